@@ -1,0 +1,61 @@
+// Package pki issues and checks the certificates of a cluster.
+//
+// One authority signs them all. A certificate's subject says who holds it: the organisation is the
+// role and the common name is the name. Peers are recognised by that identity and never by their
+// address, so hosts need no DNS and may be renumbered.
+package pki
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/peer"
+)
+
+// Role says what the holder of a certificate may do.
+type Role string
+
+const (
+	// Admin may use the whole public API.
+	Admin Role = "admin"
+	// Coordinator may speak Raft, instruct agents and forward calls to the leader.
+	Coordinator Role = "coordinator"
+	// Host may report on itself and take part in its own migrations.
+	Host Role = "host"
+)
+
+// Identity is the holder of a certificate.
+type Identity struct {
+	Role Role
+	Name string
+}
+
+func (id Identity) String() string { return string(id.Role) + " " + id.Name }
+
+// AnyCoordinator is the TLS server name that every coordinator's certificate carries.
+const AnyCoordinator = "coordinator.drover"
+
+// ServerName is the TLS server name that only this identity's certificate carries.
+func (id Identity) ServerName() string { return id.Name + "." + string(id.Role) + ".drover" }
+
+// IdentityOf reads the identity in a certificate. It does not verify the certificate.
+func IdentityOf(cert *x509.Certificate) (Identity, error) {
+	subject := cert.Subject
+	if len(subject.Organization) != 1 || subject.CommonName == "" {
+		return Identity{}, fmt.Errorf("certificate %q must have a role as its one organisation (O) and a name as its common name (CN)", subject)
+	}
+	return Identity{Role: Role(subject.Organization[0]), Name: subject.CommonName}, nil
+}
+
+// Caller returns the verified identity at the other end of a gRPC call.
+func Caller(ctx context.Context) (Identity, error) {
+	if p, ok := peer.FromContext(ctx); ok {
+		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok && len(info.State.VerifiedChains) > 0 {
+			return IdentityOf(info.State.VerifiedChains[0][0])
+		}
+	}
+	return Identity{}, errors.New("the caller has no verified certificate")
+}
