@@ -1,0 +1,66 @@
+# make demo       watch guests move between three real libvirt hosts on this machine
+# make lab        leave that cluster up to explore; make lab-down removes it
+# make test       run every test; the real-lab tests need root or sudo
+# make build      put the programs in bin/
+# make lint       run the linters, and check that generated code is current
+# make generate   regenerate Go from proto/
+
+LAB       ?= $(CURDIR)/.lab
+TESTFLAGS ?=
+VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+
+SUDO          := $(if $(filter 0,$(shell id -u)),,sudo)
+PROTOVALIDATE := github.com/bufbuild/protovalidate@v1.2.2
+PROTO_TOOLS   := bin/tools/buf bin/tools/protoc-gen-go bin/include/buf/validate/validate.proto
+
+.PHONY: build demo lab lab-down lab-setup test lint generate clean
+
+build:
+	@echo "Building into bin/" >&2
+	@CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)' \
+		-o bin/ ./agent/cmd/... ./coordinator/cmd/... ./integration/cmd/...
+
+lab-setup: build
+	@integration/install-packages
+	@bin/drover-lab kernel --dir bin/lab-kernel
+
+demo: lab-setup
+	@exec $(SUDO) bin/drover-lab demo
+
+lab: lab-setup
+	@$(SUDO) bin/drover-lab up --dir '$(LAB)'
+
+lab-down:
+	@$(SUDO) bin/drover-lab down --dir '$(LAB)'
+
+test: build
+	@MAKE='$(MAKE)' integration/run-tests $(TESTFLAGS)
+
+lint: bin/tools/golangci-lint $(PROTO_TOOLS)
+	bin/tools/buf lint proto
+	bin/tools/buf format --diff --exit-code proto
+	rm -rf bin/.generated && bin/tools/buf generate --template .tools/buf.gen.yaml --output bin/.generated
+	diff -r -x '*.proto' proto bin/.generated/proto
+	go mod tidy -diff
+	go vet ./...
+	bin/tools/golangci-lint run
+
+generate: $(PROTO_TOOLS)
+	bin/tools/buf format --write proto
+	bin/tools/buf generate --template .tools/buf.gen.yaml
+
+clean:
+	rm -rf bin
+
+# Each tool is pinned in a module of its own, so that none of them constrains Drover's dependencies.
+bin/tools/buf: .tools/buf/go.mod
+bin/tools/golangci-lint: .tools/lint/go.mod
+bin/tools/grpcurl: .tools/grpcurl/go.mod
+bin/tools/protoc-gen-go: .tools/protoc/go.mod
+bin/tools/buf bin/tools/golangci-lint bin/tools/grpcurl bin/tools/protoc-gen-go:
+	@echo "Building $(@F)" >&2
+	@GOBIN='$(CURDIR)/bin/tools' CGO_ENABLED=0 go -C $(<D) install tool && touch $@
+
+bin/include/buf/validate/validate.proto:
+	go -C .tools/protoc mod download $(PROTOVALIDATE)
+	install -D -m 644 "$$(go env GOMODCACHE)/$(PROTOVALIDATE)/proto/protovalidate/buf/validate/validate.proto" $@

@@ -1,0 +1,109 @@
+// Package client is the Go client of a Drover cluster.
+//
+// It calls whichever coordinators are up, and they reach the leader for it. A call that meets an
+// election or a lost connection is sent again, with the same request ID, so that it takes effect once.
+package client
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
+
+	"github.com/drover-kvm/drover/pkg/pki"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// DefaultPort is the port of a coordinator's API.
+const DefaultPort = "7420"
+
+const defaultPatience = 10 * time.Second
+
+// Config says how to reach a cluster.
+type Config struct {
+	// Servers are the addresses of any of the coordinators, as HOST or HOST:PORT.
+	Servers     []string
+	Credentials *pki.Credentials
+	// Patience is how long a call is retried while the cluster is unavailable. Default: 10 seconds.
+	Patience time.Duration
+}
+
+// Client has a stub for each service of the API. It is safe for concurrent use.
+type Client struct {
+	Objects    droverv1.ObjectServiceClient
+	VMs        droverv1.VirtualMachineServiceClient
+	Migrations droverv1.MigrationServiceClient
+	Hosts      droverv1.HostServiceClient
+	Cluster    droverv1.ClusterServiceClient
+	Events     droverv1.EventServiceClient
+
+	conn     *grpc.ClientConn
+	patience time.Duration
+}
+
+// Dial returns a client. It connects when it is first used.
+func Dial(config Config) (*Client, error) {
+	if len(config.Servers) == 0 || config.Credentials == nil {
+		return nil, errors.New("a client needs a coordinator's address and credentials")
+	}
+	var endpoints []resolver.Endpoint
+	for _, server := range config.Servers {
+		endpoints = append(endpoints, resolver.Endpoint{Addresses: []resolver.Address{{Addr: WithPort(server, DefaultPort)}}})
+	}
+	servers := manual.NewBuilderWithScheme("drover")
+	servers.InitialState(resolver.State{Endpoints: endpoints})
+
+	c := &Client{patience: cmp.Or(config.Patience, defaultPatience)}
+	conn, err := grpc.NewClient("drover:///"+pki.AnyCoordinator, append(DialOptions(),
+		grpc.WithResolvers(servers),
+		// Taking turns moves a retry away from a member that is cut off from the rest.
+		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]}`),
+		grpc.WithTransportCredentials(credentials.NewTLS(config.Credentials.ToCoordinator())),
+		grpc.WithUnaryInterceptor(c.retryUnary),
+	)...)
+	if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", strings.Join(config.Servers, ", "), err)
+	}
+	c.conn = conn
+	c.Objects = droverv1.NewObjectServiceClient(conn)
+	c.VMs = droverv1.NewVirtualMachineServiceClient(conn)
+	c.Migrations = droverv1.NewMigrationServiceClient(conn)
+	c.Hosts = droverv1.NewHostServiceClient(conn)
+	c.Cluster = droverv1.NewClusterServiceClient(conn)
+	c.Events = droverv1.NewEventServiceClient(conn)
+	return c, nil
+}
+
+// Close ends the client's connections.
+func (c *Client) Close() error { return c.conn.Close() }
+
+// DialOptions suit any connection within a cluster: it goes through no proxy, notices a peer that
+// has vanished, and comes back soon after the peer does.
+func DialOptions() []grpc.DialOption {
+	return []grpc.DialOption{
+		grpc.WithNoProxy(),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+			MinConnectTimeout: 3 * time.Second,
+		}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64 << 20)),
+	}
+}
+
+// WithPort adds a port to an address that has none.
+func WithPort(address, port string) string {
+	if _, _, err := net.SplitHostPort(address); err == nil {
+		return address
+	}
+	return net.JoinHostPort(strings.Trim(address, "[]"), port)
+}

@@ -1,0 +1,68 @@
+package client
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+func (c *Client) retryUnary(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	if message, ok := request.(proto.Message); ok {
+		request = withRequestID(message)
+	}
+	for retry := (retrier{patience: c.patience}); ; {
+		err := invoke(ctx, method, request, reply, conn, options...)
+		if !retry.again(ctx, err) {
+			return err
+		}
+	}
+}
+
+// withRequestID returns a copy of a request with an ID, if it can have one and has none.
+func withRequestID(request proto.Message) proto.Message {
+	field := request.ProtoReflect().Descriptor().Fields().ByName("request_id")
+	if field == nil || request.ProtoReflect().Has(field) {
+		return request
+	}
+	request = proto.Clone(request)
+	request.ProtoReflect().Set(field, protoreflect.ValueOfString(uuid.NewString()))
+	return request
+}
+
+// retrier paces the attempts during one outage.
+type retrier struct {
+	patience time.Duration
+	since    time.Time
+	pause    time.Duration
+}
+
+// again waits and reports true if the attempt that ended with err is worth repeating.
+func (r *retrier) again(ctx context.Context, err error) bool {
+	// gRPC calls a refused certificate unavailable too, and tells it apart only in words.
+	if status.Code(err) != codes.Unavailable || strings.Contains(err.Error(), "tls: ") {
+		return false
+	}
+	if r.since.IsZero() {
+		r.since, r.pause = time.Now(), 25*time.Millisecond
+	}
+	if time.Since(r.since) > r.patience {
+		return false
+	}
+	r.pause = min(2*r.pause, 500*time.Millisecond)
+	select {
+	case <-time.After(r.pause):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// recovered ends the outage, so that the next one gets the whole patience.
+func (r *retrier) recovered() { r.since = time.Time{} }

@@ -1,0 +1,173 @@
+// Package manifest reads and writes API objects and configuration files as YAML or JSON.
+//
+// Reading is strict about meaning and lenient about form. An unknown field, a repeated key or a
+// value of the wrong type is an error that gives its line and column. The file's encoding, its line
+// ends and the letter case of an enum make no difference.
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// APIVersion is the apiVersion of every manifest.
+const APIVersion = "drover/v1"
+
+const listKind = "List"
+
+// Position is a place in a file.
+type Position struct {
+	File         string
+	Line, Column int
+}
+
+func (p Position) String() string { return fmt.Sprintf("%s:%d:%d", p.File, p.Line, p.Column) }
+
+// Error is a mistake at a place in a file.
+type Error struct {
+	Position Position
+	// Field is a path such as "spec.disks[0].size". It may be empty.
+	Field   string
+	Message string
+}
+
+func (e *Error) Error() string {
+	if e.Field == "" {
+		return fmt.Sprintf("%s: %s", e.Position, e.Message)
+	}
+	return fmt.Sprintf("%s: %s: %s", e.Position, e.Field, e.Message)
+}
+
+// Document is an object and where it was written.
+type Document struct {
+	Object object.Typed
+
+	positions map[string]Position
+}
+
+// Error returns an error at a field, or at its nearest parent if the file leaves the field out.
+func (d Document) Error(field, message string) *Error {
+	path := field
+	for {
+		if position, ok := d.positions[path]; ok || path == "" {
+			return &Error{Position: position, Field: field, Message: message}
+		}
+		path = path[:max(strings.LastIndexAny(path, ".["), 0)]
+	}
+}
+
+// Read returns the objects in a file: one, several separated by "---", or a List. The name is for errors.
+func Read(name string, data []byte) ([]Document, error) {
+	roots, err := parse(name, data)
+	if err != nil {
+		return nil, err
+	}
+	d := newDecoder(name, len(data))
+	var documents []Document
+	for _, root := range roots {
+		documents = append(documents, d.objects(root)...)
+	}
+	if len(d.errors) > 0 {
+		return nil, errors.Join(d.errors...)
+	}
+	if len(roots) == 0 {
+		return nil, fmt.Errorf("%s holds no objects", name)
+	}
+	return documents, nil
+}
+
+// Unmarshal fills message from a file that holds one mapping, such as a configuration file.
+func Unmarshal(name string, data []byte, message proto.Message) error {
+	roots, err := parse(name, data)
+	if err != nil {
+		return err
+	}
+	if len(roots) != 1 {
+		return fmt.Errorf("%s must hold one document, and holds %d", name, len(roots))
+	}
+	d := newDecoder(name, len(data))
+	d.fields(d.pairs(roots[0], ""), message.ProtoReflect(), "")
+	return errors.Join(d.errors...)
+}
+
+// objects decodes a node that is an object or a list of them.
+func (d *decoder) objects(node *yaml.Node) []Document {
+	if node = d.resolve(node); node.Kind == yaml.SequenceNode {
+		var documents []Document
+		for _, item := range node.Content {
+			documents = append(documents, d.objects(item)...)
+		}
+		return documents
+	}
+	if node.Kind != yaml.MappingNode {
+		d.fail(node, "", "expected an object with apiVersion and kind, found %s", describe(node))
+		return nil
+	}
+	var version, kind, items *yaml.Node
+	var rest []pair
+	for _, p := range d.pairs(node, "") {
+		switch p.key.Value {
+		case "apiVersion":
+			version = d.resolve(p.value)
+		case "kind":
+			kind = d.resolve(p.value)
+		case "items":
+			items = d.resolve(p.value)
+			fallthrough
+		default:
+			rest = append(rest, p)
+		}
+	}
+	switch {
+	case kind == nil && items == nil:
+		d.fail(node, "kind", "is missing")
+	case kind == nil || strings.EqualFold(kind.Value, listKind):
+		return d.list(rest)
+	case version == nil:
+		d.fail(node, "apiVersion", "is missing; it must be %s", APIVersion)
+	case version.Value != APIVersion:
+		d.fail(version, "apiVersion", "must be %s, not %s", APIVersion, strconv.Quote(version.Value))
+	default:
+		return d.object(node, kind, rest)
+	}
+	return nil
+}
+
+func (d *decoder) list(fields []pair) []Document {
+	var documents []Document
+	for _, p := range fields {
+		switch {
+		case p.key.Value == "metadata" || isNull(p.value):
+		case p.key.Value == "items":
+			documents = d.objects(p.value)
+		default:
+			d.fail(p.key, p.key.Value, "unknown field of a List%s", spelling.Suggest(p.key.Value, []string{"items"}))
+		}
+	}
+	return documents
+}
+
+func (d *decoder) object(node, kind *yaml.Node, fields []pair) []Document {
+	number, err := spelling.Parse(droverv1.Kind(0).Descriptor(), kind.Value)
+	if err != nil {
+		d.fail(kind, "kind", "%v", err)
+		return nil
+	}
+	typed := object.New(droverv1.Kind(number))
+	if typed == nil {
+		d.fail(kind, "kind", "is empty")
+		return nil
+	}
+	d.positions = map[string]Position{"": d.position(node)}
+	d.fields(fields, typed.ProtoReflect(), "")
+	return []Document{{Object: typed, positions: d.positions}}
+}

@@ -1,0 +1,88 @@
+// Package object treats the kinds of API object alike.
+package object
+
+import (
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Typed is an object of one kind, such as a *droverv1.Host.
+type Typed interface {
+	proto.Message
+	GetMetadata() *droverv1.ObjectMeta
+}
+
+// The number of a Kind is that of its field in Object, so a new kind needs no code here.
+func kindOneof() protoreflect.OneofDescriptor {
+	return (*droverv1.Object)(nil).ProtoReflect().Descriptor().Oneofs().Get(0)
+}
+
+// Kinds returns every kind of object.
+func Kinds() []droverv1.Kind {
+	fields := kindOneof().Fields()
+	kinds := make([]droverv1.Kind, fields.Len())
+	for i := range kinds {
+		kinds[i] = droverv1.Kind(fields.Get(i).Number())
+	}
+	return kinds
+}
+
+// New returns an empty object of a kind, or nil if there is no such kind.
+func New(kind droverv1.Kind) Typed {
+	field := kindOneof().Fields().ByNumber(protoreflect.FieldNumber(kind))
+	if field == nil {
+		return nil
+	}
+	typed, _ := new(droverv1.Object).ProtoReflect().NewField(field).Message().Interface().(Typed)
+	return typed
+}
+
+// KindOf returns the kind of typed.
+func KindOf(typed Typed) droverv1.Kind {
+	fields, descriptor := kindOneof().Fields(), typed.ProtoReflect().Descriptor()
+	for i := range fields.Len() {
+		if fields.Get(i).Message() == descriptor {
+			return droverv1.Kind(fields.Get(i).Number())
+		}
+	}
+	return droverv1.Kind_KIND_UNSPECIFIED
+}
+
+// Wrap puts typed into an Object.
+func Wrap(typed Typed) *droverv1.Object {
+	o := new(droverv1.Object)
+	field := kindOneof().Fields().ByNumber(protoreflect.FieldNumber(KindOf(typed)))
+	o.ProtoReflect().Set(field, protoreflect.ValueOfMessage(typed.ProtoReflect()))
+	return o
+}
+
+// Unwrap returns what is in o, or nil if it is empty.
+func Unwrap(o *droverv1.Object) Typed {
+	field := o.ProtoReflect().WhichOneof(kindOneof())
+	if field == nil {
+		return nil
+	}
+	typed, _ := o.ProtoReflect().Get(field).Message().Interface().(Typed)
+	return typed
+}
+
+// Noun returns what a sentence calls an object of a kind.
+func Noun(kind droverv1.Kind) string {
+	switch kind {
+	case droverv1.Kind_KIND_VIRTUAL_MACHINE:
+		return "VM"
+	case droverv1.Kind_KIND_HOST:
+		return "host"
+	case droverv1.Kind_KIND_MIGRATION:
+		return "migration"
+	case droverv1.Kind_KIND_CLUSTER_CONFIG:
+		return "ClusterConfig"
+	default:
+		return "object"
+	}
+}
+
+// Describe returns what a sentence calls typed, such as "VM db-1".
+func Describe(typed Typed) string { return Noun(KindOf(typed)) + " " + typed.GetMetadata().GetName() }

@@ -1,0 +1,24 @@
+package object
+
+import droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+
+// Ended reports whether a migration's outcome is final.
+func Ended(m *droverv1.Migration) bool {
+	switch m.GetStatus().GetPhase() {
+	case droverv1.MigrationPhase_MIGRATION_PHASE_SUCCEEDED,
+		droverv1.MigrationPhase_MIGRATION_PHASE_FAILED,
+		droverv1.MigrationPhase_MIGRATION_PHASE_CANCELLED:
+		return true
+	default:
+		return false
+	}
+}
+
+// RunningSpec returns the spec that describes a VM's hardware now: the one that it booted with, if
+// it has a host, and otherwise the one that it will boot with.
+func RunningSpec(vm *droverv1.VirtualMachine) *droverv1.VirtualMachineSpec {
+	if spec := vm.GetStatus().GetRunningSpec(); spec != nil {
+		return spec
+	}
+	return vm.GetSpec()
+}
