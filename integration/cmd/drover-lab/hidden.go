@@ -1,0 +1,33 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/integration/lab"
+	"github.com/drover-kvm/drover/integration/lab/place"
+)
+
+// A lab runs these commands itself, so that it needs no further programs.
+
+func superviseCommand(dir *string) *cobra.Command {
+	var lifetime time.Duration
+	cmd := &cobra.Command{
+		Use:    lab.SuperviseCommand,
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE:   func(cmd *cobra.Command, _ []string) error { return lab.Supervise(cmd.Context(), *dir, lifetime) },
+	}
+	cmd.Flags().DurationVar(&lifetime, "lifetime", 0, "")
+	return cmd
+}
+
+func initCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    lab.InitCommand,
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE:   func(*cobra.Command, []string) error { return place.Init() },
+	}
+}

@@ -1,0 +1,62 @@
+package lab
+
+import (
+	"os"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/integration/lab/supervisor"
+	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/pki"
+	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
+)
+
+const (
+	coordinatorConfig = "coordinator.yaml"
+	agentConfig       = "agent.yaml"
+
+	// snapshotThreshold is so low that even a short session restarts from a snapshot.
+	snapshotThreshold = 16
+)
+
+func (l *Lab) furnishCoordinator(authority *pki.Authority, name string) error {
+	if _, err := issue(authority, pki.Identity{Role: pki.Coordinator, Name: name}, l.dir.coordinator(name)); err != nil {
+		return err
+	}
+	config := &configv1.Coordinator{
+		DataDir:           inside.coordinator(name, "data"),
+		Tls:               tlsIn(inside.coordinator(name)),
+		Api:               &configv1.Endpoint{Listen: l.endpoint(name, apiPort).String()},
+		Raft:              &configv1.Endpoint{Listen: l.endpoint(name, raftPort).String()},
+		SnapshotThreshold: snapshotThreshold,
+	}
+	for _, member := range l.plan.Coordinators {
+		config.InitialMembers = append(config.InitialMembers, &configv1.Member{Name: member, Address: l.endpoint(member, raftPort).String()})
+	}
+	return writeConfig(l.dir.coordinator(name, coordinatorConfig), config)
+}
+
+func (l *Lab) configureAgent(host string) error {
+	return writeConfig(l.dir.host(host, agentConfig), &configv1.Agent{
+		DataDir:      inside.host(host, "data"),
+		Tls:          tlsIn(inside.host(host)),
+		Coordinators: l.apiAddresses(),
+		Peer:         &configv1.Endpoint{Listen: l.endpoint(host, peerPort).String()},
+		Accelerator:  l.plan.Accelerator,
+		Pools:        []*configv1.Pool{{Name: Pool, Path: inside.path(poolDir)}},
+		Networks:     []*configv1.Network{{Name: Network, Bridge: supervisor.Bridge}},
+	})
+}
+
+func tlsIn(dir string) *configv1.TLS {
+	files := credentialsIn(dir)
+	return &configv1.TLS{Ca: files.CA, Cert: files.Cert, Key: files.Key}
+}
+
+func writeConfig(path string, config proto.Message) error {
+	text, err := manifest.YAML(config)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, text, 0o644)
+}

@@ -1,0 +1,144 @@
+// Package guest talks to the lab's guest, a Linux system whose only program is drover-lab-guest.
+//
+// What it reports comes from inside the VM, so tests can use it to check Drover's own account.
+package guest
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// What the guest and its clients agree on.
+const (
+	// HTTPPort serves the guest's API.
+	HTTPPort = 80
+	// EchoPort sends every UDP datagram back.
+	EchoPort = 7
+	// AddressParameter gives the guest its address and prefix length on the kernel's command line.
+	AddressParameter = "drover_address"
+	// ReadyMessage appears on the console once the guest has booted.
+	ReadyMessage = "drover-lab-guest is ready"
+	// AVX2Executed and AVX2Illegal are the answers of /avx2.
+	AVX2Executed, AVX2Illegal = "executed", "SIGILL"
+)
+
+// Dialer connects into the network that a guest is on.
+type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Client reaches one guest, on whichever host it runs. It holds no connection between calls.
+type Client struct {
+	address netip.Addr
+	dial    Dialer
+	http    *http.Client
+}
+
+// NewClient returns a client of the guest at address.
+func NewClient(address netip.Addr, dial Dialer) *Client {
+	transport := &http.Transport{DialContext: dial, DisableKeepAlives: true}
+	return &Client{address: address, dial: dial, http: &http.Client{Transport: transport}}
+}
+
+// Address is the guest's IP address.
+func (c *Client) Address() netip.Addr { return c.address }
+
+// Wait returns the guest's boot ID as soon as it answers.
+func (c *Client) Wait(ctx context.Context) (string, error) {
+	// A fresh attempt gets through sooner than TCP's next retransmission would.
+	const patience, pause = time.Second, 50 * time.Millisecond
+	for {
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		id, err := c.BootID(attempt)
+		cancel()
+		if err == nil {
+			return id, nil
+		}
+		select {
+		case <-ctx.Done():
+			return "", fmt.Errorf("the guest at %s did not answer in time: %w", c.address, err)
+		case <-time.After(pause):
+		}
+	}
+}
+
+// BootID returns an ID that changes when the guest boots, and only then.
+func (c *Client) BootID(ctx context.Context) (string, error) {
+	return c.text(ctx, http.MethodGet, "/boot-id")
+}
+
+// CPUInfo returns the guest's /proc/cpuinfo.
+func (c *Client) CPUInfo(ctx context.Context) (string, error) {
+	return c.text(ctx, http.MethodGet, "/cpuinfo")
+}
+
+// Dirty makes the guest rewrite size bytes of its memory over and over, at rate bytes a second,
+// until the next call. A rate of zero stops it.
+func (c *Client) Dirty(ctx context.Context, rate, size int64) error {
+	_, err := c.text(ctx, http.MethodPut, fmt.Sprintf("/dirty?rate=%d&size=%d", rate, size))
+	return err
+}
+
+// Dirtied returns how many bytes of memory the guest has dirtied on request since it booted.
+func (c *Client) Dirtied(ctx context.Context) (int64, error) {
+	count, err := c.text(ctx, http.MethodGet, "/dirty")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(count, 10, 64)
+}
+
+// WriteDisk writes data to the guest's first disk, and returns once the disk has been flushed.
+func (c *Client) WriteDisk(ctx context.Context, offset int64, data []byte) error {
+	_, err := c.call(ctx, http.MethodPut, fmt.Sprintf("/disk?offset=%d", offset), data)
+	return err
+}
+
+// ReadDisk reads from the guest's first disk, bypassing the guest's cache.
+func (c *Client) ReadDisk(ctx context.Context, offset int64, length int) ([]byte, error) {
+	return c.call(ctx, http.MethodGet, fmt.Sprintf("/disk?offset=%d&length=%d", offset, length), nil)
+}
+
+// AVX2 has the guest execute an AVX2 instruction, and reports false if that raised SIGILL.
+func (c *Client) AVX2(ctx context.Context) (bool, error) {
+	answer, err := c.text(ctx, http.MethodPost, "/avx2")
+	return answer == AVX2Executed, err
+}
+
+// PowerOff asks the guest to switch itself off, which it does just after answering.
+func (c *Client) PowerOff(ctx context.Context) error {
+	_, err := c.text(ctx, http.MethodPost, "/power-off")
+	return err
+}
+
+func (c *Client) text(ctx context.Context, method, path string) (string, error) {
+	answer, err := c.call(ctx, method, path, nil)
+	return strings.TrimSpace(string(answer)), err
+}
+
+func (c *Client) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
+	url := "http://" + netip.AddrPortFrom(c.address, HTTPPort).String() + path
+	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	answer, err := io.ReadAll(response.Body)
+	if err != nil {
+		return nil, fmt.Errorf("%s %s: %w", method, url, err)
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s %s: %s", method, url, bytes.TrimSpace(answer))
+	}
+	return answer, nil
+}

@@ -1,0 +1,60 @@
+package labtest
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// BinDir returns the directory of Drover's programs: DROVER_BIN, or else bin/test in the checkout,
+// which the first call brings up to date. It needs neither root nor libvirt.
+func BinDir(t testing.TB) string {
+	t.Helper()
+	dir, err := binDir()
+	if err != nil {
+		t.Fatalf("build Drover's programs: %v", err)
+	}
+	return dir
+}
+
+var binDir = sync.OnceValues(func() (string, error) {
+	if dir := os.Getenv("DROVER_BIN"); dir != "" {
+		return filepath.Abs(dir)
+	}
+	module, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the checkout: %w; without Go, set DROVER_BIN", err)
+	}
+	root := filepath.Dir(strings.TrimSpace(string(module)))
+	dir := filepath.Join(root, "bin", "test")
+	return dir, build(root, dir)
+})
+
+func build(root, dir string) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	// Each package's tests are a process of their own. The first builds, and the rest find nothing to do.
+	lock, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+		return fmt.Errorf("lock %s: %w", dir, err)
+	}
+	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", dir+"/",
+		"./agent/cmd/...", "./coordinator/cmd/...", "./integration/cmd/...")
+	cmd.Dir = root
+	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOAMD64=v1") // Both for the guest's sake.
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w\n%s", err, output)
+	}
+	return nil
+}

@@ -1,0 +1,49 @@
+package lab
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/drover-kvm/drover/integration/lab/supervisor"
+)
+
+// The hidden commands through which drover-lab plays the parts of a lab.
+const (
+	// SuperviseCommand calls Supervise with the values of its flags --dir and --lifetime.
+	SuperviseCommand = "supervise"
+	// InitCommand calls place.Init.
+	InitCommand = "init-place"
+)
+
+func (l *Lab) launchSupervisor(c *claim, lifetime time.Duration) (*supervisor.Lifeline, error) {
+	log, err := os.OpenFile(l.dir.log("supervisor"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = log.Close() }()
+	cmd := exec.Command(filepath.Join(l.plan.BinDir, labProgram), SuperviseCommand, "--dir", l.Dir(), "--lifetime", lifetime.String())
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", daemonEnv(), log, log
+	return supervisor.Launch(cmd, l.Dir(), c.file)
+}
+
+// Supervise is the life of the supervisor that Up starts for the lab in dir.
+func Supervise(ctx context.Context, dir string, lifetime time.Duration) error {
+	return supervisor.Run(ctx, supervisor.Config{
+		InitArguments: []string{InitCommand},
+		Lifetime:      lifetime,
+		Log:           hclog.New(&hclog.LoggerOptions{Name: "supervisor"}),
+		Expired: func() error {
+			c, err := openClaim(layout(dir))
+			if err != nil {
+				return err
+			}
+			defer c.close()
+			return c.clear()
+		},
+	})
+}

@@ -1,0 +1,106 @@
+package supervisor
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+)
+
+// DaemonID names a daemon within its place.
+type DaemonID struct{ Place, Name string }
+
+// Daemon is a program that runs in a place.
+type Daemon struct {
+	ID      DaemonID
+	Command []string
+	Env     []string
+	// Log is the file that its output is appended to.
+	Log string
+}
+
+// State is how a daemon is doing. The zero State is that of one which is not running.
+type State struct {
+	Running bool
+	// Exit says how it ended, if it was not told to.
+	Exit string
+}
+
+type process struct {
+	cmd    *exec.Cmd
+	ended  chan struct{}
+	killed bool
+}
+
+func (p *process) state() State {
+	if p == nil || p.killed {
+		return State{}
+	}
+	select {
+	case <-p.ended:
+		return State{Exit: p.cmd.ProcessState.String()}
+	default:
+		return State{Running: true}
+	}
+}
+
+func (s *service) Spawn(d Daemon, _ *none) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	site, err := s.site(d.ID.Place)
+	if err != nil {
+		return err
+	}
+	if site.daemons[d.ID.Name].state().Running {
+		return fmt.Errorf("%s is running already on %s", d.ID.Name, d.ID.Place)
+	}
+	output, err := os.OpenFile(d.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = output.Close() }()
+	cmd := exec.Command(d.Command[0], d.Command[1:]...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = d.Env, output, output
+	if err := site.place.Door().Start(cmd); err != nil {
+		return fmt.Errorf("start %s on %s: %w", d.ID.Name, d.ID.Place, err)
+	}
+
+	p := &process{cmd: cmd, ended: make(chan struct{})}
+	site.daemons[d.ID.Name] = p
+	log := s.config.Log.With("place", d.ID.Place, "daemon", d.ID.Name, "pid", cmd.Process.Pid)
+	log.Info("started a daemon")
+	go func() {
+		log.Info("a daemon ended", "error", cmd.Wait())
+		close(p.ended)
+	}()
+	return nil
+}
+
+func (s *service) Kill(id DaemonID, _ *none) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	site, err := s.site(id.Place)
+	if err != nil {
+		return err
+	}
+	p := site.daemons[id.Name]
+	if !p.state().Running {
+		return fmt.Errorf("%s is not running on %s", id.Name, id.Place)
+	}
+	if err := p.cmd.Process.Kill(); err != nil {
+		return err
+	}
+	<-p.ended
+	p.killed = true
+	return nil
+}
+
+func (s *service) Status(_ none, status *map[DaemonID]State) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for place, site := range s.sites {
+		for name, p := range site.daemons {
+			(*status)[DaemonID{place, name}] = p.state()
+		}
+	}
+	return nil
+}

@@ -1,0 +1,97 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/drover-kvm/drover/integration/lab/supervisor"
+)
+
+// Target is a part of a lab that can be killed and revived.
+type Target struct {
+	kind kind
+	name string
+}
+
+type kind string
+
+const (
+	agentKind       kind = "agent"
+	libvirtdKind    kind = "libvirtd"
+	hostKind        kind = "host"
+	coordinatorKind kind = "coordinator"
+	leaderKind      kind = "leader"
+)
+
+// Agent is the agent of a host. Guests outlive it.
+func Agent(host string) Target { return Target{agentKind, host} }
+
+// Libvirtd is the libvirtd of a host. Guests outlive it.
+func Libvirtd(host string) Target { return Target{libvirtdKind, host} }
+
+// WholeHost is everything on a host, guests included.
+func WholeHost(name string) Target { return Target{hostKind, name} }
+
+// Coordinator is one coordinator.
+func Coordinator(name string) Target { return Target{coordinatorKind, name} }
+
+// Leader is the coordinator that leads when killing, and every coordinator that is down when reviving.
+func Leader() Target { return Target{kind: leaderKind} }
+
+// ParseTarget reads what String writes.
+func ParseTarget(text string) (Target, error) {
+	prefix, name, _ := strings.Cut(text, "/")
+	t := Target{kind(prefix), name}
+	if text == Leader().String() || name != "" && slices.Contains([]kind{agentKind, libvirtdKind, hostKind, coordinatorKind}, t.kind) {
+		return t, nil
+	}
+	return Target{}, usagef("%q is not a target; use agent/HOST, libvirtd/HOST, host/HOST, coordinator/NAME or leader", text)
+}
+
+// Name is that of the target's host or coordinator.
+func (t Target) Name() string { return t.name }
+
+func (t Target) String() string { return strings.TrimSuffix(string(t.kind)+"/"+t.name, "/") }
+
+func (t Target) id() supervisor.DaemonID {
+	return supervisor.DaemonID{Place: t.name, Name: string(t.kind)}
+}
+
+func (t Target) logName() string { return string(t.kind) + "-" + t.name }
+
+// check refuses a target that this lab does not have.
+func (l *Lab) check(t Target) error {
+	what, names := hostKind, l.plan.Hosts
+	if t.kind == coordinatorKind {
+		what, names = coordinatorKind, l.plan.Coordinators
+	}
+	if t != Leader() && !slices.Contains(names, t.name) {
+		return fmt.Errorf("the lab has no %s %q; it has %s", what, t.name, strings.Join(names, ", "))
+	}
+	return nil
+}
+
+// daemons lists the targets that are one process each, and each after those that it relies on.
+func (l *Lab) daemons() []Target {
+	var all []Target
+	for _, name := range l.plan.Coordinators {
+		all = append(all, Coordinator(name))
+	}
+	for _, name := range l.plan.Hosts {
+		all = append(all, Libvirtd(name), Agent(name))
+	}
+	return all
+}
+
+// spawn starts one of those.
+func (l *Lab) spawn(ctx context.Context, t Target) error {
+	command := map[kind][]string{
+		libvirtdKind:    {l.plan.Libvirtd},
+		agentKind:       {filepath.Join(l.plan.BinDir, agentProgram), "--config", inside.host(t.name, agentConfig)},
+		coordinatorKind: {filepath.Join(l.plan.BinDir, coordinatorProgram), "--config", inside.coordinator(t.name, coordinatorConfig)},
+	}[t.kind]
+	return l.supervisor.Spawn(ctx, supervisor.Daemon{ID: t.id(), Command: command, Env: daemonEnv(), Log: l.dir.log(t.logName())})
+}

@@ -1,0 +1,147 @@
+package lab
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/spelling"
+)
+
+// Up starts a lab, and returns once every coordinator serves and every host is Ready. If it fails or
+// ctx ends first, it leaves nothing behind, and its error quotes the logs that matter.
+func Up(ctx context.Context, options Options) (*Lab, error) {
+	l, err := at(options.Dir)
+	if err != nil {
+		return nil, err
+	}
+	o, err := options.complete()
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(CheckMachine(), checkPrograms(o.BinDir)); err != nil {
+		return nil, err
+	}
+	l.plan = plan{
+		BinDir:       o.BinDir,
+		Libvirtd:     systemProgram("libvirtd"),
+		QEMU:         systemProgram(qemuProgram),
+		Coordinators: coordinatorNames(o.Coordinators),
+	}
+	for _, host := range o.Hosts {
+		l.plan.Hosts = append(l.plan.Hosts, host.Name)
+	}
+	if err := checkFeatures(ctx, l.plan.QEMU, o.Hosts...); err != nil {
+		return nil, err
+	}
+
+	c, err := stake(l.dir)
+	if err != nil {
+		return nil, err
+	}
+	if err = l.furnish(ctx, o); err == nil {
+		err = l.launch(ctx, o, c)
+	}
+	c.close()
+	if err != nil {
+		return nil, errors.Join(err, l.Down())
+	}
+	return l, nil
+}
+
+// furnish writes all that the lab's processes will read.
+func (l *Lab) furnish(ctx context.Context, o Options) error {
+	if err := os.Mkdir(l.dir.path(logsDir), 0o755); err != nil {
+		return err
+	}
+	if err := l.stockPool(ctx, o); err != nil {
+		return err
+	}
+	l.plan.Accelerator = l.chooseAccelerator(ctx, o)
+
+	authority, err := pki.NewAuthority()
+	if err != nil {
+		return err
+	}
+	if _, err := issue(authority, pki.Identity{Role: pki.Admin, Name: "lab"}, l.dir.path(adminDir)); err != nil {
+		return err
+	}
+	for _, name := range l.plan.Coordinators {
+		if err := l.furnishCoordinator(authority, name); err != nil {
+			return err
+		}
+	}
+	for _, host := range o.Hosts {
+		if err := l.furnishHost(authority, host); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// issue makes dir and puts the credentials of id in it.
+func issue(authority *pki.Authority, id pki.Identity, dir string) (pki.PEM, error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return pki.PEM{}, err
+	}
+	pem, err := authority.Issue(id)
+	if err != nil {
+		return pki.PEM{}, err
+	}
+	return pem, pem.Write(credentialsIn(dir))
+}
+
+func (l *Lab) launch(ctx context.Context, o Options, c *claim) error {
+	o.Log.Info("starting", "hosts", len(l.plan.Hosts), "coordinators", len(l.plan.Coordinators), "accelerator", spelling.Of(l.plan.Accelerator))
+	lifeline, err := l.launchSupervisor(c, o.Lifetime)
+	if err != nil {
+		return err
+	}
+	if err := l.boot(ctx); err != nil {
+		return fmt.Errorf("%w%s", err, l.tail("supervisor"))
+	}
+	if err := l.awaitReady(ctx, l.daemons()...); err != nil {
+		return err
+	}
+	if err := l.publish(); err != nil || !o.Detach {
+		return err
+	}
+	return lifeline.Release()
+}
+
+func (l *Lab) boot(ctx context.Context) error {
+	if err := l.supervisor.Boot(ctx, l.site(Net)); err != nil {
+		return err
+	}
+	for _, name := range l.plan.Coordinators {
+		if err := l.supervisor.Boot(ctx, l.site(name)); err != nil {
+			return err
+		}
+		if err := l.spawn(ctx, Coordinator(name)); err != nil {
+			return err
+		}
+		server, err := l.supervisor.Forward(ctx, l.endpoint(name, apiPort))
+		if err != nil {
+			return err
+		}
+		l.plan.Servers = append(l.plan.Servers, server)
+	}
+	return l.bootHosts(ctx, l.plan.Hosts...)
+}
+
+// publish writes the files by which others find the lab.
+func (l *Lab) publish() error {
+	if err := l.writeAdminFiles(); err != nil {
+		return err
+	}
+	text, err := json.MarshalIndent(l.plan, "", "  ")
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(l.dir.path(planFile), text, 0o644, renameio.WithTempDir(l.Dir()))
+}
