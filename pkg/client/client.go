@@ -26,14 +26,14 @@ import (
 // DefaultPort is the port of a coordinator's API.
 const DefaultPort = "7420"
 
-const defaultPatience = 10 * time.Second
+const defaultPatience = 7 * time.Second
 
 // Config says how to reach a cluster.
 type Config struct {
 	// Servers are the addresses of any of the coordinators, as HOST or HOST:PORT.
 	Servers     []string
 	Credentials *pki.Credentials
-	// Patience is how long a call is retried while the cluster is unavailable. Default: 10 seconds.
+	// Patience is how long a call is retried while the cluster is unavailable. Default: 7 seconds.
 	Patience time.Duration
 }
 

@@ -11,22 +11,32 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
 )
 
 func (c *Client) retryUnary(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	if message, ok := request.(proto.Message); ok {
-		request = withRequestID(message)
+		request = WithRequestID(message)
 	}
-	for retry := (retrier{patience: c.patience}); ; {
+	var doubt error
+	for retry := (retrier{patience: c.patience, since: time.Now()}); ; {
 		err := invoke(ctx, method, request, reply, conn, options...)
-		if !retry.again(ctx, err) {
-			return err
+		if apierror.Reason(err) == apierror.OutcomeUnknown {
+			doubt = err
 		}
+		if retry.again(ctx, err) {
+			continue
+		}
+		if doubt != nil && status.Code(err) == codes.Unavailable {
+			return doubt // a later attempt that changed nothing does not settle an earlier one
+		}
+		return err
 	}
 }
 
-// withRequestID returns a copy of a request with an ID, if it can have one and has none.
-func withRequestID(request proto.Message) proto.Message {
+// WithRequestID returns a copy of a request with an ID, if it can have one and has none.
+func WithRequestID(request proto.Message) proto.Message {
 	field := request.ProtoReflect().Descriptor().Fields().ByName("request_id")
 	if field == nil || request.ProtoReflect().Has(field) {
 		return request
@@ -50,12 +60,12 @@ func (r *retrier) again(ctx context.Context, err error) bool {
 		return false
 	}
 	if r.since.IsZero() {
-		r.since, r.pause = time.Now(), 25*time.Millisecond
+		r.since, r.pause = time.Now(), 0
 	}
 	if time.Since(r.since) > r.patience {
 		return false
 	}
-	r.pause = min(2*r.pause, 500*time.Millisecond)
+	r.pause = min(2*r.pause+25*time.Millisecond, 500*time.Millisecond)
 	select {
 	case <-time.After(r.pause):
 		return true

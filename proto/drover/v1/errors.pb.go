@@ -46,7 +46,7 @@ const (
 	ErrorReason_ERROR_REASON_REQUEST_ID_REUSED ErrorReason = 8
 	// OUT_OF_RANGE: the changes after that revision are no longer kept. List again.
 	ErrorReason_ERROR_REASON_REVISION_GONE ErrorReason = 9
-	// UNAVAILABLE: there is no leader with a quorum. Nothing was changed.
+	// UNAVAILABLE: there is no leader with a quorum. This attempt changed nothing.
 	ErrorReason_ERROR_REASON_NO_LEADER ErrorReason = 10
 	// UNAVAILABLE: the change may or may not have been made. Retry with the same request ID.
 	ErrorReason_ERROR_REASON_OUTCOME_UNKNOWN ErrorReason = 11

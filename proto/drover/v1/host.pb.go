@@ -131,7 +131,8 @@ func (Accelerator) EnumDescriptor() ([]byte, []int) {
 // Host is a machine that runs guests. It appears when its agent first connects, or earlier if it is applied.
 type Host struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The name is the one in the agent's certificate.
+	// The name is the one in the agent's certificate. The labels that are read include those that
+	// follow from the status, which Apply ignores.
 	Metadata *ObjectMeta `protobuf:"bytes,1,opt,name=metadata,proto3" json:"metadata,omitempty"`
 	// What the operator wants.
 	Spec *HostSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
@@ -255,7 +256,7 @@ type HostStatus struct {
 	Cpu *CPU `protobuf:"bytes,6,opt,name=cpu,proto3" json:"cpu,omitempty"`
 	// What executes guests.
 	Accelerator Accelerator `protobuf:"varint,7,opt,name=accelerator,proto3,enum=drover.v1.Accelerator" json:"accelerator,omitempty"`
-	// QEMU's versioned machine types.
+	// QEMU's versioned machine types of the family that Drover uses, newest first.
 	MachineTypes []string `protobuf:"bytes,8,rep,name=machine_types,json=machineTypes,proto3" json:"machine_types,omitempty"`
 	// The storage pools that can be used.
 	Pools []*Pool `protobuf:"bytes,9,rep,name=pools,proto3" json:"pools,omitempty"`
@@ -272,7 +273,12 @@ type HostStatus struct {
 	// The named CPU models that the hypervisor can give whole.
 	CpuModels []string `protobuf:"bytes,15,rep,name=cpu_models,json=cpuModels,proto3" json:"cpu_models,omitempty"`
 	// Identifies the definitions of CPU models in this host's libvirt.
-	CpuCatalog    string `protobuf:"bytes,16,opt,name=cpu_catalog,json=cpuCatalog,proto3" json:"cpu_catalog,omitempty"`
+	CpuCatalog string `protobuf:"bytes,16,opt,name=cpu_catalog,json=cpuCatalog,proto3" json:"cpu_catalog,omitempty"`
+	// Labels that describe the hardware: NUMA nodes, huge pages and PCI devices.
+	Hardware map[string]string `protobuf:"bytes,17,rep,name=hardware,proto3" json:"hardware,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Identifies the agent's journal. While a host has VMs, a machine that claims its name with
+	// another journal and another UUID is refused.
+	JournalId     string `protobuf:"bytes,18,opt,name=journal_id,json=journalId,proto3" json:"journal_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -415,6 +421,20 @@ func (x *HostStatus) GetCpuModels() []string {
 func (x *HostStatus) GetCpuCatalog() string {
 	if x != nil {
 		return x.CpuCatalog
+	}
+	return ""
+}
+
+func (x *HostStatus) GetHardware() map[string]string {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
+}
+
+func (x *HostStatus) GetJournalId() string {
+	if x != nil {
+		return x.JournalId
 	}
 	return ""
 }
@@ -676,6 +696,117 @@ func (x *UncordonResponse) GetHost() *Host {
 	return nil
 }
 
+// LabelRequest changes all of the hosts or none.
+type LabelRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their names.
+	Hosts []string `protobuf:"bytes,1,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// Labels to add or overwrite.
+	Set map[string]string `protobuf:"bytes,2,rep,name=set,proto3" json:"set,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Keys to remove. Removing cpu-model-migration.node.kubevirt.io/MODEL sets it to "false", which
+	// keeps guests of that model from migrating to the host.
+	Remove []string `protobuf:"bytes,3,rep,name=remove,proto3" json:"remove,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelRequest) Reset() {
+	*x = LabelRequest{}
+	mi := &file_drover_v1_host_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelRequest) ProtoMessage() {}
+
+func (x *LabelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_host_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelRequest.ProtoReflect.Descriptor instead.
+func (*LabelRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *LabelRequest) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *LabelRequest) GetSet() map[string]string {
+	if x != nil {
+		return x.Set
+	}
+	return nil
+}
+
+func (x *LabelRequest) GetRemove() []string {
+	if x != nil {
+		return x.Remove
+	}
+	return nil
+}
+
+func (x *LabelRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// LabelResponse is empty.
+type LabelResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelResponse) Reset() {
+	*x = LabelResponse{}
+	mi := &file_drover_v1_host_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelResponse) ProtoMessage() {}
+
+func (x *LabelResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_host_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelResponse.ProtoReflect.Descriptor instead.
+func (*LabelResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{9}
+}
+
 var File_drover_v1_host_proto protoreflect.FileDescriptor
 
 const file_drover_v1_host_proto_rawDesc = "" +
@@ -687,7 +818,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\x06status\x18\x03 \x01(\v2\x15.drover.v1.HostStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"G\n" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01B\x10\n" +
-	"\x0e_unschedulable\"\xdf\x04\n" +
+	"\x0e_unschedulable\"\xfc\x05\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -708,7 +839,13 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\n" +
 	"cpu_models\x18\x0f \x03(\tR\tcpuModels\x12\x1f\n" +
 	"\vcpu_catalog\x18\x10 \x01(\tR\n" +
-	"cpuCatalog\"*\n" +
+	"cpuCatalog\x12?\n" +
+	"\bhardware\x18\x11 \x03(\v2#.drover.v1.HostStatus.HardwareEntryR\bhardware\x12\x1d\n" +
+	"\n" +
+	"journal_id\x18\x12 \x01(\tR\tjournalId\x1a;\n" +
+	"\rHardwareEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"*\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\"T\n" +
@@ -723,7 +860,17 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"7\n" +
 	"\x10UncordonResponse\x12#\n" +
-	"\x04host\x18\x01 \x01(\v2\x0f.drover.v1.HostR\x04host*p\n" +
+	"\x04host\x18\x01 \x01(\v2\x0f.drover.v1.HostR\x04host\"\xdb\x01\n" +
+	"\fLabelRequest\x12\x1e\n" +
+	"\x05hosts\x18\x01 \x03(\tB\b\xbaH\x05\x92\x01\x02\b\x01R\x05hosts\x122\n" +
+	"\x03set\x18\x02 \x03(\v2 .drover.v1.LabelRequest.SetEntryR\x03set\x12\x16\n" +
+	"\x06remove\x18\x03 \x03(\tR\x06remove\x12'\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x1a6\n" +
+	"\bSetEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
+	"\rLabelResponse*p\n" +
 	"\tHostPhase\x12\x1a\n" +
 	"\x16HOST_PHASE_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x10HOST_PHASE_READY\x10\x01\x1a\t\xe2\x84\x1c\x05Ready\x12&\n" +
@@ -731,10 +878,11 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\vAccelerator\x12\x1b\n" +
 	"\x17ACCELERATOR_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x0fACCELERATOR_KVM\x10\x01\x1a\a\xe2\x84\x1c\x03kvm\x12(\n" +
-	"\x15ACCELERATOR_EMULATION\x10\x02\x1a\r\xe2\x84\x1c\temulation2\x91\x01\n" +
+	"\x15ACCELERATOR_EMULATION\x10\x02\x1a\r\xe2\x84\x1c\temulation2\xcd\x01\n" +
 	"\vHostService\x12=\n" +
 	"\x06Cordon\x12\x18.drover.v1.CordonRequest\x1a\x19.drover.v1.CordonResponse\x12C\n" +
-	"\bUncordon\x12\x1a.drover.v1.UncordonRequest\x1a\x1b.drover.v1.UncordonResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\bUncordon\x12\x1a.drover.v1.UncordonRequest\x1a\x1b.drover.v1.UncordonResponse\x12:\n" +
+	"\x05Label\x12\x17.drover.v1.LabelRequest\x1a\x18.drover.v1.LabelResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_host_proto_rawDescOnce sync.Once
@@ -749,7 +897,7 @@ func file_drover_v1_host_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_drover_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_drover_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_drover_v1_host_proto_goTypes = []any{
 	(HostPhase)(0),           // 0: drover.v1.HostPhase
 	(Accelerator)(0),         // 1: drover.v1.Accelerator
@@ -761,31 +909,39 @@ var file_drover_v1_host_proto_goTypes = []any{
 	(*CordonResponse)(nil),   // 7: drover.v1.CordonResponse
 	(*UncordonRequest)(nil),  // 8: drover.v1.UncordonRequest
 	(*UncordonResponse)(nil), // 9: drover.v1.UncordonResponse
-	(*ObjectMeta)(nil),       // 10: drover.v1.ObjectMeta
-	(*Resources)(nil),        // 11: drover.v1.Resources
-	(*CPU)(nil),              // 12: drover.v1.CPU
+	(*LabelRequest)(nil),     // 10: drover.v1.LabelRequest
+	(*LabelResponse)(nil),    // 11: drover.v1.LabelResponse
+	nil,                      // 12: drover.v1.HostStatus.HardwareEntry
+	nil,                      // 13: drover.v1.LabelRequest.SetEntry
+	(*ObjectMeta)(nil),       // 14: drover.v1.ObjectMeta
+	(*Resources)(nil),        // 15: drover.v1.Resources
+	(*CPU)(nil),              // 16: drover.v1.CPU
 }
 var file_drover_v1_host_proto_depIdxs = []int32{
-	10, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
+	14, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
 	3,  // 1: drover.v1.Host.spec:type_name -> drover.v1.HostSpec
 	4,  // 2: drover.v1.Host.status:type_name -> drover.v1.HostStatus
 	0,  // 3: drover.v1.HostStatus.phase:type_name -> drover.v1.HostPhase
-	11, // 4: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
-	11, // 5: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
-	12, // 6: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
+	15, // 4: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
+	15, // 5: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
+	16, // 6: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
 	1,  // 7: drover.v1.HostStatus.accelerator:type_name -> drover.v1.Accelerator
 	5,  // 8: drover.v1.HostStatus.pools:type_name -> drover.v1.Pool
-	2,  // 9: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	2,  // 10: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	6,  // 11: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	8,  // 12: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	7,  // 13: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	9,  // 14: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	13, // [13:15] is the sub-list for method output_type
-	11, // [11:13] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	12, // 9: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
+	2,  // 10: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	2,  // 11: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	13, // 12: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	6,  // 13: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	8,  // 14: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	10, // 15: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	7,  // 16: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	9,  // 17: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	11, // 18: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	16, // [16:19] is the sub-list for method output_type
+	13, // [13:16] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }
@@ -803,7 +959,7 @@ func file_drover_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_host_proto_rawDesc), len(file_drover_v1_host_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   8,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,18 +21,21 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	HostService_Cordon_FullMethodName   = "/drover.v1.HostService/Cordon"
 	HostService_Uncordon_FullMethodName = "/drover.v1.HostService/Uncordon"
+	HostService_Label_FullMethodName    = "/drover.v1.HostService/Label"
 )
 
 // HostServiceClient is the client API for HostService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// HostService takes hosts in and out of use. ObjectService reads and labels them.
+// HostService acts on hosts. ObjectService reads and deletes them.
 type HostServiceClient interface {
 	// Cordon keeps new VMs and migrations off a host. Its VMs stay.
 	Cordon(ctx context.Context, in *CordonRequest, opts ...grpc.CallOption) (*CordonResponse, error)
 	// Uncordon undoes Cordon.
 	Uncordon(ctx context.Context, in *UncordonRequest, opts ...grpc.CallOption) (*UncordonResponse, error)
+	// Label sets and removes labels of hosts, and leaves their other labels alone.
+	Label(ctx context.Context, in *LabelRequest, opts ...grpc.CallOption) (*LabelResponse, error)
 }
 
 type hostServiceClient struct {
@@ -63,16 +66,28 @@ func (c *hostServiceClient) Uncordon(ctx context.Context, in *UncordonRequest, o
 	return out, nil
 }
 
+func (c *hostServiceClient) Label(ctx context.Context, in *LabelRequest, opts ...grpc.CallOption) (*LabelResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LabelResponse)
+	err := c.cc.Invoke(ctx, HostService_Label_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // HostServiceServer is the server API for HostService service.
 // All implementations must embed UnimplementedHostServiceServer
 // for forward compatibility.
 //
-// HostService takes hosts in and out of use. ObjectService reads and labels them.
+// HostService acts on hosts. ObjectService reads and deletes them.
 type HostServiceServer interface {
 	// Cordon keeps new VMs and migrations off a host. Its VMs stay.
 	Cordon(context.Context, *CordonRequest) (*CordonResponse, error)
 	// Uncordon undoes Cordon.
 	Uncordon(context.Context, *UncordonRequest) (*UncordonResponse, error)
+	// Label sets and removes labels of hosts, and leaves their other labels alone.
+	Label(context.Context, *LabelRequest) (*LabelResponse, error)
 	mustEmbedUnimplementedHostServiceServer()
 }
 
@@ -88,6 +103,9 @@ func (UnimplementedHostServiceServer) Cordon(context.Context, *CordonRequest) (*
 }
 func (UnimplementedHostServiceServer) Uncordon(context.Context, *UncordonRequest) (*UncordonResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Uncordon not implemented")
+}
+func (UnimplementedHostServiceServer) Label(context.Context, *LabelRequest) (*LabelResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Label not implemented")
 }
 func (UnimplementedHostServiceServer) mustEmbedUnimplementedHostServiceServer() {}
 func (UnimplementedHostServiceServer) testEmbeddedByValue()                     {}
@@ -146,6 +164,24 @@ func _HostService_Uncordon_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _HostService_Label_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LabelRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HostServiceServer).Label(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: HostService_Label_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HostServiceServer).Label(ctx, req.(*LabelRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // HostService_ServiceDesc is the grpc.ServiceDesc for HostService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -160,6 +196,10 @@ var HostService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Uncordon",
 			Handler:    _HostService_Uncordon_Handler,
+		},
+		{
+			MethodName: "Label",
+			Handler:    _HostService_Label_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -651,7 +651,11 @@ type VirtualMachineStatus struct {
 	// Rises whenever a host is given the VM. Agents refuse instructions of an older generation.
 	HostGeneration uint64 `protobuf:"varint,11,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
 	// The storage that holds its disks. Only hosts that see the same can run it.
-	Pools         []*Pool `protobuf:"bytes,12,rep,name=pools,proto3" json:"pools,omitempty"`
+	Pools []*Pool `protobuf:"bytes,12,rep,name=pools,proto3" json:"pools,omitempty"`
+	// While the phase is Unknown, what it would otherwise be.
+	LastKnownPhase VirtualMachinePhase `protobuf:"varint,13,opt,name=last_known_phase,json=lastKnownPhase,proto3,enum=drover.v1.VirtualMachinePhase" json:"last_known_phase,omitempty"`
+	// Hosts that it failed to migrate to since it last booted or moved. They are chosen last.
+	FailedTargets []string `protobuf:"bytes,14,rep,name=failed_targets,json=failedTargets,proto3" json:"failed_targets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -770,6 +774,20 @@ func (x *VirtualMachineStatus) GetPools() []*Pool {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetLastKnownPhase() VirtualMachinePhase {
+	if x != nil {
+		return x.LastKnownPhase
+	}
+	return VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNSPECIFIED
+}
+
+func (x *VirtualMachineStatus) GetFailedTargets() []string {
+	if x != nil {
+		return x.FailedTargets
+	}
+	return nil
+}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
@@ -815,7 +833,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x04size\x18\x03 \x01(\tR\x04size\"?\n" +
 	"\tInterface\x12 \n" +
 	"\anetwork\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\anetwork\x12\x10\n" +
-	"\x03mac\x18\x02 \x01(\tR\x03mac\"\x96\x04\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"\x87\x05\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -830,7 +848,9 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\frunning_spec\x18\n" +
 	" \x01(\v2\x1d.drover.v1.VirtualMachineSpecR\vrunningSpec\x12'\n" +
 	"\x0fhost_generation\x18\v \x01(\x04R\x0ehostGeneration\x12%\n" +
-	"\x05pools\x18\f \x03(\v2\x0f.drover.v1.PoolR\x05pools*u\n" +
+	"\x05pools\x18\f \x03(\v2\x0f.drover.v1.PoolR\x05pools\x12H\n" +
+	"\x10last_known_phase\x18\r \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x0elastKnownPhase\x12%\n" +
+	"\x0efailed_targets\x18\x0e \x03(\tR\rfailedTargets*u\n" +
 	"\n" +
 	"PowerState\x12\x1b\n" +
 	"\x17POWER_STATE_UNSPECIFIED\x10\x00\x12$\n" +
@@ -902,11 +922,12 @@ var file_drover_v1_vm_proto_depIdxs = []int32{
 	16, // 17: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
 	3,  // 18: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
 	17, // 19: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	1,  // 20: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }

@@ -383,6 +383,52 @@ func (x *ConnectResponse) GetAssignments() *Assignments {
 	return nil
 }
 
+// Redirect is a detail of the error with which a coordinator that does not lead refuses Connect.
+type Redirect struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The API address of the leader.
+	Address       string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Redirect) Reset() {
+	*x = Redirect{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Redirect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Redirect) ProtoMessage() {}
+
+func (x *Redirect) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Redirect.ProtoReflect.Descriptor instead.
+func (*Redirect) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Redirect) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
 // Position orders what leaders have said.
 type Position struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -396,7 +442,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	mi := &file_drover_node_v1_session_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -408,7 +454,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	mi := &file_drover_node_v1_session_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -421,7 +467,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{2}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Position) GetEpoch() uint64 {
@@ -453,7 +499,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[3]
+	mi := &file_drover_node_v1_session_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -465,7 +511,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[3]
+	mi := &file_drover_node_v1_session_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -478,7 +524,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{3}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Assignments) GetPosition() *Position {
@@ -525,7 +571,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[4]
+	mi := &file_drover_node_v1_session_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +583,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[4]
+	mi := &file_drover_node_v1_session_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +596,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{4}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Assignment) GetName() string {
@@ -629,7 +675,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[5]
+	mi := &file_drover_node_v1_session_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +687,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[5]
+	mi := &file_drover_node_v1_session_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +700,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{5}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Handover) GetId() string {
@@ -723,7 +769,7 @@ func (x *Handover) GetVerdict() v1.Verdict {
 // Report is all that an agent knows.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The host's facts. If its libvirt is down, only the phase and the message are set.
+	// The host's facts. If its libvirt is down, only the phase, message and journal_id are set.
 	Host *v1.HostStatus `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	// The assigned VMs that have been looked at. One that is left out is unknown, not gone.
 	Vms []*Observation `protobuf:"bytes,2,rep,name=vms,proto3" json:"vms,omitempty"`
@@ -735,7 +781,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	mi := &file_drover_node_v1_session_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +793,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	mi := &file_drover_node_v1_session_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +806,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{6}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Report) GetHost() *v1.HostStatus {
@@ -803,7 +849,7 @@ type Observation struct {
 
 func (x *Observation) Reset() {
 	*x = Observation{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[7]
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -815,7 +861,7 @@ func (x *Observation) String() string {
 func (*Observation) ProtoMessage() {}
 
 func (x *Observation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[7]
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -828,7 +874,7 @@ func (x *Observation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Observation.ProtoReflect.Descriptor instead.
 func (*Observation) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{7}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Observation) GetUid() string {
@@ -883,7 +929,7 @@ type HandoverStatus struct {
 
 func (x *HandoverStatus) Reset() {
 	*x = HandoverStatus{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -895,7 +941,7 @@ func (x *HandoverStatus) String() string {
 func (*HandoverStatus) ProtoMessage() {}
 
 func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -908,7 +954,7 @@ func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverStatus.ProtoReflect.Descriptor instead.
 func (*HandoverStatus) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *HandoverStatus) GetId() string {
@@ -953,7 +999,9 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
 	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.MigrationProgressR\x05value:\x028\x01\"P\n" +
 	"\x0fConnectResponse\x12=\n" +
-	"\vassignments\x18\x01 \x01(\v2\x1b.drover.node.v1.AssignmentsR\vassignments\"<\n" +
+	"\vassignments\x18\x01 \x01(\v2\x1b.drover.node.v1.AssignmentsR\vassignments\"$\n" +
+	"\bRedirect\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\"<\n" +
 	"\bPosition\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\"\xa9\x01\n" +
@@ -1042,7 +1090,7 @@ func file_drover_node_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_node_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_drover_node_v1_session_proto_goTypes = []any{
 	(Action)(0),                   // 0: drover.node.v1.Action
 	(Role)(0),                     // 1: drover.node.v1.Role
@@ -1050,45 +1098,46 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	(Stage)(0),                    // 3: drover.node.v1.Stage
 	(*ConnectRequest)(nil),        // 4: drover.node.v1.ConnectRequest
 	(*ConnectResponse)(nil),       // 5: drover.node.v1.ConnectResponse
-	(*Position)(nil),              // 6: drover.node.v1.Position
-	(*Assignments)(nil),           // 7: drover.node.v1.Assignments
-	(*Assignment)(nil),            // 8: drover.node.v1.Assignment
-	(*Handover)(nil),              // 9: drover.node.v1.Handover
-	(*Report)(nil),                // 10: drover.node.v1.Report
-	(*Observation)(nil),           // 11: drover.node.v1.Observation
-	(*HandoverStatus)(nil),        // 12: drover.node.v1.HandoverStatus
-	nil,                           // 13: drover.node.v1.ConnectRequest.ProgressEntry
-	(*v1.CPUCatalog)(nil),         // 14: drover.v1.CPUCatalog
-	(*v1.VirtualMachineSpec)(nil), // 15: drover.v1.VirtualMachineSpec
-	(*v1.CPU)(nil),                // 16: drover.v1.CPU
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(v1.Verdict)(0),               // 18: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 19: drover.v1.HostStatus
-	(*v1.MigrationProgress)(nil),  // 20: drover.v1.MigrationProgress
+	(*Redirect)(nil),              // 6: drover.node.v1.Redirect
+	(*Position)(nil),              // 7: drover.node.v1.Position
+	(*Assignments)(nil),           // 8: drover.node.v1.Assignments
+	(*Assignment)(nil),            // 9: drover.node.v1.Assignment
+	(*Handover)(nil),              // 10: drover.node.v1.Handover
+	(*Report)(nil),                // 11: drover.node.v1.Report
+	(*Observation)(nil),           // 12: drover.node.v1.Observation
+	(*HandoverStatus)(nil),        // 13: drover.node.v1.HandoverStatus
+	nil,                           // 14: drover.node.v1.ConnectRequest.ProgressEntry
+	(*v1.CPUCatalog)(nil),         // 15: drover.v1.CPUCatalog
+	(*v1.VirtualMachineSpec)(nil), // 16: drover.v1.VirtualMachineSpec
+	(*v1.CPU)(nil),                // 17: drover.v1.CPU
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(v1.Verdict)(0),               // 19: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 20: drover.v1.HostStatus
+	(*v1.MigrationProgress)(nil),  // 21: drover.v1.MigrationProgress
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
-	10, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
-	14, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
-	13, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
-	7,  // 3: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
-	6,  // 4: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
-	8,  // 5: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
-	9,  // 6: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
+	11, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
+	15, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
+	14, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
+	8,  // 3: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
+	7,  // 4: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
+	9,  // 5: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
+	10, // 6: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
 	0,  // 7: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
-	15, // 8: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
-	16, // 9: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
+	16, // 8: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
+	17, // 9: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
 	1,  // 10: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	8,  // 11: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	17, // 12: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	18, // 13: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	19, // 14: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	11, // 15: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	12, // 16: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	9,  // 11: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	18, // 12: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	19, // 13: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	20, // 14: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	12, // 15: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	13, // 16: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
 	2,  // 17: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	16, // 18: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	17, // 18: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
 	3,  // 19: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	17, // 20: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	20, // 21: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	18, // 20: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	21, // 21: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
 	4,  // 22: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
 	5,  // 23: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
 	23, // [23:24] is the sub-list for method output_type
@@ -1109,7 +1158,7 @@ func file_drover_node_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_session_proto_rawDesc), len(file_drover_node_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

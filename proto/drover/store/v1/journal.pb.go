@@ -31,7 +31,9 @@ type JournalHeader struct {
 	// The name of the host whose journal it is.
 	Host string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
 	// The newest assignments that the agent has seen.
-	Position      *v1.Position `protobuf:"bytes,3,opt,name=position,proto3" json:"position,omitempty"`
+	Position *v1.Position `protobuf:"bytes,3,opt,name=position,proto3" json:"position,omitempty"`
+	// Made at random with the journal.
+	Id            string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -85,6 +87,13 @@ func (x *JournalHeader) GetPosition() *v1.Position {
 		return x.Position
 	}
 	return nil
+}
+
+func (x *JournalHeader) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
 }
 
 // BootRecord says that a host has used up a generation of a VM: the guest may have run, or never will.
@@ -210,11 +219,12 @@ var File_drover_store_v1_journal_proto protoreflect.FileDescriptor
 
 const file_drover_store_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1ddrover/store/v1/journal.proto\x12\x0fdrover.store.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x13drover/v1/cpu.proto\"\x80\x01\n" +
+	"\x1ddrover/store/v1/journal.proto\x12\x0fdrover.store.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x13drover/v1/cpu.proto\"\x90\x01\n" +
 	"\rJournalHeader\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x124\n" +
-	"\bposition\x18\x03 \x01(\v2\x18.drover.node.v1.PositionR\bposition\"d\n" +
+	"\bposition\x18\x03 \x01(\v2\x18.drover.node.v1.PositionR\bposition\x12\x0e\n" +
+	"\x02id\x18\x04 \x01(\tR\x02id\"d\n" +
 	"\n" +
 	"BootRecord\x12\x1e\n" +
 	"\n" +

@@ -252,7 +252,7 @@ type Request struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// A hash of the call, which tells a retry from another use of the ID.
 	Digest []byte `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
-	// The names of the objects that it created.
+	// The objects that it created, as KIND/NAME.
 	Created       []string `protobuf:"bytes,3,rep,name=created,proto3" json:"created,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -1,0 +1,24 @@
+package api
+
+import (
+	"context"
+
+	"github.com/drover-kvm/drover/coordinator/control"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+type hosts struct {
+	droverv1.UnsafeHostServiceServer
+}
+
+func (hosts) Cordon(ctx context.Context, request *droverv1.CordonRequest) (*droverv1.CordonResponse, error) {
+	return change(ctx, request, (*control.Turn).Cordon)
+}
+
+func (hosts) Uncordon(ctx context.Context, request *droverv1.UncordonRequest) (*droverv1.UncordonResponse, error) {
+	return change(ctx, request, (*control.Turn).Uncordon)
+}
+
+func (hosts) Label(ctx context.Context, request *droverv1.LabelRequest) (*droverv1.LabelResponse, error) {
+	return change(ctx, request, (*control.Turn).Label)
+}

@@ -1,0 +1,71 @@
+package api
+
+import (
+	"context"
+
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+type objects struct {
+	droverv1.UnsafeObjectServiceServer
+	router *router
+}
+
+// change has the leader decide a request with one of Turn's methods.
+func change[Request, Response any](ctx context.Context, request *Request, decide func(*control.Turn, *Request) (*Response, error)) (*Response, error) {
+	return leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*Response, error) { return decide(turn, request) })
+}
+
+func (*objects) Apply(ctx context.Context, request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, error) {
+	return change(ctx, request, (*control.Turn).Apply)
+}
+
+func (*objects) Delete(ctx context.Context, request *droverv1.DeleteRequest) (*droverv1.DeleteResponse, error) {
+	return change(ctx, request, (*control.Turn).Delete)
+}
+
+func (*objects) Get(ctx context.Context, request *droverv1.GetRequest) (*droverv1.GetResponse, error) {
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	typed := s.Get(request.GetKind(), request.GetName())
+	if typed == nil {
+		return nil, s.NotFound(request.GetKind(), request.GetName())
+	}
+	return &droverv1.GetResponse{Object: object.Wrap(s.Present(typed))}, nil
+}
+
+func (*objects) List(ctx context.Context, request *droverv1.ListRequest) (*droverv1.ListResponse, error) {
+	selector, err := object.ParseSelector(request.GetKind(), request.GetLabelSelector(), request.GetFieldSelector())
+	if err != nil {
+		return nil, apierror.New(apierror.Invalid, "%v", err)
+	}
+	token, err := parseToken(request.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	if token.number == 0 {
+		token.number = s.Revision()
+	}
+	response, page := &droverv1.ListResponse{Revision: token.number}, newPage(request.GetPageSize())
+	for typed := range s.List(request.GetKind(), token.name) {
+		if typed = s.Present(typed); !selector.Matches(typed) {
+			continue
+		}
+		if !page.take(typed) {
+			response.NextPageToken = token.String()
+			break
+		}
+		response.Objects, token.name = append(response.Objects, object.Wrap(typed)), typed.GetMetadata().GetName()
+	}
+	return response, nil
+}

@@ -1,0 +1,198 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/descriptorpb"
+	"google.golang.org/protobuf/types/dynamicpb"
+
+	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/replica"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/pki"
+)
+
+const (
+	// electionWait is how long a call waits for a leader, so that even a client with no retries of
+	// its own, such as grpcurl, rides out an election.
+	electionWait = 4 * time.Second
+	electionPoll = 50 * time.Millisecond
+)
+
+// router gets calls to the leader.
+type router struct {
+	replica *replica.Replica
+	office  *leader.Office
+	creds   *pki.Credentials
+
+	mu    sync.Mutex
+	conns map[string]*grpc.ClientConn
+}
+
+func (r *router) noLeader() *apierror.Error {
+	members := len(r.replica.Members())
+	return apierror.New(apierror.NoLeader, "coordinator %s knows no leader; %d of the %d coordinators must be up and able to reach each other",
+		r.replica.Name(), members/2+1, members)
+}
+
+// route calls here or there, whichever leads, until one of them is available.
+func (r *router) route(ctx context.Context, here func(*leader.Term) error, there func(*grpc.ClientConn) error) error {
+	// A call is passed on once, so members that disagree about the leader cannot pass it in a circle.
+	caller, _ := pki.Caller(ctx)
+	passedOn := caller.Role == pki.Coordinator
+
+	for deadline := time.Now().Add(electionWait); ; {
+		var err error = r.noLeader()
+		if term := r.office.Current(); term != nil {
+			err = here(term)
+		} else if announced := r.replica.Leader(); announced != nil && announced.GetLeader() != r.replica.Name() && !passedOn {
+			var conn *grpc.ClientConn
+			if conn, err = r.connect(announced.GetApiAddress()); err == nil {
+				err = there(conn)
+			}
+		}
+		if status.Code(err) != codes.Unavailable || passedOn || time.Now().After(deadline) {
+			return err
+		}
+		select {
+		case <-time.After(electionPoll):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (r *router) connect(address string) (*grpc.ClientConn, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if conn := r.conns[address]; conn != nil {
+		return conn, nil
+	}
+	options := append(client.DialOptions(), grpc.WithTransportCredentials(credentials.NewTLS(r.creds.ToCoordinator())))
+	conn, err := grpc.NewClient("passthrough:///"+address, options...)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the leader at %s: %w", address, err)
+	}
+	if r.conns == nil {
+		r.conns = map[string]*grpc.ClientConn{}
+	}
+	r.conns[address] = conn
+	return conn, nil
+}
+
+func (r *router) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, conn := range r.conns {
+		_ = conn.Close() // it fails only if it is closed already
+	}
+}
+
+type termKey struct{}
+
+// termOf returns the term in which a unary handler was called.
+func termOf(ctx context.Context) *leader.Term {
+	term, _ := ctx.Value(termKey{}).(*leader.Term)
+	return term
+}
+
+func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+	message, ok := request.(proto.Message)
+	if !ok || !strings.HasPrefix(info.FullMethod, publicPrefix) {
+		return handle(ctx, request)
+	}
+	message = client.WithRequestID(message) // which makes it safe to send again
+	method := describeMethod(info.FullMethod)
+	options, _ := method.Options().(*descriptorpb.MethodOptions)
+	writes := options.GetIdempotencyLevel() != descriptorpb.MethodOptions_NO_SIDE_EFFECTS
+
+	var doubt error
+	attempted := func(err error) error {
+		if writes && status.Code(err) == codes.Unavailable && apierror.Reason(err) != apierror.NoLeader {
+			doubt = err
+		}
+		return err
+	}
+	err = r.route(ctx,
+		func(term *leader.Term) (err error) {
+			reply, err = handle(context.WithValue(ctx, termKey{}, term), message)
+			return attempted(err)
+		},
+		func(conn *grpc.ClientConn) error {
+			reply = dynamicpb.NewMessage(method.Output())
+			return attempted(conn.Invoke(ctx, info.FullMethod, message, reply))
+		})
+	if doubt != nil && status.Code(err) == codes.Unavailable {
+		return nil, apierror.New(apierror.OutcomeUnknown, "the leader was lost during the call, which may or may not have taken effect: %s", apierror.Message(err))
+	}
+	return reply, err
+}
+
+// describeMethod takes the name of a registered method, as "/package.Service/Method".
+func describeMethod(name string) protoreflect.MethodDescriptor {
+	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.ReplaceAll(name[1:], "/", ".")))
+	method, _ := found.(protoreflect.MethodDescriptor)
+	return method
+}
+
+// routeStream is unary's counterpart for a call that answers with a stream. Once something has been
+// sent, a change of leader ends the call, and the client resumes it.
+func routeStream[Response any](r *router, request proto.Message, out grpc.ServerStreamingServer[Response], handle func(*leader.Term, func(*Response) error) error) error {
+	if err := check(request); err != nil {
+		return err
+	}
+	ctx := out.Context()
+	started := false
+	send := func(response *Response) error { started = true; return out.Send(response) }
+	var final error
+	attempted := func(err error) error {
+		if started {
+			final, err = err, nil
+		}
+		return err
+	}
+	err := r.route(ctx,
+		func(term *leader.Term) error { return attempted(handle(term, send)) },
+		func(conn *grpc.ClientConn) error { return attempted(relay(ctx, conn, request, send)) })
+	if started {
+		return final
+	}
+	return err
+}
+
+func relay[Response any](ctx context.Context, conn *grpc.ClientConn, request proto.Message, send func(*Response) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	method, _ := grpc.Method(ctx)
+	in, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, method)
+	if err != nil {
+		return err
+	}
+	// If these fail, RecvMsg says why.
+	_, _ = in.SendMsg(request), in.CloseSend()
+	for {
+		response := new(Response)
+		if err := in.RecvMsg(response); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := send(response); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,77 @@
+// Package api serves a coordinator's gRPC port: the public API, the agents' streams, reflection
+// and health.
+//
+// A call passes three steps before its handler. The caller's role is checked, the request is
+// validated, and the call is routed: handled here if this coordinator leads, and otherwise passed to
+// the one that does. Handlers therefore run only on the leader.
+package api
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/replica"
+	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/service"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const healthInterval = 250 * time.Millisecond
+
+// Serve answers on the listener until ctx ends.
+func Serve(ctx context.Context, listener net.Listener, creds *pki.Credentials, r *replica.Replica, office *leader.Office) error {
+	routes := &router{replica: r, office: office, creds: creds}
+	defer routes.close()
+	server := service.NewServer(creds, []pki.Role{pki.Admin, pki.Coordinator, pki.Host},
+		grpc.ChainUnaryInterceptor(authorizeUnary, validateUnary, routes.unary),
+		grpc.ChainStreamInterceptor(authorizeStream),
+	)
+	droverv1.RegisterObjectServiceServer(server, &objects{router: routes})
+	droverv1.RegisterVirtualMachineServiceServer(server, vms{})
+	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
+	droverv1.RegisterHostServiceServer(server, hosts{})
+	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r})
+	droverv1.RegisterEventServiceServer(server, events{})
+	nodev1.RegisterSessionServiceServer(server, &sessions{router: routes})
+	reflection.Register(server)
+
+	checks := health.NewServer()
+	grpc_health_v1.RegisterHealthServer(server, checks)
+	reportHealth(checks, server, r)
+
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	defer server.Stop()
+	ticker := time.NewTicker(healthInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-failed:
+			return err
+		case <-ticker.C:
+			reportHealth(checks, server, r)
+		}
+	}
+}
+
+// reportHealth calls a coordinator healthy while it knows a leader, and so can get a call answered.
+func reportHealth(checks *health.Server, server *grpc.Server, r *replica.Replica) {
+	status := grpc_health_v1.HealthCheckResponse_NOT_SERVING
+	if r.Leader() != nil {
+		status = grpc_health_v1.HealthCheckResponse_SERVING
+	}
+	checks.SetServingStatus("", status)
+	for name := range server.GetServiceInfo() {
+		checks.SetServingStatus(name, status)
+	}
+}

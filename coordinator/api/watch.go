@@ -1,0 +1,110 @@
+package api
+
+import (
+	"time"
+
+	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// bookmarkInterval keeps the watcher of a quiet object from falling out of the kept changes.
+const bookmarkInterval = 5 * time.Second
+
+type watch struct {
+	kind     droverv1.Kind
+	selector object.Selector
+	send     func(*droverv1.WatchResponse) error
+	// seen is the revision that has been looked at, and told the one that the client knows.
+	seen, told uint64
+}
+
+func (o *objects) Watch(request *droverv1.WatchRequest, out droverv1.ObjectService_WatchServer) error {
+	return routeStream(o.router, request, out, func(term *leader.Term, send func(*droverv1.WatchResponse) error) error {
+		selector, err := object.ParseSelector(request.GetKind(), request.GetLabelSelector(), request.GetFieldSelector())
+		if err != nil {
+			return apierror.New(apierror.Invalid, "%v", err)
+		}
+		s, err := term.Read()
+		if err != nil {
+			return err
+		}
+		w := &watch{kind: request.GetKind(), selector: selector, send: send, seen: request.GetAfterRevision(), told: request.GetAfterRevision()}
+		if w.seen == 0 {
+			if err := w.list(s); err != nil {
+				return err
+			}
+		}
+		bookmarks := time.NewTicker(bookmarkInterval)
+		defer bookmarks.Stop()
+		for {
+			changes, more, err := o.router.replica.ChangesAfter(w.seen)
+			if err == nil {
+				err = w.deliver(o.router.replica.State(), changes)
+			}
+			if err != nil {
+				return err
+			}
+			select {
+			case <-more:
+			case <-bookmarks.C:
+				if err := w.bookmark(); err != nil {
+					return err
+				}
+			case <-term.Over():
+				return leader.ErrOver
+			case <-out.Context().Done():
+				return out.Context().Err()
+			}
+		}
+	})
+}
+
+// list sends objects without a revision: a client that loses the stream halfway has to begin again.
+func (w *watch) list(s *state.State) error {
+	for typed := range s.List(w.kind, "") {
+		if typed = s.Present(typed); w.selector.Matches(typed) {
+			if err := w.send(&droverv1.WatchResponse{Type: droverv1.ChangeType_CHANGE_TYPE_ADDED, Object: object.Wrap(typed)}); err != nil {
+				return err
+			}
+		}
+	}
+	w.seen = s.Revision()
+	return w.bookmark()
+}
+
+func (w *watch) bookmark() error {
+	if w.told == w.seen {
+		return nil
+	}
+	w.told = w.seen
+	return w.send(&droverv1.WatchResponse{Type: droverv1.ChangeType_CHANGE_TYPE_BOOKMARK, Revision: w.seen})
+}
+
+func (w *watch) deliver(s *state.State, changes []state.Change) error {
+	for _, change := range changes {
+		if w.seen = change.Revision; change.Kind != w.kind {
+			continue
+		}
+		before, after := s.Present(change.Before), s.Present(change.After)
+		matched, matches := before != nil && w.selector.Matches(before), after != nil && w.selector.Matches(after)
+		response := &droverv1.WatchResponse{Revision: change.Revision}
+		switch {
+		case matched && matches:
+			response.Type, response.Object = droverv1.ChangeType_CHANGE_TYPE_MODIFIED, object.Wrap(after)
+		case matches:
+			response.Type, response.Object = droverv1.ChangeType_CHANGE_TYPE_ADDED, object.Wrap(after)
+		case matched:
+			response.Type, response.Object = droverv1.ChangeType_CHANGE_TYPE_DELETED, object.Wrap(before)
+		default:
+			continue
+		}
+		if err := w.send(response); err != nil {
+			return err
+		}
+		w.told = w.seen
+	}
+	return nil
+}

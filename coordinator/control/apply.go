@@ -1,0 +1,176 @@
+package control
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/validate"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// CheckApply finds what is wrong with a request whatever the state. It is slow beside the rest of
+// Apply, so it is apart, to be run outside the turn.
+func CheckApply(request *droverv1.ApplyRequest) error {
+	seen := map[string]bool{}
+	for i, o := range request.GetObjects() {
+		typed := object.Unwrap(o)
+		if typed == nil {
+			return apierror.New(apierror.Invalid, "objects[%d] is empty", i)
+		}
+		violations := validate.Object(typed)
+		if object.KindOf(typed) == state.KindMigration {
+			violations = validate.Violations{{Field: "kind", Message: "a Migration is a record and cannot be applied; begin one with drover migrate"}}
+		}
+		if seen[object.Describe(typed)] {
+			violations = append(violations, validate.Violation{Field: "metadata.name", Message: "is given to two objects of this kind"})
+		}
+		if seen[object.Describe(typed)] = true; len(violations) > 0 {
+			return Invalid(object.Describe(typed), fmt.Sprintf("objects[%d].", i), violations)
+		}
+	}
+	return nil
+}
+
+// Invalid is the error for violations in what. Their fields get the prefix.
+func Invalid(what, prefix string, violations validate.Violations) error {
+	detail := new(errdetails.BadRequest)
+	var clauses []string
+	for _, v := range violations[:min(len(violations), 10)] {
+		clauses = append(clauses, clip(v.String()))
+		detail.FieldViolations = append(detail.FieldViolations, &errdetails.BadRequest_FieldViolation{Field: clip(prefix + v.Field), Description: clip(v.Message)})
+	}
+	return apierror.New(apierror.Invalid, "%.100s is invalid: %s", what, strings.Join(clauses, "; ")).With(detail)
+}
+
+// Apply stores the objects of a request that has passed CheckApply.
+func (t *Turn) Apply(request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, error) {
+	t = t.rehearsal(request.GetDryRun())
+	retry, before := t.state.Request(request.GetRequestId()) != nil, t.state.Revision()
+	results := make([]*droverv1.Applied, len(request.GetObjects()))
+	for i := range results {
+		results[i] = new(droverv1.Applied)
+	}
+	created, err := t.serve(request, func(d *draft) (err error) {
+		for i, o := range request.GetObjects() {
+			if results[i].Warnings, err = d.apply(object.Unwrap(o), i); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	for i, o := range request.GetObjects() {
+		kind, name := object.KindOf(object.Unwrap(o)), object.Unwrap(o).GetMetadata().GetName()
+		stored := t.state.Get(kind, name)
+		switch {
+		case slices.Contains(created, createdName(kind, name)):
+			results[i].Effect = droverv1.Effect_EFFECT_CREATED
+		case retry || stored.GetMetadata().GetResourceVersion() > before:
+			results[i].Effect = droverv1.Effect_EFFECT_CONFIGURED
+		default:
+			results[i].Effect = droverv1.Effect_EFFECT_UNCHANGED
+		}
+		if stored != nil { // a retry can find it deleted since
+			results[i].Object = object.Wrap(t.state.Present(stored))
+		}
+	}
+	return &droverv1.ApplyResponse{Results: results}, nil
+}
+
+func (d *draft) apply(given object.Typed, position int) (warnings []string, err error) {
+	kind, meta := object.KindOf(given), given.GetMetadata()
+	stored := d.state.Get(kind, meta.GetName())
+	switch {
+	case stored == nil && meta.GetResourceVersion() != 0:
+		return nil, state.Conflict(kind, meta.GetName(), meta.GetResourceVersion())
+	case stored == nil:
+	case stored.GetMetadata().GetDeletionTimestamp() != nil:
+		return nil, apierror.New(apierror.WrongPhase, "%s is being deleted; apply it again when it is gone", object.Describe(given))
+	default:
+		if err := checkVersion(stored, meta.GetResourceVersion()); err != nil {
+			return nil, err
+		}
+	}
+	switch given := given.(type) {
+	case *droverv1.VirtualMachine:
+		if violations := d.checkCPUNames(given.GetSpec().GetCpu()); len(violations) > 0 {
+			return nil, Invalid(object.Describe(given), fmt.Sprintf("objects[%d].", position), violations)
+		}
+		return d.applyVM(given), nil
+	case *droverv1.Host:
+		return d.applyHost(given), nil
+	case *droverv1.ClusterConfig:
+		config := copyOf(d, d.state.Config())
+		copyMeta(config, given)
+		config.Spec = &droverv1.ClusterConfigSpec{DefaultCpuMode: cmp.Or(given.GetSpec().GetDefaultCpuMode(), cpu.HostModel)}
+	}
+	return nil, nil
+}
+
+func copyMeta(to, from object.Typed) {
+	to.GetMetadata().Labels = maps.Clone(from.GetMetadata().GetLabels())
+	to.GetMetadata().Annotations = maps.Clone(from.GetMetadata().GetAnnotations())
+}
+
+func (d *draft) checkCPUNames(spec *droverv1.CPUSpec) validate.Violations {
+	if spec.GetModel() == "" && len(spec.GetFeatures()) == 0 {
+		return nil
+	}
+	if len(validate.CPUNames(spec, d.state.Catalogs(), cpu.Set{})) == 0 {
+		return nil
+	}
+	// A newer libvirt can report features that are in no model.
+	var reported cpu.Set
+	for h := range d.state.Hosts() {
+		reported = reported.Plus(h.CPU.Features)
+	}
+	return validate.CPUNames(spec, d.state.Catalogs(), reported)
+}
+
+// Delete removes an object, or begins to.
+func (t *Turn) Delete(request *droverv1.DeleteRequest) (*droverv1.DeleteResponse, error) {
+	_, err := t.serve(request, func(d *draft) error {
+		stored := d.state.Get(request.GetKind(), request.GetName())
+		if stored == nil {
+			return d.state.NotFound(request.GetKind(), request.GetName())
+		}
+		if err := checkVersion(stored, request.GetResourceVersion()); err != nil {
+			return err
+		}
+		switch stored := stored.(type) {
+		case *droverv1.VirtualMachine:
+			vm := copyOf(d, stored)
+			vm.Metadata.DeletionTimestamp = cmp.Or(vm.GetMetadata().GetDeletionTimestamp(), d.timestamp())
+			d.steer(vm)
+		case *droverv1.Host:
+			return d.deleteHost(stored)
+		case *droverv1.Migration:
+			if status := stored.GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() {
+				return apierror.New(apierror.WrongPhase, "%s is not over on both hosts; to give it up, run drover cancel %s", object.Describe(stored), request.GetName())
+			}
+			d.remove(copyOf(d, stored))
+		case *droverv1.ClusterConfig:
+			config, defaults := copyOf(d, stored), state.New().Config()
+			copyMeta(config, defaults)
+			config.Spec = proto.CloneOf(defaults.GetSpec())
+		}
+		return nil
+	})
+	response := new(droverv1.DeleteResponse)
+	if left := t.state.Get(request.GetKind(), request.GetName()); left != nil && left.GetMetadata().GetDeletionTimestamp() != nil {
+		response.Object = object.Wrap(left)
+	}
+	return response, err
+}

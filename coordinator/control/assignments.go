@@ -1,0 +1,93 @@
+package control
+
+import (
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Assignments returns all that a host should be doing.
+func Assignments(s *state.State, host string) *nodev1.Assignments {
+	assignments := &nodev1.Assignments{Position: &nodev1.Position{Epoch: s.Term().GetEpoch(), Revision: s.Revision()}}
+	for vm := range s.VMsOn(host) {
+		assignment := describe(vm)
+		switch knownPhase(vm) {
+		case starting:
+			assignment.Action = nodev1.Action_ACTION_START
+		case stopping:
+			assignment.Action = nodev1.Action_ACTION_STOP
+		default:
+			assignment.Action = nodev1.Action_ACTION_KEEP
+		}
+		assignments.Vms = append(assignments.Vms, assignment)
+	}
+	// Both ends keep a hand-over until both are done, so that each can still answer the other.
+	for m := range s.MigrationsOn(host) {
+		assignments.Handovers = append(assignments.Handovers, handover(s, m, host))
+	}
+	return assignments
+}
+
+func describe(vm *droverv1.VirtualMachine) *nodev1.Assignment {
+	status, spec := vm.GetStatus(), object.RunningSpec(vm)
+	if spec != vm.GetSpec() {
+		spec = proto.CloneOf(spec)
+		spec.TerminationGracePeriodSeconds = vm.GetSpec().TerminationGracePeriodSeconds
+	}
+	return &nodev1.Assignment{
+		Name:        vm.GetMetadata().GetName(),
+		Uid:         vm.GetMetadata().GetUid(),
+		Generation:  status.GetHostGeneration(),
+		Spec:        spec,
+		Cpu:         status.GetCpu(),
+		MachineType: status.GetMachineType(),
+	}
+}
+
+func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handover {
+	status := m.GetStatus()
+	bandwidth, _ := parseBandwidth(m.GetSpec().GetBandwidth())
+	h := &nodev1.Handover{
+		Id:           m.GetMetadata().GetUid(),
+		Role:         nodev1.Role_ROLE_SOURCE,
+		Peer:         status.GetTarget(),
+		Vm:           &nodev1.Assignment{Name: m.GetSpec().GetVm(), Uid: status.GetVmUid()},
+		BandwidthMib: uint64(bandwidth.WholeMiB()),
+		Timeout:      durationpb.New(status.GetDeadline().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime())),
+		Abort:        status.GetAbort() != 0,
+		Verdict:      status.GetVerdict(),
+	}
+	if host == status.GetTarget() {
+		h.Role, h.Peer = nodev1.Role_ROLE_TARGET, status.GetSource()
+	}
+	if peer := s.Host(h.GetPeer()); peer != nil {
+		h.PeerAddress = peer.Status().GetAddress()
+	}
+	// After the verdict there is only tidying up to do, and the VM may have changed or gone.
+	if status.GetVerdict() == undecided {
+		h.Vm = describe(s.VM(m.GetSpec().GetVm()))
+	}
+	h.Vm.Generation = status.GetHostGeneration()
+	return h
+}
+
+// HostsConcerned returns the hosts whose assignments a change may alter. Some may be "".
+func HostsConcerned(s *state.State, change state.Change) (hosts []string) {
+	for _, typed := range []object.Typed{change.Before, change.After} {
+		switch o := typed.(type) {
+		case *droverv1.VirtualMachine:
+			hosts = append(hosts, o.GetStatus().GetHost())
+		case *droverv1.Migration:
+			hosts = append(hosts, o.GetStatus().GetSource(), o.GetStatus().GetTarget())
+		case *droverv1.Host: // its address may be new
+			for m := range s.MigrationsOn(o.GetMetadata().GetName()) {
+				hosts = append(hosts, m.GetStatus().GetSource(), m.GetStatus().GetTarget())
+			}
+		}
+	}
+	return hosts
+}

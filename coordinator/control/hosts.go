@@ -1,0 +1,194 @@
+package control
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/validate"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func (d *draft) hostOrNew(name string) *droverv1.Host {
+	if stored := d.state.Host(name); stored != nil {
+		return copyOf(d, stored.Object)
+	}
+	host := &droverv1.Host{
+		Metadata: d.newMeta(name),
+		Spec:     &droverv1.HostSpec{Unschedulable: new(false)},
+		Status:   &droverv1.HostStatus{Phase: hostNotReady, Message: "its agent has never connected"},
+	}
+	d.create(host)
+	return host
+}
+
+// Cordon keeps new VMs off a host.
+func (t *Turn) Cordon(request *droverv1.CordonRequest) (*droverv1.CordonResponse, error) {
+	host, err := t.setCordon(request, request.GetHost(), true)
+	return &droverv1.CordonResponse{Host: host}, err
+}
+
+// Uncordon undoes Cordon.
+func (t *Turn) Uncordon(request *droverv1.UncordonRequest) (*droverv1.UncordonResponse, error) {
+	host, err := t.setCordon(request, request.GetHost(), false)
+	return &droverv1.UncordonResponse{Host: host}, err
+}
+
+func (t *Turn) setCordon(request call, name string, cordoned bool) (*droverv1.Host, error) {
+	_, err := t.serve(request, func(d *draft) error {
+		host, err := open[*droverv1.Host](d, name)
+		if err == nil {
+			d.cordon(host, cordoned)
+		}
+		return err
+	})
+	host, _ := t.state.Present(t.state.Get(state.KindHost, name)).(*droverv1.Host)
+	return host, err
+}
+
+func (d *draft) cordon(host *droverv1.Host, cordoned bool) {
+	if host.GetSpec().GetUnschedulable() == cordoned {
+		return
+	}
+	if host.Spec.Unschedulable = &cordoned; cordoned {
+		d.note(host, "Cordoned", "takes no more VMs")
+	} else {
+		d.note(host, "Uncordoned", "takes VMs again")
+	}
+}
+
+func (d *draft) deleteHost(host *droverv1.Host) error {
+	name := host.GetMetadata().GetName()
+	var users []string
+	for vm := range d.state.VMsOn(name) {
+		users = append(users, object.Describe(vm))
+	}
+	for m := range d.state.MigrationsOn(name) {
+		users = append(users, object.Describe(m))
+	}
+	switch {
+	case len(users) > 0:
+		return apierror.New(apierror.InUse, "cannot delete host %s: it has %s", name, spelling.Some(users, 5))
+	case d.ready(name):
+		return apierror.New(apierror.WrongPhase, "cannot delete host %s: its agent is connected and would add it again; stop the agent first", name)
+	}
+	d.remove(copyOf(d, host))
+	return nil
+}
+
+// applyHost stores the operator's labels, and leaves out those that an export picked up from the
+// status. A veto stays until it is set to "true".
+func (d *draft) applyHost(given *droverv1.Host) (warnings []string) {
+	host := d.hostOrNew(given.GetMetadata().GetName())
+	facts := d.state.NewHost(host)
+	labels := map[string]string{}
+	for key, value := range host.GetMetadata().GetLabels() {
+		if isVetoKey(key) {
+			labels[key] = value
+		}
+	}
+	var ignored []string
+	offered, all := 0, given.GetMetadata().GetLabels()
+	for _, spelt := range slices.Sorted(maps.Keys(all)) {
+		key, value := state.LabelKey(spelt), all[spelt]
+		discovered, _ := facts.DiscoveredLabel(key)
+		if !setLabel(labels, key, value) && value != discovered {
+			ignored = append(ignored, key)
+		}
+		if state.Discovered(key) && !isVetoKey(key) && strings.Contains(key, ".kubevirt.io/") {
+			offered++
+		}
+	}
+	// In an edited export, a migration label that is gone has been removed on purpose.
+	if offered > 0 && given.GetMetadata().GetUid() == host.GetMetadata().GetUid() {
+		for key := range facts.Labels() {
+			if _, kept := all[key]; isVetoKey(key) && !kept {
+				labels[key] = "false"
+			}
+		}
+	}
+	copyMeta(host, given)
+	host.Metadata.Labels = labels
+	if spec := given.GetSpec(); spec != nil && spec.Unschedulable != nil {
+		d.cordon(host, spec.GetUnschedulable())
+	}
+	if len(ignored) > 0 {
+		warnings = append(warnings, "labels that only the host's agent can report were ignored: "+spelling.Some(ignored, 3))
+	}
+	return warnings
+}
+
+func isVetoKey(key string) bool { return strings.HasPrefix(key, state.MigrationPrefix) }
+
+// setLabel reports false for a label that is not the operator's to set.
+func setLabel(labels map[string]string, key, value string) bool {
+	switch {
+	case isVetoKey(key) && strings.EqualFold(value, "false"):
+		labels[key] = "false"
+	case isVetoKey(key) && strings.EqualFold(value, "true"):
+		// Lifting a veto leaves it to the features again.
+		maps.DeleteFunc(labels, func(other, _ string) bool { return strings.EqualFold(other, key) })
+	case state.Discovered(key):
+		return false
+	default:
+		labels[key] = value
+	}
+	return true
+}
+
+// Label changes some labels of some hosts.
+func (t *Turn) Label(request *droverv1.LabelRequest) (*droverv1.LabelResponse, error) {
+	_, err := t.serve(request, func(d *draft) error {
+		violations := validate.Labels("set", request.GetSet())
+		for _, key := range request.GetRemove() {
+			violations = append(violations, validate.LabelKey("remove", key)...)
+		}
+		if len(violations) > 0 {
+			return Invalid("a label", "", violations)
+		}
+		for _, name := range request.GetHosts() {
+			host, err := open[*droverv1.Host](d, name)
+			if err != nil {
+				return err
+			}
+			if err := relabel(host.GetMetadata(), request); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return new(droverv1.LabelResponse), err
+}
+
+func relabel(meta *droverv1.ObjectMeta, request *droverv1.LabelRequest) error {
+	if meta.Labels == nil {
+		meta.Labels = map[string]string{}
+	}
+	for _, key := range request.GetRemove() {
+		switch key = state.LabelKey(key); {
+		case isVetoKey(key):
+			meta.Labels[key] = "false"
+		case state.Discovered(key):
+			return notTheOperators(key)
+		default:
+			delete(meta.GetLabels(), key)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(request.GetSet())) {
+		if !setLabel(meta.GetLabels(), state.LabelKey(key), request.GetSet()[key]) {
+			return notTheOperators(state.LabelKey(key))
+		}
+	}
+	return nil
+}
+
+func notTheOperators(key string) error {
+	if isVetoKey(key) {
+		return apierror.New(apierror.Invalid, `the label %s is either "true" or "false"`, key)
+	}
+	return apierror.New(apierror.Invalid, "the label %s follows from what the host's agent reports, and cannot be changed", key)
+}

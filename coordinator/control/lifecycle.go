@@ -1,0 +1,155 @@
+package control
+
+import (
+	"cmp"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	pending  = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING
+	starting = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING
+	running  = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING
+	stopping = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING
+	stopped  = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPED
+	failed   = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED
+	unknown  = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN
+
+	powerOn  = droverv1.PowerState_POWER_STATE_RUNNING
+	powerOff = droverv1.PowerState_POWER_STATE_STOPPED
+)
+
+// Start asks for a VM to run.
+func (t *Turn) Start(request *droverv1.StartRequest) (*droverv1.StartResponse, error) {
+	_, err := t.serve(request, func(d *draft) error {
+		vm, err := open[*droverv1.VirtualMachine](d, request.GetVm())
+		if err != nil {
+			return err
+		}
+		if vm.GetMetadata().GetDeletionTimestamp() != nil {
+			return apierror.New(apierror.WrongPhase, "cannot start %s: it is being deleted", request.GetVm())
+		}
+		if vm.Spec.PowerState = powerOn; vm.GetStatus().GetPhase() == failed {
+			vm.Status.Phase = stopped
+		}
+		d.steer(vm)
+		return nil
+	})
+	return &droverv1.StartResponse{Vm: t.state.VM(request.GetVm())}, err
+}
+
+// Stop asks for a VM to be shut down.
+func (t *Turn) Stop(request *droverv1.StopRequest) (*droverv1.StopResponse, error) {
+	_, err := t.serve(request, func(d *draft) error {
+		vm, err := open[*droverv1.VirtualMachine](d, request.GetVm())
+		if err == nil {
+			vm.Spec.PowerState = powerOff
+			d.steer(vm)
+		}
+		return err
+	})
+	return &droverv1.StopResponse{Vm: t.state.VM(request.GetVm())}, err
+}
+
+// steer takes a VM one step towards what its user wants. Whatever changes either calls it.
+func (d *draft) steer(vm *droverv1.VirtualMachine) {
+	status := vm.GetStatus()
+	deleted := vm.GetMetadata().GetDeletionTimestamp() != nil
+	unwanted := deleted || vm.GetSpec().GetPowerState() == powerOff
+	switch {
+	case status.GetMigration() != "":
+		// Until the migration ends, nobody knows which host to tell.
+		if unwanted {
+			abort(copyOf(d, d.state.Migration(status.GetMigration())), abortCancelled)
+		}
+	case status.GetHost() != "":
+		if unwanted && knownPhase(vm) != stopping {
+			setKnownPhase(vm, stopping)
+			d.note(vm, "Stopping", "shutting down on %s", status.GetHost())
+		}
+	case deleted:
+		d.note(vm, "Deleted", "deleted; its disks are kept")
+		d.remove(vm)
+	case unwanted:
+		if status.GetPhase() != stopped {
+			status.Phase, status.Message = stopped, ""
+		}
+	case status.GetPhase() != pending && status.GetPhase() != failed:
+		status.Phase, status.Message = pending, ""
+	}
+}
+
+// knownPhase looks through Unknown: a host's silence does not change what it has been told.
+func knownPhase(vm *droverv1.VirtualMachine) droverv1.VirtualMachinePhase {
+	return cmp.Or(vm.GetStatus().GetLastKnownPhase(), vm.GetStatus().GetPhase())
+}
+
+func setKnownPhase(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase) {
+	if vm.GetStatus().GetPhase() == unknown {
+		vm.Status.LastKnownPhase = phase
+	} else {
+		vm.Status.Phase = phase
+	}
+}
+
+func loseSight(vm *droverv1.VirtualMachine) {
+	status := vm.GetStatus()
+	status.LastKnownPhase, status.Phase = knownPhase(vm), unknown
+	status.Message = "host " + status.GetHost() + " is not ready; the guest may be running"
+}
+
+func regainSight(vm *droverv1.VirtualMachine) {
+	if status := vm.GetStatus(); status.GetPhase() == unknown {
+		status.Phase, status.LastKnownPhase, status.Message = status.GetLastKnownPhase(), 0, ""
+	}
+}
+
+// observe takes in what a VM's host has seen of it.
+func (d *draft) observe(stored *droverv1.VirtualMachine, seen *nodev1.Observation) {
+	if seen.GetGeneration() != stored.GetStatus().GetHostGeneration() {
+		return
+	}
+	message := clip(seen.GetMessage())
+	switch phase := stored.GetStatus().GetPhase(); seen.GetState() {
+	case nodev1.DomainState_DOMAIN_STATE_RUNNING:
+		if phase == starting || phase == unknown || message != stored.GetStatus().GetMessage() {
+			d.seenRunning(copyOf(d, stored), seen.GetCpu(), message)
+		}
+	case nodev1.DomainState_DOMAIN_STATE_STOPPED, nodev1.DomainState_DOMAIN_STATE_FAILED:
+		// During a migration, gone from one host is not gone.
+		if stored.GetStatus().GetMigration() == "" {
+			d.seenGone(copyOf(d, stored), seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED, message)
+		}
+	default:
+	}
+}
+
+func (d *draft) seenRunning(vm *droverv1.VirtualMachine, frozen *droverv1.CPU, message string) {
+	regainSight(vm)
+	status := vm.GetStatus()
+	status.Message = message
+	if status.GetPhase() == starting {
+		status.Phase, status.StartTime, status.Cpu = running, d.timestamp(), cmp.Or(frozen, status.GetCpu())
+		d.note(vm, "Started", "booted on %s with a %s CPU: %s with %s", status.GetHost(),
+			spelling.Of(status.GetCpu().GetMode()), status.GetCpu().GetModel(), spelling.Count(len(status.GetCpu().GetFeatures()), "feature"))
+	}
+}
+
+func (d *draft) seenGone(vm *droverv1.VirtualMachine, shutDown bool, message string) {
+	before, asked := vm.GetStatus(), knownPhase(vm) == stopping
+	vm.Status = &droverv1.VirtualMachineStatus{Phase: stopped, Message: message, HostGeneration: before.GetHostGeneration(), Pools: before.GetPools()}
+	switch {
+	case asked:
+		d.note(vm, "Stopped", "stopped on %s: %s", before.GetHost(), message)
+	case shutDown:
+		vm.Spec.PowerState = powerOff
+		d.note(vm, "Stopped", "stopped on %s: %s", before.GetHost(), message)
+	default:
+		vm.Status.Phase, vm.Status.Message = failed, "on "+before.GetHost()+": "+message
+		d.warn(vm, "Failed", "failed %s", vm.GetStatus().GetMessage())
+	}
+	d.steer(vm)
+}

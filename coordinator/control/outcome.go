@@ -1,0 +1,208 @@
+package control
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drover-kvm/drover/pkg/object"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	migrating          = droverv1.MigrationPhase_MIGRATION_PHASE_MIGRATING
+	unresolved         = droverv1.MigrationPhase_MIGRATION_PHASE_UNRESOLVED
+	migrationSucceeded = droverv1.MigrationPhase_MIGRATION_PHASE_SUCCEEDED
+	migrationFailed    = droverv1.MigrationPhase_MIGRATION_PHASE_FAILED
+	migrationCancelled = droverv1.MigrationPhase_MIGRATION_PHASE_CANCELLED
+
+	undecided = droverv1.Verdict_VERDICT_UNSPECIFIED
+	stayed    = droverv1.Verdict_VERDICT_STAYED
+	moved     = droverv1.Verdict_VERDICT_MOVED
+
+	abortCancelled = droverv1.AbortReason_ABORT_REASON_CANCELLED
+	abortDeadline  = droverv1.AbortReason_ABORT_REASON_DEADLINE
+	abortNotReady  = droverv1.AbortReason_ABORT_REASON_HOST_NOT_READY
+)
+
+const (
+	// tidyTime is how long after its verdict a migration waits for a host that only has to tidy up.
+	tidyTime = 5 * time.Second
+
+	keptMigrations = 1000
+)
+
+// abort tells both hosts to give up. Which of them has the guest is still for them to say.
+func abort(m *droverv1.Migration, why droverv1.AbortReason) {
+	if status := m.GetStatus(); status.GetVerdict() == undecided && status.GetAbort() == 0 {
+		status.Abort = why
+	}
+}
+
+// observeHandover takes in how far one end of a migration has come.
+func (d *draft) observeHandover(stored *droverv1.Migration, host string, seen *nodev1.HandoverStatus) {
+	m := copyOf(d, stored)
+	status := m.GetStatus()
+	problem := ""
+	if seen.GetError() != "" {
+		problem = "on " + host + ": " + clip(seen.GetError())
+	}
+	source, target := host == status.GetSource() && status.GetSourceOpen(), host == status.GetTarget() && status.GetTargetOpen()
+	switch stage := seen.GetStage(); {
+	case source && stage == nodev1.Stage_STAGE_FINISH_ASKED && problem != "" && status.GetVerdict() == undecided:
+		d.markUnresolved(m, fmt.Sprintf("the guest is paused on %s until %s says whether it took over (%s)", host, status.GetTarget(), problem))
+	case source && stage == nodev1.Stage_STAGE_KEPT:
+		d.recordVerdict(m, stayed)
+		status.SourceOpen, status.Message = false, also(status.GetMessage(), problem)
+	case source && stage == nodev1.Stage_STAGE_RELEASED:
+		d.recordVerdict(m, moved)
+		status.SourceOpen, status.Warning, status.Downtime = false, problem, seen.GetDowntime()
+	case target && stage == nodev1.Stage_STAGE_REFUSED:
+		d.recordVerdict(m, stayed)
+		status.TargetOpen, status.Message = false, also(status.GetMessage(), problem)
+	case target && stage == nodev1.Stage_STAGE_MAY_HAVE_RUN:
+		d.recordVerdict(m, moved)
+	case target && stage == nodev1.Stage_STAGE_ARRIVED:
+		d.recordVerdict(m, moved)
+		status.TargetOpen = false
+	case target && stage == nodev1.Stage_STAGE_LOST:
+		d.recordVerdict(m, moved)
+		status.TargetOpen, status.Message = false, also("the guest was lost after the switch-over", problem)
+		d.end(m, migrationFailed)
+	}
+	d.advance(m)
+}
+
+func also(message, more string) string {
+	if message == "" || more == "" {
+		return message + more
+	}
+	return message + "; " + more
+}
+
+// recordVerdict is where a VM changes hands. Its reservation and the migration's trade places in
+// the same command.
+func (d *draft) recordVerdict(m *droverv1.Migration, verdict droverv1.Verdict) {
+	status := m.GetStatus()
+	if status.GetVerdict() != undecided {
+		return
+	}
+	status.Verdict, status.VerdictTime, status.Phase, status.Message = verdict, d.timestamp(), migrating, ""
+	if verdict == moved {
+		vm := d.vmOf(m)
+		vm.Status.Host, vm.Status.HostGeneration, vm.Status.FailedTargets = status.GetTarget(), vm.GetStatus().GetHostGeneration()+1, nil
+		if regainSight(vm); !d.ready(status.GetTarget()) {
+			loseSight(vm)
+		}
+	}
+}
+
+// vmOf may be used until a migration has ended, as its VM is neither stopped nor removed before.
+func (d *draft) vmOf(m *droverv1.Migration) *droverv1.VirtualMachine {
+	return copyOf(d, d.state.VM(m.GetSpec().GetVm()))
+}
+
+func (d *draft) ready(host string) bool { return d.state.Host(host).Ready() }
+
+// advance draws the conclusions from what is known of a migration, its hosts and the time.
+func (d *draft) advance(m *droverv1.Migration) {
+	if object.Ended(m) {
+		return
+	}
+	status := m.GetStatus()
+	source, target := status.GetSource(), status.GetTarget()
+	tidy := !status.GetSourceOpen() && !status.GetTargetOpen() || d.now.Sub(status.GetVerdictTime().AsTime()) >= tidyTime
+
+	switch verdict := status.GetVerdict(); {
+	case verdict == undecided && !d.ready(source) && !d.ready(target):
+		abort(m, abortNotReady)
+		d.markUnresolved(m, fmt.Sprintf("neither %s nor %s is ready; it settles when either agent is back", source, target))
+	case verdict == undecided && !(d.ready(source) && d.ready(target)):
+		abort(m, abortNotReady)
+	case verdict == undecided && d.now.After(status.GetDeadline().AsTime()):
+		abort(m, abortDeadline)
+	case verdict == moved && status.GetTargetOpen() && !d.ready(target):
+		d.markUnresolved(m, fmt.Sprintf("%s took the guest over and has not said that it runs; it settles when that agent is back", target))
+	case verdict == moved && !status.GetTargetOpen() && tidy:
+		if status.Message = ""; status.GetSourceOpen() {
+			status.Warning = source + " has yet to remove its stale copy, which stays paused"
+		}
+		d.end(m, migrationSucceeded)
+	case verdict == stayed && tidy:
+		d.endStayed(m)
+	}
+}
+
+func (d *draft) endStayed(m *droverv1.Migration) {
+	status := m.GetStatus()
+	if status.GetSourceOpen() {
+		status.Warning = status.GetSource() + " has not answered; if the guest is paused there, it resumes when that agent is back"
+	}
+	switch status.GetAbort() {
+	case abortCancelled:
+		status.Message = "cancelled"
+		d.end(m, migrationCancelled)
+		return
+	case abortDeadline:
+		status.Message = also("it did not finish by its deadline; the guest may write to its memory faster than the link carries it", status.GetMessage())
+	case abortNotReady:
+		status.Message = also("one of its hosts stopped being ready", status.GetMessage())
+	default:
+	}
+	if status.GetMessage() == "" {
+		status.Message = "the hosts gave it up"
+	}
+	if vm := d.vmOf(m).GetStatus(); !slices.Contains(vm.GetFailedTargets(), status.GetTarget()) {
+		vm.FailedTargets = append(vm.FailedTargets, status.GetTarget())
+	}
+	d.end(m, migrationFailed)
+}
+
+func (d *draft) markUnresolved(m *droverv1.Migration, message string) {
+	if status := m.GetStatus(); status.GetPhase() != unresolved {
+		status.Phase, status.Message = unresolved, message
+		d.warn(d.vmOf(m), "MigrationUnresolved", "%s is unresolved: %s", object.Describe(m), message)
+	}
+}
+
+func (d *draft) end(m *droverv1.Migration, phase droverv1.MigrationPhase) {
+	status, vm := m.GetStatus(), d.vmOf(m)
+	status.Phase, status.EndTime, vm.Status.Migration = phase, d.timestamp(), ""
+	route := fmt.Sprintf("from %s to %s", status.GetSource(), status.GetTarget())
+	switch phase {
+	case migrationSucceeded:
+		if status.GetDowntime() != nil {
+			route += fmt.Sprintf(", paused for %s", status.GetDowntime().AsDuration())
+		}
+		d.note(vm, "Migrated", "%s", strings.TrimSuffix("migrated "+route+"; "+status.GetWarning(), "; "))
+	case migrationCancelled:
+		d.note(vm, "MigrationCancelled", "the migration %s was cancelled", route)
+	default:
+		d.warn(vm, "MigrationFailed", "the migration %s failed: %s", route, status.GetMessage())
+	}
+	d.steer(vm)
+}
+
+// Tick acts on deadlines, and forgets the oldest migrations.
+func (t *Turn) Tick() error {
+	for _, m := range slices.Collect(t.state.ActiveMigrations()) {
+		if t.Full() {
+			return nil
+		}
+		if err := t.decide(func(d *draft) error { d.advance(copyOf(d, m)); return nil }); err != nil {
+			return err
+		}
+	}
+	return t.decide(func(d *draft) error {
+		history, n := d.state.History()
+		for m := range history {
+			if n--; n < keptMigrations {
+				break
+			}
+			d.remove(copyOf(d, m))
+		}
+		return nil
+	})
+}

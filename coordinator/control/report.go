@@ -1,0 +1,170 @@
+package control
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	hostReady    = droverv1.HostPhase_HOST_PHASE_READY
+	hostNotReady = droverv1.HostPhase_HOST_PHASE_NOT_READY
+)
+
+// Report takes in all that a host's agent knows. catalog defines the CPU models that the report
+// refers to. Taking in the same report again changes nothing, so if the turn fills up first, which
+// it reports, the rest is done by giving it to the next.
+func (t *Turn) Report(host string, report *nodev1.Report, catalog *droverv1.CPUCatalog) (unfinished bool, err error) {
+	ready := report.GetHost().GetPhase() == hostReady
+	if ready {
+		err = t.decide(func(d *draft) error { d.hostFacts(host, report.GetHost(), catalog); return nil })
+	} else {
+		unfinished, err = t.NotReady(host, report.GetHost().GetMessage())
+	}
+	if err != nil {
+		return false, err
+	}
+
+	// Hand-overs come first, as they decide whose VM an observation is about. They come from the
+	// journal, so they hold even while libvirt is down.
+	var steps []func(*draft)
+	for m := range t.state.MigrationsOn(host) {
+		for _, seen := range report.GetHandovers() {
+			if name := m.GetMetadata().GetName(); seen.GetId() == m.GetMetadata().GetUid() {
+				steps = append(steps, func(d *draft) { d.observeHandover(d.state.Migration(name), host, seen) })
+			}
+		}
+	}
+	if left, err := t.each(steps); err != nil || left || !ready {
+		return unfinished || left, err
+	}
+
+	observations := map[string]*nodev1.Observation{}
+	for _, seen := range report.GetVms() {
+		observations[seen.GetUid()] = seen
+	}
+	steps = nil
+	for vm := range t.state.VMsOn(host) {
+		if seen := observations[vm.GetMetadata().GetUid()]; seen != nil {
+			steps = append(steps, func(d *draft) { d.observe(vm, seen) })
+		}
+	}
+	return t.each(steps)
+}
+
+// CheckIdentity refuses a report from another machine than the one that has a host's VMs, as when
+// a certificate has been copied. That machine would report them gone while they run.
+func CheckIdentity(s *state.State, name string, report *nodev1.Report) error {
+	host, claimed := s.Host(name), report.GetHost()
+	if host == nil || !host.Reported() || claimed.GetJournalId() == host.Status().GetJournalId() || claimed.GetUuid() == host.Status().GetUuid() {
+		return nil
+	}
+	if len(slices.Collect(s.VMsOn(name))) == 0 && len(slices.Collect(s.MigrationsOn(name))) == 0 {
+		return nil
+	}
+	return apierror.New(apierror.Forbidden, "host %s has VMs on the machine with UUID %s, and this is another; give each machine its own certificate", name, host.Status().GetUuid())
+}
+
+// each makes a command of every step, until the turn is full.
+func (t *Turn) each(steps []func(*draft)) (unfinished bool, err error) {
+	for _, step := range steps {
+		if t.Full() {
+			return true, nil
+		}
+		if err := t.decide(func(d *draft) error { step(d); return nil }); err != nil {
+			return false, err
+		}
+	}
+	return false, nil
+}
+
+// NotReady records that a host cannot be given work. It keeps its facts and its VMs: silence is not
+// death. Like Report, it may have to be given to the next turn too.
+func (t *Turn) NotReady(name, why string) (unfinished bool, err error) {
+	steps := []func(*draft){func(d *draft) {
+		host := d.hostOrNew(name)
+		if host.GetStatus().GetPhase() == hostReady {
+			d.warn(host, "NotReady", "not ready: %s", why)
+		}
+		host.Status.Phase, host.Status.Message = hostNotReady, clip(why)
+	}}
+	for vm := range t.state.VMsOn(name) {
+		if vm.GetStatus().GetPhase() != unknown {
+			steps = append(steps, func(d *draft) { loseSight(copyOf(d, vm)) })
+		}
+	}
+	return t.each(steps)
+}
+
+func (d *draft) hostFacts(name string, facts *droverv1.HostStatus, catalog *droverv1.CPUCatalog) {
+	before := d.state.Host(name)
+	if before != nil && proto.Equal(before.Status(), facts) {
+		return
+	}
+	if id := facts.GetCpuCatalog(); catalog != nil && id != "" && d.state.Catalog(id) == nil {
+		d.catalogs = append(d.catalogs, &storev1.Catalog{Id: id, Catalog: catalog})
+	}
+	host := d.hostOrNew(name)
+	if host.GetStatus().GetPhase() != hostReady {
+		d.note(host, "Ready", "ready, with libvirt %s and QEMU %s", facts.GetLibvirtVersion(), facts.GetQemuVersion())
+	}
+	if host.GetStatus().GetUuid() != facts.GetUuid() {
+		for other := range d.state.Hosts() {
+			if other.Status().GetUuid() == facts.GetUuid() && facts.GetUuid() != "" {
+				d.warn(host, "DuplicateUUID", "it has the same UUID as %s, so no guest can migrate between them; %s", other.Name, scheduler.UUIDRemedy)
+				break
+			}
+		}
+	}
+	host.Status = facts
+	if before != nil {
+		d.reportLostFeatures(host, before)
+	}
+}
+
+// reportLostFeatures names the guests that could live on a host before it lost features, as after
+// a microcode update, and those among them that now have nowhere to go.
+func (d *draft) reportLostFeatures(host *droverv1.Host, before *state.Host) {
+	now := cpu.FromProto(host.GetStatus().GetCpu())
+	lost := before.CPU.Features.Minus(now.Features)
+	if lost.Empty() {
+		return
+	}
+	var affected, stranded []string
+	for vm := range d.state.VMs() {
+		guest := cpu.FromProto(vm.GetStatus().GetCpu())
+		if !guest.Features.Overlaps(lost) {
+			continue
+		}
+		reach := scheduler.Reach(d.state, vm)
+		if name := vm.GetMetadata().GetName(); slices.Contains(reach, before) {
+			if affected = append(affected, name); len(reach) == 1 {
+				stranded = append(stranded, name)
+			}
+		} else if vm.GetStatus().GetHost() == before.Name {
+			affected = append(affected, name)
+		}
+	}
+	const named = 20
+	message := fmt.Sprintf("it has lost the CPU features %s; no running VM is affected", lost)
+	if len(affected) > 0 {
+		message = fmt.Sprintf("it has lost the CPU features %s, and can no longer take %s", lost, spelling.Some(affected, named))
+	}
+	if len(stranded) > 0 {
+		message += "; left with no target: " + spelling.Some(stranded, named)
+	}
+	d.warn(host, "CPUFeaturesLost", "%s", message)
+	for _, name := range stranded[:min(len(stranded), named)] {
+		d.warn(d.state.VM(name), "Stranded", "its last migration target, %s, has lost the CPU features %s", before.Name, lost)
+	}
+}

@@ -1,0 +1,76 @@
+package control
+
+import (
+	"cmp"
+	"net"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func (d *draft) applyVM(given *droverv1.VirtualMachine) (warnings []string) {
+	name := given.GetMetadata().GetName()
+	var vm *droverv1.VirtualMachine
+	if stored := d.state.VM(name); stored != nil {
+		vm = copyOf(d, stored)
+	} else {
+		vm = &droverv1.VirtualMachine{Metadata: d.newMeta(name), Status: new(droverv1.VirtualMachineStatus)}
+		d.create(vm)
+	}
+	copyMeta(vm, given)
+
+	before, booted := vm.GetSpec(), object.RunningSpec(vm)
+	vm.Spec = proto.CloneOf(given.GetSpec())
+	vm.Spec.PowerState = cmp.Or(vm.GetSpec().GetPowerState(), before.GetPowerState(), powerOn)
+	d.assignMACs(vm.GetSpec().GetInterfaces(), before.GetInterfaces())
+
+	if vm.Status.RunningSpec = nil; vm.GetStatus().GetHost() != "" && !sameHardware(booted, vm.GetSpec()) {
+		vm.Status.RunningSpec = booted
+		warnings = append(warnings, "the guest keeps the hardware that it booted with until it is stopped and started")
+	}
+	if vm.GetStatus().GetPhase() == failed && !proto.Equal(before, vm.GetSpec()) {
+		vm.Status.Phase = stopped // the new spec deserves a try
+	}
+	d.steer(vm)
+	return warnings
+}
+
+// sameHardware ignores the fields that take effect at once.
+func sameHardware(a, b *droverv1.VirtualMachineSpec) bool {
+	hardware := func(spec *droverv1.VirtualMachineSpec) *droverv1.VirtualMachineSpec {
+		spec = proto.CloneOf(spec)
+		spec.NodeSelector, spec.PowerState, spec.TerminationGracePeriodSeconds = nil, 0, nil
+		return spec
+	}
+	return proto.Equal(hardware(a), hardware(b))
+}
+
+// assignMACs gives each interface without an address the one that it had on that network, or a new one.
+func (d *draft) assignMACs(interfaces, before []*droverv1.Interface) {
+	taken := func(mac string) bool {
+		return slices.ContainsFunc(interfaces, func(nic *droverv1.Interface) bool { return nic.GetMac() == mac })
+	}
+	for _, nic := range interfaces {
+		if mac, err := net.ParseMAC(nic.GetMac()); err == nil {
+			nic.Mac = mac.String()
+		}
+	}
+	for _, nic := range interfaces {
+		for _, old := range before {
+			if nic.GetMac() == "" && old.GetNetwork() == nic.GetNetwork() && !taken(old.GetMac()) {
+				nic.Mac = old.GetMac()
+			}
+		}
+		for nic.GetMac() == "" {
+			// Locally administered, with enough random bits that other clusters on the network will not clash.
+			mac := net.HardwareAddr{0x52, 0, 0, 0, 0, 0}
+			_, _ = d.random.Read(mac[1:]) // it never fails
+			if !d.state.HasMAC(mac.String()) && !taken(mac.String()) {
+				nic.Mac = mac.String()
+			}
+		}
+	}
+}

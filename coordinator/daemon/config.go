@@ -1,0 +1,98 @@
+package daemon
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/service"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	defaultDataDir           = "/var/lib/drover/coordinator"
+	defaultRaftPort          = "7421"
+	defaultSnapshotThreshold = 8192
+)
+
+// Config is a coordinator's configuration, checked and with its defaults filled in.
+type Config struct {
+	DataDir           string
+	Credentials       *pki.Credentials
+	API, Raft         service.Endpoint
+	InitialMembers    []*droverv1.Member
+	SnapshotThreshold uint64
+	Logger            hclog.Logger
+}
+
+// LoadConfig reads a configuration file.
+func LoadConfig(path string) (*Config, error) {
+	file, given := service.File(path), new(configv1.Coordinator)
+	err := file.Read(given)
+	if err != nil {
+		return nil, err
+	}
+	config := &Config{
+		DataDir:           file.Path(cmp.Or(given.GetDataDir(), defaultDataDir)),
+		SnapshotThreshold: cmp.Or(given.GetSnapshotThreshold(), defaultSnapshotThreshold),
+		Logger:            service.NewLogger("coordinator", spelling.Of(given.GetLogLevel())),
+	}
+	if config.Credentials, err = file.Credentials(given.GetTls(), pki.Coordinator); err != nil {
+		return nil, err
+	}
+	if config.API, err = file.Endpoint("api", given.GetApi(), client.DefaultPort); err != nil {
+		return nil, err
+	}
+	if config.InitialMembers, err = readMembers(file, given.GetInitialMembers(), config.Credentials.Identity.Name); err != nil {
+		return nil, err
+	}
+
+	// Raft's address need not be repeated: it is this member's in the list, or else on the API's host.
+	raft := &configv1.Endpoint{Listen: given.GetRaft().GetListen(), Advertise: given.GetRaft().GetAdvertise()}
+	self := slices.IndexFunc(config.InitialMembers, func(m *droverv1.Member) bool { return m.GetName() == config.Credentials.Identity.Name })
+	if self >= 0 {
+		raft.Advertise = cmp.Or(raft.GetAdvertise(), config.InitialMembers[self].GetRaftAddress())
+	} else if raft.GetListen() == "" && raft.GetAdvertise() == "" {
+		raft.Advertise, _, _ = net.SplitHostPort(config.API.Advertise)
+	}
+	if config.Raft, err = file.Endpoint("raft", raft, defaultRaftPort); err != nil {
+		return nil, err
+	}
+	if self < 0 {
+		config.InitialMembers = []*droverv1.Member{{Name: config.Credentials.Identity.Name, RaftAddress: config.Raft.Advertise}}
+	}
+	return config, nil
+}
+
+func readMembers(file service.File, given []*configv1.Member, self string) ([]*droverv1.Member, error) {
+	if !slices.Contains([]int{0, 1, 3, 5}, len(given)) {
+		return nil, file.Errorf("initialMembers", "a cluster has one, three or five members, not %d", len(given))
+	}
+	var members []*droverv1.Member
+	var names, addresses []string
+	for i, m := range given {
+		field := fmt.Sprintf("initialMembers[%d]", i)
+		address, err := file.Address(field+".address", m.GetAddress(), defaultRaftPort)
+		switch {
+		case err != nil:
+			return nil, err
+		case m.GetName() == "" || m.GetAddress() == "":
+			return nil, file.Errorf(field, "a member needs a name and an address")
+		case slices.Contains(names, m.GetName()) || slices.Contains(addresses, address):
+			return nil, file.Errorf(field, "another member has the same name or address")
+		}
+		members = append(members, &droverv1.Member{Name: m.GetName(), RaftAddress: address})
+		names, addresses = append(names, m.GetName()), append(addresses, address)
+	}
+	if len(given) > 0 && !slices.Contains(names, self) {
+		return nil, file.Errorf("initialMembers", "it must include %s, the name in this coordinator's certificate", self)
+	}
+	return members, nil
+}

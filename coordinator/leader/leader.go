@@ -1,0 +1,221 @@
+// Package leader runs the cluster for as long as this coordinator leads it.
+//
+// One goroutine takes turns. In each it hands calls, agents' reports and the time to package
+// control, commits the resulting entry, and only then answers callers and instructs agents. Whatever
+// arrives during one commit shares the next. Liveness and progress stay here, in memory, and never
+// reach the log.
+package leader
+
+import (
+	"context"
+	"crypto/rand"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/replica"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+)
+
+const (
+	tickInterval = time.Second
+	callsPerTurn = 512
+)
+
+// Office is this coordinator's place as leader, which is vacant most of the time on most of them.
+type Office struct {
+	replica    *replica.Replica
+	apiAddress string
+	logger     hclog.Logger
+	current    atomic.Pointer[Term]
+}
+
+// NewOffice returns a vacant office. Others are told to reach its holder at apiAddress.
+func NewOffice(r *replica.Replica, apiAddress string, logger hclog.Logger) *Office {
+	return &Office{replica: r, apiAddress: apiAddress, logger: logger}
+}
+
+// Current returns the term, or nil if this coordinator does not lead.
+func (o *Office) Current() *Term { return o.current.Load() }
+
+// Lead runs one term, until ctx ends or a commit fails.
+func (o *Office) Lead(ctx context.Context) {
+	t := &Term{replica: o.replica, logger: o.logger, calls: make(chan *call), over: make(chan struct{})}
+	t.agents = newAgents(o.replica.State(), time.Now())
+	defer close(t.over)
+
+	turn := t.newTurn()
+	err := turn.OpenTerm(o.replica.Name(), o.apiAddress)
+	if err == nil {
+		err = o.replica.Commit(turn.Entry())
+	}
+	if err == nil {
+		o.logger.Info("leading", "revision", o.replica.State().Revision())
+		o.current.Store(t)
+		err = t.run(ctx)
+		o.current.Store(nil)
+	}
+	o.logger.Info("no longer leading", "reason", err)
+}
+
+// Term is one unbroken spell of leadership.
+type Term struct {
+	replica *replica.Replica
+	logger  hclog.Logger
+	agents  *agents
+	calls   chan *call
+	over    chan struct{}
+
+	// placeAll is set while some pending VMs may not have been tried against the present state.
+	placeAll bool
+}
+
+type call struct {
+	run    func(*control.Turn) error
+	err    error
+	answer chan error
+}
+
+// ErrOver is the error of whatever outlasts its term.
+var ErrOver = apierror.New(apierror.NoLeader, "the leader has changed")
+
+// Over is closed when the term ends.
+func (t *Term) Over() <-chan struct{} { return t.over }
+
+// Read returns a state that holds every change acknowledged before the call.
+func (t *Term) Read() (*state.State, error) {
+	if err := t.replica.VerifyLeader(); err != nil {
+		return nil, err
+	}
+	return t.replica.State(), nil
+}
+
+// Do has decide called in a turn, and returns its result once that turn is committed.
+func Do[R any](ctx context.Context, t *Term, decide func(*control.Turn) (*R, error)) (*R, error) {
+	var result *R
+	c := &call{answer: make(chan error, 1), run: func(turn *control.Turn) (err error) {
+		result, err = decide(turn)
+		return err
+	}}
+	select {
+	case t.calls <- c:
+	case <-t.over:
+		return nil, ErrOver
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	select {
+	case err := <-c.answer:
+		if err != nil {
+			return nil, err
+		}
+		return result, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (t *Term) newTurn() *control.Turn {
+	var seed [32]byte
+	rand.Read(seed[:])
+	return control.NewTurn(t.replica.State(), time.Now(), seed)
+}
+
+func (t *Term) run(ctx context.Context) error {
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	t.placeAll = true
+	for {
+		var first *call
+		tick := false
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case first = <-t.calls:
+		case <-t.agents.news:
+		case <-ticker.C:
+			tick = true
+		}
+		if err := t.takeTurn(first, tick); err != nil {
+			return err
+		}
+	}
+}
+
+func (t *Term) takeTurn(first *call, tick bool) error {
+	turn := t.newTurn()
+	greet := t.takeReports(turn)
+	if tick {
+		t.noticeSilence(turn)
+		t.check("act on deadlines", turn.Tick())
+	}
+	if t.placeAll {
+		t.place(turn, true)
+	}
+	calls := t.takeCalls(turn, first)
+	t.place(turn, false)
+
+	// A refusal, like an instruction, is only as good as the leader that gives it.
+	var err error
+	switch {
+	case len(turn.Entry().GetCommands()) > 0:
+		err = t.replica.Commit(turn.Entry())
+	case len(calls) > 0 || len(greet) > 0:
+		err = t.replica.VerifyLeader()
+	}
+	for _, c := range calls {
+		if err != nil {
+			c.err = err
+		}
+		c.answer <- c.err
+	}
+	if err == nil {
+		t.log(turn)
+		t.agents.instruct(t.replica.State(), turn.Changes(), greet)
+	}
+	return err
+}
+
+func (t *Term) takeCalls(turn *control.Turn, next *call) (calls []*call) {
+	for {
+		if next != nil {
+			next.err = next.run(turn)
+			calls = append(calls, next)
+		}
+		if turn.Full() || len(calls) == callsPerTurn {
+			return calls
+		}
+		select {
+		case next = <-t.calls:
+		default:
+			return calls
+		}
+	}
+}
+
+func (t *Term) place(turn *control.Turn, everything bool) {
+	unfinished, err := turn.PlacePending(everything)
+	t.check("place VMs", err)
+	if t.placeAll = unfinished || t.placeAll && !everything; t.placeAll {
+		t.agents.wake()
+	}
+}
+
+// check logs a decision that the state refused. Nothing of it was committed.
+func (t *Term) check(what string, err error) {
+	if err != nil {
+		t.logger.Error("cannot "+what, "error", err)
+	}
+}
+
+func (t *Term) log(turn *control.Turn) {
+	for _, command := range turn.Entry().GetCommands() {
+		for _, event := range command.GetEvents() {
+			t.logger.Info(event.GetReason(), "kind", object.Noun(event.GetKind()), "name", event.GetName(), "detail", event.GetMessage())
+		}
+	}
+}

@@ -1,0 +1,116 @@
+package leader
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/state"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// session is one agent's stream. Each direction keeps only the latest, so a slow agent holds nothing up.
+type session struct {
+	host   string
+	end    context.CancelCauseFunc
+	offers chan *state.State
+	// greeted is set once a report has been accepted. It is guarded by agents.mu.
+	greeted bool
+
+	mu       sync.Mutex
+	heard    time.Time
+	report   *nodev1.Report
+	catalog  *droverv1.CPUCatalog
+	progress map[string]*droverv1.MigrationProgress
+}
+
+// Serve runs the stream of a host's agent until it or the term ends.
+func (t *Term) Serve(host string, stream nodev1.SessionService_ConnectServer) error {
+	ctx, end := context.WithCancelCause(stream.Context())
+	defer end(nil)
+	s := &session{host: host, end: end, offers: make(chan *state.State, 1), heard: time.Now()}
+	if err := t.agents.join(s); err != nil {
+		return err
+	}
+	defer func() { t.agents.leave(s, absence{time.Now().Add(reconnectLimit), "its agent has disconnected"}) }()
+	go func() { end(t.receive(s, stream)) }()
+
+	var sent *nodev1.Assignments
+	for {
+		select {
+		case <-ctx.Done():
+			t.logger.Debug("an agent's stream has ended", "host", host, "reason", context.Cause(ctx))
+			return context.Cause(ctx)
+		case <-t.over:
+			return ErrOver
+		case committed := <-s.offers:
+			next := control.Assignments(committed, host)
+			if sent != nil && proto.Equal(sent, &nodev1.Assignments{Position: sent.GetPosition(), Vms: next.GetVms(), Handovers: next.GetHandovers()}) {
+				continue
+			}
+			if err := stream.Send(&nodev1.ConnectResponse{Assignments: next}); err != nil {
+				return err
+			}
+			sent = next
+		}
+	}
+}
+
+func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) error {
+	for {
+		message, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		s.mu.Lock()
+		s.heard, s.progress = time.Now(), message.GetProgress()
+		if message.GetCpuCatalog() != nil {
+			s.catalog = message.GetCpuCatalog()
+		}
+		if message.GetReport() != nil {
+			s.report = message.GetReport()
+		}
+		s.mu.Unlock()
+		if message.GetReport() != nil {
+			t.agents.markUnread(s)
+		}
+	}
+}
+
+func (s *session) latest() (*nodev1.Report, *droverv1.CPUCatalog) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.report, s.catalog
+}
+
+func (s *session) silentFor(now time.Time) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return now.Sub(s.heard)
+}
+
+// offer is called by the turns' goroutine alone.
+func (s *session) offer(committed *state.State) {
+	select {
+	case <-s.offers:
+	default:
+	}
+	s.offers <- committed
+}
+
+// Progress returns the latest sample of a migration, or nil.
+func (t *Term) Progress(m *droverv1.Migration) *droverv1.MigrationProgress {
+	t.agents.mu.Lock()
+	s := t.agents.sessions[m.GetStatus().GetSource()]
+	t.agents.mu.Unlock()
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.progress[m.GetMetadata().GetUid()]
+}

@@ -1,0 +1,97 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+)
+
+// fsm applies the log. After an entry or a snapshot that it cannot read it applies nothing more,
+// as to skip one would leave this member with a state of its own.
+type fsm struct {
+	feed   *feed
+	logger hclog.Logger
+
+	failOnce sync.Once
+	failed   chan struct{}
+	err      error
+}
+
+func newFSM(logger hclog.Logger) *fsm {
+	return &fsm{feed: newFeed(state.New()), logger: logger, failed: make(chan struct{})}
+}
+
+func (f *fsm) fail(err error) error {
+	f.failOnce.Do(func() { f.err = err; close(f.failed) })
+	return f.err
+}
+
+func (f *fsm) failure() error {
+	select {
+	case <-f.failed:
+		return f.err
+	default:
+		return nil
+	}
+}
+
+// Apply returns nil or an error.
+func (f *fsm) Apply(log *raft.Log) any {
+	if err := f.failure(); err != nil {
+		return err
+	}
+	entry := new(storev1.Entry)
+	if err := proto.Unmarshal(log.Data, entry); err != nil {
+		return f.fail(fmt.Errorf("log entry %d is damaged: %w", log.Index, err))
+	}
+	if err := state.CheckFormat(fmt.Sprintf("log entry %d", log.Index), entry.GetFormatVersion()); err != nil {
+		return f.fail(err)
+	}
+	next := f.feed.latest().Clone()
+	var all []state.Change
+	var refused error
+	for _, command := range entry.GetCommands() {
+		changes, err := next.Apply(command, entry.GetTime())
+		if err != nil {
+			// Every member refuses it alike. The leader planned on a state that had moved on.
+			f.logger.Warn("a command was refused", "index", log.Index, "error", err)
+			refused = err
+		}
+		all = append(all, changes...)
+	}
+	f.feed.publish(next, all)
+	return refused
+}
+
+func (f *fsm) Snapshot() (raft.FSMSnapshot, error) { return snapshot{f.feed.latest()}, f.failure() }
+
+func (f *fsm) Restore(from io.ReadCloser) error {
+	restored, err := state.ReadSnapshot(from)
+	if errors.Is(err, state.ErrNewerFormat) {
+		return f.fail(err)
+	} else if err != nil {
+		return err // Raft tries an older snapshot, or the leader sends another
+	}
+	f.feed.reset(restored)
+	return nil
+}
+
+// snapshot is written while later entries are applied, which a State's immutability makes safe.
+type snapshot struct{ state *state.State }
+
+func (s snapshot) Persist(sink raft.SnapshotSink) error {
+	if err := s.state.WriteSnapshot(sink); err != nil {
+		return errors.Join(err, sink.Cancel())
+	}
+	return sink.Close()
+}
+
+func (snapshot) Release() {}

@@ -1,0 +1,153 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// FormatVersion is the format of the log entries and snapshots that this release writes.
+const FormatVersion = 1
+
+// ErrNewerFormat marks what a later release wrote.
+var ErrNewerFormat = errors.New("upgrade this drover-coordinator")
+
+// CheckFormat refuses what a later release wrote.
+func CheckFormat(what string, version uint32) error {
+	if version > FormatVersion {
+		return fmt.Errorf("%s has format %d, and this release reads formats up to %d: %w", what, version, FormatVersion, ErrNewerFormat)
+	}
+	return nil
+}
+
+// Change is one object's step from one version to the next. Before is nil for a new object, and
+// After for one that was removed.
+type Change struct {
+	Revision      uint64
+	Kind          droverv1.Kind
+	Before, After object.Typed
+}
+
+// Apply carries out a command whole, or returns an error and changes nothing. It checks again what
+// must hold whoever proposed the command: that no object changed since it was read, that no host
+// is given more than it has, and that no volume or address gets a second owner. s keeps the
+// command's objects and events.
+func (s *State) Apply(command *storev1.Command, now *timestamppb.Timestamp) ([]Change, error) {
+	if request := command.GetRequest(); request != nil && s.Request(request.GetId()) != nil {
+		return nil, apierror.New(apierror.RequestIDReused, "request %q has been carried out already", request.GetId())
+	}
+	changes, err := s.propose(command.GetWrites())
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkCapacity(changes); err != nil {
+		return nil, err
+	}
+	if err := s.checkClaims(changes); err != nil {
+		return nil, err
+	}
+
+	if command.GetTerm() != nil {
+		s.term = command.GetTerm()
+	}
+	for _, catalog := range command.GetCatalogs() {
+		s.catalogs.Set(catalog.GetId(), cpu.CatalogFromProto(catalog.GetCatalog()))
+	}
+	for _, change := range changes {
+		if s.revision = change.Revision; change.After != nil {
+			change.After.GetMetadata().ResourceVersion = change.Revision
+		}
+	}
+	s.store(changes...)
+	for _, event := range command.GetEvents() {
+		s.recordEvent(event, now)
+	}
+	if command.GetRequest() != nil {
+		s.requests.remember(command.GetRequest())
+	}
+	return changes, nil
+}
+
+func (s *State) propose(writes []*storev1.Write) ([]Change, error) {
+	type identity struct {
+		kind droverv1.Kind
+		name string
+	}
+	written := map[identity]bool{}
+	changes := make([]Change, len(writes))
+	for i, w := range writes {
+		change := Change{s.revision + uint64(i) + 1, w.GetKind(), s.Get(w.GetKind(), w.GetName()), object.Unwrap(w.GetObject())}
+		var version uint64
+		if change.Before != nil {
+			version = change.Before.GetMetadata().GetResourceVersion()
+		}
+		id := identity{w.GetKind(), w.GetName()}
+		if version != w.GetVersion() || written[id] || change.Before == nil && change.After == nil {
+			return nil, Conflict(w.GetKind(), w.GetName(), w.GetVersion())
+		}
+		written[id], changes[i] = true, change
+	}
+	return changes, nil
+}
+
+// Conflict is the error for a change that was based on an old version of an object.
+func Conflict(kind droverv1.Kind, name string, version uint64) error {
+	return apierror.New(apierror.Conflict, "%s %s has changed since version %d was read; read it again, or leave out resourceVersion", object.Noun(kind), name, version)
+}
+
+// store updates the tables and all that is derived from them. Everything old goes before anything
+// new comes, so that two VMs can swap a volume.
+func (s *State) store(changes ...Change) {
+	for _, change := range changes {
+		if change.Before != nil {
+			s.index.update(change.Before, unlist)
+			s.account(change.Before, release)
+		}
+	}
+	for _, change := range changes {
+		if change.After == nil {
+			s.remove(change.Kind, change.Before.GetMetadata().GetName())
+			continue
+		}
+		s.put(change.After)
+		s.index.update(change.After, list)
+		s.account(change.After, reserve)
+	}
+}
+
+func (s *State) put(typed object.Typed) {
+	name := typed.GetMetadata().GetName()
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		s.vms.Set(name, o)
+	case *droverv1.Migration:
+		s.migrations.Set(name, o)
+	case *droverv1.ClusterConfig:
+		s.config = o
+	case *droverv1.Host:
+		host := s.NewHost(o)
+		if before := s.Host(name); before != nil {
+			host.Used = before.Used
+		}
+		s.hosts.Set(name, host)
+	}
+}
+
+func (s *State) remove(kind droverv1.Kind, name string) {
+	switch kind {
+	case KindVM:
+		s.vms.Delete(name)
+	case KindMigration:
+		s.migrations.Delete(name)
+	case KindHost:
+		s.hosts.Delete(name)
+	default:
+	}
+}

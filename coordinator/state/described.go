@@ -1,0 +1,81 @@
+package state
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Described returns the state of a cluster that a file or a listing describes, for planning
+// without one. A host is ready, and a VM with a host is running, unless they say otherwise.
+// CPU models come from the catalog.
+func Described(objects []object.Typed, catalog *cpu.Catalog) (*State, error) {
+	s := New()
+	s.fallback = catalog
+	hostsFirst := func(typed object.Typed) int {
+		if object.KindOf(typed) == KindHost {
+			return 0
+		}
+		return 1
+	}
+	objects = slices.Clone(objects)
+	slices.SortStableFunc(objects, func(a, b object.Typed) int { return cmp.Compare(hostsFirst(a), hostsFirst(b)) })
+	for _, typed := range objects {
+		typed = proto.CloneOf(typed)
+		meta := typed.GetMetadata()
+		if before := s.Get(object.KindOf(typed), meta.GetName()); before != nil && before.GetMetadata().GetResourceVersion() != 0 {
+			return nil, fmt.Errorf("%s is described twice", object.Describe(typed))
+		}
+		switch o := typed.(type) {
+		case *droverv1.Host:
+			completeHost(o)
+		case *droverv1.VirtualMachine:
+			if err := s.completeVM(o); err != nil {
+				return nil, err
+			}
+		}
+		s.revision++
+		meta.ResourceVersion = s.revision
+		s.store(Change{After: typed})
+	}
+	return s, nil
+}
+
+func completeHost(host *droverv1.Host) {
+	labels := host.GetMetadata().GetLabels()
+	for key, value := range labels {
+		// If both spellings are there, a veto in either counts.
+		if canonical := LabelKey(key); canonical != key {
+			if delete(labels, key); labels[canonical] != "false" {
+				labels[canonical] = value
+			}
+		}
+	}
+	slices.Sort(host.GetStatus().GetCpuModels())
+}
+
+func (s *State) completeVM(vm *droverv1.VirtualMachine) error {
+	status := vm.GetStatus()
+	switch status.GetPhase() {
+	case droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPED,
+		droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED,
+		droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING:
+		status.Host = ""
+	default:
+	}
+	if status.GetHost() == "" {
+		return nil
+	}
+	if s.Host(status.GetHost()) == nil {
+		return fmt.Errorf("%s is on host %q, which is not described", object.Describe(vm), status.GetHost())
+	}
+	status.Phase = cmp.Or(status.GetPhase(), droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING)
+	status.Reserved = cmp.Or(status.GetReserved(), Requests(object.RunningSpec(vm)).Proto())
+	return nil
+}

@@ -1,0 +1,74 @@
+package state
+
+import (
+	"math"
+
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// unlimited stands for an amount that a host has not stated, which rejects nothing.
+var unlimited = quantity.Resources{CPU: math.MaxInt64 / 4, Memory: math.MaxInt64 / 4}
+
+// Host is a host with its facts parsed once, as every decision reads them for every host.
+type Host struct {
+	Object *droverv1.Host
+	Name   string
+	CPU    cpu.Host
+
+	Capacity, Allocatable quantity.Resources
+	// Used is derived from VMs and migrations, and never stored.
+	Used quantity.Resources
+
+	// models defines the CPU models in the host's labels.
+	models *cpu.Catalog
+}
+
+// NewHost parses a host that need not be in s. Its Used is zero.
+func (s *State) NewHost(o *droverv1.Host) *Host {
+	status := o.GetStatus()
+	h := &Host{
+		Object:      o,
+		Name:        o.GetMetadata().GetName(),
+		CPU:         cpu.Host{CPU: cpu.FromProto(status.GetCpu()), Catalog: s.Catalog(status.GetCpuCatalog()), Usable: status.GetCpuModels()},
+		Capacity:    quantity.Read(status.GetCapacity(), unlimited),
+		Allocatable: quantity.Read(status.GetAllocatable(), unlimited),
+		models:      s.fallback,
+	}
+	if h.CPU.Catalog != nil {
+		h.models = h.CPU.Catalog
+	}
+	return h
+}
+
+// Status returns what the host's agent last reported.
+func (h *Host) Status() *droverv1.HostStatus { return h.Object.GetStatus() }
+
+// Ready reports whether the host can be given work. A nil host cannot.
+func (h *Host) Ready() bool {
+	return h != nil && h.Status().GetPhase() != droverv1.HostPhase_HOST_PHASE_NOT_READY
+}
+
+// Reported reports whether an agent described the host, so that an empty list in its status means
+// "none" and not "unknown".
+func (h *Host) Reported() bool { return h.Status().GetAgentVersion() != "" }
+
+// Free returns what is left to reserve. It is negative on a host that has shrunk.
+func (h *Host) Free() quantity.Resources { return h.Allocatable.Minus(h.Used) }
+
+// HasRoom reports whether the host can reserve that much more.
+func (h *Host) HasRoom(amount quantity.Resources) bool {
+	free := h.Free()
+	return amount.CPU <= max(free.CPU, 0) && amount.Memory <= max(free.Memory, 0)
+}
+
+// Pool returns the host's pool with a name, or nil.
+func (h *Host) Pool(name string) *droverv1.Pool {
+	for _, pool := range h.Status().GetPools() {
+		if pool.GetName() == name {
+			return pool
+		}
+	}
+	return nil
+}

@@ -1,0 +1,160 @@
+package state
+
+import (
+	"fmt"
+	"iter"
+	"strings"
+
+	"github.com/tidwall/btree"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// separator joins the parts of a key. It sorts before anything in a name.
+const separator = "\x00"
+
+// names maps a key to the name of an object.
+type names = btree.Map[string, string]
+
+// index holds the other orders in which objects are looked up. It is never stored.
+type index struct {
+	vmsByHost        names // host, VM
+	pending          names // creation time, VM
+	claims           names // a volume or MAC address
+	migrationsByHost names // host, migration: while either end is open
+	active           names // migration: until it has ended
+	history          names // version: once it has ended and both ends are over
+}
+
+func (x *index) detach() {
+	for _, table := range []*names{&x.vmsByHost, &x.pending, &x.claims, &x.migrationsByHost, &x.active, &x.history} {
+		*table = *table.Copy()
+	}
+}
+
+type listing func(table *names, key, name string)
+
+func list(table *names, key, name string) { table.Set(key, name) }
+func unlist(table *names, key, _ string)  { table.Delete(key) }
+
+// update calls operation for every entry that an object has.
+func (x *index) update(typed object.Typed, operation listing) {
+	meta := typed.GetMetadata()
+	name := meta.GetName()
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		if host := o.GetStatus().GetHost(); host != "" {
+			operation(&x.vmsByHost, host+separator+name, name)
+		}
+		if o.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING {
+			operation(&x.pending, fmt.Sprintf("%020d%s", meta.GetCreationTimestamp().GetSeconds(), name), name)
+		}
+		for claim := range claims(o) {
+			operation(&x.claims, claim, name)
+		}
+	case *droverv1.Migration:
+		status := o.GetStatus()
+		open := status.GetSourceOpen() || status.GetTargetOpen()
+		if open {
+			operation(&x.migrationsByHost, status.GetSource()+separator+name, name)
+			operation(&x.migrationsByHost, status.GetTarget()+separator+name, name)
+		}
+		if !object.Ended(o) {
+			operation(&x.active, name, name)
+		} else if !open {
+			operation(&x.history, fmt.Sprintf("%020d", meta.GetResourceVersion()), name)
+		}
+	}
+}
+
+func lookUp[V any](table *names, prefix string, find func(string) V) iter.Seq[V] {
+	return func(yield func(V) bool) {
+		table.Ascend(prefix, func(key, name string) bool { return strings.HasPrefix(key, prefix) && yield(find(name)) })
+	}
+}
+
+// VMsOn yields the VMs that a host owns, by name.
+func (s *State) VMsOn(host string) iter.Seq[*droverv1.VirtualMachine] {
+	return lookUp(&s.index.vmsByHost, host+separator, s.VM)
+}
+
+// Pending yields the VMs that wait for a host, oldest first.
+func (s *State) Pending() iter.Seq[*droverv1.VirtualMachine] { return lookUp(&s.index.pending, "", s.VM) }
+
+// MigrationsOn yields the migrations to or from a host of which either end is still open.
+func (s *State) MigrationsOn(host string) iter.Seq[*droverv1.Migration] {
+	return lookUp(&s.index.migrationsByHost, host+separator, s.Migration)
+}
+
+// ActiveMigrations yields the migrations that have not ended.
+func (s *State) ActiveMigrations() iter.Seq[*droverv1.Migration] {
+	return lookUp(&s.index.active, "", s.Migration)
+}
+
+// History yields, oldest first, the migrations that are wholly over, and says how many there are.
+func (s *State) History() (iter.Seq[*droverv1.Migration], int) {
+	return lookUp(&s.index.history, "", s.Migration), s.index.history.Len()
+}
+
+// Unsettled returns a migration that may still have a copy of a VM on a host, or nil.
+func (s *State) Unsettled(vm, host string) *droverv1.Migration {
+	for m := range s.MigrationsOn(host) {
+		status := m.GetStatus()
+		open := status.GetSource() == host && status.GetSourceOpen() || status.GetTarget() == host && status.GetTargetOpen()
+		if open && m.GetSpec().GetVm() == vm {
+			return m
+		}
+	}
+	return nil
+}
+
+// claims yields what only one VM may have, in the words of an error message.
+func claims(vm *droverv1.VirtualMachine) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, spec := range []*droverv1.VirtualMachineSpec{vm.GetSpec(), vm.GetStatus().GetRunningSpec()} {
+			for _, disk := range spec.GetDisks() {
+				if !yield("volume " + disk.GetPool() + "/" + disk.GetVolume()) {
+					return
+				}
+			}
+			for _, nic := range spec.GetInterfaces() {
+				if nic.GetMac() != "" && !yield(macClaim(nic.GetMac())) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func macClaim(mac string) string { return "MAC address " + mac }
+
+// HasMAC reports whether a VM has a MAC address.
+func (s *State) HasMAC(mac string) bool { return get(&s.index.claims, macClaim(mac)) != "" }
+
+func (s *State) checkClaims(changes []Change) error {
+	// owners overrides the index with what the changes do: "" for a claim that is given up.
+	owners := map[string]string{}
+	for _, change := range changes {
+		vm, _ := change.Before.(*droverv1.VirtualMachine)
+		for claim := range claims(vm) {
+			owners[claim] = ""
+		}
+	}
+	for _, change := range changes {
+		vm, _ := change.After.(*droverv1.VirtualMachine)
+		name := vm.GetMetadata().GetName()
+		for claim := range claims(vm) {
+			owner, changed := owners[claim]
+			if !changed {
+				owner = get(&s.index.claims, claim)
+			}
+			if owner != "" && owner != name {
+				return apierror.New(apierror.InUse, "VM %s cannot have %s, which belongs to VM %s", name, claim, owner)
+			}
+			owners[claim] = name
+		}
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package state
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+
+	"google.golang.org/protobuf/encoding/protodelim"
+
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// WriteSnapshot writes all of s but what is derived. Equal states give equal bytes.
+func (s *State) WriteSnapshot(w io.Writer) error {
+	header := &storev1.SnapshotHeader{FormatVersion: FormatVersion, Revision: s.revision, Term: s.term}
+	for range s.records() {
+		header.Records++
+	}
+	var options protodelim.MarshalOptions
+	options.Deterministic = true
+	if _, err := options.MarshalTo(w, header); err != nil {
+		return err
+	}
+	for record := range s.records() {
+		if _, err := options.MarshalTo(w, record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// records yields each item after those that it refers to.
+func (s *State) records() iter.Seq[*storev1.SnapshotRecord] {
+	return func(yield func(*storev1.SnapshotRecord) bool) {
+		for id, catalog := range s.catalogs.Scan {
+			item := &storev1.Catalog{Id: id, Catalog: catalog.Proto()}
+			if !yield(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Catalog{Catalog: item}}) {
+				return
+			}
+		}
+		for _, kind := range []droverv1.Kind{KindHost, KindConfig, KindVM, KindMigration} {
+			for typed := range s.List(kind, "") {
+				if !yield(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Object{Object: object.Wrap(typed)}}) {
+					return
+				}
+			}
+		}
+		for event := range s.Events(0) {
+			if !yield(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Event{Event: event}}) {
+				return
+			}
+		}
+		for _, request := range s.requests.order.Scan {
+			if !yield(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Request{Request: request}}) {
+				return
+			}
+		}
+	}
+}
+
+// ReadSnapshot returns the state that WriteSnapshot wrote.
+func ReadSnapshot(r io.Reader) (*State, error) {
+	buffered := bufio.NewReader(r)
+	header := new(storev1.SnapshotHeader)
+	if err := protodelim.UnmarshalFrom(buffered, header); err != nil {
+		return nil, fmt.Errorf("read the snapshot's header: %w", err)
+	}
+	if err := CheckFormat("the snapshot", header.GetFormatVersion()); err != nil {
+		return nil, err
+	}
+	s := New()
+	s.revision, s.term = header.GetRevision(), header.GetTerm()
+	for i := range header.GetRecords() {
+		record := new(storev1.SnapshotRecord)
+		err := protodelim.UnmarshalFrom(buffered, record)
+		if err == nil {
+			err = s.restore(record)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read record %d of the snapshot's %d: %w", i+1, header.GetRecords(), err)
+		}
+	}
+	return s, nil
+}
+
+func (s *State) restore(record *storev1.SnapshotRecord) error {
+	switch typed := object.Unwrap(record.GetObject()); {
+	case typed != nil:
+		s.store(Change{After: typed})
+	case record.GetCatalog() != nil:
+		s.catalogs.Set(record.GetCatalog().GetId(), cpu.CatalogFromProto(record.GetCatalog().GetCatalog()))
+	case record.GetEvent() != nil:
+		s.events.Set(record.GetEvent().GetSequence(), record.GetEvent())
+	case record.GetRequest() != nil:
+		s.requests.remember(record.GetRequest())
+	default:
+		return errors.New("it is of an unknown type")
+	}
+	return nil
+}

@@ -1,0 +1,158 @@
+// Package state is the replicated state of a cluster: its objects, and indexes derived from them.
+//
+// Apply is the only writer. It uses no clock, randomness or map order, so every coordinator that
+// applies the same log has the same state. A State that has been shared is never changed again:
+// a writer takes a Clone, which costs the same for any size of cluster, and changes that.
+// The objects in a State are immutable too.
+package state
+
+import (
+	"iter"
+
+	"github.com/tidwall/btree"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// The kinds, by shorter names.
+const (
+	KindVM        = droverv1.Kind_KIND_VIRTUAL_MACHINE
+	KindHost      = droverv1.Kind_KIND_HOST
+	KindMigration = droverv1.Kind_KIND_MIGRATION
+	KindConfig    = droverv1.Kind_KIND_CLUSTER_CONFIG
+)
+
+// State is a cluster at one revision.
+type State struct {
+	revision uint64
+	term     *storev1.Term
+
+	config     *droverv1.ClusterConfig
+	hosts      btree.Map[string, *Host]
+	vms        btree.Map[string, *droverv1.VirtualMachine]
+	migrations btree.Map[string, *droverv1.Migration]
+	catalogs   btree.Map[string, *cpu.Catalog]
+	fallback   *cpu.Catalog
+
+	index    index
+	events   btree.Map[uint64, *droverv1.Event]
+	requests requestLog
+}
+
+// New returns the state of a new cluster.
+func New() *State {
+	return &State{
+		// Revision 0 means "none" in the API, so even an empty cluster is past it.
+		revision: 1,
+		fallback: cpu.Builtin(),
+		config: &droverv1.ClusterConfig{
+			Metadata: &droverv1.ObjectMeta{Name: "default"},
+			Spec:     &droverv1.ClusterConfigSpec{DefaultCpuMode: cpu.HostModel},
+		},
+	}
+}
+
+// Clone returns a State to change. s must not be changed afterwards.
+func (s *State) Clone() *State {
+	// btree's Copy writes to its receiver, so it is called on c's fields and not on those of s,
+	// which others may be reading.
+	c := *s
+	c.hosts, c.vms, c.migrations = *c.hosts.Copy(), *c.vms.Copy(), *c.migrations.Copy()
+	c.catalogs, c.events = *c.catalogs.Copy(), *c.events.Copy()
+	c.index.detach()
+	c.requests.detach()
+	return &c
+}
+
+// Revision counts the changes to objects.
+func (s *State) Revision() uint64 { return s.revision }
+
+// Term describes the latest leader, or is nil before the first.
+func (s *State) Term() *storev1.Term { return s.term }
+
+// Config returns the cluster's settings.
+func (s *State) Config() *droverv1.ClusterConfig { return s.config }
+
+// Host returns a host, or nil.
+func (s *State) Host(name string) *Host { return get(&s.hosts, name) }
+
+// VM returns a VM, or nil.
+func (s *State) VM(name string) *droverv1.VirtualMachine { return get(&s.vms, name) }
+
+// Migration returns a migration, or nil.
+func (s *State) Migration(name string) *droverv1.Migration { return get(&s.migrations, name) }
+
+// Hosts yields the hosts by name.
+func (s *State) Hosts() iter.Seq[*Host] { return after(&s.hosts, "") }
+
+// VMs yields the VMs by name.
+func (s *State) VMs() iter.Seq[*droverv1.VirtualMachine] { return after(&s.vms, "") }
+
+// Catalog returns the CPU models with an ID, or nil.
+func (s *State) Catalog(id string) *cpu.Catalog { return get(&s.catalogs, id) }
+
+// Fallback returns the CPU models to assume for a host that has reported none.
+func (s *State) Fallback() *cpu.Catalog { return s.fallback }
+
+// Catalogs returns every definition of CPU models that the cluster has.
+func (s *State) Catalogs() []*cpu.Catalog { return append(s.catalogs.Values(), s.fallback) }
+
+// Get returns an object of any kind, or nil.
+func (s *State) Get(kind droverv1.Kind, name string) object.Typed {
+	for typed := range s.from(kind, name) {
+		if typed.GetMetadata().GetName() == name {
+			return typed
+		}
+		break
+	}
+	return nil
+}
+
+// List yields, by name, the objects of a kind whose names come after one.
+func (s *State) List(kind droverv1.Kind, afterName string) iter.Seq[object.Typed] {
+	return s.from(kind, afterName+separator)
+}
+
+func (s *State) from(kind droverv1.Kind, name string) iter.Seq[object.Typed] {
+	return func(yield func(object.Typed) bool) {
+		switch kind {
+		case KindVM:
+			s.vms.Ascend(name, func(_ string, vm *droverv1.VirtualMachine) bool { return yield(vm) })
+		case KindHost:
+			s.hosts.Ascend(name, func(_ string, h *Host) bool { return yield(h.Object) })
+		case KindMigration:
+			s.migrations.Ascend(name, func(_ string, m *droverv1.Migration) bool { return yield(m) })
+		case KindConfig:
+			if s.config.GetMetadata().GetName() >= name {
+				yield(s.config)
+			}
+		default:
+		}
+	}
+}
+
+// NotFound is the error for an object that s does not have.
+func (s *State) NotFound(kind droverv1.Kind, name string) error {
+	var names []string
+	for typed := range s.List(kind, "") {
+		names = append(names, typed.GetMetadata().GetName())
+	}
+	name = name[:min(len(name), 100)]
+	return apierror.New(apierror.NotFound, "%s %q not found%s", object.Noun(kind), name, spelling.Suggest(name, names))
+}
+
+func get[V any](table *btree.Map[string, V], key string) V {
+	value, _ := table.Get(key)
+	return value
+}
+
+func after[K string | uint64, V any](table *btree.Map[K, V], key K) iter.Seq[V] {
+	return func(yield func(V) bool) {
+		table.Ascend(key, func(k K, value V) bool { return k == key || yield(value) })
+	}
+}

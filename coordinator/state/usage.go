@@ -1,0 +1,74 @@
+package state
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Requests returns what a VM with a valid spec reserves.
+func Requests(spec *droverv1.VirtualMachineSpec) quantity.Resources {
+	memory, _ := quantity.ParseBytes(spec.GetMemory())
+	// QEMU itself, the guest's page tables, and the threads of its virtual CPUs.
+	overhead := 128*quantity.MiB + memory/512 + 8*quantity.MiB*quantity.Bytes(spec.GetVcpus())
+	return quantity.Read(spec.GetResources().GetRequests(), quantity.Resources{
+		CPU:    quantity.CPU * quantity.MilliCPU(spec.GetVcpus()),
+		Memory: quantity.Bytes((memory + overhead).WholeMiB()) * quantity.MiB,
+	})
+}
+
+// reservation returns where an object holds room, and how much. A VM holds it on its host, and its
+// migration on the other host until that end is over, so a moving VM counts on both.
+func reservation(typed object.Typed) (host string, amount quantity.Resources) {
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		return o.GetStatus().GetHost(), quantity.Read(o.GetStatus().GetReserved(), amount)
+	case *droverv1.Migration:
+		status := o.GetStatus()
+		moved := status.GetVerdict() == droverv1.Verdict_VERDICT_MOVED
+		if moved && status.GetSourceOpen() {
+			host = status.GetSource()
+		} else if !moved && status.GetTargetOpen() {
+			host = status.GetTarget()
+		}
+		return host, quantity.Read(status.GetReserved(), amount)
+	default:
+		return "", amount
+	}
+}
+
+type accounting func(used, amount quantity.Resources) quantity.Resources
+
+var reserve, release accounting = quantity.Resources.Plus, quantity.Resources.Minus
+
+func (s *State) account(typed object.Typed, operation accounting) {
+	name, amount := reservation(typed)
+	if before := s.Host(name); before != nil {
+		host := *before
+		host.Used = operation(host.Used, amount)
+		s.hosts.Set(name, &host)
+	}
+}
+
+// checkCapacity looks only at what grows, so that a host that has shrunk can still lose its VMs.
+func (s *State) checkCapacity(changes []Change) error {
+	growth := map[string]quantity.Resources{}
+	for _, change := range changes {
+		if host, amount := reservation(change.Before); host != "" {
+			growth[host] = growth[host].Minus(amount)
+		}
+		if host, amount := reservation(change.After); host != "" {
+			growth[host] = growth[host].Plus(amount)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(growth)) {
+		if host := s.Host(name); host == nil || !host.HasRoom(growth[name]) {
+			return apierror.New(apierror.NoFeasibleHost, "host %s has no room for %s CPU and %s of memory", name, growth[name].CPU, growth[name].Memory)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,126 @@
+package cpu
+
+import (
+	"fmt"
+
+	"github.com/drover-kvm/drover/pkg/spelling"
+)
+
+// Mismatch is the set of reasons why a running guest would not survive on a host. Zero means none.
+type Mismatch uint8
+
+// The reasons.
+const (
+	OtherArchitecture Mismatch = 1 << iota
+	OtherVendor
+	MissingFeatures
+	NarrowerAddresses
+	OtherClock
+	// NotIdentical is for a passthrough guest, which can see more of its host than features.
+	NotIdentical
+	// NeedsPassthrough is for an architecture on which Drover cannot judge any other mode.
+	NeedsPassthrough
+)
+
+// tscTolerance is the difference in frequency, in parts per million, that KVM accepts unscaled.
+const tscTolerance = 250
+
+// Compare judges a running guest against a host. It does not allocate.
+func Compare(guest, host *CPU) Mismatch {
+	if differ(guest.Architecture, host.Architecture) {
+		return OtherArchitecture
+	}
+	var m Mismatch
+	if differ(guest.Vendor, host.Vendor) {
+		m |= OtherVendor
+	}
+	if !host.Features.Contains(guest.Features) && !host.Features.Empty() {
+		m |= MissingFeatures
+	}
+	if guest.AddressBits > host.AddressBits && host.AddressBits != 0 {
+		m |= NarrowerAddresses
+	}
+	if differ(guest.TSCKHz, host.TSCKHz) && !host.TSCScaling && guest.Features.Overlaps(invariantTSC) {
+		if apart := max(guest.TSCKHz, host.TSCKHz) - min(guest.TSCKHz, host.TSCKHz); uint64(apart)*1e6 > uint64(host.TSCKHz)*tscTolerance {
+			m |= OtherClock
+		}
+	}
+	switch {
+	case guest.Mode == Passthrough:
+		if otherSilicon(guest, host) || differ(guest.Microcode, host.Microcode) || hasSurplus(guest, host) {
+			m |= NotIdentical
+		}
+	case guest.Mode != 0 && !(guest.Architecture.HasModels() && host.Architecture.HasModels()):
+		m |= NeedsPassthrough
+	}
+	return m
+}
+
+// differ reports whether two facts are both known and not the same.
+func differ[T comparable](a, b T) bool {
+	var unknown T
+	return a != b && a != unknown && b != unknown
+}
+
+// otherSilicon goes by the model's name only for want of a signature, as the name also depends on
+// the version of libvirt.
+func otherSilicon(guest, host *CPU) bool {
+	if guest.Signature != "" && host.Signature != "" {
+		return guest.Signature != host.Signature
+	}
+	return differ(guest.Model, host.Model)
+}
+
+// hasSurplus reports whether a passthrough guest would gain features on the host.
+func hasSurplus(guest, host *CPU) bool {
+	if guest.Features.Empty() {
+		return false
+	}
+	hosts, guests, masked, tsc := host.Features.bits.Words(), guest.Features.bits.Words(), guest.Masked.bits.Words(), invariantTSC.bits.Words()
+	for i, word := range hosts {
+		for _, allowed := range [...][]uint64{guests, masked, tsc} {
+			if i < len(allowed) {
+				word &^= allowed[i]
+			}
+		}
+		if word != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// Reasons puts a mismatch into words, each a clause about the host: "it lacks avx2".
+func (m Mismatch) Reasons(guest, host *CPU) []string {
+	var reasons []string
+	add := func(reason Mismatch, format string, args ...any) {
+		if m&reason != 0 {
+			reasons = append(reasons, fmt.Sprintf(format, args...))
+		}
+	}
+	add(OtherArchitecture, "its architecture is %s and the guest's is %s", host.Architecture, guest.Architecture)
+	add(OtherVendor, "its CPU vendor is %s and the guest booted on %s, and no running guest can change vendor", host.Vendor, guest.Vendor)
+	add(MissingFeatures, "it lacks %s, which the guest has had since it booted", guest.Features.Minus(host.Features))
+	add(NarrowerAddresses, "it has %d physical address bits and the guest has %d", host.AddressBits, guest.AddressBits)
+	add(OtherClock, "its TSC runs at %d kHz and cannot be scaled, and the guest has invtsc at %d kHz", host.TSCKHz, guest.TSCKHz)
+	add(NotIdentical, "a host-passthrough guest needs an identical CPU, and %s", spelling.List(differences(guest, host), "and"))
+	add(NeedsPassthrough, "on its architecture only host-passthrough guests can move, and the guest's mode is %s", spelling.Of(guest.Mode))
+	return reasons
+}
+
+func differences(guest, host *CPU) []string {
+	var found []string
+	switch {
+	case differ(guest.Signature, host.Signature):
+		found = append(found, fmt.Sprintf("its signature is %s rather than %s", host.Signature, guest.Signature))
+	case otherSilicon(guest, host):
+		found = append(found, fmt.Sprintf("its model is %s rather than %s", host.Model, guest.Model))
+	}
+	if differ(guest.Microcode, host.Microcode) {
+		found = append(found, fmt.Sprintf("its microcode is %s rather than %s", host.Microcode, guest.Microcode))
+	}
+	if hasSurplus(guest, host) {
+		found = append(found, fmt.Sprintf("it also has %s", host.Features.Minus(guest.Features).Minus(guest.Masked).Minus(invariantTSC)))
+	}
+	return found
+}

@@ -1,0 +1,91 @@
+package service
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/pki"
+	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
+)
+
+// File is the path of a configuration file.
+type File string
+
+// Read fills config from the file.
+func (f File) Read(config proto.Message) error {
+	data, err := os.ReadFile(string(f))
+	if err != nil {
+		return fmt.Errorf("read the configuration: %w", err)
+	}
+	return manifest.Unmarshal(string(f), data, config)
+}
+
+// Errorf returns an error about a field of the file.
+func (f File) Errorf(field, format string, args ...any) error {
+	return fmt.Errorf("%s: %s: %w", f, field, fmt.Errorf(format, args...))
+}
+
+// Path makes absolute a path that is relative to the file.
+func (f File) Path(path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	path = filepath.Join(filepath.Dir(string(f)), path)
+	if absolute, err := filepath.Abs(path); err == nil {
+		return absolute
+	}
+	return path
+}
+
+// Credentials loads an identity, which must have the role.
+func (f File) Credentials(files *configv1.TLS, role pki.Role) (*pki.Credentials, error) {
+	creds, err := pki.Load(pki.Files{CA: f.Path(files.GetCa()), Cert: f.Path(files.GetCert()), Key: f.Path(files.GetKey())})
+	if err != nil {
+		return nil, f.Errorf("tls", "%w", err)
+	}
+	if creds.Identity.Role != role {
+		return nil, f.Errorf("tls.cert", "it is the certificate of %s, and this program needs the role %s", creds.Identity, role)
+	}
+	return creds, nil
+}
+
+// Endpoint is a listening socket, with the ports filled in.
+type Endpoint struct{ Listen, Advertise string }
+
+// Endpoint completes and checks the endpoint in a field.
+func (f File) Endpoint(field string, e *configv1.Endpoint, defaultPort string) (Endpoint, error) {
+	listen, err := f.Address(field+".listen", e.GetListen(), defaultPort)
+	if err != nil {
+		return Endpoint{}, err
+	}
+	_, port, _ := net.SplitHostPort(listen)
+	advertise, err := f.Address(field+".advertise", cmp.Or(e.GetAdvertise(), listen), port)
+	if err != nil {
+		return Endpoint{}, err
+	}
+	if host, _, _ := net.SplitHostPort(advertise); host == "" || net.ParseIP(host).IsUnspecified() {
+		return Endpoint{}, f.Errorf(field+".advertise", "set it to the address at which other machines reach this one")
+	}
+	return Endpoint{listen, advertise}, nil
+}
+
+// Address completes and checks the HOST or HOST:PORT in a field.
+func (f File) Address(field, address, defaultPort string) (string, error) {
+	complete := client.WithPort(address, defaultPort)
+	_, port, err := net.SplitHostPort(complete)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return "", f.Errorf(field, "%q is not HOST or HOST:PORT", address)
+	}
+	return complete, nil
+}

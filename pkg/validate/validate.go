@@ -1,0 +1,131 @@
+// Package validate checks requests and objects: by the rules in the .proto files, and by those
+// that need a parser, such as quantities and Kubernetes' label syntax.
+package validate
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"buf.build/go/protovalidate"
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const maxAnnotations = 64 * quantity.KiB
+
+// Violation is one broken rule.
+type Violation struct {
+	// Field is a path as a manifest spells it, such as "spec.disks[0].size". It may be empty.
+	Field   string
+	Message string
+}
+
+func (v Violation) String() string { return strings.TrimPrefix(v.Field+": "+v.Message, ": ") }
+
+// Violations is every broken rule of a message.
+type Violations []Violation
+
+func (vs *Violations) add(field, format string, args ...any) {
+	*vs = append(*vs, Violation{field, fmt.Sprintf(format, args...)})
+}
+
+// Message checks the rules that a message has in its .proto file.
+func Message(message proto.Message) Violations {
+	var vs Violations
+	err := protovalidate.Validate(message)
+	if broken, ok := errors.AsType[*protovalidate.ValidationError](err); ok {
+		for _, v := range broken.Violations {
+			vs.add(jsonPath(message, v), "%s", v.Proto.GetMessage())
+		}
+	} else if err != nil {
+		vs.add("", "%v", err)
+	}
+	return vs
+}
+
+func jsonPath(root proto.Message, v *protovalidate.Violation) string {
+	var path []string
+	message := root.ProtoReflect().Descriptor()
+	for _, element := range v.Proto.GetField().GetElements() {
+		name := element.GetFieldName()
+		if message != nil {
+			if field := message.Fields().ByTextName(name); field != nil {
+				name, message = field.JSONName(), field.Message()
+			}
+		}
+		if element.HasIndex() {
+			name = fmt.Sprintf("%s[%d]", name, element.GetIndex())
+		}
+		path = append(path, name)
+	}
+	return strings.Join(path, ".")
+}
+
+// Object checks all of an object but its status, and but for what depends on the cluster.
+func Object(typed object.Typed) Violations {
+	vs := Message(typed)
+	vs = append(vs, Labels("metadata.labels", typed.GetMetadata().GetLabels())...)
+	size, annotations := 0, typed.GetMetadata().GetAnnotations()
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		vs = append(vs, LabelKey("metadata.annotations["+key+"]", key)...)
+		size += len(key) + len(annotations[key])
+	}
+	if quantity.Bytes(size) > maxAnnotations {
+		vs.add("metadata.annotations", "are %d bytes, and the limit is %s", size, maxAnnotations)
+	}
+	if vm, ok := typed.(*droverv1.VirtualMachine); ok {
+		vs.vmSpec(vm.GetSpec())
+	}
+	return vs
+}
+
+// Labels checks the keys and values of the labels in a field.
+func Labels(field string, labels map[string]string) Violations {
+	var vs Violations
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		at := field + "[" + key + "]"
+		vs = append(vs, LabelKey(at, key)...)
+		if len(content.IsLabelValue(labels[key])) > 0 {
+			vs.add(at, "%q is not a label's value: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end", labels[key])
+		}
+	}
+	return vs
+}
+
+// LabelKey checks one key.
+func LabelKey(field, key string) Violations {
+	var vs Violations
+	if len(content.IsLabelKey(key)) > 0 {
+		vs.add(field, "%q is not a key: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end, after an optional DNS name and '/'", key)
+	}
+	return vs
+}
+
+// Resources checks the quantities in a field.
+func Resources(field string, r *droverv1.Resources) Violations {
+	var vs Violations
+	if _, err := quantity.ParseCPU(r.GetCpu()); err != nil && r.GetCpu() != "" {
+		vs.add(field+".cpu", "%v", err)
+	}
+	vs.bytes(field+".memory", r.GetMemory(), 0)
+	return vs
+}
+
+// bytes checks a quantity that may be left out.
+func (vs *Violations) bytes(field, text string, least quantity.Bytes) {
+	if text == "" {
+		return
+	}
+	if amount, err := quantity.ParseBytes(text); err != nil {
+		vs.add(field, "%v", err)
+	} else if amount < least {
+		vs.add(field, "%s is less than %s; a number without a suffix such as Mi or Gi counts bytes", text, least)
+	}
+}

@@ -1,0 +1,108 @@
+package validate
+
+import (
+	"fmt"
+	"net"
+	"regexp"
+	"slices"
+
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	leastMemory = 16 * quantity.MiB
+	leastDisk   = quantity.MiB
+)
+
+var plainName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,127}$`)
+
+func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
+	vs.bytes("spec.memory", spec.GetMemory(), leastMemory)
+	*vs = append(*vs, Resources("spec.resources.requests", spec.GetResources().GetRequests())...)
+	*vs = append(*vs, Labels("spec.nodeSelector", spec.GetNodeSelector())...)
+	vs.features(spec.GetCpu().GetFeatures())
+	vs.volume("spec.boot.kernel", spec.GetBoot().GetKernel())
+	vs.volume("spec.boot.initrd", spec.GetBoot().GetInitrd())
+
+	var volumes, macs []string
+	for i, disk := range spec.GetDisks() {
+		at, volume := fmt.Sprintf("spec.disks[%d]", i), disk.GetPool()+"/"+disk.GetVolume()
+		vs.volume(at, disk)
+		vs.bytes(at+".size", disk.GetSize(), leastDisk)
+		if slices.Contains(volumes, volume) {
+			vs.add(at, "%s is already a disk of this VM", volume)
+		}
+		volumes = append(volumes, volume)
+	}
+	for i, nic := range spec.GetInterfaces() {
+		at := fmt.Sprintf("spec.interfaces[%d]", i)
+		vs.name(at+".network", nic.GetNetwork())
+		if nic.GetMac() == "" {
+			continue
+		}
+		mac, err := net.ParseMAC(nic.GetMac())
+		switch {
+		case err != nil || len(mac) != 6 || mac[0]&1 != 0 || slices.Max(mac) == 0:
+			vs.add(at+".mac", "%q is not a unicast MAC address such as 52:54:00:12:34:56", nic.GetMac())
+		case slices.Contains(macs, mac.String()):
+			vs.add(at+".mac", "%s is already an address of this VM", mac)
+		}
+		macs = append(macs, mac.String())
+	}
+}
+
+type volumeName interface {
+	GetPool() string
+	GetVolume() string
+}
+
+func (vs *Violations) volume(field string, v volumeName) {
+	vs.name(field+".pool", v.GetPool())
+	vs.name(field+".volume", v.GetVolume())
+}
+
+func (vs *Violations) name(field, name string) {
+	if name != "" && !plainName.MatchString(name) {
+		vs.add(field, "%q must be a name and not a path: up to 128 letters, digits, '.', '_' and '-', starting with a letter or digit", name)
+	}
+}
+
+func (vs *Violations) features(features []string) {
+	wanted := map[string]bool{}
+	for i, text := range features {
+		at := fmt.Sprintf("spec.cpu.features[%d]", i)
+		name, add, err := cpu.ParseFeature(text)
+		if err != nil {
+			vs.add(at, "%v", err)
+		} else if before, again := wanted[name]; again && before != add {
+			vs.add(at, "%s is both added and taken away", name)
+		}
+		wanted[name] = add
+	}
+}
+
+// CPUNames checks that the model and features of a valid spec are in one of the catalogs or, for
+// features, in extra.
+func CPUNames(spec *droverv1.CPUSpec, catalogs []*cpu.Catalog, extra cpu.Set) Violations {
+	var vs Violations
+	if model := spec.GetModel(); model != "" && !slices.ContainsFunc(catalogs, func(c *cpu.Catalog) bool { return c.Model(model) != nil }) {
+		var known []string
+		for _, catalog := range catalogs {
+			known = append(known, catalog.ModelNames()...)
+		}
+		slices.Sort(known)
+		vs.add("spec.cpu.model", "unknown CPU model %q%s", model, spelling.Suggest(model, slices.Compact(known)))
+	}
+	for _, catalog := range catalogs {
+		extra = extra.Plus(catalog.Features())
+	}
+	for i, text := range spec.GetFeatures() {
+		if name, _, err := cpu.ParseFeature(text); err == nil && !extra.Has(name) {
+			vs.add(fmt.Sprintf("spec.cpu.features[%d]", i), "unknown CPU feature %q%s", name, spelling.Suggest(name, extra.Names()))
+		}
+	}
+	return vs
+}
