@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"reflect"
 	"runtime"
 	"strings"
 	"time"
 
-	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-kvm/drover/integration/lab/guest"
@@ -20,30 +20,31 @@ import (
 )
 
 // probeLimit is about what emulation needs to boot the guest, so a slower KVM is no loss.
-const probeLimit = 4 * time.Second
+const probeLimit = 5 * time.Second
 
 func (l *Lab) chooseAccelerator(ctx context.Context, o Options) droverv1.Accelerator {
 	if o.Accelerator != droverv1.Accelerator_ACCELERATOR_UNSPECIFIED {
 		return o.Accelerator
 	}
 	o.Log.Info("trying to boot the guest on KVM")
-	if err := l.tryKVM(ctx); err != nil {
+	if err := l.tryKVM(ctx, o.Hosts); err != nil {
 		o.Log.Info("falling back to emulation", "reason", err)
 		return droverv1.Accelerator_ACCELERATOR_EMULATION
 	}
 	return droverv1.Accelerator_ACCELERATOR_KVM
 }
 
-func (l *Lab) tryKVM(ctx context.Context) error {
+func (l *Lab) tryKVM(ctx context.Context, hosts []Host) error {
 	if _, err := os.Stat("/dev/kvm"); err != nil {
 		return err
 	}
-	// Hiding features makes hosts differ only if the machine has them.
-	if !cpu.X86.HasAVX2 || !cpu.X86.HasADX {
-		return errors.New("this machine's CPU lacks avx2 or adx, by which the default hosts differ")
+	cpu := "host"
+	if reflect.DeepEqual(hosts, DefaultHosts()) {
+		// Hiding a feature makes hosts differ only if KVM has it to give, whatever the silicon has.
+		cpu += ",avx2=on,adx=on,enforce=on"
 	}
 	// Under some hypervisors /dev/kvm opens, runs firmware and then hangs on Linux.
-	return l.bootGuest(ctx, probeLimit, "-accel", "kvm", "-cpu", "host")
+	return l.bootGuest(ctx, probeLimit, "-accel", "kvm", "-cpu", cpu)
 }
 
 // bootGuest boots the guest in a QEMU of its own, without a network, as far as its ready message.

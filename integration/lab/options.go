@@ -61,7 +61,7 @@ func DefaultHosts() []Host {
 		"adx", "rdseed", "smap", "clflushopt", "clwb", "vaes", "vpclmulqdq",
 		"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl",
 	}
-	sinceIvyBridge := slices.Concat([]string{"avx2", "bmi1", "bmi2", "fma", "movbe"}, sinceHaswell)
+	sinceIvyBridge := slices.Concat([]string{"avx2", "bmi1", "bmi2", "fma", "movbe", "tsc-adjust"}, sinceHaswell)
 	return []Host{{Name: "old", Lacks: sinceIvyBridge}, {Name: "mid", Lacks: sinceHaswell}, {Name: "new"}}
 }
 

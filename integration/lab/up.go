@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/google/renameio/v2"
 
+	"github.com/drover-kvm/drover/integration/lab/supervisor"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/spelling"
 )
@@ -98,14 +100,20 @@ func issue(authority *pki.Authority, id pki.Identity, dir string) (pki.PEM, erro
 
 func (l *Lab) launch(ctx context.Context, o Options, c *claim) error {
 	o.Log.Info("starting", "hosts", len(l.plan.Hosts), "coordinators", len(l.plan.Coordinators), "accelerator", spelling.Of(l.plan.Accelerator))
+	launched := time.Now()
 	lifeline, err := l.launchSupervisor(c, o.Lifetime)
 	if err != nil {
 		return err
 	}
-	if err := l.boot(ctx); err != nil {
-		return fmt.Errorf("%w%s", err, l.tail("supervisor"))
+	if err = l.boot(ctx); err == nil {
+		err = l.awaitReady(ctx, l.daemons()...)
 	}
-	if err := l.awaitReady(ctx, l.daemons()...); err != nil {
+	switch {
+	case err != nil && o.Lifetime > 0 && time.Since(launched) >= o.Lifetime:
+		return fmt.Errorf("the lab's lifetime of %s ended before it was ready", o.Lifetime)
+	case errors.Is(err, supervisor.ErrGone):
+		return fmt.Errorf("the lab's supervisor ended early%s", l.tail("supervisor"))
+	case err != nil:
 		return err
 	}
 	if err := l.publish(); err != nil || !o.Detach {

@@ -12,7 +12,7 @@ import (
 )
 
 // Init is the first process of a place. It carries out the Spec that Start sends, and returns when
-// its parent has gone and it has killed everything in the place.
+// its parent has hung up and it has killed everything in the place.
 func Init() error {
 	// Anywhere else, what follows would rearrange the machine's mounts and kill all its processes.
 	if os.Getpid() != 1 || os.Getppid() != 0 {

@@ -39,8 +39,9 @@ type File struct {
 
 // Place is a running place, as its parent sees it.
 type Place struct {
-	init  *exec.Cmd
-	ended chan struct{}
+	door     Door
+	lifeline io.Closer
+	ended    chan struct{}
 }
 
 // Start makes a place. The command must run Init, and Start takes over its standard input and output.
@@ -62,10 +63,13 @@ func Start(init *exec.Cmd, spec Spec) (*Place, error) {
 	}
 	err = handshake(lifeline, answer, spec)
 
-	p := &Place{init: init, ended: make(chan struct{})}
+	p := &Place{door: Door(init.Process.Pid), lifeline: lifeline, ended: make(chan struct{})}
 	go func() {
-		_ = init.Wait() // However init went, the place went with it.
+		// Init's output closes when it exits. Wait can take much longer: the kernel holds init back
+		// until everyone who started a command through the door has waited for that command.
+		_, _ = io.Copy(io.Discard, answer)
 		close(p.ended)
+		_ = init.Wait()
 	}()
 	if err != nil {
 		p.Kill()
@@ -92,12 +96,12 @@ func handshake(to io.Writer, from io.Reader, spec Spec) error {
 }
 
 // Door is the way into p.
-func (p *Place) Door() Door { return Door(p.init.Process.Pid) }
+func (p *Place) Door() Door { return p.door }
 
-// Ended is closed once no process is left in p.
+// Ended is closed once every process in p has been killed, and those that init adopted are gone.
 func (p *Place) Ended() <-chan struct{} { return p.ended }
 
-// Kill sends SIGKILL to every process in p. Ended tells when they are gone.
+// Kill has init send SIGKILL to every process in p. It does not wait.
 func (p *Place) Kill() {
-	_ = p.init.Process.Kill() // It fails only if init is gone already.
+	_ = p.lifeline.Close() // It fails only if init is gone already.
 }

@@ -24,6 +24,14 @@ type site struct {
 	daemons map[string]*process
 }
 
+// wait returns once a site that was killed is empty.
+func (s *site) wait() {
+	<-s.place.Ended()
+	for _, daemon := range s.daemons {
+		<-daemon.ended
+	}
+}
+
 func (s *service) Boot(wanted Site, _ *none) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -57,7 +65,7 @@ func (s *service) halt(name string) error {
 		return err
 	}
 	site.place.Kill()
-	<-site.place.Ended()
+	site.wait()
 	delete(s.sites, name)
 	s.config.Log.Info("killed a place", "place", name)
 	return s.unplug(site)

@@ -122,7 +122,7 @@ func Run(ctx context.Context, config Config) error {
 		site.place.Kill()
 	}
 	for _, site := range s.sites {
-		<-site.place.Ended()
+		site.wait()
 	}
 	if errors.Is(cause, errTooOld) || errors.Is(cause, errAbandoned) {
 		return config.Expired()

@@ -1,0 +1,34 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestExitStatus(t *testing.T) {
+	for _, test := range []struct {
+		args   string
+		status int
+		stderr string
+	}{
+		{"down", 0, ""},
+		{"sideways", 2, "unknown command"},
+		{"up --frobnicate", 2, "drover-lab up --help"},
+		{"up --coordinators 0", 2, "1, 3 or 5"},
+		{"up --host Old", 2, `cannot name a host "Old"`},
+		{"down --dir=", 2, "give --dir"},
+		{"kernel", 2, "needs --dir"},
+		{"exec old virsh", 2, "then --"},
+		{"kill qemu/old", 2, "is not a target"},
+		{"guest web --cpu-mode fast", 2, "baseline"},
+		{"guest web", 1, "there is no lab"},
+		{"revive leader", 1, "there is no lab"},
+	} {
+		t.Setenv("DROVER_LAB", t.TempDir())
+		var stdout, stderr strings.Builder
+		status := run(t.Context(), strings.Fields(test.args), &stdout, &stderr)
+		if status != test.status || stdout.Len() > 0 || !strings.Contains(stderr.String(), test.stderr) {
+			t.Errorf("%s: got status %d, stdout %q and stderr %q; want %d, nothing and %q", test.args, status, &stdout, &stderr, test.status, test.stderr)
+		}
+	}
+}
