@@ -99,6 +99,7 @@ func TestLabEndsWithItsLifetime(t *testing.T) {
 }
 
 func TestFailedUpExplainsAndLeavesNothing(t *testing.T) {
+	labtest.Require(t)
 	brokenAgent := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(brokenAgent, "drover-agent"), []byte("#!/bin/sh\necho out of oats >&2; exit 3\n"), 0o755))
 	for _, program := range []string{"drover-lab", "drover-lab-guest", "drover-coordinator"} {

@@ -26,8 +26,10 @@ const (
 	AddressParameter = "drover_address"
 	// ReadyMessage appears on the console once the guest has booted.
 	ReadyMessage = "drover-lab-guest is ready"
-	// AVX2Executed and AVX2Illegal are the answers of /avx2.
-	AVX2Executed, AVX2Illegal = "executed", "SIGILL"
+	// AVX2Executed is the answer of /avx2 on a CPU that has it.
+	AVX2Executed = "executed"
+	// AVX2Illegal is its answer on one that does not.
+	AVX2Illegal = "SIGILL"
 )
 
 // Dialer connects into the network that a guest is on.

@@ -14,11 +14,11 @@ import (
 
 // BinDir returns the directory of Drover's programs: DROVER_BIN, or else bin/test in the checkout,
 // which the first call brings up to date. It needs neither root nor libvirt.
-func BinDir(t testing.TB) string {
-	t.Helper()
+func BinDir(tb testing.TB) string {
+	tb.Helper()
 	dir, err := binDir()
 	if err != nil {
-		t.Fatalf("build Drover's programs: %v", err)
+		tb.Fatalf("build Drover's programs: %v", err)
 	}
 	return dir
 }

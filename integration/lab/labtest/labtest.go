@@ -16,28 +16,28 @@ import (
 const tailLines = 40
 
 // Require skips the test where no lab can run, and says why. With CI=true it fails the test instead.
-func Require(t testing.TB) {
-	t.Helper()
+func Require(tb testing.TB) {
+	tb.Helper()
 	if err := lab.CheckMachine(); err != nil && os.Getenv("CI") == "true" {
-		t.Fatalf("CI must run the tests that need a lab, but %v", err)
+		tb.Fatalf("CI must run the tests that need a lab, but %v", err)
 	} else if err != nil {
-		t.Skip(err)
+		tb.Skip(err)
 	}
 }
 
 // Options fills in what o leaves out: a temporary directory, the programs and the kernel. It chooses
 // emulation, which behaves the same on every machine. It calls Require.
-func Options(t testing.TB, o lab.Options) lab.Options {
-	t.Helper()
-	Require(t)
+func Options(tb testing.TB, o lab.Options) lab.Options {
+	tb.Helper()
+	Require(tb)
 	if o.Dir == "" {
-		o.Dir = t.TempDir()
+		o.Dir = tb.TempDir()
 	}
 	if o.BinDir == "" {
-		o.BinDir = BinDir(t)
+		o.BinDir = BinDir(tb)
 	}
 	if o.KernelDir == "" {
-		o.KernelDir = filepath.Join(BinDir(t), "lab-kernel")
+		o.KernelDir = filepath.Join(BinDir(tb), "lab-kernel")
 	}
 	if o.Accelerator == droverv1.Accelerator_ACCELERATOR_UNSPECIFIED {
 		o.Accelerator = droverv1.Accelerator_ACCELERATOR_EMULATION
@@ -45,20 +45,20 @@ func Options(t testing.TB, o lab.Options) lab.Options {
 	return o
 }
 
-// Up starts a lab with Options(t, o) and removes it when the test ends. If the test has failed, it
+// Up starts a lab with Options(tb, o) and removes it when the test ends. If the test has failed, it
 // first prints the end of every log. If the test's process dies, the lab removes itself.
-func Up(t testing.TB, o lab.Options) *lab.Lab {
-	t.Helper()
-	l, err := lab.Up(t.Context(), Options(t, o))
+func Up(tb testing.TB, o lab.Options) *lab.Lab {
+	tb.Helper()
+	l, err := lab.Up(tb.Context(), Options(tb, o))
 	if err != nil {
-		t.Fatalf("start a lab: %v", err)
+		tb.Fatalf("start a lab: %v", err)
 	}
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Log(l.LogTails(tailLines))
+	tb.Cleanup(func() {
+		if tb.Failed() {
+			tb.Log(l.LogTails(tailLines))
 		}
 		if err := l.Down(); err != nil {
-			t.Errorf("remove the lab: %v", err)
+			tb.Errorf("remove the lab: %v", err)
 		}
 	})
 	return l
