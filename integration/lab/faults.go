@@ -72,7 +72,7 @@ func (l *Lab) toRevive(ctx context.Context, t Target) ([]Target, error) {
 	case t.kind == hostKind && s.hostUp(t.name):
 		return nil, fmt.Errorf("%s is up; kill it first, or revive %s or %s", t, Agent(t.name), Libvirtd(t.name))
 	case t.kind == hostKind:
-		return []Target{Libvirtd(t.name), Agent(t.name)}, nil
+		return []Target{Agent(t.name), Libvirtd(t.name)}, nil
 	case s.running(t):
 		return nil, fmt.Errorf("%s is running already", t)
 	case t.kind != coordinatorKind && !s.hostUp(t.name):

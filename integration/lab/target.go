@@ -74,14 +74,15 @@ func (l *Lab) check(t Target) error {
 	return nil
 }
 
-// daemons lists the targets that are one process each, and each after those that it relies on.
+// daemons lists the targets that are one process each. An agent comes before its libvirtd, since
+// its log is the one that tells why a host is not Ready.
 func (l *Lab) daemons() []Target {
 	var all []Target
 	for _, name := range l.plan.Coordinators {
 		all = append(all, Coordinator(name))
 	}
 	for _, name := range l.plan.Hosts {
-		all = append(all, Libvirtd(name), Agent(name))
+		all = append(all, Agent(name), Libvirtd(name))
 	}
 	return all
 }
