@@ -31,7 +31,7 @@ func (o *objects) Watch(request *droverv1.WatchRequest, out droverv1.ObjectServi
 		if err != nil {
 			return err
 		}
-		w := &watch{kind: request.GetKind(), selector: selector, send: send, seen: request.GetAfterRevision(), told: request.GetAfterRevision()}
+		w := &watch{kind: request.GetKind(), selector: selector, send: send, seen: request.GetAfterRevision()}
 		if w.seen == 0 {
 			if err := w.list(s); err != nil {
 				return err

@@ -42,7 +42,9 @@ var cordonFilter = filter{
 var unsettledFilter = filter{
 	rule:   Unsettled,
 	nature: passing,
-	passes: func(v *subject, h *state.Host) bool { return v.state.Unsettled(v.vm.GetMetadata().GetName(), h.Name) == nil },
+	passes: func(v *subject, h *state.Host) bool {
+		return v.state.Unsettled(v.vm.GetMetadata().GetName(), h.Name) == nil
+	},
 	reasons: func(v *subject, h *state.Host) []string {
 		m := v.state.Unsettled(v.vm.GetMetadata().GetName(), h.Name)
 		return one(fmt.Sprintf("its part in migration %s of this VM is not over", m.GetMetadata().GetName()))

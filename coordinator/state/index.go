@@ -81,7 +81,9 @@ func (s *State) VMsOn(host string) iter.Seq[*droverv1.VirtualMachine] {
 }
 
 // Pending yields the VMs that wait for a host, oldest first.
-func (s *State) Pending() iter.Seq[*droverv1.VirtualMachine] { return lookUp(&s.index.pending, "", s.VM) }
+func (s *State) Pending() iter.Seq[*droverv1.VirtualMachine] {
+	return lookUp(&s.index.pending, "", s.VM)
+}
 
 // MigrationsOn yields the migrations to or from a host of which either end is still open.
 func (s *State) MigrationsOn(host string) iter.Seq[*droverv1.Migration] {

@@ -42,6 +42,8 @@ type Description struct {
 	Require, Disable []string
 	// Models and Usable, sorted, are those that the hypervisor knows and that it can give whole.
 	Models, Usable []string
+	// Vendors has the vendor of each of those models that is known to have one.
+	Vendors map[string]string
 }
 
 // Resolve returns the CPU with its full set of features.
@@ -110,6 +112,7 @@ type element struct {
 	Models    []struct {
 		Name   string `xml:",chardata"`
 		Usable string `xml:"usable,attr"`
+		Vendor string `xml:"vendor,attr"`
 	} `xml:"model"`
 	Features []struct {
 		named
@@ -188,6 +191,7 @@ func readDocument(decoder *xml.Decoder, start *xml.StartElement) (Description, e
 func (doc *document) domainCapabilities() (Description, error) {
 	d := Description{Source: DomainCapabilities}
 	var models, usable []string
+	vendors := map[string]string{}
 	for i := range doc.CPU.Modes {
 		switch mode := &doc.CPU.Modes[i]; {
 		case mode.Name == "host-model" && mode.Supported != "no":
@@ -200,12 +204,15 @@ func (doc *document) domainCapabilities() (Description, error) {
 				if models = append(models, m.Name); m.Usable == "yes" {
 					usable = append(usable, m.Name)
 				}
+				if m.Vendor != "unknown" {
+					vendors[m.Name] = m.Vendor
+				}
 			}
 		}
 	}
 	slices.Sort(models)
 	slices.Sort(usable)
-	d.Models, d.Usable = models, usable
+	d.Models, d.Usable, d.Vendors = models, usable, vendors
 	d.CPU.Architecture = cpu.ParseArchitecture(strings.TrimSpace(doc.Arch))
 	return d, nil
 }

@@ -244,7 +244,7 @@ type HostStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whether the host can be given work.
 	Phase HostPhase `protobuf:"varint,1,opt,name=phase,proto3,enum=drover.v1.HostPhase" json:"phase,omitempty"`
-	// Why it is not ready.
+	// Why it is not ready, or which of its pools and networks cannot be used.
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// Where other agents reach this one.
 	Address string `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`

@@ -22,7 +22,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// PrepareRequest is the result of libvirt's Begin phase.
+// PrepareRequest is the result of libvirt's Begin phase. While it is being answered, each pool that
+// holds a disk has a file named after the migration, which proves to the target that it is shared.
 type PrepareRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The UID of the migration.
@@ -30,10 +31,7 @@ type PrepareRequest struct {
 	// The domain's definition.
 	DomainXml string `protobuf:"bytes,2,opt,name=domain_xml,json=domainXml,proto3" json:"domain_xml,omitempty"`
 	// libvirt's cookie.
-	Cookie []byte `protobuf:"bytes,3,opt,name=cookie,proto3" json:"cookie,omitempty"`
-	// The name of a file that the source has just made in each pool that holds a disk. A target
-	// that sees them all shares that storage.
-	StorageProof  string `protobuf:"bytes,4,opt,name=storage_proof,json=storageProof,proto3" json:"storage_proof,omitempty"`
+	Cookie        []byte `protobuf:"bytes,3,opt,name=cookie,proto3" json:"cookie,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -89,22 +87,15 @@ func (x *PrepareRequest) GetCookie() []byte {
 	return nil
 }
 
-func (x *PrepareRequest) GetStorageProof() string {
-	if x != nil {
-		return x.StorageProof
-	}
-	return ""
-}
-
-// PrepareResponse says where to send memory, or why not.
+// PrepareResponse says where to send memory.
 type PrepareResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Where the incoming QEMU listens.
 	Uri string `protobuf:"bytes,1,opt,name=uri,proto3" json:"uri,omitempty"`
 	// libvirt's cookie.
 	Cookie []byte `protobuf:"bytes,2,opt,name=cookie,proto3" json:"cookie,omitempty"`
-	// If set, the target will not take the guest, and this is why.
-	Refusal       string `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// The target will not take the guest. It tells the leader why.
+	Refused       bool `protobuf:"varint,3,opt,name=refused,proto3" json:"refused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -153,11 +144,11 @@ func (x *PrepareResponse) GetCookie() []byte {
 	return nil
 }
 
-func (x *PrepareResponse) GetRefusal() string {
+func (x *PrepareResponse) GetRefused() bool {
 	if x != nil {
-		return x.Refusal
+		return x.Refused
 	}
-	return ""
+	return false
 }
 
 // FinishRequest is the result of libvirt's Perform phase.
@@ -221,9 +212,7 @@ type FinishResponse struct {
 	// It is in the target's journal.
 	Verdict v1.Verdict `protobuf:"varint,1,opt,name=verdict,proto3,enum=drover.v1.Verdict" json:"verdict,omitempty"`
 	// libvirt's cookie.
-	Cookie []byte `protobuf:"bytes,2,opt,name=cookie,proto3" json:"cookie,omitempty"`
-	// Why the guest was refused.
-	Refusal       string `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Cookie        []byte `protobuf:"bytes,2,opt,name=cookie,proto3" json:"cookie,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -270,13 +259,6 @@ func (x *FinishResponse) GetCookie() []byte {
 		return x.Cookie
 	}
 	return nil
-}
-
-func (x *FinishResponse) GetRefusal() string {
-	if x != nil {
-		return x.Refusal
-	}
-	return ""
 }
 
 // SettleRequest names a migration.
@@ -329,9 +311,7 @@ func (x *SettleRequest) GetId() string {
 type SettleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It is in the target's journal.
-	Verdict v1.Verdict `protobuf:"varint,1,opt,name=verdict,proto3,enum=drover.v1.Verdict" json:"verdict,omitempty"`
-	// Why the guest was refused.
-	Refusal       string `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Verdict       v1.Verdict `protobuf:"varint,1,opt,name=verdict,proto3,enum=drover.v1.Verdict" json:"verdict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -373,40 +353,30 @@ func (x *SettleResponse) GetVerdict() v1.Verdict {
 	return v1.Verdict(0)
 }
 
-func (x *SettleResponse) GetRefusal() string {
-	if x != nil {
-		return x.Refusal
-	}
-	return ""
-}
-
 var File_drover_node_v1_peer_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x19drover/v1/migration.proto\"|\n" +
+	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x19drover/v1/migration.proto\"W\n" +
 	"\x0ePrepareRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"domain_xml\x18\x02 \x01(\tR\tdomainXml\x12\x16\n" +
-	"\x06cookie\x18\x03 \x01(\fR\x06cookie\x12#\n" +
-	"\rstorage_proof\x18\x04 \x01(\tR\fstorageProof\"U\n" +
+	"\x06cookie\x18\x03 \x01(\fR\x06cookie\"U\n" +
 	"\x0fPrepareResponse\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12\x16\n" +
 	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x18\n" +
-	"\arefusal\x18\x03 \x01(\tR\arefusal\"7\n" +
+	"\arefused\x18\x03 \x01(\bR\arefused\"7\n" +
 	"\rFinishRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06cookie\x18\x02 \x01(\fR\x06cookie\"p\n" +
+	"\x06cookie\x18\x02 \x01(\fR\x06cookie\"V\n" +
 	"\x0eFinishResponse\x12,\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x12.drover.v1.VerdictR\averdict\x12\x16\n" +
-	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x18\n" +
-	"\arefusal\x18\x03 \x01(\tR\arefusal\"\x1f\n" +
+	"\x06cookie\x18\x02 \x01(\fR\x06cookie\"\x1f\n" +
 	"\rSettleRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"X\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\">\n" +
 	"\x0eSettleResponse\x12,\n" +
-	"\averdict\x18\x01 \x01(\x0e2\x12.drover.v1.VerdictR\averdict\x12\x18\n" +
-	"\arefusal\x18\x02 \x01(\tR\arefusal2\xeb\x01\n" +
+	"\averdict\x18\x01 \x01(\x0e2\x12.drover.v1.VerdictR\averdict2\xeb\x01\n" +
 	"\vPeerService\x12J\n" +
 	"\aPrepare\x12\x1e.drover.node.v1.PrepareRequest\x1a\x1f.drover.node.v1.PrepareResponse\x12G\n" +
 	"\x06Finish\x12\x1d.drover.node.v1.FinishRequest\x1a\x1e.drover.node.v1.FinishResponse\x12G\n" +

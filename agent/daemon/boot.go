@@ -1,0 +1,111 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/agent/hypervisor"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// start boots a guest at most once for a generation. The domain is made paused, its CPU is checked,
+// the boot is written to the journal, and only then does it run. After a crash between any two of
+// those, the next step picks up from what the journal and libvirt show.
+func (w *worker) start(ctx context.Context, vm *nodev1.Assignment, instructed bool) (finding, error) {
+	boot, err := w.journal.Boot(w.uid)
+	if err != nil {
+		return finding{}, err
+	}
+	if boot.GetGeneration() < vm.GetGeneration() {
+		if !instructed {
+			return finding{}, nil // it is poked by the next assignments
+		}
+		boot = &storev1.BootRecord{Generation: vm.GetGeneration()}
+		if boot.Cpu, err = w.create(ctx, vm); errors.Is(err, hypervisor.ErrUnavailable) {
+			return finding{}, err
+		} else if err != nil {
+			boot.Cpu, boot.Error = nil, err.Error()
+		}
+		if err := w.journal.RecordBoot(w.uid, boot); err != nil {
+			return finding{}, err
+		}
+	}
+	if boot.GetError() != "" {
+		return w.abandon(ctx, vm, boot.GetError())
+	}
+
+	if err := w.hypervisor.Resume(ctx, w.uid); errors.Is(err, hypervisor.ErrUnavailable) {
+		return finding{}, err
+	} else if err != nil && !errors.Is(err, hypervisor.ErrNoDomain) {
+		return w.abandon(ctx, vm, err.Error())
+	}
+	f, err := w.look(ctx)
+	if f.seen != nil {
+		f.seen.Cpu = boot.GetCpu()
+	}
+	return f, err
+}
+
+// create makes the paused domain, unless an interrupted attempt has, and returns the CPU that it got.
+func (w *worker) create(ctx context.Context, vm *nodev1.Assignment) (*droverv1.CPU, error) {
+	facts, err := w.askFacts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	live, err := w.hypervisor.XML(ctx, w.uid)
+	if errors.Is(err, hypervisor.ErrNoDomain) {
+		if err = w.define(ctx, vm, facts); err == nil {
+			live, err = w.hypervisor.XML(ctx, w.uid)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !bootedAs(live, vm) {
+		return nil, fmt.Errorf("a domain with the VM's UUID is here from before; look at it with virsh dominfo %s", w.uid)
+	}
+	return domain.FrozenCPU(live, vm, &facts.CPU)
+}
+
+func (w *worker) define(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) error {
+	if err := w.provideDisks(vm.GetSpec()); err != nil {
+		return err
+	}
+	site, err := w.site(vm.GetSpec(), facts)
+	if err != nil {
+		return err
+	}
+	definition, err := domain.Define(vm, site)
+	if err != nil {
+		return err
+	}
+	w.logger.Info("booting", "generation", vm.GetGeneration())
+	return w.hypervisor.Create(ctx, definition)
+}
+
+func bootedAs(live string, vm *nodev1.Assignment) bool {
+	generation, ours := domain.Generation(live)
+	return ours && generation == vm.GetGeneration()
+}
+
+// abandon removes the domain of a boot that failed, and no other.
+func (w *worker) abandon(ctx context.Context, vm *nodev1.Assignment, why string) (finding, error) {
+	switch live, err := w.hypervisor.XML(ctx, w.uid); {
+	case errors.Is(err, hypervisor.ErrNoDomain):
+	case err != nil:
+		return finding{}, err
+	case !bootedAs(live, vm):
+		// To call this a failure would free the VM to start elsewhere while that domain runs.
+		return found(domainRunning, why), nil
+	default:
+		if err := w.destroy(ctx, w.uid); err != nil {
+			return finding{}, err
+		}
+	}
+	w.logger.Warn("cannot boot", "error", why)
+	return found(domainFailed, "it cannot start: "+why), nil
+}

@@ -1,0 +1,144 @@
+// Package daemon is the agent of one host.
+//
+// It keeps a stream to the leader, which says all that the host should be doing. Each VM in that
+// has a worker, and each end of a migration a driver for its state machine. What they find goes
+// back up as one report. Guests depend on none of this: an agent that stops, crashes or loses its
+// libvirt touches no domain, and looks again when it is back.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/journal"
+	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/service"
+	"github.com/drover-kvm/drover/pkg/version"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+type agent struct {
+	config     *Config
+	hypervisor hypervisor.Hypervisor
+	journal    *journal.Journal
+	logger     hclog.Logger
+	tasks      sync.WaitGroup
+	probes     singleflight.Group
+	// changed is raised whenever anything below changes.
+	changed beacon
+
+	mu sync.Mutex
+	// host is nil until libvirt has been asked once, and facts while it does not answer.
+	host  *droverv1.HostStatus
+	facts *hypervisor.Facts
+	// instructed is set while the assignments come from a stream that is still up.
+	instructed bool
+	workers    map[string]*worker // by the VM's UID
+	ends       map[string]*end    // by the migration's UID
+}
+
+// Run runs an agent until ctx ends.
+func Run(ctx context.Context, config *Config, h hypervisor.Hypervisor) error {
+	name := config.Credentials.Identity.Name
+	config.Logger.Info("starting", "host", name, "version", version.String())
+	j, err := journal.Open(config.DataDir, name)
+	if err != nil {
+		return err
+	}
+	a := &agent{config: config, hypervisor: h, journal: j, logger: config.Logger, workers: map[string]*worker{}, ends: map[string]*end{}}
+	return errors.Join(a.run(ctx), j.Close())
+}
+
+func (a *agent) run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer a.tasks.Wait()
+	defer cancel()
+
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", a.config.Peer.Listen)
+	if err != nil {
+		return fmt.Errorf("open the port for other agents: %w", err)
+	}
+	if err := a.recoverHandovers(ctx); err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	a.tasks.Go(func() { a.watchHypervisor(ctx) })
+	a.tasks.Go(func() { a.followLeader(ctx) })
+
+	server := service.NewServer(a.config.Credentials, []pki.Role{pki.Host})
+	nodev1.RegisterPeerServiceServer(server, &peerServer{agent: a})
+	context.AfterFunc(ctx, server.Stop)
+	if err := server.Serve(listener); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// update changes the agent under its lock, and tells whoever waits for that.
+func (a *agent) update(change func()) {
+	a.mu.Lock()
+	change()
+	a.mu.Unlock()
+	a.changed.raise()
+}
+
+// await returns once a condition on the agent holds, which it tests under the lock.
+func (a *agent) await(ctx context.Context, condition func() bool) error {
+	for {
+		changed := a.changed.next()
+		a.mu.Lock()
+		holds := condition()
+		a.mu.Unlock()
+		if holds {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// beacon wakes any number of goroutines.
+type beacon struct {
+	mu     sync.Mutex
+	raised chan struct{}
+}
+
+// next returns a channel that is closed at the next raise.
+func (b *beacon) next() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.raised == nil {
+		b.raised = make(chan struct{})
+	}
+	return b.raised
+}
+
+func (b *beacon) raise() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.raised != nil {
+		close(b.raised)
+		b.raised = nil
+	}
+}
+
+// pause reports false if ctx ends first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

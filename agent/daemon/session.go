@@ -1,0 +1,163 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/client"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	heartbeatInterval = 5 * time.Second
+	// The pause between attempts to reach the leader doubles between these, with jitter.
+	leastRedial = 50 * time.Millisecond
+	mostRedial  = time.Second
+)
+
+// followLeader keeps a stream to whichever coordinator leads.
+func (a *agent) followLeader(ctx context.Context) {
+	// Connecting before libvirt has been asked would call the host not ready at every restart.
+	if a.await(ctx, func() bool { return a.host != nil }) != nil {
+		return
+	}
+	hint, redial := "", leastRedial
+	complaints := map[string]string{}
+	for turn := 0; ; {
+		address := hint
+		if address == "" {
+			address, turn = a.config.Coordinators[turn%len(a.config.Coordinators)], turn+1
+		}
+		err := a.holdSession(ctx, address)
+		a.update(func() {
+			if a.instructed {
+				redial = leastRedial
+				clear(complaints)
+			}
+			a.instructed = false
+		})
+		redirect, _ := apierror.Detail[*nodev1.Redirect](err)
+		if followedHint := hint != ""; followedHint {
+			hint = ""
+		} else if hint = redirect.GetAddress(); hint != "" {
+			continue
+		}
+		if complaint := apierror.Message(err); complaint != complaints[address] && ctx.Err() == nil {
+			a.logger.Warn("no stream to the leader", "coordinator", address, "error", complaint)
+			complaints[address] = complaint
+		}
+		if !pause(ctx, redial/2+rand.N(redial/2)) {
+			return
+		}
+		redial = min(2*redial, mostRedial)
+	}
+}
+
+// holdSession always returns an error: why the stream ended.
+func (a *agent) holdSession(ctx context.Context, address string) error {
+	options := append(client.DialOptions(), grpc.WithTransportCredentials(credentials.NewTLS(a.config.Credentials.ToCoordinator())))
+	conn, err := grpc.NewClient("passthrough:///"+address, options...)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	session, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	stream, err := nodev1.NewSessionServiceClient(conn).Connect(session)
+	if err != nil {
+		return err
+	}
+	a.tasks.Go(func() { a.sendReports(session, stream) })
+	for first := true; ; first = false {
+		message, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		if first {
+			a.logger.Info("following the leader", "coordinator", address)
+		}
+		if message.GetAssignments() != nil {
+			if err := a.accept(ctx, message.GetAssignments()); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// sendReports makes no call to libvirt, so a hung libvirtd does not make the agent silent.
+func (a *agent) sendReports(ctx context.Context, stream nodev1.SessionService_ConnectClient) {
+	heartbeat := time.NewTicker(heartbeatInterval)
+	defer heartbeat.Stop()
+	last, due := new(nodev1.ConnectRequest), false
+	for {
+		changed := a.changed.next()
+		now := a.snapshot(last.GetReport().GetHost().GetCpuCatalog())
+		message := &nodev1.ConnectRequest{Progress: now.GetProgress()}
+		if !proto.Equal(now.GetReport(), last.GetReport()) {
+			message = now
+		}
+		if due || message.GetReport() != nil || !maps.Equal(now.GetProgress(), last.GetProgress()) {
+			if stream.Send(message) != nil {
+				return // Recv says why
+			}
+		}
+		last, due = now, false
+		select {
+		case <-changed:
+		case <-heartbeat.C:
+			due = true
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// snapshot returns all that the agent knows, with the CPU catalog unless it is the one that was sent.
+func (a *agent) snapshot(sentCatalog string) *nodev1.ConnectRequest {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	report := &nodev1.Report{Host: a.host}
+	message := &nodev1.ConnectRequest{Report: report, Progress: map[string]*droverv1.MigrationProgress{}}
+	if id := a.host.GetCpuCatalog(); id != "" && id != sentCatalog {
+		message.CpuCatalog = a.facts.CPU.Catalog.Proto()
+	}
+	for _, w := range a.workers {
+		if w.seen != nil {
+			report.Vms = append(report.Vms, w.seen)
+		}
+	}
+	for id, e := range a.ends {
+		if report.Handovers = append(report.Handovers, e.status); e.sample != nil {
+			message.Progress[id] = e.sample
+		}
+	}
+	slices.SortFunc(report.GetVms(), func(x, y *nodev1.Observation) int { return cmp.Compare(x.GetUid(), y.GetUid()) })
+	slices.SortFunc(report.GetHandovers(), func(x, y *nodev1.HandoverStatus) int { return cmp.Compare(x.GetId(), y.GetId()) })
+	return message
+}
+
+// accept takes on new assignments. What they leave out is let go of, and not touched.
+func (a *agent) accept(ctx context.Context, assignments *nodev1.Assignments) error {
+	if err := a.journal.Advance(assignments.GetPosition()); err != nil {
+		return err
+	}
+	var forgotten []string
+	var assigned map[string]bool
+	a.update(func() {
+		a.instructed = true
+		forgotten = a.assignEnds(ctx, assignments.GetHandovers())
+		assigned = a.assignWorkers(ctx, assignments.GetVms())
+	})
+	return errors.Join(a.journal.ForgetHandovers(forgotten...), a.journal.KeepBoots(func(uid string) bool { return assigned[uid] }))
+}

@@ -1,0 +1,82 @@
+package domain
+
+import (
+	"fmt"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/cpu/cpuxml"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// plan returns what the leader planned and what the user asked for. The mode is the plan's, as the
+// cluster's default may have changed since.
+func plan(vm *nodev1.Assignment) (cpu.CPU, cpu.Request) {
+	planned := cpu.FromProto(vm.GetCpu())
+	return planned, cpu.NewRequest(vm.GetSpec().GetCpu(), planned.Mode)
+}
+
+func setCPU(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error {
+	planned, request := plan(vm)
+	require, disable := request.Add, request.Hidden(site.CPU.Features)
+	switch planned.Mode {
+	case cpu.Passthrough:
+		d.CPU = &libvirtxml.DomainCPU{Mode: "host-passthrough", Features: cpuxml.Features(require, disable)}
+		if site.Accelerator == droverv1.Accelerator_ACCELERATOR_EMULATION {
+			d.CPU.Mode = "maximum"
+		}
+	case cpu.HostModel:
+		d.CPU = &libvirtxml.DomainCPU{Mode: "host-model", Features: cpuxml.Features(require, disable)}
+	case cpu.Baseline:
+		model := site.CPU.Catalog.Model(planned.Model)
+		if model == nil {
+			return fmt.Errorf("this host's libvirt does not know the baseline's model, %s", planned.Model)
+		}
+		require, disable = cpu.Express(model, planned.Features, site.CPU.Features)
+		fallthrough
+	default:
+		d.CPU = cpuxml.Custom(planned.Model, require, disable)
+		// libvirt's own check is against the silicon, which is not what a guest can get. FrozenCPU
+		// checks what QEMU really gave, before the guest runs.
+		d.CPU.Check = "none"
+	}
+	if planned.Mode != cpu.Passthrough && planned.AddressBits != 0 && planned.AddressBits != cpu.DefaultAddressBits {
+		d.CPU.MaxPhysAddr = &libvirtxml.DomainCPUMaxPhysAddr{Mode: "emulate", Bits: uint(planned.AddressBits)}
+	}
+	if planned.TSCKHz != 0 { // libvirt migrates a guest with invtsc only if its frequency is fixed
+		d.Clock.Timer = []libvirtxml.DomainTimer{{Name: "tsc", Frequency: uint64(planned.TSCKHz) * 1000}}
+	}
+	return nil
+}
+
+// FrozenCPU returns the CPU that a new domain really has, given its live XML, or an error if that
+// breaks the plan.
+func FrozenCPU(live string, vm *nodev1.Assignment, host *cpu.Host) (*droverv1.CPU, error) {
+	planned, request := plan(vm)
+	got := planned
+	if planned.Mode == cpu.Passthrough {
+		// Its live XML lists no features. It has the host's, as they are now and not as they were reported.
+		got = request.Plan(host, nil, host.Catalog, 0)
+		planned = got
+	} else {
+		description, err := cpuxml.ReadOne(live)
+		if err == nil {
+			got, err = description.Resolve(host.Catalog)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read back the guest's CPU: %w", err)
+		}
+		planned.Model = got.Model
+	}
+	frozen, err := request.Freeze(&planned, got.Features, &host.CPU)
+	return frozen.Proto(), err
+}
+
+// CheckCPU judges a running guest against this host.
+func CheckCPU(vm *nodev1.Assignment, host *cpu.Host) []string {
+	guest, request := plan(vm)
+	guest.Masked = request.Hidden(host.Features)
+	return cpu.Compare(&guest, &host.CPU).Reasons(&guest, &host.CPU)
+}

@@ -1,0 +1,160 @@
+// Package handover is the two ends of a live migration, as state machines without I/O.
+//
+// A machine says what to do next. Its driver does that one thing, and feeds back what came of it.
+// The machines keep one promise between them, whichever process dies and whichever message is lost:
+// at most one copy of the guest executes.
+//
+//	source                                      target
+//	Begin
+//	record Sending
+//	AskPrepare ───────────────────────────────► Check, record Receiving, Prepare
+//	Perform    ════════ guest memory ═════════►
+//	record FinishAsked     (guest paused)
+//	AskFinish  ───────────────────────────────► Finish, paused
+//	                                            record MayHaveRun, Resume   or   Discard
+//	           ◄────────── verdict ──────────── record Arrived                   record Refused
+//	Release, or Keep if refused
+//
+// The verdict is whichever of MayHaveRun and Refused is in the target's journal. Until the source
+// has recorded FinishAsked it may keep the guest of its own accord, as the target starts nothing
+// unasked. From then on it resumes only on the target's refusal. An error is never a verdict: the
+// source asks again, with the guest paused, for as long as it takes.
+package handover
+
+import nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+
+// Stage is a step that is written to the journal. session.proto says what each means.
+type Stage = nodev1.Stage
+
+// The stages, by shorter names.
+const (
+	Fresh       = nodev1.Stage_STAGE_UNSPECIFIED
+	Sending     = nodev1.Stage_STAGE_SENDING
+	FinishAsked = nodev1.Stage_STAGE_FINISH_ASKED
+	Kept        = nodev1.Stage_STAGE_KEPT
+	Released    = nodev1.Stage_STAGE_RELEASED
+	Receiving   = nodev1.Stage_STAGE_RECEIVING
+	MayHaveRun  = nodev1.Stage_STAGE_MAY_HAVE_RUN
+	Arrived     = nodev1.Stage_STAGE_ARRIVED
+	Lost        = nodev1.Stage_STAGE_LOST
+	Refused     = nodev1.Stage_STAGE_REFUSED
+)
+
+// Over reports whether an end has nothing more to do to its domain.
+func Over(stage Stage) bool {
+	return stage == Kept || stage == Released || stage == Arrived || stage == Lost || stage == Refused
+}
+
+// Action is one thing for a driver to do.
+type Action string
+
+// The actions of both ends.
+const (
+	// Stop ends the driver.
+	Stop Action = "stop"
+	// Record writes Progress.Recording to the journal, durably.
+	Record Action = "record"
+)
+
+// The actions of a source.
+const (
+	// Begin and Perform are libvirt's phases of those names.
+	Begin   Action = "begin"
+	Perform Action = "perform"
+	// AskPrepare, AskFinish and AskSettle are calls to the target. The last two yield Moved or Stayed.
+	AskPrepare Action = "ask to prepare"
+	AskFinish  Action = "ask to finish"
+	AskSettle  Action = "ask to settle"
+	// Dismiss tells the target, if it can be reached, that no guest is coming.
+	Dismiss Action = "dismiss"
+	// Keep ends the migration's job, and resumes the guest if that paused it.
+	Keep Action = "keep"
+	// Release removes the source's copy.
+	Release Action = "release"
+)
+
+// The actions of a target.
+const (
+	// Wait yields PrepareWanted, FinishWanted or Aborted.
+	Wait Action = "wait"
+	// Check makes sure that the guest can live here, and that no domain is in its way.
+	Check Action = "check"
+	// Prepare and Finish are libvirt's phases of those names. Finish leaves the guest paused.
+	Prepare Action = "prepare"
+	Finish  Action = "finish"
+	// Resume starts the guest, or yields Gone.
+	Resume Action = "resume"
+	// Discard removes the incoming domain.
+	Discard Action = "discard"
+)
+
+// Outcome is what came of an action.
+type Outcome string
+
+// The outcomes.
+const (
+	Done Outcome = "done"
+	// Failed may mean that the action took effect all the same.
+	Failed Outcome = "failed"
+	// Unavailable is Failed because libvirt could not be reached, which says nothing of the domain.
+	Unavailable Outcome = "unavailable"
+	// Aborted means that the migration was called off before or during the action.
+	Aborted Outcome = "aborted"
+	Gone    Outcome = "gone"
+
+	// Moved and Stayed are the target's verdict, heard from it or through the leader.
+	Moved  Outcome = "moved"
+	Stayed Outcome = "stayed"
+
+	PrepareWanted Outcome = "prepare wanted"
+	FinishWanted  Outcome = "finish wanted"
+)
+
+// Event is an outcome, and what to tell the operator about it.
+type Event struct {
+	Outcome Outcome
+	Problem string
+}
+
+// resumeTries bounds the attempts to resume a guest while libvirt answers. After them the end is
+// closed with the guest paused and the error shown, as its memory is not Drover's to throw away.
+const resumeTries = 10
+
+// Progress is where one end stands.
+type Progress struct {
+	// Stage is in the journal.
+	Stage Stage
+	// Next is what to do now. For Record, Recording is the stage to write.
+	Next      Action
+	Recording Stage
+	// Retries counts the failures of Next, so that a driver can pause between them.
+	Retries int
+	// Problem is why the guest stays or was lost, or what is holding this end up.
+	Problem string
+}
+
+func (p Progress) then(next Action) Progress {
+	p.Next, p.Recording, p.Retries = next, Fresh, 0
+	return p
+}
+
+func (p Progress) record(stage Stage) Progress {
+	p = p.then(Record)
+	p.Recording = stage
+	return p
+}
+
+func (p Progress) because(problem string) Progress {
+	p.Problem = problem
+	return p
+}
+
+func (p Progress) again() Progress {
+	p.Retries = min(p.Retries+1, resumeTries)
+	return p
+}
+
+func (p Progress) outOfTries(e Event) bool { return e.Outcome == Failed && p.Retries == resumeTries }
+
+// Machine is one end: it returns where that end stands after an event.
+type Machine func(Progress, Event) Progress

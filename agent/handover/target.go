@@ -1,0 +1,102 @@
+package handover
+
+// StartTarget returns where a target stands, given what its journal holds.
+func StartTarget(stage Stage) Progress {
+	p := Progress{Stage: stage}
+	switch stage {
+	case Fresh:
+		return p.then(Wait)
+	case Receiving:
+		return p.because("the agent restarted").then(Discard)
+	case MayHaveRun:
+		return p.then(Resume)
+	default:
+		return p.then(Stop)
+	}
+}
+
+// Target is the Machine of the host that the guest goes to.
+func Target(p Progress, e Event) Progress {
+	ok := e.Outcome == Done
+	switch p.Next {
+	case Record:
+		return targetRecorded(p, e)
+	case Wait:
+		return targetAsked(p, e)
+	case Check:
+		if ok {
+			return p.record(Receiving)
+		}
+		// Whatever domain is here is not this attempt's to remove.
+		return p.because(e.Problem).record(Refused)
+	case Prepare:
+		if ok {
+			return p.then(Wait)
+		}
+		return p.because(e.Problem).then(Discard)
+	case Finish:
+		if ok {
+			return p.record(MayHaveRun)
+		}
+		return p.because(e.Problem).then(Discard)
+	case Discard:
+		if ok {
+			return p.record(Refused)
+		}
+		return p.again()
+	case Resume:
+		switch {
+		case ok:
+			return p.because("").record(Arrived)
+		case e.Outcome == Gone:
+			return p.because(e.Problem).record(Lost)
+		case p.outOfTries(e):
+			return p.because("the guest cannot be resumed: " + e.Problem).record(Arrived)
+		}
+		return p.because(e.Problem).again()
+	default:
+		return p.then(Stop)
+	}
+}
+
+func targetAsked(p Progress, e Event) Progress {
+	prepared := p.Stage == Receiving
+	switch {
+	case e.Outcome == PrepareWanted && !prepared:
+		return p.then(Check)
+	case e.Outcome == FinishWanted && prepared:
+		return p.then(Finish)
+	case prepared:
+		return p.because(e.Problem).then(Discard)
+	default:
+		return p.because(e.Problem).record(Refused)
+	}
+}
+
+// targetRecorded insists on a write that failed. It may have reached the disk, so until it is known
+// to have, neither verdict can be given.
+func targetRecorded(p Progress, e Event) Progress {
+	if e.Outcome != Done {
+		return p.again()
+	}
+	switch p.Stage = p.Recording; p.Stage {
+	case Receiving:
+		return p.then(Prepare)
+	case MayHaveRun:
+		return p.then(Resume)
+	default:
+		return p.then(Stop)
+	}
+}
+
+// Verdict returns what a target at a stage has decided: Moved, Stayed, or false if neither yet.
+func Verdict(stage Stage) (Outcome, bool) {
+	switch stage {
+	case MayHaveRun, Arrived, Lost:
+		return Moved, true
+	case Refused:
+		return Stayed, true
+	default:
+		return "", false
+	}
+}

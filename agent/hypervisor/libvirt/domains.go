@@ -1,0 +1,86 @@
+package libvirt
+
+import (
+	"context"
+	"fmt"
+
+	virt "github.com/digitalocean/go-libvirt"
+
+	"github.com/drover-kvm/drover/agent/hypervisor"
+)
+
+// Create implements hypervisor.Hypervisor.
+func (l *Libvirt) Create(ctx context.Context, xml string) error {
+	if err := l.slots.Acquire(ctx, 1); err != nil {
+		return fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
+	}
+	defer l.slots.Release(1)
+	_, err := ask(ctx, l, func(c *connection) (virt.Domain, error) { return c.DomainCreateXML(xml, virt.DomainStartPaused) })
+	return err
+}
+
+// State implements hypervisor.Hypervisor.
+func (l *Libvirt) State(ctx context.Context, uuid string) (hypervisor.State, error) {
+	return askDomain(ctx, l, uuid, (*connection).state)
+}
+
+func (c *connection) state(domain virt.Domain) (hypervisor.State, error) {
+	code, reason, err := c.DomainGetState(domain, 0)
+	state := hypervisor.State{Paused: virt.DomainState(code) == virt.DomainPaused}
+	if !state.Paused {
+		return state, err
+	}
+	switch virt.DomainPausedReason(reason) {
+	case virt.DomainPausedUser:
+		state.Held = "through libvirt"
+	case virt.DomainPausedIoerror:
+		state.Held = "by an error of its storage"
+	case virt.DomainPausedWatchdog, virt.DomainPausedCrashed:
+		state.Held = "after a crash"
+	default:
+	}
+	return state, err
+}
+
+// XML implements hypervisor.Hypervisor.
+func (l *Libvirt) XML(ctx context.Context, uuid string) (string, error) {
+	return askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) (string, error) { return c.DomainGetXMLDesc(domain, 0) })
+}
+
+func (l *Libvirt) act(ctx context.Context, uuid string, action func(*connection, virt.Domain) error) error {
+	_, err := askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) (struct{}, error) { return struct{}{}, action(c, domain) })
+	return err
+}
+
+// Resume implements hypervisor.Hypervisor. A domain that runs already is left to.
+func (l *Libvirt) Resume(ctx context.Context, uuid string) error {
+	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error {
+		if state, err := c.state(domain); err != nil || !state.Paused {
+			return err
+		}
+		return c.DomainResume(domain)
+	})
+}
+
+// Shutdown implements hypervisor.Hypervisor.
+func (l *Libvirt) Shutdown(ctx context.Context, uuid string) error {
+	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error {
+		return c.DomainShutdownFlags(domain, virt.DomainShutdownAcpiPowerBtn)
+	})
+}
+
+// Destroy implements hypervisor.Hypervisor.
+func (l *Libvirt) Destroy(ctx context.Context, uuid string) error {
+	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error { return c.DomainDestroy(domain) })
+}
+
+// AbortMigration implements hypervisor.Hypervisor.
+func (l *Libvirt) AbortMigration(ctx context.Context, uuid string) error {
+	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error {
+		job, _, err := c.DomainGetJobStats(domain, 0)
+		if err != nil || virt.DomainJobType(job) == virt.DomainJobNone {
+			return err
+		}
+		return c.DomainAbortJob(domain)
+	})
+}

@@ -1,0 +1,66 @@
+package libvirt
+
+import (
+	"context"
+	"fmt"
+
+	virt "github.com/digitalocean/go-libvirt"
+	"github.com/google/uuid"
+
+	"github.com/drover-kvm/drover/agent/hypervisor"
+)
+
+// Watch implements hypervisor.Hypervisor.
+func (l *Libvirt) Watch(ctx context.Context, subscribed func(), changed func(hypervisor.Event)) error {
+	c, err := l.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	// Closing the socket is what ends the subscription, and the channel is read until it has.
+	defer context.AfterFunc(ctx, c.Close)()
+	subscription, unsubscribe := context.WithCancel(context.WithoutCancel(ctx))
+	defer unsubscribe()
+	events, err := c.LifecycleEvents(subscription)
+	if err != nil {
+		return translate(err)
+	}
+	subscribed()
+
+	// libvirt says "shutdown" also of a QEMU that was sent a signal. Only the event before tells them apart.
+	signalled := map[string]bool{}
+	for message := range events {
+		event := hypervisor.Event{UUID: uuid.UUID(message.Dom.UUID).String()}
+		switch virt.DomainEventType(message.Event) {
+		case virt.DomainEventShutdown:
+			signalled[event.UUID] = virt.DomainEventShutdownDetailType(message.Detail) == virt.DomainEventShutdownHost
+			continue
+		case virt.DomainEventStopped:
+			event.End = describeEnd(virt.DomainEventStoppedDetailType(message.Detail), signalled[event.UUID])
+			delete(signalled, event.UUID)
+		default:
+		}
+		changed(event)
+	}
+	return fmt.Errorf("%w: it closed the connection", hypervisor.ErrUnavailable)
+}
+
+func describeEnd(detail virt.DomainEventStoppedDetailType, signalled bool) *hypervisor.End {
+	switch detail {
+	case virt.DomainEventStoppedShutdown:
+		if signalled {
+			return &hypervisor.End{Cause: "QEMU was ended by a signal"}
+		}
+		return &hypervisor.End{ShutDown: true, Cause: "the guest shut down"}
+	case virt.DomainEventStoppedDestroyed:
+		return &hypervisor.End{Cause: "the domain was destroyed through libvirt"}
+	case virt.DomainEventStoppedCrashed:
+		return &hypervisor.End{Cause: "the guest crashed"}
+	case virt.DomainEventStoppedMigrated:
+		return &hypervisor.End{Cause: "the domain was migrated away"}
+	case virt.DomainEventStoppedFailed:
+		return &hypervisor.End{Cause: "QEMU ended unexpectedly"}
+	default:
+		return &hypervisor.End{Cause: "the domain was saved or reverted through libvirt"}
+	}
+}

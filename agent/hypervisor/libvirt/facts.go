@@ -1,0 +1,159 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	virt "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/cpu/cpuxml"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Facts implements hypervisor.Hypervisor.
+func (l *Libvirt) Facts(ctx context.Context) (*hypervisor.Facts, error) {
+	facts := new(hypervisor.Facts)
+	c, err := l.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+
+	var capabilitiesXML string
+	if err := c.do(ctx, func() (err error) { capabilitiesXML, err = c.describeNode(facts); return err }); err != nil {
+		return nil, err
+	}
+	var capabilities libvirtxml.Caps
+	if err := capabilities.Unmarshal(capabilitiesXML); err != nil {
+		return nil, fmt.Errorf("read libvirt's capabilities: %w", err)
+	}
+	silicon, err := cpuxml.ReadOne(capabilitiesXML)
+	if err != nil {
+		return nil, fmt.Errorf("read libvirt's capabilities: %w", err)
+	}
+	facts.UUID = capabilities.Host.UUID
+	if facts.MachineTypes, err = l.machineTypes(&capabilities, silicon.CPU.Architecture); err != nil {
+		return nil, err
+	}
+
+	var offeredXML string
+	if err := c.do(ctx, func() (err error) {
+		offeredXML, err = c.ConnectGetDomainCapabilities(nil, virt.OptString{string(silicon.CPU.Architecture)},
+			virt.OptString{facts.MachineTypes[0]}, virt.OptString{hypervisor.DomainType(l.accelerator)}, 0)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	if facts.CPU, err = l.describeCPU(ctx, c, facts.LibvirtVersion, offeredXML, &silicon); err != nil {
+		return nil, fmt.Errorf("read libvirt's domain capabilities: %w", err)
+	}
+	return facts, nil
+}
+
+func (c *connection) describeNode(facts *hypervisor.Facts) (capabilities string, err error) {
+	_, memoryKiB, cpus, _, _, _, _, _, err := c.NodeGetInfo()
+	if err != nil {
+		return "", err
+	}
+	libvirtVersion, err := c.ConnectGetLibVersion()
+	if err != nil {
+		return "", err
+	}
+	qemuVersion, err := c.ConnectGetVersion()
+	if err != nil {
+		return "", err
+	}
+	facts.CPUs, facts.Memory = int(cpus), int64(memoryKiB)<<10
+	facts.LibvirtVersion, facts.QEMUVersion = dotted(libvirtVersion), dotted(qemuVersion)
+	return c.ConnectGetCapabilities()
+}
+
+func dotted(version uint64) string {
+	return fmt.Sprintf("%d.%d.%d", version/1_000_000, version/1000%1000, version%1000)
+}
+
+func (l *Libvirt) describeCPU(ctx context.Context, c *connection, version, offeredXML string, silicon *cpuxml.Description) (cpu.Host, error) {
+	if !silicon.CPU.Architecture.HasModels() {
+		// There is only passthrough, so the silicon is what a guest gets.
+		whole, err := silicon.Resolve(nil)
+		return cpu.Host{CPU: whole}, err
+	}
+	offered, err := cpuxml.ReadOne(offeredXML)
+	if err != nil {
+		return cpu.Host{}, err
+	}
+	catalog, err := l.catalog(ctx, c, version, &offered)
+	if err != nil {
+		return cpu.Host{}, err
+	}
+	host := cpu.Host{Catalog: catalog, Usable: offered.Usable}
+	if host.CPU, err = offered.Resolve(catalog); err != nil {
+		return host, err
+	}
+	if l.accelerator == droverv1.Accelerator_ACCELERATOR_EMULATION {
+		host.AddressBits = cpu.DefaultAddressBits // nothing of the silicon shows through
+		return host, nil
+	}
+	host.AddressBits = cmp.Or(host.AddressBits, silicon.CPU.AddressBits)
+	host.TSCKHz, host.TSCScaling = silicon.CPU.TSCKHz, silicon.CPU.TSCScaling
+	host.Signature, host.Microcode = silicon.CPU.Signature, silicon.CPU.Microcode
+	return host, nil
+}
+
+// machineTypes returns the versions of q35, or on Arm of virt, with the default first.
+func (l *Libvirt) machineTypes(capabilities *libvirtxml.Caps, architecture cpu.Architecture) ([]string, error) {
+	alias, prefix := "q35", "pc-q35-"
+	if architecture == cpu.ARM {
+		alias, prefix = "virt", "virt-"
+	}
+	domainType := hypervisor.DomainType(l.accelerator)
+	for _, guest := range capabilities.Guests {
+		i := slices.IndexFunc(guest.Arch.Domains, func(d libvirtxml.CapsGuestDomain) bool { return d.Type == domainType })
+		if cpu.Architecture(guest.Arch.Name) != architecture || i < 0 {
+			continue
+		}
+		var types []string
+		preferred := ""
+		for _, machine := range slices.Concat(guest.Arch.Machines, guest.Arch.Domains[i].Machines) {
+			if machine.Name == alias {
+				preferred = machine.Canonical
+			} else if strings.HasPrefix(machine.Name, prefix) {
+				types = append(types, machine.Name)
+			}
+		}
+		if len(types) == 0 {
+			return nil, fmt.Errorf("QEMU has no %s machine type", alias)
+		}
+		return newestFirst(types, preferred), nil
+	}
+	if domainType == "kvm" {
+		return nil, fmt.Errorf("libvirt cannot run %s guests under KVM; check that QEMU is installed and /dev/kvm is usable, or set accelerator: emulation", architecture)
+	}
+	return nil, fmt.Errorf("libvirt has no QEMU for %s", architecture)
+}
+
+var digits = regexp.MustCompile(`\d+`)
+
+func newestFirst(types []string, preferred string) []string {
+	rank := func(machine string) (numbers []int) {
+		if machine == preferred {
+			return []int{1}
+		}
+		numbers = append(numbers, 0)
+		for _, run := range digits.FindAllString(machine, -1) {
+			n, _ := strconv.Atoi(run)
+			numbers = append(numbers, n)
+		}
+		return numbers
+	}
+	slices.SortFunc(types, func(a, b string) int { return cmp.Or(slices.Compare(rank(b), rank(a)), cmp.Compare(a, b)) })
+	return slices.Compact(types)
+}

@@ -1,0 +1,137 @@
+// Package libvirt is the hypervisor on a real host. It speaks libvirt's wire protocol over the
+// local socket, and no type of the client library leaves it.
+//
+// The library has no deadlines and does not reconnect, so every operation has a connection of its
+// own, which is closed when its context ends. A restart of libvirtd then costs only the operations
+// that were under way.
+package libvirt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	virt "github.com/digitalocean/go-libvirt"
+	"github.com/digitalocean/go-libvirt/socket/dialers"
+	"github.com/google/uuid"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/drover-kvm/drover/agent/hypervisor"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// domainCalls keeps a host that starts many guests at once within libvirtd's limit on clients.
+const domainCalls = 8
+
+// Libvirt is a hypervisor.Hypervisor.
+type Libvirt struct {
+	socket      string
+	accelerator droverv1.Accelerator
+	slots       *semaphore.Weighted
+
+	mu     sync.Mutex
+	models modelCache
+}
+
+// New returns the libvirt behind a socket. It need not be running.
+func New(socket string, accelerator droverv1.Accelerator) *Libvirt {
+	return &Libvirt{socket: socket, accelerator: accelerator, slots: semaphore.NewWeighted(domainCalls)}
+}
+
+type connection struct {
+	*virt.Libvirt
+	socket net.Conn
+}
+
+func (l *Libvirt) connect(ctx context.Context) (*connection, error) {
+	socket, err := new(net.Dialer).DialContext(ctx, "unix", l.socket)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
+	}
+	c := &connection{virt.NewWithDialer(dialers.NewAlreadyConnected(socket)), socket}
+	if err := c.do(ctx, c.Connect); err != nil {
+		c.Close()
+		if !errors.Is(err, hypervisor.ErrUnavailable) {
+			err = fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
+		}
+		return nil, err
+	}
+	return c, nil
+}
+
+// Close drops the connection, without the farewell that a hung libvirtd would not answer.
+func (c *connection) Close() { _ = c.socket.Close() }
+
+// do runs calls, or closes the connection if ctx ends first. calls may then still be running, so
+// what they write to may be read only if do returns nil.
+func (c *connection) do(ctx context.Context, calls func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- calls() }()
+	select {
+	case err := <-result:
+		return translate(err)
+	case <-ctx.Done():
+		c.Close()
+		return fmt.Errorf("%w: it has not answered: %w", hypervisor.ErrUnavailable, ctx.Err())
+	}
+}
+
+// translate tells an answer of libvirt's from the lack of one.
+func translate(err error) error {
+	answer, answered := errors.AsType[virt.Error](err)
+	switch {
+	case err == nil:
+		return nil
+	case !answered:
+		return fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
+	case answer.Code == uint32(virt.ErrNoDomain):
+		return hypervisor.ErrNoDomain
+	default:
+		return errors.New(answer.Message)
+	}
+}
+
+// ask runs calls on a connection made for them.
+func ask[T any](ctx context.Context, l *Libvirt, calls func(*connection) (T, error)) (T, error) {
+	var result, none T
+	c, err := l.connect(ctx)
+	if err != nil {
+		return none, err
+	}
+	defer c.Close()
+	if err := c.do(ctx, func() (err error) { result, err = calls(c); return err }); err != nil {
+		return none, err
+	}
+	return result, nil
+}
+
+// askDomain is ask for calls about one domain.
+func askDomain[T any](ctx context.Context, l *Libvirt, id string, calls func(*connection, virt.Domain) (T, error)) (T, error) {
+	var none T
+	parsed, err := uuid.Parse(id)
+	if err != nil {
+		return none, fmt.Errorf("domain %q: %w", id, err)
+	}
+	if err := l.slots.Acquire(ctx, 1); err != nil {
+		return none, fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
+	}
+	defer l.slots.Release(1)
+	return ask(ctx, l, func(c *connection) (T, error) {
+		domain, err := c.lookUp(parsed)
+		if err != nil {
+			return none, err
+		}
+		return calls(c, domain)
+	})
+}
+
+// lookUp takes a domain that someone has defined, and that is not running, for none.
+func (c *connection) lookUp(id uuid.UUID) (virt.Domain, error) {
+	domain, err := c.DomainLookupByUUID(virt.UUID(id))
+	if err == nil && domain.ID < 0 {
+		err = virt.Error{Code: uint32(virt.ErrNoDomain)}
+	}
+	return domain, err
+}

@@ -1,0 +1,205 @@
+// Package journal is what an agent must remember across a crash: the newest assignments that it has
+// seen, the boots that it has used up, and how far each hand-over has come.
+//
+// A write has reached the disk when it returns. The journal only ever holds an agent back: nothing
+// is started because of what is in it.
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/uuid"
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+	"google.golang.org/protobuf/proto"
+
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+)
+
+// FormatVersion is the format that this release writes.
+const FormatVersion = 1
+
+type bucket string
+
+const (
+	meta      bucket = "meta"
+	boots     bucket = "boots"     // by the VM's UID
+	handovers bucket = "handovers" // by the migration's UID
+
+	headerKey = "header"
+)
+
+// ErrStale is returned for a position before one that the journal has seen.
+var ErrStale = errors.New("these assignments are older than ones already seen")
+
+// Journal is safe for concurrent use, except that Advance may have one caller at a time.
+type Journal struct {
+	db     *bbolt.DB
+	id     string
+	header *storev1.JournalHeader
+}
+
+// Open opens or makes the journal of a host in a directory.
+func Open(dir, host string) (*Journal, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	path := filepath.Join(dir, "journal.db")
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second})
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, fmt.Errorf("%s is in use by another drover-agent", path)
+	} else if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	j := &Journal{db: db, header: new(storev1.JournalHeader)}
+	if err := j.readHeader(host); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
+	}
+	j.id = j.header.GetId()
+	return j, nil
+}
+
+func (j *Journal) readHeader(host string) error {
+	found, err := j.get(meta, headerKey, j.header)
+	switch {
+	case err != nil:
+		return err
+	case !found:
+		j.header = &storev1.JournalHeader{FormatVersion: FormatVersion, Host: host, Id: uuid.NewString()}
+		return j.put(meta, headerKey, j.header)
+	case j.header.GetFormatVersion() > FormatVersion:
+		return fmt.Errorf("it has format %d, and this release reads formats up to %d; upgrade this drover-agent", j.header.GetFormatVersion(), FormatVersion)
+	case j.header.GetHost() != host:
+		return fmt.Errorf("it is the journal of host %s, and the certificate is that of %s", j.header.GetHost(), host)
+	}
+	return nil
+}
+
+// Close releases the file.
+func (j *Journal) Close() error { return j.db.Close() }
+
+// ID tells this journal from every other.
+func (j *Journal) ID() string { return j.id }
+
+// Advance records that assignments at a position have been seen, or returns ErrStale.
+func (j *Journal) Advance(to *nodev1.Position) error {
+	switch at := j.header.GetPosition(); {
+	case to.GetEpoch() < at.GetEpoch() || to.GetEpoch() == at.GetEpoch() && to.GetRevision() < at.GetRevision():
+		return fmt.Errorf("%w: epoch %d, revision %d after epoch %d, revision %d", ErrStale, to.GetEpoch(), to.GetRevision(), at.GetEpoch(), at.GetRevision())
+	case proto.Equal(to, at):
+		return nil
+	}
+	header := proto.CloneOf(j.header)
+	header.Position = to
+	if err := j.put(meta, headerKey, header); err != nil {
+		return err
+	}
+	j.header = header
+	return nil
+}
+
+// Boot returns the last boot of a VM. Its generation is 0 if there was none.
+func (j *Journal) Boot(uid string) (*storev1.BootRecord, error) {
+	record := new(storev1.BootRecord)
+	_, err := j.get(boots, uid, record)
+	return record, err
+}
+
+// RecordBoot replaces the last boot of a VM.
+func (j *Journal) RecordBoot(uid string, record *storev1.BootRecord) error {
+	return j.put(boots, uid, record)
+}
+
+// KeepBoots forgets the boots of the VMs for which keep is false.
+func (j *Journal) KeepBoots(keep func(uid string) bool) error {
+	var unwanted []string
+	if err := j.each(boots, func(uid string, _ []byte) error {
+		if !keep(uid) {
+			unwanted = append(unwanted, uid)
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	return j.remove(boots, unwanted...)
+}
+
+// Handovers returns every hand-over that has been recorded and not forgotten.
+func (j *Journal) Handovers() (records []*storev1.HandoverRecord, err error) {
+	err = j.each(handovers, func(_ string, data []byte) error {
+		records = append(records, new(storev1.HandoverRecord))
+		return proto.Unmarshal(data, records[len(records)-1])
+	})
+	return records, err
+}
+
+// RecordHandover replaces the record of a hand-over.
+func (j *Journal) RecordHandover(record *storev1.HandoverRecord) error {
+	return j.put(handovers, record.GetHandover().GetId(), record)
+}
+
+// ForgetHandovers removes records.
+func (j *Journal) ForgetHandovers(ids ...string) error { return j.remove(handovers, ids...) }
+
+func (j *Journal) get(b bucket, key string, into proto.Message) (found bool, err error) {
+	err = j.db.View(func(tx *bbolt.Tx) error {
+		if table := tx.Bucket([]byte(b)); table != nil {
+			data := table.Get([]byte(key))
+			found = data != nil
+			return proto.Unmarshal(data, into)
+		}
+		return nil
+	})
+	return found, wrap("read", err)
+}
+
+func (j *Journal) each(b bucket, visit func(key string, data []byte) error) error {
+	return wrap("read", j.db.View(func(tx *bbolt.Tx) error {
+		if table := tx.Bucket([]byte(b)); table != nil {
+			return table.ForEach(func(key, data []byte) error { return visit(string(key), data) })
+		}
+		return nil
+	}))
+}
+
+func (j *Journal) put(b bucket, key string, value proto.Message) error {
+	data, err := proto.Marshal(value)
+	if err != nil {
+		return wrap("write", err)
+	}
+	return j.update(b, func(table *bbolt.Bucket) error { return table.Put([]byte(key), data) })
+}
+
+func (j *Journal) remove(b bucket, keys ...string) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	return j.update(b, func(table *bbolt.Bucket) (err error) {
+		for _, key := range keys {
+			err = errors.Join(err, table.Delete([]byte(key)))
+		}
+		return err
+	})
+}
+
+func (j *Journal) update(b bucket, change func(*bbolt.Bucket) error) error {
+	return wrap("write", j.db.Update(func(tx *bbolt.Tx) error {
+		table, err := tx.CreateBucketIfNotExists([]byte(b))
+		if err != nil {
+			return err
+		}
+		return change(table)
+	}))
+}
+
+func wrap(verb string, err error) error {
+	if err != nil {
+		return fmt.Errorf("%s the journal: %w", verb, err)
+	}
+	return nil
+}
