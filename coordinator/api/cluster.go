@@ -20,3 +20,17 @@ func (c *cluster) GetStatus(ctx context.Context, _ *droverv1.GetStatusRequest) (
 	}
 	return &droverv1.GetStatusResponse{Leader: c.replica.Name(), Members: c.replica.Members(), Revision: s.Revision(), Version: version.String()}, nil
 }
+
+func (*cluster) ListCPUCatalogs(ctx context.Context, _ *droverv1.ListCPUCatalogsRequest) (*droverv1.ListCPUCatalogsResponse, error) {
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	catalogs := map[string]*droverv1.CPUCatalog{}
+	for h := range s.Hosts() {
+		if id := h.Status().GetCpuCatalog(); h.CPU.Catalog != nil && catalogs[id] == nil {
+			catalogs[id] = h.CPU.Catalog.Proto()
+		}
+	}
+	return &droverv1.ListCPUCatalogsResponse{Catalogs: catalogs}, nil
+}

@@ -11,7 +11,6 @@ import (
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -120,18 +119,12 @@ func (d *draft) chooseTarget(vm *droverv1.VirtualMachine, asked string) (string,
 		With(&droverv1.Explanation{Rejected: rejected[:min(len(rejected), maxRejections)]})
 }
 
+// remedy offers a way out only where the guest's CPU is in the way. The other reasons show theirs.
 func remedy(vm *droverv1.VirtualMachine, rejected []*droverv1.Rejection) string {
-	forCPU := slices.ContainsFunc(rejected, func(r *droverv1.Rejection) bool {
-		return slices.ContainsFunc(r.GetReasons(), func(reason *droverv1.Reason) bool { return scheduler.Rule(reason.GetRule()) == scheduler.CPU })
-	})
-	switch {
-	case !forCPU:
+	if !slices.ContainsFunc(rejected, scheduler.CPU.Rejects) {
 		return ""
-	case vm.GetStatus().GetCpu().GetMode() == cpu.Baseline:
-		return "; stop and start the VM to give it the baseline of today's hosts"
-	default:
-		return "; restart the VM with cpu.mode baseline to make it movable between hosts of one vendor"
 	}
+	return "; " + scheduler.CPURemedy(vm)
 }
 
 func (d *draft) beginMigration(vm *droverv1.VirtualMachine, target string, request *droverv1.MigrateRequest, bandwidth quantity.Bytes) {

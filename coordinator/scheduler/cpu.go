@@ -5,6 +5,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // The rules about the guest's CPU.
@@ -48,4 +49,15 @@ var vetoFilter = filter{
 	reasons: func(v *subject, _ *state.Host) []string {
 		return one(fmt.Sprintf("an operator has vetoed it for guests of this CPU model, with the label %s%s=false", state.MigrationPrefix, v.frozen.Model))
 	},
+}
+
+// FrozenCPU returns the CPU by which a running VM is judged.
+func FrozenCPU(s *state.State, vm *droverv1.VirtualMachine) cpu.CPU { return newSubject(s, vm).frozen }
+
+// CPURemedy says what would let a VM reach hosts that its CPU keeps it from.
+func CPURemedy(vm *droverv1.VirtualMachine) string {
+	if vm.GetStatus().GetCpu().GetMode() == cpu.Baseline {
+		return "stop and start the VM to give it the baseline of today's hosts of one vendor"
+	}
+	return "restart the VM with cpu.mode baseline to make it movable between hosts of one vendor"
 }

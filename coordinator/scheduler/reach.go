@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"slices"
+
 	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -16,4 +18,17 @@ func Reach(s *state.State, vm *droverv1.VirtualMachine) []*state.Host {
 		}
 	}
 	return reach
+}
+
+// Obstacles returns why the other hosts are not within a running VM's Reach.
+func Obstacles(s *state.State, vm *droverv1.VirtualMachine) []*droverv1.Rejection {
+	v := newSubject(s, vm)
+	rules := slices.DeleteFunc(slices.Clone(filters), func(f filter) bool { return f.nature != lasting })
+	var rejected []*droverv1.Rejection
+	for h := range s.Hosts() {
+		if reasons := v.broken(rules, h); len(reasons) > 0 {
+			rejected = append(rejected, &droverv1.Rejection{Host: h.Name, Reasons: reasons})
+		}
+	}
+	return rejected
 }

@@ -17,6 +17,11 @@ import (
 // Rule is the name of a filter, as explanations give it.
 type Rule string
 
+// Rejects reports whether the rule is among the reasons for a rejection.
+func (r Rule) Rejects(rejection *droverv1.Rejection) bool {
+	return slices.ContainsFunc(rejection.GetReasons(), func(reason *droverv1.Reason) bool { return Rule(reason.GetRule()) == r })
+}
+
 // filter is a rule that a host must pass.
 type filter struct {
 	rule   Rule
@@ -106,9 +111,11 @@ func (v *subject) best() (best *state.Host) {
 	return best
 }
 
-func (v *subject) reasons(h *state.Host) []*droverv1.Reason {
+func (v *subject) reasons(h *state.Host) []*droverv1.Reason { return v.broken(filters, h) }
+
+func (v *subject) broken(rules []filter, h *state.Host) []*droverv1.Reason {
 	var reasons []*droverv1.Reason
-	for _, f := range filters {
+	for _, f := range rules {
 		if f.passes(v, h) {
 			continue
 		}

@@ -29,7 +29,7 @@ func Summarize(rejected []*droverv1.Rejection) string {
 	hosts := map[string][]string{}
 	var sentences []string
 	for _, rejection := range rejected {
-		if Rule(rejection.GetReasons()[0].GetRule()) == CurrentHost {
+		if CurrentHost.Rejects(rejection) {
 			continue
 		}
 		sentence := Clauses(rejection.GetReasons())

@@ -12,19 +12,29 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Described returns the state of a cluster that a file or a listing describes, for planning
-// without one. A host is ready, and a VM with a host is running, unless they say otherwise.
-// CPU models come from the catalog.
-func Described(objects []object.Typed, catalog *cpu.Catalog) (*State, error) {
+// Description is a cluster as a file or a listing gives it, for planning away from the leader.
+type Description struct {
+	Objects []object.Typed
+	// Catalogs has CPU models by the IDs that hosts refer to, and Fallback those of other hosts.
+	Catalogs map[string]*cpu.Catalog
+	Fallback *cpu.Catalog
+}
+
+// State returns the cluster that is described. A host is ready, and a VM with a host is running,
+// unless they say otherwise.
+func (d Description) State() (*State, error) {
 	s := New()
-	s.fallback = catalog
+	s.fallback = cmp.Or(d.Fallback, s.fallback)
+	for id, catalog := range d.Catalogs {
+		s.catalogs.Set(id, catalog)
+	}
 	hostsFirst := func(typed object.Typed) int {
 		if object.KindOf(typed) == KindHost {
 			return 0
 		}
 		return 1
 	}
-	objects = slices.Clone(objects)
+	objects := slices.Clone(d.Objects)
 	slices.SortStableFunc(objects, func(a, b object.Typed) int { return cmp.Compare(hostsFirst(a), hostsFirst(b)) })
 	for _, typed := range objects {
 		typed = proto.CloneOf(typed)

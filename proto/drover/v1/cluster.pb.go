@@ -288,6 +288,89 @@ func (x *Member) GetRaftAddress() string {
 	return ""
 }
 
+// ListCPUCatalogsRequest is empty.
+type ListCPUCatalogsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCPUCatalogsRequest) Reset() {
+	*x = ListCPUCatalogsRequest{}
+	mi := &file_drover_v1_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCPUCatalogsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCPUCatalogsRequest) ProtoMessage() {}
+
+func (x *ListCPUCatalogsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCPUCatalogsRequest.ProtoReflect.Descriptor instead.
+func (*ListCPUCatalogsRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+// ListCPUCatalogsResponse holds the catalogs that hosts refer to.
+type ListCPUCatalogsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By the ID in a host's status.cpu_catalog.
+	Catalogs      map[string]*CPUCatalog `protobuf:"bytes,1,rep,name=catalogs,proto3" json:"catalogs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCPUCatalogsResponse) Reset() {
+	*x = ListCPUCatalogsResponse{}
+	mi := &file_drover_v1_cluster_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCPUCatalogsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCPUCatalogsResponse) ProtoMessage() {}
+
+func (x *ListCPUCatalogsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_cluster_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCPUCatalogsResponse.ProtoReflect.Descriptor instead.
+func (*ListCPUCatalogsResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ListCPUCatalogsResponse) GetCatalogs() map[string]*CPUCatalog {
+	if x != nil {
+		return x.Catalogs
+	}
+	return nil
+}
+
 var File_drover_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_drover_v1_cluster_proto_rawDesc = "" +
@@ -308,9 +391,16 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\aversion\x18\x04 \x01(\tR\aversion\"?\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
-	"\fraft_address\x18\x02 \x01(\tR\vraftAddress2]\n" +
+	"\fraft_address\x18\x02 \x01(\tR\vraftAddress\"\x18\n" +
+	"\x16ListCPUCatalogsRequest\"\xbb\x01\n" +
+	"\x17ListCPUCatalogsResponse\x12L\n" +
+	"\bcatalogs\x18\x01 \x03(\v20.drover.v1.ListCPUCatalogsResponse.CatalogsEntryR\bcatalogs\x1aR\n" +
+	"\rCatalogsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\x05value:\x028\x012\xbc\x01\n" +
 	"\x0eClusterService\x12K\n" +
-	"\tGetStatus\x12\x1b.drover.v1.GetStatusRequest\x1a\x1c.drover.v1.GetStatusResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\tGetStatus\x12\x1b.drover.v1.GetStatusRequest\x1a\x1c.drover.v1.GetStatusResponse\"\x03\x90\x02\x01\x12]\n" +
+	"\x0fListCPUCatalogs\x12!.drover.v1.ListCPUCatalogsRequest\x1a\".drover.v1.ListCPUCatalogsResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_cluster_proto_rawDescOnce sync.Once
@@ -324,28 +414,36 @@ func file_drover_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_drover_v1_cluster_proto_rawDescData
 }
 
-var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_drover_v1_cluster_proto_goTypes = []any{
-	(*ClusterConfig)(nil),     // 0: drover.v1.ClusterConfig
-	(*ClusterConfigSpec)(nil), // 1: drover.v1.ClusterConfigSpec
-	(*GetStatusRequest)(nil),  // 2: drover.v1.GetStatusRequest
-	(*GetStatusResponse)(nil), // 3: drover.v1.GetStatusResponse
-	(*Member)(nil),            // 4: drover.v1.Member
-	(*ObjectMeta)(nil),        // 5: drover.v1.ObjectMeta
-	(CPUMode)(0),              // 6: drover.v1.CPUMode
+	(*ClusterConfig)(nil),           // 0: drover.v1.ClusterConfig
+	(*ClusterConfigSpec)(nil),       // 1: drover.v1.ClusterConfigSpec
+	(*GetStatusRequest)(nil),        // 2: drover.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),       // 3: drover.v1.GetStatusResponse
+	(*Member)(nil),                  // 4: drover.v1.Member
+	(*ListCPUCatalogsRequest)(nil),  // 5: drover.v1.ListCPUCatalogsRequest
+	(*ListCPUCatalogsResponse)(nil), // 6: drover.v1.ListCPUCatalogsResponse
+	nil,                             // 7: drover.v1.ListCPUCatalogsResponse.CatalogsEntry
+	(*ObjectMeta)(nil),              // 8: drover.v1.ObjectMeta
+	(CPUMode)(0),                    // 9: drover.v1.CPUMode
+	(*CPUCatalog)(nil),              // 10: drover.v1.CPUCatalog
 }
 var file_drover_v1_cluster_proto_depIdxs = []int32{
-	5, // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
-	1, // 1: drover.v1.ClusterConfig.spec:type_name -> drover.v1.ClusterConfigSpec
-	6, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
-	4, // 3: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
-	2, // 4: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
-	3, // 5: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
-	5, // [5:6] is the sub-list for method output_type
-	4, // [4:5] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	8,  // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
+	1,  // 1: drover.v1.ClusterConfig.spec:type_name -> drover.v1.ClusterConfigSpec
+	9,  // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
+	4,  // 3: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
+	7,  // 4: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
+	10, // 5: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
+	2,  // 6: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
+	5,  // 7: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
+	3,  // 8: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
+	6,  // 9: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
+	8,  // [8:10] is the sub-list for method output_type
+	6,  // [6:8] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_cluster_proto_init() }
@@ -361,7 +459,7 @@ func file_drover_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_cluster_proto_rawDesc), len(file_drover_v1_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

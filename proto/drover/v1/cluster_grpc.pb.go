@@ -19,7 +19,8 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ClusterService_GetStatus_FullMethodName = "/drover.v1.ClusterService/GetStatus"
+	ClusterService_GetStatus_FullMethodName       = "/drover.v1.ClusterService/GetStatus"
+	ClusterService_ListCPUCatalogs_FullMethodName = "/drover.v1.ClusterService/ListCPUCatalogs"
 )
 
 // ClusterServiceClient is the client API for ClusterService service.
@@ -30,6 +31,8 @@ const (
 type ClusterServiceClient interface {
 	// GetStatus names the coordinators and their leader.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
+	// ListCPUCatalogs returns the CPU models that the hosts' versions of libvirt define.
+	ListCPUCatalogs(ctx context.Context, in *ListCPUCatalogsRequest, opts ...grpc.CallOption) (*ListCPUCatalogsResponse, error)
 }
 
 type clusterServiceClient struct {
@@ -50,6 +53,16 @@ func (c *clusterServiceClient) GetStatus(ctx context.Context, in *GetStatusReque
 	return out, nil
 }
 
+func (c *clusterServiceClient) ListCPUCatalogs(ctx context.Context, in *ListCPUCatalogsRequest, opts ...grpc.CallOption) (*ListCPUCatalogsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListCPUCatalogsResponse)
+	err := c.cc.Invoke(ctx, ClusterService_ListCPUCatalogs_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ClusterServiceServer is the server API for ClusterService service.
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
@@ -58,6 +71,8 @@ func (c *clusterServiceClient) GetStatus(ctx context.Context, in *GetStatusReque
 type ClusterServiceServer interface {
 	// GetStatus names the coordinators and their leader.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
+	// ListCPUCatalogs returns the CPU models that the hosts' versions of libvirt define.
+	ListCPUCatalogs(context.Context, *ListCPUCatalogsRequest) (*ListCPUCatalogsResponse, error)
 	mustEmbedUnimplementedClusterServiceServer()
 }
 
@@ -70,6 +85,9 @@ type UnimplementedClusterServiceServer struct{}
 
 func (UnimplementedClusterServiceServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
+}
+func (UnimplementedClusterServiceServer) ListCPUCatalogs(context.Context, *ListCPUCatalogsRequest) (*ListCPUCatalogsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListCPUCatalogs not implemented")
 }
 func (UnimplementedClusterServiceServer) mustEmbedUnimplementedClusterServiceServer() {}
 func (UnimplementedClusterServiceServer) testEmbeddedByValue()                        {}
@@ -110,6 +128,24 @@ func _ClusterService_GetStatus_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClusterService_ListCPUCatalogs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListCPUCatalogsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).ListCPUCatalogs(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_ListCPUCatalogs_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).ListCPUCatalogs(ctx, req.(*ListCPUCatalogsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ClusterService_ServiceDesc is the grpc.ServiceDesc for ClusterService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -120,6 +156,10 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetStatus",
 			Handler:    _ClusterService_GetStatus_Handler,
+		},
+		{
+			MethodName: "ListCPUCatalogs",
+			Handler:    _ClusterService_ListCPUCatalogs_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -1,0 +1,157 @@
+// Package cli is the drover command.
+//
+// Results go to standard output, and progress and errors to standard error. The exit status is 0
+// for success, 1 for a refusal or a failure, and 2 for a wrong call or input that cannot be read.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/version"
+)
+
+// app is one run of the command.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	servers string
+	files   pki.Files
+	client  *client.Client
+	// ran is set once the arguments have been accepted. An error before that is a wrong call.
+	ran bool
+}
+
+// wrongCall marks an error in what the user gave.
+type wrongCall struct{ error }
+
+func (w wrongCall) Unwrap() error { return w.error }
+
+func wrongf(format string, args ...any) error { return wrongCall{fmt.Errorf(format, args...)} }
+
+// errAnswerIsNo ends a command that has printed its answer with status 1.
+var errAnswerIsNo = errors.New("the answer is no")
+
+// Main runs the command and returns its exit status.
+func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	root := a.root()
+	root.SetArgs(args)
+	command, err := root.ExecuteContextC(ctx)
+	if a.client != nil {
+		_ = a.client.Close() // every call has had its answer
+	}
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errAnswerIsNo):
+		return 1
+	}
+	for line := range strings.Lines(a.explainError(err)) {
+		fmt.Fprintln(stderr, "drover:", plain(strings.TrimSuffix(line, "\n")))
+	}
+	if !a.ran {
+		fmt.Fprintf(stderr, "Usage: %s\nRun '%s --help' for more.\n", command.UseLine(), command.CommandPath())
+		return 2
+	}
+	if errors.As(err, new(wrongCall)) || status.Code(err) == codes.InvalidArgument {
+		return 2
+	}
+	return 1
+}
+
+func (a *app) explainError(err error) string {
+	message := strings.TrimSpace(apierror.Message(err))
+	if status.Code(err) == codes.Unavailable && apierror.Reason(err) == 0 {
+		return fmt.Sprintf("cannot reach a coordinator at %s: %s", a.servers, message)
+	}
+	return message
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "drover",
+		Short:         "Run VMs on a fleet of KVM hosts, and move them between hosts with different CPUs",
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.servers, "servers", "", "coordinators, as HOST[:PORT],... (default $DROVER_SERVERS)")
+	flags.StringVar(&a.files.CA, "ca", "", "the cluster's CA certificate (default $DROVER_CA)")
+	flags.StringVar(&a.files.Cert, "cert", "", "your certificate (default $DROVER_CERT)")
+	flags.StringVar(&a.files.Key, "key", "", "your key (default $DROVER_KEY)")
+
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Objects", a.applyCommand(), a.getCommand(), a.describeCommand(), a.deleteCommand(), a.waitCommand())
+	group("VMs", a.startCommand(), a.stopCommand(), a.migrateCommand(), a.cancelCommand())
+	group("Hosts and the cluster", a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.statusCommand())
+	group("Planning, with or without a cluster", a.explainCommand(), a.mobilityCommand(), a.cpuCommand())
+	return root
+}
+
+// runs adapts a command's work to cobra.
+func (a *app) runs(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		a.ran = true
+		return work(command.Context(), args)
+	}
+}
+
+// connect returns the client of the cluster that the flags or the environment name.
+func (a *app) connect() (*client.Client, error) {
+	if a.client != nil {
+		return a.client, nil
+	}
+	a.servers = cmp.Or(a.servers, os.Getenv("DROVER_SERVERS"))
+	servers := strings.FieldsFunc(a.servers, func(r rune) bool { return r == ',' || r == ' ' })
+	if len(servers) == 0 {
+		return nil, wrongf("no cluster is named; set DROVER_SERVERS, DROVER_CA, DROVER_CERT and DROVER_KEY, or the flags of the same names")
+	}
+	creds, err := pki.Load(pki.Files{
+		CA:   cmp.Or(a.files.CA, os.Getenv("DROVER_CA")),
+		Cert: cmp.Or(a.files.Cert, os.Getenv("DROVER_CERT")),
+		Key:  cmp.Or(a.files.Key, os.Getenv("DROVER_KEY")),
+	})
+	if err != nil {
+		return nil, wrongCall{err}
+	}
+	a.client, err = client.Dial(client.Config{Servers: servers, Credentials: creds})
+	return a.client, err
+}
+
+func (a *app) printf(format string, args ...any) {
+	fmt.Fprintln(a.stdout, plain(fmt.Sprintf(format, args...)))
+}
+
+func (a *app) notef(format string, args ...any) {
+	fmt.Fprintln(a.stderr, plain(fmt.Sprintf(format, args...)))
+}

@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// comparison is the verdict on every pair together, and on each.
+type comparison struct {
+	verdict
+	Pairs []pairVerdict `json:"pairs"`
+}
+
+type verdict struct {
+	Compatible bool     `json:"compatible"`
+	Missing    []string `json:"missing"`
+	Reasons    []string `json:"reasons"`
+}
+
+type pairVerdict struct {
+	Guest string `json:"guest"`
+	Host  string `json:"host"`
+	verdict
+}
+
+func (a *app) compareCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "compare GUEST HOST",
+		Short: "Say whether a running guest's CPU can live on a host; the exit status is 1 if not",
+		Long: "Each is a file, as for baseline, or vm/NAME or host/NAME in the cluster. A host given as the\n" +
+			"guest stands for a host-model guest that booted there.",
+		Example: "  virsh dumpxml db-1 | drover cpu compare - new-server.xml\n  drover cpu compare vm/db-1 host/h2",
+		Args:    cobra.ExactArgs(2),
+	}
+	o, p := outputFlag(command), planningFlags(command)
+	command.RunE = a.runs(func(ctx context.Context, args []string) error {
+		guests, hosts, err := a.compareOperands(ctx, args, p)
+		if err != nil {
+			return err
+		}
+		result := compare(guests, hosts)
+		if o.structured() {
+			err = writeResult(a, o, result)
+		} else {
+			for _, pair := range result.Pairs {
+				if pair.Compatible {
+					a.printf("%s can run on %s", pair.Guest, pair.Host)
+				} else {
+					a.printf("%s cannot run on %s: %s", pair.Guest, pair.Host, strings.Join(pair.Reasons, "; "))
+				}
+			}
+		}
+		if err == nil && !result.Compatible {
+			return errAnswerIsNo
+		}
+		return err
+	})
+	return command
+}
+
+func (a *app) compareOperands(ctx context.Context, args []string, p *planning) (guests, hosts []*namedCPU, err error) {
+	catalog, err := p.catalog()
+	if err != nil {
+		return nil, nil, err
+	}
+	var s *state.State
+	operand := func(arg string) ([]*namedCPU, error) {
+		word, name, _ := strings.Cut(arg, "/")
+		kind, named := lookUpKind(word)
+		if _, err := os.Stat(arg); err == nil || !named || strings.HasSuffix(arg, ".xml") {
+			return a.readCPUs([]string{arg}, catalog)
+		}
+		if s == nil {
+			if s, err = a.clusterState(ctx, p); err != nil {
+				return nil, err
+			}
+		}
+		return cpuInCluster(s, kind, name)
+	}
+	if guests, err = operand(args[0]); err == nil {
+		hosts, err = operand(args[1])
+	}
+	return guests, hosts, err
+}
+
+func cpuInCluster(s *state.State, kind droverv1.Kind, name string) ([]*namedCPU, error) {
+	c := &namedCPU{name: name}
+	switch o := s.Get(kind, name).(type) {
+	case nil:
+		return nil, s.NotFound(kind, name)
+	case *droverv1.Host:
+		c.offer, c.Host = true, s.Host(name).CPU
+	case *droverv1.VirtualMachine:
+		c.guest, c.CPU = true, scheduler.FrozenCPU(s, o)
+	}
+	if c.Features.Empty() && c.Architecture.HasModels() {
+		return nil, wrongf("the CPU of %s is not known; a VM has one only while it runs", reference(kind, name))
+	}
+	return []*namedCPU{c}, nil
+}
+
+func compare(guests, hosts []*namedCPU) comparison {
+	all := comparison{verdict: verdict{Compatible: true, Reasons: []string{}}}
+	var allMissing cpu.Set
+	for _, g := range guests {
+		guest := g.asGuest()
+		for _, host := range hosts {
+			mismatch := cpu.Compare(&guest, &host.CPU)
+			var missing cpu.Set
+			if mismatch&cpu.MissingFeatures != 0 {
+				missing = guest.Features.Minus(host.Features)
+			}
+			v := verdict{mismatch == 0, missing.Names(), append([]string{}, mismatch.Reasons(&guest, &host.CPU)...)}
+			all.Pairs = append(all.Pairs, pairVerdict{g.name, host.name, v})
+			all.Compatible, allMissing = all.Compatible && v.Compatible, allMissing.Plus(missing)
+			for _, reason := range v.Reasons {
+				if !slices.Contains(all.Reasons, reason) {
+					all.Reasons = append(all.Reasons, reason)
+				}
+			}
+		}
+	}
+	all.Missing = allMissing.Names()
+	return all
+}
+
+// asGuest takes a host for the guest that it would boot by default.
+func (c *namedCPU) asGuest() cpu.CPU {
+	if !c.offer {
+		return c.CPU
+	}
+	request := cpu.Request{Mode: cpu.HostModel}
+	if !c.Architecture.HasModels() {
+		request.Mode = cpu.Passthrough
+	}
+	return request.Plan(&c.Host, nil, nil, 0)
+}

@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+type deleteOptions struct {
+	files                []string
+	wait, ignoreNotFound bool
+	timeout              time.Duration
+}
+
+func (a *app) deleteCommand() *cobra.Command {
+	var options deleteOptions
+	command := &cobra.Command{
+		Use:   "delete KIND NAME... | -f FILE",
+		Short: "Delete objects; a VM is shut down first, and its disks are kept",
+		RunE:  a.runs(func(ctx context.Context, args []string) error { return a.delete(ctx, args, &options) }),
+	}
+	flags := command.Flags()
+	flags.StringArrayVarP(&options.files, "filename", "f", nil, "delete the objects in a `file`")
+	flags.BoolVar(&options.wait, "wait", true, "return only when the objects are gone")
+	flags.BoolVar(&options.ignoreNotFound, "ignore-not-found", false, "succeed if an object is gone already")
+	flags.DurationVar(&options.timeout, "timeout", 2*time.Minute, "how long to wait")
+	return command
+}
+
+func (a *app) deletions(args []string, options *deleteOptions) (requests []*droverv1.DeleteRequest, err error) {
+	if (len(args) == 0) == (len(options.files) == 0) {
+		return nil, wrongf("say what to delete, either as KIND NAME or with -f")
+	}
+	if len(args) > 0 {
+		kind, names, err := parseNamed(args)
+		for _, name := range names {
+			requests = append(requests, &droverv1.DeleteRequest{Kind: kind, Name: name})
+		}
+		return requests, err
+	}
+	documents, err := a.readManifests(options.files)
+	for _, document := range documents {
+		requests = append(requests, &droverv1.DeleteRequest{Kind: object.KindOf(document.Object), Name: document.Object.GetMetadata().GetName()})
+	}
+	return requests, err
+}
+
+func (a *app) delete(ctx context.Context, args []string, options *deleteOptions) error {
+	requests, err := a.deletions(args, options)
+	if err != nil {
+		return err
+	}
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	var failures error
+	var going []object.Typed
+	for _, request := range requests {
+		switch response, err := c.Objects.Delete(ctx, request); {
+		case apierror.Reason(err) == apierror.NotFound && options.ignoreNotFound:
+		case apierror.Reason(err) != 0:
+			failures = errors.Join(failures, errors.New(apierror.Message(err)))
+		case err != nil:
+			return errors.Join(failures, err)
+		case response.GetObject() == nil:
+			a.printf("%s deleted", reference(request.GetKind(), request.GetName()))
+		case options.wait:
+			going = append(going, object.Unwrap(response.GetObject()))
+		default:
+			a.printf("%s is being deleted", reference(request.GetKind(), request.GetName()))
+		}
+	}
+	ctx, cancel := withTimeout(ctx, options.timeout)
+	defer cancel()
+	for _, typed := range going {
+		if err := a.waitFor(ctx, object.KindOf(typed), typed.GetMetadata().GetName(), goal{deleted: true, uid: typed.GetMetadata().GetUid()}); err != nil {
+			return errors.Join(failures, err)
+		}
+		a.printf("%s deleted", referenceTo(typed))
+	}
+	return failures
+}

@@ -1,0 +1,196 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/cpu/cpuxml"
+	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/validate"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	stdinName       = "standard input"
+	installedCPUMap = "/usr/share/libvirt/cpu_map"
+)
+
+// readFile takes "-" for standard input. It also returns what to call the file.
+func (a *app) readFile(path string) (name string, data []byte, err error) {
+	if path == "-" {
+		name = stdinName
+		data, err = io.ReadAll(a.stdin)
+	} else {
+		name = path
+		data, err = os.ReadFile(path)
+	}
+	if err != nil {
+		return "", nil, wrongCall{err}
+	}
+	return name, data, nil
+}
+
+// readManifests returns the valid objects in files, and in the YAML and JSON files of directories.
+func (a *app) readManifests(paths []string) ([]manifest.Document, error) {
+	var documents []manifest.Document
+	for _, path := range paths {
+		files := []string{path}
+		if entries, err := os.ReadDir(path); err == nil && path != "-" {
+			files = nil
+			for _, entry := range entries {
+				if slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name()))) {
+					files = append(files, filepath.Join(path, entry.Name()))
+				}
+			}
+			if len(files) == 0 {
+				return nil, wrongf("%s holds no .yaml or .json file", path)
+			}
+		}
+		for _, file := range files {
+			name, data, err := a.readFile(file)
+			if err != nil {
+				return nil, err
+			}
+			more, err := parseManifest(name, data)
+			if err != nil {
+				return nil, err
+			}
+			documents = append(documents, more...)
+		}
+	}
+	return documents, nil
+}
+
+func parseManifest(name string, data []byte) ([]manifest.Document, error) {
+	documents, err := manifest.Read(name, data)
+	for _, document := range documents {
+		violations := validate.Object(document.Object)
+		switch o := document.Object.(type) {
+		case *droverv1.Host:
+			violations = slices.Concat(violations, validate.Resources("status.allocatable", o.GetStatus().GetAllocatable()),
+				validate.Resources("status.capacity", o.GetStatus().GetCapacity()))
+		case *droverv1.VirtualMachine:
+			violations = append(violations, validate.Resources("status.reserved", o.GetStatus().GetReserved())...)
+		}
+		err = errors.Join(err, locate(document, violations))
+	}
+	if err != nil {
+		return nil, wrongCall{err}
+	}
+	return documents, nil
+}
+
+// locate returns violations as errors at their places in a file.
+func locate(document manifest.Document, violations validate.Violations) (err error) {
+	for _, v := range violations {
+		err = errors.Join(err, document.Error(v.Field, v.Message))
+	}
+	return err
+}
+
+// planning is the flags of a command that works with or without a cluster.
+type planning struct {
+	from   []string
+	cpuMap string
+}
+
+func planningFlags(command *cobra.Command) *planning {
+	p := new(planning)
+	command.Flags().StringArrayVar(&p.from, "from", nil, "plan on the objects in a `file`, such as 'drover get all -o yaml' writes, and not on a cluster")
+	command.Flags().StringVar(&p.cpuMap, "cpu-map", "", "libvirt's cpu_map `directory` (default: the installed one, else a built-in table)")
+	return p
+}
+
+func (p *planning) offline() bool { return len(p.from) > 0 }
+
+func (p *planning) catalog() (*cpu.Catalog, error) {
+	dir := cmp.Or(p.cpuMap, installedCPUMap)
+	m, err := cpuxml.ReadMap(os.DirFS(dir))
+	switch {
+	case err == nil:
+		return m.Catalog(), nil
+	case p.cpuMap == "":
+		return cpu.Builtin(), nil
+	default:
+		return nil, wrongf("--cpu-map %s: %w", dir, err)
+	}
+}
+
+// describeCluster returns what --from describes or, without it, the cluster as it is now.
+func (a *app) describeCluster(ctx context.Context, p *planning) (cluster state.Description, err error) {
+	if cluster.Fallback, err = p.catalog(); err != nil {
+		return cluster, err
+	}
+	if p.offline() {
+		documents, err := a.readManifests(p.from)
+		var reported cpu.Set
+		for _, document := range documents {
+			cluster.Objects = append(cluster.Objects, document.Object)
+			if host, ok := document.Object.(*droverv1.Host); ok {
+				reported = reported.Plus(cpu.NewSet(host.GetStatus().GetCpu().GetFeatures()...))
+			}
+		}
+		// Apply would refuse these. What a running guest's spec once asked for no longer matters.
+		for _, document := range documents {
+			if vm, ok := document.Object.(*droverv1.VirtualMachine); ok && vm.GetStatus().GetHost() == "" {
+				err = errors.Join(err, locate(document, validate.CPUNames(vm.GetSpec().GetCpu(), []*cpu.Catalog{cluster.Fallback}, reported)))
+			}
+		}
+		if err != nil {
+			return cluster, wrongCall{err}
+		}
+		return cluster, nil
+	}
+	if cluster.Objects, err = a.listAll(ctx, ""); err != nil {
+		return cluster, err
+	}
+	response, err := a.client.Cluster.ListCPUCatalogs(ctx, new(droverv1.ListCPUCatalogsRequest))
+	cluster.Catalogs = map[string]*cpu.Catalog{}
+	for id, catalog := range response.GetCatalogs() {
+		cluster.Catalogs[id] = cpu.CatalogFromProto(catalog)
+	}
+	return cluster, err
+}
+
+func (a *app) clusterState(ctx context.Context, p *planning) (*state.State, error) {
+	cluster, err := a.describeCluster(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	s, err := cluster.State()
+	if err != nil {
+		return nil, wrongCall{err}
+	}
+	return s, nil
+}
+
+// listAll leaves out the migrations that are over, as they say nothing of the cluster today.
+func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, error) {
+	c, err := a.connect()
+	if err != nil {
+		return nil, err
+	}
+	var all []object.Typed
+	for _, kind := range []droverv1.Kind{state.KindConfig, state.KindHost, state.KindVM, state.KindMigration} {
+		objects, err := c.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: selector})
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, objects...)
+	}
+	return slices.DeleteFunc(all, func(typed object.Typed) bool {
+		m, ok := typed.(*droverv1.Migration)
+		return ok && !m.GetStatus().GetSourceOpen() && !m.GetStatus().GetTargetOpen()
+	}), nil
+}

@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// followPatience is how long the outcome of a migration is waited for while there is no leader.
+const followPatience = time.Minute
+
+func (a *app) migrateCommand() *cobra.Command {
+	request := new(droverv1.MigrateRequest)
+	var wait bool
+	command := &cobra.Command{
+		Use:   "migrate VM [--to HOST]",
+		Short: "Live-migrate a VM, and wait for the outcome",
+		Long:  "Migrate refuses a move that the guest would not survive, and says why. Ctrl-C stops the\nwaiting and not the migration; drover cancel does that.",
+		Args:  cobra.RangeArgs(1, 2),
+	}
+	flags, o, p := command.Flags(), outputFlag(command), planningFlags(command)
+	flags.StringVar(&request.Target, "to", "", "the target `host` (default: the best one)")
+	flags.StringVar(&request.Bandwidth, "bandwidth", "", "the most `bytes` to send in a second, such as 10Mi")
+	flags.BoolVar(&request.DryRun, "dry-run", false, "say where it would go, or why it cannot, and change nothing")
+	flags.BoolVar(&wait, "wait", true, "wait for the outcome")
+	command.RunE = a.runs(func(ctx context.Context, args []string) (err error) {
+		if request.Vm, err = parseName(state.KindVM, args); err != nil {
+			return err
+		}
+		if flags.Changed("to") && request.GetTarget() == "" {
+			return wrongf("--to is empty; name a host, or leave it out to have one chosen")
+		}
+		m, err := a.beginMigration(ctx, request, p)
+		if err != nil {
+			return err
+		}
+		if wait && !request.GetDryRun() {
+			if m, err = a.follow(ctx, m); err != nil {
+				return err
+			}
+		}
+		return a.reportMigration(o, m, request.GetDryRun())
+	})
+	return command
+}
+
+func (a *app) beginMigration(ctx context.Context, request *droverv1.MigrateRequest, p *planning) (*droverv1.Migration, error) {
+	if !p.offline() {
+		c, err := a.connect()
+		if err != nil {
+			return nil, err
+		}
+		response, err := c.VMs.Migrate(ctx, request)
+		return response.GetMigration(), err
+	}
+	if !request.GetDryRun() {
+		return nil, wrongf("--from needs --dry-run, as a file has no guests to move")
+	}
+	s, err := a.clusterState(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	response, err := control.NewTurn(s, time.Now(), [32]byte{}).Migrate(request)
+	return response.GetMigration(), err
+}
+
+// follow returns a migration once it has ended.
+func (a *app) follow(ctx context.Context, m *droverv1.Migration) (*droverv1.Migration, error) {
+	name := m.GetMetadata().GetName()
+	display := a.newProgress(m)
+	defer func() { display.finish(m) }()
+	for heard := time.Now(); ; {
+		var failure error
+		for update, err := range a.client.Follow(ctx, name) {
+			if failure = err; err == nil {
+				m, heard = update.GetMigration(), time.Now()
+				display.show(update)
+			}
+		}
+		switch {
+		case object.Ended(m):
+			return m, nil
+		case ctx.Err() != nil:
+			return nil, fmt.Errorf("no longer waiting, but migration %s goes on; to give it up, run drover cancel %s", name, name)
+		case failure != nil && (apierror.Reason(failure) != apierror.NoLeader || time.Since(heard) > followPatience):
+			return nil, fmt.Errorf("the outcome is not known; the hosts finish without a leader, and drover get migration %s will tell: %w", name, failure)
+		}
+	}
+}
+
+func (a *app) reportMigration(o *output, m *droverv1.Migration, dryRun bool) error {
+	vm, status := m.GetSpec().GetVm(), m.GetStatus()
+	route := fmt.Sprintf("from %s to %s", status.GetSource(), status.GetTarget())
+	if status.GetWarning() != "" {
+		a.notef("warning: %s", status.GetWarning())
+	}
+	if o.structured() {
+		if err := a.writeMessage(o, m); err != nil {
+			return err
+		}
+	}
+	switch succeeded := status.GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_SUCCEEDED; {
+	case object.Ended(m) && !succeeded && status.GetVerdict() == droverv1.Verdict_VERDICT_STAYED:
+		return fmt.Errorf("%s did not migrate to %s, and stays on %s: %s", vm, status.GetTarget(), status.GetSource(), status.GetMessage())
+	case object.Ended(m) && !succeeded:
+		return fmt.Errorf("the migration of %s %s failed: %s", vm, route, status.GetMessage())
+	case o.structured():
+	case dryRun:
+		a.printf("%s would migrate %s", reference(state.KindVM, vm), route)
+	case succeeded:
+		took := status.GetEndTime().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime()).Round(100 * time.Millisecond)
+		if downtime(m) != "" {
+			route += ", paused for " + downtime(m) + ","
+		}
+		a.printf("%s migrated %s in %s", reference(state.KindVM, vm), route, took)
+	default:
+		a.printf("%s is migrating %s as %s", reference(state.KindVM, vm), route, referenceTo(m))
+	}
+	return nil
+}
+
+func (a *app) cancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cancel MIGRATION|VM",
+		Short: "Give up a migration, and keep the guest where it is",
+		Args:  cobra.RangeArgs(1, 2),
+		RunE:  a.runs(a.cancel),
+	}
+}
+
+func (a *app) cancel(ctx context.Context, args []string) error {
+	name, err := parseName(state.KindMigration, args)
+	if err != nil {
+		if name, err = parseName(state.KindVM, args); err != nil {
+			return err
+		}
+	}
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	if vm, err := client.Get[*droverv1.VirtualMachine](ctx, c, name); err == nil {
+		if name = vm.GetStatus().GetMigration(); name == "" {
+			return fmt.Errorf("%s is not migrating", object.Describe(vm))
+		}
+	}
+	response, err := c.Migrations.Cancel(ctx, &droverv1.CancelRequest{Migration: name})
+	if err != nil {
+		return err
+	}
+	m, err := a.follow(ctx, response.GetMigration())
+	if err != nil {
+		return err
+	}
+	if status := m.GetStatus(); status.GetVerdict() != droverv1.Verdict_VERDICT_STAYED {
+		return fmt.Errorf("too late: the guest had switched over to %s, and the migration is %s", status.GetTarget(), spelling.Of(status.GetPhase()))
+	}
+	a.printf("%s cancelled; %s stays on %s", referenceTo(m), m.GetSpec().GetVm(), m.GetStatus().GetSource())
+	return nil
+}

@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/planner"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// unknownHost stands for the host of a guest that is known only by its XML.
+const unknownHost = "(unknown)"
+
+type mobilityOptions struct {
+	*planning
+	without, add, drop []string
+}
+
+type mobilityResult struct {
+	Stranded int                `json:"stranded"`
+	VMs      []planner.Mobility `json:"vms"`
+}
+
+func (a *app) mobilityCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "mobility [FILE...]",
+		Short: "Count the hosts that each running VM can reach, stranded VMs first",
+		Long: "A host is within reach if the VM could migrate there were it ready, uncordoned and empty.\n" +
+			"Files of libvirt's XML stand in for a cluster: domains are the VMs, and the rest the hosts.",
+		Example: "  drover mobility --without h7 --add new-server.xml\n  drover mobility --drop-feature hle --drop-feature rtm",
+	}
+	o, options := outputFlag(command), mobilityOptions{planning: planningFlags(command)}
+	flags := command.Flags()
+	flags.StringSliceVar(&options.without, "without", nil, "what if this `host` were gone")
+	flags.StringArrayVar(&options.add, "add", nil, "what if the hosts in this `file` were added")
+	flags.StringSliceVar(&options.drop, "drop-feature", nil, "what if every present host lost this CPU `feature`")
+	command.RunE = a.runs(func(ctx context.Context, files []string) error {
+		cluster, err := a.mobilityCluster(ctx, files, options.planning)
+		if err != nil {
+			return err
+		}
+		change, err := a.whatIf(cluster, &options)
+		if err != nil {
+			return err
+		}
+		survey, err := planner.Survey(cluster, change)
+		if err != nil {
+			return wrongCall{err}
+		}
+		result := mobilityResult{VMs: survey}
+		for _, m := range survey {
+			if m.Stranded {
+				result.Stranded++
+			}
+		}
+		if o.structured() {
+			return writeResult(a, o, result)
+		}
+		return a.writeMobility(result, len(options.without)+len(options.add)+len(options.drop) > 0)
+	})
+	return command
+}
+
+func (a *app) mobilityCluster(ctx context.Context, files []string, p *planning) (cluster state.Description, err error) {
+	if len(files) == 0 {
+		return a.describeCluster(ctx, p)
+	}
+	if p.offline() {
+		return cluster, wrongf("give files or --from, not both; to add hosts to a described cluster, use --add")
+	}
+	if cluster.Fallback, err = p.catalog(); err != nil {
+		return cluster, err
+	}
+	found, err := a.readCPUs(files, cluster.Fallback)
+	cluster.Objects = append(cluster.Objects, &droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: unknownHost}})
+	for _, c := range found {
+		if !c.guest {
+			cluster.Objects = append(cluster.Objects, c.asHost())
+			continue
+		}
+		cluster.Objects = append(cluster.Objects, &droverv1.VirtualMachine{
+			Metadata: &droverv1.ObjectMeta{Name: c.name},
+			Status:   &droverv1.VirtualMachineStatus{Host: unknownHost, Cpu: c.Proto()},
+		})
+	}
+	return cluster, err
+}
+
+func (c *namedCPU) asHost() *droverv1.Host {
+	return &droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: c.name, Labels: c.labels}, Status: &droverv1.HostStatus{Cpu: c.Proto(), CpuModels: c.Usable}}
+}
+
+func (a *app) whatIf(cluster state.Description, options *mobilityOptions) (planner.WhatIf, error) {
+	change := planner.WhatIf{Without: options.without}
+	added, err := a.readCPUs(options.add, cluster.Fallback)
+	if err != nil {
+		return change, err
+	}
+	for _, c := range added {
+		if c.guest {
+			return change, wrongf("--add takes hosts, and %s is a guest", c.name)
+		}
+		change.Add = append(change.Add, c.asHost())
+	}
+	known := cluster.Fallback.Features()
+	for _, typed := range cluster.Objects {
+		if host, ok := typed.(*droverv1.Host); ok && len(options.drop) > 0 {
+			known = known.Plus(cpu.NewSet(host.GetStatus().GetCpu().GetFeatures()...))
+		}
+	}
+	for _, text := range options.drop {
+		name, _, err := cpu.ParseFeature(text)
+		if err != nil {
+			return change, wrongf("--drop-feature: %w", err)
+		}
+		if !known.Has(name) {
+			return change, wrongf("--drop-feature: unknown CPU feature %q%s", name, spelling.Suggest(name, known.Names()))
+		}
+		change.Drop = change.Drop.Plus(cpu.NewSet(name))
+	}
+	return change, nil
+}
+
+func (a *app) writeMobility(result mobilityResult, whatIf bool) error {
+	if len(result.VMs) == 0 {
+		a.notef("No VM is running.")
+		return nil
+	}
+	t := table{[][]string{{"VM", "HOST", "REACHABLE", "TARGETS"}}}
+	for _, m := range result.VMs {
+		reachable, targets := fmt.Sprint(m.Reachable), spelling.Some(m.Targets, shownHosts)
+		if whatIf && m.Before != m.Reachable {
+			reachable += fmt.Sprintf(" (now %d)", m.Before)
+		}
+		if m.Stranded {
+			targets = "none: stranded"
+		}
+		t.add(m.VM, m.Host, reachable, targets)
+	}
+	err := t.write(a.stdout)
+	for _, m := range result.VMs[:result.Stranded] {
+		fmt.Fprintln(a.stdout)
+		a.printf("%s is stranded on %s.", m.VM, m.Host)
+		a.printf("  Cause:  %s", m.Cause)
+		a.printf("  Remedy: %s", m.Remedy)
+	}
+	return err
+}

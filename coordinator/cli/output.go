@@ -1,0 +1,144 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/yaml"
+
+	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/spelling"
+)
+
+// format is a value of --output. The empty one is for people.
+type format string
+
+const (
+	formatJSON format = "json"
+	formatYAML format = "yaml"
+	formatName format = "name"
+	formatXML  format = "xml"
+)
+
+// output is the --output flag.
+type output struct {
+	format
+	allowed []string
+}
+
+func outputFlag(command *cobra.Command, more ...format) *output {
+	o := &output{allowed: []string{string(formatJSON), string(formatYAML)}}
+	for _, f := range more {
+		o.allowed = append(o.allowed, string(f))
+	}
+	command.Flags().VarP(o, "output", "o", spelling.List(o.allowed, "or"))
+	return o
+}
+
+func (o *output) String() string { return string(o.format) }
+func (*output) Type() string     { return "format" }
+
+func (o *output) Set(value string) error {
+	if value = strings.ToLower(value); !slices.Contains(o.allowed, value) {
+		return fmt.Errorf("it is not %s", spelling.List(o.allowed, "or"))
+	}
+	o.format = format(value)
+	return nil
+}
+
+func (o *output) structured() bool { return o.format == formatJSON || o.format == formatYAML }
+
+func (a *app) write(data []byte, err error) error {
+	if err == nil {
+		_, err = a.stdout.Write(data)
+	}
+	return err
+}
+
+func (a *app) writeMessage(o *output, message proto.Message) error {
+	if o.format == formatYAML {
+		return a.write(manifest.YAML(message))
+	}
+	return a.write(manifest.JSON(message))
+}
+
+// writeResult is writeMessage for a result that is worked out here and is no part of the API.
+func writeResult[T any](a *app, o *output, result T) error {
+	if o.format == formatYAML {
+		return a.write(yaml.Marshal(result))
+	}
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	err := encoder.Encode(result)
+	return a.write(out.Bytes(), err)
+}
+
+// plain spells out control characters, so that what a user or a host wrote cannot steer a terminal.
+func plain(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+// table aligns rows of cells.
+type table struct{ rows [][]string }
+
+func (t *table) add(cells ...string) { t.rows = append(t.rows, cells) }
+
+func (t *table) write(w io.Writer) error {
+	var aligned bytes.Buffer
+	columns := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, row := range t.rows {
+		for _, cell := range row {
+			fmt.Fprint(columns, plain(cell), "\t")
+		}
+		fmt.Fprintln(columns)
+	}
+	err := columns.Flush()
+	for line := range strings.Lines(aligned.String()) {
+		if err == nil {
+			_, err = fmt.Fprintln(w, strings.TrimRight(line, " \n"))
+		}
+	}
+	return err
+}
+
+func age(since *timestamppb.Timestamp) string {
+	if since == nil {
+		return ""
+	}
+	return duration.HumanDuration(max(time.Since(since.AsTime()), 0))
+}
+
+// wrap breaks words into lines of about that width.
+func wrap(words []string, width int) []string {
+	var lines []string
+	for _, word := range words {
+		if last := len(lines) - 1; last >= 0 && len(lines[last])+1+len(word) <= width {
+			lines[last] += " " + word
+		} else {
+			lines = append(lines, word)
+		}
+	}
+	return lines
+}
