@@ -71,7 +71,7 @@ func (a *agent) holdSession(ctx context.Context, address string) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	session, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	stream, err := nodev1.NewSessionServiceClient(conn).Connect(session)

@@ -209,7 +209,7 @@ func (a *app) writeBaseline(r *baselineResult) error {
 		}
 	}
 	a.printf("The baseline of %s is %s, with %s.", spelling.Count(len(r.Hosts), "host"), strings.TrimSpace(r.Vendor+" "+r.Model), spelling.Count(len(r.Features), "feature"))
-	section("Features:", wrap(r.Features, textWidth)...)
+	section("Features:", wrap(r.Features)...)
 
 	// Hosts that give up the same go on one line, as a fleet has few kinds of CPU.
 	alike := map[string][]string{}

@@ -19,8 +19,6 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const textWidth = 90
-
 func (a *app) describeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "describe KIND NAME...",
@@ -165,13 +163,13 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	s.line("Capacity", resources(status.GetCapacity()))
 	s.line("Allocatable", resources(status.GetAllocatable()))
 	s.line("Reserved by VMs", resources(reserved.Proto()))
-	s.line("VMs", wrap(names, textWidth)...)
+	s.line("VMs", wrap(names)...)
 	s.cpu(status.GetCpu())
-	s.line("Usable models", wrap(status.GetCpuModels(), textWidth)...)
-	s.line("Machine types", wrap(status.GetMachineTypes(), textWidth)...)
+	s.line("Usable models", wrap(status.GetCpuModels())...)
+	s.line("Machine types", wrap(status.GetMachineTypes())...)
 	s.line("Accelerator", spelling.Of(status.GetAccelerator()))
 	s.line("Pools", pools...)
-	s.line("Networks", wrap(status.GetNetworks(), textWidth)...)
+	s.line("Networks", wrap(status.GetNetworks())...)
 	if status.GetAgentVersion() != "" {
 		s.line("Versions", fmt.Sprintf("agent %s, libvirt %s, QEMU %s", status.GetAgentVersion(), status.GetLibvirtVersion(), status.GetQemuVersion()))
 	}
@@ -203,7 +201,7 @@ func (s *sheet) cpu(c *droverv1.CPU) {
 	s.line("CPU", strings.Join(slices.DeleteFunc(facts, func(fact string) bool { return fact == "" }), ", "))
 	s.line("CPU signature", c.GetSignature())
 	s.line("Microcode", c.GetMicrocode())
-	s.line("CPU features", wrap(c.GetFeatures(), textWidth)...)
+	s.line("CPU features", wrap(c.GetFeatures())...)
 }
 
 func resources(r *droverv1.Resources) string {

@@ -130,11 +130,13 @@ func age(since *timestamppb.Timestamp) string {
 	return duration.HumanDuration(max(time.Since(since.AsTime()), 0))
 }
 
-// wrap breaks words into lines of about that width.
-func wrap(words []string, width int) []string {
+const textWidth = 90
+
+// wrap breaks words into lines.
+func wrap(words []string) []string {
 	var lines []string
 	for _, word := range words {
-		if last := len(lines) - 1; last >= 0 && len(lines[last])+1+len(word) <= width {
+		if last := len(lines) - 1; last >= 0 && len(lines[last])+1+len(word) <= textWidth {
 			lines[last] += " " + word
 		} else {
 			lines = append(lines, word)

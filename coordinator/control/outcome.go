@@ -119,7 +119,7 @@ func (d *draft) advance(m *droverv1.Migration) {
 	case verdict == undecided && !d.ready(source) && !d.ready(target):
 		abort(m, abortNotReady)
 		d.markUnresolved(m, fmt.Sprintf("neither %s nor %s is ready; it settles when either agent is back", source, target))
-	case verdict == undecided && !(d.ready(source) && d.ready(target)):
+	case verdict == undecided && (!d.ready(source) || !d.ready(target)):
 		abort(m, abortNotReady)
 	case verdict == undecided && d.now.After(status.GetDeadline().AsTime()):
 		abort(m, abortDeadline)

@@ -50,7 +50,7 @@ func Compare(guest, host *CPU) Mismatch {
 		if otherSilicon(guest, host) || differ(guest.Microcode, host.Microcode) || hasSurplus(guest, host) {
 			m |= NotIdentical
 		}
-	case guest.Mode != 0 && !(guest.Architecture.HasModels() && host.Architecture.HasModels()):
+	case guest.Mode != 0 && (!guest.Architecture.HasModels() || !host.Architecture.HasModels()):
 		m |= NeedsPassthrough
 	}
 	return m

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"time"
 
 	virt "github.com/digitalocean/go-libvirt"
 	"github.com/digitalocean/go-libvirt/socket/dialers"
@@ -52,7 +53,7 @@ func (l *Libvirt) connect(ctx context.Context) (*connection, error) {
 	}
 	c := &connection{virt.NewWithDialer(dialers.NewAlreadyConnected(socket)), socket}
 	if err := c.do(ctx, c.Connect); err != nil {
-		c.Close()
+		c.drop()
 		if !errors.Is(err, hypervisor.ErrUnavailable) {
 			err = fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
 		}
@@ -61,8 +62,15 @@ func (l *Libvirt) connect(ctx context.Context) (*connection, error) {
 	return c, nil
 }
 
-// Close drops the connection, without the farewell that a hung libvirtd would not answer.
-func (c *connection) Close() { _ = c.socket.Close() }
+// Close says goodbye, without which libvirtd logs an error, and does not wait long for an answer.
+func (c *connection) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = c.do(ctx, c.ConnectClose)
+	c.drop()
+}
+
+func (c *connection) drop() { _ = c.socket.Close() }
 
 // do runs calls, or closes the connection if ctx ends first. calls may then still be running, so
 // what they write to may be read only if do returns nil.
@@ -73,7 +81,7 @@ func (c *connection) do(ctx context.Context, calls func() error) error {
 	case err := <-result:
 		return translate(err)
 	case <-ctx.Done():
-		c.Close()
+		c.drop()
 		return fmt.Errorf("%w: it has not answered: %w", hypervisor.ErrUnavailable, ctx.Err())
 	}
 }

@@ -108,15 +108,14 @@ func stat(stats []virt.TypedParam, name string) uint64 {
 }
 
 func (o *outgoing) Downtime(ctx context.Context) (time.Duration, error) {
-	var job int32
 	var stats []virt.TypedParam
 	if err := o.do(ctx, func() (err error) {
-		job, stats, err = o.DomainGetJobStats(o.domain, virt.DomainJobStatsCompleted)
+		_, stats, err = o.DomainGetJobStats(o.domain, 0) // the job is current until Confirm
 		return err
 	}); err != nil {
 		return 0, err
 	}
-	if virt.DomainJobType(job) == virt.DomainJobNone {
+	if !slices.ContainsFunc(stats, func(p virt.TypedParam) bool { return p.Field == virt.DomainJobDowntime }) {
 		return 0, errors.New("libvirt has no statistics of the migration")
 	}
 	return time.Duration(stat(stats, virt.DomainJobDowntime)) * time.Millisecond, nil

@@ -31,6 +31,7 @@ func rootCommand() *cobra.Command {
 	}
 	dir := root.PersistentFlags().String("dir", os.Getenv("DROVER_LAB"), "the lab's `directory`, if not $DROVER_LAB")
 	root.AddCommand(
+		demoCommand(),
 		upCommand(dir),
 		downCommand(dir),
 		guestCommand(dir),

@@ -1,0 +1,123 @@
+version: "2"
+
+run:
+  timeout: 10m
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/drover-kvm/drover]
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - exhaustive
+    - forbidigo
+    - gocognit
+    - gocritic
+    - godox
+    - misspell
+    - nilnesserr
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - wastedassign
+
+  settings:
+    errcheck:
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    exhaustive:
+      default-signifies-exhaustive: true
+    gocognit:
+      min-complexity: 30
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)$
+          msg: a pure package is given the time
+        - pattern: ^rand\.(N|Int.*|Uint.*|Float.*|Perm|Shuffle|Read|Text)$
+          msg: a pure package is given a seed
+        - pattern: ^uuid\.(New|NewString|NewRandom)$
+          msg: a pure package is given a seed
+
+    # Imports run from cmd through the packages that do I/O and the pure ones to pkg and proto.
+    depguard:
+      rules:
+        agent:
+          files: ["**/agent/**/*.go"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/coordinator, desc: agent and coordinator never import each other}
+            - {pkg: github.com/drover-kvm/drover/integration, desc: the product does not depend on its lab}
+        coordinator:
+          files: ["**/coordinator/**/*.go"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/agent, desc: agent and coordinator never import each other}
+            - {pkg: github.com/drover-kvm/drover/integration, desc: the product does not depend on its lab}
+        shared:
+          files: ["**/pkg/**/*.go"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/agent, desc: pkg imports only pkg and proto}
+            - {pkg: github.com/drover-kvm/drover/coordinator, desc: pkg imports only pkg and proto}
+            - {pkg: github.com/drover-kvm/drover/integration, desc: pkg imports only pkg and proto}
+        libvirt:
+          files: [$all, "!**/agent/hypervisor/libvirt/*.go"]
+          deny:
+            - {pkg: github.com/digitalocean/go-libvirt, desc: only agent/hypervisor/libvirt speaks to libvirt}
+        raft:
+          files: [$all, "!**/coordinator/replica/*.go"]
+          deny:
+            - {pkg: github.com/hashicorp/raft, desc: only coordinator/replica speaks Raft}
+        logging:
+          files: [$all]
+          deny:
+            - {pkg: log$, desc: use hclog}
+            - {pkg: log/slog, desc: use hclog}
+        pure:
+          files:
+            - "**/pkg/cpu/*.go"
+            - "**/coordinator/state/*.go"
+            - "**/coordinator/scheduler/*.go"
+            - "**/coordinator/planner/*.go"
+            - "**/coordinator/control/*.go"
+            - "**/agent/domain/*.go"
+            - "**/agent/handover/*.go"
+            - "!$test"
+          deny:
+            - {pkg: os, desc: a pure package does no I/O}
+            - {pkg: syscall, desc: a pure package does no I/O}
+            - {pkg: context, desc: a pure package waits for nothing}
+            - {pkg: net/http, desc: a pure package does no I/O}
+            - {pkg: crypto/rand, desc: a pure package is given a seed}
+            - {pkg: github.com/hashicorp/go-hclog, desc: a pure package does no I/O}
+            - {pkg: google.golang.org/grpc, desc: a pure package does no I/O}
+            - {pkg: github.com/drover-kvm/drover/pkg/client, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/pkg/service, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/coordinator/api, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/coordinator/cli, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/coordinator/daemon, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/coordinator/leader, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/coordinator/replica, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/agent/journal, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/agent/storage, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/agent/hypervisor/libvirt, desc: a pure package imports none that does I/O}
+
+  exclusions:
+    rules:
+      # The clock and global randomness are forbidden in the pure packages only.
+      - linters: [forbidigo]
+        path-except: ^(pkg/cpu|coordinator/(state|scheduler|planner|control)|agent/(domain|handover))/[^/]+\.go$

@@ -1,0 +1,17 @@
+# An example of /etc/drover/agent.yaml.
+# A relative path is relative to this file. docs/configuration.md lists every field.
+tls:
+  ca: pki/ca.pem
+  cert: pki/host.pem # its common name is this host's name
+  key: pki/host.key
+
+coordinators: [192.0.2.11, 192.0.2.12, 192.0.2.13]
+
+peer:
+  advertise: 192.0.2.101
+
+pools:
+  - {name: shared, path: /srv/drover/shared}
+
+networks:
+  - {name: lan, bridge: br0}
