@@ -54,10 +54,11 @@ func closestModel(want *CPU, hosts []*Host, fallback *Catalog) string {
 		if !slices.Contains(catalogs, catalog) {
 			catalogs = append(catalogs, catalog)
 		}
-		generation := h.Features.Plus(retired)
+		generation := h.Features
 		if model := catalog.Model(h.Model); model != nil {
-			generation = generation.Plus(model.Features)
+			generation = model.Features.Plus(h.Features.Common(retrofitted))
 		}
+		generation = generation.Plus(retired)
 		if i > 0 {
 			generation = generation.Common(ceiling)
 		}

@@ -55,6 +55,9 @@ var (
 
 	// retired features left later CPUs of a line, so a host without them may still be the newer.
 	retired = NewSet("hle", "mpx", "rtm")
+
+	// retrofitted features came to CPUs of every age with new microcode, and make the -IBRS and -IBPB models.
+	retrofitted = NewSet("ibpb", "spec-ctrl")
 )
 
 var svmFeatures = []string{
