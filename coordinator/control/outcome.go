@@ -168,6 +168,9 @@ func (d *draft) markUnresolved(m *droverv1.Migration, message string) {
 }
 
 func (d *draft) end(m *droverv1.Migration, phase droverv1.MigrationPhase) {
+	if object.Ended(m) {
+		return
+	}
 	status, vm := m.GetStatus(), d.vmOf(m)
 	status.Phase, status.EndTime, vm.Status.Migration = phase, d.timestamp(), ""
 	route := fmt.Sprintf("from %s to %s", status.GetSource(), status.GetTarget())

@@ -140,8 +140,9 @@ func TestPassthroughOnKVM(t *testing.T) {
 	} else if err := device.Close(); err != nil {
 		t.Fatal(err)
 	}
+	// KVM emulates tsc-deadline, so it is there to hide whatever the silicon.
 	c := up(t, lab.Options{
-		Hosts:        []lab.Host{{Name: "a"}, {Name: "b"}, {Name: "less", Lacks: []string{"popcnt"}}},
+		Hosts:        []lab.Host{{Name: "a"}, {Name: "b"}, {Name: "less", Lacks: []string{"tsc-deadline"}}},
 		Coordinators: 1,
 		Accelerator:  droverv1.Accelerator_ACCELERATOR_KVM,
 	})
@@ -156,10 +157,10 @@ func TestPassthroughOnKVM(t *testing.T) {
 	c.contains(c.drover("migrate bare"), "from a to b")
 	c.runsOn("bare", "b")
 	c.contains(c.virsh("b", "dumpxml", "bare"), "<domain type='kvm'", "<cpu mode='host-passthrough'")
-	c.failed(c.try("migrate bare --to less"), 1, "popcnt")
+	c.failed(c.try("migrate bare --to less"), 1, "tsc-deadline")
 
 	c.place(firmware("weak", cpu.Passthrough), "less")
-	c.failed(c.try("migrate weak --to a"), 1, "identical CPU", "popcnt")
+	c.failed(c.try("migrate weak --to a"), 1, "identical CPU", "tsc-deadline")
 
 	for name, mode := range map[string]cpu.Mode{"common": cpu.Baseline, "plain": cpu.None} {
 		c.place(firmware(name, mode), "a")

@@ -1,6 +1,7 @@
 package manifest_test
 
 import (
+	"flag"
 	"strings"
 	"testing"
 
@@ -14,6 +15,9 @@ import (
 	"github.com/drover-kvm/drover/pkg/manifest"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
+
+// -rapid.seed tries other cases.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 const clean = `apiVersion: drover/v1
 kind: VirtualMachine

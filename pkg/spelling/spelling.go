@@ -51,11 +51,14 @@ func Suggest(word string, known []string) string {
 		distance int
 	}
 	word = strings.ToLower(word)
-	limit := min(1+len(word)/3, 4)
+	limit := min((len(word)+2)/3, 4)
 	var near []candidate
 	for _, name := range known {
 		lower := strings.ToLower(name)
 		distance := levenshtein.ComputeDistance(word, lower)
+		if distance == 2 && slices.Equal(slices.Sorted(slices.Values([]byte(word))), slices.Sorted(slices.Values([]byte(lower)))) {
+			distance = 1 // two letters swapped
+		}
 		if len(word) >= 3 && strings.HasPrefix(lower, word) {
 			distance = min(distance, limit)
 		}

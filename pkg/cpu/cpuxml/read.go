@@ -60,6 +60,8 @@ func (d *Description) Resolve(catalog *cpu.Catalog) (cpu.CPU, error) {
 	return resolved, nil
 }
 
+const expected = "expected the output of virsh domcapabilities, capabilities or dumpxml, or a <cpu> element"
+
 // Read returns the CPUs in data, which may hold several documents one after another.
 func Read(data []byte) ([]Description, error) {
 	data, err := text.Decode(data)
@@ -77,8 +79,12 @@ func Read(data []byte) ([]Description, error) {
 		} else if err != nil {
 			return nil, err
 		}
+		line, _ := decoder.InputPos()
+		// Text between documents may be the error of a host that is missing from them.
+		if stray, ok := token.(xml.CharData); ok && len(bytes.TrimSpace(stray)) > 0 {
+			return nil, fmt.Errorf("%.60q, before line %d, is not XML; %s", bytes.TrimSpace(stray), line, expected)
+		}
 		if start, ok := token.(xml.StartElement); ok {
-			line, _ := decoder.InputPos()
 			d, err := readDocument(decoder, &start)
 			if err != nil {
 				return nil, fmt.Errorf("<%s> at line %d: %w", start.Name.Local, line, err)
@@ -87,7 +93,7 @@ func Read(data []byte) ([]Description, error) {
 		}
 	}
 	if len(found) == 0 {
-		return nil, errors.New("it holds no XML; expected the output of virsh domcapabilities, capabilities or dumpxml, or a <cpu> element")
+		return nil, errors.New("it holds no XML; " + expected)
 	}
 	return found, nil
 }
@@ -184,7 +190,7 @@ func readDocument(decoder *xml.Decoder, start *xml.StartElement) (Description, e
 		}
 		return doc.HostCPU.describe(Capabilities)
 	default:
-		return Description{}, errors.New("expected <domainCapabilities>, <capabilities>, <domain> or <cpu>")
+		return Description{}, errors.New(expected)
 	}
 }
 
