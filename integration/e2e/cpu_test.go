@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"fmt"
-	"hash/crc32"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -41,41 +39,59 @@ func (c cluster) feasible(name string) []string {
 	return explanation.Feasible
 }
 
-// The hosts are the default three, and a twin of new for passthrough guests to move to.
-func TestEveryVerdictIsWhatHappens(t *testing.T) {
-	c := up(t, lab.Options{Hosts: append(lab.DefaultHosts(), lab.Host{Name: "twin"}), Coordinators: 1})
-	haswell := []string{"-pcid", "-X2APIC", "-tsc_deadline_timer", "-invpcid"} // what emulation lacks of it
-	for _, test := range []struct {
-		spec *droverv1.CPUSpec
-		// reach has, for each host to boot on, the hosts that the guest can live on.
-		reach map[string]string
-	}{
-		{&droverv1.CPUSpec{Mode: cpu.HostModel}, map[string]string{"old": "old mid new twin", "mid": "mid new twin", "new": "new twin"}},
-		{&droverv1.CPUSpec{Mode: cpu.Passthrough}, map[string]string{"old": "old", "mid": "mid", "new": "new twin"}},
-		{&droverv1.CPUSpec{Mode: cpu.Baseline}, map[string]string{"old": "old mid new twin", "mid": "old mid new twin", "new": "old mid new twin"}},
-		{&droverv1.CPUSpec{Mode: cpu.None}, map[string]string{"old": "old mid new twin", "mid": "old mid new twin", "new": "old mid new twin"}},
-		{&droverv1.CPUSpec{Mode: cpu.Custom, Model: "Westmere"}, map[string]string{"old": "old mid new twin"}},
-		{&droverv1.CPUSpec{Mode: cpu.Custom, Model: "haswell-notsx", Features: haswell}, map[string]string{"mid": "mid new twin", "new": "mid new twin"}},
-		{&droverv1.CPUSpec{Mode: cpu.Baseline, Features: []string{"+AVX2", "-sse4a"}}, map[string]string{"new": "mid new twin"}},
-		{&droverv1.CPUSpec{Mode: cpu.HostModel, Features: []string{"-adx", "-clflushopt", "-clwb", "-smap", "-vaes"}}, map[string]string{"new": "mid new twin"}},
-		{&droverv1.CPUSpec{Mode: cpu.Passthrough, Features: []string{"-avx2"}}, map[string]string{"new": "new twin"}},
-		{&droverv1.CPUSpec{Mode: cpu.None, Features: []string{"movbe"}}, map[string]string{"mid": "mid new twin"}},
-	} {
-		for _, birthplace := range c.lab.Hosts() {
-			if reach, ok := test.reach[birthplace]; ok {
-				name := fmt.Sprint(test.spec.GetMode(), test.spec.GetModel(), test.spec.GetFeatures(), " born on ", birthplace)
-				c.part(name, func(c cluster) { c.tour(test.spec, birthplace, strings.Fields(reach)) })
-			}
-		}
+// traveller is a kind of guest. reach has, for each host to boot it on, the hosts that it can live on.
+type traveller struct {
+	name  string
+	cpu   *droverv1.CPUSpec
+	reach map[string]string
+}
+
+func travellers() []traveller {
+	const all, newer, newest = "old mid new twin", "mid new twin", "new twin"
+	spec := func(mode cpu.Mode, model string, features ...string) *droverv1.CPUSpec {
+		return &droverv1.CPUSpec{Mode: mode, Model: model, Features: features}
+	}
+	return []traveller{
+		{"host-model", spec(cpu.HostModel, ""), map[string]string{"old": all, "mid": newer, "new": newest}},
+		{"passthrough", spec(cpu.Passthrough, ""), map[string]string{"old": "old", "mid": "mid", "new": newest}},
+		{"baseline", spec(cpu.Baseline, ""), map[string]string{"old": all, "mid": all, "new": all}},
+		{"none", spec(cpu.None, ""), map[string]string{"old": all, "mid": all, "new": all}},
+		{"westmere", spec(cpu.Custom, "Westmere"), map[string]string{"old": all}},
+		// Emulation lacks those four features of a Haswell.
+		{"haswell", spec(cpu.Custom, "haswell-notsx", "-pcid", "-X2APIC", "-tsc_deadline_timer", "-invpcid"), map[string]string{"mid": newer, "new": newer}},
+		{"baseline-changed", spec(cpu.Baseline, "", "+AVX2", "-sse4a"), map[string]string{"new": newer}},
+		{"host-model-changed", spec(cpu.HostModel, "", "-adx", "-clflushopt", "-clwb", "-smap", "-vaes"), map[string]string{"new": newer}},
+		{"passthrough-changed", spec(cpu.Passthrough, "", "-avx2"), map[string]string{"new": newest}},
+		{"none-changed", spec(cpu.None, "", "movbe"), map[string]string{"mid": newer}},
 	}
 }
 
-// tour boots a guest, takes it to every host that it can reach and home again, and has the rest refuse it.
-func (c cluster) tour(spec *droverv1.CPUSpec, home string, reach []string) {
-	name := fmt.Sprintf("vm-%x", crc32.ChecksumIEEE([]byte(c.Name())))
-	vm := c.guestManifest(name, spec.GetMode())
-	vm.Spec.Cpu, vm.Spec.TerminationGracePeriodSeconds = spec, new(uint32(0))
-	c.place(vm, home)
+// The hosts are the default three, and a twin of new for passthrough guests to move to.
+func TestEveryVerdictIsWhatHappens(t *testing.T) {
+	c := up(t, lab.Options{Hosts: append(lab.DefaultHosts(), lab.Host{Name: "twin"}), Coordinators: 1})
+	for _, home := range []string{"old", "mid", "new"} {
+		c.part("born on "+home, func(c cluster) {
+			for _, kind := range travellers() {
+				if kind.reach[home] == "" {
+					continue
+				}
+				name := kind.name + "-" + home
+				vm := c.guestManifest(name, kind.cpu.GetMode())
+				vm.Spec.Cpu, vm.Spec.TerminationGracePeriodSeconds = kind.cpu, new(uint32(0))
+				vm.Spec.Resources = &droverv1.ResourceRequirements{Requests: &droverv1.Resources{Cpu: "100m"}}
+				c.place(vm, home)
+				// The tours begin once all are placed, so no cordon is in their way.
+				c.Run(kind.name, func(t *testing.T) {
+					t.Parallel()
+					cluster{t, c.lab}.tour(name, kind.cpu, home, strings.Fields(kind.reach[home]))
+				})
+			}
+		})
+	}
+}
+
+// tour takes a guest to every host that it can reach and home again, and has the rest refuse it.
+func (c cluster) tour(name string, spec *droverv1.CPUSpec, home string, reach []string) {
 	defer c.drover("delete vm %s", name)
 	guest, frozen := c.awaitGuest(name), cpu.FromProto(c.vm(name).GetStatus().GetCpu())
 

@@ -23,25 +23,25 @@ func Common(hosts []*Host, fallback *Catalog) (CPU, error) {
 		if h.AddressBits != 0 {
 			common.AddressBits = min(cmp.Or(common.AddressBits, h.AddressBits), h.AddressBits)
 		}
-		if !h.Features.Empty() && !slices.ContainsFunc(kinds, h.alike) {
+		if h.Features.Empty() {
+			continue
+		}
+		if kinds == nil {
+			common.Features = h.Features.Minus(invariantTSC)
+		}
+		common.Features.bits.InPlaceIntersection(&h.Features.bits)
+		if !slices.ContainsFunc(kinds, h.alike) {
 			kinds = append(kinds, h)
 		}
 	}
-	if len(kinds) == 0 {
-		return common, nil
+	if kinds != nil {
+		common.Model = closestModel(&common, kinds, fallback)
 	}
-	common.Features = kinds[0].Features.Minus(invariantTSC)
-	for _, h := range kinds[1:] {
-		common.Features.bits.InPlaceIntersection(&h.Features.bits)
-	}
-	common.Model = closestModel(&common, kinds, fallback)
 	return common, nil
 }
 
-// alike reports whether two hosts count the same in a baseline. A fleet has few that do not.
-func (h *Host) alike(other *Host) bool {
-	return h.Model == other.Model && h.Catalog == other.Catalog && h.Features.Equal(other.Features)
-}
+// alike reports whether two hosts allow the same models. A fleet has few that do not.
+func (h *Host) alike(other *Host) bool { return h.Catalog == other.Catalog && h.Model == other.Model }
 
 // closestModel returns the model that takes the fewest changes to turn into want, among those that
 // every host knows and that are no newer than any host.
@@ -54,9 +54,9 @@ func closestModel(want *CPU, hosts []*Host, fallback *Catalog) string {
 		if !slices.Contains(catalogs, catalog) {
 			catalogs = append(catalogs, catalog)
 		}
-		generation := h.Features
+		generation := want.Features
 		if model := catalog.Model(h.Model); model != nil {
-			generation = model.Features.Plus(h.Features.Common(retrofitted))
+			generation = model.Features.Plus(want.Features.Common(retrofitted))
 		}
 		generation = generation.Plus(retired)
 		if i > 0 {

@@ -226,10 +226,11 @@ func timeValue(word string, kind protoreflect.FullName) (protoreflect.Value, err
 		}
 		return protoreflect.ValueOfMessage(durationpb.New(duration).ProtoReflect()), nil
 	}
-	// YAML libraries write a space where RFC 3339 has a T.
-	moment, err := time.Parse(time.RFC3339Nano, strings.Replace(word, " ", "T", 1))
-	if err != nil {
-		return protoreflect.Value{}, fmt.Errorf("%q is not a time such as 2030-01-02T15:04:05Z", word)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
+		// YAML libraries write a space where RFC 3339 has a T.
+		if moment, err := time.Parse(layout, strings.Replace(word, " ", "T", 1)); err == nil {
+			return protoreflect.ValueOfMessage(timestamppb.New(moment).ProtoReflect()), nil
+		}
 	}
-	return protoreflect.ValueOfMessage(timestamppb.New(moment).ProtoReflect()), nil
+	return protoreflect.Value{}, fmt.Errorf("%q is not a time such as 2030-01-02T15:04:05Z", word)
 }

@@ -84,6 +84,7 @@ func TestAMistakeIsGivenWithItsPlace(t *testing.T) {
 		clean + "  vcpus: 4\n":                  "f:11:3: spec.vcpus: is given twice",
 		clean + "---\n" + change("kind", "knd"): "f:12:1: kind: is missing",
 		"{\n\t\"kind\": \"Host\"\n}":            "f:1:1: apiVersion: is missing",
+		change("  vcpus", "\tvcpus"):            "line 8 is indented with a tab",
 		"a: [":                                  "f is neither YAML nor JSON",
 		"&a {items: [*a]}":                      "refer to themselves",
 		"# only a comment":                      "f holds no objects",

@@ -34,12 +34,29 @@ func parse(name string, data []byte) ([]*yaml.Node, error) {
 		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
 			return roots, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%s is neither YAML nor JSON: %s", name, strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, fmt.Errorf("%s is neither YAML nor JSON: %s%s", name, strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(data))
 		}
 		if root := document.Content[0]; !isNull(root) {
 			roots = append(roots, root)
 		}
 	}
+}
+
+// likelyCause points out what pasting brings along, which is hard to see and harder to guess from a syntax error.
+func likelyCause(data []byte) string {
+	for i, line := range strings.Split(string(data), "\n") {
+		switch indented := strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(indented, "\t"):
+			return fmt.Sprintf("; line %d is indented with a tab, and YAML takes only spaces", i+1)
+		case strings.HasPrefix(indented, "```"):
+			return fmt.Sprintf("; line %d is a Markdown fence", i+1)
+		case strings.HasPrefix(indented, "//"):
+			return fmt.Sprintf("; line %d is a // comment, which neither has", i+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Sprintf("; line %d has a no-break space", i+1)
+		}
+	}
+	return ""
 }
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == nullTag }
