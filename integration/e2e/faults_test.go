@@ -9,11 +9,11 @@ import (
 	"github.com/drover-kvm/drover/pkg/cpu"
 )
 
-// settled waits until a VM's migrations are over on both hosts and it runs.
-func (c cluster) settled(name string) {
+// settled waits until every migration is over on both hosts, and web runs.
+func (c cluster) settled() {
 	c.Helper()
 	c.eventually("every migration is over", func() bool { return !strings.Contains(c.drover("get all -o name"), "migration/") })
-	c.await(name, "Running")
+	c.await("web", "Running")
 	if litter, _ := filepath.Glob(filepath.Join(c.lab.PoolDir(), ".drover-proof-*")); len(litter) > 0 {
 		c.Errorf("left in the pool: %v", litter)
 	}
@@ -29,7 +29,7 @@ func TestAFaultWhileMemoryIsCopiedLeavesTheGuestOnItsSource(t *testing.T) {
 			c.kill(part)
 			c.revive(part)
 			c.failed(migration(), 1, "stays on a")
-			c.settled("web")
+			c.settled()
 			c.livesOn(web, "a")
 		})
 	}
@@ -38,7 +38,7 @@ func TestAFaultWhileMemoryIsCopiedLeavesTheGuestOnItsSource(t *testing.T) {
 		migration := c.slowMigration(web, "b")
 		c.virsh("b", "destroy", "web")
 		c.failed(migration(), 1, "stays on a")
-		c.settled("web")
+		c.settled()
 		c.livesOn(web, "a")
 	})
 
@@ -67,7 +67,7 @@ func TestAFaultWhileMemoryIsCopiedLeavesTheGuestOnItsSource(t *testing.T) {
 		c.kill(lab.Leader())
 		c.eventually("the guest has moved", func() bool { return c.copies("web") == "b:running" })
 		c.revive(lab.Leader())
-		c.settled("web")
+		c.settled()
 		c.livesOn(web, "b")
 	})
 
@@ -100,7 +100,7 @@ func TestTheSourceWaitsForAVerdict(t *testing.T) {
 			c.Fatalf("without a verdict, virsh shows %q", got)
 		}
 		c.revive(lab.Agent("b"))
-		c.settled("web")
+		c.settled()
 		c.livesOn(web, "a")
 	})
 
@@ -112,7 +112,7 @@ func TestTheSourceWaitsForAVerdict(t *testing.T) {
 		c.eventually("the guest runs on the target", func() bool { return c.copies("web") == "a:paused b:running" })
 		c.kill(lab.Agent("a"))
 		c.revive(lab.Agent("a"))
-		c.settled("web")
+		c.settled()
 		c.livesOn(web, "b")
 	})
 }
