@@ -22,3 +22,7 @@ func (hosts) Uncordon(ctx context.Context, request *droverv1.UncordonRequest) (*
 func (hosts) Label(ctx context.Context, request *droverv1.LabelRequest) (*droverv1.LabelResponse, error) {
 	return change(ctx, request, (*control.Turn).Label)
 }
+
+func (hosts) Taint(ctx context.Context, request *droverv1.TaintRequest) (*droverv1.TaintResponse, error) {
+	return change(ctx, request, (*control.Turn).Taint)
+}

@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/drover-kvm/drover/coordinator/control"
-	"github.com/drover-kvm/drover/coordinator/scheduler"
-	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -30,9 +28,5 @@ func (vms) Explain(ctx context.Context, request *droverv1.ExplainRequest) (*drov
 	if err != nil {
 		return nil, err
 	}
-	vm := s.VM(request.GetVm())
-	if vm == nil {
-		return nil, s.NotFound(state.KindVM, request.GetVm())
-	}
-	return &droverv1.ExplainResponse{Explanation: scheduler.Explain(s, vm)}, nil
+	return control.Explain(s, request)
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,15 +35,16 @@ func (a *app) applyCommand() *cobra.Command {
 		Long: "Apply creates objects, or replaces their labels, annotations and spec. Every object is checked\n" +
 			"before any is stored. Up to 50 are stored together or not at all.",
 		Args: cobra.NoArgs,
-		RunE: a.runs(func(ctx context.Context, _ []string) error { return a.apply(ctx, files, dryRun) }),
 	}
+	tolerated := tolerationFlag(command, "a toleration to add to each VM and group")
+	command.RunE = a.runs(func(ctx context.Context, _ []string) error { return a.apply(ctx, files, *tolerated, dryRun) })
 	command.Flags().StringArrayVarP(&files, "filename", "f", nil, "a `file`, a directory, or - for standard input")
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "check, and change nothing")
 	cobra.CheckErr(command.MarkFlagRequired("filename"))
 	return command
 }
 
-func (a *app) apply(ctx context.Context, files []string, dryRun bool) error {
+func (a *app) apply(ctx context.Context, files []string, tolerated tolerations, dryRun bool) error {
 	documents, err := a.readManifests(files)
 	if err != nil {
 		return err
@@ -50,28 +52,70 @@ func (a *app) apply(ctx context.Context, files []string, dryRun bool) error {
 	if documents, err = a.applicable(ctx, documents); err != nil {
 		return err
 	}
-	batches := split(documents)
-	if len(batches) > 1 && !dryRun {
-		for _, batch := range batches {
-			if _, err := a.applyBatch(ctx, batch, true); err != nil {
-				return err
-			}
+	for _, document := range documents {
+		switch o := document.Object.(type) {
+		case *droverv1.VirtualMachine:
+			tolerated.addTo(&o.Spec.Tolerations)
+		case *droverv1.VMGroup:
+			o.Spec = cmp.Or(o.GetSpec(), new(droverv1.VMGroupSpec))
+			tolerated.addTo(&o.Spec.Tolerations)
 		}
 	}
+	batches := split(documents)
+	if len(batches) > 1 {
+		slices.SortStableFunc(documents, func(x, y manifest.Document) int { return inOrderOfNeed(x.Object, y.Object) })
+		batches = split(documents)
+	}
 	for _, batch := range batches {
-		results, err := a.applyBatch(ctx, batch, dryRun)
+		if !dryRun && len(batches) == 1 {
+			break
+		}
+		results, err := a.applyBatch(ctx, withReferents(batch, documents), true)
 		if err != nil {
 			return err
 		}
-		for i, result := range results {
-			name := referenceTo(batch[i].Object)
-			for _, warning := range result.GetWarnings() {
-				a.notef("warning: %s: %s", name, warning)
-			}
-			a.printf("%s %s%s", name, spelling.Of(result.GetEffect()), dryRunNote(dryRun))
+		for i := 0; dryRun && i < len(batch); i++ {
+			a.reportApplied(batch[i].Object, results[i], true)
+		}
+	}
+	for i := 0; !dryRun && i < len(batches); i++ {
+		results, err := a.applyBatch(ctx, batches[i], false)
+		if err != nil {
+			return err
+		}
+		for j, result := range results {
+			a.reportApplied(batches[i][j].Object, result, false)
 		}
 	}
 	return nil
+}
+
+// inOrderOfNeed puts objects after those that they can refer to.
+func inOrderOfNeed(x, y object.Typed) int {
+	return cmp.Compare(slices.Index(state.Kinds(), object.KindOf(x)), slices.Index(state.Kinds(), object.KindOf(y)))
+}
+
+// withReferents adds to a batch what it refers to in the others, which a dry run has not stored.
+func withReferents(batch, all []manifest.Document) []manifest.Document {
+	batch = slices.Clone(batch)
+	for i := 0; i < len(batch); i++ {
+		for _, r := range state.References(batch[i].Object) {
+			named := func(d manifest.Document) bool {
+				return d.Object.GetMetadata().GetName() == r.Name && object.KindOf(d.Object) == r.Kind
+			}
+			if j := slices.IndexFunc(all, named); j >= 0 && !slices.ContainsFunc(batch, named) {
+				batch = append(batch, all[j])
+			}
+		}
+	}
+	return batch
+}
+
+func (a *app) reportApplied(typed object.Typed, result *droverv1.Applied, dryRun bool) {
+	for _, warning := range result.GetWarnings() {
+		a.notef("warning: %s: %s", referenceTo(typed), warning)
+	}
+	a.printf("%s %s%s", referenceTo(typed), spelling.Of(result.GetEffect()), dryRunNote(dryRun))
 }
 
 func dryRunNote(dryRun bool) string {

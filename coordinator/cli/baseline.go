@@ -25,14 +25,7 @@ const (
 )
 
 func (a *app) cpuCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "cpu baseline|compare",
-		Short: "Work out baselines and compare CPUs",
-		Args:  cobra.NoArgs,
-		RunE:  func(*cobra.Command, []string) error { return errors.New("say what to do: baseline or compare") },
-	}
-	command.AddCommand(a.baselineCommand(), a.compareCommand())
-	return command
+	return parent("cpu", "Work out baselines and compare CPUs", a.baselineCommand(), a.compareCommand())
 }
 
 type baselineResult struct {

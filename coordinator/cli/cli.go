@@ -111,10 +111,10 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Objects", a.applyCommand(), a.getCommand(), a.describeCommand(), a.deleteCommand(), a.waitCommand())
+	group("Objects", a.applyCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.deleteCommand(), a.waitCommand())
 	group("VMs", a.startCommand(), a.stopCommand(), a.migrateCommand(), a.cancelCommand())
-	group("Hosts and the cluster", a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.statusCommand())
-	group("Planning, with or without a cluster", a.explainCommand(), a.mobilityCommand(), a.cpuCommand())
+	group("Hosts and the cluster", a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.statusCommand())
+	group("Planning, with or without a cluster", a.explainCommand(), a.capacityCommand(), a.mobilityCommand(), a.cpuCommand())
 	return root
 }
 

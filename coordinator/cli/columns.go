@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/drover-kvm/drover/pkg/object"
@@ -38,8 +40,7 @@ func columns(typed object.Typed) row {
 		r = append(r, row{
 			{"Phase", vmPhase(o)},
 			{"Host", o.GetStatus().GetHost()},
-			{"vCPUs", fmt.Sprint(spec.GetVcpus())},
-			{"Memory", spec.GetMemory()},
+			{"Size", size(spec)},
 			{"CPU-Mode", spelling.Of(cmp.Or(o.GetStatus().GetCpu().GetMode(), spec.GetCpu().GetMode()))},
 			{"CPU-Model", cmp.Or(o.GetStatus().GetCpu().GetModel(), spec.GetCpu().GetModel())},
 		}...)
@@ -63,15 +64,59 @@ func columns(typed object.Typed) row {
 			{"Downtime", downtime(o)},
 		}...)
 	case *droverv1.ClusterConfig:
-		return append(r, field{"Default-CPU-Mode", spelling.Of(o.GetSpec().GetDefaultCpuMode())})
+		return append(r, settings(o)...)
+	default:
+		r = append(r, settings(o)...)
 	}
 	return append(r, field{"Age", age(typed.GetMetadata().GetCreationTimestamp())})
+}
+
+// settings returns the gist of an object that is all spec.
+func settings(typed object.Typed) row {
+	switch o := typed.(type) {
+	case *droverv1.ClusterConfig:
+		spec := o.GetSpec()
+		strategy := cmp.Or(spelling.Of(spec.GetEvictionPolicy().GetEvictionStrategy()), "none")
+		return row{{"Default-CPU-Mode", spelling.Of(spec.GetDefaultCpuMode())}, {"Balance", spelling.Of(spec.GetBalance())}, {"Eviction", strategy}}
+	case *droverv1.Flavor:
+		return row{{"vCPUs", fmt.Sprint(o.GetSpec().GetVcpus())}, {"Memory", o.GetSpec().GetMemory()}, {"Extra-Specs", strings.Join(pairsOf(o.GetSpec().GetExtraSpecs()), " ")}}
+	case *droverv1.HostAggregate:
+		spec := o.GetSpec()
+		return row{
+			{"Hosts", spelling.Some(spec.GetHosts(), shownHosts)},
+			{"Properties", strings.Join(pairsOf(spec.GetProperties()), " ")},
+			{"Default-CPU", cmp.Or(spec.GetDefaultCpuModel(), spelling.Of(spec.GetDefaultCpuMode()))},
+		}
+	case *droverv1.PriorityClass:
+		return row{{"Value", fmt.Sprint(o.GetSpec().GetValue())}, {"Preemption", cmp.Or(spelling.Of(o.GetSpec().GetPreemptionPolicy()), "PreemptLowerPriority")}}
+	case *droverv1.DisruptionBudget:
+		return row{{"Min-Available", o.GetSpec().GetMinAvailable()}, {"Max-Unavailable", o.GetSpec().GetMaxUnavailable()}}
+	case *droverv1.VMGroup:
+		spec := o.GetSpec()
+		return row{
+			{"Availability", cmp.Or(spelling.Of(spec.GetAvailabilityPolicy()), "SingleReplica")},
+			{"Priority-Class", spec.GetPriorityClassName()},
+			{"Node-Selector", strings.Join(pairsOf(spec.GetNodeSelector()), ",")},
+		}
+	default:
+		return nil
+	}
+}
+
+func pairsOf(m map[string]string) (pairs []string) {
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		pairs = append(pairs, key+"="+m[key])
+	}
+	return pairs
 }
 
 func vmPhase(vm *droverv1.VirtualMachine) string {
 	phase := spelling.Of(vm.GetStatus().GetPhase())
 	if vm.GetStatus().GetMigration() != "" {
 		phase += ",Migrating"
+	}
+	if vm.GetStatus().GetEviction() != nil {
+		phase += ",Evicted"
 	}
 	if vm.GetMetadata().GetDeletionTimestamp() != nil {
 		phase += ",Deleting"
@@ -92,4 +137,11 @@ func downtime(m *droverv1.Migration) string {
 		return ""
 	}
 	return m.GetStatus().GetDowntime().AsDuration().String()
+}
+
+func size(spec *droverv1.VirtualMachineSpec) string {
+	if spec.GetVcpus() == 0 {
+		return spec.GetFlavor()
+	}
+	return fmt.Sprintf("%s, %s", spelling.Count(int(spec.GetVcpus()), "vCPU"), spec.GetMemory())
 }

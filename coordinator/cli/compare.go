@@ -100,7 +100,7 @@ func cpuInCluster(s *state.State, kind droverv1.Kind, name string) ([]*namedCPU,
 	case *droverv1.Host:
 		c.offer, c.Host = true, s.Host(name).CPU
 	case *droverv1.VirtualMachine:
-		c.guest, c.CPU = true, scheduler.FrozenCPU(s, o)
+		c.guest, c.CPU = true, scheduler.Of(s).FrozenCPU(o)
 	}
 	if c.Features.Empty() && c.Architecture.HasModels() {
 		return nil, wrongf("the CPU of %s is not known; a VM has one only while it runs", reference(kind, name))

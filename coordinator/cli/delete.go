@@ -3,11 +3,13 @@ package cli
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -45,6 +47,7 @@ func (a *app) deletions(args []string, options *deleteOptions) (requests []*drov
 		return requests, err
 	}
 	documents, err := a.readManifests(options.files)
+	slices.SortStableFunc(documents, func(x, y manifest.Document) int { return inOrderOfNeed(y.Object, x.Object) })
 	for _, document := range documents {
 		requests = append(requests, &droverv1.DeleteRequest{Kind: object.KindOf(document.Object), Name: document.Object.GetMetadata().GetName()})
 	}
@@ -56,14 +59,26 @@ func (a *app) delete(ctx context.Context, args []string, options *deleteOptions)
 	if err != nil {
 		return err
 	}
-	c, err := a.connect()
-	if err != nil {
+	if _, err := a.connect(); err != nil {
 		return err
 	}
+	// One kind at a time, as a flavor or a group can go only when its VMs have.
+	var failures error
+	for len(requests) > 0 {
+		n := slices.IndexFunc(requests, func(r *droverv1.DeleteRequest) bool { return r.GetKind() != requests[0].GetKind() })
+		if n < 0 {
+			n = len(requests)
+		}
+		failures, requests = errors.Join(failures, a.deleteAll(ctx, requests[:n], options)), requests[n:]
+	}
+	return failures
+}
+
+func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest, options *deleteOptions) error {
 	var failures error
 	var going []object.Typed
 	for _, request := range requests {
-		switch response, err := c.Objects.Delete(ctx, request); {
+		switch response, err := a.client.Objects.Delete(ctx, request); {
 		case apierror.Reason(err) == apierror.NotFound && options.ignoreNotFound:
 		case apierror.Reason(err) != 0:
 			failures = errors.Join(failures, errors.New(apierror.Message(err)))

@@ -9,10 +9,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -57,12 +60,13 @@ func (s *sheet) line(heading string, lines ...string) {
 	}
 }
 
-func (s *sheet) pairs(heading string, pairs map[string]string) {
-	var lines []string
-	for _, key := range slices.Sorted(maps.Keys(pairs)) {
-		lines = append(lines, key+"="+pairs[key])
+func (s *sheet) pairs(heading string, pairs map[string]string) { s.line(heading, pairsOf(pairs)...) }
+
+// yaml shows part of an object as a manifest would.
+func (s *sheet) yaml(heading string, part proto.Message) {
+	if text, err := manifest.YAML(part); err == nil && proto.Size(part) > 0 {
+		s.line(heading, slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool { return strings.HasSuffix(line, ": []") })...)
 	}
-	s.line(heading, lines...)
 }
 
 func (a *app) describe(ctx context.Context, typed object.Typed) error {
@@ -93,8 +97,9 @@ func (a *app) describe(ctx context.Context, typed object.Typed) error {
 	case *droverv1.Migration:
 		s.migration(o)
 		about = &droverv1.ListEventsRequest{Kind: state.KindVM, Uid: o.GetStatus().GetVmUid()}
-	case *droverv1.ClusterConfig:
-		s.line("Default CPU mode", spelling.Of(o.GetSpec().GetDefaultCpuMode()))
+	default:
+		message := typed.ProtoReflect()
+		s.yaml("Spec", message.Get(message.Descriptor().Fields().ByName("spec")).Message().Interface())
 	}
 	events, err := a.client.ListEvents(ctx, about)
 	if err != nil {
@@ -122,12 +127,23 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 	s.line("Host", status.GetHost())
 	s.line("Migration", status.GetMigration())
 	s.line("Booted", moment(status.GetStartTime()))
-	if status.GetRunningSpec() != nil {
+	if e := status.GetEviction(); e != nil {
+		s.line("Eviction", fmt.Sprintf("%s from %s (%s %s)", spelling.Of(e.GetStep()), e.GetHost(), spelling.Of(e.GetReason()), e.GetCause()))
+	}
+	if status.GetRunningSpec() != nil && vm.GetSpec().GetFlavor() == "" {
 		s.line("Note", "the spec has changed since the guest booted; this is what it runs with")
 	}
-	s.line("Size", fmt.Sprintf("%s, %s of memory", spelling.Count(int(spec.GetVcpus()), "vCPU"), spec.GetMemory()))
+	rules := vm.GetSpec()
+	s.line("Size", size(spec))
+	s.line("Flavor", rules.GetFlavor())
+	s.line("Group", rules.GetGroup())
+	s.line("Priority class", rules.GetPriorityClassName())
 	s.line("Reserved", resources(status.GetReserved()))
-	s.pairs("Node selector", vm.GetSpec().GetNodeSelector())
+	s.yaml("Limits", spec.GetResources().GetLimits())
+	s.yaml("Rules", &droverv1.VirtualMachineSpec{
+		NodeSelector: rules.GetNodeSelector(), Affinity: rules.GetAffinity(),
+		Tolerations: rules.GetTolerations(), TopologySpreadConstraints: rules.GetTopologySpreadConstraints(),
+	})
 	s.line("CPU asked for", strings.Join(strings.Fields(spelling.Of(spec.GetCpu().GetMode())+" "+spec.GetCpu().GetModel()+" "+strings.Join(spec.GetCpu().GetFeatures(), " ")), " "))
 	s.cpu(status.GetCpu())
 	s.line("Machine type", status.GetMachineType())
@@ -148,7 +164,7 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 
 func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	status := host.GetStatus()
-	var names, pools []string
+	var names, pools, taints []string
 	var reserved quantity.Resources
 	for _, typed := range vms {
 		vm, _ := typed.(*droverv1.VirtualMachine)
@@ -157,11 +173,16 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	for _, pool := range status.GetPools() {
 		pools = append(pools, pool.GetName()+" ("+pool.GetId()+")")
 	}
+	for _, taint := range host.GetSpec().GetTaints() {
+		taints = append(taints, scheduler.FormatTaint(taint))
+	}
+	s.line("Taints", taints...)
 	s.line("Phase", hostPhase(host))
 	s.line("Message", status.GetMessage())
 	s.line("Address", status.GetAddress())
 	s.line("Capacity", resources(status.GetCapacity()))
 	s.line("Allocatable", resources(status.GetAllocatable()))
+	s.line("Other domains' memory", status.GetForeignMemory())
 	s.line("Reserved by VMs", resources(reserved.Proto()))
 	s.line("VMs", wrap(names)...)
 	s.cpu(status.GetCpu())

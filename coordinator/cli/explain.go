@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -18,22 +18,27 @@ func (a *app) explainCommand() *cobra.Command {
 		Long:  "For a running VM the hosts are judged as migration targets, and otherwise as its first host.",
 		Args:  cobra.RangeArgs(1, 2),
 	}
-	o, p := outputFlag(command), planningFlags(command)
+	o, p, tolerated := outputFlag(command), planningFlags(command), tolerationFlag(command, "judge the VM as if it also had this toleration")
 	command.RunE = a.runs(func(ctx context.Context, args []string) error {
 		name, err := parseName(state.KindVM, args)
 		if err != nil {
 			return err
 		}
-		explanation, err := a.explain(ctx, name, p)
+		response, err := a.explain(ctx, &droverv1.ExplainRequest{Vm: name, Tolerations: *tolerated}, p)
 		if err != nil {
 			return err
 		}
+		explanation := response.GetExplanation()
 		if o.structured() {
 			return a.writeMessage(o, explanation)
 		}
 		t := table{[][]string{{"HOST", "VERDICT", "RULE", "REASON"}}}
-		for i, host := range explanation.GetFeasible() {
-			t.add(host, fmt.Sprintf("choice %d", i+1))
+		for i, rating := range explanation.GetRatings() {
+			host, verdict := rating.GetHost(), fmt.Sprintf("choice %d", i+1)
+			for _, score := range rating.GetScores() {
+				t.add(host, verdict, score.GetRule(), fmt.Sprintf("scores %d of 1000", score.GetScore()))
+				host, verdict = "", ""
+			}
 		}
 		for _, rejection := range explanation.GetRejected() {
 			host, verdict := rejection.GetHost(), "rejected"
@@ -47,22 +52,18 @@ func (a *app) explainCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) explain(ctx context.Context, name string, p *planning) (*droverv1.Explanation, error) {
+func (a *app) explain(ctx context.Context, request *droverv1.ExplainRequest, p *planning) (*droverv1.ExplainResponse, error) {
 	if !p.offline() {
 		c, err := a.connect()
 		if err != nil {
 			return nil, err
 		}
-		response, err := c.VMs.Explain(ctx, &droverv1.ExplainRequest{Vm: name})
-		return response.GetExplanation(), err
+		return c.VMs.Explain(ctx, request)
 	}
+	p.subject = request.GetVm()
 	s, err := a.clusterState(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	vm := s.VM(name)
-	if vm == nil {
-		return nil, s.NotFound(state.KindVM, name)
-	}
-	return scheduler.Explain(s, vm), nil
+	return control.Explain(s, request)
 }

@@ -25,7 +25,7 @@ func (a *app) getCommand() *cobra.Command {
 	var options getOptions
 	command := &cobra.Command{
 		Use:   "get KIND [NAME...]",
-		Short: "List objects: vms, hosts, migrations, clusterconfig, events or all",
+		Short: "List vms, hosts, migrations, events, objects of any other kind, or all",
 		Example: "  drover get vms -l app=api --field-selector status.host=h1\n" +
 			"  drover get all -o yaml > cluster.yaml    # a file for --from",
 		Args: cobra.MinimumNArgs(1),

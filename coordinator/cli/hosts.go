@@ -54,42 +54,68 @@ func (a *app) labelCommand() *cobra.Command {
 		Args: cobra.MinimumNArgs(2),
 		RunE: a.runs(a.label),
 	}
-	command.Flags().Bool("overwrite", true, "accepted for kubectl's sake; a value is always overwritten")
-	cobra.CheckErr(command.Flags().MarkHidden("overwrite"))
+	acceptOverwrite(command)
 	return command
 }
 
+func acceptOverwrite(command *cobra.Command) {
+	command.Flags().Bool("overwrite", true, "accepted for kubectl's sake; a value is always overwritten")
+	cobra.CheckErr(command.Flags().MarkHidden("overwrite"))
+}
+
 func (a *app) label(ctx context.Context, args []string) error {
-	request := &droverv1.LabelRequest{Set: map[string]string{}}
+	hosts, changes, err := hostsAndChanges(args, "drover label host NAME KEY=VALUE KEY-")
+	if err != nil {
+		return err
+	}
+	request := &droverv1.LabelRequest{Hosts: hosts, Set: map[string]string{}}
+	for _, change := range changes {
+		if key, value, ok := strings.Cut(change, "="); ok {
+			request.Set[key] = value
+		} else if key, ok := strings.CutSuffix(change, "-"); ok {
+			request.Remove = append(request.Remove, key)
+		} else {
+			return wrongf("%q is neither KEY=VALUE nor KEY-", change)
+		}
+	}
+	return a.changeHosts(hosts, "labelled", len(request.GetSet()) == 0, func() error {
+		_, err := a.client.Hosts.Label(ctx, request)
+		return err
+	})
+}
+
+// hostsAndChanges tells the two apart by what no name has: a '=', a ':', or a '-' at the end.
+func hostsAndChanges(args []string, example string) (hosts, changes []string, err error) {
 	var objects []string
 	for _, arg := range args {
-		if key, value, ok := strings.Cut(arg, "="); ok {
-			request.Set[key] = value
-		} else if key, ok := strings.CutSuffix(arg, "-"); ok {
-			request.Remove = append(request.Remove, key)
+		if strings.ContainsAny(arg, "=:") || strings.HasSuffix(arg, "-") {
+			changes = append(changes, arg)
 		} else {
 			objects = append(objects, arg)
 		}
 	}
-	if len(objects) == 0 || len(objects) == len(args) {
-		return wrongf("give hosts and changes, as in: drover label host NAME KEY=VALUE KEY-")
+	if len(objects) == 0 || len(changes) == 0 {
+		return nil, nil, wrongf("give hosts and changes, as in: %s", example)
 	}
-	kind, names, err := parseNamed(objects)
-	if err != nil {
+	kind, hosts, err := parseNamed(objects)
+	if err == nil && kind != state.KindHost {
+		err = wrongf("this is for hosts; other objects are changed through their manifests")
+	}
+	return hosts, changes, err
+}
+
+func (a *app) changeHosts(hosts []string, done string, undone bool, call func() error) error {
+	if _, err := a.connect(); err != nil {
 		return err
 	}
-	if request.Hosts = names; kind != state.KindHost {
-		return wrongf("label is for hosts; the labels of other objects are those of their manifests")
-	}
-	c, err := a.connect()
-	if err != nil {
+	if err := call(); err != nil {
 		return err
 	}
-	if _, err := c.Hosts.Label(ctx, request); err != nil {
-		return err
+	if undone {
+		done = "un" + done
 	}
-	for _, name := range names {
-		a.printf("%s labelled", reference(kind, name))
+	for _, name := range hosts {
+		a.printf("%s %s", reference(state.KindHost, name), done)
 	}
 	return nil
 }

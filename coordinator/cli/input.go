@@ -103,6 +103,8 @@ func locate(document manifest.Document, violations validate.Violations) (err err
 type planning struct {
 	from   []string
 	cpuMap string
+	// subject is the one VM without a host that is not ignored in those files.
+	subject string
 }
 
 func planningFlags(command *cobra.Command) *planning {
@@ -134,23 +136,13 @@ func (a *app) describeCluster(ctx context.Context, p *planning) (cluster state.D
 	}
 	if p.offline() {
 		documents, err := a.readManifests(p.from)
-		var reported cpu.Set
 		for _, document := range documents {
 			cluster.Objects = append(cluster.Objects, document.Object)
-			if host, ok := document.Object.(*droverv1.Host); ok {
-				reported = reported.Plus(cpu.NewSet(host.GetStatus().GetCpu().GetFeatures()...))
-			}
 		}
-		// Apply would refuse these. What a running guest's spec once asked for no longer matters.
-		for _, document := range documents {
-			if vm, ok := document.Object.(*droverv1.VirtualMachine); ok && vm.GetStatus().GetHost() == "" {
-				err = errors.Join(err, locate(document, validate.CPUNames(vm.GetSpec().GetCpu(), []*cpu.Catalog{cluster.Fallback}, reported)))
-			}
+		if err == nil {
+			err = checkSubject(cluster, documents, p.subject)
 		}
-		if err != nil {
-			return cluster, wrongCall{err}
-		}
-		return cluster, nil
+		return cluster, err
 	}
 	if cluster.Objects, err = a.listAll(ctx, ""); err != nil {
 		return cluster, err
@@ -161,6 +153,29 @@ func (a *app) describeCluster(ctx context.Context, p *planning) (cluster state.D
 		cluster.Catalogs[id] = cpu.CatalogFromProto(catalog)
 	}
 	return cluster, err
+}
+
+// checkSubject refuses a VM without a host that apply would refuse.
+func checkSubject(cluster state.Description, documents []manifest.Document, name string) error {
+	i := slices.IndexFunc(documents, func(d manifest.Document) bool {
+		vm, ok := d.Object.(*droverv1.VirtualMachine)
+		return ok && vm.GetMetadata().GetName() == name && vm.GetStatus().GetHost() == ""
+	})
+	if i < 0 {
+		return nil
+	}
+	s, err := cluster.State()
+	if err == nil {
+		var reported cpu.Set
+		for h := range s.Hosts() {
+			reported = reported.Plus(h.CPU.Features)
+		}
+		err = locate(documents[i], append(s.Dangling(s.VM(name)), validate.CPUNames(s.VM(name).GetSpec().GetCpu(), s.Catalogs(), reported)...))
+	}
+	if err != nil {
+		return wrongCall{err}
+	}
+	return nil
 }
 
 func (a *app) clusterState(ctx context.Context, p *planning) (*state.State, error) {
@@ -182,7 +197,7 @@ func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, err
 		return nil, err
 	}
 	var all []object.Typed
-	for _, kind := range []droverv1.Kind{state.KindConfig, state.KindHost, state.KindVM, state.KindMigration} {
+	for _, kind := range state.Kinds() {
 		objects, err := c.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: selector})
 		if err != nil {
 			return nil, err

@@ -16,12 +16,17 @@ var kindNames = map[droverv1.Kind][]string{
 	state.KindHost:      {"host", "node"},
 	state.KindMigration: {"migration"},
 	state.KindConfig:    {"clusterconfig", "config"},
+	state.KindAggregate: {"hostaggregate", "aggregate"},
+	state.KindFlavor:    {"flavor"},
+	state.KindClass:     {"priorityclass", "pc"},
+	state.KindBudget:    {"disruptionbudget", "budget", "pdb"},
+	state.KindGroup:     {"vmgroup", "group"},
 }
 
 func lookUpKind(word string) (droverv1.Kind, bool) {
-	word = strings.TrimSuffix(strings.ToLower(word), "s")
+	word = strings.ToLower(word)
 	for kind, names := range kindNames {
-		if slices.Contains(names, word) {
+		if slices.ContainsFunc(names, func(name string) bool { return word == name || word == name+"s" || word == name+"es" }) {
 			return kind, true
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/client"
@@ -66,11 +67,12 @@ func (a *app) beginMigration(ctx context.Context, request *droverv1.MigrateReque
 	if !request.GetDryRun() {
 		return nil, wrongf("--from needs --dry-run, as a file has no guests to move")
 	}
+	p.subject = request.GetVm()
 	s, err := a.clusterState(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	response, err := control.NewTurn(s, time.Now(), [32]byte{}).Migrate(request)
+	response, err := control.NewTurn(s, scheduler.Of(s), time.Now(), [32]byte{}).Migrate(request)
 	return response.GetMigration(), err
 }
 

@@ -85,6 +85,7 @@ func (a *app) mobilityCluster(ctx context.Context, files []string, p *planning) 
 		}
 		cluster.Objects = append(cluster.Objects, &droverv1.VirtualMachine{
 			Metadata: &droverv1.ObjectMeta{Name: c.name},
+			Spec:     new(droverv1.VirtualMachineSpec),
 			Status:   &droverv1.VirtualMachineStatus{Host: unknownHost, Cpu: c.Proto()},
 		})
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -62,8 +61,13 @@ func (t *Turn) Apply(request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, e
 	}
 	created, err := t.serve(request, func(d *draft) (err error) {
 		for i, o := range request.GetObjects() {
-			if results[i].Warnings, err = d.apply(object.Unwrap(o), i); err != nil {
+			if results[i].Warnings, err = d.apply(object.Unwrap(o)); err != nil {
 				return err
+			}
+		}
+		for i, o := range request.GetObjects() {
+			if violations := d.crossCheck(object.Unwrap(o)); len(violations) > 0 {
+				return Invalid(object.Describe(object.Unwrap(o)), fmt.Sprintf("objects[%d].", i), violations)
 			}
 		}
 		return nil
@@ -89,7 +93,7 @@ func (t *Turn) Apply(request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, e
 	return &droverv1.ApplyResponse{Results: results}, nil
 }
 
-func (d *draft) apply(given object.Typed, position int) (warnings []string, err error) {
+func (d *draft) apply(given object.Typed) (warnings []string, err error) {
 	kind, meta := object.KindOf(given), given.GetMetadata()
 	stored := d.state.Get(kind, meta.GetName())
 	switch {
@@ -105,17 +109,15 @@ func (d *draft) apply(given object.Typed, position int) (warnings []string, err 
 	}
 	switch given := given.(type) {
 	case *droverv1.VirtualMachine:
-		if violations := d.checkCPUNames(given.GetSpec().GetCpu()); len(violations) > 0 {
-			return nil, Invalid(object.Describe(given), fmt.Sprintf("objects[%d].", position), violations)
-		}
 		return d.applyVM(given), nil
 	case *droverv1.Host:
 		return d.applyHost(given), nil
 	case *droverv1.ClusterConfig:
-		config := copyOf(d, d.state.Config())
-		copyMeta(config, given)
-		config.Spec = &droverv1.ClusterConfigSpec{DefaultCpuMode: cmp.Or(given.GetSpec().GetDefaultCpuMode(), cpu.HostModel)}
+		return d.applyConfig(given), nil
+	case *droverv1.HostAggregate:
+		return d.applyAggregate(given), nil
 	}
+	d.applySetting(given)
 	return nil, nil
 }
 
@@ -161,10 +163,8 @@ func (t *Turn) Delete(request *droverv1.DeleteRequest) (*droverv1.DeleteResponse
 				return apierror.New(apierror.WrongPhase, "%s is not over on both hosts; to give it up, run drover cancel %s", object.Describe(stored), request.GetName())
 			}
 			d.remove(copyOf(d, stored))
-		case *droverv1.ClusterConfig:
-			config, defaults := copyOf(d, stored), state.New().Config()
-			copyMeta(config, defaults)
-			config.Spec = proto.CloneOf(defaults.GetSpec())
+		default:
+			return d.deleteSetting(stored)
 		}
 		return nil
 	})

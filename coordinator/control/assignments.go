@@ -34,9 +34,13 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 
 func describe(vm *droverv1.VirtualMachine) *nodev1.Assignment {
 	status, spec := vm.GetStatus(), object.RunningSpec(vm)
-	if spec != vm.GetSpec() {
+	grace := vm.GetSpec().TerminationGracePeriodSeconds
+	if status.GetEviction().GetStep() == stepForce {
+		grace = new(uint32(0))
+	}
+	if grace != spec.TerminationGracePeriodSeconds {
 		spec = proto.CloneOf(spec)
-		spec.TerminationGracePeriodSeconds = vm.GetSpec().TerminationGracePeriodSeconds
+		spec.TerminationGracePeriodSeconds = grace
 	}
 	return &nodev1.Assignment{
 		Name:        vm.GetMetadata().GetName(),
@@ -61,6 +65,7 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 		Abort:        status.GetAbort() != 0,
 		Verdict:      status.GetVerdict(),
 	}
+	h.PrepareTimeout = s.EvictionPolicy(nil).GetMigrationTargetInitializationTimeout()
 	if host == status.GetTarget() {
 		h.Role, h.Peer = nodev1.Role_ROLE_TARGET, status.GetSource()
 	}

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/cpu"
@@ -31,6 +32,7 @@ type tester interface {
 type cluster struct {
 	tester
 	state *state.State
+	fleet *scheduler.Fleet
 	now   time.Time
 	turns uint64
 	facts map[string]*droverv1.HostStatus
@@ -38,7 +40,7 @@ type cluster struct {
 }
 
 func newCluster(t tester) *cluster {
-	c := &cluster{tester: t, state: state.New(), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), facts: map[string]*droverv1.HostStatus{}}
+	c := &cluster{tester: t, state: state.New(), fleet: scheduler.Of(state.New()), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), facts: map[string]*droverv1.HostStatus{}}
 	c.ok(c.turn(func(t *control.Turn) error { return t.OpenTerm("c1", "192.0.2.1:7420") }))
 	return c
 }
@@ -62,9 +64,9 @@ func (c *cluster) turn(decide func(*control.Turn) error) error {
 	c.turns++
 	var seed [32]byte
 	copy(seed[:], fmt.Sprint(c.turns))
-	turn := control.NewTurn(c.state, c.now, seed)
+	turn := control.NewTurn(c.state, c.fleet, c.now, seed)
 	refusal := decide(turn)
-	_, err := turn.PlacePending(false)
+	_, err := turn.Settle(false)
 	c.ok(err)
 	if len(turn.Entry().GetCommands()) > 0 {
 		data, err := proto.Marshal(turn.Entry())

@@ -113,6 +113,7 @@ func (d *draft) applyHost(given *droverv1.Host) (warnings []string) {
 	}
 	copyMeta(host, given)
 	host.Metadata.Labels = labels
+	d.setTaints(host, given.GetSpec().GetTaints())
 	if spec := given.GetSpec(); spec != nil && spec.Unschedulable != nil {
 		d.cordon(host, spec.GetUnschedulable())
 	}

@@ -59,6 +59,9 @@ func (d *draft) steer(vm *droverv1.VirtualMachine) {
 	status := vm.GetStatus()
 	deleted := vm.GetMetadata().GetDeletionTimestamp() != nil
 	unwanted := deleted || vm.GetSpec().GetPowerState() == powerOff
+	if unwanted {
+		status.Eviction, status.NominatedHost = nil, ""
+	}
 	switch {
 	case status.GetMigration() != "":
 		// Until the migration ends, nobody knows which host to tell.
@@ -143,6 +146,7 @@ func (d *draft) seenGone(vm *droverv1.VirtualMachine, shutDown bool, message str
 	vm.Status = &droverv1.VirtualMachineStatus{Phase: stopped, Message: message, HostGeneration: before.GetHostGeneration(), Pools: before.GetPools()}
 	switch {
 	case asked:
+		vm.Status.Eviction = afterStop(before.GetEviction())
 		d.note(vm, "Stopped", "stopped on %s: %s", before.GetHost(), message)
 	case shutDown:
 		vm.Spec.PowerState = powerOff

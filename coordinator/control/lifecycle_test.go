@@ -127,7 +127,7 @@ func TestAnEntryStaysSmallHoweverMuchIsDue(t *testing.T) {
 	}
 	c.join("a", "Icelake-Server", "8Gi")
 	for unfinished := true; unfinished; {
-		c.ok(c.turn(func(turn *control.Turn) (err error) { unfinished, err = turn.PlacePending(true); return err }))
+		c.ok(c.turn(func(turn *control.Turn) (err error) { unfinished, err = turn.Settle(true); return err }))
 	}
 	c.reserved("1000Mi")
 	for _, entry := range c.log {

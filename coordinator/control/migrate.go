@@ -103,7 +103,7 @@ func (d *draft) checkMovable(vm *droverv1.VirtualMachine) error {
 func (d *draft) chooseTarget(vm *droverv1.VirtualMachine, asked string) (string, error) {
 	name := vm.GetMetadata().GetName()
 	if asked != "" {
-		reasons := scheduler.Judge(d.state, vm, d.state.Host(asked))
+		reasons := d.fleet.Judge(vm, asked)
 		if len(reasons) == 0 {
 			return asked, nil
 		}
@@ -111,10 +111,10 @@ func (d *draft) chooseTarget(vm *droverv1.VirtualMachine, asked string) (string,
 		return "", apierror.New(apierror.NoFeasibleHost, "cannot migrate %s to %s: %s%s", name, asked, scheduler.Clauses(reasons), remedy(vm, rejected)).
 			With(&droverv1.Explanation{Rejected: rejected})
 	}
-	if target := scheduler.Target(d.state, vm); target != nil {
-		return target.Name, nil
+	if target := d.fleet.Target(vm); target != "" {
+		return target, nil
 	}
-	rejected := scheduler.Explain(d.state, vm).GetRejected()
+	rejected := d.fleet.Explain(vm).GetRejected()
 	return "", apierror.New(apierror.NoFeasibleHost, "cannot migrate %s: %s%s", name, scheduler.Summarize(rejected), remedy(vm, rejected)).
 		With(&droverv1.Explanation{Rejected: rejected[:min(len(rejected), maxRejections)]})
 }

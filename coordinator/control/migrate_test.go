@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -68,7 +69,7 @@ func TestAPlanMadeOnAnOldStateIsRefusedWhenItIsApplied(t *testing.T) {
 	c := threeHosts(t)
 	c.run("db", "6Gi", "", "c")
 	stale := func(name string) func() error {
-		turn := control.NewTurn(c.state, c.now, [32]byte{})
+		turn := control.NewTurn(c.state, scheduler.Of(c.state), c.now, [32]byte{})
 		_, err := turn.Migrate(&droverv1.MigrateRequest{Vm: name, Target: "b"})
 		c.ok(err)
 		return func() error { _, err := c.state.Clone().Apply(turn.Entry().GetCommands()[0], nil); return err }

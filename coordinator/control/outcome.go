@@ -93,6 +93,7 @@ func (d *draft) recordVerdict(m *droverv1.Migration, verdict droverv1.Verdict) {
 	if verdict == moved {
 		vm := d.vmOf(m)
 		vm.Status.Host, vm.Status.HostGeneration, vm.Status.FailedTargets = status.GetTarget(), vm.GetStatus().GetHostGeneration()+1, nil
+		vm.Status.ArrivalTime, vm.Status.Eviction = d.timestamp(), nil
 		if regainSight(vm); !d.ready(status.GetTarget()) {
 			loseSight(vm)
 		}
@@ -188,8 +189,11 @@ func (d *draft) end(m *droverv1.Migration, phase droverv1.MigrationPhase) {
 	d.steer(vm)
 }
 
-// Tick acts on deadlines, and forgets the oldest migrations.
+// Tick acts on deadlines and on tolerations that have run out, and forgets the oldest migrations.
 func (t *Turn) Tick() error {
+	if err := t.evictTainted(); err != nil {
+		return err
+	}
 	for _, m := range slices.Collect(t.state.ActiveMigrations()) {
 		if t.Full() {
 			return nil

@@ -146,8 +146,8 @@ func (d *draft) reportLostFeatures(host *droverv1.Host, before *state.Host) {
 		if !guest.Features.Overlaps(lost) {
 			continue
 		}
-		reach := scheduler.Reach(d.state, vm)
-		if name := vm.GetMetadata().GetName(); slices.Contains(reach, before) {
+		reach := d.fleet.Reach(vm)
+		if name := vm.GetMetadata().GetName(); slices.Contains(reach, before.Name) {
 			if affected = append(affected, name); len(reach) == 1 {
 				stranded = append(stranded, name)
 			}

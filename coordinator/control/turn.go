@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -31,20 +32,34 @@ const (
 
 // Turn gathers the decisions of one log entry.
 type Turn struct {
-	state  *state.State
-	now    time.Time
-	random *rand.ChaCha8
+	state *state.State
+	fleet *scheduler.Fleet
+	// rehearsing is set in a dry run, whose decisions the fleet must not learn of.
+	rehearsing bool
+	now        time.Time
+	random     *rand.ChaCha8
 
 	entry   *storev1.Entry
 	size    quantity.Bytes
 	changes []state.Change
+	// considered counts the changes that Settle has looked at.
+	considered int
 }
 
 // NewTurn begins a turn on a state, which it leaves as it is. UIDs and addresses come from the seed.
-func NewTurn(s *state.State, now time.Time, seed [32]byte) *Turn {
+// The fleet follows the turn. Given to the next one, after this one is committed, it saves that
+// indexing the state again.
+func NewTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byte) *Turn {
+	t := newTurn(s, fleet, now, seed)
+	fleet.Follow(t.state)
+	return t
+}
+
+func newTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byte) *Turn {
 	now = now.UTC().Truncate(time.Millisecond)
 	return &Turn{
 		state:  s.Clone(),
+		fleet:  fleet,
 		now:    now,
 		random: rand.NewChaCha8(seed),
 		entry:  &storev1.Entry{FormatVersion: state.FormatVersion, Time: timestamppb.New(now)},
@@ -83,7 +98,9 @@ func (t *Turn) commit(command *storev1.Command) error {
 	}
 	t.entry.Commands = append(t.entry.Commands, command)
 	t.size += quantity.Bytes(proto.Size(command))
-	t.changes = append(t.changes, changes...)
+	if t.changes = append(t.changes, changes...); !t.rehearsing {
+		t.fleet.Follow(t.state, changes...)
+	}
 	return nil
 }
 
@@ -155,7 +172,10 @@ func (t *Turn) rehearsal(dryRun bool) *Turn {
 	_, _ = t.random.Read(seed[:]) // it never fails
 	base := t.state
 	t.state = base.Clone() // base is shared now, so it may not be changed again
-	return NewTurn(base, t.now, seed)
+	t.fleet.Follow(t.state)
+	dry := newTurn(base, t.fleet, t.now, seed)
+	dry.rehearsing = true
+	return dry
 }
 
 func (t *Turn) newUID() string { return uuid.Must(uuid.NewRandomFromReader(t.random)).String() }

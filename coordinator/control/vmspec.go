@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -27,9 +28,15 @@ func (d *draft) applyVM(given *droverv1.VirtualMachine) (warnings []string) {
 	vm.Spec.PowerState = cmp.Or(vm.GetSpec().GetPowerState(), before.GetPowerState(), powerOn)
 	d.assignMACs(vm.GetSpec().GetInterfaces(), before.GetInterfaces())
 
-	if vm.Status.RunningSpec = nil; vm.GetStatus().GetHost() != "" && !sameHardware(booted, vm.GetSpec()) {
-		vm.Status.RunningSpec = booted
-		warnings = append(warnings, "the guest keeps the hardware that it booted with until it is stopped and started")
+	if vm.Status.RunningSpec = nil; vm.GetStatus().GetHost() != "" {
+		flavor, _ := d.find(state.KindFlavor, vm.GetSpec().GetFlavor()).(*droverv1.Flavor)
+		changed := !sameHardware(booted, state.Sized(vm.GetSpec(), flavor))
+		if changed || vm.GetSpec().GetFlavor() != "" {
+			vm.Status.RunningSpec = booted
+		}
+		if changed {
+			warnings = append(warnings, "the guest keeps the hardware that it booted with until it is stopped and started")
+		}
 	}
 	if vm.GetStatus().GetPhase() == failed && !proto.Equal(before, vm.GetSpec()) {
 		vm.Status.Phase = stopped // the new spec deserves a try
@@ -41,9 +48,10 @@ func (d *draft) applyVM(given *droverv1.VirtualMachine) (warnings []string) {
 // sameHardware ignores the fields that take effect at once.
 func sameHardware(a, b *droverv1.VirtualMachineSpec) bool {
 	hardware := func(spec *droverv1.VirtualMachineSpec) *droverv1.VirtualMachineSpec {
-		spec = proto.CloneOf(spec)
-		spec.NodeSelector, spec.PowerState, spec.TerminationGracePeriodSeconds = nil, 0, nil
-		return spec
+		return &droverv1.VirtualMachineSpec{
+			Vcpus: spec.GetVcpus(), Memory: spec.GetMemory(), Resources: spec.GetResources(), Cpu: spec.GetCpu(),
+			Boot: spec.GetBoot(), Disks: spec.GetDisks(), Interfaces: spec.GetInterfaces(),
+		}
 	}
 	return proto.Equal(hardware(a), hardware(b))
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/replica"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -45,7 +46,7 @@ func (o *Office) Current() *Term { return o.current.Load() }
 // Lead runs one term, until ctx ends or a commit fails.
 func (o *Office) Lead(ctx context.Context) {
 	t := &Term{replica: o.replica, logger: o.logger, calls: make(chan *call), over: make(chan struct{})}
-	t.agents = newAgents(o.replica.State(), time.Now())
+	t.agents, t.fleet = newAgents(o.replica.State(), time.Now()), scheduler.Of(o.replica.State())
 	defer close(t.over)
 
 	turn := t.newTurn()
@@ -67,6 +68,7 @@ type Term struct {
 	replica *replica.Replica
 	logger  hclog.Logger
 	agents  *agents
+	fleet   *scheduler.Fleet
 	calls   chan *call
 	over    chan struct{}
 
@@ -122,7 +124,7 @@ func Do[R any](ctx context.Context, t *Term, decide func(*control.Turn) (*R, err
 func (t *Term) newTurn() *control.Turn {
 	var seed [32]byte
 	rand.Read(seed[:])
-	return control.NewTurn(t.replica.State(), time.Now(), seed)
+	return control.NewTurn(t.replica.State(), t.fleet, time.Now(), seed)
 }
 
 func (t *Term) run(ctx context.Context) error {
@@ -198,7 +200,7 @@ func (t *Term) takeCalls(turn *control.Turn, next *call) (calls []*call) {
 }
 
 func (t *Term) place(turn *control.Turn, everything bool) {
-	unfinished, err := turn.PlacePending(everything)
+	unfinished, err := turn.Settle(everything)
 	t.check("place VMs", err)
 	if t.placeAll = unfinished || t.placeAll && !everything; t.placeAll {
 		t.agents.wake()

@@ -53,22 +53,22 @@ func Survey(cluster state.Description, change WhatIf) ([]Mobility, error) {
 			return nil, after.NotFound(state.KindHost, name)
 		}
 	}
-	survey := []Mobility{}
+	survey, now, then := []Mobility{}, scheduler.Of(before), scheduler.Of(after)
 	for vm := range after.VMs() {
 		if vm.GetStatus().GetHost() == "" {
 			continue
 		}
-		m := Mobility{VM: vm.GetMetadata().GetName(), Host: vm.GetStatus().GetHost(), Targets: []string{}, Before: len(scheduler.Reach(before, vm))}
+		m := Mobility{VM: vm.GetMetadata().GetName(), Host: vm.GetStatus().GetHost(), Targets: []string{}, Before: len(now.Reach(vm))}
 		var removed []*droverv1.Rejection
-		for _, h := range scheduler.Reach(after, vm) {
-			if slices.Contains(change.Without, h.Name) {
-				removed = append(removed, &droverv1.Rejection{Host: h.Name, Reasons: []*droverv1.Reason{{Message: "it is left out"}}})
+		for _, name := range then.Reach(vm) {
+			if slices.Contains(change.Without, name) {
+				removed = append(removed, &droverv1.Rejection{Host: name, Reasons: []*droverv1.Reason{{Message: "it is left out"}}})
 			} else {
-				m.Targets = append(m.Targets, h.Name)
+				m.Targets = append(m.Targets, name)
 			}
 		}
 		if m.Reachable = len(m.Targets); m.Reachable == 0 {
-			obstacles := scheduler.Obstacles(after, vm)
+			obstacles := then.Obstacles(vm)
 			m.Stranded, m.Cause, m.Remedy = true, scheduler.Summarize(append(removed, obstacles...)), remedy(vm, obstacles, change.Without)
 		}
 		survey = append(survey, m)
@@ -106,8 +106,12 @@ func remedy(vm *droverv1.VirtualMachine, obstacles []*droverv1.Rejection, withou
 		return scheduler.CPURemedy(vm) + ", or add a host with its CPU"
 	case scheduler.CPUVeto:
 		return fmt.Sprintf("lift the veto: drover label host %s %s%s=true", host, state.MigrationPrefix, vm.GetStatus().GetCpu().GetModel())
-	case scheduler.NodeSelector:
-		return "widen the VM's nodeSelector, or label " + host + " to match it"
+	case scheduler.NodeSelector, scheduler.NodeAffinity:
+		return "widen the VM's selector or node affinity, or label " + host + " to match it"
+	case scheduler.Taints:
+		return "let the VM tolerate the taints of " + host
+	case scheduler.Aggregate:
+		return "add " + host + " to an aggregate that suits the VM's flavor"
 	case scheduler.Storage:
 		return "share the VM's pools with " + host
 	case scheduler.Network:

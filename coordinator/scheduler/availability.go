@@ -5,55 +5,82 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/drover-kvm/drover/coordinator/state"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// The rules about whether a host is open for business.
+// The rules about whether a host is open to a VM just now.
 const (
-	CurrentHost Rule = "current-host"
-	Ready       Rule = "ready"
-	Cordon      Rule = "cordon"
-	Unsettled   Rule = "unsettled"
+	CurrentHost  Rule = "current-host"
+	RestartHost  Rule = "restart-host"
+	Ready        Rule = "ready"
+	Cordon       Rule = "cordon"
+	Unsettled    Rule = "unsettled"
+	FailedTarget Rule = "failed-target"
 )
 
 var currentHostFilter = filter{
 	rule:    CurrentHost,
-	nature:  lasting,
-	passes:  func(v *subject, h *state.Host) bool { return h != v.source },
-	reasons: func(*subject, *state.Host) []string { return one("the VM is already there") },
+	lasting: true,
+	applies: (*subject).migrating,
+	passes:  func(v *subject, h *host) bool { return h != v.source },
+	reasons: because("the VM is already there"),
+	brief:   briefly("have the VM already"),
+}
+
+var restartHostFilter = filter{
+	rule:    RestartHost,
+	static:  true,
+	applies: func(v *subject) bool { return v.restartHost() != "" },
+	passes:  func(v *subject, h *host) bool { return h.Name == v.restartHost() },
+	reasons: func(v *subject, _ *host) []string {
+		return one(fmt.Sprintf("the VM was evicted to restart on %s; stop and start it to let it go elsewhere", v.restartHost()))
+	},
+	brief: func(v *subject, _ *host) string { return "are not " + v.restartHost() + " (where it waits to restart)" },
+}
+
+// restartHost returns the host that an evicted VM waits for, or "".
+func (v *subject) restartHost() string {
+	if e := v.status.GetEviction(); !v.migrating() && e.GetStep() == droverv1.EvictionStep_EVICTION_STEP_RESTART && v.fleet.byName[e.GetHost()] != nil {
+		return e.GetHost()
+	}
+	return ""
 }
 
 var readyFilter = filter{
 	rule:   Ready,
-	nature: passing,
-	passes: func(_ *subject, h *state.Host) bool { return h.Ready() },
-	reasons: func(_ *subject, h *state.Host) []string {
+	static: true,
+	passes: func(_ *subject, h *host) bool { return h.Ready() },
+	reasons: func(_ *subject, h *host) []string {
 		return one(strings.TrimSuffix("it is not ready: "+h.Status().GetMessage(), ": "))
 	},
+	brief: briefly("are not ready"),
 }
 
 var cordonFilter = filter{
 	rule:    Cordon,
-	nature:  passing,
-	passes:  func(_ *subject, h *state.Host) bool { return !h.Object.GetSpec().GetUnschedulable() },
-	reasons: func(*subject, *state.Host) []string { return one("it is cordoned") },
+	static:  true,
+	passes:  func(_ *subject, h *host) bool { return !h.Object.GetSpec().GetUnschedulable() },
+	reasons: because("it is cordoned"),
+	brief:   briefly("are cordoned"),
 }
 
 var unsettledFilter = filter{
-	rule:   Unsettled,
-	nature: passing,
-	passes: func(v *subject, h *state.Host) bool {
-		return v.state.Unsettled(v.vm.GetMetadata().GetName(), h.Name) == nil
+	rule:    Unsettled,
+	applies: func(v *subject) bool { return len(v.fleet.moves[v.name]) > 0 },
+	passes:  func(v *subject, h *host) bool { return v.state.Unsettled(v.name, h.Name) == nil },
+	reasons: func(v *subject, h *host) []string {
+		return one(fmt.Sprintf("its part in migration %s of this VM is not over", v.state.Unsettled(v.name, h.Name).GetMetadata().GetName()))
 	},
-	reasons: func(v *subject, h *state.Host) []string {
-		m := v.state.Unsettled(v.vm.GetMetadata().GetName(), h.Name)
-		return one(fmt.Sprintf("its part in migration %s of this VM is not over", m.GetMetadata().GetName()))
-	},
+	brief: briefly("have yet to finish with a migration of the VM"),
 }
 
-func notFailedBefore(v *subject, h *state.Host) int64 {
-	if slices.Contains(v.status.GetFailedTargets(), h.Name) {
-		return 0
+func hasFailed(v *subject) bool { return len(v.status.GetFailedTargets()) > 0 }
+
+// rateFailedTargets makes a target that has failed the last resort.
+func rateFailedTargets(v *subject, hosts []*host, ratings []int64) {
+	for i, h := range hosts {
+		if ratings[i] = maxScore; slices.Contains(v.status.GetFailedTargets(), h.Name) {
+			ratings[i] = 0
+		}
 	}
-	return maxScore
 }

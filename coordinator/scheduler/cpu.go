@@ -16,17 +16,18 @@ const (
 
 // A running guest is judged by the CPU that it has, never by its spec or its present host.
 var cpuFilter = filter{
-	rule:   CPU,
-	nature: lasting,
-	passes: func(v *subject, h *state.Host) bool {
+	rule:    CPU,
+	lasting: true,
+	static:  true,
+	passes: func(v *subject, h *host) bool {
 		if !v.migrating() {
-			return v.wanted.Fits(&h.CPU, v.state.Fallback())
+			return v.wantedOn(h).Fits(&h.CPU, v.state.Fallback())
 		}
 		return cpu.Compare(&v.frozen, &h.CPU.CPU) == 0 && v.knowsModel(h)
 	},
-	reasons: func(v *subject, h *state.Host) []string {
+	reasons: func(v *subject, h *host) []string {
 		if !v.migrating() {
-			return one(v.wanted.Misfit(&h.CPU, v.state.Fallback()))
+			return one(v.wantedOn(h).Misfit(&h.CPU, v.state.Fallback()))
 		}
 		reasons := cpu.Compare(&v.frozen, &h.CPU.CPU).Reasons(&v.frozen, &h.CPU.CPU)
 		if !v.knowsModel(h) {
@@ -34,25 +35,49 @@ var cpuFilter = filter{
 		}
 		return reasons
 	},
+	brief: (*subject).briefCPU,
+}
+
+// wantedOn returns the CPU that the VM would boot with on a host, whose aggregates may set the default.
+func (v *subject) wantedOn(h *host) *cpu.Request {
+	if h.defaultCPU == nil || v.hardware.GetCpu().GetMode() != 0 {
+		return &v.wanted
+	}
+	wanted := v.wanted
+	wanted.Mode, wanted.Model = h.defaultCPU.GetDefaultCpuMode(), h.defaultCPU.GetDefaultCpuModel()
+	return &wanted
+}
+
+func (v *subject) briefCPU(h *host) string {
+	missing, _ := v.wantedOn(h).Missing(&h.CPU, v.state.Fallback())
+	if v.migrating() {
+		missing = v.frozen.Features.Minus(h.CPU.Features)
+	}
+	if missing.Empty() || h.CPU.Features.Empty() {
+		return "have an unsuitable CPU"
+	}
+	return "lack " + missing.String()
 }
 
 // knowsModel matters because the target is asked for the guest's CPU by its model's name.
-func (v *subject) knowsModel(h *state.Host) bool {
+func (v *subject) knowsModel(h *host) bool {
 	named := v.frozen.Mode != cpu.Passthrough && v.frozen.Model != ""
 	return !named || h.CPU.Catalog == nil || h.CPU.Catalog.Model(v.frozen.Model) != nil
 }
 
 var vetoFilter = filter{
-	rule:   CPUVeto,
-	nature: lasting,
-	passes: func(v *subject, h *state.Host) bool { return !v.migrating() || !h.Vetoes(v.frozen.Model) },
-	reasons: func(v *subject, _ *state.Host) []string {
+	rule:    CPUVeto,
+	lasting: true,
+	static:  true,
+	passes:  func(v *subject, h *host) bool { return !v.migrating() || !h.Vetoes(v.frozen.Model) },
+	reasons: func(v *subject, _ *host) []string {
 		return one(fmt.Sprintf("an operator has vetoed it for guests of this CPU model, with the label %s%s=false", state.MigrationPrefix, v.frozen.Model))
 	},
+	brief: briefly("are vetoed for the guest's CPU model"),
 }
 
 // FrozenCPU returns the CPU by which a running VM is judged.
-func FrozenCPU(s *state.State, vm *droverv1.VirtualMachine) cpu.CPU { return newSubject(s, vm).frozen }
+func (f *Fleet) FrozenCPU(vm *droverv1.VirtualMachine) cpu.CPU { return f.newcomer(vm).frozen }
 
 // CPURemedy says what would let a VM reach hosts that its CPU keeps it from.
 func CPURemedy(vm *droverv1.VirtualMachine) string {

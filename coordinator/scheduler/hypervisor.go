@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -18,14 +17,16 @@ const (
 )
 
 var acceleratorFilter = filter{
-	rule:   Accelerator,
-	nature: lasting,
-	passes: func(v *subject, h *state.Host) bool {
+	rule:    Accelerator,
+	lasting: true,
+	static:  true,
+	passes: func(v *subject, h *host) bool {
 		return !v.migrating() || compatible(v.accelerator(), h.Status().GetAccelerator())
 	},
-	reasons: func(v *subject, h *state.Host) []string {
+	reasons: func(v *subject, h *host) []string {
 		return one(fmt.Sprintf("it runs guests under %s and the guest runs under %s", spelling.Of(h.Status().GetAccelerator()), spelling.Of(v.accelerator())))
 	},
+	brief: briefly("have another accelerator"),
 }
 
 func (v *subject) accelerator() droverv1.Accelerator {
@@ -33,36 +34,35 @@ func (v *subject) accelerator() droverv1.Accelerator {
 }
 
 var machineFilter = filter{
-	rule:   MachineType,
-	nature: lasting,
-	passes: func(v *subject, h *state.Host) bool {
+	rule:    MachineType,
+	lasting: true,
+	static:  true,
+	passes: func(v *subject, h *host) bool {
 		return !v.migrating() || v.status.GetMachineType() == "" || hasMachineType(h, v.status.GetMachineType())
 	},
-	reasons: func(v *subject, _ *state.Host) []string {
+	reasons: func(v *subject, _ *host) []string {
 		return one(fmt.Sprintf("its QEMU lacks the guest's machine type, %s", v.status.GetMachineType()))
 	},
+	brief: briefly("lack the guest's machine type"),
 }
 
-func hasMachineType(h *state.Host, machine string) bool {
+func hasMachineType(h *host, machine string) bool {
 	types := h.Status().GetMachineTypes()
 	return len(types) == 0 || slices.Contains(types, machine)
 }
 
-// commonMachineType returns the newest of host's machine types that the most peers have.
-func commonMachineType(host *state.Host, peers []*state.Host) string {
+// commonMachineType returns the newest of h's machine types that the most peers have.
+func commonMachineType(h *host, peers []kindOfHost) string {
 	best, most := "", -1
-	for _, machine := range host.Status().GetMachineTypes() {
+	for _, machine := range h.Status().GetMachineTypes() {
 		n := 0
 		for _, peer := range peers {
-			if hasMachineType(peer, machine) {
-				n++
+			if hasMachineType(peer.host, machine) {
+				n += len(peer.members)
 			}
 		}
 		if n > most {
 			best, most = machine, n
-		}
-		if n == len(peers) {
-			break
 		}
 	}
 	return best
@@ -72,12 +72,11 @@ func commonMachineType(host *state.Host, peers []*state.Host) string {
 const UUIDRemedy = `set host_uuid_source = "machine-id" or a host_uuid in libvirt's configuration on one of them, and restart its libvirt`
 
 var uuidFilter = filter{
-	rule:   HostUUID,
-	nature: passing,
-	passes: func(v *subject, h *state.Host) bool {
-		return !v.migrating() || h.Status().GetUuid() == "" || h.Status().GetUuid() != v.source.Status().GetUuid()
-	},
-	reasons: func(v *subject, _ *state.Host) []string {
+	rule:    HostUUID,
+	applies: func(v *subject) bool { return v.migrating() && v.source.Status().GetUuid() != "" },
+	passes:  func(v *subject, h *host) bool { return h.Status().GetUuid() != v.source.Status().GetUuid() },
+	reasons: func(v *subject, _ *host) []string {
 		return one(fmt.Sprintf("it has the same UUID as %s, so libvirt takes the two for one host (%s)", v.source.Name, UUIDRemedy))
 	},
+	brief: briefly("have the source's UUID"),
 }

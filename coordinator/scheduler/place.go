@@ -11,7 +11,9 @@ import (
 
 // Placement is where and how a VM boots. It leaves the agent no choices.
 type Placement struct {
-	Host        *state.Host
+	Host *state.Host
+	// Hardware is the VM's spec, with the size of its flavor if it has one.
+	Hardware    *droverv1.VirtualMachineSpec
 	Requests    quantity.Resources
 	CPU         cpu.CPU
 	MachineType string
@@ -19,37 +21,26 @@ type Placement struct {
 	Pools []*droverv1.Pool
 }
 
-// Place returns the best placement for a VM that has no host, or false if no host is feasible.
-func Place(s *state.State, vm *droverv1.VirtualMachine) (Placement, bool) {
-	v := newSubject(s, vm)
-	host := v.best()
-	if host == nil {
-		return Placement{}, false
+// Place returns the best placement for a VM that has no host. If there is none, it says in a line why.
+func (f *Fleet) Place(vm *droverv1.VirtualMachine) (placement Placement, whyNot string) {
+	v := f.subject(vm)
+	h := v.best()
+	if h == nil {
+		return Placement{}, v.countRejections()
 	}
-	peers := v.peers(host)
+	peers := v.peers(h)
 	cpus := make([]*cpu.Host, len(peers))
 	for i, peer := range peers {
 		cpus[i] = &peer.CPU
 	}
 	return Placement{
-		Host:        host,
+		Host:        h.Host,
+		Hardware:    v.hardware,
 		Requests:    v.requests,
-		CPU:         v.wanted.Plan(&host.CPU, cpus, s.Fallback(), v.memoryBits()),
-		MachineType: commonMachineType(host, peers),
-		Pools:       v.diskPools(host),
-	}, true
-}
-
-// peers returns the hosts that a guest booted on host should be able to reach one day: those that
-// the lasting rules admit, however full, cordoned or silent they are now.
-func (v *subject) peers(host *state.Host) []*state.Host {
-	var peers []*state.Host
-	for h := range v.state.Hosts() {
-		if h.CPU.SameMake(&host.CPU.CPU) && compatible(h.Status().GetAccelerator(), host.Status().GetAccelerator()) && v.admits(h) {
-			peers = append(peers, h)
-		}
-	}
-	return peers
+		CPU:         v.wantedOn(h).Plan(&h.CPU, cpus, f.state.Fallback(), v.memoryBits()),
+		MachineType: commonMachineType(h, peers),
+		Pools:       v.diskPools(h),
+	}, ""
 }
 
 // memoryBits leaves a bit to spare, for the device windows that lie above the memory.

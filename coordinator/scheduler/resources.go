@@ -3,53 +3,60 @@ package scheduler
 import (
 	"fmt"
 
-	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/quantity"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // The rules about size.
 const (
 	Resources Rule = "resources"
 	VCPUs     Rule = "vcpus"
+	Balance   Rule = "balance"
 )
 
 var resourcesFilter = filter{
 	rule:   Resources,
-	nature: passing,
-	passes: func(v *subject, h *state.Host) bool { return h.HasRoom(v.requests) },
-	reasons: func(v *subject, h *state.Host) (reasons []string) {
-		if free := max(h.Free().CPU, 0); v.requests.CPU > free {
+	passes: func(v *subject, h *host) bool { return v.requests.FitsIn(h.free) },
+	reasons: func(v *subject, h *host) (reasons []string) {
+		if free := max(h.free.CPU, 0); v.requests.CPU > free {
 			reasons = append(reasons, fmt.Sprintf("it has %s CPU free and the VM needs %s", free, v.requests.CPU))
 		}
-		if free := max(h.Free().Memory, 0); v.requests.Memory > free {
+		if free := max(h.free.Memory, 0); v.requests.Memory > free {
 			reasons = append(reasons, fmt.Sprintf("it has %s of memory free and the VM needs %s", free, v.requests.Memory))
 		}
 		return reasons
+	},
+	brief: func(v *subject, h *host) string {
+		if v.requests.Memory > max(h.free.Memory, 0) {
+			return "have too little free memory"
+		}
+		return "have too little free CPU"
 	},
 }
 
 // Overcommit lets guests share CPUs with each other. One guest with more than its host has would
 // wait for itself.
 var vcpusFilter = filter{
-	rule:   VCPUs,
-	nature: lasting,
-	passes: func(v *subject, h *state.Host) bool {
+	rule:    VCPUs,
+	lasting: true,
+	static:  true,
+	passes: func(v *subject, h *host) bool {
 		return quantity.MilliCPU(v.hardware.GetVcpus())*quantity.CPU <= h.Capacity.CPU
 	},
-	reasons: func(v *subject, h *state.Host) []string {
+	reasons: func(v *subject, h *host) []string {
 		return one(fmt.Sprintf("the VM has %d virtual CPUs and it has only %s real ones", v.hardware.GetVcpus(), h.Capacity.CPU))
 	},
+	brief: briefly("have fewer CPUs than the VM"),
 }
 
-// leastAllocated spreads VMs out, by the share of CPU and memory that a host would have left.
-func leastAllocated(v *subject, h *state.Host) int64 {
-	left := h.Free().Minus(v.requests)
-	return (share(left.CPU, h.Allocatable.CPU) + share(left.Memory, h.Allocatable.Memory)) / 2
-}
-
-func share[T ~int64](part, whole T) int64 {
-	if part <= 0 {
-		return 0
+// rateBalance goes by the share of its CPU and memory that a host would have left.
+func rateBalance(v *subject, hosts []*host, ratings []int64) {
+	pack := v.state.Config().GetSpec().GetBalance() == droverv1.Balance_BALANCE_PACK
+	for i, h := range hosts {
+		left := h.free.Minus(v.requests)
+		share := float32(float32(max(left.CPU, 0))*h.perCPU) + float32(float32(max(left.Memory, 0))*h.perByte)
+		if ratings[i] = int64(share*(maxScore/2) + 0.5); pack {
+			ratings[i] = maxScore - ratings[i]
+		}
 	}
-	return int64(float64(part) / float64(whole) * maxScore)
 }

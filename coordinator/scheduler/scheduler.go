@@ -1,20 +1,24 @@
-// Package scheduler chooses hosts: a VM's first, and the targets of its migrations.
+// Package scheduler chooses hosts: a VM's first, the targets of its migrations, and the VMs that
+// must make way for it.
 //
 // Every host is passed through the filters, and those that are left are ranked by the scores. The
-// same two lists answer placement, migration, explanation and dry runs, so they cannot disagree.
-// A filter decides without allocating, and words its reasons only when someone asks. The package
-// only proposes: state.Apply checks the room again when it commits a choice.
+// same two lists answer placement, migration, preemption, explanation and dry runs, so they cannot
+// disagree. Each rule has a file, and words its reasons only when someone asks. The package only
+// proposes: state.Apply checks the room again when it commits a choice.
+//
+// A decision looks at every host, and is fast because little is left to do for each. What depends
+// only on the host and the VM's shape is kept in a profile. What depends on other VMs is counted as
+// they come and go, in the census, and turned into one number for each domain before the scan.
 package scheduler
 
 import (
 	"cmp"
 	"slices"
 
-	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Rule is the name of a filter, as explanations give it.
+// Rule is the name of a filter or a score, as explanations give it.
 type Rule string
 
 // Rejects reports whether the rule is among the reasons for a rejection.
@@ -24,99 +28,161 @@ func (r Rule) Rejects(rejection *droverv1.Rejection) bool {
 
 // filter is a rule that a host must pass.
 type filter struct {
-	rule   Rule
-	nature nature
-	passes func(*subject, *state.Host) bool
-	// reasons is called for a host that does not pass. Each is a clause about it: "it is cordoned".
-	reasons func(*subject, *state.Host) []string
+	rule Rule
+	// lasting is set if the rule says where a VM belongs, and is not about load, cordons or outages.
+	// Only such rules narrow a baseline and measure mobility.
+	lasting bool
+	// static is set if the verdict depends only on the host and on what is in a profile's key.
+	static bool
+	// applies, if it is set, spares the scan a rule that every host would pass.
+	applies func(*subject) bool
+	passes  func(*subject, *host) bool
+
+	// These are called for a host that does not pass. A reason is a clause about it: "it is
+	// cordoned". brief completes a count of such hosts: "3 are cordoned".
+	reasons func(*subject, *host) []string
+	brief   func(*subject, *host) string
 }
 
-// nature says whether a filter's verdict is expected to last.
-type nature bool
+func (f *filter) appliesTo(v *subject) bool { return f.applies == nil || f.applies(v) }
 
-const (
-	// lasting rules say where a VM belongs. They narrow its baseline, and measure its mobility.
-	lasting nature = true
-	// passing rules are about load, cordons and outages, and do neither.
-	passing nature = false
-)
-
-var filters = []filter{
-	currentHostFilter,
-	readyFilter,
-	cordonFilter,
-	unsettledFilter,
-	resourcesFilter,
-	vcpusFilter,
-	selectorFilter,
-	cpuFilter,
-	vetoFilter,
-	acceleratorFilter,
-	machineFilter,
-	uuidFilter,
-	storageFilter,
-	networkFilter,
+// In a count of hosts, each goes under the first filter that it fails.
+var filters = []*filter{
+	&currentHostFilter,
+	&restartHostFilter,
+	&readyFilter,
+	&cordonFilter,
+	&taintFilter,
+	&selectorFilter,
+	&nodeAffinityFilter,
+	&aggregateFilter,
+	&vcpusFilter,
+	&cpuFilter,
+	&vetoFilter,
+	&acceleratorFilter,
+	&machineFilter,
+	&storageFilter,
+	&networkFilter,
+	&uuidFilter,
+	&unsettledFilter,
+	&heldFilter,
+	&resourcesFilter,
+	&spreadFilter,
+	&affinityFilter,
+	&antiAffinityFilter,
 }
 
-// score rates a feasible host from 0 to maxScore.
+// score rates feasible hosts from 0 to maxScore. It gets them all at once, as most scores are relative.
 type score struct {
-	weight int64
-	rate   func(*subject, *state.Host) int64
+	rule    Rule
+	weight  int64
+	applies func(*subject) bool
+	rate    func(v *subject, hosts []*host, ratings []int64)
 }
 
 const maxScore = 1000
 
+// One point in a tier outweighs all that the tiers below it can give.
+const (
+	tieBreak   = 1
+	balance    = 10 * maxScore * tieBreak
+	preference = 10 * maxScore * balance
+	experience = 100 * maxScore * preference
+)
+
+// The preferences have the weights that they have in Kubernetes.
 var scores = []score{
-	{weight: 1, rate: leastAllocated},
-	// More than the rest together: a target that has failed is the last resort.
-	{weight: 10, rate: notFailedBefore},
+	{FailedTarget, experience, hasFailed, rateFailedTargets},
+	{Taints, 3 * preference, meetsSoftTaints, rateTaints},
+	{NodeAffinity, 2 * preference, prefersHosts, rateNodeAffinity},
+	{PodAffinity, 2 * preference, prefersCompany, rateCompany},
+	{TopologySpread, 2 * preference, prefersSpread, rateSpread},
+	{Balance, balance, func(*subject) bool { return true }, rateBalance},
+	{Mobility, tieBreak, takesHostsCPU, rateMobility},
 }
 
-func (v *subject) feasible(h *state.Host) bool {
-	for i := range filters {
-		if !filters[i].passes(v, h) {
-			return false
+// feasible returns, by name, the hosts that pass every filter. The slice is valid until the next call.
+func (v *subject) feasible() []*host {
+	hosts := append(v.fleet.scratch.hosts[:0], v.profile.candidates...)
+	v.fleet.scratch.hosts = hosts
+	for _, f := range filters {
+		if f.static || !f.appliesTo(v) {
+			continue
+		}
+		kept := 0
+		for _, h := range hosts {
+			if f.passes(v, h) {
+				hosts[kept] = h
+				kept++
+			}
+		}
+		hosts = hosts[:kept]
+	}
+	return hosts
+}
+
+// firstBroken returns the first of the filters in a class that a host fails, or nil.
+func (v *subject) firstBroken(h *host, class func(*filter) bool) *filter {
+	for _, f := range filters {
+		if class(f) && f.appliesTo(v) && !f.passes(v, h) {
+			return f
 		}
 	}
-	return true
+	return nil
 }
 
-func (v *subject) admits(h *state.Host) bool {
-	for i := range filters {
-		if filters[i].nature == lasting && !filters[i].passes(v, h) {
-			return false
-		}
-	}
-	return true
-}
+func anyFilter(*filter) bool   { return true }
+func isLasting(f *filter) bool { return f.lasting }
+func isStatic(f *filter) bool  { return f.static }
+func isDynamic(f *filter) bool { return !f.static }
 
-func (v *subject) score(h *state.Host) (total int64) {
+// totals returns the weighted score of each host, and shows each rule's ratings to the observer.
+func (v *subject) totals(hosts []*host, observe func(Rule, []int64)) []int64 {
+	totals, ratings := zeroed(&v.fleet.scratch.totals, len(hosts)), zeroed(&v.fleet.scratch.ratings, len(hosts))
 	for _, s := range scores {
-		total += s.weight * s.rate(v, h)
+		if !s.applies(v) {
+			continue
+		}
+		s.rate(v, hosts, ratings)
+		for i, rating := range ratings {
+			totals[i] += s.weight * rating
+		}
+		observe(s.rule, ratings)
 	}
-	return total
+	return totals
+}
+
+func zeroed(buffer *[]int64, n int) []int64 {
+	*buffer = slices.Grow((*buffer)[:0], n)[:n]
+	clear(*buffer)
+	return *buffer
+}
+
+// stretch turns any numbers into scores: 0 for the least, and maxScore for the most. Where Kubernetes
+// would round a small difference away, this keeps at least the order of the best.
+func stretch(ratings []int64) {
+	least, most := slices.Min(ratings), slices.Max(ratings)
+	for i, rating := range ratings {
+		if ratings[i] = maxScore; rating < most {
+			ratings[i] = (rating - least) * maxScore / (most - least)
+		}
+	}
 }
 
 // best returns nil if no host is feasible. Among equals it takes the first by name.
-func (v *subject) best() (best *state.Host) {
-	var bestScore int64
-	for h := range v.state.Hosts() {
-		if !v.feasible(h) {
-			continue
-		}
-		if score := v.score(h); best == nil || score > bestScore {
-			best, bestScore = h, score
-		}
+func (v *subject) best() *host {
+	hosts := v.feasible()
+	if len(hosts) == 0 {
+		return nil
 	}
-	return best
+	totals := v.totals(hosts, func(Rule, []int64) {})
+	return hosts[slices.Index(totals, slices.Max(totals))]
 }
 
-func (v *subject) reasons(h *state.Host) []*droverv1.Reason { return v.broken(filters, h) }
-
-func (v *subject) broken(rules []filter, h *state.Host) []*droverv1.Reason {
+func (v *subject) reasons(h *host, class func(*filter) bool) []*droverv1.Reason {
 	var reasons []*droverv1.Reason
-	for _, f := range rules {
-		if f.passes(v, h) {
+	for _, f := range filters {
+		if !class(f) || !f.appliesTo(v) || f.passes(v, h) {
 			continue
 		}
 		for _, message := range f.reasons(v, h) {
@@ -129,28 +195,60 @@ func (v *subject) broken(rules []filter, h *state.Host) []*droverv1.Reason {
 	return reasons
 }
 
-// Target returns the best host to migrate a running VM to, or nil.
-func Target(s *state.State, vm *droverv1.VirtualMachine) *state.Host { return newSubject(s, vm).best() }
+func (v *subject) rejections(class func(*filter) bool) (rejected []*droverv1.Rejection) {
+	for _, h := range v.fleet.hosts {
+		if reasons := v.reasons(h, class); len(reasons) > 0 {
+			rejected = append(rejected, &droverv1.Rejection{Host: h.Name, Reasons: reasons})
+		}
+	}
+	return rejected
+}
 
-// Judge returns every reason why a VM cannot go to one host.
-func Judge(s *state.State, vm *droverv1.VirtualMachine, h *state.Host) []*droverv1.Reason {
-	return newSubject(s, vm).reasons(h)
+// Target returns the best host to migrate a running VM to, or "".
+func (f *Fleet) Target(vm *droverv1.VirtualMachine) string {
+	if h := f.subject(vm).best(); h != nil {
+		return h.Name
+	}
+	return ""
+}
+
+// Judge returns every reason why a VM cannot go to a host, which must exist.
+func (f *Fleet) Judge(vm *droverv1.VirtualMachine, host string) []*droverv1.Reason {
+	v := f.subject(vm)
+	return v.reasons(f.byName[host], anyFilter)
 }
 
 // Explain judges every host: as a target for a VM that has a host, and otherwise as its first.
-func Explain(s *state.State, vm *droverv1.VirtualMachine) *droverv1.Explanation {
-	v := newSubject(s, vm)
-	explanation := new(droverv1.Explanation)
-	scored := map[string]int64{}
-	for h := range s.Hosts() {
-		if reasons := v.reasons(h); len(reasons) > 0 {
-			explanation.Rejected = append(explanation.Rejected, &droverv1.Rejection{Host: h.Name, Reasons: reasons})
-		} else {
-			explanation.Feasible, scored[h.Name] = append(explanation.Feasible, h.Name), v.score(h)
-		}
+func (f *Fleet) Explain(vm *droverv1.VirtualMachine) *droverv1.Explanation {
+	v := f.subject(vm)
+	explanation := &droverv1.Explanation{Rejected: v.rejections(anyFilter)}
+	hosts := v.feasible()
+	if len(hosts) == 0 {
+		return explanation
 	}
-	slices.SortStableFunc(explanation.GetFeasible(), func(a, b string) int { return cmp.Compare(scored[b], scored[a]) })
+	ratings, order := make([]*droverv1.Rating, len(hosts)), make([]int, len(hosts))
+	for i, h := range hosts {
+		ratings[i], order[i] = &droverv1.Rating{Host: h.Name}, i
+	}
+	totals := v.totals(hosts, func(rule Rule, scores []int64) {
+		for i, score := range scores {
+			ratings[i].Scores = append(ratings[i].Scores, &droverv1.Score{Rule: string(rule), Score: new(int32(score))})
+		}
+	})
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(totals[b], totals[a]) })
+	for _, i := range order {
+		explanation.Feasible, explanation.Ratings = append(explanation.Feasible, hosts[i].Name), append(explanation.Ratings, ratings[i])
+	}
 	return explanation
 }
 
 func one(reason string) []string { return []string{reason} }
+
+// because and briefly are for filters that always say the same.
+func because(reason string) func(*subject, *host) []string {
+	return func(*subject, *host) []string { return one(reason) }
+}
+
+func briefly(phrase string) func(*subject, *host) string {
+	return func(*subject, *host) string { return phrase }
+}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -47,7 +46,7 @@ func (v *subject) poolID(name string) string {
 	return ""
 }
 
-func (v *subject) diskPools(h *state.Host) []*droverv1.Pool {
+func (v *subject) diskPools(h *host) []*droverv1.Pool {
 	var pools []*droverv1.Pool
 	for _, need := range v.pools {
 		if pool := h.Pool(need.name); need.hasDisks && pool != nil {
@@ -57,7 +56,7 @@ func (v *subject) diskPools(h *state.Host) []*droverv1.Pool {
 	return pools
 }
 
-func (need poolNeed) metBy(h *state.Host) bool {
+func (need poolNeed) metBy(h *host) bool {
 	pool := h.Pool(need.name)
 	if pool == nil {
 		return !h.Reported() && len(h.Status().GetPools()) == 0
@@ -66,12 +65,13 @@ func (need poolNeed) metBy(h *state.Host) bool {
 }
 
 var storageFilter = filter{
-	rule:   Storage,
-	nature: lasting,
-	passes: func(v *subject, h *state.Host) bool {
+	rule:    Storage,
+	lasting: true,
+	static:  true,
+	passes: func(v *subject, h *host) bool {
 		return !slices.ContainsFunc(v.pools, func(need poolNeed) bool { return !need.metBy(h) })
 	},
-	reasons: func(v *subject, h *state.Host) (reasons []string) {
+	reasons: func(v *subject, h *host) (reasons []string) {
 		for _, need := range v.pools {
 			switch {
 			case need.metBy(h):
@@ -83,4 +83,5 @@ var storageFilter = filter{
 		}
 		return reasons
 	},
+	brief: briefly("lack the VM's storage"),
 }

@@ -5,39 +5,70 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
-	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // subject is the VM that a host is sought for, with what the rules need worked out once.
 type subject struct {
+	fleet  *Fleet
 	state  *state.State
+	name   string
 	vm     *droverv1.VirtualMachine
 	status *droverv1.VirtualMachineStatus
-	// hardware is the spec that the guest has, or will boot with.
+	// hardware is the spec that the guest has, or will boot with. Its rules are those of the present spec.
 	hardware *droverv1.VirtualMachineSpec
+	group    *droverv1.VMGroupSpec
 	// source is nil if the VM has no host.
-	source *state.Host
+	source *host
 
-	requests quantity.Resources
-	pools    []poolNeed
-	// wanted is the CPU that it would boot with, and frozen the one that it runs with.
+	requests    quantity.Resources
+	pools       []poolNeed
+	tolerations []*droverv1.Toleration
+	extraSpecs  []extraSpec
+	// wanted is the CPU that it would boot with, aggregates aside, and frozen the one that it runs with.
 	wanted cpu.Request
 	frozen cpu.CPU
+
+	profile *profile
+	surroundings
 }
 
-func newSubject(s *state.State, vm *droverv1.VirtualMachine) *subject {
-	v := &subject{state: s, vm: vm, status: vm.GetStatus(), hardware: object.RunningSpec(vm)}
-	v.source = s.Host(v.status.GetHost())
+// surroundings is what the other VMs mean for this one.
+type surroundings struct {
+	company company
+	spreads []spread
+	// held has the hosts on which room is being made for another VM, and its name.
+	held map[*host]string
+}
+
+func (f *Fleet) subject(vm *droverv1.VirtualMachine) *subject {
+	v := f.newcomer(vm)
+	v.lookAround()
+	return v
+}
+
+// newcomer returns a subject that has yet to look around, which will do for the lasting rules.
+func (f *Fleet) newcomer(vm *droverv1.VirtualMachine) *subject {
+	f.ready()
+	s := f.state
+	v := &subject{fleet: f, state: s, name: vm.GetMetadata().GetName(), vm: vm, status: vm.GetStatus(), hardware: s.Hardware(vm), group: s.Group(vm)}
+	v.source = f.byName[v.status.GetHost()]
 	v.requests = state.Requests(v.hardware)
 	v.wanted = cpu.NewRequest(v.hardware.GetCpu(), s.Config().GetSpec().GetDefaultCpuMode())
-	v.pools = v.poolNeeds()
+	v.pools, v.tolerations, v.extraSpecs = v.poolNeeds(), tolerationsOf(s, vm), extraSpecsOf(s, vm)
 	if v.source != nil {
 		v.requests = quantity.Read(v.status.GetReserved(), v.requests)
 		v.frozen = v.frozenCPU()
 	}
+	v.profile = f.profileOf(v)
 	return v
+}
+
+// lookAround counts the other VMs. The VM itself does not count, wherever it is.
+func (v *subject) lookAround() {
+	defer v.fleet.settle(v.fleet.lift(v.fleet.residents[v.name]...)...)
+	v.surroundings = surroundings{company: v.findCompany(), spreads: v.countSpreads(), held: v.findHeld()}
 }
 
 // frozenCPU fills in from the VM's host what a file leaves out of the VM's status, where the one

@@ -2,6 +2,8 @@ package scheduler
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -58,4 +60,37 @@ func Summarize(rejected []*droverv1.Rejection) string {
 		parts = append(parts, spelling.Count(others, "other host")+" (see drover explain)")
 	}
 	return "rejected " + strings.Join(parts, ", ")
+}
+
+// singular turns the start of a brief into what one host does.
+var singular = map[string]string{"are": "is", "have": "has", "lack": "lacks"}
+
+// countRejections says why no host is feasible, as Kubernetes does: "0/5 hosts are available: 3 are
+// cordoned, 2 lack avx2". Unlike a summary it names no amounts, so it seldom changes.
+func (v *subject) countRejections() string {
+	p := v.profile
+	if p.turnedAway == nil {
+		p.turnedAway = map[string]int{}
+		for _, h := range v.fleet.hosts {
+			if f := v.firstBroken(h, isStatic); f != nil {
+				p.turnedAway[f.brief(v, h)]++
+			}
+		}
+	}
+	counts := maps.Clone(p.turnedAway)
+	for _, h := range p.candidates {
+		counts[v.firstBroken(h, isDynamic).brief(v, h)]++
+	}
+	var parts []string
+	for _, brief := range slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) }) {
+		n := counts[brief]
+		if verb, rest, _ := strings.Cut(brief, " "); n == 1 && singular[verb] != "" {
+			brief = singular[verb] + " " + rest
+		}
+		parts = append(parts, fmt.Sprint(n, " ", brief))
+	}
+	if len(parts) == 0 {
+		parts = one("the cluster has no hosts")
+	}
+	return fmt.Sprintf("0/%d hosts are available: %s", len(v.fleet.hosts), strings.Join(parts, ", "))
 }

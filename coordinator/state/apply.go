@@ -129,14 +129,14 @@ func (s *State) put(typed object.Typed) {
 		s.vms.Set(name, o)
 	case *droverv1.Migration:
 		s.migrations.Set(name, o)
-	case *droverv1.ClusterConfig:
-		s.config = o
 	case *droverv1.Host:
 		host := s.NewHost(o)
 		if before := s.Host(name); before != nil {
 			host.Used = before.Used
 		}
 		s.hosts.Set(name, host)
+	default:
+		s.settings.Set(settingKey(object.KindOf(typed), name), typed)
 	}
 }
 
@@ -149,5 +149,6 @@ func (s *State) remove(kind droverv1.Kind, name string) {
 	case KindHost:
 		s.hosts.Delete(name)
 	default:
+		s.settings.Delete(settingKey(kind, name))
 	}
 }

@@ -28,14 +28,10 @@ func (d Description) State() (*State, error) {
 	for id, catalog := range d.Catalogs {
 		s.catalogs.Set(id, catalog)
 	}
-	hostsFirst := func(typed object.Typed) int {
-		if object.KindOf(typed) == KindHost {
-			return 0
-		}
-		return 1
-	}
-	objects := slices.Clone(d.Objects)
-	slices.SortStableFunc(objects, func(a, b object.Typed) int { return cmp.Compare(hostsFirst(a), hostsFirst(b)) })
+	objects, order := slices.Clone(d.Objects), Kinds()
+	slices.SortStableFunc(objects, func(a, b object.Typed) int {
+		return cmp.Compare(slices.Index(order, object.KindOf(a)), slices.Index(order, object.KindOf(b)))
+	})
 	for _, typed := range objects {
 		typed = proto.CloneOf(typed)
 		meta := typed.GetMetadata()
@@ -86,6 +82,12 @@ func (s *State) completeVM(vm *droverv1.VirtualMachine) error {
 		return fmt.Errorf("%s is on host %q, which is not described", object.Describe(vm), status.GetHost())
 	}
 	status.Phase = cmp.Or(status.GetPhase(), droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING)
+	if violations := s.Dangling(vm); len(violations) > 0 {
+		return fmt.Errorf("%s: %s", object.Describe(vm), violations[0])
+	}
+	if hardware := s.Hardware(vm); hardware != vm.GetSpec() {
+		status.RunningSpec = hardware
+	}
 	status.Reserved = cmp.Or(status.GetReserved(), Requests(object.RunningSpec(vm)).Proto())
 	return nil
 }

@@ -58,10 +58,7 @@ func (h *Host) Reported() bool { return h.Status().GetAgentVersion() != "" }
 func (h *Host) Free() quantity.Resources { return h.Allocatable.Minus(h.Used) }
 
 // HasRoom reports whether the host can reserve that much more.
-func (h *Host) HasRoom(amount quantity.Resources) bool {
-	free := h.Free()
-	return amount.CPU <= max(free.CPU, 0) && amount.Memory <= max(free.Memory, 0)
-}
+func (h *Host) HasRoom(amount quantity.Resources) bool { return amount.FitsIn(h.Free()) }
 
 // Pool returns the host's pool with a name, or nil.
 func (h *Host) Pool(name string) *droverv1.Pool {

@@ -22,6 +22,7 @@ type names = btree.Map[string, string]
 type index struct {
 	vmsByHost        names // host, VM
 	pending          names // creation time, VM
+	evicting         names // VM
 	claims           names // a volume or MAC address
 	migrationsByHost names // host, migration: while either end is open
 	active           names // migration: until it has ended
@@ -29,7 +30,7 @@ type index struct {
 }
 
 func (x *index) detach() {
-	for _, table := range []*names{&x.vmsByHost, &x.pending, &x.claims, &x.migrationsByHost, &x.active, &x.history} {
+	for _, table := range []*names{&x.vmsByHost, &x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history} {
 		*table = *table.Copy()
 	}
 }
@@ -47,6 +48,9 @@ func (x *index) update(typed object.Typed, operation listing) {
 	case *droverv1.VirtualMachine:
 		if host := o.GetStatus().GetHost(); host != "" {
 			operation(&x.vmsByHost, host+separator+name, name)
+			if o.GetStatus().GetEviction() != nil {
+				operation(&x.evicting, name, name)
+			}
 		}
 		if o.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING {
 			operation(&x.pending, fmt.Sprintf("%020d%s", meta.GetCreationTimestamp().GetSeconds(), name), name)
@@ -83,6 +87,11 @@ func (s *State) VMsOn(host string) iter.Seq[*droverv1.VirtualMachine] {
 // Pending yields the VMs that wait for a host, oldest first.
 func (s *State) Pending() iter.Seq[*droverv1.VirtualMachine] {
 	return lookUp(&s.index.pending, "", s.VM)
+}
+
+// Evicting yields the VMs that are being evicted and still have their host.
+func (s *State) Evicting() iter.Seq[*droverv1.VirtualMachine] {
+	return lookUp(&s.index.evicting, "", s.VM)
 }
 
 // MigrationsOn yields the migrations to or from a host of which either end is still open.

@@ -12,7 +12,6 @@ import (
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // WriteSnapshot writes all of s but what is derived. Equal states give equal bytes.
@@ -43,7 +42,7 @@ func (s *State) records() iter.Seq[*storev1.SnapshotRecord] {
 				return
 			}
 		}
-		for _, kind := range []droverv1.Kind{KindHost, KindConfig, KindVM, KindMigration} {
+		for _, kind := range Kinds() {
 			for typed := range s.List(kind, "") {
 				if !yield(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Object{Object: object.Wrap(typed)}}) {
 					return

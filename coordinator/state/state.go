@@ -8,6 +8,7 @@ package state
 
 import (
 	"iter"
+	"strings"
 
 	"github.com/tidwall/btree"
 
@@ -25,6 +26,11 @@ const (
 	KindHost      = droverv1.Kind_KIND_HOST
 	KindMigration = droverv1.Kind_KIND_MIGRATION
 	KindConfig    = droverv1.Kind_KIND_CLUSTER_CONFIG
+	KindAggregate = droverv1.Kind_KIND_HOST_AGGREGATE
+	KindFlavor    = droverv1.Kind_KIND_FLAVOR
+	KindClass     = droverv1.Kind_KIND_PRIORITY_CLASS
+	KindBudget    = droverv1.Kind_KIND_DISRUPTION_BUDGET
+	KindGroup     = droverv1.Kind_KIND_VM_GROUP
 )
 
 // State is a cluster at one revision.
@@ -32,12 +38,13 @@ type State struct {
 	revision uint64
 	term     *storev1.Term
 
-	config     *droverv1.ClusterConfig
 	hosts      btree.Map[string, *Host]
 	vms        btree.Map[string, *droverv1.VirtualMachine]
 	migrations btree.Map[string, *droverv1.Migration]
-	catalogs   btree.Map[string, *cpu.Catalog]
-	fallback   *cpu.Catalog
+	// settings holds the objects of every other kind, by kind and name.
+	settings btree.Map[string, object.Typed]
+	catalogs btree.Map[string, *cpu.Catalog]
+	fallback *cpu.Catalog
 
 	index    index
 	events   btree.Map[uint64, *droverv1.Event]
@@ -46,15 +53,12 @@ type State struct {
 
 // New returns the state of a new cluster.
 func New() *State {
-	return &State{
-		// Revision 0 means "none" in the API, so even an empty cluster is past it.
-		revision: 1,
-		fallback: cpu.Builtin(),
-		config: &droverv1.ClusterConfig{
-			Metadata: &droverv1.ObjectMeta{Name: "default"},
-			Spec:     &droverv1.ClusterConfigSpec{DefaultCpuMode: cpu.HostModel},
-		},
+	// Revision 0 means "none" in the API, so even an empty cluster is past it.
+	s := &State{revision: 1, fallback: cpu.Builtin()}
+	for _, typed := range builtIn() {
+		s.put(typed)
 	}
+	return s
 }
 
 // Clone returns a State to change. s must not be changed afterwards.
@@ -63,7 +67,7 @@ func (s *State) Clone() *State {
 	// which others may be reading.
 	c := *s
 	c.hosts, c.vms, c.migrations = *c.hosts.Copy(), *c.vms.Copy(), *c.migrations.Copy()
-	c.catalogs, c.events = *c.catalogs.Copy(), *c.events.Copy()
+	c.settings, c.catalogs, c.events = *c.settings.Copy(), *c.catalogs.Copy(), *c.events.Copy()
 	c.index.detach()
 	c.requests.detach()
 	return &c
@@ -74,9 +78,6 @@ func (s *State) Revision() uint64 { return s.revision }
 
 // Term describes the latest leader, or is nil before the first.
 func (s *State) Term() *storev1.Term { return s.term }
-
-// Config returns the cluster's settings.
-func (s *State) Config() *droverv1.ClusterConfig { return s.config }
 
 // Host returns a host, or nil.
 func (s *State) Host(name string) *Host { return get(&s.hosts, name) }
@@ -127,11 +128,9 @@ func (s *State) from(kind droverv1.Kind, name string) iter.Seq[object.Typed] {
 			s.hosts.Ascend(name, func(_ string, h *Host) bool { return yield(h.Object) })
 		case KindMigration:
 			s.migrations.Ascend(name, func(_ string, m *droverv1.Migration) bool { return yield(m) })
-		case KindConfig:
-			if s.config.GetMetadata().GetName() >= name {
-				yield(s.config)
-			}
 		default:
+			prefix := settingKey(kind, "")
+			s.settings.Ascend(prefix+name, func(key string, typed object.Typed) bool { return strings.HasPrefix(key, prefix) && yield(typed) })
 		}
 	}
 }

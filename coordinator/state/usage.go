@@ -10,20 +10,18 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Requests returns what a VM with a valid spec reserves.
+// Requests returns what a VM reserves, given a valid spec that has its size.
 func Requests(spec *droverv1.VirtualMachineSpec) quantity.Resources {
 	memory, _ := quantity.ParseBytes(spec.GetMemory())
-	// QEMU itself, the guest's page tables, and the threads of its virtual CPUs.
-	overhead := 128*quantity.MiB + memory/512 + 8*quantity.MiB*quantity.Bytes(spec.GetVcpus())
-	return quantity.Read(spec.GetResources().GetRequests(), quantity.Resources{
-		CPU:    quantity.CPU * quantity.MilliCPU(spec.GetVcpus()),
-		Memory: quantity.Bytes((memory + overhead).WholeMiB()) * quantity.MiB,
-	})
+	whole := quantity.Resources{CPU: quantity.CPU * quantity.MilliCPU(spec.GetVcpus()), Memory: memory + quantity.Overhead(spec.GetVcpus(), memory)}
+	whole.CPU = min(whole.CPU, quantity.Read(spec.GetResources().GetLimits(), whole).CPU)
+	whole.Memory = quantity.Bytes(whole.Memory.WholeMiB()) * quantity.MiB
+	return quantity.Read(spec.GetResources().GetRequests(), whole)
 }
 
-// reservation returns where an object holds room, and how much. A VM holds it on its host, and its
+// Reservation returns where an object holds room, and how much. A VM holds it on its host, and its
 // migration on the other host until that end is over, so a moving VM counts on both.
-func reservation(typed object.Typed) (host string, amount quantity.Resources) {
+func Reservation(typed object.Typed) (host string, amount quantity.Resources) {
 	switch o := typed.(type) {
 	case *droverv1.VirtualMachine:
 		return o.GetStatus().GetHost(), quantity.Read(o.GetStatus().GetReserved(), amount)
@@ -46,7 +44,7 @@ type accounting func(used, amount quantity.Resources) quantity.Resources
 var reserve, release accounting = quantity.Resources.Plus, quantity.Resources.Minus
 
 func (s *State) account(typed object.Typed, operation accounting) {
-	name, amount := reservation(typed)
+	name, amount := Reservation(typed)
 	if before := s.Host(name); before != nil {
 		host := *before
 		host.Used = operation(host.Used, amount)
@@ -58,10 +56,10 @@ func (s *State) account(typed object.Typed, operation accounting) {
 func (s *State) checkCapacity(changes []Change) error {
 	growth := map[string]quantity.Resources{}
 	for _, change := range changes {
-		if host, amount := reservation(change.Before); host != "" {
+		if host, amount := Reservation(change.Before); host != "" {
 			growth[host] = growth[host].Minus(amount)
 		}
-		if host, amount := reservation(change.After); host != "" {
+		if host, amount := Reservation(change.After); host != "" {
 			growth[host] = growth[host].Plus(amount)
 		}
 	}

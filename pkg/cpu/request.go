@@ -58,13 +58,13 @@ func (r *Request) Fits(host *Host, fallback *Catalog) bool {
 	if r.Mode != Passthrough && !host.Architecture.HasModels() {
 		return false
 	}
-	missing, modelKnown := r.missing(host, fallback)
+	missing, modelKnown := r.Missing(host, fallback)
 	return modelKnown && missing.Empty()
 }
 
 // Misfit puts into words why a guest cannot boot on a host.
 func (r *Request) Misfit(host *Host, fallback *Catalog) string {
-	missing, modelKnown := r.missing(host, fallback)
+	missing, modelKnown := r.Missing(host, fallback)
 	switch {
 	case r.Mode != Passthrough && !host.Architecture.HasModels():
 		return fmt.Sprintf("on %s only cpu.mode host-passthrough is supported, and the VM's is %s", host.Architecture, spelling.Of(r.Mode))
@@ -77,7 +77,8 @@ func (r *Request) Misfit(host *Host, fallback *Catalog) string {
 	}
 }
 
-func (r *Request) missing(host *Host, fallback *Catalog) (missing Set, modelKnown bool) {
+// Missing returns the features that keep a guest from booting on a host, and whether that knows its model.
+func (r *Request) Missing(host *Host, fallback *Catalog) (missing Set, modelKnown bool) {
 	needed := r.Add
 	if r.Mode == Custom {
 		model := cmp.Or(host.Catalog, fallback).Model(r.Model)

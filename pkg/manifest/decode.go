@@ -196,6 +196,12 @@ func scalar(word string, field protoreflect.FieldDescriptor) (protoreflect.Value
 	case protoreflect.Uint64Kind:
 		n, err := wholeNumber(word, math.MaxUint64)
 		return protoreflect.ValueOfUint64(n), err
+	case protoreflect.Int32Kind:
+		n, err := integer(word, 32)
+		return protoreflect.ValueOfInt32(int32(n)), err
+	case protoreflect.Int64Kind:
+		n, err := integer(word, 64)
+		return protoreflect.ValueOfInt64(n), err
 	case protoreflect.DoubleKind:
 		n, err := strconv.ParseFloat(word, 64)
 		if err != nil || math.IsNaN(n) || math.IsInf(n, 0) {
@@ -214,6 +220,14 @@ func wholeNumber(word string, limit uint64) (uint64, error) {
 	n, err := strconv.ParseUint(strings.TrimSuffix(strings.TrimPrefix(word, "+"), ".0"), 10, 64)
 	if err != nil || n > limit {
 		return 0, fmt.Errorf("%q is not a whole number from 0 to %d", word, limit)
+	}
+	return n, nil
+}
+
+func integer(word string, bits int) (int64, error) {
+	n, err := strconv.ParseInt(strings.TrimSuffix(word, ".0"), 10, bits)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a whole number of at most %d bits", word, bits)
 	}
 	return n, nil
 }

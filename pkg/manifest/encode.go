@@ -15,6 +15,7 @@ import (
 
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // YAML writes a message as Read or Unmarshal reads it. An object gets its apiVersion and kind.
@@ -51,12 +52,15 @@ func rootNode(message proto.Message) *yaml.Node {
 	return node
 }
 
+// zeroUnits matches the end of "2h0m0s" and "1m0s", which people write as "2h" and "1m".
+var zeroUnits = regexp.MustCompile(`(h)0m0s$|(m)0s$`)
+
 func messageNode(message protoreflect.Message, emptyLists bool) *yaml.Node {
 	switch m := message.Interface().(type) {
 	case *timestamppb.Timestamp:
 		return stringNode(m.AsTime().Format(time.RFC3339Nano))
 	case *durationpb.Duration:
-		return stringNode(m.AsDuration().String())
+		return stringNode(zeroUnits.ReplaceAllString(m.AsDuration().String(), "$1$2"))
 	}
 	node := &yaml.Node{Kind: yaml.MappingNode}
 	fields := message.Descriptor().Fields()
@@ -103,11 +107,15 @@ func valueNode(field protoreflect.FieldDescriptor, value protoreflect.Value) *ya
 	case protoreflect.EnumKind:
 		return stringNode(spelling.OfNumber(field.Enum(), value.Enum()))
 	case protoreflect.StringKind:
-		return stringNode(value.String())
+		if !number.MatchString(value.String()) || proto.GetExtension(field.Options(), droverv1.E_NumberOrText) != true {
+			return stringNode(value.String())
+		}
 	default:
-		return &yaml.Node{Kind: yaml.ScalarNode, Value: value.String()}
 	}
+	return &yaml.Node{Kind: yaml.ScalarNode, Value: value.String()}
 }
+
+var number = regexp.MustCompile(`^(0|[1-9]\d*)$`)
 
 // needsQuotes matches what YAML 1.1 readers take for a boolean, a merge or a base-60 number (as
 // some MAC addresses are), and text that only quoting keeps exact.

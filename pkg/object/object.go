@@ -5,6 +5,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -77,10 +78,8 @@ func Noun(kind droverv1.Kind) string {
 		return "host"
 	case droverv1.Kind_KIND_MIGRATION:
 		return "migration"
-	case droverv1.Kind_KIND_CLUSTER_CONFIG:
-		return "ClusterConfig"
 	default:
-		return "object"
+		return spelling.Of(kind)
 	}
 }
 

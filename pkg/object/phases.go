@@ -14,8 +14,7 @@ func Ended(m *droverv1.Migration) bool {
 	}
 }
 
-// RunningSpec returns the spec that describes a VM's hardware now: the one that it booted with, if
-// it has a host, and otherwise the one that it will boot with.
+// RunningSpec returns the spec that a VM booted with, if it has a host, and otherwise its spec.
 func RunningSpec(vm *droverv1.VirtualMachine) *droverv1.VirtualMachineSpec {
 	if spec := vm.GetStatus().GetRunningSpec(); spec != nil {
 		return spec

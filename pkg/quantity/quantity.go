@@ -115,3 +115,13 @@ func (r Resources) Plus(other Resources) Resources {
 func (r Resources) Minus(other Resources) Resources {
 	return Resources{r.CPU - other.CPU, r.Memory - other.Memory}
 }
+
+// Overhead is the memory that a guest's QEMU takes beyond the guest's own: for itself, the guest's
+// page tables, and the threads of its virtual CPUs.
+func Overhead(vcpus uint32, memory Bytes) Bytes { return 128*MiB + memory/512 + 8*MiB*Bytes(vcpus) }
+
+// FitsIn reports whether there is room for r in what is free. Nothing always fits, even where less
+// than nothing is free.
+func (r Resources) FitsIn(free Resources) bool {
+	return r.CPU <= max(free.CPU, 0) && r.Memory <= max(free.Memory, 0)
+}

@@ -80,8 +80,17 @@ func Object(typed object.Typed) Violations {
 	if quantity.Bytes(size) > maxAnnotations {
 		vs.add("metadata.annotations", "are %d bytes, and the limit is %s", size, maxAnnotations)
 	}
-	if vm, ok := typed.(*droverv1.VirtualMachine); ok {
-		vs.vmSpec(vm.GetSpec())
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		vs.vmSpec(o.GetSpec())
+	case *droverv1.Host:
+		vs = append(vs, Taints("spec.taints", o.GetSpec().GetTaints())...)
+	case *droverv1.Flavor:
+		vs.flavor(o.GetSpec())
+	case *droverv1.VMGroup:
+		vs = slices.Concat(vs, Labels("spec.nodeSelector", o.GetSpec().GetNodeSelector()), Tolerations("spec.tolerations", o.GetSpec().GetTolerations()))
+	case *droverv1.DisruptionBudget:
+		vs.budget(o.GetSpec())
 	}
 	return vs
 }
@@ -92,11 +101,15 @@ func Labels(field string, labels map[string]string) Violations {
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		at := field + "[" + key + "]"
 		vs = append(vs, LabelKey(at, key)...)
-		if len(content.IsLabelValue(labels[key])) > 0 {
-			vs.add(at, "%q is not a label's value: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end", labels[key])
-		}
+		vs.labelValue(at, labels[key])
 	}
 	return vs
+}
+
+func (vs *Violations) labelValue(field, value string) {
+	if len(content.IsLabelValue(value)) > 0 {
+		vs.add(field, "%q is not a label's value: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end", value)
+	}
 }
 
 // LabelKey checks one key.

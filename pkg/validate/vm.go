@@ -15,14 +15,18 @@ import (
 const (
 	leastMemory = 16 * quantity.MiB
 	leastDisk   = quantity.MiB
+	// leastCPULimit is the kernel's least quota in its default period.
+	leastCPULimit = quantity.CPU / 100
 )
 
 var plainName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,127}$`)
 
 func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
-	vs.bytes("spec.memory", spec.GetMemory(), leastMemory)
-	*vs = append(*vs, Resources("spec.resources.requests", spec.GetResources().GetRequests())...)
-	*vs = append(*vs, Labels("spec.nodeSelector", spec.GetNodeSelector())...)
+	if spec == nil {
+		return
+	}
+	vs.size(spec)
+	vs.placement(spec)
 	vs.features(spec.GetCpu().GetFeatures())
 	vs.volume("spec.boot.kernel", spec.GetBoot().GetKernel())
 	vs.volume("spec.boot.initrd", spec.GetBoot().GetInitrd())
@@ -52,6 +56,38 @@ func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
 		}
 		macs = append(macs, mac.String())
 	}
+}
+
+func (vs *Violations) size(spec *droverv1.VirtualMachineSpec) {
+	check := func(field string, given bool) {
+		if given && spec.GetFlavor() != "" {
+			vs.add(field, "comes from the flavor; give a flavor, or vcpus and memory")
+		} else if !given && spec.GetFlavor() == "" {
+			vs.add(field, "is missing or zero; give vcpus and memory, or a flavor")
+		}
+	}
+	check("spec.vcpus", spec.GetVcpus() != 0)
+	check("spec.memory", spec.GetMemory() != "")
+	vs.bytes("spec.memory", spec.GetMemory(), leastMemory)
+	*vs = slices.Concat(*vs, Resources("spec.resources.requests", spec.GetResources().GetRequests()), Limits(spec))
+}
+
+// Limits checks a VM's limits against its requests and, if the spec has it, its memory.
+func Limits(spec *droverv1.VirtualMachineSpec) Violations {
+	const field = "spec.resources.limits"
+	given := spec.GetResources().GetLimits()
+	vs := Resources(field, given)
+	if len(vs) > 0 {
+		return vs
+	}
+	limits, requests := quantity.Read(given, quantity.Resources{}), quantity.Read(spec.GetResources().GetRequests(), quantity.Resources{})
+	if least := max(requests.CPU, leastCPULimit); given.GetCpu() != "" && limits.CPU < least {
+		vs.add(field+".cpu", "must be at least the request, and at least %s", leastCPULimit)
+	}
+	if memory, _ := quantity.ParseBytes(spec.GetMemory()); given.GetMemory() != "" && limits.Memory < max(memory, requests.Memory) {
+		vs.add(field+".memory", "must be at least the request and the guest's memory, or the host would kill the guest for using it")
+	}
+	return vs
 }
 
 type volumeName interface {

@@ -22,6 +22,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Balance is how VMs are shared out among hosts.
+type Balance int32
+
+const (
+	// The default.
+	Balance_BALANCE_UNSPECIFIED Balance = 0
+	// The emptiest host, which leaves each the most headroom.
+	Balance_BALANCE_SPREAD Balance = 1
+	// The fullest, which leaves whole hosts free.
+	Balance_BALANCE_PACK Balance = 2
+)
+
+// Enum value maps for Balance.
+var (
+	Balance_name = map[int32]string{
+		0: "BALANCE_UNSPECIFIED",
+		1: "BALANCE_SPREAD",
+		2: "BALANCE_PACK",
+	}
+	Balance_value = map[string]int32{
+		"BALANCE_UNSPECIFIED": 0,
+		"BALANCE_SPREAD":      1,
+		"BALANCE_PACK":        2,
+	}
+)
+
+func (x Balance) Enum() *Balance {
+	p := new(Balance)
+	*p = x
+	return p
+}
+
+func (x Balance) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Balance) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_cluster_proto_enumTypes[0].Descriptor()
+}
+
+func (Balance) Type() protoreflect.EnumType {
+	return &file_drover_v1_cluster_proto_enumTypes[0]
+}
+
+func (x Balance) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Balance.Descriptor instead.
+func (Balance) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{0}
+}
+
 // ClusterConfig holds the settings of the whole cluster. There is one, named "default".
 type ClusterConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -82,8 +135,13 @@ type ClusterConfigSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The mode of VMs that name none, from their next boot. Default: host-model.
 	DefaultCpuMode CPUMode `protobuf:"varint,1,opt,name=default_cpu_mode,json=defaultCPUMode,proto3,enum=drover.v1.CPUMode" json:"default_cpu_mode,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Left out, there is no special handling: evicted VMs are stopped by force and placed again. A new
+	// cluster has an empty one.
+	EvictionPolicy *EvictionPolicy `protobuf:"bytes,2,opt,name=eviction_policy,json=evictionPolicy,proto3" json:"eviction_policy,omitempty"`
+	// Which of the hosts that are preferred equally is chosen. Default: Spread.
+	Balance       Balance `protobuf:"varint,3,opt,name=balance,proto3,enum=drover.v1.Balance" json:"balance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterConfigSpec) Reset() {
@@ -121,6 +179,20 @@ func (x *ClusterConfigSpec) GetDefaultCpuMode() CPUMode {
 		return x.DefaultCpuMode
 	}
 	return CPUMode_CPU_MODE_UNSPECIFIED
+}
+
+func (x *ClusterConfigSpec) GetEvictionPolicy() *EvictionPolicy {
+	if x != nil {
+		return x.EvictionPolicy
+	}
+	return nil
+}
+
+func (x *ClusterConfigSpec) GetBalance() Balance {
+	if x != nil {
+		return x.Balance
+	}
+	return Balance_BALANCE_UNSPECIFIED
 }
 
 // GetStatusRequest is empty.
@@ -375,14 +447,16 @@ var File_drover_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/meta.proto\"\xe1\x01\n" +
+	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\"\xe1\x01\n" +
 	"\rClusterConfig\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.drover.v1.ClusterConfigSpecR\x04spec:c\xbaH`\x1a^\n" +
-	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\xa3\x01\n" +
+	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\x9f\x02\n" +
 	"\x11ClusterConfigSpec\x12\x8d\x01\n" +
 	"\x10default_cpu_mode\x18\x01 \x01(\x0e2\x12.drover.v1.CPUModeBO\xbaHL\xba\x01D\n" +
-	"\x10default_cpu_mode\x12%cannot be custom, which needs a model\x1a\tthis != 3\x82\x01\x02\x10\x01R\x0edefaultCPUMode\"\x12\n" +
+	"\x10default_cpu_mode\x12%cannot be custom, which needs a model\x1a\tthis != 3\x82\x01\x02\x10\x01R\x0edefaultCPUMode\x12B\n" +
+	"\x0feviction_policy\x18\x02 \x01(\v2\x19.drover.v1.EvictionPolicyR\x0eevictionPolicy\x126\n" +
+	"\abalance\x18\x03 \x01(\x0e2\x12.drover.v1.BalanceB\b\xbaH\x05\x82\x01\x02\x10\x01R\abalance\"\x12\n" +
 	"\x10GetStatusRequest\"\x8e\x01\n" +
 	"\x11GetStatusResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12+\n" +
@@ -397,7 +471,12 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\bcatalogs\x18\x01 \x03(\v20.drover.v1.ListCPUCatalogsResponse.CatalogsEntryR\bcatalogs\x1aR\n" +
 	"\rCatalogsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
-	"\x05value\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\x05value:\x028\x012\xbc\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\x05value:\x028\x01*^\n" +
+	"\aBalance\x12\x17\n" +
+	"\x13BALANCE_UNSPECIFIED\x10\x00\x12\x1e\n" +
+	"\x0eBALANCE_SPREAD\x10\x01\x1a\n" +
+	"\xe2\x84\x1c\x06Spread\x12\x1a\n" +
+	"\fBALANCE_PACK\x10\x02\x1a\b\xe2\x84\x1c\x04Pack2\xbc\x01\n" +
 	"\x0eClusterService\x12K\n" +
 	"\tGetStatus\x12\x1b.drover.v1.GetStatusRequest\x1a\x1c.drover.v1.GetStatusResponse\"\x03\x90\x02\x01\x12]\n" +
 	"\x0fListCPUCatalogs\x12!.drover.v1.ListCPUCatalogsRequest\x1a\".drover.v1.ListCPUCatalogsResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
@@ -414,36 +493,41 @@ func file_drover_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_drover_v1_cluster_proto_rawDescData
 }
 
+var file_drover_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_drover_v1_cluster_proto_goTypes = []any{
-	(*ClusterConfig)(nil),           // 0: drover.v1.ClusterConfig
-	(*ClusterConfigSpec)(nil),       // 1: drover.v1.ClusterConfigSpec
-	(*GetStatusRequest)(nil),        // 2: drover.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),       // 3: drover.v1.GetStatusResponse
-	(*Member)(nil),                  // 4: drover.v1.Member
-	(*ListCPUCatalogsRequest)(nil),  // 5: drover.v1.ListCPUCatalogsRequest
-	(*ListCPUCatalogsResponse)(nil), // 6: drover.v1.ListCPUCatalogsResponse
-	nil,                             // 7: drover.v1.ListCPUCatalogsResponse.CatalogsEntry
-	(*ObjectMeta)(nil),              // 8: drover.v1.ObjectMeta
-	(CPUMode)(0),                    // 9: drover.v1.CPUMode
-	(*CPUCatalog)(nil),              // 10: drover.v1.CPUCatalog
+	(Balance)(0),                    // 0: drover.v1.Balance
+	(*ClusterConfig)(nil),           // 1: drover.v1.ClusterConfig
+	(*ClusterConfigSpec)(nil),       // 2: drover.v1.ClusterConfigSpec
+	(*GetStatusRequest)(nil),        // 3: drover.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),       // 4: drover.v1.GetStatusResponse
+	(*Member)(nil),                  // 5: drover.v1.Member
+	(*ListCPUCatalogsRequest)(nil),  // 6: drover.v1.ListCPUCatalogsRequest
+	(*ListCPUCatalogsResponse)(nil), // 7: drover.v1.ListCPUCatalogsResponse
+	nil,                             // 8: drover.v1.ListCPUCatalogsResponse.CatalogsEntry
+	(*ObjectMeta)(nil),              // 9: drover.v1.ObjectMeta
+	(CPUMode)(0),                    // 10: drover.v1.CPUMode
+	(*EvictionPolicy)(nil),          // 11: drover.v1.EvictionPolicy
+	(*CPUCatalog)(nil),              // 12: drover.v1.CPUCatalog
 }
 var file_drover_v1_cluster_proto_depIdxs = []int32{
-	8,  // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
-	1,  // 1: drover.v1.ClusterConfig.spec:type_name -> drover.v1.ClusterConfigSpec
-	9,  // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
-	4,  // 3: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
-	7,  // 4: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
-	10, // 5: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
-	2,  // 6: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
-	5,  // 7: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
-	3,  // 8: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
-	6,  // 9: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
-	8,  // [8:10] is the sub-list for method output_type
-	6,  // [6:8] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	9,  // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
+	2,  // 1: drover.v1.ClusterConfig.spec:type_name -> drover.v1.ClusterConfigSpec
+	10, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
+	11, // 3: drover.v1.ClusterConfigSpec.eviction_policy:type_name -> drover.v1.EvictionPolicy
+	0,  // 4: drover.v1.ClusterConfigSpec.balance:type_name -> drover.v1.Balance
+	5,  // 5: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
+	8,  // 6: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
+	12, // 7: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
+	3,  // 8: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
+	6,  // 9: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
+	4,  // 10: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
+	7,  // 11: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
+	10, // [10:12] is the sub-list for method output_type
+	8,  // [8:10] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_cluster_proto_init() }
@@ -452,19 +536,22 @@ func file_drover_v1_cluster_proto_init() {
 		return
 	}
 	file_drover_v1_cpu_proto_init()
+	file_drover_v1_eviction_proto_init()
 	file_drover_v1_meta_proto_init()
+	file_drover_v1_spelling_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_cluster_proto_rawDesc), len(file_drover_v1_cluster_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_drover_v1_cluster_proto_goTypes,
 		DependencyIndexes: file_drover_v1_cluster_proto_depIdxs,
+		EnumInfos:         file_drover_v1_cluster_proto_enumTypes,
 		MessageInfos:      file_drover_v1_cluster_proto_msgTypes,
 	}.Build()
 	File_drover_v1_cluster_proto = out.File

@@ -40,7 +40,7 @@ const (
 	ErrorReason_ERROR_REASON_ALREADY_MIGRATING ErrorReason = 5
 	// FAILED_PRECONDITION: the target, or every host, breaks a rule. An Explanation is attached.
 	ErrorReason_ERROR_REASON_NO_FEASIBLE_HOST ErrorReason = 6
-	// FAILED_PRECONDITION: another object needs this host, volume or MAC address.
+	// FAILED_PRECONDITION: another object needs this one, or this volume or MAC address.
 	ErrorReason_ERROR_REASON_IN_USE ErrorReason = 7
 	// INVALID_ARGUMENT: the request ID was used for a different request.
 	ErrorReason_ERROR_REASON_REQUEST_ID_REUSED ErrorReason = 8

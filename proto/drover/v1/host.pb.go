@@ -198,6 +198,8 @@ type HostSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whether the host is cordoned. Left out of an apply, it stays as it is.
 	Unschedulable *bool `protobuf:"varint,1,opt,name=unschedulable,proto3,oneof" json:"unschedulable,omitempty"`
+	// As on a Kubernetes node.
+	Taints        []*Taint `protobuf:"bytes,2,rep,name=taints,proto3" json:"taints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -239,6 +241,13 @@ func (x *HostSpec) GetUnschedulable() bool {
 	return false
 }
 
+func (x *HostSpec) GetTaints() []*Taint {
+	if x != nil {
+		return x.Taints
+	}
+	return nil
+}
+
 // HostStatus is the last that a host's agent reported.
 type HostStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -250,7 +259,7 @@ type HostStatus struct {
 	Address string `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
 	// What the machine has.
 	Capacity *Resources `protobuf:"bytes,4,opt,name=capacity,proto3" json:"capacity,omitempty"`
-	// What VMs may reserve, after the host's own reserve and its overcommit.
+	// What VMs may reserve, after the host's own reserve, foreign_memory and overcommit.
 	Allocatable *Resources `protobuf:"bytes,5,opt,name=allocatable,proto3" json:"allocatable,omitempty"`
 	// The most that the hypervisor can give a guest, which is not what the silicon has.
 	Cpu *CPU `protobuf:"bytes,6,opt,name=cpu,proto3" json:"cpu,omitempty"`
@@ -278,7 +287,9 @@ type HostStatus struct {
 	Hardware map[string]string `protobuf:"bytes,17,rep,name=hardware,proto3" json:"hardware,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Identifies the agent's journal. While a host has VMs, a machine that claims its name with
 	// another journal and another UUID is refused.
-	JournalId     string `protobuf:"bytes,18,opt,name=journal_id,json=journalId,proto3" json:"journal_id,omitempty"`
+	JournalId string `protobuf:"bytes,18,opt,name=journal_id,json=journalId,proto3" json:"journal_id,omitempty"`
+	// The memory of the running domains that are not Drover's.
+	ForeignMemory string `protobuf:"bytes,19,opt,name=foreign_memory,json=foreignMemory,proto3" json:"foreign_memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -435,6 +446,13 @@ func (x *HostStatus) GetHardware() map[string]string {
 func (x *HostStatus) GetJournalId() string {
 	if x != nil {
 		return x.JournalId
+	}
+	return ""
+}
+
+func (x *HostStatus) GetForeignMemory() string {
+	if x != nil {
+		return x.ForeignMemory
 	}
 	return ""
 }
@@ -807,18 +825,129 @@ func (*LabelResponse) Descriptor() ([]byte, []int) {
 	return file_drover_v1_host_proto_rawDescGZIP(), []int{9}
 }
 
+// TaintRequest changes all of the hosts or none.
+type TaintRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their names.
+	Hosts []string `protobuf:"bytes,1,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// Taints to add, each in place of any with its key and effect.
+	Set []*Taint `protobuf:"bytes,2,rep,name=set,proto3" json:"set,omitempty"`
+	// Taints to remove, by key and, if one is given, effect.
+	Remove []*Taint `protobuf:"bytes,3,rep,name=remove,proto3" json:"remove,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaintRequest) Reset() {
+	*x = TaintRequest{}
+	mi := &file_drover_v1_host_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaintRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaintRequest) ProtoMessage() {}
+
+func (x *TaintRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_host_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaintRequest.ProtoReflect.Descriptor instead.
+func (*TaintRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *TaintRequest) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *TaintRequest) GetSet() []*Taint {
+	if x != nil {
+		return x.Set
+	}
+	return nil
+}
+
+func (x *TaintRequest) GetRemove() []*Taint {
+	if x != nil {
+		return x.Remove
+	}
+	return nil
+}
+
+func (x *TaintRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// TaintResponse is empty.
+type TaintResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaintResponse) Reset() {
+	*x = TaintResponse{}
+	mi := &file_drover_v1_host_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaintResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaintResponse) ProtoMessage() {}
+
+func (x *TaintResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_host_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaintResponse.ProtoReflect.Descriptor instead.
+func (*TaintResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{11}
+}
+
 var File_drover_v1_host_proto protoreflect.FileDescriptor
 
 const file_drover_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\"\xa1\x01\n" +
+	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/meta.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\"\xa1\x01\n" +
 	"\x04Host\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12'\n" +
 	"\x04spec\x18\x02 \x01(\v2\x13.drover.v1.HostSpecR\x04spec\x125\n" +
-	"\x06status\x18\x03 \x01(\v2\x15.drover.v1.HostStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"G\n" +
+	"\x06status\x18\x03 \x01(\v2\x15.drover.v1.HostStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"q\n" +
 	"\bHostSpec\x12)\n" +
-	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01B\x10\n" +
-	"\x0e_unschedulable\"\xfc\x05\n" +
+	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
+	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
+	"\x0e_unschedulable\"\xa3\x06\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -842,7 +971,8 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"cpuCatalog\x12?\n" +
 	"\bhardware\x18\x11 \x03(\v2#.drover.v1.HostStatus.HardwareEntryR\bhardware\x12\x1d\n" +
 	"\n" +
-	"journal_id\x18\x12 \x01(\tR\tjournalId\x1a;\n" +
+	"journal_id\x18\x12 \x01(\tR\tjournalId\x12%\n" +
+	"\x0eforeign_memory\x18\x13 \x01(\tR\rforeignMemory\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"*\n" +
@@ -870,7 +1000,14 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bSetEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
-	"\rLabelResponse*p\n" +
+	"\rLabelResponse\"\xa5\x01\n" +
+	"\fTaintRequest\x12\x1e\n" +
+	"\x05hosts\x18\x01 \x03(\tB\b\xbaH\x05\x92\x01\x02\b\x01R\x05hosts\x12\"\n" +
+	"\x03set\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x03set\x12(\n" +
+	"\x06remove\x18\x03 \x03(\v2\x10.drover.v1.TaintR\x06remove\x12'\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"\x0f\n" +
+	"\rTaintResponse*p\n" +
 	"\tHostPhase\x12\x1a\n" +
 	"\x16HOST_PHASE_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x10HOST_PHASE_READY\x10\x01\x1a\t\xe2\x84\x1c\x05Ready\x12&\n" +
@@ -878,11 +1015,12 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\vAccelerator\x12\x1b\n" +
 	"\x17ACCELERATOR_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x0fACCELERATOR_KVM\x10\x01\x1a\a\xe2\x84\x1c\x03kvm\x12(\n" +
-	"\x15ACCELERATOR_EMULATION\x10\x02\x1a\r\xe2\x84\x1c\temulation2\xcd\x01\n" +
+	"\x15ACCELERATOR_EMULATION\x10\x02\x1a\r\xe2\x84\x1c\temulation2\x89\x02\n" +
 	"\vHostService\x12=\n" +
 	"\x06Cordon\x12\x18.drover.v1.CordonRequest\x1a\x19.drover.v1.CordonResponse\x12C\n" +
 	"\bUncordon\x12\x1a.drover.v1.UncordonRequest\x1a\x1b.drover.v1.UncordonResponse\x12:\n" +
-	"\x05Label\x12\x17.drover.v1.LabelRequest\x1a\x18.drover.v1.LabelResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x05Label\x12\x17.drover.v1.LabelRequest\x1a\x18.drover.v1.LabelResponse\x12:\n" +
+	"\x05Taint\x12\x17.drover.v1.TaintRequest\x1a\x18.drover.v1.TaintResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_host_proto_rawDescOnce sync.Once
@@ -897,7 +1035,7 @@ func file_drover_v1_host_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_drover_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_drover_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_drover_v1_host_proto_goTypes = []any{
 	(HostPhase)(0),           // 0: drover.v1.HostPhase
 	(Accelerator)(0),         // 1: drover.v1.Accelerator
@@ -911,37 +1049,45 @@ var file_drover_v1_host_proto_goTypes = []any{
 	(*UncordonResponse)(nil), // 9: drover.v1.UncordonResponse
 	(*LabelRequest)(nil),     // 10: drover.v1.LabelRequest
 	(*LabelResponse)(nil),    // 11: drover.v1.LabelResponse
-	nil,                      // 12: drover.v1.HostStatus.HardwareEntry
-	nil,                      // 13: drover.v1.LabelRequest.SetEntry
-	(*ObjectMeta)(nil),       // 14: drover.v1.ObjectMeta
-	(*Resources)(nil),        // 15: drover.v1.Resources
-	(*CPU)(nil),              // 16: drover.v1.CPU
+	(*TaintRequest)(nil),     // 12: drover.v1.TaintRequest
+	(*TaintResponse)(nil),    // 13: drover.v1.TaintResponse
+	nil,                      // 14: drover.v1.HostStatus.HardwareEntry
+	nil,                      // 15: drover.v1.LabelRequest.SetEntry
+	(*ObjectMeta)(nil),       // 16: drover.v1.ObjectMeta
+	(*Taint)(nil),            // 17: drover.v1.Taint
+	(*Resources)(nil),        // 18: drover.v1.Resources
+	(*CPU)(nil),              // 19: drover.v1.CPU
 }
 var file_drover_v1_host_proto_depIdxs = []int32{
-	14, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
+	16, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
 	3,  // 1: drover.v1.Host.spec:type_name -> drover.v1.HostSpec
 	4,  // 2: drover.v1.Host.status:type_name -> drover.v1.HostStatus
-	0,  // 3: drover.v1.HostStatus.phase:type_name -> drover.v1.HostPhase
-	15, // 4: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
-	15, // 5: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
-	16, // 6: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
-	1,  // 7: drover.v1.HostStatus.accelerator:type_name -> drover.v1.Accelerator
-	5,  // 8: drover.v1.HostStatus.pools:type_name -> drover.v1.Pool
-	12, // 9: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
-	2,  // 10: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	2,  // 11: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	13, // 12: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
-	6,  // 13: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	8,  // 14: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	10, // 15: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
-	7,  // 16: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	9,  // 17: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	11, // 18: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
-	16, // [16:19] is the sub-list for method output_type
-	13, // [13:16] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	17, // 3: drover.v1.HostSpec.taints:type_name -> drover.v1.Taint
+	0,  // 4: drover.v1.HostStatus.phase:type_name -> drover.v1.HostPhase
+	18, // 5: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
+	18, // 6: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
+	19, // 7: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
+	1,  // 8: drover.v1.HostStatus.accelerator:type_name -> drover.v1.Accelerator
+	5,  // 9: drover.v1.HostStatus.pools:type_name -> drover.v1.Pool
+	14, // 10: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
+	2,  // 11: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	2,  // 12: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	15, // 13: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	17, // 14: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
+	17, // 15: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
+	6,  // 16: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	8,  // 17: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	10, // 18: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	12, // 19: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
+	7,  // 20: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	9,  // 21: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	11, // 22: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	13, // 23: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
+	20, // [20:24] is the sub-list for method output_type
+	16, // [16:20] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }
@@ -951,6 +1097,7 @@ func file_drover_v1_host_proto_init() {
 	}
 	file_drover_v1_cpu_proto_init()
 	file_drover_v1_meta_proto_init()
+	file_drover_v1_rules_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_host_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
@@ -959,7 +1106,7 @@ func file_drover_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_host_proto_rawDesc), len(file_drover_v1_host_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ const (
 	HostService_Cordon_FullMethodName   = "/drover.v1.HostService/Cordon"
 	HostService_Uncordon_FullMethodName = "/drover.v1.HostService/Uncordon"
 	HostService_Label_FullMethodName    = "/drover.v1.HostService/Label"
+	HostService_Taint_FullMethodName    = "/drover.v1.HostService/Taint"
 )
 
 // HostServiceClient is the client API for HostService service.
@@ -36,6 +37,8 @@ type HostServiceClient interface {
 	Uncordon(ctx context.Context, in *UncordonRequest, opts ...grpc.CallOption) (*UncordonResponse, error)
 	// Label sets and removes labels of hosts, and leaves their other labels alone.
 	Label(ctx context.Context, in *LabelRequest, opts ...grpc.CallOption) (*LabelResponse, error)
+	// Taint sets and removes taints of hosts, and leaves their other taints alone.
+	Taint(ctx context.Context, in *TaintRequest, opts ...grpc.CallOption) (*TaintResponse, error)
 }
 
 type hostServiceClient struct {
@@ -76,6 +79,16 @@ func (c *hostServiceClient) Label(ctx context.Context, in *LabelRequest, opts ..
 	return out, nil
 }
 
+func (c *hostServiceClient) Taint(ctx context.Context, in *TaintRequest, opts ...grpc.CallOption) (*TaintResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TaintResponse)
+	err := c.cc.Invoke(ctx, HostService_Taint_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // HostServiceServer is the server API for HostService service.
 // All implementations must embed UnimplementedHostServiceServer
 // for forward compatibility.
@@ -88,6 +101,8 @@ type HostServiceServer interface {
 	Uncordon(context.Context, *UncordonRequest) (*UncordonResponse, error)
 	// Label sets and removes labels of hosts, and leaves their other labels alone.
 	Label(context.Context, *LabelRequest) (*LabelResponse, error)
+	// Taint sets and removes taints of hosts, and leaves their other taints alone.
+	Taint(context.Context, *TaintRequest) (*TaintResponse, error)
 	mustEmbedUnimplementedHostServiceServer()
 }
 
@@ -106,6 +121,9 @@ func (UnimplementedHostServiceServer) Uncordon(context.Context, *UncordonRequest
 }
 func (UnimplementedHostServiceServer) Label(context.Context, *LabelRequest) (*LabelResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Label not implemented")
+}
+func (UnimplementedHostServiceServer) Taint(context.Context, *TaintRequest) (*TaintResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Taint not implemented")
 }
 func (UnimplementedHostServiceServer) mustEmbedUnimplementedHostServiceServer() {}
 func (UnimplementedHostServiceServer) testEmbeddedByValue()                     {}
@@ -182,6 +200,24 @@ func _HostService_Label_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _HostService_Taint_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TaintRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HostServiceServer).Taint(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: HostService_Taint_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HostServiceServer).Taint(ctx, req.(*TaintRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // HostService_ServiceDesc is the grpc.ServiceDesc for HostService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -200,6 +236,10 @@ var HostService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Label",
 			Handler:    _HostService_Label_Handler,
+		},
+		{
+			MethodName: "Taint",
+			Handler:    _HostService_Taint_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -35,6 +35,16 @@ const (
 	Kind_KIND_MIGRATION Kind = 3
 	// See ClusterConfig.
 	Kind_KIND_CLUSTER_CONFIG Kind = 4
+	// See HostAggregate.
+	Kind_KIND_HOST_AGGREGATE Kind = 5
+	// See Flavor.
+	Kind_KIND_FLAVOR Kind = 6
+	// See PriorityClass.
+	Kind_KIND_PRIORITY_CLASS Kind = 7
+	// See DisruptionBudget.
+	Kind_KIND_DISRUPTION_BUDGET Kind = 8
+	// See VMGroup.
+	Kind_KIND_VM_GROUP Kind = 9
 )
 
 // Enum value maps for Kind.
@@ -45,13 +55,23 @@ var (
 		2: "KIND_HOST",
 		3: "KIND_MIGRATION",
 		4: "KIND_CLUSTER_CONFIG",
+		5: "KIND_HOST_AGGREGATE",
+		6: "KIND_FLAVOR",
+		7: "KIND_PRIORITY_CLASS",
+		8: "KIND_DISRUPTION_BUDGET",
+		9: "KIND_VM_GROUP",
 	}
 	Kind_value = map[string]int32{
-		"KIND_UNSPECIFIED":     0,
-		"KIND_VIRTUAL_MACHINE": 1,
-		"KIND_HOST":            2,
-		"KIND_MIGRATION":       3,
-		"KIND_CLUSTER_CONFIG":  4,
+		"KIND_UNSPECIFIED":       0,
+		"KIND_VIRTUAL_MACHINE":   1,
+		"KIND_HOST":              2,
+		"KIND_MIGRATION":         3,
+		"KIND_CLUSTER_CONFIG":    4,
+		"KIND_HOST_AGGREGATE":    5,
+		"KIND_FLAVOR":            6,
+		"KIND_PRIORITY_CLASS":    7,
+		"KIND_DISRUPTION_BUDGET": 8,
+		"KIND_VM_GROUP":          9,
 	}
 )
 
@@ -93,6 +113,11 @@ type Object struct {
 	//	*Object_Host
 	//	*Object_Migration
 	//	*Object_ClusterConfig
+	//	*Object_HostAggregate
+	//	*Object_Flavor
+	//	*Object_PriorityClass
+	//	*Object_DisruptionBudget
+	//	*Object_VmGroup
 	Kind          isObject_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -171,6 +196,51 @@ func (x *Object) GetClusterConfig() *ClusterConfig {
 	return nil
 }
 
+func (x *Object) GetHostAggregate() *HostAggregate {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_HostAggregate); ok {
+			return x.HostAggregate
+		}
+	}
+	return nil
+}
+
+func (x *Object) GetFlavor() *Flavor {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_Flavor); ok {
+			return x.Flavor
+		}
+	}
+	return nil
+}
+
+func (x *Object) GetPriorityClass() *PriorityClass {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_PriorityClass); ok {
+			return x.PriorityClass
+		}
+	}
+	return nil
+}
+
+func (x *Object) GetDisruptionBudget() *DisruptionBudget {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_DisruptionBudget); ok {
+			return x.DisruptionBudget
+		}
+	}
+	return nil
+}
+
+func (x *Object) GetVmGroup() *VMGroup {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_VmGroup); ok {
+			return x.VmGroup
+		}
+	}
+	return nil
+}
+
 type isObject_Kind interface {
 	isObject_Kind()
 }
@@ -195,6 +265,31 @@ type Object_ClusterConfig struct {
 	ClusterConfig *ClusterConfig `protobuf:"bytes,4,opt,name=cluster_config,json=clusterConfig,proto3,oneof"`
 }
 
+type Object_HostAggregate struct {
+	// An aggregate of hosts.
+	HostAggregate *HostAggregate `protobuf:"bytes,5,opt,name=host_aggregate,json=hostAggregate,proto3,oneof"`
+}
+
+type Object_Flavor struct {
+	// A flavor.
+	Flavor *Flavor `protobuf:"bytes,6,opt,name=flavor,proto3,oneof"`
+}
+
+type Object_PriorityClass struct {
+	// A priority class.
+	PriorityClass *PriorityClass `protobuf:"bytes,7,opt,name=priority_class,json=priorityClass,proto3,oneof"`
+}
+
+type Object_DisruptionBudget struct {
+	// A disruption budget.
+	DisruptionBudget *DisruptionBudget `protobuf:"bytes,8,opt,name=disruption_budget,json=disruptionBudget,proto3,oneof"`
+}
+
+type Object_VmGroup struct {
+	// A group of VMs.
+	VmGroup *VMGroup `protobuf:"bytes,9,opt,name=vm_group,json=vmGroup,proto3,oneof"`
+}
+
 func (*Object_VirtualMachine) isObject_Kind() {}
 
 func (*Object_Host) isObject_Kind() {}
@@ -203,23 +298,44 @@ func (*Object_Migration) isObject_Kind() {}
 
 func (*Object_ClusterConfig) isObject_Kind() {}
 
+func (*Object_HostAggregate) isObject_Kind() {}
+
+func (*Object_Flavor) isObject_Kind() {}
+
+func (*Object_PriorityClass) isObject_Kind() {}
+
+func (*Object_DisruptionBudget) isObject_Kind() {}
+
+func (*Object_VmGroup) isObject_Kind() {}
+
 var File_drover_v1_object_proto protoreflect.FileDescriptor
 
 const file_drover_v1_object_proto_rawDesc = "" +
 	"\n" +
-	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x17drover/v1/cluster.proto\x1a\x14drover/v1/host.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xf6\x01\n" +
+	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xa6\x04\n" +
 	"\x06Object\x12D\n" +
 	"\x0fvirtual_machine\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineH\x00R\x0evirtualMachine\x12%\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.drover.v1.HostH\x00R\x04host\x124\n" +
 	"\tmigration\x18\x03 \x01(\v2\x14.drover.v1.MigrationH\x00R\tmigration\x12A\n" +
-	"\x0ecluster_config\x18\x04 \x01(\v2\x18.drover.v1.ClusterConfigH\x00R\rclusterConfigB\x06\n" +
-	"\x04kind*\xb2\x01\n" +
+	"\x0ecluster_config\x18\x04 \x01(\v2\x18.drover.v1.ClusterConfigH\x00R\rclusterConfig\x12A\n" +
+	"\x0ehost_aggregate\x18\x05 \x01(\v2\x18.drover.v1.HostAggregateH\x00R\rhostAggregate\x12+\n" +
+	"\x06flavor\x18\x06 \x01(\v2\x11.drover.v1.FlavorH\x00R\x06flavor\x12A\n" +
+	"\x0epriority_class\x18\a \x01(\v2\x18.drover.v1.PriorityClassH\x00R\rpriorityClass\x12J\n" +
+	"\x11disruption_budget\x18\b \x01(\v2\x1b.drover.v1.DisruptionBudgetH\x00R\x10disruptionBudget\x12/\n" +
+	"\bvm_group\x18\t \x01(\v2\x12.drover.v1.VMGroupH\x00R\avmGroupB\x06\n" +
+	"\x04kind*\xf9\x02\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12,\n" +
 	"\x14KIND_VIRTUAL_MACHINE\x10\x01\x1a\x12\xe2\x84\x1c\x0eVirtualMachine\x12\x17\n" +
 	"\tKIND_HOST\x10\x02\x1a\b\xe2\x84\x1c\x04Host\x12!\n" +
 	"\x0eKIND_MIGRATION\x10\x03\x1a\r\xe2\x84\x1c\tMigration\x12*\n" +
-	"\x13KIND_CLUSTER_CONFIG\x10\x04\x1a\x11\xe2\x84\x1c\rClusterConfigB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x13KIND_CLUSTER_CONFIG\x10\x04\x1a\x11\xe2\x84\x1c\rClusterConfig\x12*\n" +
+	"\x13KIND_HOST_AGGREGATE\x10\x05\x1a\x11\xe2\x84\x1c\rHostAggregate\x12\x1b\n" +
+	"\vKIND_FLAVOR\x10\x06\x1a\n" +
+	"\xe2\x84\x1c\x06Flavor\x12*\n" +
+	"\x13KIND_PRIORITY_CLASS\x10\a\x1a\x11\xe2\x84\x1c\rPriorityClass\x120\n" +
+	"\x16KIND_DISRUPTION_BUDGET\x10\b\x1a\x14\xe2\x84\x1c\x10DisruptionBudget\x12\x1e\n" +
+	"\rKIND_VM_GROUP\x10\t\x1a\v\xe2\x84\x1c\aVMGroupB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_object_proto_rawDescOnce sync.Once
@@ -236,23 +352,33 @@ func file_drover_v1_object_proto_rawDescGZIP() []byte {
 var file_drover_v1_object_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_drover_v1_object_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
 var file_drover_v1_object_proto_goTypes = []any{
-	(Kind)(0),              // 0: drover.v1.Kind
-	(*Object)(nil),         // 1: drover.v1.Object
-	(*VirtualMachine)(nil), // 2: drover.v1.VirtualMachine
-	(*Host)(nil),           // 3: drover.v1.Host
-	(*Migration)(nil),      // 4: drover.v1.Migration
-	(*ClusterConfig)(nil),  // 5: drover.v1.ClusterConfig
+	(Kind)(0),                // 0: drover.v1.Kind
+	(*Object)(nil),           // 1: drover.v1.Object
+	(*VirtualMachine)(nil),   // 2: drover.v1.VirtualMachine
+	(*Host)(nil),             // 3: drover.v1.Host
+	(*Migration)(nil),        // 4: drover.v1.Migration
+	(*ClusterConfig)(nil),    // 5: drover.v1.ClusterConfig
+	(*HostAggregate)(nil),    // 6: drover.v1.HostAggregate
+	(*Flavor)(nil),           // 7: drover.v1.Flavor
+	(*PriorityClass)(nil),    // 8: drover.v1.PriorityClass
+	(*DisruptionBudget)(nil), // 9: drover.v1.DisruptionBudget
+	(*VMGroup)(nil),          // 10: drover.v1.VMGroup
 }
 var file_drover_v1_object_proto_depIdxs = []int32{
-	2, // 0: drover.v1.Object.virtual_machine:type_name -> drover.v1.VirtualMachine
-	3, // 1: drover.v1.Object.host:type_name -> drover.v1.Host
-	4, // 2: drover.v1.Object.migration:type_name -> drover.v1.Migration
-	5, // 3: drover.v1.Object.cluster_config:type_name -> drover.v1.ClusterConfig
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	2,  // 0: drover.v1.Object.virtual_machine:type_name -> drover.v1.VirtualMachine
+	3,  // 1: drover.v1.Object.host:type_name -> drover.v1.Host
+	4,  // 2: drover.v1.Object.migration:type_name -> drover.v1.Migration
+	5,  // 3: drover.v1.Object.cluster_config:type_name -> drover.v1.ClusterConfig
+	6,  // 4: drover.v1.Object.host_aggregate:type_name -> drover.v1.HostAggregate
+	7,  // 5: drover.v1.Object.flavor:type_name -> drover.v1.Flavor
+	8,  // 6: drover.v1.Object.priority_class:type_name -> drover.v1.PriorityClass
+	9,  // 7: drover.v1.Object.disruption_budget:type_name -> drover.v1.DisruptionBudget
+	10, // 8: drover.v1.Object.vm_group:type_name -> drover.v1.VMGroup
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_object_proto_init() }
@@ -261,8 +387,12 @@ func file_drover_v1_object_proto_init() {
 		return
 	}
 	file_drover_v1_cluster_proto_init()
+	file_drover_v1_eviction_proto_init()
+	file_drover_v1_flavor_proto_init()
+	file_drover_v1_group_proto_init()
 	file_drover_v1_host_proto_init()
 	file_drover_v1_migration_proto_init()
+	file_drover_v1_priority_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_vm_proto_init()
 	file_drover_v1_object_proto_msgTypes[0].OneofWrappers = []any{
@@ -270,6 +400,11 @@ func file_drover_v1_object_proto_init() {
 		(*Object_Host)(nil),
 		(*Object_Migration)(nil),
 		(*Object_ClusterConfig)(nil),
+		(*Object_HostAggregate)(nil),
+		(*Object_Flavor)(nil),
+		(*Object_PriorityClass)(nil),
+		(*Object_DisruptionBudget)(nil),
+		(*Object_VmGroup)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

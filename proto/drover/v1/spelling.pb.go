@@ -30,6 +30,14 @@ var file_drover_v1_spelling_proto_extTypes = []protoimpl.ExtensionInfo{
 		Tag:           "bytes,57420,opt,name=spelling",
 		Filename:      "drover/v1/spelling.proto",
 	},
+	{
+		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
+		ExtensionType: (*bool)(nil),
+		Field:         57420,
+		Name:          "drover.v1.number_or_text",
+		Tag:           "varint,57420,opt,name=number_or_text",
+		Filename:      "drover/v1/spelling.proto",
+	},
 }
 
 // Extension fields to descriptorpb.EnumValueOptions.
@@ -40,22 +48,33 @@ var (
 	E_Spelling = &file_drover_v1_spelling_proto_extTypes[0]
 )
 
+// Extension fields to descriptorpb.FieldOptions.
+var (
+	// Manifests write this string as a number when it is one, as Kubernetes does.
+	//
+	// optional bool number_or_text = 57420;
+	E_NumberOrText = &file_drover_v1_spelling_proto_extTypes[1]
+)
+
 var File_drover_v1_spelling_proto protoreflect.FileDescriptor
 
 const file_drover_v1_spelling_proto_rawDesc = "" +
 	"\n" +
 	"\x18drover/v1/spelling.proto\x12\tdrover.v1\x1a google/protobuf/descriptor.proto:?\n" +
-	"\bspelling\x12!.google.protobuf.EnumValueOptions\x18\xcc\xc0\x03 \x01(\tR\bspellingB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\bspelling\x12!.google.protobuf.EnumValueOptions\x18\xcc\xc0\x03 \x01(\tR\bspelling:E\n" +
+	"\x0enumber_or_text\x12\x1d.google.protobuf.FieldOptions\x18\xcc\xc0\x03 \x01(\bR\fnumberOrTextB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var file_drover_v1_spelling_proto_goTypes = []any{
 	(*descriptorpb.EnumValueOptions)(nil), // 0: google.protobuf.EnumValueOptions
+	(*descriptorpb.FieldOptions)(nil),     // 1: google.protobuf.FieldOptions
 }
 var file_drover_v1_spelling_proto_depIdxs = []int32{
 	0, // 0: drover.v1.spelling:extendee -> google.protobuf.EnumValueOptions
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	0, // [0:1] is the sub-list for extension extendee
+	1, // 1: drover.v1.number_or_text:extendee -> google.protobuf.FieldOptions
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	0, // [0:2] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
 }
 
@@ -71,7 +90,7 @@ func file_drover_v1_spelling_proto_init() {
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_spelling_proto_rawDesc), len(file_drover_v1_spelling_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   0,
-			NumExtensions: 1,
+			NumExtensions: 2,
 			NumServices:   0,
 		},
 		GoTypes:           file_drover_v1_spelling_proto_goTypes,

@@ -216,7 +216,7 @@ func (x *VirtualMachine) GetStatus() *VirtualMachineStatus {
 // VirtualMachineSpec describes a guest. A change to its hardware takes effect when it next boots.
 type VirtualMachineSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The number of virtual CPUs.
+	// The number of virtual CPUs. Give this and memory, or a flavor.
 	Vcpus uint32 `protobuf:"varint,1,opt,name=vcpus,proto3" json:"vcpus,omitempty"`
 	// The guest's memory, such as "4Gi". It is rounded up to whole MiB.
 	Memory string `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
@@ -236,8 +236,24 @@ type VirtualMachineSpec struct {
 	Interfaces []*Interface `protobuf:"bytes,9,rep,name=interfaces,proto3" json:"interfaces,omitempty"`
 	// How long the guest has to shut down before its power is cut. Default: 30.
 	TerminationGracePeriodSeconds *uint32 `protobuf:"varint,10,opt,name=termination_grace_period_seconds,json=terminationGracePeriodSeconds,proto3,oneof" json:"termination_grace_period_seconds,omitempty"`
-	unknownFields                 protoimpl.UnknownFields
-	sizeCache                     protoimpl.SizeCache
+	// The name of a Flavor, in place of vcpus and memory.
+	Flavor string `protobuf:"bytes,11,opt,name=flavor,proto3" json:"flavor,omitempty"`
+	// The name of its VMGroup.
+	Group string `protobuf:"bytes,12,opt,name=group,proto3" json:"group,omitempty"`
+	// The name of its PriorityClass. Default: its group's.
+	PriorityClassName string `protobuf:"bytes,13,opt,name=priority_class_name,json=priorityClassName,proto3" json:"priority_class_name,omitempty"`
+	// Default: its class's.
+	PreemptionPolicy PreemptionPolicy `protobuf:"varint,14,opt,name=preemption_policy,json=preemptionPolicy,proto3,enum=drover.v1.PreemptionPolicy" json:"preemption_policy,omitempty"`
+	// Default: the cluster's.
+	EvictionStrategy EvictionStrategy `protobuf:"varint,15,opt,name=eviction_strategy,json=evictionStrategy,proto3,enum=drover.v1.EvictionStrategy" json:"eviction_strategy,omitempty"`
+	// As in a Kubernetes pod.
+	Affinity *Affinity `protobuf:"bytes,16,opt,name=affinity,proto3" json:"affinity,omitempty"`
+	// As in a Kubernetes pod.
+	Tolerations []*Toleration `protobuf:"bytes,17,rep,name=tolerations,proto3" json:"tolerations,omitempty"`
+	// As in a Kubernetes pod.
+	TopologySpreadConstraints []*TopologySpreadConstraint `protobuf:"bytes,18,rep,name=topology_spread_constraints,json=topologySpreadConstraints,proto3" json:"topology_spread_constraints,omitempty"`
+	unknownFields             protoimpl.UnknownFields
+	sizeCache                 protoimpl.SizeCache
 }
 
 func (x *VirtualMachineSpec) Reset() {
@@ -340,11 +356,71 @@ func (x *VirtualMachineSpec) GetTerminationGracePeriodSeconds() uint32 {
 	return 0
 }
 
-// ResourceRequirements says what a VM reserves.
+func (x *VirtualMachineSpec) GetFlavor() string {
+	if x != nil {
+		return x.Flavor
+	}
+	return ""
+}
+
+func (x *VirtualMachineSpec) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *VirtualMachineSpec) GetPriorityClassName() string {
+	if x != nil {
+		return x.PriorityClassName
+	}
+	return ""
+}
+
+func (x *VirtualMachineSpec) GetPreemptionPolicy() PreemptionPolicy {
+	if x != nil {
+		return x.PreemptionPolicy
+	}
+	return PreemptionPolicy_PREEMPTION_POLICY_UNSPECIFIED
+}
+
+func (x *VirtualMachineSpec) GetEvictionStrategy() EvictionStrategy {
+	if x != nil {
+		return x.EvictionStrategy
+	}
+	return EvictionStrategy_EVICTION_STRATEGY_UNSPECIFIED
+}
+
+func (x *VirtualMachineSpec) GetAffinity() *Affinity {
+	if x != nil {
+		return x.Affinity
+	}
+	return nil
+}
+
+func (x *VirtualMachineSpec) GetTolerations() []*Toleration {
+	if x != nil {
+		return x.Tolerations
+	}
+	return nil
+}
+
+func (x *VirtualMachineSpec) GetTopologySpreadConstraints() []*TopologySpreadConstraint {
+	if x != nil {
+		return x.TopologySpreadConstraints
+	}
+	return nil
+}
+
+// ResourceRequirements says what a VM reserves, and what it may use.
 type ResourceRequirements struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Counted as given. By default, a CPU for each virtual CPU, and the memory plus QEMU's overhead.
-	Requests      *Resources `protobuf:"bytes,1,opt,name=requests,proto3" json:"requests,omitempty"`
+	// Counted as given. By default, a CPU for each virtual CPU or the limit if that is less, and the
+	// memory plus QEMU's overhead.
+	Requests *Resources `protobuf:"bytes,1,opt,name=requests,proto3" json:"requests,omitempty"`
+	// The most CPU time and memory that its QEMU may take, enforced by libvirt through cgroups. The
+	// memory is at least the guest's, and QEMU's overhead is added to it. Default: no limit.
+	Limits        *Resources `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,6 +458,13 @@ func (*ResourceRequirements) Descriptor() ([]byte, []int) {
 func (x *ResourceRequirements) GetRequests() *Resources {
 	if x != nil {
 		return x.Requests
+	}
+	return nil
+}
+
+func (x *ResourceRequirements) GetLimits() *Resources {
+	if x != nil {
+		return x.Limits
 	}
 	return nil
 }
@@ -646,7 +729,8 @@ type VirtualMachineStatus struct {
 	Migration string `protobuf:"bytes,8,opt,name=migration,proto3" json:"migration,omitempty"`
 	// When the guest booted.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
-	// The spec that the guest booted with, if the spec has changed since.
+	// The spec that the guest booted with, if the spec has changed since or has a flavor. It always
+	// has vcpus and memory.
 	RunningSpec *VirtualMachineSpec `protobuf:"bytes,10,opt,name=running_spec,json=runningSpec,proto3" json:"running_spec,omitempty"`
 	// Rises whenever a host is given the VM. Agents refuse instructions of an older generation.
 	HostGeneration uint64 `protobuf:"varint,11,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
@@ -656,6 +740,12 @@ type VirtualMachineStatus struct {
 	LastKnownPhase VirtualMachinePhase `protobuf:"varint,13,opt,name=last_known_phase,json=lastKnownPhase,proto3,enum=drover.v1.VirtualMachinePhase" json:"last_known_phase,omitempty"`
 	// Hosts that it failed to migrate to since it last booted or moved. They are chosen last.
 	FailedTargets []string `protobuf:"bytes,14,rep,name=failed_targets,json=failedTargets,proto3" json:"failed_targets,omitempty"`
+	// When it was placed on its host, or moved there.
+	ArrivalTime *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=arrival_time,json=arrivalTime,proto3" json:"arrival_time,omitempty"`
+	// While it is Pending, the host on which room is being made and held for it.
+	NominatedHost string `protobuf:"bytes,16,opt,name=nominated_host,json=nominatedHost,proto3" json:"nominated_host,omitempty"`
+	// Set while it is being evicted.
+	Eviction      *Eviction `protobuf:"bytes,17,opt,name=eviction,proto3" json:"eviction,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -788,19 +878,39 @@ func (x *VirtualMachineStatus) GetFailedTargets() []string {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetArrivalTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ArrivalTime
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetNominatedHost() string {
+	if x != nil {
+		return x.NominatedHost
+	}
+	return ""
+}
+
+func (x *VirtualMachineStatus) GetEviction() *Eviction {
+	if x != nil {
+		return x.Eviction
+	}
+	return nil
+}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
 	"\n" +
-	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
+	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/host.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
 	"\x0eVirtualMachine\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.drover.v1.VirtualMachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12?\n" +
-	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\xa8\x05\n" +
-	"\x12VirtualMachineSpec\x12 \n" +
-	"\x05vcpus\x18\x01 \x01(\rB\n" +
-	"\xbaH\a*\x05\x18\xff\x01(\x01R\x05vcpus\x12\x1e\n" +
-	"\x06memory\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x06memory\x12=\n" +
+	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\xf3\b\n" +
+	"\x12VirtualMachineSpec\x12\x1e\n" +
+	"\x05vcpus\x18\x01 \x01(\rB\b\xbaH\x05*\x03\x18\xff\x01R\x05vcpus\x12\x16\n" +
+	"\x06memory\x18\x02 \x01(\tR\x06memory\x12=\n" +
 	"\tresources\x18\x03 \x01(\v2\x1f.drover.v1.ResourceRequirementsR\tresources\x12$\n" +
 	"\x03cpu\x18\x04 \x01(\v2\x12.drover.v1.CPUSpecR\x03cpu\x12T\n" +
 	"\rnode_selector\x18\x05 \x03(\v2/.drover.v1.VirtualMachineSpec.NodeSelectorEntryR\fnodeSelector\x12@\n" +
@@ -812,13 +922,22 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"interfaces\x18\t \x03(\v2\x14.drover.v1.InterfaceB\b\xbaH\x05\x92\x01\x02\x10\x10R\n" +
 	"interfaces\x12W\n" +
 	" termination_grace_period_seconds\x18\n" +
-	" \x01(\rB\t\xbaH\x06*\x04\x18\x80\xa3\x05H\x00R\x1dterminationGracePeriodSeconds\x88\x01\x01\x1a?\n" +
+	" \x01(\rB\t\xbaH\x06*\x04\x18\x80\xa3\x05H\x00R\x1dterminationGracePeriodSeconds\x88\x01\x01\x12\x16\n" +
+	"\x06flavor\x18\v \x01(\tR\x06flavor\x12\x14\n" +
+	"\x05group\x18\f \x01(\tR\x05group\x12.\n" +
+	"\x13priority_class_name\x18\r \x01(\tR\x11priorityClassName\x12R\n" +
+	"\x11preemption_policy\x18\x0e \x01(\x0e2\x1b.drover.v1.PreemptionPolicyB\b\xbaH\x05\x82\x01\x02\x10\x01R\x10preemptionPolicy\x12R\n" +
+	"\x11eviction_strategy\x18\x0f \x01(\x0e2\x1b.drover.v1.EvictionStrategyB\b\xbaH\x05\x82\x01\x02\x10\x01R\x10evictionStrategy\x12/\n" +
+	"\baffinity\x18\x10 \x01(\v2\x13.drover.v1.AffinityR\baffinity\x127\n" +
+	"\vtolerations\x18\x11 \x03(\v2\x15.drover.v1.TolerationR\vtolerations\x12c\n" +
+	"\x1btopology_spread_constraints\x18\x12 \x03(\v2#.drover.v1.TopologySpreadConstraintR\x19topologySpreadConstraints\x1a?\n" +
 	"\x11NodeSelectorEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B#\n" +
-	"!_termination_grace_period_seconds\"H\n" +
+	"!_termination_grace_period_seconds\"v\n" +
 	"\x14ResourceRequirements\x120\n" +
-	"\brequests\x18\x01 \x01(\v2\x14.drover.v1.ResourcesR\brequests\"\xf6\x01\n" +
+	"\brequests\x18\x01 \x01(\v2\x14.drover.v1.ResourcesR\brequests\x12,\n" +
+	"\x06limits\x18\x02 \x01(\v2\x14.drover.v1.ResourcesR\x06limits\"\xf6\x01\n" +
 	"\x04Boot\x121\n" +
 	"\x06kernel\x18\x01 \x01(\v2\x11.drover.v1.VolumeB\x06\xbaH\x03\xc8\x01\x01R\x06kernel\x12)\n" +
 	"\x06initrd\x18\x02 \x01(\v2\x11.drover.v1.VolumeR\x06initrd\x12\x8f\x01\n" +
@@ -833,7 +952,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x04size\x18\x03 \x01(\tR\x04size\"?\n" +
 	"\tInterface\x12 \n" +
 	"\anetwork\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\anetwork\x12\x10\n" +
-	"\x03mac\x18\x02 \x01(\tR\x03mac\"\x87\x05\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"\x9e\x06\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -850,7 +969,10 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x0fhost_generation\x18\v \x01(\x04R\x0ehostGeneration\x12%\n" +
 	"\x05pools\x18\f \x03(\v2\x0f.drover.v1.PoolR\x05pools\x12H\n" +
 	"\x10last_known_phase\x18\r \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x0elastKnownPhase\x12%\n" +
-	"\x0efailed_targets\x18\x0e \x03(\tR\rfailedTargets*u\n" +
+	"\x0efailed_targets\x18\x0e \x03(\tR\rfailedTargets\x12=\n" +
+	"\farrival_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\varrivalTime\x12%\n" +
+	"\x0enominated_host\x18\x10 \x01(\tR\rnominatedHost\x12/\n" +
+	"\beviction\x18\x11 \x01(\v2\x13.drover.v1.EvictionR\beviction*u\n" +
 	"\n" +
 	"PowerState\x12\x1b\n" +
 	"\x17POWER_STATE_UNSPECIFIED\x10\x00\x12$\n" +
@@ -882,24 +1004,30 @@ func file_drover_v1_vm_proto_rawDescGZIP() []byte {
 var file_drover_v1_vm_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_drover_v1_vm_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_drover_v1_vm_proto_goTypes = []any{
-	(PowerState)(0),               // 0: drover.v1.PowerState
-	(VirtualMachinePhase)(0),      // 1: drover.v1.VirtualMachinePhase
-	(*VirtualMachine)(nil),        // 2: drover.v1.VirtualMachine
-	(*VirtualMachineSpec)(nil),    // 3: drover.v1.VirtualMachineSpec
-	(*ResourceRequirements)(nil),  // 4: drover.v1.ResourceRequirements
-	(*Boot)(nil),                  // 5: drover.v1.Boot
-	(*Volume)(nil),                // 6: drover.v1.Volume
-	(*Disk)(nil),                  // 7: drover.v1.Disk
-	(*Interface)(nil),             // 8: drover.v1.Interface
-	(*VirtualMachineStatus)(nil),  // 9: drover.v1.VirtualMachineStatus
-	nil,                           // 10: drover.v1.VirtualMachineSpec.NodeSelectorEntry
-	(*ObjectMeta)(nil),            // 11: drover.v1.ObjectMeta
-	(*CPUSpec)(nil),               // 12: drover.v1.CPUSpec
-	(*Resources)(nil),             // 13: drover.v1.Resources
-	(*CPU)(nil),                   // 14: drover.v1.CPU
-	(Accelerator)(0),              // 15: drover.v1.Accelerator
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*Pool)(nil),                  // 17: drover.v1.Pool
+	(PowerState)(0),                  // 0: drover.v1.PowerState
+	(VirtualMachinePhase)(0),         // 1: drover.v1.VirtualMachinePhase
+	(*VirtualMachine)(nil),           // 2: drover.v1.VirtualMachine
+	(*VirtualMachineSpec)(nil),       // 3: drover.v1.VirtualMachineSpec
+	(*ResourceRequirements)(nil),     // 4: drover.v1.ResourceRequirements
+	(*Boot)(nil),                     // 5: drover.v1.Boot
+	(*Volume)(nil),                   // 6: drover.v1.Volume
+	(*Disk)(nil),                     // 7: drover.v1.Disk
+	(*Interface)(nil),                // 8: drover.v1.Interface
+	(*VirtualMachineStatus)(nil),     // 9: drover.v1.VirtualMachineStatus
+	nil,                              // 10: drover.v1.VirtualMachineSpec.NodeSelectorEntry
+	(*ObjectMeta)(nil),               // 11: drover.v1.ObjectMeta
+	(*CPUSpec)(nil),                  // 12: drover.v1.CPUSpec
+	(PreemptionPolicy)(0),            // 13: drover.v1.PreemptionPolicy
+	(EvictionStrategy)(0),            // 14: drover.v1.EvictionStrategy
+	(*Affinity)(nil),                 // 15: drover.v1.Affinity
+	(*Toleration)(nil),               // 16: drover.v1.Toleration
+	(*TopologySpreadConstraint)(nil), // 17: drover.v1.TopologySpreadConstraint
+	(*Resources)(nil),                // 18: drover.v1.Resources
+	(*CPU)(nil),                      // 19: drover.v1.CPU
+	(Accelerator)(0),                 // 20: drover.v1.Accelerator
+	(*timestamppb.Timestamp)(nil),    // 21: google.protobuf.Timestamp
+	(*Pool)(nil),                     // 22: drover.v1.Pool
+	(*Eviction)(nil),                 // 23: drover.v1.Eviction
 }
 var file_drover_v1_vm_proto_depIdxs = []int32{
 	11, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
@@ -912,22 +1040,30 @@ var file_drover_v1_vm_proto_depIdxs = []int32{
 	5,  // 7: drover.v1.VirtualMachineSpec.boot:type_name -> drover.v1.Boot
 	7,  // 8: drover.v1.VirtualMachineSpec.disks:type_name -> drover.v1.Disk
 	8,  // 9: drover.v1.VirtualMachineSpec.interfaces:type_name -> drover.v1.Interface
-	13, // 10: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
-	6,  // 11: drover.v1.Boot.kernel:type_name -> drover.v1.Volume
-	6,  // 12: drover.v1.Boot.initrd:type_name -> drover.v1.Volume
-	1,  // 13: drover.v1.VirtualMachineStatus.phase:type_name -> drover.v1.VirtualMachinePhase
-	14, // 14: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
-	15, // 15: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
-	13, // 16: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
-	16, // 17: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
-	3,  // 18: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
-	17, // 19: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
-	1,  // 20: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	13, // 10: drover.v1.VirtualMachineSpec.preemption_policy:type_name -> drover.v1.PreemptionPolicy
+	14, // 11: drover.v1.VirtualMachineSpec.eviction_strategy:type_name -> drover.v1.EvictionStrategy
+	15, // 12: drover.v1.VirtualMachineSpec.affinity:type_name -> drover.v1.Affinity
+	16, // 13: drover.v1.VirtualMachineSpec.tolerations:type_name -> drover.v1.Toleration
+	17, // 14: drover.v1.VirtualMachineSpec.topology_spread_constraints:type_name -> drover.v1.TopologySpreadConstraint
+	18, // 15: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
+	18, // 16: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
+	6,  // 17: drover.v1.Boot.kernel:type_name -> drover.v1.Volume
+	6,  // 18: drover.v1.Boot.initrd:type_name -> drover.v1.Volume
+	1,  // 19: drover.v1.VirtualMachineStatus.phase:type_name -> drover.v1.VirtualMachinePhase
+	19, // 20: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
+	20, // 21: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
+	18, // 22: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
+	21, // 23: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
+	3,  // 24: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
+	22, // 25: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
+	1,  // 26: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
+	21, // 27: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	23, // 28: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }
@@ -936,8 +1072,11 @@ func file_drover_v1_vm_proto_init() {
 		return
 	}
 	file_drover_v1_cpu_proto_init()
+	file_drover_v1_eviction_proto_init()
 	file_drover_v1_host_proto_init()
 	file_drover_v1_meta_proto_init()
+	file_drover_v1_priority_proto_init()
+	file_drover_v1_rules_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_vm_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}

@@ -356,7 +356,9 @@ func (x *MigrateResponse) GetMigration() *Migration {
 type ExplainRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The VM's name.
-	Vm            string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// Judge the VM as if it also had these.
+	Tolerations   []*Toleration `protobuf:"bytes,2,rep,name=tolerations,proto3" json:"tolerations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -396,6 +398,13 @@ func (x *ExplainRequest) GetVm() string {
 		return x.Vm
 	}
 	return ""
+}
+
+func (x *ExplainRequest) GetTolerations() []*Toleration {
+	if x != nil {
+		return x.Tolerations
+	}
+	return nil
 }
 
 // ExplainResponse holds the verdict on every host.
@@ -450,7 +459,9 @@ type Explanation struct {
 	// The hosts that can take it, best first.
 	Feasible []string `protobuf:"bytes,1,rep,name=feasible,proto3" json:"feasible,omitempty"`
 	// The others, by name.
-	Rejected      []*Rejection `protobuf:"bytes,2,rep,name=rejected,proto3" json:"rejected,omitempty"`
+	Rejected []*Rejection `protobuf:"bytes,2,rep,name=rejected,proto3" json:"rejected,omitempty"`
+	// How each feasible host was rated, in the same order.
+	Ratings       []*Rating `protobuf:"bytes,3,rep,name=ratings,proto3" json:"ratings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -499,6 +510,123 @@ func (x *Explanation) GetRejected() []*Rejection {
 	return nil
 }
 
+func (x *Explanation) GetRatings() []*Rating {
+	if x != nil {
+		return x.Ratings
+	}
+	return nil
+}
+
+// Rating is why a feasible host ranks where it does.
+type Rating struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host's name.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// One for each rule that bears on this VM, the weightiest first.
+	Scores        []*Score `protobuf:"bytes,2,rep,name=scores,proto3" json:"scores,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rating) Reset() {
+	*x = Rating{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rating) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rating) ProtoMessage() {}
+
+func (x *Rating) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rating.ProtoReflect.Descriptor instead.
+func (*Rating) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Rating) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Rating) GetScores() []*Score {
+	if x != nil {
+		return x.Scores
+	}
+	return nil
+}
+
+// Score is one rule's rating of a host.
+type Score struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A stable name for programs, such as "node-affinity" or "balance".
+	Rule string `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	// From 0 to 1000. More is better.
+	Score         *int32 `protobuf:"varint,2,opt,name=score,proto3,oneof" json:"score,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Score) Reset() {
+	*x = Score{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Score) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Score) ProtoMessage() {}
+
+func (x *Score) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Score.ProtoReflect.Descriptor instead.
+func (*Score) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Score) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *Score) GetScore() int32 {
+	if x != nil && x.Score != nil {
+		return *x.Score
+	}
+	return 0
+}
+
 // Rejection is why one host cannot take a VM.
 type Rejection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -512,7 +640,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -524,7 +652,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -537,7 +665,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Rejection) GetHost() string {
@@ -567,7 +695,7 @@ type Reason struct {
 
 func (x *Reason) Reset() {
 	*x = Reason{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +707,7 @@ func (x *Reason) String() string {
 func (*Reason) ProtoMessage() {}
 
 func (x *Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +720,7 @@ func (x *Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reason.ProtoReflect.Descriptor instead.
 func (*Reason) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Reason) GetRule() string {
@@ -613,7 +741,7 @@ var File_drover_v1_vm_service_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1adrover/v1/vm_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19drover/v1/migration.proto\x1a\x12drover/v1/vm.proto\"O\n" +
+	"\x1adrover/v1/vm_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19drover/v1/migration.proto\x1a\x15drover/v1/rules.proto\x1a\x12drover/v1/vm.proto\"O\n" +
 	"\fStartRequest\x12\x16\n" +
 	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
 	"\n" +
@@ -634,14 +762,23 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"E\n" +
 	"\x0fMigrateResponse\x122\n" +
-	"\tmigration\x18\x01 \x01(\v2\x14.drover.v1.MigrationR\tmigration\"(\n" +
+	"\tmigration\x18\x01 \x01(\v2\x14.drover.v1.MigrationR\tmigration\"a\n" +
 	"\x0eExplainRequest\x12\x16\n" +
-	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\"K\n" +
+	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x127\n" +
+	"\vtolerations\x18\x02 \x03(\v2\x15.drover.v1.TolerationR\vtolerations\"K\n" +
 	"\x0fExplainResponse\x128\n" +
-	"\vexplanation\x18\x01 \x01(\v2\x16.drover.v1.ExplanationR\vexplanation\"[\n" +
+	"\vexplanation\x18\x01 \x01(\v2\x16.drover.v1.ExplanationR\vexplanation\"\x88\x01\n" +
 	"\vExplanation\x12\x1a\n" +
 	"\bfeasible\x18\x01 \x03(\tR\bfeasible\x120\n" +
-	"\brejected\x18\x02 \x03(\v2\x14.drover.v1.RejectionR\brejected\"L\n" +
+	"\brejected\x18\x02 \x03(\v2\x14.drover.v1.RejectionR\brejected\x12+\n" +
+	"\aratings\x18\x03 \x03(\v2\x11.drover.v1.RatingR\aratings\"F\n" +
+	"\x06Rating\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12(\n" +
+	"\x06scores\x18\x02 \x03(\v2\x10.drover.v1.ScoreR\x06scores\"@\n" +
+	"\x05Score\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x19\n" +
+	"\x05score\x18\x02 \x01(\x05H\x00R\x05score\x88\x01\x01B\b\n" +
+	"\x06_score\"L\n" +
 	"\tRejection\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12+\n" +
 	"\areasons\x18\x02 \x03(\v2\x11.drover.v1.ReasonR\areasons\"6\n" +
@@ -666,7 +803,7 @@ func file_drover_v1_vm_service_proto_rawDescGZIP() []byte {
 	return file_drover_v1_vm_service_proto_rawDescData
 }
 
-var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_drover_v1_vm_service_proto_goTypes = []any{
 	(*StartRequest)(nil),    // 0: drover.v1.StartRequest
 	(*StartResponse)(nil),   // 1: drover.v1.StartResponse
@@ -677,31 +814,37 @@ var file_drover_v1_vm_service_proto_goTypes = []any{
 	(*ExplainRequest)(nil),  // 6: drover.v1.ExplainRequest
 	(*ExplainResponse)(nil), // 7: drover.v1.ExplainResponse
 	(*Explanation)(nil),     // 8: drover.v1.Explanation
-	(*Rejection)(nil),       // 9: drover.v1.Rejection
-	(*Reason)(nil),          // 10: drover.v1.Reason
-	(*VirtualMachine)(nil),  // 11: drover.v1.VirtualMachine
-	(*Migration)(nil),       // 12: drover.v1.Migration
+	(*Rating)(nil),          // 9: drover.v1.Rating
+	(*Score)(nil),           // 10: drover.v1.Score
+	(*Rejection)(nil),       // 11: drover.v1.Rejection
+	(*Reason)(nil),          // 12: drover.v1.Reason
+	(*VirtualMachine)(nil),  // 13: drover.v1.VirtualMachine
+	(*Migration)(nil),       // 14: drover.v1.Migration
+	(*Toleration)(nil),      // 15: drover.v1.Toleration
 }
 var file_drover_v1_vm_service_proto_depIdxs = []int32{
-	11, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
-	11, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
-	12, // 2: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
-	8,  // 3: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
-	9,  // 4: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
-	10, // 5: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
-	0,  // 6: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
-	2,  // 7: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
-	4,  // 8: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
-	6,  // 9: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
-	1,  // 10: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
-	3,  // 11: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
-	5,  // 12: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
-	7,  // 13: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
-	10, // [10:14] is the sub-list for method output_type
-	6,  // [6:10] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	13, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
+	13, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
+	14, // 2: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
+	15, // 3: drover.v1.ExplainRequest.tolerations:type_name -> drover.v1.Toleration
+	8,  // 4: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
+	11, // 5: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
+	9,  // 6: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
+	10, // 7: drover.v1.Rating.scores:type_name -> drover.v1.Score
+	12, // 8: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
+	0,  // 9: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
+	2,  // 10: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
+	4,  // 11: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
+	6,  // 12: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
+	1,  // 13: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
+	3,  // 14: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
+	5,  // 15: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
+	7,  // 16: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
+	13, // [13:17] is the sub-list for method output_type
+	9,  // [9:13] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_service_proto_init() }
@@ -710,14 +853,16 @@ func file_drover_v1_vm_service_proto_init() {
 		return
 	}
 	file_drover_v1_migration_proto_init()
+	file_drover_v1_rules_proto_init()
 	file_drover_v1_vm_proto_init()
+	file_drover_v1_vm_service_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_vm_service_proto_rawDesc), len(file_drover_v1_vm_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -211,9 +211,13 @@ type Agent struct {
 	// How many guest CPUs may be reserved for each CPU of the host. Default: 4.
 	CpuOvercommit float64 `protobuf:"fixed64,10,opt,name=cpu_overcommit,json=cpuOvercommit,proto3" json:"cpu_overcommit,omitempty"`
 	// Default: info.
-	LogLevel      LogLevel `protobuf:"varint,11,opt,name=log_level,json=logLevel,proto3,enum=drover.config.v1.LogLevel" json:"log_level,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LogLevel LogLevel `protobuf:"varint,11,opt,name=log_level,json=logLevel,proto3,enum=drover.config.v1.LogLevel" json:"log_level,omitempty"`
+	// CPUs kept back for the host itself, such as "2" or "500m". Default: none.
+	ReservedCpu string `protobuf:"bytes,12,opt,name=reserved_cpu,json=reservedCPU,proto3" json:"reserved_cpu,omitempty"`
+	// How much memory may be reserved for each byte that the host has to give. Default: 1.
+	MemoryOvercommit float64 `protobuf:"fixed64,13,opt,name=memory_overcommit,json=memoryOvercommit,proto3" json:"memory_overcommit,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Agent) Reset() {
@@ -321,6 +325,20 @@ func (x *Agent) GetLogLevel() LogLevel {
 		return x.LogLevel
 	}
 	return LogLevel_LOG_LEVEL_UNSPECIFIED
+}
+
+func (x *Agent) GetReservedCpu() string {
+	if x != nil {
+		return x.ReservedCpu
+	}
+	return ""
+}
+
+func (x *Agent) GetMemoryOvercommit() float64 {
+	if x != nil {
+		return x.MemoryOvercommit
+	}
+	return 0
 }
 
 // TLS names the PEM files of an identity.
@@ -619,7 +637,7 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\x04raft\x18\x04 \x01(\v2\x1a.drover.config.v1.EndpointR\x04raft\x12A\n" +
 	"\x0finitial_members\x18\x05 \x03(\v2\x18.drover.config.v1.MemberR\x0einitialMembers\x12-\n" +
 	"\x12snapshot_threshold\x18\x06 \x01(\x04R\x11snapshotThreshold\x127\n" +
-	"\tlog_level\x18\a \x01(\x0e2\x1a.drover.config.v1.LogLevelR\blogLevel\"\xee\x03\n" +
+	"\tlog_level\x18\a \x01(\x0e2\x1a.drover.config.v1.LogLevelR\blogLevel\"\xbe\x04\n" +
 	"\x05Agent\x12\x19\n" +
 	"\bdata_dir\x18\x01 \x01(\tR\adataDir\x12'\n" +
 	"\x03tls\x18\x02 \x01(\v2\x15.drover.config.v1.TLSR\x03tls\x12\"\n" +
@@ -632,7 +650,9 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\x0freserved_memory\x18\t \x01(\tR\x0ereservedMemory\x12%\n" +
 	"\x0ecpu_overcommit\x18\n" +
 	" \x01(\x01R\rcpuOvercommit\x127\n" +
-	"\tlog_level\x18\v \x01(\x0e2\x1a.drover.config.v1.LogLevelR\blogLevel\";\n" +
+	"\tlog_level\x18\v \x01(\x0e2\x1a.drover.config.v1.LogLevelR\blogLevel\x12!\n" +
+	"\freserved_cpu\x18\f \x01(\tR\vreservedCPU\x12+\n" +
+	"\x11memory_overcommit\x18\r \x01(\x01R\x10memoryOvercommit\";\n" +
 	"\x03TLS\x12\x0e\n" +
 	"\x02ca\x18\x01 \x01(\tR\x02ca\x12\x12\n" +
 	"\x04cert\x18\x02 \x01(\tR\x04cert\x12\x10\n" +

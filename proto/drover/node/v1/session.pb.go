@@ -668,9 +668,11 @@ type Handover struct {
 	// Give up, if it is not too late.
 	Abort bool `protobuf:"varint,8,opt,name=abort,proto3" json:"abort,omitempty"`
 	// The verdict, for an end that cannot hear it from the other.
-	Verdict       v1.Verdict `protobuf:"varint,9,opt,name=verdict,proto3,enum=drover.v1.Verdict" json:"verdict,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Verdict v1.Verdict `protobuf:"varint,9,opt,name=verdict,proto3,enum=drover.v1.Verdict" json:"verdict,omitempty"`
+	// How long the target has to get ready.
+	PrepareTimeout *durationpb.Duration `protobuf:"bytes,10,opt,name=prepare_timeout,json=prepareTimeout,proto3" json:"prepare_timeout,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Handover) Reset() {
@@ -764,6 +766,13 @@ func (x *Handover) GetVerdict() v1.Verdict {
 		return x.Verdict
 	}
 	return v1.Verdict(0)
+}
+
+func (x *Handover) GetPrepareTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.PrepareTimeout
+	}
+	return nil
 }
 
 // Report is all that an agent knows.
@@ -1019,7 +1028,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x06action\x18\x04 \x01(\x0e2\x16.drover.node.v1.ActionR\x06action\x121\n" +
 	"\x04spec\x18\x05 \x01(\v2\x1d.drover.v1.VirtualMachineSpecR\x04spec\x12 \n" +
 	"\x03cpu\x18\x06 \x01(\v2\x0e.drover.v1.CPUR\x03cpu\x12!\n" +
-	"\fmachine_type\x18\a \x01(\tR\vmachineType\"\xc5\x02\n" +
+	"\fmachine_type\x18\a \x01(\tR\vmachineType\"\x89\x03\n" +
 	"\bHandover\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.drover.node.v1.RoleR\x04role\x12*\n" +
@@ -1029,7 +1038,9 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\rbandwidth_mib\x18\x06 \x01(\x04R\fbandwidthMib\x123\n" +
 	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x14\n" +
 	"\x05abort\x18\b \x01(\bR\x05abort\x12,\n" +
-	"\averdict\x18\t \x01(\x0e2\x12.drover.v1.VerdictR\averdict\"\xa0\x01\n" +
+	"\averdict\x18\t \x01(\x0e2\x12.drover.v1.VerdictR\averdict\x12B\n" +
+	"\x0fprepare_timeout\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\x0eprepareTimeout\"\xa0\x01\n" +
 	"\x06Report\x12)\n" +
 	"\x04host\x18\x01 \x01(\v2\x15.drover.v1.HostStatusR\x04host\x12-\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1b.drover.node.v1.ObservationR\x03vms\x12<\n" +
@@ -1130,21 +1141,22 @@ var file_drover_node_v1_session_proto_depIdxs = []int32{
 	9,  // 11: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
 	18, // 12: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
 	19, // 13: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	20, // 14: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	12, // 15: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	13, // 16: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	2,  // 17: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	17, // 18: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	3,  // 19: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	18, // 20: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	21, // 21: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	4,  // 22: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	5,  // 23: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	23, // [23:24] is the sub-list for method output_type
-	22, // [22:23] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	18, // 14: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	20, // 15: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	12, // 16: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	13, // 17: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	2,  // 18: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	17, // 19: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	3,  // 20: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	18, // 21: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	21, // 22: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	4,  // 23: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	5,  // 24: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	24, // [24:25] is the sub-list for method output_type
+	23, // [23:24] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }

@@ -1,0 +1,108 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/planner"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
+)
+
+type capacityResult struct {
+	Label  string        `json:"label,omitempty"`
+	Groups []capacitySum `json:"groups"`
+}
+
+type capacitySum struct {
+	// Value is null for hosts without the label.
+	Value  *string    `json:"value"`
+	Infra  bool       `json:"infra"`
+	Hosts  int        `json:"hosts"`
+	Open   int        `json:"open"`
+	VMs    int        `json:"vms"`
+	CPU    useOfHosts `json:"cpu"`
+	Memory useOfHosts `json:"memory"`
+}
+
+type useOfHosts struct {
+	Allocatable string `json:"allocatable"`
+	Reserved    string `json:"reserved"`
+	Percent     int    `json:"percent"`
+	Free        string `json:"free"`
+}
+
+func useOf[T interface {
+	quantity.Bytes | quantity.MilliCPU
+	fmt.Stringer
+}](allocatable, reserved, free T) useOfHosts {
+	return useOfHosts{allocatable.String(), reserved.String(), int(100*float64(min(reserved, 10*allocatable))/float64(max(allocatable, 1)) + 0.5), free.String()}
+}
+
+func (u useOfHosts) String() string {
+	return fmt.Sprintf("%s/%s (%d%%)", u.Reserved, u.Allocatable, u.Percent)
+}
+
+func (a *app) capacityCommand() *cobra.Command {
+	var by, byLabel string
+	command := &cobra.Command{
+		Use:     "capacity [--by LABEL]",
+		Short:   "Sum what hosts have and what VMs reserve, by any label",
+		Long:    "Hosts labelled " + planner.InfraLabel + " are counted apart. What is free is on the\nopen hosts: those that are ready and not cordoned.",
+		Example: "  drover capacity --by topology.kubernetes.io/zone",
+		Args:    cobra.NoArgs,
+	}
+	o, p := outputFlag(command), planningFlags(command)
+	command.Flags().StringVar(&by, "by", "", "the `label` to sum by")
+	command.Flags().StringVarP(&byLabel, "selector", "l", "", "only hosts with these labels")
+	command.RunE = a.runs(func(ctx context.Context, _ []string) error {
+		selector, err := object.ParseSelector(state.KindHost, byLabel, "")
+		if err != nil {
+			return wrongCall{err}
+		}
+		s, err := a.clusterState(ctx, p)
+		if err != nil {
+			return err
+		}
+		result := capacityResult{Label: by, Groups: []capacitySum{}}
+		for _, sum := range planner.SumCapacity(s, by, func(h *state.Host) bool { return byLabel == "" || selector.Matches(s.Present(h.Object)) }) {
+			row := capacitySum{
+				Infra: sum.Infra, Hosts: sum.Hosts, Open: sum.Open, VMs: sum.VMs,
+				CPU:    useOf(sum.Allocatable.CPU, sum.Reserved.CPU, sum.Free.CPU),
+				Memory: useOf(sum.Allocatable.Memory, sum.Reserved.Memory, sum.Free.Memory),
+			}
+			if sum.Labelled {
+				row.Value = &sum.Value
+			}
+			result.Groups = append(result.Groups, row)
+		}
+		if o.structured() {
+			return writeResult(a, o, result)
+		}
+		return a.writeCapacity(result)
+	})
+	return command
+}
+
+func (a *app) writeCapacity(result capacityResult) error {
+	t := table{[][]string{{result.Label, "ROLE", "HOSTS", "OPEN", "VMS", "CPU", "FREE-CPU", "MEMORY", "FREE-MEMORY"}}}
+	for _, sum := range result.Groups {
+		value, role := "(none)", "worker"
+		if sum.Value != nil {
+			value = *sum.Value
+		}
+		if sum.Infra {
+			role = "infra"
+		}
+		t.add(value, role, fmt.Sprint(sum.Hosts), fmt.Sprint(sum.Open), fmt.Sprint(sum.VMs), sum.CPU.String(), sum.CPU.Free, sum.Memory.String(), sum.Memory.Free)
+	}
+	if result.Label == "" {
+		for i := range t.rows {
+			t.rows[i] = t.rows[i][1:]
+		}
+	}
+	return t.write(a.stdout)
+}

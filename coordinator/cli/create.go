@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// parent returns a command that only holds others.
+func parent(name, short string, children ...*cobra.Command) *cobra.Command {
+	var names []string
+	for _, child := range children {
+		names = append(names, child.Name())
+	}
+	command := &cobra.Command{
+		Use:   name + " " + strings.Join(names, "|"),
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(*cobra.Command, []string) error { return errors.New("say which: " + strings.Join(names, ", ")) },
+	}
+	command.AddCommand(children...)
+	return command
+}
+
+func (a *app) createCommand() *cobra.Command {
+	return parent("create", "Create an object without a manifest", a.createAggregateCommand("aggregate"), a.createGroupCommand())
+}
+
+func (a *app) createGroupCommand() *cobra.Command {
+	spec := new(droverv1.VMGroupSpec)
+	var policy string
+	command := &cobra.Command{
+		Use:     "group NAME",
+		Short:   "Create a VMGroup, whose rules hold for every VM that names it",
+		Example: `  drover create group tenant-a --availability-policy HighlyAvailable --toleration "key=infra,operator=Exists,effect=NoSchedule"`,
+		Args:    cobra.ExactArgs(1),
+	}
+	flags, tolerated := command.Flags(), tolerationFlag(command, "a taint that its members tolerate")
+	flags.StringToStringVar(&spec.NodeSelector, "node-selector", nil, "labels that its members' hosts must have, as `KEY=VALUE,...`")
+	flags.StringVar(&spec.PriorityClassName, "priority-class", "", "the priority `class` of its members")
+	flags.StringVar(&policy, "availability-policy", "", "SingleReplica (the default) or HighlyAvailable")
+	command.RunE = a.runs(func(ctx context.Context, args []string) error {
+		if err := parseEnum(&spec.AvailabilityPolicy, policy); err != nil {
+			return wrongf("--availability-policy: %w", err)
+		}
+		tolerated.addTo(&spec.Tolerations)
+		return a.create(ctx, &droverv1.VMGroup{Metadata: &droverv1.ObjectMeta{Name: args[0]}, Spec: spec})
+	})
+	return command
+}
+
+func (a *app) create(ctx context.Context, typed object.Typed) error {
+	switch _, err := a.getNamed(ctx, object.KindOf(typed), []string{typed.GetMetadata().GetName()}); {
+	case err == nil:
+		return fmt.Errorf("%s exists already", object.Describe(typed))
+	case apierror.Reason(err) != apierror.NotFound:
+		return err
+	}
+	return a.store(ctx, typed)
+}
+
+func (a *app) store(ctx context.Context, typed object.Typed) error {
+	response, err := a.client.Objects.Apply(ctx, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(typed)}})
+	if err == nil {
+		a.reportApplied(typed, response.GetResults()[0], false)
+	}
+	return err
+}

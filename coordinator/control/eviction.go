@@ -1,0 +1,190 @@
+package control
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/scheduler"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	byTaint      = droverv1.EvictionReason_EVICTION_REASON_TAINT
+	byPreemption = droverv1.EvictionReason_EVICTION_REASON_PREEMPTION
+
+	stepMigrate  = droverv1.EvictionStep_EVICTION_STEP_MIGRATE
+	stepRestart  = droverv1.EvictionStep_EVICTION_STEP_RESTART
+	stepRelocate = droverv1.EvictionStep_EVICTION_STEP_RELOCATE
+	stepForce    = droverv1.EvictionStep_EVICTION_STEP_FORCE
+	stepBlocked  = droverv1.EvictionStep_EVICTION_STEP_BLOCKED
+)
+
+// An eviction waits while this many migrations are under way, as in KubeVirt. A user's does not.
+const (
+	migrationsPerCluster = 5
+	migrationsPerSource  = 2
+)
+
+// evictTainted begins to evict the running VMs that have overstayed a NoExecute taint.
+func (t *Turn) evictTainted() error {
+	var steps []func(*draft)
+	for h := range t.state.Hosts() {
+		if len(h.Object.GetSpec().GetTaints()) == 0 {
+			continue
+		}
+		for vm := range t.state.VMsOn(h.Name) {
+			if status := vm.GetStatus(); status.GetPhase() != running || status.GetEviction().GetReason() == byTaint {
+				continue
+			}
+			if taint := scheduler.Overstayed(t.state, vm, t.now); taint != nil {
+				steps = append(steps, func(d *draft) { d.evictFor(copyOf(d, vm), taint) })
+			}
+		}
+	}
+	_, err := t.each(steps) // what is left is found again at the next tick
+	return err
+}
+
+func (d *draft) evictFor(vm *droverv1.VirtualMachine, taint *droverv1.Taint) {
+	e := &droverv1.Eviction{Reason: byTaint, Host: vm.GetStatus().GetHost(), Cause: scheduler.FormatTaint(taint), Step: stepMigrate}
+	switch d.state.EvictionPolicy(vm).GetEvictionStrategy() {
+	case droverv1.EvictionStrategy_EVICTION_STRATEGY_UNSPECIFIED:
+		e.Step = stepForce
+	case droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART:
+		e.Step = stepRestart
+	default:
+	}
+	vm.Status.Eviction = e
+	d.warn(vm, "Evicting", "it must leave %s, which has the taint %s", e.GetHost(), e.GetCause())
+}
+
+// advanceEvictions goes from the highest priority down, so that the most important get the first targets.
+func (t *Turn) advanceEvictions() (unfinished bool, err error) {
+	var steps []func(*draft)
+	for _, vm := range t.byPriority(slices.Collect(t.state.Evicting())) {
+		if status := vm.GetStatus(); status.GetPhase() == running && status.GetMigration() == "" {
+			steps = append(steps, func(d *draft) { d.advanceEviction(copyOf(d, vm)) })
+		}
+	}
+	return t.each(steps)
+}
+
+func (d *draft) advanceEviction(vm *droverv1.VirtualMachine) {
+	e := vm.GetStatus().GetEviction()
+	called, standBy := d.stillCalledFor(vm)
+	if !called {
+		vm.Status.Eviction = nil
+		d.note(vm, "Spared", "it need no longer leave %s", e.GetHost())
+		return
+	}
+	if standBy || (e.GetStep() == stepMigrate || e.GetStep() == stepBlocked) && d.migrateAway(vm) {
+		return
+	}
+	step, obstacle := d.lastResort(vm)
+	if step == stepBlocked && e.GetStep() != stepBlocked {
+		d.warn(vm, "EvictionBlocked", "it cannot be migrated off %s, and %s", e.GetHost(), obstacle)
+	}
+	if e.Step = step; step == stepBlocked || d.othersAreMoving(e) {
+		return
+	}
+	vm.Status.Phase = stopping
+	if step == stepRestart {
+		d.warn(vm, "Stopping", "shutting down, to start again on %s when that takes it", e.GetHost())
+	} else {
+		d.warn(vm, "Stopping", "stopping on %s, to be placed again", e.GetHost())
+	}
+}
+
+// stillCalledFor reports whether the reason for an eviction holds. One that blocked a preemption
+// stands by while that VM is pending, so that its attempts are not forgotten and made again.
+func (d *draft) stillCalledFor(vm *droverv1.VirtualMachine) (called, standBy bool) {
+	e := vm.GetStatus().GetEviction()
+	if e.GetReason() == byTaint {
+		return scheduler.Overstayed(d.state, vm, d.now) != nil, false
+	}
+	preemptor := d.state.VM(e.GetCause()).GetStatus()
+	if e.GetStep() == stepBlocked {
+		return preemptor.GetPhase() == pending, true
+	}
+	return preemptor.GetNominatedHost() == e.GetHost(), false
+}
+
+// migrateAway begins a migration or waits for its turn to. It reports false if there can be none.
+func (d *draft) migrateAway(vm *droverv1.VirtualMachine) bool {
+	e := vm.GetStatus().GetEviction()
+	if e.GetAttempts() >= uint32(d.state.EvictionPolicy(vm).GetMaxMigrationAttemptsPerVm()) {
+		return false
+	}
+	if d.checkMovable(vm) != nil || d.tooManyMigrations(e.GetHost()) || e.GetReason() == byPreemption && !scheduler.BudgetsOf(d.state).AllowsMigration(vm) {
+		return true
+	}
+	target := e.GetTarget()
+	if e.GetAttempts() > 0 || d.state.Host(target) == nil || len(d.fleet.Judge(vm, target)) > 0 {
+		if target = d.fleet.Target(vm); target == "" {
+			return false
+		}
+	}
+	e.Step, e.Attempts = stepMigrate, e.GetAttempts()+1
+	d.beginMigration(vm, target, &droverv1.MigrateRequest{Vm: vm.GetMetadata().GetName()}, 0)
+	return true
+}
+
+func (d *draft) tooManyMigrations(source string) bool {
+	all, leaving := 0, 0
+	for m := range d.state.ActiveMigrations() {
+		if m.GetStatus().GetPhase() == unresolved {
+			continue // it uses no bandwidth, and may last for long
+		}
+		if all++; m.GetStatus().GetSource() == source {
+			leaving++
+		}
+	}
+	return all >= migrationsPerCluster || leaving >= migrationsPerSource
+}
+
+// lastResort returns what is done with a VM that is not being migrated or, if it is blocked, why.
+func (d *draft) lastResort(vm *droverv1.VirtualMachine) (step droverv1.EvictionStep, obstacle string) {
+	e := vm.GetStatus().GetEviction()
+	switch {
+	case !scheduler.MayStop(d.state, vm):
+		return stepBlocked, "its eviction strategy is LiveMigrateOnly"
+	case e.GetReason() == byPreemption:
+		if budget := scheduler.BudgetsOf(d.state).ForbidsStop(vm); budget != "" {
+			return stepBlocked, "the disruption budget " + budget + " does not allow it to be stopped"
+		}
+		return stepRelocate, ""
+	case e.GetStep() == stepForce:
+		return stepForce, ""
+	case d.state.EvictionPolicy(vm).GetEvictionStrategy() == droverv1.EvictionStrategy_EVICTION_STRATEGY_RELOCATE:
+		return stepRelocate, ""
+	default:
+		return stepRestart, ""
+	}
+}
+
+// othersAreMoving holds back a preemption's stops until its migrations are done, as a stop is
+// wasted if one of those cannot be.
+func (d *draft) othersAreMoving(e *droverv1.Eviction) bool {
+	for other := range d.state.VMsOn(e.GetHost()) {
+		theirs := other.GetStatus().GetEviction()
+		if e.GetReason() == byPreemption && theirs.GetCause() == e.GetCause() && theirs.GetStep() == stepMigrate {
+			return true
+		}
+	}
+	return false
+}
+
+// afterStop returns what is left of an eviction once its VM has been stopped.
+func afterStop(e *droverv1.Eviction) *droverv1.Eviction {
+	if e.GetReason() == byTaint && e.GetStep() != stepMigrate && e.GetStep() != stepBlocked {
+		return e
+	}
+	return nil
+}
+
+func (t *Turn) byPriority(vms []*droverv1.VirtualMachine) []*droverv1.VirtualMachine {
+	slices.SortStableFunc(vms, func(a, b *droverv1.VirtualMachine) int {
+		return cmp.Compare(t.state.Class(b).GetValue(), t.state.Class(a).GetValue())
+	})
+	return vms
+}

@@ -1,0 +1,56 @@
+package scheduler
+
+import droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+
+// A group adds to its members' own rules. These keys are both labels and taints of dedicated hosts.
+const (
+	controlPlaneKey = "drover.io/control-plane"
+	dedicatedKey    = "drover.io/group"
+
+	zoneKey      = "topology.kubernetes.io/zone"
+	componentKey = "app"
+)
+
+// The weights of a member's preferences for dedicated hosts.
+const (
+	controlPlaneWeight = 50
+	ownGroupWeight     = 100
+)
+
+func groupTolerations(name string, group *droverv1.VMGroupSpec) []*droverv1.Toleration {
+	if name == "" {
+		return nil
+	}
+	return append([]*droverv1.Toleration{{Key: controlPlaneKey, Value: "true"}, {Key: dedicatedKey, Value: name}}, group.GetTolerations()...)
+}
+
+// dedication is how much a member of a group prefers a host.
+func dedication(h *host, group string) (weight int64) {
+	if group == "" {
+		return 0
+	}
+	if value, _ := h.Label(controlPlaneKey); value == "true" {
+		weight += controlPlaneWeight
+	}
+	if value, _ := h.Label(dedicatedKey); value == group {
+		weight += ownGroupWeight
+	}
+	return weight
+}
+
+// groupSpread returns the rule that spreads a highly available member's component, if it is one.
+func (v *subject) groupSpread() (spread, bool) {
+	if v.group.GetAvailabilityPolicy() != droverv1.AvailabilityPolicy_AVAILABILITY_POLICY_HIGHLY_AVAILABLE {
+		return spread{}, false
+	}
+	component := &droverv1.Requirement{Key: componentKey, Operator: doesNotExist}
+	if app, ok := v.vm.GetMetadata().GetLabels()[componentKey]; ok {
+		component.Operator, component.Values = in, []string{app}
+	}
+	return spread{
+		selector: selectorOf([]*droverv1.Requirement{{Key: groupKey, Operator: in, Values: []string{v.vm.GetSpec().GetGroup()}}, component}),
+		// A zone that is all another group's would otherwise count as empty for ever, and stop this
+		// component at one member in each of the rest.
+		TopologySpreadConstraint: &droverv1.TopologySpreadConstraint{MaxSkew: 1, TopologyKey: zoneKey, NodeTaintsPolicy: honor},
+	}, true
+}

@@ -1,0 +1,283 @@
+package scheduler
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Held is the rule that keeps others off a host while room is made on it.
+const Held Rule = "held"
+
+// maxPlans bounds how many hosts' plans are compared. They are tried in order of promise.
+const maxPlans = 64
+
+// Preemption is a way to make room for a VM. It has no victims if those that are leaving anyway make enough.
+type Preemption struct {
+	Host    string
+	Victims []Victim
+}
+
+// Victim is a VM that has to leave: for the target, or by being stopped if there is none.
+type Victim struct {
+	VM     string
+	Target string
+
+	priority int32
+}
+
+// cost orders plans. Any number of migrations is better than one stop. After that the lower the
+// victims the better, and then the fewer.
+func (p Preemption) cost() []int64 {
+	const stops, moves = 0, 2
+	cost := []int64{math.MinInt64, 0, math.MinInt64, 0}
+	for _, victim := range p.Victims {
+		at := moves
+		if victim.Target == "" {
+			at = stops
+		}
+		cost[at], cost[at+1] = max(cost[at], int64(victim.priority)), cost[at+1]+1
+	}
+	return cost
+}
+
+func (f *Fleet) priority(r rank) int32 {
+	return f.state.Class(&droverv1.VirtualMachine{Spec: &droverv1.VirtualMachineSpec{PriorityClassName: r.class, Group: r.group}}).GetValue()
+}
+
+// MayPreempt reports whether a VM's policy lets it preempt, and any VM with a host is below it.
+func (f *Fleet) MayPreempt(vm *droverv1.VirtualMachine) bool {
+	f.ready()
+	class := f.state.Class(vm)
+	if cmp.Or(vm.GetSpec().GetPreemptionPolicy(), class.GetPreemptionPolicy()) == droverv1.PreemptionPolicy_PREEMPTION_POLICY_NEVER {
+		return false
+	}
+	for r := range f.census.ranks {
+		if f.priority(r) < class.GetValue() {
+			return true
+		}
+	}
+	return false
+}
+
+// Preempt seeks the cheapest way to make room for a VM that no host can take. It keeps to the host
+// that the VM is nominated for, while that will do.
+func (f *Fleet) Preempt(vm *droverv1.VirtualMachine) (best Preemption, found bool) {
+	if !f.MayPreempt(vm) {
+		return best, false
+	}
+	p := &preemptor{Fleet: f, v: f.newcomer(vm), budgets: BudgetsOf(f.state), priorities: map[rank]int32{}, own: f.state.Class(vm).GetValue()}
+	for r := range f.census.ranks {
+		p.priorities[r] = f.priority(r)
+	}
+	defer f.settle(f.lift(f.residents[p.v.name]...)...)
+
+	plans := 0
+	for _, h := range p.promising() {
+		plan, ok := p.planOn(h)
+		if !ok {
+			continue
+		}
+		if !found || slices.Compare(plan.cost(), best.cost()) < 0 {
+			best, found = plan, true
+		}
+		if plans++; plans == maxPlans || len(plan.Victims) == 0 || h.Name == vm.GetStatus().GetNominatedHost() {
+			break
+		}
+	}
+	return best, found
+}
+
+// preemptor tries things out on the fleet, and leaves it as it found it.
+type preemptor struct {
+	*Fleet
+	v          *subject
+	own        int32
+	budgets    *Budgets
+	priorities map[rank]int32
+}
+
+// promising returns the hosts that would have room without their lesser VMs, those with the lowest first.
+func (p *preemptor) promising() []*host {
+	var hosts []*host
+	lowest := map[*host]int64{}
+	for _, h := range p.v.profile.candidates {
+		leaving, lesser := p.classify(h)
+		free := h.free
+		for _, r := range slices.Concat(leaving, lesser) {
+			free = free.Plus(r.amount)
+		}
+		switch {
+		case len(leaving)+len(lesser) == 0 || !p.v.requests.FitsIn(free):
+			continue
+		case h.Name == p.v.status.GetNominatedHost():
+			lowest[h] = math.MinInt64
+		case len(leaving) > 0:
+			lowest[h] = math.MinInt64 + 1
+		default:
+			lowest[h] = int64(p.priorities[lesser[len(lesser)-1].rank])
+		}
+		hosts = append(hosts, h)
+	}
+	slices.SortStableFunc(hosts, func(a, b *host) int { return cmp.Compare(lowest[a], lowest[b]) })
+	return hosts
+}
+
+// classify returns the residents that are on their way out, and those that could be made to go. These
+// are in the order in which to spare them: the highest first and then, so that few have to go, the smallest.
+func (p *preemptor) classify(h *host) (leaving, lesser []*resident) {
+	for _, r := range h.residents {
+		if r.role == departed {
+			leaving = append(leaving, r)
+		}
+		if r.role != owned {
+			continue
+		}
+		status := p.state.VM(r.name).GetStatus()
+		evicted := status.GetEviction() != nil && status.GetEviction().GetStep() != droverv1.EvictionStep_EVICTION_STEP_BLOCKED
+		if evicted || status.GetMigration() != "" || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING {
+			leaving = append(leaving, r)
+		} else if p.priorities[r.rank] < p.own && status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
+			lesser = append(lesser, r)
+		}
+	}
+	slices.SortFunc(lesser, func(a, b *resident) int {
+		return cmp.Or(cmp.Compare(p.priorities[b.rank], p.priorities[a.rank]),
+			cmp.Compare(a.amount.Memory, b.amount.Memory), cmp.Compare(a.amount.CPU, b.amount.CPU), cmp.Compare(a.name, b.name))
+	})
+	return leaving, lesser
+}
+
+func (p *preemptor) fits(h *host) bool {
+	p.v.lookAround()
+	return p.v.firstBroken(h, isDynamic) == nil
+}
+
+// obstacle is what has been learnt about a possible victim. It only ever grows, so the search ends.
+type obstacle int
+
+const (
+	// stuck had nowhere to go when it was last tried, so it is the first to be spared.
+	stuck obstacle = iota + 1
+	// grounded is not to be moved, as it would be in the way wherever it went.
+	grounded
+	// fixed has to stay.
+	fixed
+)
+
+// planOn chooses victims as if all could be moved. Whenever one turns out not to be, it chooses again.
+func (p *preemptor) planOn(h *host) (Preemption, bool) {
+	leaving, lesser := p.classify(h)
+	defer p.settle(p.lift(leaving...)...)
+	for known := map[*resident]obstacle{}; ; {
+		victims, enough := p.fewest(h, lesser, known)
+		if !enough {
+			return Preemption{}, false
+		}
+		if plan, sound := p.rehearse(h, victims, known); sound {
+			return plan, true
+		}
+	}
+}
+
+// fewest takes every lesser VM away, and gives back each that the VM still fits beside.
+func (p *preemptor) fewest(h *host, lesser []*resident, known map[*resident]obstacle) (victims []*resident, enough bool) {
+	order := slices.DeleteFunc(slices.Clone(lesser), func(r *resident) bool { return known[r] == fixed })
+	slices.SortStableFunc(order, func(a, b *resident) int { return cmp.Compare(min(known[b], stuck), min(known[a], stuck)) })
+	defer p.settle(p.lift(order...)...)
+	if !p.fits(h) {
+		return nil, false
+	}
+	for _, r := range order {
+		if p.settle(r); !p.fits(h) {
+			victims = append(victims, p.lift(r)...)
+		}
+	}
+	return victims, true
+}
+
+// rehearse finds the victims their targets, with the VM in their place. If that teaches it something
+// about one of them, the plan is not sound.
+func (p *preemptor) rehearse(h *host, victims []*resident, known map[*resident]obstacle) (plan Preemption, sound bool) {
+	defer p.settle(p.lift(victims...)...)
+	standIn := p.newResident(p.v.name, p.v.vm, h, nominated, p.v.requests)
+	p.settle(standIn)
+	var arrivals []*resident
+	defer func() { p.lift(append(arrivals, standIn)...) }()
+
+	plan = Preemption{Host: h.Name}
+	stopped := p.alreadyDoomed()
+	for _, r := range slices.SortedStableFunc(slices.Values(victims), func(a, b *resident) int { return cmp.Compare(b.amount.Memory, a.amount.Memory) }) {
+		vm := p.state.VM(r.name)
+		victim := Victim{VM: r.name, priority: p.priorities[r.rank]}
+		switch target := p.refuge(vm); {
+		case target != nil && known[r] < grounded:
+			victim.Target, arrivals = target.Name, append(arrivals, p.newResident(r.name, vm, target, arriving, r.amount))
+			p.settle(arrivals...)
+		case known[r] < stuck:
+			known[r] = stuck
+			return plan, false
+		case !MayStop(p.state, vm) || p.budgets.ForbidsStop(vm, stopped...) != "":
+			known[r] = fixed
+			return plan, false
+		default:
+			stopped = append(stopped, vm)
+		}
+		plan.Victims = append(plan.Victims, victim)
+	}
+	// A victim that only moved within a zone may still count against the VM's spread.
+	if p.lift(standIn); !p.fits(h) {
+		known[victims[slices.IndexFunc(victims, func(r *resident) bool { return r.name == arrivals[0].name })]] = grounded
+		return plan, false
+	}
+	return plan, true
+}
+
+// alreadyDoomed returns the VMs that earlier preemptions are about to stop.
+func (p *preemptor) alreadyDoomed() (vms []*droverv1.VirtualMachine) {
+	for vm := range p.state.Evicting() {
+		status := vm.GetStatus()
+		if status.GetEviction().GetStep() == droverv1.EvictionStep_EVICTION_STEP_RELOCATE && status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
+			vms = append(vms, vm)
+		}
+	}
+	return vms
+}
+
+func (p *preemptor) refuge(vm *droverv1.VirtualMachine) *host {
+	spent := vm.GetStatus().GetEviction().GetAttempts() >= uint32(p.state.EvictionPolicy(vm).GetMaxMigrationAttemptsPerVm())
+	if spent || vm.GetSpec().GetEvictionStrategy() == droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART {
+		return nil
+	}
+	return p.subject(vm).best()
+}
+
+// MayStop reports whether a VM's eviction strategy lets it be stopped.
+func MayStop(s *state.State, vm *droverv1.VirtualMachine) bool {
+	return s.EvictionPolicy(vm).GetEvictionStrategy() != droverv1.EvictionStrategy_EVICTION_STRATEGY_LIVE_MIGRATE_ONLY
+}
+
+// findHeld lets only a VM of higher priority take room that is being made for another.
+func (v *subject) findHeld() (held map[*host]string) {
+	for r := range v.fleet.census.nominees {
+		if v.fleet.priority(r.rank) < v.state.Class(v.vm).GetValue() {
+			continue
+		}
+		if held == nil {
+			held = map[*host]string{}
+		}
+		held[r.host] = min(cmp.Or(held[r.host], r.name), r.name)
+	}
+	return held
+}
+
+var heldFilter = filter{
+	rule:    Held,
+	applies: func(v *subject) bool { return len(v.held) > 0 },
+	passes:  func(v *subject, h *host) bool { return v.held[h] == "" },
+	reasons: func(v *subject, h *host) []string { return one("room is being made on it for " + v.held[h]) },
+	brief:   briefly("are held for another VM"),
+}

@@ -1,0 +1,96 @@
+package scheduler
+
+import (
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// resident is a VM as it counts on one host. A migrating VM is two.
+type resident struct {
+	name   string
+	host   *host
+	labels labels
+	claims []claim
+	amount quantity.Resources
+	role   role
+	// rank decides its priority.
+	rank rank
+	// present is unset while it is lifted out for a what-if.
+	present bool
+}
+
+type role int
+
+const (
+	// owned is a VM on its own host.
+	owned role = iota
+	// arriving and departed are the other end of its migration, before and after the switch-over.
+	arriving
+	departed
+	// nominated is a pending VM on the host where room is being made for it. It reserves nothing,
+	// and others keep their distance from it as if it were there.
+	nominated
+)
+
+type rank struct{ class, group string }
+
+func (f *Fleet) newResident(name string, vm *droverv1.VirtualMachine, h *host, role role, amount quantity.Resources) *resident {
+	own := labelsOf(vm)
+	return &resident{
+		name: name, host: h, role: role, amount: amount, labels: own, claims: claimsOf(vm, own),
+		rank: rank{vm.GetSpec().GetPriorityClassName(), vm.GetSpec().GetGroup()},
+	}
+}
+
+// recount replaces a VM's residents with what the state now says.
+func (f *Fleet) recount(name string) {
+	f.lift(f.residents[name]...)
+	vm := f.state.VM(name)
+	var residents []*resident
+	add := func(on string, role role, amount quantity.Resources) {
+		if h := f.byName[on]; h != nil {
+			residents = append(residents, f.newResident(name, vm, h, role, amount))
+		}
+	}
+	on, amount := state.Reservation(vm)
+	add(on, owned, amount)
+	add(vm.GetStatus().GetNominatedHost(), nominated, quantity.Resources{})
+	for _, move := range f.moves[name] {
+		m := f.state.Migration(move)
+		if on, amount := state.Reservation(m); on == m.GetStatus().GetSource() {
+			add(on, departed, amount)
+		} else {
+			add(on, arriving, amount)
+		}
+	}
+	if f.residents[name] = residents; len(residents) == 0 {
+		delete(f.residents, name)
+	}
+	f.settle(residents...)
+}
+
+// settle counts residents in.
+func (f *Fleet) settle(residents ...*resident) {
+	for _, r := range residents {
+		if !r.present {
+			r.present, r.host.free, r.host.residents = true, r.host.free.Minus(r.amount), append(r.host.residents, r)
+			f.census.count(r, 1)
+		}
+	}
+}
+
+// lift counts residents out. It returns those that were in, for settle to undo it.
+func (f *Fleet) lift(residents ...*resident) (lifted []*resident) {
+	for _, r := range residents {
+		if r.present {
+			r.present, r.host.free = false, r.host.free.Plus(r.amount)
+			r.host.residents = slices.DeleteFunc(r.host.residents, func(other *resident) bool { return other == r })
+			f.census.count(r, -1)
+			lifted = append(lifted, r)
+		}
+	}
+	return lifted
+}

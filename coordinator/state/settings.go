@@ -1,0 +1,162 @@
+package state
+
+import (
+	"cmp"
+	"iter"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/validate"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// MaxPriority is the highest value of a user's priority class. The built-in ones are above it.
+const MaxPriority = 1_000_000_000
+
+const configName = "default"
+
+// Kinds returns every kind, each after those that it can refer to.
+func Kinds() []droverv1.Kind {
+	return []droverv1.Kind{KindConfig, KindClass, KindFlavor, KindGroup, KindBudget, KindHost, KindAggregate, KindVM, KindMigration}
+}
+
+// builtIn returns what a new cluster has. These are part of the format, like the log's own entries.
+func builtIn() []object.Typed {
+	class := func(name string, rank int32, description string) object.Typed {
+		return &droverv1.PriorityClass{
+			Metadata: &droverv1.ObjectMeta{Name: name},
+			Spec:     &droverv1.PriorityClassSpec{Value: 2*MaxPriority + 1000*rank, Description: description},
+		}
+	}
+	return []object.Typed{
+		&droverv1.ClusterConfig{
+			Metadata: &droverv1.ObjectMeta{Name: configName},
+			Spec:     CompleteConfig(&droverv1.ClusterConfigSpec{EvictionPolicy: new(droverv1.EvictionPolicy)}),
+		},
+		class("system-operator", 3, "What runs the platform itself"),
+		class("system-datastore", 2, "Datastores of control planes, such as etcd"),
+		class("api-critical", 1, "What a control plane needs to answer its API"),
+		class("control-plane", 0, "The rest of a control plane"),
+	}
+}
+
+// CompleteConfig returns a copy of the cluster's settings with their defaults filled in.
+func CompleteConfig(given *droverv1.ClusterConfigSpec) *droverv1.ClusterConfigSpec {
+	spec := &droverv1.ClusterConfigSpec{DefaultCpuMode: cpu.HostModel, Balance: droverv1.Balance_BALANCE_SPREAD}
+	if proto.Merge(spec, given); spec.GetEvictionPolicy() != nil {
+		spec.EvictionPolicy = completePolicy(spec.GetEvictionPolicy())
+	}
+	return spec
+}
+
+func completePolicy(given *droverv1.EvictionPolicy) *droverv1.EvictionPolicy {
+	return &droverv1.EvictionPolicy{
+		EvictionStrategy:                     cmp.Or(given.GetEvictionStrategy(), droverv1.EvictionStrategy_EVICTION_STRATEGY_LIVE_MIGRATE),
+		MaxMigrationAttemptsPerVm:            new(cmp.Or(given.GetMaxMigrationAttemptsPerVm(), 3)),
+		MigrationTargetInitializationTimeout: cmp.Or(given.GetMigrationTargetInitializationTimeout(), durationpb.New(30*time.Second)),
+	}
+}
+
+func settingKey(kind droverv1.Kind, name string) string { return string(rune(kind)) + separator + name }
+
+// Setting returns the object of type T with a name, or nil. T is not a host, VM or migration.
+func Setting[T object.Typed](s *State, name string) T {
+	var typed T
+	if name != "" {
+		typed, _ = get(&s.settings, settingKey(object.KindOf(typed), name)).(T)
+	}
+	return typed
+}
+
+// All yields the objects of type T, by name.
+func All[T object.Typed](s *State) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		var none T
+		for typed := range s.List(object.KindOf(none), "") {
+			if o, ok := typed.(T); ok && !yield(o) {
+				return
+			}
+		}
+	}
+}
+
+// Config returns the cluster's settings.
+func (s *State) Config() *droverv1.ClusterConfig {
+	return Setting[*droverv1.ClusterConfig](s, configName)
+}
+
+// EvictionPolicy returns the policy that holds for a VM, with its defaults filled in. Its strategy
+// is unspecified if neither the VM nor the cluster asks for any special handling.
+func (s *State) EvictionPolicy(vm *droverv1.VirtualMachine) *droverv1.EvictionPolicy {
+	given := s.Config().GetSpec().GetEvictionPolicy()
+	policy := completePolicy(given)
+	if own := vm.GetSpec().GetEvictionStrategy(); own != 0 || given == nil {
+		policy.EvictionStrategy = own
+	}
+	return policy
+}
+
+// Group returns the spec of a VM's group, or nil.
+func (s *State) Group(vm *droverv1.VirtualMachine) *droverv1.VMGroupSpec {
+	return Setting[*droverv1.VMGroup](s, vm.GetSpec().GetGroup()).GetSpec()
+}
+
+// Class returns the spec of a VM's priority class, its own or its group's, or nil.
+func (s *State) Class(vm *droverv1.VirtualMachine) *droverv1.PriorityClassSpec {
+	return Setting[*droverv1.PriorityClass](s, cmp.Or(vm.GetSpec().GetPriorityClassName(), s.Group(vm).GetPriorityClassName())).GetSpec()
+}
+
+// Hardware returns the spec that a VM runs with or would boot with. Unlike its own, it has a size.
+func (s *State) Hardware(vm *droverv1.VirtualMachine) *droverv1.VirtualMachineSpec {
+	spec := object.RunningSpec(vm)
+	return Sized(spec, Setting[*droverv1.Flavor](s, spec.GetFlavor()))
+}
+
+// Sized returns spec itself if it has a size, and otherwise a copy with the flavor's.
+func Sized(spec *droverv1.VirtualMachineSpec, flavor *droverv1.Flavor) *droverv1.VirtualMachineSpec {
+	if spec.GetVcpus() != 0 || flavor == nil {
+		return spec
+	}
+	spec = proto.CloneOf(spec)
+	spec.Vcpus, spec.Memory = flavor.GetSpec().GetVcpus(), flavor.GetSpec().GetMemory()
+	return spec
+}
+
+// Reference is a field of one object that names another, which must exist.
+type Reference struct {
+	Field string
+	Kind  droverv1.Kind
+	Name  string
+}
+
+// References returns the objects that one needs.
+func References(typed object.Typed) (references []Reference) {
+	add := func(field string, kind droverv1.Kind, name string) {
+		if name != "" {
+			references = append(references, Reference{field, kind, name})
+		}
+	}
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		add("spec.flavor", KindFlavor, o.GetSpec().GetFlavor())
+		add("spec.group", KindGroup, o.GetSpec().GetGroup())
+		add("spec.priorityClassName", KindClass, o.GetSpec().GetPriorityClassName())
+	case *droverv1.VMGroup:
+		add("spec.priorityClassName", KindClass, o.GetSpec().GetPriorityClassName())
+	}
+	return references
+}
+
+// Dangling returns the references of an object that lead to nothing in s.
+func (s *State) Dangling(typed object.Typed) (violations validate.Violations) {
+	for _, r := range References(typed) {
+		if s.Get(r.Kind, r.Name) == nil {
+			violations = append(violations, validate.Violation{Field: r.Field, Message: s.NotFound(r.Kind, r.Name).Error()})
+		}
+	}
+	return violations
+}
