@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -78,6 +79,14 @@ func (w *worker) define(ctx context.Context, vm *nodev1.Assignment, facts *hyper
 	site, err := w.site(vm.GetSpec(), facts)
 	if err != nil {
 		return err
+	}
+	for _, disk := range site.Disks {
+		// The storage may forbid this and still let QEMU in. If it does not, libvirt says so.
+		if user := facts.QEMUUser; user != nil {
+			if err := os.Chown(disk.Path, user.UID, user.GID); err != nil {
+				w.logger.Warn("cannot give a disk to QEMU's user", "error", err)
+			}
+		}
 	}
 	definition, err := domain.Define(vm, site)
 	if err != nil {

@@ -35,10 +35,10 @@ type Config struct {
 	Accelerator   droverv1.Accelerator
 	Pools         map[string]storage.Pool
 	// Bridges maps the name of a network to its bridge.
-	Bridges        map[string]string
-	ReservedMemory quantity.Bytes
-	CPUOvercommit  float64
-	Logger         hclog.Logger
+	Bridges                         map[string]string
+	Reserved                        quantity.Resources
+	CPUOvercommit, MemoryOvercommit float64
+	Logger                          hclog.Logger
 }
 
 // LoadConfig reads a configuration file.
@@ -52,14 +52,10 @@ func LoadConfig(path string) (*Config, error) {
 		DataDir:       file.Path(cmp.Or(given.GetDataDir(), defaultDataDir)),
 		LibvirtSocket: file.Path(cmp.Or(given.GetLibvirtSocket(), defaultSocket)),
 		Accelerator:   cmp.Or(given.GetAccelerator(), droverv1.Accelerator_ACCELERATOR_KVM),
-		CPUOvercommit: cmp.Or(given.GetCpuOvercommit(), defaultOvercommit),
 		Logger:        service.NewLogger("agent", spelling.Of(given.GetLogLevel())),
 	}
-	if config.CPUOvercommit < 0 || config.CPUOvercommit > maxOvercommit {
-		return nil, file.Errorf("cpuOvercommit", "%g is not between 0 and %d", config.CPUOvercommit, maxOvercommit)
-	}
-	if config.ReservedMemory, err = quantity.ParseBytes(cmp.Or(given.GetReservedMemory(), defaultReserve)); err != nil {
-		return nil, file.Errorf("reservedMemory", "%w", err)
+	if err := config.readAllowance(file, given); err != nil {
+		return nil, err
 	}
 	if config.Credentials, err = file.Credentials(given.GetTls(), pki.Host); err != nil {
 		return nil, err
@@ -77,6 +73,22 @@ func LoadConfig(path string) (*Config, error) {
 		config.Coordinators = append(config.Coordinators, address)
 	}
 	return config, config.readSite(file, given)
+}
+
+func (c *Config) readAllowance(file service.File, given *configv1.Agent) (err error) {
+	c.CPUOvercommit, c.MemoryOvercommit = cmp.Or(given.GetCpuOvercommit(), defaultOvercommit), cmp.Or(given.GetMemoryOvercommit(), 1)
+	for field, ratio := range map[string]float64{"cpuOvercommit": c.CPUOvercommit, "memoryOvercommit": c.MemoryOvercommit} {
+		if ratio < 0 || ratio > maxOvercommit {
+			return file.Errorf(field, "%g is not between 0 and %d", ratio, maxOvercommit)
+		}
+	}
+	if c.Reserved.Memory, err = quantity.ParseBytes(cmp.Or(given.GetReservedMemory(), defaultReserve)); err != nil {
+		return file.Errorf("reservedMemory", "%w", err)
+	}
+	if c.Reserved.CPU, err = quantity.ParseCPU(cmp.Or(given.GetReservedCpu(), "0")); err != nil {
+		return file.Errorf("reservedCPU", "%w", err)
+	}
+	return nil
 }
 
 func (c *Config) readSite(file service.File, given *configv1.Agent) error {

@@ -35,6 +35,8 @@ type agent struct {
 	probes     singleflight.Group
 	// changed is raised whenever anything below changes.
 	changed beacon
+	// strangers is raised when a domain that is not Drover's does.
+	strangers beacon
 
 	mu sync.Mutex
 	// host is nil until libvirt has been asked once, and facts while it does not answer.

@@ -16,8 +16,11 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// retryStep is the pause after an action's first failure. It grows by as much after each of the next few.
-const retryStep = 100 * time.Millisecond
+// The pause after an action's failure grows by a step each time.
+const (
+	retryStep    = 100 * time.Millisecond
+	longestRetry = time.Second
+)
 
 var errCalledOff = errors.New("the migration was called off")
 
@@ -107,9 +110,15 @@ func (a *agent) startEnd(ctx context.Context, h *nodev1.Handover, status *nodev1
 		if w != nil {
 			w.finishStep()
 		}
-		if h.GetRole() == nodev1.Role_ROLE_SOURCE {
+		forgot := status.GetStage() == handover.Fresh && h.GetJournalId() != a.journal.ID()
+		switch isSource := h.GetRole() == nodev1.Role_ROLE_SOURCE; {
+		case isSource && forgot:
+			e.drive(ctx, handover.Source, handover.StartSourceWithoutJournal(), &source{end: e})
+		case isSource:
 			e.drive(ctx, handover.Source, handover.StartSource(status.GetStage()), &source{end: e})
-		} else {
+		case forgot:
+			e.drive(ctx, handover.Target, handover.StartTargetWithoutJournal(), &target{end: e})
+		default:
 			e.drive(ctx, handover.Target, handover.StartTarget(status.GetStage()), &target{end: e})
 		}
 	})
@@ -130,7 +139,7 @@ func (e *end) follow(h *nodev1.Handover) {
 // drive runs a machine to its end. If the agent stops first, the journal has all that the next needs.
 func (e *end) drive(ctx context.Context, machine handover.Machine, p handover.Progress, d driver) {
 	defer d.close()
-	for p.Next != handover.Stop && pause(ctx, time.Duration(p.Retries)*retryStep) {
+	for p.Next != handover.Stop && pause(ctx, min(time.Duration(p.Retries)*retryStep, longestRetry)) {
 		var event handover.Event
 		if p.Next == handover.Record {
 			event = outcome(e.journal.RecordHandover(&storev1.HandoverRecord{Handover: e.given, Status: e.describe(p.Recording, p.Problem)}))
@@ -158,6 +167,13 @@ func (e *end) drive(ctx context.Context, machine handover.Machine, p handover.Pr
 
 func (e *end) describe(stage handover.Stage, problem string) *nodev1.HandoverStatus {
 	return &nodev1.HandoverStatus{Id: e.given.GetId(), Stage: stage, Error: problem, Downtime: e.downtime}
+}
+
+// relayedVerdict returns what the leader has heard from the other end.
+func (e *end) relayedVerdict() droverv1.Verdict {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.latest.GetVerdict()
 }
 
 func outcome(err error) handover.Event {

@@ -57,18 +57,28 @@ func (a *agent) watchHypervisor(ctx context.Context) {
 
 func (a *agent) refreshFacts(ctx context.Context) error {
 	for {
+		stranger := a.strangers.next()
 		facts, err := a.askFacts(ctx)
 		if err != nil {
 			return err
 		}
-		if a.hypervisorUp(facts); !pause(ctx, refreshInterval) {
+		asking, cancel := context.WithTimeout(ctx, factsTimeout)
+		foreign, err := a.hypervisor.ForeignMemory(asking)
+		if cancel(); err != nil {
+			return err
+		}
+		a.hypervisorUp(facts, quantity.Bytes(foreign))
+		select {
+		case <-stranger:
+		case <-time.After(refreshInterval):
+		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-func (a *agent) hypervisorUp(facts *hypervisor.Facts) {
-	host := a.describeHost(facts)
+func (a *agent) hypervisorUp(facts *hypervisor.Facts, foreign quantity.Bytes) {
+	host := a.describeHost(facts, foreign)
 	a.update(func() {
 		if a.facts == nil {
 			a.logger.Info("libvirt is ready", "libvirt", facts.LibvirtVersion, "qemu", facts.QEMUVersion, "cpu", facts.CPU.Model)
@@ -100,11 +110,12 @@ func (a *agent) hypervisorDown(cause error) {
 	})
 }
 
-func (a *agent) describeHost(facts *hypervisor.Facts) *droverv1.HostStatus {
+func (a *agent) describeHost(facts *hypervisor.Facts, foreign quantity.Bytes) *droverv1.HostStatus {
 	capacity := quantity.Resources{CPU: quantity.MilliCPU(facts.CPUs) * quantity.CPU, Memory: quantity.Bytes(facts.Memory) / quantity.MiB * quantity.MiB}
+	left := capacity.Minus(a.config.Reserved).Minus(quantity.Resources{Memory: foreign})
 	allocatable := quantity.Resources{
-		CPU:    quantity.MilliCPU(math.Round(float64(capacity.CPU) * a.config.CPUOvercommit)),
-		Memory: max(capacity.Memory-a.config.ReservedMemory, 0),
+		CPU:    quantity.MilliCPU(math.Round(float64(max(left.CPU, 0)) * a.config.CPUOvercommit)),
+		Memory: quantity.Bytes(float64(max(left.Memory, 0))*a.config.MemoryOvercommit) / quantity.MiB * quantity.MiB,
 	}
 	host := &droverv1.HostStatus{
 		Phase:          droverv1.HostPhase_HOST_PHASE_READY,
@@ -121,6 +132,9 @@ func (a *agent) describeHost(facts *hypervisor.Facts) *droverv1.HostStatus {
 		LibvirtVersion: facts.LibvirtVersion,
 		QemuVersion:    facts.QEMUVersion,
 		Hardware:       hardware.Labels(os.DirFS("/sys")),
+	}
+	if foreign > 0 {
+		host.ForeignMemory = foreign.String()
 	}
 	if facts.CPU.Catalog != nil {
 		host.CpuCatalog = facts.CPU.Catalog.ID()

@@ -21,7 +21,6 @@ import (
 )
 
 const (
-	prepareTimeout = 30 * time.Second
 	// finishTimeout is long because what follows it, asking to settle, cannot hurry a target that is at work.
 	finishTimeout = 30 * time.Second
 	settleTimeout = 2 * time.Second
@@ -120,7 +119,7 @@ func (s *source) askPrepare(ctx context.Context) error {
 	if err := s.withProof(storage.Pool.LeaveProof); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.given.GetPrepareTimeout().AsDuration())
 	defer cancel()
 	answer, err := peer.Prepare(ctx, &nodev1.PrepareRequest{Id: s.given.GetId(), DomainXml: s.offer.XML, Cookie: s.offer.Cookie})
 	if err != nil {
@@ -177,10 +176,7 @@ func (s *source) askFinish(ctx context.Context) handover.Event {
 // askSettle takes the verdict from the leader if the target has told it, as the two hosts may be
 // cut off from each other alone.
 func (s *source) askSettle(ctx context.Context, dismissing bool) handover.Event {
-	s.mu.Lock()
-	relayed := s.latest.GetVerdict()
-	s.mu.Unlock()
-	if relayed != droverv1.Verdict_VERDICT_UNSPECIFIED && !dismissing {
+	if relayed := s.relayedVerdict(); relayed != droverv1.Verdict_VERDICT_UNSPECIFIED && !dismissing {
 		return verdictEvent(relayed, nil)
 	}
 	peer, err := s.peer()

@@ -12,6 +12,7 @@ import (
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // target drives the end that the guest goes to.
@@ -26,6 +27,8 @@ func (t *target) do(ctx context.Context, action handover.Action) handover.Event 
 	switch action {
 	case handover.Wait:
 		return t.wait()
+	case handover.Recall:
+		return t.recall(ctx)
 	case handover.Check:
 		return t.unlessCalledOff(t.check)
 	case handover.Prepare:
@@ -71,6 +74,17 @@ func (t *target) wait() handover.Event {
 		return t.aborted()
 	}
 	return event
+}
+
+func (t *target) recall(ctx context.Context) handover.Event {
+	if relayed := t.relayedVerdict(); relayed != droverv1.Verdict_VERDICT_UNSPECIFIED {
+		return verdictEvent(relayed, nil)
+	}
+	// libvirt calls a domain that has been finished held, and one that is still incoming not.
+	if state, err := t.hypervisor.State(ctx, t.uid); err == nil && (!state.Paused || state.Held != "") {
+		return handover.Event{Outcome: handover.Moved}
+	}
+	return outcome(errors.New("its journal was lost, so it cannot tell whether the guest ran here"))
 }
 
 // check asks this host's own libvirt, as the facts that the leader went by may be out of date.

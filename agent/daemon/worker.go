@@ -85,6 +85,8 @@ func (a *agent) domainChanged(event hypervisor.Event) {
 	if w := a.workers[event.UUID]; w != nil {
 		w.end = event.End
 		w.poke()
+	} else if !a.handingOver(event.UUID) {
+		a.strangers.raise()
 	}
 }
 

@@ -62,7 +62,7 @@ func FrozenCPU(live string, vm *nodev1.Assignment, host *cpu.Host) (*droverv1.CP
 		planned = got
 	} else {
 		description, err := cpuxml.ReadOne(live)
-		if err == nil {
+		if description.Running = false; err == nil { // Freeze knows the host, and leaves out less
 			got, err = description.Resolve(host.Catalog)
 		}
 		if err != nil {

@@ -84,10 +84,29 @@ func Define(vm *nodev1.Assignment, site *Site) (string, error) {
 	if site.CPU.Architecture == cpu.X86 {
 		d.Features = &libvirtxml.DomainFeatureList{ACPI: new(libvirtxml.DomainFeature), APIC: new(libvirtxml.DomainFeatureAPIC)}
 	}
+	setLimits(d, spec, memory)
 	if err := setCPU(d, vm, site); err != nil {
 		return "", err
 	}
 	return d.Marshal()
+}
+
+// cpuPeriod is the kernel's default, in microseconds.
+const cpuPeriod = 100_000
+
+func setLimits(d *libvirtxml.Domain, spec *droverv1.VirtualMachineSpec, memory quantity.Bytes) {
+	limits := quantity.Read(spec.GetResources().GetLimits(), quantity.Resources{})
+	if limits.CPU > 0 {
+		d.CPUTune = &libvirtxml.DomainCPUTune{
+			GlobalPeriod: &libvirtxml.DomainCPUTunePeriod{Value: cpuPeriod},
+			GlobalQuota:  &libvirtxml.DomainCPUTuneQuota{Value: int64(limits.CPU * cpuPeriod / quantity.CPU)},
+		}
+	}
+	if limits.Memory > 0 {
+		// A flavor may have outgrown the limit since it was checked.
+		hard := max(limits.Memory, memory) + quantity.Overhead(spec.GetVcpus(), memory)
+		d.MemoryTune = &libvirtxml.DomainMemoryTune{HardLimit: &libvirtxml.DomainMemoryTuneLimit{Value: uint64(hard.WholeMiB()), Unit: "MiB"}}
+	}
 }
 
 func devices(spec *droverv1.VirtualMachineSpec, site *Site) *libvirtxml.DomainDeviceList {
@@ -117,7 +136,10 @@ func devices(spec *droverv1.VirtualMachineSpec, site *Site) *libvirtxml.DomainDe
 }
 
 func diskSource(file DiskFile) *libvirtxml.DomainDiskSource {
-	return &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: file.Path}}
+	// libvirt gives a disk back to its former owner when a domain is destroyed. On shared storage
+	// that would take it from the copy that runs on another host, so the agent sets the owner itself.
+	leaveOwner := []libvirtxml.DomainDeviceSecLabel{{Model: "dac", Relabel: "no"}}
+	return &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: file.Path, SecLabel: leaveOwner}}
 }
 
 func bridgeSource(bridge string) *libvirtxml.DomainInterfaceSource {

@@ -86,6 +86,9 @@ const (
 	Resume Action = "resume"
 	// Discard removes the incoming domain.
 	Discard Action = "discard"
+	// Recall stands in for a journal that was lost. It yields Moved if the finished domain is here
+	// or the leader says so, Stayed if the leader says that, and otherwise fails.
+	Recall Action = "recall"
 )
 
 // Outcome is what came of an action.
@@ -118,7 +121,7 @@ type Event struct {
 
 // resumeTries bounds the attempts to resume a guest while libvirt answers. After them the end is
 // closed with the guest paused and the error shown, as its memory is not Drover's to throw away.
-const resumeTries = 10
+const resumeTries = 60
 
 // Progress is where one end stands.
 type Progress struct {

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-var drover = protocol{Source, Target, StartSource, StartTarget}
+var drover = protocol{Source, Target, StartSource, StartTarget, StartSourceWithoutJournal(), StartTargetWithoutJournal()}
 
 func (w world) over() bool { return w.source.progress.Next == Stop && w.target.progress.Next == Stop }
 
@@ -67,7 +67,8 @@ func (p protocol) explore() (worlds int, story string) {
 		}
 	}
 	for w := range cameBy {
-		if !canEnd[w] {
+		// Without the target's journal, there are cases that only a person can settle.
+		if !canEnd[w] && !w.target.forgot {
 			return len(cameBy), tell(w, "it can never end")
 		}
 	}
@@ -109,11 +110,14 @@ func TestTheSearchFindsKnownMistakes(t *testing.T) {
 		}
 		return Target(p, e)
 	}
+	blankTarget := drover
+	blankTarget.blankTarget = StartTarget(Fresh)
 	for name, mistake := range map[string]protocol{
 		"an error from Finish is taken for a refusal": errorIsRefusal,
 		"a source that restarts resumes the guest":    forgetfulSource,
 		"a target that restarts rolls back":           forgetfulTarget,
 		"a target refuses before its domain is gone":  eagerRefusal,
+		"a target without its journal starts afresh":  blankTarget,
 	} {
 		if _, story := mistake.explore(); story == "" {
 			t.Errorf("nothing was found wrong when %s", name)

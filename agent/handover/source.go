@@ -15,6 +15,10 @@ func StartSource(stage Stage) Progress {
 	}
 }
 
+// StartSourceWithoutJournal is for a source that has lost its journal since the migration began.
+// It may have asked for the finish.
+func StartSourceWithoutJournal() Progress { return StartSource(FinishAsked) }
+
 // Source is the Machine of the host that the guest leaves.
 func Source(p Progress, e Event) Progress {
 	ok := e.Outcome == Done

@@ -15,6 +15,10 @@ func StartTarget(stage Stage) Progress {
 	}
 }
 
+// StartTargetWithoutJournal is for a target that has lost its journal since the migration began.
+// The guest may have run here, even if it is gone now, so it must not be refused.
+func StartTargetWithoutJournal() Progress { return Progress{}.then(Recall) }
+
 // Target is the Machine of the host that the guest goes to.
 func Target(p Progress, e Event) Progress {
 	ok := e.Outcome == Done
@@ -23,6 +27,15 @@ func Target(p Progress, e Event) Progress {
 		return targetRecorded(p, e)
 	case Wait:
 		return targetAsked(p, e)
+	case Recall:
+		switch e.Outcome {
+		case Moved:
+			return p.because("").record(MayHaveRun)
+		case Stayed:
+			return p.because("").record(Refused)
+		default:
+			return p.because(e.Problem).again()
+		}
 	case Check:
 		if ok {
 			return p.record(Receiving)

@@ -1,5 +1,7 @@
 package handover
 
+import "fmt"
+
 // copyState is what a host's libvirt has of the guest.
 type copyState string
 
@@ -14,6 +16,8 @@ type side struct {
 	progress Progress
 	journal  Stage
 	copy     copyState
+	// forgot is set once its journal has been lost.
+	forgot bool
 }
 
 // world is two hosts and the network between them. A message that was once sent may arrive at any
@@ -29,10 +33,12 @@ type world struct {
 type protocol struct {
 	source, target           Machine
 	startSource, startTarget func(Stage) Progress
+	// blankSource and blankTarget are where each starts without its journal.
+	blankSource, blankTarget Progress
 }
 
 func (p protocol) start() world {
-	return world{source: side{p.startSource(Fresh), Fresh, running}, target: side{p.startTarget(Fresh), Fresh, absent}}
+	return world{source: side{p.startSource(Fresh), Fresh, running, false}, target: side{p.startTarget(Fresh), Fresh, absent, false}}
 }
 
 // move is one thing that can happen next.
@@ -52,18 +58,33 @@ func (p protocol) moves(w world) []move {
 		moves = append(moves, move{"target: " + describe(w.target.progress, r.outcome), r.world})
 	}
 
-	crashed := w
-	crashed.source.progress = p.startSource(w.source.journal)
-	moves = append(moves, move{"the source's agent restarts", crashed})
-	crashed = w
-	crashed.target.progress = p.startTarget(w.target.journal)
-	moves = append(moves, move{"the target's agent restarts", crashed})
-	if w.target.copy != absent && !Over(w.target.journal) {
+	for _, wiped := range []bool{false, true} {
+		crashed := w
+		crashed.source = w.source.restarted(wiped, p.startSource, p.blankSource)
+		moves = append(moves, move{fmt.Sprint("the source's agent restarts; its journal is lost: ", wiped), crashed})
 		crashed = w
+		crashed.target = w.target.restarted(wiped, p.startTarget, p.blankTarget)
+		moves = append(moves, move{fmt.Sprint("the target's agent restarts; its journal is lost: ", wiped), crashed})
+	}
+	if w.target.copy != absent && !Over(w.target.journal) {
+		crashed := w
 		crashed.target.copy, crashed.qemuDied = absent, true
 		moves = append(moves, move{"the target's QEMU dies", crashed})
 	}
 	return moves
+}
+
+func (s side) restarted(wiped bool, start func(Stage) Progress, blank Progress) side {
+	if wiped {
+		s.journal, s.forgot = Fresh, true
+	}
+	if s.progress = start(s.journal); s.forgot && s.journal == Fresh {
+		s.progress = blank
+	}
+	if s.copy == incoming && wiped {
+		s.copy = absent // it went with the connection, long before anyone had wiped the journal
+	}
+	return s
 }
 
 func describe(p Progress, o Outcome) string {
@@ -145,6 +166,14 @@ func targetResults(w world) []result {
 		}
 		if w.finishSent {
 			results = append(results, result{w, FinishWanted})
+		}
+		return results
+	case Recall:
+		results := []result{{w, Failed}}
+		if w.target.copy != absent || w.source.journal == Released {
+			results = append(results, result{w, Moved})
+		} else if w.source.journal == Kept {
+			results = append(results, result{w, Stayed})
 		}
 		return results
 	case Prepare:

@@ -20,10 +20,15 @@ var (
 	ErrUnavailable = errors.New("libvirt is unavailable")
 )
 
+// MarkNamespace is that of the metadata which marks a domain as Drover's.
+const MarkNamespace = "urn:drover:v1"
+
 // Hypervisor is one host's. It is safe for concurrent use, and outlives any connection.
 type Hypervisor interface {
 	// Facts describes the host as it is now.
 	Facts(ctx context.Context) (*Facts, error)
+	// ForeignMemory returns the bytes of the running domains that have no mark.
+	ForeignMemory(ctx context.Context) (int64, error)
 	// Watch calls subscribed, and then changed for each event, until ctx ends or contact is lost.
 	Watch(ctx context.Context, subscribed func(), changed func(Event)) error
 
@@ -52,7 +57,12 @@ type Facts struct {
 	// MachineTypes is newest first.
 	MachineTypes                      []string
 	UUID, LibvirtVersion, QEMUVersion string
+	// QEMUUser is whom guests run as, or nil if that is not known.
+	QEMUUser *User
 }
+
+// User is an account of the host.
+type User struct{ UID, GID int }
 
 // State is what a domain that exists is doing.
 type State struct {

@@ -67,7 +67,9 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		return 1
 	}
 	for line := range strings.Lines(a.explainError(err)) {
-		fmt.Fprintln(stderr, "drover:", plain(strings.TrimSuffix(line, "\n")))
+		if line = strings.TrimSpace(line); line != "" {
+			fmt.Fprintln(stderr, "drover:", plain(line))
+		}
 	}
 	if !a.ran {
 		fmt.Fprintf(stderr, "Usage: %s\nRun '%s --help' for more.\n", command.UseLine(), command.CommandPath())

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -119,7 +121,8 @@ func compare(guests, hosts []*namedCPU) comparison {
 			if mismatch&cpu.MissingFeatures != 0 {
 				missing = guest.Features.Minus(host.Features)
 			}
-			v := verdict{mismatch == 0, missing.Names(), append([]string{}, mismatch.Reasons(&guest, &host.CPU)...)}
+			reasons := append(g.hypervisorReasons(host), mismatch.Reasons(&guest, &host.CPU)...)
+			v := verdict{len(reasons) == 0, missing.Names(), reasons}
 			all.Pairs = append(all.Pairs, pairVerdict{g.name, host.name, v})
 			all.Compatible, allMissing = all.Compatible && v.Compatible, allMissing.Plus(missing)
 			for _, reason := range v.Reasons {
@@ -131,6 +134,17 @@ func compare(guests, hosts []*namedCPU) comparison {
 	}
 	all.Missing = allMissing.Names()
 	return all
+}
+
+func (c *namedCPU) hypervisorReasons(host *namedCPU) []string {
+	reasons := []string{}
+	if c.accelerator != 0 && host.accelerator != 0 && c.accelerator != host.accelerator {
+		reasons = append(reasons, fmt.Sprintf("it runs guests under %s and the guest runs under %s", spelling.Of(host.accelerator), spelling.Of(c.accelerator)))
+	}
+	if c.guest && !host.mayHave(c.machine) {
+		reasons = append(reasons, fmt.Sprintf("its newest machine type is %s and the guest's is %s", host.machine, c.machine))
+	}
+	return reasons
 }
 
 // asGuest takes a host for the guest that it would boot by default.

@@ -3,8 +3,12 @@ package cli
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/drover-kvm/drover/pkg/cpu"
@@ -19,11 +23,25 @@ type namedCPU struct {
 	// guest is set for a domain or a VM, and offer for what is certainly a host. A bare <cpu> may be either.
 	guest, offer bool
 	labels       map[string]string
+	// machine is a guest's machine type, or a host's newest.
+	machine     string
+	accelerator droverv1.Accelerator
+	// unknown is why there is no CPU, for a guest whose XML does not say what it has.
+	unknown error
 	cpu.Host
 }
 
 // readCPUs returns the CPUs in files of libvirt's XML or of Drover's objects.
 func (a *app) readCPUs(paths []string, catalog *cpu.Catalog) ([]*namedCPU, error) {
+	found, err := a.readMachines(paths, catalog)
+	for _, c := range found {
+		err = errors.Join(err, c.unknown)
+	}
+	return found, err
+}
+
+// readMachines is readCPUs for a caller that can do without some guests' CPUs.
+func (a *app) readMachines(paths []string, catalog *cpu.Catalog) ([]*namedCPU, error) {
 	var all []*namedCPU
 	stems := map[string]int{}
 	for _, path := range paths {
@@ -78,8 +96,11 @@ func (a *app) cpusInXML(file, name string, data []byte, catalog *cpu.Catalog) ([
 			return nil, wrongf("%s: %w; for a file from another libvirt, give its cpu_map directory with --cpu-map", file, err)
 		}
 		if c.Model == "" && c.Architecture.HasModels() {
-			return nil, wrongf("%s: %s", file, whyNoModel(&d))
+			if c.unknown = wrongf("%s: %s", file, whyNoModel(&d)); !c.guest {
+				return nil, c.unknown
+			}
 		}
+		c.machine, c.accelerator = d.Machine, accelerators[d.DomainType]
 		if c.Architecture == "" {
 			c.Architecture = cpu.X86 // the map that has its model is x86's
 		}
@@ -90,6 +111,27 @@ func (a *app) cpusInXML(file, name string, data []byte, catalog *cpu.Catalog) ([
 		found = append(found, c)
 	}
 	return found, nil
+}
+
+var accelerators = map[string]droverv1.Accelerator{"kvm": droverv1.Accelerator_ACCELERATOR_KVM, "qemu": droverv1.Accelerator_ACCELERATOR_EMULATION}
+
+var machineVersion = regexp.MustCompile(`^(.*?[^\d.])(\d+)\.(\d+)(\.\d+)?$`)
+
+// mayHave reports whether a host can have a machine type. Its XML names only its newest, and QEMU
+// keeps the older ones for years.
+func (c *namedCPU) mayHave(machine string) bool {
+	version := func(name string) (family string, numbers []int) {
+		if parts := machineVersion.FindStringSubmatch(name); parts != nil {
+			major, _ := strconv.Atoi(parts[2])
+			minor, _ := strconv.Atoi(parts[3])
+			// Upstream's q35 and i440fx share their versions.
+			return strings.Replace(parts[1], "i440fx", "q35", 1), []int{major, minor}
+		}
+		return "", nil
+	}
+	family, newest := version(c.machine)
+	other, asked := version(machine)
+	return family != other || slices.Compare(asked, newest) <= 0
 }
 
 func whyNoModel(d *cpuxml.Description) string {

@@ -3,12 +3,15 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -76,24 +79,45 @@ func (a *app) mobilityCluster(ctx context.Context, files []string, p *planning) 
 	if cluster.Fallback, err = p.catalog(); err != nil {
 		return cluster, err
 	}
-	found, err := a.readCPUs(files, cluster.Fallback)
+	found, err := a.readMachines(files, cluster.Fallback)
 	cluster.Objects = append(cluster.Objects, &droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: unknownHost}})
 	for _, c := range found {
-		if !c.guest {
-			cluster.Objects = append(cluster.Objects, c.asHost())
-			continue
+		if c.unknown != nil {
+			a.notef("warning: %s is left out: %v", c.name, c.unknown)
+		} else if c.guest {
+			cluster.Objects = append(cluster.Objects, &droverv1.VirtualMachine{
+				Metadata: &droverv1.ObjectMeta{Name: c.name},
+				Spec:     new(droverv1.VirtualMachineSpec),
+				Status:   &droverv1.VirtualMachineStatus{Host: unknownHost, Cpu: c.Proto(), MachineType: c.machine, Accelerator: c.accelerator},
+			})
 		}
-		cluster.Objects = append(cluster.Objects, &droverv1.VirtualMachine{
-			Metadata: &droverv1.ObjectMeta{Name: c.name},
-			Spec:     new(droverv1.VirtualMachineSpec),
-			Status:   &droverv1.VirtualMachineStatus{Host: unknownHost, Cpu: c.Proto()},
-		})
+	}
+	for _, c := range found {
+		if !c.guest {
+			cluster.Objects = append(cluster.Objects, c.asHost(cluster))
+		}
 	}
 	return cluster, err
 }
 
-func (c *namedCPU) asHost() *droverv1.Host {
-	return &droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: c.name, Labels: c.labels}, Status: &droverv1.HostStatus{Cpu: c.Proto(), CpuModels: c.Usable}}
+// asHost returns a host to add to a cluster, under a name that none there has.
+func (c *namedCPU) asHost(cluster state.Description) *droverv1.Host {
+	host := &droverv1.Host{
+		Metadata: &droverv1.ObjectMeta{Name: c.name, Labels: c.labels},
+		Status:   &droverv1.HostStatus{Cpu: c.Proto(), CpuModels: c.Usable, Accelerator: c.accelerator},
+	}
+	machines := map[string]bool{c.machine: true}
+	for _, typed := range cluster.Objects {
+		if vm, ok := typed.(*droverv1.VirtualMachine); ok && c.mayHave(vm.GetStatus().GetMachineType()) {
+			machines[vm.GetStatus().GetMachineType()] = true
+		} else if object.KindOf(typed) == state.KindHost && typed.GetMetadata().GetName() == host.GetMetadata().GetName() {
+			host.Metadata.Name += " (added)"
+		}
+	}
+	if c.machine != "" {
+		host.Status.MachineTypes = slices.Sorted(maps.Keys(machines))
+	}
+	return host
 }
 
 func (a *app) whatIf(cluster state.Description, options *mobilityOptions) (planner.WhatIf, error) {
@@ -106,7 +130,7 @@ func (a *app) whatIf(cluster state.Description, options *mobilityOptions) (plann
 		if c.guest {
 			return change, wrongf("--add takes hosts, and %s is a guest", c.name)
 		}
-		change.Add = append(change.Add, c.asHost())
+		change.Add = append(change.Add, c.asHost(cluster))
 	}
 	known := cluster.Fallback.Features()
 	for _, typed := range cluster.Objects {

@@ -159,8 +159,11 @@ func (t *Turn) Delete(request *droverv1.DeleteRequest) (*droverv1.DeleteResponse
 		case *droverv1.Host:
 			return d.deleteHost(stored)
 		case *droverv1.Migration:
+			if !object.Ended(stored) {
+				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %s", object.Describe(stored), request.GetName())
+			}
 			if status := stored.GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() {
-				return apierror.New(apierror.WrongPhase, "%s is not over on both hosts; to give it up, run drover cancel %s", object.Describe(stored), request.GetName())
+				return apierror.New(apierror.WrongPhase, "%s is kept until both of its hosts have tidied up; if one is gone for good, delete that host", object.Describe(stored))
 			}
 			d.remove(copyOf(d, stored))
 		default:

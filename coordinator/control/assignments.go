@@ -64,10 +64,11 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 		Timeout:      durationpb.New(status.GetDeadline().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime())),
 		Abort:        status.GetAbort() != 0,
 		Verdict:      status.GetVerdict(),
+		JournalId:    status.GetSourceJournalId(),
 	}
 	h.PrepareTimeout = s.EvictionPolicy(nil).GetMigrationTargetInitializationTimeout()
 	if host == status.GetTarget() {
-		h.Role, h.Peer = nodev1.Role_ROLE_TARGET, status.GetSource()
+		h.Role, h.Peer, h.JournalId = nodev1.Role_ROLE_TARGET, status.GetSource(), status.GetTargetJournalId()
 	}
 	if peer := s.Host(h.GetPeer()); peer != nil {
 		h.PeerAddress = peer.Status().GetAddress()

@@ -67,8 +67,13 @@ func (d *draft) deleteHost(host *droverv1.Host) error {
 	for vm := range d.state.VMsOn(name) {
 		users = append(users, object.Describe(vm))
 	}
-	for m := range d.state.MigrationsOn(name) {
-		users = append(users, object.Describe(m))
+	for stored := range d.state.MigrationsOn(name) {
+		if !object.Ended(stored) {
+			users = append(users, object.Describe(stored))
+		}
+		// The outcome is known, and a host that is gone for good will never say that it has tidied up.
+		status := copyOf(d, stored).GetStatus()
+		status.SourceOpen, status.TargetOpen = status.GetSourceOpen() && status.GetSource() != name, status.GetTargetOpen() && status.GetTarget() != name
 	}
 	switch {
 	case len(users) > 0:

@@ -28,11 +28,11 @@ func (c *cluster) start(name string) {
 func TestAPendingVMSaysWhyAndIsPlacedWhenThereIsRoom(t *testing.T) {
 	c := newCluster(t)
 	c.ok(c.apply(vm("web", "6Gi", "")))
-	c.told("web: no host can take it: the cluster has no hosts")
+	c.told("web: 0/0 hosts are available: the cluster has no hosts")
 	c.join("a", "Haswell", "8Gi")
 	c.is("web", "Starting on a")
 	c.ok(c.apply(vm("db", "6Gi", "")))
-	c.told("a (it has 2Gi of memory free and the VM needs 6Gi)")
+	c.told("db: 0/1 hosts are available: 1 has too little free memory")
 	c.sees("web", domainFailed)
 	c.is("web", "Failed")
 	c.is("db", "Starting on a")
@@ -75,7 +75,7 @@ func TestARunningGuestIsJudgedByWhatItBootedWith(t *testing.T) {
 	c.stop("web")
 	c.sees("web", domainStopped)
 	c.start("web")
-	c.told("it has no network elsewhere")
+	c.told("3 lack a network of the VM's")
 }
 
 func TestApplyingAgainChangesNothingAndKeepsAddresses(t *testing.T) {

@@ -66,7 +66,10 @@ func (d *draft) observeHandover(stored *droverv1.Migration, host string, seen *n
 		d.recordVerdict(m, moved)
 	case target && stage == nodev1.Stage_STAGE_ARRIVED:
 		d.recordVerdict(m, moved)
-		status.TargetOpen = false
+		if status.TargetOpen = false; problem != "" {
+			status.Message = problem + "; it is paused there, and virsh resume tries again"
+			d.end(m, migrationFailed)
+		}
 	case target && stage == nodev1.Stage_STAGE_LOST:
 		d.recordVerdict(m, moved)
 		status.TargetOpen, status.Message = false, also("the guest was lost after the switch-over", problem)
@@ -155,7 +158,7 @@ func (d *draft) endStayed(m *droverv1.Migration) {
 	if status.GetMessage() == "" {
 		status.Message = "the hosts gave it up"
 	}
-	if vm := d.vmOf(m).GetStatus(); !slices.Contains(vm.GetFailedTargets(), status.GetTarget()) {
+	if vm := d.vmOf(m).GetStatus(); d.ready(status.GetSource()) && !slices.Contains(vm.GetFailedTargets(), status.GetTarget()) {
 		vm.FailedTargets = append(vm.FailedTargets, status.GetTarget())
 	}
 	d.end(m, migrationFailed)

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/drover-kvm/drover/integration/lab"
@@ -170,6 +171,8 @@ func (s *story) run(ctx context.Context, stdin []byte, args ...string) error {
 	fmt.Fprintf(s.out, "\n$ drover %s\n", strings.Join(args, " "))
 	command := exec.CommandContext(ctx, s.drover, args...)
 	command.Env = append(command.Environ(), s.lab.Env()...)
+	// Ctrl-C then reaches the demo alone, which ends the command, and is not taken for its failure.
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(stdin), s.out, s.out
 	if err := command.Run(); err != nil {
 		return fmt.Errorf("drover %s: %w", args[0], err)

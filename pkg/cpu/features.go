@@ -12,6 +12,7 @@ var linuxNames = map[string]string{
 	"cqm_mbm_local":      "mbm_local",
 	"cqm_mbm_total":      "mbm_total",
 	"dts":                "ds",
+	"ibrs_enhanced":      "ibrs-all",
 	"lzcnt":              "abm",
 	"nonstop_tsc":        "invtsc",
 	"tsc_deadline_timer": "tsc-deadline",
@@ -77,3 +78,6 @@ func withoutNesting(features, keep Set) Set {
 	}
 	return features.Minus(NewSet(drop...))
 }
+
+// Needs returns what a running guest with these features needs of a host.
+func Needs(features Set) Set { return features.Minus(derived) }

@@ -2,6 +2,7 @@ package libvirt
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	virt "github.com/digitalocean/go-libvirt"
@@ -11,10 +12,10 @@ import (
 
 // Create implements hypervisor.Hypervisor.
 func (l *Libvirt) Create(ctx context.Context, xml string) error {
-	if err := l.slots.Acquire(ctx, 1); err != nil {
+	if err := l.boots.Acquire(ctx, 1); err != nil {
 		return fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
 	}
-	defer l.slots.Release(1)
+	defer l.boots.Release(1)
 	_, err := ask(ctx, l, func(c *connection) (virt.Domain, error) { return c.DomainCreateXML(xml, virt.DomainStartPaused) })
 	return err
 }
@@ -82,5 +83,20 @@ func (l *Libvirt) AbortMigration(ctx context.Context, uuid string) error {
 			return err
 		}
 		return c.DomainAbortJob(domain)
+	})
+}
+
+// ForeignMemory implements hypervisor.Hypervisor.
+func (l *Libvirt) ForeignMemory(ctx context.Context) (int64, error) {
+	return ask(ctx, l, func(c *connection) (total int64, err error) {
+		domains, _, err := c.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
+		for _, domain := range domains {
+			_, unmarked := c.DomainGetMetadata(domain, int32(virt.DomainMetadataElement), virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectLive)
+			if answer, ok := errors.AsType[virt.Error](unmarked); ok && answer.Code == uint32(virt.ErrNoDomainMetadata) {
+				kiB, _ := c.DomainGetMaxMemory(domain) // one that has just ended has none
+				total += int64(kiB) << 10
+			}
+		}
+		return total, err
 	})
 }

@@ -39,7 +39,7 @@ func (l *Libvirt) Facts(ctx context.Context) (*hypervisor.Facts, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read libvirt's capabilities: %w", err)
 	}
-	facts.UUID = capabilities.Host.UUID
+	facts.UUID, facts.QEMUUser = capabilities.Host.UUID, qemuUser(&capabilities)
 	if facts.MachineTypes, err = l.machineTypes(&capabilities, silicon.CPU.Architecture); err != nil {
 		return nil, err
 	}
@@ -74,6 +74,18 @@ func (c *connection) describeNode(facts *hypervisor.Facts) (capabilities string,
 	facts.CPUs, facts.Memory = int(cpus), int64(memoryKiB)<<10
 	facts.LibvirtVersion, facts.QEMUVersion = dotted(libvirtVersion), dotted(qemuVersion)
 	return c.ConnectGetCapabilities()
+}
+
+func qemuUser(capabilities *libvirtxml.Caps) *hypervisor.User {
+	for _, model := range capabilities.Host.SecModel {
+		for _, label := range model.Labels {
+			user := new(hypervisor.User)
+			if _, err := fmt.Sscanf(label.Value, "+%d:+%d", &user.UID, &user.GID); model.Name == "dac" && err == nil {
+				return user
+			}
+		}
+	}
+	return nil
 }
 
 func dotted(version uint64) string {

@@ -23,14 +23,18 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// domainCalls keeps a host that starts many guests at once within libvirtd's limit on clients.
-const domainCalls = 8
+// These keep a host that starts many guests at once within libvirtd's limit on clients. Boots are
+// slow, so they queue apart, and never hold up the calls of a hand-over while its guest is paused.
+const (
+	bootsAtOnce = 4
+	callsAtOnce = 12
+)
 
 // Libvirt is a hypervisor.Hypervisor.
 type Libvirt struct {
-	socket      string
-	accelerator droverv1.Accelerator
-	slots       *semaphore.Weighted
+	socket       string
+	accelerator  droverv1.Accelerator
+	boots, slots *semaphore.Weighted
 
 	mu     sync.Mutex
 	models modelCache
@@ -38,7 +42,7 @@ type Libvirt struct {
 
 // New returns the libvirt behind a socket. It need not be running.
 func New(socket string, accelerator droverv1.Accelerator) *Libvirt {
-	return &Libvirt{socket: socket, accelerator: accelerator, slots: semaphore.NewWeighted(domainCalls)}
+	return &Libvirt{socket: socket, accelerator: accelerator, boots: semaphore.NewWeighted(bootsAtOnce), slots: semaphore.NewWeighted(callsAtOnce)}
 }
 
 type connection struct {

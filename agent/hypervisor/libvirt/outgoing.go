@@ -41,7 +41,7 @@ func (l *Libvirt) Send(ctx context.Context, id string, options hypervisor.SendOp
 		return nil, hypervisor.Offer{}, err
 	}
 	// Change protection holds one job on the domain from Begin to Confirm.
-	o := &outgoing{connection: c, flags: migrationFlags | virt.MigrateChangeProtection}
+	o := &outgoing{connection: c, flags: migrationFlags | virt.MigrateChangeProtection | virt.MigrateAbortOnError}
 	o.params = []virt.TypedParam{stringParam(virt.MigrateParamTLSDestination, options.TLSName)}
 	if options.BandwidthMiB > 0 {
 		o.params = append(o.params, virt.TypedParam{Field: virt.MigrateParamBandwidth, Value: *virt.NewTypedParamValueUllong(options.BandwidthMiB)})

@@ -37,6 +37,11 @@ type Description struct {
 	Source Source
 	// Name is the domain's, if the document is one.
 	Name string
+	// Running is set for the live definition of a domain.
+	Running bool
+	// DomainType is "kvm" or "qemu", and Machine a domain's machine type or a hypervisor's default
+	// one. Either may be unknown.
+	DomainType, Machine string
 	// CPU holds all but the features.
 	CPU              cpu.CPU
 	Require, Disable []string
@@ -57,6 +62,9 @@ func (d *Description) Resolve(catalog *cpu.Catalog) (cpu.CPU, error) {
 		resolved.Model, resolved.Features = model.Name, model.Features
 	}
 	resolved.Features = resolved.Features.Plus(cpu.NewSet(d.Require...)).Minus(cpu.NewSet(d.Disable...))
+	if d.Running {
+		resolved.Features = cpu.Needs(resolved.Features)
+	}
 	return resolved, nil
 }
 
@@ -152,10 +160,15 @@ func (t timer) kilohertz() uint32 {
 
 // document has the parts of each kind of root element.
 type document struct {
-	Name string `xml:"name"`
-	Arch string `xml:"arch"`
-	Type struct {
-		Arch string `xml:"arch,attr"`
+	Name       string `xml:"name"`
+	Arch       string `xml:"arch"`
+	ID         string `xml:"id,attr"`
+	Hypervisor string `xml:"type,attr"`
+	Domain     string `xml:"domain"`
+	Machine    string `xml:"machine"`
+	Type       struct {
+		Arch    string `xml:"arch,attr"`
+		Machine string `xml:"machine,attr"`
 	} `xml:"os>type"`
 	Timers  []timer  `xml:"clock>timer"`
 	HostCPU *element `xml:"host>cpu"`
@@ -219,6 +232,7 @@ func (doc *document) domainCapabilities() (Description, error) {
 	slices.Sort(models)
 	slices.Sort(usable)
 	d.Models, d.Usable, d.Vendors = models, usable, vendors
+	d.DomainType, d.Machine = doc.Domain, doc.Machine
 	d.CPU.Architecture = cpu.ParseArchitecture(strings.TrimSpace(doc.Arch))
 	return d, nil
 }
@@ -226,6 +240,7 @@ func (doc *document) domainCapabilities() (Description, error) {
 func (doc *document) domain() (Description, error) {
 	d, err := doc.CPU.describe(Domain)
 	d.Name, d.CPU.Architecture = doc.Name, cpu.ParseArchitecture(doc.Type.Arch)
+	d.Running, d.DomainType, d.Machine = doc.ID != "", doc.Hypervisor, doc.Type.Machine
 	if d.CPU.Mode == 0 && d.CPU.Model == "" && d.CPU.Architecture.HasModels() {
 		d.CPU.Mode, d.CPU.Model = cpu.None, cpu.DefaultModel
 	}

@@ -362,8 +362,12 @@ type MigrationStatus struct {
 	VmUid string `protobuf:"bytes,15,opt,name=vm_uid,json=vmUid,proto3" json:"vm_uid,omitempty"`
 	// The VM's host_generation when the migration began.
 	HostGeneration uint64 `protobuf:"varint,16,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The source's journal_id when the migration began.
+	SourceJournalId string `protobuf:"bytes,17,opt,name=source_journal_id,json=sourceJournalId,proto3" json:"source_journal_id,omitempty"`
+	// The target's.
+	TargetJournalId string `protobuf:"bytes,18,opt,name=target_journal_id,json=targetJournalId,proto3" json:"target_journal_id,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *MigrationStatus) Reset() {
@@ -506,6 +510,20 @@ func (x *MigrationStatus) GetHostGeneration() uint64 {
 		return x.HostGeneration
 	}
 	return 0
+}
+
+func (x *MigrationStatus) GetSourceJournalId() string {
+	if x != nil {
+		return x.SourceJournalId
+	}
+	return ""
+}
+
+func (x *MigrationStatus) GetTargetJournalId() string {
+	if x != nil {
+		return x.TargetJournalId
+	}
+	return ""
 }
 
 // MigrationProgress is a sample of the copying of memory. Samples are not stored.
@@ -804,7 +822,7 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\rMigrationSpec\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1c\n" +
-	"\tbandwidth\x18\x03 \x01(\tR\tbandwidth\"\x9b\x05\n" +
+	"\tbandwidth\x18\x03 \x01(\tR\tbandwidth\"\xf3\x05\n" +
 	"\x0fMigrationStatus\x12/\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x19.drover.v1.MigrationPhaseR\x05phase\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x16\n" +
@@ -824,7 +842,9 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"targetOpen\x120\n" +
 	"\breserved\x18\x0e \x01(\v2\x14.drover.v1.ResourcesR\breserved\x12\x15\n" +
 	"\x06vm_uid\x18\x0f \x01(\tR\x05vmUid\x12'\n" +
-	"\x0fhost_generation\x18\x10 \x01(\x04R\x0ehostGeneration\"\xc5\x01\n" +
+	"\x0fhost_generation\x18\x10 \x01(\x04R\x0ehostGeneration\x12*\n" +
+	"\x11source_journal_id\x18\x11 \x01(\tR\x0fsourceJournalId\x12*\n" +
+	"\x11target_journal_id\x18\x12 \x01(\tR\x0ftargetJournalId\"\xc5\x01\n" +
 	"\x11MigrationProgress\x12\x1f\n" +
 	"\vtotal_bytes\x18\x01 \x01(\x04R\n" +
 	"totalBytes\x12'\n" +

@@ -210,7 +210,7 @@ const (
 	Stage_STAGE_RECEIVING Stage = 5
 	// Target: the guest may have run here.
 	Stage_STAGE_MAY_HAVE_RUN Stage = 6
-	// Target, over: the guest runs here.
+	// Target, over: the guest runs here or, if there is an error, is here and paused.
 	Stage_STAGE_ARRIVED Stage = 7
 	// Target, over: the guest may have run here, and is gone.
 	Stage_STAGE_LOST Stage = 8
@@ -671,8 +671,11 @@ type Handover struct {
 	Verdict v1.Verdict `protobuf:"varint,9,opt,name=verdict,proto3,enum=drover.v1.Verdict" json:"verdict,omitempty"`
 	// How long the target has to get ready.
 	PrepareTimeout *durationpb.Duration `protobuf:"bytes,10,opt,name=prepare_timeout,json=prepareTimeout,proto3" json:"prepare_timeout,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The journal that this host had when the migration began. With another, having no record of the
+	// hand-over does not mean having done nothing.
+	JournalId     string `protobuf:"bytes,11,opt,name=journal_id,json=journalId,proto3" json:"journal_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Handover) Reset() {
@@ -773,6 +776,13 @@ func (x *Handover) GetPrepareTimeout() *durationpb.Duration {
 		return x.PrepareTimeout
 	}
 	return nil
+}
+
+func (x *Handover) GetJournalId() string {
+	if x != nil {
+		return x.JournalId
+	}
+	return ""
 }
 
 // Report is all that an agent knows.
@@ -1028,7 +1038,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x06action\x18\x04 \x01(\x0e2\x16.drover.node.v1.ActionR\x06action\x121\n" +
 	"\x04spec\x18\x05 \x01(\v2\x1d.drover.v1.VirtualMachineSpecR\x04spec\x12 \n" +
 	"\x03cpu\x18\x06 \x01(\v2\x0e.drover.v1.CPUR\x03cpu\x12!\n" +
-	"\fmachine_type\x18\a \x01(\tR\vmachineType\"\x89\x03\n" +
+	"\fmachine_type\x18\a \x01(\tR\vmachineType\"\xa8\x03\n" +
 	"\bHandover\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.drover.node.v1.RoleR\x04role\x12*\n" +
@@ -1040,7 +1050,9 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x05abort\x18\b \x01(\bR\x05abort\x12,\n" +
 	"\averdict\x18\t \x01(\x0e2\x12.drover.v1.VerdictR\averdict\x12B\n" +
 	"\x0fprepare_timeout\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\x0eprepareTimeout\"\xa0\x01\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\x0eprepareTimeout\x12\x1d\n" +
+	"\n" +
+	"journal_id\x18\v \x01(\tR\tjournalId\"\xa0\x01\n" +
 	"\x06Report\x12)\n" +
 	"\x04host\x18\x01 \x01(\v2\x15.drover.v1.HostStatusR\x04host\x12-\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1b.drover.node.v1.ObservationR\x03vms\x12<\n" +
