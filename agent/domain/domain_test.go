@@ -79,6 +79,17 @@ func TestPassthroughIsMaximumUnderEmulation(t *testing.T) {
 	}
 }
 
+func TestLimits(t *testing.T) {
+	vm := assignment(nil)
+	vm.Spec.Resources = &droverv1.ResourceRequirements{Limits: &droverv1.Resources{Cpu: "1500m", Memory: "1Gi"}}
+	definition := define(t, vm, site())
+	for _, want := range []string{"<global_period>100000<", "<global_quota>150000<", `<hard_limit unit="MiB">1170<`} {
+		if !strings.Contains(definition, want) {
+			t.Errorf("%s is missing from\n%s", want, definition)
+		}
+	}
+}
+
 func TestUsersTextStaysText(t *testing.T) {
 	vm := assignment(nil)
 	definition := define(t, vm, site())

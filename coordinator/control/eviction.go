@@ -121,6 +121,10 @@ func (d *draft) migrateAway(vm *droverv1.VirtualMachine) bool {
 	target := e.GetTarget()
 	if e.GetAttempts() > 0 || d.state.Host(target) == nil || len(d.fleet.Judge(vm, target)) > 0 {
 		if target = d.fleet.Target(vm); target == "" {
+			// A plan that did not work out costs an attempt, so that it is not made again for ever.
+			if e.GetReason() == byPreemption {
+				e.Attempts++
+			}
 			return false
 		}
 	}

@@ -208,3 +208,27 @@ func TestADeletedVMIsStoppedWhereItsMigrationLeavesIt(t *testing.T) {
 	}
 	c.reserved("0 0 0")
 }
+
+func TestAGuestThatCannotBeResumedOnTheTargetIsAFailure(t *testing.T) {
+	c := threeHosts(t)
+	m := c.begin("web", "b")
+	c.reaches(m, "a", nodev1.Stage_STAGE_RELEASED, "")
+	c.reaches(m, "b", nodev1.Stage_STAGE_ARRIVED, "the guest cannot be resumed: no lock")
+	c.stands(m, "Failed", "no lock; it is paused there")
+	c.reserved("0 6Gi 0")
+}
+
+func TestATargetThatIsGoneForGoodCanBeDeleted(t *testing.T) {
+	c := threeHosts(t)
+	m := c.begin("web", "b")
+	c.silence("b")
+	deletion := &droverv1.DeleteRequest{Kind: state.KindHost, Name: "b"}
+	_, err := call(c, (*control.Turn).Delete, deletion)
+	c.refused(err, apierror.InUse, "it has migration")
+	c.reaches(m, "a", nodev1.Stage_STAGE_KEPT, "")
+	c.pass(time.Minute)
+	_, err = call(c, (*control.Turn).Delete, deletion)
+	if c.ok(err); len(control.Assignments(c.state, "a").GetHandovers()) != 0 {
+		t.Error("the source still has the hand-over")
+	}
+}

@@ -15,21 +15,18 @@ import (
 // set. It reports whether the turn filled up first, in which case the next should ask for everything.
 func (t *Turn) Settle(everything bool) (unfinished bool, err error) {
 	// One decision can open the way for another, as the first VM of a set does for the rest.
-	for first := true; first || t.considered < len(t.changes); first, everything = false, false {
-		if t.considered < len(t.changes) || everything {
-			if unfinished, err := t.advanceEvictions(); unfinished || err != nil {
-				return unfinished, err
-			}
-		}
+	for ; everything || t.considered < len(t.changes); everything = false {
 		news := t.changes[t.considered:]
 		t.considered = len(t.changes)
+		if unfinished, err := t.advanceEvictions(); unfinished || err != nil {
+			return unfinished, err
+		}
+		var steps []func(*draft)
 		for _, vm := range t.hopefuls(news, everything) {
-			if t.Full() {
-				return true, nil
-			}
-			if err := t.decide(func(d *draft) error { d.place(d.state.VM(vm.GetMetadata().GetName())); return nil }); err != nil {
-				return false, err
-			}
+			steps = append(steps, func(d *draft) { d.place(vm) })
+		}
+		if unfinished, err := t.each(steps); unfinished || err != nil {
+			return unfinished, err
 		}
 	}
 	return false, nil

@@ -9,9 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -36,6 +38,7 @@ func TestAnyHistoryKeepsTheBooks(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"apply": func(t *rapid.T) {
 				more := fmt.Sprintf("interfaces: [{network: lan}], disks: [{pool: shared, volume: v%d}]", rapid.IntRange(1, 4).Draw(t, "volume"))
+				more += rapid.SampledFrom([]string{"", ", priorityClassName: control-plane", ", priorityClassName: api-critical, " + apart, ", evictionStrategy: LiveMigrateOnly"}).Draw(t, "rules")
 				_ = c.apply(vm(anyVM.Draw(t, "vm"), fmt.Sprint(rapid.IntRange(1, 3).Draw(t, "GiB"), "Gi"), more))
 			},
 			"start": func(t *rapid.T) {
@@ -45,6 +48,10 @@ func TestAnyHistoryKeepsTheBooks(t *testing.T) {
 			"migrate": func(t *rapid.T) { _, _ = c.migrate(anyVM.Draw(t, "vm"), "") },
 			"delete": func(t *rapid.T) {
 				_, _ = call(c, (*control.Turn).Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: anyVM.Draw(t, "vm"), RequestId: fmt.Sprint(c.turns)})
+			},
+			"taint": func(t *rapid.T) {
+				host := anyHost.Draw(t, "host")
+				c.taint(host, len(c.state.Host(host).Object.GetSpec().GetTaints()) == 0)
 			},
 			"silence": func(t *rapid.T) { c.silence(anyHost.Draw(t, "host")) },
 			"time":    func(*rapid.T) { c.pass(time.Minute) },
@@ -59,7 +66,19 @@ func TestAnyHistoryKeepsTheBooks(t *testing.T) {
 					c.reaches(m, host, nodev1.Stage(rapid.Int32Range(1, 9).Draw(t, "stage")), "trouble")
 				}
 			},
-			"": func(*rapid.T) { c.audit(c.state) },
+			"": func(*rapid.T) {
+				c.audit(c.state)
+				for vm := range c.state.VMs() {
+					if got, want := c.fleet.Explain(vm), scheduler.Of(c.state).Explain(vm); !proto.Equal(got, want) {
+						t.Fatalf("the leader's fleet says %v, and a new one %v", got, want)
+					}
+				}
+				// Nothing that a turn could have done is left for a later one to notice.
+				written := len(c.log)
+				if c.ok(c.turn(func(turn *control.Turn) error { _, err := turn.Settle(true); return err })); c.placedSince(written) {
+					t.Fatal("a VM that could be placed was left pending")
+				}
+			},
 		})
 
 		restored, err := state.ReadSnapshot(bytes.NewReader(c.snapshot(c.state)))
@@ -73,6 +92,10 @@ func TestAnyHistoryKeepsTheBooks(t *testing.T) {
 			t.Fatal("a restored snapshot or a replayed log gives another state")
 		}
 	})
+}
+
+func (c *cluster) placedSince(entries int) bool {
+	return slices.ContainsFunc(c.log[entries:], func(entry []byte) bool { return bytes.Contains(entry, []byte("placed on")) })
 }
 
 func (c *cluster) snapshot(s *state.State) []byte {
@@ -106,6 +129,9 @@ func (c *cluster) audit(s *state.State) {
 	}
 	same("pending", names(s.Pending(), nil), names(s.VMs(), func(vm *droverv1.VirtualMachine) bool {
 		return vm.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING
+	}))
+	same("evicting", names(s.Evicting(), nil), names(s.VMs(), func(vm *droverv1.VirtualMachine) bool {
+		return vm.GetStatus().GetEviction() != nil && vm.GetStatus().GetHost() != ""
 	}))
 	same("active", names(s.ActiveMigrations(), nil), names(slices.Values(all), func(m *droverv1.Migration) bool { return !object.Ended(m) }))
 	for m := range s.ActiveMigrations() {

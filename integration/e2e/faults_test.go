@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -112,6 +113,25 @@ func TestTheSourceWaitsForAVerdict(t *testing.T) {
 		c.eventually("the guest runs on the target", func() bool { return c.copies("web") == "a:paused b:running" })
 		c.kill(lab.Agent("a"))
 		c.revive(lab.Agent("a"))
+		c.settled()
+		c.livesOn(web, "b")
+	})
+
+	c.part("a target that has lost its journal does not refuse a guest that it runs", func(c cluster) {
+		c.drover("migrate web --to a")
+		untilAsked(c)
+		c.eventually("the request is in the target's socket", func() bool { return c.unread("b") })
+		c.kill(lab.Leader())
+		c.signalAgent("a", "STOP")
+		c.signalAgent("b", "CONT")
+		c.eventually("the guest runs on the target", func() bool { return c.copies("web") == "a:paused b:running" })
+		c.kill(lab.Agent("a"))
+		c.kill(lab.Agent("b"))
+		journals, _ := filepath.Glob(filepath.Join(c.lab.Dir(), "hosts/b/*/journal.db"))
+		c.check(os.Remove(journals[0]))
+		for _, part := range []lab.Target{lab.Agent("b"), lab.Agent("a"), lab.Leader()} {
+			c.revive(part)
+		}
 		c.settled()
 		c.livesOn(web, "b")
 	})

@@ -35,6 +35,15 @@ func TestValidVMs(t *testing.T) {
 	}
 }
 
+const (
+	required  = "requiredDuringSchedulingIgnoredDuringExecution"
+	preferred = "preferredDuringSchedulingIgnoredDuringExecution"
+)
+
+func nodeTerm(term string) string {
+	return "affinity: {nodeAffinity: {" + required + ": {nodeSelectorTerms: [{" + term + "}]}}}"
+}
+
 func TestInvalidVMs(t *testing.T) {
 	for _, c := range []struct{ metadata, spec, want string }{
 		{"name: Web_1", "", "metadata.name: must be 1 to 63 lower-case"},
@@ -59,6 +68,25 @@ func TestInvalidVMs(t *testing.T) {
 		{"", "disks: [{volume: a}]", "spec.disks[0].pool: value is required"},
 		{"", "boot: {kernel: {pool: p, volume: /boot/vmlinuz}}", "a name and not a path"},
 		{"", `boot: {kernel: {pool: p, volume: k}, cmdline: "a\nb"}`, "one line"},
+		{"", "flavor: small", "spec.vcpus: comes from the flavor"},
+		{"", "resources: {requests: {cpu: 2}, limits: {cpu: 1}}", "spec.resources.limits.cpu: must be at least the request"},
+		{"", "resources: {limits: {memory: 512Mi}}", "spec.resources.limits.memory"},
+		{"", "affinity: {nodeAffinity: {" + preferred + ": [{weight: 0, preference: {}}]}}", "spec.affinity.nodeAffinity." + preferred + "[0].weight"},
+		{"", "affinity: {podAntiAffinity: {" + preferred + ": [{weight: 101, podAffinityTerm: {topologyKey: a}}]}}", "[0].weight"},
+		{"", nodeTerm("matchExpressions: [{key: a, operator: Gt, values: [many]}]"), "nodeSelectorTerms[0].matchExpressions[0].values: Gt needs one whole number"},
+		{"", nodeTerm("matchExpressions: [{key: a, operator: Lt, values: [1, 2]}]"), "Lt needs one whole number"},
+		{"", nodeTerm("matchExpressions: [{key: a, operator: In}]"), "In needs at least one value"},
+		{"", nodeTerm("matchExpressions: [{key: a, operator: Exists, values: [b]}]"), "Exists takes no values"},
+		{"", nodeTerm("matchExpressions: [{key: a}]"), "matchExpressions[0].operator: value is required"},
+		{"", nodeTerm("matchFields: [{key: metadata.uid, operator: In, values: [a]}]"), "the only field is metadata.name"},
+		{"", "affinity: {nodeAffinity: {" + required + ": {nodeSelectorTerms: []}}}", "nodeSelectorTerms"},
+		{"", "affinity: {podAffinity: {" + required + ": [{labelSelector: {}}]}}", "[0].topologyKey: value is required"},
+		{"", "affinity: {podAffinity: {" + required + ": [{topologyKey: a, matchLabelKeys: [b]}]}}", "there is none"},
+		{"", "topologySpreadConstraints: [{maxSkew: 0, topologyKey: a}]", "spec.topologySpreadConstraints[0].maxSkew"},
+		{"", "topologySpreadConstraints: [{maxSkew: 1, topologyKey: a, minDomains: 2, whenUnsatisfiable: ScheduleAnyway}]", "[0].minDomains"},
+		{"", "topologySpreadConstraints: [{maxSkew: 1, topologyKey: a}, {maxSkew: 2, topologyKey: a}]", "an earlier constraint"},
+		{"", "tolerations: [{value: a}]", "spec.tolerations[0].operator: must be Exists"},
+		{"", "tolerations: [{key: a, effect: NoSchedule, tolerationSeconds: 5}]", "must be NoExecute"},
 		{"", "interfaces: [{network: a, mac: '01:00:5e:00:00:01'}]", "not a unicast MAC address"},
 	} {
 		if got := violations(t, c.metadata, c.spec); !strings.Contains(got, c.want) {

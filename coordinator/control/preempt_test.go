@@ -1,0 +1,181 @@
+package control_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	low    = "priorityClassName: low"
+	middle = "priorityClassName: middle"
+	high   = "priorityClassName: high"
+
+	onA   = ", nodeSelector: {kubernetes.io/hostname: a}"
+	apart = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}]}}"
+)
+
+func setting(kind, name, spec string) string {
+	return fmt.Sprintf("{apiVersion: drover/v1, kind: %s, metadata: {name: %s}, spec: {%s}}", kind, name, spec)
+}
+
+// ranked has hosts a, b, ... of these sizes, and three priority classes.
+func ranked(t tester, sizes ...string) *cluster {
+	c := newCluster(t)
+	for i, size := range sizes {
+		c.join(string(rune('a'+i)), "Haswell", size)
+	}
+	c.ok(c.apply(setting("PriorityClass", "low", "value: -5"), setting("PriorityClass", "middle", "value: 10"), setting("PriorityClass", "high", "value: 20")))
+	return c
+}
+
+// doing checks what is being done to VMs, as "x>HOST" for a migration and "x stops".
+func (c *cluster) doing(want string) {
+	c.Helper()
+	var got []string
+	for vm := range c.state.VMs() {
+		if m := c.state.Migration(vm.GetStatus().GetMigration()); m != nil {
+			got = append(got, vm.GetMetadata().GetName()+">"+m.GetStatus().GetTarget())
+		} else if vm.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING {
+			got = append(got, vm.GetMetadata().GetName()+" stops")
+		}
+	}
+	if got := strings.Join(got, ", "); got != want {
+		c.Fatalf("got %q, want %q", got, want)
+	}
+}
+
+// ends has a VM's migration succeed or fail.
+func (c *cluster) ends(name string, well bool) {
+	c.Helper()
+	m, target, source := c.state.Migration(c.state.VM(name).GetStatus().GetMigration()), nodev1.Stage_STAGE_REFUSED, nodev1.Stage_STAGE_KEPT
+	if well {
+		target, source = nodev1.Stage_STAGE_ARRIVED, nodev1.Stage_STAGE_RELEASED
+	}
+	c.reaches(m, m.GetStatus().GetTarget(), target, "")
+	c.reaches(m, m.GetStatus().GetSource(), source, "")
+}
+
+func TestRoomIsMadeByMovingAndHeldForTheVMItIsMadeFor(t *testing.T) {
+	c := ranked(t, "8Gi", "6Gi")
+	c.run("x", "3Gi", low, "a")
+	c.run("y", "3Gi", low, "a")
+	c.ok(c.apply(vm("boss", "8Gi", high)))
+	c.doing("x>b, y>b")
+	c.ends("x", true)
+	c.ok(c.apply(vm("queue-jumper", "2Gi", high+", preemptionPolicy: Never")))
+	c.is("queue-jumper", "Pending")
+	c.ends("y", true)
+	c.is("boss", "Starting on a")
+	c.is("x", "Running on b")
+}
+
+func TestAsFewAndAsLowAsPossibleAreStopped(t *testing.T) {
+	c := ranked(t, "8Gi", "8Gi")
+	c.run("small-1", "1Gi", low, "a")
+	c.run("small-2", "1Gi", low, "a")
+	c.run("large", "2Gi", low, "a")
+	c.run("dear", "4Gi", middle, "a")
+	c.run("other", "8Gi", middle, "b")
+	c.ok(c.apply(vm("boss", "2Gi", high)))
+	c.doing("large stops")
+	c.sees("large", domainStopped)
+	c.is("boss", "Starting on a")
+	c.is("large", "Pending")
+}
+
+func TestMovingAHigherVMBeatsStoppingALowerOne(t *testing.T) {
+	c := ranked(t, "4Gi", "2Gi")
+	c.run("pinned", "2Gi", low+onA, "a")
+	c.run("movable", "2Gi", middle, "a")
+	c.ok(c.apply(vm("boss", "2Gi", high+onA)))
+	c.doing("movable>b")
+}
+
+func TestAVictimIsStoppedOnlyOnceMovingHasFailed(t *testing.T) {
+	for strategy, then := range map[string]string{"LiveMigrate": "x stops", "LiveMigrateOnly": ""} {
+		c := ranked(t, "8Gi", "4Gi")
+		c.run("x", "4Gi", low+", evictionStrategy: "+strategy, "a")
+		c.ok(c.apply(vm("boss", "8Gi", high)))
+		for range 3 {
+			c.doing("x>b")
+			c.ends("x", false)
+		}
+		c.pass(time.Minute)
+		c.doing(then)
+	}
+}
+
+func TestStopsWaitForTheMovesOfTheSamePlan(t *testing.T) {
+	c := ranked(t, "8Gi", "4Gi")
+	c.run("x", "4Gi", low, "a")
+	c.run("y", "4Gi", low, "a")
+	c.ok(c.apply(vm("boss", "8Gi", high)))
+	c.doing("x>b")
+	c.stop("boss")
+	c.ends("x", true)
+	c.doing("")
+	c.told("y: it need no longer leave a")
+}
+
+func TestWhoDoesNotPreempt(t *testing.T) {
+	c := ranked(t, "4Gi")
+	c.run("x", "4Gi", middle, "a")
+	c.ok(c.apply(setting("PriorityClass", "patient", "value: 99, preemptionPolicy: Never")))
+	c.ok(c.apply(vm("equal", "4Gi", middle), vm("by-class", "4Gi", "priorityClassName: patient"), vm("by-itself", "4Gi", high+", preemptionPolicy: Never"),
+		vm("hopeless", "5Gi", high)))
+	c.doing("")
+
+	// They are still served in the order of their priority.
+	c.stop("x")
+	c.sees("x", domainStopped)
+	c.is("by-class", "Starting on a")
+}
+
+func TestNobodyIsPreemptedForRoomThatIsComingFreeAnyway(t *testing.T) {
+	c := ranked(t, "8Gi")
+	c.run("x", "4Gi", low, "a")
+	c.run("y", "4Gi", middle, "a")
+	c.stop("y")
+	c.ok(c.apply(vm("boss", "4Gi", high)))
+	c.doing("y stops")
+}
+
+func TestBudgetsLimitStopsAndPaceMigrations(t *testing.T) {
+	c := ranked(t, "4Gi", "4Gi")
+	c.run("x", "2Gi", low, "a")
+	c.run("y", "2Gi", low, "a")
+	c.run("z", "4Gi", high, "b")
+	c.ok(c.apply(setting("DisruptionBudget", "all", "selector: {}, minAvailable: 50%")))
+	c.ok(c.apply(vm("boss", "4Gi", high+onA)))
+	c.doing("") // two of the four must run, and three do
+	c.ok(c.apply(setting("DisruptionBudget", "all", "selector: {}, maxUnavailable: 0")))
+	c.stop("z")
+	c.sees("z", domainStopped)
+	c.doing("x>b")
+	c.ends("x", true)
+	c.doing("y>b")
+
+	c = ranked(t, "4Gi")
+	c.run("x", "2Gi", low, "a")
+	c.run("y", "2Gi", low, "a")
+	c.ok(c.apply(setting("DisruptionBudget", "all", "selector: {}, minAvailable: 1"), vm("boss", "2Gi", high)))
+	c.doing("y stops")
+}
+
+func db(name, more string) string {
+	return strings.Replace(vm(name, "1Gi", more), "name: "+name, "name: "+name+", labels: {app: db}", 1)
+}
+
+func TestAVictimMayBeInTheWayByItsRulesAlone(t *testing.T) {
+	c := ranked(t, "8Gi", "8Gi")
+	c.run("x", "1Gi", low+", "+apart, "a")
+	c.ok(c.apply(db("boss", high+onA)))
+	c.doing("x>b")
+	c.ends("x", true)
+	c.is("boss", "Starting on a")
+}
