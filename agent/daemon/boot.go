@@ -69,7 +69,19 @@ func (w *worker) create(ctx context.Context, vm *nodev1.Assignment) (*droverv1.C
 	if !bootedAs(live, vm) {
 		return nil, fmt.Errorf("a domain with the VM's UUID is here from before; look at it with virsh dominfo %s", w.uid)
 	}
+	if err := w.limitMemory(ctx, vm); err != nil {
+		return nil, err
+	}
 	return domain.FrozenCPU(live, vm, &facts.CPU)
+}
+
+func (a *agent) limitMemory(ctx context.Context, vm *nodev1.Assignment) error {
+	if limit := domain.MemoryLimit(vm.GetSpec()); limit > 0 {
+		if err := a.hypervisor.LimitMemory(ctx, vm.GetUid(), int64(limit)); err != nil {
+			return fmt.Errorf("apply the memory limit: %w", err)
+		}
+	}
+	return nil
 }
 
 func (w *worker) define(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) error {

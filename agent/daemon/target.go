@@ -36,7 +36,9 @@ func (t *target) do(ctx context.Context, action handover.Action) handover.Event 
 		return outcome(t.receive(ctx))
 	case handover.Finish:
 		cookie, err := t.incoming.Finish(ctx, t.cookie)
-		t.update(func() { t.finished = cookie })
+		if t.update(func() { t.finished = cookie }); err == nil {
+			err = t.limitMemory(ctx, t.given.GetVm())
+		}
 		return outcome(err)
 	case handover.Resume:
 		err := t.hypervisor.Resume(ctx, t.uid)

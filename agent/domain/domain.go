@@ -78,35 +78,17 @@ func Define(vm *nodev1.Assignment, site *Site) (string, error) {
 			Initrd:  site.Initrd,
 			Cmdline: spec.GetBoot().GetCmdline(),
 		},
+		CPUTune: cpuLimit(spec),
 		Clock:   &libvirtxml.DomainClock{Offset: "utc"},
 		Devices: devices(spec, site),
 	}
 	if site.CPU.Architecture == cpu.X86 {
 		d.Features = &libvirtxml.DomainFeatureList{ACPI: new(libvirtxml.DomainFeature), APIC: new(libvirtxml.DomainFeatureAPIC)}
 	}
-	setLimits(d, spec, memory)
 	if err := setCPU(d, vm, site); err != nil {
 		return "", err
 	}
 	return d.Marshal()
-}
-
-// cpuPeriod is the kernel's default, in microseconds.
-const cpuPeriod = 100_000
-
-func setLimits(d *libvirtxml.Domain, spec *droverv1.VirtualMachineSpec, memory quantity.Bytes) {
-	limits := quantity.Read(spec.GetResources().GetLimits(), quantity.Resources{})
-	if limits.CPU > 0 {
-		d.CPUTune = &libvirtxml.DomainCPUTune{
-			GlobalPeriod: &libvirtxml.DomainCPUTunePeriod{Value: cpuPeriod},
-			GlobalQuota:  &libvirtxml.DomainCPUTuneQuota{Value: int64(limits.CPU * cpuPeriod / quantity.CPU)},
-		}
-	}
-	if limits.Memory > 0 {
-		// A flavor may have outgrown the limit since it was checked.
-		hard := max(limits.Memory, memory) + quantity.Overhead(spec.GetVcpus(), memory)
-		d.MemoryTune = &libvirtxml.DomainMemoryTune{HardLimit: &libvirtxml.DomainMemoryTuneLimit{Value: uint64(hard.WholeMiB()), Unit: "MiB"}}
-	}
 }
 
 func devices(spec *droverv1.VirtualMachineSpec, site *Site) *libvirtxml.DomainDeviceList {
@@ -170,6 +152,7 @@ func Rehome(definition string, vm *nodev1.Assignment, site *Site) (string, error
 		return "", fmt.Errorf("the domain has %d disks and %d interfaces, and the VM %d and %d; detach what was attached through libvirt",
 			len(d.Devices.Disks), len(d.Devices.Interfaces), len(site.Disks), len(site.Bridges))
 	}
+	d.MemoryTune = nil // see MemoryLimit
 	d.Devices.Emulator, d.OS.Kernel, d.OS.Initrd = "", site.Kernel, site.Initrd
 	for i, file := range site.Disks {
 		disk := &d.Devices.Disks[i]

@@ -83,10 +83,13 @@ func TestLimits(t *testing.T) {
 	vm := assignment(nil)
 	vm.Spec.Resources = &droverv1.ResourceRequirements{Limits: &droverv1.Resources{Cpu: "1500m", Memory: "1Gi"}}
 	definition := define(t, vm, site())
-	for _, want := range []string{"<global_period>100000<", "<global_quota>150000<", `<hard_limit unit="MiB">1170<`} {
+	for _, want := range []string{"<global_period>100000<", "<global_quota>150000<"} {
 		if !strings.Contains(definition, want) {
 			t.Errorf("%s is missing from\n%s", want, definition)
 		}
+	}
+	if got := domain.MemoryLimit(vm.GetSpec()).String(); got != "1170Mi" {
+		t.Errorf("the memory limit is %s", got)
 	}
 }
 

@@ -37,6 +37,8 @@ type Hypervisor interface {
 	State(ctx context.Context, uuid string) (State, error)
 	// XML returns a domain's live definition.
 	XML(ctx context.Context, uuid string) (string, error)
+	// LimitMemory caps the bytes that a domain's QEMU may take.
+	LimitMemory(ctx context.Context, uuid string, limit int64) error
 	Resume(ctx context.Context, uuid string) error
 	// Shutdown presses the power button, and Destroy cuts the power.
 	Shutdown(ctx context.Context, uuid string) error

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"errors"
+	"os"
 	"strings"
 	"testing"
 
@@ -74,4 +75,21 @@ func TestAJournalThatIsNotOursToReadIsRefused(t *testing.T) {
 	check(t, j.put(meta, headerKey, &storev1.JournalHeader{FormatVersion: FormatVersion + 1, Host: "h1"}))
 	check(t, j.Close())
 	refused("h1", "upgrade this drover-agent")
+}
+
+// The file was written by the first release of its format, and must never be written again.
+func TestFormat1StillOpens(t *testing.T) {
+	dir := t.TempDir()
+	check(t, os.CopyFS(dir, os.DirFS("testdata/format-1")))
+	j := open(t, dir)
+	boot, err := j.Boot("vm")
+	check(t, err)
+	records, err := j.Handovers()
+	check(t, err)
+	if boot.GetGeneration() != 3 || len(records) != 1 || records[0].GetStatus().GetStage() != nodev1.Stage_STAGE_FINISH_ASKED {
+		t.Errorf("it holds %v and %v", boot, records)
+	}
+	if err := j.Advance(&nodev1.Position{Epoch: 2, Revision: 8}); !errors.Is(err, ErrStale) {
+		t.Errorf("an older position gives %v", err)
+	}
 }

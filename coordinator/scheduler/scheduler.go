@@ -103,8 +103,8 @@ var scores = []score{
 
 // feasible returns, by name, the hosts that pass every filter. The slice is valid until the next call.
 func (v *subject) feasible() []*host {
-	hosts := append(v.fleet.scratch.hosts[:0], v.profile.candidates...)
-	v.fleet.scratch.hosts = hosts
+	v.fleet.scratch.hosts = append(v.fleet.scratch.hosts[:0], v.profile.candidates...)
+	hosts := v.fleet.scratch.hosts
 	for _, f := range filters {
 		if f.static || !f.appliesTo(v) {
 			continue

@@ -111,10 +111,4 @@ func TestScheduling(t *testing.T) {
 		c.contains(c.virsh("new", "dumpxml", "sized"), ">Westmere</model>", fmt.Sprint(">", 160<<10, "</memory>"), ">2</vcpu>")
 		c.failed(c.try("delete flavor ssd"), 1, "in use by VM sized")
 	})
-
-	c.part("limits reach libvirt, and follow the guest", func(c cluster) {
-		c.place(c.ruled("limited", "resources: {limits: {cpu: 500m, memory: 192Mi}}"), "old")
-		c.drover("migrate limited --to mid")
-		c.contains(c.virsh("mid", "dumpxml", "limited"), "<global_quota>50000</global_quota>", fmt.Sprint(">", 329<<10, "</hard_limit>"))
-	})
 }

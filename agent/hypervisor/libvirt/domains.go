@@ -53,6 +53,14 @@ func (l *Libvirt) act(ctx context.Context, uuid string, action func(*connection,
 	return err
 }
 
+// LimitMemory implements hypervisor.Hypervisor.
+func (l *Libvirt) LimitMemory(ctx context.Context, uuid string, limit int64) error {
+	kiB := virt.TypedParam{Field: virt.DomainMemoryHardLimit, Value: *virt.NewTypedParamValueUllong(uint64(limit >> 10))}
+	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error {
+		return c.DomainSetMemoryParameters(domain, []virt.TypedParam{kiB}, uint32(virt.DomainAffectLive))
+	})
+}
+
 // Resume implements hypervisor.Hypervisor. A domain that runs already is left to.
 func (l *Libvirt) Resume(ctx context.Context, uuid string) error {
 	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error {

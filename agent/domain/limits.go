@@ -1,0 +1,37 @@
+package domain
+
+import (
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/drover-kvm/drover/pkg/quantity"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// cpuPeriod is the kernel's default, in microseconds.
+const cpuPeriod = 100_000
+
+func limits(spec *droverv1.VirtualMachineSpec) quantity.Resources {
+	return quantity.Read(spec.GetResources().GetLimits(), quantity.Resources{})
+}
+
+func cpuLimit(spec *droverv1.VirtualMachineSpec) *libvirtxml.DomainCPUTune {
+	if limits(spec).CPU == 0 {
+		return nil
+	}
+	return &libvirtxml.DomainCPUTune{
+		GlobalPeriod: &libvirtxml.DomainCPUTunePeriod{Value: cpuPeriod},
+		GlobalQuota:  &libvirtxml.DomainCPUTuneQuota{Value: int64(limits(spec).CPU * cpuPeriod / quantity.CPU)},
+	}
+}
+
+// MemoryLimit returns the most that a VM's QEMU may take, or 0. It is set on the paused domain and
+// kept out of the XML, where libvirt would also take it for leave to lock that much into RAM.
+func MemoryLimit(spec *droverv1.VirtualMachineSpec) quantity.Bytes {
+	if limits(spec).Memory == 0 {
+		return 0
+	}
+	memory, _ := quantity.ParseBytes(spec.GetMemory())
+	// A flavor may have outgrown the limit since it was checked.
+	limit := max(limits(spec).Memory, memory) + quantity.Overhead(spec.GetVcpus(), memory)
+	return quantity.Bytes(limit.WholeMiB()) * quantity.MiB
+}

@@ -1,0 +1,34 @@
+package control_test
+
+import (
+	"bytes"
+	"os"
+	"testing"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+)
+
+// The files were written by the first release of their format, and must never be written again. They
+// hold an object of every kind, and web halfway through an eviction from b to a.
+func TestFormat1StillOpens(t *testing.T) {
+	c := newCluster(t)
+	log, err := os.ReadFile("testdata/format-1.log")
+	c.ok(err)
+	snapshot, err := os.ReadFile("testdata/format-1.snapshot")
+	c.ok(err)
+
+	replayed := state.New()
+	for len(log) > 0 {
+		entry, n := protowire.ConsumeBytes(log)
+		replayed, log = c.replay(replayed, entry), log[n:]
+	}
+	c.state, err = state.ReadSnapshot(bytes.NewReader(snapshot))
+	if c.ok(err); !bytes.Equal(c.snapshot(replayed), c.snapshot(c.state)) {
+		t.Error("the log and the snapshot give different states")
+	}
+	c.audit(c.state)
+	c.doing("web>a")
+	c.reserved("6Gi 6Gi 0")
+}
