@@ -31,7 +31,6 @@ func MemoryLimit(spec *droverv1.VirtualMachineSpec) quantity.Bytes {
 		return 0
 	}
 	memory, _ := quantity.ParseBytes(spec.GetMemory())
-	// A flavor may have outgrown the limit since it was checked.
-	limit := max(limits(spec).Memory, memory) + quantity.Overhead(spec.GetVcpus(), memory)
+	limit := limits(spec).Memory + quantity.Overhead(spec.GetVcpus(), memory)
 	return quantity.Bytes(limit.WholeMiB()) * quantity.MiB
 }

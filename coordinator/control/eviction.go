@@ -19,7 +19,8 @@ const (
 	stepBlocked  = droverv1.EvictionStep_EVICTION_STEP_BLOCKED
 )
 
-// An eviction waits while this many migrations are under way, as in KubeVirt. A user's does not.
+// An eviction waits while this many migrations are under way, as in KubeVirt. A user's migration does
+// not, nor a preemption's, whose target would be left unreserved.
 const (
 	migrationsPerCluster = 5
 	migrationsPerSource  = 2
@@ -71,42 +72,30 @@ func (t *Turn) advanceEvictions() (unfinished bool, err error) {
 
 func (d *draft) advanceEviction(vm *droverv1.VirtualMachine) {
 	e := vm.GetStatus().GetEviction()
-	called, standBy := d.stillCalledFor(vm)
-	if !called {
+	if scheduler.Overstayed(d.state, vm, d.now) == nil {
 		vm.Status.Eviction = nil
 		d.note(vm, "Spared", "it need no longer leave %s", e.GetHost())
 		return
 	}
-	if standBy || (e.GetStep() == stepMigrate || e.GetStep() == stepBlocked) && d.migrateAway(vm) {
+	if (e.GetStep() == stepMigrate || e.GetStep() == stepBlocked) && d.migrateAway(vm) {
 		return
 	}
-	step, obstacle := d.lastResort(vm)
-	if step == stepBlocked && e.GetStep() != stepBlocked {
-		d.warn(vm, "EvictionBlocked", "it cannot be migrated off %s, and %s", e.GetHost(), obstacle)
-	}
-	if e.Step = step; step == stepBlocked || d.othersAreMoving(e) {
-		return
-	}
-	vm.Status.Phase = stopping
-	if step == stepRestart {
+	switch {
+	case !scheduler.MayStop(d.state, vm):
+		if e.GetStep() != stepBlocked {
+			d.warn(vm, "EvictionBlocked", "it cannot be migrated off %s, and its eviction strategy is LiveMigrateOnly", e.GetHost())
+		}
+		e.Step = stepBlocked
+	case e.GetStep() == stepForce:
+		vm.Status.Phase = stopping
+		d.warn(vm, "Stopping", "cutting its power on %s, to place it again", e.GetHost())
+	case d.state.EvictionPolicy(vm).GetEvictionStrategy() == droverv1.EvictionStrategy_EVICTION_STRATEGY_RELOCATE:
+		e.Step, vm.Status.Phase = stepRelocate, stopping
+		d.warn(vm, "Stopping", "shutting down on %s, to start on another host", e.GetHost())
+	default:
+		e.Step, vm.Status.Phase = stepRestart, stopping
 		d.warn(vm, "Stopping", "shutting down, to start again on %s when that takes it", e.GetHost())
-	} else {
-		d.warn(vm, "Stopping", "stopping on %s, to be placed again", e.GetHost())
 	}
-}
-
-// stillCalledFor reports whether the reason for an eviction holds. One that blocked a preemption
-// stands by while that VM is pending, so that its attempts are not forgotten and made again.
-func (d *draft) stillCalledFor(vm *droverv1.VirtualMachine) (called, standBy bool) {
-	e := vm.GetStatus().GetEviction()
-	if e.GetReason() == byTaint {
-		return scheduler.Overstayed(d.state, vm, d.now) != nil, false
-	}
-	preemptor := d.state.VM(e.GetCause()).GetStatus()
-	if e.GetStep() == stepBlocked {
-		return preemptor.GetPhase() == pending, true
-	}
-	return preemptor.GetNominatedHost() == e.GetHost(), false
 }
 
 // migrateAway begins a migration or waits for its turn to. It reports false if there can be none.
@@ -115,18 +104,12 @@ func (d *draft) migrateAway(vm *droverv1.VirtualMachine) bool {
 	if e.GetAttempts() >= uint32(d.state.EvictionPolicy(vm).GetMaxMigrationAttemptsPerVm()) {
 		return false
 	}
-	if d.checkMovable(vm) != nil || d.tooManyMigrations(e.GetHost()) || e.GetReason() == byPreemption && !scheduler.BudgetsOf(d.state).AllowsMigration(vm) {
+	if d.checkMovable(vm) != nil || d.tooManyMigrations(e.GetHost()) {
 		return true
 	}
-	target := e.GetTarget()
-	if e.GetAttempts() > 0 || d.state.Host(target) == nil || len(d.fleet.Judge(vm, target)) > 0 {
-		if target = d.fleet.Target(vm); target == "" {
-			// A plan that did not work out costs an attempt, so that it is not made again for ever.
-			if e.GetReason() == byPreemption {
-				e.Attempts++
-			}
-			return false
-		}
+	target := d.fleet.Target(vm)
+	if target == "" {
+		return d.fleet.TargetSoon(vm)
 	}
 	e.Step, e.Attempts = stepMigrate, e.GetAttempts()+1
 	d.beginMigration(vm, target, &droverv1.MigrateRequest{Vm: vm.GetMetadata().GetName()}, 0)
@@ -144,38 +127,6 @@ func (d *draft) tooManyMigrations(source string) bool {
 		}
 	}
 	return all >= migrationsPerCluster || leaving >= migrationsPerSource
-}
-
-// lastResort returns what is done with a VM that is not being migrated or, if it is blocked, why.
-func (d *draft) lastResort(vm *droverv1.VirtualMachine) (step droverv1.EvictionStep, obstacle string) {
-	e := vm.GetStatus().GetEviction()
-	switch {
-	case !scheduler.MayStop(d.state, vm):
-		return stepBlocked, "its eviction strategy is LiveMigrateOnly"
-	case e.GetReason() == byPreemption:
-		if budget := scheduler.BudgetsOf(d.state).ForbidsStop(vm); budget != "" {
-			return stepBlocked, "the disruption budget " + budget + " does not allow it to be stopped"
-		}
-		return stepRelocate, ""
-	case e.GetStep() == stepForce:
-		return stepForce, ""
-	case d.state.EvictionPolicy(vm).GetEvictionStrategy() == droverv1.EvictionStrategy_EVICTION_STRATEGY_RELOCATE:
-		return stepRelocate, ""
-	default:
-		return stepRestart, ""
-	}
-}
-
-// othersAreMoving holds back a preemption's stops until its migrations are done, as a stop is
-// wasted if one of those cannot be.
-func (d *draft) othersAreMoving(e *droverv1.Eviction) bool {
-	for other := range d.state.VMsOn(e.GetHost()) {
-		theirs := other.GetStatus().GetEviction()
-		if e.GetReason() == byPreemption && theirs.GetCause() == e.GetCause() && theirs.GetStep() == stepMigrate {
-			return true
-		}
-	}
-	return false
 }
 
 // afterStop returns what is left of an eviction once its VM has been stopped.

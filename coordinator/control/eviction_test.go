@@ -116,3 +116,14 @@ func TestALabelEvictsNothing(t *testing.T) {
 	c.pass(time.Hour)
 	c.doing("")
 }
+
+func TestAnEvictionWaitsForATargetThatIsOnlyHeld(t *testing.T) {
+	c := ranked(t, "8Gi", "8Gi")
+	c.run("x", "1Gi", low, "a")
+	c.run("y", "6Gi", low+", evictionStrategy: Restart", "b")
+	c.ok(c.apply(vm("boss", "4Gi", high+", nodeSelector: {kubernetes.io/hostname: b}")))
+	c.taint("a", true)
+	c.doing("y stops")
+	c.sees("y", domainStopped)
+	c.doing("x>b")
+}

@@ -60,7 +60,7 @@ func (d *draft) steer(vm *droverv1.VirtualMachine) {
 	deleted := vm.GetMetadata().GetDeletionTimestamp() != nil
 	unwanted := deleted || vm.GetSpec().GetPowerState() == powerOff
 	if unwanted {
-		status.Eviction, status.NominatedHost = nil, ""
+		status.Eviction, status.NominatedHost, status.PreemptionAttempts = nil, "", nil
 	}
 	switch {
 	case status.GetMigration() != "":

@@ -177,6 +177,9 @@ func (d *draft) end(m *droverv1.Migration, phase droverv1.MigrationPhase) {
 	}
 	status, vm := m.GetStatus(), d.vmOf(m)
 	status.Phase, status.EndTime, vm.Status.Migration = phase, d.timestamp(), ""
+	if vm.GetStatus().GetEviction().GetReason() == byPreemption {
+		vm.Status.Eviction = nil // the VM that wanted its room plans again
+	}
 	route := fmt.Sprintf("from %s to %s", status.GetSource(), status.GetTarget())
 	switch phase {
 	case migrationSucceeded:

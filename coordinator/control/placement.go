@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/state"
-	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -95,7 +94,10 @@ func (d *draft) place(stored *droverv1.VirtualMachine) {
 		if vm.GetStatus().GetMessage() == "" {
 			d.warn(vm, "Unschedulable", "%s", whyNot)
 		}
-		vm.Status.Message = clip(whyNot + d.preempt(stored))
+		if vm.Status.NominatedHost = d.preempt(stored); vm.GetStatus().GetNominatedHost() != "" {
+			whyNot += "; room is being made on " + vm.GetStatus().GetNominatedHost()
+		}
+		vm.Status.Message = clip(whyNot)
 		return
 	}
 	vm.Status = &droverv1.VirtualMachineStatus{
@@ -113,33 +115,4 @@ func (d *draft) place(stored *droverv1.VirtualMachine) {
 		vm.Status.RunningSpec = placement.Hardware
 	}
 	d.note(vm, "Placed", "placed on %s", placement.Host.Name)
-}
-
-// preempt begins to make room for a VM if that can be done, and returns what to add to its message.
-func (d *draft) preempt(stored *droverv1.VirtualMachine) string {
-	plan, possible := d.fleet.Preempt(stored)
-	vm := copyOf(d, stored)
-	// Room that is coming free anyway is not held: it goes to the highest that wants it.
-	if !possible || len(plan.Victims) == 0 && plan.Host != vm.GetStatus().GetNominatedHost() {
-		vm.Status.NominatedHost = ""
-		return ""
-	}
-	vm.Status.NominatedHost = plan.Host
-	var steps []string
-	for _, v := range plan.Victims {
-		victim, step, what := copyOf(d, d.state.VM(v.VM)), stepMigrate, "migrating "+v.VM+" to "+v.Target
-		if v.Target == "" {
-			step, what = stepRelocate, "stopping "+v.VM
-		}
-		victim.Status.Eviction = &droverv1.Eviction{
-			Reason: byPreemption, Host: plan.Host, Cause: vm.GetMetadata().GetName(), Step: step, Target: v.Target,
-			Attempts: victim.GetStatus().GetEviction().GetAttempts(),
-		}
-		d.warn(victim, "Preempted", "%s, of higher priority, needs its room on %s", vm.GetMetadata().GetName(), plan.Host)
-		steps = append(steps, what)
-	}
-	if len(steps) > 0 {
-		d.note(vm, "Preempting", "making room on %s by %s", plan.Host, spelling.Some(steps, 10))
-	}
-	return "; room is being made on " + plan.Host
 }

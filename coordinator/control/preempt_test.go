@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"pgregory.net/rapid"
+
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -119,7 +121,6 @@ func TestStopsWaitForTheMovesOfTheSamePlan(t *testing.T) {
 	c.stop("boss")
 	c.ends("x", true)
 	c.doing("")
-	c.told("y: it need no longer leave a")
 }
 
 func TestWhoDoesNotPreempt(t *testing.T) {
@@ -167,9 +168,7 @@ func TestBudgetsLimitStopsAndPaceMigrations(t *testing.T) {
 	c.doing("y stops")
 }
 
-func db(name, more string) string {
-	return strings.Replace(vm(name, "1Gi", more), "name: "+name, "name: "+name+", labels: {app: db}", 1)
-}
+func db(name, more string) string { return labelled(name, "1Gi", "db", more) }
 
 func TestAVictimMayBeInTheWayByItsRulesAlone(t *testing.T) {
 	c := ranked(t, "8Gi", "8Gi")
@@ -178,4 +177,117 @@ func TestAVictimMayBeInTheWayByItsRulesAlone(t *testing.T) {
 	c.doing("x>b")
 	c.ends("x", true)
 	c.is("boss", "Starting on a")
+}
+
+func labelled(name, memory, app, more string) string {
+	return strings.Replace(vm(name, memory, more), "name: "+name, "name: "+name+", labels: {app: "+app+"}", 1)
+}
+
+func TestAPlanThatKeepsFailingIsGivenUpWithoutAStop(t *testing.T) {
+	c := ranked(t, "8Gi", "4Gi")
+	c.run("x", "4Gi", low, "a")
+	c.run("y", "4Gi", low+onA, "a")
+	c.ok(c.apply(setting("DisruptionBudget", "all", "selector: {}, minAvailable: 1"), vm("boss", "8Gi", high)))
+	for range 3 {
+		if c.doing("x>b"); c.state.VM("boss").GetStatus().GetNominatedHost() != "a" {
+			t.Fatal("the host is not held")
+		}
+		c.ends("x", false)
+	}
+	if c.doing(""); c.state.VM("boss").GetStatus().GetNominatedHost() != "" {
+		t.Error("the host is still held")
+	}
+}
+
+func TestAVMThatMayNotBeStoppedIsTriedOnAHostThatIsNew(t *testing.T) {
+	c := ranked(t, "8Gi", "4Gi")
+	c.run("x", "4Gi", low+", evictionStrategy: LiveMigrateOnly", "a")
+	c.ok(c.apply(vm("boss", "8Gi", high)))
+	for range 3 {
+		c.ends("x", false)
+	}
+	c.join("c", "Haswell", "6Gi")
+	c.doing("x>c")
+}
+
+func TestVMsThatCannotLeaveEachOtherAreNotCountedAsMovable(t *testing.T) {
+	c := ranked(t, "8Gi", "8Gi", "7Gi")
+	for _, name := range []string{"x", "y"} {
+		c.run(name, "2Gi", "", "a")
+		c.ok(c.apply(labelled(name, "2Gi", "db", low+", "+strings.Replace(apart, "podAntiAffinity", "podAffinity", 1))))
+	}
+	c.run("z", "2Gi", middle, "b")
+	c.ok(c.apply(vm("boss", "8Gi", high)))
+	c.doing("z>c")
+}
+
+func TestAVictimsTargetIsReservedAtOnce(t *testing.T) {
+	c := ranked(t, "8Gi", "4Gi")
+	c.run("x", "4Gi", middle, "a")
+	c.ok(c.apply(vm("boss", "8Gi", high), vm("filler", "4Gi", low)))
+	c.doing("x>b")
+	c.is("filler", "Pending")
+}
+
+func TestAVictimIsSentOutOfTheZoneThatItCrowds(t *testing.T) {
+	c := ranked(t, "8Gi", "7Gi", "1Gi")
+	for host, zone := range map[string]string{"a": "1", "b": "1", "c": "2"} {
+		c.ok(c.apply(fmt.Sprintf("{apiVersion: drover/v1, kind: Host, metadata: {name: %s, labels: {zone: %s}}}", host, zone)))
+	}
+	c.run("big", "4Gi", low, "a")
+	c.run("web", "1Gi", low, "a")
+	c.ok(c.apply(labelled("web", "1Gi", "web", low)))
+	c.ok(c.apply(labelled("boss", "8Gi", "web", high+", topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, labelSelector: {matchLabels: {app: web}}}]")))
+	c.doing("big>b, web>c")
+}
+
+func TestANominationIsNothingToAHigherVM(t *testing.T) {
+	c := ranked(t, "8Gi")
+	c.run("x", "4Gi", low, "a")
+	c.ok(c.apply(labelled("lesser", "6Gi", "db", middle+", "+apart)))
+	c.ok(c.apply(db("greater", high+", "+apart)))
+	c.is("greater", "Starting on a")
+}
+
+// Agents do what they are told, in any order, and migrations all fail or all succeed.
+func TestPreemptionAlwaysComesToRest(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		c := ranked(t, "8Gi", "6Gi", "4Gi")
+		pick := func(choices ...string) string { return rapid.SampledFrom(choices).Draw(t, "choice") }
+		c.ok(c.apply(setting("DisruptionBudget", "all", "selector: {}, maxUnavailable: "+pick("100%", "100%", "0", "2", "4"))))
+		well := rapid.Bool().Draw(t, "migrations succeed")
+		for i := range 8 {
+			rules := pick("", "", onA, ", "+apart, ", "+strings.Replace(apart, "podAntiAffinity", "podAffinity", 1),
+				", topologySpreadConstraints: [{maxSkew: 1, topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}]")
+			class := []string{low, middle, high}[min(i/3+rapid.IntRange(0, 1).Draw(t, "rank"), 2)] + pick("", "", ", evictionStrategy: LiveMigrateOnly")
+			c.ok(c.apply(labelled(fmt.Sprint("vm", i), pick("1Gi", "2Gi", "3Gi", "5Gi"), pick("db", "web"), class+rules)))
+			c.runToRest(t, well)
+		}
+	})
+}
+
+func (c *cluster) runToRest(t *rapid.T, migrationsSucceed bool) {
+	for range 150 {
+		var due []func()
+		held := ""
+		for vm := range c.state.VMs() {
+			name, status := vm.GetMetadata().GetName(), vm.GetStatus()
+			switch held += status.GetNominatedHost(); {
+			case status.GetMigration() != "":
+				due = append(due, func() { c.ends(name, migrationsSucceed) })
+			case status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING:
+				due = append(due, func() { c.sees(name, domainRunning) })
+			case status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING:
+				due = append(due, func() { c.sees(name, domainStopped) })
+			}
+		}
+		if len(due) == 0 {
+			if held != "" {
+				t.Fatalf("nothing is being done, and %s is held", held)
+			}
+			return
+		}
+		rapid.SampledFrom(due).Draw(t, "next")()
+	}
+	t.Fatal("it goes on for ever")
 }

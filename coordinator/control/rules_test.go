@@ -53,6 +53,8 @@ func TestWhatIsReferredToMustExistAndStay(t *testing.T) {
 		c.refused(err, apierror.InUse, "cannot delete")
 	}
 
+	c.ok(c.apply(setting("VirtualMachine", "capped", "flavor: small, powerState: Stopped, resources: {limits: {memory: 4Gi}}")))
+	c.refused(c.apply(setting("Flavor", "small", "vcpus: 1, memory: 8Gi")), apierror.Invalid, "the memory limit of VM capped")
 	c.ok(c.apply(setting("Flavor", "small", "vcpus: 1, memory: 4Gi"), member))
 	if got := control.Assignments(c.state, "a").GetVms()[0].GetSpec().GetMemory(); got != "2Gi" {
 		t.Errorf("a VM that has a host is now told %s", got)

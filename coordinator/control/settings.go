@@ -72,6 +72,8 @@ func (d *draft) crossCheck(given object.Typed) (violations validate.Violations) 
 		if flavor, ok := d.find(state.KindFlavor, o.GetSpec().GetFlavor()).(*droverv1.Flavor); ok {
 			violations = append(violations, validate.Limits(state.Sized(o.GetSpec(), flavor))...)
 		}
+	case *droverv1.Flavor:
+		violations = d.checkUsersOf(o)
 	case *droverv1.HostAggregate:
 		violations = d.checkDefaultCPU(o)
 	case *droverv1.PriorityClass:
@@ -82,6 +84,19 @@ func (d *draft) crossCheck(given object.Typed) (violations validate.Violations) 
 		}
 	}
 	return violations
+}
+
+func (d *draft) checkUsersOf(flavor *droverv1.Flavor) validate.Violations {
+	for stored := range d.state.VMs() {
+		if stored.GetSpec().GetFlavor() != flavor.GetMetadata().GetName() {
+			continue
+		}
+		vm, _ := d.find(state.KindVM, stored.GetMetadata().GetName()).(*droverv1.VirtualMachine)
+		if vm.GetSpec().GetFlavor() == stored.GetSpec().GetFlavor() && len(validate.Limits(state.Sized(vm.GetSpec(), flavor))) > 0 {
+			return validate.Violations{{Field: "spec.memory", Message: "is more than the memory limit of " + object.Describe(vm)}}
+		}
+	}
+	return nil
 }
 
 func (d *draft) checkDefaultCPU(given *droverv1.HostAggregate) (violations validate.Violations) {

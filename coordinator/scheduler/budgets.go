@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -76,9 +77,8 @@ func amountOf(limit string, whole int) int {
 	return n
 }
 
-// ForbidsStop returns the name of a budget that does not allow a running VM to be stopped as well
-// as the others, or "".
-func (b *Budgets) ForbidsStop(vm *droverv1.VirtualMachine, others ...*droverv1.VirtualMachine) string {
+// allowStop reports whether a running VM may be stopped as well as the others.
+func (b *Budgets) allowStop(vm *droverv1.VirtualMachine, others ...*droverv1.VirtualMachine) bool {
 	for _, budget := range b.covering(vm) {
 		stops := 1
 		for _, other := range others {
@@ -87,19 +87,21 @@ func (b *Budgets) ForbidsStop(vm *droverv1.VirtualMachine, others ...*droverv1.V
 			}
 		}
 		if stops > budget.spare {
-			return budget.GetMetadata().GetName()
-		}
-	}
-	return ""
-}
-
-// AllowsMigration reports whether a VM may begin to migrate now. A budget with nothing to spare still
-// lets its VMs migrate one at a time.
-func (b *Budgets) AllowsMigration(vm *droverv1.VirtualMachine) bool {
-	for _, budget := range b.covering(vm) {
-		if budget.spare < 1 && budget.migrating {
 			return false
 		}
+	}
+	return true
+}
+
+// Migrate counts a migration of a running VM, or reports false if that has to wait. A budget with
+// nothing to spare still lets its VMs migrate one at a time.
+func (b *Budgets) Migrate(vm *droverv1.VirtualMachine) bool {
+	covering := b.covering(vm)
+	if slices.ContainsFunc(covering, func(b *budget) bool { return b.spare < 1 && b.migrating }) {
+		return false
+	}
+	for _, budget := range covering {
+		budget.spare, budget.migrating = budget.spare-1, true
 	}
 	return true
 }

@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -27,6 +26,11 @@ type Victim struct {
 	Target string
 
 	priority int32
+}
+
+// Stops reports whether the plan stops any VM.
+func (p Preemption) Stops() bool {
+	return slices.ContainsFunc(p.Victims, func(v Victim) bool { return v.Target == "" })
 }
 
 // cost orders plans. Any number of migrations is better than one stop. After that the lower the
@@ -64,7 +68,8 @@ func (f *Fleet) MayPreempt(vm *droverv1.VirtualMachine) bool {
 }
 
 // Preempt seeks the cheapest way to make room for a VM that no host can take. It keeps to the host
-// that the VM is nominated for, while that will do.
+// that the VM is nominated for, unless that would take a stop that another would not. Each of the
+// plan's migrations can be begun now, in its order.
 func (f *Fleet) Preempt(vm *droverv1.VirtualMachine) (best Preemption, found bool) {
 	if !f.MayPreempt(vm) {
 		return best, false
@@ -84,7 +89,7 @@ func (f *Fleet) Preempt(vm *droverv1.VirtualMachine) (best Preemption, found boo
 		if !found || slices.Compare(plan.cost(), best.cost()) < 0 {
 			best, found = plan, true
 		}
-		if plans++; plans == maxPlans || len(plan.Victims) == 0 || h.Name == vm.GetStatus().GetNominatedHost() {
+		if plans++; plans == maxPlans || len(plan.Victims) == 0 || h.Name == vm.GetStatus().GetNominatedHost() && !plan.Stops() {
 			break
 		}
 	}
@@ -137,8 +142,7 @@ func (p *preemptor) classify(h *host) (leaving, lesser []*resident) {
 			continue
 		}
 		status := p.state.VM(r.name).GetStatus()
-		evicted := status.GetEviction() != nil && status.GetEviction().GetStep() != droverv1.EvictionStep_EVICTION_STEP_BLOCKED
-		if evicted || status.GetMigration() != "" || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING {
+		if status.GetMigration() != "" || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING {
 			leaving = append(leaving, r)
 		} else if p.priorities[r.rank] < p.own && status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
 			lesser = append(lesser, r)
@@ -151,127 +155,25 @@ func (p *preemptor) classify(h *host) (leaving, lesser []*resident) {
 	return leaving, lesser
 }
 
-func (p *preemptor) fits(h *host) bool {
-	p.v.lookAround()
-	return p.v.firstBroken(h, isDynamic) == nil
-}
-
-// obstacle is what has been learnt about a possible victim. It only ever grows, so the search ends.
-type obstacle int
-
-const (
-	// stuck had nowhere to go when it was last tried, so it is the first to be spared.
-	stuck obstacle = iota + 1
-	// grounded is not to be moved, as it would be in the way wherever it went.
-	grounded
-	// fixed has to stay.
-	fixed
-)
-
-// planOn chooses victims as if all could be moved. Whenever one turns out not to be, it chooses again.
-func (p *preemptor) planOn(h *host) (Preemption, bool) {
-	leaving, lesser := p.classify(h)
-	defer p.settle(p.lift(leaving...)...)
-	for known := map[*resident]obstacle{}; ; {
-		victims, enough := p.fewest(h, lesser, known)
-		if !enough {
-			return Preemption{}, false
-		}
-		if plan, sound := p.rehearse(h, victims, known); sound {
-			return plan, true
-		}
-	}
-}
-
-// fewest takes every lesser VM away, and gives back each that the VM still fits beside.
-func (p *preemptor) fewest(h *host, lesser []*resident, known map[*resident]obstacle) (victims []*resident, enough bool) {
-	order := slices.DeleteFunc(slices.Clone(lesser), func(r *resident) bool { return known[r] == fixed })
-	slices.SortStableFunc(order, func(a, b *resident) int { return cmp.Compare(min(known[b], stuck), min(known[a], stuck)) })
-	defer p.settle(p.lift(order...)...)
-	if !p.fits(h) {
-		return nil, false
-	}
-	for _, r := range order {
-		if p.settle(r); !p.fits(h) {
-			victims = append(victims, p.lift(r)...)
-		}
-	}
-	return victims, true
-}
-
-// rehearse finds the victims their targets, with the VM in their place. If that teaches it something
-// about one of them, the plan is not sound.
-func (p *preemptor) rehearse(h *host, victims []*resident, known map[*resident]obstacle) (plan Preemption, sound bool) {
-	defer p.settle(p.lift(victims...)...)
-	standIn := p.newResident(p.v.name, p.v.vm, h, nominated, p.v.requests)
-	p.settle(standIn)
-	var arrivals []*resident
-	defer func() { p.lift(append(arrivals, standIn)...) }()
-
-	plan = Preemption{Host: h.Name}
-	stopped := p.alreadyDoomed()
-	for _, r := range slices.SortedStableFunc(slices.Values(victims), func(a, b *resident) int { return cmp.Compare(b.amount.Memory, a.amount.Memory) }) {
-		vm := p.state.VM(r.name)
-		victim := Victim{VM: r.name, priority: p.priorities[r.rank]}
-		switch target := p.refuge(vm); {
-		case target != nil && known[r] < grounded:
-			victim.Target, arrivals = target.Name, append(arrivals, p.newResident(r.name, vm, target, arriving, r.amount))
-			p.settle(arrivals...)
-		case known[r] < stuck:
-			known[r] = stuck
-			return plan, false
-		case !MayStop(p.state, vm) || p.budgets.ForbidsStop(vm, stopped...) != "":
-			known[r] = fixed
-			return plan, false
-		default:
-			stopped = append(stopped, vm)
-		}
-		plan.Victims = append(plan.Victims, victim)
-	}
-	// A victim that only moved within a zone may still count against the VM's spread.
-	if p.lift(standIn); !p.fits(h) {
-		known[victims[slices.IndexFunc(victims, func(r *resident) bool { return r.name == arrivals[0].name })]] = grounded
-		return plan, false
-	}
-	return plan, true
-}
-
-// alreadyDoomed returns the VMs that earlier preemptions are about to stop.
-func (p *preemptor) alreadyDoomed() (vms []*droverv1.VirtualMachine) {
-	for vm := range p.state.Evicting() {
-		status := vm.GetStatus()
-		if status.GetEviction().GetStep() == droverv1.EvictionStep_EVICTION_STEP_RELOCATE && status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
-			vms = append(vms, vm)
-		}
-	}
-	return vms
-}
-
-func (p *preemptor) refuge(vm *droverv1.VirtualMachine) *host {
-	spent := vm.GetStatus().GetEviction().GetAttempts() >= uint32(p.state.EvictionPolicy(vm).GetMaxMigrationAttemptsPerVm())
-	if spent || vm.GetSpec().GetEvictionStrategy() == droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART {
-		return nil
-	}
-	return p.subject(vm).best()
-}
-
-// MayStop reports whether a VM's eviction strategy lets it be stopped.
-func MayStop(s *state.State, vm *droverv1.VirtualMachine) bool {
-	return s.EvictionPolicy(vm).GetEvictionStrategy() != droverv1.EvictionStrategy_EVICTION_STRATEGY_LIVE_MIGRATE_ONLY
-}
-
-// findHeld lets only a VM of higher priority take room that is being made for another.
+// findHeld is called without the nominees that the VM outranks.
 func (v *subject) findHeld() (held map[*host]string) {
 	for r := range v.fleet.census.nominees {
-		if v.fleet.priority(r.rank) < v.state.Class(v.vm).GetValue() {
-			continue
-		}
 		if held == nil {
 			held = map[*host]string{}
 		}
 		held[r.host] = min(cmp.Or(held[r.host], r.name), r.name)
 	}
 	return held
+}
+
+// outranked returns the nominees of lower priority, which are nothing to this VM.
+func (v *subject) outranked() (nominees []*resident) {
+	for r := range v.fleet.census.nominees {
+		if v.fleet.priority(r.rank) < v.state.Class(v.vm).GetValue() {
+			nominees = append(nominees, r)
+		}
+	}
+	return nominees
 }
 
 var heldFilter = filter{

@@ -170,8 +170,9 @@ func stretch(ratings []int64) {
 }
 
 // best returns nil if no host is feasible. Among equals it takes the first by name.
-func (v *subject) best() *host {
-	hosts := v.feasible()
+func (v *subject) best() *host { return v.bestOf(v.feasible()) }
+
+func (v *subject) bestOf(hosts []*host) *host {
 	if len(hosts) == 0 {
 		return nil
 	}
@@ -210,6 +211,14 @@ func (f *Fleet) Target(vm *droverv1.VirtualMachine) string {
 		return h.Name
 	}
 	return ""
+}
+
+// TargetSoon reports whether a host is closed to a VM only by a preemption or a migration that is under way.
+func (f *Fleet) TargetSoon(vm *droverv1.VirtualMachine) bool {
+	v := f.subject(vm)
+	return slices.ContainsFunc(v.profile.candidates, func(h *host) bool {
+		return v.firstBroken(h, func(f *filter) bool { return !f.static && f.rule != Held && f.rule != Unsettled }) == nil
+	})
 }
 
 // Judge returns every reason why a VM cannot go to a host, which must exist.

@@ -67,7 +67,7 @@ func (f *Fleet) newcomer(vm *droverv1.VirtualMachine) *subject {
 
 // lookAround counts the other VMs. The VM itself does not count, wherever it is.
 func (v *subject) lookAround() {
-	defer v.fleet.settle(v.fleet.lift(v.fleet.residents[v.name]...)...)
+	defer v.fleet.settle(v.fleet.lift(append(v.outranked(), v.fleet.residents[v.name]...)...)...)
 	v.surroundings = surroundings{company: v.findCompany(), spreads: v.countSpreads(), held: v.findHeld()}
 }
 

@@ -16,6 +16,7 @@ import (
 // hundreds for each host. The keys are Kubernetes' and KubeVirt's, so that selectors carry over.
 const (
 	hostnameLabel     = "kubernetes.io/hostname"
+	osLabel           = "kubernetes.io/os"
 	architectureLabel = "kubernetes.io/arch"
 
 	featurePrefix   = "cpu-feature.node.kubevirt.io/"
@@ -46,7 +47,7 @@ func Discovered(key string) bool {
 	case featurePrefix, modelPrefix, MigrationPrefix, vendorPrefix, hostModelPrefix, machinePrefix, hardwarePrefix:
 		return true
 	default:
-		return key == hostnameLabel || key == architectureLabel
+		return key == hostnameLabel || key == osLabel || key == architectureLabel
 	}
 }
 
@@ -70,6 +71,8 @@ func (h *Host) DiscoveredLabel(key string) (string, bool) {
 	switch prefix, name := splitKey(key); {
 	case key == hostnameLabel:
 		return h.Name, true
+	case key == osLabel:
+		return "linux", true
 	case key == architectureLabel:
 		return kubernetesArchitecture(h.CPU.Architecture), h.CPU.Architecture != ""
 	case prefix == hardwarePrefix:
@@ -112,7 +115,7 @@ func (h *Host) offers(name string) bool {
 
 // Labels returns all of the host's labels.
 func (h *Host) Labels() map[string]string {
-	keys := []string{hostnameLabel, architectureLabel, vendorPrefix + h.CPU.Vendor, hostModelPrefix + h.CPU.Model, MigrationPrefix + h.CPU.Model}
+	keys := []string{hostnameLabel, osLabel, architectureLabel, vendorPrefix + h.CPU.Vendor, hostModelPrefix + h.CPU.Model, MigrationPrefix + h.CPU.Model}
 	keys = slices.AppendSeq(keys, maps.Keys(h.Status().GetHardware()))
 	for _, feature := range h.CPU.Features.Names() {
 		keys = append(keys, featurePrefix+feature)

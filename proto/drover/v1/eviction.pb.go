@@ -278,10 +278,8 @@ type Eviction struct {
 	Cause string `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
 	// What is being done.
 	Step EvictionStep `protobuf:"varint,4,opt,name=step,proto3,enum=drover.v1.EvictionStep" json:"step,omitempty"`
-	// How many migrations have been begun.
-	Attempts uint32 `protobuf:"varint,5,opt,name=attempts,proto3" json:"attempts,omitempty"`
-	// Where a preemption planned to move it.
-	Target        string `protobuf:"bytes,6,opt,name=target,proto3" json:"target,omitempty"`
+	// How many migrations have been begun because of a taint.
+	Attempts      uint32 `protobuf:"varint,5,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -349,13 +347,6 @@ func (x *Eviction) GetAttempts() uint32 {
 		return x.Attempts
 	}
 	return 0
-}
-
-func (x *Eviction) GetTarget() string {
-	if x != nil {
-		return x.Target
-	}
-	return ""
 }
 
 // DisruptionBudget limits how many of some VMs preemption takes away at once. A stop is a
@@ -490,14 +481,13 @@ const file_drover_v1_eviction_proto_rawDesc = "" +
 	"\battempts\x12\x13must be from 1 to 5\x1a\x16this >= 1 && this <= 5H\x00R\x19maxMigrationAttemptsPerVM\x88\x01\x01\x12\xdb\x01\n" +
 	"'migration_target_initialization_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationBi\xbaHf\xba\x01c\n" +
 	"\atimeout\x12%must be more than 0s and at most 168h\x1a1this > duration('0s') && this <= duration('168h')R$migrationTargetInitializationTimeoutB \n" +
-	"\x1e_max_migration_attempts_per_vm\"\xc8\x01\n" +
+	"\x1e_max_migration_attempts_per_vm\"\xb0\x01\n" +
 	"\bEviction\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.drover.v1.EvictionReasonR\x06reason\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x14\n" +
 	"\x05cause\x18\x03 \x01(\tR\x05cause\x12+\n" +
 	"\x04step\x18\x04 \x01(\x0e2\x17.drover.v1.EvictionStepR\x04step\x12\x1a\n" +
-	"\battempts\x18\x05 \x01(\rR\battempts\x12\x16\n" +
-	"\x06target\x18\x06 \x01(\tR\x06target\"\x8a\x01\n" +
+	"\battempts\x18\x05 \x01(\rR\battempts\"\x8a\x01\n" +
 	"\x10DisruptionBudget\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12;\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1f.drover.v1.DisruptionBudgetSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\"\xaf\x02\n" +

@@ -745,9 +745,11 @@ type VirtualMachineStatus struct {
 	// While it is Pending, the host on which room is being made and held for it.
 	NominatedHost string `protobuf:"bytes,16,opt,name=nominated_host,json=nominatedHost,proto3" json:"nominated_host,omitempty"`
 	// Set while it is being evicted.
-	Eviction      *Eviction `protobuf:"bytes,17,opt,name=eviction,proto3" json:"eviction,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Eviction *Eviction `protobuf:"bytes,17,opt,name=eviction,proto3" json:"eviction,omitempty"`
+	// While it is Pending, how many migrations of each other VM have been begun to make room for it.
+	PreemptionAttempts map[string]uint32 `protobuf:"bytes,18,rep,name=preemption_attempts,json=preemptionAttempts,proto3" json:"preemption_attempts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *VirtualMachineStatus) Reset() {
@@ -899,6 +901,13 @@ func (x *VirtualMachineStatus) GetEviction() *Eviction {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetPreemptionAttempts() map[string]uint32 {
+	if x != nil {
+		return x.PreemptionAttempts
+	}
+	return nil
+}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
@@ -952,7 +961,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x04size\x18\x03 \x01(\tR\x04size\"?\n" +
 	"\tInterface\x12 \n" +
 	"\anetwork\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\anetwork\x12\x10\n" +
-	"\x03mac\x18\x02 \x01(\tR\x03mac\"\x9e\x06\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xcf\a\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -972,7 +981,11 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x0efailed_targets\x18\x0e \x03(\tR\rfailedTargets\x12=\n" +
 	"\farrival_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\varrivalTime\x12%\n" +
 	"\x0enominated_host\x18\x10 \x01(\tR\rnominatedHost\x12/\n" +
-	"\beviction\x18\x11 \x01(\v2\x13.drover.v1.EvictionR\beviction*u\n" +
+	"\beviction\x18\x11 \x01(\v2\x13.drover.v1.EvictionR\beviction\x12h\n" +
+	"\x13preemption_attempts\x18\x12 \x03(\v27.drover.v1.VirtualMachineStatus.PreemptionAttemptsEntryR\x12preemptionAttempts\x1aE\n" +
+	"\x17PreemptionAttemptsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*u\n" +
 	"\n" +
 	"PowerState\x12\x1b\n" +
 	"\x17POWER_STATE_UNSPECIFIED\x10\x00\x12$\n" +
@@ -1002,7 +1015,7 @@ func file_drover_v1_vm_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_vm_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_drover_v1_vm_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_drover_v1_vm_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_drover_v1_vm_proto_goTypes = []any{
 	(PowerState)(0),                  // 0: drover.v1.PowerState
 	(VirtualMachinePhase)(0),         // 1: drover.v1.VirtualMachinePhase
@@ -1015,55 +1028,57 @@ var file_drover_v1_vm_proto_goTypes = []any{
 	(*Interface)(nil),                // 8: drover.v1.Interface
 	(*VirtualMachineStatus)(nil),     // 9: drover.v1.VirtualMachineStatus
 	nil,                              // 10: drover.v1.VirtualMachineSpec.NodeSelectorEntry
-	(*ObjectMeta)(nil),               // 11: drover.v1.ObjectMeta
-	(*CPUSpec)(nil),                  // 12: drover.v1.CPUSpec
-	(PreemptionPolicy)(0),            // 13: drover.v1.PreemptionPolicy
-	(EvictionStrategy)(0),            // 14: drover.v1.EvictionStrategy
-	(*Affinity)(nil),                 // 15: drover.v1.Affinity
-	(*Toleration)(nil),               // 16: drover.v1.Toleration
-	(*TopologySpreadConstraint)(nil), // 17: drover.v1.TopologySpreadConstraint
-	(*Resources)(nil),                // 18: drover.v1.Resources
-	(*CPU)(nil),                      // 19: drover.v1.CPU
-	(Accelerator)(0),                 // 20: drover.v1.Accelerator
-	(*timestamppb.Timestamp)(nil),    // 21: google.protobuf.Timestamp
-	(*Pool)(nil),                     // 22: drover.v1.Pool
-	(*Eviction)(nil),                 // 23: drover.v1.Eviction
+	nil,                              // 11: drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
+	(*ObjectMeta)(nil),               // 12: drover.v1.ObjectMeta
+	(*CPUSpec)(nil),                  // 13: drover.v1.CPUSpec
+	(PreemptionPolicy)(0),            // 14: drover.v1.PreemptionPolicy
+	(EvictionStrategy)(0),            // 15: drover.v1.EvictionStrategy
+	(*Affinity)(nil),                 // 16: drover.v1.Affinity
+	(*Toleration)(nil),               // 17: drover.v1.Toleration
+	(*TopologySpreadConstraint)(nil), // 18: drover.v1.TopologySpreadConstraint
+	(*Resources)(nil),                // 19: drover.v1.Resources
+	(*CPU)(nil),                      // 20: drover.v1.CPU
+	(Accelerator)(0),                 // 21: drover.v1.Accelerator
+	(*timestamppb.Timestamp)(nil),    // 22: google.protobuf.Timestamp
+	(*Pool)(nil),                     // 23: drover.v1.Pool
+	(*Eviction)(nil),                 // 24: drover.v1.Eviction
 }
 var file_drover_v1_vm_proto_depIdxs = []int32{
-	11, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
+	12, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
 	3,  // 1: drover.v1.VirtualMachine.spec:type_name -> drover.v1.VirtualMachineSpec
 	9,  // 2: drover.v1.VirtualMachine.status:type_name -> drover.v1.VirtualMachineStatus
 	4,  // 3: drover.v1.VirtualMachineSpec.resources:type_name -> drover.v1.ResourceRequirements
-	12, // 4: drover.v1.VirtualMachineSpec.cpu:type_name -> drover.v1.CPUSpec
+	13, // 4: drover.v1.VirtualMachineSpec.cpu:type_name -> drover.v1.CPUSpec
 	10, // 5: drover.v1.VirtualMachineSpec.node_selector:type_name -> drover.v1.VirtualMachineSpec.NodeSelectorEntry
 	0,  // 6: drover.v1.VirtualMachineSpec.power_state:type_name -> drover.v1.PowerState
 	5,  // 7: drover.v1.VirtualMachineSpec.boot:type_name -> drover.v1.Boot
 	7,  // 8: drover.v1.VirtualMachineSpec.disks:type_name -> drover.v1.Disk
 	8,  // 9: drover.v1.VirtualMachineSpec.interfaces:type_name -> drover.v1.Interface
-	13, // 10: drover.v1.VirtualMachineSpec.preemption_policy:type_name -> drover.v1.PreemptionPolicy
-	14, // 11: drover.v1.VirtualMachineSpec.eviction_strategy:type_name -> drover.v1.EvictionStrategy
-	15, // 12: drover.v1.VirtualMachineSpec.affinity:type_name -> drover.v1.Affinity
-	16, // 13: drover.v1.VirtualMachineSpec.tolerations:type_name -> drover.v1.Toleration
-	17, // 14: drover.v1.VirtualMachineSpec.topology_spread_constraints:type_name -> drover.v1.TopologySpreadConstraint
-	18, // 15: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
-	18, // 16: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
+	14, // 10: drover.v1.VirtualMachineSpec.preemption_policy:type_name -> drover.v1.PreemptionPolicy
+	15, // 11: drover.v1.VirtualMachineSpec.eviction_strategy:type_name -> drover.v1.EvictionStrategy
+	16, // 12: drover.v1.VirtualMachineSpec.affinity:type_name -> drover.v1.Affinity
+	17, // 13: drover.v1.VirtualMachineSpec.tolerations:type_name -> drover.v1.Toleration
+	18, // 14: drover.v1.VirtualMachineSpec.topology_spread_constraints:type_name -> drover.v1.TopologySpreadConstraint
+	19, // 15: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
+	19, // 16: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
 	6,  // 17: drover.v1.Boot.kernel:type_name -> drover.v1.Volume
 	6,  // 18: drover.v1.Boot.initrd:type_name -> drover.v1.Volume
 	1,  // 19: drover.v1.VirtualMachineStatus.phase:type_name -> drover.v1.VirtualMachinePhase
-	19, // 20: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
-	20, // 21: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
-	18, // 22: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
-	21, // 23: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
+	20, // 20: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
+	21, // 21: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
+	19, // 22: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
+	22, // 23: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
 	3,  // 24: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
-	22, // 25: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
+	23, // 25: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
 	1,  // 26: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
-	21, // 27: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
-	23, // 28: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	22, // 27: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	24, // 28: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
+	11, // 29: drover.v1.VirtualMachineStatus.preemption_attempts:type_name -> drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }
@@ -1085,7 +1100,7 @@ func file_drover_v1_vm_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_vm_proto_rawDesc), len(file_drover_v1_vm_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,118 @@
+package scheduler
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// obstacle is what has been learnt about a possible victim. It only ever grows, so the search ends.
+type obstacle int
+
+const (
+	// stuck had nowhere to go when it was last tried, so it is the first to be spared.
+	stuck obstacle = iota + 1
+	// fixed can be neither moved nor stopped.
+	fixed
+)
+
+// planOn chooses victims as if all could be moved. Whenever one turns out not to be, it chooses again.
+func (p *preemptor) planOn(h *host) (Preemption, bool) {
+	leaving, lesser := p.classify(h)
+	for known := map[*resident]obstacle{}; ; {
+		victims, enough := p.fewest(h, leaving, lesser, known)
+		if !enough {
+			return Preemption{}, false
+		}
+		if plan, sound := p.rehearse(h, leaving, victims, known); sound {
+			return plan, true
+		}
+	}
+}
+
+// fits reports whether the VM could go to a host if some residents were gone.
+func (p *preemptor) fits(h *host, gone ...*resident) bool {
+	defer p.settle(p.lift(gone...)...)
+	p.v.lookAround()
+	return p.v.firstBroken(h, isDynamic) == nil
+}
+
+// fewest takes every lesser VM away, and gives back each that the VM still fits beside.
+func (p *preemptor) fewest(h *host, leaving, lesser []*resident, known map[*resident]obstacle) (victims []*resident, enough bool) {
+	order := slices.DeleteFunc(slices.Clone(lesser), func(r *resident) bool { return known[r] == fixed })
+	slices.SortStableFunc(order, func(a, b *resident) int { return cmp.Compare(known[b], known[a]) })
+	defer p.settle(p.lift(slices.Concat(leaving, order)...)...)
+	if !p.fits(h) {
+		return nil, false
+	}
+	for _, r := range order {
+		if p.settle(r); !p.fits(h) {
+			victims = append(victims, p.lift(r)...)
+		}
+	}
+	return victims, true
+}
+
+// rehearse finds the victims their targets as the real migrations will: with the VM's nomination in
+// place, and every victim still on the host. If that teaches it something, the plan is not sound.
+func (p *preemptor) rehearse(h *host, leaving, victims []*resident, known map[*resident]obstacle) (plan Preemption, sound bool) {
+	added := []*resident{p.newResident(p.v.name, p.v.vm, h, nominated, p.v.requests)}
+	p.settle(added...)
+	defer func() { p.lift(added...) }()
+	gone := slices.Concat(leaving, victims, added)
+
+	plan = Preemption{Host: h.Name}
+	var stopped []*droverv1.VirtualMachine
+	for _, r := range slices.SortedStableFunc(slices.Values(victims), func(a, b *resident) int { return cmp.Compare(b.amount.Memory, a.amount.Memory) }) {
+		vm := p.state.VM(r.name)
+		victim := Victim{VM: r.name, priority: p.priorities[r.rank]}
+		switch arrival := p.rehouse(r, func() bool { return p.fits(h, gone...) }); {
+		case arrival != nil:
+			victim.Target, added = arrival.host.Name, append(added, arrival)
+		case known[r] < stuck:
+			known[r] = stuck
+			return plan, false
+		case !MayStop(p.state, vm) || !p.budgets.allowStop(vm, stopped...):
+			known[r] = fixed
+			return plan, false
+		default:
+			stopped = append(stopped, vm)
+		}
+		plan.Victims = append(plan.Victims, victim)
+	}
+	return plan, true
+}
+
+// rehouse settles a victim on the best target from which it is no longer in the way, if there is one.
+func (p *preemptor) rehouse(r *resident, outOfTheWay func() bool) *resident {
+	vm := p.state.VM(r.name)
+	if vm.GetSpec().GetEvictionStrategy() == droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART {
+		return nil
+	}
+	v := p.subject(vm)
+	targets := v.feasible()
+	// Once its attempts are spent, only a VM that cannot be stopped is still tried, on hosts that are new to it.
+	if failed := v.status.GetFailedTargets(); p.v.status.GetPreemptionAttempts()[r.name] >= uint32(p.state.EvictionPolicy(vm).GetMaxMigrationAttemptsPerVm()) {
+		targets = slices.DeleteFunc(targets, func(h *host) bool { return MayStop(p.state, vm) || len(failed) == 0 || slices.Contains(failed, h.Name) })
+	}
+	for len(targets) > 0 {
+		target := v.bestOf(targets)
+		arrival := p.newResident(r.name, vm, target, arriving, r.amount)
+		if p.settle(arrival); outOfTheWay() {
+			return arrival
+		}
+		// It still counts against the VM's spread, and would from any host in the same domains.
+		p.lift(arrival)
+		targets = slices.DeleteFunc(targets, func(h *host) bool {
+			return !slices.ContainsFunc(p.v.spreads, func(s spread) bool { return s.domainOf[h.index] != s.domainOf[target.index] })
+		})
+	}
+	return nil
+}
+
+// MayStop reports whether a VM's eviction strategy lets it be stopped.
+func MayStop(s *state.State, vm *droverv1.VirtualMachine) bool {
+	return s.EvictionPolicy(vm).GetEvictionStrategy() != droverv1.EvictionStrategy_EVICTION_STRATEGY_LIVE_MIGRATE_ONLY
+}
