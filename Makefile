@@ -13,11 +13,15 @@ SUDO          := $(if $(filter 0,$(shell id -u)),,sudo)
 PROTOVALIDATE := github.com/bufbuild/protovalidate@v1.2.2
 PROTO_TOOLS   := bin/tools/buf bin/tools/protoc-gen-go bin/include/buf/validate/validate.proto
 
+# The programs, the tools and the linters are compiled alike, so that they share Go's build cache.
+# Debug information is slow to make, and a stack trace does not need it.
+STATIC := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false"
+
 .PHONY: build demo lab lab-down lab-setup test lint generate clean
 
 build:
 	@echo "Building into bin/" >&2
-	@CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)' \
+	@$(STATIC) go build -ldflags '-X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)' \
 		-o bin/ ./agent/cmd/... ./coordinator/cmd/... ./integration/cmd/...
 
 lab-setup: build
@@ -42,8 +46,8 @@ lint: bin/tools/golangci-lint $(PROTO_TOOLS)
 	rm -rf bin/.generated && bin/tools/buf generate --template .tools/buf.gen.yaml --output bin/.generated
 	diff -r -x '*.proto' proto bin/.generated/proto
 	go mod tidy -diff
-	go vet ./...
-	bin/tools/golangci-lint run
+	$(STATIC) go vet ./...
+	$(STATIC) bin/tools/golangci-lint run
 
 generate: $(PROTO_TOOLS)
 	bin/tools/buf format --write proto
@@ -59,7 +63,7 @@ bin/tools/grpcurl: .tools/grpcurl/go.mod
 bin/tools/protoc-gen-go: .tools/protoc/go.mod
 bin/tools/buf bin/tools/golangci-lint bin/tools/grpcurl bin/tools/protoc-gen-go:
 	@echo "Building $(@F)" >&2
-	@GOBIN='$(CURDIR)/bin/tools' CGO_ENABLED=0 go -C $(<D) install tool && touch $@
+	@GOBIN='$(CURDIR)/bin/tools' $(STATIC) go -C $(<D) install -ldflags='-s -w' tool && touch $@
 
 bin/include/buf/validate/validate.proto:
 	go -C .tools/protoc mod download $(PROTOVALIDATE)
