@@ -119,11 +119,14 @@ func TestWithoutAQuorumNothingIsReadOrWritten(t *testing.T) {
 	c.takeDown(followers[1])
 	must(c.admin().Objects.Apply(c.ctx(), applyOf("web", "a")))
 
-	c.takeDown(followers[2])
 	conn := c.dial(leader, c.issue(pki.Admin, "test"))
-	c.eventually("the leader calls itself unhealthy", func() bool {
-		return must(grpc_health_v1.NewHealthClient(conn).Check(c.ctx(), nil)).GetStatus() == grpc_health_v1.HealthCheckResponse_NOT_SERVING
-	})
+	serving := func() bool {
+		return must(grpc_health_v1.NewHealthClient(conn).Check(c.ctx(), nil)).GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING
+	}
+	// Health trails an election a little, so until it has been good, bad does not mean that the leader has stepped down.
+	c.eventually("the leader calls itself healthy", serving)
+	c.takeDown(followers[2])
+	c.eventually("the leader has stepped down", func() bool { return !serving() })
 	_, err := droverv1.NewObjectServiceClient(conn).Apply(c.ctx(), applyOf("db", "a"))
 	if apierror.Reason(err) != apierror.NoLeader || !strings.Contains(err.Error(), "3 of the 5 coordinators must be up") {
 		t.Errorf("got %v", err)
