@@ -38,6 +38,7 @@ func Serve(ctx context.Context, listener net.Listener, creds *pki.Credentials, r
 	droverv1.RegisterVirtualMachineServiceServer(server, vms{})
 	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
 	droverv1.RegisterHostServiceServer(server, hosts{})
+	droverv1.RegisterMaintenanceServiceServer(server, maintenance{})
 	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r})
 	droverv1.RegisterEventServiceServer(server, events{})
 	nodev1.RegisterSessionServiceServer(server, &sessions{router: routes})

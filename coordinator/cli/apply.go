@@ -12,6 +12,7 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/manifest"
@@ -141,7 +142,7 @@ func (a *app) applicable(ctx context.Context, documents []manifest.Document) ([]
 		return nil, err
 	}
 	documents = slices.DeleteFunc(documents, func(document manifest.Document) bool {
-		exported := object.KindOf(document.Object) == state.KindMigration && document.Object.GetMetadata().GetUid() != ""
+		exported := control.IsRecord(object.KindOf(document.Object)) && document.Object.GetMetadata().GetUid() != ""
 		if exported {
 			a.notef("%s is a record, and is skipped", referenceTo(document.Object))
 		}

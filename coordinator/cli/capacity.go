@@ -7,8 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/planner"
-	"github.com/drover-kvm/drover/coordinator/state"
-	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 )
 
@@ -59,16 +57,16 @@ func (a *app) capacityCommand() *cobra.Command {
 	command.Flags().StringVar(&by, "by", "", "the `label` to sum by")
 	command.Flags().StringVarP(&byLabel, "selector", "l", "", "only hosts with these labels")
 	command.RunE = a.runs(func(ctx context.Context, _ []string) error {
-		selector, err := object.ParseSelector(state.KindHost, byLabel, "")
+		chosenIn, err := hostFilter(byLabel)
 		if err != nil {
-			return wrongCall{err}
+			return err
 		}
 		s, err := a.clusterState(ctx, p)
 		if err != nil {
 			return err
 		}
 		result := capacityResult{Label: by, Groups: []capacitySum{}}
-		for _, sum := range planner.SumCapacity(s, by, func(h *state.Host) bool { return byLabel == "" || selector.Matches(s.Present(h.Object)) }) {
+		for _, sum := range planner.SumCapacity(s, by, chosenIn(s)) {
 			row := capacitySum{
 				Infra: sum.Infra, Hosts: sum.Hosts, Open: sum.Open, VMs: sum.VMs,
 				CPU:    useOf(sum.Allocatable.CPU, sum.Reserved.CPU, sum.Free.CPU),

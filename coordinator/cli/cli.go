@@ -5,6 +5,7 @@
 package cli
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -27,7 +28,7 @@ import (
 
 // app is one run of the command.
 type app struct {
-	stdin          io.Reader
+	stdin          *bufio.Reader
 	stdout, stderr io.Writer
 
 	servers string
@@ -53,7 +54,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	defer stop()
 	context.AfterFunc(ctx, stop)
 
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	a := &app{stdin: bufio.NewReader(stdin), stdout: stdout, stderr: stderr}
 	root := a.root()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
@@ -116,7 +117,8 @@ func (a *app) root() *cobra.Command {
 	group("Objects", a.applyCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.deleteCommand(), a.waitCommand())
 	group("VMs", a.startCommand(), a.stopCommand(), a.migrateCommand(), a.cancelCommand())
 	group("Hosts and the cluster", a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.statusCommand())
-	group("Planning, with or without a cluster", a.explainCommand(), a.capacityCommand(), a.mobilityCommand(), a.cpuCommand())
+	group("Maintenance", a.drainCommand(), a.maintainCommand(), a.rebalanceCommand())
+	group("Planning, with or without a cluster", a.explainCommand(), a.capacityCommand(), a.resilienceCommand(), a.mobilityCommand(), a.cpuCommand())
 	return root
 }
 

@@ -63,6 +63,8 @@ func columns(typed object.Typed) row {
 			{"Target", status.GetTarget()},
 			{"Downtime", downtime(o)},
 		}...)
+	case object.Job:
+		r = append(r, row{{"Phase", spelling.Of(o.GetStatus().GetPhase())}, {"Done", tally(o)}}...)
 	case *droverv1.ClusterConfig:
 		return append(r, settings(o)...)
 	default:

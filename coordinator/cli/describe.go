@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -97,6 +98,8 @@ func (a *app) describe(ctx context.Context, typed object.Typed) error {
 	case *droverv1.Migration:
 		s.migration(o)
 		about = &droverv1.ListEventsRequest{Kind: state.KindVM, Uid: o.GetStatus().GetVmUid()}
+	case object.Job:
+		s.job(o)
 	default:
 		message := typed.ProtoReflect()
 		s.yaml("Spec", message.Get(message.Descriptor().Fields().ByName("spec")).Message().Interface())
@@ -120,6 +123,20 @@ func (a *app) describe(ctx context.Context, typed object.Typed) error {
 	return t.write(a.stdout)
 }
 
+func (s *sheet) job(job object.Job) {
+	status := job.GetStatus()
+	s.line("Phase", spelling.Of(status.GetPhase()))
+	s.line("Message", status.GetMessage())
+	s.line("Deadline", moment(status.GetDeadline()))
+	s.line("Ended", moment(status.GetEndTime()))
+	var steps []string
+	for _, step := range status.GetSteps() {
+		steps = append(steps, fmt.Sprintf("%s: %s, %s (%s)", step.GetVm(), spelling.Of(step.GetPhase()),
+			strings.TrimSuffix(spelling.Of(step.GetAction())+" to "+step.GetTarget(), " to "), cmp.Or(step.GetMessage(), step.GetReason())))
+	}
+	s.line("Steps", steps...)
+}
+
 func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 	spec, status := object.RunningSpec(vm), vm.GetStatus()
 	s.line("Phase", vmPhase(vm))
@@ -128,7 +145,7 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 	s.line("Migration", status.GetMigration())
 	s.line("Booted", moment(status.GetStartTime()))
 	if e := status.GetEviction(); e != nil {
-		s.line("Eviction", fmt.Sprintf("%s from %s (%s %s)", spelling.Of(e.GetStep()), e.GetHost(), spelling.Of(e.GetReason()), e.GetCause()))
+		s.line("Eviction", fmt.Sprintf("%s from %s (%s)", spelling.Of(e.GetStep()), e.GetHost(), strings.TrimSpace(spelling.Of(e.GetReason())+" "+e.GetCause())))
 	}
 	if status.GetRunningSpec() != nil && vm.GetSpec().GetFlavor() == "" {
 		s.line("Note", "the spec has changed since the guest booted; this is what it runs with")

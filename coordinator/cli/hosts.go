@@ -18,10 +18,23 @@ func (a *app) cordonCommand() *cobra.Command {
 }
 
 func (a *app) uncordonCommand() *cobra.Command {
-	return a.hostCommand("uncordon", "Let hosts take VMs again", func(ctx context.Context, name string) error {
-		_, err := a.client.Hosts.Uncordon(ctx, &droverv1.UncordonRequest{Host: name})
+	var bringHome bool
+	var returns []string
+	command := a.hostCommand("uncordon", "Let hosts take VMs again, and start those that a drain stopped", func(ctx context.Context, name string) error {
+		response, err := a.client.Hosts.Uncordon(ctx, &droverv1.UncordonRequest{Host: name, ReturnVms: bringHome})
+		if bringHome && response.GetRebalance() != "" {
+			returns = append(returns, response.GetRebalance())
+		}
 		return err
 	})
+	command.Flags().BoolVar(&bringHome, "return", false, "migrate back the VMs that the last drain moved away, and wait for that")
+	command.PostRunE = a.runs(func(ctx context.Context, _ []string) error {
+		if bringHome && returns == nil {
+			a.notef("there is no VM to bring back")
+		}
+		return a.awaitRebalances(ctx, new(output), returns...)
+	})
+	return command
 }
 
 func (a *app) hostCommand(verb, short string, change func(context.Context, string) error) *cobra.Command {

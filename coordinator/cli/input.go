@@ -190,7 +190,26 @@ func (a *app) clusterState(ctx context.Context, p *planning) (*state.State, erro
 	return s, nil
 }
 
-// listAll leaves out the migrations that are over, as they say nothing of the cluster today.
+// hostFilter reads a selector of hosts' labels. The empty one chooses all.
+func hostFilter(byLabel string) (func(*state.State) func(*state.Host) bool, error) {
+	selector, err := object.ParseSelector(state.KindHost, byLabel, "")
+	if err != nil {
+		return nil, wrongCall{err}
+	}
+	return func(s *state.State) func(*state.Host) bool {
+		return func(h *state.Host) bool { return byLabel == "" || selector.Matches(s.Present(h.Object)) }
+	}, nil
+}
+
+// checkDryRun refuses --from for a command that is to act.
+func (p *planning) checkDryRun(dryRun bool) error {
+	if p.offline() && !dryRun {
+		return wrongf("--from needs --dry-run, as a file has no guests to move")
+	}
+	return nil
+}
+
+// listAll leaves out the migrations and jobs that are over, as they say nothing of the cluster today.
 func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, error) {
 	c, err := a.connect()
 	if err != nil {
@@ -205,6 +224,9 @@ func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, err
 		all = append(all, objects...)
 	}
 	return slices.DeleteFunc(all, func(typed object.Typed) bool {
+		if job, ok := typed.(object.Job); ok {
+			return object.JobEnded(job)
+		}
 		m, ok := typed.(*droverv1.Migration)
 		return ok && !m.GetStatus().GetSourceOpen() && !m.GetStatus().GetTargetOpen()
 	}), nil

@@ -21,6 +21,8 @@ var kindNames = map[droverv1.Kind][]string{
 	state.KindClass:     {"priorityclass", "pc"},
 	state.KindBudget:    {"disruptionbudget", "budget", "pdb"},
 	state.KindGroup:     {"vmgroup", "group"},
+	state.KindDrain:     {"drain"},
+	state.KindRebalance: {"rebalance"},
 }
 
 func lookUpKind(word string) (droverv1.Kind, bool) {

@@ -11,9 +11,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -64,8 +62,8 @@ func (a *app) beginMigration(ctx context.Context, request *droverv1.MigrateReque
 		response, err := c.VMs.Migrate(ctx, request)
 		return response.GetMigration(), err
 	}
-	if !request.GetDryRun() {
-		return nil, wrongf("--from needs --dry-run, as a file has no guests to move")
+	if err := p.checkDryRun(request.GetDryRun()); err != nil {
+		return nil, err
 	}
 	p.subject = request.GetVm()
 	s, err := a.clusterState(ctx, p)
@@ -79,14 +77,16 @@ func (a *app) beginMigration(ctx context.Context, request *droverv1.MigrateReque
 // follow returns a migration once it has ended.
 func (a *app) follow(ctx context.Context, m *droverv1.Migration) (*droverv1.Migration, error) {
 	name := m.GetMetadata().GetName()
-	display := a.newProgress(m)
-	defer func() { display.finish(m) }()
+	display := a.newDisplay()
+	defer display.close()
+	bar := display.newProgress(m.GetSpec().GetVm(), m.GetStatus().GetSource(), m.GetStatus().GetTarget())
+	defer bar.finish()
 	for heard := time.Now(); ; {
 		var failure error
 		for update, err := range a.client.Follow(ctx, name) {
 			if failure = err; err == nil {
 				m, heard = update.GetMigration(), time.Now()
-				display.show(update)
+				bar.show(update)
 			}
 		}
 		switch {
@@ -128,45 +128,5 @@ func (a *app) reportMigration(o *output, m *droverv1.Migration, dryRun bool) err
 	default:
 		a.printf("%s is migrating %s as %s", reference(state.KindVM, vm), route, referenceTo(m))
 	}
-	return nil
-}
-
-func (a *app) cancelCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "cancel MIGRATION|VM",
-		Short: "Give up a migration, and keep the guest where it is",
-		Args:  cobra.RangeArgs(1, 2),
-		RunE:  a.runs(a.cancel),
-	}
-}
-
-func (a *app) cancel(ctx context.Context, args []string) error {
-	name, err := parseName(state.KindMigration, args)
-	if err != nil {
-		if name, err = parseName(state.KindVM, args); err != nil {
-			return err
-		}
-	}
-	c, err := a.connect()
-	if err != nil {
-		return err
-	}
-	if vm, err := client.Get[*droverv1.VirtualMachine](ctx, c, name); err == nil {
-		if name = vm.GetStatus().GetMigration(); name == "" {
-			return fmt.Errorf("%s is not migrating", object.Describe(vm))
-		}
-	}
-	response, err := c.Migrations.Cancel(ctx, &droverv1.CancelRequest{Migration: name})
-	if err != nil {
-		return err
-	}
-	m, err := a.follow(ctx, response.GetMigration())
-	if err != nil {
-		return err
-	}
-	if status := m.GetStatus(); status.GetVerdict() != droverv1.Verdict_VERDICT_STAYED {
-		return fmt.Errorf("too late: the guest had switched over to %s, and the migration is %s", status.GetTarget(), spelling.Of(status.GetPhase()))
-	}
-	a.printf("%s cancelled; %s stays on %s", referenceTo(m), m.GetSpec().GetVm(), m.GetStatus().GetSource())
 	return nil
 }

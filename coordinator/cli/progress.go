@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"sync/atomic"
 
 	"github.com/vbauerster/mpb/v8"
@@ -15,27 +16,51 @@ import (
 
 const barSteps = 1000
 
-// progress shows a migration on standard error: as a bar on a terminal, and otherwise not at all
-// unless it needs attention.
+// display is standard error, for several goroutines. On a terminal it has bars below its notes.
+type display struct {
+	mu    sync.Mutex
+	notes io.Writer
+	bars  *mpb.Progress
+}
+
+func (a *app) newDisplay() *display {
+	if file, ok := a.stderr.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
+		return &display{notes: a.stderr}
+	}
+	bars := mpb.New(mpb.WithOutput(a.stderr), mpb.WithWidth(24))
+	return &display{notes: bars, bars: bars}
+}
+
+func (d *display) notef(format string, args ...any) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	fmt.Fprintln(d.notes, plain(fmt.Sprintf(format, args...)))
+}
+
+// close waits for every progress to finish.
+func (d *display) close() {
+	if d.bars != nil {
+		d.bars.Wait()
+	}
+}
+
+// progress shows a migration: as a bar on a terminal, and otherwise not at all unless it needs attention.
 type progress struct {
-	notes      io.Writer
+	*display
 	unresolved bool
 
-	bars   *mpb.Progress
 	bar    *mpb.Bar
 	detail atomic.Pointer[string]
 }
 
-func (a *app) newProgress(m *droverv1.Migration) *progress {
-	p := &progress{notes: a.stderr}
-	if file, ok := a.stderr.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
+func (d *display) newProgress(vm, source, target string) *progress {
+	p := &progress{display: d}
+	if d.bars == nil {
 		return p
 	}
 	p.detail.Store(new("preparing"))
-	p.bars = mpb.New(mpb.WithOutput(a.stderr), mpb.WithWidth(24))
-	p.notes = p.bars
-	p.bar = p.bars.AddBar(barSteps,
-		mpb.PrependDecorators(decor.Name(plain(fmt.Sprintf("%s: %s -> %s", m.GetSpec().GetVm(), m.GetStatus().GetSource(), m.GetStatus().GetTarget())))),
+	p.bar = d.bars.AddBar(barSteps,
+		mpb.PrependDecorators(decor.Name(plain(fmt.Sprintf("%s: %s -> %s", vm, source, target)))),
 		mpb.AppendDecorators(decor.Percentage(), decor.Any(func(decor.Statistics) string { return " " + *p.detail.Load() })),
 	)
 	return p
@@ -45,7 +70,7 @@ func (p *progress) show(update *droverv1.FollowResponse) {
 	status := update.GetMigration().GetStatus()
 	if status.GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_UNRESOLVED && !p.unresolved {
 		p.unresolved = true
-		fmt.Fprintln(p.notes, "the migration is unresolved, and still being waited for:", plain(status.GetMessage()))
+		p.notef("the migration is unresolved, and still being waited for: %s", status.GetMessage())
 	}
 	if sample := update.GetProgress(); p.bar != nil && sample.GetTotalBytes() > 0 {
 		// The bar stops short of its end until the guest has switched over, and goes back when the
@@ -56,14 +81,8 @@ func (p *progress) show(update *droverv1.FollowResponse) {
 	}
 }
 
-func (p *progress) finish(m *droverv1.Migration) {
-	if p.bar == nil {
-		return
-	}
-	if p.detail.Store(new("")); m.GetStatus().GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_SUCCEEDED {
-		p.bar.SetCurrent(barSteps)
-	} else {
+func (p *progress) finish() {
+	if p.bar != nil {
 		p.bar.Abort(true)
 	}
-	p.bars.Wait()
 }

@@ -20,7 +20,7 @@ func (a *app) waitCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "wait KIND NAME... --for PHASE|delete",
 		Short:   "Wait until objects are in a phase, or gone",
-		Long:    "Wait fails early for a VM that has failed and a migration that has ended otherwise.",
+		Long:    "Wait fails early for a VM that has failed and a migration or a job that has ended otherwise.",
 		Example: "  drover wait vm api-1 --for Running --timeout 60s",
 		Args:    cobra.MinimumNArgs(1),
 		RunE:    a.runs(func(ctx context.Context, args []string) error { return a.wait(ctx, args, condition, timeout) }),
@@ -72,8 +72,24 @@ func phaseOf(typed object.Typed) (phase protoreflect.Enum, message string) {
 		return o.GetStatus().GetPhase(), o.GetStatus().GetMessage()
 	case *droverv1.Migration:
 		return o.GetStatus().GetPhase(), o.GetStatus().GetMessage()
+	case object.Job:
+		return o.GetStatus().GetPhase(), o.GetStatus().GetMessage()
 	default:
 		return nil, ""
+	}
+}
+
+// final reports whether an object stays in its phase unless someone acts.
+func final(typed object.Typed) bool {
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		return o.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED
+	case *droverv1.Migration:
+		return object.Ended(o)
+	case object.Job:
+		return object.JobEnded(o)
+	default:
+		return false
 	}
 }
 
@@ -129,7 +145,7 @@ func (a *app) waitFor(ctx context.Context, kind droverv1.Kind, name string, g go
 		if g.deleted || spelling.Of(phase) == g.phase {
 			return !g.deleted, nil
 		}
-		if m, ok := typed.(*droverv1.Migration); ok && object.Ended(m) || phase == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED {
+		if final(typed) {
 			return false, fmt.Errorf("%s will not become %s by itself: %s", what, g, last)
 		}
 		return false, nil

@@ -13,9 +13,16 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
+
+// records has the kinds that only the cluster makes, and the command that has it make one.
+var records = map[droverv1.Kind]string{state.KindMigration: "migrate", state.KindDrain: "drain", state.KindRebalance: "rebalance"}
+
+// IsRecord reports whether objects of a kind tell of what the cluster did, and so cannot be applied.
+func IsRecord(kind droverv1.Kind) bool { return records[kind] != "" }
 
 // CheckApply finds what is wrong with a request whatever the state. It is slow beside the rest of
 // Apply, so it is apart, to be run outside the turn.
@@ -27,8 +34,8 @@ func CheckApply(request *droverv1.ApplyRequest) error {
 			return apierror.New(apierror.Invalid, "objects[%d] is empty", i)
 		}
 		violations := validate.Object(typed)
-		if object.KindOf(typed) == state.KindMigration {
-			violations = validate.Violations{{Field: "kind", Message: "a Migration is a record and cannot be applied; begin one with drover migrate"}}
+		if command := records[object.KindOf(typed)]; command != "" {
+			violations = validate.Violations{{Field: "kind", Message: fmt.Sprintf("a %s is a record and cannot be applied; begin one with drover %s", spelling.Of(object.KindOf(typed)), command)}}
 		}
 		if seen[object.Describe(typed)] {
 			violations = append(violations, validate.Violation{Field: "metadata.name", Message: "is given to two objects of this kind"})
@@ -164,6 +171,11 @@ func (t *Turn) Delete(request *droverv1.DeleteRequest) (*droverv1.DeleteResponse
 			}
 			if status := stored.GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() {
 				return apierror.New(apierror.WrongPhase, "%s is kept until both of its hosts have tidied up; if one is gone for good, delete that host", object.Describe(stored))
+			}
+			d.remove(copyOf(d, stored))
+		case object.Job:
+			if !object.JobEnded(stored) {
+				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %[1]s", object.Describe(stored))
 			}
 			d.remove(copyOf(d, stored))
 		default:

@@ -24,6 +24,8 @@ type draft struct {
 	byName   map[string]*edit
 	events   []*droverv1.Event
 	catalogs []*storev1.Catalog
+	// restarts is for awaited.
+	restarts map[string]bool
 }
 
 type edit struct {
@@ -93,11 +95,13 @@ func (d *draft) event(about object.Typed, eventType droverv1.EventType, reason, 
 	})
 }
 
-func clip(message string) string {
-	if len(message) <= maxMessage {
+func clip(message string) string { return clipTo(message, maxMessage) }
+
+func clipTo(message string, size int) string {
+	if len(message) <= size {
 		return message
 	}
-	return strings.ToValidUTF8(message[:maxMessage], "") + "..."
+	return strings.ToValidUTF8(message[:size], "") + "..."
 }
 
 func (d *draft) command() *storev1.Command {

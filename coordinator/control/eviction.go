@@ -11,19 +11,13 @@ import (
 const (
 	byTaint      = droverv1.EvictionReason_EVICTION_REASON_TAINT
 	byPreemption = droverv1.EvictionReason_EVICTION_REASON_PREEMPTION
+	byDrain      = droverv1.EvictionReason_EVICTION_REASON_DRAIN
 
 	stepMigrate  = droverv1.EvictionStep_EVICTION_STEP_MIGRATE
 	stepRestart  = droverv1.EvictionStep_EVICTION_STEP_RESTART
 	stepRelocate = droverv1.EvictionStep_EVICTION_STEP_RELOCATE
 	stepForce    = droverv1.EvictionStep_EVICTION_STEP_FORCE
 	stepBlocked  = droverv1.EvictionStep_EVICTION_STEP_BLOCKED
-)
-
-// An eviction waits while this many migrations are under way, as in KubeVirt. A user's migration does
-// not, nor a preemption's, whose target would be left unreserved.
-const (
-	migrationsPerCluster = 5
-	migrationsPerSource  = 2
 )
 
 // evictTainted begins to evict the running VMs that have overstayed a NoExecute taint.
@@ -47,16 +41,20 @@ func (t *Turn) evictTainted() error {
 }
 
 func (d *draft) evictFor(vm *droverv1.VirtualMachine, taint *droverv1.Taint) {
-	e := &droverv1.Eviction{Reason: byTaint, Host: vm.GetStatus().GetHost(), Cause: scheduler.FormatTaint(taint), Step: stepMigrate}
-	switch d.state.EvictionPolicy(vm).GetEvictionStrategy() {
-	case droverv1.EvictionStrategy_EVICTION_STRATEGY_UNSPECIFIED:
-		e.Step = stepForce
-	case droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART:
-		e.Step = stepRestart
-	default:
-	}
+	e := &droverv1.Eviction{Reason: byTaint, Host: vm.GetStatus().GetHost(), Cause: scheduler.FormatTaint(taint), Step: d.firstStep(vm)}
 	vm.Status.Eviction = e
 	d.warn(vm, "Evicting", "it must leave %s, which has the taint %s", e.GetHost(), e.GetCause())
+}
+
+func (d *draft) firstStep(vm *droverv1.VirtualMachine) droverv1.EvictionStep {
+	switch d.state.EvictionPolicy(vm).GetEvictionStrategy() {
+	case droverv1.EvictionStrategy_EVICTION_STRATEGY_UNSPECIFIED:
+		return stepForce
+	case droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART:
+		return stepRestart
+	default:
+		return stepMigrate
+	}
 }
 
 // advanceEvictions goes from the highest priority down, so that the most important get the first targets.
@@ -80,12 +78,17 @@ func (d *draft) advanceEviction(vm *droverv1.VirtualMachine) {
 	if (e.GetStep() == stepMigrate || e.GetStep() == stepBlocked) && d.migrateAway(vm) {
 		return
 	}
-	switch {
-	case !scheduler.MayStop(d.state, vm):
-		if e.GetStep() != stepBlocked {
-			d.warn(vm, "EvictionBlocked", "it cannot be migrated off %s, and its eviction strategy is LiveMigrateOnly", e.GetHost())
-		}
+	if scheduler.MayStop(d.state, vm) {
+		d.stopEvicted(vm)
+	} else if e.GetStep() != stepBlocked {
 		e.Step = stepBlocked
+		d.warn(vm, "EvictionBlocked", "it cannot be migrated off %s, and its eviction strategy is LiveMigrateOnly", e.GetHost())
+	}
+}
+
+// stopEvicted stops a VM in the way that its strategy says.
+func (d *draft) stopEvicted(vm *droverv1.VirtualMachine) {
+	switch e := vm.GetStatus().GetEviction(); {
 	case e.GetStep() == stepForce:
 		vm.Status.Phase = stopping
 		d.warn(vm, "Stopping", "cutting its power on %s, to place it again", e.GetHost())
@@ -104,34 +107,24 @@ func (d *draft) migrateAway(vm *droverv1.VirtualMachine) bool {
 	if e.GetAttempts() >= uint32(d.state.EvictionPolicy(vm).GetMaxMigrationAttemptsPerVm()) {
 		return false
 	}
-	if d.checkMovable(vm) != nil || d.tooManyMigrations(e.GetHost()) {
+	traffic := d.traffic()
+	if d.checkMovable(vm) != nil || !traffic.admits(e.GetHost(), "") {
 		return true
 	}
 	target := d.fleet.Target(vm)
 	if target == "" {
 		return d.fleet.TargetSoon(vm)
 	}
-	e.Step, e.Attempts = stepMigrate, e.GetAttempts()+1
-	d.beginMigration(vm, target, &droverv1.MigrateRequest{Vm: vm.GetMetadata().GetName()}, 0)
-	return true
-}
-
-func (d *draft) tooManyMigrations(source string) bool {
-	all, leaving := 0, 0
-	for m := range d.state.ActiveMigrations() {
-		if m.GetStatus().GetPhase() == unresolved {
-			continue // it uses no bandwidth, and may last for long
-		}
-		if all++; m.GetStatus().GetSource() == source {
-			leaving++
-		}
+	if traffic.admits(e.GetHost(), target) {
+		e.Step, e.Attempts = stepMigrate, e.GetAttempts()+1
+		d.beginMigration(vm, target, &droverv1.MigrateRequest{Vm: vm.GetMetadata().GetName()}, 0)
 	}
-	return all >= migrationsPerCluster || leaving >= migrationsPerSource
+	return true
 }
 
 // afterStop returns what is left of an eviction once its VM has been stopped.
 func afterStop(e *droverv1.Eviction) *droverv1.Eviction {
-	if e.GetReason() == byTaint && e.GetStep() != stepMigrate && e.GetStep() != stepBlocked {
+	if e != nil && e.GetReason() != byPreemption && e.GetStep() != stepMigrate && e.GetStep() != stepBlocked {
 		return e
 	}
 	return nil

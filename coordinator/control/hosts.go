@@ -28,21 +28,30 @@ func (d *draft) hostOrNew(name string) *droverv1.Host {
 
 // Cordon keeps new VMs off a host.
 func (t *Turn) Cordon(request *droverv1.CordonRequest) (*droverv1.CordonResponse, error) {
-	host, err := t.setCordon(request, request.GetHost(), true)
+	host, err := t.setCordon(request, request.GetHost(), true, func(*draft) {})
 	return &droverv1.CordonResponse{Host: host}, err
 }
 
-// Uncordon undoes Cordon.
+// Uncordon undoes Cordon, and cancels a drain.
 func (t *Turn) Uncordon(request *droverv1.UncordonRequest) (*droverv1.UncordonResponse, error) {
-	host, err := t.setCordon(request, request.GetHost(), false)
-	return &droverv1.UncordonResponse{Host: host}, err
+	host, err := t.setCordon(request, request.GetHost(), false, func(d *draft) {
+		if request.GetReturnVms() {
+			d.bringHome(request.GetHost())
+		}
+	})
+	response := &droverv1.UncordonResponse{Host: host}
+	if job := state.Setting[*droverv1.Rebalance](t.state, returnPrefix+request.GetHost()); !object.JobEnded(job) {
+		response.Rebalance = job.GetMetadata().GetName()
+	}
+	return response, err
 }
 
-func (t *Turn) setCordon(request call, name string, cordoned bool) (*droverv1.Host, error) {
+func (t *Turn) setCordon(request call, name string, cordoned bool, then func(*draft)) (*droverv1.Host, error) {
 	_, err := t.serve(request, func(d *draft) error {
 		host, err := open[*droverv1.Host](d, name)
 		if err == nil {
 			d.cordon(host, cordoned)
+			then(d)
 		}
 		return err
 	})
@@ -58,6 +67,7 @@ func (d *draft) cordon(host *droverv1.Host, cordoned bool) {
 		d.note(host, "Cordoned", "takes no more VMs")
 	} else {
 		d.note(host, "Uncordoned", "takes VMs again")
+		d.cancelJob(state.Setting[*droverv1.Drain](d.state, host.GetMetadata().GetName()))
 	}
 }
 
@@ -75,6 +85,13 @@ func (d *draft) deleteHost(host *droverv1.Host) error {
 		status := copyOf(d, stored).GetStatus()
 		status.SourceOpen, status.TargetOpen = status.GetSourceOpen() && status.GetSource() != name, status.GetTargetOpen() && status.GetTarget() != name
 	}
+	for job := range d.state.ActiveJobs() {
+		for held := range state.Reservations(job) {
+			if held == name && !slices.Contains(users, "room reserved by "+object.Describe(job)) {
+				users = append(users, "room reserved by "+object.Describe(job))
+			}
+		}
+	}
 	switch {
 	case len(users) > 0:
 		return apierror.New(apierror.InUse, "cannot delete host %s: it has %s", name, spelling.Some(users, 5))
@@ -82,6 +99,11 @@ func (d *draft) deleteHost(host *droverv1.Host) error {
 		return apierror.New(apierror.WrongPhase, "cannot delete host %s: its agent is connected and would add it again; stop the agent first", name)
 	}
 	d.remove(copyOf(d, host))
+	for _, job := range []object.Typed{d.state.Get(state.KindDrain, name), d.state.Get(state.KindRebalance, returnPrefix+name)} {
+		if job != nil {
+			d.remove(copyOf(d, job))
+		}
+	}
 	return nil
 }
 

@@ -21,7 +21,7 @@ import (
 const (
 	// timePerGiB is what KubeVirt allows.
 	timePerGiB = 150 * time.Second
-	// leastTime leaves a small guest's target time to prepare.
+	// leastTime leaves a small guest's target half of it to prepare. A target that may take longer adds to it.
 	leastTime = time.Minute
 	// passesAllowed is how many times a limited link may carry the whole memory.
 	passesAllowed = 3
@@ -133,6 +133,7 @@ func (d *draft) beginMigration(vm *droverv1.VirtualMachine, target string, reque
 		meta.Name = fmt.Sprintf("%.56s-%.6s", request.GetVm(), d.newUID())
 	}
 	status := vm.GetStatus()
+	longWait := max(d.state.EvictionPolicy(vm).GetMigrationTargetInitializationTimeout().AsDuration()-leastTime/2, 0)
 	d.create(&droverv1.Migration{
 		Metadata: meta,
 		Spec:     &droverv1.MigrationSpec{Vm: request.GetVm(), Target: request.GetTarget(), Bandwidth: request.GetBandwidth()},
@@ -142,7 +143,7 @@ func (d *draft) beginMigration(vm *droverv1.VirtualMachine, target string, reque
 			Target:          target,
 			SourceOpen:      true,
 			TargetOpen:      true,
-			Deadline:        timestamppb.New(d.now.Add(timeAllowed(object.RunningSpec(vm), bandwidth))),
+			Deadline:        timestamppb.New(d.now.Add(longWait + timeAllowed(object.RunningSpec(vm), bandwidth))),
 			Reserved:        status.GetReserved(),
 			VmUid:           vm.GetMetadata().GetUid(),
 			HostGeneration:  status.GetHostGeneration(),
@@ -150,7 +151,7 @@ func (d *draft) beginMigration(vm *droverv1.VirtualMachine, target string, reque
 			TargetJournalId: d.state.Host(target).Status().GetJournalId(),
 		},
 	})
-	status.Migration = meta.GetName()
+	status.Migration, status.RebalancedFrom = meta.GetName(), nil
 	d.note(vm, "Migrating", "migrating from %s to %s as %s", status.GetHost(), target, meta.GetName())
 }
 

@@ -208,6 +208,9 @@ func (t *Turn) Tick() error {
 			return err
 		}
 	}
+	if _, err := t.advanceJobs(); err != nil {
+		return err
+	}
 	return t.decide(func(d *draft) error {
 		history, n := d.state.History()
 		for m := range history {

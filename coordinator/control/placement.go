@@ -5,11 +5,12 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Settle draws the consequences of the turn so far: it takes evictions a step further, and seeks
+// Settle draws the consequences of the turn so far: it takes evictions and jobs further, and seeks
 // hosts for the pending VMs that something has changed for, or for all of them if everything is
 // set. It reports whether the turn filled up first, in which case the next should ask for everything.
 func (t *Turn) Settle(everything bool) (unfinished bool, err error) {
@@ -18,6 +19,9 @@ func (t *Turn) Settle(everything bool) (unfinished bool, err error) {
 		news := t.changes[t.considered:]
 		t.considered = len(t.changes)
 		if unfinished, err := t.advanceEvictions(); unfinished || err != nil {
+			return unfinished, err
+		}
+		if unfinished, err := t.advanceJobs(); unfinished || err != nil {
 			return unfinished, err
 		}
 		var steps []func(*draft)
@@ -100,6 +104,10 @@ func (d *draft) place(stored *droverv1.VirtualMachine) {
 		vm.Status.Message = clip(whyNot)
 		return
 	}
+	d.start(vm, placement)
+}
+
+func (d *draft) start(vm *droverv1.VirtualMachine, placement scheduler.Placement) {
 	vm.Status = &droverv1.VirtualMachineStatus{
 		Phase:          starting,
 		Host:           placement.Host.Name,

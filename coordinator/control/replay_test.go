@@ -53,8 +53,15 @@ func TestAnyHistoryKeepsTheBooks(t *testing.T) {
 				host := anyHost.Draw(t, "host")
 				c.taint(host, len(c.state.Host(host).Object.GetSpec().GetTaints()) == 0)
 			},
-			"silence": func(t *rapid.T) { c.silence(anyHost.Draw(t, "host")) },
-			"time":    func(*rapid.T) { c.pass(time.Minute) },
+			"drain": func(t *rapid.T) {
+				c.drain(&droverv1.DrainSpec{AllowStops: rapid.Bool().Draw(t, "yes")}, anyHost.Draw(t, "host"))
+			},
+			"cancel":    func(t *rapid.T) { _ = c.cancelDrain(anyHost.Draw(t, "host")) },
+			"uncordon":  func(t *rapid.T) { c.uncordon(anyHost.Draw(t, "host"), rapid.Bool().Draw(t, "return")) },
+			"rebalance": func(*rapid.T) { _, _ = c.rebalance() },
+			"review":    func(*rapid.T) { c.review() },
+			"silence":   func(t *rapid.T) { c.silence(anyHost.Draw(t, "host")) },
+			"time":      func(*rapid.T) { c.pass(time.Minute) },
 			"observe": func(t *rapid.T) {
 				if name := anyVM.Draw(t, "vm"); c.state.VM(name).GetStatus().GetHost() != "" {
 					c.sees(name, rapid.SampledFrom([]nodev1.DomainState{domainRunning, domainRunning, domainStopped, domainFailed}).Draw(t, "state"))
@@ -80,6 +87,15 @@ func TestAnyHistoryKeepsTheBooks(t *testing.T) {
 				}
 			},
 		})
+
+		// Whatever state its hosts are left in, every job ends.
+		for host := range c.facts {
+			c.silence(host)
+		}
+		c.pass(2 * time.Hour)
+		for job := range c.state.ActiveJobs() {
+			t.Fatalf("it has not ended: %v", job)
+		}
 
 		restored, err := state.ReadSnapshot(bytes.NewReader(c.snapshot(c.state)))
 		c.ok(err)
@@ -164,6 +180,13 @@ func usage(s *state.State, migrations []*droverv1.Migration, host string) (used 
 		}
 		if open && other == host {
 			used = used.Plus(quantity.Read(status.GetReserved(), quantity.Resources{}))
+		}
+	}
+	for _, job := range slices.Concat(slices.Collect(s.List(state.KindDrain, "")), slices.Collect(s.List(state.KindRebalance, ""))) {
+		for _, step := range object.Steps(job) {
+			if step.GetTarget() == host {
+				used = used.Plus(quantity.Read(step.GetReserved(), quantity.Resources{}))
+			}
 		}
 	}
 	return used

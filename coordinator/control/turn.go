@@ -44,6 +44,8 @@ type Turn struct {
 	changes []state.Change
 	// considered counts the changes that Settle has looked at.
 	considered int
+	// replanned has the hosts whose drains have been planned again.
+	replanned map[string]bool
 }
 
 // NewTurn begins a turn on a state, which it leaves as it is. UIDs and addresses come from the seed.
@@ -58,11 +60,12 @@ func NewTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byt
 func newTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byte) *Turn {
 	now = now.UTC().Truncate(time.Millisecond)
 	return &Turn{
-		state:  s.Clone(),
-		fleet:  fleet,
-		now:    now,
-		random: rand.NewChaCha8(seed),
-		entry:  &storev1.Entry{FormatVersion: state.FormatVersion, Time: timestamppb.New(now)},
+		state:     s.Clone(),
+		fleet:     fleet,
+		now:       now,
+		replanned: map[string]bool{},
+		random:    rand.NewChaCha8(seed),
+		entry:     &storev1.Entry{FormatVersion: state.FormatVersion, Time: timestamppb.New(now)},
 	}
 }
 

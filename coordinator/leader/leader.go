@@ -25,6 +25,8 @@ import (
 const (
 	tickInterval = time.Second
 	callsPerTurn = 512
+	// reviewInterval is how often blocked drains are planned again, if anything has changed.
+	reviewInterval = 5 * time.Second
 )
 
 // Office is this coordinator's place as leader, which is vacant most of the time on most of them.
@@ -57,6 +59,7 @@ func (o *Office) Lead(ctx context.Context) {
 	if err == nil {
 		o.logger.Info("leading", "revision", o.replica.State().Revision())
 		o.current.Store(t)
+		go t.keepBalance(ctx)
 		err = t.run(ctx)
 		o.current.Store(nil)
 	}
@@ -74,6 +77,9 @@ type Term struct {
 
 	// placeAll is set while some pending VMs may not have been tried against the present state.
 	placeAll bool
+	// These are of the last review.
+	reviewTime     time.Time
+	reviewRevision uint64
 }
 
 type call struct {
@@ -154,6 +160,7 @@ func (t *Term) takeTurn(first *call, tick bool) error {
 	if tick {
 		t.noticeSilence(turn)
 		t.check("act on deadlines", turn.Tick())
+		t.review(turn)
 	}
 	if t.placeAll {
 		t.place(turn, true)
@@ -180,6 +187,13 @@ func (t *Term) takeTurn(first *call, tick bool) error {
 		t.agents.instruct(t.replica.State(), turn.Changes(), greet)
 	}
 	return err
+}
+
+func (t *Term) review(turn *control.Turn) {
+	if revision := turn.State().Revision(); revision != t.reviewRevision && time.Since(t.reviewTime) >= reviewInterval && !turn.Full() {
+		t.reviewTime, t.reviewRevision = time.Now(), revision
+		t.check("review drains", turn.Review())
+	}
 }
 
 func (t *Term) takeCalls(turn *control.Turn, next *call) (calls []*call) {

@@ -13,6 +13,8 @@ import (
 type Budgets struct {
 	state   *state.State
 	budgets []*budget
+	// patient is set if VMs that are away for a moment count as available.
+	patient bool
 }
 
 type budget struct {
@@ -34,17 +36,24 @@ func BudgetsOf(s *state.State) *Budgets {
 	return b
 }
 
+// BudgetsSoon is BudgetsOf for the time when the migrations and cold moves that are under way are over.
+func BudgetsSoon(s *state.State) *Budgets {
+	b := BudgetsOf(s)
+	b.patient = true
+	return b
+}
+
 func (b *Budgets) covering(vm *droverv1.VirtualMachine) (covering []*budget) {
 	for _, budget := range b.budgets {
 		if budget.selector.matches(labelsOf(vm)) {
-			budget.count(b.state)
+			budget.count(b.state, b.patient)
 			covering = append(covering, budget)
 		}
 	}
 	return covering
 }
 
-func (b *budget) count(s *state.State) {
+func (b *budget) count(s *state.State, patient bool) {
 	if b.counted {
 		return
 	}
@@ -55,9 +64,12 @@ func (b *budget) count(s *state.State) {
 			continue
 		}
 		expected++
-		if status := vm.GetStatus(); status.GetMigration() != "" {
+		switch status := vm.GetStatus(); {
+		case patient && backSoon(status):
+			available++
+		case status.GetMigration() != "":
 			b.migrating = true
-		} else if status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
+		case status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING:
 			available++
 		}
 	}
@@ -66,6 +78,13 @@ func (b *budget) count(s *state.State) {
 		needed = expected - amountOf(limit, expected)
 	}
 	b.counted, b.spare = true, available-needed
+}
+
+func backSoon(status *droverv1.VirtualMachineStatus) bool {
+	if status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING {
+		return status.GetEviction() != nil && status.GetEviction().GetStep() != droverv1.EvictionStep_EVICTION_STEP_RESTART
+	}
+	return status.GetMigration() != "" || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING
 }
 
 func amountOf(limit string, whole int) int {
@@ -77,8 +96,8 @@ func amountOf(limit string, whole int) int {
 	return n
 }
 
-// allowStop reports whether a running VM may be stopped as well as the others.
-func (b *Budgets) allowStop(vm *droverv1.VirtualMachine, others ...*droverv1.VirtualMachine) bool {
+// AgainstStop names a budget that does not let a running VM be stopped as well as the others, or returns "".
+func (b *Budgets) AgainstStop(vm *droverv1.VirtualMachine, others ...*droverv1.VirtualMachine) string {
 	for _, budget := range b.covering(vm) {
 		stops := 1
 		for _, other := range others {
@@ -87,20 +106,34 @@ func (b *Budgets) allowStop(vm *droverv1.VirtualMachine, others ...*droverv1.Vir
 			}
 		}
 		if stops > budget.spare {
-			return false
+			return budget.GetMetadata().GetName()
 		}
 	}
-	return true
+	return ""
 }
 
-// Migrate counts a migration of a running VM, or reports false if that has to wait. A budget with
-// nothing to spare still lets its VMs migrate one at a time.
+// Stop counts the stop of a running VM, or names the budget that is against it.
+func (b *Budgets) Stop(vm *droverv1.VirtualMachine) (against string) {
+	if against = b.AgainstStop(vm); against == "" {
+		for _, budget := range b.covering(vm) {
+			budget.spare--
+		}
+	}
+	return against
+}
+
+// MayMigrate reports false if a running VM's migration has to wait. A budget with nothing to spare
+// still lets its VMs migrate one at a time.
+func (b *Budgets) MayMigrate(vm *droverv1.VirtualMachine) bool {
+	return !slices.ContainsFunc(b.covering(vm), func(b *budget) bool { return b.spare < 1 && b.migrating })
+}
+
+// Migrate is MayMigrate, and counts the migration if it may.
 func (b *Budgets) Migrate(vm *droverv1.VirtualMachine) bool {
-	covering := b.covering(vm)
-	if slices.ContainsFunc(covering, func(b *budget) bool { return b.spare < 1 && b.migrating }) {
+	if !b.MayMigrate(vm) {
 		return false
 	}
-	for _, budget := range covering {
+	for _, budget := range b.covering(vm) {
 		budget.spare, budget.migrating = budget.spare-1, true
 	}
 	return true

@@ -6,6 +6,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/extraspec"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -25,9 +26,12 @@ type Fleet struct {
 	profiles   map[string]*profile
 
 	census *census
-	// residents and moves are by the name of the VM.
+	// residents, moves and bookings are by the name of the VM.
 	residents map[string][]*resident
 	moves     map[string][]string
+	bookings  map[string][]booking
+	// closed has the hosts that a trial has taken out of service. It is nil outside a trial.
+	closed map[*host]bool
 
 	scratch struct {
 		hosts           []*host
@@ -56,6 +60,9 @@ type facts struct {
 // Of returns the fleet of a state.
 func Of(s *state.State) *Fleet { return &Fleet{state: s, revision: s.Revision()} }
 
+// State returns the state that the fleet is at.
+func (f *Fleet) State() *state.State { return f.state }
+
 // Follow moves the fleet on to a later state of the same history, given the changes between the two.
 // If those are not all of them, it starts afresh.
 func (f *Fleet) Follow(s *state.State, changes ...state.Change) {
@@ -73,6 +80,8 @@ func (f *Fleet) Follow(s *state.State, changes ...state.Change) {
 		case *droverv1.Migration:
 			f.noteMove(o)
 			f.recount(o.GetSpec().GetVm())
+		case object.Job:
+			f.rebook(o, object.Steps(change.Before), object.Steps(change.After))
 		case *droverv1.Host:
 			if f.factsStale = true; change.Before == nil || change.After == nil {
 				f.hosts = nil
@@ -102,6 +111,7 @@ func (f *Fleet) build() {
 		f.hosts[i], f.byName[h.Name] = &dense[i], &dense[i]
 	}
 	f.census, f.residents, f.moves, f.factsStale = newCensus(), map[string][]*resident{}, map[string][]string{}, true
+	f.bookings = map[string][]booking{}
 	for _, h := range all {
 		for m := range f.state.MigrationsOn(h.Name) {
 			f.noteMove(m)
@@ -112,6 +122,9 @@ func (f *Fleet) build() {
 	}
 	for name := range f.moves {
 		f.recount(name) // its VM may be gone
+	}
+	for job := range f.state.ActiveJobs() {
+		f.rebook(job, nil, object.Steps(job))
 	}
 }
 

@@ -39,16 +39,16 @@ func dedication(h *host, group string) (weight int64) {
 }
 
 // groupSpread returns the rule that spreads a highly available member's component, if it is one.
-func (v *subject) groupSpread() (spread, bool) {
-	if v.group.GetAvailabilityPolicy() != droverv1.AvailabilityPolicy_AVAILABILITY_POLICY_HIGHLY_AVAILABLE {
+func groupSpread(vm *droverv1.VirtualMachine, group *droverv1.VMGroupSpec) (spread, bool) {
+	if group.GetAvailabilityPolicy() != droverv1.AvailabilityPolicy_AVAILABILITY_POLICY_HIGHLY_AVAILABLE {
 		return spread{}, false
 	}
 	component := &droverv1.Requirement{Key: componentKey, Operator: doesNotExist}
-	if app, ok := v.vm.GetMetadata().GetLabels()[componentKey]; ok {
+	if app, ok := vm.GetMetadata().GetLabels()[componentKey]; ok {
 		component.Operator, component.Values = in, []string{app}
 	}
 	return spread{
-		selector: selectorOf([]*droverv1.Requirement{{Key: groupKey, Operator: in, Values: []string{v.vm.GetSpec().GetGroup()}}, component}),
+		selector: selectorOf([]*droverv1.Requirement{{Key: groupKey, Operator: in, Values: []string{vm.GetSpec().GetGroup()}}, component}),
 		// A zone that is all another group's would otherwise count as empty for ever, and stop this
 		// component at one member in each of the rest.
 		TopologySpreadConstraint: &droverv1.TopologySpreadConstraint{MaxSkew: 1, TopologyKey: zoneKey, NodeTaintsPolicy: honor},

@@ -28,6 +28,15 @@ func (f *Fleet) Place(vm *droverv1.VirtualMachine) (placement Placement, whyNot 
 	if h == nil {
 		return Placement{}, v.countRejections()
 	}
+	return v.placementOn(h), ""
+}
+
+// PlaceOn returns the placement of a VM on a host that has been judged fit for it.
+func (f *Fleet) PlaceOn(vm *droverv1.VirtualMachine, host string) Placement {
+	return f.newcomer(vm).placementOn(f.byName[host])
+}
+
+func (v *subject) placementOn(h *host) Placement {
 	peers := v.peers(h)
 	cpus := make([]*cpu.Host, len(peers))
 	for i, peer := range peers {
@@ -37,10 +46,10 @@ func (f *Fleet) Place(vm *droverv1.VirtualMachine) (placement Placement, whyNot 
 		Host:        h.Host,
 		Hardware:    v.hardware,
 		Requests:    v.requests,
-		CPU:         v.wantedOn(h).Plan(&h.CPU, cpus, f.state.Fallback(), v.memoryBits()),
+		CPU:         v.wantedOn(h).Plan(&h.CPU, cpus, v.state.Fallback(), v.memoryBits()),
 		MachineType: commonMachineType(h, peers),
 		Pools:       v.diskPools(h),
-	}, ""
+	}
 }
 
 // memoryBits leaves a bit to spare, for the device windows that lie above the memory.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -33,6 +34,8 @@ const (
 	// nominated is a pending VM on the host where room is being made for it. It reserves nothing,
 	// and others keep their distance from it as if it were there.
 	nominated
+	// expected is a VM on the target that a job has reserved for it.
+	expected
 )
 
 type rank struct{ class, group string }
@@ -66,10 +69,38 @@ func (f *Fleet) recount(name string) {
 			add(on, arriving, amount)
 		}
 	}
+	for _, b := range f.bookings[name] {
+		add(b.host, expected, b.amount)
+	}
 	if f.residents[name] = residents; len(residents) == 0 {
 		delete(f.residents, name)
 	}
 	f.settle(residents...)
+}
+
+// booking is the room that a job holds for a VM.
+type booking struct {
+	job, host string
+	amount    quantity.Resources
+}
+
+// rebook replaces the bookings of one version of a job with those of the next.
+func (f *Fleet) rebook(job object.Job, before, after []*droverv1.Step) {
+	name := object.Describe(job)
+	for _, step := range before {
+		if vm := step.GetVm(); step.GetReserved() != nil {
+			if f.bookings[vm] = slices.DeleteFunc(f.bookings[vm], func(b booking) bool { return b.job == name }); len(f.bookings[vm]) == 0 {
+				delete(f.bookings, vm)
+			}
+			f.recount(vm)
+		}
+	}
+	for _, step := range after {
+		if vm := step.GetVm(); step.GetReserved() != nil {
+			f.bookings[vm] = append(f.bookings[vm], booking{name, step.GetTarget(), quantity.Read(step.GetReserved(), quantity.Resources{})})
+			f.recount(vm)
+		}
+	}
 }
 
 // settle counts residents in.

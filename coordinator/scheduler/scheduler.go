@@ -52,6 +52,7 @@ var filters = []*filter{
 	&restartHostFilter,
 	&readyFilter,
 	&cordonFilter,
+	&closedFilter,
 	&taintFilter,
 	&selectorFilter,
 	&nodeAffinityFilter,
@@ -102,11 +103,14 @@ var scores = []score{
 }
 
 // feasible returns, by name, the hosts that pass every filter. The slice is valid until the next call.
-func (v *subject) feasible() []*host {
+func (v *subject) feasible() []*host { return v.passing(anyFilter) }
+
+// passing is feasible with only those of the dynamic filters that are in a class.
+func (v *subject) passing(class func(*filter) bool) []*host {
 	v.fleet.scratch.hosts = append(v.fleet.scratch.hosts[:0], v.profile.candidates...)
 	hosts := v.fleet.scratch.hosts
 	for _, f := range filters {
-		if f.static || !f.appliesTo(v) {
+		if f.static || !class(f) || !f.appliesTo(v) {
 			continue
 		}
 		kept := 0

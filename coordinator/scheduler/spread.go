@@ -24,7 +24,7 @@ type spread struct {
 	soft     bool
 
 	perDomain
-	domains int
+	*eligibility
 	// least is the count of the emptiest domain, and most what a domain may have and still take the VM.
 	least, most int32
 }
@@ -36,19 +36,25 @@ type eligibility struct {
 	domains []int32
 }
 
-func (v *subject) countSpreads() []spread {
-	own := labelsOf(v.vm)
+// spreadsOf returns a VM's constraints, with nothing counted.
+func spreadsOf(vm *droverv1.VirtualMachine, group *droverv1.VMGroupSpec) []spread {
+	own := labelsOf(vm)
 	var spreads []spread
-	for _, c := range v.vm.GetSpec().GetTopologySpreadConstraints() {
+	for _, c := range vm.GetSpec().GetTopologySpreadConstraints() {
 		spreads = append(spreads, spread{
 			TopologySpreadConstraint: c,
 			selector:                 newSelector(c.GetLabelSelector(), own, c.GetMatchLabelKeys(), nil),
 			soft:                     c.GetWhenUnsatisfiable() == droverv1.WhenUnsatisfiable_WHEN_UNSATISFIABLE_SCHEDULE_ANYWAY,
 		})
 	}
-	if s, ok := v.groupSpread(); ok {
+	if s, ok := groupSpread(vm, group); ok {
 		spreads = append(spreads, s)
 	}
+	return spreads
+}
+
+func (v *subject) countSpreads() []spread {
+	own, spreads := labelsOf(v.vm), spreadsOf(v.vm, v.group)
 	for i := range spreads {
 		// A host counts only if it has the keys of all the constraints that are as hard as this one.
 		var keys []string
@@ -85,7 +91,7 @@ func (v *subject) eligible(s *spread, keys []string) *eligibility {
 }
 
 func (s *spread) count(v *subject, e *eligibility, own labels) {
-	s.perDomain, s.domains = v.fleet.perDomain(s.GetTopologyKey()), len(e.domains)
+	s.perDomain, s.eligibility = v.fleet.perDomain(s.GetTopologyKey()), e
 	// In Kubernetes an empty selector counts nothing here, though it matches everything elsewhere.
 	if len(s.selector.requirements) > 0 {
 		for _, c := range v.fleet.census.matching(s.selector).entries {
@@ -94,7 +100,7 @@ func (s *spread) count(v *subject, e *eligibility, own labels) {
 			}
 		}
 	}
-	if s.domains >= max(int(s.GetMinDomains()), 1) {
+	if s.enoughDomains() {
 		s.least = math.MaxInt32
 		for _, domain := range e.domains {
 			s.least = min(s.least, s.n[domain])
@@ -104,6 +110,8 @@ func (s *spread) count(v *subject, e *eligibility, own labels) {
 		s.most--
 	}
 }
+
+func (s *spread) enoughDomains() bool { return len(s.domains) >= max(int(s.GetMinDomains()), 1) }
 
 func (s *spread) forbids(h *host) bool {
 	n, inDomain := s.at(h)
@@ -127,9 +135,9 @@ var spreadFilter = filter{
 			case !s.forbids(h):
 			case !inDomain:
 				reasons = append(reasons, fmt.Sprintf("it lacks the label %s, over which the VM is spread", s.key))
-			case s.domains < int(s.GetMinDomains()):
+			case len(s.domains) < int(s.GetMinDomains()):
 				reasons = append(reasons, fmt.Sprintf("%s has %s with %s, maxSkew is %d, and there are only %d of the %d minDomains",
-					s.where(h), spelling.Count(int(n), "VM"), s.selector.text, s.GetMaxSkew(), s.domains, s.GetMinDomains()))
+					s.where(h), spelling.Count(int(n), "VM"), s.selector.text, s.GetMaxSkew(), len(s.domains), s.GetMinDomains()))
 			default:
 				reasons = append(reasons, fmt.Sprintf("%s has %s with %s, the emptiest domain has %d, and maxSkew is %d",
 					s.where(h), spelling.Count(int(n), "VM"), s.selector.text, s.least, s.GetMaxSkew()))
@@ -154,7 +162,7 @@ func rateSpread(v *subject, hosts []*host, ratings []int64) {
 		if !s.soft {
 			continue
 		}
-		weight := int64(100 * math.Log(float64(s.domains+2)))
+		weight := int64(100 * math.Log(float64(len(s.domains)+2)))
 		for i, h := range hosts {
 			if n, inDomain := s.at(h); !inDomain {
 				ratings[i] = unranked

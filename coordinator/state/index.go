@@ -27,10 +27,11 @@ type index struct {
 	migrationsByHost names // host, migration: while either end is open
 	active           names // migration: until it has ended
 	history          names // version: once it has ended and both ends are over
+	jobs             names // kind and name, which is also the value: until it has ended
 }
 
 func (x *index) detach() {
-	for _, table := range []*names{&x.vmsByHost, &x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history} {
+	for _, table := range []*names{&x.vmsByHost, &x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.jobs} {
 		*table = *table.Copy()
 	}
 }
@@ -70,6 +71,10 @@ func (x *index) update(typed object.Typed, operation listing) {
 		} else if !open {
 			operation(&x.history, fmt.Sprintf("%020d", meta.GetResourceVersion()), name)
 		}
+	case object.Job:
+		if key := settingKey(object.KindOf(o), name); !object.JobEnded(o) {
+			operation(&x.jobs, key, key)
+		}
 	}
 }
 
@@ -102,6 +107,14 @@ func (s *State) MigrationsOn(host string) iter.Seq[*droverv1.Migration] {
 // ActiveMigrations yields the migrations that have not ended.
 func (s *State) ActiveMigrations() iter.Seq[*droverv1.Migration] {
 	return lookUp(&s.index.active, "", s.Migration)
+}
+
+// ActiveJobs yields the drains that have not ended, and then the rebalances.
+func (s *State) ActiveJobs() iter.Seq[object.Job] {
+	return lookUp(&s.index.jobs, "", func(key string) object.Job {
+		job, _ := get(&s.settings, key).(object.Job)
+		return job
+	})
 }
 
 // History yields, oldest first, the migrations that are wholly over, and says how many there are.

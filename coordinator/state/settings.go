@@ -21,7 +21,7 @@ const configName = "default"
 
 // Kinds returns every kind, each after those that it can refer to.
 func Kinds() []droverv1.Kind {
-	return []droverv1.Kind{KindConfig, KindClass, KindFlavor, KindGroup, KindBudget, KindHost, KindAggregate, KindVM, KindMigration}
+	return []droverv1.Kind{KindConfig, KindClass, KindFlavor, KindGroup, KindBudget, KindHost, KindAggregate, KindVM, KindMigration, KindDrain, KindRebalance}
 }
 
 // builtIn returns what a new cluster has. These are part of the format, like the log's own entries.
@@ -98,6 +98,21 @@ func (s *State) EvictionPolicy(vm *droverv1.VirtualMachine) *droverv1.EvictionPo
 		policy.EvictionStrategy = own
 	}
 	return policy
+}
+
+// MigrationLimits returns the cluster's limits, with their defaults filled in. Those are KubeVirt's.
+func (s *State) MigrationLimits() *droverv1.MigrationLimits {
+	limits := &droverv1.MigrationLimits{PerCluster: new(int32(5)), PerSource: new(int32(2)), PerTarget: new(int32(2))}
+	proto.Merge(limits, s.Config().GetSpec().GetMigrationLimits())
+	return limits
+}
+
+// RebalanceSpec fills in what a spec leaves out, from the cluster's settings and the defaults.
+func (s *State) RebalanceSpec(given *droverv1.RebalanceSpec) *droverv1.RebalanceSpec {
+	spec := &droverv1.RebalanceSpec{Tolerance: new(int32(10)), MaxMoves: new(int32(50))}
+	proto.Merge(spec, s.Config().GetSpec().GetRebalance())
+	proto.Merge(spec, given)
+	return spec
 }
 
 // Group returns the spec of a VM's group, or nil.

@@ -31,6 +31,8 @@ const (
 	KindClass     = droverv1.Kind_KIND_PRIORITY_CLASS
 	KindBudget    = droverv1.Kind_KIND_DISRUPTION_BUDGET
 	KindGroup     = droverv1.Kind_KIND_VM_GROUP
+	KindDrain     = droverv1.Kind_KIND_DRAIN
+	KindRebalance = droverv1.Kind_KIND_REBALANCE
 )
 
 // State is a cluster at one revision.

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"iter"
 	"maps"
 	"slices"
 
@@ -39,16 +40,33 @@ func Reservation(typed object.Typed) (host string, amount quantity.Resources) {
 	}
 }
 
+// Reservations yields all that an object holds. Only a job holds room on more than one host: on the
+// target of each step that waits.
+func Reservations(typed object.Typed) iter.Seq2[string, quantity.Resources] {
+	return func(yield func(string, quantity.Resources) bool) {
+		if host, amount := Reservation(typed); host != "" {
+			yield(host, amount)
+			return
+		}
+		for _, step := range object.Steps(typed) {
+			if step.GetReserved() != nil && !yield(step.GetTarget(), quantity.Read(step.GetReserved(), quantity.Resources{})) {
+				return
+			}
+		}
+	}
+}
+
 type accounting func(used, amount quantity.Resources) quantity.Resources
 
 var reserve, release accounting = quantity.Resources.Plus, quantity.Resources.Minus
 
 func (s *State) account(typed object.Typed, operation accounting) {
-	name, amount := Reservation(typed)
-	if before := s.Host(name); before != nil {
-		host := *before
-		host.Used = operation(host.Used, amount)
-		s.hosts.Set(name, &host)
+	for name, amount := range Reservations(typed) {
+		if before := s.Host(name); before != nil {
+			host := *before
+			host.Used = operation(host.Used, amount)
+			s.hosts.Set(name, &host)
+		}
 	}
 }
 
@@ -56,10 +74,10 @@ func (s *State) account(typed object.Typed, operation accounting) {
 func (s *State) checkCapacity(changes []Change) error {
 	growth := map[string]quantity.Resources{}
 	for _, change := range changes {
-		if host, amount := Reservation(change.Before); host != "" {
+		for host, amount := range Reservations(change.Before) {
 			growth[host] = growth[host].Minus(amount)
 		}
-		if host, amount := Reservation(change.After); host != "" {
+		for host, amount := range Reservations(change.After) {
 			growth[host] = growth[host].Plus(amount)
 		}
 	}

@@ -39,12 +39,13 @@ type Config struct {
 
 // Client has a stub for each service of the API. It is safe for concurrent use.
 type Client struct {
-	Objects    droverv1.ObjectServiceClient
-	VMs        droverv1.VirtualMachineServiceClient
-	Migrations droverv1.MigrationServiceClient
-	Hosts      droverv1.HostServiceClient
-	Cluster    droverv1.ClusterServiceClient
-	Events     droverv1.EventServiceClient
+	Objects     droverv1.ObjectServiceClient
+	VMs         droverv1.VirtualMachineServiceClient
+	Migrations  droverv1.MigrationServiceClient
+	Hosts       droverv1.HostServiceClient
+	Maintenance droverv1.MaintenanceServiceClient
+	Cluster     droverv1.ClusterServiceClient
+	Events      droverv1.EventServiceClient
 
 	conn     *grpc.ClientConn
 	patience time.Duration
@@ -78,6 +79,7 @@ func Dial(config Config) (*Client, error) {
 	c.VMs = droverv1.NewVirtualMachineServiceClient(conn)
 	c.Migrations = droverv1.NewMigrationServiceClient(conn)
 	c.Hosts = droverv1.NewHostServiceClient(conn)
+	c.Maintenance = droverv1.NewMaintenanceServiceClient(conn)
 	c.Cluster = droverv1.NewClusterServiceClient(conn)
 	c.Events = droverv1.NewEventServiceClient(conn)
 	return c, nil

@@ -78,6 +78,10 @@ func Noun(kind droverv1.Kind) string {
 		return "host"
 	case droverv1.Kind_KIND_MIGRATION:
 		return "migration"
+	case droverv1.Kind_KIND_DRAIN:
+		return "drain"
+	case droverv1.Kind_KIND_REBALANCE:
+		return "rebalance"
 	default:
 		return spelling.Of(kind)
 	}

@@ -116,6 +116,11 @@ func (r Resources) Minus(other Resources) Resources {
 	return Resources{r.CPU - other.CPU, r.Memory - other.Memory}
 }
 
+// AtMost returns the lesser of r and limit in each resource, but never less than nothing.
+func (r Resources) AtMost(limit Resources) Resources {
+	return Resources{max(min(r.CPU, limit.CPU), 0), max(min(r.Memory, limit.Memory), 0)}
+}
+
 // Overhead is the memory that a guest's QEMU takes beyond the guest's own: for itself, the guest's
 // page tables, and the threads of its virtual CPUs.
 func Overhead(vcpus uint32, memory Bytes) Bytes { return 128*MiB + memory/512 + 8*MiB*Bytes(vcpus) }

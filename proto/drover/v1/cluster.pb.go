@@ -10,6 +10,7 @@ import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -139,9 +140,15 @@ type ClusterConfigSpec struct {
 	// cluster has an empty one.
 	EvictionPolicy *EvictionPolicy `protobuf:"bytes,2,opt,name=eviction_policy,json=evictionPolicy,proto3" json:"eviction_policy,omitempty"`
 	// Which of the hosts that are preferred equally is chosen. Default: Spread.
-	Balance       Balance `protobuf:"varint,3,opt,name=balance,proto3,enum=drover.v1.Balance" json:"balance,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Balance Balance `protobuf:"varint,3,opt,name=balance,proto3,enum=drover.v1.Balance" json:"balance,omitempty"`
+	// How many migrations may be under way before drains, taints and rebalancing wait.
+	MigrationLimits *MigrationLimits `protobuf:"bytes,4,opt,name=migration_limits,json=migrationLimits,proto3" json:"migration_limits,omitempty"`
+	// The defaults of a rebalance.
+	Rebalance *RebalanceSpec `protobuf:"bytes,5,opt,name=rebalance,proto3" json:"rebalance,omitempty"`
+	// How often the cluster rebalances by itself. Left out, it never does.
+	RebalanceInterval *durationpb.Duration `protobuf:"bytes,6,opt,name=rebalance_interval,json=rebalanceInterval,proto3" json:"rebalance_interval,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ClusterConfigSpec) Reset() {
@@ -195,6 +202,91 @@ func (x *ClusterConfigSpec) GetBalance() Balance {
 	return Balance_BALANCE_UNSPECIFIED
 }
 
+func (x *ClusterConfigSpec) GetMigrationLimits() *MigrationLimits {
+	if x != nil {
+		return x.MigrationLimits
+	}
+	return nil
+}
+
+func (x *ClusterConfigSpec) GetRebalance() *RebalanceSpec {
+	if x != nil {
+		return x.Rebalance
+	}
+	return nil
+}
+
+func (x *ClusterConfigSpec) GetRebalanceInterval() *durationpb.Duration {
+	if x != nil {
+		return x.RebalanceInterval
+	}
+	return nil
+}
+
+// MigrationLimits count every migration, but never hold back a user's own or a preemption's.
+type MigrationLimits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In all. Default: 5.
+	PerCluster *int32 `protobuf:"varint,1,opt,name=per_cluster,json=perCluster,proto3,oneof" json:"per_cluster,omitempty"`
+	// From one host. Default: 2.
+	PerSource *int32 `protobuf:"varint,2,opt,name=per_source,json=perSource,proto3,oneof" json:"per_source,omitempty"`
+	// To one host. Default: 2.
+	PerTarget     *int32 `protobuf:"varint,3,opt,name=per_target,json=perTarget,proto3,oneof" json:"per_target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MigrationLimits) Reset() {
+	*x = MigrationLimits{}
+	mi := &file_drover_v1_cluster_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MigrationLimits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MigrationLimits) ProtoMessage() {}
+
+func (x *MigrationLimits) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_cluster_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MigrationLimits.ProtoReflect.Descriptor instead.
+func (*MigrationLimits) Descriptor() ([]byte, []int) {
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *MigrationLimits) GetPerCluster() int32 {
+	if x != nil && x.PerCluster != nil {
+		return *x.PerCluster
+	}
+	return 0
+}
+
+func (x *MigrationLimits) GetPerSource() int32 {
+	if x != nil && x.PerSource != nil {
+		return *x.PerSource
+	}
+	return 0
+}
+
+func (x *MigrationLimits) GetPerTarget() int32 {
+	if x != nil && x.PerTarget != nil {
+		return *x.PerTarget
+	}
+	return 0
+}
+
 // GetStatusRequest is empty.
 type GetStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -204,7 +296,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[2]
+	mi := &file_drover_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -216,7 +308,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[2]
+	mi := &file_drover_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -229,7 +321,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 // GetStatusResponse describes the control plane.
@@ -249,7 +341,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[3]
+	mi := &file_drover_v1_cluster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -261,7 +353,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[3]
+	mi := &file_drover_v1_cluster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -274,7 +366,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{3}
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetStatusResponse) GetLeader() string {
@@ -318,7 +410,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[4]
+	mi := &file_drover_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -330,7 +422,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[4]
+	mi := &file_drover_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -343,7 +435,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Member) GetName() string {
@@ -369,7 +461,7 @@ type ListCPUCatalogsRequest struct {
 
 func (x *ListCPUCatalogsRequest) Reset() {
 	*x = ListCPUCatalogsRequest{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[5]
+	mi := &file_drover_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -381,7 +473,7 @@ func (x *ListCPUCatalogsRequest) String() string {
 func (*ListCPUCatalogsRequest) ProtoMessage() {}
 
 func (x *ListCPUCatalogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[5]
+	mi := &file_drover_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -394,7 +486,7 @@ func (x *ListCPUCatalogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCPUCatalogsRequest.ProtoReflect.Descriptor instead.
 func (*ListCPUCatalogsRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 // ListCPUCatalogsResponse holds the catalogs that hosts refer to.
@@ -408,7 +500,7 @@ type ListCPUCatalogsResponse struct {
 
 func (x *ListCPUCatalogsResponse) Reset() {
 	*x = ListCPUCatalogsResponse{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[6]
+	mi := &file_drover_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -420,7 +512,7 @@ func (x *ListCPUCatalogsResponse) String() string {
 func (*ListCPUCatalogsResponse) ProtoMessage() {}
 
 func (x *ListCPUCatalogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[6]
+	mi := &file_drover_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -433,7 +525,7 @@ func (x *ListCPUCatalogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCPUCatalogsResponse.ProtoReflect.Descriptor instead.
 func (*ListCPUCatalogsResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListCPUCatalogsResponse) GetCatalogs() map[string]*CPUCatalog {
@@ -447,16 +539,35 @@ var File_drover_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\"\xe1\x01\n" +
+	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe1\x01\n" +
 	"\rClusterConfig\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.drover.v1.ClusterConfigSpecR\x04spec:c\xbaH`\x1a^\n" +
-	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\x9f\x02\n" +
+	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\xd4\x04\n" +
 	"\x11ClusterConfigSpec\x12\x8d\x01\n" +
 	"\x10default_cpu_mode\x18\x01 \x01(\x0e2\x12.drover.v1.CPUModeBO\xbaHL\xba\x01D\n" +
 	"\x10default_cpu_mode\x12%cannot be custom, which needs a model\x1a\tthis != 3\x82\x01\x02\x10\x01R\x0edefaultCPUMode\x12B\n" +
 	"\x0feviction_policy\x18\x02 \x01(\v2\x19.drover.v1.EvictionPolicyR\x0eevictionPolicy\x126\n" +
-	"\abalance\x18\x03 \x01(\x0e2\x12.drover.v1.BalanceB\b\xbaH\x05\x82\x01\x02\x10\x01R\abalance\"\x12\n" +
+	"\abalance\x18\x03 \x01(\x0e2\x12.drover.v1.BalanceB\b\xbaH\x05\x82\x01\x02\x10\x01R\abalance\x12E\n" +
+	"\x10migration_limits\x18\x04 \x01(\v2\x1a.drover.v1.MigrationLimitsR\x0fmigrationLimits\x126\n" +
+	"\trebalance\x18\x05 \x01(\v2\x18.drover.v1.RebalanceSpecR\trebalance\x12\xb3\x01\n" +
+	"\x12rebalance_interval\x18\x06 \x01(\v2\x19.google.protobuf.DurationBi\xbaHf\xba\x01c\n" +
+	"\x12rebalance_interval\x12\x18must be from 10s to 168h\x1a3this >= duration('10s') && this <= duration('168h')R\x11rebalanceInterval\"\x83\x03\n" +
+	"\x0fMigrationLimits\x12l\n" +
+	"\vper_cluster\x18\x01 \x01(\x05BF\xbaHC\xba\x01@\n" +
+	"\vper_cluster\x12\x16must be from 1 to 1000\x1a\x19this >= 1 && this <= 1000H\x00R\n" +
+	"perCluster\x88\x01\x01\x12i\n" +
+	"\n" +
+	"per_source\x18\x02 \x01(\x05BE\xbaHB\xba\x01?\n" +
+	"\n" +
+	"per_source\x12\x16must be from 1 to 1000\x1a\x19this >= 1 && this <= 1000H\x01R\tperSource\x88\x01\x01\x12i\n" +
+	"\n" +
+	"per_target\x18\x03 \x01(\x05BE\xbaHB\xba\x01?\n" +
+	"\n" +
+	"per_target\x12\x16must be from 1 to 1000\x1a\x19this >= 1 && this <= 1000H\x02R\tperTarget\x88\x01\x01B\x0e\n" +
+	"\f_per_clusterB\r\n" +
+	"\v_per_sourceB\r\n" +
+	"\v_per_target\"\x12\n" +
 	"\x10GetStatusRequest\"\x8e\x01\n" +
 	"\x11GetStatusResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12+\n" +
@@ -494,40 +605,46 @@ func file_drover_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_drover_v1_cluster_proto_goTypes = []any{
 	(Balance)(0),                    // 0: drover.v1.Balance
 	(*ClusterConfig)(nil),           // 1: drover.v1.ClusterConfig
 	(*ClusterConfigSpec)(nil),       // 2: drover.v1.ClusterConfigSpec
-	(*GetStatusRequest)(nil),        // 3: drover.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),       // 4: drover.v1.GetStatusResponse
-	(*Member)(nil),                  // 5: drover.v1.Member
-	(*ListCPUCatalogsRequest)(nil),  // 6: drover.v1.ListCPUCatalogsRequest
-	(*ListCPUCatalogsResponse)(nil), // 7: drover.v1.ListCPUCatalogsResponse
-	nil,                             // 8: drover.v1.ListCPUCatalogsResponse.CatalogsEntry
-	(*ObjectMeta)(nil),              // 9: drover.v1.ObjectMeta
-	(CPUMode)(0),                    // 10: drover.v1.CPUMode
-	(*EvictionPolicy)(nil),          // 11: drover.v1.EvictionPolicy
-	(*CPUCatalog)(nil),              // 12: drover.v1.CPUCatalog
+	(*MigrationLimits)(nil),         // 3: drover.v1.MigrationLimits
+	(*GetStatusRequest)(nil),        // 4: drover.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),       // 5: drover.v1.GetStatusResponse
+	(*Member)(nil),                  // 6: drover.v1.Member
+	(*ListCPUCatalogsRequest)(nil),  // 7: drover.v1.ListCPUCatalogsRequest
+	(*ListCPUCatalogsResponse)(nil), // 8: drover.v1.ListCPUCatalogsResponse
+	nil,                             // 9: drover.v1.ListCPUCatalogsResponse.CatalogsEntry
+	(*ObjectMeta)(nil),              // 10: drover.v1.ObjectMeta
+	(CPUMode)(0),                    // 11: drover.v1.CPUMode
+	(*EvictionPolicy)(nil),          // 12: drover.v1.EvictionPolicy
+	(*RebalanceSpec)(nil),           // 13: drover.v1.RebalanceSpec
+	(*durationpb.Duration)(nil),     // 14: google.protobuf.Duration
+	(*CPUCatalog)(nil),              // 15: drover.v1.CPUCatalog
 }
 var file_drover_v1_cluster_proto_depIdxs = []int32{
-	9,  // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
+	10, // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
 	2,  // 1: drover.v1.ClusterConfig.spec:type_name -> drover.v1.ClusterConfigSpec
-	10, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
-	11, // 3: drover.v1.ClusterConfigSpec.eviction_policy:type_name -> drover.v1.EvictionPolicy
+	11, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
+	12, // 3: drover.v1.ClusterConfigSpec.eviction_policy:type_name -> drover.v1.EvictionPolicy
 	0,  // 4: drover.v1.ClusterConfigSpec.balance:type_name -> drover.v1.Balance
-	5,  // 5: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
-	8,  // 6: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
-	12, // 7: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
-	3,  // 8: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
-	6,  // 9: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
-	4,  // 10: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
-	7,  // 11: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
-	10, // [10:12] is the sub-list for method output_type
-	8,  // [8:10] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	3,  // 5: drover.v1.ClusterConfigSpec.migration_limits:type_name -> drover.v1.MigrationLimits
+	13, // 6: drover.v1.ClusterConfigSpec.rebalance:type_name -> drover.v1.RebalanceSpec
+	14, // 7: drover.v1.ClusterConfigSpec.rebalance_interval:type_name -> google.protobuf.Duration
+	6,  // 8: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
+	9,  // 9: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
+	15, // 10: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
+	4,  // 11: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
+	7,  // 12: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
+	5,  // 13: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
+	8,  // 14: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
+	13, // [13:15] is the sub-list for method output_type
+	11, // [11:13] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_cluster_proto_init() }
@@ -537,15 +654,17 @@ func file_drover_v1_cluster_proto_init() {
 	}
 	file_drover_v1_cpu_proto_init()
 	file_drover_v1_eviction_proto_init()
+	file_drover_v1_maintenance_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_spelling_proto_init()
+	file_drover_v1_cluster_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_cluster_proto_rawDesc), len(file_drover_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

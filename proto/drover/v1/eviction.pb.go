@@ -94,6 +94,8 @@ const (
 	EvictionReason_EVICTION_REASON_TAINT EvictionReason = 1
 	// A VM of higher priority needs its room.
 	EvictionReason_EVICTION_REASON_PREEMPTION EvictionReason = 2
+	// A drain stops it.
+	EvictionReason_EVICTION_REASON_DRAIN EvictionReason = 3
 )
 
 // Enum value maps for EvictionReason.
@@ -102,11 +104,13 @@ var (
 		0: "EVICTION_REASON_UNSPECIFIED",
 		1: "EVICTION_REASON_TAINT",
 		2: "EVICTION_REASON_PREEMPTION",
+		3: "EVICTION_REASON_DRAIN",
 	}
 	EvictionReason_value = map[string]int32{
 		"EVICTION_REASON_UNSPECIFIED": 0,
 		"EVICTION_REASON_TAINT":       1,
 		"EVICTION_REASON_PREEMPTION":  2,
+		"EVICTION_REASON_DRAIN":       3,
 	}
 )
 
@@ -349,8 +353,9 @@ func (x *Eviction) GetAttempts() uint32 {
 	return 0
 }
 
-// DisruptionBudget limits how many of some VMs preemption takes away at once. A stop is a
-// disruption, and so is a migration while it lasts, though one VM at a time may always migrate.
+// DisruptionBudget limits how many of some VMs drains, preemption and rebalancing take away at once.
+// A stop is a disruption, and so is a migration while it lasts, though one VM at a time may always
+// migrate.
 type DisruptionBudget struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its identity.
@@ -501,12 +506,13 @@ const file_drover_v1_eviction_proto_rawDesc = "" +
 	"\x1eEVICTION_STRATEGY_LIVE_MIGRATE\x10\x01\x1a\x0f\xe2\x84\x1c\vLiveMigrate\x12*\n" +
 	"\x19EVICTION_STRATEGY_RESTART\x10\x02\x1a\v\xe2\x84\x1c\aRestart\x12<\n" +
 	"#EVICTION_STRATEGY_LIVE_MIGRATE_ONLY\x10\x03\x1a\x13\xe2\x84\x1c\x0fLiveMigrateOnly\x12,\n" +
-	"\x1aEVICTION_STRATEGY_RELOCATE\x10\x04\x1a\f\xe2\x84\x1c\bRelocate*\x87\x01\n" +
+	"\x1aEVICTION_STRATEGY_RELOCATE\x10\x04\x1a\f\xe2\x84\x1c\bRelocate*\xad\x01\n" +
 	"\x0eEvictionReason\x12\x1f\n" +
 	"\x1bEVICTION_REASON_UNSPECIFIED\x10\x00\x12$\n" +
 	"\x15EVICTION_REASON_TAINT\x10\x01\x1a\t\xe2\x84\x1c\x05Taint\x12.\n" +
 	"\x1aEVICTION_REASON_PREEMPTION\x10\x02\x1a\x0e\xe2\x84\x1c\n" +
-	"Preemption*\xf3\x01\n" +
+	"Preemption\x12$\n" +
+	"\x15EVICTION_REASON_DRAIN\x10\x03\x1a\t\xe2\x84\x1c\x05Drain*\xf3\x01\n" +
 	"\fEvictionStep\x12\x1d\n" +
 	"\x19EVICTION_STEP_UNSPECIFIED\x10\x00\x12&\n" +
 	"\x15EVICTION_STEP_MIGRATE\x10\x01\x1a\v\xe2\x84\x1c\aMigrate\x12&\n" +

@@ -619,7 +619,9 @@ type UncordonRequest struct {
 	// The host's name.
 	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	// See ApplyRequest.request_id.
-	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Migrate back the VMs that the host's last drain moved away.
+	ReturnVms     bool `protobuf:"varint,3,opt,name=return_vms,json=returnVms,proto3" json:"return_vms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -668,11 +670,20 @@ func (x *UncordonRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *UncordonRequest) GetReturnVms() bool {
+	if x != nil {
+		return x.ReturnVms
+	}
+	return false
+}
+
 // UncordonResponse holds the uncordoned host.
 type UncordonResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The host after the change.
-	Host          *Host `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	Host *Host `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// The name of the Rebalance that brings the VMs back, if there are any.
+	Rebalance     string `protobuf:"bytes,2,opt,name=rebalance,proto3" json:"rebalance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -712,6 +723,13 @@ func (x *UncordonResponse) GetHost() *Host {
 		return x.Host
 	}
 	return nil
+}
+
+func (x *UncordonResponse) GetRebalance() string {
+	if x != nil {
+		return x.Rebalance
+	}
+	return ""
 }
 
 // LabelRequest changes all of the hosts or none.
@@ -984,13 +1002,16 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"5\n" +
 	"\x0eCordonResponse\x12#\n" +
-	"\x04host\x18\x01 \x01(\v2\x0f.drover.v1.HostR\x04host\"V\n" +
+	"\x04host\x18\x01 \x01(\v2\x0f.drover.v1.HostR\x04host\"u\n" +
 	"\x0fUncordonRequest\x12\x1a\n" +
 	"\x04host\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04host\x12'\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"7\n" +
+	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12\x1d\n" +
+	"\n" +
+	"return_vms\x18\x03 \x01(\bR\treturnVms\"U\n" +
 	"\x10UncordonResponse\x12#\n" +
-	"\x04host\x18\x01 \x01(\v2\x0f.drover.v1.HostR\x04host\"\xdb\x01\n" +
+	"\x04host\x18\x01 \x01(\v2\x0f.drover.v1.HostR\x04host\x12\x1c\n" +
+	"\trebalance\x18\x02 \x01(\tR\trebalance\"\xdb\x01\n" +
 	"\fLabelRequest\x12\x1e\n" +
 	"\x05hosts\x18\x01 \x03(\tB\b\xbaH\x05\x92\x01\x02\b\x01R\x05hosts\x122\n" +
 	"\x03set\x18\x02 \x03(\v2 .drover.v1.LabelRequest.SetEntryR\x03set\x12\x16\n" +

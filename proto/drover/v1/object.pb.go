@@ -45,21 +45,27 @@ const (
 	Kind_KIND_DISRUPTION_BUDGET Kind = 8
 	// See VMGroup.
 	Kind_KIND_VM_GROUP Kind = 9
+	// See Drain.
+	Kind_KIND_DRAIN Kind = 10
+	// See Rebalance.
+	Kind_KIND_REBALANCE Kind = 11
 )
 
 // Enum value maps for Kind.
 var (
 	Kind_name = map[int32]string{
-		0: "KIND_UNSPECIFIED",
-		1: "KIND_VIRTUAL_MACHINE",
-		2: "KIND_HOST",
-		3: "KIND_MIGRATION",
-		4: "KIND_CLUSTER_CONFIG",
-		5: "KIND_HOST_AGGREGATE",
-		6: "KIND_FLAVOR",
-		7: "KIND_PRIORITY_CLASS",
-		8: "KIND_DISRUPTION_BUDGET",
-		9: "KIND_VM_GROUP",
+		0:  "KIND_UNSPECIFIED",
+		1:  "KIND_VIRTUAL_MACHINE",
+		2:  "KIND_HOST",
+		3:  "KIND_MIGRATION",
+		4:  "KIND_CLUSTER_CONFIG",
+		5:  "KIND_HOST_AGGREGATE",
+		6:  "KIND_FLAVOR",
+		7:  "KIND_PRIORITY_CLASS",
+		8:  "KIND_DISRUPTION_BUDGET",
+		9:  "KIND_VM_GROUP",
+		10: "KIND_DRAIN",
+		11: "KIND_REBALANCE",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED":       0,
@@ -72,6 +78,8 @@ var (
 		"KIND_PRIORITY_CLASS":    7,
 		"KIND_DISRUPTION_BUDGET": 8,
 		"KIND_VM_GROUP":          9,
+		"KIND_DRAIN":             10,
+		"KIND_REBALANCE":         11,
 	}
 )
 
@@ -118,6 +126,8 @@ type Object struct {
 	//	*Object_PriorityClass
 	//	*Object_DisruptionBudget
 	//	*Object_VmGroup
+	//	*Object_Drain
+	//	*Object_Rebalance
 	Kind          isObject_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -241,6 +251,24 @@ func (x *Object) GetVmGroup() *VMGroup {
 	return nil
 }
 
+func (x *Object) GetDrain() *Drain {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_Drain); ok {
+			return x.Drain
+		}
+	}
+	return nil
+}
+
+func (x *Object) GetRebalance() *Rebalance {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_Rebalance); ok {
+			return x.Rebalance
+		}
+	}
+	return nil
+}
+
 type isObject_Kind interface {
 	isObject_Kind()
 }
@@ -290,6 +318,16 @@ type Object_VmGroup struct {
 	VmGroup *VMGroup `protobuf:"bytes,9,opt,name=vm_group,json=vmGroup,proto3,oneof"`
 }
 
+type Object_Drain struct {
+	// A drain.
+	Drain *Drain `protobuf:"bytes,10,opt,name=drain,proto3,oneof"`
+}
+
+type Object_Rebalance struct {
+	// A rebalance.
+	Rebalance *Rebalance `protobuf:"bytes,11,opt,name=rebalance,proto3,oneof"`
+}
+
 func (*Object_VirtualMachine) isObject_Kind() {}
 
 func (*Object_Host) isObject_Kind() {}
@@ -308,11 +346,15 @@ func (*Object_DisruptionBudget) isObject_Kind() {}
 
 func (*Object_VmGroup) isObject_Kind() {}
 
+func (*Object_Drain) isObject_Kind() {}
+
+func (*Object_Rebalance) isObject_Kind() {}
+
 var File_drover_v1_object_proto protoreflect.FileDescriptor
 
 const file_drover_v1_object_proto_rawDesc = "" +
 	"\n" +
-	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xa6\x04\n" +
+	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\x86\x05\n" +
 	"\x06Object\x12D\n" +
 	"\x0fvirtual_machine\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineH\x00R\x0evirtualMachine\x12%\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.drover.v1.HostH\x00R\x04host\x124\n" +
@@ -322,8 +364,11 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	"\x06flavor\x18\x06 \x01(\v2\x11.drover.v1.FlavorH\x00R\x06flavor\x12A\n" +
 	"\x0epriority_class\x18\a \x01(\v2\x18.drover.v1.PriorityClassH\x00R\rpriorityClass\x12J\n" +
 	"\x11disruption_budget\x18\b \x01(\v2\x1b.drover.v1.DisruptionBudgetH\x00R\x10disruptionBudget\x12/\n" +
-	"\bvm_group\x18\t \x01(\v2\x12.drover.v1.VMGroupH\x00R\avmGroupB\x06\n" +
-	"\x04kind*\xf9\x02\n" +
+	"\bvm_group\x18\t \x01(\v2\x12.drover.v1.VMGroupH\x00R\avmGroup\x12(\n" +
+	"\x05drain\x18\n" +
+	" \x01(\v2\x10.drover.v1.DrainH\x00R\x05drain\x124\n" +
+	"\trebalance\x18\v \x01(\v2\x14.drover.v1.RebalanceH\x00R\trebalanceB\x06\n" +
+	"\x04kind*\xb7\x03\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12,\n" +
 	"\x14KIND_VIRTUAL_MACHINE\x10\x01\x1a\x12\xe2\x84\x1c\x0eVirtualMachine\x12\x17\n" +
@@ -335,7 +380,11 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	"\xe2\x84\x1c\x06Flavor\x12*\n" +
 	"\x13KIND_PRIORITY_CLASS\x10\a\x1a\x11\xe2\x84\x1c\rPriorityClass\x120\n" +
 	"\x16KIND_DISRUPTION_BUDGET\x10\b\x1a\x14\xe2\x84\x1c\x10DisruptionBudget\x12\x1e\n" +
-	"\rKIND_VM_GROUP\x10\t\x1a\v\xe2\x84\x1c\aVMGroupB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\rKIND_VM_GROUP\x10\t\x1a\v\xe2\x84\x1c\aVMGroup\x12\x19\n" +
+	"\n" +
+	"KIND_DRAIN\x10\n" +
+	"\x1a\t\xe2\x84\x1c\x05Drain\x12!\n" +
+	"\x0eKIND_REBALANCE\x10\v\x1a\r\xe2\x84\x1c\tRebalanceB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_object_proto_rawDescOnce sync.Once
@@ -363,6 +412,8 @@ var file_drover_v1_object_proto_goTypes = []any{
 	(*PriorityClass)(nil),    // 8: drover.v1.PriorityClass
 	(*DisruptionBudget)(nil), // 9: drover.v1.DisruptionBudget
 	(*VMGroup)(nil),          // 10: drover.v1.VMGroup
+	(*Drain)(nil),            // 11: drover.v1.Drain
+	(*Rebalance)(nil),        // 12: drover.v1.Rebalance
 }
 var file_drover_v1_object_proto_depIdxs = []int32{
 	2,  // 0: drover.v1.Object.virtual_machine:type_name -> drover.v1.VirtualMachine
@@ -374,11 +425,13 @@ var file_drover_v1_object_proto_depIdxs = []int32{
 	8,  // 6: drover.v1.Object.priority_class:type_name -> drover.v1.PriorityClass
 	9,  // 7: drover.v1.Object.disruption_budget:type_name -> drover.v1.DisruptionBudget
 	10, // 8: drover.v1.Object.vm_group:type_name -> drover.v1.VMGroup
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	11, // 9: drover.v1.Object.drain:type_name -> drover.v1.Drain
+	12, // 10: drover.v1.Object.rebalance:type_name -> drover.v1.Rebalance
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_object_proto_init() }
@@ -391,6 +444,7 @@ func file_drover_v1_object_proto_init() {
 	file_drover_v1_flavor_proto_init()
 	file_drover_v1_group_proto_init()
 	file_drover_v1_host_proto_init()
+	file_drover_v1_maintenance_proto_init()
 	file_drover_v1_migration_proto_init()
 	file_drover_v1_priority_proto_init()
 	file_drover_v1_spelling_proto_init()
@@ -405,6 +459,8 @@ func file_drover_v1_object_proto_init() {
 		(*Object_PriorityClass)(nil),
 		(*Object_DisruptionBudget)(nil),
 		(*Object_VmGroup)(nil),
+		(*Object_Drain)(nil),
+		(*Object_Rebalance)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

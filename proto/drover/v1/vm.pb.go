@@ -748,8 +748,11 @@ type VirtualMachineStatus struct {
 	Eviction *Eviction `protobuf:"bytes,17,opt,name=eviction,proto3" json:"eviction,omitempty"`
 	// While it is Pending, how many migrations of each other VM have been begun to make room for it.
 	PreemptionAttempts map[string]uint32 `protobuf:"bytes,18,rep,name=preemption_attempts,json=preemptionAttempts,proto3" json:"preemption_attempts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The hosts that rebalancing has taken it off, since it booted or was moved for another reason. It
+	// is not sent back to them to even out load.
+	RebalancedFrom []string `protobuf:"bytes,19,rep,name=rebalanced_from,json=rebalancedFrom,proto3" json:"rebalanced_from,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *VirtualMachineStatus) Reset() {
@@ -908,6 +911,13 @@ func (x *VirtualMachineStatus) GetPreemptionAttempts() map[string]uint32 {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetRebalancedFrom() []string {
+	if x != nil {
+		return x.RebalancedFrom
+	}
+	return nil
+}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
@@ -961,7 +971,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x04size\x18\x03 \x01(\tR\x04size\"?\n" +
 	"\tInterface\x12 \n" +
 	"\anetwork\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\anetwork\x12\x10\n" +
-	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xcf\a\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xf8\a\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -982,7 +992,8 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\farrival_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\varrivalTime\x12%\n" +
 	"\x0enominated_host\x18\x10 \x01(\tR\rnominatedHost\x12/\n" +
 	"\beviction\x18\x11 \x01(\v2\x13.drover.v1.EvictionR\beviction\x12h\n" +
-	"\x13preemption_attempts\x18\x12 \x03(\v27.drover.v1.VirtualMachineStatus.PreemptionAttemptsEntryR\x12preemptionAttempts\x1aE\n" +
+	"\x13preemption_attempts\x18\x12 \x03(\v27.drover.v1.VirtualMachineStatus.PreemptionAttemptsEntryR\x12preemptionAttempts\x12'\n" +
+	"\x0frebalanced_from\x18\x13 \x03(\tR\x0erebalancedFrom\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*u\n" +

@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func (a *app) cancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cancel MIGRATION|VM|drain HOST|rebalance NAME",
+		Short: "Give up a migration, a drain or a rebalance",
+		Args:  cobra.RangeArgs(1, 2),
+		RunE:  a.runs(a.cancel),
+	}
+}
+
+func (a *app) cancel(ctx context.Context, args []string) error {
+	if kind, names, err := parseObjects(args); err == nil && len(names) == 1 && (kind == state.KindDrain || kind == state.KindRebalance) {
+		return a.cancelJob(ctx, kind, names[0])
+	}
+	name, err := parseName(state.KindMigration, args)
+	if err != nil {
+		if name, err = parseName(state.KindVM, args); err != nil {
+			return err
+		}
+	}
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	if vm, err := client.Get[*droverv1.VirtualMachine](ctx, c, name); err == nil {
+		if name = vm.GetStatus().GetMigration(); name == "" {
+			return fmt.Errorf("%s is not migrating", object.Describe(vm))
+		}
+	}
+	response, err := c.Migrations.Cancel(ctx, &droverv1.CancelRequest{Migration: name})
+	if err != nil {
+		return err
+	}
+	m, err := a.follow(ctx, response.GetMigration())
+	if err != nil {
+		return err
+	}
+	if status := m.GetStatus(); status.GetVerdict() != droverv1.Verdict_VERDICT_STAYED {
+		return fmt.Errorf("too late: the guest had switched over to %s, and the migration is %s", status.GetTarget(), spelling.Of(status.GetPhase()))
+	}
+	a.printf("%s cancelled; %s stays on %s", referenceTo(m), m.GetSpec().GetVm(), m.GetStatus().GetSource())
+	return nil
+}
+
+// cancelJob returns once the job will do nothing more.
+func (a *app) cancelJob(ctx context.Context, kind droverv1.Kind, name string) error {
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	request, after := &droverv1.CancelJobRequest{Job: &droverv1.CancelJobRequest_Rebalance{Rebalance: name}}, ""
+	if kind == state.KindDrain {
+		request.Job, after = &droverv1.CancelJobRequest_Drain{Drain: name}, "; drover uncordon "+name+" puts the host back into use"
+	}
+	if _, err := c.Maintenance.CancelJob(ctx, request); err != nil {
+		return err
+	}
+	jobs, err := a.followJobs(ctx, kind, name)
+	if err == nil {
+		a.printf("%s cancelled with %s done%s", reference(kind, name), tally(jobs[0]), after)
+	}
+	return err
+}

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// draining is what the user allows a drain.
+type draining struct {
+	consent
+	timeout time.Duration
+}
+
+func drainFlags(command *cobra.Command) *draining {
+	d := new(draining)
+	command.Flags().BoolVarP(&d.all, "yes", "y", false, "stop VMs as their eviction strategy says, without asking")
+	command.Flags().DurationVar(&d.timeout, "timeout", 0, "when a drain is given up (default: 1h, or as long as its migrations may take)")
+	return d
+}
+
+func (d *draining) request(hosts []string) *droverv1.DrainRequest {
+	spec := &droverv1.DrainSpec{AllowStops: d.all, ConfirmedStops: d.vms}
+	if d.timeout != 0 {
+		spec.Timeout = durationpb.New(d.timeout)
+	}
+	return &droverv1.DrainRequest{Hosts: hosts, Spec: spec}
+}
+
+func (a *app) drainCommand() *cobra.Command {
+	var dryRun, wait bool
+	command := &cobra.Command{
+		Use:   "drain HOST...",
+		Short: "Cordon hosts and empty them, by a plan for all of their VMs",
+		Long: "Drain asks before it stops a VM. It waits until the hosts are empty, or it can do no more.\n" +
+			"Ctrl-C stops the waiting and not the drain; drover cancel drain HOST does that.",
+		Args: cobra.MinimumNArgs(1),
+	}
+	o, p, d := outputFlag(command), planningFlags(command), drainFlags(command)
+	command.Flags().BoolVar(&dryRun, "dry-run", false, "print the plan, and change nothing")
+	command.Flags().BoolVar(&wait, "wait", true, "wait for the outcome")
+	command.RunE = a.runs(func(ctx context.Context, args []string) error {
+		hosts, err := parseNames(state.KindHost, args)
+		if err = errors.Join(err, p.checkDryRun(dryRun)); err != nil {
+			return err
+		}
+		slices.Sort(hosts)
+		hosts = slices.Compact(hosts)
+		plan, err := a.planDrain(ctx, p, d.request(hosts))
+		if err == nil && (dryRun || !o.structured()) {
+			err = a.writePlan(o, plan)
+		}
+		if err != nil || dryRun {
+			return err
+		}
+		if err := a.askToStop(ctx, &d.consent, plan.GetSteps()); err != nil {
+			return fmt.Errorf("nothing was done, because %w", err)
+		}
+		if !wait {
+			return a.beginDrain(ctx, o, d.request(hosts))
+		}
+		return a.drain(ctx, o, d, hosts)
+	})
+	return command
+}
+
+func (a *app) planDrain(ctx context.Context, p *planning, request *droverv1.DrainRequest) (*droverv1.Plan, error) {
+	request.DryRun = true
+	if p.offline() {
+		s, err := a.clusterState(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		response, err := control.NewTurn(s, scheduler.Of(s), time.Now(), [32]byte{}).Drain(request)
+		return response.GetPlan(), err
+	}
+	c, err := a.connect()
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.Maintenance.Drain(ctx, request)
+	return response.GetPlan(), err
+}
+
+func (a *app) beginDrain(ctx context.Context, o *output, request *droverv1.DrainRequest) error {
+	response, err := a.client.Maintenance.Drain(ctx, request)
+	for _, drain := range response.GetDrains() {
+		err = errors.Join(err, a.reportBegun(o, drain))
+	}
+	return err
+}
+
+func (a *app) reportBegun(o *output, job object.Job) error {
+	if o.structured() {
+		return a.writeMessage(o, job)
+	}
+	a.printf("%s has begun", referenceTo(job))
+	return nil
+}
+
+// drain empties hosts, and asks again if failures make it need stops that have no consent.
+func (a *app) drain(ctx context.Context, o *output, d *draining, hosts []string) error {
+	for {
+		if _, err := a.client.Maintenance.Drain(ctx, d.request(hosts)); err != nil {
+			return err
+		}
+		jobs, err := a.followJobs(ctx, state.KindDrain, hosts...)
+		if err != nil {
+			return err
+		}
+		var unconfirmed []*droverv1.Step
+		for _, job := range jobs {
+			for _, step := range object.Steps(job) {
+				if step.GetPhase() == droverv1.StepPhase_STEP_PHASE_UNCONFIRMED {
+					unconfirmed = append(unconfirmed, step)
+					a.notef("%s: %s", step.GetVm(), step.GetReason())
+				}
+			}
+		}
+		if d.lacks(unconfirmed) == nil {
+			return a.reportJobs(o, jobs)
+		}
+		if err := a.askToStop(ctx, &d.consent, unconfirmed); err != nil {
+			return errors.Join(a.reportJobs(o, jobs), err)
+		}
+	}
+}

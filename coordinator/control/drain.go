@@ -1,0 +1,211 @@
+package control
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/drover-kvm/drover/coordinator/planner"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	// leastJobTime is the least time that a job gets by default.
+	leastJobTime = time.Hour
+	// reasonsSize is the bytes that all the reasons of a plan may take in the log.
+	reasonsSize = 96 << 10
+)
+
+// Drain cordons hosts, plans them together, and reserves the plan's targets.
+func (t *Turn) Drain(request *droverv1.DrainRequest) (*droverv1.DrainResponse, error) {
+	hosts, response := request.GetHosts(), new(droverv1.DrainResponse)
+	question := planner.Drain{Hosts: hosts, Attempts: map[string]uint32{}}
+	for _, host := range hosts {
+		if t.state.Host(host) == nil {
+			return nil, t.state.NotFound(state.KindHost, host)
+		}
+		// Whoever comes back to confirm a stop is not asking for the migration to be tried again.
+		for _, step := range inPhase(object.Steps(t.state.Get(state.KindDrain, host)), unconfirmed) {
+			question.Attempts[step.GetVm()] = step.GetAttempts()
+		}
+	}
+	if request.GetDryRun() {
+		return &droverv1.DrainResponse{Plan: question.Plan(t.fleet)}, nil
+	}
+	_, err := t.serve(request, func(d *draft) error {
+		plan := question.Plan(d.fleet)
+		var jobs []object.Job
+		for _, host := range hosts {
+			drain := d.openDrain(host, cmp.Or(request.GetSpec(), new(droverv1.DrainSpec)))
+			d.adopt(drain, plan, len(hosts) > 1)
+			drain.Status.Deadline = d.deadlineOf(drain.GetStatus().GetSteps(), request.GetSpec().GetTimeout().AsDuration())
+			d.note(drain, "Draining", "emptying %s of %s", host, spelling.Count(len(slices.Collect(d.state.VMsOn(host))), "VM"))
+			jobs = append(jobs, drain)
+		}
+		d.reserve(jobs...)
+		return nil
+	})
+	response.Plan = new(droverv1.Plan)
+	for _, host := range hosts {
+		if drain := state.Setting[*droverv1.Drain](t.state, host); drain != nil {
+			response.Drains, response.Plan.Evacuation = append(response.Drains, drain), drain.GetStatus().GetEvacuation()
+			response.Plan.Steps = append(response.Plan.Steps, slices.DeleteFunc(slices.Clone(drain.GetStatus().GetSteps()), over)...)
+		}
+	}
+	return response, err
+}
+
+// openDrain cordons a host and returns its drain, with nothing waiting. If the host has not been back
+// in service since the last one, what that has done is kept, so that all of it can be undone.
+func (d *draft) openDrain(name string, spec *droverv1.DrainSpec) *droverv1.Drain {
+	host, kept := copyOf(d, d.state.Host(name).Object), []droverv1.StepPhase{underWay, unconfirmed}
+	if host.GetSpec().GetUnschedulable() {
+		kept = append(kept, done)
+	}
+	d.cordon(host, true)
+	drain, err := open[*droverv1.Drain](d, name)
+	if err != nil {
+		drain = &droverv1.Drain{Metadata: d.newMeta(name)}
+		d.create(drain)
+	} else if object.JobEnded(drain) {
+		drain.Metadata.CreationTimestamp = d.timestamp()
+	}
+	drain.Spec, drain.Status = proto.CloneOf(spec), &droverv1.JobStatus{Phase: jobRunning, Steps: inPhase(drain.GetStatus().GetSteps(), kept...)}
+	return drain
+}
+
+func (d *draft) deadlineOf(steps []*droverv1.Step, timeout time.Duration) *timestamppb.Timestamp {
+	var needed time.Duration
+	for _, step := range inPhase(steps, waiting) {
+		needed += timeAllowed(object.RunningSpec(d.state.VM(step.GetVm())), 0)
+	}
+	return timestamppb.New(d.now.Add(cmp.Or(timeout, max(leastJobTime, needed))))
+}
+
+// adopt replaces the steps of a drain that have not begun with a plan's, or with its own part of a shared one.
+func (d *draft) adopt(drain *droverv1.Drain, plan *droverv1.Plan, shared bool) {
+	status, before := drain.GetStatus(), map[string]*droverv1.Step{}
+	for _, step := range status.GetSteps() {
+		before[step.GetVm()] = step
+	}
+	steps := inPhase(status.GetSteps(), done, underWay)
+	for _, step := range plan.GetSteps() {
+		old := before[step.GetVm()]
+		if old.GetPhase() == underWay || shared && step.GetSource() != drain.GetMetadata().GetName() {
+			continue
+		}
+		step.Reason = clipTo(step.GetReason(), min(reasonsSize/len(plan.GetSteps()), maxMessage))
+		if old.GetPhase() == done {
+			steps = slices.DeleteFunc(steps, func(other *droverv1.Step) bool { return other == old })
+		} else if step.GetPhase() != underWay {
+			step.Attempts, step.Migration, step.Message = old.GetAttempts(), old.GetMigration(), old.GetMessage()
+		}
+		step.Phase, steps = cmp.Or(step.GetPhase(), firstPhase(step, drain.GetSpec())), append(steps, step)
+	}
+	status.Steps, status.Evacuation = steps, plan.GetEvacuation()
+}
+
+func firstPhase(step *droverv1.Step, spec *droverv1.DrainSpec) droverv1.StepPhase {
+	switch {
+	case step.GetAction() == droverv1.Action_ACTION_BLOCKED:
+		return blocked
+	case object.Stops(step) && !spec.GetAllowStops() && !slices.Contains(spec.GetConfirmedStops(), step.GetVm()):
+		return unconfirmed
+	default:
+		return waiting
+	}
+}
+
+// replan reports whether it planned. It does so once in a turn, which bounds both the work and what a
+// disagreement between planner and judge could cost. Nor does it while room is being made, as the
+// planner would not count on that room.
+func (d *draft) replan(drain *droverv1.Drain, quick bool) bool {
+	host, steps := drain.GetMetadata().GetName(), drain.GetStatus().GetSteps()
+	if d.replanned[host] || slices.ContainsFunc(inPhase(steps, underWay), func(step *droverv1.Step) bool { return !joint(drain, step) }) {
+		return false
+	}
+	d.replanned[host] = true
+	attempts := map[string]uint32{}
+	for _, step := range slices.DeleteFunc(slices.Clone(steps), over) {
+		attempts[step.GetVm()] = step.GetAttempts()
+	}
+	d.adopt(drain, planner.Drain{Hosts: []string{host}, Attempts: attempts, Quick: quick}.Plan(d.fleet), false)
+	d.reserve(drain)
+	return true
+}
+
+// overlooks reports whether a drain's host has a VM that it has no step for, or one whose attempts are spent.
+func (d *draft) overlooks(drain *droverv1.Drain) bool {
+	planned := map[string]bool{}
+	for _, step := range drain.GetStatus().GetSteps() {
+		if planned[step.GetVm()] = !over(step); step.GetPhase() == waiting && step.GetAction() == migrate && joint(drain, step) && d.spent(step) {
+			return true
+		}
+	}
+	for vm := range d.state.VMsOn(drain.GetMetadata().GetName()) {
+		if !planned[vm.GetMetadata().GetName()] {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *draft) spent(step *droverv1.Step) bool {
+	return step.GetAttempts() >= uint32(d.state.EvictionPolicy(d.state.VM(step.GetVm())).GetMaxMigrationAttemptsPerVm())
+}
+
+// leftOn says why a host is not yet empty, or returns "".
+func (d *draft) leftOn(host string) string {
+	for vm := range d.state.VMsOn(host) {
+		return host + " still has " + object.Describe(vm)
+	}
+	for m := range d.state.MigrationsOn(host) {
+		if d.state.Unsettled(m.GetSpec().GetVm(), host) != nil {
+			return host + " has yet to finish with " + object.Describe(m)
+		}
+	}
+	return ""
+}
+
+// Review plans again for the drains that are blocked, as the cluster may have changed in their favour.
+func (t *Turn) Review() error {
+	var steps []func(*draft)
+	for job := range t.state.ActiveJobs() {
+		if drain, ok := job.(*droverv1.Drain); ok && drain.GetStatus().GetPhase() == jobBlocked {
+			steps = append(steps, func(d *draft) { d.replan(copyOf(d, drain), true) })
+		}
+	}
+	_, err := t.each(steps)
+	return err
+}
+
+// awaited reports whether a VM that was stopped on a host is about to start there again. It goes first.
+func (d *draft) awaited(host string) bool {
+	if d.restarts == nil {
+		d.restarts = map[string]bool{}
+		for vm := range d.state.Pending() {
+			e := vm.GetStatus().GetEviction()
+			if h := d.state.Host(e.GetHost()); e.GetStep() == stepRestart && h != nil && !h.Object.GetSpec().GetUnschedulable() && !d.restarts[h.Name] {
+				d.restarts[h.Name] = d.fleet.Target(vm) != ""
+			}
+		}
+	}
+	return d.restarts[host]
+}
+
+const returnPrefix = "return-"
+
+// homeOf returns the host that a job brings VMs back to, or "".
+func homeOf(job object.Job) string {
+	if host, ok := strings.CutPrefix(job.GetMetadata().GetName(), returnPrefix); ok && object.KindOf(job) == state.KindRebalance {
+		return host
+	}
+	return ""
+}

@@ -1,0 +1,78 @@
+package control
+
+import (
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const clusterRebalance = "cluster"
+
+// Rebalance begins to carry out a plan from planner.Rebalance. That looks at every VM, so it is run
+// outside the turn, and its plan may be a moment old.
+func (t *Turn) Rebalance(request *droverv1.RebalanceRequest, plan *droverv1.Plan) (*droverv1.RebalanceResponse, error) {
+	response := &droverv1.RebalanceResponse{Plan: plan}
+	if request.GetDryRun() {
+		return response, nil
+	}
+	begun := t.state.Request(request.GetRequestId()) != nil
+	_, err := t.serve(request, func(d *draft) error {
+		if job := state.Setting[*droverv1.Rebalance](d.state, clusterRebalance); !object.JobEnded(job) {
+			return apierror.New(apierror.WrongPhase, "a rebalance is under way; wait for it, or run drover cancel rebalance %s", clusterRebalance)
+		}
+		var steps []*droverv1.Step
+		for _, step := range plan.GetSteps() {
+			if step.GetAction() == migrate {
+				steps = append(steps, newMove(step.GetVm(), step.GetSource(), step.GetTarget(), clipTo(step.GetReason(), reasonsSize/len(plan.GetSteps()))))
+			}
+		}
+		begun = d.beginRebalance(clusterRebalance, d.state.RebalanceSpec(request.GetSpec()), steps)
+		return nil
+	})
+	if begun {
+		response.Rebalance = state.Setting[*droverv1.Rebalance](t.state, clusterRebalance)
+	}
+	return response, err
+}
+
+func newMove(vm, source, target, reason string) *droverv1.Step {
+	return &droverv1.Step{Vm: vm, Action: migrate, Source: source, Target: target, Reason: reason, Phase: waiting}
+}
+
+// beginRebalance reports false if there is nothing to move.
+func (d *draft) beginRebalance(name string, spec *droverv1.RebalanceSpec, steps []*droverv1.Step) bool {
+	steps = slices.DeleteFunc(steps, func(step *droverv1.Step) bool {
+		return d.state.VM(step.GetVm()).GetStatus().GetHost() != step.GetSource()
+	})
+	if len(steps) == 0 {
+		return false
+	}
+	job, err := open[*droverv1.Rebalance](d, name)
+	if err != nil {
+		job = &droverv1.Rebalance{Metadata: d.newMeta(name)}
+		d.create(job)
+	}
+	job.Metadata.CreationTimestamp, job.Spec = d.timestamp(), spec
+	job.Status = &droverv1.JobStatus{Phase: jobRunning, Steps: steps, Deadline: d.deadlineOf(steps, 0)}
+	d.note(job, "Rebalancing", "moving %s", spelling.Count(len(steps), "VM"))
+	return true
+}
+
+// bringHome begins to migrate back the running VMs that a host's last drain moved away.
+func (d *draft) bringHome(host string) {
+	if !object.JobEnded(state.Setting[*droverv1.Rebalance](d.state, returnPrefix+host)) {
+		return
+	}
+	var steps []*droverv1.Step
+	for _, step := range object.Steps(d.state.Get(state.KindDrain, host)) {
+		status := d.state.VM(step.GetVm()).GetStatus()
+		if step.GetSource() == host && step.GetTarget() != "" && status.GetHost() != "" && status.GetHost() != host {
+			steps = append(steps, newMove(step.GetVm(), status.GetHost(), host, "the drain of "+host+" moved it away"))
+		}
+	}
+	d.beginRebalance(returnPrefix+host, nil, steps)
+}

@@ -1,0 +1,195 @@
+package control
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// beginNext begins the first of a job's steps that need not wait. A plan is only advice: each step is
+// judged again, by the rules and budgets of the moment.
+func (d *draft) beginNext(job object.Job) {
+	budgets, traffic := scheduler.BudgetsOf(d.state), d.traffic()
+	for i, step := range job.GetStatus().GetSteps() {
+		vm := d.state.VM(step.GetVm())
+		var acted bool
+		switch {
+		case step.GetPhase() == underWay && step.GetAction() == relocate && vm.GetStatus().GetPhase() == pending:
+			d.land(job, i)
+			return
+		case step.GetPhase() != waiting || vm.GetStatus().GetHost() != step.GetSource():
+		case step.GetAction() == migrate:
+			acted = traffic.admits(step.GetSource(), step.GetTarget()) && d.tryMigration(job, i, budgets)
+		default:
+			drain, _ := job.(*droverv1.Drain)
+			acted = d.tryStop(drain, i, budgets)
+		}
+		if acted {
+			return
+		}
+	}
+}
+
+// tryMigration reports false if the step has to wait.
+func (d *draft) tryMigration(job object.Job, i int, budgets *scheduler.Budgets) bool {
+	step := job.GetStatus().GetSteps()[i]
+	vm := d.state.VM(step.GetVm())
+	switch {
+	case !d.ready(step.GetSource()):
+		return d.giveUp(job, step, step.GetSource()+" is not ready")
+	case joint(job, step) && d.spent(step):
+		return false
+	case d.checkMovable(vm) != nil || d.awaited(step.GetTarget()):
+		return false
+	case d.ready(step.GetTarget()) && d.state.Unsettled(step.GetVm(), step.GetTarget()) != nil:
+		return false
+	case !budgets.MayMigrate(vm):
+		return false
+	}
+	if objection := d.objection(job, i); objection != "" {
+		return !d.mayClear(job, i) && d.giveUp(job, step, objection)
+	}
+	vm, left := copyOf(d, vm), vm.GetStatus().GetRebalancedFrom()
+	d.beginMigration(vm, step.GetTarget(), &droverv1.MigrateRequest{Vm: step.GetVm()}, 0)
+	step.Phase, step.Reserved, step.Migration, step.Attempts = underWay, nil, vm.GetStatus().GetMigration(), step.GetAttempts()+1
+	if object.KindOf(job) == state.KindRebalance && homeOf(job) == "" {
+		vm.Status.RebalancedFrom = append(slices.DeleteFunc(slices.Clone(left), func(host string) bool { return host == step.GetSource() }), step.GetSource())
+	}
+	return true
+}
+
+// giveUp deals with a step that can no longer be done as it was planned. It reports whether the job's steps have changed.
+func (d *draft) giveUp(job object.Job, step *droverv1.Step, why string) bool {
+	if drain, ok := job.(*droverv1.Drain); ok {
+		return d.replan(drain, false)
+	}
+	step.Phase, step.Reserved, step.Message = dropped, nil, clip(why)
+	return true
+}
+
+// joint reports whether a step was planned with others as one move of many VMs, off a host or back to
+// it. Such VMs are judged by where all of them will be. Any other step is judged as things are.
+func joint(job object.Job, step *droverv1.Step) bool {
+	return homeOf(job) != "" || object.KindOf(job) == state.KindDrain && step.GetSource() == job.GetMetadata().GetName()
+}
+
+// objection returns what now keeps a step's VM from its target, or "".
+func (d *draft) objection(job object.Job, i int) string {
+	steps := job.GetStatus().GetSteps()
+	step, trial := steps[i], d.fleet.Try()
+	defer trial.End()
+	if trial.Host(step.GetTarget()) == scheduler.Nowhere {
+		return step.GetTarget() + " is gone"
+	}
+	if trial.Release(step); joint(job, step) {
+		d.vacate(trial)
+	} else {
+		for _, later := range steps[i+1:] {
+			trial.Release(later)
+		}
+	}
+	x := trial.Live(d.state.VM(step.GetVm()))
+	if step.GetAction() == relocate {
+		x = trial.Cold(d.state.VM(step.GetVm()))
+	}
+	if reasons := x.Objections(trial.Host(step.GetTarget())); len(reasons) > 0 {
+		return fmt.Sprintf("%s cannot take it: %s", step.GetTarget(), scheduler.Clauses(reasons))
+	}
+	if !x.Size().FitsIn(quantity.Read(step.GetReserved(), quantity.Resources{})) {
+		return step.GetTarget() + " has no room for it"
+	}
+	return ""
+}
+
+// vacate takes the VMs of every joint step off their sources.
+func (d *draft) vacate(trial *scheduler.Trial) {
+	for job := range d.state.ActiveJobs() {
+		for _, step := range job.GetStatus().GetSteps() {
+			if joint(job, step) && step.GetPhase() != blocked && step.GetPhase() != dropped {
+				trial.Vacate(step.GetVm(), step.GetSource())
+			}
+		}
+	}
+}
+
+// mayClear reports whether what is in a step's way could be an earlier step's VM, or one that is leaving its target.
+func (d *draft) mayClear(job object.Job, i int) bool {
+	steps := job.GetStatus().GetSteps()
+	if !d.ready(steps[i].GetTarget()) {
+		return false
+	}
+	for m := range d.state.MigrationsOn(steps[i].GetTarget()) {
+		if m.GetStatus().GetSource() == steps[i].GetTarget() && m.GetStatus().GetPhase() == migrating {
+			return true
+		}
+	}
+	return slices.ContainsFunc(inPhase(steps[:i], waiting, underWay), func(earlier *droverv1.Step) bool { return !joint(job, earlier) })
+}
+
+// tryStop reports false if the step has to wait. A VM is stopped only when no migration is left that
+// could change the need, and only if a plan made this moment still says so.
+func (d *draft) tryStop(drain *droverv1.Drain, i int, budgets *scheduler.Budgets) bool {
+	steps := drain.GetStatus().GetSteps()
+	step, vm := steps[i], d.state.VM(steps[i].GetVm())
+	switch {
+	case slices.ContainsFunc(inPhase(steps, waiting, underWay), func(other *droverv1.Step) bool { return other.GetAction() == migrate }):
+		return false
+	case !d.ready(step.GetSource()):
+		return d.replan(drain, false)
+	case len(inPhase(steps[:i], waiting)) > 0 || d.checkMovable(vm) != nil:
+		return false
+	}
+	if against := budgets.AgainstStop(vm); against != "" {
+		step.Message = "it waits for the disruption budget " + against
+		return scheduler.BudgetsSoon(d.state).AgainstStop(vm) != "" && d.replan(drain, false)
+	}
+	if d.replan(drain, false) {
+		return true
+	}
+	vm = copyOf(d, vm)
+	vm.Status.Eviction = &droverv1.Eviction{Reason: byDrain, Host: step.GetSource(), Step: d.firstStep(vm)}
+	d.stopEvicted(vm)
+	step.Phase, step.Message = underWay, ""
+	return true
+}
+
+// land starts a relocated VM on its target. If that can no longer take it, it is left to placement.
+func (d *draft) land(job object.Job, i int) {
+	step := job.GetStatus().GetSteps()[i]
+	if objection := d.objection(job, i); objection != "" {
+		step.Target, step.Message = "", clip(objection)
+	} else {
+		vm := d.state.VM(step.GetVm())
+		d.start(copyOf(d, vm), d.fleet.PlaceOn(vm, step.GetTarget()))
+	}
+	step.Phase, step.Reserved = done, nil
+}
+
+// traffic counts the migrations that are under way.
+type traffic struct {
+	limits   *droverv1.MigrationLimits
+	all      int32
+	from, to map[string]int32
+}
+
+func (d *draft) traffic() traffic {
+	t := traffic{limits: d.state.MigrationLimits(), from: map[string]int32{}, to: map[string]int32{}}
+	for m := range d.state.ActiveMigrations() {
+		// One that is unresolved uses no bandwidth, and may last for long.
+		if status := m.GetStatus(); status.GetPhase() != unresolved {
+			t.all++
+			t.from[status.GetSource()]++
+			t.to[status.GetTarget()]++
+		}
+	}
+	return t
+}
+
+func (t traffic) admits(source, target string) bool {
+	return t.all < t.limits.GetPerCluster() && t.from[source] < t.limits.GetPerSource() && t.to[target] < t.limits.GetPerTarget()
+}

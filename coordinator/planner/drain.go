@@ -1,0 +1,224 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	migrate  = droverv1.Action_ACTION_MIGRATE
+	relocate = droverv1.Action_ACTION_RELOCATE
+	stop     = droverv1.Action_ACTION_STOP
+	blocked  = droverv1.Action_ACTION_BLOCKED
+
+	running = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING
+
+	noPolicy         = droverv1.EvictionStrategy_EVICTION_STRATEGY_UNSPECIFIED
+	restartStrategy  = droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART
+	relocateStrategy = droverv1.EvictionStrategy_EVICTION_STRATEGY_RELOCATE
+)
+
+// Drain asks how to empty some hosts, which must exist.
+type Drain struct {
+	Hosts []string
+	// Attempts is how many migrations have been begun for each VM.
+	Attempts map[string]uint32
+	// Quick shortens the search, for a question that is asked often.
+	Quick bool
+}
+
+// Plan has a step for every VM on the hosts, and for those that make room. What the hosts' present
+// drains have reserved counts as free. A step that is under way already has the phase Running.
+func (d Drain) Plan(fleet *scheduler.Fleet) *droverv1.Plan {
+	// A blocked VM stays, which can upset a plan that was made as if it left.
+	staying := map[string]*droverv1.Step{}
+	evacuation := droverv1.Evacuation_EVACUATION_FULL
+	for {
+		e := &evacuator{Drain: d, housing: housing{state: fleet.State(), trial: fleet.Try(d.Hosts...), budget: thorough}}
+		plan, sound := e.plan(staying)
+		e.trial.End()
+		if evacuation == droverv1.Evacuation_EVACUATION_FULL {
+			evacuation = plan.GetEvacuation()
+		}
+		if plan.Evacuation = evacuation; sound {
+			return plan
+		}
+	}
+}
+
+type evacuator struct {
+	Drain
+	housing
+	// halted are stopped whatever room there is.
+	halted []*guest
+	steps  []*droverv1.Step
+}
+
+// plan adds the VMs that it finds blocked to those that are staying.
+func (e *evacuator) plan(staying map[string]*droverv1.Step) (plan *droverv1.Plan, sound bool) {
+	// Several drains run side by side, and none could wait for another's shifts.
+	if e.mayMakeRoom = len(e.Hosts) == 1; e.Quick {
+		e.budget = quick
+	}
+	budgets := scheduler.BudgetsSoon(e.state)
+	for _, host := range e.Hosts {
+		for _, step := range object.Steps(e.state.Get(state.KindDrain, host)) {
+			e.trial.Release(step)
+		}
+		for vm := range e.state.VMsOn(host) {
+			if step := cmp.Or(staying[vm.GetMetadata().GetName()], e.foregone(vm)); step != nil {
+				e.steps = append(e.steps, step)
+			} else {
+				e.enlist(vm, budgets)
+			}
+		}
+	}
+	plan = &droverv1.Plan{Evacuation: e.solve()}
+	e.describe(budgets)
+	stuck := slices.ContainsFunc(e.halted, func(g *guest) bool { return e.spent(g.vm) }) || slices.ContainsFunc(e.steps, isBlocked)
+	if stuck && plan.GetEvacuation() == droverv1.Evacuation_EVACUATION_FULL {
+		plan.Evacuation = droverv1.Evacuation_EVACUATION_IMPOSSIBLE
+	}
+
+	found := false
+	for _, step := range e.steps {
+		if isBlocked(step) && staying[step.GetVm()] == nil {
+			staying[step.GetVm()], found = step, true
+		}
+	}
+	slices.SortStableFunc(e.steps, func(a, b *droverv1.Step) int { return cmp.Compare(turnOf[a.GetAction()], turnOf[b.GetAction()]) })
+	plan.Steps = e.steps
+	return plan, !found || e.soundBeside(staying)
+}
+
+var turnOf = map[droverv1.Action]int{migrate: 0, relocate: 1, stop: 2, blocked: 3}
+
+func isBlocked(step *droverv1.Step) bool { return step.GetAction() == blocked }
+
+func (e *evacuator) soundBeside(staying map[string]*droverv1.Step) bool {
+	for _, g := range slices.Concat(e.guests, e.halted) {
+		if staying[g.Name()] != nil {
+			g.Take()
+			e.trial.Restore(g.Name())
+		}
+	}
+	return e.sound() && !slices.ContainsFunc(e.guests, func(g *guest) bool { return g.housed() && g.Broken() != nil })
+}
+
+// foregone returns the step of a VM about which there is nothing to decide, or nil.
+func (e *evacuator) foregone(vm *droverv1.VirtualMachine) *droverv1.Step {
+	status := vm.GetStatus()
+	step := &droverv1.Step{Vm: vm.GetMetadata().GetName(), Source: status.GetHost(), Phase: droverv1.StepPhase_STEP_PHASE_RUNNING}
+	switch m := e.state.Migration(status.GetMigration()).GetStatus(); {
+	case !e.state.Host(status.GetHost()).Ready() || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN:
+		step.Action, step.Phase, step.Reason = blocked, 0, "its host is not ready, so it can be neither moved nor stopped"
+		return step
+	case m.GetSource() == status.GetHost():
+		step.Action, step.Target, step.Migration, step.Reason = migrate, m.GetTarget(), status.GetMigration(), "it is migrating already"
+	case status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING:
+		step.Action, step.Reason = stop, "it is shutting down already"
+	default:
+		return nil
+	}
+	e.trial.Vacate(step.GetVm(), step.GetSource())
+	return step
+}
+
+func (e *evacuator) strategy(vm *droverv1.VirtualMachine) droverv1.EvictionStrategy {
+	return e.state.EvictionPolicy(vm).GetEvictionStrategy()
+}
+
+func (e *evacuator) spent(vm *droverv1.VirtualMachine) bool {
+	return e.Attempts[vm.GetMetadata().GetName()] >= uint32(e.state.EvictionPolicy(vm).GetMaxMigrationAttemptsPerVm())
+}
+
+func (e *evacuator) enlist(vm *droverv1.VirtualMachine, budgets *scheduler.Budgets) {
+	g := &guest{Traveller: e.trial.Live(vm), vm: vm, unstoppable: !scheduler.MayStop(e.state, vm) || budgets.AgainstStop(vm) != ""}
+	e.trial.Vacate(g.Name(), vm.GetStatus().GetHost())
+	for m := range e.state.MigrationsOn(vm.GetStatus().GetHost()) {
+		if m.GetSpec().GetVm() == g.Name() && m.GetStatus().GetVerdict() == droverv1.Verdict_VERDICT_STAYED {
+			e.trial.Vacate(g.Name(), m.GetStatus().GetTarget()) // it is only tidying up
+		}
+	}
+	strategy := e.strategy(vm)
+	g.mayGoCold = !g.unstoppable && (strategy == relocateStrategy || strategy == noPolicy)
+	switch live := strategy != restartStrategy && strategy != noPolicy && !e.spent(vm); {
+	case live:
+		e.guests = append(e.guests, g)
+	case g.mayGoCold:
+		e.goCold(g)
+		e.guests = append(e.guests, g)
+	default:
+		e.halted = append(e.halted, g)
+	}
+}
+
+// describe turns the housing into steps. What the budgets can spare goes to the least important VMs.
+func (e *evacuator) describe(budgets *scheduler.Budgets) {
+	add := func(g *guest, action droverv1.Action, reason string) {
+		e.steps = append(e.steps, &droverv1.Step{Vm: g.Name(), Action: action, Source: g.vm.GetStatus().GetHost(), Target: e.trial.Name(g.At()), Reason: reason})
+	}
+	for _, s := range e.shifts {
+		e.steps = append(e.steps, &droverv1.Step{
+			Vm: s.Name(), Action: migrate, Source: s.source, Target: e.trial.Name(s.At()), Reason: fmt.Sprintf("it makes room on %s for %s", s.source, s.guest),
+		})
+	}
+	order, _ := e.arrivals()
+	for _, g := range order {
+		if g.cold {
+			add(g, relocate, e.whyNotLive(g))
+		} else {
+			add(g, migrate, g.whyThere())
+		}
+	}
+	left := slices.Concat(where(e.guests, func(g *guest) bool { return !g.housed() }), e.halted)
+	slices.SortStableFunc(left, func(a, b *guest) int {
+		return cmp.Compare(e.state.Class(a.vm).GetValue(), e.state.Class(b.vm).GetValue())
+	})
+	for _, g := range left {
+		why := e.whyNotLive(g)
+		if !scheduler.MayStop(e.state, g.vm) {
+			add(g, blocked, why+"; its eviction strategy is LiveMigrateOnly")
+		} else if against := budgets.Stop(g.vm); against != "" {
+			add(g, blocked, why+"; the disruption budget "+against+" does not let it be stopped")
+		} else if strategy := e.strategy(g.vm); strategy == relocateStrategy || strategy == noPolicy {
+			add(g, stop, why+"; it starts again when a host has room")
+		} else {
+			add(g, stop, why+"; it starts again when "+g.vm.GetStatus().GetHost()+" is uncordoned")
+		}
+	}
+}
+
+func (g *guest) whyThere() string {
+	switch g.choices {
+	case 0:
+		return "there it leaves room for the other VMs"
+	case 1:
+		return "the only host left that can take it"
+	default:
+		return fmt.Sprintf("the best of %d hosts that can take it", g.choices)
+	}
+}
+
+func (e *evacuator) whyNotLive(g *guest) string {
+	switch strategy := e.strategy(g.vm); {
+	case strategy == restartStrategy:
+		return "its eviction strategy is Restart"
+	case strategy == noPolicy:
+		return "the cluster has no eviction policy, so its power is cut"
+	case e.spent(g.vm):
+		return "it has used up its " + spelling.Count(int(e.Attempts[g.Name()]), "migration attempt")
+	case g.cold:
+		defer unseat([]*guest{g})()
+		return "it cannot migrate: " + e.trial.Live(g.vm).WhyNot()
+	default:
+		return "it cannot migrate: " + g.WhyNot()
+	}
+}

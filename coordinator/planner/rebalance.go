@@ -1,0 +1,116 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/state"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	// targetsToTry bounds the targets of one VM that are checked against other VMs' rules.
+	targetsToTry = 16
+	// namedBreaches bounds the blocked steps of a plan.
+	namedBreaches = 100
+)
+
+// tenant is a running VM that a rebalance looks at.
+type tenant struct {
+	*scheduler.Traveller
+	vm      *droverv1.VirtualMachine
+	source  scheduler.Host
+	willing bool
+}
+
+// movable is false once it has been moved, as a plan moves no VM twice.
+func (x *tenant) movable() bool { return x.willing && x.At() == nowhere }
+
+type rebalancer struct {
+	state   *state.State
+	trial   *scheduler.Trial
+	spec    *droverv1.RebalanceSpec
+	tenants []*tenant
+	steps   []*droverv1.Step
+	moves   int
+}
+
+// Rebalance plans live migrations that mend broken rules, and then some that even out load. Each is
+// valid once those before it are done, and makes no VM break a rule that it kept.
+func Rebalance(s *state.State, spec *droverv1.RebalanceSpec) *droverv1.Plan {
+	r := &rebalancer{state: s, trial: scheduler.Of(s).Try(), spec: s.RebalanceSpec(spec)}
+	defer r.trial.End()
+	for _, vm := range slices.SortedStableFunc(s.VMs(), cheapestFirst) {
+		if host := vm.GetStatus().GetHost(); vm.GetStatus().GetPhase() == running && s.Host(host).Ready() {
+			r.tenants = append(r.tenants, &tenant{r.trial.Live(vm), vm, r.trial.Host(host), willing(s, r.trial, vm)})
+		}
+	}
+	broken := r.mend(r.tenants)
+	if s.Config().GetSpec().GetBalance() != droverv1.Balance_BALANCE_PACK {
+		r.even()
+	}
+	broken = r.mend(broken)
+	for _, x := range broken[:min(len(broken), namedBreaches)] {
+		r.add(x, blocked, r.breach(x)+"; "+r.whyStays(x))
+	}
+	return &droverv1.Plan{Steps: r.steps}
+}
+
+func (r *rebalancer) full() bool { return r.moves == int(r.spec.GetMaxMoves()) }
+
+func (r *rebalancer) add(x *tenant, action droverv1.Action, reason string) {
+	if action == migrate {
+		r.moves++
+	}
+	r.steps = append(r.steps, &droverv1.Step{Vm: x.Name(), Action: action, Source: r.trial.Name(x.source), Target: r.trial.Name(x.At()), Reason: reason})
+}
+
+func (r *rebalancer) targets(x *tenant) []scheduler.Host { return untried(r.trial, x.Traveller, x.vm) }
+
+// mend moves the tenants that break a rule, and returns those that still do.
+func (r *rebalancer) mend(tenants []*tenant) (broken []*tenant) {
+	before := len(r.steps)
+	for _, x := range tenants {
+		if x.Broken() == nil {
+			continue
+		}
+		if !x.movable() || r.full() || !r.rehouse(x) {
+			broken = append(broken, x)
+		}
+	}
+	if len(r.steps) > before {
+		return r.mend(broken) // one move can open the way for another
+	}
+	return broken
+}
+
+func (r *rebalancer) rehouse(x *tenant) bool {
+	breach, targets := r.breach(x), r.targets(x)
+	if x.Rank(targets); !x.Shift(targets[:min(len(targets), targetsToTry)]...) {
+		return false
+	}
+	r.add(x, migrate, breach)
+	return true
+}
+
+func (r *rebalancer) breach(x *tenant) string {
+	reasons := x.Broken()
+	return fmt.Sprintf("it breaks the rule %s on %s (%s)", reasons[0].GetRule(), r.trial.Name(x.source), scheduler.Clauses(reasons))
+}
+
+func (r *rebalancer) whyStays(x *tenant) string {
+	switch {
+	case r.state.EvictionPolicy(x.vm).GetEvictionStrategy() == restartStrategy:
+		return "its eviction strategy is Restart"
+	case !x.willing:
+		return "something else is moving it"
+	case r.full():
+		return "it is left for the next rebalance"
+	case len(r.targets(x)) < len(x.Feasible()):
+		return "its migration to " + cmp.Or(x.vm.GetStatus().GetFailedTargets()...) + " has failed before"
+	default:
+		return "it cannot migrate: " + x.WhyNot()
+	}
+}

@@ -1,0 +1,184 @@
+package scheduler
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// fewHosts is the most hosts whose reasons WhyNot gives in full.
+const fewHosts = 32
+
+// Traveller is a VM that a trial seeks a host for. Its questions are about the trial as it then stands.
+type Traveller struct {
+	trial *Trial
+	v     *subject
+	// arrival is nil unless it is put somewhere.
+	arrival *resident
+}
+
+// Name returns the name of the VM.
+func (x *Traveller) Name() string { return x.v.name }
+
+// Size returns the room that it takes.
+func (x *Traveller) Size() quantity.Resources { return x.v.requests }
+
+// At returns where it has been put, or Nowhere.
+func (x *Traveller) At() Host {
+	if x.arrival == nil {
+		return Nowhere
+	}
+	return numberOf(x.arrival.host)
+}
+
+// Put counts it on a host, and no longer on one where it was put before.
+func (x *Traveller) Put(h Host) {
+	if x.Take(); h != Nowhere {
+		f := x.trial.fleet
+		x.arrival, x.trial.placed[x.v.name] = f.newResident(x.v.name, x.v.vm, f.hosts[h], arriving, x.v.requests), x
+		f.settle(x.arrival)
+	}
+}
+
+// Take undoes Put.
+func (x *Traveller) Take() {
+	if x.arrival != nil {
+		x.trial.fleet.lift(x.arrival)
+		x.arrival = nil
+		delete(x.trial.placed, x.v.name)
+	}
+}
+
+func (x *Traveller) lookAround() {
+	if f := x.trial.fleet; x.arrival != nil {
+		defer f.settle(f.lift(x.arrival)...)
+	}
+	x.v.lookAround()
+}
+
+func numbersOf(hosts []*host) []Host {
+	numbers := make([]Host, len(hosts))
+	for i, h := range hosts {
+		numbers[i] = Host(h.index)
+	}
+	return numbers
+}
+
+// Suitable returns the hosts in service that could have it, were it not for other VMs. Its own may be one.
+func (x *Traveller) Suitable() []Host {
+	return numbersOf(x.v.passing(func(f *filter) bool { return f == &closedFilter }))
+}
+
+// Shape is equal only for travellers that suit the same hosts.
+type Shape struct{ profile *profile }
+
+// Shape returns its shape.
+func (x *Traveller) Shape() Shape { return Shape{x.v.profile} }
+
+// Fussy reports whether it has a rule that the arrival of other VMs could come to meet.
+func (x *Traveller) Fussy() bool {
+	x.lookAround()
+	return spreadFilter.applies(x.v) || affinityFilter.applies(x.v)
+}
+
+// Feasible returns, in order, the hosts that can take it.
+func (x *Traveller) Feasible() []Host {
+	x.lookAround()
+	return numbersOf(x.v.feasible())
+}
+
+// Possible is Feasible without the rules that make it Fussy.
+func (x *Traveller) Possible() []Host {
+	x.lookAround()
+	return numbersOf(x.v.passing(func(f *filter) bool { return f != &spreadFilter && f != &affinityFilter }))
+}
+
+// Best returns the host that a placement would choose, or Nowhere, and how many it chose from.
+func (x *Traveller) Best() (best Host, choices int) {
+	x.lookAround()
+	hosts := x.v.feasible()
+	return numberOf(x.v.bestOf(hosts)), len(hosts)
+}
+
+// Rank sorts hosts from Feasible, the best first.
+func (x *Traveller) Rank(hosts []Host) {
+	if len(hosts) == 0 {
+		return
+	}
+	candidates, score := make([]*host, len(hosts)), map[Host]int64{}
+	for i, h := range hosts {
+		candidates[i] = x.trial.fleet.hosts[h]
+	}
+	for i, total := range x.v.totals(candidates, func(Rule, []int64) {}) {
+		score[hosts[i]] = total
+	}
+	slices.SortStableFunc(hosts, func(a, b Host) int { return cmp.Compare(score[b], score[a]) })
+}
+
+// Preferences returns how well a host meets its preferred rules, beside its source: more than 0 if
+// better, and less if worse.
+func (x *Traveller) Preferences(h Host) (gain int64) {
+	x.lookAround()
+	pair, ratings := []*host{x.trial.fleet.hosts[h], x.v.source}, make([]int64, 2)
+	for _, s := range scores {
+		if s.weight >= preference && s.applies(x.v) {
+			s.rate(x.v, pair, ratings)
+			gain += s.weight * (ratings[0] - ratings[1])
+		}
+	}
+	return gain
+}
+
+// Objections returns what keeps it from a host.
+func (x *Traveller) Objections(h Host) []*droverv1.Reason {
+	x.lookAround()
+	return x.v.reasons(x.trial.fleet.hosts[h], anyFilter)
+}
+
+// Fits reports whether a host can take it.
+func (x *Traveller) Fits(h Host) bool {
+	x.lookAround()
+	return x.v.firstBroken(x.trial.fleet.hosts[h], anyFilter) == nil
+}
+
+// isPlacement is true of the rules that a running VM can come to break, as labels change and others move.
+func isPlacement(f *filter) bool {
+	return f == &selectorFilter || f == &nodeAffinityFilter || f == &aggregateFilter || f == &spreadFilter || f == &affinityFilter || f == &antiAffinityFilter
+}
+
+// Broken returns the rules that it breaks where it has been put or, failing that, where it runs.
+func (x *Traveller) Broken() []*droverv1.Reason {
+	x.lookAround()
+	if x.arrival != nil {
+		return x.v.reasons(x.arrival.host, isPlacement)
+	}
+	return x.v.reasons(x.v.source, isPlacement)
+}
+
+// WhyNot says in a line why no host takes it, and by which rules.
+func (x *Traveller) WhyNot() string {
+	x.lookAround()
+	f := x.trial.fleet
+	if len(x.v.feasible()) > 0 {
+		return "wherever it went, it would break another VM's rules"
+	}
+	if len(f.hosts) > fewHosts {
+		return x.v.countRejections()
+	}
+	rejected := slices.DeleteFunc(x.v.rejections(anyFilter), func(r *droverv1.Rejection) bool { return f.closed[f.byName[r.GetHost()]] })
+	var rules []string
+	for _, filter := range filters {
+		if name := string(filter.rule); filter.rule != CurrentHost && !slices.Contains(rules, name) && slices.ContainsFunc(rejected, filter.rule.Rejects) {
+			rules = append(rules, name)
+		}
+	}
+	if len(rules) == 0 {
+		return "no other host would be in service"
+	}
+	_, noun, _ := strings.Cut(spelling.Count(len(rules), "rule"), " ")
+	return "the " + noun + " " + spelling.Some(rules, len(rules)) + " " + Summarize(rejected)
+}
