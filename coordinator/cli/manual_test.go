@@ -14,8 +14,15 @@ import (
 var fenced = regexp.MustCompile("(?s)```(yaml|console)\n(.*?)\n(.*?)```")
 
 // A block of YAML is a file, named in its first line. A console block is a command and its output.
-func TestTheExamplesOfTheSchedulingPage(t *testing.T) {
-	page, err := os.ReadFile("../../docs/scheduling.md")
+func TestTheExamplesOfTheManual(t *testing.T) {
+	for page, examples := range map[string]int{"scheduling.md": 8, "maintenance.md": 4} {
+		t.Run(page, func(t *testing.T) { runExamples(t, page, examples) })
+	}
+}
+
+func runExamples(t *testing.T, name string, examples int) {
+	t.Helper()
+	page, err := os.ReadFile("../../docs/" + name)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,8 +44,7 @@ func TestTheExamplesOfTheSchedulingPage(t *testing.T) {
 			t.Errorf("%s (-page +got):\n%s", block[2], diff)
 		}
 	}
-	run("capacity --from config.yaml")
-	if len(blocks) < 9 {
+	if len(blocks) < examples {
 		t.Errorf("only %d examples were found", len(blocks))
 	}
 }

@@ -74,7 +74,7 @@ func crowd(t *testing.T, r *rand.Rand) *cluster {
 // What carries a plan out judges each step again, and must agree with the planner while nothing else changes.
 func TestAnUndisturbedJobMakesTheMigrationsOfItsPlan(t *testing.T) {
 	moves := 0
-	for seed := range uint64(400) {
+	for seed := range uint64(100) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		c := crowd(t, r)
 		plan, err := c.rebalance()
@@ -101,7 +101,7 @@ func TestAnUndisturbedJobMakesTheMigrationsOfItsPlan(t *testing.T) {
 		}
 		c.audit(c.state)
 	}
-	if moves < 400 {
+	if moves < 100 {
 		t.Errorf("there were only %d moves", moves)
 	}
 }

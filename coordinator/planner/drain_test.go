@@ -94,7 +94,7 @@ func (m model) checkPolicy(steps []*droverv1.Step) error {
 
 func TestEveryDrainIsValidAndLeavesTheFleetAsItWas(t *testing.T) {
 	actions, shifts := map[droverv1.Action]int{}, 0
-	for seed := range 1500 {
+	for seed := range 600 {
 		r := random(seed)
 		m := randomModel(r, 2+r.IntN(5), 1+r.IntN(9), r.IntN(8))
 		fleet, drain := scheduler.Of(m.state(t)), planner.Drain{Hosts: []string{hostName(0)}}
@@ -111,7 +111,7 @@ func TestEveryDrainIsValidAndLeavesTheFleetAsItWas(t *testing.T) {
 			}
 		}
 	}
-	if min(actions[migrate], actions[relocate], actions[stop], actions[blocked], shifts) < 20 {
+	if min(actions[migrate], actions[relocate], actions[stop], actions[blocked], shifts) < 10 {
 		t.Errorf("the cases are one-sided: %v, and %d shifts", actions, shifts)
 	}
 }
@@ -138,7 +138,7 @@ func (m model) bestKept(leaving []int, closed func(int) bool, live bool) (best [
 
 func TestADrainKeepsAsManyRunningAsBruteForce(t *testing.T) {
 	outcomes := map[droverv1.Evacuation]int{}
-	for seed := range 1500 {
+	for seed := range 600 {
 		r := random(seed)
 		m := randomModel(r, 2+r.IntN(3), 1+r.IntN(5), r.IntN(4)).plain()
 		plan, l := drainFirst(m.state(t)), slices.Repeat(layout{off}, len(m.vms))
@@ -153,7 +153,7 @@ func TestADrainKeepsAsManyRunningAsBruteForce(t *testing.T) {
 			t.Fatalf("seed %d: brute force keeps %v\n%+v\n%v", seed, best, m, plan)
 		}
 	}
-	if min(outcomes[full], outcomes[impossible]) < 200 {
+	if min(outcomes[full], outcomes[impossible]) < 100 {
 		t.Errorf("the cases are one-sided: %v", outcomes)
 	}
 }

@@ -170,6 +170,12 @@ func (x *Traveller) WhyNot() string {
 		return x.v.countRejections()
 	}
 	rejected := slices.DeleteFunc(x.v.rejections(anyFilter), func(r *droverv1.Rejection) bool { return f.closed[f.byName[r.GetHost()]] })
+	for _, rejection := range rejected {
+		// Load is beside the point on a host that could never have it.
+		if h := f.byName[rejection.GetHost()]; h != x.v.source && x.v.firstBroken(h, isStatic) != nil {
+			rejection.Reasons = x.v.reasons(h, isStatic)
+		}
+	}
 	var rules []string
 	for _, filter := range filters {
 		if name := string(filter.rule); filter.rule != CurrentHost && !slices.Contains(rules, name) && slices.ContainsFunc(rejected, filter.rule.Rejects) {

@@ -52,6 +52,7 @@ func Run(ctx context.Context, l *lab.Lab, drover string, out io.Writer) error {
 		{"Move web: first wherever the coordinator likes, then as far as old", s.move},
 		{"db would not survive on old, and Drover knows before it tries", s.refuse},
 		{"Kill the Raft leader, and migrate again", s.loseLeader},
+		{"Drain new: web migrates, and db, which cannot, waits for its host", s.drain},
 	} {
 		fmt.Fprintf(out, "\n== %d. %s\n", i+1, chapter.title)
 		if err := chapter.tell(ctx); err != nil {
@@ -129,8 +130,35 @@ func (s *story) loseLeader(ctx context.Context) error {
 	return s.run(ctx, nil, "status")
 }
 
+func (s *story) drain(ctx context.Context) error {
+	if err := s.moveBy(ctx, "drain", "new", "--yes"); err != nil {
+		return err
+	}
+	left, err := s.lab.Output(ctx, "new", "virsh", "list", "--all", "--name")
+	if err != nil || strings.TrimSpace(left) != "" {
+		return errors.Join(fmt.Errorf("virsh shows %q on new", left), err)
+	}
+	s.say("virsh has nothing on new.")
+	if err := s.moveBy(ctx, "uncordon", "new", "--return"); err != nil {
+		return err
+	}
+	if err := s.run(ctx, nil, "wait", "vm", picky, "--for", "Running", "--timeout", "2m"); err != nil {
+		return err
+	}
+	host, err := s.locate(ctx, picky)
+	if err == nil {
+		s.say("virsh has %s on %s again.", picky, host)
+	}
+	return err
+}
+
 func (s *story) migrate(ctx context.Context, flags ...string) error {
-	outage, err := s.web.Outage(ctx, func() error { return s.run(ctx, nil, append([]string{"migrate", movable}, flags...)...) })
+	return s.moveBy(ctx, append([]string{"migrate", movable}, flags...)...)
+}
+
+// moveBy runs a command that is to take web to another host, alive.
+func (s *story) moveBy(ctx context.Context, command ...string) error {
+	outage, err := s.web.Outage(ctx, func() error { return s.run(ctx, nil, command...) })
 	if err != nil {
 		return err
 	}

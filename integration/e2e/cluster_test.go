@@ -67,11 +67,13 @@ type result struct {
 	status         int
 }
 
+func (c cluster) program(name string) string { return filepath.Join(labtest.BinDir(c), name) }
+
 // begin starts one of the built programs with the lab's environment, and returns a way to wait for it.
 func (c cluster) begin(stdin []byte, program string, args ...string) func() result {
 	c.Helper()
 	var stdout, stderr bytes.Buffer
-	command := exec.CommandContext(c.ctx(), filepath.Join(labtest.BinDir(c), program), args...)
+	command := exec.CommandContext(c.ctx(), c.program(program), args...)
 	command.Env = append(command.Environ(), c.lab.Env()...)
 	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(stdin), &stdout, &stderr
 	c.check(command.Start())

@@ -21,7 +21,7 @@ func TestTheDemo(t *testing.T) {
 	if err := demo.Run(c.ctx(), c.lab, filepath.Join(labtest.BinDir(t), "drover"), &transcript); err != nil {
 		t.Fatalf("%v\n%s", err, &transcript)
 	}
-	c.contains(transcript.String(), "virsh has web on old. It is the same boot", "cannot migrate db to old: it lacks", "avx2")
+	c.contains(transcript.String(), "virsh has web on old. It is the same boot", "cannot migrate db to old: it lacks", "avx2", "virsh has nothing on new")
 	c.runsOn("web", "new")
 	c.runsOn("db", "new")
 }

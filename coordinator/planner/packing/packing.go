@@ -31,7 +31,8 @@ func (s Set) len() int { return bits.OnesCount64(uint64(s)) }
 
 func (s Set) all() iter.Seq[int] {
 	return func(yield func(int) bool) {
-		for ; s != 0 && yield(bits.TrailingZeros64(uint64(s))); s &= s - 1 {
+		for left := s; left != 0 && yield(bits.TrailingZeros64(uint64(left))); {
+			left &= left - 1
 		}
 	}
 }
