@@ -95,6 +95,8 @@ linters:
             - "**/coordinator/control/*.go"
             - "**/agent/domain/*.go"
             - "**/agent/handover/*.go"
+            - "**/agent/converge/*.go"
+            - "**/coordinator/planner/packing/*.go"
             - "!$test"
           deny:
             - {pkg: os, desc: a pure package does no I/O}
@@ -120,4 +122,4 @@ linters:
     rules:
       # The clock and global randomness are forbidden in the pure packages only.
       - linters: [forbidigo]
-        path-except: ^(pkg/cpu|coordinator/(state|scheduler|planner|control)|agent/(domain|handover))/[^/]+\.go$
+        path-except: ^(pkg/cpu|coordinator/(state|scheduler|planner|planner/packing|control)|agent/(domain|handover|converge))/[^/]+\.go$

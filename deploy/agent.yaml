@@ -11,7 +11,8 @@ peer:
   advertise: 192.0.2.101
 
 pools:
-  - {name: shared, path: /srv/drover/shared}
+  - {name: shared, path: /srv/drover/shared, shared: true} # such as an NFS mount
+  - {name: local, path: /var/lib/libvirt/images}
 
 networks:
   - {name: lan, bridge: br0}

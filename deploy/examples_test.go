@@ -54,7 +54,7 @@ func TestTheCoordinatorsExample(t *testing.T) {
 func TestTheAgentsExample(t *testing.T) {
 	config, err := agent.LoadConfig(install(t, "agent.yaml", "", ""))
 	check(t, err)
-	if config.Peer.Advertise != "192.0.2.101:7422" || config.Coordinators[2] != "192.0.2.13:7420" || config.Bridges["lan"] != "br0" {
+	if config.Peer.Advertise != "192.0.2.101:7422" || config.Coordinators[2] != "192.0.2.13:7420" || config.Networks["lan"].Bridge != "br0" {
 		t.Errorf("got %+v", config)
 	}
 	if config.Accelerator.String() != "ACCELERATOR_KVM" {

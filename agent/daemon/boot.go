@@ -1,10 +1,10 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -26,8 +26,8 @@ func (w *worker) start(ctx context.Context, vm *nodev1.Assignment, instructed bo
 			return finding{}, nil // it is poked by the next assignments
 		}
 		boot = &storev1.BootRecord{Generation: vm.GetGeneration()}
-		if boot.Cpu, err = w.create(ctx, vm); errors.Is(err, hypervisor.ErrUnavailable) {
-			return finding{}, err
+		if boot.Cpu, err = w.create(ctx, vm); errors.Is(err, hypervisor.ErrUnavailable) || ctx.Err() != nil {
+			return finding{}, cmp.Or(err, ctx.Err())
 		} else if err != nil {
 			boot.Cpu, boot.Error = nil, err.Error()
 		}
@@ -46,7 +46,7 @@ func (w *worker) start(ctx context.Context, vm *nodev1.Assignment, instructed bo
 	}
 	f, err := w.look(ctx)
 	if f.seen != nil {
-		f.seen.Cpu = boot.GetCpu()
+		f.seen.Cpu, f.seen.PoolSizes = boot.GetCpu(), w.poolSizes(vm.GetSpec())
 	}
 	return f, err
 }
@@ -69,7 +69,7 @@ func (w *worker) create(ctx context.Context, vm *nodev1.Assignment) (*droverv1.C
 	if !bootedAs(live, vm) {
 		return nil, fmt.Errorf("a domain with the VM's UUID is here from before; look at it with virsh dominfo %s", w.uid)
 	}
-	if err := w.limitMemory(ctx, vm); err != nil {
+	if err := errors.Join(w.limitMemory(ctx, vm), w.joinVLANs(ctx, vm)); err != nil {
 		return nil, err
 	}
 	return domain.FrozenCPU(live, vm, &facts.CPU)
@@ -85,20 +85,12 @@ func (a *agent) limitMemory(ctx context.Context, vm *nodev1.Assignment) error {
 }
 
 func (w *worker) define(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) error {
-	if err := w.provideDisks(vm.GetSpec()); err != nil {
+	if err := w.provideDisks(ctx, vm); err != nil {
 		return err
 	}
-	site, err := w.site(vm.GetSpec(), facts)
+	site, err := w.site(ctx, vm, facts)
 	if err != nil {
 		return err
-	}
-	for _, disk := range site.Disks {
-		// The storage may forbid this and still let QEMU in. If it does not, libvirt says so.
-		if user := facts.QEMUUser; user != nil {
-			if err := os.Chown(disk.Path, user.UID, user.GID); err != nil {
-				w.logger.Warn("cannot give a disk to QEMU's user", "error", err)
-			}
-		}
 	}
 	definition, err := domain.Define(vm, site)
 	if err != nil {

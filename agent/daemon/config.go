@@ -3,21 +3,27 @@ package daemon
 import (
 	"cmp"
 	"fmt"
+	"net"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/service"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/validate"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 const (
 	defaultDataDir    = "/var/lib/drover/agent"
+	defaultMediaDir   = "/var/lib/drover/media"
+	defaultCephConfig = "/etc/ceph/ceph.conf"
+	maxVLAN           = 4094
 	defaultPeerPort   = "7422"
 	defaultSocket     = "/run/libvirt/libvirt-sock"
 	defaultReserve    = "512Mi"
@@ -34,8 +40,10 @@ type Config struct {
 	LibvirtSocket string
 	Accelerator   droverv1.Accelerator
 	Pools         map[string]storage.Pool
-	// Bridges maps the name of a network to its bridge.
-	Bridges                         map[string]string
+	Media         storage.Media
+	Networks      map[string]Network
+	// MigrationAddress has no port.
+	MigrationAddress                string
 	Reserved                        quantity.Resources
 	CPUOvercommit, MemoryOvercommit float64
 	Logger                          hclog.Logger
@@ -50,6 +58,7 @@ func LoadConfig(path string) (*Config, error) {
 	}
 	config := &Config{
 		DataDir:       file.Path(cmp.Or(given.GetDataDir(), defaultDataDir)),
+		Media:         storage.Media(file.Path(cmp.Or(given.GetMediaDir(), defaultMediaDir))),
 		LibvirtSocket: file.Path(cmp.Or(given.GetLibvirtSocket(), defaultSocket)),
 		Accelerator:   cmp.Or(given.GetAccelerator(), droverv1.Accelerator_ACCELERATOR_KVM),
 		Logger:        service.NewLogger("agent", spelling.Of(given.GetLogLevel())),
@@ -62,6 +71,11 @@ func LoadConfig(path string) (*Config, error) {
 	}
 	if config.Peer, err = file.Endpoint("peer", given.GetPeer(), defaultPeerPort); err != nil {
 		return nil, err
+	}
+	if config.MigrationAddress = given.GetMigrationAddress(); config.MigrationAddress == "" {
+		config.MigrationAddress, _, _ = net.SplitHostPort(config.Peer.Advertise) // it has been checked
+	} else if ip := net.ParseIP(config.MigrationAddress); ip == nil || ip.IsUnspecified() {
+		return nil, file.Errorf("migrationAddress", "%q is not an IP address of a host; give no port", config.MigrationAddress)
 	}
 	if len(given.GetCoordinators()) == 0 {
 		return nil, file.Errorf("coordinators", "list the address of each coordinator")
@@ -92,18 +106,31 @@ func (c *Config) readAllowance(file service.File, given *configv1.Agent) (err er
 }
 
 func (c *Config) readSite(file service.File, given *configv1.Agent) error {
-	c.Pools, c.Bridges = map[string]storage.Pool{}, map[string]string{}
+	c.Pools, c.Networks = map[string]storage.Pool{}, map[string]Network{}
 	for i, pool := range given.GetPools() {
-		if _, again := c.Pools[pool.GetName()]; again || pool.GetName() == "" || pool.GetPath() == "" {
-			return file.Errorf(fmt.Sprintf("pools[%d]", i), "a pool needs a name of its own and a path")
+		name, rbd := pool.GetName(), pool.GetRbd()
+		switch _, again := c.Pools[name]; {
+		case again || name == "" || (pool.GetPath() == "") == (rbd == nil):
+			return file.Errorf(fmt.Sprintf("pools[%d]", i), "a pool needs a name of its own and a path, or rbd in place of that")
+		case rbd == nil:
+			c.Pools[name] = storage.Directory{Name: name, Path: file.Path(pool.GetPath()), Local: !pool.GetShared()}
+		case !validate.IsPlainName(rbd.GetPool()):
+			return file.Errorf(fmt.Sprintf("pools[%d].rbd", i), "give Ceph's name for the pool")
+		case rbd.GetSecret() == "" && cmp.Or(rbd.GetUser(), "admin") != "admin":
+			return file.Errorf(fmt.Sprintf("pools[%d].rbd", i), "libvirt takes a user other than admin only with a secret")
+		default:
+			access := domain.CephAccess{Config: file.Path(cmp.Or(rbd.GetConfig(), defaultCephConfig)), User: cmp.Or(rbd.GetUser(), "admin"), Secret: rbd.GetSecret()}
+			c.Pools[name] = storage.RBD{Name: name, CephPool: rbd.GetPool(), CephAccess: access}
 		}
-		c.Pools[pool.GetName()] = storage.Pool{Name: pool.GetName(), Dir: file.Path(pool.GetPath())}
 	}
 	for i, network := range given.GetNetworks() {
-		if _, again := c.Bridges[network.GetName()]; again || network.GetName() == "" || network.GetBridge() == "" {
+		if _, again := c.Networks[network.GetName()]; again || network.GetName() == "" || network.GetBridge() == "" {
 			return file.Errorf(fmt.Sprintf("networks[%d]", i), "a network needs a name of its own and a bridge")
 		}
-		c.Bridges[network.GetName()] = network.GetBridge()
+		if network.GetVlan() > maxVLAN {
+			return file.Errorf(fmt.Sprintf("networks[%d].vlan", i), "must be from 1 to %d", maxVLAN)
+		}
+		c.Networks[network.GetName()] = Network{network.GetBridge(), uint16(network.GetVlan())}
 	}
 	return nil
 }

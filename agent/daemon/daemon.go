@@ -19,24 +19,21 @@ import (
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
-	"github.com/drover-kvm/drover/pkg/pki"
-	"github.com/drover-kvm/drover/pkg/service"
 	"github.com/drover-kvm/drover/pkg/version"
-	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 type agent struct {
-	config     *Config
-	hypervisor hypervisor.Hypervisor
-	journal    *journal.Journal
-	logger     hclog.Logger
-	tasks      sync.WaitGroup
-	probes     singleflight.Group
+	config          *Config
+	hypervisor      hypervisor.Hypervisor
+	journal         *journal.Journal
+	logger          hclog.Logger
+	tasks           sync.WaitGroup
+	probes, fetches singleflight.Group
 	// changed is raised whenever anything below changes.
 	changed beacon
-	// strangers is raised when a domain that is not Drover's does.
-	strangers beacon
+	// stale is raised when the host's facts may have: its images, or the domains that are not Drover's.
+	stale beacon
 
 	mu sync.Mutex
 	// host is nil until libvirt has been asked once, and facts while it does not answer.
@@ -52,6 +49,9 @@ type agent struct {
 func Run(ctx context.Context, config *Config, h hypervisor.Hypervisor) error {
 	name := config.Credentials.Identity.Name
 	config.Logger.Info("starting", "host", name, "version", version.String())
+	if err := config.Media.Open(); err != nil {
+		return fmt.Errorf("open the directory for images: %w", err)
+	}
 	j, err := journal.Open(config.DataDir, name)
 	if err != nil {
 		return err
@@ -61,7 +61,7 @@ func Run(ctx context.Context, config *Config, h hypervisor.Hypervisor) error {
 }
 
 func (a *agent) run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := a.outlast(ctx)
 	defer a.tasks.Wait()
 	defer cancel()
 
@@ -75,8 +75,7 @@ func (a *agent) run(ctx context.Context) error {
 	a.tasks.Go(func() { a.watchHypervisor(ctx) })
 	a.tasks.Go(func() { a.followLeader(ctx) })
 
-	server := service.NewServer(a.config.Credentials, []pki.Role{pki.Host})
-	nodev1.RegisterPeerServiceServer(server, &peerServer{agent: a})
+	server := a.newServer()
 	context.AfterFunc(ctx, server.Stop)
 	if err := server.Serve(listener); ctx.Err() == nil {
 		return err

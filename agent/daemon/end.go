@@ -45,6 +45,9 @@ type end struct {
 	finish      *nodev1.FinishRequest
 	finished    []byte
 	resumeTried bool
+	// bind, dismissed and sourceGone are the source's word in post-copy, and reconnected its latest try.
+	bind, dismissed, sourceGone bool
+	reconnected                 hypervisor.Incoming
 
 	// downtime is the driver's own.
 	downtime *durationpb.Duration
@@ -105,6 +108,7 @@ func (a *agent) startEnd(ctx context.Context, h *nodev1.Handover, status *nodev1
 	w := a.workers[e.uid]
 
 	a.tasks.Go(func() {
+		defer a.stale.raise() // it may have taken or freed space
 		defer e.callOff(nil)
 		defer time.AfterFunc(h.GetTimeout().AsDuration(), func() { e.callOff(errors.New("it ran out of time")) }).Stop()
 		if w != nil {
@@ -113,13 +117,13 @@ func (a *agent) startEnd(ctx context.Context, h *nodev1.Handover, status *nodev1
 		forgot := status.GetStage() == handover.Fresh && h.GetJournalId() != a.journal.ID()
 		switch isSource := h.GetRole() == nodev1.Role_ROLE_SOURCE; {
 		case isSource && forgot:
-			e.drive(ctx, handover.Source, handover.StartSourceWithoutJournal(), &source{end: e})
+			e.drive(ctx, handover.Source, handover.StartSourceWithoutJournal(), newSource(e))
 		case isSource:
-			e.drive(ctx, handover.Source, handover.StartSource(status.GetStage()), &source{end: e})
+			e.drive(ctx, handover.Source, handover.StartSource(status.GetStage()), newSource(e))
 		case forgot:
-			e.drive(ctx, handover.Target, handover.StartTargetWithoutJournal(), &target{end: e})
+			e.drive(ctx, handover.Target, handover.StartTargetWithoutJournal(), &target{end: e, lastHope: time.Now()})
 		default:
-			e.drive(ctx, handover.Target, handover.StartTarget(status.GetStage()), &target{end: e})
+			e.drive(ctx, handover.Target, handover.StartTarget(status.GetStage()), &target{end: e, lastHope: time.Now()})
 		}
 	})
 }
@@ -150,7 +154,7 @@ func (e *end) drive(ctx context.Context, machine handover.Machine, p handover.Pr
 			return
 		}
 		next := machine(p, event)
-		if event.Problem != "" && p.Retries == 0 {
+		if event.Problem != "" && (p.Retries == 0 || event.Problem != p.Problem && p.Next == handover.Feed) {
 			e.logger.Warn("a step of a migration failed", "step", p.Next, "error", event.Problem)
 		} else if next.Stage != p.Stage {
 			e.logger.Info("migration", "stage", next.Stage.String())
@@ -166,7 +170,23 @@ func (e *end) drive(ctx context.Context, machine handover.Machine, p handover.Pr
 }
 
 func (e *end) describe(stage handover.Stage, problem string) *nodev1.HandoverStatus {
-	return &nodev1.HandoverStatus{Id: e.given.GetId(), Stage: stage, Error: problem, Downtime: e.downtime}
+	status := &nodev1.HandoverStatus{Id: e.given.GetId(), Stage: stage, Error: problem, Downtime: e.downtime}
+	if handover.Over(stage) {
+		status.Progress = e.sample
+	}
+	return status
+}
+
+// mode is the same at both ends.
+func (e *end) mode() hypervisor.Mode {
+	settings := e.given.GetSettings()
+	mode := hypervisor.Mode{Connections: settings.GetParallelConnections(), Throttling: settings.GetAllowThrottling(), PostCopy: settings.GetAllowPostCopy()}
+	for _, disk := range e.volumes(true) {
+		if target := e.targetOf(disk); target != "" {
+			mode.Disks = append(mode.Disks, target)
+		}
+	}
+	return mode
 }
 
 // relayedVerdict returns what the leader has heard from the other end.

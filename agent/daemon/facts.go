@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"net"
 	"os"
 	"slices"
 	"strings"
@@ -26,6 +25,9 @@ const (
 	factsTimeout = 30 * time.Second
 	poolTimeout  = 5 * time.Second
 	libvirtRetry = 250 * time.Millisecond
+
+	// maxDomains keeps a host within the size of a log entry.
+	maxDomains = 1000
 )
 
 // watchHypervisor keeps the host's facts current, and passes libvirt's events to the workers.
@@ -57,19 +59,19 @@ func (a *agent) watchHypervisor(ctx context.Context) {
 
 func (a *agent) refreshFacts(ctx context.Context) error {
 	for {
-		stranger := a.strangers.next()
+		stale := a.stale.next()
 		facts, err := a.askFacts(ctx)
 		if err != nil {
 			return err
 		}
 		asking, cancel := context.WithTimeout(ctx, factsTimeout)
-		foreign, err := a.hypervisor.ForeignMemory(asking)
+		foreign, err := a.hypervisor.Foreign(asking)
 		if cancel(); err != nil {
 			return err
 		}
-		a.hypervisorUp(facts, quantity.Bytes(foreign))
+		a.hypervisorUp(facts, a.describeHost(ctx, facts, foreign))
 		select {
-		case <-stranger:
+		case <-stale:
 		case <-time.After(refreshInterval):
 		case <-ctx.Done():
 			return ctx.Err()
@@ -77,8 +79,7 @@ func (a *agent) refreshFacts(ctx context.Context) error {
 	}
 }
 
-func (a *agent) hypervisorUp(facts *hypervisor.Facts, foreign quantity.Bytes) {
-	host := a.describeHost(facts, foreign)
+func (a *agent) hypervisorUp(facts *hypervisor.Facts, host *droverv1.HostStatus) {
 	a.update(func() {
 		if a.facts == nil {
 			a.logger.Info("libvirt is ready", "libvirt", facts.LibvirtVersion, "qemu", facts.QEMUVersion, "cpu", facts.CPU.Model)
@@ -110,7 +111,14 @@ func (a *agent) hypervisorDown(cause error) {
 	})
 }
 
-func (a *agent) describeHost(facts *hypervisor.Facts, foreign quantity.Bytes) *droverv1.HostStatus {
+func (a *agent) describeHost(ctx context.Context, facts *hypervisor.Facts, foreigners []hypervisor.Foreigner) *droverv1.HostStatus {
+	var foreign quantity.Bytes
+	var domains []*droverv1.Domain
+	for _, f := range foreigners {
+		if domains = append(domains, &droverv1.Domain{Name: f.Name, Uuid: f.UUID, Running: f.Running, Memory: quantity.Bytes(f.Memory).String()}); f.Running {
+			foreign += quantity.Bytes(f.Memory)
+		}
+	}
 	capacity := quantity.Resources{CPU: quantity.MilliCPU(facts.CPUs) * quantity.CPU, Memory: quantity.Bytes(facts.Memory) / quantity.MiB * quantity.MiB}
 	left := capacity.Minus(a.config.Reserved).Minus(quantity.Resources{Memory: foreign})
 	allocatable := quantity.Resources{
@@ -118,20 +126,23 @@ func (a *agent) describeHost(facts *hypervisor.Facts, foreign quantity.Bytes) *d
 		Memory: quantity.Bytes(float64(max(left.Memory, 0))*a.config.MemoryOvercommit) / quantity.MiB * quantity.MiB,
 	}
 	host := &droverv1.HostStatus{
-		Phase:          droverv1.HostPhase_HOST_PHASE_READY,
-		Address:        a.config.Peer.Advertise,
-		Capacity:       capacity.Proto(),
-		Allocatable:    allocatable.Proto(),
-		Cpu:            facts.CPU.Proto(),
-		CpuModels:      facts.CPU.Usable,
-		Accelerator:    a.config.Accelerator,
-		MachineTypes:   facts.MachineTypes,
-		Uuid:           facts.UUID,
-		JournalId:      a.journal.ID(),
-		AgentVersion:   version.String(),
-		LibvirtVersion: facts.LibvirtVersion,
-		QemuVersion:    facts.QEMUVersion,
-		Hardware:       hardware.Labels(os.DirFS("/sys")),
+		Phase:             droverv1.HostPhase_HOST_PHASE_READY,
+		Address:           a.config.Peer.Advertise,
+		Capacity:          capacity.Proto(),
+		Allocatable:       allocatable.Proto(),
+		Cpu:               facts.CPU.Proto(),
+		CpuModels:         facts.CPU.Usable,
+		Accelerator:       a.config.Accelerator,
+		MachineTypes:      facts.MachineTypes,
+		OtherMachineTypes: facts.OtherMachineTypes,
+		Uefi:              facts.UEFI,
+		ForeignDomains:    domains[:min(len(domains), maxDomains)],
+		Uuid:              facts.UUID,
+		JournalId:         a.journal.ID(),
+		AgentVersion:      version.String(),
+		LibvirtVersion:    facts.LibvirtVersion,
+		QemuVersion:       facts.QEMUVersion,
+		Hardware:          hardware.Labels(os.DirFS("/sys")),
 	}
 	if foreign > 0 {
 		host.ForeignMemory = foreign.String()
@@ -139,32 +150,59 @@ func (a *agent) describeHost(facts *hypervisor.Facts, foreign quantity.Bytes) *d
 	if facts.CPU.Catalog != nil {
 		host.CpuCatalog = facts.CPU.Catalog.ID()
 	}
-	var problems []string
+	host.Message = strings.Join(a.describeSite(ctx, host), "; ")
+	return host
+}
+
+// describeSite fills in a host's pools, networks and images, and says which cannot be used.
+func (a *agent) describeSite(ctx context.Context, host *droverv1.HostStatus) (problems []string) {
 	for _, name := range slices.Sorted(maps.Keys(a.config.Pools)) {
-		if id, err := a.poolID(a.config.Pools[name]); err != nil {
+		if pool, err := a.describePool(ctx, name); err != nil {
 			problems = append(problems, err.Error())
 		} else {
-			host.Pools = append(host.Pools, &droverv1.Pool{Name: name, Id: id})
+			host.Pools = append(host.Pools, pool)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(a.config.Bridges)) {
-		if _, err := net.InterfaceByName(a.config.Bridges[name]); err != nil {
-			problems = append(problems, "network "+name+": there is no bridge "+a.config.Bridges[name])
+	for _, name := range slices.Sorted(maps.Keys(a.config.Networks)) {
+		if err := a.config.Networks[name].check(); err != nil {
+			problems = append(problems, "network "+name+": "+err.Error())
 		} else {
 			host.Networks = append(host.Networks, name)
 		}
 	}
-	host.Message = strings.Join(problems, "; ")
-	return host
+	var err error
+	if host.Images, err = a.config.Media.Images(); err != nil {
+		problems = append(problems, "images: "+err.Error())
+	}
+	return problems
 }
 
-// poolID gives up on a file system that hangs, and leaves at most one goroutine waiting for it.
-func (a *agent) poolID(pool storage.Pool) (string, error) {
+// describePool gives up on storage that hangs, and leaves at most one goroutine waiting for it.
+func (a *agent) describePool(ctx context.Context, name string) (*droverv1.Pool, error) {
 	select {
-	case result := <-a.probes.DoChan(pool.Name, func() (any, error) { return pool.ID() }):
-		id, _ := result.Val.(string)
-		return id, result.Err
+	case result := <-a.probes.DoChan(name, func() (any, error) { return a.probe(ctx, name) }):
+		pool, _ := result.Val.(*droverv1.Pool)
+		return pool, result.Err
 	case <-time.After(poolTimeout):
-		return "", fmt.Errorf("pool %s: its file system does not answer", pool.Name)
+		return nil, fmt.Errorf("pool %s: its storage does not answer", name)
 	}
+}
+
+func (a *agent) probe(ctx context.Context, name string) (pool *droverv1.Pool, err error) {
+	pool = &droverv1.Pool{Name: name}
+	dir, isDir := a.config.Pools[name].(storage.Directory)
+	if pool.Id, err = a.config.Pools[name].ID(ctx); err != nil || !isDir || !dir.Local {
+		return pool, err
+	}
+	free, err := dir.Free()
+	pool.Local, pool.Free = true, (free / quantity.MiB * quantity.MiB).String()
+	// Every change of a host is a write to the cluster's log.
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, before := range a.host.GetPools() {
+		if was, _ := quantity.ParseBytes(before.GetFree()); before.GetName() == name && max(was-free, free-was) < was/10 {
+			pool.Free = before.GetFree()
+		}
+	}
+	return pool, err
 }

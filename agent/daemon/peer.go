@@ -60,7 +60,7 @@ func (p *peerServer) Finish(ctx context.Context, request *nodev1.FinishRequest) 
 	return answer, e.await(ctx, func() bool {
 		answer.Verdict, answer.Cookie = e.verdict(), e.finished
 		// Waiting for the first attempt to resume lets the source time the whole pause.
-		resuming := e.status.GetStage() == handover.MayHaveRun && !e.resumeTried
+		resuming := (e.status.GetStage() == handover.MayHaveRun || e.status.GetStage() == handover.Pulling) && !e.resumeTried
 		return answer.GetVerdict() != droverv1.Verdict_VERDICT_UNSPECIFIED && !resuming
 	})
 }
@@ -71,11 +71,41 @@ func (p *peerServer) Settle(ctx context.Context, request *nodev1.SettleRequest) 
 		return nil, err
 	}
 	e.callOff(errCalledOff)
+	e.update(func() { e.dismissed = true })
 	answer := new(nodev1.SettleResponse)
 	return answer, e.await(ctx, func() bool {
 		answer.Verdict = e.verdict()
 		return answer.GetVerdict() != droverv1.Verdict_VERDICT_UNSPECIFIED
 	})
+}
+
+func (p *peerServer) Bind(ctx context.Context, request *nodev1.BindRequest) (*nodev1.BindResponse, error) {
+	e, err := p.find(ctx, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	e.update(func() { e.bind = true })
+	answer := new(nodev1.BindResponse)
+	return answer, e.await(ctx, func() bool {
+		answer.Bound = e.status.GetStage() == handover.Bound
+		return answer.GetBound() || handover.Over(e.status.GetStage())
+	})
+}
+
+func (p *peerServer) Inquire(ctx context.Context, request *nodev1.InquireRequest) (*nodev1.InquireResponse, error) {
+	e, err := p.find(ctx, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	e.update(func() { e.sourceGone = request.GetSourceGone() })
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout/2)
+	defer cancel()
+	answer := new(nodev1.InquireResponse)
+	_ = e.await(ctx, func() bool {
+		answer.Status, answer.Cookie = e.status, e.finished
+		return handover.Over(e.status.GetStage())
+	}) // how far it has come is an answer too
+	return answer, nil
 }
 
 // verdict is called with the lock held. The status has a stage only once the journal does.

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -66,8 +64,7 @@ func (a *agent) followLeader(ctx context.Context) {
 
 // holdSession always returns an error: why the stream ended.
 func (a *agent) holdSession(ctx context.Context, address string) error {
-	options := append(client.DialOptions(), grpc.WithTransportCredentials(credentials.NewTLS(a.config.Credentials.ToCoordinator())))
-	conn, err := grpc.NewClient("passthrough:///"+address, options...)
+	conn, err := client.Connect(address, a.config.Credentials.ToCoordinator())
 	if err != nil {
 		return err
 	}

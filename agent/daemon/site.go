@@ -1,78 +1,144 @@
 package daemon
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
+
+// consoleLog is beside libvirt's own log of the domain, where its security policies let it be written.
+func consoleLog(name string) string {
+	return filepath.Join("/var/log/libvirt/qemu", filepath.Base(name)+"-serial.log")
+}
 
 func (a *agent) pool(name string) (storage.Pool, error) {
 	pool, ok := a.config.Pools[name]
 	if !ok {
-		return pool, fmt.Errorf("the agent's configuration has no pool %s", name)
+		return nil, fmt.Errorf("the agent's configuration has no pool %s", name)
 	}
 	return pool, nil
 }
 
-// volume returns "" for a volume that is not asked for.
-func (a *agent) volume(poolName, volume string) (string, error) {
-	if poolName == "" {
+// directory is pool for what has to be a file.
+func (a *agent) directory(name string) (storage.Directory, error) {
+	pool, err := a.pool(name)
+	dir, ok := pool.(storage.Directory)
+	if err == nil && !ok {
+		err = fmt.Errorf("pool %s is not a directory, as kernels and UEFI variables need; name another under boot", name)
+	}
+	return dir, err
+}
+
+type volumeName interface {
+	GetPool() string
+	GetVolume() string
+}
+
+func (a *agent) locate(ctx context.Context, volume volumeName) (domain.Source, error) {
+	pool, err := a.pool(volume.GetPool())
+	if err != nil {
+		return domain.Source{}, err
+	}
+	return pool.Locate(ctx, volume.GetVolume())
+}
+
+// file returns the path of a volume that need not exist, or "" for none.
+func (a *agent) file(volume volumeName) (string, error) {
+	if volume.GetPool() == "" {
 		return "", nil
 	}
-	pool, err := a.pool(poolName)
+	dir, err := a.directory(volume.GetPool())
 	if err != nil {
 		return "", err
 	}
-	return pool.Find(volume)
+	return dir.File(volume.GetVolume())
 }
 
-// site finds a VM's volumes and networks on this host.
-func (a *agent) site(spec *droverv1.VirtualMachineSpec, facts *hypervisor.Facts) (site *domain.Site, err error) {
-	site = &domain.Site{Accelerator: a.config.Accelerator, CPU: &facts.CPU}
-	kernel, initrd := spec.GetBoot().GetKernel(), spec.GetBoot().GetInitrd()
-	if site.Kernel, err = a.volume(kernel.GetPool(), kernel.GetVolume()); err != nil {
+// site finds a VM's volumes and networks on this host, and gets its CD-ROMs' images and its seed ready.
+func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) (site *domain.Site, err error) {
+	spec := vm.GetSpec()
+	site = &domain.Site{
+		Accelerator: a.config.Accelerator, CPU: &facts.CPU, ConsoleLog: consoleLog(vm.GetName()),
+		Sources: map[string]domain.Source{}, Bridges: map[string]string{},
+	}
+	// libvirt makes the directory only after it has opened the console's file.
+	if err := os.MkdirAll(filepath.Dir(site.ConsoleLog), 0o755); err != nil {
 		return nil, err
 	}
-	if site.Initrd, err = a.volume(initrd.GetPool(), initrd.GetVolume()); err != nil {
-		return nil, err
-	}
-	for _, disk := range spec.GetDisks() {
-		path, err := a.volume(disk.GetPool(), disk.GetVolume())
+	for path, volume := range map[*string]*droverv1.Volume{&site.Kernel: spec.GetBoot().GetKernel(), &site.Initrd: spec.GetBoot().GetInitrd(), &site.Variables: object.Variables(spec)} {
+		if *path, err = a.file(volume); err == nil && volume != nil && path != &site.Variables {
+			_, err = a.locate(ctx, volume)
+		}
 		if err != nil {
 			return nil, err
 		}
-		site.Disks = append(site.Disks, domain.DiskFile{Path: path, Direct: storage.Direct(path)})
+	}
+	for _, drive := range domain.Drives(vm) {
+		if site.Sources[drive.Target], err = a.source(ctx, vm, drive, facts); err != nil {
+			return nil, err
+		}
 	}
 	for _, nic := range spec.GetInterfaces() {
-		bridge, ok := a.config.Bridges[nic.GetNetwork()]
+		network, ok := a.config.Networks[nic.GetNetwork()]
 		if !ok {
 			return nil, fmt.Errorf("the agent's configuration has no network %s", nic.GetNetwork())
 		}
-		site.Bridges = append(site.Bridges, bridge)
+		site.Bridges[nic.GetMac()] = network.Bridge
 	}
 	return site, nil
 }
 
-// provideDisks makes the blank disks that a spec gives a size for.
-func (a *agent) provideDisks(spec *droverv1.VirtualMachineSpec) error {
-	return a.eachDisk(spec, func(pool storage.Pool, disk *droverv1.Disk) error {
-		if disk.GetSize() == "" {
+func (a *agent) source(ctx context.Context, vm *nodev1.Assignment, drive domain.Drive, facts *hypervisor.Facts) (source domain.Source, err error) {
+	switch {
+	case drive.Disk != nil:
+		source, err = a.locate(ctx, drive.Disk)
+	case drive.CDROM == nil:
+		source.Path, err = a.config.Media.PutSeed(vm.GetUid(), vm.GetVm(), vm.GetSpec().GetCloudInit())
+	case drive.CDROM.GetImage() != "":
+		source.Path, err = a.fetchImage(ctx, vm.GetImages()[drive.CDROM.GetImage()])
+		return source, err
+	default:
+		return a.locate(ctx, drive.CDROM)
+	}
+	// The storage may forbid this and still let QEMU in. If it does not, libvirt says so.
+	if user := facts.QEMUUser; err == nil && user != nil && source.Ceph == nil {
+		if err := os.Chown(source.Path, user.UID, user.GID); err != nil {
+			a.logger.Warn("cannot give a disk to QEMU's user", "error", err)
+		}
+	}
+	return source, err
+}
+
+// provideDisks makes the disks that are not there, and that the spec says how to make.
+func (a *agent) provideDisks(ctx context.Context, vm *nodev1.Assignment) error {
+	return a.eachPool(vm.GetSpec().GetDisks(), func(pool storage.Pool, disk *droverv1.Disk) error {
+		if disk.GetSize() == "" && disk.GetImage() == "" {
 			return nil
 		}
-		size, err := quantity.ParseBytes(disk.GetSize())
-		if err != nil {
-			return err
-		}
-		return pool.Provide(disk.GetVolume(), size)
+		return pool.Provide(ctx, disk.GetVolume(), func() (content storage.Content, err error) {
+			content.Format = disk.GetFormat()
+			if content.Size, _ = quantity.ParseBytes(disk.GetSize()); disk.GetImage() != "" {
+				image := vm.GetImages()[disk.GetImage()]
+				content.ImageFormat = image.GetSpec().GetFormat()
+				content.Image, err = a.fetchImage(ctx, image)
+			}
+			return content, err
+		})
 	})
 }
 
-func (a *agent) eachDisk(spec *droverv1.VirtualMachineSpec, visit func(storage.Pool, *droverv1.Disk) error) error {
-	for _, disk := range spec.GetDisks() {
+func (a *agent) eachPool(disks []*droverv1.Disk, visit func(storage.Pool, *droverv1.Disk) error) error {
+	for _, disk := range disks {
 		pool, err := a.pool(disk.GetPool())
 		if err == nil {
 			err = visit(pool, disk)
@@ -82,4 +148,35 @@ func (a *agent) eachDisk(spec *droverv1.VirtualMachineSpec, visit func(storage.P
 		}
 	}
 	return nil
+}
+
+// poolSizes returns the space that a VM's files take in each pool.
+func (a *agent) poolSizes(spec *droverv1.VirtualMachineSpec) map[string]uint64 {
+	sizes := map[string]uint64{}
+	for _, disk := range object.Written(spec) {
+		if dir, ok := a.config.Pools[disk.GetPool()].(storage.Directory); ok && dir.Local {
+			path, _ := dir.File(disk.GetVolume())
+			_, space, _ := storage.Measure(path) // what cannot be measured counts for nothing
+			sizes[disk.GetPool()] += space
+		}
+	}
+	return sizes
+}
+
+func (a *agent) removeVolumes(ctx context.Context, disks []*droverv1.Disk) (failures error) {
+	for _, disk := range disks {
+		pool, err := a.pool(disk.GetPool())
+		if err == nil {
+			err = pool.Remove(ctx, disk.GetVolume())
+		}
+		failures = errors.Join(failures, err)
+	}
+	return failures
+}
+
+// removeSeed is for a guest that is no longer here. The seed can hold secrets.
+func (a *agent) removeSeed(uid string) {
+	if err := a.config.Media.RemoveSeed(uid); err != nil {
+		a.logger.Warn("cannot remove a cloud-init seed", "error", err)
+	}
 }

@@ -6,16 +6,16 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/google/uuid"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/drover-kvm/drover/agent/converge"
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/quantity"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -32,12 +32,23 @@ type source struct {
 	conn        *grpc.ClientConn
 	connAddress string
 
-	// outgoing is nil in an agent that has restarted since Begin.
+	// outgoing is nil in a cold move, and in an agent that has restarted since Begin.
 	outgoing    hypervisor.Outgoing
 	offer       hypervisor.Offer
 	destination hypervisor.Destination
 	cookie      []byte
-	pausedAt    time.Time
+	copies      []*nodev1.CopiedVolume
+
+	pilot *converge.Pilot
+	// performed is nil until Perform has begun.
+	performed       <-chan struct{}
+	began, pausedAt time.Time
+	// pulling is set once the target has been told that post-copy is under way.
+	pulling bool
+}
+
+func newSource(e *end) *source {
+	return &source{end: e, pilot: converge.NewPilot(e.given.GetSettings()), began: time.Now()}
 }
 
 func (s *source) do(ctx context.Context, action handover.Action) handover.Event {
@@ -47,15 +58,26 @@ func (s *source) do(ctx context.Context, action handover.Action) handover.Event 
 	case handover.AskPrepare:
 		return s.unlessCalledOff(s.askPrepare)
 	case handover.Perform:
-		return s.unlessCalledOff(s.perform)
+		if s.given.GetCold() {
+			return s.unlessCalledOff(s.sendVolumes)
+		}
+		return s.perform(ctx)
+	case handover.AskBind:
+		return s.unlessCalledOff(s.askBind)
+	case handover.Switch:
+		return s.switchOver(ctx)
+	case handover.Inspect:
+		return s.inspect(ctx)
+	case handover.Feed:
+		return s.feed(ctx)
 	case handover.AskFinish:
 		return s.askFinish(ctx)
 	case handover.AskSettle, handover.Dismiss:
 		return s.askSettle(ctx, action == handover.Dismiss)
 	case handover.Keep:
-		return outcome(s.keep(ctx))
+		return s.keep(ctx)
 	case handover.Release:
-		return outcome(s.release(ctx))
+		return s.release(ctx)
 	default:
 		return outcome(fmt.Errorf("a source cannot %s", action))
 	}
@@ -71,18 +93,27 @@ func (s *source) close() {
 func (s *source) dropOutgoing() {
 	if s.outgoing != nil {
 		s.outgoing.Close()
-		s.outgoing = nil
+		s.outgoing, s.performed = nil, nil
 	}
 }
 
-// peer returns the target's agent, at the address that it last reported.
-func (s *source) peer() (nodev1.PeerServiceClient, error) {
+// peerAddress returns the one that the target last reported, or "" if that host has been deleted.
+func (s *source) peerAddress() string {
 	s.mu.Lock()
-	address := s.latest.GetPeerAddress()
-	s.mu.Unlock()
-	if s.conn == nil || s.connAddress != address {
-		creds := credentials.NewTLS(s.config.Credentials.ToHost(s.given.GetPeer()))
-		conn, err := grpc.NewClient("passthrough:///"+address, append(client.DialOptions(), grpc.WithTransportCredentials(creds))...)
+	defer s.mu.Unlock()
+	return s.latest.GetPeerAddress()
+}
+
+// arrived reports whether the leader has heard that the guest runs on the target.
+func (s *source) arrived() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.latest.GetArrived()
+}
+
+func (s *source) peer() (nodev1.PeerServiceClient, error) {
+	if address := s.peerAddress(); s.conn == nil || s.connAddress != address {
+		conn, err := client.Connect(address, s.config.Credentials.ToHost(s.given.GetPeer()))
 		if err != nil {
 			return nil, err
 		}
@@ -95,19 +126,24 @@ func (s *source) peer() (nodev1.PeerServiceClient, error) {
 }
 
 func (s *source) begin(ctx context.Context) error {
-	// The target resumes what it receives, so a guest that someone has paused must not be sent.
-	if state, err := s.hypervisor.State(ctx, s.uid); err != nil {
+	state, err := s.hypervisor.State(ctx, s.uid)
+	switch cold := s.given.GetCold(); {
+	case cold && err == nil:
+		return errors.New("a domain with the VM's UUID runs here, and may be writing to its disks")
+	case err != nil && (!cold || !errors.Is(err, hypervisor.ErrNoDomain)):
 		return err
-	} else if state.Paused {
-		return errors.New("the guest is paused; resume it first")
+	case state.Paused:
+		return errors.New("the guest is paused; resume it first") // the target resumes what it receives
 	}
-	var err error
-	s.outgoing, s.offer, err = s.hypervisor.Send(ctx, s.uid, hypervisor.SendOptions{
-		TLSName:       pki.Identity{Role: pki.Host, Name: s.given.GetPeer()}.ServerName(),
-		BandwidthMiB:  s.given.GetBandwidthMib(),
-		SharedStorage: len(s.given.GetVm().GetSpec().GetDisks()) > 0, // askPrepare proves it
-	})
+	if s.copies, err = s.measure(ctx); err == nil && !s.given.GetCold() {
+		s.outgoing, s.offer, err = s.hypervisor.Send(ctx, s.uid, s.sendOptions())
+	}
 	return err
+}
+
+func (s *source) sendOptions() hypervisor.SendOptions {
+	bandwidth, _ := quantity.ParseBytes(s.given.GetSettings().GetBandwidth()) // none is no limit
+	return hypervisor.SendOptions{Mode: s.mode(), TLSName: pki.Identity{Role: pki.Host, Name: s.given.GetPeer()}.ServerName(), BandwidthMiB: uint64(bandwidth.WholeMiB())}
 }
 
 func (s *source) askPrepare(ctx context.Context) error {
@@ -115,13 +151,13 @@ func (s *source) askPrepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer s.removeProof()
-	if err := s.withProof(storage.Pool.LeaveProof); err != nil {
+	defer s.removeProof(context.WithoutCancel(ctx))
+	if err := s.withProof(ctx, storage.Pool.LeaveProof); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.given.GetPrepareTimeout().AsDuration())
 	defer cancel()
-	answer, err := peer.Prepare(ctx, &nodev1.PrepareRequest{Id: s.given.GetId(), DomainXml: s.offer.XML, Cookie: s.offer.Cookie})
+	answer, err := peer.Prepare(ctx, &nodev1.PrepareRequest{Id: s.given.GetId(), DomainXml: s.offer.XML, Cookie: s.offer.Cookie, Volumes: s.copies})
 	if err != nil {
 		return fmt.Errorf("the target did not get ready: %w", err)
 	}
@@ -132,28 +168,10 @@ func (s *source) askPrepare(ctx context.Context) error {
 	return nil
 }
 
-// withProof calls use for each pool that holds a disk. The proof is named after the migration, so
-// an agent that has restarted can still remove it.
-func (e *end) withProof(use func(storage.Pool, uuid.UUID) error) error {
-	proof, err := uuid.Parse(e.given.GetId())
-	if err != nil {
-		return fmt.Errorf("the migration's UID: %w", err)
-	}
-	return e.eachDisk(e.given.GetVm().GetSpec(), func(pool storage.Pool, _ *droverv1.Disk) error { return use(pool, proof) })
-}
-
-func (s *source) removeProof() {
-	if err := s.withProof(storage.Pool.RemoveProof); err != nil {
+func (s *source) removeProof(ctx context.Context) {
+	if err := s.withProof(ctx, storage.Pool.RemoveProof); err != nil {
 		s.logger.Warn("cannot remove the proof of shared storage", "error", err)
 	}
-}
-
-func (s *source) perform(ctx context.Context) (err error) {
-	s.cookie, err = s.outgoing.Perform(ctx, s.destination, func(sample *droverv1.MigrationProgress) {
-		s.update(func() { s.sample = sample })
-	})
-	s.pausedAt = time.Now()
-	return err
 }
 
 func (s *source) askFinish(ctx context.Context) handover.Event {
@@ -164,7 +182,7 @@ func (s *source) askFinish(ctx context.Context) handover.Event {
 	asking, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
 	answer, err := peer.Finish(asking, &nodev1.FinishRequest{Id: s.given.GetId(), Cookie: s.cookie})
-	if s.cookie = answer.GetCookie(); answer.GetVerdict() == droverv1.Verdict_VERDICT_MOVED {
+	if s.cookie = answer.GetCookie(); answer.GetVerdict() == droverv1.Verdict_VERDICT_MOVED && s.outgoing != nil {
 		handingOver := time.Since(s.pausedAt)
 		if copying, err := s.outgoing.Downtime(ctx); err == nil {
 			s.downtime = durationpb.New((copying + handingOver).Round(time.Millisecond))
@@ -192,6 +210,20 @@ func (s *source) askSettle(ctx context.Context, dismissing bool) handover.Event 
 	return verdictEvent(answer.GetVerdict(), err)
 }
 
+func (s *source) inquire(ctx context.Context, gone bool) (*nodev1.HandoverStatus, error) {
+	peer, err := s.peer()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	answer, err := peer.Inquire(ctx, &nodev1.InquireRequest{Id: s.given.GetId(), SourceGone: gone})
+	if handover.Over(answer.GetStatus().GetStage()) {
+		s.cookie = answer.GetCookie()
+	}
+	return answer.GetStatus(), err
+}
+
 func verdictEvent(verdict droverv1.Verdict, err error) handover.Event {
 	switch {
 	case err != nil:
@@ -207,32 +239,52 @@ func verdictEvent(verdict droverv1.Verdict, err error) handover.Event {
 
 // keep goes by what libvirt shows afterwards, and not by whether it accepts the cancellation: it
 // refuses that for a job that has already failed.
-func (s *source) keep(ctx context.Context) error {
+func (s *source) keep(ctx context.Context) handover.Event {
+	if s.given.GetCold() {
+		s.removeProof(ctx)
+		return outcome(nil)
+	}
+	s.halt(ctx)
+	if event := s.inspect(ctx); event.Outcome != handover.Done {
+		return event
+	}
 	var err error
 	if s.outgoing != nil {
 		s.logger.Debug("cancelled the job", "error", s.outgoing.Cancel(ctx))
 		s.dropOutgoing()
 	} else {
-		defer s.removeProof()
+		defer s.removeProof(ctx)
 		err = s.hypervisor.AbortMigration(ctx, s.uid)
 	}
 	var state hypervisor.State
 	if err == nil {
 		state, err = s.hypervisor.State(ctx, s.uid)
 	}
-	if err == nil && state.Paused && state.Held == "" {
+	switch {
+	case state.PostCopy:
+		return postCopying
+	case err == nil && state.Paused && state.Held == "":
 		err = s.hypervisor.Resume(ctx, s.uid)
 	}
 	if errors.Is(err, hypervisor.ErrNoDomain) {
-		return nil // its worker reports that
+		return outcome(nil) // its worker reports that
 	}
-	return err
+	return outcome(err)
 }
 
-func (s *source) release(ctx context.Context) error {
+func (s *source) release(ctx context.Context) handover.Event {
 	if s.outgoing != nil {
-		s.logger.Debug("confirmed the job", "error", s.outgoing.Confirm(ctx, s.cookie))
+		// After a post-copy that was lost, libvirt would wait here for ever.
+		confirming, cancel := context.WithTimeout(ctx, finishTimeout)
+		s.logger.Debug("confirmed the job", "error", s.outgoing.Confirm(confirming, s.cookie))
+		cancel()
 		s.dropOutgoing()
 	}
-	return s.destroy(ctx, s.uid)
+	if !s.given.GetCold() {
+		if err := s.destroy(ctx, s.uid); err != nil {
+			return outcome(err)
+		}
+	}
+	s.removeSeed(s.uid)
+	return s.removeOriginals(ctx)
 }

@@ -4,14 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -21,35 +22,33 @@ type target struct {
 	offer    hypervisor.Offer
 	incoming hypervisor.Incoming
 	cookie   []byte
+	copies   []*nodev1.CopiedVolume
+	// prepared is set once the source's call to prepare has been taken up.
+	prepared bool
+	// lastHope is when a post-copy could last be expected to end.
+	lastHope time.Time
 }
 
 func (t *target) do(ctx context.Context, action handover.Action) handover.Event {
 	switch action {
 	case handover.Wait:
-		return t.wait()
+		return t.wait(t.wanted, false)
+	case handover.WaitBound:
+		return t.wait(ctx, true)
 	case handover.Recall:
 		return t.recall(ctx)
 	case handover.Check:
 		return t.unlessCalledOff(t.check)
 	case handover.Prepare:
-		// Not cut short: a domain that libvirt was still making could appear after Discard had looked.
 		return outcome(t.receive(ctx))
 	case handover.Finish:
-		cookie, err := t.incoming.Finish(ctx, t.cookie)
-		if t.update(func() { t.finished = cookie }); err == nil {
-			err = t.limitMemory(ctx, t.given.GetVm())
-		}
-		return outcome(err)
+		return outcome(t.complete(ctx))
+	case handover.Pull:
+		return t.pull(ctx)
 	case handover.Resume:
-		err := t.hypervisor.Resume(ctx, t.uid)
-		t.update(func() { t.resumeTried = true })
-		if errors.Is(err, hypervisor.ErrNoDomain) {
-			return handover.Event{Outcome: handover.Gone, Problem: "its QEMU has ended"}
-		}
-		return outcome(err)
+		return t.resume(ctx)
 	case handover.Discard:
-		t.close()
-		return outcome(t.destroy(ctx, t.uid))
+		return outcome(t.discard(ctx))
 	default:
 		return outcome(fmt.Errorf("a target cannot %s", action))
 	}
@@ -62,14 +61,22 @@ func (t *target) close() {
 	}
 }
 
-func (t *target) wait() handover.Event {
+func (t *target) wait(ctx context.Context, bound bool) handover.Event {
 	var event handover.Event
-	if t.await(t.wanted, func() bool {
+	if t.await(ctx, func() bool {
 		switch {
-		case t.finish != nil:
+		case t.finish.GetPostCopy():
+			event, t.cookie = postCopying, t.finish.GetCookie()
+		case t.finish != nil && (t.incoming != nil || t.given.GetCold()):
 			event.Outcome, t.cookie = handover.FinishWanted, t.finish.GetCookie()
-		case t.prepare != nil && t.incoming == nil:
-			event.Outcome, t.offer = handover.PrepareWanted, hypervisor.Offer{XML: t.prepare.GetDomainXml(), Cookie: t.prepare.GetCookie()}
+		case t.finish != nil || bound && (t.dismissed || t.latest.GetVerdict() == droverv1.Verdict_VERDICT_STAYED):
+			event.Outcome = handover.Aborted
+		case bound:
+		case t.bind:
+			event.Outcome = handover.PostCopyWanted
+		case t.prepare != nil && !t.prepared:
+			event.Outcome, t.prepared = handover.PrepareWanted, true
+			t.offer, t.copies = hypervisor.Offer{XML: t.prepare.GetDomainXml(), Cookie: t.prepare.GetCookie()}, t.prepare.GetVolumes()
 		}
 		return event.Outcome != ""
 	}) != nil {
@@ -79,18 +86,32 @@ func (t *target) wait() handover.Event {
 }
 
 func (t *target) recall(ctx context.Context) handover.Event {
+	state, err := t.hypervisor.State(ctx, t.uid)
+	if state.PostCopy {
+		return postCopying
+	} else if errors.Is(err, hypervisor.ErrUnavailable) {
+		return outcome(err)
+	}
 	if relayed := t.relayedVerdict(); relayed != droverv1.Verdict_VERDICT_UNSPECIFIED {
 		return verdictEvent(relayed, nil)
 	}
 	// libvirt calls a domain that has been finished held, and one that is still incoming not.
-	if state, err := t.hypervisor.State(ctx, t.uid); err == nil && (!state.Paused || state.Held != "") {
+	if err == nil && (!state.Paused || state.Held != "") {
 		return handover.Event{Outcome: handover.Moved}
 	}
 	return outcome(errors.New("its journal was lost, so it cannot tell whether the guest ran here"))
 }
 
-// check asks this host's own libvirt, as the facts that the leader went by may be out of date.
+// check asks this host's own libvirt and storage, as the facts that the leader went by may be out of date.
 func (t *target) check(ctx context.Context) error {
+	if _, err := t.hypervisor.State(ctx, t.uid); err == nil {
+		return fmt.Errorf("it already has a domain with the VM's UUID, %s", t.uid)
+	} else if !errors.Is(err, hypervisor.ErrNoDomain) {
+		return err
+	}
+	if err := errors.Join(t.withProof(ctx, storage.Pool.CheckProof), t.checkRoom()); err != nil || t.given.GetCold() {
+		return err
+	}
 	vm := t.given.GetVm()
 	facts, err := t.askFacts(ctx)
 	if err != nil {
@@ -99,33 +120,73 @@ func (t *target) check(ctx context.Context) error {
 	if reasons := domain.CheckCPU(vm, &facts.CPU); len(reasons) > 0 {
 		return errors.New(strings.Join(reasons, "; "))
 	}
-	if !slices.Contains(facts.MachineTypes, vm.GetMachineType()) {
+	if !slices.Contains(slices.Concat(facts.MachineTypes, facts.OtherMachineTypes), vm.GetMachineType()) {
 		return fmt.Errorf("its QEMU lacks the guest's machine type, %s", vm.GetMachineType())
 	}
-	if _, err := t.hypervisor.State(ctx, t.uid); err == nil {
-		return fmt.Errorf("it already has a domain with the VM's UUID, %s", t.uid)
-	} else if !errors.Is(err, hypervisor.ErrNoDomain) {
-		return err
+	return nil
+}
+
+// receive is not cut short once libvirt is at work: a domain that it was still making could appear
+// after Discard had looked.
+func (t *target) receive(ctx context.Context) error {
+	var destination hypervisor.Destination
+	err := t.makeCopies(ctx)
+	if err == nil && !t.given.GetCold() {
+		if err = t.rehome(t.wanted); err == nil {
+			t.incoming, destination, err = t.hypervisor.Receive(ctx, t.offer, t.config.MigrationAddress, t.mode())
+		}
+		if err == nil {
+			err = t.joinVLANs(ctx, t.given.GetVm())
+		}
 	}
-	if err := t.withProof(storage.Pool.CheckProof); err != nil {
-		return err
-	}
-	site, err := t.site(vm.GetSpec(), facts)
 	if err == nil {
-		t.offer.XML, err = domain.Rehome(t.offer.XML, vm, site)
+		t.update(func() { t.destination = &destination })
 	}
 	return err
 }
 
-func (t *target) receive(ctx context.Context) error {
-	address, _, err := net.SplitHostPort(t.config.Peer.Advertise)
+func (t *target) rehome(ctx context.Context) error {
+	facts, err := t.askFacts(ctx)
 	if err != nil {
 		return err
 	}
-	incoming, destination, err := t.hypervisor.Receive(ctx, t.offer, address)
+	site, err := t.site(ctx, t.given.GetVm(), facts)
 	if err == nil {
-		t.incoming = incoming
-		t.update(func() { t.destination = &destination })
+		t.offer.XML, err = domain.Rehome(t.offer.XML, t.given.GetVm(), site)
 	}
 	return err
+}
+
+func (t *target) complete(ctx context.Context) error {
+	if t.given.GetCold() {
+		return nil // each volume was on disk before its call returned
+	}
+	cookie, err := t.incoming.Finish(ctx, t.cookie)
+	if t.update(func() { t.finished = cookie }); err == nil {
+		err = t.limitMemory(ctx, t.given.GetVm())
+	}
+	return err
+}
+
+func (t *target) resume(ctx context.Context) handover.Event {
+	var err error
+	if !t.given.GetCold() {
+		err = t.hypervisor.Resume(ctx, t.uid)
+	}
+	t.update(func() { t.resumeTried = true })
+	t.keepCopies()
+	if errors.Is(err, hypervisor.ErrNoDomain) {
+		return handover.Event{Outcome: handover.Gone, Problem: "its QEMU has ended"}
+	}
+	return outcome(err)
+}
+
+func (t *target) discard(ctx context.Context) error {
+	if t.close(); !t.given.GetCold() {
+		if err := t.destroy(ctx, t.uid); err != nil {
+			return err
+		}
+		t.removeSeed(t.uid)
+	}
+	return t.discardCopies()
 }

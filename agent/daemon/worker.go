@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
@@ -86,7 +87,7 @@ func (a *agent) domainChanged(event hypervisor.Event) {
 		w.end = event.End
 		w.poke()
 	} else if !a.handingOver(event.UUID) {
-		a.strangers.raise()
+		a.stale.raise()
 	}
 }
 
@@ -138,21 +139,15 @@ func (w *worker) step(ctx context.Context) time.Duration {
 		w.generation, w.stopBegan, w.missingSince, w.powerCut = vm.GetGeneration(), time.Time{}, time.Time{}, false
 	}
 
-	var f finding
-	var err error
-	switch vm.GetAction() {
-	case nodev1.Action_ACTION_START:
-		f, err = w.start(ctx, vm, instructed)
-	case nodev1.Action_ACTION_STOP:
-		f, err = w.stop(ctx, vm)
-	default:
-		f, err = w.look(ctx)
-	}
+	f, err := w.act(ctx, vm, facts, instructed)
 	if err != nil {
 		if ctx.Err() == nil {
 			w.logger.Warn("will try again", "error", err)
 		}
 		return workerRetry
+	}
+	if state := f.seen.GetState(); state == domainStopped || state == domainFailed {
+		w.removeSeed(w.uid)
 	}
 	if f.seen != nil {
 		f.seen.Uid, f.seen.Generation = w.uid, vm.GetGeneration()
@@ -163,6 +158,34 @@ func (w *worker) step(ctx context.Context) time.Duration {
 		})
 	}
 	return f.wait
+}
+
+func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts, instructed bool) (finding, error) {
+	if adoption := vm.GetAdoption(); adoption != nil && !adoption.GetComplete() && vm.GetAction() != nodev1.Action_ACTION_RELEASE {
+		if err := w.claim(ctx, vm); err != nil {
+			return retrying("its definition cannot be removed from libvirt", err), nil
+		}
+	}
+	switch vm.GetAction() {
+	case nodev1.Action_ACTION_START:
+		return w.start(ctx, vm, instructed)
+	case nodev1.Action_ACTION_STOP:
+		return w.stop(ctx, vm)
+	case nodev1.Action_ACTION_RELEASE:
+		return w.release(ctx, vm, facts)
+	case nodev1.Action_ACTION_DELETE_DISKS:
+		if err := w.removeVolumes(ctx, object.Written(vm.GetSpec())); err != nil {
+			return retrying("its disks cannot be deleted", err), nil
+		}
+		return found(domainStopped, "its disks are deleted"), nil
+	default:
+		return w.look(ctx)
+	}
+}
+
+// retrying reports a step that has failed, and will be tried again.
+func retrying(what string, err error) finding {
+	return finding{&nodev1.Observation{State: nodev1.DomainState_DOMAIN_STATE_HELD_UP, Message: what + ": " + err.Error()}, workerRetry}
 }
 
 func (w *worker) look(ctx context.Context) (finding, error) {

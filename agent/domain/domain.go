@@ -5,10 +5,9 @@
 package domain
 
 import (
-	"encoding/xml"
 	"fmt"
 
-	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -18,150 +17,148 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Site is what one host has for one VM.
-type Site struct {
-	Accelerator droverv1.Accelerator
-	CPU         *cpu.Host
-	// Kernel and Initrd are paths, or "".
-	Kernel, Initrd string
-	// Disks and Bridges are in the order of the spec's disks and interfaces.
-	Disks   []DiskFile
-	Bridges []string
-}
-
-// DiskFile is a raw disk.
-type DiskFile struct {
-	Path string
-	// Direct is set if its file system can bypass the page cache.
-	Direct bool
-}
-
-func (f DiskFile) cache() string {
-	if f.Direct {
-		return "none"
-	}
-	return "writeback"
-}
-
-// mark is the metadata that says a domain is Drover's, and what it was made from.
-type mark struct {
-	XMLName    xml.Name `xml:"urn:drover:v1 vm"`
-	Generation uint64   `xml:"generation,attr"`
-	Spec       string   `xml:"spec"`
-}
-
 // Define returns the XML of a VM's domain.
 func Define(vm *nodev1.Assignment, site *Site) (string, error) {
-	spec := vm.GetSpec()
-	memory, err := quantity.ParseBytes(spec.GetMemory())
-	if err != nil {
-		return "", fmt.Errorf("memory: %w", err)
-	}
-	specJSON, err := protojson.Marshal(spec)
+	element, err := Mark(vm)
 	if err != nil {
 		return "", err
 	}
-	metadata, err := xml.Marshal(mark{Generation: vm.GetGeneration(), Spec: string(specJSON)})
+	d, err := define(vm, site)
 	if err != nil {
 		return "", err
 	}
-	d := &libvirtxml.Domain{
-		Type:     hypervisor.DomainType(site.Accelerator),
-		Name:     vm.GetName(),
-		UUID:     vm.GetUid(),
-		Metadata: &libvirtxml.DomainMetadata{XML: string(metadata)},
-		Memory:   &libvirtxml.DomainMemory{Value: uint(memory.WholeMiB()), Unit: "MiB"},
-		VCPU:     &libvirtxml.DomainVCPU{Value: uint(spec.GetVcpus())},
-		OS: &libvirtxml.DomainOS{
-			Type:    &libvirtxml.DomainOSType{Type: "hvm", Arch: string(site.CPU.Architecture), Machine: vm.GetMachineType()},
-			Kernel:  site.Kernel,
-			Initrd:  site.Initrd,
-			Cmdline: spec.GetBoot().GetCmdline(),
-		},
-		CPUTune: cpuLimit(spec),
-		Clock:   &libvirtxml.DomainClock{Offset: "utc"},
-		Devices: devices(spec, site),
-	}
-	if site.CPU.Architecture == cpu.X86 {
-		d.Features = &libvirtxml.DomainFeatureList{ACPI: new(libvirtxml.DomainFeature), APIC: new(libvirtxml.DomainFeatureAPIC)}
-	}
-	if err := setCPU(d, vm, site); err != nil {
-		return "", err
-	}
+	setMark(d, element)
 	return d.Marshal()
 }
 
-func devices(spec *droverv1.VirtualMachineSpec, site *Site) *libvirtxml.DomainDeviceList {
+// Plain returns the XML with which libvirt alone can boot a VM.
+func Plain(vm *nodev1.Assignment, site *Site) (string, error) {
+	d, err := define(vm, site)
+	if err != nil {
+		return "", err
+	}
+	setMark(d, "")
+	return d.Marshal()
+}
+
+func define(vm *nodev1.Assignment, site *Site) (d *libvirtxml.Domain, err error) {
+	spec, adoption := vm.GetSpec(), vm.GetAdoption()
+	if adoption != nil {
+		d, err = parse(adoption.GetDefinition())
+	} else {
+		d, err = skeleton(vm, site)
+	}
+	if err != nil {
+		return nil, err
+	}
+	memory, err := quantity.ParseBytes(spec.GetMemory())
+	if err != nil {
+		return nil, fmt.Errorf("memory: %w", err)
+	}
+	if memoryOf(d).WholeMiB() != memory.WholeMiB() {
+		d.Memory, d.CurrentMemory = &libvirtxml.DomainMemory{Value: uint(memory.WholeMiB()), Unit: "MiB"}, nil
+	}
+	if vcpusOf(d) != spec.GetVcpus() {
+		if d.VCPU = (&libvirtxml.DomainVCPU{Value: uint(spec.GetVcpus())}); d.CPU != nil {
+			d.CPU.Topology = nil
+		}
+	}
+	if limit := cpuLimit(spec); limit != nil {
+		d.CPUTune = limit
+	}
+	if own := d.CPU; adoption == nil || !proto.Equal(adoption.GetCpu(), spec.GetCpu()) {
+		if err := setCPU(d, vm, site); err != nil {
+			return nil, err
+		}
+		if own != nil {
+			d.CPU.Topology, d.CPU.Numa = own.Topology, own.Numa
+		}
+	}
+	site.settle(d) // what it does not know of an adopted domain stays as it was
+	return d, nil
+}
+
+// memoryOf takes libvirt's own output, which is in KiB.
+func memoryOf(d *libvirtxml.Domain) quantity.Bytes {
+	return quantity.Bytes(d.Memory.Value) * quantity.KiB
+}
+
+func vcpusOf(d *libvirtxml.Domain) uint32 {
+	if d.VCPU.Current != 0 {
+		return uint32(d.VCPU.Current)
+	}
+	return uint32(d.VCPU.Value)
+}
+
+// skeleton has all but a domain's size and CPU, and its host's paths.
+func skeleton(vm *nodev1.Assignment, site *Site) (*libvirtxml.Domain, error) {
+	spec, x86 := vm.GetSpec(), site.CPU.Architecture == cpu.X86
+	d := &libvirtxml.Domain{
+		Type: hypervisor.DomainType(site.Accelerator), Name: vm.GetName(), UUID: vm.GetUid(),
+		Memory: new(libvirtxml.DomainMemory), VCPU: new(libvirtxml.DomainVCPU),
+		OS: &libvirtxml.DomainOS{
+			Type:    &libvirtxml.DomainOSType{Type: "hvm", Arch: string(site.CPU.Architecture), Machine: vm.GetMachineType()},
+			Cmdline: spec.GetBoot().GetCmdline(),
+		},
+		Clock:   &libvirtxml.DomainClock{Offset: "utc"},
+		OnCrash: "destroy",
+		Devices: devices(vm, site),
+	}
+	if len(spec.GetCdroms()) > 0 {
+		d.OS.BootDevices = []libvirtxml.DomainBootDevice{{Dev: "hd"}, {Dev: "cdrom"}}
+	}
+	if x86 {
+		d.Features = &libvirtxml.DomainFeatureList{ACPI: new(libvirtxml.DomainFeature), APIC: new(libvirtxml.DomainFeatureAPIC)}
+		d.Devices.Panics = []libvirtxml.DomainPanic{{Model: "isa"}}
+	}
+	if spec.GetBoot().GetFirmware() == droverv1.Firmware_FIRMWARE_UEFI {
+		d.OS.Firmware, d.OS.FirmwareInfo = "efi", &libvirtxml.DomainOSFirmwareInfo{Features: []libvirtxml.DomainOSFirmwareFeature{{Name: "secure-boot", Enabled: "no"}}}
+	}
+	for _, address := range spec.GetPciDevices() {
+		var segment, bus, slot, function uint
+		if _, err := fmt.Sscanf(address, "%x:%x:%x.%x", &segment, &bus, &slot, &function); err != nil {
+			return nil, fmt.Errorf("the PCI address %q: %w", address, err)
+		}
+		d.Devices.Hostdevs = append(d.Devices.Hostdevs, libvirtxml.DomainHostdev{Managed: "yes", SubsysPCI: &libvirtxml.DomainHostdevSubsysPCI{
+			Source: &libvirtxml.DomainHostdevSubsysPCISource{Address: &libvirtxml.DomainAddressPCI{Domain: &segment, Bus: &bus, Slot: &slot, Function: &function}},
+		}})
+	}
+	return d, nil
+}
+
+func devices(vm *nodev1.Assignment, site *Site) *libvirtxml.DomainDeviceList {
 	list := &libvirtxml.DomainDeviceList{
 		Serials:     []libvirtxml.DomainSerial{{Source: &libvirtxml.DomainChardevSource{Pty: new(libvirtxml.DomainChardevSourcePty)}}},
 		Controllers: []libvirtxml.DomainController{{Type: "usb", Model: "none"}},
 		MemBalloon:  &libvirtxml.DomainMemBalloon{Model: "none"},
 	}
-	for i, file := range site.Disks {
-		list.Disks = append(list.Disks, libvirtxml.DomainDisk{
-			Device: "disk",
-			Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: "raw", Cache: file.cache()},
-			Source: diskSource(file),
-			Target: &libvirtxml.DomainDiskTarget{Dev: "vd" + string(rune('a'+i)), Bus: "virtio"},
-		})
+	if site.ConsoleLog != "" {
+		list.Serials[0].Log = &libvirtxml.DomainChardevLog{File: site.ConsoleLog, Append: "on"}
 	}
-	for i, nic := range spec.GetInterfaces() {
+	for _, drive := range Drives(vm) {
+		disk := libvirtxml.DomainDisk{
+			Device: "disk", ReadOnly: new(libvirtxml.DomainDiskReadOnly),
+			Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: FormatName(drive.Disk.GetFormat())},
+			Target: &libvirtxml.DomainDiskTarget{Dev: drive.Target, Bus: "virtio"},
+		}
+		switch {
+		case drive.Disk != nil:
+			// Without discards, a copy of a sparse disk would take all of its size.
+			disk.ReadOnly, disk.Driver.Cache, disk.Driver.Discard = nil, "none", "unmap"
+		case drive.CDROM != nil && site.CPU.Architecture == cpu.X86:
+			disk.Device, disk.Target.Bus = "cdrom", "sata"
+		case drive.CDROM != nil:
+			disk.Device, disk.Target.Bus = "cdrom", "scsi"
+		}
+		list.Disks = append(list.Disks, disk)
+	}
+	for _, nic := range vm.GetSpec().GetInterfaces() {
 		list.Interfaces = append(list.Interfaces, libvirtxml.DomainInterface{
-			MAC:    &libvirtxml.DomainInterfaceMAC{Address: nic.GetMac()},
-			Source: bridgeSource(site.Bridges[i]),
-			Model:  &libvirtxml.DomainInterfaceModel{Type: "virtio"},
+			MAC:   &libvirtxml.DomainInterfaceMAC{Address: nic.GetMac()},
+			Model: &libvirtxml.DomainInterfaceModel{Type: "virtio"},
 			// A boot ROM's size differs between builds of QEMU, and a migration fails if it does.
 			ROM: &libvirtxml.DomainROM{Enabled: "no"},
 		})
 	}
 	return list
-}
-
-func diskSource(file DiskFile) *libvirtxml.DomainDiskSource {
-	// libvirt gives a disk back to its former owner when a domain is destroyed. On shared storage
-	// that would take it from the copy that runs on another host, so the agent sets the owner itself.
-	leaveOwner := []libvirtxml.DomainDeviceSecLabel{{Model: "dac", Relabel: "no"}}
-	return &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: file.Path, SecLabel: leaveOwner}}
-}
-
-func bridgeSource(bridge string) *libvirtxml.DomainInterfaceSource {
-	return &libvirtxml.DomainInterfaceSource{Bridge: &libvirtxml.DomainInterfaceSourceBridge{Bridge: bridge}}
-}
-
-// Generation returns the generation that a domain was booted under, or false if it is not Drover's.
-func Generation(definition string) (uint64, bool) {
-	var d struct {
-		Mark *mark `xml:"metadata>vm"`
-	}
-	if err := xml.Unmarshal([]byte(definition), &d); err != nil || d.Mark == nil {
-		return 0, false
-	}
-	return d.Mark.Generation, true
-}
-
-// Rehome returns the XML of a migrating domain with the target's paths and bridges for the source's.
-func Rehome(definition string, vm *nodev1.Assignment, site *Site) (string, error) {
-	d := new(libvirtxml.Domain)
-	if err := d.Unmarshal(definition); err != nil {
-		return "", fmt.Errorf("read the source's definition of the domain: %w", err)
-	}
-	if d.UUID != vm.GetUid() || d.Name != vm.GetName() || d.OS == nil || d.Devices == nil {
-		return "", fmt.Errorf("the source offers the domain %s (%s), and this migration is of %s (%s)", d.Name, d.UUID, vm.GetName(), vm.GetUid())
-	}
-	if len(d.Devices.Disks) != len(site.Disks) || len(d.Devices.Interfaces) != len(site.Bridges) {
-		return "", fmt.Errorf("the domain has %d disks and %d interfaces, and the VM %d and %d; detach what was attached through libvirt",
-			len(d.Devices.Disks), len(d.Devices.Interfaces), len(site.Disks), len(site.Bridges))
-	}
-	d.MemoryTune = nil // see MemoryLimit
-	d.Devices.Emulator, d.OS.Kernel, d.OS.Initrd = "", site.Kernel, site.Initrd
-	for i, file := range site.Disks {
-		disk := &d.Devices.Disks[i]
-		if disk.Source = diskSource(file); disk.Driver != nil {
-			disk.Driver.Cache = file.cache()
-		}
-	}
-	for i, bridge := range site.Bridges {
-		d.Devices.Interfaces[i].Source = bridgeSource(bridge)
-	}
-	return d.Marshal()
 }

@@ -12,6 +12,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+const mac = "52:00:00:00:00:01"
+
 func haswell() *cpu.Host {
 	features := cpu.Builtin().Model("Haswell").Features.Plus(cpu.NewSet("f16c", "invtsc", "vmx", "vmx-ept"))
 	return &cpu.Host{
@@ -21,7 +23,7 @@ func haswell() *cpu.Host {
 }
 
 func site() *domain.Site {
-	return &domain.Site{CPU: haswell(), Kernel: "/pool/vmlinuz", Disks: []domain.DiskFile{{Path: "/pool/root.raw", Direct: true}}, Bridges: []string{"br0"}}
+	return &domain.Site{CPU: haswell(), Kernel: "/pool/vmlinuz", Sources: map[string]domain.Source{"vda": {Path: "/pool/root.raw", Direct: true}}, Bridges: map[string]string{mac: "br0"}}
 }
 
 // assignment plans a VM on haswell, in a fleet that also has a Westmere.
@@ -35,7 +37,7 @@ func assignment(spec *droverv1.CPUSpec) *nodev1.Assignment {
 			Vcpus: 2, Memory: "1G", Cpu: spec,
 			Boot:       &droverv1.Boot{Cmdline: `</cmdline>&"]]>`},
 			Disks:      []*droverv1.Disk{{}},
-			Interfaces: []*droverv1.Interface{{Mac: "52:00:00:00:00:01"}},
+			Interfaces: []*droverv1.Interface{{Mac: mac}},
 		},
 	}
 }
@@ -138,7 +140,7 @@ func TestTheTargetJudgesAPassthroughGuestItself(t *testing.T) {
 func TestRehomeUsesTheTargetsPathsAndBridges(t *testing.T) {
 	vm := assignment(nil)
 	definition := define(t, vm, site())
-	target := &domain.Site{Kernel: "/mnt/vmlinuz", Disks: []domain.DiskFile{{Path: "/mnt/root.raw"}}, Bridges: []string{"lan0"}}
+	target := &domain.Site{Kernel: "/mnt/vmlinuz", Sources: map[string]domain.Source{"vda": {Path: "/mnt/root.raw"}}, Bridges: map[string]string{mac: "lan0"}}
 	moved, err := domain.Rehome(definition, vm, target)
 	if err != nil || strings.Contains(moved, "/pool/") || strings.Contains(moved, "br0") || !strings.Contains(moved, `cache="writeback"`) {
 		t.Errorf("%v\n%s", err, moved)

@@ -19,6 +19,18 @@
 // has recorded FinishAsked it may keep the guest of its own accord, as the target starts nothing
 // unasked. From then on it resumes only on the target's refusal. An error is never a verdict: the
 // source asks again, with the guest paused, for as long as it takes.
+//
+// Post-copy branches off during Perform, and is one-way:
+//
+//	AskBind    ───────────────────────────────► record Bound
+//	record Switching, Switch
+//	record Feeding         (guest paused)
+//	Feed       ───────────────────────────────► record Pulling, Pull     (guest runs)
+//	           ════════ the rest of it ═══════►
+//	Release    ◄─────── Arrived or Lost ─────── record Arrived
+//
+// Once it is Bound, the target discards only on the source's word. Once libvirt is in post-copy, the
+// source neither resumes nor removes its half until the target's part is over.
 package handover
 
 import nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -38,11 +50,20 @@ const (
 	Arrived     = nodev1.Stage_STAGE_ARRIVED
 	Lost        = nodev1.Stage_STAGE_LOST
 	Refused     = nodev1.Stage_STAGE_REFUSED
+	Bound       = nodev1.Stage_STAGE_BOUND
+	Switching   = nodev1.Stage_STAGE_SWITCHING
+	Feeding     = nodev1.Stage_STAGE_FEEDING
+	Pulling     = nodev1.Stage_STAGE_PULLING
 )
 
 // Over reports whether an end has nothing more to do to its domain.
 func Over(stage Stage) bool {
 	return stage == Kept || stage == Released || stage == Arrived || stage == Lost || stage == Refused
+}
+
+// InPostCopy reports whether the guest's life may hang on an end's agent and libvirt.
+func InPostCopy(stage Stage) bool {
+	return stage == Bound || stage == Switching || stage == Feeding || stage == Pulling
 }
 
 // Action is one thing for a driver to do.
@@ -58,7 +79,7 @@ const (
 
 // The actions of a source.
 const (
-	// Begin and Perform are libvirt's phases of those names.
+	// Begin and Perform are libvirt's phases of those names. Perform may yield PostCopyWanted, and go on.
 	Begin   Action = "begin"
 	Perform Action = "perform"
 	// AskPrepare, AskFinish and AskSettle are calls to the target. The last two yield Moved or Stayed.
@@ -67,16 +88,29 @@ const (
 	AskSettle  Action = "ask to settle"
 	// Dismiss tells the target, if it can be reached, that no guest is coming.
 	Dismiss Action = "dismiss"
-	// Keep ends the migration's job, and resumes the guest if that paused it.
+	// Keep ends the migration's job, and resumes the guest if that paused it. It yields PostCopying
+	// if it is too late for that.
 	Keep Action = "keep"
 	// Release removes the source's copy.
 	Release Action = "release"
+	// AskBind is a call to the target.
+	AskBind Action = "ask to bind"
+	// Switch asks for post-copy. It yields PostCopying, or Done if Perform has ended without.
+	Switch Action = "switch to post-copy"
+	// Feed has the target run the guest, and mends a broken link. It yields Moved when the target's part is over.
+	Feed Action = "feed"
+	// Inspect stands in for a journal that was lost. It yields PostCopying or Done.
+	Inspect Action = "inspect"
 )
 
 // The actions of a target.
 const (
-	// Wait yields PrepareWanted, FinishWanted or Aborted.
+	// Wait yields what the source has asked for, or Aborted.
 	Wait Action = "wait"
+	// WaitBound is Wait, which only the source's word aborts.
+	WaitBound Action = "wait, bound"
+	// Pull runs a guest in post-copy. It yields Done when that has all of its memory, or Gone.
+	Pull Action = "pull"
 	// Check makes sure that the guest can live here, and that no domain is in its way.
 	Check Action = "check"
 	// Prepare and Finish are libvirt's phases of those names. Finish leaves the guest paused.
@@ -87,7 +121,8 @@ const (
 	// Discard removes the incoming domain.
 	Discard Action = "discard"
 	// Recall stands in for a journal that was lost. It yields Moved if the finished domain is here
-	// or the leader says so, Stayed if the leader says that, and otherwise fails.
+	// or the leader says so, Stayed if the leader says that, PostCopying if the domain is in that, and
+	// otherwise fails.
 	Recall Action = "recall"
 )
 
@@ -109,8 +144,11 @@ const (
 	Moved  Outcome = "moved"
 	Stayed Outcome = "stayed"
 
-	PrepareWanted Outcome = "prepare wanted"
-	FinishWanted  Outcome = "finish wanted"
+	PrepareWanted  Outcome = "prepare wanted"
+	FinishWanted   Outcome = "finish wanted"
+	PostCopyWanted Outcome = "post-copy wanted"
+	// PostCopying means that libvirt is in post-copy.
+	PostCopying Outcome = "in post-copy"
 )
 
 // Event is an outcome, and what to tell the operator about it.

@@ -17,6 +17,8 @@ func (w world) broken() string {
 	switch {
 	case w.source.copy == running && w.ranOnTarget:
 		return "the source runs a guest that has run on the target"
+	case w.source.copy == absent && w.target.copy == half, w.source.copy == half && w.target.copy == absent && !w.qemuDied:
+		return "one half of a post-copy was destroyed"
 	case w.source.copy == absent && w.target.copy == absent && !w.qemuDied:
 		return "the guest is lost"
 	case !w.over():
@@ -112,12 +114,22 @@ func TestTheSearchFindsKnownMistakes(t *testing.T) {
 	}
 	blankTarget := drover
 	blankTarget.blankTarget = StartTarget(Fresh)
+	fickleTarget, hastySource := drover, drover
+	fickleTarget.startTarget = func(stage Stage) Progress {
+		if stage == Bound {
+			stage = Receiving
+		}
+		return StartTarget(stage)
+	}
+	hastySource.blankSource = StartSource(FinishAsked)
 	for name, mistake := range map[string]protocol{
-		"an error from Finish is taken for a refusal": errorIsRefusal,
-		"a source that restarts resumes the guest":    forgetfulSource,
-		"a target that restarts rolls back":           forgetfulTarget,
-		"a target refuses before its domain is gone":  eagerRefusal,
-		"a target without its journal starts afresh":  blankTarget,
+		"an error from Finish is taken for a refusal":              errorIsRefusal,
+		"a source that restarts resumes the guest":                 forgetfulSource,
+		"a target that restarts rolls back":                        forgetfulTarget,
+		"a target refuses before its domain is gone":               eagerRefusal,
+		"a target without its journal starts afresh":               blankTarget,
+		"a target that restarts forgets its promise":               fickleTarget,
+		"a source without its journal does not look for post-copy": hastySource,
 	} {
 		if _, story := mistake.explore(); story == "" {
 			t.Errorf("nothing was found wrong when %s", name)

@@ -6,7 +6,9 @@ func StartSource(stage Stage) Progress {
 	switch stage {
 	case Fresh:
 		return p.then(Begin)
-	case Sending:
+	case Feeding:
+		return p.then(Feed)
+	case Sending, Switching:
 		return p.because("the agent restarted").then(Keep)
 	case FinishAsked:
 		return p.then(AskSettle)
@@ -16,12 +18,15 @@ func StartSource(stage Stage) Progress {
 }
 
 // StartSourceWithoutJournal is for a source that has lost its journal since the migration began.
-// It may have asked for the finish.
-func StartSourceWithoutJournal() Progress { return StartSource(FinishAsked) }
+// It may have asked for the finish, or be in post-copy.
+func StartSourceWithoutJournal() Progress { return Progress{Stage: FinishAsked}.then(Inspect) }
 
 // Source is the Machine of the host that the guest leaves.
 func Source(p Progress, e Event) Progress {
 	ok := e.Outcome == Done
+	if e.Outcome == PostCopying {
+		return p.because("").record(Feeding)
+	}
 	switch p.Next {
 	case Record:
 		return sourceRecorded(p, e)
@@ -31,16 +36,18 @@ func Source(p Progress, e Event) Progress {
 		}
 		// Nothing was done to the domain, so nothing is undone: a paused guest stays paused.
 		return p.because(e.Problem).record(Kept)
-	case AskPrepare:
+	case AskPrepare, Perform, AskBind, Switch:
+		return sourceSending(p, e)
+	case Inspect:
 		if ok {
-			return p.then(Perform)
+			return p.then(AskSettle)
 		}
-		return p.because(e.Problem).then(Keep)
-	case Perform:
-		if ok {
-			return p.record(FinishAsked)
+		return p.again()
+	case Feed:
+		if e.Outcome == Moved {
+			return p.because("").then(Release)
 		}
-		return p.because(e.Problem).then(Keep)
+		return p.because(e.Problem).again()
 	case AskFinish, AskSettle:
 		return sourceAsked(p, e)
 	case Keep:
@@ -53,11 +60,26 @@ func Source(p Progress, e Event) Progress {
 		return p.again()
 	case Release:
 		if ok {
-			return p.record(Released)
+			return p.because(e.Problem).record(Released)
 		}
 		return p.again()
 	default:
 		return p.then(Stop)
+	}
+}
+
+func sourceSending(p Progress, e Event) Progress {
+	switch {
+	case e.Outcome == PostCopyWanted:
+		return p.then(AskBind)
+	case e.Outcome != Done:
+		return p.because(e.Problem).then(Keep)
+	case p.Next == AskPrepare:
+		return p.then(Perform)
+	case p.Next == AskBind:
+		return p.record(Switching)
+	default:
+		return p.record(FinishAsked)
 	}
 }
 
@@ -77,7 +99,7 @@ func sourceAsked(p Progress, e Event) Progress {
 
 func sourceRecorded(p Progress, e Event) Progress {
 	if e.Outcome != Done {
-		if Over(p.Recording) {
+		if Over(p.Recording) || p.Recording == Feeding {
 			return p.again()
 		}
 		// The target has not been asked to finish, whatever reached the disk.
@@ -88,6 +110,10 @@ func sourceRecorded(p Progress, e Event) Progress {
 		return p.then(AskPrepare)
 	case FinishAsked:
 		return p.then(AskFinish)
+	case Switching:
+		return p.then(Switch)
+	case Feeding:
+		return p.then(Feed)
 	case Kept:
 		return p.then(Dismiss)
 	default:

@@ -8,6 +8,18 @@ func StartTarget(stage Stage) Progress {
 		return p.then(Wait)
 	case Receiving:
 		return p.because("the agent restarted").then(Discard)
+	default:
+		return p.onward()
+	}
+}
+
+// onward returns what a target does at a stage whether it has just recorded that or restarted.
+func (p Progress) onward() Progress {
+	switch p.Stage {
+	case Bound:
+		return p.then(WaitBound)
+	case Pulling:
+		return p.then(Pull)
 	case MayHaveRun:
 		return p.then(Resume)
 	default:
@@ -25,17 +37,10 @@ func Target(p Progress, e Event) Progress {
 	switch p.Next {
 	case Record:
 		return targetRecorded(p, e)
-	case Wait:
+	case Wait, WaitBound:
 		return targetAsked(p, e)
 	case Recall:
-		switch e.Outcome {
-		case Moved:
-			return p.because("").record(MayHaveRun)
-		case Stayed:
-			return p.because("").record(Refused)
-		default:
-			return p.because(e.Problem).again()
-		}
+		return targetRecalled(p, e)
 	case Check:
 		if ok {
 			return p.record(Receiving)
@@ -57,24 +62,48 @@ func Target(p Progress, e Event) Progress {
 			return p.record(Refused)
 		}
 		return p.again()
-	case Resume:
-		switch {
-		case ok:
-			return p.because("").record(Arrived)
-		case e.Outcome == Gone:
-			return p.because(e.Problem).record(Lost)
-		case p.outOfTries(e):
-			return p.because("the guest cannot be resumed: " + e.Problem).record(Arrived)
-		}
-		return p.because(e.Problem).again()
+	case Pull, Resume:
+		return targetRunning(p, e)
 	default:
 		return p.then(Stop)
 	}
 }
 
-func targetAsked(p Progress, e Event) Progress {
-	prepared := p.Stage == Receiving
+func targetRecalled(p Progress, e Event) Progress {
+	switch e.Outcome {
+	case Moved:
+		return p.because("").record(MayHaveRun)
+	case Stayed:
+		return p.because("").record(Refused)
+	case PostCopying:
+		return p.because("").record(Pulling)
+	default:
+		return p.because(e.Problem).again()
+	}
+}
+
+func targetRunning(p Progress, e Event) Progress {
 	switch {
+	case e.Outcome == Done && p.Next == Pull:
+		return p.because("").then(Resume)
+	case e.Outcome == Done:
+		return p.because("").record(Arrived)
+	case e.Outcome == Gone:
+		return p.because(e.Problem).record(Lost)
+	case p.outOfTries(e) && p.Next == Resume:
+		return p.because("the guest cannot be resumed: " + e.Problem).record(Arrived)
+	default:
+		return p.because(e.Problem).again()
+	}
+}
+
+func targetAsked(p Progress, e Event) Progress {
+	prepared := p.Stage == Receiving || p.Stage == Bound
+	switch {
+	case e.Outcome == PostCopyWanted && p.Stage == Receiving:
+		return p.record(Bound)
+	case e.Outcome == PostCopying && p.Stage == Bound:
+		return p.record(Pulling)
 	case e.Outcome == PrepareWanted && !prepared:
 		return p.then(Check)
 	case e.Outcome == FinishWanted && prepared:
@@ -92,20 +121,16 @@ func targetRecorded(p Progress, e Event) Progress {
 	if e.Outcome != Done {
 		return p.again()
 	}
-	switch p.Stage = p.Recording; p.Stage {
-	case Receiving:
+	if p.Stage = p.Recording; p.Stage == Receiving {
 		return p.then(Prepare)
-	case MayHaveRun:
-		return p.then(Resume)
-	default:
-		return p.then(Stop)
 	}
+	return p.onward()
 }
 
 // Verdict returns what a target at a stage has decided: Moved, Stayed, or false if neither yet.
 func Verdict(stage Stage) (Outcome, bool) {
 	switch stage {
-	case MayHaveRun, Arrived, Lost:
+	case MayHaveRun, Pulling, Arrived, Lost:
 		return Moved, true
 	case Refused:
 		return Stayed, true

@@ -10,6 +10,8 @@ const (
 	incoming copyState = "incoming"
 	paused   copyState = "paused"
 	running  copyState = "running"
+	// half is either end of a post-copy that has yet to complete.
+	half copyState = "half"
 )
 
 type side struct {
@@ -27,6 +29,8 @@ type world struct {
 	prepareSent, finishSent bool
 	prepared, memorySent    bool
 	ranOnTarget, qemuDied   bool
+	// bindSent and pullSent are the calls of post-copy, and settleSent the source's word that it has kept the guest or wants a verdict.
+	bindSent, pullSent, settleSent bool
 }
 
 // protocol is what is being checked.
@@ -64,7 +68,13 @@ func (p protocol) moves(w world) []move {
 		moves = append(moves, move{fmt.Sprint("the source's agent restarts; its journal is lost: ", wiped), crashed})
 		crashed = w
 		crashed.target = w.target.restarted(wiped, p.startTarget, p.blankTarget)
+		crashed.qemuDied = w.qemuDied || w.source.copy == half && crashed.target.copy == absent
 		moves = append(moves, move{fmt.Sprint("the target's agent restarts; its journal is lost: ", wiped), crashed})
+	}
+	if w.source.copy == half && w.target.copy == half {
+		complete := w
+		complete.source.copy, complete.target.copy = paused, running
+		moves = append(moves, move{"the last page arrives", complete})
 	}
 	if w.target.copy != absent && !Over(w.target.journal) {
 		crashed := w
@@ -134,14 +144,22 @@ func sourceResults(w world) []result {
 			return []result{{w, Failed}}
 		}
 		after.source.copy, after.memorySent = paused, true
+		return append(fallible(w, after), result{w, PostCopyWanted})
+	case AskBind, Switch, Feed, Inspect:
+		return postCopyResults(w)
+	case Dismiss:
+		after.settleSent = true
 	case AskFinish, AskSettle:
-		after.finishSent = w.finishSent || action == AskFinish
+		after.finishSent, after.settleSent = w.finishSent || action == AskFinish, w.settleSent || action == AskSettle
 		results := []result{{after, waiting}, {w, Failed}}
 		if verdict, ok := Verdict(w.target.progress.Stage); ok {
 			results = append(results, result{w, verdict})
 		}
 		return results
 	case Keep:
+		if w.source.copy == half || w.pullSent {
+			return []result{{w, PostCopying}, {w, Unavailable}}
+		}
 		if w.source.copy == paused {
 			after.source.copy = running
 		}
@@ -154,23 +172,70 @@ func sourceResults(w world) []result {
 	return fallible(w, after)
 }
 
+func postCopyResults(w world) []result {
+	results, after := []result{{w, Unavailable}}, w
+	switch action := w.source.progress.Next; {
+	case action == AskBind:
+		after.bindSent = true
+		if results = append(results, result{after, waiting}); w.target.progress.Stage == Bound {
+			results = append(results, result{w, Done})
+		}
+	case action == Switch && w.target.copy == incoming:
+		after.source.copy = half
+		finished := w
+		finished.source.copy, finished.memorySent = paused, true
+		results = append(results, result{after, PostCopying}, result{after, Unavailable}, result{finished, Done})
+	case action == Feed:
+		after.pullSent = true
+		if results = append(results, result{after, waiting}); Over(w.target.progress.Stage) {
+			results = append(results, result{w, Moved})
+		}
+	case action == Inspect && w.source.copy == half:
+		results = append(results, result{w, PostCopying})
+	case action == Inspect:
+		results = append(results, result{w, Done})
+	}
+	return results
+}
+
+// asked returns the calls that may have reached a target that waits.
+func asked(w world) (results []result) {
+	bound := w.target.progress.Next == WaitBound
+	for outcome, possible := range map[Outcome]bool{
+		Aborted:        !bound || w.settleSent || w.source.journal == Kept,
+		PrepareWanted:  !bound && w.prepareSent,
+		PostCopyWanted: !bound && w.bindSent,
+		FinishWanted:   w.finishSent,
+		PostCopying:    w.pullSent,
+	} {
+		if possible {
+			results = append(results, result{w, outcome})
+		}
+	}
+	return results
+}
+
 func targetResults(w world) []result {
 	after := w
 	switch w.target.progress.Next {
 	case Record:
 		after.target.journal = w.target.progress.Recording
-	case Wait:
-		results := []result{{w, Aborted}}
-		if w.prepareSent {
-			results = append(results, result{w, PrepareWanted})
+	case Wait, WaitBound:
+		return asked(w)
+	case Pull:
+		switch w.target.copy {
+		case absent:
+			return []result{{w, Gone}}
+		case incoming, half:
+			after.target.copy, after.ranOnTarget = half, true
+			return []result{{after, waiting}, {w, Unavailable}}
+		default:
 		}
-		if w.finishSent {
-			results = append(results, result{w, FinishWanted})
-		}
-		return results
 	case Recall:
 		results := []result{{w, Failed}}
-		if w.target.copy != absent || w.source.journal == Released {
+		if w.target.copy == half {
+			results = append(results, result{w, PostCopying})
+		} else if w.target.copy != absent || w.source.journal == Released {
 			results = append(results, result{w, Moved})
 		} else if w.source.journal == Kept {
 			results = append(results, result{w, Stayed})

@@ -7,8 +7,10 @@ package hypervisor
 import (
 	"context"
 	"errors"
+	"io"
 	"time"
 
+	"github.com/drover-kvm/drover/agent/converge"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -27,8 +29,8 @@ const MarkNamespace = "urn:drover:v1"
 type Hypervisor interface {
 	// Facts describes the host as it is now.
 	Facts(ctx context.Context) (*Facts, error)
-	// ForeignMemory returns the bytes of the running domains that have no mark.
-	ForeignMemory(ctx context.Context) (int64, error)
+	// Foreign returns the domains that have no mark.
+	Foreign(ctx context.Context) ([]Foreigner, error)
 	// Watch calls subscribed, and then changed for each event, until ctx ends or contact is lost.
 	Watch(ctx context.Context, subscribed func(), changed func(Event)) error
 
@@ -43,12 +45,31 @@ type Hypervisor interface {
 	// Shutdown presses the power button, and Destroy cuts the power.
 	Shutdown(ctx context.Context, uuid string) error
 	Destroy(ctx context.Context, uuid string) error
+	// Reboot presses the power button and starts the guest again or, with force, the reset button.
+	Reboot(ctx context.Context, uuid string, force bool) error
+	// Console joins a domain's serial console until ctx ends or the domain does. With force it takes it from another.
+	Console(ctx context.Context, uuid string, force bool, input io.Reader, output io.Writer) error
+	// DirtyRate watches a guest for a second, and returns how many bytes of its memory it wrote to.
+	DirtyRate(ctx context.Context, uuid string) (uint64, error)
+	// DiskSize returns the size of the disk at a target of a domain.
+	DiskSize(ctx context.Context, uuid, target string) (uint64, error)
+
+	// Examine describes the domain with a name, whoever's it is.
+	Examine(ctx context.Context, name string) (*Examined, error)
+	// Claim marks a domain and makes it transient. It first gives save any definition that it is to remove.
+	Claim(ctx context.Context, uuid, mark string, save func(definition string) error) error
+	// Disown defines a domain, which may be running, and takes its mark away.
+	Disown(ctx context.Context, uuid, definition string, autostart bool) error
+
+	// Sample returns the counters of a domain's outgoing migration.
+	Sample(ctx context.Context, uuid string) (converge.Sample, error)
 	// AbortMigration ends a domain's outgoing migration, if it has one.
 	AbortMigration(ctx context.Context, uuid string) error
 
-	// Send runs libvirt's Begin phase, and Receive its Prepare phase.
+	// Send runs libvirt's Begin phase, and Receive its Prepare phase. libvirt's guess at whether both
+	// hosts see the disks that are not copied is overridden, so the caller must prove that they do.
 	Send(ctx context.Context, uuid string, options SendOptions) (Outgoing, Offer, error)
-	Receive(ctx context.Context, offer Offer, address string) (Incoming, Destination, error)
+	Receive(ctx context.Context, offer Offer, address string, mode Mode) (Incoming, Destination, error)
 }
 
 // Facts is what a host can give guests.
@@ -57,10 +78,29 @@ type Facts struct {
 	CPUs   int
 	Memory int64
 	// MachineTypes is newest first.
-	MachineTypes                      []string
+	MachineTypes []string
+	// OtherMachineTypes are of the families that Drover does not choose.
+	OtherMachineTypes                 []string
+	UEFI                              bool
 	UUID, LibvirtVersion, QEMUVersion string
 	// QEMUUser is whom guests run as, or nil if that is not known.
 	QEMUUser *User
+}
+
+// Foreigner is a domain that is not Drover's.
+type Foreigner struct {
+	Name, UUID string
+	Running    bool
+	Memory     int64
+}
+
+// Examined is a domain that may be adopted.
+type Examined struct {
+	// Live is "" unless it runs. Saved is the XML that it would next boot with.
+	Live, Saved string
+	Autostart   bool
+	// Snapshots is how many libvirt keeps, and would forget with the domain's definition.
+	Snapshots int
 }
 
 // User is an account of the host.
@@ -72,6 +112,9 @@ type State struct {
 	// Held says why it is paused, if that was not for starting or migrating. Drover leaves such a
 	// domain paused.
 	Held string
+	// PostCopy is set in either half of one. Broken is set too if libvirt has lost the link, or the
+	// connection that drove the migration. In the second case the memory goes on flowing.
+	PostCopy, Broken bool
 }
 
 // Event says that a domain has changed.
@@ -88,14 +131,23 @@ type End struct {
 	Cause    string
 }
 
+// Mode is what both ends of a migration have to be told alike.
+type Mode struct {
+	// Disks has the targets of those to copy.
+	Disks       []string
+	Connections int32
+	// Throttling and PostCopy are permitted.
+	Throttling, PostCopy bool
+	// Reconnect goes on with a post-copy that has broken.
+	Reconnect bool
+}
+
 // SendOptions describes an outgoing migration.
 type SendOptions struct {
+	Mode
 	// TLSName is the name that the target's certificate must have.
 	TLSName      string
 	BandwidthMiB uint64
-	// SharedStorage overrides libvirt's guess at whether both hosts see the disks. The caller must
-	// prove that they do before any memory is sent.
-	SharedStorage bool
 }
 
 // Offer is a domain that a source wants to send.
@@ -113,8 +165,15 @@ type Destination struct {
 // Outgoing is the source's half of one migration, on a connection of its own. To close it before
 // Perform has returned leaves the guest running, and after that leaves it paused.
 type Outgoing interface {
-	// Perform sends the memory and pauses the guest. It gives up when ctx ends.
-	Perform(ctx context.Context, to Destination, sampled func(*droverv1.MigrationProgress)) (cookie []byte, err error)
+	// Perform begins to send. The channel is closed once the guest is paused with all of its memory
+	// sent or in post-copy, or that has failed. Result then says which.
+	Perform(to Destination) <-chan struct{}
+	Result() (cookie []byte, err error)
+	// These four are for while it runs.
+	Sample(ctx context.Context) (converge.Sample, error)
+	AllowDowntime(ctx context.Context, downtime time.Duration) error
+	StartPostCopy(ctx context.Context) error
+	Abort(ctx context.Context) error
 	// Downtime is how long Perform had the guest paused.
 	Downtime(ctx context.Context) (time.Duration, error)
 	// Confirm removes the domain, and Cancel resumes it.
@@ -127,6 +186,8 @@ type Outgoing interface {
 type Incoming interface {
 	// Finish completes the domain and leaves it paused.
 	Finish(ctx context.Context, cookie []byte) ([]byte, error)
+	// Pull is Finish in post-copy. It runs the guest, and returns when that has all of its memory or the link breaks.
+	Pull(ctx context.Context, cookie []byte) ([]byte, error)
 	Close()
 }
 

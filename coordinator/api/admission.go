@@ -42,20 +42,6 @@ func authorize(ctx context.Context, method string) error {
 	return apierror.New(apierror.Forbidden, "the certificate of %s may not call %s", caller, strings.TrimPrefix(method, "/"))
 }
 
-func authorizeUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-	if err := authorize(ctx, info.FullMethod); err != nil {
-		return nil, err
-	}
-	return next(ctx, request)
-}
-
-func authorizeStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-	if err := authorize(stream.Context(), info.FullMethod); err != nil {
-		return err
-	}
-	return next(server, stream)
-}
-
 func validateUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 	if message, ok := request.(proto.Message); ok {
 		if err := check(message); err != nil {

@@ -3,8 +3,11 @@ package api
 import (
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -24,8 +27,23 @@ func (*objects) Apply(ctx context.Context, request *droverv1.ApplyRequest) (*dro
 	return change(ctx, request, (*control.Turn).Apply)
 }
 
-func (*objects) Delete(ctx context.Context, request *droverv1.DeleteRequest) (*droverv1.DeleteResponse, error) {
-	return change(ctx, request, (*control.Turn).Delete)
+func (o *objects) Delete(ctx context.Context, request *droverv1.DeleteRequest) (*droverv1.DeleteResponse, error) {
+	image, isImage := o.router.replica.State().Get(request.GetKind(), request.GetName()).(*droverv1.Image)
+	response, err := change(ctx, request, (*control.Turn).Delete)
+	if err == nil && isImage {
+		o.router.removeImage(ctx, o.router.replica.State(), image.GetSpec().GetSha256())
+	}
+	return response, err
+}
+
+// present adds to an object what is not stored with it.
+func present(ctx context.Context, s *state.State, typed object.Typed) object.Typed {
+	if m, ok := typed.(*droverv1.Migration); ok && !object.Ended(m) {
+		m = proto.CloneOf(m)
+		m.Status.Progress = termOf(ctx).Progress(m)
+		return m
+	}
+	return s.Present(typed)
 }
 
 func (*objects) Get(ctx context.Context, request *droverv1.GetRequest) (*droverv1.GetResponse, error) {
@@ -37,7 +55,7 @@ func (*objects) Get(ctx context.Context, request *droverv1.GetRequest) (*droverv
 	if typed == nil {
 		return nil, s.NotFound(request.GetKind(), request.GetName())
 	}
-	return &droverv1.GetResponse{Object: object.Wrap(s.Present(typed))}, nil
+	return &droverv1.GetResponse{Object: object.Wrap(present(ctx, s, typed))}, nil
 }
 
 func (*objects) List(ctx context.Context, request *droverv1.ListRequest) (*droverv1.ListResponse, error) {
@@ -58,7 +76,7 @@ func (*objects) List(ctx context.Context, request *droverv1.ListRequest) (*drove
 	}
 	response, page := &droverv1.ListResponse{Revision: token.number}, newPage(request.GetPageSize())
 	for typed := range s.List(request.GetKind(), token.name) {
-		if typed = s.Present(typed); !selector.Matches(typed) {
+		if typed = present(ctx, s, typed); !selector.Matches(typed) {
 			continue
 		}
 		if !page.take(typed) {

@@ -11,7 +11,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -82,8 +81,7 @@ func (r *router) connect(address string) (*grpc.ClientConn, error) {
 	if conn := r.conns[address]; conn != nil {
 		return conn, nil
 	}
-	options := append(client.DialOptions(), grpc.WithTransportCredentials(credentials.NewTLS(r.creds.ToCoordinator())))
-	conn, err := grpc.NewClient("passthrough:///"+address, options...)
+	conn, err := client.Connect(address, r.creds.ToCoordinator())
 	if err != nil {
 		return nil, fmt.Errorf("connect to the leader at %s: %w", address, err)
 	}

@@ -3,7 +3,8 @@
 //
 // A call passes three steps before its handler. The caller's role is checked, the request is
 // validated, and the call is routed: handled here if this coordinator leads, and otherwise passed to
-// the one that does. Handlers therefore run only on the leader.
+// the one that does. Handlers therefore run only on the leader, but for consoles and uploads, which
+// any coordinator joins to an agent.
 package api
 
 import (
@@ -31,11 +32,10 @@ func Serve(ctx context.Context, listener net.Listener, creds *pki.Credentials, r
 	routes := &router{replica: r, office: office, creds: creds}
 	defer routes.close()
 	server := service.NewServer(creds, []pki.Role{pki.Admin, pki.Coordinator, pki.Host},
-		grpc.ChainUnaryInterceptor(authorizeUnary, validateUnary, routes.unary),
-		grpc.ChainStreamInterceptor(authorizeStream),
-	)
+		append(service.Guard(authorize), grpc.ChainUnaryInterceptor(validateUnary, routes.unary))...)
 	droverv1.RegisterObjectServiceServer(server, &objects{router: routes})
-	droverv1.RegisterVirtualMachineServiceServer(server, vms{})
+	droverv1.RegisterVirtualMachineServiceServer(server, vms{router: routes})
+	droverv1.RegisterImageServiceServer(server, images{router: routes})
 	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
 	droverv1.RegisterHostServiceServer(server, hosts{})
 	droverv1.RegisterMaintenanceServiceServer(server, maintenance{})

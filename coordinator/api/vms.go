@@ -2,13 +2,20 @@ package api
 
 import (
 	"context"
+	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+const measureTimeout = 6 * time.Second
+
 type vms struct {
 	droverv1.UnsafeVirtualMachineServiceServer
+	router *router
 }
 
 func (vms) Start(ctx context.Context, request *droverv1.StartRequest) (*droverv1.StartResponse, error) {
@@ -19,8 +26,68 @@ func (vms) Stop(ctx context.Context, request *droverv1.StopRequest) (*droverv1.S
 	return change(ctx, request, (*control.Turn).Stop)
 }
 
-func (vms) Migrate(ctx context.Context, request *droverv1.MigrateRequest) (*droverv1.MigrateResponse, error) {
-	return change(ctx, request, (*control.Turn).Migrate)
+func (v vms) Migrate(ctx context.Context, request *droverv1.MigrateRequest) (*droverv1.MigrateResponse, error) {
+	response, err := change(ctx, request, (*control.Turn).Migrate)
+	s, m := v.router.replica.State(), response.GetMigration()
+	if err != nil || !request.GetDryRun() || s.VM(request.GetVm()) == nil {
+		return response, err
+	}
+	var dirty *uint64
+	if !m.GetStatus().GetCold() {
+		ctx, cancel := context.WithTimeout(ctx, measureTimeout)
+		defer cancel()
+		// The estimate says so if there is no measurement.
+		_ = v.router.askAgent(s, m.GetStatus().GetSource(), "measure", func(agent nodev1.AgentServiceClient) error {
+			answer, err := agent.Measure(ctx, &nodev1.MeasureRequest{Uid: m.GetStatus().GetVmUid()})
+			if err == nil {
+				dirty = new(answer.GetDirtyBytesPerSecond())
+			}
+			return err
+		})
+	}
+	m.Status.Estimate = control.Estimate(s, m, dirty)
+	return response, nil
+}
+
+func (v vms) Reboot(ctx context.Context, request *droverv1.RebootRequest) (*droverv1.RebootResponse, error) {
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	vm, err := runningVM(s, request.GetVm())
+	if err != nil {
+		return nil, err
+	}
+	if status := vm.GetStatus(); status.GetMigration() != "" || status.GetPhase() != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
+		return nil, apierror.New(apierror.WrongPhase, "cannot reboot %s: it is migrating or shutting down", request.GetVm())
+	}
+	return new(droverv1.RebootResponse), v.router.askAgent(s, vm.GetStatus().GetHost(), "reboot "+request.GetVm(), func(agent nodev1.AgentServiceClient) error {
+		_, err := agent.Restart(ctx, &nodev1.RestartRequest{Uid: vm.GetMetadata().GetUid(), Force: request.GetForce()})
+		return err
+	})
+}
+
+func (v vms) Adopt(ctx context.Context, request *droverv1.AdoptRequest) (*droverv1.AdoptResponse, error) {
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	var found *nodev1.InspectResponse
+	if err := v.router.askAgent(s, request.GetHost(), "adopt "+request.GetDomain(), func(agent nodev1.AgentServiceClient) (err error) {
+		found, err = agent.Inspect(ctx, &nodev1.InspectRequest{Domain: request.GetDomain()})
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	response, err := leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*droverv1.AdoptResponse, error) { return turn.Adopt(request, found.GetVm()) })
+	if err == nil {
+		response.Warnings = found.GetWarnings()
+	}
+	return response, err
+}
+
+func (vms) Release(ctx context.Context, request *droverv1.ReleaseRequest) (*droverv1.ReleaseResponse, error) {
+	return change(ctx, request, (*control.Turn).Release)
 }
 
 func (vms) Explain(ctx context.Context, request *droverv1.ExplainRequest) (*droverv1.ExplainResponse, error) {

@@ -70,6 +70,9 @@ func (a *app) cancelJob(ctx context.Context, kind droverv1.Kind, name string) er
 		return err
 	}
 	jobs, err := a.followJobs(ctx, kind, name)
+	if err == nil && !object.JobEnded(jobs[0]) {
+		return fmt.Errorf("%s begins nothing more, but has not ended: %s", object.Describe(jobs[0]), jobs[0].GetStatus().GetMessage())
+	}
 	if err == nil {
 		a.printf("%s cancelled with %s done%s", reference(kind, name), tally(jobs[0]), after)
 	}

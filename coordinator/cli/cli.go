@@ -28,6 +28,8 @@ import (
 
 // app is one run of the command.
 type app struct {
+	// stdin reads from keyboard, which may be a terminal.
+	keyboard       io.Reader
 	stdin          *bufio.Reader
 	stdout, stderr io.Writer
 
@@ -54,7 +56,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	defer stop()
 	context.AfterFunc(ctx, stop)
 
-	a := &app{stdin: bufio.NewReader(stdin), stdout: stdout, stderr: stderr}
+	a := &app{keyboard: stdin, stdin: bufio.NewReader(stdin), stdout: stdout, stderr: stderr}
 	root := a.root()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
@@ -115,7 +117,8 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	group("Objects", a.applyCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.deleteCommand(), a.waitCommand())
-	group("VMs", a.startCommand(), a.stopCommand(), a.migrateCommand(), a.cancelCommand())
+	group("VMs", a.startCommand(), a.stopCommand(), a.rebootCommand(), a.consoleCommand(), a.migrateCommand(), a.cancelCommand(),
+		a.imageCommand(), a.adoptCommand(), a.releaseCommand())
 	group("Hosts and the cluster", a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.statusCommand())
 	group("Maintenance", a.drainCommand(), a.maintainCommand(), a.rebalanceCommand())
 	group("Planning, with or without a cluster", a.explainCommand(), a.capacityCommand(), a.resilienceCommand(), a.mobilityCommand(), a.cpuCommand())

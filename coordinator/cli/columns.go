@@ -61,7 +61,9 @@ func columns(typed object.Typed) row {
 			{"Phase", spelling.Of(status.GetPhase())},
 			{"Source", status.GetSource()},
 			{"Target", status.GetTarget()},
+			{"Took", took(o)},
 			{"Downtime", downtime(o)},
+			{"Progress", underWay(o)},
 		}...)
 	case object.Job:
 		r = append(r, row{{"Phase", spelling.Of(o.GetStatus().GetPhase())}, {"Done", tally(o)}}...)
@@ -80,6 +82,8 @@ func settings(typed object.Typed) row {
 		spec := o.GetSpec()
 		strategy := cmp.Or(spelling.Of(spec.GetEvictionPolicy().GetEvictionStrategy()), "none")
 		return row{{"Default-CPU-Mode", spelling.Of(spec.GetDefaultCpuMode())}, {"Balance", spelling.Of(spec.GetBalance())}, {"Eviction", strategy}}
+	case *droverv1.Image:
+		return row{{"Format", cmp.Or(spelling.Of(o.GetSpec().GetFormat()), "raw")}, {"Size", o.GetSpec().GetSize()}, {"SHA-256", fmt.Sprintf("%.12s", o.GetSpec().GetSha256())}}
 	case *droverv1.Flavor:
 		return row{{"vCPUs", fmt.Sprint(o.GetSpec().GetVcpus())}, {"Memory", o.GetSpec().GetMemory()}, {"Extra-Specs", strings.Join(pairsOf(o.GetSpec().GetExtraSpecs()), " ")}}
 	case *droverv1.HostAggregate:
@@ -132,6 +136,13 @@ func hostPhase(host *droverv1.Host) string {
 		phase += ",Cordoned"
 	}
 	return phase
+}
+
+func underWay(m *droverv1.Migration) string {
+	if object.Ended(m) {
+		return ""
+	}
+	return describeProgress(m.GetStatus().GetProgress())
 }
 
 func downtime(m *droverv1.Migration) string {

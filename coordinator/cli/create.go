@@ -30,7 +30,7 @@ func parent(name, short string, children ...*cobra.Command) *cobra.Command {
 }
 
 func (a *app) createCommand() *cobra.Command {
-	return parent("create", "Create an object without a manifest", a.createAggregateCommand("aggregate"), a.createGroupCommand())
+	return parent("create", "Create an object without a manifest", a.createVMCommand(), a.createAggregateCommand("aggregate"), a.createGroupCommand())
 }
 
 func (a *app) createGroupCommand() *cobra.Command {

@@ -15,20 +15,21 @@ import (
 )
 
 type deleteOptions struct {
-	files                []string
-	wait, ignoreNotFound bool
-	timeout              time.Duration
+	files                       []string
+	wait, ignoreNotFound, disks bool
+	timeout                     time.Duration
 }
 
 func (a *app) deleteCommand() *cobra.Command {
 	var options deleteOptions
 	command := &cobra.Command{
 		Use:   "delete KIND NAME... | -f FILE",
-		Short: "Delete objects; a VM is shut down first, and its disks are kept",
+		Short: "Delete objects; a VM is shut down first, and its disks are kept unless --disks",
 		RunE:  a.runs(func(ctx context.Context, args []string) error { return a.delete(ctx, args, &options) }),
 	}
 	flags := command.Flags()
 	flags.StringArrayVarP(&options.files, "filename", "f", nil, "delete the objects in a `file`")
+	flags.BoolVar(&options.disks, "disks", false, "delete the VMs' disks too")
 	flags.BoolVar(&options.wait, "wait", true, "return only when the objects are gone")
 	flags.BoolVar(&options.ignoreNotFound, "ignore-not-found", false, "succeed if an object is gone already")
 	flags.DurationVar(&options.timeout, "timeout", 2*time.Minute, "how long to wait")
@@ -78,6 +79,7 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 	var failures error
 	var going []object.Typed
 	for _, request := range requests {
+		request.DeleteDisks = options.disks
 		switch response, err := a.client.Objects.Delete(ctx, request); {
 		case apierror.Reason(err) == apierror.NotFound && options.ignoreNotFound:
 		case apierror.Reason(err) != 0:

@@ -177,6 +177,17 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 	}
 	s.line("Disks", disks...)
 	s.line("Interfaces", interfaces...)
+	s.yaml("Devices", &droverv1.VirtualMachineSpec{Cdroms: spec.GetCdroms(), PciDevices: spec.GetPciDevices()})
+	s.line("Firmware", spelling.Of(spec.GetBoot().GetFirmware()))
+	s.line("Restart policy", spelling.Of(rules.GetRestartPolicy()))
+	if adoption := status.GetAdoption(); adoption != nil {
+		s.line("Adopted", "from the domain "+adoption.GetDomain()+" on "+adoption.GetHost())
+	}
+	obstacles := slices.Clone(status.GetAdoption().GetObstacles())
+	if len(spec.GetPciDevices()) > 0 {
+		obstacles = append(obstacles, "it has PCI devices assigned to it")
+	}
+	s.line("Cannot migrate", obstacles...)
 }
 
 func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
@@ -188,7 +199,11 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 		names, reserved = append(names, vm.GetMetadata().GetName()), reserved.Plus(quantity.Read(vm.GetStatus().GetReserved(), quantity.Resources{}))
 	}
 	for _, pool := range status.GetPools() {
-		pools = append(pools, pool.GetName()+" ("+pool.GetId()+")")
+		kind := "shared"
+		if pool.GetLocal() {
+			kind = "local, " + pool.GetFree() + " free"
+		}
+		pools = append(pools, pool.GetName()+" ("+pool.GetId()+", "+kind+")")
 	}
 	for _, taint := range host.GetSpec().GetTaints() {
 		taints = append(taints, scheduler.FormatTaint(taint))
@@ -199,6 +214,11 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	s.line("Address", status.GetAddress())
 	s.line("Capacity", resources(status.GetCapacity()))
 	s.line("Allocatable", resources(status.GetAllocatable()))
+	var domains []string
+	for _, domain := range status.GetForeignDomains() {
+		domains = append(domains, domain.GetName())
+	}
+	s.line("Other domains", wrap(domains)...)
 	s.line("Other domains' memory", status.GetForeignMemory())
 	s.line("Reserved by VMs", resources(reserved.Proto()))
 	s.line("VMs", wrap(names)...)
@@ -222,9 +242,14 @@ func (s *sheet) migration(m *droverv1.Migration) {
 	s.line("Source", status.GetSource())
 	s.line("Target", status.GetTarget())
 	s.line("Verdict", spelling.Of(status.GetVerdict()))
-	s.line("Bandwidth", m.GetSpec().GetBandwidth())
+	s.line("Progress", underWay(m))
+	if sample := status.GetProgress(); sample != nil && object.Ended(m) {
+		s.line("Sent", mebibytes(sample.GetSentBytes())+" of memory, and "+mebibytes(sample.GetDiskSentBytes())+" of disks")
+	}
+	s.yaml("Settings", status.GetSettings())
 	s.line("Deadline", moment(status.GetDeadline()))
 	s.line("Ended", moment(status.GetEndTime()))
+	s.line("Took", took(m))
 	s.line("Downtime", downtime(m))
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -76,6 +77,9 @@ func (a *app) drainCommand() *cobra.Command {
 }
 
 func (a *app) planDrain(ctx context.Context, p *planning, request *droverv1.DrainRequest) (*droverv1.Plan, error) {
+	if violations := validate.Message(request.GetSpec()); len(violations) > 0 {
+		return nil, wrongf("--%s", violations[0])
+	}
 	request.DryRun = true
 	if p.offline() {
 		s, err := a.clusterState(ctx, p)

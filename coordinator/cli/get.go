@@ -39,7 +39,9 @@ func (a *app) getCommand() *cobra.Command {
 }
 
 func (a *app) get(ctx context.Context, args []string, options *getOptions) error {
-	if word := strings.ToLower(args[0]); word == "all" || word == "events" || word == "event" {
+	if word := strings.ToLower(args[0]); word == "domains" || word == "domain" {
+		return a.getDomains(ctx, args[1:], options)
+	} else if word == "all" || word == "events" || word == "event" {
 		return a.getMixed(ctx, word, args[1:], options)
 	}
 	kind, names, err := parseObjects(args)

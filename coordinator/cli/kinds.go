@@ -23,6 +23,7 @@ var kindNames = map[droverv1.Kind][]string{
 	state.KindGroup:     {"vmgroup", "group"},
 	state.KindDrain:     {"drain"},
 	state.KindRebalance: {"rebalance"},
+	state.KindImage:     {"image"},
 }
 
 func lookUpKind(word string) (droverv1.Kind, bool) {

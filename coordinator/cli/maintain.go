@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -21,6 +22,7 @@ const (
 	stageLabel = "drover.io/maintenance"
 	// keepCordonLabel marks a host that was cordoned before, and so stays cordoned.
 	keepCordonLabel = "drover.io/maintenance-keep-cordon"
+	maxHostsLabel   = "drover.io/maintenance-max-hosts"
 )
 
 // stage is a value of stageLabel.
@@ -44,9 +46,11 @@ type maintenance struct {
 	draining *draining
 	question planner.Maintenance
 
-	selector, command       string
-	all, dryRun             bool
-	resume, restart         bool
+	selector, command string
+	all, dryRun       bool
+	resume, restart   bool
+	// limited is set if --max-hosts was given.
+	limited                 bool
 	settle, healthyDeadline time.Duration
 }
 
@@ -86,6 +90,7 @@ func (a *app) maintainCommand() *cobra.Command {
 		case o.structured() && !m.dryRun:
 			return wrongf("--output needs --dry-run")
 		}
+		m.limited = flags.Changed("max-hosts")
 		return m.run(ctx, o)
 	})
 	return command
@@ -119,7 +124,7 @@ func (m *maintenance) run(ctx context.Context, o *output) error {
 	}
 	total := len(m.question.Hosts)
 	if err := m.roll(ctx, s); err != nil {
-		return fmt.Errorf("%w\nmaintenance has stopped with %s left; run it again with --resume to go on", err, spelling.Count(len(m.question.Hosts), "host"))
+		return fmt.Errorf("%w\nmaintenance has stopped with %s left; to go on, run the same command with --resume", err, spelling.Count(len(m.question.Hosts), "host"))
 	}
 	m.printf("%s maintained", spelling.Count(total, "host"))
 	return nil
@@ -136,7 +141,14 @@ func (m *maintenance) choose(ctx context.Context, s *state.State, chosen func(*s
 			unfinished = append(unfinished, h.Name)
 		}
 		if stageOf(h) == down || stageOf(h) == serviced {
+			if _, keep := h.Label(keepCordonLabel); !keep {
+				m.question.Reopened = append(m.question.Reopened, h.Name)
+			}
 			m.question.First = append(m.question.First, h.Name)
+		}
+		limit, _ := h.Label(maxHostsLabel)
+		if n, _ := strconv.Atoi(limit); m.resume && !m.limited && n > 0 {
+			m.question.MaxHosts = n
 		}
 	}
 	switch {

@@ -12,6 +12,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -23,14 +24,14 @@ func (a *app) migrateCommand() *cobra.Command {
 	var wait bool
 	command := &cobra.Command{
 		Use:   "migrate VM [--to HOST]",
-		Short: "Live-migrate a VM, and wait for the outcome",
+		Short: "Live-migrate a VM, or move a stopped one's local disks, and wait for the outcome",
 		Long:  "Migrate refuses a move that the guest would not survive, and says why. Ctrl-C stops the\nwaiting and not the migration; drover cancel does that.",
 		Args:  cobra.RangeArgs(1, 2),
 	}
 	flags, o, p := command.Flags(), outputFlag(command), planningFlags(command)
 	flags.StringVar(&request.Target, "to", "", "the target `host` (default: the best one)")
-	flags.StringVar(&request.Bandwidth, "bandwidth", "", "the most `bytes` to send in a second, such as 10Mi")
-	flags.BoolVar(&request.DryRun, "dry-run", false, "say where it would go, or why it cannot, and change nothing")
+	settings := tuningFlags(command)
+	flags.BoolVar(&request.DryRun, "dry-run", false, "say where it would go and how long that would take, or why it cannot, and change nothing")
 	flags.BoolVar(&wait, "wait", true, "wait for the outcome")
 	command.RunE = a.runs(func(ctx context.Context, args []string) (err error) {
 		if request.Vm, err = parseName(state.KindVM, args); err != nil {
@@ -39,10 +40,12 @@ func (a *app) migrateCommand() *cobra.Command {
 		if flags.Changed("to") && request.GetTarget() == "" {
 			return wrongf("--to is empty; name a host, or leave it out to have one chosen")
 		}
-		m, err := a.beginMigration(ctx, request, p)
+		request.Settings = settings()
+		response, err := a.beginMigration(ctx, request, p)
 		if err != nil {
 			return err
 		}
+		m := response.GetMigration()
 		if wait && !request.GetDryRun() {
 			if m, err = a.follow(ctx, m); err != nil {
 				return err
@@ -53,17 +56,19 @@ func (a *app) migrateCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) beginMigration(ctx context.Context, request *droverv1.MigrateRequest, p *planning) (*droverv1.Migration, error) {
+func (a *app) beginMigration(ctx context.Context, request *droverv1.MigrateRequest, p *planning) (*droverv1.MigrateResponse, error) {
 	if !p.offline() {
 		c, err := a.connect()
 		if err != nil {
 			return nil, err
 		}
-		response, err := c.VMs.Migrate(ctx, request)
-		return response.GetMigration(), err
+		return c.VMs.Migrate(ctx, request)
 	}
 	if err := p.checkDryRun(request.GetDryRun()); err != nil {
 		return nil, err
+	}
+	if violations := validate.Message(request); len(violations) > 0 {
+		return nil, wrongf("%s", violations[0])
 	}
 	p.subject = request.GetVm()
 	s, err := a.clusterState(ctx, p)
@@ -71,7 +76,10 @@ func (a *app) beginMigration(ctx context.Context, request *droverv1.MigrateReque
 		return nil, err
 	}
 	response, err := control.NewTurn(s, scheduler.Of(s), time.Now(), [32]byte{}).Migrate(request)
-	return response.GetMigration(), err
+	if err == nil {
+		response.Migration.Status.Estimate = control.Estimate(s, response.GetMigration(), nil)
+	}
+	return response, err
 }
 
 // follow returns a migration once it has ended.
@@ -119,12 +127,15 @@ func (a *app) reportMigration(o *output, m *droverv1.Migration, dryRun bool) err
 	case o.structured():
 	case dryRun:
 		a.printf("%s would migrate %s", reference(state.KindVM, vm), route)
+		a.printf("%s", describeEstimate(status.GetEstimate(), status.GetSettings(), status.GetCold()))
 	case succeeded:
-		took := status.GetEndTime().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime()).Round(100 * time.Millisecond)
+		if status.GetPostCopy() {
+			route += " by post-copy"
+		}
 		if downtime(m) != "" {
 			route += ", paused for " + downtime(m) + ","
 		}
-		a.printf("%s migrated %s in %s", reference(state.KindVM, vm), route, took)
+		a.printf("%s migrated %s in %s", reference(state.KindVM, vm), route, took(m))
 	default:
 		a.printf("%s is migrating %s as %s", reference(state.KindVM, vm), route, referenceTo(m))
 	}

@@ -24,6 +24,26 @@ func (a *app) stopCommand() *cobra.Command {
 	})
 }
 
+func (a *app) rebootCommand() *cobra.Command {
+	var force bool
+	command := &cobra.Command{
+		Use:   "reboot VM...",
+		Short: "Ask guests to reboot, on the same host and with the same hardware",
+		Args:  cobra.MinimumNArgs(1),
+		RunE: a.runs(func(ctx context.Context, args []string) error {
+			names, err := a.existing(ctx, state.KindVM, args)
+			for i := 0; err == nil && i < len(names); i++ {
+				if _, err = a.client.VMs.Reboot(ctx, &droverv1.RebootRequest{Vm: names[i], Force: force}); err == nil {
+					a.printf("%s is rebooting", reference(state.KindVM, names[i]))
+				}
+			}
+			return err
+		}),
+	}
+	command.Flags().BoolVar(&force, "force", false, "reset them at once")
+	return command
+}
+
 func (a *app) powerCommand(verb, short, phase string, ask func(context.Context, string) (*droverv1.VirtualMachine, error)) *cobra.Command {
 	var wait bool
 	var timeout time.Duration

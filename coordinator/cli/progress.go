@@ -11,6 +11,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
 
+	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -48,6 +49,7 @@ func (d *display) close() {
 type progress struct {
 	*display
 	unresolved bool
+	problem    string
 
 	bar    *mpb.Bar
 	detail atomic.Pointer[string]
@@ -72,12 +74,18 @@ func (p *progress) show(update *droverv1.FollowResponse) {
 		p.unresolved = true
 		p.notef("the migration is unresolved, and still being waited for: %s", status.GetMessage())
 	}
-	if sample := update.GetProgress(); p.bar != nil && sample.GetTotalBytes() > 0 {
+	if status.GetPostCopy() && status.GetMessage() != p.problem && !object.Ended(update.GetMigration()) {
+		if p.problem = status.GetMessage(); p.problem != "" {
+			p.notef("in post-copy, %s", p.problem)
+		}
+	}
+	if sample := update.GetProgress(); p.bar != nil && sample != nil {
 		// The bar stops short of its end until the guest has switched over, and goes back when the
 		// guest dirties what was sent.
-		copied := sample.GetTotalBytes() - min(sample.GetRemainingBytes(), sample.GetTotalBytes())
-		p.bar.SetCurrent(min(int64(copied*barSteps/sample.GetTotalBytes()), barSteps-10))
-		p.detail.Store(new(fmt.Sprintf("pass %d, %d MiB left, dirtying %d MiB/s", sample.GetPass(), sample.GetRemainingBytes()>>20, sample.GetDirtyBytesPerSecond()>>20)))
+		total := max(sample.GetTotalBytes()+sample.GetDiskTotalBytes(), 1)
+		copied := total - min(sample.GetRemainingBytes()+sample.GetDiskRemainingBytes(), total)
+		p.bar.SetCurrent(min(int64(copied*barSteps/total), barSteps-10))
+		p.detail.Store(new(describeProgress(sample)))
 	}
 }
 

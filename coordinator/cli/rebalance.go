@@ -26,12 +26,7 @@ func (a *app) rebalanceCommand() *cobra.Command {
 	wait := flags.Bool("wait", true, "wait for the outcome")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "print the plan, and change nothing")
 	command.RunE = a.runs(func(ctx context.Context, _ []string) error {
-		if flags.Changed("tolerance") {
-			request.Spec.Tolerance = tolerance
-		}
-		if flags.Changed("max-moves") {
-			request.Spec.MaxMoves = maxMoves
-		}
+		request.Spec.Tolerance, request.Spec.MaxMoves = ifGiven(command, "tolerance", tolerance), ifGiven(command, "max-moves", maxMoves)
 		response, err := a.rebalance(ctx, p, request)
 		job := response.GetRebalance()
 		if err == nil && (job == nil || !o.structured()) {

@@ -73,19 +73,19 @@ func (m *maintenance) enrol(ctx context.Context, s *state.State) error {
 			byStage[down] = append(byStage[down], name)
 		}
 	}
-	if err := m.label(ctx, cordoned, keepCordonLabel, "true"); err != nil {
+	if err := m.label(ctx, cordoned, map[string]string{keepCordonLabel: "true"}); err != nil {
 		return err
 	}
 	return errors.Join(m.mark(ctx, due, byStage[due]...), m.mark(ctx, down, byStage[down]...))
 }
 
 func (m *maintenance) mark(ctx context.Context, s stage, hosts ...string) error {
-	return m.label(ctx, hosts, stageLabel, string(s))
+	return m.label(ctx, hosts, map[string]string{stageLabel: string(s), maxHostsLabel: fmt.Sprint(m.question.MaxHosts)})
 }
 
-func (m *maintenance) label(ctx context.Context, hosts []string, key, value string) error {
+func (m *maintenance) label(ctx context.Context, hosts []string, labels map[string]string) error {
 	for some := range slices.Chunk(hosts, hostsPerCall) {
-		if _, err := m.client.Hosts.Label(ctx, &droverv1.LabelRequest{Hosts: some, Set: map[string]string{key: value}}); err != nil {
+		if _, err := m.client.Hosts.Label(ctx, &droverv1.LabelRequest{Hosts: some, Set: labels}); err != nil {
 			return err
 		}
 	}
@@ -147,7 +147,7 @@ func (m *maintenance) bringBack(ctx context.Context, display *display, h *state.
 			return err
 		}
 	}
-	_, err := m.client.Hosts.Label(ctx, &droverv1.LabelRequest{Hosts: []string{h.Name}, Remove: []string{stageLabel, keepCordonLabel}})
+	_, err := m.client.Hosts.Label(ctx, &droverv1.LabelRequest{Hosts: []string{h.Name}, Remove: []string{stageLabel, keepCordonLabel, maxHostsLabel}})
 	return err
 }
 

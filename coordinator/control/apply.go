@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -160,9 +159,7 @@ func (t *Turn) Delete(request *droverv1.DeleteRequest) (*droverv1.DeleteResponse
 		}
 		switch stored := stored.(type) {
 		case *droverv1.VirtualMachine:
-			vm := copyOf(d, stored)
-			vm.Metadata.DeletionTimestamp = cmp.Or(vm.GetMetadata().GetDeletionTimestamp(), d.timestamp())
-			d.steer(vm)
+			return d.deleteVM(copyOf(d, stored), request.GetDeleteDisks())
 		case *droverv1.Host:
 			return d.deleteHost(stored)
 		case *droverv1.Migration:

@@ -1,6 +1,8 @@
 package control
 
 import (
+	"cmp"
+
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -15,10 +17,14 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 	assignments := &nodev1.Assignments{Position: &nodev1.Position{Epoch: s.Term().GetEpoch(), Revision: s.Revision()}}
 	for vm := range s.VMsOn(host) {
 		assignment := describe(vm)
-		switch knownPhase(vm) {
-		case starting:
-			assignment.Action = nodev1.Action_ACTION_START
-		case stopping:
+		switch phase, disposal := knownPhase(vm), vm.GetStatus().GetDisposal(); {
+		case disposal == release:
+			assignment.Action, assignment.Images = nodev1.Action_ACTION_RELEASE, imageSources(s, assignment.GetSpec())
+		case disposal == deletingDisks:
+			assignment.Action = nodev1.Action_ACTION_DELETE_DISKS
+		case phase == starting:
+			assignment.Action, assignment.Images = nodev1.Action_ACTION_START, imageSources(s, assignment.GetSpec())
+		case phase == stopping:
 			assignment.Action = nodev1.Action_ACTION_STOP
 		default:
 			assignment.Action = nodev1.Action_ACTION_KEEP
@@ -43,7 +49,9 @@ func describe(vm *droverv1.VirtualMachine) *nodev1.Assignment {
 		spec.TerminationGracePeriodSeconds = grace
 	}
 	return &nodev1.Assignment{
-		Name:        vm.GetMetadata().GetName(),
+		Name:        cmp.Or(status.GetAdoption().GetDomain(), vm.GetMetadata().GetName()),
+		Vm:          vm.GetMetadata().GetName(),
+		Adoption:    status.GetAdoption(),
 		Uid:         vm.GetMetadata().GetUid(),
 		Generation:  status.GetHostGeneration(),
 		Spec:        spec,
@@ -54,17 +62,18 @@ func describe(vm *droverv1.VirtualMachine) *nodev1.Assignment {
 
 func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handover {
 	status := m.GetStatus()
-	bandwidth, _ := parseBandwidth(m.GetSpec().GetBandwidth())
 	h := &nodev1.Handover{
-		Id:           m.GetMetadata().GetUid(),
-		Role:         nodev1.Role_ROLE_SOURCE,
-		Peer:         status.GetTarget(),
-		Vm:           &nodev1.Assignment{Name: m.GetSpec().GetVm(), Uid: status.GetVmUid()},
-		BandwidthMib: uint64(bandwidth.WholeMiB()),
-		Timeout:      durationpb.New(status.GetDeadline().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime())),
-		Abort:        status.GetAbort() != 0,
-		Verdict:      status.GetVerdict(),
-		JournalId:    status.GetSourceJournalId(),
+		Id:        m.GetMetadata().GetUid(),
+		Role:      nodev1.Role_ROLE_SOURCE,
+		Peer:      status.GetTarget(),
+		Vm:        &nodev1.Assignment{Name: m.GetSpec().GetVm(), Uid: status.GetVmUid()},
+		Settings:  status.GetSettings(),
+		Cold:      status.GetCold(),
+		Arrived:   status.GetPhase() == migrationSucceeded || status.GetPhase() == migrating && status.GetVerdict() == moved && !status.GetTargetOpen(),
+		Timeout:   durationpb.New(status.GetDeadline().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime())),
+		Abort:     status.GetAbort() != 0,
+		Verdict:   status.GetVerdict(),
+		JournalId: status.GetSourceJournalId(),
 	}
 	h.PrepareTimeout = s.EvictionPolicy(nil).GetMigrationTargetInitializationTimeout()
 	if host == status.GetTarget() {
@@ -76,6 +85,10 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 	// After the verdict there is only tidying up to do, and the VM may have changed or gone.
 	if status.GetVerdict() == undecided {
 		h.Vm = describe(s.VM(m.GetSpec().GetVm()))
+		h.Vm.Images = imageSources(s, h.GetVm().GetSpec())
+	}
+	for _, pool := range status.GetCopiedPools() {
+		h.CopiedPools = append(h.CopiedPools, pool.GetName())
 	}
 	h.Vm.Generation = status.GetHostGeneration()
 	return h

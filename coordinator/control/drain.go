@@ -31,9 +31,11 @@ func (t *Turn) Drain(request *droverv1.DrainRequest) (*droverv1.DrainResponse, e
 		if t.state.Host(host) == nil {
 			return nil, t.state.NotFound(state.KindHost, host)
 		}
-		// Whoever comes back to confirm a stop is not asking for the migration to be tried again.
+		// Whoever confirms a stop by name is not asking for the migration to be tried again.
 		for _, step := range inPhase(object.Steps(t.state.Get(state.KindDrain, host)), unconfirmed) {
-			question.Attempts[step.GetVm()] = step.GetAttempts()
+			if slices.Contains(request.GetSpec().GetConfirmedStops(), step.GetVm()) {
+				question.Attempts[step.GetVm()] = step.GetAttempts()
+			}
 		}
 	}
 	if request.GetDryRun() {
@@ -84,7 +86,8 @@ func (d *draft) openDrain(name string, spec *droverv1.DrainSpec) *droverv1.Drain
 func (d *draft) deadlineOf(steps []*droverv1.Step, timeout time.Duration) *timestamppb.Timestamp {
 	var needed time.Duration
 	for _, step := range inPhase(steps, waiting) {
-		needed += timeAllowed(object.RunningSpec(d.state.VM(step.GetVm())), 0)
+		vm := d.state.VM(step.GetVm())
+		needed += timeAllowed(d.mostCargo(vm, slices.DeleteFunc(slices.Clone(vm.GetStatus().GetPools()), func(p *droverv1.Pool) bool { return !p.GetLocal() })), 0)
 	}
 	return timestamppb.New(d.now.Add(cmp.Or(timeout, max(leastJobTime, needed))))
 }
@@ -102,6 +105,9 @@ func (d *draft) adopt(drain *droverv1.Drain, plan *droverv1.Plan, shared bool) {
 			continue
 		}
 		step.Reason = clipTo(step.GetReason(), min(reasonsSize/len(plan.GetSteps()), maxMessage))
+		if old.GetPhase() == unconfirmed && step.GetAction() == migrate && d.spent(old) {
+			old = nil // it has been given new attempts
+		}
 		if old.GetPhase() == done {
 			steps = slices.DeleteFunc(steps, func(other *droverv1.Step) bool { return other == old })
 		} else if step.GetPhase() != underWay {
@@ -178,7 +184,7 @@ func (d *draft) leftOn(host string) string {
 func (t *Turn) Review() error {
 	var steps []func(*draft)
 	for job := range t.state.ActiveJobs() {
-		if drain, ok := job.(*droverv1.Drain); ok && drain.GetStatus().GetPhase() == jobBlocked {
+		if drain, ok := job.(*droverv1.Drain); ok && drain.GetStatus().GetPhase() == jobBlocked && drain.GetStatus().GetAbort() == 0 {
 			steps = append(steps, func(d *draft) { d.replan(copyOf(d, drain), true) })
 		}
 	}

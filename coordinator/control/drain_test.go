@@ -141,6 +141,8 @@ func TestAStopThatWasNotForeseenNeedsConfirming(t *testing.T) {
 	c.review()
 	c.doing("")
 	c.drainIs("Blocked", "web would be stopped, which has not been confirmed: it has used up its 1 migration attempt")
+	c.drain(nil, "a")
+	c.ends("web", false) // it had a new attempt
 	c.drain(&droverv1.DrainSpec{ConfirmedStops: []string{"web"}}, "a")
 	c.doing("web stops")
 }
@@ -205,6 +207,18 @@ func TestCancellingAbortsMigrationsAndFreesTheTargets(t *testing.T) {
 			c.reserved("3Gi 1Gi")
 		})
 	}
+}
+
+func TestACancelledDrainDoesNotEndWhileItsStopMayStillHappen(t *testing.T) {
+	c := ranked(t, "8Gi")
+	c.run("web", "1Gi", "", "a")
+	c.drain(allowStops, "a")
+	c.silence("a")
+	c.ok(c.cancelDrain("a"))
+	c.review()
+	c.drainIs("Blocked", "a has been told to stop web")
+	c.sees("web", domainStopped)
+	c.drainIs("Cancelled", "")
 }
 
 func TestADrainMakesRoomFirstAndHoldsIt(t *testing.T) {

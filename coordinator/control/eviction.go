@@ -117,7 +117,7 @@ func (d *draft) migrateAway(vm *droverv1.VirtualMachine) bool {
 	}
 	if traffic.admits(e.GetHost(), target) {
 		e.Step, e.Attempts = stepMigrate, e.GetAttempts()+1
-		d.beginMigration(vm, target, &droverv1.MigrateRequest{Vm: vm.GetMetadata().GetName()}, 0)
+		d.beginMigration(vm, target, &droverv1.MigrateRequest{Vm: vm.GetMetadata().GetName()})
 	}
 	return true
 }

@@ -147,8 +147,12 @@ func (d *draft) conclude(job object.Job) {
 	if drain, ok := job.(*droverv1.Drain); ok && status.GetAbort() == 0 {
 		leftover = d.leftOn(drain.GetMetadata().GetName())
 	}
-	switch {
-	case len(inPhase(steps, waiting, underWay)) > 0:
+	switch active := inPhase(steps, waiting, underWay); {
+	case len(active) > 0 && status.GetAbort() == abortCancelled:
+		if status.Phase, status.Message = jobRunning, "cancelled"; !slices.ContainsFunc(active, func(step *droverv1.Step) bool { return d.outOfSight(step) == "" }) {
+			status.Phase, status.Message = jobBlocked, d.outOfSight(active[0])
+		}
+	case len(active) > 0:
 		if status.Phase = jobRunning; status.GetAbort() == 0 {
 			status.Message = obstacles(stuck)
 		}
@@ -160,7 +164,7 @@ func (d *draft) conclude(job object.Job) {
 	case leftover != "":
 		status.Phase, status.Message = jobRunning, leftover
 	case status.GetAbort() == abortCancelled:
-		d.endJob(job, jobCancelled, status.GetMessage())
+		d.endJob(job, jobCancelled, "cancelled")
 	case status.GetAbort() != 0:
 		d.endJob(job, jobFailed, status.GetMessage())
 	case len(inPhase(steps, dropped)) > 0:
@@ -247,7 +251,7 @@ func (d *draft) abortJob(job object.Job, why droverv1.AbortReason) {
 }
 
 // windDown drops what has not begun, and aborts the job's own migrations. A shutdown cannot be
-// called back, so it is waited for, as long as anything can be learnt of it.
+// called back, so it is waited for.
 func (d *draft) windDown(job object.Job) {
 	for _, step := range job.GetStatus().GetSteps() {
 		m := d.state.Migration(step.GetMigration())
@@ -255,12 +259,25 @@ func (d *draft) windDown(job object.Job) {
 		case over(step):
 		case step.GetPhase() != underWay || step.GetAction() == migrate && step.GetAttempts() == 0:
 			step.Phase = dropped
-		case step.GetAction() == migrate:
-			if abort(copyOf(d, m), abortCancelled); m.GetStatus().GetPhase() == unresolved {
-				step.Phase, step.Message = dropped, m.GetStatus().GetMessage()
+		case d.outOfSight(step) != "" && d.now.After(job.GetStatus().GetDeadline().AsTime()):
+			step.Phase, step.Message = dropped, d.outOfSight(step)
+			fallthrough
+		default:
+			if step.GetAction() == migrate {
+				abort(copyOf(d, m), abortCancelled)
 			}
-		case !d.ready(step.GetSource()):
-			step.Phase, step.Message = dropped, step.GetSource()+" was told to stop it, and is not ready"
 		}
+	}
+}
+
+// outOfSight says why nothing can be learnt of a step that is under way, or returns "".
+func (d *draft) outOfSight(step *droverv1.Step) string {
+	switch m := d.state.Migration(step.GetMigration()).GetStatus(); {
+	case step.GetAction() == migrate && m.GetPhase() == unresolved:
+		return "the migration of " + step.GetVm() + " is unresolved: " + m.GetMessage()
+	case step.GetAction() != migrate && !d.ready(step.GetSource()):
+		return step.GetSource() + " has been told to stop " + step.GetVm() + ", and will when it is ready again"
+	default:
+		return ""
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -45,6 +46,9 @@ func (t *Turn) Start(request *droverv1.StartRequest) (*droverv1.StartResponse, e
 func (t *Turn) Stop(request *droverv1.StopRequest) (*droverv1.StopResponse, error) {
 	_, err := t.serve(request, func(d *draft) error {
 		vm, err := open[*droverv1.VirtualMachine](d, request.GetVm())
+		if vm.GetStatus().GetDisposal() == release {
+			return apierror.New(apierror.WrongPhase, "cannot stop %s: it is being released", request.GetVm())
+		}
 		if err == nil {
 			vm.Spec.PowerState = powerOff
 			d.steer(vm)
@@ -60,13 +64,14 @@ func (d *draft) steer(vm *droverv1.VirtualMachine) {
 	deleted := vm.GetMetadata().GetDeletionTimestamp() != nil
 	unwanted := deleted || vm.GetSpec().GetPowerState() == powerOff
 	if unwanted {
-		status.Eviction, status.NominatedHost, status.PreemptionAttempts = nil, "", nil
+		status.Eviction, status.NominatedHost, status.PreemptionAttempts, status.RestartTime, status.Restarts = nil, "", nil, nil, 0
 	}
 	switch {
+	case status.GetDisposal() == release:
 	case status.GetMigration() != "":
 		// Until the migration ends, nobody knows which host to tell.
-		if unwanted {
-			abort(copyOf(d, d.state.Migration(status.GetMigration())), abortCancelled)
+		if m := d.state.Migration(status.GetMigration()); deleted || unwanted && !m.GetStatus().GetCold() {
+			abort(copyOf(d, m), abortCancelled)
 		}
 	case status.GetHost() != "":
 		if unwanted && knownPhase(vm) != stopping {
@@ -74,8 +79,7 @@ func (d *draft) steer(vm *droverv1.VirtualMachine) {
 			d.note(vm, "Stopping", "shutting down on %s", status.GetHost())
 		}
 	case deleted:
-		d.note(vm, "Deleted", "deleted; its disks are kept")
-		d.remove(vm)
+		d.dispose(vm)
 	case unwanted:
 		if status.GetPhase() != stopped {
 			status.Phase, status.Message = stopped, ""
@@ -87,7 +91,11 @@ func (d *draft) steer(vm *droverv1.VirtualMachine) {
 
 // knownPhase looks through Unknown: a host's silence does not change what it has been told.
 func knownPhase(vm *droverv1.VirtualMachine) droverv1.VirtualMachinePhase {
-	return cmp.Or(vm.GetStatus().GetLastKnownPhase(), vm.GetStatus().GetPhase())
+	return knownPhaseOf(vm.GetStatus())
+}
+
+func knownPhaseOf(status *droverv1.VirtualMachineStatus) droverv1.VirtualMachinePhase {
+	return cmp.Or(status.GetLastKnownPhase(), status.GetPhase())
 }
 
 func setKnownPhase(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase) {
@@ -118,24 +126,46 @@ func (d *draft) observe(stored *droverv1.VirtualMachine, seen *nodev1.Observatio
 	message := clip(seen.GetMessage())
 	switch phase := stored.GetStatus().GetPhase(); seen.GetState() {
 	case nodev1.DomainState_DOMAIN_STATE_RUNNING:
-		if phase == starting || phase == unknown || message != stored.GetStatus().GetMessage() {
-			d.seenRunning(copyOf(d, stored), seen.GetCpu(), message)
+		if phase == starting || phase == unknown || message != stored.GetStatus().GetMessage() || adopting(stored) {
+			d.seenRunning(copyOf(d, stored), seen, message)
+		}
+	case nodev1.DomainState_DOMAIN_STATE_HELD_UP:
+		vm := copyOf(d, stored)
+		regainSight(vm)
+		vm.Status.Message = message
+	case nodev1.DomainState_DOMAIN_STATE_RELEASED:
+		if stored.GetStatus().GetDisposal() == release {
+			d.note(stored, "Released", "it is a libvirt domain on %s", stored.GetStatus().GetHost())
+			d.remove(copyOf(d, stored))
 		}
 	case nodev1.DomainState_DOMAIN_STATE_STOPPED, nodev1.DomainState_DOMAIN_STATE_FAILED:
 		// During a migration, gone from one host is not gone.
-		if stored.GetStatus().GetMigration() == "" {
+		if stored.GetStatus().GetMigration() == "" && stored.GetStatus().GetDisposal() != release {
 			d.seenGone(copyOf(d, stored), seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED, message)
 		}
 	default:
 	}
 }
 
-func (d *draft) seenRunning(vm *droverv1.VirtualMachine, frozen *droverv1.CPU, message string) {
+// adopting is true until a VM's host has reported on it, which it does only once it has claimed the domain.
+func adopting(vm *droverv1.VirtualMachine) bool {
+	return vm.GetStatus().GetAdoption() != nil && !vm.GetStatus().GetAdoption().GetComplete()
+}
+
+func (d *draft) seenRunning(vm *droverv1.VirtualMachine, seen *nodev1.Observation, message string) {
+	if adopting(vm) {
+		vm.Status.Adoption.Complete = true
+	}
 	regainSight(vm)
 	status := vm.GetStatus()
 	status.Message = message
 	if status.GetPhase() == starting {
-		status.Phase, status.StartTime, status.Cpu = running, d.timestamp(), cmp.Or(frozen, status.GetCpu())
+		status.Phase, status.StartTime, status.Cpu = running, d.timestamp(), cmp.Or(seen.GetCpu(), status.GetCpu())
+		for _, pool := range status.GetPools() {
+			if size, measured := seen.GetPoolSizes()[pool.GetName()]; measured {
+				pool.Size = quantity.Bytes(size).String()
+			}
+		}
 		d.note(vm, "Started", "booted on %s with a %s CPU: %s with %s", status.GetHost(),
 			spelling.Of(status.GetCpu().GetMode()), status.GetCpu().GetModel(), spelling.Count(len(status.GetCpu().GetFeatures()), "feature"))
 	}
@@ -143,11 +173,19 @@ func (d *draft) seenRunning(vm *droverv1.VirtualMachine, frozen *droverv1.CPU, m
 
 func (d *draft) seenGone(vm *droverv1.VirtualMachine, shutDown bool, message string) {
 	before, asked := vm.GetStatus(), knownPhase(vm) == stopping
-	vm.Status = &droverv1.VirtualMachineStatus{Phase: stopped, Message: message, HostGeneration: before.GetHostGeneration(), Pools: before.GetPools()}
+	if adopting(vm) {
+		before.Adoption.Complete = true
+	}
+	vm.Status = &droverv1.VirtualMachineStatus{
+		Phase: stopped, Message: message, HostGeneration: before.GetHostGeneration(), LastHost: before.GetHost(),
+		Pools: before.GetPools(), Adoption: before.GetAdoption(), Disposal: before.GetDisposal(),
+	}
 	switch {
+	case before.GetDisposal() == deletingDisks:
 	case asked:
 		vm.Status.Eviction = afterStop(before.GetEviction())
 		d.note(vm, "Stopped", "stopped on %s: %s", before.GetHost(), message)
+	case d.restart(vm, before, shutDown):
 	case shutDown:
 		vm.Spec.PowerState = powerOff
 		d.note(vm, "Stopped", "stopped on %s: %s", before.GetHost(), message)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -12,31 +11,20 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const (
-	// timePerGiB is what KubeVirt allows.
-	timePerGiB = 150 * time.Second
-	// leastTime leaves a small guest's target half of it to prepare. A target that may take longer adds to it.
-	leastTime = time.Minute
-	// passesAllowed is how many times a limited link may carry the whole memory.
-	passesAllowed = 3
-
-	// maxRejections bounds the explanation in an error, which travels in a gRPC trailer.
-	maxRejections = 20
-)
+// maxRejections bounds the explanation in an error, which travels in a gRPC trailer.
+const maxRejections = 20
 
 // Migrate chooses or checks a target, and reserves it.
 func (t *Turn) Migrate(request *droverv1.MigrateRequest) (*droverv1.MigrateResponse, error) {
 	t = t.rehearsal(request.GetDryRun())
 	created, err := t.serve(request, func(d *draft) error {
-		bandwidth, err := parseBandwidth(request.GetBandwidth())
-		if err != nil {
-			return Invalid("the request", "", validate.Violations{{Field: "bandwidth", Message: err.Error()}})
+		if violations := validate.MigrationSettings("settings", request.GetSettings()); len(violations) > 0 {
+			return Invalid("the request", "", violations)
 		}
 		vm, err := open[*droverv1.VirtualMachine](d, request.GetVm())
 		if err != nil {
@@ -45,6 +33,9 @@ func (t *Turn) Migrate(request *droverv1.MigrateRequest) (*droverv1.MigrateRespo
 		if request.GetTarget() != "" && d.state.Host(request.GetTarget()) == nil {
 			return d.state.NotFound(state.KindHost, request.GetTarget())
 		}
+		if phase := vm.GetStatus().GetPhase(); (phase == stopped || phase == failed) && vm.GetStatus().GetMigration() == "" {
+			return d.beginColdMove(vm, request)
+		}
 		if err := d.checkMovable(vm); err != nil {
 			return err
 		}
@@ -52,7 +43,7 @@ func (t *Turn) Migrate(request *droverv1.MigrateRequest) (*droverv1.MigrateRespo
 		if err != nil {
 			return err
 		}
-		d.beginMigration(vm, target, request, bandwidth)
+		d.beginMigration(vm, target, request)
 		return nil
 	})
 	if err != nil {
@@ -63,18 +54,6 @@ func (t *Turn) Migrate(request *droverv1.MigrateRequest) (*droverv1.MigrateRespo
 		return nil, t.state.NotFound(state.KindMigration, name)
 	}
 	return &droverv1.MigrateResponse{Migration: t.state.Migration(name)}, nil
-}
-
-// parseBandwidth returns 0 for no limit.
-func parseBandwidth(text string) (quantity.Bytes, error) {
-	if text == "" {
-		return 0, nil
-	}
-	bandwidth, err := quantity.ParseBytes(text)
-	if err == nil && (bandwidth < 1e6 || bandwidth > quantity.TiB) {
-		err = fmt.Errorf("%s is not between 1Mi and 1Ti, in bytes a second; leave it out for no limit", text)
-	}
-	return bandwidth, err
 }
 
 func (d *draft) checkMovable(vm *droverv1.VirtualMachine) error {
@@ -90,6 +69,9 @@ func (d *draft) checkMovable(vm *droverv1.VirtualMachine) error {
 			why = "on no host"
 		}
 		return apierror.New(apierror.WrongPhase, "cannot migrate %s: only a running VM can migrate, and it is %s", name, why)
+	}
+	if adopting(vm) || status.GetDisposal() == release {
+		return apierror.New(apierror.WrongPhase, "cannot migrate %s: it is being adopted or released", name)
 	}
 	if !d.state.Host(status.GetHost()).Ready() {
 		return apierror.New(apierror.WrongPhase, "cannot migrate %s: its host %s is not ready", name, status.GetHost())
@@ -127,41 +109,72 @@ func remedy(vm *droverv1.VirtualMachine, rejected []*droverv1.Rejection) string 
 	return "; " + scheduler.CPURemedy(vm)
 }
 
-func (d *draft) beginMigration(vm *droverv1.VirtualMachine, target string, request *droverv1.MigrateRequest, bandwidth quantity.Bytes) {
+func (d *draft) beginMigration(vm *droverv1.VirtualMachine, target string, request *droverv1.MigrateRequest) {
+	d.openMigration(vm, vm.GetStatus().GetHost(), target, request)
+}
+
+// beginColdMove copies the local disks of a VM that is stopped.
+func (d *draft) beginColdMove(vm *droverv1.VirtualMachine, request *droverv1.MigrateRequest) error {
+	name, status := request.GetVm(), vm.GetStatus()
+	source := d.holderOf(status)
+	switch {
+	case !slices.ContainsFunc(status.GetPools(), (*droverv1.Pool).GetLocal):
+		return apierror.New(apierror.WrongPhase, "cannot migrate %s: it is %s and has no local disks, so there is nothing to move; it can start on any host that suits it", name, spelling.Of(status.GetPhase()))
+	case !source.Ready():
+		return apierror.New(apierror.WrongPhase, "cannot move %s: no host that has its disks is ready", name)
+	case d.state.Unsettled(name, source.Name) != nil:
+		return apierror.New(apierror.AlreadyMigrating, "cannot move %s: %s has yet to finish with its last migration", name, source.Name)
+	}
+	// The scheduler lets a VM that names a migration have its disks copied.
+	status.Migration = name
+	target := request.GetTarget()
+	if target == "" {
+		feasible := slices.DeleteFunc(d.fleet.Explain(vm).GetFeasible(), func(host string) bool { return len(d.fleet.CopiedPools(vm, host)) == 0 })
+		if len(feasible) == 0 {
+			return apierror.New(apierror.NoFeasibleHost, "cannot move %s: no other host can take it; %s", name, scheduler.Summarize(d.fleet.Explain(vm).GetRejected()))
+		}
+		target = feasible[0]
+	}
+	if _, err := d.chooseTarget(vm, target); err != nil {
+		return err
+	}
+	if len(d.fleet.CopiedPools(vm, target)) == 0 {
+		return apierror.New(apierror.WrongPhase, "cannot move %s: %s has its disks already", name, target)
+	}
+	d.openMigration(vm, source.Name, target, request)
+	return nil
+}
+
+func (d *draft) openMigration(vm *droverv1.VirtualMachine, source, target string, request *droverv1.MigrateRequest) {
 	meta := d.newMeta("")
 	for meta.GetName() == "" || d.state.Migration(meta.GetName()) != nil {
 		meta.Name = fmt.Sprintf("%.56s-%.6s", request.GetVm(), d.newUID())
 	}
 	status := vm.GetStatus()
-	longWait := max(d.state.EvictionPolicy(vm).GetMigrationTargetInitializationTimeout().AsDuration()-leastTime/2, 0)
-	d.create(&droverv1.Migration{
+	m := &droverv1.Migration{
 		Metadata: meta,
-		Spec:     &droverv1.MigrationSpec{Vm: request.GetVm(), Target: request.GetTarget(), Bandwidth: request.GetBandwidth()},
+		Spec:     &droverv1.MigrationSpec{Vm: request.GetVm(), Target: request.GetTarget(), Settings: request.GetSettings()},
 		Status: &droverv1.MigrationStatus{
 			Phase:           migrating,
-			Source:          status.GetHost(),
+			Source:          source,
 			Target:          target,
 			SourceOpen:      true,
 			TargetOpen:      true,
-			Deadline:        timestamppb.New(d.now.Add(longWait + timeAllowed(object.RunningSpec(vm), bandwidth))),
+			Cold:            status.GetHost() == "",
+			CopiedPools:     d.fleet.CopiedPools(vm, target),
 			Reserved:        status.GetReserved(),
 			VmUid:           vm.GetMetadata().GetUid(),
 			HostGeneration:  status.GetHostGeneration(),
-			SourceJournalId: d.state.Host(status.GetHost()).Status().GetJournalId(),
+			SourceJournalId: d.state.Host(source).Status().GetJournalId(),
 			TargetJournalId: d.state.Host(target).Status().GetJournalId(),
 		},
-	})
-	status.Migration, status.RebalancedFrom = meta.GetName(), nil
-	d.note(vm, "Migrating", "migrating from %s to %s as %s", status.GetHost(), target, meta.GetName())
-}
-
-func timeAllowed(spec *droverv1.VirtualMachineSpec, bandwidth quantity.Bytes) time.Duration {
-	memory, _ := quantity.ParseBytes(spec.GetMemory())
-	allowed := max(leastTime, timePerGiB*time.Duration(memory/quantity.MiB)/1024)
-	if bandwidth > 0 {
-		allowed = max(allowed, passesAllowed*time.Duration(memory/bandwidth)*time.Second)
 	}
-	return allowed.Round(time.Second)
+	d.tune(vm, m)
+	longWait := max(d.state.EvictionPolicy(vm).GetMigrationTargetInitializationTimeout().AsDuration()-leastTime/2, 0)
+	m.Status.Deadline = timestamppb.New(d.now.Add(longWait + m.GetStatus().GetSettings().GetCompletionTimeout().AsDuration()))
+	d.create(m)
+	status.Migration, status.RebalancedFrom = meta.GetName(), nil
+	d.note(vm, "Migrating", "migrating from %s to %s as %s", source, target, meta.GetName())
 }
 
 // Cancel asks for a migration to be given up.
@@ -174,6 +187,8 @@ func (t *Turn) Cancel(request *droverv1.CancelRequest) (*droverv1.CancelResponse
 		case status.GetPhase() == migrationCancelled:
 		case object.Ended(m):
 			return apierror.New(apierror.WrongPhase, "cannot cancel %s: it has ended as %s", object.Describe(m), spelling.Of(status.GetPhase()))
+		case status.GetPostCopy() && status.GetVerdict() != stayed:
+			return apierror.New(apierror.WrongPhase, "cannot cancel %s: it is in post-copy, and the guest needs both hosts until that ends", object.Describe(m))
 		case status.GetVerdict() == moved:
 			return apierror.New(apierror.WrongPhase, "cannot cancel %s: the guest has switched over to %s", object.Describe(m), status.GetTarget())
 		default:

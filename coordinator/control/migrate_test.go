@@ -94,7 +94,7 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 		{&droverv1.MigrateRequest{Vm: "nobody"}, apierror.NotFound, `VM "nobody" not found`},
 		{&droverv1.MigrateRequest{Vm: "web", Target: "d"}, apierror.NotFound, `host "d" not found`},
 		{&droverv1.MigrateRequest{Vm: "web", Target: "a"}, apierror.NoFeasibleHost, "already there"},
-		{&droverv1.MigrateRequest{Vm: "web", Bandwidth: "10"}, apierror.Invalid, "between 1Mi and 1Ti"},
+		{&droverv1.MigrateRequest{Vm: "web", Settings: &droverv1.MigrationSettings{Bandwidth: "10"}}, apierror.Invalid, "between 1Mi and 1Ti"},
 		{&droverv1.MigrateRequest{Vm: "off"}, apierror.WrongPhase, "it is Stopped"},
 		{&droverv1.MigrateRequest{Vm: "busy"}, apierror.AlreadyMigrating, "already migrating to b"},
 	} {

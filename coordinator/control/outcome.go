@@ -1,6 +1,7 @@
 package control
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -32,6 +33,8 @@ const (
 	tidyTime = 5 * time.Second
 
 	keptMigrations = 1000
+
+	untidy = " has yet to remove its stale copy, which stays paused"
 )
 
 // abort tells both hosts to give up. Which of them has the guest is still for them to say.
@@ -50,7 +53,17 @@ func (d *draft) observeHandover(stored *droverv1.Migration, host string, seen *n
 		problem = "on " + host + ": " + clip(seen.GetError())
 	}
 	source, target := host == status.GetSource() && status.GetSourceOpen(), host == status.GetTarget() && status.GetTargetOpen()
+	if source && seen.GetProgress() != nil {
+		status.Progress = seen.GetProgress()
+	}
 	switch stage := seen.GetStage(); {
+	case source && (stage == nodev1.Stage_STAGE_SWITCHING || stage == nodev1.Stage_STAGE_FEEDING), target && stage == nodev1.Stage_STAGE_BOUND:
+		if status.PostCopy = true; source && status.GetPhase() == migrating {
+			status.Message = problem
+		}
+	case target && stage == nodev1.Stage_STAGE_PULLING:
+		status.PostCopy = true
+		d.recordVerdict(m, moved)
 	case source && stage == nodev1.Stage_STAGE_FINISH_ASKED && problem != "" && status.GetVerdict() == undecided:
 		d.markUnresolved(m, fmt.Sprintf("the guest is paused on %s until %s says whether it took over (%s)", host, status.GetTarget(), problem))
 	case source && stage == nodev1.Stage_STAGE_KEPT:
@@ -58,7 +71,8 @@ func (d *draft) observeHandover(stored *droverv1.Migration, host string, seen *n
 		status.SourceOpen, status.Message = false, also(status.GetMessage(), problem)
 	case source && stage == nodev1.Stage_STAGE_RELEASED:
 		d.recordVerdict(m, moved)
-		status.SourceOpen, status.Warning, status.Downtime = false, problem, seen.GetDowntime()
+		status.SourceOpen, status.Downtime = false, seen.GetDowntime()
+		status.Warning = also(strings.TrimSuffix(strings.TrimSuffix(status.GetWarning(), status.GetSource()+untidy), "; "), problem)
 	case target && stage == nodev1.Stage_STAGE_REFUSED:
 		d.recordVerdict(m, stayed)
 		status.TargetOpen, status.Message = false, also(status.GetMessage(), problem)
@@ -93,8 +107,14 @@ func (d *draft) recordVerdict(m *droverv1.Migration, verdict droverv1.Verdict) {
 		return
 	}
 	status.Verdict, status.VerdictTime, status.Phase, status.Message = verdict, d.timestamp(), migrating, ""
-	if verdict == moved {
-		vm := d.vmOf(m)
+	if verdict != moved {
+		return
+	}
+	vm := d.vmOf(m)
+	for _, copied := range status.GetCopiedPools() {
+		vm.Status.Pools = append(slices.DeleteFunc(vm.Status.Pools, func(p *droverv1.Pool) bool { return p.GetName() == copied.GetName() }), copied)
+	}
+	if !status.GetCold() {
 		vm.Status.Host, vm.Status.HostGeneration, vm.Status.FailedTargets = status.GetTarget(), vm.GetStatus().GetHostGeneration()+1, nil
 		vm.Status.ArrivalTime, vm.Status.Eviction = d.timestamp(), nil
 		if regainSight(vm); !d.ready(status.GetTarget()) {
@@ -125,13 +145,13 @@ func (d *draft) advance(m *droverv1.Migration) {
 		d.markUnresolved(m, fmt.Sprintf("neither %s nor %s is ready; it settles when either agent is back", source, target))
 	case verdict == undecided && (!d.ready(source) || !d.ready(target)):
 		abort(m, abortNotReady)
-	case verdict == undecided && d.now.After(status.GetDeadline().AsTime()):
+	case verdict == undecided && !status.GetPostCopy() && d.now.After(status.GetDeadline().AsTime()):
 		abort(m, abortDeadline)
 	case verdict == moved && status.GetTargetOpen() && !d.ready(target):
 		d.markUnresolved(m, fmt.Sprintf("%s took the guest over and has not said that it runs; it settles when that agent is back", target))
 	case verdict == moved && !status.GetTargetOpen() && tidy:
 		if status.Message = ""; status.GetSourceOpen() {
-			status.Warning = source + " has yet to remove its stale copy, which stays paused"
+			status.Warning = also(status.GetWarning(), source+untidy)
 		}
 		d.end(m, migrationSucceeded)
 	case verdict == stayed && tidy:
@@ -150,7 +170,7 @@ func (d *draft) endStayed(m *droverv1.Migration) {
 		d.end(m, migrationCancelled)
 		return
 	case abortDeadline:
-		status.Message = also("it did not finish by its deadline; the guest may write to its memory faster than the link carries it", status.GetMessage())
+		status.Message = also("it did not finish by its deadline", status.GetMessage())
 	case abortNotReady:
 		status.Message = also("one of its hosts stopped being ready", status.GetMessage())
 	default:
@@ -176,7 +196,9 @@ func (d *draft) end(m *droverv1.Migration, phase droverv1.MigrationPhase) {
 		return
 	}
 	status, vm := m.GetStatus(), d.vmOf(m)
-	status.Phase, status.EndTime, vm.Status.Migration = phase, d.timestamp(), ""
+	if status.Phase, status.EndTime, vm.Status.Migration = phase, d.timestamp(), ""; status.GetCold() {
+		vm.Status.RunningSpec = nil
+	}
 	if vm.GetStatus().GetEviction().GetReason() == byPreemption {
 		vm.Status.Eviction = nil // the VM that wanted its room plans again
 	}
@@ -197,7 +219,7 @@ func (d *draft) end(m *droverv1.Migration, phase droverv1.MigrationPhase) {
 
 // Tick acts on deadlines and on tolerations that have run out, and forgets the oldest migrations.
 func (t *Turn) Tick() error {
-	if err := t.evictTainted(); err != nil {
+	if err := errors.Join(t.evictTainted(), t.endBackoffs()); err != nil {
 		return err
 	}
 	for _, m := range slices.Collect(t.state.ActiveMigrations()) {

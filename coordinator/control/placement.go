@@ -47,7 +47,7 @@ func (t *Turn) hopefuls(changes []state.Change, everything bool) []*droverv1.Vir
 			everything = true
 		case after.GetStatus().GetPhase() == pending:
 			// Its own message and nomination are the result of a try, and no reason for another.
-			if before.GetStatus().GetPhase() != pending || redefined(before, after) {
+			if before.GetStatus().GetPhase() != pending || before.GetStatus().GetRestartTime() != nil || redefined(before, after) {
 				changed[after.GetMetadata().GetName()] = true
 			}
 		default:
@@ -92,6 +92,9 @@ func (t *Turn) mindsOthers(vm *droverv1.VirtualMachine) bool {
 
 // place records the choice and its reservation in one command.
 func (d *draft) place(stored *droverv1.VirtualMachine) {
+	if stored.GetStatus().GetRestartTime() != nil {
+		return
+	}
 	placement, whyNot := d.fleet.Place(stored)
 	vm := copyOf(d, stored)
 	if whyNot != "" {
@@ -118,6 +121,8 @@ func (d *draft) start(vm *droverv1.VirtualMachine, placement scheduler.Placement
 		MachineType:    placement.MachineType,
 		Accelerator:    placement.Host.Status().GetAccelerator(),
 		Pools:          placement.Pools,
+		Adoption:       vm.GetStatus().GetAdoption(),
+		Restarts:       vm.GetStatus().GetRestarts(),
 	}
 	if vm.GetSpec().GetFlavor() != "" {
 		vm.Status.RunningSpec = placement.Hardware

@@ -67,7 +67,7 @@ func (d *draft) migrateVictims(vm *droverv1.VirtualMachine, plan scheduler.Preem
 			vm.Status.PreemptionAttempts = map[string]uint32{}
 		}
 		vm.Status.PreemptionAttempts[v.VM]++
-		d.beginMigration(d.victimize(vm, v.VM, stepMigrate), v.Target, &droverv1.MigrateRequest{Vm: v.VM}, 0)
+		d.beginMigration(d.victimize(vm, v.VM, stepMigrate), v.Target, &droverv1.MigrateRequest{Vm: v.VM})
 		begun = append(begun, "migrating "+v.VM+" to "+v.Target)
 	}
 	return begun, len(begun) > 0

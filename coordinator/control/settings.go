@@ -68,10 +68,12 @@ func (d *draft) crossCheck(given object.Typed) (violations validate.Violations) 
 	}
 	switch o := given.(type) {
 	case *droverv1.VirtualMachine:
-		violations = append(violations, d.checkCPUNames(o.GetSpec().GetCpu())...)
+		violations = slices.Concat(violations, d.checkCPUNames(o.GetSpec().GetCpu()), d.checkMedia(o.GetSpec()), d.checkAdopted(o))
 		if flavor, ok := d.find(state.KindFlavor, o.GetSpec().GetFlavor()).(*droverv1.Flavor); ok {
 			violations = append(violations, validate.Limits(state.Sized(o.GetSpec(), flavor))...)
 		}
+	case *droverv1.Image:
+		violations = d.checkImage(o)
 	case *droverv1.Flavor:
 		violations = d.checkUsersOf(o)
 	case *droverv1.HostAggregate:

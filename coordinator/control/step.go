@@ -55,7 +55,7 @@ func (d *draft) tryMigration(job object.Job, i int, budgets *scheduler.Budgets) 
 		return !d.mayClear(job, i) && d.giveUp(job, step, objection)
 	}
 	vm, left := copyOf(d, vm), vm.GetStatus().GetRebalancedFrom()
-	d.beginMigration(vm, step.GetTarget(), &droverv1.MigrateRequest{Vm: step.GetVm()}, 0)
+	d.beginMigration(vm, step.GetTarget(), &droverv1.MigrateRequest{Vm: step.GetVm()})
 	step.Phase, step.Reserved, step.Migration, step.Attempts = underWay, nil, vm.GetStatus().GetMigration(), step.GetAttempts()+1
 	if object.KindOf(job) == state.KindRebalance && homeOf(job) == "" {
 		vm.Status.RebalancedFrom = append(slices.DeleteFunc(slices.Clone(left), func(host string) bool { return host == step.GetSource() }), step.GetSource())

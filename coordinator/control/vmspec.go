@@ -28,7 +28,8 @@ func (d *draft) applyVM(given *droverv1.VirtualMachine) (warnings []string) {
 	vm.Spec.PowerState = cmp.Or(vm.GetSpec().GetPowerState(), before.GetPowerState(), powerOn)
 	d.assignMACs(vm.GetSpec().GetInterfaces(), before.GetInterfaces())
 
-	if vm.Status.RunningSpec = nil; vm.GetStatus().GetHost() != "" {
+	// A cold move goes by the disks that it began with.
+	if vm.Status.RunningSpec = nil; vm.GetStatus().GetHost() != "" || vm.GetStatus().GetMigration() != "" {
 		flavor, _ := d.find(state.KindFlavor, vm.GetSpec().GetFlavor()).(*droverv1.Flavor)
 		changed := !sameHardware(booted, state.Sized(vm.GetSpec(), flavor))
 		if changed || vm.GetSpec().GetFlavor() != "" {
@@ -51,6 +52,7 @@ func sameHardware(a, b *droverv1.VirtualMachineSpec) bool {
 		return &droverv1.VirtualMachineSpec{
 			Vcpus: spec.GetVcpus(), Memory: spec.GetMemory(), Resources: spec.GetResources(), Cpu: spec.GetCpu(),
 			Boot: spec.GetBoot(), Disks: spec.GetDisks(), Interfaces: spec.GetInterfaces(),
+			Cdroms: spec.GetCdroms(), CloudInit: spec.GetCloudInit(), PciDevices: spec.GetPciDevices(),
 		}
 	}
 	return proto.Equal(hardware(a), hardware(b))

@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/scheduler"
@@ -37,20 +38,59 @@ type Drain struct {
 // Plan has a step for every VM on the hosts, and for those that make room. What the hosts' present
 // drains have reserved counts as free. A step that is under way already has the phase Running.
 func (d Drain) Plan(fleet *scheduler.Fleet) *droverv1.Plan {
+	best, others := d.planWith(fleet, tactic{})
+	d.Quick = true
+	for _, t := range others {
+		if best.GetEvacuation() == droverv1.Evacuation_EVACUATION_FULL {
+			break
+		}
+		plan, _ := d.planWith(fleet, t)
+		if plan.GetEvacuation() == droverv1.Evacuation_EVACUATION_FULL {
+			return plan
+		}
+		if t == (tactic{coldFirst: true}) && plan.GetEvacuation() == droverv1.Evacuation_EVACUATION_UNDECIDED {
+			best.Evacuation = plan.GetEvacuation()
+		}
+		if gentler(fleet.State(), plan, best) {
+			best.Steps = plan.GetSteps()
+		}
+	}
+	return best
+}
+
+// planWith also returns the other tactics that might do better.
+func (d Drain) planWith(fleet *scheduler.Fleet, t tactic) (*droverv1.Plan, []tactic) {
 	// A blocked VM stays, which can upset a plan that was made as if it left.
 	staying := map[string]*droverv1.Step{}
 	evacuation := droverv1.Evacuation_EVACUATION_FULL
 	for {
-		e := &evacuator{Drain: d, housing: housing{state: fleet.State(), trial: fleet.Try(d.Hosts...), budget: thorough}}
+		e := &evacuator{Drain: d, housing: housing{state: fleet.State(), trial: fleet.Try(d.Hosts...), tactic: t, budget: thorough}}
 		plan, sound := e.plan(staying)
-		e.trial.End()
-		if evacuation == droverv1.Evacuation_EVACUATION_FULL {
+		others := e.otherTactics()
+		if e.trial.End(); evacuation == droverv1.Evacuation_EVACUATION_FULL {
 			evacuation = plan.GetEvacuation()
 		}
 		if plan.Evacuation = evacuation; sound {
-			return plan
+			return plan, others
 		}
 	}
+}
+
+// gentler reports whether a plan spares the highest priority at which the two differ more of its stops.
+func gentler(s *state.State, plan, than *droverv1.Plan) bool {
+	harm := map[int32]int{}
+	for sign, p := range map[int]*droverv1.Plan{1: plan, -1: than} {
+		for _, step := range p.GetSteps() {
+			// Any number of relocations is better than one stop.
+			harm[s.Class(s.VM(step.GetVm())).GetValue()] += sign * map[droverv1.Action]int{relocate: 1, stop: 1 << 16, blocked: 1<<16 + 1}[step.GetAction()]
+		}
+	}
+	for _, priority := range slices.Backward(slices.Sorted(maps.Keys(harm))) {
+		if harm[priority] != 0 {
+			return harm[priority] < 0
+		}
+	}
+	return false
 }
 
 type evacuator struct {
@@ -59,6 +99,23 @@ type evacuator struct {
 	// halted are stopped whatever room there is.
 	halted []*guest
 	steps  []*droverv1.Step
+}
+
+// smallFleet bounds the guests times the hosts for which a plan is made more than once.
+const smallFleet = 200_000
+
+func (e *evacuator) otherTactics() (tactics []tactic) {
+	if len(e.guests)*e.trial.Size() > smallFleet {
+		return nil
+	}
+	cold := slices.ContainsFunc(e.guests, func(g *guest) bool { return g.mayGoCold })
+	if cold {
+		tactics = append(tactics, tactic{coldFirst: true})
+	}
+	if e.mayMakeRoom && slices.ContainsFunc(e.guests, func(g *guest) bool { return len(g.possible) == 0 && len(g.Suitable()) > 0 }) {
+		tactics = append(tactics, tactic{roomFirst: true, coldFirst: cold})
+	}
+	return tactics
 }
 
 // plan adds the VMs that it finds blocked to those that are staying.
@@ -78,6 +135,15 @@ func (e *evacuator) plan(staying map[string]*droverv1.Step) (plan *droverv1.Plan
 			} else {
 				e.enlist(vm, budgets)
 			}
+		}
+	}
+	var leaving []*droverv1.VirtualMachine
+	for _, g := range slices.Concat(e.guests, e.halted) {
+		leaving = append(leaving, g.vm)
+	}
+	for i, g := range e.guests {
+		if budgets.AgainstStop(g.vm, slices.Concat(leaving[:i], leaving[i+1:])...) != "" {
+			g.shelter = max(g.shelter, budgeted)
 		}
 	}
 	plan = &droverv1.Plan{Evacuation: e.solve()}
@@ -140,7 +206,10 @@ func (e *evacuator) spent(vm *droverv1.VirtualMachine) bool {
 }
 
 func (e *evacuator) enlist(vm *droverv1.VirtualMachine, budgets *scheduler.Budgets) {
-	g := &guest{Traveller: e.trial.Live(vm), vm: vm, unstoppable: !scheduler.MayStop(e.state, vm) || budgets.AgainstStop(vm) != ""}
+	g := &guest{Traveller: e.trial.Live(vm), vm: vm}
+	if !scheduler.MayStop(e.state, vm) || budgets.AgainstStop(vm) != "" {
+		g.shelter = unstoppable
+	}
 	e.trial.Vacate(g.Name(), vm.GetStatus().GetHost())
 	for m := range e.state.MigrationsOn(vm.GetStatus().GetHost()) {
 		if m.GetSpec().GetVm() == g.Name() && m.GetStatus().GetVerdict() == droverv1.Verdict_VERDICT_STAYED {
@@ -148,7 +217,7 @@ func (e *evacuator) enlist(vm *droverv1.VirtualMachine, budgets *scheduler.Budge
 		}
 	}
 	strategy := e.strategy(vm)
-	g.mayGoCold = !g.unstoppable && (strategy == relocateStrategy || strategy == noPolicy)
+	g.mayGoCold = g.shelter != unstoppable && (strategy == relocateStrategy || strategy == noPolicy)
 	switch live := strategy != restartStrategy && strategy != noPolicy && !e.spent(vm); {
 	case live:
 		e.guests = append(e.guests, g)
@@ -170,8 +239,7 @@ func (e *evacuator) describe(budgets *scheduler.Budgets) {
 			Vm: s.Name(), Action: migrate, Source: s.source, Target: e.trial.Name(s.At()), Reason: fmt.Sprintf("it makes room on %s for %s", s.source, s.guest),
 		})
 	}
-	order, _ := e.arrivals()
-	for _, g := range order {
+	for _, g := range e.arrivals() {
 		if g.cold {
 			add(g, relocate, e.whyNotLive(g))
 		} else {

@@ -12,6 +12,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -277,4 +278,44 @@ func BenchmarkHiddenEvacuation(b *testing.B) {
 		}
 	}
 	b.ReportMetric(float64(missed), "missed")
+}
+
+func TestPlansThatTheFirstSearchMisses(t *testing.T) {
+	plain := func(host, gib int) vm {
+		return vm{host: host, cpus: 1, gib: gib, app: "y", zone: off, strategy: liveMigrate}
+	}
+	with := func(v vm, change func(*vm)) vm { change(&v); return v }
+	sized := func(gibs ...int) (hosts []host) {
+		for _, gib := range gibs {
+			hosts = append(hosts, host{cpus: 100, gib: gib, generation: 1})
+		}
+		return hosts
+	}
+	modern, budgeted := with(plain(0, 4), func(v *vm) { v.generation = 1 }), with(plain(0, 4), func(v *vm) { v.app = "x" })
+	for name, c := range map[string]struct {
+		model
+		want string
+	}{
+		"room is made for the important before the rest take it": {
+			model{sized(99, 8, 4), []vm{with(plain(0, 8), func(v *vm) { v.priority = 1 }), plain(0, 4), plain(1, 4)}, off}, "[2 migrate 0 migrate 1 stop]",
+		},
+		"room is made for one before its equals take it": {
+			model{sized(99, 8, 4, 4), []vm{plain(0, 8), plain(0, 4), plain(1, 4)}, off}, "[2 migrate 0 migrate 1 migrate]",
+		},
+		"one goes cold so that another can migrate": {
+			model{append(sized(99, 4), host{cpus: 9, gib: 4}), []vm{with(modern, func(v *vm) { v.strategy = coldFallback }), modern}, off}, "[1 migrate 0 relocate]",
+		},
+		"the room goes where a budget would otherwise block": {
+			model{sized(99, 4), []vm{budgeted, budgeted, plain(0, 2), plain(0, 2)}, 1}, "[0 migrate 1 stop 2 stop 3 stop]",
+		},
+	} {
+		var got []string
+		plan := drainFirst(c.state(t))
+		for _, step := range plan.GetSteps() {
+			got = append(got, fmt.Sprint(number(step.GetVm()), " ", spelling.Of(step.GetAction())))
+		}
+		if err := c.checkDrain(plan, 0); err != nil || fmt.Sprint(got) != c.want {
+			t.Errorf("%s: got %v (%v), want %s", name, got, err, c.want)
+		}
+	}
 }

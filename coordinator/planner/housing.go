@@ -24,8 +24,8 @@ type guest struct {
 	vm *droverv1.VirtualMachine
 	// cold is set if it goes by a stop and a start, and mayGoCold if it will should it find no live target.
 	cold, mayGoCold bool
-	// unstoppable puts it ahead of others of its priority.
-	unstoppable bool
+	// shelter puts it ahead of others of its priority.
+	shelter shelter
 
 	// tier is 0 for the most important.
 	tier int
@@ -38,16 +38,34 @@ type guest struct {
 	choices int
 }
 
+// shelter is what speaks against stopping a guest.
+type shelter int64
+
+const (
+	exposed shelter = iota
+	// budgeted is under a budget that does not let all of its guests be stopped.
+	budgeted
+	unstoppable
+)
+
+// tactic is what a search tries first. Each finds housings that the others miss.
+type tactic struct {
+	// roomFirst makes room for the guests that have no host at all before the others take it.
+	roomFirst bool
+	// coldFirst seeks hosts for all that may go cold as if they did.
+	coldFirst bool
+}
+
 func (g *guest) housed() bool { return g.At() != nowhere }
 
 // housing finds hosts for guests, all together. They have been taken off their own.
 //
-// A housing is sound if the guests can arrive one after another, each by the rules of placement, and
-// none breaks a rule once all have. Between its steps, it always is.
+// A housing is sound if no guest breaks a rule once all have arrived. Between its steps, it always is.
 type housing struct {
 	state  *state.State
 	trial  *scheduler.Trial
 	guests []*guest
+	tactic
 	// mayMakeRoom allows shifts, which are other hosts' VMs that move to make room.
 	mayMakeRoom bool
 	shifts      []shift
@@ -57,12 +75,17 @@ type housing struct {
 // solve houses every guest, or else as many of each tier as it can without cost to a higher one.
 func (h *housing) solve() droverv1.Evacuation {
 	tiers := h.rank()
-	for _, g := range h.guests {
-		if g.mayGoCold && len(g.Suitable()) == 0 {
+	flexible := where(h.guests, func(g *guest) bool { return g.mayGoCold })
+	for _, g := range flexible {
+		if h.coldFirst || len(g.Suitable()) == 0 {
 			h.goCold(g)
 		}
 	}
-	h.survey()
+	defer h.warmUp(flexible)
+	if h.survey(); h.roomFirst {
+		h.houseByTier(tiers)
+		return h.verdict(packing.GaveUp)
+	}
 	h.seat(h.guests, largestFirst)
 	result := packing.Found
 	for waiting := h.waiting(tiers); len(waiting) > 0 && result == packing.Found; waiting = h.waiting(tiers) {
@@ -79,6 +102,30 @@ func (h *housing) solve() droverv1.Evacuation {
 	default:
 		h.rescue(h.guests)
 	}
+	return h.verdict(result)
+}
+
+// warmUp lets those migrate after all that can, to where they were to start or elsewhere.
+func (h *housing) warmUp(guests []*guest) {
+	for _, g := range where(guests, func(g *guest) bool { return h.coldFirst && g.cold && g.housed() }) {
+		cold, target := g.Traveller, g.At()
+		g.Take()
+		g.Traveller = h.trial.Live(g.vm)
+		if best, _ := g.Best(); g.Fits(target) {
+			g.Put(target)
+		} else {
+			g.Put(best)
+		}
+		if g.cold = !g.housed() || !h.sound(); g.cold {
+			g.Take()
+			g.Traveller = cold
+			g.Put(target)
+		}
+	}
+}
+
+// verdict takes the result of the search for all of the guests.
+func (h *housing) verdict(result packing.Result) droverv1.Evacuation {
 	switch {
 	case !slices.ContainsFunc(h.guests, func(g *guest) bool { return !g.housed() }):
 		return droverv1.Evacuation_EVACUATION_FULL
@@ -92,10 +139,7 @@ func (h *housing) solve() droverv1.Evacuation {
 // rank sorts the guests into tiers, and returns how many there are.
 func (h *housing) rank() (tiers int) {
 	importance := func(g *guest) int64 {
-		if g.unstoppable {
-			return 2*int64(h.state.Class(g.vm).GetValue()) + 1
-		}
-		return 2 * int64(h.state.Class(g.vm).GetValue())
+		return int64(h.state.Class(g.vm).GetValue())*int64(unstoppable+1) + int64(g.shelter)
 	}
 	slices.SortStableFunc(h.guests, func(a, b *guest) int { return cmp.Compare(importance(b), importance(a)) })
 	for i, g := range h.guests {
@@ -203,7 +247,7 @@ func (h *housing) seat(guests []*guest, order func(a, b *guest) int) {
 			}
 		}
 	}
-	for _, culprit := h.arrivals(); culprit != nil; _, culprit = h.arrivals() {
+	for culprit := h.culprit(); culprit != nil; culprit = h.culprit() {
 		if !slices.Contains(guests, culprit) {
 			// One that was housed before is upset, by a newcomer among its mates.
 			i := slices.IndexFunc(guests, func(g *guest) bool { return g.housed() && slices.Contains(culprit.mates, g) })
@@ -217,31 +261,33 @@ func (h *housing) seat(guests []*guest, order func(a, b *guest) int) {
 	}
 }
 
-// arrivals returns an order in which the housed guests can arrive, or a guest that makes the housing unsound.
-func (h *housing) arrivals() (order []*guest, culprit *guest) {
-	order = where(h.guests, func(g *guest) bool { return g.housed() && !g.fussy })
-	fussy := where(h.guests, func(g *guest) bool { return g.housed() && g.fussy })
-	hosts := map[*guest]scheduler.Host{}
-	for _, g := range fussy {
-		if hosts[g] = g.At(); g.Broken() != nil {
-			return nil, g
+// culprit returns a guest that makes the housing unsound, or nil.
+func (h *housing) culprit() *guest {
+	for _, g := range slices.Backward(h.guests) {
+		if g.housed() && g.fussy && g.Broken() != nil {
+			return g
 		}
 	}
-	defer unseat(fussy)()
-	for left := slices.Clone(fussy); len(left) > 0; {
-		i := slices.IndexFunc(left, func(g *guest) bool { return g.Fits(hosts[g]) })
+	return nil
+}
+
+func (h *housing) sound() bool { return h.culprit() == nil }
+
+// arrivals returns the housed guests in an order in which, as far as can be, each meets its rules when it arrives.
+func (h *housing) arrivals() (order []*guest) {
+	left, hosts := where(h.guests, (*guest).housed), map[*guest]scheduler.Host{}
+	for _, g := range left {
+		hosts[g] = g.At()
+	}
+	for unseat(left); len(left) > 0; {
+		i := slices.IndexFunc(left, func(g *guest) bool { return g.fussy && g.Fits(hosts[g]) })
 		if i < 0 {
-			return nil, left[len(left)-1]
+			i = max(slices.IndexFunc(left, func(g *guest) bool { return !g.fussy }), 0)
 		}
 		left[i].Put(hosts[left[i]])
 		order, left = append(order, left[i]), slices.Delete(left, i, i+1)
 	}
-	return order, nil
-}
-
-func (h *housing) sound() bool {
-	_, culprit := h.arrivals()
-	return culprit == nil
+	return order
 }
 
 // houseByTier starts again, and lets each tier have what it can before the next is looked at.
@@ -249,6 +295,9 @@ func (h *housing) houseByTier(tiers int) {
 	unseat(h.guests)
 	for tier := range tiers {
 		peers := where(h.guests, func(g *guest) bool { return g.tier == tier })
+		if h.roomFirst {
+			h.rescue(where(peers, func(g *guest) bool { return len(g.possible) == 0 }))
+		}
 		h.fill(tier, peers)
 		h.rescue(peers)
 		if cold := where(peers, func(g *guest) bool { return !g.housed() && g.mayGoCold }); len(cold) > 0 {

@@ -89,13 +89,14 @@ func (s *scale) percent(r int) string {
 // pools sorts the hosts that VMs could go to.
 func (r *rebalancer) pools() (pools []*pool) {
 	scales, shapes := make([]*scale, r.trial.Size()), map[scheduler.Shape]bool{}
+	unsized := r.unsized()
 	for _, x := range r.tenants {
 		if !x.willing || shapes[x.Shape()] {
 			continue
 		}
 		joined := &pool{tolerance: float64(r.spec.GetTolerance()) / 100}
 		shapes[x.Shape()], pools = true, append(pools, joined)
-		for _, h := range x.Suitable() {
+		for _, h := range slices.DeleteFunc(x.Suitable(), unsized) {
 			if scales[h] == nil {
 				allocatable := r.state.Host(r.trial.Name(h)).Allocatable
 				scales[h] = &scale{pool: joined, host: h, allocatable: allocatable, used: allocatable.Minus(r.trial.Free(h))}
@@ -117,6 +118,18 @@ func (r *rebalancer) pools() (pools []*pool) {
 		p.findMean()
 	}
 	return pools
+}
+
+// unsized returns a test for the hosts of a file that leave out an amount which others state. They have no load to speak of.
+func (r *rebalancer) unsized() func(scheduler.Host) bool {
+	cpu, memory := false, false
+	for h := range r.state.Hosts() {
+		cpu, memory = cpu || h.Status().GetAllocatable().GetCpu() != "", memory || h.Status().GetAllocatable().GetMemory() != ""
+	}
+	return func(h scheduler.Host) bool {
+		stated := r.state.Host(r.trial.Name(h)).Status().GetAllocatable()
+		return cpu && stated.GetCpu() == "" || memory && stated.GetMemory() == ""
+	}
 }
 
 func (p *pool) absorb(other *pool) {

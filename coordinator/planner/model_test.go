@@ -220,36 +220,24 @@ func (m model) keepsRules(l layout, i, h int) bool {
 	}
 }
 
-// evacuations calls visit with every valid way to put some of the leaving VMs on open hosts: those
-// without an affinity or a spread arrive first, the rest in any order, and all keep their rules in the end.
+// evacuations calls visit with every way to put some of the leaving VMs on open hosts that each of them may be on.
 func (m model) evacuations(leaving []int, closed func(int) bool, live bool, visit func(layout)) {
-	l, seen := m.layout(), map[string]bool{}
-	for i, v := range m.vms {
-		if closed(v.host) {
-			l[i] = off
-		}
-	}
-	var extend func(fussyOnly bool)
-	extend = func(fussyOnly bool) {
-		key := fmt.Sprint(l, fussyOnly)
-		if seen[key] {
+	l := m.layout()
+	var extend func(next int)
+	extend = func(next int) {
+		if next == len(leaving) {
+			if !slices.ContainsFunc(leaving, func(i int) bool { return l[i] != off && !m.admits(l, i, l[i], live) }) {
+				visit(l)
+			}
 			return
 		}
-		if seen[key] = true; !slices.ContainsFunc(leaving, func(i int) bool { return l[i] != off && !m.keepsRules(l, i, l[i]) }) {
-			visit(l)
-		}
-		for _, i := range leaving {
-			fussy := m.vms[i].rule.kind >= together
-			for h := range m.hosts {
-				if l[i] == off && !closed(h) && (fussy || !fussyOnly) && m.admits(l, i, h, live) {
-					l[i] = h
-					extend(fussy)
-					l[i] = off
-				}
+		for h := off; h < len(m.hosts); h++ {
+			if l[leaving[next]] = h; !closed(h) {
+				extend(next + 1)
 			}
 		}
 	}
-	extend(false)
+	extend(0)
 }
 
 // kept counts the VMs that have a host, for each priority from the highest down.

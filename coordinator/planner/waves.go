@@ -21,6 +21,8 @@ type Maintenance struct {
 	Hosts []string
 	// First has those of them that are down already, and so are the first wave.
 	First []string
+	// Reopened has those of First that are cordoned only for their maintenance.
+	Reopened []string
 	// MaxHosts is the most that may be down at once.
 	MaxHosts int
 	// Apart has hosts of which no two may be down together.
@@ -47,7 +49,7 @@ func (m Maintenance) Plan(s *state.State) ([]Wave, error) {
 		if waves = append(waves, wave); wave.Blocked() {
 			continue
 		}
-		if err := carryOut(fleet, wave.GetSteps()); err != nil {
+		if err := carryOut(fleet, wave.GetSteps(), m.Reopened); err != nil {
 			return nil, fmt.Errorf("plan wave %d: %w", len(waves), err)
 		}
 	}
@@ -104,7 +106,7 @@ func (w Wave) asGentleAs(others ...Wave) bool {
 }
 
 // carryOut takes a fleet to the state after a wave. A VM that was only stopped is back on its host by then.
-func carryOut(fleet *scheduler.Fleet, steps []*droverv1.Step) error {
+func carryOut(fleet *scheduler.Fleet, steps []*droverv1.Step, reopened []string) error {
 	s, command := fleet.State().Clone(), new(storev1.Command)
 	for _, step := range steps {
 		if step.GetTarget() == "" || step.GetPhase() == droverv1.StepPhase_STEP_PHASE_RUNNING {
@@ -116,6 +118,12 @@ func carryOut(fleet *scheduler.Fleet, steps []*droverv1.Step) error {
 			vm.Status.Cpu, vm.Status.MachineType, vm.Status.Reserved = placement.CPU.Proto(), placement.MachineType, placement.Requests.Proto()
 		}
 		command.Writes = append(command.Writes, &storev1.Write{Kind: state.KindVM, Name: step.GetVm(), Version: vm.GetMetadata().GetResourceVersion(), Object: object.Wrap(vm)})
+	}
+	for _, name := range reopened {
+		if host := proto.CloneOf(s.Host(name).Object); host.GetSpec().GetUnschedulable() {
+			host.Spec.Unschedulable = nil
+			command.Writes = append(command.Writes, &storev1.Write{Kind: state.KindHost, Name: name, Version: host.GetMetadata().GetResourceVersion(), Object: object.Wrap(host)})
+		}
 	}
 	// The plan took over what the hosts' drains had reserved.
 	for _, step := range steps {

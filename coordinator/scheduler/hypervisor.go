@@ -48,7 +48,7 @@ var machineFilter = filter{
 
 func hasMachineType(h *host, machine string) bool {
 	types := h.Status().GetMachineTypes()
-	return len(types) == 0 || slices.Contains(types, machine)
+	return len(types) == 0 || slices.Contains(types, machine) || slices.Contains(h.Status().GetOtherMachineTypes(), machine)
 }
 
 // commonMachineType returns the newest of h's machine types that the most peers have.

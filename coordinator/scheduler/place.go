@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"math/bits"
 
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -47,7 +48,7 @@ func (v *subject) placementOn(h *host) Placement {
 		Hardware:    v.hardware,
 		Requests:    v.requests,
 		CPU:         v.wantedOn(h).Plan(&h.CPU, cpus, v.state.Fallback(), v.memoryBits()),
-		MachineType: commonMachineType(h, peers),
+		MachineType: cmp.Or(v.status.GetAdoption().GetMachineType(), commonMachineType(h, peers)),
 		Pools:       v.diskPools(h),
 	}
 }

@@ -46,7 +46,7 @@ func (v *subject) shape() string {
 		rules.Status = &droverv1.VirtualMachineStatus{Cpu: v.frozen.Proto(), MachineType: v.status.GetMachineType(), Accelerator: v.accelerator()}
 	}
 	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(rules) // it was decoded, so it encodes
-	return string(fmt.Append(encoded, v.pools, v.frozen.Masked.Names(), v.restartHost(), v.fleesTaint()))
+	return string(fmt.Append(encoded, v.pools, v.frozen.Masked.Names(), v.restartHost(), v.fleesTaint(), v.copiesDisks(), v.needsUEFI(), v.mooredTo()))
 }
 
 func (f *Fleet) profileOf(v *subject) *profile {

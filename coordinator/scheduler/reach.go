@@ -48,8 +48,9 @@ func (v *subject) kinds() []kindOfHost {
 	if p.kinds != nil {
 		return p.kinds
 	}
+	roaming := v.roaming()
 	for _, h := range v.fleet.hosts {
-		if v.firstBroken(h, isLasting) != nil {
+		if roaming.firstBroken(h, isLasting) != nil {
 			continue
 		}
 		i := slices.IndexFunc(p.kinds, func(kind kindOfHost) bool { return alike(kind.host, h) })

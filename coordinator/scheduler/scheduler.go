@@ -62,6 +62,8 @@ var filters = []*filter{
 	&vetoFilter,
 	&acceleratorFilter,
 	&machineFilter,
+	&devicesFilter,
+	&firmwareFilter,
 	&storageFilter,
 	&networkFilter,
 	&uuidFilter,

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Storage is the rule that a host must reach all of a VM's volumes.
+// Storage is the rule that a host must reach all of a VM's volumes, or have room for copies.
 const Storage Rule = "storage"
 
 // poolNeed is a pool that a VM uses.
@@ -16,7 +18,9 @@ type poolNeed struct {
 	hasDisks bool
 	// id is the storage that the disks are in, once that is settled. A kernel is only read, so any
 	// pool of the name will do for it.
-	id string
+	id    string
+	local bool
+	size  quantity.Bytes
 }
 
 func (v *subject) poolNeeds() []poolNeed {
@@ -26,42 +30,77 @@ func (v *subject) poolNeeds() []poolNeed {
 			needs = append(needs, need)
 		}
 	}
-	for _, disk := range v.hardware.GetDisks() {
-		add(poolNeed{name: disk.GetPool(), hasDisks: true, id: v.poolID(disk.GetPool())})
+	for _, disk := range object.Written(v.hardware) {
+		pool := v.poolOf(disk.GetPool())
+		need := poolNeed{name: disk.GetPool(), hasDisks: true, id: pool.GetId(), local: pool.GetLocal()}
+		if need.local {
+			need.size, _ = quantity.ParseBytes(pool.GetSize())
+		}
+		add(need)
 	}
 	add(poolNeed{name: v.hardware.GetBoot().GetKernel().GetPool()})
 	add(poolNeed{name: v.hardware.GetBoot().GetInitrd().GetPool()})
+	for _, cdrom := range v.hardware.GetCdroms() {
+		add(poolNeed{name: cdrom.GetPool()})
+	}
 	return needs
 }
 
-func (v *subject) poolID(name string) string {
+func (v *subject) poolOf(name string) *droverv1.Pool {
 	for _, pool := range v.status.GetPools() {
 		if pool.GetName() == name {
-			return pool.GetId()
+			return pool
 		}
 	}
 	if v.migrating() {
-		return v.source.Pool(name).GetId()
+		return v.source.Pool(name)
 	}
-	return ""
+	return nil
 }
 
-func (v *subject) diskPools(h *host) []*droverv1.Pool {
-	var pools []*droverv1.Pool
+// diskPools returns the storage that holds the VM's disks once it is on a host.
+func (v *subject) diskPools(h *host) (pools []*droverv1.Pool) {
 	for _, need := range v.pools {
 		if pool := h.Pool(need.name); need.hasDisks && pool != nil {
-			pools = append(pools, pool)
+			pools = append(pools, &droverv1.Pool{Name: need.name, Id: pool.GetId(), Local: pool.GetLocal(), Size: v.poolOf(need.name).GetSize()})
 		}
 	}
 	return pools
 }
 
-func (need poolNeed) metBy(h *host) bool {
-	pool := h.Pool(need.name)
-	if pool == nil {
-		return !h.Reported() && len(h.Status().GetPools()) == 0
+// CopiedPools returns the pools of a host into which a VM's disks have to be copied.
+func (f *Fleet) CopiedPools(vm *droverv1.VirtualMachine, host string) []*droverv1.Pool {
+	v := f.newcomer(vm)
+	return slices.DeleteFunc(v.diskPools(f.byName[host]), func(pool *droverv1.Pool) bool { return compatible(pool.GetId(), v.poolOf(pool.GetName()).GetId()) })
+}
+
+// copiesDisks is true of a VM that a migration moves, and not of one that only boots.
+func (v *subject) copiesDisks() bool { return v.migrating() || v.status.GetMigration() != "" }
+
+// lack is what is wrong with a host's pool.
+type lack int
+
+const (
+	nothing lack = iota
+	noPool
+	otherStorage
+	noSpace
+)
+
+func (v *subject) lackOf(h *host, need poolNeed) lack {
+	switch pool := h.Pool(need.name); {
+	case pool == nil && (h.Reported() || len(h.Status().GetPools()) > 0):
+		return noPool
+	case compatible(need.id, pool.GetId()):
+		return nothing
+	case !need.local || !pool.GetLocal() || !v.copiesDisks():
+		return otherStorage
+	default:
+		if free, err := quantity.ParseBytes(pool.GetFree()); err == nil && free < need.size {
+			return noSpace
+		}
+		return nothing
 	}
-	return compatible(need.id, pool.GetId())
 }
 
 var storageFilter = filter{
@@ -69,19 +108,33 @@ var storageFilter = filter{
 	lasting: true,
 	static:  true,
 	passes: func(v *subject, h *host) bool {
-		return !slices.ContainsFunc(v.pools, func(need poolNeed) bool { return !need.metBy(h) })
+		return !slices.ContainsFunc(v.pools, func(need poolNeed) bool { return v.lackOf(h, need) != nothing })
 	},
 	reasons: func(v *subject, h *host) (reasons []string) {
 		for _, need := range v.pools {
-			switch {
-			case need.metBy(h):
-			case h.Pool(need.name) == nil:
+			switch v.lackOf(h, need) {
+			case nothing:
+			case noPool:
 				reasons = append(reasons, "it has no pool "+need.name)
-			default:
+			case otherStorage:
 				reasons = append(reasons, fmt.Sprintf("its pool %s is not the storage that holds the VM's disks", need.name))
+			case noSpace:
+				reasons = append(reasons, fmt.Sprintf("its pool %s has %s free, and the VM's disks take %d MiB", need.name, h.Pool(need.name).GetFree(), need.size.WholeMiB()))
 			}
 		}
 		return reasons
 	},
 	brief: briefly("lack the VM's storage"),
+}
+
+// roaming returns the subject as it is once it runs, when its local disks no longer hold it to one host.
+func (v *subject) roaming() *subject {
+	free := *v
+	free.pools = slices.Clone(v.pools)
+	for i, need := range free.pools {
+		if need.local {
+			free.pools[i].id = ""
+		}
+	}
+	return &free
 }

@@ -113,7 +113,7 @@ func (t *Trial) Live(vm *droverv1.VirtualMachine) *Traveller {
 
 // Cold returns a VM as one that is to boot afresh, from the disks that it has.
 func (t *Trial) Cold(vm *droverv1.VirtualMachine) *Traveller {
-	status := &droverv1.VirtualMachineStatus{Pools: vm.GetStatus().GetPools()}
+	status := &droverv1.VirtualMachineStatus{Pools: vm.GetStatus().GetPools(), Adoption: vm.GetStatus().GetAdoption()}
 	if h := t.fleet.byName[vm.GetStatus().GetHost()]; h != nil && status.GetPools() == nil {
 		status.Pools = h.Status().GetPools()
 	}

@@ -3,6 +3,7 @@ package state
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/btree"
@@ -23,7 +24,7 @@ type index struct {
 	vmsByHost        names // host, VM
 	pending          names // creation time, VM
 	evicting         names // VM
-	claims           names // a volume or MAC address
+	claims           names // a volume, MAC address or PCI device
 	migrationsByHost names // host, migration: while either end is open
 	active           names // migration: until it has ended
 	history          names // version: once it has ended and both ends are over
@@ -138,18 +139,26 @@ func (s *State) Unsettled(vm, host string) *droverv1.Migration {
 func claims(vm *droverv1.VirtualMachine) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, spec := range []*droverv1.VirtualMachineSpec{vm.GetSpec(), vm.GetStatus().GetRunningSpec()} {
-			for _, disk := range spec.GetDisks() {
-				if !yield("volume " + disk.GetPool() + "/" + disk.GetVolume()) {
-					return
-				}
-			}
-			for _, nic := range spec.GetInterfaces() {
-				if nic.GetMac() != "" && !yield(macClaim(nic.GetMac())) {
-					return
-				}
+			if slices.ContainsFunc(claimsOf(spec), func(claim string) bool { return !yield(claim) }) {
+				return
 			}
 		}
 	}
+}
+
+func claimsOf(spec *droverv1.VirtualMachineSpec) (claims []string) {
+	for _, disk := range object.Written(spec) {
+		claims = append(claims, "volume "+disk.GetPool()+"/"+disk.GetVolume())
+	}
+	for _, nic := range spec.GetInterfaces() {
+		if nic.GetMac() != "" {
+			claims = append(claims, macClaim(nic.GetMac()))
+		}
+	}
+	for _, address := range spec.GetPciDevices() {
+		claims = append(claims, "PCI device "+strings.ToLower(address)+" of "+spec.GetNodeSelector()["kubernetes.io/hostname"])
+	}
+	return claims
 }
 
 func macClaim(mac string) string { return "MAC address " + mac }

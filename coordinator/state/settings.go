@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"iter"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -21,7 +22,7 @@ const configName = "default"
 
 // Kinds returns every kind, each after those that it can refer to.
 func Kinds() []droverv1.Kind {
-	return []droverv1.Kind{KindConfig, KindClass, KindFlavor, KindGroup, KindBudget, KindHost, KindAggregate, KindVM, KindMigration, KindDrain, KindRebalance}
+	return []droverv1.Kind{KindConfig, KindClass, KindFlavor, KindGroup, KindBudget, KindImage, KindHost, KindAggregate, KindVM, KindMigration, KindDrain, KindRebalance}
 }
 
 // builtIn returns what a new cluster has. These are part of the format, like the log's own entries.
@@ -160,6 +161,9 @@ func References(typed object.Typed) (references []Reference) {
 		add("spec.flavor", KindFlavor, o.GetSpec().GetFlavor())
 		add("spec.group", KindGroup, o.GetSpec().GetGroup())
 		add("spec.priorityClassName", KindClass, o.GetSpec().GetPriorityClassName())
+		for _, image := range slices.Concat(object.Images(o.GetSpec()), object.Images(o.GetStatus().GetRunningSpec())) {
+			add("spec", KindImage, image)
+		}
 	case *droverv1.VMGroup:
 		add("spec.priorityClassName", KindClass, o.GetSpec().GetPriorityClassName())
 	}

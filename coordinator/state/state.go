@@ -33,6 +33,7 @@ const (
 	KindGroup     = droverv1.Kind_KIND_VM_GROUP
 	KindDrain     = droverv1.Kind_KIND_DRAIN
 	KindRebalance = droverv1.Kind_KIND_REBALANCE
+	KindImage     = droverv1.Kind_KIND_IMAGE
 )
 
 // State is a cluster at one revision.

@@ -74,6 +74,9 @@ func (s *State) account(typed object.Typed, operation accounting) {
 func (s *State) checkCapacity(changes []Change) error {
 	growth := map[string]quantity.Resources{}
 	for _, change := range changes {
+		if vm, _ := change.After.(*droverv1.VirtualMachine); change.Before == nil && vm.GetStatus().GetAdoption() != nil {
+			continue // it has its room already
+		}
 		for host, amount := range Reservations(change.Before) {
 			growth[host] = growth[host].Minus(amount)
 		}

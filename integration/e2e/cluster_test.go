@@ -23,7 +23,7 @@ import (
 )
 
 // patience only keeps a broken test from hanging. Nothing is expected to come near it.
-const patience = 3 * time.Minute
+const patience = 50 * time.Second
 
 // cluster is a lab, and the test that is using it.
 type cluster struct {
@@ -178,7 +178,13 @@ func (c cluster) boot(name string, mode cpu.Mode, host string) boot {
 
 func (c cluster) virsh(host string, args ...string) string {
 	c.Helper()
-	output, err := c.lab.Output(c.ctx(), host, "virsh", args...)
+	return c.on(host, "virsh", args...)
+}
+
+// on runs a command on a host, and returns its output.
+func (c cluster) on(host, program string, args ...string) string {
+	c.Helper()
+	output, err := c.lab.Output(c.ctx(), host, program, args...)
 	c.check(err)
 	return output
 }

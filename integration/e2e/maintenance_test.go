@@ -22,16 +22,16 @@ func (c cluster) configure(spec string) {
 func (c cluster) deafen(host, to string) (undo func()) {
 	c.Helper()
 	address := c.lab.Address(to).String()
-	route, err := c.lab.Output(c.ctx(), host, "ip", "route", "get", address)
-	c.check(err)
-	words := strings.Fields(route)
-	device := words[slices.Index(words, "dev")+1]
-	neighbour := func(args ...string) {
-		_, err := c.lab.Output(c.ctx(), host, "ip", slices.Concat([]string{"neigh"}, args, []string{"dev", device})...)
-		c.check(err)
-	}
-	neighbour("replace", address, "lladdr", "02:00:00:00:00:01")
-	return func() { neighbour("del", address) }
+	device := c.deviceTo(host, to)
+	c.on(host, "ip", "neigh", "replace", address, "lladdr", "02:00:00:00:00:01", "dev", device)
+	return func() { c.on(host, "ip", "neigh", "del", address, "dev", device) }
+}
+
+// deviceTo returns the network device through which a host reaches another.
+func (c cluster) deviceTo(host, to string) string {
+	c.Helper()
+	words := strings.Fields(c.on(host, "ip", "route", "get", c.lab.Address(to).String()))
+	return words[slices.Index(words, "dev")+1]
 }
 
 func (c cluster) isOff(name string) {

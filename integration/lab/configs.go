@@ -43,7 +43,8 @@ func (l *Lab) configureAgent(host string) error {
 		Coordinators: l.apiAddresses(),
 		Peer:         &configv1.Endpoint{Listen: l.endpoint(host, peerPort).String()},
 		Accelerator:  l.plan.Accelerator,
-		Pools:        []*configv1.Pool{{Name: Pool, Path: inside.path(poolDir)}},
+		Pools:        []*configv1.Pool{{Name: Pool, Path: inside.path(poolDir), Shared: true}, {Name: LocalPool, Path: inside.host(host, localPoolDir)}},
+		MediaDir:     inside.host(host, "media"),
 		Networks:     []*configv1.Network{{Name: Network, Bridge: supervisor.Bridge}},
 	})
 }

@@ -20,6 +20,9 @@ const (
 
 // emulatorScript is a QEMU that cannot provide the given features. It needs both of its tricks:
 // libvirt's probe of the host sees only -global, and a guest's -cpu would override that.
+//
+// It also takes 8 KiB off a guest's memory. Before version 9.0, QEMU's emulator misses some writes
+// during a migration if that is a multiple of 256 KiB, and a busy guest then crashes on its target.
 func emulatorScript(qemu string, lacks []string) string {
 	var suffix, globals strings.Builder
 	for _, feature := range lacks {
@@ -31,7 +34,16 @@ func emulatorScript(qemu string, lacks []string) string {
 previous=
 for argument do
 	shift
-	if [ "$previous" = -cpu ]; then argument=$argument%s; fi
+	case $previous:$argument in
+	-cpu:*) argument=$argument%s ;;
+	-m:size=*k) size=${argument#size=}; argument=$((${size%%k} - 8))k ;;
+	-m:*[!0-9]*) ;;
+	-m:*) argument=$((argument * 1024 - 8))k ;;
+	-object:*'"id":"pc.ram"'*)
+		size=${argument#*'"size":'}
+		size=${size%%%%[!0-9]*}
+		argument=${argument%%%%'"size":'*}'"size":'$((size - 8192))${argument#*'"size":'$size} ;;
+	esac
 	set -- "$@" "$argument"
 	previous=$argument
 done

@@ -23,6 +23,8 @@ import (
 const (
 	// Pool is the storage pool that all hosts share.
 	Pool = "lab"
+	// LocalPool is the pool that each host has to itself.
+	LocalPool = "local"
 	// Network is the network that guests join.
 	Network = "lab"
 	// AddressAnnotation holds a guest's IP address in its manifest.
@@ -56,6 +58,14 @@ func WithCPUMode(mode droverv1.CPUMode) GuestOption {
 func WithMemory(quantity string) GuestOption {
 	return func(spec *droverv1.VirtualMachineSpec) { spec.Memory = quantity }
 }
+
+// WithLocalDisk puts the guest's disk into LocalPool.
+func WithLocalDisk() GuestOption {
+	return func(spec *droverv1.VirtualMachineSpec) { spec.Disks[0].Pool = LocalPool }
+}
+
+// LocalPoolDir returns the directory of a host's LocalPool.
+func (l *Lab) LocalPoolDir(host string) string { return l.dir.host(host, localPoolDir) }
 
 // Guest returns the manifest of a VM that boots the lab's guest, with a blank disk and an address of
 // its own. It does not create the VM.

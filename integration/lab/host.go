@@ -45,6 +45,7 @@ const (
 	libvirtConfigDir = "libvirt-config"
 	libvirtStateDir  = "libvirt-state"
 	libvirtLogDir    = "libvirt-logs"
+	localPoolDir     = "pool"
 	emulatorFile     = "qemu-wrapper"
 )
 
@@ -57,7 +58,7 @@ func (l *Lab) furnishHost(authority *pki.Authority, host Host) error {
 	}
 	etc := l.dir.host(host.Name, libvirtConfigDir)
 	tls := filepath.Join(etc, "tls")
-	for _, dir := range []string{tls, l.dir.host(host.Name, libvirtStateDir), l.dir.host(host.Name, libvirtLogDir)} {
+	for _, dir := range []string{tls, l.LocalPoolDir(host.Name), l.dir.host(host.Name, libvirtStateDir), l.dir.host(host.Name, libvirtLogDir)} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ package client
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -44,6 +45,7 @@ type Client struct {
 	Migrations  droverv1.MigrationServiceClient
 	Hosts       droverv1.HostServiceClient
 	Maintenance droverv1.MaintenanceServiceClient
+	Images      droverv1.ImageServiceClient
 	Cluster     droverv1.ClusterServiceClient
 	Events      droverv1.EventServiceClient
 
@@ -80,6 +82,7 @@ func Dial(config Config) (*Client, error) {
 	c.Migrations = droverv1.NewMigrationServiceClient(conn)
 	c.Hosts = droverv1.NewHostServiceClient(conn)
 	c.Maintenance = droverv1.NewMaintenanceServiceClient(conn)
+	c.Images = droverv1.NewImageServiceClient(conn)
 	c.Cluster = droverv1.NewClusterServiceClient(conn)
 	c.Events = droverv1.NewEventServiceClient(conn)
 	return c, nil
@@ -100,6 +103,11 @@ func DialOptions() []grpc.DialOption {
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64 << 20)),
 	}
+}
+
+// Connect returns a connection to one member of a cluster. It is made when it is first used.
+func Connect(address string, config *tls.Config) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+address, append(DialOptions(), grpc.WithTransportCredentials(credentials.NewTLS(config)))...)
 }
 
 // WithPort adds a port to an address that has none.

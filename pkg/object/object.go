@@ -80,6 +80,8 @@ func Noun(kind droverv1.Kind) string {
 		return "migration"
 	case droverv1.Kind_KIND_DRAIN:
 		return "drain"
+	case droverv1.Kind_KIND_IMAGE:
+		return "image"
 	case droverv1.Kind_KIND_REBALANCE:
 		return "rebalance"
 	default:

@@ -80,6 +80,24 @@ func NewServer(creds *pki.Credentials, admit []pki.Role, options ...grpc.ServerO
 	)...)
 }
 
+// Guard has a server ask authorize about every call, before any interceptor that is given after it.
+func Guard(authorize func(ctx context.Context, method string) error) []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+			if err := authorize(ctx, info.FullMethod); err != nil {
+				return nil, err
+			}
+			return next(ctx, request)
+		}),
+		grpc.ChainStreamInterceptor(func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+			if err := authorize(stream.Context(), info.FullMethod); err != nil {
+				return err
+			}
+			return next(server, stream)
+		}),
+	}
+}
+
 // NewLogger returns a logger that writes to standard error. The level may be "".
 func NewLogger(name, level string) hclog.Logger {
 	return hclog.New(&hclog.LoggerOptions{Name: name, Level: hclog.LevelFromString(level)})

@@ -85,6 +85,10 @@ func Object(typed object.Typed) Violations {
 		vs.vmSpec(o.GetSpec())
 	case *droverv1.Host:
 		vs = append(vs, Taints("spec.taints", o.GetSpec().GetTaints())...)
+	case *droverv1.ClusterConfig:
+		vs = append(vs, MigrationSettings("spec.migration", o.GetSpec().GetMigration())...)
+	case *droverv1.Image:
+		vs.bytes("spec.size", o.GetSpec().GetSize(), 1)
 	case *droverv1.Flavor:
 		vs.flavor(o.GetSpec())
 	case *droverv1.VMGroup:

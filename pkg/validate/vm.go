@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -21,6 +22,9 @@ const (
 
 var plainName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,127}$`)
 
+// IsPlainName reports whether text can name a pool, a volume or a network.
+func IsPlainName(text string) bool { return plainName.MatchString(text) }
+
 func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
 	if spec == nil {
 		return
@@ -31,7 +35,12 @@ func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
 	vs.volume("spec.boot.kernel", spec.GetBoot().GetKernel())
 	vs.volume("spec.boot.initrd", spec.GetBoot().GetInitrd())
 
+	vs.devices(spec)
+
 	var volumes, macs []string
+	if variables := object.Variables(spec); variables != nil {
+		volumes = append(volumes, variables.GetPool()+"/"+variables.GetVolume())
+	}
 	for i, disk := range spec.GetDisks() {
 		at, volume := fmt.Sprintf("spec.disks[%d]", i), disk.GetPool()+"/"+disk.GetVolume()
 		vs.volume(at, disk)
@@ -56,6 +65,39 @@ func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
 		}
 		macs = append(macs, mac.String())
 	}
+}
+
+var pciAddress = regexp.MustCompile(`^[[:xdigit:]]{4}:[[:xdigit:]]{2}:[01][[:xdigit:]]\.[0-7]$`)
+
+func (vs *Violations) devices(spec *droverv1.VirtualMachineSpec) {
+	vs.volume("spec.boot.variables", spec.GetBoot().GetVariables())
+	if spec.GetBoot().GetFirmware() == droverv1.Firmware_FIRMWARE_UEFI && object.Variables(spec) == nil {
+		vs.add("spec.boot.variables", "UEFI needs a volume for them, and the VM has no disk to keep it beside")
+	}
+	for i, cdrom := range spec.GetCdroms() {
+		vs.volume(fmt.Sprintf("spec.cdroms[%d]", i), cdrom)
+	}
+	for i, address := range spec.GetPciDevices() {
+		if !pciAddress.MatchString(address) {
+			vs.add(fmt.Sprintf("spec.pciDevices[%d]", i), "%q is not a PCI address such as 0000:3b:00.1", address)
+		}
+	}
+	if len(spec.GetPciDevices()) > 0 && spec.GetNodeSelector()["kubernetes.io/hostname"] == "" {
+		vs.add("spec.pciDevices", "an address means something on one host only; name that in nodeSelector, by kubernetes.io/hostname")
+	}
+}
+
+// MigrationSettings checks what the message's own rules cannot.
+func MigrationSettings(field string, settings *droverv1.MigrationSettings) (vs Violations) {
+	if text := settings.GetBandwidth(); text != "" {
+		// A megabyte will do for a mebibyte, as the limit is rounded up.
+		if bandwidth, err := quantity.ParseBytes(text); err != nil {
+			vs.add(field+".bandwidth", "%v", err)
+		} else if bandwidth != 0 && bandwidth < 1e6 || bandwidth > quantity.TiB {
+			vs.add(field+".bandwidth", "%s is not between 1Mi and 1Ti, in bytes a second, or 0 for no limit", text)
+		}
+	}
+	return vs
 }
 
 func (vs *Violations) size(spec *droverv1.VirtualMachineSpec) {

@@ -2,8 +2,8 @@ package libvirt
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
 
 	virt "github.com/digitalocean/go-libvirt"
 
@@ -29,9 +29,16 @@ func (c *connection) state(domain virt.Domain) (hypervisor.State, error) {
 	code, reason, err := c.DomainGetState(domain, 0)
 	state := hypervisor.State{Paused: virt.DomainState(code) == virt.DomainPaused}
 	if !state.Paused {
+		running := virt.DomainState(code) == virt.DomainRunning
+		state.Broken = running && virt.DomainRunningReason(reason) == virt.DomainRunningPostcopyFailed
+		state.PostCopy = state.Broken || running && virt.DomainRunningReason(reason) == virt.DomainRunningPostcopy
 		return state, err
 	}
 	switch virt.DomainPausedReason(reason) {
+	case virt.DomainPausedPostcopy:
+		state.PostCopy = true
+	case virt.DomainPausedPostcopyFailed:
+		state.PostCopy, state.Broken = true, true
 	case virt.DomainPausedUser:
 		state.Held = "through libvirt"
 	case virt.DomainPausedIoerror:
@@ -94,17 +101,36 @@ func (l *Libvirt) AbortMigration(ctx context.Context, uuid string) error {
 	})
 }
 
-// ForeignMemory implements hypervisor.Hypervisor.
-func (l *Libvirt) ForeignMemory(ctx context.Context) (int64, error) {
-	return ask(ctx, l, func(c *connection) (total int64, err error) {
-		domains, _, err := c.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
-		for _, domain := range domains {
-			_, unmarked := c.DomainGetMetadata(domain, int32(virt.DomainMetadataElement), virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectLive)
-			if answer, ok := errors.AsType[virt.Error](unmarked); ok && answer.Code == uint32(virt.ErrNoDomainMetadata) {
-				kiB, _ := c.DomainGetMaxMemory(domain) // one that has just ended has none
-				total += int64(kiB) << 10
-			}
+// Reboot implements hypervisor.Hypervisor.
+func (l *Libvirt) Reboot(ctx context.Context, uuid string, force bool) error {
+	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error {
+		if force {
+			return c.DomainReset(domain, 0)
 		}
-		return total, err
+		return c.DomainReboot(domain, virt.DomainRebootAcpiPowerBtn)
+	})
+}
+
+// Console implements hypervisor.Hypervisor. It takes none of the slots, as it may last for days.
+func (l *Libvirt) Console(ctx context.Context, id string, force bool, input io.Reader, output io.Writer) error {
+	flags := virt.DomainConsoleSafe
+	if force {
+		flags |= virt.DomainConsoleForce
+	}
+	_, err := ask(ctx, l, func(c *connection) (struct{}, error) {
+		domain, err := c.lookUp(id)
+		if err == nil {
+			err = c.DomainOpenConsoleBidirectional(domain, nil, input, output, uint32(flags))
+		}
+		return struct{}{}, err
+	})
+	return err
+}
+
+// DiskSize implements hypervisor.Hypervisor.
+func (l *Libvirt) DiskSize(ctx context.Context, uuid, target string) (uint64, error) {
+	return askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) (uint64, error) {
+		_, capacity, _, err := c.DomainGetBlockInfo(domain, target, 0)
+		return capacity, err
 	})
 }

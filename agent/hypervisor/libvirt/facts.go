@@ -52,6 +52,7 @@ func (l *Libvirt) Facts(ctx context.Context) (*hypervisor.Facts, error) {
 	}); err != nil {
 		return nil, err
 	}
+	facts.OtherMachineTypes, facts.UEFI = otherMachineTypes(&capabilities, silicon.CPU.Architecture, facts.MachineTypes), offersUEFI(offeredXML)
 	if facts.CPU, err = l.describeCPU(ctx, c, facts.LibvirtVersion, offeredXML, &silicon); err != nil {
 		return nil, fmt.Errorf("read libvirt's domain capabilities: %w", err)
 	}
@@ -150,6 +151,26 @@ func (l *Libvirt) machineTypes(capabilities *libvirtxml.Caps, architecture cpu.A
 		return nil, fmt.Errorf("libvirt cannot run %s guests under KVM; check that QEMU is installed and /dev/kvm is usable, or set accelerator: emulation", architecture)
 	}
 	return nil, fmt.Errorf("libvirt has no QEMU for %s", architecture)
+}
+
+func otherMachineTypes(capabilities *libvirtxml.Caps, architecture cpu.Architecture, own []string) (types []string) {
+	for _, guest := range capabilities.Guests {
+		for _, machine := range guest.Arch.Machines {
+			if cpu.Architecture(guest.Arch.Name) == architecture && machine.Canonical == "" && !slices.Contains(own, machine.Name) {
+				types = append(types, machine.Name)
+			}
+		}
+	}
+	slices.Sort(types)
+	return slices.Compact(types)
+}
+
+func offersUEFI(domainCapabilities string) bool {
+	var offered libvirtxml.DomainCaps
+	return offered.Unmarshal(domainCapabilities) == nil && offered.OS != nil &&
+		slices.ContainsFunc(offered.OS.Enums, func(e libvirtxml.DomainCapsEnum) bool {
+			return e.Name == "firmware" && slices.Contains(e.Values, "efi")
+		})
 }
 
 var digits = regexp.MustCompile(`\d+`)

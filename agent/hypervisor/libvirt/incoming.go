@@ -14,11 +14,12 @@ import (
 
 type incoming struct {
 	*connection
+	flags  virt.DomainMigrateFlags
 	params []virt.TypedParam
 }
 
 // Receive implements hypervisor.Hypervisor. Giving the address spares hosts from resolving each other's names.
-func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address string) (hypervisor.Incoming, hypervisor.Destination, error) {
+func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address string, mode hypervisor.Mode) (hypervisor.Incoming, hypervisor.Destination, error) {
 	var definition libvirtxml.Domain
 	if err := definition.Unmarshal(offer.XML); err != nil {
 		return nil, hypervisor.Destination{}, fmt.Errorf("read the domain's definition: %w", err)
@@ -30,11 +31,12 @@ func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address s
 	if strings.Contains(address, ":") {
 		address = "[" + address + "]"
 	}
-	params := []virt.TypedParam{stringParam(virt.MigrateParamURI, "tcp://"+address), stringParam(virt.MigrateParamDestXML, offer.XML)}
+	flags, params := translateMode(mode)
+	params = append(params, stringParam(virt.MigrateParamURI, "tcp://"+address), stringParam(virt.MigrateParamDestXML, offer.XML))
 	var cookie []byte
 	var uri virt.OptString
 	err = c.do(ctx, func() (err error) {
-		cookie, uri, err = c.DomainMigratePrepare3Params(params, offer.Cookie, uint32(migrationFlags))
+		cookie, uri, err = c.DomainMigratePrepare3Params(params, offer.Cookie, uint32(flags))
 		return err
 	})
 	if err == nil && len(uri) == 0 {
@@ -44,14 +46,23 @@ func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address s
 		c.Close()
 		return nil, hypervisor.Destination{}, err
 	}
-	in := &incoming{c, []virt.TypedParam{stringParam(virt.MigrateParamURI, uri[0]), stringParam(virt.MigrateParamDestName, definition.Name)}}
+	in := &incoming{c, flags, []virt.TypedParam{stringParam(virt.MigrateParamURI, uri[0]), stringParam(virt.MigrateParamDestName, definition.Name)}}
 	return in, hypervisor.Destination{URI: uri[0], Cookie: cookie}, nil
 }
 
 func (in *incoming) Finish(ctx context.Context, cookie []byte) ([]byte, error) {
+	return in.finish(ctx, cookie, in.flags)
+}
+
+// Pull cannot leave the guest to be resumed, as libvirt takes no such call until Finish has returned.
+func (in *incoming) Pull(ctx context.Context, cookie []byte) ([]byte, error) {
+	return in.finish(ctx, cookie, in.flags&^virt.MigratePaused)
+}
+
+func (in *incoming) finish(ctx context.Context, cookie []byte, flags virt.DomainMigrateFlags) ([]byte, error) {
 	var answer []byte
 	if err := in.do(ctx, func() (err error) {
-		_, answer, err = in.DomainMigrateFinish3Params(in.params, cookie, uint32(migrationFlags), 0)
+		_, answer, err = in.DomainMigrateFinish3Params(in.params, cookie, uint32(flags), 0)
 		return err
 	}); err != nil {
 		return nil, err

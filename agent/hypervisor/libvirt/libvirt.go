@@ -122,16 +122,12 @@ func ask[T any](ctx context.Context, l *Libvirt, calls func(*connection) (T, err
 // askDomain is ask for calls about one domain.
 func askDomain[T any](ctx context.Context, l *Libvirt, id string, calls func(*connection, virt.Domain) (T, error)) (T, error) {
 	var none T
-	parsed, err := uuid.Parse(id)
-	if err != nil {
-		return none, fmt.Errorf("domain %q: %w", id, err)
-	}
 	if err := l.slots.Acquire(ctx, 1); err != nil {
 		return none, fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
 	}
 	defer l.slots.Release(1)
 	return ask(ctx, l, func(c *connection) (T, error) {
-		domain, err := c.lookUp(parsed)
+		domain, err := c.lookUp(id)
 		if err != nil {
 			return none, err
 		}
@@ -140,10 +136,18 @@ func askDomain[T any](ctx context.Context, l *Libvirt, id string, calls func(*co
 }
 
 // lookUp takes a domain that someone has defined, and that is not running, for none.
-func (c *connection) lookUp(id uuid.UUID) (virt.Domain, error) {
-	domain, err := c.DomainLookupByUUID(virt.UUID(id))
+func (c *connection) lookUp(id string) (virt.Domain, error) {
+	domain, err := c.lookUpAny(id)
 	if err == nil && domain.ID < 0 {
 		err = virt.Error{Code: uint32(virt.ErrNoDomain)}
 	}
 	return domain, err
+}
+
+func (c *connection) lookUpAny(id string) (virt.Domain, error) {
+	parsed, err := uuid.Parse(id)
+	if err != nil {
+		return virt.Domain{}, virt.Error{Message: fmt.Sprintf("domain %q: %v", id, err)}
+	}
+	return c.DomainLookupByUUID(virt.UUID(parsed))
 }

@@ -3,24 +3,47 @@ package libvirt
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	virt "github.com/digitalocean/go-libvirt"
-	"github.com/google/uuid"
 
+	"github.com/drover-kvm/drover/agent/converge"
 	"github.com/drover-kvm/drover/agent/hypervisor"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Both copies are still paused after Finish, so the hand-over is Drover's to decide.
-const migrationFlags = virt.MigrateLive | virt.MigrateTLS | virt.MigratePaused
-
-const sampleInterval = 200 * time.Millisecond
+// QEMU takes this many percent of a guest's CPU time at first, and that many more each time. Its own
+// steps, 20 and 10, take twice as many passes to tell whether throttling will do.
+const firstThrottle, throttleStep = 30, 20
 
 func stringParam(name, value string) virt.TypedParam {
 	return virt.TypedParam{Field: name, Value: *virt.NewTypedParamValueString(value)}
+}
+
+func intParam(name string, value int32) virt.TypedParam {
+	return virt.TypedParam{Field: name, Value: *virt.NewTypedParamValueInt(value)}
+}
+
+func translateMode(mode hypervisor.Mode) (flags virt.DomainMigrateFlags, params []virt.TypedParam) {
+	if mode.Reconnect {
+		return virt.MigrateLive | virt.MigrateTLS | virt.MigratePostcopy | virt.MigratePostcopyResume, nil
+	}
+	// Both copies are still paused after Finish, so the hand-over is Drover's to decide.
+	flags = virt.MigrateLive | virt.MigrateTLS | virt.MigratePaused | virt.MigrateUnsafe
+	for _, target := range mode.Disks {
+		flags, params = flags|virt.MigrateNonSharedDisk, append(params, stringParam(virt.MigrateParamMigrateDisks, target))
+	}
+	if mode.Connections > 1 {
+		flags, params = flags|virt.MigrateParallel, append(params, intParam(virt.MigrateParamParallelConnections, mode.Connections))
+	}
+	if mode.Throttling {
+		flags |= virt.MigrateAutoConverge
+		params = append(params, intParam(virt.MigrateParamAutoConvergeInitial, firstThrottle), intParam(virt.MigrateParamAutoConvergeIncrement, throttleStep))
+	}
+	if mode.PostCopy {
+		flags |= virt.MigratePostcopy
+	}
+	return flags, params
 }
 
 type outgoing struct {
@@ -28,30 +51,30 @@ type outgoing struct {
 	domain virt.Domain
 	flags  virt.DomainMigrateFlags
 	params []virt.TypedParam
+	// These are Perform's.
+	cookie []byte
+	err    error
 }
 
 // Send implements hypervisor.Hypervisor.
 func (l *Libvirt) Send(ctx context.Context, id string, options hypervisor.SendOptions) (hypervisor.Outgoing, hypervisor.Offer, error) {
-	parsed, err := uuid.Parse(id)
-	if err != nil {
-		return nil, hypervisor.Offer{}, fmt.Errorf("domain %q: %w", id, err)
-	}
 	c, err := l.connect(ctx)
 	if err != nil {
 		return nil, hypervisor.Offer{}, err
 	}
+	o := &outgoing{connection: c}
+	o.flags, o.params = translateMode(options.Mode)
 	// Change protection holds one job on the domain from Begin to Confirm.
-	o := &outgoing{connection: c, flags: migrationFlags | virt.MigrateChangeProtection | virt.MigrateAbortOnError}
-	o.params = []virt.TypedParam{stringParam(virt.MigrateParamTLSDestination, options.TLSName)}
+	o.flags, o.params = o.flags|virt.MigrateChangeProtection, append(o.params, stringParam(virt.MigrateParamTLSDestination, options.TLSName))
+	if !options.Reconnect {
+		o.flags |= virt.MigrateAbortOnError
+	}
 	if options.BandwidthMiB > 0 {
 		o.params = append(o.params, virt.TypedParam{Field: virt.MigrateParamBandwidth, Value: *virt.NewTypedParamValueUllong(options.BandwidthMiB)})
 	}
-	if options.SharedStorage {
-		o.flags |= virt.MigrateUnsafe
-	}
 	var offer hypervisor.Offer
 	if err := c.do(ctx, func() (err error) {
-		if o.domain, err = c.lookUp(parsed); err == nil {
+		if o.domain, err = c.lookUp(id); err == nil {
 			offer.Cookie, offer.XML, err = c.DomainMigrateBegin3Params(o.domain, o.params, uint32(o.flags))
 		}
 		return err
@@ -62,49 +85,36 @@ func (l *Libvirt) Send(ctx context.Context, id string, options hypervisor.SendOp
 	return o, offer, nil
 }
 
-func (o *outgoing) Perform(ctx context.Context, to hypervisor.Destination, sampled func(*droverv1.MigrationProgress)) ([]byte, error) {
+func (o *outgoing) Perform(to hypervisor.Destination) <-chan struct{} {
 	o.params = append(o.params, stringParam(virt.MigrateParamURI, to.URI))
-	performing, performed := context.WithCancel(context.WithoutCancel(ctx))
-	defer performed()
-	go o.monitor(ctx, performing, sampled)
-
-	cookie, err := o.DomainMigratePerform3Params(o.domain, nil, o.params, to.Cookie, o.flags)
-	return cookie, translate(err)
+	performed := make(chan struct{})
+	go func() {
+		defer close(performed)
+		o.cookie, o.err = o.DomainMigratePerform3Params(o.domain, nil, o.params, to.Cookie, o.flags)
+	}()
+	return performed
 }
 
-// monitor runs beside Perform. It aborts again at each tick, as an abort that comes before the job
-// is under way is lost.
-func (o *outgoing) monitor(wanted, performing context.Context, sampled func(*droverv1.MigrationProgress)) {
-	ticker := time.NewTicker(sampleInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-performing.Done():
-			return
-		case <-ticker.C:
-		}
-		if wanted.Err() != nil {
-			_ = o.DomainAbortJob(o.domain) // Perform tells how it ended
-			continue
-		}
-		if _, stats, err := o.DomainGetJobStats(o.domain, 0); err == nil && stat(stats, virt.DomainJobMemoryTotal) > 0 {
-			sampled(&droverv1.MigrationProgress{
-				TotalBytes:          stat(stats, virt.DomainJobMemoryTotal),
-				RemainingBytes:      stat(stats, virt.DomainJobMemoryRemaining),
-				SentBytes:           stat(stats, virt.DomainJobMemoryProcessed),
-				DirtyBytesPerSecond: stat(stats, virt.DomainJobMemoryDirtyRate) * stat(stats, virt.DomainJobMemoryPageSize),
-				Pass:                stat(stats, virt.DomainJobMemoryIteration),
-			})
-		}
+func (o *outgoing) Result() ([]byte, error) { return o.cookie, translate(o.err) }
+
+func (o *outgoing) Sample(ctx context.Context) (converge.Sample, error) {
+	var sample converge.Sample
+	if err := o.do(ctx, func() (err error) { sample, err = o.sample(o.domain); return err }); err != nil {
+		return converge.Sample{}, err
 	}
+	return sample, nil
 }
 
-func stat(stats []virt.TypedParam, name string) uint64 {
-	if i := slices.IndexFunc(stats, func(p virt.TypedParam) bool { return p.Field == name }); i >= 0 {
-		value, _ := stats[i].Value.I.(uint64)
-		return value
-	}
-	return 0
+func (o *outgoing) AllowDowntime(ctx context.Context, downtime time.Duration) error {
+	return o.do(ctx, func() error { return o.DomainMigrateSetMaxDowntime(o.domain, uint64(downtime.Milliseconds()), 0) })
+}
+
+func (o *outgoing) StartPostCopy(ctx context.Context) error {
+	return o.do(ctx, func() error { return o.DomainMigrateStartPostCopy(o.domain, 0) })
+}
+
+func (o *outgoing) Abort(ctx context.Context) error {
+	return o.do(ctx, func() error { return o.DomainAbortJob(o.domain) })
 }
 
 func (o *outgoing) Downtime(ctx context.Context) (time.Duration, error) {

@@ -11,6 +11,7 @@ import (
 
 func guestCommand(dir *string) *cobra.Command {
 	var mode, memory string
+	var local bool
 	cmd := &cobra.Command{
 		Use:   "guest NAME",
 		Short: "Print the manifest of a VM that boots the lab's guest",
@@ -22,6 +23,9 @@ its address for as long as the lab lives.`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options := []lab.GuestOption{lab.WithMemory(memory)}
+			if local {
+				options = append(options, lab.WithLocalDisk())
+			}
 			if mode != "" {
 				number, err := spelling.Parse(droverv1.CPUMode(0).Descriptor(), mode)
 				if err != nil {
@@ -47,5 +51,6 @@ its address for as long as the lab lives.`,
 	}
 	cmd.Flags().StringVar(&mode, "cpu-mode", "", "the VM's CPU `mode`, such as baseline (default the cluster's)")
 	cmd.Flags().StringVar(&memory, "memory", lab.GuestMemory, "the VM's memory, as a `quantity`")
+	cmd.Flags().BoolVar(&local, "local-disk", false, "put its disk into the pool that each host has to itself")
 	return cmd
 }

@@ -147,8 +147,10 @@ type ClusterConfigSpec struct {
 	Rebalance *RebalanceSpec `protobuf:"bytes,5,opt,name=rebalance,proto3" json:"rebalance,omitempty"`
 	// How often the cluster rebalances by itself. Left out, it never does.
 	RebalanceInterval *durationpb.Duration `protobuf:"bytes,6,opt,name=rebalance_interval,json=rebalanceInterval,proto3" json:"rebalance_interval,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The defaults of every migration.
+	Migration     *MigrationSettings `protobuf:"bytes,7,opt,name=migration,proto3" json:"migration,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterConfigSpec) Reset() {
@@ -219,6 +221,13 @@ func (x *ClusterConfigSpec) GetRebalance() *RebalanceSpec {
 func (x *ClusterConfigSpec) GetRebalanceInterval() *durationpb.Duration {
 	if x != nil {
 		return x.RebalanceInterval
+	}
+	return nil
+}
+
+func (x *ClusterConfigSpec) GetMigration() *MigrationSettings {
+	if x != nil {
+		return x.Migration
 	}
 	return nil
 }
@@ -539,11 +548,11 @@ var File_drover_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe1\x01\n" +
+	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe1\x01\n" +
 	"\rClusterConfig\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.drover.v1.ClusterConfigSpecR\x04spec:c\xbaH`\x1a^\n" +
-	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\xd4\x04\n" +
+	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\x90\x05\n" +
 	"\x11ClusterConfigSpec\x12\x8d\x01\n" +
 	"\x10default_cpu_mode\x18\x01 \x01(\x0e2\x12.drover.v1.CPUModeBO\xbaHL\xba\x01D\n" +
 	"\x10default_cpu_mode\x12%cannot be custom, which needs a model\x1a\tthis != 3\x82\x01\x02\x10\x01R\x0edefaultCPUMode\x12B\n" +
@@ -552,7 +561,8 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\x10migration_limits\x18\x04 \x01(\v2\x1a.drover.v1.MigrationLimitsR\x0fmigrationLimits\x126\n" +
 	"\trebalance\x18\x05 \x01(\v2\x18.drover.v1.RebalanceSpecR\trebalance\x12\xb3\x01\n" +
 	"\x12rebalance_interval\x18\x06 \x01(\v2\x19.google.protobuf.DurationBi\xbaHf\xba\x01c\n" +
-	"\x12rebalance_interval\x12\x18must be from 10s to 168h\x1a3this >= duration('10s') && this <= duration('168h')R\x11rebalanceInterval\"\x83\x03\n" +
+	"\x12rebalance_interval\x12\x18must be from 10s to 168h\x1a3this >= duration('10s') && this <= duration('168h')R\x11rebalanceInterval\x12:\n" +
+	"\tmigration\x18\a \x01(\v2\x1c.drover.v1.MigrationSettingsR\tmigration\"\x83\x03\n" +
 	"\x0fMigrationLimits\x12l\n" +
 	"\vper_cluster\x18\x01 \x01(\x05BF\xbaHC\xba\x01@\n" +
 	"\vper_cluster\x12\x16must be from 1 to 1000\x1a\x19this >= 1 && this <= 1000H\x00R\n" +
@@ -622,7 +632,8 @@ var file_drover_v1_cluster_proto_goTypes = []any{
 	(*EvictionPolicy)(nil),          // 12: drover.v1.EvictionPolicy
 	(*RebalanceSpec)(nil),           // 13: drover.v1.RebalanceSpec
 	(*durationpb.Duration)(nil),     // 14: google.protobuf.Duration
-	(*CPUCatalog)(nil),              // 15: drover.v1.CPUCatalog
+	(*MigrationSettings)(nil),       // 15: drover.v1.MigrationSettings
+	(*CPUCatalog)(nil),              // 16: drover.v1.CPUCatalog
 }
 var file_drover_v1_cluster_proto_depIdxs = []int32{
 	10, // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
@@ -633,18 +644,19 @@ var file_drover_v1_cluster_proto_depIdxs = []int32{
 	3,  // 5: drover.v1.ClusterConfigSpec.migration_limits:type_name -> drover.v1.MigrationLimits
 	13, // 6: drover.v1.ClusterConfigSpec.rebalance:type_name -> drover.v1.RebalanceSpec
 	14, // 7: drover.v1.ClusterConfigSpec.rebalance_interval:type_name -> google.protobuf.Duration
-	6,  // 8: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
-	9,  // 9: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
-	15, // 10: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
-	4,  // 11: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
-	7,  // 12: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
-	5,  // 13: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
-	8,  // 14: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
-	13, // [13:15] is the sub-list for method output_type
-	11, // [11:13] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	15, // 8: drover.v1.ClusterConfigSpec.migration:type_name -> drover.v1.MigrationSettings
+	6,  // 9: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
+	9,  // 10: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
+	16, // 11: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
+	4,  // 12: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
+	7,  // 13: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
+	5,  // 14: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
+	8,  // 15: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
+	14, // [14:16] is the sub-list for method output_type
+	12, // [12:14] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_cluster_proto_init() }
@@ -656,6 +668,7 @@ func file_drover_v1_cluster_proto_init() {
 	file_drover_v1_eviction_proto_init()
 	file_drover_v1_maintenance_proto_init()
 	file_drover_v1_meta_proto_init()
+	file_drover_v1_migration_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_cluster_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}

@@ -290,6 +290,14 @@ type HostStatus struct {
 	JournalId string `protobuf:"bytes,18,opt,name=journal_id,json=journalId,proto3" json:"journal_id,omitempty"`
 	// The memory of the running domains that are not Drover's.
 	ForeignMemory string `protobuf:"bytes,19,opt,name=foreign_memory,json=foreignMemory,proto3" json:"foreign_memory,omitempty"`
+	// The domains that are not Drover's, by name. It leaves them alone.
+	ForeignDomains []*Domain `protobuf:"bytes,20,rep,name=foreign_domains,json=foreignDomains,proto3" json:"foreign_domains,omitempty"`
+	// The checksums of the images that it has.
+	Images []string `protobuf:"bytes,21,rep,name=images,proto3" json:"images,omitempty"`
+	// QEMU's versioned machine types of other families, which adopted VMs may have.
+	OtherMachineTypes []string `protobuf:"bytes,22,rep,name=other_machine_types,json=otherMachineTypes,proto3" json:"other_machine_types,omitempty"`
+	// It has UEFI firmware for guests.
+	Uefi          bool `protobuf:"varint,23,opt,name=uefi,proto3" json:"uefi,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -457,13 +465,47 @@ func (x *HostStatus) GetForeignMemory() string {
 	return ""
 }
 
+func (x *HostStatus) GetForeignDomains() []*Domain {
+	if x != nil {
+		return x.ForeignDomains
+	}
+	return nil
+}
+
+func (x *HostStatus) GetImages() []string {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
+func (x *HostStatus) GetOtherMachineTypes() []string {
+	if x != nil {
+		return x.OtherMachineTypes
+	}
+	return nil
+}
+
+func (x *HostStatus) GetUefi() bool {
+	if x != nil {
+		return x.Uefi
+	}
+	return false
+}
+
 // Pool is a storage pool as one host sees it.
 type Pool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What manifests call it.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Read from the pool itself, so hosts that share the storage report the same ID.
-	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// It is the host's own, so a migration copies disks from and to it.
+	Local bool `protobuf:"varint,3,opt,name=local,proto3" json:"local,omitempty"`
+	// For a local pool of a host: its free space, to within a tenth.
+	Free string `protobuf:"bytes,4,opt,name=free,proto3" json:"free,omitempty"`
+	// In a VM's status: the size of its disks in the pool.
+	Size          string `protobuf:"bytes,5,opt,name=size,proto3" json:"size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -508,6 +550,27 @@ func (x *Pool) GetName() string {
 func (x *Pool) GetId() string {
 	if x != nil {
 		return x.Id
+	}
+	return ""
+}
+
+func (x *Pool) GetLocal() bool {
+	if x != nil {
+		return x.Local
+	}
+	return false
+}
+
+func (x *Pool) GetFree() string {
+	if x != nil {
+		return x.Free
+	}
+	return ""
+}
+
+func (x *Pool) GetSize() string {
+	if x != nil {
+		return x.Size
 	}
 	return ""
 }
@@ -957,7 +1020,7 @@ var File_drover_v1_host_proto protoreflect.FileDescriptor
 
 const file_drover_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/meta.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\"\xa1\x01\n" +
+	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/meta.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\"\xa1\x01\n" +
 	"\x04Host\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12'\n" +
 	"\x04spec\x18\x02 \x01(\v2\x13.drover.v1.HostSpecR\x04spec\x125\n" +
@@ -965,7 +1028,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\xa3\x06\n" +
+	"\x0e_unschedulable\"\xbb\a\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -990,13 +1053,20 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bhardware\x18\x11 \x03(\v2#.drover.v1.HostStatus.HardwareEntryR\bhardware\x12\x1d\n" +
 	"\n" +
 	"journal_id\x18\x12 \x01(\tR\tjournalId\x12%\n" +
-	"\x0eforeign_memory\x18\x13 \x01(\tR\rforeignMemory\x1a;\n" +
+	"\x0eforeign_memory\x18\x13 \x01(\tR\rforeignMemory\x12:\n" +
+	"\x0fforeign_domains\x18\x14 \x03(\v2\x11.drover.v1.DomainR\x0eforeignDomains\x12\x16\n" +
+	"\x06images\x18\x15 \x03(\tR\x06images\x12.\n" +
+	"\x13other_machine_types\x18\x16 \x03(\tR\x11otherMachineTypes\x12\x12\n" +
+	"\x04uefi\x18\x17 \x01(\bR\x04uefi\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"*\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"T\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
+	"\x05local\x18\x03 \x01(\bR\x05local\x12\x12\n" +
+	"\x04free\x18\x04 \x01(\tR\x04free\x12\x12\n" +
+	"\x04size\x18\x05 \x01(\tR\x04size\"T\n" +
 	"\rCordonRequest\x12\x1a\n" +
 	"\x04host\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04host\x12'\n" +
 	"\n" +
@@ -1078,6 +1148,7 @@ var file_drover_v1_host_proto_goTypes = []any{
 	(*Taint)(nil),            // 17: drover.v1.Taint
 	(*Resources)(nil),        // 18: drover.v1.Resources
 	(*CPU)(nil),              // 19: drover.v1.CPU
+	(*Domain)(nil),           // 20: drover.v1.Domain
 }
 var file_drover_v1_host_proto_depIdxs = []int32{
 	16, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
@@ -1091,24 +1162,25 @@ var file_drover_v1_host_proto_depIdxs = []int32{
 	1,  // 8: drover.v1.HostStatus.accelerator:type_name -> drover.v1.Accelerator
 	5,  // 9: drover.v1.HostStatus.pools:type_name -> drover.v1.Pool
 	14, // 10: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
-	2,  // 11: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	2,  // 12: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	15, // 13: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
-	17, // 14: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
-	17, // 15: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
-	6,  // 16: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	8,  // 17: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	10, // 18: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
-	12, // 19: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
-	7,  // 20: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	9,  // 21: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	11, // 22: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
-	13, // 23: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
-	20, // [20:24] is the sub-list for method output_type
-	16, // [16:20] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	20, // 11: drover.v1.HostStatus.foreign_domains:type_name -> drover.v1.Domain
+	2,  // 12: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	2,  // 13: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	15, // 14: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	17, // 15: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
+	17, // 16: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
+	6,  // 17: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	8,  // 18: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	10, // 19: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	12, // 20: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
+	7,  // 21: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	9,  // 22: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	11, // 23: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	13, // 24: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
+	21, // [21:25] is the sub-list for method output_type
+	17, // [17:21] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }
@@ -1116,6 +1188,7 @@ func file_drover_v1_host_proto_init() {
 	if File_drover_v1_host_proto != nil {
 		return
 	}
+	file_drover_v1_adoption_proto_init()
 	file_drover_v1_cpu_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_rules_proto_init()

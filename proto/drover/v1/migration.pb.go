@@ -199,7 +199,72 @@ func (AbortReason) EnumDescriptor() ([]byte, []int) {
 	return file_drover_v1_migration_proto_rawDescGZIP(), []int{2}
 }
 
-// Migration is one attempt to move a running VM. The latest thousand that have ended are kept.
+// Activity is what a migration's copying is at.
+type Activity int32
+
+const (
+	// It has not begun.
+	Activity_ACTIVITY_UNSPECIFIED Activity = 0
+	// Local disks go first.
+	Activity_ACTIVITY_COPYING_DISKS Activity = 1
+	// The guest runs on the source.
+	Activity_ACTIVITY_COPYING_MEMORY Activity = 2
+	// Likewise, slowed.
+	Activity_ACTIVITY_THROTTLING Activity = 3
+	// The guest runs on the target, and its memory follows.
+	Activity_ACTIVITY_POST_COPY Activity = 4
+	// Likewise, and the link has broken. The guest waits for what it lacks.
+	Activity_ACTIVITY_POST_COPY_BROKEN Activity = 5
+)
+
+// Enum value maps for Activity.
+var (
+	Activity_name = map[int32]string{
+		0: "ACTIVITY_UNSPECIFIED",
+		1: "ACTIVITY_COPYING_DISKS",
+		2: "ACTIVITY_COPYING_MEMORY",
+		3: "ACTIVITY_THROTTLING",
+		4: "ACTIVITY_POST_COPY",
+		5: "ACTIVITY_POST_COPY_BROKEN",
+	}
+	Activity_value = map[string]int32{
+		"ACTIVITY_UNSPECIFIED":      0,
+		"ACTIVITY_COPYING_DISKS":    1,
+		"ACTIVITY_COPYING_MEMORY":   2,
+		"ACTIVITY_THROTTLING":       3,
+		"ACTIVITY_POST_COPY":        4,
+		"ACTIVITY_POST_COPY_BROKEN": 5,
+	}
+)
+
+func (x Activity) Enum() *Activity {
+	p := new(Activity)
+	*p = x
+	return p
+}
+
+func (x Activity) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Activity) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_migration_proto_enumTypes[3].Descriptor()
+}
+
+func (Activity) Type() protoreflect.EnumType {
+	return &file_drover_v1_migration_proto_enumTypes[3]
+}
+
+func (x Activity) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Activity.Descriptor instead.
+func (Activity) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{3}
+}
+
+// Migration is one attempt to move a running VM, or the local disks of a stopped one. The latest thousand that have ended are kept.
 type Migration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The name is the VM's and a suffix.
@@ -270,8 +335,8 @@ type MigrationSpec struct {
 	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
 	// The target that was asked for, if any.
 	Target string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
-	// The limit on bytes a second, if any.
-	Bandwidth     string `protobuf:"bytes,3,opt,name=bandwidth,proto3" json:"bandwidth,omitempty"`
+	// The settings that were asked for.
+	Settings      *MigrationSettings `protobuf:"bytes,3,opt,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -320,11 +385,113 @@ func (x *MigrationSpec) GetTarget() string {
 	return ""
 }
 
-func (x *MigrationSpec) GetBandwidth() string {
+func (x *MigrationSpec) GetSettings() *MigrationSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+// MigrationSettings is what a migration may do to finish. What one leaves out comes from the
+// ClusterConfig, and then from the defaults.
+type MigrationSettings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The most bytes to send in a second, from "1Mi" to "1Ti", or "0" for no limit. Default: no limit.
+	Bandwidth string `protobuf:"bytes,1,opt,name=bandwidth,proto3" json:"bandwidth,omitempty"`
+	// The longest that the last copy of memory may pause the guest. Default: 500ms.
+	MaxDowntime *durationpb.Duration `protobuf:"bytes,2,opt,name=max_downtime,json=maxDowntime,proto3" json:"max_downtime,omitempty"`
+	// Default: 150s for each GiB of memory and of disks to copy, and at least 1m.
+	CompletionTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=completion_timeout,json=completionTimeout,proto3" json:"completion_timeout,omitempty"`
+	// How long it may go without sending anything. Default: 150s.
+	StallTimeout *durationpb.Duration `protobuf:"bytes,4,opt,name=stall_timeout,json=stallTimeout,proto3" json:"stall_timeout,omitempty"`
+	// For memory. Default: 1.
+	ParallelConnections *int32 `protobuf:"varint,5,opt,name=parallel_connections,json=parallelConnections,proto3,oneof" json:"parallel_connections,omitempty"`
+	// The guest's CPUs may be slowed. Default: false.
+	AllowThrottling *bool `protobuf:"varint,6,opt,name=allow_throttling,json=allowThrottling,proto3,oneof" json:"allow_throttling,omitempty"`
+	// The guest may move before its memory has. Until that has followed, the loss of either host loses
+	// the guest. Default: false.
+	AllowPostCopy *bool `protobuf:"varint,7,opt,name=allow_post_copy,json=allowPostCopy,proto3,oneof" json:"allow_post_copy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MigrationSettings) Reset() {
+	*x = MigrationSettings{}
+	mi := &file_drover_v1_migration_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MigrationSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MigrationSettings) ProtoMessage() {}
+
+func (x *MigrationSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_migration_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MigrationSettings.ProtoReflect.Descriptor instead.
+func (*MigrationSettings) Descriptor() ([]byte, []int) {
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *MigrationSettings) GetBandwidth() string {
 	if x != nil {
 		return x.Bandwidth
 	}
 	return ""
+}
+
+func (x *MigrationSettings) GetMaxDowntime() *durationpb.Duration {
+	if x != nil {
+		return x.MaxDowntime
+	}
+	return nil
+}
+
+func (x *MigrationSettings) GetCompletionTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.CompletionTimeout
+	}
+	return nil
+}
+
+func (x *MigrationSettings) GetStallTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.StallTimeout
+	}
+	return nil
+}
+
+func (x *MigrationSettings) GetParallelConnections() int32 {
+	if x != nil && x.ParallelConnections != nil {
+		return *x.ParallelConnections
+	}
+	return 0
+}
+
+func (x *MigrationSettings) GetAllowThrottling() bool {
+	if x != nil && x.AllowThrottling != nil {
+		return *x.AllowThrottling
+	}
+	return false
+}
+
+func (x *MigrationSettings) GetAllowPostCopy() bool {
+	if x != nil && x.AllowPostCopy != nil {
+		return *x.AllowPostCopy
+	}
+	return false
 }
 
 // MigrationStatus is what is known of a migration.
@@ -366,13 +533,25 @@ type MigrationStatus struct {
 	SourceJournalId string `protobuf:"bytes,17,opt,name=source_journal_id,json=sourceJournalId,proto3" json:"source_journal_id,omitempty"`
 	// The target's.
 	TargetJournalId string `protobuf:"bytes,18,opt,name=target_journal_id,json=targetJournalId,proto3" json:"target_journal_id,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The settings that hold.
+	Settings *MigrationSettings `protobuf:"bytes,19,opt,name=settings,proto3" json:"settings,omitempty"`
+	// The pools whose disks are copied, as the target has them.
+	CopiedPools []*Pool `protobuf:"bytes,20,rep,name=copied_pools,json=copiedPools,proto3" json:"copied_pools,omitempty"`
+	// The VM is stopped.
+	Cold bool `protobuf:"varint,21,opt,name=cold,proto3" json:"cold,omitempty"`
+	// The hosts have agreed on post-copy. It can no longer be cancelled, and has no deadline.
+	PostCopy bool `protobuf:"varint,22,opt,name=post_copy,json=postCopy,proto3" json:"post_copy,omitempty"`
+	// The last sample. In the answers of Get and List, the latest.
+	Progress *MigrationProgress `protobuf:"bytes,23,opt,name=progress,proto3" json:"progress,omitempty"`
+	// Only in the answer to a dry run.
+	Estimate      *Estimate `protobuf:"bytes,24,opt,name=estimate,proto3" json:"estimate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MigrationStatus) Reset() {
 	*x = MigrationStatus{}
-	mi := &file_drover_v1_migration_proto_msgTypes[2]
+	mi := &file_drover_v1_migration_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -384,7 +563,7 @@ func (x *MigrationStatus) String() string {
 func (*MigrationStatus) ProtoMessage() {}
 
 func (x *MigrationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_migration_proto_msgTypes[2]
+	mi := &file_drover_v1_migration_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -397,7 +576,7 @@ func (x *MigrationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MigrationStatus.ProtoReflect.Descriptor instead.
 func (*MigrationStatus) Descriptor() ([]byte, []int) {
-	return file_drover_v1_migration_proto_rawDescGZIP(), []int{2}
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *MigrationStatus) GetPhase() MigrationPhase {
@@ -526,7 +705,49 @@ func (x *MigrationStatus) GetTargetJournalId() string {
 	return ""
 }
 
-// MigrationProgress is a sample of the copying of memory. Samples are not stored.
+func (x *MigrationStatus) GetSettings() *MigrationSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *MigrationStatus) GetCopiedPools() []*Pool {
+	if x != nil {
+		return x.CopiedPools
+	}
+	return nil
+}
+
+func (x *MigrationStatus) GetCold() bool {
+	if x != nil {
+		return x.Cold
+	}
+	return false
+}
+
+func (x *MigrationStatus) GetPostCopy() bool {
+	if x != nil {
+		return x.PostCopy
+	}
+	return false
+}
+
+func (x *MigrationStatus) GetProgress() *MigrationProgress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+func (x *MigrationStatus) GetEstimate() *Estimate {
+	if x != nil {
+		return x.Estimate
+	}
+	return nil
+}
+
+// MigrationProgress is a sample of the copying. Only the last is stored.
 type MigrationProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The size of the guest's memory.
@@ -538,14 +759,32 @@ type MigrationProgress struct {
 	// How fast the guest writes to its memory.
 	DirtyBytesPerSecond uint64 `protobuf:"varint,4,opt,name=dirty_bytes_per_second,json=dirtyBytesPerSecond,proto3" json:"dirty_bytes_per_second,omitempty"`
 	// The number of the pass over the memory.
-	Pass          uint64 `protobuf:"varint,5,opt,name=pass,proto3" json:"pass,omitempty"`
+	Pass uint64 `protobuf:"varint,5,opt,name=pass,proto3" json:"pass,omitempty"`
+	// What is being done.
+	Activity Activity `protobuf:"varint,6,opt,name=activity,proto3,enum=drover.v1.Activity" json:"activity,omitempty"`
+	// The size of the disks that are copied.
+	DiskTotalBytes uint64 `protobuf:"varint,7,opt,name=disk_total_bytes,json=diskTotalBytes,proto3" json:"disk_total_bytes,omitempty"`
+	// What is left of them to send.
+	DiskRemainingBytes uint64 `protobuf:"varint,8,opt,name=disk_remaining_bytes,json=diskRemainingBytes,proto3" json:"disk_remaining_bytes,omitempty"`
+	// What has been sent of them.
+	DiskSentBytes uint64 `protobuf:"varint,9,opt,name=disk_sent_bytes,json=diskSentBytes,proto3" json:"disk_sent_bytes,omitempty"`
+	// How fast memory and disks are being sent.
+	BytesPerSecond uint64 `protobuf:"varint,10,opt,name=bytes_per_second,json=bytesPerSecond,proto3" json:"bytes_per_second,omitempty"`
+	// At these rates. Unset if it would never end.
+	TimeLeft *durationpb.Duration `protobuf:"bytes,11,opt,name=time_left,json=timeLeft,proto3" json:"time_left,omitempty"`
+	// The pause that is allowed so far.
+	AllowedDowntime *durationpb.Duration `protobuf:"bytes,12,opt,name=allowed_downtime,json=allowedDowntime,proto3" json:"allowed_downtime,omitempty"`
+	// The part of its CPU time that is taken from the guest.
+	ThrottlePercent uint32 `protobuf:"varint,13,opt,name=throttle_percent,json=throttlePercent,proto3" json:"throttle_percent,omitempty"`
+	// Since the copying began.
+	Elapsed       *durationpb.Duration `protobuf:"bytes,14,opt,name=elapsed,proto3" json:"elapsed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MigrationProgress) Reset() {
 	*x = MigrationProgress{}
-	mi := &file_drover_v1_migration_proto_msgTypes[3]
+	mi := &file_drover_v1_migration_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -557,7 +796,7 @@ func (x *MigrationProgress) String() string {
 func (*MigrationProgress) ProtoMessage() {}
 
 func (x *MigrationProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_migration_proto_msgTypes[3]
+	mi := &file_drover_v1_migration_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -570,7 +809,7 @@ func (x *MigrationProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MigrationProgress.ProtoReflect.Descriptor instead.
 func (*MigrationProgress) Descriptor() ([]byte, []int) {
-	return file_drover_v1_migration_proto_rawDescGZIP(), []int{3}
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *MigrationProgress) GetTotalBytes() uint64 {
@@ -608,6 +847,160 @@ func (x *MigrationProgress) GetPass() uint64 {
 	return 0
 }
 
+func (x *MigrationProgress) GetActivity() Activity {
+	if x != nil {
+		return x.Activity
+	}
+	return Activity_ACTIVITY_UNSPECIFIED
+}
+
+func (x *MigrationProgress) GetDiskTotalBytes() uint64 {
+	if x != nil {
+		return x.DiskTotalBytes
+	}
+	return 0
+}
+
+func (x *MigrationProgress) GetDiskRemainingBytes() uint64 {
+	if x != nil {
+		return x.DiskRemainingBytes
+	}
+	return 0
+}
+
+func (x *MigrationProgress) GetDiskSentBytes() uint64 {
+	if x != nil {
+		return x.DiskSentBytes
+	}
+	return 0
+}
+
+func (x *MigrationProgress) GetBytesPerSecond() uint64 {
+	if x != nil {
+		return x.BytesPerSecond
+	}
+	return 0
+}
+
+func (x *MigrationProgress) GetTimeLeft() *durationpb.Duration {
+	if x != nil {
+		return x.TimeLeft
+	}
+	return nil
+}
+
+func (x *MigrationProgress) GetAllowedDowntime() *durationpb.Duration {
+	if x != nil {
+		return x.AllowedDowntime
+	}
+	return nil
+}
+
+func (x *MigrationProgress) GetThrottlePercent() uint32 {
+	if x != nil {
+		return x.ThrottlePercent
+	}
+	return 0
+}
+
+func (x *MigrationProgress) GetElapsed() *durationpb.Duration {
+	if x != nil {
+		return x.Elapsed
+	}
+	return nil
+}
+
+// Estimate is how a migration would go if the guest went on as it does now.
+type Estimate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The memory, and the disks to copy.
+	Bytes uint64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The rate that is assumed.
+	BytesPerSecond uint64 `protobuf:"varint,2,opt,name=bytes_per_second,json=bytesPerSecond,proto3" json:"bytes_per_second,omitempty"`
+	// Where that comes from.
+	Basis string `protobuf:"bytes,3,opt,name=basis,proto3" json:"basis,omitempty"`
+	// As measured for a second. Unset if it could not be.
+	DirtyBytesPerSecond *uint64 `protobuf:"varint,4,opt,name=dirty_bytes_per_second,json=dirtyBytesPerSecond,proto3,oneof" json:"dirty_bytes_per_second,omitempty"`
+	// The copying would catch up with the guest, without throttling or post-copy.
+	Converges bool `protobuf:"varint,5,opt,name=converges,proto3" json:"converges,omitempty"`
+	// Unset if it would be given up.
+	Duration      *durationpb.Duration `protobuf:"bytes,6,opt,name=duration,proto3" json:"duration,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Estimate) Reset() {
+	*x = Estimate{}
+	mi := &file_drover_v1_migration_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Estimate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Estimate) ProtoMessage() {}
+
+func (x *Estimate) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_migration_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Estimate.ProtoReflect.Descriptor instead.
+func (*Estimate) Descriptor() ([]byte, []int) {
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Estimate) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Estimate) GetBytesPerSecond() uint64 {
+	if x != nil {
+		return x.BytesPerSecond
+	}
+	return 0
+}
+
+func (x *Estimate) GetBasis() string {
+	if x != nil {
+		return x.Basis
+	}
+	return ""
+}
+
+func (x *Estimate) GetDirtyBytesPerSecond() uint64 {
+	if x != nil && x.DirtyBytesPerSecond != nil {
+		return *x.DirtyBytesPerSecond
+	}
+	return 0
+}
+
+func (x *Estimate) GetConverges() bool {
+	if x != nil {
+		return x.Converges
+	}
+	return false
+}
+
+func (x *Estimate) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
+}
+
 // FollowRequest names the migration to follow.
 type FollowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -619,7 +1012,7 @@ type FollowRequest struct {
 
 func (x *FollowRequest) Reset() {
 	*x = FollowRequest{}
-	mi := &file_drover_v1_migration_proto_msgTypes[4]
+	mi := &file_drover_v1_migration_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +1024,7 @@ func (x *FollowRequest) String() string {
 func (*FollowRequest) ProtoMessage() {}
 
 func (x *FollowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_migration_proto_msgTypes[4]
+	mi := &file_drover_v1_migration_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +1037,7 @@ func (x *FollowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
 func (*FollowRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_migration_proto_rawDescGZIP(), []int{4}
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *FollowRequest) GetMigration() string {
@@ -667,7 +1060,7 @@ type FollowResponse struct {
 
 func (x *FollowResponse) Reset() {
 	*x = FollowResponse{}
-	mi := &file_drover_v1_migration_proto_msgTypes[5]
+	mi := &file_drover_v1_migration_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -679,7 +1072,7 @@ func (x *FollowResponse) String() string {
 func (*FollowResponse) ProtoMessage() {}
 
 func (x *FollowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_migration_proto_msgTypes[5]
+	mi := &file_drover_v1_migration_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -692,7 +1085,7 @@ func (x *FollowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowResponse.ProtoReflect.Descriptor instead.
 func (*FollowResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_migration_proto_rawDescGZIP(), []int{5}
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *FollowResponse) GetMigration() *Migration {
@@ -722,7 +1115,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_drover_v1_migration_proto_msgTypes[6]
+	mi := &file_drover_v1_migration_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +1127,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_migration_proto_msgTypes[6]
+	mi := &file_drover_v1_migration_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +1140,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_migration_proto_rawDescGZIP(), []int{6}
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CancelRequest) GetMigration() string {
@@ -775,7 +1168,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_drover_v1_migration_proto_msgTypes[7]
+	mi := &file_drover_v1_migration_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -787,7 +1180,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_migration_proto_msgTypes[7]
+	mi := &file_drover_v1_migration_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -800,7 +1193,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_migration_proto_rawDescGZIP(), []int{7}
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CancelResponse) GetMigration() *Migration {
@@ -814,15 +1207,30 @@ var File_drover_v1_migration_proto protoreflect.FileDescriptor
 
 const file_drover_v1_migration_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/v1/migration.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n" +
+	"\x19drover/v1/migration.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x14drover/v1/host.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n" +
 	"\tMigration\x121\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaR\bmetadata\x12,\n" +
 	"\x04spec\x18\x02 \x01(\v2\x18.drover.v1.MigrationSpecR\x04spec\x122\n" +
-	"\x06status\x18\x03 \x01(\v2\x1a.drover.v1.MigrationStatusR\x06status\"U\n" +
+	"\x06status\x18\x03 \x01(\v2\x1a.drover.v1.MigrationStatusR\x06status\"q\n" +
 	"\rMigrationSpec\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x16\n" +
-	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1c\n" +
-	"\tbandwidth\x18\x03 \x01(\tR\tbandwidth\"\xf3\x05\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x128\n" +
+	"\bsettings\x18\x03 \x01(\v2\x1c.drover.v1.MigrationSettingsR\bsettings\"\xcf\x06\n" +
+	"\x11MigrationSettings\x12\x1c\n" +
+	"\tbandwidth\x18\x01 \x01(\tR\tbandwidth\x12\x9d\x01\n" +
+	"\fmax_downtime\x18\x02 \x01(\v2\x19.google.protobuf.DurationB_\xbaH\\\xba\x01Y\n" +
+	"\fmax_downtime\x12\x16must be from 1ms to 1m\x1a1this >= duration('1ms') && this <= duration('1m')R\vmaxDowntime\x12\xb1\x01\n" +
+	"\x12completion_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationBg\xbaHd\xba\x01a\n" +
+	"\x12completion_timeout\x12\x17must be from 1s to 168h\x1a2this >= duration('1s') && this <= duration('168h')R\x11completionTimeout\x12\xa2\x01\n" +
+	"\rstall_timeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationBb\xbaH_\xba\x01\\\n" +
+	"\rstall_timeout\x12\x17must be from 1s to 168h\x1a2this >= duration('1s') && this <= duration('168h')R\fstallTimeout\x12\x83\x01\n" +
+	"\x14parallel_connections\x18\x05 \x01(\x05BK\xbaHH\xba\x01E\n" +
+	"\x14parallel_connections\x12\x14must be from 1 to 16\x1a\x17this >= 1 && this <= 16H\x00R\x13parallelConnections\x88\x01\x01\x12.\n" +
+	"\x10allow_throttling\x18\x06 \x01(\bH\x01R\x0fallowThrottling\x88\x01\x01\x12+\n" +
+	"\x0fallow_post_copy\x18\a \x01(\bH\x02R\rallowPostCopy\x88\x01\x01B\x17\n" +
+	"\x15_parallel_connectionsB\x13\n" +
+	"\x11_allow_throttlingB\x12\n" +
+	"\x10_allow_post_copy\"\xfd\a\n" +
 	"\x0fMigrationStatus\x12/\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x19.drover.v1.MigrationPhaseR\x05phase\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x16\n" +
@@ -844,7 +1252,13 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x06vm_uid\x18\x0f \x01(\tR\x05vmUid\x12'\n" +
 	"\x0fhost_generation\x18\x10 \x01(\x04R\x0ehostGeneration\x12*\n" +
 	"\x11source_journal_id\x18\x11 \x01(\tR\x0fsourceJournalId\x12*\n" +
-	"\x11target_journal_id\x18\x12 \x01(\tR\x0ftargetJournalId\"\xc5\x01\n" +
+	"\x11target_journal_id\x18\x12 \x01(\tR\x0ftargetJournalId\x128\n" +
+	"\bsettings\x18\x13 \x01(\v2\x1c.drover.v1.MigrationSettingsR\bsettings\x122\n" +
+	"\fcopied_pools\x18\x14 \x03(\v2\x0f.drover.v1.PoolR\vcopiedPools\x12\x12\n" +
+	"\x04cold\x18\x15 \x01(\bR\x04cold\x12\x1b\n" +
+	"\tpost_copy\x18\x16 \x01(\bR\bpostCopy\x128\n" +
+	"\bprogress\x18\x17 \x01(\v2\x1c.drover.v1.MigrationProgressR\bprogress\x12/\n" +
+	"\bestimate\x18\x18 \x01(\v2\x13.drover.v1.EstimateR\bestimate\"\x82\x05\n" +
 	"\x11MigrationProgress\x12\x1f\n" +
 	"\vtotal_bytes\x18\x01 \x01(\x04R\n" +
 	"totalBytes\x12'\n" +
@@ -852,7 +1266,25 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\n" +
 	"sent_bytes\x18\x03 \x01(\x04R\tsentBytes\x123\n" +
 	"\x16dirty_bytes_per_second\x18\x04 \x01(\x04R\x13dirtyBytesPerSecond\x12\x12\n" +
-	"\x04pass\x18\x05 \x01(\x04R\x04pass\"5\n" +
+	"\x04pass\x18\x05 \x01(\x04R\x04pass\x12/\n" +
+	"\bactivity\x18\x06 \x01(\x0e2\x13.drover.v1.ActivityR\bactivity\x12(\n" +
+	"\x10disk_total_bytes\x18\a \x01(\x04R\x0ediskTotalBytes\x120\n" +
+	"\x14disk_remaining_bytes\x18\b \x01(\x04R\x12diskRemainingBytes\x12&\n" +
+	"\x0fdisk_sent_bytes\x18\t \x01(\x04R\rdiskSentBytes\x12(\n" +
+	"\x10bytes_per_second\x18\n" +
+	" \x01(\x04R\x0ebytesPerSecond\x126\n" +
+	"\ttime_left\x18\v \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\x12D\n" +
+	"\x10allowed_downtime\x18\f \x01(\v2\x19.google.protobuf.DurationR\x0fallowedDowntime\x12)\n" +
+	"\x10throttle_percent\x18\r \x01(\rR\x0fthrottlePercent\x123\n" +
+	"\aelapsed\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\aelapsed\"\x8a\x02\n" +
+	"\bEstimate\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\x12(\n" +
+	"\x10bytes_per_second\x18\x02 \x01(\x04R\x0ebytesPerSecond\x12\x14\n" +
+	"\x05basis\x18\x03 \x01(\tR\x05basis\x128\n" +
+	"\x16dirty_bytes_per_second\x18\x04 \x01(\x04H\x00R\x13dirtyBytesPerSecond\x88\x01\x01\x12\x1c\n" +
+	"\tconverges\x18\x05 \x01(\bR\tconverges\x125\n" +
+	"\bduration\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bdurationB\x19\n" +
+	"\x17_dirty_bytes_per_second\"5\n" +
 	"\rFollowRequest\x12$\n" +
 	"\tmigration\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\tmigration\"~\n" +
 	"\x0eFollowResponse\x122\n" +
@@ -882,7 +1314,15 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x18ABORT_REASON_UNSPECIFIED\x10\x00\x12)\n" +
 	"\x16ABORT_REASON_CANCELLED\x10\x01\x1a\r\xe2\x84\x1c\tCancelled\x12'\n" +
 	"\x15ABORT_REASON_DEADLINE\x10\x02\x1a\f\xe2\x84\x1c\bDeadline\x121\n" +
-	"\x1bABORT_REASON_HOST_NOT_READY\x10\x03\x1a\x10\xe2\x84\x1c\fHostNotReady2\x97\x01\n" +
+	"\x1bABORT_REASON_HOST_NOT_READY\x10\x03\x1a\x10\xe2\x84\x1c\fHostNotReady*\x84\x02\n" +
+	"\bActivity\x12\x18\n" +
+	"\x14ACTIVITY_UNSPECIFIED\x10\x00\x12,\n" +
+	"\x16ACTIVITY_COPYING_DISKS\x10\x01\x1a\x10\xe2\x84\x1c\fCopyingDisks\x12.\n" +
+	"\x17ACTIVITY_COPYING_MEMORY\x10\x02\x1a\x11\xe2\x84\x1c\rCopyingMemory\x12'\n" +
+	"\x13ACTIVITY_THROTTLING\x10\x03\x1a\x0e\xe2\x84\x1c\n" +
+	"Throttling\x12$\n" +
+	"\x12ACTIVITY_POST_COPY\x10\x04\x1a\f\xe2\x84\x1c\bPostCopy\x121\n" +
+	"\x19ACTIVITY_POST_COPY_BROKEN\x10\x05\x1a\x12\xe2\x84\x1c\x0ePostCopyBroken2\x97\x01\n" +
 	"\x10MigrationService\x12D\n" +
 	"\x06Follow\x12\x18.drover.v1.FollowRequest\x1a\x19.drover.v1.FollowResponse\"\x03\x90\x02\x010\x01\x12=\n" +
 	"\x06Cancel\x12\x18.drover.v1.CancelRequest\x1a\x19.drover.v1.CancelResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
@@ -899,49 +1339,66 @@ func file_drover_v1_migration_proto_rawDescGZIP() []byte {
 	return file_drover_v1_migration_proto_rawDescData
 }
 
-var file_drover_v1_migration_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_drover_v1_migration_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_drover_v1_migration_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_drover_v1_migration_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_drover_v1_migration_proto_goTypes = []any{
 	(MigrationPhase)(0),           // 0: drover.v1.MigrationPhase
 	(Verdict)(0),                  // 1: drover.v1.Verdict
 	(AbortReason)(0),              // 2: drover.v1.AbortReason
-	(*Migration)(nil),             // 3: drover.v1.Migration
-	(*MigrationSpec)(nil),         // 4: drover.v1.MigrationSpec
-	(*MigrationStatus)(nil),       // 5: drover.v1.MigrationStatus
-	(*MigrationProgress)(nil),     // 6: drover.v1.MigrationProgress
-	(*FollowRequest)(nil),         // 7: drover.v1.FollowRequest
-	(*FollowResponse)(nil),        // 8: drover.v1.FollowResponse
-	(*CancelRequest)(nil),         // 9: drover.v1.CancelRequest
-	(*CancelResponse)(nil),        // 10: drover.v1.CancelResponse
-	(*ObjectMeta)(nil),            // 11: drover.v1.ObjectMeta
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
-	(*Resources)(nil),             // 14: drover.v1.Resources
+	(Activity)(0),                 // 3: drover.v1.Activity
+	(*Migration)(nil),             // 4: drover.v1.Migration
+	(*MigrationSpec)(nil),         // 5: drover.v1.MigrationSpec
+	(*MigrationSettings)(nil),     // 6: drover.v1.MigrationSettings
+	(*MigrationStatus)(nil),       // 7: drover.v1.MigrationStatus
+	(*MigrationProgress)(nil),     // 8: drover.v1.MigrationProgress
+	(*Estimate)(nil),              // 9: drover.v1.Estimate
+	(*FollowRequest)(nil),         // 10: drover.v1.FollowRequest
+	(*FollowResponse)(nil),        // 11: drover.v1.FollowResponse
+	(*CancelRequest)(nil),         // 12: drover.v1.CancelRequest
+	(*CancelResponse)(nil),        // 13: drover.v1.CancelResponse
+	(*ObjectMeta)(nil),            // 14: drover.v1.ObjectMeta
+	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*Resources)(nil),             // 17: drover.v1.Resources
+	(*Pool)(nil),                  // 18: drover.v1.Pool
 }
 var file_drover_v1_migration_proto_depIdxs = []int32{
-	11, // 0: drover.v1.Migration.metadata:type_name -> drover.v1.ObjectMeta
-	4,  // 1: drover.v1.Migration.spec:type_name -> drover.v1.MigrationSpec
-	5,  // 2: drover.v1.Migration.status:type_name -> drover.v1.MigrationStatus
-	0,  // 3: drover.v1.MigrationStatus.phase:type_name -> drover.v1.MigrationPhase
-	12, // 4: drover.v1.MigrationStatus.deadline:type_name -> google.protobuf.Timestamp
-	12, // 5: drover.v1.MigrationStatus.verdict_time:type_name -> google.protobuf.Timestamp
-	12, // 6: drover.v1.MigrationStatus.end_time:type_name -> google.protobuf.Timestamp
-	13, // 7: drover.v1.MigrationStatus.downtime:type_name -> google.protobuf.Duration
-	1,  // 8: drover.v1.MigrationStatus.verdict:type_name -> drover.v1.Verdict
-	2,  // 9: drover.v1.MigrationStatus.abort:type_name -> drover.v1.AbortReason
-	14, // 10: drover.v1.MigrationStatus.reserved:type_name -> drover.v1.Resources
-	3,  // 11: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
-	6,  // 12: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
-	3,  // 13: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
-	7,  // 14: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
-	9,  // 15: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
-	8,  // 16: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
-	10, // 17: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
-	16, // [16:18] is the sub-list for method output_type
-	14, // [14:16] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	14, // 0: drover.v1.Migration.metadata:type_name -> drover.v1.ObjectMeta
+	5,  // 1: drover.v1.Migration.spec:type_name -> drover.v1.MigrationSpec
+	7,  // 2: drover.v1.Migration.status:type_name -> drover.v1.MigrationStatus
+	6,  // 3: drover.v1.MigrationSpec.settings:type_name -> drover.v1.MigrationSettings
+	15, // 4: drover.v1.MigrationSettings.max_downtime:type_name -> google.protobuf.Duration
+	15, // 5: drover.v1.MigrationSettings.completion_timeout:type_name -> google.protobuf.Duration
+	15, // 6: drover.v1.MigrationSettings.stall_timeout:type_name -> google.protobuf.Duration
+	0,  // 7: drover.v1.MigrationStatus.phase:type_name -> drover.v1.MigrationPhase
+	16, // 8: drover.v1.MigrationStatus.deadline:type_name -> google.protobuf.Timestamp
+	16, // 9: drover.v1.MigrationStatus.verdict_time:type_name -> google.protobuf.Timestamp
+	16, // 10: drover.v1.MigrationStatus.end_time:type_name -> google.protobuf.Timestamp
+	15, // 11: drover.v1.MigrationStatus.downtime:type_name -> google.protobuf.Duration
+	1,  // 12: drover.v1.MigrationStatus.verdict:type_name -> drover.v1.Verdict
+	2,  // 13: drover.v1.MigrationStatus.abort:type_name -> drover.v1.AbortReason
+	17, // 14: drover.v1.MigrationStatus.reserved:type_name -> drover.v1.Resources
+	6,  // 15: drover.v1.MigrationStatus.settings:type_name -> drover.v1.MigrationSettings
+	18, // 16: drover.v1.MigrationStatus.copied_pools:type_name -> drover.v1.Pool
+	8,  // 17: drover.v1.MigrationStatus.progress:type_name -> drover.v1.MigrationProgress
+	9,  // 18: drover.v1.MigrationStatus.estimate:type_name -> drover.v1.Estimate
+	3,  // 19: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
+	15, // 20: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
+	15, // 21: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
+	15, // 22: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
+	15, // 23: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
+	4,  // 24: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
+	8,  // 25: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
+	4,  // 26: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
+	10, // 27: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
+	12, // 28: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
+	11, // 29: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
+	13, // 30: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
+	29, // [29:31] is the sub-list for method output_type
+	27, // [27:29] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_migration_proto_init() }
@@ -949,15 +1406,18 @@ func file_drover_v1_migration_proto_init() {
 	if File_drover_v1_migration_proto != nil {
 		return
 	}
+	file_drover_v1_host_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_spelling_proto_init()
+	file_drover_v1_migration_proto_msgTypes[2].OneofWrappers = []any{}
+	file_drover_v1_migration_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_migration_proto_rawDesc), len(file_drover_v1_migration_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   8,
+			NumEnums:      4,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

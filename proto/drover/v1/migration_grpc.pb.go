@@ -32,7 +32,7 @@ type MigrationServiceClient interface {
 	// Follow sends a migration now and whenever it changes or makes progress, until it has ended.
 	Follow(ctx context.Context, in *FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowResponse], error)
 	// Cancel asks for the guest to stay on its source. The migration still succeeds if the
-	// switch-over comes first.
+	// switch-over comes first. It is refused in post-copy.
 	Cancel(ctx context.Context, in *CancelRequest, opts ...grpc.CallOption) (*CancelResponse, error)
 }
 
@@ -82,7 +82,7 @@ type MigrationServiceServer interface {
 	// Follow sends a migration now and whenever it changes or makes progress, until it has ended.
 	Follow(*FollowRequest, grpc.ServerStreamingServer[FollowResponse]) error
 	// Cancel asks for the guest to stay on its source. The migration still succeeds if the
-	// switch-over comes first.
+	// switch-over comes first. It is refused in post-copy.
 	Cancel(context.Context, *CancelRequest) (*CancelResponse, error)
 	mustEmbedUnimplementedMigrationServiceServer()
 }

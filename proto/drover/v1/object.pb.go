@@ -49,6 +49,8 @@ const (
 	Kind_KIND_DRAIN Kind = 10
 	// See Rebalance.
 	Kind_KIND_REBALANCE Kind = 11
+	// See Image.
+	Kind_KIND_IMAGE Kind = 12
 )
 
 // Enum value maps for Kind.
@@ -66,6 +68,7 @@ var (
 		9:  "KIND_VM_GROUP",
 		10: "KIND_DRAIN",
 		11: "KIND_REBALANCE",
+		12: "KIND_IMAGE",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED":       0,
@@ -80,6 +83,7 @@ var (
 		"KIND_VM_GROUP":          9,
 		"KIND_DRAIN":             10,
 		"KIND_REBALANCE":         11,
+		"KIND_IMAGE":             12,
 	}
 )
 
@@ -128,6 +132,7 @@ type Object struct {
 	//	*Object_VmGroup
 	//	*Object_Drain
 	//	*Object_Rebalance
+	//	*Object_Image
 	Kind          isObject_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -269,6 +274,15 @@ func (x *Object) GetRebalance() *Rebalance {
 	return nil
 }
 
+func (x *Object) GetImage() *Image {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_Image); ok {
+			return x.Image
+		}
+	}
+	return nil
+}
+
 type isObject_Kind interface {
 	isObject_Kind()
 }
@@ -328,6 +342,11 @@ type Object_Rebalance struct {
 	Rebalance *Rebalance `protobuf:"bytes,11,opt,name=rebalance,proto3,oneof"`
 }
 
+type Object_Image struct {
+	// An image.
+	Image *Image `protobuf:"bytes,12,opt,name=image,proto3,oneof"`
+}
+
 func (*Object_VirtualMachine) isObject_Kind() {}
 
 func (*Object_Host) isObject_Kind() {}
@@ -350,11 +369,13 @@ func (*Object_Drain) isObject_Kind() {}
 
 func (*Object_Rebalance) isObject_Kind() {}
 
+func (*Object_Image) isObject_Kind() {}
+
 var File_drover_v1_object_proto protoreflect.FileDescriptor
 
 const file_drover_v1_object_proto_rawDesc = "" +
 	"\n" +
-	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\x86\x05\n" +
+	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xb0\x05\n" +
 	"\x06Object\x12D\n" +
 	"\x0fvirtual_machine\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineH\x00R\x0evirtualMachine\x12%\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.drover.v1.HostH\x00R\x04host\x124\n" +
@@ -367,8 +388,9 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	"\bvm_group\x18\t \x01(\v2\x12.drover.v1.VMGroupH\x00R\avmGroup\x12(\n" +
 	"\x05drain\x18\n" +
 	" \x01(\v2\x10.drover.v1.DrainH\x00R\x05drain\x124\n" +
-	"\trebalance\x18\v \x01(\v2\x14.drover.v1.RebalanceH\x00R\trebalanceB\x06\n" +
-	"\x04kind*\xb7\x03\n" +
+	"\trebalance\x18\v \x01(\v2\x14.drover.v1.RebalanceH\x00R\trebalance\x12(\n" +
+	"\x05image\x18\f \x01(\v2\x10.drover.v1.ImageH\x00R\x05imageB\x06\n" +
+	"\x04kind*\xd2\x03\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12,\n" +
 	"\x14KIND_VIRTUAL_MACHINE\x10\x01\x1a\x12\xe2\x84\x1c\x0eVirtualMachine\x12\x17\n" +
@@ -384,7 +406,9 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	"\n" +
 	"KIND_DRAIN\x10\n" +
 	"\x1a\t\xe2\x84\x1c\x05Drain\x12!\n" +
-	"\x0eKIND_REBALANCE\x10\v\x1a\r\xe2\x84\x1c\tRebalanceB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x0eKIND_REBALANCE\x10\v\x1a\r\xe2\x84\x1c\tRebalance\x12\x19\n" +
+	"\n" +
+	"KIND_IMAGE\x10\f\x1a\t\xe2\x84\x1c\x05ImageB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_object_proto_rawDescOnce sync.Once
@@ -414,6 +438,7 @@ var file_drover_v1_object_proto_goTypes = []any{
 	(*VMGroup)(nil),          // 10: drover.v1.VMGroup
 	(*Drain)(nil),            // 11: drover.v1.Drain
 	(*Rebalance)(nil),        // 12: drover.v1.Rebalance
+	(*Image)(nil),            // 13: drover.v1.Image
 }
 var file_drover_v1_object_proto_depIdxs = []int32{
 	2,  // 0: drover.v1.Object.virtual_machine:type_name -> drover.v1.VirtualMachine
@@ -427,11 +452,12 @@ var file_drover_v1_object_proto_depIdxs = []int32{
 	10, // 8: drover.v1.Object.vm_group:type_name -> drover.v1.VMGroup
 	11, // 9: drover.v1.Object.drain:type_name -> drover.v1.Drain
 	12, // 10: drover.v1.Object.rebalance:type_name -> drover.v1.Rebalance
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	13, // 11: drover.v1.Object.image:type_name -> drover.v1.Image
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_object_proto_init() }
@@ -444,6 +470,7 @@ func file_drover_v1_object_proto_init() {
 	file_drover_v1_flavor_proto_init()
 	file_drover_v1_group_proto_init()
 	file_drover_v1_host_proto_init()
+	file_drover_v1_image_proto_init()
 	file_drover_v1_maintenance_proto_init()
 	file_drover_v1_migration_proto_init()
 	file_drover_v1_priority_proto_init()
@@ -461,6 +488,7 @@ func file_drover_v1_object_proto_init() {
 		(*Object_VmGroup)(nil),
 		(*Object_Drain)(nil),
 		(*Object_Rebalance)(nil),
+		(*Object_Image)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

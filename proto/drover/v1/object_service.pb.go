@@ -715,7 +715,9 @@ type DeleteRequest struct {
 	// If set, the call fails with ABORTED unless the object has this version.
 	ResourceVersion uint64 `protobuf:"varint,3,opt,name=resource_version,json=resourceVersion,proto3" json:"resource_version,omitempty"`
 	// See ApplyRequest.request_id.
-	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// For a VM: delete its disks and UEFI variables too.
+	DeleteDisks   bool `protobuf:"varint,5,opt,name=delete_disks,json=deleteDisks,proto3" json:"delete_disks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -776,6 +778,13 @@ func (x *DeleteRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *DeleteRequest) GetDeleteDisks() bool {
+	if x != nil {
+		return x.DeleteDisks
+	}
+	return false
 }
 
 // DeleteResponse says whether the object is gone.
@@ -868,14 +877,15 @@ const file_drover_v1_object_service_proto_rawDesc = "" +
 	"\rWatchResponse\x12)\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x15.drover.v1.ChangeTypeR\x04type\x12)\n" +
 	"\x06object\x18\x02 \x01(\v2\x11.drover.v1.ObjectR\x06object\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x04R\brevision\"\xb0\x01\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\"\xd3\x01\n" +
 	"\rDeleteRequest\x12/\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x0f.drover.v1.KindB\n" +
 	"\xbaH\a\x82\x01\x04\x10\x01 \x00R\x04kind\x12\x1a\n" +
 	"\x04name\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04name\x12)\n" +
 	"\x10resource_version\x18\x03 \x01(\x04R\x0fresourceVersion\x12'\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\";\n" +
+	"request_id\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12!\n" +
+	"\fdelete_disks\x18\x05 \x01(\bR\vdeleteDisks\";\n" +
 	"\x0eDeleteResponse\x12)\n" +
 	"\x06object\x18\x01 \x01(\v2\x11.drover.v1.ObjectR\x06object*\x8d\x01\n" +
 	"\x06Effect\x12\x16\n" +

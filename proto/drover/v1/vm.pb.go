@@ -23,6 +23,64 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// RestartPolicy is what follows when a guest that ran ends unasked. The wait before a restart doubles
+// from 1 s to 5 min, and begins again once the guest has run for 10 min.
+type RestartPolicy int32
+
+const (
+	// The default.
+	RestartPolicy_RESTART_POLICY_UNSPECIFIED RestartPolicy = 0
+	// It is left Failed or Stopped.
+	RestartPolicy_RESTART_POLICY_NEVER RestartPolicy = 1
+	// It is started again unless it shut itself down.
+	RestartPolicy_RESTART_POLICY_ON_FAILURE RestartPolicy = 2
+	// It is started again.
+	RestartPolicy_RESTART_POLICY_ALWAYS RestartPolicy = 3
+)
+
+// Enum value maps for RestartPolicy.
+var (
+	RestartPolicy_name = map[int32]string{
+		0: "RESTART_POLICY_UNSPECIFIED",
+		1: "RESTART_POLICY_NEVER",
+		2: "RESTART_POLICY_ON_FAILURE",
+		3: "RESTART_POLICY_ALWAYS",
+	}
+	RestartPolicy_value = map[string]int32{
+		"RESTART_POLICY_UNSPECIFIED": 0,
+		"RESTART_POLICY_NEVER":       1,
+		"RESTART_POLICY_ON_FAILURE":  2,
+		"RESTART_POLICY_ALWAYS":      3,
+	}
+)
+
+func (x RestartPolicy) Enum() *RestartPolicy {
+	p := new(RestartPolicy)
+	*p = x
+	return p
+}
+
+func (x RestartPolicy) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RestartPolicy) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_vm_proto_enumTypes[0].Descriptor()
+}
+
+func (RestartPolicy) Type() protoreflect.EnumType {
+	return &file_drover_v1_vm_proto_enumTypes[0]
+}
+
+func (x RestartPolicy) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RestartPolicy.Descriptor instead.
+func (RestartPolicy) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{0}
+}
+
 // PowerState is whether a VM should run.
 type PowerState int32
 
@@ -60,11 +118,11 @@ func (x PowerState) String() string {
 }
 
 func (PowerState) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_vm_proto_enumTypes[0].Descriptor()
+	return file_drover_v1_vm_proto_enumTypes[1].Descriptor()
 }
 
 func (PowerState) Type() protoreflect.EnumType {
-	return &file_drover_v1_vm_proto_enumTypes[0]
+	return &file_drover_v1_vm_proto_enumTypes[1]
 }
 
 func (x PowerState) Number() protoreflect.EnumNumber {
@@ -73,7 +131,60 @@ func (x PowerState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PowerState.Descriptor instead.
 func (PowerState) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_vm_proto_rawDescGZIP(), []int{0}
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{1}
+}
+
+// Firmware is what a guest starts with.
+type Firmware int32
+
+const (
+	// BIOS, or UEFI on Arm.
+	Firmware_FIRMWARE_UNSPECIFIED Firmware = 0
+	// SeaBIOS.
+	Firmware_FIRMWARE_BIOS Firmware = 1
+	// EDK II, without Secure Boot.
+	Firmware_FIRMWARE_UEFI Firmware = 2
+)
+
+// Enum value maps for Firmware.
+var (
+	Firmware_name = map[int32]string{
+		0: "FIRMWARE_UNSPECIFIED",
+		1: "FIRMWARE_BIOS",
+		2: "FIRMWARE_UEFI",
+	}
+	Firmware_value = map[string]int32{
+		"FIRMWARE_UNSPECIFIED": 0,
+		"FIRMWARE_BIOS":        1,
+		"FIRMWARE_UEFI":        2,
+	}
+)
+
+func (x Firmware) Enum() *Firmware {
+	p := new(Firmware)
+	*p = x
+	return p
+}
+
+func (x Firmware) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Firmware) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_vm_proto_enumTypes[2].Descriptor()
+}
+
+func (Firmware) Type() protoreflect.EnumType {
+	return &file_drover_v1_vm_proto_enumTypes[2]
+}
+
+func (x Firmware) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Firmware.Descriptor instead.
+func (Firmware) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{2}
 }
 
 // VirtualMachinePhase is where a VM is in its life. A VM is Running throughout a migration.
@@ -133,11 +244,11 @@ func (x VirtualMachinePhase) String() string {
 }
 
 func (VirtualMachinePhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_vm_proto_enumTypes[1].Descriptor()
+	return file_drover_v1_vm_proto_enumTypes[3].Descriptor()
 }
 
 func (VirtualMachinePhase) Type() protoreflect.EnumType {
-	return &file_drover_v1_vm_proto_enumTypes[1]
+	return &file_drover_v1_vm_proto_enumTypes[3]
 }
 
 func (x VirtualMachinePhase) Number() protoreflect.EnumNumber {
@@ -146,7 +257,64 @@ func (x VirtualMachinePhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use VirtualMachinePhase.Descriptor instead.
 func (VirtualMachinePhase) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_vm_proto_rawDescGZIP(), []int{1}
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{3}
+}
+
+// Disposal is what becomes of a VM that is being deleted.
+type Disposal int32
+
+const (
+	// It is shut down, and its disks are kept.
+	Disposal_DISPOSAL_UNSPECIFIED Disposal = 0
+	// It is shut down, and its disks are then deleted.
+	Disposal_DISPOSAL_DELETE_DISKS Disposal = 1
+	// It has shut down, and its host has been told to delete its disks.
+	Disposal_DISPOSAL_DELETING_DISKS Disposal = 2
+	// It runs on as a plain libvirt domain.
+	Disposal_DISPOSAL_RELEASE Disposal = 3
+)
+
+// Enum value maps for Disposal.
+var (
+	Disposal_name = map[int32]string{
+		0: "DISPOSAL_UNSPECIFIED",
+		1: "DISPOSAL_DELETE_DISKS",
+		2: "DISPOSAL_DELETING_DISKS",
+		3: "DISPOSAL_RELEASE",
+	}
+	Disposal_value = map[string]int32{
+		"DISPOSAL_UNSPECIFIED":    0,
+		"DISPOSAL_DELETE_DISKS":   1,
+		"DISPOSAL_DELETING_DISKS": 2,
+		"DISPOSAL_RELEASE":        3,
+	}
+)
+
+func (x Disposal) Enum() *Disposal {
+	p := new(Disposal)
+	*p = x
+	return p
+}
+
+func (x Disposal) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Disposal) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_vm_proto_enumTypes[4].Descriptor()
+}
+
+func (Disposal) Type() protoreflect.EnumType {
+	return &file_drover_v1_vm_proto_enumTypes[4]
+}
+
+func (x Disposal) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Disposal.Descriptor instead.
+func (Disposal) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{4}
 }
 
 // VirtualMachine is a guest that Drover places, runs and moves.
@@ -228,7 +396,7 @@ type VirtualMachineSpec struct {
 	NodeSelector map[string]string `protobuf:"bytes,5,rep,name=node_selector,json=nodeSelector,proto3" json:"node_selector,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Left out of an apply, it stays as it is, and a new VM runs.
 	PowerState PowerState `protobuf:"varint,6,opt,name=power_state,json=powerState,proto3,enum=drover.v1.PowerState" json:"power_state,omitempty"`
-	// A kernel to boot directly. Without one, the firmware boots the first disk.
+	// The firmware, or a kernel to boot directly.
 	Boot *Boot `protobuf:"bytes,7,opt,name=boot,proto3" json:"boot,omitempty"`
 	// Virtio disks, in order.
 	Disks []*Disk `protobuf:"bytes,8,rep,name=disks,proto3" json:"disks,omitempty"`
@@ -252,8 +420,17 @@ type VirtualMachineSpec struct {
 	Tolerations []*Toleration `protobuf:"bytes,17,rep,name=tolerations,proto3" json:"tolerations,omitempty"`
 	// As in a Kubernetes pod.
 	TopologySpreadConstraints []*TopologySpreadConstraint `protobuf:"bytes,18,rep,name=topology_spread_constraints,json=topologySpreadConstraints,proto3" json:"topology_spread_constraints,omitempty"`
-	unknownFields             protoimpl.UnknownFields
-	sizeCache                 protoimpl.SizeCache
+	// Drives with a disc in them. The firmware tries them after the first disk.
+	Cdroms []*CDROM `protobuf:"bytes,19,rep,name=cdroms,proto3" json:"cdroms,omitempty"`
+	// Given to the guest as a read-only NoCloud disk, after its others.
+	CloudInit *CloudInit `protobuf:"bytes,20,opt,name=cloud_init,json=cloudInit,proto3" json:"cloud_init,omitempty"`
+	// Default: Never.
+	RestartPolicy RestartPolicy `protobuf:"varint,21,opt,name=restart_policy,json=restartPolicy,proto3,enum=drover.v1.RestartPolicy" json:"restart_policy,omitempty"`
+	// Addresses such as "0000:3b:00.1", on the host that nodeSelector names by kubernetes.io/hostname.
+	// A VM that has any cannot migrate.
+	PciDevices    []string `protobuf:"bytes,22,rep,name=pci_devices,json=pciDevices,proto3" json:"pci_devices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VirtualMachineSpec) Reset() {
@@ -412,6 +589,153 @@ func (x *VirtualMachineSpec) GetTopologySpreadConstraints() []*TopologySpreadCon
 	return nil
 }
 
+func (x *VirtualMachineSpec) GetCdroms() []*CDROM {
+	if x != nil {
+		return x.Cdroms
+	}
+	return nil
+}
+
+func (x *VirtualMachineSpec) GetCloudInit() *CloudInit {
+	if x != nil {
+		return x.CloudInit
+	}
+	return nil
+}
+
+func (x *VirtualMachineSpec) GetRestartPolicy() RestartPolicy {
+	if x != nil {
+		return x.RestartPolicy
+	}
+	return RestartPolicy_RESTART_POLICY_UNSPECIFIED
+}
+
+func (x *VirtualMachineSpec) GetPciDevices() []string {
+	if x != nil {
+		return x.PciDevices
+	}
+	return nil
+}
+
+// CloudInit is the files of a NoCloud seed. Anyone who can read the VM can read them.
+type CloudInit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as a "#cloud-config" document.
+	UserData string `protobuf:"bytes,1,opt,name=user_data,json=userData,proto3" json:"user_data,omitempty"`
+	// In either version of cloud-init's format. Default: DHCP.
+	NetworkConfig string `protobuf:"bytes,2,opt,name=network_config,json=networkConfig,proto3" json:"network_config,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloudInit) Reset() {
+	*x = CloudInit{}
+	mi := &file_drover_v1_vm_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloudInit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloudInit) ProtoMessage() {}
+
+func (x *CloudInit) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloudInit.ProtoReflect.Descriptor instead.
+func (*CloudInit) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CloudInit) GetUserData() string {
+	if x != nil {
+		return x.UserData
+	}
+	return ""
+}
+
+func (x *CloudInit) GetNetworkConfig() string {
+	if x != nil {
+		return x.NetworkConfig
+	}
+	return ""
+}
+
+// CDROM holds an image, or a raw volume that any number of VMs may read.
+type CDROM struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of an Image.
+	Image string `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	// See Volume.pool.
+	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
+	// See Volume.volume.
+	Volume        string `protobuf:"bytes,3,opt,name=volume,proto3" json:"volume,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CDROM) Reset() {
+	*x = CDROM{}
+	mi := &file_drover_v1_vm_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CDROM) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CDROM) ProtoMessage() {}
+
+func (x *CDROM) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CDROM.ProtoReflect.Descriptor instead.
+func (*CDROM) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *CDROM) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *CDROM) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *CDROM) GetVolume() string {
+	if x != nil {
+		return x.Volume
+	}
+	return ""
+}
+
 // ResourceRequirements says what a VM reserves, and what it may use.
 type ResourceRequirements struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -427,7 +751,7 @@ type ResourceRequirements struct {
 
 func (x *ResourceRequirements) Reset() {
 	*x = ResourceRequirements{}
-	mi := &file_drover_v1_vm_proto_msgTypes[2]
+	mi := &file_drover_v1_vm_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +763,7 @@ func (x *ResourceRequirements) String() string {
 func (*ResourceRequirements) ProtoMessage() {}
 
 func (x *ResourceRequirements) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_proto_msgTypes[2]
+	mi := &file_drover_v1_vm_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +776,7 @@ func (x *ResourceRequirements) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceRequirements.ProtoReflect.Descriptor instead.
 func (*ResourceRequirements) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_proto_rawDescGZIP(), []int{2}
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ResourceRequirements) GetRequests() *Resources {
@@ -469,22 +793,27 @@ func (x *ResourceRequirements) GetLimits() *Resources {
 	return nil
 }
 
-// Boot is a direct kernel boot.
+// Boot is how a guest starts.
 type Boot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The kernel's image.
+	// A kernel to boot directly. Without one, the firmware boots the first disk.
 	Kernel *Volume `protobuf:"bytes,1,opt,name=kernel,proto3" json:"kernel,omitempty"`
 	// The initial RAM disk, if any.
 	Initrd *Volume `protobuf:"bytes,2,opt,name=initrd,proto3" json:"initrd,omitempty"`
 	// The kernel's command line.
-	Cmdline       string `protobuf:"bytes,3,opt,name=cmdline,proto3" json:"cmdline,omitempty"`
+	Cmdline string `protobuf:"bytes,3,opt,name=cmdline,proto3" json:"cmdline,omitempty"`
+	// Default: BIOS.
+	Firmware Firmware `protobuf:"varint,4,opt,name=firmware,proto3,enum=drover.v1.Firmware" json:"firmware,omitempty"`
+	// Holds UEFI's variables, and is made if it is not there. Default: the first disk's pool, and its
+	// volume's name with ".nvram".
+	Variables     *Volume `protobuf:"bytes,5,opt,name=variables,proto3" json:"variables,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Boot) Reset() {
 	*x = Boot{}
-	mi := &file_drover_v1_vm_proto_msgTypes[3]
+	mi := &file_drover_v1_vm_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -496,7 +825,7 @@ func (x *Boot) String() string {
 func (*Boot) ProtoMessage() {}
 
 func (x *Boot) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_proto_msgTypes[3]
+	mi := &file_drover_v1_vm_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -509,7 +838,7 @@ func (x *Boot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Boot.ProtoReflect.Descriptor instead.
 func (*Boot) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_proto_rawDescGZIP(), []int{3}
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Boot) GetKernel() *Volume {
@@ -533,6 +862,20 @@ func (x *Boot) GetCmdline() string {
 	return ""
 }
 
+func (x *Boot) GetFirmware() Firmware {
+	if x != nil {
+		return x.Firmware
+	}
+	return Firmware_FIRMWARE_UNSPECIFIED
+}
+
+func (x *Boot) GetVariables() *Volume {
+	if x != nil {
+		return x.Variables
+	}
+	return nil
+}
+
 // Volume names a file in a storage pool. A manifest never holds a host's path.
 type Volume struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -546,7 +889,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_drover_v1_vm_proto_msgTypes[4]
+	mi := &file_drover_v1_vm_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -558,7 +901,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_proto_msgTypes[4]
+	mi := &file_drover_v1_vm_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -571,7 +914,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_proto_rawDescGZIP(), []int{4}
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Volume) GetPool() string {
@@ -588,22 +931,27 @@ func (x *Volume) GetVolume() string {
 	return ""
 }
 
-// Disk is a raw volume that one VM writes to. It is kept when the VM is deleted.
+// Disk is a volume that one VM writes to. If it is not there, it is made from the image or the size.
+// An existing one is never changed to match them.
 type Disk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A pool in the agents' configuration.
 	Pool string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
 	// See Volume.volume.
 	Volume string `protobuf:"bytes,2,opt,name=volume,proto3" json:"volume,omitempty"`
-	// If set, a blank volume of this size is made where there is none. An existing one is not resized.
-	Size          string `protobuf:"bytes,3,opt,name=size,proto3" json:"size,omitempty"`
+	// Default: the image's.
+	Size string `protobuf:"bytes,3,opt,name=size,proto3" json:"size,omitempty"`
+	// The name of an Image.
+	Image string `protobuf:"bytes,4,opt,name=image,proto3" json:"image,omitempty"`
+	// Default: raw.
+	Format        DiskFormat `protobuf:"varint,5,opt,name=format,proto3,enum=drover.v1.DiskFormat" json:"format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_drover_v1_vm_proto_msgTypes[5]
+	mi := &file_drover_v1_vm_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -615,7 +963,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_proto_msgTypes[5]
+	mi := &file_drover_v1_vm_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -628,7 +976,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_proto_rawDescGZIP(), []int{5}
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Disk) GetPool() string {
@@ -652,6 +1000,20 @@ func (x *Disk) GetSize() string {
 	return ""
 }
 
+func (x *Disk) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Disk) GetFormat() DiskFormat {
+	if x != nil {
+		return x.Format
+	}
+	return DiskFormat_DISK_FORMAT_UNSPECIFIED
+}
+
 // Interface joins a guest to a network.
 type Interface struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -665,7 +1027,7 @@ type Interface struct {
 
 func (x *Interface) Reset() {
 	*x = Interface{}
-	mi := &file_drover_v1_vm_proto_msgTypes[6]
+	mi := &file_drover_v1_vm_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +1039,7 @@ func (x *Interface) String() string {
 func (*Interface) ProtoMessage() {}
 
 func (x *Interface) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_proto_msgTypes[6]
+	mi := &file_drover_v1_vm_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +1052,7 @@ func (x *Interface) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Interface.ProtoReflect.Descriptor instead.
 func (*Interface) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_proto_rawDescGZIP(), []int{6}
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Interface) GetNetwork() string {
@@ -734,7 +1096,7 @@ type VirtualMachineStatus struct {
 	RunningSpec *VirtualMachineSpec `protobuf:"bytes,10,opt,name=running_spec,json=runningSpec,proto3" json:"running_spec,omitempty"`
 	// Rises whenever a host is given the VM. Agents refuse instructions of an older generation.
 	HostGeneration uint64 `protobuf:"varint,11,opt,name=host_generation,json=hostGeneration,proto3" json:"host_generation,omitempty"`
-	// The storage that holds its disks. Only hosts that see the same can run it.
+	// The storage that holds its disks. Only hosts that see the same can boot it.
 	Pools []*Pool `protobuf:"bytes,12,rep,name=pools,proto3" json:"pools,omitempty"`
 	// While the phase is Unknown, what it would otherwise be.
 	LastKnownPhase VirtualMachinePhase `protobuf:"varint,13,opt,name=last_known_phase,json=lastKnownPhase,proto3,enum=drover.v1.VirtualMachinePhase" json:"last_known_phase,omitempty"`
@@ -751,13 +1113,23 @@ type VirtualMachineStatus struct {
 	// The hosts that rebalancing has taken it off, since it booted or was moved for another reason. It
 	// is not sent back to them to even out load.
 	RebalancedFrom []string `protobuf:"bytes,19,rep,name=rebalanced_from,json=rebalancedFrom,proto3" json:"rebalanced_from,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Set if it was a libvirt domain before.
+	Adoption *Adoption `protobuf:"bytes,20,opt,name=adoption,proto3" json:"adoption,omitempty"`
+	// How often its restart policy has started it since it last ran for long.
+	Restarts uint32 `protobuf:"varint,21,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	// While it is Pending after that, when it may be placed.
+	RestartTime *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=restart_time,json=restartTime,proto3" json:"restart_time,omitempty"`
+	// While it has no host, the one that it last had.
+	LastHost string `protobuf:"bytes,23,opt,name=last_host,json=lastHost,proto3" json:"last_host,omitempty"`
+	// While it is being deleted, what is to become of it.
+	Disposal      Disposal `protobuf:"varint,24,opt,name=disposal,proto3,enum=drover.v1.Disposal" json:"disposal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VirtualMachineStatus) Reset() {
 	*x = VirtualMachineStatus{}
-	mi := &file_drover_v1_vm_proto_msgTypes[7]
+	mi := &file_drover_v1_vm_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +1141,7 @@ func (x *VirtualMachineStatus) String() string {
 func (*VirtualMachineStatus) ProtoMessage() {}
 
 func (x *VirtualMachineStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_proto_msgTypes[7]
+	mi := &file_drover_v1_vm_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +1154,7 @@ func (x *VirtualMachineStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VirtualMachineStatus.ProtoReflect.Descriptor instead.
 func (*VirtualMachineStatus) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_proto_rawDescGZIP(), []int{7}
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *VirtualMachineStatus) GetPhase() VirtualMachinePhase {
@@ -918,15 +1290,51 @@ func (x *VirtualMachineStatus) GetRebalancedFrom() []string {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetAdoption() *Adoption {
+	if x != nil {
+		return x.Adoption
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetRestarts() uint32 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
+func (x *VirtualMachineStatus) GetRestartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RestartTime
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetLastHost() string {
+	if x != nil {
+		return x.LastHost
+	}
+	return ""
+}
+
+func (x *VirtualMachineStatus) GetDisposal() Disposal {
+	if x != nil {
+		return x.Disposal
+	}
+	return Disposal_DISPOSAL_UNSPECIFIED
+}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
 	"\n" +
-	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/host.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
+	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
 	"\x0eVirtualMachine\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.drover.v1.VirtualMachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12?\n" +
-	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\xf3\b\n" +
+	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\xd2\n" +
+	"\n" +
 	"\x12VirtualMachineSpec\x12\x1e\n" +
 	"\x05vcpus\x18\x01 \x01(\rB\b\xbaH\x05*\x03\x18\xff\x01R\x05vcpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memory\x12=\n" +
@@ -949,29 +1357,51 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x11eviction_strategy\x18\x0f \x01(\x0e2\x1b.drover.v1.EvictionStrategyB\b\xbaH\x05\x82\x01\x02\x10\x01R\x10evictionStrategy\x12/\n" +
 	"\baffinity\x18\x10 \x01(\v2\x13.drover.v1.AffinityR\baffinity\x127\n" +
 	"\vtolerations\x18\x11 \x03(\v2\x15.drover.v1.TolerationR\vtolerations\x12c\n" +
-	"\x1btopology_spread_constraints\x18\x12 \x03(\v2#.drover.v1.TopologySpreadConstraintR\x19topologySpreadConstraints\x1a?\n" +
+	"\x1btopology_spread_constraints\x18\x12 \x03(\v2#.drover.v1.TopologySpreadConstraintR\x19topologySpreadConstraints\x122\n" +
+	"\x06cdroms\x18\x13 \x03(\v2\x10.drover.v1.CDROMB\b\xbaH\x05\x92\x01\x02\x10\x04R\x06cdroms\x123\n" +
+	"\n" +
+	"cloud_init\x18\x14 \x01(\v2\x14.drover.v1.CloudInitR\tcloudInit\x12I\n" +
+	"\x0erestart_policy\x18\x15 \x01(\x0e2\x18.drover.v1.RestartPolicyB\b\xbaH\x05\x82\x01\x02\x10\x01R\rrestartPolicy\x12)\n" +
+	"\vpci_devices\x18\x16 \x03(\tB\b\xbaH\x05\x92\x01\x02\x10\x10R\n" +
+	"pciDevices\x1a?\n" +
 	"\x11NodeSelectorEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B#\n" +
-	"!_termination_grace_period_seconds\"v\n" +
+	"!_termination_grace_period_seconds\"\xe0\x01\n" +
+	"\tCloudInit\x12b\n" +
+	"\tuser_data\x18\x01 \x01(\tBE\xbaHB\xba\x01?\n" +
+	"\tuser_data\x12\x16must be at most 32 KiB\x1a\x1asize(bytes(this)) <= 32768R\buserData\x12o\n" +
+	"\x0enetwork_config\x18\x02 \x01(\tBH\xbaHE\xba\x01B\n" +
+	"\x0enetwork_config\x12\x15must be at most 8 KiB\x1a\x19size(bytes(this)) <= 8192R\rnetworkConfig\"\xe4\x01\n" +
+	"\x05CDROM\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
+	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x16\n" +
+	"\x06volume\x18\x03 \x01(\tR\x06volume:\x98\x01\xbaH\x94\x01\x1a\x91\x01\n" +
+	"\fcdrom.source\x12,give either an image, or a pool and a volume\x1aS(this.image == '') != (this.pool == '') && (this.pool == '') == (this.volume == '')\"v\n" +
 	"\x14ResourceRequirements\x120\n" +
 	"\brequests\x18\x01 \x01(\v2\x14.drover.v1.ResourcesR\brequests\x12,\n" +
-	"\x06limits\x18\x02 \x01(\v2\x14.drover.v1.ResourcesR\x06limits\"\xf6\x01\n" +
-	"\x04Boot\x121\n" +
-	"\x06kernel\x18\x01 \x01(\v2\x11.drover.v1.VolumeB\x06\xbaH\x03\xc8\x01\x01R\x06kernel\x12)\n" +
+	"\x06limits\x18\x02 \x01(\v2\x14.drover.v1.ResourcesR\x06limits\"\xb1\x04\n" +
+	"\x04Boot\x12)\n" +
+	"\x06kernel\x18\x01 \x01(\v2\x11.drover.v1.VolumeR\x06kernel\x12)\n" +
 	"\x06initrd\x18\x02 \x01(\v2\x11.drover.v1.VolumeR\x06initrd\x12\x8f\x01\n" +
 	"\acmdline\x18\x03 \x01(\tBu\xbaHr\xba\x01o\n" +
-	"\fboot.cmdline\x12+must be one line of at most 4096 characters\x1a2size(this) <= 4096 && !this.matches('[[:cntrl:]]')R\acmdline\"D\n" +
+	"\fboot.cmdline\x12+must be one line of at most 4096 characters\x1a2size(this) <= 4096 && !this.matches('[[:cntrl:]]')R\acmdline\x129\n" +
+	"\bfirmware\x18\x04 \x01(\x0e2\x13.drover.v1.FirmwareB\b\xbaH\x05\x82\x01\x02\x10\x01R\bfirmware\x12/\n" +
+	"\tvariables\x18\x05 \x01(\v2\x11.drover.v1.VolumeR\tvariables:\xd4\x01\xbaH\xd0\x01\x1aq\n" +
+	"\vboot.kernel\x12%an initrd and a cmdline need a kernel\x1a;has(this.kernel) || !has(this.initrd) && this.cmdline == ''\x1a[\n" +
+	"\x0eboot.variables\x12\x1dvariables need firmware: UEFI\x1a*!has(this.variables) || this.firmware == 2\"D\n" +
 	"\x06Volume\x12\x1a\n" +
 	"\x04pool\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04pool\x12\x1e\n" +
-	"\x06volume\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x06volume\"V\n" +
+	"\x06volume\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x06volume\"\xa5\x01\n" +
 	"\x04Disk\x12\x1a\n" +
 	"\x04pool\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04pool\x12\x1e\n" +
 	"\x06volume\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x06volume\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\tR\x04size\"?\n" +
+	"\x04size\x18\x03 \x01(\tR\x04size\x12\x14\n" +
+	"\x05image\x18\x04 \x01(\tR\x05image\x127\n" +
+	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\"?\n" +
 	"\tInterface\x12 \n" +
 	"\anetwork\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\anetwork\x12\x10\n" +
-	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xf8\a\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xd2\t\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -993,15 +1423,30 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x0enominated_host\x18\x10 \x01(\tR\rnominatedHost\x12/\n" +
 	"\beviction\x18\x11 \x01(\v2\x13.drover.v1.EvictionR\beviction\x12h\n" +
 	"\x13preemption_attempts\x18\x12 \x03(\v27.drover.v1.VirtualMachineStatus.PreemptionAttemptsEntryR\x12preemptionAttempts\x12'\n" +
-	"\x0frebalanced_from\x18\x13 \x03(\tR\x0erebalancedFrom\x1aE\n" +
+	"\x0frebalanced_from\x18\x13 \x03(\tR\x0erebalancedFrom\x12/\n" +
+	"\badoption\x18\x14 \x01(\v2\x13.drover.v1.AdoptionR\badoption\x12\x1a\n" +
+	"\brestarts\x18\x15 \x01(\rR\brestarts\x12=\n" +
+	"\frestart_time\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\vrestartTime\x12\x1b\n" +
+	"\tlast_host\x18\x17 \x01(\tR\blastHost\x12/\n" +
+	"\bdisposal\x18\x18 \x01(\x0e2\x13.drover.v1.DisposalR\bdisposal\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*u\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*\xa9\x01\n" +
+	"\rRestartPolicy\x12\x1e\n" +
+	"\x1aRESTART_POLICY_UNSPECIFIED\x10\x00\x12#\n" +
+	"\x14RESTART_POLICY_NEVER\x10\x01\x1a\t\xe2\x84\x1c\x05Never\x12,\n" +
+	"\x19RESTART_POLICY_ON_FAILURE\x10\x02\x1a\r\xe2\x84\x1c\tOnFailure\x12%\n" +
+	"\x15RESTART_POLICY_ALWAYS\x10\x03\x1a\n" +
+	"\xe2\x84\x1c\x06Always*u\n" +
 	"\n" +
 	"PowerState\x12\x1b\n" +
 	"\x17POWER_STATE_UNSPECIFIED\x10\x00\x12$\n" +
 	"\x13POWER_STATE_RUNNING\x10\x01\x1a\v\xe2\x84\x1c\aRunning\x12$\n" +
-	"\x13POWER_STATE_STOPPED\x10\x02\x1a\v\xe2\x84\x1c\aStopped*\x8e\x03\n" +
+	"\x13POWER_STATE_STOPPED\x10\x02\x1a\v\xe2\x84\x1c\aStopped*^\n" +
+	"\bFirmware\x12\x18\n" +
+	"\x14FIRMWARE_UNSPECIFIED\x10\x00\x12\x1b\n" +
+	"\rFIRMWARE_BIOS\x10\x01\x1a\b\xe2\x84\x1c\x04BIOS\x12\x1b\n" +
+	"\rFIRMWARE_UEFI\x10\x02\x1a\b\xe2\x84\x1c\x04UEFI*\x8e\x03\n" +
 	"\x13VirtualMachinePhase\x12%\n" +
 	"!VIRTUAL_MACHINE_PHASE_UNSPECIFIED\x10\x00\x12.\n" +
 	"\x1dVIRTUAL_MACHINE_PHASE_PENDING\x10\x01\x1a\v\xe2\x84\x1c\aPending\x120\n" +
@@ -1011,7 +1456,12 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x1dVIRTUAL_MACHINE_PHASE_STOPPED\x10\x05\x1a\v\xe2\x84\x1c\aStopped\x12,\n" +
 	"\x1cVIRTUAL_MACHINE_PHASE_FAILED\x10\x06\x1a\n" +
 	"\xe2\x84\x1c\x06Failed\x12.\n" +
-	"\x1dVIRTUAL_MACHINE_PHASE_UNKNOWN\x10\a\x1a\v\xe2\x84\x1c\aUnknownB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x1dVIRTUAL_MACHINE_PHASE_UNKNOWN\x10\a\x1a\v\xe2\x84\x1c\aUnknown*\xa3\x01\n" +
+	"\bDisposal\x12\x18\n" +
+	"\x14DISPOSAL_UNSPECIFIED\x10\x00\x12*\n" +
+	"\x15DISPOSAL_DELETE_DISKS\x10\x01\x1a\x0f\xe2\x84\x1c\vDeleteDisks\x12.\n" +
+	"\x17DISPOSAL_DELETING_DISKS\x10\x02\x1a\x11\xe2\x84\x1c\rDeletingDisks\x12!\n" +
+	"\x10DISPOSAL_RELEASE\x10\x03\x1a\v\xe2\x84\x1c\aReleaseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_vm_proto_rawDescOnce sync.Once
@@ -1025,71 +1475,87 @@ func file_drover_v1_vm_proto_rawDescGZIP() []byte {
 	return file_drover_v1_vm_proto_rawDescData
 }
 
-var file_drover_v1_vm_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_drover_v1_vm_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_drover_v1_vm_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_drover_v1_vm_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_drover_v1_vm_proto_goTypes = []any{
-	(PowerState)(0),                  // 0: drover.v1.PowerState
-	(VirtualMachinePhase)(0),         // 1: drover.v1.VirtualMachinePhase
-	(*VirtualMachine)(nil),           // 2: drover.v1.VirtualMachine
-	(*VirtualMachineSpec)(nil),       // 3: drover.v1.VirtualMachineSpec
-	(*ResourceRequirements)(nil),     // 4: drover.v1.ResourceRequirements
-	(*Boot)(nil),                     // 5: drover.v1.Boot
-	(*Volume)(nil),                   // 6: drover.v1.Volume
-	(*Disk)(nil),                     // 7: drover.v1.Disk
-	(*Interface)(nil),                // 8: drover.v1.Interface
-	(*VirtualMachineStatus)(nil),     // 9: drover.v1.VirtualMachineStatus
-	nil,                              // 10: drover.v1.VirtualMachineSpec.NodeSelectorEntry
-	nil,                              // 11: drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
-	(*ObjectMeta)(nil),               // 12: drover.v1.ObjectMeta
-	(*CPUSpec)(nil),                  // 13: drover.v1.CPUSpec
-	(PreemptionPolicy)(0),            // 14: drover.v1.PreemptionPolicy
-	(EvictionStrategy)(0),            // 15: drover.v1.EvictionStrategy
-	(*Affinity)(nil),                 // 16: drover.v1.Affinity
-	(*Toleration)(nil),               // 17: drover.v1.Toleration
-	(*TopologySpreadConstraint)(nil), // 18: drover.v1.TopologySpreadConstraint
-	(*Resources)(nil),                // 19: drover.v1.Resources
-	(*CPU)(nil),                      // 20: drover.v1.CPU
-	(Accelerator)(0),                 // 21: drover.v1.Accelerator
-	(*timestamppb.Timestamp)(nil),    // 22: google.protobuf.Timestamp
-	(*Pool)(nil),                     // 23: drover.v1.Pool
-	(*Eviction)(nil),                 // 24: drover.v1.Eviction
+	(RestartPolicy)(0),               // 0: drover.v1.RestartPolicy
+	(PowerState)(0),                  // 1: drover.v1.PowerState
+	(Firmware)(0),                    // 2: drover.v1.Firmware
+	(VirtualMachinePhase)(0),         // 3: drover.v1.VirtualMachinePhase
+	(Disposal)(0),                    // 4: drover.v1.Disposal
+	(*VirtualMachine)(nil),           // 5: drover.v1.VirtualMachine
+	(*VirtualMachineSpec)(nil),       // 6: drover.v1.VirtualMachineSpec
+	(*CloudInit)(nil),                // 7: drover.v1.CloudInit
+	(*CDROM)(nil),                    // 8: drover.v1.CDROM
+	(*ResourceRequirements)(nil),     // 9: drover.v1.ResourceRequirements
+	(*Boot)(nil),                     // 10: drover.v1.Boot
+	(*Volume)(nil),                   // 11: drover.v1.Volume
+	(*Disk)(nil),                     // 12: drover.v1.Disk
+	(*Interface)(nil),                // 13: drover.v1.Interface
+	(*VirtualMachineStatus)(nil),     // 14: drover.v1.VirtualMachineStatus
+	nil,                              // 15: drover.v1.VirtualMachineSpec.NodeSelectorEntry
+	nil,                              // 16: drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
+	(*ObjectMeta)(nil),               // 17: drover.v1.ObjectMeta
+	(*CPUSpec)(nil),                  // 18: drover.v1.CPUSpec
+	(PreemptionPolicy)(0),            // 19: drover.v1.PreemptionPolicy
+	(EvictionStrategy)(0),            // 20: drover.v1.EvictionStrategy
+	(*Affinity)(nil),                 // 21: drover.v1.Affinity
+	(*Toleration)(nil),               // 22: drover.v1.Toleration
+	(*TopologySpreadConstraint)(nil), // 23: drover.v1.TopologySpreadConstraint
+	(*Resources)(nil),                // 24: drover.v1.Resources
+	(DiskFormat)(0),                  // 25: drover.v1.DiskFormat
+	(*CPU)(nil),                      // 26: drover.v1.CPU
+	(Accelerator)(0),                 // 27: drover.v1.Accelerator
+	(*timestamppb.Timestamp)(nil),    // 28: google.protobuf.Timestamp
+	(*Pool)(nil),                     // 29: drover.v1.Pool
+	(*Eviction)(nil),                 // 30: drover.v1.Eviction
+	(*Adoption)(nil),                 // 31: drover.v1.Adoption
 }
 var file_drover_v1_vm_proto_depIdxs = []int32{
-	12, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
-	3,  // 1: drover.v1.VirtualMachine.spec:type_name -> drover.v1.VirtualMachineSpec
-	9,  // 2: drover.v1.VirtualMachine.status:type_name -> drover.v1.VirtualMachineStatus
-	4,  // 3: drover.v1.VirtualMachineSpec.resources:type_name -> drover.v1.ResourceRequirements
-	13, // 4: drover.v1.VirtualMachineSpec.cpu:type_name -> drover.v1.CPUSpec
-	10, // 5: drover.v1.VirtualMachineSpec.node_selector:type_name -> drover.v1.VirtualMachineSpec.NodeSelectorEntry
-	0,  // 6: drover.v1.VirtualMachineSpec.power_state:type_name -> drover.v1.PowerState
-	5,  // 7: drover.v1.VirtualMachineSpec.boot:type_name -> drover.v1.Boot
-	7,  // 8: drover.v1.VirtualMachineSpec.disks:type_name -> drover.v1.Disk
-	8,  // 9: drover.v1.VirtualMachineSpec.interfaces:type_name -> drover.v1.Interface
-	14, // 10: drover.v1.VirtualMachineSpec.preemption_policy:type_name -> drover.v1.PreemptionPolicy
-	15, // 11: drover.v1.VirtualMachineSpec.eviction_strategy:type_name -> drover.v1.EvictionStrategy
-	16, // 12: drover.v1.VirtualMachineSpec.affinity:type_name -> drover.v1.Affinity
-	17, // 13: drover.v1.VirtualMachineSpec.tolerations:type_name -> drover.v1.Toleration
-	18, // 14: drover.v1.VirtualMachineSpec.topology_spread_constraints:type_name -> drover.v1.TopologySpreadConstraint
-	19, // 15: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
-	19, // 16: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
-	6,  // 17: drover.v1.Boot.kernel:type_name -> drover.v1.Volume
-	6,  // 18: drover.v1.Boot.initrd:type_name -> drover.v1.Volume
-	1,  // 19: drover.v1.VirtualMachineStatus.phase:type_name -> drover.v1.VirtualMachinePhase
-	20, // 20: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
-	21, // 21: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
-	19, // 22: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
-	22, // 23: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
-	3,  // 24: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
-	23, // 25: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
-	1,  // 26: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
-	22, // 27: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
-	24, // 28: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
-	11, // 29: drover.v1.VirtualMachineStatus.preemption_attempts:type_name -> drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	17, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
+	6,  // 1: drover.v1.VirtualMachine.spec:type_name -> drover.v1.VirtualMachineSpec
+	14, // 2: drover.v1.VirtualMachine.status:type_name -> drover.v1.VirtualMachineStatus
+	9,  // 3: drover.v1.VirtualMachineSpec.resources:type_name -> drover.v1.ResourceRequirements
+	18, // 4: drover.v1.VirtualMachineSpec.cpu:type_name -> drover.v1.CPUSpec
+	15, // 5: drover.v1.VirtualMachineSpec.node_selector:type_name -> drover.v1.VirtualMachineSpec.NodeSelectorEntry
+	1,  // 6: drover.v1.VirtualMachineSpec.power_state:type_name -> drover.v1.PowerState
+	10, // 7: drover.v1.VirtualMachineSpec.boot:type_name -> drover.v1.Boot
+	12, // 8: drover.v1.VirtualMachineSpec.disks:type_name -> drover.v1.Disk
+	13, // 9: drover.v1.VirtualMachineSpec.interfaces:type_name -> drover.v1.Interface
+	19, // 10: drover.v1.VirtualMachineSpec.preemption_policy:type_name -> drover.v1.PreemptionPolicy
+	20, // 11: drover.v1.VirtualMachineSpec.eviction_strategy:type_name -> drover.v1.EvictionStrategy
+	21, // 12: drover.v1.VirtualMachineSpec.affinity:type_name -> drover.v1.Affinity
+	22, // 13: drover.v1.VirtualMachineSpec.tolerations:type_name -> drover.v1.Toleration
+	23, // 14: drover.v1.VirtualMachineSpec.topology_spread_constraints:type_name -> drover.v1.TopologySpreadConstraint
+	8,  // 15: drover.v1.VirtualMachineSpec.cdroms:type_name -> drover.v1.CDROM
+	7,  // 16: drover.v1.VirtualMachineSpec.cloud_init:type_name -> drover.v1.CloudInit
+	0,  // 17: drover.v1.VirtualMachineSpec.restart_policy:type_name -> drover.v1.RestartPolicy
+	24, // 18: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
+	24, // 19: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
+	11, // 20: drover.v1.Boot.kernel:type_name -> drover.v1.Volume
+	11, // 21: drover.v1.Boot.initrd:type_name -> drover.v1.Volume
+	2,  // 22: drover.v1.Boot.firmware:type_name -> drover.v1.Firmware
+	11, // 23: drover.v1.Boot.variables:type_name -> drover.v1.Volume
+	25, // 24: drover.v1.Disk.format:type_name -> drover.v1.DiskFormat
+	3,  // 25: drover.v1.VirtualMachineStatus.phase:type_name -> drover.v1.VirtualMachinePhase
+	26, // 26: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
+	27, // 27: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
+	24, // 28: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
+	28, // 29: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
+	6,  // 30: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
+	29, // 31: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
+	3,  // 32: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
+	28, // 33: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	30, // 34: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
+	16, // 35: drover.v1.VirtualMachineStatus.preemption_attempts:type_name -> drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
+	31, // 36: drover.v1.VirtualMachineStatus.adoption:type_name -> drover.v1.Adoption
+	28, // 37: drover.v1.VirtualMachineStatus.restart_time:type_name -> google.protobuf.Timestamp
+	4,  // 38: drover.v1.VirtualMachineStatus.disposal:type_name -> drover.v1.Disposal
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }
@@ -1097,9 +1563,11 @@ func file_drover_v1_vm_proto_init() {
 	if File_drover_v1_vm_proto != nil {
 		return
 	}
+	file_drover_v1_adoption_proto_init()
 	file_drover_v1_cpu_proto_init()
 	file_drover_v1_eviction_proto_init()
 	file_drover_v1_host_proto_init()
+	file_drover_v1_image_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_priority_proto_init()
 	file_drover_v1_rules_proto_init()
@@ -1110,8 +1578,8 @@ func file_drover_v1_vm_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_vm_proto_rawDesc), len(file_drover_v1_vm_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   10,
+			NumEnums:      5,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -231,9 +231,9 @@ type MigrateRequest struct {
 	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
 	// The host to move to. It must pass the same rules as any other. Default: the best one.
 	Target string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
-	// The most bytes to send in a second, such as "10Mi", rounded up to whole MiB. Default: no limit.
-	Bandwidth string `protobuf:"bytes,3,opt,name=bandwidth,proto3" json:"bandwidth,omitempty"`
-	// Decide and answer, and change nothing.
+	// Default: the cluster's.
+	Settings *MigrationSettings `protobuf:"bytes,3,opt,name=settings,proto3" json:"settings,omitempty"`
+	// Decide and estimate, and change nothing.
 	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// See ApplyRequest.request_id.
 	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -285,11 +285,11 @@ func (x *MigrateRequest) GetTarget() string {
 	return ""
 }
 
-func (x *MigrateRequest) GetBandwidth() string {
+func (x *MigrateRequest) GetSettings() *MigrationSettings {
 	if x != nil {
-		return x.Bandwidth
+		return x.Settings
 	}
-	return ""
+	return nil
 }
 
 func (x *MigrateRequest) GetDryRun() bool {
@@ -352,6 +352,538 @@ func (x *MigrateResponse) GetMigration() *Migration {
 	return nil
 }
 
+// RebootRequest names the VM to reboot.
+type RebootRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM's name.
+	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// Reset it at once, without asking the guest.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RebootRequest) Reset() {
+	*x = RebootRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebootRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebootRequest) ProtoMessage() {}
+
+func (x *RebootRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebootRequest.ProtoReflect.Descriptor instead.
+func (*RebootRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RebootRequest) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+func (x *RebootRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+// RebootResponse is empty.
+type RebootResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RebootResponse) Reset() {
+	*x = RebootResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebootResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebootResponse) ProtoMessage() {}
+
+func (x *RebootResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebootResponse.ProtoReflect.Descriptor instead.
+func (*RebootResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{7}
+}
+
+// ConsoleRequest is typing.
+type ConsoleRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first message: the VM's name.
+	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// For the guest.
+	Input []byte `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
+	// In the first message: take the console from whoever has it.
+	Force         bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConsoleRequest) Reset() {
+	*x = ConsoleRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConsoleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConsoleRequest) ProtoMessage() {}
+
+func (x *ConsoleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConsoleRequest.ProtoReflect.Descriptor instead.
+func (*ConsoleRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ConsoleRequest) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+func (x *ConsoleRequest) GetInput() []byte {
+	if x != nil {
+		return x.Input
+	}
+	return nil
+}
+
+func (x *ConsoleRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+// ConsoleResponse is output. The first is empty, and says that the console is open.
+type ConsoleResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the guest wrote.
+	Output        []byte `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConsoleResponse) Reset() {
+	*x = ConsoleResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConsoleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConsoleResponse) ProtoMessage() {}
+
+func (x *ConsoleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConsoleResponse.ProtoReflect.Descriptor instead.
+func (*ConsoleResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ConsoleResponse) GetOutput() []byte {
+	if x != nil {
+		return x.Output
+	}
+	return nil
+}
+
+// ConsoleLogRequest names a VM.
+type ConsoleLogRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM's name.
+	Vm            string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConsoleLogRequest) Reset() {
+	*x = ConsoleLogRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConsoleLogRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConsoleLogRequest) ProtoMessage() {}
+
+func (x *ConsoleLogRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConsoleLogRequest.ProtoReflect.Descriptor instead.
+func (*ConsoleLogRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ConsoleLogRequest) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+// ConsoleLogResponse holds output.
+type ConsoleLogResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 256 KiB.
+	Output        []byte `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConsoleLogResponse) Reset() {
+	*x = ConsoleLogResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConsoleLogResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConsoleLogResponse) ProtoMessage() {}
+
+func (x *ConsoleLogResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConsoleLogResponse.ProtoReflect.Descriptor instead.
+func (*ConsoleLogResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ConsoleLogResponse) GetOutput() []byte {
+	if x != nil {
+		return x.Output
+	}
+	return nil
+}
+
+// AdoptRequest names a running domain.
+type AdoptRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its host.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// Its name.
+	Domain string `protobuf:"bytes,2,opt,name=domain,proto3" json:"domain,omitempty"`
+	// The VM's name. Default: the domain's, in lower case and with '-' for what a name cannot have.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Describe the VM, and change nothing.
+	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdoptRequest) Reset() {
+	*x = AdoptRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdoptRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdoptRequest) ProtoMessage() {}
+
+func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
+func (*AdoptRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *AdoptRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *AdoptRequest) GetDomain() string {
+	if x != nil {
+		return x.Domain
+	}
+	return ""
+}
+
+func (x *AdoptRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AdoptRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *AdoptRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// AdoptResponse holds the new VM.
+type AdoptResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its status.adoption says what keeps it on its host, and when the adoption is complete.
+	Vm *VirtualMachine `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// What else the user should know.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdoptResponse) Reset() {
+	*x = AdoptResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdoptResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdoptResponse) ProtoMessage() {}
+
+func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
+func (*AdoptResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *AdoptResponse) GetVm() *VirtualMachine {
+	if x != nil {
+		return x.Vm
+	}
+	return nil
+}
+
+func (x *AdoptResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// ReleaseRequest names a running VM.
+type ReleaseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM's name.
+	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseRequest) Reset() {
+	*x = ReleaseRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseRequest) ProtoMessage() {}
+
+func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ReleaseRequest) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+func (x *ReleaseRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// ReleaseResponse holds the VM.
+type ReleaseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It is deleted once its host has let go.
+	Vm            *VirtualMachine `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseResponse) Reset() {
+	*x = ReleaseResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseResponse) ProtoMessage() {}
+
+func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ReleaseResponse) GetVm() *VirtualMachine {
+	if x != nil {
+		return x.Vm
+	}
+	return nil
+}
+
 // ExplainRequest names the VM to explain.
 type ExplainRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -365,7 +897,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[6]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +909,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[6]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +922,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{6}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ExplainRequest) GetVm() string {
@@ -418,7 +950,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[7]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -430,7 +962,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[7]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -443,7 +975,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{7}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ExplainResponse) GetExplanation() *Explanation {
@@ -468,7 +1000,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -480,7 +1012,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -493,7 +1025,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{8}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Explanation) GetFeasible() []string {
@@ -530,7 +1062,7 @@ type Rating struct {
 
 func (x *Rating) Reset() {
 	*x = Rating{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -542,7 +1074,7 @@ func (x *Rating) String() string {
 func (*Rating) ProtoMessage() {}
 
 func (x *Rating) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -555,7 +1087,7 @@ func (x *Rating) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rating.ProtoReflect.Descriptor instead.
 func (*Rating) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Rating) GetHost() string {
@@ -585,7 +1117,7 @@ type Score struct {
 
 func (x *Score) Reset() {
 	*x = Score{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +1129,7 @@ func (x *Score) String() string {
 func (*Score) ProtoMessage() {}
 
 func (x *Score) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +1142,7 @@ func (x *Score) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Score.ProtoReflect.Descriptor instead.
 func (*Score) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Score) GetRule() string {
@@ -640,7 +1172,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -652,7 +1184,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -665,7 +1197,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{11}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Rejection) GetHost() string {
@@ -695,7 +1227,7 @@ type Reason struct {
 
 func (x *Reason) Reset() {
 	*x = Reason{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +1239,7 @@ func (x *Reason) String() string {
 func (*Reason) ProtoMessage() {}
 
 func (x *Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +1252,7 @@ func (x *Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reason.ProtoReflect.Descriptor instead.
 func (*Reason) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{12}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Reason) GetRule() string {
@@ -753,16 +1285,46 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"9\n" +
 	"\fStopResponse\x12)\n" +
-	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\xa0\x01\n" +
+	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\xbc\x01\n" +
 	"\x0eMigrateRequest\x12\x16\n" +
 	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12\x16\n" +
-	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1c\n" +
-	"\tbandwidth\x18\x03 \x01(\tR\tbandwidth\x12\x17\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x128\n" +
+	"\bsettings\x18\x03 \x01(\v2\x1c.drover.v1.MigrationSettingsR\bsettings\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12'\n" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"E\n" +
 	"\x0fMigrateResponse\x122\n" +
-	"\tmigration\x18\x01 \x01(\v2\x14.drover.v1.MigrationR\tmigration\"a\n" +
+	"\tmigration\x18\x01 \x01(\v2\x14.drover.v1.MigrationR\tmigration\"=\n" +
+	"\rRebootRequest\x12\x16\n" +
+	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"\x10\n" +
+	"\x0eRebootResponse\"L\n" +
+	"\x0eConsoleRequest\x12\x0e\n" +
+	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x14\n" +
+	"\x05input\x18\x02 \x01(\fR\x05input\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\")\n" +
+	"\x0fConsoleResponse\x12\x16\n" +
+	"\x06output\x18\x01 \x01(\fR\x06output\"+\n" +
+	"\x11ConsoleLogRequest\x12\x16\n" +
+	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\",\n" +
+	"\x12ConsoleLogResponse\x12\x16\n" +
+	"\x06output\x18\x01 \x01(\fR\x06output\"\xa0\x01\n" +
+	"\fAdoptRequest\x12\x1a\n" +
+	"\x04host\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04host\x12\x1e\n" +
+	"\x06domain\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x06domain\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12'\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"V\n" +
+	"\rAdoptResponse\x12)\n" +
+	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"Q\n" +
+	"\x0eReleaseRequest\x12\x16\n" +
+	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"<\n" +
+	"\x0fReleaseResponse\x12)\n" +
+	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"a\n" +
 	"\x0eExplainRequest\x12\x16\n" +
 	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x127\n" +
 	"\vtolerations\x18\x02 \x03(\v2\x15.drover.v1.TolerationR\vtolerations\"K\n" +
@@ -784,11 +1346,17 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\areasons\x18\x02 \x03(\v2\x11.drover.v1.ReasonR\areasons\"6\n" +
 	"\x06Reason\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage2\x95\x02\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage2\xe8\x04\n" +
 	"\x15VirtualMachineService\x12:\n" +
 	"\x05Start\x12\x17.drover.v1.StartRequest\x1a\x18.drover.v1.StartResponse\x127\n" +
 	"\x04Stop\x12\x16.drover.v1.StopRequest\x1a\x17.drover.v1.StopResponse\x12@\n" +
-	"\aMigrate\x12\x19.drover.v1.MigrateRequest\x1a\x1a.drover.v1.MigrateResponse\x12E\n" +
+	"\aMigrate\x12\x19.drover.v1.MigrateRequest\x1a\x1a.drover.v1.MigrateResponse\x12=\n" +
+	"\x06Reboot\x12\x18.drover.v1.RebootRequest\x1a\x19.drover.v1.RebootResponse\x12D\n" +
+	"\aConsole\x12\x19.drover.v1.ConsoleRequest\x1a\x1a.drover.v1.ConsoleResponse(\x010\x01\x12N\n" +
+	"\n" +
+	"ConsoleLog\x12\x1c.drover.v1.ConsoleLogRequest\x1a\x1d.drover.v1.ConsoleLogResponse\"\x03\x90\x02\x01\x12:\n" +
+	"\x05Adopt\x12\x17.drover.v1.AdoptRequest\x1a\x18.drover.v1.AdoptResponse\x12@\n" +
+	"\aRelease\x12\x19.drover.v1.ReleaseRequest\x1a\x1a.drover.v1.ReleaseResponse\x12E\n" +
 	"\aExplain\x12\x19.drover.v1.ExplainRequest\x1a\x1a.drover.v1.ExplainResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
@@ -803,48 +1371,72 @@ func file_drover_v1_vm_service_proto_rawDescGZIP() []byte {
 	return file_drover_v1_vm_service_proto_rawDescData
 }
 
-var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_drover_v1_vm_service_proto_goTypes = []any{
-	(*StartRequest)(nil),    // 0: drover.v1.StartRequest
-	(*StartResponse)(nil),   // 1: drover.v1.StartResponse
-	(*StopRequest)(nil),     // 2: drover.v1.StopRequest
-	(*StopResponse)(nil),    // 3: drover.v1.StopResponse
-	(*MigrateRequest)(nil),  // 4: drover.v1.MigrateRequest
-	(*MigrateResponse)(nil), // 5: drover.v1.MigrateResponse
-	(*ExplainRequest)(nil),  // 6: drover.v1.ExplainRequest
-	(*ExplainResponse)(nil), // 7: drover.v1.ExplainResponse
-	(*Explanation)(nil),     // 8: drover.v1.Explanation
-	(*Rating)(nil),          // 9: drover.v1.Rating
-	(*Score)(nil),           // 10: drover.v1.Score
-	(*Rejection)(nil),       // 11: drover.v1.Rejection
-	(*Reason)(nil),          // 12: drover.v1.Reason
-	(*VirtualMachine)(nil),  // 13: drover.v1.VirtualMachine
-	(*Migration)(nil),       // 14: drover.v1.Migration
-	(*Toleration)(nil),      // 15: drover.v1.Toleration
+	(*StartRequest)(nil),       // 0: drover.v1.StartRequest
+	(*StartResponse)(nil),      // 1: drover.v1.StartResponse
+	(*StopRequest)(nil),        // 2: drover.v1.StopRequest
+	(*StopResponse)(nil),       // 3: drover.v1.StopResponse
+	(*MigrateRequest)(nil),     // 4: drover.v1.MigrateRequest
+	(*MigrateResponse)(nil),    // 5: drover.v1.MigrateResponse
+	(*RebootRequest)(nil),      // 6: drover.v1.RebootRequest
+	(*RebootResponse)(nil),     // 7: drover.v1.RebootResponse
+	(*ConsoleRequest)(nil),     // 8: drover.v1.ConsoleRequest
+	(*ConsoleResponse)(nil),    // 9: drover.v1.ConsoleResponse
+	(*ConsoleLogRequest)(nil),  // 10: drover.v1.ConsoleLogRequest
+	(*ConsoleLogResponse)(nil), // 11: drover.v1.ConsoleLogResponse
+	(*AdoptRequest)(nil),       // 12: drover.v1.AdoptRequest
+	(*AdoptResponse)(nil),      // 13: drover.v1.AdoptResponse
+	(*ReleaseRequest)(nil),     // 14: drover.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),    // 15: drover.v1.ReleaseResponse
+	(*ExplainRequest)(nil),     // 16: drover.v1.ExplainRequest
+	(*ExplainResponse)(nil),    // 17: drover.v1.ExplainResponse
+	(*Explanation)(nil),        // 18: drover.v1.Explanation
+	(*Rating)(nil),             // 19: drover.v1.Rating
+	(*Score)(nil),              // 20: drover.v1.Score
+	(*Rejection)(nil),          // 21: drover.v1.Rejection
+	(*Reason)(nil),             // 22: drover.v1.Reason
+	(*VirtualMachine)(nil),     // 23: drover.v1.VirtualMachine
+	(*MigrationSettings)(nil),  // 24: drover.v1.MigrationSettings
+	(*Migration)(nil),          // 25: drover.v1.Migration
+	(*Toleration)(nil),         // 26: drover.v1.Toleration
 }
 var file_drover_v1_vm_service_proto_depIdxs = []int32{
-	13, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
-	13, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
-	14, // 2: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
-	15, // 3: drover.v1.ExplainRequest.tolerations:type_name -> drover.v1.Toleration
-	8,  // 4: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
-	11, // 5: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
-	9,  // 6: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
-	10, // 7: drover.v1.Rating.scores:type_name -> drover.v1.Score
-	12, // 8: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
-	0,  // 9: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
-	2,  // 10: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
-	4,  // 11: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
-	6,  // 12: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
-	1,  // 13: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
-	3,  // 14: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
-	5,  // 15: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
-	7,  // 16: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
-	13, // [13:17] is the sub-list for method output_type
-	9,  // [9:13] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	23, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
+	23, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
+	24, // 2: drover.v1.MigrateRequest.settings:type_name -> drover.v1.MigrationSettings
+	25, // 3: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
+	23, // 4: drover.v1.AdoptResponse.vm:type_name -> drover.v1.VirtualMachine
+	23, // 5: drover.v1.ReleaseResponse.vm:type_name -> drover.v1.VirtualMachine
+	26, // 6: drover.v1.ExplainRequest.tolerations:type_name -> drover.v1.Toleration
+	18, // 7: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
+	21, // 8: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
+	19, // 9: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
+	20, // 10: drover.v1.Rating.scores:type_name -> drover.v1.Score
+	22, // 11: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
+	0,  // 12: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
+	2,  // 13: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
+	4,  // 14: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
+	6,  // 15: drover.v1.VirtualMachineService.Reboot:input_type -> drover.v1.RebootRequest
+	8,  // 16: drover.v1.VirtualMachineService.Console:input_type -> drover.v1.ConsoleRequest
+	10, // 17: drover.v1.VirtualMachineService.ConsoleLog:input_type -> drover.v1.ConsoleLogRequest
+	12, // 18: drover.v1.VirtualMachineService.Adopt:input_type -> drover.v1.AdoptRequest
+	14, // 19: drover.v1.VirtualMachineService.Release:input_type -> drover.v1.ReleaseRequest
+	16, // 20: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
+	1,  // 21: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
+	3,  // 22: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
+	5,  // 23: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
+	7,  // 24: drover.v1.VirtualMachineService.Reboot:output_type -> drover.v1.RebootResponse
+	9,  // 25: drover.v1.VirtualMachineService.Console:output_type -> drover.v1.ConsoleResponse
+	11, // 26: drover.v1.VirtualMachineService.ConsoleLog:output_type -> drover.v1.ConsoleLogResponse
+	13, // 27: drover.v1.VirtualMachineService.Adopt:output_type -> drover.v1.AdoptResponse
+	15, // 28: drover.v1.VirtualMachineService.Release:output_type -> drover.v1.ReleaseResponse
+	17, // 29: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
+	21, // [21:30] is the sub-list for method output_type
+	12, // [12:21] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_service_proto_init() }
@@ -855,14 +1447,14 @@ func file_drover_v1_vm_service_proto_init() {
 	file_drover_v1_migration_proto_init()
 	file_drover_v1_rules_proto_init()
 	file_drover_v1_vm_proto_init()
-	file_drover_v1_vm_service_proto_msgTypes[10].OneofWrappers = []any{}
+	file_drover_v1_vm_service_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_vm_service_proto_rawDesc), len(file_drover_v1_vm_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,10 +19,15 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	VirtualMachineService_Start_FullMethodName   = "/drover.v1.VirtualMachineService/Start"
-	VirtualMachineService_Stop_FullMethodName    = "/drover.v1.VirtualMachineService/Stop"
-	VirtualMachineService_Migrate_FullMethodName = "/drover.v1.VirtualMachineService/Migrate"
-	VirtualMachineService_Explain_FullMethodName = "/drover.v1.VirtualMachineService/Explain"
+	VirtualMachineService_Start_FullMethodName      = "/drover.v1.VirtualMachineService/Start"
+	VirtualMachineService_Stop_FullMethodName       = "/drover.v1.VirtualMachineService/Stop"
+	VirtualMachineService_Migrate_FullMethodName    = "/drover.v1.VirtualMachineService/Migrate"
+	VirtualMachineService_Reboot_FullMethodName     = "/drover.v1.VirtualMachineService/Reboot"
+	VirtualMachineService_Console_FullMethodName    = "/drover.v1.VirtualMachineService/Console"
+	VirtualMachineService_ConsoleLog_FullMethodName = "/drover.v1.VirtualMachineService/ConsoleLog"
+	VirtualMachineService_Adopt_FullMethodName      = "/drover.v1.VirtualMachineService/Adopt"
+	VirtualMachineService_Release_FullMethodName    = "/drover.v1.VirtualMachineService/Release"
+	VirtualMachineService_Explain_FullMethodName    = "/drover.v1.VirtualMachineService/Explain"
 )
 
 // VirtualMachineServiceClient is the client API for VirtualMachineService service.
@@ -35,9 +40,20 @@ type VirtualMachineServiceClient interface {
 	Start(ctx context.Context, in *StartRequest, opts ...grpc.CallOption) (*StartResponse, error)
 	// Stop asks for a VM to be shut down, cancelling its migration if it has one. It does not wait.
 	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopResponse, error)
-	// Migrate reserves a target and begins a live migration. MigrationService.Follow waits for it.
+	// Migrate reserves a target and begins a live migration, or the move of a stopped VM's local
+	// disks. MigrationService.Follow waits for it.
 	// A move that the guest would not survive fails with FAILED_PRECONDITION and an Explanation.
 	Migrate(ctx context.Context, in *MigrateRequest, opts ...grpc.CallOption) (*MigrateResponse, error)
+	// Reboot asks a running guest to reboot. It keeps its host and its hardware.
+	Reboot(ctx context.Context, in *RebootRequest, opts ...grpc.CallOption) (*RebootResponse, error)
+	// Console joins a guest's serial console. It ends when the guest stops or migrates.
+	Console(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ConsoleRequest, ConsoleResponse], error)
+	// ConsoleLog returns the recent output of that console, on the host that has or last had the VM.
+	ConsoleLog(ctx context.Context, in *ConsoleLogRequest, opts ...grpc.CallOption) (*ConsoleLogResponse, error)
+	// Adopt makes a VM of a running libvirt domain, without a restart.
+	Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error)
+	// Release makes a persistent libvirt domain of a running VM, and forgets it.
+	Release(ctx context.Context, in *ReleaseRequest, opts ...grpc.CallOption) (*ReleaseResponse, error)
 	// Explain judges every host as a first host or, for a running VM, as a migration target.
 	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
 }
@@ -80,6 +96,59 @@ func (c *virtualMachineServiceClient) Migrate(ctx context.Context, in *MigrateRe
 	return out, nil
 }
 
+func (c *virtualMachineServiceClient) Reboot(ctx context.Context, in *RebootRequest, opts ...grpc.CallOption) (*RebootResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RebootResponse)
+	err := c.cc.Invoke(ctx, VirtualMachineService_Reboot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *virtualMachineServiceClient) Console(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ConsoleRequest, ConsoleResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &VirtualMachineService_ServiceDesc.Streams[0], VirtualMachineService_Console_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ConsoleRequest, ConsoleResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type VirtualMachineService_ConsoleClient = grpc.BidiStreamingClient[ConsoleRequest, ConsoleResponse]
+
+func (c *virtualMachineServiceClient) ConsoleLog(ctx context.Context, in *ConsoleLogRequest, opts ...grpc.CallOption) (*ConsoleLogResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConsoleLogResponse)
+	err := c.cc.Invoke(ctx, VirtualMachineService_ConsoleLog_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *virtualMachineServiceClient) Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AdoptResponse)
+	err := c.cc.Invoke(ctx, VirtualMachineService_Adopt_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *virtualMachineServiceClient) Release(ctx context.Context, in *ReleaseRequest, opts ...grpc.CallOption) (*ReleaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseResponse)
+	err := c.cc.Invoke(ctx, VirtualMachineService_Release_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *virtualMachineServiceClient) Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ExplainResponse)
@@ -100,9 +169,20 @@ type VirtualMachineServiceServer interface {
 	Start(context.Context, *StartRequest) (*StartResponse, error)
 	// Stop asks for a VM to be shut down, cancelling its migration if it has one. It does not wait.
 	Stop(context.Context, *StopRequest) (*StopResponse, error)
-	// Migrate reserves a target and begins a live migration. MigrationService.Follow waits for it.
+	// Migrate reserves a target and begins a live migration, or the move of a stopped VM's local
+	// disks. MigrationService.Follow waits for it.
 	// A move that the guest would not survive fails with FAILED_PRECONDITION and an Explanation.
 	Migrate(context.Context, *MigrateRequest) (*MigrateResponse, error)
+	// Reboot asks a running guest to reboot. It keeps its host and its hardware.
+	Reboot(context.Context, *RebootRequest) (*RebootResponse, error)
+	// Console joins a guest's serial console. It ends when the guest stops or migrates.
+	Console(grpc.BidiStreamingServer[ConsoleRequest, ConsoleResponse]) error
+	// ConsoleLog returns the recent output of that console, on the host that has or last had the VM.
+	ConsoleLog(context.Context, *ConsoleLogRequest) (*ConsoleLogResponse, error)
+	// Adopt makes a VM of a running libvirt domain, without a restart.
+	Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error)
+	// Release makes a persistent libvirt domain of a running VM, and forgets it.
+	Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error)
 	// Explain judges every host as a first host or, for a running VM, as a migration target.
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	mustEmbedUnimplementedVirtualMachineServiceServer()
@@ -123,6 +203,21 @@ func (UnimplementedVirtualMachineServiceServer) Stop(context.Context, *StopReque
 }
 func (UnimplementedVirtualMachineServiceServer) Migrate(context.Context, *MigrateRequest) (*MigrateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Migrate not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) Reboot(context.Context, *RebootRequest) (*RebootResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Reboot not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) Console(grpc.BidiStreamingServer[ConsoleRequest, ConsoleResponse]) error {
+	return status.Error(codes.Unimplemented, "method Console not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) ConsoleLog(context.Context, *ConsoleLogRequest) (*ConsoleLogResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ConsoleLog not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Adopt not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Release not implemented")
 }
 func (UnimplementedVirtualMachineServiceServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
@@ -202,6 +297,85 @@ func _VirtualMachineService_Migrate_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _VirtualMachineService_Reboot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RebootRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VirtualMachineServiceServer).Reboot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VirtualMachineService_Reboot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VirtualMachineServiceServer).Reboot(ctx, req.(*RebootRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _VirtualMachineService_Console_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(VirtualMachineServiceServer).Console(&grpc.GenericServerStream[ConsoleRequest, ConsoleResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type VirtualMachineService_ConsoleServer = grpc.BidiStreamingServer[ConsoleRequest, ConsoleResponse]
+
+func _VirtualMachineService_ConsoleLog_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConsoleLogRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VirtualMachineServiceServer).ConsoleLog(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VirtualMachineService_ConsoleLog_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VirtualMachineServiceServer).ConsoleLog(ctx, req.(*ConsoleLogRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _VirtualMachineService_Adopt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AdoptRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VirtualMachineServiceServer).Adopt(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VirtualMachineService_Adopt_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VirtualMachineServiceServer).Adopt(ctx, req.(*AdoptRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _VirtualMachineService_Release_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VirtualMachineServiceServer).Release(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VirtualMachineService_Release_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VirtualMachineServiceServer).Release(ctx, req.(*ReleaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _VirtualMachineService_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ExplainRequest)
 	if err := dec(in); err != nil {
@@ -240,10 +414,33 @@ var VirtualMachineService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _VirtualMachineService_Migrate_Handler,
 		},
 		{
+			MethodName: "Reboot",
+			Handler:    _VirtualMachineService_Reboot_Handler,
+		},
+		{
+			MethodName: "ConsoleLog",
+			Handler:    _VirtualMachineService_ConsoleLog_Handler,
+		},
+		{
+			MethodName: "Adopt",
+			Handler:    _VirtualMachineService_Adopt_Handler,
+		},
+		{
+			MethodName: "Release",
+			Handler:    _VirtualMachineService_Release_Handler,
+		},
+		{
 			MethodName: "Explain",
 			Handler:    _VirtualMachineService_Explain_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Console",
+			Handler:       _VirtualMachineService_Console_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+	},
 	Metadata: "drover/v1/vm_service.proto",
 }

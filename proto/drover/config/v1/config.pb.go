@@ -196,13 +196,13 @@ type Agent struct {
 	Tls *TLS `protobuf:"bytes,2,opt,name=tls,proto3" json:"tls,omitempty"`
 	// The API addresses of the coordinators, as HOST or HOST:PORT.
 	Coordinators []string `protobuf:"bytes,3,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
-	// Where other agents connect. Guest memory goes to the same advertised host. Default port: 7422.
+	// Where other agents and the coordinators connect. Default port: 7422.
 	Peer *Endpoint `protobuf:"bytes,4,opt,name=peer,proto3" json:"peer,omitempty"`
 	// Default: /run/libvirt/libvirt-sock.
 	LibvirtSocket string `protobuf:"bytes,5,opt,name=libvirt_socket,json=libvirtSocket,proto3" json:"libvirt_socket,omitempty"`
 	// Default: KVM. An agent never falls back to emulation by itself.
 	Accelerator v1.Accelerator `protobuf:"varint,6,opt,name=accelerator,proto3,enum=drover.v1.Accelerator" json:"accelerator,omitempty"`
-	// The directories that hold volumes.
+	// The stores that hold volumes.
 	Pools []*Pool `protobuf:"bytes,7,rep,name=pools,proto3" json:"pools,omitempty"`
 	// The networks that guests can join.
 	Networks []*Network `protobuf:"bytes,8,rep,name=networks,proto3" json:"networks,omitempty"`
@@ -216,6 +216,10 @@ type Agent struct {
 	ReservedCpu string `protobuf:"bytes,12,opt,name=reserved_cpu,json=reservedCPU,proto3" json:"reserved_cpu,omitempty"`
 	// How much memory may be reserved for each byte that the host has to give. Default: 1.
 	MemoryOvercommit float64 `protobuf:"fixed64,13,opt,name=memory_overcommit,json=memoryOvercommit,proto3" json:"memory_overcommit,omitempty"`
+	// Holds images and cloud-init seeds, which QEMU has to be able to read. Default: /var/lib/drover/media.
+	MediaDir string `protobuf:"bytes,14,opt,name=media_dir,json=mediaDir,proto3" json:"media_dir,omitempty"`
+	// The IP address at which this host receives guests' memory and disks. Default: peer's advertised host.
+	MigrationAddress string `protobuf:"bytes,15,opt,name=migration_address,json=migrationAddress,proto3" json:"migration_address,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -339,6 +343,20 @@ func (x *Agent) GetMemoryOvercommit() float64 {
 		return x.MemoryOvercommit
 	}
 	return 0
+}
+
+func (x *Agent) GetMediaDir() string {
+	if x != nil {
+		return x.MediaDir
+	}
+	return ""
+}
+
+func (x *Agent) GetMigrationAddress() string {
+	if x != nil {
+		return x.MigrationAddress
+	}
+	return ""
 }
 
 // TLS names the PEM files of an identity.
@@ -515,13 +533,18 @@ func (x *Member) GetAddress() string {
 	return ""
 }
 
-// Pool is a directory of volumes: raw disks, kernels and initial RAM disks.
+// Pool is a store of volumes: a directory, or a pool of Ceph.
 type Pool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What manifests call it.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Where it is on this host.
-	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// The directory.
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// Other hosts mount the same directory, as with NFS. One that turns out to have another is refused,
+	// where a local pool's disks would be copied.
+	Shared bool `protobuf:"varint,3,opt,name=shared,proto3" json:"shared,omitempty"`
+	// In place of a path.
+	Rbd           *RBD `protobuf:"bytes,4,opt,name=rbd,proto3" json:"rbd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -570,20 +593,109 @@ func (x *Pool) GetPath() string {
 	return ""
 }
 
+func (x *Pool) GetShared() bool {
+	if x != nil {
+		return x.Shared
+	}
+	return false
+}
+
+func (x *Pool) GetRbd() *RBD {
+	if x != nil {
+		return x.Rbd
+	}
+	return nil
+}
+
+// RBD is a pool of Ceph. The host needs the rbd command, and QEMU's rbd driver.
+type RBD struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Ceph's name for it.
+	Pool string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	// Names the monitors, and the user's keyring. Default: /etc/ceph/ceph.conf.
+	Config string `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	// The user, without "client.". Default: admin.
+	User string `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	// The UUID of the libvirt secret that holds the user's key. Without one, QEMU reads the keyring.
+	Secret        string `protobuf:"bytes,4,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RBD) Reset() {
+	*x = RBD{}
+	mi := &file_drover_config_v1_config_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RBD) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RBD) ProtoMessage() {}
+
+func (x *RBD) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_config_v1_config_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RBD.ProtoReflect.Descriptor instead.
+func (*RBD) Descriptor() ([]byte, []int) {
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RBD) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *RBD) GetConfig() string {
+	if x != nil {
+		return x.Config
+	}
+	return ""
+}
+
+func (x *RBD) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *RBD) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
 // Network maps a name to this host's bridge.
 type Network struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What manifests call it.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// An existing Linux bridge.
-	Bridge        string `protobuf:"bytes,2,opt,name=bridge,proto3" json:"bridge,omitempty"`
+	Bridge string `protobuf:"bytes,2,opt,name=bridge,proto3" json:"bridge,omitempty"`
+	// From 1 to 4094: guests are untagged members of this VLAN alone. The bridge needs vlan_filtering.
+	Vlan          uint32 `protobuf:"varint,3,opt,name=vlan,proto3" json:"vlan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[6]
+	mi := &file_drover_config_v1_config_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -595,7 +707,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[6]
+	mi := &file_drover_config_v1_config_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -608,7 +720,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{6}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Network) GetName() string {
@@ -625,6 +737,13 @@ func (x *Network) GetBridge() string {
 	return ""
 }
 
+func (x *Network) GetVlan() uint32 {
+	if x != nil {
+		return x.Vlan
+	}
+	return 0
+}
+
 var File_drover_config_v1_config_proto protoreflect.FileDescriptor
 
 const file_drover_config_v1_config_proto_rawDesc = "" +
@@ -637,7 +756,7 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\x04raft\x18\x04 \x01(\v2\x1a.drover.config.v1.EndpointR\x04raft\x12A\n" +
 	"\x0finitial_members\x18\x05 \x03(\v2\x18.drover.config.v1.MemberR\x0einitialMembers\x12-\n" +
 	"\x12snapshot_threshold\x18\x06 \x01(\x04R\x11snapshotThreshold\x127\n" +
-	"\tlog_level\x18\a \x01(\x0e2\x1a.drover.config.v1.LogLevelR\blogLevel\"\xbe\x04\n" +
+	"\tlog_level\x18\a \x01(\x0e2\x1a.drover.config.v1.LogLevelR\blogLevel\"\x88\x05\n" +
 	"\x05Agent\x12\x19\n" +
 	"\bdata_dir\x18\x01 \x01(\tR\adataDir\x12'\n" +
 	"\x03tls\x18\x02 \x01(\v2\x15.drover.config.v1.TLSR\x03tls\x12\"\n" +
@@ -652,7 +771,9 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	" \x01(\x01R\rcpuOvercommit\x127\n" +
 	"\tlog_level\x18\v \x01(\x0e2\x1a.drover.config.v1.LogLevelR\blogLevel\x12!\n" +
 	"\freserved_cpu\x18\f \x01(\tR\vreservedCPU\x12+\n" +
-	"\x11memory_overcommit\x18\r \x01(\x01R\x10memoryOvercommit\";\n" +
+	"\x11memory_overcommit\x18\r \x01(\x01R\x10memoryOvercommit\x12\x1b\n" +
+	"\tmedia_dir\x18\x0e \x01(\tR\bmediaDir\x12+\n" +
+	"\x11migration_address\x18\x0f \x01(\tR\x10migrationAddress\";\n" +
 	"\x03TLS\x12\x0e\n" +
 	"\x02ca\x18\x01 \x01(\tR\x02ca\x12\x12\n" +
 	"\x04cert\x18\x02 \x01(\tR\x04cert\x12\x10\n" +
@@ -662,13 +783,21 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\tadvertise\x18\x02 \x01(\tR\tadvertise\"6\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\".\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"o\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\tR\x04path\"5\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
+	"\x06shared\x18\x03 \x01(\bR\x06shared\x12'\n" +
+	"\x03rbd\x18\x04 \x01(\v2\x15.drover.config.v1.RBDR\x03rbd\"]\n" +
+	"\x03RBD\x12\x12\n" +
+	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x16\n" +
+	"\x06config\x18\x02 \x01(\tR\x06config\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x16\n" +
+	"\x06secret\x18\x04 \x01(\tR\x06secret\"I\n" +
 	"\aNetwork\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06bridge\x18\x02 \x01(\tR\x06bridge*\xa1\x01\n" +
+	"\x06bridge\x18\x02 \x01(\tR\x06bridge\x12\x12\n" +
+	"\x04vlan\x18\x03 \x01(\rR\x04vlan*\xa1\x01\n" +
 	"\bLogLevel\x12\x19\n" +
 	"\x15LOG_LEVEL_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x0fLOG_LEVEL_DEBUG\x10\x01\x1a\t\xe2\x84\x1c\x05debug\x12\x1c\n" +
@@ -689,7 +818,7 @@ func file_drover_config_v1_config_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_config_v1_config_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_config_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_drover_config_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_drover_config_v1_config_proto_goTypes = []any{
 	(LogLevel)(0),       // 0: drover.config.v1.LogLevel
 	(*Coordinator)(nil), // 1: drover.config.v1.Coordinator
@@ -698,8 +827,9 @@ var file_drover_config_v1_config_proto_goTypes = []any{
 	(*Endpoint)(nil),    // 4: drover.config.v1.Endpoint
 	(*Member)(nil),      // 5: drover.config.v1.Member
 	(*Pool)(nil),        // 6: drover.config.v1.Pool
-	(*Network)(nil),     // 7: drover.config.v1.Network
-	(v1.Accelerator)(0), // 8: drover.v1.Accelerator
+	(*RBD)(nil),         // 7: drover.config.v1.RBD
+	(*Network)(nil),     // 8: drover.config.v1.Network
+	(v1.Accelerator)(0), // 9: drover.v1.Accelerator
 }
 var file_drover_config_v1_config_proto_depIdxs = []int32{
 	3,  // 0: drover.config.v1.Coordinator.tls:type_name -> drover.config.v1.TLS
@@ -709,15 +839,16 @@ var file_drover_config_v1_config_proto_depIdxs = []int32{
 	0,  // 4: drover.config.v1.Coordinator.log_level:type_name -> drover.config.v1.LogLevel
 	3,  // 5: drover.config.v1.Agent.tls:type_name -> drover.config.v1.TLS
 	4,  // 6: drover.config.v1.Agent.peer:type_name -> drover.config.v1.Endpoint
-	8,  // 7: drover.config.v1.Agent.accelerator:type_name -> drover.v1.Accelerator
+	9,  // 7: drover.config.v1.Agent.accelerator:type_name -> drover.v1.Accelerator
 	6,  // 8: drover.config.v1.Agent.pools:type_name -> drover.config.v1.Pool
-	7,  // 9: drover.config.v1.Agent.networks:type_name -> drover.config.v1.Network
+	8,  // 9: drover.config.v1.Agent.networks:type_name -> drover.config.v1.Network
 	0,  // 10: drover.config.v1.Agent.log_level:type_name -> drover.config.v1.LogLevel
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	7,  // 11: drover.config.v1.Pool.rbd:type_name -> drover.config.v1.RBD
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_drover_config_v1_config_proto_init() }
@@ -731,7 +862,7 @@ func file_drover_config_v1_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_config_v1_config_proto_rawDesc), len(file_drover_config_v1_config_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

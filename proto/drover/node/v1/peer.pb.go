@@ -22,8 +22,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// PrepareRequest is the result of libvirt's Begin phase. While it is being answered, each pool that
-// holds a disk has a file named after the migration, which proves to the target that it is shared.
+// PrepareRequest is the result of libvirt's Begin phase. While it is being answered, each shared
+// pool that holds a disk has a file named after the migration, which proves to the target that it is shared.
 type PrepareRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The UID of the migration.
@@ -31,7 +31,9 @@ type PrepareRequest struct {
 	// The domain's definition.
 	DomainXml string `protobuf:"bytes,2,opt,name=domain_xml,json=domainXml,proto3" json:"domain_xml,omitempty"`
 	// libvirt's cookie.
-	Cookie        []byte `protobuf:"bytes,3,opt,name=cookie,proto3" json:"cookie,omitempty"`
+	Cookie []byte `protobuf:"bytes,3,opt,name=cookie,proto3" json:"cookie,omitempty"`
+	// What is copied.
+	Volumes       []*CopiedVolume `protobuf:"bytes,4,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -87,6 +89,86 @@ func (x *PrepareRequest) GetCookie() []byte {
 	return nil
 }
 
+func (x *PrepareRequest) GetVolumes() []*CopiedVolume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+// CopiedVolume is one that the target has to make.
+type CopiedVolume struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its pool.
+	Pool string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	// Its name.
+	Volume string `protobuf:"bytes,2,opt,name=volume,proto3" json:"volume,omitempty"`
+	// The size of the disk in it or, in a cold move, of its file.
+	Size uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// The most space that the copy can take.
+	Space         uint64 `protobuf:"varint,4,opt,name=space,proto3" json:"space,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopiedVolume) Reset() {
+	*x = CopiedVolume{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopiedVolume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopiedVolume) ProtoMessage() {}
+
+func (x *CopiedVolume) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopiedVolume.ProtoReflect.Descriptor instead.
+func (*CopiedVolume) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CopiedVolume) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *CopiedVolume) GetVolume() string {
+	if x != nil {
+		return x.Volume
+	}
+	return ""
+}
+
+func (x *CopiedVolume) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *CopiedVolume) GetSpace() uint64 {
+	if x != nil {
+		return x.Space
+	}
+	return 0
+}
+
 // PrepareResponse says where to send memory.
 type PrepareResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -102,7 +184,7 @@ type PrepareResponse struct {
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[1]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -114,7 +196,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[1]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -127,7 +209,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{1}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *PrepareResponse) GetUri() string {
@@ -157,14 +239,16 @@ type FinishRequest struct {
 	// The UID of the migration.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// libvirt's cookie.
-	Cookie        []byte `protobuf:"bytes,2,opt,name=cookie,proto3" json:"cookie,omitempty"`
+	Cookie []byte `protobuf:"bytes,2,opt,name=cookie,proto3" json:"cookie,omitempty"`
+	// Post-copy has begun.
+	PostCopy      bool `protobuf:"varint,3,opt,name=post_copy,json=postCopy,proto3" json:"post_copy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FinishRequest) Reset() {
 	*x = FinishRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[2]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -176,7 +260,7 @@ func (x *FinishRequest) String() string {
 func (*FinishRequest) ProtoMessage() {}
 
 func (x *FinishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[2]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -189,7 +273,7 @@ func (x *FinishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishRequest.ProtoReflect.Descriptor instead.
 func (*FinishRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{2}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *FinishRequest) GetId() string {
@@ -206,6 +290,13 @@ func (x *FinishRequest) GetCookie() []byte {
 	return nil
 }
 
+func (x *FinishRequest) GetPostCopy() bool {
+	if x != nil {
+		return x.PostCopy
+	}
+	return false
+}
+
 // FinishResponse holds the verdict.
 type FinishResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -219,7 +310,7 @@ type FinishResponse struct {
 
 func (x *FinishResponse) Reset() {
 	*x = FinishResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[3]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -231,7 +322,7 @@ func (x *FinishResponse) String() string {
 func (*FinishResponse) ProtoMessage() {}
 
 func (x *FinishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[3]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -244,7 +335,7 @@ func (x *FinishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishResponse.ProtoReflect.Descriptor instead.
 func (*FinishResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{3}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *FinishResponse) GetVerdict() v1.Verdict {
@@ -272,7 +363,7 @@ type SettleRequest struct {
 
 func (x *SettleRequest) Reset() {
 	*x = SettleRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[4]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -284,7 +375,7 @@ func (x *SettleRequest) String() string {
 func (*SettleRequest) ProtoMessage() {}
 
 func (x *SettleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[4]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -297,7 +388,7 @@ func (x *SettleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleRequest.ProtoReflect.Descriptor instead.
 func (*SettleRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{4}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SettleRequest) GetId() string {
@@ -318,7 +409,7 @@ type SettleResponse struct {
 
 func (x *SettleResponse) Reset() {
 	*x = SettleResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[5]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -330,7 +421,7 @@ func (x *SettleResponse) String() string {
 func (*SettleResponse) ProtoMessage() {}
 
 func (x *SettleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[5]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -343,7 +434,7 @@ func (x *SettleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleResponse.ProtoReflect.Descriptor instead.
 func (*SettleResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SettleResponse) GetVerdict() v1.Verdict {
@@ -353,34 +444,567 @@ func (x *SettleResponse) GetVerdict() v1.Verdict {
 	return v1.Verdict(0)
 }
 
+// BindRequest names a migration.
+type BindRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The UID of the migration.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BindRequest) Reset() {
+	*x = BindRequest{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BindRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BindRequest) ProtoMessage() {}
+
+func (x *BindRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BindRequest.ProtoReflect.Descriptor instead.
+func (*BindRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *BindRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// BindResponse holds the promise.
+type BindResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It is in the target's journal. Otherwise the guest has been refused.
+	Bound         bool `protobuf:"varint,1,opt,name=bound,proto3" json:"bound,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BindResponse) Reset() {
+	*x = BindResponse{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BindResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BindResponse) ProtoMessage() {}
+
+func (x *BindResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BindResponse.ProtoReflect.Descriptor instead.
+func (*BindResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *BindResponse) GetBound() bool {
+	if x != nil {
+		return x.Bound
+	}
+	return false
+}
+
+// ReconnectRequest is the result of another Begin phase.
+type ReconnectRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As for the first.
+	Prepare       *PrepareRequest `protobuf:"bytes,1,opt,name=prepare,proto3" json:"prepare,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReconnectRequest) Reset() {
+	*x = ReconnectRequest{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReconnectRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReconnectRequest) ProtoMessage() {}
+
+func (x *ReconnectRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReconnectRequest.ProtoReflect.Descriptor instead.
+func (*ReconnectRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ReconnectRequest) GetPrepare() *PrepareRequest {
+	if x != nil {
+		return x.Prepare
+	}
+	return nil
+}
+
+// ReconnectResponse says where to send memory.
+type ReconnectResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As for the first.
+	Prepared      *PrepareResponse `protobuf:"bytes,1,opt,name=prepared,proto3" json:"prepared,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReconnectResponse) Reset() {
+	*x = ReconnectResponse{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReconnectResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReconnectResponse) ProtoMessage() {}
+
+func (x *ReconnectResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReconnectResponse.ProtoReflect.Descriptor instead.
+func (*ReconnectResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ReconnectResponse) GetPrepared() *PrepareResponse {
+	if x != nil {
+		return x.Prepared
+	}
+	return nil
+}
+
+// InquireRequest names a migration.
+type InquireRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The UID of the migration.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The source's domain is gone, so no more memory will come.
+	SourceGone    bool `protobuf:"varint,2,opt,name=source_gone,json=sourceGone,proto3" json:"source_gone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InquireRequest) Reset() {
+	*x = InquireRequest{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InquireRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InquireRequest) ProtoMessage() {}
+
+func (x *InquireRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InquireRequest.ProtoReflect.Descriptor instead.
+func (*InquireRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *InquireRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *InquireRequest) GetSourceGone() bool {
+	if x != nil {
+		return x.SourceGone
+	}
+	return false
+}
+
+// InquireResponse is how far the target has come.
+type InquireResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in its journal.
+	Status *HandoverStatus `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	// libvirt's cookie, from the Finish phase.
+	Cookie        []byte `protobuf:"bytes,2,opt,name=cookie,proto3" json:"cookie,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InquireResponse) Reset() {
+	*x = InquireResponse{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InquireResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InquireResponse) ProtoMessage() {}
+
+func (x *InquireResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InquireResponse.ProtoReflect.Descriptor instead.
+func (*InquireResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *InquireResponse) GetStatus() *HandoverStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *InquireResponse) GetCookie() []byte {
+	if x != nil {
+		return x.Cookie
+	}
+	return nil
+}
+
+// WriteVolumeRequest is a part of a volume. What no part covers is zeros.
+type WriteVolumeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first: the UID of the migration.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// In the first: an index into the volumes of the PrepareRequest.
+	Volume uint32 `protobuf:"varint,2,opt,name=volume,proto3" json:"volume,omitempty"`
+	// Where the data goes.
+	Offset uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The data.
+	Data          []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteVolumeRequest) Reset() {
+	*x = WriteVolumeRequest{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteVolumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteVolumeRequest) ProtoMessage() {}
+
+func (x *WriteVolumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteVolumeRequest.ProtoReflect.Descriptor instead.
+func (*WriteVolumeRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *WriteVolumeRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *WriteVolumeRequest) GetVolume() uint32 {
+	if x != nil {
+		return x.Volume
+	}
+	return 0
+}
+
+func (x *WriteVolumeRequest) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *WriteVolumeRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// WriteVolumeResponse says that it is all on disk.
+type WriteVolumeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteVolumeResponse) Reset() {
+	*x = WriteVolumeResponse{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteVolumeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteVolumeResponse) ProtoMessage() {}
+
+func (x *WriteVolumeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteVolumeResponse.ProtoReflect.Descriptor instead.
+func (*WriteVolumeResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{14}
+}
+
+// GetImageRequest names an image.
+type GetImageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its checksum.
+	Sha256        string `protobuf:"bytes,1,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetImageRequest) Reset() {
+	*x = GetImageRequest{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetImageRequest) ProtoMessage() {}
+
+func (x *GetImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetImageRequest.ProtoReflect.Descriptor instead.
+func (*GetImageRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *GetImageRequest) GetSha256() string {
+	if x != nil {
+		return x.Sha256
+	}
+	return ""
+}
+
+// GetImageResponse is the next part of it.
+type GetImageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The data.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetImageResponse) Reset() {
+	*x = GetImageResponse{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetImageResponse) ProtoMessage() {}
+
+func (x *GetImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetImageResponse.ProtoReflect.Descriptor instead.
+func (*GetImageResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *GetImageResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_drover_node_v1_peer_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x19drover/v1/migration.proto\"W\n" +
+	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x19drover/v1/migration.proto\"\x8f\x01\n" +
 	"\x0ePrepareRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"domain_xml\x18\x02 \x01(\tR\tdomainXml\x12\x16\n" +
-	"\x06cookie\x18\x03 \x01(\fR\x06cookie\"U\n" +
+	"\x06cookie\x18\x03 \x01(\fR\x06cookie\x126\n" +
+	"\avolumes\x18\x04 \x03(\v2\x1c.drover.node.v1.CopiedVolumeR\avolumes\"d\n" +
+	"\fCopiedVolume\x12\x12\n" +
+	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x16\n" +
+	"\x06volume\x18\x02 \x01(\tR\x06volume\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x14\n" +
+	"\x05space\x18\x04 \x01(\x04R\x05space\"U\n" +
 	"\x0fPrepareResponse\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12\x16\n" +
 	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x18\n" +
-	"\arefused\x18\x03 \x01(\bR\arefused\"7\n" +
+	"\arefused\x18\x03 \x01(\bR\arefused\"T\n" +
 	"\rFinishRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06cookie\x18\x02 \x01(\fR\x06cookie\"V\n" +
+	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x1b\n" +
+	"\tpost_copy\x18\x03 \x01(\bR\bpostCopy\"V\n" +
 	"\x0eFinishResponse\x12,\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x12.drover.v1.VerdictR\averdict\x12\x16\n" +
 	"\x06cookie\x18\x02 \x01(\fR\x06cookie\"\x1f\n" +
 	"\rSettleRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\">\n" +
 	"\x0eSettleResponse\x12,\n" +
-	"\averdict\x18\x01 \x01(\x0e2\x12.drover.v1.VerdictR\averdict2\xeb\x01\n" +
+	"\averdict\x18\x01 \x01(\x0e2\x12.drover.v1.VerdictR\averdict\"\x1d\n" +
+	"\vBindRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"$\n" +
+	"\fBindResponse\x12\x14\n" +
+	"\x05bound\x18\x01 \x01(\bR\x05bound\"L\n" +
+	"\x10ReconnectRequest\x128\n" +
+	"\aprepare\x18\x01 \x01(\v2\x1e.drover.node.v1.PrepareRequestR\aprepare\"P\n" +
+	"\x11ReconnectResponse\x12;\n" +
+	"\bprepared\x18\x01 \x01(\v2\x1f.drover.node.v1.PrepareResponseR\bprepared\"A\n" +
+	"\x0eInquireRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
+	"\vsource_gone\x18\x02 \x01(\bR\n" +
+	"sourceGone\"a\n" +
+	"\x0fInquireResponse\x126\n" +
+	"\x06status\x18\x01 \x01(\v2\x1e.drover.node.v1.HandoverStatusR\x06status\x12\x16\n" +
+	"\x06cookie\x18\x02 \x01(\fR\x06cookie\"h\n" +
+	"\x12WriteVolumeRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06volume\x18\x02 \x01(\rR\x06volume\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x12\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"\x15\n" +
+	"\x13WriteVolumeResponse\")\n" +
+	"\x0fGetImageRequest\x12\x16\n" +
+	"\x06sha256\x18\x01 \x01(\tR\x06sha256\"&\n" +
+	"\x10GetImageResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xf7\x04\n" +
 	"\vPeerService\x12J\n" +
 	"\aPrepare\x12\x1e.drover.node.v1.PrepareRequest\x1a\x1f.drover.node.v1.PrepareResponse\x12G\n" +
 	"\x06Finish\x12\x1d.drover.node.v1.FinishRequest\x1a\x1e.drover.node.v1.FinishResponse\x12G\n" +
-	"\x06Settle\x12\x1d.drover.node.v1.SettleRequest\x1a\x1e.drover.node.v1.SettleResponseB:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
+	"\x06Settle\x12\x1d.drover.node.v1.SettleRequest\x1a\x1e.drover.node.v1.SettleResponse\x12A\n" +
+	"\x04Bind\x12\x1b.drover.node.v1.BindRequest\x1a\x1c.drover.node.v1.BindResponse\x12P\n" +
+	"\tReconnect\x12 .drover.node.v1.ReconnectRequest\x1a!.drover.node.v1.ReconnectResponse\x12J\n" +
+	"\aInquire\x12\x1e.drover.node.v1.InquireRequest\x1a\x1f.drover.node.v1.InquireResponse\x12X\n" +
+	"\vWriteVolume\x12\".drover.node.v1.WriteVolumeRequest\x1a#.drover.node.v1.WriteVolumeResponse(\x01\x12O\n" +
+	"\bGetImage\x12\x1f.drover.node.v1.GetImageRequest\x1a .drover.node.v1.GetImageResponse0\x01B:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
 
 var (
 	file_drover_node_v1_peer_proto_rawDescOnce sync.Once
@@ -394,30 +1018,56 @@ func file_drover_node_v1_peer_proto_rawDescGZIP() []byte {
 	return file_drover_node_v1_peer_proto_rawDescData
 }
 
-var file_drover_node_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_drover_node_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_drover_node_v1_peer_proto_goTypes = []any{
-	(*PrepareRequest)(nil),  // 0: drover.node.v1.PrepareRequest
-	(*PrepareResponse)(nil), // 1: drover.node.v1.PrepareResponse
-	(*FinishRequest)(nil),   // 2: drover.node.v1.FinishRequest
-	(*FinishResponse)(nil),  // 3: drover.node.v1.FinishResponse
-	(*SettleRequest)(nil),   // 4: drover.node.v1.SettleRequest
-	(*SettleResponse)(nil),  // 5: drover.node.v1.SettleResponse
-	(v1.Verdict)(0),         // 6: drover.v1.Verdict
+	(*PrepareRequest)(nil),      // 0: drover.node.v1.PrepareRequest
+	(*CopiedVolume)(nil),        // 1: drover.node.v1.CopiedVolume
+	(*PrepareResponse)(nil),     // 2: drover.node.v1.PrepareResponse
+	(*FinishRequest)(nil),       // 3: drover.node.v1.FinishRequest
+	(*FinishResponse)(nil),      // 4: drover.node.v1.FinishResponse
+	(*SettleRequest)(nil),       // 5: drover.node.v1.SettleRequest
+	(*SettleResponse)(nil),      // 6: drover.node.v1.SettleResponse
+	(*BindRequest)(nil),         // 7: drover.node.v1.BindRequest
+	(*BindResponse)(nil),        // 8: drover.node.v1.BindResponse
+	(*ReconnectRequest)(nil),    // 9: drover.node.v1.ReconnectRequest
+	(*ReconnectResponse)(nil),   // 10: drover.node.v1.ReconnectResponse
+	(*InquireRequest)(nil),      // 11: drover.node.v1.InquireRequest
+	(*InquireResponse)(nil),     // 12: drover.node.v1.InquireResponse
+	(*WriteVolumeRequest)(nil),  // 13: drover.node.v1.WriteVolumeRequest
+	(*WriteVolumeResponse)(nil), // 14: drover.node.v1.WriteVolumeResponse
+	(*GetImageRequest)(nil),     // 15: drover.node.v1.GetImageRequest
+	(*GetImageResponse)(nil),    // 16: drover.node.v1.GetImageResponse
+	(v1.Verdict)(0),             // 17: drover.v1.Verdict
+	(*HandoverStatus)(nil),      // 18: drover.node.v1.HandoverStatus
 }
 var file_drover_node_v1_peer_proto_depIdxs = []int32{
-	6, // 0: drover.node.v1.FinishResponse.verdict:type_name -> drover.v1.Verdict
-	6, // 1: drover.node.v1.SettleResponse.verdict:type_name -> drover.v1.Verdict
-	0, // 2: drover.node.v1.PeerService.Prepare:input_type -> drover.node.v1.PrepareRequest
-	2, // 3: drover.node.v1.PeerService.Finish:input_type -> drover.node.v1.FinishRequest
-	4, // 4: drover.node.v1.PeerService.Settle:input_type -> drover.node.v1.SettleRequest
-	1, // 5: drover.node.v1.PeerService.Prepare:output_type -> drover.node.v1.PrepareResponse
-	3, // 6: drover.node.v1.PeerService.Finish:output_type -> drover.node.v1.FinishResponse
-	5, // 7: drover.node.v1.PeerService.Settle:output_type -> drover.node.v1.SettleResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	1,  // 0: drover.node.v1.PrepareRequest.volumes:type_name -> drover.node.v1.CopiedVolume
+	17, // 1: drover.node.v1.FinishResponse.verdict:type_name -> drover.v1.Verdict
+	17, // 2: drover.node.v1.SettleResponse.verdict:type_name -> drover.v1.Verdict
+	0,  // 3: drover.node.v1.ReconnectRequest.prepare:type_name -> drover.node.v1.PrepareRequest
+	2,  // 4: drover.node.v1.ReconnectResponse.prepared:type_name -> drover.node.v1.PrepareResponse
+	18, // 5: drover.node.v1.InquireResponse.status:type_name -> drover.node.v1.HandoverStatus
+	0,  // 6: drover.node.v1.PeerService.Prepare:input_type -> drover.node.v1.PrepareRequest
+	3,  // 7: drover.node.v1.PeerService.Finish:input_type -> drover.node.v1.FinishRequest
+	5,  // 8: drover.node.v1.PeerService.Settle:input_type -> drover.node.v1.SettleRequest
+	7,  // 9: drover.node.v1.PeerService.Bind:input_type -> drover.node.v1.BindRequest
+	9,  // 10: drover.node.v1.PeerService.Reconnect:input_type -> drover.node.v1.ReconnectRequest
+	11, // 11: drover.node.v1.PeerService.Inquire:input_type -> drover.node.v1.InquireRequest
+	13, // 12: drover.node.v1.PeerService.WriteVolume:input_type -> drover.node.v1.WriteVolumeRequest
+	15, // 13: drover.node.v1.PeerService.GetImage:input_type -> drover.node.v1.GetImageRequest
+	2,  // 14: drover.node.v1.PeerService.Prepare:output_type -> drover.node.v1.PrepareResponse
+	4,  // 15: drover.node.v1.PeerService.Finish:output_type -> drover.node.v1.FinishResponse
+	6,  // 16: drover.node.v1.PeerService.Settle:output_type -> drover.node.v1.SettleResponse
+	8,  // 17: drover.node.v1.PeerService.Bind:output_type -> drover.node.v1.BindResponse
+	10, // 18: drover.node.v1.PeerService.Reconnect:output_type -> drover.node.v1.ReconnectResponse
+	12, // 19: drover.node.v1.PeerService.Inquire:output_type -> drover.node.v1.InquireResponse
+	14, // 20: drover.node.v1.PeerService.WriteVolume:output_type -> drover.node.v1.WriteVolumeResponse
+	16, // 21: drover.node.v1.PeerService.GetImage:output_type -> drover.node.v1.GetImageResponse
+	14, // [14:22] is the sub-list for method output_type
+	6,  // [6:14] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_peer_proto_init() }
@@ -425,13 +1075,14 @@ func file_drover_node_v1_peer_proto_init() {
 	if File_drover_node_v1_peer_proto != nil {
 		return
 	}
+	file_drover_node_v1_session_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_peer_proto_rawDesc), len(file_drover_node_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

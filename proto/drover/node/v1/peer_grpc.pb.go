@@ -19,9 +19,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	PeerService_Prepare_FullMethodName = "/drover.node.v1.PeerService/Prepare"
-	PeerService_Finish_FullMethodName  = "/drover.node.v1.PeerService/Finish"
-	PeerService_Settle_FullMethodName  = "/drover.node.v1.PeerService/Settle"
+	PeerService_Prepare_FullMethodName     = "/drover.node.v1.PeerService/Prepare"
+	PeerService_Finish_FullMethodName      = "/drover.node.v1.PeerService/Finish"
+	PeerService_Settle_FullMethodName      = "/drover.node.v1.PeerService/Settle"
+	PeerService_Bind_FullMethodName        = "/drover.node.v1.PeerService/Bind"
+	PeerService_Reconnect_FullMethodName   = "/drover.node.v1.PeerService/Reconnect"
+	PeerService_Inquire_FullMethodName     = "/drover.node.v1.PeerService/Inquire"
+	PeerService_WriteVolume_FullMethodName = "/drover.node.v1.PeerService/WriteVolume"
+	PeerService_GetImage_FullMethodName    = "/drover.node.v1.PeerService/GetImage"
 )
 
 // PeerServiceClient is the client API for PeerService service.
@@ -29,7 +34,7 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // PeerService is the target's end of a migration. It answers only the source of a migration that
-// it was assigned. An error from it is never a verdict.
+// it was assigned, but gives images to any host. An error from it is never a verdict.
 type PeerServiceClient interface {
 	// Prepare checks that the guest can live here, and makes the incoming domain.
 	Prepare(ctx context.Context, in *PrepareRequest, opts ...grpc.CallOption) (*PrepareResponse, error)
@@ -37,6 +42,16 @@ type PeerServiceClient interface {
 	Finish(ctx context.Context, in *FinishRequest, opts ...grpc.CallOption) (*FinishResponse, error)
 	// Settle returns the verdict, refusing the guest if there is none yet.
 	Settle(ctx context.Context, in *SettleRequest, opts ...grpc.CallOption) (*SettleResponse, error)
+	// Bind has the target promise to keep the incoming domain, so that post-copy can begin.
+	Bind(ctx context.Context, in *BindRequest, opts ...grpc.CallOption) (*BindResponse, error)
+	// Reconnect prepares for a post-copy that has broken to go on. Finish follows, as the first time.
+	Reconnect(ctx context.Context, in *ReconnectRequest, opts ...grpc.CallOption) (*ReconnectResponse, error)
+	// Inquire says how far the target has come, once its part is over or a second has passed.
+	Inquire(ctx context.Context, in *InquireRequest, opts ...grpc.CallOption) (*InquireResponse, error)
+	// WriteVolume fills a volume that Prepare has made, in a cold move.
+	WriteVolume(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteVolumeRequest, WriteVolumeResponse], error)
+	// GetImage sends an image.
+	GetImage(ctx context.Context, in *GetImageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetImageResponse], error)
 }
 
 type peerServiceClient struct {
@@ -77,12 +92,74 @@ func (c *peerServiceClient) Settle(ctx context.Context, in *SettleRequest, opts 
 	return out, nil
 }
 
+func (c *peerServiceClient) Bind(ctx context.Context, in *BindRequest, opts ...grpc.CallOption) (*BindResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BindResponse)
+	err := c.cc.Invoke(ctx, PeerService_Bind_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerServiceClient) Reconnect(ctx context.Context, in *ReconnectRequest, opts ...grpc.CallOption) (*ReconnectResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReconnectResponse)
+	err := c.cc.Invoke(ctx, PeerService_Reconnect_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerServiceClient) Inquire(ctx context.Context, in *InquireRequest, opts ...grpc.CallOption) (*InquireResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InquireResponse)
+	err := c.cc.Invoke(ctx, PeerService_Inquire_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerServiceClient) WriteVolume(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteVolumeRequest, WriteVolumeResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &PeerService_ServiceDesc.Streams[0], PeerService_WriteVolume_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WriteVolumeRequest, WriteVolumeResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PeerService_WriteVolumeClient = grpc.ClientStreamingClient[WriteVolumeRequest, WriteVolumeResponse]
+
+func (c *peerServiceClient) GetImage(ctx context.Context, in *GetImageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetImageResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &PeerService_ServiceDesc.Streams[1], PeerService_GetImage_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[GetImageRequest, GetImageResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PeerService_GetImageClient = grpc.ServerStreamingClient[GetImageResponse]
+
 // PeerServiceServer is the server API for PeerService service.
 // All implementations must embed UnimplementedPeerServiceServer
 // for forward compatibility.
 //
 // PeerService is the target's end of a migration. It answers only the source of a migration that
-// it was assigned. An error from it is never a verdict.
+// it was assigned, but gives images to any host. An error from it is never a verdict.
 type PeerServiceServer interface {
 	// Prepare checks that the guest can live here, and makes the incoming domain.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
@@ -90,6 +167,16 @@ type PeerServiceServer interface {
 	Finish(context.Context, *FinishRequest) (*FinishResponse, error)
 	// Settle returns the verdict, refusing the guest if there is none yet.
 	Settle(context.Context, *SettleRequest) (*SettleResponse, error)
+	// Bind has the target promise to keep the incoming domain, so that post-copy can begin.
+	Bind(context.Context, *BindRequest) (*BindResponse, error)
+	// Reconnect prepares for a post-copy that has broken to go on. Finish follows, as the first time.
+	Reconnect(context.Context, *ReconnectRequest) (*ReconnectResponse, error)
+	// Inquire says how far the target has come, once its part is over or a second has passed.
+	Inquire(context.Context, *InquireRequest) (*InquireResponse, error)
+	// WriteVolume fills a volume that Prepare has made, in a cold move.
+	WriteVolume(grpc.ClientStreamingServer[WriteVolumeRequest, WriteVolumeResponse]) error
+	// GetImage sends an image.
+	GetImage(*GetImageRequest, grpc.ServerStreamingServer[GetImageResponse]) error
 	mustEmbedUnimplementedPeerServiceServer()
 }
 
@@ -108,6 +195,21 @@ func (UnimplementedPeerServiceServer) Finish(context.Context, *FinishRequest) (*
 }
 func (UnimplementedPeerServiceServer) Settle(context.Context, *SettleRequest) (*SettleResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Settle not implemented")
+}
+func (UnimplementedPeerServiceServer) Bind(context.Context, *BindRequest) (*BindResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Bind not implemented")
+}
+func (UnimplementedPeerServiceServer) Reconnect(context.Context, *ReconnectRequest) (*ReconnectResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Reconnect not implemented")
+}
+func (UnimplementedPeerServiceServer) Inquire(context.Context, *InquireRequest) (*InquireResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Inquire not implemented")
+}
+func (UnimplementedPeerServiceServer) WriteVolume(grpc.ClientStreamingServer[WriteVolumeRequest, WriteVolumeResponse]) error {
+	return status.Error(codes.Unimplemented, "method WriteVolume not implemented")
+}
+func (UnimplementedPeerServiceServer) GetImage(*GetImageRequest, grpc.ServerStreamingServer[GetImageResponse]) error {
+	return status.Error(codes.Unimplemented, "method GetImage not implemented")
 }
 func (UnimplementedPeerServiceServer) mustEmbedUnimplementedPeerServiceServer() {}
 func (UnimplementedPeerServiceServer) testEmbeddedByValue()                     {}
@@ -184,6 +286,78 @@ func _PeerService_Settle_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PeerService_Bind_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BindRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).Bind(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_Bind_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).Bind(ctx, req.(*BindRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PeerService_Reconnect_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReconnectRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).Reconnect(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_Reconnect_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).Reconnect(ctx, req.(*ReconnectRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PeerService_Inquire_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InquireRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).Inquire(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_Inquire_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).Inquire(ctx, req.(*InquireRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PeerService_WriteVolume_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PeerServiceServer).WriteVolume(&grpc.GenericServerStream[WriteVolumeRequest, WriteVolumeResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PeerService_WriteVolumeServer = grpc.ClientStreamingServer[WriteVolumeRequest, WriteVolumeResponse]
+
+func _PeerService_GetImage_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(GetImageRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(PeerServiceServer).GetImage(m, &grpc.GenericServerStream[GetImageRequest, GetImageResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PeerService_GetImageServer = grpc.ServerStreamingServer[GetImageResponse]
+
 // PeerService_ServiceDesc is the grpc.ServiceDesc for PeerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -203,7 +377,30 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Settle",
 			Handler:    _PeerService_Settle_Handler,
 		},
+		{
+			MethodName: "Bind",
+			Handler:    _PeerService_Bind_Handler,
+		},
+		{
+			MethodName: "Reconnect",
+			Handler:    _PeerService_Reconnect_Handler,
+		},
+		{
+			MethodName: "Inquire",
+			Handler:    _PeerService_Inquire_Handler,
+		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "WriteVolume",
+			Handler:       _PeerService_WriteVolume_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "GetImage",
+			Handler:       _PeerService_GetImage_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "drover/node/v1/peer.proto",
 }

@@ -37,6 +37,10 @@ const (
 	Action_ACTION_KEEP Action = 2
 	// Shut it down.
 	Action_ACTION_STOP Action = 3
+	// Delete its disks. It runs nowhere.
+	Action_ACTION_DELETE_DISKS Action = 4
+	// Hand it back to libvirt.
+	Action_ACTION_RELEASE Action = 5
 )
 
 // Enum value maps for Action.
@@ -46,12 +50,16 @@ var (
 		1: "ACTION_START",
 		2: "ACTION_KEEP",
 		3: "ACTION_STOP",
+		4: "ACTION_DELETE_DISKS",
+		5: "ACTION_RELEASE",
 	}
 	Action_value = map[string]int32{
-		"ACTION_UNSPECIFIED": 0,
-		"ACTION_START":       1,
-		"ACTION_KEEP":        2,
-		"ACTION_STOP":        3,
+		"ACTION_UNSPECIFIED":  0,
+		"ACTION_START":        1,
+		"ACTION_KEEP":         2,
+		"ACTION_STOP":         3,
+		"ACTION_DELETE_DISKS": 4,
+		"ACTION_RELEASE":      5,
 	}
 )
 
@@ -141,12 +149,16 @@ type DomainState int32
 const (
 	// Not used.
 	DomainState_DOMAIN_STATE_UNSPECIFIED DomainState = 0
-	// The domain exists. The message says so if it is paused.
+	// The domain exists, and is transient. The message says so if it is paused.
 	DomainState_DOMAIN_STATE_RUNNING DomainState = 1
 	// It is gone, having shut down or been stopped, and this generation will not start again.
 	DomainState_DOMAIN_STATE_STOPPED DomainState = 2
 	// It is gone for another reason, or never started, and this generation will not start again.
 	DomainState_DOMAIN_STATE_FAILED DomainState = 3
+	// It is libvirt's again.
+	DomainState_DOMAIN_STATE_RELEASED DomainState = 4
+	// What was asked has failed, and is being tried again. The message says why.
+	DomainState_DOMAIN_STATE_HELD_UP DomainState = 5
 )
 
 // Enum value maps for DomainState.
@@ -156,12 +168,16 @@ var (
 		1: "DOMAIN_STATE_RUNNING",
 		2: "DOMAIN_STATE_STOPPED",
 		3: "DOMAIN_STATE_FAILED",
+		4: "DOMAIN_STATE_RELEASED",
+		5: "DOMAIN_STATE_HELD_UP",
 	}
 	DomainState_value = map[string]int32{
 		"DOMAIN_STATE_UNSPECIFIED": 0,
 		"DOMAIN_STATE_RUNNING":     1,
 		"DOMAIN_STATE_STOPPED":     2,
 		"DOMAIN_STATE_FAILED":      3,
+		"DOMAIN_STATE_RELEASED":    4,
+		"DOMAIN_STATE_HELD_UP":     5,
 	}
 )
 
@@ -216,21 +232,33 @@ const (
 	Stage_STAGE_LOST Stage = 8
 	// Target, over: the incoming domain is gone, never ran, and will not be made again.
 	Stage_STAGE_REFUSED Stage = 9
+	// Target: post-copy may have begun, so only the source's word discards the incoming domain.
+	Stage_STAGE_BOUND Stage = 10
+	// Source: post-copy may have begun. libvirt knows whether it has.
+	Stage_STAGE_SWITCHING Stage = 11
+	// Source: post-copy has begun. The guest never runs here again, and its memory is still needed.
+	Stage_STAGE_FEEDING Stage = 12
+	// Target: the guest may have run here, and may lack some of its memory.
+	Stage_STAGE_PULLING Stage = 13
 )
 
 // Enum value maps for Stage.
 var (
 	Stage_name = map[int32]string{
-		0: "STAGE_UNSPECIFIED",
-		1: "STAGE_SENDING",
-		2: "STAGE_FINISH_ASKED",
-		3: "STAGE_KEPT",
-		4: "STAGE_RELEASED",
-		5: "STAGE_RECEIVING",
-		6: "STAGE_MAY_HAVE_RUN",
-		7: "STAGE_ARRIVED",
-		8: "STAGE_LOST",
-		9: "STAGE_REFUSED",
+		0:  "STAGE_UNSPECIFIED",
+		1:  "STAGE_SENDING",
+		2:  "STAGE_FINISH_ASKED",
+		3:  "STAGE_KEPT",
+		4:  "STAGE_RELEASED",
+		5:  "STAGE_RECEIVING",
+		6:  "STAGE_MAY_HAVE_RUN",
+		7:  "STAGE_ARRIVED",
+		8:  "STAGE_LOST",
+		9:  "STAGE_REFUSED",
+		10: "STAGE_BOUND",
+		11: "STAGE_SWITCHING",
+		12: "STAGE_FEEDING",
+		13: "STAGE_PULLING",
 	}
 	Stage_value = map[string]int32{
 		"STAGE_UNSPECIFIED":  0,
@@ -243,6 +271,10 @@ var (
 		"STAGE_ARRIVED":      7,
 		"STAGE_LOST":         8,
 		"STAGE_REFUSED":      9,
+		"STAGE_BOUND":        10,
+		"STAGE_SWITCHING":    11,
+		"STAGE_FEEDING":      12,
+		"STAGE_PULLING":      13,
 	}
 )
 
@@ -564,7 +596,13 @@ type Assignment struct {
 	// The CPU that is planned or, once the guest runs, frozen.
 	Cpu *v1.CPU `protobuf:"bytes,6,opt,name=cpu,proto3" json:"cpu,omitempty"`
 	// QEMU's machine type.
-	MachineType   string `protobuf:"bytes,7,opt,name=machine_type,json=machineType,proto3" json:"machine_type,omitempty"`
+	MachineType string `protobuf:"bytes,7,opt,name=machine_type,json=machineType,proto3" json:"machine_type,omitempty"`
+	// The images that the spec names, while the guest has yet to boot or is on its way.
+	Images map[string]*ImageSource `protobuf:"bytes,8,rep,name=images,proto3" json:"images,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Set if it was adopted.
+	Adoption *v1.Adoption `protobuf:"bytes,9,opt,name=adoption,proto3" json:"adoption,omitempty"`
+	// The VM's name, which an adopted domain's need not be.
+	Vm            string `protobuf:"bytes,10,opt,name=vm,proto3" json:"vm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -648,6 +686,82 @@ func (x *Assignment) GetMachineType() string {
 	return ""
 }
 
+func (x *Assignment) GetImages() map[string]*ImageSource {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
+func (x *Assignment) GetAdoption() *v1.Adoption {
+	if x != nil {
+		return x.Adoption
+	}
+	return nil
+}
+
+func (x *Assignment) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+// ImageSource is an image, and where to get it.
+type ImageSource struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its content.
+	Spec *v1.ImageSpec `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	// The addresses of some agents that have it, by the name of the host.
+	Holders       map[string]string `protobuf:"bytes,2,rep,name=holders,proto3" json:"holders,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageSource) Reset() {
+	*x = ImageSource{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageSource) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageSource) ProtoMessage() {}
+
+func (x *ImageSource) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageSource.ProtoReflect.Descriptor instead.
+func (*ImageSource) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ImageSource) GetSpec() *v1.ImageSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *ImageSource) GetHolders() map[string]string {
+	if x != nil {
+		return x.Holders
+	}
+	return nil
+}
+
 // Handover gives a host one end of a migration.
 type Handover struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -661,8 +775,8 @@ type Handover struct {
 	Peer string `protobuf:"bytes,4,opt,name=peer,proto3" json:"peer,omitempty"`
 	// The address of its agent.
 	PeerAddress string `protobuf:"bytes,5,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
-	// MiB a second, or 0 for no limit.
-	BandwidthMib uint64 `protobuf:"varint,6,opt,name=bandwidth_mib,json=bandwidthMib,proto3" json:"bandwidth_mib,omitempty"`
+	// With every default filled in.
+	Settings *v1.MigrationSettings `protobuf:"bytes,6,opt,name=settings,proto3" json:"settings,omitempty"`
 	// How long the copying may take, so that it ends without a leader too.
 	Timeout *durationpb.Duration `protobuf:"bytes,7,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// Give up, if it is not too late.
@@ -673,14 +787,20 @@ type Handover struct {
 	PrepareTimeout *durationpb.Duration `protobuf:"bytes,10,opt,name=prepare_timeout,json=prepareTimeout,proto3" json:"prepare_timeout,omitempty"`
 	// The journal that this host had when the migration began. With another, having no record of the
 	// hand-over does not mean having done nothing.
-	JournalId     string `protobuf:"bytes,11,opt,name=journal_id,json=journalId,proto3" json:"journal_id,omitempty"`
+	JournalId string `protobuf:"bytes,11,opt,name=journal_id,json=journalId,proto3" json:"journal_id,omitempty"`
+	// The pools whose disks are copied. The others are shared.
+	CopiedPools []string `protobuf:"bytes,12,rep,name=copied_pools,json=copiedPools,proto3" json:"copied_pools,omitempty"`
+	// There is no guest, and only disks move.
+	Cold bool `protobuf:"varint,13,opt,name=cold,proto3" json:"cold,omitempty"`
+	// The target has reported that the guest runs there, for a source that cannot hear it.
+	Arrived       bool `protobuf:"varint,14,opt,name=arrived,proto3" json:"arrived,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	mi := &file_drover_node_v1_session_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -692,7 +812,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	mi := &file_drover_node_v1_session_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -705,7 +825,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{6}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Handover) GetId() string {
@@ -743,11 +863,11 @@ func (x *Handover) GetPeerAddress() string {
 	return ""
 }
 
-func (x *Handover) GetBandwidthMib() uint64 {
+func (x *Handover) GetSettings() *v1.MigrationSettings {
 	if x != nil {
-		return x.BandwidthMib
+		return x.Settings
 	}
-	return 0
+	return nil
 }
 
 func (x *Handover) GetTimeout() *durationpb.Duration {
@@ -785,6 +905,27 @@ func (x *Handover) GetJournalId() string {
 	return ""
 }
 
+func (x *Handover) GetCopiedPools() []string {
+	if x != nil {
+		return x.CopiedPools
+	}
+	return nil
+}
+
+func (x *Handover) GetCold() bool {
+	if x != nil {
+		return x.Cold
+	}
+	return false
+}
+
+func (x *Handover) GetArrived() bool {
+	if x != nil {
+		return x.Arrived
+	}
+	return false
+}
+
 // Report is all that an agent knows.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -800,7 +941,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[7]
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +953,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[7]
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +966,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{7}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Report) GetHost() *v1.HostStatus {
@@ -861,14 +1002,16 @@ type Observation struct {
 	// Why, where that needs saying.
 	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	// The CPU that was read back, in answer to a start.
-	Cpu           *v1.CPU `protobuf:"bytes,5,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	Cpu *v1.CPU `protobuf:"bytes,5,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	// The bytes of its disks in each pool, likewise.
+	PoolSizes     map[string]uint64 `protobuf:"bytes,6,rep,name=pool_sizes,json=poolSizes,proto3" json:"pool_sizes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Observation) Reset() {
 	*x = Observation{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -880,7 +1023,7 @@ func (x *Observation) String() string {
 func (*Observation) ProtoMessage() {}
 
 func (x *Observation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -893,7 +1036,7 @@ func (x *Observation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Observation.ProtoReflect.Descriptor instead.
 func (*Observation) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Observation) GetUid() string {
@@ -931,6 +1074,13 @@ func (x *Observation) GetCpu() *v1.CPU {
 	return nil
 }
 
+func (x *Observation) GetPoolSizes() map[string]uint64 {
+	if x != nil {
+		return x.PoolSizes
+	}
+	return nil
+}
+
 // HandoverStatus is how far one end of a migration has come.
 type HandoverStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -941,14 +1091,16 @@ type HandoverStatus struct {
 	// Why the guest stayed or was lost, or what this end is waiting for.
 	Error string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	// Source only: how long the guest was paused.
-	Downtime      *durationpb.Duration `protobuf:"bytes,4,opt,name=downtime,proto3" json:"downtime,omitempty"`
+	Downtime *durationpb.Duration `protobuf:"bytes,4,opt,name=downtime,proto3" json:"downtime,omitempty"`
+	// Source only, once it is over: the last sample.
+	Progress      *v1.MigrationProgress `protobuf:"bytes,5,opt,name=progress,proto3" json:"progress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HandoverStatus) Reset() {
 	*x = HandoverStatus{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[9]
+	mi := &file_drover_node_v1_session_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1112,7 @@ func (x *HandoverStatus) String() string {
 func (*HandoverStatus) ProtoMessage() {}
 
 func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[9]
+	mi := &file_drover_node_v1_session_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1125,7 @@ func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverStatus.ProtoReflect.Descriptor instead.
 func (*HandoverStatus) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{9}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *HandoverStatus) GetId() string {
@@ -1004,11 +1156,18 @@ func (x *HandoverStatus) GetDowntime() *durationpb.Duration {
 	return nil
 }
 
+func (x *HandoverStatus) GetProgress() *v1.MigrationProgress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
 var File_drover_node_v1_session_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x19drover/v1/migration.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\"\x9d\x02\n" +
+	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x19drover/v1/migration.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\"\x9d\x02\n" +
 	"\x0eConnectRequest\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.drover.node.v1.ReportR\x06report\x126\n" +
 	"\vcpu_catalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\n" +
@@ -1027,7 +1186,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\vAssignments\x124\n" +
 	"\bposition\x18\x01 \x01(\v2\x18.drover.node.v1.PositionR\bposition\x12,\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1a.drover.node.v1.AssignmentR\x03vms\x126\n" +
-	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\"\xfa\x01\n" +
+	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\"\xd3\x03\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -1038,25 +1197,41 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x06action\x18\x04 \x01(\x0e2\x16.drover.node.v1.ActionR\x06action\x121\n" +
 	"\x04spec\x18\x05 \x01(\v2\x1d.drover.v1.VirtualMachineSpecR\x04spec\x12 \n" +
 	"\x03cpu\x18\x06 \x01(\v2\x0e.drover.v1.CPUR\x03cpu\x12!\n" +
-	"\fmachine_type\x18\a \x01(\tR\vmachineType\"\xa8\x03\n" +
+	"\fmachine_type\x18\a \x01(\tR\vmachineType\x12>\n" +
+	"\x06images\x18\b \x03(\v2&.drover.node.v1.Assignment.ImagesEntryR\x06images\x12/\n" +
+	"\badoption\x18\t \x01(\v2\x13.drover.v1.AdoptionR\badoption\x12\x0e\n" +
+	"\x02vm\x18\n" +
+	" \x01(\tR\x02vm\x1aV\n" +
+	"\vImagesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\"\xb7\x01\n" +
+	"\vImageSource\x12(\n" +
+	"\x04spec\x18\x01 \x01(\v2\x14.drover.v1.ImageSpecR\x04spec\x12B\n" +
+	"\aholders\x18\x02 \x03(\v2(.drover.node.v1.ImageSource.HoldersEntryR\aholders\x1a:\n" +
+	"\fHoldersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8e\x04\n" +
 	"\bHandover\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.drover.node.v1.RoleR\x04role\x12*\n" +
 	"\x02vm\x18\x03 \x01(\v2\x1a.drover.node.v1.AssignmentR\x02vm\x12\x12\n" +
 	"\x04peer\x18\x04 \x01(\tR\x04peer\x12!\n" +
-	"\fpeer_address\x18\x05 \x01(\tR\vpeerAddress\x12#\n" +
-	"\rbandwidth_mib\x18\x06 \x01(\x04R\fbandwidthMib\x123\n" +
+	"\fpeer_address\x18\x05 \x01(\tR\vpeerAddress\x128\n" +
+	"\bsettings\x18\x06 \x01(\v2\x1c.drover.v1.MigrationSettingsR\bsettings\x123\n" +
 	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x14\n" +
 	"\x05abort\x18\b \x01(\bR\x05abort\x12,\n" +
 	"\averdict\x18\t \x01(\x0e2\x12.drover.v1.VerdictR\averdict\x12B\n" +
 	"\x0fprepare_timeout\x18\n" +
 	" \x01(\v2\x19.google.protobuf.DurationR\x0eprepareTimeout\x12\x1d\n" +
 	"\n" +
-	"journal_id\x18\v \x01(\tR\tjournalId\"\xa0\x01\n" +
+	"journal_id\x18\v \x01(\tR\tjournalId\x12!\n" +
+	"\fcopied_pools\x18\f \x03(\tR\vcopiedPools\x12\x12\n" +
+	"\x04cold\x18\r \x01(\bR\x04cold\x12\x18\n" +
+	"\aarrived\x18\x0e \x01(\bR\aarrived\"\xa0\x01\n" +
 	"\x06Report\x12)\n" +
 	"\x04host\x18\x01 \x01(\v2\x15.drover.v1.HostStatusR\x04host\x12-\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1b.drover.node.v1.ObservationR\x03vms\x12<\n" +
-	"\thandovers\x18\x03 \x03(\v2\x1e.drover.node.v1.HandoverStatusR\thandovers\"\xae\x01\n" +
+	"\thandovers\x18\x03 \x03(\v2\x1e.drover.node.v1.HandoverStatusR\thandovers\"\xb7\x02\n" +
 	"\vObservation\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1e\n" +
 	"\n" +
@@ -1064,26 +1239,36 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"generation\x121\n" +
 	"\x05state\x18\x03 \x01(\x0e2\x1b.drover.node.v1.DomainStateR\x05state\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12 \n" +
-	"\x03cpu\x18\x05 \x01(\v2\x0e.drover.v1.CPUR\x03cpu\"\x9a\x01\n" +
+	"\x03cpu\x18\x05 \x01(\v2\x0e.drover.v1.CPUR\x03cpu\x12I\n" +
+	"\n" +
+	"pool_sizes\x18\x06 \x03(\v2*.drover.node.v1.Observation.PoolSizesEntryR\tpoolSizes\x1a<\n" +
+	"\x0ePoolSizesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xd4\x01\n" +
 	"\x0eHandoverStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05stage\x18\x02 \x01(\x0e2\x15.drover.node.v1.StageR\x05stage\x12\x14\n" +
 	"\x05error\x18\x03 \x01(\tR\x05error\x125\n" +
-	"\bdowntime\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bdowntime*T\n" +
+	"\bdowntime\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bdowntime\x128\n" +
+	"\bprogress\x18\x05 \x01(\v2\x1c.drover.v1.MigrationProgressR\bprogress*\x81\x01\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fACTION_START\x10\x01\x12\x0f\n" +
 	"\vACTION_KEEP\x10\x02\x12\x0f\n" +
-	"\vACTION_STOP\x10\x03*>\n" +
+	"\vACTION_STOP\x10\x03\x12\x17\n" +
+	"\x13ACTION_DELETE_DISKS\x10\x04\x12\x12\n" +
+	"\x0eACTION_RELEASE\x10\x05*>\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROLE_SOURCE\x10\x01\x12\x0f\n" +
-	"\vROLE_TARGET\x10\x02*x\n" +
+	"\vROLE_TARGET\x10\x02*\xad\x01\n" +
 	"\vDomainState\x12\x1c\n" +
 	"\x18DOMAIN_STATE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14DOMAIN_STATE_RUNNING\x10\x01\x12\x18\n" +
 	"\x14DOMAIN_STATE_STOPPED\x10\x02\x12\x17\n" +
-	"\x13DOMAIN_STATE_FAILED\x10\x03*\xd0\x01\n" +
+	"\x13DOMAIN_STATE_FAILED\x10\x03\x12\x19\n" +
+	"\x15DOMAIN_STATE_RELEASED\x10\x04\x12\x18\n" +
+	"\x14DOMAIN_STATE_HELD_UP\x10\x05*\x9c\x02\n" +
 	"\x05Stage\x12\x15\n" +
 	"\x11STAGE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTAGE_SENDING\x10\x01\x12\x16\n" +
@@ -1096,7 +1281,12 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\rSTAGE_ARRIVED\x10\a\x12\x0e\n" +
 	"\n" +
 	"STAGE_LOST\x10\b\x12\x11\n" +
-	"\rSTAGE_REFUSED\x10\t2`\n" +
+	"\rSTAGE_REFUSED\x10\t\x12\x0f\n" +
+	"\vSTAGE_BOUND\x10\n" +
+	"\x12\x13\n" +
+	"\x0fSTAGE_SWITCHING\x10\v\x12\x11\n" +
+	"\rSTAGE_FEEDING\x10\f\x12\x11\n" +
+	"\rSTAGE_PULLING\x10\r2`\n" +
 	"\x0eSessionService\x12N\n" +
 	"\aConnect\x12\x1e.drover.node.v1.ConnectRequest\x1a\x1f.drover.node.v1.ConnectResponse(\x010\x01B:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
 
@@ -1113,7 +1303,7 @@ func file_drover_node_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_node_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_drover_node_v1_session_proto_goTypes = []any{
 	(Action)(0),                   // 0: drover.node.v1.Action
 	(Role)(0),                     // 1: drover.node.v1.Role
@@ -1125,50 +1315,65 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	(*Position)(nil),              // 7: drover.node.v1.Position
 	(*Assignments)(nil),           // 8: drover.node.v1.Assignments
 	(*Assignment)(nil),            // 9: drover.node.v1.Assignment
-	(*Handover)(nil),              // 10: drover.node.v1.Handover
-	(*Report)(nil),                // 11: drover.node.v1.Report
-	(*Observation)(nil),           // 12: drover.node.v1.Observation
-	(*HandoverStatus)(nil),        // 13: drover.node.v1.HandoverStatus
-	nil,                           // 14: drover.node.v1.ConnectRequest.ProgressEntry
-	(*v1.CPUCatalog)(nil),         // 15: drover.v1.CPUCatalog
-	(*v1.VirtualMachineSpec)(nil), // 16: drover.v1.VirtualMachineSpec
-	(*v1.CPU)(nil),                // 17: drover.v1.CPU
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(v1.Verdict)(0),               // 19: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 20: drover.v1.HostStatus
-	(*v1.MigrationProgress)(nil),  // 21: drover.v1.MigrationProgress
+	(*ImageSource)(nil),           // 10: drover.node.v1.ImageSource
+	(*Handover)(nil),              // 11: drover.node.v1.Handover
+	(*Report)(nil),                // 12: drover.node.v1.Report
+	(*Observation)(nil),           // 13: drover.node.v1.Observation
+	(*HandoverStatus)(nil),        // 14: drover.node.v1.HandoverStatus
+	nil,                           // 15: drover.node.v1.ConnectRequest.ProgressEntry
+	nil,                           // 16: drover.node.v1.Assignment.ImagesEntry
+	nil,                           // 17: drover.node.v1.ImageSource.HoldersEntry
+	nil,                           // 18: drover.node.v1.Observation.PoolSizesEntry
+	(*v1.CPUCatalog)(nil),         // 19: drover.v1.CPUCatalog
+	(*v1.VirtualMachineSpec)(nil), // 20: drover.v1.VirtualMachineSpec
+	(*v1.CPU)(nil),                // 21: drover.v1.CPU
+	(*v1.Adoption)(nil),           // 22: drover.v1.Adoption
+	(*v1.ImageSpec)(nil),          // 23: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 24: drover.v1.MigrationSettings
+	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
+	(v1.Verdict)(0),               // 26: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 27: drover.v1.HostStatus
+	(*v1.MigrationProgress)(nil),  // 28: drover.v1.MigrationProgress
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
-	11, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
-	15, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
-	14, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
+	12, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
+	19, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
+	15, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
 	8,  // 3: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
 	7,  // 4: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
 	9,  // 5: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
-	10, // 6: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
+	11, // 6: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
 	0,  // 7: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
-	16, // 8: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
-	17, // 9: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
-	1,  // 10: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	9,  // 11: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	18, // 12: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	19, // 13: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	18, // 14: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	20, // 15: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	12, // 16: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	13, // 17: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	2,  // 18: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	17, // 19: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	3,  // 20: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	18, // 21: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	21, // 22: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	4,  // 23: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	5,  // 24: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	24, // [24:25] is the sub-list for method output_type
-	23, // [23:24] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	20, // 8: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
+	21, // 9: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
+	16, // 10: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
+	22, // 11: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
+	23, // 12: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	17, // 13: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 14: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	9,  // 15: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	24, // 16: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	25, // 17: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	26, // 18: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	25, // 19: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	27, // 20: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	13, // 21: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	14, // 22: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	2,  // 23: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	21, // 24: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	18, // 25: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	3,  // 26: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	25, // 27: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	28, // 28: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	28, // 29: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	10, // 30: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	4,  // 31: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	5,  // 32: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	32, // [32:33] is the sub-list for method output_type
+	31, // [31:32] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }
@@ -1182,7 +1387,7 @@ func file_drover_node_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_session_proto_rawDesc), len(file_drover_node_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   11,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,118 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/validate"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func (s *agentServer) Inspect(ctx context.Context, request *nodev1.InspectRequest) (*nodev1.InspectResponse, error) {
+	found, err := s.hypervisor.Examine(ctx, request.GetDomain())
+	switch {
+	case errors.Is(err, hypervisor.ErrNoDomain):
+		return nil, apierror.New(apierror.NotFound, "its libvirt has no such domain")
+	case err != nil:
+		return nil, refusal(err)
+	case found.Live == "":
+		return nil, refusal(errors.New("it is not running; start it with virsh first"))
+	case found.Snapshots > 0:
+		return nil, refusal(fmt.Errorf("libvirt would forget its %s; delete them, or only their metadata, first", spelling.Count(found.Snapshots, "snapshot")))
+	}
+	facts, err := s.askFacts(ctx)
+	if err != nil {
+		return nil, refusal(err)
+	}
+	vm, warnings, err := domain.Adopt(found.Live, found.Saved, domain.Surroundings{CPU: &facts.CPU, Volume: s.volumeAt, Network: s.networkOn})
+	if err != nil {
+		return nil, refusal(err)
+	}
+	vm.Status.Adoption.Autostart = found.Autostart
+	sizes := s.poolSizes(vm.GetSpec())
+	for _, disk := range object.Written(vm.GetSpec()) {
+		if !slices.ContainsFunc(vm.GetStatus().GetPools(), func(p *droverv1.Pool) bool { return p.GetName() == disk.GetPool() }) {
+			vm.Status.Pools = append(vm.Status.Pools, &droverv1.Pool{Name: disk.GetPool(), Size: quantity.Bytes(sizes[disk.GetPool()]).String()})
+		}
+	}
+	return &nodev1.InspectResponse{Vm: vm, Warnings: warnings}, nil
+}
+
+func (a *agent) volumeAt(source domain.Source) (volume *droverv1.Volume, local bool) {
+	for _, name := range slices.Sorted(maps.Keys(a.config.Pools)) {
+		found, ok := "", false
+		switch pool := a.config.Pools[name].(type) {
+		case storage.Directory:
+			found, ok = pool.Holds(source.Path)
+			ok, local = ok && source.Ceph == nil, pool.Local
+		case storage.RBD:
+			found, ok = strings.CutPrefix(source.Path, pool.CephPool+"/")
+			ok, local = ok && source.Ceph != nil, false
+		}
+		if ok && validate.IsPlainName(found) {
+			return &droverv1.Volume{Pool: name, Volume: found}, local
+		}
+	}
+	return nil, false
+}
+
+func (a *agent) networkOn(bridge string) string {
+	for _, name := range slices.Sorted(maps.Keys(a.config.Networks)) {
+		if a.config.Networks[name] == (Network{Bridge: bridge}) {
+			return name
+		}
+	}
+	return ""
+}
+
+// claim completes an adoption. The definition that it removes stays on this host too, for a day when
+// there is no cluster to release the domain.
+func (w *worker) claim(ctx context.Context, vm *nodev1.Assignment) error {
+	mark, err := domain.Mark(vm)
+	if err != nil {
+		return err
+	}
+	defer w.stale.raise()
+	err = w.hypervisor.Claim(ctx, w.uid, mark, func(definition string) error {
+		dir := filepath.Join(w.config.DataDir, "adopted")
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+		return os.WriteFile(filepath.Join(dir, w.uid+".xml"), []byte(definition), 0o600)
+	})
+	if errors.Is(err, hypervisor.ErrNoDomain) {
+		return nil // the next look reports that
+	}
+	return err
+}
+
+// release hands a domain back to libvirt.
+func (w *worker) release(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) (finding, error) {
+	site, err := w.site(ctx, vm, facts)
+	var definition string
+	if err == nil {
+		definition, err = domain.Plain(vm, site)
+	}
+	if err == nil {
+		err = w.hypervisor.Disown(ctx, w.uid, definition, vm.GetAdoption().GetAutostart())
+	}
+	if err != nil {
+		return retrying("it cannot be released", err), nil
+	}
+	w.stale.raise()
+	return found(nodev1.DomainState_DOMAIN_STATE_RELEASED, ""), nil
+}

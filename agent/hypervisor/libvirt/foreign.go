@@ -1,0 +1,97 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	virt "github.com/digitalocean/go-libvirt"
+	"github.com/google/uuid"
+
+	"github.com/drover-kvm/drover/agent/hypervisor"
+)
+
+func (c *connection) unmarked(domain virt.Domain) bool {
+	_, err := c.DomainGetMetadata(domain, int32(virt.DomainMetadataElement), virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectCurrent)
+	answer, ok := errors.AsType[virt.Error](err)
+	return ok && answer.Code == uint32(virt.ErrNoDomainMetadata)
+}
+
+// setMark takes no element to remove it.
+func (c *connection) setMark(domain virt.Domain, element ...string) error {
+	return c.DomainSetMetadata(domain, int32(virt.DomainMetadataElement), element, virt.OptString{"drover"}, virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectLive)
+}
+
+// Foreign implements hypervisor.Hypervisor.
+func (l *Libvirt) Foreign(ctx context.Context) ([]hypervisor.Foreigner, error) {
+	return ask(ctx, l, func(c *connection) (found []hypervisor.Foreigner, err error) {
+		domains, _, err := c.ConnectListAllDomains(1, 0)
+		for _, domain := range slices.DeleteFunc(domains, func(d virt.Domain) bool { return !c.unmarked(d) }) {
+			kiB, _ := c.DomainGetMaxMemory(domain) // one that has just ended has none
+			found = append(found, hypervisor.Foreigner{Name: domain.Name, UUID: uuid.UUID(domain.UUID).String(), Running: domain.ID >= 0, Memory: int64(kiB) << 10})
+		}
+		slices.SortFunc(found, func(a, b hypervisor.Foreigner) int { return cmp.Compare(a.Name, b.Name) })
+		return found, err
+	})
+}
+
+// Examine implements hypervisor.Hypervisor. The saved XML has the passwords, or a display would lose its own at the next boot.
+func (l *Libvirt) Examine(ctx context.Context, name string) (*hypervisor.Examined, error) {
+	return ask(ctx, l, func(c *connection) (*hypervisor.Examined, error) {
+		domain, err := c.DomainLookupByName(name)
+		if err != nil || domain.ID < 0 {
+			return new(hypervisor.Examined), err
+		}
+		live, errLive := c.DomainGetXMLDesc(domain, 0)
+		saved, errSaved := c.DomainGetXMLDesc(domain, virt.DomainXMLInactive|virt.DomainXMLSecure)
+		autostart, errAutostart := c.DomainGetAutostart(domain)
+		snapshots, errSnapshots := c.DomainSnapshotNum(domain, 0)
+		return &hypervisor.Examined{Live: live, Saved: saved, Autostart: autostart != 0, Snapshots: int(snapshots)}, cmp.Or(errLive, errSaved, errAutostart, errSnapshots)
+	})
+}
+
+// Claim implements hypervisor.Hypervisor. A domain that has stopped meanwhile is undefined all the
+// same, or libvirt could start it while it runs elsewhere.
+func (l *Libvirt) Claim(ctx context.Context, id, mark string, save func(string) error) error {
+	_, err := ask(ctx, l, func(c *connection) (struct{}, error) {
+		domain, err := c.lookUpAny(id)
+		if err == nil {
+			err = c.undefine(domain, save)
+		}
+		if err == nil && domain.ID >= 0 {
+			err = c.setMark(domain, mark)
+		}
+		return struct{}{}, err
+	})
+	return err
+}
+
+func (c *connection) undefine(domain virt.Domain, save func(string) error) error {
+	if persistent, err := c.DomainIsPersistent(domain); err != nil || persistent == 0 {
+		return err
+	}
+	definition, err := c.DomainGetXMLDesc(domain, virt.DomainXMLInactive|virt.DomainXMLSecure)
+	if err != nil {
+		return err
+	}
+	if err := save(definition); err != nil {
+		return virt.Error{Message: "save its definition: " + err.Error()}
+	}
+	return c.DomainUndefineFlags(domain, virt.DomainUndefineKeepNvram)
+}
+
+// Disown implements hypervisor.Hypervisor.
+func (l *Libvirt) Disown(ctx context.Context, id, definition string, autostart bool) error {
+	_, err := ask(ctx, l, func(c *connection) (struct{}, error) {
+		domain, err := c.DomainDefineXML(definition)
+		if err == nil && autostart {
+			err = c.DomainSetAutostart(domain, 1)
+		}
+		if running, missing := c.lookUp(id); err == nil && missing == nil {
+			err = c.setMark(running)
+		}
+		return struct{}{}, err
+	})
+	return err
+}

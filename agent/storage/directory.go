@@ -1,0 +1,186 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/google/uuid"
+
+	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/pkg/diskimage"
+	"github.com/drover-kvm/drover/pkg/quantity"
+)
+
+// Directory is a Pool of files.
+type Directory struct {
+	Name, Path string
+	// Local is set if no other host is meant to see it.
+	Local bool
+}
+
+func (d Directory) wrap(err error) error {
+	if err != nil {
+		return fmt.Errorf("pool %s: %w", d.Name, err)
+	}
+	return nil
+}
+
+// ID implements Pool.
+func (d Directory) ID(context.Context) (string, error) {
+	path := filepath.Join(d.Path, idName)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = publish(path, 0o644, func(f *os.File) error { _, err := f.WriteString(uuid.NewString() + "\n"); return err }); err == nil {
+			data, err = os.ReadFile(path)
+		}
+	}
+	if err != nil {
+		return "", d.wrap(err)
+	}
+	id, err := uuid.Parse(strings.TrimSpace(string(data)))
+	if err != nil {
+		return "", fmt.Errorf("pool %s: %s does not hold a UUID", d.Name, path)
+	}
+	return id.String(), nil
+}
+
+// publish makes a file appear whole, unless there is one already. A link, unlike a rename, never
+// replaces what another host has just made.
+func publish(path string, mode fs.FileMode, fill func(*os.File) error) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), draftPrefix)
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(fill(draft), draft.Chmod(mode), draft.Sync(), draft.Close()); err == nil {
+		if err = os.Link(draft.Name(), path); errors.Is(err, fs.ErrExist) {
+			err = nil
+		}
+	}
+	return errors.Join(err, os.Remove(draft.Name()), syncDir(filepath.Dir(path)))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// File returns the path of a volume, which need not exist.
+func (d Directory) File(volume string) (string, error) {
+	return filepath.Join(d.Path, volume), checkName(volume)
+}
+
+// Locate implements Pool.
+func (d Directory) Locate(_ context.Context, volume string) (domain.Source, error) {
+	path, err := d.File(volume)
+	if err != nil {
+		return domain.Source{}, err
+	}
+	switch info, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		return domain.Source{}, fmt.Errorf("pool %s has no volume %s", d.Name, volume)
+	case err != nil:
+		return domain.Source{}, d.wrap(err)
+	case !info.Mode().IsRegular():
+		return domain.Source{}, fmt.Errorf("volume %s of pool %s is not a regular file", volume, d.Name)
+	}
+	return fileSource(path), nil
+}
+
+func fileSource(path string) domain.Source {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECT, 0)
+	return domain.Source{Path: path, Direct: err == nil && f.Close() == nil}
+}
+
+// Provide implements Pool.
+func (d Directory) Provide(ctx context.Context, volume string, content func() (Content, error)) error {
+	path, err := d.File(volume)
+	if _, missing := os.Lstat(path); err != nil || missing == nil {
+		return err
+	}
+	c, err := content()
+	if err == nil {
+		err = publish(path, 0o600, func(f *os.File) error { return c.fill(ctx, f) })
+	}
+	if err != nil {
+		return fmt.Errorf("make volume %s in pool %s: %w", volume, d.Name, err)
+	}
+	return nil
+}
+
+func (c Content) fill(ctx context.Context, f *os.File) error {
+	if c.Image == "" && c.Format != diskimage.QCOW2 {
+		return f.Truncate(c.Size.WholeMiB() * int64(quantity.MiB))
+	}
+	return c.write(ctx, f.Name())
+}
+
+// Remove implements Pool.
+func (d Directory) Remove(_ context.Context, volume string) error {
+	path, err := d.File(volume)
+	if err != nil {
+		return err
+	}
+	return d.wrap(remove(path))
+}
+
+// Free returns the space that is left for volumes.
+func (d Directory) Free() (quantity.Bytes, error) {
+	var stat syscall.Statfs_t
+	err := syscall.Statfs(d.Path, &stat)
+	return quantity.Bytes(stat.Bavail) * quantity.Bytes(stat.Bsize), d.wrap(err)
+}
+
+// Measure returns the size of a file, and the space that it takes.
+func Measure(path string) (size, space uint64, err error) {
+	var stat syscall.Stat_t
+	if err := syscall.Stat(path, &stat); err != nil {
+		return 0, 0, &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return uint64(stat.Size), uint64(stat.Blocks) * 512, nil
+}
+
+// Holds returns the name of the volume at a path, which may lead there through links or another mount.
+func (d Directory) Holds(path string) (volume string, ok bool) {
+	path, err := filepath.EvalSymlinks(path)
+	own, errOwn := os.Stat(d.Path)
+	parent, errParent := os.Stat(filepath.Dir(path))
+	return filepath.Base(path), errors.Join(err, errOwn, errParent) == nil && os.SameFile(own, parent)
+}
+
+func (d Directory) proofPath(proof uuid.UUID) string {
+	return filepath.Join(d.Path, proofPrefix+proof.String())
+}
+
+// LeaveProof implements Pool.
+func (d Directory) LeaveProof(_ context.Context, proof uuid.UUID) error {
+	return d.wrap(os.WriteFile(d.proofPath(proof), nil, 0o644))
+}
+
+// CheckProof implements Pool.
+func (d Directory) CheckProof(_ context.Context, proof uuid.UUID) error {
+	if _, err := os.Stat(d.proofPath(proof)); err != nil {
+		return notShared(d.Name)
+	}
+	return nil
+}
+
+// RemoveProof implements Pool.
+func (d Directory) RemoveProof(_ context.Context, proof uuid.UUID) error {
+	return d.wrap(remove(d.proofPath(proof)))
+}

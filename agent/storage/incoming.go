@@ -1,0 +1,110 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/drover-kvm/drover/pkg/diskimage"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Incoming is a volume that one migration makes. Until it is kept it has a second, hidden name with
+// the migration's UID. That link is the proof, even after a crash, that the volume is this attempt's to remove.
+type Incoming struct{ path, hidden string }
+
+// Incoming returns a volume of a migration, which need not have been made.
+func (d Directory) Incoming(migration uuid.UUID, volume string) (Incoming, error) {
+	path, err := d.File(volume)
+	return Incoming{path, filepath.Join(d.Path, incomingPrefix+migration.String()+"-"+volume)}, err
+}
+
+// Path returns where it is.
+func (in Incoming) Path() string { return in.path }
+
+// Make makes it blank, and fails if there is a volume of that name.
+func (in Incoming) Make(ctx context.Context, format droverv1.DiskFormat, size uint64) error {
+	f, err := os.OpenFile(in.hidden, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	if format == diskimage.QCOW2 {
+		_, err = run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", in.hidden, fmt.Sprint(size))
+	} else {
+		err = f.Truncate(int64(size))
+	}
+	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return errors.Join(os.Link(in.hidden, in.path), syncDir(filepath.Dir(in.path)))
+}
+
+// Open opens it for writing, if it has been made and neither kept nor discarded.
+func (in Incoming) Open() (*os.File, error) { return os.OpenFile(in.hidden, os.O_WRONLY, 0) }
+
+// Keep makes it a volume like any other.
+func (in Incoming) Keep() error { return remove(in.hidden) }
+
+// Discard removes it, and never another volume of its name.
+func (in Incoming) Discard() error {
+	ours, err := os.Lstat(in.hidden)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if there, err := os.Lstat(in.path); err == nil && os.SameFile(ours, there) {
+		if err := remove(in.path); err != nil {
+			return err
+		}
+	}
+	return in.Keep()
+}
+
+// PartSize is how much of a file is sent at once.
+const PartSize = 256 << 10
+
+// ReadParts calls visit with each part of a file, or with nil for one that is all zeros.
+func ReadParts(path string, visit func(offset uint64, size int, data []byte) error) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }() // it was only read
+	zeros := make([]byte, PartSize)
+	for offset := uint64(0); ; offset += PartSize {
+		part := make([]byte, PartSize)
+		n, err := io.ReadFull(f, part)
+		if n == 0 && errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+			return err
+		}
+		if part = part[:n]; slices.Equal(part, zeros[:n]) {
+			part = nil
+		}
+		if err := visit(offset, n, part); err != nil {
+			return err
+		}
+	}
+}
+
+// CheckAlone returns an error unless a qcow2 file holds all of its disk.
+func CheckAlone(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	header, err := io.ReadAll(io.LimitReader(f, diskimage.HeaderSize))
+	if err = errors.Join(err, f.Close()); err == nil {
+		_, _, err = diskimage.Inspect(header)
+	}
+	return err
+}

@@ -1,0 +1,141 @@
+package storage
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+	"syscall"
+
+	"github.com/google/uuid"
+
+	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/pkg/diskimage"
+)
+
+// RBD is a Pool of Ceph's block devices, reached through the rbd command. Its marks are empty images.
+type RBD struct {
+	Name string
+	// CephPool is Ceph's name for it.
+	CephPool string
+	domain.CephAccess
+}
+
+func (r RBD) rbd(ctx context.Context, args ...string) ([]byte, error) {
+	output, err := run(ctx, "rbd", append([]string{"--conf", r.Config, "--id", r.User}, args...)...)
+	if err != nil {
+		return nil, fmt.Errorf("pool %s: %w", r.Name, err)
+	}
+	return output, nil
+}
+
+// says reports whether rbd failed with an errno, which it exits with.
+func says(err error, errno syscall.Errno) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && exit.ExitCode() == int(errno)
+}
+
+func (r RBD) image(name string) string { return r.CephPool + "/" + name }
+
+func (r RBD) info(ctx context.Context, name string) ([]byte, error) {
+	return r.rbd(ctx, "info", "--format", "json", r.image(name))
+}
+
+func (r RBD) mark(ctx context.Context, name string) error {
+	if _, err := r.rbd(ctx, "create", "--size", "0", r.image(name)); !says(err, syscall.EEXIST) {
+		return err
+	}
+	return nil
+}
+
+func (r RBD) remove(ctx context.Context, name string) error {
+	if _, err := r.rbd(ctx, "rm", "--no-progress", r.image(name)); !says(err, syscall.ENOENT) {
+		return err
+	}
+	return nil
+}
+
+// ID implements Pool. Ceph gives the mark an ID of its own, with a random part.
+func (r RBD) ID(ctx context.Context) (string, error) {
+	output, err := r.info(ctx, idName)
+	if says(err, syscall.ENOENT) {
+		if err = r.mark(ctx, idName); err == nil {
+			output, err = r.info(ctx, idName)
+		}
+	}
+	if err != nil {
+		return "", err
+	}
+	var info struct {
+		ID string `json:"id"`
+	}
+	if err := json.Unmarshal(output, &info); err != nil || info.ID == "" {
+		return "", fmt.Errorf("pool %s: rbd info gave no ID", r.Name)
+	}
+	return "rbd-" + info.ID, nil
+}
+
+// Locate implements Pool.
+func (r RBD) Locate(ctx context.Context, volume string) (domain.Source, error) {
+	err := checkName(volume)
+	if err == nil {
+		_, err = r.info(ctx, volume)
+	}
+	if says(err, syscall.ENOENT) {
+		err = fmt.Errorf("pool %s has no volume %s", r.Name, volume)
+	}
+	return domain.Source{Path: r.image(volume), Direct: true, Ceph: &r.CephAccess}, err
+}
+
+// Provide implements Pool.
+func (r RBD) Provide(ctx context.Context, volume string, content func() (Content, error)) error {
+	if err := checkName(volume); err != nil {
+		return err
+	}
+	if _, err := r.info(ctx, volume); !says(err, syscall.ENOENT) {
+		return err
+	}
+	c, err := content()
+	if err != nil {
+		return err
+	}
+	if c.Format == diskimage.QCOW2 {
+		return fmt.Errorf("pool %s is Ceph's, whose volumes are raw", r.Name)
+	}
+	draft, escape := draftPrefix+uuid.NewString(), strings.NewReplacer(":", `\:`, "@", `\@`, "=", `\=`).Replace
+	if err = c.write(ctx, fmt.Sprintf("rbd:%s:id=%s:conf=%s", r.image(draft), escape(r.User), escape(r.Config))); err == nil {
+		if _, err = r.rbd(ctx, "rename", r.image(draft), r.image(volume)); says(err, syscall.EEXIST) {
+			err = nil
+		}
+	}
+	return errors.Join(err, r.remove(context.WithoutCancel(ctx), draft))
+}
+
+// Remove implements Pool.
+func (r RBD) Remove(ctx context.Context, volume string) error {
+	if err := checkName(volume); err != nil {
+		return err
+	}
+	return r.remove(ctx, volume)
+}
+
+// LeaveProof implements Pool.
+func (r RBD) LeaveProof(ctx context.Context, proof uuid.UUID) error {
+	return r.mark(ctx, proofPrefix+proof.String())
+}
+
+// CheckProof implements Pool.
+func (r RBD) CheckProof(ctx context.Context, proof uuid.UUID) error {
+	_, err := r.info(ctx, proofPrefix+proof.String())
+	if says(err, syscall.ENOENT) {
+		return notShared(r.Name)
+	}
+	return err
+}
+
+// RemoveProof implements Pool.
+func (r RBD) RemoveProof(ctx context.Context, proof uuid.UUID) error {
+	return r.remove(ctx, proofPrefix+proof.String())
+}

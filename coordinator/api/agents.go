@@ -1,0 +1,103 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// askAgent makes calls to a host's agent. An error says what could not be done, and is never
+// UNAVAILABLE, which would have the caller try again as if a leader had been lost.
+func (r *router) askAgent(s *state.State, host, what string, calls func(nodev1.AgentServiceClient) error) error {
+	h := s.Host(host)
+	if h == nil {
+		return s.NotFound(state.KindHost, host)
+	}
+	if !h.Ready() {
+		return apierror.New(apierror.WrongPhase, "cannot %s: %s is not ready", what, host)
+	}
+	conn, err := client.Connect(h.Status().GetAddress(), r.creds.ToHost(host))
+	if err == nil {
+		err = calls(nodev1.NewAgentServiceClient(conn))
+		_ = conn.Close() // it fails only if it is closed already
+	}
+	switch reason := apierror.Reason(err); {
+	case err == nil || status.Code(err) == codes.Canceled:
+		return err
+	case reason == 0:
+		return apierror.New(apierror.WrongPhase, "cannot %s: no answer from the agent of %s at %s: %s", what, host, h.Status().GetAddress(), apierror.Message(err))
+	default:
+		return apierror.New(reason, "cannot %s on %s: %s", what, host, apierror.Message(err))
+	}
+}
+
+// runningVM returns a VM whose guest runs.
+func runningVM(s *state.State, name string) (*droverv1.VirtualMachine, error) {
+	vm := s.VM(name)
+	if vm == nil {
+		return nil, s.NotFound(state.KindVM, name)
+	}
+	phase := vm.GetStatus().GetPhase()
+	if phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING && phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING {
+		return nil, apierror.New(apierror.WrongPhase, "VM %s is %s, and not running", name, spelling.Of(phase))
+	}
+	return vm, nil
+}
+
+// catchUp returns this coordinator's state once that has all that the leader had acknowledged. It is
+// for a call that streams to an agent, which is not worth passing through the leader.
+func (r *router) catchUp(ctx context.Context) (*state.State, error) {
+	var revision uint64
+	err := r.route(ctx,
+		func(term *leader.Term) error { _, err := term.Read(); return err },
+		func(conn *grpc.ClientConn) error {
+			answer, err := droverv1.NewClusterServiceClient(conn).GetStatus(ctx, new(droverv1.GetStatusRequest))
+			revision = answer.GetRevision()
+			return err
+		})
+	if err != nil {
+		return nil, err
+	}
+	return r.await(ctx, func(s *state.State) bool { return s.Revision() >= revision })
+}
+
+// await returns the state once a condition holds of it, or has not for as long as an election may take.
+func (r *router) await(ctx context.Context, holds func(*state.State) bool) (*state.State, error) {
+	for deadline := time.Now().Add(electionWait); !holds(r.replica.State()) && time.Now().Before(deadline); {
+		select {
+		case <-time.After(electionPoll):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return r.replica.State(), nil
+}
+
+// pump passes messages on until there are no more. A send that finds the other side gone ends it
+// too, and leaves it to that side's answer to say why.
+func pump[T any](receive func() (*T, error), send func(*T) error) error {
+	for {
+		message, err := receive()
+		if err == nil {
+			err = send(message)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package api
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func (v vms) Console(user droverv1.VirtualMachineService_ConsoleServer) error {
+	first, err := user.Recv()
+	if err != nil {
+		return err
+	}
+	s, err := v.router.catchUp(user.Context())
+	if err != nil {
+		return err
+	}
+	vm, err := runningVM(s, first.GetVm())
+	if err != nil {
+		return err
+	}
+	return v.router.askAgent(s, vm.GetStatus().GetHost(), "open the console of "+first.GetVm(), func(agent nodev1.AgentServiceClient) error {
+		guest, err := agent.Attach(user.Context())
+		if err != nil {
+			return err
+		}
+		typeIn := func(request *droverv1.ConsoleRequest) error {
+			return guest.Send(&nodev1.AttachRequest{Request: request})
+		}
+		go func() {
+			// What goes wrong with the typing goes wrong with the output too.
+			if typeIn(&droverv1.ConsoleRequest{Vm: vm.GetMetadata().GetUid(), Input: first.GetInput(), Force: first.GetForce()}) == nil {
+				_ = pump(user.Recv, typeIn)
+			}
+		}()
+		return pump(guest.Recv, func(r *nodev1.AttachResponse) error {
+			return user.Send(&droverv1.ConsoleResponse{Output: r.GetOutput()})
+		})
+	})
+}
+
+func (v vms) ConsoleLog(ctx context.Context, request *droverv1.ConsoleLogRequest) (*droverv1.ConsoleLogResponse, error) {
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	vm, response := s.VM(request.GetVm()), new(droverv1.ConsoleLogResponse)
+	host := cmp.Or(vm.GetStatus().GetHost(), vm.GetStatus().GetLastHost())
+	switch {
+	case vm == nil:
+		return nil, s.NotFound(state.KindVM, request.GetVm())
+	case host == "":
+		return response, nil
+	}
+	return response, v.router.askAgent(s, host, "read the console of "+request.GetVm(), func(agent nodev1.AgentServiceClient) error {
+		answer, err := agent.Tail(ctx, &nodev1.TailRequest{Name: cmp.Or(vm.GetStatus().GetAdoption().GetDomain(), request.GetVm()), Uid: vm.GetMetadata().GetUid()})
+		response.Output = answer.GetOutput()
+		return err
+	})
+}

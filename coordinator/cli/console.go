@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	// escapeKey is Ctrl-], as in virsh and telnet.
+	escapeKey = 0x1d
+	// quietTime is how long the output is waited for once piped input has ended.
+	quietTime = 2 * time.Second
+)
+
+var errLeft = errors.New("the user has left the console")
+
+func (a *app) consoleCommand() *cobra.Command {
+	var log, force bool
+	command := &cobra.Command{
+		Use:   "console VM",
+		Short: "Join a guest's serial console, or print its recent output",
+		Long:  "Ctrl-] leaves the console. It follows the guest through a migration. With input that is not a\nterminal, it ends when that has, and the guest has been quiet for two seconds.",
+		Args:  cobra.RangeArgs(1, 2),
+	}
+	command.Flags().BoolVar(&log, "log", false, "print the recent output on the VM's present or last host, and end")
+	command.Flags().BoolVar(&force, "force", false, "take the console from whoever has it")
+	command.RunE = a.runs(func(ctx context.Context, args []string) error {
+		name, err := parseName(state.KindVM, args)
+		if err != nil {
+			return err
+		}
+		if _, err := a.connect(); err != nil {
+			return err
+		}
+		if log {
+			response, err := a.client.VMs.ConsoleLog(ctx, &droverv1.ConsoleLogRequest{Vm: name})
+			return a.write(response.GetOutput(), err)
+		}
+		return a.console(ctx, name, force)
+	})
+	return command
+}
+
+func (a *app) console(ctx context.Context, name string, force bool) error {
+	if _, err := a.getNamed(ctx, state.KindVM, []string{name}); err != nil {
+		return err
+	}
+	terminal, ok := a.keyboard.(*os.File)
+	interactive := ok && term.IsTerminal(int(terminal.Fd()))
+	if interactive {
+		a.notef("Ctrl-] leaves the console of %s.", name)
+		before, err := term.MakeRaw(int(terminal.Fd()))
+		if err != nil {
+			return err
+		}
+		defer func() { _ = term.Restore(int(terminal.Fd()), before) }() // there is no better state to leave it in
+	}
+	keys := a.readKeys(interactive)
+	for host := ""; ; {
+		now, err := a.settledHost(ctx, name)
+		if err != nil || host != "" && (now == host || now == "") {
+			return err
+		}
+		switch err := a.attach(ctx, &droverv1.ConsoleRequest{Vm: name, Force: force}, keys, interactive); {
+		case errors.Is(err, errLeft) || ctx.Err() != nil:
+			return nil
+		case err != nil:
+			// libvirt also ends a console with an error when its domain has migrated away.
+			if moved, _ := a.settledHost(ctx, name); moved == now || moved == "" {
+				return err
+			}
+		}
+		host = now
+	}
+}
+
+// settledHost returns a VM's host once the VM is not booting, nor between two hosts.
+func (a *app) settledHost(ctx context.Context, name string) (host string, err error) {
+	err = a.client.WaitFor(ctx, state.KindVM, name, func(typed object.Typed) (bool, error) {
+		vm, _ := typed.(*droverv1.VirtualMachine)
+		status := vm.GetStatus()
+		host = status.GetHost()
+		return status.GetMigration() == "" && status.GetPhase() != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING, nil
+	})
+	return host, err
+}
+
+// readKeys closes its channel at the end of the input, or on a terminal at the escape key.
+func (a *app) readKeys(interactive bool) <-chan []byte {
+	keys := make(chan []byte)
+	go func() {
+		defer close(keys)
+		for {
+			buffer := make([]byte, 1024)
+			n, err := a.stdin.Read(buffer)
+			typed, escaped := buffer[:n], false
+			if interactive {
+				typed, _, escaped = bytes.Cut(typed, []byte{escapeKey})
+			}
+			if len(typed) > 0 {
+				keys <- typed
+			}
+			if escaped || err != nil {
+				return
+			}
+		}
+	}()
+	return keys
+}
+
+// attach returns nil if the console ends from the guest's side. What the guest writes goes out as it
+// is, since a console is a terminal.
+func (a *app) attach(ctx context.Context, first *droverv1.ConsoleRequest, keys <-chan []byte, interactive bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := a.client.VMs.Console(ctx)
+	if err != nil {
+		return err
+	}
+	_ = stream.Send(first) // Recv says why not
+	if _, err := stream.Recv(); err != nil {
+		return err
+	}
+	heard, ended := make(chan struct{}, 1), make(chan error, 1)
+	go func() { ended <- a.showOutput(stream, heard) }()
+	var quiet <-chan time.Time
+	for {
+		select {
+		case typed, more := <-keys:
+			if more {
+				_ = stream.Send(&droverv1.ConsoleRequest{Input: typed})
+			} else if keys, quiet = nil, time.After(quietTime); interactive {
+				return errLeft
+			}
+		case <-heard:
+			if keys == nil {
+				quiet = time.After(quietTime)
+			}
+		case <-quiet:
+			return errLeft
+		case err := <-ended:
+			return err
+		}
+	}
+}
+
+func (a *app) showOutput(stream droverv1.VirtualMachineService_ConsoleClient, heard chan<- struct{}) error {
+	for {
+		response, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err := a.write(response.GetOutput(), err); err != nil {
+			return err
+		}
+		select {
+		case heard <- struct{}{}:
+		default:
+		}
+	}
+}

@@ -1,0 +1,99 @@
+package control
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/validate"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+var notInName = regexp.MustCompile(`[^a-z0-9.]+`)
+
+// Adopt makes a VM of what a host's agent has found. The agent then takes the domain from libvirt.
+func (t *Turn) Adopt(request *droverv1.AdoptRequest, found *droverv1.VirtualMachine) (*droverv1.AdoptResponse, error) {
+	t = t.rehearsal(request.GetDryRun())
+	name := cmp.Or(request.GetName(), strings.Trim(notInName.ReplaceAllString(strings.ToLower(request.GetDomain()), "-"), "-."))
+	_, err := t.serve(request, func(d *draft) error {
+		vm := proto.CloneOf(found)
+		vm.Metadata = d.newMeta(name)
+		vm.Metadata.Uid, vm.Spec.PowerState = found.GetMetadata().GetUid(), powerOn
+		if err := d.checkAdoptable(vm, request); err != nil {
+			return err
+		}
+		status, host := vm.GetStatus(), d.state.Host(request.GetHost())
+		status.Phase, status.Host, status.Adoption.Host = running, host.Name, host.Name
+		status.ArrivalTime, status.Reserved = d.timestamp(), state.Requests(vm.GetSpec()).Proto()
+		// A domain that was released may come back, and a host boots each generation once.
+		status.HostGeneration = d.state.Revision()
+		for _, pool := range status.GetPools() {
+			if host.Pool(pool.GetName()) == nil {
+				return apierror.New(apierror.WrongPhase, "cannot adopt %s: %s cannot use its pool %s", request.GetDomain(), host.Name, pool.GetName())
+			}
+			pool.Id, pool.Local = host.Pool(pool.GetName()).GetId(), host.Pool(pool.GetName()).GetLocal()
+		}
+		d.create(vm)
+		d.note(vm, "Adopted", "adopted the domain %s on %s", request.GetDomain(), host.Name)
+		return nil
+	})
+	return &droverv1.AdoptResponse{Vm: t.state.VM(name)}, err
+}
+
+func (d *draft) checkAdoptable(vm *droverv1.VirtualMachine, request *droverv1.AdoptRequest) error {
+	if !d.ready(request.GetHost()) {
+		return apierror.New(apierror.WrongPhase, "cannot adopt %s: %s is not ready", request.GetDomain(), request.GetHost())
+	}
+	for other := range d.state.VMs() {
+		if other.GetMetadata().GetUid() == vm.GetMetadata().GetUid() {
+			return apierror.New(apierror.InUse, "cannot adopt %s: %s has its UUID", request.GetDomain(), object.Describe(other))
+		}
+	}
+	if d.state.VM(vm.GetMetadata().GetName()) != nil {
+		return apierror.New(apierror.InUse, "cannot adopt %s: there is a %s already; give it another name", request.GetDomain(), object.Describe(vm))
+	}
+	if violations := validate.Object(vm); len(violations) > 0 {
+		return Invalid("the domain "+request.GetDomain()+", as a VM,", "", violations)
+	}
+	return nil
+}
+
+// Release has a VM's host hand it back to libvirt.
+func (t *Turn) Release(request *droverv1.ReleaseRequest) (*droverv1.ReleaseResponse, error) {
+	_, err := t.serve(request, func(d *draft) error {
+		vm, err := open[*droverv1.VirtualMachine](d, request.GetVm())
+		switch status := vm.GetStatus(); {
+		case err != nil || status.GetDisposal() == release:
+			return err
+		case status.GetPhase() != running || status.GetMigration() != "" || d.state.Unsettled(request.GetVm(), status.GetHost()) != nil:
+			return apierror.New(apierror.WrongPhase, "cannot release %s: it has to be running, and not migrating", request.GetVm())
+		}
+		vm.Metadata.DeletionTimestamp, vm.Status.Disposal, vm.Status.Eviction = d.timestamp(), release, nil
+		return nil
+	})
+	return &droverv1.ReleaseResponse{Vm: t.state.VM(request.GetVm())}, err
+}
+
+// checkAdopted refuses a change that an adopted VM's own XML would not follow.
+func (d *draft) checkAdopted(given *droverv1.VirtualMachine) (violations validate.Violations) {
+	stored := d.state.VM(given.GetMetadata().GetName())
+	if stored.GetStatus().GetAdoption() == nil {
+		return nil
+	}
+	devices := func(spec *droverv1.VirtualMachineSpec) proto.Message {
+		return &droverv1.VirtualMachineSpec{
+			Boot: spec.GetBoot(), Disks: spec.GetDisks(), Cdroms: spec.GetCdroms(), Interfaces: spec.GetInterfaces(),
+			CloudInit: spec.GetCloudInit(), PciDevices: slices.Clone(spec.GetPciDevices()),
+		}
+	}
+	if changed, _ := d.find(state.KindVM, given.GetMetadata().GetName()).(*droverv1.VirtualMachine); !proto.Equal(devices(stored.GetSpec()), devices(changed.GetSpec())) {
+		violations = append(violations, validate.Violation{Field: "spec", Message: "an adopted VM keeps its boot and its devices; to change them, release it, edit the domain, and adopt it again"})
+	}
+	return violations
+}

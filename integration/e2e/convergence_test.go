@@ -1,0 +1,70 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/drover-kvm/drover/integration/lab"
+	"github.com/drover-kvm/drover/pkg/cpu"
+)
+
+// slow limits the link from one host to another, with tc.
+func (c cluster) slow(host, to, rate string) {
+	c.Helper()
+	c.on(host, "tc", "qdisc", "replace", "dev", c.deviceTo(host, to), "root", "tbf", "rate", rate, "burst", "256k", "latency", "20ms")
+}
+
+func (c cluster) inPostCopy(source string) {
+	c.Helper()
+	c.eventually("post-copy has begun", func() bool { return strings.Contains(c.virsh(source, "domstate", "web", "--reason"), "post-copy") })
+}
+
+func TestABusyGuestOnASlowLink(t *testing.T) {
+	const link, crawl = "320mbit", "4mbit"
+	c := up(t, pair())
+	web := &ledger{boot: c.boot("web", cpu.HostModel, "a")}
+
+	c.part("on shared storage it loses no write", func(c cluster) {
+		c.contains(c.drover("migrate web --dry-run"), "it converges in about")
+		c.writing(web, func() { c.drover("migrate web") })
+		c.livesOn(web.boot, "b")
+	})
+
+	c.check(web.Dirty(c.ctx(), 200<<20, 48<<20))
+	c.slow("a", "b", link)
+	c.slow("b", "a", link)
+
+	// This is field case P4.
+	c.part("by default the migration is given up", func(c cluster) {
+		c.contains(c.drover("migrate web --dry-run --bandwidth 30Mi"), "it does not converge")
+		c.failed(c.try("migrate web"), 1, "stays on b", "as fast as the link carries it", "500ms is allowed")
+		c.livesOn(web.boot, "b")
+	})
+
+	c.part("throttling completes it", func(c cluster) {
+		c.drover("migrate web --allow-throttling")
+		c.livesOn(web.boot, "a")
+	})
+
+	// This is field case O4.
+	c.part("post-copy completes it, though the link breaks and the source's agent dies", func(c cluster) {
+		migration := c.begin(nil, "drover", "migrate", "web", "--allow-post-copy", "--parallel", "2", "--completion-timeout", "5s")
+		c.inPostCopy("a")
+		c.slow("a", "b", crawl)
+		c.virsh("a", "domjobabort", "web", "--postcopy")
+		undo := c.deafen("a", "b")
+		c.failed(c.try("cancel web"), 1, "it is in post-copy")
+		if got := c.copies("web"); got != "a:paused b:running" {
+			c.Fatalf("virsh shows %q", got)
+		}
+		c.kill(lab.Agent("a"))
+		c.revive(lab.Agent("a"))
+		undo()
+		c.slow("a", "b", link)
+		r := migration()
+		c.contains(c.succeeded(r)+r.stderr, "by post-copy", "it used one connection")
+		c.settled()
+		c.livesOn(web.boot, "b")
+		c.audit(web)
+	})
+}
