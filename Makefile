@@ -1,6 +1,7 @@
 # make demo       watch guests move between three real libvirt hosts on this machine
 # make lab        leave that cluster up to explore; make lab-down removes it
 # make test       run every test; the real-lab tests need root or sudo
+# make test-debian  boot and migrate a full Debian cloud image, which takes minutes
 # make build      put the programs in bin/
 # make lint       run the linters, and check that generated code is current
 # make generate   regenerate Go from proto/
@@ -10,6 +11,7 @@ TESTFLAGS ?=
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
 SUDO          := $(if $(filter 0,$(shell id -u)),,sudo)
+COMMA         := ,
 PROTOVALIDATE := github.com/bufbuild/protovalidate@v1.2.2
 PROTO_TOOLS   := bin/tools/buf bin/tools/protoc-gen-go bin/include/buf/validate/validate.proto
 
@@ -17,7 +19,7 @@ PROTO_TOOLS   := bin/tools/buf bin/tools/protoc-gen-go bin/include/buf/validate/
 # Debug information is slow to make, and a stack trace does not need it.
 STATIC := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false"
 
-.PHONY: build demo lab lab-down lab-setup test lint generate clean
+.PHONY: build demo lab lab-down lab-setup test test-debian lint generate clean
 
 build:
 	@echo "Building into bin/" >&2
@@ -39,6 +41,14 @@ lab-down:
 
 test: build
 	@MAKE='$(MAKE)' integration/run-tests $(TESTFLAGS)
+
+test-debian: lab-setup bin/debian.qcow2
+	DROVER_BIN='$(CURDIR)/bin' DROVER_DEBIAN='$(CURDIR)/bin/debian.qcow2' go test -count=1 -v -timeout 20m -run Debian \
+		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN$(COMMA)DROVER_DEBIAN') ./integration/e2e
+
+bin/debian.qcow2: integration/build-debian
+	@integration/install-packages mmdebstrap mtools fdisk e2fsprogs
+	$(SUDO) integration/build-debian $@
 
 lint: bin/tools/golangci-lint $(PROTO_TOOLS)
 	bin/tools/buf lint proto

@@ -69,7 +69,7 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 		Vm:        &nodev1.Assignment{Name: m.GetSpec().GetVm(), Uid: status.GetVmUid()},
 		Settings:  status.GetSettings(),
 		Cold:      status.GetCold(),
-		Arrived:   status.GetPhase() == migrationSucceeded || status.GetPhase() == migrating && status.GetVerdict() == moved && !status.GetTargetOpen(),
+		Arrived:   status.GetArrivalTime() != nil && status.GetPhase() != migrationFailed,
 		Timeout:   durationpb.New(status.GetDeadline().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime())),
 		Abort:     status.GetAbort() != 0,
 		Verdict:   status.GetVerdict(),

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -29,7 +30,7 @@ const (
 )
 
 const (
-	// tidyTime is how long after its verdict a migration waits for a host that only has to tidy up.
+	// tidyTime is how long after its verdict, or the guest's arrival, a migration waits for a host that only has to tidy up.
 	tidyTime = 5 * time.Second
 
 	keptMigrations = 1000
@@ -80,7 +81,7 @@ func (d *draft) observeHandover(stored *droverv1.Migration, host string, seen *n
 		d.recordVerdict(m, moved)
 	case target && stage == nodev1.Stage_STAGE_ARRIVED:
 		d.recordVerdict(m, moved)
-		if status.TargetOpen = false; problem != "" {
+		if status.TargetOpen, status.ArrivalTime = false, d.timestamp(); problem != "" {
 			status.Message = problem + "; it is paused there, and virsh resume tries again"
 			d.end(m, migrationFailed)
 		}
@@ -137,7 +138,7 @@ func (d *draft) advance(m *droverv1.Migration) {
 	}
 	status := m.GetStatus()
 	source, target := status.GetSource(), status.GetTarget()
-	tidy := !status.GetSourceOpen() && !status.GetTargetOpen() || d.now.Sub(status.GetVerdictTime().AsTime()) >= tidyTime
+	tidy := !status.GetSourceOpen() && !status.GetTargetOpen() || d.now.Sub(cmp.Or(status.GetArrivalTime(), status.GetVerdictTime()).AsTime()) >= tidyTime
 
 	switch verdict := status.GetVerdict(); {
 	case verdict == undecided && !d.ready(source) && !d.ready(target):

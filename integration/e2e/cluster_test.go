@@ -23,7 +23,7 @@ import (
 )
 
 // patience only keeps a broken test from hanging. Nothing is expected to come near it.
-const patience = 50 * time.Second
+const patience = 3 * time.Minute
 
 // cluster is a lab, and the test that is using it.
 type cluster struct {

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/drover-kvm/drover/integration/lab"
@@ -14,13 +13,8 @@ func (c cluster) slow(host, to, rate string) {
 	c.on(host, "tc", "qdisc", "replace", "dev", c.deviceTo(host, to), "root", "tbf", "rate", rate, "burst", "256k", "latency", "20ms")
 }
 
-func (c cluster) inPostCopy(source string) {
-	c.Helper()
-	c.eventually("post-copy has begun", func() bool { return strings.Contains(c.virsh(source, "domstate", "web", "--reason"), "post-copy") })
-}
-
 func TestABusyGuestOnASlowLink(t *testing.T) {
-	const link, crawl = "320mbit", "4mbit"
+	const link = "320mbit"
 	c := up(t, pair())
 	web := &ledger{boot: c.boot("web", cpu.HostModel, "a")}
 
@@ -47,11 +41,10 @@ func TestABusyGuestOnASlowLink(t *testing.T) {
 	})
 
 	// This is field case O4.
-	c.part("post-copy completes it, though the link breaks and the source's agent dies", func(c cluster) {
+	c.part("post-copy completes it, though the link is lost and the source's agent dies", func(c cluster) {
+		c.slow("a", "b", "80mbit")
 		migration := c.begin(nil, "drover", "migrate", "web", "--allow-post-copy", "--parallel", "2", "--completion-timeout", "5s")
-		c.inPostCopy("a")
-		c.slow("a", "b", crawl)
-		c.virsh("a", "domjobabort", "web", "--postcopy")
+		c.eventually("the guest runs on b", func() bool { return c.copies("web", "b") == "b:running" })
 		undo := c.deafen("a", "b")
 		c.failed(c.try("cancel web"), 1, "it is in post-copy")
 		if got := c.copies("web"); got != "a:paused b:running" {

@@ -50,13 +50,15 @@ func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address s
 	return in, hypervisor.Destination{URI: uri[0], Cookie: cookie}, nil
 }
 
+// Finish leaves both copies paused, so that the hand-over is Drover's to decide. Only this phase gets
+// the flag, as the others refuse it where post-copy is permitted.
 func (in *incoming) Finish(ctx context.Context, cookie []byte) ([]byte, error) {
-	return in.finish(ctx, cookie, in.flags)
+	return in.finish(ctx, cookie, in.flags|virt.MigratePaused)
 }
 
 // Pull cannot leave the guest to be resumed, as libvirt takes no such call until Finish has returned.
 func (in *incoming) Pull(ctx context.Context, cookie []byte) ([]byte, error) {
-	return in.finish(ctx, cookie, in.flags&^virt.MigratePaused)
+	return in.finish(ctx, cookie, in.flags)
 }
 
 func (in *incoming) finish(ctx context.Context, cookie []byte, flags virt.DomainMigrateFlags) ([]byte, error) {

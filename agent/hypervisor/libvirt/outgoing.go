@@ -28,8 +28,7 @@ func translateMode(mode hypervisor.Mode) (flags virt.DomainMigrateFlags, params 
 	if mode.Reconnect {
 		return virt.MigrateLive | virt.MigrateTLS | virt.MigratePostcopy | virt.MigratePostcopyResume, nil
 	}
-	// Both copies are still paused after Finish, so the hand-over is Drover's to decide.
-	flags = virt.MigrateLive | virt.MigrateTLS | virt.MigratePaused | virt.MigrateUnsafe
+	flags = virt.MigrateLive | virt.MigrateTLS | virt.MigrateUnsafe
 	for _, target := range mode.Disks {
 		flags, params = flags|virt.MigrateNonSharedDisk, append(params, stringParam(virt.MigrateParamMigrateDisks, target))
 	}

@@ -544,7 +544,9 @@ type MigrationStatus struct {
 	// The last sample. In the answers of Get and List, the latest.
 	Progress *MigrationProgress `protobuf:"bytes,23,opt,name=progress,proto3" json:"progress,omitempty"`
 	// Only in the answer to a dry run.
-	Estimate      *Estimate `protobuf:"bytes,24,opt,name=estimate,proto3" json:"estimate,omitempty"`
+	Estimate *Estimate `protobuf:"bytes,24,opt,name=estimate,proto3" json:"estimate,omitempty"`
+	// When the target reported that the guest runs there with all of its memory.
+	ArrivalTime   *timestamppb.Timestamp `protobuf:"bytes,25,opt,name=arrival_time,json=arrivalTime,proto3" json:"arrival_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -743,6 +745,13 @@ func (x *MigrationStatus) GetProgress() *MigrationProgress {
 func (x *MigrationStatus) GetEstimate() *Estimate {
 	if x != nil {
 		return x.Estimate
+	}
+	return nil
+}
+
+func (x *MigrationStatus) GetArrivalTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ArrivalTime
 	}
 	return nil
 }
@@ -1230,7 +1239,7 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x0fallow_post_copy\x18\a \x01(\bH\x02R\rallowPostCopy\x88\x01\x01B\x17\n" +
 	"\x15_parallel_connectionsB\x13\n" +
 	"\x11_allow_throttlingB\x12\n" +
-	"\x10_allow_post_copy\"\xfd\a\n" +
+	"\x10_allow_post_copy\"\xbc\b\n" +
 	"\x0fMigrationStatus\x12/\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x19.drover.v1.MigrationPhaseR\x05phase\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x16\n" +
@@ -1258,7 +1267,8 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x04cold\x18\x15 \x01(\bR\x04cold\x12\x1b\n" +
 	"\tpost_copy\x18\x16 \x01(\bR\bpostCopy\x128\n" +
 	"\bprogress\x18\x17 \x01(\v2\x1c.drover.v1.MigrationProgressR\bprogress\x12/\n" +
-	"\bestimate\x18\x18 \x01(\v2\x13.drover.v1.EstimateR\bestimate\"\x82\x05\n" +
+	"\bestimate\x18\x18 \x01(\v2\x13.drover.v1.EstimateR\bestimate\x12=\n" +
+	"\farrival_time\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\varrivalTime\"\x82\x05\n" +
 	"\x11MigrationProgress\x12\x1f\n" +
 	"\vtotal_bytes\x18\x01 \x01(\x04R\n" +
 	"totalBytes\x12'\n" +
@@ -1382,23 +1392,24 @@ var file_drover_v1_migration_proto_depIdxs = []int32{
 	18, // 16: drover.v1.MigrationStatus.copied_pools:type_name -> drover.v1.Pool
 	8,  // 17: drover.v1.MigrationStatus.progress:type_name -> drover.v1.MigrationProgress
 	9,  // 18: drover.v1.MigrationStatus.estimate:type_name -> drover.v1.Estimate
-	3,  // 19: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
-	15, // 20: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
-	15, // 21: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
-	15, // 22: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
-	15, // 23: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
-	4,  // 24: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
-	8,  // 25: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
-	4,  // 26: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
-	10, // 27: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
-	12, // 28: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
-	11, // 29: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
-	13, // 30: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
-	29, // [29:31] is the sub-list for method output_type
-	27, // [27:29] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	16, // 19: drover.v1.MigrationStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	3,  // 20: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
+	15, // 21: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
+	15, // 22: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
+	15, // 23: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
+	15, // 24: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
+	4,  // 25: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
+	8,  // 26: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
+	4,  // 27: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
+	10, // 28: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
+	12, // 29: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
+	11, // 30: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
+	13, // 31: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
+	30, // [30:32] is the sub-list for method output_type
+	28, // [28:30] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_migration_proto_init() }
