@@ -85,6 +85,9 @@ func (a *agent) limitMemory(ctx context.Context, vm *nodev1.Assignment) error {
 }
 
 func (w *worker) define(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) error {
+	if err := w.checkUndefined(ctx, vm); err != nil {
+		return err
+	}
 	if err := w.provideDisks(ctx, vm); err != nil {
 		return err
 	}

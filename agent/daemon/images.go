@@ -75,7 +75,7 @@ func (a *agent) downloadFrom(ctx context.Context, host, address, sum string) err
 	if err != nil {
 		return err
 	}
-	_, err = a.config.Media.PutImage(&parts{next: func() ([]byte, error) {
+	_, err = a.config.Media.PutImage(ctx, &parts{next: func() ([]byte, error) {
 		part, err := stream.Recv()
 		return part.GetData(), err
 	}}, func() string { return sum })
@@ -97,7 +97,7 @@ func (p *peerServer) GetImage(request *nodev1.GetImageRequest, out nodev1.PeerSe
 
 func (s *agentServer) PutImage(in nodev1.AgentService_PutImageServer) error {
 	wanted := ""
-	spec, err := s.config.Media.PutImage(&parts{next: func() ([]byte, error) {
+	spec, err := s.config.Media.PutImage(in.Context(), &parts{next: func() ([]byte, error) {
 		message, err := in.Recv()
 		if sum := message.GetPart().GetSha256(); sum != "" {
 			wanted = sum

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -120,17 +121,17 @@ func (a *agent) source(ctx context.Context, vm *nodev1.Assignment, drive domain.
 }
 
 // provideDisks makes the disks that are not there, and that the spec says how to make.
-func (a *agent) provideDisks(ctx context.Context, vm *nodev1.Assignment) error {
-	return a.eachPool(vm.GetSpec().GetDisks(), func(pool storage.Pool, disk *droverv1.Disk) error {
+func (w *worker) provideDisks(ctx context.Context, vm *nodev1.Assignment) error {
+	return w.eachPool(vm.GetSpec().GetDisks(), func(pool storage.Pool, disk *droverv1.Disk) error {
 		if disk.GetSize() == "" && disk.GetImage() == "" {
 			return nil
 		}
 		return pool.Provide(ctx, disk.GetVolume(), func() (content storage.Content, err error) {
-			content.Format = disk.GetFormat()
+			content.Format, w.made = disk.GetFormat(), append(w.made, disk.GetPool()+"/"+disk.GetVolume())
 			if content.Size, _ = quantity.ParseBytes(disk.GetSize()); disk.GetImage() != "" {
 				image := vm.GetImages()[disk.GetImage()]
 				content.ImageFormat = image.GetSpec().GetFormat()
-				content.Image, err = a.fetchImage(ctx, image)
+				content.Image, err = w.fetchImage(ctx, image)
 			}
 			return content, err
 		})
@@ -163,15 +164,42 @@ func (a *agent) poolSizes(spec *droverv1.VirtualMachineSpec) map[string]uint64 {
 	return sizes
 }
 
-func (a *agent) removeVolumes(ctx context.Context, disks []*droverv1.Disk) (failures error) {
-	for _, disk := range disks {
-		pool, err := a.pool(disk.GetPool())
-		if err == nil {
-			err = pool.Remove(ctx, disk.GetVolume())
-		}
-		failures = errors.Join(failures, err)
+// removeVolumes says which it has kept because something else needs them.
+func (a *agent) removeVolumes(ctx context.Context, disks []*droverv1.Disk) (kept []string, err error) {
+	if len(disks) == 0 {
+		return nil, nil
 	}
-	return failures
+	foreigners, err := a.hypervisor.Foreign(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = a.eachPool(disks, func(pool storage.Pool, disk *droverv1.Disk) error {
+		path, _ := a.file(disk) // Ceph's have none
+		for _, other := range foreigners {
+			if slices.ContainsFunc(domain.Files(other.XML), func(its string) bool { return storage.SameFile(its, path) }) {
+				kept = append(kept, fmt.Sprintf("the domain %s uses %s, so %v", other.Name, disk.GetVolume(), storage.ErrInUse))
+				return nil
+			}
+		}
+		err := pool.Remove(ctx, disk.GetVolume())
+		if errors.Is(err, storage.ErrInUse) {
+			kept, err = append(kept, err.Error()), nil
+		}
+		return err
+	})
+	return kept, err
+}
+
+// checkUndefined refuses a host whose libvirt could start an adopted VM by itself.
+func (a *agent) checkUndefined(ctx context.Context, vm *nodev1.Assignment) error {
+	if vm.GetAdoption() == nil {
+		return nil
+	}
+	foreigners, err := a.hypervisor.Foreign(ctx)
+	if i := slices.IndexFunc(foreigners, func(f hypervisor.Foreigner) bool { return f.UUID == vm.GetUid() }); i >= 0 {
+		return fmt.Errorf("its libvirt has a definition of the domain, and could start it a second time; run virsh undefine %s there", foreigners[i].Name)
+	}
+	return err
 }
 
 // removeSeed is for a guest that is no longer here. The seed can hold secrets.

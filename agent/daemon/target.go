@@ -109,7 +109,7 @@ func (t *target) check(ctx context.Context) error {
 	} else if !errors.Is(err, hypervisor.ErrNoDomain) {
 		return err
 	}
-	if err := errors.Join(t.withProof(ctx, storage.Pool.CheckProof), t.checkRoom()); err != nil || t.given.GetCold() {
+	if err := errors.Join(t.checkUndefined(ctx, t.given.GetVm()), t.withProof(ctx, storage.Pool.CheckProof), t.checkRoom()); err != nil || t.given.GetCold() {
 		return err
 	}
 	vm := t.given.GetVm()

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -159,9 +160,12 @@ func (s *source) removeOriginals(ctx context.Context) handover.Event {
 			return kept
 		}
 	}
-	event := outcome(s.removeVolumes(ctx, originals))
-	event.Outcome = handover.Done // what is left is only a warning
-	return event
+	// What is left is only a warning.
+	kept, err := s.removeVolumes(ctx, originals)
+	if err != nil {
+		kept = append(kept, err.Error())
+	}
+	return handover.Event{Outcome: handover.Done, Problem: strings.Join(kept, "; ")}
 }
 
 // sendVolumes is Perform for a VM that is stopped.

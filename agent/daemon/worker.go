@@ -3,13 +3,14 @@ package daemon
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
-	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
@@ -48,6 +49,8 @@ type worker struct {
 	generation              uint64
 	stopBegan, missingSince time.Time
 	powerCut                bool
+	// made has the volumes that were not there.
+	made []string
 }
 
 // assignWorkers is called with the lock held. It returns the UIDs of the VMs.
@@ -136,7 +139,7 @@ func (w *worker) step(ctx context.Context) time.Duration {
 		return 0 // it is poked when either changes
 	}
 	if w.generation != vm.GetGeneration() {
-		w.generation, w.stopBegan, w.missingSince, w.powerCut = vm.GetGeneration(), time.Time{}, time.Time{}, false
+		w.generation, w.stopBegan, w.missingSince, w.powerCut, w.made = vm.GetGeneration(), time.Time{}, time.Time{}, false, nil
 	}
 
 	f, err := w.act(ctx, vm, facts, instructed)
@@ -150,7 +153,7 @@ func (w *worker) step(ctx context.Context) time.Duration {
 		w.removeSeed(w.uid)
 	}
 	if f.seen != nil {
-		f.seen.Uid, f.seen.Generation = w.uid, vm.GetGeneration()
+		f.seen.Uid, f.seen.Generation, f.seen.Made = w.uid, vm.GetGeneration(), slices.Clone(w.made)
 		w.update(func() {
 			if w.facts != nil && w.vm.GetGeneration() == vm.GetGeneration() {
 				w.seen = f.seen
@@ -174,10 +177,11 @@ func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 	case nodev1.Action_ACTION_RELEASE:
 		return w.release(ctx, vm, facts)
 	case nodev1.Action_ACTION_DELETE_DISKS:
-		if err := w.removeVolumes(ctx, object.Written(vm.GetSpec())); err != nil {
+		kept, err := w.removeVolumes(ctx, vm.GetSpec().GetDisks())
+		if err != nil {
 			return retrying("its disks cannot be deleted", err), nil
 		}
-		return found(domainStopped, "its disks are deleted"), nil
+		return found(domainStopped, strings.Join(kept, "; ")), nil
 	default:
 		return w.look(ctx)
 	}

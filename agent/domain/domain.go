@@ -66,7 +66,7 @@ func define(vm *nodev1.Assignment, site *Site) (d *libvirtxml.Domain, err error)
 	if limit := cpuLimit(spec); limit != nil {
 		d.CPUTune = limit
 	}
-	if own := d.CPU; adoption == nil || !proto.Equal(adoption.GetCpu(), spec.GetCpu()) {
+	if own := d.CPU; adoption == nil || vm.GetCpu() != nil && !proto.Equal(adoption.GetCpu(), spec.GetCpu()) {
 		if err := setCPU(d, vm, site); err != nil {
 			return nil, err
 		}

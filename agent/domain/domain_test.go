@@ -152,3 +152,48 @@ func TestRehomeUsesTheTargetsPathsAndBridges(t *testing.T) {
 		t.Error("another domain was accepted")
 	}
 }
+
+func TestDevicesThatTheLabCannotGive(t *testing.T) {
+	vm, ceph := assignment(nil), site()
+	vm.Spec.PciDevices, vm.Spec.CloudInit = []string{"0000:3b:00.1"}, &droverv1.CloudInit{UserData: "password"}
+	ceph.Sources["vda"] = domain.Source{Path: "vms/web", Direct: true, Ceph: &domain.CephAccess{Config: "/etc/ceph/ceph.conf", User: "drover", Secret: vm.GetUid()}}
+	definition := define(t, vm, ceph)
+	for _, want := range []string{`bus="0x3b" slot="0x00" function="0x1"`, `protocol="rbd" name="vms/web"`, `username="drover"`} {
+		if !strings.Contains(definition, want) {
+			t.Errorf("%s is missing from\n%s", want, definition)
+		}
+	}
+	if strings.Contains(definition, "password") {
+		t.Error("the user data is in the domain's metadata")
+	}
+}
+
+func TestAdoptNamesWhatKeepsADomainOnItsHost(t *testing.T) {
+	here := domain.Surroundings{CPU: haswell(), Network: func(string) string { return "" }, Volume: func(s domain.Source) (*droverv1.Volume, bool) {
+		if name, ok := strings.CutPrefix(s.Path, "/nfs/"); ok {
+			return &droverv1.Volume{Pool: "nfs", Volume: name}, false
+		}
+		return nil, false
+	}}
+	const disk = `<disk type="file"><driver type="qcow2"/><source file="/nfs/a"/><target dev="sdb"/>`
+	for device, want := range map[string]string{
+		disk + `</disk><interface type="user"/>`:                                         "",
+		disk + `<backingStore type="file"><source file="/nfs/b"/></backingStore></disk>`: "",
+		disk + `<backingStore type="file"><source file="/b"/></backingStore></disk>`:     "a backing file, /b, outside the pool nfs",
+		disk + `<shareable/></disk>`:                                                     "shareable",
+		`<disk type="block"><source dev="/dev/sdc"/><target dev="vda"/></disk>`:          "/dev/sdc",
+		`<interface type="network"><source network="n" bridge="virbr0"/></interface>`:    "virbr0",
+		`<hostdev mode="subsystem" type="pci"/>`:                                         "a device of the host's",
+		`<tpm><backend type="emulator"/></tpm>`:                                          "persistent_state",
+	} {
+		definition := `<domain><memory>1024</memory><vcpu>1</vcpu><os><type>hvm</type></os><cpu mode="host-passthrough"/><devices>` + device + `</devices></domain>`
+		vm, _, err := domain.Adopt(definition, definition, here)
+		got := strings.Join(vm.GetStatus().GetAdoption().GetObstacles(), "; ")
+		if err != nil {
+			got = err.Error()
+		}
+		if !strings.Contains(got, want) || want == "" && got != "" {
+			t.Errorf("%s: got %q, want %q", device, got, want)
+		}
+	}
+}

@@ -15,6 +15,7 @@ import (
 // mark is the metadata that says a domain is Drover's, and what it was made from.
 type mark struct {
 	XMLName    xml.Name `xml:"urn:drover:v1 vm"`
+	UID        string   `xml:"uid,attr"`
 	Generation uint64   `xml:"generation,attr"`
 	Spec       string   `xml:"spec"`
 }
@@ -28,7 +29,7 @@ func Mark(vm *nodev1.Assignment) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	element, err := xml.Marshal(mark{Generation: vm.GetGeneration(), Spec: string(specJSON)})
+	element, err := xml.Marshal(mark{UID: vm.GetUid(), Generation: vm.GetGeneration(), Spec: string(specJSON)})
 	return string(element), err
 }
 

@@ -198,3 +198,18 @@ func ConsoleLog(live string) string {
 	}
 	return ""
 }
+
+// Files returns the paths of a domain's disks, with what they are based on.
+func Files(definition string) (paths []string) {
+	d, err := parse(definition)
+	if err != nil {
+		return nil
+	}
+	for _, disk := range d.Devices.Disks {
+		paths = append(paths, sourceOf(disk.Source).Path)
+		for base := disk.BackingStore; base != nil; base = base.BackingStore {
+			paths = append(paths, sourceOf(base.Source).Path)
+		}
+	}
+	return paths
+}

@@ -233,11 +233,12 @@ func targetResults(w world) []result {
 		}
 	case Recall:
 		results := []result{{w, Failed}}
-		if w.target.copy == half {
+		switch {
+		case w.target.copy == half:
 			results = append(results, result{w, PostCopying})
-		} else if w.target.copy != absent || w.source.journal == Released {
+		case w.target.copy != absent || w.source.journal == Released:
 			results = append(results, result{w, Moved})
-		} else if w.source.journal == Kept {
+		case w.source.journal == Kept:
 			results = append(results, result{w, Stayed})
 		}
 		return results

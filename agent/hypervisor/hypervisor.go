@@ -29,7 +29,7 @@ const MarkNamespace = "urn:drover:v1"
 type Hypervisor interface {
 	// Facts describes the host as it is now.
 	Facts(ctx context.Context) (*Facts, error)
-	// Foreign returns the domains that have no mark.
+	// Foreign returns the domains that have no mark of their own.
 	Foreign(ctx context.Context) ([]Foreigner, error)
 	// Watch calls subscribed, and then changed for each event, until ctx ends or contact is lost.
 	Watch(ctx context.Context, subscribed func(), changed func(Event)) error
@@ -92,6 +92,7 @@ type Foreigner struct {
 	Name, UUID string
 	Running    bool
 	Memory     int64
+	XML        string
 }
 
 // Examined is a domain that may be adopted.

@@ -133,10 +133,13 @@ func (c Content) fill(ctx context.Context, f *os.File) error {
 // Remove implements Pool.
 func (d Directory) Remove(_ context.Context, volume string) error {
 	path, err := d.File(volume)
-	if err != nil {
-		return err
+	if err == nil {
+		err = d.checkUnused(path)
 	}
-	return d.wrap(remove(path))
+	if err == nil {
+		err = remove(path)
+	}
+	return d.wrap(err)
 }
 
 // Free returns the space that is left for volumes.

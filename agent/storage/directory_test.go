@@ -1,12 +1,14 @@
 package storage_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"sync"
 	"testing"
 
 	"github.com/google/uuid"
+	"golang.org/x/sys/unix"
 
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -86,5 +88,29 @@ func TestAMigrationDiscardsOnlyTheVolumeThatItMade(t *testing.T) {
 	}
 	if entries, _ := os.ReadDir(pool.Path); len(entries) != 1 || entries[0].Name() != "disk" {
 		t.Errorf("the pool holds %v", entries)
+	}
+}
+
+func TestAVolumeThatSomethingNeedsIsKept(t *testing.T) {
+	pool := storage.Directory{Path: t.TempDir()}
+	overlay := append([]byte("QFI\xfb\x00\x00\x00\x03"), make([]byte, 100)...)
+	overlay[15], overlay[19] = byte(len(overlay)), byte(len("base"))
+	for name, data := range map[string][]byte{"base": nil, "open": nil, "overlay": append(overlay, "base"...)} {
+		if err := os.WriteFile(filepath.Join(pool.Path, name), data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	// QEMU locks single bytes, from 100 on.
+	open, err := os.Open(filepath.Join(pool.Path, "open"))
+	if err != nil || unix.FcntlFlock(open.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK, Start: 100, Len: 1}) != nil {
+		t.Fatal(err)
+	}
+	for _, volume := range []string{"base", "open"} {
+		if err := pool.Remove(t.Context(), volume); !errors.Is(err, storage.ErrInUse) {
+			t.Errorf("%s: %v", volume, err)
+		}
+	}
+	if err := errors.Join(open.Close(), pool.Remove(t.Context(), "open"), pool.Remove(t.Context(), "overlay"), pool.Remove(t.Context(), "base")); err != nil {
+		t.Error(err)
 	}
 }

@@ -3,6 +3,7 @@ package storage
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -71,7 +72,7 @@ func (m Media) RemoveImage(sum string) error {
 }
 
 // PutImage stores a file that stands alone. Once it has been read, wanted gives its checksum, or "" for any.
-func (m Media) PutImage(content io.Reader, wanted func() string) (*droverv1.ImageSpec, error) {
+func (m Media) PutImage(ctx context.Context, content io.Reader, wanted func() string) (*droverv1.ImageSpec, error) {
 	buffered := bufio.NewReader(content)
 	header, err := buffered.Peek(diskimage.HeaderSize)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -94,6 +95,13 @@ func (m Media) PutImage(content io.Reader, wanted func() string) (*droverv1.Imag
 	sum := hex.EncodeToString(hash.Sum(nil))
 	if want := wanted(); want != "" && want != sum {
 		return nil, fmt.Errorf("%w: its SHA-256 is %s, and should be %s", ErrBadImage, sum, want)
+	}
+	if format == diskimage.QCOW2 {
+		// It names no other file, so qemu-img may see it. Leaked clusters do no harm.
+		const corrupt, unreadable = 2, 1
+		if _, err := run(ctx, "qemu-img", "check", "-q", "-f", "qcow2", draft.Name()); says(err, corrupt) || says(err, unreadable) {
+			return nil, fmt.Errorf("%w: qemu-img check finds it damaged or cut short", ErrBadImage)
+		}
 	}
 	spec := &droverv1.ImageSpec{Sha256: sum, Format: format, Size: quantity.Bytes(cmp.Or(size, uint64(length))).String()}
 	return spec, errors.Join(os.Rename(draft.Name(), filepath.Join(string(m), sum)), syncDir(string(m)))

@@ -35,7 +35,7 @@ type Pool interface {
 	Locate(ctx context.Context, volume string) (domain.Source, error)
 	// Provide makes a volume appear whole, unless there is one of that name. Only then is content called.
 	Provide(ctx context.Context, volume string, content func() (Content, error)) error
-	// Remove succeeds if the volume is gone already.
+	// Remove succeeds if the volume is gone already, and fails with ErrInUse for one that is needed.
 	Remove(ctx context.Context, volume string) error
 
 	// CheckProof returns an error unless this is the storage in which another host left the proof.

@@ -31,7 +31,7 @@ func (r RBD) rbd(ctx context.Context, args ...string) ([]byte, error) {
 	return output, nil
 }
 
-// says reports whether rbd failed with an errno, which it exits with.
+// says reports whether a program ended with a status. That of rbd is an errno.
 func says(err error, errno syscall.Errno) bool {
 	exit, ok := errors.AsType[*exec.ExitError](err)
 	return ok && exit.ExitCode() == int(errno)
@@ -118,7 +118,11 @@ func (r RBD) Remove(ctx context.Context, volume string) error {
 	if err := checkName(volume); err != nil {
 		return err
 	}
-	return r.remove(ctx, volume)
+	err := r.remove(ctx, volume)
+	if says(err, syscall.EBUSY) || says(err, syscall.ENOTEMPTY) {
+		err = fmt.Errorf("pool %s: %s is open or has snapshots, so %w", r.Name, volume, ErrInUse)
+	}
+	return err
 }
 
 // LeaveProof implements Pool.

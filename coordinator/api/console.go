@@ -22,7 +22,7 @@ func (v vms) Console(user droverv1.VirtualMachineService_ConsoleServer) error {
 	if err != nil {
 		return err
 	}
-	return v.router.askAgent(s, vm.GetStatus().GetHost(), "open the console of "+first.GetVm(), func(agent nodev1.AgentServiceClient) error {
+	return v.router.askAgent(s, vm.GetStatus().GetHost(), "use the console of "+first.GetVm(), func(agent nodev1.AgentServiceClient) error {
 		guest, err := agent.Attach(user.Context())
 		if err != nil {
 			return err

@@ -118,7 +118,7 @@ func (a *app) awaitHost(ctx context.Context, name string, done func(*droverv1.Vi
 func (a *app) releaseCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "release VM...",
-		Short: "Hand running VMs back to libvirt as persistent domains, and forget them",
+		Short: "Hand VMs back to libvirt as persistent domains, and forget them",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: a.runs(func(ctx context.Context, args []string) error {
 			names, err := a.existing(ctx, state.KindVM, args)
@@ -132,6 +132,11 @@ func (a *app) releaseCommand() *cobra.Command {
 				}
 				if err != nil {
 					return err
+				}
+				for _, cdrom := range response.GetVm().GetSpec().GetCdroms() {
+					if cdrom.GetImage() != "" {
+						a.notef("warning: %s still has the image %s in a drive; eject it before you delete that", name, cdrom.GetImage())
+					}
 				}
 				a.printf("%s released to libvirt on %s", reference(state.KindVM, name), response.GetVm().GetStatus().GetHost())
 			}

@@ -21,6 +21,8 @@ const (
 	escapeKey = 0x1d
 	// quietTime is how long the output is waited for once piped input has ended.
 	quietTime = 2 * time.Second
+	// typeAhead is how many reads of the keyboard wait while no console is open.
+	typeAhead = 4096
 )
 
 var errLeft = errors.New("the user has left the console")
@@ -66,39 +68,40 @@ func (a *app) console(ctx context.Context, name string, force bool) error {
 		}
 		defer func() { _ = term.Restore(int(terminal.Fd()), before) }() // there is no better state to leave it in
 	}
-	keys := a.readKeys(interactive)
-	for host := ""; ; {
-		now, err := a.settledHost(ctx, name)
-		if err != nil || host != "" && (now == host || now == "") {
+	ctx, leave := context.WithCancel(ctx)
+	defer leave()
+	keys := a.readKeys(interactive, leave)
+	for host, err := a.settledHost(ctx, name, false); ; {
+		if err == nil {
+			err = a.attach(ctx, &droverv1.ConsoleRequest{Vm: name, Force: force}, keys)
+		}
+		if errors.Is(err, errLeft) || ctx.Err() != nil {
+			return nil
+		}
+		// Whether libvirt ends a console with an error says nothing of whether its domain has migrated away.
+		now, _ := a.settledHost(ctx, name, true)
+		if ctx.Err() != nil || now == host || now == "" {
 			return err
 		}
-		switch err := a.attach(ctx, &droverv1.ConsoleRequest{Vm: name, Force: force}, keys, interactive); {
-		case errors.Is(err, errLeft) || ctx.Err() != nil:
-			return nil
-		case err != nil:
-			// libvirt also ends a console with an error when its domain has migrated away.
-			if moved, _ := a.settledHost(ctx, name); moved == now || moved == "" {
-				return err
-			}
-		}
-		host = now
+		host, err = now, nil
 	}
 }
 
-// settledHost returns a VM's host once the VM is not booting, nor between two hosts.
-func (a *app) settledHost(ctx context.Context, name string) (host string, err error) {
+// settledHost returns a VM's host once the VM is not booting and, if that is asked, not between two hosts.
+func (a *app) settledHost(ctx context.Context, name string, moved bool) (host string, err error) {
 	err = a.client.WaitFor(ctx, state.KindVM, name, func(typed object.Typed) (bool, error) {
 		vm, _ := typed.(*droverv1.VirtualMachine)
 		status := vm.GetStatus()
 		host = status.GetHost()
-		return status.GetMigration() == "" && status.GetPhase() != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING, nil
+		return (!moved || status.GetMigration() == "") && status.GetPhase() != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING, nil
 	})
 	return host, err
 }
 
-// readKeys closes its channel at the end of the input, or on a terminal at the escape key.
-func (a *app) readKeys(interactive bool) <-chan []byte {
-	keys := make(chan []byte)
+// readKeys closes its channel at the end of the input. On a terminal it calls leave then, or at the
+// escape key, however much has been typed that the guest has yet to get.
+func (a *app) readKeys(interactive bool, leave func()) <-chan []byte {
+	keys := make(chan []byte, typeAhead)
 	go func() {
 		defer close(keys)
 		for {
@@ -112,6 +115,9 @@ func (a *app) readKeys(interactive bool) <-chan []byte {
 				keys <- typed
 			}
 			if escaped || err != nil {
+				if interactive {
+					leave()
+				}
 				return
 			}
 		}
@@ -121,7 +127,7 @@ func (a *app) readKeys(interactive bool) <-chan []byte {
 
 // attach returns nil if the console ends from the guest's side. What the guest writes goes out as it
 // is, since a console is a terminal.
-func (a *app) attach(ctx context.Context, first *droverv1.ConsoleRequest, keys <-chan []byte, interactive bool) error {
+func (a *app) attach(ctx context.Context, first *droverv1.ConsoleRequest, keys <-chan []byte) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := a.client.VMs.Console(ctx)
@@ -140,8 +146,8 @@ func (a *app) attach(ctx context.Context, first *droverv1.ConsoleRequest, keys <
 		case typed, more := <-keys:
 			if more {
 				_ = stream.Send(&droverv1.ConsoleRequest{Input: typed})
-			} else if keys, quiet = nil, time.After(quietTime); interactive {
-				return errLeft
+			} else {
+				keys, quiet = nil, time.After(quietTime)
 			}
 		case <-heard:
 			if keys == nil {

@@ -101,6 +101,16 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 			return errors.Join(failures, err)
 		}
 		a.printf("%s deleted", referenceTo(typed))
+		if options.disks {
+			a.warnOfKeptDisks(ctx, typed)
+		}
 	}
 	return failures
+}
+
+func (a *app) warnOfKeptDisks(ctx context.Context, typed object.Typed) {
+	events, _ := a.client.ListEvents(ctx, &droverv1.ListEventsRequest{Kind: object.KindOf(typed), Uid: typed.GetMetadata().GetUid()}) // drover get events has them too
+	if n := len(events); n > 0 && events[n-1].GetType() == droverv1.EventType_EVENT_TYPE_WARNING {
+		a.notef("warning: %s was %s", typed.GetMetadata().GetName(), events[n-1].GetMessage())
+	}
 }

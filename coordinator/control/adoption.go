@@ -30,7 +30,7 @@ func (t *Turn) Adopt(request *droverv1.AdoptRequest, found *droverv1.VirtualMach
 		}
 		status, host := vm.GetStatus(), d.state.Host(request.GetHost())
 		status.Phase, status.Host, status.Adoption.Host = running, host.Name, host.Name
-		status.ArrivalTime, status.Reserved = d.timestamp(), state.Requests(vm.GetSpec()).Proto()
+		status.ArrivalTime, status.Reserved, status.Volumes = d.timestamp(), state.Requests(vm.GetSpec()).Proto(), volumesOf(vm.GetSpec())
 		// A domain that was released may come back, and a host boots each generation once.
 		status.HostGeneration = d.state.Revision()
 		for _, pool := range status.GetPools() {
@@ -55,6 +55,13 @@ func (d *draft) checkAdoptable(vm *droverv1.VirtualMachine, request *droverv1.Ad
 			return apierror.New(apierror.InUse, "cannot adopt %s: %s has its UUID", request.GetDomain(), object.Describe(other))
 		}
 	}
+	for h := range d.state.Hosts() {
+		for _, other := range h.Status().GetForeignDomains() {
+			if other.GetUuid() == vm.GetMetadata().GetUid() && h.Name != request.GetHost() {
+				return apierror.New(apierror.InUse, "cannot adopt %s: %s has a domain with its UUID too, and could run it a second time; remove %s there with virsh first", request.GetDomain(), h.Name, other.GetName())
+			}
+		}
+	}
 	if d.state.VM(vm.GetMetadata().GetName()) != nil {
 		return apierror.New(apierror.InUse, "cannot adopt %s: there is a %s already; give it another name", request.GetDomain(), object.Describe(vm))
 	}
@@ -71,10 +78,19 @@ func (t *Turn) Release(request *droverv1.ReleaseRequest) (*droverv1.ReleaseRespo
 		switch status := vm.GetStatus(); {
 		case err != nil || status.GetDisposal() == release:
 			return err
+		case status.GetHost() == "" && status.GetMigration() == "" && status.GetAdoption() != nil:
+			host := cmp.Or(d.holderOf(status), d.state.Host(status.GetLastHost()))
+			if len(status.GetAdoption().GetObstacles()) > 0 {
+				host = d.state.Host(status.GetAdoption().GetHost())
+			}
+			if !host.Ready() {
+				return apierror.New(apierror.WrongPhase, "cannot release %s: the host that has its disks is not ready", request.GetVm())
+			}
+			status.Phase, status.Host, status.HostGeneration, status.Message, status.NominatedHost = stopping, host.Name, status.GetHostGeneration()+1, "", ""
 		case status.GetPhase() != running || status.GetMigration() != "" || d.state.Unsettled(request.GetVm(), status.GetHost()) != nil:
 			return apierror.New(apierror.WrongPhase, "cannot release %s: it has to be running, and not migrating", request.GetVm())
 		}
-		vm.Metadata.DeletionTimestamp, vm.Status.Disposal, vm.Status.Eviction = d.timestamp(), release, nil
+		vm.Metadata.DeletionTimestamp, vm.Status.Disposal, vm.Status.Eviction, vm.Status.Message = d.timestamp(), release, nil, ""
 		return nil
 	})
 	return &droverv1.ReleaseResponse{Vm: t.state.VM(request.GetVm())}, err

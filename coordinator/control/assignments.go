@@ -21,7 +21,7 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 		case disposal == release:
 			assignment.Action, assignment.Images = nodev1.Action_ACTION_RELEASE, imageSources(s, assignment.GetSpec())
 		case disposal == deletingDisks:
-			assignment.Action = nodev1.Action_ACTION_DELETE_DISKS
+			assignment.Action, assignment.Spec = nodev1.Action_ACTION_DELETE_DISKS, &droverv1.VirtualMachineSpec{Disks: ownDisks(vm)}
 		case phase == starting:
 			assignment.Action, assignment.Images = nodev1.Action_ACTION_START, imageSources(s, assignment.GetSpec())
 		case phase == stopping:

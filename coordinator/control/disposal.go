@@ -6,6 +6,9 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -17,8 +20,10 @@ const (
 
 func (d *draft) deleteVM(vm *droverv1.VirtualMachine, withDisks bool) error {
 	switch status := vm.GetStatus(); {
-	case status.GetDisposal() == release:
+	case status.GetDisposal() == release && status.GetMessage() == "":
 		return apierror.New(apierror.WrongPhase, "cannot delete %s: it is being released", vm.GetMetadata().GetName())
+	case status.GetDisposal() == release:
+		status.Disposal = 0 // its host has said that it cannot
 	case withDisks && len(status.GetPools()) > 0:
 		status.Disposal = cmp.Or(status.GetDisposal(), deleteDisks)
 	}
@@ -38,14 +43,46 @@ func (d *draft) dispose(vm *droverv1.VirtualMachine) {
 			loseSight(vm)
 		}
 		return
-	case status.GetDisposal() == deletingDisks:
+	case status.GetDisposal() == deletingDisks && status.GetMessage() == "" && len(ownDisks(vm)) == len(object.Written(vm.GetSpec())):
 		d.note(vm, "Deleted", "deleted, with its disks")
+	case status.GetDisposal() == deletingDisks:
+		d.warn(vm, "Deleted", "deleted, but not all of its disks: %s", cmp.Or(status.GetMessage(), "those that it never ran with are kept"))
 	case status.GetDisposal() == deleteDisks:
 		d.warn(vm, "Deleted", "deleted; its disks are kept, as no host has their storage")
 	default:
 		d.note(vm, "Deleted", "deleted; its disks are kept")
 	}
 	d.remove(vm)
+}
+
+func nameOf(disk *droverv1.Disk) string { return disk.GetPool() + "/" + disk.GetVolume() }
+
+func volumesOf(spec *droverv1.VirtualMachineSpec) (names []string) {
+	for _, disk := range object.Written(spec) {
+		names = append(names, nameOf(disk))
+	}
+	return names
+}
+
+// ownDisks returns the volumes that may be deleted with a VM. To name one in a spec does not make it the VM's.
+func ownDisks(vm *droverv1.VirtualMachine) []*droverv1.Disk {
+	return slices.DeleteFunc(slices.Clone(object.Written(vm.GetSpec())), func(disk *droverv1.Disk) bool { return !slices.Contains(vm.GetStatus().GetVolumes(), nameOf(disk)) })
+}
+
+// noteDisks records the disks that a guest has booted with.
+func (d *draft) noteDisks(vm *droverv1.VirtualMachine, seen *nodev1.Observation) {
+	status, spec := vm.GetStatus(), object.RunningSpec(vm)
+	for _, disk := range spec.GetDisks() {
+		if name := nameOf(disk); disk.GetImage() != "" && !slices.Contains(status.GetVolumes(), name) && !slices.Contains(seen.GetMade(), name) {
+			d.warn(vm, "VolumeReused", "the volume %s was there already, and is used as it is and not made from the image %s", name, disk.GetImage())
+		}
+	}
+	status.Volumes = volumesOf(spec)
+	for _, pool := range status.GetPools() {
+		if size, measured := seen.GetPoolSizes()[pool.GetName()]; measured {
+			pool.Size = quantity.Bytes(size).String()
+		}
+	}
 }
 
 // holderOf returns a host that has all of a VM's storage, or nil. One that is ready comes first, and then its last.

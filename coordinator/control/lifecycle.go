@@ -2,9 +2,9 @@ package control
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -141,7 +141,9 @@ func (d *draft) observe(stored *droverv1.VirtualMachine, seen *nodev1.Observatio
 	case nodev1.DomainState_DOMAIN_STATE_STOPPED, nodev1.DomainState_DOMAIN_STATE_FAILED:
 		// During a migration, gone from one host is not gone.
 		if stored.GetStatus().GetMigration() == "" && stored.GetStatus().GetDisposal() != release {
-			d.seenGone(copyOf(d, stored), seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED, message)
+			vm := copyOf(d, stored)
+			vm.Status.Volumes = append(slices.DeleteFunc(vm.Status.Volumes, func(v string) bool { return slices.Contains(seen.GetMade(), v) }), seen.GetMade()...)
+			d.seenGone(vm, seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED, message)
 		}
 	default:
 	}
@@ -161,11 +163,7 @@ func (d *draft) seenRunning(vm *droverv1.VirtualMachine, seen *nodev1.Observatio
 	status.Message = message
 	if status.GetPhase() == starting {
 		status.Phase, status.StartTime, status.Cpu = running, d.timestamp(), cmp.Or(seen.GetCpu(), status.GetCpu())
-		for _, pool := range status.GetPools() {
-			if size, measured := seen.GetPoolSizes()[pool.GetName()]; measured {
-				pool.Size = quantity.Bytes(size).String()
-			}
-		}
+		d.noteDisks(vm, seen)
 		d.note(vm, "Started", "booted on %s with a %s CPU: %s with %s", status.GetHost(),
 			spelling.Of(status.GetCpu().GetMode()), status.GetCpu().GetModel(), spelling.Count(len(status.GetCpu().GetFeatures()), "feature"))
 	}
@@ -178,7 +176,7 @@ func (d *draft) seenGone(vm *droverv1.VirtualMachine, shutDown bool, message str
 	}
 	vm.Status = &droverv1.VirtualMachineStatus{
 		Phase: stopped, Message: message, HostGeneration: before.GetHostGeneration(), LastHost: before.GetHost(),
-		Pools: before.GetPools(), Adoption: before.GetAdoption(), Disposal: before.GetDisposal(),
+		Pools: before.GetPools(), Volumes: before.GetVolumes(), Adoption: before.GetAdoption(), Disposal: before.GetDisposal(),
 	}
 	switch {
 	case before.GetDisposal() == deletingDisks:

@@ -117,9 +117,12 @@ func (d *draft) beginMigration(vm *droverv1.VirtualMachine, target string, reque
 func (d *draft) beginColdMove(vm *droverv1.VirtualMachine, request *droverv1.MigrateRequest) error {
 	name, status := request.GetVm(), vm.GetStatus()
 	source := d.holderOf(status)
+	isLocal := func(disk *droverv1.Disk) bool {
+		return slices.ContainsFunc(status.GetPools(), func(pool *droverv1.Pool) bool { return pool.GetLocal() && pool.GetName() == disk.GetPool() })
+	}
 	switch {
-	case !slices.ContainsFunc(status.GetPools(), (*droverv1.Pool).GetLocal):
-		return apierror.New(apierror.WrongPhase, "cannot migrate %s: it is %s and has no local disks, so there is nothing to move; it can start on any host that suits it", name, spelling.Of(status.GetPhase()))
+	case !slices.ContainsFunc(ownDisks(vm), isLocal):
+		return apierror.New(apierror.WrongPhase, "cannot migrate %s: it is %s and has not run with any local disk of its spec, so there is nothing to move", name, spelling.Of(status.GetPhase()))
 	case !source.Ready():
 		return apierror.New(apierror.WrongPhase, "cannot move %s: no host that has its disks is ready", name)
 	case d.state.Unsettled(name, source.Name) != nil:

@@ -122,6 +122,7 @@ func (d *draft) start(vm *droverv1.VirtualMachine, placement scheduler.Placement
 		Accelerator:    placement.Host.Status().GetAccelerator(),
 		Pools:          placement.Pools,
 		Adoption:       vm.GetStatus().GetAdoption(),
+		Volumes:        vm.GetStatus().GetVolumes(),
 		Restarts:       vm.GetStatus().GetRestarts(),
 	}
 	if vm.GetSpec().GetFlavor() != "" {

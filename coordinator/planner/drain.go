@@ -206,7 +206,7 @@ func (e *evacuator) spent(vm *droverv1.VirtualMachine) bool {
 }
 
 func (e *evacuator) enlist(vm *droverv1.VirtualMachine, budgets *scheduler.Budgets) {
-	g := &guest{Traveller: e.trial.Live(vm), vm: vm}
+	g := &guest{Traveller: e.trial.Live(vm), vm: vm, shelter: exposed}
 	if !scheduler.MayStop(e.state, vm) || budgets.AgainstStop(vm) != "" {
 		g.shelter = unstoppable
 	}

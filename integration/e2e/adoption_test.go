@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/drover-kvm/drover/integration/lab"
 	"github.com/drover-kvm/drover/integration/lab/supervisor"
 )
 
@@ -77,6 +78,23 @@ func TestAdoption(t *testing.T) {
 		c.contains(c.dominfo("a", domain), "Persistent: yes")
 	})
 
+	c.part("a definition on another host has to go first", func(c cluster) {
+		c.define("b", c.virsh("a", "dumpxml", domain, "--inactive"))
+		c.eventually("it is listed", func() bool { return strings.Count(c.drover("get domains"), domain) == 2 })
+		c.failed(c.try("adopt a %s", domain), 1, "b has a domain with its UUID too")
+		c.virsh("b", "undefine", domain)
+		c.eventually("it is gone", func() bool { return strings.Count(c.drover("get domains"), domain) == 1 })
+	})
+
+	c.part("a VM that only names its disk cannot delete it", func(c cluster) {
+		thief := c.ruled("thief", "nodeSelector: {kubernetes.io/hostname: a}")
+		thief.Spec.Disks[0].Pool, thief.Spec.Disks[0].Volume = lab.LocalPool, "legacy.qcow2"
+		c.succeeded(c.tryApply(thief))
+		c.await("thief", "Failed")
+		c.contains(c.try("delete vm thief --disks").stderr, "not all of its disks")
+		c.holds("a:legacy.qcow2")
+	})
+
 	c.part("adopted, it is transient and the same", func(c cluster) {
 		c.drover("adopt a --all")
 		c.contains(c.dominfo("a", domain), "Persistent: no", "Autostart: disable")
@@ -116,5 +134,10 @@ func TestAdoption(t *testing.T) {
 		}
 		c.failed(c.try("get vm legacy-app"), 1, "not found")
 		alive(c, "b")
+
+		c.virsh("a", "destroy", "odd")
+		c.await("odd", "Failed")
+		c.drover("release odd")
+		c.contains(c.dominfo("a", "odd"), "shut off", "Persistent: yes")
 	})
 }

@@ -31,7 +31,14 @@ type cluster struct {
 	lab *lab.Lab
 }
 
-func up(t *testing.T, options lab.Options) cluster { return cluster{t, labtest.Up(t, options)} }
+// up starts a lab that may run beside another, as a test spends much of its time waiting.
+func up(t *testing.T, options lab.Options) cluster {
+	t.Parallel()
+	return upAlone(t, options)
+}
+
+// upAlone is for a test that needs the machine's CPUs.
+func upAlone(t *testing.T, options lab.Options) cluster { return cluster{t, labtest.Up(t, options)} }
 
 // part runs a subtest on the same lab. Each builds on the last, so a failure ends the test.
 func (c cluster) part(name string, test func(cluster)) {

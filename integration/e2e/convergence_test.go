@@ -15,7 +15,7 @@ func (c cluster) slow(host, to, rate string) {
 
 func TestABusyGuestOnASlowLink(t *testing.T) {
 	const link = "320mbit"
-	c := up(t, pair())
+	c := upAlone(t, pair())
 	web := &ledger{boot: c.boot("web", cpu.HostModel, "a")}
 
 	c.part("on shared storage it loses no write", func(c cluster) {

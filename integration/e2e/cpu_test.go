@@ -68,7 +68,7 @@ func travellers() []traveller {
 
 // The hosts are the default three, and a twin of new for passthrough guests to move to.
 func TestEveryVerdictIsWhatHappens(t *testing.T) {
-	c := up(t, lab.Options{Hosts: append(lab.DefaultHosts(), lab.Host{Name: "twin"}), Coordinators: 1})
+	c := upAlone(t, lab.Options{Hosts: append(lab.DefaultHosts(), lab.Host{Name: "twin"}), Coordinators: 1})
 	for _, home := range []string{"old", "mid", "new"} {
 		c.part("born on "+home, func(c cluster) {
 			for _, kind := range travellers() {

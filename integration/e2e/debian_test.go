@@ -24,10 +24,10 @@ final_message: cloud-init is done
 `
 
 // shell has the guest run a line on its console, and returns what that printed between two marks.
-func (c cluster) shell(name, line string) (output string) {
+func (c cluster) shell(line string) (output string) {
 	c.Helper()
 	c.eventually("the guest has run "+line, func() bool {
-		screen := c.succeeded(c.begin(fmt.Appendf(nil, "\necho \"@$(%s)@\"\n", line), "drover", "console", name)())
+		screen := c.succeeded(c.begin(fmt.Appendf(nil, "\necho \"@$(%s)@\"\n", line), "drover", "console", "deb")())
 		found := regexp.MustCompile(`(?m)^@(.*)@\r?$`).FindStringSubmatch(screen)
 		if found != nil {
 			output = found[1]
@@ -51,15 +51,15 @@ func TestADebianCloudImage(t *testing.T) {
 	c.eventually("cloud-init is done", func() bool { return strings.Contains(c.drover("console deb --log"), "cloud-init is done") })
 
 	const facts = "hostname; cat /proc/sys/kernel/random/boot_id; sha256sum </data; ls /sys/firmware/efi/efivars | grep -c ^Mine-"
-	c.shell("deb", `head -c 8M /dev/urandom >/data; sync; printf '\7\0\0\0hello' >/sys/firmware/efi/efivars/Mine-12345678-1234-1234-1234-123456789abc`)
-	before, source := c.shell("deb", "("+facts+") | xargs"), c.vm("deb").GetStatus().GetHost()
+	c.shell(`head -c 8M /dev/urandom >/data; sync; printf '\7\0\0\0hello' >/sys/firmware/efi/efivars/Mine-12345678-1234-1234-1234-123456789abc`)
+	before, source := c.shell("("+facts+") | xargs"), c.vm("deb").GetStatus().GetHost()
 	if !strings.HasPrefix(before, "deb ") || !strings.HasSuffix(before, " 1") {
 		c.Fatalf("the guest says %q", before)
 	}
 	c.Log(c.drover("migrate deb"))
 	target := map[string]string{"a": "b", "b": "a"}[source]
 	c.runsOn("deb", target)
-	if after := c.shell("deb", "echo 3 >/proc/sys/vm/drop_caches; ("+facts+") | xargs"); after != before {
+	if after := c.shell("echo 3 >/proc/sys/vm/drop_caches; (" + facts + ") | xargs"); after != before {
 		c.Fatalf("the guest said %q, and after the migration %q", before, after)
 	}
 
@@ -68,7 +68,7 @@ func TestADebianCloudImage(t *testing.T) {
 	c.Log(c.drover("migrate deb"))
 	c.drover("start deb --wait")
 	c.runsOn("deb", source)
-	was, is := strings.Fields(before), strings.Fields(c.shell("deb", "("+facts+") | xargs"))
+	was, is := strings.Fields(before), strings.Fields(c.shell("("+facts+") | xargs"))
 	if was[1], is[1] = "", ""; fmt.Sprint(was) != fmt.Sprint(is) {
 		c.Fatalf("the guest said %q, and after a cold move %q", was, is)
 	}

@@ -116,6 +116,8 @@ func TestStorage(t *testing.T) {
 		c.run("qemu-img", "create", "-f", "qcow2", "-o", "data_file="+overlay+".data", overlay, "1M")
 		c.failed(c.try("image import bad %s", overlay), 2, "refers to a data file")
 		c.failed(c.try("image import bad %s --sha256 %064d", image, 0), 2, "its SHA-256 is")
+		c.run("sh", "-c", `head -c 300k "$0" >"$1"`, image, overlay)
+		c.failed(c.try("image import bad %s", overlay), 2, "damaged or cut short")
 		c.drover("image import base %s", image)
 		c.drover("image import disc %s", raw)
 		// So that b has to fetch it.

@@ -26,6 +26,7 @@ const (
 const (
 	versionAt      = 4
 	backingFileAt  = 8
+	backingSizeAt  = 16
 	sizeAt         = 24
 	encryptionAt   = 32
 	incompatibleAt = 72
@@ -34,6 +35,8 @@ const (
 	corruptBit  = 1 << 1
 	dataFileBit = 1 << 2
 )
+
+const qcow2Magic = "QFI\xfb"
 
 const (
 	convert = "convert it with qemu-img convert -O qcow2"
@@ -69,7 +72,7 @@ func Inspect(header []byte) (format droverv1.DiskFormat, size uint64, err error)
 			return 0, 0, fmt.Errorf("it is %s; %s", other.what, other.remedy)
 		}
 	}
-	if !bytes.HasPrefix(header, []byte("QFI\xfb")) {
+	if !bytes.HasPrefix(header, []byte(qcow2Magic)) {
 		return Raw, 0, nil
 	}
 	if len(header) < qcow2Header {
@@ -92,4 +95,13 @@ func Inspect(header []byte) (format droverv1.DiskFormat, size uint64, err error)
 		err = errors.New("it is marked as corrupt; repair it with qemu-img check -r all")
 	}
 	return QCOW2, binary.BigEndian.Uint64(header[sizeAt:]), err
+}
+
+// BackingFile returns the name of a qcow2 image's base, if that is within the bytes given, or "".
+func BackingFile(start []byte) string {
+	if len(start) < qcow2Header || !bytes.HasPrefix(start, []byte(qcow2Magic)) {
+		return ""
+	}
+	name := start[min(binary.BigEndian.Uint64(start[backingFileAt:]), uint64(len(start))):]
+	return string(name[:min(int(binary.BigEndian.Uint32(start[backingSizeAt:])), len(name))])
 }

@@ -1122,7 +1122,9 @@ type VirtualMachineStatus struct {
 	// While it has no host, the one that it last had.
 	LastHost string `protobuf:"bytes,23,opt,name=last_host,json=lastHost,proto3" json:"last_host,omitempty"`
 	// While it is being deleted, what is to become of it.
-	Disposal      Disposal `protobuf:"varint,24,opt,name=disposal,proto3,enum=drover.v1.Disposal" json:"disposal,omitempty"`
+	Disposal Disposal `protobuf:"varint,24,opt,name=disposal,proto3,enum=drover.v1.Disposal" json:"disposal,omitempty"`
+	// The volumes that it last ran with or had made for it, as POOL/VOLUME. Only these are ever deleted with it.
+	Volumes       []string `protobuf:"bytes,25,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1325,6 +1327,13 @@ func (x *VirtualMachineStatus) GetDisposal() Disposal {
 	return Disposal_DISPOSAL_UNSPECIFIED
 }
 
+func (x *VirtualMachineStatus) GetVolumes() []string {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
@@ -1401,7 +1410,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\"?\n" +
 	"\tInterface\x12 \n" +
 	"\anetwork\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\anetwork\x12\x10\n" +
-	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xd2\t\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xec\t\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -1428,7 +1437,8 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\brestarts\x18\x15 \x01(\rR\brestarts\x12=\n" +
 	"\frestart_time\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\vrestartTime\x12\x1b\n" +
 	"\tlast_host\x18\x17 \x01(\tR\blastHost\x12/\n" +
-	"\bdisposal\x18\x18 \x01(\x0e2\x13.drover.v1.DisposalR\bdisposal\x1aE\n" +
+	"\bdisposal\x18\x18 \x01(\x0e2\x13.drover.v1.DisposalR\bdisposal\x12\x18\n" +
+	"\avolumes\x18\x19 \x03(\tR\avolumes\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*\xa9\x01\n" +

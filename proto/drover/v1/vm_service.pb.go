@@ -783,7 +783,7 @@ func (x *AdoptResponse) GetWarnings() []string {
 	return nil
 }
 
-// ReleaseRequest names a running VM.
+// ReleaseRequest names a VM.
 type ReleaseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The VM's name.

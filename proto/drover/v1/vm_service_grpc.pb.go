@@ -52,7 +52,7 @@ type VirtualMachineServiceClient interface {
 	ConsoleLog(ctx context.Context, in *ConsoleLogRequest, opts ...grpc.CallOption) (*ConsoleLogResponse, error)
 	// Adopt makes a VM of a running libvirt domain, without a restart.
 	Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error)
-	// Release makes a persistent libvirt domain of a running VM, and forgets it.
+	// Release makes a persistent libvirt domain of a VM that runs or was adopted, and forgets it.
 	Release(ctx context.Context, in *ReleaseRequest, opts ...grpc.CallOption) (*ReleaseResponse, error)
 	// Explain judges every host as a first host or, for a running VM, as a migration target.
 	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
@@ -181,7 +181,7 @@ type VirtualMachineServiceServer interface {
 	ConsoleLog(context.Context, *ConsoleLogRequest) (*ConsoleLogResponse, error)
 	// Adopt makes a VM of a running libvirt domain, without a restart.
 	Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error)
-	// Release makes a persistent libvirt domain of a running VM, and forgets it.
+	// Release makes a persistent libvirt domain of a VM that runs or was adopted, and forgets it.
 	Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error)
 	// Explain judges every host as a first host or, for a running VM, as a migration target.
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)

@@ -37,7 +37,7 @@ const (
 	Action_ACTION_KEEP Action = 2
 	// Shut it down.
 	Action_ACTION_STOP Action = 3
-	// Delete its disks. It runs nowhere.
+	// Delete the spec's disks, and say which are kept for being in use. It runs nowhere.
 	Action_ACTION_DELETE_DISKS Action = 4
 	// Hand it back to libvirt.
 	Action_ACTION_RELEASE Action = 5
@@ -1004,7 +1004,9 @@ type Observation struct {
 	// The CPU that was read back, in answer to a start.
 	Cpu *v1.CPU `protobuf:"bytes,5,opt,name=cpu,proto3" json:"cpu,omitempty"`
 	// The bytes of its disks in each pool, likewise.
-	PoolSizes     map[string]uint64 `protobuf:"bytes,6,rep,name=pool_sizes,json=poolSizes,proto3" json:"pool_sizes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	PoolSizes map[string]uint64 `protobuf:"bytes,6,rep,name=pool_sizes,json=poolSizes,proto3" json:"pool_sizes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The volumes that this boot has made, as POOL/VOLUME.
+	Made          []string `protobuf:"bytes,7,rep,name=made,proto3" json:"made,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1077,6 +1079,13 @@ func (x *Observation) GetCpu() *v1.CPU {
 func (x *Observation) GetPoolSizes() map[string]uint64 {
 	if x != nil {
 		return x.PoolSizes
+	}
+	return nil
+}
+
+func (x *Observation) GetMade() []string {
+	if x != nil {
+		return x.Made
 	}
 	return nil
 }
@@ -1231,7 +1240,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x06Report\x12)\n" +
 	"\x04host\x18\x01 \x01(\v2\x15.drover.v1.HostStatusR\x04host\x12-\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1b.drover.node.v1.ObservationR\x03vms\x12<\n" +
-	"\thandovers\x18\x03 \x03(\v2\x1e.drover.node.v1.HandoverStatusR\thandovers\"\xb7\x02\n" +
+	"\thandovers\x18\x03 \x03(\v2\x1e.drover.node.v1.HandoverStatusR\thandovers\"\xcb\x02\n" +
 	"\vObservation\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1e\n" +
 	"\n" +
@@ -1241,7 +1250,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12 \n" +
 	"\x03cpu\x18\x05 \x01(\v2\x0e.drover.v1.CPUR\x03cpu\x12I\n" +
 	"\n" +
-	"pool_sizes\x18\x06 \x03(\v2*.drover.node.v1.Observation.PoolSizesEntryR\tpoolSizes\x1a<\n" +
+	"pool_sizes\x18\x06 \x03(\v2*.drover.node.v1.Observation.PoolSizesEntryR\tpoolSizes\x12\x12\n" +
+	"\x04made\x18\a \x03(\tR\x04made\x1a<\n" +
 	"\x0ePoolSizesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xd4\x01\n" +
