@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -115,11 +116,17 @@ func (a *app) readText(path string) (string, error) {
 }
 
 // readCloudInit gives every VM with an image a seed, without which a cloud image waits for one on the network.
+// understood matches how cloud-init's kinds of user data begin, and Ignition's JSON.
+var understood = regexp.MustCompile(`(?i)\A\s*(#(!|cloud-|include|part-handler|ps1|# template:)|content-type:|mime-version:|from |\{)`)
+
 func (a *app) readCloudInit(f *vmFlags) error {
 	userData, errUser := a.readText(f.userData)
 	netConfig, errNet := a.readText(f.netConfig)
 	if err := errors.Join(errUser, errNet); err != nil {
 		return err
+	}
+	if f.userData != "" && !understood.MatchString(userData) {
+		return wrongf("--user-data: cloud-init would ignore %s; its first line has to say what it is, such as #cloud-config or #!/bin/sh", f.userData)
 	}
 	var keys []string
 	for _, path := range f.keys {

@@ -172,7 +172,7 @@ func TestEveryMethodRefusesTheWrongRole(t *testing.T) {
 	for file := range protoregistry.GlobalFiles.RangeFiles {
 		for i := range file.Services().Len() {
 			service := file.Services().Get(i)
-			if role, ours := wrong[file.Package()]; ours && service.Name() != "PeerService" {
+			if role, ours := wrong[file.Package()]; ours && service.Name() != "PeerService" && service.Name() != "AgentService" { // those are an agent's
 				conn := c.dial(c.members[0], c.issue(role, "intruder"))
 				for j := range service.Methods().Len() {
 					method := fmt.Sprintf("/%s/%s", service.FullName(), service.Methods().Get(j).Name())
