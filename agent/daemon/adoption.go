@@ -14,8 +14,6 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -42,13 +40,7 @@ func (s *agentServer) Inspect(ctx context.Context, request *nodev1.InspectReques
 	if err != nil {
 		return nil, refusal(err)
 	}
-	vm.Status.Adoption.Autostart = found.Autostart
-	sizes := s.poolSizes(vm.GetSpec())
-	for _, disk := range object.Written(vm.GetSpec()) {
-		if !slices.ContainsFunc(vm.GetStatus().GetPools(), func(p *droverv1.Pool) bool { return p.GetName() == disk.GetPool() }) {
-			vm.Status.Pools = append(vm.Status.Pools, &droverv1.Pool{Name: disk.GetPool(), Size: quantity.Bytes(sizes[disk.GetPool()]).String()})
-		}
-	}
+	vm.Status.Adoption.Autostart, vm.Status.Pools = found.Autostart, s.poolsOf(vm.GetSpec())
 	return &nodev1.InspectResponse{Vm: vm, Warnings: warnings}, nil
 }
 

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -72,7 +74,15 @@ func (w *worker) create(ctx context.Context, vm *nodev1.Assignment) (*droverv1.C
 	if err := errors.Join(w.limitMemory(ctx, vm), w.joinVLANs(ctx, vm)); err != nil {
 		return nil, err
 	}
-	return domain.FrozenCPU(live, vm, &facts.CPU)
+	frozen := proto.CloneOf(vm)
+	if frozen.Cpu, err = domain.FrozenCPU(live, vm, &facts.CPU); err != nil {
+		return nil, err
+	}
+	mark, err := domain.Mark(frozen)
+	if err == nil {
+		err = w.hypervisor.Mark(ctx, w.uid, mark)
+	}
+	return frozen.GetCpu(), err
 }
 
 func (a *agent) limitMemory(ctx context.Context, vm *nodev1.Assignment) error {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"os"
+	"strings"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -47,6 +49,8 @@ type Config struct {
 	Reserved                        quantity.Resources
 	CPUOvercommit, MemoryOvercommit float64
 	Logger                          hclog.Logger
+	// BootID is the kernel's, and not from the file.
+	BootID string
 }
 
 // LoadConfig reads a configuration file.
@@ -63,6 +67,11 @@ func LoadConfig(path string) (*Config, error) {
 		Accelerator:   cmp.Or(given.GetAccelerator(), droverv1.Accelerator_ACCELERATOR_KVM),
 		Logger:        service.NewLogger("agent", spelling.Of(given.GetLogLevel())),
 	}
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, fmt.Errorf("tell this boot of the host from others: %w", err)
+	}
+	config.BootID = strings.TrimSpace(string(boot))
 	if err := config.readAllowance(file, given); err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
 	"github.com/drover-kvm/drover/pkg/version"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -41,8 +42,12 @@ type agent struct {
 	facts *hypervisor.Facts
 	// instructed is set while the assignments come from a stream that is still up.
 	instructed bool
-	workers    map[string]*worker // by the VM's UID
-	ends       map[string]*end    // by the migration's UID
+	// epoch is the newest in the journal. survey is set while the leader wants an inventory and nothing else.
+	epoch     uint64
+	survey    *nodev1.SurveyOrder
+	inventory *nodev1.Inventory
+	workers   map[string]*worker // by the VM's UID
+	ends      map[string]*end    // by the migration's UID
 }
 
 // Run runs an agent until ctx ends.
@@ -56,7 +61,7 @@ func Run(ctx context.Context, config *Config, h hypervisor.Hypervisor) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{config: config, hypervisor: h, journal: j, logger: config.Logger, workers: map[string]*worker{}, ends: map[string]*end{}}
+	a := &agent{config: config, hypervisor: h, journal: j, epoch: j.Epoch(), logger: config.Logger, workers: map[string]*worker{}, ends: map[string]*end{}}
 	return errors.Join(a.run(ctx), j.Close())
 }
 
@@ -74,6 +79,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	a.tasks.Go(func() { a.watchHypervisor(ctx) })
 	a.tasks.Go(func() { a.followLeader(ctx) })
+	a.tasks.Go(func() { a.answerSurveys(ctx) })
 
 	server := a.newServer()
 	context.AfterFunc(ctx, server.Stop)

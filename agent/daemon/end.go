@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/agent/handover"
+	"github.com/drover-kvm/drover/agent/hook"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -72,6 +73,12 @@ func (a *agent) recoverHandovers(ctx context.Context) error {
 // assignEnds is called with the lock held. It returns the migrations that can be forgotten: those
 // that are over here, and that the leader no longer lists because both ends have told it so.
 func (a *agent) assignEnds(ctx context.Context, handovers []*nodev1.Handover) (forgotten []string) {
+	for _, word := range a.survey.GetStrays() {
+		if e := a.ends[word.GetId()]; e != nil {
+			word.PeerAddress = e.latest.GetPeerAddress()
+			e.follow(word)
+		}
+	}
 	listed := map[string]bool{}
 	for _, h := range handovers {
 		listed[h.GetId()] = true
@@ -82,7 +89,7 @@ func (a *agent) assignEnds(ctx context.Context, handovers []*nodev1.Handover) (f
 		}
 	}
 	for id, e := range a.ends {
-		if !listed[id] && handover.Over(e.status.GetStage()) {
+		if !listed[id] && a.survey == nil && handover.Over(e.status.GetStage()) {
 			delete(a.ends, id)
 			forgotten = append(forgotten, id)
 		}
@@ -114,17 +121,12 @@ func (a *agent) startEnd(ctx context.Context, h *nodev1.Handover, status *nodev1
 		if w != nil {
 			w.finishStep()
 		}
-		forgot := status.GetStage() == handover.Fresh && h.GetJournalId() != a.journal.ID()
-		switch isSource := h.GetRole() == nodev1.Role_ROLE_SOURCE; {
-		case isSource && forgot:
-			e.drive(ctx, handover.Source, handover.StartSourceWithoutJournal(), newSource(e))
-		case isSource:
-			e.drive(ctx, handover.Source, handover.StartSource(status.GetStage()), newSource(e))
-		case forgot:
-			e.drive(ctx, handover.Target, handover.StartTargetWithoutJournal(), &target{end: e, lastHope: time.Now()})
-		default:
-			e.drive(ctx, handover.Target, handover.StartTarget(status.GetStage()), &target{end: e, lastHope: time.Now()})
+		var d driver = &target{end: e, lastHope: time.Now()}
+		if h.GetRole() == nodev1.Role_ROLE_SOURCE {
+			d = newSource(e)
 		}
+		machine, start := handover.Start(h, status.GetStage(), a.journal.ID())
+		e.drive(ctx, machine, start, d)
 	})
 }
 
@@ -135,7 +137,7 @@ func (w *worker) finishStep() {
 }
 
 func (e *end) follow(h *nodev1.Handover) {
-	if e.latest = h; h.GetAbort() || h.GetVerdict() == droverv1.Verdict_VERDICT_STAYED {
+	if e.latest = h; h.GetAbort() || h.GetWriteOff() || h.GetVerdict() == droverv1.Verdict_VERDICT_STAYED {
 		e.callOff(errCalledOff)
 	}
 }
@@ -144,6 +146,7 @@ func (e *end) follow(h *nodev1.Handover) {
 func (e *end) drive(ctx context.Context, machine handover.Machine, p handover.Progress, d driver) {
 	defer d.close()
 	for p.Next != handover.Stop && pause(ctx, min(time.Duration(p.Retries)*retryStep, longestRetry)) {
+		hook.Reach(ctx, point(p))
 		var event handover.Event
 		if p.Next == handover.Record {
 			event = outcome(e.journal.RecordHandover(&storev1.HandoverRecord{Handover: e.given, Status: e.describe(p.Recording, p.Problem)}))
@@ -162,11 +165,20 @@ func (e *end) drive(ctx context.Context, machine handover.Machine, p handover.Pr
 		p = next
 		e.update(func() {
 			e.status = e.describe(p.Stage, p.Problem)
+			e.status.CannotTell = p.CannotTell
 			if w := e.workers[e.uid]; w != nil && handover.Over(p.Stage) {
 				w.poke()
 			}
 		})
 	}
+}
+
+// point names the step that comes next, for tests.
+func point(p handover.Progress) string {
+	if p.Next == handover.Record {
+		return p.Recording.String()
+	}
+	return string(p.Next)
 }
 
 func (e *end) describe(stage handover.Stage, problem string) *nodev1.HandoverStatus {
@@ -194,6 +206,13 @@ func (e *end) relayedVerdict() droverv1.Verdict {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.latest.GetVerdict()
+}
+
+// writtenOff reports whether the leader has said that nothing more will be heard of the other end.
+func (e *end) writtenOff() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.latest.GetWriteOff()
 }
 
 func outcome(err error) handover.Event {

@@ -103,8 +103,8 @@ func (a *agent) hypervisorDown(cause error) {
 		if a.host.GetMessage() != cause.Error() {
 			a.logger.Warn("the host is not ready", "error", cause)
 		}
-		a.facts = nil
-		a.host = &droverv1.HostStatus{Phase: droverv1.HostPhase_HOST_PHASE_NOT_READY, Message: cause.Error(), JournalId: a.journal.ID()}
+		a.facts, a.inventory = nil, nil
+		a.host = &droverv1.HostStatus{Phase: droverv1.HostPhase_HOST_PHASE_NOT_READY, Message: cause.Error(), JournalId: a.journal.ID(), BootId: a.config.BootID}
 		for _, w := range a.workers {
 			w.seen = nil
 		}
@@ -139,6 +139,7 @@ func (a *agent) describeHost(ctx context.Context, facts *hypervisor.Facts, forei
 		ForeignDomains:    domains[:min(len(domains), maxDomains)],
 		Uuid:              facts.UUID,
 		JournalId:         a.journal.ID(),
+		BootId:            a.config.BootID,
 		AgentVersion:      version.String(),
 		LibvirtVersion:    facts.LibvirtVersion,
 		QemuVersion:       facts.QEMUVersion,
@@ -189,6 +190,9 @@ func (a *agent) describePool(ctx context.Context, name string) (*droverv1.Pool, 
 }
 
 func (a *agent) probe(ctx context.Context, name string) (pool *droverv1.Pool, err error) {
+	if _, err := a.pool(name); err != nil {
+		return nil, err
+	}
 	pool = &droverv1.Pool{Name: name}
 	dir, isDir := a.config.Pools[name].(storage.Directory)
 	if pool.Id, err = a.config.Pools[name].ID(ctx); err != nil || !isDir || !dir.Local {

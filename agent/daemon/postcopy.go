@@ -71,6 +71,8 @@ func (s *source) inspect(ctx context.Context) handover.Event {
 func (s *source) feed(ctx context.Context) handover.Event {
 	if s.arrived() {
 		return handover.Event{Outcome: handover.Moved}
+	} else if s.writtenOff() {
+		return handover.Event{Outcome: handover.Gone}
 	}
 	peer, err := s.peer()
 	if err == nil && !s.pulling {
@@ -173,13 +175,20 @@ func (t *target) pull(ctx context.Context) handover.Event {
 		t.resumeTried = true
 	})
 	if t.incoming != nil {
-		cookie, err := t.incoming.Pull(ctx, t.cookie)
+		pulling, giveUp := context.WithCancel(ctx)
+		t.tasks.Go(func() {
+			defer giveUp()
+			_ = t.await(pulling, func() bool { return t.latest.GetWriteOff() })
+		})
+		cookie, err := t.incoming.Pull(pulling, t.cookie)
+		giveUp()
 		t.logger.Debug("finished in post-copy", "error", err)
 		t.update(func() { t.finished = cookie })
 		t.close()
 	}
 	state, err := t.hypervisor.State(ctx, t.uid)
-	if !state.Broken || !sourceGone {
+	// A source whose power is cut breaks no connection.
+	if (!state.Broken || !sourceGone) && !t.writtenOff() {
 		t.lastHope = time.Now()
 	}
 	t.keepCopies()

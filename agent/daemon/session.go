@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	heartbeatInterval = 5 * time.Second
+	heartbeatInterval = 4 * time.Second
 	// The pause between attempts to reach the leader doubles between these, with jitter.
 	leastRedial = 50 * time.Millisecond
 	mostRedial  = time.Second
@@ -124,7 +124,7 @@ func (a *agent) sendReports(ctx context.Context, stream nodev1.SessionService_Co
 func (a *agent) snapshot(sentCatalog string) *nodev1.ConnectRequest {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	report := &nodev1.Report{Host: a.host}
+	report := &nodev1.Report{Host: a.host, Epoch: a.epoch, Inventory: a.inventory}
 	message := &nodev1.ConnectRequest{Report: report, Progress: map[string]*droverv1.MigrationProgress{}}
 	if id := a.host.GetCpuCatalog(); id != "" && id != sentCatalog {
 		message.CpuCatalog = a.facts.CPU.Catalog.Proto()
@@ -150,11 +150,25 @@ func (a *agent) accept(ctx context.Context, assignments *nodev1.Assignments) err
 		return err
 	}
 	var forgotten []string
-	var assigned map[string]bool
 	a.update(func() {
-		a.instructed = true
-		forgotten = a.assignEnds(ctx, assignments.GetHandovers())
-		assigned = a.assignWorkers(ctx, assignments.GetVms())
+		if epoch := assignments.GetPosition().GetEpoch(); epoch != a.epoch || assignments.GetSurvey() == nil {
+			a.epoch, a.inventory = epoch, nil
+		}
+		a.instructed, a.survey = true, assignments.GetSurvey()
+		if forgotten = a.assignEnds(ctx, assignments.GetHandovers()); a.survey == nil {
+			a.assignWorkers(ctx, assignments.GetVms())
+		} else {
+			a.stale.raise()
+		}
 	})
-	return errors.Join(a.journal.ForgetHandovers(forgotten...), a.journal.KeepBoots(func(uid string) bool { return assigned[uid] }))
+	return errors.Join(a.journal.ForgetHandovers(forgotten...), a.forgetBoots())
+}
+
+// forgetBoots keeps those of the VMs that have workers.
+func (a *agent) forgetBoots() error {
+	return a.journal.KeepBoots(func(uid string) bool {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		return a.workers[uid] != nil
+	})
 }

@@ -78,6 +78,9 @@ func (s *source) do(ctx context.Context, action handover.Action) handover.Event 
 		return s.keep(ctx)
 	case handover.Release:
 		return s.release(ctx)
+	case handover.Abandon:
+		s.dropOutgoing()
+		return outcome(s.removeCopy(ctx))
 	default:
 		return outcome(fmt.Errorf("a source cannot %s", action))
 	}
@@ -196,6 +199,8 @@ func (s *source) askFinish(ctx context.Context) handover.Event {
 func (s *source) askSettle(ctx context.Context, dismissing bool) handover.Event {
 	if relayed := s.relayedVerdict(); relayed != droverv1.Verdict_VERDICT_UNSPECIFIED && !dismissing {
 		return verdictEvent(relayed, nil)
+	} else if s.writtenOff() && !dismissing {
+		return handover.Event{Outcome: handover.Gone}
 	}
 	peer, err := s.peer()
 	if err != nil {
@@ -280,11 +285,18 @@ func (s *source) release(ctx context.Context) handover.Event {
 		cancel()
 		s.dropOutgoing()
 	}
+	if err := s.removeCopy(ctx); err != nil {
+		return outcome(err)
+	}
+	return s.removeOriginals(ctx)
+}
+
+func (s *source) removeCopy(ctx context.Context) error {
 	if !s.given.GetCold() {
 		if err := s.destroy(ctx, s.uid); err != nil {
-			return outcome(err)
+			return err
 		}
 	}
 	s.removeSeed(s.uid)
-	return s.removeOriginals(ctx)
+	return nil
 }

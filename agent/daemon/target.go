@@ -69,7 +69,7 @@ func (t *target) wait(ctx context.Context, bound bool) handover.Event {
 			event, t.cookie = postCopying, t.finish.GetCookie()
 		case t.finish != nil && (t.incoming != nil || t.given.GetCold()):
 			event.Outcome, t.cookie = handover.FinishWanted, t.finish.GetCookie()
-		case t.finish != nil || bound && (t.dismissed || t.latest.GetVerdict() == droverv1.Verdict_VERDICT_STAYED):
+		case t.finish != nil || bound && (t.dismissed || t.latest.GetWriteOff() || t.latest.GetVerdict() == droverv1.Verdict_VERDICT_STAYED):
 			event.Outcome = handover.Aborted
 		case bound:
 		case t.bind:
@@ -99,7 +99,11 @@ func (t *target) recall(ctx context.Context) handover.Event {
 	if err == nil && (!state.Paused || state.Held != "") {
 		return handover.Event{Outcome: handover.Moved}
 	}
-	return outcome(errors.New("its journal was lost, so it cannot tell whether the guest ran here"))
+	event := outcome(errors.New("its journal was lost, so it cannot tell whether the guest ran here"))
+	if errors.Is(err, hypervisor.ErrNoDomain) {
+		event.Outcome = handover.Gone
+	}
+	return event
 }
 
 // check asks this host's own libvirt and storage, as the facts that the leader went by may be out of date.

@@ -148,7 +148,7 @@ func (s *source) removeOriginals(ctx context.Context) handover.Event {
 	originals := s.volumes(true)
 	if len(originals) > 0 && !s.arrived() {
 		kept := handover.Event{Outcome: handover.Done, Problem: "its disks are kept here, as the guest is not known to have run on their copies"}
-		if s.peerAddress() == "" {
+		if s.peerAddress() == "" || s.writtenOff() {
 			return kept
 		}
 		switch status, err := s.inquire(ctx, true); {

@@ -30,7 +30,7 @@ const (
 )
 
 // worker brings one VM's domain in line with its assignment, and says what it sees. It stands
-// aside while a hand-over has the domain.
+// aside while a hand-over has the domain, and during a survey.
 type worker struct {
 	*agent
 	uid    string
@@ -53,8 +53,8 @@ type worker struct {
 	made []string
 }
 
-// assignWorkers is called with the lock held. It returns the UIDs of the VMs.
-func (a *agent) assignWorkers(ctx context.Context, vms []*nodev1.Assignment) map[string]bool {
+// assignWorkers is called with the lock held.
+func (a *agent) assignWorkers(ctx context.Context, vms []*nodev1.Assignment) {
 	assigned := map[string]bool{}
 	for _, vm := range vms {
 		assigned[vm.GetUid()] = true
@@ -80,7 +80,6 @@ func (a *agent) assignWorkers(ctx context.Context, vms []*nodev1.Assignment) map
 			delete(a.workers, uid)
 		}
 	}
-	return assigned
 }
 
 func (a *agent) domainChanged(event hypervisor.Event) {
@@ -133,7 +132,7 @@ func (w *worker) step(ctx context.Context) time.Duration {
 	w.stepping.Lock()
 	defer w.stepping.Unlock()
 	w.mu.Lock()
-	vm, facts, instructed, aside := w.vm, w.facts, w.instructed, w.handingOver(w.uid)
+	vm, facts, instructed, aside := w.vm, w.facts, w.instructed, w.handingOver(w.uid) || w.survey != nil
 	w.mu.Unlock()
 	if facts == nil || aside {
 		return 0 // it is poked when either changes

@@ -2,6 +2,7 @@ package domain
 
 import (
 	"encoding/xml"
+	"errors"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -10,38 +11,80 @@ import (
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// mark is the metadata that says a domain is Drover's, and what it was made from.
+// mark is the metadata that says a domain is Drover's. It has enough to make the VM again.
 type mark struct {
 	XMLName    xml.Name `xml:"urn:drover:v1 vm"`
 	UID        string   `xml:"uid,attr"`
 	Generation uint64   `xml:"generation,attr"`
-	Spec       string   `xml:"spec"`
+	// Manifest is a VirtualMachine in JSON.
+	Manifest string `xml:"manifest"`
 }
 
 // Mark returns the element of metadata for a VM's domain. Anyone on the host may read that, so it
-// leaves out the cloud-init files.
+// leaves out the cloud-init files, and an adopted domain's definition, which may have passwords.
 func Mark(vm *nodev1.Assignment) (string, error) {
-	spec := proto.CloneOf(vm.GetSpec())
-	spec.CloudInit = nil
-	specJSON, err := protojson.Marshal(spec)
+	described := proto.CloneOf(&droverv1.VirtualMachine{
+		Metadata: &droverv1.ObjectMeta{Name: vm.GetVm(), Uid: vm.GetUid(), Labels: vm.GetLabels()},
+		Spec:     vm.GetSpec(),
+		Status: &droverv1.VirtualMachineStatus{
+			HostGeneration: vm.GetGeneration(), Cpu: vm.GetCpu(), MachineType: vm.GetMachineType(), ArrivalTime: vm.GetArrivalTime(), Adoption: vm.GetAdoption(),
+		},
+	})
+	if described.GetSpec().GetCloudInit() != nil {
+		described.Spec.CloudInit = new(droverv1.CloudInit)
+	}
+	if adoption := described.GetStatus().GetAdoption(); adoption != nil {
+		adoption.Definition, adoption.Complete = "", true
+	}
+	manifest, err := protojson.Marshal(described)
 	if err != nil {
 		return "", err
 	}
-	element, err := xml.Marshal(mark{UID: vm.GetUid(), Generation: vm.GetGeneration(), Spec: string(specJSON)})
+	element, err := xml.Marshal(mark{UID: vm.GetUid(), Generation: vm.GetGeneration(), Manifest: string(manifest)})
 	return string(element), err
+}
+
+func markOf(definition string) *mark {
+	var d struct {
+		Mark *mark `xml:"metadata>vm"`
+	}
+	if xml.Unmarshal([]byte(definition), &d) != nil {
+		return nil
+	}
+	return d.Mark
 }
 
 // Generation returns the generation that a domain was booted under, or false if it is not Drover's.
 func Generation(definition string) (uint64, bool) {
-	var d struct {
-		Mark *mark `xml:"metadata>vm"`
+	if m := markOf(definition); m != nil {
+		return m.Generation, true
 	}
-	if err := xml.Unmarshal([]byte(definition), &d); err != nil || d.Mark == nil {
-		return 0, false
+	return 0, false
+}
+
+// Recall returns the VM that a domain's mark describes, without what Mark leaves out.
+func Recall(definition string) (*droverv1.VirtualMachine, error) {
+	m, vm := markOf(definition), new(droverv1.VirtualMachine)
+	if m == nil {
+		return nil, errors.New("it has no mark")
 	}
-	return d.Mark.Generation, true
+	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(m.Manifest), vm); err != nil || vm.GetMetadata().GetUid() != m.UID || vm.GetSpec() == nil || vm.GetStatus() == nil {
+		return nil, errors.Join(errors.New("its mark cannot be read"), err)
+	}
+	return vm, nil
+}
+
+// Unmarked returns a definition without its mark.
+func Unmarked(definition string) (string, error) {
+	d, err := parse(definition)
+	if err != nil {
+		return "", err
+	}
+	setMark(d, "")
+	return d.Marshal()
 }
 
 // setMark replaces a domain's mark with an element, which may be "". Other programs' metadata stays as it is.

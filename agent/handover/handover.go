@@ -31,6 +31,9 @@
 //
 // Once it is Bound, the target discards only on the source's word. Once libvirt is in post-copy, the
 // source neither resumes nor removes its half until the target's part is over.
+//
+// A target that is fenced gives no verdict, and may have run the guest. A source that can no longer
+// keep the guest is then told to write it off: it removes its copy, and never resumes it.
 package handover
 
 import nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -54,11 +57,12 @@ const (
 	Switching   = nodev1.Stage_STAGE_SWITCHING
 	Feeding     = nodev1.Stage_STAGE_FEEDING
 	Pulling     = nodev1.Stage_STAGE_PULLING
+	WrittenOff  = nodev1.Stage_STAGE_WRITTEN_OFF
 )
 
 // Over reports whether an end has nothing more to do to its domain.
 func Over(stage Stage) bool {
-	return stage == Kept || stage == Released || stage == Arrived || stage == Lost || stage == Refused
+	return stage == Kept || stage == Released || stage == WrittenOff || stage == Arrived || stage == Lost || stage == Refused
 }
 
 // InPostCopy reports whether the guest's life may hang on an end's agent and libvirt.
@@ -82,7 +86,8 @@ const (
 	// Begin and Perform are libvirt's phases of those names. Perform may yield PostCopyWanted, and go on.
 	Begin   Action = "begin"
 	Perform Action = "perform"
-	// AskPrepare, AskFinish and AskSettle are calls to the target. The last two yield Moved or Stayed.
+	// AskPrepare, AskFinish and AskSettle are calls to the target. The last two yield Moved or
+	// Stayed, or Gone once the target has been written off.
 	AskPrepare Action = "ask to prepare"
 	AskFinish  Action = "ask to finish"
 	AskSettle  Action = "ask to settle"
@@ -93,11 +98,14 @@ const (
 	Keep Action = "keep"
 	// Release removes the source's copy.
 	Release Action = "release"
+	// Abandon does too, and leaves the disks.
+	Abandon Action = "abandon"
 	// AskBind is a call to the target.
 	AskBind Action = "ask to bind"
 	// Switch asks for post-copy. It yields PostCopying, or Done if Perform has ended without.
 	Switch Action = "switch to post-copy"
-	// Feed has the target run the guest, and mends a broken link. It yields Moved when the target's part is over.
+	// Feed has the target run the guest, and mends a broken link. It yields Moved when the target's part
+	// is over, or Gone.
 	Feed Action = "feed"
 	// Inspect stands in for a journal that was lost. It yields PostCopying or Done.
 	Inspect Action = "inspect"
@@ -122,7 +130,7 @@ const (
 	Discard Action = "discard"
 	// Recall stands in for a journal that was lost. It yields Moved if the finished domain is here
 	// or the leader says so, Stayed if the leader says that, PostCopying if the domain is in that, and
-	// otherwise fails.
+	// otherwise Gone or a failure.
 	Recall Action = "recall"
 )
 
@@ -172,10 +180,12 @@ type Progress struct {
 	Retries int
 	// Problem is why the guest stays or was lost, or what is holding this end up.
 	Problem string
+	// CannotTell is set while a target has neither a journal nor a copy to give a verdict from.
+	CannotTell bool
 }
 
 func (p Progress) then(next Action) Progress {
-	p.Next, p.Recording, p.Retries = next, Fresh, 0
+	p.Next, p.Recording, p.Retries, p.CannotTell = next, Fresh, 0, false
 	return p
 }
 
@@ -199,3 +209,18 @@ func (p Progress) outOfTries(e Event) bool { return e.Outcome == Failed && p.Ret
 
 // Machine is one end: it returns where that end stands after an event.
 type Machine func(Progress, Event) Progress
+
+// Start returns the machine of an end and where that stands, given the stage in a journal with an ID.
+func Start(h *nodev1.Handover, stage Stage, journalID string) (Machine, Progress) {
+	forgot := stage == Fresh && h.GetJournalId() != journalID
+	switch isSource := h.GetRole() == nodev1.Role_ROLE_SOURCE; {
+	case isSource && forgot:
+		return Source, StartSourceWithoutJournal()
+	case isSource:
+		return Source, StartSource(stage)
+	case forgot:
+		return Target, StartTargetWithoutJournal()
+	default:
+		return Target, StartTarget(stage)
+	}
+}

@@ -44,10 +44,7 @@ func Source(p Progress, e Event) Progress {
 		}
 		return p.again()
 	case Feed:
-		if e.Outcome == Moved {
-			return p.because("").then(Release)
-		}
-		return p.because(e.Problem).again()
+		return sourceFeeding(p, e)
 	case AskFinish, AskSettle:
 		return sourceAsked(p, e)
 	case Keep:
@@ -56,6 +53,11 @@ func Source(p Progress, e Event) Progress {
 			return p.record(Kept)
 		case p.outOfTries(e):
 			return p.because("the guest cannot be resumed: " + e.Problem).record(Kept)
+		}
+		return p.again()
+	case Abandon:
+		if ok {
+			return p.record(WrittenOff)
 		}
 		return p.again()
 	case Release:
@@ -83,8 +85,21 @@ func sourceSending(p Progress, e Event) Progress {
 	}
 }
 
+func sourceFeeding(p Progress, e Event) Progress {
+	switch e.Outcome {
+	case Moved:
+		return p.because("").then(Release)
+	case Gone:
+		return p.because("").then(Abandon)
+	default:
+		return p.because(e.Problem).again()
+	}
+}
+
 func sourceAsked(p Progress, e Event) Progress {
 	switch {
+	case e.Outcome == Gone:
+		return p.because("").then(Abandon)
 	case e.Outcome == Moved:
 		return p.because("").then(Release)
 	case e.Outcome == Stayed:

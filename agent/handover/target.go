@@ -78,6 +78,7 @@ func targetRecalled(p Progress, e Event) Progress {
 	case PostCopying:
 		return p.because("").record(Pulling)
 	default:
+		p.CannotTell = e.Outcome == Gone
 		return p.because(e.Problem).again()
 	}
 }

@@ -31,6 +31,8 @@ type Hypervisor interface {
 	Facts(ctx context.Context) (*Facts, error)
 	// Foreign returns the domains that have no mark of their own.
 	Foreign(ctx context.Context) ([]Foreigner, error)
+	// Marked returns the UUIDs of the running domains that have.
+	Marked(ctx context.Context) ([]string, error)
 	// Watch calls subscribed, and then changed for each event, until ctx ends or contact is lost.
 	Watch(ctx context.Context, subscribed func(), changed func(Event)) error
 
@@ -39,6 +41,8 @@ type Hypervisor interface {
 	State(ctx context.Context, uuid string) (State, error)
 	// XML returns a domain's live definition.
 	XML(ctx context.Context, uuid string) (string, error)
+	// Mark replaces a domain's mark.
+	Mark(ctx context.Context, uuid, mark string) error
 	// LimitMemory caps the bytes that a domain's QEMU may take.
 	LimitMemory(ctx context.Context, uuid string, limit int64) error
 	Resume(ctx context.Context, uuid string) error

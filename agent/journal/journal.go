@@ -86,6 +86,9 @@ func (j *Journal) Close() error { return j.db.Close() }
 // ID tells this journal from every other.
 func (j *Journal) ID() string { return j.id }
 
+// Epoch returns the newest that has been seen, or 0. It may not be called beside Advance.
+func (j *Journal) Epoch() uint64 { return j.header.GetPosition().GetEpoch() }
+
 // Advance records that assignments at a position have been seen, or returns ErrStale.
 func (j *Journal) Advance(to *nodev1.Position) error {
 	switch at := j.header.GetPosition(); {

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -130,6 +131,31 @@ func (m Media) PutSeed(uid, hostname string, given *droverv1.CloudInit) (path st
 		return "", err
 	}
 	return m.seedPath(uid), publish(m.seedPath(uid), 0o600, func(f *os.File) error { return image.WriteTo(f, "cidata") })
+}
+
+// Seed reads back what PutSeed was given.
+func (m Media) Seed(uid string) (*droverv1.CloudInit, error) {
+	data, err := os.ReadFile(m.seedPath(uid))
+	if err != nil {
+		return nil, err
+	}
+	image, err := iso9660.OpenImage(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	root, err := image.RootDir()
+	if err != nil {
+		return nil, err
+	}
+	files, err := root.GetChildren()
+	given := new(droverv1.CloudInit)
+	for _, file := range files {
+		if field := map[string]*string{"user-data": &given.UserData, "network-config": &given.NetworkConfig}[file.Name()]; field != nil {
+			content, errRead := io.ReadAll(file.Reader())
+			*field, err = string(content), errors.Join(err, errRead)
+		}
+	}
+	return given, err
 }
 
 // RemoveSeed succeeds if there is none.

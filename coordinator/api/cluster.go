@@ -18,7 +18,9 @@ func (c *cluster) GetStatus(ctx context.Context, _ *droverv1.GetStatusRequest) (
 	if err != nil {
 		return nil, err
 	}
-	return &droverv1.GetStatusResponse{Leader: c.replica.Name(), Members: c.replica.Members(), Revision: s.Revision(), Version: version.String()}, nil
+	return &droverv1.GetStatusResponse{
+		Leader: c.replica.Name(), Members: c.replica.Members(), Revision: s.Revision(), Version: version.String(), Restoration: s.Term().GetRestoration(),
+	}, nil
 }
 
 func (*cluster) ListCPUCatalogs(ctx context.Context, _ *droverv1.ListCPUCatalogsRequest) (*droverv1.ListCPUCatalogsResponse, error) {

@@ -26,3 +26,7 @@ func (hosts) Label(ctx context.Context, request *droverv1.LabelRequest) (*drover
 func (hosts) Taint(ctx context.Context, request *droverv1.TaintRequest) (*droverv1.TaintResponse, error) {
 	return change(ctx, request, (*control.Turn).Taint)
 }
+
+func (hosts) Fence(ctx context.Context, request *droverv1.FenceRequest) (*droverv1.FenceResponse, error) {
+	return change(ctx, request, (*control.Turn).Fence)
+}

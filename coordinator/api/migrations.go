@@ -24,6 +24,10 @@ func (*migrations) Cancel(ctx context.Context, request *droverv1.CancelRequest) 
 	return change(ctx, request, (*control.Turn).Cancel)
 }
 
+func (*migrations) Resolve(ctx context.Context, request *droverv1.ResolveRequest) (*droverv1.ResolveResponse, error) {
+	return change(ctx, request, (*control.Turn).Resolve)
+}
+
 func (m *migrations) Follow(request *droverv1.FollowRequest, out droverv1.MigrationService_FollowServer) error {
 	return routeStream(m.router, request, out, func(term *leader.Term, send func(*droverv1.FollowResponse) error) error {
 		s, err := term.Read()

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -23,6 +25,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/pki"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 const (
@@ -30,7 +33,24 @@ const (
 	// its own, such as grpcurl, rides out an election.
 	electionWait = 4 * time.Second
 	electionPoll = 50 * time.Millisecond
+	farewell     = 250 * time.Millisecond
+
+	// userHeader names the caller of a call that is passed on. Only a coordinator is believed.
+	userHeader = "drover-user-bin"
 )
+
+// errReplaced has no reason, as the call may have taken effect.
+var errReplaced = status.Error(codes.Unavailable, "the leader has changed")
+
+// withUser notes who has called, for a handler here and for the leader if the call is passed on.
+func withUser(ctx context.Context) context.Context {
+	caller, _ := pki.Caller(ctx)
+	user := caller.Name
+	if named := metadata.ValueFromIncomingContext(ctx, userHeader); caller.Role == pki.Coordinator && len(named) == 1 {
+		user = named[0]
+	}
+	return metadata.AppendToOutgoingContext(leader.WithUser(ctx, user), userHeader, user)
+}
 
 // router gets calls to the leader.
 type router struct {
@@ -40,12 +60,42 @@ type router struct {
 
 	mu    sync.Mutex
 	conns map[string]*grpc.ClientConn
+	// ledUntil is when a leader was last known.
+	ledUntil time.Time
 }
 
 func (r *router) noLeader() *apierror.Error {
-	members := len(r.replica.Members())
+	members := r.replica.Members()
+	if !slices.ContainsFunc(members, func(m *droverv1.Member) bool { return m.GetName() == r.replica.Name() }) {
+		return apierror.New(apierror.NoLeader, "coordinator %s is not a member of a cluster", r.replica.Name())
+	}
+	voters, majority := replica.Quorum(members)
 	return apierror.New(apierror.NoLeader, "coordinator %s knows no leader; %d of the %d coordinators must be up and able to reach each other",
-		r.replica.Name(), members/2+1, members)
+		r.replica.Name(), majority, voters)
+}
+
+// watchLeader is called often. A call does not wait for a leader that has been lacking for longer than
+// an election takes, and is not left waiting for an answer from one that has been replaced.
+func (r *router) watchLeader() {
+	announced := r.replica.Leader()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if announced != nil || r.ledUntil.IsZero() {
+		r.ledUntil = time.Now()
+	}
+	for address, conn := range r.conns {
+		if announced != nil && address != announced.GetApiAddress() || time.Since(r.ledUntil) > electionWait {
+			// A leader that has handed over has yet to answer the call that made it.
+			time.AfterFunc(farewell, func() { _ = conn.Close() })
+			delete(r.conns, address)
+		}
+	}
+}
+
+func (r *router) leaderless() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Since(r.ledUntil) > electionWait
 }
 
 // route calls here or there, whichever leads, until one of them is available.
@@ -63,8 +113,11 @@ func (r *router) route(ctx context.Context, here func(*leader.Term) error, there
 			if conn, err = r.connect(announced.GetApiAddress()); err == nil {
 				err = there(conn)
 			}
+			if status.Code(err) == codes.Canceled && ctx.Err() == nil {
+				err = errReplaced
+			}
 		}
-		if status.Code(err) != codes.Unavailable || passedOn || time.Now().After(deadline) {
+		if status.Code(err) != codes.Unavailable || passedOn || time.Now().After(deadline) || r.leaderless() {
 			return err
 		}
 		select {
@@ -113,6 +166,7 @@ func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 	if !ok || !strings.HasPrefix(info.FullMethod, publicPrefix) {
 		return handle(ctx, request)
 	}
+	ctx = withUser(ctx)
 	message = client.WithRequestID(message) // which makes it safe to send again
 	method := describeMethod(info.FullMethod)
 	options, _ := method.Options().(*descriptorpb.MethodOptions)
@@ -120,7 +174,7 @@ func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 
 	var doubt error
 	attempted := func(err error) error {
-		if writes && status.Code(err) == codes.Unavailable && apierror.Reason(err) != apierror.NoLeader {
+		if code := status.Code(err); writes && (code == codes.Unavailable || code == codes.Canceled) && apierror.Reason(err) != apierror.NoLeader {
 			doubt = err
 		}
 		return err
@@ -166,7 +220,9 @@ func routeStream[Response any](r *router, request proto.Message, out grpc.Server
 	err := r.route(ctx,
 		func(term *leader.Term) error { return attempted(handle(term, send)) },
 		func(conn *grpc.ClientConn) error { return attempted(relay(ctx, conn, request, send)) })
-	if started {
+	if started && status.Code(final) == codes.Canceled && ctx.Err() == nil {
+		return errReplaced
+	} else if started {
 		return final
 	}
 	return err

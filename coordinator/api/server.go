@@ -40,6 +40,8 @@ func Serve(ctx context.Context, listener net.Listener, creds *pki.Credentials, r
 	droverv1.RegisterHostServiceServer(server, hosts{})
 	droverv1.RegisterMaintenanceServiceServer(server, maintenance{})
 	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r})
+	droverv1.RegisterMemberServiceServer(server, &members{replica: r})
+	droverv1.RegisterSnapshotServiceServer(server, &snapshots{router: routes})
 	droverv1.RegisterEventServiceServer(server, events{})
 	nodev1.RegisterSessionServiceServer(server, &sessions{router: routes})
 	reflection.Register(server)
@@ -47,6 +49,7 @@ func Serve(ctx context.Context, listener net.Listener, creds *pki.Credentials, r
 	checks := health.NewServer()
 	grpc_health_v1.RegisterHealthServer(server, checks)
 	reportHealth(checks, server, r)
+	routes.watchLeader()
 
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
@@ -61,6 +64,7 @@ func Serve(ctx context.Context, listener net.Listener, creds *pki.Credentials, r
 			return err
 		case <-ticker.C:
 			reportHealth(checks, server, r)
+			routes.watchLeader()
 		}
 	}
 }

@@ -26,22 +26,11 @@ func (a *app) cancel(ctx context.Context, args []string) error {
 	if kind, names, err := parseObjects(args); err == nil && len(names) == 1 && (kind == state.KindDrain || kind == state.KindRebalance) {
 		return a.cancelJob(ctx, kind, names[0])
 	}
-	name, err := parseName(state.KindMigration, args)
-	if err != nil {
-		if name, err = parseName(state.KindVM, args); err != nil {
-			return err
-		}
-	}
-	c, err := a.connect()
+	name, err := a.migrationNamed(ctx, args)
 	if err != nil {
 		return err
 	}
-	if vm, err := client.Get[*droverv1.VirtualMachine](ctx, c, name); err == nil {
-		if name = vm.GetStatus().GetMigration(); name == "" {
-			return fmt.Errorf("%s is not migrating", object.Describe(vm))
-		}
-	}
-	response, err := c.Migrations.Cancel(ctx, &droverv1.CancelRequest{Migration: name})
+	response, err := a.client.Migrations.Cancel(ctx, &droverv1.CancelRequest{Migration: name})
 	if err != nil {
 		return err
 	}
@@ -54,6 +43,26 @@ func (a *app) cancel(ctx context.Context, args []string) error {
 	}
 	a.printf("%s cancelled; %s stays on %s", referenceTo(m), m.GetSpec().GetVm(), m.GetStatus().GetSource())
 	return nil
+}
+
+// migrationNamed returns the migration that args name, or that of the VM that they name.
+func (a *app) migrationNamed(ctx context.Context, args []string) (string, error) {
+	name, err := parseName(state.KindMigration, args)
+	if err != nil {
+		if name, err = parseName(state.KindVM, args); err != nil {
+			return "", err
+		}
+	}
+	c, err := a.connect()
+	if err != nil {
+		return "", err
+	}
+	if vm, err := client.Get[*droverv1.VirtualMachine](ctx, c, name); err == nil {
+		if name = vm.GetStatus().GetMigration(); name == "" {
+			return "", fmt.Errorf("%s is not migrating", object.Describe(vm))
+		}
+	}
+	return name, nil
 }
 
 // cancelJob returns once the job will do nothing more.

@@ -117,9 +117,10 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	group("Objects", a.applyCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.deleteCommand(), a.waitCommand())
-	group("VMs", a.startCommand(), a.stopCommand(), a.rebootCommand(), a.consoleCommand(), a.migrateCommand(), a.cancelCommand(),
+	group("VMs", a.startCommand(), a.stopCommand(), a.rebootCommand(), a.consoleCommand(), a.migrateCommand(), a.cancelCommand(), a.resolveCommand(),
 		a.imageCommand(), a.adoptCommand(), a.releaseCommand())
-	group("Hosts and the cluster", a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.statusCommand())
+	group("Hosts", a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.fenceCommand())
+	group("The control plane", a.statusCommand(), a.memberCommand(), a.snapshotCommand())
 	group("Maintenance", a.drainCommand(), a.maintainCommand(), a.rebalanceCommand())
 	group("Planning, with or without a cluster", a.explainCommand(), a.capacityCommand(), a.resilienceCommand(), a.mobilityCommand(), a.cpuCommand())
 	return root
@@ -131,6 +132,17 @@ func (a *app) runs(work func(ctx context.Context, args []string) error) func(*co
 		a.ran = true
 		return work(command.Context(), args)
 	}
+}
+
+// runsWith is runs for work that needs the cluster at once.
+func (a *app) runsWith(work func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return a.runs(func(ctx context.Context, args []string) error {
+		c, err := a.connect()
+		if err != nil {
+			return err
+		}
+		return work(ctx, c, args)
+	})
 }
 
 // connect returns the client of the cluster that the flags or the environment name.

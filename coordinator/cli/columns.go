@@ -132,6 +132,9 @@ func vmPhase(vm *droverv1.VirtualMachine) string {
 
 func hostPhase(host *droverv1.Host) string {
 	phase := spelling.Of(host.GetStatus().GetPhase())
+	if fence := host.GetStatus().GetFence(); fence != nil {
+		phase += "," + spelling.Of(fence.GetPhase())
+	}
 	if host.GetSpec().GetUnschedulable() {
 		phase += ",Cordoned"
 	}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -53,6 +54,11 @@ func (a *app) createVMCommand() *cobra.Command {
 	flags.BoolVar(&f.uefi, "uefi", false, "boot with UEFI, and not the BIOS")
 	flags.StringVar(&f.cpuMode, "cpu-mode", "", "a `mode`, such as baseline (default: the cluster's)")
 	flags.StringVar(&f.restartPolicy, "restart-policy", "", "Never (the default), OnFailure or Always")
+	flags.BoolFunc("highly-available", "start it elsewhere if its host dies", func(value string) error {
+		on, err := strconv.ParseBool(value)
+		f.spec.HighlyAvailable = &on
+		return err
+	})
 	flags.StringToStringVarP(&f.labels, "labels", "l", nil, "the VM's labels, as `KEY=VALUE,...`")
 	flags.StringToStringVar(&f.spec.NodeSelector, "node-selector", nil, "labels that its host must have, as `KEY=VALUE,...`")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the manifest, and create nothing")

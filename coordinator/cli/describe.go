@@ -116,9 +116,9 @@ func (a *app) describe(ctx context.Context, typed object.Typed) error {
 		return nil
 	}
 	a.printf("Events:")
-	t := table{[][]string{{"", "AGE", "TYPE", "REASON", "MESSAGE"}}}
+	t := table{[][]string{{"", "AGE", "TYPE", "REASON", "USER", "MESSAGE"}}}
 	for _, e := range events {
-		t.add("", age(e.GetTime()), spelling.Of(e.GetType()), e.GetReason(), e.GetMessage())
+		t.add("", age(e.GetTime()), spelling.Of(e.GetType()), e.GetReason(), cmp.Or(e.GetUser(), "-"), e.GetMessage())
 	}
 	return t.write(a.stdout)
 }
@@ -179,6 +179,9 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 	s.line("Interfaces", interfaces...)
 	s.yaml("Devices", &droverv1.VirtualMachineSpec{Cdroms: spec.GetCdroms(), PciDevices: spec.GetPciDevices()})
 	s.line("Firmware", spelling.Of(spec.GetBoot().GetFirmware()))
+	if rules.HighlyAvailable != nil {
+		s.line("Highly available", fmt.Sprint(rules.GetHighlyAvailable()))
+	}
 	s.line("Restart policy", spelling.Of(rules.GetRestartPolicy()))
 	if adoption := status.GetAdoption(); adoption != nil {
 		s.line("Adopted", "from the domain "+adoption.GetDomain()+" on "+adoption.GetHost())
@@ -211,6 +214,8 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	s.line("Taints", taints...)
 	s.line("Phase", hostPhase(host))
 	s.line("Message", status.GetMessage())
+	s.line("Silent since", moment(status.GetSilentSince()))
+	s.line("Fence", status.GetFence().GetMessage())
 	s.line("Address", status.GetAddress())
 	s.line("Capacity", resources(status.GetCapacity()))
 	s.line("Allocatable", resources(status.GetAllocatable()))

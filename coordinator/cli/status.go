@@ -5,17 +5,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/drover-kvm/drover/pkg/client"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 func (a *app) statusCommand() *cobra.Command {
 	command := &cobra.Command{Use: "status", Short: "Show the coordinators and their leader", Args: cobra.NoArgs}
 	o := outputFlag(command)
-	command.RunE = a.runs(func(ctx context.Context, _ []string) error {
-		c, err := a.connect()
-		if err != nil {
-			return err
-		}
+	command.RunE = a.runsWith(func(ctx context.Context, c *client.Client, _ []string) error {
 		status, err := c.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
 		if err != nil {
 			return err
@@ -23,15 +20,14 @@ func (a *app) statusCommand() *cobra.Command {
 		if o.structured() {
 			return a.writeMessage(o, status)
 		}
-		t := table{[][]string{{"COORDINATOR", "RAFT-ADDRESS", "ROLE"}}}
-		for _, member := range status.GetMembers() {
-			role := "member"
-			if member.GetName() == status.GetLeader() {
-				role = "leader"
-			}
-			t.add(member.GetName(), member.GetRaftAddress(), role)
+		members, err := c.Members.ListMembers(ctx, new(droverv1.ListMembersRequest))
+		if err != nil {
+			return err
 		}
-		return t.write(a.stdout)
+		if err = a.writeMembers(members); status.GetRestoration() != nil {
+			a.printf("The cluster has been restored, and does nothing until drover snapshot confirm.")
+		}
+		return err
 	})
 	return command
 }

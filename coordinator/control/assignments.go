@@ -15,8 +15,19 @@ import (
 // Assignments returns all that a host should be doing.
 func Assignments(s *state.State, host string) *nodev1.Assignments {
 	assignments := &nodev1.Assignments{Position: &nodev1.Position{Epoch: s.Term().GetEpoch(), Revision: s.Revision()}}
+	// Both ends keep a hand-over until both are done, so that each can still answer the other.
+	for m := range s.MigrationsOn(host) {
+		assignments.Handovers = append(assignments.Handovers, handover(s, m, host))
+	}
+	if h := s.Host(host); h != nil && h.Status().GetSurvey() != nil {
+		assignments.Survey = surveyOrder(s, h.Status().GetSurvey())
+		return assignments
+	}
 	for vm := range s.VMsOn(host) {
 		assignment := describe(vm)
+		if knownPhase(vm) == starting || adopting(vm) {
+			assignment.Labels, assignment.ArrivalTime = vm.GetMetadata().GetLabels(), vm.GetStatus().GetArrivalTime()
+		}
 		switch phase, disposal := knownPhase(vm), vm.GetStatus().GetDisposal(); {
 		case disposal == release:
 			assignment.Action, assignment.Images = nodev1.Action_ACTION_RELEASE, imageSources(s, assignment.GetSpec())
@@ -30,10 +41,6 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 			assignment.Action = nodev1.Action_ACTION_KEEP
 		}
 		assignments.Vms = append(assignments.Vms, assignment)
-	}
-	// Both ends keep a hand-over until both are done, so that each can still answer the other.
-	for m := range s.MigrationsOn(host) {
-		assignments.Handovers = append(assignments.Handovers, handover(s, m, host))
 	}
 	return assignments
 }
@@ -74,10 +81,12 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 		Abort:     status.GetAbort() != 0,
 		Verdict:   status.GetVerdict(),
 		JournalId: status.GetSourceJournalId(),
+		WriteOff:  targetWrittenOff(s, m),
 	}
 	h.PrepareTimeout = s.EvictionPolicy(nil).GetMigrationTargetInitializationTimeout()
 	if host == status.GetTarget() {
 		h.Role, h.Peer, h.JournalId = nodev1.Role_ROLE_TARGET, status.GetSource(), status.GetTargetJournalId()
+		h.WriteOff = s.Host(status.GetSource()).Fenced()
 	}
 	if peer := s.Host(h.GetPeer()); peer != nil {
 		h.PeerAddress = peer.Status().GetAddress()
@@ -102,7 +111,8 @@ func HostsConcerned(s *state.State, change state.Change) (hosts []string) {
 			hosts = append(hosts, o.GetStatus().GetHost())
 		case *droverv1.Migration:
 			hosts = append(hosts, o.GetStatus().GetSource(), o.GetStatus().GetTarget())
-		case *droverv1.Host: // its address may be new
+		case *droverv1.Host: // its survey, its fence or its address may be new
+			hosts = append(hosts, o.GetMetadata().GetName())
 			for m := range s.MigrationsOn(o.GetMetadata().GetName()) {
 				hosts = append(hosts, m.GetStatus().GetSource(), m.GetStatus().GetTarget())
 			}

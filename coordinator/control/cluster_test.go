@@ -121,7 +121,7 @@ func (c *cluster) report(host string, report *nodev1.Report) {
 }
 
 func (c *cluster) silence(host string) {
-	c.ok(c.turn(func(t *control.Turn) error { _, err := t.NotReady(host, "silent"); return err }))
+	c.ok(c.turn(func(t *control.Turn) error { _, err := t.Silent(host, "silent", c.now); return err }))
 }
 
 // sees has a VM's host report on it.

@@ -24,6 +24,7 @@ type draft struct {
 	byName   map[string]*edit
 	events   []*droverv1.Event
 	catalogs []*storev1.Catalog
+	term     *storev1.Term
 	// restarts is for awaited.
 	restarts map[string]bool
 }
@@ -69,6 +70,15 @@ func copyOf[T object.Typed](d *draft, stored T) T {
 	return typed
 }
 
+// openTerm returns the draft's copy of the term.
+func (d *draft) openTerm() *storev1.Term {
+	if d.term == nil {
+		d.term = new(storev1.Term)
+		proto.Merge(d.term, d.state.Term())
+	}
+	return d.term
+}
+
 func (d *draft) newMeta(name string) *droverv1.ObjectMeta {
 	return &droverv1.ObjectMeta{Name: name, Uid: d.newUID(), Generation: 1, CreationTimestamp: d.timestamp()}
 }
@@ -91,7 +101,7 @@ func (d *draft) warn(about object.Typed, reason, format string, args ...any) {
 func (d *draft) event(about object.Typed, eventType droverv1.EventType, reason, message string) {
 	meta := about.GetMetadata()
 	d.events = append(d.events, &droverv1.Event{
-		Kind: object.KindOf(about), Name: meta.GetName(), Uid: meta.GetUid(), Type: eventType, Reason: reason, Message: clip(message),
+		Kind: object.KindOf(about), Name: meta.GetName(), Uid: meta.GetUid(), Type: eventType, Reason: reason, Message: clip(message), User: d.user,
 	})
 }
 
@@ -105,7 +115,7 @@ func clipTo(message string, size int) string {
 }
 
 func (d *draft) command() *storev1.Command {
-	command := &storev1.Command{Events: d.events, Catalogs: d.catalogs}
+	command := &storev1.Command{Events: d.events, Catalogs: d.catalogs, Term: d.term}
 	for _, e := range d.edits {
 		meta := e.after.GetMetadata()
 		w := &storev1.Write{Kind: object.KindOf(e.after), Name: meta.GetName(), Version: meta.GetResourceVersion()}

@@ -95,6 +95,8 @@ func (d *draft) deleteHost(host *droverv1.Host) error {
 	switch {
 	case len(users) > 0:
 		return apierror.New(apierror.InUse, "cannot delete host %s: it has %s", name, spelling.Some(users, 5))
+	case d.state.Restoring() && !d.state.Host(name).Fenced():
+		return apierror.New(apierror.WrongPhase, "cannot delete host %s: it may run guests that the restored cluster does not know of; fence it first", name)
 	case d.ready(name):
 		return apierror.New(apierror.WrongPhase, "cannot delete host %s: its agent is connected and would add it again; stop the agent first", name)
 	}

@@ -169,15 +169,21 @@ func (d *draft) seenRunning(vm *droverv1.VirtualMachine, seen *nodev1.Observatio
 	}
 }
 
+// unhost leaves of a VM's status what outlasts a boot.
+func unhost(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase, message string) {
+	before := vm.GetStatus()
+	vm.Status = &droverv1.VirtualMachineStatus{
+		Phase: phase, Message: message, HostGeneration: before.GetHostGeneration(), LastHost: cmp.Or(before.GetHost(), before.GetLastHost()),
+		Pools: before.GetPools(), Volumes: before.GetVolumes(), Adoption: before.GetAdoption(), Disposal: before.GetDisposal(),
+	}
+}
+
 func (d *draft) seenGone(vm *droverv1.VirtualMachine, shutDown bool, message string) {
 	before, asked := vm.GetStatus(), knownPhase(vm) == stopping
 	if adopting(vm) {
 		before.Adoption.Complete = true
 	}
-	vm.Status = &droverv1.VirtualMachineStatus{
-		Phase: stopped, Message: message, HostGeneration: before.GetHostGeneration(), LastHost: before.GetHost(),
-		Pools: before.GetPools(), Volumes: before.GetVolumes(), Adoption: before.GetAdoption(), Disposal: before.GetDisposal(),
-	}
+	unhost(vm, stopped, message)
 	switch {
 	case before.GetDisposal() == deletingDisks:
 	case asked:

@@ -59,7 +59,7 @@ func TestSilenceIsNotDeath(t *testing.T) {
 func TestAnotherMachineCannotSpeakForAHostWithVMs(t *testing.T) {
 	c := threeHosts(t)
 	claim := func(host, uuid, journal string) error {
-		return control.CheckIdentity(c.state, host, &nodev1.Report{Host: &droverv1.HostStatus{Uuid: uuid, JournalId: journal}})
+		return control.Admit(c.state, host, &nodev1.Report{Host: &droverv1.HostStatus{Uuid: uuid, JournalId: journal}})
 	}
 	c.refused(claim("a", "other", "other"), apierror.Forbidden, "its own certificate")
 	c.ok(claim("a", "other", "a"))

@@ -2,7 +2,6 @@ package control
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -33,8 +32,6 @@ const (
 	// tidyTime is how long after its verdict, or the guest's arrival, a migration waits for a host that only has to tidy up.
 	tidyTime = 5 * time.Second
 
-	keptMigrations = 1000
-
 	untidy = " has yet to remove its stale copy, which stays paused"
 )
 
@@ -59,6 +56,7 @@ func (d *draft) observeHandover(stored *droverv1.Migration, host string, seen *n
 	}
 	switch stage := seen.GetStage(); {
 	case source && (stage == nodev1.Stage_STAGE_SWITCHING || stage == nodev1.Stage_STAGE_FEEDING), target && stage == nodev1.Stage_STAGE_BOUND:
+		status.HandedOver = status.GetHandedOver() || stage == nodev1.Stage_STAGE_FEEDING
 		if status.PostCopy = true; source && status.GetPhase() == migrating {
 			status.Message = problem
 		}
@@ -66,7 +64,7 @@ func (d *draft) observeHandover(stored *droverv1.Migration, host string, seen *n
 		status.PostCopy = true
 		d.recordVerdict(m, moved)
 	case source && stage == nodev1.Stage_STAGE_FINISH_ASKED && problem != "" && status.GetVerdict() == undecided:
-		d.markUnresolved(m, fmt.Sprintf("the guest is paused on %s until %s says whether it took over (%s)", host, status.GetTarget(), problem))
+		status.HandedOver = true
 	case source && stage == nodev1.Stage_STAGE_KEPT:
 		d.recordVerdict(m, stayed)
 		status.SourceOpen, status.Message = false, also(status.GetMessage(), problem)
@@ -74,6 +72,11 @@ func (d *draft) observeHandover(stored *droverv1.Migration, host string, seen *n
 		d.recordVerdict(m, moved)
 		status.SourceOpen, status.Downtime = false, seen.GetDowntime()
 		status.Warning = also(strings.TrimSuffix(strings.TrimSuffix(status.GetWarning(), status.GetSource()+untidy), "; "), problem)
+	case source && stage == nodev1.Stage_STAGE_WRITTEN_OFF:
+		status.SourceOpen = false
+		d.writeOff(m, "nothing more could be learnt from "+status.GetTarget())
+	case target && seen.GetCannotTell():
+		status.TargetCannotTell = true
 	case target && stage == nodev1.Stage_STAGE_REFUSED:
 		d.recordVerdict(m, stayed)
 		status.TargetOpen, status.Message = false, also(status.GetMessage(), problem)
@@ -81,14 +84,14 @@ func (d *draft) observeHandover(stored *droverv1.Migration, host string, seen *n
 		d.recordVerdict(m, moved)
 	case target && stage == nodev1.Stage_STAGE_ARRIVED:
 		d.recordVerdict(m, moved)
-		if status.TargetOpen, status.ArrivalTime = false, d.timestamp(); problem != "" {
+		if status.TargetOpen, status.ArrivalTime = false, d.timestamp(); problem != "" && !object.Ended(m) {
 			status.Message = problem + "; it is paused there, and virsh resume tries again"
 			d.end(m, migrationFailed)
 		}
 	case target && stage == nodev1.Stage_STAGE_LOST:
+		status.TargetOpen = false
 		d.recordVerdict(m, moved)
-		status.TargetOpen, status.Message = false, also("the guest was lost after the switch-over", problem)
-		d.end(m, migrationFailed)
+		d.lose(m, also("the guest was lost after the switch-over", problem))
 	}
 	d.advance(m)
 }
@@ -141,15 +144,12 @@ func (d *draft) advance(m *droverv1.Migration) {
 	tidy := !status.GetSourceOpen() && !status.GetTargetOpen() || d.now.Sub(cmp.Or(status.GetArrivalTime(), status.GetVerdictTime()).AsTime()) >= tidyTime
 
 	switch verdict := status.GetVerdict(); {
-	case verdict == undecided && !d.ready(source) && !d.ready(target):
-		abort(m, abortNotReady)
-		d.markUnresolved(m, fmt.Sprintf("neither %s nor %s is ready; it settles when either agent is back", source, target))
-	case verdict == undecided && (!d.ready(source) || !d.ready(target)):
-		abort(m, abortNotReady)
-	case verdict == undecided && !status.GetPostCopy() && d.now.After(status.GetDeadline().AsTime()):
-		abort(m, abortDeadline)
+	case verdict == undecided:
+		d.awaitVerdict(m)
+	case verdict == moved && status.GetTargetOpen() && d.state.Host(target).Fenced():
+		d.lose(m, "the guest was lost after the switch-over, as "+target+" was fenced")
 	case verdict == moved && status.GetTargetOpen() && !d.ready(target):
-		d.markUnresolved(m, fmt.Sprintf("%s took the guest over and has not said that it runs; it settles when that agent is back", target))
+		d.markUnresolved(m, fmt.Sprintf("%s took the guest over and has not said that it runs; %s", target, untilBack(target)))
 	case verdict == moved && !status.GetTargetOpen() && tidy:
 		if status.Message = ""; status.GetSourceOpen() {
 			status.Warning = also(status.GetWarning(), source+untidy)
@@ -162,7 +162,7 @@ func (d *draft) advance(m *droverv1.Migration) {
 
 func (d *draft) endStayed(m *droverv1.Migration) {
 	status := m.GetStatus()
-	if status.GetSourceOpen() {
+	if status.GetSourceOpen() && !d.state.Host(status.GetSource()).Fenced() {
 		status.Warning = status.GetSource() + " has not answered; if the guest is paused there, it resumes when that agent is back"
 	}
 	switch status.GetAbort() {
@@ -185,10 +185,11 @@ func (d *draft) endStayed(m *droverv1.Migration) {
 	d.end(m, migrationFailed)
 }
 
-func (d *draft) markUnresolved(m *droverv1.Migration, message string) {
-	if status := m.GetStatus(); status.GetPhase() != unresolved {
-		status.Phase, status.Message = unresolved, message
-		d.warn(d.vmOf(m), "MigrationUnresolved", "%s is unresolved: %s", object.Describe(m), message)
+// lose ends a migration whose guest runs nowhere. The VM's host, or its fence, then gives the VM up.
+func (d *draft) lose(m *droverv1.Migration, message string) {
+	if !object.Ended(m) {
+		m.Status.Message = message
+		d.end(m, migrationFailed)
 	}
 }
 
@@ -216,32 +217,4 @@ func (d *draft) end(m *droverv1.Migration, phase droverv1.MigrationPhase) {
 		d.warn(vm, "MigrationFailed", "the migration %s failed: %s", route, status.GetMessage())
 	}
 	d.steer(vm)
-}
-
-// Tick acts on deadlines and on tolerations that have run out, and forgets the oldest migrations.
-func (t *Turn) Tick() error {
-	if err := errors.Join(t.evictTainted(), t.endBackoffs()); err != nil {
-		return err
-	}
-	for _, m := range slices.Collect(t.state.ActiveMigrations()) {
-		if t.Full() {
-			return nil
-		}
-		if err := t.decide(func(d *draft) error { d.advance(copyOf(d, m)); return nil }); err != nil {
-			return err
-		}
-	}
-	if _, err := t.advanceJobs(); err != nil {
-		return err
-	}
-	return t.decide(func(d *draft) error {
-		history, n := d.state.History()
-		for m := range history {
-			if n--; n < keptMigrations {
-				break
-			}
-			d.remove(copyOf(d, m))
-		}
-		return nil
-	})
 }

@@ -14,6 +14,9 @@ import (
 // hosts for the pending VMs that something has changed for, or for all of them if everything is
 // set. It reports whether the turn filled up first, in which case the next should ask for everything.
 func (t *Turn) Settle(everything bool) (unfinished bool, err error) {
+	if t.state.Restoring() {
+		return false, nil
+	}
 	// One decision can open the way for another, as the first VM of a set does for the rest.
 	for ; everything || t.considered < len(t.changes); everything = false {
 		news := t.changes[t.considered:]

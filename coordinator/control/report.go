@@ -1,10 +1,13 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -25,14 +28,14 @@ const (
 // refers to. Taking in the same report again changes nothing, so if the turn fills up first, which
 // it reports, the rest is done by giving it to the next.
 func (t *Turn) Report(host string, report *nodev1.Report, catalog *droverv1.CPUCatalog) (unfinished bool, err error) {
-	ready := report.GetHost().GetPhase() == hostReady
-	if ready {
-		err = t.decide(func(d *draft) error { d.hostFacts(host, report.GetHost(), catalog); return nil })
-	} else {
-		unfinished, err = t.NotReady(host, report.GetHost().GetMessage())
-	}
-	if err != nil {
+	if err := t.decide(func(d *draft) error { d.hear(host, report, catalog); return nil }); err != nil {
 		return false, err
+	}
+	ready := report.GetHost().GetPhase() == hostReady
+	if !ready {
+		if unfinished, err = t.each(t.loseSightOf(host)); err != nil {
+			return false, err
+		}
 	}
 
 	// Hand-overs come first, as they decide whose VM an observation is about. They come from the
@@ -49,6 +52,10 @@ func (t *Turn) Report(host string, report *nodev1.Report, catalog *droverv1.CPUC
 		return unfinished || left, err
 	}
 
+	if t.state.Host(host).Status().GetSurvey() != nil {
+		return t.takeInventory(host, report.GetInventory())
+	}
+
 	observations := map[string]*nodev1.Observation{}
 	for _, seen := range report.GetVms() {
 		observations[seen.GetUid()] = seen
@@ -62,9 +69,20 @@ func (t *Turn) Report(host string, report *nodev1.Report, catalog *droverv1.CPUC
 	return t.each(steps)
 }
 
-// CheckIdentity refuses a report from another machine than the one that has a host's VMs, as when
+// Admit returns why a report must not be taken in, and its agent not be instructed.
+func Admit(s *state.State, name string, report *nodev1.Report) error {
+	if report.GetEpoch() > s.Term().GetEpoch() && !s.Restoring() {
+		return apierror.New(apierror.Forbidden, "host %s has followed a later cluster than this one; if this is the right one, restore it from its own snapshot", name)
+	}
+	if host := s.Host(name); Fencing(host) && isFor(host.Status().GetFence(), report.GetHost().GetBootId()) {
+		return apierror.New(apierror.WrongPhase, "host %s is being fenced", name)
+	}
+	return checkIdentity(s, name, report)
+}
+
+// checkIdentity refuses a report from another machine than the one that has a host's VMs, as when
 // a certificate has been copied. That machine would report them gone while they run.
-func CheckIdentity(s *state.State, name string, report *nodev1.Report) error {
+func checkIdentity(s *state.State, name string, report *nodev1.Report) error {
 	host, claimed := s.Host(name), report.GetHost()
 	if host == nil || !host.Reported() || claimed.GetJournalId() == host.Status().GetJournalId() || claimed.GetUuid() == host.Status().GetUuid() {
 		return nil
@@ -88,34 +106,67 @@ func (t *Turn) each(steps []func(*draft)) (unfinished bool, err error) {
 	return false, nil
 }
 
-// NotReady records that a host cannot be given work. It keeps its facts and its VMs: silence is not
-// death. Like Report, it may have to be given to the next turn too.
-func (t *Turn) NotReady(name, why string) (unfinished bool, err error) {
-	steps := []func(*draft){func(d *draft) {
+// Silent records that a host's agent has not been heard since a time. The host keeps its facts and its
+// VMs: silence is not death. Like Report, it may have to be given to the next turn too.
+func (t *Turn) Silent(name, why string, since time.Time) (unfinished bool, err error) {
+	return t.each(append([]func(*draft){func(d *draft) {
 		host := d.hostOrNew(name)
-		if host.GetStatus().GetPhase() == hostReady {
-			d.warn(host, "NotReady", "not ready: %s", why)
-		}
-		host.Status.Phase, host.Status.Message = hostNotReady, clip(why)
-	}}
-	for vm := range t.state.VMsOn(name) {
+		d.notReady(host, why)
+		host.Status.SilentSince = cmp.Or(host.GetStatus().GetSilentSince(), timestamppb.New(since.Truncate(time.Millisecond)))
+	}}, t.loseSightOf(name)...))
+}
+
+func (d *draft) notReady(host *droverv1.Host, why string) {
+	if host.GetStatus().GetPhase() == hostReady {
+		d.warn(host, "NotReady", "not ready: %s", why)
+	}
+	host.Status.Phase, host.Status.Message = hostNotReady, clip(why)
+}
+
+func (t *Turn) loseSightOf(host string) (steps []func(*draft)) {
+	for vm := range t.state.VMsOn(host) {
 		if vm.GetStatus().GetPhase() != unknown {
 			steps = append(steps, func(d *draft) { loseSight(copyOf(d, vm)) })
 		}
 	}
-	return t.each(steps)
+	return steps
 }
 
-func (d *draft) hostFacts(name string, facts *droverv1.HostStatus, catalog *droverv1.CPUCatalog) {
-	before := d.state.Host(name)
+// hear takes in what a report says of the host itself.
+func (d *draft) hear(name string, report *nodev1.Report, catalog *droverv1.CPUCatalog) {
+	if report.GetEpoch() > d.state.Term().GetEpoch() {
+		d.openTerm().Epoch = d.epochAbove(report.GetEpoch())
+	}
+	before, facts := d.state.Host(name), report.GetHost()
 	if before != nil && proto.Equal(before.Status(), facts) {
 		return
 	}
+	host := d.hostOrNew(name)
+	status := host.GetStatus()
+	// It may hold guests of an earlier cluster, or of this one from after its snapshot.
+	if (before == nil || !before.Reported()) && status.GetSurvey() == nil && (report.GetEpoch() != 0 || d.state.Restoring()) {
+		status.Survey = new(droverv1.Survey)
+	}
+	d.endFence(host, facts.GetBootId())
+	status.SilentSince, status.BootId = nil, facts.GetBootId()
+	if facts.GetPhase() != hostReady {
+		d.notReady(host, facts.GetMessage())
+		return
+	}
+	facts = proto.CloneOf(facts)
+	facts.SilentSince, facts.Fence, facts.Survey = nil, nil, status.GetSurvey()
+	if why := unvouched(facts.GetSurvey()); why != "" {
+		facts.Phase, facts.Message = hostNotReady, clip(why)
+	}
+	d.hostFacts(host, facts, catalog)
+}
+
+func (d *draft) hostFacts(host *droverv1.Host, facts *droverv1.HostStatus, catalog *droverv1.CPUCatalog) {
+	before := d.state.Host(host.GetMetadata().GetName())
 	if id := facts.GetCpuCatalog(); catalog != nil && id != "" && d.state.Catalog(id) == nil {
 		d.catalogs = append(d.catalogs, &storev1.Catalog{Id: id, Catalog: catalog})
 	}
-	host := d.hostOrNew(name)
-	if host.GetStatus().GetPhase() != hostReady {
+	if host.GetStatus().GetPhase() != hostReady && facts.GetPhase() == hostReady {
 		d.note(host, "Ready", "ready, with libvirt %s and QEMU %s", facts.GetLibvirtVersion(), facts.GetQemuVersion())
 	}
 	if host.GetStatus().GetUuid() != facts.GetUuid() {

@@ -19,6 +19,9 @@ const (
 // left failed, as it would only fail again.
 func (d *draft) restart(vm *droverv1.VirtualMachine, before *droverv1.VirtualMachineStatus, shutDown bool) bool {
 	policy := vm.GetSpec().GetRestartPolicy()
+	if policy == 0 && d.state.HighlyAvailable(vm) {
+		policy = droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE
+	}
 	wanted := policy == droverv1.RestartPolicy_RESTART_POLICY_ALWAYS || policy == droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE && !shutDown
 	if !wanted || knownPhaseOf(before) != running {
 		return false

@@ -38,6 +38,8 @@ type Turn struct {
 	rehearsing bool
 	now        time.Time
 	random     *rand.ChaCha8
+	// user is who has made the call that is being served, if any is.
+	user string
 
 	entry   *storev1.Entry
 	size    quantity.Bytes
@@ -81,14 +83,25 @@ func (t *Turn) Changes() []state.Change { return t.changes }
 // Full reports whether further work should wait for the next turn.
 func (t *Turn) Full() bool { return t.size >= fullEntry }
 
-// OpenTerm announces a new leader. The first one also fixes the cluster's epoch: the time, so that
-// a cluster that is made again from nothing outranks the one that its agents knew.
+// As has what follows put down to a user, or to the cluster itself if that is "".
+func (t *Turn) As(user string) { t.user = user }
+
+// OpenTerm announces a new leader. The first one also fixes the cluster's epoch.
 func (t *Turn) OpenTerm(leader, apiAddress string) error {
-	term := &storev1.Term{Leader: leader, ApiAddress: apiAddress, Epoch: t.state.Term().GetEpoch()}
-	if term.GetEpoch() == 0 {
-		term.Epoch = uint64(t.now.UnixMilli())
-	}
-	return t.commit(&storev1.Command{Term: term})
+	return t.decide(func(d *draft) error {
+		term := d.openTerm()
+		if term.Leader, term.ApiAddress, term.StartTime = leader, apiAddress, d.timestamp(); term.GetEpoch() == 0 {
+			term.Epoch = d.epochAbove(0)
+		}
+		return nil
+	})
+}
+
+// epochAbove goes by the time, so that a cluster that is made again outranks the one that its agents
+// knew. The low bits are random, so that two with the same idea of the time still differ.
+func (t *Turn) epochAbove(known uint64) uint64 {
+	const randomBits = 16
+	return max(uint64(t.now.UnixMilli()), known>>randomBits+1)<<randomBits | t.random.Uint64()%(1<<randomBits)
 }
 
 func (t *Turn) commit(command *storev1.Command) error {
@@ -140,6 +153,9 @@ func (t *Turn) serve(request call, plan func(*draft) error) (created []string, e
 		return nil, err
 	}
 	command := d.command()
+	if err := t.checkAtWork(command); err != nil {
+		return nil, err
+	}
 	if size := quantity.Bytes(proto.Size(command)); size > maxCall {
 		return nil, apierror.New(apierror.Invalid, "this call would store %d KiB at once, and the limit is %s; split it", size/quantity.KiB, maxCall)
 	}
@@ -148,7 +164,7 @@ func (t *Turn) serve(request call, plan func(*draft) error) (created []string, e
 			created = append(created, createdName(w.GetKind(), w.GetName()))
 		}
 	}
-	if request.GetRequestId() != "" && len(command.GetWrites()) > 0 {
+	if request.GetRequestId() != "" && (len(command.GetWrites()) > 0 || command.GetTerm() != nil) {
 		command.Request = &storev1.Request{Id: request.GetRequestId(), Digest: digest, Created: created}
 	}
 	return created, t.commit(command)
@@ -184,3 +200,8 @@ func (t *Turn) rehearsal(dryRun bool) *Turn {
 func (t *Turn) newUID() string { return uuid.Must(uuid.NewRandomFromReader(t.random)).String() }
 
 func (t *Turn) timestamp() *timestamppb.Timestamp { return t.entry.GetTime() }
+
+// Announce records an event of the cluster as a whole.
+func (t *Turn) Announce(reason, message string) error {
+	return t.decide(func(d *draft) error { d.note(d.state.Config(), reason, "%s", message); return nil })
+}

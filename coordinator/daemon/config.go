@@ -8,6 +8,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/drover-kvm/drover/coordinator/fence"
+	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/service"
@@ -18,17 +20,18 @@ import (
 
 const (
 	defaultDataDir           = "/var/lib/drover/coordinator"
-	defaultRaftPort          = "7421"
 	defaultSnapshotThreshold = 8192
 )
 
 // Config is a coordinator's configuration, checked and with its defaults filled in.
 type Config struct {
-	DataDir           string
-	Credentials       *pki.Credentials
-	API, Raft         service.Endpoint
+	DataDir     string
+	Credentials *pki.Credentials
+	API, Raft   service.Endpoint
+	// InitialMembers is empty for a coordinator that is to join a cluster.
 	InitialMembers    []*droverv1.Member
 	SnapshotThreshold uint64
+	Fencing           fence.File
 	Logger            hclog.Logger
 }
 
@@ -43,6 +46,13 @@ func LoadConfig(path string) (*Config, error) {
 		DataDir:           file.Path(cmp.Or(given.GetDataDir(), defaultDataDir)),
 		SnapshotThreshold: cmp.Or(given.GetSnapshotThreshold(), defaultSnapshotThreshold),
 		Logger:            service.NewLogger("coordinator", spelling.Of(given.GetLogLevel())),
+	}
+	config.Fencing = fence.File(file.Path(given.GetFencingFile()))
+	if err := config.Fencing.Check(); err != nil {
+		return nil, err
+	}
+	if given.GetJoin() && len(given.GetInitialMembers()) > 0 {
+		return nil, file.Errorf("join", "a coordinator either forms a cluster with initialMembers, or joins one; leave one of them out")
 	}
 	if config.Credentials, err = file.Credentials(given.GetTls(), pki.Coordinator); err != nil {
 		return nil, err
@@ -62,10 +72,10 @@ func LoadConfig(path string) (*Config, error) {
 	} else if raft.GetListen() == "" && raft.GetAdvertise() == "" {
 		raft.Advertise, _, _ = net.SplitHostPort(config.API.Advertise)
 	}
-	if config.Raft, err = file.Endpoint("raft", raft, defaultRaftPort); err != nil {
+	if config.Raft, err = file.Endpoint("raft", raft, replica.DefaultPort); err != nil {
 		return nil, err
 	}
-	if self < 0 {
+	if self < 0 && !given.GetJoin() {
 		config.InitialMembers = []*droverv1.Member{{Name: config.Credentials.Identity.Name, RaftAddress: config.Raft.Advertise}}
 	}
 	return config, nil
@@ -79,7 +89,7 @@ func readMembers(file service.File, given []*configv1.Member, self string) ([]*d
 	var names, addresses []string
 	for i, m := range given {
 		field := fmt.Sprintf("initialMembers[%d]", i)
-		address, err := file.Address(field+".address", m.GetAddress(), defaultRaftPort)
+		address, err := file.Address(field+".address", m.GetAddress(), replica.DefaultPort)
 		switch {
 		case err != nil:
 			return nil, err

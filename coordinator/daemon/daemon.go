@@ -32,22 +32,26 @@ func Run(ctx context.Context, config *Config) error {
 // Serve is Run on listeners that are open already. It closes them.
 func Serve(ctx context.Context, config *Config, apiListener, raftListener net.Listener) error {
 	config.Logger.Info("starting", "name", config.Credentials.Identity.Name, "version", version.String(), "api", config.API.Advertise)
-	member, err := replica.Open(replica.Config{
-		Dir:               config.DataDir,
-		Credentials:       config.Credentials,
-		Listener:          raftListener,
-		Address:           config.Raft.Advertise,
-		InitialMembers:    config.InitialMembers,
-		SnapshotThreshold: config.SnapshotThreshold,
-		Logger:            config.Logger.Named("raft"),
-	})
+	member, err := replica.Open(ctx, config.replica(raftListener))
 	if err != nil {
 		return errors.Join(err, apiListener.Close())
 	}
-	office := leader.NewOffice(member, config.API.Advertise, config.Logger.Named("leader"))
+	office := leader.NewOffice(member, config.API.Advertise, config.Fencing, config.Logger.Named("leader"))
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return member.Run(ctx, office.Lead) })
 	group.Go(func() error { return api.Serve(ctx, apiListener, config.Credentials, member, office) })
 	return errors.Join(group.Wait(), member.Close())
+}
+
+func (c *Config) replica(listener net.Listener) replica.Config {
+	return replica.Config{
+		Dir:               c.DataDir,
+		Credentials:       c.Credentials,
+		Listener:          listener,
+		Address:           c.Raft.Advertise,
+		InitialMembers:    c.InitialMembers,
+		SnapshotThreshold: c.SnapshotThreshold,
+		Logger:            c.Logger.Named("raft"),
+	}
 }

@@ -13,8 +13,11 @@ import (
 )
 
 const (
-	// silenceLimit is three heartbeats. It is also how long agents have to find a new leader.
-	silenceLimit = 15 * time.Second
+	// silenceLimit is three heartbeats, and staleLimit one and a half.
+	silenceLimit = 12 * time.Second
+	staleLimit   = silenceLimit / 2
+	// findLimit is how long agents have to find a new leader. They take 15 s to give up one that has vanished.
+	findLimit = 20 * time.Second
 	// reconnectLimit lets an agent restart without its host leaving Ready.
 	reconnectLimit = 3 * time.Second
 )
@@ -31,17 +34,17 @@ type agents struct {
 	absent map[string]absence
 }
 
-// absence is when, and why, a host without a session will be called not ready.
+// absence is when, and why, a host without a session will be called silent.
 type absence struct {
-	deadline time.Time
-	why      string
+	since, deadline time.Time
+	why             string
 }
 
 func newAgents(s *state.State, now time.Time) *agents {
 	a := &agents{news: make(chan struct{}, 1), sessions: map[string]*session{}, unread: map[*session]bool{}, absent: map[string]absence{}}
 	for host := range s.Hosts() {
-		if host.Ready() {
-			a.absent[host.Name] = absence{now.Add(silenceLimit), "its agent has not connected to the new leader"}
+		if status := host.Status(); status.GetSilentSince() == nil && (host.Ready() || status.GetBootId() != "") {
+			a.absent[host.Name] = absence{now, now.Add(findLimit), "its agent has not connected to the new leader"}
 		}
 	}
 	return a
@@ -54,13 +57,18 @@ func (a *agents) wake() {
 	}
 }
 
-// join keeps the session that is there. If that one is dead, its silence will end it; if it is not,
-// two machines have one name, and to let them take turns would give both the same VMs.
+// join keeps the session that is there, unless that has missed a heartbeat. If it is alive, two machines
+// have one name, and to let them take turns would give both the same VMs.
 func (a *agents) join(s *session) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.sessions[s.host] != nil {
-		return apierror.New(apierror.InUse, "another agent is connected as host %s", s.host)
+	if old := a.sessions[s.host]; old != nil {
+		heard := old.lastHeard()
+		if time.Since(heard) < staleLimit {
+			return apierror.New(apierror.InUse, "another agent is connected as host %s", s.host)
+		}
+		old.end(apierror.New(apierror.InUse, "host %s has connected again", s.host))
+		a.drop(old, absence{heard, heard.Add(silenceLimit), "its agent has disconnected"})
 	}
 	a.sessions[s.host] = s
 	return nil
@@ -69,9 +77,13 @@ func (a *agents) join(s *session) error {
 func (a *agents) leave(s *session, gone absence) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.sessions[s.host] != s {
-		return
+	if a.sessions[s.host] == s {
+		a.drop(s, gone)
 	}
+}
+
+// drop is called with the lock held.
+func (a *agents) drop(s *session, gone absence) {
 	delete(a.sessions, s.host)
 	delete(a.unread, s)
 	if s.greeted {
@@ -103,7 +115,7 @@ func (t *Term) takeReports(turn *control.Turn) (greet []*session) {
 		}
 		delete(a.unread, s)
 		report, catalog := s.latest()
-		if err := control.CheckIdentity(turn.State(), s.host, report); err != nil {
+		if err := control.Admit(turn.State(), s.host, report); err != nil {
 			s.end(err)
 			continue
 		}
@@ -127,19 +139,17 @@ func (t *Term) noticeSilence(turn *control.Turn) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for host, s := range a.sessions {
-		if s.silentFor(now) > silenceLimit {
+		if heard := s.lastHeard(); now.Sub(heard) > silenceLimit {
 			why := fmt.Sprintf("its agent has been silent for %s", silenceLimit)
 			s.end(apierror.New(apierror.WrongPhase, "host %s: %s", host, why))
-			delete(a.sessions, host)
-			delete(a.unread, s)
-			a.absent[host] = absence{now, why}
+			a.drop(s, absence{heard, now, why})
 		}
 	}
 	for _, host := range slices.Sorted(maps.Keys(a.absent)) {
 		if gone := a.absent[host]; turn.State().Host(host) == nil {
 			delete(a.absent, host)
 		} else if !now.Before(gone.deadline) {
-			unfinished, err := turn.NotReady(host, gone.why)
+			unfinished, err := turn.Silent(host, gone.why, gone.since)
 			if t.check("mark "+host+" not ready", err); !unfinished {
 				delete(a.absent, host)
 			}
@@ -161,9 +171,27 @@ func (a *agents) instruct(committed *state.State, changes []state.Change, greet 
 				continue
 			}
 			// What control set aside in a report during a migration may count now.
-			if s.offer(committed); change.Kind == state.KindMigration {
+			if s.offer(committed); change.Kind == state.KindMigration || control.Fencing(committed.Host(host)) {
 				a.markUnreadLocked(s)
 			}
 		}
 	}
+}
+
+// revisit instructs some hosts again, and has their reports taken in again.
+func (a *agents) revisit(committed *state.State, hosts []string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, host := range hosts {
+		if s := a.sessions[host]; s != nil && s.greeted {
+			s.offer(committed)
+			a.markUnreadLocked(s)
+		}
+	}
+}
+
+func (a *agents) connected() []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Collect(maps.Keys(a.sessions))
 }

@@ -7,6 +7,7 @@
 package leader
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/fence"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -33,13 +35,14 @@ const (
 type Office struct {
 	replica    *replica.Replica
 	apiAddress string
+	fencing    fence.File
 	logger     hclog.Logger
 	current    atomic.Pointer[Term]
 }
 
 // NewOffice returns a vacant office. Others are told to reach its holder at apiAddress.
-func NewOffice(r *replica.Replica, apiAddress string, logger hclog.Logger) *Office {
-	return &Office{replica: r, apiAddress: apiAddress, logger: logger}
+func NewOffice(r *replica.Replica, apiAddress string, fencing fence.File, logger hclog.Logger) *Office {
+	return &Office{replica: r, apiAddress: apiAddress, fencing: fencing, logger: logger}
 }
 
 // Current returns the term, or nil if this coordinator does not lead.
@@ -47,7 +50,11 @@ func (o *Office) Current() *Term { return o.current.Load() }
 
 // Lead runs one term, until ctx ends or a commit fails.
 func (o *Office) Lead(ctx context.Context) {
-	t := &Term{replica: o.replica, logger: o.logger, calls: make(chan *call), over: make(chan struct{})}
+	ctx, cancel := context.WithCancel(ctx)
+	t := &Term{replica: o.replica, logger: o.logger, calls: make(chan *call), restores: make(chan *restore), over: make(chan struct{})}
+	t.fences = &fences{term: t, file: o.fencing, tries: map[string]*try{}}
+	defer t.fences.running.Wait()
+	defer cancel()
 	t.agents, t.fleet = newAgents(o.replica.State(), time.Now()), scheduler.Of(o.replica.State())
 	defer close(t.over)
 
@@ -68,12 +75,14 @@ func (o *Office) Lead(ctx context.Context) {
 
 // Term is one unbroken spell of leadership.
 type Term struct {
-	replica *replica.Replica
-	logger  hclog.Logger
-	agents  *agents
-	fleet   *scheduler.Fleet
-	calls   chan *call
-	over    chan struct{}
+	replica  *replica.Replica
+	logger   hclog.Logger
+	agents   *agents
+	fleet    *scheduler.Fleet
+	fences   *fences
+	calls    chan *call
+	restores chan *restore
+	over     chan struct{}
 
 	// placeAll is set while some pending VMs may not have been tried against the present state.
 	placeAll bool
@@ -102,10 +111,24 @@ func (t *Term) Read() (*state.State, error) {
 	return t.replica.State(), nil
 }
 
+type userKey struct{}
+
+// WithUser has what is decided for a call put down to a user.
+func WithUser(ctx context.Context, user string) context.Context {
+	return context.WithValue(ctx, userKey{}, user)
+}
+
+func userOf(ctx context.Context) string {
+	user, _ := ctx.Value(userKey{}).(string)
+	return user
+}
+
 // Do has decide called in a turn, and returns its result once that turn is committed.
 func Do[R any](ctx context.Context, t *Term, decide func(*control.Turn) (*R, error)) (*R, error) {
 	var result *R
 	c := &call{answer: make(chan error, 1), run: func(turn *control.Turn) (err error) {
+		turn.As(userOf(ctx))
+		defer turn.As("")
 		result, err = decide(turn)
 		return err
 	}}
@@ -128,15 +151,20 @@ func Do[R any](ctx context.Context, t *Term, decide func(*control.Turn) (*R, err
 }
 
 func (t *Term) newTurn() *control.Turn {
-	var seed [32]byte
+	return control.NewTurn(t.replica.State(), t.fleet, time.Now(), Seed())
+}
+
+// Seed returns the randomness that package control is given.
+func Seed() (seed [32]byte) {
 	rand.Read(seed[:])
-	return control.NewTurn(t.replica.State(), t.fleet, time.Now(), seed)
+	return seed
 }
 
 func (t *Term) run(ctx context.Context) error {
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
 	t.placeAll = true
+	t.fences.resume(ctx, t.replica.State())
 	for {
 		var first *call
 		tick := false
@@ -144,18 +172,20 @@ func (t *Term) run(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case first = <-t.calls:
+		case r := <-t.restores:
+			return t.replace(r)
 		case <-t.agents.news:
 		case <-ticker.C:
 			tick = true
 		}
-		if err := t.takeTurn(first, tick); err != nil {
+		if err := t.takeTurn(ctx, first, tick); err != nil {
 			return err
 		}
 	}
 }
 
-func (t *Term) takeTurn(first *call, tick bool) error {
-	turn := t.newTurn()
+func (t *Term) takeTurn(ctx context.Context, first *call, tick bool) error {
+	turn, before := t.newTurn(), t.replica.State().Term()
 	greet := t.takeReports(turn)
 	if tick {
 		t.noticeSilence(turn)
@@ -182,11 +212,20 @@ func (t *Term) takeTurn(first *call, tick bool) error {
 		}
 		c.answer <- c.err
 	}
-	if err == nil {
-		t.log(turn)
-		t.agents.instruct(t.replica.State(), turn.Changes(), greet)
+	if err != nil {
+		return err
 	}
-	return err
+	committed := t.replica.State()
+	t.log(turn)
+	t.agents.instruct(committed, turn.Changes(), greet)
+	t.fences.follow(ctx, committed, turn.Changes())
+	if committed.Term() != before { // the epoch or the restoration has changed
+		t.placeAll = true
+		t.agents.revisit(committed, t.agents.connected())
+	} else if tick {
+		t.agents.revisit(committed, control.Surveyed(committed))
+	}
+	return nil
 }
 
 func (t *Term) review(turn *control.Turn) {
@@ -231,7 +270,7 @@ func (t *Term) check(what string, err error) {
 func (t *Term) log(turn *control.Turn) {
 	for _, command := range turn.Entry().GetCommands() {
 		for _, event := range command.GetEvents() {
-			t.logger.Info(event.GetReason(), "kind", object.Noun(event.GetKind()), "name", event.GetName(), "detail", event.GetMessage())
+			t.logger.Info(event.GetReason(), "kind", object.Noun(event.GetKind()), "name", event.GetName(), "detail", event.GetMessage(), "user", cmp.Or(event.GetUser(), "-"))
 		}
 	}
 }

@@ -32,7 +32,7 @@ func (t *Term) keepBalance(ctx context.Context) {
 		}
 		s := t.replica.State()
 		switch interval := s.Config().GetSpec().GetRebalanceInterval(); {
-		case interval == nil || len(slices.Collect(s.ActiveJobs())) > 0:
+		case interval == nil || s.Restoring() || len(slices.Collect(s.ActiveJobs())) > 0:
 			quietSince = time.Now()
 		case time.Since(quietSince) >= interval.AsDuration():
 			_, err := t.Rebalance(ctx, new(droverv1.RebalanceRequest))

@@ -36,7 +36,9 @@ func (t *Term) Serve(host string, stream nodev1.SessionService_ConnectServer) er
 	if err := t.agents.join(s); err != nil {
 		return err
 	}
-	defer func() { t.agents.leave(s, absence{time.Now().Add(reconnectLimit), "its agent has disconnected"}) }()
+	defer func() {
+		t.agents.leave(s, absence{time.Now(), time.Now().Add(reconnectLimit), "its agent has disconnected"})
+	}()
 	go func() { end(t.receive(s, stream)) }()
 
 	var sent *nodev1.Assignments
@@ -49,7 +51,7 @@ func (t *Term) Serve(host string, stream nodev1.SessionService_ConnectServer) er
 			return ErrOver
 		case committed := <-s.offers:
 			next := control.Assignments(committed, host)
-			if sent != nil && proto.Equal(sent, &nodev1.Assignments{Position: sent.GetPosition(), Vms: next.GetVms(), Handovers: next.GetHandovers()}) {
+			if sent != nil && sameOrders(sent, next) {
 				continue
 			}
 			if err := stream.Send(&nodev1.ConnectResponse{Assignments: next}); err != nil {
@@ -58,6 +60,12 @@ func (t *Term) Serve(host string, stream nodev1.SessionService_ConnectServer) er
 			sent = next
 		}
 	}
+}
+
+// sameOrders ignores the revision, which moves with every change to the cluster.
+func sameOrders(a, b *nodev1.Assignments) bool {
+	position := &nodev1.Position{Epoch: b.GetPosition().GetEpoch(), Revision: a.GetPosition().GetRevision()}
+	return proto.Equal(a, &nodev1.Assignments{Position: position, Vms: b.GetVms(), Handovers: b.GetHandovers(), Survey: b.GetSurvey()})
 }
 
 func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) error {
@@ -87,10 +95,10 @@ func (s *session) latest() (*nodev1.Report, *droverv1.CPUCatalog) {
 	return s.report, s.catalog
 }
 
-func (s *session) silentFor(now time.Time) time.Duration {
+func (s *session) lastHeard() time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return now.Sub(s.heard)
+	return s.heard
 }
 
 // offer is called by the turns' goroutine alone.

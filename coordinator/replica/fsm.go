@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/backup"
 	"github.com/drover-kvm/drover/coordinator/state"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 )
@@ -19,6 +21,8 @@ import (
 type fsm struct {
 	feed   *feed
 	logger hclog.Logger
+	// staged is the parts so far of a file that is to replace the state.
+	staged []byte
 
 	failOnce sync.Once
 	failed   chan struct{}
@@ -55,6 +59,10 @@ func (f *fsm) Apply(log *raft.Log) any {
 	if err := state.CheckFormat(fmt.Sprintf("log entry %d", log.Index), entry.GetFormatVersion()); err != nil {
 		return f.fail(err)
 	}
+	if part := entry.GetReplacement(); part != nil {
+		return f.stage(log.Index, part)
+	}
+	f.staged = nil
 	next := f.feed.latest().Clone()
 	var all []state.Change
 	var refused error
@@ -71,7 +79,31 @@ func (f *fsm) Apply(log *raft.Log) any {
 	return refused
 }
 
-func (f *fsm) Snapshot() (raft.FSMSnapshot, error) { return snapshot{f.feed.latest()}, f.failure() }
+func (f *fsm) stage(index uint64, part *storev1.Replacement) error {
+	if part.GetOffset() == 0 {
+		f.staged = nil
+	}
+	if part.GetOffset() != uint64(len(f.staged)) {
+		f.staged = nil
+		return errors.New("the restore was interrupted")
+	}
+	if f.staged = append(f.staged, part.GetData()...); !part.GetLast() {
+		return nil
+	}
+	file, err := backup.Read(bytes.NewReader(f.staged))
+	if f.staged = nil; err != nil {
+		return f.fail(fmt.Errorf("the restore that ends in log entry %d: %w", index, err))
+	}
+	f.feed.reset(file.State)
+	return nil
+}
+
+func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
+	if f.staged != nil {
+		return nil, errors.New("a restore is under way") // a member that began from this snapshot would lack its first parts
+	}
+	return snapshot{f.feed.latest()}, f.failure()
+}
 
 func (f *fsm) Restore(from io.ReadCloser) error {
 	restored, err := state.ReadSnapshot(from)
@@ -80,6 +112,7 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 	} else if err != nil {
 		return err // Raft tries an older snapshot, or the leader sends another
 	}
+	f.staged = nil
 	f.feed.reset(restored)
 	return nil
 }

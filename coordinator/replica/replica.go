@@ -3,23 +3,21 @@
 package replica
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/backup"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/pki"
@@ -27,10 +25,16 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// DefaultPort is the port at which members reach each other.
+const DefaultPort = "7421"
+
 const (
-	keptSnapshots = 2
 	cachedEntries = 512
 	ioTimeout     = 10 * time.Second
+	// electionTimeout has a leader's death noticed within three times as long.
+	electionTimeout = 500 * time.Millisecond
+	// partSize keeps the entries of a restore under 512 KiB.
+	partSize = 256 << 10
 )
 
 // Config describes one member.
@@ -41,78 +45,93 @@ type Config struct {
 	// Listener takes the other members' connections, which they make to Address.
 	Listener net.Listener
 	Address  string
-	// InitialMembers form a new cluster if Dir holds nothing.
+	// InitialMembers form a new cluster if Dir holds nothing. With none, the member waits to be added to one.
 	InitialMembers    []*droverv1.Member
 	SnapshotThreshold uint64
 	Logger            hclog.Logger
 }
 
+func (c Config) options() *raft.Config {
+	options := raft.DefaultConfig()
+	options.LocalID, options.Logger = raft.ServerID(c.Credentials.Identity.Name), c.Logger
+	options.HeartbeatTimeout, options.ElectionTimeout, options.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
+	options.SnapshotThreshold, options.TrailingLogs = c.SnapshotThreshold, c.SnapshotThreshold
+	options.SnapshotInterval = 5 * time.Second // how often the threshold is looked at
+	options.ShutdownOnRemove = false
+	return options
+}
+
 // Replica is a running member.
 type Replica struct {
 	name      string
+	logger    hclog.Logger
 	raft      *raft.Raft
 	fsm       *fsm
-	store     *raftboltdb.BoltStore
+	store     *store
+	stream    *stream
 	transport *raft.NetworkTransport
+	// started is set once raft is.
+	started atomic.Bool
+	// reconfiguring is held for a change of members.
+	reconfiguring sync.Mutex
 }
 
 // Open starts a member from its directory. It takes over the listener.
-func Open(config Config) (_ *Replica, err error) {
-	r := &Replica{name: config.Credentials.Identity.Name, fsm: newFSM(config.Logger)}
-	r.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: newStream(config), MaxPool: 3, Timeout: ioTimeout, Logger: config.Logger,
-	})
+func Open(ctx context.Context, config Config) (_ *Replica, err error) {
+	r := &Replica{name: config.Credentials.Identity.Name, logger: config.Logger, fsm: newFSM(config.Logger)}
+	if r.store, err = openStore(config.Dir, config.Logger, r.fsm.fail); err != nil {
+		return nil, errors.Join(err, config.Listener.Close())
+	}
+	r.stream = newStream(config, r)
+	r.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{Stream: r.stream, MaxPool: 3, Timeout: ioTimeout, Logger: config.Logger})
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, r.Close())
 		}
 	}()
-	if r.store, err = openStore(config.Dir); err != nil {
-		return nil, err
-	}
 	logs, err := raft.NewLogCache(cachedEntries, r.store)
 	if err != nil {
 		return nil, err
 	}
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(config.Dir, keptSnapshots, config.Logger)
-	if err != nil {
-		return nil, err
-	}
-
-	options := raft.DefaultConfig()
-	options.LocalID, options.Logger = raft.ServerID(r.name), config.Logger
-	options.SnapshotThreshold, options.TrailingLogs = config.SnapshotThreshold, config.SnapshotThreshold
-	options.SnapshotInterval = 5 * time.Second // how often the threshold is looked at
-
-	if exists, err := raft.HasExistingState(logs, r.store, snapshots); err != nil {
-		return nil, fmt.Errorf("read %s: %w", config.Dir, err)
-	} else if !exists {
-		var members raft.Configuration
-		for _, m := range config.InitialMembers {
-			members.Servers = append(members.Servers, raft.Server{ID: raft.ServerID(m.GetName()), Address: raft.ServerAddress(m.GetRaftAddress())})
-		}
-		if err := raft.BootstrapCluster(options, logs, r.store, snapshots, r.transport, members); err != nil {
-			return nil, fmt.Errorf("form a new cluster: %w", err)
+	switch {
+	case !r.store.blank():
+	case len(config.InitialMembers) == 0:
+		config.Logger.Info("waiting to be added", "command", "drover member add "+r.name+" "+config.Address)
+	default:
+		if err := r.form(ctx, config, logs); err != nil {
+			return nil, err
 		}
 	}
-	if r.raft, err = raft.NewRaft(options, r.fsm, logs, r.store, snapshots, r.transport); err != nil {
-		return nil, fmt.Errorf("open %s: %w", config.Dir, errors.Join(r.fsm.failure(), err))
+	if err := guard(func() (err error) {
+		r.raft, err = raft.NewRaft(config.options(), r.fsm, logs, r.store, r.store.snapshots, r.transport)
+		return err
+	}); err != nil {
+		return nil, cmp.Or(r.fsm.failure(), r.store.damaged(err))
 	}
+	r.started.Store(true)
 	return r, nil
 }
 
-func openStore(dir string) (*raftboltdb.BoltStore, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
+// form begins a new cluster. A member that has lost its log must not come back as if it had never had
+// one: with its vote, another that lacks acknowledged entries could be elected.
+func (r *Replica) form(ctx context.Context, config Config, logs raft.LogStore) error {
+	var members raft.Configuration
+	for _, m := range config.InitialMembers {
+		members.Servers = append(members.Servers, raft.Server{ID: raft.ServerID(m.GetName()), Address: raft.ServerAddress(m.GetRaftAddress())})
 	}
-	path := filepath.Join(dir, "raft.db")
-	store, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second}})
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, fmt.Errorf("%s is in use by another drover-coordinator", path)
-	} else if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
+	for i, answer := range r.probeAll(ctx, config.InitialMembers) {
+		if answer.status.GetMet() {
+			return fmt.Errorf("%s is empty, and %s says that this member has had a log; %s", config.Dir, config.InitialMembers[i].GetName(), rejoin(r.name))
+		}
 	}
-	return store, nil
+	if err := raft.BootstrapCluster(config.options(), logs, r.store, r.store.snapshots, r.transport, members); err != nil {
+		return fmt.Errorf("form a new cluster: %w", err)
+	}
+	return nil
+}
+
+func rejoin(name string) string {
+	return fmt.Sprintf("run drover member remove %s, start it with an empty data directory and join: true, and run drover member add", name)
 }
 
 // Close stops the member.
@@ -121,19 +140,18 @@ func (r *Replica) Close() error {
 	if r.raft != nil {
 		errs = append(errs, r.raft.Shutdown().Error())
 	}
-	errs = append(errs, r.transport.Close())
-	if r.store != nil {
-		errs = append(errs, r.store.Close())
-	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, r.transport.Close(), r.store.Close())...)
 }
 
 // Run calls lead for each term in which this member leads, once its state holds everything that
 // was ever committed. The context that lead gets ends with the term. Run returns when ctx ends, or
-// with an error when the log holds something that this release must not apply.
+// with an error when the store fails or holds something that this release must not apply.
 func (r *Replica) Run(ctx context.Context, lead func(context.Context)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var meeting sync.WaitGroup
+	meeting.Go(func() { r.meet(ctx) })
 	endTerm := func() {}
-	defer func() { endTerm() }()
+	defer func() { cancel(); endTerm(); meeting.Wait() }()
 	for {
 		select {
 		case <-ctx.Done():
@@ -155,8 +173,12 @@ func (r *Replica) beginTerm(ctx context.Context, lead func(context.Context)) (en
 	go func() {
 		defer close(done)
 		// lead returns early after a failed commit. If this is still the leader, it starts afresh.
-		for ctx.Err() == nil && r.raft.Barrier(0).Error() == nil && r.fsm.failure() == nil {
-			lead(ctx)
+		for ctx.Err() == nil && r.raft.State() == raft.Leader && r.fsm.failure() == nil {
+			if r.raft.Barrier(0).Error() == nil {
+				lead(ctx)
+			} else {
+				time.Sleep(pollInterval) // a transfer of leadership may yet fail
+			}
 		}
 	}()
 	return func() { cancel(); <-done }
@@ -169,13 +191,30 @@ func (r *Replica) Commit(entry *storev1.Entry) error {
 		return fmt.Errorf("encode a log entry: %w", err)
 	}
 	future := r.raft.Apply(data, ioTimeout)
-	if err := future.Error(); errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrEnqueueTimeout) {
+	if err := future.Error(); errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrEnqueueTimeout) || errors.Is(err, raft.ErrLeadershipTransferInProgress) {
 		return r.noLeader(err)
 	} else if err != nil {
 		return apierror.New(apierror.OutcomeUnknown, "the change may or may not have been made: %v", err)
 	}
 	if err, ok := future.Response().(error); ok {
 		return apierror.New(apierror.OutcomeUnknown, "the change may or may not have been made: %v", err)
+	}
+	return nil
+}
+
+// Replace commits a state in place of the present one. It goes through the log like any change, so
+// either every member takes it or none does. Nothing else may be committed meanwhile.
+func (r *Replica) Replace(s *state.State, now time.Time) error {
+	var file bytes.Buffer
+	if err := backup.Write(&file, backup.File{State: s, Time: now}); err != nil {
+		return err
+	}
+	for offset := 0; file.Len() > 0; offset += partSize {
+		part := &storev1.Replacement{Offset: uint64(offset), Data: file.Next(partSize)}
+		part.Last = file.Len() == 0
+		if err := r.Commit(&storev1.Entry{FormatVersion: state.FormatVersion, Replacement: part}); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -202,16 +241,6 @@ func (r *Replica) Leader() *storev1.Term {
 		return term
 	}
 	return nil
-}
-
-// Members returns the cluster's members, by name.
-func (r *Replica) Members() []*droverv1.Member {
-	var members []*droverv1.Member
-	for _, server := range r.raft.GetConfiguration().Configuration().Servers {
-		members = append(members, &droverv1.Member{Name: string(server.ID), RaftAddress: string(server.Address)})
-	}
-	slices.SortFunc(members, func(a, b *droverv1.Member) int { return strings.Compare(a.GetName(), b.GetName()) })
-	return members
 }
 
 // State returns the latest state that this member has applied.

@@ -1,41 +1,183 @@
 package replica
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
+	"errors"
+	"fmt"
 	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
+	"google.golang.org/protobuf/encoding/protodelim"
 
 	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/version"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const probeTimeout = 2 * time.Second
+
+// purpose is what a connection to the Raft port is for, as its ALPN protocol.
+type purpose string
+
+const (
+	forRaft purpose = "drover-raft"
+	// forProbe is answered with a MemberStatus. So is forInvite, after which a blank member takes Raft's connections.
+	forProbe  purpose = "drover-probe"
+	forInvite purpose = "drover-invite"
 )
 
 // stream carries Raft over mutual TLS, between holders of coordinator certificates only. It goes
 // beneath Raft's own transport and not around it, which keeps pre-vote on.
 type stream struct {
 	net.Listener
-	address advertised
-	dialer  tls.Dialer
+	replica  *Replica
+	address  advertised
+	creds    *pki.Credentials
+	accepted chan net.Conn
+	closed   chan struct{}
+	invited  atomic.Bool
 }
 
-func newStream(config Config) *stream {
-	return &stream{
-		Listener: tls.NewListener(config.Listener, config.Credentials.Server(pki.Coordinator)),
-		address:  advertised(config.Address),
-		dialer:   tls.Dialer{Config: config.Credentials.ToCoordinator()},
+func newStream(config Config, r *Replica) *stream {
+	server := config.Credentials.Server(pki.Coordinator)
+	server.NextProtos = []string{string(forRaft), string(forProbe), string(forInvite)}
+	s := &stream{
+		Listener: config.Listener, replica: r, address: advertised(config.Address), creds: config.Credentials,
+		accepted: make(chan net.Conn), closed: make(chan struct{}),
+	}
+	go func() {
+		defer close(s.closed)
+		for {
+			conn, err := s.Listener.Accept()
+			if errors.Is(err, net.ErrClosed) {
+				return
+			} else if err != nil {
+				time.Sleep(pollInterval) // out of files, most likely
+				continue
+			}
+			go s.greet(tls.Server(conn, server))
+		}
+	}()
+	return s
+}
+
+func (s *stream) greet(conn *tls.Conn) {
+	r := s.replica
+	_ = conn.SetDeadline(time.Now().Add(ioTimeout)) // if that fails, so does the handshake
+	if conn.Handshake() != nil {
+		_ = conn.Close()
+		return
+	}
+	caller := nameOf(conn)
+	if wanted := purpose(conn.ConnectionState().NegotiatedProtocol); wanted == forProbe || wanted == forInvite {
+		s.invited.CompareAndSwap(false, wanted == forInvite)
+		_, _ = protodelim.MarshalTo(conn, r.describe(caller)) // the caller reports a lack of an answer
+	} else if s.admits(caller) && conn.SetDeadline(time.Time{}) == nil && r.store.keep(met, caller) == nil {
+		select {
+		case s.accepted <- conn:
+			return
+		case <-s.closed:
+		}
+	}
+	_ = conn.Close()
+}
+
+// admits keeps a blank member from voting under a name that has voted before, and the members that a
+// recovery left behind from overwriting it.
+func (s *stream) admits(caller string) bool {
+	r := s.replica
+	if !r.started.Load() || r.store.blank() && !s.invited.Load() {
+		return false
+	}
+	return !r.store.has(dismissed, caller) || slices.ContainsFunc(r.Members(), func(m *droverv1.Member) bool { return m.GetName() == caller })
+}
+
+func nameOf(conn *tls.Conn) string {
+	id, _ := pki.IdentityOf(conn.ConnectionState().PeerCertificates[0]) // the handshake has checked it
+	return id.Name
+}
+
+func (s *stream) Accept() (net.Conn, error) {
+	select {
+	case conn := <-s.accepted:
+		return conn, nil
+	case <-s.closed:
+		return nil, net.ErrClosed
 	}
 }
 
 func (s *stream) Addr() net.Addr { return s.address }
 
 func (s *stream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	// Raft waits for a dial even to shut down, and an election for no longer than this.
+	ctx, cancel := context.WithTimeout(context.Background(), min(timeout, probeTimeout))
 	defer cancel()
-	return s.dialer.DialContext(ctx, "tcp", string(address))
+	return s.dial(ctx, string(address), forRaft)
+}
+
+func (s *stream) dial(ctx context.Context, address string, wanted purpose) (net.Conn, error) {
+	config := s.creds.ToCoordinator()
+	config.NextProtos = []string{string(wanted)}
+	return (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
 }
 
 type advertised string
 
 func (advertised) Network() string  { return "tcp" }
 func (a advertised) String() string { return string(a) }
+
+func (r *Replica) describe(caller string) *nodev1.MemberStatus {
+	status := &nodev1.MemberStatus{Version: version.String(), Blank: r.store.blank(), Met: r.store.has(met, caller)}
+	if r.started.Load() {
+		_, leader := r.raft.LeaderWithID()
+		status.Leader, status.AppliedIndex = string(leader), r.raft.AppliedIndex()
+	}
+	return status
+}
+
+// answer is what came of a probe.
+type answer struct {
+	status *nodev1.MemberStatus
+	err    error
+}
+
+func (r *Replica) probe(ctx context.Context, m *droverv1.Member, wanted purpose) answer {
+	if m.GetName() == r.name {
+		return answer{status: r.describe("")}
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	conn, err := r.stream.dial(ctx, m.GetRaftAddress(), wanted)
+	if err != nil {
+		return answer{err: fmt.Errorf("it does not answer at %s: %w", m.GetRaftAddress(), err)}
+	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	if secure, _ := conn.(*tls.Conn); nameOf(secure) != m.GetName() {
+		return answer{err: fmt.Errorf("the coordinator at %s is %s", m.GetRaftAddress(), nameOf(secure))}
+	}
+	status := new(nodev1.MemberStatus)
+	if err := protodelim.UnmarshalFrom(bufio.NewReader(conn), status); err != nil {
+		return answer{err: fmt.Errorf("it does not answer at %s: %w", m.GetRaftAddress(), err)}
+	}
+	if !status.GetBlank() {
+		_ = r.store.keep(met, m.GetName()) // a failure stops this member
+	}
+	return answer{status: status}
+}
+
+func (r *Replica) probeAll(ctx context.Context, members []*droverv1.Member) []answer {
+	answers := make([]answer, len(members))
+	var probes sync.WaitGroup
+	for i, m := range members {
+		probes.Go(func() { answers[i] = r.probe(ctx, m, forProbe) })
+	}
+	probes.Wait()
+	return answers
+}

@@ -50,6 +50,11 @@ func (h *Host) Ready() bool {
 	return h != nil && h.Status().GetPhase() != droverv1.HostPhase_HOST_PHASE_NOT_READY
 }
 
+// Fenced reports whether the host's power is known to be off. A nil host's is not.
+func (h *Host) Fenced() bool {
+	return h != nil && h.Status().GetFence().GetPhase() == droverv1.FencePhase_FENCE_PHASE_FENCED
+}
+
 // Reported reports whether an agent described the host, so that an empty list in its status means
 // "none" and not "unknown".
 func (h *Host) Reported() bool { return h.Status().GetAgentVersion() != "" }

@@ -191,3 +191,18 @@ func (s *State) checkClaims(changes []Change) error {
 	}
 	return nil
 }
+
+// Rivals returns the VMs that have the name of one, or anything that it would claim.
+func (s *State) Rivals(vm *droverv1.VirtualMachine) (rivals []*droverv1.VirtualMachine) {
+	names := []string{vm.GetMetadata().GetName()}
+	for claim := range claims(vm) {
+		names = append(names, get(&s.index.claims, claim))
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if rival := s.VM(name); rival != nil {
+			rivals = append(rivals, rival)
+		}
+	}
+	return rivals
+}

@@ -108,6 +108,23 @@ func (s *State) MigrationLimits() *droverv1.MigrationLimits {
 	return limits
 }
 
+// FailoverPolicy returns the cluster's, with its defaults filled in.
+func (s *State) FailoverPolicy() *droverv1.FailoverPolicy {
+	given := s.Config().GetSpec().GetFailover()
+	policy := &droverv1.FailoverPolicy{Automatic: new(true), MaxSilentPercent: new(int32(20))}
+	proto.Merge(policy, given)
+	policy.After = cmp.Or(given.GetAfter(), durationpb.New(20*time.Second))
+	return policy
+}
+
+// HighlyAvailable reports whether a VM is started elsewhere when its host dies.
+func (s *State) HighlyAvailable(vm *droverv1.VirtualMachine) bool {
+	if own := vm.GetSpec().HighlyAvailable; own != nil {
+		return *own
+	}
+	return s.Group(vm).GetAvailabilityPolicy() == droverv1.AvailabilityPolicy_AVAILABILITY_POLICY_HIGHLY_AVAILABLE
+}
+
 // RebalanceSpec fills in what a spec leaves out, from the cluster's settings and the defaults.
 func (s *State) RebalanceSpec(given *droverv1.RebalanceSpec) *droverv1.RebalanceSpec {
 	spec := &droverv1.RebalanceSpec{Tolerance: new(int32(10)), MaxMoves: new(int32(50))}

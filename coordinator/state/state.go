@@ -82,6 +82,15 @@ func (s *State) Revision() uint64 { return s.revision }
 // Term describes the latest leader, or is nil before the first.
 func (s *State) Term() *storev1.Term { return s.term }
 
+// Restoring reports whether the cluster has been restored, and may not act until that is confirmed.
+func (s *State) Restoring() bool {
+	restoration := s.term.GetRestoration()
+	return restoration != nil && !restoration.GetConfirmed()
+}
+
+// SkipTo leaves out the revisions up to one, in a state that is to replace another.
+func (s *State) SkipTo(revision uint64) { s.revision = max(s.revision, revision) }
+
 // Host returns a host, or nil.
 func (s *State) Host(name string) *Host { return get(&s.hosts, name) }
 

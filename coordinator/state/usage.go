@@ -74,7 +74,7 @@ func (s *State) account(typed object.Typed, operation accounting) {
 func (s *State) checkCapacity(changes []Change) error {
 	growth := map[string]quantity.Resources{}
 	for _, change := range changes {
-		if vm, _ := change.After.(*droverv1.VirtualMachine); change.Before == nil && vm.GetStatus().GetAdoption() != nil {
+		if vm, _ := change.After.(*droverv1.VirtualMachine); foundRunning(change.Before, vm) {
 			continue // it has its room already
 		}
 		for host, amount := range Reservations(change.Before) {
@@ -90,4 +90,10 @@ func (s *State) checkCapacity(changes []Change) error {
 		}
 	}
 	return nil
+}
+
+// foundRunning is true of a VM that gets a host without being started there: it was adopted, or found in a survey.
+func foundRunning(before object.Typed, vm *droverv1.VirtualMachine) bool {
+	host, _ := Reservation(before)
+	return host == "" && vm.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING
 }

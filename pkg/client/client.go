@@ -27,14 +27,14 @@ import (
 // DefaultPort is the port of a coordinator's API.
 const DefaultPort = "7420"
 
-const defaultPatience = 7 * time.Second
+const defaultPatience = 5 * time.Second
 
 // Config says how to reach a cluster.
 type Config struct {
 	// Servers are the addresses of any of the coordinators, as HOST or HOST:PORT.
 	Servers     []string
 	Credentials *pki.Credentials
-	// Patience is how long a call is retried while the cluster is unavailable. Default: 7 seconds.
+	// Patience is how long a call is retried while the cluster is unavailable. Default: 5 seconds.
 	Patience time.Duration
 }
 
@@ -47,6 +47,8 @@ type Client struct {
 	Maintenance droverv1.MaintenanceServiceClient
 	Images      droverv1.ImageServiceClient
 	Cluster     droverv1.ClusterServiceClient
+	Members     droverv1.MemberServiceClient
+	Snapshots   droverv1.SnapshotServiceClient
 	Events      droverv1.EventServiceClient
 
 	conn     *grpc.ClientConn
@@ -71,6 +73,8 @@ func Dial(config Config) (*Client, error) {
 		// Taking turns moves a retry away from a member that is cut off from the rest.
 		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]}`),
 		grpc.WithTransportCredentials(credentials.NewTLS(config.Credentials.ToCoordinator())),
+		// This is also how long TCP waits for an acknowledgement, so a call to a machine that has died is soon sent to another.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 2 * time.Second}),
 		grpc.WithUnaryInterceptor(c.retryUnary),
 	)...)
 	if err != nil {
@@ -84,6 +88,8 @@ func Dial(config Config) (*Client, error) {
 	c.Maintenance = droverv1.NewMaintenanceServiceClient(conn)
 	c.Images = droverv1.NewImageServiceClient(conn)
 	c.Cluster = droverv1.NewClusterServiceClient(conn)
+	c.Members = droverv1.NewMemberServiceClient(conn)
+	c.Snapshots = droverv1.NewSnapshotServiceClient(conn)
 	c.Events = droverv1.NewEventServiceClient(conn)
 	return c, nil
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -30,6 +31,15 @@ type Program[C any] struct {
 	Load          func(path string) (C, error)
 	// Run works until ctx ends.
 	Run func(ctx context.Context, config C) error
+	// Commands are what the program does in place of Run if its first argument names one.
+	Commands []Command[C]
+}
+
+// Command is a task that needs a daemon's configuration, and ends.
+type Command[C any] struct {
+	Name, Summary string
+	// Prepare declares the command's own flags, and returns its work.
+	Prepare func(*flag.FlagSet) func(ctx context.Context, config C, stdout io.Writer) error
 }
 
 // Main runs the program until it is interrupted, and returns its exit status.
@@ -39,6 +49,17 @@ func (p Program[C]) Main(args []string, stdout, stderr io.Writer) int {
 	path := flags.String("config", p.DefaultConfig, "the configuration `file`")
 	check := flags.Bool("check-config", false, "check the configuration and the certificates, and exit")
 	showVersion := flags.Bool("version", false, "print the version, and exit")
+	run := func(ctx context.Context, config C, _ io.Writer) error { return p.Run(ctx, config) }
+	flags.Usage = func() {
+		fmt.Fprintf(stderr, "Usage: %s [COMMAND] [FLAGS]\n", p.Name)
+		for _, command := range p.Commands {
+			fmt.Fprintf(stderr, "  %s\n    \t%s\n", command.Name, command.Summary)
+		}
+		flags.PrintDefaults()
+	}
+	if i := slices.IndexFunc(p.Commands, func(c Command[C]) bool { return len(args) > 0 && c.Name == args[0] }); i >= 0 {
+		run, args = p.Commands[i].Prepare(flags), args[1:]
+	}
 	fail := func(status int, err error) int {
 		fmt.Fprintf(stderr, "%s: %v\n", p.Name, err)
 		return status
@@ -65,7 +86,7 @@ func (p Program[C]) Main(args []string, stdout, stderr io.Writer) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the program at once
-	if err := p.Run(ctx, config); err != nil {
+	if err := run(ctx, config, stdout); err != nil {
 		return fail(1, err)
 	}
 	return 0

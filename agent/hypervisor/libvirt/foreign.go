@@ -41,6 +41,23 @@ func (l *Libvirt) Foreign(ctx context.Context) ([]hypervisor.Foreigner, error) {
 	})
 }
 
+// Marked implements hypervisor.Hypervisor. A domain whose mark cannot be read is listed, so that it is not overlooked.
+func (l *Libvirt) Marked(ctx context.Context) ([]string, error) {
+	return ask(ctx, l, func(c *connection) (uuids []string, err error) {
+		domains, _, err := c.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
+		for _, domain := range slices.DeleteFunc(domains, c.unmarked) {
+			uuids = append(uuids, uuid.UUID(domain.UUID).String())
+		}
+		slices.Sort(uuids)
+		return uuids, err
+	})
+}
+
+// Mark implements hypervisor.Hypervisor.
+func (l *Libvirt) Mark(ctx context.Context, id, mark string) error {
+	return l.act(ctx, id, func(c *connection, domain virt.Domain) error { return c.setMark(domain, mark) })
+}
+
 // Examine implements hypervisor.Hypervisor. The saved XML has the passwords, or a display would lose its own at the next boot.
 func (l *Libvirt) Examine(ctx context.Context, name string) (*hypervisor.Examined, error) {
 	return ask(ctx, l, func(c *connection) (*hypervisor.Examined, error) {

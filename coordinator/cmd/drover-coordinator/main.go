@@ -14,6 +14,7 @@ func main() {
 		DefaultConfig: "/etc/drover/coordinator.yaml",
 		Load:          daemon.LoadConfig,
 		Run:           daemon.Run,
+		Commands:      []service.Command[*daemon.Config]{daemon.RecoverCommand()},
 	}
 	os.Exit(program.Main(os.Args[1:], os.Stdout, os.Stderr))
 }

@@ -148,7 +148,9 @@ type ClusterConfigSpec struct {
 	// How often the cluster rebalances by itself. Left out, it never does.
 	RebalanceInterval *durationpb.Duration `protobuf:"bytes,6,opt,name=rebalance_interval,json=rebalanceInterval,proto3" json:"rebalance_interval,omitempty"`
 	// The defaults of every migration.
-	Migration     *MigrationSettings `protobuf:"bytes,7,opt,name=migration,proto3" json:"migration,omitempty"`
+	Migration *MigrationSettings `protobuf:"bytes,7,opt,name=migration,proto3" json:"migration,omitempty"`
+	// When silent hosts are fenced.
+	Failover      *FailoverPolicy `protobuf:"bytes,8,opt,name=failover,proto3" json:"failover,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -228,6 +230,13 @@ func (x *ClusterConfigSpec) GetRebalanceInterval() *durationpb.Duration {
 func (x *ClusterConfigSpec) GetMigration() *MigrationSettings {
 	if x != nil {
 		return x.Migration
+	}
+	return nil
+}
+
+func (x *ClusterConfigSpec) GetFailover() *FailoverPolicy {
+	if x != nil {
+		return x.Failover
 	}
 	return nil
 }
@@ -343,7 +352,9 @@ type GetStatusResponse struct {
 	// The number of changes that the cluster has made.
 	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	// The version of the leader's drover-coordinator.
-	Version       string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
+	// Set after a restore, until the cluster is back at work.
+	Restoration   *Restoration `protobuf:"bytes,5,opt,name=restoration,proto3" json:"restoration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -406,59 +417,11 @@ func (x *GetStatusResponse) GetVersion() string {
 	return ""
 }
 
-// Member is one coordinator.
-type Member struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The name in its certificate.
-	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Where the other members reach it.
-	RaftAddress   string `protobuf:"bytes,2,opt,name=raft_address,json=raftAddress,proto3" json:"raft_address,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Member) Reset() {
-	*x = Member{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Member) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Member) ProtoMessage() {}
-
-func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[5]
+func (x *GetStatusResponse) GetRestoration() *Restoration {
 	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
+		return x.Restoration
 	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Member.ProtoReflect.Descriptor instead.
-func (*Member) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Member) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Member) GetRaftAddress() string {
-	if x != nil {
-		return x.RaftAddress
-	}
-	return ""
+	return nil
 }
 
 // ListCPUCatalogsRequest is empty.
@@ -470,7 +433,7 @@ type ListCPUCatalogsRequest struct {
 
 func (x *ListCPUCatalogsRequest) Reset() {
 	*x = ListCPUCatalogsRequest{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[6]
+	mi := &file_drover_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +445,7 @@ func (x *ListCPUCatalogsRequest) String() string {
 func (*ListCPUCatalogsRequest) ProtoMessage() {}
 
 func (x *ListCPUCatalogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[6]
+	mi := &file_drover_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +458,7 @@ func (x *ListCPUCatalogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCPUCatalogsRequest.ProtoReflect.Descriptor instead.
 func (*ListCPUCatalogsRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 // ListCPUCatalogsResponse holds the catalogs that hosts refer to.
@@ -509,7 +472,7 @@ type ListCPUCatalogsResponse struct {
 
 func (x *ListCPUCatalogsResponse) Reset() {
 	*x = ListCPUCatalogsResponse{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[7]
+	mi := &file_drover_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -521,7 +484,7 @@ func (x *ListCPUCatalogsResponse) String() string {
 func (*ListCPUCatalogsResponse) ProtoMessage() {}
 
 func (x *ListCPUCatalogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[7]
+	mi := &file_drover_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -534,7 +497,7 @@ func (x *ListCPUCatalogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCPUCatalogsResponse.ProtoReflect.Descriptor instead.
 func (*ListCPUCatalogsResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListCPUCatalogsResponse) GetCatalogs() map[string]*CPUCatalog {
@@ -548,11 +511,11 @@ var File_drover_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe1\x01\n" +
+	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x15drover/v1/fence.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x16drover/v1/member.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x17drover/v1/restore.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe1\x01\n" +
 	"\rClusterConfig\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.drover.v1.ClusterConfigSpecR\x04spec:c\xbaH`\x1a^\n" +
-	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\x90\x05\n" +
+	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\xc7\x05\n" +
 	"\x11ClusterConfigSpec\x12\x8d\x01\n" +
 	"\x10default_cpu_mode\x18\x01 \x01(\x0e2\x12.drover.v1.CPUModeBO\xbaHL\xba\x01D\n" +
 	"\x10default_cpu_mode\x12%cannot be custom, which needs a model\x1a\tthis != 3\x82\x01\x02\x10\x01R\x0edefaultCPUMode\x12B\n" +
@@ -562,7 +525,8 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\trebalance\x18\x05 \x01(\v2\x18.drover.v1.RebalanceSpecR\trebalance\x12\xb3\x01\n" +
 	"\x12rebalance_interval\x18\x06 \x01(\v2\x19.google.protobuf.DurationBi\xbaHf\xba\x01c\n" +
 	"\x12rebalance_interval\x12\x18must be from 10s to 168h\x1a3this >= duration('10s') && this <= duration('168h')R\x11rebalanceInterval\x12:\n" +
-	"\tmigration\x18\a \x01(\v2\x1c.drover.v1.MigrationSettingsR\tmigration\"\x83\x03\n" +
+	"\tmigration\x18\a \x01(\v2\x1c.drover.v1.MigrationSettingsR\tmigration\x125\n" +
+	"\bfailover\x18\b \x01(\v2\x19.drover.v1.FailoverPolicyR\bfailover\"\x83\x03\n" +
 	"\x0fMigrationLimits\x12l\n" +
 	"\vper_cluster\x18\x01 \x01(\x05BF\xbaHC\xba\x01@\n" +
 	"\vper_cluster\x12\x16must be from 1 to 1000\x1a\x19this >= 1 && this <= 1000H\x00R\n" +
@@ -578,15 +542,13 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\f_per_clusterB\r\n" +
 	"\v_per_sourceB\r\n" +
 	"\v_per_target\"\x12\n" +
-	"\x10GetStatusRequest\"\x8e\x01\n" +
+	"\x10GetStatusRequest\"\xc8\x01\n" +
 	"\x11GetStatusResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12+\n" +
 	"\amembers\x18\x02 \x03(\v2\x11.drover.v1.MemberR\amembers\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\tR\aversion\"?\n" +
-	"\x06Member\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
-	"\fraft_address\x18\x02 \x01(\tR\vraftAddress\"\x18\n" +
+	"\aversion\x18\x04 \x01(\tR\aversion\x128\n" +
+	"\vrestoration\x18\x05 \x01(\v2\x16.drover.v1.RestorationR\vrestoration\"\x18\n" +
 	"\x16ListCPUCatalogsRequest\"\xbb\x01\n" +
 	"\x17ListCPUCatalogsResponse\x12L\n" +
 	"\bcatalogs\x18\x01 \x03(\v20.drover.v1.ListCPUCatalogsResponse.CatalogsEntryR\bcatalogs\x1aR\n" +
@@ -615,7 +577,7 @@ func file_drover_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_drover_v1_cluster_proto_goTypes = []any{
 	(Balance)(0),                    // 0: drover.v1.Balance
 	(*ClusterConfig)(nil),           // 1: drover.v1.ClusterConfig
@@ -623,40 +585,44 @@ var file_drover_v1_cluster_proto_goTypes = []any{
 	(*MigrationLimits)(nil),         // 3: drover.v1.MigrationLimits
 	(*GetStatusRequest)(nil),        // 4: drover.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),       // 5: drover.v1.GetStatusResponse
-	(*Member)(nil),                  // 6: drover.v1.Member
-	(*ListCPUCatalogsRequest)(nil),  // 7: drover.v1.ListCPUCatalogsRequest
-	(*ListCPUCatalogsResponse)(nil), // 8: drover.v1.ListCPUCatalogsResponse
-	nil,                             // 9: drover.v1.ListCPUCatalogsResponse.CatalogsEntry
-	(*ObjectMeta)(nil),              // 10: drover.v1.ObjectMeta
-	(CPUMode)(0),                    // 11: drover.v1.CPUMode
-	(*EvictionPolicy)(nil),          // 12: drover.v1.EvictionPolicy
-	(*RebalanceSpec)(nil),           // 13: drover.v1.RebalanceSpec
-	(*durationpb.Duration)(nil),     // 14: google.protobuf.Duration
-	(*MigrationSettings)(nil),       // 15: drover.v1.MigrationSettings
-	(*CPUCatalog)(nil),              // 16: drover.v1.CPUCatalog
+	(*ListCPUCatalogsRequest)(nil),  // 6: drover.v1.ListCPUCatalogsRequest
+	(*ListCPUCatalogsResponse)(nil), // 7: drover.v1.ListCPUCatalogsResponse
+	nil,                             // 8: drover.v1.ListCPUCatalogsResponse.CatalogsEntry
+	(*ObjectMeta)(nil),              // 9: drover.v1.ObjectMeta
+	(CPUMode)(0),                    // 10: drover.v1.CPUMode
+	(*EvictionPolicy)(nil),          // 11: drover.v1.EvictionPolicy
+	(*RebalanceSpec)(nil),           // 12: drover.v1.RebalanceSpec
+	(*durationpb.Duration)(nil),     // 13: google.protobuf.Duration
+	(*MigrationSettings)(nil),       // 14: drover.v1.MigrationSettings
+	(*FailoverPolicy)(nil),          // 15: drover.v1.FailoverPolicy
+	(*Member)(nil),                  // 16: drover.v1.Member
+	(*Restoration)(nil),             // 17: drover.v1.Restoration
+	(*CPUCatalog)(nil),              // 18: drover.v1.CPUCatalog
 }
 var file_drover_v1_cluster_proto_depIdxs = []int32{
-	10, // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
+	9,  // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
 	2,  // 1: drover.v1.ClusterConfig.spec:type_name -> drover.v1.ClusterConfigSpec
-	11, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
-	12, // 3: drover.v1.ClusterConfigSpec.eviction_policy:type_name -> drover.v1.EvictionPolicy
+	10, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
+	11, // 3: drover.v1.ClusterConfigSpec.eviction_policy:type_name -> drover.v1.EvictionPolicy
 	0,  // 4: drover.v1.ClusterConfigSpec.balance:type_name -> drover.v1.Balance
 	3,  // 5: drover.v1.ClusterConfigSpec.migration_limits:type_name -> drover.v1.MigrationLimits
-	13, // 6: drover.v1.ClusterConfigSpec.rebalance:type_name -> drover.v1.RebalanceSpec
-	14, // 7: drover.v1.ClusterConfigSpec.rebalance_interval:type_name -> google.protobuf.Duration
-	15, // 8: drover.v1.ClusterConfigSpec.migration:type_name -> drover.v1.MigrationSettings
-	6,  // 9: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
-	9,  // 10: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
-	16, // 11: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
-	4,  // 12: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
-	7,  // 13: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
-	5,  // 14: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
-	8,  // 15: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
-	14, // [14:16] is the sub-list for method output_type
-	12, // [12:14] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	12, // 6: drover.v1.ClusterConfigSpec.rebalance:type_name -> drover.v1.RebalanceSpec
+	13, // 7: drover.v1.ClusterConfigSpec.rebalance_interval:type_name -> google.protobuf.Duration
+	14, // 8: drover.v1.ClusterConfigSpec.migration:type_name -> drover.v1.MigrationSettings
+	15, // 9: drover.v1.ClusterConfigSpec.failover:type_name -> drover.v1.FailoverPolicy
+	16, // 10: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
+	17, // 11: drover.v1.GetStatusResponse.restoration:type_name -> drover.v1.Restoration
+	8,  // 12: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
+	18, // 13: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
+	4,  // 14: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
+	6,  // 15: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
+	5,  // 16: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
+	7,  // 17: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
+	16, // [16:18] is the sub-list for method output_type
+	14, // [14:16] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_cluster_proto_init() }
@@ -666,9 +632,12 @@ func file_drover_v1_cluster_proto_init() {
 	}
 	file_drover_v1_cpu_proto_init()
 	file_drover_v1_eviction_proto_init()
+	file_drover_v1_fence_proto_init()
 	file_drover_v1_maintenance_proto_init()
+	file_drover_v1_member_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_migration_proto_init()
+	file_drover_v1_restore_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_cluster_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
@@ -677,7 +646,7 @@ func file_drover_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_cluster_proto_rawDesc), len(file_drover_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,7 +31,7 @@ const (
 	// They are not.
 	AvailabilityPolicy_AVAILABILITY_POLICY_SINGLE_REPLICA AvailabilityPolicy = 1
 	// The members that share a value of the label app, or that have none, are spread over
-	// topology.kubernetes.io/zone with a hard maxSkew of 1.
+	// topology.kubernetes.io/zone with a hard maxSkew of 1. They are highly available unless they say otherwise.
 	AvailabilityPolicy_AVAILABILITY_POLICY_HIGHLY_AVAILABLE AvailabilityPolicy = 2
 )
 

@@ -10,6 +10,7 @@ import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -248,7 +249,7 @@ func (x *HostSpec) GetTaints() []*Taint {
 	return nil
 }
 
-// HostStatus is the last that a host's agent reported.
+// HostStatus is the last that a host's agent reported, and what the cluster has made of its silence.
 type HostStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whether the host can be given work.
@@ -297,7 +298,15 @@ type HostStatus struct {
 	// QEMU's versioned machine types of other families, which adopted VMs may have.
 	OtherMachineTypes []string `protobuf:"bytes,22,rep,name=other_machine_types,json=otherMachineTypes,proto3" json:"other_machine_types,omitempty"`
 	// It has UEFI firmware for guests.
-	Uefi          bool `protobuf:"varint,23,opt,name=uefi,proto3" json:"uefi,omitempty"`
+	Uefi bool `protobuf:"varint,23,opt,name=uefi,proto3" json:"uefi,omitempty"`
+	// Identifies the boot of the host's kernel.
+	BootId string `protobuf:"bytes,24,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	// Set while its agent is not heard from: when it last was.
+	SilentSince *timestamppb.Timestamp `protobuf:"bytes,25,opt,name=silent_since,json=silentSince,proto3" json:"silent_since,omitempty"`
+	// Set while it is, or is to be, fenced.
+	Fence *Fence `protobuf:"bytes,26,opt,name=fence,proto3" json:"fence,omitempty"`
+	// Set while it is asked what it runs.
+	Survey        *Survey `protobuf:"bytes,27,opt,name=survey,proto3" json:"survey,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -491,6 +500,34 @@ func (x *HostStatus) GetUefi() bool {
 		return x.Uefi
 	}
 	return false
+}
+
+func (x *HostStatus) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
+func (x *HostStatus) GetSilentSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SilentSince
+	}
+	return nil
+}
+
+func (x *HostStatus) GetFence() *Fence {
+	if x != nil {
+		return x.Fence
+	}
+	return nil
+}
+
+func (x *HostStatus) GetSurvey() *Survey {
+	if x != nil {
+		return x.Survey
+	}
+	return nil
 }
 
 // Pool is a storage pool as one host sees it.
@@ -1016,11 +1053,121 @@ func (*TaintResponse) Descriptor() ([]byte, []int) {
 	return file_drover_v1_host_proto_rawDescGZIP(), []int{11}
 }
 
+// FenceRequest names the host to fence.
+type FenceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host's name.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// Take the caller's word that its power is off. If it is not, its VMs may run twice.
+	ConfirmOff bool `protobuf:"varint,2,opt,name=confirm_off,json=confirmOff,proto3" json:"confirm_off,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FenceRequest) Reset() {
+	*x = FenceRequest{}
+	mi := &file_drover_v1_host_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FenceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FenceRequest) ProtoMessage() {}
+
+func (x *FenceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_host_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FenceRequest.ProtoReflect.Descriptor instead.
+func (*FenceRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *FenceRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *FenceRequest) GetConfirmOff() bool {
+	if x != nil {
+		return x.ConfirmOff
+	}
+	return false
+}
+
+func (x *FenceRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// FenceResponse holds the host.
+type FenceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host after the change.
+	Host          *Host `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FenceResponse) Reset() {
+	*x = FenceResponse{}
+	mi := &file_drover_v1_host_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FenceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FenceResponse) ProtoMessage() {}
+
+func (x *FenceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_host_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FenceResponse.ProtoReflect.Descriptor instead.
+func (*FenceResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *FenceResponse) GetHost() *Host {
+	if x != nil {
+		return x.Host
+	}
+	return nil
+}
+
 var File_drover_v1_host_proto protoreflect.FileDescriptor
 
 const file_drover_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/meta.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\"\xa1\x01\n" +
+	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/fence.proto\x1a\x14drover/v1/meta.proto\x1a\x17drover/v1/restore.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x01\n" +
 	"\x04Host\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12'\n" +
 	"\x04spec\x18\x02 \x01(\v2\x13.drover.v1.HostSpecR\x04spec\x125\n" +
@@ -1028,7 +1175,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\xbb\a\n" +
+	"\x0e_unschedulable\"\xe6\b\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -1057,7 +1204,11 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\x0fforeign_domains\x18\x14 \x03(\v2\x11.drover.v1.DomainR\x0eforeignDomains\x12\x16\n" +
 	"\x06images\x18\x15 \x03(\tR\x06images\x12.\n" +
 	"\x13other_machine_types\x18\x16 \x03(\tR\x11otherMachineTypes\x12\x12\n" +
-	"\x04uefi\x18\x17 \x01(\bR\x04uefi\x1a;\n" +
+	"\x04uefi\x18\x17 \x01(\bR\x04uefi\x12\x17\n" +
+	"\aboot_id\x18\x18 \x01(\tR\x06bootId\x12=\n" +
+	"\fsilent_since\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\vsilentSince\x12&\n" +
+	"\x05fence\x18\x1a \x01(\v2\x10.drover.v1.FenceR\x05fence\x12)\n" +
+	"\x06survey\x18\x1b \x01(\v2\x11.drover.v1.SurveyR\x06survey\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
@@ -1098,7 +1249,15 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\x06remove\x18\x03 \x03(\v2\x10.drover.v1.TaintR\x06remove\x12'\n" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"\x0f\n" +
-	"\rTaintResponse*p\n" +
+	"\rTaintResponse\"t\n" +
+	"\fFenceRequest\x12\x1a\n" +
+	"\x04host\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04host\x12\x1f\n" +
+	"\vconfirm_off\x18\x02 \x01(\bR\n" +
+	"confirmOff\x12'\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"4\n" +
+	"\rFenceResponse\x12#\n" +
+	"\x04host\x18\x01 \x01(\v2\x0f.drover.v1.HostR\x04host*p\n" +
 	"\tHostPhase\x12\x1a\n" +
 	"\x16HOST_PHASE_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x10HOST_PHASE_READY\x10\x01\x1a\t\xe2\x84\x1c\x05Ready\x12&\n" +
@@ -1106,12 +1265,13 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\vAccelerator\x12\x1b\n" +
 	"\x17ACCELERATOR_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x0fACCELERATOR_KVM\x10\x01\x1a\a\xe2\x84\x1c\x03kvm\x12(\n" +
-	"\x15ACCELERATOR_EMULATION\x10\x02\x1a\r\xe2\x84\x1c\temulation2\x89\x02\n" +
+	"\x15ACCELERATOR_EMULATION\x10\x02\x1a\r\xe2\x84\x1c\temulation2\xc5\x02\n" +
 	"\vHostService\x12=\n" +
 	"\x06Cordon\x12\x18.drover.v1.CordonRequest\x1a\x19.drover.v1.CordonResponse\x12C\n" +
 	"\bUncordon\x12\x1a.drover.v1.UncordonRequest\x1a\x1b.drover.v1.UncordonResponse\x12:\n" +
 	"\x05Label\x12\x17.drover.v1.LabelRequest\x1a\x18.drover.v1.LabelResponse\x12:\n" +
-	"\x05Taint\x12\x17.drover.v1.TaintRequest\x1a\x18.drover.v1.TaintResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x05Taint\x12\x17.drover.v1.TaintRequest\x1a\x18.drover.v1.TaintResponse\x12:\n" +
+	"\x05Fence\x12\x17.drover.v1.FenceRequest\x1a\x18.drover.v1.FenceResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_host_proto_rawDescOnce sync.Once
@@ -1126,61 +1286,72 @@ func file_drover_v1_host_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_drover_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_drover_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_drover_v1_host_proto_goTypes = []any{
-	(HostPhase)(0),           // 0: drover.v1.HostPhase
-	(Accelerator)(0),         // 1: drover.v1.Accelerator
-	(*Host)(nil),             // 2: drover.v1.Host
-	(*HostSpec)(nil),         // 3: drover.v1.HostSpec
-	(*HostStatus)(nil),       // 4: drover.v1.HostStatus
-	(*Pool)(nil),             // 5: drover.v1.Pool
-	(*CordonRequest)(nil),    // 6: drover.v1.CordonRequest
-	(*CordonResponse)(nil),   // 7: drover.v1.CordonResponse
-	(*UncordonRequest)(nil),  // 8: drover.v1.UncordonRequest
-	(*UncordonResponse)(nil), // 9: drover.v1.UncordonResponse
-	(*LabelRequest)(nil),     // 10: drover.v1.LabelRequest
-	(*LabelResponse)(nil),    // 11: drover.v1.LabelResponse
-	(*TaintRequest)(nil),     // 12: drover.v1.TaintRequest
-	(*TaintResponse)(nil),    // 13: drover.v1.TaintResponse
-	nil,                      // 14: drover.v1.HostStatus.HardwareEntry
-	nil,                      // 15: drover.v1.LabelRequest.SetEntry
-	(*ObjectMeta)(nil),       // 16: drover.v1.ObjectMeta
-	(*Taint)(nil),            // 17: drover.v1.Taint
-	(*Resources)(nil),        // 18: drover.v1.Resources
-	(*CPU)(nil),              // 19: drover.v1.CPU
-	(*Domain)(nil),           // 20: drover.v1.Domain
+	(HostPhase)(0),                // 0: drover.v1.HostPhase
+	(Accelerator)(0),              // 1: drover.v1.Accelerator
+	(*Host)(nil),                  // 2: drover.v1.Host
+	(*HostSpec)(nil),              // 3: drover.v1.HostSpec
+	(*HostStatus)(nil),            // 4: drover.v1.HostStatus
+	(*Pool)(nil),                  // 5: drover.v1.Pool
+	(*CordonRequest)(nil),         // 6: drover.v1.CordonRequest
+	(*CordonResponse)(nil),        // 7: drover.v1.CordonResponse
+	(*UncordonRequest)(nil),       // 8: drover.v1.UncordonRequest
+	(*UncordonResponse)(nil),      // 9: drover.v1.UncordonResponse
+	(*LabelRequest)(nil),          // 10: drover.v1.LabelRequest
+	(*LabelResponse)(nil),         // 11: drover.v1.LabelResponse
+	(*TaintRequest)(nil),          // 12: drover.v1.TaintRequest
+	(*TaintResponse)(nil),         // 13: drover.v1.TaintResponse
+	(*FenceRequest)(nil),          // 14: drover.v1.FenceRequest
+	(*FenceResponse)(nil),         // 15: drover.v1.FenceResponse
+	nil,                           // 16: drover.v1.HostStatus.HardwareEntry
+	nil,                           // 17: drover.v1.LabelRequest.SetEntry
+	(*ObjectMeta)(nil),            // 18: drover.v1.ObjectMeta
+	(*Taint)(nil),                 // 19: drover.v1.Taint
+	(*Resources)(nil),             // 20: drover.v1.Resources
+	(*CPU)(nil),                   // 21: drover.v1.CPU
+	(*Domain)(nil),                // 22: drover.v1.Domain
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*Fence)(nil),                 // 24: drover.v1.Fence
+	(*Survey)(nil),                // 25: drover.v1.Survey
 }
 var file_drover_v1_host_proto_depIdxs = []int32{
-	16, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
+	18, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
 	3,  // 1: drover.v1.Host.spec:type_name -> drover.v1.HostSpec
 	4,  // 2: drover.v1.Host.status:type_name -> drover.v1.HostStatus
-	17, // 3: drover.v1.HostSpec.taints:type_name -> drover.v1.Taint
+	19, // 3: drover.v1.HostSpec.taints:type_name -> drover.v1.Taint
 	0,  // 4: drover.v1.HostStatus.phase:type_name -> drover.v1.HostPhase
-	18, // 5: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
-	18, // 6: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
-	19, // 7: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
+	20, // 5: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
+	20, // 6: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
+	21, // 7: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
 	1,  // 8: drover.v1.HostStatus.accelerator:type_name -> drover.v1.Accelerator
 	5,  // 9: drover.v1.HostStatus.pools:type_name -> drover.v1.Pool
-	14, // 10: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
-	20, // 11: drover.v1.HostStatus.foreign_domains:type_name -> drover.v1.Domain
-	2,  // 12: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	2,  // 13: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	15, // 14: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
-	17, // 15: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
-	17, // 16: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
-	6,  // 17: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	8,  // 18: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	10, // 19: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
-	12, // 20: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
-	7,  // 21: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	9,  // 22: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	11, // 23: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
-	13, // 24: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
-	21, // [21:25] is the sub-list for method output_type
-	17, // [17:21] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	16, // 10: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
+	22, // 11: drover.v1.HostStatus.foreign_domains:type_name -> drover.v1.Domain
+	23, // 12: drover.v1.HostStatus.silent_since:type_name -> google.protobuf.Timestamp
+	24, // 13: drover.v1.HostStatus.fence:type_name -> drover.v1.Fence
+	25, // 14: drover.v1.HostStatus.survey:type_name -> drover.v1.Survey
+	2,  // 15: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	2,  // 16: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	17, // 17: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	19, // 18: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
+	19, // 19: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
+	2,  // 20: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
+	6,  // 21: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	8,  // 22: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	10, // 23: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	12, // 24: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
+	14, // 25: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
+	7,  // 26: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	9,  // 27: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	11, // 28: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	13, // 29: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
+	15, // 30: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
+	26, // [26:31] is the sub-list for method output_type
+	21, // [21:26] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }
@@ -1190,7 +1361,9 @@ func file_drover_v1_host_proto_init() {
 	}
 	file_drover_v1_adoption_proto_init()
 	file_drover_v1_cpu_proto_init()
+	file_drover_v1_fence_proto_init()
 	file_drover_v1_meta_proto_init()
+	file_drover_v1_restore_proto_init()
 	file_drover_v1_rules_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_host_proto_msgTypes[1].OneofWrappers = []any{}
@@ -1200,7 +1373,7 @@ func file_drover_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_host_proto_rawDesc), len(file_drover_v1_host_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const (
 	HostService_Uncordon_FullMethodName = "/drover.v1.HostService/Uncordon"
 	HostService_Label_FullMethodName    = "/drover.v1.HostService/Label"
 	HostService_Taint_FullMethodName    = "/drover.v1.HostService/Taint"
+	HostService_Fence_FullMethodName    = "/drover.v1.HostService/Fence"
 )
 
 // HostServiceClient is the client API for HostService service.
@@ -39,6 +40,8 @@ type HostServiceClient interface {
 	Label(ctx context.Context, in *LabelRequest, opts ...grpc.CallOption) (*LabelResponse, error)
 	// Taint sets and removes taints of hosts, and leaves their other taints alone.
 	Taint(ctx context.Context, in *TaintRequest, opts ...grpc.CallOption) (*TaintResponse, error)
+	// Fence begins to cut the power of a host that is not ready. Its status.fence shows the outcome.
+	Fence(ctx context.Context, in *FenceRequest, opts ...grpc.CallOption) (*FenceResponse, error)
 }
 
 type hostServiceClient struct {
@@ -89,6 +92,16 @@ func (c *hostServiceClient) Taint(ctx context.Context, in *TaintRequest, opts ..
 	return out, nil
 }
 
+func (c *hostServiceClient) Fence(ctx context.Context, in *FenceRequest, opts ...grpc.CallOption) (*FenceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FenceResponse)
+	err := c.cc.Invoke(ctx, HostService_Fence_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // HostServiceServer is the server API for HostService service.
 // All implementations must embed UnimplementedHostServiceServer
 // for forward compatibility.
@@ -103,6 +116,8 @@ type HostServiceServer interface {
 	Label(context.Context, *LabelRequest) (*LabelResponse, error)
 	// Taint sets and removes taints of hosts, and leaves their other taints alone.
 	Taint(context.Context, *TaintRequest) (*TaintResponse, error)
+	// Fence begins to cut the power of a host that is not ready. Its status.fence shows the outcome.
+	Fence(context.Context, *FenceRequest) (*FenceResponse, error)
 	mustEmbedUnimplementedHostServiceServer()
 }
 
@@ -124,6 +139,9 @@ func (UnimplementedHostServiceServer) Label(context.Context, *LabelRequest) (*La
 }
 func (UnimplementedHostServiceServer) Taint(context.Context, *TaintRequest) (*TaintResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Taint not implemented")
+}
+func (UnimplementedHostServiceServer) Fence(context.Context, *FenceRequest) (*FenceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Fence not implemented")
 }
 func (UnimplementedHostServiceServer) mustEmbedUnimplementedHostServiceServer() {}
 func (UnimplementedHostServiceServer) testEmbeddedByValue()                     {}
@@ -218,6 +236,24 @@ func _HostService_Taint_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _HostService_Fence_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FenceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HostServiceServer).Fence(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: HostService_Fence_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HostServiceServer).Fence(ctx, req.(*FenceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // HostService_ServiceDesc is the grpc.ServiceDesc for HostService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -240,6 +276,10 @@ var HostService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Taint",
 			Handler:    _HostService_Taint_Handler,
+		},
+		{
+			MethodName: "Fence",
+			Handler:    _HostService_Fence_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

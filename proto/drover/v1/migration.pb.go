@@ -38,7 +38,8 @@ const (
 	MigrationPhase_MIGRATION_PHASE_FAILED MigrationPhase = 3
 	// Ended by Cancel or Stop: the guest stayed on the source.
 	MigrationPhase_MIGRATION_PHASE_CANCELLED MigrationPhase = 4
-	// The outcome cannot be known until a host answers. Both reservations are kept.
+	// The outcome cannot be known until a host answers or is fenced, or an operator settles it. The
+	// message says which. Both reservations are kept.
 	MigrationPhase_MIGRATION_PHASE_UNRESOLVED MigrationPhase = 5
 )
 
@@ -546,7 +547,13 @@ type MigrationStatus struct {
 	// Only in the answer to a dry run.
 	Estimate *Estimate `protobuf:"bytes,24,opt,name=estimate,proto3" json:"estimate,omitempty"`
 	// When the target reported that the guest runs there with all of its memory.
-	ArrivalTime   *timestamppb.Timestamp `protobuf:"bytes,25,opt,name=arrival_time,json=arrivalTime,proto3" json:"arrival_time,omitempty"`
+	ArrivalTime *timestamppb.Timestamp `protobuf:"bytes,25,opt,name=arrival_time,json=arrivalTime,proto3" json:"arrival_time,omitempty"`
+	// The source has asked the target to take over, and can no longer keep the guest of its own accord.
+	HandedOver bool `protobuf:"varint,26,opt,name=handed_over,json=handedOver,proto3" json:"handed_over,omitempty"`
+	// The target has lost its journal and has no copy, so it cannot give a verdict.
+	TargetCannotTell bool `protobuf:"varint,27,opt,name=target_cannot_tell,json=targetCannotTell,proto3" json:"target_cannot_tell,omitempty"`
+	// The verdict that an operator gave in its place.
+	Resolution    Verdict `protobuf:"varint,28,opt,name=resolution,proto3,enum=drover.v1.Verdict" json:"resolution,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -754,6 +761,27 @@ func (x *MigrationStatus) GetArrivalTime() *timestamppb.Timestamp {
 		return x.ArrivalTime
 	}
 	return nil
+}
+
+func (x *MigrationStatus) GetHandedOver() bool {
+	if x != nil {
+		return x.HandedOver
+	}
+	return false
+}
+
+func (x *MigrationStatus) GetTargetCannotTell() bool {
+	if x != nil {
+		return x.TargetCannotTell
+	}
+	return false
+}
+
+func (x *MigrationStatus) GetResolution() Verdict {
+	if x != nil {
+		return x.Resolution
+	}
+	return Verdict_VERDICT_UNSPECIFIED
 }
 
 // MigrationProgress is a sample of the copying. Only the last is stored.
@@ -1212,6 +1240,116 @@ func (x *CancelResponse) GetMigration() *Migration {
 	return nil
 }
 
+// ResolveRequest says which host has the current state of a VM.
+type ResolveRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The migration's name.
+	Migration string `protobuf:"bytes,1,opt,name=migration,proto3" json:"migration,omitempty"`
+	// Its source or its target.
+	Host string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveRequest) Reset() {
+	*x = ResolveRequest{}
+	mi := &file_drover_v1_migration_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveRequest) ProtoMessage() {}
+
+func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_migration_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
+func (*ResolveRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ResolveRequest) GetMigration() string {
+	if x != nil {
+		return x.Migration
+	}
+	return ""
+}
+
+func (x *ResolveRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *ResolveRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// ResolveResponse holds the migration.
+type ResolveResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The migration after the change.
+	Migration     *Migration `protobuf:"bytes,1,opt,name=migration,proto3" json:"migration,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveResponse) Reset() {
+	*x = ResolveResponse{}
+	mi := &file_drover_v1_migration_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveResponse) ProtoMessage() {}
+
+func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_migration_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveResponse.ProtoReflect.Descriptor instead.
+func (*ResolveResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ResolveResponse) GetMigration() *Migration {
+	if x != nil {
+		return x.Migration
+	}
+	return nil
+}
+
 var File_drover_v1_migration_proto protoreflect.FileDescriptor
 
 const file_drover_v1_migration_proto_rawDesc = "" +
@@ -1239,7 +1377,7 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x0fallow_post_copy\x18\a \x01(\bH\x02R\rallowPostCopy\x88\x01\x01B\x17\n" +
 	"\x15_parallel_connectionsB\x13\n" +
 	"\x11_allow_throttlingB\x12\n" +
-	"\x10_allow_post_copy\"\xbc\b\n" +
+	"\x10_allow_post_copy\"\xbf\t\n" +
 	"\x0fMigrationStatus\x12/\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x19.drover.v1.MigrationPhaseR\x05phase\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x16\n" +
@@ -1268,7 +1406,13 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\tpost_copy\x18\x16 \x01(\bR\bpostCopy\x128\n" +
 	"\bprogress\x18\x17 \x01(\v2\x1c.drover.v1.MigrationProgressR\bprogress\x12/\n" +
 	"\bestimate\x18\x18 \x01(\v2\x13.drover.v1.EstimateR\bestimate\x12=\n" +
-	"\farrival_time\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\varrivalTime\"\x82\x05\n" +
+	"\farrival_time\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\varrivalTime\x12\x1f\n" +
+	"\vhanded_over\x18\x1a \x01(\bR\n" +
+	"handedOver\x12,\n" +
+	"\x12target_cannot_tell\x18\x1b \x01(\bR\x10targetCannotTell\x122\n" +
+	"\n" +
+	"resolution\x18\x1c \x01(\x0e2\x12.drover.v1.VerdictR\n" +
+	"resolution\"\x82\x05\n" +
 	"\x11MigrationProgress\x12\x1f\n" +
 	"\vtotal_bytes\x18\x01 \x01(\x04R\n" +
 	"totalBytes\x12'\n" +
@@ -1305,6 +1449,13 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"D\n" +
 	"\x0eCancelResponse\x122\n" +
+	"\tmigration\x18\x01 \x01(\v2\x14.drover.v1.MigrationR\tmigration\"{\n" +
+	"\x0eResolveRequest\x12$\n" +
+	"\tmigration\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\tmigration\x12\x1a\n" +
+	"\x04host\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04host\x12'\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"E\n" +
+	"\x0fResolveResponse\x122\n" +
 	"\tmigration\x18\x01 \x01(\v2\x14.drover.v1.MigrationR\tmigration*\x93\x02\n" +
 	"\x0eMigrationPhase\x12\x1f\n" +
 	"\x1bMIGRATION_PHASE_UNSPECIFIED\x10\x00\x12,\n" +
@@ -1332,10 +1483,11 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x13ACTIVITY_THROTTLING\x10\x03\x1a\x0e\xe2\x84\x1c\n" +
 	"Throttling\x12$\n" +
 	"\x12ACTIVITY_POST_COPY\x10\x04\x1a\f\xe2\x84\x1c\bPostCopy\x121\n" +
-	"\x19ACTIVITY_POST_COPY_BROKEN\x10\x05\x1a\x12\xe2\x84\x1c\x0ePostCopyBroken2\x97\x01\n" +
+	"\x19ACTIVITY_POST_COPY_BROKEN\x10\x05\x1a\x12\xe2\x84\x1c\x0ePostCopyBroken2\xd9\x01\n" +
 	"\x10MigrationService\x12D\n" +
 	"\x06Follow\x12\x18.drover.v1.FollowRequest\x1a\x19.drover.v1.FollowResponse\"\x03\x90\x02\x010\x01\x12=\n" +
-	"\x06Cancel\x12\x18.drover.v1.CancelRequest\x1a\x19.drover.v1.CancelResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x06Cancel\x12\x18.drover.v1.CancelRequest\x1a\x19.drover.v1.CancelResponse\x12@\n" +
+	"\aResolve\x12\x19.drover.v1.ResolveRequest\x1a\x1a.drover.v1.ResolveResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_migration_proto_rawDescOnce sync.Once
@@ -1350,7 +1502,7 @@ func file_drover_v1_migration_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_migration_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_v1_migration_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_drover_v1_migration_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_drover_v1_migration_proto_goTypes = []any{
 	(MigrationPhase)(0),           // 0: drover.v1.MigrationPhase
 	(Verdict)(0),                  // 1: drover.v1.Verdict
@@ -1366,50 +1518,56 @@ var file_drover_v1_migration_proto_goTypes = []any{
 	(*FollowResponse)(nil),        // 11: drover.v1.FollowResponse
 	(*CancelRequest)(nil),         // 12: drover.v1.CancelRequest
 	(*CancelResponse)(nil),        // 13: drover.v1.CancelResponse
-	(*ObjectMeta)(nil),            // 14: drover.v1.ObjectMeta
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*Resources)(nil),             // 17: drover.v1.Resources
-	(*Pool)(nil),                  // 18: drover.v1.Pool
+	(*ResolveRequest)(nil),        // 14: drover.v1.ResolveRequest
+	(*ResolveResponse)(nil),       // 15: drover.v1.ResolveResponse
+	(*ObjectMeta)(nil),            // 16: drover.v1.ObjectMeta
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*Resources)(nil),             // 19: drover.v1.Resources
+	(*Pool)(nil),                  // 20: drover.v1.Pool
 }
 var file_drover_v1_migration_proto_depIdxs = []int32{
-	14, // 0: drover.v1.Migration.metadata:type_name -> drover.v1.ObjectMeta
+	16, // 0: drover.v1.Migration.metadata:type_name -> drover.v1.ObjectMeta
 	5,  // 1: drover.v1.Migration.spec:type_name -> drover.v1.MigrationSpec
 	7,  // 2: drover.v1.Migration.status:type_name -> drover.v1.MigrationStatus
 	6,  // 3: drover.v1.MigrationSpec.settings:type_name -> drover.v1.MigrationSettings
-	15, // 4: drover.v1.MigrationSettings.max_downtime:type_name -> google.protobuf.Duration
-	15, // 5: drover.v1.MigrationSettings.completion_timeout:type_name -> google.protobuf.Duration
-	15, // 6: drover.v1.MigrationSettings.stall_timeout:type_name -> google.protobuf.Duration
+	17, // 4: drover.v1.MigrationSettings.max_downtime:type_name -> google.protobuf.Duration
+	17, // 5: drover.v1.MigrationSettings.completion_timeout:type_name -> google.protobuf.Duration
+	17, // 6: drover.v1.MigrationSettings.stall_timeout:type_name -> google.protobuf.Duration
 	0,  // 7: drover.v1.MigrationStatus.phase:type_name -> drover.v1.MigrationPhase
-	16, // 8: drover.v1.MigrationStatus.deadline:type_name -> google.protobuf.Timestamp
-	16, // 9: drover.v1.MigrationStatus.verdict_time:type_name -> google.protobuf.Timestamp
-	16, // 10: drover.v1.MigrationStatus.end_time:type_name -> google.protobuf.Timestamp
-	15, // 11: drover.v1.MigrationStatus.downtime:type_name -> google.protobuf.Duration
+	18, // 8: drover.v1.MigrationStatus.deadline:type_name -> google.protobuf.Timestamp
+	18, // 9: drover.v1.MigrationStatus.verdict_time:type_name -> google.protobuf.Timestamp
+	18, // 10: drover.v1.MigrationStatus.end_time:type_name -> google.protobuf.Timestamp
+	17, // 11: drover.v1.MigrationStatus.downtime:type_name -> google.protobuf.Duration
 	1,  // 12: drover.v1.MigrationStatus.verdict:type_name -> drover.v1.Verdict
 	2,  // 13: drover.v1.MigrationStatus.abort:type_name -> drover.v1.AbortReason
-	17, // 14: drover.v1.MigrationStatus.reserved:type_name -> drover.v1.Resources
+	19, // 14: drover.v1.MigrationStatus.reserved:type_name -> drover.v1.Resources
 	6,  // 15: drover.v1.MigrationStatus.settings:type_name -> drover.v1.MigrationSettings
-	18, // 16: drover.v1.MigrationStatus.copied_pools:type_name -> drover.v1.Pool
+	20, // 16: drover.v1.MigrationStatus.copied_pools:type_name -> drover.v1.Pool
 	8,  // 17: drover.v1.MigrationStatus.progress:type_name -> drover.v1.MigrationProgress
 	9,  // 18: drover.v1.MigrationStatus.estimate:type_name -> drover.v1.Estimate
-	16, // 19: drover.v1.MigrationStatus.arrival_time:type_name -> google.protobuf.Timestamp
-	3,  // 20: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
-	15, // 21: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
-	15, // 22: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
-	15, // 23: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
-	15, // 24: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
-	4,  // 25: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
-	8,  // 26: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
-	4,  // 27: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
-	10, // 28: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
-	12, // 29: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
-	11, // 30: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
-	13, // 31: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
-	30, // [30:32] is the sub-list for method output_type
-	28, // [28:30] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	18, // 19: drover.v1.MigrationStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	1,  // 20: drover.v1.MigrationStatus.resolution:type_name -> drover.v1.Verdict
+	3,  // 21: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
+	17, // 22: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
+	17, // 23: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
+	17, // 24: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
+	17, // 25: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
+	4,  // 26: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
+	8,  // 27: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
+	4,  // 28: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
+	4,  // 29: drover.v1.ResolveResponse.migration:type_name -> drover.v1.Migration
+	10, // 30: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
+	12, // 31: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
+	14, // 32: drover.v1.MigrationService.Resolve:input_type -> drover.v1.ResolveRequest
+	11, // 33: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
+	13, // 34: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
+	15, // 35: drover.v1.MigrationService.Resolve:output_type -> drover.v1.ResolveResponse
+	33, // [33:36] is the sub-list for method output_type
+	30, // [30:33] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_migration_proto_init() }
@@ -1428,7 +1586,7 @@ func file_drover_v1_migration_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_migration_proto_rawDesc), len(file_drover_v1_migration_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

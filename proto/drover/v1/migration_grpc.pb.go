@@ -19,8 +19,9 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	MigrationService_Follow_FullMethodName = "/drover.v1.MigrationService/Follow"
-	MigrationService_Cancel_FullMethodName = "/drover.v1.MigrationService/Cancel"
+	MigrationService_Follow_FullMethodName  = "/drover.v1.MigrationService/Follow"
+	MigrationService_Cancel_FullMethodName  = "/drover.v1.MigrationService/Cancel"
+	MigrationService_Resolve_FullMethodName = "/drover.v1.MigrationService/Resolve"
 )
 
 // MigrationServiceClient is the client API for MigrationService service.
@@ -34,6 +35,8 @@ type MigrationServiceClient interface {
 	// Cancel asks for the guest to stay on its source. The migration still succeeds if the
 	// switch-over comes first. It is refused in post-copy.
 	Cancel(ctx context.Context, in *CancelRequest, opts ...grpc.CallOption) (*CancelResponse, error)
+	// Resolve settles an Unresolved migration whose message asks for it.
+	Resolve(ctx context.Context, in *ResolveRequest, opts ...grpc.CallOption) (*ResolveResponse, error)
 }
 
 type migrationServiceClient struct {
@@ -73,6 +76,16 @@ func (c *migrationServiceClient) Cancel(ctx context.Context, in *CancelRequest, 
 	return out, nil
 }
 
+func (c *migrationServiceClient) Resolve(ctx context.Context, in *ResolveRequest, opts ...grpc.CallOption) (*ResolveResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResolveResponse)
+	err := c.cc.Invoke(ctx, MigrationService_Resolve_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // MigrationServiceServer is the server API for MigrationService service.
 // All implementations must embed UnimplementedMigrationServiceServer
 // for forward compatibility.
@@ -84,6 +97,8 @@ type MigrationServiceServer interface {
 	// Cancel asks for the guest to stay on its source. The migration still succeeds if the
 	// switch-over comes first. It is refused in post-copy.
 	Cancel(context.Context, *CancelRequest) (*CancelResponse, error)
+	// Resolve settles an Unresolved migration whose message asks for it.
+	Resolve(context.Context, *ResolveRequest) (*ResolveResponse, error)
 	mustEmbedUnimplementedMigrationServiceServer()
 }
 
@@ -99,6 +114,9 @@ func (UnimplementedMigrationServiceServer) Follow(*FollowRequest, grpc.ServerStr
 }
 func (UnimplementedMigrationServiceServer) Cancel(context.Context, *CancelRequest) (*CancelResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Cancel not implemented")
+}
+func (UnimplementedMigrationServiceServer) Resolve(context.Context, *ResolveRequest) (*ResolveResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Resolve not implemented")
 }
 func (UnimplementedMigrationServiceServer) mustEmbedUnimplementedMigrationServiceServer() {}
 func (UnimplementedMigrationServiceServer) testEmbeddedByValue()                          {}
@@ -150,6 +168,24 @@ func _MigrationService_Cancel_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MigrationService_Resolve_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResolveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MigrationServiceServer).Resolve(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MigrationService_Resolve_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MigrationServiceServer).Resolve(ctx, req.(*ResolveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // MigrationService_ServiceDesc is the grpc.ServiceDesc for MigrationService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -160,6 +196,10 @@ var MigrationService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Cancel",
 			Handler:    _MigrationService_Cancel_Handler,
+		},
+		{
+			MethodName: "Resolve",
+			Handler:    _MigrationService_Resolve_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -205,7 +205,8 @@ const (
 	VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPED VirtualMachinePhase = 5
 	// It could not start, or ended without shutting down. Start tries again.
 	VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED VirtualMachinePhase = 6
-	// Its host is not ready. It may be running, so it is not started elsewhere.
+	// Its host is not ready or, after a restore, has not been found. It may be running, so it is not
+	// started elsewhere.
 	VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN VirtualMachinePhase = 7
 )
 
@@ -424,13 +425,16 @@ type VirtualMachineSpec struct {
 	Cdroms []*CDROM `protobuf:"bytes,19,rep,name=cdroms,proto3" json:"cdroms,omitempty"`
 	// Given to the guest as a read-only NoCloud disk, after its others.
 	CloudInit *CloudInit `protobuf:"bytes,20,opt,name=cloud_init,json=cloudInit,proto3" json:"cloud_init,omitempty"`
-	// Default: Never.
+	// Default: Never, or OnFailure for a VM that is highly available.
 	RestartPolicy RestartPolicy `protobuf:"varint,21,opt,name=restart_policy,json=restartPolicy,proto3,enum=drover.v1.RestartPolicy" json:"restart_policy,omitempty"`
 	// Addresses such as "0000:3b:00.1", on the host that nodeSelector names by kubernetes.io/hostname.
 	// A VM that has any cannot migrate.
-	PciDevices    []string `protobuf:"bytes,22,rep,name=pci_devices,json=pciDevices,proto3" json:"pci_devices,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	PciDevices []string `protobuf:"bytes,22,rep,name=pci_devices,json=pciDevices,proto3" json:"pci_devices,omitempty"`
+	// If its host goes silent, that is fenced, and the VM is started on another. Default: whether its
+	// group is HighlyAvailable.
+	HighlyAvailable *bool `protobuf:"varint,23,opt,name=highly_available,json=highlyAvailable,proto3,oneof" json:"highly_available,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *VirtualMachineSpec) Reset() {
@@ -615,6 +619,13 @@ func (x *VirtualMachineSpec) GetPciDevices() []string {
 		return x.PciDevices
 	}
 	return nil
+}
+
+func (x *VirtualMachineSpec) GetHighlyAvailable() bool {
+	if x != nil && x.HighlyAvailable != nil {
+		return *x.HighlyAvailable
+	}
+	return false
 }
 
 // CloudInit is the files of a NoCloud seed. Anyone who can read the VM can read them.
@@ -1342,8 +1353,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x0eVirtualMachine\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.drover.v1.VirtualMachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12?\n" +
-	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\xd2\n" +
-	"\n" +
+	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\x97\v\n" +
 	"\x12VirtualMachineSpec\x12\x1e\n" +
 	"\x05vcpus\x18\x01 \x01(\rB\b\xbaH\x05*\x03\x18\xff\x01R\x05vcpus\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memory\x12=\n" +
@@ -1372,11 +1382,13 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"cloud_init\x18\x14 \x01(\v2\x14.drover.v1.CloudInitR\tcloudInit\x12I\n" +
 	"\x0erestart_policy\x18\x15 \x01(\x0e2\x18.drover.v1.RestartPolicyB\b\xbaH\x05\x82\x01\x02\x10\x01R\rrestartPolicy\x12)\n" +
 	"\vpci_devices\x18\x16 \x03(\tB\b\xbaH\x05\x92\x01\x02\x10\x10R\n" +
-	"pciDevices\x1a?\n" +
+	"pciDevices\x12.\n" +
+	"\x10highly_available\x18\x17 \x01(\bH\x01R\x0fhighlyAvailable\x88\x01\x01\x1a?\n" +
 	"\x11NodeSelectorEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B#\n" +
-	"!_termination_grace_period_seconds\"\xe0\x01\n" +
+	"!_termination_grace_period_secondsB\x13\n" +
+	"\x11_highly_available\"\xe0\x01\n" +
 	"\tCloudInit\x12b\n" +
 	"\tuser_data\x18\x01 \x01(\tBE\xbaHB\xba\x01?\n" +
 	"\tuser_data\x12\x16must be at most 32 KiB\x1a\x1asize(bytes(this)) <= 32768R\buserData\x12o\n" +

@@ -103,7 +103,11 @@ type Coordinator struct {
 	// The number of log entries after which a snapshot is due. Default: 8192.
 	SnapshotThreshold uint64 `protobuf:"varint,6,opt,name=snapshot_threshold,json=snapshotThreshold,proto3" json:"snapshot_threshold,omitempty"`
 	// Default: info.
-	LogLevel      LogLevel `protobuf:"varint,7,opt,name=log_level,json=logLevel,proto3,enum=drover.config.v1.LogLevel" json:"log_level,omitempty"`
+	LogLevel LogLevel `protobuf:"varint,7,opt,name=log_level,json=logLevel,proto3,enum=drover.config.v1.LogLevel" json:"log_level,omitempty"`
+	// With an empty data directory, wait to be added to a cluster in place of forming one.
+	Join bool `protobuf:"varint,8,opt,name=join,proto3" json:"join,omitempty"`
+	// A file of Fencing, the same on every coordinator. It is read at each use. Default: none.
+	FencingFile   string `protobuf:"bytes,9,opt,name=fencing_file,json=fencingFile,proto3" json:"fencing_file,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -187,6 +191,185 @@ func (x *Coordinator) GetLogLevel() LogLevel {
 	return LogLevel_LOG_LEVEL_UNSPECIFIED
 }
 
+func (x *Coordinator) GetJoin() bool {
+	if x != nil {
+		return x.Join
+	}
+	return false
+}
+
+func (x *Coordinator) GetFencingFile() string {
+	if x != nil {
+		return x.FencingFile
+	}
+	return ""
+}
+
+// Fencing says how to cut the power of hosts. It holds passwords, so others may not be able to read it.
+type Fencing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A host that several devices list is tried with each in turn.
+	Devices       []*FenceDevice `protobuf:"bytes,1,rep,name=devices,proto3" json:"devices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fencing) Reset() {
+	*x = Fencing{}
+	mi := &file_drover_config_v1_config_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fencing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fencing) ProtoMessage() {}
+
+func (x *Fencing) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_config_v1_config_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fencing.ProtoReflect.Descriptor instead.
+func (*Fencing) Descriptor() ([]byte, []int) {
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Fencing) GetDevices() []*FenceDevice {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+// FenceDevice is one of ClusterLabs' fence agents, and the hosts that it reaches.
+type FenceDevice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The program, such as fence_ipmilan.
+	Agent string `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
+	// What it is given on its standard input for every host.
+	Options map[string]string `protobuf:"bytes,2,rep,name=options,proto3" json:"options,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The hosts.
+	Hosts         []*FencedHost `protobuf:"bytes,3,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FenceDevice) Reset() {
+	*x = FenceDevice{}
+	mi := &file_drover_config_v1_config_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FenceDevice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FenceDevice) ProtoMessage() {}
+
+func (x *FenceDevice) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_config_v1_config_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FenceDevice.ProtoReflect.Descriptor instead.
+func (*FenceDevice) Descriptor() ([]byte, []int) {
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *FenceDevice) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *FenceDevice) GetOptions() map[string]string {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *FenceDevice) GetHosts() []*FencedHost {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+// FencedHost is how a device finds one host.
+type FencedHost struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Such as ip or plug. They override the device's.
+	Options       map[string]string `protobuf:"bytes,2,rep,name=options,proto3" json:"options,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FencedHost) Reset() {
+	*x = FencedHost{}
+	mi := &file_drover_config_v1_config_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FencedHost) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FencedHost) ProtoMessage() {}
+
+func (x *FencedHost) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_config_v1_config_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FencedHost.ProtoReflect.Descriptor instead.
+func (*FencedHost) Descriptor() ([]byte, []int) {
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *FencedHost) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FencedHost) GetOptions() map[string]string {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
 // Agent configures the agent of one host. The host's name is its certificate's.
 type Agent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -226,7 +409,7 @@ type Agent struct {
 
 func (x *Agent) Reset() {
 	*x = Agent{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[1]
+	mi := &file_drover_config_v1_config_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -238,7 +421,7 @@ func (x *Agent) String() string {
 func (*Agent) ProtoMessage() {}
 
 func (x *Agent) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[1]
+	mi := &file_drover_config_v1_config_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -251,7 +434,7 @@ func (x *Agent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Agent.ProtoReflect.Descriptor instead.
 func (*Agent) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{1}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Agent) GetDataDir() string {
@@ -374,7 +557,7 @@ type TLS struct {
 
 func (x *TLS) Reset() {
 	*x = TLS{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[2]
+	mi := &file_drover_config_v1_config_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +569,7 @@ func (x *TLS) String() string {
 func (*TLS) ProtoMessage() {}
 
 func (x *TLS) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[2]
+	mi := &file_drover_config_v1_config_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +582,7 @@ func (x *TLS) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TLS.ProtoReflect.Descriptor instead.
 func (*TLS) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{2}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TLS) GetCa() string {
@@ -436,7 +619,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[3]
+	mi := &file_drover_config_v1_config_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -448,7 +631,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[3]
+	mi := &file_drover_config_v1_config_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -461,7 +644,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{3}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Endpoint) GetListen() string {
@@ -491,7 +674,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[4]
+	mi := &file_drover_config_v1_config_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -503,7 +686,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[4]
+	mi := &file_drover_config_v1_config_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -516,7 +699,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{4}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Member) GetName() string {
@@ -551,7 +734,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[5]
+	mi := &file_drover_config_v1_config_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +746,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[5]
+	mi := &file_drover_config_v1_config_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +759,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{5}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Pool) GetName() string {
@@ -624,7 +807,7 @@ type RBD struct {
 
 func (x *RBD) Reset() {
 	*x = RBD{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[6]
+	mi := &file_drover_config_v1_config_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -636,7 +819,7 @@ func (x *RBD) String() string {
 func (*RBD) ProtoMessage() {}
 
 func (x *RBD) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[6]
+	mi := &file_drover_config_v1_config_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -649,7 +832,7 @@ func (x *RBD) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RBD.ProtoReflect.Descriptor instead.
 func (*RBD) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{6}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RBD) GetPool() string {
@@ -695,7 +878,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[7]
+	mi := &file_drover_config_v1_config_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +890,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[7]
+	mi := &file_drover_config_v1_config_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +903,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{7}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Network) GetName() string {
@@ -748,7 +931,7 @@ var File_drover_config_v1_config_proto protoreflect.FileDescriptor
 
 const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\n" +
-	"\x1ddrover/config/v1/config.proto\x12\x10drover.config.v1\x1a\x14drover/v1/host.proto\x1a\x18drover/v1/spelling.proto\"\xda\x02\n" +
+	"\x1ddrover/config/v1/config.proto\x12\x10drover.config.v1\x1a\x14drover/v1/host.proto\x1a\x18drover/v1/spelling.proto\"\x91\x03\n" +
 	"\vCoordinator\x12\x19\n" +
 	"\bdata_dir\x18\x01 \x01(\tR\adataDir\x12'\n" +
 	"\x03tls\x18\x02 \x01(\v2\x15.drover.config.v1.TLSR\x03tls\x12,\n" +
@@ -756,7 +939,25 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\x04raft\x18\x04 \x01(\v2\x1a.drover.config.v1.EndpointR\x04raft\x12A\n" +
 	"\x0finitial_members\x18\x05 \x03(\v2\x18.drover.config.v1.MemberR\x0einitialMembers\x12-\n" +
 	"\x12snapshot_threshold\x18\x06 \x01(\x04R\x11snapshotThreshold\x127\n" +
-	"\tlog_level\x18\a \x01(\x0e2\x1a.drover.config.v1.LogLevelR\blogLevel\"\x88\x05\n" +
+	"\tlog_level\x18\a \x01(\x0e2\x1a.drover.config.v1.LogLevelR\blogLevel\x12\x12\n" +
+	"\x04join\x18\b \x01(\bR\x04join\x12!\n" +
+	"\ffencing_file\x18\t \x01(\tR\vfencingFile\"B\n" +
+	"\aFencing\x127\n" +
+	"\adevices\x18\x01 \x03(\v2\x1d.drover.config.v1.FenceDeviceR\adevices\"\xd9\x01\n" +
+	"\vFenceDevice\x12\x14\n" +
+	"\x05agent\x18\x01 \x01(\tR\x05agent\x12D\n" +
+	"\aoptions\x18\x02 \x03(\v2*.drover.config.v1.FenceDevice.OptionsEntryR\aoptions\x122\n" +
+	"\x05hosts\x18\x03 \x03(\v2\x1c.drover.config.v1.FencedHostR\x05hosts\x1a:\n" +
+	"\fOptionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\x01\n" +
+	"\n" +
+	"FencedHost\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12C\n" +
+	"\aoptions\x18\x02 \x03(\v2).drover.config.v1.FencedHost.OptionsEntryR\aoptions\x1a:\n" +
+	"\fOptionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x88\x05\n" +
 	"\x05Agent\x12\x19\n" +
 	"\bdata_dir\x18\x01 \x01(\tR\adataDir\x12'\n" +
 	"\x03tls\x18\x02 \x01(\v2\x15.drover.config.v1.TLSR\x03tls\x12\"\n" +
@@ -818,37 +1019,46 @@ func file_drover_config_v1_config_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_config_v1_config_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_config_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_drover_config_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_drover_config_v1_config_proto_goTypes = []any{
 	(LogLevel)(0),       // 0: drover.config.v1.LogLevel
 	(*Coordinator)(nil), // 1: drover.config.v1.Coordinator
-	(*Agent)(nil),       // 2: drover.config.v1.Agent
-	(*TLS)(nil),         // 3: drover.config.v1.TLS
-	(*Endpoint)(nil),    // 4: drover.config.v1.Endpoint
-	(*Member)(nil),      // 5: drover.config.v1.Member
-	(*Pool)(nil),        // 6: drover.config.v1.Pool
-	(*RBD)(nil),         // 7: drover.config.v1.RBD
-	(*Network)(nil),     // 8: drover.config.v1.Network
-	(v1.Accelerator)(0), // 9: drover.v1.Accelerator
+	(*Fencing)(nil),     // 2: drover.config.v1.Fencing
+	(*FenceDevice)(nil), // 3: drover.config.v1.FenceDevice
+	(*FencedHost)(nil),  // 4: drover.config.v1.FencedHost
+	(*Agent)(nil),       // 5: drover.config.v1.Agent
+	(*TLS)(nil),         // 6: drover.config.v1.TLS
+	(*Endpoint)(nil),    // 7: drover.config.v1.Endpoint
+	(*Member)(nil),      // 8: drover.config.v1.Member
+	(*Pool)(nil),        // 9: drover.config.v1.Pool
+	(*RBD)(nil),         // 10: drover.config.v1.RBD
+	(*Network)(nil),     // 11: drover.config.v1.Network
+	nil,                 // 12: drover.config.v1.FenceDevice.OptionsEntry
+	nil,                 // 13: drover.config.v1.FencedHost.OptionsEntry
+	(v1.Accelerator)(0), // 14: drover.v1.Accelerator
 }
 var file_drover_config_v1_config_proto_depIdxs = []int32{
-	3,  // 0: drover.config.v1.Coordinator.tls:type_name -> drover.config.v1.TLS
-	4,  // 1: drover.config.v1.Coordinator.api:type_name -> drover.config.v1.Endpoint
-	4,  // 2: drover.config.v1.Coordinator.raft:type_name -> drover.config.v1.Endpoint
-	5,  // 3: drover.config.v1.Coordinator.initial_members:type_name -> drover.config.v1.Member
+	6,  // 0: drover.config.v1.Coordinator.tls:type_name -> drover.config.v1.TLS
+	7,  // 1: drover.config.v1.Coordinator.api:type_name -> drover.config.v1.Endpoint
+	7,  // 2: drover.config.v1.Coordinator.raft:type_name -> drover.config.v1.Endpoint
+	8,  // 3: drover.config.v1.Coordinator.initial_members:type_name -> drover.config.v1.Member
 	0,  // 4: drover.config.v1.Coordinator.log_level:type_name -> drover.config.v1.LogLevel
-	3,  // 5: drover.config.v1.Agent.tls:type_name -> drover.config.v1.TLS
-	4,  // 6: drover.config.v1.Agent.peer:type_name -> drover.config.v1.Endpoint
-	9,  // 7: drover.config.v1.Agent.accelerator:type_name -> drover.v1.Accelerator
-	6,  // 8: drover.config.v1.Agent.pools:type_name -> drover.config.v1.Pool
-	8,  // 9: drover.config.v1.Agent.networks:type_name -> drover.config.v1.Network
-	0,  // 10: drover.config.v1.Agent.log_level:type_name -> drover.config.v1.LogLevel
-	7,  // 11: drover.config.v1.Pool.rbd:type_name -> drover.config.v1.RBD
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	3,  // 5: drover.config.v1.Fencing.devices:type_name -> drover.config.v1.FenceDevice
+	12, // 6: drover.config.v1.FenceDevice.options:type_name -> drover.config.v1.FenceDevice.OptionsEntry
+	4,  // 7: drover.config.v1.FenceDevice.hosts:type_name -> drover.config.v1.FencedHost
+	13, // 8: drover.config.v1.FencedHost.options:type_name -> drover.config.v1.FencedHost.OptionsEntry
+	6,  // 9: drover.config.v1.Agent.tls:type_name -> drover.config.v1.TLS
+	7,  // 10: drover.config.v1.Agent.peer:type_name -> drover.config.v1.Endpoint
+	14, // 11: drover.config.v1.Agent.accelerator:type_name -> drover.v1.Accelerator
+	9,  // 12: drover.config.v1.Agent.pools:type_name -> drover.config.v1.Pool
+	11, // 13: drover.config.v1.Agent.networks:type_name -> drover.config.v1.Network
+	0,  // 14: drover.config.v1.Agent.log_level:type_name -> drover.config.v1.LogLevel
+	10, // 15: drover.config.v1.Pool.rbd:type_name -> drover.config.v1.RBD
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_drover_config_v1_config_proto_init() }
@@ -862,7 +1072,7 @@ func file_drover_config_v1_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_config_v1_config_proto_rawDesc), len(file_drover_config_v1_config_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

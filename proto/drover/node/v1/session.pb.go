@@ -13,6 +13,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -240,6 +241,8 @@ const (
 	Stage_STAGE_FEEDING Stage = 12
 	// Target: the guest may have run here, and may lack some of its memory.
 	Stage_STAGE_PULLING Stage = 13
+	// Source, over: the copy here is gone without a verdict, and the disks are kept.
+	Stage_STAGE_WRITTEN_OFF Stage = 14
 )
 
 // Enum value maps for Stage.
@@ -259,6 +262,7 @@ var (
 		11: "STAGE_SWITCHING",
 		12: "STAGE_FEEDING",
 		13: "STAGE_PULLING",
+		14: "STAGE_WRITTEN_OFF",
 	}
 	Stage_value = map[string]int32{
 		"STAGE_UNSPECIFIED":  0,
@@ -275,6 +279,7 @@ var (
 		"STAGE_SWITCHING":    11,
 		"STAGE_FEEDING":      12,
 		"STAGE_PULLING":      13,
+		"STAGE_WRITTEN_OFF":  14,
 	}
 )
 
@@ -524,7 +529,9 @@ type Assignments struct {
 	// The VMs that the host owns.
 	Vms []*Assignment `protobuf:"bytes,2,rep,name=vms,proto3" json:"vms,omitempty"`
 	// The migrations that it is an end of.
-	Handovers     []*Handover `protobuf:"bytes,3,rep,name=handovers,proto3" json:"handovers,omitempty"`
+	Handovers []*Handover `protobuf:"bytes,3,rep,name=handovers,proto3" json:"handovers,omitempty"`
+	// Set while the leader cannot vouch for the host's guests. There are then no VMs.
+	Survey        *SurveyOrder `protobuf:"bytes,4,opt,name=survey,proto3" json:"survey,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -580,6 +587,151 @@ func (x *Assignments) GetHandovers() []*Handover {
 	return nil
 }
 
+func (x *Assignments) GetSurvey() *SurveyOrder {
+	if x != nil {
+		return x.Survey
+	}
+	return nil
+}
+
+// SurveyOrder asks for an Inventory. The host lets go of its VMs without touching them, and forgets no hand-over.
+type SurveyOrder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The UIDs of the domains to destroy, as their VMs have been started elsewhere.
+	Destroy []string `protobuf:"bytes,1,rep,name=destroy,proto3" json:"destroy,omitempty"`
+	// What the leader can tell of the hand-overs that it has no record of. Only id, verdict, arrived
+	// and write_off are set.
+	Strays        []*Handover `protobuf:"bytes,2,rep,name=strays,proto3" json:"strays,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SurveyOrder) Reset() {
+	*x = SurveyOrder{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SurveyOrder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SurveyOrder) ProtoMessage() {}
+
+func (x *SurveyOrder) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SurveyOrder.ProtoReflect.Descriptor instead.
+func (*SurveyOrder) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *SurveyOrder) GetDestroy() []string {
+	if x != nil {
+		return x.Destroy
+	}
+	return nil
+}
+
+func (x *SurveyOrder) GetStrays() []*Handover {
+	if x != nil {
+		return x.Strays
+	}
+	return nil
+}
+
+// Inventory is what a host has of Drover's, whatever it has been assigned.
+type Inventory struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the assignments which asked for it.
+	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Its domains, as far as their marks describe them, but for those that a hand-over has.
+	Vms []*v1.VirtualMachine `protobuf:"bytes,2,rep,name=vms,proto3" json:"vms,omitempty"`
+	// The ends in its journal. Only id, role, peer and the VM's name are set.
+	Handovers []*Handover `protobuf:"bytes,3,rep,name=handovers,proto3" json:"handovers,omitempty"`
+	// The stage of each when the domains were listed.
+	Stages []Stage `protobuf:"varint,4,rep,packed,name=stages,proto3,enum=drover.node.v1.Stage" json:"stages,omitempty"`
+	// Why a domain of Drover's is missing from vms.
+	Problems      []string `protobuf:"bytes,5,rep,name=problems,proto3" json:"problems,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Inventory) Reset() {
+	*x = Inventory{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Inventory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Inventory) ProtoMessage() {}
+
+func (x *Inventory) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Inventory.ProtoReflect.Descriptor instead.
+func (*Inventory) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Inventory) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Inventory) GetVms() []*v1.VirtualMachine {
+	if x != nil {
+		return x.Vms
+	}
+	return nil
+}
+
+func (x *Inventory) GetHandovers() []*Handover {
+	if x != nil {
+		return x.Handovers
+	}
+	return nil
+}
+
+func (x *Inventory) GetStages() []Stage {
+	if x != nil {
+		return x.Stages
+	}
+	return nil
+}
+
+func (x *Inventory) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
 // Assignment gives a VM to a host.
 type Assignment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -602,14 +754,18 @@ type Assignment struct {
 	// Set if it was adopted.
 	Adoption *v1.Adoption `protobuf:"bytes,9,opt,name=adoption,proto3" json:"adoption,omitempty"`
 	// The VM's name, which an adopted domain's need not be.
-	Vm            string `protobuf:"bytes,10,opt,name=vm,proto3" json:"vm,omitempty"`
+	Vm string `protobuf:"bytes,10,opt,name=vm,proto3" json:"vm,omitempty"`
+	// The VM's labels, while the guest has yet to boot or be claimed. They go into the domain's mark.
+	Labels map[string]string `protobuf:"bytes,11,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Likewise, when the VM was given to the host.
+	ArrivalTime   *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=arrival_time,json=arrivalTime,proto3" json:"arrival_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[5]
+	mi := &file_drover_node_v1_session_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +777,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[5]
+	mi := &file_drover_node_v1_session_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +790,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{5}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Assignment) GetName() string {
@@ -707,6 +863,20 @@ func (x *Assignment) GetVm() string {
 	return ""
 }
 
+func (x *Assignment) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Assignment) GetArrivalTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ArrivalTime
+	}
+	return nil
+}
+
 // ImageSource is an image, and where to get it.
 type ImageSource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -720,7 +890,7 @@ type ImageSource struct {
 
 func (x *ImageSource) Reset() {
 	*x = ImageSource{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +902,7 @@ func (x *ImageSource) String() string {
 func (*ImageSource) ProtoMessage() {}
 
 func (x *ImageSource) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +915,7 @@ func (x *ImageSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageSource.ProtoReflect.Descriptor instead.
 func (*ImageSource) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{6}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ImageSource) GetSpec() *v1.ImageSpec {
@@ -793,14 +963,17 @@ type Handover struct {
 	// There is no guest, and only disks move.
 	Cold bool `protobuf:"varint,13,opt,name=cold,proto3" json:"cold,omitempty"`
 	// The target has reported that the guest runs there, for a source that cannot hear it.
-	Arrived       bool `protobuf:"varint,14,opt,name=arrived,proto3" json:"arrived,omitempty"`
+	Arrived bool `protobuf:"varint,14,opt,name=arrived,proto3" json:"arrived,omitempty"`
+	// Nothing more will be heard of the other end. A source that can no longer keep the guest removes
+	// its copy and keeps its disks, and a target expects no more memory.
+	WriteOff      bool `protobuf:"varint,15,opt,name=write_off,json=writeOff,proto3" json:"write_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[7]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +985,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[7]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +998,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{7}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Handover) GetId() string {
@@ -926,22 +1099,33 @@ func (x *Handover) GetArrived() bool {
 	return false
 }
 
+func (x *Handover) GetWriteOff() bool {
+	if x != nil {
+		return x.WriteOff
+	}
+	return false
+}
+
 // Report is all that an agent knows.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The host's facts. If its libvirt is down, only the phase, message and journal_id are set.
+	// The host's facts. If its libvirt is down, only the phase, message, journal_id and boot_id are set.
 	Host *v1.HostStatus `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	// The assigned VMs that have been looked at. One that is left out is unknown, not gone.
 	Vms []*Observation `protobuf:"bytes,2,rep,name=vms,proto3" json:"vms,omitempty"`
 	// The migrations in the journal.
-	Handovers     []*HandoverStatus `protobuf:"bytes,3,rep,name=handovers,proto3" json:"handovers,omitempty"`
+	Handovers []*HandoverStatus `protobuf:"bytes,3,rep,name=handovers,proto3" json:"handovers,omitempty"`
+	// The newest epoch that the journal has seen, or 0.
+	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// In answer to a SurveyOrder.
+	Inventory     *Inventory `protobuf:"bytes,5,opt,name=inventory,proto3" json:"inventory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1137,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1150,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Report) GetHost() *v1.HostStatus {
@@ -986,6 +1170,20 @@ func (x *Report) GetVms() []*Observation {
 func (x *Report) GetHandovers() []*HandoverStatus {
 	if x != nil {
 		return x.Handovers
+	}
+	return nil
+}
+
+func (x *Report) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Report) GetInventory() *Inventory {
+	if x != nil {
+		return x.Inventory
 	}
 	return nil
 }
@@ -1013,7 +1211,7 @@ type Observation struct {
 
 func (x *Observation) Reset() {
 	*x = Observation{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[9]
+	mi := &file_drover_node_v1_session_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1223,7 @@ func (x *Observation) String() string {
 func (*Observation) ProtoMessage() {}
 
 func (x *Observation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[9]
+	mi := &file_drover_node_v1_session_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1236,7 @@ func (x *Observation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Observation.ProtoReflect.Descriptor instead.
 func (*Observation) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{9}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Observation) GetUid() string {
@@ -1102,14 +1300,16 @@ type HandoverStatus struct {
 	// Source only: how long the guest was paused.
 	Downtime *durationpb.Duration `protobuf:"bytes,4,opt,name=downtime,proto3" json:"downtime,omitempty"`
 	// Source only, once it is over: the last sample.
-	Progress      *v1.MigrationProgress `protobuf:"bytes,5,opt,name=progress,proto3" json:"progress,omitempty"`
+	Progress *v1.MigrationProgress `protobuf:"bytes,5,opt,name=progress,proto3" json:"progress,omitempty"`
+	// Target only: it has lost its journal and has no copy, so it will give no verdict of its own.
+	CannotTell    bool `protobuf:"varint,6,opt,name=cannot_tell,json=cannotTell,proto3" json:"cannot_tell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HandoverStatus) Reset() {
 	*x = HandoverStatus{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[10]
+	mi := &file_drover_node_v1_session_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1321,7 @@ func (x *HandoverStatus) String() string {
 func (*HandoverStatus) ProtoMessage() {}
 
 func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[10]
+	mi := &file_drover_node_v1_session_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1334,7 @@ func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverStatus.ProtoReflect.Descriptor instead.
 func (*HandoverStatus) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{10}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *HandoverStatus) GetId() string {
@@ -1172,11 +1372,18 @@ func (x *HandoverStatus) GetProgress() *v1.MigrationProgress {
 	return nil
 }
 
+func (x *HandoverStatus) GetCannotTell() bool {
+	if x != nil {
+		return x.CannotTell
+	}
+	return false
+}
+
 var File_drover_node_v1_session_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x19drover/v1/migration.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\"\x9d\x02\n" +
+	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x19drover/v1/migration.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9d\x02\n" +
 	"\x0eConnectRequest\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.drover.node.v1.ReportR\x06report\x126\n" +
 	"\vcpu_catalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\n" +
@@ -1191,11 +1398,21 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\"<\n" +
 	"\bPosition\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x04R\brevision\"\xa9\x01\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\"\xde\x01\n" +
 	"\vAssignments\x124\n" +
 	"\bposition\x18\x01 \x01(\v2\x18.drover.node.v1.PositionR\bposition\x12,\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1a.drover.node.v1.AssignmentR\x03vms\x126\n" +
-	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\"\xd3\x03\n" +
+	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x123\n" +
+	"\x06survey\x18\x04 \x01(\v2\x1b.drover.node.v1.SurveyOrderR\x06survey\"Y\n" +
+	"\vSurveyOrder\x12\x18\n" +
+	"\adestroy\x18\x01 \x03(\tR\adestroy\x120\n" +
+	"\x06strays\x18\x02 \x03(\v2\x18.drover.node.v1.HandoverR\x06strays\"\xd1\x01\n" +
+	"\tInventory\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12+\n" +
+	"\x03vms\x18\x02 \x03(\v2\x19.drover.v1.VirtualMachineR\x03vms\x126\n" +
+	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x12-\n" +
+	"\x06stages\x18\x04 \x03(\x0e2\x15.drover.node.v1.StageR\x06stages\x12\x1a\n" +
+	"\bproblems\x18\x05 \x03(\tR\bproblems\"\x8d\x05\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -1210,16 +1427,21 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x06images\x18\b \x03(\v2&.drover.node.v1.Assignment.ImagesEntryR\x06images\x12/\n" +
 	"\badoption\x18\t \x01(\v2\x13.drover.v1.AdoptionR\badoption\x12\x0e\n" +
 	"\x02vm\x18\n" +
-	" \x01(\tR\x02vm\x1aV\n" +
+	" \x01(\tR\x02vm\x12>\n" +
+	"\x06labels\x18\v \x03(\v2&.drover.node.v1.Assignment.LabelsEntryR\x06labels\x12=\n" +
+	"\farrival_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\varrivalTime\x1aV\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
-	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\"\xb7\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb7\x01\n" +
 	"\vImageSource\x12(\n" +
 	"\x04spec\x18\x01 \x01(\v2\x14.drover.v1.ImageSpecR\x04spec\x12B\n" +
 	"\aholders\x18\x02 \x03(\v2(.drover.node.v1.ImageSource.HoldersEntryR\aholders\x1a:\n" +
 	"\fHoldersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8e\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xab\x04\n" +
 	"\bHandover\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.drover.node.v1.RoleR\x04role\x12*\n" +
@@ -1236,11 +1458,14 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"journal_id\x18\v \x01(\tR\tjournalId\x12!\n" +
 	"\fcopied_pools\x18\f \x03(\tR\vcopiedPools\x12\x12\n" +
 	"\x04cold\x18\r \x01(\bR\x04cold\x12\x18\n" +
-	"\aarrived\x18\x0e \x01(\bR\aarrived\"\xa0\x01\n" +
+	"\aarrived\x18\x0e \x01(\bR\aarrived\x12\x1b\n" +
+	"\twrite_off\x18\x0f \x01(\bR\bwriteOff\"\xef\x01\n" +
 	"\x06Report\x12)\n" +
 	"\x04host\x18\x01 \x01(\v2\x15.drover.v1.HostStatusR\x04host\x12-\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1b.drover.node.v1.ObservationR\x03vms\x12<\n" +
-	"\thandovers\x18\x03 \x03(\v2\x1e.drover.node.v1.HandoverStatusR\thandovers\"\xcb\x02\n" +
+	"\thandovers\x18\x03 \x03(\v2\x1e.drover.node.v1.HandoverStatusR\thandovers\x12\x14\n" +
+	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x127\n" +
+	"\tinventory\x18\x05 \x01(\v2\x19.drover.node.v1.InventoryR\tinventory\"\xcb\x02\n" +
 	"\vObservation\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1e\n" +
 	"\n" +
@@ -1254,13 +1479,15 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x04made\x18\a \x03(\tR\x04made\x1a<\n" +
 	"\x0ePoolSizesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xd4\x01\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xf5\x01\n" +
 	"\x0eHandoverStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05stage\x18\x02 \x01(\x0e2\x15.drover.node.v1.StageR\x05stage\x12\x14\n" +
 	"\x05error\x18\x03 \x01(\tR\x05error\x125\n" +
 	"\bdowntime\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bdowntime\x128\n" +
-	"\bprogress\x18\x05 \x01(\v2\x1c.drover.v1.MigrationProgressR\bprogress*\x81\x01\n" +
+	"\bprogress\x18\x05 \x01(\v2\x1c.drover.v1.MigrationProgressR\bprogress\x12\x1f\n" +
+	"\vcannot_tell\x18\x06 \x01(\bR\n" +
+	"cannotTell*\x81\x01\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fACTION_START\x10\x01\x12\x0f\n" +
@@ -1278,7 +1505,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x14DOMAIN_STATE_STOPPED\x10\x02\x12\x17\n" +
 	"\x13DOMAIN_STATE_FAILED\x10\x03\x12\x19\n" +
 	"\x15DOMAIN_STATE_RELEASED\x10\x04\x12\x18\n" +
-	"\x14DOMAIN_STATE_HELD_UP\x10\x05*\x9c\x02\n" +
+	"\x14DOMAIN_STATE_HELD_UP\x10\x05*\xb3\x02\n" +
 	"\x05Stage\x12\x15\n" +
 	"\x11STAGE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTAGE_SENDING\x10\x01\x12\x16\n" +
@@ -1296,7 +1523,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x12\x13\n" +
 	"\x0fSTAGE_SWITCHING\x10\v\x12\x11\n" +
 	"\rSTAGE_FEEDING\x10\f\x12\x11\n" +
-	"\rSTAGE_PULLING\x10\r2`\n" +
+	"\rSTAGE_PULLING\x10\r\x12\x15\n" +
+	"\x11STAGE_WRITTEN_OFF\x10\x0e2`\n" +
 	"\x0eSessionService\x12N\n" +
 	"\aConnect\x12\x1e.drover.node.v1.ConnectRequest\x1a\x1f.drover.node.v1.ConnectResponse(\x010\x01B:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
 
@@ -1313,7 +1541,7 @@ func file_drover_node_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_node_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_drover_node_v1_session_proto_goTypes = []any{
 	(Action)(0),                   // 0: drover.node.v1.Action
 	(Role)(0),                     // 1: drover.node.v1.Role
@@ -1324,66 +1552,79 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	(*Redirect)(nil),              // 6: drover.node.v1.Redirect
 	(*Position)(nil),              // 7: drover.node.v1.Position
 	(*Assignments)(nil),           // 8: drover.node.v1.Assignments
-	(*Assignment)(nil),            // 9: drover.node.v1.Assignment
-	(*ImageSource)(nil),           // 10: drover.node.v1.ImageSource
-	(*Handover)(nil),              // 11: drover.node.v1.Handover
-	(*Report)(nil),                // 12: drover.node.v1.Report
-	(*Observation)(nil),           // 13: drover.node.v1.Observation
-	(*HandoverStatus)(nil),        // 14: drover.node.v1.HandoverStatus
-	nil,                           // 15: drover.node.v1.ConnectRequest.ProgressEntry
-	nil,                           // 16: drover.node.v1.Assignment.ImagesEntry
-	nil,                           // 17: drover.node.v1.ImageSource.HoldersEntry
-	nil,                           // 18: drover.node.v1.Observation.PoolSizesEntry
-	(*v1.CPUCatalog)(nil),         // 19: drover.v1.CPUCatalog
-	(*v1.VirtualMachineSpec)(nil), // 20: drover.v1.VirtualMachineSpec
-	(*v1.CPU)(nil),                // 21: drover.v1.CPU
-	(*v1.Adoption)(nil),           // 22: drover.v1.Adoption
-	(*v1.ImageSpec)(nil),          // 23: drover.v1.ImageSpec
-	(*v1.MigrationSettings)(nil),  // 24: drover.v1.MigrationSettings
-	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(v1.Verdict)(0),               // 26: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 27: drover.v1.HostStatus
-	(*v1.MigrationProgress)(nil),  // 28: drover.v1.MigrationProgress
+	(*SurveyOrder)(nil),           // 9: drover.node.v1.SurveyOrder
+	(*Inventory)(nil),             // 10: drover.node.v1.Inventory
+	(*Assignment)(nil),            // 11: drover.node.v1.Assignment
+	(*ImageSource)(nil),           // 12: drover.node.v1.ImageSource
+	(*Handover)(nil),              // 13: drover.node.v1.Handover
+	(*Report)(nil),                // 14: drover.node.v1.Report
+	(*Observation)(nil),           // 15: drover.node.v1.Observation
+	(*HandoverStatus)(nil),        // 16: drover.node.v1.HandoverStatus
+	nil,                           // 17: drover.node.v1.ConnectRequest.ProgressEntry
+	nil,                           // 18: drover.node.v1.Assignment.ImagesEntry
+	nil,                           // 19: drover.node.v1.Assignment.LabelsEntry
+	nil,                           // 20: drover.node.v1.ImageSource.HoldersEntry
+	nil,                           // 21: drover.node.v1.Observation.PoolSizesEntry
+	(*v1.CPUCatalog)(nil),         // 22: drover.v1.CPUCatalog
+	(*v1.VirtualMachine)(nil),     // 23: drover.v1.VirtualMachine
+	(*v1.VirtualMachineSpec)(nil), // 24: drover.v1.VirtualMachineSpec
+	(*v1.CPU)(nil),                // 25: drover.v1.CPU
+	(*v1.Adoption)(nil),           // 26: drover.v1.Adoption
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*v1.ImageSpec)(nil),          // 28: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 29: drover.v1.MigrationSettings
+	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
+	(v1.Verdict)(0),               // 31: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 32: drover.v1.HostStatus
+	(*v1.MigrationProgress)(nil),  // 33: drover.v1.MigrationProgress
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
-	12, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
-	19, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
-	15, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
+	14, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
+	22, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
+	17, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
 	8,  // 3: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
 	7,  // 4: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
-	9,  // 5: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
-	11, // 6: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
-	0,  // 7: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
-	20, // 8: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
-	21, // 9: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
-	16, // 10: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
-	22, // 11: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
-	23, // 12: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
-	17, // 13: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
-	1,  // 14: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	9,  // 15: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	24, // 16: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
-	25, // 17: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	26, // 18: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	25, // 19: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	27, // 20: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	13, // 21: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	14, // 22: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	2,  // 23: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	21, // 24: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	18, // 25: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
-	3,  // 26: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	25, // 27: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	28, // 28: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	28, // 29: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	10, // 30: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	4,  // 31: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	5,  // 32: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	32, // [32:33] is the sub-list for method output_type
-	31, // [31:32] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	11, // 5: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
+	13, // 6: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
+	9,  // 7: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
+	13, // 8: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
+	23, // 9: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
+	13, // 10: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
+	3,  // 11: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
+	0,  // 12: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
+	24, // 13: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
+	25, // 14: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
+	18, // 15: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
+	26, // 16: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
+	19, // 17: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
+	27, // 18: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
+	28, // 19: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	20, // 20: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 21: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	11, // 22: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	29, // 23: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	30, // 24: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	31, // 25: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	30, // 26: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	32, // 27: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	15, // 28: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	16, // 29: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	10, // 30: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
+	2,  // 31: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	25, // 32: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	21, // 33: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	3,  // 34: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	30, // 35: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	33, // 36: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	33, // 37: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	12, // 38: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	4,  // 39: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	5,  // 40: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	40, // [40:41] is the sub-list for method output_type
+	39, // [39:40] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }
@@ -1397,7 +1638,7 @@ func file_drover_node_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_session_proto_rawDesc), len(file_drover_node_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

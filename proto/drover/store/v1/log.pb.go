@@ -33,7 +33,9 @@ type Entry struct {
 	// The leader's clock.
 	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
 	// Applied in order, each whole or not at all.
-	Commands      []*Command `protobuf:"bytes,3,rep,name=commands,proto3" json:"commands,omitempty"`
+	Commands []*Command `protobuf:"bytes,3,rep,name=commands,proto3" json:"commands,omitempty"`
+	// In place of commands.
+	Replacement   *Replacement `protobuf:"bytes,4,opt,name=replacement,proto3" json:"replacement,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -89,6 +91,78 @@ func (x *Entry) GetCommands() []*Command {
 	return nil
 }
 
+func (x *Entry) GetReplacement() *Replacement {
+	if x != nil {
+		return x.Replacement
+	}
+	return nil
+}
+
+// Replacement is a part of a snapshot file that takes the place of the whole state. The parts come in
+// consecutive entries. Any other entry between them calls it off.
+type Replacement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where the data goes.
+	Offset uint64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The data.
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// The file is complete, and takes effect.
+	Last          bool `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Replacement) Reset() {
+	*x = Replacement{}
+	mi := &file_drover_store_v1_log_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Replacement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Replacement) ProtoMessage() {}
+
+func (x *Replacement) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_store_v1_log_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Replacement.ProtoReflect.Descriptor instead.
+func (*Replacement) Descriptor() ([]byte, []int) {
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Replacement) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Replacement) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *Replacement) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
+}
+
 // Command is a transaction. It holds results and not intentions, so a replay does not depend on
 // how a later release would decide.
 type Command struct {
@@ -101,7 +175,7 @@ type Command struct {
 	Events []*v1.Event `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
 	// Definitions of CPU models that a host refers to.
 	Catalogs []*Catalog `protobuf:"bytes,4,rep,name=catalogs,proto3" json:"catalogs,omitempty"`
-	// Set in a leader's first command.
+	// Set in a leader's first command, and when the epoch or the restoration changes.
 	Term          *Term `protobuf:"bytes,5,opt,name=term,proto3" json:"term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -109,7 +183,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[1]
+	mi := &file_drover_store_v1_log_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -121,7 +195,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[1]
+	mi := &file_drover_store_v1_log_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -134,7 +208,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{1}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Command) GetRequest() *Request {
@@ -189,7 +263,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[2]
+	mi := &file_drover_store_v1_log_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -201,7 +275,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[2]
+	mi := &file_drover_store_v1_log_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -214,7 +288,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{2}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Write) GetKind() v1.Kind {
@@ -260,7 +334,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[3]
+	mi := &file_drover_store_v1_log_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -272,7 +346,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[3]
+	mi := &file_drover_store_v1_log_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -285,7 +359,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{3}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Request) GetId() string {
@@ -322,7 +396,7 @@ type Catalog struct {
 
 func (x *Catalog) Reset() {
 	*x = Catalog{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[4]
+	mi := &file_drover_store_v1_log_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -334,7 +408,7 @@ func (x *Catalog) String() string {
 func (*Catalog) ProtoMessage() {}
 
 func (x *Catalog) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[4]
+	mi := &file_drover_store_v1_log_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -347,7 +421,7 @@ func (x *Catalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalog.ProtoReflect.Descriptor instead.
 func (*Catalog) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{4}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Catalog) GetId() string {
@@ -372,14 +446,18 @@ type Term struct {
 	// Where the other members forward calls to.
 	ApiAddress string `protobuf:"bytes,2,opt,name=api_address,json=apiAddress,proto3" json:"api_address,omitempty"`
 	// The cluster's epoch.
-	Epoch         uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Epoch uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// When it began to lead.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Set after a restore, until the cluster is back at work.
+	Restoration   *v1.Restoration `protobuf:"bytes,5,opt,name=restoration,proto3" json:"restoration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Term) Reset() {
 	*x = Term{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[5]
+	mi := &file_drover_store_v1_log_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +469,7 @@ func (x *Term) String() string {
 func (*Term) ProtoMessage() {}
 
 func (x *Term) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[5]
+	mi := &file_drover_store_v1_log_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +482,7 @@ func (x *Term) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Term.ProtoReflect.Descriptor instead.
 func (*Term) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{5}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Term) GetLeader() string {
@@ -428,6 +506,20 @@ func (x *Term) GetEpoch() uint64 {
 	return 0
 }
 
+func (x *Term) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Term) GetRestoration() *v1.Restoration {
+	if x != nil {
+		return x.Restoration
+	}
+	return nil
+}
+
 // SnapshotHeader opens a snapshot. It and each record are preceded by their length as a varint.
 type SnapshotHeader struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -445,7 +537,7 @@ type SnapshotHeader struct {
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[6]
+	mi := &file_drover_store_v1_log_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -457,7 +549,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[6]
+	mi := &file_drover_store_v1_log_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -470,7 +562,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{6}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SnapshotHeader) GetFormatVersion() uint32 {
@@ -519,7 +611,7 @@ type SnapshotRecord struct {
 
 func (x *SnapshotRecord) Reset() {
 	*x = SnapshotRecord{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[7]
+	mi := &file_drover_store_v1_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -531,7 +623,7 @@ func (x *SnapshotRecord) String() string {
 func (*SnapshotRecord) ProtoMessage() {}
 
 func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[7]
+	mi := &file_drover_store_v1_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -544,7 +636,7 @@ func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRecord.ProtoReflect.Descriptor instead.
 func (*SnapshotRecord) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{7}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SnapshotRecord) GetItem() isSnapshotRecord_Item {
@@ -626,11 +718,16 @@ var File_drover_store_v1_log_proto protoreflect.FileDescriptor
 
 const file_drover_store_v1_log_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/store/v1/log.proto\x12\x0fdrover.store.v1\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/event.proto\x1a\x16drover/v1/object.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x94\x01\n" +
+	"\x19drover/store/v1/log.proto\x12\x0fdrover.store.v1\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/event.proto\x1a\x16drover/v1/object.proto\x1a\x17drover/v1/restore.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd4\x01\n" +
 	"\x05Entry\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x124\n" +
-	"\bcommands\x18\x03 \x03(\v2\x18.drover.store.v1.CommandR\bcommands\"\xf8\x01\n" +
+	"\bcommands\x18\x03 \x03(\v2\x18.drover.store.v1.CommandR\bcommands\x12>\n" +
+	"\vreplacement\x18\x04 \x01(\v2\x1c.drover.store.v1.ReplacementR\vreplacement\"M\n" +
+	"\vReplacement\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x12\n" +
+	"\x04last\x18\x03 \x01(\bR\x04last\"\xf8\x01\n" +
 	"\aCommand\x122\n" +
 	"\arequest\x18\x01 \x01(\v2\x18.drover.store.v1.RequestR\arequest\x12.\n" +
 	"\x06writes\x18\x02 \x03(\v2\x16.drover.store.v1.WriteR\x06writes\x12(\n" +
@@ -648,12 +745,15 @@ const file_drover_store_v1_log_proto_rawDesc = "" +
 	"\acreated\x18\x03 \x03(\tR\acreated\"J\n" +
 	"\aCatalog\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
-	"\acatalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\acatalog\"U\n" +
+	"\acatalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\acatalog\"\xca\x01\n" +
 	"\x04Term\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x1f\n" +
 	"\vapi_address\x18\x02 \x01(\tR\n" +
 	"apiAddress\x12\x14\n" +
-	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\"\x98\x01\n" +
+	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x129\n" +
+	"\n" +
+	"start_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x128\n" +
+	"\vrestoration\x18\x05 \x01(\v2\x16.drover.v1.RestorationR\vrestoration\"\x98\x01\n" +
 	"\x0eSnapshotHeader\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12)\n" +
@@ -678,43 +778,48 @@ func file_drover_store_v1_log_proto_rawDescGZIP() []byte {
 	return file_drover_store_v1_log_proto_rawDescData
 }
 
-var file_drover_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_drover_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_drover_store_v1_log_proto_goTypes = []any{
 	(*Entry)(nil),                 // 0: drover.store.v1.Entry
-	(*Command)(nil),               // 1: drover.store.v1.Command
-	(*Write)(nil),                 // 2: drover.store.v1.Write
-	(*Request)(nil),               // 3: drover.store.v1.Request
-	(*Catalog)(nil),               // 4: drover.store.v1.Catalog
-	(*Term)(nil),                  // 5: drover.store.v1.Term
-	(*SnapshotHeader)(nil),        // 6: drover.store.v1.SnapshotHeader
-	(*SnapshotRecord)(nil),        // 7: drover.store.v1.SnapshotRecord
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*v1.Event)(nil),              // 9: drover.v1.Event
-	(v1.Kind)(0),                  // 10: drover.v1.Kind
-	(*v1.Object)(nil),             // 11: drover.v1.Object
-	(*v1.CPUCatalog)(nil),         // 12: drover.v1.CPUCatalog
+	(*Replacement)(nil),           // 1: drover.store.v1.Replacement
+	(*Command)(nil),               // 2: drover.store.v1.Command
+	(*Write)(nil),                 // 3: drover.store.v1.Write
+	(*Request)(nil),               // 4: drover.store.v1.Request
+	(*Catalog)(nil),               // 5: drover.store.v1.Catalog
+	(*Term)(nil),                  // 6: drover.store.v1.Term
+	(*SnapshotHeader)(nil),        // 7: drover.store.v1.SnapshotHeader
+	(*SnapshotRecord)(nil),        // 8: drover.store.v1.SnapshotRecord
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*v1.Event)(nil),              // 10: drover.v1.Event
+	(v1.Kind)(0),                  // 11: drover.v1.Kind
+	(*v1.Object)(nil),             // 12: drover.v1.Object
+	(*v1.CPUCatalog)(nil),         // 13: drover.v1.CPUCatalog
+	(*v1.Restoration)(nil),        // 14: drover.v1.Restoration
 }
 var file_drover_store_v1_log_proto_depIdxs = []int32{
-	8,  // 0: drover.store.v1.Entry.time:type_name -> google.protobuf.Timestamp
-	1,  // 1: drover.store.v1.Entry.commands:type_name -> drover.store.v1.Command
-	3,  // 2: drover.store.v1.Command.request:type_name -> drover.store.v1.Request
-	2,  // 3: drover.store.v1.Command.writes:type_name -> drover.store.v1.Write
-	9,  // 4: drover.store.v1.Command.events:type_name -> drover.v1.Event
-	4,  // 5: drover.store.v1.Command.catalogs:type_name -> drover.store.v1.Catalog
-	5,  // 6: drover.store.v1.Command.term:type_name -> drover.store.v1.Term
-	10, // 7: drover.store.v1.Write.kind:type_name -> drover.v1.Kind
-	11, // 8: drover.store.v1.Write.object:type_name -> drover.v1.Object
-	12, // 9: drover.store.v1.Catalog.catalog:type_name -> drover.v1.CPUCatalog
-	5,  // 10: drover.store.v1.SnapshotHeader.term:type_name -> drover.store.v1.Term
-	4,  // 11: drover.store.v1.SnapshotRecord.catalog:type_name -> drover.store.v1.Catalog
-	11, // 12: drover.store.v1.SnapshotRecord.object:type_name -> drover.v1.Object
-	9,  // 13: drover.store.v1.SnapshotRecord.event:type_name -> drover.v1.Event
-	3,  // 14: drover.store.v1.SnapshotRecord.request:type_name -> drover.store.v1.Request
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	9,  // 0: drover.store.v1.Entry.time:type_name -> google.protobuf.Timestamp
+	2,  // 1: drover.store.v1.Entry.commands:type_name -> drover.store.v1.Command
+	1,  // 2: drover.store.v1.Entry.replacement:type_name -> drover.store.v1.Replacement
+	4,  // 3: drover.store.v1.Command.request:type_name -> drover.store.v1.Request
+	3,  // 4: drover.store.v1.Command.writes:type_name -> drover.store.v1.Write
+	10, // 5: drover.store.v1.Command.events:type_name -> drover.v1.Event
+	5,  // 6: drover.store.v1.Command.catalogs:type_name -> drover.store.v1.Catalog
+	6,  // 7: drover.store.v1.Command.term:type_name -> drover.store.v1.Term
+	11, // 8: drover.store.v1.Write.kind:type_name -> drover.v1.Kind
+	12, // 9: drover.store.v1.Write.object:type_name -> drover.v1.Object
+	13, // 10: drover.store.v1.Catalog.catalog:type_name -> drover.v1.CPUCatalog
+	9,  // 11: drover.store.v1.Term.start_time:type_name -> google.protobuf.Timestamp
+	14, // 12: drover.store.v1.Term.restoration:type_name -> drover.v1.Restoration
+	6,  // 13: drover.store.v1.SnapshotHeader.term:type_name -> drover.store.v1.Term
+	5,  // 14: drover.store.v1.SnapshotRecord.catalog:type_name -> drover.store.v1.Catalog
+	12, // 15: drover.store.v1.SnapshotRecord.object:type_name -> drover.v1.Object
+	10, // 16: drover.store.v1.SnapshotRecord.event:type_name -> drover.v1.Event
+	4,  // 17: drover.store.v1.SnapshotRecord.request:type_name -> drover.store.v1.Request
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_drover_store_v1_log_proto_init() }
@@ -722,7 +827,7 @@ func file_drover_store_v1_log_proto_init() {
 	if File_drover_store_v1_log_proto != nil {
 		return
 	}
-	file_drover_store_v1_log_proto_msgTypes[7].OneofWrappers = []any{
+	file_drover_store_v1_log_proto_msgTypes[8].OneofWrappers = []any{
 		(*SnapshotRecord_Catalog)(nil),
 		(*SnapshotRecord_Object)(nil),
 		(*SnapshotRecord_Event)(nil),
@@ -734,7 +839,7 @@ func file_drover_store_v1_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_store_v1_log_proto_rawDesc), len(file_drover_store_v1_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

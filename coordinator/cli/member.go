@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func (a *app) memberCommand() *cobra.Command {
+	command := parent("member", "List, add and remove coordinators, and choose the leader")
+	command.Aliases = []string{"members", "coordinator", "coordinators"}
+	list := &cobra.Command{Use: "list", Short: "Show each coordinator's health and lag", Args: cobra.NoArgs}
+	o := outputFlag(list)
+	list.RunE = a.runsWith(func(ctx context.Context, c *client.Client, _ []string) error {
+		response, err := c.Members.ListMembers(ctx, new(droverv1.ListMembersRequest))
+		if err != nil {
+			return err
+		}
+		if o.structured() {
+			return a.writeMessage(o, response)
+		}
+		return a.writeMembers(response)
+	})
+	command.AddCommand(list, &cobra.Command{
+		Use:     "add NAME RAFT-ADDRESS",
+		Short:   "Take in a coordinator that runs with join: true, and give it a vote once it has caught up",
+		Example: "  drover member add c4 10.0.0.14",
+		Args:    cobra.ExactArgs(2),
+		RunE: a.runsWith(func(ctx context.Context, c *client.Client, args []string) error {
+			response, err := c.Members.AddMember(ctx, &droverv1.AddMemberRequest{Name: args[0], RaftAddress: args[1]})
+			if err == nil {
+				a.changedMembers(args[0]+" is a member, with a vote", response.GetMembers())
+			}
+			return err
+		}),
+	}, &cobra.Command{
+		Use:   "remove NAME",
+		Short: "Take a coordinator out, unless that would cost the quorum",
+		Args:  cobra.ExactArgs(1),
+		RunE: a.runsWith(func(ctx context.Context, c *client.Client, args []string) error {
+			response, err := c.Members.RemoveMember(ctx, &droverv1.RemoveMemberRequest{Name: args[0]})
+			if err == nil {
+				a.changedMembers(args[0]+" is no longer a member; stop it, and delete its data directory", response.GetMembers())
+			}
+			return err
+		}),
+	}, &cobra.Command{
+		Use:   "transfer [NAME]",
+		Short: "Hand the leadership to a coordinator, or to any other",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: a.runsWith(func(ctx context.Context, c *client.Client, args []string) error {
+			response, err := c.Members.TransferLeadership(ctx, &droverv1.TransferLeadershipRequest{Name: cmp.Or(args...)})
+			if err == nil {
+				a.printf("%s leads", response.GetLeader())
+			}
+			return err
+		}),
+	})
+	return command
+}
+
+func (a *app) changedMembers(what string, members []*droverv1.Member) {
+	if a.printf("%s", what); len(members)%2 == 0 {
+		a.notef("warning: %d coordinators survive no more failures than %d do", len(members), len(members)-1)
+	}
+}
+
+func (a *app) writeMembers(response *droverv1.ListMembersResponse) error {
+	t := table{[][]string{{"COORDINATOR", "RAFT-ADDRESS", "ROLE", "HEALTH", "LAG", "VERSION"}}}
+	var problems []string
+	for _, m := range response.GetMembers() {
+		role, health, lag := "non-voter", "Healthy", "-"
+		if m.GetLeader() {
+			role = "leader"
+		} else if m.GetVoter() {
+			role = "voter"
+		}
+		if !m.GetHealth().GetHealthy() {
+			health, problems = "Unhealthy", append(problems, m.GetName()+": "+m.GetHealth().GetMessage())
+		}
+		if m.GetHealth().Lag != nil {
+			lag = fmt.Sprint(m.GetHealth().GetLag())
+		}
+		t.add(m.GetName(), m.GetRaftAddress(), role, health, lag, cmp.Or(m.GetHealth().GetVersion(), "-"))
+	}
+	err := t.write(a.stdout)
+	for _, problem := range problems {
+		a.printf("%s", problem)
+	}
+	a.printf("The quorum survives the loss of %s.", spelling.Count(int(response.GetFailureTolerance()), "more coordinator"))
+	return err
+}

@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/backup"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+)
+
+func (a *app) snapshotCommand() *cobra.Command {
+	command := parent("snapshot", "Back up and restore all that the cluster stores")
+	command.AddCommand(&cobra.Command{
+		Use:     "save FILE",
+		Short:   "Write a snapshot, which holds cloud-init data too, to a file that only you can read",
+		Example: "  drover snapshot save drover.snap",
+		Args:    cobra.ExactArgs(1),
+		RunE:    a.runsWith(a.saveSnapshot),
+	}, a.inspectCommand(), a.restoreCommand(), a.confirmCommand())
+	return command
+}
+
+func (a *app) saveSnapshot(ctx context.Context, c *client.Client, args []string) error {
+	data, err := c.Save(ctx)
+	if err != nil {
+		return err
+	}
+	file, err := backup.Read(bytes.NewReader(data))
+	if err != nil {
+		return fmt.Errorf("the snapshot was not saved: %w", err)
+	}
+	if args[0] == "-" {
+		return a.write(data, nil)
+	}
+	if info, err := os.Stat(args[0]); err == nil && !info.Mode().IsRegular() {
+		return wrongf("%s is not a regular file; name one, or - for standard output", args[0])
+	}
+	if err := renameio.WriteFile(args[0], data, 0o600, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(args[0]))); err != nil {
+		return fmt.Errorf("the snapshot was not saved: %w", err)
+	}
+	a.printf("saved revision %d to %s, with %s", file.State.Revision(), args[0], census(file.State))
+	return nil
+}
+
+func census(s *state.State) string {
+	return spelling.Count(len(slices.Collect(s.Hosts())), "host") + " and " + spelling.Count(len(slices.Collect(s.VMs())), "VM")
+}
+
+func (a *app) readSnapshot(path string) (data []byte, file backup.File, err error) {
+	if path == "-" {
+		data, err = io.ReadAll(a.stdin)
+	} else {
+		data, err = os.ReadFile(path)
+	}
+	if err != nil {
+		return nil, file, wrongCall{err}
+	}
+	if file, err = backup.Read(bytes.NewReader(data)); err != nil {
+		return nil, file, wrongf("%s: %w", path, err)
+	}
+	return data, file, nil
+}
+
+// snapshotSummary is the output of inspect.
+type snapshotSummary struct {
+	Time     time.Time      `json:"time"`
+	Revision uint64         `json:"revision,string"`
+	Epoch    uint64         `json:"epoch,string"`
+	Objects  map[string]int `json:"objects"`
+}
+
+func (a *app) inspectCommand() *cobra.Command {
+	var objects bool
+	command := &cobra.Command{
+		Use:     "inspect FILE",
+		Short:   "Check a snapshot and say what it holds, without a cluster",
+		Example: "  drover snapshot inspect drover.snap\n  drover snapshot inspect drover.snap --objects > cluster.yaml",
+		Args:    cobra.ExactArgs(1),
+	}
+	o := outputFlag(command)
+	command.Flags().BoolVar(&objects, "objects", false, "print its objects, as drover get would")
+	command.RunE = a.runs(func(_ context.Context, args []string) error {
+		_, file, err := a.readSnapshot(args[0])
+		if err != nil {
+			return err
+		}
+		s := file.State
+		summary, sheet := snapshotSummary{file.Time, s.Revision(), s.Term().GetEpoch(), map[string]int{}}, new(sheet)
+		sheet.line("Taken", file.Time.Format(time.RFC3339))
+		sheet.line("Revision", fmt.Sprint(s.Revision()))
+		var all []object.Typed
+		for _, kind := range state.Kinds() {
+			if those := slices.Collect(s.List(kind, "")); len(those) > 0 {
+				all, summary.Objects[spelling.Of(kind)] = append(all, those...), len(those)
+				sheet.line(spelling.Of(kind), fmt.Sprint(len(those)))
+			}
+		}
+		switch {
+		case objects && o.format == formatJSON:
+			return a.write(manifest.ListJSON(all))
+		case objects:
+			return a.write(manifest.ListYAML(all))
+		case o.structured():
+			return writeResult(a, o, summary)
+		}
+		return sheet.write(a.stdout)
+	})
+	return command
+}
+
+func (a *app) restoreCommand() *cobra.Command {
+	var yes bool
+	command := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Replace all that the cluster stores with a snapshot",
+		Long: "Guests run on. The cluster asks every host what it runs, believes that over the snapshot, and\n" +
+			"starts, moves and destroys nothing until drover snapshot confirm.",
+		Example: "  drover snapshot restore drover.snap && drover snapshot confirm",
+		Args:    cobra.ExactArgs(1),
+		RunE: a.runs(func(ctx context.Context, args []string) error {
+			data, file, err := a.readSnapshot(args[0])
+			if err != nil {
+				return err
+			}
+			c, err := a.connect()
+			if err != nil {
+				return err
+			}
+			what := fmt.Sprintf("the snapshot of %s, with %s", file.Time.Format(time.RFC3339), census(file.State))
+			if !yes && !a.ask(ctx, "This replaces all that the cluster stores with "+what+". Go ahead?") {
+				return errors.New("nothing was restored; answer yes, or give --yes")
+			}
+			if _, err := c.Restore(ctx, data); err != nil {
+				return err
+			}
+			a.printf("restored %s; drover snapshot confirm puts the cluster back to work", what)
+			return nil
+		}),
+	}
+	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	return command
+}

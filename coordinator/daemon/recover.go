@@ -1,0 +1,52 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/drover-kvm/drover/coordinator/backup"
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/replica"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/service"
+	"github.com/drover-kvm/drover/pkg/spelling"
+)
+
+// RecoverCommand is drover-coordinator recover.
+func RecoverCommand() service.Command[*Config] {
+	return service.Command[*Config]{
+		Name:    "recover",
+		Summary: "make this coordinator, which is stopped, the only member of its cluster, after the loss of the quorum",
+		Prepare: func(flags *flag.FlagSet) func(context.Context, *Config, io.Writer) error {
+			sure := flags.Bool("others-are-gone", false, "confirm that the other coordinators will never start again with their data")
+			return func(_ context.Context, config *Config, stdout io.Writer) error {
+				if !*sure {
+					return errors.New("nothing was changed. If the other coordinators can be started, do that. If not, make sure that they never will be with their data, and give --others-are-gone")
+				}
+				others, err := Recover(config)
+				if err == nil {
+					_, err = fmt.Fprintf(stdout, "%s is the only coordinator now, without %s. It may lack the latest changes, so it begins as a restored cluster: start it, and run drover snapshot confirm\n",
+						config.Credentials.Identity.Name, cmp.Or(spelling.List(others, "and"), "any other"))
+				}
+				return err
+			}
+		},
+	}
+}
+
+// Recover makes a stopped coordinator a restored cluster of its own, and returns the members that it leaves behind.
+func Recover(config *Config) (others []string, err error) {
+	return replica.Recover(config.replica(nil), func(s *state.State) (*state.State, error) {
+		file := backup.File{State: s, Time: s.Term().GetStartTime().AsTime()}
+		for event := range s.Events(0) {
+			file.Time = event.GetTime().AsTime()
+		}
+		return control.Restore(file, s, "", time.Now(), leader.Seed())
+	})
+}

@@ -1,0 +1,68 @@
+package leader
+
+import (
+	"context"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/fence"
+	"github.com/drover-kvm/drover/coordinator/state"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// fences runs a fence agent for each host that the committed state says is being fenced, and for no
+// longer than it says so. Its methods are called by the turns' goroutine alone.
+type fences struct {
+	term    *Term
+	file    fence.File
+	tries   map[string]*try
+	running sync.WaitGroup
+}
+
+type try struct {
+	attempt *droverv1.Fence
+	cancel  context.CancelFunc
+}
+
+// resume takes up the attempts that an earlier leader has begun.
+func (f *fences) resume(ctx context.Context, s *state.State) {
+	for h := range s.Hosts() {
+		f.match(ctx, h.Name, h)
+	}
+}
+
+func (f *fences) follow(ctx context.Context, committed *state.State, changes []state.Change) {
+	for _, change := range changes {
+		if change.Kind == state.KindHost && change.Before != nil {
+			name := change.Before.GetMetadata().GetName()
+			f.match(ctx, name, committed.Host(name))
+		}
+	}
+}
+
+func (f *fences) match(ctx context.Context, name string, h *state.Host) {
+	if t := f.tries[name]; t != nil {
+		if h != nil && proto.Equal(t.attempt, h.Status().GetFence()) {
+			return
+		}
+		t.cancel()
+		delete(f.tries, name)
+	}
+	if !control.Fencing(h) {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	attempt := h.Status().GetFence()
+	f.tries[name] = &try{attempt, cancel}
+	f.running.Go(func() {
+		if failure := f.file.Off(ctx, name); ctx.Err() == nil {
+			// If this is lost, so is the term, and the next leader tries again.
+			_, _ = Do(ctx, f.term, func(turn *control.Turn) (*struct{}, error) {
+				f.term.check("record the fence of "+name, turn.FenceTried(name, attempt, failure))
+				return nil, nil
+			})
+		}
+	})
+}

@@ -1,0 +1,46 @@
+package leader
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/drover-kvm/drover/coordinator/backup"
+	"github.com/drover-kvm/drover/coordinator/control"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+type restore struct {
+	file   backup.File
+	user   string
+	result *droverv1.Restoration
+	answer chan error
+}
+
+// Restore replaces the cluster's state. That ends the term, and with it every stream and fence.
+func (t *Term) Restore(ctx context.Context, file backup.File) (*droverv1.Restoration, error) {
+	r := &restore{file: file, user: userOf(ctx), answer: make(chan error, 1)}
+	select {
+	case t.restores <- r:
+	case <-t.over:
+		return nil, ErrOver
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if err := <-r.answer; err != nil {
+		return nil, err
+	}
+	<-t.over // so that the caller's next call does not meet this term
+	return r.result, nil
+}
+
+// replace always returns an error: why the term ends.
+func (t *Term) replace(r *restore) error {
+	restored, err := control.Restore(r.file, t.replica.State(), r.user, time.Now(), Seed())
+	if err == nil {
+		r.result, err = restored.Term().GetRestoration(), t.replica.Replace(restored, time.Now())
+	}
+	r.answer <- err
+	return cmp.Or(err, errors.New("a snapshot has been restored"))
+}
