@@ -2,12 +2,15 @@
 # make lab        leave that cluster up to explore; make lab-down removes it
 # make test       run every test; the real-lab tests need root or sudo
 # make test-debian  boot and migrate a full Debian cloud image, which takes minutes
+# make test-faults  every fault in every phase of a migration, on real hosts, which takes longer
+# make sim        play 10,000 seeds of the simulation, or SEEDS=n
 # make build      put the programs in bin/
 # make lint       run the linters, and check that generated code is current
 # make generate   regenerate Go from proto/
 
 LAB       ?= $(CURDIR)/.lab
 TESTFLAGS ?=
+SEEDS     ?= 10000
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
 SUDO          := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -19,12 +22,16 @@ PROTO_TOOLS   := bin/tools/buf bin/tools/protoc-gen-go bin/include/buf/validate/
 # Debug information is slow to make, and a stack trace does not need it.
 STATIC := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false"
 
-.PHONY: build demo lab lab-down lab-setup test test-debian lint generate clean
+.PHONY: build hooks demo lab lab-down lab-setup test test-debian test-faults sim lint generate clean
 
 build:
 	@echo "Building into bin/" >&2
 	@$(STATIC) go build -ldflags '-X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)' \
 		-o bin/ ./agent/cmd/... ./coordinator/cmd/... ./integration/cmd/...
+
+# An agent that the fault tests can stop at an exact step. No other build has the hooks.
+hooks:
+	@$(STATIC) go build -tags hooks -o bin/hooks/ ./agent/cmd/...
 
 lab-setup: build
 	@integration/install-packages
@@ -41,6 +48,13 @@ lab-down:
 
 test: build
 	@MAKE='$(MAKE)' integration/run-tests $(TESTFLAGS)
+
+sim:
+	go test -count=1 -v -timeout 0 ./integration/sim -seeds $(SEEDS)
+
+test-faults: lab-setup hooks
+	DROVER_BIN='$(CURDIR)/bin' go test -count=1 -v -timeout 60m -parallel 2 -run EveryFault \
+		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN') ./integration/e2e -all-faults
 
 test-debian: lab-setup bin/debian.qcow2
 	DROVER_BIN='$(CURDIR)/bin' DROVER_DEBIAN='$(CURDIR)/bin/debian.qcow2' go test -count=1 -v -timeout 20m -run Debian \

@@ -84,7 +84,7 @@ func (a *agent) assignEnds(ctx context.Context, handovers []*nodev1.Handover) (f
 		listed[h.GetId()] = true
 		if e := a.ends[h.GetId()]; e != nil {
 			e.follow(h)
-		} else {
+		} else if !h.GetClosed() {
 			a.startEnd(ctx, h, &nodev1.HandoverStatus{Id: h.GetId()})
 		}
 	}

@@ -127,7 +127,11 @@ func (w *worker) provideDisks(ctx context.Context, vm *nodev1.Assignment) error 
 			return nil
 		}
 		return pool.Provide(ctx, disk.GetVolume(), func() (content storage.Content, err error) {
-			content.Format, w.made = disk.GetFormat(), append(w.made, disk.GetPool()+"/"+disk.GetVolume())
+			name := disk.GetPool() + "/" + disk.GetVolume()
+			if slices.Contains(vm.GetVolumes(), name) {
+				return content, fmt.Errorf("the volume %s, which it has run with, is missing; put it back or, to begin afresh, give the disk another volume", name)
+			}
+			content.Format, w.made = disk.GetFormat(), append(w.made, name)
 			if content.Size, _ = quantity.ParseBytes(disk.GetSize()); disk.GetImage() != "" {
 				image := vm.GetImages()[disk.GetImage()]
 				content.ImageFormat = image.GetSpec().GetFormat()

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -106,6 +107,9 @@ func (a *agent) recall(ctx context.Context, uid string) (*droverv1.VirtualMachin
 	vm, err := domain.Recall(live)
 	if err != nil {
 		return nil, err
+	}
+	if state, err := a.hypervisor.State(ctx, uid); err != nil || state.PostCopy {
+		return nil, cmp.Or(err, errors.New("it is half of a post-copy that the journal does not know; if that does not end, remove it with virsh destroy"))
 	}
 	spec, status := vm.GetSpec(), vm.GetStatus()
 	if spec.GetCloudInit() != nil {

@@ -101,7 +101,11 @@ func (t *target) recall(ctx context.Context) handover.Event {
 	}
 	event := outcome(errors.New("its journal was lost, so it cannot tell whether the guest ran here"))
 	if errors.Is(err, hypervisor.ErrNoDomain) {
-		event.Outcome = handover.Gone
+		t.update(func() {
+			if event.Outcome = handover.Gone; t.latest.GetStray() {
+				event.Outcome = handover.Moved // that it may have run is the answer that is always safe
+			}
+		})
 	}
 	return event
 }
@@ -181,6 +185,10 @@ func (t *target) resume(ctx context.Context) handover.Event {
 	t.keepCopies()
 	if errors.Is(err, hypervisor.ErrNoDomain) {
 		return handover.Event{Outcome: handover.Gone, Problem: "its QEMU has ended"}
+	}
+	// On hearing of an arrival, the source would remove its disks.
+	if t.given.GetCold() && t.given.GetJournalId() != t.journal.ID() {
+		return handover.Event{Outcome: handover.Gone, Problem: "its journal was lost, so it cannot vouch for the copies"}
 	}
 	return outcome(err)
 }

@@ -26,7 +26,7 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 	for vm := range s.VMsOn(host) {
 		assignment := describe(vm)
 		if knownPhase(vm) == starting || adopting(vm) {
-			assignment.Labels, assignment.ArrivalTime = vm.GetMetadata().GetLabels(), vm.GetStatus().GetArrivalTime()
+			assignment.Labels, assignment.ArrivalTime, assignment.Volumes = vm.GetMetadata().GetLabels(), vm.GetStatus().GetArrivalTime(), vm.GetStatus().GetVolumes()
 		}
 		switch phase, disposal := knownPhase(vm), vm.GetStatus().GetDisposal(); {
 		case disposal == release:
@@ -82,11 +82,12 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 		Verdict:   status.GetVerdict(),
 		JournalId: status.GetSourceJournalId(),
 		WriteOff:  targetWrittenOff(s, m),
+		Closed:    !status.GetSourceOpen(),
 	}
 	h.PrepareTimeout = s.EvictionPolicy(nil).GetMigrationTargetInitializationTimeout()
 	if host == status.GetTarget() {
 		h.Role, h.Peer, h.JournalId = nodev1.Role_ROLE_TARGET, status.GetSource(), status.GetTargetJournalId()
-		h.WriteOff = s.Host(status.GetSource()).Fenced()
+		h.WriteOff, h.Closed = s.Host(status.GetSource()).Fenced() || !status.GetSourceOpen(), !status.GetTargetOpen()
 	}
 	if peer := s.Host(h.GetPeer()); peer != nil {
 		h.PeerAddress = peer.Status().GetAddress()

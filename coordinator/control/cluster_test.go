@@ -106,7 +106,7 @@ func (c *cluster) pass(d time.Duration) {
 func (c *cluster) join(name, model, memory string) {
 	m := cpu.Builtin().Model(model)
 	c.facts[name] = &droverv1.HostStatus{
-		Phase: droverv1.HostPhase_HOST_PHASE_READY, AgentVersion: "test", Uuid: name, JournalId: name, Address: name + ":7422",
+		Phase: droverv1.HostPhase_HOST_PHASE_READY, AgentVersion: "test", Uuid: name, JournalId: name, BootId: "1", Address: name + ":7422",
 		Allocatable:  &droverv1.Resources{Cpu: "64", Memory: memory},
 		Cpu:          &droverv1.CPU{Architecture: "x86_64", Vendor: m.Vendor, Model: model, Features: m.Features.Names()},
 		MachineTypes: []string{"pc-q35-7.2"}, Networks: []string{"lan"}, Pools: []*droverv1.Pool{{Name: "shared", Id: "1"}},

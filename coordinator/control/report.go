@@ -71,10 +71,13 @@ func (t *Turn) Report(host string, report *nodev1.Report, catalog *droverv1.CPUC
 
 // Admit returns why a report must not be taken in, and its agent not be instructed.
 func Admit(s *state.State, name string, report *nodev1.Report) error {
-	if report.GetEpoch() > s.Term().GetEpoch() && !s.Restoring() {
+	// A restored cluster rises above the epoch of a host that it has yet to hear from.
+	host := s.Host(name)
+	unheard := s.Restoring() || host != nil && host.Status().GetSurvey() != nil && host.Status().GetBootId() == ""
+	if report.GetEpoch() > s.Term().GetEpoch() && !unheard {
 		return apierror.New(apierror.Forbidden, "host %s has followed a later cluster than this one; if this is the right one, restore it from its own snapshot", name)
 	}
-	if host := s.Host(name); Fencing(host) && isFor(host.Status().GetFence(), report.GetHost().GetBootId()) {
+	if Fencing(host) && isFor(host.Status().GetFence(), report.GetHost().GetBootId()) {
 		return apierror.New(apierror.WrongPhase, "host %s is being fenced", name)
 	}
 	return checkIdentity(s, name, report)

@@ -159,8 +159,12 @@ func (t *Turn) finishRestore() error {
 	}
 	var steps []func(*draft)
 	for vm := range t.state.VMs() {
-		if status := vm.GetStatus(); status.GetHost() == "" && (status.GetPhase() == unknown || vm.GetMetadata().GetDeletionTimestamp() != nil) {
+		switch status := vm.GetStatus(); {
+		case status.GetHost() != "":
+		case status.GetPhase() == unknown:
 			steps = append(steps, func(d *draft) { d.notFound(copyOf(d, vm)) })
+		case vm.GetMetadata().GetDeletionTimestamp() != nil || status.GetPhase() == stopped && vm.GetSpec().GetPowerState() == powerOn:
+			steps = append(steps, func(d *draft) { d.steer(copyOf(d, vm)) }) // it waited for a cold move
 		}
 	}
 	_, err := t.each(append(steps, func(d *draft) { d.openTerm().Restoration = nil })) // what is left is found again at the next tick

@@ -156,7 +156,7 @@ func surveyOrder(s *state.State, survey *droverv1.Survey) *nodev1.SurveyOrder {
 		if !stray.GetOpen() {
 			continue
 		}
-		word, peer := &nodev1.Handover{Id: stray.GetUid()}, s.Host(stray.GetPeer())
+		word, peer := &nodev1.Handover{Id: stray.GetUid(), Stray: true}, s.Host(stray.GetPeer())
 		if order.Strays = append(order.Strays, word); peer == nil {
 			word.WriteOff = !s.Restoring()
 			continue

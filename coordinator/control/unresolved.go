@@ -73,7 +73,7 @@ func targetWrittenOff(s *state.State, m *droverv1.Migration) bool {
 	case undecided:
 		return status.GetResolution() != undecided || s.Host(status.GetTarget()).Fenced() && len(status.GetCopiedPools()) == 0
 	default:
-		return status.GetVerdict() == moved && s.Host(status.GetTarget()).Fenced()
+		return status.GetVerdict() == moved && (s.Host(status.GetTarget()).Fenced() || !status.GetTargetOpen())
 	}
 }
 

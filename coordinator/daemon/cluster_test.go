@@ -49,24 +49,39 @@ func newCluster(t *testing.T, size int) *cluster {
 	c := &cluster{T: t, authority: must(pki.NewAuthority())}
 	var initial []*droverv1.Member
 	for i := range size {
-		name := fmt.Sprint("c", i+1)
-		m := &member{api: c.listen(), raft: c.listen(), stop: func() {}}
-		m.config = &daemon.Config{
-			DataDir:           t.TempDir(),
-			Credentials:       c.issue(pki.Coordinator, name),
-			API:               service.Endpoint{Advertise: m.api.Addr().String()},
-			Raft:              service.Endpoint{Advertise: m.raft.Addr().String()},
-			SnapshotThreshold: 4,
-			Logger:            hclog.New(&hclog.LoggerOptions{Output: io.Discard}),
-		}
-		c.members, initial = append(c.members, m), append(initial, &droverv1.Member{Name: name, RaftAddress: m.config.Raft.Advertise})
+		m := c.newMember(fmt.Sprint("c", i+1))
+		initial = append(initial, &droverv1.Member{Name: m.name(), RaftAddress: m.config.Raft.Advertise})
 	}
 	for _, m := range c.members {
 		m.config.InitialMembers = initial
 		c.start(m)
-		t.Cleanup(func() { m.stop() })
 	}
 	return c
+}
+
+// newMember returns one that would wait to be added, and has not been started.
+func (c *cluster) newMember(name string) *member {
+	m := &member{api: c.listen(), raft: c.listen(), stop: func() {}}
+	m.config = &daemon.Config{
+		DataDir:           c.TempDir(),
+		Credentials:       c.issue(pki.Coordinator, name),
+		API:               service.Endpoint{Advertise: m.api.Addr().String()},
+		Raft:              service.Endpoint{Advertise: m.raft.Addr().String()},
+		SnapshotThreshold: 4,
+		Logger:            hclog.New(&hclog.LoggerOptions{Output: io.Discard}),
+	}
+	c.members = append(c.members, m)
+	c.Cleanup(func() { m.stop() })
+	return m
+}
+
+func (m *member) name() string { return m.config.Credentials.Identity.Name }
+
+// fails returns the error with which a member that is down ends when it is started.
+func (c *cluster) fails(m *member) error {
+	m.stop()
+	defer c.takeDown(m)
+	return daemon.Serve(c.ctx(), m.config, duplicate(m.api), duplicate(m.raft))
 }
 
 // listen opens a port for the whole test, so that nothing else can take it while a member is down.
@@ -142,7 +157,7 @@ func (c *cluster) dial(m *member, creds *pki.Credentials) *grpc.ClientConn {
 
 func (c *cluster) roles() (leader *member, followers []*member) {
 	name := must(c.admin().Cluster.GetStatus(c.ctx(), new(droverv1.GetStatusRequest))).GetLeader()
-	i := slices.IndexFunc(c.members, func(m *member) bool { return m.config.Credentials.Identity.Name == name })
+	i := slices.IndexFunc(c.members, func(m *member) bool { return m.name() == name })
 	return c.members[i], slices.Delete(slices.Clone(c.members), i, i+1)
 }
 

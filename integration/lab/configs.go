@@ -29,6 +29,7 @@ func (l *Lab) furnishCoordinator(authority *pki.Authority, name string) error {
 		Api:               &configv1.Endpoint{Listen: l.endpoint(name, apiPort).String()},
 		Raft:              &configv1.Endpoint{Listen: l.endpoint(name, raftPort).String()},
 		SnapshotThreshold: snapshotThreshold,
+		FencingFile:       inside.path(coordinatorsDir, fencingConfig),
 	}
 	for _, member := range l.plan.Coordinators {
 		config.InitialMembers = append(config.InitialMembers, &configv1.Member{Name: member, Address: l.endpoint(member, raftPort).String()})

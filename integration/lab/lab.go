@@ -39,6 +39,7 @@ type Lab struct {
 // plan is what stays the same for as long as a lab lives.
 type plan struct {
 	BinDir       string
+	Agent        string
 	Libvirtd     string
 	QEMU         string
 	Accelerator  droverv1.Accelerator

@@ -91,8 +91,9 @@ func (l *Lab) daemons() []Target {
 func (l *Lab) spawn(ctx context.Context, t Target) error {
 	command := map[kind][]string{
 		libvirtdKind:    {l.plan.Libvirtd},
-		agentKind:       {filepath.Join(l.plan.BinDir, agentProgram), "--config", inside.host(t.name, agentConfig)},
+		agentKind:       {l.plan.Agent, "--config", inside.host(t.name, agentConfig)},
 		coordinatorKind: {filepath.Join(l.plan.BinDir, coordinatorProgram), "--config", inside.coordinator(t.name, coordinatorConfig)},
 	}[t.kind]
-	return l.supervisor.Spawn(ctx, supervisor.Daemon{ID: t.id(), Command: command, Env: daemonEnv(), Log: l.dir.log(t.logName())})
+	env := append(daemonEnv(), "DROVER_HOOKS="+inside.host(t.name, hooksDir))
+	return l.supervisor.Spawn(ctx, supervisor.Daemon{ID: t.id(), Command: command, Env: env, Log: l.dir.log(t.logName())})
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -31,9 +32,13 @@ func Up(ctx context.Context, options Options) (*Lab, error) {
 	}
 	l.plan = plan{
 		BinDir:       o.BinDir,
+		Agent:        filepath.Join(o.BinDir, agentProgram),
 		Libvirtd:     systemProgram("libvirtd"),
 		QEMU:         systemProgram(qemuProgram),
 		Coordinators: coordinatorNames(o.Coordinators),
+	}
+	if o.Hooks {
+		l.plan.Agent = filepath.Join(o.BinDir, hooksDir, agentProgram)
 	}
 	for _, host := range o.Hosts {
 		l.plan.Hosts = append(l.plan.Hosts, host.Name)
@@ -77,6 +82,9 @@ func (l *Lab) furnish(ctx context.Context, o Options) error {
 		if err := l.furnishCoordinator(authority, name); err != nil {
 			return err
 		}
+	}
+	if err := l.furnishFencing(); err != nil {
+		return err
 	}
 	for _, host := range o.Hosts {
 		if err := l.furnishHost(authority, host); err != nil {

@@ -76,3 +76,35 @@ func openTarget(dir, text string) (*lab.Lab, lab.Target, error) {
 	l, err := lab.Open(dir)
 	return l, target, err
 }
+
+func cutCommand(dir *string) *cobra.Command {
+	return &cobra.Command{
+		Use:     "cut PLACE [OTHER...]",
+		Short:   "Drop every packet between a host or coordinator and some others, or all",
+		Long:    "Drop every packet between a host or coordinator and some others, or all of them. Guests stay reachable.",
+		Example: "  drover-lab cut new\n  drover-lab cut new c1 c2 c3",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			l, err := lab.Open(*dir)
+			if err != nil {
+				return err
+			}
+			return l.Cut(cmd.Context(), args[0], args[1:]...)
+		},
+	}
+}
+
+func healCommand(dir *string) *cobra.Command {
+	return &cobra.Command{
+		Use:   "heal",
+		Short: "Undo every cut",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			l, err := lab.Open(*dir)
+			if err != nil {
+				return err
+			}
+			return l.Heal(cmd.Context())
+		},
+	}
+}

@@ -31,3 +31,22 @@ func initCommand() *cobra.Command {
 		RunE:   func(*cobra.Command, []string) error { return place.Init() },
 	}
 }
+
+func fenceAgentCommand(dir *string) *cobra.Command {
+	return &cobra.Command{
+		Use:    lab.FenceCommand,
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			l, err := lab.Open(*dir)
+			if err != nil {
+				return err
+			}
+			status, err := l.FenceAgent(cmd.Context(), cmd.InOrStdin())
+			if err == nil && status != 0 {
+				err = exitStatus(status)
+			}
+			return err
+		},
+	}
+}

@@ -49,12 +49,16 @@ func build(root, dir string) error {
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		return fmt.Errorf("lock %s: %w", dir, err)
 	}
-	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", dir+"/",
-		"./agent/cmd/...", "./coordinator/cmd/...", "./integration/cmd/...")
-	cmd.Dir = root
-	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOAMD64=v1") // Both for the guest's sake.
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w\n%s", err, output)
+	for _, what := range [][]string{
+		{"-o", dir + "/", "./agent/cmd/...", "./coordinator/cmd/...", "./integration/cmd/..."},
+		{"-o", dir + "/hooks/", "-tags", "hooks", "./agent/cmd/..."},
+	} {
+		cmd := exec.Command("go", append([]string{"build", "-trimpath", "-buildvcs=false"}, what...)...)
+		cmd.Dir = root
+		cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOAMD64=v1") // Both for the guest's sake.
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("%w\n%s", err, output)
+		}
 	}
 	return nil
 }

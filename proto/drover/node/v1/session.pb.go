@@ -599,8 +599,8 @@ type SurveyOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The UIDs of the domains to destroy, as their VMs have been started elsewhere.
 	Destroy []string `protobuf:"bytes,1,rep,name=destroy,proto3" json:"destroy,omitempty"`
-	// What the leader can tell of the hand-overs that it has no record of. Only id, verdict, arrived
-	// and write_off are set.
+	// What the leader can tell of the hand-overs that it has no record of. Only id, stray, verdict,
+	// arrived and write_off are set.
 	Strays        []*Handover `protobuf:"bytes,2,rep,name=strays,proto3" json:"strays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -758,7 +758,9 @@ type Assignment struct {
 	// The VM's labels, while the guest has yet to boot or be claimed. They go into the domain's mark.
 	Labels map[string]string `protobuf:"bytes,11,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Likewise, when the VM was given to the host.
-	ArrivalTime   *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=arrival_time,json=arrivalTime,proto3" json:"arrival_time,omitempty"`
+	ArrivalTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=arrival_time,json=arrivalTime,proto3" json:"arrival_time,omitempty"`
+	// Likewise, the volumes that it has run with, as POOL/VOLUME. One that is missing is not made anew.
+	Volumes       []string `protobuf:"bytes,13,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -877,6 +879,13 @@ func (x *Assignment) GetArrivalTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Assignment) GetVolumes() []string {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
 // ImageSource is an image, and where to get it.
 type ImageSource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -966,7 +975,11 @@ type Handover struct {
 	Arrived bool `protobuf:"varint,14,opt,name=arrived,proto3" json:"arrived,omitempty"`
 	// Nothing more will be heard of the other end. A source that can no longer keep the guest removes
 	// its copy and keeps its disks, and a target expects no more memory.
-	WriteOff      bool `protobuf:"varint,15,opt,name=write_off,json=writeOff,proto3" json:"write_off,omitempty"`
+	WriteOff bool `protobuf:"varint,15,opt,name=write_off,json=writeOff,proto3" json:"write_off,omitempty"`
+	// This end has reported that it is over. A host that has no record of it has nothing to do.
+	Closed bool `protobuf:"varint,16,opt,name=closed,proto3" json:"closed,omitempty"`
+	// The leader has no record of the migration, so no operator can settle it.
+	Stray         bool `protobuf:"varint,17,opt,name=stray,proto3" json:"stray,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1102,6 +1115,20 @@ func (x *Handover) GetArrived() bool {
 func (x *Handover) GetWriteOff() bool {
 	if x != nil {
 		return x.WriteOff
+	}
+	return false
+}
+
+func (x *Handover) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
+}
+
+func (x *Handover) GetStray() bool {
+	if x != nil {
+		return x.Stray
 	}
 	return false
 }
@@ -1412,7 +1439,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x03vms\x18\x02 \x03(\v2\x19.drover.v1.VirtualMachineR\x03vms\x126\n" +
 	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x12-\n" +
 	"\x06stages\x18\x04 \x03(\x0e2\x15.drover.node.v1.StageR\x06stages\x12\x1a\n" +
-	"\bproblems\x18\x05 \x03(\tR\bproblems\"\x8d\x05\n" +
+	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xa7\x05\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -1429,7 +1456,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x02vm\x18\n" +
 	" \x01(\tR\x02vm\x12>\n" +
 	"\x06labels\x18\v \x03(\v2&.drover.node.v1.Assignment.LabelsEntryR\x06labels\x12=\n" +
-	"\farrival_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\varrivalTime\x1aV\n" +
+	"\farrival_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\varrivalTime\x12\x18\n" +
+	"\avolumes\x18\r \x03(\tR\avolumes\x1aV\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\x1a9\n" +
@@ -1441,7 +1469,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\aholders\x18\x02 \x03(\v2(.drover.node.v1.ImageSource.HoldersEntryR\aholders\x1a:\n" +
 	"\fHoldersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xab\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd9\x04\n" +
 	"\bHandover\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.drover.node.v1.RoleR\x04role\x12*\n" +
@@ -1459,7 +1487,9 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\fcopied_pools\x18\f \x03(\tR\vcopiedPools\x12\x12\n" +
 	"\x04cold\x18\r \x01(\bR\x04cold\x12\x18\n" +
 	"\aarrived\x18\x0e \x01(\bR\aarrived\x12\x1b\n" +
-	"\twrite_off\x18\x0f \x01(\bR\bwriteOff\"\xef\x01\n" +
+	"\twrite_off\x18\x0f \x01(\bR\bwriteOff\x12\x16\n" +
+	"\x06closed\x18\x10 \x01(\bR\x06closed\x12\x14\n" +
+	"\x05stray\x18\x11 \x01(\bR\x05stray\"\xef\x01\n" +
 	"\x06Report\x12)\n" +
 	"\x04host\x18\x01 \x01(\v2\x15.drover.v1.HostStatusR\x04host\x12-\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1b.drover.node.v1.ObservationR\x03vms\x12<\n" +

@@ -1,0 +1,212 @@
+package sim
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/backup"
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/state"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// controlPlane is the coordinators' end of a link.
+const controlPlane = "coordinators"
+
+// silenceLimit is shorter than the leader's own, so that more hosts are taken for silent that are not.
+const silenceLimit = 4 * time.Second
+
+// coordinators stand for Raft and package leader: a committed state, and a leader that comes and goes.
+type coordinators struct {
+	state *state.State
+	fleet *scheduler.Fleet
+	// leading is unset during an election, or the loss of the quorum.
+	leading bool
+	// shaky has the leader die during its next commit.
+	shaky bool
+	heard map[string]time.Time
+	tries []*fenceTry
+}
+
+// stream is an agent's to one leader. It keeps its order, and what is in it may arrive long after that leader is gone.
+type stream struct {
+	up   []*nodev1.Report
+	down []*nodev1.Assignments
+	// reported and sent are the latest that each end has written, and latest what the leader has read.
+	reported, latest *nodev1.Report
+	sent             *nodev1.Assignments
+	greeted, ended   bool
+}
+
+type fenceTry struct {
+	host    *host
+	attempt *droverv1.Fence
+	// made is set once the agent has run. The host may boot again before the result is committed.
+	made    bool
+	failure error
+}
+
+func (w *world) found() {
+	w.state = state.New()
+	w.elect()
+}
+
+func (w *world) seed() (seed [32]byte) {
+	binary.BigEndian.PutUint64(seed[:], w.random.Uint64())
+	return seed
+}
+
+func (w *world) elect() {
+	w.leading, w.fleet, w.heard = true, scheduler.Of(w.state), map[string]time.Time{}
+	for _, h := range w.hosts {
+		w.heard[h.name] = w.now
+	}
+	w.tell("a leader is elected")
+	w.must(w.turn(func(t *control.Turn) error { return t.OpenTerm("c1", "c1:7420") }))
+}
+
+func (w *world) depose() {
+	w.leading, w.shaky, w.tries = false, false, nil
+	for _, h := range w.hosts {
+		h.hangUp()
+	}
+}
+
+var errUnknown = errors.New("the outcome is unknown")
+
+// must is for the decisions that no state may refuse.
+func (w *world) must(err error) {
+	if err != nil && !errors.Is(err, errUnknown) {
+		w.breaks("the leader cannot decide: %v", err)
+	}
+}
+
+// turn commits a decision and its consequences, and only then instructs the agents.
+func (w *world) turn(decide func(*control.Turn) error) error {
+	if !w.leading {
+		return errUnknown
+	}
+	t := control.NewTurn(w.state, w.fleet, w.now, w.seed())
+	refusal := decide(t)
+	_, err := t.Settle(false)
+	if w.must(err); len(t.Entry().GetCommands()) == 0 {
+		return refusal
+	}
+	if w.shaky && w.chance(50) {
+		w.tell("the leader dies, and its entry is lost")
+		w.depose()
+		return errUnknown
+	}
+	w.state = t.State()
+	for _, command := range t.Entry().GetCommands() {
+		for _, event := range command.GetEvents() {
+			w.Seen[event.GetReason()]++
+			w.tell("%s %s: %s", event.GetReason(), event.GetName(), event.GetMessage())
+		}
+	}
+	if w.shaky {
+		w.Seen["ambiguous commit"]++
+		w.tell("the leader dies, and its entry is committed")
+		w.depose()
+		return errUnknown
+	}
+	w.instruct()
+	return refusal
+}
+
+func (w *world) instruct() {
+	for _, h := range w.hosts {
+		stored := w.state.Host(h.name)
+		w.tries = slices.DeleteFunc(w.tries, func(try *fenceTry) bool {
+			return try.host == h && (stored == nil || !proto.Equal(try.attempt, stored.Status().GetFence()))
+		})
+		if control.Fencing(stored) && !slices.ContainsFunc(w.tries, func(try *fenceTry) bool { return try.host == h }) {
+			w.tries = append(w.tries, &fenceTry{host: h, attempt: stored.Status().GetFence()})
+		}
+		if s := h.stream(); s != nil && s.greeted && !s.ended {
+			next := control.Assignments(w.state, h.name)
+			if s.sent != nil {
+				s.sent.Position = next.GetPosition()
+			}
+			if !proto.Equal(s.sent, next) || w.state.Term().GetEpoch() != h.journal.position.GetEpoch() {
+				s.sent, s.down = proto.CloneOf(next), append(s.down, next)
+			}
+		}
+	}
+}
+
+// takeIn gives control the latest report of a stream, which it may have had before.
+func (w *world) takeIn(h *host, s *stream) {
+	if err := control.Admit(w.state, h.name, s.latest); err != nil {
+		s.ended = true
+		return
+	}
+	w.heard[h.name] = w.now
+	for unfinished := true; unfinished && !s.ended && w.Broken == ""; {
+		w.must(w.turn(func(t *control.Turn) (err error) { unfinished, err = t.Report(h.name, s.latest, nil); return err }))
+	}
+	if !s.greeted && !s.ended {
+		s.greeted = true
+		w.instruct()
+	}
+}
+
+func (w *world) tick(d time.Duration) {
+	if w.now = w.now.Add(d); !w.leading {
+		return
+	}
+	for _, h := range w.hosts {
+		stored := w.state.Host(h.name)
+		if s := h.stream(); s != nil && s.greeted && !s.ended && !w.cut[link(h.name, controlPlane)] {
+			w.takeIn(h, s)
+		} else if w.now.Sub(w.heard[h.name]) > silenceLimit && stored != nil && stored.Status().GetSilentSince() == nil {
+			h.hangUp()
+			w.must(w.turn(func(t *control.Turn) error { _, err := t.Silent(h.name, "silent", w.heard[h.name]); return err }))
+		}
+	}
+	w.must(w.turn(func(t *control.Turn) error {
+		_, err := t.Settle(true)
+		return errors.Join(err, t.Tick(), t.Review())
+	}))
+}
+
+func (w *world) advanceFences() {
+	switch try := pick(w, w.tries); {
+	case try == nil:
+	case try.made:
+		w.must(w.turn(func(t *control.Turn) error { return t.FenceTried(try.host.name, try.attempt, try.failure) }))
+	case w.sabotage == SilenceIsDeath:
+		try.made = true
+	default:
+		if try.made = true; !w.calm && w.chance(25) {
+			try.failure = errors.New("the device does not answer")
+		}
+		if try.failure == nil || w.chance(50) {
+			try.host.powerOff()
+		}
+	}
+}
+
+// restore replaces the state, in this cluster or in one that has been made again, whose clock may be far behind.
+func (w *world) restore(file backup.File) {
+	current, now := w.state, w.now
+	if w.chance(50) {
+		current = state.New()
+		if w.chance(50) {
+			now = file.Time
+		}
+	}
+	restored, err := control.Restore(file, current, "operator", now, w.seed())
+	if w.must(err); err == nil {
+		w.tell("the snapshot of %s is restored", file.Time.Format("04:05"))
+		w.Seen["restore"]++
+		w.depose()
+		w.state = restored
+	}
+}
