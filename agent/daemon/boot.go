@@ -101,6 +101,9 @@ func (w *worker) define(ctx context.Context, vm *nodev1.Assignment, facts *hyper
 	if err := w.provideDisks(ctx, vm); err != nil {
 		return err
 	}
+	if err := w.checkAlone(vm); err != nil {
+		return err
+	}
 	site, err := w.site(ctx, vm, facts)
 	if err != nil {
 		return err

@@ -15,35 +15,37 @@ import (
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/service"
-	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 const (
-	defaultDataDir    = "/var/lib/drover/agent"
-	defaultMediaDir   = "/var/lib/drover/media"
-	defaultCephConfig = "/etc/ceph/ceph.conf"
-	maxVLAN           = 4094
-	defaultPeerPort   = "7422"
-	defaultSocket     = "/run/libvirt/libvirt-sock"
-	defaultReserve    = "512Mi"
-	defaultOvercommit = 4
-	maxOvercommit     = 100
+	defaultDataDir     = "/var/lib/drover/agent"
+	defaultMediaDir    = "/var/lib/drover/media"
+	defaultCephConfig  = "/etc/ceph/ceph.conf"
+	maxVLAN            = 4094
+	defaultPeerPort    = "7422"
+	defaultMetricsPort = "7424"
+	defaultQEMUTLSDir  = "/etc/pki/qemu"
+	defaultReserve     = "512Mi"
+	defaultOvercommit  = 4
+	maxOvercommit      = 100
 )
 
 // Config is an agent's configuration, checked and with its defaults filled in.
 type Config struct {
-	DataDir       string
-	Credentials   *pki.Credentials
-	Coordinators  []string
-	Peer          service.Endpoint
-	LibvirtSocket string
-	Accelerator   droverv1.Accelerator
-	Pools         map[string]storage.Pool
-	Media         storage.Media
-	Networks      map[string]Network
+	DataDir      string
+	Credentials  *pki.Credentials
+	Coordinators []string
+	Peer         service.Endpoint
+	// LibvirtSocket is "" for whichever of libvirt's answers.
+	LibvirtSocket             string
+	QEMUTLSDir, MetricsListen string
+	Accelerator               droverv1.Accelerator
+	Pools                     map[string]storage.Pool
+	Media                     storage.Media
+	Networks                  map[string]Network
 	// MigrationAddress has no port.
 	MigrationAddress                string
 	Reserved                        quantity.Resources
@@ -63,9 +65,10 @@ func LoadConfig(path string) (*Config, error) {
 	config := &Config{
 		DataDir:       file.Path(cmp.Or(given.GetDataDir(), defaultDataDir)),
 		Media:         storage.Media(file.Path(cmp.Or(given.GetMediaDir(), defaultMediaDir))),
-		LibvirtSocket: file.Path(cmp.Or(given.GetLibvirtSocket(), defaultSocket)),
+		LibvirtSocket: file.Path(given.GetLibvirtSocket()),
+		QEMUTLSDir:    file.Path(cmp.Or(given.GetQemuTlsDir(), defaultQEMUTLSDir)),
 		Accelerator:   cmp.Or(given.GetAccelerator(), droverv1.Accelerator_ACCELERATOR_KVM),
-		Logger:        service.NewLogger("agent", spelling.Of(given.GetLogLevel())),
+		Logger:        service.NewLogger("agent", given.GetLogLevel(), given.GetLogFormat()),
 	}
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
@@ -76,6 +79,9 @@ func LoadConfig(path string) (*Config, error) {
 		return nil, err
 	}
 	if config.Credentials, err = file.Credentials(given.GetTls(), pki.Host); err != nil {
+		return nil, err
+	}
+	if config.MetricsListen, err = file.Optional("metricsListen", given.GetMetricsListen(), defaultMetricsPort); err != nil {
 		return nil, err
 	}
 	if config.Peer, err = file.Endpoint("peer", given.GetPeer(), defaultPeerPort); err != nil {

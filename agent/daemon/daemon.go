@@ -15,10 +15,12 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
+	"github.com/drover-kvm/drover/pkg/service"
 	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -31,6 +33,8 @@ type agent struct {
 	logger          hclog.Logger
 	tasks           sync.WaitGroup
 	probes, fetches singleflight.Group
+	// certifying is held while QEMU's certificate is replaced.
+	certifying sync.Mutex
 	// changed is raised whenever anything below changes.
 	changed beacon
 	// stale is raised when the host's facts may have: its images, or the domains that are not Drover's.
@@ -42,6 +46,9 @@ type agent struct {
 	facts *hypervisor.Facts
 	// instructed is set while the assignments come from a stream that is still up.
 	instructed bool
+	roster     *nodev1.Roster
+	// stopping is set once the agent has been told to, and mayStop once the leader has that on record.
+	stopping, mayStop bool
 	// epoch is the newest in the journal. survey is set while the leader wants an inventory and nothing else.
 	epoch     uint64
 	survey    *nodev1.SurveyOrder
@@ -62,6 +69,7 @@ func Run(ctx context.Context, config *Config, h hypervisor.Hypervisor) error {
 		return err
 	}
 	a := &agent{config: config, hypervisor: h, journal: j, epoch: j.Epoch(), logger: config.Logger, workers: map[string]*worker{}, ends: map[string]*end{}}
+	a.roster = &nodev1.Roster{Coordinators: j.Coordinators()}
 	return errors.Join(a.run(ctx), j.Close())
 }
 
@@ -80,13 +88,21 @@ func (a *agent) run(ctx context.Context) error {
 	a.tasks.Go(func() { a.watchHypervisor(ctx) })
 	a.tasks.Go(func() { a.followLeader(ctx) })
 	a.tasks.Go(func() { a.answerSurveys(ctx) })
+	a.tasks.Go(func() { service.KeepRenewed(ctx, a.logger, "host", a.renewOwn) })
+	a.tasks.Go(func() { service.KeepRenewed(ctx, a.logger, "qemu", a.renewQEMUs) })
+	a.tasks.Go(func() { service.Supervised(ctx, func() { a.update(func() {}) }) })
 
-	server := a.newServer()
-	context.AfterFunc(ctx, server.Stop)
-	if err := server.Serve(listener); ctx.Err() == nil {
-		return err
-	}
-	return nil
+	servers, serving := errgroup.WithContext(ctx)
+	servers.Go(func() error { return service.ServeMetrics(serving, a.config.MetricsListen, a.newRegistry()) })
+	servers.Go(func() error {
+		server := a.newServer()
+		context.AfterFunc(serving, server.Stop)
+		if err := server.Serve(listener); serving.Err() == nil {
+			return err
+		}
+		return nil
+	})
+	return servers.Wait()
 }
 
 // update changes the agent under its lock, and tells whoever waits for that.

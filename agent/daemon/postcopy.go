@@ -206,25 +206,3 @@ func (t *target) pull(ctx context.Context) handover.Event {
 		return handover.Event{Outcome: handover.Failed}
 	}
 }
-
-// outlast returns a context that ends with ctx, unless a post-copy is under way, and then after that.
-func (a *agent) outlast(ctx context.Context) (context.Context, context.CancelFunc) {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	context.AfterFunc(ctx, func() {
-		defer cancel()
-		told := false
-		_ = a.await(longer, func() bool {
-			for _, e := range a.ends {
-				if stage := e.status.GetStage(); handover.InPostCopy(stage) {
-					if !told {
-						e.logger.Warn("waiting for a post-copy to end before stopping")
-					}
-					told = true
-					return false
-				}
-			}
-			return true
-		}) // either way it is time to stop
-	})
-	return longer, cancel
-}

@@ -28,9 +28,14 @@ func (a *agent) newServer() *grpc.Server {
 		if forCoordinators := strings.HasPrefix(method, "/"+nodev1.AgentService_ServiceDesc.ServiceName+"/"); err != nil || forCoordinators != (caller.Role == pki.Coordinator) {
 			return apierror.New(apierror.Forbidden, "the certificate of %s may not call %s", caller, method[1:])
 		}
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if until := a.roster.GetRevokedHosts()[caller.Name]; caller.Role == pki.Host && until != nil && !pki.IssueTime(pki.CallersCertificate(ctx)).After(until.AsTime()) {
+			return apierror.New(apierror.Forbidden, "the certificate of %s has been revoked", caller)
+		}
 		return nil
 	}
-	server := service.NewServer(a.config.Credentials, []pki.Role{pki.Host, pki.Coordinator}, service.Guard(authorize)...)
+	server := service.NewServer(a.config.Credentials.Server(pki.Host, pki.Coordinator), service.Guard(authorize)...)
 	nodev1.RegisterPeerServiceServer(server, &peerServer{agent: a})
 	nodev1.RegisterAgentServiceServer(server, &agentServer{agent: a})
 	return server

@@ -35,7 +35,8 @@ func (a *agent) followLeader(ctx context.Context) {
 	for turn := 0; ; {
 		address := hint
 		if address == "" {
-			address, turn = a.config.Coordinators[turn%len(a.config.Coordinators)], turn+1
+			known := a.coordinators()
+			address, turn = known[turn%len(known)], turn+1
 		}
 		err := a.holdSession(ctx, address)
 		a.update(func() {
@@ -62,6 +63,13 @@ func (a *agent) followLeader(ctx context.Context) {
 	}
 }
 
+// coordinators returns those of the configuration, and those that have joined since.
+func (a *agent) coordinators() []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a.config.Coordinators, a.roster.GetCoordinators()))))
+}
+
 // holdSession always returns an error: why the stream ended.
 func (a *agent) holdSession(ctx context.Context, address string) error {
 	conn, err := client.Connect(address, a.config.Credentials.ToCoordinator())
@@ -83,6 +91,12 @@ func (a *agent) holdSession(ctx context.Context, address string) error {
 		}
 		if first {
 			a.logger.Info("following the leader", "coordinator", address)
+		}
+		if roster := message.GetRoster(); roster != nil {
+			a.update(func() { a.roster = roster })
+			if err := a.journal.SetCoordinators(roster.GetCoordinators()); err != nil {
+				return err
+			}
 		}
 		if message.GetAssignments() != nil {
 			if err := a.accept(ctx, message.GetAssignments()); err != nil {
@@ -125,6 +139,10 @@ func (a *agent) snapshot(sentCatalog string) *nodev1.ConnectRequest {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	report := &nodev1.Report{Host: a.host, Epoch: a.epoch, Inventory: a.inventory}
+	if a.stopping {
+		report.Host = proto.CloneOf(a.host)
+		report.Host.AgentStopped = true
+	}
 	message := &nodev1.ConnectRequest{Report: report, Progress: map[string]*droverv1.MigrationProgress{}}
 	if id := a.host.GetCpuCatalog(); id != "" && id != sentCatalog {
 		message.CpuCatalog = a.facts.CPU.Catalog.Proto()
@@ -154,7 +172,7 @@ func (a *agent) accept(ctx context.Context, assignments *nodev1.Assignments) err
 		if epoch := assignments.GetPosition().GetEpoch(); epoch != a.epoch || assignments.GetSurvey() == nil {
 			a.epoch, a.inventory = epoch, nil
 		}
-		a.instructed, a.survey = true, assignments.GetSurvey()
+		a.instructed, a.survey, a.mayStop = true, assignments.GetSurvey(), assignments.GetMayStop()
 		if forgotten = a.assignEnds(ctx, assignments.GetHandovers()); a.survey == nil {
 			a.assignWorkers(ctx, assignments.GetVms())
 		} else {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -140,6 +142,28 @@ func (w *worker) provideDisks(ctx context.Context, vm *nodev1.Assignment) error 
 			return content, err
 		})
 	})
+}
+
+// checkAlone refuses a qcow2 disk that names another file. A guest can write such a header to a raw
+// disk, and a manifest then call that qcow2, which would give it any file of the host's. What an admin
+// has adopted may have backing files.
+func (a *agent) checkAlone(vm *nodev1.Assignment) error {
+	for _, disk := range vm.GetSpec().GetDisks() {
+		if disk.GetFormat() != diskimage.QCOW2 || vm.GetAdoption() != nil {
+			continue
+		}
+		if _, isCeph := a.config.Pools[disk.GetPool()].(storage.RBD); isCeph {
+			return fmt.Errorf("pool %s is Ceph's, whose volumes are raw", disk.GetPool())
+		}
+		path, err := a.file(disk)
+		if err == nil {
+			err = storage.CheckAlone(path)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) { // site says that in its own words
+			return fmt.Errorf("the volume %s is refused: %w", disk.GetVolume(), err)
+		}
+	}
+	return nil
 }
 
 func (a *agent) eachPool(disks []*droverv1.Disk, visit func(storage.Pool, *droverv1.Disk) error) error {

@@ -138,7 +138,10 @@ func (s *source) begin(ctx context.Context) error {
 	case state.Paused:
 		return errors.New("the guest is paused; resume it first") // the target resumes what it receives
 	}
-	if s.copies, err = s.measure(ctx); err == nil && !s.given.GetCold() {
+	if s.copies, err = s.measure(ctx); err != nil || s.given.GetCold() {
+		return err
+	}
+	if err = s.certifyQEMU(ctx); err == nil {
 		s.outgoing, s.offer, err = s.hypervisor.Send(ctx, s.uid, s.sendOptions())
 	}
 	return err

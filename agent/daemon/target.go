@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -122,7 +123,7 @@ func (t *target) check(ctx context.Context) error {
 	}
 	vm := t.given.GetVm()
 	facts, err := t.askFacts(ctx)
-	if err != nil {
+	if err = cmp.Or(err, t.certifyQEMU(ctx)); err != nil {
 		return err
 	}
 	if reasons := domain.CheckCPU(vm, &facts.CPU); len(reasons) > 0 {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -37,7 +38,8 @@ const (
 // ErrStale is returned for a position before one that the journal has seen.
 var ErrStale = errors.New("these assignments are older than ones already seen")
 
-// Journal is safe for concurrent use, except that Advance may have one caller at a time.
+// Journal is safe for concurrent use, except that the methods of its header, which are Advance, Epoch,
+// Coordinators and SetCoordinators, may have one caller at a time.
 type Journal struct {
 	db     *bbolt.DB
 	id     string
@@ -86,7 +88,7 @@ func (j *Journal) Close() error { return j.db.Close() }
 // ID tells this journal from every other.
 func (j *Journal) ID() string { return j.id }
 
-// Epoch returns the newest that has been seen, or 0. It may not be called beside Advance.
+// Epoch returns the newest that has been seen, or 0.
 func (j *Journal) Epoch() uint64 { return j.header.GetPosition().GetEpoch() }
 
 // Advance records that assignments at a position have been seen, or returns ErrStale.
@@ -97,8 +99,23 @@ func (j *Journal) Advance(to *nodev1.Position) error {
 	case proto.Equal(to, at):
 		return nil
 	}
+	return j.changeHeader(func(header *storev1.JournalHeader) { header.Position = to })
+}
+
+// Coordinators returns the addresses that were last set.
+func (j *Journal) Coordinators() []string { return j.header.GetCoordinators() }
+
+// SetCoordinators records where a leader has said that the coordinators are.
+func (j *Journal) SetCoordinators(addresses []string) error {
+	if slices.Equal(addresses, j.Coordinators()) {
+		return nil
+	}
+	return j.changeHeader(func(header *storev1.JournalHeader) { header.Coordinators = addresses })
+}
+
+func (j *Journal) changeHeader(change func(*storev1.JournalHeader)) error {
 	header := proto.CloneOf(j.header)
-	header.Position = to
+	change(header)
 	if err := j.put(meta, headerKey, header); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 
+	"github.com/drover-kvm/drover/coordinator/checkup"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -10,7 +11,8 @@ import (
 
 type cluster struct {
 	droverv1.UnsafeClusterServiceServer
-	replica *replica.Replica
+	replica  *replica.Replica
+	assessor *checkup.Assessor
 }
 
 func (c *cluster) GetStatus(ctx context.Context, _ *droverv1.GetStatusRequest) (*droverv1.GetStatusResponse, error) {
@@ -21,6 +23,14 @@ func (c *cluster) GetStatus(ctx context.Context, _ *droverv1.GetStatusRequest) (
 	return &droverv1.GetStatusResponse{
 		Leader: c.replica.Name(), Members: c.replica.Members(), Revision: s.Revision(), Version: version.String(), Restoration: s.Term().GetRestoration(),
 	}, nil
+}
+
+func (c *cluster) GetHealth(ctx context.Context, _ *droverv1.GetHealthRequest) (*droverv1.GetHealthResponse, error) {
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	return c.assessor.Health(ctx, s), nil
 }
 
 func (*cluster) ListCPUCatalogs(ctx context.Context, _ *droverv1.ListCPUCatalogsRequest) (*droverv1.ListCPUCatalogsResponse, error) {

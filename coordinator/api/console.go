@@ -22,6 +22,7 @@ func (v vms) Console(user droverv1.VirtualMachineService_ConsoleServer) error {
 	if err != nil {
 		return err
 	}
+	v.router.logger.Info("audit", "user", callerOf(user.Context()).Name, "method", "Console", "kind", "VirtualMachine", "name", first.GetVm(), "detail", "joined its console")
 	return v.router.askAgent(s, vm.GetStatus().GetHost(), "use the console of "+first.GetVm(), func(agent nodev1.AgentServiceClient) error {
 		guest, err := agent.Attach(user.Context())
 		if err != nil {

@@ -2,7 +2,11 @@ package api
 
 import (
 	"context"
+	"iter"
 
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -11,6 +15,15 @@ type events struct {
 }
 
 func (events) ListEvents(ctx context.Context, request *droverv1.ListEventsRequest) (*droverv1.ListEventsResponse, error) {
+	return listEvents(ctx, (*state.State).Events, request, "")
+}
+
+func (events) ListAudit(ctx context.Context, request *droverv1.ListAuditRequest) (*droverv1.ListAuditResponse, error) {
+	page, err := listEvents(ctx, (*state.State).Audit, request.GetFilter(), request.GetUser())
+	return &droverv1.ListAuditResponse{Events: page.GetEvents(), NextPageToken: page.GetNextPageToken()}, err
+}
+
+func listEvents(ctx context.Context, after func(*state.State, uint64) iter.Seq[*droverv1.Event], request *droverv1.ListEventsRequest, user string) (*droverv1.ListEventsResponse, error) {
 	token, err := parseToken(request.GetPageToken())
 	if err != nil {
 		return nil, err
@@ -20,8 +33,8 @@ func (events) ListEvents(ctx context.Context, request *droverv1.ListEventsReques
 		return nil, err
 	}
 	response, page := new(droverv1.ListEventsResponse), newPage(request.GetPageSize())
-	for event := range s.Events(token.number) {
-		if !selects(request.GetKind(), event.GetKind()) || !selects(request.GetName(), event.GetName()) || !selects(request.GetUid(), event.GetUid()) {
+	for event := range after(s, token.number) {
+		if !selects(request.GetKind(), event.GetKind()) || !selects(request.GetName(), event.GetName()) || !selects(request.GetUid(), event.GetUid()) || !selects(user, event.GetUser()) {
 			continue
 		}
 		if !page.take(event) {
@@ -36,4 +49,10 @@ func (events) ListEvents(ctx context.Context, request *droverv1.ListEventsReques
 func selects[T comparable](asked, actual T) bool {
 	var all T
 	return asked == all || asked == actual
+}
+
+// audit records what a call on the leader is about to do outside the state. What cannot be recorded is not done.
+func audit(ctx context.Context, term *leader.Term, method string, kind droverv1.Kind, name, what string) error {
+	_, err := leader.Do(ctx, term, func(turn *control.Turn) (*struct{}, error) { return nil, turn.Audit(method, kind, name, what) })
+	return err
 }

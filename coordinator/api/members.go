@@ -3,8 +3,6 @@ package api
 import (
 	"context"
 
-	"github.com/drover-kvm/drover/coordinator/control"
-	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/pkg/client"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -24,27 +22,29 @@ func (m *members) ListMembers(ctx context.Context, _ *droverv1.ListMembersReques
 }
 
 func (m *members) AddMember(ctx context.Context, request *droverv1.AddMemberRequest) (*droverv1.AddMemberResponse, error) {
+	if err := audit(ctx, termOf(ctx), "AddMember", 0, request.GetName(), "asked to add the coordinator"); err != nil {
+		return nil, err
+	}
 	if err := m.replica.Add(ctx, request.GetName(), client.WithPort(request.GetRaftAddress(), replica.DefaultPort)); err != nil {
 		return nil, err
 	}
-	record(ctx, "MemberAdded", "coordinator "+request.GetName()+" is a member")
 	return &droverv1.AddMemberResponse{Members: m.replica.Health(ctx)}, nil
 }
 
 func (m *members) RemoveMember(ctx context.Context, request *droverv1.RemoveMemberRequest) (*droverv1.RemoveMemberResponse, error) {
+	if err := audit(ctx, termOf(ctx), "RemoveMember", 0, request.GetName(), "asked to remove the coordinator"); err != nil {
+		return nil, err
+	}
 	if err := m.replica.Remove(ctx, request.GetName()); err != nil {
 		return nil, err
 	}
-	record(ctx, "MemberRemoved", "coordinator "+request.GetName()+" is no longer a member")
 	return &droverv1.RemoveMemberResponse{Members: m.replica.Health(ctx)}, nil
 }
 
 func (m *members) TransferLeadership(ctx context.Context, request *droverv1.TransferLeadershipRequest) (*droverv1.TransferLeadershipResponse, error) {
+	if err := audit(ctx, termOf(ctx), "TransferLeadership", 0, request.GetName(), "asked for another leader"); err != nil {
+		return nil, err
+	}
 	next, err := m.replica.Transfer(ctx, request.GetName())
 	return &droverv1.TransferLeadershipResponse{Leader: next}, err
-}
-
-// record tells of a change that has been made outside the state. Losing the event does not undo that.
-func record(ctx context.Context, reason, message string) {
-	_, _ = leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*struct{}, error) { return nil, turn.Announce(reason, message) })
 }

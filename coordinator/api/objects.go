@@ -43,7 +43,7 @@ func present(ctx context.Context, s *state.State, typed object.Typed) object.Typ
 		m.Status.Progress = termOf(ctx).Progress(m)
 		return m
 	}
-	return s.Present(typed)
+	return censor(callerOf(ctx).Role, s.Present(typed))
 }
 
 func (*objects) Get(ctx context.Context, request *droverv1.GetRequest) (*droverv1.GetResponse, error) {

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -34,29 +35,17 @@ const (
 	electionWait = 4 * time.Second
 	electionPoll = 50 * time.Millisecond
 	farewell     = 250 * time.Millisecond
-
-	// userHeader names the caller of a call that is passed on. Only a coordinator is believed.
-	userHeader = "drover-user-bin"
 )
 
 // errReplaced has no reason, as the call may have taken effect.
 var errReplaced = status.Error(codes.Unavailable, "the leader has changed")
-
-// withUser notes who has called, for a handler here and for the leader if the call is passed on.
-func withUser(ctx context.Context) context.Context {
-	caller, _ := pki.Caller(ctx)
-	user := caller.Name
-	if named := metadata.ValueFromIncomingContext(ctx, userHeader); caller.Role == pki.Coordinator && len(named) == 1 {
-		user = named[0]
-	}
-	return metadata.AppendToOutgoingContext(leader.WithUser(ctx, user), userHeader, user)
-}
 
 // router gets calls to the leader.
 type router struct {
 	replica *replica.Replica
 	office  *leader.Office
 	creds   *pki.Credentials
+	logger  hclog.Logger
 
 	mu    sync.Mutex
 	conns map[string]*grpc.ClientConn
@@ -101,13 +90,15 @@ func (r *router) leaderless() bool {
 // route calls here or there, whichever leads, until one of them is available.
 func (r *router) route(ctx context.Context, here func(*leader.Term) error, there func(*grpc.ClientConn) error) error {
 	// A call is passed on once, so members that disagree about the leader cannot pass it in a circle.
-	caller, _ := pki.Caller(ctx)
-	passedOn := caller.Role == pki.Coordinator
+	peer, _ := pki.Caller(ctx)
+	passedOn := peer.Role == pki.Coordinator && len(metadata.ValueFromIncomingContext(ctx, callerHeader)) > 0
 
 	for deadline := time.Now().Add(electionWait); ; {
 		var err error = r.noLeader()
 		if term := r.office.Current(); term != nil {
-			err = here(term)
+			if err = callerOf(ctx).check(r.replica.State()); err == nil {
+				err = here(term)
+			}
 		} else if announced := r.replica.Leader(); announced != nil && announced.GetLeader() != r.replica.Name() && !passedOn {
 			var conn *grpc.ClientConn
 			if conn, err = r.connect(announced.GetApiAddress()); err == nil {
@@ -166,7 +157,6 @@ func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 	if !ok || !strings.HasPrefix(info.FullMethod, publicPrefix) {
 		return handle(ctx, request)
 	}
-	ctx = withUser(ctx)
 	message = client.WithRequestID(message) // which makes it safe to send again
 	method := describeMethod(info.FullMethod)
 	options, _ := method.Options().(*descriptorpb.MethodOptions)

@@ -1,10 +1,10 @@
 // Package api serves a coordinator's gRPC port: the public API, the agents' streams, reflection
 // and health.
 //
-// A call passes three steps before its handler. The caller's role is checked, the request is
+// A call passes three steps before its handler. The gate checks who the caller is, the request is
 // validated, and the call is routed: handled here if this coordinator leads, and otherwise passed to
-// the one that does. Handlers therefore run only on the leader, but for consoles and uploads, which
-// any coordinator joins to an agent.
+// the one that does, in the caller's name. Handlers therefore run only on the leader, but for consoles
+// and uploads, which any coordinator joins to an agent.
 package api
 
 import (
@@ -12,11 +12,13 @@ import (
 	"net"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/drover-kvm/drover/coordinator/checkup"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/pkg/pki"
@@ -25,23 +27,41 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const healthInterval = 250 * time.Millisecond
+const (
+	healthInterval = 250 * time.Millisecond
+	// maxMessage allows for the inventory of a full host.
+	maxMessage = 16 << 20
+)
+
+// Server is what the API is served from.
+type Server struct {
+	Credentials *pki.Credentials
+	// Authority is nil on a coordinator that lacks its key.
+	Authority *pki.Authority
+	Replica   *replica.Replica
+	Office    *leader.Office
+	Assessor  *checkup.Assessor
+	Logger    hclog.Logger
+}
 
 // Serve answers on the listener until ctx ends.
-func Serve(ctx context.Context, listener net.Listener, creds *pki.Credentials, r *replica.Replica, office *leader.Office) error {
-	routes := &router{replica: r, office: office, creds: creds}
+func (s Server) Serve(ctx context.Context, listener net.Listener) error {
+	r := s.Replica
+	routes := &router{replica: r, office: s.Office, creds: s.Credentials, logger: s.Logger}
 	defer routes.close()
-	server := service.NewServer(creds, []pki.Role{pki.Admin, pki.Coordinator, pki.Host},
-		append(service.Guard(authorize), grpc.ChainUnaryInterceptor(validateUnary, routes.unary))...)
+	door := &gate{replica: r, logger: s.Logger, streams: map[*openStream]bool{}, byUser: map[string]int{}}
+	server := service.NewServer(pki.OpenToJoining(s.Credentials.Server(certified...)), grpc.MaxRecvMsgSize(maxMessage),
+		grpc.ChainUnaryInterceptor(door.unary, validateUnary, routes.unary), grpc.ChainStreamInterceptor(door.stream))
 	droverv1.RegisterObjectServiceServer(server, &objects{router: routes})
 	droverv1.RegisterVirtualMachineServiceServer(server, vms{router: routes})
 	droverv1.RegisterImageServiceServer(server, images{router: routes})
 	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
 	droverv1.RegisterHostServiceServer(server, hosts{})
 	droverv1.RegisterMaintenanceServiceServer(server, maintenance{})
-	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r})
+	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r, assessor: s.Assessor})
 	droverv1.RegisterMemberServiceServer(server, &members{replica: r})
 	droverv1.RegisterSnapshotServiceServer(server, &snapshots{router: routes})
+	droverv1.RegisterAccessServiceServer(server, &access{replica: r, authority: s.Authority})
 	droverv1.RegisterEventServiceServer(server, events{})
 	nodev1.RegisterSessionServiceServer(server, &sessions{router: routes})
 	reflection.Register(server)
@@ -56,15 +76,19 @@ func Serve(ctx context.Context, listener net.Listener, creds *pki.Credentials, r
 	defer server.Stop()
 	ticker := time.NewTicker(healthInterval)
 	defer ticker.Stop()
-	for {
+	for swept := r.State(); ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case err := <-failed:
 			return err
 		case <-ticker.C:
-			reportHealth(checks, server, r)
-			routes.watchLeader()
+		}
+		reportHealth(checks, server, r)
+		routes.watchLeader()
+		if latest := r.State(); latest != swept {
+			swept = latest
+			door.sweep(latest)
 		}
 	}
 }

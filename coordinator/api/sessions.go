@@ -1,12 +1,12 @@
 package api
 
 import (
-	"github.com/drover-kvm/drover/coordinator/control"
+	"context"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/pki"
-	"github.com/drover-kvm/drover/pkg/validate"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 type sessions struct {
@@ -16,18 +16,26 @@ type sessions struct {
 
 // Connect is not passed on like other calls, so that the leader sees the host's own certificate.
 func (s *sessions) Connect(stream nodev1.SessionService_ConnectServer) error {
-	caller, err := pki.Caller(stream.Context())
-	if err != nil {
+	caller := callerOf(stream.Context())
+	if err := checkName(caller.Identity); err != nil {
 		return err
 	}
-	if violations := validate.Message(&droverv1.ObjectMeta{Name: caller.Name}); len(violations) > 0 {
-		return control.Invalid("the certificate of "+caller.String(), "", violations)
-	}
 	if term := s.router.office.Current(); term != nil {
-		return term.Serve(caller.Name, stream)
+		return term.Serve(caller.Name, caller.Issued, stream)
 	}
 	if announced := s.router.replica.Leader(); announced != nil {
 		return apierror.New(apierror.NoLeader, "the leader is %s", announced.GetLeader()).With(&nodev1.Redirect{Address: announced.GetApiAddress()})
 	}
 	return s.router.noLeader()
+}
+
+func (s *sessions) Check(ctx context.Context, request *nodev1.CheckRequest) (*nodev1.CheckResponse, error) {
+	const named = 5
+	response := &nodev1.CheckResponse{Time: timestamppb.Now()}
+	for h := range s.router.replica.State().Hosts() {
+		if h.Status().GetUuid() == request.GetUuid() && request.GetUuid() != "" && h.Name != callerOf(ctx).Name && len(response.GetTwins()) < named {
+			response.Twins = append(response.Twins, h.Name)
+		}
+	}
+	return response, nil
 }

@@ -42,6 +42,9 @@ func (send sender) Write(data []byte) (int, error) {
 func (s *snapshots) Save(request *droverv1.SaveRequest, out droverv1.SnapshotService_SaveServer) error {
 	return routeStream(s.router, request, out, func(term *leader.Term, send func(*droverv1.SaveResponse) error) error {
 		current, err := term.Read()
+		if err == nil {
+			err = audit(out.Context(), term, "Save", 0, "", "saved a snapshot")
+		}
 		if err != nil {
 			return err
 		}
@@ -55,7 +58,7 @@ func (s *snapshots) Save(request *droverv1.SaveRequest, out droverv1.SnapshotSer
 
 // Restore takes in the whole file first, so that it can be given to another leader. To restore it twice does no harm.
 func (s *snapshots) Restore(in droverv1.SnapshotService_RestoreServer) error {
-	ctx := withUser(in.Context())
+	ctx := in.Context()
 	var data []byte
 	if err := pump(in.Recv, func(part *droverv1.RestoreRequest) error {
 		if data = append(data, part.GetData()...); quantity.Bytes(len(data)) > maxFile {

@@ -7,6 +7,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/pki"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -16,6 +17,7 @@ const bookmarkInterval = 5 * time.Second
 type watch struct {
 	kind     droverv1.Kind
 	selector object.Selector
+	role     pki.Role
 	send     func(*droverv1.WatchResponse) error
 	// seen is the revision that has been looked at, and told the one that the client knows.
 	seen, told uint64
@@ -31,7 +33,7 @@ func (o *objects) Watch(request *droverv1.WatchRequest, out droverv1.ObjectServi
 		if err != nil {
 			return err
 		}
-		w := &watch{kind: request.GetKind(), selector: selector, send: send, seen: request.GetAfterRevision()}
+		w := &watch{kind: request.GetKind(), selector: selector, role: callerOf(out.Context()).Role, send: send, seen: request.GetAfterRevision()}
 		if w.seen == 0 {
 			if err := w.list(s); err != nil {
 				return err
@@ -65,7 +67,7 @@ func (o *objects) Watch(request *droverv1.WatchRequest, out droverv1.ObjectServi
 // list sends objects without a revision: a client that loses the stream halfway has to begin again.
 func (w *watch) list(s *state.State) error {
 	for typed := range s.List(w.kind, "") {
-		if typed = s.Present(typed); w.selector.Matches(typed) {
+		if typed = censor(w.role, s.Present(typed)); w.selector.Matches(typed) {
 			if err := w.send(&droverv1.WatchResponse{Type: droverv1.ChangeType_CHANGE_TYPE_ADDED, Object: object.Wrap(typed)}); err != nil {
 				return err
 			}
@@ -88,7 +90,7 @@ func (w *watch) deliver(s *state.State, changes []state.Change) error {
 		if w.seen = change.Revision; change.Kind != w.kind {
 			continue
 		}
-		before, after := s.Present(change.Before), s.Present(change.After)
+		before, after := censor(w.role, s.Present(change.Before)), censor(w.role, s.Present(change.After))
 		matched, matches := before != nil && w.selector.Matches(before), after != nil && w.selector.Matches(after)
 		response := &droverv1.WatchResponse{Revision: change.Revision}
 		switch {

@@ -23,10 +23,11 @@ func (a *app) adoptCommand() *cobra.Command {
 	request := new(droverv1.AdoptRequest)
 	var all bool
 	command := &cobra.Command{
-		Use:   "adopt HOST DOMAIN... | HOST --all",
-		Short: "Make VMs of running libvirt domains, without a restart",
-		Long:  "drover get domains lists those that there are. drover release undoes it.",
-		Args:  cobra.MinimumNArgs(1),
+		Use:     "adopt HOST DOMAIN... | HOST --all",
+		Short:   "Make VMs of running libvirt domains, without a restart",
+		Long:    "drover get domains lists those that there are. drover release undoes it.",
+		Example: "  drover adopt h1 --all --dry-run\n  drover adopt h1 db",
+		Args:    cobra.MinimumNArgs(1),
 	}
 	flags, o := command.Flags(), outputFlag(command)
 	flags.BoolVar(&all, "all", false, "every running domain of the host")
@@ -117,9 +118,10 @@ func (a *app) awaitHost(ctx context.Context, name string, done func(*droverv1.Vi
 
 func (a *app) releaseCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "release VM...",
-		Short: "Hand VMs back to libvirt as persistent domains, and forget them",
-		Args:  cobra.MinimumNArgs(1),
+		Use:     "release VM...",
+		Short:   "Hand VMs back to libvirt as persistent domains, and forget them",
+		Example: "  drover release db",
+		Args:    cobra.MinimumNArgs(1),
 		RunE: a.runs(func(ctx context.Context, args []string) error {
 			names, err := a.existing(ctx, state.KindVM, args)
 			if err != nil {

@@ -77,7 +77,10 @@ func (a *app) createAggregateCommand(verb string) *cobra.Command {
 }
 
 func (a *app) setAggregateCommand() *cobra.Command {
-	command := &cobra.Command{Use: "set NAME [KEY=VALUE|KEY-...]", Short: "Set and remove an aggregate's properties and default CPU", Args: cobra.MinimumNArgs(1)}
+	command := &cobra.Command{
+		Use: "set AGGREGATE [KEY=VALUE|KEY-...]", Short: "Set and remove an aggregate's properties and default CPU",
+		Example: "  drover aggregate set broadwell ssd=true gpu-", Args: cobra.MinimumNArgs(1),
+	}
 	set := aggregateFlags(command)
 	command.RunE = a.runs(func(ctx context.Context, args []string) error {
 		return a.editAggregate(ctx, args[0], func(spec *droverv1.HostAggregateSpec) error { return set(spec, args[1:]) })
@@ -87,9 +90,10 @@ func (a *app) setAggregateCommand() *cobra.Command {
 
 func (a *app) addHostCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "add-host NAME HOST...",
-		Short: "Add hosts to an aggregate",
-		Args:  cobra.MinimumNArgs(2),
+		Use:     "add-host AGGREGATE HOST...",
+		Short:   "Add hosts to an aggregate",
+		Example: "  drover aggregate add-host broadwell h3 h4",
+		Args:    cobra.MinimumNArgs(2),
 		RunE: a.runs(func(ctx context.Context, args []string) error {
 			hosts, err := a.existing(ctx, state.KindHost, args[1:])
 			if err != nil {
@@ -109,9 +113,10 @@ func (a *app) addHostCommand() *cobra.Command {
 
 func (a *app) removeHostCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "remove-host NAME HOST...",
-		Short: "Take hosts out of an aggregate; their VMs stay",
-		Args:  cobra.MinimumNArgs(2),
+		Use:     "remove-host AGGREGATE HOST...",
+		Short:   "Take hosts out of an aggregate; their VMs stay",
+		Example: "  drover aggregate remove-host broadwell h1",
+		Args:    cobra.MinimumNArgs(2),
 		RunE: a.runs(func(ctx context.Context, args []string) error {
 			hosts, err := parseNames(state.KindHost, args[1:])
 			if err != nil {

@@ -27,65 +27,112 @@ const (
 	batchBytes   = 96 << 10
 )
 
+type applyOptions struct {
+	*manifests
+	tolerated *tolerations
+}
+
+func applyFlags(command *cobra.Command) applyOptions {
+	options := applyOptions{manifestFlags(command), tolerationFlag(command, "a toleration to add to each VM and group")}
+	cobra.CheckErr(command.MarkFlagRequired("filename"))
+	return options
+}
+
 func (a *app) applyCommand() *cobra.Command {
-	var files []string
-	var dryRun bool
 	command := &cobra.Command{
 		Use:   "apply -f FILE|DIR|-",
 		Short: "Create or change objects from YAML or JSON",
 		Long: "Apply creates objects, or replaces their labels, annotations and spec. Every object is checked\n" +
 			"before any is stored. Up to 50 are stored together or not at all.",
-		Args: cobra.NoArgs,
+		Example: "  drover apply -f vm.yaml\n  drover apply -R -f manifests/ --dry-run",
+		Args:    cobra.NoArgs,
 	}
-	tolerated := tolerationFlag(command, "a toleration to add to each VM and group")
-	command.RunE = a.runs(func(ctx context.Context, _ []string) error { return a.apply(ctx, files, *tolerated, dryRun) })
-	command.Flags().StringArrayVarP(&files, "filename", "f", nil, "a `file`, a directory, or - for standard input")
-	command.Flags().BoolVar(&dryRun, "dry-run", false, "check, and change nothing")
-	cobra.CheckErr(command.MarkFlagRequired("filename"))
+	options := applyFlags(command)
+	dryRun := command.Flags().Bool("dry-run", false, "check, show a diff of what exists, and change nothing")
+	command.RunE = a.runs(func(ctx context.Context, _ []string) error {
+		batches, err := a.prepareApply(ctx, options)
+		if err != nil {
+			return err
+		} else if !*dryRun {
+			return a.apply(ctx, batches)
+		}
+		return a.rehearse(ctx, batches, func(result *droverv1.Applied) error {
+			if a.reportApplied(object.Unwrap(result.GetObject()), result, true); result.GetEffect() == droverv1.Effect_EFFECT_CONFIGURED {
+				return a.writeDiff(ctx, result)
+			}
+			return nil
+		})
+	})
 	return command
 }
 
-func (a *app) apply(ctx context.Context, files []string, tolerated tolerations, dryRun bool) error {
-	documents, err := a.readManifests(files)
+// prepareApply returns the objects in the files, in as few batches as will do.
+func (a *app) prepareApply(ctx context.Context, options applyOptions) ([][]manifest.Document, error) {
+	documents, err := a.readManifests(*options.manifests)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if documents, err = a.applicable(ctx, documents); err != nil {
-		return err
+		return nil, err
 	}
 	for _, document := range documents {
 		switch o := document.Object.(type) {
 		case *droverv1.VirtualMachine:
-			tolerated.addTo(&o.Spec.Tolerations)
+			options.tolerated.addTo(&o.Spec.Tolerations)
 		case *droverv1.VMGroup:
 			o.Spec = cmp.Or(o.GetSpec(), new(droverv1.VMGroupSpec))
-			tolerated.addTo(&o.Spec.Tolerations)
+			options.tolerated.addTo(&o.Spec.Tolerations)
 		}
 	}
-	batches := split(documents)
-	if len(batches) > 1 {
+	if len(split(documents)) > 1 {
 		slices.SortStableFunc(documents, func(x, y manifest.Document) int { return inOrderOfNeed(x.Object, y.Object) })
-		batches = split(documents)
+	}
+	return split(documents), nil
+}
+
+// rehearse has the cluster check every batch, and reports only if all have passed.
+func (a *app) rehearse(ctx context.Context, batches [][]manifest.Document, report func(*droverv1.Applied) error) error {
+	var results []*droverv1.Applied
+	all := slices.Concat(batches...)
+	for _, batch := range batches {
+		more, err := a.applyBatch(ctx, withReferents(batch, all), true)
+		if err != nil {
+			return err
+		}
+		results = append(results, more[:len(batch)]...)
+	}
+	// The cluster sees one batch at a time, and so cannot find this.
+	claimants := map[string]string{}
+	for i, result := range results {
+		vm := result.GetObject().GetVirtualMachine()
+		for _, claim := range state.Claims(vm) {
+			if rival := claimants[claim]; rival != "" && rival != vm.GetMetadata().GetName() {
+				return wrongCall{all[i].Error("spec", fmt.Sprintf("%s is also given to %s", claim, rival))}
+			}
+			claimants[claim] = vm.GetMetadata().GetName()
+		}
+	}
+	for _, result := range results {
+		if err := report(result); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) apply(ctx context.Context, batches [][]manifest.Document) error {
+	if len(batches) > 1 {
+		if err := a.rehearse(ctx, batches, func(*droverv1.Applied) error { return nil }); err != nil {
+			return err
+		}
 	}
 	for _, batch := range batches {
-		if !dryRun && len(batches) == 1 {
-			break
-		}
-		results, err := a.applyBatch(ctx, withReferents(batch, documents), true)
+		results, err := a.applyBatch(ctx, batch, false)
 		if err != nil {
 			return err
 		}
-		for i := 0; dryRun && i < len(batch); i++ {
-			a.reportApplied(batch[i].Object, results[i], true)
-		}
-	}
-	for i := 0; !dryRun && i < len(batches); i++ {
-		results, err := a.applyBatch(ctx, batches[i], false)
-		if err != nil {
-			return err
-		}
-		for j, result := range results {
-			a.reportApplied(batches[i][j].Object, result, false)
+		for i, result := range results {
+			a.reportApplied(batch[i].Object, result, false)
 		}
 	}
 	return nil

@@ -15,10 +15,11 @@ import (
 
 func (a *app) cancelCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "cancel MIGRATION|VM|drain HOST|rebalance NAME",
-		Short: "Give up a migration, a drain or a rebalance",
-		Args:  cobra.RangeArgs(1, 2),
-		RunE:  a.runs(a.cancel),
+		Use:     "cancel MIGRATION|VM|drain HOST|rebalance NAME",
+		Short:   "Give up a migration, a drain or a rebalance",
+		Example: "  drover cancel db\n  drover cancel drain h1",
+		Args:    cobra.RangeArgs(1, 2),
+		RunE:    a.runs(a.cancel),
 	}
 }
 

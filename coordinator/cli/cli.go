@@ -6,7 +6,6 @@ package cli
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,9 +32,9 @@ type app struct {
 	stdin          *bufio.Reader
 	stdout, stderr io.Writer
 
-	servers string
-	files   pki.Files
-	client  *client.Client
+	destination
+	credentials *pki.Credentials
+	client      *client.Client
 	// ran is set once the arguments have been accepted. An error before that is a wrong call.
 	ran bool
 }
@@ -60,9 +59,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := a.root()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
-	if a.client != nil {
-		_ = a.client.Close() // every call has had its answer
-	}
+	a.disconnect(ctx, a.ran && err == nil && ctx.Err() == nil)
 	switch {
 	case err == nil:
 		return 0
@@ -92,10 +89,14 @@ func (a *app) explainError(err error) string {
 	return message
 }
 
+// Command returns the tree of commands, for their documentation.
+func Command() *cobra.Command { return new(app).root() }
+
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "drover",
 		Short:         "Run VMs on a fleet of KVM hosts, and move them between hosts with different CPUs",
+		Example:       "  drover status\n  drover apply -f vm.yaml\n  drover migrate db --dry-run",
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -103,11 +104,7 @@ func (a *app) root() *cobra.Command {
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
-	flags := root.PersistentFlags()
-	flags.StringVar(&a.servers, "servers", "", "coordinators, as HOST[:PORT],... (default $DROVER_SERVERS)")
-	flags.StringVar(&a.files.CA, "ca", "", "the cluster's CA certificate (default $DROVER_CA)")
-	flags.StringVar(&a.files.Cert, "cert", "", "your certificate (default $DROVER_CERT)")
-	flags.StringVar(&a.files.Key, "key", "", "your key (default $DROVER_KEY)")
+	a.declare(root)
 
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
@@ -116,13 +113,15 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Objects", a.applyCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.deleteCommand(), a.waitCommand())
+	group("Objects", a.applyCommand(), a.diffCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.deleteCommand(), a.waitCommand())
 	group("VMs", a.startCommand(), a.stopCommand(), a.rebootCommand(), a.consoleCommand(), a.migrateCommand(), a.cancelCommand(), a.resolveCommand(),
 		a.imageCommand(), a.adoptCommand(), a.releaseCommand())
 	group("Hosts", a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.fenceCommand())
 	group("The control plane", a.statusCommand(), a.memberCommand(), a.snapshotCommand())
+	group("Access", a.loginCommand(), a.contextCommand(), a.userCommand(), a.tokenCommand(), a.auditCommand())
 	group("Maintenance", a.drainCommand(), a.maintainCommand(), a.rebalanceCommand())
 	group("Planning, with or without a cluster", a.explainCommand(), a.capacityCommand(), a.resilienceCommand(), a.mobilityCommand(), a.cpuCommand())
+	a.addCompletion(root)
 	return root
 }
 
@@ -143,28 +142,6 @@ func (a *app) runsWith(work func(ctx context.Context, c *client.Client, args []s
 		}
 		return work(ctx, c, args)
 	})
-}
-
-// connect returns the client of the cluster that the flags or the environment name.
-func (a *app) connect() (*client.Client, error) {
-	if a.client != nil {
-		return a.client, nil
-	}
-	a.servers = cmp.Or(a.servers, os.Getenv("DROVER_SERVERS"))
-	servers := strings.FieldsFunc(a.servers, func(r rune) bool { return r == ',' || r == ' ' })
-	if len(servers) == 0 {
-		return nil, wrongf("no cluster is named; set DROVER_SERVERS, DROVER_CA, DROVER_CERT and DROVER_KEY, or the flags of the same names")
-	}
-	creds, err := pki.Load(pki.Files{
-		CA:   cmp.Or(a.files.CA, os.Getenv("DROVER_CA")),
-		Cert: cmp.Or(a.files.Cert, os.Getenv("DROVER_CERT")),
-		Key:  cmp.Or(a.files.Key, os.Getenv("DROVER_KEY")),
-	})
-	if err != nil {
-		return nil, wrongCall{err}
-	}
-	a.client, err = client.Dial(client.Config{Servers: servers, Credentials: creds})
-	return a.client, err
 }
 
 func (a *app) printf(format string, args ...any) {

@@ -75,6 +75,25 @@ func columns(typed object.Typed) row {
 	return append(r, field{"Age", age(typed.GetMetadata().GetCreationTimestamp())})
 }
 
+// columns adds what -o wide shows.
+func (o *output) columns(typed object.Typed) row {
+	r := columns(typed)
+	if o.format != formatWide {
+		return r
+	}
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		spec, status := object.RunningSpec(o), o.GetStatus()
+		r = append(r, row{{"Machine", status.GetMachineType()}, {"Group", spec.GetGroup()}, {"Priority-Class", spec.GetPriorityClassName()}}...)
+	case *droverv1.Host:
+		status := o.GetStatus()
+		r = append(r, row{{"Address", status.GetAddress()}, {"libvirt", status.GetLibvirtVersion()}, {"QEMU", status.GetQemuVersion()}, {"Agent", status.GetAgentVersion()}}...)
+	case *droverv1.Migration:
+		r = append(r, field{"Message", o.GetStatus().GetMessage()})
+	}
+	return append(r, field{"Labels", strings.Join(pairsOf(typed.GetMetadata().GetLabels()), ",")})
+}
+
 // settings returns the gist of an object that is all spec.
 func settings(typed object.Typed) row {
 	switch o := typed.(type) {

@@ -30,10 +30,11 @@ var errLeft = errors.New("the user has left the console")
 func (a *app) consoleCommand() *cobra.Command {
 	var log, force bool
 	command := &cobra.Command{
-		Use:   "console VM",
-		Short: "Join a guest's serial console, or print its recent output",
-		Long:  "Ctrl-] leaves the console. It follows the guest through a migration. With input that is not a\nterminal, it ends when that has, and the guest has been quiet for two seconds.",
-		Args:  cobra.RangeArgs(1, 2),
+		Use:     "console VM",
+		Short:   "Join a guest's serial console, or print its recent output",
+		Long:    "Ctrl-] leaves the console. It follows the guest through a migration. With input that is not a\nterminal, it ends when that has, and the guest has been quiet for two seconds.",
+		Example: "  drover console web",
+		Args:    cobra.RangeArgs(1, 2),
 	}
 	command.Flags().BoolVar(&log, "log", false, "print the recent output on the VM's present or last host, and end")
 	command.Flags().BoolVar(&force, "force", false, "take the console from whoever has it")

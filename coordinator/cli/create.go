@@ -15,15 +15,17 @@ import (
 
 // parent returns a command that only holds others.
 func parent(name, short string, children ...*cobra.Command) *cobra.Command {
-	var names []string
+	var names, examples []string
 	for _, child := range children {
-		names = append(names, child.Name())
+		first, _, _ := strings.Cut(child.Example, "\n")
+		names, examples = append(names, child.Name()), append(examples, first)
 	}
 	command := &cobra.Command{
-		Use:   name + " " + strings.Join(names, "|"),
-		Short: short,
-		Args:  cobra.NoArgs,
-		RunE:  func(*cobra.Command, []string) error { return errors.New("say which: " + strings.Join(names, ", ")) },
+		Use:     name + " " + strings.Join(names, "|"),
+		Short:   short,
+		Example: strings.Join(examples, "\n"),
+		Args:    cobra.NoArgs,
+		RunE:    func(*cobra.Command, []string) error { return errors.New("say which: " + strings.Join(names, ", ")) },
 	}
 	command.AddCommand(children...)
 	return command

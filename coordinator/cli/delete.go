@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,7 +16,8 @@ import (
 )
 
 type deleteOptions struct {
-	files                       []string
+	files                       *manifests
+	byLabel                     string
 	wait, ignoreNotFound, disks bool
 	timeout                     time.Duration
 }
@@ -23,12 +25,14 @@ type deleteOptions struct {
 func (a *app) deleteCommand() *cobra.Command {
 	var options deleteOptions
 	command := &cobra.Command{
-		Use:   "delete KIND NAME... | -f FILE",
-		Short: "Delete objects; a VM is shut down first, and its disks are kept unless --disks",
-		RunE:  a.runs(func(ctx context.Context, args []string) error { return a.delete(ctx, args, &options) }),
+		Use:     "delete KIND NAME... | KIND -l LABELS | -f FILE",
+		Short:   "Delete objects; a VM is shut down first, and its disks are kept unless --disks",
+		Example: "  drover delete vm web --disks\n  drover delete vms -l app=demo",
+		RunE:    a.runs(func(ctx context.Context, args []string) error { return a.delete(ctx, args, &options) }),
 	}
 	flags := command.Flags()
-	flags.StringArrayVarP(&options.files, "filename", "f", nil, "delete the objects in a `file`")
+	options.files = manifestFlags(command)
+	flags.StringVarP(&options.byLabel, "selector", "l", "", "delete the objects of the kind that have these labels, such as app=api")
 	flags.BoolVar(&options.disks, "disks", false, "delete the VMs' disks too")
 	flags.BoolVar(&options.wait, "wait", true, "return only when the objects are gone")
 	flags.BoolVar(&options.ignoreNotFound, "ignore-not-found", false, "succeed if an object is gone already")
@@ -36,9 +40,12 @@ func (a *app) deleteCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) deletions(args []string, options *deleteOptions) (requests []*droverv1.DeleteRequest, err error) {
-	if (len(args) == 0) == (len(options.files) == 0) {
-		return nil, wrongf("say what to delete, either as KIND NAME or with -f")
+func (a *app) deletions(ctx context.Context, args []string, options *deleteOptions) (requests []*droverv1.DeleteRequest, err error) {
+	if (len(args) == 0) == (len(options.files.paths) == 0) || options.byLabel != "" && len(args) != 1 {
+		return nil, wrongf("say what to delete, either as KIND NAME, as KIND with -l, or with -f")
+	}
+	if options.byLabel != "" {
+		return a.deletionsByLabel(ctx, args[0], options.byLabel)
 	}
 	if len(args) > 0 {
 		kind, names, err := parseNamed(args)
@@ -47,7 +54,7 @@ func (a *app) deletions(args []string, options *deleteOptions) (requests []*drov
 		}
 		return requests, err
 	}
-	documents, err := a.readManifests(options.files)
+	documents, err := a.readManifests(*options.files)
 	slices.SortStableFunc(documents, func(x, y manifest.Document) int { return inOrderOfNeed(y.Object, x.Object) })
 	for _, document := range documents {
 		requests = append(requests, &droverv1.DeleteRequest{Kind: object.KindOf(document.Object), Name: document.Object.GetMetadata().GetName()})
@@ -55,8 +62,29 @@ func (a *app) deletions(args []string, options *deleteOptions) (requests []*drov
 	return requests, err
 }
 
+func (a *app) deletionsByLabel(ctx context.Context, word, selector string) (requests []*droverv1.DeleteRequest, err error) {
+	kind, err := parseKind(word)
+	if err != nil {
+		return nil, err
+	} else if strings.TrimSpace(selector) == "" {
+		return nil, wrongf("the selector is blank, and would match everything")
+	}
+	c, err := a.connect()
+	if err != nil {
+		return nil, err
+	}
+	objects, err := c.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: selector})
+	for _, typed := range objects {
+		requests = append(requests, &droverv1.DeleteRequest{Kind: kind, Name: typed.GetMetadata().GetName()})
+	}
+	if err == nil && len(requests) == 0 {
+		a.notef("Nothing found.")
+	}
+	return requests, err
+}
+
 func (a *app) delete(ctx context.Context, args []string, options *deleteOptions) error {
-	requests, err := a.deletions(args, options)
+	requests, err := a.deletions(ctx, args, options)
 	if err != nil {
 		return err
 	}

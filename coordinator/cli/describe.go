@@ -25,9 +25,10 @@ import (
 
 func (a *app) describeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "describe KIND NAME...",
-		Short: "Show objects in full, with their events",
-		Args:  cobra.MinimumNArgs(1),
+		Use:     "describe KIND NAME...",
+		Short:   "Show objects in full, with their events",
+		Example: "  drover describe vm web\n  drover describe host h1",
+		Args:    cobra.MinimumNArgs(1),
 		RunE: a.runs(func(ctx context.Context, args []string) error {
 			kind, names, err := parseNamed(args)
 			if err != nil {

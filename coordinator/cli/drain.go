@@ -46,7 +46,8 @@ func (a *app) drainCommand() *cobra.Command {
 		Short: "Cordon hosts and empty them, by a plan for all of their VMs",
 		Long: "Drain asks before it stops a VM. It waits until the hosts are empty, or it can do no more.\n" +
 			"Ctrl-C stops the waiting and not the drain; drover cancel drain HOST does that.",
-		Args: cobra.MinimumNArgs(1),
+		Example: "  drover drain h1 --dry-run\n  drover drain h1 --yes",
+		Args:    cobra.MinimumNArgs(1),
 	}
 	o, p, d := outputFlag(command), planningFlags(command), drainFlags(command)
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "print the plan, and change nothing")

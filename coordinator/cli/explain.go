@@ -13,10 +13,11 @@ import (
 
 func (a *app) explainCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "explain vm NAME",
-		Short: "Say which hosts a VM can go to, best first, and why not the others",
-		Long:  "For a running VM the hosts are judged as migration targets, and otherwise as its first host.",
-		Args:  cobra.RangeArgs(1, 2),
+		Use:     "explain vm NAME",
+		Short:   "Say which hosts a VM can go to, best first, and why not the others",
+		Long:    "For a running VM the hosts are judged as migration targets, and otherwise as its first host.",
+		Example: "  drover explain vm db\n  drover explain vm db --from cluster.yaml -o json",
+		Args:    cobra.RangeArgs(1, 2),
 	}
 	o, p, tolerated := outputFlag(command), planningFlags(command), tolerationFlag(command, "judge the VM as if it also had this toleration")
 	command.RunE = a.runs(func(ctx context.Context, args []string) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -31,7 +32,7 @@ func (a *app) getCommand() *cobra.Command {
 		Args: cobra.MinimumNArgs(1),
 		RunE: a.runs(func(ctx context.Context, args []string) error { return a.get(ctx, args, &options) }),
 	}
-	options.output = outputFlag(command, formatName)
+	options.output = outputFlag(command, formatWide, formatName)
 	command.Flags().StringVarP(&options.byLabel, "selector", "l", "", "only objects with these labels, such as app=api")
 	command.Flags().StringVar(&options.byField, "field-selector", "", "only objects with these fields, such as status.phase=Running")
 	command.Flags().BoolVarP(&options.watch, "watch", "w", false, "go on printing objects as they change")
@@ -98,9 +99,9 @@ func (a *app) getMixed(ctx context.Context, word string, names []string, options
 	if options.output.structured() {
 		return a.writeMessage(options.output, &droverv1.ListEventsResponse{Events: events})
 	}
-	t := table{[][]string{{"AGE", "TYPE", "OBJECT", "REASON", "MESSAGE"}}}
+	t := table{[][]string{{"AGE", "TYPE", "OBJECT", "REASON", "USER", "MESSAGE"}}}
 	for _, e := range events {
-		t.add(age(e.GetTime()), spelling.Of(e.GetType()), reference(e.GetKind(), e.GetName()), e.GetReason(), e.GetMessage())
+		t.add(age(e.GetTime()), spelling.Of(e.GetType()), subjectOf(e), e.GetReason(), cmp.Or(e.GetUser(), "-"), e.GetMessage())
 	}
 	return t.write(a.stdout)
 }
@@ -142,9 +143,9 @@ func (a *app) writeObjects(o *output, objects []object.Typed) error {
 		if n < 0 {
 			n = len(objects)
 		}
-		t := table{[][]string{columns(objects[0]).headings()}}
+		t := table{[][]string{o.columns(objects[0]).headings()}}
 		for _, typed := range objects[:n] {
-			t.add(columns(typed).values()...)
+			t.add(o.columns(typed).values()...)
 		}
 		if err := t.write(a.stdout); err != nil {
 			return err
@@ -175,7 +176,7 @@ func (a *app) watch(ctx context.Context, request *droverv1.WatchRequest, o *outp
 		case o.format == formatName:
 			a.printf("%s", referenceTo(typed))
 		default:
-			a.printf("%-8s  %s", spelling.Of(change.GetType()), strings.TrimSpace(strings.Join(columns(typed).values(), "  ")))
+			a.printf("%-8s  %s", spelling.Of(change.GetType()), strings.TrimSpace(strings.Join(o.columns(typed).values(), "  ")))
 		}
 	}
 	return nil

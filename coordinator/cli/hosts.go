@@ -39,9 +39,10 @@ func (a *app) uncordonCommand() *cobra.Command {
 
 func (a *app) hostCommand(verb, short string, change func(context.Context, string) error) *cobra.Command {
 	return &cobra.Command{
-		Use:   verb + " HOST...",
-		Short: short,
-		Args:  cobra.MinimumNArgs(1),
+		Use:     verb + " HOST...",
+		Short:   short,
+		Example: "  drover " + verb + " h1 h2",
+		Args:    cobra.MinimumNArgs(1),
 		RunE: a.runs(func(ctx context.Context, args []string) error {
 			names, err := a.existing(ctx, state.KindHost, args)
 			if err != nil {

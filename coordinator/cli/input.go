@@ -3,12 +3,8 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -21,83 +17,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const (
-	stdinName       = "standard input"
-	installedCPUMap = "/usr/share/libvirt/cpu_map"
-)
-
-// readFile takes "-" for standard input. It also returns what to call the file.
-func (a *app) readFile(path string) (name string, data []byte, err error) {
-	if path == "-" {
-		name = stdinName
-		data, err = io.ReadAll(a.stdin)
-	} else {
-		name = path
-		data, err = os.ReadFile(path)
-	}
-	if err != nil {
-		return "", nil, wrongCall{err}
-	}
-	return name, data, nil
-}
-
-// readManifests returns the valid objects in files, and in the YAML and JSON files of directories.
-func (a *app) readManifests(paths []string) ([]manifest.Document, error) {
-	var documents []manifest.Document
-	for _, path := range paths {
-		files := []string{path}
-		if entries, err := os.ReadDir(path); err == nil && path != "-" {
-			files = nil
-			for _, entry := range entries {
-				if slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name()))) {
-					files = append(files, filepath.Join(path, entry.Name()))
-				}
-			}
-			if len(files) == 0 {
-				return nil, wrongf("%s holds no .yaml or .json file", path)
-			}
-		}
-		for _, file := range files {
-			name, data, err := a.readFile(file)
-			if err != nil {
-				return nil, err
-			}
-			more, err := parseManifest(name, data)
-			if err != nil {
-				return nil, err
-			}
-			documents = append(documents, more...)
-		}
-	}
-	return documents, nil
-}
-
-func parseManifest(name string, data []byte) ([]manifest.Document, error) {
-	documents, err := manifest.Read(name, data)
-	for _, document := range documents {
-		violations := validate.Object(document.Object)
-		switch o := document.Object.(type) {
-		case *droverv1.Host:
-			violations = slices.Concat(violations, validate.Resources("status.allocatable", o.GetStatus().GetAllocatable()),
-				validate.Resources("status.capacity", o.GetStatus().GetCapacity()))
-		case *droverv1.VirtualMachine:
-			violations = append(violations, validate.Resources("status.reserved", o.GetStatus().GetReserved())...)
-		}
-		err = errors.Join(err, locate(document, violations))
-	}
-	if err != nil {
-		return nil, wrongCall{err}
-	}
-	return documents, nil
-}
-
-// locate returns violations as errors at their places in a file.
-func locate(document manifest.Document, violations validate.Violations) (err error) {
-	for _, v := range violations {
-		err = errors.Join(err, document.Error(v.Field, v.Message))
-	}
-	return err
-}
+const installedCPUMap = "/usr/share/libvirt/cpu_map"
 
 // planning is the flags of a command that works with or without a cluster.
 type planning struct {
@@ -135,7 +55,7 @@ func (a *app) describeCluster(ctx context.Context, p *planning) (cluster state.D
 		return cluster, err
 	}
 	if p.offline() {
-		documents, err := a.readManifests(p.from)
+		documents, err := a.readManifests(manifests{paths: p.from, limit: maxExport})
 		for _, document := range documents {
 			cluster.Objects = append(cluster.Objects, document.Object)
 		}

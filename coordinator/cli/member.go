@@ -13,9 +13,7 @@ import (
 )
 
 func (a *app) memberCommand() *cobra.Command {
-	command := parent("member", "List, add and remove coordinators, and choose the leader")
-	command.Aliases = []string{"members", "coordinator", "coordinators"}
-	list := &cobra.Command{Use: "list", Short: "Show each coordinator's health and lag", Args: cobra.NoArgs}
+	list := &cobra.Command{Use: "list", Short: "Show each coordinator's health and lag", Example: "  drover member list", Args: cobra.NoArgs}
 	o := outputFlag(list)
 	list.RunE = a.runsWith(func(ctx context.Context, c *client.Client, _ []string) error {
 		response, err := c.Members.ListMembers(ctx, new(droverv1.ListMembersRequest))
@@ -25,12 +23,18 @@ func (a *app) memberCommand() *cobra.Command {
 		if o.structured() {
 			return a.writeMessage(o, response)
 		}
-		return a.writeMembers(response)
+		err = a.writeMembers(response)
+		for _, m := range response.GetMembers() {
+			if !m.GetHealth().GetHealthy() {
+				a.printf("%s: %s", m.GetName(), m.GetHealth().GetMessage())
+			}
+		}
+		return err
 	})
-	command.AddCommand(list, &cobra.Command{
+	command := parent("member", "List, add and remove coordinators, and choose the leader", list, &cobra.Command{
 		Use:     "add NAME RAFT-ADDRESS",
 		Short:   "Take in a coordinator that runs with join: true, and give it a vote once it has caught up",
-		Example: "  drover member add c4 10.0.0.14",
+		Example: "  drover member add c4 192.0.2.14",
 		Args:    cobra.ExactArgs(2),
 		RunE: a.runsWith(func(ctx context.Context, c *client.Client, args []string) error {
 			response, err := c.Members.AddMember(ctx, &droverv1.AddMemberRequest{Name: args[0], RaftAddress: args[1]})
@@ -40,9 +44,10 @@ func (a *app) memberCommand() *cobra.Command {
 			return err
 		}),
 	}, &cobra.Command{
-		Use:   "remove NAME",
-		Short: "Take a coordinator out, unless that would cost the quorum",
-		Args:  cobra.ExactArgs(1),
+		Use:     "remove COORDINATOR",
+		Short:   "Take a coordinator out, unless that would cost the quorum",
+		Example: "  drover member remove c2",
+		Args:    cobra.ExactArgs(1),
 		RunE: a.runsWith(func(ctx context.Context, c *client.Client, args []string) error {
 			response, err := c.Members.RemoveMember(ctx, &droverv1.RemoveMemberRequest{Name: args[0]})
 			if err == nil {
@@ -51,9 +56,10 @@ func (a *app) memberCommand() *cobra.Command {
 			return err
 		}),
 	}, &cobra.Command{
-		Use:   "transfer [NAME]",
-		Short: "Hand the leadership to a coordinator, or to any other",
-		Args:  cobra.MaximumNArgs(1),
+		Use:     "transfer [COORDINATOR]",
+		Short:   "Hand the leadership to a coordinator, or to any other",
+		Example: "  drover member transfer c3",
+		Args:    cobra.MaximumNArgs(1),
 		RunE: a.runsWith(func(ctx context.Context, c *client.Client, args []string) error {
 			response, err := c.Members.TransferLeadership(ctx, &droverv1.TransferLeadershipRequest{Name: cmp.Or(args...)})
 			if err == nil {
@@ -62,6 +68,7 @@ func (a *app) memberCommand() *cobra.Command {
 			return err
 		}),
 	})
+	command.Aliases = []string{"members", "coordinator", "coordinators"}
 	return command
 }
 
@@ -73,7 +80,6 @@ func (a *app) changedMembers(what string, members []*droverv1.Member) {
 
 func (a *app) writeMembers(response *droverv1.ListMembersResponse) error {
 	t := table{[][]string{{"COORDINATOR", "RAFT-ADDRESS", "ROLE", "HEALTH", "LAG", "VERSION"}}}
-	var problems []string
 	for _, m := range response.GetMembers() {
 		role, health, lag := "non-voter", "Healthy", "-"
 		if m.GetLeader() {
@@ -82,7 +88,7 @@ func (a *app) writeMembers(response *droverv1.ListMembersResponse) error {
 			role = "voter"
 		}
 		if !m.GetHealth().GetHealthy() {
-			health, problems = "Unhealthy", append(problems, m.GetName()+": "+m.GetHealth().GetMessage())
+			health = "Unhealthy"
 		}
 		if m.GetHealth().Lag != nil {
 			lag = fmt.Sprint(m.GetHealth().GetLag())
@@ -90,9 +96,6 @@ func (a *app) writeMembers(response *droverv1.ListMembersResponse) error {
 		t.add(m.GetName(), m.GetRaftAddress(), role, health, lag, cmp.Or(m.GetHealth().GetVersion(), "-"))
 	}
 	err := t.write(a.stdout)
-	for _, problem := range problems {
-		a.printf("%s", problem)
-	}
 	a.printf("The quorum survives the loss of %s.", spelling.Count(int(response.GetFailureTolerance()), "more coordinator"))
 	return err
 }

@@ -29,6 +29,7 @@ const (
 	formatJSON format = "json"
 	formatYAML format = "yaml"
 	formatName format = "name"
+	formatWide format = "wide"
 	formatXML  format = "xml"
 )
 
@@ -44,6 +45,7 @@ func outputFlag(command *cobra.Command, more ...format) *output {
 		o.allowed = append(o.allowed, string(f))
 	}
 	command.Flags().VarP(o, "output", "o", spelling.List(o.allowed, "or"))
+	cobra.CheckErr(command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(o.allowed, cobra.ShellCompDirectiveNoFileComp)))
 	return o
 }
 
@@ -72,6 +74,21 @@ func (a *app) writeMessage(o *output, message proto.Message) error {
 		return a.write(manifest.YAML(message))
 	}
 	return a.write(manifest.JSON(message))
+}
+
+// writeMerged writes the fields of several messages as one object.
+func (a *app) writeMerged(o *output, messages ...proto.Message) error {
+	merged := map[string]json.RawMessage{}
+	for _, message := range messages {
+		data, err := manifest.JSON(message)
+		if err == nil {
+			err = json.Unmarshal(data, &merged)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return writeResult(a, o, merged)
 }
 
 // writeResult is writeMessage for a result that is worked out here and is no part of the API.
@@ -107,10 +124,11 @@ func (t *table) add(cells ...string) { t.rows = append(t.rows, cells) }
 
 func (t *table) write(w io.Writer) error {
 	var aligned bytes.Buffer
-	columns := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	columns, p := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0), paletteOf(w)
 	for _, row := range t.rows {
-		for _, cell := range row {
-			fmt.Fprint(columns, plain(cell), "\t")
+		for i, cell := range row {
+			judged := i < len(t.rows[0]) && slices.Contains([]string{"PHASE", "HEALTH", "TYPE"}, t.rows[0][i])
+			fmt.Fprint(columns, (p && palette(judged)).paint(colourOf(cell), cell), "\t")
 		}
 		fmt.Fprintln(columns)
 	}
@@ -121,6 +139,19 @@ func (t *table) write(w io.Writer) error {
 		}
 	}
 	return err
+}
+
+// writeTable writes rows under their headings or, for -o name, one column of them.
+func (a *app) writeTable(o *output, t table, names int) error {
+	if len(t.rows) == 1 {
+		a.notef("Nothing found.")
+	} else if o.format != formatName {
+		return t.write(a.stdout)
+	}
+	for _, row := range t.rows[1:] {
+		a.printf("%s", row[names])
+	}
+	return nil
 }
 
 func age(since *timestamppb.Timestamp) string {

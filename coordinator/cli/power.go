@@ -27,9 +27,10 @@ func (a *app) stopCommand() *cobra.Command {
 func (a *app) rebootCommand() *cobra.Command {
 	var force bool
 	command := &cobra.Command{
-		Use:   "reboot VM...",
-		Short: "Ask guests to reboot, on the same host and with the same hardware",
-		Args:  cobra.MinimumNArgs(1),
+		Use:     "reboot VM...",
+		Short:   "Ask guests to reboot, on the same host and with the same hardware",
+		Example: "  drover reboot web",
+		Args:    cobra.MinimumNArgs(1),
 		RunE: a.runs(func(ctx context.Context, args []string) error {
 			names, err := a.existing(ctx, state.KindVM, args)
 			for i := 0; err == nil && i < len(names); i++ {
@@ -48,9 +49,10 @@ func (a *app) powerCommand(verb, short, phase string, ask func(context.Context, 
 	var wait bool
 	var timeout time.Duration
 	command := &cobra.Command{
-		Use:   verb + " VM...",
-		Short: short,
-		Args:  cobra.MinimumNArgs(1),
+		Use:     verb + " VM...",
+		Short:   short,
+		Example: "  drover " + verb + " web db",
+		Args:    cobra.MinimumNArgs(1),
 		RunE: a.runs(func(ctx context.Context, args []string) error {
 			names, err := a.existing(ctx, state.KindVM, args)
 			if err != nil {

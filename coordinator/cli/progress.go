@@ -3,13 +3,11 @@ package cli
 import (
 	"fmt"
 	"io"
-	"os"
 	"sync"
 	"sync/atomic"
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
-	"golang.org/x/term"
 
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -25,7 +23,7 @@ type display struct {
 }
 
 func (a *app) newDisplay() *display {
-	if file, ok := a.stderr.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
+	if !isTerminal(a.stderr) {
 		return &display{notes: a.stderr}
 	}
 	bars := mpb.New(mpb.WithOutput(a.stderr), mpb.WithWidth(24))

@@ -15,10 +15,11 @@ import (
 func (a *app) rebalanceCommand() *cobra.Command {
 	request := &droverv1.RebalanceRequest{Spec: new(droverv1.RebalanceSpec)}
 	command := &cobra.Command{
-		Use:   "rebalance",
-		Short: "Migrate the VMs that break a rule, and then even out the load",
-		Long:  "Rebalance never stops a VM. rebalanceInterval in the ClusterConfig has the cluster do it by itself.",
-		Args:  cobra.NoArgs,
+		Use:     "rebalance",
+		Short:   "Migrate the VMs that break a rule, and then even out the load",
+		Long:    "Rebalance never stops a VM. rebalanceInterval in the ClusterConfig has the cluster do it by itself.",
+		Example: "  drover rebalance --dry-run",
+		Args:    cobra.NoArgs,
 	}
 	flags, o, p := command.Flags(), outputFlag(command), planningFlags(command)
 	tolerance := flags.Int32("tolerance", 0, "how far a host's load may be from the mean, in `percent` (default: the cluster's, else 10)")

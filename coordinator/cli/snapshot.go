@@ -23,15 +23,13 @@ import (
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
-	command := parent("snapshot", "Back up and restore all that the cluster stores")
-	command.AddCommand(&cobra.Command{
+	return parent("snapshot", "Back up and restore all that the cluster stores", &cobra.Command{
 		Use:     "save FILE",
 		Short:   "Write a snapshot, which holds cloud-init data too, to a file that only you can read",
 		Example: "  drover snapshot save drover.snap",
 		Args:    cobra.ExactArgs(1),
 		RunE:    a.runsWith(a.saveSnapshot),
 	}, a.inspectCommand(), a.restoreCommand(), a.confirmCommand())
-	return command
 }
 
 func (a *app) saveSnapshot(ctx context.Context, c *client.Client, args []string) error {

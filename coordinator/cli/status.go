@@ -2,32 +2,89 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+const shownNames = 5
+
 func (a *app) statusCommand() *cobra.Command {
-	command := &cobra.Command{Use: "status", Short: "Show the coordinators and their leader", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use: "status", Short: "Show the cluster's health on one screen",
+		Example: "  drover status\n  drover status --check -o json", Args: cobra.NoArgs,
+	}
+	check := command.Flags().Bool("check", false, "exit with status 1 if anything needs attention")
 	o := outputFlag(command)
 	command.RunE = a.runsWith(func(ctx context.Context, c *client.Client, _ []string) error {
 		status, err := c.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
 		if err != nil {
 			return err
 		}
-		if o.structured() {
-			return a.writeMessage(o, status)
-		}
 		members, err := c.Members.ListMembers(ctx, new(droverv1.ListMembersRequest))
 		if err != nil {
 			return err
 		}
-		if err = a.writeMembers(members); status.GetRestoration() != nil {
-			a.printf("The cluster has been restored, and does nothing until drover snapshot confirm.")
+		health, err := c.Cluster.GetHealth(ctx, new(droverv1.GetHealthRequest))
+		if err != nil {
+			return err
+		}
+		for _, m := range members.GetMembers() {
+			if !m.GetHealth().GetHealthy() {
+				health.Concerns = slices.Insert(health.Concerns, 0, &droverv1.Concern{Reason: "CoordinatorUnhealthy", Count: 1, Names: []string{m.GetName()}, Message: m.GetHealth().GetMessage()})
+			}
+		}
+		if status.Members = members.GetMembers(); o.structured() {
+			err = a.writeMerged(o, status, health)
+		} else {
+			err = a.writeHealth(members, health)
+		}
+		if err == nil && *check && len(health.GetConcerns()) > 0 {
+			return errAnswerIsNo
 		}
 		return err
 	})
 	return command
+}
+
+func (a *app) writeHealth(members *droverv1.ListMembersResponse, health *droverv1.GetHealthResponse) error {
+	if err := a.writeMembers(members); err != nil {
+		return err
+	}
+	fmt.Fprintln(a.stdout)
+	a.printf("Hosts:       %s", byPhases(health.GetHosts()))
+	a.printf("VMs:         %s", byPhases(health.GetVms()))
+	a.printf("Migrations:  %s", byPhases(health.GetMigrations()))
+	if fmt.Fprintln(a.stdout); len(health.GetConcerns()) == 0 {
+		a.printf("Nothing needs attention.")
+	}
+	for _, concern := range health.GetConcerns() {
+		names := strings.Join(concern.GetNames()[:min(len(concern.GetNames()), shownNames)], ", ")
+		if more := int(concern.GetCount()) - shownNames; more > 0 {
+			names += fmt.Sprintf(" and %d more", more)
+		}
+		fmt.Fprintln(a.stdout, paletteOf(a.stdout).paint(yellow, concern.GetReason()), plain(names))
+		a.printf("  %s", concern.GetMessage())
+	}
+	return nil
+}
+
+func byPhases(byPhase map[string]uint32) string {
+	var counts []string
+	for _, phase := range slices.Sorted(maps.Keys(byPhase)) {
+		if byPhase[phase] > 0 {
+			counts = append(counts, fmt.Sprint(byPhase[phase], " ", phase))
+		}
+	}
+	if len(counts) == 0 {
+		return "none"
+	}
+	return spelling.List(counts, "and")
 }

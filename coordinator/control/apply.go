@@ -12,6 +12,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -102,6 +103,9 @@ func (t *Turn) Apply(request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, e
 func (d *draft) apply(given object.Typed) (warnings []string, err error) {
 	kind, meta := object.KindOf(given), given.GetMetadata()
 	stored := d.state.Get(kind, meta.GetName())
+	if err := d.checkMayApply(given, stored); err != nil {
+		return nil, err
+	}
 	switch {
 	case stored == nil && meta.GetResourceVersion() != 0:
 		return nil, state.Conflict(kind, meta.GetName(), meta.GetResourceVersion())
@@ -156,6 +160,9 @@ func (t *Turn) Delete(request *droverv1.DeleteRequest) (*droverv1.DeleteResponse
 		}
 		if err := checkVersion(stored, request.GetResourceVersion()); err != nil {
 			return err
+		}
+		if kind := request.GetKind(); d.user.Role == pki.Operator && (kind == state.KindHost || kind == state.KindConfig) {
+			return forAdmins("delete a " + object.Noun(kind))
 		}
 		switch stored := stored.(type) {
 		case *droverv1.VirtualMachine:

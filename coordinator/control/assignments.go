@@ -19,7 +19,8 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 	for m := range s.MigrationsOn(host) {
 		assignments.Handovers = append(assignments.Handovers, handover(s, m, host))
 	}
-	if h := s.Host(host); h != nil && h.Status().GetSurvey() != nil {
+	h := s.Host(host)
+	if assignments.MayStop = h != nil && h.Status().GetAgentStopped(); h != nil && h.Status().GetSurvey() != nil {
 		assignments.Survey = surveyOrder(s, h.Status().GetSurvey())
 		return assignments
 	}

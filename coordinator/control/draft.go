@@ -20,11 +20,13 @@ const maxMessage = 4096
 // those that end up different.
 type draft struct {
 	*Turn
-	edits    []*edit
-	byName   map[string]*edit
-	events   []*droverv1.Event
-	catalogs []*storev1.Catalog
-	term     *storev1.Term
+	edits      []*edit
+	byName     map[string]*edit
+	events     []*droverv1.Event
+	catalogs   []*storev1.Catalog
+	term       *storev1.Term
+	principals []*droverv1.Principal
+	audit      []*droverv1.Event
 	// restarts is for awaited.
 	restarts map[string]bool
 }
@@ -101,7 +103,7 @@ func (d *draft) warn(about object.Typed, reason, format string, args ...any) {
 func (d *draft) event(about object.Typed, eventType droverv1.EventType, reason, message string) {
 	meta := about.GetMetadata()
 	d.events = append(d.events, &droverv1.Event{
-		Kind: object.KindOf(about), Name: meta.GetName(), Uid: meta.GetUid(), Type: eventType, Reason: reason, Message: clip(message), User: d.user,
+		Kind: object.KindOf(about), Name: meta.GetName(), Uid: meta.GetUid(), Type: eventType, Reason: reason, Message: clip(message), User: d.user.Name,
 	})
 }
 
@@ -115,7 +117,7 @@ func clipTo(message string, size int) string {
 }
 
 func (d *draft) command() *storev1.Command {
-	command := &storev1.Command{Events: d.events, Catalogs: d.catalogs, Term: d.term}
+	command := &storev1.Command{Events: d.events, Catalogs: d.catalogs, Term: d.term, Principals: d.principals, Audit: d.audit}
 	for _, e := range d.edits {
 		meta := e.after.GetMetadata()
 		w := &storev1.Write{Kind: object.KindOf(e.after), Name: meta.GetName(), Version: meta.GetResourceVersion()}

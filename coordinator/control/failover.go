@@ -47,7 +47,7 @@ func (t *Turn) fenceSilent() error {
 		} else if t.now.Sub(t.state.Term().GetStartTime().AsTime()) < newLeaderHold {
 			hold = newLeader
 		}
-		if wanted := policy.GetAutomatic() && t.worthFencing(h.Name); wanted {
+		if wanted := policy.GetAutomatic() && !h.Status().GetAgentStopped() && t.worthFencing(h.Name); wanted {
 			steps = append(steps, func(d *draft) { d.considerFence(h, hold, policy.GetAfter().AsDuration()) })
 		} else if phase == fenceHeld || phase == fenceDue {
 			steps = append(steps, func(d *draft) { copyOf(d, h.Object).Status.Fence = nil })

@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -190,7 +191,7 @@ func TestAnOperatorsWordIsPutDownToThem(t *testing.T) {
 	c.pass(time.Minute)
 	c.tried("a", errors.New("no route"))
 	c.ok(c.turn(func(t *control.Turn) error {
-		t.As("alice")
+		t.As(pki.Identity{Role: pki.Admin, Name: "alice"})
 		_, err := t.Fence(&droverv1.FenceRequest{Host: "a", ConfirmOff: true})
 		return err
 	}))

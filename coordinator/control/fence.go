@@ -8,6 +8,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/pki"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -36,12 +37,14 @@ func (t *Turn) Fence(request *droverv1.FenceRequest) (*droverv1.FenceResponse, e
 		switch status := host.GetStatus(); {
 		case err != nil || status.GetFence().GetPhase() == fenced:
 			return err
+		case request.GetConfirmOff() && d.user.Role == pki.Operator:
+			return forAdmins("vouch that a host is off")
 		case status.GetPhase() == hostReady:
 			return apierror.New(apierror.WrongPhase, "cannot fence %s: it is ready; drain it or, if it has just died, wait until it is NotReady", name)
 		case request.GetConfirmOff() && status.GetSilentSince() == nil && status.GetBootId() != "":
 			return apierror.New(apierror.WrongPhase, "%s is not off: its agent is connected", name)
 		case request.GetConfirmOff():
-			d.markFenced(host, cmp.Or(d.user, "an operator")+" has confirmed that its power is off")
+			d.markFenced(host, cmp.Or(d.user.Name, "an operator")+" has confirmed that its power is off")
 		case status.GetFence().GetPhase() != fencing:
 			d.beginFence(host, "an operator has asked for it")
 		}
@@ -58,14 +61,14 @@ func (d *draft) setFence(host *droverv1.Host, phase droverv1.FencePhase, message
 	status := host.GetStatus()
 	status.Fence = &droverv1.Fence{
 		Phase: phase, Message: clip(message), BootId: status.GetBootId(), Time: d.timestamp(),
-		Attempts: status.GetFence().GetAttempts(), User: cmp.Or(d.user, status.GetFence().GetUser()),
+		Attempts: status.GetFence().GetAttempts(), User: cmp.Or(d.user.Name, status.GetFence().GetUser()),
 	}
 }
 
 func (d *draft) beginFence(host *droverv1.Host, why string) {
 	d.setFence(host, fencing, why)
 	host.Status.Fence.Attempts++
-	host.Status.Fence.User = d.user
+	host.Status.Fence.User = d.user.Name
 	d.warn(host, "Fencing", "cutting its power: %s", why)
 }
 

@@ -97,9 +97,8 @@ func (d *draft) deleteHost(host *droverv1.Host) error {
 		return apierror.New(apierror.InUse, "cannot delete host %s: it has %s", name, spelling.Some(users, 5))
 	case d.state.Restoring() && !d.state.Host(name).Fenced():
 		return apierror.New(apierror.WrongPhase, "cannot delete host %s: it may run guests that the restored cluster does not know of; fence it first", name)
-	case d.ready(name):
-		return apierror.New(apierror.WrongPhase, "cannot delete host %s: its agent is connected and would add it again; stop the agent first", name)
 	}
+	d.revoke(droverv1.Role_ROLE_HOST, name)
 	d.remove(copyOf(d, host))
 	for _, job := range []object.Typed{d.state.Get(state.KindDrain, name), d.state.Get(state.KindRebalance, returnPrefix+name)} {
 		if job != nil {

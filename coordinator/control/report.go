@@ -114,6 +114,9 @@ func (t *Turn) each(steps []func(*draft)) (unfinished bool, err error) {
 func (t *Turn) Silent(name, why string, since time.Time) (unfinished bool, err error) {
 	return t.each(append([]func(*draft){func(d *draft) {
 		host := d.hostOrNew(name)
+		if host.GetStatus().GetAgentStopped() {
+			why = "its agent has been stopped"
+		}
 		d.notReady(host, why)
 		host.Status.SilentSince = cmp.Or(host.GetStatus().GetSilentSince(), timestamppb.New(since.Truncate(time.Millisecond)))
 	}}, t.loseSightOf(name)...))
@@ -151,7 +154,7 @@ func (d *draft) hear(name string, report *nodev1.Report, catalog *droverv1.CPUCa
 		status.Survey = new(droverv1.Survey)
 	}
 	d.endFence(host, facts.GetBootId())
-	status.SilentSince, status.BootId = nil, facts.GetBootId()
+	status.SilentSince, status.BootId, status.AgentStopped = nil, facts.GetBootId(), facts.GetAgentStopped()
 	if facts.GetPhase() != hostReady {
 		d.notReady(host, facts.GetMessage())
 		return

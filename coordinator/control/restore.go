@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/coordinator/backup"
@@ -24,7 +25,7 @@ const revisionGap = 1_000_000_000
 // the cluster was doing and where VMs ran, as any of that may have changed since.
 func Restore(from backup.File, current *state.State, user string, now time.Time, seed [32]byte) (*state.State, error) {
 	t := newTurn(from.State, nil, now, seed)
-	t.rehearsing, t.user = true, user
+	t.rehearsing, t.user.Name = true, user
 	t.state.SkipTo(max(from.State.Revision(), current.Revision()) + revisionGap)
 	steps := []func(*draft){func(d *draft) {
 		d.term = &storev1.Term{
@@ -33,6 +34,15 @@ func Restore(from backup.File, current *state.State, user string, now time.Time,
 			Restoration: &droverv1.Restoration{SnapshotTime: timestamppb.New(from.Time), Time: d.timestamp()},
 		}
 		d.warn(d.state.Config(), "Restored", "restored to how it was at %s", from.Time.UTC().Format(time.RFC3339))
+		d.auditLine("Restore", 0, "", "the snapshot of "+from.Time.UTC().Format(time.RFC3339))
+		// Who has been revoked since stays so.
+		for p := range current.Principals() {
+			kept := d.principal(p.GetRole(), p.GetName())
+			if revoked := kept.GetRevocationTime(); !revoked.AsTime().After(p.GetRevocationTime().AsTime()) {
+				proto.Reset(kept)
+				proto.Merge(kept, p)
+			}
+		}
 	}}
 	for job := range from.State.ActiveJobs() {
 		steps = append(steps, func(d *draft) { d.remove(copyOf(d, job)) })

@@ -20,6 +20,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 )
@@ -39,7 +40,7 @@ type Turn struct {
 	now        time.Time
 	random     *rand.ChaCha8
 	// user is who has made the call that is being served, if any is.
-	user string
+	user pki.Identity
 
 	entry   *storev1.Entry
 	size    quantity.Bytes
@@ -83,8 +84,8 @@ func (t *Turn) Changes() []state.Change { return t.changes }
 // Full reports whether further work should wait for the next turn.
 func (t *Turn) Full() bool { return t.size >= fullEntry }
 
-// As has what follows put down to a user, or to the cluster itself if that is "".
-func (t *Turn) As(user string) { t.user = user }
+// As has what follows put down to a user, or to the cluster itself if that is empty.
+func (t *Turn) As(user pki.Identity) { t.user = user }
 
 // OpenTerm announces a new leader. The first one also fixes the cluster's epoch.
 func (t *Turn) OpenTerm(leader, apiAddress string) error {
@@ -152,6 +153,7 @@ func (t *Turn) serve(request call, plan func(*draft) error) (created []string, e
 	if err := plan(d); err != nil {
 		return nil, err
 	}
+	d.auditCall(request)
 	command := d.command()
 	if err := t.checkAtWork(command); err != nil {
 		return nil, err
@@ -164,7 +166,7 @@ func (t *Turn) serve(request call, plan func(*draft) error) (created []string, e
 			created = append(created, createdName(w.GetKind(), w.GetName()))
 		}
 	}
-	if request.GetRequestId() != "" && (len(command.GetWrites()) > 0 || command.GetTerm() != nil) {
+	if request.GetRequestId() != "" && (len(command.GetWrites())+len(command.GetPrincipals()) > 0 || command.GetTerm() != nil) {
 		command.Request = &storev1.Request{Id: request.GetRequestId(), Digest: digest, Created: created}
 	}
 	return created, t.commit(command)
@@ -193,15 +195,10 @@ func (t *Turn) rehearsal(dryRun bool) *Turn {
 	t.state = base.Clone() // base is shared now, so it may not be changed again
 	t.fleet.Follow(t.state)
 	dry := newTurn(base, t.fleet, t.now, seed)
-	dry.rehearsing = true
+	dry.rehearsing, dry.user = true, t.user
 	return dry
 }
 
 func (t *Turn) newUID() string { return uuid.Must(uuid.NewRandomFromReader(t.random)).String() }
 
 func (t *Turn) timestamp() *timestamppb.Timestamp { return t.entry.GetTime() }
-
-// Announce records an event of the cluster as a whole.
-func (t *Turn) Announce(reason, message string) error {
-	return t.decide(func(d *draft) error { d.note(d.state.Config(), reason, "%s", message); return nil })
-}

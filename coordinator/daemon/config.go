@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"os"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -13,7 +15,6 @@ import (
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/service"
-	"github.com/drover-kvm/drover/pkg/spelling"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -21,6 +22,8 @@ import (
 const (
 	defaultDataDir           = "/var/lib/drover/coordinator"
 	defaultSnapshotThreshold = 8192
+	defaultMetricsPort       = "7423"
+	leastLifetime            = 3 * time.Second
 )
 
 // Config is a coordinator's configuration, checked and with its defaults filled in.
@@ -32,7 +35,10 @@ type Config struct {
 	InitialMembers    []*droverv1.Member
 	SnapshotThreshold uint64
 	Fencing           fence.File
-	Logger            hclog.Logger
+	// Authority is nil without its key.
+	Authority     *pki.Authority
+	MetricsListen string
+	Logger        hclog.Logger
 }
 
 // LoadConfig reads a configuration file.
@@ -45,7 +51,7 @@ func LoadConfig(path string) (*Config, error) {
 	config := &Config{
 		DataDir:           file.Path(cmp.Or(given.GetDataDir(), defaultDataDir)),
 		SnapshotThreshold: cmp.Or(given.GetSnapshotThreshold(), defaultSnapshotThreshold),
-		Logger:            service.NewLogger("coordinator", spelling.Of(given.GetLogLevel())),
+		Logger:            service.NewLogger("coordinator", given.GetLogLevel(), given.GetLogFormat()),
 	}
 	config.Fencing = fence.File(file.Path(given.GetFencingFile()))
 	if err := config.Fencing.Check(); err != nil {
@@ -53,6 +59,12 @@ func LoadConfig(path string) (*Config, error) {
 	}
 	if given.GetJoin() && len(given.GetInitialMembers()) > 0 {
 		return nil, file.Errorf("join", "a coordinator either forms a cluster with initialMembers, or joins one; leave one of them out")
+	}
+	if config.MetricsListen, err = file.Optional("metricsListen", given.GetMetricsListen(), defaultMetricsPort); err != nil {
+		return nil, err
+	}
+	if config.Authority, err = readAuthority(file, given); err != nil {
+		return nil, err
 	}
 	if config.Credentials, err = file.Credentials(given.GetTls(), pki.Coordinator); err != nil {
 		return nil, err
@@ -79,6 +91,35 @@ func LoadConfig(path string) (*Config, error) {
 		config.InitialMembers = []*droverv1.Member{{Name: config.Credentials.Identity.Name, RaftAddress: config.Raft.Advertise}}
 	}
 	return config, nil
+}
+
+// readAuthority also replaces the coordinator's own certificate if that ended while it was stopped.
+func readAuthority(file service.File, given *configv1.Coordinator) (*pki.Authority, error) {
+	if given.GetAuthorityKey() == "" {
+		return nil, nil
+	}
+	files := file.Files(given.GetTls())
+	cert, errCert := os.ReadFile(files.CA)
+	key, errKey := os.ReadFile(file.Path(given.GetAuthorityKey()))
+	authority, err := pki.ParseAuthority(cert, key)
+	if err := cmp.Or(errCert, errKey, err); err != nil {
+		return nil, file.Errorf("authorityKey", "%w", err)
+	}
+	if lifetime := given.GetCertificateLifetime(); lifetime != nil {
+		if authority.Lifetime = lifetime.AsDuration(); authority.Lifetime < leastLifetime {
+			return nil, file.Errorf("certificateLifetime", "must be at least %s", leastLifetime)
+		}
+	}
+	data, _ := os.ReadFile(files.Cert) // Credentials says what is wrong with it
+	if own, err := pki.ParseCertificate(data); err == nil && time.Now().After(own.NotAfter) {
+		if id, _ := pki.IdentityOf(own); id.Role == pki.Coordinator {
+			if data, err = authority.Sign(id, own.PublicKey, time.Now()); err == nil {
+				err = pki.WriteFile(files.Cert, data, 0o644)
+			}
+			return authority, err
+		}
+	}
+	return authority, nil
 }
 
 func readMembers(file service.File, given []*configv1.Member, self string) ([]*droverv1.Member, error) {

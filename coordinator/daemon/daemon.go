@@ -1,4 +1,4 @@
-// Package daemon puts a coordinator together from its configuration.
+// Package daemon puts a coordinator together from its configuration, and has the commands that make one.
 package daemon
 
 import (
@@ -6,12 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/drover-kvm/drover/coordinator/api"
+	"github.com/drover-kvm/drover/coordinator/checkup"
 	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/metrics"
 	"github.com/drover-kvm/drover/coordinator/replica"
+	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/service"
 	"github.com/drover-kvm/drover/pkg/version"
 )
 
@@ -36,12 +41,36 @@ func Serve(ctx context.Context, config *Config, apiListener, raftListener net.Li
 	if err != nil {
 		return errors.Join(err, apiListener.Close())
 	}
-	office := leader.NewOffice(member, config.API.Advertise, config.Fencing, config.Logger.Named("leader"))
+	registry, assessor := service.NewRegistry(config.Credentials), new(checkup.Assessor)
+	office := &leader.Office{
+		Replica: member, APIAddress: config.API.Advertise, Fencing: config.Fencing,
+		Metrics: metrics.New(registry, member, assessor), Logger: config.Logger.Named("leader"),
+	}
+	server := api.Server{Credentials: config.Credentials, Authority: config.Authority, Replica: member, Office: office, Assessor: assessor, Logger: config.Logger.Named("api")}
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return member.Run(ctx, office.Lead) })
-	group.Go(func() error { return api.Serve(ctx, apiListener, config.Credentials, member, office) })
+	group.Go(func() error { return server.Serve(ctx, apiListener) })
+	group.Go(func() error { return service.ServeMetrics(ctx, config.MetricsListen, registry) })
+	group.Go(func() error { service.KeepRenewed(ctx, config.Logger, "coordinator", config.renew); return nil })
+	group.Go(func() error { service.Supervised(ctx, func() { office.Pulse(ctx) }); return nil })
 	return errors.Join(group.Wait(), member.Close())
+}
+
+// renew has a coordinator sign its own next certificate.
+func (c *Config) renew(context.Context) (next time.Time, err error) {
+	creds := c.Credentials
+	err = creds.Reload()
+	if due := pki.RenewalTime(creds.Certificate()); time.Now().Before(due) {
+		return due, err
+	} else if c.Authority == nil {
+		return next, errors.New("the configuration has no authorityKey; put a new certificate in its file, which is taken up within five minutes")
+	}
+	cert, err := c.Authority.Sign(creds.Identity, creds.Certificate().PublicKey, time.Now())
+	if err == nil {
+		err = creds.Replace(cert)
+	}
+	return pki.RenewalTime(creds.Certificate()), err
 }
 
 func (c *Config) replica(listener net.Listener) replica.Config {
@@ -50,6 +79,7 @@ func (c *Config) replica(listener net.Listener) replica.Config {
 		Credentials:       c.Credentials,
 		Listener:          listener,
 		Address:           c.Raft.Advertise,
+		APIAddress:        c.API.Advertise,
 		InitialMembers:    c.InitialMembers,
 		SnapshotThreshold: c.SnapshotThreshold,
 		Logger:            c.Logger.Named("raft"),

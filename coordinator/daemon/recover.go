@@ -6,7 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
+	"os"
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/backup"
@@ -18,25 +18,25 @@ import (
 	"github.com/drover-kvm/drover/pkg/spelling"
 )
 
-// RecoverCommand is drover-coordinator recover.
-func RecoverCommand() service.Command[*Config] {
-	return service.Command[*Config]{
-		Name:    "recover",
-		Summary: "make this coordinator, which is stopped, the only member of its cluster, after the loss of the quorum",
-		Prepare: func(flags *flag.FlagSet) func(context.Context, *Config, io.Writer) error {
-			sure := flags.Bool("others-are-gone", false, "confirm that the other coordinators will never start again with their data")
-			return func(_ context.Context, config *Config, stdout io.Writer) error {
-				if !*sure {
-					return errors.New("nothing was changed. If the other coordinators can be started, do that. If not, make sure that they never will be with their data, and give --others-are-gone")
-				}
-				others, err := Recover(config)
-				if err == nil {
-					_, err = fmt.Fprintf(stdout, "%s is the only coordinator now, without %s. It may lack the latest changes, so it begins as a restored cluster: start it, and run drover snapshot confirm\n",
-						config.Credentials.Identity.Name, cmp.Or(spelling.List(others, "and"), "any other"))
-				}
-				return err
-			}
-		},
+func prepareRecover(flags *flag.FlagSet) service.Work {
+	sure := flags.Bool("others-are-gone", false, "confirm that the other coordinators will never start again with their data")
+	return func(_ context.Context, call service.Call) error {
+		if !*sure {
+			return errors.New("nothing was changed. If the other coordinators can be started, do that. If not, make sure that they never will be with their data, and give --others-are-gone")
+		}
+		config, err := LoadConfig(string(call.File))
+		if err != nil {
+			return err
+		}
+		others, err := Recover(config)
+		if call.Usual && os.Geteuid() == 0 {
+			err = errors.Join(err, giveToService(config.DataDir))
+		}
+		if err == nil {
+			fmt.Fprintf(call.Stdout, "%s is the only coordinator now, without %s. It may lack the latest changes, so it begins as a restored cluster: start it, and run drover snapshot confirm\n",
+				config.Credentials.Identity.Name, cmp.Or(spelling.List(others, "and"), "any other"))
+		}
+		return err
 	}
 }
 

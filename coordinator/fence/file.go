@@ -71,7 +71,7 @@ func (f File) read() (*configv1.Fencing, error) {
 func (f File) unquoted(err error) error {
 	if mistake, ok := errors.AsType[*manifest.Error](err); ok {
 		return fmt.Errorf("%s: not what is expected here; the file has devices, each an agent, options and hosts, and each host a name and options", mistake.Position)
-	} else if errors.As(err, new(*os.PathError)) {
+	} else if errors.As(err, new(*os.PathError)) || strings.Contains(err.Error(), "larger than the limit") {
 		return err
 	}
 	return fmt.Errorf("%s is not one document of YAML%s; put passwords in quotes, and indent with spaces", f, regexp.MustCompile(`: line \d+`).FindString(err.Error()))

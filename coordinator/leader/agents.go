@@ -10,6 +10,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 const (
@@ -115,6 +116,10 @@ func (t *Term) takeReports(turn *control.Turn) (greet []*session) {
 		}
 		delete(a.unread, s)
 		report, catalog := s.latest()
+		if turn.State().Revoked(droverv1.Role_ROLE_HOST, s.host, s.issued) {
+			s.end(apierror.New(apierror.Forbidden, "host %s has been removed", s.host))
+			continue
+		}
 		if err := control.Admit(turn.State(), s.host, report); err != nil {
 			s.end(err)
 			continue

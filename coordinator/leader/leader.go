@@ -17,11 +17,15 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/fence"
+	"github.com/drover-kvm/drover/coordinator/metrics"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
 const (
@@ -33,16 +37,21 @@ const (
 
 // Office is this coordinator's place as leader, which is vacant most of the time on most of them.
 type Office struct {
-	replica    *replica.Replica
-	apiAddress string
-	fencing    fence.File
-	logger     hclog.Logger
-	current    atomic.Pointer[Term]
+	Replica *replica.Replica
+	// APIAddress is where others are told to reach its holder.
+	APIAddress string
+	Fencing    fence.File
+	Metrics    *metrics.Metrics
+	Logger     hclog.Logger
+
+	current atomic.Pointer[Term]
 }
 
-// NewOffice returns a vacant office. Others are told to reach its holder at apiAddress.
-func NewOffice(r *replica.Replica, apiAddress string, fencing fence.File, logger hclog.Logger) *Office {
-	return &Office{replica: r, apiAddress: apiAddress, fencing: fencing, logger: logger}
+// Pulse returns once the leader's goroutine has taken a call, if this coordinator leads.
+func (o *Office) Pulse(ctx context.Context) {
+	if t := o.Current(); t != nil {
+		_, _ = Do(ctx, t, func(*control.Turn) (*struct{}, error) { return nil, nil }) // a refusal is a sign of life too
+	}
 }
 
 // Current returns the term, or nil if this coordinator does not lead.
@@ -51,38 +60,42 @@ func (o *Office) Current() *Term { return o.current.Load() }
 // Lead runs one term, until ctx ends or a commit fails.
 func (o *Office) Lead(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
-	t := &Term{replica: o.replica, logger: o.logger, calls: make(chan *call), restores: make(chan *restore), over: make(chan struct{})}
-	t.fences = &fences{term: t, file: o.fencing, tries: map[string]*try{}}
+	t := &Term{replica: o.Replica, logger: o.Logger, metrics: o.Metrics, calls: make(chan *call), restores: make(chan *restore), over: make(chan struct{})}
+	t.fences = &fences{term: t, file: o.Fencing, tries: map[string]*try{}}
 	defer t.fences.running.Wait()
 	defer cancel()
-	t.agents, t.fleet = newAgents(o.replica.State(), time.Now()), scheduler.Of(o.replica.State())
+	t.agents, t.fleet = newAgents(o.Replica.State(), time.Now()), scheduler.Of(o.Replica.State())
 	defer close(t.over)
 
 	turn := t.newTurn()
-	err := turn.OpenTerm(o.replica.Name(), o.apiAddress)
+	err := turn.OpenTerm(o.Replica.Name(), o.APIAddress)
 	if err == nil {
-		err = o.replica.Commit(turn.Entry())
+		err = o.Replica.Commit(turn.Entry())
 	}
 	if err == nil {
-		o.logger.Info("leading", "revision", o.replica.State().Revision())
+		o.Logger.Info("leading", "revision", o.Replica.State().Revision())
 		o.current.Store(t)
 		go t.keepBalance(ctx)
 		err = t.run(ctx)
 		o.current.Store(nil)
 	}
-	o.logger.Info("no longer leading", "reason", err)
+	o.Logger.Info("no longer leading", "reason", err)
 }
 
 // Term is one unbroken spell of leadership.
 type Term struct {
 	replica  *replica.Replica
 	logger   hclog.Logger
+	metrics  *metrics.Metrics
 	agents   *agents
 	fleet    *scheduler.Fleet
 	fences   *fences
 	calls    chan *call
 	restores chan *restore
 	over     chan struct{}
+
+	// roster is replaced whenever it changes.
+	roster atomic.Pointer[nodev1.Roster]
 
 	// placeAll is set while some pending VMs may not have been tried against the present state.
 	placeAll bool
@@ -114,12 +127,12 @@ func (t *Term) Read() (*state.State, error) {
 type userKey struct{}
 
 // WithUser has what is decided for a call put down to a user.
-func WithUser(ctx context.Context, user string) context.Context {
+func WithUser(ctx context.Context, user pki.Identity) context.Context {
 	return context.WithValue(ctx, userKey{}, user)
 }
 
-func userOf(ctx context.Context) string {
-	user, _ := ctx.Value(userKey{}).(string)
+func userOf(ctx context.Context) pki.Identity {
+	user, _ := ctx.Value(userKey{}).(pki.Identity)
 	return user
 }
 
@@ -128,7 +141,7 @@ func Do[R any](ctx context.Context, t *Term, decide func(*control.Turn) (*R, err
 	var result *R
 	c := &call{answer: make(chan error, 1), run: func(turn *control.Turn) (err error) {
 		turn.As(userOf(ctx))
-		defer turn.As("")
+		defer turn.As(pki.Identity{})
 		result, err = decide(turn)
 		return err
 	}}
@@ -202,7 +215,10 @@ func (t *Term) takeTurn(ctx context.Context, first *call, tick bool) error {
 	var err error
 	switch {
 	case len(turn.Entry().GetCommands()) > 0:
-		err = t.replica.Commit(turn.Entry())
+		began := time.Now()
+		if err = t.replica.Commit(turn.Entry()); err == nil {
+			t.metrics.Committed(turn.Changes(), time.Since(began))
+		}
 	case len(calls) > 0 || len(greet) > 0:
 		err = t.replica.VerifyLeader()
 	}
@@ -217,6 +233,9 @@ func (t *Term) takeTurn(ctx context.Context, first *call, tick bool) error {
 	}
 	committed := t.replica.State()
 	t.log(turn)
+	if tick || greet != nil && t.roster.Load() == nil {
+		t.callRoll(committed)
+	}
 	t.agents.instruct(committed, turn.Changes(), greet)
 	t.fences.follow(ctx, committed, turn.Changes())
 	if committed.Term() != before { // the epoch or the restoration has changed
@@ -271,6 +290,9 @@ func (t *Term) log(turn *control.Turn) {
 	for _, command := range turn.Entry().GetCommands() {
 		for _, event := range command.GetEvents() {
 			t.logger.Info(event.GetReason(), "kind", object.Noun(event.GetKind()), "name", event.GetName(), "detail", event.GetMessage(), "user", cmp.Or(event.GetUser(), "-"))
+		}
+		for _, line := range command.GetAudit() {
+			t.logger.Info("audit", "user", line.GetUser(), "method", line.GetReason(), "kind", spelling.Of(line.GetKind()), "name", line.GetName(), "detail", line.GetMessage())
 		}
 	}
 }

@@ -15,7 +15,9 @@ import (
 
 // session is one agent's stream. Each direction keeps only the latest, so a slow agent holds nothing up.
 type session struct {
-	host   string
+	host string
+	// issued is when its certificate was.
+	issued time.Time
 	end    context.CancelCauseFunc
 	offers chan *state.State
 	// greeted is set once a report has been accepted. It is guarded by agents.mu.
@@ -29,10 +31,10 @@ type session struct {
 }
 
 // Serve runs the stream of a host's agent until it or the term ends.
-func (t *Term) Serve(host string, stream nodev1.SessionService_ConnectServer) error {
+func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService_ConnectServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	s := &session{host: host, end: end, offers: make(chan *state.State, 1), heard: time.Now()}
+	s := &session{host: host, issued: issued, end: end, offers: make(chan *state.State, 1), heard: time.Now()}
 	if err := t.agents.join(s); err != nil {
 		return err
 	}
@@ -42,6 +44,7 @@ func (t *Term) Serve(host string, stream nodev1.SessionService_ConnectServer) er
 	go func() { end(t.receive(s, stream)) }()
 
 	var sent *nodev1.Assignments
+	var told *nodev1.Roster
 	for {
 		select {
 		case <-ctx.Done():
@@ -50,14 +53,19 @@ func (t *Term) Serve(host string, stream nodev1.SessionService_ConnectServer) er
 		case <-t.over:
 			return ErrOver
 		case committed := <-s.offers:
-			next := control.Assignments(committed, host)
-			if sent != nil && sameOrders(sent, next) {
+			news := new(nodev1.ConnectResponse)
+			if next := control.Assignments(committed, host); sent == nil || !sameOrders(sent, next) {
+				news.Assignments, sent = next, next
+			}
+			if roster := t.roster.Load(); roster != told {
+				news.Roster, told = roster, roster
+			}
+			if news.GetAssignments() == nil && news.GetRoster() == nil {
 				continue
 			}
-			if err := stream.Send(&nodev1.ConnectResponse{Assignments: next}); err != nil {
+			if err := stream.Send(news); err != nil {
 				return err
 			}
-			sent = next
 		}
 	}
 }
@@ -65,7 +73,7 @@ func (t *Term) Serve(host string, stream nodev1.SessionService_ConnectServer) er
 // sameOrders ignores the revision, which moves with every change to the cluster.
 func sameOrders(a, b *nodev1.Assignments) bool {
 	position := &nodev1.Position{Epoch: b.GetPosition().GetEpoch(), Revision: a.GetPosition().GetRevision()}
-	return proto.Equal(a, &nodev1.Assignments{Position: position, Vms: b.GetVms(), Handovers: b.GetHandovers(), Survey: b.GetSurvey()})
+	return proto.Equal(a, &nodev1.Assignments{Position: position, Vms: b.GetVms(), Handovers: b.GetHandovers(), Survey: b.GetSurvey(), MayStop: b.GetMayStop()})
 }
 
 func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) error {

@@ -33,10 +33,27 @@ func (r *Replica) Members() []*droverv1.Member {
 	for _, server := range r.raft.GetConfiguration().Configuration().Servers {
 		members = append(members, &droverv1.Member{
 			Name: string(server.ID), RaftAddress: string(server.Address), Voter: server.Suffrage == raft.Voter, Leader: server.ID == leader,
+			ApiAddress: r.apiAddress(string(server.ID)),
 		})
 	}
 	slices.SortFunc(members, func(a, b *droverv1.Member) int { return strings.Compare(a.GetName(), b.GetName()) })
 	return members
+}
+
+func (r *Replica) apiAddress(member string) string {
+	known, _ := r.apiAddresses.Load(member)
+	address, _ := known.(string)
+	return address
+}
+
+// APIAddresses returns those of the members that have answered since this one started.
+func (r *Replica) APIAddresses() (addresses []string) {
+	for _, m := range r.Members() {
+		if m.GetApiAddress() != "" {
+			addresses = append(addresses, m.GetApiAddress())
+		}
+	}
+	return addresses
 }
 
 // Quorum returns how many members vote, and how many of them are a majority.
@@ -79,10 +96,12 @@ func (r *Replica) Health(ctx context.Context) []*droverv1.Member {
 	return members
 }
 
-// meet has every member note every other that has a log, also those that Raft never has call it.
+// meet learns of every other member that it has a log, and where its API is.
 func (r *Replica) meet(ctx context.Context) {
 	for {
-		r.probeAll(ctx, slices.DeleteFunc(r.Members(), func(m *droverv1.Member) bool { return m.GetName() == r.name || r.store.has(met, m.GetName()) }))
+		r.probeAll(ctx, slices.DeleteFunc(r.Members(), func(m *droverv1.Member) bool {
+			return m.GetName() == r.name || r.store.has(met, m.GetName()) && m.GetApiAddress() != ""
+		}))
 		select {
 		case <-time.After(meetInterval):
 		case <-ctx.Done():

@@ -45,6 +45,8 @@ type Config struct {
 	// Listener takes the other members' connections, which they make to Address.
 	Listener net.Listener
 	Address  string
+	// APIAddress is told to the other members.
+	APIAddress string
 	// InitialMembers form a new cluster if Dir holds nothing. With none, the member waits to be added to one.
 	InitialMembers    []*droverv1.Member
 	SnapshotThreshold uint64
@@ -70,6 +72,8 @@ type Replica struct {
 	store     *store
 	stream    *stream
 	transport *raft.NetworkTransport
+	// apiAddresses has, by name, what each member last said.
+	apiAddresses sync.Map
 	// started is set once raft is.
 	started atomic.Bool
 	// reconfiguring is held for a change of members.
@@ -79,6 +83,7 @@ type Replica struct {
 // Open starts a member from its directory. It takes over the listener.
 func Open(ctx context.Context, config Config) (_ *Replica, err error) {
 	r := &Replica{name: config.Credentials.Identity.Name, logger: config.Logger, fsm: newFSM(config.Logger)}
+	r.apiAddresses.Store(r.name, config.APIAddress)
 	if r.store, err = openStore(config.Dir, config.Logger, r.fsm.fail); err != nil {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
@@ -229,6 +234,11 @@ func (r *Replica) VerifyLeader() error {
 
 func (r *Replica) noLeader(err error) error {
 	return apierror.New(apierror.NoLeader, "coordinator %s no longer leads: %v", r.name, err)
+}
+
+// Position returns Raft's term, and the last entry that has been applied.
+func (r *Replica) Position() (term, applied uint64) {
+	return r.raft.CurrentTerm(), r.raft.AppliedIndex()
 }
 
 // Name returns this member's name.

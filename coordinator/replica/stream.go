@@ -134,7 +134,7 @@ func (advertised) Network() string  { return "tcp" }
 func (a advertised) String() string { return string(a) }
 
 func (r *Replica) describe(caller string) *nodev1.MemberStatus {
-	status := &nodev1.MemberStatus{Version: version.String(), Blank: r.store.blank(), Met: r.store.has(met, caller)}
+	status := &nodev1.MemberStatus{Version: version.String(), Blank: r.store.blank(), Met: r.store.has(met, caller), ApiAddress: r.apiAddress(r.name)}
 	if r.started.Load() {
 		_, leader := r.raft.LeaderWithID()
 		status.Leader, status.AppliedIndex = string(leader), r.raft.AppliedIndex()
@@ -166,7 +166,7 @@ func (r *Replica) probe(ctx context.Context, m *droverv1.Member, wanted purpose)
 	if err := protodelim.UnmarshalFrom(bufio.NewReader(conn), status); err != nil {
 		return answer{err: fmt.Errorf("it does not answer at %s: %w", m.GetRaftAddress(), err)}
 	}
-	if !status.GetBlank() {
+	if r.apiAddresses.Store(m.GetName(), status.GetApiAddress()); !status.GetBlank() {
 		_ = r.store.keep(met, m.GetName()) // a failure stops this member
 	}
 	return answer{status: status}

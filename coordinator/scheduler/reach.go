@@ -22,6 +22,12 @@ func (f *Fleet) Reach(vm *droverv1.VirtualMachine) (names []string) {
 	return names
 }
 
+// CanReach reports whether Reach would return any.
+func (f *Fleet) CanReach(vm *droverv1.VirtualMachine) bool {
+	v := f.newcomer(vm)
+	return slices.ContainsFunc(f.hosts, func(h *host) bool { return v.firstBroken(h, isLasting) == nil })
+}
+
 // Obstacles returns why the other hosts are not within a running VM's Reach.
 func (f *Fleet) Obstacles(vm *droverv1.VirtualMachine) []*droverv1.Rejection {
 	return f.newcomer(vm).rejections(isLasting)

@@ -66,8 +66,10 @@ func (s *State) Apply(command *storev1.Command, now *timestamppb.Timestamp) ([]C
 		}
 	}
 	s.store(changes...)
-	for _, event := range command.GetEvents() {
-		s.recordEvent(event, now)
+	record(&s.events, command.GetEvents(), now)
+	record(&s.audit, command.GetAudit(), now)
+	for _, p := range command.GetPrincipals() {
+		s.principals.Set(principalKey(p.GetRole(), p.GetName()), p)
 	}
 	if command.GetRequest() != nil {
 		s.requests.remember(command.GetRequest())

@@ -16,12 +16,19 @@ const (
 	keptRequests = 10_000
 )
 
-func (s *State) recordEvent(event *droverv1.Event, now *timestamppb.Timestamp) {
-	last, _, _ := s.events.Max()
-	event.Sequence, event.Time = last+1, now
-	if s.events.Set(event.GetSequence(), event); s.events.Len() > keptEvents {
-		s.events.PopMin()
+func record(log *btree.Map[uint64, *droverv1.Event], events []*droverv1.Event, now *timestamppb.Timestamp) {
+	for _, event := range events {
+		last, _, _ := log.Max()
+		event.Sequence, event.Time = last+1, now
+		if log.Set(event.GetSequence(), event); log.Len() > keptEvents {
+			log.PopMin()
+		}
 	}
+}
+
+// Audit yields the changes that users have made after a sequence number, oldest first.
+func (s *State) Audit(afterSequence uint64) iter.Seq[*droverv1.Event] {
+	return after(&s.audit, afterSequence)
 }
 
 // Events yields the events after a sequence number, oldest first.

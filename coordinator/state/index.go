@@ -192,6 +192,9 @@ func (s *State) checkClaims(changes []Change) error {
 	return nil
 }
 
+// Claims returns what a VM would have that no other may.
+func Claims(vm *droverv1.VirtualMachine) []string { return claimsOf(vm.GetSpec()) }
+
 // Rivals returns the VMs that have the name of one, or anything that it would claim.
 func (s *State) Rivals(vm *droverv1.VirtualMachine) (rivals []*droverv1.VirtualMachine) {
 	names := []string{vm.GetMetadata().GetName()}

@@ -36,28 +36,27 @@ func (s *State) WriteSnapshot(w io.Writer) error {
 // records yields each item after those that it refers to.
 func (s *State) records() iter.Seq[*storev1.SnapshotRecord] {
 	return func(yield func(*storev1.SnapshotRecord) bool) {
+		more := true
+		add := func(record *storev1.SnapshotRecord) { more = more && yield(record) }
 		for id, catalog := range s.catalogs.Scan {
-			item := &storev1.Catalog{Id: id, Catalog: catalog.Proto()}
-			if !yield(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Catalog{Catalog: item}}) {
-				return
-			}
+			add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Catalog{Catalog: &storev1.Catalog{Id: id, Catalog: catalog.Proto()}}})
 		}
 		for _, kind := range Kinds() {
 			for typed := range s.List(kind, "") {
-				if !yield(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Object{Object: object.Wrap(typed)}}) {
-					return
-				}
+				add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Object{Object: object.Wrap(typed)}})
 			}
 		}
 		for event := range s.Events(0) {
-			if !yield(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Event{Event: event}}) {
-				return
-			}
+			add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Event{Event: event}})
 		}
 		for _, request := range s.requests.order.Scan {
-			if !yield(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Request{Request: request}}) {
-				return
-			}
+			add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Request{Request: request}})
+		}
+		for p := range s.Principals() {
+			add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Principal{Principal: p}})
+		}
+		for event := range s.Audit(0) {
+			add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Audit{Audit: event}})
 		}
 	}
 }
@@ -97,6 +96,10 @@ func (s *State) restore(record *storev1.SnapshotRecord) error {
 		s.events.Set(record.GetEvent().GetSequence(), record.GetEvent())
 	case record.GetRequest() != nil:
 		s.requests.remember(record.GetRequest())
+	case record.GetPrincipal() != nil:
+		s.principals.Set(principalKey(record.GetPrincipal().GetRole(), record.GetPrincipal().GetName()), record.GetPrincipal())
+	case record.GetAudit() != nil:
+		s.audit.Set(record.GetAudit().GetSequence(), record.GetAudit())
 	default:
 		return errors.New("it is of an unknown type")
 	}

@@ -51,7 +51,10 @@ type State struct {
 
 	index    index
 	events   btree.Map[uint64, *droverv1.Event]
+	audit    btree.Map[uint64, *droverv1.Event]
 	requests requestLog
+
+	principals btree.Map[string, *droverv1.Principal]
 }
 
 // New returns the state of a new cluster.
@@ -71,6 +74,7 @@ func (s *State) Clone() *State {
 	c := *s
 	c.hosts, c.vms, c.migrations = *c.hosts.Copy(), *c.vms.Copy(), *c.migrations.Copy()
 	c.settings, c.catalogs, c.events = *c.settings.Copy(), *c.catalogs.Copy(), *c.events.Copy()
+	c.audit, c.principals = *c.audit.Copy(), *c.principals.Copy()
 	c.index.detach()
 	c.requests.detach()
 	return &c

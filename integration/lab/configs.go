@@ -4,6 +4,7 @@ import (
 	"os"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/integration/lab/supervisor"
 	"github.com/drover-kvm/drover/pkg/manifest"
@@ -20,16 +21,23 @@ const (
 )
 
 func (l *Lab) furnishCoordinator(authority *pki.Authority, name string) error {
-	if _, err := issue(authority, pki.Identity{Role: pki.Coordinator, Name: name}, l.dir.coordinator(name)); err != nil {
+	if err := issue(authority, pki.Identity{Role: pki.Coordinator, Name: name}, l.dir.coordinator(name)); err != nil {
+		return err
+	}
+	_, key := authority.Files()
+	if err := pki.WriteFile(l.dir.coordinator(name, "ca.key"), key, 0o600); err != nil {
 		return err
 	}
 	config := &configv1.Coordinator{
-		DataDir:           inside.coordinator(name, "data"),
-		Tls:               tlsIn(inside.coordinator(name)),
-		Api:               &configv1.Endpoint{Listen: l.endpoint(name, apiPort).String()},
-		Raft:              &configv1.Endpoint{Listen: l.endpoint(name, raftPort).String()},
-		SnapshotThreshold: snapshotThreshold,
-		FencingFile:       inside.path(coordinatorsDir, fencingConfig),
+		DataDir:             inside.coordinator(name, "data"),
+		Tls:                 tlsIn(inside.coordinator(name)),
+		Api:                 &configv1.Endpoint{Listen: l.endpoint(name, apiPort).String()},
+		Raft:                &configv1.Endpoint{Listen: l.endpoint(name, raftPort).String()},
+		SnapshotThreshold:   snapshotThreshold,
+		AuthorityKey:        inside.coordinator(name, "ca.key"),
+		CertificateLifetime: durationpb.New(authority.Lifetime),
+		MetricsListen:       l.Address(name).String(),
+		FencingFile:         inside.path(coordinatorsDir, fencingConfig),
 	}
 	for _, member := range l.plan.Coordinators {
 		config.InitialMembers = append(config.InitialMembers, &configv1.Member{Name: member, Address: l.endpoint(member, raftPort).String()})
@@ -39,14 +47,16 @@ func (l *Lab) furnishCoordinator(authority *pki.Authority, name string) error {
 
 func (l *Lab) configureAgent(host string) error {
 	return writeConfig(l.dir.host(host, agentConfig), &configv1.Agent{
-		DataDir:      inside.host(host, "data"),
-		Tls:          tlsIn(inside.host(host)),
-		Coordinators: l.apiAddresses(),
-		Peer:         &configv1.Endpoint{Listen: l.endpoint(host, peerPort).String()},
-		Accelerator:  l.plan.Accelerator,
-		Pools:        []*configv1.Pool{{Name: Pool, Path: inside.path(poolDir), Shared: true}, {Name: LocalPool, Path: inside.host(host, localPoolDir)}},
-		MediaDir:     inside.host(host, "media"),
-		Networks:     []*configv1.Network{{Name: Network, Bridge: supervisor.Bridge}},
+		DataDir:       inside.host(host, "data"),
+		Tls:           tlsIn(inside.host(host)),
+		Coordinators:  l.apiAddresses(),
+		Peer:          &configv1.Endpoint{Listen: l.endpoint(host, peerPort).String()},
+		Accelerator:   l.plan.Accelerator,
+		Pools:         []*configv1.Pool{{Name: Pool, Path: inside.path(poolDir), Shared: true}, {Name: LocalPool, Path: inside.host(host, localPoolDir)}},
+		QemuTlsDir:    "/etc/libvirt/tls",
+		MetricsListen: l.Address(host).String(),
+		MediaDir:      inside.host(host, "media"),
+		Networks:      []*configv1.Network{{Name: Network, Bridge: supervisor.Bridge}},
 	})
 }
 

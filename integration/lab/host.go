@@ -52,21 +52,17 @@ const (
 const libvirtSocket = "/run/libvirt/libvirt-sock"
 
 func (l *Lab) furnishHost(authority *pki.Authority, host Host) error {
-	pem, err := issue(authority, pki.Identity{Role: pki.Host, Name: host.Name}, l.dir.host(host.Name))
-	if err != nil {
+	if err := issue(authority, pki.Identity{Role: pki.Host, Name: host.Name}, l.dir.host(host.Name)); err != nil {
 		return err
 	}
 	etc := l.dir.host(host.Name, libvirtConfigDir)
-	tls := filepath.Join(etc, "tls")
-	for _, dir := range []string{tls, l.LocalPoolDir(host.Name), l.dir.host(host.Name, libvirtStateDir), l.dir.host(host.Name, libvirtLogDir)} {
+	// libvirtd does not start without the directory, which the agent fills.
+	for _, dir := range []string{filepath.Join(etc, "tls"), l.LocalPoolDir(host.Name), l.dir.host(host.Name, libvirtStateDir), l.dir.host(host.Name, libvirtLogDir)} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}
 	}
 	return errors.Join(
-		// QEMU dictates these names.
-		pem.Write(pki.Files{CA: tls + "/ca-cert.pem", Cert: tls + "/server-cert.pem", Key: tls + "/server-key.pem"}),
-		pem.Write(pki.Files{CA: tls + "/ca-cert.pem", Cert: tls + "/client-cert.pem", Key: tls + "/client-key.pem"}),
 		os.WriteFile(etc+"/libvirtd.conf", fmt.Appendf(nil, libvirtdConf, uuid.New()), 0o644),
 		os.WriteFile(etc+"/qemu.conf", []byte(qemuConf), 0o644),
 		l.fitCPU(host),

@@ -34,6 +34,8 @@ type Options struct {
 	Lifetime time.Duration
 	// Detach lets the lab outlive this process. Without it, the lab removes itself when this process dies.
 	Detach bool
+	// CertificateLifetime is that of all but the admin's. Default: a year.
+	CertificateLifetime time.Duration
 	// Hooks runs the agents that Hold can stop, from the directory hooks in BinDir.
 	Hooks bool
 	// Log is told of progress. Default: nobody is.

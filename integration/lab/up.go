@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -75,9 +76,10 @@ func (l *Lab) furnish(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	if _, err := issue(authority, pki.Identity{Role: pki.Admin, Name: "lab"}, l.dir.path(adminDir)); err != nil {
+	if err := issue(authority, pki.Identity{Role: pki.Admin, Name: "lab"}, l.dir.path(adminDir)); err != nil {
 		return err
 	}
+	authority.Lifetime = cmp.Or(o.CertificateLifetime, authority.Lifetime)
 	for _, name := range l.plan.Coordinators {
 		if err := l.furnishCoordinator(authority, name); err != nil {
 			return err
@@ -95,15 +97,15 @@ func (l *Lab) furnish(ctx context.Context, o Options) error {
 }
 
 // issue makes dir and puts the credentials of id in it.
-func issue(authority *pki.Authority, id pki.Identity, dir string) (pki.PEM, error) {
+func issue(authority *pki.Authority, id pki.Identity, dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return pki.PEM{}, err
+		return err
 	}
 	pem, err := authority.Issue(id)
 	if err != nil {
-		return pki.PEM{}, err
+		return err
 	}
-	return pem, pem.Write(credentialsIn(dir))
+	return pem.Write(credentialsIn(dir))
 }
 
 func (l *Lab) launch(ctx context.Context, o Options, c *claim) error {

@@ -28,6 +28,7 @@ const (
 	NoLeader         = droverv1.ErrorReason_ERROR_REASON_NO_LEADER
 	OutcomeUnknown   = droverv1.ErrorReason_ERROR_REASON_OUTCOME_UNKNOWN
 	Forbidden        = droverv1.ErrorReason_ERROR_REASON_FORBIDDEN
+	Limit            = droverv1.ErrorReason_ERROR_REASON_LIMIT
 )
 
 const (
@@ -82,6 +83,8 @@ func code(reason droverv1.ErrorReason) codes.Code {
 		return codes.Unavailable
 	case Forbidden:
 		return codes.PermissionDenied
+	case Limit:
+		return codes.ResourceExhausted
 	default:
 		return codes.Unknown
 	}

@@ -49,6 +49,7 @@ type Client struct {
 	Cluster     droverv1.ClusterServiceClient
 	Members     droverv1.MemberServiceClient
 	Snapshots   droverv1.SnapshotServiceClient
+	Access      droverv1.AccessServiceClient
 	Events      droverv1.EventServiceClient
 
 	conn     *grpc.ClientConn
@@ -57,8 +58,15 @@ type Client struct {
 
 // Dial returns a client. It connects when it is first used.
 func Dial(config Config) (*Client, error) {
-	if len(config.Servers) == 0 || config.Credentials == nil {
-		return nil, errors.New("a client needs a coordinator's address and credentials")
+	if config.Credentials == nil {
+		return nil, errors.New("a client needs credentials")
+	}
+	return dial(config, config.Credentials.ToCoordinator())
+}
+
+func dial(config Config, secure *tls.Config) (*Client, error) {
+	if len(config.Servers) == 0 {
+		return nil, errors.New("a client needs a coordinator's address")
 	}
 	var endpoints []resolver.Endpoint
 	for _, server := range config.Servers {
@@ -68,11 +76,11 @@ func Dial(config Config) (*Client, error) {
 	servers.InitialState(resolver.State{Endpoints: endpoints})
 
 	c := &Client{patience: cmp.Or(config.Patience, defaultPatience)}
-	conn, err := grpc.NewClient("drover:///"+pki.AnyCoordinator, append(DialOptions(),
+	conn, err := grpc.NewClient("drover:///"+secure.ServerName, append(DialOptions(),
 		grpc.WithResolvers(servers),
 		// Taking turns moves a retry away from a member that is cut off from the rest.
 		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]}`),
-		grpc.WithTransportCredentials(credentials.NewTLS(config.Credentials.ToCoordinator())),
+		grpc.WithTransportCredentials(credentials.NewTLS(secure)),
 		// This is also how long TCP waits for an acknowledgement, so a call to a machine that has died is soon sent to another.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 2 * time.Second}),
 		grpc.WithUnaryInterceptor(c.retryUnary),
@@ -90,6 +98,7 @@ func Dial(config Config) (*Client, error) {
 	c.Cluster = droverv1.NewClusterServiceClient(conn)
 	c.Members = droverv1.NewMemberServiceClient(conn)
 	c.Snapshots = droverv1.NewSnapshotServiceClient(conn)
+	c.Access = droverv1.NewAccessServiceClient(conn)
 	c.Events = droverv1.NewEventServiceClient(conn)
 	return c, nil
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/protobuf/proto"
@@ -47,14 +48,30 @@ func (c *Client) List(ctx context.Context, request *droverv1.ListRequest) ([]obj
 
 // ListEvents returns the events on every page of a listing.
 func (c *Client) ListEvents(ctx context.Context, request *droverv1.ListEventsRequest) ([]*droverv1.Event, error) {
-	var events []*droverv1.Event
-	for request = proto.CloneOf(request); ; {
-		page, err := c.Events.ListEvents(ctx, request)
+	request = proto.CloneOf(request)
+	return allEvents(request, func() (eventPage, error) { return c.Events.ListEvents(ctx, request) })
+}
+
+// ListAudit returns the changes on every page of a listing.
+func (c *Client) ListAudit(ctx context.Context, request *droverv1.ListAuditRequest) ([]*droverv1.Event, error) {
+	request = proto.CloneOf(request)
+	request.Filter = cmp.Or(request.GetFilter(), new(droverv1.ListEventsRequest))
+	return allEvents(request.GetFilter(), func() (eventPage, error) { return c.Events.ListAudit(ctx, request) })
+}
+
+type eventPage interface {
+	GetEvents() []*droverv1.Event
+	GetNextPageToken() string
+}
+
+func allEvents(filter *droverv1.ListEventsRequest, ask func() (eventPage, error)) (events []*droverv1.Event, _ error) {
+	for {
+		page, err := ask()
 		if err != nil {
 			return nil, err
 		}
 		events = append(events, page.GetEvents()...)
-		if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
+		if filter.PageToken = page.GetNextPageToken(); filter.GetPageToken() == "" {
 			return events, nil
 		}
 	}

@@ -21,6 +21,8 @@ const (
 	durationName  = "google.protobuf.Duration"
 
 	maxErrors = 20
+	// maxMerges is how deeply "<<" may nest. Other nesting is bounded by the fields that there are.
+	maxMerges = 32
 )
 
 // decoder fills protobuf messages from YAML nodes, collecting every mistake.
@@ -28,33 +30,39 @@ type decoder struct {
 	file      string
 	errors    []error
 	positions map[string]Position
-	// aliases is how many more may be followed, which stops a file that expands without end.
-	aliases int
+	// budget is how much more may be read, in bytes of text, which stops aliases that expand too far.
+	budget int
+	merges int
 }
 
 func newDecoder(file string, size int) *decoder {
-	return &decoder{file: file, positions: map[string]Position{}, aliases: 1000 + size}
+	return &decoder{file: file, positions: map[string]Position{}, budget: 4<<20 + 4*size}
 }
 
 func (d *decoder) position(node *yaml.Node) Position { return Position{d.file, node.Line, node.Column} }
 
 func (d *decoder) fail(node *yaml.Node, path, format string, args ...any) {
-	if len(d.errors) < maxErrors {
+	if len(d.errors) < maxErrors && d.budget >= 0 {
 		d.errors = append(d.errors, &Error{d.position(node), path, fmt.Sprintf(format, args...)})
 	}
 }
 
 func (d *decoder) resolve(node *yaml.Node) *yaml.Node {
-	if node.Kind != yaml.AliasNode {
-		return node
+	at := node
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
 	}
-	if d.aliases--; d.aliases >= 0 {
-		return node.Alias
+	if d.budget < 0 {
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: nullTag}
 	}
-	if d.aliases == -1 {
-		d.fail(node, "", "the file's aliases refer to themselves or expand too far")
+	// Each entry of a list or a mapping counts for a few bytes too, as it takes far more in memory.
+	if d.budget -= len(node.Value) + 4*len(node.Content); d.budget < 0 || d.merges > maxMerges {
+		d.errors, d.budget = nil, 0
+		d.fail(at, "", "the file's aliases refer to themselves or expand too far: by more than 4 MiB and four times its size")
+		d.budget = -1
+		return d.resolve(node)
 	}
-	return &yaml.Node{Kind: yaml.MappingNode}
+	return node
 }
 
 func describe(node *yaml.Node) string {
@@ -78,6 +86,8 @@ func (d *decoder) pairs(node *yaml.Node, path string) []pair {
 		d.fail(node, path, "expected a mapping, found %s", describe(node))
 		return nil
 	}
+	d.merges++
+	defer func() { d.merges-- }()
 	var own, merged []pair
 	seen := map[string]bool{}
 	for entry := range slices.Chunk(node.Content, 2) {

@@ -1,54 +1,100 @@
 package pki
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
+	"math/big"
 	"net"
 	"time"
 )
 
 const (
-	authorityLifetime   = 10 * 365 * 24 * time.Hour
-	certificateLifetime = 365 * 24 * time.Hour
-	clockSkew           = time.Hour
+	// DefaultLifetime is that of a certificate, unless its authority has another.
+	DefaultLifetime = 365 * 24 * time.Hour
+	// ClockSkew is how long before it is issued a certificate begins.
+	ClockSkew = time.Hour
+
+	authorityLifetime = 20 * DefaultLifetime
+	// A serial number is the microsecond of issue, followed by this many random bits.
+	serialBits = 64
 )
 
-// Authority signs a cluster's certificates.
+// Authority signs a cluster's certificates and tokens.
 type Authority struct {
+	// Lifetime is that of the certificates that it signs.
+	Lifetime time.Duration
+
 	cert *x509.Certificate
-	key  *ecdsa.PrivateKey
+	key  crypto.Signer
+	pem  PEM
 }
 
 // NewAuthority makes the authority of a new cluster.
 func NewAuthority() (*Authority, error) {
-	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: "Drover cluster authority"},
-		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
-		IsCA:                  true,
-		BasicConstraintsValid: true,
-		MaxPathLenZero:        true,
+	key, keyPEM, err := newKey()
+	if err != nil {
+		return nil, err
 	}
-	cert, key, err := sign(template, authorityLifetime, nil)
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: "Drover cluster authority"},
+		NotBefore: time.Now().Add(-ClockSkew), NotAfter: time.Now().Add(authorityLifetime),
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+		IsCA:     true, BasicConstraintsValid: true, MaxPathLenZero: true,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {
 		return nil, fmt.Errorf("make a certificate authority: %w", err)
 	}
-	return &Authority{cert: cert, key: key}, nil
+	return ParseAuthority(encodeCertificate(der), keyPEM)
 }
 
-// Issue makes a key and a certificate for id. A host's is also what its QEMU uses for migration.
-func (a *Authority) Issue(id Identity) (PEM, error) {
-	template := &x509.Certificate{
-		Subject:               pkix.Name{Organization: []string{string(id.Role)}, CommonName: id.Name},
-		KeyUsage:              x509.KeyUsageDigitalSignature,
-		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-		BasicConstraintsValid: true,
+// ParseAuthority reads what Files returns.
+func ParseAuthority(cert, key []byte) (*Authority, error) {
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil {
+		return nil, fmt.Errorf("the authority's certificate and key: %w", err)
 	}
-	if id.Role == Coordinator || id.Role == Host {
+	signer, ok := pair.PrivateKey.(crypto.Signer)
+	if !ok || !pair.Leaf.IsCA {
+		return nil, errors.New("the authority's certificate cannot sign others")
+	}
+	return &Authority{Lifetime: DefaultLifetime, cert: pair.Leaf, key: signer, pem: PEM{CA: encodeCertificate(pair.Leaf.Raw), Key: key}}, nil
+}
+
+// Files returns the authority's certificate and key, in PEM.
+func (a *Authority) Files() (cert, key []byte) { return a.pem.CA, a.pem.Key }
+
+// Issue makes a key and a certificate for id.
+func (a *Authority) Issue(id Identity) (PEM, error) {
+	key, keyPEM, err := newKey()
+	if err != nil {
+		return PEM{}, err
+	}
+	cert, err := a.Sign(id, key.Public(), time.Now())
+	return PEM{CA: a.pem.CA, Cert: cert, Key: keyPEM}, err
+}
+
+// Sign returns a certificate in PEM, of which IssueTime gives the time.
+func (a *Authority) Sign(id Identity, key crypto.PublicKey, issued time.Time) ([]byte, error) {
+	serial, err := rand.Int(rand.Reader, new(big.Int).Lsh(big.NewInt(1), serialBits))
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		SerialNumber: serial.Or(serial, new(big.Int).Lsh(big.NewInt(issued.UnixMicro()), serialBits)),
+		Subject:      pkix.Name{Organization: []string{string(id.Role)}, CommonName: id.Name},
+		NotBefore:    issued.Add(-ClockSkew), NotAfter: issued.Add(a.Lifetime),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, BasicConstraintsValid: true,
+	}
+	if !id.Role.IsUser() {
 		// QEMU refuses a certificate whose critical key usage lacks key encipherment.
 		template.KeyUsage |= x509.KeyUsageKeyEncipherment
 		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
@@ -59,35 +105,45 @@ func (a *Authority) Issue(id Identity) (PEM, error) {
 		template.DNSNames = append(template.DNSNames, AnyCoordinator, "localhost")
 		template.IPAddresses = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
 	}
-	cert, key, err := sign(template, certificateLifetime, a)
+	der, err := x509.CreateCertificate(rand.Reader, template, a.cert, key, a.key)
 	if err != nil {
-		return PEM{}, fmt.Errorf("issue a certificate for %s: %w", id, err)
+		return nil, fmt.Errorf("issue a certificate for %s: %w", id, err)
 	}
-	der, err := x509.MarshalPKCS8PrivateKey(key)
-	if err != nil {
-		return PEM{}, fmt.Errorf("encode the key of %s: %w", id, err)
-	}
-	return PEM{
-		CA:   pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.cert.Raw}),
-		Cert: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw}),
-		Key:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}),
-	}, nil
+	return encodeCertificate(der), nil
 }
 
-// sign makes a key and certifies it. With no issuer, the certificate signs itself.
-func sign(template *x509.Certificate, lifetime time.Duration, issuer *Authority) (*x509.Certificate, *ecdsa.PrivateKey, error) {
+// IssueTime returns when a certificate was signed: to the microsecond if by Sign, and otherwise when it begins.
+func IssueTime(cert *x509.Certificate) time.Time {
+	exact := time.UnixMicro(new(big.Int).Rsh(cert.SerialNumber, serialBits).Int64())
+	if exact.Add(-ClockSkew).Unix() == cert.NotBefore.Unix() {
+		return exact
+	}
+	return cert.NotBefore
+}
+
+// RenewalTime is when two thirds of a certificate's life are over.
+func RenewalTime(cert *x509.Certificate) time.Time {
+	return cert.NotAfter.Add(-cert.NotAfter.Sub(IssueTime(cert)) / 3)
+}
+
+func encodeCertificate(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}
+
+// ParseCertificate reads the first certificate of a PEM file.
+func ParseCertificate(data []byte) (*x509.Certificate, error) {
+	block, _ := pem.Decode(data)
+	if block == nil {
+		return nil, errors.New("it holds no PEM certificate")
+	}
+	return x509.ParseCertificate(block.Bytes)
+}
+
+func newKey() (crypto.Signer, []byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, nil, err
 	}
-	if issuer == nil {
-		issuer = &Authority{cert: template, key: key}
-	}
-	template.NotBefore, template.NotAfter = time.Now().Add(-clockSkew), time.Now().Add(lifetime)
-	der, err := x509.CreateCertificate(rand.Reader, template, issuer.cert, key.Public(), issuer.key)
-	if err != nil {
-		return nil, nil, err
-	}
-	cert, err := x509.ParseCertificate(der)
-	return cert, key, err
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	return key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), err
 }

@@ -3,10 +3,15 @@ package pki
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"sync/atomic"
+
+	"github.com/google/renameio/v2"
 )
 
 // Files names the PEM files of one identity.
@@ -17,19 +22,22 @@ type PEM struct{ CA, Cert, Key []byte }
 
 // Write stores p in files, the key readable by its owner alone.
 func (p PEM) Write(files Files) error {
-	return errors.Join(
-		os.WriteFile(files.CA, p.CA, 0o644),
-		os.WriteFile(files.Cert, p.Cert, 0o644),
-		os.WriteFile(files.Key, p.Key, 0o600),
-	)
+	return errors.Join(WriteFile(files.CA, p.CA, 0o644), WriteFile(files.Key, p.Key, 0o600), WriteFile(files.Cert, p.Cert, 0o644))
 }
 
-// Credentials let one identity take part in mutual TLS.
+// WriteFile replaces a file whole, or not at all.
+func WriteFile(path string, data []byte, mode os.FileMode) error {
+	return renameio.WriteFile(path, data, mode, renameio.WithStaticPermissions(mode), renameio.WithTempDir(filepath.Dir(path)))
+}
+
+// Credentials let one identity take part in mutual TLS. Its configurations always use the latest certificate.
 type Credentials struct {
 	Identity Identity
 
+	files Files
+	ca    []byte
 	roots *x509.CertPool
-	pair  tls.Certificate
+	pair  atomic.Pointer[tls.Certificate]
 }
 
 // Load reads and checks the credentials in files.
@@ -51,6 +59,7 @@ func Load(files Files) (*Credentials, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", files.Cert, err)
 	}
+	creds.files = files
 	return creds, nil
 }
 
@@ -65,25 +74,93 @@ func (p PEM) Credentials() (*Credentials, error) {
 		return nil, err
 	}
 	options := x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
-	if _, err := pair.Leaf.Verify(options); err != nil {
+	chains, err := pair.Leaf.Verify(options)
+	if err != nil {
 		return nil, fmt.Errorf("the certificate is not valid under its CA: %w", err)
 	}
 	id, err := IdentityOf(pair.Leaf)
 	if err != nil {
 		return nil, err
 	}
-	return &Credentials{Identity: id, roots: roots, pair: pair}, nil
+	// With the authority's own certificate, one who has only its fingerprint can check a coordinator's.
+	if chain := chains[0]; id.Role == Coordinator {
+		pair.Certificate = append(pair.Certificate, chain[len(chain)-1].Raw)
+	}
+	c := &Credentials{Identity: id, ca: p.CA, roots: roots}
+	c.pair.Store(&pair)
+	return c, nil
+}
+
+// Certificate returns the one that is in use.
+func (c *Credentials) Certificate() *x509.Certificate { return c.pair.Load().Leaf }
+
+// CA returns the authority's certificate, in PEM.
+func (c *Credentials) CA() []byte { return c.ca }
+
+// SigningRequest asks for the key that is in use to be certified again.
+func (c *Credentials) SigningRequest() ([]byte, error) {
+	return signingRequest(c.pair.Load().PrivateKey)
+}
+
+// Replace puts a new certificate of the same key into use and, if the credentials were loaded, into its file.
+func (c *Credentials) Replace(cert []byte) error {
+	der, err := x509.MarshalPKCS8PrivateKey(c.pair.Load().PrivateKey)
+	if err != nil {
+		return err
+	}
+	next, err := PEM{CA: c.ca, Cert: cert, Key: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})}.Credentials()
+	if err == nil && c.files.Cert != "" && next.Identity == c.Identity {
+		err = WriteFile(c.files.Cert, cert, 0o644)
+	}
+	if err != nil {
+		return err
+	}
+	return c.take(next)
+}
+
+// Reload takes up a certificate and key that someone else has put into the files.
+func (c *Credentials) Reload() error {
+	if c.files.Cert == "" {
+		return nil
+	}
+	next, err := Load(c.files)
+	if err != nil {
+		return err
+	}
+	return c.take(next)
+}
+
+func (c *Credentials) take(next *Credentials) error {
+	if next.Identity != c.Identity {
+		return fmt.Errorf("the new certificate is that of %s, and not of %s", next.Identity, c.Identity)
+	}
+	c.pair.Store(next.pair.Load())
+	return nil
 }
 
 // Server is the configuration of a listener that admits the given roles.
 func (c *Credentials) Server(admit ...Role) *tls.Config {
 	return &tls.Config{
-		MinVersion:       tls.VersionTLS13,
-		Certificates:     []tls.Certificate{c.pair},
-		ClientAuth:       tls.RequireAndVerifyClientCert,
-		ClientCAs:        c.roots,
-		VerifyConnection: requireRole(admit...),
+		MinVersion:             tls.VersionTLS13,
+		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.pair.Load(), nil },
+		SessionTicketsDisabled: true,
+		ClientAuth:             tls.RequireAndVerifyClientCert,
+		ClientCAs:              c.roots,
+		VerifyConnection:       requireRole(admit...),
 	}
+}
+
+// OpenToJoining changes a Server's configuration to let in, without a certificate, whoever asks for JoinServerName.
+func OpenToJoining(server *tls.Config) *tls.Config {
+	joining := server.Clone()
+	joining.ClientAuth, joining.VerifyConnection = tls.NoClientCert, nil
+	server.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		if hello.ServerName == JoinServerName {
+			return joining, nil
+		}
+		return nil, nil
+	}
+	return server
 }
 
 // ToCoordinator is the configuration for dialling any coordinator.
@@ -96,11 +173,11 @@ func (c *Credentials) ToHost(name string) *tls.Config {
 
 func (c *Credentials) client(serverName string, role Role) *tls.Config {
 	return &tls.Config{
-		MinVersion:       tls.VersionTLS13,
-		Certificates:     []tls.Certificate{c.pair},
-		RootCAs:          c.roots,
-		ServerName:       serverName,
-		VerifyConnection: requireRole(role),
+		MinVersion:           tls.VersionTLS13,
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.pair.Load(), nil },
+		RootCAs:              c.roots,
+		ServerName:           serverName,
+		VerifyConnection:     requireRole(role),
 	}
 }
 

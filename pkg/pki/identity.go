@@ -19,13 +19,22 @@ import (
 type Role string
 
 const (
+	// Viewer may read all but secrets.
+	Viewer Role = "viewer"
+	// Operator may also run VMs and maintain hosts.
+	Operator Role = "operator"
 	// Admin may use the whole public API.
 	Admin Role = "admin"
 	// Coordinator may speak Raft, instruct agents and forward calls to the leader.
 	Coordinator Role = "coordinator"
 	// Host may report on itself and take part in its own migrations.
 	Host Role = "host"
+	// QEMU may only send and receive guests' memory, so a guest that breaks out does not get its host's rights.
+	QEMU Role = "qemu"
 )
+
+// IsUser reports whether the role is a person's or a program's, and not that of a part of the cluster.
+func (r Role) IsUser() bool { return r == Viewer || r == Operator || r == Admin }
 
 // Identity is the holder of a certificate.
 type Identity struct {
@@ -38,8 +47,13 @@ func (id Identity) String() string { return string(id.Role) + " " + id.Name }
 // AnyCoordinator is the TLS server name that every coordinator's certificate carries.
 const AnyCoordinator = "coordinator.drover"
 
-// ServerName is the TLS server name that only this identity's certificate carries.
-func (id Identity) ServerName() string { return id.Name + "." + string(id.Role) + ".drover" }
+// ServerName is the TLS server name that only this identity's certificate carries. A host's QEMU has its host's.
+func (id Identity) ServerName() string {
+	if id.Role == QEMU {
+		id.Role = Host
+	}
+	return id.Name + "." + string(id.Role) + ".drover"
+}
 
 // IdentityOf reads the identity in a certificate. It does not verify the certificate.
 func IdentityOf(cert *x509.Certificate) (Identity, error) {
@@ -52,10 +66,19 @@ func IdentityOf(cert *x509.Certificate) (Identity, error) {
 
 // Caller returns the verified identity at the other end of a gRPC call.
 func Caller(ctx context.Context) (Identity, error) {
+	cert := CallersCertificate(ctx)
+	if cert == nil {
+		return Identity{}, errors.New("the caller has no verified certificate")
+	}
+	return IdentityOf(cert)
+}
+
+// CallersCertificate returns the verified certificate at the other end of a gRPC call, or nil.
+func CallersCertificate(ctx context.Context) *x509.Certificate {
 	if p, ok := peer.FromContext(ctx); ok {
 		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok && len(info.State.VerifiedChains) > 0 {
-			return IdentityOf(info.State.VerifiedChains[0][0])
+			return info.State.VerifiedChains[0][0]
 		}
 	}
-	return Identity{}, errors.New("the caller has no verified certificate")
+	return nil
 }

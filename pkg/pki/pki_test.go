@@ -4,7 +4,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/drover-kvm/drover/pkg/pki"
 )
@@ -36,7 +38,7 @@ func TestWhoMayConnectToWhom(t *testing.T) {
 	ours, theirs := must(pki.NewAuthority()), must(pki.NewAuthority())
 	c1, h1, h2 := issue(ours, pki.Coordinator, "c1"), issue(ours, pki.Host, "h1"), issue(ours, pki.Host, "h2")
 	anonymous, stranger := h1.ToCoordinator(), h1.ToCoordinator()
-	anonymous.Certificates, stranger.Certificates = nil, issue(theirs, pki.Host, "h1").ToCoordinator().Certificates
+	anonymous.GetClientCertificate, stranger.GetClientCertificate = nil, issue(theirs, pki.Host, "h1").ToCoordinator().GetClientCertificate
 
 	for name, c := range map[string]struct {
 		client, server *tls.Config
@@ -47,6 +49,11 @@ func TestWhoMayConnectToWhom(t *testing.T) {
 		"a host to another host":             {h1.ToHost("h3"), h2.Server(pki.Host), false},
 		"a host to the Raft port":            {h1.ToCoordinator(), c1.Server(pki.Coordinator), false},
 		"a host that poses as a coordinator": {h1.ToCoordinator(), h2.Server(pki.Host), false},
+		"a host's QEMU that poses as it":     {h1.ToHost("h2"), issue(ours, pki.QEMU, "h2").Server(pki.Host), false},
+		"no certificate, and not to join":    {anonymous, pki.OpenToJoining(c1.Server(pki.Host)), false},
+		"a token's bearer to its cluster":    {bearer(ours), pki.OpenToJoining(c1.Server(pki.Host)), true},
+		"a token's bearer to another":        {bearer(theirs), pki.OpenToJoining(c1.Server(pki.Host)), false},
+		"a token's bearer to a host":         {bearer(ours), pki.OpenToJoining(h1.Server(pki.Host)), false},
 		"no certificate":                     {anonymous, c1.Server(pki.Host), false},
 		"another cluster's certificate":      {stranger, c1.Server(pki.Host), false},
 	} {
@@ -63,5 +70,30 @@ func TestFilesThatDoNotBelongTogetherAreRefused(t *testing.T) {
 		if _, err := mixed.Credentials(); err == nil {
 			t.Errorf("another %s was accepted", name)
 		}
+	}
+}
+
+func bearer(authority *pki.Authority) *tls.Config {
+	_, config, err := pki.ReadToken(must(authority.Token(pki.Grant{Identity: pki.Identity{Role: pki.Host}})))
+	return must(config, err)
+}
+
+func TestATokenCannotBeChangedOrUsedLate(t *testing.T) {
+	authority, now := must(pki.NewAuthority()), time.Now()
+	grant := pki.Grant{Identity: pki.Identity{Role: pki.Viewer, Name: "ann"}, Issued: now, Expires: now.Add(time.Hour)}
+	token := must(authority.Token(grant))
+	if got := must(authority.Redeem(token+"\r\n", now)); got.Identity != grant.Identity {
+		t.Errorf("it grants %v", got)
+	}
+	grant.Role = pki.Admin
+	parts, forged := strings.Split(token, "."), strings.Split(must(must(pki.NewAuthority()).Token(grant)), ".")
+	parts[2] = forged[2]
+	for name, bad := range map[string]string{"changed": strings.Join(parts, "."), "another's": strings.Join(forged, "."), "cut short": token[:len(token)-1], "empty": ""} {
+		if _, err := authority.Redeem(bad, now); err == nil {
+			t.Errorf("one that is %s is taken", name)
+		}
+	}
+	if _, err := authority.Redeem(token, now.Add(2*time.Hour)); err == nil {
+		t.Error("one that has ended is taken")
 	}
 }

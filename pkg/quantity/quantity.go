@@ -4,6 +4,7 @@ package quantity
 import (
 	"fmt"
 	"regexp"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -53,9 +54,18 @@ func parse(text, examples string, limit int64) (resource.Quantity, error) {
 	return q, nil
 }
 
+var (
+	almostBytes = regexp.MustCompile(`(?i)^ *(\d{1,20}(?:\.\d{1,20})?) *([kmgt])i?b? *$`)
+	validUnit   = regexp.MustCompile(`\d([KMGT]i|[kMGT])$`)
+)
+
 // ParseBytes reads a quantity such as "4Gi" or "500M".
 func ParseBytes(text string) (Bytes, error) {
 	q, err := parse(text, "512Mi or 4Gi", int64(maxBytes))
+	// Kubernetes takes 512m for half a byte, which nobody has ever meant.
+	if meant := almostBytes.FindStringSubmatch(text); meant != nil && (err != nil || strings.HasSuffix(text, "m")) && !validUnit.MatchString(text) {
+		return 0, fmt.Errorf("%q is not a size such as 512Mi or 4Gi; did you mean %s%si?", text, meant[1], strings.ToUpper(meant[2])) //nolint:staticcheck,revive // it ends in a question
+	}
 	if err != nil {
 		return 0, err
 	}

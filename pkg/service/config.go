@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"strconv"
 
@@ -13,15 +12,20 @@ import (
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/text"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 )
+
+// maxFile allows for the fencing of tens of thousands of hosts.
+const maxFile = 8 * quantity.MiB
 
 // File is the path of a configuration file.
 type File string
 
 // Read fills config from the file.
 func (f File) Read(config proto.Message) error {
-	data, err := os.ReadFile(string(f))
+	data, err := text.ReadFile(string(f), maxFile)
 	if err != nil {
 		return fmt.Errorf("read the configuration: %w", err)
 	}
@@ -45,9 +49,14 @@ func (f File) Path(path string) string {
 	return path
 }
 
+// Files returns the paths of an identity.
+func (f File) Files(named *configv1.TLS) pki.Files {
+	return pki.Files{CA: f.Path(named.GetCa()), Cert: f.Path(named.GetCert()), Key: f.Path(named.GetKey())}
+}
+
 // Credentials loads an identity, which must have the role.
 func (f File) Credentials(files *configv1.TLS, role pki.Role) (*pki.Credentials, error) {
-	creds, err := pki.Load(pki.Files{CA: f.Path(files.GetCa()), Cert: f.Path(files.GetCert()), Key: f.Path(files.GetKey())})
+	creds, err := pki.Load(f.Files(files))
 	if err != nil {
 		return nil, f.Errorf("tls", "%w", err)
 	}
@@ -75,6 +84,14 @@ func (f File) Endpoint(field string, e *configv1.Endpoint, defaultPort string) (
 		return Endpoint{}, f.Errorf(field+".advertise", "set it to the address at which other machines reach this one")
 	}
 	return Endpoint{listen, advertise}, nil
+}
+
+// Optional is Address for a field that may be left out.
+func (f File) Optional(field, address, defaultPort string) (string, error) {
+	if address == "" {
+		return "", nil
+	}
+	return f.Address(field, address, defaultPort)
 }
 
 // Address completes and checks the HOST or HOST:PORT in a field.

@@ -1,9 +1,10 @@
 // Package service is what drover-coordinator and drover-agent have in common as programs: their
-// flags, configuration files, logs and gRPC servers.
+// flags, configuration files, logs, metrics, gRPC servers and dealings with systemd.
 package service
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"flag"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -20,82 +22,110 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
-	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/version"
+	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 )
 
 // Program is a daemon whose configuration, once checked, is a C.
 type Program[C any] struct {
-	Name          string
+	Name, Summary string
 	DefaultConfig string
 	Load          func(path string) (C, error)
 	// Run works until ctx ends.
 	Run func(ctx context.Context, config C) error
 	// Commands are what the program does in place of Run if its first argument names one.
-	Commands []Command[C]
+	Commands []Command
 }
 
-// Command is a task that needs a daemon's configuration, and ends.
-type Command[C any] struct {
-	Name, Summary string
-	// Prepare declares the command's own flags, and returns its work.
-	Prepare func(*flag.FlagSet) func(ctx context.Context, config C, stdout io.Writer) error
+// Command is a task that ends.
+type Command struct {
+	// Operands is how its arguments are written, if it takes any.
+	Name, Operands, Summary, Example string
+	// Prepare declares the command's own flags.
+	Prepare func(*flag.FlagSet) Work
+}
+
+// Work is a command, once its flags have been read.
+type Work func(context.Context, Call) error
+
+// Call is how a command was called.
+type Call struct {
+	Program string
+	// File need not exist. Usual is set if it is the one that the program reads by default.
+	File   File
+	Usual  bool
+	Args   []string
+	Stdin  io.Reader
+	Stdout io.Writer
+}
+
+func (p Program[C]) newFlags() (flags *flag.FlagSet, config *string) {
+	flags = flag.NewFlagSet(p.Name, flag.ContinueOnError)
+	return flags, flags.String("config", p.DefaultConfig, "the configuration `file`")
 }
 
 // Main runs the program until it is interrupted, and returns its exit status.
 func (p Program[C]) Main(args []string, stdout, stderr io.Writer) int {
-	flags := flag.NewFlagSet(p.Name, flag.ContinueOnError)
+	flags, path := p.newFlags()
 	flags.SetOutput(stderr)
-	path := flags.String("config", p.DefaultConfig, "the configuration `file`")
-	check := flags.Bool("check-config", false, "check the configuration and the certificates, and exit")
-	showVersion := flags.Bool("version", false, "print the version, and exit")
-	run := func(ctx context.Context, config C, _ io.Writer) error { return p.Run(ctx, config) }
-	flags.Usage = func() {
-		fmt.Fprintf(stderr, "Usage: %s [COMMAND] [FLAGS]\n", p.Name)
-		for _, command := range p.Commands {
-			fmt.Fprintf(stderr, "  %s\n    \t%s\n", command.Name, command.Summary)
-		}
-		flags.PrintDefaults()
+	command := Command{Prepare: p.prepareDaemon}
+	if i := slices.IndexFunc(p.Commands, func(c Command) bool { return len(args) > 0 && c.Name == args[0] }); i >= 0 {
+		command, args = p.Commands[i], args[1:]
 	}
-	if i := slices.IndexFunc(p.Commands, func(c Command[C]) bool { return len(args) > 0 && c.Name == args[0] }); i >= 0 {
-		run, args = p.Commands[i].Prepare(flags), args[1:]
+	work := command.Prepare(flags)
+	flags.Usage = func() {} // --help is a result, and a wrong flag has been named
+	call := Call{Program: p.Name, Stdin: os.Stdin, Stdout: stdout}
+	err := flags.Parse(args)
+	for ; err == nil && flags.NArg() > 0; err = flags.Parse(flags.Args()[1:]) {
+		call.Args = append(call.Args, flags.Arg(0))
 	}
-	fail := func(status int, err error) int {
-		fmt.Fprintf(stderr, "%s: %v\n", p.Name, err)
-		return status
-	}
-	switch err := flags.Parse(args); {
-	case errors.Is(err, flag.ErrHelp):
+	if errors.Is(err, flag.ErrHelp) {
+		flags.SetOutput(stdout)
+		p.usage(flags, command)
 		return 0
-	case err != nil:
+	} else if err != nil {
+		fmt.Fprintf(stderr, "Run '%s --help' for more.\n", strings.TrimSpace(p.Name+" "+command.Name))
 		return 2
-	case flags.NArg() > 0:
-		return fail(2, fmt.Errorf("unexpected argument %q; name a configuration file with --config", flags.Arg(0)))
-	case *showVersion:
-		fmt.Fprintln(stdout, p.Name, version.String())
-		return 0
-	}
-	config, err := p.Load(*path)
-	if err != nil {
-		return fail(2, err)
-	}
-	if *check {
-		fmt.Fprintln(stdout, filepath.Base(*path), "is valid")
-		return 0
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the program at once
-	if err := run(ctx, config, stdout); err != nil {
-		return fail(1, err)
+	if call.File, call.Usual = File(*path), *path == p.DefaultConfig; len(call.Args) > 0 && command.Operands == "" {
+		err = Wrongf("unexpected argument %q; see %s --help", call.Args[0], p.Name)
+	} else if err = work(ctx, call); err == nil {
+		return 0
 	}
-	return 0
+	if fmt.Fprintf(stderr, "%s: %v\n", p.Name, err); errors.As(err, new(WrongCall)) {
+		return 2
+	}
+	return 1
 }
 
-// NewServer returns a gRPC server that admits the given roles over mutual TLS.
-func NewServer(creds *pki.Credentials, admit []pki.Role, options ...grpc.ServerOption) *grpc.Server {
+func (p Program[C]) prepareDaemon(flags *flag.FlagSet) Work {
+	check := flags.Bool("check-config", false, "check the configuration and the certificates, and exit")
+	showVersion := flags.Bool("version", false, "print the version, and exit")
+	return func(ctx context.Context, call Call) error {
+		if *showVersion {
+			fmt.Fprintln(call.Stdout, p.Name, version.String())
+			return nil
+		}
+		config, err := p.Load(string(call.File))
+		if err != nil {
+			return WrongCall{err}
+		}
+		if *check {
+			fmt.Fprintln(call.Stdout, filepath.Base(string(call.File)), "is valid")
+			return nil
+		}
+		return p.Run(ctx, config)
+	}
+}
+
+// NewServer returns a gRPC server that has the TLS of pki.Credentials.Server.
+func NewServer(config *tls.Config, options ...grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append(options,
-		grpc.Creds(credentials.NewTLS(creds.Server(admit...))),
+		grpc.Creds(credentials.NewTLS(config)),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)...)
@@ -119,7 +149,7 @@ func Guard(authorize func(ctx context.Context, method string) error) []grpc.Serv
 	}
 }
 
-// NewLogger returns a logger that writes to standard error. The level may be "".
-func NewLogger(name, level string) hclog.Logger {
-	return hclog.New(&hclog.LoggerOptions{Name: name, Level: hclog.LevelFromString(level)})
+// NewLogger returns a logger that writes to standard error.
+func NewLogger(name string, level configv1.LogLevel, format configv1.LogFormat) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Name: name, Level: hclog.LevelFromString(spelling.Of(level)), JSONFormat: format == configv1.LogFormat_LOG_FORMAT_JSON})
 }

@@ -11,6 +11,7 @@ import (
 
 	"buf.build/go/protovalidate"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/drover-kvm/drover/pkg/object"
@@ -18,7 +19,14 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const maxAnnotations = 64 * quantity.KiB
+const (
+	maxAnnotations = 64 * quantity.KiB
+	// maxLabels allows for those of an exported host, which has one for each CPU feature and model.
+	maxLabels = 2048
+	// maxRules counts a VM's terms, requirements, tolerations and constraints. maxObject bounds their values.
+	maxRules  = 512
+	maxObject = 192 * quantity.KiB
+)
 
 // Violation is one broken rule.
 type Violation struct {
@@ -70,6 +78,9 @@ func jsonPath(root proto.Message, v *protovalidate.Violation) string {
 
 // Object checks all of an object but its status, and but for what depends on the cluster.
 func Object(typed object.Typed) Violations {
+	if vs := limits(typed); len(vs) > 0 {
+		return vs
+	}
 	vs := Message(typed)
 	vs = append(vs, Labels("metadata.labels", typed.GetMetadata().GetLabels())...)
 	size, annotations := 0, typed.GetMetadata().GetAnnotations()
@@ -97,6 +108,41 @@ func Object(typed object.Typed) Violations {
 		vs.budget(o.GetSpec())
 	}
 	return vs
+}
+
+// limits comes first, as the other checks take time in proportion.
+func limits(typed object.Typed) (vs Violations) {
+	if n := len(typed.GetMetadata().GetLabels()); n > maxLabels {
+		vs.add("metadata.labels", "are %d, and the limit is %d", n, maxLabels)
+	}
+	size, message := proto.Size(typed.GetMetadata()), typed.ProtoReflect()
+	if size += proto.Size(message.Get(message.Descriptor().Fields().ByName("spec")).Message().Interface()); quantity.Bytes(size) > maxObject {
+		vs.add("spec", "takes %d KiB with the metadata, and the limit is %d KiB", size>>10, maxObject>>10)
+	}
+	if vm, ok := typed.(*droverv1.VirtualMachine); ok {
+		spec := vm.GetSpec()
+		n := len(spec.GetNodeSelector()) + len(spec.GetTolerations()) + len(spec.GetTopologySpreadConstraints()) + entries(spec.GetAffinity().ProtoReflect())
+		if n > maxRules {
+			vs.add("spec", "has %d placement rules, and the limit is %d", n, maxRules)
+		}
+	}
+	return vs
+}
+
+// entries counts the messages in a message's lists, at any depth.
+func entries(message protoreflect.Message) (n int) {
+	for field, value := range message.Range {
+		switch {
+		case field.Message() == nil || field.IsMap():
+		case field.IsList():
+			for i := range value.List().Len() {
+				n += 1 + entries(value.List().Get(i).Message())
+			}
+		default:
+			n += entries(value.Message())
+		}
+	}
+	return n
 }
 
 // Labels checks the keys and values of the labels in a field.

@@ -2,22 +2,17 @@
 package main
 
 import (
-	"context"
 	"os"
 
 	"github.com/drover-kvm/drover/agent/daemon"
+	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/hypervisor/libvirt"
-	"github.com/drover-kvm/drover/pkg/service"
 )
 
+func connect(config *daemon.Config) hypervisor.Hypervisor {
+	return libvirt.New(config.LibvirtSocket, config.Accelerator)
+}
+
 func main() {
-	program := service.Program[*daemon.Config]{
-		Name:          "drover-agent",
-		DefaultConfig: "/etc/drover/agent.yaml",
-		Load:          daemon.LoadConfig,
-		Run: func(ctx context.Context, config *daemon.Config) error {
-			return daemon.Run(ctx, config, libvirt.New(config.LibvirtSocket, config.Accelerator))
-		},
-	}
-	os.Exit(program.Main(os.Args[1:], os.Stdout, os.Stderr))
+	os.Exit(daemon.Program(connect).Main(os.Args[1:], os.Stdout, os.Stderr))
 }

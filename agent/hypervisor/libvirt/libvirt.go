@@ -7,6 +7,7 @@
 package libvirt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,11 @@ const (
 	callsAtOnce = 12
 )
 
+const (
+	monolithicSocket = "/run/libvirt/libvirt-sock"
+	modularSocket    = "/run/libvirt/virtqemud-sock"
+)
+
 // Libvirt is a hypervisor.Hypervisor.
 type Libvirt struct {
 	socket       string
@@ -40,7 +46,8 @@ type Libvirt struct {
 	models modelCache
 }
 
-// New returns the libvirt behind a socket. It need not be running.
+// New returns the libvirt behind a socket. It need not be running. Without a socket, each
+// connection is to whichever daemon answers: the monolithic one, or the modular one for QEMU.
 func New(socket string, accelerator droverv1.Accelerator) *Libvirt {
 	return &Libvirt{socket: socket, accelerator: accelerator, boots: semaphore.NewWeighted(bootsAtOnce), slots: semaphore.NewWeighted(callsAtOnce)}
 }
@@ -51,7 +58,12 @@ type connection struct {
 }
 
 func (l *Libvirt) connect(ctx context.Context) (*connection, error) {
-	socket, err := new(net.Dialer).DialContext(ctx, "unix", l.socket)
+	socket, err := new(net.Dialer).DialContext(ctx, "unix", cmp.Or(l.socket, monolithicSocket))
+	if err != nil && l.socket == "" {
+		if modular, errModular := new(net.Dialer).DialContext(ctx, "unix", modularSocket); errModular == nil {
+			socket, err = modular, nil
+		}
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
 	}

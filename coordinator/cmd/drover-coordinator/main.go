@@ -5,16 +5,8 @@ import (
 	"os"
 
 	"github.com/drover-kvm/drover/coordinator/daemon"
-	"github.com/drover-kvm/drover/pkg/service"
 )
 
 func main() {
-	program := service.Program[*daemon.Config]{
-		Name:          "drover-coordinator",
-		DefaultConfig: "/etc/drover/coordinator.yaml",
-		Load:          daemon.LoadConfig,
-		Run:           daemon.Run,
-		Commands:      []service.Command[*daemon.Config]{daemon.RecoverCommand()},
-	}
-	os.Exit(program.Main(os.Args[1:], os.Stdout, os.Stderr))
+	os.Exit(daemon.Program().Main(os.Args[1:], os.Stdout, os.Stderr))
 }

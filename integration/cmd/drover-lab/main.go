@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/drover-kvm/drover/pkg/version"
+
 	"github.com/drover-kvm/drover/integration/lab"
 )
 
@@ -26,6 +28,7 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "drover-lab",
 		Short:         "Run a Drover cluster of real libvirt hosts on this machine",
+		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/text"
 )
 
 // Map is the x86 part of libvirt's CPU map.
@@ -90,7 +92,12 @@ func ReadMap(dir fs.FS) (*Map, error) {
 }
 
 func readMapFile[T any](dir fs.FS, name string, into *T) error {
-	data, err := fs.ReadFile(dir, name)
+	file, err := dir.Open(name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	data, err := text.ReadAll(name, file, 16*quantity.MiB)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -424,6 +425,198 @@ func (x *GetStatusResponse) GetRestoration() *Restoration {
 	return nil
 }
 
+// GetHealthRequest is empty.
+type GetHealthRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetHealthRequest) Reset() {
+	*x = GetHealthRequest{}
+	mi := &file_drover_v1_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetHealthRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetHealthRequest) ProtoMessage() {}
+
+func (x *GetHealthRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetHealthRequest.ProtoReflect.Descriptor instead.
+func (*GetHealthRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+// GetHealthResponse is a cluster on one screen.
+type GetHealthResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many are in each phase, by its spelling.
+	Hosts map[string]uint32 `protobuf:"bytes,1,rep,name=hosts,proto3" json:"hosts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Likewise.
+	Vms map[string]uint32 `protobuf:"bytes,2,rep,name=vms,proto3" json:"vms,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Likewise, of those that have not ended.
+	Migrations map[string]uint32 `protobuf:"bytes,3,rep,name=migrations,proto3" json:"migrations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// What needs attention, the most urgent first.
+	Concerns []*Concern `protobuf:"bytes,4,rep,name=concerns,proto3" json:"concerns,omitempty"`
+	// When stranded VMs and N+1 were last worked out, which in a large fleet is not at every call.
+	AssessmentTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=assessment_time,json=assessmentTime,proto3" json:"assessment_time,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *GetHealthResponse) Reset() {
+	*x = GetHealthResponse{}
+	mi := &file_drover_v1_cluster_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetHealthResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetHealthResponse) ProtoMessage() {}
+
+func (x *GetHealthResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_cluster_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetHealthResponse.ProtoReflect.Descriptor instead.
+func (*GetHealthResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *GetHealthResponse) GetHosts() map[string]uint32 {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *GetHealthResponse) GetVms() map[string]uint32 {
+	if x != nil {
+		return x.Vms
+	}
+	return nil
+}
+
+func (x *GetHealthResponse) GetMigrations() map[string]uint32 {
+	if x != nil {
+		return x.Migrations
+	}
+	return nil
+}
+
+func (x *GetHealthResponse) GetConcerns() []*Concern {
+	if x != nil {
+		return x.Concerns
+	}
+	return nil
+}
+
+func (x *GetHealthResponse) GetAssessmentTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.AssessmentTime
+	}
+	return nil
+}
+
+// Concern is some objects with the same trouble.
+type Concern struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A stable word for programs, such as "Stranded".
+	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// How many have it.
+	Count uint32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// The first ten.
+	Names []string `protobuf:"bytes,3,rep,name=names,proto3" json:"names,omitempty"`
+	// What it means, and what shows more.
+	Message       string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Concern) Reset() {
+	*x = Concern{}
+	mi := &file_drover_v1_cluster_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Concern) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Concern) ProtoMessage() {}
+
+func (x *Concern) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_cluster_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Concern.ProtoReflect.Descriptor instead.
+func (*Concern) Descriptor() ([]byte, []int) {
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Concern) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Concern) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Concern) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *Concern) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // ListCPUCatalogsRequest is empty.
 type ListCPUCatalogsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -433,7 +626,7 @@ type ListCPUCatalogsRequest struct {
 
 func (x *ListCPUCatalogsRequest) Reset() {
 	*x = ListCPUCatalogsRequest{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[5]
+	mi := &file_drover_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +638,7 @@ func (x *ListCPUCatalogsRequest) String() string {
 func (*ListCPUCatalogsRequest) ProtoMessage() {}
 
 func (x *ListCPUCatalogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[5]
+	mi := &file_drover_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +651,7 @@ func (x *ListCPUCatalogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCPUCatalogsRequest.ProtoReflect.Descriptor instead.
 func (*ListCPUCatalogsRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 // ListCPUCatalogsResponse holds the catalogs that hosts refer to.
@@ -472,7 +665,7 @@ type ListCPUCatalogsResponse struct {
 
 func (x *ListCPUCatalogsResponse) Reset() {
 	*x = ListCPUCatalogsResponse{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[6]
+	mi := &file_drover_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +677,7 @@ func (x *ListCPUCatalogsResponse) String() string {
 func (*ListCPUCatalogsResponse) ProtoMessage() {}
 
 func (x *ListCPUCatalogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[6]
+	mi := &file_drover_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +690,7 @@ func (x *ListCPUCatalogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCPUCatalogsResponse.ProtoReflect.Descriptor instead.
 func (*ListCPUCatalogsResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListCPUCatalogsResponse) GetCatalogs() map[string]*CPUCatalog {
@@ -511,7 +704,7 @@ var File_drover_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x15drover/v1/fence.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x16drover/v1/member.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x17drover/v1/restore.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe1\x01\n" +
+	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x15drover/v1/fence.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x16drover/v1/member.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x17drover/v1/restore.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe1\x01\n" +
 	"\rClusterConfig\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.drover.v1.ClusterConfigSpecR\x04spec:c\xbaH`\x1a^\n" +
@@ -548,7 +741,31 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\amembers\x18\x02 \x03(\v2\x11.drover.v1.MemberR\amembers\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x18\n" +
 	"\aversion\x18\x04 \x01(\tR\aversion\x128\n" +
-	"\vrestoration\x18\x05 \x01(\v2\x16.drover.v1.RestorationR\vrestoration\"\x18\n" +
+	"\vrestoration\x18\x05 \x01(\v2\x16.drover.v1.RestorationR\vrestoration\"\x12\n" +
+	"\x10GetHealthRequest\"\xff\x03\n" +
+	"\x11GetHealthResponse\x12=\n" +
+	"\x05hosts\x18\x01 \x03(\v2'.drover.v1.GetHealthResponse.HostsEntryR\x05hosts\x127\n" +
+	"\x03vms\x18\x02 \x03(\v2%.drover.v1.GetHealthResponse.VmsEntryR\x03vms\x12L\n" +
+	"\n" +
+	"migrations\x18\x03 \x03(\v2,.drover.v1.GetHealthResponse.MigrationsEntryR\n" +
+	"migrations\x12.\n" +
+	"\bconcerns\x18\x04 \x03(\v2\x12.drover.v1.ConcernR\bconcerns\x12C\n" +
+	"\x0fassessment_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x0eassessmentTime\x1a8\n" +
+	"\n" +
+	"HostsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a6\n" +
+	"\bVmsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a=\n" +
+	"\x0fMigrationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"g\n" +
+	"\aConcern\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x14\n" +
+	"\x05names\x18\x03 \x03(\tR\x05names\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\x18\n" +
 	"\x16ListCPUCatalogsRequest\"\xbb\x01\n" +
 	"\x17ListCPUCatalogsResponse\x12L\n" +
 	"\bcatalogs\x18\x01 \x03(\v20.drover.v1.ListCPUCatalogsResponse.CatalogsEntryR\bcatalogs\x1aR\n" +
@@ -559,9 +776,10 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\x13BALANCE_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x0eBALANCE_SPREAD\x10\x01\x1a\n" +
 	"\xe2\x84\x1c\x06Spread\x12\x1a\n" +
-	"\fBALANCE_PACK\x10\x02\x1a\b\xe2\x84\x1c\x04Pack2\xbc\x01\n" +
+	"\fBALANCE_PACK\x10\x02\x1a\b\xe2\x84\x1c\x04Pack2\x89\x02\n" +
 	"\x0eClusterService\x12K\n" +
-	"\tGetStatus\x12\x1b.drover.v1.GetStatusRequest\x1a\x1c.drover.v1.GetStatusResponse\"\x03\x90\x02\x01\x12]\n" +
+	"\tGetStatus\x12\x1b.drover.v1.GetStatusRequest\x1a\x1c.drover.v1.GetStatusResponse\"\x03\x90\x02\x01\x12K\n" +
+	"\tGetHealth\x12\x1b.drover.v1.GetHealthRequest\x1a\x1c.drover.v1.GetHealthResponse\"\x03\x90\x02\x01\x12]\n" +
 	"\x0fListCPUCatalogs\x12!.drover.v1.ListCPUCatalogsRequest\x1a\".drover.v1.ListCPUCatalogsResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
@@ -577,7 +795,7 @@ func file_drover_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_drover_v1_cluster_proto_goTypes = []any{
 	(Balance)(0),                    // 0: drover.v1.Balance
 	(*ClusterConfig)(nil),           // 1: drover.v1.ClusterConfig
@@ -585,44 +803,58 @@ var file_drover_v1_cluster_proto_goTypes = []any{
 	(*MigrationLimits)(nil),         // 3: drover.v1.MigrationLimits
 	(*GetStatusRequest)(nil),        // 4: drover.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),       // 5: drover.v1.GetStatusResponse
-	(*ListCPUCatalogsRequest)(nil),  // 6: drover.v1.ListCPUCatalogsRequest
-	(*ListCPUCatalogsResponse)(nil), // 7: drover.v1.ListCPUCatalogsResponse
-	nil,                             // 8: drover.v1.ListCPUCatalogsResponse.CatalogsEntry
-	(*ObjectMeta)(nil),              // 9: drover.v1.ObjectMeta
-	(CPUMode)(0),                    // 10: drover.v1.CPUMode
-	(*EvictionPolicy)(nil),          // 11: drover.v1.EvictionPolicy
-	(*RebalanceSpec)(nil),           // 12: drover.v1.RebalanceSpec
-	(*durationpb.Duration)(nil),     // 13: google.protobuf.Duration
-	(*MigrationSettings)(nil),       // 14: drover.v1.MigrationSettings
-	(*FailoverPolicy)(nil),          // 15: drover.v1.FailoverPolicy
-	(*Member)(nil),                  // 16: drover.v1.Member
-	(*Restoration)(nil),             // 17: drover.v1.Restoration
-	(*CPUCatalog)(nil),              // 18: drover.v1.CPUCatalog
+	(*GetHealthRequest)(nil),        // 6: drover.v1.GetHealthRequest
+	(*GetHealthResponse)(nil),       // 7: drover.v1.GetHealthResponse
+	(*Concern)(nil),                 // 8: drover.v1.Concern
+	(*ListCPUCatalogsRequest)(nil),  // 9: drover.v1.ListCPUCatalogsRequest
+	(*ListCPUCatalogsResponse)(nil), // 10: drover.v1.ListCPUCatalogsResponse
+	nil,                             // 11: drover.v1.GetHealthResponse.HostsEntry
+	nil,                             // 12: drover.v1.GetHealthResponse.VmsEntry
+	nil,                             // 13: drover.v1.GetHealthResponse.MigrationsEntry
+	nil,                             // 14: drover.v1.ListCPUCatalogsResponse.CatalogsEntry
+	(*ObjectMeta)(nil),              // 15: drover.v1.ObjectMeta
+	(CPUMode)(0),                    // 16: drover.v1.CPUMode
+	(*EvictionPolicy)(nil),          // 17: drover.v1.EvictionPolicy
+	(*RebalanceSpec)(nil),           // 18: drover.v1.RebalanceSpec
+	(*durationpb.Duration)(nil),     // 19: google.protobuf.Duration
+	(*MigrationSettings)(nil),       // 20: drover.v1.MigrationSettings
+	(*FailoverPolicy)(nil),          // 21: drover.v1.FailoverPolicy
+	(*Member)(nil),                  // 22: drover.v1.Member
+	(*Restoration)(nil),             // 23: drover.v1.Restoration
+	(*timestamppb.Timestamp)(nil),   // 24: google.protobuf.Timestamp
+	(*CPUCatalog)(nil),              // 25: drover.v1.CPUCatalog
 }
 var file_drover_v1_cluster_proto_depIdxs = []int32{
-	9,  // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
+	15, // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
 	2,  // 1: drover.v1.ClusterConfig.spec:type_name -> drover.v1.ClusterConfigSpec
-	10, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
-	11, // 3: drover.v1.ClusterConfigSpec.eviction_policy:type_name -> drover.v1.EvictionPolicy
+	16, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
+	17, // 3: drover.v1.ClusterConfigSpec.eviction_policy:type_name -> drover.v1.EvictionPolicy
 	0,  // 4: drover.v1.ClusterConfigSpec.balance:type_name -> drover.v1.Balance
 	3,  // 5: drover.v1.ClusterConfigSpec.migration_limits:type_name -> drover.v1.MigrationLimits
-	12, // 6: drover.v1.ClusterConfigSpec.rebalance:type_name -> drover.v1.RebalanceSpec
-	13, // 7: drover.v1.ClusterConfigSpec.rebalance_interval:type_name -> google.protobuf.Duration
-	14, // 8: drover.v1.ClusterConfigSpec.migration:type_name -> drover.v1.MigrationSettings
-	15, // 9: drover.v1.ClusterConfigSpec.failover:type_name -> drover.v1.FailoverPolicy
-	16, // 10: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
-	17, // 11: drover.v1.GetStatusResponse.restoration:type_name -> drover.v1.Restoration
-	8,  // 12: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
-	18, // 13: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
-	4,  // 14: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
-	6,  // 15: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
-	5,  // 16: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
-	7,  // 17: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
-	16, // [16:18] is the sub-list for method output_type
-	14, // [14:16] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	18, // 6: drover.v1.ClusterConfigSpec.rebalance:type_name -> drover.v1.RebalanceSpec
+	19, // 7: drover.v1.ClusterConfigSpec.rebalance_interval:type_name -> google.protobuf.Duration
+	20, // 8: drover.v1.ClusterConfigSpec.migration:type_name -> drover.v1.MigrationSettings
+	21, // 9: drover.v1.ClusterConfigSpec.failover:type_name -> drover.v1.FailoverPolicy
+	22, // 10: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
+	23, // 11: drover.v1.GetStatusResponse.restoration:type_name -> drover.v1.Restoration
+	11, // 12: drover.v1.GetHealthResponse.hosts:type_name -> drover.v1.GetHealthResponse.HostsEntry
+	12, // 13: drover.v1.GetHealthResponse.vms:type_name -> drover.v1.GetHealthResponse.VmsEntry
+	13, // 14: drover.v1.GetHealthResponse.migrations:type_name -> drover.v1.GetHealthResponse.MigrationsEntry
+	8,  // 15: drover.v1.GetHealthResponse.concerns:type_name -> drover.v1.Concern
+	24, // 16: drover.v1.GetHealthResponse.assessment_time:type_name -> google.protobuf.Timestamp
+	14, // 17: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
+	25, // 18: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
+	4,  // 19: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
+	6,  // 20: drover.v1.ClusterService.GetHealth:input_type -> drover.v1.GetHealthRequest
+	9,  // 21: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
+	5,  // 22: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
+	7,  // 23: drover.v1.ClusterService.GetHealth:output_type -> drover.v1.GetHealthResponse
+	10, // 24: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
+	22, // [22:25] is the sub-list for method output_type
+	19, // [19:22] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_cluster_proto_init() }
@@ -646,7 +878,7 @@ func file_drover_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_cluster_proto_rawDesc), len(file_drover_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	ClusterService_GetStatus_FullMethodName       = "/drover.v1.ClusterService/GetStatus"
+	ClusterService_GetHealth_FullMethodName       = "/drover.v1.ClusterService/GetHealth"
 	ClusterService_ListCPUCatalogs_FullMethodName = "/drover.v1.ClusterService/ListCPUCatalogs"
 )
 
@@ -31,6 +32,8 @@ const (
 type ClusterServiceClient interface {
 	// GetStatus names the coordinators and their leader.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
+	// GetHealth sums up the hosts, the VMs and what needs attention.
+	GetHealth(ctx context.Context, in *GetHealthRequest, opts ...grpc.CallOption) (*GetHealthResponse, error)
 	// ListCPUCatalogs returns the CPU models that the hosts' versions of libvirt define.
 	ListCPUCatalogs(ctx context.Context, in *ListCPUCatalogsRequest, opts ...grpc.CallOption) (*ListCPUCatalogsResponse, error)
 }
@@ -47,6 +50,16 @@ func (c *clusterServiceClient) GetStatus(ctx context.Context, in *GetStatusReque
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetStatusResponse)
 	err := c.cc.Invoke(ctx, ClusterService_GetStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterServiceClient) GetHealth(ctx context.Context, in *GetHealthRequest, opts ...grpc.CallOption) (*GetHealthResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetHealthResponse)
+	err := c.cc.Invoke(ctx, ClusterService_GetHealth_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -71,6 +84,8 @@ func (c *clusterServiceClient) ListCPUCatalogs(ctx context.Context, in *ListCPUC
 type ClusterServiceServer interface {
 	// GetStatus names the coordinators and their leader.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
+	// GetHealth sums up the hosts, the VMs and what needs attention.
+	GetHealth(context.Context, *GetHealthRequest) (*GetHealthResponse, error)
 	// ListCPUCatalogs returns the CPU models that the hosts' versions of libvirt define.
 	ListCPUCatalogs(context.Context, *ListCPUCatalogsRequest) (*ListCPUCatalogsResponse, error)
 	mustEmbedUnimplementedClusterServiceServer()
@@ -85,6 +100,9 @@ type UnimplementedClusterServiceServer struct{}
 
 func (UnimplementedClusterServiceServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
+}
+func (UnimplementedClusterServiceServer) GetHealth(context.Context, *GetHealthRequest) (*GetHealthResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetHealth not implemented")
 }
 func (UnimplementedClusterServiceServer) ListCPUCatalogs(context.Context, *ListCPUCatalogsRequest) (*ListCPUCatalogsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCPUCatalogs not implemented")
@@ -128,6 +146,24 @@ func _ClusterService_GetStatus_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClusterService_GetHealth_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetHealthRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).GetHealth(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_GetHealth_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).GetHealth(ctx, req.(*GetHealthRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ClusterService_ListCPUCatalogs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListCPUCatalogsRequest)
 	if err := dec(in); err != nil {
@@ -156,6 +192,10 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetStatus",
 			Handler:    _ClusterService_GetStatus_Handler,
+		},
+		{
+			MethodName: "GetHealth",
+			Handler:    _ClusterService_GetHealth_Handler,
 		},
 		{
 			MethodName: "ListCPUCatalogs",

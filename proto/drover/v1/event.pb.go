@@ -331,6 +331,116 @@ func (x *ListEventsResponse) GetNextPageToken() string {
 	return ""
 }
 
+// ListAuditRequest selects changes.
+type ListAuditRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As for events.
+	Filter *ListEventsRequest `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
+	// Only this user's.
+	User          string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuditRequest) Reset() {
+	*x = ListAuditRequest{}
+	mi := &file_drover_v1_event_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuditRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuditRequest) ProtoMessage() {}
+
+func (x *ListAuditRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_event_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuditRequest.ProtoReflect.Descriptor instead.
+func (*ListAuditRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_event_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ListAuditRequest) GetFilter() *ListEventsRequest {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *ListAuditRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+// ListAuditResponse is one page of changes.
+type ListAuditResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Events []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuditResponse) Reset() {
+	*x = ListAuditResponse{}
+	mi := &file_drover_v1_event_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuditResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuditResponse) ProtoMessage() {}
+
+func (x *ListAuditResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_event_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuditResponse.ProtoReflect.Descriptor instead.
+func (*ListAuditResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_event_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ListAuditResponse) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *ListAuditResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 var File_drover_v1_event_proto protoreflect.FileDescriptor
 
 const file_drover_v1_event_proto_rawDesc = "" +
@@ -355,15 +465,22 @@ const file_drover_v1_event_proto_rawDesc = "" +
 	"page_token\x18\x05 \x01(\tR\tpageToken\"f\n" +
 	"\x12ListEventsResponse\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.drover.v1.EventR\x06events\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\\\n" +
+	"\x10ListAuditRequest\x124\n" +
+	"\x06filter\x18\x01 \x01(\v2\x1c.drover.v1.ListEventsRequestR\x06filter\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\"e\n" +
+	"\x11ListAuditResponse\x12(\n" +
+	"\x06events\x18\x01 \x03(\v2\x10.drover.v1.EventR\x06events\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*o\n" +
 	"\tEventType\x12\x1a\n" +
 	"\x16EVENT_TYPE_UNSPECIFIED\x10\x00\x12!\n" +
 	"\x11EVENT_TYPE_NORMAL\x10\x01\x1a\n" +
 	"\xe2\x84\x1c\x06Normal\x12#\n" +
-	"\x12EVENT_TYPE_WARNING\x10\x02\x1a\v\xe2\x84\x1c\aWarning2^\n" +
+	"\x12EVENT_TYPE_WARNING\x10\x02\x1a\v\xe2\x84\x1c\aWarning2\xab\x01\n" +
 	"\fEventService\x12N\n" +
 	"\n" +
-	"ListEvents\x12\x1c.drover.v1.ListEventsRequest\x1a\x1d.drover.v1.ListEventsResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"ListEvents\x12\x1c.drover.v1.ListEventsRequest\x1a\x1d.drover.v1.ListEventsResponse\"\x03\x90\x02\x01\x12K\n" +
+	"\tListAudit\x12\x1b.drover.v1.ListAuditRequest\x1a\x1c.drover.v1.ListAuditResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_event_proto_rawDescOnce sync.Once
@@ -378,28 +495,34 @@ func file_drover_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_drover_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_drover_v1_event_proto_goTypes = []any{
 	(EventType)(0),                // 0: drover.v1.EventType
 	(*Event)(nil),                 // 1: drover.v1.Event
 	(*ListEventsRequest)(nil),     // 2: drover.v1.ListEventsRequest
 	(*ListEventsResponse)(nil),    // 3: drover.v1.ListEventsResponse
-	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
-	(Kind)(0),                     // 5: drover.v1.Kind
+	(*ListAuditRequest)(nil),      // 4: drover.v1.ListAuditRequest
+	(*ListAuditResponse)(nil),     // 5: drover.v1.ListAuditResponse
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(Kind)(0),                     // 7: drover.v1.Kind
 }
 var file_drover_v1_event_proto_depIdxs = []int32{
-	4, // 0: drover.v1.Event.time:type_name -> google.protobuf.Timestamp
-	5, // 1: drover.v1.Event.kind:type_name -> drover.v1.Kind
+	6, // 0: drover.v1.Event.time:type_name -> google.protobuf.Timestamp
+	7, // 1: drover.v1.Event.kind:type_name -> drover.v1.Kind
 	0, // 2: drover.v1.Event.type:type_name -> drover.v1.EventType
-	5, // 3: drover.v1.ListEventsRequest.kind:type_name -> drover.v1.Kind
+	7, // 3: drover.v1.ListEventsRequest.kind:type_name -> drover.v1.Kind
 	1, // 4: drover.v1.ListEventsResponse.events:type_name -> drover.v1.Event
-	2, // 5: drover.v1.EventService.ListEvents:input_type -> drover.v1.ListEventsRequest
-	3, // 6: drover.v1.EventService.ListEvents:output_type -> drover.v1.ListEventsResponse
-	6, // [6:7] is the sub-list for method output_type
-	5, // [5:6] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	2, // 5: drover.v1.ListAuditRequest.filter:type_name -> drover.v1.ListEventsRequest
+	1, // 6: drover.v1.ListAuditResponse.events:type_name -> drover.v1.Event
+	2, // 7: drover.v1.EventService.ListEvents:input_type -> drover.v1.ListEventsRequest
+	4, // 8: drover.v1.EventService.ListAudit:input_type -> drover.v1.ListAuditRequest
+	3, // 9: drover.v1.EventService.ListEvents:output_type -> drover.v1.ListEventsResponse
+	5, // 10: drover.v1.EventService.ListAudit:output_type -> drover.v1.ListAuditResponse
+	9, // [9:11] is the sub-list for method output_type
+	7, // [7:9] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_event_proto_init() }
@@ -415,7 +538,7 @@ func file_drover_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_event_proto_rawDesc), len(file_drover_v1_event_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

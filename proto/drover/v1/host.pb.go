@@ -306,7 +306,9 @@ type HostStatus struct {
 	// Set while it is, or is to be, fenced.
 	Fence *Fence `protobuf:"bytes,26,opt,name=fence,proto3" json:"fence,omitempty"`
 	// Set while it is asked what it runs.
-	Survey        *Survey `protobuf:"bytes,27,opt,name=survey,proto3" json:"survey,omitempty"`
+	Survey *Survey `protobuf:"bytes,27,opt,name=survey,proto3" json:"survey,omitempty"`
+	// Its agent was asked to stop, and the machine was not. Its silence is then no reason to fence it.
+	AgentStopped  bool `protobuf:"varint,28,opt,name=agent_stopped,json=agentStopped,proto3" json:"agent_stopped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -528,6 +530,13 @@ func (x *HostStatus) GetSurvey() *Survey {
 		return x.Survey
 	}
 	return nil
+}
+
+func (x *HostStatus) GetAgentStopped() bool {
+	if x != nil {
+		return x.AgentStopped
+	}
+	return false
 }
 
 // Pool is a storage pool as one host sees it.
@@ -1175,7 +1184,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\xe6\b\n" +
+	"\x0e_unschedulable\"\x8b\t\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -1208,7 +1217,8 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\aboot_id\x18\x18 \x01(\tR\x06bootId\x12=\n" +
 	"\fsilent_since\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\vsilentSince\x12&\n" +
 	"\x05fence\x18\x1a \x01(\v2\x10.drover.v1.FenceR\x05fence\x12)\n" +
-	"\x06survey\x18\x1b \x01(\v2\x11.drover.v1.SurveyR\x06survey\x1a;\n" +
+	"\x06survey\x18\x1b \x01(\v2\x11.drover.v1.SurveyR\x06survey\x12#\n" +
+	"\ragent_stopped\x18\x1c \x01(\bR\fagentStopped\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +

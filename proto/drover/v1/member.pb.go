@@ -34,7 +34,9 @@ type Member struct {
 	// It leads.
 	Leader bool `protobuf:"varint,4,opt,name=leader,proto3" json:"leader,omitempty"`
 	// Only from MemberService.
-	Health        *MemberHealth `protobuf:"bytes,5,opt,name=health,proto3" json:"health,omitempty"`
+	Health *MemberHealth `protobuf:"bytes,5,opt,name=health,proto3" json:"health,omitempty"`
+	// Where clients and agents reach it, once it has said.
+	ApiAddress    string `protobuf:"bytes,6,opt,name=api_address,json=apiAddress,proto3" json:"api_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -102,6 +104,13 @@ func (x *Member) GetHealth() *MemberHealth {
 		return x.Health
 	}
 	return nil
+}
+
+func (x *Member) GetApiAddress() string {
+	if x != nil {
+		return x.ApiAddress
+	}
+	return ""
 }
 
 // MemberHealth is what the leader found when it asked a member.
@@ -558,13 +567,15 @@ var File_drover_v1_member_proto protoreflect.FileDescriptor
 
 const file_drover_v1_member_proto_rawDesc = "" +
 	"\n" +
-	"\x16drover/v1/member.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\"\x9e\x01\n" +
+	"\x16drover/v1/member.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\"\xbf\x01\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
 	"\fraft_address\x18\x02 \x01(\tR\vraftAddress\x12\x14\n" +
 	"\x05voter\x18\x03 \x01(\bR\x05voter\x12\x16\n" +
 	"\x06leader\x18\x04 \x01(\bR\x06leader\x12/\n" +
-	"\x06health\x18\x05 \x01(\v2\x17.drover.v1.MemberHealthR\x06health\"{\n" +
+	"\x06health\x18\x05 \x01(\v2\x17.drover.v1.MemberHealthR\x06health\x12\x1f\n" +
+	"\vapi_address\x18\x06 \x01(\tR\n" +
+	"apiAddress\"{\n" +
 	"\fMemberHealth\x12\x18\n" +
 	"\ahealthy\x18\x01 \x01(\bR\ahealthy\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x15\n" +

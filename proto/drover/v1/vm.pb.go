@@ -628,7 +628,7 @@ func (x *VirtualMachineSpec) GetHighlyAvailable() bool {
 	return false
 }
 
-// CloudInit is the files of a NoCloud seed. Anyone who can read the VM can read them.
+// CloudInit is the files of a NoCloud seed. A viewer sees "(hidden)" in their place.
 type CloudInit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Such as a "#cloud-config" document.

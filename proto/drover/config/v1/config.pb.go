@@ -13,6 +13,7 @@ import (
 	v1 "github.com/drover-kvm/drover/proto/drover/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -86,6 +87,59 @@ func (LogLevel) EnumDescriptor() ([]byte, []int) {
 	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{0}
 }
 
+// LogFormat is how messages are written.
+type LogFormat int32
+
+const (
+	// The default.
+	LogFormat_LOG_FORMAT_UNSPECIFIED LogFormat = 0
+	// For people.
+	LogFormat_LOG_FORMAT_TEXT LogFormat = 1
+	// One object a line.
+	LogFormat_LOG_FORMAT_JSON LogFormat = 2
+)
+
+// Enum value maps for LogFormat.
+var (
+	LogFormat_name = map[int32]string{
+		0: "LOG_FORMAT_UNSPECIFIED",
+		1: "LOG_FORMAT_TEXT",
+		2: "LOG_FORMAT_JSON",
+	}
+	LogFormat_value = map[string]int32{
+		"LOG_FORMAT_UNSPECIFIED": 0,
+		"LOG_FORMAT_TEXT":        1,
+		"LOG_FORMAT_JSON":        2,
+	}
+)
+
+func (x LogFormat) Enum() *LogFormat {
+	p := new(LogFormat)
+	*p = x
+	return p
+}
+
+func (x LogFormat) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (LogFormat) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_config_v1_config_proto_enumTypes[1].Descriptor()
+}
+
+func (LogFormat) Type() protoreflect.EnumType {
+	return &file_drover_config_v1_config_proto_enumTypes[1]
+}
+
+func (x LogFormat) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use LogFormat.Descriptor instead.
+func (LogFormat) EnumDescriptor() ([]byte, []int) {
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{1}
+}
+
 // Coordinator configures one member of the control plane. Its name is its certificate's.
 type Coordinator struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -107,7 +161,15 @@ type Coordinator struct {
 	// With an empty data directory, wait to be added to a cluster in place of forming one.
 	Join bool `protobuf:"varint,8,opt,name=join,proto3" json:"join,omitempty"`
 	// A file of Fencing, the same on every coordinator. It is read at each use. Default: none.
-	FencingFile   string `protobuf:"bytes,9,opt,name=fencing_file,json=fencingFile,proto3" json:"fencing_file,omitempty"`
+	FencingFile string `protobuf:"bytes,9,opt,name=fencing_file,json=fencingFile,proto3" json:"fencing_file,omitempty"`
+	// The key of tls.ca, with which it admits hosts and users and renews certificates. Default: none.
+	AuthorityKey string `protobuf:"bytes,10,opt,name=authority_key,json=authorityKey,proto3" json:"authority_key,omitempty"`
+	// That of the certificates it signs, each of which is renewed after two thirds of it. Default: 8760h.
+	CertificateLifetime *durationpb.Duration `protobuf:"bytes,11,opt,name=certificate_lifetime,json=certificateLifetime,proto3" json:"certificate_lifetime,omitempty"`
+	// Where Prometheus reads /metrics, over plain HTTP. Default: nowhere. Default port: 7423.
+	MetricsListen string `protobuf:"bytes,12,opt,name=metrics_listen,json=metricsListen,proto3" json:"metrics_listen,omitempty"`
+	// Default: text.
+	LogFormat     LogFormat `protobuf:"varint,13,opt,name=log_format,json=logFormat,proto3,enum=drover.config.v1.LogFormat" json:"log_format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,6 +265,34 @@ func (x *Coordinator) GetFencingFile() string {
 		return x.FencingFile
 	}
 	return ""
+}
+
+func (x *Coordinator) GetAuthorityKey() string {
+	if x != nil {
+		return x.AuthorityKey
+	}
+	return ""
+}
+
+func (x *Coordinator) GetCertificateLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.CertificateLifetime
+	}
+	return nil
+}
+
+func (x *Coordinator) GetMetricsListen() string {
+	if x != nil {
+		return x.MetricsListen
+	}
+	return ""
+}
+
+func (x *Coordinator) GetLogFormat() LogFormat {
+	if x != nil {
+		return x.LogFormat
+	}
+	return LogFormat_LOG_FORMAT_UNSPECIFIED
 }
 
 // Fencing says how to cut the power of hosts. It holds passwords, so others may not be able to read it.
@@ -381,7 +471,7 @@ type Agent struct {
 	Coordinators []string `protobuf:"bytes,3,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
 	// Where other agents and the coordinators connect. Default port: 7422.
 	Peer *Endpoint `protobuf:"bytes,4,opt,name=peer,proto3" json:"peer,omitempty"`
-	// Default: /run/libvirt/libvirt-sock.
+	// Default: whichever of libvirt-sock and virtqemud-sock in /run/libvirt answers.
 	LibvirtSocket string `protobuf:"bytes,5,opt,name=libvirt_socket,json=libvirtSocket,proto3" json:"libvirt_socket,omitempty"`
 	// Default: KVM. An agent never falls back to emulation by itself.
 	Accelerator v1.Accelerator `protobuf:"varint,6,opt,name=accelerator,proto3,enum=drover.v1.Accelerator" json:"accelerator,omitempty"`
@@ -403,8 +493,15 @@ type Agent struct {
 	MediaDir string `protobuf:"bytes,14,opt,name=media_dir,json=mediaDir,proto3" json:"media_dir,omitempty"`
 	// The IP address at which this host receives guests' memory and disks. Default: peer's advertised host.
 	MigrationAddress string `protobuf:"bytes,15,opt,name=migration_address,json=migrationAddress,proto3" json:"migration_address,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Where libvirt looks for QEMU's migration certificates. The agent keeps its own there, unless it
+	// finds another's. Default: /etc/pki/qemu.
+	QemuTlsDir string `protobuf:"bytes,16,opt,name=qemu_tls_dir,json=qemuTLSDir,proto3" json:"qemu_tls_dir,omitempty"`
+	// Where Prometheus reads /metrics, over plain HTTP. Default: nowhere. Default port: 7424.
+	MetricsListen string `protobuf:"bytes,17,opt,name=metrics_listen,json=metricsListen,proto3" json:"metrics_listen,omitempty"`
+	// Default: text.
+	LogFormat     LogFormat `protobuf:"varint,18,opt,name=log_format,json=logFormat,proto3,enum=drover.config.v1.LogFormat" json:"log_format,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Agent) Reset() {
@@ -540,6 +637,27 @@ func (x *Agent) GetMigrationAddress() string {
 		return x.MigrationAddress
 	}
 	return ""
+}
+
+func (x *Agent) GetQemuTlsDir() string {
+	if x != nil {
+		return x.QemuTlsDir
+	}
+	return ""
+}
+
+func (x *Agent) GetMetricsListen() string {
+	if x != nil {
+		return x.MetricsListen
+	}
+	return ""
+}
+
+func (x *Agent) GetLogFormat() LogFormat {
+	if x != nil {
+		return x.LogFormat
+	}
+	return LogFormat_LOG_FORMAT_UNSPECIFIED
 }
 
 // TLS names the PEM files of an identity.
@@ -927,11 +1045,130 @@ func (x *Network) GetVlan() uint32 {
 	return 0
 }
 
+// Client is the configuration of the drover command.
+type Client struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of the context to use.
+	CurrentContext string `protobuf:"bytes,1,opt,name=current_context,json=currentContext,proto3" json:"current_context,omitempty"`
+	// The clusters that it knows.
+	Contexts      []*Context `protobuf:"bytes,2,rep,name=contexts,proto3" json:"contexts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Client) Reset() {
+	*x = Client{}
+	mi := &file_drover_config_v1_config_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Client) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Client) ProtoMessage() {}
+
+func (x *Client) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_config_v1_config_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Client.ProtoReflect.Descriptor instead.
+func (*Client) Descriptor() ([]byte, []int) {
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Client) GetCurrentContext() string {
+	if x != nil {
+		return x.CurrentContext
+	}
+	return ""
+}
+
+func (x *Client) GetContexts() []*Context {
+	if x != nil {
+		return x.Contexts
+	}
+	return nil
+}
+
+// Context is a cluster, and who to be in it.
+type Context struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What --context calls it.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The API addresses of the coordinators.
+	Servers []string `protobuf:"bytes,2,rep,name=servers,proto3" json:"servers,omitempty"`
+	// A certificate with a user's role.
+	Tls           *TLS `protobuf:"bytes,3,opt,name=tls,proto3" json:"tls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Context) Reset() {
+	*x = Context{}
+	mi := &file_drover_config_v1_config_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Context) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Context) ProtoMessage() {}
+
+func (x *Context) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_config_v1_config_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Context.ProtoReflect.Descriptor instead.
+func (*Context) Descriptor() ([]byte, []int) {
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Context) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Context) GetServers() []string {
+	if x != nil {
+		return x.Servers
+	}
+	return nil
+}
+
+func (x *Context) GetTls() *TLS {
+	if x != nil {
+		return x.Tls
+	}
+	return nil
+}
+
 var File_drover_config_v1_config_proto protoreflect.FileDescriptor
 
 const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\n" +
-	"\x1ddrover/config/v1/config.proto\x12\x10drover.config.v1\x1a\x14drover/v1/host.proto\x1a\x18drover/v1/spelling.proto\"\x91\x03\n" +
+	"\x1ddrover/config/v1/config.proto\x12\x10drover.config.v1\x1a\x14drover/v1/host.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe7\x04\n" +
 	"\vCoordinator\x12\x19\n" +
 	"\bdata_dir\x18\x01 \x01(\tR\adataDir\x12'\n" +
 	"\x03tls\x18\x02 \x01(\v2\x15.drover.config.v1.TLSR\x03tls\x12,\n" +
@@ -941,7 +1178,13 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\x12snapshot_threshold\x18\x06 \x01(\x04R\x11snapshotThreshold\x127\n" +
 	"\tlog_level\x18\a \x01(\x0e2\x1a.drover.config.v1.LogLevelR\blogLevel\x12\x12\n" +
 	"\x04join\x18\b \x01(\bR\x04join\x12!\n" +
-	"\ffencing_file\x18\t \x01(\tR\vfencingFile\"B\n" +
+	"\ffencing_file\x18\t \x01(\tR\vfencingFile\x12#\n" +
+	"\rauthority_key\x18\n" +
+	" \x01(\tR\fauthorityKey\x12L\n" +
+	"\x14certificate_lifetime\x18\v \x01(\v2\x19.google.protobuf.DurationR\x13certificateLifetime\x12%\n" +
+	"\x0emetrics_listen\x18\f \x01(\tR\rmetricsListen\x12:\n" +
+	"\n" +
+	"log_format\x18\r \x01(\x0e2\x1b.drover.config.v1.LogFormatR\tlogFormat\"B\n" +
 	"\aFencing\x127\n" +
 	"\adevices\x18\x01 \x03(\v2\x1d.drover.config.v1.FenceDeviceR\adevices\"\xd9\x01\n" +
 	"\vFenceDevice\x12\x14\n" +
@@ -957,7 +1200,7 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\aoptions\x18\x02 \x03(\v2).drover.config.v1.FencedHost.OptionsEntryR\aoptions\x1a:\n" +
 	"\fOptionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x88\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x06\n" +
 	"\x05Agent\x12\x19\n" +
 	"\bdata_dir\x18\x01 \x01(\tR\adataDir\x12'\n" +
 	"\x03tls\x18\x02 \x01(\v2\x15.drover.config.v1.TLSR\x03tls\x12\"\n" +
@@ -974,7 +1217,12 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\freserved_cpu\x18\f \x01(\tR\vreservedCPU\x12+\n" +
 	"\x11memory_overcommit\x18\r \x01(\x01R\x10memoryOvercommit\x12\x1b\n" +
 	"\tmedia_dir\x18\x0e \x01(\tR\bmediaDir\x12+\n" +
-	"\x11migration_address\x18\x0f \x01(\tR\x10migrationAddress\";\n" +
+	"\x11migration_address\x18\x0f \x01(\tR\x10migrationAddress\x12 \n" +
+	"\fqemu_tls_dir\x18\x10 \x01(\tR\n" +
+	"qemuTLSDir\x12%\n" +
+	"\x0emetrics_listen\x18\x11 \x01(\tR\rmetricsListen\x12:\n" +
+	"\n" +
+	"log_format\x18\x12 \x01(\x0e2\x1b.drover.config.v1.LogFormatR\tlogFormat\";\n" +
 	"\x03TLS\x12\x0e\n" +
 	"\x02ca\x18\x01 \x01(\tR\x02ca\x12\x12\n" +
 	"\x04cert\x18\x02 \x01(\tR\x04cert\x12\x10\n" +
@@ -998,13 +1246,24 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\aNetwork\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06bridge\x18\x02 \x01(\tR\x06bridge\x12\x12\n" +
-	"\x04vlan\x18\x03 \x01(\rR\x04vlan*\xa1\x01\n" +
+	"\x04vlan\x18\x03 \x01(\rR\x04vlan\"h\n" +
+	"\x06Client\x12'\n" +
+	"\x0fcurrent_context\x18\x01 \x01(\tR\x0ecurrentContext\x125\n" +
+	"\bcontexts\x18\x02 \x03(\v2\x19.drover.config.v1.ContextR\bcontexts\"`\n" +
+	"\aContext\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aservers\x18\x02 \x03(\tR\aservers\x12'\n" +
+	"\x03tls\x18\x03 \x01(\v2\x15.drover.config.v1.TLSR\x03tls*\xa1\x01\n" +
 	"\bLogLevel\x12\x19\n" +
 	"\x15LOG_LEVEL_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x0fLOG_LEVEL_DEBUG\x10\x01\x1a\t\xe2\x84\x1c\x05debug\x12\x1c\n" +
 	"\x0eLOG_LEVEL_INFO\x10\x02\x1a\b\xe2\x84\x1c\x04info\x12\x1c\n" +
 	"\x0eLOG_LEVEL_WARN\x10\x03\x1a\b\xe2\x84\x1c\x04warn\x12\x1e\n" +
-	"\x0fLOG_LEVEL_ERROR\x10\x04\x1a\t\xe2\x84\x1c\x05errorB>Z<github.com/drover-kvm/drover/proto/drover/config/v1;configv1b\x06proto3"
+	"\x0fLOG_LEVEL_ERROR\x10\x04\x1a\t\xe2\x84\x1c\x05error*e\n" +
+	"\tLogFormat\x12\x1a\n" +
+	"\x16LOG_FORMAT_UNSPECIFIED\x10\x00\x12\x1d\n" +
+	"\x0fLOG_FORMAT_TEXT\x10\x01\x1a\b\xe2\x84\x1c\x04text\x12\x1d\n" +
+	"\x0fLOG_FORMAT_JSON\x10\x02\x1a\b\xe2\x84\x1c\x04jsonB>Z<github.com/drover-kvm/drover/proto/drover/config/v1;configv1b\x06proto3"
 
 var (
 	file_drover_config_v1_config_proto_rawDescOnce sync.Once
@@ -1018,47 +1277,56 @@ func file_drover_config_v1_config_proto_rawDescGZIP() []byte {
 	return file_drover_config_v1_config_proto_rawDescData
 }
 
-var file_drover_config_v1_config_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_config_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_drover_config_v1_config_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_drover_config_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_drover_config_v1_config_proto_goTypes = []any{
-	(LogLevel)(0),       // 0: drover.config.v1.LogLevel
-	(*Coordinator)(nil), // 1: drover.config.v1.Coordinator
-	(*Fencing)(nil),     // 2: drover.config.v1.Fencing
-	(*FenceDevice)(nil), // 3: drover.config.v1.FenceDevice
-	(*FencedHost)(nil),  // 4: drover.config.v1.FencedHost
-	(*Agent)(nil),       // 5: drover.config.v1.Agent
-	(*TLS)(nil),         // 6: drover.config.v1.TLS
-	(*Endpoint)(nil),    // 7: drover.config.v1.Endpoint
-	(*Member)(nil),      // 8: drover.config.v1.Member
-	(*Pool)(nil),        // 9: drover.config.v1.Pool
-	(*RBD)(nil),         // 10: drover.config.v1.RBD
-	(*Network)(nil),     // 11: drover.config.v1.Network
-	nil,                 // 12: drover.config.v1.FenceDevice.OptionsEntry
-	nil,                 // 13: drover.config.v1.FencedHost.OptionsEntry
-	(v1.Accelerator)(0), // 14: drover.v1.Accelerator
+	(LogLevel)(0),               // 0: drover.config.v1.LogLevel
+	(LogFormat)(0),              // 1: drover.config.v1.LogFormat
+	(*Coordinator)(nil),         // 2: drover.config.v1.Coordinator
+	(*Fencing)(nil),             // 3: drover.config.v1.Fencing
+	(*FenceDevice)(nil),         // 4: drover.config.v1.FenceDevice
+	(*FencedHost)(nil),          // 5: drover.config.v1.FencedHost
+	(*Agent)(nil),               // 6: drover.config.v1.Agent
+	(*TLS)(nil),                 // 7: drover.config.v1.TLS
+	(*Endpoint)(nil),            // 8: drover.config.v1.Endpoint
+	(*Member)(nil),              // 9: drover.config.v1.Member
+	(*Pool)(nil),                // 10: drover.config.v1.Pool
+	(*RBD)(nil),                 // 11: drover.config.v1.RBD
+	(*Network)(nil),             // 12: drover.config.v1.Network
+	(*Client)(nil),              // 13: drover.config.v1.Client
+	(*Context)(nil),             // 14: drover.config.v1.Context
+	nil,                         // 15: drover.config.v1.FenceDevice.OptionsEntry
+	nil,                         // 16: drover.config.v1.FencedHost.OptionsEntry
+	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
+	(v1.Accelerator)(0),         // 18: drover.v1.Accelerator
 }
 var file_drover_config_v1_config_proto_depIdxs = []int32{
-	6,  // 0: drover.config.v1.Coordinator.tls:type_name -> drover.config.v1.TLS
-	7,  // 1: drover.config.v1.Coordinator.api:type_name -> drover.config.v1.Endpoint
-	7,  // 2: drover.config.v1.Coordinator.raft:type_name -> drover.config.v1.Endpoint
-	8,  // 3: drover.config.v1.Coordinator.initial_members:type_name -> drover.config.v1.Member
+	7,  // 0: drover.config.v1.Coordinator.tls:type_name -> drover.config.v1.TLS
+	8,  // 1: drover.config.v1.Coordinator.api:type_name -> drover.config.v1.Endpoint
+	8,  // 2: drover.config.v1.Coordinator.raft:type_name -> drover.config.v1.Endpoint
+	9,  // 3: drover.config.v1.Coordinator.initial_members:type_name -> drover.config.v1.Member
 	0,  // 4: drover.config.v1.Coordinator.log_level:type_name -> drover.config.v1.LogLevel
-	3,  // 5: drover.config.v1.Fencing.devices:type_name -> drover.config.v1.FenceDevice
-	12, // 6: drover.config.v1.FenceDevice.options:type_name -> drover.config.v1.FenceDevice.OptionsEntry
-	4,  // 7: drover.config.v1.FenceDevice.hosts:type_name -> drover.config.v1.FencedHost
-	13, // 8: drover.config.v1.FencedHost.options:type_name -> drover.config.v1.FencedHost.OptionsEntry
-	6,  // 9: drover.config.v1.Agent.tls:type_name -> drover.config.v1.TLS
-	7,  // 10: drover.config.v1.Agent.peer:type_name -> drover.config.v1.Endpoint
-	14, // 11: drover.config.v1.Agent.accelerator:type_name -> drover.v1.Accelerator
-	9,  // 12: drover.config.v1.Agent.pools:type_name -> drover.config.v1.Pool
-	11, // 13: drover.config.v1.Agent.networks:type_name -> drover.config.v1.Network
-	0,  // 14: drover.config.v1.Agent.log_level:type_name -> drover.config.v1.LogLevel
-	10, // 15: drover.config.v1.Pool.rbd:type_name -> drover.config.v1.RBD
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	17, // 5: drover.config.v1.Coordinator.certificate_lifetime:type_name -> google.protobuf.Duration
+	1,  // 6: drover.config.v1.Coordinator.log_format:type_name -> drover.config.v1.LogFormat
+	4,  // 7: drover.config.v1.Fencing.devices:type_name -> drover.config.v1.FenceDevice
+	15, // 8: drover.config.v1.FenceDevice.options:type_name -> drover.config.v1.FenceDevice.OptionsEntry
+	5,  // 9: drover.config.v1.FenceDevice.hosts:type_name -> drover.config.v1.FencedHost
+	16, // 10: drover.config.v1.FencedHost.options:type_name -> drover.config.v1.FencedHost.OptionsEntry
+	7,  // 11: drover.config.v1.Agent.tls:type_name -> drover.config.v1.TLS
+	8,  // 12: drover.config.v1.Agent.peer:type_name -> drover.config.v1.Endpoint
+	18, // 13: drover.config.v1.Agent.accelerator:type_name -> drover.v1.Accelerator
+	10, // 14: drover.config.v1.Agent.pools:type_name -> drover.config.v1.Pool
+	12, // 15: drover.config.v1.Agent.networks:type_name -> drover.config.v1.Network
+	0,  // 16: drover.config.v1.Agent.log_level:type_name -> drover.config.v1.LogLevel
+	1,  // 17: drover.config.v1.Agent.log_format:type_name -> drover.config.v1.LogFormat
+	11, // 18: drover.config.v1.Pool.rbd:type_name -> drover.config.v1.RBD
+	14, // 19: drover.config.v1.Client.contexts:type_name -> drover.config.v1.Context
+	7,  // 20: drover.config.v1.Context.tls:type_name -> drover.config.v1.TLS
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_drover_config_v1_config_proto_init() }
@@ -1071,8 +1339,8 @@ func file_drover_config_v1_config_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_config_v1_config_proto_rawDesc), len(file_drover_config_v1_config_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   13,
+			NumEnums:      2,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

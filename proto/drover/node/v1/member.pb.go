@@ -33,7 +33,9 @@ type MemberStatus struct {
 	// The last log entry that it has applied.
 	AppliedIndex uint64 `protobuf:"varint,4,opt,name=applied_index,json=appliedIndex,proto3" json:"applied_index,omitempty"`
 	// The caller has spoken Raft with it before, and so has had a log.
-	Met           bool `protobuf:"varint,5,opt,name=met,proto3" json:"met,omitempty"`
+	Met bool `protobuf:"varint,5,opt,name=met,proto3" json:"met,omitempty"`
+	// Where clients and agents reach it.
+	ApiAddress    string `protobuf:"bytes,6,opt,name=api_address,json=apiAddress,proto3" json:"api_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,17 +105,26 @@ func (x *MemberStatus) GetMet() bool {
 	return false
 }
 
+func (x *MemberStatus) GetApiAddress() string {
+	if x != nil {
+		return x.ApiAddress
+	}
+	return ""
+}
+
 var File_drover_node_v1_member_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_member_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdrover/node/v1/member.proto\x12\x0edrover.node.v1\"\x8d\x01\n" +
+	"\x1bdrover/node/v1/member.proto\x12\x0edrover.node.v1\"\xae\x01\n" +
 	"\fMemberStatus\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x14\n" +
 	"\x05blank\x18\x02 \x01(\bR\x05blank\x12\x16\n" +
 	"\x06leader\x18\x03 \x01(\tR\x06leader\x12#\n" +
 	"\rapplied_index\x18\x04 \x01(\x04R\fappliedIndex\x12\x10\n" +
-	"\x03met\x18\x05 \x01(\bR\x03metB:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
+	"\x03met\x18\x05 \x01(\bR\x03met\x12\x1f\n" +
+	"\vapi_address\x18\x06 \x01(\tR\n" +
+	"apiAddressB:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
 
 var (
 	file_drover_node_v1_member_proto_rawDescOnce sync.Once

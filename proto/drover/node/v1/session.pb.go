@@ -378,7 +378,9 @@ func (x *ConnectRequest) GetProgress() map[string]*v1.MigrationProgress {
 type ConnectResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Sent first, and whenever they change.
-	Assignments   *Assignments `protobuf:"bytes,1,opt,name=assignments,proto3" json:"assignments,omitempty"`
+	Assignments *Assignments `protobuf:"bytes,1,opt,name=assignments,proto3" json:"assignments,omitempty"`
+	// Likewise.
+	Roster        *Roster `protobuf:"bytes,2,opt,name=roster,proto3" json:"roster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -420,6 +422,169 @@ func (x *ConnectResponse) GetAssignments() *Assignments {
 	return nil
 }
 
+func (x *ConnectResponse) GetRoster() *Roster {
+	if x != nil {
+		return x.Roster
+	}
+	return nil
+}
+
+// Roster is what every agent has to know of the cluster.
+type Roster struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The API addresses of the coordinators.
+	Coordinators []string `protobuf:"bytes,1,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
+	// By the name of a host: the time up to which its certificates are refused.
+	RevokedHosts  map[string]*timestamppb.Timestamp `protobuf:"bytes,2,rep,name=revoked_hosts,json=revokedHosts,proto3" json:"revoked_hosts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Roster) Reset() {
+	*x = Roster{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Roster) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Roster) ProtoMessage() {}
+
+func (x *Roster) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Roster.ProtoReflect.Descriptor instead.
+func (*Roster) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Roster) GetCoordinators() []string {
+	if x != nil {
+		return x.Coordinators
+	}
+	return nil
+}
+
+func (x *Roster) GetRevokedHosts() map[string]*timestamppb.Timestamp {
+	if x != nil {
+		return x.RevokedHosts
+	}
+	return nil
+}
+
+// CheckRequest describes the caller's machine.
+type CheckRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As libvirt knows it.
+	Uuid          string `protobuf:"bytes,1,opt,name=uuid,proto3" json:"uuid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckRequest) Reset() {
+	*x = CheckRequest{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckRequest) ProtoMessage() {}
+
+func (x *CheckRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
+func (*CheckRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *CheckRequest) GetUuid() string {
+	if x != nil {
+		return x.Uuid
+	}
+	return ""
+}
+
+// CheckResponse is what a host cannot find out alone.
+type CheckResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The coordinator's clock.
+	Time *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// Some other hosts with that UUID.
+	Twins         []string `protobuf:"bytes,2,rep,name=twins,proto3" json:"twins,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckResponse) Reset() {
+	*x = CheckResponse{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckResponse) ProtoMessage() {}
+
+func (x *CheckResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
+func (*CheckResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *CheckResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *CheckResponse) GetTwins() []string {
+	if x != nil {
+		return x.Twins
+	}
+	return nil
+}
+
 // Redirect is a detail of the error with which a coordinator that does not lead refuses Connect.
 type Redirect struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -431,7 +596,7 @@ type Redirect struct {
 
 func (x *Redirect) Reset() {
 	*x = Redirect{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	mi := &file_drover_node_v1_session_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +608,7 @@ func (x *Redirect) String() string {
 func (*Redirect) ProtoMessage() {}
 
 func (x *Redirect) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	mi := &file_drover_node_v1_session_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +621,7 @@ func (x *Redirect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redirect.ProtoReflect.Descriptor instead.
 func (*Redirect) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{2}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Redirect) GetAddress() string {
@@ -479,7 +644,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[3]
+	mi := &file_drover_node_v1_session_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +656,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[3]
+	mi := &file_drover_node_v1_session_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +669,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{3}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Position) GetEpoch() uint64 {
@@ -531,14 +696,16 @@ type Assignments struct {
 	// The migrations that it is an end of.
 	Handovers []*Handover `protobuf:"bytes,3,rep,name=handovers,proto3" json:"handovers,omitempty"`
 	// Set while the leader cannot vouch for the host's guests. There are then no VMs.
-	Survey        *SurveyOrder `protobuf:"bytes,4,opt,name=survey,proto3" json:"survey,omitempty"`
+	Survey *SurveyOrder `protobuf:"bytes,4,opt,name=survey,proto3" json:"survey,omitempty"`
+	// It is on record that the agent is stopping.
+	MayStop       bool `protobuf:"varint,5,opt,name=may_stop,json=mayStop,proto3" json:"may_stop,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[4]
+	mi := &file_drover_node_v1_session_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -550,7 +717,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[4]
+	mi := &file_drover_node_v1_session_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -563,7 +730,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{4}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Assignments) GetPosition() *Position {
@@ -594,6 +761,13 @@ func (x *Assignments) GetSurvey() *SurveyOrder {
 	return nil
 }
 
+func (x *Assignments) GetMayStop() bool {
+	if x != nil {
+		return x.MayStop
+	}
+	return false
+}
+
 // SurveyOrder asks for an Inventory. The host lets go of its VMs without touching them, and forgets no hand-over.
 type SurveyOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -608,7 +782,7 @@ type SurveyOrder struct {
 
 func (x *SurveyOrder) Reset() {
 	*x = SurveyOrder{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[5]
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -620,7 +794,7 @@ func (x *SurveyOrder) String() string {
 func (*SurveyOrder) ProtoMessage() {}
 
 func (x *SurveyOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[5]
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -633,7 +807,7 @@ func (x *SurveyOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyOrder.ProtoReflect.Descriptor instead.
 func (*SurveyOrder) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{5}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SurveyOrder) GetDestroy() []string {
@@ -669,7 +843,7 @@ type Inventory struct {
 
 func (x *Inventory) Reset() {
 	*x = Inventory{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +855,7 @@ func (x *Inventory) String() string {
 func (*Inventory) ProtoMessage() {}
 
 func (x *Inventory) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +868,7 @@ func (x *Inventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inventory.ProtoReflect.Descriptor instead.
 func (*Inventory) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{6}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Inventory) GetEpoch() uint64 {
@@ -767,7 +941,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[7]
+	mi := &file_drover_node_v1_session_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -779,7 +953,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[7]
+	mi := &file_drover_node_v1_session_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -792,7 +966,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{7}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Assignment) GetName() string {
@@ -899,7 +1073,7 @@ type ImageSource struct {
 
 func (x *ImageSource) Reset() {
 	*x = ImageSource{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +1085,7 @@ func (x *ImageSource) String() string {
 func (*ImageSource) ProtoMessage() {}
 
 func (x *ImageSource) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +1098,7 @@ func (x *ImageSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageSource.ProtoReflect.Descriptor instead.
 func (*ImageSource) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ImageSource) GetSpec() *v1.ImageSpec {
@@ -986,7 +1160,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[9]
+	mi := &file_drover_node_v1_session_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1172,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[9]
+	mi := &file_drover_node_v1_session_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1185,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{9}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Handover) GetId() string {
@@ -1152,7 +1326,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[10]
+	mi := &file_drover_node_v1_session_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1338,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[10]
+	mi := &file_drover_node_v1_session_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1351,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{10}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Report) GetHost() *v1.HostStatus {
@@ -1238,7 +1412,7 @@ type Observation struct {
 
 func (x *Observation) Reset() {
 	*x = Observation{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[11]
+	mi := &file_drover_node_v1_session_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1250,7 +1424,7 @@ func (x *Observation) String() string {
 func (*Observation) ProtoMessage() {}
 
 func (x *Observation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[11]
+	mi := &file_drover_node_v1_session_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1263,7 +1437,7 @@ func (x *Observation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Observation.ProtoReflect.Descriptor instead.
 func (*Observation) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{11}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Observation) GetUid() string {
@@ -1336,7 +1510,7 @@ type HandoverStatus struct {
 
 func (x *HandoverStatus) Reset() {
 	*x = HandoverStatus{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[12]
+	mi := &file_drover_node_v1_session_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1522,7 @@ func (x *HandoverStatus) String() string {
 func (*HandoverStatus) ProtoMessage() {}
 
 func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[12]
+	mi := &file_drover_node_v1_session_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1535,7 @@ func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverStatus.ProtoReflect.Descriptor instead.
 func (*HandoverStatus) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{12}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *HandoverStatus) GetId() string {
@@ -1418,19 +1592,32 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\bprogress\x18\x03 \x03(\v2,.drover.node.v1.ConnectRequest.ProgressEntryR\bprogress\x1aY\n" +
 	"\rProgressEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
-	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.MigrationProgressR\x05value:\x028\x01\"P\n" +
+	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.MigrationProgressR\x05value:\x028\x01\"\x80\x01\n" +
 	"\x0fConnectResponse\x12=\n" +
-	"\vassignments\x18\x01 \x01(\v2\x1b.drover.node.v1.AssignmentsR\vassignments\"$\n" +
+	"\vassignments\x18\x01 \x01(\v2\x1b.drover.node.v1.AssignmentsR\vassignments\x12.\n" +
+	"\x06roster\x18\x02 \x01(\v2\x16.drover.node.v1.RosterR\x06roster\"\xd8\x01\n" +
+	"\x06Roster\x12\"\n" +
+	"\fcoordinators\x18\x01 \x03(\tR\fcoordinators\x12M\n" +
+	"\rrevoked_hosts\x18\x02 \x03(\v2(.drover.node.v1.Roster.RevokedHostsEntryR\frevokedHosts\x1a[\n" +
+	"\x11RevokedHostsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"\"\n" +
+	"\fCheckRequest\x12\x12\n" +
+	"\x04uuid\x18\x01 \x01(\tR\x04uuid\"U\n" +
+	"\rCheckResponse\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
+	"\x05twins\x18\x02 \x03(\tR\x05twins\"$\n" +
 	"\bRedirect\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\"<\n" +
 	"\bPosition\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x04R\brevision\"\xde\x01\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\"\xf9\x01\n" +
 	"\vAssignments\x124\n" +
 	"\bposition\x18\x01 \x01(\v2\x18.drover.node.v1.PositionR\bposition\x12,\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1a.drover.node.v1.AssignmentR\x03vms\x126\n" +
 	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x123\n" +
-	"\x06survey\x18\x04 \x01(\v2\x1b.drover.node.v1.SurveyOrderR\x06survey\"Y\n" +
+	"\x06survey\x18\x04 \x01(\v2\x1b.drover.node.v1.SurveyOrderR\x06survey\x12\x19\n" +
+	"\bmay_stop\x18\x05 \x01(\bR\amayStop\"Y\n" +
 	"\vSurveyOrder\x12\x18\n" +
 	"\adestroy\x18\x01 \x03(\tR\adestroy\x120\n" +
 	"\x06strays\x18\x02 \x03(\v2\x18.drover.node.v1.HandoverR\x06strays\"\xd1\x01\n" +
@@ -1554,9 +1741,10 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x0fSTAGE_SWITCHING\x10\v\x12\x11\n" +
 	"\rSTAGE_FEEDING\x10\f\x12\x11\n" +
 	"\rSTAGE_PULLING\x10\r\x12\x15\n" +
-	"\x11STAGE_WRITTEN_OFF\x10\x0e2`\n" +
+	"\x11STAGE_WRITTEN_OFF\x10\x0e2\xa6\x01\n" +
 	"\x0eSessionService\x12N\n" +
-	"\aConnect\x12\x1e.drover.node.v1.ConnectRequest\x1a\x1f.drover.node.v1.ConnectResponse(\x010\x01B:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
+	"\aConnect\x12\x1e.drover.node.v1.ConnectRequest\x1a\x1f.drover.node.v1.ConnectResponse(\x010\x01\x12D\n" +
+	"\x05Check\x12\x1c.drover.node.v1.CheckRequest\x1a\x1d.drover.node.v1.CheckResponseB:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
 
 var (
 	file_drover_node_v1_session_proto_rawDescOnce sync.Once
@@ -1571,7 +1759,7 @@ func file_drover_node_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_node_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_drover_node_v1_session_proto_goTypes = []any{
 	(Action)(0),                   // 0: drover.node.v1.Action
 	(Role)(0),                     // 1: drover.node.v1.Role
@@ -1579,82 +1767,92 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	(Stage)(0),                    // 3: drover.node.v1.Stage
 	(*ConnectRequest)(nil),        // 4: drover.node.v1.ConnectRequest
 	(*ConnectResponse)(nil),       // 5: drover.node.v1.ConnectResponse
-	(*Redirect)(nil),              // 6: drover.node.v1.Redirect
-	(*Position)(nil),              // 7: drover.node.v1.Position
-	(*Assignments)(nil),           // 8: drover.node.v1.Assignments
-	(*SurveyOrder)(nil),           // 9: drover.node.v1.SurveyOrder
-	(*Inventory)(nil),             // 10: drover.node.v1.Inventory
-	(*Assignment)(nil),            // 11: drover.node.v1.Assignment
-	(*ImageSource)(nil),           // 12: drover.node.v1.ImageSource
-	(*Handover)(nil),              // 13: drover.node.v1.Handover
-	(*Report)(nil),                // 14: drover.node.v1.Report
-	(*Observation)(nil),           // 15: drover.node.v1.Observation
-	(*HandoverStatus)(nil),        // 16: drover.node.v1.HandoverStatus
-	nil,                           // 17: drover.node.v1.ConnectRequest.ProgressEntry
-	nil,                           // 18: drover.node.v1.Assignment.ImagesEntry
-	nil,                           // 19: drover.node.v1.Assignment.LabelsEntry
-	nil,                           // 20: drover.node.v1.ImageSource.HoldersEntry
-	nil,                           // 21: drover.node.v1.Observation.PoolSizesEntry
-	(*v1.CPUCatalog)(nil),         // 22: drover.v1.CPUCatalog
-	(*v1.VirtualMachine)(nil),     // 23: drover.v1.VirtualMachine
-	(*v1.VirtualMachineSpec)(nil), // 24: drover.v1.VirtualMachineSpec
-	(*v1.CPU)(nil),                // 25: drover.v1.CPU
-	(*v1.Adoption)(nil),           // 26: drover.v1.Adoption
+	(*Roster)(nil),                // 6: drover.node.v1.Roster
+	(*CheckRequest)(nil),          // 7: drover.node.v1.CheckRequest
+	(*CheckResponse)(nil),         // 8: drover.node.v1.CheckResponse
+	(*Redirect)(nil),              // 9: drover.node.v1.Redirect
+	(*Position)(nil),              // 10: drover.node.v1.Position
+	(*Assignments)(nil),           // 11: drover.node.v1.Assignments
+	(*SurveyOrder)(nil),           // 12: drover.node.v1.SurveyOrder
+	(*Inventory)(nil),             // 13: drover.node.v1.Inventory
+	(*Assignment)(nil),            // 14: drover.node.v1.Assignment
+	(*ImageSource)(nil),           // 15: drover.node.v1.ImageSource
+	(*Handover)(nil),              // 16: drover.node.v1.Handover
+	(*Report)(nil),                // 17: drover.node.v1.Report
+	(*Observation)(nil),           // 18: drover.node.v1.Observation
+	(*HandoverStatus)(nil),        // 19: drover.node.v1.HandoverStatus
+	nil,                           // 20: drover.node.v1.ConnectRequest.ProgressEntry
+	nil,                           // 21: drover.node.v1.Roster.RevokedHostsEntry
+	nil,                           // 22: drover.node.v1.Assignment.ImagesEntry
+	nil,                           // 23: drover.node.v1.Assignment.LabelsEntry
+	nil,                           // 24: drover.node.v1.ImageSource.HoldersEntry
+	nil,                           // 25: drover.node.v1.Observation.PoolSizesEntry
+	(*v1.CPUCatalog)(nil),         // 26: drover.v1.CPUCatalog
 	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
-	(*v1.ImageSpec)(nil),          // 28: drover.v1.ImageSpec
-	(*v1.MigrationSettings)(nil),  // 29: drover.v1.MigrationSettings
-	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
-	(v1.Verdict)(0),               // 31: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 32: drover.v1.HostStatus
-	(*v1.MigrationProgress)(nil),  // 33: drover.v1.MigrationProgress
+	(*v1.VirtualMachine)(nil),     // 28: drover.v1.VirtualMachine
+	(*v1.VirtualMachineSpec)(nil), // 29: drover.v1.VirtualMachineSpec
+	(*v1.CPU)(nil),                // 30: drover.v1.CPU
+	(*v1.Adoption)(nil),           // 31: drover.v1.Adoption
+	(*v1.ImageSpec)(nil),          // 32: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 33: drover.v1.MigrationSettings
+	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
+	(v1.Verdict)(0),               // 35: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 36: drover.v1.HostStatus
+	(*v1.MigrationProgress)(nil),  // 37: drover.v1.MigrationProgress
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
-	14, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
-	22, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
-	17, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
-	8,  // 3: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
-	7,  // 4: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
-	11, // 5: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
-	13, // 6: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
-	9,  // 7: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
-	13, // 8: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
-	23, // 9: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
-	13, // 10: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
-	3,  // 11: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
-	0,  // 12: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
-	24, // 13: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
-	25, // 14: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
-	18, // 15: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
-	26, // 16: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
-	19, // 17: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
-	27, // 18: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
-	28, // 19: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
-	20, // 20: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
-	1,  // 21: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	11, // 22: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	29, // 23: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
-	30, // 24: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	31, // 25: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	30, // 26: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	32, // 27: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	15, // 28: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	16, // 29: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	10, // 30: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
-	2,  // 31: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	25, // 32: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	21, // 33: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
-	3,  // 34: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	30, // 35: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	33, // 36: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	33, // 37: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	12, // 38: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	4,  // 39: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	5,  // 40: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	40, // [40:41] is the sub-list for method output_type
-	39, // [39:40] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	17, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
+	26, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
+	20, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
+	11, // 3: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
+	6,  // 4: drover.node.v1.ConnectResponse.roster:type_name -> drover.node.v1.Roster
+	21, // 5: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
+	27, // 6: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
+	10, // 7: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
+	14, // 8: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
+	16, // 9: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
+	12, // 10: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
+	16, // 11: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
+	28, // 12: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
+	16, // 13: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
+	3,  // 14: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
+	0,  // 15: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
+	29, // 16: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
+	30, // 17: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
+	22, // 18: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
+	31, // 19: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
+	23, // 20: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
+	27, // 21: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
+	32, // 22: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	24, // 23: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 24: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	14, // 25: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	33, // 26: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	34, // 27: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	35, // 28: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	34, // 29: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	36, // 30: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	18, // 31: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	19, // 32: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	13, // 33: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
+	2,  // 34: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	30, // 35: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	25, // 36: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	3,  // 37: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	34, // 38: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	37, // 39: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	37, // 40: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	27, // 41: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
+	15, // 42: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	4,  // 43: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	7,  // 44: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
+	5,  // 45: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	8,  // 46: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
+	45, // [45:47] is the sub-list for method output_type
+	43, // [43:45] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }
@@ -1668,7 +1866,7 @@ func file_drover_node_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_session_proto_rawDesc), len(file_drover_node_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   18,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -33,7 +33,9 @@ type JournalHeader struct {
 	// The newest assignments that the agent has seen.
 	Position *v1.Position `protobuf:"bytes,3,opt,name=position,proto3" json:"position,omitempty"`
 	// Made at random with the journal.
-	Id            string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
+	Id string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
+	// The API addresses of the coordinators, as the last leader gave them.
+	Coordinators  []string `protobuf:"bytes,5,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -94,6 +96,13 @@ func (x *JournalHeader) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *JournalHeader) GetCoordinators() []string {
+	if x != nil {
+		return x.Coordinators
+	}
+	return nil
 }
 
 // BootRecord says that a host has used up a generation of a VM: the guest may have run, or never will.
@@ -219,12 +228,13 @@ var File_drover_store_v1_journal_proto protoreflect.FileDescriptor
 
 const file_drover_store_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1ddrover/store/v1/journal.proto\x12\x0fdrover.store.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x13drover/v1/cpu.proto\"\x90\x01\n" +
+	"\x1ddrover/store/v1/journal.proto\x12\x0fdrover.store.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x13drover/v1/cpu.proto\"\xb4\x01\n" +
 	"\rJournalHeader\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x124\n" +
 	"\bposition\x18\x03 \x01(\v2\x18.drover.node.v1.PositionR\bposition\x12\x0e\n" +
-	"\x02id\x18\x04 \x01(\tR\x02id\"d\n" +
+	"\x02id\x18\x04 \x01(\tR\x02id\x12\"\n" +
+	"\fcoordinators\x18\x05 \x03(\tR\fcoordinators\"d\n" +
 	"\n" +
 	"BootRecord\x12\x1e\n" +
 	"\n" +

@@ -176,7 +176,12 @@ type Command struct {
 	// Definitions of CPU models that a host refers to.
 	Catalogs []*Catalog `protobuf:"bytes,4,rep,name=catalogs,proto3" json:"catalogs,omitempty"`
 	// Set in a leader's first command, and when the epoch or the restoration changes.
-	Term          *Term `protobuf:"bytes,5,opt,name=term,proto3" json:"term,omitempty"`
+	Term *Term `protobuf:"bytes,5,opt,name=term,proto3" json:"term,omitempty"`
+	// Each replaces the one of its name among users or, by its role, among hosts or coordinators. The one
+	// without a role or a name stands for all tokens.
+	Principals []*v1.Principal `protobuf:"bytes,6,rep,name=principals,proto3" json:"principals,omitempty"`
+	// Who changed what. Apply gives each its sequence and time.
+	Audit         []*v1.Event `protobuf:"bytes,7,rep,name=audit,proto3" json:"audit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -242,6 +247,20 @@ func (x *Command) GetCatalogs() []*Catalog {
 func (x *Command) GetTerm() *Term {
 	if x != nil {
 		return x.Term
+	}
+	return nil
+}
+
+func (x *Command) GetPrincipals() []*v1.Principal {
+	if x != nil {
+		return x.Principals
+	}
+	return nil
+}
+
+func (x *Command) GetAudit() []*v1.Event {
+	if x != nil {
+		return x.Audit
 	}
 	return nil
 }
@@ -604,6 +623,8 @@ type SnapshotRecord struct {
 	//	*SnapshotRecord_Object
 	//	*SnapshotRecord_Event
 	//	*SnapshotRecord_Request
+	//	*SnapshotRecord_Principal
+	//	*SnapshotRecord_Audit
 	Item          isSnapshotRecord_Item `protobuf_oneof:"item"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -682,6 +703,24 @@ func (x *SnapshotRecord) GetRequest() *Request {
 	return nil
 }
 
+func (x *SnapshotRecord) GetPrincipal() *v1.Principal {
+	if x != nil {
+		if x, ok := x.Item.(*SnapshotRecord_Principal); ok {
+			return x.Principal
+		}
+	}
+	return nil
+}
+
+func (x *SnapshotRecord) GetAudit() *v1.Event {
+	if x != nil {
+		if x, ok := x.Item.(*SnapshotRecord_Audit); ok {
+			return x.Audit
+		}
+	}
+	return nil
+}
+
 type isSnapshotRecord_Item interface {
 	isSnapshotRecord_Item()
 }
@@ -706,6 +745,16 @@ type SnapshotRecord_Request struct {
 	Request *Request `protobuf:"bytes,4,opt,name=request,proto3,oneof"`
 }
 
+type SnapshotRecord_Principal struct {
+	// A holder of certificates.
+	Principal *v1.Principal `protobuf:"bytes,5,opt,name=principal,proto3,oneof"`
+}
+
+type SnapshotRecord_Audit struct {
+	// A line of the audit trail, oldest first.
+	Audit *v1.Event `protobuf:"bytes,6,opt,name=audit,proto3,oneof"`
+}
+
 func (*SnapshotRecord_Catalog) isSnapshotRecord_Item() {}
 
 func (*SnapshotRecord_Object) isSnapshotRecord_Item() {}
@@ -714,11 +763,15 @@ func (*SnapshotRecord_Event) isSnapshotRecord_Item() {}
 
 func (*SnapshotRecord_Request) isSnapshotRecord_Item() {}
 
+func (*SnapshotRecord_Principal) isSnapshotRecord_Item() {}
+
+func (*SnapshotRecord_Audit) isSnapshotRecord_Item() {}
+
 var File_drover_store_v1_log_proto protoreflect.FileDescriptor
 
 const file_drover_store_v1_log_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/store/v1/log.proto\x12\x0fdrover.store.v1\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/event.proto\x1a\x16drover/v1/object.proto\x1a\x17drover/v1/restore.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd4\x01\n" +
+	"\x19drover/store/v1/log.proto\x12\x0fdrover.store.v1\x1a\x16drover/v1/access.proto\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/event.proto\x1a\x16drover/v1/object.proto\x1a\x17drover/v1/restore.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd4\x01\n" +
 	"\x05Entry\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x124\n" +
@@ -727,13 +780,17 @@ const file_drover_store_v1_log_proto_rawDesc = "" +
 	"\vReplacement\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x12\n" +
-	"\x04last\x18\x03 \x01(\bR\x04last\"\xf8\x01\n" +
+	"\x04last\x18\x03 \x01(\bR\x04last\"\xd6\x02\n" +
 	"\aCommand\x122\n" +
 	"\arequest\x18\x01 \x01(\v2\x18.drover.store.v1.RequestR\arequest\x12.\n" +
 	"\x06writes\x18\x02 \x03(\v2\x16.drover.store.v1.WriteR\x06writes\x12(\n" +
 	"\x06events\x18\x03 \x03(\v2\x10.drover.v1.EventR\x06events\x124\n" +
 	"\bcatalogs\x18\x04 \x03(\v2\x18.drover.store.v1.CatalogR\bcatalogs\x12)\n" +
-	"\x04term\x18\x05 \x01(\v2\x15.drover.store.v1.TermR\x04term\"\x85\x01\n" +
+	"\x04term\x18\x05 \x01(\v2\x15.drover.store.v1.TermR\x04term\x124\n" +
+	"\n" +
+	"principals\x18\x06 \x03(\v2\x14.drover.v1.PrincipalR\n" +
+	"principals\x12&\n" +
+	"\x05audit\x18\a \x03(\v2\x10.drover.v1.EventR\x05audit\"\x85\x01\n" +
 	"\x05Write\x12#\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x0f.drover.v1.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -758,12 +815,14 @@ const file_drover_store_v1_log_proto_rawDesc = "" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12)\n" +
 	"\x04term\x18\x03 \x01(\v2\x15.drover.store.v1.TermR\x04term\x12\x18\n" +
-	"\arecords\x18\x04 \x01(\x04R\arecords\"\xdb\x01\n" +
+	"\arecords\x18\x04 \x01(\x04R\arecords\"\xbb\x02\n" +
 	"\x0eSnapshotRecord\x124\n" +
 	"\acatalog\x18\x01 \x01(\v2\x18.drover.store.v1.CatalogH\x00R\acatalog\x12+\n" +
 	"\x06object\x18\x02 \x01(\v2\x11.drover.v1.ObjectH\x00R\x06object\x12(\n" +
 	"\x05event\x18\x03 \x01(\v2\x10.drover.v1.EventH\x00R\x05event\x124\n" +
-	"\arequest\x18\x04 \x01(\v2\x18.drover.store.v1.RequestH\x00R\arequestB\x06\n" +
+	"\arequest\x18\x04 \x01(\v2\x18.drover.store.v1.RequestH\x00R\arequest\x124\n" +
+	"\tprincipal\x18\x05 \x01(\v2\x14.drover.v1.PrincipalH\x00R\tprincipal\x12(\n" +
+	"\x05audit\x18\x06 \x01(\v2\x10.drover.v1.EventH\x00R\x05auditB\x06\n" +
 	"\x04itemB<Z:github.com/drover-kvm/drover/proto/drover/store/v1;storev1b\x06proto3"
 
 var (
@@ -791,10 +850,11 @@ var file_drover_store_v1_log_proto_goTypes = []any{
 	(*SnapshotRecord)(nil),        // 8: drover.store.v1.SnapshotRecord
 	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
 	(*v1.Event)(nil),              // 10: drover.v1.Event
-	(v1.Kind)(0),                  // 11: drover.v1.Kind
-	(*v1.Object)(nil),             // 12: drover.v1.Object
-	(*v1.CPUCatalog)(nil),         // 13: drover.v1.CPUCatalog
-	(*v1.Restoration)(nil),        // 14: drover.v1.Restoration
+	(*v1.Principal)(nil),          // 11: drover.v1.Principal
+	(v1.Kind)(0),                  // 12: drover.v1.Kind
+	(*v1.Object)(nil),             // 13: drover.v1.Object
+	(*v1.CPUCatalog)(nil),         // 14: drover.v1.CPUCatalog
+	(*v1.Restoration)(nil),        // 15: drover.v1.Restoration
 }
 var file_drover_store_v1_log_proto_depIdxs = []int32{
 	9,  // 0: drover.store.v1.Entry.time:type_name -> google.protobuf.Timestamp
@@ -805,21 +865,25 @@ var file_drover_store_v1_log_proto_depIdxs = []int32{
 	10, // 5: drover.store.v1.Command.events:type_name -> drover.v1.Event
 	5,  // 6: drover.store.v1.Command.catalogs:type_name -> drover.store.v1.Catalog
 	6,  // 7: drover.store.v1.Command.term:type_name -> drover.store.v1.Term
-	11, // 8: drover.store.v1.Write.kind:type_name -> drover.v1.Kind
-	12, // 9: drover.store.v1.Write.object:type_name -> drover.v1.Object
-	13, // 10: drover.store.v1.Catalog.catalog:type_name -> drover.v1.CPUCatalog
-	9,  // 11: drover.store.v1.Term.start_time:type_name -> google.protobuf.Timestamp
-	14, // 12: drover.store.v1.Term.restoration:type_name -> drover.v1.Restoration
-	6,  // 13: drover.store.v1.SnapshotHeader.term:type_name -> drover.store.v1.Term
-	5,  // 14: drover.store.v1.SnapshotRecord.catalog:type_name -> drover.store.v1.Catalog
-	12, // 15: drover.store.v1.SnapshotRecord.object:type_name -> drover.v1.Object
-	10, // 16: drover.store.v1.SnapshotRecord.event:type_name -> drover.v1.Event
-	4,  // 17: drover.store.v1.SnapshotRecord.request:type_name -> drover.store.v1.Request
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	11, // 8: drover.store.v1.Command.principals:type_name -> drover.v1.Principal
+	10, // 9: drover.store.v1.Command.audit:type_name -> drover.v1.Event
+	12, // 10: drover.store.v1.Write.kind:type_name -> drover.v1.Kind
+	13, // 11: drover.store.v1.Write.object:type_name -> drover.v1.Object
+	14, // 12: drover.store.v1.Catalog.catalog:type_name -> drover.v1.CPUCatalog
+	9,  // 13: drover.store.v1.Term.start_time:type_name -> google.protobuf.Timestamp
+	15, // 14: drover.store.v1.Term.restoration:type_name -> drover.v1.Restoration
+	6,  // 15: drover.store.v1.SnapshotHeader.term:type_name -> drover.store.v1.Term
+	5,  // 16: drover.store.v1.SnapshotRecord.catalog:type_name -> drover.store.v1.Catalog
+	13, // 17: drover.store.v1.SnapshotRecord.object:type_name -> drover.v1.Object
+	10, // 18: drover.store.v1.SnapshotRecord.event:type_name -> drover.v1.Event
+	4,  // 19: drover.store.v1.SnapshotRecord.request:type_name -> drover.store.v1.Request
+	11, // 20: drover.store.v1.SnapshotRecord.principal:type_name -> drover.v1.Principal
+	10, // 21: drover.store.v1.SnapshotRecord.audit:type_name -> drover.v1.Event
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_drover_store_v1_log_proto_init() }
@@ -832,6 +896,8 @@ func file_drover_store_v1_log_proto_init() {
 		(*SnapshotRecord_Object)(nil),
 		(*SnapshotRecord_Event)(nil),
 		(*SnapshotRecord_Request)(nil),
+		(*SnapshotRecord_Principal)(nil),
+		(*SnapshotRecord_Audit)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -1,0 +1,159 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/replica"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/pki"
+)
+
+const (
+	// callerHeader describes the caller of a call that is passed on. Only a coordinator is believed.
+	callerHeader = "drover-caller-bin"
+
+	// These bound the watches, consoles and other streams of users on one coordinator.
+	streamsPerUser = 256
+	streamsInAll   = 4096
+)
+
+// caller is whom a call is for.
+type caller struct {
+	pki.Identity
+	Issued time.Time
+}
+
+type callerKey struct{}
+
+func callerOf(ctx context.Context) caller {
+	c, _ := ctx.Value(callerKey{}).(caller)
+	return c
+}
+
+func (c caller) String() string {
+	if c.Role == anonymous {
+		return "a caller without a certificate"
+	}
+	return c.Identity.String()
+}
+
+// check is made again wherever a newer state is at hand than the gate had.
+func (c caller) check(s *state.State) error {
+	if c.Role != anonymous && c.Role != pki.Coordinator && s.Revoked(control.RoleOf(c.Role), c.Name, c.Issued) {
+		return apierror.New(apierror.Forbidden, "the certificate of %s has been revoked; it takes a new token to join again", c)
+	}
+	return nil
+}
+
+// gate lets in the calls that their callers may make, and ends the streams of those who are revoked.
+type gate struct {
+	replica *replica.Replica
+	logger  hclog.Logger
+
+	mu      sync.Mutex
+	streams map[*openStream]bool
+	byUser  map[string]int
+	users   int
+}
+
+type openStream struct {
+	grpc.ServerStream
+	ctx context.Context
+	end context.CancelCauseFunc
+}
+
+func (s *openStream) Context() context.Context { return s.ctx }
+
+func (g *gate) admit(ctx context.Context, method string) (context.Context, error) {
+	var c caller
+	if cert := pki.CallersCertificate(ctx); cert != nil {
+		c.Identity, _ = pki.IdentityOf(cert) // the handshake has checked it
+		if c.Issued = pki.IssueTime(cert); time.Now().After(cert.NotAfter) && c.Role.IsUser() {
+			return nil, apierror.New(apierror.Forbidden, "the certificate of %s has ended since it connected", c)
+		}
+	}
+	if passedOn := metadata.ValueFromIncomingContext(ctx, callerHeader); c.Role == pki.Coordinator && len(passedOn) == 1 {
+		if err := json.Unmarshal([]byte(passedOn[0]), &c); err != nil {
+			return nil, apierror.New(apierror.Invalid, "the header %s: %v", callerHeader, err)
+		}
+	}
+	err := c.check(g.replica.State())
+	if !slices.Contains(rolesFor(method), c.Role) {
+		err = apierror.New(apierror.Forbidden, "%s may not call %s", c, strings.TrimPrefix(method, "/"))
+	}
+	if err != nil {
+		if c.Role.IsUser() { // an agent that has been removed tries every second, and says so in its own log
+			g.logger.Warn("refused a call", "user", c.Name, "role", c.Role, "method", method)
+		}
+		return nil, err
+	}
+	header, err := json.Marshal(c)
+	ctx = leader.WithUser(context.WithValue(ctx, callerKey{}, c), c.Identity)
+	return metadata.AppendToOutgoingContext(ctx, callerHeader, string(header)), err
+}
+
+func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	ctx, err := g.admit(ctx, info.FullMethod)
+	if err != nil {
+		return nil, err
+	}
+	return next(ctx, request)
+}
+
+func (g *gate) stream(server any, inner grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+	ctx, err := g.admit(inner.Context(), info.FullMethod)
+	if err != nil {
+		return err
+	}
+	s := &openStream{ServerStream: inner}
+	s.ctx, s.end = context.WithCancelCause(ctx)
+	defer s.end(nil)
+	if err := g.count(s, 1); err != nil {
+		return err
+	}
+	defer func() { _ = g.count(s, -1) }() // there is no limit to leaving
+	if err = next(server, s); apierror.Reason(context.Cause(s.ctx)) == apierror.Forbidden {
+		return context.Cause(s.ctx)
+	}
+	return err
+}
+
+func (g *gate) count(s *openStream, change int) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c := callerOf(s.ctx); c.Role.IsUser() {
+		if change > 0 && (g.byUser[c.Name] >= streamsPerUser || g.users >= streamsInAll) {
+			return apierror.New(apierror.Limit, "a user may have %d watches and other streams open, and all together %d; close some", streamsPerUser, streamsInAll)
+		}
+		if g.users, g.byUser[c.Name] = g.users+change, g.byUser[c.Name]+change; g.byUser[c.Name] == 0 {
+			delete(g.byUser, c.Name)
+		}
+	}
+	if g.streams[s] = true; change < 0 {
+		delete(g.streams, s)
+	}
+	return nil
+}
+
+// sweep ends the streams of callers who have been revoked.
+func (g *gate) sweep(s *state.State) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for open := range g.streams {
+		if err := callerOf(open.ctx).check(s); err != nil {
+			open.end(err)
+		}
+	}
+}

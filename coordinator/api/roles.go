@@ -1,0 +1,121 @@
+package api
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/pki"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const publicPrefix = "/drover.v1."
+
+// anonymous is the role of a caller without a certificate.
+const anonymous pki.Role = ""
+
+// A coordinator that calls in its own name holds the authority's key, and so is an admin anyway.
+var (
+	admins    = []pki.Role{pki.Admin, pki.Coordinator}
+	operators = append([]pki.Role{pki.Operator}, admins...)
+	viewers   = append([]pki.Role{pki.Viewer}, operators...)
+	hostsOnly = []pki.Role{pki.Host}
+	certified = append([]pki.Role{pki.Host}, viewers...)
+)
+
+// allowed has who may call each method. One that is not here is refused. What an operator may not
+// do with a method that they may call is for package control to say.
+var allowed = map[string][]pki.Role{
+	"ObjectService/Get":    viewers,
+	"ObjectService/List":   viewers,
+	"ObjectService/Watch":  viewers,
+	"ObjectService/Apply":  operators,
+	"ObjectService/Delete": operators,
+
+	"VirtualMachineService/Explain":    viewers,
+	"VirtualMachineService/Start":      operators,
+	"VirtualMachineService/Stop":       operators,
+	"VirtualMachineService/Reboot":     operators,
+	"VirtualMachineService/Migrate":    operators,
+	"VirtualMachineService/Console":    operators,
+	"VirtualMachineService/ConsoleLog": operators,
+	"VirtualMachineService/Adopt":      admins,
+	"VirtualMachineService/Release":    admins,
+
+	"ImageService/Upload": operators,
+
+	"MigrationService/Follow":  viewers,
+	"MigrationService/Cancel":  operators,
+	"MigrationService/Resolve": admins,
+
+	"HostService/Cordon":   operators,
+	"HostService/Uncordon": operators,
+	"HostService/Label":    operators,
+	"HostService/Taint":    operators,
+	"HostService/Fence":    operators,
+
+	"MaintenanceService/Drain":     operators,
+	"MaintenanceService/Rebalance": operators,
+	"MaintenanceService/CancelJob": operators,
+
+	"ClusterService/GetStatus":       viewers,
+	"ClusterService/GetHealth":       viewers,
+	"ClusterService/ListCPUCatalogs": viewers,
+
+	"EventService/ListEvents": viewers,
+	"EventService/ListAudit":  admins,
+
+	"MemberService/ListMembers":        viewers,
+	"MemberService/AddMember":          admins,
+	"MemberService/RemoveMember":       admins,
+	"MemberService/TransferLeadership": admins,
+
+	"SnapshotService/Save":    admins,
+	"SnapshotService/Restore": admins,
+	"SnapshotService/Confirm": admins,
+
+	"AccessService/Join":         append([]pki.Role{anonymous}, certified...),
+	"AccessService/Renew":        {pki.Viewer, pki.Operator, pki.Admin, pki.Host},
+	"AccessService/CreateToken":  admins,
+	"AccessService/RevokeTokens": admins,
+	"AccessService/ListUsers":    admins,
+	"AccessService/RevokeUser":   admins,
+
+	"/drover.node.v1.SessionService/Connect": hostsOnly,
+	"/drover.node.v1.SessionService/Check":   hostsOnly,
+}
+
+func rolesFor(method string) []pki.Role {
+	if strings.HasPrefix(method, "/grpc.health.") || strings.HasPrefix(method, "/grpc.reflection.") {
+		return certified
+	}
+	return allowed[strings.TrimPrefix(method, publicPrefix)]
+}
+
+// hidden stands for a secret.
+const hidden = "(hidden)"
+
+// censor returns an object as a role may see it. It comes before any selector, which could otherwise test a secret.
+func censor(role pki.Role, typed object.Typed) object.Typed {
+	vm, ok := typed.(*droverv1.VirtualMachine)
+	if !ok || role != pki.Viewer {
+		return typed
+	}
+	vm = proto.CloneOf(vm)
+	var secrets []*string
+	for _, spec := range []*droverv1.VirtualMachineSpec{vm.GetSpec(), vm.GetStatus().GetRunningSpec()} {
+		if seed := spec.GetCloudInit(); seed != nil {
+			secrets = append(secrets, &seed.UserData, &seed.NetworkConfig)
+		}
+	}
+	if adoption := vm.GetStatus().GetAdoption(); adoption != nil {
+		secrets = append(secrets, &adoption.Definition) // it may have a display's password
+	}
+	for _, secret := range secrets {
+		if *secret != "" {
+			*secret = hidden
+		}
+	}
+	return vm
+}

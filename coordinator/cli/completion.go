@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// A shell that waits longer than this for a cluster seems to hang.
+const completionTimeout = 2 * time.Second
+
+// namingFlags has the flags whose values are names, with the placeholder that an operand would have.
+var namingFlags = map[string]string{
+	"to": "HOST", "on": "HOST", "host": "HOST", "image": "IMAGE", "flavor": "FLAVOR", "group": "GROUP", "priority-class": "PRIORITYCLASS", "user": "USER", "context": "CONTEXT",
+}
+
+// addCompletion has the shell offer live names. A command's usage line says what its operands are.
+func (a *app) addCompletion(command *cobra.Command) {
+	for flag, placeholder := range namingFlags {
+		if command.LocalFlags().Lookup(flag) != nil {
+			cobra.CheckErr(command.RegisterFlagCompletionFunc(flag, func(c *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+				return a.offer(c.Context(), placeholder, nil, typed)
+			}))
+		}
+	}
+	for _, child := range command.Commands() {
+		a.addCompletion(child)
+	}
+	if !command.HasSubCommands() {
+		command.ValidArgsFunction = func(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			return a.offer(command.Context(), placeholderAfter(command.Use, args), args, typed)
+		}
+	}
+}
+
+// placeholderAfter returns the word of a usage line that stands for the next operand. NAME after a kind becomes that kind.
+func placeholderAfter(use string, args []string) string {
+	var words []string
+	for _, word := range strings.Fields(use)[1:] {
+		if word = strings.Trim(word, "[]"); word == "|" || strings.HasPrefix(word, "-") {
+			break
+		}
+		if words = append(words, word); strings.HasSuffix(word, "...") {
+			break
+		}
+	}
+	i := len(args)
+	if last := len(words) - 1; i > last && (last < 0 || !strings.HasSuffix(words[last], "...")) {
+		return ""
+	}
+	word := strings.TrimSuffix(words[min(i, len(words)-1)], "...")
+	if word == "NAME" && i > 0 {
+		return strings.ToUpper(args[0])
+	}
+	return word
+}
+
+func (a *app) offer(ctx context.Context, placeholder string, given []string, typed string) (offers []string, _ cobra.ShellCompDirective) {
+	if strings.Contains(placeholder, "FILE") || placeholder == "GUEST" {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	ctx, cancel := context.WithTimeout(ctx, completionTimeout)
+	defer cancel()
+	for alternative := range strings.SplitSeq(placeholder, "|") {
+		offers = append(offers, a.namesFor(ctx, alternative)...)
+	}
+	return slices.DeleteFunc(offers, func(name string) bool {
+		return name == "" || !strings.HasPrefix(name, typed) || slices.Contains(given, name)
+	}), cobra.ShellCompDirectiveNoFileComp
+}
+
+// namesFor offers nothing if anything fails, as a shell has no place for an error.
+func (a *app) namesFor(ctx context.Context, placeholder string) (names []string) {
+	switch {
+	case placeholder == strings.ToLower(placeholder):
+		return []string{placeholder}
+	case placeholder == "KIND":
+		for _, kind := range state.Kinds() {
+			names = append(names, kindNames[kind][0])
+		}
+		return names
+	case placeholder == "CONTEXT":
+		if all, err := contextsInUse(); err == nil {
+			return all.names()
+		}
+	}
+	c, err := a.connect()
+	if err != nil {
+		return nil
+	}
+	switch kind, isKind := lookUpKind(placeholder); {
+	case isKind:
+		objects, _ := c.List(ctx, &droverv1.ListRequest{Kind: kind})
+		return namesOf(objects, func(o object.Typed) string { return o.GetMetadata().GetName() })
+	case placeholder == "USER":
+		response, _ := c.Access.ListUsers(ctx, new(droverv1.ListUsersRequest))
+		return namesOf(response.GetUsers(), (*droverv1.Principal).GetName)
+	case placeholder == "COORDINATOR":
+		response, _ := c.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
+		return namesOf(response.GetMembers(), (*droverv1.Member).GetName)
+	default:
+		return nil
+	}
+}
+
+func namesOf[T any](all []T, name func(T) string) (names []string) {
+	for _, one := range all {
+		names = append(names, name(one))
+	}
+	return names
+}

@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/text"
+	"github.com/drover-kvm/drover/pkg/validate"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	stdinName = "standard input"
+
+	maxFile = 16 * quantity.MiB
+	// maxExport allows for what get all writes of the largest cluster.
+	maxExport = 256 * quantity.MiB
+)
+
+// readFile takes "-" for standard input. It also returns what to call the file.
+func (a *app) readFile(path string) (name string, data []byte, err error) {
+	return a.readUpTo(path, maxFile)
+}
+
+func (a *app) readUpTo(path string, limit quantity.Bytes) (name string, data []byte, err error) {
+	if name = path; path == "-" {
+		name = stdinName
+		data, err = text.ReadAll(name, a.stdin, limit)
+	} else {
+		data, err = text.ReadFile(path, limit)
+	}
+	if err != nil {
+		return "", nil, wrongCall{err}
+	}
+	return name, data, nil
+}
+
+// manifests names files, and directories of YAML and JSON files.
+type manifests struct {
+	paths     []string
+	recursive bool
+	limit     quantity.Bytes
+}
+
+func manifestFlags(command *cobra.Command) *manifests {
+	m := &manifests{limit: maxFile}
+	command.Flags().StringArrayVarP(&m.paths, "filename", "f", nil, "a `file`, a directory, or - for standard input")
+	command.Flags().BoolVarP(&m.recursive, "recursive", "R", false, "read the directories in a directory too")
+	return m
+}
+
+// filesAt leaves out hidden entries, such as .git and editors' drafts, and says what else it leaves out.
+func (a *app) filesAt(path string, recursive bool) (files []string, err error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() || path == "-" {
+		return []string{path}, nil //nolint:nilerr // reading it says what is wrong
+	}
+	entries, err := os.ReadDir(path)
+	for _, entry := range entries {
+		switch inner := filepath.Join(path, entry.Name()); {
+		case strings.HasPrefix(entry.Name(), "."):
+		case entry.IsDir() && recursive:
+			more, errMore := a.filesAt(inner, true)
+			files, err = append(files, more...), errors.Join(err, errMore)
+		case entry.IsDir():
+			a.notef("%s is a directory, and is skipped without --recursive", inner)
+		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(inner))):
+			files = append(files, inner)
+		}
+	}
+	return files, err
+}
+
+// readManifests returns the objects, which are all valid.
+func (a *app) readManifests(m manifests) (documents []manifest.Document, failures error) {
+	for _, path := range m.paths {
+		files, err := a.filesAt(path, m.recursive)
+		if err != nil {
+			return nil, wrongCall{err}
+		} else if len(files) == 0 {
+			return nil, wrongf("%s holds no .yaml or .json file", path)
+		}
+		for _, file := range files {
+			var more []manifest.Document
+			name, data, err := a.readUpTo(file, m.limit)
+			if err == nil {
+				more, err = parseManifest(name, data)
+			}
+			documents, failures = append(documents, more...), errors.Join(failures, err)
+		}
+	}
+	return documents, failures
+}
+
+func parseManifest(name string, data []byte) ([]manifest.Document, error) {
+	documents, err := manifest.Read(name, data)
+	for _, document := range documents {
+		violations := validate.Object(document.Object)
+		switch o := document.Object.(type) {
+		case *droverv1.Host:
+			violations = slices.Concat(violations, validate.Resources("status.allocatable", o.GetStatus().GetAllocatable()),
+				validate.Resources("status.capacity", o.GetStatus().GetCapacity()))
+		case *droverv1.VirtualMachine:
+			violations = append(violations, validate.Resources("status.reserved", o.GetStatus().GetReserved())...)
+		}
+		err = errors.Join(err, locate(document, violations))
+	}
+	if err != nil {
+		return nil, wrongCall{err}
+	}
+	return documents, nil
+}
+
+// locate returns violations as errors at their places in a file.
+func locate(document manifest.Document, violations validate.Violations) (err error) {
+	for _, v := range violations {
+		err = errors.Join(err, document.Error(v.Field, v.Message))
+	}
+	return err
+}

@@ -1,0 +1,120 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/pki"
+	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
+)
+
+// WrongCall is an error in a command's arguments.
+type WrongCall struct{ error }
+
+// Wrongf returns one.
+func Wrongf(format string, args ...any) error { return WrongCall{fmt.Errorf(format, args...)} }
+
+// Setup is what the commands that make a daemon's configuration have in common.
+type Setup struct {
+	Name, Advertise, DataDir string
+	noStart                  bool
+}
+
+// SetupFlags declares their flags.
+func SetupFlags(flags *flag.FlagSet) *Setup {
+	s := new(Setup)
+	machine, _ := os.Hostname() // the name is checked
+	machine, _, _ = strings.Cut(strings.ToLower(machine), ".")
+	flags.StringVar(&s.Name, "name", "", "its `name` in the cluster (default: this machine's)")
+	s.Name = machine
+	flags.StringVar(&s.Advertise, "advertise", "", "the `address` at which the others reach it (default: this machine's, on the route to them)")
+	flags.StringVar(&s.DataDir, "data-dir", "", "the `directory` for what it stores (default: under /var/lib/drover)")
+	flags.BoolVar(&s.noStart, "no-start", false, "do not start its systemd service")
+	return s
+}
+
+// FindAddress fills in Advertise from the route to an address. Nothing is sent there.
+func (s *Setup) FindAddress(towards string) error {
+	if s.Advertise != "" {
+		return nil
+	}
+	route, err := net.Dial("udp", client.WithPort(towards, client.DefaultPort))
+	if err != nil {
+		return Wrongf("cannot tell this machine's address (%w); give --advertise", err)
+	}
+	s.Advertise, _, _ = net.SplitHostPort(route.LocalAddr().String())
+	return route.Close()
+}
+
+// Exists reports whether there is such a file.
+func (f File) Exists() bool {
+	_, err := os.Lstat(string(f))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Identity returns where a role's files go beside the configuration, as that names them and as paths.
+func (f File) Identity(role string) (*configv1.TLS, pki.Files, error) {
+	named := &configv1.TLS{Ca: role + "/ca.pem", Cert: role + "/cert.pem", Key: role + "/key.pem"}
+	err := errors.Join(os.MkdirAll(filepath.Dir(string(f)), 0o755), os.MkdirAll(f.Path(role), 0o700))
+	return named, f.Files(named), err
+}
+
+// Write stores a configuration under a comment.
+func (f File) Write(comment string, config proto.Message) error {
+	text, err := manifest.YAML(config)
+	if err != nil {
+		return err
+	}
+	return pki.WriteFile(string(f), append([]byte("# "+comment+"\n"), text...), 0o644)
+}
+
+// Start starts a daemon's service if that would read this file, and otherwise says how to run it.
+func (s *Setup) Start(ctx context.Context, call Call) (started bool, err error) {
+	if s.noStart || !call.Usual || !UnderSystemd() {
+		fmt.Fprintf(call.Stdout, "Start it with: %s --config %s\n", call.Program, call.File)
+		return false, nil
+	}
+	if err := StartUnit(ctx, call.Program); err != nil {
+		return false, err
+	}
+	fmt.Fprintf(call.Stdout, "%s.service is running.\n", call.Program)
+	return true, nil
+}
+
+// TokenFlag declares --token, and returns a way to read it. Other users can see a command's arguments, so it can come on standard input.
+func TokenFlag(flags *flag.FlagSet) func(Call) (string, error) {
+	given := flags.String("token", "", "the `token`, or - to read it from standard input")
+	return func(call Call) (string, error) {
+		if *given == "" || len(call.Args) != 1 {
+			return "", Wrongf("give a coordinator's address and --token, as drover token create prints them")
+		} else if *given != "-" {
+			return *given, nil
+		}
+		token, err := io.ReadAll(io.LimitReader(call.Stdin, 4096))
+		return string(token), err
+	}
+}
+
+// CheckToken refuses a token that is for another role, before it is used up.
+func CheckToken(token string, role pki.Role) error {
+	grant, _, err := pki.ReadToken(token)
+	if err != nil {
+		return WrongCall{err}
+	}
+	if grant.Role != role {
+		return Wrongf("the token is for the role %s; make one with drover token create --role %s", grant.Role, role)
+	}
+	return nil
+}
