@@ -3,13 +3,18 @@
 # make test       run every test; the real-lab tests need root or sudo
 # make test-debian  boot and migrate a full Debian cloud image, which takes minutes
 # make test-faults  every fault in every phase of a migration, on real hosts, which takes longer
+# make test-package  follow docs/install.md in two fresh Debian containers, then upgrade under a guest
 # make sim        play 10,000 seeds of the simulation, or SEEDS=n
 # make build      put the programs in bin/
+# make install    put them, their units and manuals under PREFIX, by default /usr/local
+# make deb, rpm   put packages in dist/, for this machine or for ARCH=amd64 or arm64
 # make lint       run the linters, and check that generated code is current
 # make generate   regenerate Go from proto/
 
 LAB       ?= $(CURDIR)/.lab
 TESTFLAGS ?=
+PREFIX    ?= /usr/local
+ARCH      ?= $(shell go env GOARCH)
 SEEDS     ?= 10000
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
@@ -22,12 +27,24 @@ PROTO_TOOLS   := bin/tools/buf bin/tools/protoc-gen-go bin/include/buf/validate/
 # Debug information is slow to make, and a stack trace does not need it.
 STATIC := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false"
 
-.PHONY: build hooks demo lab lab-down lab-setup test test-debian test-faults sim lint generate clean
+LINK   := -X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)
+
+.PHONY: build install deb rpm staged test-package hooks demo lab lab-down lab-setup test test-debian test-faults sim lint generate clean
 
 build:
 	@echo "Building into bin/" >&2
-	@$(STATIC) go build -ldflags '-X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)' \
-		-o bin/ ./agent/cmd/... ./coordinator/cmd/... ./integration/cmd/...
+	@$(STATIC) go build -ldflags '$(LINK)' -o bin/ ./agent/cmd/... ./coordinator/cmd/... ./integration/cmd/...
+
+install: build
+	@$(STATIC) deploy/package/stage bin bin/install '$(PREFIX)'
+	@deploy/package/install bin/install '$(DESTDIR)' '$(PREFIX)'
+
+staged: build bin/tools/nfpm
+	@$(STATIC) GOARCH=$(ARCH) go build -ldflags '-s $(LINK)' -o bin/$(ARCH)/ ./agent/cmd/... ./coordinator/cmd/...
+	@$(STATIC) deploy/package/stage bin/$(ARCH) bin/stage /usr
+
+deb rpm: staged
+	@ARCH=$(ARCH) deploy/package/build $@ bin/stage '$(VERSION)'
 
 # An agent that the fault tests can stop at an exact step. No other build has the hooks.
 hooks:
@@ -60,15 +77,24 @@ test-debian: lab-setup bin/debian.qcow2
 	DROVER_BIN='$(CURDIR)/bin' DROVER_DEBIAN='$(CURDIR)/bin/debian.qcow2' go test -count=1 -v -timeout 20m -run Debian \
 		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN$(COMMA)DROVER_DEBIAN') ./integration/e2e
 
+# The second set of packages is the upgrade.
+test-package: bin/debian.qcow2
+	@integration/install-packages mmdebstrap systemd-container
+	@$(MAKE) --no-print-directory deb VERSION=0.0.0-test && rm -rf bin/older && mkdir bin/older && mv dist/*.deb bin/older
+	@$(MAKE) --no-print-directory deb
+	$(SUDO) integration/test-package bin/older dist bin/debian.qcow2
+
 bin/debian.qcow2: integration/build-debian
 	@integration/install-packages mmdebstrap mtools fdisk e2fsprogs
 	$(SUDO) integration/build-debian $@
 
-lint: bin/tools/golangci-lint $(PROTO_TOOLS)
+lint: bin/tools/golangci-lint bin/tools/promtool $(PROTO_TOOLS)
 	bin/tools/buf lint proto
 	bin/tools/buf format --diff --exit-code proto
 	rm -rf bin/.generated && bin/tools/buf generate --template .tools/buf.gen.yaml --output bin/.generated
 	diff -r -x '*.proto' proto bin/.generated/proto
+	bin/tools/promtool check rules --lint-fatal deploy/prometheus/alerts.yaml
+	bin/tools/promtool test rules deploy/prometheus/alerts_test.yaml
 	go mod tidy -diff
 	$(STATIC) go vet ./...
 	$(STATIC) bin/tools/golangci-lint run
@@ -78,16 +104,22 @@ generate: $(PROTO_TOOLS)
 	bin/tools/buf generate --template .tools/buf.gen.yaml
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
 
 # Each tool is pinned in a module of its own, so that none of them constrains Drover's dependencies.
 bin/tools/buf: .tools/buf/go.mod
 bin/tools/golangci-lint: .tools/lint/go.mod
 bin/tools/grpcurl: .tools/grpcurl/go.mod
+bin/tools/nfpm: .tools/nfpm/go.mod
 bin/tools/protoc-gen-go: .tools/protoc/go.mod
-bin/tools/buf bin/tools/golangci-lint bin/tools/grpcurl bin/tools/protoc-gen-go:
+bin/tools/buf bin/tools/golangci-lint bin/tools/grpcurl bin/tools/nfpm bin/tools/protoc-gen-go:
 	@echo "Building $(@F)" >&2
 	@GOBIN='$(CURDIR)/bin/tools' $(STATIC) go -C $(<D) install -ldflags='-s -w' tool && touch $@
+
+# Installing Debian's package would start a server, so only this is taken out of it.
+bin/tools/promtool:
+	@mkdir -p $(@D)
+	@if command -v promtool >/dev/null; then ln -s "$$(command -v promtool)" $@; else .tools/fetch-promtool $@; fi
 
 bin/include/buf/validate/validate.proto:
 	go -C .tools/protoc mod download $(PROTOVALIDATE)

@@ -1,0 +1,38 @@
+# For promtool test rules.
+rule_files: [alerts.yaml]
+tests:
+  - name: a leader is lost after five minutes
+    input_series:
+      - {series: 'drover_raft_is_leader{instance="c1"}', values: 1x4 0x10}
+      - {series: 'drover_raft_is_leader{instance="c2"}', values: 0x15}
+    alert_rule_test:
+      - {alertname: DroverNoLeader, eval_time: 5m}
+      - alertname: DroverNoLeader
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No coordinator leads. Guests run on, but nothing is placed, moved or failed over."}
+
+  - name: a concern outlasts a change of leader
+    input_series:
+      - {series: 'drover_concerns{instance="c1",reason="MigrationUnresolved"}', values: 1 1 stale}
+      - {series: 'drover_concerns{instance="c2",reason="MigrationUnresolved"}', values: _ _ 1x5}
+      - {series: 'drover_concerns{instance="c2",reason="FenceFailed"}', values: _ _ 0x5}
+    alert_rule_test:
+      - alertname: DroverNeedsAPerson
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, reason: MigrationUnresolved}
+            exp_annotations: {summary: MigrationUnresolved will not settle by itself. See drover status.}
+
+  - name: only a certificate that exists and ends soon
+    input_series:
+      - {series: 'drover_certificate_expiry_timestamp_seconds{instance="h1",certificate="host"}', values: 864000x70}
+      - {series: 'drover_certificate_expiry_timestamp_seconds{instance="h1",certificate="qemu"}', values: 0x70}
+      - {series: 'drover_certificate_expiry_timestamp_seconds{instance="h2",certificate="host"}', values: 8640000x70}
+    alert_rule_test:
+      - alertname: DroverCertificateEnding
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: h1, certificate: host}
+            exp_annotations: {summary: The host certificate on h1 ends within 30 days.}
