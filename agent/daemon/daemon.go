@@ -90,10 +90,17 @@ func (a *agent) run(ctx context.Context) error {
 	a.tasks.Go(func() { a.answerSurveys(ctx) })
 	a.tasks.Go(func() { service.KeepRenewed(ctx, a.logger, "host", a.renewOwn) })
 	a.tasks.Go(func() { service.KeepRenewed(ctx, a.logger, "qemu", a.renewQEMUs) })
-	a.tasks.Go(func() { service.Supervised(ctx, func() { a.update(func() {}) }) })
 
 	servers, serving := errgroup.WithContext(ctx)
-	servers.Go(func() error { return service.ServeMetrics(serving, a.config.MetricsListen, a.newRegistry()) })
+	servers.Go(func() error {
+		serve, err := service.OpenMetrics(serving, a.config.MetricsListen, a.newRegistry())
+		if err != nil {
+			return err
+		}
+		servers.Go(serve)
+		service.Supervised(serving, func() { a.update(func() {}) })
+		return nil
+	})
 	servers.Go(func() error {
 		server := a.newServer()
 		context.AfterFunc(serving, server.Stop)

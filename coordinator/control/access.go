@@ -94,7 +94,7 @@ func (t *Turn) Enrol(grant pki.Grant, name string, keyDigest []byte, lifetime ti
 	case grant.Name != "" && !before.GetJoinTime().AsTime().Before(grant.Issued):
 		return issued, apierror.New(apierror.Forbidden, "the token has been used; have an admin make another")
 	case grant.Name == "" && taken:
-		return issued, apierror.New(apierror.InUse, "the cluster has a %s already; join under another name or, to replace its key, with a token from drover token create --role %s --name %s", id, grant.Role, name)
+		return issued, apierror.New(apierror.InUse, "the cluster has a %s already; join under another name or, to replace its key, with a token from drover token create --role %s %s", id, grant.Role, name)
 	}
 	err = t.decide(func(d *draft) error {
 		if err := d.CheckGrant(id); err != nil {

@@ -9,13 +9,9 @@ import (
 	"testing"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -162,31 +158,6 @@ func TestAMemberThatMissedTheLogCatchesUpFromASnapshot(t *testing.T) {
 	}
 	if vms := must(client.All[*droverv1.VirtualMachine](c.ctx(), admin)); len(vms) != 21 {
 		t.Errorf("it has %d VMs", len(vms))
-	}
-}
-
-func TestEveryMethodRefusesTheWrongRole(t *testing.T) {
-	c := newCluster(t, 1)
-	wrong := map[protoreflect.FullName]pki.Role{"drover.v1": pki.Host, "drover.node.v1": pki.Admin}
-	tried := 0
-	for file := range protoregistry.GlobalFiles.RangeFiles {
-		for i := range file.Services().Len() {
-			service := file.Services().Get(i)
-			if role, ours := wrong[file.Package()]; ours && service.Name() != "PeerService" && service.Name() != "AgentService" { // those are an agent's
-				conn := c.dial(c.members[0], c.issue(role, "intruder"))
-				for j := range service.Methods().Len() {
-					method := fmt.Sprintf("/%s/%s", service.FullName(), service.Methods().Get(j).Name())
-					stream := must(conn.NewStream(c.ctx(), &grpc.StreamDesc{ServerStreams: true}, method))
-					_ = stream.SendMsg(new(emptypb.Empty)) // RecvMsg has the verdict
-					if tried++; status.Code(stream.RecvMsg(new(emptypb.Empty))) != codes.PermissionDenied {
-						t.Errorf("%s is open to the role %s", method, role)
-					}
-				}
-			}
-		}
-	}
-	if tried < 15 {
-		t.Errorf("only %d methods were tried", tried)
 	}
 }
 

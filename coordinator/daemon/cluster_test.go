@@ -3,9 +3,10 @@ package daemon_test
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -36,6 +37,25 @@ type cluster struct {
 	*testing.T
 	authority *pki.Authority
 	members   []*member
+	log       sharedLog
+}
+
+// sharedLog is what all of the members log, in full detail.
+type sharedLog struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *sharedLog) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *sharedLog) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
 }
 
 type member struct {
@@ -68,7 +88,8 @@ func (c *cluster) newMember(name string) *member {
 		API:               service.Endpoint{Advertise: m.api.Addr().String()},
 		Raft:              service.Endpoint{Advertise: m.raft.Addr().String()},
 		SnapshotThreshold: 4,
-		Logger:            hclog.New(&hclog.LoggerOptions{Output: io.Discard}),
+		Logger:            hclog.New(&hclog.LoggerOptions{Output: &c.log, Level: hclog.Debug}),
+		Authority:         c.authority,
 	}
 	c.members = append(c.members, m)
 	c.Cleanup(func() { m.stop() })
@@ -136,16 +157,20 @@ func (c *cluster) ctx() context.Context {
 
 // admin returns a client of some members, or of all.
 func (c *cluster) admin(members ...*member) *client.Client {
+	return c.clientOf(c.issue(pki.Admin, "test"), members...)
+}
+
+func (c *cluster) clientOf(creds *pki.Credentials, members ...*member) *client.Client {
 	if len(members) == 0 {
 		members = c.members
 	}
-	config := client.Config{Credentials: c.issue(pki.Admin, "test"), Patience: patience}
+	config := client.Config{Credentials: creds, Patience: patience}
 	for _, m := range members {
 		config.Servers = append(config.Servers, m.config.API.Advertise)
 	}
-	admin := must(client.Dial(config))
-	c.Cleanup(func() { _ = admin.Close() })
-	return admin
+	dialled := must(client.Dial(config))
+	c.Cleanup(func() { _ = dialled.Close() })
+	return dialled
 }
 
 // dial returns a bare connection, which retries nothing.

@@ -49,9 +49,13 @@ func Serve(ctx context.Context, config *Config, apiListener, raftListener net.Li
 	server := api.Server{Credentials: config.Credentials, Authority: config.Authority, Replica: member, Office: office, Assessor: assessor, Logger: config.Logger.Named("api")}
 
 	group, ctx := errgroup.WithContext(ctx)
+	serveMetrics, err := service.OpenMetrics(ctx, config.MetricsListen, registry)
+	if err != nil {
+		return errors.Join(err, member.Close())
+	}
 	group.Go(func() error { return member.Run(ctx, office.Lead) })
 	group.Go(func() error { return server.Serve(ctx, apiListener) })
-	group.Go(func() error { return service.ServeMetrics(ctx, config.MetricsListen, registry) })
+	group.Go(serveMetrics)
 	group.Go(func() error { service.KeepRenewed(ctx, config.Logger, "coordinator", config.renew); return nil })
 	group.Go(func() error { service.Supervised(ctx, func() { office.Pulse(ctx) }); return nil })
 	return errors.Join(group.Wait(), member.Close())

@@ -36,21 +36,23 @@ func ReportExpiry(registry prometheus.Registerer, certificate string, end func()
 	}, func() float64 { return float64(max(end().Unix(), 0)) })
 }
 
-// ServeMetrics answers for /metrics at an address, if there is one, until ctx ends.
-func ServeMetrics(ctx context.Context, address string, registry *prometheus.Registry) error {
+// OpenMetrics opens an address, if there is one, and returns what answers for /metrics there until ctx ends.
+func OpenMetrics(ctx context.Context, address string, registry *prometheus.Registry) (serve func() error, err error) {
 	if address == "" {
-		return nil
+		return func() error { return nil }, nil
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
-		return fmt.Errorf("open the port for metrics: %w", err)
+		return nil, fmt.Errorf("open the port for metrics: %w", err)
 	}
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	return func() error {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+		return nil
+	}, nil
 }

@@ -53,7 +53,7 @@ func TestInvalidVMs(t *testing.T) {
 		{"annotations: {a: " + strings.Repeat("x", 70000) + "}", "", "the limit is 64Ki"},
 		{"", "vcpus: 0", "spec.vcpus"},
 		{"", "memory: 512", "a number without a suffix such as Mi or Gi counts bytes"},
-		{"", "memory: 4GB", `"4GB" is not a quantity such as 512Mi or 4Gi`},
+		{"", "memory: 4GB", `"4GB" is not a size such as 512Mi or 4Gi`},
 		{"", "memory: 1e999999999", "is not a quantity"},
 		{"", "memory: 8Ei", "too large"},
 		{"", "resources: {requests: {cpu: -1}}", "spec.resources.requests.cpu: -1 is negative"},
