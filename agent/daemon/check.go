@@ -87,11 +87,12 @@ func (c *checklist) hypervisor(ctx context.Context, config *Config, h hypervisor
 	ctx, cancel := context.WithTimeout(ctx, factsTimeout)
 	defer cancel()
 	facts, err := h.Facts(ctx)
-	if errors.Is(err, hypervisor.ErrUnavailable) {
+	switch {
+	case errors.Is(err, hypervisor.ErrUnavailable):
 		c.item("libvirt", "", err, "install libvirt-daemon-system, and systemctl enable --now libvirtd.socket or, with the modular daemons, virtqemud.socket")
-	} else if err != nil {
+	case err != nil:
 		c.item("libvirt", "", err, "install QEMU for this architecture, mend KVM or set accelerator: emulation, and restart libvirt")
-	} else {
+	default:
 		c.item("libvirt", fmt.Sprintf("%s, with QEMU %s and a CPU like %s", facts.LibvirtVersion, facts.QEMUVersion, facts.CPU.Model), nil, "")
 		return facts
 	}

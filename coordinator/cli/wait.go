@@ -134,6 +134,10 @@ func (a *app) waitFor(ctx context.Context, kind droverv1.Kind, name string, g go
 			if g.deleted {
 				return true, nil
 			}
+			if kind == droverv1.Kind_KIND_HOST { // one that has just joined appears with its first report
+				last = "no host of that name has reported"
+				return false, nil
+			}
 			return false, fmt.Errorf("%s %q not found", object.Noun(kind), name)
 		}
 		phase, message := phaseOf(typed)

@@ -141,8 +141,8 @@ func TestTheAuditTrailNamesWhoAndWhatAndNoSecret(t *testing.T) {
 	}
 	told := fmt.Sprint(must(viewer.List(c.ctx(), list)), must(client.Get[*droverv1.VirtualMachine](c.ctx(), viewer, "web")),
 		must(viewer.ListEvents(c.ctx(), new(droverv1.ListEventsRequest))), must(c.admin().ListAudit(c.ctx(), new(droverv1.ListAuditRequest))))
-	for change := range viewer.Watch(c.ctx(), &droverv1.WatchRequest{Kind: state.KindVM}) {
-		if told += change.String(); change.GetObject() != nil {
+	for change, err := range viewer.Watch(c.ctx(), &droverv1.WatchRequest{Kind: state.KindVM}) {
+		if told += must(change, err).String(); change.GetObject() != nil {
 			break
 		}
 	}

@@ -2,6 +2,7 @@
 rule_files: [alerts.yaml]
 tests:
   - name: a leader is lost after five minutes
+    interval: 1m
     input_series:
       - {series: 'drover_raft_is_leader{instance="c1"}', values: 1x4 0x10}
       - {series: 'drover_raft_is_leader{instance="c2"}', values: 0x15}
@@ -14,6 +15,7 @@ tests:
             exp_annotations: {summary: "No coordinator leads. Guests run on, but nothing is placed, moved or failed over."}
 
   - name: a concern outlasts a change of leader
+    interval: 1m
     input_series:
       - {series: 'drover_concerns{instance="c1",reason="MigrationUnresolved"}', values: 1 1 stale}
       - {series: 'drover_concerns{instance="c2",reason="MigrationUnresolved"}', values: _ _ 1x5}
@@ -26,6 +28,7 @@ tests:
             exp_annotations: {summary: MigrationUnresolved will not settle by itself. See drover status.}
 
   - name: only a certificate that exists and ends soon
+    interval: 1m
     input_series:
       - {series: 'drover_certificate_expiry_timestamp_seconds{instance="h1",certificate="host"}', values: 864000x70}
       - {series: 'drover_certificate_expiry_timestamp_seconds{instance="h1",certificate="qemu"}', values: 0x70}

@@ -64,7 +64,7 @@ func ParseBytes(text string) (Bytes, error) {
 	q, err := parse(text, "512Mi or 4Gi", int64(maxBytes))
 	// Kubernetes takes 512m for half a byte, which nobody has ever meant.
 	if meant := almostBytes.FindStringSubmatch(text); meant != nil && (err != nil || strings.HasSuffix(text, "m")) && !validUnit.MatchString(text) {
-		return 0, fmt.Errorf("%q is not a size such as 512Mi or 4Gi; did you mean %s%si?", text, meant[1], strings.ToUpper(meant[2])) //nolint:staticcheck,revive // it ends in a question
+		return 0, fmt.Errorf("%q is not a size such as 512Mi or 4Gi; did you mean %s%si?", text, meant[1], strings.ToUpper(meant[2])) //nolint:revive // it ends in a question
 	}
 	if err != nil {
 		return 0, err
