@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"strings"
@@ -51,8 +52,16 @@ type Config struct {
 	Reserved                        quantity.Resources
 	CPUOvercommit, MemoryOvercommit float64
 	Logger                          hclog.Logger
-	// BootID is the kernel's, and not from the file.
-	BootID string
+	Machine
+}
+
+// Machine is what an agent takes from the machine and not from its file, so that a simulation can stand in for it.
+type Machine struct {
+	BootID     string
+	Sys        fs.FS
+	ConsoleDir string
+	// SharesDisk is for thousands of agents on one disk. Their journals do not wait for it.
+	SharesDisk bool
 }
 
 // LoadConfig reads a configuration file.
@@ -74,7 +83,8 @@ func LoadConfig(path string) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("tell this boot of the host from others: %w", err)
 	}
-	config.BootID = strings.TrimSpace(string(boot))
+	// Consoles are recorded beside libvirt's own logs, where its security policies let them be written.
+	config.Machine = Machine{BootID: strings.TrimSpace(string(boot)), Sys: os.DirFS("/sys"), ConsoleDir: "/var/log/libvirt/qemu"}
 	if err := config.readAllowance(file, given); err != nil {
 		return nil, err
 	}

@@ -68,6 +68,9 @@ func Run(ctx context.Context, config *Config, h hypervisor.Hypervisor) error {
 	if err != nil {
 		return err
 	}
+	if config.SharesDisk {
+		j.StopSyncing()
+	}
 	a := &agent{config: config, hypervisor: h, journal: j, epoch: j.Epoch(), logger: config.Logger, workers: map[string]*worker{}, ends: map[string]*end{}}
 	a.roster = &nodev1.Roster{Coordinators: j.Coordinators()}
 	return errors.Join(a.run(ctx), j.Close())
@@ -93,7 +96,7 @@ func (a *agent) run(ctx context.Context) error {
 
 	servers, serving := errgroup.WithContext(ctx)
 	servers.Go(func() error {
-		serve, err := service.OpenMetrics(serving, a.config.MetricsListen, a.newRegistry())
+		serve, err := service.OpenMetrics(serving, a.config.MetricsListen, a.newRegistry(), nil)
 		if err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -143,7 +142,7 @@ func (a *agent) describeHost(ctx context.Context, facts *hypervisor.Facts, forei
 		AgentVersion:      version.String(),
 		LibvirtVersion:    facts.LibvirtVersion,
 		QemuVersion:       facts.QEMUVersion,
-		Hardware:          hardware.Labels(os.DirFS("/sys")),
+		Hardware:          hardware.Labels(a.config.Sys),
 	}
 	if foreign > 0 {
 		host.ForeignMemory = foreign.String()

@@ -129,7 +129,7 @@ func (s *agentServer) Attach(stream nodev1.AgentService_AttachServer) error {
 }
 
 func (s *agentServer) Tail(ctx context.Context, request *nodev1.TailRequest) (*nodev1.TailResponse, error) {
-	path := consoleLog(request.GetName())
+	path := s.consoleLog(request.GetName())
 	if live, err := s.hypervisor.XML(ctx, request.GetUid()); err == nil && s.own(request.GetUid()) == nil {
 		if path = domain.ConsoleLog(live); path == "" {
 			return nil, refusal(errors.New("its adopted domain does not record its console"))

@@ -19,9 +19,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// consoleLog is beside libvirt's own log of the domain, where its security policies let it be written.
-func consoleLog(name string) string {
-	return filepath.Join("/var/log/libvirt/qemu", filepath.Base(name)+"-serial.log")
+func (a *agent) consoleLog(name string) string {
+	return filepath.Join(a.config.ConsoleDir, filepath.Base(name)+"-serial.log")
 }
 
 func (a *agent) pool(name string) (storage.Pool, error) {
@@ -71,7 +70,7 @@ func (a *agent) file(volume volumeName) (string, error) {
 func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) (site *domain.Site, err error) {
 	spec := vm.GetSpec()
 	site = &domain.Site{
-		Accelerator: a.config.Accelerator, CPU: &facts.CPU, ConsoleLog: consoleLog(vm.GetName()),
+		Accelerator: a.config.Accelerator, CPU: &facts.CPU, ConsoleLog: a.consoleLog(vm.GetName()),
 		Sources: map[string]domain.Source{}, Bridges: map[string]string{},
 	}
 	// libvirt makes the directory only after it has opened the console's file.

@@ -82,6 +82,9 @@ func (j *Journal) readHeader(host string) error {
 	return nil
 }
 
+// StopSyncing is for a simulated host, whose guests do not outlive its process. It is called before any other method.
+func (j *Journal) StopSyncing() { j.db.NoSync, j.db.NoGrowSync = true, true }
+
 // Close releases the file.
 func (j *Journal) Close() error { return j.db.Close() }
 

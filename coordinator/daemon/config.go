@@ -38,6 +38,7 @@ type Config struct {
 	// Authority is nil without its key.
 	Authority     *pki.Authority
 	MetricsListen string
+	Profiling     bool
 	Logger        hclog.Logger
 }
 
@@ -51,6 +52,7 @@ func LoadConfig(path string) (*Config, error) {
 	config := &Config{
 		DataDir:           file.Path(cmp.Or(given.GetDataDir(), defaultDataDir)),
 		SnapshotThreshold: cmp.Or(given.GetSnapshotThreshold(), defaultSnapshotThreshold),
+		Profiling:         given.GetProfiling(),
 		Logger:            service.NewLogger("coordinator", given.GetLogLevel(), given.GetLogFormat()),
 	}
 	config.Fencing = fence.File(file.Path(given.GetFencingFile()))

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/pprof"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -49,7 +51,7 @@ func Serve(ctx context.Context, config *Config, apiListener, raftListener net.Li
 	server := api.Server{Credentials: config.Credentials, Authority: config.Authority, Replica: member, Office: office, Assessor: assessor, Logger: config.Logger.Named("api")}
 
 	group, ctx := errgroup.WithContext(ctx)
-	serveMetrics, err := service.OpenMetrics(ctx, config.MetricsListen, registry)
+	serveMetrics, err := service.OpenMetrics(ctx, config.MetricsListen, registry, config.profiles())
 	if err != nil {
 		return errors.Join(err, member.Close())
 	}
@@ -59,6 +61,16 @@ func Serve(ctx context.Context, config *Config, apiListener, raftListener net.Li
 	group.Go(func() error { service.KeepRenewed(ctx, config.Logger, "coordinator", config.renew); return nil })
 	group.Go(func() error { service.Supervised(ctx, func() { office.Pulse(ctx) }); return nil })
 	return errors.Join(group.Wait(), member.Close())
+}
+
+func (c *Config) profiles() http.Handler {
+	if !c.Profiling {
+		return nil
+	}
+	routes := http.NewServeMux()
+	routes.HandleFunc("/debug/pprof/", pprof.Index)
+	routes.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	return routes
 }
 
 // renew has a coordinator sign its own next certificate.

@@ -15,6 +15,7 @@ import (
 const (
 	coordinatorConfig = "coordinator.yaml"
 	agentConfig       = "agent.yaml"
+	authorityKeyFile  = "ca.key"
 
 	// snapshotThreshold is so low that even a short session restarts from a snapshot.
 	snapshotThreshold = 16
@@ -25,8 +26,11 @@ func (l *Lab) furnishCoordinator(authority *pki.Authority, name string) error {
 		return err
 	}
 	_, key := authority.Files()
-	if err := pki.WriteFile(l.dir.coordinator(name, "ca.key"), key, 0o600); err != nil {
+	if err := pki.WriteFile(l.dir.coordinator(name, authorityKeyFile), key, 0o600); err != nil {
 		return err
+	}
+	if l.Simulated() {
+		return writeConfig(l.dir.coordinator(name, coordinatorConfig), l.configureSimulated(name))
 	}
 	config := &configv1.Coordinator{
 		DataDir:             inside.coordinator(name, "data"),
@@ -34,7 +38,7 @@ func (l *Lab) furnishCoordinator(authority *pki.Authority, name string) error {
 		Api:                 &configv1.Endpoint{Listen: l.endpoint(name, apiPort).String()},
 		Raft:                &configv1.Endpoint{Listen: l.endpoint(name, raftPort).String()},
 		SnapshotThreshold:   snapshotThreshold,
-		AuthorityKey:        inside.coordinator(name, "ca.key"),
+		AuthorityKey:        inside.coordinator(name, authorityKeyFile),
 		CertificateLifetime: durationpb.New(authority.Lifetime),
 		MetricsListen:       l.Address(name).String(),
 		FencingFile:         inside.path(coordinatorsDir, fencingConfig),

@@ -68,6 +68,9 @@ func (l *Lab) DialContext(ctx context.Context, network, address string) (net.Con
 }
 
 func (l *Lab) door(ctx context.Context, name string) (place.Door, error) {
+	if err := l.refuseSimulated("enter " + name); err != nil {
+		return 0, err
+	}
 	if !l.Address(name).IsValid() {
 		return 0, fmt.Errorf("the lab has no place %q; it has %s", name, strings.Join(l.places(), ", "))
 	}

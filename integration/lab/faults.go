@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,15 @@ func (l *Lab) ReviveAs(ctx context.Context, host Host) error {
 	return l.revive(ctx, t, down)
 }
 
+// PID returns the ID of a daemon's process.
+func (l *Lab) PID(ctx context.Context, t Target) (int, error) {
+	s, err := l.status(ctx)
+	if err == nil && !s.running(t) {
+		err = fmt.Errorf("%s is not running", t)
+	}
+	return s.daemons[t.id()].PID, err
+}
+
 // toRevive returns the daemons that reviving t starts.
 func (l *Lab) toRevive(ctx context.Context, t Target) ([]Target, error) {
 	if err := l.check(t); err != nil {
@@ -75,7 +85,7 @@ func (l *Lab) toRevive(ctx context.Context, t Target) ([]Target, error) {
 		return []Target{Agent(t.name), Libvirtd(t.name)}, nil
 	case s.running(t):
 		return nil, fmt.Errorf("%s is running already", t)
-	case t.kind != coordinatorKind && !s.hostUp(t.name):
+	case t.kind != coordinatorKind && t != Fleet() && !s.hostUp(t.name):
 		return nil, fmt.Errorf("%s cannot run while its host is down; revive %s", t, WholeHost(t.name))
 	}
 	return []Target{t}, nil
@@ -84,7 +94,7 @@ func (l *Lab) toRevive(ctx context.Context, t Target) ([]Target, error) {
 func (l *Lab) revive(ctx context.Context, t Target, down []Target) error {
 	if down[0].kind != coordinatorKind {
 		// Otherwise the Ready that ends the wait could date from before the kill.
-		if err := l.awaitMissed(ctx, t.name); err != nil {
+		if err := l.awaitMissed(ctx, cmp.Or(t.name, l.plan.Hosts[0])); err != nil {
 			return err
 		}
 	}

@@ -90,6 +90,10 @@ func (l *Lab) Guest(name string, options ...GuestOption) (*droverv1.VirtualMachi
 	if err != nil {
 		return nil, err
 	}
+	if l.Simulated() {
+		spec.Boot, spec.Interfaces = nil, nil
+		return &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: name}, Spec: spec}, nil
+	}
 	spec.Boot.Cmdline = fmt.Sprintf("%s %s=%s", kernelParameters, guest.AddressParameter, netip.PrefixFrom(address, prefixLength))
 	return &droverv1.VirtualMachine{
 		Metadata: &droverv1.ObjectMeta{Name: name, Annotations: map[string]string{AddressAnnotation: address.String()}},

@@ -11,6 +11,9 @@
 //	                  c1 … coordinators               hosts: libvirtd, QEMU, agent
 //
 // This package decides what runs where. Package supervisor runs it, in the namespaces of package place.
+//
+// A simulated lab has the same directory, supervisor and coordinators, but no namespaces, and one process
+// of package fleet in place of the hosts.
 package lab
 
 import (
@@ -26,6 +29,7 @@ import (
 	"github.com/drover-kvm/drover/integration/lab/supervisor"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -47,6 +51,8 @@ type plan struct {
 	Coordinators []string
 	// Servers are the coordinators' addresses on the machine's loopback.
 	Servers []string
+	// FirstPort is set in a simulated lab, whose coordinators listen there themselves.
+	FirstPort uint16
 }
 
 // Open finds the lab that Up started in dir.
@@ -92,6 +98,14 @@ func (l *Lab) Servers() []string { return slices.Clone(l.plan.Servers) }
 
 // Accelerator is what executes the lab's guests.
 func (l *Lab) Accelerator() droverv1.Accelerator { return l.plan.Accelerator }
+
+// Engine is Accelerator in a word, or "simulated".
+func (l *Lab) Engine() string {
+	if l.Simulated() {
+		return "simulated"
+	}
+	return spelling.Of(l.plan.Accelerator)
+}
 
 // Admin names the files of a certificate with the admin role.
 func (l *Lab) Admin() pki.Files { return credentialsIn(l.dir.path(adminDir)) }

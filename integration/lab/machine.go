@@ -67,8 +67,8 @@ func hasQEMUDriver() bool {
 	})
 }
 
-func checkPrograms(binDir string) error {
-	for _, name := range []string{labProgram, guestProgram, agentProgram, coordinatorProgram} {
+func checkPrograms(binDir string, names ...string) error {
+	for _, name := range names {
 		if _, err := exec.LookPath(filepath.Join(binDir, name)); err != nil {
 			return fmt.Errorf("the lab needs the program %s in %s; run: make build", name, binDir)
 		}

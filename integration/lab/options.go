@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/drover-kvm/drover/integration/fleet"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -26,6 +27,8 @@ type Options struct {
 	KernelDir string
 	// Hosts default to DefaultHosts.
 	Hosts []Host
+	// Simulated is a number of hosts that run no guests, in place of Hosts. Such a lab needs neither root nor libvirt.
+	Simulated int
 	// Coordinators is 1, 3 or 5. Default: 3.
 	Coordinators int
 	// Accelerator is used without question. Default: KVM if the guest boots on it, else emulation.
@@ -90,7 +93,7 @@ func (o Options) complete() (Options, error) {
 	if o.Coordinators == 0 {
 		o.Coordinators = 3
 	}
-	if len(o.Hosts) == 0 {
+	if len(o.Hosts) == 0 && o.Simulated == 0 {
 		o.Hosts = DefaultHosts()
 	}
 	if o.BinDir == "" {
@@ -113,6 +116,12 @@ func (o Options) validate() error {
 		return usagef("a lab has 1, 3 or 5 coordinators, not %d", o.Coordinators)
 	case o.Lifetime < 0:
 		return usagef("a lab's lifetime cannot be negative, and %s is", o.Lifetime)
+	case o.Simulated != 0 && len(o.Hosts) > 0:
+		return usagef("a lab's hosts are either named or simulated, not both")
+	case o.Simulated != 0:
+		if err := fleet.CheckSize(o.Simulated); err != nil {
+			return UsageError(err.Error())
+		}
 	case len(o.Hosts) > maxHosts:
 		return usagef("a lab's switch has ports for %d hosts, not %d", maxHosts, len(o.Hosts))
 	}

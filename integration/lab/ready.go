@@ -12,6 +12,7 @@ import (
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/drover-kvm/drover/integration/lab/supervisor"
+	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/pki"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -67,10 +68,14 @@ func (l *Lab) awaitReady(ctx context.Context, daemons ...Target) error {
 					return hopeless{fmt.Errorf("%s ended with %s", d, exit)}
 				}
 			}
-			if t.kind == coordinatorKind {
+			switch t.kind {
+			case coordinatorKind:
 				return l.coordinatorReady(ctx, s, t.name)
+			case fleetKind:
+				return l.fleetReady(ctx)
+			default:
+				return l.hostReady(ctx, s, t)
 			}
-			return l.hostReady(ctx, s, t)
 		})
 		if err != nil && ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -141,13 +146,11 @@ func (l *Lab) hostStatus(ctx context.Context, name string) (*droverv1.HostStatus
 		return nil, hopeless{err}
 	}
 	defer func() { _ = c.Close() }()
-	hosts, err := client.All[*droverv1.Host](ctx, c)
-	for _, host := range hosts {
-		if host.GetMetadata().GetName() == name {
-			return host.GetStatus(), nil
-		}
+	host, err := client.Get[*droverv1.Host](ctx, c, name)
+	if apierror.Reason(err) == apierror.NotFound {
+		return nil, nil
 	}
-	return nil, err
+	return host.GetStatus(), err
 }
 
 // Leader returns the name of the coordinator that leads, waiting for an election if need be.

@@ -24,6 +24,7 @@ const (
 	hostKind        kind = "host"
 	coordinatorKind kind = "coordinator"
 	leaderKind      kind = "leader"
+	fleetKind       kind = "fleet"
 )
 
 // Agent is the agent of a host. Guests outlive it.
@@ -41,14 +42,17 @@ func Coordinator(name string) Target { return Target{coordinatorKind, name} }
 // Leader is the coordinator that leads when killing, and every coordinator that is down when reviving.
 func Leader() Target { return Target{kind: leaderKind} }
 
+// Fleet is all the hosts of a simulated lab, guests included.
+func Fleet() Target { return Target{kind: fleetKind} }
+
 // ParseTarget reads what String writes.
 func ParseTarget(text string) (Target, error) {
 	prefix, name, _ := strings.Cut(text, "/")
 	t := Target{kind(prefix), name}
-	if text == Leader().String() || name != "" && slices.Contains([]kind{agentKind, libvirtdKind, hostKind, coordinatorKind}, t.kind) {
+	if text == Leader().String() || text == Fleet().String() || name != "" && slices.Contains([]kind{agentKind, libvirtdKind, hostKind, coordinatorKind}, t.kind) {
 		return t, nil
 	}
-	return Target{}, usagef("%q is not a target; use agent/HOST, libvirtd/HOST, host/HOST, coordinator/NAME or leader", text)
+	return Target{}, usagef("%q is not a target; use agent/HOST, libvirtd/HOST, host/HOST, coordinator/NAME, leader or fleet", text)
 }
 
 // Name is that of the target's host or coordinator.
@@ -60,7 +64,7 @@ func (t Target) id() supervisor.DaemonID {
 	return supervisor.DaemonID{Place: t.name, Name: string(t.kind)}
 }
 
-func (t Target) logName() string { return string(t.kind) + "-" + t.name }
+func (t Target) logName() string { return strings.Replace(t.String(), "/", "-", 1) }
 
 // check refuses a target that this lab does not have.
 func (l *Lab) check(t Target) error {
@@ -68,7 +72,13 @@ func (l *Lab) check(t Target) error {
 	if t.kind == coordinatorKind {
 		what, names = coordinatorKind, l.plan.Coordinators
 	}
-	if t != Leader() && !slices.Contains(names, t.name) {
+	switch {
+	case t == Leader() || t == Fleet() && l.Simulated():
+	case t == Fleet():
+		return usagef("only a simulated lab has a fleet; name a host")
+	case what == hostKind && l.Simulated():
+		return usagef("simulated hosts share one process, the target fleet")
+	case !slices.Contains(names, t.name):
 		return fmt.Errorf("the lab has no %s %q; it has %s", what, t.name, strings.Join(names, ", "))
 	}
 	return nil
@@ -81,6 +91,9 @@ func (l *Lab) daemons() []Target {
 	for _, name := range l.plan.Coordinators {
 		all = append(all, Coordinator(name))
 	}
+	if l.Simulated() {
+		return append(all, Fleet())
+	}
 	for _, name := range l.plan.Hosts {
 		all = append(all, Agent(name), Libvirtd(name))
 	}
@@ -89,6 +102,9 @@ func (l *Lab) daemons() []Target {
 
 // spawn starts one of those.
 func (l *Lab) spawn(ctx context.Context, t Target) error {
+	if l.Simulated() {
+		return l.spawnSimulated(ctx, t)
+	}
 	command := map[kind][]string{
 		libvirtdKind:    {l.plan.Libvirtd},
 		agentKind:       {l.plan.Agent, "--config", inside.host(t.name, agentConfig)},

@@ -14,7 +14,6 @@ import (
 
 	"github.com/drover-kvm/drover/integration/lab/supervisor"
 	"github.com/drover-kvm/drover/pkg/pki"
-	"github.com/drover-kvm/drover/pkg/spelling"
 )
 
 // Up starts a lab, and returns once every coordinator serves and every host is Ready. If it fails or
@@ -28,23 +27,13 @@ func Up(ctx context.Context, options Options) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(CheckMachine(), checkPrograms(o.BinDir)); err != nil {
-		return nil, err
+	l.plan = plan{BinDir: o.BinDir, Coordinators: coordinatorNames(o.Coordinators)}
+	if o.Simulated > 0 {
+		err = l.planSimulated(o)
+	} else {
+		err = l.planHosts(ctx, o)
 	}
-	l.plan = plan{
-		BinDir:       o.BinDir,
-		Agent:        filepath.Join(o.BinDir, agentProgram),
-		Libvirtd:     systemProgram("libvirtd"),
-		QEMU:         systemProgram(qemuProgram),
-		Coordinators: coordinatorNames(o.Coordinators),
-	}
-	if o.Hooks {
-		l.plan.Agent = filepath.Join(o.BinDir, hooksDir, agentProgram)
-	}
-	for _, host := range o.Hosts {
-		l.plan.Hosts = append(l.plan.Hosts, host.Name)
-	}
-	if err := checkFeatures(ctx, l.plan.QEMU, o.Hosts...); err != nil {
+	if err != nil {
 		return nil, err
 	}
 
@@ -62,16 +51,25 @@ func Up(ctx context.Context, options Options) (*Lab, error) {
 	return l, nil
 }
 
+func (l *Lab) planHosts(ctx context.Context, o Options) error {
+	if err := errors.Join(CheckMachine(), checkPrograms(o.BinDir, labProgram, guestProgram, agentProgram, coordinatorProgram)); err != nil {
+		return err
+	}
+	l.plan.Agent, l.plan.Libvirtd, l.plan.QEMU = filepath.Join(o.BinDir, agentProgram), systemProgram("libvirtd"), systemProgram(qemuProgram)
+	if o.Hooks {
+		l.plan.Agent = filepath.Join(o.BinDir, hooksDir, agentProgram)
+	}
+	for _, host := range o.Hosts {
+		l.plan.Hosts = append(l.plan.Hosts, host.Name)
+	}
+	return checkFeatures(ctx, l.plan.QEMU, o.Hosts...)
+}
+
 // furnish writes all that the lab's processes will read.
 func (l *Lab) furnish(ctx context.Context, o Options) error {
 	if err := os.Mkdir(l.dir.path(logsDir), 0o755); err != nil {
 		return err
 	}
-	if err := l.stockPool(ctx, o); err != nil {
-		return err
-	}
-	l.plan.Accelerator = l.chooseAccelerator(ctx, o)
-
 	authority, err := pki.NewAuthority()
 	if err != nil {
 		return err
@@ -85,6 +83,13 @@ func (l *Lab) furnish(ctx context.Context, o Options) error {
 			return err
 		}
 	}
+	if l.Simulated() {
+		return nil
+	}
+	if err := l.stockPool(ctx, o); err != nil {
+		return err
+	}
+	l.plan.Accelerator = l.chooseAccelerator(ctx, o)
 	if err := l.furnishFencing(); err != nil {
 		return err
 	}
@@ -109,7 +114,7 @@ func issue(authority *pki.Authority, id pki.Identity, dir string) error {
 }
 
 func (l *Lab) launch(ctx context.Context, o Options, c *claim) error {
-	o.Log.Info("starting", "hosts", len(l.plan.Hosts), "coordinators", len(l.plan.Coordinators), "accelerator", spelling.Of(l.plan.Accelerator))
+	o.Log.Info("starting", "hosts", len(l.plan.Hosts), "coordinators", len(l.plan.Coordinators), "guests", l.Engine())
 	launched := time.Now()
 	lifeline, err := l.launchSupervisor(c, o.Lifetime)
 	if err != nil {
@@ -133,6 +138,9 @@ func (l *Lab) launch(ctx context.Context, o Options, c *claim) error {
 }
 
 func (l *Lab) boot(ctx context.Context) error {
+	if l.Simulated() {
+		return l.bootSimulated(ctx)
+	}
 	if err := l.supervisor.Boot(ctx, l.site(Net)); err != nil {
 		return err
 	}

@@ -88,6 +88,21 @@ func (o *outgoing) fail(why string) {
 func (h *Host) Pump(reaches func(address string) bool) {
 	h.fleet.mu.Lock()
 	defer h.fleet.mu.Unlock()
+	h.pump(reaches)
+}
+
+// Pump moves on the migrations that agents are driving, in no order.
+func (f *Fleet) Pump() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, h := range f.hosts {
+		if len(h.connections) > 0 {
+			h.pump(nil)
+		}
+	}
+}
+
+func (h *Host) pump(reaches func(address string) bool) {
 	for _, d := range slices.Clone(h.domains) {
 		if o := d.job; o != nil && o.copy != nil && (reaches == nil || reaches(o.peer.address)) {
 			o.pump()

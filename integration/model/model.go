@@ -232,7 +232,11 @@ func (h *Host) Marked(context.Context) ([]string, error) {
 
 // Create implements hypervisor.Hypervisor.
 func (h *Host) Create(_ context.Context, definition string) error {
-	_, err := call(h, func() (*domain, error) {
+	definition, err := withLiveCPU(definition, &h.facts.CPU)
+	if err != nil {
+		return err
+	}
+	_, err = call(h, func() (*domain, error) {
 		d, err := h.add(definition)
 		if err == nil {
 			h.fleet.boots++

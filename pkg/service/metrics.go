@@ -37,7 +37,8 @@ func ReportExpiry(registry prometheus.Registerer, certificate string, end func()
 }
 
 // OpenMetrics opens an address, if there is one, and returns what answers for /metrics there until ctx ends.
-func OpenMetrics(ctx context.Context, address string, registry *prometheus.Registry) (serve func() error, err error) {
+// profiles, unless it is nil, gets what is under /debug/pprof.
+func OpenMetrics(ctx context.Context, address string, registry *prometheus.Registry, profiles http.Handler) (serve func() error, err error) {
 	if address == "" {
 		return func() error { return nil }, nil
 	}
@@ -47,6 +48,9 @@ func OpenMetrics(ctx context.Context, address string, registry *prometheus.Regis
 	}
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	if profiles != nil {
+		routes.Handle("GET /debug/pprof/", profiles)
+	}
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	return func() error {

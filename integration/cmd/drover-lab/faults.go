@@ -13,6 +13,7 @@ const targets = `TARGET is one of:
   libvirtd/HOST      the host's libvirtd; its guests run on
   host/HOST          everything on the host, guests included
   coordinator/NAME   one coordinator
+  fleet              all the hosts of a simulated lab, guests included
   leader             `
 
 func killCommand(dir *string) *cobra.Command {

@@ -23,6 +23,21 @@ func superviseCommand(dir *string) *cobra.Command {
 	return cmd
 }
 
+func fleetCommand(dir *string) *cobra.Command {
+	return &cobra.Command{
+		Use:    lab.FleetCommand,
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			l, err := lab.Open(*dir)
+			if err != nil {
+				return err
+			}
+			return l.RunFleet(cmd.Context())
+		},
+	}
+}
+
 func initCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    lab.InitCommand,

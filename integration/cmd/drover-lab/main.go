@@ -46,6 +46,7 @@ func rootCommand() *cobra.Command {
 		fenceAgentCommand(dir),
 		kernelCommand(dir),
 		superviseCommand(dir),
+		fleetCommand(dir),
 		initCommand(),
 	)
 	return root

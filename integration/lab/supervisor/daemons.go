@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+
+	"golang.org/x/sys/unix"
 )
 
 // DaemonID names a daemon within its place.
@@ -11,7 +13,9 @@ type DaemonID struct{ Place, Name string }
 
 // Daemon is a program that runs in a place.
 type Daemon struct {
-	ID      DaemonID
+	ID DaemonID
+	// Bare runs it on the machine itself, which takes no privilege. Its place is then only a name.
+	Bare    bool
 	Command []string
 	Env     []string
 	// Log is the file that its output is appended to.
@@ -21,6 +25,7 @@ type Daemon struct {
 // State is how a daemon is doing. The zero State is that of one which is not running.
 type State struct {
 	Running bool
+	PID     int
 	// Exit says how it ended, if it was not told to.
 	Exit string
 }
@@ -39,13 +44,16 @@ func (p *process) state() State {
 	case <-p.ended:
 		return State{Exit: p.cmd.ProcessState.String()}
 	default:
-		return State{Running: true}
+		return State{Running: true, PID: p.cmd.Process.Pid}
 	}
 }
 
 func (s *service) Spawn(d Daemon, _ *none) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if d.Bare && s.sites[d.ID.Place] == nil {
+		s.sites[d.ID.Place] = &site{daemons: map[string]*process{}}
+	}
 	site, err := s.site(d.ID.Place)
 	if err != nil {
 		return err
@@ -60,7 +68,13 @@ func (s *service) Spawn(d Daemon, _ *none) error {
 	defer func() { _ = output.Close() }()
 	cmd := exec.Command(d.Command[0], d.Command[1:]...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = d.Env, output, output
-	if err := site.place.Door().Start(cmd); err != nil {
+	if d.Bare {
+		cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{s.lock}, &unix.SysProcAttr{Pdeathsig: unix.SIGKILL}
+		err = cmd.Start()
+	} else {
+		err = site.place.Door().Start(cmd)
+	}
+	if err != nil {
 		return fmt.Errorf("start %s on %s: %w", d.ID.Name, d.ID.Place, err)
 	}
 

@@ -20,13 +20,26 @@ type Site struct {
 // site is a Site that runs.
 type site struct {
 	address netip.Prefix
+	// place is nil for bare daemons.
 	place   *place.Place
 	daemons map[string]*process
 }
 
+func (s *site) kill() {
+	if s.place != nil {
+		s.place.Kill()
+		return
+	}
+	for _, daemon := range s.daemons {
+		_ = daemon.cmd.Process.Kill() // it fails only for one that has ended
+	}
+}
+
 // wait returns once a site that was killed is empty.
 func (s *site) wait() {
-	<-s.place.Ended()
+	if s.place != nil {
+		<-s.place.Ended()
+	}
 	for _, daemon := range s.daemons {
 		<-daemon.ended
 	}
@@ -64,7 +77,7 @@ func (s *service) halt(name string) error {
 	if err != nil {
 		return err
 	}
-	site.place.Kill()
+	site.kill()
 	site.wait()
 	delete(s.sites, name)
 	s.config.Log.Info("killed a place", "place", name)

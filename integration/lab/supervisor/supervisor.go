@@ -119,7 +119,7 @@ func Run(ctx context.Context, config Config) error {
 	config.Log.Info("stopping", "cause", cause)
 	s.mu.Lock() // For good: nothing may start from here on.
 	for _, site := range s.sites {
-		site.place.Kill()
+		site.kill()
 	}
 	for _, site := range s.sites {
 		site.wait()

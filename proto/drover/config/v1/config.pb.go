@@ -169,7 +169,9 @@ type Coordinator struct {
 	// Where Prometheus reads /metrics, over plain HTTP. Default: nowhere. Default port: 7423.
 	MetricsListen string `protobuf:"bytes,12,opt,name=metrics_listen,json=metricsListen,proto3" json:"metrics_listen,omitempty"`
 	// Default: text.
-	LogFormat     LogFormat `protobuf:"varint,13,opt,name=log_format,json=logFormat,proto3,enum=drover.config.v1.LogFormat" json:"log_format,omitempty"`
+	LogFormat LogFormat `protobuf:"varint,13,opt,name=log_format,json=logFormat,proto3,enum=drover.config.v1.LogFormat" json:"log_format,omitempty"`
+	// Also serve Go's profiles there, under /debug/pprof.
+	Profiling     bool `protobuf:"varint,14,opt,name=profiling,proto3" json:"profiling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -293,6 +295,13 @@ func (x *Coordinator) GetLogFormat() LogFormat {
 		return x.LogFormat
 	}
 	return LogFormat_LOG_FORMAT_UNSPECIFIED
+}
+
+func (x *Coordinator) GetProfiling() bool {
+	if x != nil {
+		return x.Profiling
+	}
+	return false
 }
 
 // Fencing says how to cut the power of hosts. It holds passwords, so others may not be able to read it.
@@ -1168,7 +1177,7 @@ var File_drover_config_v1_config_proto protoreflect.FileDescriptor
 
 const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\n" +
-	"\x1ddrover/config/v1/config.proto\x12\x10drover.config.v1\x1a\x14drover/v1/host.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe7\x04\n" +
+	"\x1ddrover/config/v1/config.proto\x12\x10drover.config.v1\x1a\x14drover/v1/host.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\x85\x05\n" +
 	"\vCoordinator\x12\x19\n" +
 	"\bdata_dir\x18\x01 \x01(\tR\adataDir\x12'\n" +
 	"\x03tls\x18\x02 \x01(\v2\x15.drover.config.v1.TLSR\x03tls\x12,\n" +
@@ -1184,7 +1193,8 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\x14certificate_lifetime\x18\v \x01(\v2\x19.google.protobuf.DurationR\x13certificateLifetime\x12%\n" +
 	"\x0emetrics_listen\x18\f \x01(\tR\rmetricsListen\x12:\n" +
 	"\n" +
-	"log_format\x18\r \x01(\x0e2\x1b.drover.config.v1.LogFormatR\tlogFormat\"B\n" +
+	"log_format\x18\r \x01(\x0e2\x1b.drover.config.v1.LogFormatR\tlogFormat\x12\x1c\n" +
+	"\tprofiling\x18\x0e \x01(\bR\tprofiling\"B\n" +
 	"\aFencing\x127\n" +
 	"\adevices\x18\x01 \x03(\v2\x1d.drover.config.v1.FenceDeviceR\adevices\"\xd9\x01\n" +
 	"\vFenceDevice\x12\x14\n" +

@@ -1,0 +1,65 @@
+package fleet
+
+import (
+	"fmt"
+
+	"github.com/google/uuid"
+
+	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/quantity"
+)
+
+// Every host has this size, and lies in one of this many zones.
+const (
+	CPUs   = 64
+	Memory = 256 * quantity.GiB
+	Zones  = 10
+)
+
+// purchases is dealt out to the hosts in turn. Its length has no factor in common with Zones, so every zone has every CPU.
+var purchases = []string{
+	"Broadwell-noTSX-IBRS", "Skylake-Server-noTSX-IBRS", "Icelake-Server-noTSX", "Cascadelake-Server-noTSX", "EPYC-Rome",
+	"Haswell-noTSX-IBRS", "EPYC-Milan",
+}
+
+// Name returns the name of a host, by its number from 0.
+func Name(i int) string { return fmt.Sprintf("h%d", i+1) }
+
+// Zone returns the zone of a host.
+func Zone(i int) string { return fmt.Sprintf("z%d", i%Zones) }
+
+// generations has the CPUs of purchases, with the features that libvirt's definitions give them.
+func generations() (hosts []cpu.Host) {
+	catalog := cpu.Builtin()
+	for _, name := range purchases {
+		model := catalog.Model(name)
+		h := cpu.Host{Catalog: catalog, CPU: cpu.CPU{
+			Architecture: cpu.X86, Vendor: model.Vendor, Model: name, AddressBits: 46, Features: model.Features.Plus(cpu.NewSet("hypervisor", "ssbd")),
+		}}
+		for _, other := range catalog.ModelNames() {
+			if h.Features.Contains(catalog.Model(other).Features) {
+				h.Usable = append(h.Usable, other)
+			}
+		}
+		hosts = append(hosts, h)
+	}
+	return hosts
+}
+
+// machineTypes lists as many as a real QEMU has, as they are much of the size of a host.
+func machineTypes(family string) (types []string) {
+	for major := 7; major >= 2; major-- {
+		for minor := 2; minor >= 0; minor-- {
+			types = append(types, fmt.Sprintf("pc-%s-%d.%d", family, major, minor))
+		}
+	}
+	return types
+}
+
+func facts(name string, generation cpu.Host) *hypervisor.Facts {
+	return &hypervisor.Facts{
+		CPU: generation, CPUs: CPUs, Memory: int64(Memory), MachineTypes: machineTypes("q35"), OtherMachineTypes: machineTypes("i440fx"),
+		UUID: uuid.NewSHA1(uuid.NameSpaceDNS, []byte(name)).String(), LibvirtVersion: "simulated", QEMUVersion: "simulated",
+	}
+}
