@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -27,6 +29,8 @@ const (
 type agents struct {
 	// news has a value while there is something for a turn to take.
 	news chan struct{}
+	// greeted counts the sessions that are.
+	greeted prometheus.Gauge
 
 	mu       sync.Mutex
 	sessions map[string]*session
@@ -41,8 +45,8 @@ type absence struct {
 	why             string
 }
 
-func newAgents(s *state.State, now time.Time) *agents {
-	a := &agents{news: make(chan struct{}, 1), sessions: map[string]*session{}, unread: map[*session]bool{}, absent: map[string]absence{}}
+func newAgents(s *state.State, now time.Time, greeted prometheus.Gauge) *agents {
+	a := &agents{greeted: greeted, news: make(chan struct{}, 1), sessions: map[string]*session{}, unread: map[*session]bool{}, absent: map[string]absence{}}
 	for host := range s.Hosts() {
 		if status := host.Status(); status.GetSilentSince() == nil && (host.Ready() || status.GetBootId() != "") {
 			a.absent[host.Name] = absence{now, now.Add(findLimit), "its agent has not connected to the new leader"}
@@ -89,6 +93,7 @@ func (a *agents) drop(s *session, gone absence) {
 	delete(a.unread, s)
 	if s.greeted {
 		a.absent[s.host] = gone
+		a.greeted.Dec()
 	}
 }
 
@@ -131,6 +136,7 @@ func (t *Term) takeReports(turn *control.Turn) (greet []*session) {
 		if !s.greeted {
 			s.greeted, greet = true, append(greet, s)
 			delete(a.absent, s.host)
+			a.greeted.Inc()
 		}
 	}
 	if len(a.unread) > 0 {

@@ -64,7 +64,7 @@ func (o *Office) Lead(ctx context.Context) {
 	t.fences = &fences{term: t, file: o.Fencing, tries: map[string]*try{}}
 	defer t.fences.running.Wait()
 	defer cancel()
-	t.agents, t.fleet = newAgents(o.Replica.State(), time.Now()), scheduler.Of(o.Replica.State())
+	t.agents, t.fleet = newAgents(o.Replica.State(), time.Now(), o.Metrics.Agents), scheduler.Of(o.Replica.State())
 	defer close(t.over)
 
 	turn := t.newTurn()

@@ -23,6 +23,9 @@ type Metrics struct {
 	replica  *replica.Replica
 	assessor *checkup.Assessor
 
+	// Agents counts those whose first report this coordinator has taken in as leader.
+	Agents prometheus.Gauge
+
 	placements                  prometheus.Counter
 	migrations, fences          *prometheus.CounterVec
 	duration, downtime, commits prometheus.Histogram
@@ -43,6 +46,7 @@ func New(registry prometheus.Registerer, r *replica.Replica, assessor *checkup.A
 	}
 	m := &Metrics{
 		replica: r, assessor: assessor,
+		Agents:     factory.NewGauge(prometheus.GaugeOpts{Name: "drover_agents_connected", Help: "Agents that report to this coordinator."}),
 		placements: factory.NewCounter(prometheus.CounterOpts{Name: "drover_placements_total", Help: "VMs that have been given a host to start on."}),
 		migrations: results("drover_migrations_total", "Migrations that have ended.", "Succeeded", "Failed", "Cancelled"),
 		fences:     results("drover_fences_total", "Attempts to fence a host that have ended.", "Fenced", "FenceFailed"),

@@ -45,6 +45,7 @@ func rootCommand() *cobra.Command {
 		healCommand(dir),
 		fenceAgentCommand(dir),
 		kernelCommand(dir),
+		benchCommand(),
 		superviseCommand(dir),
 		fleetCommand(dir),
 		initCommand(),

@@ -1,0 +1,135 @@
+// Package bench measures Drover against its goals, with the built programs on labs of its own.
+//
+// A suite reports what it measured, and whether that meets the goal. It fails only if the work was
+// not done, or was done wrong: a placement that breaks its rule is an error, and a slow one a figure.
+// docs/performance.md has the methods and the current figures.
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+// Options size a suite. What is left out has the size of the suite's goal.
+type Options struct {
+	Hosts, VMs int
+	Shape      Shape
+	// Peer is a directory with etcd, kube-apiserver and kube-scheduler, if they are to be measured too.
+	Peer string
+	// Duration is that of a suite that watches a cluster.
+	Duration time.Duration
+	// Rounds is how often real guests are moved.
+	Rounds int
+	// Emulate keeps real guests off KVM.
+	Emulate bool
+	// Profiles is a directory that gets the coordinator's CPU and heap profiles.
+	Profiles string
+	// BinDir holds the programs. Default: this program's directory.
+	BinDir string
+	Log    hclog.Logger
+}
+
+// Suite is one kind of measurement.
+type Suite struct {
+	Name, Summary string
+	// Defaults has a value for each option that the suite takes.
+	Defaults Options
+	// Real is set if it runs guests, and so needs root and libvirt.
+	Real    bool
+	measure func(context.Context, *run) error
+}
+
+// Suites returns all that can be measured, the quickest first.
+func Suites() []Suite {
+	return []Suite{
+		{"placement", "Time VMs from their creation to their committed placement", Options{Hosts: 5000, VMs: 10_000, Shape: Plain}, false, measurePlacement},
+		{"memory", "Weigh the coordinator, without agents and with them", Options{Hosts: 5000, VMs: 10_000}, false, measureMemory},
+		{"idle", "Watch the leader of a fleet in which nothing happens", Options{Hosts: 5000, VMs: 10_000, Duration: 30 * time.Second}, false, measureIdle},
+		{"growth", "Compare a cluster with one a tenth of its size", Options{Hosts: 5000, VMs: 50_000}, false, measureGrowth},
+		{"restart", "Time a coordinator's start from its disk", Options{Hosts: 5000, VMs: 50_000}, false, measureRestart},
+		{"takeover", "Kill the leader, and time the agents' return", Options{Hosts: 5000, VMs: 10_000}, false, measureTakeover},
+		{"planners", "Time drover mobility and drover resilience while VMs are placed", Options{Hosts: 5000, VMs: 50_000}, false, measurePlanners},
+		{"soak", "Create, delete, drain and change leaders, and see what grows", Options{Hosts: 500, VMs: 5000, Duration: 10 * time.Minute}, false, measureSoak},
+		{"footprint", "Weigh an idle coordinator, and an idle agent on real libvirt", Options{Duration: 30 * time.Second}, true, measureFootprint},
+		{"migration", "Move a real guest with drover migrate and with virsh migrate, in turn", Options{Rounds: 20}, true, measureMigration},
+		{"drain", "Move six real guests with drover drain and with a loop of virsh migrate, in turn", Options{Rounds: 4}, true, measureDrain},
+	}
+}
+
+// run is one suite at work.
+type run struct {
+	Options
+	// dir takes its labs, and goes with them.
+	dir    string
+	report Report
+}
+
+// Run measures once, and leaves nothing behind.
+func (s Suite) Run(ctx context.Context, o Options) (_ Report, err error) {
+	d := s.Defaults
+	o.Hosts, o.VMs, o.Shape = cmp.Or(o.Hosts, d.Hosts), cmp.Or(o.VMs, d.VMs), cmp.Or(o.Shape, Plain)
+	o.Duration, o.Rounds, o.Log = cmp.Or(o.Duration, d.Duration), cmp.Or(o.Rounds, d.Rounds), cmp.Or(o.Log, hclog.NewNullLogger())
+	if o.BinDir == "" {
+		self, err := os.Executable()
+		if err != nil {
+			return Report{}, err
+		}
+		o.BinDir = filepath.Dir(self)
+	}
+	r := &run{Options: o, report: Report{Suite: s.Name}}
+	if d.Hosts > 0 {
+		r.report.Hosts, r.report.VMs = o.Hosts, o.VMs
+		if err := o.Shape.check(o.Hosts, o.VMs); err != nil {
+			return Report{}, err
+		}
+	}
+	if d.Shape != "" {
+		r.report.Shape = o.Shape
+	}
+	if r.dir, err = os.MkdirTemp("", "drover-bench-"); err != nil {
+		return Report{}, err
+	}
+	err = s.measure(ctx, r)
+	return r.report, errors.Join(err, os.RemoveAll(r.dir))
+}
+
+const (
+	// patience only keeps a broken run from hanging.
+	patience     = 10 * time.Minute
+	pollInterval = 50 * time.Millisecond
+)
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// until asks at an interval until the answer is yes.
+func until(ctx context.Context, what string, interval time.Duration, done func(context.Context) (bool, error)) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("gave up waiting until "+what))
+	defer cancel()
+	for {
+		if ok, err := done(ctx); ok || err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		if err := sleep(ctx, interval); err != nil {
+			return err
+		}
+	}
+}
+
+func timed(work func() error) (time.Duration, error) {
+	began := time.Now()
+	err := work()
+	return time.Since(began), err
+}

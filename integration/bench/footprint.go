@@ -1,0 +1,96 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/drover-kvm/drover/integration/lab"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// restartAlone kills a simulated lab's only coordinator and its hosts, and starts the coordinator
+// again. A new leader gives the agents 20 seconds to find it, and their hosts are Ready until then.
+func (g *rig) restartAlone(ctx context.Context) error {
+	for _, t := range []lab.Target{lab.Coordinator(g.first()), lab.Fleet()} {
+		if _, err := g.lab.Kill(ctx, t); err != nil {
+			return err
+		}
+	}
+	return g.lab.Revive(ctx, lab.Coordinator(g.first()))
+}
+
+// measureMemory first has the coordinator do what the peer does, which has no kubelets either.
+func measureMemory(ctx context.Context, r *run) error {
+	var alone, connected usage
+	if err := r.withLab(ctx, lab.Options{Simulated: r.Hosts, Coordinators: 1}, func(g *rig) (err error) {
+		coordinator := lab.Coordinator(g.first())
+		if err := g.restartAlone(ctx); err != nil {
+			return err
+		}
+		if _, err := g.place(ctx, r.VMs); err != nil {
+			return err
+		}
+		if alone, err = g.usage(ctx, coordinator); err != nil {
+			return err
+		}
+		if err := errors.Join(g.profile(ctx, g.first(), 1)(), g.lab.Revive(ctx, lab.Fleet()), g.awaitRunning(ctx)); err != nil {
+			return err
+		}
+		connected, err = g.usage(ctx, coordinator)
+		return errors.Join(err, g.verify(ctx, r.VMs))
+	}); err != nil {
+		return err
+	}
+	r.add("mib", "the coordinator, with no agent connected", alone.residentMiB, mebibytes)
+	r.add("connectedMiB", "with all connected", connected.residentMiB, mebibytes)
+	r.add("kibPerConnection", "for each connection", (connected.residentMiB-alone.residentMiB)*1024/float64(r.Hosts), kibibytes)
+	if r.Peer == "" {
+		return nil
+	}
+	peer, err := r.measurePeer(ctx)
+	if err != nil {
+		return err
+	}
+	r.add("peerMiB", "Kubernetes "+peer.version, peer.residentMiB, mebibytes)
+	r.add("timesPeer", "Drover to Kubernetes, with no agent connected", alone.residentMiB/peer.residentMiB, times).under(0.25)
+	return nil
+}
+
+func measureIdle(ctx context.Context, r *run) error {
+	const applied = "drover_raft_applied_index"
+	return r.withFleet(ctx, 3, func(g *rig) error {
+		leader, err := g.lab.Leader(ctx)
+		if err != nil {
+			return err
+		}
+		// The first reading of the metrics has the cluster assessed, which the pause leaves out.
+		first, err := g.read(ctx, leader, "/metrics", applied)
+		if err = errors.Join(err, sleep(ctx, min(r.Duration, 10*time.Second))); err != nil {
+			return err
+		}
+		finish := g.profile(ctx, leader, int(r.Duration.Seconds()))
+		before, errBefore := g.usage(ctx, lab.Coordinator(leader))
+		watched, errSleep := timed(func() error { return sleep(ctx, r.Duration) })
+		after, errAfter := g.usage(ctx, lab.Coordinator(leader))
+		last, errLast := g.read(ctx, leader, "/metrics", applied)
+		agents, errAgents := g.read(ctx, leader, "/metrics", agentsMetric)
+		r.add("agents", "agents connected", agents, number).atLeast(float64(r.Hosts))
+		r.add("entries", "log entries written", last-first, number).atMost(0)
+		r.add("cores", "the leader's CPU", (after.cpuSeconds-before.cpuSeconds)/watched.Seconds(), cores).under(0.25)
+		return errors.Join(errBefore, errSleep, errAfter, errLast, errAgents, finish())
+	})
+}
+
+func measureFootprint(ctx context.Context, r *run) error {
+	return r.withHosts(ctx, func(g *rig) error {
+		if err := errors.Join(sleep(ctx, r.Duration), g.awaitNone(ctx, droverv1.Kind_KIND_HOST, "status.phase!=Ready", pollInterval)); err != nil {
+			return err
+		}
+		coordinator, errCoordinator := g.usage(ctx, lab.Coordinator(g.first()))
+		agent, errAgent := g.usage(ctx, lab.Agent(pair[0]))
+		r.add("coordinatorMiB", "the coordinator", coordinator.residentMiB, mebibytes).under(40)
+		r.add("agentMiB", "an agent", agent.residentMiB, mebibytes).under(30)
+		return errors.Join(errCoordinator, errAgent)
+	})
+}

@@ -1,0 +1,185 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"time"
+
+	"github.com/drover-kvm/drover/integration/lab"
+	"github.com/drover-kvm/drover/integration/lab/guest"
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/pki"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// pair names two real hosts that are alike.
+var pair = [2]string{"a", "b"}
+
+func (r *run) withHosts(ctx context.Context, work func(*rig) error) error {
+	options := lab.Options{Hosts: []lab.Host{{Name: pair[0]}, {Name: pair[1]}}, Coordinators: 1}
+	if r.Emulate {
+		options.Accelerator = droverv1.Accelerator_ACCELERATOR_EMULATION
+	}
+	return r.withLab(ctx, options, func(g *rig) error {
+		r.report.Engine = g.lab.Engine()
+		return work(g)
+	})
+}
+
+// traveller is a real guest, which must come through every move without a reboot.
+type traveller struct {
+	*guest.Client
+	name, boot string
+}
+
+// boot starts guests on the first host. Those that are released are virsh's to move.
+func (g *rig) boot(ctx context.Context, prefix string, count int, release bool) (guests []traveller, err error) {
+	if err := g.drover(ctx, "cordon", pair[1]); err != nil {
+		return nil, err
+	}
+	for i := range count {
+		t := traveller{name: fmt.Sprint(prefix, i)}
+		vm, err := g.lab.Guest(t.name)
+		if err == nil {
+			err = g.apply(ctx, vm)
+		}
+		if err == nil {
+			t.Client, err = g.lab.GuestClient(t.name)
+		}
+		if err == nil {
+			t.boot, err = t.Wait(ctx)
+		}
+		if err == nil && release {
+			err = errors.Join(g.awaitRunning(ctx), g.drover(ctx, "release", t.name))
+		}
+		if err != nil {
+			return nil, err
+		}
+		guests = append(guests, t)
+	}
+	return guests, errors.Join(g.awaitRunning(ctx), g.drover(ctx, "uncordon", pair[1]))
+}
+
+// virsh runs outside the lab, as drover does, and reaches the hosts through their sockets.
+func (g *rig) virsh(ctx context.Context, host string, args ...string) error {
+	uri, err := g.uri(ctx, host)
+	if err != nil {
+		return err
+	}
+	return runQuietly(exec.CommandContext(ctx, "virsh", append([]string{"--connect", uri}, args...)...))
+}
+
+func (g *rig) uri(ctx context.Context, host string) (string, error) {
+	socket, err := g.lab.LibvirtSocket(ctx, host)
+	return "qemu+unix:///system?socket=" + socket, err
+}
+
+// prepareVirsh allows the downtime with which Drover begins, and returns a migration with Drover's flags.
+func (g *rig) prepareVirsh(ctx context.Context, name, source, target string) (migrate func() error, err error) {
+	const firstDowntime = "50"
+	uri, err := g.uri(ctx, target)
+	return func() error {
+		return g.virsh(ctx, source, "migrate", name, uri, "--live", "--tls", "--unsafe", "--change-protection", "--abort-on-error",
+			"--tls-destination", pki.Identity{Role: pki.Host, Name: target}.ServerName(), "--migrateuri", "tcp://"+g.lab.Address(target).String())
+	}, errors.Join(err, g.virsh(ctx, source, "migrate-setmaxdowntime", name, firstDowntime))
+}
+
+// arrived checks a move with libvirt and the guests, and waits until Drover has tidied up after it.
+func (g *rig) arrived(ctx context.Context, host string, guests ...traveller) error {
+	for _, t := range guests {
+		if state, err := g.lab.Output(ctx, host, "virsh", "domstate", t.name); state != "running" {
+			return errors.Join(fmt.Errorf("%s does not run on %s", t.name, host), err)
+		}
+		if boot, err := t.Wait(ctx); boot != t.boot {
+			return errors.Join(fmt.Errorf("%s has not survived its move to %s", t.name, host), err)
+		}
+	}
+	return until(ctx, "every migration is over", pollInterval, func(ctx context.Context) (bool, error) {
+		migrations, err := client.All[*droverv1.Migration](ctx, g.client)
+		for _, m := range migrations {
+			if m.GetStatus().GetSourceOpen() || m.GetStatus().GetTargetOpen() {
+				return false, err
+			}
+		}
+		return true, err
+	})
+}
+
+// moves is the samples of one way to move guests.
+type moves struct{ took, down []time.Duration }
+
+func (m *moves) watch(ctx context.Context, t traveller, move func() error) error {
+	var took time.Duration
+	down, err := t.Outage(ctx, func() (err error) { took, err = timed(move); return err })
+	m.took, m.down = append(m.took, took), append(m.down, down)
+	return err
+}
+
+func measureMigration(ctx context.Context, r *run) error {
+	return r.withHosts(ctx, func(g *rig) error {
+		ours, errOurs := g.boot(ctx, "drover", 1, false)
+		theirs, errTheirs := g.boot(ctx, "virsh", 1, true)
+		if err := errors.Join(errOurs, errTheirs); err != nil {
+			return err
+		}
+		var drover, virsh moves
+		for round := range r.Rounds {
+			source, target := pair[round%2], pair[(round+1)%2]
+			migrate, err := g.prepareVirsh(ctx, theirs[0].name, source, target)
+			if err = errors.Join(err,
+				drover.watch(ctx, ours[0], func() error { return g.drover(ctx, "migrate", ours[0].name, "--to", target) }), g.arrived(ctx, target, ours...),
+				virsh.watch(ctx, theirs[0], migrate), g.arrived(ctx, target, theirs...),
+			); err != nil {
+				return err
+			}
+			r.Log.Info("moved", "round", round+1, "drover", drover.took[round], "down", drover.down[round], "virsh", virsh.took[round], "down", virsh.down[round])
+		}
+		r.compare("drover migrate", "virsh migrate", drover.took, virsh.took).atMost(1.1)
+		r.add("downtimeMilliseconds", "the guest's silence under drover, median", inMilliseconds(median(drover.down)), milliseconds)
+		r.add("virshDowntimeMilliseconds", "under virsh", inMilliseconds(median(virsh.down)), milliseconds)
+		r.add("extraDowntimeMilliseconds", "difference", inMilliseconds(median(drover.down)-median(virsh.down)), milliseconds).atMost(10)
+		return nil
+	})
+}
+
+func (r *run) compare(ourWay, theirWay string, ours, theirs []time.Duration) *Figure {
+	r.add("seconds", ourWay+", median", median(ours).Seconds(), seconds)
+	r.add("virshSeconds", theirWay, median(theirs).Seconds(), seconds)
+	return r.add("timesVirsh", "drover to virsh", median(ours).Seconds()/median(theirs).Seconds(), times)
+}
+
+func measureDrain(ctx context.Context, r *run) error {
+	const guests = 6
+	return r.withHosts(ctx, func(g *rig) error {
+		ours, errOurs := g.boot(ctx, "drover", guests, false)
+		theirs, errTheirs := g.boot(ctx, "virsh", guests, true)
+		if err := errors.Join(errOurs, errTheirs); err != nil {
+			return err
+		}
+		var drains, loops []time.Duration
+		for round := range r.Rounds {
+			source, target := pair[round%2], pair[(round+1)%2]
+			drain, err := timed(func() error { return g.drover(ctx, "drain", source) })
+			if err = errors.Join(err, g.arrived(ctx, target, ours...), g.drover(ctx, "uncordon", source)); err != nil {
+				return err
+			}
+			var loop time.Duration
+			for _, t := range theirs {
+				migrate, errPrepare := g.prepareVirsh(ctx, t.name, source, target)
+				took, err := timed(migrate)
+				if loop += took; errors.Join(errPrepare, err) != nil {
+					return errors.Join(errPrepare, err)
+				}
+			}
+			if err := g.arrived(ctx, target, theirs...); err != nil {
+				return err
+			}
+			drains, loops = append(drains, drain), append(loops, loop)
+			r.Log.Info("moved", "round", round+1, "drover", drain, "virsh", loop)
+		}
+		r.compare("drover drain", "a loop of virsh migrate", drains, loops).under(1)
+		return nil
+	})
+}
