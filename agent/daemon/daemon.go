@@ -47,6 +47,8 @@ type agent struct {
 	// instructed is set while the assignments come from a stream that is still up.
 	instructed bool
 	roster     *nodev1.Roster
+	// wantedCatalog is the ID of the one that the leader has asked for, until it is sent.
+	wantedCatalog string
 	// stopping is set once the agent has been told to, and mayStop once the leader has that on record.
 	stopping, mayStop bool
 	// epoch is the newest in the journal. survey is set while the leader wants an inventory and nothing else.

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-kvm/drover/agent/hardware"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
@@ -80,6 +82,9 @@ func (a *agent) refreshFacts(ctx context.Context) error {
 
 func (a *agent) hypervisorUp(facts *hypervisor.Facts, host *droverv1.HostStatus) {
 	a.update(func() {
+		if proto.Equal(a.host, host) {
+			host = a.host // the same one is quicker to compare with the last report's
+		}
 		if a.facts == nil {
 			a.logger.Info("libvirt is ready", "libvirt", facts.LibvirtVersion, "qemu", facts.QEMUVersion, "cpu", facts.CPU.Model)
 			for _, w := range a.workers {

@@ -22,6 +22,8 @@ const (
 	// The pause between attempts to reach the leader doubles between these, with jitter.
 	leastRedial = 50 * time.Millisecond
 	mostRedial  = time.Second
+	// handshakeTime lets a new leader get through a whole fleet's. To give up sooner would only add another.
+	handshakeTime = 15 * time.Second
 )
 
 // followLeader keeps a stream to whichever coordinator leads.
@@ -30,18 +32,21 @@ func (a *agent) followLeader(ctx context.Context) {
 	if a.await(ctx, func() bool { return a.host != nil }) != nil {
 		return
 	}
-	hint, redial := "", leastRedial
+	hint, lost, redial := "", "", leastRedial
 	complaints := map[string]string{}
-	for turn := 0; ; {
+	for turn := rand.N(1 << 16); ; {
 		address := hint
 		if address == "" {
 			known := a.coordinators()
-			address, turn = known[turn%len(known)], turn+1
+			if turn++; known[turn%len(known)] == lost {
+				turn++ // the last leader may have vanished, so another is asked first
+			}
+			address, lost = known[turn%len(known)], ""
 		}
 		err := a.holdSession(ctx, address)
 		a.update(func() {
 			if a.instructed {
-				redial = leastRedial
+				lost, redial = address, leastRedial
 				clear(complaints)
 			}
 			a.instructed = false
@@ -72,7 +77,7 @@ func (a *agent) coordinators() []string {
 
 // holdSession always returns an error: why the stream ended.
 func (a *agent) holdSession(ctx context.Context, address string) error {
-	conn, err := client.Connect(address, a.config.Credentials.ToCoordinator())
+	conn, err := client.Connect(address, a.config.Credentials.ToCoordinator(), client.WithHandshakeTime(handshakeTime))
 	if err != nil {
 		return err
 	}
@@ -98,6 +103,9 @@ func (a *agent) holdSession(ctx context.Context, address string) error {
 				return err
 			}
 		}
+		if id := message.GetWantedCatalog(); id != "" {
+			a.update(func() { a.wantedCatalog = id })
+		}
 		if message.GetAssignments() != nil {
 			if err := a.accept(ctx, message.GetAssignments()); err != nil {
 				return err
@@ -110,32 +118,48 @@ func (a *agent) holdSession(ctx context.Context, address string) error {
 func (a *agent) sendReports(ctx context.Context, stream nodev1.SessionService_ConnectClient) {
 	heartbeat := time.NewTicker(heartbeatInterval)
 	defer heartbeat.Stop()
-	last, due := new(nodev1.ConnectRequest), false
-	for {
-		changed := a.changed.next()
-		now := a.snapshot(last.GetReport().GetHost().GetCpuCatalog())
+	// An error in sending ends this, and Recv says what it was.
+	for last := new(nodev1.ConnectRequest); ; {
+		changed, now := a.changed.next(), a.snapshot()
 		message := &nodev1.ConnectRequest{Progress: now.GetProgress()}
-		if !proto.Equal(now.GetReport(), last.GetReport()) {
+		if now.GetCpuCatalog() != nil || !proto.Equal(now.GetReport(), last.GetReport()) {
 			message = now
 		}
-		if due || message.GetReport() != nil || !maps.Equal(now.GetProgress(), last.GetProgress()) {
-			if stream.Send(message) != nil {
-				return // Recv says why
-			}
-		}
-		last, due = now, false
-		select {
-		case <-changed:
-		case <-heartbeat.C:
-			due = true
-		case <-ctx.Done():
+		if (message == now || !maps.Equal(now.GetProgress(), last.GetProgress())) && stream.Send(message) != nil {
 			return
+		}
+		last = &nodev1.ConnectRequest{Report: now.GetReport(), Progress: now.GetProgress()}
+		for quiet := true; quiet; {
+			select {
+			case <-changed:
+				quiet = false
+			case <-heartbeat.C:
+				// It takes the lock, so an agent that is stuck does fall silent.
+				if stream.Send(&nodev1.ConnectRequest{Progress: a.progress()}) != nil {
+					return
+				}
+			case <-ctx.Done():
+				return
+			}
 		}
 	}
 }
 
-// snapshot returns all that the agent knows, with the CPU catalog unless it is the one that was sent.
-func (a *agent) snapshot(sentCatalog string) *nodev1.ConnectRequest {
+func (a *agent) progress() map[string]*droverv1.MigrationProgress {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	samples := map[string]*droverv1.MigrationProgress{}
+	for id, e := range a.ends {
+		if e.sample != nil {
+			samples[id] = e.sample
+		}
+	}
+	return samples
+}
+
+// snapshot returns all that the agent knows, with the CPU catalog if the leader wants it.
+func (a *agent) snapshot() *nodev1.ConnectRequest {
+	progress := a.progress()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	report := &nodev1.Report{Host: a.host, Epoch: a.epoch, Inventory: a.inventory}
@@ -143,19 +167,17 @@ func (a *agent) snapshot(sentCatalog string) *nodev1.ConnectRequest {
 		report.Host = proto.CloneOf(a.host)
 		report.Host.AgentStopped = true
 	}
-	message := &nodev1.ConnectRequest{Report: report, Progress: map[string]*droverv1.MigrationProgress{}}
-	if id := a.host.GetCpuCatalog(); id != "" && id != sentCatalog {
-		message.CpuCatalog = a.facts.CPU.Catalog.Proto()
+	message := &nodev1.ConnectRequest{Report: report, Progress: progress}
+	if id := a.host.GetCpuCatalog(); id != "" && id == a.wantedCatalog {
+		message.CpuCatalog, a.wantedCatalog = a.facts.CPU.Catalog.Proto(), ""
 	}
 	for _, w := range a.workers {
 		if w.seen != nil {
 			report.Vms = append(report.Vms, w.seen)
 		}
 	}
-	for id, e := range a.ends {
-		if report.Handovers = append(report.Handovers, e.status); e.sample != nil {
-			message.Progress[id] = e.sample
-		}
+	for _, e := range a.ends {
+		report.Handovers = append(report.Handovers, e.status)
 	}
 	slices.SortFunc(report.GetVms(), func(x, y *nodev1.Observation) int { return cmp.Compare(x.GetUid(), y.GetUid()) })
 	slices.SortFunc(report.GetHandovers(), func(x, y *nodev1.HandoverStatus) int { return cmp.Compare(x.GetId(), y.GetId()) })

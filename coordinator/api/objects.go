@@ -76,6 +76,10 @@ func (*objects) List(ctx context.Context, request *droverv1.ListRequest) (*drove
 	}
 	response, page := &droverv1.ListResponse{Revision: token.number}, newPage(request.GetPageSize())
 	for typed := range s.List(request.GetKind(), token.name) {
+		// A host's labels are slow to write out, and quick to look up.
+		if host, ok := typed.(*droverv1.Host); ok && !selector.MatchesLabelled(host, s.Host(host.GetMetadata().GetName()).Label) {
+			continue
+		}
 		if typed = present(ctx, s, typed); !selector.Matches(typed) {
 			continue
 		}

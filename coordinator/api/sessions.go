@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -20,20 +21,30 @@ func (s *sessions) Connect(stream nodev1.SessionService_ConnectServer) error {
 	if err := checkName(caller.Identity); err != nil {
 		return err
 	}
-	if term := s.router.office.Current(); term != nil {
-		return term.Serve(caller.Name, caller.Issued, stream)
+	// An agent that was turned away during an election would be back with another handshake, as would thousands.
+	for {
+		if term := s.router.office.Current(); term != nil {
+			return term.Serve(caller.Name, caller.Issued, stream)
+		}
+		if announced := s.router.replica.Leader(); announced != nil && announced.GetLeader() != s.router.replica.Name() {
+			return apierror.New(apierror.NoLeader, "the leader is %s", announced.GetLeader()).With(&nodev1.Redirect{Address: announced.GetApiAddress()})
+		}
+		if s.router.leaderless() {
+			return s.router.noLeader()
+		}
+		select {
+		case <-time.After(healthInterval):
+		case <-stream.Context().Done():
+			return stream.Context().Err()
+		}
 	}
-	if announced := s.router.replica.Leader(); announced != nil {
-		return apierror.New(apierror.NoLeader, "the leader is %s", announced.GetLeader()).With(&nodev1.Redirect{Address: announced.GetApiAddress()})
-	}
-	return s.router.noLeader()
 }
 
 func (s *sessions) Check(ctx context.Context, request *nodev1.CheckRequest) (*nodev1.CheckResponse, error) {
 	const named = 5
 	response := &nodev1.CheckResponse{Time: timestamppb.Now()}
-	for h := range s.router.replica.State().Hosts() {
-		if h.Status().GetUuid() == request.GetUuid() && request.GetUuid() != "" && h.Name != callerOf(ctx).Name && len(response.GetTwins()) < named {
+	for h := range s.router.replica.State().HostsWithUUID(request.GetUuid()) {
+		if h.Name != callerOf(ctx).Name && len(response.GetTwins()) < named {
 			response.Twins = append(response.Twins, h.Name)
 		}
 	}

@@ -57,7 +57,7 @@ func (a *app) capacityCommand() *cobra.Command {
 	command.Flags().StringVar(&by, "by", "", "the `label` to sum by")
 	command.Flags().StringVarP(&byLabel, "selector", "l", "", "only hosts with these labels")
 	command.RunE = a.runs(func(ctx context.Context, _ []string) error {
-		chosenIn, err := hostFilter(byLabel)
+		chosen, err := hostFilter(byLabel)
 		if err != nil {
 			return err
 		}
@@ -66,7 +66,7 @@ func (a *app) capacityCommand() *cobra.Command {
 			return err
 		}
 		result := capacityResult{Label: by, Groups: []capacitySum{}}
-		for _, sum := range planner.SumCapacity(s, by, chosenIn(s)) {
+		for _, sum := range planner.SumCapacity(s, by, chosen) {
 			row := capacitySum{
 				Infra: sum.Infra, Hosts: sum.Hosts, Open: sum.Open, VMs: sum.VMs,
 				CPU:    useOf(sum.Allocatable.CPU, sum.Reserved.CPU, sum.Free.CPU),

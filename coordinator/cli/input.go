@@ -111,14 +111,12 @@ func (a *app) clusterState(ctx context.Context, p *planning) (*state.State, erro
 }
 
 // hostFilter reads a selector of hosts' labels. The empty one chooses all.
-func hostFilter(byLabel string) (func(*state.State) func(*state.Host) bool, error) {
+func hostFilter(byLabel string) (func(*state.Host) bool, error) {
 	selector, err := object.ParseSelector(state.KindHost, byLabel, "")
 	if err != nil {
 		return nil, wrongCall{err}
 	}
-	return func(s *state.State) func(*state.Host) bool {
-		return func(h *state.Host) bool { return byLabel == "" || selector.Matches(s.Present(h.Object)) }
-	}, nil
+	return func(h *state.Host) bool { return selector.MatchesLabelled(h.Object, h.Label) }, nil
 }
 
 // checkDryRun refuses --from for a command that is to act.

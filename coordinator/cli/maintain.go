@@ -97,7 +97,7 @@ func (a *app) maintainCommand() *cobra.Command {
 }
 
 func (m *maintenance) run(ctx context.Context, o *output) error {
-	chosenIn, err := hostFilter(m.selector)
+	chosen, err := hostFilter(m.selector)
 	if err = errors.Join(err, m.planning.checkDryRun(m.dryRun)); err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (m *maintenance) run(ctx context.Context, o *output) error {
 	if err != nil {
 		return err
 	}
-	if err := m.choose(ctx, s, chosenIn(s)); err != nil {
+	if err := m.choose(ctx, s, chosen); err != nil {
 		return err
 	}
 	waves, err := m.question.Plan(s)

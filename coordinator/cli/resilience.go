@@ -47,7 +47,7 @@ func (a *app) resilienceCommand() *cobra.Command {
 	flags.Bool("dry-run", true, "accepted like the other planners'; nothing is ever changed")
 	cobra.CheckErr(flags.MarkHidden("dry-run"))
 	command.RunE = a.runs(func(ctx context.Context, _ []string) error {
-		chosenIn, err := hostFilter(byLabel)
+		chosen, err := hostFilter(byLabel)
 		if err != nil {
 			return err
 		}
@@ -55,7 +55,7 @@ func (a *app) resilienceCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		losses := planner.Resilience(s, by, chosenIn(s))
+		losses := planner.Resilience(s, by, chosen)
 		if len(losses) == 0 {
 			return fmt.Errorf("there is no host to lose; none has the labels %q", cmp.Or(by, byLabel))
 		}

@@ -176,11 +176,9 @@ func (d *draft) hostFacts(host *droverv1.Host, facts *droverv1.HostStatus, catal
 		d.note(host, "Ready", "ready, with libvirt %s and QEMU %s", facts.GetLibvirtVersion(), facts.GetQemuVersion())
 	}
 	if host.GetStatus().GetUuid() != facts.GetUuid() {
-		for other := range d.state.Hosts() {
-			if other.Status().GetUuid() == facts.GetUuid() && facts.GetUuid() != "" {
-				d.warn(host, "DuplicateUUID", "it has the same UUID as %s, so no guest can migrate between them; %s", other.Name, scheduler.UUIDRemedy)
-				break
-			}
+		for other := range d.state.HostsWithUUID(facts.GetUuid()) {
+			d.warn(host, "DuplicateUUID", "it has the same UUID as %s, so no guest can migrate between them; %s", other.Name, scheduler.UUIDRemedy)
+			break
 		}
 	}
 	host.Status = facts

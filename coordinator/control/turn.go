@@ -33,8 +33,8 @@ const (
 
 // Turn gathers the decisions of one log entry.
 type Turn struct {
-	state *state.State
-	fleet *scheduler.Fleet
+	base, state *state.State
+	fleet       *scheduler.Fleet
 	// rehearsing is set in a dry run, whose decisions the fleet must not learn of.
 	rehearsing bool
 	now        time.Time
@@ -63,6 +63,7 @@ func NewTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byt
 func newTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byte) *Turn {
 	now = now.UTC().Truncate(time.Millisecond)
 	return &Turn{
+		base:      s,
 		state:     s.Clone(),
 		fleet:     fleet,
 		now:       now,
@@ -71,6 +72,9 @@ func newTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byt
 		entry:     &storev1.Entry{FormatVersion: state.FormatVersion, Time: timestamppb.New(now)},
 	}
 }
+
+// Base returns the state that the turn began with.
+func (t *Turn) Base() *state.State { return t.base }
 
 // State returns the state as it will be once the entry is committed.
 func (t *Turn) State() *state.State { return t.state }

@@ -70,7 +70,7 @@ func (o *Office) Lead(ctx context.Context) {
 	turn := t.newTurn()
 	err := turn.OpenTerm(o.Replica.Name(), o.APIAddress)
 	if err == nil {
-		err = o.Replica.Commit(turn.Entry())
+		err = o.Replica.Commit(turn)
 	}
 	if err == nil {
 		o.Logger.Info("leading", "revision", o.Replica.State().Revision())
@@ -216,7 +216,7 @@ func (t *Term) takeTurn(ctx context.Context, first *call, tick bool) error {
 	switch {
 	case len(turn.Entry().GetCommands()) > 0:
 		began := time.Now()
-		if err = t.replica.Commit(turn.Entry()); err == nil {
+		if err = t.replica.Commit(turn); err == nil {
 			t.metrics.Committed(turn.Changes(), time.Since(began))
 		}
 	case len(calls) > 0 || len(greet) > 0:

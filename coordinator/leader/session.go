@@ -20,12 +20,15 @@ type session struct {
 	issued time.Time
 	end    context.CancelCauseFunc
 	offers chan *state.State
+	// wants has the ID of a CPU catalog to ask the agent for.
+	wants chan string
 	// greeted is set once a report has been accepted. It is guarded by agents.mu.
 	greeted bool
 
-	mu       sync.Mutex
-	heard    time.Time
-	report   *nodev1.Report
+	mu     sync.Mutex
+	heard  time.Time
+	report *nodev1.Report
+	// catalog is the one that the report refers to, until the state has it.
 	catalog  *droverv1.CPUCatalog
 	progress map[string]*droverv1.MigrationProgress
 }
@@ -34,7 +37,7 @@ type session struct {
 func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService_ConnectServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	s := &session{host: host, issued: issued, end: end, offers: make(chan *state.State, 1), heard: time.Now()}
+	s := &session{host: host, issued: issued, end: end, offers: make(chan *state.State, 1), wants: make(chan string, 1), heard: time.Now()}
 	if err := t.agents.join(s); err != nil {
 		return err
 	}
@@ -52,6 +55,10 @@ func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService
 			return context.Cause(ctx)
 		case <-t.over:
 			return ErrOver
+		case id := <-s.wants:
+			if err := stream.Send(&nodev1.ConnectResponse{WantedCatalog: id}); err != nil {
+				return err
+			}
 		case committed := <-s.offers:
 			news := new(nodev1.ConnectResponse)
 			if next := control.Assignments(committed, host); sent == nil || !sameOrders(sent, next) {
@@ -82,19 +89,37 @@ func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) e
 		if err != nil {
 			return err
 		}
-		s.mu.Lock()
-		s.heard, s.progress = time.Now(), message.GetProgress()
-		if message.GetCpuCatalog() != nil {
-			s.catalog = message.GetCpuCatalog()
-		}
-		if message.GetReport() != nil {
-			s.report = message.GetReport()
-		}
-		s.mu.Unlock()
-		if message.GetReport() != nil {
+		state.ShareLists(message.GetReport().GetHost())
+		if s.take(message, t.replica.State()) {
 			t.agents.markUnread(s)
 		}
 	}
+}
+
+// take reports whether a message has a report for control. Nearly every agent has a catalog that the
+// cluster knows, so it is sent only on request: a fleet's would be most of the work of a new leader.
+func (s *session) take(message *nodev1.ConnectRequest, committed *state.State) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heard, s.progress = time.Now(), message.GetProgress()
+	report := message.GetReport()
+	id := report.GetHost().GetCpuCatalog()
+	switch {
+	case report == nil:
+		if s.catalog != nil && committed.Catalog(s.report.GetHost().GetCpuCatalog()) != nil {
+			s.catalog = nil
+		}
+		return false
+	case id == "" || committed.Catalog(id) != nil:
+		s.catalog = nil
+	case message.GetCpuCatalog() != nil:
+		s.catalog = message.GetCpuCatalog()
+	case s.catalog == nil || id != s.report.GetHost().GetCpuCatalog():
+		replace(s.wants, id)
+		return false
+	}
+	s.report = report
+	return true
 }
 
 func (s *session) latest() (*nodev1.Report, *droverv1.CPUCatalog) {
@@ -110,12 +135,15 @@ func (s *session) lastHeard() time.Time {
 }
 
 // offer is called by the turns' goroutine alone.
-func (s *session) offer(committed *state.State) {
+func (s *session) offer(committed *state.State) { replace(s.offers, committed) }
+
+// replace puts a value in place of any that waits in a channel of one, which has no other sender.
+func replace[T any](slot chan T, value T) {
 	select {
-	case <-s.offers:
+	case <-slot:
 	default:
 	}
-	s.offers <- committed
+	slot <- value
 }
 
 // Progress returns the latest sample of a migration, or nil.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
@@ -23,10 +24,27 @@ type fsm struct {
 	logger hclog.Logger
 	// staged is the parts so far of a file that is to replace the state.
 	staged []byte
+	// proposed is the entry that this member is committing as leader.
+	proposed atomic.Pointer[proposal]
+	// The backlog is what has been applied since the last snapshot.
+	backlogBytes, backlogEntries atomic.Int64
 
 	failOnce sync.Once
 	failed   chan struct{}
 	err      error
+}
+
+// Decision is a log entry, and what applying it to a state has been found to give.
+type Decision interface {
+	Entry() *storev1.Entry
+	Base() *state.State
+	State() *state.State
+	Changes() []state.Change
+}
+
+type proposal struct {
+	Decision
+	data []byte
 }
 
 func newFSM(logger hclog.Logger) *fsm {
@@ -51,6 +69,14 @@ func (f *fsm) failure() error {
 func (f *fsm) Apply(log *raft.Log) any {
 	if err := f.failure(); err != nil {
 		return err
+	}
+	f.backlogBytes.Add(int64(len(log.Data)))
+	f.backlogEntries.Add(1)
+	// state.Apply gives the same for the same state and entry, so the leader need not do it twice.
+	if p := f.proposed.Swap(nil); p != nil && p.Base() == f.feed.latest() && bytes.Equal(p.data, log.Data) {
+		f.staged = nil
+		f.feed.publish(p.State(), p.Changes())
+		return nil
 	}
 	entry := new(storev1.Entry)
 	if err := proto.Unmarshal(log.Data, entry); err != nil {
@@ -102,6 +128,8 @@ func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 	if f.staged != nil {
 		return nil, errors.New("a restore is under way") // a member that began from this snapshot would lack its first parts
 	}
+	f.backlogBytes.Store(0)
+	f.backlogEntries.Store(0)
 	return snapshot{f.feed.latest()}, f.failure()
 }
 

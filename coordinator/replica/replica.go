@@ -29,7 +29,7 @@ import (
 const DefaultPort = "7421"
 
 const (
-	cachedEntries = 512
+	cachedEntries = 64
 	ioTimeout     = 10 * time.Second
 	// electionTimeout has a leader's death noticed within three times as long.
 	electionTimeout = 500 * time.Millisecond
@@ -153,10 +153,11 @@ func (r *Replica) Close() error {
 // with an error when the store fails or holds something that this release must not apply.
 func (r *Replica) Run(ctx context.Context, lead func(context.Context)) error {
 	ctx, cancel := context.WithCancel(ctx)
-	var meeting sync.WaitGroup
-	meeting.Go(func() { r.meet(ctx) })
+	var chores sync.WaitGroup
+	chores.Go(func() { r.meet(ctx) })
+	chores.Go(func() { r.compact(ctx) })
 	endTerm := func() {}
-	defer func() { cancel(); endTerm(); meeting.Wait() }()
+	defer func() { cancel(); endTerm(); chores.Wait() }()
 	for {
 		select {
 		case <-ctx.Done():
@@ -189,11 +190,16 @@ func (r *Replica) beginTerm(ctx context.Context, lead func(context.Context)) (en
 	return func() { cancel(); <-done }
 }
 
-// Commit replicates an entry and applies it.
-func (r *Replica) Commit(entry *storev1.Entry) error {
+// Commit replicates a decision's entry. Its state then is this member's, and may no longer be changed.
+func (r *Replica) Commit(d Decision) error { return r.commit(d.Entry(), d) }
+
+func (r *Replica) commit(entry *storev1.Entry, d Decision) error {
 	data, err := proto.Marshal(entry)
 	if err != nil {
 		return fmt.Errorf("encode a log entry: %w", err)
+	}
+	if d != nil {
+		r.fsm.proposed.Store(&proposal{d, data})
 	}
 	future := r.raft.Apply(data, ioTimeout)
 	if err := future.Error(); errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrEnqueueTimeout) || errors.Is(err, raft.ErrLeadershipTransferInProgress) {
@@ -217,7 +223,7 @@ func (r *Replica) Replace(s *state.State, now time.Time) error {
 	for offset := 0; file.Len() > 0; offset += partSize {
 		part := &storev1.Replacement{Offset: uint64(offset), Data: file.Next(partSize)}
 		part.Last = file.Len() == 0
-		if err := r.Commit(&storev1.Entry{FormatVersion: state.FormatVersion, Replacement: part}); err != nil {
+		if err := r.commit(&storev1.Entry{FormatVersion: state.FormatVersion, Replacement: part}, nil); err != nil {
 			return err
 		}
 	}

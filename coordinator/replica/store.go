@@ -93,20 +93,21 @@ func (s *store) verify() error {
 	}
 	for index := first; index != 0 && index <= last; index++ {
 		// A member that was sent a snapshot has a gap before it.
-		if err := s.read(index, new(raft.Log)); err != nil && (!errors.Is(err, raft.ErrLogNotFound) || index > s.snapshotIndex()) {
+		if err := s.read(index, new(raft.Log)); err != nil && (!errors.Is(err, raft.ErrLogNotFound) || index > s.lastSnapshot().Index) {
 			return fmt.Errorf("log entry %d: %w", index, err)
 		} else if err != nil {
-			index = s.snapshotIndex()
+			index = s.lastSnapshot().Index
 		}
 	}
 	return nil
 }
 
-func (s *store) snapshotIndex() uint64 {
+// lastSnapshot is empty if there is none.
+func (s *store) lastSnapshot() *raft.SnapshotMeta {
 	if found, _ := s.snapshots.List(); len(found) > 0 {
-		return found[0].Index
+		return found[0]
 	}
-	return 0
+	return new(raft.SnapshotMeta)
 }
 
 // blank reports whether the member has never been part of a cluster.

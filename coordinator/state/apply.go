@@ -128,10 +128,12 @@ func (s *State) put(typed object.Typed) {
 	name := typed.GetMetadata().GetName()
 	switch o := typed.(type) {
 	case *droverv1.VirtualMachine:
+		shareCPU(o.GetStatus().GetCpu())
 		s.vms.Set(name, o)
 	case *droverv1.Migration:
 		s.migrations.Set(name, o)
 	case *droverv1.Host:
+		ShareLists(o.GetStatus())
 		host := s.NewHost(o)
 		if before := s.Host(name); before != nil {
 			host.Used = before.Used

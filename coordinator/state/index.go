@@ -22,6 +22,7 @@ type names = btree.Map[string, string]
 // index holds the other orders in which objects are looked up. It is never stored.
 type index struct {
 	vmsByHost        names // host, VM
+	hostsByUUID      names // UUID, host
 	pending          names // creation time, VM
 	evicting         names // VM
 	claims           names // a volume, MAC address or PCI device
@@ -32,7 +33,7 @@ type index struct {
 }
 
 func (x *index) detach() {
-	for _, table := range []*names{&x.vmsByHost, &x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.jobs} {
+	for _, table := range []*names{&x.vmsByHost, &x.hostsByUUID, &x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.jobs} {
 		*table = *table.Copy()
 	}
 }
@@ -59,6 +60,10 @@ func (x *index) update(typed object.Typed, operation listing) {
 		}
 		for claim := range claims(o) {
 			operation(&x.claims, claim, name)
+		}
+	case *droverv1.Host:
+		if uuid := o.GetStatus().GetUuid(); uuid != "" {
+			operation(&x.hostsByUUID, uuid+separator+name, name)
 		}
 	case *droverv1.Migration:
 		status := o.GetStatus()
@@ -88,6 +93,11 @@ func lookUp[V any](table *names, prefix string, find func(string) V) iter.Seq[V]
 // VMsOn yields the VMs that a host owns, by name.
 func (s *State) VMsOn(host string) iter.Seq[*droverv1.VirtualMachine] {
 	return lookUp(&s.index.vmsByHost, host+separator, s.VM)
+}
+
+// HostsWithUUID yields the hosts that have reported a UUID. More than one is a mistake.
+func (s *State) HostsWithUUID(uuid string) iter.Seq[*Host] {
+	return lookUp(&s.index.hostsByUUID, uuid+separator, s.Host)
 }
 
 // Pending yields the VMs that wait for a host, oldest first.

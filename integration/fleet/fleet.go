@@ -74,8 +74,9 @@ func Run(ctx context.Context, config Config) error {
 	group, ctx := errgroup.WithContext(ctx)
 	machines, cpus := new(model.Fleet), generations()
 	for i := range config.Hosts {
+		// Made here, one by one, agents come no faster than the process can get them connected.
+		agent, err := config.agent(i, tlsDir)
 		group.Go(func() error {
-			agent, err := config.agent(i, tlsDir)
 			if err == nil {
 				err = daemon.Run(ctx, agent, machines.Add(agent.MigrationAddress, facts(Name(i), cpus[i%len(cpus)])))
 			}
@@ -84,7 +85,7 @@ func Run(ctx context.Context, config Config) error {
 			}
 			return nil
 		})
-		time.Sleep(time.Millisecond / 2) // or each would hold a thread while the disk makes its journal
+		time.Sleep(time.Millisecond)
 	}
 	for pumps := time.Tick(pumpInterval); ; {
 		select {

@@ -6,10 +6,12 @@ package client
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,7 +29,12 @@ import (
 // DefaultPort is the port of a coordinator's API.
 const DefaultPort = "7420"
 
-const defaultPatience = 5 * time.Second
+const (
+	defaultPatience = 5 * time.Second
+	dialTimeout     = 3 * time.Second
+	// window is how much a server may send ahead.
+	window = 1 << 20
+)
 
 // Config says how to reach a cluster.
 type Config struct {
@@ -111,18 +118,31 @@ func (c *Client) Close() error { return c.conn.Close() }
 func DialOptions() []grpc.DialOption {
 	return []grpc.DialOption{
 		grpc.WithNoProxy(),
+		// TLS has a buffer of its own, and to size the windows gRPC would answer every message with a ping.
+		grpc.WithReadBufferSize(0), grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
-			MinConnectTimeout: 3 * time.Second,
-		}),
+		WithHandshakeTime(dialTimeout),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64 << 20)),
 	}
 }
 
+// WithHandshakeTime sets how long a connection may take to make, once the peer's machine has answered.
+func WithHandshakeTime(limit time.Duration) grpc.DialOption {
+	return grpc.WithConnectParams(grpc.ConnectParams{
+		Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+		MinConnectTimeout: limit,
+	})
+}
+
 // Connect returns a connection to one member of a cluster. It is made when it is first used.
-func Connect(address string, config *tls.Config) (*grpc.ClientConn, error) {
-	return grpc.NewClient("passthrough:///"+address, append(DialOptions(), grpc.WithTransportCredentials(credentials.NewTLS(config)))...)
+func Connect(address string, config *tls.Config, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: -1} // gRPC has pings
+	return grpc.NewClient("passthrough:///"+address, slices.Concat(DialOptions(), options, []grpc.DialOption{
+		grpc.WithTransportCredentials(credentials.NewTLS(config)),
+		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "tcp", address)
+		}),
+	})...)
 }
 
 // WithPort adds a port to an address that has none.

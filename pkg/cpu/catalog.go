@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -26,11 +27,13 @@ type Catalog struct {
 	models   []Model
 	byName   map[string]*Model
 	features Set
+	id       func() string
 }
 
 // NewCatalog returns a catalog of models. It knows their features and those in extra.
 func NewCatalog(models []Model, extra Set) *Catalog {
 	c := &Catalog{models: slices.Clone(models), byName: map[string]*Model{}, features: extra}
+	c.id = sync.OnceValue(c.digest)
 	slices.SortFunc(c.models, func(a, b Model) int { return cmp.Compare(a.Name, b.Name) })
 	for i := range c.models {
 		model := &c.models[i]
@@ -68,7 +71,9 @@ func (c *Catalog) Proto() *droverv1.CPUCatalog {
 }
 
 // ID is equal for catalogs that define the same models alike.
-func (c *Catalog) ID() string {
+func (c *Catalog) ID() string { return c.id() }
+
+func (c *Catalog) digest() string {
 	var definitions []byte
 	for _, m := range c.models {
 		definitions = fmt.Appendln(definitions, m.Name, m.Vendor, m.Features.Names())

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 
@@ -18,6 +19,8 @@ var numbers struct {
 	sync.RWMutex
 	byName map[string]uint
 	names  []string
+	// sorted has the numbers in the order of their names.
+	sorted []uint
 }
 
 func numberOf(name string) (uint, bool) {
@@ -28,9 +31,6 @@ func numberOf(name string) (uint, bool) {
 }
 
 func intern(name string) uint {
-	if n, ok := numberOf(name); ok {
-		return n
-	}
 	canonical := FeatureName(name)
 	numbers.Lock()
 	defer numbers.Unlock()
@@ -41,6 +41,8 @@ func intern(name string) uint {
 		}
 		n = uint(len(numbers.names))
 		numbers.byName[canonical], numbers.names = n, append(numbers.names, canonical)
+		i, _ := slices.BinarySearchFunc(numbers.sorted, canonical, func(n uint, name string) int { return cmp.Compare(numbers.names[n], name) })
+		numbers.sorted = slices.Insert(numbers.sorted, i, n)
 	}
 	return n
 }
@@ -48,7 +50,17 @@ func intern(name string) uint {
 // NewSet returns the set of the named features, which may be in any spelling.
 func NewSet(names ...string) Set {
 	var s Set
+	var others []string
+	numbers.RLock()
 	for _, name := range names {
+		if n, ok := numbers.byName[name]; ok {
+			s.bits.Set(n)
+		} else {
+			others = append(others, name)
+		}
+	}
+	numbers.RUnlock()
+	for _, name := range others {
 		s.bits.Set(intern(name))
 	}
 	return s
@@ -90,12 +102,16 @@ func (s Set) excess(other Set) int { return int(s.bits.DifferenceCardinality(&ot
 // Names returns the features in libvirt's spelling, sorted.
 func (s Set) Names() []string {
 	names := make([]string, 0, s.Len())
-	numbers.RLock()
-	for n := range s.bits.EachSet() {
-		names = append(names, numbers.names[n])
+	if s.Empty() {
+		return names
 	}
-	numbers.RUnlock()
-	slices.Sort(names)
+	numbers.RLock()
+	defer numbers.RUnlock()
+	for _, n := range numbers.sorted {
+		if s.bits.Test(n) {
+			names = append(names, numbers.names[n])
+		}
+	}
 	return names
 }
 

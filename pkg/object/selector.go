@@ -73,6 +73,18 @@ func newFieldTest(message protoreflect.MessageDescriptor, r fields.Requirement) 
 
 // Matches reports whether the selector picks typed.
 func (s Selector) Matches(typed Typed) bool {
+	return s.MatchesLabelled(typed, labels.Set(typed.GetMetadata().GetLabels()).Lookup)
+}
+
+// labelFunc is a labels.Labels.
+type labelFunc func(key string) (string, bool)
+
+func (f labelFunc) Lookup(key string) (string, bool) { return f(key) }
+func (f labelFunc) Has(key string) bool              { _, ok := f(key); return ok }
+func (f labelFunc) Get(key string) string            { value, _ := f(key); return value }
+
+// MatchesLabelled is Matches for an object whose labels are looked up elsewhere.
+func (s Selector) MatchesLabelled(typed Typed, label func(key string) (string, bool)) bool {
 	for _, test := range s.fields {
 		value := protoreflect.ValueOfMessage(typed.ProtoReflect())
 		for _, field := range test.path {
@@ -82,5 +94,5 @@ func (s Selector) Matches(typed Typed) bool {
 			return false
 		}
 	}
-	return s.labels.Matches(labels.Set(typed.GetMetadata().GetLabels()))
+	return s.labels.Matches(labelFunc(label))
 }

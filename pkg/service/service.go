@@ -122,10 +122,15 @@ func (p Program[C]) prepareDaemon(flags *flag.FlagSet) Work {
 	}
 }
 
+// window is how much a peer may send ahead. It fills 10 Gbit/s at a round trip of 3 ms.
+const window = 4 << 20
+
 // NewServer returns a gRPC server that has the TLS of pki.Credentials.Server.
 func NewServer(config *tls.Config, options ...grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append(options,
 		grpc.Creds(credentials.NewTLS(config)),
+		// TLS has a buffer of its own, and to size the windows gRPC would answer every heartbeat with a ping.
+		grpc.ReadBufferSize(0), grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)...)

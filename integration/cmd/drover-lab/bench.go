@@ -31,7 +31,9 @@ hosts, and need root. The other suites simulate theirs.`,
 		Example: `  drover-lab bench placement --hosts 500 --vms 5000 --shape apart -o json
   sudo drover-lab bench all --peer /opt/kubernetes/bin`,
 		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return lab.UsageError("name a suite, or all; see drover-lab bench --help") },
+		RunE: func(*cobra.Command, []string) error {
+			return lab.UsageError("name a suite, or all; see drover-lab bench --help")
+		},
 	}
 	flags := cmd.PersistentFlags()
 	flags.StringVarP(&call.output, "output", "o", "text", "the `format`: text, or json with a line for each suite")

@@ -315,7 +315,7 @@ type ConnectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Sent first, and whenever it changes.
 	Report *Report `protobuf:"bytes,1,opt,name=report,proto3" json:"report,omitempty"`
-	// Sent with the first report of a stream that refers to it.
+	// The one that the report refers to, once the leader has asked for it.
 	CpuCatalog *v1.CPUCatalog `protobuf:"bytes,2,opt,name=cpu_catalog,json=cpuCatalog,proto3" json:"cpu_catalog,omitempty"`
 	// The latest samples, by the UID of the migration.
 	Progress      map[string]*v1.MigrationProgress `protobuf:"bytes,3,rep,name=progress,proto3" json:"progress,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -380,7 +380,9 @@ type ConnectResponse struct {
 	// Sent first, and whenever they change.
 	Assignments *Assignments `protobuf:"bytes,1,opt,name=assignments,proto3" json:"assignments,omitempty"`
 	// Likewise.
-	Roster        *Roster `protobuf:"bytes,2,opt,name=roster,proto3" json:"roster,omitempty"`
+	Roster *Roster `protobuf:"bytes,2,opt,name=roster,proto3" json:"roster,omitempty"`
+	// The ID of a CPU catalog that the leader lacks. It takes in no report that refers to it until it has it.
+	WantedCatalog string `protobuf:"bytes,3,opt,name=wanted_catalog,json=wantedCatalog,proto3" json:"wanted_catalog,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -427,6 +429,13 @@ func (x *ConnectResponse) GetRoster() *Roster {
 		return x.Roster
 	}
 	return nil
+}
+
+func (x *ConnectResponse) GetWantedCatalog() string {
+	if x != nil {
+		return x.WantedCatalog
+	}
+	return ""
 }
 
 // Roster is what every agent has to know of the cluster.
@@ -1592,10 +1601,11 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\bprogress\x18\x03 \x03(\v2,.drover.node.v1.ConnectRequest.ProgressEntryR\bprogress\x1aY\n" +
 	"\rProgressEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
-	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.MigrationProgressR\x05value:\x028\x01\"\x80\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.MigrationProgressR\x05value:\x028\x01\"\xa7\x01\n" +
 	"\x0fConnectResponse\x12=\n" +
 	"\vassignments\x18\x01 \x01(\v2\x1b.drover.node.v1.AssignmentsR\vassignments\x12.\n" +
-	"\x06roster\x18\x02 \x01(\v2\x16.drover.node.v1.RosterR\x06roster\"\xd8\x01\n" +
+	"\x06roster\x18\x02 \x01(\v2\x16.drover.node.v1.RosterR\x06roster\x12%\n" +
+	"\x0ewanted_catalog\x18\x03 \x01(\tR\rwantedCatalog\"\xd8\x01\n" +
 	"\x06Roster\x12\"\n" +
 	"\fcoordinators\x18\x01 \x03(\tR\fcoordinators\x12M\n" +
 	"\rrevoked_hosts\x18\x02 \x03(\v2(.drover.node.v1.Roster.RevokedHostsEntryR\frevokedHosts\x1a[\n" +
