@@ -9,11 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/drover-kvm/drover/agent/hardware"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -82,7 +81,7 @@ func (a *agent) refreshFacts(ctx context.Context) error {
 
 func (a *agent) hypervisorUp(facts *hypervisor.Facts, host *droverv1.HostStatus) {
 	a.update(func() {
-		if proto.Equal(a.host, host) {
+		if object.Same(a.host, host) {
 			host = a.host // the same one is quicker to compare with the last report's
 		}
 		if a.facts == nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -122,7 +123,7 @@ func (a *agent) sendReports(ctx context.Context, stream nodev1.SessionService_Co
 	for last := new(nodev1.ConnectRequest); ; {
 		changed, now := a.changed.next(), a.snapshot()
 		message := &nodev1.ConnectRequest{Progress: now.GetProgress()}
-		if now.GetCpuCatalog() != nil || !proto.Equal(now.GetReport(), last.GetReport()) {
+		if now.GetCpuCatalog() != nil || !object.Same(now.GetReport(), last.GetReport()) {
 			message = now
 		}
 		if (message == now || !maps.Equal(now.GetProgress(), last.GetProgress())) && stream.Send(message) != nil {

@@ -32,17 +32,3 @@ func (c *cluster) GetHealth(ctx context.Context, _ *droverv1.GetHealthRequest) (
 	}
 	return c.assessor.Health(ctx, s), nil
 }
-
-func (*cluster) ListCPUCatalogs(ctx context.Context, _ *droverv1.ListCPUCatalogsRequest) (*droverv1.ListCPUCatalogsResponse, error) {
-	s, err := termOf(ctx).Read()
-	if err != nil {
-		return nil, err
-	}
-	catalogs := map[string]*droverv1.CPUCatalog{}
-	for h := range s.Hosts() {
-		if id := h.Status().GetCpuCatalog(); h.CPU.Catalog != nil && catalogs[id] == nil {
-			catalogs[id] = h.CPU.Catalog.Proto()
-		}
-	}
-	return &droverv1.ListCPUCatalogsResponse{Catalogs: catalogs}, nil
-}

@@ -30,6 +30,7 @@ var allowed = map[string][]pki.Role{
 	"ObjectService/Get":    viewers,
 	"ObjectService/List":   viewers,
 	"ObjectService/Watch":  viewers,
+	"ObjectService/Export": viewers,
 	"ObjectService/Apply":  operators,
 	"ObjectService/Delete": operators,
 
@@ -59,9 +60,8 @@ var allowed = map[string][]pki.Role{
 	"MaintenanceService/Rebalance": operators,
 	"MaintenanceService/CancelJob": operators,
 
-	"ClusterService/GetStatus":       viewers,
-	"ClusterService/GetHealth":       viewers,
-	"ClusterService/ListCPUCatalogs": viewers,
+	"ClusterService/GetStatus": viewers,
+	"ClusterService/GetHealth": viewers,
 
 	"EventService/ListEvents": viewers,
 	"EventService/ListAudit":  admins,

@@ -21,6 +21,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/checkup"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/service"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -76,7 +77,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer server.Stop()
 	ticker := time.NewTicker(healthInterval)
 	defer ticker.Stop()
-	for swept := r.State(); ; {
+	for swept := [2]*state.State{r.State(), r.State()}; ; {
 		select {
 		case <-ctx.Done():
 			return nil
@@ -86,10 +87,12 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 		}
 		reportHealth(checks, server, r)
 		routes.watchLeader()
-		if latest := r.State(); latest != swept {
-			swept = latest
+		// Twice, as a stream may be let in by one state and not yet be counted when the next is looked at.
+		latest := r.State()
+		if !latest.SamePrincipals(swept[0]) {
 			door.sweep(latest)
 		}
+		swept = [2]*state.State{swept[1], latest}
 	}
 }
 

@@ -63,7 +63,7 @@ type assessment struct {
 func assess(s *state.State) assessment {
 	a, fleet := assessment{state: s, time: time.Now()}, scheduler.Of(s)
 	for vm := range s.VMs() {
-		if vm.GetStatus().GetHost() != "" && !fleet.CanReach(vm) {
+		if vm.GetStatus().GetHost() != "" && fleet.Reach(vm).Len() == 0 {
 			a.stranded = append(a.stranded, vm.GetMetadata().GetName())
 		}
 	}

@@ -64,12 +64,13 @@ func (a *app) describeCluster(ctx context.Context, p *planning) (cluster state.D
 		}
 		return cluster, err
 	}
-	if cluster.Objects, err = a.listAll(ctx, ""); err != nil {
+	c, err := a.connect()
+	if err != nil {
 		return cluster, err
 	}
-	response, err := a.client.Cluster.ListCPUCatalogs(ctx, new(droverv1.ListCPUCatalogsRequest))
-	cluster.Catalogs = map[string]*cpu.Catalog{}
-	for id, catalog := range response.GetCatalogs() {
+	export, err := c.Export(ctx)
+	cluster.Objects, cluster.Catalogs = export.Objects, map[string]*cpu.Catalog{}
+	for id, catalog := range export.Catalogs {
 		cluster.Catalogs[id] = cpu.CatalogFromProto(catalog)
 	}
 	return cluster, err
@@ -103,7 +104,7 @@ func (a *app) clusterState(ctx context.Context, p *planning) (*state.State, erro
 	if err != nil {
 		return nil, err
 	}
-	s, err := cluster.State()
+	s, err := cluster.Consume()
 	if err != nil {
 		return nil, wrongCall{err}
 	}
@@ -141,11 +142,5 @@ func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, err
 		}
 		all = append(all, objects...)
 	}
-	return slices.DeleteFunc(all, func(typed object.Typed) bool {
-		if job, ok := typed.(object.Job); ok {
-			return object.JobEnded(job)
-		}
-		m, ok := typed.(*droverv1.Migration)
-		return ok && !m.GetStatus().GetSourceOpen() && !m.GetStatus().GetTargetOpen()
-	}), nil
+	return slices.DeleteFunc(all, object.Over), nil
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -51,7 +52,7 @@ func (a *app) mobilityCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		survey, err := planner.Survey(cluster, change)
+		survey, err := surveyOf(cluster, change)
 		if err != nil {
 			return wrongCall{err}
 		}
@@ -67,6 +68,20 @@ func (a *app) mobilityCommand() *cobra.Command {
 		return a.writeMobility(result, len(options.without)+len(options.add)+len(options.drop) > 0)
 	})
 	return command
+}
+
+func surveyOf(cluster state.Description, change planner.WhatIf) (_ []planner.Mobility, err error) {
+	var after *state.State
+	if change.Alters() {
+		if after, err = change.Apply(cluster).State(); err != nil {
+			return nil, err
+		}
+	}
+	before, err := cluster.Consume()
+	if err != nil {
+		return nil, err
+	}
+	return planner.Survey(before, cmp.Or(after, before), change.Without)
 }
 
 func (a *app) mobilityCluster(ctx context.Context, files []string, p *planning) (cluster state.Description, err error) {
@@ -158,7 +173,7 @@ func (a *app) writeMobility(result mobilityResult, whatIf bool) error {
 	}
 	t := table{[][]string{{"VM", "HOST", "REACHABLE", "TARGETS"}}}
 	for _, m := range result.VMs {
-		reachable, targets := fmt.Sprint(m.Reachable), spelling.Some(m.Targets, shownHosts)
+		reachable, targets := fmt.Sprint(m.Reachable), spelling.SomeOf(m.Targets, shownHosts, m.Reachable)
 		if whatIf && m.Before != m.Reachable {
 			reachable += fmt.Sprintf(" (now %d)", m.Before)
 		}

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -132,13 +134,11 @@ func (t *table) write(w io.Writer) error {
 		}
 		fmt.Fprintln(columns)
 	}
-	err := columns.Flush()
+	err, out := columns.Flush(), bufio.NewWriter(w)
 	for line := range strings.Lines(aligned.String()) {
-		if err == nil {
-			_, err = fmt.Fprintln(w, strings.TrimRight(line, " \n"))
-		}
+		fmt.Fprintln(out, strings.TrimRight(line, " \n"))
 	}
-	return err
+	return errors.Join(err, out.Flush())
 }
 
 // writeTable writes rows under their headings or, for -o name, one column of them.

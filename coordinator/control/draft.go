@@ -122,7 +122,7 @@ func (d *draft) command() *storev1.Command {
 		meta := e.after.GetMetadata()
 		w := &storev1.Write{Kind: object.KindOf(e.after), Name: meta.GetName(), Version: meta.GetResourceVersion()}
 		if !e.removed {
-			if proto.Equal(e.before, e.after) {
+			if object.Same(e.before, e.after) {
 				continue
 			}
 			if e.before != nil && specChanged(e.before, e.after) {

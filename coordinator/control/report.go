@@ -13,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
@@ -144,7 +145,7 @@ func (d *draft) hear(name string, report *nodev1.Report, catalog *droverv1.CPUCa
 		d.openTerm().Epoch = d.epochAbove(report.GetEpoch())
 	}
 	before, facts := d.state.Host(name), report.GetHost()
-	if before != nil && proto.Equal(before.Status(), facts) {
+	if before != nil && object.Same(before.Status(), facts) {
 		return
 	}
 	host := d.hostOrNew(name)
@@ -202,8 +203,8 @@ func (d *draft) reportLostFeatures(host *droverv1.Host, before *state.Host) {
 			continue
 		}
 		reach := d.fleet.Reach(vm)
-		if name := vm.GetMetadata().GetName(); slices.Contains(reach, before.Name) {
-			if affected = append(affected, name); len(reach) == 1 {
+		if name := vm.GetMetadata().GetName(); reach.Has(before.Name) {
+			if affected = append(affected, name); reach.Len() == 1 {
 				stranded = append(stranded, name)
 			}
 		} else if vm.GetStatus().GetHost() == before.Name {

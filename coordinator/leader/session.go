@@ -5,10 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -80,7 +79,7 @@ func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService
 // sameOrders ignores the revision, which moves with every change to the cluster.
 func sameOrders(a, b *nodev1.Assignments) bool {
 	position := &nodev1.Position{Epoch: b.GetPosition().GetEpoch(), Revision: a.GetPosition().GetRevision()}
-	return proto.Equal(a, &nodev1.Assignments{Position: position, Vms: b.GetVms(), Handovers: b.GetHandovers(), Survey: b.GetSurvey(), MayStop: b.GetMayStop()})
+	return object.Same(a, &nodev1.Assignments{Position: position, Vms: b.GetVms(), Handovers: b.GetHandovers(), Survey: b.GetSurvey(), MayStop: b.GetMayStop()})
 }
 
 func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) error {

@@ -15,6 +15,9 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// namedTargets keeps a survey from growing with the product of VMs and hosts.
+const namedTargets = 32
+
 // WhatIf is a change to the fleet that has not been made.
 type WhatIf struct {
 	// Without names hosts that are no longer targets. Their VMs still need somewhere to go.
@@ -28,7 +31,7 @@ type WhatIf struct {
 type Mobility struct {
 	VM   string `json:"vm"`
 	Host string `json:"host"`
-	// Reachable counts the Targets. Before is what it is without the what-if.
+	// Reachable counts the targets, of which Targets names the first. Before is the count without the what-if.
 	Reachable int      `json:"reachable"`
 	Before    int      `json:"before"`
 	Targets   []string `json:"targets"`
@@ -38,46 +41,98 @@ type Mobility struct {
 	Remedy string `json:"remedy,omitempty"`
 }
 
-// Survey returns the mobility of every VM that has a host, the least mobile first.
-func Survey(cluster state.Description, change WhatIf) ([]Mobility, error) {
-	before, err := cluster.State()
-	if err != nil {
-		return nil, err
-	}
-	after, err := change.apply(cluster).State()
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range change.Without {
+// Survey returns the mobility of every VM that has a host, the least mobile first. It compares two
+// states, which are the same one unless a what-if alters the fleet.
+func Survey(before, after *state.State, without []string) ([]Mobility, error) {
+	for _, name := range without {
 		if after.Host(name) == nil {
 			return nil, after.NotFound(state.KindHost, name)
 		}
 	}
-	survey, now, then := []Mobility{}, scheduler.Of(before), scheduler.Of(after)
-	for vm := range after.VMs() {
-		if vm.GetStatus().GetHost() == "" {
-			continue
-		}
-		m := Mobility{VM: vm.GetMetadata().GetName(), Host: vm.GetStatus().GetHost(), Targets: []string{}, Before: len(now.Reach(vm))}
-		var removed []*droverv1.Rejection
-		for _, name := range then.Reach(vm) {
-			if slices.Contains(change.Without, name) {
-				removed = append(removed, &droverv1.Rejection{Host: name, Reasons: []*droverv1.Reason{{Message: "it is left out"}}})
-			} else {
-				m.Targets = append(m.Targets, name)
-			}
-		}
-		if m.Reachable = len(m.Targets); m.Reachable == 0 {
-			obstacles := then.Obstacles(vm)
-			m.Stranded, m.Cause, m.Remedy = true, scheduler.Summarize(append(removed, obstacles...)), remedy(vm, obstacles, change.Without)
-		}
-		survey = append(survey, m)
+	s := surveyor{now: scheduler.Of(before), without: slices.Compact(slices.Sorted(slices.Values(without))), plights: map[plightKey]plight{}}
+	if s.then = s.now; after != before {
+		s.then = scheduler.Of(after)
 	}
-	slices.SortStableFunc(survey, func(a, b Mobility) int { return cmp.Compare(a.Reachable, b.Reachable) })
+	survey := []Mobility{}
+	for vm := range after.VMs() {
+		if vm.GetStatus().GetHost() != "" {
+			survey = append(survey, s.mobility(vm))
+		}
+	}
+	slices.SortFunc(survey, func(a, b Mobility) int { return cmp.Or(cmp.Compare(a.Reachable, b.Reachable), cmp.Compare(a.VM, b.VM)) })
 	return survey, nil
 }
 
-func (change WhatIf) apply(cluster state.Description) state.Description {
+type surveyor struct {
+	now, then *scheduler.Fleet
+	without   []string
+	plights   map[plightKey]plight
+}
+
+// plight is why a VM is stranded. In a large fleet, that is the same for VMs of one shape.
+type plight struct {
+	cause string
+	// nearest is the host that is nearest to being a target, or nil.
+	nearest *droverv1.Rejection
+}
+
+type plightKey struct {
+	shape scheduler.Shape
+	host  string
+}
+
+func (s *surveyor) mobility(vm *droverv1.VirtualMachine) Mobility {
+	reach := s.then.Reach(vm)
+	m := Mobility{VM: vm.GetMetadata().GetName(), Host: vm.GetStatus().GetHost(), Reachable: reach.Len(), Before: reach.Len()}
+	if s.now != s.then {
+		m.Before = s.now.Reach(vm).Len()
+	}
+	var removed []*droverv1.Rejection
+	for _, name := range s.without {
+		if reach.Has(name) {
+			m.Reachable, removed = m.Reachable-1, append(removed, &droverv1.Rejection{Host: name, Reasons: []*droverv1.Reason{{Message: "it is left out"}}})
+		}
+	}
+	m.Targets = make([]string, 0, min(m.Reachable, namedTargets))
+	for name := range reach.Names {
+		if len(m.Targets) == namedTargets {
+			break
+		} else if !slices.Contains(s.without, name) {
+			m.Targets = append(m.Targets, name)
+		}
+	}
+	if m.Stranded = m.Reachable == 0; m.Stranded {
+		p := s.plight(vm, reach, removed)
+		m.Cause, m.Remedy = p.cause, remedy(vm, p.nearest)
+	}
+	return m
+}
+
+func (s *surveyor) plight(vm *droverv1.VirtualMachine, reach scheduler.Reach, removed []*droverv1.Rejection) plight {
+	key := plightKey{reach.Shape, vm.GetStatus().GetHost()}
+	if !reach.AtHome() && s.then.Size() > namedTargets {
+		key.host = ""
+	}
+	p, known := s.plights[key]
+	if known {
+		return p
+	}
+	obstacles := s.then.Obstacles(vm)
+	p.cause = scheduler.Summarize(append(removed, obstacles...))
+	for _, r := range obstacles {
+		if !scheduler.CurrentHost.Rejects(r) && !slices.Contains(s.without, r.GetHost()) && (p.nearest == nil || len(r.GetReasons()) < len(p.nearest.GetReasons())) {
+			p.nearest = r
+		}
+	}
+	s.plights[key] = p
+	return p
+}
+
+// Alters reports whether the change does more than leave hosts out.
+func (change WhatIf) Alters() bool { return len(change.Add) > 0 || !change.Drop.Empty() }
+
+// Apply returns a cluster with the hosts that are added, and without the features that are dropped.
+func (change WhatIf) Apply(cluster state.Description) state.Description {
 	cluster.Objects = slices.Clone(cluster.Objects)
 	for i, typed := range cluster.Objects {
 		if host, ok := typed.(*droverv1.Host); ok && host.GetStatus().GetCpu() != nil && !change.Drop.Empty() {
@@ -92,15 +147,10 @@ func (change WhatIf) apply(cluster state.Description) state.Description {
 	return cluster
 }
 
-// remedy is for the host that is nearest to being a target.
-func remedy(vm *droverv1.VirtualMachine, obstacles []*droverv1.Rejection, without []string) string {
-	obstacles = slices.DeleteFunc(slices.Clone(obstacles), func(r *droverv1.Rejection) bool {
-		return scheduler.CurrentHost.Rejects(r) || slices.Contains(without, r.GetHost())
-	})
-	if len(obstacles) == 0 {
+func remedy(vm *droverv1.VirtualMachine, nearest *droverv1.Rejection) string {
+	if nearest == nil {
 		return "add a host like " + vm.GetStatus().GetHost()
 	}
-	nearest := slices.MinFunc(obstacles, func(a, b *droverv1.Rejection) int { return cmp.Compare(len(a.GetReasons()), len(b.GetReasons())) })
 	switch host := nearest.GetHost(); scheduler.Rule(nearest.GetReasons()[0].GetRule()) {
 	case scheduler.CPU:
 		return scheduler.CPURemedy(vm) + ", or add a host with its CPU"

@@ -55,9 +55,30 @@ func lose(fleet *scheduler.Fleet, domain string, hosts []string) Loss {
 			h.trial.Vacate(vm.GetMetadata().GetName(), host)
 		}
 	}
-	loss := Loss{Domain: domain, Hosts: hosts, VMs: len(h.guests), Restart: h.solve()}
+	loss := Loss{Domain: domain, Hosts: hosts, VMs: len(h.guests), Restart: droverv1.Evacuation_EVACUATION_FULL}
+	if !h.fitsAnyhow() {
+		loss.Restart = h.solve()
+	}
 	for _, g := range where(h.guests, func(g *guest) bool { return !g.housed() }) {
 		loss.Stranded = append(loss.Stranded, Stranded{g.Name(), g.WhyNot()})
 	}
 	return loss
+}
+
+// fitsAnyhow gives each guest the next host that takes it, and undoes that unless it makes a sound
+// housing. It is a proof like any other, and most fleets need no better.
+func (h *housing) fitsAnyhow() bool {
+	undo, at := unseat(h.guests), scheduler.Host(0)
+	for _, g := range h.guests {
+		if at = g.Any(at); at == nowhere {
+			break
+		}
+		g.Put(at)
+		g.fussy = g.Fussy()
+	}
+	if at == nowhere || !h.sound() {
+		undo()
+		return false
+	}
+	return true
 }

@@ -24,6 +24,9 @@ type Fleet struct {
 	factsStale bool
 	topologies map[string]*topology
 	profiles   map[string]*profile
+	standings  map[standingKey]*standing
+	// touched has, in order, the hosts whose room has changed since the oldest standing.
+	touched []*host
 
 	census *census
 	// residents, moves and bookings are by the name of the VM.
@@ -62,6 +65,9 @@ func Of(s *state.State) *Fleet { return &Fleet{state: s, revision: s.Revision()}
 
 // State returns the state that the fleet is at.
 func (f *Fleet) State() *state.State { return f.state }
+
+// Size returns the number of hosts.
+func (f *Fleet) Size() int { f.ready(); return len(f.hosts) }
 
 // Follow moves the fleet on to a later state of the same history, given the changes between the two.
 // If those are not all of them, it starts afresh.
@@ -112,6 +118,7 @@ func (f *Fleet) build() {
 	}
 	f.census, f.residents, f.moves, f.factsStale = newCensus(), map[string][]*resident{}, map[string][]string{}, true
 	f.bookings = map[string][]booking{}
+	f.forgetStandings()
 	for _, h := range all {
 		for m := range f.state.MigrationsOn(h.Name) {
 			f.noteMove(m)
@@ -130,6 +137,7 @@ func (f *Fleet) build() {
 
 func (f *Fleet) readFacts() {
 	f.factsStale, f.topologies, f.profiles = false, map[string]*topology{}, map[string]*profile{}
+	f.forgetStandings()
 	for _, h := range f.hosts {
 		h.Host, h.properties, h.defaultCPU = f.state.Host(h.Name), nil, nil
 		h.free = h.Free()

@@ -16,7 +16,9 @@ const maxProfiles = 256
 type profile struct {
 	// candidates pass every static filter.
 	candidates []*host
-	// turnedAway counts the others by the brief of their first broken filter.
+	// admitted pass those of them that are lasting, which all lasting ones are but CurrentHost.
+	admitted []*host
+	// turnedAway counts those that are no candidates by the brief of their first broken filter.
 	turnedAway map[string]int
 
 	// These are by the index of the host.

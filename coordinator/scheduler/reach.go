@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/drover-kvm/drover/pkg/cpu"
@@ -10,22 +11,52 @@ import (
 // Mobility is the score that boots a guest with its host's CPU where it keeps the most targets.
 const Mobility Rule = "mobility"
 
-// Reach returns the other hosts that a running VM could migrate to if they were ready, uncordoned
-// and empty.
-func (f *Fleet) Reach(vm *droverv1.VirtualMachine) (names []string) {
-	v := f.newcomer(vm)
-	for _, h := range f.hosts {
-		if v.firstBroken(h, isLasting) == nil {
-			names = append(names, h.Name)
-		}
-	}
-	return names
+// Reach is the other hosts that a running VM could migrate to if they were ready, uncordoned and empty.
+type Reach struct {
+	// Shape is equal for VMs whose reaches differ only by their own hosts.
+	Shape  Shape
+	source *host
 }
 
-// CanReach reports whether Reach would return any.
-func (f *Fleet) CanReach(vm *droverv1.VirtualMachine) bool {
+// Reach returns that of a VM. It is valid until the fleet follows a change.
+func (f *Fleet) Reach(vm *droverv1.VirtualMachine) Reach {
 	v := f.newcomer(vm)
-	return slices.ContainsFunc(f.hosts, func(h *host) bool { return v.firstBroken(h, isLasting) == nil })
+	if p := v.profile; p.admitted == nil {
+		p.admitted = slices.DeleteFunc(slices.Clone(f.hosts), func(h *host) bool {
+			return v.firstBroken(h, func(f *filter) bool { return f.lasting && f.static }) != nil
+		})
+	}
+	return Reach{Shape{v.profile}, v.source}
+}
+
+func (r Reach) admits(name string) bool {
+	_, found := slices.BinarySearchFunc(r.Shape.profile.admitted, name, func(h *host, name string) int { return cmp.Compare(h.Name, name) })
+	return found
+}
+
+// AtHome reports whether the VM's own host would be within reach if the VM were elsewhere.
+func (r Reach) AtHome() bool { return r.source != nil && r.admits(r.source.Name) }
+
+// Has reports whether a host is within reach.
+func (r Reach) Has(name string) bool {
+	return r.admits(name) && (r.source == nil || name != r.source.Name)
+}
+
+// Len returns how many are.
+func (r Reach) Len() int {
+	if r.AtHome() {
+		return len(r.Shape.profile.admitted) - 1
+	}
+	return len(r.Shape.profile.admitted)
+}
+
+// Names yields them in order.
+func (r Reach) Names(yield func(string) bool) {
+	for _, h := range r.Shape.profile.admitted {
+		if h != r.source && !yield(h.Name) {
+			return
+		}
+	}
 }
 
 // Obstacles returns why the other hosts are not within a running VM's Reach.
@@ -78,7 +109,7 @@ func (v *subject) peers(h *host) (peers []kindOfHost) {
 	return peers
 }
 
-// reach counts, for each host, the others that the guest could migrate to if it booted there.
+// reach rates each host by how many others the guest could migrate to if it booted there.
 func (v *subject) reach() []int64 {
 	if v.profile.reach != nil {
 		return v.profile.reach
@@ -97,11 +128,19 @@ func (v *subject) reach() []int64 {
 			targets[h] = int64(n - 1)
 		}
 	}
-	return v.perHostOnce(&v.profile.reach, func(h *host) int64 { return targets[h] })
+	if ratings := v.perHostOnce(&v.profile.reach, func(h *host) int64 { return targets[h] }); len(ratings) > 0 {
+		stretch(ratings)
+	}
+	return v.profile.reach
 }
 
 func takesHostsCPU(v *subject) bool {
 	return !v.migrating() && (v.wanted.Mode == cpu.HostModel || v.wanted.Mode == cpu.Passthrough) && len(v.kinds()) > 1 && len(v.reach()) > 0
 }
 
-func rateMobility(v *subject, hosts []*host, ratings []int64) { rateBy(v.reach(), hosts, ratings) }
+func rateMobility(v *subject, hosts []*host, ratings []int64) {
+	reach := v.reach()
+	for i, h := range hosts {
+		ratings[i] = reach[h.index]
+	}
+}

@@ -109,6 +109,7 @@ func (f *Fleet) settle(residents ...*resident) {
 		if !r.present {
 			r.present, r.host.free, r.host.residents = true, r.host.free.Minus(r.amount), append(r.host.residents, r)
 			f.census.count(r, 1)
+			f.touch(r.host)
 		}
 	}
 }
@@ -120,6 +121,7 @@ func (f *Fleet) lift(residents ...*resident) (lifted []*resident) {
 			r.present, r.host.free = false, r.host.free.Plus(r.amount)
 			r.host.residents = slices.DeleteFunc(r.host.residents, func(other *resident) bool { return other == r })
 			f.census.count(r, -1)
+			f.touch(r.host)
 			lifted = append(lifted, r)
 		}
 	}

@@ -8,7 +8,8 @@
 //
 // A decision looks at every host, and is fast because little is left to do for each. What depends
 // only on the host and the VM's shape is kept in a profile. What depends on other VMs is counted as
-// they come and go, in the census, and turned into one number for each domain before the scan.
+// they come and go, in the census, and turned into one number for each domain before the scan. For a VM
+// without preferences the scores are kept too, in a standing.
 package scheduler
 
 import (
@@ -77,10 +78,12 @@ var filters = []*filter{
 
 // score rates feasible hosts from 0 to maxScore. It gets them all at once, as most scores are relative.
 type score struct {
-	rule    Rule
-	weight  int64
-	applies func(*subject) bool
-	rate    func(v *subject, hosts []*host, ratings []int64)
+	rule   Rule
+	weight int64
+	// absolute is set if a rating depends only on the host, the VM's profile and its size.
+	absolute bool
+	applies  func(*subject) bool
+	rate     func(v *subject, hosts []*host, ratings []int64)
 }
 
 const maxScore = 1000
@@ -95,13 +98,13 @@ const (
 
 // The preferences have the weights that they have in Kubernetes.
 var scores = []score{
-	{FailedTarget, experience, hasFailed, rateFailedTargets},
-	{Taints, 3 * preference, meetsSoftTaints, rateTaints},
-	{NodeAffinity, 2 * preference, prefersHosts, rateNodeAffinity},
-	{PodAffinity, 2 * preference, prefersCompany, rateCompany},
-	{TopologySpread, 2 * preference, prefersSpread, rateSpread},
-	{Balance, balance, func(*subject) bool { return true }, rateBalance},
-	{Mobility, tieBreak, takesHostsCPU, rateMobility},
+	{FailedTarget, experience, false, hasFailed, rateFailedTargets},
+	{Taints, 3 * preference, false, meetsSoftTaints, rateTaints},
+	{NodeAffinity, 2 * preference, false, prefersHosts, rateNodeAffinity},
+	{PodAffinity, 2 * preference, false, prefersCompany, rateCompany},
+	{TopologySpread, 2 * preference, false, prefersSpread, rateSpread},
+	{Balance, balance, true, func(*subject) bool { return true }, rateBalance},
+	{Mobility, tieBreak, true, takesHostsCPU, rateMobility},
 }
 
 // feasible returns, by name, the hosts that pass every filter. The slice is valid until the next call.
@@ -174,9 +177,6 @@ func stretch(ratings []int64) {
 		}
 	}
 }
-
-// best returns nil if no host is feasible. Among equals it takes the first by name.
-func (v *subject) best() *host { return v.bestOf(v.feasible()) }
 
 func (v *subject) bestOf(hosts []*host) *host {
 	if len(hosts) == 0 {

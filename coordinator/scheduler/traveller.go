@@ -104,6 +104,19 @@ func (x *Traveller) Best() (best Host, choices int) {
 	return numberOf(x.v.bestOf(hosts)), len(hosts)
 }
 
+// Any returns a host that can take it, or Nowhere. It looks from one host on, and then from the first.
+func (x *Traveller) Any(from Host) Host {
+	x.lookAround()
+	candidates, passes := x.v.profile.candidates, x.v.dynamicTest()
+	first, _ := slices.BinarySearchFunc(candidates, from, func(h *host, from Host) int { return cmp.Compare(Host(h.index), from) })
+	for i := range candidates {
+		if h := candidates[(first+i)%len(candidates)]; passes(h) {
+			return numberOf(h)
+		}
+	}
+	return Nowhere
+}
+
 // Rank sorts hosts from Feasible, the best first.
 func (x *Traveller) Rank(hosts []Host) {
 	if len(hosts) == 0 {

@@ -69,7 +69,7 @@ func (s *State) Apply(command *storev1.Command, now *timestamppb.Timestamp) ([]C
 	record(&s.events, command.GetEvents(), now)
 	record(&s.audit, command.GetAudit(), now)
 	for _, p := range command.GetPrincipals() {
-		s.principals.Set(principalKey(p.GetRole(), p.GetName()), p)
+		s.putPrincipal(p)
 	}
 	if command.GetRequest() != nil {
 		s.requests.remember(command.GetRequest())

@@ -23,17 +23,30 @@ type Description struct {
 // State returns the cluster that is described. A host is ready, and a VM with a host is running,
 // unless they say otherwise.
 func (d Description) State() (*State, error) {
+	d.Objects = slices.Clone(d.Objects)
+	for i, typed := range d.Objects {
+		d.Objects[i] = proto.CloneOf(typed)
+	}
+	return d.Consume()
+}
+
+// Consume is State for a description that is not needed again. Its objects become the state's.
+func (d Description) Consume() (*State, error) {
 	s := New()
 	s.fallback = cmp.Or(d.Fallback, s.fallback)
 	for id, catalog := range d.Catalogs {
 		s.catalogs.Set(id, catalog)
 	}
-	objects, order := slices.Clone(d.Objects), Kinds()
-	slices.SortStableFunc(objects, func(a, b object.Typed) int {
-		return cmp.Compare(slices.Index(order, object.KindOf(a)), slices.Index(order, object.KindOf(b)))
-	})
+	byKind := map[droverv1.Kind][]object.Typed{}
+	for _, typed := range d.Objects {
+		kind := object.KindOf(typed)
+		byKind[kind] = append(byKind[kind], typed)
+	}
+	objects := d.Objects[:0]
+	for _, kind := range Kinds() {
+		objects = append(objects, byKind[kind]...)
+	}
 	for _, typed := range objects {
-		typed = proto.CloneOf(typed)
 		meta := typed.GetMetadata()
 		if before := s.Get(object.KindOf(typed), meta.GetName()); before != nil && before.GetMetadata().GetResourceVersion() != 0 {
 			return nil, fmt.Errorf("%s is described twice", object.Describe(typed))
@@ -88,6 +101,8 @@ func (s *State) completeVM(vm *droverv1.VirtualMachine) error {
 	if hardware := s.Hardware(vm); hardware != vm.GetSpec() {
 		status.RunningSpec = hardware
 	}
-	status.Reserved = cmp.Or(status.GetReserved(), Requests(object.RunningSpec(vm)).Proto())
+	if status.GetReserved() == nil {
+		status.Reserved = Requests(object.RunningSpec(vm)).Proto()
+	}
 	return nil
 }

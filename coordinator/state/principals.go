@@ -21,6 +21,14 @@ func (s *State) Principal(role droverv1.Role, name string) *droverv1.Principal {
 	return get(&s.principals, principalKey(role, name))
 }
 
+func (s *State) putPrincipal(p *droverv1.Principal) {
+	s.principals.Set(principalKey(p.GetRole(), p.GetName()), p)
+	s.lastPrincipal = p
+}
+
+// SamePrincipals is true only if no principal has changed since an earlier state.
+func (s *State) SamePrincipals(earlier *State) bool { return s.lastPrincipal == earlier.lastPrincipal }
+
 // Principals yields them all, by name within users, hosts and coordinators.
 func (s *State) Principals() iter.Seq[*droverv1.Principal] { return after(&s.principals, "") }
 

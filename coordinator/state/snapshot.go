@@ -97,7 +97,7 @@ func (s *State) restore(record *storev1.SnapshotRecord) error {
 	case record.GetRequest() != nil:
 		s.requests.remember(record.GetRequest())
 	case record.GetPrincipal() != nil:
-		s.principals.Set(principalKey(record.GetPrincipal().GetRole(), record.GetPrincipal().GetName()), record.GetPrincipal())
+		s.putPrincipal(record.GetPrincipal())
 	case record.GetAudit() != nil:
 		s.audit.Set(record.GetAudit().GetSequence(), record.GetAudit())
 	default:

@@ -55,6 +55,8 @@ type State struct {
 	requests requestLog
 
 	principals btree.Map[string, *droverv1.Principal]
+	// lastPrincipal is the one that was written last.
+	lastPrincipal *droverv1.Principal
 }
 
 // New returns the state of a new cluster.

@@ -2,6 +2,8 @@
 package object
 
 import (
+	"bytes"
+
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -67,6 +69,20 @@ func Unwrap(o *droverv1.Object) Typed {
 	}
 	typed, _ := o.ProtoReflect().Get(field).Message().Interface().(Typed)
 	return typed
+}
+
+// Same is proto.Equal, made several times as fast for messages with long lists of strings, as hosts and VMs are.
+func Same(a, b proto.Message) bool {
+	if a == b {
+		return true
+	}
+	if a == nil || b == nil || a.ProtoReflect().IsValid() != b.ProtoReflect().IsValid() || proto.Size(a) != proto.Size(b) {
+		return false
+	}
+	options := proto.MarshalOptions{Deterministic: true}
+	x, errA := options.Marshal(a)
+	y, errB := options.Marshal(b)
+	return errA == nil && errB == nil && bytes.Equal(x, y)
 }
 
 // Noun returns what a sentence calls an object of a kind.

@@ -21,3 +21,12 @@ func RunningSpec(vm *droverv1.VirtualMachine) *droverv1.VirtualMachineSpec {
 	}
 	return vm.GetSpec()
 }
+
+// Over reports whether an object is a job or a migration that says nothing of the cluster today.
+func Over(typed Typed) bool {
+	if job, ok := typed.(Job); ok {
+		return JobEnded(job)
+	}
+	m, ok := typed.(*droverv1.Migration)
+	return ok && !m.GetStatus().GetSourceOpen() && !m.GetStatus().GetTargetOpen()
+}

@@ -37,15 +37,21 @@ const (
 // notation also bounds the exponent, as the time to parse a quantity grows with it.
 var notation = regexp.MustCompile(`^[+-]?(\d{1,20}(\.\d{0,20})?|\.\d{1,20})([eE][+-]?\d{1,2}|[A-Za-z]{0,2})$`)
 
+// isPlain is a short cut for the usual notation, as every decision reads several quantities.
+func isPlain(text string) bool {
+	unit := strings.TrimLeft(text, "0123456789")
+	return unit != text && len(text) <= 20 && (unit == "" || unit == "m" || unit == "Mi" || unit == "Gi")
+}
+
 func parse(text, examples string, limit int64) (resource.Quantity, error) {
-	malformed := fmt.Errorf("%q is not a quantity such as %s", text, examples)
-	if !notation.MatchString(text) {
-		return resource.Quantity{}, malformed
+	var q resource.Quantity
+	err := resource.ErrFormatWrong
+	if isPlain(text) || notation.MatchString(text) {
+		q, err = resource.ParseQuantity(text)
 	}
-	q, err := resource.ParseQuantity(text)
 	switch {
 	case err != nil:
-		return q, malformed
+		return q, fmt.Errorf("%q is not a quantity such as %s", text, examples)
 	case q.Sign() < 0:
 		return q, fmt.Errorf("%s is negative", text)
 	case q.CmpInt64(limit) > 0:
@@ -63,7 +69,10 @@ var (
 func ParseBytes(text string) (Bytes, error) {
 	q, err := parse(text, "512Mi or 4Gi", int64(maxBytes))
 	// Kubernetes takes 512m for half a byte, which nobody has ever meant.
-	if meant := almostBytes.FindStringSubmatch(text); meant != nil && (err != nil || strings.HasSuffix(text, "m")) && !validUnit.MatchString(text) {
+	if err == nil && !strings.HasSuffix(text, "m") {
+		return Bytes(q.Value()), nil
+	}
+	if meant := almostBytes.FindStringSubmatch(text); meant != nil && !validUnit.MatchString(text) {
 		return 0, fmt.Errorf("%q is not a size such as 512Mi or 4Gi; did you mean %s%si?", text, meant[1], strings.ToUpper(meant[2])) //nolint:revive // it ends in a question
 	}
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agnivade/levenshtein"
 	"google.golang.org/protobuf/proto"
@@ -24,9 +25,17 @@ func OfNumber(enum protoreflect.EnumDescriptor, n protoreflect.EnumNumber) strin
 	if value == nil {
 		return fmt.Sprint(n)
 	}
-	word, _ := proto.GetExtension(value.Options(), droverv1.E_Spelling).(string)
-	return word
+	word, ok := words.Load(value)
+	if !ok {
+		word = proto.GetExtension(value.Options(), droverv1.E_Spelling)
+		words.Store(value, word)
+	}
+	text, _ := word.(string)
+	return text
 }
+
+// words has the spellings that have been read from their options, by the value's descriptor.
+var words sync.Map
 
 // Parse finds the value with that spelling, in any letter case, or with that name in the .proto file.
 func Parse(enum protoreflect.EnumDescriptor, word string) (protoreflect.EnumNumber, error) {
@@ -91,11 +100,14 @@ func List(words []string, conjunction string) string {
 }
 
 // Some is List with "and", cut short after limit words: "a, b and 7 more".
-func Some(words []string, limit int) string {
-	if len(words) <= limit+1 {
+func Some(words []string, limit int) string { return SomeOf(words, limit, len(words)) }
+
+// SomeOf is Some for the first words of a longer list.
+func SomeOf(words []string, limit, total int) string {
+	if total <= limit+1 {
 		return List(words, "and")
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(words[:limit], ", "), len(words)-limit)
+	return fmt.Sprintf("%s and %d more", strings.Join(words[:limit], ", "), total-limit)
 }
 
 // Count returns "1 host" or "2 hosts".

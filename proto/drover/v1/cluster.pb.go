@@ -617,89 +617,6 @@ func (x *Concern) GetMessage() string {
 	return ""
 }
 
-// ListCPUCatalogsRequest is empty.
-type ListCPUCatalogsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ListCPUCatalogsRequest) Reset() {
-	*x = ListCPUCatalogsRequest{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ListCPUCatalogsRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ListCPUCatalogsRequest) ProtoMessage() {}
-
-func (x *ListCPUCatalogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ListCPUCatalogsRequest.ProtoReflect.Descriptor instead.
-func (*ListCPUCatalogsRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{8}
-}
-
-// ListCPUCatalogsResponse holds the catalogs that hosts refer to.
-type ListCPUCatalogsResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// By the ID in a host's status.cpu_catalog.
-	Catalogs      map[string]*CPUCatalog `protobuf:"bytes,1,rep,name=catalogs,proto3" json:"catalogs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ListCPUCatalogsResponse) Reset() {
-	*x = ListCPUCatalogsResponse{}
-	mi := &file_drover_v1_cluster_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ListCPUCatalogsResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ListCPUCatalogsResponse) ProtoMessage() {}
-
-func (x *ListCPUCatalogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cluster_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ListCPUCatalogsResponse.ProtoReflect.Descriptor instead.
-func (*ListCPUCatalogsResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{9}
-}
-
-func (x *ListCPUCatalogsResponse) GetCatalogs() map[string]*CPUCatalog {
-	if x != nil {
-		return x.Catalogs
-	}
-	return nil
-}
-
 var File_drover_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_drover_v1_cluster_proto_rawDesc = "" +
@@ -765,22 +682,15 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x14\n" +
 	"\x05names\x18\x03 \x03(\tR\x05names\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\x18\n" +
-	"\x16ListCPUCatalogsRequest\"\xbb\x01\n" +
-	"\x17ListCPUCatalogsResponse\x12L\n" +
-	"\bcatalogs\x18\x01 \x03(\v20.drover.v1.ListCPUCatalogsResponse.CatalogsEntryR\bcatalogs\x1aR\n" +
-	"\rCatalogsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
-	"\x05value\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\x05value:\x028\x01*^\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage*^\n" +
 	"\aBalance\x12\x17\n" +
 	"\x13BALANCE_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x0eBALANCE_SPREAD\x10\x01\x1a\n" +
 	"\xe2\x84\x1c\x06Spread\x12\x1a\n" +
-	"\fBALANCE_PACK\x10\x02\x1a\b\xe2\x84\x1c\x04Pack2\x89\x02\n" +
+	"\fBALANCE_PACK\x10\x02\x1a\b\xe2\x84\x1c\x04Pack2\xaa\x01\n" +
 	"\x0eClusterService\x12K\n" +
 	"\tGetStatus\x12\x1b.drover.v1.GetStatusRequest\x1a\x1c.drover.v1.GetStatusResponse\"\x03\x90\x02\x01\x12K\n" +
-	"\tGetHealth\x12\x1b.drover.v1.GetHealthRequest\x1a\x1c.drover.v1.GetHealthResponse\"\x03\x90\x02\x01\x12]\n" +
-	"\x0fListCPUCatalogs\x12!.drover.v1.ListCPUCatalogsRequest\x1a\".drover.v1.ListCPUCatalogsResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\tGetHealth\x12\x1b.drover.v1.GetHealthRequest\x1a\x1c.drover.v1.GetHealthResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_cluster_proto_rawDescOnce sync.Once
@@ -795,66 +705,58 @@ func file_drover_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_drover_v1_cluster_proto_goTypes = []any{
-	(Balance)(0),                    // 0: drover.v1.Balance
-	(*ClusterConfig)(nil),           // 1: drover.v1.ClusterConfig
-	(*ClusterConfigSpec)(nil),       // 2: drover.v1.ClusterConfigSpec
-	(*MigrationLimits)(nil),         // 3: drover.v1.MigrationLimits
-	(*GetStatusRequest)(nil),        // 4: drover.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),       // 5: drover.v1.GetStatusResponse
-	(*GetHealthRequest)(nil),        // 6: drover.v1.GetHealthRequest
-	(*GetHealthResponse)(nil),       // 7: drover.v1.GetHealthResponse
-	(*Concern)(nil),                 // 8: drover.v1.Concern
-	(*ListCPUCatalogsRequest)(nil),  // 9: drover.v1.ListCPUCatalogsRequest
-	(*ListCPUCatalogsResponse)(nil), // 10: drover.v1.ListCPUCatalogsResponse
-	nil,                             // 11: drover.v1.GetHealthResponse.HostsEntry
-	nil,                             // 12: drover.v1.GetHealthResponse.VmsEntry
-	nil,                             // 13: drover.v1.GetHealthResponse.MigrationsEntry
-	nil,                             // 14: drover.v1.ListCPUCatalogsResponse.CatalogsEntry
-	(*ObjectMeta)(nil),              // 15: drover.v1.ObjectMeta
-	(CPUMode)(0),                    // 16: drover.v1.CPUMode
-	(*EvictionPolicy)(nil),          // 17: drover.v1.EvictionPolicy
-	(*RebalanceSpec)(nil),           // 18: drover.v1.RebalanceSpec
-	(*durationpb.Duration)(nil),     // 19: google.protobuf.Duration
-	(*MigrationSettings)(nil),       // 20: drover.v1.MigrationSettings
-	(*FailoverPolicy)(nil),          // 21: drover.v1.FailoverPolicy
-	(*Member)(nil),                  // 22: drover.v1.Member
-	(*Restoration)(nil),             // 23: drover.v1.Restoration
-	(*timestamppb.Timestamp)(nil),   // 24: google.protobuf.Timestamp
-	(*CPUCatalog)(nil),              // 25: drover.v1.CPUCatalog
+	(Balance)(0),                  // 0: drover.v1.Balance
+	(*ClusterConfig)(nil),         // 1: drover.v1.ClusterConfig
+	(*ClusterConfigSpec)(nil),     // 2: drover.v1.ClusterConfigSpec
+	(*MigrationLimits)(nil),       // 3: drover.v1.MigrationLimits
+	(*GetStatusRequest)(nil),      // 4: drover.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 5: drover.v1.GetStatusResponse
+	(*GetHealthRequest)(nil),      // 6: drover.v1.GetHealthRequest
+	(*GetHealthResponse)(nil),     // 7: drover.v1.GetHealthResponse
+	(*Concern)(nil),               // 8: drover.v1.Concern
+	nil,                           // 9: drover.v1.GetHealthResponse.HostsEntry
+	nil,                           // 10: drover.v1.GetHealthResponse.VmsEntry
+	nil,                           // 11: drover.v1.GetHealthResponse.MigrationsEntry
+	(*ObjectMeta)(nil),            // 12: drover.v1.ObjectMeta
+	(CPUMode)(0),                  // 13: drover.v1.CPUMode
+	(*EvictionPolicy)(nil),        // 14: drover.v1.EvictionPolicy
+	(*RebalanceSpec)(nil),         // 15: drover.v1.RebalanceSpec
+	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
+	(*MigrationSettings)(nil),     // 17: drover.v1.MigrationSettings
+	(*FailoverPolicy)(nil),        // 18: drover.v1.FailoverPolicy
+	(*Member)(nil),                // 19: drover.v1.Member
+	(*Restoration)(nil),           // 20: drover.v1.Restoration
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
 }
 var file_drover_v1_cluster_proto_depIdxs = []int32{
-	15, // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
+	12, // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
 	2,  // 1: drover.v1.ClusterConfig.spec:type_name -> drover.v1.ClusterConfigSpec
-	16, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
-	17, // 3: drover.v1.ClusterConfigSpec.eviction_policy:type_name -> drover.v1.EvictionPolicy
+	13, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
+	14, // 3: drover.v1.ClusterConfigSpec.eviction_policy:type_name -> drover.v1.EvictionPolicy
 	0,  // 4: drover.v1.ClusterConfigSpec.balance:type_name -> drover.v1.Balance
 	3,  // 5: drover.v1.ClusterConfigSpec.migration_limits:type_name -> drover.v1.MigrationLimits
-	18, // 6: drover.v1.ClusterConfigSpec.rebalance:type_name -> drover.v1.RebalanceSpec
-	19, // 7: drover.v1.ClusterConfigSpec.rebalance_interval:type_name -> google.protobuf.Duration
-	20, // 8: drover.v1.ClusterConfigSpec.migration:type_name -> drover.v1.MigrationSettings
-	21, // 9: drover.v1.ClusterConfigSpec.failover:type_name -> drover.v1.FailoverPolicy
-	22, // 10: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
-	23, // 11: drover.v1.GetStatusResponse.restoration:type_name -> drover.v1.Restoration
-	11, // 12: drover.v1.GetHealthResponse.hosts:type_name -> drover.v1.GetHealthResponse.HostsEntry
-	12, // 13: drover.v1.GetHealthResponse.vms:type_name -> drover.v1.GetHealthResponse.VmsEntry
-	13, // 14: drover.v1.GetHealthResponse.migrations:type_name -> drover.v1.GetHealthResponse.MigrationsEntry
+	15, // 6: drover.v1.ClusterConfigSpec.rebalance:type_name -> drover.v1.RebalanceSpec
+	16, // 7: drover.v1.ClusterConfigSpec.rebalance_interval:type_name -> google.protobuf.Duration
+	17, // 8: drover.v1.ClusterConfigSpec.migration:type_name -> drover.v1.MigrationSettings
+	18, // 9: drover.v1.ClusterConfigSpec.failover:type_name -> drover.v1.FailoverPolicy
+	19, // 10: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
+	20, // 11: drover.v1.GetStatusResponse.restoration:type_name -> drover.v1.Restoration
+	9,  // 12: drover.v1.GetHealthResponse.hosts:type_name -> drover.v1.GetHealthResponse.HostsEntry
+	10, // 13: drover.v1.GetHealthResponse.vms:type_name -> drover.v1.GetHealthResponse.VmsEntry
+	11, // 14: drover.v1.GetHealthResponse.migrations:type_name -> drover.v1.GetHealthResponse.MigrationsEntry
 	8,  // 15: drover.v1.GetHealthResponse.concerns:type_name -> drover.v1.Concern
-	24, // 16: drover.v1.GetHealthResponse.assessment_time:type_name -> google.protobuf.Timestamp
-	14, // 17: drover.v1.ListCPUCatalogsResponse.catalogs:type_name -> drover.v1.ListCPUCatalogsResponse.CatalogsEntry
-	25, // 18: drover.v1.ListCPUCatalogsResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
-	4,  // 19: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
-	6,  // 20: drover.v1.ClusterService.GetHealth:input_type -> drover.v1.GetHealthRequest
-	9,  // 21: drover.v1.ClusterService.ListCPUCatalogs:input_type -> drover.v1.ListCPUCatalogsRequest
-	5,  // 22: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
-	7,  // 23: drover.v1.ClusterService.GetHealth:output_type -> drover.v1.GetHealthResponse
-	10, // 24: drover.v1.ClusterService.ListCPUCatalogs:output_type -> drover.v1.ListCPUCatalogsResponse
-	22, // [22:25] is the sub-list for method output_type
-	19, // [19:22] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	21, // 16: drover.v1.GetHealthResponse.assessment_time:type_name -> google.protobuf.Timestamp
+	4,  // 17: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
+	6,  // 18: drover.v1.ClusterService.GetHealth:input_type -> drover.v1.GetHealthRequest
+	5,  // 19: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
+	7,  // 20: drover.v1.ClusterService.GetHealth:output_type -> drover.v1.GetHealthResponse
+	19, // [19:21] is the sub-list for method output_type
+	17, // [17:19] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_cluster_proto_init() }
@@ -878,7 +780,7 @@ func file_drover_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_cluster_proto_rawDesc), len(file_drover_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,9 +19,8 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ClusterService_GetStatus_FullMethodName       = "/drover.v1.ClusterService/GetStatus"
-	ClusterService_GetHealth_FullMethodName       = "/drover.v1.ClusterService/GetHealth"
-	ClusterService_ListCPUCatalogs_FullMethodName = "/drover.v1.ClusterService/ListCPUCatalogs"
+	ClusterService_GetStatus_FullMethodName = "/drover.v1.ClusterService/GetStatus"
+	ClusterService_GetHealth_FullMethodName = "/drover.v1.ClusterService/GetHealth"
 )
 
 // ClusterServiceClient is the client API for ClusterService service.
@@ -34,8 +33,6 @@ type ClusterServiceClient interface {
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
 	// GetHealth sums up the hosts, the VMs and what needs attention.
 	GetHealth(ctx context.Context, in *GetHealthRequest, opts ...grpc.CallOption) (*GetHealthResponse, error)
-	// ListCPUCatalogs returns the CPU models that the hosts' versions of libvirt define.
-	ListCPUCatalogs(ctx context.Context, in *ListCPUCatalogsRequest, opts ...grpc.CallOption) (*ListCPUCatalogsResponse, error)
 }
 
 type clusterServiceClient struct {
@@ -66,16 +63,6 @@ func (c *clusterServiceClient) GetHealth(ctx context.Context, in *GetHealthReque
 	return out, nil
 }
 
-func (c *clusterServiceClient) ListCPUCatalogs(ctx context.Context, in *ListCPUCatalogsRequest, opts ...grpc.CallOption) (*ListCPUCatalogsResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(ListCPUCatalogsResponse)
-	err := c.cc.Invoke(ctx, ClusterService_ListCPUCatalogs_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 // ClusterServiceServer is the server API for ClusterService service.
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
@@ -86,8 +73,6 @@ type ClusterServiceServer interface {
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
 	// GetHealth sums up the hosts, the VMs and what needs attention.
 	GetHealth(context.Context, *GetHealthRequest) (*GetHealthResponse, error)
-	// ListCPUCatalogs returns the CPU models that the hosts' versions of libvirt define.
-	ListCPUCatalogs(context.Context, *ListCPUCatalogsRequest) (*ListCPUCatalogsResponse, error)
 	mustEmbedUnimplementedClusterServiceServer()
 }
 
@@ -103,9 +88,6 @@ func (UnimplementedClusterServiceServer) GetStatus(context.Context, *GetStatusRe
 }
 func (UnimplementedClusterServiceServer) GetHealth(context.Context, *GetHealthRequest) (*GetHealthResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetHealth not implemented")
-}
-func (UnimplementedClusterServiceServer) ListCPUCatalogs(context.Context, *ListCPUCatalogsRequest) (*ListCPUCatalogsResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method ListCPUCatalogs not implemented")
 }
 func (UnimplementedClusterServiceServer) mustEmbedUnimplementedClusterServiceServer() {}
 func (UnimplementedClusterServiceServer) testEmbeddedByValue()                        {}
@@ -164,24 +146,6 @@ func _ClusterService_GetHealth_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
-func _ClusterService_ListCPUCatalogs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(ListCPUCatalogsRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(ClusterServiceServer).ListCPUCatalogs(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: ClusterService_ListCPUCatalogs_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(ClusterServiceServer).ListCPUCatalogs(ctx, req.(*ListCPUCatalogsRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
 // ClusterService_ServiceDesc is the grpc.ServiceDesc for ClusterService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -196,10 +160,6 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetHealth",
 			Handler:    _ClusterService_GetHealth_Handler,
-		},
-		{
-			MethodName: "ListCPUCatalogs",
-			Handler:    _ClusterService_ListCPUCatalogs_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

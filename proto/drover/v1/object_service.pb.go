@@ -833,11 +833,177 @@ func (x *DeleteResponse) GetObject() *Object {
 	return nil
 }
 
+// ExportRequest has no options.
+type ExportRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportRequest) Reset() {
+	*x = ExportRequest{}
+	mi := &file_drover_v1_object_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportRequest) ProtoMessage() {}
+
+func (x *ExportRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_object_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
+func (*ExportRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_object_service_proto_rawDescGZIP(), []int{11}
+}
+
+// ExportResponse is a part of an export. The migrations and jobs that are over are left out, and so
+// are the labels that follow from a host's status.
+type ExportResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set in the first part alone. A watch can go on from it.
+	Revision uint64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The CPU models that each libvirt defines, by the ID that a host's status.cpuCatalog gives.
+	Catalogs map[string]*CPUCatalog `protobuf:"bytes,2,rep,name=catalogs,proto3" json:"catalogs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// These go on the end of the list that the earlier parts have begun.
+	GuestCpus []*CPU `protobuf:"bytes,3,rep,name=guest_cpus,json=guestCpus,proto3" json:"guest_cpus,omitempty"`
+	// Each comes after those that it refers to.
+	Objects       []*Exported `protobuf:"bytes,4,rep,name=objects,proto3" json:"objects,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportResponse) Reset() {
+	*x = ExportResponse{}
+	mi := &file_drover_v1_object_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportResponse) ProtoMessage() {}
+
+func (x *ExportResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_object_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
+func (*ExportResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_object_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ExportResponse) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *ExportResponse) GetCatalogs() map[string]*CPUCatalog {
+	if x != nil {
+		return x.Catalogs
+	}
+	return nil
+}
+
+func (x *ExportResponse) GetGuestCpus() []*CPU {
+	if x != nil {
+		return x.GuestCpus
+	}
+	return nil
+}
+
+func (x *ExportResponse) GetObjects() []*Exported {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+// Exported is one object of an export.
+type Exported struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A VM lacks its status.cpu.
+	Object *Object `protobuf:"bytes,1,opt,name=object,proto3" json:"object,omitempty"`
+	// Where that is in the list of guests' CPUs, counting from 0, if it has one.
+	GuestCpu      *uint32 `protobuf:"varint,2,opt,name=guest_cpu,json=guestCpu,proto3,oneof" json:"guest_cpu,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Exported) Reset() {
+	*x = Exported{}
+	mi := &file_drover_v1_object_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Exported) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Exported) ProtoMessage() {}
+
+func (x *Exported) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_object_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Exported.ProtoReflect.Descriptor instead.
+func (*Exported) Descriptor() ([]byte, []int) {
+	return file_drover_v1_object_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Exported) GetObject() *Object {
+	if x != nil {
+		return x.Object
+	}
+	return nil
+}
+
+func (x *Exported) GetGuestCpu() uint32 {
+	if x != nil && x.GuestCpu != nil {
+		return *x.GuestCpu
+	}
+	return 0
+}
+
 var File_drover_v1_object_service_proto protoreflect.FileDescriptor
 
 const file_drover_v1_object_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1edrover/v1/object_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x16drover/v1/object.proto\x1a\x18drover/v1/spelling.proto\"\x87\x01\n" +
+	"\x1edrover/v1/object_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x16drover/v1/object.proto\x1a\x18drover/v1/spelling.proto\"\x87\x01\n" +
 	"\fApplyRequest\x125\n" +
 	"\aobjects\x18\x01 \x03(\v2\x11.drover.v1.ObjectB\b\xbaH\x05\x92\x01\x02\b\x01R\aobjects\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12'\n" +
@@ -887,7 +1053,22 @@ const file_drover_v1_object_service_proto_rawDesc = "" +
 	"request_id\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12!\n" +
 	"\fdelete_disks\x18\x05 \x01(\bR\vdeleteDisks\";\n" +
 	"\x0eDeleteResponse\x12)\n" +
-	"\x06object\x18\x01 \x01(\v2\x11.drover.v1.ObjectR\x06object*\x8d\x01\n" +
+	"\x06object\x18\x01 \x01(\v2\x11.drover.v1.ObjectR\x06object\"\x0f\n" +
+	"\rExportRequest\"\xa3\x02\n" +
+	"\x0eExportResponse\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\x12C\n" +
+	"\bcatalogs\x18\x02 \x03(\v2'.drover.v1.ExportResponse.CatalogsEntryR\bcatalogs\x12-\n" +
+	"\n" +
+	"guest_cpus\x18\x03 \x03(\v2\x0e.drover.v1.CPUR\tguestCpus\x12-\n" +
+	"\aobjects\x18\x04 \x03(\v2\x13.drover.v1.ExportedR\aobjects\x1aR\n" +
+	"\rCatalogsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\x05value:\x028\x01\"e\n" +
+	"\bExported\x12)\n" +
+	"\x06object\x18\x01 \x01(\v2\x11.drover.v1.ObjectR\x06object\x12 \n" +
+	"\tguest_cpu\x18\x02 \x01(\rH\x00R\bguestCpu\x88\x01\x01B\f\n" +
+	"\n" +
+	"_guest_cpu*\x8d\x01\n" +
 	"\x06Effect\x12\x16\n" +
 	"\x12EFFECT_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x0eEFFECT_CREATED\x10\x01\x1a\v\xe2\x84\x1c\acreated\x12%\n" +
@@ -900,12 +1081,13 @@ const file_drover_v1_object_service_proto_rawDesc = "" +
 	"\x11CHANGE_TYPE_ADDED\x10\x01\x1a\t\xe2\x84\x1c\x05Added\x12&\n" +
 	"\x14CHANGE_TYPE_MODIFIED\x10\x02\x1a\f\xe2\x84\x1c\bModified\x12$\n" +
 	"\x13CHANGE_TYPE_DELETED\x10\x03\x1a\v\xe2\x84\x1c\aDeleted\x12&\n" +
-	"\x14CHANGE_TYPE_BOOKMARK\x10\x04\x1a\f\xe2\x84\x1c\bBookmark2\xc6\x02\n" +
+	"\x14CHANGE_TYPE_BOOKMARK\x10\x04\x1a\f\xe2\x84\x1c\bBookmark2\x8c\x03\n" +
 	"\rObjectService\x12:\n" +
 	"\x05Apply\x12\x17.drover.v1.ApplyRequest\x1a\x18.drover.v1.ApplyResponse\x129\n" +
 	"\x03Get\x12\x15.drover.v1.GetRequest\x1a\x16.drover.v1.GetResponse\"\x03\x90\x02\x01\x12<\n" +
 	"\x04List\x12\x16.drover.v1.ListRequest\x1a\x17.drover.v1.ListResponse\"\x03\x90\x02\x01\x12A\n" +
-	"\x05Watch\x12\x17.drover.v1.WatchRequest\x1a\x18.drover.v1.WatchResponse\"\x03\x90\x02\x010\x01\x12=\n" +
+	"\x05Watch\x12\x17.drover.v1.WatchRequest\x1a\x18.drover.v1.WatchResponse\"\x03\x90\x02\x010\x01\x12D\n" +
+	"\x06Export\x12\x18.drover.v1.ExportRequest\x1a\x19.drover.v1.ExportResponse\"\x03\x90\x02\x010\x01\x12=\n" +
 	"\x06Delete\x12\x18.drover.v1.DeleteRequest\x1a\x19.drover.v1.DeleteResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
@@ -921,7 +1103,7 @@ func file_drover_v1_object_service_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_object_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_drover_v1_object_service_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_drover_v1_object_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_drover_v1_object_service_proto_goTypes = []any{
 	(Effect)(0),            // 0: drover.v1.Effect
 	(ChangeType)(0),        // 1: drover.v1.ChangeType
@@ -936,38 +1118,51 @@ var file_drover_v1_object_service_proto_goTypes = []any{
 	(*WatchResponse)(nil),  // 10: drover.v1.WatchResponse
 	(*DeleteRequest)(nil),  // 11: drover.v1.DeleteRequest
 	(*DeleteResponse)(nil), // 12: drover.v1.DeleteResponse
-	(*Object)(nil),         // 13: drover.v1.Object
-	(Kind)(0),              // 14: drover.v1.Kind
+	(*ExportRequest)(nil),  // 13: drover.v1.ExportRequest
+	(*ExportResponse)(nil), // 14: drover.v1.ExportResponse
+	(*Exported)(nil),       // 15: drover.v1.Exported
+	nil,                    // 16: drover.v1.ExportResponse.CatalogsEntry
+	(*Object)(nil),         // 17: drover.v1.Object
+	(Kind)(0),              // 18: drover.v1.Kind
+	(*CPU)(nil),            // 19: drover.v1.CPU
+	(*CPUCatalog)(nil),     // 20: drover.v1.CPUCatalog
 }
 var file_drover_v1_object_service_proto_depIdxs = []int32{
-	13, // 0: drover.v1.ApplyRequest.objects:type_name -> drover.v1.Object
+	17, // 0: drover.v1.ApplyRequest.objects:type_name -> drover.v1.Object
 	4,  // 1: drover.v1.ApplyResponse.results:type_name -> drover.v1.Applied
-	13, // 2: drover.v1.Applied.object:type_name -> drover.v1.Object
+	17, // 2: drover.v1.Applied.object:type_name -> drover.v1.Object
 	0,  // 3: drover.v1.Applied.effect:type_name -> drover.v1.Effect
-	14, // 4: drover.v1.GetRequest.kind:type_name -> drover.v1.Kind
-	13, // 5: drover.v1.GetResponse.object:type_name -> drover.v1.Object
-	14, // 6: drover.v1.ListRequest.kind:type_name -> drover.v1.Kind
-	13, // 7: drover.v1.ListResponse.objects:type_name -> drover.v1.Object
-	14, // 8: drover.v1.WatchRequest.kind:type_name -> drover.v1.Kind
+	18, // 4: drover.v1.GetRequest.kind:type_name -> drover.v1.Kind
+	17, // 5: drover.v1.GetResponse.object:type_name -> drover.v1.Object
+	18, // 6: drover.v1.ListRequest.kind:type_name -> drover.v1.Kind
+	17, // 7: drover.v1.ListResponse.objects:type_name -> drover.v1.Object
+	18, // 8: drover.v1.WatchRequest.kind:type_name -> drover.v1.Kind
 	1,  // 9: drover.v1.WatchResponse.type:type_name -> drover.v1.ChangeType
-	13, // 10: drover.v1.WatchResponse.object:type_name -> drover.v1.Object
-	14, // 11: drover.v1.DeleteRequest.kind:type_name -> drover.v1.Kind
-	13, // 12: drover.v1.DeleteResponse.object:type_name -> drover.v1.Object
-	2,  // 13: drover.v1.ObjectService.Apply:input_type -> drover.v1.ApplyRequest
-	5,  // 14: drover.v1.ObjectService.Get:input_type -> drover.v1.GetRequest
-	7,  // 15: drover.v1.ObjectService.List:input_type -> drover.v1.ListRequest
-	9,  // 16: drover.v1.ObjectService.Watch:input_type -> drover.v1.WatchRequest
-	11, // 17: drover.v1.ObjectService.Delete:input_type -> drover.v1.DeleteRequest
-	3,  // 18: drover.v1.ObjectService.Apply:output_type -> drover.v1.ApplyResponse
-	6,  // 19: drover.v1.ObjectService.Get:output_type -> drover.v1.GetResponse
-	8,  // 20: drover.v1.ObjectService.List:output_type -> drover.v1.ListResponse
-	10, // 21: drover.v1.ObjectService.Watch:output_type -> drover.v1.WatchResponse
-	12, // 22: drover.v1.ObjectService.Delete:output_type -> drover.v1.DeleteResponse
-	18, // [18:23] is the sub-list for method output_type
-	13, // [13:18] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	17, // 10: drover.v1.WatchResponse.object:type_name -> drover.v1.Object
+	18, // 11: drover.v1.DeleteRequest.kind:type_name -> drover.v1.Kind
+	17, // 12: drover.v1.DeleteResponse.object:type_name -> drover.v1.Object
+	16, // 13: drover.v1.ExportResponse.catalogs:type_name -> drover.v1.ExportResponse.CatalogsEntry
+	19, // 14: drover.v1.ExportResponse.guest_cpus:type_name -> drover.v1.CPU
+	15, // 15: drover.v1.ExportResponse.objects:type_name -> drover.v1.Exported
+	17, // 16: drover.v1.Exported.object:type_name -> drover.v1.Object
+	20, // 17: drover.v1.ExportResponse.CatalogsEntry.value:type_name -> drover.v1.CPUCatalog
+	2,  // 18: drover.v1.ObjectService.Apply:input_type -> drover.v1.ApplyRequest
+	5,  // 19: drover.v1.ObjectService.Get:input_type -> drover.v1.GetRequest
+	7,  // 20: drover.v1.ObjectService.List:input_type -> drover.v1.ListRequest
+	9,  // 21: drover.v1.ObjectService.Watch:input_type -> drover.v1.WatchRequest
+	13, // 22: drover.v1.ObjectService.Export:input_type -> drover.v1.ExportRequest
+	11, // 23: drover.v1.ObjectService.Delete:input_type -> drover.v1.DeleteRequest
+	3,  // 24: drover.v1.ObjectService.Apply:output_type -> drover.v1.ApplyResponse
+	6,  // 25: drover.v1.ObjectService.Get:output_type -> drover.v1.GetResponse
+	8,  // 26: drover.v1.ObjectService.List:output_type -> drover.v1.ListResponse
+	10, // 27: drover.v1.ObjectService.Watch:output_type -> drover.v1.WatchResponse
+	14, // 28: drover.v1.ObjectService.Export:output_type -> drover.v1.ExportResponse
+	12, // 29: drover.v1.ObjectService.Delete:output_type -> drover.v1.DeleteResponse
+	24, // [24:30] is the sub-list for method output_type
+	18, // [18:24] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_object_service_proto_init() }
@@ -975,15 +1170,17 @@ func file_drover_v1_object_service_proto_init() {
 	if File_drover_v1_object_service_proto != nil {
 		return
 	}
+	file_drover_v1_cpu_proto_init()
 	file_drover_v1_object_proto_init()
 	file_drover_v1_spelling_proto_init()
+	file_drover_v1_object_service_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_object_service_proto_rawDesc), len(file_drover_v1_object_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   11,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,6 +26,7 @@ const (
 	ObjectService_Get_FullMethodName    = "/drover.v1.ObjectService/Get"
 	ObjectService_List_FullMethodName   = "/drover.v1.ObjectService/List"
 	ObjectService_Watch_FullMethodName  = "/drover.v1.ObjectService/Watch"
+	ObjectService_Export_FullMethodName = "/drover.v1.ObjectService/Export"
 	ObjectService_Delete_FullMethodName = "/drover.v1.ObjectService/Delete"
 )
 
@@ -44,6 +45,8 @@ type ObjectServiceClient interface {
 	// Watch sends every change to objects of one kind, in order. After an error, call it again, on
 	// any coordinator, with the last revision that was received.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
+	// Export sends the whole cluster at one revision, compactly, for planning away from the leader.
+	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportResponse], error)
 	// Delete removes an object. A VM that has a host is shut down first, and is there until then.
 	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
 }
@@ -105,6 +108,25 @@ func (c *objectServiceClient) Watch(ctx context.Context, in *WatchRequest, opts 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ObjectService_WatchClient = grpc.ServerStreamingClient[WatchResponse]
 
+func (c *objectServiceClient) Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ObjectService_ServiceDesc.Streams[1], ObjectService_Export_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExportRequest, ExportResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ObjectService_ExportClient = grpc.ServerStreamingClient[ExportResponse]
+
 func (c *objectServiceClient) Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteResponse)
@@ -130,6 +152,8 @@ type ObjectServiceServer interface {
 	// Watch sends every change to objects of one kind, in order. After an error, call it again, on
 	// any coordinator, with the last revision that was received.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
+	// Export sends the whole cluster at one revision, compactly, for planning away from the leader.
+	Export(*ExportRequest, grpc.ServerStreamingServer[ExportResponse]) error
 	// Delete removes an object. A VM that has a host is shut down first, and is there until then.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
 	mustEmbedUnimplementedObjectServiceServer()
@@ -153,6 +177,9 @@ func (UnimplementedObjectServiceServer) List(context.Context, *ListRequest) (*Li
 }
 func (UnimplementedObjectServiceServer) Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error {
 	return status.Error(codes.Unimplemented, "method Watch not implemented")
+}
+func (UnimplementedObjectServiceServer) Export(*ExportRequest, grpc.ServerStreamingServer[ExportResponse]) error {
+	return status.Error(codes.Unimplemented, "method Export not implemented")
 }
 func (UnimplementedObjectServiceServer) Delete(context.Context, *DeleteRequest) (*DeleteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Delete not implemented")
@@ -243,6 +270,17 @@ func _ObjectService_Watch_Handler(srv interface{}, stream grpc.ServerStream) err
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ObjectService_WatchServer = grpc.ServerStreamingServer[WatchResponse]
 
+func _ObjectService_Export_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ExportRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(ObjectServiceServer).Export(m, &grpc.GenericServerStream[ExportRequest, ExportResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ObjectService_ExportServer = grpc.ServerStreamingServer[ExportResponse]
+
 func _ObjectService_Delete_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeleteRequest)
 	if err := dec(in); err != nil {
@@ -289,6 +327,11 @@ var ObjectService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Watch",
 			Handler:       _ObjectService_Watch_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Export",
+			Handler:       _ObjectService_Export_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -1,0 +1,46 @@
+package client
+
+import (
+	"context"
+	"maps"
+
+	"google.golang.org/grpc"
+
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Export is a whole cluster at one revision. droverv1.ExportResponse says what it leaves out.
+type Export struct {
+	Revision uint64
+	// VMs with equal CPUs share one.
+	Objects  []object.Typed
+	Catalogs map[string]*droverv1.CPUCatalog
+}
+
+// Export returns the cluster as it is now.
+func (c *Client) Export(ctx context.Context) (export Export, _ error) {
+	var cpus []*droverv1.CPU
+	for part, err := range resume(ctx, c,
+		func(ctx context.Context) (grpc.ServerStreamingClient[droverv1.ExportResponse], error) {
+			return c.Objects.Export(ctx, new(droverv1.ExportRequest))
+		},
+		func(*droverv1.ExportResponse) {},
+	) {
+		if err != nil {
+			return Export{}, err
+		}
+		if part.GetRevision() != 0 { // after an outage, it begins again
+			export, cpus = Export{Revision: part.GetRevision(), Catalogs: map[string]*droverv1.CPUCatalog{}}, nil
+		}
+		maps.Copy(export.Catalogs, part.GetCatalogs())
+		cpus = append(cpus, part.GetGuestCpus()...)
+		for _, item := range part.GetObjects() {
+			if item.GuestCpu != nil {
+				item.GetObject().GetVirtualMachine().Status.Cpu = cpus[item.GetGuestCpu()]
+			}
+			export.Objects = append(export.Objects, object.Unwrap(item.GetObject()))
+		}
+	}
+	return export, nil
+}
