@@ -14,8 +14,8 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
-	"github.com/drover-kvm/drover/pkg/validate"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -55,7 +55,7 @@ func (a *agent) volumeAt(source domain.Source) (volume *droverv1.Volume, local b
 			found, ok = strings.CutPrefix(source.Path, pool.CephPool+"/")
 			ok, local = ok && source.Ceph != nil, false
 		}
-		if ok && validate.IsPlainName(found) {
+		if ok && object.IsPlainName(found) {
 			return &droverv1.Volume{Pool: name, Volume: found}, local
 		}
 	}

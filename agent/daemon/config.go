@@ -13,10 +13,10 @@ import (
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/service"
-	"github.com/drover-kvm/drover/pkg/validate"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -139,7 +139,7 @@ func (c *Config) readSite(file service.File, given *configv1.Agent) error {
 			return file.Errorf(fmt.Sprintf("pools[%d]", i), "a pool needs a name of its own and a path, or rbd in place of that")
 		case rbd == nil:
 			c.Pools[name] = storage.Directory{Name: name, Path: file.Path(pool.GetPath()), Local: !pool.GetShared()}
-		case !validate.IsPlainName(rbd.GetPool()):
+		case !object.IsPlainName(rbd.GetPool()):
 			return file.Errorf(fmt.Sprintf("pools[%d].rbd", i), "give Ceph's name for the pool")
 		case rbd.GetSecret() == "" && cmp.Or(rbd.GetUser(), "admin") != "admin":
 			return file.Errorf(fmt.Sprintf("pools[%d].rbd", i), "libvirt takes a user other than admin only with a secret")

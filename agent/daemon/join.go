@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/service"
-	"github.com/drover-kvm/drover/pkg/validate"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -32,7 +32,7 @@ func joinCommand() service.Command {
 func pairFlag(flags *flag.FlagSet, name, usage string, add func(name, value string) error) {
 	flags.Func(name, usage, func(text string) error {
 		name, value, _ := strings.Cut(text, "=")
-		if !validate.IsPlainName(name) || value == "" {
+		if !object.IsPlainName(name) || value == "" {
 			return errors.New("give a name of letters and digits, '=' and a value")
 		}
 		return add(name, value)

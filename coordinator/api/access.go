@@ -36,7 +36,7 @@ func (a *access) checkAuthority() error {
 }
 
 func checkName(id pki.Identity) error {
-	if violations := validate.Message(&droverv1.ObjectMeta{Name: id.Name}); len(violations) > 0 && !id.Role.IsUser() {
+	if violations := validate.Name("name", id.Name); len(violations) > 0 && !id.Role.IsUser() {
 		return control.Invalid("the "+string(id.Role), "", violations)
 	}
 	return nil

@@ -99,9 +99,13 @@ func (g *gate) admit(ctx context.Context, method string) (context.Context, error
 		}
 		return nil, err
 	}
-	header, err := json.Marshal(c)
-	ctx = leader.WithUser(context.WithValue(ctx, callerKey{}, c), c.Identity)
-	return metadata.AppendToOutgoingContext(ctx, callerHeader, string(header)), err
+	return leader.WithUser(context.WithValue(ctx, callerKey{}, c), c.Identity), nil
+}
+
+// inCallersName is the context in which a call is passed on.
+func inCallersName(ctx context.Context) context.Context {
+	header, _ := json.Marshal(callerOf(ctx)) // its time is from a certificate, and so can be written
+	return metadata.AppendToOutgoingContext(ctx, callerHeader, string(header))
 }
 
 func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {

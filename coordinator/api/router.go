@@ -94,7 +94,7 @@ func (r *router) route(ctx context.Context, here func(*leader.Term) error, there
 	passedOn := peer.Role == pki.Coordinator && len(metadata.ValueFromIncomingContext(ctx, callerHeader)) > 0
 
 	for deadline := time.Now().Add(electionWait); ; {
-		var err error = r.noLeader()
+		var err error
 		if term := r.office.Current(); term != nil {
 			if err = callerOf(ctx).check(r.replica.State()); err == nil {
 				err = here(term)
@@ -107,6 +107,8 @@ func (r *router) route(ctx context.Context, here func(*leader.Term) error, there
 			if status.Code(err) == codes.Canceled && ctx.Err() == nil {
 				err = errReplaced
 			}
+		} else {
+			err = r.noLeader()
 		}
 		if status.Code(err) != codes.Unavailable || passedOn || time.Now().After(deadline) || r.leaderless() {
 			return err
@@ -125,7 +127,13 @@ func (r *router) connect(address string) (*grpc.ClientConn, error) {
 	if conn := r.conns[address]; conn != nil {
 		return conn, nil
 	}
-	conn, err := client.Connect(address, r.creds.ToCoordinator())
+	conn, err := client.Connect(address, r.creds.ToCoordinator(),
+		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+			return invoke(inCallersName(ctx), method, request, reply, conn, options...)
+		}),
+		grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+			return open(inCallersName(ctx), desc, conn, method, options...)
+		}))
 	if err != nil {
 		return nil, fmt.Errorf("connect to the leader at %s: %w", address, err)
 	}

@@ -49,6 +49,8 @@ func (d *destination) resolve() error {
 	if err == nil {
 		d.context = one.GetName()
 		d.fill(strings.Join(one.GetServers(), ","), all.file.Files(one.GetTls()))
+	} else if d.context == "" && d.servers != "" {
+		return nil // what is missing is the certificate, and loading that says so
 	}
 	return err
 }

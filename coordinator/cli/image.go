@@ -38,7 +38,7 @@ func (a *app) imageCommand() *cobra.Command {
 	command.Flags().StringVar(&wanted, "sha256", "", "refuse the file unless it has this `checksum`")
 	command.RunE = a.runs(func(ctx context.Context, args []string) error {
 		meta := &droverv1.ObjectMeta{Name: args[0]}
-		if violations := validate.Message(meta); len(violations) > 0 {
+		if violations := validate.Name("name", meta.GetName()); len(violations) > 0 {
 			return wrongf("%q cannot name an image: %s", args[0], violations[0].Message)
 		}
 		if wanted = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(wanted)), "sha256:"); command.Flags().Changed("sha256") && !sha256Text.MatchString(wanted) {

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
-	"github.com/drover-kvm/drover/pkg/validate"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 )
 
@@ -44,7 +44,7 @@ func (a *app) login(ctx context.Context, servers, token string) error {
 	name := cmp.Or(a.context, "default")
 	if !grant.Role.IsUser() {
 		return wrongf("the token is for a %s, and not a user; have an admin run drover user add", grant.Role)
-	} else if !validate.IsPlainName(name) {
+	} else if !object.IsPlainName(name) {
 		return wrongf("--context: %q is not a name of letters, digits and dashes", name)
 	}
 	all, err := readContexts(ownContexts())

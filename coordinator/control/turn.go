@@ -110,7 +110,8 @@ func (t *Turn) epochAbove(known uint64) uint64 {
 }
 
 func (t *Turn) commit(command *storev1.Command) error {
-	if proto.Size(command) == 0 {
+	size := quantity.Bytes(proto.Size(command))
+	if size == 0 {
 		return nil
 	}
 	changes, err := t.state.Apply(command, t.entry.GetTime())
@@ -118,7 +119,7 @@ func (t *Turn) commit(command *storev1.Command) error {
 		return err
 	}
 	t.entry.Commands = append(t.entry.Commands, command)
-	t.size += quantity.Bytes(proto.Size(command))
+	t.size += size
 	if t.changes = append(t.changes, changes...); !t.rehearsing {
 		t.fleet.Follow(t.state, changes...)
 	}

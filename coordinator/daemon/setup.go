@@ -74,7 +74,7 @@ func (s *setup) check(file service.File, towards string) error {
 	if _, err := os.Stat(filepath.Join(cmp.Or(s.DataDir, defaultDataDir), "raft.db")); err == nil {
 		return fmt.Errorf("%s holds the log of an earlier coordinator; move it away, or give --data-dir", cmp.Or(s.DataDir, defaultDataDir))
 	}
-	if violations := validate.Message(&droverv1.ObjectMeta{Name: s.Name}); len(violations) > 0 {
+	if violations := validate.Name("name", s.Name); len(violations) > 0 {
 		return service.Wrongf("--%s", violations[0])
 	}
 	if err := s.FindAddress(towards); err != nil {

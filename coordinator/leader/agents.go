@@ -170,15 +170,16 @@ func (t *Term) noticeSilence(turn *control.Turn) {
 
 // instruct offers a committed state to the sessions that it may concern.
 func (a *agents) instruct(committed *state.State, changes []state.Change, greet []*session) {
-	for _, s := range greet {
-		s.offer(committed)
-	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	for _, s := range greet {
+		s.instructed = true
+		s.offer(committed)
+	}
 	for _, change := range changes {
 		for _, host := range control.HostsConcerned(committed, change) {
 			s := a.sessions[host]
-			if s == nil || !s.greeted {
+			if s == nil || !s.instructed {
 				continue
 			}
 			// What control set aside in a report during a migration may count now.
@@ -194,7 +195,7 @@ func (a *agents) revisit(committed *state.State, hosts []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, host := range hosts {
-		if s := a.sessions[host]; s != nil && s.greeted {
+		if s := a.sessions[host]; s != nil && s.instructed {
 			s.offer(committed)
 			a.markUnreadLocked(s)
 		}

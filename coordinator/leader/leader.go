@@ -2,12 +2,11 @@
 //
 // One goroutine takes turns. In each it hands calls, agents' reports and the time to package
 // control, commits the resulting entry, and only then answers callers and instructs agents. Whatever
-// arrives during one commit shares the next. Liveness and progress stay here, in memory, and never
-// reach the log.
+// arrives during one commit is decided meanwhile, and shares the next. Liveness and progress stay
+// here, in memory, and never reach the log.
 package leader
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"sync/atomic"
@@ -22,17 +21,8 @@ import (
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
-	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-)
-
-const (
-	tickInterval = time.Second
-	callsPerTurn = 512
-	// reviewInterval is how often blocked drains are planned again, if anything has changed.
-	reviewInterval = 5 * time.Second
 )
 
 // Office is this coordinator's place as leader, which is vacant most of the time on most of them.
@@ -67,7 +57,7 @@ func (o *Office) Lead(ctx context.Context) {
 	t.agents, t.fleet = newAgents(o.Replica.State(), time.Now(), o.Metrics.Agents), scheduler.Of(o.Replica.State())
 	defer close(t.over)
 
-	turn := t.newTurn()
+	turn := t.newTurn(o.Replica.State())
 	err := turn.OpenTerm(o.Replica.Name(), o.APIAddress)
 	if err == nil {
 		err = o.Replica.Commit(turn)
@@ -97,6 +87,8 @@ type Term struct {
 	// roster is replaced whenever it changes.
 	roster atomic.Pointer[nodev1.Roster]
 
+	// open is the round that is being decided, on top of the one that is being committed. Either may be nil.
+	open, committing *round
 	// placeAll is set while some pending VMs may not have been tried against the present state.
 	placeAll bool
 	// These are of the last review.
@@ -163,136 +155,12 @@ func Do[R any](ctx context.Context, t *Term, decide func(*control.Turn) (*R, err
 	}
 }
 
-func (t *Term) newTurn() *control.Turn {
-	return control.NewTurn(t.replica.State(), t.fleet, time.Now(), Seed())
+func (t *Term) newTurn(base *state.State) *control.Turn {
+	return control.NewTurn(base, t.fleet, time.Now(), Seed())
 }
 
 // Seed returns the randomness that package control is given.
 func Seed() (seed [32]byte) {
 	rand.Read(seed[:])
 	return seed
-}
-
-func (t *Term) run(ctx context.Context) error {
-	ticker := time.NewTicker(tickInterval)
-	defer ticker.Stop()
-	t.placeAll = true
-	t.fences.resume(ctx, t.replica.State())
-	for {
-		var first *call
-		tick := false
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case first = <-t.calls:
-		case r := <-t.restores:
-			return t.replace(r)
-		case <-t.agents.news:
-		case <-ticker.C:
-			tick = true
-		}
-		if err := t.takeTurn(ctx, first, tick); err != nil {
-			return err
-		}
-	}
-}
-
-func (t *Term) takeTurn(ctx context.Context, first *call, tick bool) error {
-	turn, before := t.newTurn(), t.replica.State().Term()
-	greet := t.takeReports(turn)
-	if tick {
-		t.noticeSilence(turn)
-		t.check("act on deadlines", turn.Tick())
-		t.review(turn)
-	}
-	if t.placeAll {
-		t.place(turn, true)
-	}
-	calls := t.takeCalls(turn, first)
-	t.place(turn, false)
-
-	// A refusal, like an instruction, is only as good as the leader that gives it.
-	var err error
-	switch {
-	case len(turn.Entry().GetCommands()) > 0:
-		began := time.Now()
-		if err = t.replica.Commit(turn); err == nil {
-			t.metrics.Committed(turn.Changes(), time.Since(began))
-		}
-	case len(calls) > 0 || len(greet) > 0:
-		err = t.replica.VerifyLeader()
-	}
-	for _, c := range calls {
-		if err != nil {
-			c.err = err
-		}
-		c.answer <- c.err
-	}
-	if err != nil {
-		return err
-	}
-	committed := t.replica.State()
-	t.log(turn)
-	if tick || greet != nil && t.roster.Load() == nil {
-		t.callRoll(committed)
-	}
-	t.agents.instruct(committed, turn.Changes(), greet)
-	t.fences.follow(ctx, committed, turn.Changes())
-	if committed.Term() != before { // the epoch or the restoration has changed
-		t.placeAll = true
-		t.agents.revisit(committed, t.agents.connected())
-	} else if tick {
-		t.agents.revisit(committed, control.Surveyed(committed))
-	}
-	return nil
-}
-
-func (t *Term) review(turn *control.Turn) {
-	if revision := turn.State().Revision(); revision != t.reviewRevision && time.Since(t.reviewTime) >= reviewInterval && !turn.Full() {
-		t.reviewTime, t.reviewRevision = time.Now(), revision
-		t.check("review drains", turn.Review())
-	}
-}
-
-func (t *Term) takeCalls(turn *control.Turn, next *call) (calls []*call) {
-	for {
-		if next != nil {
-			next.err = next.run(turn)
-			calls = append(calls, next)
-		}
-		if turn.Full() || len(calls) == callsPerTurn {
-			return calls
-		}
-		select {
-		case next = <-t.calls:
-		default:
-			return calls
-		}
-	}
-}
-
-func (t *Term) place(turn *control.Turn, everything bool) {
-	unfinished, err := turn.Settle(everything)
-	t.check("place VMs", err)
-	if t.placeAll = unfinished || t.placeAll && !everything; t.placeAll {
-		t.agents.wake()
-	}
-}
-
-// check logs a decision that the state refused. Nothing of it was committed.
-func (t *Term) check(what string, err error) {
-	if err != nil {
-		t.logger.Error("cannot "+what, "error", err)
-	}
-}
-
-func (t *Term) log(turn *control.Turn) {
-	for _, command := range turn.Entry().GetCommands() {
-		for _, event := range command.GetEvents() {
-			t.logger.Info(event.GetReason(), "kind", object.Noun(event.GetKind()), "name", event.GetName(), "detail", event.GetMessage(), "user", cmp.Or(event.GetUser(), "-"))
-		}
-		for _, line := range command.GetAudit() {
-			t.logger.Info("audit", "user", line.GetUser(), "method", line.GetReason(), "kind", spelling.Of(line.GetKind()), "name", line.GetName(), "detail", line.GetMessage())
-		}
-	}
 }

@@ -36,7 +36,13 @@ func (t *Term) Restore(ctx context.Context, file backup.File) (*droverv1.Restora
 }
 
 // replace always returns an error: why the term ends.
-func (t *Term) replace(r *restore) error {
+func (t *Term) replace(ctx context.Context, r *restore) error {
+	for t.committing != nil {
+		if err := t.conclude(ctx, <-t.committing.outcome); err != nil {
+			r.answer <- ErrOver
+			return err
+		}
+	}
 	restored, err := control.Restore(r.file, t.replica.State(), r.user, time.Now(), Seed())
 	if err == nil {
 		r.result, err = restored.Term().GetRestoration(), t.replica.Replace(restored, time.Now())

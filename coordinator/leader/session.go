@@ -21,8 +21,8 @@ type session struct {
 	offers chan *state.State
 	// wants has the ID of a CPU catalog to ask the agent for.
 	wants chan string
-	// greeted is set once a report has been accepted. It is guarded by agents.mu.
-	greeted bool
+	// greeted is set once a report has been accepted, and instructed once that is committed. They are guarded by agents.mu.
+	greeted, instructed bool
 
 	mu     sync.Mutex
 	heard  time.Time

@@ -51,7 +51,7 @@ func openStore(dir string, logger hclog.Logger, fail func(error) error) (*store,
 		return nil, s.damaged(errors.New("raft.db is missing or empty"))
 	}
 	err = guard(func() (err error) {
-		if s.BoltStore, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second}}); err == nil {
+		if s.BoltStore, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType}}); err == nil {
 			err = s.verify()
 		}
 		return err

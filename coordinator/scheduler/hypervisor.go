@@ -53,16 +53,18 @@ func hasMachineType(h *host, machine string) bool {
 
 // commonMachineType returns the newest of h's machine types that the most peers have.
 func commonMachineType(h *host, peers []kindOfHost) string {
-	best, most := "", -1
+	best, fewest := "", 0
 	for _, machine := range h.Status().GetMachineTypes() {
-		n := 0
+		lacking := 0
 		for _, peer := range peers {
-			if hasMachineType(peer.host, machine) {
-				n += len(peer.members)
+			if !hasMachineType(peer.host, machine) {
+				lacking += len(peer.members)
 			}
 		}
-		if n > most {
-			best, most = machine, n
+		if lacking == 0 {
+			return machine
+		} else if best == "" || lacking < fewest {
+			best, fewest = machine, lacking
 		}
 	}
 	return best

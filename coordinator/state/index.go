@@ -32,8 +32,12 @@ type index struct {
 	jobs             names // kind and name, which is also the value: until it has ended
 }
 
+func (x *index) tables() []*names {
+	return []*names{&x.vmsByHost, &x.hostsByUUID, &x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.jobs}
+}
+
 func (x *index) detach() {
-	for _, table := range []*names{&x.vmsByHost, &x.hostsByUUID, &x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.jobs} {
+	for _, table := range x.tables() {
 		*table = *table.Copy()
 	}
 }

@@ -38,7 +38,9 @@ func share(list *[]string) {
 		known = slices.Clip(*list)
 		lists.byHash[hash] = known
 	}
-	*list = known
+	if &known[0] != &(*list)[0] { // one that is shared already may have readers
+		*list = known
+	}
 }
 
 func shareCPU(c *droverv1.CPU) {

@@ -7,6 +7,7 @@
 package state
 
 import (
+	"cmp"
 	"iter"
 	"strings"
 
@@ -63,10 +64,24 @@ type State struct {
 func New() *State {
 	// Revision 0 means "none" in the API, so even an empty cluster is past it.
 	s := &State{revision: 1, fallback: cpu.Builtin()}
+	narrow(&s.hosts)
+	narrow(&s.vms)
+	narrow(&s.events, &s.audit)
+	narrow(s.index.tables()...)
+	narrow(&s.requests.byID)
+	narrow(&s.requests.order)
 	for _, typed := range builtIn() {
 		s.put(typed)
 	}
 	return s
+}
+
+// narrow gives busy tables small nodes, as each log entry copies every node on the way to what it changes.
+func narrow[K cmp.Ordered, V any](tables ...*btree.Map[K, V]) {
+	const degree = 6
+	for _, table := range tables {
+		*table = *btree.NewMap[K, V](degree)
+	}
 }
 
 // Clone returns a State to change. s must not be changed afterwards.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -20,14 +21,18 @@ const (
 	InitCommand = "init-place"
 )
 
-func (l *Lab) launchSupervisor(c *claim, lifetime time.Duration) (*supervisor.Lifeline, error) {
+func (l *Lab) launchSupervisor(c *claim, o Options) (*supervisor.Lifeline, error) {
 	log, err := os.OpenFile(l.dir.log("supervisor"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = log.Close() }()
-	cmd := exec.Command(filepath.Join(l.plan.BinDir, labProgram), SuperviseCommand, "--dir", l.Dir(), "--lifetime", lifetime.String())
+	cmd := exec.Command(filepath.Join(l.plan.BinDir, labProgram), SuperviseCommand, "--dir", l.Dir(), "--lifetime", o.Lifetime.String())
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", daemonEnv(), log, log
+	// Either keeps the terminal's signals away. Linux may share the CPUs between sessions first, so
+	// simulated hosts give way only to the clients in their own.
+	ownSession := o.Detach || !l.Simulated()
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: ownSession, Setpgid: !ownSession}
 	return supervisor.Launch(cmd, l.Dir(), c.file)
 }
 

@@ -116,7 +116,7 @@ func issue(authority *pki.Authority, id pki.Identity, dir string) error {
 func (l *Lab) launch(ctx context.Context, o Options, c *claim) error {
 	o.Log.Info("starting", "hosts", len(l.plan.Hosts), "coordinators", len(l.plan.Coordinators), "guests", l.Engine())
 	launched := time.Now()
-	lifeline, err := l.launchSupervisor(c, o.Lifetime)
+	lifeline, err := l.launchSupervisor(c, o)
 	if err != nil {
 		return err
 	}

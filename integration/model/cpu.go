@@ -6,18 +6,20 @@ import (
 
 	"libvirt.org/go/libvirtxml"
 
+	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/cpu/cpuxml"
 )
 
 // withLiveCPU rewrites a definition's CPU as libvirt does when it boots one: as a model and the features
 // by which the guest really differs from it.
-func withLiveCPU(definition string, host *cpu.Host) (string, error) {
+func withLiveCPU(definition string, facts *hypervisor.Facts) (string, error) {
 	before, rest, _ := strings.Cut(definition, "<cpu ")
 	inner, after, found := strings.Cut(rest, "</cpu>")
-	if !found || host.Catalog == nil {
+	if !found || facts == nil || facts.CPU.Catalog == nil {
 		return definition, nil
 	}
+	host := &facts.CPU
 	var asked libvirtxml.DomainCPU
 	if err := xml.Unmarshal([]byte("<cpu "+inner+"</cpu>"), &asked); err != nil {
 		return "", err

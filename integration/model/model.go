@@ -232,7 +232,7 @@ func (h *Host) Marked(context.Context) ([]string, error) {
 
 // Create implements hypervisor.Hypervisor.
 func (h *Host) Create(_ context.Context, definition string) error {
-	definition, err := withLiveCPU(definition, &h.facts.CPU)
+	definition, err := withLiveCPU(definition, h.facts)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package object
 
 import (
 	"bytes"
+	"sync"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -18,9 +19,9 @@ type Typed interface {
 }
 
 // The number of a Kind is that of its field in Object, so a new kind needs no code here.
-func kindOneof() protoreflect.OneofDescriptor {
+var kindOneof = sync.OnceValue(func() protoreflect.OneofDescriptor {
 	return (*droverv1.Object)(nil).ProtoReflect().Descriptor().Oneofs().Get(0)
-}
+})
 
 // Kinds returns every kind of object.
 func Kinds() []droverv1.Kind {
@@ -63,6 +64,9 @@ func Wrap(typed Typed) *droverv1.Object {
 
 // Unwrap returns what is in o, or nil if it is empty.
 func Unwrap(o *droverv1.Object) Typed {
+	if vm := o.GetVirtualMachine(); vm != nil { // most are, and reflection is slow
+		return vm
+	}
 	field := o.ProtoReflect().WhichOneof(kindOneof())
 	if field == nil {
 		return nil

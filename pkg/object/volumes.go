@@ -2,6 +2,7 @@ package object
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -35,3 +36,8 @@ func Images(spec *droverv1.VirtualMachineSpec) (names []string) {
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
 }
+
+var plainName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,127}$`)
+
+// IsPlainName reports whether text can name a pool, a volume or a network.
+func IsPlainName(text string) bool { return plainName.MatchString(text) }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,6 +28,8 @@ const (
 	maxRules  = 512
 	maxObject = 192 * quantity.KiB
 )
+
+var objectName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$`)
 
 // Violation is one broken rule.
 type Violation struct {
@@ -82,6 +85,9 @@ func Object(typed object.Typed) Violations {
 		return vs
 	}
 	vs := Message(typed)
+	if meta := typed.GetMetadata(); meta != nil {
+		vs = append(Name("metadata.name", meta.GetName()), vs...)
+	}
 	vs = append(vs, Labels("metadata.labels", typed.GetMetadata().GetLabels())...)
 	size, annotations := 0, typed.GetMetadata().GetAnnotations()
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
@@ -160,6 +166,14 @@ func (vs *Violations) labelValue(field, value string) {
 	if len(content.IsLabelValue(value)) > 0 {
 		vs.add(field, "%q is not a label's value: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end", value)
 	}
+}
+
+// Name checks the name of an object. In the .proto file, this rule would take a twentieth of the time of a placement.
+func Name(field, name string) (vs Violations) {
+	if !objectName.MatchString(name) {
+		vs.add(field, "must be 1 to 63 lower-case letters, digits, '-' or '.', with a letter or digit at each end")
+	}
+	return vs
 }
 
 // LabelKey checks one key.

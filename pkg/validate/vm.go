@@ -20,11 +20,6 @@ const (
 	leastCPULimit = quantity.CPU / 100
 )
 
-var plainName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9_.]{0,127}$`)
-
-// IsPlainName reports whether text can name a pool, a volume or a network.
-func IsPlainName(text string) bool { return plainName.MatchString(text) }
-
 func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
 	if spec == nil {
 		return
@@ -143,7 +138,7 @@ func (vs *Violations) volume(field string, v volumeName) {
 }
 
 func (vs *Violations) name(field, name string) {
-	if name != "" && !plainName.MatchString(name) {
+	if name != "" && !object.IsPlainName(name) {
 		vs.add(field, "%q must be a name and not a path: up to 128 letters, digits, '.', '_' and '-', starting with a letter or digit", name)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -106,6 +107,7 @@ func (c *benchCall) run(cmd *cobra.Command, suite bench.Suite, o bench.Options) 
 			return err
 		}
 	}
+	debug.SetGCPercent(800) // the clients share the CPUs with what they measure, and need little memory
 	report, err := suite.Run(cmd.Context(), o)
 	switch {
 	case err != nil:

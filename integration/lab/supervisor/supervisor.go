@@ -41,7 +41,6 @@ func Launch(cmd *exec.Cmd, dir string, lock *os.File) (*Lifeline, error) {
 		return nil, err
 	}
 	cmd.ExtraFiles = []*os.File{listener, lock}
-	cmd.SysProcAttr = &unix.SysProcAttr{Setsid: true} // Out of reach of the terminal's signals.
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("start the lab's supervisor: %w", err)
 	}

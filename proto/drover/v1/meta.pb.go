@@ -7,7 +7,6 @@
 package droverv1
 
 import (
-	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
@@ -26,7 +25,8 @@ const (
 // ObjectMeta is what every stored object has.
 type ObjectMeta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unique among objects of the kind: lower-case letters, digits, '-' and '.'.
+	// Unique among objects of the kind: 1 to 63 lower-case letters, digits, '-' and '.', with a letter
+	// or digit at each end.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// For selectors. Keys and values follow Kubernetes' rules.
 	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -192,11 +192,10 @@ var File_drover_v1_meta_proto protoreflect.FileDescriptor
 
 const file_drover_v1_meta_proto_rawDesc = "" +
 	"\n" +
-	"\x14drover/v1/meta.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x05\n" +
+	"\x14drover/v1/meta.proto\x12\tdrover.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x04\n" +
 	"\n" +
-	"ObjectMeta\x12\xc5\x01\n" +
-	"\x04name\x18\x01 \x01(\tB\xb0\x01\xbaH\xac\x01\xba\x01\xa8\x01\n" +
-	"\x04name\x12Zmust be 1 to 63 lower-case letters, digits, '-' or '.', with a letter or digit at each end\x1aDsize(this) <= 63 && this.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')R\x04name\x129\n" +
+	"ObjectMeta\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x129\n" +
 	"\x06labels\x18\x02 \x03(\v2!.drover.v1.ObjectMeta.LabelsEntryR\x06labels\x12H\n" +
 	"\vannotations\x18\x03 \x03(\v2&.drover.v1.ObjectMeta.AnnotationsEntryR\vannotations\x12\x10\n" +
 	"\x03uid\x18\x04 \x01(\tR\x03uid\x12)\n" +

@@ -1,0 +1,205 @@
+package leader
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+)
+
+const (
+	tickInterval = time.Second
+	callsPerTurn = 512
+	// reviewInterval is how often blocked drains are planned again, if anything has changed.
+	reviewInterval = 5 * time.Second
+)
+
+// round is a turn, and all who wait for its commit.
+type round struct {
+	*control.Turn
+	calls []*call
+	// greet has the sessions that are due their first assignments.
+	greet  []*session
+	ticked bool
+	// outcome gets that of the commit, once the calls have been answered.
+	outcome chan error
+}
+
+func (r *round) full() bool { return r != nil && (r.Full() || len(r.calls) == callsPerTurn) }
+
+func (r *round) writes() bool { return r != nil && len(r.Entry().GetCommands()) > 0 }
+
+func (r *round) answer(err error) {
+	for _, c := range r.calls {
+		c.answer <- cmp.Or(err, c.err)
+	}
+}
+
+// run has one commit under way at most, and begins none after one that has failed. So nothing that
+// was decided on top of an entry takes effect, or is told to anyone, unless that entry does.
+func (t *Term) run(ctx context.Context) (err error) {
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	defer t.abandon()
+	t.placeAll = true
+	t.fences.resume(ctx, t.replica.State())
+	for err == nil {
+		calls, news, ticks := t.calls, t.agents.news, ticker.C
+		if t.open.full() {
+			calls, news, ticks = nil, nil, nil
+		}
+		var outcome chan error
+		if t.committing != nil {
+			outcome = t.committing.outcome
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case r := <-t.restores:
+			return t.replace(ctx, r)
+		case first := <-calls:
+			t.decide(first, false)
+		case <-news:
+			t.decide(nil, false)
+		case <-ticks:
+			t.decide(nil, true)
+		case err = <-outcome:
+			err = t.conclude(ctx, err)
+		}
+		if err == nil && t.committing == nil && t.open != nil {
+			t.commit()
+		}
+	}
+	return err
+}
+
+// abandon waits for the commit that is under way, and turns away the calls that came after it.
+func (t *Term) abandon() {
+	if t.committing != nil {
+		<-t.committing.outcome
+	}
+	if t.open != nil {
+		t.open.answer(ErrOver)
+	}
+}
+
+// decide adds whatever has arrived to the open round.
+func (t *Term) decide(next *call, tick bool) {
+	if t.open == nil {
+		base := t.replica.State()
+		if t.committing.writes() {
+			base = t.committing.State()
+		}
+		t.open = &round{Turn: t.newTurn(base), outcome: make(chan error, 1)}
+	}
+	r := t.open
+	r.greet = append(r.greet, t.takeReports(r.Turn)...)
+	if tick {
+		r.ticked = true
+		t.noticeSilence(r.Turn)
+		t.check("act on deadlines", r.Tick())
+		t.review(r.Turn)
+	}
+	if t.placeAll {
+		t.place(r.Turn, true)
+	}
+	if next == nil {
+		next = t.nextCall()
+	}
+	for ; next != nil; next = t.nextCall() {
+		next.err, r.calls = next.run(r.Turn), append(r.calls, next)
+	}
+	t.place(r.Turn, false)
+}
+
+// nextCall returns nil if none waits, or if it should go on waiting.
+func (t *Term) nextCall() *call {
+	if t.open.full() {
+		return nil
+	}
+	select {
+	case next := <-t.calls:
+		return next
+	default:
+		return nil
+	}
+}
+
+func (t *Term) commit() {
+	r := t.open
+	t.open, t.committing = nil, r
+	go func() {
+		var err error
+		// A refusal, like an instruction, is only as good as the leader that gives it.
+		switch began := time.Now(); {
+		case r.writes():
+			if err = t.replica.Commit(r.Turn); err == nil {
+				t.metrics.Committed(r.Changes(), time.Since(began))
+			}
+		case len(r.calls) > 0 || len(r.greet) > 0:
+			err = t.replica.VerifyLeader()
+		}
+		r.answer(err)
+		r.outcome <- err
+	}()
+}
+
+// conclude acts on a commit, once it has set the next one going.
+func (t *Term) conclude(ctx context.Context, err error) error {
+	r, committed := t.committing, t.replica.State()
+	if t.committing = nil; err != nil {
+		return err
+	}
+	if t.open != nil {
+		t.commit()
+	}
+	t.log(r.Turn)
+	if r.ticked || r.greet != nil && t.roster.Load() == nil {
+		t.callRoll(committed)
+	}
+	t.agents.instruct(committed, r.Changes(), r.greet)
+	t.fences.follow(ctx, committed, r.Changes())
+	if r.State().Term() != r.Base().Term() { // the epoch or the restoration has changed
+		t.placeAll = true
+		t.agents.revisit(committed, t.agents.connected())
+	} else if r.ticked {
+		t.agents.revisit(committed, control.Surveyed(committed))
+	}
+	return nil
+}
+
+func (t *Term) review(turn *control.Turn) {
+	if revision := turn.State().Revision(); revision != t.reviewRevision && time.Since(t.reviewTime) >= reviewInterval && !turn.Full() {
+		t.reviewTime, t.reviewRevision = time.Now(), revision
+		t.check("review drains", turn.Review())
+	}
+}
+
+func (t *Term) place(turn *control.Turn, everything bool) {
+	unfinished, err := turn.Settle(everything)
+	t.check("place VMs", err)
+	if t.placeAll = unfinished || t.placeAll && !everything; t.placeAll {
+		t.agents.wake()
+	}
+}
+
+// check logs a decision that the state refused. Nothing of it was committed.
+func (t *Term) check(what string, err error) {
+	if err != nil {
+		t.logger.Error("cannot "+what, "error", err)
+	}
+}
+
+func (t *Term) log(turn *control.Turn) {
+	for _, command := range turn.Entry().GetCommands() {
+		for _, event := range command.GetEvents() {
+			t.logger.Info(event.GetReason(), "kind", object.Noun(event.GetKind()), "name", event.GetName(), "detail", event.GetMessage(), "user", cmp.Or(event.GetUser(), "-"))
+		}
+		for _, line := range command.GetAudit() {
+			t.logger.Info("audit", "user", line.GetUser(), "method", line.GetReason(), "kind", spelling.Of(line.GetKind()), "name", line.GetName(), "detail", line.GetMessage())
+		}
+	}
+}
