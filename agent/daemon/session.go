@@ -24,7 +24,7 @@ const (
 	leastRedial = 50 * time.Millisecond
 	mostRedial  = time.Second
 	// handshakeTime lets a new leader get through a whole fleet's. To give up sooner would only add another.
-	handshakeTime = 15 * time.Second
+	handshakeTime = 20 * time.Second
 )
 
 // followLeader keeps a stream to whichever coordinator leads.
@@ -33,40 +33,53 @@ func (a *agent) followLeader(ctx context.Context) {
 	if a.await(ctx, func() bool { return a.host != nil }) != nil {
 		return
 	}
-	hint, lost, redial := "", "", leastRedial
-	complaints := map[string]string{}
-	for turn := rand.N(1 << 16); ; {
-		address := hint
-		if address == "" {
-			known := a.coordinators()
-			if turn++; known[turn%len(known)] == lost {
-				turn++ // the last leader may have vanished, so another is asked first
-			}
-			address, lost = known[turn%len(known)], ""
+	for lost := ""; ctx.Err() == nil; {
+		var err error
+		lost, err = a.seekLeader(ctx, lost)
+		// If only the stream has broken, there is no crowd to wait for.
+		for again := a.redialSpread() > 0; again && apierror.Reason(err) != apierror.NoLeader && pause(ctx, leastRedial); {
+			again, err = a.follow(ctx, lost)
 		}
-		err := a.holdSession(ctx, address)
-		a.update(func() {
-			if a.instructed {
-				lost, redial = address, leastRedial
-				clear(complaints)
-			}
-			a.instructed = false
-		})
-		redirect, _ := apierror.Detail[*nodev1.Redirect](err)
-		if followedHint := hint != ""; followedHint {
-			hint = ""
-		} else if hint = redirect.GetAddress(); hint != "" {
-			continue
+		pause(ctx, leastRedial/2+rand.N(leastRedial/2+a.redialSpread()))
+	}
+}
+
+// seekLeader tries the coordinators in turn, and returns the one that it has followed, and why no longer.
+// The last leader may have vanished, so another is asked first.
+func (a *agent) seekLeader(ctx context.Context, lost string) (string, error) {
+	complaints, first := map[string]string{}, rand.N(1<<16)
+	if known := a.coordinators(); known[first%len(known)] == lost {
+		first++
+	}
+	for turn, redial := first, leastRedial; ; turn, redial = turn+1, min(2*redial, mostRedial) {
+		known := a.coordinators()
+		address := known[turn%len(known)]
+		followed, err := a.follow(ctx, address)
+		if redirect, _ := apierror.Detail[*nodev1.Redirect](err); redirect.GetAddress() != "" {
+			address = redirect.GetAddress()
+			followed, err = a.follow(ctx, address)
 		}
 		if complaint := apierror.Message(err); complaint != complaints[address] && ctx.Err() == nil {
 			a.logger.Warn("no stream to the leader", "coordinator", address, "error", complaint)
 			complaints[address] = complaint
 		}
-		if !pause(ctx, redial/2+rand.N(redial/2)) {
-			return
+		if followed || !pause(ctx, redial/2+rand.N(redial/2)) {
+			return address, err
 		}
-		redial = min(2*redial, mostRedial)
 	}
+}
+
+// follow holds one stream, and returns whether it brought assignments, and why it ended.
+func (a *agent) follow(ctx context.Context, address string) (followed bool, err error) {
+	err = a.holdSession(ctx, address)
+	a.update(func() { followed, a.instructed = a.instructed, false })
+	return followed, err
+}
+
+func (a *agent) redialSpread() time.Duration {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return max(a.roster.GetRedialSpread().AsDuration(), 0)
 }
 
 // coordinators returns those of the configuration, and those that have joined since.

@@ -21,6 +21,8 @@ const (
 	staleLimit   = silenceLimit / 2
 	// findLimit is how long agents have to find a new leader. They take 15 s to give up one that has vanished.
 	findLimit = 20 * time.Second
+	// arrivalGap extends that for as long as they keep coming, as those that are left may only be in the queue.
+	arrivalGap = 10 * time.Second
 	// reconnectLimit lets an agent restart without its host leaving Ready.
 	reconnectLimit = 3 * time.Second
 )
@@ -37,19 +39,23 @@ type agents struct {
 	// unread holds the sessions whose latest report has yet to be given to control.
 	unread map[*session]bool
 	absent map[string]absence
+	// lastFound is when the latest agent found this leader for the first time.
+	lastFound time.Time
 }
 
 // absence is when, and why, a host without a session will be called silent.
 type absence struct {
 	since, deadline time.Time
 	why             string
+	// seeking is set if its agent has yet to find this leader.
+	seeking bool
 }
 
 func newAgents(s *state.State, now time.Time, greeted prometheus.Gauge) *agents {
 	a := &agents{greeted: greeted, news: make(chan struct{}, 1), sessions: map[string]*session{}, unread: map[*session]bool{}, absent: map[string]absence{}}
 	for host := range s.Hosts() {
 		if status := host.Status(); status.GetSilentSince() == nil && (host.Ready() || status.GetBootId() != "") {
-			a.absent[host.Name] = absence{now, now.Add(findLimit), "its agent has not connected to the new leader"}
+			a.absent[host.Name] = absence{now, now.Add(findLimit), "its agent has not connected to the new leader", true}
 		}
 	}
 	return a
@@ -73,7 +79,7 @@ func (a *agents) join(s *session) error {
 			return apierror.New(apierror.InUse, "another agent is connected as host %s", s.host)
 		}
 		old.end(apierror.New(apierror.InUse, "host %s has connected again", s.host))
-		a.drop(old, absence{heard, heard.Add(silenceLimit), "its agent has disconnected"})
+		a.drop(old, absence{heard, heard.Add(silenceLimit), "its agent has disconnected", false})
 	}
 	a.sessions[s.host] = s
 	return nil
@@ -135,6 +141,9 @@ func (t *Term) takeReports(turn *control.Turn) (greet []*session) {
 		}
 		if !s.greeted {
 			s.greeted, greet = true, append(greet, s)
+			if a.absent[s.host].seeking {
+				a.lastFound = time.Now()
+			}
 			delete(a.absent, s.host)
 			a.greeted.Inc()
 		}
@@ -153,13 +162,13 @@ func (t *Term) noticeSilence(turn *control.Turn) {
 		if heard := s.lastHeard(); now.Sub(heard) > silenceLimit {
 			why := fmt.Sprintf("its agent has been silent for %s", silenceLimit)
 			s.end(apierror.New(apierror.WrongPhase, "host %s: %s", host, why))
-			a.drop(s, absence{heard, now, why})
+			a.drop(s, absence{heard, now, why, false})
 		}
 	}
 	for _, host := range slices.Sorted(maps.Keys(a.absent)) {
 		if gone := a.absent[host]; turn.State().Host(host) == nil {
 			delete(a.absent, host)
-		} else if !now.Before(gone.deadline) {
+		} else if !now.Before(gone.deadline) && (!gone.seeking || now.Sub(a.lastFound) > arrivalGap) {
 			unfinished, err := turn.Silent(host, gone.why, gone.since)
 			if t.check("mark "+host+" not ready", err); !unfinished {
 				delete(a.absent, host)

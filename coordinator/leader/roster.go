@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -11,9 +12,18 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// callRoll tells every agent if the coordinators or the revoked hosts have changed.
+const (
+	// spreadPerHost is a few times what a handshake and a first report take of a coordinator's CPU.
+	spreadPerHost = 3 * time.Millisecond
+	mostSpread    = 15 * time.Second
+	// The spread grows in steps of this many hosts, as each is told to all of them. A smaller fleet has none.
+	spreadStep = 500
+)
+
+// callRoll tells every agent if the roster has changed.
 func (t *Term) callRoll(committed *state.State) {
 	roster := &nodev1.Roster{Coordinators: t.replica.APIAddresses(), RevokedHosts: map[string]*timestamppb.Timestamp{}}
+	roster.RedialSpread = durationpb.New(min(time.Duration(committed.HostCount()/spreadStep*spreadStep)*spreadPerHost, mostSpread))
 	for p := range committed.Principals() {
 		ended := p.GetExpiryTime() != nil && p.GetExpiryTime().AsTime().Before(time.Now())
 		if p.GetRole() == droverv1.Role_ROLE_HOST && p.GetRevocationTime() != nil && !ended {

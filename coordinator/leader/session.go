@@ -41,7 +41,7 @@ func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService
 		return err
 	}
 	defer func() {
-		t.agents.leave(s, absence{time.Now(), time.Now().Add(reconnectLimit), "its agent has disconnected"})
+		t.agents.leave(s, absence{time.Now(), time.Now().Add(reconnectLimit), "its agent has disconnected", false})
 	}()
 	go func() { end(t.receive(s, stream)) }()
 

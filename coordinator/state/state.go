@@ -124,6 +124,9 @@ func (s *State) Migration(name string) *droverv1.Migration { return get(&s.migra
 // Hosts yields the hosts by name.
 func (s *State) Hosts() iter.Seq[*Host] { return after(&s.hosts, "") }
 
+// HostCount returns how many hosts there are.
+func (s *State) HostCount() int { return s.hosts.Len() }
+
 // VMs yields the VMs by name.
 func (s *State) VMs() iter.Seq[*droverv1.VirtualMachine] { return after(&s.vms, "") }
 

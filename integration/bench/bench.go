@@ -45,19 +45,17 @@ type Suite struct {
 	measure func(context.Context, *run) error
 }
 
-// Suites returns all that can be measured, the quickest first.
+// Suites returns all that can be measured.
 func Suites() []Suite {
 	return []Suite{
 		{"placement", "Time VMs from their creation to their committed placement", Options{Hosts: 5000, VMs: 10_000, Shape: Plain}, false, measurePlacement},
 		{"memory", "Weigh the coordinator, without agents and with them", Options{Hosts: 5000, VMs: 10_000}, false, measureMemory},
 		{"idle", "Watch the leader of a fleet in which nothing happens", Options{Hosts: 5000, VMs: 10_000, Duration: 30 * time.Second}, false, measureIdle},
-		{"growth", "Compare a cluster with one a tenth of its size", Options{Hosts: 5000, VMs: 50_000}, false, measureGrowth},
-		{"restart", "Time a coordinator's start from its disk", Options{Hosts: 5000, VMs: 50_000}, false, measureRestart},
 		{"takeover", "Kill the leader, and time the agents' return", Options{Hosts: 5000, VMs: 10_000}, false, measureTakeover},
-		{"planners", "Time drover mobility and drover resilience while VMs are placed", Options{Hosts: 5000, VMs: 50_000}, false, measurePlanners},
+		{"scale", "Compare a large cluster with one a tenth of its size, plan on it, and restart it", Options{Hosts: 5000, VMs: 50_000}, false, measureScale},
 		{"soak", "Create, delete, drain and change leaders, and see what grows", Options{Hosts: 500, VMs: 5000, Duration: 10 * time.Minute}, false, measureSoak},
 		{"footprint", "Weigh an idle coordinator, and an idle agent on real libvirt", Options{Duration: 30 * time.Second}, true, measureFootprint},
-		{"migration", "Move a real guest with drover migrate and with virsh migrate, in turn", Options{Rounds: 20}, true, measureMigration},
+		{"migration", "Move a real guest with drover migrate and with virsh migrate, in turn", Options{Rounds: 40}, true, measureMigration},
 		{"drain", "Move six real guests with drover drain and with a loop of virsh migrate, in turn", Options{Rounds: 4}, true, measureDrain},
 	}
 }

@@ -38,7 +38,7 @@ func measureMemory(ctx context.Context, r *run) error {
 			return err
 		}
 		connected, err = g.usage(ctx, coordinator)
-		return errors.Join(err, g.verify(ctx, r.VMs))
+		return errors.Join(err, g.verify(ctx))
 	}); err != nil {
 		return err
 	}

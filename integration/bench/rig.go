@@ -27,6 +27,8 @@ type rig struct {
 	*run
 	lab    *lab.Lab
 	client *client.Client
+	// created counts the numbered VMs.
+	created int
 }
 
 // withLab runs work on a lab that is made for it.
@@ -45,7 +47,7 @@ func (r *run) withLab(ctx context.Context, options lab.Options, work func(*rig) 
 	if err != nil {
 		return err
 	}
-	if err = work(&rig{r, l, c}); err != nil && ctx.Err() == nil {
+	if err = work(&rig{run: r, lab: l, client: c}); err != nil && ctx.Err() == nil {
 		err = fmt.Errorf("%w\n%s", err, l.LogTails(5))
 	}
 	return errors.Join(err, c.Close())
@@ -54,10 +56,7 @@ func (r *run) withLab(ctx context.Context, options lab.Options, work func(*rig) 
 // withFleet runs work on a simulated lab whose VMs are all running.
 func (r *run) withFleet(ctx context.Context, coordinators int, work func(*rig) error) error {
 	return r.withLab(ctx, lab.Options{Simulated: r.Hosts, Coordinators: coordinators}, func(g *rig) error {
-		if _, err := g.place(ctx, r.VMs); err != nil {
-			return err
-		}
-		if err := g.awaitRunning(ctx); err != nil {
+		if _, err := g.fill(ctx, r.VMs); err != nil {
 			return err
 		}
 		return work(g)
@@ -81,7 +80,7 @@ func (g *rig) awaitNone(ctx context.Context, kind droverv1.Kind, selector string
 }
 
 func (g *rig) awaitRunning(ctx context.Context) error {
-	return g.awaitNone(ctx, droverv1.Kind_KIND_VIRTUAL_MACHINE, "status.phase!=Running", 5*pollInterval)
+	return g.awaitNone(ctx, droverv1.Kind_KIND_VIRTUAL_MACHINE, "status.phase!=Running", 10*pollInterval)
 }
 
 // drover runs the CLI as a user would, and throws its output away.

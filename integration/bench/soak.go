@@ -26,8 +26,8 @@ const (
 // soak is a cluster under steady load.
 type soak struct {
 	*rig
-	created, drained, elected, slowest atomic.Int64
-	samples                            []reading
+	replaced, drained, elected, slowest atomic.Int64
+	samples                             []reading
 }
 
 // reading has the most that any coordinator holds.
@@ -77,7 +77,7 @@ func (s *soak) replace(ctx context.Context, worker, round int) error {
 	}
 	each := (s.VMs - worker + churners - 1) / churners
 	took, err := timed(func() error { return s.apply(ctx, Plain.vm(oldest+churners*each)) })
-	s.created.Add(1)
+	s.replaced.Add(1)
 	for was := s.slowest.Load(); int64(took) > was && !s.slowest.CompareAndSwap(was, int64(took)); {
 		was = s.slowest.Load()
 	}
@@ -129,7 +129,7 @@ func (s *soak) sumUp() error {
 	if third == 0 {
 		return errors.New("the soak was too short for three readings")
 	}
-	s.add("created", "VMs created, and as many deleted", float64(s.created.Load()), number)
+	s.add("created", "VMs created, and as many deleted", float64(s.replaced.Load()), number)
 	s.add("drains", "drains", float64(s.drained.Load()), number)
 	s.add("leaderChanges", "changes of leader", float64(s.elected.Load()), number)
 	s.add("slowestCreateMilliseconds", "the slowest create", inMilliseconds(time.Duration(s.slowest.Load())), milliseconds)

@@ -72,13 +72,14 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	machines, cpus := new(model.Fleet), generations()
+	machines, cpus, boots := new(model.Fleet), generations(), make(pacer)
+	go boots.run(ctx)
 	for i := range config.Hosts {
 		// Made here, one by one, agents come no faster than the process can get them connected.
 		agent, err := config.agent(i, tlsDir)
 		group.Go(func() error {
 			if err == nil {
-				err = daemon.Run(ctx, agent, machines.Add(agent.MigrationAddress, facts(Name(i), cpus[i%len(cpus)])))
+				err = daemon.Run(ctx, agent, paced{machines.Add(agent.MigrationAddress, facts(Name(i), cpus[i%len(cpus)])), boots})
 			}
 			if err != nil {
 				return fmt.Errorf("host %s: %w", Name(i), err)

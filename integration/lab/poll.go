@@ -18,8 +18,10 @@ const (
 type hopeless struct{ error }
 
 // poll repeats attempt until it succeeds. If time runs out, it reports the last obstacle.
-func poll(ctx context.Context, what string, attempt func(context.Context) error) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, waitLimit, fmt.Errorf("after %s", waitLimit))
+// A lab of thousands of hosts is given longer, and asked less often.
+func poll(ctx context.Context, what string, hosts int, attempt func(context.Context) error) error {
+	limit, interval := waitLimit*time.Duration(1+hosts/1000), pollInterval*time.Duration(1+hosts/1000)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("after %s", limit))
 	defer cancel()
 	var obstacle error
 	for {
@@ -38,7 +40,7 @@ func poll(ctx context.Context, what string, attempt func(context.Context) error)
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("gave up waiting for %s (%w): %w", what, context.Cause(ctx), obstacle)
-		case <-time.After(pollInterval):
+		case <-time.After(interval):
 		}
 	}
 }

@@ -46,7 +46,7 @@ func (s status) hostUp(name string) bool {
 
 // watch is poll for a condition that depends on which daemons run.
 func (l *Lab) watch(ctx context.Context, what string, attempt func(context.Context, status) error) error {
-	return poll(ctx, what, func(ctx context.Context) error {
+	return poll(ctx, what, len(l.plan.Hosts), func(ctx context.Context) error {
 		s, err := l.status(ctx)
 		if errors.Is(err, supervisor.ErrGone) {
 			return hopeless{err}

@@ -444,7 +444,9 @@ type Roster struct {
 	// The API addresses of the coordinators.
 	Coordinators []string `protobuf:"bytes,1,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
 	// By the name of a host: the time up to which its certificates are refused.
-	RevokedHosts  map[string]*timestamppb.Timestamp `protobuf:"bytes,2,rep,name=revoked_hosts,json=revokedHosts,proto3" json:"revoked_hosts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	RevokedHosts map[string]*timestamppb.Timestamp `protobuf:"bytes,2,rep,name=revoked_hosts,json=revokedHosts,proto3" json:"revoked_hosts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// An agent that has lost its leader waits a random part of this, so that a fleet does not all call the next at once.
+	RedialSpread  *durationpb.Duration `protobuf:"bytes,3,opt,name=redial_spread,json=redialSpread,proto3" json:"redial_spread,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -489,6 +491,13 @@ func (x *Roster) GetCoordinators() []string {
 func (x *Roster) GetRevokedHosts() map[string]*timestamppb.Timestamp {
 	if x != nil {
 		return x.RevokedHosts
+	}
+	return nil
+}
+
+func (x *Roster) GetRedialSpread() *durationpb.Duration {
+	if x != nil {
+		return x.RedialSpread
 	}
 	return nil
 }
@@ -1605,10 +1614,11 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x0fConnectResponse\x12=\n" +
 	"\vassignments\x18\x01 \x01(\v2\x1b.drover.node.v1.AssignmentsR\vassignments\x12.\n" +
 	"\x06roster\x18\x02 \x01(\v2\x16.drover.node.v1.RosterR\x06roster\x12%\n" +
-	"\x0ewanted_catalog\x18\x03 \x01(\tR\rwantedCatalog\"\xd8\x01\n" +
+	"\x0ewanted_catalog\x18\x03 \x01(\tR\rwantedCatalog\"\x98\x02\n" +
 	"\x06Roster\x12\"\n" +
 	"\fcoordinators\x18\x01 \x03(\tR\fcoordinators\x12M\n" +
-	"\rrevoked_hosts\x18\x02 \x03(\v2(.drover.node.v1.Roster.RevokedHostsEntryR\frevokedHosts\x1a[\n" +
+	"\rrevoked_hosts\x18\x02 \x03(\v2(.drover.node.v1.Roster.RevokedHostsEntryR\frevokedHosts\x12>\n" +
+	"\rredial_spread\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\fredialSpread\x1a[\n" +
 	"\x11RevokedHostsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
 	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"\"\n" +
@@ -1798,14 +1808,14 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	nil,                           // 24: drover.node.v1.ImageSource.HoldersEntry
 	nil,                           // 25: drover.node.v1.Observation.PoolSizesEntry
 	(*v1.CPUCatalog)(nil),         // 26: drover.v1.CPUCatalog
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
-	(*v1.VirtualMachine)(nil),     // 28: drover.v1.VirtualMachine
-	(*v1.VirtualMachineSpec)(nil), // 29: drover.v1.VirtualMachineSpec
-	(*v1.CPU)(nil),                // 30: drover.v1.CPU
-	(*v1.Adoption)(nil),           // 31: drover.v1.Adoption
-	(*v1.ImageSpec)(nil),          // 32: drover.v1.ImageSpec
-	(*v1.MigrationSettings)(nil),  // 33: drover.v1.MigrationSettings
-	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
+	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(*v1.VirtualMachine)(nil),     // 29: drover.v1.VirtualMachine
+	(*v1.VirtualMachineSpec)(nil), // 30: drover.v1.VirtualMachineSpec
+	(*v1.CPU)(nil),                // 31: drover.v1.CPU
+	(*v1.Adoption)(nil),           // 32: drover.v1.Adoption
+	(*v1.ImageSpec)(nil),          // 33: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 34: drover.v1.MigrationSettings
 	(v1.Verdict)(0),               // 35: drover.v1.Verdict
 	(*v1.HostStatus)(nil),         // 36: drover.v1.HostStatus
 	(*v1.MigrationProgress)(nil),  // 37: drover.v1.MigrationProgress
@@ -1817,52 +1827,53 @@ var file_drover_node_v1_session_proto_depIdxs = []int32{
 	11, // 3: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
 	6,  // 4: drover.node.v1.ConnectResponse.roster:type_name -> drover.node.v1.Roster
 	21, // 5: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
-	27, // 6: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
-	10, // 7: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
-	14, // 8: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
-	16, // 9: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
-	12, // 10: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
-	16, // 11: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
-	28, // 12: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
-	16, // 13: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
-	3,  // 14: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
-	0,  // 15: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
-	29, // 16: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
-	30, // 17: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
-	22, // 18: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
-	31, // 19: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
-	23, // 20: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
-	27, // 21: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
-	32, // 22: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
-	24, // 23: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
-	1,  // 24: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	14, // 25: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	33, // 26: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
-	34, // 27: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	35, // 28: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	34, // 29: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	36, // 30: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	18, // 31: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	19, // 32: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	13, // 33: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
-	2,  // 34: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	30, // 35: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	25, // 36: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
-	3,  // 37: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	34, // 38: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	37, // 39: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	37, // 40: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	27, // 41: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
-	15, // 42: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	4,  // 43: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	7,  // 44: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
-	5,  // 45: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	8,  // 46: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
-	45, // [45:47] is the sub-list for method output_type
-	43, // [43:45] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	27, // 6: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
+	28, // 7: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
+	10, // 8: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
+	14, // 9: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
+	16, // 10: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
+	12, // 11: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
+	16, // 12: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
+	29, // 13: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
+	16, // 14: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
+	3,  // 15: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
+	0,  // 16: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
+	30, // 17: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
+	31, // 18: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
+	22, // 19: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
+	32, // 20: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
+	23, // 21: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
+	28, // 22: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
+	33, // 23: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	24, // 24: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 25: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	14, // 26: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	34, // 27: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	27, // 28: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	35, // 29: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	27, // 30: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	36, // 31: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	18, // 32: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	19, // 33: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	13, // 34: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
+	2,  // 35: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	31, // 36: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	25, // 37: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	3,  // 38: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	27, // 39: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	37, // 40: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	37, // 41: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	28, // 42: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
+	15, // 43: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	4,  // 44: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	7,  // 45: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
+	5,  // 46: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	8,  // 47: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
+	46, // [46:48] is the sub-list for method output_type
+	44, // [44:46] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }

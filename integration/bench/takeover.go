@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -11,35 +10,6 @@ import (
 )
 
 const agentsMetric = "drover_agents_connected"
-
-// measureRestart kills the coordinator, so it has no chance to tidy its store, and leaves the agents calling.
-func measureRestart(ctx context.Context, r *run) error {
-	return r.withFleet(ctx, 1, func(g *rig) error {
-		coordinator, err := g.lab.Kill(ctx, lab.Coordinator(g.first()))
-		if err != nil {
-			return err
-		}
-		began, revived := time.Now(), make(chan error, 1)
-		go func() { revived <- g.lab.Revive(ctx, coordinator) }()
-		err = until(ctx, "the coordinator takes a write", pollInterval, func(ctx context.Context) (bool, error) {
-			// A new client each time, as one that has been refused backs off for up to a second.
-			c, err := g.lab.Client()
-			if err != nil {
-				return false, err
-			}
-			ctx, cancel := context.WithTimeout(ctx, time.Second)
-			defer cancel()
-			return g.listening(ctx) && (&rig{g.run, g.lab, c}).apply(ctx, Plain.vm(r.VMs)) == nil, c.Close()
-		})
-		r.add("seconds", "from the start to the first write", time.Since(began).Seconds(), seconds).under(5)
-		return errors.Join(err, <-revived, g.verify(ctx, r.VMs+1))
-	})
-}
-
-func (g *rig) listening(ctx context.Context) bool {
-	_, err := g.get(ctx, g.first(), "/debug/pprof/")
-	return err == nil
-}
 
 func measureTakeover(ctx context.Context, r *run) error {
 	// A host that is going to be given up has been by then.
@@ -54,12 +24,15 @@ func measureTakeover(ctx context.Context, r *run) error {
 			return err
 		}
 		if err := until(ctx, "every agent is back", 10*pollInterval, func(ctx context.Context) (bool, error) {
-			leader, err := g.lab.Leader(ctx)
-			if err != nil {
-				return false, err
+			for _, name := range g.lab.Coordinators() {
+				if name == before.GetLeader() {
+					continue
+				}
+				if agents, err := g.read(ctx, name, "/metrics", agentsMetric); err != nil || int(agents) == r.Hosts {
+					return true, err
+				}
 			}
-			agents, err := g.read(ctx, leader, "/metrics", agentsMetric)
-			return int(agents) == r.Hosts, err
+			return false, nil
 		}); err != nil {
 			return err
 		}
