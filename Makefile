@@ -3,8 +3,9 @@
 # make test       run every test; the real-lab tests need root or sudo
 # make test-debian  boot and migrate a full Debian cloud image, which takes minutes
 # make test-faults  every fault in every phase of a migration, on real hosts, which takes longer
-# make test-package  follow docs/install.md in two fresh Debian containers, then upgrade under a guest
+# make test-package  follow docs/install.md in fresh Debian containers, then upgrade under a guest
 # make sim        play 10,000 seeds of the simulation, or SEEDS=n
+# make bench      measure every figure of docs/performance.md, with Kubernetes from PEER=dir or the PATH
 # make build      put the programs in bin/
 # make install    put them, their units and manuals under PREFIX, by default /usr/local
 # make deb, rpm   put packages in dist/, for this machine or for ARCH=amd64 or arm64
@@ -16,6 +17,7 @@ TESTFLAGS ?=
 PREFIX    ?= /usr/local
 ARCH      ?= $(shell go env GOARCH)
 SEEDS     ?= 10000
+PEER      ?= $(dir $(shell command -v kube-scheduler))
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
 SUDO          := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -29,7 +31,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath -gcflags=all=-dwar
 
 LINK   := -X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)
 
-.PHONY: build install deb rpm staged test-package hooks demo lab lab-down lab-setup test test-debian test-faults sim lint generate clean
+.PHONY: build install deb rpm staged test-package hooks demo lab lab-down lab-setup test test-debian test-faults sim bench lint generate clean
 
 build:
 	@echo "Building into bin/" >&2
@@ -68,6 +70,9 @@ test: build
 
 sim:
 	go test -count=1 -v -timeout 0 ./integration/sim -seeds $(SEEDS)
+
+bench: lab-setup
+	@$(SUDO) bin/drover-lab bench all $(if $(PEER),--peer '$(PEER)')
 
 test-faults: lab-setup hooks
 	DROVER_BIN='$(CURDIR)/bin' go test -count=1 -v -timeout 60m -parallel 2 -run EveryFault \

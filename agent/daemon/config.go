@@ -62,6 +62,8 @@ type Machine struct {
 	ConsoleDir string
 	// SharesDisk is for thousands of agents on one disk. Their journals do not wait for it.
 	SharesDisk bool
+	// Handshakes, if it is set, has a place for each that may be under way with a coordinator. Simulated hosts share it.
+	Handshakes chan struct{}
 }
 
 // LoadConfig reads a configuration file.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -91,6 +92,12 @@ func (a *agent) coordinators() []string {
 
 // holdSession always returns an error: why the stream ended.
 func (a *agent) holdSession(ctx context.Context, address string) error {
+	answered := func() {}
+	if places := a.config.Handshakes; places != nil {
+		places <- struct{}{}
+		answered = sync.OnceFunc(func() { <-places })
+	}
+	defer answered()
 	conn, err := client.Connect(address, a.config.Credentials.ToCoordinator(), client.WithHandshakeTime(handshakeTime))
 	if err != nil {
 		return err
@@ -105,7 +112,7 @@ func (a *agent) holdSession(ctx context.Context, address string) error {
 	a.tasks.Go(func() { a.sendReports(session, stream) })
 	for first := true; ; first = false {
 		message, err := stream.Recv()
-		if err != nil {
+		if answered(); err != nil {
 			return err
 		}
 		if first {

@@ -1,6 +1,8 @@
 package api
 
 import (
+	"reflect"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/leader"
@@ -14,7 +16,9 @@ type export struct {
 	part *droverv1.ExportResponse
 	room *page
 	// cpus numbers those that have been sent, by their encoding.
-	cpus    map[string]uint32
+	cpus map[string]uint32
+	// hosts has the first of each make, likewise.
+	hosts   map[string]string
 	encoded []byte
 }
 
@@ -24,7 +28,7 @@ func (o *objects) Export(request *droverv1.ExportRequest, out droverv1.ObjectSer
 		if err != nil {
 			return err
 		}
-		e := &export{part: &droverv1.ExportResponse{Revision: s.Revision(), Catalogs: catalogsOf(s)}, room: newPage(0), cpus: map[string]uint32{}}
+		e := &export{part: &droverv1.ExportResponse{Revision: s.Revision(), Catalogs: catalogsOf(s)}, room: newPage(0), cpus: map[string]uint32{}, hosts: map[string]string{}}
 		role := callerOf(out.Context()).Role
 		for _, kind := range state.Kinds() {
 			for typed := range s.List(kind, "") {
@@ -51,34 +55,67 @@ func catalogsOf(s *state.State) map[string]*droverv1.CPUCatalog {
 }
 
 func (e *export) add(typed object.Typed, send func(*droverv1.ExportResponse) error) (err error) {
-	for !e.room.take(typed) {
-		if err := send(e.part); err != nil {
-			return err
-		}
-		e.part, e.room = new(droverv1.ExportResponse), newPage(0)
-	}
 	item := new(droverv1.Exported)
-	if vm, _ := typed.(*droverv1.VirtualMachine); vm.GetStatus().GetCpu() != nil {
-		if e.encoded, err = (proto.MarshalOptions{}).MarshalAppend(e.encoded[:0], vm.GetStatus().GetCpu()); err != nil {
-			return err
-		}
-		n, sent := e.cpus[string(e.encoded)]
-		if !sent {
-			n = uint32(len(e.cpus))
-			e.cpus[string(e.encoded)], e.part.GuestCpus = n, append(e.part.GuestCpus, vm.GetStatus().GetCpu())
-		}
-		item.GuestCpu, typed = &n, withoutCPU(vm)
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		typed, err = e.shortenVM(o, item)
+	case *droverv1.Host:
+		typed, err = e.shortenHost(o, item)
 	}
 	item.Object, e.part.Objects = object.Wrap(typed), append(e.part.Objects, item)
-	return nil
+	if err == nil && !e.room.take(item) {
+		err = send(e.part)
+		e.part, e.room = new(droverv1.ExportResponse), newPage(0)
+	}
+	return err
 }
 
-// withoutCPU shares all else with the VM.
-func withoutCPU(vm *droverv1.VirtualMachine) *droverv1.VirtualMachine {
-	status := new(droverv1.VirtualMachineStatus)
-	for field, value := range vm.GetStatus().ProtoReflect().Range {
-		status.ProtoReflect().Set(field, value)
+func (e *export) encode(message proto.Message) (err error) {
+	e.encoded, err = proto.MarshalOptions{}.MarshalAppend(e.encoded[:0], message)
+	return err
+}
+
+func (e *export) shortenVM(vm *droverv1.VirtualMachine, item *droverv1.Exported) (object.Typed, error) {
+	guest := vm.GetStatus().GetCpu()
+	if err := e.encode(guest); err != nil || guest == nil {
+		return vm, err
 	}
-	status.Cpu = nil
-	return &droverv1.VirtualMachine{Metadata: vm.GetMetadata(), Spec: vm.GetSpec(), Status: status}
+	n, sent := e.cpus[string(e.encoded)]
+	if !sent {
+		n = uint32(len(e.cpus))
+		e.cpus[string(e.encoded)], e.part.GuestCpus = n, append(e.part.GuestCpus, guest)
+	}
+	status := shallow(vm.GetStatus())
+	item.GuestCpu, status.Cpu = &n, nil
+	return &droverv1.VirtualMachine{Metadata: vm.GetMetadata(), Spec: vm.GetSpec(), Status: status}, nil
+}
+
+func (e *export) shortenHost(host *droverv1.Host, item *droverv1.Exported) (object.Typed, error) {
+	kind := new(droverv1.HostStatus)
+	object.CopyMake(kind, host.GetStatus())
+	if err := e.encode(kind); err != nil {
+		return host, err
+	}
+	if item.LikeHost = e.hosts[string(e.encoded)]; item.GetLikeHost() == "" {
+		e.hosts[string(e.encoded)] = host.GetMetadata().GetName()
+		return host, nil
+	}
+	status := shallow(host.GetStatus())
+	object.CopyMake(status, nil)
+	return &droverv1.Host{Metadata: host.GetMetadata(), Spec: host.GetSpec(), Status: status}, nil
+}
+
+// shallow returns a copy that shares what its fields refer to.
+func shallow[M any, P interface {
+	*M
+	proto.Message
+}](message P) P {
+	from, to := reflect.ValueOf(message).Elem(), reflect.ValueOf(new(M)).Elem()
+	for i := range to.NumField() {
+		if field := to.Field(i); field.CanSet() { // the others are protobuf's own
+			field.Set(from.Field(i))
+		}
+	}
+	copied, _ := to.Addr().Interface().(P)
+	return copied
 }

@@ -117,7 +117,7 @@ func (a *app) root() *cobra.Command {
 	group("VMs", a.startCommand(), a.stopCommand(), a.rebootCommand(), a.consoleCommand(), a.migrateCommand(), a.cancelCommand(), a.resolveCommand(),
 		a.imageCommand(), a.adoptCommand(), a.releaseCommand())
 	group("Hosts", a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.fenceCommand())
-	group("The control plane", a.statusCommand(), a.memberCommand(), a.snapshotCommand())
+	group("The control plane", a.statusCommand(), a.uiCommand(), a.memberCommand(), a.snapshotCommand())
 	group("Access", a.loginCommand(), a.contextCommand(), a.userCommand(), a.tokenCommand(), a.auditCommand())
 	group("Maintenance", a.drainCommand(), a.maintainCommand(), a.rebalanceCommand())
 	group("Planning, with or without a cluster", a.explainCommand(), a.capacityCommand(), a.resilienceCommand(), a.mobilityCommand(), a.cpuCommand())

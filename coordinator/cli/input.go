@@ -69,11 +69,9 @@ func (a *app) describeCluster(ctx context.Context, p *planning) (cluster state.D
 		return cluster, err
 	}
 	export, err := c.Export(ctx)
-	cluster.Objects, cluster.Catalogs = export.Objects, map[string]*cpu.Catalog{}
-	for id, catalog := range export.Catalogs {
-		cluster.Catalogs[id] = cpu.CatalogFromProto(catalog)
-	}
-	return cluster, err
+	exported := state.Exported(export.Objects, export.Catalogs)
+	exported.Fallback = cluster.Fallback
+	return exported, err
 }
 
 // checkSubject refuses a VM without a host that apply would refuse.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -33,12 +34,6 @@ func resultOf(plan *droverv1.Plan) planResult {
 	return result
 }
 
-var verdicts = map[droverv1.Evacuation]string{
-	droverv1.Evacuation_EVACUATION_FULL:       "A full evacuation: every VM that may move has a target.",
-	droverv1.Evacuation_EVACUATION_IMPOSSIBLE: "No full evacuation exists. This plan keeps the most important VMs running.",
-	droverv1.Evacuation_EVACUATION_UNDECIDED:  "The search used up its budget, so a full evacuation may exist. This plan keeps the most important VMs running.",
-}
-
 func (a *app) writePlan(o *output, plan *droverv1.Plan) error {
 	if o.structured() {
 		return writeResult(a, o, resultOf(plan))
@@ -52,7 +47,7 @@ func (a *app) writePlan(o *output, plan *droverv1.Plan) error {
 		t.add(step.VM, step.Action, step.Source, cmp.Or(step.Target, "-"), step.Reason)
 	}
 	err := t.write(a.stdout)
-	if verdict := verdicts[plan.GetEvacuation()]; verdict != "" {
+	if verdict := planner.Verdict(plan.GetEvacuation()); verdict != "" {
 		a.printf("%s", verdict)
 	}
 	return err

@@ -290,3 +290,12 @@ func (e *evacuator) whyNotLive(g *guest) string {
 		return "it cannot migrate: " + g.WhyNot()
 	}
 }
+
+var verdicts = map[droverv1.Evacuation]string{
+	droverv1.Evacuation_EVACUATION_FULL:       "A full evacuation: every VM that may move has a target.",
+	droverv1.Evacuation_EVACUATION_IMPOSSIBLE: "No full evacuation exists. This plan keeps the most important VMs running.",
+	droverv1.Evacuation_EVACUATION_UNDECIDED:  "The search used up its budget, so a full evacuation may exist. This plan keeps the most important VMs running.",
+}
+
+// Verdict says in words what a search has reached, or nothing for a plan that needed none.
+func Verdict(e droverv1.Evacuation) string { return verdicts[e] }

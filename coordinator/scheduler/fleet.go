@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/extraspec"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -24,6 +25,7 @@ type Fleet struct {
 	factsStale bool
 	topologies map[string]*topology
 	profiles   map[string]*profile
+	cpus       map[*droverv1.CPU]cpu.CPU
 	standings  map[standingKey]*standing
 	// touched has, in order, the hosts whose room has changed since the oldest standing.
 	touched []*host

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/pkg/cpu"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -45,10 +46,12 @@ func (v *subject) shape() string {
 		rules.Spec.Interfaces = append(rules.Spec.Interfaces, &droverv1.Interface{Network: nic.GetNetwork()})
 	}
 	if v.migrating() {
-		rules.Status = &droverv1.VirtualMachineStatus{Cpu: v.frozen.Proto(), MachineType: v.status.GetMachineType(), Accelerator: v.accelerator()}
+		facts := v.frozen
+		facts.Features = cpu.Set{} // their names are long, and their key is not
+		rules.Status = &droverv1.VirtualMachineStatus{Cpu: facts.Proto(), MachineType: v.status.GetMachineType(), Accelerator: v.accelerator()}
 	}
 	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(rules) // it was decoded, so it encodes
-	return string(fmt.Append(encoded, v.pools, v.frozen.Masked.Names(), v.restartHost(), v.fleesTaint(), v.copiesDisks(), v.needsUEFI(), v.mooredTo()))
+	return string(fmt.Append(v.frozen.Masked.AppendKey(v.frozen.Features.AppendKey(encoded)), v.pools, v.restartHost(), v.fleesTaint(), v.copiesDisks(), v.needsUEFI(), v.mooredTo()))
 }
 
 func (f *Fleet) profileOf(v *subject) *profile {

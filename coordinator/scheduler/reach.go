@@ -71,9 +71,7 @@ type kindOfHost struct {
 }
 
 func alike(a, b *host) bool {
-	x, y := &a.CPU, &b.CPU
-	return x.Model == y.Model && x.Catalog == y.Catalog && x.Vendor == y.Vendor && x.Architecture == y.Architecture &&
-		x.AddressBits == y.AddressBits && x.Signature == y.Signature && x.Microcode == y.Microcode && x.Features.Equal(y.Features) &&
+	return a.CPU.Identical(&b.CPU.CPU) && a.CPU.Catalog == b.CPU.Catalog &&
 		a.defaultCPU == b.defaultCPU && a.Status().GetAccelerator() == b.Status().GetAccelerator() &&
 		slices.Equal(a.Status().GetMachineTypes(), b.Status().GetMachineTypes())
 }

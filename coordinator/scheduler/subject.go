@@ -77,7 +77,7 @@ func (v *subject) frozenCPU() cpu.CPU {
 	if v.status.GetCpu() == nil {
 		return cpu.CPU{}
 	}
-	guest, host := cpu.FromProto(v.status.GetCpu()), &v.source.CPU
+	guest, host := v.fleet.parse(v.status.GetCpu()), &v.source.CPU
 	guest.Mode, guest.Masked = cmp.Or(guest.Mode, v.hardware.GetCpu().GetMode()), v.wanted.Hidden(host.Features)
 	guest.Architecture, guest.Vendor = cmp.Or(guest.Architecture, host.Architecture), cmp.Or(guest.Vendor, host.Vendor)
 	if guest.Mode == cpu.Passthrough {
@@ -87,3 +87,16 @@ func (v *subject) frozenCPU() cpu.CPU {
 }
 
 func (v *subject) migrating() bool { return v.source != nil }
+
+// parse remembers what it has read, as the VMs of an export share their CPUs.
+func (f *Fleet) parse(c *droverv1.CPU) cpu.CPU {
+	parsed, known := f.cpus[c]
+	if !known {
+		if len(f.cpus) == maxProfiles || f.cpus == nil {
+			f.cpus = map[*droverv1.CPU]cpu.CPU{}
+		}
+		parsed = cpu.FromProto(c)
+		f.cpus[c] = parsed
+	}
+	return parsed
+}

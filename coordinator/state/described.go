@@ -20,6 +20,15 @@ type Description struct {
 	Fallback *cpu.Catalog
 }
 
+// Exported returns the description of what the API's Export has sent.
+func Exported(objects []object.Typed, catalogs map[string]*droverv1.CPUCatalog) Description {
+	d := Description{Objects: objects, Catalogs: map[string]*cpu.Catalog{}}
+	for id, catalog := range catalogs {
+		d.Catalogs[id] = cpu.CatalogFromProto(catalog)
+	}
+	return d
+}
+
 // State returns the cluster that is described. A host is ready, and a VM with a host is running,
 // unless they say otherwise.
 func (d Description) State() (*State, error) {
@@ -76,7 +85,9 @@ func completeHost(host *droverv1.Host) {
 			}
 		}
 	}
-	slices.Sort(host.GetStatus().GetCpuModels())
+	if models := host.GetStatus().GetCpuModels(); !slices.IsSorted(models) {
+		host.Status.CpuModels = slices.Sorted(slices.Values(models))
+	}
 }
 
 func (s *State) completeVM(vm *droverv1.VirtualMachine) error {

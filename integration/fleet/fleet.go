@@ -31,7 +31,9 @@ const (
 	pumpInterval = 100 * time.Millisecond
 	// A host keeps open its journal, its port and its stream. The spare files are for migrations.
 	filesPerHost, spareFiles = 3, 1000
-	mostHosts                = 1 << 16
+	// mostHandshakes keeps the hosts from timing out for want of a CPU that each real one would have.
+	mostHandshakes = 64
+	mostHosts      = 1 << 16
 )
 
 // Config describes a fleet.
@@ -74,9 +76,10 @@ func Run(ctx context.Context, config Config) error {
 	group, ctx := errgroup.WithContext(ctx)
 	machines, cpus, boots := new(model.Fleet), generations(), make(pacer)
 	go boots.run(ctx)
+	handshakes := make(chan struct{}, mostHandshakes)
 	for i := range config.Hosts {
 		// Made here, one by one, agents come no faster than the process can get them connected.
-		agent, err := config.agent(i, tlsDir)
+		agent, err := config.agent(i, tlsDir, handshakes)
 		group.Go(func() error {
 			if err == nil {
 				err = daemon.Run(ctx, agent, paced{machines.Add(agent.MigrationAddress, facts(Name(i), cpus[i%len(cpus)])), boots})
@@ -98,7 +101,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 }
 
-func (c Config) agent(i int, tlsDir string) (*daemon.Config, error) {
+func (c Config) agent(i int, tlsDir string, handshakes chan struct{}) (*daemon.Config, error) {
 	pem, err := c.Authority.Issue(pki.Identity{Role: pki.Host, Name: Name(i)})
 	if err != nil {
 		return nil, err
@@ -117,6 +120,6 @@ func (c Config) agent(i int, tlsDir string) (*daemon.Config, error) {
 		Media:            storage.Media(filepath.Join(c.Dir, "media")),
 		CPUOvercommit:    1, MemoryOvercommit: 1,
 		Logger:  c.Log.Named(Name(i)),
-		Machine: daemon.Machine{BootID: uuid.NewString(), Sys: fstest.MapFS{}, ConsoleDir: c.Dir, SharesDisk: true},
+		Machine: daemon.Machine{BootID: uuid.NewString(), Sys: fstest.MapFS{}, ConsoleDir: c.Dir, SharesDisk: true, Handshakes: handshakes},
 	}, err
 }

@@ -13,7 +13,7 @@ import (
 // Export is a whole cluster at one revision. droverv1.ExportResponse says what it leaves out.
 type Export struct {
 	Revision uint64
-	// VMs with equal CPUs share one.
+	// VMs with equal CPUs share one, as do hosts.
 	Objects  []object.Typed
 	Catalogs map[string]*droverv1.CPUCatalog
 }
@@ -21,6 +21,7 @@ type Export struct {
 // Export returns the cluster as it is now.
 func (c *Client) Export(ctx context.Context) (export Export, _ error) {
 	var cpus []*droverv1.CPU
+	hosts := map[string]*droverv1.HostStatus{}
 	for part, err := range resume(ctx, c,
 		func(ctx context.Context) (grpc.ServerStreamingClient[droverv1.ExportResponse], error) {
 			return c.Objects.Export(ctx, new(droverv1.ExportRequest))
@@ -38,6 +39,11 @@ func (c *Client) Export(ctx context.Context) (export Export, _ error) {
 		for _, item := range part.GetObjects() {
 			if item.GuestCpu != nil {
 				item.GetObject().GetVirtualMachine().Status.Cpu = cpus[item.GetGuestCpu()]
+			}
+			if host := item.GetObject().GetHost(); item.GetLikeHost() != "" {
+				object.CopyMake(host.GetStatus(), hosts[item.GetLikeHost()])
+			} else if host != nil {
+				hosts[host.GetMetadata().GetName()] = host.GetStatus()
 			}
 			export.Objects = append(export.Objects, object.Unwrap(item.GetObject()))
 		}

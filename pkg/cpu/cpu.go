@@ -104,6 +104,12 @@ func (c *CPU) SameMake(other *CPU) bool {
 	return !differ(c.Architecture, other.Architecture) && !differ(c.Vendor, other.Vendor)
 }
 
+// Identical reports whether two hosts' CPUs are the same in all but their clocks.
+func (c *CPU) Identical(other *CPU) bool {
+	return c.Model == other.Model && c.Vendor == other.Vendor && c.Architecture == other.Architecture && c.AddressBits == other.AddressBits &&
+		c.Signature == other.Signature && c.Microcode == other.Microcode && c.Features.Equal(other.Features)
+}
+
 // VendorName returns libvirt's name for a vendor, given that or the string in CPUID.
 func VendorName(name string) string {
 	switch strings.ToLower(name) {

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 	"sync"
 
@@ -113,6 +114,19 @@ func (s Set) Names() []string {
 		}
 	}
 	return names
+}
+
+// AppendKey appends bytes that, within one run of a program, are the same only for equal sets.
+func (s Set) AppendKey(key []byte) []byte {
+	words := s.bits.Words()
+	for len(words) > 0 && words[len(words)-1] == 0 {
+		words = words[:len(words)-1]
+	}
+	key = binary.AppendUvarint(key, uint64(len(words)))
+	for _, word := range words {
+		key = binary.LittleEndian.AppendUint64(key, word)
+	}
+	return key
 }
 
 // String names every feature: "avx2, bmi2 and fma".

@@ -89,6 +89,11 @@ func Same(a, b proto.Message) bool {
 	return errA == nil && errB == nil && bytes.Equal(x, y)
 }
 
+// CopyMake gives a host's status the long fields that hosts of one make have in common, and shares them.
+func CopyMake(to, from *droverv1.HostStatus) {
+	to.Cpu, to.CpuModels, to.MachineTypes, to.OtherMachineTypes = from.GetCpu(), from.GetCpuModels(), from.GetMachineTypes(), from.GetOtherMachineTypes()
+}
+
 // Noun returns what a sentence calls an object of a kind.
 func Noun(kind droverv1.Kind) string {
 	switch kind {

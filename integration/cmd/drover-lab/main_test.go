@@ -21,6 +21,11 @@ func TestExitStatus(t *testing.T) {
 		{"exec old virsh", 2, "then --"},
 		{"kill qemu/old", 2, "is not a target"},
 		{"guest web --cpu-mode fast", 2, "baseline"},
+		{"bench placement --shape round", 2, "plain, spread or apart"},
+		{"bench placement --hosts 0", 2, "--hosts must be more than 0"},
+		{"bench placement --hosts 2 --vms 65", 2, "have room for 64 VMs"},
+		{"bench placement --peer /no/such", 2, "the peer needs etcd"},
+		{"up --simulated 0", 2, "at least 1 host"},
 		{"guest web", 1, "there is no lab"},
 		{"revive leader", 1, "there is no lab"},
 	} {

@@ -950,7 +950,10 @@ type Exported struct {
 	// A VM lacks its status.cpu.
 	Object *Object `protobuf:"bytes,1,opt,name=object,proto3" json:"object,omitempty"`
 	// Where that is in the list of guests' CPUs, counting from 0, if it has one.
-	GuestCpu      *uint32 `protobuf:"varint,2,opt,name=guest_cpu,json=guestCpu,proto3,oneof" json:"guest_cpu,omitempty"`
+	GuestCpu *uint32 `protobuf:"varint,2,opt,name=guest_cpu,json=guestCpu,proto3,oneof" json:"guest_cpu,omitempty"`
+	// An earlier host, if this one lacks its status.cpu, cpuModels, machineTypes and otherMachineTypes
+	// because they are the same.
+	LikeHost      string `protobuf:"bytes,3,opt,name=like_host,json=likeHost,proto3" json:"like_host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -997,6 +1000,13 @@ func (x *Exported) GetGuestCpu() uint32 {
 		return *x.GuestCpu
 	}
 	return 0
+}
+
+func (x *Exported) GetLikeHost() string {
+	if x != nil {
+		return x.LikeHost
+	}
+	return ""
 }
 
 var File_drover_v1_object_service_proto protoreflect.FileDescriptor
@@ -1063,10 +1073,11 @@ const file_drover_v1_object_service_proto_rawDesc = "" +
 	"\aobjects\x18\x04 \x03(\v2\x13.drover.v1.ExportedR\aobjects\x1aR\n" +
 	"\rCatalogsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
-	"\x05value\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\x05value:\x028\x01\"e\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\x05value:\x028\x01\"\x82\x01\n" +
 	"\bExported\x12)\n" +
 	"\x06object\x18\x01 \x01(\v2\x11.drover.v1.ObjectR\x06object\x12 \n" +
-	"\tguest_cpu\x18\x02 \x01(\rH\x00R\bguestCpu\x88\x01\x01B\f\n" +
+	"\tguest_cpu\x18\x02 \x01(\rH\x00R\bguestCpu\x88\x01\x01\x12\x1b\n" +
+	"\tlike_host\x18\x03 \x01(\tR\blikeHostB\f\n" +
 	"\n" +
 	"_guest_cpu*\x8d\x01\n" +
 	"\x06Effect\x12\x16\n" +

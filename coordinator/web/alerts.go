@@ -1,0 +1,49 @@
+package web
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/drover-kvm/drover/pkg/spelling"
+)
+
+// alert is something that needs attention.
+type alert struct {
+	Title, Advice string
+	Badge         badge
+	Names         []string
+	More          int
+	// Path is put before a name to link it. With a Page, all link to that.
+	Path, Page string
+}
+
+// concerns words each kind that the leader knows.
+var concerns = map[string]struct{ noun, title, tone, path, page string }{
+	"Restoring":           {"cluster", "%s restored, and waiting for confirmation", "Failed", "", ""},
+	"MigrationUnresolved": {"migration", "%s unresolved", "Failed", "", "/migrations"},
+	"FenceFailed":         {"host", "%s could not be fenced", "Failed", "/hosts/", ""},
+	"HostNotReady":        {"host", "%s not ready", "Failed", "/hosts/", ""},
+	"VMFailed":            {"VM", "%s failed", "Failed", "/vms/", ""},
+	"VMPending":           {"VM", "%s pending", "Warning", "/vms/", ""},
+	"DrainBlocked":        {"drain", "%s blocked", "Warning", "", "/drains"},
+	"NotResilient":        {"host", "N+1 fails for %s", "Warning", "/hosts/", ""},
+	"Stranded":            {"VM", "%s stranded", "Warning", "/vms/", ""},
+	"CertificateEnding":   {"certificate", "%s about to end", "Warning", "/hosts/", ""},
+}
+
+func alertsOf(v vitals) (alerts []alert) {
+	for _, member := range v.members {
+		if health := member.GetHealth(); !health.GetHealthy() {
+			alerts = append(alerts, alert{Title: "Coordinator " + member.GetName() + " is down", Advice: health.GetMessage(), Badge: badgeOf("Failed")})
+		}
+	}
+	for _, c := range v.health.GetConcerns() {
+		kind := concerns[c.GetReason()] // a later release may have more
+		alerts = append(alerts, alert{
+			Title:  fmt.Sprintf(cmp.Or(kind.title, c.GetReason()+": %s"), spelling.Count(int(c.GetCount()), cmp.Or(kind.noun, "object"))),
+			Advice: c.GetMessage(), Badge: badgeOf(cmp.Or(kind.tone, "Warning")),
+			Names: c.GetNames(), More: int(c.GetCount()) - len(c.GetNames()), Path: kind.path, Page: kind.page,
+		})
+	}
+	return alerts
+}

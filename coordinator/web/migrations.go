@@ -1,0 +1,73 @@
+package web
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// shownPlots is how many of the latest migrations that are over keep their plots on the page.
+const shownPlots = 2
+
+type migrationsPage struct {
+	Active, Recent, Past []move
+	MoreActive           int
+	Pager                pager
+	// Median and Longest are of the downtimes of all that are remembered.
+	Median, Longest time.Duration
+}
+
+// move is a migration, with what this dashboard has seen of it.
+type move struct {
+	*droverv1.Migration
+	Progress *droverv1.MigrationProgress
+	Plot     *plot
+}
+
+// Percent is how much of the memory and the disks is on the target.
+func (m move) Percent() int {
+	total := m.Progress.GetTotalBytes() + m.Progress.GetDiskTotalBytes()
+	return percent(total-min(m.Progress.GetRemainingBytes()+m.Progress.GetDiskRemainingBytes(), total), total)
+}
+
+// Took is for one that is over.
+func (m move) Took() string {
+	return lasted(m.GetStatus().GetEndTime().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime()))
+}
+
+// Cancellable is true until the hosts have begun to hand the guest over.
+func (m move) Cancellable() bool {
+	status := m.GetStatus()
+	return status.GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_MIGRATING && status.GetAbort() == 0 && !status.GetHandedOver() && !status.GetPostCopy()
+}
+
+func (d *Dashboard) migrationsPage(r *http.Request, p *picture) (page migrationsPage, _ error) {
+	moveOf := func(m *droverv1.Migration) move {
+		samples := d.mirror.plots.of(m)
+		if len(samples) == 0 {
+			return move{Migration: m}
+		}
+		return move{m, samples[len(samples)-1], plotOf(samples)}
+	}
+	active := slices.SortedStableFunc(p.ActiveMigrations(), latestFirst)
+	for _, m := range active[:min(len(active), rowsPerPage)] {
+		page.Active = append(page.Active, moveOf(m))
+	}
+	page.MoreActive = len(active) - len(page.Active)
+	var downtimes []time.Duration
+	for i, m := range p.past {
+		if m.GetStatus().GetDowntime() != nil {
+			downtimes = append(downtimes, m.GetStatus().GetDowntime().AsDuration())
+		}
+		if page.Past = append(page.Past, move{Migration: m}); i < shownPlots && moveOf(m).Plot != nil {
+			page.Recent = append(page.Recent, moveOf(m))
+		}
+	}
+	if slices.Sort(downtimes); len(downtimes) > 0 {
+		page.Median, page.Longest = downtimes[len(downtimes)/2], downtimes[len(downtimes)-1]
+	}
+	page.Past, page.Pager = paged(r, page.Past, rowsPerPage/2)
+	return page, nil
+}

@@ -1,0 +1,144 @@
+package web
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	guestsPerPage  = 24
+	shownTradeoffs = 6
+)
+
+type mobilityPage struct {
+	Generations []*generation
+	Guests      []*guestKind
+	Pager       pager
+	Baselines   []baseline
+}
+
+// guestKind is the VMs that have one CPU, and how that fares on each generation.
+type guestKind struct {
+	CPU   cpu.CPU
+	VMs   []string
+	Cells []cell
+	// Reach is the percentage of the hosts that have a CPU for them.
+	Reach int
+}
+
+// cell has a few words for the map, and the whole reasons.
+type cell struct {
+	Brief   string
+	Reasons []string
+	// Foreign is set if no change of the guest's CPU mode would help.
+	Foreign bool
+}
+
+func (*Dashboard) mobilityPage(r *http.Request, p *picture) (mobilityPage, error) {
+	page := mobilityPage{Generations: slices.DeleteFunc(slices.Clone(p.generations().all), func(g *generation) bool { return g.CPU.Architecture == "" })}
+	page.Guests, page.Pager = paged(r, p.guestKinds(), guestsPerPage)
+	for _, guest := range page.Guests {
+		suitable, all := 0, 0
+		for _, g := range page.Generations {
+			c := cellOf(&guest.CPU, &g.CPU.CPU)
+			if guest.Cells, all = append(guest.Cells, c), all+len(g.Hosts); c.Reasons == nil {
+				suitable += len(g.Hosts)
+			}
+		}
+		guest.Reach = percent(suitable, all)
+	}
+	for rest := page.Generations; len(rest) > 0; {
+		first := rest[0]
+		alien := func(g *generation) bool {
+			return g.CPU.Vendor != first.CPU.Vendor || g.CPU.Architecture != first.CPU.Architecture
+		}
+		if b, ok := p.baselineOf(slices.DeleteFunc(slices.Clone(rest), alien)); ok {
+			page.Baselines = append(page.Baselines, b)
+		}
+		rest = slices.DeleteFunc(slices.Clone(rest), func(g *generation) bool { return !alien(g) })
+	}
+	return page, nil
+}
+
+// guestKinds relies on an export giving VMs with equal CPUs the same one.
+func (p *picture) guestKinds() (kinds []*guestKind) {
+	p.judging.Lock()
+	defer p.judging.Unlock()
+	byCPU := map[*droverv1.CPU]*guestKind{}
+	for vm := range p.VMs() {
+		c := vm.GetStatus().GetCpu()
+		if c == nil || vm.GetStatus().GetHost() == "" {
+			continue
+		}
+		if byCPU[c] == nil {
+			byCPU[c] = &guestKind{CPU: p.fleet.FrozenCPU(vm)}
+			kinds = append(kinds, byCPU[c])
+		}
+		byCPU[c].VMs = append(byCPU[c].VMs, vm.GetMetadata().GetName())
+	}
+	slices.SortStableFunc(kinds, func(a, b *guestKind) int { return poorerFirst(&a.CPU, &b.CPU) })
+	return kinds
+}
+
+func cellOf(guest, host *cpu.CPU) cell {
+	mismatch := cpu.Compare(guest, host)
+	c := cell{Reasons: mismatch.Reasons(guest, host)}
+	switch {
+	case mismatch&cpu.OtherArchitecture != 0:
+		c.Brief, c.Foreign = "other architecture", true
+	case mismatch&cpu.OtherVendor != 0:
+		c.Brief, c.Foreign = "other vendor", true
+	case mismatch&cpu.MissingFeatures != 0:
+		c.Brief = spelling.Some(guest.Features.Minus(host.Features).Names(), 2)
+	case mismatch&cpu.NarrowerAddresses != 0:
+		c.Brief = "fewer address bits"
+	case mismatch&cpu.OtherClock != 0:
+		c.Brief = "other clock"
+	case mismatch != 0:
+		c.Brief = "not identical"
+	}
+	return c
+}
+
+// baseline is what the hosts of one vendor have in common, and what leaving some out would gain.
+type baseline struct {
+	Vendor    string
+	CPU       cpu.CPU
+	Hosts     int
+	Tradeoffs []tradeoff
+	// MostGain scales the bars.
+	MostGain int
+}
+
+type tradeoff struct {
+	Without []*generation
+	Hosts   int
+	Gain    []string
+}
+
+func (p *picture) baselineOf(gs []*generation) (b baseline, ok bool) {
+	var cpus []*cpu.Host
+	for _, g := range gs {
+		cpus, b.Hosts = append(cpus, g.CPU), b.Hosts+len(g.Hosts)
+	}
+	common, err := cpu.Common(cpus, p.Fallback())
+	if err != nil || !common.Architecture.HasModels() {
+		return b, false
+	}
+	b.Vendor, b.CPU = cmp.Or(common.Vendor, string(common.Architecture)), common
+	for _, found := range cpu.Tradeoffs(cpus, common.Features) {
+		t := tradeoff{Gain: found.Gain.Names()}
+		for _, i := range found.Without {
+			t.Without, t.Hosts = append(t.Without, gs[i]), t.Hosts+len(gs[i].Hosts)
+		}
+		b.Tradeoffs, b.MostGain = append(b.Tradeoffs, t), max(b.MostGain, len(t.Gain))
+	}
+	slices.SortStableFunc(b.Tradeoffs, func(x, y tradeoff) int { return cmp.Compare(x.Hosts, y.Hosts) })
+	b.Tradeoffs = b.Tradeoffs[:min(len(b.Tradeoffs), shownTradeoffs)]
+	return b, true
+}
