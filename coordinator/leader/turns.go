@@ -79,7 +79,7 @@ func (t *Term) run(ctx context.Context) (err error) {
 // abandon waits for the commit that is under way, and turns away the calls that came after it.
 func (t *Term) abandon() {
 	if t.committing != nil {
-		<-t.committing.outcome
+		_ = <-t.committing.outcome // its callers have been told
 	}
 	if t.open != nil {
 		t.open.answer(ErrOver)

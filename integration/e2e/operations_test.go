@@ -143,7 +143,7 @@ func TestOperatingACluster(t *testing.T) {
 	})
 
 	c.part("check passes a good host, and says how to mend a bad one", func(c cluster) {
-		c.contains(c.succeeded(c.checkHost("a")), "ok    libvirt", "ok    pool shared", "ok    network", "ok    port", "ok    clock", "ok    UUID")
+		c.contains(c.succeeded(c.checkHost("a")), "ok    libvirt", "ok    pool lab", "ok    network", "ok    port", "ok    clock", "ok    UUID")
 		c.kill(lab.Libvirtd("a"))
 		c.check(os.Rename(c.lab.LocalPoolDir("a"), c.lab.LocalPoolDir("a")+".away"))
 		found := c.checkHost("a")

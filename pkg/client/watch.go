@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
@@ -69,11 +70,16 @@ func resume[T any](ctx context.Context, c *Client, open func(context.Context) (g
 			stream, err := open(ctx)
 			for err == nil {
 				var message *T
-				if message, err = stream.Recv(); err == nil {
+				began := time.Now()
+				// A stream that has lasted has ended the last outage, even if it had nothing to say.
+				if message, err = stream.Recv(); err == nil || time.Since(began) > time.Second {
 					retry.recovered()
-					if seen(message); !yield(message, nil) {
-						return
-					}
+				}
+				if err != nil {
+					break
+				}
+				if seen(message); !yield(message, nil) {
+					return
 				}
 			}
 			if errors.Is(err, io.EOF) {

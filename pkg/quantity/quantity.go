@@ -73,7 +73,7 @@ func ParseBytes(text string) (Bytes, error) {
 		return Bytes(q.Value()), nil
 	}
 	if meant := almostBytes.FindStringSubmatch(text); meant != nil && !validUnit.MatchString(text) {
-		return 0, fmt.Errorf("%q is not a size such as 512Mi or 4Gi; did you mean %s%si?", text, meant[1], strings.ToUpper(meant[2])) //nolint:revive // it ends in a question
+		return 0, fmt.Errorf("%q is not a size such as 512Mi or 4Gi; did you mean %s%si?", text, meant[1], strings.ToUpper(meant[2]))
 	}
 	if err != nil {
 		return 0, err
