@@ -43,7 +43,7 @@ func (r *round) answer(err error) {
 func (t *Term) run(ctx context.Context) (err error) {
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
-	defer t.abandon()
+	defer func() { err = cmp.Or(t.abandon(), err) }()
 	t.placeAll = true
 	t.fences.resume(ctx, t.replica.State())
 	for err == nil {
@@ -77,13 +77,14 @@ func (t *Term) run(ctx context.Context) (err error) {
 }
 
 // abandon waits for the commit that is under way, and turns away the calls that came after it.
-func (t *Term) abandon() {
+func (t *Term) abandon() (err error) {
 	if t.committing != nil {
-		_ = <-t.committing.outcome // its callers have been told
+		err = <-t.committing.outcome
 	}
 	if t.open != nil {
 		t.open.answer(ErrOver)
 	}
+	return err
 }
 
 // decide adds whatever has arrived to the open round.

@@ -67,6 +67,9 @@ func CheckSize(hosts int) error {
 
 // Run runs a fleet until ctx ends or an agent fails.
 func Run(ctx context.Context, config Config) error {
+	if config.Hosts >= leastToGiveWay {
+		giveWay()
+	}
 	// Finding an operator's certificates, the agents make none for their QEMUs.
 	tlsDir := filepath.Join(config.Dir, "qemu")
 	ca, _ := config.Authority.Files()

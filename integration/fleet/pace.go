@@ -3,10 +3,28 @@ package fleet
 import (
 	"context"
 	"errors"
+	"os"
 	"runtime"
+	"strconv"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
+
+// A smaller fleet takes too little to matter, and would only be starved on a busy machine.
+const leastToGiveWay = 200
+
+// giveWay leaves this process the CPU time that no other wants, where the kernel allows that. Real
+// hosts have processors of their own, and take nothing from the coordinators and their clients.
+func giveWay() {
+	threads, _ := os.ReadDir("/proc/self/task") // later ones take after these
+	for _, thread := range threads {
+		if id, err := strconv.Atoi(thread.Name()); err == nil {
+			_ = unix.SchedSetAttr(id, &unix.SchedAttr{Policy: unix.SCHED_IDLE}, 0)
+		}
+	}
+}
 
 // pacer lets guests boot one after another, each when all else in the process has had its turn. Real
 // hosts boot theirs side by side. Here, thousands at once would hold up every host's heartbeat.

@@ -114,8 +114,7 @@ func (l *Lab) StoreDir(coordinator string) string { return l.dir.coordinator(coo
 func (l *Lab) spawnSimulated(ctx context.Context, t Target) error {
 	command := []string{filepath.Join(l.plan.BinDir, coordinatorProgram), "--config", l.dir.coordinator(t.name, coordinatorConfig)}
 	if t == Fleet() {
-		// Real hosts have processors of their own, so these get what the coordinators and their clients leave.
-		command = []string{systemProgram("chrt"), "--idle", "0", filepath.Join(l.plan.BinDir, labProgram), FleetCommand, "--dir", l.Dir()}
+		command = []string{filepath.Join(l.plan.BinDir, labProgram), FleetCommand, "--dir", l.Dir()}
 	}
 	return l.supervisor.Spawn(ctx, supervisor.Daemon{ID: t.id(), Bare: true, Command: command, Env: daemonEnv(), Log: l.dir.log(t.logName())})
 }
