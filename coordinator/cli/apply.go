@@ -47,21 +47,34 @@ func (a *app) applyCommand() *cobra.Command {
 		Example: "  drover apply -f vm.yaml\n  drover apply -R -f manifests/ --dry-run",
 		Args:    cobra.NoArgs,
 	}
-	options := applyFlags(command)
+	options, o := applyFlags(command), outputFlag(command, formatName)
 	dryRun := command.Flags().Bool("dry-run", false, "check, show a diff of what exists, and change nothing")
 	command.RunE = a.runs(func(ctx context.Context, _ []string) error {
 		batches, err := a.prepareApply(ctx, options)
 		if err != nil {
 			return err
-		} else if !*dryRun {
-			return a.apply(ctx, batches)
 		}
-		return a.rehearse(ctx, batches, func(result *droverv1.Applied) error {
-			if a.reportApplied(object.Unwrap(result.GetObject()), result, true); result.GetEffect() == droverv1.Effect_EFFECT_CONFIGURED {
+		var stored []object.Typed
+		report := func(typed object.Typed, result *droverv1.Applied) error {
+			if o.format != "" {
+				stored = append(stored, cmp.Or(object.Unwrap(result.GetObject()), typed))
+				a.warnOf(typed, result)
+			} else if a.reportApplied(typed, result, *dryRun); *dryRun && result.GetEffect() == droverv1.Effect_EFFECT_CONFIGURED {
 				return a.writeDiff(ctx, result)
 			}
 			return nil
-		})
+		}
+		if *dryRun {
+			err = a.rehearse(ctx, batches, func(result *droverv1.Applied) error { return report(object.Unwrap(result.GetObject()), result) })
+		} else {
+			err = a.apply(ctx, batches, report)
+		}
+		if len(stored) == 1 && o.structured() {
+			return errors.Join(err, a.writeMessage(o, stored[0]))
+		} else if stored != nil {
+			return errors.Join(err, a.writeObjects(o, stored))
+		}
+		return err
 	})
 	return command
 }
@@ -120,7 +133,7 @@ func (a *app) rehearse(ctx context.Context, batches [][]manifest.Document, repor
 	return nil
 }
 
-func (a *app) apply(ctx context.Context, batches [][]manifest.Document) error {
+func (a *app) apply(ctx context.Context, batches [][]manifest.Document, report func(object.Typed, *droverv1.Applied) error) error {
 	if len(batches) > 1 {
 		if err := a.rehearse(ctx, batches, func(*droverv1.Applied) error { return nil }); err != nil {
 			return err
@@ -132,7 +145,9 @@ func (a *app) apply(ctx context.Context, batches [][]manifest.Document) error {
 			return err
 		}
 		for i, result := range results {
-			a.reportApplied(batch[i].Object, result, false)
+			if err := report(batch[i].Object, result); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -159,10 +174,14 @@ func withReferents(batch, all []manifest.Document) []manifest.Document {
 	return batch
 }
 
-func (a *app) reportApplied(typed object.Typed, result *droverv1.Applied, dryRun bool) {
+func (a *app) warnOf(typed object.Typed, result *droverv1.Applied) {
 	for _, warning := range result.GetWarnings() {
 		a.notef("warning: %s: %s", referenceTo(typed), warning)
 	}
+}
+
+func (a *app) reportApplied(typed object.Typed, result *droverv1.Applied, dryRun bool) {
+	a.warnOf(typed, result)
 	a.printf("%s %s%s", referenceTo(typed), spelling.Of(result.GetEffect()), dryRunNote(dryRun))
 }
 

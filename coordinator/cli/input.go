@@ -85,11 +85,7 @@ func checkSubject(cluster state.Description, documents []manifest.Document, name
 	}
 	s, err := cluster.State()
 	if err == nil {
-		var reported cpu.Set
-		for h := range s.Hosts() {
-			reported = reported.Plus(h.CPU.Features)
-		}
-		err = locate(documents[i], append(s.Dangling(s.VM(name)), validate.CPUNames(s.VM(name).GetSpec().GetCpu(), s.Catalogs(), reported)...))
+		err = locate(documents[i], append(s.Dangling(s.VM(name)), validate.CPUNames(s.VM(name).GetSpec().GetCpu(), s.Catalogs(), s.ReportedFeatures())...))
 	}
 	if err != nil {
 		return wrongCall{err}

@@ -143,12 +143,7 @@ func (d *draft) checkCPUNames(spec *droverv1.CPUSpec) validate.Violations {
 	if len(validate.CPUNames(spec, d.state.Catalogs(), cpu.Set{})) == 0 {
 		return nil
 	}
-	// A newer libvirt can report features that are in no model.
-	var reported cpu.Set
-	for h := range d.state.Hosts() {
-		reported = reported.Plus(h.CPU.Features)
-	}
-	return validate.CPUNames(spec, d.state.Catalogs(), reported)
+	return validate.CPUNames(spec, d.state.Catalogs(), d.state.ReportedFeatures())
 }
 
 // Delete removes an object, or begins to.

@@ -146,7 +146,8 @@ func TestTheAuditTrailNamesWhoAndWhatAndNoSecret(t *testing.T) {
 			break
 		}
 	}
-	if told += c.log.String(); strings.Contains(told, secret) || strings.Contains(told, token) || strings.Count(told, "(hidden)") != 3 {
+	told += fmt.Sprint(must(viewer.Export(c.ctx())).Objects)
+	if told += c.log.String(); strings.Contains(told, secret) || strings.Contains(told, token) || strings.Count(told, "(hidden)") != 4 {
 		t.Errorf("a viewer, the trail and the log have: %s", told)
 	}
 }

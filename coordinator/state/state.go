@@ -139,6 +139,14 @@ func (s *State) Fallback() *cpu.Catalog { return s.fallback }
 // Catalogs returns every definition of CPU models that the cluster has.
 func (s *State) Catalogs() []*cpu.Catalog { return append(s.catalogs.Values(), s.fallback) }
 
+// ReportedFeatures returns those that any host has. A newer libvirt can report some that are in no model.
+func (s *State) ReportedFeatures() (all cpu.Set) {
+	for h := range s.Hosts() {
+		all = all.Plus(h.CPU.Features)
+	}
+	return all
+}
+
 // Get returns an object of any kind, or nil.
 func (s *State) Get(kind droverv1.Kind, name string) object.Typed {
 	for typed := range s.from(kind, name) {

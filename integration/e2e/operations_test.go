@@ -108,6 +108,7 @@ func TestOperatingACluster(t *testing.T) {
 			flavor one 1 >manifests/one.yaml; flavor two 1 >manifests/more/two.yml
 			drover --context bot apply -R -f manifests
 			drover diff -R -f manifests
+			drover apply -f manifests -o json
 			flavor two 2 >manifests/more/two.yml
 			drover diff -R -f manifests || echo "diff exits with $?"
 			drover __complete migrate web --to ''
@@ -116,7 +117,7 @@ func TestOperatingACluster(t *testing.T) {
 			drover audit flavor two
 			drover user revoke bot
 			drover --context bot get vms || true`),
-			"flavor/two created", "-  vcpus: 1\n+  vcpus: 2", "diff exits with 1", "a\nb\n:4", "LIBVIRT", "flavor/one deleted", "bot   Delete  flavor/two", "has been revoked")
+			"flavor/two created", `"kind": "Flavor"`, "-  vcpus: 1\n+  vcpus: 2", "diff exits with 1", "a\nb\n:4", "LIBVIRT", "flavor/one deleted", "bot   Delete  flavor/two", "has been revoked")
 	})
 
 	c.part("a file too large for one call still applies whole or not at all", func(c cluster) {
