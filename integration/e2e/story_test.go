@@ -84,8 +84,8 @@ func TestTheMainJob(t *testing.T) {
 
 	c.part("no libvirtd listens on the network", func(c cluster) {
 		listening, err := c.lab.Output(c.ctx(), "old", "ss", "--listening", "--tcp", "--numeric", "--no-header")
-		if c.check(err); strings.Count(strings.TrimSpace(listening), "\n") != 0 || !strings.Contains(listening, ":7422") {
-			c.Errorf("want the agent's port alone, got:\n%s", listening)
+		if c.check(err); strings.Count(listening, "LISTEN") != 2 || !strings.Contains(listening, ":7422") || !strings.Contains(listening, ":7424") {
+			c.Errorf("want the agent's port and that of its metrics alone, got:\n%s", listening)
 		}
 	})
 
