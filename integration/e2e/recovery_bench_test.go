@@ -48,7 +48,7 @@ func (s *stopwatch) report() {
 }
 
 // It times from the fault to the first write that is acknowledged. A leader that is cut off closes no
-// connection to the other members, like one whose machine has lost its power.
+// connection to the other members, and still takes the client's calls.
 func BenchmarkWritesAfterTheLeadersDeath(b *testing.B) {
 	for _, how := range []string{"killed", "cut off"} {
 		b.Run(how, func(b *testing.B) {
