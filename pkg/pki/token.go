@@ -18,7 +18,10 @@ import (
 const JoinServerName = "join.drover"
 
 // A token is the prefix, the authority's fingerprint, the grant and its MAC, joined by dots.
-const tokenPrefix = "drover1"
+const (
+	tokenPrefix = "drover1"
+	macSize     = 16
+)
 
 var tokenEncoding = base64.RawURLEncoding
 
@@ -42,7 +45,7 @@ func (a *Authority) Token(g Grant) (string, error) {
 	}
 	mac := hmac.New(sha256.New, secret)
 	mac.Write([]byte(signed))
-	return signed + "." + tokenEncoding.EncodeToString(mac.Sum(nil)[:16]), err
+	return signed + "." + tokenEncoding.EncodeToString(mac.Sum(nil)[:macSize]), err
 }
 
 // Redeem returns the grant of a token that this authority made, and that has not ended.
@@ -63,7 +66,7 @@ func (a *Authority) Redeem(token string, now time.Time) (Grant, error) {
 // ReadToken returns what a token says, unchecked, and a configuration for dialling the cluster that made it.
 func ReadToken(token string) (Grant, *tls.Config, error) {
 	parts := strings.Split(strings.TrimSpace(token), ".")
-	if len(parts) != 4 || parts[0] != tokenPrefix || len(parts[3]) != tokenEncoding.EncodedLen(16) {
+	if len(parts) != 4 || parts[0] != tokenPrefix || len(parts[3]) != tokenEncoding.EncodedLen(macSize) {
 		return Grant{}, nil, ErrNotAToken
 	}
 	fingerprint, errFingerprint := tokenEncoding.DecodeString(parts[1])

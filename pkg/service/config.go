@@ -2,8 +2,11 @@ package service
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
+	"os"
 	"path/filepath"
 	"strconv"
 
@@ -105,4 +108,26 @@ func (f File) Address(field, address, defaultPort string) (string, error) {
 		return "", f.Errorf(field, "%q is not HOST or HOST:PORT", address)
 	}
 	return complete, nil
+}
+
+// Exists reports whether there is such a file.
+func (f File) Exists() bool {
+	_, err := os.Lstat(string(f))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Write stores a configuration under a comment.
+func (f File) Write(comment string, config proto.Message) error {
+	text, err := manifest.YAML(config)
+	if err != nil {
+		return err
+	}
+	return pki.WriteFile(string(f), append([]byte("# "+comment+"\n"), text...), 0o644)
+}
+
+// Identity returns where a role's files go beside the configuration, as that names them and as paths.
+func (f File) Identity(role string) (*configv1.TLS, pki.Files, error) {
+	named := &configv1.TLS{Ca: role + "/ca.pem", Cert: role + "/cert.pem", Key: role + "/key.pem"}
+	err := errors.Join(os.MkdirAll(filepath.Dir(string(f)), 0o755), os.MkdirAll(f.Path(role), 0o700))
+	return named, f.Files(named), err
 }

@@ -4,7 +4,6 @@ package service
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"flag"
 	"fmt"
@@ -15,16 +14,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
-	"github.com/hashicorp/go-hclog"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/keepalive"
-
-	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/version"
-	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 )
 
 // Program is a daemon whose configuration, once checked, is a C.
@@ -122,39 +113,8 @@ func (p Program[C]) prepareDaemon(flags *flag.FlagSet) Work {
 	}
 }
 
-// window is how much a peer may send ahead. It fills 10 Gbit/s at a round trip of 3 ms.
-const window = 4 << 20
+// WrongCall is an error in a command's arguments.
+type WrongCall struct{ error }
 
-// NewServer returns a gRPC server that has the TLS of pki.Credentials.Server.
-func NewServer(config *tls.Config, options ...grpc.ServerOption) *grpc.Server {
-	return grpc.NewServer(append(options,
-		grpc.Creds(credentials.NewTLS(config)),
-		// TLS has a buffer of its own, and to size the windows gRPC would answer every heartbeat with a ping.
-		grpc.ReadBufferSize(0), grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-	)...)
-}
-
-// Guard has a server ask authorize about every call, before any interceptor that is given after it.
-func Guard(authorize func(ctx context.Context, method string) error) []grpc.ServerOption {
-	return []grpc.ServerOption{
-		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-			if err := authorize(ctx, info.FullMethod); err != nil {
-				return nil, err
-			}
-			return next(ctx, request)
-		}),
-		grpc.ChainStreamInterceptor(func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-			if err := authorize(stream.Context(), info.FullMethod); err != nil {
-				return err
-			}
-			return next(server, stream)
-		}),
-	}
-}
-
-// NewLogger returns a logger that writes to standard error.
-func NewLogger(name string, level configv1.LogLevel, format configv1.LogFormat) hclog.Logger {
-	return hclog.New(&hclog.LoggerOptions{Name: name, Level: hclog.LevelFromString(spelling.Of(level)), JSONFormat: format == configv1.LogFormat_LOG_FORMAT_JSON})
-}
+// Wrongf returns a WrongCall with a formatted message.
+func Wrongf(format string, args ...any) error { return WrongCall{fmt.Errorf(format, args...)} }

@@ -2,29 +2,16 @@ package service
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"os"
-	"path/filepath"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/drover-kvm/drover/pkg/client"
-	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/pki"
-	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 )
-
-// WrongCall is an error in a command's arguments.
-type WrongCall struct{ error }
-
-// Wrongf returns one.
-func Wrongf(format string, args ...any) error { return WrongCall{fmt.Errorf(format, args...)} }
 
 // Setup is what the commands that make a daemon's configuration have in common.
 type Setup struct {
@@ -56,28 +43,6 @@ func (s *Setup) FindAddress(towards string) error {
 	}
 	s.Advertise, _, _ = net.SplitHostPort(route.LocalAddr().String())
 	return route.Close()
-}
-
-// Exists reports whether there is such a file.
-func (f File) Exists() bool {
-	_, err := os.Lstat(string(f))
-	return !errors.Is(err, fs.ErrNotExist)
-}
-
-// Identity returns where a role's files go beside the configuration, as that names them and as paths.
-func (f File) Identity(role string) (*configv1.TLS, pki.Files, error) {
-	named := &configv1.TLS{Ca: role + "/ca.pem", Cert: role + "/cert.pem", Key: role + "/key.pem"}
-	err := errors.Join(os.MkdirAll(filepath.Dir(string(f)), 0o755), os.MkdirAll(f.Path(role), 0o700))
-	return named, f.Files(named), err
-}
-
-// Write stores a configuration under a comment.
-func (f File) Write(comment string, config proto.Message) error {
-	text, err := manifest.YAML(config)
-	if err != nil {
-		return err
-	}
-	return pki.WriteFile(string(f), append([]byte("# "+comment+"\n"), text...), 0o644)
 }
 
 // Start starts a daemon's service if that would read this file, and otherwise says how to run it.

@@ -13,7 +13,6 @@ import (
 	"buf.build/go/protovalidate"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -81,7 +80,7 @@ func jsonPath(root proto.Message, v *protovalidate.Violation) string {
 
 // Object checks all of an object but its status, and but for what depends on the cluster.
 func Object(typed object.Typed) Violations {
-	if vs := limits(typed); len(vs) > 0 {
+	if vs := tooLarge(typed); len(vs) > 0 {
 		return vs
 	}
 	vs := Message(typed)
@@ -116,8 +115,8 @@ func Object(typed object.Typed) Violations {
 	return vs
 }
 
-// limits comes first, as the other checks take time in proportion.
-func limits(typed object.Typed) (vs Violations) {
+// tooLarge comes first, as the other checks take time in proportion.
+func tooLarge(typed object.Typed) (vs Violations) {
 	if n := len(typed.GetMetadata().GetLabels()); n > maxLabels {
 		vs.add("metadata.labels", "are %d, and the limit is %d", n, maxLabels)
 	}
@@ -151,36 +150,10 @@ func entries(message protoreflect.Message) (n int) {
 	return n
 }
 
-// Labels checks the keys and values of the labels in a field.
-func Labels(field string, labels map[string]string) Violations {
-	var vs Violations
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		at := field + "[" + key + "]"
-		vs = append(vs, LabelKey(at, key)...)
-		vs.labelValue(at, labels[key])
-	}
-	return vs
-}
-
-func (vs *Violations) labelValue(field, value string) {
-	if len(content.IsLabelValue(value)) > 0 {
-		vs.add(field, "%q is not a label's value: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end", value)
-	}
-}
-
 // Name checks the name of an object. In the .proto file, this rule would take a twentieth of the time of a placement.
 func Name(field, name string) (vs Violations) {
 	if !objectName.MatchString(name) {
 		vs.add(field, "must be 1 to 63 lower-case letters, digits, '-' or '.', with a letter or digit at each end")
-	}
-	return vs
-}
-
-// LabelKey checks one key.
-func LabelKey(field, key string) Violations {
-	var vs Violations
-	if len(content.IsLabelKey(key)) > 0 {
-		vs.add(field, "%q is not a key: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end, after an optional DNS name and '/'", key)
 	}
 	return vs
 }
@@ -206,3 +179,5 @@ func (vs *Violations) bytes(field, text string, least quantity.Bytes) {
 		vs.add(field, "%s is less than %s; a number without a suffix such as Mi or Gi counts bytes", text, least)
 	}
 }
+
+func item(field string, i int) string { return fmt.Sprintf("%s[%d]", field, i) }

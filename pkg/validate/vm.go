@@ -1,15 +1,12 @@
 package validate
 
 import (
-	"fmt"
 	"net"
 	"regexp"
 	"slices"
 
-	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
-	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -37,7 +34,7 @@ func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
 		volumes = append(volumes, variables.GetPool()+"/"+variables.GetVolume())
 	}
 	for i, disk := range spec.GetDisks() {
-		at, volume := fmt.Sprintf("spec.disks[%d]", i), disk.GetPool()+"/"+disk.GetVolume()
+		at, volume := item("spec.disks", i), disk.GetPool()+"/"+disk.GetVolume()
 		vs.volume(at, disk)
 		vs.bytes(at+".size", disk.GetSize(), leastDisk)
 		if slices.Contains(volumes, volume) {
@@ -46,7 +43,7 @@ func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
 		volumes = append(volumes, volume)
 	}
 	for i, nic := range spec.GetInterfaces() {
-		at := fmt.Sprintf("spec.interfaces[%d]", i)
+		at := item("spec.interfaces", i)
 		vs.name(at+".network", nic.GetNetwork())
 		if nic.GetMac() == "" {
 			continue
@@ -70,29 +67,16 @@ func (vs *Violations) devices(spec *droverv1.VirtualMachineSpec) {
 		vs.add("spec.boot.variables", "UEFI needs a volume for them, and the VM has no disk to keep it beside")
 	}
 	for i, cdrom := range spec.GetCdroms() {
-		vs.volume(fmt.Sprintf("spec.cdroms[%d]", i), cdrom)
+		vs.volume(item("spec.cdroms", i), cdrom)
 	}
 	for i, address := range spec.GetPciDevices() {
 		if !pciAddress.MatchString(address) {
-			vs.add(fmt.Sprintf("spec.pciDevices[%d]", i), "%q is not a PCI address such as 0000:3b:00.1", address)
+			vs.add(item("spec.pciDevices", i), "%q is not a PCI address such as 0000:3b:00.1", address)
 		}
 	}
 	if len(spec.GetPciDevices()) > 0 && spec.GetNodeSelector()["kubernetes.io/hostname"] == "" {
 		vs.add("spec.pciDevices", "an address means something on one host only; name that in nodeSelector, by kubernetes.io/hostname")
 	}
-}
-
-// MigrationSettings checks what the message's own rules cannot.
-func MigrationSettings(field string, settings *droverv1.MigrationSettings) (vs Violations) {
-	if text := settings.GetBandwidth(); text != "" {
-		// A megabyte will do for a mebibyte, as the limit is rounded up.
-		if bandwidth, err := quantity.ParseBytes(text); err != nil {
-			vs.add(field+".bandwidth", "%v", err)
-		} else if bandwidth != 0 && bandwidth < 1e6 || bandwidth > quantity.TiB {
-			vs.add(field+".bandwidth", "%s is not between 1Mi and 1Ti, in bytes a second, or 0 for no limit", text)
-		}
-	}
-	return vs
 }
 
 func (vs *Violations) size(spec *droverv1.VirtualMachineSpec) {
@@ -141,41 +125,4 @@ func (vs *Violations) name(field, name string) {
 	if name != "" && !object.IsPlainName(name) {
 		vs.add(field, "%q must be a name and not a path: up to 128 letters, digits, '.', '_' and '-', starting with a letter or digit", name)
 	}
-}
-
-func (vs *Violations) features(features []string) {
-	wanted := map[string]bool{}
-	for i, text := range features {
-		at := fmt.Sprintf("spec.cpu.features[%d]", i)
-		name, add, err := cpu.ParseFeature(text)
-		if err != nil {
-			vs.add(at, "%v", err)
-		} else if before, again := wanted[name]; again && before != add {
-			vs.add(at, "%s is both added and taken away", name)
-		}
-		wanted[name] = add
-	}
-}
-
-// CPUNames checks that the model and features of a valid spec are in one of the catalogs or, for
-// features, in extra.
-func CPUNames(spec *droverv1.CPUSpec, catalogs []*cpu.Catalog, extra cpu.Set) Violations {
-	var vs Violations
-	if model := spec.GetModel(); model != "" && !slices.ContainsFunc(catalogs, func(c *cpu.Catalog) bool { return c.Model(model) != nil }) {
-		var known []string
-		for _, catalog := range catalogs {
-			known = append(known, catalog.ModelNames()...)
-		}
-		slices.Sort(known)
-		vs.add("spec.cpu.model", "unknown CPU model %q%s", model, spelling.Suggest(model, slices.Compact(known)))
-	}
-	for _, catalog := range catalogs {
-		extra = extra.Plus(catalog.Features())
-	}
-	for i, text := range spec.GetFeatures() {
-		if name, _, err := cpu.ParseFeature(text); err == nil && !extra.Has(name) {
-			vs.add(fmt.Sprintf("spec.cpu.features[%d]", i), "unknown CPU feature %q%s", name, spelling.Suggest(name, extra.Names()))
-		}
-	}
-	return vs
 }

@@ -1,14 +1,10 @@
 package validate
 
 import (
-	"fmt"
-	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/drover-kvm/drover/pkg/extraspec"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -17,8 +13,6 @@ const (
 	required  = ".requiredDuringSchedulingIgnoredDuringExecution"
 	preferred = ".preferredDuringSchedulingIgnoredDuringExecution"
 )
-
-func item(field string, i int) string { return fmt.Sprintf("%s[%d]", field, i) }
 
 func (vs *Violations) placement(spec *droverv1.VirtualMachineSpec) {
 	*vs = slices.Concat(*vs, Labels("spec.nodeSelector", spec.GetNodeSelector()), Tolerations("spec.tolerations", spec.GetTolerations()))
@@ -171,26 +165,4 @@ func Taints(field string, taints []*droverv1.Taint) Violations {
 		}
 	}
 	return vs
-}
-
-var numberOrPercent = regexp.MustCompile(`^(\d{1,9}|(100|\d\d?)%)?$`)
-
-func (vs *Violations) budget(spec *droverv1.DisruptionBudgetSpec) {
-	vs.labelSelector("spec.selector", spec.GetSelector())
-	for _, limit := range [][2]string{{"spec.minAvailable", spec.GetMinAvailable()}, {"spec.maxUnavailable", spec.GetMaxUnavailable()}} {
-		if !numberOrPercent.MatchString(limit[1]) {
-			vs.add(limit[0], "%q is neither a whole number from 0 nor a percentage from 0%% to 100%%", limit[1])
-		}
-	}
-}
-
-func (vs *Violations) flavor(spec *droverv1.FlavorSpec) {
-	vs.bytes("spec.memory", spec.GetMemory(), leastMemory)
-	for _, key := range slices.Sorted(maps.Keys(spec.GetExtraSpecs())) {
-		if _, applies := extraspec.Property(key); applies {
-			if _, err := extraspec.Parse(spec.GetExtraSpecs()[key]); err != nil {
-				vs.add("spec.extraSpecs["+key+"]", "%v", err)
-			}
-		}
-	}
 }
