@@ -118,10 +118,14 @@ func LoadConfig(path string) (*Config, error) {
 
 func (c *Config) readAllowance(file service.File, given *configv1.Agent) (err error) {
 	c.CPUOvercommit, c.MemoryOvercommit = cmp.Or(given.GetCpuOvercommit(), defaultOvercommit), cmp.Or(given.GetMemoryOvercommit(), 1)
-	for field, ratio := range map[string]float64{"cpuOvercommit": c.CPUOvercommit, "memoryOvercommit": c.MemoryOvercommit} {
+	checkRatio := func(field string, ratio float64) error {
 		if ratio < 0 || ratio > maxOvercommit {
 			return file.Errorf(field, "%g is not between 0 and %d", ratio, maxOvercommit)
 		}
+		return nil
+	}
+	if err := cmp.Or(checkRatio("cpuOvercommit", c.CPUOvercommit), checkRatio("memoryOvercommit", c.MemoryOvercommit)); err != nil {
+		return err
 	}
 	if c.Reserved.Memory, err = quantity.ParseBytes(cmp.Or(given.GetReservedMemory(), defaultReserve)); err != nil {
 		return file.Errorf("reservedMemory", "%w", err)

@@ -148,6 +148,7 @@ func (e *end) drive(ctx context.Context, machine handover.Machine, p handover.Pr
 	for p.Next != handover.Stop && pause(ctx, min(time.Duration(p.Retries)*retryStep, longestRetry)) {
 		hook.Reach(ctx, point(p))
 		var event handover.Event
+		began := time.Now()
 		if p.Next == handover.Record {
 			event = outcome(e.journal.RecordHandover(&storev1.HandoverRecord{Handover: e.given, Status: e.describe(p.Recording, p.Problem)}))
 		} else {
@@ -156,6 +157,7 @@ func (e *end) drive(ctx context.Context, machine handover.Machine, p handover.Pr
 		if ctx.Err() != nil {
 			return
 		}
+		e.logger.Debug("a step of a migration", "step", point(p), "outcome", event.Outcome, "took", time.Since(began))
 		next := machine(p, event)
 		if event.Problem != "" && (p.Retries == 0 || event.Problem != p.Problem && p.Next == handover.Feed) {
 			e.logger.Warn("a step of a migration failed", "step", p.Next, "error", event.Problem)

@@ -22,7 +22,7 @@ type Network struct {
 func (n Network) check() error {
 	link, err := netlink.LinkByName(n.Bridge)
 	if err != nil {
-		return fmt.Errorf("there is no bridge %s", n.Bridge)
+		return fmt.Errorf("there is no bridge %s; make it, or correct networks in the agent's configuration", n.Bridge)
 	}
 	if bridge, ok := link.(*netlink.Bridge); n.VLAN != 0 && (!ok || bridge.VlanFiltering == nil || !*bridge.VlanFiltering) {
 		return fmt.Errorf("%s is not a bridge with vlan_filtering, which VLAN %d needs", n.Bridge, n.VLAN)

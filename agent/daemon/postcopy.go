@@ -34,8 +34,8 @@ func (s *source) askBind(ctx context.Context) error {
 	return err
 }
 
-// switchOver no longer heeds a call to give up once it has asked, as QEMU may have begun.
-func (s *source) switchOver(ctx context.Context) handover.Event {
+// switchToPostCopy no longer heeds a call to give up once it has asked, as QEMU may have begun.
+func (s *source) switchToPostCopy(ctx context.Context) handover.Event {
 	if s.wanted.Err() != nil {
 		return s.aborted()
 	}
@@ -49,7 +49,7 @@ func (s *source) switchOver(ctx context.Context) handover.Event {
 	if ctx.Err() != nil {
 		return outcome(ctx.Err())
 	}
-	if err := s.collect(ctx); err != nil {
+	if err := s.collect(); err != nil {
 		return outcome(err)
 	}
 	return s.inspect(ctx)
@@ -148,10 +148,8 @@ func (p *peerServer) Reconnect(ctx context.Context, request *nodev1.ReconnectReq
 		return nil, err
 	}
 	var stage handover.Stage
-	var unused hypervisor.Incoming
-	if e.update(func() { stage, unused, e.reconnected, e.finish = e.status.GetStage(), e.reconnected, nil, nil }); unused != nil {
-		unused.Close()
-	}
+	e.dropReconnected()
+	e.update(func() { stage, e.finish = e.status.GetStage(), nil })
 	if stage != handover.Pulling {
 		return nil, refusal(errors.New("it is not in post-copy"))
 	}
@@ -162,6 +160,14 @@ func (p *peerServer) Reconnect(ctx context.Context, request *nodev1.ReconnectReq
 	}
 	e.update(func() { e.reconnected = incoming })
 	return &nodev1.ReconnectResponse{Prepared: &nodev1.PrepareResponse{Uri: to.URI, Cookie: to.Cookie}}, nil
+}
+
+// dropReconnected closes a connection that the target's driver has not taken up.
+func (e *end) dropReconnected() {
+	var unused hypervisor.Incoming
+	if e.update(func() { unused, e.reconnected = e.reconnected, nil }); unused != nil {
+		unused.Close()
+	}
 }
 
 // pull is one round of the target's side. It goes by what libvirt shows, as Finish also fails for a
@@ -184,7 +190,7 @@ func (t *target) pull(ctx context.Context) handover.Event {
 		giveUp()
 		t.logger.Debug("finished in post-copy", "error", err)
 		t.update(func() { t.finished = cookie })
-		t.close()
+		t.dropIncoming()
 	}
 	state, err := t.hypervisor.State(ctx, t.uid)
 	// A source whose power is cut breaks no connection.

@@ -5,15 +5,13 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -21,88 +19,15 @@ import (
 
 const (
 	heartbeatInterval = 4 * time.Second
-	// The pause between attempts to reach the leader doubles between these, with jitter.
-	leastRedial = 50 * time.Millisecond
-	mostRedial  = time.Second
-	// handshakeTime lets a new leader get through a whole fleet's. To give up sooner would only add another.
-	handshakeTime = 20 * time.Second
+	// Heartbeats go out when the clock shows a multiple of this. A fleet's then reach the leader in
+	// batches, and most of what they cost it is being woken.
+	heartbeatGrid = 100 * time.Millisecond
+	// hush is the longest that a report waits for a switch-over.
+	hush = 200 * time.Millisecond
 )
 
-// followLeader keeps a stream to whichever coordinator leads.
-func (a *agent) followLeader(ctx context.Context) {
-	// Connecting before libvirt has been asked would call the host not ready at every restart.
-	if a.await(ctx, func() bool { return a.host != nil }) != nil {
-		return
-	}
-	for lost := ""; ctx.Err() == nil; {
-		var err error
-		lost, err = a.seekLeader(ctx, lost)
-		// If only the stream has broken, there is no crowd to wait for.
-		for again := a.redialSpread() > 0; again && apierror.Reason(err) != apierror.NoLeader && pause(ctx, leastRedial); {
-			again, err = a.follow(ctx, lost)
-		}
-		pause(ctx, leastRedial/2+rand.N(leastRedial/2+a.redialSpread()))
-	}
-}
-
-// seekLeader tries the coordinators in turn, and returns the one that it has followed, and why no longer.
-// The last leader may have vanished, so another is asked first.
-func (a *agent) seekLeader(ctx context.Context, lost string) (string, error) {
-	complaints, first := map[string]string{}, rand.N(1<<16)
-	if known := a.coordinators(); known[first%len(known)] == lost {
-		first++
-	}
-	for turn, redial := first, leastRedial; ; turn, redial = turn+1, min(2*redial, mostRedial) {
-		known := a.coordinators()
-		address := known[turn%len(known)]
-		followed, err := a.follow(ctx, address)
-		if redirect, _ := apierror.Detail[*nodev1.Redirect](err); redirect.GetAddress() != "" {
-			address = redirect.GetAddress()
-			followed, err = a.follow(ctx, address)
-		}
-		if complaint := apierror.Message(err); complaint != complaints[address] && ctx.Err() == nil {
-			a.logger.Warn("no stream to the leader", "coordinator", address, "error", complaint)
-			complaints[address] = complaint
-		}
-		if followed || !pause(ctx, redial/2+rand.N(redial/2)) {
-			return address, err
-		}
-	}
-}
-
-// follow holds one stream, and returns whether it brought assignments, and why it ended.
-func (a *agent) follow(ctx context.Context, address string) (followed bool, err error) {
-	err = a.holdSession(ctx, address)
-	a.update(func() { followed, a.instructed = a.instructed, false })
-	return followed, err
-}
-
-func (a *agent) redialSpread() time.Duration {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return max(a.roster.GetRedialSpread().AsDuration(), 0)
-}
-
-// coordinators returns those of the configuration, and those that have joined since.
-func (a *agent) coordinators() []string {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a.config.Coordinators, a.roster.GetCoordinators()))))
-}
-
-// holdSession always returns an error: why the stream ended.
-func (a *agent) holdSession(ctx context.Context, address string) error {
-	answered := func() {}
-	if places := a.config.Handshakes; places != nil {
-		places <- struct{}{}
-		answered = sync.OnceFunc(func() { <-places })
-	}
-	defer answered()
-	conn, err := client.Connect(address, a.config.Credentials.ToCoordinator(), client.WithHandshakeTime(handshakeTime))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
+// holdSession calls answered at the leader's first message. It always returns an error: why the stream ended.
+func (a *agent) holdSession(ctx context.Context, conn *grpc.ClientConn, answered func()) error {
 	session, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	stream, err := nodev1.NewSessionServiceClient(conn).Connect(session)
@@ -112,11 +37,11 @@ func (a *agent) holdSession(ctx context.Context, address string) error {
 	a.tasks.Go(func() { a.sendReports(session, stream) })
 	for first := true; ; first = false {
 		message, err := stream.Recv()
-		if answered(); err != nil {
+		if err != nil {
 			return err
 		}
 		if first {
-			a.logger.Info("following the leader", "coordinator", address)
+			answered()
 		}
 		if roster := message.GetRoster(); roster != nil {
 			a.update(func() { a.roster = roster })
@@ -137,10 +62,11 @@ func (a *agent) holdSession(ctx context.Context, address string) error {
 
 // sendReports makes no call to libvirt, so a hung libvirtd does not make the agent silent.
 func (a *agent) sendReports(ctx context.Context, stream nodev1.SessionService_ConnectClient) {
-	heartbeat := time.NewTicker(heartbeatInterval)
+	heartbeat := time.NewTimer(untilHeartbeat())
 	defer heartbeat.Stop()
 	// An error in sending ends this, and Recv says what it was.
 	for last := new(nodev1.ConnectRequest); ; {
+		a.awaitSwitchOvers(ctx)
 		changed, now := a.changed.next(), a.snapshot()
 		message := &nodev1.ConnectRequest{Progress: now.GetProgress()}
 		if now.GetCpuCatalog() != nil || !object.Same(now.GetReport(), last.GetReport()) {
@@ -155,6 +81,7 @@ func (a *agent) sendReports(ctx context.Context, stream nodev1.SessionService_Co
 			case <-changed:
 				quiet = false
 			case <-heartbeat.C:
+				heartbeat.Reset(untilHeartbeat())
 				// It takes the lock, so an agent that is stuck does fall silent.
 				if stream.Send(&nodev1.ConnectRequest{Progress: a.progress()}) != nil {
 					return
@@ -164,6 +91,25 @@ func (a *agent) sendReports(ctx context.Context, stream nodev1.SessionService_Co
 			}
 		}
 	}
+}
+
+func untilHeartbeat() time.Duration {
+	return heartbeatInterval - time.Duration(time.Now().UnixNano())%heartbeatGrid
+}
+
+// awaitSwitchOvers keeps reports out of a guest's pause. The assignments that answer one are journalled
+// at both ends, and the hand-over's own records would have to wait for that.
+func (a *agent) awaitSwitchOvers(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, hush)
+	defer cancel()
+	_ = a.await(ctx, func() bool {
+		for _, e := range a.ends {
+			if stage := e.status.GetStage(); stage == handover.FinishAsked && e.status.GetDowntime() == nil || stage == handover.MayHaveRun {
+				return false
+			}
+		}
+		return true
+	}) // one that takes long is news in itself
 }
 
 func (a *agent) progress() map[string]*droverv1.MigrationProgress {

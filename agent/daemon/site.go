@@ -2,9 +2,7 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,16 +10,10 @@ import (
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
-	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/quantity"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
-
-func (a *agent) consoleLog(name string) string {
-	return filepath.Join(a.config.ConsoleDir, filepath.Base(name)+"-serial.log")
-}
 
 func (a *agent) pool(name string) (storage.Pool, error) {
 	pool, ok := a.config.Pools[name]
@@ -66,6 +58,15 @@ func (a *agent) file(volume volumeName) (string, error) {
 	return dir.File(volume.GetVolume())
 }
 
+// bootFile is file for a volume that has to exist.
+func (a *agent) bootFile(ctx context.Context, volume *droverv1.Volume) (string, error) {
+	path, err := a.file(volume)
+	if err == nil && volume != nil {
+		_, err = a.locate(ctx, volume)
+	}
+	return path, err
+}
+
 // site finds a VM's volumes and networks on this host, and gets its CD-ROMs' images and its seed ready.
 func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) (site *domain.Site, err error) {
 	spec := vm.GetSpec()
@@ -77,16 +78,17 @@ func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 	if err := os.MkdirAll(filepath.Dir(site.ConsoleLog), 0o755); err != nil {
 		return nil, err
 	}
-	for path, volume := range map[*string]*droverv1.Volume{&site.Kernel: spec.GetBoot().GetKernel(), &site.Initrd: spec.GetBoot().GetInitrd(), &site.Variables: object.Variables(spec)} {
-		if *path, err = a.file(volume); err == nil && volume != nil && path != &site.Variables {
-			_, err = a.locate(ctx, volume)
-		}
-		if err != nil {
-			return nil, err
-		}
+	if site.Kernel, err = a.bootFile(ctx, spec.GetBoot().GetKernel()); err != nil {
+		return nil, err
+	}
+	if site.Initrd, err = a.bootFile(ctx, spec.GetBoot().GetInitrd()); err != nil {
+		return nil, err
+	}
+	if site.Variables, err = a.file(object.Variables(spec)); err != nil {
+		return nil, err
 	}
 	for _, drive := range domain.Drives(vm) {
-		if site.Sources[drive.Target], err = a.source(ctx, vm, drive, facts); err != nil {
+		if site.Sources[drive.Target], err = a.driveSource(ctx, vm, drive, facts); err != nil {
 			return nil, err
 		}
 	}
@@ -100,7 +102,7 @@ func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 	return site, nil
 }
 
-func (a *agent) source(ctx context.Context, vm *nodev1.Assignment, drive domain.Drive, facts *hypervisor.Facts) (source domain.Source, err error) {
+func (a *agent) driveSource(ctx context.Context, vm *nodev1.Assignment, drive domain.Drive, facts *hypervisor.Facts) (source domain.Source, err error) {
 	switch {
 	case drive.Disk != nil:
 		source, err = a.locate(ctx, drive.Disk)
@@ -119,102 +121,6 @@ func (a *agent) source(ctx context.Context, vm *nodev1.Assignment, drive domain.
 		}
 	}
 	return source, err
-}
-
-// provideDisks makes the disks that are not there, and that the spec says how to make.
-func (w *worker) provideDisks(ctx context.Context, vm *nodev1.Assignment) error {
-	return w.eachPool(vm.GetSpec().GetDisks(), func(pool storage.Pool, disk *droverv1.Disk) error {
-		if disk.GetSize() == "" && disk.GetImage() == "" {
-			return nil
-		}
-		return pool.Provide(ctx, disk.GetVolume(), func() (content storage.Content, err error) {
-			name := disk.GetPool() + "/" + disk.GetVolume()
-			if slices.Contains(vm.GetVolumes(), name) {
-				return content, fmt.Errorf("the volume %s, which it has run with, is missing; put it back or, to begin afresh, give the disk another volume", name)
-			}
-			content.Format, w.made = disk.GetFormat(), append(w.made, name)
-			if content.Size, _ = quantity.ParseBytes(disk.GetSize()); disk.GetImage() != "" {
-				image := vm.GetImages()[disk.GetImage()]
-				content.ImageFormat = image.GetSpec().GetFormat()
-				content.Image, err = w.fetchImage(ctx, image)
-			}
-			return content, err
-		})
-	})
-}
-
-// checkAlone refuses a qcow2 disk that names another file. A guest can write such a header to a raw
-// disk, and a manifest then call that qcow2, which would give it any file of the host's. What an admin
-// has adopted may have backing files.
-func (a *agent) checkAlone(vm *nodev1.Assignment) error {
-	for _, disk := range vm.GetSpec().GetDisks() {
-		if disk.GetFormat() != diskimage.QCOW2 || vm.GetAdoption() != nil {
-			continue
-		}
-		if _, isCeph := a.config.Pools[disk.GetPool()].(storage.RBD); isCeph {
-			return fmt.Errorf("pool %s is Ceph's, whose volumes are raw", disk.GetPool())
-		}
-		path, err := a.file(disk)
-		if err == nil {
-			err = storage.CheckAlone(path)
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) { // site says that in its own words
-			return fmt.Errorf("the volume %s is refused: %w", disk.GetVolume(), err)
-		}
-	}
-	return nil
-}
-
-func (a *agent) eachPool(disks []*droverv1.Disk, visit func(storage.Pool, *droverv1.Disk) error) error {
-	for _, disk := range disks {
-		pool, err := a.pool(disk.GetPool())
-		if err == nil {
-			err = visit(pool, disk)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// poolSizes returns the space that a VM's files take in each pool.
-func (a *agent) poolSizes(spec *droverv1.VirtualMachineSpec) map[string]uint64 {
-	sizes := map[string]uint64{}
-	for _, disk := range object.Written(spec) {
-		if dir, ok := a.config.Pools[disk.GetPool()].(storage.Directory); ok && dir.Local {
-			path, _ := dir.File(disk.GetVolume())
-			_, space, _ := storage.Measure(path) // what cannot be measured counts for nothing
-			sizes[disk.GetPool()] += space
-		}
-	}
-	return sizes
-}
-
-// removeVolumes says which it has kept because something else needs them.
-func (a *agent) removeVolumes(ctx context.Context, disks []*droverv1.Disk) (kept []string, err error) {
-	if len(disks) == 0 {
-		return nil, nil
-	}
-	foreigners, err := a.hypervisor.Foreign(ctx)
-	if err != nil {
-		return nil, err
-	}
-	err = a.eachPool(disks, func(pool storage.Pool, disk *droverv1.Disk) error {
-		path, _ := a.file(disk) // Ceph's have none
-		for _, other := range foreigners {
-			if slices.ContainsFunc(domain.Files(other.XML), func(its string) bool { return storage.SameFile(its, path) }) {
-				kept = append(kept, fmt.Sprintf("the domain %s uses %s, so %v", other.Name, disk.GetVolume(), storage.ErrInUse))
-				return nil
-			}
-		}
-		err := pool.Remove(ctx, disk.GetVolume())
-		if errors.Is(err, storage.ErrInUse) {
-			kept, err = append(kept, err.Error()), nil
-		}
-		return err
-	})
-	return kept, err
 }
 
 // checkUndefined refuses a host whose libvirt could start an adopted VM by itself.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/agent/converge"
 	"github.com/drover-kvm/drover/agent/handover"
@@ -65,7 +64,7 @@ func (s *source) do(ctx context.Context, action handover.Action) handover.Event 
 	case handover.AskBind:
 		return s.unlessCalledOff(s.askBind)
 	case handover.Switch:
-		return s.switchOver(ctx)
+		return s.switchToPostCopy(ctx)
 	case handover.Inspect:
 		return s.inspect(ctx)
 	case handover.Feed:
@@ -189,10 +188,7 @@ func (s *source) askFinish(ctx context.Context) handover.Event {
 	defer cancel()
 	answer, err := peer.Finish(asking, &nodev1.FinishRequest{Id: s.given.GetId(), Cookie: s.cookie})
 	if s.cookie = answer.GetCookie(); answer.GetVerdict() == droverv1.Verdict_VERDICT_MOVED && s.outgoing != nil {
-		handingOver := time.Since(s.pausedAt)
-		if copying, err := s.outgoing.Downtime(ctx); err == nil {
-			s.downtime = durationpb.New((copying + handingOver).Round(time.Millisecond))
-		}
+		s.sumUp(ctx)
 	}
 	return verdictEvent(answer.GetVerdict(), err)
 }

@@ -64,18 +64,25 @@ func (s *source) perform(ctx context.Context) handover.Event {
 	if s.wanted.Err() != nil {
 		return s.aborted()
 	}
-	return outcome(s.collect(ctx))
+	return outcome(s.collect())
 }
 
 // collect is called once Perform has returned.
-func (s *source) collect(ctx context.Context) (err error) {
+func (s *source) collect() (err error) {
 	s.pausedAt = time.Now()
-	if s.cookie, err = s.outgoing.Result(); err == nil {
-		if sample, err := s.outgoing.Sample(ctx); err == nil {
-			s.observe(sample, 0)
-		}
-	}
+	s.cookie, err = s.outgoing.Result()
 	return err
+}
+
+// sumUp takes the last figures of a guest that has moved. To take them sooner would lengthen its pause.
+func (s *source) sumUp(ctx context.Context) {
+	handingOver := time.Since(s.pausedAt)
+	if copying, err := s.outgoing.Downtime(ctx); err == nil {
+		s.downtime = durationpb.New((copying + handingOver).Round(time.Millisecond))
+	}
+	if sample, err := s.outgoing.Sample(ctx); err == nil {
+		s.observe(sample, 0)
+	}
 }
 
 // halt returns once Perform has. It aborts again at each tick, as an abort that comes before the job

@@ -65,7 +65,7 @@ func (a *agent) answerSurvey(ctx context.Context) error {
 			a.removeSeed(uid)
 			continue
 		}
-		switch vm, err := a.recall(ctx, uid); {
+		switch vm, err := a.readMark(ctx, uid); {
 		case err == nil:
 			inventory.Vms = append(inventory.Vms, vm)
 		case errors.Is(err, hypervisor.ErrUnavailable):
@@ -98,8 +98,8 @@ func (a *agent) dismissWorkers(ctx context.Context) error {
 	return a.forgetBoots()
 }
 
-// recall adds to a domain's mark what this host knows.
-func (a *agent) recall(ctx context.Context, uid string) (*droverv1.VirtualMachine, error) {
+// readMark adds to a domain's mark what this host knows.
+func (a *agent) readMark(ctx context.Context, uid string) (*droverv1.VirtualMachine, error) {
 	live, err := a.hypervisor.XML(ctx, uid)
 	if err != nil {
 		return nil, err

@@ -26,6 +26,8 @@ type target struct {
 	copies   []*nodev1.CopiedVolume
 	// prepared is set once the source's call to prepare has been taken up.
 	prepared bool
+	// waiting is set from the finish until the first attempt to resume.
+	waiting bool
 	// lastHope is when a post-copy could last be expected to end.
 	lastHope time.Time
 }
@@ -56,6 +58,11 @@ func (t *target) do(ctx context.Context, action handover.Action) handover.Event 
 }
 
 func (t *target) close() {
+	t.dropIncoming()
+	t.dropReconnected()
+}
+
+func (t *target) dropIncoming() {
 	if t.incoming != nil {
 		t.incoming.Close()
 		t.incoming = nil
@@ -172,6 +179,7 @@ func (t *target) complete(ctx context.Context) error {
 	}
 	cookie, err := t.incoming.Finish(ctx, t.cookie)
 	if t.update(func() { t.finished = cookie }); err == nil {
+		t.waiting = true
 		err = t.limitMemory(ctx, t.given.GetVm())
 	}
 	return err
@@ -179,9 +187,10 @@ func (t *target) complete(ctx context.Context) error {
 
 func (t *target) resume(ctx context.Context) handover.Event {
 	var err error
-	if !t.given.GetCold() {
+	if resumed := t.waiting && t.incoming.Resume(ctx) == nil; !resumed && !t.given.GetCold() {
 		err = t.hypervisor.Resume(ctx, t.uid)
 	}
+	t.waiting = false
 	t.update(func() { t.resumeTried = true })
 	t.keepCopies()
 	if errors.Is(err, hypervisor.ErrNoDomain) {
@@ -195,7 +204,7 @@ func (t *target) resume(ctx context.Context) handover.Event {
 }
 
 func (t *target) discard(ctx context.Context) error {
-	if t.close(); !t.given.GetCold() {
+	if t.dropIncoming(); !t.given.GetCold() {
 		if err := t.destroy(ctx, t.uid); err != nil {
 			return err
 		}

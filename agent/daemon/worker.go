@@ -41,9 +41,9 @@ type worker struct {
 	stepping sync.Mutex
 
 	// These are guarded by the agent's lock.
-	vm   *nodev1.Assignment
-	seen *nodev1.Observation
-	end  *hypervisor.End
+	vm     *nodev1.Assignment
+	seen   *nodev1.Observation
+	ending *hypervisor.End
 
 	// These are the worker's own, and begin again with each generation.
 	generation              uint64
@@ -67,7 +67,7 @@ func (a *agent) assignWorkers(ctx context.Context, vms []*nodev1.Assignment) {
 			a.tasks.Go(func() { w.run(working) })
 		}
 		if w.vm.GetGeneration() != vm.GetGeneration() {
-			w.seen, w.end = nil, nil
+			w.seen, w.ending = nil, nil
 		}
 		if w.seen == nil || w.vm.GetAction() != vm.GetAction() {
 			w.poke()
@@ -86,7 +86,7 @@ func (a *agent) domainChanged(event hypervisor.Event) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if w := a.workers[event.UUID]; w != nil {
-		w.end = event.End
+		w.ending = event.End
 		w.poke()
 	} else if !a.handingOver(event.UUID) {
 		a.stale.raise()
@@ -209,7 +209,7 @@ func (w *worker) look(ctx context.Context) (finding, error) {
 
 func (w *worker) gone() finding {
 	w.mu.Lock()
-	end := w.end
+	end := w.ending
 	w.mu.Unlock()
 	if w.missingSince.IsZero() {
 		w.missingSince = time.Now()

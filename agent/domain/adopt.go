@@ -143,25 +143,6 @@ func (r *reader) readBoot(os *libvirtxml.DomainOS) {
 	}
 }
 
-func sourceOf(given *libvirtxml.DomainDiskSource) Source {
-	switch {
-	case given == nil:
-		return Source{}
-	case given.File != nil:
-		return Source{Path: given.File.File}
-	case given.Block != nil:
-		return Source{Path: given.Block.Dev}
-	case given.Network != nil && given.Network.Protocol == "rbd":
-		return Source{Path: given.Network.Name, Ceph: new(CephAccess)}
-	case given.Network != nil:
-		return Source{Path: given.Network.Protocol + ":" + given.Network.Name}
-	case given.Volume != nil:
-		return Source{Path: "libvirt's volume " + given.Volume.Pool + "/" + given.Volume.Volume}
-	default:
-		return Source{}
-	}
-}
-
 func (r *reader) readDrives(disks []libvirtxml.DomainDisk) {
 	var cdroms []string
 	for _, disk := range disks {

@@ -63,9 +63,7 @@ func define(vm *nodev1.Assignment, site *Site) (d *libvirtxml.Domain, err error)
 			d.CPU.Topology = nil
 		}
 	}
-	if limit := cpuLimit(spec); limit != nil {
-		d.CPUTune = limit
-	}
+	limitCPU(d, spec)
 	if own := d.CPU; adoption == nil || vm.GetCpu() != nil && !proto.Equal(adoption.GetCpu(), spec.GetCpu()) {
 		if err := setCPU(d, vm, site); err != nil {
 			return nil, err
@@ -76,18 +74,6 @@ func define(vm *nodev1.Assignment, site *Site) (d *libvirtxml.Domain, err error)
 	}
 	site.settle(d) // what it does not know of an adopted domain stays as it was
 	return d, nil
-}
-
-// memoryOf takes libvirt's own output, which is in KiB.
-func memoryOf(d *libvirtxml.Domain) quantity.Bytes {
-	return quantity.Bytes(d.Memory.Value) * quantity.KiB
-}
-
-func vcpusOf(d *libvirtxml.Domain) uint32 {
-	if d.VCPU.Current != 0 {
-		return uint32(d.VCPU.Current)
-	}
-	return uint32(d.VCPU.Value)
 }
 
 // skeleton has all but a domain's size and CPU, and its host's paths.

@@ -95,6 +95,16 @@ func TestLimits(t *testing.T) {
 	}
 }
 
+func TestALimitLeavesAnAdoptedDomainItsPinning(t *testing.T) {
+	vm := assignment(nil)
+	vm.Spec.Resources = &droverv1.ResourceRequirements{Limits: &droverv1.Resources{Cpu: "1"}}
+	vm.Adoption = &droverv1.Adoption{Definition: strings.Replace(define(t, vm, site()), "<cputune>", `<cputune><vcpupin vcpu="0" cpuset="3"/>`, 1)}
+	vm.Spec.Resources.Limits.Cpu = "2"
+	if definition := define(t, vm, site()); !strings.Contains(definition, `cpuset="3"`) || !strings.Contains(definition, "<global_quota>200000<") {
+		t.Errorf("the pinning or the new limit is missing from\n%s", definition)
+	}
+}
+
 func TestUsersTextStaysText(t *testing.T) {
 	vm := assignment(nil)
 	definition := define(t, vm, site())

@@ -1,6 +1,8 @@
 package domain
 
 import (
+	"cmp"
+
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -14,13 +16,12 @@ func limits(spec *droverv1.VirtualMachineSpec) quantity.Resources {
 	return quantity.Read(spec.GetResources().GetLimits(), quantity.Resources{})
 }
 
-func cpuLimit(spec *droverv1.VirtualMachineSpec) *libvirtxml.DomainCPUTune {
-	if limits(spec).CPU == 0 {
-		return nil
-	}
-	return &libvirtxml.DomainCPUTune{
-		GlobalPeriod: &libvirtxml.DomainCPUTunePeriod{Value: cpuPeriod},
-		GlobalQuota:  &libvirtxml.DomainCPUTuneQuota{Value: int64(limits(spec).CPU * cpuPeriod / quantity.CPU)},
+// limitCPU leaves the rest of an adopted domain's tuning as it is.
+func limitCPU(d *libvirtxml.Domain, spec *droverv1.VirtualMachineSpec) {
+	if limit := limits(spec).CPU; limit != 0 {
+		d.CPUTune = cmp.Or(d.CPUTune, new(libvirtxml.DomainCPUTune))
+		d.CPUTune.GlobalPeriod = &libvirtxml.DomainCPUTunePeriod{Value: cpuPeriod}
+		d.CPUTune.GlobalQuota = &libvirtxml.DomainCPUTuneQuota{Value: int64(limit * cpuPeriod / quantity.CPU)}
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/pkg/cpu"
-	"github.com/drover-kvm/drover/pkg/diskimage"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -21,80 +20,6 @@ type Site struct {
 	// Sources is by the target of the drive, and Bridges by the MAC address of the interface.
 	Sources map[string]Source
 	Bridges map[string]string
-}
-
-// Source is where QEMU finds a volume.
-type Source struct {
-	// Path is a file's or, with Ceph, "POOL/IMAGE".
-	Path string
-	Ceph *CephAccess
-	// Direct is set if it can bypass the page cache.
-	Direct bool
-}
-
-// CephAccess is how a host reaches a Ceph cluster. Secret may be "".
-type CephAccess struct{ Config, User, Secret string }
-
-// Drive is a disk, a CD-ROM drive or, with neither set, the cloud-init seed.
-type Drive struct {
-	// Target is libvirt's name for it, such as "vda".
-	Target string
-	Disk   *droverv1.Disk
-	CDROM  *droverv1.CDROM
-}
-
-// Drives returns those of a VM.
-func Drives(vm *nodev1.Assignment) (drives []Drive) {
-	spec := vm.GetSpec()
-	for i, disk := range spec.GetDisks() {
-		drives = append(drives, Drive{Target: letters("vd", i), Disk: disk})
-	}
-	for i, cdrom := range spec.GetCdroms() {
-		drives = append(drives, Drive{Target: letters("sd", i), CDROM: cdrom})
-	}
-	for i, target := range vm.GetAdoption().GetDrives() {
-		if i < len(drives) {
-			drives[i].Target = target
-		}
-	}
-	if spec.GetCloudInit() != nil {
-		drives = append(drives, Drive{Target: letters("vd", len(spec.GetDisks()))})
-	}
-	return drives
-}
-
-func letters(prefix string, i int) string {
-	if i >= 26 {
-		prefix = letters(prefix, i/26-1)
-	}
-	return prefix + string(rune('a'+i%26))
-}
-
-// FormatName is what libvirt and QEMU call a format.
-func FormatName(format droverv1.DiskFormat) string {
-	if format == diskimage.QCOW2 {
-		return "qcow2"
-	}
-	return "raw"
-}
-
-// attach points a disk of a domain at a source.
-func (s Source) attach(disk *libvirtxml.DomainDisk) {
-	// libvirt gives a disk back to its former owner when a domain is destroyed. On shared storage
-	// that would take it from the copy that runs on another host, so the agent sets the owner itself.
-	leaveOwner := []libvirtxml.DomainDeviceSecLabel{{Model: "dac", Relabel: "no"}}
-	disk.Source, disk.Auth, disk.BackingStore = &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: s.Path, SecLabel: leaveOwner}}, nil, nil
-	if s.Ceph != nil {
-		disk.Source = &libvirtxml.DomainDiskSource{Network: &libvirtxml.DomainDiskSourceNetwork{
-			Protocol: "rbd", Name: s.Path, Config: &libvirtxml.DomainDiskSourceNetworkConfig{File: s.Ceph.Config},
-		}}
-	}
-	if s.Ceph != nil && s.Ceph.Secret != "" {
-		disk.Source.Network.Auth = &libvirtxml.DomainDiskAuth{Username: s.Ceph.User, Secret: &libvirtxml.DomainDiskSecret{Type: "ceph", UUID: s.Ceph.Secret}}
-	}
-	if disk.Driver != nil && disk.Driver.Cache == "none" && !s.Direct {
-		disk.Driver.Cache, disk.Driver.IO = "writeback", ""
-	}
 }
 
 // settle gives a domain a host's paths and bridges. It returns the devices that the VM does not account for.
@@ -131,33 +56,6 @@ func (site *Site) settle(d *libvirtxml.Domain) (strange []string) {
 	return strange
 }
 
-func ejected(disk *libvirtxml.DomainDisk) bool {
-	return disk.Source != nil && disk.Source.File != nil && disk.Source.File.File == ""
-}
-
-func macOf(nic *libvirtxml.DomainInterface) string {
-	if nic.MAC == nil {
-		return ""
-	}
-	return nic.MAC.Address
-}
-
-func parse(definition string) (*libvirtxml.Domain, error) {
-	d := new(libvirtxml.Domain)
-	if err := d.Unmarshal(definition); err != nil {
-		return nil, fmt.Errorf("read the domain's definition: %w", err)
-	}
-	if d.OS == nil || d.OS.Type == nil || d.Devices == nil || d.Memory == nil || d.VCPU == nil {
-		return nil, fmt.Errorf("the definition of the domain %s is not whole", d.Name)
-	}
-	for _, disk := range d.Devices.Disks {
-		if disk.Target == nil {
-			return nil, fmt.Errorf("a disk of the domain %s has no target", d.Name)
-		}
-	}
-	return d, nil
-}
-
 // Rehome returns the XML of a migrating domain with the target's paths and bridges for the source's.
 func Rehome(definition string, vm *nodev1.Assignment, site *Site) (string, error) {
 	d, err := parse(definition)
@@ -174,42 +72,4 @@ func Rehome(definition string, vm *nodev1.Assignment, site *Site) (string, error
 		return "", fmt.Errorf("the domain has %s, which the VM does not; detach what was attached through libvirt", strings.Join(strange, " and "))
 	}
 	return d.Marshal()
-}
-
-// Taps returns the host's device for each interface of a running domain, by its MAC address.
-func Taps(live string) (map[string]string, error) {
-	d, err := parse(live)
-	if err != nil {
-		return nil, err
-	}
-	taps := map[string]string{}
-	for _, nic := range d.Devices.Interfaces {
-		if nic.Target != nil {
-			taps[macOf(&nic)] = nic.Target.Dev
-		}
-	}
-	return taps, nil
-}
-
-// ConsoleLog returns the file in which a running domain's first serial port is recorded, or "".
-func ConsoleLog(live string) string {
-	if d, err := parse(live); err == nil && len(d.Devices.Serials) > 0 && d.Devices.Serials[0].Log != nil {
-		return d.Devices.Serials[0].Log.File
-	}
-	return ""
-}
-
-// Files returns the paths of a domain's disks, with what they are based on.
-func Files(definition string) (paths []string) {
-	d, err := parse(definition)
-	if err != nil {
-		return nil
-	}
-	for _, disk := range d.Devices.Disks {
-		paths = append(paths, sourceOf(disk.Source).Path)
-		for base := disk.BackingStore; base != nil; base = base.BackingStore {
-			paths = append(paths, sourceOf(base.Source).Path)
-		}
-	}
-	return paths
 }

@@ -215,12 +215,12 @@ func Start(h *nodev1.Handover, stage Stage, journalID string) (Machine, Progress
 	forgot := stage == Fresh && h.GetJournalId() != journalID
 	switch isSource := h.GetRole() == nodev1.Role_ROLE_SOURCE; {
 	case isSource && forgot:
-		return Source, StartSourceWithoutJournal()
+		return Source, startSourceWithoutJournal()
 	case isSource:
-		return Source, StartSource(stage)
+		return Source, startSource(stage)
 	case forgot:
-		return Target, StartTargetWithoutJournal()
+		return Target, startTargetWithoutJournal()
 	default:
-		return Target, StartTarget(stage)
+		return Target, startTarget(stage)
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-var drover = protocol{Source, Target, StartSource, StartTarget, StartSourceWithoutJournal(), StartTargetWithoutJournal()}
+var drover = protocol{Source, Target, startSource, startTarget, startSourceWithoutJournal(), startTargetWithoutJournal()}
 
 func (w world) over() bool { return w.source.progress.Next == Stop && w.target.progress.Next == Stop }
 
@@ -98,13 +98,13 @@ func TestTheSearchFindsKnownMistakes(t *testing.T) {
 		if stage == FinishAsked {
 			stage = Sending
 		}
-		return StartSource(stage)
+		return startSource(stage)
 	}
 	forgetfulTarget.startTarget = func(stage Stage) Progress {
 		if stage == MayHaveRun {
 			stage = Receiving
 		}
-		return StartTarget(stage)
+		return startTarget(stage)
 	}
 	eagerRefusal.target = func(p Progress, e Event) Progress {
 		if p.Next == Discard {
@@ -113,15 +113,15 @@ func TestTheSearchFindsKnownMistakes(t *testing.T) {
 		return Target(p, e)
 	}
 	blankTarget := drover
-	blankTarget.blankTarget = StartTarget(Fresh)
+	blankTarget.blankTarget = startTarget(Fresh)
 	fickleTarget, hastySource := drover, drover
 	fickleTarget.startTarget = func(stage Stage) Progress {
 		if stage == Bound {
 			stage = Receiving
 		}
-		return StartTarget(stage)
+		return startTarget(stage)
 	}
-	hastySource.blankSource = StartSource(FinishAsked)
+	hastySource.blankSource = startSource(FinishAsked)
 	for name, mistake := range map[string]protocol{
 		"an error from Finish is taken for a refusal":              errorIsRefusal,
 		"a source that restarts resumes the guest":                 forgetfulSource,
@@ -142,7 +142,7 @@ func TestAGuestThatCannotBeResumedIsLeftPausedAndReported(t *testing.T) {
 		machine Machine
 		from    Progress
 		want    Stage
-	}{{Source, StartSource(Sending), Kept}, {Target, StartTarget(MayHaveRun), Arrived}} {
+	}{{Source, startSource(Sending), Kept}, {Target, startTarget(MayHaveRun), Arrived}} {
 		p := c.from
 		for range 100 {
 			p = c.machine(p, Event{Outcome: Unavailable})

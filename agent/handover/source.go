@@ -1,7 +1,7 @@
 package handover
 
-// StartSource returns where a source stands, given what its journal holds.
-func StartSource(stage Stage) Progress {
+// startSource returns where a source stands, given what its journal holds.
+func startSource(stage Stage) Progress {
 	p := Progress{Stage: stage}
 	switch stage {
 	case Fresh:
@@ -17,9 +17,9 @@ func StartSource(stage Stage) Progress {
 	}
 }
 
-// StartSourceWithoutJournal is for a source that has lost its journal since the migration began.
+// startSourceWithoutJournal is for a source that has lost its journal since the migration began.
 // It may have asked for the finish, or be in post-copy.
-func StartSourceWithoutJournal() Progress { return Progress{Stage: FinishAsked}.then(Inspect) }
+func startSourceWithoutJournal() Progress { return Progress{Stage: FinishAsked}.then(Inspect) }
 
 // Source is the Machine of the host that the guest leaves.
 func Source(p Progress, e Event) Progress {

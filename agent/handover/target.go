@@ -1,7 +1,7 @@
 package handover
 
-// StartTarget returns where a target stands, given what its journal holds.
-func StartTarget(stage Stage) Progress {
+// startTarget returns where a target stands, given what its journal holds.
+func startTarget(stage Stage) Progress {
 	p := Progress{Stage: stage}
 	switch stage {
 	case Fresh:
@@ -27,9 +27,9 @@ func (p Progress) onward() Progress {
 	}
 }
 
-// StartTargetWithoutJournal is for a target that has lost its journal since the migration began.
+// startTargetWithoutJournal is for a target that has lost its journal since the migration began.
 // The guest may have run here, even if it is gone now, so it must not be refused.
-func StartTargetWithoutJournal() Progress { return Progress{}.then(Recall) }
+func startTargetWithoutJournal() Progress { return Progress{}.then(Recall) }
 
 // Target is the Machine of the host that the guest goes to.
 func Target(p Progress, e Event) Progress {

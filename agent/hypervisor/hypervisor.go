@@ -191,6 +191,8 @@ type Outgoing interface {
 type Incoming interface {
 	// Finish completes the domain and leaves it paused.
 	Finish(ctx context.Context, cookie []byte) ([]byte, error)
+	// Resume starts the guest that Finish has left paused. It is sooner than the hypervisor's, which has to connect.
+	Resume(ctx context.Context) error
 	// Pull is Finish in post-copy. It runs the guest, and returns when that has all of its memory or the link breaks.
 	Pull(ctx context.Context, cookie []byte) ([]byte, error)
 	Close()

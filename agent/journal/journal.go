@@ -77,7 +77,7 @@ func (j *Journal) readHeader(host string) error {
 	case j.header.GetFormatVersion() > FormatVersion:
 		return fmt.Errorf("it has format %d, and this release reads formats up to %d; upgrade this drover-agent", j.header.GetFormatVersion(), FormatVersion)
 	case j.header.GetHost() != host:
-		return fmt.Errorf("it is the journal of host %s, and the certificate is that of %s", j.header.GetHost(), host)
+		return fmt.Errorf("it is the journal of host %s, and the certificate is that of %s; give each host a dataDir of its own", j.header.GetHost(), host)
 	}
 	return nil
 }

@@ -45,39 +45,9 @@ func (d Directory) ID(context.Context) (string, error) {
 	}
 	id, err := uuid.Parse(strings.TrimSpace(string(data)))
 	if err != nil {
-		return "", fmt.Errorf("pool %s: %s does not hold a UUID", d.Name, path)
+		return "", fmt.Errorf("pool %s: %s does not hold a UUID; put back the one that it had", d.Name, path)
 	}
 	return id.String(), nil
-}
-
-// publish makes a file appear whole, unless there is one already. A link, unlike a rename, never
-// replaces what another host has just made.
-func publish(path string, mode fs.FileMode, fill func(*os.File) error) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), draftPrefix)
-	if err != nil {
-		return err
-	}
-	if err = errors.Join(fill(draft), draft.Chmod(mode), draft.Sync(), draft.Close()); err == nil {
-		if err = os.Link(draft.Name(), path); errors.Is(err, fs.ErrExist) {
-			err = nil
-		}
-	}
-	return errors.Join(err, os.Remove(draft.Name()), syncDir(filepath.Dir(path)))
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
-
-func remove(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }
 
 // File returns the path of a volume, which need not exist.
@@ -147,15 +117,6 @@ func (d Directory) Free() (quantity.Bytes, error) {
 	var stat syscall.Statfs_t
 	err := syscall.Statfs(d.Path, &stat)
 	return quantity.Bytes(stat.Bavail) * quantity.Bytes(stat.Bsize), d.wrap(err)
-}
-
-// Measure returns the size of a file, and the space that it takes.
-func Measure(path string) (size, space uint64, err error) {
-	var stat syscall.Stat_t
-	if err := syscall.Stat(path, &stat); err != nil {
-		return 0, 0, &fs.PathError{Op: "stat", Path: path, Err: err}
-	}
-	return uint64(stat.Size), uint64(stat.Blocks) * 512, nil
 }
 
 // Holds returns the name of the volume at a path, which may lead there through links or another mount.

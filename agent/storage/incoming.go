@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/google/uuid"
 
@@ -66,45 +64,4 @@ func (in Incoming) Discard() error {
 		}
 	}
 	return in.Keep()
-}
-
-// PartSize is how much of a file is sent at once.
-const PartSize = 256 << 10
-
-// ReadParts calls visit with each part of a file, or with nil for one that is all zeros.
-func ReadParts(path string, visit func(offset uint64, size int, data []byte) error) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }() // it was only read
-	zeros := make([]byte, PartSize)
-	for offset := uint64(0); ; offset += PartSize {
-		part := make([]byte, PartSize)
-		n, err := io.ReadFull(f, part)
-		if n == 0 && errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
-			return err
-		}
-		if part = part[:n]; slices.Equal(part, zeros[:n]) {
-			part = nil
-		}
-		if err := visit(offset, n, part); err != nil {
-			return err
-		}
-	}
-}
-
-// CheckAlone returns an error unless a qcow2 file holds all of its disk.
-func CheckAlone(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	header, err := io.ReadAll(io.LimitReader(f, diskimage.HeaderSize))
-	if err = errors.Join(err, f.Close()); err == nil {
-		_, _, err = diskimage.Inspect(header)
-	}
-	return err
 }

@@ -3,13 +3,10 @@ package storage
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/drover-kvm/drover/pkg/diskimage"
 )
 
 // ErrInUse marks a volume that was not removed because something else needs it.
@@ -34,26 +31,4 @@ func (d Directory) checkUnused(path string) error {
 		}
 	}
 	return err
-}
-
-// backingFile returns the path that a file names as its base if it looks like qcow2, or "".
-func backingFile(path string) string {
-	f, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = f.Close() }()                   // it was only read
-	header, _ := io.ReadAll(io.LimitReader(f, 64<<10)) // what cannot be read names nothing
-	name := diskimage.BackingFile(header)
-	if name == "" || filepath.IsAbs(name) {
-		return name
-	}
-	return filepath.Join(filepath.Dir(path), name)
-}
-
-// SameFile reports whether two paths lead to one file.
-func SameFile(a, b string) bool {
-	x, errA := os.Stat(a)
-	y, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(x, y)
 }

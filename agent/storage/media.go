@@ -2,12 +2,10 @@ package storage
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,8 +13,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-
-	"github.com/kdomanski/iso9660"
 
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -99,64 +95,13 @@ func (m Media) PutImage(ctx context.Context, content io.Reader, wanted func() st
 	}
 	if format == diskimage.QCOW2 {
 		// It names no other file, so qemu-img may see it. Leaked clusters do no harm.
-		const corrupt, unreadable = 2, 1
-		if _, err := run(ctx, "qemu-img", "check", "-q", "-f", "qcow2", draft.Name()); says(err, corrupt) || says(err, unreadable) {
+		const corrupt, unreadable, leaky = 2, 1, 3
+		if _, err := run(ctx, "qemu-img", "check", "-q", "-f", "qcow2", draft.Name()); exitedWith(err, corrupt) || exitedWith(err, unreadable) {
 			return nil, fmt.Errorf("%w: qemu-img check finds it damaged or cut short", ErrBadImage)
+		} else if err != nil && !exitedWith(err, leaky) {
+			return nil, fmt.Errorf("cannot check the image: %w", err)
 		}
 	}
 	spec := &droverv1.ImageSpec{Sha256: sum, Format: format, Size: quantity.Bytes(cmp.Or(size, uint64(length))).String()}
 	return spec, errors.Join(os.Rename(draft.Name(), filepath.Join(string(m), sum)), syncDir(string(m)))
 }
-
-func (m Media) seedPath(uid string) string {
-	return filepath.Join(string(m), "seed-"+filepath.Base(uid)+".iso")
-}
-
-// PutSeed writes a VM's NoCloud seed. Every host makes one of the same size and layout from the same VM.
-func (m Media) PutSeed(uid, hostname string, given *droverv1.CloudInit) (path string, err error) {
-	metadata, err := json.Marshal(map[string]string{"instance-id": uid, "local-hostname": hostname})
-	if err != nil {
-		return "", err
-	}
-	image, err := iso9660.NewWriter()
-	if err != nil {
-		return "", err
-	}
-	defer func() { err = errors.Join(err, image.Cleanup()) }()
-	err = errors.Join(image.AddFile(strings.NewReader(string(metadata)), "meta-data"), image.AddFile(strings.NewReader(given.GetUserData()), "user-data"))
-	if network := given.GetNetworkConfig(); network != "" {
-		err = errors.Join(err, image.AddFile(strings.NewReader(network), "network-config"))
-	}
-	if err = errors.Join(err, m.RemoveSeed(uid)); err != nil {
-		return "", err
-	}
-	return m.seedPath(uid), publish(m.seedPath(uid), 0o600, func(f *os.File) error { return image.WriteTo(f, "cidata") })
-}
-
-// Seed reads back what PutSeed was given.
-func (m Media) Seed(uid string) (*droverv1.CloudInit, error) {
-	data, err := os.ReadFile(m.seedPath(uid))
-	if err != nil {
-		return nil, err
-	}
-	image, err := iso9660.OpenImage(bytes.NewReader(data))
-	if err != nil {
-		return nil, err
-	}
-	root, err := image.RootDir()
-	if err != nil {
-		return nil, err
-	}
-	files, err := root.GetChildren()
-	given := new(droverv1.CloudInit)
-	for _, file := range files {
-		if field := map[string]*string{"user-data": &given.UserData, "network-config": &given.NetworkConfig}[file.Name()]; field != nil {
-			content, errRead := io.ReadAll(file.Reader())
-			*field, err = string(content), errors.Join(err, errRead)
-		}
-	}
-	return given, err
-}
-
-// RemoveSeed succeeds if there is none.
-func (m Media) RemoveSeed(uid string) error { return remove(m.seedPath(uid)) }

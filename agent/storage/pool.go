@@ -1,15 +1,13 @@
 // Package storage is a host's storage pools, whose volumes manifests refer to by name, and its images.
 //
 // That two hosts share a pool is proved from its contents and never assumed from its path. Each
-// pool holds a mark with a random ID, which the scheduler goes by. A copy of the pool has the
-// same ID, so before each migration the source also makes a new mark that the target must see.
+// pool holds a random ID, which the scheduler goes by. A copy of the pool has the same ID, so
+// before each migration the source also leaves a new proof that the target must see.
 package storage
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"os/exec"
 	"strings"
 
 	"github.com/google/uuid"
@@ -68,17 +66,6 @@ func (c Content) write(ctx context.Context, target string) error {
 	return err
 }
 
-func run(ctx context.Context, program string, args ...string) ([]byte, error) {
-	var complaint bytes.Buffer
-	command := exec.CommandContext(ctx, program, args...)
-	command.Stderr = &complaint
-	output, err := command.Output()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", strings.TrimSuffix(program+": "+strings.Join(strings.Fields(complaint.String()), " "), ": "), err)
-	}
-	return output, nil
-}
-
 func checkName(volume string) error {
 	if volume == "" || volume[0] == '.' || strings.ContainsAny(volume, "/:@") {
 		return fmt.Errorf("%q is not a volume's name", volume)
@@ -87,5 +74,5 @@ func checkName(volume string) error {
 }
 
 func notShared(pool string) error {
-	return fmt.Errorf("its pool %s is not the source's storage: a mark that the source has just made is not in it", pool)
+	return fmt.Errorf("its pool %s is not the source's storage: a proof that the source has just left is not in it; give both hosts the same storage, and not a copy", pool)
 }

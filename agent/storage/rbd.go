@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os/exec"
 	"strings"
 	"syscall"
 
@@ -15,7 +14,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/diskimage"
 )
 
-// RBD is a Pool of Ceph's block devices, reached through the rbd command. Its marks are empty images.
+// RBD is a Pool of Ceph's block devices, reached through the rbd command. Its ID and its proofs are empty images.
 type RBD struct {
 	Name string
 	// CephPool is Ceph's name for it.
@@ -31,11 +30,8 @@ func (r RBD) rbd(ctx context.Context, args ...string) ([]byte, error) {
 	return output, nil
 }
 
-// says reports whether a program ended with a status. That of rbd is an errno.
-func says(err error, errno syscall.Errno) bool {
-	exit, ok := errors.AsType[*exec.ExitError](err)
-	return ok && exit.ExitCode() == int(errno)
-}
+// says reports whether rbd failed with an errno, which is its exit status.
+func says(err error, errno syscall.Errno) bool { return exitedWith(err, int(errno)) }
 
 func (r RBD) image(name string) string { return r.CephPool + "/" + name }
 
@@ -43,7 +39,7 @@ func (r RBD) info(ctx context.Context, name string) ([]byte, error) {
 	return r.rbd(ctx, "info", "--format", "json", r.image(name))
 }
 
-func (r RBD) mark(ctx context.Context, name string) error {
+func (r RBD) createEmpty(ctx context.Context, name string) error {
 	if _, err := r.rbd(ctx, "create", "--size", "0", r.image(name)); !says(err, syscall.EEXIST) {
 		return err
 	}
@@ -57,11 +53,11 @@ func (r RBD) remove(ctx context.Context, name string) error {
 	return nil
 }
 
-// ID implements Pool. Ceph gives the mark an ID of its own, with a random part.
+// ID implements Pool. Ceph gives the image an ID of its own, with a random part.
 func (r RBD) ID(ctx context.Context) (string, error) {
 	output, err := r.info(ctx, idName)
 	if says(err, syscall.ENOENT) {
-		if err = r.mark(ctx, idName); err == nil {
+		if err = r.createEmpty(ctx, idName); err == nil {
 			output, err = r.info(ctx, idName)
 		}
 	}
@@ -127,7 +123,7 @@ func (r RBD) Remove(ctx context.Context, volume string) error {
 
 // LeaveProof implements Pool.
 func (r RBD) LeaveProof(ctx context.Context, proof uuid.UUID) error {
-	return r.mark(ctx, proofPrefix+proof.String())
+	return r.createEmpty(ctx, proofPrefix+proof.String())
 }
 
 // CheckProof implements Pool.

@@ -1,7 +1,7 @@
 // Package fleet runs thousands of simulated hosts in one process.
 //
 // Each is the real agent, with its own certificate, journal, port and connection to the leader, over the
-// model hypervisor. Guests boot at once and execute nothing, and a migration takes a tenth of a second or so.
+// model hypervisor. Guests boot at once and execute nothing, and memory is copied at the speed of a link.
 package fleet
 
 import (
@@ -35,6 +35,9 @@ const (
 	mostHandshakes = 64
 	mostHosts      = 1 << 16
 )
+
+// link is 25 Gbit/s.
+var link = model.Link{BytesPerSecond: 3 << 30, Pump: pumpInterval}
 
 // Config describes a fleet.
 type Config struct {
@@ -77,7 +80,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	machines, cpus, boots := new(model.Fleet), generations(), make(pacer)
+	machines, cpus, boots := &model.Fleet{Link: link}, generations(), make(pacer)
 	go boots.run(ctx)
 	handshakes := make(chan struct{}, mostHandshakes)
 	for i := range config.Hosts {

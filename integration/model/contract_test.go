@@ -250,7 +250,7 @@ var clauses = []struct {
 		c.ok(c.a.Destroy(c.ctx, c.uuid))
 
 		cookie := c.finish()
-		c.ok(errors.Join(c.b.Resume(c.ctx, c.uuid), c.out.Confirm(c.ctx, cookie)))
+		c.ok(errors.Join(c.in.Resume(c.ctx), c.out.Confirm(c.ctx, cookie)))
 		c.become("gone running")
 		if marked, err := c.b.Marked(c.ctx); err != nil || !slices.Contains(marked, c.uuid) {
 			c.Errorf("the marked domains are %v, %v", marked, err)

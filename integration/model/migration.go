@@ -22,6 +22,7 @@ type outgoing struct {
 	host   *Host
 	domain *domain
 	closed bool
+	copying
 
 	// peer and copy are set by Perform.
 	peer      *Host
@@ -39,7 +40,7 @@ func (h *Host) Send(_ context.Context, uuid string, options hypervisor.SendOptio
 		if d.job != nil || d.incoming || options.Reconnect {
 			return nil, errors.New("the domain is being migrated")
 		}
-		d.job, offer.XML = &outgoing{host: h, domain: d, performed: make(chan struct{})}, d.definition
+		d.job, offer.XML = &outgoing{host: h, domain: d, copying: h.fleet.Link.begin(d.size, options.BandwidthMiB<<20), performed: make(chan struct{})}, d.definition
 		h.connections = append(h.connections, d.job)
 		return d.job, nil
 	})
@@ -118,6 +119,9 @@ func (o *outgoing) pump() {
 	case !alive:
 		o.fail("the connection was reset")
 	case !o.over:
+		if !o.advance() && !o.postCopyWanted {
+			return
+		}
 		source.state.Paused, source.state.PostCopy = true, o.postCopyWanted
 		target.memory, target.whole, target.state.PostCopy = source.memory, !o.postCopyWanted, o.postCopyWanted
 		o.finish(nil)
@@ -136,8 +140,9 @@ func (o *outgoing) Result() ([]byte, error) {
 	return nil, o.err
 }
 
-func (o *outgoing) Sample(context.Context) (converge.Sample, error) {
-	return converge.Sample{}, o.do(func() error { return nil })
+func (o *outgoing) Sample(context.Context) (sample converge.Sample, err error) {
+	err = o.do(func() error { sample = o.sample; return nil })
+	return sample, err
 }
 
 func (o *outgoing) AllowDowntime(context.Context, time.Duration) error {
@@ -266,6 +271,8 @@ func (in *incoming) finish(postCopy bool) ([]byte, error) {
 }
 
 func (in *incoming) Finish(context.Context, []byte) ([]byte, error) { return in.finish(false) }
+
+func (in *incoming) Resume(ctx context.Context) error { return in.host.Resume(ctx, in.domain.uuid) }
 
 // Pull starts the guest even if ctx has ended, so a caller that must not wait can give it one that has.
 func (in *incoming) Pull(ctx context.Context, _ []byte) ([]byte, error) {

@@ -22,6 +22,8 @@ import (
 type Fleet struct {
 	// Ran, if set, is told whenever a copy of a guest begins to execute. It may not call the fleet.
 	Ran func(host, uuid string, memory Memory)
+	// Link, if it is set, makes memory take time to copy. Otherwise one Pump moves it all.
+	Link Link
 
 	mu    sync.Mutex
 	hosts map[string]*Host
@@ -58,6 +60,8 @@ type domain struct {
 	uuid, name, definition, mark string
 	state                        hypervisor.State
 	memory                       Memory
+	// size is that of the memory, in bytes.
+	size uint64
 	// incoming is set until it is finished, and whole once it has all of its memory.
 	incoming, whole bool
 	job             *outgoing
@@ -116,6 +120,7 @@ func (h *Host) add(definition string) (*domain, error) {
 	var read struct {
 		Name     string `xml:"name"`
 		UUID     string `xml:"uuid"`
+		MiB      uint64 `xml:"memory"`
 		Metadata struct {
 			XML string `xml:",innerxml"`
 		} `xml:"metadata"`
@@ -126,7 +131,7 @@ func (h *Host) add(definition string) (*domain, error) {
 	if slices.ContainsFunc(h.domains, func(d *domain) bool { return d.uuid == read.UUID || d.name == read.Name }) {
 		return nil, fmt.Errorf("domain %q already exists", read.Name)
 	}
-	d := &domain{uuid: read.UUID, name: read.Name, definition: definition, mark: read.Metadata.XML, state: hypervisor.State{Paused: true}}
+	d := &domain{uuid: read.UUID, name: read.Name, definition: definition, size: read.MiB << 20, mark: read.Metadata.XML, state: hypervisor.State{Paused: true}}
 	h.domains = append(h.domains, d)
 	h.tell(hypervisor.Event{UUID: d.uuid})
 	return d, nil

@@ -28,10 +28,10 @@ type Sabotage string
 
 // The rules that can be switched off.
 const (
-	// ErrorIsRefusal has a source resume when the target does not answer, against rule 1.
-	ErrorIsRefusal Sabotage = "rule 1"
-	// SilenceIsDeath takes a silent host for fenced, against rule 4.
-	SilenceIsDeath Sabotage = "rule 4"
+	// ErrorIsRefusal has a source resume when the target does not answer.
+	ErrorIsRefusal Sabotage = "an error is a refusal"
+	// SilenceIsDeath takes a silent host for fenced.
+	SilenceIsDeath Sabotage = "silence is death"
 )
 
 // Result is what came of a seed.

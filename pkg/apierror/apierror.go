@@ -4,6 +4,7 @@ package apierror
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -109,14 +110,17 @@ func Detail[T protoadapt.MessageV1](err error) (T, bool) {
 	return none, false
 }
 
-// Message returns the text of an error without gRPC's "rpc error: code = ..." in it.
+// connectionError is how gRPC wraps the reason for which it has no connection.
+var connectionError = regexp.MustCompile(`connection error: desc = "(?:transport: )?(?:Error while dialing: )?(.*)"`)
+
+// Message returns the text of an error without gRPC's "rpc error: code = ..." and the like in it.
 func Message(err error) string {
 	var call interface {
 		error
 		GRPCStatus() *status.Status
 	}
 	if errors.As(err, &call) {
-		return strings.Replace(err.Error(), call.Error(), call.GRPCStatus().Message(), 1)
+		return strings.Replace(err.Error(), call.Error(), connectionError.ReplaceAllString(call.GRPCStatus().Message(), "$1"), 1)
 	}
 	return err.Error()
 }

@@ -8,6 +8,8 @@
 package cpu
 
 import (
+	"encoding/binary"
+	"strconv"
 	"strings"
 
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -108,6 +110,17 @@ func (c *CPU) SameMake(other *CPU) bool {
 func (c *CPU) Identical(other *CPU) bool {
 	return c.Model == other.Model && c.Vendor == other.Vendor && c.Architecture == other.Architecture && c.AddressBits == other.AddressBits &&
 		c.Signature == other.Signature && c.Microcode == other.Microcode && c.Features.Equal(other.Features)
+}
+
+// AppendKey adds bytes that are equal only for CPUs that are alike in every field.
+func (c *CPU) AppendKey(key []byte) []byte {
+	for _, text := range [...]string{string(c.Architecture), c.Vendor, c.Model, c.Signature, c.Microcode} {
+		key = append(binary.AppendUvarint(key, uint64(len(text))), text...)
+	}
+	for _, n := range [...]uint32{uint32(c.Mode), c.AddressBits, c.TSCKHz} {
+		key = binary.AppendUvarint(key, uint64(n))
+	}
+	return c.Masked.AppendKey(c.Features.AppendKey(strconv.AppendBool(key, c.TSCScaling)))
 }
 
 // VendorName returns libvirt's name for a vendor, given that or the string in CPUID.

@@ -55,22 +55,17 @@ func (l *Libvirt) XML(ctx context.Context, uuid string) (string, error) {
 	return askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) (string, error) { return c.DomainGetXMLDesc(domain, 0) })
 }
 
-func (l *Libvirt) act(ctx context.Context, uuid string, action func(*connection, virt.Domain) error) error {
-	_, err := askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) (struct{}, error) { return struct{}{}, action(c, domain) })
-	return err
-}
-
 // LimitMemory implements hypervisor.Hypervisor.
 func (l *Libvirt) LimitMemory(ctx context.Context, uuid string, limit int64) error {
 	kiB := virt.TypedParam{Field: virt.DomainMemoryHardLimit, Value: *virt.NewTypedParamValueUllong(uint64(limit >> 10))}
-	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error {
+	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error {
 		return c.DomainSetMemoryParameters(domain, []virt.TypedParam{kiB}, uint32(virt.DomainAffectLive))
 	})
 }
 
 // Resume implements hypervisor.Hypervisor. A domain that runs already is left to.
 func (l *Libvirt) Resume(ctx context.Context, uuid string) error {
-	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error {
+	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error {
 		if state, err := c.state(domain); err != nil || !state.Paused {
 			return err
 		}
@@ -80,19 +75,19 @@ func (l *Libvirt) Resume(ctx context.Context, uuid string) error {
 
 // Shutdown implements hypervisor.Hypervisor.
 func (l *Libvirt) Shutdown(ctx context.Context, uuid string) error {
-	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error {
+	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error {
 		return c.DomainShutdownFlags(domain, virt.DomainShutdownAcpiPowerBtn)
 	})
 }
 
 // Destroy implements hypervisor.Hypervisor.
 func (l *Libvirt) Destroy(ctx context.Context, uuid string) error {
-	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error { return c.DomainDestroy(domain) })
+	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error { return c.DomainDestroy(domain) })
 }
 
 // AbortMigration implements hypervisor.Hypervisor.
 func (l *Libvirt) AbortMigration(ctx context.Context, uuid string) error {
-	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error {
+	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error {
 		job, _, err := c.DomainGetJobStats(domain, 0)
 		if err != nil || virt.DomainJobType(job) == virt.DomainJobNone {
 			return err
@@ -103,7 +98,7 @@ func (l *Libvirt) AbortMigration(ctx context.Context, uuid string) error {
 
 // Reboot implements hypervisor.Hypervisor.
 func (l *Libvirt) Reboot(ctx context.Context, uuid string, force bool) error {
-	return l.act(ctx, uuid, func(c *connection, domain virt.Domain) error {
+	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error {
 		if force {
 			return c.DomainReset(domain, 0)
 		}
@@ -117,14 +112,13 @@ func (l *Libvirt) Console(ctx context.Context, id string, force bool, input io.R
 	if force {
 		flags |= virt.DomainConsoleForce
 	}
-	_, err := ask(ctx, l, func(c *connection) (struct{}, error) {
+	return l.tell(ctx, func(c *connection) error {
 		domain, err := c.lookUp(id)
 		if err == nil {
 			err = c.DomainOpenConsoleBidirectional(domain, nil, input, output, uint32(flags))
 		}
-		return struct{}{}, err
+		return err
 	})
-	return err
 }
 
 // DiskSize implements hypervisor.Hypervisor.

@@ -16,6 +16,8 @@ type incoming struct {
 	*connection
 	flags  virt.DomainMigrateFlags
 	params []virt.TypedParam
+	// domain is set by Finish.
+	domain virt.Domain
 }
 
 // Receive implements hypervisor.Hypervisor. Giving the address spares hosts from resolving each other's names.
@@ -46,7 +48,7 @@ func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address s
 		c.Close()
 		return nil, hypervisor.Destination{}, err
 	}
-	in := &incoming{c, flags, []virt.TypedParam{stringParam(virt.MigrateParamURI, uri[0]), stringParam(virt.MigrateParamDestName, definition.Name)}}
+	in := &incoming{connection: c, flags: flags, params: []virt.TypedParam{stringParam(virt.MigrateParamURI, uri[0]), stringParam(virt.MigrateParamDestName, definition.Name)}}
 	return in, hypervisor.Destination{URI: uri[0], Cookie: cookie}, nil
 }
 
@@ -56,18 +58,24 @@ func (in *incoming) Finish(ctx context.Context, cookie []byte) ([]byte, error) {
 	return in.finish(ctx, cookie, in.flags|virt.MigratePaused)
 }
 
+func (in *incoming) Resume(ctx context.Context) error {
+	return in.do(ctx, func() error { return in.DomainResume(in.domain) })
+}
+
 // Pull cannot leave the guest to be resumed, as libvirt takes no such call until Finish has returned.
 func (in *incoming) Pull(ctx context.Context, cookie []byte) ([]byte, error) {
 	return in.finish(ctx, cookie, in.flags)
 }
 
 func (in *incoming) finish(ctx context.Context, cookie []byte, flags virt.DomainMigrateFlags) ([]byte, error) {
+	var domain virt.Domain
 	var answer []byte
 	if err := in.do(ctx, func() (err error) {
-		_, answer, err = in.DomainMigrateFinish3Params(in.params, cookie, uint32(flags), 0)
+		domain, answer, err = in.DomainMigrateFinish3Params(in.params, cookie, uint32(flags), 0)
 		return err
 	}); err != nil {
 		return nil, err
 	}
+	in.domain = domain
 	return answer, nil
 }

@@ -131,6 +131,12 @@ func ask[T any](ctx context.Context, l *Libvirt, calls func(*connection) (T, err
 	return result, nil
 }
 
+// tell is ask for calls that have no result.
+func (l *Libvirt) tell(ctx context.Context, calls func(*connection) error) error {
+	_, err := ask(ctx, l, func(c *connection) (struct{}, error) { return struct{}{}, calls(c) })
+	return err
+}
+
 // askDomain is ask for calls about one domain.
 func askDomain[T any](ctx context.Context, l *Libvirt, id string, calls func(*connection, virt.Domain) (T, error)) (T, error) {
 	var none T
@@ -162,4 +168,10 @@ func (c *connection) lookUpAny(id string) (virt.Domain, error) {
 		return virt.Domain{}, virt.Error{Message: fmt.Sprintf("domain %q: %v", id, err)}
 	}
 	return c.DomainLookupByUUID(virt.UUID(parsed))
+}
+
+// tellDomain is askDomain for calls that have no result.
+func (l *Libvirt) tellDomain(ctx context.Context, uuid string, action func(*connection, virt.Domain) error) error {
+	_, err := askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) (struct{}, error) { return struct{}{}, action(c, domain) })
+	return err
 }

@@ -63,6 +63,6 @@ func (l *Libvirt) DirtyRate(ctx context.Context, uuid string) (uint64, error) {
 				return stat(records[0].Params, virt.DomainStatsDirtyrateMegabytesPerSecond) << 20, nil
 			}
 		}
-		return 0, errors.New("QEMU has not finished measuring")
+		return 0, errors.New("QEMU has not finished measuring how fast the guest writes to its memory; try again")
 	})
 }

@@ -1,0 +1,91 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/drover-kvm/drover/agent/domain"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+)
+
+// tailSize is how much of a console's log is given out.
+const tailSize = 256 << 10
+
+func (s *agentServer) Tail(ctx context.Context, request *nodev1.TailRequest) (*nodev1.TailResponse, error) {
+	path := s.consoleLog(request.GetName())
+	if live, err := s.hypervisor.XML(ctx, request.GetUid()); err == nil && s.own(request.GetUid()) == nil {
+		if path = domain.ConsoleLog(live); path == "" {
+			return nil, refusal(errors.New("its adopted domain does not record its console"))
+		}
+	}
+	log, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return new(nodev1.TailResponse), nil
+	} else if err != nil {
+		return nil, refusal(err)
+	}
+	defer func() { _ = log.Close() }() // it was only read
+	size, err := log.Seek(0, io.SeekEnd)
+	if err != nil {
+		return nil, refusal(err)
+	}
+	output, err := io.ReadAll(io.NewSectionReader(log, max(size-tailSize, 0), tailSize))
+	return &nodev1.TailResponse{Output: output}, refusal(err)
+}
+
+// screen sends what a guest writes, until the call is over.
+type screen struct {
+	mu     sync.Mutex
+	stream nodev1.AgentService_AttachServer
+}
+
+func (s *screen) Write(output []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stream == nil {
+		return 0, io.ErrClosedPipe
+	}
+	return len(output), s.stream.Send(&nodev1.AttachResponse{Output: output})
+}
+
+func (s *screen) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stream = nil
+}
+
+func (s *agentServer) Attach(stream nodev1.AgentService_AttachServer) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	uid, out := first.GetRequest().GetVm(), &screen{stream: stream}
+	if err := s.own(uid); err != nil {
+		return err
+	}
+	defer out.close()
+	// libvirt first reads the keyboard once the console is open.
+	var opened sync.Once
+	typed := first.GetRequest().GetInput()
+	keyboard := &parts{next: func() (input []byte, err error) {
+		if opened.Do(func() { _, err = out.Write(nil); input = typed }); err != nil || input != nil {
+			return input, err
+		}
+		message, err := stream.Recv()
+		if err != nil {
+			<-stream.Context().Done() // the end of the typing is not the end of the output
+		}
+		return message.GetRequest().GetInput(), err
+	}}
+	err = s.hypervisor.Console(stream.Context(), uid, first.GetRequest().GetForce(), keyboard, out)
+	return refusal(err)
+}
+
+func (a *agent) consoleLog(name string) string {
+	return filepath.Join(a.config.ConsoleDir, filepath.Base(name)+"-serial.log")
+}

@@ -1,0 +1,106 @@
+package domain
+
+import (
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/drover-kvm/drover/pkg/diskimage"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Source is where QEMU finds a volume.
+type Source struct {
+	// Path is a file's or, with Ceph, "POOL/IMAGE".
+	Path string
+	Ceph *CephAccess
+	// Direct is set if it can bypass the page cache.
+	Direct bool
+}
+
+// CephAccess is how a host reaches a Ceph cluster. Secret may be "".
+type CephAccess struct{ Config, User, Secret string }
+
+// Drive is a disk, a CD-ROM drive or, with neither set, the cloud-init seed.
+type Drive struct {
+	// Target is libvirt's name for it, such as "vda".
+	Target string
+	Disk   *droverv1.Disk
+	CDROM  *droverv1.CDROM
+}
+
+// Drives returns those of a VM.
+func Drives(vm *nodev1.Assignment) (drives []Drive) {
+	spec := vm.GetSpec()
+	for i, disk := range spec.GetDisks() {
+		drives = append(drives, Drive{Target: letters("vd", i), Disk: disk})
+	}
+	for i, cdrom := range spec.GetCdroms() {
+		drives = append(drives, Drive{Target: letters("sd", i), CDROM: cdrom})
+	}
+	for i, target := range vm.GetAdoption().GetDrives() {
+		if i < len(drives) {
+			drives[i].Target = target
+		}
+	}
+	if spec.GetCloudInit() != nil {
+		drives = append(drives, Drive{Target: letters("vd", len(spec.GetDisks()))})
+	}
+	return drives
+}
+
+func letters(prefix string, i int) string {
+	if i >= 26 {
+		prefix = letters(prefix, i/26-1)
+	}
+	return prefix + string(rune('a'+i%26))
+}
+
+// FormatName is what libvirt and QEMU call a format.
+func FormatName(format droverv1.DiskFormat) string {
+	if format == diskimage.QCOW2 {
+		return "qcow2"
+	}
+	return "raw"
+}
+
+// attach points a disk of a domain at a source.
+func (s Source) attach(disk *libvirtxml.DomainDisk) {
+	// libvirt gives a disk back to its former owner when a domain is destroyed. On shared storage
+	// that would take it from the copy that runs on another host, so the agent sets the owner itself.
+	leaveOwner := []libvirtxml.DomainDeviceSecLabel{{Model: "dac", Relabel: "no"}}
+	disk.Source, disk.Auth, disk.BackingStore = &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: s.Path, SecLabel: leaveOwner}}, nil, nil
+	if s.Ceph != nil {
+		disk.Source = &libvirtxml.DomainDiskSource{Network: &libvirtxml.DomainDiskSourceNetwork{
+			Protocol: "rbd", Name: s.Path, Config: &libvirtxml.DomainDiskSourceNetworkConfig{File: s.Ceph.Config},
+		}}
+	}
+	if s.Ceph != nil && s.Ceph.Secret != "" {
+		disk.Source.Network.Auth = &libvirtxml.DomainDiskAuth{Username: s.Ceph.User, Secret: &libvirtxml.DomainDiskSecret{Type: "ceph", UUID: s.Ceph.Secret}}
+	}
+	if disk.Driver != nil && disk.Driver.Cache == "none" && !s.Direct {
+		disk.Driver.Cache, disk.Driver.IO = "writeback", ""
+	}
+}
+
+func ejected(disk *libvirtxml.DomainDisk) bool {
+	return disk.Source != nil && disk.Source.File != nil && disk.Source.File.File == ""
+}
+
+func sourceOf(given *libvirtxml.DomainDiskSource) Source {
+	switch {
+	case given == nil:
+		return Source{}
+	case given.File != nil:
+		return Source{Path: given.File.File}
+	case given.Block != nil:
+		return Source{Path: given.Block.Dev}
+	case given.Network != nil && given.Network.Protocol == "rbd":
+		return Source{Path: given.Network.Name, Ceph: new(CephAccess)}
+	case given.Network != nil:
+		return Source{Path: given.Network.Protocol + ":" + given.Network.Name}
+	case given.Volume != nil:
+		return Source{Path: "libvirt's volume " + given.Volume.Pool + "/" + given.Volume.Volume}
+	default:
+		return Source{}
+	}
+}

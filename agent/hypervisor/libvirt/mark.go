@@ -1,0 +1,59 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	virt "github.com/digitalocean/go-libvirt"
+	"github.com/google/uuid"
+
+	"github.com/drover-kvm/drover/agent/hypervisor"
+)
+
+// unmarked is also true of a domain that was made from a copy of another's XML, with that one's mark.
+func (c *connection) unmarked(domain virt.Domain) bool {
+	mark, err := c.DomainGetMetadata(domain, int32(virt.DomainMetadataElement), virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectCurrent)
+	answer, ok := errors.AsType[virt.Error](err)
+	return ok && answer.Code == uint32(virt.ErrNoDomainMetadata) || err == nil && !strings.Contains(mark, uuid.UUID(domain.UUID).String())
+}
+
+// setMark takes no element to remove it.
+func (c *connection) setMark(domain virt.Domain, element ...string) error {
+	return c.DomainSetMetadata(domain, int32(virt.DomainMetadataElement), element, virt.OptString{"drover"}, virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectLive)
+}
+
+// Foreign implements hypervisor.Hypervisor.
+func (l *Libvirt) Foreign(ctx context.Context) ([]hypervisor.Foreigner, error) {
+	return ask(ctx, l, func(c *connection) (found []hypervisor.Foreigner, err error) {
+		domains, _, err := c.ConnectListAllDomains(1, 0)
+		for _, domain := range slices.DeleteFunc(domains, func(d virt.Domain) bool { return !c.unmarked(d) }) {
+			kiB, _ := c.DomainGetMaxMemory(domain)         // one that has just ended has none
+			definition, _ := c.DomainGetXMLDesc(domain, 0) // likewise
+			found = append(found, hypervisor.Foreigner{
+				Name: domain.Name, UUID: uuid.UUID(domain.UUID).String(), Running: domain.ID >= 0, Memory: int64(kiB) << 10, XML: definition,
+			})
+		}
+		slices.SortFunc(found, func(a, b hypervisor.Foreigner) int { return cmp.Compare(a.Name, b.Name) })
+		return found, err
+	})
+}
+
+// Marked implements hypervisor.Hypervisor. A domain whose mark cannot be read is listed, so that it is not overlooked.
+func (l *Libvirt) Marked(ctx context.Context) ([]string, error) {
+	return ask(ctx, l, func(c *connection) (uuids []string, err error) {
+		domains, _, err := c.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
+		for _, domain := range slices.DeleteFunc(domains, c.unmarked) {
+			uuids = append(uuids, uuid.UUID(domain.UUID).String())
+		}
+		slices.Sort(uuids)
+		return uuids, err
+	})
+}
+
+// Mark implements hypervisor.Hypervisor.
+func (l *Libvirt) Mark(ctx context.Context, id, mark string) error {
+	return l.tellDomain(ctx, id, func(c *connection, domain virt.Domain) error { return c.setMark(domain, mark) })
+}

@@ -1,0 +1,85 @@
+package storage
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+)
+
+// publish makes a file appear whole, unless there is one already. A link, unlike a rename, never
+// replaces what another host has just made.
+func publish(path string, mode fs.FileMode, fill func(*os.File) error) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), draftPrefix)
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(fill(draft), draft.Chmod(mode), draft.Sync(), draft.Close()); err == nil {
+		if err = os.Link(draft.Name(), path); errors.Is(err, fs.ErrExist) {
+			err = nil
+		}
+	}
+	return errors.Join(err, os.Remove(draft.Name()), syncDir(filepath.Dir(path)))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Measure returns the size of a file, and the space that it takes.
+func Measure(path string) (size, space uint64, err error) {
+	var stat syscall.Stat_t
+	if err := syscall.Stat(path, &stat); err != nil {
+		return 0, 0, &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return uint64(stat.Size), uint64(stat.Blocks) * 512, nil
+}
+
+// SameFile reports whether two paths lead to one file.
+func SameFile(a, b string) bool {
+	x, errA := os.Stat(a)
+	y, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(x, y)
+}
+
+// partSize is how much of a file is sent at once.
+const partSize = 256 << 10
+
+// ReadParts calls visit with each part of a file, or with nil for one that is all zeros.
+func ReadParts(path string, visit func(offset uint64, size int, data []byte) error) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }() // it was only read
+	zeros := make([]byte, partSize)
+	for offset := uint64(0); ; offset += partSize {
+		part := make([]byte, partSize)
+		n, err := io.ReadFull(f, part)
+		if n == 0 && errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+			return err
+		}
+		if part = part[:n]; slices.Equal(part, zeros[:n]) {
+			part = nil
+		}
+		if err := visit(offset, n, part); err != nil {
+			return err
+		}
+	}
+}
