@@ -9,6 +9,7 @@ import (
 
 type maintenance struct {
 	droverv1.UnsafeMaintenanceServiceServer
+	router *router
 }
 
 func (maintenance) Drain(ctx context.Context, request *droverv1.DrainRequest) (*droverv1.DrainResponse, error) {

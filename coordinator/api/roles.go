@@ -56,9 +56,10 @@ var allowed = map[string][]pki.Role{
 	"HostService/Taint":    operators,
 	"HostService/Fence":    operators,
 
-	"MaintenanceService/Drain":     operators,
-	"MaintenanceService/Rebalance": operators,
-	"MaintenanceService/CancelJob": operators,
+	"MaintenanceService/SurveyMobility": viewers,
+	"MaintenanceService/Drain":          operators,
+	"MaintenanceService/Rebalance":      operators,
+	"MaintenanceService/CancelJob":      operators,
 
 	"ClusterService/GetStatus": viewers,
 	"ClusterService/GetHealth": viewers,
@@ -99,11 +100,19 @@ const hidden = "(hidden)"
 // censor returns an object as a role may see it. It comes before any selector, which could otherwise test a secret.
 func censor(role pki.Role, typed object.Typed) object.Typed {
 	vm, ok := typed.(*droverv1.VirtualMachine)
-	if !ok || role != pki.Viewer {
+	if !ok || role != pki.Viewer || len(secretsOf(vm)) == 0 {
 		return typed
 	}
 	vm = proto.CloneOf(vm)
-	var secrets []*string
+	for _, secret := range secretsOf(vm) {
+		if *secret != "" {
+			*secret = hidden
+		}
+	}
+	return vm
+}
+
+func secretsOf(vm *droverv1.VirtualMachine) (secrets []*string) {
 	for _, spec := range []*droverv1.VirtualMachineSpec{vm.GetSpec(), vm.GetStatus().GetRunningSpec()} {
 		if seed := spec.GetCloudInit(); seed != nil {
 			secrets = append(secrets, &seed.UserData, &seed.NetworkConfig)
@@ -112,10 +121,5 @@ func censor(role pki.Role, typed object.Typed) object.Typed {
 	if adoption := vm.GetStatus().GetAdoption(); adoption != nil {
 		secrets = append(secrets, &adoption.Definition) // it may have a display's password
 	}
-	for _, secret := range secrets {
-		if *secret != "" {
-			*secret = hidden
-		}
-	}
-	return vm
+	return secrets
 }

@@ -58,7 +58,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	droverv1.RegisterImageServiceServer(server, images{router: routes})
 	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
 	droverv1.RegisterHostServiceServer(server, hosts{})
-	droverv1.RegisterMaintenanceServiceServer(server, maintenance{})
+	droverv1.RegisterMaintenanceServiceServer(server, maintenance{router: routes})
 	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r, assessor: s.Assessor})
 	droverv1.RegisterMemberServiceServer(server, &members{replica: r})
 	droverv1.RegisterSnapshotServiceServer(server, &snapshots{router: routes})

@@ -135,7 +135,7 @@ func (a *Assessor) Health(ctx context.Context, s *state.State) *droverv1.GetHeal
 		note("MigrationUnresolved", m.GetStatus().GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_UNRESOLVED, m)
 	}
 	for job := range s.ActiveJobs() {
-		note("DrainBlocked", job.GetStatus().GetPhase() == droverv1.JobPhase_JOB_PHASE_BLOCKED, job)
+		note("DrainBlocked", object.KindOf(job) == state.KindDrain && job.GetStatus().GetPhase() == droverv1.JobPhase_JOB_PHASE_BLOCKED, job)
 	}
 	for p := range s.Principals() {
 		if p.GetRole() == droverv1.Role_ROLE_HOST && state.Active(p) && time.Until(p.GetExpiryTime().AsTime()) < soon {

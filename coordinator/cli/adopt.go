@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,8 +15,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// handOverTime is how long a host is waited for to take or give back a domain.
-const handOverTime = time.Minute
+// adoptionTime is how long a host is waited for to take or give back a domain.
+const adoptionTime = time.Minute
 
 func (a *app) adoptCommand() *cobra.Command {
 	request := new(droverv1.AdoptRequest)
@@ -103,7 +102,7 @@ func (a *app) adopt(ctx context.Context, o *output, request *droverv1.AdoptReque
 
 // awaitHost returns once a VM, or nil when it is gone, shows that its host has done its part.
 func (a *app) awaitHost(ctx context.Context, name string, done func(*droverv1.VirtualMachine) bool) error {
-	ctx, cancel := withTimeout(ctx, handOverTime)
+	ctx, cancel := withTimeout(ctx, adoptionTime)
 	defer cancel()
 	var vm *droverv1.VirtualMachine
 	err := a.client.WaitFor(ctx, state.KindVM, name, func(typed object.Typed) (bool, error) {
@@ -145,41 +144,4 @@ func (a *app) releaseCommand() *cobra.Command {
 			return nil
 		}),
 	}
-}
-
-type domainResult struct {
-	Host    string `json:"host"`
-	Name    string `json:"name"`
-	UUID    string `json:"uuid"`
-	Running bool   `json:"running"`
-	Memory  string `json:"memory"`
-}
-
-// getDomains lists the domains that are not Drover's, on some hosts or on all.
-func (a *app) getDomains(ctx context.Context, only []string, options *getOptions) error {
-	c, err := a.connect()
-	if err != nil {
-		return err
-	}
-	hosts, err := c.List(ctx, &droverv1.ListRequest{Kind: state.KindHost, LabelSelector: options.byLabel})
-	if err != nil {
-		return err
-	}
-	result := struct {
-		Items []domainResult `json:"items"`
-	}{[]domainResult{}}
-	t := table{[][]string{{"HOST", "NAME", "STATE", "MEMORY", "UUID"}}}
-	for _, typed := range hosts {
-		host, _ := typed.(*droverv1.Host)
-		for _, d := range host.GetStatus().GetForeignDomains() {
-			if name := host.GetMetadata().GetName(); len(only) == 0 || slices.Contains(only, name) {
-				result.Items = append(result.Items, domainResult{name, d.GetName(), d.GetUuid(), d.GetRunning(), d.GetMemory()})
-				t.add(name, d.GetName(), map[bool]string{true: "running", false: "shut off"}[d.GetRunning()], d.GetMemory(), d.GetUuid())
-			}
-		}
-	}
-	if options.output.structured() {
-		return writeResult(a, options.output, result)
-	}
-	return t.write(a.stdout)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -42,12 +41,13 @@ func aggregateFlags(command *cobra.Command) func(*droverv1.HostAggregateSpec, []
 			spec.Properties = map[string]string{}
 		}
 		for _, change := range slices.Concat(*properties, changes) {
-			if key, value, ok := strings.Cut(change, "="); ok && key != "" {
-				spec.Properties[key] = value
-			} else if key, ok := strings.CutSuffix(change, "-"); ok {
+			switch key, value, remove, err := parseChange(change); {
+			case err != nil:
+				return err
+			case remove:
 				delete(spec.GetProperties(), key)
-			} else {
-				return wrongf("%q is neither KEY=VALUE nor KEY-", change)
+			default:
+				spec.Properties[key] = value
 			}
 		}
 		return nil

@@ -12,10 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"libvirt.org/go/libvirtxml"
 
-	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/cpu/cpuxml"
-	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 )
 
@@ -100,9 +98,9 @@ func (a *app) baselineHosts(ctx context.Context, files []string, byLabel string,
 		}
 		return a.readCPUs(files, catalog)
 	}
-	selector, err := object.ParseSelector(state.KindHost, byLabel, "")
+	chosen, err := hostFilter(byLabel)
 	if err != nil {
-		return nil, wrongCall{err}
+		return nil, err
 	}
 	s, err := a.clusterState(ctx, p)
 	if err != nil {
@@ -111,7 +109,7 @@ func (a *app) baselineHosts(ctx context.Context, files []string, byLabel string,
 	var hosts []*namedCPU
 	for h := range s.Hosts() {
 		switch {
-		case !selector.Matches(s.Present(h.Object)):
+		case !chosen(h):
 		case h.CPU.Features.Empty() && h.CPU.Architecture.HasModels():
 			a.notef("warning: host %s has never reported its CPU, and is left out", h.Name)
 		default:
@@ -119,7 +117,7 @@ func (a *app) baselineHosts(ctx context.Context, files []string, byLabel string,
 		}
 	}
 	if len(hosts) == 0 {
-		return nil, errors.New("no host with a known CPU is selected")
+		return nil, errors.New("no host with a known CPU is selected; widen --selector, or give files of virsh domcapabilities")
 	}
 	return hosts, nil
 }

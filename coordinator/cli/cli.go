@@ -125,6 +125,24 @@ func (a *app) root() *cobra.Command {
 	return root
 }
 
+// parent returns a command that only holds others.
+func parent(name, short string, children ...*cobra.Command) *cobra.Command {
+	var names, examples []string
+	for _, child := range children {
+		first, _, _ := strings.Cut(child.Example, "\n")
+		names, examples = append(names, child.Name()), append(examples, first)
+	}
+	command := &cobra.Command{
+		Use:     name + " " + strings.Join(names, "|"),
+		Short:   short,
+		Example: strings.Join(examples, "\n"),
+		Args:    cobra.NoArgs,
+		RunE:    func(*cobra.Command, []string) error { return errors.New("say which: " + strings.Join(names, ", ")) },
+	}
+	command.AddCommand(children...)
+	return command
+}
+
 // runs adapts a command's work to cobra.
 func (a *app) runs(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {

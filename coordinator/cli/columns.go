@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -179,4 +180,12 @@ func size(spec *droverv1.VirtualMachineSpec) string {
 		return spec.GetFlavor()
 	}
 	return fmt.Sprintf("%s, %s", spelling.Count(int(spec.GetVcpus()), "vCPU"), spec.GetMemory())
+}
+
+// took returns how long a migration has lasted, or "" until it has ended.
+func took(m *droverv1.Migration) string {
+	if m.GetStatus().GetEndTime() == nil {
+		return ""
+	}
+	return m.GetStatus().GetEndTime().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime()).Round(100 * time.Millisecond).String()
 }

@@ -2,34 +2,12 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
-
-// parent returns a command that only holds others.
-func parent(name, short string, children ...*cobra.Command) *cobra.Command {
-	var names, examples []string
-	for _, child := range children {
-		first, _, _ := strings.Cut(child.Example, "\n")
-		names, examples = append(names, child.Name()), append(examples, first)
-	}
-	command := &cobra.Command{
-		Use:     name + " " + strings.Join(names, "|"),
-		Short:   short,
-		Example: strings.Join(examples, "\n"),
-		Args:    cobra.NoArgs,
-		RunE:    func(*cobra.Command, []string) error { return errors.New("say which: " + strings.Join(names, ", ")) },
-	}
-	command.AddCommand(children...)
-	return command
-}
 
 func (a *app) createCommand() *cobra.Command {
 	return parent("create", "Create an object without a manifest", a.createVMCommand(), a.createAggregateCommand("aggregate"), a.createGroupCommand())
@@ -59,17 +37,20 @@ func (a *app) createGroupCommand() *cobra.Command {
 }
 
 func (a *app) create(ctx context.Context, typed object.Typed) error {
-	switch _, err := a.getNamed(ctx, object.KindOf(typed), []string{typed.GetMetadata().GetName()}); {
-	case err == nil:
-		return fmt.Errorf("%s exists already", object.Describe(typed))
-	case apierror.Reason(err) != apierror.NotFound:
-		return err
-	}
-	return a.store(ctx, typed)
+	return a.applyOne(ctx, typed, &droverv1.ApplyRequest{CreateOnly: true})
 }
 
 func (a *app) store(ctx context.Context, typed object.Typed) error {
-	response, err := a.client.Objects.Apply(ctx, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(typed)}})
+	return a.applyOne(ctx, typed, new(droverv1.ApplyRequest))
+}
+
+func (a *app) applyOne(ctx context.Context, typed object.Typed, request *droverv1.ApplyRequest) error {
+	c, err := a.connect()
+	if err != nil {
+		return err
+	}
+	request.Objects = []*droverv1.Object{object.Wrap(typed)}
+	response, err := c.Objects.Apply(ctx, request)
 	if err == nil {
 		a.reportApplied(typed, response.GetResults()[0], false)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -80,6 +81,9 @@ func (a *app) get(ctx context.Context, args []string, options *getOptions) error
 func (a *app) getMixed(ctx context.Context, word string, names []string, options *getOptions) error {
 	if len(names) > 0 || options.byField != "" || options.watch || word != "all" && options.byLabel != "" {
 		return wrongf("get %s takes no names, field selector or --watch, and only get all takes labels", word)
+	}
+	if word != "all" && options.output.format == formatName {
+		return wrongf("events have no names; use -o json or -o yaml")
 	}
 	if word == "all" {
 		objects, err := a.listAll(ctx, options.byLabel)
@@ -180,4 +184,30 @@ func (a *app) watch(ctx context.Context, request *droverv1.WatchRequest, o *outp
 		}
 	}
 	return nil
+}
+
+// listAll leaves out the migrations and jobs that are over, as they say nothing of the cluster today.
+func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, error) {
+	c, err := a.connect()
+	if err != nil {
+		return nil, err
+	}
+	var all []object.Typed
+	for _, kind := range state.Kinds() {
+		objects, err := c.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: selector})
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, objects...)
+	}
+	return slices.DeleteFunc(all, object.Over), nil
+}
+
+// existing returns the names in args once all are known to exist, so that a slip in one changes nothing.
+func (a *app) existing(ctx context.Context, kind droverv1.Kind, args []string) ([]string, error) {
+	names, err := parseNames(kind, args)
+	if err == nil {
+		_, err = a.getNamed(ctx, kind, names)
+	}
+	return names, err
 }

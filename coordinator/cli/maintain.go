@@ -50,8 +50,8 @@ type maintenance struct {
 	all, dryRun       bool
 	resume, restart   bool
 	// limited is set if --max-hosts was given.
-	limited                 bool
-	settle, healthyDeadline time.Duration
+	limited               bool
+	settle, healthTimeout time.Duration
 }
 
 func (a *app) maintainCommand() *cobra.Command {
@@ -70,7 +70,7 @@ func (a *app) maintainCommand() *cobra.Command {
 	flags.StringVar(&m.command, "exec", "", "the `command` that services a drained host")
 	flags.IntVar(&m.question.MaxHosts, "max-hosts", 10, "the most `hosts` to have down at once")
 	flags.DurationVar(&m.settle, "settle", 15*time.Second, "how long a host must stay ready after its command")
-	flags.DurationVar(&m.healthyDeadline, "health-timeout", 30*time.Minute, "how long to wait for a host, and then for its stopped VMs")
+	flags.DurationVar(&m.healthTimeout, "health-timeout", 30*time.Minute, "how long to wait for a host, and then for its stopped VMs")
 	flags.BoolVar(&m.resume, "resume", false, "go on with the hosts that an earlier run did not finish")
 	flags.BoolVar(&m.restart, "restart", false, "take every selected host, though an earlier run did not finish")
 	flags.BoolVar(&m.dryRun, "dry-run", false, "print the waves, and change nothing")
@@ -85,7 +85,7 @@ func (a *app) maintainCommand() *cobra.Command {
 			return wrongf("--exec is empty; leave it out to confirm each host yourself")
 		case m.question.MaxHosts < 1:
 			return wrongf("--max-hosts must be 1 or more")
-		case m.settle < 0 || m.healthyDeadline <= m.settle:
+		case m.settle < 0 || m.healthTimeout <= m.settle:
 			return wrongf("--settle must be from 0s to less than --health-timeout")
 		case o.structured() && !m.dryRun:
 			return wrongf("--output needs --dry-run")

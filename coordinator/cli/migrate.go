@@ -142,3 +142,24 @@ func (a *app) reportMigration(o *output, m *droverv1.Migration, dryRun bool) err
 	}
 	return nil
 }
+
+func describeEstimate(e *droverv1.Estimate, settings *droverv1.MigrationSettings, cold bool) string {
+	dirtying := ""
+	if e.DirtyBytesPerSecond != nil {
+		dirtying = ", and the guest writes " + mebibytes(e.GetDirtyBytesPerSecond()) + "/s"
+	} else if !cold {
+		dirtying = ", if the guest is idle, which was not measured"
+	}
+	outcome := "it converges in about " + e.GetDuration().AsDuration().String()
+	switch {
+	case e.GetDuration() == nil && e.GetConverges():
+		outcome = "it would not finish by its deadline"
+	case e.GetDuration() == nil:
+		outcome = "it does not converge, and would be given up; allow throttling or post-copy"
+	case !e.GetConverges() && settings.GetAllowThrottling():
+		outcome = "it does not converge without throttling, and takes about " + e.GetDuration().AsDuration().String()
+	case !e.GetConverges():
+		outcome = "it does not converge without post-copy, and takes about " + e.GetDuration().AsDuration().String()
+	}
+	return fmt.Sprintf("%s at %s/s (%s)%s: %s", mebibytes(e.GetBytes()), mebibytes(e.GetBytesPerSecond()), e.GetBasis(), dirtying, outcome)
+}

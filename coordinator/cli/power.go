@@ -77,12 +77,3 @@ func (a *app) powerCommand(verb, short, phase string, ask func(context.Context, 
 	command.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait")
 	return command
 }
-
-// existing returns the names in args once all are known to exist, so that a slip in one changes nothing.
-func (a *app) existing(ctx context.Context, kind droverv1.Kind, args []string) ([]string, error) {
-	names, err := parseNames(kind, args)
-	if err == nil {
-		_, err = a.getNamed(ctx, kind, names)
-	}
-	return names, err
-}

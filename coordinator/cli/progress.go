@@ -3,13 +3,16 @@ package cli
 import (
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -92,3 +95,25 @@ func (p *progress) finish() {
 		p.bar.Abort(true)
 	}
 }
+
+// describeProgress puts a sample into a line.
+func describeProgress(p *droverv1.MigrationProgress) string {
+	if p == nil {
+		return ""
+	}
+	parts := []string{spelling.Of(p.GetActivity())}
+	if p.GetThrottlePercent() > 0 {
+		parts[0] += fmt.Sprintf(" by %d%%", p.GetThrottlePercent())
+	}
+	if p.GetPass() > 1 {
+		parts = append(parts, fmt.Sprint("pass ", p.GetPass()))
+	}
+	parts = append(parts, mebibytes(p.GetSentBytes()+p.GetDiskSentBytes())+" sent at "+mebibytes(p.GetBytesPerSecond())+"/s",
+		mebibytes(p.GetRemainingBytes()+p.GetDiskRemainingBytes())+" left")
+	if p.GetTimeLeft() == nil {
+		return strings.Join(append(parts, "not catching up"), ", ")
+	}
+	return strings.Join(append(parts, "about "+p.GetTimeLeft().AsDuration().Round(time.Second).String()), ", ")
+}
+
+func mebibytes(n uint64) string { return fmt.Sprintf("%d MiB", (n+1<<19)>>20) }

@@ -3,7 +3,9 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -57,7 +59,7 @@ func (a *app) resilienceCommand() *cobra.Command {
 		}
 		losses := planner.Resilience(s, by, chosen)
 		if len(losses) == 0 {
-			return fmt.Errorf("there is no host to lose; none has the labels %q", cmp.Or(by, byLabel))
+			return noHostToLose(by, byLabel)
 		}
 		result := resilienceOf(by, losses)
 		if o.structured() {
@@ -71,6 +73,13 @@ func (a *app) resilienceCommand() *cobra.Command {
 		return err
 	})
 	return command
+}
+
+func noHostToLose(by, byLabel string) error {
+	if labels := strings.Trim(by+","+byLabel, ","); labels != "" {
+		return fmt.Errorf("there is no host to lose; none has the labels %q", labels)
+	}
+	return errors.New("there is no host to lose: the cluster has none")
 }
 
 func resilienceOf(label string, losses []planner.Loss) resilienceResult {

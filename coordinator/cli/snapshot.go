@@ -3,7 +3,6 @@ package cli
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -55,7 +54,7 @@ func (a *app) saveSnapshot(ctx context.Context, c *client.Client, args []string)
 }
 
 func census(s *state.State) string {
-	return spelling.Count(len(slices.Collect(s.Hosts())), "host") + " and " + spelling.Count(len(slices.Collect(s.VMs())), "VM")
+	return spelling.Count(s.HostCount(), "host") + " and " + spelling.Count(len(slices.Collect(s.VMs())), "VM")
 }
 
 func (a *app) readSnapshot(path string) (data []byte, file backup.File, err error) {
@@ -117,38 +116,5 @@ func (a *app) inspectCommand() *cobra.Command {
 		}
 		return sheet.write(a.stdout)
 	})
-	return command
-}
-
-func (a *app) restoreCommand() *cobra.Command {
-	var yes bool
-	command := &cobra.Command{
-		Use:   "restore FILE",
-		Short: "Replace all that the cluster stores with a snapshot",
-		Long: "Guests run on. The cluster asks every host what it runs, believes that over the snapshot, and\n" +
-			"starts, moves and destroys nothing until drover snapshot confirm.",
-		Example: "  drover snapshot restore drover.snap && drover snapshot confirm",
-		Args:    cobra.ExactArgs(1),
-		RunE: a.runs(func(ctx context.Context, args []string) error {
-			data, file, err := a.readSnapshot(args[0])
-			if err != nil {
-				return err
-			}
-			c, err := a.connect()
-			if err != nil {
-				return err
-			}
-			what := fmt.Sprintf("the snapshot of %s, with %s", file.Time.Format(time.RFC3339), census(file.State))
-			if !yes && !a.ask(ctx, "This replaces all that the cluster stores with "+what+". Go ahead?") {
-				return errors.New("nothing was restored; answer yes, or give --yes")
-			}
-			if _, err := c.Restore(ctx, data); err != nil {
-				return err
-			}
-			a.printf("restored %s; drover snapshot confirm puts the cluster back to work", what)
-			return nil
-		}),
-	}
-	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return command
 }

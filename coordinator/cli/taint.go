@@ -2,17 +2,10 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -58,66 +51,4 @@ func (a *app) taint(ctx context.Context, args []string) error {
 		_, err := a.client.Hosts.Taint(ctx, request)
 		return err
 	})
-}
-
-func parseEnum[E interface {
-	~int32
-	protoreflect.Enum
-}](into *E, word string) error {
-	n, err := spelling.Parse((*into).Descriptor(), word)
-	*into = E(n)
-	return err
-}
-
-// tolerations is the --toleration flag.
-type tolerations []*droverv1.Toleration
-
-func tolerationFlag(command *cobra.Command, purpose string) *tolerations {
-	ts := new(tolerations)
-	command.Flags().Var(ts, "toleration", purpose+`, as "key=K,operator=Exists,effect=NoSchedule"; also value and tolerationSeconds`)
-	return ts
-}
-
-func (*tolerations) String() string { return "" }
-func (*tolerations) Type() string   { return "toleration" }
-
-func (ts *tolerations) Set(text string) error {
-	t := new(droverv1.Toleration)
-	for part := range strings.SplitSeq(text, ",") {
-		var err error
-		switch name, value, _ := strings.Cut(strings.TrimSpace(part), "="); strings.ToLower(name) {
-		case "key":
-			t.Key = value
-		case "value":
-			t.Value = value
-		case "operator":
-			err = parseEnum(&t.Operator, value)
-		case "effect":
-			err = parseEnum(&t.Effect, value)
-		case "tolerationseconds":
-			t.TolerationSeconds = new(int64)
-			if *t.TolerationSeconds, err = strconv.ParseInt(value, 10, 64); err != nil {
-				err = fmt.Errorf("tolerationSeconds %q is not a whole number", value)
-			}
-		default:
-			err = fmt.Errorf("%q is not key, operator, value, effect or tolerationSeconds", name)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if violations := validate.Tolerations("", []*droverv1.Toleration{t}); len(violations) > 0 {
-		return errors.New(strings.TrimPrefix(violations[0].String(), "[0]."))
-	}
-	*ts = append(*ts, t)
-	return nil
-}
-
-// addTo adds those that a list lacks.
-func (ts tolerations) addTo(list *[]*droverv1.Toleration) {
-	for _, t := range ts {
-		if !slices.ContainsFunc(*list, func(other *droverv1.Toleration) bool { return proto.Equal(t, other) }) {
-			*list = append(*list, t)
-		}
-	}
 }

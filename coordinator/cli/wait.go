@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -134,7 +135,7 @@ func (a *app) waitFor(ctx context.Context, kind droverv1.Kind, name string, g go
 			if g.deleted {
 				return true, nil
 			}
-			if kind == droverv1.Kind_KIND_HOST { // one that has just joined appears with its first report
+			if kind == state.KindHost { // one that has just joined appears with its first report
 				last = "no host of that name has reported"
 				return false, nil
 			}

@@ -131,7 +131,7 @@ func (m *maintenance) bringBack(ctx context.Context, display *display, h *state.
 			return err
 		}
 	}
-	ctx, cancel := withTimeout(ctx, m.healthyDeadline)
+	ctx, cancel := withTimeout(ctx, m.healthTimeout)
 	defer cancel()
 	if err := m.awaitHealth(ctx, h.Name); err != nil {
 		return err

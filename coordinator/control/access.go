@@ -34,11 +34,10 @@ func (d *draft) checkMayApply(given, stored object.Typed) error {
 	}
 	vm, _ := given.(*droverv1.VirtualMachine)
 	before, _ := stored.(*droverv1.VirtualMachine)
-	const host = "kubernetes.io/hostname"
 	switch is, was := vm.GetSpec(), before.GetSpec(); {
 	case object.KindOf(given) == state.KindConfig:
 		return forAdmins("change the ClusterConfig")
-	case len(is.GetPciDevices()) > 0 && (!slices.Equal(is.GetPciDevices(), was.GetPciDevices()) || is.GetNodeSelector()[host] != was.GetNodeSelector()[host]):
+	case len(is.GetPciDevices()) > 0 && (!slices.Equal(is.GetPciDevices(), was.GetPciDevices()) || is.GetNodeSelector()[state.HostnameLabel] != was.GetNodeSelector()[state.HostnameLabel]):
 		return forAdmins("assign PCI devices")
 	}
 	return nil

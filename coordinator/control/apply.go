@@ -10,9 +10,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -68,7 +66,11 @@ func (t *Turn) Apply(request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, e
 	}
 	created, err := t.serve(request, func(d *draft) (err error) {
 		for i, o := range request.GetObjects() {
-			if results[i].Warnings, err = d.apply(object.Unwrap(o)); err != nil {
+			given := object.Unwrap(o)
+			if request.GetCreateOnly() && d.state.Get(object.KindOf(given), given.GetMetadata().GetName()) != nil {
+				return apierror.New(apierror.InUse, "%s exists already; choose another name, or change it with drover apply", object.Describe(given))
+			}
+			if results[i].Warnings, err = d.apply(given); err != nil {
 				return err
 			}
 		}
@@ -86,7 +88,7 @@ func (t *Turn) Apply(request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, e
 		kind, name := object.KindOf(object.Unwrap(o)), object.Unwrap(o).GetMetadata().GetName()
 		stored := t.state.Get(kind, name)
 		switch {
-		case slices.Contains(created, createdName(kind, name)):
+		case slices.Contains(created, qualifiedName(kind, name)):
 			results[i].Effect = droverv1.Effect_EFFECT_CREATED
 		case retry || stored.GetMetadata().GetResourceVersion() > before:
 			results[i].Effect = droverv1.Effect_EFFECT_CONFIGURED
@@ -134,57 +136,4 @@ func (d *draft) apply(given object.Typed) (warnings []string, err error) {
 func copyMeta(to, from object.Typed) {
 	to.GetMetadata().Labels = maps.Clone(from.GetMetadata().GetLabels())
 	to.GetMetadata().Annotations = maps.Clone(from.GetMetadata().GetAnnotations())
-}
-
-func (d *draft) checkCPUNames(spec *droverv1.CPUSpec) validate.Violations {
-	if spec.GetModel() == "" && len(spec.GetFeatures()) == 0 {
-		return nil
-	}
-	if len(validate.CPUNames(spec, d.state.Catalogs(), cpu.Set{})) == 0 {
-		return nil
-	}
-	return validate.CPUNames(spec, d.state.Catalogs(), d.state.ReportedFeatures())
-}
-
-// Delete removes an object, or begins to.
-func (t *Turn) Delete(request *droverv1.DeleteRequest) (*droverv1.DeleteResponse, error) {
-	_, err := t.serve(request, func(d *draft) error {
-		stored := d.state.Get(request.GetKind(), request.GetName())
-		if stored == nil {
-			return d.state.NotFound(request.GetKind(), request.GetName())
-		}
-		if err := checkVersion(stored, request.GetResourceVersion()); err != nil {
-			return err
-		}
-		if kind := request.GetKind(); d.user.Role == pki.Operator && (kind == state.KindHost || kind == state.KindConfig) {
-			return forAdmins("delete a " + object.Noun(kind))
-		}
-		switch stored := stored.(type) {
-		case *droverv1.VirtualMachine:
-			return d.deleteVM(copyOf(d, stored), request.GetDeleteDisks())
-		case *droverv1.Host:
-			return d.deleteHost(stored)
-		case *droverv1.Migration:
-			if !object.Ended(stored) {
-				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %s", object.Describe(stored), request.GetName())
-			}
-			if status := stored.GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() {
-				return apierror.New(apierror.WrongPhase, "%s is kept until both of its hosts have tidied up; if one is gone for good, delete that host", object.Describe(stored))
-			}
-			d.remove(copyOf(d, stored))
-		case object.Job:
-			if !object.JobEnded(stored) {
-				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %[1]s", object.Describe(stored))
-			}
-			d.remove(copyOf(d, stored))
-		default:
-			return d.deleteSetting(stored)
-		}
-		return nil
-	})
-	response := new(droverv1.DeleteResponse)
-	if left := t.state.Get(request.GetKind(), request.GetName()); left != nil && left.GetMetadata().GetDeletionTimestamp() != nil {
-		response.Object = object.Wrap(left)
-	}
-	return response, err
 }

@@ -25,7 +25,7 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 		return assignments
 	}
 	for vm := range s.VMsOn(host) {
-		assignment := describe(vm)
+		assignment := assignmentOf(vm)
 		if knownPhase(vm) == starting || adopting(vm) {
 			assignment.Labels, assignment.ArrivalTime, assignment.Volumes = vm.GetMetadata().GetLabels(), vm.GetStatus().GetArrivalTime(), vm.GetStatus().GetVolumes()
 		}
@@ -46,7 +46,7 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 	return assignments
 }
 
-func describe(vm *droverv1.VirtualMachine) *nodev1.Assignment {
+func assignmentOf(vm *droverv1.VirtualMachine) *nodev1.Assignment {
 	status, spec := vm.GetStatus(), object.RunningSpec(vm)
 	grace := vm.GetSpec().TerminationGracePeriodSeconds
 	if status.GetEviction().GetStep() == stepForce {
@@ -95,7 +95,7 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 	}
 	// After the verdict there is only tidying up to do, and the VM may have changed or gone.
 	if status.GetVerdict() == undecided {
-		h.Vm = describe(s.VM(m.GetSpec().GetVm()))
+		h.Vm = assignmentOf(s.VM(m.GetSpec().GetVm()))
 		h.Vm.Images = imageSources(s, h.GetVm().GetSpec())
 	}
 	for _, pool := range status.GetCopiedPools() {

@@ -55,25 +55,25 @@ func (d *draft) dispose(vm *droverv1.VirtualMachine) {
 	d.remove(vm)
 }
 
-func nameOf(disk *droverv1.Disk) string { return disk.GetPool() + "/" + disk.GetVolume() }
+func volumeName(disk *droverv1.Disk) string { return disk.GetPool() + "/" + disk.GetVolume() }
 
 func volumesOf(spec *droverv1.VirtualMachineSpec) (names []string) {
 	for _, disk := range object.Written(spec) {
-		names = append(names, nameOf(disk))
+		names = append(names, volumeName(disk))
 	}
 	return names
 }
 
 // ownDisks returns the volumes that may be deleted with a VM. To name one in a spec does not make it the VM's.
 func ownDisks(vm *droverv1.VirtualMachine) []*droverv1.Disk {
-	return slices.DeleteFunc(slices.Clone(object.Written(vm.GetSpec())), func(disk *droverv1.Disk) bool { return !slices.Contains(vm.GetStatus().GetVolumes(), nameOf(disk)) })
+	return slices.DeleteFunc(slices.Clone(object.Written(vm.GetSpec())), func(disk *droverv1.Disk) bool { return !slices.Contains(vm.GetStatus().GetVolumes(), volumeName(disk)) })
 }
 
 // noteDisks records the disks that a guest has booted with.
 func (d *draft) noteDisks(vm *droverv1.VirtualMachine, seen *nodev1.Observation) {
 	status, spec := vm.GetStatus(), object.RunningSpec(vm)
 	for _, disk := range spec.GetDisks() {
-		if name := nameOf(disk); disk.GetImage() != "" && !slices.Contains(status.GetVolumes(), name) && !slices.Contains(seen.GetMade(), name) {
+		if name := volumeName(disk); disk.GetImage() != "" && !slices.Contains(status.GetVolumes(), name) && !slices.Contains(seen.GetMade(), name) {
 			d.warn(vm, "VolumeReused", "the volume %s was there already, and is used as it is and not made from the image %s", name, disk.GetImage())
 		}
 	}

@@ -27,7 +27,7 @@ type draft struct {
 	term       *storev1.Term
 	principals []*droverv1.Principal
 	audit      []*droverv1.Event
-	// restarts is for awaited.
+	// restarts keeps the answers of awaited, by host. It is nil until the first.
 	restarts map[string]bool
 }
 
@@ -36,21 +36,22 @@ type edit struct {
 	removed       bool
 }
 
-func createdName(kind droverv1.Kind, name string) string { return spelling.Of(kind) + "/" + name }
+// qualifiedName is KIND/NAME, which the log also keeps of what a call has created.
+func qualifiedName(kind droverv1.Kind, name string) string { return spelling.Of(kind) + "/" + name }
 
 func (d *draft) track(before, after object.Typed) {
 	if d.byName == nil {
 		d.byName = map[string]*edit{}
 	}
 	e := &edit{before: before, after: after}
-	d.edits, d.byName[createdName(object.KindOf(after), after.GetMetadata().GetName())] = append(d.edits, e), e
+	d.edits, d.byName[qualifiedName(object.KindOf(after), after.GetMetadata().GetName())] = append(d.edits, e), e
 }
 
 // open returns the draft's copy of an object, or the error that there is no such object.
 func open[T object.Typed](d *draft, name string) (T, error) {
 	var typed T
 	kind := object.KindOf(typed)
-	if e := d.byName[createdName(kind, name)]; e != nil {
+	if e := d.byName[qualifiedName(kind, name)]; e != nil {
 		typed, _ = e.after.(T)
 		return typed, nil
 	}
@@ -63,13 +64,21 @@ func open[T object.Typed](d *draft, name string) (T, error) {
 
 // copyOf is open for an object that has been read from the state.
 func copyOf[T object.Typed](d *draft, stored T) T {
-	if e := d.byName[createdName(object.KindOf(stored), stored.GetMetadata().GetName())]; e != nil {
+	if e := d.byName[qualifiedName(object.KindOf(stored), stored.GetMetadata().GetName())]; e != nil {
 		typed, _ := e.after.(T)
 		return typed
 	}
 	typed := proto.CloneOf(stored)
 	d.track(stored, typed)
 	return typed
+}
+
+// find returns an object as the draft will leave it, or nil.
+func (d *draft) find(kind droverv1.Kind, name string) object.Typed {
+	if e := d.byName[qualifiedName(kind, name)]; e != nil {
+		return e.after
+	}
+	return d.state.Get(kind, name)
 }
 
 // openTerm returns the draft's copy of the term.
@@ -89,7 +98,7 @@ func (d *draft) create(typed object.Typed) { d.track(nil, typed) }
 
 // remove takes an object that the draft handed out.
 func (d *draft) remove(typed object.Typed) {
-	d.byName[createdName(object.KindOf(typed), typed.GetMetadata().GetName())].removed = true
+	d.byName[qualifiedName(object.KindOf(typed), typed.GetMetadata().GetName())].removed = true
 }
 
 func (d *draft) note(about object.Typed, reason, format string, args ...any) {

@@ -3,7 +3,6 @@ package control
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -46,7 +45,7 @@ func (t *Turn) Drain(request *droverv1.DrainRequest) (*droverv1.DrainResponse, e
 		var jobs []object.Job
 		for _, host := range hosts {
 			drain := d.openDrain(host, cmp.Or(request.GetSpec(), new(droverv1.DrainSpec)))
-			d.adopt(drain, plan, len(hosts) > 1)
+			d.takePlan(drain, plan, len(hosts) > 1)
 			drain.Status.Deadline = d.deadlineOf(drain.GetStatus().GetSteps(), request.GetSpec().GetTimeout().AsDuration())
 			d.note(drain, "Draining", "emptying %s of %s", host, spelling.Count(len(slices.Collect(d.state.VMsOn(host))), "VM"))
 			jobs = append(jobs, drain)
@@ -92,8 +91,8 @@ func (d *draft) deadlineOf(steps []*droverv1.Step, timeout time.Duration) *times
 	return timestamppb.New(d.now.Add(cmp.Or(timeout, max(leastJobTime, needed))))
 }
 
-// adopt replaces the steps of a drain that have not begun with a plan's, or with its own part of a shared one.
-func (d *draft) adopt(drain *droverv1.Drain, plan *droverv1.Plan, shared bool) {
+// takePlan replaces the steps of a drain that have not begun with a plan's, or with its own part of a shared one.
+func (d *draft) takePlan(drain *droverv1.Drain, plan *droverv1.Plan, shared bool) {
 	status, before := drain.GetStatus(), map[string]*droverv1.Step{}
 	for _, step := range status.GetSteps() {
 		before[step.GetVm()] = step
@@ -142,7 +141,7 @@ func (d *draft) replan(drain *droverv1.Drain, quick bool) bool {
 	for _, step := range slices.DeleteFunc(slices.Clone(steps), over) {
 		attempts[step.GetVm()] = step.GetAttempts()
 	}
-	d.adopt(drain, planner.Drain{Hosts: []string{host}, Attempts: attempts, Quick: quick}.Plan(d.fleet), false)
+	d.takePlan(drain, planner.Drain{Hosts: []string{host}, Attempts: attempts, Quick: quick}.Plan(d.fleet), false)
 	d.reserve(drain)
 	return true
 }
@@ -164,7 +163,7 @@ func (d *draft) overlooks(drain *droverv1.Drain) bool {
 }
 
 func (d *draft) spent(step *droverv1.Step) bool {
-	return step.GetAttempts() >= uint32(d.state.EvictionPolicy(d.state.VM(step.GetVm())).GetMaxMigrationAttemptsPerVm())
+	return d.state.AttemptsSpent(d.state.VM(step.GetVm()), step.GetAttempts())
 }
 
 // leftOn says why a host is not yet empty, or returns "".
@@ -204,14 +203,4 @@ func (d *draft) awaited(host string) bool {
 		}
 	}
 	return d.restarts[host]
-}
-
-const returnPrefix = "return-"
-
-// homeOf returns the host that a job brings VMs back to, or "".
-func homeOf(job object.Job) string {
-	if host, ok := strings.CutPrefix(job.GetMetadata().GetName(), returnPrefix); ok && object.KindOf(job) == state.KindRebalance {
-		return host
-	}
-	return ""
 }

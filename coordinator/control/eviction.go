@@ -36,8 +36,7 @@ func (t *Turn) evictTainted() error {
 			}
 		}
 	}
-	_, err := t.each(steps) // what is left is found again at the next tick
-	return err
+	return t.untilFull(steps)
 }
 
 func (d *draft) evictFor(vm *droverv1.VirtualMachine, taint *droverv1.Taint) {
@@ -104,7 +103,7 @@ func (d *draft) stopEvicted(vm *droverv1.VirtualMachine) {
 // migrateAway begins a migration or waits for its turn to. It reports false if there can be none.
 func (d *draft) migrateAway(vm *droverv1.VirtualMachine) bool {
 	e := vm.GetStatus().GetEviction()
-	if e.GetAttempts() >= uint32(d.state.EvictionPolicy(vm).GetMaxMigrationAttemptsPerVm()) {
+	if d.state.AttemptsSpent(vm, e.GetAttempts()) {
 		return false
 	}
 	traffic := d.traffic()

@@ -53,8 +53,7 @@ func (t *Turn) fenceSilent() error {
 			steps = append(steps, func(d *draft) { copyOf(d, h.Object).Status.Fence = nil })
 		}
 	}
-	_, err := t.each(steps) // what is left is found again at the next tick
-	return err
+	return t.untilFull(steps)
 }
 
 const newLeader = "the leader is new, and agents may still be looking for it"
@@ -88,7 +87,7 @@ func (t *Turn) worthFencing(host string) bool {
 	return slices.ContainsFunc(vms, func(vm *droverv1.VirtualMachine) bool {
 		status := vm.GetStatus()
 		tied := slices.ContainsFunc(status.GetPools(), (*droverv1.Pool).GetLocal) || len(object.RunningSpec(vm).GetPciDevices()) > 0 || len(status.GetAdoption().GetObstacles()) > 0
-		return t.state.HighlyAvailable(vm) && vm.GetSpec().GetPowerState() == powerOn && vm.GetMetadata().GetDeletionTimestamp() == nil && !tied && !adopting(vm)
+		return t.state.HighlyAvailable(vm) && state.Wanted(vm) && !tied && !adopting(vm)
 	})
 }
 
@@ -110,8 +109,7 @@ func (t *Turn) vacateFenced() error {
 			steps = append(steps, func(d *draft) { d.failOver(vm) })
 		}
 	}
-	_, err := t.each(steps) // what is left is found again at the next tick
-	return err
+	return t.untilFull(steps)
 }
 
 func (d *draft) failOver(stored *droverv1.VirtualMachine) {

@@ -197,7 +197,7 @@ func obstacles(steps []*droverv1.Step) string {
 		}
 	}
 	if len(steps) > namedSteps {
-		clauses = append(clauses, "and so are "+spelling.Count(len(steps)-namedSteps, "other VM"))
+		clauses = append(clauses, spelling.Count(len(steps)-namedSteps, "other VM")+" did not move either")
 	}
 	return clip(strings.Join(clauses, ". "))
 }

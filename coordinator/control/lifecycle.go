@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -62,7 +63,7 @@ func (t *Turn) Stop(request *droverv1.StopRequest) (*droverv1.StopResponse, erro
 func (d *draft) steer(vm *droverv1.VirtualMachine) {
 	status := vm.GetStatus()
 	deleted := vm.GetMetadata().GetDeletionTimestamp() != nil
-	unwanted := deleted || vm.GetSpec().GetPowerState() == powerOff
+	unwanted := !state.Wanted(vm)
 	if unwanted {
 		status.Eviction, status.NominatedHost, status.PreemptionAttempts, status.RestartTime, status.Restarts = nil, "", nil, nil, 0
 	}

@@ -2,6 +2,7 @@ package control
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -10,7 +11,11 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const clusterRebalance = "cluster"
+// A rebalance is the cluster's, or brings VMs back to the host whose name follows the prefix.
+const (
+	clusterRebalance = "cluster"
+	returnPrefix     = "return-"
+)
 
 // Rebalance begins to carry out a plan from planner.Rebalance. That looks at every VM, so it is run
 // outside the turn, and its plan may be a moment old.
@@ -27,7 +32,7 @@ func (t *Turn) Rebalance(request *droverv1.RebalanceRequest, plan *droverv1.Plan
 		var steps []*droverv1.Step
 		for _, step := range plan.GetSteps() {
 			if step.GetAction() == migrate {
-				steps = append(steps, newMove(step.GetVm(), step.GetSource(), step.GetTarget(), clipTo(step.GetReason(), reasonsSize/len(plan.GetSteps()))))
+				steps = append(steps, migrationStep(step.GetVm(), step.GetSource(), step.GetTarget(), clipTo(step.GetReason(), reasonsSize/len(plan.GetSteps()))))
 			}
 		}
 		begun = d.beginRebalance(clusterRebalance, d.state.RebalanceSpec(request.GetSpec()), steps)
@@ -39,7 +44,7 @@ func (t *Turn) Rebalance(request *droverv1.RebalanceRequest, plan *droverv1.Plan
 	return response, err
 }
 
-func newMove(vm, source, target, reason string) *droverv1.Step {
+func migrationStep(vm, source, target, reason string) *droverv1.Step {
 	return &droverv1.Step{Vm: vm, Action: migrate, Source: source, Target: target, Reason: reason, Phase: waiting}
 }
 
@@ -71,8 +76,16 @@ func (d *draft) bringHome(host string) {
 	for _, step := range object.Steps(d.state.Get(state.KindDrain, host)) {
 		status := d.state.VM(step.GetVm()).GetStatus()
 		if step.GetSource() == host && step.GetTarget() != "" && status.GetHost() != "" && status.GetHost() != host {
-			steps = append(steps, newMove(step.GetVm(), status.GetHost(), host, "the drain of "+host+" moved it away"))
+			steps = append(steps, migrationStep(step.GetVm(), status.GetHost(), host, "the drain of "+host+" moved it away"))
 		}
 	}
 	d.beginRebalance(returnPrefix+host, nil, steps)
+}
+
+// homeOf returns the host that a job brings VMs back to, or "".
+func homeOf(job object.Job) string {
+	if host, ok := strings.CutPrefix(job.GetMetadata().GetName(), returnPrefix); ok && object.KindOf(job) == state.KindRebalance {
+		return host
+	}
+	return ""
 }

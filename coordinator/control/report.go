@@ -2,7 +2,6 @@ package control
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -12,9 +11,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -97,19 +94,6 @@ func checkIdentity(s *state.State, name string, report *nodev1.Report) error {
 	return apierror.New(apierror.Forbidden, "host %s has VMs on the machine with UUID %s, and this is another; give each machine its own certificate", name, host.Status().GetUuid())
 }
 
-// each makes a command of every step, until the turn is full.
-func (t *Turn) each(steps []func(*draft)) (unfinished bool, err error) {
-	for _, step := range steps {
-		if t.Full() {
-			return true, nil
-		}
-		if err := t.decide(func(d *draft) error { step(d); return nil }); err != nil {
-			return false, err
-		}
-	}
-	return false, nil
-}
-
 // Silent records that a host's agent has not been heard since a time. The host keeps its facts and its
 // VMs: silence is not death. Like Report, it may have to be given to the next turn too.
 func (t *Turn) Silent(name, why string, since time.Time) (unfinished bool, err error) {
@@ -185,42 +169,5 @@ func (d *draft) hostFacts(host *droverv1.Host, facts *droverv1.HostStatus, catal
 	host.Status = facts
 	if before != nil {
 		d.reportLostFeatures(host, before)
-	}
-}
-
-// reportLostFeatures names the guests that could live on a host before it lost features, as after
-// a microcode update, and those among them that now have nowhere to go.
-func (d *draft) reportLostFeatures(host *droverv1.Host, before *state.Host) {
-	now := cpu.FromProto(host.GetStatus().GetCpu())
-	lost := before.CPU.Features.Minus(now.Features)
-	if lost.Empty() {
-		return
-	}
-	var affected, stranded []string
-	for vm := range d.state.VMs() {
-		guest := cpu.FromProto(vm.GetStatus().GetCpu())
-		if !guest.Features.Overlaps(lost) {
-			continue
-		}
-		reach := d.fleet.Reach(vm)
-		if name := vm.GetMetadata().GetName(); reach.Has(before.Name) {
-			if affected = append(affected, name); reach.Len() == 1 {
-				stranded = append(stranded, name)
-			}
-		} else if vm.GetStatus().GetHost() == before.Name {
-			affected = append(affected, name)
-		}
-	}
-	const named = 20
-	message := fmt.Sprintf("it has lost the CPU features %s; no running VM is affected", lost)
-	if len(affected) > 0 {
-		message = fmt.Sprintf("it has lost the CPU features %s, and can no longer take %s", lost, spelling.Some(affected, named))
-	}
-	if len(stranded) > 0 {
-		message += "; left with no target: " + spelling.Some(stranded, named)
-	}
-	d.warn(host, "CPUFeaturesLost", "%s", message)
-	for _, name := range stranded[:min(len(stranded), named)] {
-		d.warn(d.state.VM(name), "Stranded", "its last migration target, %s, has lost the CPU features %s", before.Name, lost)
 	}
 }

@@ -48,6 +48,5 @@ func (t *Turn) endBackoffs() error {
 			})
 		}
 	}
-	_, err := t.each(steps) // what is left is found again at the next tick
-	return err
+	return t.untilFull(steps)
 }

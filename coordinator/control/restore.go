@@ -177,8 +177,7 @@ func (t *Turn) finishRestore() error {
 			steps = append(steps, func(d *draft) { d.steer(copyOf(d, vm)) }) // it waited for a cold move
 		}
 	}
-	_, err := t.each(append(steps, func(d *draft) { d.openTerm().Restoration = nil })) // what is left is found again at the next tick
-	return err
+	return t.untilFull(append(steps, func(d *draft) { d.openTerm().Restoration = nil }))
 }
 
 // notFound does not start a VM that a live host has let go of, as its user may have stopped or deleted it.

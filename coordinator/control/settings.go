@@ -1,7 +1,6 @@
 package control
 
 import (
-	"fmt"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -11,7 +10,6 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
-	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -48,88 +46,6 @@ func (d *draft) applyAggregate(given *droverv1.HostAggregate) (warnings []string
 		warnings = append(warnings, "the cluster has no host "+spelling.Some(absent, 5)+" yet")
 	}
 	return warnings
-}
-
-// find returns an object as the draft will leave it, or nil.
-func (d *draft) find(kind droverv1.Kind, name string) object.Typed {
-	if e := d.byName[createdName(kind, name)]; e != nil {
-		return e.after
-	}
-	return d.state.Get(kind, name)
-}
-
-// crossCheck finds what is wrong with an object beside the others. It is called when all of a
-// request's are in the draft, so their order does not matter.
-func (d *draft) crossCheck(given object.Typed) (violations validate.Violations) {
-	for _, r := range state.References(given) {
-		if d.find(r.Kind, r.Name) == nil {
-			violations = append(violations, validate.Violation{Field: r.Field, Message: d.state.NotFound(r.Kind, r.Name).Error()})
-		}
-	}
-	switch o := given.(type) {
-	case *droverv1.VirtualMachine:
-		violations = slices.Concat(violations, d.checkCPUNames(o.GetSpec().GetCpu()), d.checkMedia(o.GetSpec()), d.checkAdopted(o))
-		if flavor, ok := d.find(state.KindFlavor, o.GetSpec().GetFlavor()).(*droverv1.Flavor); ok {
-			violations = append(violations, validate.Limits(state.Sized(o.GetSpec(), flavor))...)
-		}
-	case *droverv1.Image:
-		violations = d.checkImage(o)
-	case *droverv1.Flavor:
-		violations = d.checkUsersOf(o)
-	case *droverv1.HostAggregate:
-		violations = d.checkDefaultCPU(o)
-	case *droverv1.PriorityClass:
-		if original, builtIn := state.New().Get(state.KindClass, o.GetMetadata().GetName()).(*droverv1.PriorityClass); builtIn && !proto.Equal(original.GetSpec(), o.GetSpec()) {
-			violations = append(violations, validate.Violation{Field: "spec", Message: "this class is built in, and cannot be changed"})
-		} else if !builtIn && o.GetSpec().GetValue() > state.MaxPriority {
-			violations = append(violations, validate.Violation{Field: "spec.value", Message: fmt.Sprint("must be at most ", state.MaxPriority)})
-		}
-	}
-	return violations
-}
-
-func (d *draft) checkUsersOf(flavor *droverv1.Flavor) validate.Violations {
-	for stored := range d.state.VMs() {
-		if stored.GetSpec().GetFlavor() != flavor.GetMetadata().GetName() {
-			continue
-		}
-		vm, _ := d.find(state.KindVM, stored.GetMetadata().GetName()).(*droverv1.VirtualMachine)
-		if vm.GetSpec().GetFlavor() == stored.GetSpec().GetFlavor() && len(validate.Limits(state.Sized(vm.GetSpec(), flavor))) > 0 {
-			return validate.Violations{{Field: "spec.memory", Message: "is more than the memory limit of " + object.Describe(vm)}}
-		}
-	}
-	return nil
-}
-
-func (d *draft) checkDefaultCPU(given *droverv1.HostAggregate) (violations validate.Violations) {
-	spec := given.GetSpec()
-	if spec.GetDefaultCpuMode() == 0 {
-		return nil
-	}
-	for _, v := range d.checkCPUNames(&droverv1.CPUSpec{Model: spec.GetDefaultCpuModel()}) {
-		violations = append(violations, validate.Violation{Field: "spec.defaultCPUModel", Message: v.Message})
-	}
-	var names []string
-	for other := range state.All[*droverv1.HostAggregate](d.state) {
-		names = append(names, other.GetMetadata().GetName())
-	}
-	for _, e := range d.edits {
-		if e.before == nil && object.KindOf(e.after) == state.KindAggregate {
-			names = append(names, e.after.GetMetadata().GetName())
-		}
-	}
-	for _, name := range names {
-		other, _ := d.find(state.KindAggregate, name).(*droverv1.HostAggregate)
-		theirs := other.GetSpec()
-		agrees := theirs.GetDefaultCpuMode() == 0 || theirs.GetDefaultCpuMode() == spec.GetDefaultCpuMode() && theirs.GetDefaultCpuModel() == spec.GetDefaultCpuModel()
-		if i := slices.IndexFunc(spec.GetHosts(), func(host string) bool { return !agrees && slices.Contains(theirs.GetHosts(), host) }); i >= 0 {
-			violations = append(violations, validate.Violation{
-				Field:   fmt.Sprintf("spec.hosts[%d]", i),
-				Message: fmt.Sprintf("%s is also in the aggregate %s, which has another default CPU", spec.GetHosts()[i], name),
-			})
-		}
-	}
-	return violations
 }
 
 // deleteSetting puts the cluster's settings back as they were at first, and removes any other.

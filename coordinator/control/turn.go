@@ -135,6 +135,25 @@ func (t *Turn) decide(plan func(*draft) error) error {
 	return t.commit(d.command())
 }
 
+// each makes a command of every step, until the turn is full.
+func (t *Turn) each(steps []func(*draft)) (unfinished bool, err error) {
+	for _, step := range steps {
+		if t.Full() {
+			return true, nil
+		}
+		if err := t.decide(func(d *draft) error { step(d); return nil }); err != nil {
+			return false, err
+		}
+	}
+	return false, nil
+}
+
+// untilFull is each for work whose rest is found again at the next tick.
+func (t *Turn) untilFull(steps []func(*draft)) error {
+	_, err := t.each(steps)
+	return err
+}
+
 // call is a request that changes something.
 type call interface {
 	proto.Message
@@ -168,7 +187,7 @@ func (t *Turn) serve(request call, plan func(*draft) error) (created []string, e
 	}
 	for _, w := range command.GetWrites() {
 		if w.GetVersion() == 0 && t.state.Get(w.GetKind(), w.GetName()) == nil {
-			created = append(created, createdName(w.GetKind(), w.GetName()))
+			created = append(created, qualifiedName(w.GetKind(), w.GetName()))
 		}
 	}
 	if request.GetRequestId() != "" && (len(command.GetWrites())+len(command.GetPrincipals()) > 0 || command.GetTerm() != nil) {

@@ -196,3 +196,17 @@ func TestAnAgentIsSentToTheLeaderAndGivenItsVMs(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestCreateOnlyKeepsWhatExists(t *testing.T) {
+	c := newCluster(t, 1)
+	admin := c.admin()
+	first, second := applyOf("web", "first"), applyOf("web", "second")
+	first.CreateOnly, first.RequestId, second.CreateOnly = true, "once", true
+	must(admin.Objects.Apply(c.ctx(), first))
+	must(admin.Objects.Apply(c.ctx(), first)) // a retry is not a second creation
+	_, err := admin.Objects.Apply(c.ctx(), second)
+	c.refused(err, "exists already")
+	if app := must(client.Get[*droverv1.VirtualMachine](c.ctx(), admin, "web")).GetMetadata().GetLabels()["app"]; app != "first" {
+		t.Errorf("the VM is the %s", app)
+	}
+}

@@ -26,7 +26,7 @@ import (
 // The table is written apart from the server's own, so that a change of rights has to be made twice.
 var whoMayCall = map[string]string{
 	"viewer operator admin coordinator": `ObjectService/Get ObjectService/List ObjectService/Watch VirtualMachineService/Explain
-		MigrationService/Follow ClusterService/GetStatus ClusterService/GetHealth ObjectService/Export
+		MigrationService/Follow ClusterService/GetStatus ClusterService/GetHealth ObjectService/Export MaintenanceService/SurveyMobility
 		EventService/ListEvents MemberService/ListMembers`,
 	"operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
 		VirtualMachineService/Reboot VirtualMachineService/Migrate VirtualMachineService/Console VirtualMachineService/ConsoleLog

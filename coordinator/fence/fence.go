@@ -70,7 +70,7 @@ func (d device) off(ctx context.Context) error {
 }
 
 func (d device) run(ctx context.Context, action string) (status int, said string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, actionTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, actionTimeout, fmt.Errorf("it has not answered within %s", actionTimeout))
 	defer cancel()
 	var input, output bytes.Buffer
 	for _, key := range slices.Sorted(maps.Keys(d.options)) {
@@ -84,7 +84,7 @@ func (d device) run(ctx context.Context, action string) (status int, said string
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 	switch err := command.Run(); {
 	case ctx.Err() != nil:
-		return 0, "", fmt.Errorf("it has not answered within %s", actionTimeout)
+		return 0, "", context.Cause(ctx)
 	case command.ProcessState == nil:
 		return 0, "", err
 	default:

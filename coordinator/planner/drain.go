@@ -202,7 +202,7 @@ func (e *evacuator) strategy(vm *droverv1.VirtualMachine) droverv1.EvictionStrat
 }
 
 func (e *evacuator) spent(vm *droverv1.VirtualMachine) bool {
-	return e.Attempts[vm.GetMetadata().GetName()] >= uint32(e.state.EvictionPolicy(vm).GetMaxMigrationAttemptsPerVm())
+	return e.state.AttemptsSpent(vm, e.Attempts[vm.GetMetadata().GetName()])
 }
 
 func (e *evacuator) enlist(vm *droverv1.VirtualMachine, budgets *scheduler.Budgets) {

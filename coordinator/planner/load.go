@@ -18,9 +18,9 @@ func sharesOf(part, whole quantity.Resources) shares {
 	return shares{float64(part.CPU) / float64(max(whole.CPU, 1)), float64(part.Memory) / float64(max(whole.Memory, 1))}
 }
 
-// pool is hosts between which VMs can move, directly or by way of others. Each has its own mean, so
+// basin is hosts between which VMs can move, directly or by way of others. Each has its own mean, so
 // that hosts that are set aside do not make the rest look full.
-type pool struct {
+type basin struct {
 	scales    []*scale
 	mean      shares
 	tolerance float64
@@ -28,7 +28,7 @@ type pool struct {
 
 // scale weighs one host.
 type scale struct {
-	*pool
+	*basin
 	host              scheduler.Host
 	allocatable, used quantity.Resources
 	tenants           []*tenant
@@ -74,8 +74,8 @@ func (s *scale) weigh(leaving, coming *tenant) (l load) {
 	return l
 }
 
-// scarcest returns the resource that the pool has used most of. It alone says whether a host is too empty.
-func (p *pool) scarcest() int { return slices.Index(p.mean[:], slices.Max(p.mean[:])) }
+// scarcest returns the resource that the basin has used most of. It alone says whether a host is too empty.
+func (b *basin) scarcest() int { return slices.Index(b.mean[:], slices.Max(b.mean[:])) }
 
 func (s *scale) shortfall(used quantity.Resources) float64 {
 	r := s.scarcest()
@@ -86,23 +86,23 @@ func (s *scale) percent(r int) string {
 	return fmt.Sprintf("%.0f%% of its %s reserved, and the mean is %.0f%%", 100*sharesOf(s.used, s.allocatable)[r], resourceNames[r], 100*s.mean[r])
 }
 
-// pools sorts the hosts that VMs could go to.
-func (r *rebalancer) pools() (pools []*pool) {
+// basins sorts the hosts that VMs could go to.
+func (r *rebalancer) basins() (basins []*basin) {
 	scales, shapes := make([]*scale, r.trial.Size()), map[scheduler.Shape]bool{}
 	unsized := r.unsized()
 	for _, x := range r.tenants {
 		if !x.willing || shapes[x.Shape()] {
 			continue
 		}
-		joined := &pool{tolerance: float64(r.spec.GetTolerance()) / 100}
-		shapes[x.Shape()], pools = true, append(pools, joined)
+		joined := &basin{tolerance: float64(r.spec.GetTolerance()) / 100}
+		shapes[x.Shape()], basins = true, append(basins, joined)
 		for _, h := range slices.DeleteFunc(x.Suitable(), unsized) {
 			if scales[h] == nil {
 				allocatable := r.state.Host(r.trial.Name(h)).Allocatable
-				scales[h] = &scale{pool: joined, host: h, allocatable: allocatable, used: allocatable.Minus(r.trial.Free(h))}
+				scales[h] = &scale{basin: joined, host: h, allocatable: allocatable, used: allocatable.Minus(r.trial.Free(h))}
 				joined.scales = append(joined.scales, scales[h])
 			}
-			joined.absorb(scales[h].pool)
+			joined.absorb(scales[h].basin)
 		}
 	}
 	for _, x := range r.tenants {
@@ -114,10 +114,10 @@ func (r *rebalancer) pools() (pools []*pool) {
 			s.tenants = append(s.tenants, x)
 		}
 	}
-	for _, p := range pools {
-		p.findMean()
+	for _, b := range basins {
+		b.findMean()
 	}
-	return pools
+	return basins
 }
 
 // unsized returns a test for the hosts of a file that leave out an amount which others state. They have no load to speak of.
@@ -132,35 +132,35 @@ func (r *rebalancer) unsized() func(scheduler.Host) bool {
 	}
 }
 
-func (p *pool) absorb(other *pool) {
-	if other == p {
+func (b *basin) absorb(other *basin) {
+	if other == b {
 		return
 	}
 	for _, s := range other.scales {
-		s.pool = p
+		s.basin = b
 	}
-	p.scales, other.scales = append(p.scales, other.scales...), nil
+	b.scales, other.scales = append(b.scales, other.scales...), nil
 }
 
-func (p *pool) findMean() {
+func (b *basin) findMean() {
 	var used, all shares // as floats, since a host that states no limit has a huge one
-	for _, s := range p.scales {
+	for _, s := range b.scales {
 		used = shares{used[0] + float64(s.used.CPU), used[1] + float64(s.used.Memory)}
 		all = shares{all[0] + float64(s.allocatable.CPU), all[1] + float64(s.allocatable.Memory)}
 	}
-	p.mean = shares{used[0] / max(all[0], 1), used[1] / max(all[1], 1)}
+	b.mean = shares{used[0] / max(all[0], 1), used[1] / max(all[1], 1)}
 }
 
-// even brings hosts towards the mean of their pool.
+// even brings hosts towards the mean of their basin.
 //
 // A move must relieve a host that is over, or fill one that is under, and may leave its target not
 // over and its source not under. So a host that has received a VM is never over again, and one that
 // has given a VM is never under. No VM can return, as that would take one or the other.
 func (r *rebalancer) even() {
-	for _, p := range r.pools() {
+	for _, b := range r.basins() {
 		for progress := true; progress; {
 			progress = false
-			sources := slices.Clone(p.scales)
+			sources := slices.Clone(b.scales)
 			sortByLoad(sources)
 			for _, source := range slices.Backward(sources) {
 				for !r.full() && r.relieve(source) {

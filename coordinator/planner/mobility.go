@@ -1,5 +1,3 @@
-// Package planner answers questions about many VMs at once. Like the scheduler, whose rules it
-// goes by, it works on a state and does no I/O.
 package planner
 
 import (
@@ -15,57 +13,45 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// namedTargets keeps a survey from growing with the product of VMs and hosts.
-const namedTargets = 32
+// manyHosts is the size of a fleet from which a stranded VM's own host makes no difference to the words for it.
+const manyHosts = 32
 
 // WhatIf is a change to the fleet that has not been made.
 type WhatIf struct {
-	// Without names hosts that are no longer targets. Their VMs still need somewhere to go.
-	Without []string
-	Add     []*droverv1.Host
+	Add []*droverv1.Host
 	// Drop is taken from the CPU of every host that the fleet has now.
 	Drop cpu.Set
 }
 
-// Mobility is where one running VM can go, load, cordons and outages aside.
-type Mobility struct {
-	VM   string `json:"vm"`
-	Host string `json:"host"`
-	// Reachable counts the targets, of which Targets names the first. Before is the count without the what-if.
-	Reachable int      `json:"reachable"`
-	Before    int      `json:"before"`
-	Targets   []string `json:"targets"`
-	Stranded  bool     `json:"stranded"`
-	// Cause and Remedy are set for a stranded VM.
-	Cause  string `json:"cause,omitempty"`
-	Remedy string `json:"remedy,omitempty"`
-}
-
 // Survey returns the mobility of every VM that has a host, the least mobile first. It compares two
 // states, which are the same one unless a what-if alters the fleet.
-func Survey(before, after *state.State, without []string) ([]Mobility, error) {
+func Survey(before, after *state.State, request *droverv1.SurveyMobilityRequest) ([]*droverv1.Mobility, error) {
+	without := slices.Compact(slices.Sorted(slices.Values(request.GetWithout())))
 	for _, name := range without {
 		if after.Host(name) == nil {
 			return nil, after.NotFound(state.KindHost, name)
 		}
 	}
-	s := surveyor{now: scheduler.Of(before), without: slices.Compact(slices.Sorted(slices.Values(without))), plights: map[plightKey]plight{}}
+	s := surveyor{now: scheduler.Of(before), without: without, named: int(request.GetNamedTargets()), plights: map[plightKey]plight{}}
 	if s.then = s.now; after != before {
 		s.then = scheduler.Of(after)
 	}
-	survey := []Mobility{}
+	var survey []*droverv1.Mobility
 	for vm := range after.VMs() {
 		if vm.GetStatus().GetHost() != "" {
 			survey = append(survey, s.mobility(vm))
 		}
 	}
-	slices.SortFunc(survey, func(a, b Mobility) int { return cmp.Or(cmp.Compare(a.Reachable, b.Reachable), cmp.Compare(a.VM, b.VM)) })
+	slices.SortFunc(survey, func(a, b *droverv1.Mobility) int {
+		return cmp.Or(cmp.Compare(a.GetReachable(), b.GetReachable()), cmp.Compare(a.GetVm(), b.GetVm()))
+	})
 	return survey, nil
 }
 
 type surveyor struct {
 	now, then *scheduler.Fleet
 	without   []string
+	named     int
 	plights   map[plightKey]plight
 }
 
@@ -81,27 +67,27 @@ type plightKey struct {
 	host  string
 }
 
-func (s *surveyor) mobility(vm *droverv1.VirtualMachine) Mobility {
+func (s *surveyor) mobility(vm *droverv1.VirtualMachine) *droverv1.Mobility {
 	reach := s.then.Reach(vm)
-	m := Mobility{VM: vm.GetMetadata().GetName(), Host: vm.GetStatus().GetHost(), Reachable: reach.Len(), Before: reach.Len()}
-	if s.now != s.then {
-		m.Before = s.now.Reach(vm).Len()
+	m := &droverv1.Mobility{Vm: vm.GetMetadata().GetName(), Host: vm.GetStatus().GetHost(), Reachable: uint32(reach.Len())}
+	if m.Before = m.GetReachable(); s.now != s.then {
+		m.Before = uint32(s.now.Reach(vm).Len())
 	}
 	var removed []*droverv1.Rejection
 	for _, name := range s.without {
 		if reach.Has(name) {
-			m.Reachable, removed = m.Reachable-1, append(removed, &droverv1.Rejection{Host: name, Reasons: []*droverv1.Reason{{Message: "it is left out"}}})
+			m.Reachable, removed = m.GetReachable()-1, append(removed, &droverv1.Rejection{Host: name, Reasons: []*droverv1.Reason{{Message: "it is left out"}}})
 		}
 	}
-	m.Targets = make([]string, 0, min(m.Reachable, namedTargets))
+	m.Targets = make([]string, 0, min(reach.Len(), s.named))
 	for name := range reach.Names {
-		if len(m.Targets) == namedTargets {
+		if len(m.GetTargets()) == s.named {
 			break
 		} else if !slices.Contains(s.without, name) {
 			m.Targets = append(m.Targets, name)
 		}
 	}
-	if m.Stranded = m.Reachable == 0; m.Stranded {
+	if m.GetReachable() == 0 {
 		p := s.plight(vm, reach, removed)
 		m.Cause, m.Remedy = p.cause, remedy(vm, p.nearest)
 	}
@@ -110,7 +96,7 @@ func (s *surveyor) mobility(vm *droverv1.VirtualMachine) Mobility {
 
 func (s *surveyor) plight(vm *droverv1.VirtualMachine, reach scheduler.Reach, removed []*droverv1.Rejection) plight {
 	key := plightKey{reach.Shape, vm.GetStatus().GetHost()}
-	if !reach.AtHome() && s.then.Size() > namedTargets {
+	if !reach.AtHome() && s.then.Size() > manyHosts {
 		key.host = ""
 	}
 	p, known := s.plights[key]
@@ -128,7 +114,7 @@ func (s *surveyor) plight(vm *droverv1.VirtualMachine, reach scheduler.Reach, re
 	return p
 }
 
-// Alters reports whether the change does more than leave hosts out.
+// Alters reports whether there is any change.
 func (change WhatIf) Alters() bool { return len(change.Add) > 0 || !change.Drop.Empty() }
 
 // Apply returns a cluster with the hosts that are added, and without the features that are dropped.

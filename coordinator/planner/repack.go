@@ -89,7 +89,7 @@ func roomiest(trial *scheduler.Trial, hosts []scheduler.Host, n int) (best []sch
 	return best
 }
 
-// repack searches for a housing that has more of the waiting guests, and adopts it. Given how many of
+// repack searches for a housing that has more of the waiting guests, and applies it. Given how many of
 // a tier have no host, spare says how many may be left without.
 func (h *housing) repack(waiting []*guest, spare func(tier, unhoused int) int) packing.Result {
 	q := h.quarterOf(waiting)
@@ -107,7 +107,7 @@ func (h *housing) repack(waiting []*guest, spare func(tier, unhoused int) int) p
 	reseat := unseat(q.guests)
 	problem := h.problemOf(q)
 	problem.Spare, problem.Accept = limits, func(p packing.Packing) bool {
-		q.adopt(p)
+		q.apply(p)
 		return h.sound()
 	}
 	allowed := h.budget
@@ -131,7 +131,7 @@ func (h *housing) repack(waiting []*guest, spare func(tier, unhoused int) int) p
 	return result
 }
 
-func (q *quarter) adopt(p packing.Packing) {
+func (q *quarter) apply(p packing.Packing) {
 	for i, g := range q.guests {
 		switch {
 		case p[i] == packing.Out:

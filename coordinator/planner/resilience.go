@@ -49,7 +49,7 @@ func lose(fleet *scheduler.Fleet, domain string, hosts []string) Loss {
 	defer h.trial.End()
 	for _, host := range hosts {
 		for vm := range h.state.VMsOn(host) {
-			if vm.GetSpec().GetPowerState() != droverv1.PowerState_POWER_STATE_STOPPED && vm.GetMetadata().GetDeletionTimestamp() == nil {
+			if state.Wanted(vm) {
 				h.guests = append(h.guests, &guest{Traveller: h.trial.Cold(vm), vm: vm, cold: true})
 			}
 			h.trial.Vacate(vm.GetMetadata().GetName(), host)

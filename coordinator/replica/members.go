@@ -179,7 +179,7 @@ func (r *Replica) catchUp(ctx context.Context, m *droverv1.Member) error {
 	return errStalled
 }
 
-// Remove takes a member out. A leader that is to go hands over, and leaves that to the next.
+// Remove takes a member out. A leader that is to go passes the leadership on, and leaves that to the next.
 func (r *Replica) Remove(ctx context.Context, name string) error {
 	r.reconfiguring.Lock()
 	defer r.reconfiguring.Unlock()
@@ -195,7 +195,7 @@ func (r *Replica) Remove(ctx context.Context, name string) error {
 		return apierror.New(apierror.WrongPhase, "cannot remove %s: %d of the other %d would have to be healthy, and they are not; mend or remove those first", name, majority, voters)
 	}
 	if name == r.name {
-		if _, err := r.handOver(rest, ""); err != nil {
+		if _, err := r.passLeadership(rest, ""); err != nil {
 			return err
 		}
 		return r.noLeader(errors.New("it is to be removed"))
@@ -210,15 +210,15 @@ func (r *Replica) Transfer(ctx context.Context, name string) (leader string, err
 	}
 	r.reconfiguring.Lock()
 	defer r.reconfiguring.Unlock()
-	return r.handOver(r.Health(ctx), name)
+	return r.passLeadership(r.Health(ctx), name)
 }
 
-func (r *Replica) handOver(members []*droverv1.Member, name string) (string, error) {
+func (r *Replica) passLeadership(members []*droverv1.Member, name string) (string, error) {
 	fit := slices.DeleteFunc(slices.Clone(members), func(m *droverv1.Member) bool {
 		return m.GetName() == r.name || !m.GetVoter() || !m.GetHealth().GetHealthy() || name != "" && m.GetName() != name
 	})
 	if len(fit) == 0 && name == "" {
-		return "", apierror.New(apierror.WrongPhase, "no other coordinator is healthy and has a vote")
+		return "", apierror.New(apierror.WrongPhase, "the leadership cannot be passed on: no other coordinator is healthy and has a vote; see drover member list")
 	} else if len(fit) == 0 {
 		m, err := find(members, name)
 		if err == nil {

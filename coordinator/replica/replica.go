@@ -66,7 +66,6 @@ func (c Config) options() *raft.Config {
 // Replica is a running member.
 type Replica struct {
 	name      string
-	logger    hclog.Logger
 	raft      *raft.Raft
 	fsm       *fsm
 	store     *store
@@ -82,7 +81,7 @@ type Replica struct {
 
 // Open starts a member from its directory. It takes over the listener.
 func Open(ctx context.Context, config Config) (_ *Replica, err error) {
-	r := &Replica{name: config.Credentials.Identity.Name, logger: config.Logger, fsm: newFSM(config.Logger)}
+	r := &Replica{name: config.Credentials.Identity.Name, fsm: newFSM(config.Logger)}
 	r.apiAddresses.Store(r.name, config.APIAddress)
 	if r.store, err = openStore(config.Dir, config.Logger, r.fsm.fail); err != nil {
 		return nil, errors.Join(err, config.Listener.Close())

@@ -1,14 +1,11 @@
 package replica
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,12 +13,8 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 
 	"github.com/drover-kvm/drover/pkg/pki"
-	"github.com/drover-kvm/drover/pkg/version"
-	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
-
-const probeTimeout = 2 * time.Second
 
 // purpose is what a connection to the Raft port is for, as its ALPN protocol.
 type purpose string
@@ -132,52 +125,3 @@ type advertised string
 
 func (advertised) Network() string  { return "tcp" }
 func (a advertised) String() string { return string(a) }
-
-func (r *Replica) describe(caller string) *nodev1.MemberStatus {
-	status := &nodev1.MemberStatus{Version: version.String(), Blank: r.store.blank(), Met: r.store.has(met, caller), ApiAddress: r.apiAddress(r.name)}
-	if r.started.Load() {
-		_, leader := r.raft.LeaderWithID()
-		status.Leader, status.AppliedIndex = string(leader), r.raft.AppliedIndex()
-	}
-	return status
-}
-
-// answer is what came of a probe.
-type answer struct {
-	status *nodev1.MemberStatus
-	err    error
-}
-
-func (r *Replica) probe(ctx context.Context, m *droverv1.Member, wanted purpose) answer {
-	if m.GetName() == r.name {
-		return answer{status: r.describe("")}
-	}
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	conn, err := r.stream.dial(ctx, m.GetRaftAddress(), wanted)
-	if err != nil {
-		return answer{err: fmt.Errorf("it does not answer at %s: %w", m.GetRaftAddress(), err)}
-	}
-	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if secure, _ := conn.(*tls.Conn); nameOf(secure) != m.GetName() {
-		return answer{err: fmt.Errorf("the coordinator at %s is %s", m.GetRaftAddress(), nameOf(secure))}
-	}
-	status := new(nodev1.MemberStatus)
-	if err := protodelim.UnmarshalFrom(bufio.NewReader(conn), status); err != nil {
-		return answer{err: fmt.Errorf("it does not answer at %s: %w", m.GetRaftAddress(), err)}
-	}
-	if r.apiAddresses.Store(m.GetName(), status.GetApiAddress()); !status.GetBlank() {
-		_ = r.store.keep(met, m.GetName()) // a failure stops this member
-	}
-	return answer{status: status}
-}
-
-func (r *Replica) probeAll(ctx context.Context, members []*droverv1.Member) []answer {
-	answers := make([]answer, len(members))
-	var probes sync.WaitGroup
-	for i, m := range members {
-		probes.Go(func() { answers[i] = r.probe(ctx, m, forProbe) })
-	}
-	probes.Wait()
-	return answers
-}

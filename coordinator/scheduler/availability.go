@@ -75,7 +75,7 @@ var closedFilter = filter{
 // A trial is about later, when a host has tidied up.
 var unsettledFilter = filter{
 	rule:    Unsettled,
-	applies: func(v *subject) bool { return len(v.fleet.moves[v.name]) > 0 && v.fleet.closed == nil },
+	applies: func(v *subject) bool { return len(v.fleet.migrations[v.name]) > 0 && v.fleet.closed == nil },
 	passes:  func(v *subject, h *host) bool { return v.state.Unsettled(v.name, h.Name) == nil },
 	reasons: func(v *subject, h *host) []string {
 		return one(fmt.Sprintf("its part in migration %s of this VM is not over", v.state.Unsettled(v.name, h.Name).GetMetadata().GetName()))

@@ -59,8 +59,7 @@ func (b *budget) count(s *state.State, patient bool) {
 	}
 	expected, available := 0, 0
 	for vm := range s.VMs() {
-		wanted := vm.GetSpec().GetPowerState() != droverv1.PowerState_POWER_STATE_STOPPED && vm.GetMetadata().GetDeletionTimestamp() == nil
-		if !wanted || !b.selector.matches(labelsOf(vm)) {
+		if !state.Wanted(vm) || !b.selector.matches(labelsOf(vm)) {
 			continue
 		}
 		expected++

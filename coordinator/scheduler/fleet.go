@@ -31,16 +31,17 @@ type Fleet struct {
 	touched []*host
 
 	census *census
-	// residents, moves and bookings are by the name of the VM.
-	residents map[string][]*resident
-	moves     map[string][]string
-	bookings  map[string][]booking
+	// residents, migrations and bookings are by the name of the VM.
+	residents  map[string][]*resident
+	migrations map[string][]string
+	bookings   map[string][]booking
 	// closed has the hosts that a trial has taken out of service. It is nil outside a trial.
 	closed map[*host]bool
 
 	scratch struct {
 		hosts           []*host
 		totals, ratings []int64
+		shape           key
 	}
 }
 
@@ -86,7 +87,7 @@ func (f *Fleet) Follow(s *state.State, changes ...state.Change) {
 		case *droverv1.VirtualMachine:
 			f.recount(o.GetMetadata().GetName())
 		case *droverv1.Migration:
-			f.noteMove(o)
+			f.noteMigration(o)
 			f.recount(o.GetSpec().GetVm())
 		case object.Job:
 			f.rebook(o, object.Steps(change.Before), object.Steps(change.After))
@@ -118,18 +119,18 @@ func (f *Fleet) build() {
 		dense[i] = host{index: int32(i), facts: &facts{Host: h}}
 		f.hosts[i], f.byName[h.Name] = &dense[i], &dense[i]
 	}
-	f.census, f.residents, f.moves, f.factsStale = newCensus(), map[string][]*resident{}, map[string][]string{}, true
+	f.census, f.residents, f.migrations, f.factsStale = newCensus(), map[string][]*resident{}, map[string][]string{}, true
 	f.bookings = map[string][]booking{}
 	f.forgetStandings()
 	for _, h := range all {
 		for m := range f.state.MigrationsOn(h.Name) {
-			f.noteMove(m)
+			f.noteMigration(m)
 		}
 	}
 	for vm := range f.state.VMs() {
 		f.recount(vm.GetMetadata().GetName())
 	}
-	for name := range f.moves {
+	for name := range f.migrations {
 		f.recount(name) // its VM may be gone
 	}
 	for job := range f.state.ActiveJobs() {
@@ -166,73 +167,14 @@ func (h *host) join(aggregate *droverv1.HostAggregateSpec) {
 	}
 }
 
-// noteMove keeps track of the migrations of which an end is open.
-func (f *Fleet) noteMove(m *droverv1.Migration) {
+// noteMigration keeps track of the migrations of which an end is open.
+func (f *Fleet) noteMigration(m *droverv1.Migration) {
 	name, vm := m.GetMetadata().GetName(), m.GetSpec().GetVm()
-	moves := slices.DeleteFunc(f.moves[vm], func(other string) bool { return other == name })
+	open := slices.DeleteFunc(f.migrations[vm], func(other string) bool { return other == name })
 	if status := f.state.Migration(name).GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() {
-		moves = append(moves, name)
+		open = append(open, name)
 	}
-	if f.moves[vm] = moves; len(moves) == 0 {
-		delete(f.moves, vm)
-	}
-}
-
-// topology numbers the values that a label has on the hosts: its domains.
-type topology struct {
-	key string
-	// domainOf is by the index of the host, and noDomain for one without the label.
-	domainOf []int32
-	values   []string
-}
-
-const noDomain = -1
-
-func (f *Fleet) topology(key string) *topology {
-	if t := f.topologies[key]; t != nil {
-		return t
-	}
-	t, numbers := &topology{key: key, domainOf: make([]int32, len(f.hosts))}, map[string]int32{}
-	for i, h := range f.hosts {
-		value, ok := h.Label(key)
-		if _, seen := numbers[value]; ok && !seen {
-			numbers[value], t.values = int32(len(t.values)), append(t.values, value)
-		}
-		if t.domainOf[i] = noDomain; ok {
-			t.domainOf[i] = numbers[value]
-		}
-	}
-	f.topologies[key] = t
-	return t
-}
-
-// perDomain is a number for each domain of a topology.
-type perDomain struct {
-	*topology
-	n []int32
-}
-
-func (f *Fleet) perDomain(key string) perDomain {
-	t := f.topology(key)
-	return perDomain{t, make([]int32, len(t.values))}
-}
-
-// add counts what is on hosts into their domains, that many times.
-func (p perDomain) add(counts *perHost, times int32) {
-	for _, c := range counts.entries {
-		if domain := p.domainOf[c.host]; domain != noDomain {
-			p.n[domain] += times * c.n
-		}
+	if f.migrations[vm] = open; len(open) == 0 {
+		delete(f.migrations, vm)
 	}
 }
-
-// at returns the number for a host's domain, or false if it is in none.
-func (p perDomain) at(h *host) (int32, bool) {
-	if domain := p.domainOf[h.index]; domain != noDomain {
-		return p.n[domain], true
-	}
-	return 0, false
-}
-
-// where names a host's domain: "zone=rack1".
-func (t *topology) where(h *host) string { return t.key + "=" + t.values[t.domainOf[h.index]] }

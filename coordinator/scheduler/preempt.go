@@ -36,10 +36,10 @@ func (p Preemption) Stops() bool {
 // cost orders plans. Any number of migrations is better than one stop. After that the lower the
 // victims the better, and then the fewer.
 func (p Preemption) cost() []int64 {
-	const stops, moves = 0, 2
+	const stops, migrations = 0, 2
 	cost := []int64{math.MinInt64, 0, math.MinInt64, 0}
 	for _, victim := range p.Victims {
-		at := moves
+		at := migrations
 		if victim.Target == "" {
 			at = stops
 		}

@@ -2,11 +2,6 @@ package scheduler
 
 import (
 	"fmt"
-
-	"google.golang.org/protobuf/proto"
-
-	"github.com/drover-kvm/drover/pkg/cpu"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // maxProfiles bounds the memory that profiles take. A fleet's VMs have few shapes.
@@ -17,7 +12,7 @@ const maxProfiles = 256
 type profile struct {
 	// candidates pass every static filter.
 	candidates []*host
-	// admitted pass those of them that are lasting, which all lasting ones are but CurrentHost.
+	// admitted pass every lasting filter but CurrentHost, which alone of those is not static.
 	admitted []*host
 	// turnedAway counts those that are no candidates by the brief of their first broken filter.
 	turnedAway map[string]int
@@ -30,35 +25,35 @@ type profile struct {
 	domains map[string]*eligibility
 }
 
-// shape returns all that a static rule may depend on. It is equal for VMs that can share a profile.
-func (v *subject) shape() string {
+// appendShape adds all that a static rule may depend on. It is equal for VMs that can share a profile.
+func (v *subject) appendShape(k key) key {
 	spec := v.vm.GetSpec()
-	rules := &droverv1.VirtualMachine{Spec: &droverv1.VirtualMachineSpec{
-		Vcpus:        v.hardware.GetVcpus(),
-		Cpu:          v.hardware.GetCpu(),
-		Flavor:       spec.GetFlavor(),
-		Group:        spec.GetGroup(),
-		NodeSelector: spec.GetNodeSelector(),
-		Affinity:     &droverv1.Affinity{NodeAffinity: spec.GetAffinity().GetNodeAffinity()},
-		Tolerations:  v.tolerations,
-	}}
+	k = k.number(v.hardware.GetVcpus()).message(v.hardware.GetCpu()).text(spec.GetFlavor(), spec.GetGroup(), v.restartHost(), v.mooredTo())
+	k = k.labels(spec.GetNodeSelector()).message(spec.GetAffinity().GetNodeAffinity()).flags(v.migrating(), v.fleesTaint(), v.copiesDisks(), v.needsUEFI())
+	k = k.count(len(v.tolerations))
+	for _, toleration := range v.tolerations {
+		k = k.message(toleration)
+	}
+	k = k.count(len(v.hardware.GetInterfaces()))
 	for _, nic := range v.hardware.GetInterfaces() {
-		rules.Spec.Interfaces = append(rules.Spec.Interfaces, &droverv1.Interface{Network: nic.GetNetwork()})
+		k = k.text(nic.GetNetwork())
 	}
 	if v.migrating() {
-		facts := v.frozen
-		facts.Features = cpu.Set{} // their names are long, and their key is not
-		rules.Status = &droverv1.VirtualMachineStatus{Cpu: facts.Proto(), MachineType: v.status.GetMachineType(), Accelerator: v.accelerator()}
+		k = key(v.frozen.AppendKey(k)).text(v.status.GetMachineType()).number(uint32(v.accelerator()))
 	}
-	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(rules) // it was decoded, so it encodes
-	return string(fmt.Append(v.frozen.Masked.AppendKey(v.frozen.Features.AppendKey(encoded)), v.pools, v.restartHost(), v.fleesTaint(), v.copiesDisks(), v.needsUEFI(), v.mooredTo()))
+	for _, need := range v.pools {
+		k = fmt.Append(k, need)
+	}
+	return k
 }
 
 func (f *Fleet) profileOf(v *subject) *profile {
-	shape := v.shape()
-	if p := f.profiles[shape]; p != nil {
+	shape := v.appendShape(f.scratch.shape[:0])
+	f.scratch.shape = shape
+	if p := f.profiles[string(shape)]; p != nil {
 		return p
 	}
+	name := string(shape)
 	if len(f.profiles) == maxProfiles {
 		clear(f.profiles)
 	}
@@ -68,7 +63,7 @@ func (f *Fleet) profileOf(v *subject) *profile {
 			p.candidates = append(p.candidates, h)
 		}
 	}
-	f.profiles[shape] = p
+	f.profiles[name] = p
 	return p
 }
 

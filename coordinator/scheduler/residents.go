@@ -61,8 +61,8 @@ func (f *Fleet) recount(name string) {
 	on, amount := state.Reservation(vm)
 	add(on, owned, amount)
 	add(vm.GetStatus().GetNominatedHost(), nominated, quantity.Resources{})
-	for _, move := range f.moves[name] {
-		m := f.state.Migration(move)
+	for _, migration := range f.migrations[name] {
+		m := f.state.Migration(migration)
 		if on, amount := state.Reservation(m); on == m.GetStatus().GetSource() {
 			add(on, departed, amount)
 		} else {

@@ -33,7 +33,7 @@ type filter struct {
 	// lasting is set if the rule says where a VM belongs, and is not about load, cordons or outages.
 	// Only such rules narrow a baseline and measure mobility.
 	lasting bool
-	// static is set if the verdict depends only on the host and on what is in a profile's key.
+	// static is set if the verdict depends only on the host and on the VM's shape.
 	static bool
 	// applies, if it is set, spares the scan a rule that every host would pass.
 	applies func(*subject) bool

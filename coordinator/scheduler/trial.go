@@ -64,9 +64,6 @@ func (t *Trial) Name(h Host) string {
 	return t.fleet.hosts[h].Name
 }
 
-// Closed reports whether the trial has a host out of service.
-func (t *Trial) Closed(h Host) bool { return t.fleet.closed[t.fleet.hosts[h]] }
-
 // Size returns the number of hosts. Theirs run from 0, in the order of their names.
 func (t *Trial) Size() int { return len(t.fleet.hosts) }
 

@@ -94,7 +94,7 @@ func (p *preemptor) rehouse(r *resident, outOfTheWay func() bool) *resident {
 	v := p.subject(vm)
 	targets := v.feasible()
 	// Once its attempts are spent, only a VM that cannot be stopped is still tried, on hosts that are new to it.
-	if failed := v.status.GetFailedTargets(); p.v.status.GetPreemptionAttempts()[r.name] >= uint32(p.state.EvictionPolicy(vm).GetMaxMigrationAttemptsPerVm()) {
+	if failed := v.status.GetFailedTargets(); p.state.AttemptsSpent(vm, p.v.status.GetPreemptionAttempts()[r.name]) {
 		targets = slices.DeleteFunc(targets, func(h *host) bool { return MayStop(p.state, vm) || len(failed) == 0 || slices.Contains(failed, h.Name) })
 	}
 	for len(targets) > 0 {

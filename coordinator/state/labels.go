@@ -15,7 +15,8 @@ import (
 // The labels that follow from a host's status. They are worked out when asked for, as there are
 // hundreds for each host. The keys are Kubernetes' and KubeVirt's, so that selectors carry over.
 const (
-	hostnameLabel     = "kubernetes.io/hostname"
+	// HostnameLabel has the host's name.
+	HostnameLabel     = "kubernetes.io/hostname"
 	osLabel           = "kubernetes.io/os"
 	architectureLabel = "kubernetes.io/arch"
 
@@ -47,7 +48,7 @@ func Discovered(key string) bool {
 	case featurePrefix, modelPrefix, MigrationPrefix, vendorPrefix, hostModelPrefix, machinePrefix, hardwarePrefix:
 		return true
 	default:
-		return key == hostnameLabel || key == osLabel || key == architectureLabel
+		return key == HostnameLabel || key == osLabel || key == architectureLabel
 	}
 }
 
@@ -69,7 +70,7 @@ func (h *Host) Label(key string) (string, bool) {
 func (h *Host) DiscoveredLabel(key string) (string, bool) {
 	has := false
 	switch prefix, name := splitKey(key); {
-	case key == hostnameLabel:
+	case key == HostnameLabel:
 		return h.Name, true
 	case key == osLabel:
 		return "linux", true
@@ -115,7 +116,7 @@ func (h *Host) offers(name string) bool {
 
 // Labels returns all of the host's labels.
 func (h *Host) Labels() map[string]string {
-	keys := []string{hostnameLabel, osLabel, architectureLabel, vendorPrefix + h.CPU.Vendor, hostModelPrefix + h.CPU.Model, MigrationPrefix + h.CPU.Model}
+	keys := []string{HostnameLabel, osLabel, architectureLabel, vendorPrefix + h.CPU.Vendor, hostModelPrefix + h.CPU.Model, MigrationPrefix + h.CPU.Model}
 	keys = slices.AppendSeq(keys, maps.Keys(h.Status().GetHardware()))
 	for _, feature := range h.CPU.Features.Names() {
 		keys = append(keys, featurePrefix+feature)

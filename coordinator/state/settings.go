@@ -3,7 +3,6 @@ package state
 import (
 	"cmp"
 	"iter"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -19,11 +17,6 @@ import (
 const MaxPriority = 1_000_000_000
 
 const configName = "default"
-
-// Kinds returns every kind, each after those that it can refer to.
-func Kinds() []droverv1.Kind {
-	return []droverv1.Kind{KindConfig, KindClass, KindFlavor, KindGroup, KindBudget, KindImage, KindHost, KindAggregate, KindVM, KindMigration, KindDrain, KindRebalance}
-}
 
 // builtIn returns what a new cluster has. These are part of the format, like the log's own entries.
 func builtIn() []object.Typed {
@@ -101,6 +94,11 @@ func (s *State) EvictionPolicy(vm *droverv1.VirtualMachine) *droverv1.EvictionPo
 	return policy
 }
 
+// AttemptsSpent reports whether that many migrations are all that a VM's eviction policy allows.
+func (s *State) AttemptsSpent(vm *droverv1.VirtualMachine, attempts uint32) bool {
+	return attempts >= uint32(s.EvictionPolicy(vm).GetMaxMigrationAttemptsPerVm())
+}
+
 // MigrationLimits returns the cluster's limits, with their defaults filled in. Those are KubeVirt's.
 func (s *State) MigrationLimits() *droverv1.MigrationLimits {
 	limits := &droverv1.MigrationLimits{PerCluster: new(int32(5)), PerSource: new(int32(2)), PerTarget: new(int32(2))}
@@ -115,6 +113,11 @@ func (s *State) FailoverPolicy() *droverv1.FailoverPolicy {
 	proto.Merge(policy, given)
 	policy.After = cmp.Or(given.GetAfter(), durationpb.New(20*time.Second))
 	return policy
+}
+
+// Wanted reports whether a VM's user wants it to run: it is neither set to Stopped nor being deleted.
+func Wanted(vm *droverv1.VirtualMachine) bool {
+	return vm.GetSpec().GetPowerState() != droverv1.PowerState_POWER_STATE_STOPPED && vm.GetMetadata().GetDeletionTimestamp() == nil
 }
 
 // HighlyAvailable reports whether a VM is started elsewhere when its host dies.
@@ -157,42 +160,4 @@ func Sized(spec *droverv1.VirtualMachineSpec, flavor *droverv1.Flavor) *droverv1
 	spec = proto.CloneOf(spec)
 	spec.Vcpus, spec.Memory = flavor.GetSpec().GetVcpus(), flavor.GetSpec().GetMemory()
 	return spec
-}
-
-// Reference is a field of one object that names another, which must exist.
-type Reference struct {
-	Field string
-	Kind  droverv1.Kind
-	Name  string
-}
-
-// References returns the objects that one needs.
-func References(typed object.Typed) (references []Reference) {
-	add := func(field string, kind droverv1.Kind, name string) {
-		if name != "" {
-			references = append(references, Reference{field, kind, name})
-		}
-	}
-	switch o := typed.(type) {
-	case *droverv1.VirtualMachine:
-		add("spec.flavor", KindFlavor, o.GetSpec().GetFlavor())
-		add("spec.group", KindGroup, o.GetSpec().GetGroup())
-		add("spec.priorityClassName", KindClass, o.GetSpec().GetPriorityClassName())
-		for _, image := range slices.Concat(object.Images(o.GetSpec()), object.Images(o.GetStatus().GetRunningSpec())) {
-			add("spec", KindImage, image)
-		}
-	case *droverv1.VMGroup:
-		add("spec.priorityClassName", KindClass, o.GetSpec().GetPriorityClassName())
-	}
-	return references
-}
-
-// Dangling returns the references of an object that lead to nothing in s.
-func (s *State) Dangling(typed object.Typed) (violations validate.Violations) {
-	for _, r := range References(typed) {
-		if s.Get(r.Kind, r.Name) == nil {
-			violations = append(violations, validate.Violation{Field: r.Field, Message: s.NotFound(r.Kind, r.Name).Error()})
-		}
-	}
-	return violations
 }

@@ -37,6 +37,11 @@ const (
 	KindImage     = droverv1.Kind_KIND_IMAGE
 )
 
+// Kinds returns every kind, each after those that it can refer to.
+func Kinds() []droverv1.Kind {
+	return []droverv1.Kind{KindConfig, KindClass, KindFlavor, KindGroup, KindBudget, KindImage, KindHost, KindAggregate, KindVM, KindMigration, KindDrain, KindRebalance}
+}
+
 // State is a cluster at one revision.
 type State struct {
 	revision uint64
@@ -138,14 +143,6 @@ func (s *State) Fallback() *cpu.Catalog { return s.fallback }
 
 // Catalogs returns every definition of CPU models that the cluster has.
 func (s *State) Catalogs() []*cpu.Catalog { return append(s.catalogs.Values(), s.fallback) }
-
-// ReportedFeatures returns those that any host has. A newer libvirt can report some that are in no model.
-func (s *State) ReportedFeatures() (all cpu.Set) {
-	for h := range s.Hosts() {
-		all = all.Plus(h.CPU.Features)
-	}
-	return all
-}
 
 // Get returns an object of any kind, or nil.
 func (s *State) Get(kind droverv1.Kind, name string) object.Typed {

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"maps"
 
 	"google.golang.org/grpc"
@@ -38,7 +39,11 @@ func (c *Client) Export(ctx context.Context) (export Export, _ error) {
 		cpus = append(cpus, part.GetGuestCpus()...)
 		for _, item := range part.GetObjects() {
 			if item.GuestCpu != nil {
-				item.GetObject().GetVirtualMachine().Status.Cpu = cpus[item.GetGuestCpu()]
+				status := item.GetObject().GetVirtualMachine().GetStatus()
+				if status == nil || int(item.GetGuestCpu()) >= len(cpus) {
+					return Export{}, errors.New("the coordinator's export refers to a CPU that it has not sent")
+				}
+				status.Cpu = cpus[item.GetGuestCpu()]
 			}
 			if host := item.GetObject().GetHost(); item.GetLikeHost() != "" {
 				object.CopyMake(host.GetStatus(), hosts[item.GetLikeHost()])

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -48,7 +47,7 @@ func Join(ctx context.Context, j Joining) (*droverv1.JoinResponse, error) {
 	}
 	identity := pki.PEM{CA: []byte(response.GetAuthority()), Cert: []byte(response.GetCertificate()), Key: key}
 	if _, err := identity.Credentials(); err != nil {
-		return nil, errors.Join(err, errors.New("check this machine's clock"))
+		return nil, fmt.Errorf("%w; check this machine's clock", err)
 	}
 	// The address that has worked comes first, as the others may not be reachable from here.
 	servers := SplitServers(j.Servers)

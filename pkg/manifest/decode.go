@@ -21,8 +21,10 @@ const (
 	durationName  = "google.protobuf.Duration"
 
 	maxErrors = 20
-	// maxMerges is how deeply "<<" may nest. Other nesting is bounded by the fields that there are.
+	// maxMerges is how deeply "<<" may nest, and maxLists how deeply lists of objects may, which is
+	// as much as the parsers allow without aliases. Other nesting is bounded by the fields that there are.
 	maxMerges = 32
+	maxLists  = 10_000
 )
 
 // decoder fills protobuf messages from YAML nodes, collecting every mistake.
@@ -32,7 +34,8 @@ type decoder struct {
 	positions map[string]Position
 	// budget is how much more may be read, in bytes of text, which stops aliases that expand too far.
 	budget int
-	merges int
+	// merges and lists are how deeply each is nested at present.
+	merges, lists int
 }
 
 func newDecoder(file string, size int) *decoder {
@@ -56,7 +59,7 @@ func (d *decoder) resolve(node *yaml.Node) *yaml.Node {
 		return &yaml.Node{Kind: yaml.ScalarNode, Tag: nullTag}
 	}
 	// Each entry of a list or a mapping counts for a few bytes too, as it takes far more in memory.
-	if d.budget -= len(node.Value) + 4*len(node.Content); d.budget < 0 || d.merges > maxMerges {
+	if d.budget -= len(node.Value) + 4*len(node.Content); d.budget < 0 || d.merges > maxMerges || d.lists > maxLists {
 		d.errors, d.budget = nil, 0
 		d.fail(at, "", "the file's aliases refer to themselves or expand too far: by more than 4 MiB and four times its size")
 		d.budget = -1

@@ -101,6 +101,8 @@ func Unmarshal(name string, data []byte, message proto.Message) error {
 
 // objects decodes a node that is an object or a list of them.
 func (d *decoder) objects(node *yaml.Node) []Document {
+	d.lists++
+	defer func() { d.lists-- }()
 	if node = d.resolve(node); node.Kind == yaml.SequenceNode {
 		var documents []Document
 		for _, item := range node.Content {

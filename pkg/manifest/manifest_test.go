@@ -2,6 +2,7 @@ package manifest_test
 
 import (
 	"flag"
+	"runtime/debug"
 	"strings"
 	"testing"
 
@@ -92,6 +93,16 @@ func TestAMistakeIsGivenWithItsPlace(t *testing.T) {
 	} {
 		if _, err := manifest.Read("f", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q:\n got %v\nwant %s", text, err, want)
+		}
+	}
+}
+
+// The budget alone would let the stack grow with the size of the file, until the runtime ends the program.
+func TestAListThatHoldsItselfIsRefusedOnASmallStack(t *testing.T) {
+	defer debug.SetMaxStack(debug.SetMaxStack(32 << 20))
+	for _, text := range []string{"&a [*a]", "&a {items: *a}"} {
+		if _, err := manifest.Read("f", []byte(text)); err == nil || !strings.Contains(err.Error(), "refer to themselves") {
+			t.Errorf("%s: got %v", text, err)
 		}
 	}
 }

@@ -665,7 +665,7 @@ var File_drover_v1_maintenance_proto protoreflect.FileDescriptor
 
 const file_drover_v1_maintenance_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdrover/v1/maintenance.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/job.proto\x1a\x14drover/v1/meta.proto\x1a\x1egoogle/protobuf/duration.proto\"\x9a\x01\n" +
+	"\x1bdrover/v1/maintenance.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/job.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/mobility.proto\x1a\x1egoogle/protobuf/duration.proto\"\x9a\x01\n" +
 	"\x05Drain\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12(\n" +
 	"\x04spec\x18\x02 \x01(\v2\x14.drover.v1.DrainSpecR\x04spec\x12,\n" +
@@ -714,11 +714,12 @@ const file_drover_v1_maintenance_proto_rawDesc = "" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestIdB\f\n" +
 	"\x03job\x12\x05\xbaH\x02\b\x01\"A\n" +
 	"\x11CancelJobResponse\x12,\n" +
-	"\x06status\x18\x01 \x01(\v2\x14.drover.v1.JobStatusR\x06status2\xe0\x01\n" +
+	"\x06status\x18\x01 \x01(\v2\x14.drover.v1.JobStatusR\x06status2\xbe\x02\n" +
 	"\x12MaintenanceService\x12:\n" +
 	"\x05Drain\x12\x17.drover.v1.DrainRequest\x1a\x18.drover.v1.DrainResponse\x12F\n" +
 	"\tRebalance\x12\x1b.drover.v1.RebalanceRequest\x1a\x1c.drover.v1.RebalanceResponse\x12F\n" +
-	"\tCancelJob\x12\x1b.drover.v1.CancelJobRequest\x1a\x1c.drover.v1.CancelJobResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\tCancelJob\x12\x1b.drover.v1.CancelJobRequest\x1a\x1c.drover.v1.CancelJobResponse\x12\\\n" +
+	"\x0eSurveyMobility\x12 .drover.v1.SurveyMobilityRequest\x1a!.drover.v1.SurveyMobilityResponse\"\x03\x90\x02\x010\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_maintenance_proto_rawDescOnce sync.Once
@@ -734,20 +735,22 @@ func file_drover_v1_maintenance_proto_rawDescGZIP() []byte {
 
 var file_drover_v1_maintenance_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_drover_v1_maintenance_proto_goTypes = []any{
-	(*Drain)(nil),               // 0: drover.v1.Drain
-	(*DrainSpec)(nil),           // 1: drover.v1.DrainSpec
-	(*Rebalance)(nil),           // 2: drover.v1.Rebalance
-	(*RebalanceSpec)(nil),       // 3: drover.v1.RebalanceSpec
-	(*DrainRequest)(nil),        // 4: drover.v1.DrainRequest
-	(*DrainResponse)(nil),       // 5: drover.v1.DrainResponse
-	(*RebalanceRequest)(nil),    // 6: drover.v1.RebalanceRequest
-	(*RebalanceResponse)(nil),   // 7: drover.v1.RebalanceResponse
-	(*CancelJobRequest)(nil),    // 8: drover.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),   // 9: drover.v1.CancelJobResponse
-	(*ObjectMeta)(nil),          // 10: drover.v1.ObjectMeta
-	(*JobStatus)(nil),           // 11: drover.v1.JobStatus
-	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
-	(*Plan)(nil),                // 13: drover.v1.Plan
+	(*Drain)(nil),                  // 0: drover.v1.Drain
+	(*DrainSpec)(nil),              // 1: drover.v1.DrainSpec
+	(*Rebalance)(nil),              // 2: drover.v1.Rebalance
+	(*RebalanceSpec)(nil),          // 3: drover.v1.RebalanceSpec
+	(*DrainRequest)(nil),           // 4: drover.v1.DrainRequest
+	(*DrainResponse)(nil),          // 5: drover.v1.DrainResponse
+	(*RebalanceRequest)(nil),       // 6: drover.v1.RebalanceRequest
+	(*RebalanceResponse)(nil),      // 7: drover.v1.RebalanceResponse
+	(*CancelJobRequest)(nil),       // 8: drover.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),      // 9: drover.v1.CancelJobResponse
+	(*ObjectMeta)(nil),             // 10: drover.v1.ObjectMeta
+	(*JobStatus)(nil),              // 11: drover.v1.JobStatus
+	(*durationpb.Duration)(nil),    // 12: google.protobuf.Duration
+	(*Plan)(nil),                   // 13: drover.v1.Plan
+	(*SurveyMobilityRequest)(nil),  // 14: drover.v1.SurveyMobilityRequest
+	(*SurveyMobilityResponse)(nil), // 15: drover.v1.SurveyMobilityResponse
 }
 var file_drover_v1_maintenance_proto_depIdxs = []int32{
 	10, // 0: drover.v1.Drain.metadata:type_name -> drover.v1.ObjectMeta
@@ -767,11 +770,13 @@ var file_drover_v1_maintenance_proto_depIdxs = []int32{
 	4,  // 14: drover.v1.MaintenanceService.Drain:input_type -> drover.v1.DrainRequest
 	6,  // 15: drover.v1.MaintenanceService.Rebalance:input_type -> drover.v1.RebalanceRequest
 	8,  // 16: drover.v1.MaintenanceService.CancelJob:input_type -> drover.v1.CancelJobRequest
-	5,  // 17: drover.v1.MaintenanceService.Drain:output_type -> drover.v1.DrainResponse
-	7,  // 18: drover.v1.MaintenanceService.Rebalance:output_type -> drover.v1.RebalanceResponse
-	9,  // 19: drover.v1.MaintenanceService.CancelJob:output_type -> drover.v1.CancelJobResponse
-	17, // [17:20] is the sub-list for method output_type
-	14, // [14:17] is the sub-list for method input_type
+	14, // 17: drover.v1.MaintenanceService.SurveyMobility:input_type -> drover.v1.SurveyMobilityRequest
+	5,  // 18: drover.v1.MaintenanceService.Drain:output_type -> drover.v1.DrainResponse
+	7,  // 19: drover.v1.MaintenanceService.Rebalance:output_type -> drover.v1.RebalanceResponse
+	9,  // 20: drover.v1.MaintenanceService.CancelJob:output_type -> drover.v1.CancelJobResponse
+	15, // 21: drover.v1.MaintenanceService.SurveyMobility:output_type -> drover.v1.SurveyMobilityResponse
+	18, // [18:22] is the sub-list for method output_type
+	14, // [14:18] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -784,6 +789,7 @@ func file_drover_v1_maintenance_proto_init() {
 	}
 	file_drover_v1_job_proto_init()
 	file_drover_v1_meta_proto_init()
+	file_drover_v1_mobility_proto_init()
 	file_drover_v1_maintenance_proto_msgTypes[3].OneofWrappers = []any{}
 	file_drover_v1_maintenance_proto_msgTypes[8].OneofWrappers = []any{
 		(*CancelJobRequest_Drain)(nil),

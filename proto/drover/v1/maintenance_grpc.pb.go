@@ -19,9 +19,10 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	MaintenanceService_Drain_FullMethodName     = "/drover.v1.MaintenanceService/Drain"
-	MaintenanceService_Rebalance_FullMethodName = "/drover.v1.MaintenanceService/Rebalance"
-	MaintenanceService_CancelJob_FullMethodName = "/drover.v1.MaintenanceService/CancelJob"
+	MaintenanceService_Drain_FullMethodName          = "/drover.v1.MaintenanceService/Drain"
+	MaintenanceService_Rebalance_FullMethodName      = "/drover.v1.MaintenanceService/Rebalance"
+	MaintenanceService_CancelJob_FullMethodName      = "/drover.v1.MaintenanceService/CancelJob"
+	MaintenanceService_SurveyMobility_FullMethodName = "/drover.v1.MaintenanceService/SurveyMobility"
 )
 
 // MaintenanceServiceClient is the client API for MaintenanceService service.
@@ -39,6 +40,8 @@ type MaintenanceServiceClient interface {
 	// CancelJob drops a job's waiting steps and aborts its migrations. The job is Cancelled once the
 	// steps under way are over. A drained host stays cordoned.
 	CancelJob(ctx context.Context, in *CancelJobRequest, opts ...grpc.CallOption) (*CancelJobResponse, error)
+	// SurveyMobility counts the hosts that each running VM could migrate to, and says why one has none.
+	SurveyMobility(ctx context.Context, in *SurveyMobilityRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyMobilityResponse], error)
 }
 
 type maintenanceServiceClient struct {
@@ -79,6 +82,25 @@ func (c *maintenanceServiceClient) CancelJob(ctx context.Context, in *CancelJobR
 	return out, nil
 }
 
+func (c *maintenanceServiceClient) SurveyMobility(ctx context.Context, in *SurveyMobilityRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyMobilityResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &MaintenanceService_ServiceDesc.Streams[0], MaintenanceService_SurveyMobility_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[SurveyMobilityRequest, SurveyMobilityResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MaintenanceService_SurveyMobilityClient = grpc.ServerStreamingClient[SurveyMobilityResponse]
+
 // MaintenanceServiceServer is the server API for MaintenanceService service.
 // All implementations must embed UnimplementedMaintenanceServiceServer
 // for forward compatibility.
@@ -94,6 +116,8 @@ type MaintenanceServiceServer interface {
 	// CancelJob drops a job's waiting steps and aborts its migrations. The job is Cancelled once the
 	// steps under way are over. A drained host stays cordoned.
 	CancelJob(context.Context, *CancelJobRequest) (*CancelJobResponse, error)
+	// SurveyMobility counts the hosts that each running VM could migrate to, and says why one has none.
+	SurveyMobility(*SurveyMobilityRequest, grpc.ServerStreamingServer[SurveyMobilityResponse]) error
 	mustEmbedUnimplementedMaintenanceServiceServer()
 }
 
@@ -112,6 +136,9 @@ func (UnimplementedMaintenanceServiceServer) Rebalance(context.Context, *Rebalan
 }
 func (UnimplementedMaintenanceServiceServer) CancelJob(context.Context, *CancelJobRequest) (*CancelJobResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CancelJob not implemented")
+}
+func (UnimplementedMaintenanceServiceServer) SurveyMobility(*SurveyMobilityRequest, grpc.ServerStreamingServer[SurveyMobilityResponse]) error {
+	return status.Error(codes.Unimplemented, "method SurveyMobility not implemented")
 }
 func (UnimplementedMaintenanceServiceServer) mustEmbedUnimplementedMaintenanceServiceServer() {}
 func (UnimplementedMaintenanceServiceServer) testEmbeddedByValue()                            {}
@@ -188,6 +215,17 @@ func _MaintenanceService_CancelJob_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MaintenanceService_SurveyMobility_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(SurveyMobilityRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MaintenanceServiceServer).SurveyMobility(m, &grpc.GenericServerStream[SurveyMobilityRequest, SurveyMobilityResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MaintenanceService_SurveyMobilityServer = grpc.ServerStreamingServer[SurveyMobilityResponse]
+
 // MaintenanceService_ServiceDesc is the grpc.ServiceDesc for MaintenanceService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -208,6 +246,12 @@ var MaintenanceService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _MaintenanceService_CancelJob_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "SurveyMobility",
+			Handler:       _MaintenanceService_SurveyMobility_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "drover/v1/maintenance.proto",
 }

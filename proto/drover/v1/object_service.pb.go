@@ -153,7 +153,9 @@ type ApplyRequest struct {
 	// Makes a retry safe. UNAVAILABLE and DEADLINE_EXCEEDED leave it open whether a change was made;
 	// sent again with the same ID, it is made at most once, and the answer holds the objects as they
 	// are by then. Use a UUID. The latest ten thousand IDs that changed something are remembered.
-	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Refuse the request, as IN_USE, if any of the objects exists.
+	CreateOnly    bool `protobuf:"varint,4,opt,name=create_only,json=createOnly,proto3" json:"create_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,6 +209,13 @@ func (x *ApplyRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *ApplyRequest) GetCreateOnly() bool {
+	if x != nil {
+		return x.CreateOnly
+	}
+	return false
 }
 
 // ApplyResponse says what became of each object.
@@ -1013,12 +1022,14 @@ var File_drover_v1_object_service_proto protoreflect.FileDescriptor
 
 const file_drover_v1_object_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1edrover/v1/object_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x16drover/v1/object.proto\x1a\x18drover/v1/spelling.proto\"\x87\x01\n" +
+	"\x1edrover/v1/object_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x16drover/v1/object.proto\x1a\x18drover/v1/spelling.proto\"\xa8\x01\n" +
 	"\fApplyRequest\x125\n" +
 	"\aobjects\x18\x01 \x03(\v2\x11.drover.v1.ObjectB\b\xbaH\x05\x92\x01\x02\b\x01R\aobjects\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12'\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"=\n" +
+	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12\x1f\n" +
+	"\vcreate_only\x18\x04 \x01(\bR\n" +
+	"createOnly\"=\n" +
 	"\rApplyResponse\x12,\n" +
 	"\aresults\x18\x01 \x03(\v2\x12.drover.v1.AppliedR\aresults\"{\n" +
 	"\aApplied\x12)\n" +

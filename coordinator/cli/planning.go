@@ -13,7 +13,6 @@ import (
 	"github.com/drover-kvm/drover/pkg/cpu/cpuxml"
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -85,7 +84,7 @@ func checkSubject(cluster state.Description, documents []manifest.Document, name
 	}
 	s, err := cluster.State()
 	if err == nil {
-		err = locate(documents[i], append(s.Dangling(s.VM(name)), validate.CPUNames(s.VM(name).GetSpec().GetCpu(), s.Catalogs(), s.ReportedFeatures())...))
+		err = locate(documents[i], append(s.Dangling(s.VM(name)), s.UnknownCPUNames(s.VM(name).GetSpec().GetCpu())...))
 	}
 	if err != nil {
 		return wrongCall{err}
@@ -120,21 +119,4 @@ func (p *planning) checkDryRun(dryRun bool) error {
 		return wrongf("--from needs --dry-run, as a file has no guests to move")
 	}
 	return nil
-}
-
-// listAll leaves out the migrations and jobs that are over, as they say nothing of the cluster today.
-func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, error) {
-	c, err := a.connect()
-	if err != nil {
-		return nil, err
-	}
-	var all []object.Typed
-	for _, kind := range state.Kinds() {
-		objects, err := c.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: selector})
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, objects...)
-	}
-	return slices.DeleteFunc(all, object.Over), nil
 }

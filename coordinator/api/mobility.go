@@ -1,0 +1,32 @@
+package api
+
+import (
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/planner"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// SurveyMobility works on a state that has been committed, and so holds up no turn.
+func (m maintenance) SurveyMobility(request *droverv1.SurveyMobilityRequest, out droverv1.MaintenanceService_SurveyMobilityServer) error {
+	return routeStream(m.router, request, out, func(term *leader.Term, send func(*droverv1.SurveyMobilityResponse) error) error {
+		s, err := term.Read()
+		if err != nil {
+			return err
+		}
+		survey, err := planner.Survey(s, s, request)
+		if err != nil {
+			return err
+		}
+		if err := send(&droverv1.SurveyMobilityResponse{First: true}); err != nil {
+			return err
+		}
+		for part := range slices.Chunk(survey, maxPageSize) {
+			if err := send(&droverv1.SurveyMobilityResponse{Vms: part}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,86 @@
+package state
+
+import (
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// claims yields what only one VM may have, in the words of an error message.
+func claims(vm *droverv1.VirtualMachine) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, spec := range []*droverv1.VirtualMachineSpec{vm.GetSpec(), vm.GetStatus().GetRunningSpec()} {
+			if slices.ContainsFunc(claimsOf(spec), func(claim string) bool { return !yield(claim) }) {
+				return
+			}
+		}
+	}
+}
+
+func claimsOf(spec *droverv1.VirtualMachineSpec) (claims []string) {
+	for _, disk := range object.Written(spec) {
+		claims = append(claims, "volume "+disk.GetPool()+"/"+disk.GetVolume())
+	}
+	for _, nic := range spec.GetInterfaces() {
+		if nic.GetMac() != "" {
+			claims = append(claims, macClaim(nic.GetMac()))
+		}
+	}
+	for _, address := range spec.GetPciDevices() {
+		claims = append(claims, "PCI device "+strings.ToLower(address)+" of "+spec.GetNodeSelector()[HostnameLabel])
+	}
+	return claims
+}
+
+func macClaim(mac string) string { return "MAC address " + mac }
+
+// Claims returns what a VM would have that no other may.
+func Claims(vm *droverv1.VirtualMachine) []string { return claimsOf(vm.GetSpec()) }
+
+// HasMAC reports whether a VM has a MAC address.
+func (s *State) HasMAC(mac string) bool { return get(&s.index.claims, macClaim(mac)) != "" }
+
+// Rivals returns the VMs that have the name of one, or anything that it would claim.
+func (s *State) Rivals(vm *droverv1.VirtualMachine) (rivals []*droverv1.VirtualMachine) {
+	names := []string{vm.GetMetadata().GetName()}
+	for claim := range claims(vm) {
+		names = append(names, get(&s.index.claims, claim))
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if rival := s.VM(name); rival != nil {
+			rivals = append(rivals, rival)
+		}
+	}
+	return rivals
+}
+
+func (s *State) checkClaims(changes []Change) error {
+	// owners overrides the index with what the changes do: "" for a claim that is given up.
+	owners := map[string]string{}
+	for _, change := range changes {
+		vm, _ := change.Before.(*droverv1.VirtualMachine)
+		for claim := range claims(vm) {
+			owners[claim] = ""
+		}
+	}
+	for _, change := range changes {
+		vm, _ := change.After.(*droverv1.VirtualMachine)
+		name := vm.GetMetadata().GetName()
+		for claim := range claims(vm) {
+			owner, changed := owners[claim]
+			if !changed {
+				owner = get(&s.index.claims, claim)
+			}
+			if owner != "" && owner != name {
+				return apierror.New(apierror.InUse, "VM %s cannot have %s, which belongs to VM %s", name, claim, owner)
+			}
+			owners[claim] = name
+		}
+	}
+	return nil
+}
