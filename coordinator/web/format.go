@@ -8,7 +8,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -25,10 +24,11 @@ func (d *Dashboard) functions() template.FuncMap {
 		"count": func(n int, noun string) string {
 			return strings.Replace(spelling.Count(n, noun), fmt.Sprint(n), number(n), 1)
 		},
+		"vcpus":   func(n uint32) string { return spelling.Count(int(n), "vCPU") },
 		"number":  number,
 		"some":    spelling.Some,
 		"bytes":   humanize.IBytes,
-		"lasted":  func(d *durationpb.Duration) string { return lasted(d.AsDuration()) },
+		"lasted":  lasted,
 		"ago":     func(t *timestamppb.Timestamp) string { return humanize.Time(t.AsTime()) },
 		"message": apierror.Message,
 	}

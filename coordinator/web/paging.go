@@ -12,6 +12,16 @@ type pager struct {
 	Previous, Next string
 }
 
+// In has the links lead to a section, for a list that is not at the top of its page.
+func (p pager) In(section string) pager {
+	for _, link := range []*string{&p.Previous, &p.Next} {
+		if *link != "" {
+			*link += "#" + section
+		}
+	}
+	return p
+}
+
 // paged returns the page of a list that a request asks for, or the nearest that there is.
 func paged[T any](r *http.Request, items []T, size int) ([]T, pager) {
 	last := max((len(items)+size-1)/size, 1)

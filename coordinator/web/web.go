@@ -67,14 +67,14 @@ func (d *Dashboard) Serve(ctx context.Context, listener net.Listener) error {
 
 func (d *Dashboard) routes() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /{$}", show(d, "fleet", d.fleetPage))
-	mux.Handle("GET /hosts/{name}", show(d, "host", d.hostPage))
-	mux.Handle("GET /hosts/{name}/drain", show(d, "plan", d.planPage))
-	mux.Handle("GET /vms", show(d, "vms", d.vmsPage))
-	mux.Handle("GET /vms/{name}", show(d, "vm", d.vmPage))
-	mux.Handle("GET /mobility", show(d, "mobility", d.mobilityPage))
-	mux.Handle("GET /migrations", show(d, "migrations", d.migrationsPage))
-	mux.Handle("GET /drains", show(d, "drains", d.drainsPage))
+	mux.Handle("GET /{$}", show(d, "Fleet", "fleet", d.fleetPage))
+	mux.Handle("GET /hosts/{name}", show(d, "Fleet", "host", d.hostPage))
+	mux.Handle("GET /hosts/{name}/drain", show(d, "Drains", "plan", d.planPage))
+	mux.Handle("GET /vms", show(d, "VMs", "vms", d.vmsPage))
+	mux.Handle("GET /vms/{name}", show(d, "VMs", "vm", d.vmPage))
+	mux.Handle("GET /mobility", show(d, "Mobility", "mobility", d.mobilityPage))
+	mux.Handle("GET /migrations", show(d, "Migrations", "migrations", d.migrationsPage))
+	mux.Handle("GET /drains", show(d, "Drains", "drains", d.drainsPage))
 	mux.Handle("POST /vms/{name}/migrate", d.act(d.migrate))
 	mux.Handle("POST /migrations/{name}/cancel", d.act(d.cancelMigration))
 	mux.Handle("POST /hosts/{name}/drain", d.act(d.drain))
@@ -90,8 +90,9 @@ func (d *Dashboard) routes() http.Handler {
 
 // frame is what every page has around its own.
 type frame struct {
-	Page string
-	User pki.Identity
+	// Page names the template, Section its entry in the navigation, and Subject the object that it is about.
+	Page, Section, Subject string
+	User                   pki.Identity
 	// Outage says why the mirror may be behind, and Since when it was last known not to be.
 	Outage error
 	Since  time.Time
@@ -101,7 +102,7 @@ type frame struct {
 }
 
 // show serves the template of a name with what build makes of the mirror.
-func show[Page any](d *Dashboard, name string, build func(*http.Request, *picture) (Page, error)) http.Handler {
+func show[Page any](d *Dashboard, section, name string, build func(*http.Request, *picture) (Page, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p, err := d.mirror.await(r.Context())
 		var page Page
@@ -112,7 +113,7 @@ func show[Page any](d *Dashboard, name string, build func(*http.Request, *pictur
 			d.fail(w, r, err)
 			return
 		}
-		render(d, w, http.StatusOK, frame{Page: name, Still: name == "plan"}, page)
+		render(d, w, http.StatusOK, frame{Page: name, Section: section, Subject: r.PathValue("name"), Still: name == "plan"}, page)
 	})
 }
 

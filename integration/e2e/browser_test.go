@@ -77,12 +77,18 @@ func (t tab) await(selector, pattern string) *rod.Element {
 	return element
 }
 
-// press focuses a link or a button, presses Enter, and waits for the next page.
-func (t tab) press(selector, pattern string) {
+// strike focuses an element and types a key.
+func (t tab) strike(selector, pattern string, key input.Key) {
 	t.Helper()
 	t.check(t.await(selector, pattern).Focus())
+	t.check(t.page.Keyboard.Type(key))
+}
+
+// press strikes Enter on a link or a button, and waits for the next page.
+func (t tab) press(selector, pattern string) {
+	t.Helper()
 	loaded := t.page.Context(t.ctx()).WaitNavigation(proto.PageLifecycleEventNameLoad)
-	t.check(t.page.Keyboard.Type(input.Enter))
+	t.strike(selector, pattern, input.Enter)
 	loaded()
 }
 

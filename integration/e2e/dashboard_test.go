@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-rod/rod/lib/input"
+
 	"github.com/drover-kvm/drover/integration/lab"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/pki"
@@ -95,6 +97,28 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		c.runsOn("db", "new")
 	})
 
+	c.part("a stop needs consent, and an uncordon undoes it", func(c cluster) {
+		page := browser.on(c)
+		db.Spec.EvictionStrategy = droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART
+		c.succeeded(c.tryApply(db))
+		page.press("#drain-new a", "^new$")
+		page.press("#plan", "Plan a drain")
+		page.await("form tr", `db[\s\S]*stop`)
+		page.shoot("consent")
+		page.strike("#confirm", "drain new", input.Enter)
+		page.await("label:has(#consent:focus:invalid)", "this stops db")
+		c.runsOn("db", "new")
+		page.strike("#consent", ".*", input.Space)
+		page.press("#confirm", "drain new")
+		page.await("#drain-new .title", "Succeeded")
+		c.shows("db", "", "new")
+		page.press("#drain-new a", "^new$")
+		page.press("#uncordon", "Uncordon")
+		c.await("db", "Running")
+		c.runsOn("db", "new")
+		page.press("nav a", "Drains")
+	})
+
 	c.part("an outage is shown, and so is its end", func(c cluster) {
 		page := browser.on(c)
 		c.kill(lab.Coordinator("c1"))
@@ -175,6 +199,7 @@ func TestWhoMayUseTheDashboard(t *testing.T) {
 		{"/hosts/" + host, http.StatusOK, ">web<", true},
 		{"/vms?phase=Pending", http.StatusOK, ">giant<", false},
 		{"/vms/web", http.StatusOK, "choice 1", true},
+		{"/vms/web", http.StatusOK, "<title>web · VMs · Drover<", true},
 		{"/vms/giant", http.StatusOK, "0 of 60 hosts", false},
 		{"/vms/wbe", http.StatusNotFound, "did you mean web", false},
 		{"/mobility", http.StatusOK, "other vendor", false},
