@@ -122,7 +122,7 @@ func (r Report) WriteText(w io.Writer) error {
 	return table.Flush()
 }
 
-func median(samples []time.Duration) time.Duration {
+func median[T time.Duration | float64](samples []T) T {
 	sorted := slices.Sorted(slices.Values(samples))
 	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
 }

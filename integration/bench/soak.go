@@ -14,13 +14,17 @@ import (
 	"github.com/drover-kvm/drover/integration/fleet"
 	"github.com/drover-kvm/drover/integration/lab"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/client"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 const (
 	churners = 4
-	// These say how often each happens in a soak of any length.
-	soakSamples, soakDrains, soakElections = 60, 120, 20
+	// samples is how many are taken in a soak of any length.
+	samples       = 60
+	drainInterval = 5 * time.Second
+	// A short soak has a few changes of leader too.
+	electionInterval, leastElections = 30 * time.Second, 2
 )
 
 // soak is a cluster under steady load.
@@ -56,9 +60,9 @@ func measureSoak(ctx context.Context, r *run) error {
 		}
 		laggards := &laggards{rig: g}
 		defer laggards.close()
-		repeat(r.Duration/soakDrains, s.drain)
-		repeat(r.Duration/soakElections, func(ctx context.Context, i int) error { return errors.Join(s.elect(ctx), laggards.renew(ctx, i)) })
-		repeat(r.Duration/soakSamples, func(ctx context.Context, _ int) error { return s.sample(ctx) })
+		repeat(min(drainInterval, r.Duration/2), s.drain)
+		repeat(min(electionInterval, r.Duration/leastElections), func(ctx context.Context, i int) error { return errors.Join(s.elect(ctx), laggards.renew(ctx, i)) })
+		repeat(r.Duration/samples, func(ctx context.Context, _ int) error { return s.sample(ctx) })
 		if err := group.Wait(); err != nil {
 			return err
 		}
@@ -66,7 +70,8 @@ func measureSoak(ctx context.Context, r *run) error {
 	})
 }
 
-// replace deletes the oldest of a worker's VMs, and creates another.
+// replace deletes the oldest of a worker's VMs, creates another, and waits for that to run. Without the
+// wait, the workers would leave the simulated hosts no CPU time for boots and migrations.
 func (s *soak) replace(ctx context.Context, worker, round int) error {
 	oldest := worker + churners*round
 	if _, err := s.client.Objects.Delete(ctx, &droverv1.DeleteRequest{Kind: droverv1.Kind_KIND_VIRTUAL_MACHINE, Name: vmName(oldest)}); err != nil {
@@ -76,12 +81,20 @@ func (s *soak) replace(ctx context.Context, worker, round int) error {
 		return errors.Join(sleep(ctx, pollInterval), s.replace(ctx, worker, round)) // it is migrating
 	}
 	each := (s.VMs - worker + churners - 1) / churners
-	took, err := timed(func() error { return s.apply(ctx, Plain.vm(oldest+churners*each)) })
+	vm := Plain.vm(oldest + churners*each)
+	took, err := timed(func() error { return s.apply(ctx, vm) })
+	if err != nil {
+		return err
+	}
 	s.replaced.Add(1)
 	for was := s.slowest.Load(); int64(took) > was && !s.slowest.CompareAndSwap(was, int64(took)); {
 		was = s.slowest.Load()
 	}
-	return err
+	name := vm.GetMetadata().GetName()
+	return until(ctx, name+" runs", pollInterval, func(ctx context.Context) (bool, error) {
+		vm, err := client.Get[*droverv1.VirtualMachine](ctx, s.client, name)
+		return vm.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING, err
+	})
 }
 
 func (s *soak) drain(ctx context.Context, round int) error {
@@ -124,12 +137,13 @@ func sizeMiB(dir string) (size float64) {
 }
 
 // sumUp compares the last third with the middle one. The first is left for logs and caches to fill.
+// It goes by medians, as a reading during a change of leader may be half as much again, or far less.
 func (s *soak) sumUp() error {
 	third := len(s.samples) / 3
 	if third == 0 {
 		return errors.New("the soak was too short for three readings")
 	}
-	s.add("created", "VMs created, and as many deleted", float64(s.replaced.Load()), number)
+	s.add("created", "VMs booted, and as many deleted", float64(s.replaced.Load()), number)
 	s.add("drains", "drains", float64(s.drained.Load()), number)
 	s.add("leaderChanges", "changes of leader", float64(s.elected.Load()), number)
 	s.add("slowestCreateMilliseconds", "the slowest create", inMilliseconds(time.Duration(s.slowest.Load())), milliseconds)
@@ -147,9 +161,10 @@ func (s *soak) sumUp() error {
 		for _, sample := range s.samples {
 			values = append(values, measure.of(sample))
 		}
-		middle, last := slices.Max(values[third:2*third]), slices.Max(values[2*third:])
-		s.add(measure.key+string(measure.unit), measure.label+", peak of the last third", last, measure.unit)
+		middle, last := median(values[third:2*third]), median(values[2*third:])
+		s.add(measure.key+string(measure.unit), measure.label+", median of the last third", last, measure.unit)
 		s.add(measure.key+"Growth", "to that of the middle third", last/middle, times).atMost(1.1)
+		s.add(measure.key+"Peak"+string(measure.unit), "its peak in the whole soak", slices.Max(values), measure.unit)
 	}
 	return nil
 }

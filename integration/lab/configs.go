@@ -64,11 +64,6 @@ func (l *Lab) configureAgent(host string) error {
 	})
 }
 
-func tlsIn(dir string) *configv1.TLS {
-	files := credentialsIn(dir)
-	return &configv1.TLS{Ca: files.CA, Cert: files.Cert, Key: files.Key}
-}
-
 func writeConfig(path string, config proto.Message) error {
 	text, err := manifest.YAML(config)
 	if err != nil {

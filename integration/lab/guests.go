@@ -1,13 +1,11 @@
 package lab
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-kvm/drover/integration/lab/guest"
-	"github.com/drover-kvm/drover/integration/lab/kernel"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -63,9 +60,6 @@ func WithMemory(quantity string) GuestOption {
 func WithLocalDisk() GuestOption {
 	return func(spec *droverv1.VirtualMachineSpec) { spec.Disks[0].Pool = LocalPool }
 }
-
-// LocalPoolDir returns the directory of a host's LocalPool.
-func (l *Lab) LocalPoolDir(host string) string { return l.dir.host(host, localPoolDir) }
 
 // Guest returns the manifest of a VM that boots the lab's guest, with a blank disk and an address of
 // its own. It does not create the VM.
@@ -143,35 +137,4 @@ func enrol(file *os.File, name string) (line int, err error) {
 	}
 	_, err = fmt.Fprintln(file, name)
 	return len(names), err
-}
-
-// stockPool puts the guest's kernel and initial RAM disk into the pool.
-func (l *Lab) stockPool(ctx context.Context, o Options) error {
-	source := kernel.Dir(o.KernelDir)
-	if source == "" {
-		if source = kernel.Dir(filepath.Join(o.BinDir, "lab-kernel")); !source.Complete() {
-			source = kernel.Dir(l.dir.path(kernelDir))
-		}
-	}
-	if !source.Complete() {
-		o.Log.Info("fetching the guest's kernel with apt")
-		if err := source.Fetch(ctx); err != nil {
-			return err
-		}
-	}
-	image, err := os.ReadFile(source.Image())
-	if err != nil {
-		return err
-	}
-	initrd, err := source.Initrd(filepath.Join(o.BinDir, guestProgram))
-	if err != nil {
-		return err
-	}
-	if err := os.Mkdir(l.PoolDir(), 0o755); err != nil {
-		return err
-	}
-	return errors.Join(
-		os.WriteFile(l.dir.path(poolDir, kernelVolume), image, 0o644),
-		os.WriteFile(l.dir.path(poolDir, initrdVolume), initrd, 0o644),
-	)
 }

@@ -110,9 +110,6 @@ func (l *Lab) Engine() string {
 // Admin names the files of a certificate with the admin role.
 func (l *Lab) Admin() pki.Files { return credentialsIn(l.dir.path(adminDir)) }
 
-// PoolDir is where the machine finds the volumes of the storage pool that all hosts share.
-func (l *Lab) PoolDir() string { return l.dir.path(poolDir) }
-
 // Env returns the variables, as KEY=VALUE, with which drover and drover-lab reach this lab.
 func (l *Lab) Env() []string {
 	admin := l.Admin()
@@ -136,3 +133,6 @@ func (l *Lab) Client() (*client.Client, error) {
 	}
 	return client.Dial(client.Config{Servers: l.Servers(), Credentials: credentials})
 }
+
+// StoreDir returns the directory of a coordinator's log and snapshots.
+func (l *Lab) StoreDir(coordinator string) string { return l.dir.coordinator(coordinator, "data") }

@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 
 	"github.com/drover-kvm/drover/integration/lab/supervisor"
-	"github.com/drover-kvm/drover/pkg/pki"
 )
 
 // What a lab keeps in its directory.
@@ -47,7 +46,3 @@ func (d layout) coordinator(name string, names ...string) string {
 }
 
 func (d layout) log(name string) string { return d.path(logsDir, name+".log") }
-
-func credentialsIn(dir string) pki.Files {
-	return pki.Files{CA: filepath.Join(dir, "ca.pem"), Cert: filepath.Join(dir, "cert.pem"), Key: filepath.Join(dir, "key.pem")}
-}

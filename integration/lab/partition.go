@@ -30,16 +30,23 @@ func (l *Lab) Cut(ctx context.Context, name string, others ...string) error {
 			script += fmt.Sprintf("; add rule %s %s ip %s %s drop", cutTable, hook.name, hook.field, l.Address(other))
 		}
 	}
-	_, err := l.Output(ctx, name, systemProgram("nft"), script)
-	return err
+	return l.nft(ctx, name, script)
 }
 
 // Heal undoes every Cut. A host that is killed forgets its own.
 func (l *Lab) Heal(ctx context.Context) error {
 	s, err := l.status(ctx)
 	for _, place := range slices.Concat(slices.DeleteFunc(l.Hosts(), func(host string) bool { return !s.hostUp(host) }), l.plan.Coordinators) {
-		_, errPlace := l.Output(ctx, place, systemProgram("nft"), "add table "+cutTable+"; delete table "+cutTable)
-		err = errors.Join(err, errPlace)
+		err = errors.Join(err, l.nft(ctx, place, "add table "+cutTable+"; delete table "+cutTable))
 	}
+	return err
+}
+
+func (l *Lab) nft(ctx context.Context, place, script string) error {
+	program := systemProgram("nft")
+	if program == "" && !l.Simulated() { // Output refuses a simulated lab, which no package would mend.
+		return fmt.Errorf("cannot change the links of %s: nft is missing; run: apt-get install nftables", place)
+	}
+	_, err := l.Output(ctx, place, program, script)
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/drover-kvm/drover/integration/lab/supervisor"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -55,6 +56,16 @@ func (l *Lab) watch(ctx context.Context, what string, attempt func(context.Conte
 		}
 		return attempt(ctx, s)
 	})
+}
+
+// withClient is for one attempt of a poll, which it ends if there can be no client.
+func (l *Lab) withClient(calls func(*client.Client) error) error {
+	c, err := l.Client()
+	if err != nil {
+		return hopeless{err}
+	}
+	defer func() { _ = c.Close() }()
+	return calls(c)
 }
 
 // awaitReady returns once each daemon is as ready as it can be, given those that are down.
@@ -141,12 +152,11 @@ func (l *Lab) awaitMissed(ctx context.Context, name string) error {
 
 // hostStatus returns nil for a host that the cluster has not heard of.
 func (l *Lab) hostStatus(ctx context.Context, name string) (*droverv1.HostStatus, error) {
-	c, err := l.Client()
-	if err != nil {
-		return nil, hopeless{err}
-	}
-	defer func() { _ = c.Close() }()
-	host, err := client.Get[*droverv1.Host](ctx, c, name)
+	var host *droverv1.Host
+	err := l.withClient(func(c *client.Client) (err error) {
+		host, err = client.Get[*droverv1.Host](ctx, c, name)
+		return err
+	})
 	if apierror.Reason(err) == apierror.NotFound {
 		return nil, nil
 	}
@@ -160,16 +170,32 @@ func (l *Lab) Leader(ctx context.Context) (string, error) {
 		if !s.quorum {
 			return hopeless{errors.New("too few coordinators are running to have a leader; revive some")}
 		}
-		c, err := l.Client()
-		if err != nil {
-			return hopeless{err}
-		}
-		defer func() { _ = c.Close() }()
-		cluster, err := c.Cluster.GetStatus(ctx, &droverv1.GetStatusRequest{})
-		if leader = cluster.GetLeader(); err == nil && !s.running(Coordinator(leader)) {
-			return fmt.Errorf("the cluster names %q, which is not running", leader)
+		return l.withClient(func(c *client.Client) error {
+			cluster, err := c.Cluster.GetStatus(ctx, &droverv1.GetStatusRequest{})
+			if leader = cluster.GetLeader(); err == nil && !s.running(Coordinator(leader)) {
+				return fmt.Errorf("the cluster names %q, which is not running", leader)
+			}
+			return err
+		})
+	})
+	return leader, err
+}
+
+func (l *Lab) fleetReady(ctx context.Context) error {
+	return l.withClient(func(c *client.Client) error {
+		name, err := First(ctx, c, droverv1.Kind_KIND_HOST, "status.phase!=Ready")
+		if err == nil && name != "" {
+			return fmt.Errorf("host %s is not Ready", name)
 		}
 		return err
 	})
-	return leader, err
+}
+
+// First returns the name of the first object that a field selector picks, or "".
+func First(ctx context.Context, c *client.Client, kind droverv1.Kind, selector string) (string, error) {
+	page, err := c.Objects.List(ctx, &droverv1.ListRequest{Kind: kind, FieldSelector: selector, PageSize: 1})
+	if len(page.GetObjects()) == 0 {
+		return "", err
+	}
+	return object.Unwrap(page.GetObjects()[0]).GetMetadata().GetName(), nil
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -16,9 +14,7 @@ import (
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/integration/fleet"
 	"github.com/drover-kvm/drover/integration/lab/supervisor"
-	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/pki"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -57,25 +53,6 @@ func (l *Lab) MetricsURL(coordinator string) string {
 	return "http://" + l.loopback(coordinator, metricsOffset)
 }
 
-// FreePorts returns the first of a row of ports on 127.0.0.1 that nothing listens on. They lie below
-// those that Linux gives to connections, so one that is closed for a restart is still free afterwards.
-func FreePorts(count int) (first uint16, err error) {
-	const least, most, tries = 10_000, 32_000, 100
-	for range tries {
-		first, err = uint16(least+rand.N(most-least)), nil
-		for i := 0; i < count && err == nil; i++ {
-			var listener net.Listener
-			if listener, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", int(first)+i)); err == nil {
-				err = listener.Close()
-			}
-		}
-		if err == nil {
-			return first, nil
-		}
-	}
-	return 0, fmt.Errorf("find free ports: %w", err)
-}
-
 func (l *Lab) planSimulated(o Options) (err error) {
 	if err := checkPrograms(o.BinDir, labProgram, coordinatorProgram); err != nil {
 		return err
@@ -107,9 +84,6 @@ func (l *Lab) configureSimulated(name string) *configv1.Coordinator {
 	}
 	return config
 }
-
-// StoreDir returns the directory of a coordinator's log and snapshots.
-func (l *Lab) StoreDir(coordinator string) string { return l.dir.coordinator(coordinator, "data") }
 
 func (l *Lab) spawnSimulated(ctx context.Context, t Target) error {
 	command := []string{filepath.Join(l.plan.BinDir, coordinatorProgram), "--config", l.dir.coordinator(t.name, coordinatorConfig)}
@@ -156,38 +130,6 @@ func (l *Lab) labelZones(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func (l *Lab) fleetReady(ctx context.Context) error {
-	c, err := l.Client()
-	if err != nil {
-		return hopeless{err}
-	}
-	defer func() { _ = c.Close() }()
-	name, err := First(ctx, c, droverv1.Kind_KIND_HOST, "status.phase!=Ready")
-	if err == nil && name != "" {
-		return fmt.Errorf("host %s is not Ready", name)
-	}
-	return err
-}
-
-// First returns the name of the first object that a field selector picks, or "".
-func First(ctx context.Context, c *client.Client, kind droverv1.Kind, selector string) (string, error) {
-	page, err := c.Objects.List(ctx, &droverv1.ListRequest{Kind: kind, FieldSelector: selector, PageSize: 1})
-	if len(page.GetObjects()) == 0 {
-		return "", err
-	}
-	return object.Unwrap(page.GetObjects()[0]).GetMetadata().GetName(), nil
-}
-
-// Authority returns what has signed the lab's certificates.
-func (l *Lab) Authority() (*pki.Authority, error) {
-	cert, errCert := os.ReadFile(l.Admin().CA)
-	key, errKey := os.ReadFile(l.dir.coordinator(l.plan.Coordinators[0], authorityKeyFile))
-	if err := errors.Join(errCert, errKey); err != nil {
-		return nil, err
-	}
-	return pki.ParseAuthority(cert, key)
 }
 
 // RunFleet is the life of the process that holds a simulated lab's hosts.

@@ -101,18 +101,6 @@ func (l *Lab) furnish(ctx context.Context, o Options) error {
 	return nil
 }
 
-// issue makes dir and puts the credentials of id in it.
-func issue(authority *pki.Authority, id pki.Identity, dir string) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	pem, err := authority.Issue(id)
-	if err != nil {
-		return err
-	}
-	return pem.Write(credentialsIn(dir))
-}
-
 func (l *Lab) launch(ctx context.Context, o Options, c *claim) error {
 	o.Log.Info("starting", "hosts", len(l.plan.Hosts), "coordinators", len(l.plan.Coordinators), "guests", l.Engine())
 	launched := time.Now()

@@ -34,15 +34,19 @@ func demoCommand() *cobra.Command {
 			}
 			began := time.Now()
 			l, err := lab.Up(cmd.Context(), options)
+			var errDown error
 			if err == nil {
 				if err = demo.Run(cmd.Context(), l, filepath.Join(filepath.Dir(self), "drover"), cmd.OutOrStdout()); err != nil && cmd.Context().Err() == nil {
 					cmd.PrintErrln(l.LogTails(15))
 				}
-				err = errors.Join(err, l.Down())
+				errDown = l.Down()
 			}
-			if err = errors.Join(err, os.RemoveAll(options.Dir)); cmd.Context().Err() != nil {
+			switch errDown = errors.Join(errDown, os.RemoveAll(options.Dir)); {
+			case errDown != nil:
+				return errors.Join(err, errDown)
+			case cmd.Context().Err() != nil:
 				return errors.New("interrupted; the lab has been removed")
-			} else if err != nil {
+			case err != nil:
 				return err
 			}
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "\nDone in %s, and the lab is removed. To explore one yourself: make lab\n", time.Since(began).Round(time.Second))

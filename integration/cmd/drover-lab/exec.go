@@ -29,11 +29,7 @@ PLACE is a host, where virsh works; a coordinator; or net, from which guests are
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			l, err := lab.Open(*dir)
-			if err != nil {
-				return err
-			}
+		RunE: onLab(dir, func(l *lab.Lab, cmd *cobra.Command, args []string) error {
 			child := exec.CommandContext(cmd.Context(), args[1], args[2:]...)
 			child.Stdin, child.Stdout, child.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
 			child.Cancel = func() error { return child.Process.Signal(syscall.SIGTERM) }
@@ -48,6 +44,6 @@ PLACE is a host, where virsh works; a coordinator; or net, from which guests are
 				return exitStatus(128 + status.Signal()) // As a shell reports it.
 			}
 			return exitStatus(child.ProcessState.ExitCode())
-		},
+		}),
 	}
 }

@@ -85,13 +85,9 @@ func cutCommand(dir *string) *cobra.Command {
 		Long:    "Drop every packet between a host or coordinator and some others, or all of them. Guests stay reachable.",
 		Example: "  drover-lab cut new\n  drover-lab cut new c1 c2 c3",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			l, err := lab.Open(*dir)
-			if err != nil {
-				return err
-			}
+		RunE: onLab(dir, func(l *lab.Lab, cmd *cobra.Command, args []string) error {
 			return l.Cut(cmd.Context(), args[0], args[1:]...)
-		},
+		}),
 	}
 }
 
@@ -100,12 +96,8 @@ func healCommand(dir *string) *cobra.Command {
 		Use:   "heal",
 		Short: "Undo every cut",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			l, err := lab.Open(*dir)
-			if err != nil {
-				return err
-			}
+		RunE: onLab(dir, func(l *lab.Lab, cmd *cobra.Command, _ []string) error {
 			return l.Heal(cmd.Context())
-		},
+		}),
 	}
 }

@@ -9,59 +9,27 @@ import (
 	"github.com/drover-kvm/drover/integration/lab/place"
 )
 
-// A lab runs these commands itself, so that it needs no further programs.
-
-func superviseCommand(dir *string) *cobra.Command {
+// hiddenCommands are those that a lab runs itself, so that it needs no further programs.
+func hiddenCommands(dir *string) []*cobra.Command {
 	var lifetime time.Duration
-	cmd := &cobra.Command{
-		Use:    lab.SuperviseCommand,
-		Hidden: true,
-		Args:   cobra.NoArgs,
-		RunE:   func(cmd *cobra.Command, _ []string) error { return lab.Supervise(cmd.Context(), *dir, lifetime) },
-	}
-	cmd.Flags().DurationVar(&lifetime, "lifetime", 0, "")
-	return cmd
-}
-
-func fleetCommand(dir *string) *cobra.Command {
-	return &cobra.Command{
-		Use:    lab.FleetCommand,
-		Hidden: true,
-		Args:   cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			l, err := lab.Open(*dir)
-			if err != nil {
-				return err
-			}
-			return l.RunFleet(cmd.Context())
-		},
+	supervise := hidden(lab.SuperviseCommand, func(cmd *cobra.Command, _ []string) error { return lab.Supervise(cmd.Context(), *dir, lifetime) })
+	supervise.Flags().DurationVar(&lifetime, "lifetime", 0, "")
+	return []*cobra.Command{
+		supervise,
+		hidden(lab.InitCommand, func(*cobra.Command, []string) error { return place.Init() }),
+		hidden(lab.FleetCommand, onLab(dir, func(l *lab.Lab, cmd *cobra.Command, _ []string) error { return l.RunFleet(cmd.Context()) })),
+		hidden(lab.FenceCommand, onLab(dir, runFenceAgent)),
 	}
 }
 
-func initCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:    lab.InitCommand,
-		Hidden: true,
-		Args:   cobra.NoArgs,
-		RunE:   func(*cobra.Command, []string) error { return place.Init() },
-	}
+func hidden(name string, run func(*cobra.Command, []string) error) *cobra.Command {
+	return &cobra.Command{Use: name, Hidden: true, Args: cobra.NoArgs, RunE: run}
 }
 
-func fenceAgentCommand(dir *string) *cobra.Command {
-	return &cobra.Command{
-		Use:    lab.FenceCommand,
-		Hidden: true,
-		Args:   cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			l, err := lab.Open(*dir)
-			if err != nil {
-				return err
-			}
-			status, err := l.FenceAgent(cmd.Context(), cmd.InOrStdin())
-			if err == nil && status != 0 {
-				err = exitStatus(status)
-			}
-			return err
-		},
+func runFenceAgent(l *lab.Lab, cmd *cobra.Command, _ []string) error {
+	status, err := l.FenceAgent(cmd.Context(), cmd.InOrStdin())
+	if err == nil && status != 0 {
+		err = exitStatus(status)
 	}
+	return err
 }

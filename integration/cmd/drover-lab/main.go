@@ -10,11 +10,11 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
-	"github.com/drover-kvm/drover/pkg/version"
-
 	"github.com/drover-kvm/drover/integration/lab"
+	"github.com/drover-kvm/drover/pkg/version"
 )
 
 func main() {
@@ -43,14 +43,22 @@ func rootCommand() *cobra.Command {
 		reviveCommand(dir),
 		cutCommand(dir),
 		healCommand(dir),
-		fenceAgentCommand(dir),
 		kernelCommand(dir),
 		benchCommand(),
-		superviseCommand(dir),
-		fleetCommand(dir),
-		initCommand(),
 	)
+	root.AddCommand(hiddenCommands(dir)...)
 	return root
+}
+
+// onLab opens the lab for a command that needs one.
+func onLab(dir *string, run func(*lab.Lab, *cobra.Command, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		l, err := lab.Open(*dir)
+		if err != nil {
+			return err
+		}
+		return run(l, cmd, args)
+	}
 }
 
 // exitStatus ends the program with that status, and without a message.
@@ -84,4 +92,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return 2
 	}
 	return 1
+}
+
+func progress(cmd *cobra.Command) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Output: cmd.ErrOrStderr(), DisableTime: true})
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/integration/lab"
@@ -71,8 +70,4 @@ func downCommand(dir *string) *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(*cobra.Command, []string) error { return lab.Down(*dir) },
 	}
-}
-
-func progress(cmd *cobra.Command) hclog.Logger {
-	return hclog.New(&hclog.LoggerOptions{Output: cmd.ErrOrStderr(), DisableTime: true})
 }
