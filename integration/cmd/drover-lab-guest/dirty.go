@@ -17,6 +17,9 @@ const (
 	// headroom is the memory that a working set must leave to the rest of the guest.
 	headroom = 8 << 20
 	tick     = 10 * time.Millisecond
+	// stall is the longest wait for a CPU that is made up for. Pages are so cheap to dirty that a fast
+	// CPU could do a second's worth in the 10 ms that QEMU's throttle leaves it, and never be slowed.
+	stall = 5 * tick
 )
 
 // dirtier writes to memory at a steady rate, to give a migration something to chase.
@@ -77,8 +80,10 @@ func (d *dirtier) scribble(ctx context.Context, memory []byte, rate int64) {
 	for ticks := time.Tick(tick); ctx.Err() == nil; {
 		<-ticks
 		now := time.Now()
-		// After a pause, one pass over the working set is all that a migration could notice.
-		owed = min(owed+now.Sub(previous).Seconds()*float64(rate), float64(len(memory)))
+		if elapsed := now.Sub(previous); elapsed <= stall {
+			// One pass over the working set is all that a migration could notice.
+			owed = min(owed+elapsed.Seconds()*float64(rate), float64(len(memory)))
+		}
 		previous = now
 		for ; owed >= pageSize; owed -= pageSize {
 			// One byte dirties the page. It stays odd because QEMU does not send pages of zeros.
