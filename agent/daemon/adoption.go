@@ -71,21 +71,23 @@ func (a *agent) networkOn(bridge string) string {
 	return ""
 }
 
-// claim completes an adoption. The definition that it removes stays on this host too, for a day when
-// there is no cluster to release the domain.
+// saveDefinition keeps one that is removed from libvirt, for a day when there is no cluster to release the domain.
+func (w *worker) saveDefinition(definition string) error {
+	dir := filepath.Join(w.config.DataDir, "adopted")
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, w.uid+".xml"), []byte(definition), 0o600)
+}
+
+// claim completes an adoption.
 func (w *worker) claim(ctx context.Context, vm *nodev1.Assignment) error {
 	mark, err := domain.Mark(vm)
 	if err != nil {
 		return err
 	}
 	defer w.stale.raise()
-	err = w.hypervisor.Claim(ctx, w.uid, mark, func(definition string) error {
-		dir := filepath.Join(w.config.DataDir, "adopted")
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return err
-		}
-		return os.WriteFile(filepath.Join(dir, w.uid+".xml"), []byte(definition), 0o600)
-	})
+	err = w.hypervisor.Claim(ctx, w.uid, mark, w.saveDefinition)
 	if errors.Is(err, hypervisor.ErrNoDomain) {
 		return nil // the next look reports that
 	}

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,43 +9,53 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // start boots a guest at most once for a generation. The domain is made paused, its CPU is checked,
 // the boot is written to the journal, and only then does it run. After a crash between any two of
 // those, the next step picks up from what the journal and libvirt show.
+//
+// The making is an attempt beside the worker, so the step that lets the guest run has read the
+// assignment afresh, however long the making took.
 func (w *worker) start(ctx context.Context, vm *nodev1.Assignment, instructed bool) (finding, error) {
 	boot, err := w.journal.Boot(w.uid)
 	if err != nil {
 		return finding{}, err
 	}
+	if !instructed && !w.life.started {
+		return finding{}, nil // it is poked by the next assignments
+	}
 	if boot.GetGeneration() < vm.GetGeneration() {
-		if !instructed {
-			return finding{}, nil // it is poked by the next assignments
-		}
-		boot = &storev1.BootRecord{Generation: vm.GetGeneration()}
-		if boot.Cpu, err = w.create(ctx, vm); errors.Is(err, hypervisor.ErrUnavailable) || ctx.Err() != nil {
-			return finding{}, cmp.Or(err, ctx.Err())
-		} else if err != nil {
-			boot.Cpu, boot.Error = nil, err.Error()
+		var f finding
+		if boot, f, err = w.advanceBoot(ctx, vm); boot == nil {
+			return f, err
 		}
 		if err := w.journal.RecordBoot(w.uid, boot); err != nil {
 			return finding{}, err
 		}
+		w.life.boot = nil
 	}
+	w.life.made = boot.GetMade()
 	if boot.GetError() != "" {
-		return w.abandon(ctx, vm, boot.GetError())
+		f, err := w.abandon(ctx, vm, boot.GetError())
+		if f.seen != nil {
+			f.seen.MayPass = boot.GetMayPass()
+		}
+		return f, err
 	}
 
-	if err := w.hypervisor.Resume(ctx, w.uid); errors.Is(err, hypervisor.ErrUnavailable) {
-		return finding{}, err
-	} else if err != nil && !errors.Is(err, hypervisor.ErrNoDomain) {
-		return w.abandon(ctx, vm, err.Error())
+	if !w.life.started {
+		if err := w.hypervisor.Resume(ctx, w.uid); errors.Is(err, hypervisor.ErrUnavailable) {
+			return finding{}, err
+		} else if err != nil && !errors.Is(err, hypervisor.ErrNoDomain) {
+			return w.abandon(ctx, vm, err.Error())
+		}
+		w.life.started = true
 	}
-	f, err := w.look(ctx)
+	f, err := w.look(ctx, vm, instructed)
 	if f.seen != nil {
 		f.seen.Cpu, f.seen.PoolSizes = boot.GetCpu(), w.poolSizes(vm.GetSpec())
 	}
@@ -54,14 +63,15 @@ func (w *worker) start(ctx context.Context, vm *nodev1.Assignment, instructed bo
 }
 
 // create makes the paused domain, unless an interrupted attempt has, and returns the CPU that it got.
-func (w *worker) create(ctx context.Context, vm *nodev1.Assignment) (*droverv1.CPU, error) {
+func (w *worker) create(ctx context.Context, attempt *bootAttempt) (*droverv1.CPU, error) {
+	vm := attempt.vm
 	facts, err := w.askFacts(ctx)
 	if err != nil {
 		return nil, err
 	}
 	live, err := w.hypervisor.XML(ctx, w.uid)
 	if errors.Is(err, hypervisor.ErrNoDomain) {
-		if err = w.define(ctx, vm, facts); err == nil {
+		if err = w.define(ctx, attempt, facts); err == nil {
 			live, err = w.hypervisor.XML(ctx, w.uid)
 		}
 	}
@@ -94,11 +104,15 @@ func (a *agent) limitMemory(ctx context.Context, vm *nodev1.Assignment) error {
 	return nil
 }
 
-func (w *worker) define(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) error {
+func (w *worker) define(ctx context.Context, attempt *bootAttempt, facts *hypervisor.Facts) error {
+	vm := attempt.vm
 	if err := w.checkUndefined(ctx, vm); err != nil {
 		return err
 	}
-	if err := w.provideDisks(ctx, vm); err != nil {
+	if err := w.checkPools(ctx, object.Written(vm.GetSpec())); err != nil {
+		return passing{err}
+	}
+	if err := w.provideDisks(ctx, attempt); err != nil {
 		return err
 	}
 	if err := w.checkAlone(vm); err != nil {
@@ -112,8 +126,13 @@ func (w *worker) define(ctx context.Context, vm *nodev1.Assignment, facts *hyper
 	if err != nil {
 		return err
 	}
+	if err := attempt.beginCreating(ctx); err != nil {
+		return err
+	}
 	w.logger.Info("booting", "generation", vm.GetGeneration())
-	return w.hypervisor.Create(ctx, definition)
+	w.removeOldConsoleLogs(vm)
+	// To hang up would not stop libvirt, and nobody would then know when the domain can no longer appear.
+	return w.hypervisor.Create(attempt.whileWorking, definition)
 }
 
 func bootedAs(live string, vm *nodev1.Assignment) bool {

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -101,11 +102,14 @@ func (c *checklist) hypervisor(ctx context.Context, config *Config, h hypervisor
 
 func (c *checklist) site(ctx context.Context, config *Config, facts *hypervisor.Facts) {
 	for _, name := range slices.Sorted(maps.Keys(config.Pools)) {
-		id, err := within(ctx, func(ctx context.Context) (string, error) { return config.Pools[name].ID(ctx) })
+		id, err := within(ctx, func(ctx context.Context) (string, error) {
+			return config.knownPools().Check(ctx, name, config.Pools[name])
+		})
 		if dir, ok := config.Pools[name].(storage.Directory); ok && err == nil {
 			err = errors.Join(syscall.Access(dir.Path, 2), reachable(dir.Path, facts.QEMUUser))
 		}
-		c.item("pool "+name, "storage "+id, err, "make or mount its directory, writable by root and with chmod o+x on it and its parents; for Ceph, try rbd ls")
+		c.item("pool "+name, "storage "+cmp.Or(id, "that the agent has yet to see"), err, "make or mount its directory, writable by root and with chmod o+x on it and its parents; "+
+			"for Ceph, try rbd ls; for storage that was replaced on purpose, run drover pool accept")
 	}
 	for _, name := range slices.Sorted(maps.Keys(config.Networks)) {
 		network := config.Networks[name]
@@ -123,22 +127,6 @@ func (c *checklist) site(ctx context.Context, config *Config, facts *hypervisor.
 		c.item("QEMU's certificate", "your own, in "+string(files), err, "renew yours, for the name "+config.Credentials.Identity.ServerName()+", or empty the directory for the agent to fill")
 	} else {
 		c.item("QEMU's certificate", "until "+end.Format(time.DateOnly), err, "start the agent, which gets one from the cluster; its log says if it cannot")
-	}
-}
-
-// within gives up on storage that hangs.
-func within(ctx context.Context, ask func(context.Context) (string, error)) (string, error) {
-	type answer struct {
-		text string
-		err  error
-	}
-	answered := make(chan answer, 1)
-	go func() { text, err := ask(ctx); answered <- answer{text, err} }()
-	select {
-	case a := <-answered:
-		return a.text, a.err
-	case <-time.After(checkTimeout):
-		return "", errors.New("its storage does not answer")
 	}
 }
 

@@ -1,42 +1,11 @@
 package daemon
 
 import (
-	"context"
-	"errors"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"sync"
 
-	"github.com/drover-kvm/drover/agent/domain"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
-
-// tailSize is how much of a console's log is given out.
-const tailSize = 256 << 10
-
-func (s *agentServer) Tail(ctx context.Context, request *nodev1.TailRequest) (*nodev1.TailResponse, error) {
-	path := s.consoleLog(request.GetName())
-	if live, err := s.hypervisor.XML(ctx, request.GetUid()); err == nil && s.own(request.GetUid()) == nil {
-		if path = domain.ConsoleLog(live); path == "" {
-			return nil, refusal(errors.New("its adopted domain does not record its console"))
-		}
-	}
-	log, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return new(nodev1.TailResponse), nil
-	} else if err != nil {
-		return nil, refusal(err)
-	}
-	defer func() { _ = log.Close() }() // it was only read
-	size, err := log.Seek(0, io.SeekEnd)
-	if err != nil {
-		return nil, refusal(err)
-	}
-	output, err := io.ReadAll(io.NewSectionReader(log, max(size-tailSize, 0), tailSize))
-	return &nodev1.TailResponse{Output: output}, refusal(err)
-}
 
 // screen sends what a guest writes, until the call is over.
 type screen struct {
@@ -84,8 +53,4 @@ func (s *agentServer) Attach(stream nodev1.AgentService_AttachServer) error {
 	}}
 	err = s.hypervisor.Console(stream.Context(), uid, first.GetRequest().GetForce(), keyboard, out)
 	return refusal(err)
-}
-
-func (a *agent) consoleLog(name string) string {
-	return filepath.Join(a.config.ConsoleDir, filepath.Base(name)+"-serial.log")
 }

@@ -39,6 +39,8 @@ type agent struct {
 	changed beacon
 	// stale is raised when the host's facts may have: its images, or the domains that are not Drover's.
 	stale beacon
+	// relist is raised when the stray domains may have.
+	relist beacon
 
 	mu sync.Mutex
 	// host is nil until libvirt has been asked once, and facts while it does not answer.
@@ -55,8 +57,14 @@ type agent struct {
 	epoch     uint64
 	survey    *nodev1.SurveyOrder
 	inventory *nodev1.Inventory
-	workers   map[string]*worker // by the VM's UID
-	ends      map[string]*end    // by the migration's UID
+	// strays is nil until the domains have been listed.
+	strays []*nodev1.Stray
+	// settled has the domains that have ended, or had a worker or an end, since the listing that is under way began.
+	settled map[string]bool
+	// rollCall is the latest of this stream, and answered the latest that strays is as new as.
+	rollCall, answered uint64
+	workers            map[string]*worker // by the VM's UID
+	ends               map[string]*end    // by the migration's UID
 }
 
 // Run runs an agent until ctx ends.
@@ -73,7 +81,7 @@ func Run(ctx context.Context, config *Config, h hypervisor.Hypervisor) error {
 	if config.SharesDisk {
 		j.StopSyncing()
 	}
-	a := &agent{config: config, hypervisor: h, journal: j, epoch: j.Epoch(), logger: config.Logger, workers: map[string]*worker{}, ends: map[string]*end{}}
+	a := &agent{config: config, hypervisor: h, journal: j, epoch: j.Epoch(), logger: config.Logger, workers: map[string]*worker{}, ends: map[string]*end{}, settled: map[string]bool{}}
 	a.roster = &nodev1.Roster{Coordinators: j.Coordinators()}
 	return errors.Join(a.run(ctx), j.Close())
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -17,25 +18,38 @@ import (
 )
 
 // provideDisks makes the disks that are not there, and that the spec says how to make.
-func (w *worker) provideDisks(ctx context.Context, vm *nodev1.Assignment) error {
+func (w *worker) provideDisks(ctx context.Context, attempt *bootAttempt) error {
+	vm := attempt.vm
 	return w.eachPool(vm.GetSpec().GetDisks(), func(pool storage.Pool, disk *droverv1.Disk) error {
-		if disk.GetSize() == "" && disk.GetImage() == "" {
+		if disk.GetSize() == "" && disk.GetImage() == "" || changeOf(vm, disk) != nil {
 			return nil
 		}
-		return pool.Provide(ctx, disk.GetVolume(), func() (content storage.Content, err error) {
-			name := disk.GetPool() + "/" + disk.GetVolume()
-			if slices.Contains(vm.GetVolumes(), name) {
-				return content, fmt.Errorf("the volume %s, which it has run with, is missing; put it back or, to begin afresh, give the disk another volume", name)
-			}
-			content.Format, w.made = disk.GetFormat(), append(w.made, name)
-			if content.Size, _ = quantity.ParseBytes(disk.GetSize()); disk.GetImage() != "" {
-				image := vm.GetImages()[disk.GetImage()]
-				content.ImageFormat = image.GetSpec().GetFormat()
-				content.Image, err = w.fetchImage(ctx, image)
-			}
-			return content, err
+		absent := false
+		err := pool.Provide(ctx, disk.GetVolume(), func() (storage.Content, error) {
+			absent = true
+			return w.contentOf(ctx, vm, disk)
 		})
+		if absent && err == nil {
+			attempt.noteMade(nameOf(disk))
+		}
+		return err
 	})
+}
+
+func (a *agent) contentOf(ctx context.Context, vm *nodev1.Assignment, disk *droverv1.Disk) (content storage.Content, err error) {
+	if slices.Contains(vm.GetVolumes(), nameOf(disk)) {
+		return content, fmt.Errorf("the volume %s, which it has run with, is missing; put it back or, to begin afresh, give the disk another volume", nameOf(disk))
+	}
+	content.Format = disk.GetFormat()
+	content.Size, _ = quantity.ParseBytes(disk.GetSize()) // none is the image's
+	if disk.GetImage() != "" {
+		image := vm.GetImages()[disk.GetImage()]
+		content.ImageFormat = image.GetSpec().GetFormat()
+		if content.Image, err = a.fetchImage(ctx, image); err != nil {
+			return content, passing{err}
+		}
+	}
+	return content, nil
 }
 
 // checkAlone refuses a qcow2 disk that names another file. A guest can write such a header to a raw
@@ -43,7 +57,7 @@ func (w *worker) provideDisks(ctx context.Context, vm *nodev1.Assignment) error 
 // has adopted may have backing files.
 func (a *agent) checkAlone(vm *nodev1.Assignment) error {
 	for _, disk := range vm.GetSpec().GetDisks() {
-		if disk.GetFormat() != diskimage.QCOW2 || vm.GetAdoption() != nil {
+		if disk.GetFormat() != diskimage.QCOW2 || vm.GetAdoption() != nil || changeOf(vm, disk) != nil {
 			continue
 		}
 		if _, isCeph := a.config.Pools[disk.GetPool()].(storage.RBD); isCeph {
@@ -91,14 +105,26 @@ func (a *agent) removeVolumes(ctx context.Context, disks []*droverv1.Disk) (kept
 	if len(disks) == 0 {
 		return nil, nil
 	}
+	// In a pool that is not mounted, every volume would seem to be gone already.
+	if err := a.checkPools(ctx, disks); err != nil {
+		return nil, err
+	}
 	foreigners, err := a.hypervisor.Foreign(ctx)
 	if err != nil {
 		return nil, err
 	}
+	files := map[string][]string{}
+	for _, other := range foreigners {
+		definition, err := a.hypervisor.Definition(ctx, other.UUID)
+		if err != nil && !errors.Is(err, hypervisor.ErrNoDomain) {
+			return nil, err
+		}
+		files[other.UUID] = domain.Files(definition)
+	}
 	err = a.eachPool(disks, func(pool storage.Pool, disk *droverv1.Disk) error {
 		path, _ := a.file(disk) // Ceph's have none
 		for _, other := range foreigners {
-			if slices.ContainsFunc(domain.Files(other.XML), func(its string) bool { return storage.SameFile(its, path) }) {
+			if slices.ContainsFunc(files[other.UUID], func(its string) bool { return storage.SameFile(its, path) }) {
 				kept = append(kept, fmt.Sprintf("the domain %s uses %s, so %v", other.Name, disk.GetVolume(), storage.ErrInUse))
 				return nil
 			}

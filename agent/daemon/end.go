@@ -50,8 +50,9 @@ type end struct {
 	bind, dismissed, sourceGone bool
 	reconnected                 hypervisor.Incoming
 
-	// downtime is the driver's own.
+	// downtime and paused are the driver's own. paused is journalled with every stage.
 	downtime *durationpb.Duration
+	paused   bool
 }
 
 // driver carries out the actions of one role.
@@ -108,14 +109,16 @@ func (a *agent) handingOver(uid string) bool {
 }
 
 func (a *agent) startEnd(ctx context.Context, h *nodev1.Handover, status *nodev1.HandoverStatus) {
-	e := &end{agent: a, given: h, uid: h.GetVm().GetUid(), status: status, logger: a.logger.With("vm", h.GetVm().GetName(), "peer", h.GetPeer())}
+	e := &end{agent: a, given: h, uid: h.GetVm().GetUid(), status: status, paused: status.GetPaused(), logger: a.logger.With("vm", h.GetVm().GetName(), "peer", h.GetPeer())}
 	e.wanted, e.callOff = context.WithCancelCause(ctx)
 	e.follow(h)
 	a.ends[h.GetId()] = e
+	a.dropStray(e.uid)
 	w := a.workers[e.uid]
 
 	a.tasks.Go(func() {
 		defer a.stale.raise() // it may have taken or freed space
+		defer a.relist.raise()
 		defer e.callOff(nil)
 		defer time.AfterFunc(h.GetTimeout().AsDuration(), func() { e.callOff(errors.New("it ran out of time")) }).Stop()
 		if w != nil {
@@ -123,7 +126,11 @@ func (a *agent) startEnd(ctx context.Context, h *nodev1.Handover, status *nodev1
 		}
 		var d driver = &target{end: e, lastHope: time.Now()}
 		if h.GetRole() == nodev1.Role_ROLE_SOURCE {
-			d = newSource(e)
+			s := newSource(e)
+			watching, stop := context.WithCancel(ctx)
+			defer stop()
+			a.tasks.Go(func() { s.endIfHung(watching) })
+			d = s
 		}
 		machine, start := handover.Start(h, status.GetStage(), a.journal.ID())
 		e.drive(ctx, machine, start, d)
@@ -168,7 +175,11 @@ func (e *end) drive(ctx context.Context, machine handover.Machine, p handover.Pr
 		e.update(func() {
 			e.status = e.describe(p.Stage, p.Problem)
 			e.status.CannotTell = p.CannotTell
-			if w := e.workers[e.uid]; w != nil && handover.Over(p.Stage) {
+			if !handover.Over(p.Stage) {
+				return
+			}
+			e.dropStray(e.uid)
+			if w := e.workers[e.uid]; w != nil {
 				w.poke()
 			}
 		})
@@ -184,7 +195,7 @@ func point(p handover.Progress) string {
 }
 
 func (e *end) describe(stage handover.Stage, problem string) *nodev1.HandoverStatus {
-	status := &nodev1.HandoverStatus{Id: e.given.GetId(), Stage: stage, Error: problem, Downtime: e.downtime}
+	status := &nodev1.HandoverStatus{Id: e.given.GetId(), Stage: stage, Error: problem, Downtime: e.downtime, Paused: e.paused}
 	if handover.Over(stage) {
 		status.Progress = e.sample
 	}
@@ -245,4 +256,9 @@ func (e *end) aborted() handover.Event {
 		event.Problem = cause.Error()
 	}
 	return event
+}
+
+// staysPaused reports whether the guest was paused before the migration. An end that has lost its journal asks the leader.
+func (e *end) staysPaused() bool {
+	return e.paused || e.given.GetPaused() && e.given.GetJournalId() != e.journal.ID()
 }

@@ -2,16 +2,16 @@ package daemon
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/drover-kvm/drover/agent/hardware"
 	"github.com/drover-kvm/drover/agent/hypervisor"
-	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/version"
@@ -23,7 +23,7 @@ const (
 	refreshInterval = 10 * time.Second
 	// factsTimeout allows for libvirt's first probe of QEMU, which is slow.
 	factsTimeout = 30 * time.Second
-	poolTimeout  = 5 * time.Second
+
 	libvirtRetry = 250 * time.Millisecond
 
 	// maxDomains keeps a host within the size of a log entry.
@@ -42,7 +42,7 @@ func (a *agent) watchHypervisor(ctx context.Context) {
 		// The workers look only once events flow, so that none falls between the look and the subscription.
 		select {
 		case <-subscribed:
-			lose(a.refreshFacts(contact))
+			lose(a.keepLooking(contact))
 		case <-time.After(factsTimeout):
 			lose(hypervisor.ErrUnavailable)
 		case <-contact.Done():
@@ -55,6 +55,18 @@ func (a *agent) watchHypervisor(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// keepLooking lists the stray domains before the host is called ready, so that no report of a ready host lacks them.
+func (a *agent) keepLooking(ctx context.Context) error {
+	relist := a.relist.next()
+	if err := a.listStrays(ctx); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return a.refreshStrays(ctx, relist) })
+	group.Go(func() error { return a.refreshFacts(ctx) })
+	return group.Wait()
 }
 
 func (a *agent) refreshFacts(ctx context.Context) error {
@@ -106,7 +118,7 @@ func (a *agent) hypervisorDown(cause error) {
 		if a.host.GetMessage() != cause.Error() {
 			a.logger.Warn("the host is not ready", "error", cause)
 		}
-		a.facts, a.inventory = nil, nil
+		a.facts, a.inventory, a.strays = nil, nil, nil
 		a.host = &droverv1.HostStatus{Phase: droverv1.HostPhase_HOST_PHASE_NOT_READY, Message: cause.Error(), JournalId: a.journal.ID(), BootId: a.config.BootID}
 		for _, w := range a.workers {
 			w.seen = nil
@@ -144,6 +156,7 @@ func (a *agent) describeHost(ctx context.Context, facts *hypervisor.Facts, forei
 		JournalId:         a.journal.ID(),
 		BootId:            a.config.BootID,
 		AgentVersion:      version.String(),
+		Level:             uint32(version.CurrentLevel()),
 		LibvirtVersion:    facts.LibvirtVersion,
 		QemuVersion:       facts.QEMUVersion,
 		Hardware:          hardware.Labels(a.config.Sys),
@@ -160,11 +173,10 @@ func (a *agent) describeHost(ctx context.Context, facts *hypervisor.Facts, forei
 
 // describeSite fills in a host's pools, networks and images, and says which cannot be used.
 func (a *agent) describeSite(ctx context.Context, host *droverv1.HostStatus) (problems []string) {
-	for _, name := range slices.Sorted(maps.Keys(a.config.Pools)) {
-		if pool, err := a.describePool(ctx, name); err != nil {
-			problems = append(problems, err.Error())
-		} else {
-			host.Pools = append(host.Pools, pool)
+	host.Pools, host.PoolProblems = a.describePools(ctx)
+	for _, problem := range host.GetPoolProblems() {
+		if problem.GetFault() != droverv1.PoolFault_POOL_FAULT_NEARLY_FULL {
+			problems = append(problems, problem.GetMessage())
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(a.config.Networks)) {
@@ -179,37 +191,4 @@ func (a *agent) describeSite(ctx context.Context, host *droverv1.HostStatus) (pr
 		problems = append(problems, "images: "+err.Error())
 	}
 	return problems
-}
-
-// describePool gives up on storage that hangs, and leaves at most one goroutine waiting for it.
-func (a *agent) describePool(ctx context.Context, name string) (*droverv1.Pool, error) {
-	select {
-	case result := <-a.probes.DoChan(name, func() (any, error) { return a.probe(ctx, name) }):
-		pool, _ := result.Val.(*droverv1.Pool)
-		return pool, result.Err
-	case <-time.After(poolTimeout):
-		return nil, fmt.Errorf("pool %s: its storage does not answer", name)
-	}
-}
-
-func (a *agent) probe(ctx context.Context, name string) (pool *droverv1.Pool, err error) {
-	if _, err := a.pool(name); err != nil {
-		return nil, err
-	}
-	pool = &droverv1.Pool{Name: name}
-	dir, isDir := a.config.Pools[name].(storage.Directory)
-	if pool.Id, err = a.config.Pools[name].ID(ctx); err != nil || !isDir || !dir.Local {
-		return pool, err
-	}
-	free, err := dir.Free()
-	pool.Local, pool.Free = true, (free / quantity.MiB * quantity.MiB).String()
-	// Every change of a host is a write to the cluster's log.
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, before := range a.host.GetPools() {
-		if was, _ := quantity.ParseBytes(before.GetFree()); before.GetName() == name && max(was-free, free-was) < was/10 {
-			pool.Free = before.GetFree()
-		}
-	}
-	return pool, err
 }

@@ -34,6 +34,7 @@ func (a *agent) holdSession(ctx context.Context, conn *grpc.ClientConn, answered
 	if err != nil {
 		return err
 	}
+	a.update(func() { a.rollCall, a.answered = 0, 0 })
 	a.tasks.Go(func() { a.sendReports(session, stream) })
 	for first := true; ; first = false {
 		message, err := stream.Recv()
@@ -52,6 +53,10 @@ func (a *agent) holdSession(ctx context.Context, conn *grpc.ClientConn, answered
 		if id := message.GetWantedCatalog(); id != "" {
 			a.update(func() { a.wantedCatalog = id })
 		}
+		if number := message.GetRollCall(); number != 0 {
+			a.update(func() { a.rollCall = number })
+			a.relist.raise()
+		}
 		if message.GetAssignments() != nil {
 			if err := a.accept(ctx, message.GetAssignments()); err != nil {
 				return err
@@ -68,14 +73,15 @@ func (a *agent) sendReports(ctx context.Context, stream nodev1.SessionService_Co
 	for last := new(nodev1.ConnectRequest); ; {
 		a.awaitSwitchOvers(ctx)
 		changed, now := a.changed.next(), a.snapshot()
-		message := &nodev1.ConnectRequest{Progress: now.GetProgress()}
+		message := &nodev1.ConnectRequest{Progress: now.GetProgress(), RollCall: now.GetRollCall()}
 		if now.GetCpuCatalog() != nil || !object.Same(now.GetReport(), last.GetReport()) {
 			message = now
 		}
-		if (message == now || !maps.Equal(now.GetProgress(), last.GetProgress())) && stream.Send(message) != nil {
+		news := message == now || now.GetRollCall() != last.GetRollCall() || !maps.Equal(now.GetProgress(), last.GetProgress())
+		if news && stream.Send(message) != nil {
 			return
 		}
-		last = &nodev1.ConnectRequest{Report: now.GetReport(), Progress: now.GetProgress()}
+		last = &nodev1.ConnectRequest{Report: now.GetReport(), Progress: now.GetProgress(), RollCall: now.GetRollCall()}
 		for quiet := true; quiet; {
 			select {
 			case <-changed:
@@ -129,12 +135,12 @@ func (a *agent) snapshot() *nodev1.ConnectRequest {
 	progress := a.progress()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	report := &nodev1.Report{Host: a.host, Epoch: a.epoch, Inventory: a.inventory}
+	report := &nodev1.Report{Host: a.host, Epoch: a.epoch, Inventory: a.inventory, Strays: a.strays}
 	if a.stopping {
 		report.Host = proto.CloneOf(a.host)
 		report.Host.AgentStopped = true
 	}
-	message := &nodev1.ConnectRequest{Report: report, Progress: progress}
+	message := &nodev1.ConnectRequest{Report: report, Progress: progress, RollCall: a.answered}
 	if id := a.host.GetCpuCatalog(); id != "" && id == a.wantedCatalog {
 		message.CpuCatalog, a.wantedCatalog = a.facts.CPU.Catalog.Proto(), ""
 	}

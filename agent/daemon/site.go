@@ -71,7 +71,7 @@ func (a *agent) bootFile(ctx context.Context, volume *droverv1.Volume) (string, 
 func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) (site *domain.Site, err error) {
 	spec := vm.GetSpec()
 	site = &domain.Site{
-		Accelerator: a.config.Accelerator, CPU: &facts.CPU, ConsoleLog: a.consoleLog(vm.GetName()),
+		Accelerator: a.config.Accelerator, CPU: &facts.CPU, ConsoleLog: a.consoleLog(vm.GetName(), vm.GetUid()),
 		Sources: map[string]domain.Source{}, Bridges: map[string]string{},
 	}
 	// libvirt makes the directory only after it has opened the console's file.
@@ -92,6 +92,14 @@ func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 			return nil, err
 		}
 	}
+	for _, change := range vm.GetDriveChanges() {
+		if change.GetVolume() != "" {
+			continue
+		}
+		if site.Sources[change.GetDrive()], err = a.chainOf(ctx, change, "", facts); err != nil {
+			return nil, err
+		}
+	}
 	for _, nic := range spec.GetInterfaces() {
 		network, ok := a.config.Networks[nic.GetNetwork()]
 		if !ok {
@@ -103,24 +111,34 @@ func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 }
 
 func (a *agent) driveSource(ctx context.Context, vm *nodev1.Assignment, drive domain.Drive, facts *hypervisor.Facts) (source domain.Source, err error) {
-	switch {
+	switch change := changeOf(vm, drive.Disk); {
+	case change != nil:
+		return a.chainOf(ctx, change, drive.Disk.GetPool(), facts)
 	case drive.Disk != nil:
 		source, err = a.locate(ctx, drive.Disk)
 	case drive.CDROM == nil:
 		source.Path, err = a.config.Media.PutSeed(vm.GetUid(), vm.GetVm(), vm.GetSpec().GetCloudInit())
 	case drive.CDROM.GetImage() != "":
-		source.Path, err = a.fetchImage(ctx, vm.GetImages()[drive.CDROM.GetImage()])
-		return source, err
+		if source.Path, err = a.fetchImage(ctx, vm.GetImages()[drive.CDROM.GetImage()]); err != nil {
+			return source, passing{err}
+		}
+		return source, nil
 	default:
 		return a.locate(ctx, drive.CDROM)
 	}
-	// The storage may forbid this and still let QEMU in. If it does not, libvirt says so.
-	if user := facts.QEMUUser; err == nil && user != nil && source.Ceph == nil {
+	if err == nil {
+		a.giveToQEMU(source, facts)
+	}
+	return source, err
+}
+
+// giveToQEMU only warns of a failure. The storage may forbid this and still let QEMU in, and if it does not, libvirt says so.
+func (a *agent) giveToQEMU(source domain.Source, facts *hypervisor.Facts) {
+	if user := facts.QEMUUser; user != nil && source.Ceph == nil {
 		if err := os.Chown(source.Path, user.UID, user.GID); err != nil {
 			a.logger.Warn("cannot give a disk to QEMU's user", "error", err)
 		}
 	}
-	return source, err
 }
 
 // checkUndefined refuses a host whose libvirt could start an adopted VM by itself.

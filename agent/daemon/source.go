@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -134,16 +136,68 @@ func (s *source) begin(ctx context.Context) error {
 		return errors.New("a domain with the VM's UUID runs here, and may be writing to its disks")
 	case err != nil && (!cold || !errors.Is(err, hypervisor.ErrNoDomain)):
 		return err
-	case state.Paused:
-		return errors.New("the guest is paused; resume it first") // the target resumes what it receives
+	case !cold:
+		if err := s.checkGuest(ctx, state); err != nil {
+			return err
+		}
+	}
+	if err := s.checkPools(ctx, object.Written(s.given.GetVm().GetSpec())); err != nil {
+		return err
 	}
 	if s.copies, err = s.measure(ctx); err != nil || s.given.GetCold() {
 		return err
 	}
-	if err = s.certifyQEMU(ctx); err == nil {
-		s.outgoing, s.offer, err = s.hypervisor.Send(ctx, s.uid, s.sendOptions())
+	if err := s.certifyQEMU(ctx); err != nil {
+		return err
+	}
+	if s.outgoing, s.offer, err = s.hypervisor.Send(ctx, s.uid, s.sendOptions()); err != nil {
+		return err
+	}
+	// libvirt lets nobody change the domain from here on, so what is true of it now is what counts.
+	compared, err := s.compareDevices(s.given.GetVm(), s.offer.XML)
+	if err = cmp.Or(err, compared.obstacle()); err == nil {
+		if state, err = s.hypervisor.State(ctx, s.uid); err == nil {
+			err = s.checkPause(state)
+		}
+	}
+	if err != nil {
+		s.dropOutgoing()
 	}
 	return err
+}
+
+// checkGuest looks at the domain itself, as the conditions that the leader went by may be out of date.
+func (s *source) checkGuest(ctx context.Context, state hypervisor.State) error {
+	e, err := s.examine(ctx, s.given.GetVm(), state)
+	return cmp.Or(err, e.obstacle(), s.checkPause(state))
+}
+
+func (s *source) checkPause(state hypervisor.State) error {
+	s.paused = state.Paused
+	if state.Paused && (!s.given.GetMayStayPaused() || state.Condition != droverv1.ConditionType_CONDITION_TYPE_PAUSED) {
+		return errors.New("the guest is paused; resume it first")
+	}
+	return nil
+}
+
+// endIfHung destroys the QEMU of a VM that is to be stopped, if it hangs before the hand-over. libvirt
+// cannot abort its migration, so the worker would never get the domain back.
+func (s *source) endIfHung(ctx context.Context) {
+	if s.await(ctx, func() bool { return s.latest.GetStopWithin() != nil }) != nil {
+		return
+	}
+	for asked := time.Now(); pause(ctx, buttonInterval); {
+		s.mu.Lock()
+		stop, stage := s.latest.GetStopWithin(), s.status.GetStage()
+		s.mu.Unlock()
+		if stop == nil || time.Since(asked) < stop.AsDuration() || stage != handover.Fresh && stage != handover.Sending {
+			continue
+		}
+		if state, err := s.hypervisor.State(ctx, s.uid); err == nil && state.Hung {
+			err := s.destroy(ctx, s.uid)
+			s.logger.Warn("cutting the power of a guest that hangs in its migration", "error", err)
+		}
+	}
 }
 
 func (s *source) sendOptions() hypervisor.SendOptions {
@@ -162,7 +216,7 @@ func (s *source) askPrepare(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.given.GetPrepareTimeout().AsDuration())
 	defer cancel()
-	answer, err := peer.Prepare(ctx, &nodev1.PrepareRequest{Id: s.given.GetId(), DomainXml: s.offer.XML, Cookie: s.offer.Cookie, Volumes: s.copies})
+	answer, err := peer.Prepare(ctx, &nodev1.PrepareRequest{Id: s.given.GetId(), DomainXml: s.offer.XML, Cookie: s.offer.Cookie, Volumes: s.copies, Paused: s.paused})
 	if err != nil {
 		return fmt.Errorf("the target did not get ready: %w", err)
 	}
@@ -267,7 +321,7 @@ func (s *source) keep(ctx context.Context) handover.Event {
 	switch {
 	case state.PostCopy:
 		return postCopying
-	case err == nil && state.Paused && state.Held == "":
+	case err == nil && state.Paused && state.Held == "" && !s.staysPaused():
 		err = s.hypervisor.Resume(ctx, s.uid)
 	}
 	if errors.Is(err, hypervisor.ErrNoDomain) {

@@ -44,6 +44,9 @@ func (s *source) perform(ctx context.Context) handover.Event {
 	// The time that the target took to get ready is gone.
 	settings := proto.CloneOf(s.given.GetSettings())
 	settings.CompletionTimeout = durationpb.New(s.given.GetTimeout().AsDuration() - time.Since(s.began))
+	if s.paused {
+		settings.AllowPostCopy = new(false) // the target would have to run it
+	}
 	s.pilot = converge.NewPilot(settings)
 	s.began, s.performed = time.Now(), s.outgoing.Perform(s.destination)
 	for s.nextTick(s.wanted) {

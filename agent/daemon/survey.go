@@ -52,11 +52,15 @@ func (a *agent) answerSurvey(ctx context.Context) error {
 
 	ctx, cancel := context.WithTimeout(ctx, factsTimeout)
 	defer cancel()
-	uids, err := a.hypervisor.Marked(ctx)
+	listed, err := a.hypervisor.Marked(ctx)
 	if err != nil {
 		return err
 	}
-	for _, uid := range slices.DeleteFunc(uids, func(uid string) bool { return busy[uid] }) {
+	for _, d := range listed {
+		uid := d.UUID
+		if busy[uid] || d.State == droverv1.StrayState_STRAY_STATE_DEFINED {
+			continue
+		}
 		if slices.Contains(order.GetDestroy(), uid) {
 			a.logger.Warn("destroying a guest that has been started elsewhere", "uuid", uid)
 			if err := a.destroy(ctx, uid); err != nil {
@@ -65,7 +69,7 @@ func (a *agent) answerSurvey(ctx context.Context) error {
 			a.removeSeed(uid)
 			continue
 		}
-		switch vm, err := a.readMark(ctx, uid); {
+		switch vm, _, err := a.readMark(ctx, uid); {
 		case err == nil:
 			inventory.Vms = append(inventory.Vms, vm)
 		case errors.Is(err, hypervisor.ErrUnavailable):
@@ -82,13 +86,15 @@ func (a *agent) answerSurvey(ctx context.Context) error {
 	return nil
 }
 
-// dismissWorkers lets each finish its step first, so that no domain appears after the inventory.
+// dismissWorkers lets each finish its step and calls off its boot first, so that no domain appears after the inventory.
 func (a *agent) dismissWorkers(ctx context.Context) error {
 	a.mu.Lock()
 	workers := slices.Collect(maps.Values(a.workers))
 	a.mu.Unlock()
 	for _, w := range workers {
-		w.finishStep()
+		if err := w.standDown(ctx); err != nil {
+			return err
+		}
 	}
 	a.update(func() {
 		if a.survey != nil {
@@ -98,23 +104,23 @@ func (a *agent) dismissWorkers(ctx context.Context) error {
 	return a.forgetBoots()
 }
 
-// readMark adds to a domain's mark what this host knows.
-func (a *agent) readMark(ctx context.Context, uid string) (*droverv1.VirtualMachine, error) {
-	live, err := a.hypervisor.XML(ctx, uid)
+// readMark adds to a domain's mark what this host knows. It also returns the domain's XML.
+func (a *agent) readMark(ctx context.Context, uid string) (vm *droverv1.VirtualMachine, live string, err error) {
+	live, err = a.hypervisor.XML(ctx, uid)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	vm, err := domain.Recall(live)
+	vm, err = domain.Recall(live)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	if state, err := a.hypervisor.State(ctx, uid); err != nil || state.PostCopy {
-		return nil, cmp.Or(err, errors.New("it is half of a post-copy that the journal does not know; if that does not end, remove it with virsh destroy"))
+		return nil, "", cmp.Or(err, errors.New("it is half of a post-copy that the journal does not know; if that does not end, remove it with virsh destroy"))
 	}
 	spec, status := vm.GetSpec(), vm.GetStatus()
 	if spec.GetCloudInit() != nil {
 		if spec.CloudInit, err = a.config.Media.Seed(uid); err != nil {
-			return nil, fmt.Errorf("read its cloud-init seed: %w", err)
+			return nil, "", fmt.Errorf("read its cloud-init seed: %w", err)
 		}
 	}
 	if adoption := status.GetAdoption(); adoption != nil {
@@ -123,18 +129,18 @@ func (a *agent) readMark(ctx context.Context, uid string) (*droverv1.VirtualMach
 			adoption.Definition, err = domain.Unmarked(found.Saved)
 		}
 		if err != nil {
-			return nil, err
+			return nil, "", err
 		}
 	}
 	status.Accelerator, status.Pools = a.config.Accelerator, a.poolsOf(spec)
 	for _, pool := range status.GetPools() {
 		here, err := a.describePool(ctx, pool.GetName())
 		if err != nil {
-			return nil, err
+			return nil, "", err
 		}
 		pool.Id, pool.Local = here.GetId(), here.GetLocal()
 	}
-	return vm, nil
+	return vm, live, nil
 }
 
 // poolsOf names the pools that a VM writes to, each with the size of its disks there.

@@ -13,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -83,7 +84,7 @@ func (t *target) wait(ctx context.Context, bound bool) handover.Event {
 		case t.bind:
 			event.Outcome = handover.PostCopyWanted
 		case t.prepare != nil && !t.prepared:
-			event.Outcome, t.prepared = handover.PrepareWanted, true
+			event.Outcome, t.prepared, t.paused = handover.PrepareWanted, true, t.prepare.GetPaused()
 			t.offer, t.copies = hypervisor.Offer{XML: t.prepare.GetDomainXml(), Cookie: t.prepare.GetCookie()}, t.prepare.GetVolumes()
 		}
 		return event.Outcome != ""
@@ -123,6 +124,9 @@ func (t *target) check(ctx context.Context) error {
 	if _, err := t.hypervisor.State(ctx, t.uid); err == nil {
 		return fmt.Errorf("it already has a domain with the VM's UUID, %s", t.uid)
 	} else if !errors.Is(err, hypervisor.ErrNoDomain) {
+		return err
+	}
+	if err := t.checkPools(ctx, object.Written(t.given.GetVm().GetSpec())); err != nil {
 		return err
 	}
 	if err := errors.Join(t.checkUndefined(ctx, t.given.GetVm()), t.withProof(ctx, storage.Pool.CheckProof), t.checkRoom()); err != nil || t.given.GetCold() {
@@ -187,7 +191,9 @@ func (t *target) complete(ctx context.Context) error {
 
 func (t *target) resume(ctx context.Context) handover.Event {
 	var err error
-	if resumed := t.waiting && t.incoming.Resume(ctx) == nil; !resumed && !t.given.GetCold() {
+	if t.staysPaused() {
+		_, err = t.hypervisor.State(ctx, t.uid)
+	} else if resumed := t.waiting && t.incoming.Resume(ctx) == nil; !resumed && !t.given.GetCold() {
 		err = t.hypervisor.Resume(ctx, t.uid)
 	}
 	t.waiting = false

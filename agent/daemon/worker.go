@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,19 +10,14 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 )
 
-const (
-	defaultGracePeriod = 30 * time.Second
-	// buttonInterval repeats the power button, which a guest that is still booting does not hear.
-	buttonInterval = 2 * time.Second
-	// causeWait is how long a domain that is found gone waits for the event that says why.
-	causeWait   = time.Second
-	workerRetry = time.Second
-)
+const workerRetry = time.Second
 
 const (
 	domainRunning = nodev1.DomainState_DOMAIN_STATE_RUNNING
@@ -44,13 +40,31 @@ type worker struct {
 	vm     *nodev1.Assignment
 	seen   *nodev1.Observation
 	ending *hypervisor.End
+	// rebooted is the ID of the reboot that was pending when the guest was last reset.
+	rebooted string
 
-	// These are the worker's own, and begin again with each generation.
-	generation              uint64
-	stopBegan, missingSince time.Time
-	powerCut                bool
+	// life is guarded by stepping.
+	life life
+}
+
+// life is what a worker knows of one generation of its VM.
+type life struct {
+	// record is as in the journal.
+	record *storev1.GuestRecord
+	// boot is set while an attempt is under way, or its result has yet to be journalled.
+	boot      *bootAttempt
+	bootBegan time.Time
+	// started is set once the boot's domain has been resumed, so that a later pause is left alone.
+	started bool
 	// made has the volumes that were not there.
 	made []string
+
+	stopBegan, missingSince time.Time
+	powerCut                bool
+
+	// A guest with a full disk is not resumed before nextResume. resumeWait is how long the last wait was.
+	nextResume time.Time
+	resumeWait time.Duration
 }
 
 // assignWorkers is called with the lock held.
@@ -64,12 +78,13 @@ func (a *agent) assignWorkers(ctx context.Context, vms []*nodev1.Assignment) {
 			var working context.Context
 			working, w.retire = context.WithCancel(ctx)
 			a.workers[w.uid] = w
+			a.dropStray(w.uid)
 			a.tasks.Go(func() { w.run(working) })
 		}
 		if w.vm.GetGeneration() != vm.GetGeneration() {
 			w.seen, w.ending = nil, nil
 		}
-		if w.seen == nil || w.vm.GetAction() != vm.GetAction() {
+		if w.seen == nil || vm.GetAction() != nodev1.Action_ACTION_KEEP || w.vm.GetAction() != vm.GetAction() || awaitsHost(vm) {
 			w.poke()
 		}
 		w.vm = vm
@@ -78,6 +93,10 @@ func (a *agent) assignWorkers(ctx context.Context, vms []*nodev1.Assignment) {
 		if !assigned[uid] {
 			w.retire()
 			delete(a.workers, uid)
+			a.dropStray(uid)
+			if state := w.seen.GetState(); state != domainStopped && state != domainFailed {
+				a.relist.raise()
+			}
 		}
 	}
 }
@@ -85,12 +104,20 @@ func (a *agent) assignWorkers(ctx context.Context, vms []*nodev1.Assignment) {
 func (a *agent) domainChanged(event hypervisor.Event) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if w := a.workers[event.UUID]; w != nil {
-		w.ending = event.End
-		w.poke()
-	} else if !a.handingOver(event.UUID) {
+	w, lifecycle := a.workers[event.UUID], !event.Edited && !event.Rebooted
+	switch {
+	case w == nil && lifecycle && !a.handingOver(event.UUID):
 		a.stale.raise()
+		a.relist.raise()
+		return
+	case w == nil:
+		return
+	case lifecycle:
+		w.ending = event.End
+	case event.Rebooted:
+		w.rebooted = w.vm.GetPendingReboot()
 	}
+	w.poke()
 }
 
 func (w *worker) poke() {
@@ -134,16 +161,18 @@ func (w *worker) step(ctx context.Context) time.Duration {
 	w.mu.Lock()
 	vm, facts, instructed, aside := w.vm, w.facts, w.instructed, w.handingOver(w.uid) || w.survey != nil
 	w.mu.Unlock()
-	if facts == nil || aside {
+	// A libvirtd whose threads all wait for hung guests still destroys a domain, which is what frees them.
+	if aside || facts == nil && vm.GetAction() != nodev1.Action_ACTION_STOP {
 		return 0 // it is poked when either changes
 	}
-	if w.generation != vm.GetGeneration() {
-		w.generation, w.stopBegan, w.missingSince, w.powerCut, w.made = vm.GetGeneration(), time.Time{}, time.Time{}, false, nil
-	}
 
-	f, err := w.act(ctx, vm, facts, instructed)
+	var f finding
+	err := w.enter(ctx, vm.GetGeneration())
+	if err == nil {
+		f, err = w.act(ctx, vm, facts, instructed)
+	}
 	if err != nil {
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && facts != nil {
 			w.logger.Warn("will try again", "error", err)
 		}
 		return workerRetry
@@ -151,15 +180,54 @@ func (w *worker) step(ctx context.Context) time.Duration {
 	if state := f.seen.GetState(); state == domainStopped || state == domainFailed {
 		w.removeSeed(w.uid)
 	}
-	if f.seen != nil {
-		f.seen.Uid, f.seen.Generation, f.seen.Made = w.uid, vm.GetGeneration(), slices.Clone(w.made)
+	if seen := f.seen; seen != nil {
+		seen.Uid, seen.Generation, seen.Made = w.uid, vm.GetGeneration(), slices.Clone(w.life.made)
+		seen.Drives, seen.PowerRequest = w.life.record.GetDrives(), w.life.record.GetPowerRequest()
 		w.update(func() {
 			if w.facts != nil && w.vm.GetGeneration() == vm.GetGeneration() {
-				w.seen = f.seen
+				w.seen, seen.Rebooted = seen, w.rebooted
 			}
 		})
 	}
 	return f.wait
+}
+
+// enter begins a new life if the generation is new, with what the journal has of it.
+func (w *worker) enter(ctx context.Context, generation uint64) error {
+	if w.life.record != nil && w.life.record.GetGeneration() == generation {
+		return nil
+	}
+	if err := w.callOffBoot(ctx); err != nil {
+		return err
+	}
+	record, err := w.journal.Guest(w.uid)
+	if err != nil {
+		return err
+	}
+	if record.GetGeneration() != generation {
+		record = &storev1.GuestRecord{Generation: generation}
+	}
+	w.life = life{record: record}
+	return nil
+}
+
+// remember changes the guest's record, and journals that if it is news.
+func (w *worker) remember(change func(*storev1.GuestRecord)) error {
+	record := proto.CloneOf(w.life.record)
+	change(record)
+	// No drives and none that differ are the same to an agent that has restarted, and the usual case needs no write.
+	stored := func(r *storev1.GuestRecord) *storev1.GuestRecord {
+		r = proto.CloneOf(r)
+		r.Drives = cmp.Or(r.GetDrives(), new(nodev1.Drives))
+		return r
+	}
+	if !proto.Equal(stored(record), stored(w.life.record)) {
+		if err := w.journal.RecordGuest(w.uid, record); err != nil {
+			return err
+		}
+	}
+	w.life.record = record
+	return nil
 }
 
 func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts, instructed bool) (finding, error) {
@@ -172,7 +240,7 @@ func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 	case nodev1.Action_ACTION_START:
 		return w.start(ctx, vm, instructed)
 	case nodev1.Action_ACTION_STOP:
-		return w.stop(ctx, vm)
+		return w.stop(ctx, vm, instructed)
 	case nodev1.Action_ACTION_RELEASE:
 		return w.release(ctx, vm, facts)
 	case nodev1.Action_ACTION_DELETE_DISKS:
@@ -182,84 +250,16 @@ func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 		}
 		return found(domainStopped, strings.Join(kept, "; ")), nil
 	default:
-		return w.look(ctx)
+		if err := w.serveRequest(ctx, vm, instructed); err != nil {
+			return finding{}, err
+		}
+		return w.look(ctx, vm, instructed)
 	}
 }
 
 // retrying reports a step that has failed, and will be tried again.
 func retrying(what string, err error) finding {
 	return finding{&nodev1.Observation{State: nodev1.DomainState_DOMAIN_STATE_HELD_UP, Message: what + ": " + err.Error()}, workerRetry}
-}
-
-func (w *worker) look(ctx context.Context) (finding, error) {
-	state, err := w.hypervisor.State(ctx, w.uid)
-	switch {
-	case errors.Is(err, hypervisor.ErrNoDomain):
-		return w.gone(), nil
-	case err != nil:
-		return finding{}, err
-	case state.Held != "":
-		return found(domainRunning, "the guest is paused "+state.Held), nil
-	case state.Paused:
-		return found(domainRunning, "the guest is paused"), nil
-	default:
-		return found(domainRunning, ""), nil
-	}
-}
-
-func (w *worker) gone() finding {
-	w.mu.Lock()
-	end := w.ending
-	w.mu.Unlock()
-	if w.missingSince.IsZero() {
-		w.missingSince = time.Now()
-	}
-	switch {
-	case w.powerCut:
-		return found(domainStopped, "its power was cut, as the guest did not shut down")
-	case end != nil && end.ShutDown:
-		return found(domainStopped, end.Cause)
-	case end != nil:
-		return found(domainFailed, end.Cause)
-	case time.Since(w.missingSince) < causeWait:
-		return finding{wait: causeWait}
-	default:
-		return found(domainFailed, "the domain ended while the agent was not watching")
-	}
-}
-
-func (w *worker) stop(ctx context.Context, vm *nodev1.Assignment) (finding, error) {
-	state, err := w.hypervisor.State(ctx, w.uid)
-	if errors.Is(err, hypervisor.ErrNoDomain) {
-		if w.stopBegan.IsZero() {
-			return found(domainStopped, "it was not running"), nil
-		}
-		return w.gone(), nil
-	} else if err != nil {
-		return finding{}, err
-	}
-	if w.stopBegan.IsZero() {
-		w.stopBegan = time.Now()
-		w.logger.Info("shutting down")
-	}
-	grace := defaultGracePeriod
-	if seconds := vm.GetSpec().TerminationGracePeriodSeconds; seconds != nil {
-		grace = time.Duration(*seconds) * time.Second
-	}
-	if left := grace - time.Since(w.stopBegan); left > 0 && !state.Paused {
-		f := found(domainRunning, "")
-		f.wait = min(left, buttonInterval)
-		if err := w.hypervisor.Shutdown(ctx, w.uid); err != nil {
-			w.logger.Debug("the power button failed", "error", err)
-		}
-		return f, nil
-	}
-	w.logger.Info("cutting the power")
-	if err := w.destroy(ctx, w.uid); err != nil {
-		return finding{}, err
-	}
-	w.powerCut = true
-	return w.gone(), nil
 }
 
 // destroy returns nil only when the domain is known to be gone.

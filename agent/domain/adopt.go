@@ -216,6 +216,8 @@ func (r *reader) readOthers(devices *libvirtxml.DomainDeviceList) {
 	for _, tpm := range devices.TPMs {
 		if tpm.Backend != nil && tpm.Backend.Passthrough != nil {
 			r.obstacle("it has the host's TPM")
+		} else {
+			r.warn("the state of its TPM is in no pool, so it follows a live migration but not a boot on another host")
 		}
 	}
 }

@@ -1,6 +1,8 @@
 package domain
 
 import (
+	"cmp"
+
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/pkg/diskimage"
@@ -15,6 +17,10 @@ type Source struct {
 	Ceph *CephAccess
 	// Direct is set if it can bypass the page cache.
 	Direct bool
+	// Format is set in a layer of a chain, and Base in each layer but the last. libvirt then does not
+	// read either from the files.
+	Format string
+	Base   *Source
 }
 
 // CephAccess is how a host reaches a Ceph cluster. Secret may be "".
@@ -80,6 +86,20 @@ func (s Source) attach(disk *libvirtxml.DomainDisk) {
 	if disk.Driver != nil && disk.Driver.Cache == "none" && !s.Direct {
 		disk.Driver.Cache, disk.Driver.IO = "writeback", ""
 	}
+	if s.Format != "" {
+		disk.Driver = cmp.Or(disk.Driver, &libvirtxml.DomainDiskDriver{Name: "qemu"})
+		disk.Driver.Type, disk.BackingStore = s.Format, backingStore(s.Base)
+	}
+}
+
+// backingStore ends a chain with an empty element, as libvirt expects.
+func backingStore(base *Source) *libvirtxml.DomainDiskBackingStore {
+	if base == nil {
+		return new(libvirtxml.DomainDiskBackingStore)
+	}
+	var layer libvirtxml.DomainDisk
+	base.attach(&layer)
+	return &libvirtxml.DomainDiskBackingStore{Format: &libvirtxml.DomainDiskFormat{Type: base.Format}, Source: layer.Source, BackingStore: layer.BackingStore}
 }
 
 func ejected(disk *libvirtxml.DomainDisk) bool {

@@ -25,27 +25,40 @@ var (
 // MarkNamespace is that of the metadata which marks a domain as Drover's.
 const MarkNamespace = "urn:drover:v1"
 
-// Hypervisor is one host's. It is safe for concurrent use, and outlives any connection.
+// Hypervisor is one host's. It is safe for concurrent use, and outlives any connection. A call that
+// gets no answer in time fails with ErrUnavailable, and a guest that hangs delays only the calls about itself.
 type Hypervisor interface {
 	// Facts describes the host as it is now.
 	Facts(ctx context.Context) (*Facts, error)
 	// Foreign returns the domains that have no mark of their own.
 	Foreign(ctx context.Context) ([]Foreigner, error)
-	// Marked returns the UUIDs of the running domains that have.
-	Marked(ctx context.Context) ([]string, error)
+	// Marked returns the domains that have, whether they run or are only defined.
+	Marked(ctx context.Context) ([]Listed, error)
+	// Definition returns the XML of any domain, whether it runs or is only defined.
+	Definition(ctx context.Context, uuid string) (string, error)
 	// Watch calls subscribed, and then changed for each event, until ctx ends or contact is lost.
 	Watch(ctx context.Context, subscribed func(), changed func(Event)) error
 
-	// Create makes a domain and leaves it paused before its first instruction.
+	// Create makes a domain and leaves it paused before its first instruction. It has no deadline of its
+	// own, as the domain could still appear after one.
 	Create(ctx context.Context, xml string) error
 	State(ctx context.Context, uuid string) (State, error)
 	// XML returns a domain's live definition.
 	XML(ctx context.Context, uuid string) (string, error)
+	// Details returns what libvirt keeps of a domain beside its state.
+	Details(ctx context.Context, uuid string) (Details, error)
+	// DisksFull reports whether all that has paused a guest is disks without space.
+	DisksFull(ctx context.Context, uuid string) (bool, error)
+	// Undefine makes a domain transient. It first gives save the definition that it is to remove.
+	Undefine(ctx context.Context, uuid string, save func(definition string) error) error
 	// Mark replaces a domain's mark.
 	Mark(ctx context.Context, uuid, mark string) error
 	// LimitMemory caps the bytes that a domain's QEMU may take.
 	LimitMemory(ctx context.Context, uuid string, limit int64) error
+	Pause(ctx context.Context, uuid string) error
 	Resume(ctx context.Context, uuid string) error
+	// Wake is Resume for a guest that has suspended itself.
+	Wake(ctx context.Context, uuid string) error
 	// Shutdown presses the power button, and Destroy cuts the power.
 	Shutdown(ctx context.Context, uuid string) error
 	Destroy(ctx context.Context, uuid string) error
@@ -96,7 +109,19 @@ type Foreigner struct {
 	Name, UUID string
 	Running    bool
 	Memory     int64
-	XML        string
+}
+
+// Listed is a domain with Drover's mark.
+type Listed struct {
+	Name, UUID string
+	State      droverv1.StrayState
+}
+
+// Details is what libvirt keeps of a running domain.
+type Details struct {
+	XML                    string
+	Persistent             bool
+	Snapshots, Checkpoints int
 }
 
 // Examined is a domain that may be adopted.
@@ -120,6 +145,10 @@ type State struct {
 	// PostCopy is set in either half of one. Broken is set too if libvirt has lost the link, or the
 	// connection that drove the migration. In the second case the memory goes on flowing.
 	PostCopy, Broken bool
+	// Condition is unspecified for a guest that runs.
+	Condition droverv1.ConditionType
+	// Hung is set if its QEMU is stopped, or has left a command unanswered for some seconds.
+	Hung bool
 }
 
 // Event says that a domain has changed.
@@ -127,13 +156,19 @@ type Event struct {
 	UUID string
 	// End is set if the domain is gone.
 	End *End
+	// Edited is set if it has neither started nor stopped, and its devices or its health may have changed.
+	Edited bool
+	// Rebooted is set if the guest has been reset, by itself or by a button.
+	Rebooted bool
 }
 
 // End is how a domain ended.
 type End struct {
 	// ShutDown is set if the guest turned itself off.
 	ShutDown bool
-	Cause    string
+	// Departure is Left or Saved if the guest lives on, on another host or in a file.
+	Departure droverv1.ConditionType
+	Cause     string
 }
 
 // Mode is what both ends of a migration have to be told alike.
@@ -205,3 +240,9 @@ func DomainType(accelerator droverv1.Accelerator) string {
 	}
 	return "kvm"
 }
+
+// The ends of a guest that has not died.
+var (
+	Left  = End{Departure: droverv1.ConditionType_CONDITION_TYPE_LEFT, Cause: "the domain was migrated away through libvirt"}
+	Saved = End{Departure: droverv1.ConditionType_CONDITION_TYPE_SAVED, Cause: "the domain was saved or reverted through libvirt"}
+)

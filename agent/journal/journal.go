@@ -1,5 +1,5 @@
 // Package journal is what an agent must remember across a crash: the newest assignments that it has
-// seen, the boots that it has used up, and how far each hand-over has come.
+// seen, the boots that it has used up, what it has learnt of guests, and how far each hand-over has come.
 //
 // A write has reached the disk when it returns. The journal only ever holds an agent back: nothing
 // is started because of what is in it.
@@ -30,6 +30,7 @@ type bucket string
 const (
 	meta      bucket = "meta"
 	boots     bucket = "boots"     // by the VM's UID
+	guests    bucket = "guests"    // likewise
 	handovers bucket = "handovers" // by the migration's UID
 
 	headerKey = "header"
@@ -138,18 +139,34 @@ func (j *Journal) RecordBoot(uid string, record *storev1.BootRecord) error {
 	return j.put(boots, uid, record)
 }
 
-// KeepBoots forgets the boots of the VMs for which keep is false.
+// Guest returns what was last recorded of a VM's guest. Its generation is 0 if nothing was.
+func (j *Journal) Guest(uid string) (*storev1.GuestRecord, error) {
+	record := new(storev1.GuestRecord)
+	_, err := j.get(guests, uid, record)
+	return record, err
+}
+
+// RecordGuest replaces the record of a VM's guest.
+func (j *Journal) RecordGuest(uid string, record *storev1.GuestRecord) error {
+	return j.put(guests, uid, record)
+}
+
+// KeepBoots forgets the boots and the guests of the VMs for which keep is false.
 func (j *Journal) KeepBoots(keep func(uid string) bool) error {
+	return errors.Join(j.keep(boots, keep), j.keep(guests, keep))
+}
+
+func (j *Journal) keep(b bucket, keep func(key string) bool) error {
 	var unwanted []string
-	if err := j.each(boots, func(uid string, _ []byte) error {
-		if !keep(uid) {
-			unwanted = append(unwanted, uid)
+	if err := j.each(b, func(key string, _ []byte) error {
+		if !keep(key) {
+			unwanted = append(unwanted, key)
 		}
 		return nil
 	}); err != nil {
 		return err
 	}
-	return j.remove(boots, unwanted...)
+	return j.remove(b, unwanted...)
 }
 
 // Handovers returns every hand-over that has been recorded and not forgotten.

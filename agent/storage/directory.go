@@ -15,6 +15,7 @@ import (
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/quantity"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // Directory is a Pool of files.
@@ -32,15 +33,24 @@ func (d Directory) wrap(err error) error {
 }
 
 // ID implements Pool.
-func (d Directory) ID(context.Context) (string, error) {
+func (d Directory) ID(ctx context.Context) (string, error) {
+	if id, err := d.ReadID(ctx); id != "" || err != nil {
+		return id, err
+	}
+	if err := publish(filepath.Join(d.Path, idName), 0o644, func(f *os.File) error { _, err := f.WriteString(uuid.NewString() + "\n"); return err }); err != nil {
+		return "", d.wrap(err)
+	}
+	return d.ReadID(ctx)
+}
+
+// ReadID implements Pool.
+func (d Directory) ReadID(context.Context) (string, error) {
 	path := filepath.Join(d.Path, idName)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = publish(path, 0o644, func(f *os.File) error { _, err := f.WriteString(uuid.NewString() + "\n"); return err }); err == nil {
-			data, err = os.ReadFile(path)
-		}
-	}
-	if err != nil {
+		_, err = os.Stat(d.Path)
+		return "", d.wrap(err)
+	} else if err != nil {
 		return "", d.wrap(err)
 	}
 	id, err := uuid.Parse(strings.TrimSpace(string(data)))
@@ -48,6 +58,21 @@ func (d Directory) ID(context.Context) (string, error) {
 		return "", fmt.Errorf("pool %s: %s does not hold a UUID; put back the one that it had", d.Name, path)
 	}
 	return id.String(), nil
+}
+
+// Size implements Pool.
+func (d Directory) Size(_ context.Context, volume string, format droverv1.DiskFormat) (uint64, error) {
+	path, err := d.File(volume)
+	if err != nil {
+		return 0, err
+	}
+	if format != diskimage.QCOW2 {
+		size, _, err := Measure(path)
+		return size, err
+	}
+	header, err := readHeader(path)
+	_, size, _ := diskimage.Inspect(header) // a boot says what is wrong with it
+	return size, err
 }
 
 // File returns the path of a volume, which need not exist.
@@ -114,9 +139,15 @@ func (d Directory) Remove(_ context.Context, volume string) error {
 
 // Free returns the space that is left for volumes.
 func (d Directory) Free() (quantity.Bytes, error) {
+	free, _, err := d.Space()
+	return free, err
+}
+
+// Space is Free, with the size of the file system.
+func (d Directory) Space() (free, whole quantity.Bytes, err error) {
 	var stat syscall.Statfs_t
-	err := syscall.Statfs(d.Path, &stat)
-	return quantity.Bytes(stat.Bavail) * quantity.Bytes(stat.Bsize), d.wrap(err)
+	err = syscall.Statfs(d.Path, &stat)
+	return quantity.Bytes(stat.Bavail) * quantity.Bytes(stat.Bsize), quantity.Bytes(stat.Blocks) * quantity.Bytes(stat.Bsize), d.wrap(err)
 }
 
 // Holds returns the name of the volume at a path, which may lead there through links or another mount.

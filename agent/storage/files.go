@@ -5,25 +5,9 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"syscall"
 )
-
-// publish makes a file appear whole, unless there is one already. A link, unlike a rename, never
-// replaces what another host has just made.
-func publish(path string, mode fs.FileMode, fill func(*os.File) error) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), draftPrefix)
-	if err != nil {
-		return err
-	}
-	if err = errors.Join(fill(draft), draft.Chmod(mode), draft.Sync(), draft.Close()); err == nil {
-		if err = os.Link(draft.Name(), path); errors.Is(err, fs.ErrExist) {
-			err = nil
-		}
-	}
-	return errors.Join(err, os.Remove(draft.Name()), syncDir(filepath.Dir(path)))
-}
 
 func syncDir(path string) error {
 	dir, err := os.Open(path)

@@ -29,6 +29,10 @@ const (
 type Pool interface {
 	// ID returns the identity of the storage, which the first host to see it makes up.
 	ID(ctx context.Context) (string, error)
+	// ReadID is ID, but returns "" for storage that has none yet, and writes nothing.
+	ReadID(ctx context.Context) (string, error)
+	// Size returns that of the disk in a volume, or fails with fs.ErrNotExist.
+	Size(ctx context.Context, volume string, format droverv1.DiskFormat) (uint64, error)
 	// Locate returns where QEMU finds a volume that exists.
 	Locate(ctx context.Context, volume string) (domain.Source, error)
 	// Provide makes a volume appear whole, unless there is one of that name. Only then is content called.

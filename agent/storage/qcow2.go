@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"encoding/binary"
 	"errors"
 	"io"
 	"os"
@@ -9,17 +10,44 @@ import (
 	"github.com/drover-kvm/drover/pkg/diskimage"
 )
 
-// CheckAlone returns an error unless a qcow2 file holds all of its disk.
-func CheckAlone(path string) error {
+func readHeader(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	header, err := io.ReadAll(io.LimitReader(f, diskimage.HeaderSize))
-	if err = errors.Join(err, f.Close()); err == nil {
+	return header, errors.Join(err, f.Close())
+}
+
+// CheckAlone returns an error unless a qcow2 file holds all of its disk.
+func CheckAlone(path string) error {
+	header, err := readHeader(path)
+	if err == nil {
 		_, _, err = diskimage.Inspect(header)
 	}
 	return err
+}
+
+// Extras is what a qcow2 file holds beside its disk, which libvirt's copy of the disk leaves out.
+type Extras struct {
+	Snapshots int
+	Bitmaps   bool
+}
+
+// ReadExtras returns those of a qcow2 file.
+func ReadExtras(path string) (Extras, error) {
+	// Where QEMU's specification of qcow2 puts things.
+	const versionAt, snapshotsAt, autoclearAt, bitmapsBit, end = 4, 60, 88, 1, 96
+	header, err := readHeader(path)
+	if err != nil {
+		return Extras{}, err
+	} else if len(header) < end {
+		return Extras{}, errors.New("its qcow2 header is cut short")
+	}
+	return Extras{
+		Snapshots: int(binary.BigEndian.Uint32(header[snapshotsAt:])),
+		Bitmaps:   binary.BigEndian.Uint32(header[versionAt:]) > 2 && binary.BigEndian.Uint64(header[autoclearAt:])&bitmapsBit != 0,
+	}, nil
 }
 
 // backingFile returns the path that a file names as its base if it looks like qcow2, or "".

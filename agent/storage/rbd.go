@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"syscall"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/pkg/diskimage"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // RBD is a Pool of Ceph's block devices, reached through the rbd command. Its ID and its proofs are empty images.
@@ -55,22 +57,48 @@ func (r RBD) remove(ctx context.Context, name string) error {
 
 // ID implements Pool. Ceph gives the image an ID of its own, with a random part.
 func (r RBD) ID(ctx context.Context) (string, error) {
-	output, err := r.info(ctx, idName)
-	if says(err, syscall.ENOENT) {
-		if err = r.createEmpty(ctx, idName); err == nil {
-			output, err = r.info(ctx, idName)
-		}
+	if id, err := r.ReadID(ctx); id != "" || err != nil {
+		return id, err
 	}
-	if err != nil {
+	if err := r.createEmpty(ctx, idName); err != nil {
 		return "", err
 	}
-	var info struct {
-		ID string `json:"id"`
-	}
-	if err := json.Unmarshal(output, &info); err != nil || info.ID == "" {
-		return "", fmt.Errorf("pool %s: rbd info gave no ID", r.Name)
+	return r.ReadID(ctx)
+}
+
+// ReadID implements Pool.
+func (r RBD) ReadID(ctx context.Context) (string, error) {
+	info, err := r.describe(ctx, idName)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", err
 	}
 	return "rbd-" + info.ID, nil
+}
+
+// Size implements Pool.
+func (r RBD) Size(ctx context.Context, volume string, _ droverv1.DiskFormat) (uint64, error) {
+	if err := checkName(volume); err != nil {
+		return 0, err
+	}
+	info, err := r.describe(ctx, volume)
+	return info.Size, err
+}
+
+type imageInfo struct {
+	ID   string `json:"id"`
+	Size uint64 `json:"size"`
+}
+
+func (r RBD) describe(ctx context.Context, name string) (info imageInfo, err error) {
+	output, err := r.info(ctx, name)
+	if says(err, syscall.ENOENT) {
+		return info, fs.ErrNotExist
+	} else if err == nil && (json.Unmarshal(output, &info) != nil || info.ID == "") {
+		err = fmt.Errorf("pool %s: rbd info gave no ID", r.Name)
+	}
+	return info, err
 }
 
 // Locate implements Pool.
@@ -100,7 +128,11 @@ func (r RBD) Provide(ctx context.Context, volume string, content func() (Content
 	if c.Format == diskimage.QCOW2 {
 		return fmt.Errorf("pool %s is Ceph's, whose volumes are raw", r.Name)
 	}
-	draft, escape := draftPrefix+uuid.NewString(), strings.NewReplacer(":", `\:`, "@", `\@`, "=", `\=`).Replace
+	// The draft is named after the volume, so that the next try removes what a crash has left.
+	draft, escape := draftPrefix+volume, strings.NewReplacer(":", `\:`, "@", `\@`, "=", `\=`).Replace
+	if err := r.remove(ctx, draft); err != nil {
+		return err
+	}
 	if err = c.write(ctx, fmt.Sprintf("rbd:%s:id=%s:conf=%s", r.image(draft), escape(r.User), escape(r.Config))); err == nil {
 		if _, err = r.rbd(ctx, "rename", r.image(draft), r.image(volume)); says(err, syscall.EEXIST) {
 			err = nil

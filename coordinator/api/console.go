@@ -57,7 +57,7 @@ func (v vms) ConsoleLog(ctx context.Context, request *droverv1.ConsoleLogRequest
 		return response, nil
 	}
 	return response, v.router.askAgent(s, host, "read the console of "+request.GetVm(), func(agent nodev1.AgentServiceClient) error {
-		answer, err := agent.Tail(ctx, &nodev1.TailRequest{Name: cmp.Or(vm.GetStatus().GetAdoption().GetDomain(), request.GetVm()), Uid: vm.GetMetadata().GetUid()})
+		answer, err := agent.Tail(ctx, &nodev1.TailRequest{Name: cmp.Or(vm.GetStatus().GetAdoption().GetDomain(), request.GetVm()), Uid: vm.GetMetadata().GetUid(), CreationTime: vm.GetMetadata().GetCreationTimestamp()})
 		response.Output = answer.GetOutput()
 		return err
 	})

@@ -8,6 +8,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -31,8 +32,9 @@ func (o *objects) Export(request *droverv1.ExportRequest, out droverv1.ObjectSer
 		e := &export{part: &droverv1.ExportResponse{Revision: s.Revision(), Catalogs: catalogsOf(s)}, room: newPage(0), cpus: map[string]uint32{}, hosts: map[string]string{}}
 		role := callerOf(out.Context()).Role
 		for _, kind := range state.Kinds() {
+			unknown := state.KindLevel(kind) > version.Level(request.GetLevel())
 			for typed := range s.List(kind, "") {
-				if object.Over(typed) {
+				if object.Over(typed) || unknown {
 					continue
 				}
 				if err := e.add(censor(role, typed), send); err != nil {

@@ -9,6 +9,7 @@ import (
 
 type hosts struct {
 	droverv1.UnsafeHostServiceServer
+	router *router
 }
 
 func (hosts) Cordon(ctx context.Context, request *droverv1.CordonRequest) (*droverv1.CordonResponse, error) {

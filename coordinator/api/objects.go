@@ -23,8 +23,9 @@ func change[Request, Response any](ctx context.Context, request *Request, decide
 	return leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*Response, error) { return decide(turn, request) })
 }
 
-func (*objects) Apply(ctx context.Context, request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, error) {
-	return change(ctx, request, (*control.Turn).Apply)
+func (o *objects) Apply(ctx context.Context, request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, error) {
+	found := o.router.findVolumes(ctx, request)
+	return leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*droverv1.ApplyResponse, error) { return turn.ApplyKnowing(request, found) })
 }
 
 func (o *objects) Delete(ctx context.Context, request *droverv1.DeleteRequest) (*droverv1.DeleteResponse, error) {

@@ -57,7 +57,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	droverv1.RegisterVirtualMachineServiceServer(server, vms{router: routes})
 	droverv1.RegisterImageServiceServer(server, images{router: routes})
 	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
-	droverv1.RegisterHostServiceServer(server, hosts{})
+	droverv1.RegisterHostServiceServer(server, hosts{router: routes})
 	droverv1.RegisterMaintenanceServiceServer(server, maintenance{router: routes})
 	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r, assessor: s.Assessor})
 	droverv1.RegisterMemberServiceServer(server, &members{replica: r})

@@ -6,8 +6,6 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/leader"
-	"github.com/drover-kvm/drover/coordinator/state"
-	"github.com/drover-kvm/drover/pkg/apierror"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -48,27 +46,6 @@ func (v vms) Migrate(ctx context.Context, request *droverv1.MigrateRequest) (*dr
 	}
 	m.Status.Estimate = control.Estimate(s, m, dirty)
 	return response, nil
-}
-
-func (v vms) Reboot(ctx context.Context, request *droverv1.RebootRequest) (*droverv1.RebootResponse, error) {
-	s, err := termOf(ctx).Read()
-	if err != nil {
-		return nil, err
-	}
-	vm, err := runningVM(s, request.GetVm())
-	if err != nil {
-		return nil, err
-	}
-	if status := vm.GetStatus(); status.GetMigration() != "" || status.GetPhase() != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
-		return nil, apierror.New(apierror.WrongPhase, "cannot reboot %s: it is migrating or shutting down", request.GetVm())
-	}
-	if err := audit(ctx, termOf(ctx), "Reboot", state.KindVM, request.GetVm(), "asked for a reboot"); err != nil {
-		return nil, err
-	}
-	return new(droverv1.RebootResponse), v.router.askAgent(s, vm.GetStatus().GetHost(), "reboot "+request.GetVm(), func(agent nodev1.AgentServiceClient) error {
-		_, err := agent.Restart(ctx, &nodev1.RestartRequest{Uid: vm.GetMetadata().GetUid(), Force: request.GetForce()})
-		return err
-	})
 }
 
 func (v vms) Adopt(ctx context.Context, request *droverv1.AdoptRequest) (*droverv1.AdoptResponse, error) {

@@ -24,7 +24,8 @@ type File struct {
 func Write(w io.Writer, file File) error {
 	packed := gzip.NewWriter(w)
 	packed.Name, packed.ModTime = title, file.Time
-	if err := file.State.WriteSnapshot(packed); err != nil {
+	// The first release's CLI reads what it saves. A restore goes by the level in the file.
+	if err := file.State.WriteAs(packed, state.FirstFormat); err != nil {
 		return err
 	}
 	return packed.Close()

@@ -3,6 +3,7 @@ package checkup
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,30 +27,12 @@ const (
 	soon = 30 * 24 * time.Hour
 )
 
-// Reason is a kind of concern.
-type Reason string
-
-// Kinds has every kind of concern, the most urgent first.
-var Kinds = []struct {
-	Reason  Reason
-	Message string
-}{
-	{"Restoring", "the cluster has been restored, and does nothing until drover snapshot confirm"},
-	{"MigrationUnresolved", "a guest may be paused; drover describe migration says what settles it"},
-	{"FenceFailed", "its VMs cannot start elsewhere; see drover describe host"},
-	{"HostNotReady", "see drover describe host"},
-	{"VMFailed", "see drover describe vm"},
-	{"VMPending", "no host can take it; see drover explain vm"},
-	{"DrainBlocked", "see drover describe drain"},
-	{"NotResilient", "if this host died, not all of its VMs could start elsewhere; see drover resilience"},
-	{"Stranded", "it could migrate to no host; see drover mobility"},
-	{"CertificateEnding", "it has not been renewed, and ends within 30 days"},
-}
-
 // Assessor works out what takes long, only when someone asks and never in the leader's turn.
 type Assessor struct {
-	mu   sync.Mutex
-	last assessment
+	// Behind, if it is set, returns the coordinators that keep the feature level from rising.
+	Behind func() []string
+	mu     sync.Mutex
+	last   assessment
 	// running is closed when the assessment that is under way ends.
 	running chan struct{}
 }
@@ -112,40 +95,30 @@ func (a *Assessor) Health(ctx context.Context, s *state.State) *droverv1.GetHeal
 	if slow.state != nil {
 		health.AssessmentTime = timestamppb.New(slow.time)
 	}
-	found := map[Reason][]string{"Stranded": slow.stranded, "NotResilient": slow.notResilient}
-	note := func(reason Reason, holds bool, typed object.Typed) {
-		if holds {
-			found[reason] = append(found[reason], typed.GetMetadata().GetName())
-		}
+	found := findings{"Stranded": slow.stranded, "NotResilient": slow.notResilient}
+	if a.Behind != nil {
+		found[UpgradeIncomplete] = slices.Clone(a.Behind())
 	}
-	note("Restoring", s.Restoring(), s.Config())
+	found.note("Restoring", s.Restoring(), s.Config().GetMetadata().GetName())
+	found.note("NoEvictionPolicy", s.Config().GetSpec().GetEvictionPolicy() == nil, s.Config().GetMetadata().GetName())
 	for h := range s.Hosts() {
 		health.Hosts[spelling.Of(h.Status().GetPhase())]++
-		note("HostNotReady", !h.Ready(), h.Object)
-		note("FenceFailed", h.Status().GetFence().GetPhase() == droverv1.FencePhase_FENCE_PHASE_FAILED, h.Object)
+		found.host(h)
 	}
 	for vm := range s.VMs() {
-		phase := vm.GetStatus().GetPhase()
-		health.Vms[spelling.Of(phase)]++
-		note("VMFailed", phase == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED, vm)
-		note("VMPending", phase == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING, vm)
+		health.Vms[spelling.Of(vm.GetStatus().GetPhase())]++
+		found.vm(vm)
 	}
 	for m := range s.ActiveMigrations() {
 		health.Migrations[spelling.Of(m.GetStatus().GetPhase())]++
-		note("MigrationUnresolved", m.GetStatus().GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_UNRESOLVED, m)
+		found.note("MigrationUnresolved", m.GetStatus().GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_UNRESOLVED, m.GetMetadata().GetName())
 	}
 	for job := range s.ActiveJobs() {
-		note("DrainBlocked", object.KindOf(job) == state.KindDrain && job.GetStatus().GetPhase() == droverv1.JobPhase_JOB_PHASE_BLOCKED, job)
+		found.note("DrainBlocked", object.KindOf(job) == state.KindDrain && job.GetStatus().GetPhase() == droverv1.JobPhase_JOB_PHASE_BLOCKED, job.GetMetadata().GetName())
 	}
 	for p := range s.Principals() {
-		if p.GetRole() == droverv1.Role_ROLE_HOST && state.Active(p) && time.Until(p.GetExpiryTime().AsTime()) < soon {
-			found["CertificateEnding"] = append(found["CertificateEnding"], p.GetName())
-		}
+		found.note("CertificateEnding", p.GetRole() == droverv1.Role_ROLE_HOST && state.Active(p) && time.Until(p.GetExpiryTime().AsTime()) < soon, p.GetName())
 	}
-	for _, kind := range Kinds {
-		if names := found[kind.Reason]; len(names) > 0 {
-			health.Concerns = append(health.Concerns, &droverv1.Concern{Reason: string(kind.Reason), Count: uint32(len(names)), Names: names[:min(len(names), named)], Message: kind.Message})
-		}
-	}
+	health.Concerns, health.Notices = found.concerns(Kinds), found.concerns(Notices)
 	return health
 }

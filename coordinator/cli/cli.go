@@ -86,6 +86,9 @@ func (a *app) explainError(err error) string {
 	if status.Code(err) == codes.Unavailable && apierror.Reason(err) == 0 {
 		return fmt.Sprintf("cannot reach a coordinator at %s: %s", a.servers, message)
 	}
+	if status.Code(err) == codes.Unimplemented {
+		return "this needs an upgrade of the coordinators: " + message
+	}
 	return message
 }
 
@@ -114,9 +117,9 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	group("Objects", a.applyCommand(), a.diffCommand(), a.createCommand(), a.getCommand(), a.describeCommand(), a.deleteCommand(), a.waitCommand())
-	group("VMs", a.startCommand(), a.stopCommand(), a.rebootCommand(), a.consoleCommand(), a.migrateCommand(), a.cancelCommand(), a.resolveCommand(),
-		a.imageCommand(), a.adoptCommand(), a.releaseCommand())
-	group("Hosts", a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.fenceCommand())
+	group("VMs", a.startCommand(), a.stopCommand(), a.rebootCommand(), a.pauseCommand(), a.resumeCommand(), a.consoleCommand(),
+		a.migrateCommand(), a.cancelCommand(), a.resolveCommand(), a.imageCommand(), a.adoptCommand(), a.releaseCommand())
+	group("Hosts", a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.fenceCommand(), a.poolCommand())
 	group("The control plane", a.statusCommand(), a.uiCommand(), a.memberCommand(), a.snapshotCommand())
 	group("Access", a.loginCommand(), a.contextCommand(), a.userCommand(), a.tokenCommand(), a.auditCommand())
 	group("Maintenance", a.drainCommand(), a.maintainCommand(), a.rebalanceCommand())

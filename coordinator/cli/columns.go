@@ -138,6 +138,9 @@ func pairsOf(m map[string]string) (pairs []string) {
 
 func vmPhase(vm *droverv1.VirtualMachine) string {
 	phase := spelling.Of(vm.GetStatus().GetPhase())
+	for _, c := range vm.GetStatus().GetConditions() {
+		phase += "," + cmp.Or(spelling.Of(c.GetType()), c.GetType().String())
+	}
 	if vm.GetStatus().GetMigration() != "" {
 		phase += ",Migrating"
 	}

@@ -3,8 +3,11 @@ package cli
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
+
+	"golang.org/x/term"
 
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -58,4 +61,10 @@ func (a *app) ask(ctx context.Context, question string) bool {
 		fmt.Fprintln(a.stderr)
 	}
 	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(line)))
+}
+
+// atTerminal reports whether a person is there to take an offer.
+func (a *app) atTerminal() bool {
+	keyboard, isFile := a.keyboard.(*os.File)
+	return isFile && term.IsTerminal(int(keyboard.Fd()))
 }

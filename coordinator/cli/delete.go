@@ -16,10 +16,10 @@ import (
 )
 
 type deleteOptions struct {
-	files                       *manifests
-	byLabel                     string
-	wait, ignoreNotFound, disks bool
-	timeout                     time.Duration
+	files                              *manifests
+	byLabel                            string
+	wait, ignoreNotFound, disks, force bool
+	timeout                            time.Duration
 }
 
 func (a *app) deleteCommand() *cobra.Command {
@@ -34,6 +34,7 @@ func (a *app) deleteCommand() *cobra.Command {
 	options.files = manifestFlags(command)
 	flags.StringVarP(&options.byLabel, "selector", "l", "", "delete the objects of the kind that have these labels, such as app=api")
 	flags.BoolVar(&options.disks, "disks", false, "delete the VMs' disks too")
+	flags.BoolVar(&options.force, "force", false, "delete a host even if it has the only copy of a disk or an image, or runs a stray guest")
 	flags.BoolVar(&options.wait, "wait", true, "return only when the objects are gone")
 	flags.BoolVar(&options.ignoreNotFound, "ignore-not-found", false, "succeed if an object is gone already")
 	flags.DurationVar(&options.timeout, "timeout", 2*time.Minute, "how long to wait")
@@ -107,7 +108,7 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 	var failures error
 	var going []object.Typed
 	for _, request := range requests {
-		request.DeleteDisks = options.disks
+		request.DeleteDisks, request.Force = options.disks, options.force
 		switch response, err := a.client.Objects.Delete(ctx, request); {
 		case apierror.Reason(err) == apierror.NotFound && options.ignoreNotFound:
 		case apierror.Reason(err) != 0:

@@ -142,6 +142,11 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 	spec, status := object.RunningSpec(vm), vm.GetStatus()
 	s.line("Phase", vmPhase(vm))
 	s.line("Message", status.GetMessage())
+	var conditions []string
+	for _, c := range status.GetConditions() {
+		conditions = append(conditions, fmt.Sprintf("%s since %s: %s", spelling.Of(c.GetType()), moment(c.GetSince()), c.GetMessage()))
+	}
+	s.line("Conditions", conditions...)
 	s.line("Host", status.GetHost())
 	s.line("Migration", status.GetMigration())
 	s.line("Booted", moment(status.GetStartTime()))
@@ -226,6 +231,7 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	}
 	s.line("Other domains", wrap(domains)...)
 	s.line("Other domains' memory", status.GetForeignMemory())
+	s.hostProblems(status)
 	s.line("Reserved by VMs", resources(reserved.Proto()))
 	s.line("VMs", wrap(names)...)
 	s.cpu(status.GetCpu())
@@ -237,6 +243,18 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	if status.GetAgentVersion() != "" {
 		s.line("Versions", fmt.Sprintf("agent %s, libvirt %s, QEMU %s", status.GetAgentVersion(), status.GetLibvirtVersion(), status.GetQemuVersion()))
 	}
+}
+
+func (s *sheet) hostProblems(status *droverv1.HostStatus) {
+	var strays, pools []string
+	for _, d := range status.GetStrayDomains() {
+		strays = append(strays, strings.TrimSuffix(fmt.Sprintf("%s (%s, %s): %s", d.GetName(), d.GetUuid(), spelling.Of(d.GetState()), d.GetObstacle()), ": "))
+	}
+	for _, p := range status.GetPoolProblems() {
+		pools = append(pools, fmt.Sprintf("%s (%s): %s", p.GetPool(), spelling.Of(p.GetFault()), p.GetMessage()))
+	}
+	s.line("Stray domains", strays...)
+	s.line("Pool problems", pools...)
 }
 
 func (s *sheet) migration(m *droverv1.Migration) {

@@ -14,6 +14,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -40,7 +41,7 @@ func (d *draining) request(hosts []string) *droverv1.DrainRequest {
 }
 
 func (a *app) drainCommand() *cobra.Command {
-	var dryRun, wait bool
+	var dryRun, wait, moveStopped bool
 	command := &cobra.Command{
 		Use:   "drain HOST...",
 		Short: "Cordon hosts and empty them, by a plan for all of their VMs",
@@ -52,10 +53,14 @@ func (a *app) drainCommand() *cobra.Command {
 	o, p, d := outputFlag(command), planningFlags(command), drainFlags(command)
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "print the plan, and change nothing")
 	command.Flags().BoolVar(&wait, "wait", true, "wait for the outcome")
+	command.Flags().BoolVar(&moveStopped, "move-stopped", false, "then move the local disks of stopped VMs to other hosts")
 	command.RunE = a.runs(func(ctx context.Context, args []string) error {
 		hosts, err := parseNames(state.KindHost, args)
 		if err = errors.Join(err, p.checkDryRun(dryRun)); err != nil {
 			return err
+		}
+		if moveStopped && !wait {
+			return wrongf("--move-stopped comes after the drain, so it needs --wait")
 		}
 		slices.Sort(hosts)
 		hosts = slices.Compact(hosts)
@@ -72,9 +77,36 @@ func (a *app) drainCommand() *cobra.Command {
 		if !wait {
 			return a.beginDrain(ctx, o, d.request(hosts))
 		}
-		return a.drain(ctx, o, d, hosts)
+		if err := a.drain(ctx, o, d, hosts); err != nil {
+			return err
+		}
+		if vms := plan.GetStoppedVms(); moveStopped || len(vms) > 0 && !d.all && a.atTerminal() && a.ask(ctx, "Move the disks of "+spelling.Some(vms, 10)+" too?") {
+			return a.moveStopped(ctx, o, vms)
+		}
+		return nil
 	})
 	return command
+}
+
+// moveStopped moves the disks of as many VMs as it can.
+func (a *app) moveStopped(ctx context.Context, o *output, vms []string) (failures error) {
+	for _, vm := range vms {
+		response, err := a.client.VMs.Migrate(ctx, &droverv1.MigrateRequest{Vm: vm})
+		m := response.GetMigration()
+		if err == nil {
+			m, err = a.follow(ctx, m)
+		}
+		if err == nil {
+			err = a.reportMigration(o, m, false)
+		}
+		if err != nil {
+			failures = errors.Join(failures, errors.New(a.explainError(err)))
+		}
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	return failures
 }
 
 func (a *app) planDrain(ctx context.Context, p *planning, request *droverv1.DrainRequest) (*droverv1.Plan, error) {

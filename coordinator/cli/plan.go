@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -11,6 +12,8 @@ import (
 type planResult struct {
 	Evacuation string       `json:"evacuation,omitempty"`
 	Steps      []stepResult `json:"steps"`
+	StoppedVMs []string     `json:"stoppedVMs,omitempty"`
+	LastImages []string     `json:"lastImages,omitempty"`
 }
 
 type stepResult struct {
@@ -22,7 +25,7 @@ type stepResult struct {
 }
 
 func resultOf(plan *droverv1.Plan) planResult {
-	result := planResult{Evacuation: spelling.Of(plan.GetEvacuation()), Steps: []stepResult{}}
+	result := planResult{Evacuation: spelling.Of(plan.GetEvacuation()), Steps: []stepResult{}, StoppedVMs: plan.GetStoppedVms(), LastImages: plan.GetLastImages()}
 	for _, step := range plan.GetSteps() {
 		result.Steps = append(result.Steps, stepResult{step.GetVm(), spelling.Of(step.GetAction()), step.GetSource(), step.GetTarget(), step.GetReason()})
 	}
@@ -33,8 +36,11 @@ func (a *app) writePlan(o *output, plan *droverv1.Plan) error {
 	if o.structured() {
 		return writeResult(a, o, resultOf(plan))
 	}
+	defer a.writeLeftovers(plan)
 	if len(plan.GetSteps()) == 0 {
-		a.printf("There is nothing to move.")
+		if len(plan.GetStoppedVms()) == 0 {
+			a.printf("There is nothing to move.")
+		}
 		return nil
 	}
 	t := table{[][]string{{"VM", "ACTION", "SOURCE", "TARGET", "REASON"}}}
@@ -46,4 +52,13 @@ func (a *app) writePlan(o *output, plan *droverv1.Plan) error {
 		a.printf("%s", verdict)
 	}
 	return err
+}
+
+func (a *app) writeLeftovers(plan *droverv1.Plan) {
+	if vms := plan.GetStoppedVms(); len(vms) > 0 {
+		a.printf("The only copy of the disks of these stopped VMs stays behind, unless you give --move-stopped: %s", strings.Join(vms, ", "))
+	}
+	if images := plan.GetLastImages(); len(images) > 0 {
+		a.printf("No other host has these images: %s", strings.Join(images, ", "))
+	}
 }

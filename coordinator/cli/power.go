@@ -11,38 +11,69 @@ import (
 )
 
 func (a *app) startCommand() *cobra.Command {
-	return a.powerCommand("start", "Place and boot stopped or failed VMs", "Running", func(ctx context.Context, name string) (*droverv1.VirtualMachine, error) {
-		response, err := a.client.VMs.Start(ctx, &droverv1.StartRequest{Vm: name})
+	var recorded bool
+	command := a.powerCommand("start", "Place and boot stopped or failed VMs", "Running", func(ctx context.Context, name string) (*droverv1.VirtualMachine, error) {
+		response, err := a.client.VMs.Start(ctx, &droverv1.StartRequest{Vm: name, RecordedDrives: recorded})
 		return response.GetVm(), err
 	})
+	command.Flags().BoolVar(&recorded, "recorded-drives", false, "boot from the spec's volumes, without what was written to an overlay and not merged back")
+	return command
 }
 
 func (a *app) stopCommand() *cobra.Command {
-	return a.powerCommand("stop", "Shut VMs down, by force after their grace period", "Stopped", func(ctx context.Context, name string) (*droverv1.VirtualMachine, error) {
-		response, err := a.client.VMs.Stop(ctx, &droverv1.StopRequest{Vm: name})
+	var force bool
+	command := a.powerCommand("stop", "Shut VMs down, by force after their grace period", "Stopped", func(ctx context.Context, name string) (*droverv1.VirtualMachine, error) {
+		response, err := a.client.VMs.Stop(ctx, &droverv1.StopRequest{Vm: name, Force: force})
+		if status := response.GetVm().GetStatus(); force && status.GetHost() != "" && !status.GetForceStop() {
+			a.notef("warning: %s has its grace period, as --force needs an upgrade of the coordinators", name)
+		}
 		return response.GetVm(), err
+	})
+	command.Flags().BoolVar(&force, "force", false, "cut their power at once")
+	return command
+}
+
+func (a *app) pauseCommand() *cobra.Command {
+	return a.guestCommand("pause", "Stop guests' CPUs; they keep their memory, and can migrate", "paused", func(ctx context.Context, name string) error {
+		_, err := a.client.VMs.Pause(ctx, &droverv1.PauseRequest{Vm: name})
+		return err
+	})
+}
+
+func (a *app) resumeCommand() *cobra.Command {
+	return a.guestCommand("resume", "Let guests run that are paused or suspended", "resumed", func(ctx context.Context, name string) error {
+		_, err := a.client.VMs.Resume(ctx, &droverv1.ResumeRequest{Vm: name})
+		return err
 	})
 }
 
 func (a *app) rebootCommand() *cobra.Command {
 	var force bool
-	command := &cobra.Command{
-		Use:     "reboot VM...",
-		Short:   "Ask guests to reboot, on the same host and with the same hardware",
-		Example: "  drover reboot web",
+	command := a.guestCommand("reboot", "Ask guests to reboot, on the same host and with the same hardware", "rebooting", func(ctx context.Context, name string) error {
+		_, err := a.client.VMs.Reboot(ctx, &droverv1.RebootRequest{Vm: name, Force: force})
+		return err
+	})
+	command.Flags().BoolVar(&force, "force", false, "reset them at once")
+	return command
+}
+
+// guestCommand returns a command that asks something of running guests, whose host answers at once.
+func (a *app) guestCommand(verb, short, outcome string, ask func(context.Context, string) error) *cobra.Command {
+	return &cobra.Command{
+		Use:     verb + " VM...",
+		Short:   short,
+		Example: "  drover " + verb + " web",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: a.runs(func(ctx context.Context, args []string) error {
 			names, err := a.existing(ctx, state.KindVM, args)
 			for i := 0; err == nil && i < len(names); i++ {
-				if _, err = a.client.VMs.Reboot(ctx, &droverv1.RebootRequest{Vm: names[i], Force: force}); err == nil {
-					a.printf("%s is rebooting", reference(state.KindVM, names[i]))
+				if err = ask(ctx, names[i]); err == nil {
+					a.printf("%s is %s", reference(state.KindVM, names[i]), outcome)
 				}
 			}
 			return err
 		}),
 	}
-	command.Flags().BoolVar(&force, "force", false, "reset them at once")
-	return command
 }
 
 func (a *app) powerCommand(verb, short, phase string, ask func(context.Context, string) (*droverv1.VirtualMachine, error)) *cobra.Command {

@@ -9,8 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/drover-kvm/drover/coordinator/checkup"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -41,6 +43,12 @@ func (a *app) statusCommand() *cobra.Command {
 				health.Concerns = slices.Insert(health.Concerns, 0, &droverv1.Concern{Reason: "CoordinatorUnhealthy", Count: 1, Names: []string{m.GetName()}, Message: m.GetHealth().GetMessage()})
 			}
 		}
+		if version.Level(status.GetLeaderLevel()) < version.CurrentLevel() {
+			health.Notices = append(health.Notices, &droverv1.Concern{
+				Reason: string(checkup.UpgradeIncomplete), Count: 1, Names: []string{status.GetLeader()},
+				Message: "the leader is older than this drover, and cannot say what else is; " + checkup.AwaitsUpgrade,
+			})
+		}
 		if status.Members = members.GetMembers(); o.structured() {
 			err = a.writeMerged(o, status, health)
 		} else {
@@ -65,7 +73,17 @@ func (a *app) writeHealth(members *droverv1.ListMembersResponse, health *droverv
 	if fmt.Fprintln(a.stdout); len(health.GetConcerns()) == 0 {
 		a.printf("Nothing needs attention.")
 	}
-	for _, concern := range health.GetConcerns() {
+	a.writeConcerns(health.GetConcerns())
+	if len(health.GetNotices()) > 0 {
+		fmt.Fprintln(a.stdout)
+		a.printf("Notices:")
+		a.writeConcerns(health.GetNotices())
+	}
+	return nil
+}
+
+func (a *app) writeConcerns(concerns []*droverv1.Concern) {
+	for _, concern := range concerns {
 		names := strings.Join(concern.GetNames()[:min(len(concern.GetNames()), shownNames)], ", ")
 		if more := int(concern.GetCount()) - shownNames; more > 0 {
 			names += fmt.Sprintf(" and %d more", more)
@@ -73,7 +91,6 @@ func (a *app) writeHealth(members *droverv1.ListMembersResponse, health *droverv
 		fmt.Fprintln(a.stdout, paletteOf(a.stdout).paint(yellow, concern.GetReason()), plain(names))
 		a.printf("  %s", concern.GetMessage())
 	}
-	return nil
 }
 
 func byPhases(byPhase map[string]uint32) string {

@@ -58,6 +58,11 @@ func Invalid(what, prefix string, violations validate.Violations) error {
 
 // Apply stores the objects of a request that has passed CheckApply.
 func (t *Turn) Apply(request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, error) {
+	return t.ApplyKnowing(request, nil)
+}
+
+// ApplyKnowing is Apply with what hosts have said of the request's DiskEdits.
+func (t *Turn) ApplyKnowing(request *droverv1.ApplyRequest, found Volumes) (*droverv1.ApplyResponse, error) {
 	t = t.rehearsal(request.GetDryRun())
 	retry, before := t.state.Request(request.GetRequestId()) != nil, t.state.Revision()
 	results := make([]*droverv1.Applied, len(request.GetObjects()))
@@ -70,7 +75,7 @@ func (t *Turn) Apply(request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, e
 			if request.GetCreateOnly() && d.state.Get(object.KindOf(given), given.GetMetadata().GetName()) != nil {
 				return apierror.New(apierror.InUse, "%s exists already; choose another name, or change it with drover apply", object.Describe(given))
 			}
-			if results[i].Warnings, err = d.apply(given); err != nil {
+			if results[i].Warnings, err = d.apply(given, found); err != nil {
 				return err
 			}
 		}
@@ -102,7 +107,7 @@ func (t *Turn) Apply(request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, e
 	return &droverv1.ApplyResponse{Results: results}, nil
 }
 
-func (d *draft) apply(given object.Typed) (warnings []string, err error) {
+func (d *draft) apply(given object.Typed, found Volumes) (warnings []string, err error) {
 	kind, meta := object.KindOf(given), given.GetMetadata()
 	stored := d.state.Get(kind, meta.GetName())
 	if err := d.checkMayApply(given, stored); err != nil {
@@ -121,6 +126,9 @@ func (d *draft) apply(given object.Typed) (warnings []string, err error) {
 	}
 	switch given := given.(type) {
 	case *droverv1.VirtualMachine:
+		if err := d.checkDisks(given, found); err != nil {
+			return nil, err
+		}
 		return d.applyVM(given), nil
 	case *droverv1.Host:
 		return d.applyHost(given), nil

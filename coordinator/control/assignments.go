@@ -26,7 +26,9 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 	}
 	for vm := range s.VMsOn(host) {
 		assignment := assignmentOf(vm)
+		assignment.PowerRequest, assignment.PendingReboot = vm.GetStatus().GetPowerRequest(), vm.GetStatus().GetPendingReboot()
 		if knownPhase(vm) == starting || adopting(vm) {
+			assignment.DriveChanges = vm.GetStatus().GetDriveChanges()
 			assignment.Labels, assignment.ArrivalTime, assignment.Volumes = vm.GetMetadata().GetLabels(), vm.GetStatus().GetArrivalTime(), vm.GetStatus().GetVolumes()
 		}
 		switch phase, disposal := knownPhase(vm), vm.GetStatus().GetDisposal(); {
@@ -49,7 +51,7 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 func assignmentOf(vm *droverv1.VirtualMachine) *nodev1.Assignment {
 	status, spec := vm.GetStatus(), object.RunningSpec(vm)
 	grace := vm.GetSpec().TerminationGracePeriodSeconds
-	if status.GetEviction().GetStep() == stepForce {
+	if status.GetEviction().GetStep() == stepForce || status.GetForceStop() {
 		grace = new(uint32(0))
 	}
 	if grace != spec.TerminationGracePeriodSeconds {
@@ -71,19 +73,20 @@ func assignmentOf(vm *droverv1.VirtualMachine) *nodev1.Assignment {
 func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handover {
 	status := m.GetStatus()
 	h := &nodev1.Handover{
-		Id:        m.GetMetadata().GetUid(),
-		Role:      nodev1.Role_ROLE_SOURCE,
-		Peer:      status.GetTarget(),
-		Vm:        &nodev1.Assignment{Name: m.GetSpec().GetVm(), Uid: status.GetVmUid()},
-		Settings:  status.GetSettings(),
-		Cold:      status.GetCold(),
-		Arrived:   status.GetArrivalTime() != nil && status.GetPhase() != migrationFailed,
-		Timeout:   durationpb.New(status.GetDeadline().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime())),
-		Abort:     status.GetAbort() != 0,
-		Verdict:   status.GetVerdict(),
-		JournalId: status.GetSourceJournalId(),
-		WriteOff:  targetWrittenOff(s, m),
-		Closed:    !status.GetSourceOpen(),
+		Id:            m.GetMetadata().GetUid(),
+		Role:          nodev1.Role_ROLE_SOURCE,
+		Peer:          status.GetTarget(),
+		Vm:            &nodev1.Assignment{Name: m.GetSpec().GetVm(), Uid: status.GetVmUid()},
+		Settings:      status.GetSettings(),
+		Cold:          status.GetCold(),
+		Arrived:       status.GetArrivalTime() != nil && status.GetPhase() != migrationFailed,
+		Timeout:       durationpb.New(status.GetDeadline().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime())),
+		Abort:         status.GetAbort() != 0,
+		Verdict:       status.GetVerdict(),
+		JournalId:     status.GetSourceJournalId(),
+		WriteOff:      targetWrittenOff(s, m),
+		Closed:        !status.GetSourceOpen(),
+		MayStayPaused: status.GetMayStayPaused(),
 	}
 	h.PrepareTimeout = s.EvictionPolicy(nil).GetMigrationTargetInitializationTimeout()
 	if host == status.GetTarget() {
@@ -95,9 +98,14 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 	}
 	// After the verdict there is only tidying up to do, and the VM may have changed or gone.
 	if status.GetVerdict() == undecided {
-		h.Vm = assignmentOf(s.VM(m.GetSpec().GetVm()))
+		vm := s.VM(m.GetSpec().GetVm())
+		h.Vm = assignmentOf(vm)
 		h.Vm.Images = imageSources(s, h.GetVm().GetSpec())
+		if !state.Wanted(vm) && host == status.GetSource() {
+			h.StopWithin = durationpb.New(object.GracePeriod(h.GetVm().GetSpec()))
+		}
 	}
+	h.Paused = !object.Ended(m) && status.GetMayStayPaused() && object.Condition(s.VM(m.GetSpec().GetVm()), paused) != nil
 	for _, pool := range status.GetCopiedPools() {
 		h.CopiedPools = append(h.CopiedPools, pool.GetName())
 	}

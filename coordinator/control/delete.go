@@ -25,7 +25,7 @@ func (t *Turn) Delete(request *droverv1.DeleteRequest) (*droverv1.DeleteResponse
 		case *droverv1.VirtualMachine:
 			return d.deleteVM(copyOf(d, stored), request.GetDeleteDisks())
 		case *droverv1.Host:
-			return d.deleteHost(stored)
+			return d.deleteHost(stored, request.GetForce())
 		case *droverv1.Migration:
 			if !object.Ended(stored) {
 				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %s", object.Describe(stored), request.GetName())

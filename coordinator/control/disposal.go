@@ -37,6 +37,8 @@ func (d *draft) deleteVM(vm *droverv1.VirtualMachine, withDisks bool) error {
 func (d *draft) dispose(vm *droverv1.VirtualMachine) {
 	status := vm.GetStatus()
 	switch holder := d.holderOf(status); {
+	case status.GetDisposal() == deleteDisks && len(d.state.Sightings(vm)) > 0:
+		d.warn(vm, "Deleted", "deleted; its disks are kept, as %s has a domain of it", d.state.Sightings(vm)[0].Host.Name)
 	case status.GetDisposal() == deleteDisks && holder != nil:
 		status.Disposal, status.Host, status.Phase, status.Message = deletingDisks, holder.Name, stopping, ""
 		if status.HostGeneration++; !holder.Ready() {
@@ -55,25 +57,25 @@ func (d *draft) dispose(vm *droverv1.VirtualMachine) {
 	d.remove(vm)
 }
 
-func volumeName(disk *droverv1.Disk) string { return disk.GetPool() + "/" + disk.GetVolume() }
-
 func volumesOf(spec *droverv1.VirtualMachineSpec) (names []string) {
 	for _, disk := range object.Written(spec) {
-		names = append(names, volumeName(disk))
+		names = append(names, object.VolumeName(disk))
 	}
 	return names
 }
 
 // ownDisks returns the volumes that may be deleted with a VM. To name one in a spec does not make it the VM's.
 func ownDisks(vm *droverv1.VirtualMachine) []*droverv1.Disk {
-	return slices.DeleteFunc(slices.Clone(object.Written(vm.GetSpec())), func(disk *droverv1.Disk) bool { return !slices.Contains(vm.GetStatus().GetVolumes(), volumeName(disk)) })
+	return slices.DeleteFunc(slices.Clone(object.Written(vm.GetSpec())), func(disk *droverv1.Disk) bool {
+		return !slices.Contains(vm.GetStatus().GetVolumes(), object.VolumeName(disk))
+	})
 }
 
 // noteDisks records the disks that a guest has booted with.
 func (d *draft) noteDisks(vm *droverv1.VirtualMachine, seen *nodev1.Observation) {
 	status, spec := vm.GetStatus(), object.RunningSpec(vm)
 	for _, disk := range spec.GetDisks() {
-		if name := volumeName(disk); disk.GetImage() != "" && !slices.Contains(status.GetVolumes(), name) && !slices.Contains(seen.GetMade(), name) {
+		if name := object.VolumeName(disk); disk.GetImage() != "" && !slices.Contains(status.GetVolumes(), name) && !slices.Contains(seen.GetMade(), name) {
 			d.warn(vm, "VolumeReused", "the volume %s was there already, and is used as it is and not made from the image %s", name, disk.GetImage())
 		}
 	}

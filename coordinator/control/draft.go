@@ -131,13 +131,14 @@ func (d *draft) command() *storev1.Command {
 		meta := e.after.GetMetadata()
 		w := &storev1.Write{Kind: object.KindOf(e.after), Name: meta.GetName(), Version: meta.GetResourceVersion()}
 		if !e.removed {
-			if object.Same(e.before, e.after) {
+			after := state.AtLevel(e.after, d.state.Level())
+			if object.Same(e.before, after) {
 				continue
 			}
-			if e.before != nil && specChanged(e.before, e.after) {
-				meta.Generation++
+			if e.before != nil && specChanged(e.before, after) {
+				after.GetMetadata().Generation++
 			}
-			w.Object = object.Wrap(e.after)
+			w.Object = object.Wrap(after)
 		}
 		command.Writes = append(command.Writes, w)
 	}

@@ -2,13 +2,16 @@ package control
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/coordinator/planner"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -38,7 +41,7 @@ func (t *Turn) Drain(request *droverv1.DrainRequest) (*droverv1.DrainResponse, e
 		}
 	}
 	if request.GetDryRun() {
-		return &droverv1.DrainResponse{Plan: question.Plan(t.fleet)}, nil
+		return &droverv1.DrainResponse{Plan: planner.WithLeftovers(question.Plan(t.fleet), t.state, hosts)}, nil
 	}
 	_, err := t.serve(request, func(d *draft) error {
 		plan := question.Plan(d.fleet)
@@ -53,7 +56,7 @@ func (t *Turn) Drain(request *droverv1.DrainRequest) (*droverv1.DrainResponse, e
 		d.reserve(jobs...)
 		return nil
 	})
-	response.Plan = new(droverv1.Plan)
+	response.Plan = planner.WithLeftovers(new(droverv1.Plan), t.state, hosts)
 	for _, host := range hosts {
 		if drain := state.Setting[*droverv1.Drain](t.state, host); drain != nil {
 			response.Drains, response.Plan.Evacuation = append(response.Drains, drain), drain.GetStatus().GetEvacuation()
@@ -67,7 +70,7 @@ func (t *Turn) Drain(request *droverv1.DrainRequest) (*droverv1.DrainResponse, e
 // in service since the last one, what that has done is kept, so that all of it can be undone.
 func (d *draft) openDrain(name string, spec *droverv1.DrainSpec) *droverv1.Drain {
 	host, kept := copyOf(d, d.state.Host(name).Object), []droverv1.StepPhase{underWay, unconfirmed}
-	if host.GetSpec().GetUnschedulable() {
+	if host.GetSpec().GetUnschedulable() && !state.Setting[*droverv1.Drain](d.state, name).GetStatus().GetSuperseded() {
 		kept = append(kept, done)
 	}
 	d.cordon(host, true)
@@ -146,11 +149,15 @@ func (d *draft) replan(drain *droverv1.Drain, quick bool) bool {
 	return true
 }
 
-// overlooks reports whether a drain's host has a VM that it has no step for, or one whose attempts are spent.
+// overlooks reports whether a drain's host has a VM that it has no step for, one whose attempts are spent,
+// or one whose guest has come to be waited for or is no longer.
 func (d *draft) overlooks(drain *droverv1.Drain) bool {
 	planned := map[string]bool{}
 	for _, step := range drain.GetStatus().GetSteps() {
 		if planned[step.GetVm()] = !over(step); step.GetPhase() == waiting && step.GetAction() == migrate && joint(drain, step) && d.spent(step) {
+			return true
+		}
+		if !over(step) && step.GetPhase() != underWay && joint(drain, step) && step.GetAwaitsGuest() != (scheduler.Awaited(d.state, d.state.VM(step.GetVm())) != nil) {
 			return true
 		}
 	}
@@ -177,6 +184,32 @@ func (d *draft) leftOn(host string) string {
 		}
 	}
 	return ""
+}
+
+// strayOn says which guest runs on a host that does not own it, or returns "".
+func strayOn(h *state.Host) string {
+	for _, domain := range h.Status().GetStrayDomains() {
+		if domain.GetState() != droverv1.StrayState_STRAY_STATE_DEFINED && !h.Fenced() {
+			return fmt.Sprintf("%s runs the domain %s, which has Drover's mark and is not its VM; see drover describe host %[1]s", h.Name, domain.GetName())
+		}
+	}
+	return ""
+}
+
+// leftBehind says what a host that has been emptied still has the only copy of, or returns "".
+func (d *draft) leftBehind(host string) string {
+	var clauses []string
+	rest := planner.WithLeftovers(new(droverv1.Plan), d.state, []string{host})
+	if vms := rest.GetStoppedVms(); len(vms) > 0 {
+		clauses = append(clauses, "the only copy of the disks of "+spelling.Some(vms, namedSteps)+" (drover migrate moves those of a stopped VM)")
+	}
+	if images := rest.GetLastImages(); len(images) > 0 {
+		clauses = append(clauses, "the only copy of the image "+spelling.Some(images, namedSteps))
+	}
+	if len(clauses) == 0 {
+		return ""
+	}
+	return host + " has " + strings.Join(clauses, ", and ")
 }
 
 // Review plans again for the drains that are blocked, as the cluster may have changed in their favour.

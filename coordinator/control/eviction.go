@@ -74,6 +74,9 @@ func (d *draft) advanceEviction(vm *droverv1.VirtualMachine) {
 		d.note(vm, "Spared", "it need no longer leave %s", e.GetHost())
 		return
 	}
+	if scheduler.Awaited(d.state, vm) != nil || d.awaitsResume(vm) {
+		return
+	}
 	if (e.GetStep() == stepMigrate || e.GetStep() == stepBlocked) && d.migrateAway(vm) {
 		return
 	}
@@ -107,7 +110,7 @@ func (d *draft) migrateAway(vm *droverv1.VirtualMachine) bool {
 		return false
 	}
 	traffic := d.traffic()
-	if d.checkMovable(vm) != nil || !traffic.admits(e.GetHost(), "") {
+	if d.checkMovable(vm) != nil || d.held(vm) || !traffic.admits(e.GetHost(), "") {
 		return true
 	}
 	target := d.fleet.Target(vm)

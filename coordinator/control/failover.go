@@ -27,8 +27,11 @@ func (t *Turn) fenceSilent() error {
 	var since []time.Time
 	hosts := 0
 	for h := range t.state.Hosts() {
-		if hosts++; h.Status().GetSilentSince() != nil {
-			silent, since = append(silent, h), append(since, h.Status().GetSilentSince().AsTime())
+		if hosts++; h.Status().GetSilentSince() == nil {
+			continue
+		}
+		if silent = append(silent, h); !t.absenceIsPlanned(h) {
+			since = append(since, h.Status().GetSilentSince().AsTime())
 		}
 	}
 	slices.SortFunc(since, time.Time.Compare)
@@ -44,7 +47,7 @@ func (t *Turn) fenceSilent() error {
 		hold := ""
 		if together := last - first; together > max(1, hosts*int(policy.GetMaxSilentPercent())/100) {
 			hold = fmt.Sprintf("too many hosts have gone silent at once, so the fault is more likely the network's; drover fence %s does not wait", h.Name)
-		} else if t.now.Sub(t.state.Term().GetStartTime().AsTime()) < newLeaderHold {
+		} else if t.now.Sub(t.state.Term().GetStartTime().AsTime()) < max(newLeaderHold, policy.GetAfter().AsDuration()) {
 			hold = newLeader
 		}
 		if wanted := policy.GetAutomatic() && !h.Status().GetAgentStopped() && t.worthFencing(h.Name); wanted {
@@ -54,6 +57,16 @@ func (t *Turn) fenceSilent() error {
 		}
 	}
 	return t.untilFull(steps)
+}
+
+// absenceIsPlanned is true of a host whose silence says nothing of the network: its agent was stopped, or it was drained.
+func (t *Turn) absenceIsPlanned(h *state.Host) bool {
+	return h.Status().GetAgentStopped() || h.Object.GetSpec().GetUnschedulable() && len(slices.Collect(t.state.VMsOn(h.Name))) == 0
+}
+
+// Woke has a leader that was not listening for a while hold fences back as a new one does.
+func (t *Turn) Woke() error {
+	return t.decide(func(d *draft) error { d.openTerm().StartTime = d.timestamp(); return nil })
 }
 
 const newLeader = "the leader is new, and agents may still be looking for it"
@@ -86,8 +99,9 @@ func (t *Turn) worthFencing(host string) bool {
 	}
 	return slices.ContainsFunc(vms, func(vm *droverv1.VirtualMachine) bool {
 		status := vm.GetStatus()
-		tied := slices.ContainsFunc(status.GetPools(), (*droverv1.Pool).GetLocal) || len(object.RunningSpec(vm).GetPciDevices()) > 0 || len(status.GetAdoption().GetObstacles()) > 0
-		return t.state.HighlyAvailable(vm) && state.Wanted(vm) && !tied && !adopting(vm)
+		tied := slices.ContainsFunc(status.GetPools(), (*droverv1.Pool).GetLocal) || len(object.RunningSpec(vm).GetPciDevices()) > 0 || len(status.GetAdoption().GetObstacles()) > 0 ||
+			object.HostBound(vm)
+		return t.state.HighlyAvailable(vm) && state.Wanted(vm) && !tied && !adopting(vm) && object.Departure(vm) == nil
 	})
 }
 
@@ -122,12 +136,20 @@ func (d *draft) failOver(stored *droverv1.VirtualMachine) {
 			vm.Status.Disposal = deleteDisks
 			d.steer(vm)
 		}
+	case object.Departure(stored) != nil:
+		d.seenGone(copyOf(d, stored), ending{final: true}, "its host was fenced after this: "+object.Departure(stored).GetMessage())
 	case phase == starting || phase == running && d.state.HighlyAvailable(stored):
 		vm := copyOf(d, stored)
-		unhost(vm, pending, "")
-		d.warn(vm, "FailingOver", "its host %s was fenced, so it is started again", status.GetHost())
+		d.startAgain(vm, status.GetHost())
 		d.steer(vm)
 	default:
-		d.seenGone(copyOf(d, stored), false, "its host was fenced")
+		d.seenGone(copyOf(d, stored), ending{}, "its host was fenced")
 	}
+}
+
+func (d *draft) startAgain(vm *droverv1.VirtualMachine, fencedHost string) {
+	unhost(vm, pending, "")
+	vm.Status.Recovering = true
+	d.awaitRollCall(vm)
+	d.warn(vm, "FailingOver", "its host %s was fenced, so it is started again", fencedHost)
 }

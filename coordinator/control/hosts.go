@@ -64,13 +64,16 @@ func (d *draft) cordon(host *droverv1.Host, cordoned bool) {
 	}
 	if host.Spec.Unschedulable = &cordoned; cordoned {
 		d.note(host, "Cordoned", "takes no more VMs")
+		if drain := state.Setting[*droverv1.Drain](d.state, host.GetMetadata().GetName()); drain != nil {
+			copyOf(d, drain).Status.Superseded = true
+		}
 	} else {
 		d.note(host, "Uncordoned", "takes VMs again")
 		d.cancelJob(state.Setting[*droverv1.Drain](d.state, host.GetMetadata().GetName()))
 	}
 }
 
-func (d *draft) deleteHost(host *droverv1.Host) error {
+func (d *draft) deleteHost(host *droverv1.Host, force bool) error {
 	name := host.GetMetadata().GetName()
 	var users []string
 	for vm := range d.state.VMsOn(name) {
@@ -96,6 +99,11 @@ func (d *draft) deleteHost(host *droverv1.Host) error {
 		return apierror.New(apierror.InUse, "cannot delete host %s: it has %s", name, spelling.Some(users, 5))
 	case d.state.Restoring() && !d.state.Host(name).Fenced():
 		return apierror.New(apierror.WrongPhase, "cannot delete host %s: it may run guests that the restored cluster does not know of; fence it first", name)
+	}
+	if lost := also(strayOn(d.state.Host(name)), d.leftBehind(name)); lost != "" && !force {
+		return apierror.New(apierror.InUse, "cannot delete host %s: %s; --force deletes it anyway", name, lost)
+	} else if lost != "" {
+		d.warn(host, "DeletedByForce", "%s", lost)
 	}
 	d.revoke(droverv1.Role_ROLE_HOST, name)
 	d.remove(copyOf(d, host))

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -143,9 +144,9 @@ func (d *draft) need(step *droverv1.Step) quantity.Resources {
 func (d *draft) conclude(job object.Job) {
 	status := job.GetStatus()
 	steps := status.GetSteps()
-	stuck, leftover := inPhase(steps, blocked, unconfirmed), ""
+	stuck, leftover, stray := inPhase(steps, blocked, unconfirmed), "", ""
 	if drain, ok := job.(*droverv1.Drain); ok && status.GetAbort() == 0 {
-		leftover = d.leftOn(drain.GetMetadata().GetName())
+		leftover, stray = d.leftOn(drain.GetMetadata().GetName()), strayOn(d.state.Host(drain.GetMetadata().GetName()))
 	}
 	switch active := inPhase(steps, waiting, underWay); {
 	case len(active) > 0 && status.GetAbort() == abortCancelled:
@@ -156,8 +157,10 @@ func (d *draft) conclude(job object.Job) {
 		if status.Phase = jobRunning; status.GetAbort() == 0 {
 			status.Message = obstacles(stuck)
 		}
-	case len(stuck) > 0:
-		if status.Message = obstacles(stuck); status.GetPhase() != jobBlocked {
+	case len(stuck) > 0 && !slices.ContainsFunc(stuck, func(step *droverv1.Step) bool { return !d.mayPassSoon(step) }):
+		status.Phase, status.Message = jobRunning, obstacles(stuck)
+	case len(stuck) > 0 || stray != "" && leftover == "":
+		if status.Message = cmp.Or(obstacles(stuck), stray); status.GetPhase() != jobBlocked {
 			d.warn(job, "Blocked", "%s", status.GetMessage())
 		}
 		status.Phase = jobBlocked
@@ -169,9 +172,18 @@ func (d *draft) conclude(job object.Job) {
 		d.endJob(job, jobFailed, status.GetMessage())
 	case len(inPhase(steps, dropped)) > 0:
 		d.endJob(job, jobFailed, obstacles(inPhase(steps, dropped)))
+	case object.KindOf(job) == state.KindDrain:
+		d.endJob(job, jobSucceeded, also(summarize(steps), d.leftBehind(job.GetMetadata().GetName())))
 	default:
 		d.endJob(job, jobSucceeded, summarize(steps))
 	}
+}
+
+// mayPassSoon reports whether a step is blocked by a condition that usually ends within seconds, and is still new.
+func (d *draft) mayPassSoon(step *droverv1.Step) bool {
+	c := scheduler.Awaited(d.state, d.state.VM(step.GetVm()))
+	brief := slices.Contains([]droverv1.ConditionType{pausedByLibvirt, shuttingDown, left}, c.GetType())
+	return step.GetAwaitsGuest() && brief && d.now.Sub(c.GetSince().AsTime()) < pauseWait
 }
 
 func (d *draft) endJob(job object.Job, phase droverv1.JobPhase, message string) {

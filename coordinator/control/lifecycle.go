@@ -3,10 +3,13 @@ package control
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -31,8 +34,8 @@ func (t *Turn) Start(request *droverv1.StartRequest) (*droverv1.StartResponse, e
 		if err != nil {
 			return err
 		}
-		if vm.GetMetadata().GetDeletionTimestamp() != nil {
-			return apierror.New(apierror.WrongPhase, "cannot start %s: it is being deleted", request.GetVm())
+		if err := d.prepareStart(vm, request); err != nil {
+			return err
 		}
 		if vm.Spec.PowerState = powerOn; vm.GetStatus().GetPhase() == failed {
 			vm.Status.Phase = stopped
@@ -43,6 +46,30 @@ func (t *Turn) Start(request *droverv1.StartRequest) (*droverv1.StartResponse, e
 	return &droverv1.StartResponse{Vm: t.state.VM(request.GetVm())}, err
 }
 
+func (d *draft) prepareStart(vm *droverv1.VirtualMachine, request *droverv1.StartRequest) error {
+	status := vm.GetStatus()
+	refuse := func(why string) error {
+		return apierror.New(apierror.WrongPhase, "cannot start %s: %s", request.GetVm(), why)
+	}
+	switch {
+	case vm.GetMetadata().GetDeletionTimestamp() != nil:
+		return refuse("it is being deleted")
+	case object.Departure(vm) != nil && state.Wanted(vm):
+		return refuse(object.Departure(vm).GetMessage())
+	case status.GetHost() == "" && object.Condition(vm, conflict) != nil:
+		return refuse(object.Condition(vm, conflict).GetMessage())
+	case request.GetRecordedDrives() && status.GetHost() != "" && len(status.GetDriveChanges()) > 0:
+		return refuse("it has its drives open; stop it first")
+	case request.GetRecordedDrives():
+		status.DriveChanges = nil
+		d.setCondition(vm, driveChanged, "")
+	}
+	if status.GetRestartTime() != nil {
+		status.RestartTime, status.Message = nil, ""
+	}
+	return nil
+}
+
 // Stop asks for a VM to be shut down.
 func (t *Turn) Stop(request *droverv1.StopRequest) (*droverv1.StopResponse, error) {
 	_, err := t.serve(request, func(d *draft) error {
@@ -50,11 +77,16 @@ func (t *Turn) Stop(request *droverv1.StopRequest) (*droverv1.StopResponse, erro
 		if vm.GetStatus().GetDisposal() == release {
 			return apierror.New(apierror.WrongPhase, "cannot stop %s: it is being released", request.GetVm())
 		}
-		if err == nil {
-			vm.Spec.PowerState = powerOff
-			d.steer(vm)
+		if err != nil {
+			return err
 		}
-		return err
+		vm.Spec.PowerState = powerOff
+		d.steer(vm)
+		if !request.GetForce() || vm.GetStatus().GetHost() == "" {
+			return nil
+		}
+		vm.Status.ForceStop = true
+		return CheckLevel(d.state, version.Conditions, "stop "+request.GetVm()+" by force")
 	})
 	return &droverv1.StopResponse{Vm: t.state.VM(request.GetVm())}, err
 }
@@ -66,6 +98,10 @@ func (d *draft) steer(vm *droverv1.VirtualMachine) {
 	unwanted := !state.Wanted(vm)
 	if unwanted {
 		status.Eviction, status.NominatedHost, status.PreemptionAttempts, status.RestartTime, status.Restarts = nil, "", nil, nil, 0
+		status.Recovering = false
+		d.clearReboot(vm)
+	} else if knownPhase(vm) != stopping {
+		status.ForceStop = false
 	}
 	switch {
 	case status.GetDisposal() == release:
@@ -124,7 +160,14 @@ func (d *draft) observe(stored *droverv1.VirtualMachine, seen *nodev1.Observatio
 	if seen.GetGeneration() != stored.GetStatus().GetHostGeneration() {
 		return
 	}
-	message := clip(seen.GetMessage())
+	message, hadDeparted := clip(seen.GetMessage()), object.Departure(stored) != nil
+	if eventful(stored, seen) {
+		vm := copyOf(d, stored)
+		d.observeGuest(vm, seen)
+		if object.Departure(vm) != nil && !d.seenDeparted(vm, hadDeparted, seen) {
+			return
+		}
+	}
 	switch phase := stored.GetStatus().GetPhase(); seen.GetState() {
 	case nodev1.DomainState_DOMAIN_STATE_RUNNING:
 		if phase == starting || phase == unknown || message != stored.GetStatus().GetMessage() || adopting(stored) {
@@ -144,10 +187,21 @@ func (d *draft) observe(stored *droverv1.VirtualMachine, seen *nodev1.Observatio
 		if stored.GetStatus().GetMigration() == "" && stored.GetStatus().GetDisposal() != release {
 			vm := copyOf(d, stored)
 			vm.Status.Volumes = append(slices.DeleteFunc(vm.Status.Volumes, func(v string) bool { return slices.Contains(seen.GetMade(), v) }), seen.GetMade()...)
-			d.seenGone(vm, seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED, message)
+			d.seenGone(vm, ending{shutDown: seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED, mayPass: seen.GetMayPass()}, message)
 		}
 	default:
 	}
+}
+
+// seenDeparted keeps a guest that has left or been saved on its host, as Unknown: it has not died.
+// It reports true once a stop may give the guest up, as no host has it.
+func (d *draft) seenDeparted(vm *droverv1.VirtualMachine, known bool, seen *nodev1.Observation) bool {
+	status := vm.GetStatus()
+	status.LastKnownPhase, status.Phase, status.Message = knownPhase(vm), unknown, object.Departure(vm).GetMessage()
+	if !known {
+		d.awaitRollCall(vm)
+	}
+	return seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED && !d.unaccounted(vm)
 }
 
 // adopting is true until a VM's host has reported on it, which it does only once it has claimed the domain.
@@ -164,6 +218,10 @@ func (d *draft) seenRunning(vm *droverv1.VirtualMachine, seen *nodev1.Observatio
 	status.Message = message
 	if status.GetPhase() == starting {
 		status.Phase, status.StartTime, status.Cpu = running, d.timestamp(), cmp.Or(seen.GetCpu(), status.GetCpu())
+		if len(status.GetFailedTargets()) > 0 {
+			status.Restarts = 0 // those were tries to boot, and no crashes
+		}
+		status.FailedTargets, status.Recovering = nil, false
 		d.noteDisks(vm, seen)
 		d.note(vm, "Started", "booted on %s with a %s CPU: %s with %s", status.GetHost(),
 			spelling.Of(status.GetCpu().GetMode()), status.GetCpu().GetModel(), spelling.Count(len(status.GetCpu().GetFeatures()), "feature"))
@@ -176,27 +234,50 @@ func unhost(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase, mes
 	vm.Status = &droverv1.VirtualMachineStatus{
 		Phase: phase, Message: message, HostGeneration: before.GetHostGeneration(), LastHost: cmp.Or(before.GetHost(), before.GetLastHost()),
 		Pools: before.GetPools(), Volumes: before.GetVolumes(), Adoption: before.GetAdoption(), Disposal: before.GetDisposal(),
+		DriveChanges: before.GetDriveChanges(), Conditions: lasting(before),
 	}
 }
 
-func (d *draft) seenGone(vm *droverv1.VirtualMachine, shutDown bool, message string) {
+// ending is how a guest, or its boot, has ended.
+type ending struct {
+	shutDown bool
+	// mayPass is set if a boot has failed for a cause that may go away by itself.
+	mayPass bool
+	// final is set if the guest may have gone elsewhere, and so is not started again unasked.
+	final bool
+}
+
+func (d *draft) seenGone(vm *droverv1.VirtualMachine, end ending, message string) {
 	before, asked := vm.GetStatus(), knownPhase(vm) == stopping
 	if adopting(vm) {
 		before.Adoption.Complete = true
 	}
 	unhost(vm, stopped, message)
+	if before.GetStartTime() == nil && before.GetAdoption() == nil && before.GetDisposal() != deletingDisks {
+		forgetEmptyPools(vm.GetStatus())
+	}
 	switch {
 	case before.GetDisposal() == deletingDisks:
 	case asked:
-		vm.Status.Eviction = afterStop(before.GetEviction())
+		vm.Status.Eviction, vm.Status.Recovering = afterStop(before.GetEviction()), before.GetEviction() != nil
 		d.note(vm, "Stopped", "stopped on %s: %s", before.GetHost(), message)
-	case d.restart(vm, before, shutDown):
-	case shutDown:
+	case !end.final && d.restart(vm, before, end):
+	case end.shutDown:
 		vm.Spec.PowerState = powerOff
 		d.note(vm, "Stopped", "stopped on %s: %s", before.GetHost(), message)
 	default:
 		vm.Status.Phase, vm.Status.Message = failed, "on "+before.GetHost()+": "+message
 		d.warn(vm, "Failed", "failed %s", vm.GetStatus().GetMessage())
 	}
+	if state.Wanted(vm) {
+		d.awaitRollCall(vm)
+	}
 	d.steer(vm)
+}
+
+// forgetEmptyPools frees a VM that has not booted from the storage in which it has no volume.
+func forgetEmptyPools(status *droverv1.VirtualMachineStatus) {
+	status.Pools = slices.DeleteFunc(status.Pools, func(pool *droverv1.Pool) bool {
+		return !slices.ContainsFunc(status.GetVolumes(), func(volume string) bool { return strings.HasPrefix(volume, pool.GetName()+"/") })
+	})
 }

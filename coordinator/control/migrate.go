@@ -13,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -43,7 +44,8 @@ func (t *Turn) Migrate(request *droverv1.MigrateRequest) (*droverv1.MigrateRespo
 		if err != nil {
 			return err
 		}
-		d.beginMigration(vm, target, request)
+		// Whoever asks for this move wants it even if the guest has been paused a moment ago.
+		d.beginMigration(vm, target, request).Status.MayStayPaused = CheckLevel(d.state, version.Conditions, "", vm.GetStatus().GetHost(), target) == nil
 		return nil
 	})
 	if err != nil {
@@ -64,11 +66,10 @@ func (d *draft) checkMovable(vm *droverv1.VirtualMachine) error {
 			name, strings.TrimSuffix(" to "+target, " to "), status.GetMigration())
 	}
 	if status.GetPhase() != running {
-		why := strings.TrimSuffix(spelling.Of(status.GetPhase())+" ("+status.GetMessage()+")", " ()")
-		if why == "" {
-			why = "on no host"
-		}
-		return apierror.New(apierror.WrongPhase, "cannot migrate %s: only a running VM can migrate, and it is %s", name, why)
+		return apierror.New(apierror.WrongPhase, "cannot migrate %s: only a running VM can migrate, and it is %s", name, describePhase(status))
+	}
+	if outstanding(status) {
+		return apierror.New(apierror.WrongPhase, "cannot migrate %s: its host has yet to answer a request to %s it", name, spelling.Of(status.GetPowerRequest().GetAction()))
 	}
 	if adopting(vm) || status.GetDisposal() == release {
 		return apierror.New(apierror.WrongPhase, "cannot migrate %s: it is being adopted or released", name)
@@ -84,6 +85,11 @@ func (d *draft) checkMovable(vm *droverv1.VirtualMachine) error {
 
 func (d *draft) chooseTarget(vm *droverv1.VirtualMachine, asked string) (string, error) {
 	name := vm.GetMetadata().GetName()
+	if c := scheduler.Barrier(vm); c != nil {
+		rejected := d.fleet.Explain(vm).GetRejected()
+		return "", apierror.New(apierror.NoFeasibleHost, "cannot migrate %s: %s", name, c.GetMessage()).
+			With(&droverv1.Explanation{Rejected: rejected[:min(len(rejected), maxRejections)]})
+	}
 	if asked != "" {
 		reasons := d.fleet.Judge(vm, asked)
 		if len(reasons) == 0 {
@@ -109,8 +115,11 @@ func remedy(vm *droverv1.VirtualMachine, rejected []*droverv1.Rejection) string 
 	return "; " + scheduler.CPURemedy(vm)
 }
 
-func (d *draft) beginMigration(vm *droverv1.VirtualMachine, target string, request *droverv1.MigrateRequest) {
-	d.openMigration(vm, vm.GetStatus().GetHost(), target, request)
+func (d *draft) beginMigration(vm *droverv1.VirtualMachine, target string, request *droverv1.MigrateRequest) *droverv1.Migration {
+	m := d.openMigration(vm, vm.GetStatus().GetHost(), target, request)
+	m.Status.MayStayPaused = object.Condition(vm, paused) != nil
+	m.Status.Warning = also(m.GetStatus().GetWarning(), object.Condition(vm, checkpoints).GetMessage())
+	return m
 }
 
 // beginColdMove copies the local disks of a VM that is stopped.
@@ -148,7 +157,7 @@ func (d *draft) beginColdMove(vm *droverv1.VirtualMachine, request *droverv1.Mig
 	return nil
 }
 
-func (d *draft) openMigration(vm *droverv1.VirtualMachine, source, target string, request *droverv1.MigrateRequest) {
+func (d *draft) openMigration(vm *droverv1.VirtualMachine, source, target string, request *droverv1.MigrateRequest) *droverv1.Migration {
 	meta := d.newMeta("")
 	for meta.GetName() == "" || d.state.Migration(meta.GetName()) != nil {
 		meta.Name = fmt.Sprintf("%.56s-%.6s", request.GetVm(), d.newUID())
@@ -178,6 +187,7 @@ func (d *draft) openMigration(vm *droverv1.VirtualMachine, source, target string
 	d.create(m)
 	status.Migration, status.RebalancedFrom = meta.GetName(), nil
 	d.note(vm, "Migrating", "migrating from %s to %s as %s", source, target, meta.GetName())
+	return m
 }
 
 // Cancel asks for a migration to be given up.

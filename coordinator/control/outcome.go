@@ -119,11 +119,17 @@ func (d *draft) recordVerdict(m *droverv1.Migration, verdict droverv1.Verdict) {
 		vm.Status.Pools = append(slices.DeleteFunc(vm.Status.Pools, func(p *droverv1.Pool) bool { return p.GetName() == copied.GetName() }), copied)
 	}
 	if !status.GetCold() {
-		vm.Status.Host, vm.Status.HostGeneration, vm.Status.FailedTargets = status.GetTarget(), vm.GetStatus().GetHostGeneration()+1, nil
-		vm.Status.ArrivalTime, vm.Status.Eviction = d.timestamp(), nil
-		if regainSight(vm); !d.ready(status.GetTarget()) {
-			loseSight(vm)
-		}
+		d.arrive(vm, status.GetTarget())
+	}
+}
+
+// arrive gives a running VM to another host.
+func (d *draft) arrive(vm *droverv1.VirtualMachine, host string) {
+	status := vm.GetStatus()
+	status.Host, status.HostGeneration, status.ArrivalTime, status.Eviction = host, status.GetHostGeneration()+1, d.timestamp(), nil
+	status.FailedTargets, status.FailedMigrations, status.HoldTime = nil, 0, nil
+	if regainSight(vm); !d.ready(host) {
+		loseSight(vm)
 	}
 }
 
@@ -181,6 +187,9 @@ func (d *draft) endStayed(m *droverv1.Migration) {
 	}
 	if vm := d.vmOf(m).GetStatus(); d.ready(status.GetSource()) && !slices.Contains(vm.GetFailedTargets(), status.GetTarget()) {
 		vm.FailedTargets = append(vm.FailedTargets, status.GetTarget())
+	}
+	if !status.GetCold() {
+		d.holdAfterFailure(d.vmOf(m))
 	}
 	d.end(m, migrationFailed)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -50,7 +51,7 @@ func (t *Turn) hopefuls(changes []state.Change, everything bool) []*droverv1.Vir
 			everything = true
 		case after.GetStatus().GetPhase() == pending:
 			// Its own message and nomination are the result of a try, and no reason for another.
-			if before.GetStatus().GetPhase() != pending || before.GetStatus().GetRestartTime() != nil || redefined(before, after) {
+			if before.GetStatus().GetPhase() != pending || heldBack(before) || redefined(before, after) {
 				changed[after.GetMetadata().GetName()] = true
 			}
 		default:
@@ -74,6 +75,11 @@ func (t *Turn) hopefuls(changes []state.Change, everything bool) []*droverv1.Vir
 	return t.byPriority(vms)
 }
 
+// heldBack reports whether a pending VM waited for something other than room.
+func heldBack(vm *droverv1.VirtualMachine) bool {
+	return vm.GetStatus().GetRestartTime() != nil || vm.GetStatus().GetRollCall() != 0 || object.Condition(vm, conflict) != nil
+}
+
 func redefined(before, after *droverv1.VirtualMachine) bool {
 	was, is := before.GetMetadata(), after.GetMetadata()
 	return was.GetGeneration() != is.GetGeneration() || !maps.Equal(was.GetLabels(), is.GetLabels())
@@ -83,7 +89,8 @@ func redefined(before, after *droverv1.VirtualMachine) bool {
 func mayFree(before, after *droverv1.VirtualMachine) bool {
 	was, is := before.GetStatus(), after.GetStatus()
 	on := cmp.Or(was.GetHost(), was.GetNominatedHost())
-	return on != "" && (was.GetHost() != is.GetHost() || was.GetNominatedHost() != is.GetNominatedHost() || redefined(before, after))
+	freer := was.GetHoldTime() != nil && is.GetHoldTime() == nil || len(is.GetConditions()) < len(was.GetConditions()) || outstanding(was) && !outstanding(is)
+	return on != "" && (was.GetHost() != is.GetHost() || was.GetNominatedHost() != is.GetNominatedHost() || redefined(before, after) || freer)
 }
 
 // mindsOthers reports whether another VM's arrival can help a pending one: as a partner, by evening
@@ -95,7 +102,8 @@ func (t *Turn) mindsOthers(vm *droverv1.VirtualMachine) bool {
 
 // place records the choice and its reservation in one command.
 func (d *draft) place(stored *droverv1.VirtualMachine) {
-	if stored.GetStatus().GetRestartTime() != nil {
+	if stored.GetStatus().GetRestartTime() != nil || d.unaccounted(stored) {
+		d.showConflict(copyOf(d, stored))
 		return
 	}
 	placement, whyNot := d.fleet.Place(stored)
@@ -127,6 +135,10 @@ func (d *draft) start(vm *droverv1.VirtualMachine, placement scheduler.Placement
 		Adoption:       vm.GetStatus().GetAdoption(),
 		Volumes:        vm.GetStatus().GetVolumes(),
 		Restarts:       vm.GetStatus().GetRestarts(),
+		Recovering:     vm.GetStatus().GetRecovering(),
+		FailedTargets:  vm.GetStatus().GetFailedTargets(),
+		DriveChanges:   vm.GetStatus().GetDriveChanges(),
+		Conditions:     lasting(vm.GetStatus()),
 	}
 	if vm.GetSpec().GetFlavor() != "" {
 		vm.Status.RunningSpec = placement.Hardware

@@ -1,6 +1,8 @@
 package control
 
 import (
+	"slices"
+
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -24,7 +26,8 @@ func (d *draft) preempt(stored *droverv1.VirtualMachine) string {
 	}
 	vm := copyOf(d, stored)
 	steps, migrations := d.migrateVictims(vm, plan)
-	for i := 0; !migrations && i < len(plan.Victims); i++ {
+	wait := migrations || slices.ContainsFunc(plan.Victims, func(v scheduler.Victim) bool { return d.awaitsResume(d.state.VM(v.VM)) })
+	for i := 0; !wait && i < len(plan.Victims); i++ {
 		victim := d.victimize(vm, plan.Victims[i].VM, stepRelocate)
 		victim.Status.Phase = stopping
 		steps = append(steps, "stopping "+plan.Victims[i].VM)
@@ -60,7 +63,7 @@ func (d *draft) migrateVictims(vm *droverv1.VirtualMachine, plan scheduler.Preem
 			continue
 		}
 		// A later target was chosen with this VM on its own, so none goes ahead of one that waits.
-		if victim := d.state.VM(v.VM); d.checkMovable(victim) != nil || !budgets.Migrate(victim) {
+		if victim := d.state.VM(v.VM); d.checkMovable(victim) != nil || d.held(victim) || !budgets.Migrate(victim) {
 			return begun, true
 		}
 		if vm.Status.PreemptionAttempts == nil {

@@ -72,8 +72,12 @@ func (d *draft) bringHome(host string) {
 	if !object.JobEnded(state.Setting[*droverv1.Rebalance](d.state, returnPrefix+host)) {
 		return
 	}
+	drain := state.Setting[*droverv1.Drain](d.state, host)
+	if drain.GetStatus().GetSuperseded() {
+		return
+	}
 	var steps []*droverv1.Step
-	for _, step := range object.Steps(d.state.Get(state.KindDrain, host)) {
+	for _, step := range drain.GetStatus().GetSteps() {
 		status := d.state.VM(step.GetVm()).GetStatus()
 		if step.GetSource() == host && step.GetTarget() != "" && status.GetHost() != "" && status.GetHost() != host {
 			steps = append(steps, migrationStep(step.GetVm(), status.GetHost(), host, "the drain of "+host+" moved it away"))

@@ -2,6 +2,7 @@ package control
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -26,6 +28,7 @@ const (
 // refers to. Taking in the same report again changes nothing, so if the turn fills up first, which
 // it reports, the rest is done by giving it to the next.
 func (t *Turn) Report(host string, report *nodev1.Report, catalog *droverv1.CPUCatalog) (unfinished bool, err error) {
+	report = state.AtLevel(report, t.state.Level())
 	if err := t.decide(func(d *draft) error { d.hear(host, report, catalog); return nil }); err != nil {
 		return false, err
 	}
@@ -64,7 +67,7 @@ func (t *Turn) Report(host string, report *nodev1.Report, catalog *droverv1.CPUC
 			steps = append(steps, func(d *draft) { d.observe(vm, seen) })
 		}
 	}
-	return t.each(steps)
+	return t.each(append(steps, t.judgeStrays(host, report)...))
 }
 
 // Admit returns why a report must not be taken in, and its agent not be instructed.
@@ -129,7 +132,7 @@ func (d *draft) hear(name string, report *nodev1.Report, catalog *droverv1.CPUCa
 		d.openTerm().Epoch = d.epochAbove(report.GetEpoch())
 	}
 	before, facts := d.state.Host(name), report.GetHost()
-	if before != nil && object.Same(before.Status(), facts) {
+	if before != nil && len(report.GetStrays()) == 0 && object.Same(before.Status(), facts) {
 		return
 	}
 	host := d.hostOrNew(name)
@@ -139,13 +142,19 @@ func (d *draft) hear(name string, report *nodev1.Report, catalog *droverv1.CPUCa
 		status.Survey = new(droverv1.Survey)
 	}
 	d.endFence(host, facts.GetBootId())
+	if status.GetBootId() != "" && status.GetBootId() != facts.GetBootId() {
+		status.RebootTime = d.timestamp()
+	}
 	status.SilentSince, status.BootId, status.AgentStopped = nil, facts.GetBootId(), facts.GetAgentStopped()
 	if facts.GetPhase() != hostReady {
 		d.notReady(host, facts.GetMessage())
 		return
 	}
 	facts = proto.CloneOf(facts)
-	facts.SilentSince, facts.Fence, facts.Survey = nil, nil, status.GetSurvey()
+	facts.SilentSince, facts.Fence, facts.Survey, facts.RebootTime = nil, nil, status.GetSurvey(), status.GetRebootTime()
+	if facts.GetSurvey() == nil {
+		facts.StrayDomains = d.straysOf(name, report)
+	}
 	if why := unvouched(facts.GetSurvey()); why != "" {
 		facts.Phase, facts.Message = hostNotReady, clip(why)
 	}
@@ -166,8 +175,26 @@ func (d *draft) hostFacts(host *droverv1.Host, facts *droverv1.HostStatus, catal
 			break
 		}
 	}
+	d.notePools(host, facts)
 	host.Status = facts
 	if before != nil {
 		d.reportLostFeatures(host, before)
+	}
+}
+
+// notePools tells of the problems of a host's pools that have begun or ended.
+func (d *draft) notePools(host *droverv1.Host, facts *droverv1.HostStatus) {
+	had := map[string]droverv1.PoolFault{}
+	for _, problem := range host.GetStatus().GetPoolProblems() {
+		had[problem.GetPool()] = problem.GetFault()
+	}
+	for _, problem := range facts.GetPoolProblems() {
+		if had[problem.GetPool()] != problem.GetFault() {
+			d.warn(host, spelling.Of(problem.GetFault()), "pool %s: %s", problem.GetPool(), problem.GetMessage())
+		}
+		delete(had, problem.GetPool())
+	}
+	for _, pool := range slices.Sorted(maps.Keys(had)) {
+		d.note(host, "PoolRecovered", "pool %s no longer has a problem", pool)
 	}
 }

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -13,28 +14,56 @@ const (
 	firstBackoff = time.Second
 	lastBackoff  = 5 * time.Minute
 	steadyTime   = 10 * time.Minute
+	// A dead host's lock on NFS lasts about 100 s, so for that many tries a boot waits no longer than promptBackoff.
+	promptTries   = 20
+	promptBackoff = 15 * time.Second
 )
 
-// restart makes a VM pending that has ended unasked, if its policy says so. One that never ran is
-// left failed, as it would only fail again.
-func (d *draft) restart(vm *droverv1.VirtualMachine, before *droverv1.VirtualMachineStatus, shutDown bool) bool {
-	policy := vm.GetSpec().GetRestartPolicy()
+// restart makes a VM pending that has ended unasked, and reports false if it should stay as it is.
+func (d *draft) restart(vm *droverv1.VirtualMachine, before *droverv1.VirtualMachineStatus, end ending) bool {
+	status, policy := vm.GetStatus(), vm.GetSpec().GetRestartPolicy()
 	if policy == 0 && d.state.HighlyAvailable(vm) {
 		policy = droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE
 	}
-	wanted := policy == droverv1.RestartPolicy_RESTART_POLICY_ALWAYS || policy == droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE && !shutDown
-	if !wanted || knownPhaseOf(before) != running {
+	var wait time.Duration
+	switch ran := knownPhaseOf(before) == running; {
+	case d.hostRebooted(before) && policy != droverv1.RestartPolicy_RESTART_POLICY_NEVER:
+		status.Message = "its host has rebooted"
+	case ran && end.shutDown && before.GetPendingReboot() != "":
+		status.Message = "it has shut down for its reboot"
+	case ran && (policy == droverv1.RestartPolicy_RESTART_POLICY_ALWAYS || policy == droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE && !end.shutDown):
+		if d.now.Sub(before.GetStartTime().AsTime()) < steadyTime {
+			status.Restarts = before.GetRestarts()
+		}
+		wait, status.Restarts = backoff(status.GetRestarts()), status.GetRestarts()+1
+	case !ran && !end.shutDown && (before.GetRecovering() || end.mayPass):
+		if wait, status.Restarts = backoff(before.GetRestarts()), before.GetRestarts()+1; before.GetRestarts() < promptTries {
+			wait = min(wait, promptBackoff)
+		}
+		// Once the turn has come back to a host that has failed, all of them get another.
+		if !slices.Contains(before.GetFailedTargets(), before.GetHost()) {
+			status.FailedTargets = before.GetFailedTargets()
+		}
+		status.FailedTargets = append(status.FailedTargets, before.GetHost())
+	default:
 		return false
 	}
-	status := vm.GetStatus()
-	if d.now.Sub(before.GetStartTime().AsTime()) < steadyTime {
-		status.Restarts = before.GetRestarts()
+	status.Phase, status.Recovering = pending, true
+	why := "on " + before.GetHost() + ": " + status.GetMessage() + "; it is started again"
+	if status.Message = ""; wait > 0 {
+		why += " after " + wait.String()
+		status.RestartTime, status.Message = timestamppb.New(d.now.Add(wait)), why
 	}
-	wait := min(firstBackoff<<min(status.GetRestarts(), 16), lastBackoff)
-	status.Phase, status.Restarts, status.RestartTime = pending, status.GetRestarts()+1, timestamppb.New(d.now.Add(wait))
-	status.Message = "on " + before.GetHost() + ": " + status.GetMessage() + "; it is started again after " + wait.String()
-	d.warn(vm, "Restarting", "ended %s", status.GetMessage())
+	d.warn(vm, "Restarting", "ended %s", why)
 	return true
+}
+
+func backoff(tries uint32) time.Duration { return min(firstBackoff<<min(tries, 16), lastBackoff) }
+
+// hostRebooted reports whether a VM's host has rebooted since it got the VM.
+func (t *Turn) hostRebooted(status *droverv1.VirtualMachineStatus) bool {
+	rebooted := t.state.Host(status.GetHost()).Status().GetRebootTime()
+	return rebooted != nil && rebooted.AsTime().After(status.GetArrivalTime().AsTime()) && rebooted.AsTime().After(status.GetStartTime().AsTime())
 }
 
 // endBackoffs lets the VMs be placed whose wait is over.

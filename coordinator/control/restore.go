@@ -14,6 +14,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -24,12 +25,15 @@ const revisionGap = 1_000_000_000
 // Restore returns the state that is to replace current. It keeps what users wanted, and forgets what
 // the cluster was doing and where VMs ran, as any of that may have changed since.
 func Restore(from backup.File, current *state.State, user string, now time.Time, seed [32]byte) (*state.State, error) {
+	if level := from.State.Term().GetLevel(); version.Level(level) > current.Level() {
+		return nil, apierror.New(apierror.WrongPhase, "cannot restore the file: it has feature level %d, and this cluster has %d; upgrade every coordinator, and have all of them running", level, current.Level())
+	}
 	t := newTurn(from.State, nil, now, seed)
 	t.rehearsing, t.user.Name = true, user
 	t.state.SkipTo(max(from.State.Revision(), current.Revision()) + revisionGap)
 	steps := []func(*draft){func(d *draft) {
 		d.term = &storev1.Term{
-			Leader: current.Term().GetLeader(), ApiAddress: current.Term().GetApiAddress(), StartTime: d.timestamp(),
+			Leader: current.Term().GetLeader(), ApiAddress: current.Term().GetApiAddress(), StartTime: d.timestamp(), Level: current.Term().GetLevel(),
 			Epoch:       d.epochAbove(max(current.Term().GetEpoch(), from.State.Term().GetEpoch())),
 			Restoration: &droverv1.Restoration{SnapshotTime: timestamppb.New(from.Time), Time: d.timestamp()},
 		}
@@ -83,7 +87,7 @@ func (d *draft) doubt(host *droverv1.Host) {
 func forgetWhereabouts(vm *droverv1.VirtualMachine) {
 	before := vm.GetStatus()
 	if before.Migration, before.Disposal, before.NominatedHost, before.Eviction = "", 0, "", nil; before.GetHost() == "" {
-		before.RunningSpec = nil
+		before.RunningSpec, before.RollCall = nil, 0
 		return
 	}
 	unhost(vm, unknown, "the cluster has been restored, and no host has said that it runs this VM")
@@ -183,8 +187,7 @@ func (t *Turn) finishRestore() error {
 // notFound does not start a VM that a live host has let go of, as its user may have stopped or deleted it.
 func (d *draft) notFound(vm *droverv1.VirtualMachine) {
 	if last := vm.GetStatus().GetLastHost(); d.state.Host(last).Fenced() && d.state.HighlyAvailable(vm) {
-		unhost(vm, pending, "")
-		d.warn(vm, "FailingOver", "its host %s was fenced, so it is started again", last)
+		d.startAgain(vm, last)
 	} else if vm.GetMetadata().GetDeletionTimestamp() == nil {
 		unhost(vm, stopped, "it ran on "+last+" when the snapshot was taken, and no host has it now")
 		vm.Spec.PowerState = powerOff

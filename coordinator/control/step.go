@@ -20,8 +20,9 @@ func (d *draft) beginNext(job object.Job) {
 		var acted bool
 		switch {
 		case step.GetPhase() == underWay && step.GetAction() == relocate && vm.GetStatus().GetPhase() == pending:
-			d.land(job, i)
-			return
+			if acted = !d.unaccounted(vm); acted {
+				d.land(job, i)
+			}
 		case step.GetPhase() != waiting || vm.GetStatus().GetHost() != step.GetSource():
 		case step.GetAction() == migrate:
 			acted = traffic.admits(step.GetSource(), step.GetTarget()) && d.tryMigration(job, i, budgets)
@@ -44,7 +45,9 @@ func (d *draft) tryMigration(job object.Job, i int, budgets *scheduler.Budgets) 
 		return d.giveUp(job, step, step.GetSource()+" is not ready")
 	case joint(job, step) && d.spent(step):
 		return false
-	case d.checkMovable(vm) != nil || d.awaited(step.GetTarget()):
+	case d.waitsForResume(step):
+		return false
+	case d.checkMovable(vm) != nil || d.held(vm) || d.awaited(step.GetTarget()):
 		return false
 	case d.ready(step.GetTarget()) && d.state.Unsettled(step.GetVm(), step.GetTarget()) != nil:
 		return false
@@ -54,13 +57,22 @@ func (d *draft) tryMigration(job object.Job, i int, budgets *scheduler.Budgets) 
 	if objection := d.objection(job, i); objection != "" {
 		return !d.mayClear(job, i) && d.giveUp(job, step, objection)
 	}
-	vm, left := copyOf(d, vm), vm.GetStatus().GetRebalancedFrom()
+	vm, former := copyOf(d, vm), vm.GetStatus().GetRebalancedFrom()
 	d.beginMigration(vm, step.GetTarget(), &droverv1.MigrateRequest{Vm: step.GetVm()})
 	step.Phase, step.Reserved, step.Migration, step.Attempts = underWay, nil, vm.GetStatus().GetMigration(), step.GetAttempts()+1
 	if object.KindOf(job) == state.KindRebalance && homeOf(job) == "" {
-		vm.Status.RebalancedFrom = append(slices.DeleteFunc(slices.Clone(left), func(host string) bool { return host == step.GetSource() }), step.GetSource())
+		vm.Status.RebalancedFrom = append(slices.DeleteFunc(slices.Clone(former), func(host string) bool { return host == step.GetSource() }), step.GetSource())
 	}
 	return true
+}
+
+// waitsForResume also has the step say so.
+func (d *draft) waitsForResume(step *droverv1.Step) bool {
+	waits := d.awaitsResume(d.state.VM(step.GetVm()))
+	if waits {
+		step.Message = fmt.Sprintf("someone has paused it, and has up to %s to resume it first", pauseWait)
+	}
+	return waits
 }
 
 // giveUp deals with a step that can no longer be done as it was planned. It reports whether the job's steps have changed.
@@ -141,7 +153,7 @@ func (d *draft) tryStop(drain *droverv1.Drain, i int, budgets *scheduler.Budgets
 		return false
 	case !d.ready(step.GetSource()):
 		return d.replan(drain, false)
-	case len(inPhase(steps[:i], waiting)) > 0 || d.checkMovable(vm) != nil:
+	case len(inPhase(steps[:i], waiting)) > 0 || d.checkMovable(vm) != nil || d.waitsForResume(step):
 		return false
 	}
 	if against := budgets.AgainstStop(vm); against != "" {

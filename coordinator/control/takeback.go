@@ -41,6 +41,7 @@ func (d *draft) takeBack(host, name string, found, stored *droverv1.VirtualMachi
 	status.HostGeneration = max(status.GetHostGeneration(), stored.GetStatus().GetHostGeneration()) + 1
 	if status.StartTime = status.GetArrivalTime(); !newer {
 		status.StartTime, status.Adoption = stored.GetStatus().GetStartTime(), cmp.Or(stored.GetStatus().GetAdoption(), status.GetAdoption())
+		status.DriveChanges = stored.GetStatus().GetDriveChanges()
 	}
 	if stored != nil {
 		kept := copyOf(d, stored)

@@ -12,7 +12,7 @@ func (t *Turn) Tick() error {
 	if t.state.Restoring() {
 		return nil
 	}
-	if err := errors.Join(t.finishRestore(), t.fenceSilent(), t.evictTainted(), t.endBackoffs()); err != nil {
+	if err := errors.Join(t.finishRestore(), t.fenceSilent(), t.evictTainted(), t.endBackoffs(), t.watch()); err != nil {
 		return err
 	}
 	for _, m := range slices.Collect(t.state.ActiveMigrations()) {

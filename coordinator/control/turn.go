@@ -69,7 +69,7 @@ func newTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byt
 		now:       now,
 		replanned: map[string]bool{},
 		random:    rand.NewChaCha8(seed),
-		entry:     &storev1.Entry{FormatVersion: state.FormatVersion, Time: timestamppb.New(now)},
+		entry:     &storev1.Entry{FormatVersion: s.Format(), Time: timestamppb.New(now)},
 	}
 }
 
@@ -118,7 +118,7 @@ func (t *Turn) commit(command *storev1.Command) error {
 	if err != nil {
 		return err
 	}
-	t.entry.Commands = append(t.entry.Commands, command)
+	t.entry.FormatVersion, t.entry.Commands = t.state.Format(), append(t.entry.Commands, command)
 	t.size += size
 	if t.changes = append(t.changes, changes...); !t.rehearsing {
 		t.fleet.Follow(t.state, changes...)

@@ -27,6 +27,7 @@ func (d *draft) applyVM(given *droverv1.VirtualMachine) (warnings []string) {
 	vm.Spec = proto.CloneOf(given.GetSpec())
 	vm.Spec.PowerState = cmp.Or(vm.GetSpec().GetPowerState(), before.GetPowerState(), powerOn)
 	d.assignMACs(vm.GetSpec().GetInterfaces(), before.GetInterfaces())
+	warnings = imageWarnings(vm, before)
 
 	// A cold move goes by the disks that it began with.
 	if vm.Status.RunningSpec = nil; vm.GetStatus().GetHost() != "" || vm.GetStatus().GetMigration() != "" {

@@ -43,7 +43,7 @@ func Serve(ctx context.Context, config *Config, apiListener, raftListener net.Li
 	if err != nil {
 		return errors.Join(err, apiListener.Close())
 	}
-	registry, assessor := service.NewRegistry(config.Credentials), new(checkup.Assessor)
+	registry, assessor := service.NewRegistry(config.Credentials), &checkup.Assessor{Behind: member.Behind}
 	office := &leader.Office{
 		Replica: member, APIAddress: config.API.Advertise, Fencing: config.Fencing,
 		Metrics: metrics.New(registry, member, assessor), Logger: config.Logger.Named("leader"),

@@ -25,6 +25,8 @@ const (
 	arrivalGap = 10 * time.Second
 	// reconnectLimit lets an agent restart without its host leaving Ready.
 	reconnectLimit = 3 * time.Second
+	// longestTick is the longest between two ticks of a leader that has been listening all the while.
+	longestTick = 5 * time.Second
 )
 
 // agents is what the leader knows of who is connected.
@@ -41,6 +43,8 @@ type agents struct {
 	absent map[string]absence
 	// lastFound is when the latest agent found this leader for the first time.
 	lastFound time.Time
+	// lastTick is when silence was last looked for, and woke when this leader last found that it had been frozen.
+	lastTick, woke time.Time
 }
 
 // absence is when, and why, a host without a session will be called silent.
@@ -52,7 +56,7 @@ type absence struct {
 }
 
 func newAgents(s *state.State, now time.Time, greeted prometheus.Gauge) *agents {
-	a := &agents{greeted: greeted, news: make(chan struct{}, 1), sessions: map[string]*session{}, unread: map[*session]bool{}, absent: map[string]absence{}}
+	a := &agents{lastTick: now, greeted: greeted, news: make(chan struct{}, 1), sessions: map[string]*session{}, unread: map[*session]bool{}, absent: map[string]absence{}}
 	for host := range s.Hosts() {
 		if status := host.Status(); status.GetSilentSince() == nil && (host.Ready() || status.GetBootId() != "") {
 			a.absent[host.Name] = absence{now, now.Add(findLimit), "its agent has not connected to the new leader", true}
@@ -126,7 +130,7 @@ func (t *Term) takeReports(turn *control.Turn) (greet []*session) {
 			break
 		}
 		delete(a.unread, s)
-		report, catalog := s.latest()
+		report, catalog, rollCall := s.latest()
 		if turn.State().Revoked(droverv1.Role_ROLE_HOST, s.host, s.issued) {
 			s.end(apierror.New(apierror.Forbidden, "host %s has been removed", s.host))
 			continue
@@ -138,6 +142,8 @@ func (t *Term) takeReports(turn *control.Turn) (greet []*session) {
 		unfinished, err := turn.Report(s.host, report, catalog)
 		if t.check("take in the report of "+s.host, err); unfinished {
 			a.unread[s] = true
+		} else if err == nil {
+			s.taken(report, rollCall)
 		}
 		if !s.greeted {
 			s.greeted, greet = true, append(greet, s)
@@ -154,10 +160,27 @@ func (t *Term) takeReports(turn *control.Turn) (greet []*session) {
 	return greet
 }
 
+// tick returns the time since the last. A machine that is suspended may stop one of its clocks, so it goes by both.
+func (a *agents) tick(now time.Time) time.Duration {
+	gap := max(now.Sub(a.lastTick), now.Round(0).Sub(a.lastTick.Round(0)))
+	if a.lastTick = now; gap > longestTick {
+		a.woke = now
+	}
+	return gap
+}
+
+// noticeSilence counts only the silence that this leader was there to hear.
 func (t *Term) noticeSilence(turn *control.Turn) {
 	a, now := t.agents, time.Now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if gap := a.tick(now); gap > longestTick {
+		t.logger.Warn("this coordinator has been held up, so the silence of hosts is counted afresh", "for", gap.Truncate(time.Second))
+		t.check("count silence afresh", turn.Woke())
+	}
+	if now.Sub(a.woke) < findLimit {
+		return
+	}
 	for host, s := range a.sessions {
 		if heard := s.lastHeard(); now.Sub(heard) > silenceLimit {
 			why := fmt.Sprintf("its agent has been silent for %s", silenceLimit)
@@ -169,7 +192,7 @@ func (t *Term) noticeSilence(turn *control.Turn) {
 		if gone := a.absent[host]; turn.State().Host(host) == nil {
 			delete(a.absent, host)
 		} else if !now.Before(gone.deadline) && (!gone.seeking || now.Sub(a.lastFound) > arrivalGap) {
-			unfinished, err := turn.Silent(host, gone.why, gone.since)
+			unfinished, err := turn.Silent(host, gone.why, slices.MaxFunc([]time.Time{gone.since, a.woke}, time.Time.Compare))
 			if t.check("mark "+host+" not ready", err); !unfinished {
 				delete(a.absent, host)
 			}
@@ -191,8 +214,7 @@ func (a *agents) instruct(committed *state.State, changes []state.Change, greet 
 			if s == nil || !s.instructed {
 				continue
 			}
-			// What control set aside in a report during a migration may count now.
-			if s.offer(committed); change.Kind == state.KindMigration || control.Fencing(committed.Host(host)) {
+			if s.offer(committed); control.Reopens(change) || control.Fencing(committed.Host(host)) {
 				a.markUnreadLocked(s)
 			}
 		}

@@ -22,6 +22,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
@@ -59,6 +60,9 @@ func (o *Office) Lead(ctx context.Context) {
 
 	turn := t.newTurn(o.Replica.State())
 	err := turn.OpenTerm(o.Replica.Name(), o.APIAddress)
+	if err == nil && len(o.Replica.Members()) == 1 {
+		err = turn.RaiseLevel(version.CurrentLevel())
+	}
 	if err == nil {
 		err = o.Replica.Commit(turn)
 	}
@@ -66,6 +70,7 @@ func (o *Office) Lead(ctx context.Context) {
 		o.Logger.Info("leading", "revision", o.Replica.State().Revision())
 		o.current.Store(t)
 		go t.keepBalance(ctx)
+		go t.raiseLevel(ctx)
 		err = t.run(ctx)
 		o.current.Store(nil)
 	}
@@ -89,6 +94,7 @@ type Term struct {
 
 	// open is the round that is being decided, on top of the one that is being committed. Either may be nil.
 	open, committing *round
+	roll             roll
 	// placeAll is set while some pending VMs may not have been tried against the present state.
 	placeAll bool
 	// These are of the last review.

@@ -20,6 +20,7 @@ type restore struct {
 
 // Restore replaces the cluster's state. That ends the term, and with it every stream and fence.
 func (t *Term) Restore(ctx context.Context, file backup.File) (*droverv1.Restoration, error) {
+	t.agreeLevel(ctx) // a cluster that was made for the restore may be only a moment old
 	r := &restore{file: file, user: userOf(ctx).Name, answer: make(chan error, 1)}
 	select {
 	case t.restores <- r:

@@ -20,8 +20,8 @@ const (
 	spreadStep = 500
 )
 
-// callRoll tells every agent if the roster has changed.
-func (t *Term) callRoll(committed *state.State) {
+// updateRoster tells every agent if the roster has changed.
+func (t *Term) updateRoster(committed *state.State) {
 	roster := &nodev1.Roster{Coordinators: t.replica.APIAddresses(), RevokedHosts: map[string]*timestamppb.Timestamp{}}
 	roster.RedialSpread = durationpb.New(min(time.Duration(committed.HostCount()/spreadStep*spreadStep)*spreadPerHost, mostSpread))
 	for p := range committed.Principals() {

@@ -20,9 +20,12 @@ type session struct {
 	end    context.CancelCauseFunc
 	offers chan *state.State
 	// wants has the ID of a CPU catalog to ask the agent for.
-	wants chan string
-	// greeted is set once a report has been accepted, and instructed once that is committed. They are guarded by agents.mu.
+	wants     chan string
+	rollCalls chan uint64
+	// greeted is set once a report has been accepted, and instructed once that is committed. asked is
+	// the last roll call that was put to it. They are guarded by agents.mu.
 	greeted, instructed bool
+	asked               uint64
 
 	mu     sync.Mutex
 	heard  time.Time
@@ -30,13 +33,19 @@ type session struct {
 	// catalog is the one that the report refers to, until the state has it.
 	catalog  *droverv1.CPUCatalog
 	progress map[string]*droverv1.MigrationProgress
+	// withheld is set while a newer report waits for its catalog.
+	withheld bool
+	// read is the last report that control has taken in whole.
+	read *nodev1.Report
+	// rollCall is the last that the agent has answered, and answered the last whose report has been read.
+	rollCall, answered uint64
 }
 
 // Serve runs the stream of a host's agent until it or the term ends.
 func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService_ConnectServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	s := &session{host: host, issued: issued, end: end, offers: make(chan *state.State, 1), wants: make(chan string, 1), heard: time.Now()}
+	s := &session{host: host, issued: issued, end: end, offers: make(chan *state.State, 1), wants: make(chan string, 1), rollCalls: make(chan uint64, 1), heard: time.Now()}
 	if err := t.agents.join(s); err != nil {
 		return err
 	}
@@ -56,6 +65,10 @@ func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService
 			return ErrOver
 		case id := <-s.wants:
 			if err := stream.Send(&nodev1.ConnectResponse{WantedCatalog: id}); err != nil {
+				return err
+			}
+		case number := <-s.rollCalls:
+			if err := stream.Send(&nodev1.ConnectResponse{RollCall: number}); err != nil {
 				return err
 			}
 		case committed := <-s.offers:
@@ -92,6 +105,9 @@ func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) e
 		if s.take(message, t.replica.State()) {
 			t.agents.markUnread(s)
 		}
+		if s.takeAnswer(message) {
+			t.agents.wake()
+		}
 	}
 }
 
@@ -114,17 +130,18 @@ func (s *session) take(message *nodev1.ConnectRequest, committed *state.State) b
 	case message.GetCpuCatalog() != nil:
 		s.catalog = message.GetCpuCatalog()
 	case s.catalog == nil || id != s.report.GetHost().GetCpuCatalog():
+		s.withheld = true
 		replace(s.wants, id)
 		return false
 	}
-	s.report = report
+	s.report, s.withheld = report, false
 	return true
 }
 
-func (s *session) latest() (*nodev1.Report, *droverv1.CPUCatalog) {
+func (s *session) latest() (_ *nodev1.Report, _ *droverv1.CPUCatalog, rollCall uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.report, s.catalog
+	return s.report, s.catalog, s.rollCall
 }
 
 func (s *session) lastHeard() time.Time {

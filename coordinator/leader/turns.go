@@ -104,6 +104,7 @@ func (t *Term) decide(next *call, tick bool) {
 		t.check("act on deadlines", r.Tick())
 		t.review(r.Turn)
 	}
+	t.callRoll(r.Turn, tick)
 	if t.placeAll {
 		t.place(r.Turn, true)
 	}
@@ -159,7 +160,7 @@ func (t *Term) conclude(ctx context.Context, err error) error {
 	}
 	t.log(r.Turn)
 	if r.ticked || r.greet != nil && t.roster.Load() == nil {
-		t.callRoll(committed)
+		t.updateRoster(committed)
 	}
 	t.agents.instruct(committed, r.Changes(), r.greet)
 	t.fences.follow(ctx, committed, r.Changes())
@@ -167,7 +168,10 @@ func (t *Term) conclude(ctx context.Context, err error) error {
 		t.placeAll = true
 		t.agents.revisit(committed, t.agents.connected())
 	} else if r.ticked {
-		t.agents.revisit(committed, control.Surveyed(committed))
+		t.agents.revisit(committed, control.Revisited(committed))
+	}
+	if t.roll.due(committed) {
+		t.agents.wake()
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ package metrics
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -103,7 +104,7 @@ var (
 	hosts     = prometheus.NewDesc("drover_hosts", "Hosts.", []string{"phase"}, nil)
 	vms       = prometheus.NewDesc("drover_vms", "VMs.", []string{"phase"}, nil)
 	underWay  = prometheus.NewDesc("drover_migrations_under_way", "Migrations that have not ended.", nil, nil)
-	concerns  = prometheus.NewDesc("drover_concerns", "Objects that need attention, as in drover status.", []string{"reason"}, nil)
+	concerns  = prometheus.NewDesc("drover_concerns", "Objects that need attention or have a notice, as in drover status.", []string{"reason"}, nil)
 )
 
 // Describe implements prometheus.Collector.
@@ -145,10 +146,10 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	byPhase(vms, droverv1.VirtualMachinePhase(0).Descriptor(), health.GetVms())
 	gauge(underWay, float64(health.GetMigrations()["Migrating"]+health.GetMigrations()["Unresolved"]))
 	counts := map[string]uint32{}
-	for _, concern := range health.GetConcerns() {
+	for _, concern := range slices.Concat(health.GetConcerns(), health.GetNotices()) {
 		counts[concern.GetReason()] = concern.GetCount()
 	}
-	for _, kind := range checkup.Kinds {
+	for _, kind := range slices.Concat(checkup.Kinds, checkup.Notices) {
 		gauge(concerns, float64(counts[string(kind.Reason)]), string(kind.Reason))
 	}
 }

@@ -182,14 +182,18 @@ func (e *evacuator) soundBeside(staying map[string]*droverv1.Step) bool {
 func (e *evacuator) foregone(vm *droverv1.VirtualMachine) *droverv1.Step {
 	status := vm.GetStatus()
 	step := &droverv1.Step{Vm: vm.GetMetadata().GetName(), Source: status.GetHost(), Phase: droverv1.StepPhase_STEP_PHASE_RUNNING}
+	awaited := scheduler.Awaited(e.state, vm)
 	switch m := e.state.Migration(status.GetMigration()).GetStatus(); {
-	case !e.state.Host(status.GetHost()).Ready() || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN:
-		step.Action, step.Phase, step.Reason = blocked, 0, "its host is not ready, so it can be neither moved nor stopped"
+	case !e.state.Host(status.GetHost()).Ready() || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN && awaited == nil:
+		step.Action, step.Phase, step.Reason, step.AwaitsGuest = blocked, 0, "its host is not ready, so it can be neither moved nor stopped", awaited != nil
 		return step
 	case m.GetSource() == status.GetHost():
 		step.Action, step.Target, step.Migration, step.Reason = migrate, m.GetTarget(), status.GetMigration(), "it is migrating already"
 	case status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING:
 		step.Action, step.Reason = stop, "it is shutting down already"
+	case awaited != nil:
+		step.Action, step.Phase, step.Reason, step.AwaitsGuest = blocked, 0, awaited.GetMessage(), true
+		return step
 	default:
 		return nil
 	}

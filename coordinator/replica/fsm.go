@@ -94,7 +94,9 @@ func (f *fsm) Apply(log *raft.Log) any {
 	var refused error
 	for _, command := range entry.GetCommands() {
 		changes, err := next.Apply(command, entry.GetTime())
-		if err != nil {
+		if errors.Is(err, state.ErrNewerFormat) {
+			return f.fail(fmt.Errorf("log entry %d: %w", log.Index, err))
+		} else if err != nil {
 			// Every member refuses it alike. The leader planned on a state that had moved on.
 			f.logger.Warn("a command was refused", "index", log.Index, "error", err)
 			refused = err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -82,6 +83,7 @@ func (r *Replica) Health(ctx context.Context) []*droverv1.Member {
 			health.Message = answer.err.Error()
 			continue
 		}
+		health.Level = new(status.GetLevel())
 		switch health.Lag = new(applied - min(applied, status.GetAppliedIndex())); {
 		case status.GetBlank():
 			health.Message = "it has no log; " + rejoin(members[i].GetName())
@@ -134,6 +136,8 @@ func (r *Replica) Add(ctx context.Context, name, address string) error {
 		return refuse("it is a member at %s; remove it first", known.GetRaftAddress())
 	case found.err != nil:
 		return refuse("%v", found.err)
+	case version.Level(found.status.GetLevel()) < r.State().Level():
+		return refuse("it has feature level %d, and the cluster has %d; upgrade it", found.status.GetLevel(), r.State().Level())
 	case known.GetVoter() && found.status.GetBlank():
 		return refuse("it is a member that has lost its log; run drover member remove %s first", name)
 	case known.GetVoter():

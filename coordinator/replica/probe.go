@@ -58,7 +58,7 @@ func (r *Replica) probeAll(ctx context.Context, members []*droverv1.Member) []an
 }
 
 func (r *Replica) describe(caller string) *nodev1.MemberStatus {
-	status := &nodev1.MemberStatus{Version: version.String(), Blank: r.store.blank(), Met: r.store.has(met, caller), ApiAddress: r.apiAddress(r.name)}
+	status := &nodev1.MemberStatus{Version: version.String(), Level: uint32(version.CurrentLevel()), Blank: r.store.blank(), Met: r.store.has(met, caller), ApiAddress: r.apiAddress(r.name)}
 	if r.started.Load() {
 		_, leader := r.raft.LeaderWithID()
 		status.Leader, status.AppliedIndex = string(leader), r.raft.AppliedIndex()

@@ -75,8 +75,10 @@ type Replica struct {
 	apiAddresses sync.Map
 	// started is set once raft is.
 	started atomic.Bool
-	// reconfiguring is held for a change of members.
+	// reconfiguring is held for a change of members, or of their level.
 	reconfiguring sync.Mutex
+	// behind has the members that last kept the level from rising.
+	behind atomic.Pointer[[]string]
 }
 
 // Open starts a member from its directory. It takes over the listener.
@@ -222,7 +224,7 @@ func (r *Replica) Replace(s *state.State, now time.Time) error {
 	for offset := 0; file.Len() > 0; offset += partSize {
 		part := &storev1.Replacement{Offset: uint64(offset), Data: file.Next(partSize)}
 		part.Last = file.Len() == 0
-		if err := r.commit(&storev1.Entry{FormatVersion: state.FormatVersion, Replacement: part}, nil); err != nil {
+		if err := r.commit(&storev1.Entry{FormatVersion: s.Format(), Replacement: part}, nil); err != nil {
 			return err
 		}
 	}

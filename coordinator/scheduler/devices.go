@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -19,6 +20,12 @@ func (v *subject) moorings() []string {
 	if devices := v.hardware.GetPciDevices(); v.migrating() && len(devices) > 0 {
 		moorings = append(moorings, "it has the PCI device "+strings.Join(devices, " and ")+" assigned to it")
 	}
+	if c := object.Condition(v.vm, internalSnapshots); c != nil && v.migrating() {
+		moorings = append(moorings, c.GetMessage())
+	}
+	if object.HostBound(v.vm) {
+		moorings = append(moorings, "a drive has been pointed at a file outside its pool")
+	}
 	return moorings
 }
 
@@ -29,6 +36,8 @@ func (v *subject) mooredTo() string {
 		return ""
 	case v.migrating():
 		return v.source.Name
+	case object.HostBound(v.vm):
+		return v.status.GetLastHost()
 	default:
 		return v.status.GetAdoption().GetHost()
 	}

@@ -30,6 +30,7 @@ func (v *subject) appendShape(k key) key {
 	spec := v.vm.GetSpec()
 	k = k.number(v.hardware.GetVcpus()).message(v.hardware.GetCpu()).text(spec.GetFlavor(), spec.GetGroup(), v.restartHost(), v.mooredTo())
 	k = k.labels(spec.GetNodeSelector()).message(spec.GetAffinity().GetNodeAffinity()).flags(v.migrating(), v.fleesTaint(), v.copiesDisks(), v.needsUEFI())
+	k = k.number(uint32(v.barrier().GetType())).number(uint32(v.level()))
 	k = k.count(len(v.tolerations))
 	for _, toleration := range v.tolerations {
 		k = k.message(toleration)

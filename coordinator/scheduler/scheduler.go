@@ -50,6 +50,7 @@ func (f *filter) appliesTo(v *subject) bool { return f.applies == nil || f.appli
 // In a count of hosts, each goes under the first filter that it fails.
 var filters = []*filter{
 	&currentHostFilter,
+	&guestFilter,
 	&restartHostFilter,
 	&readyFilter,
 	&cordonFilter,
@@ -67,6 +68,7 @@ var filters = []*filter{
 	&firmwareFilter,
 	&storageFilter,
 	&networkFilter,
+	&agentLevelFilter,
 	&uuidFilter,
 	&unsettledFilter,
 	&heldFilter,

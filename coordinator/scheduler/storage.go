@@ -115,7 +115,7 @@ var storageFilter = filter{
 			switch v.lackOf(h, need) {
 			case nothing:
 			case noPool:
-				reasons = append(reasons, "it has no pool "+need.name)
+				reasons = append(reasons, whyNoPool(h, need.name))
 			case otherStorage:
 				reasons = append(reasons, fmt.Sprintf("its pool %s is not the storage that holds the VM's disks", need.name))
 			case noSpace:
@@ -137,4 +137,13 @@ func (v *subject) roaming() *subject {
 		}
 	}
 	return &free
+}
+
+func whyNoPool(h *host, name string) string {
+	for _, problem := range h.Status().GetPoolProblems() {
+		if problem.GetPool() == name {
+			return fmt.Sprintf("its pool %s cannot be used: %s", name, problem.GetMessage())
+		}
+	}
+	return "it has no pool " + name
 }

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -110,7 +111,10 @@ func (t *Trial) Live(vm *droverv1.VirtualMachine) *Traveller {
 
 // Cold returns a VM as one that is to boot afresh, from the disks that it has.
 func (t *Trial) Cold(vm *droverv1.VirtualMachine) *Traveller {
-	status := &droverv1.VirtualMachineStatus{Pools: vm.GetStatus().GetPools(), Adoption: vm.GetStatus().GetAdoption()}
+	status := &droverv1.VirtualMachineStatus{
+		Pools: vm.GetStatus().GetPools(), Adoption: vm.GetStatus().GetAdoption(),
+		DriveChanges: vm.GetStatus().GetDriveChanges(), LastHost: cmp.Or(vm.GetStatus().GetHost(), vm.GetStatus().GetLastHost()),
+	}
 	if h := t.fleet.byName[vm.GetStatus().GetHost()]; h != nil && status.GetPools() == nil {
 		status.Pools = h.Status().GetPools()
 	}

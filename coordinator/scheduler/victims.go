@@ -74,7 +74,7 @@ func (p *preemptor) rehearse(h *host, leaving, victims []*resident, known map[*r
 		case known[r] < stuck:
 			known[r] = stuck
 			return plan, false
-		case !MayStop(p.state, vm) || p.budgets.AgainstStop(vm, stopped...) != "":
+		case !MayStop(p.state, vm) || Awaited(p.state, vm) != nil || p.budgets.AgainstStop(vm, stopped...) != "":
 			known[r] = fixed
 			return plan, false
 		default:

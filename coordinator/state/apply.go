@@ -1,9 +1,6 @@
 package state
 
 import (
-	"errors"
-	"fmt"
-
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -12,20 +9,6 @@ import (
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
-
-// FormatVersion is the format of the log entries and snapshots that this release writes.
-const FormatVersion = 1
-
-// ErrNewerFormat marks what a later release wrote.
-var ErrNewerFormat = errors.New("upgrade this drover-coordinator")
-
-// CheckFormat refuses what a later release wrote.
-func CheckFormat(what string, version uint32) error {
-	if version > FormatVersion {
-		return fmt.Errorf("%s has format %d, and this release reads formats up to %d: %w", what, version, FormatVersion, ErrNewerFormat)
-	}
-	return nil
-}
 
 // Change is one object's step from one version to the next. Before is nil for a new object, and
 // After for one that was removed.
@@ -40,6 +23,9 @@ type Change struct {
 // is given more than it has, and that no volume or address gets a second owner. s keeps the
 // command's objects and events.
 func (s *State) Apply(command *storev1.Command, now *timestamppb.Timestamp) ([]Change, error) {
+	if err := checkUnderstood(command); err != nil {
+		return nil, err
+	}
 	if request := command.GetRequest(); request != nil && s.Request(request.GetId()) != nil {
 		return nil, apierror.New(apierror.RequestIDReused, "request %q has been carried out already", request.GetId())
 	}
@@ -112,6 +98,7 @@ func (s *State) store(changes ...Change) {
 			s.index.update(change.Before, unlist)
 			s.account(change.Before, release)
 		}
+		s.index.identify(change)
 	}
 	for _, change := range changes {
 		if change.After == nil {

@@ -20,6 +20,10 @@ type names = btree.Map[string, string]
 // index holds the other orders in which objects are looked up. It is never stored.
 type index struct {
 	vmsByHost        names // host, VM
+	vmsByUID         names // UID
+	watched          names // VM: while time or a roll call may change it
+	sightings        names // a domain's UUID, host: while the host has it and does not own it
+	strayHosts       names // host
 	hostsByUUID      names // UUID, host
 	pending          names // creation time, VM
 	evicting         names // VM
@@ -31,7 +35,10 @@ type index struct {
 }
 
 func (x *index) tables() []*names {
-	return []*names{&x.vmsByHost, &x.hostsByUUID, &x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.jobs}
+	return []*names{
+		&x.vmsByHost, &x.vmsByUID, &x.watched, &x.sightings, &x.strayHosts, &x.hostsByUUID,
+		&x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.jobs,
+	}
 }
 
 func (x *index) detach() {
@@ -60,12 +67,21 @@ func (x *index) update(typed object.Typed, operation listing) {
 		if o.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING {
 			operation(&x.pending, fmt.Sprintf("%020d%s", meta.GetCreationTimestamp().GetSeconds(), name), name)
 		}
+		if watched(o) {
+			operation(&x.watched, name, name)
+		}
 		for claim := range claims(o) {
 			operation(&x.claims, claim, name)
 		}
 	case *droverv1.Host:
 		if uuid := o.GetStatus().GetUuid(); uuid != "" {
 			operation(&x.hostsByUUID, uuid+separator+name, name)
+		}
+		for _, domain := range unowned(o.GetStatus()) {
+			operation(&x.sightings, domain.GetUuid()+separator+name, name)
+		}
+		if len(o.GetStatus().GetStrayDomains()) > 0 {
+			operation(&x.strayHosts, name, name)
 		}
 	case *droverv1.Migration:
 		status := o.GetStatus()
@@ -86,6 +102,21 @@ func (x *index) update(typed object.Typed, operation listing) {
 	}
 }
 
+// identify is apart from update, as a UID never changes and most writes are spared this table.
+func (x *index) identify(change Change) {
+	if vm, isVM := change.Before.(*droverv1.VirtualMachine); isVM && change.After == nil {
+		x.vmsByUID.Delete(vm.GetMetadata().GetUid())
+	} else if vm, isVM := change.After.(*droverv1.VirtualMachine); isVM && change.Before == nil {
+		x.vmsByUID.Set(vm.GetMetadata().GetUid(), vm.GetMetadata().GetName())
+	}
+}
+
+func watched(vm *droverv1.VirtualMachine) bool {
+	status := vm.GetStatus()
+	return status.GetRollCall() != 0 || status.GetHoldTime() != nil || status.GetPendingReboot() != "" ||
+		status.GetPowerRequest() != nil && !status.GetPowerRequest().GetEnded() || object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_CONFLICT) != nil
+}
+
 func lookUp[V any](table *names, prefix string, find func(string) V) iter.Seq[V] {
 	return func(yield func(V) bool) {
 		table.Ascend(prefix, func(key, name string) bool { return strings.HasPrefix(key, prefix) && yield(find(name)) })
@@ -95,6 +126,16 @@ func lookUp[V any](table *names, prefix string, find func(string) V) iter.Seq[V]
 // VMsOn yields the VMs that a host owns, by name.
 func (s *State) VMsOn(host string) iter.Seq[*droverv1.VirtualMachine] {
 	return lookUp(&s.index.vmsByHost, host+separator, s.VM)
+}
+
+// VMWithUID returns the VM whose domain has a UUID, or nil.
+func (s *State) VMWithUID(uid string) *droverv1.VirtualMachine {
+	return s.VM(get(&s.index.vmsByUID, uid))
+}
+
+// Watched yields the VMs that wait for a time, a roll call or the end of a conflict.
+func (s *State) Watched() iter.Seq[*droverv1.VirtualMachine] {
+	return lookUp(&s.index.watched, "", s.VM)
 }
 
 // HostsWithUUID yields the hosts that have reported a UUID. More than one is a mistake.

@@ -157,3 +157,6 @@ func (s *State) Present(typed object.Typed) object.Typed {
 	meta.Labels = s.NewHost(o).Labels()
 	return &droverv1.Host{Metadata: meta, Spec: o.GetSpec(), Status: o.GetStatus()}
 }
+
+// MaintenanceLabel is on a host from when drover maintain takes it on until that has finished with it.
+const MaintenanceLabel = "drover.io/maintenance"

@@ -2,7 +2,7 @@ package state
 
 import (
 	"bufio"
-	"errors"
+	"cmp"
 	"fmt"
 	"io"
 	"iter"
@@ -15,8 +15,11 @@ import (
 )
 
 // WriteSnapshot writes all of s but what is derived. Equal states give equal bytes.
-func (s *State) WriteSnapshot(w io.Writer) error {
-	header := &storev1.SnapshotHeader{FormatVersion: FormatVersion, Revision: s.revision, Term: s.term}
+func (s *State) WriteSnapshot(w io.Writer) error { return s.WriteAs(w, s.Format()) }
+
+// WriteAs is WriteSnapshot with a format of the caller's choice. The formats differ only in who will read them.
+func (s *State) WriteAs(w io.Writer, format uint32) error {
+	header := &storev1.SnapshotHeader{FormatVersion: format, Revision: s.revision, Term: s.term}
 	for range s.records() {
 		header.Records++
 	}
@@ -68,7 +71,7 @@ func ReadSnapshot(r io.Reader) (*State, error) {
 	if err := protodelim.UnmarshalFrom(buffered, header); err != nil {
 		return nil, fmt.Errorf("read the snapshot's header: %w", err)
 	}
-	if err := CheckFormat("the snapshot", header.GetFormatVersion()); err != nil {
+	if err := cmp.Or(CheckFormat("the snapshot", header.GetFormatVersion()), checkTerm(header.GetTerm())); err != nil {
 		return nil, err
 	}
 	s := New()
@@ -101,7 +104,7 @@ func (s *State) restore(record *storev1.SnapshotRecord) error {
 	case record.GetAudit() != nil:
 		s.audit.Set(record.GetAudit().GetSequence(), record.GetAudit())
 	default:
-		return errors.New("it is of an unknown type")
+		return fmt.Errorf("it is of a type that this release does not know: %w", ErrNewerFormat)
 	}
 	return nil
 }

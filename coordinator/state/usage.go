@@ -92,8 +92,9 @@ func (s *State) checkCapacity(changes []Change) error {
 	return nil
 }
 
-// foundRunning is true of a VM that gets a host without being started there: it was adopted, or found in a survey.
+// foundRunning is true of a VM that gets a host without being started there: it was adopted, found in a survey, or followed.
 func foundRunning(before object.Typed, vm *droverv1.VirtualMachine) bool {
 	host, _ := Reservation(before)
-	return host == "" && vm.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING
+	was, _ := before.(*droverv1.VirtualMachine)
+	return host == "" && vm.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING || object.Departure(was) != nil
 }

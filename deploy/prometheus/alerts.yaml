@@ -30,18 +30,25 @@ groups:
           summary: Writes take over half a second. Check the coordinators' disks.
 
       - alert: DroverNeedsAPerson
-        expr: max by (reason) (drover_concerns{reason=~"Restoring|MigrationUnresolved|FenceFailed"}) > 0
+        expr: max by (reason) (drover_concerns{reason=~"Restoring|MigrationUnresolved|FenceFailed|VMConflict|VMPausedByIOError|PoolGone|PoolHung"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.reason }} will not settle by itself. See drover status."
 
       - alert: DroverDegraded
-        expr: max by (reason) (drover_concerns{reason=~"HostNotReady|VMFailed|VMPending|DrainBlocked"}) > 0
+        expr: max by (reason) (drover_concerns{reason=~"HostNotReady|VMFailed|VMPending|VMUnresponsive|VMCrashed|VMLeft|DrainBlocked|StrayDomain|PoolNearlyFull"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.reason }} holds for {{ $value }}. See drover status."
+
+      - alert: DroverLeftUnfinished
+        expr: max by (reason) (drover_concerns{reason=~"DriveChanged|UpgradeIncomplete|MaintenanceUnfinished"}) > 0
+        for: 12h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.reason }} has held for 12 hours. See drover status."
 
       - alert: DroverNotResilient
         expr: max(drover_concerns{reason="NotResilient"}) > 0

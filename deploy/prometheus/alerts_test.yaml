@@ -39,3 +39,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: h1, certificate: host}
             exp_annotations: {summary: The host certificate on h1 ends within 30 days.}
+
+  - name: a guest that an I/O error has paused, and not one that a person has
+    interval: 1m
+    input_series:
+      - {series: 'drover_concerns{instance="c1",reason="VMPausedByIOError"}', values: 1x5}
+      - {series: 'drover_concerns{instance="c1",reason="VMPaused"}', values: 1x5}
+    alert_rule_test:
+      - alertname: DroverNeedsAPerson
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, reason: VMPausedByIOError}
+            exp_annotations: {summary: VMPausedByIOError will not settle by itself. See drover status.}

@@ -13,7 +13,7 @@ import (
 
 var (
 	errClosed = fmt.Errorf("%w: the connection is closed", hypervisor.ErrUnavailable)
-	migrated  = hypervisor.End{Cause: "the domain was migrated away"}
+	migrated  = hypervisor.Left
 	crashed   = hypervisor.End{Cause: "QEMU ended unexpectedly"}
 )
 
@@ -183,8 +183,9 @@ func (o *outgoing) Cancel(context.Context) error {
 			return errors.New("the domain is not being migrated")
 		}
 		o.fail("it was cancelled")
-		o.domain.job = nil
-		o.host.run(o.domain)
+		if o.domain.job = nil; o.domain.state.Held == "" {
+			o.host.run(o.domain)
+		}
 		return nil
 	})
 }

@@ -6,6 +6,7 @@
 package model
 
 import (
+	"cmp"
 	"context"
 	"encoding/xml"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // Fleet is hosts that can migrate domains to each other.
@@ -215,7 +217,7 @@ func (h *Host) Foreign(context.Context) ([]hypervisor.Foreigner, error) {
 	return call(h, func() (found []hypervisor.Foreigner, _ error) {
 		for _, d := range h.domains {
 			if !d.marked() {
-				found = append(found, hypervisor.Foreigner{Name: d.name, UUID: d.uuid, Running: true, XML: d.definition})
+				found = append(found, hypervisor.Foreigner{Name: d.name, UUID: d.uuid, Running: true})
 			}
 		}
 		return found, nil
@@ -223,15 +225,44 @@ func (h *Host) Foreign(context.Context) ([]hypervisor.Foreigner, error) {
 }
 
 // Marked implements hypervisor.Hypervisor.
-func (h *Host) Marked(context.Context) ([]string, error) {
-	return call(h, func() (uuids []string, _ error) {
+func (h *Host) Marked(context.Context) ([]hypervisor.Listed, error) {
+	return call(h, func() (found []hypervisor.Listed, _ error) {
 		for _, d := range h.domains {
+			listed := hypervisor.Listed{Name: d.name, UUID: d.uuid, State: droverv1.StrayState_STRAY_STATE_ACTIVE}
+			if d.state.PostCopy || d.state.Paused && d.state.Held == "" {
+				listed.State = droverv1.StrayState_STRAY_STATE_IN_TRANSIT
+			}
 			if d.marked() {
-				uuids = append(uuids, d.uuid)
+				found = append(found, listed)
 			}
 		}
-		slices.Sort(uuids)
-		return uuids, nil
+		slices.SortFunc(found, func(a, b hypervisor.Listed) int { return cmp.Compare(a.UUID, b.UUID) })
+		return found, nil
+	})
+}
+
+// Definition implements hypervisor.Hypervisor.
+func (h *Host) Definition(ctx context.Context, uuid string) (string, error) { return h.XML(ctx, uuid) }
+
+// Details implements hypervisor.Hypervisor.
+func (h *Host) Details(_ context.Context, uuid string) (hypervisor.Details, error) {
+	return ask(h, uuid, func(d *domain) (hypervisor.Details, error) { return hypervisor.Details{XML: d.definition}, nil })
+}
+
+// DisksFull implements hypervisor.Hypervisor. They never are.
+func (h *Host) DisksFull(_ context.Context, uuid string) (bool, error) {
+	return ask(h, uuid, func(*domain) (bool, error) { return false, nil })
+}
+
+// Pause implements hypervisor.Hypervisor.
+func (h *Host) Pause(_ context.Context, uuid string) error {
+	return h.act(uuid, func(d *domain) error {
+		if d.incoming || d.job != nil || d.state.PostCopy {
+			return errors.New("the domain is being migrated")
+		}
+		d.state.Paused, d.state.Held = true, held
+		h.tell(hypervisor.Event{UUID: d.uuid})
+		return nil
 	})
 }
 
@@ -257,7 +288,15 @@ const held = "through libvirt"
 
 // State implements hypervisor.Hypervisor.
 func (h *Host) State(_ context.Context, uuid string) (hypervisor.State, error) {
-	return ask(h, uuid, func(d *domain) (hypervisor.State, error) { return d.state, nil })
+	return ask(h, uuid, func(d *domain) (hypervisor.State, error) {
+		state := d.state
+		if state.Held != "" {
+			state.Condition = droverv1.ConditionType_CONDITION_TYPE_PAUSED
+		} else if state.Paused {
+			state.Condition = droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT
+		}
+		return state, nil
+	})
 }
 
 // XML implements hypervisor.Hypervisor.
@@ -314,7 +353,7 @@ func (h *Host) LimitMemory(_ context.Context, uuid string, _ int64) error {
 
 // Reboot implements hypervisor.Hypervisor.
 func (h *Host) Reboot(_ context.Context, uuid string, _ bool) error {
-	return h.act(uuid, func(*domain) error { return nil })
+	return h.act(uuid, func(*domain) error { h.tell(hypervisor.Event{UUID: uuid, Rebooted: true}); return nil })
 }
 
 // DirtyRate implements hypervisor.Hypervisor.
@@ -340,3 +379,9 @@ func (*Host) Claim(context.Context, string, string, func(string) error) error { 
 
 // Disown implements hypervisor.Hypervisor.
 func (*Host) Disown(context.Context, string, string, bool) error { return errUnsupported }
+
+// Wake implements hypervisor.Hypervisor.
+func (*Host) Wake(context.Context, string) error { return errUnsupported }
+
+// Undefine implements hypervisor.Hypervisor.
+func (*Host) Undefine(context.Context, string, func(string) error) error { return errUnsupported }

@@ -20,9 +20,13 @@ func (h *host) answerSurvey() {
 	for _, e := range a.ends {
 		inventory.Handovers, inventory.Stages = append(inventory.Handovers, e.given), append(inventory.Stages, e.Stage)
 	}
-	uids, err := h.libvirt.Marked(atOnce)
+	listed, err := h.libvirt.Marked(atOnce)
 	h.must(err)
-	for _, uid := range slices.DeleteFunc(uids, h.handingOver) {
+	for _, d := range listed {
+		uid := d.UUID
+		if h.handingOver(uid) {
+			continue
+		}
 		if slices.Contains(a.survey.GetDestroy(), uid) {
 			h.tell("%s destroys its stale copy of %s", h.name, short(uid))
 			h.must(h.libvirt.Destroy(atOnce, uid))

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -25,7 +26,7 @@ func (c *Client) Export(ctx context.Context) (export Export, _ error) {
 	hosts := map[string]*droverv1.HostStatus{}
 	for part, err := range resume(ctx, c,
 		func(ctx context.Context) (grpc.ServerStreamingClient[droverv1.ExportResponse], error) {
-			return c.Objects.Export(ctx, new(droverv1.ExportRequest))
+			return c.Objects.Export(ctx, &droverv1.ExportRequest{Level: uint32(version.CurrentLevel())})
 		},
 		func(*droverv1.ExportResponse) {},
 	) {
@@ -50,7 +51,9 @@ func (c *Client) Export(ctx context.Context) (export Export, _ error) {
 			} else if host != nil {
 				hosts[host.GetMetadata().GetName()] = host.GetStatus()
 			}
-			export.Objects = append(export.Objects, object.Unwrap(item.GetObject()))
+			if typed := object.Unwrap(item.GetObject()); typed != nil {
+				export.Objects = append(export.Objects, typed)
+			}
 		}
 	}
 	return export, nil

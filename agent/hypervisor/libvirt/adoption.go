@@ -39,6 +39,11 @@ func (l *Libvirt) Claim(ctx context.Context, id, mark string, save func(string) 
 	})
 }
 
+// Undefine implements hypervisor.Hypervisor.
+func (l *Libvirt) Undefine(ctx context.Context, id string, save func(string) error) error {
+	return l.tellDomain(ctx, id, func(c *connection, domain virt.Domain) error { return c.undefine(domain, save) })
+}
+
 func (c *connection) undefine(domain virt.Domain, save func(string) error) error {
 	if persistent, err := c.DomainIsPersistent(domain); err != nil || persistent == 0 {
 		return err

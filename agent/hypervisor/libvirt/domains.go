@@ -2,52 +2,20 @@ package libvirt
 
 import (
 	"context"
-	"fmt"
 	"io"
 
 	virt "github.com/digitalocean/go-libvirt"
-
-	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
 // Create implements hypervisor.Hypervisor.
 func (l *Libvirt) Create(ctx context.Context, xml string) error {
-	if err := l.boots.Acquire(ctx, 1); err != nil {
-		return fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
+	leave, err := takePlace(ctx, l.boots, bootPlaceTime)
+	if err != nil {
+		return err
 	}
-	defer l.boots.Release(1)
-	_, err := ask(ctx, l, func(c *connection) (virt.Domain, error) { return c.DomainCreateXML(xml, virt.DomainStartPaused) })
+	defer leave()
+	_, err = askWithoutDeadline(ctx, l, func(c *connection) (virt.Domain, error) { return c.DomainCreateXML(xml, virt.DomainStartPaused) })
 	return err
-}
-
-// State implements hypervisor.Hypervisor.
-func (l *Libvirt) State(ctx context.Context, uuid string) (hypervisor.State, error) {
-	return askDomain(ctx, l, uuid, (*connection).state)
-}
-
-func (c *connection) state(domain virt.Domain) (hypervisor.State, error) {
-	code, reason, err := c.DomainGetState(domain, 0)
-	state := hypervisor.State{Paused: virt.DomainState(code) == virt.DomainPaused}
-	if !state.Paused {
-		running := virt.DomainState(code) == virt.DomainRunning
-		state.Broken = running && virt.DomainRunningReason(reason) == virt.DomainRunningPostcopyFailed
-		state.PostCopy = state.Broken || running && virt.DomainRunningReason(reason) == virt.DomainRunningPostcopy
-		return state, err
-	}
-	switch virt.DomainPausedReason(reason) {
-	case virt.DomainPausedPostcopy:
-		state.PostCopy = true
-	case virt.DomainPausedPostcopyFailed:
-		state.PostCopy, state.Broken = true, true
-	case virt.DomainPausedUser:
-		state.Held = "through libvirt"
-	case virt.DomainPausedIoerror:
-		state.Held = "by an error of its storage"
-	case virt.DomainPausedWatchdog, virt.DomainPausedCrashed:
-		state.Held = "after a crash"
-	default:
-	}
-	return state, err
 }
 
 // XML implements hypervisor.Hypervisor.
@@ -71,6 +39,16 @@ func (l *Libvirt) Resume(ctx context.Context, uuid string) error {
 		}
 		return c.DomainResume(domain)
 	})
+}
+
+// Pause implements hypervisor.Hypervisor.
+func (l *Libvirt) Pause(ctx context.Context, uuid string) error {
+	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error { return c.DomainSuspend(domain) })
+}
+
+// Wake implements hypervisor.Hypervisor.
+func (l *Libvirt) Wake(ctx context.Context, uuid string) error {
+	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error { return c.DomainPmWakeup(domain, 0) })
 }
 
 // Shutdown implements hypervisor.Hypervisor.
@@ -112,13 +90,14 @@ func (l *Libvirt) Console(ctx context.Context, id string, force bool, input io.R
 	if force {
 		flags |= virt.DomainConsoleForce
 	}
-	return l.tell(ctx, func(c *connection) error {
+	_, err := askWithoutDeadline(ctx, l, func(c *connection) (struct{}, error) {
 		domain, err := c.lookUp(id)
 		if err == nil {
 			err = c.DomainOpenConsoleBidirectional(domain, nil, input, output, uint32(flags))
 		}
-		return err
+		return struct{}{}, err
 	})
+	return err
 }
 
 // DiskSize implements hypervisor.Hypervisor.

@@ -3,6 +3,7 @@ package libvirt
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	virt "github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
@@ -25,6 +26,22 @@ func (l *Libvirt) Watch(ctx context.Context, subscribed func(), changed func(hyp
 	if err != nil {
 		return translate(err)
 	}
+	reboots, err := c.SubscribeEvents(subscription, virt.DomainEventIDReboot, nil)
+	if err != nil {
+		return translate(err)
+	}
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
+	defer unsubscribe()
+	watchers.Go(func() {
+		for message := range reboots {
+			if reboot, ok := message.(*virt.DomainEventCallbackRebootMsg); ok {
+				changed(hypervisor.Event{UUID: uuid.UUID(reboot.Msg.Dom.UUID).String(), Rebooted: true})
+			}
+		}
+	})
+	watchers.Go(func() { l.watchEdits(subscription, c, changed) })
+	watchers.Go(func() { l.watchHangs(subscription, c, changed) })
 	subscribed()
 
 	// libvirt says "shutdown" also of a QEMU that was sent a signal. Only the event before tells them apart.
@@ -57,10 +74,10 @@ func describeEnd(detail virt.DomainEventStoppedDetailType, signalled bool) *hype
 	case virt.DomainEventStoppedCrashed:
 		return &hypervisor.End{Cause: "the guest crashed"}
 	case virt.DomainEventStoppedMigrated:
-		return &hypervisor.End{Cause: "the domain was migrated away"}
+		return &hypervisor.Left
 	case virt.DomainEventStoppedFailed:
 		return &hypervisor.End{Cause: "QEMU ended unexpectedly"}
 	default:
-		return &hypervisor.End{Cause: "the domain was saved or reverted through libvirt"}
+		return &hypervisor.Saved
 	}
 }

@@ -5,12 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	virt "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
+
+// finishTimeout ends the wait for an incoming QEMU that hangs while the guest is paused on its source.
+// The target then destroys that QEMU before it refuses the guest.
+const finishTimeout = 2 * time.Minute
 
 type incoming struct {
 	*connection
@@ -55,10 +60,14 @@ func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address s
 // Finish leaves both copies paused, so that the hand-over is Drover's to decide. Only this phase gets
 // the flag, as the others refuse it where post-copy is permitted.
 func (in *incoming) Finish(ctx context.Context, cookie []byte) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
+	defer cancel()
 	return in.finish(ctx, cookie, in.flags|virt.MigratePaused)
 }
 
 func (in *incoming) Resume(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 	return in.do(ctx, func() error { return in.DomainResume(in.domain) })
 }
 

@@ -24,12 +24,22 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// These keep a host that starts many guests at once within libvirtd's limit on clients. Boots are
-// slow, so they queue apart, and never hold up the calls of a hand-over while its guest is paused.
+// These keep a host that starts many guests at once within libvirtd's limits. Boots are slow, so they
+// queue apart, and never hold up the calls of a hand-over while its guest is paused.
 const (
 	bootsAtOnce = 4
 	callsAtOnce = 12
 )
+
+// A boot or a call that takes longer than this gives its place to the next, so that guests that hang
+// cannot hold up the others.
+const (
+	bootPlaceTime = 10 * time.Second
+	callPlaceTime = 250 * time.Millisecond
+)
+
+// callTimeout is longer than libvirt waits for a domain's job, 30 s, so its own error comes first.
+const callTimeout = 45 * time.Second
 
 const (
 	monolithicSocket = "/run/libvirt/libvirt-sock"
@@ -117,8 +127,24 @@ func translate(err error) error {
 	}
 }
 
-// ask runs calls on a connection made for them.
+// takePlace waits for a place in a queue, and keeps it until leave is called or the time is over.
+func takePlace(ctx context.Context, queue *semaphore.Weighted, most time.Duration) (leave func(), err error) {
+	if err := queue.Acquire(ctx, 1); err != nil {
+		return nil, fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
+	}
+	release := sync.OnceFunc(func() { queue.Release(1) })
+	timer := time.AfterFunc(most, release)
+	return func() { timer.Stop(); release() }, nil
+}
+
+// ask runs calls on a connection made for them, within callTimeout.
 func ask[T any](ctx context.Context, l *Libvirt, calls func(*connection) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return askWithoutDeadline(ctx, l, calls)
+}
+
+func askWithoutDeadline[T any](ctx context.Context, l *Libvirt, calls func(*connection) (T, error)) (T, error) {
 	var result, none T
 	c, err := l.connect(ctx)
 	if err != nil {
@@ -140,10 +166,11 @@ func (l *Libvirt) tell(ctx context.Context, calls func(*connection) error) error
 // askDomain is ask for calls about one domain.
 func askDomain[T any](ctx context.Context, l *Libvirt, id string, calls func(*connection, virt.Domain) (T, error)) (T, error) {
 	var none T
-	if err := l.slots.Acquire(ctx, 1); err != nil {
-		return none, fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
+	leave, err := takePlace(ctx, l.slots, callPlaceTime)
+	if err != nil {
+		return none, err
 	}
-	defer l.slots.Release(1)
+	defer leave()
 	return ask(ctx, l, func(c *connection) (T, error) {
 		domain, err := c.lookUp(id)
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // unmarked is also true of a domain that was made from a copy of another's XML, with that one's mark.
@@ -30,10 +31,10 @@ func (l *Libvirt) Foreign(ctx context.Context) ([]hypervisor.Foreigner, error) {
 	return ask(ctx, l, func(c *connection) (found []hypervisor.Foreigner, err error) {
 		domains, _, err := c.ConnectListAllDomains(1, 0)
 		for _, domain := range slices.DeleteFunc(domains, func(d virt.Domain) bool { return !c.unmarked(d) }) {
-			kiB, _ := c.DomainGetMaxMemory(domain)         // one that has just ended has none
-			definition, _ := c.DomainGetXMLDesc(domain, 0) // likewise
+			kiB, _ := c.DomainGetMaxMemory(domain) // one that has just ended has none
+
 			found = append(found, hypervisor.Foreigner{
-				Name: domain.Name, UUID: uuid.UUID(domain.UUID).String(), Running: domain.ID >= 0, Memory: int64(kiB) << 10, XML: definition,
+				Name: domain.Name, UUID: uuid.UUID(domain.UUID).String(), Running: domain.ID >= 0, Memory: int64(kiB) << 10,
 			})
 		}
 		slices.SortFunc(found, func(a, b hypervisor.Foreigner) int { return cmp.Compare(a.Name, b.Name) })
@@ -42,14 +43,39 @@ func (l *Libvirt) Foreign(ctx context.Context) ([]hypervisor.Foreigner, error) {
 }
 
 // Marked implements hypervisor.Hypervisor. A domain whose mark cannot be read is listed, so that it is not overlooked.
-func (l *Libvirt) Marked(ctx context.Context) ([]string, error) {
-	return ask(ctx, l, func(c *connection) (uuids []string, err error) {
-		domains, _, err := c.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
-		for _, domain := range slices.DeleteFunc(domains, c.unmarked) {
-			uuids = append(uuids, uuid.UUID(domain.UUID).String())
+func (l *Libvirt) Marked(ctx context.Context) ([]hypervisor.Listed, error) {
+	return ask(ctx, l, func(c *connection) (found []hypervisor.Listed, err error) {
+		domains, _, err := c.ConnectListAllDomains(1, 0)
+		if err != nil {
+			return nil, err
 		}
-		slices.Sort(uuids)
-		return uuids, err
+		for _, domain := range slices.DeleteFunc(domains, c.unmarked) {
+			listed := hypervisor.Listed{Name: domain.Name, UUID: uuid.UUID(domain.UUID).String(), State: droverv1.StrayState_STRAY_STATE_ACTIVE}
+			switch state, err := c.state(domain); {
+			case virt.IsNotFound(err):
+				continue
+			case err != nil:
+				return nil, err
+			case domain.ID < 0:
+				listed.State = droverv1.StrayState_STRAY_STATE_DEFINED
+			case state.PostCopy || state.Condition == droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT:
+				listed.State = droverv1.StrayState_STRAY_STATE_IN_TRANSIT
+			}
+			found = append(found, listed)
+		}
+		slices.SortFunc(found, func(a, b hypervisor.Listed) int { return cmp.Compare(a.UUID, b.UUID) })
+		return found, nil
+	})
+}
+
+// Definition implements hypervisor.Hypervisor.
+func (l *Libvirt) Definition(ctx context.Context, id string) (string, error) {
+	return ask(ctx, l, func(c *connection) (string, error) {
+		domain, err := c.lookUpAny(id)
+		if err != nil {
+			return "", err
+		}
+		return c.DomainGetXMLDesc(domain, 0)
 	})
 }
 

@@ -355,7 +355,11 @@ type GetStatusResponse struct {
 	// The version of the leader's drover-coordinator.
 	Version string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
 	// Set after a restore, until the cluster is back at work.
-	Restoration   *Restoration `protobuf:"bytes,5,opt,name=restoration,proto3" json:"restoration,omitempty"`
+	Restoration *Restoration `protobuf:"bytes,5,opt,name=restoration,proto3" json:"restoration,omitempty"`
+	// The feature level that every coordinator has reached, and so the cluster's.
+	Level uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
+	// The feature level of the leader's drover-coordinator.
+	LeaderLevel   uint32 `protobuf:"varint,7,opt,name=leader_level,json=leaderLevel,proto3" json:"leader_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -425,6 +429,20 @@ func (x *GetStatusResponse) GetRestoration() *Restoration {
 	return nil
 }
 
+func (x *GetStatusResponse) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *GetStatusResponse) GetLeaderLevel() uint32 {
+	if x != nil {
+		return x.LeaderLevel
+	}
+	return 0
+}
+
 // GetHealthRequest is empty.
 type GetHealthRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -475,8 +493,10 @@ type GetHealthResponse struct {
 	Concerns []*Concern `protobuf:"bytes,4,rep,name=concerns,proto3" json:"concerns,omitempty"`
 	// When stranded VMs and N+1 were last worked out, which in a large fleet is not at every call.
 	AssessmentTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=assessment_time,json=assessmentTime,proto3" json:"assessment_time,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// What an operator should know, and may well have intended, such as an upgrade that is under way.
+	Notices       []*Concern `protobuf:"bytes,6,rep,name=notices,proto3" json:"notices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetHealthResponse) Reset() {
@@ -540,6 +560,13 @@ func (x *GetHealthResponse) GetConcerns() []*Concern {
 func (x *GetHealthResponse) GetAssessmentTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.AssessmentTime
+	}
+	return nil
+}
+
+func (x *GetHealthResponse) GetNotices() []*Concern {
+	if x != nil {
+		return x.Notices
 	}
 	return nil
 }
@@ -652,14 +679,16 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\f_per_clusterB\r\n" +
 	"\v_per_sourceB\r\n" +
 	"\v_per_target\"\x12\n" +
-	"\x10GetStatusRequest\"\xc8\x01\n" +
+	"\x10GetStatusRequest\"\x81\x02\n" +
 	"\x11GetStatusResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12+\n" +
 	"\amembers\x18\x02 \x03(\v2\x11.drover.v1.MemberR\amembers\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x18\n" +
 	"\aversion\x18\x04 \x01(\tR\aversion\x128\n" +
-	"\vrestoration\x18\x05 \x01(\v2\x16.drover.v1.RestorationR\vrestoration\"\x12\n" +
-	"\x10GetHealthRequest\"\xff\x03\n" +
+	"\vrestoration\x18\x05 \x01(\v2\x16.drover.v1.RestorationR\vrestoration\x12\x14\n" +
+	"\x05level\x18\x06 \x01(\rR\x05level\x12!\n" +
+	"\fleader_level\x18\a \x01(\rR\vleaderLevel\"\x12\n" +
+	"\x10GetHealthRequest\"\xad\x04\n" +
 	"\x11GetHealthResponse\x12=\n" +
 	"\x05hosts\x18\x01 \x03(\v2'.drover.v1.GetHealthResponse.HostsEntryR\x05hosts\x127\n" +
 	"\x03vms\x18\x02 \x03(\v2%.drover.v1.GetHealthResponse.VmsEntryR\x03vms\x12L\n" +
@@ -667,7 +696,8 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"migrations\x18\x03 \x03(\v2,.drover.v1.GetHealthResponse.MigrationsEntryR\n" +
 	"migrations\x12.\n" +
 	"\bconcerns\x18\x04 \x03(\v2\x12.drover.v1.ConcernR\bconcerns\x12C\n" +
-	"\x0fassessment_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x0eassessmentTime\x1a8\n" +
+	"\x0fassessment_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x0eassessmentTime\x12,\n" +
+	"\anotices\x18\x06 \x03(\v2\x12.drover.v1.ConcernR\anotices\x1a8\n" +
 	"\n" +
 	"HostsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -748,15 +778,16 @@ var file_drover_v1_cluster_proto_depIdxs = []int32{
 	11, // 14: drover.v1.GetHealthResponse.migrations:type_name -> drover.v1.GetHealthResponse.MigrationsEntry
 	8,  // 15: drover.v1.GetHealthResponse.concerns:type_name -> drover.v1.Concern
 	21, // 16: drover.v1.GetHealthResponse.assessment_time:type_name -> google.protobuf.Timestamp
-	4,  // 17: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
-	6,  // 18: drover.v1.ClusterService.GetHealth:input_type -> drover.v1.GetHealthRequest
-	5,  // 19: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
-	7,  // 20: drover.v1.ClusterService.GetHealth:output_type -> drover.v1.GetHealthResponse
-	19, // [19:21] is the sub-list for method output_type
-	17, // [17:19] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	8,  // 17: drover.v1.GetHealthResponse.notices:type_name -> drover.v1.Concern
+	4,  // 18: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
+	6,  // 19: drover.v1.ClusterService.GetHealth:input_type -> drover.v1.GetHealthRequest
+	5,  // 20: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
+	7,  // 21: drover.v1.ClusterService.GetHealth:output_type -> drover.v1.GetHealthResponse
+	20, // [20:22] is the sub-list for method output_type
+	18, // [18:20] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_cluster_proto_init() }

@@ -23,6 +23,120 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// StrayState is what a stray domain is doing.
+type StrayState int32
+
+const (
+	// Not used.
+	StrayState_STRAY_STATE_UNSPECIFIED StrayState = 0
+	// It has a QEMU, which may be paused.
+	StrayState_STRAY_STATE_ACTIVE StrayState = 1
+	// libvirt is starting, restoring or migrating it.
+	StrayState_STRAY_STATE_IN_TRANSIT StrayState = 2
+	// It has only a definition, from which libvirt could start it.
+	StrayState_STRAY_STATE_DEFINED StrayState = 3
+)
+
+// Enum value maps for StrayState.
+var (
+	StrayState_name = map[int32]string{
+		0: "STRAY_STATE_UNSPECIFIED",
+		1: "STRAY_STATE_ACTIVE",
+		2: "STRAY_STATE_IN_TRANSIT",
+		3: "STRAY_STATE_DEFINED",
+	}
+	StrayState_value = map[string]int32{
+		"STRAY_STATE_UNSPECIFIED": 0,
+		"STRAY_STATE_ACTIVE":      1,
+		"STRAY_STATE_IN_TRANSIT":  2,
+		"STRAY_STATE_DEFINED":     3,
+	}
+)
+
+func (x StrayState) Enum() *StrayState {
+	p := new(StrayState)
+	*p = x
+	return p
+}
+
+func (x StrayState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (StrayState) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_host_proto_enumTypes[0].Descriptor()
+}
+
+func (StrayState) Type() protoreflect.EnumType {
+	return &file_drover_v1_host_proto_enumTypes[0]
+}
+
+func (x StrayState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use StrayState.Descriptor instead.
+func (StrayState) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{0}
+}
+
+// PoolFault is a kind of PoolProblem.
+type PoolFault int32
+
+const (
+	// Not used.
+	PoolFault_POOL_FAULT_UNSPECIFIED PoolFault = 0
+	// It cannot be read, or is not the storage that the agent knew. The host does not use it.
+	PoolFault_POOL_FAULT_GONE PoolFault = 1
+	// It does not answer. The host does not use it.
+	PoolFault_POOL_FAULT_HUNG PoolFault = 2
+	// Less than a twentieth of it is free.
+	PoolFault_POOL_FAULT_NEARLY_FULL PoolFault = 3
+)
+
+// Enum value maps for PoolFault.
+var (
+	PoolFault_name = map[int32]string{
+		0: "POOL_FAULT_UNSPECIFIED",
+		1: "POOL_FAULT_GONE",
+		2: "POOL_FAULT_HUNG",
+		3: "POOL_FAULT_NEARLY_FULL",
+	}
+	PoolFault_value = map[string]int32{
+		"POOL_FAULT_UNSPECIFIED": 0,
+		"POOL_FAULT_GONE":        1,
+		"POOL_FAULT_HUNG":        2,
+		"POOL_FAULT_NEARLY_FULL": 3,
+	}
+)
+
+func (x PoolFault) Enum() *PoolFault {
+	p := new(PoolFault)
+	*p = x
+	return p
+}
+
+func (x PoolFault) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PoolFault) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_host_proto_enumTypes[1].Descriptor()
+}
+
+func (PoolFault) Type() protoreflect.EnumType {
+	return &file_drover_v1_host_proto_enumTypes[1]
+}
+
+func (x PoolFault) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PoolFault.Descriptor instead.
+func (PoolFault) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{1}
+}
+
 // HostPhase says whether a host can be given work.
 type HostPhase int32
 
@@ -60,11 +174,11 @@ func (x HostPhase) String() string {
 }
 
 func (HostPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_host_proto_enumTypes[0].Descriptor()
+	return file_drover_v1_host_proto_enumTypes[2].Descriptor()
 }
 
 func (HostPhase) Type() protoreflect.EnumType {
-	return &file_drover_v1_host_proto_enumTypes[0]
+	return &file_drover_v1_host_proto_enumTypes[2]
 }
 
 func (x HostPhase) Number() protoreflect.EnumNumber {
@@ -73,7 +187,7 @@ func (x HostPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HostPhase.Descriptor instead.
 func (HostPhase) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{0}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{2}
 }
 
 // Accelerator is what executes a guest's instructions. A running guest cannot change it.
@@ -113,11 +227,11 @@ func (x Accelerator) String() string {
 }
 
 func (Accelerator) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_host_proto_enumTypes[1].Descriptor()
+	return file_drover_v1_host_proto_enumTypes[3].Descriptor()
 }
 
 func (Accelerator) Type() protoreflect.EnumType {
-	return &file_drover_v1_host_proto_enumTypes[1]
+	return &file_drover_v1_host_proto_enumTypes[3]
 }
 
 func (x Accelerator) Number() protoreflect.EnumNumber {
@@ -126,7 +240,7 @@ func (x Accelerator) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Accelerator.Descriptor instead.
 func (Accelerator) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{1}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{3}
 }
 
 // Host is a machine that runs guests. It appears when its agent first connects, or earlier if it is applied.
@@ -308,7 +422,15 @@ type HostStatus struct {
 	// Set while it is asked what it runs.
 	Survey *Survey `protobuf:"bytes,27,opt,name=survey,proto3" json:"survey,omitempty"`
 	// Its agent was asked to stop, and the machine was not. Its silence is then no reason to fence it.
-	AgentStopped  bool `protobuf:"varint,28,opt,name=agent_stopped,json=agentStopped,proto3" json:"agent_stopped,omitempty"`
+	AgentStopped bool `protobuf:"varint,28,opt,name=agent_stopped,json=agentStopped,proto3" json:"agent_stopped,omitempty"`
+	// The feature level of its agent.
+	Level uint32 `protobuf:"varint,29,opt,name=level,proto3" json:"level,omitempty"`
+	// The domains with Drover's mark that it has and does not own.
+	StrayDomains []*StrayDomain `protobuf:"bytes,30,rep,name=stray_domains,json=strayDomains,proto3" json:"stray_domains,omitempty"`
+	// What is wrong with its pools, by name.
+	PoolProblems []*PoolProblem `protobuf:"bytes,31,rep,name=pool_problems,json=poolProblems,proto3" json:"pool_problems,omitempty"`
+	// When the leader learnt that it had rebooted.
+	RebootTime    *timestamppb.Timestamp `protobuf:"bytes,32,opt,name=reboot_time,json=rebootTime,proto3" json:"reboot_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -539,6 +661,34 @@ func (x *HostStatus) GetAgentStopped() bool {
 	return false
 }
 
+func (x *HostStatus) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *HostStatus) GetStrayDomains() []*StrayDomain {
+	if x != nil {
+		return x.StrayDomains
+	}
+	return nil
+}
+
+func (x *HostStatus) GetPoolProblems() []*PoolProblem {
+	if x != nil {
+		return x.PoolProblems
+	}
+	return nil
+}
+
+func (x *HostStatus) GetRebootTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RebootTime
+	}
+	return nil
+}
+
 // Pool is a storage pool as one host sees it.
 type Pool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -621,6 +771,152 @@ func (x *Pool) GetSize() string {
 	return ""
 }
 
+// StrayDomain is a domain with Drover's mark on a host that was not given it.
+type StrayDomain struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its UUID, which is its VM's UID.
+	Uuid string `protobuf:"bytes,2,opt,name=uuid,proto3" json:"uuid,omitempty"`
+	// What it is doing.
+	State StrayState `protobuf:"varint,3,opt,name=state,proto3,enum=drover.v1.StrayState" json:"state,omitempty"`
+	// Why Drover does not follow the guest here, if that has to do with this host.
+	Obstacle      string `protobuf:"bytes,4,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StrayDomain) Reset() {
+	*x = StrayDomain{}
+	mi := &file_drover_v1_host_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StrayDomain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StrayDomain) ProtoMessage() {}
+
+func (x *StrayDomain) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_host_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StrayDomain.ProtoReflect.Descriptor instead.
+func (*StrayDomain) Descriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *StrayDomain) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *StrayDomain) GetUuid() string {
+	if x != nil {
+		return x.Uuid
+	}
+	return ""
+}
+
+func (x *StrayDomain) GetState() StrayState {
+	if x != nil {
+		return x.State
+	}
+	return StrayState_STRAY_STATE_UNSPECIFIED
+}
+
+func (x *StrayDomain) GetObstacle() string {
+	if x != nil {
+		return x.Obstacle
+	}
+	return ""
+}
+
+// PoolProblem is something wrong with a pool of a host.
+type PoolProblem struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pool's name.
+	Pool string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	// What is wrong.
+	Fault PoolFault `protobuf:"varint,2,opt,name=fault,proto3,enum=drover.v1.PoolFault" json:"fault,omitempty"`
+	// The details, and the way out.
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// The ID that the agent knows the pool by, if it has seen one.
+	Id            string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PoolProblem) Reset() {
+	*x = PoolProblem{}
+	mi := &file_drover_v1_host_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PoolProblem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PoolProblem) ProtoMessage() {}
+
+func (x *PoolProblem) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_host_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PoolProblem.ProtoReflect.Descriptor instead.
+func (*PoolProblem) Descriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *PoolProblem) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *PoolProblem) GetFault() PoolFault {
+	if x != nil {
+		return x.Fault
+	}
+	return PoolFault_POOL_FAULT_UNSPECIFIED
+}
+
+func (x *PoolProblem) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *PoolProblem) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 // CordonRequest names the host to cordon.
 type CordonRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -634,7 +930,7 @@ type CordonRequest struct {
 
 func (x *CordonRequest) Reset() {
 	*x = CordonRequest{}
-	mi := &file_drover_v1_host_proto_msgTypes[4]
+	mi := &file_drover_v1_host_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +942,7 @@ func (x *CordonRequest) String() string {
 func (*CordonRequest) ProtoMessage() {}
 
 func (x *CordonRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[4]
+	mi := &file_drover_v1_host_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +955,7 @@ func (x *CordonRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CordonRequest.ProtoReflect.Descriptor instead.
 func (*CordonRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{4}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CordonRequest) GetHost() string {
@@ -687,7 +983,7 @@ type CordonResponse struct {
 
 func (x *CordonResponse) Reset() {
 	*x = CordonResponse{}
-	mi := &file_drover_v1_host_proto_msgTypes[5]
+	mi := &file_drover_v1_host_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -699,7 +995,7 @@ func (x *CordonResponse) String() string {
 func (*CordonResponse) ProtoMessage() {}
 
 func (x *CordonResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[5]
+	mi := &file_drover_v1_host_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -712,7 +1008,7 @@ func (x *CordonResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CordonResponse.ProtoReflect.Descriptor instead.
 func (*CordonResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{5}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CordonResponse) GetHost() *Host {
@@ -737,7 +1033,7 @@ type UncordonRequest struct {
 
 func (x *UncordonRequest) Reset() {
 	*x = UncordonRequest{}
-	mi := &file_drover_v1_host_proto_msgTypes[6]
+	mi := &file_drover_v1_host_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +1045,7 @@ func (x *UncordonRequest) String() string {
 func (*UncordonRequest) ProtoMessage() {}
 
 func (x *UncordonRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[6]
+	mi := &file_drover_v1_host_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +1058,7 @@ func (x *UncordonRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UncordonRequest.ProtoReflect.Descriptor instead.
 func (*UncordonRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{6}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *UncordonRequest) GetHost() string {
@@ -799,7 +1095,7 @@ type UncordonResponse struct {
 
 func (x *UncordonResponse) Reset() {
 	*x = UncordonResponse{}
-	mi := &file_drover_v1_host_proto_msgTypes[7]
+	mi := &file_drover_v1_host_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +1107,7 @@ func (x *UncordonResponse) String() string {
 func (*UncordonResponse) ProtoMessage() {}
 
 func (x *UncordonResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[7]
+	mi := &file_drover_v1_host_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +1120,7 @@ func (x *UncordonResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UncordonResponse.ProtoReflect.Descriptor instead.
 func (*UncordonResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{7}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *UncordonResponse) GetHost() *Host {
@@ -859,7 +1155,7 @@ type LabelRequest struct {
 
 func (x *LabelRequest) Reset() {
 	*x = LabelRequest{}
-	mi := &file_drover_v1_host_proto_msgTypes[8]
+	mi := &file_drover_v1_host_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -871,7 +1167,7 @@ func (x *LabelRequest) String() string {
 func (*LabelRequest) ProtoMessage() {}
 
 func (x *LabelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[8]
+	mi := &file_drover_v1_host_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -884,7 +1180,7 @@ func (x *LabelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelRequest.ProtoReflect.Descriptor instead.
 func (*LabelRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{8}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LabelRequest) GetHosts() []string {
@@ -924,7 +1220,7 @@ type LabelResponse struct {
 
 func (x *LabelResponse) Reset() {
 	*x = LabelResponse{}
-	mi := &file_drover_v1_host_proto_msgTypes[9]
+	mi := &file_drover_v1_host_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1232,7 @@ func (x *LabelResponse) String() string {
 func (*LabelResponse) ProtoMessage() {}
 
 func (x *LabelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[9]
+	mi := &file_drover_v1_host_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1245,7 @@ func (x *LabelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelResponse.ProtoReflect.Descriptor instead.
 func (*LabelResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{9}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{11}
 }
 
 // TaintRequest changes all of the hosts or none.
@@ -969,7 +1265,7 @@ type TaintRequest struct {
 
 func (x *TaintRequest) Reset() {
 	*x = TaintRequest{}
-	mi := &file_drover_v1_host_proto_msgTypes[10]
+	mi := &file_drover_v1_host_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -981,7 +1277,7 @@ func (x *TaintRequest) String() string {
 func (*TaintRequest) ProtoMessage() {}
 
 func (x *TaintRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[10]
+	mi := &file_drover_v1_host_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -994,7 +1290,7 @@ func (x *TaintRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaintRequest.ProtoReflect.Descriptor instead.
 func (*TaintRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{10}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TaintRequest) GetHosts() []string {
@@ -1034,7 +1330,7 @@ type TaintResponse struct {
 
 func (x *TaintResponse) Reset() {
 	*x = TaintResponse{}
-	mi := &file_drover_v1_host_proto_msgTypes[11]
+	mi := &file_drover_v1_host_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1046,7 +1342,7 @@ func (x *TaintResponse) String() string {
 func (*TaintResponse) ProtoMessage() {}
 
 func (x *TaintResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[11]
+	mi := &file_drover_v1_host_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1059,7 +1355,7 @@ func (x *TaintResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaintResponse.ProtoReflect.Descriptor instead.
 func (*TaintResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{11}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{13}
 }
 
 // FenceRequest names the host to fence.
@@ -1077,7 +1373,7 @@ type FenceRequest struct {
 
 func (x *FenceRequest) Reset() {
 	*x = FenceRequest{}
-	mi := &file_drover_v1_host_proto_msgTypes[12]
+	mi := &file_drover_v1_host_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1385,7 @@ func (x *FenceRequest) String() string {
 func (*FenceRequest) ProtoMessage() {}
 
 func (x *FenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[12]
+	mi := &file_drover_v1_host_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1398,7 @@ func (x *FenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FenceRequest.ProtoReflect.Descriptor instead.
 func (*FenceRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{12}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FenceRequest) GetHost() string {
@@ -1137,7 +1433,7 @@ type FenceResponse struct {
 
 func (x *FenceResponse) Reset() {
 	*x = FenceResponse{}
-	mi := &file_drover_v1_host_proto_msgTypes[13]
+	mi := &file_drover_v1_host_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1445,7 @@ func (x *FenceResponse) String() string {
 func (*FenceResponse) ProtoMessage() {}
 
 func (x *FenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[13]
+	mi := &file_drover_v1_host_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1162,7 +1458,7 @@ func (x *FenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FenceResponse.ProtoReflect.Descriptor instead.
 func (*FenceResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{13}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FenceResponse) GetHost() *Host {
@@ -1172,11 +1468,112 @@ func (x *FenceResponse) GetHost() *Host {
 	return nil
 }
 
+// AcceptPoolRequest names a pool of a host.
+type AcceptPoolRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host's name.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// The pool's name.
+	Pool          string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcceptPoolRequest) Reset() {
+	*x = AcceptPoolRequest{}
+	mi := &file_drover_v1_host_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcceptPoolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcceptPoolRequest) ProtoMessage() {}
+
+func (x *AcceptPoolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_host_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcceptPoolRequest.ProtoReflect.Descriptor instead.
+func (*AcceptPoolRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *AcceptPoolRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *AcceptPoolRequest) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+// AcceptPoolResponse describes the storage.
+type AcceptPoolResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID that the pool has from now on.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcceptPoolResponse) Reset() {
+	*x = AcceptPoolResponse{}
+	mi := &file_drover_v1_host_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcceptPoolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcceptPoolResponse) ProtoMessage() {}
+
+func (x *AcceptPoolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_host_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcceptPoolResponse.ProtoReflect.Descriptor instead.
+func (*AcceptPoolResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *AcceptPoolResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 var File_drover_v1_host_proto protoreflect.FileDescriptor
 
 const file_drover_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/fence.proto\x1a\x14drover/v1/meta.proto\x1a\x17drover/v1/restore.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x01\n" +
+	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/fence.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x17drover/v1/restore.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x01\n" +
 	"\x04Host\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12'\n" +
 	"\x04spec\x18\x02 \x01(\v2\x13.drover.v1.HostSpecR\x04spec\x125\n" +
@@ -1184,7 +1581,8 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\x8b\t\n" +
+	"\x0e_unschedulable\"\xea\n" +
+	"\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -1218,7 +1616,12 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\fsilent_since\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\vsilentSince\x12&\n" +
 	"\x05fence\x18\x1a \x01(\v2\x10.drover.v1.FenceR\x05fence\x12)\n" +
 	"\x06survey\x18\x1b \x01(\v2\x11.drover.v1.SurveyR\x06survey\x12#\n" +
-	"\ragent_stopped\x18\x1c \x01(\bR\fagentStopped\x1a;\n" +
+	"\ragent_stopped\x18\x1c \x01(\bR\fagentStopped\x12\x14\n" +
+	"\x05level\x18\x1d \x01(\rR\x05level\x12A\n" +
+	"\rstray_domains\x18\x1e \x03(\v2\x16.drover.v1.StrayDomainB\x04\xe8\x84\x1c\x01R\fstrayDomains\x12A\n" +
+	"\rpool_problems\x18\x1f \x03(\v2\x16.drover.v1.PoolProblemB\x04\xe8\x84\x1c\x01R\fpoolProblems\x12A\n" +
+	"\vreboot_time\x18  \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\n" +
+	"rebootTime\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
@@ -1227,7 +1630,17 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
 	"\x05local\x18\x03 \x01(\bR\x05local\x12\x12\n" +
 	"\x04free\x18\x04 \x01(\tR\x04free\x12\x12\n" +
-	"\x04size\x18\x05 \x01(\tR\x04size\"T\n" +
+	"\x04size\x18\x05 \x01(\tR\x04size\"~\n" +
+	"\vStrayDomain\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12+\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x15.drover.v1.StrayStateR\x05state\x12\x1a\n" +
+	"\bobstacle\x18\x04 \x01(\tR\bobstacle\"w\n" +
+	"\vPoolProblem\x12\x12\n" +
+	"\x04pool\x18\x01 \x01(\tR\x04pool\x12*\n" +
+	"\x05fault\x18\x02 \x01(\x0e2\x14.drover.v1.PoolFaultR\x05fault\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12\x0e\n" +
+	"\x02id\x18\x04 \x01(\tR\x02id\"T\n" +
 	"\rCordonRequest\x12\x1a\n" +
 	"\x04host\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04host\x12'\n" +
 	"\n" +
@@ -1267,7 +1680,24 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"4\n" +
 	"\rFenceResponse\x12#\n" +
-	"\x04host\x18\x01 \x01(\v2\x0f.drover.v1.HostR\x04host*p\n" +
+	"\x04host\x18\x01 \x01(\v2\x0f.drover.v1.HostR\x04host\"K\n" +
+	"\x11AcceptPoolRequest\x12\x1a\n" +
+	"\x04host\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04host\x12\x1a\n" +
+	"\x04pool\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04pool\"$\n" +
+	"\x12AcceptPoolResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id*\x9e\x01\n" +
+	"\n" +
+	"StrayState\x12\x1b\n" +
+	"\x17STRAY_STATE_UNSPECIFIED\x10\x00\x12\"\n" +
+	"\x12STRAY_STATE_ACTIVE\x10\x01\x1a\n" +
+	"\xe2\x84\x1c\x06Active\x12)\n" +
+	"\x16STRAY_STATE_IN_TRANSIT\x10\x02\x1a\r\xe2\x84\x1c\tInTransit\x12$\n" +
+	"\x13STRAY_STATE_DEFINED\x10\x03\x1a\v\xe2\x84\x1c\aDefined*\x9d\x01\n" +
+	"\tPoolFault\x12\x1a\n" +
+	"\x16POOL_FAULT_UNSPECIFIED\x10\x00\x12!\n" +
+	"\x0fPOOL_FAULT_GONE\x10\x01\x1a\f\xe2\x84\x1c\bPoolGone\x12!\n" +
+	"\x0fPOOL_FAULT_HUNG\x10\x02\x1a\f\xe2\x84\x1c\bPoolHung\x12.\n" +
+	"\x16POOL_FAULT_NEARLY_FULL\x10\x03\x1a\x12\xe2\x84\x1c\x0ePoolNearlyFull*p\n" +
 	"\tHostPhase\x12\x1a\n" +
 	"\x16HOST_PHASE_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x10HOST_PHASE_READY\x10\x01\x1a\t\xe2\x84\x1c\x05Ready\x12&\n" +
@@ -1275,13 +1705,15 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\vAccelerator\x12\x1b\n" +
 	"\x17ACCELERATOR_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x0fACCELERATOR_KVM\x10\x01\x1a\a\xe2\x84\x1c\x03kvm\x12(\n" +
-	"\x15ACCELERATOR_EMULATION\x10\x02\x1a\r\xe2\x84\x1c\temulation2\xc5\x02\n" +
+	"\x15ACCELERATOR_EMULATION\x10\x02\x1a\r\xe2\x84\x1c\temulation2\x90\x03\n" +
 	"\vHostService\x12=\n" +
 	"\x06Cordon\x12\x18.drover.v1.CordonRequest\x1a\x19.drover.v1.CordonResponse\x12C\n" +
 	"\bUncordon\x12\x1a.drover.v1.UncordonRequest\x1a\x1b.drover.v1.UncordonResponse\x12:\n" +
 	"\x05Label\x12\x17.drover.v1.LabelRequest\x1a\x18.drover.v1.LabelResponse\x12:\n" +
 	"\x05Taint\x12\x17.drover.v1.TaintRequest\x1a\x18.drover.v1.TaintResponse\x12:\n" +
-	"\x05Fence\x12\x17.drover.v1.FenceRequest\x1a\x18.drover.v1.FenceResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x05Fence\x12\x17.drover.v1.FenceRequest\x1a\x18.drover.v1.FenceResponse\x12I\n" +
+	"\n" +
+	"AcceptPool\x12\x1c.drover.v1.AcceptPoolRequest\x1a\x1d.drover.v1.AcceptPoolResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_host_proto_rawDescOnce sync.Once
@@ -1295,73 +1727,86 @@ func file_drover_v1_host_proto_rawDescGZIP() []byte {
 	return file_drover_v1_host_proto_rawDescData
 }
 
-var file_drover_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_drover_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_drover_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_drover_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_drover_v1_host_proto_goTypes = []any{
-	(HostPhase)(0),                // 0: drover.v1.HostPhase
-	(Accelerator)(0),              // 1: drover.v1.Accelerator
-	(*Host)(nil),                  // 2: drover.v1.Host
-	(*HostSpec)(nil),              // 3: drover.v1.HostSpec
-	(*HostStatus)(nil),            // 4: drover.v1.HostStatus
-	(*Pool)(nil),                  // 5: drover.v1.Pool
-	(*CordonRequest)(nil),         // 6: drover.v1.CordonRequest
-	(*CordonResponse)(nil),        // 7: drover.v1.CordonResponse
-	(*UncordonRequest)(nil),       // 8: drover.v1.UncordonRequest
-	(*UncordonResponse)(nil),      // 9: drover.v1.UncordonResponse
-	(*LabelRequest)(nil),          // 10: drover.v1.LabelRequest
-	(*LabelResponse)(nil),         // 11: drover.v1.LabelResponse
-	(*TaintRequest)(nil),          // 12: drover.v1.TaintRequest
-	(*TaintResponse)(nil),         // 13: drover.v1.TaintResponse
-	(*FenceRequest)(nil),          // 14: drover.v1.FenceRequest
-	(*FenceResponse)(nil),         // 15: drover.v1.FenceResponse
-	nil,                           // 16: drover.v1.HostStatus.HardwareEntry
-	nil,                           // 17: drover.v1.LabelRequest.SetEntry
-	(*ObjectMeta)(nil),            // 18: drover.v1.ObjectMeta
-	(*Taint)(nil),                 // 19: drover.v1.Taint
-	(*Resources)(nil),             // 20: drover.v1.Resources
-	(*CPU)(nil),                   // 21: drover.v1.CPU
-	(*Domain)(nil),                // 22: drover.v1.Domain
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
-	(*Fence)(nil),                 // 24: drover.v1.Fence
-	(*Survey)(nil),                // 25: drover.v1.Survey
+	(StrayState)(0),               // 0: drover.v1.StrayState
+	(PoolFault)(0),                // 1: drover.v1.PoolFault
+	(HostPhase)(0),                // 2: drover.v1.HostPhase
+	(Accelerator)(0),              // 3: drover.v1.Accelerator
+	(*Host)(nil),                  // 4: drover.v1.Host
+	(*HostSpec)(nil),              // 5: drover.v1.HostSpec
+	(*HostStatus)(nil),            // 6: drover.v1.HostStatus
+	(*Pool)(nil),                  // 7: drover.v1.Pool
+	(*StrayDomain)(nil),           // 8: drover.v1.StrayDomain
+	(*PoolProblem)(nil),           // 9: drover.v1.PoolProblem
+	(*CordonRequest)(nil),         // 10: drover.v1.CordonRequest
+	(*CordonResponse)(nil),        // 11: drover.v1.CordonResponse
+	(*UncordonRequest)(nil),       // 12: drover.v1.UncordonRequest
+	(*UncordonResponse)(nil),      // 13: drover.v1.UncordonResponse
+	(*LabelRequest)(nil),          // 14: drover.v1.LabelRequest
+	(*LabelResponse)(nil),         // 15: drover.v1.LabelResponse
+	(*TaintRequest)(nil),          // 16: drover.v1.TaintRequest
+	(*TaintResponse)(nil),         // 17: drover.v1.TaintResponse
+	(*FenceRequest)(nil),          // 18: drover.v1.FenceRequest
+	(*FenceResponse)(nil),         // 19: drover.v1.FenceResponse
+	(*AcceptPoolRequest)(nil),     // 20: drover.v1.AcceptPoolRequest
+	(*AcceptPoolResponse)(nil),    // 21: drover.v1.AcceptPoolResponse
+	nil,                           // 22: drover.v1.HostStatus.HardwareEntry
+	nil,                           // 23: drover.v1.LabelRequest.SetEntry
+	(*ObjectMeta)(nil),            // 24: drover.v1.ObjectMeta
+	(*Taint)(nil),                 // 25: drover.v1.Taint
+	(*Resources)(nil),             // 26: drover.v1.Resources
+	(*CPU)(nil),                   // 27: drover.v1.CPU
+	(*Domain)(nil),                // 28: drover.v1.Domain
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(*Fence)(nil),                 // 30: drover.v1.Fence
+	(*Survey)(nil),                // 31: drover.v1.Survey
 }
 var file_drover_v1_host_proto_depIdxs = []int32{
-	18, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
-	3,  // 1: drover.v1.Host.spec:type_name -> drover.v1.HostSpec
-	4,  // 2: drover.v1.Host.status:type_name -> drover.v1.HostStatus
-	19, // 3: drover.v1.HostSpec.taints:type_name -> drover.v1.Taint
-	0,  // 4: drover.v1.HostStatus.phase:type_name -> drover.v1.HostPhase
-	20, // 5: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
-	20, // 6: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
-	21, // 7: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
-	1,  // 8: drover.v1.HostStatus.accelerator:type_name -> drover.v1.Accelerator
-	5,  // 9: drover.v1.HostStatus.pools:type_name -> drover.v1.Pool
-	16, // 10: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
-	22, // 11: drover.v1.HostStatus.foreign_domains:type_name -> drover.v1.Domain
-	23, // 12: drover.v1.HostStatus.silent_since:type_name -> google.protobuf.Timestamp
-	24, // 13: drover.v1.HostStatus.fence:type_name -> drover.v1.Fence
-	25, // 14: drover.v1.HostStatus.survey:type_name -> drover.v1.Survey
-	2,  // 15: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	2,  // 16: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	17, // 17: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
-	19, // 18: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
-	19, // 19: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
-	2,  // 20: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
-	6,  // 21: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	8,  // 22: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	10, // 23: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
-	12, // 24: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
-	14, // 25: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
-	7,  // 26: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	9,  // 27: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	11, // 28: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
-	13, // 29: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
-	15, // 30: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
-	26, // [26:31] is the sub-list for method output_type
-	21, // [21:26] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	24, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
+	5,  // 1: drover.v1.Host.spec:type_name -> drover.v1.HostSpec
+	6,  // 2: drover.v1.Host.status:type_name -> drover.v1.HostStatus
+	25, // 3: drover.v1.HostSpec.taints:type_name -> drover.v1.Taint
+	2,  // 4: drover.v1.HostStatus.phase:type_name -> drover.v1.HostPhase
+	26, // 5: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
+	26, // 6: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
+	27, // 7: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
+	3,  // 8: drover.v1.HostStatus.accelerator:type_name -> drover.v1.Accelerator
+	7,  // 9: drover.v1.HostStatus.pools:type_name -> drover.v1.Pool
+	22, // 10: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
+	28, // 11: drover.v1.HostStatus.foreign_domains:type_name -> drover.v1.Domain
+	29, // 12: drover.v1.HostStatus.silent_since:type_name -> google.protobuf.Timestamp
+	30, // 13: drover.v1.HostStatus.fence:type_name -> drover.v1.Fence
+	31, // 14: drover.v1.HostStatus.survey:type_name -> drover.v1.Survey
+	8,  // 15: drover.v1.HostStatus.stray_domains:type_name -> drover.v1.StrayDomain
+	9,  // 16: drover.v1.HostStatus.pool_problems:type_name -> drover.v1.PoolProblem
+	29, // 17: drover.v1.HostStatus.reboot_time:type_name -> google.protobuf.Timestamp
+	0,  // 18: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
+	1,  // 19: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
+	4,  // 20: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	4,  // 21: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	23, // 22: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	25, // 23: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
+	25, // 24: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
+	4,  // 25: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
+	10, // 26: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	12, // 27: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	14, // 28: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	16, // 29: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
+	18, // 30: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
+	20, // 31: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
+	11, // 32: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	13, // 33: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	15, // 34: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	17, // 35: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
+	19, // 36: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
+	21, // 37: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
+	32, // [32:38] is the sub-list for method output_type
+	26, // [26:32] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }
@@ -1372,6 +1817,7 @@ func file_drover_v1_host_proto_init() {
 	file_drover_v1_adoption_proto_init()
 	file_drover_v1_cpu_proto_init()
 	file_drover_v1_fence_proto_init()
+	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_restore_proto_init()
 	file_drover_v1_rules_proto_init()
@@ -1382,8 +1828,8 @@ func file_drover_v1_host_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_host_proto_rawDesc), len(file_drover_v1_host_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   16,
+			NumEnums:      4,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

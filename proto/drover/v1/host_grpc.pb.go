@@ -19,11 +19,12 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	HostService_Cordon_FullMethodName   = "/drover.v1.HostService/Cordon"
-	HostService_Uncordon_FullMethodName = "/drover.v1.HostService/Uncordon"
-	HostService_Label_FullMethodName    = "/drover.v1.HostService/Label"
-	HostService_Taint_FullMethodName    = "/drover.v1.HostService/Taint"
-	HostService_Fence_FullMethodName    = "/drover.v1.HostService/Fence"
+	HostService_Cordon_FullMethodName     = "/drover.v1.HostService/Cordon"
+	HostService_Uncordon_FullMethodName   = "/drover.v1.HostService/Uncordon"
+	HostService_Label_FullMethodName      = "/drover.v1.HostService/Label"
+	HostService_Taint_FullMethodName      = "/drover.v1.HostService/Taint"
+	HostService_Fence_FullMethodName      = "/drover.v1.HostService/Fence"
+	HostService_AcceptPool_FullMethodName = "/drover.v1.HostService/AcceptPool"
 )
 
 // HostServiceClient is the client API for HostService service.
@@ -42,6 +43,9 @@ type HostServiceClient interface {
 	Taint(ctx context.Context, in *TaintRequest, opts ...grpc.CallOption) (*TaintResponse, error)
 	// Fence begins to cut the power of a host that is not ready. Its status.fence shows the outcome.
 	Fence(ctx context.Context, in *FenceRequest, opts ...grpc.CallOption) (*FenceResponse, error)
+	// AcceptPool has a host use whatever storage is now in a pool's place, which its agent refuses
+	// for not being the one that it knew.
+	AcceptPool(ctx context.Context, in *AcceptPoolRequest, opts ...grpc.CallOption) (*AcceptPoolResponse, error)
 }
 
 type hostServiceClient struct {
@@ -102,6 +106,16 @@ func (c *hostServiceClient) Fence(ctx context.Context, in *FenceRequest, opts ..
 	return out, nil
 }
 
+func (c *hostServiceClient) AcceptPool(ctx context.Context, in *AcceptPoolRequest, opts ...grpc.CallOption) (*AcceptPoolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AcceptPoolResponse)
+	err := c.cc.Invoke(ctx, HostService_AcceptPool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // HostServiceServer is the server API for HostService service.
 // All implementations must embed UnimplementedHostServiceServer
 // for forward compatibility.
@@ -118,6 +132,9 @@ type HostServiceServer interface {
 	Taint(context.Context, *TaintRequest) (*TaintResponse, error)
 	// Fence begins to cut the power of a host that is not ready. Its status.fence shows the outcome.
 	Fence(context.Context, *FenceRequest) (*FenceResponse, error)
+	// AcceptPool has a host use whatever storage is now in a pool's place, which its agent refuses
+	// for not being the one that it knew.
+	AcceptPool(context.Context, *AcceptPoolRequest) (*AcceptPoolResponse, error)
 	mustEmbedUnimplementedHostServiceServer()
 }
 
@@ -142,6 +159,9 @@ func (UnimplementedHostServiceServer) Taint(context.Context, *TaintRequest) (*Ta
 }
 func (UnimplementedHostServiceServer) Fence(context.Context, *FenceRequest) (*FenceResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Fence not implemented")
+}
+func (UnimplementedHostServiceServer) AcceptPool(context.Context, *AcceptPoolRequest) (*AcceptPoolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AcceptPool not implemented")
 }
 func (UnimplementedHostServiceServer) mustEmbedUnimplementedHostServiceServer() {}
 func (UnimplementedHostServiceServer) testEmbeddedByValue()                     {}
@@ -254,6 +274,24 @@ func _HostService_Fence_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _HostService_AcceptPool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AcceptPoolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HostServiceServer).AcceptPool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: HostService_AcceptPool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HostServiceServer).AcceptPool(ctx, req.(*AcceptPoolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // HostService_ServiceDesc is the grpc.ServiceDesc for HostService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -280,6 +318,10 @@ var HostService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Fence",
 			Handler:    _HostService_Fence_Handler,
+		},
+		{
+			MethodName: "AcceptPool",
+			Handler:    _HostService_AcceptPool_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

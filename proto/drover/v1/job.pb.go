@@ -280,7 +280,11 @@ type Plan struct {
 	// In the order in which they may begin.
 	Steps []*Step `protobuf:"bytes,1,rep,name=steps,proto3" json:"steps,omitempty"`
 	// How the search for a drain's targets ended.
-	Evacuation    Evacuation `protobuf:"varint,2,opt,name=evacuation,proto3,enum=drover.v1.Evacuation" json:"evacuation,omitempty"`
+	Evacuation Evacuation `protobuf:"varint,2,opt,name=evacuation,proto3,enum=drover.v1.Evacuation" json:"evacuation,omitempty"`
+	// The stopped VMs whose local disks stay on the drained hosts. VirtualMachineService.Migrate moves them.
+	StoppedVms []string `protobuf:"bytes,3,rep,name=stopped_vms,json=stoppedVms,proto3" json:"stopped_vms,omitempty"`
+	// The images that no other host has.
+	LastImages    []string `protobuf:"bytes,4,rep,name=last_images,json=lastImages,proto3" json:"last_images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -329,6 +333,20 @@ func (x *Plan) GetEvacuation() Evacuation {
 	return Evacuation_EVACUATION_UNSPECIFIED
 }
 
+func (x *Plan) GetStoppedVms() []string {
+	if x != nil {
+		return x.StoppedVms
+	}
+	return nil
+}
+
+func (x *Plan) GetLastImages() []string {
+	if x != nil {
+		return x.LastImages
+	}
+	return nil
+}
+
 // Step is what becomes of one VM.
 type Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -352,7 +370,9 @@ type Step struct {
 	Attempts uint32 `protobuf:"varint,9,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	// What it holds on the target while it waits. It is less than the VM needs until an earlier step
 	// has made the room.
-	Reserved      *Resources `protobuf:"bytes,10,opt,name=reserved,proto3" json:"reserved,omitempty"`
+	Reserved *Resources `protobuf:"bytes,10,opt,name=reserved,proto3" json:"reserved,omitempty"`
+	// It is blocked by a condition of the guest, and is planned again when that ends.
+	AwaitsGuest   bool `protobuf:"varint,11,opt,name=awaits_guest,json=awaitsGuest,proto3" json:"awaits_guest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -457,6 +477,13 @@ func (x *Step) GetReserved() *Resources {
 	return nil
 }
 
+func (x *Step) GetAwaitsGuest() bool {
+	if x != nil {
+		return x.AwaitsGuest
+	}
+	return false
+}
+
 // JobStatus is the progress of a Drain or a Rebalance.
 type JobStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -473,7 +500,9 @@ type JobStatus struct {
 	// Set once it is being given up. From then on it begins nothing.
 	Abort AbortReason `protobuf:"varint,6,opt,name=abort,proto3,enum=drover.v1.AbortReason" json:"abort,omitempty"`
 	// When it ended.
-	EndTime       *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	EndTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	// The host of this drain has been back in service since, so the next drain does not continue it.
+	Superseded    bool `protobuf:"varint,8,opt,name=superseded,proto3" json:"superseded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -557,16 +586,27 @@ func (x *JobStatus) GetEndTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *JobStatus) GetSuperseded() bool {
+	if x != nil {
+		return x.Superseded
+	}
+	return false
+}
+
 var File_drover_v1_job_proto protoreflect.FileDescriptor
 
 const file_drover_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x13drover/v1/job.proto\x12\tdrover.v1\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"d\n" +
+	"\x13drover/v1/job.proto\x12\tdrover.v1\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa6\x01\n" +
 	"\x04Plan\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.drover.v1.StepR\x05steps\x125\n" +
 	"\n" +
 	"evacuation\x18\x02 \x01(\x0e2\x15.drover.v1.EvacuationR\n" +
-	"evacuation\"\xbb\x02\n" +
+	"evacuation\x12\x1f\n" +
+	"\vstopped_vms\x18\x03 \x03(\tR\n" +
+	"stoppedVms\x12\x1f\n" +
+	"\vlast_images\x18\x04 \x03(\tR\n" +
+	"lastImages\"\xe4\x02\n" +
 	"\x04Step\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12)\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x11.drover.v1.ActionR\x06action\x12\x16\n" +
@@ -578,7 +618,8 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"\tmigration\x18\b \x01(\tR\tmigration\x12\x1a\n" +
 	"\battempts\x18\t \x01(\rR\battempts\x120\n" +
 	"\breserved\x18\n" +
-	" \x01(\v2\x14.drover.v1.ResourcesR\breserved\"\xcb\x02\n" +
+	" \x01(\v2\x14.drover.v1.ResourcesR\breserved\x12'\n" +
+	"\fawaits_guest\x18\v \x01(\bB\x04\xe8\x84\x1c\x01R\vawaitsGuest\"\xf1\x02\n" +
 	"\tJobStatus\x12)\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x13.drover.v1.JobPhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12%\n" +
@@ -588,7 +629,10 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"evacuation\x126\n" +
 	"\bdeadline\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12,\n" +
 	"\x05abort\x18\x06 \x01(\x0e2\x16.drover.v1.AbortReasonR\x05abort\x125\n" +
-	"\bend_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aendTime*\x9b\x01\n" +
+	"\bend_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12$\n" +
+	"\n" +
+	"superseded\x18\b \x01(\bB\x04\xe8\x84\x1c\x01R\n" +
+	"superseded*\x9b\x01\n" +
 	"\n" +
 	"Evacuation\x12\x1a\n" +
 	"\x16EVACUATION_UNSPECIFIED\x10\x00\x12\x1d\n" +
@@ -669,6 +713,7 @@ func file_drover_v1_job_proto_init() {
 	if File_drover_v1_job_proto != nil {
 		return
 	}
+	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_migration_proto_init()
 	file_drover_v1_spelling_proto_init()

@@ -123,7 +123,9 @@ type MemberHealth struct {
 	// How many of the leader's log entries it has yet to apply. Unset if it did not answer.
 	Lag *uint64 `protobuf:"varint,3,opt,name=lag,proto3,oneof" json:"lag,omitempty"`
 	// The version of its drover-coordinator.
-	Version       string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
+	// Its feature level. Unset if it did not answer.
+	Level         *uint32 `protobuf:"varint,5,opt,name=level,proto3,oneof" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -184,6 +186,13 @@ func (x *MemberHealth) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *MemberHealth) GetLevel() uint32 {
+	if x != nil && x.Level != nil {
+		return *x.Level
+	}
+	return 0
 }
 
 // ListMembersRequest is empty.
@@ -575,13 +584,15 @@ const file_drover_v1_member_proto_rawDesc = "" +
 	"\x06leader\x18\x04 \x01(\bR\x06leader\x12/\n" +
 	"\x06health\x18\x05 \x01(\v2\x17.drover.v1.MemberHealthR\x06health\x12\x1f\n" +
 	"\vapi_address\x18\x06 \x01(\tR\n" +
-	"apiAddress\"{\n" +
+	"apiAddress\"\xa0\x01\n" +
 	"\fMemberHealth\x12\x18\n" +
 	"\ahealthy\x18\x01 \x01(\bR\ahealthy\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x15\n" +
 	"\x03lag\x18\x03 \x01(\x04H\x00R\x03lag\x88\x01\x01\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\tR\aversionB\x06\n" +
-	"\x04_lag\"\x14\n" +
+	"\aversion\x18\x04 \x01(\tR\aversion\x12\x19\n" +
+	"\x05level\x18\x05 \x01(\rH\x01R\x05level\x88\x01\x01B\x06\n" +
+	"\x04_lagB\b\n" +
+	"\x06_level\"\x14\n" +
 	"\x12ListMembersRequest\"o\n" +
 	"\x13ListMembersResponse\x12+\n" +
 	"\amembers\x18\x01 \x03(\v2\x11.drover.v1.MemberR\amembers\x12+\n" +

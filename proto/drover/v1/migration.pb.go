@@ -553,7 +553,9 @@ type MigrationStatus struct {
 	// The target has lost its journal and has no copy, so it cannot give a verdict.
 	TargetCannotTell bool `protobuf:"varint,27,opt,name=target_cannot_tell,json=targetCannotTell,proto3" json:"target_cannot_tell,omitempty"`
 	// The verdict that an operator gave in its place.
-	Resolution    Verdict `protobuf:"varint,28,opt,name=resolution,proto3,enum=drover.v1.Verdict" json:"resolution,omitempty"`
+	Resolution Verdict `protobuf:"varint,28,opt,name=resolution,proto3,enum=drover.v1.Verdict" json:"resolution,omitempty"`
+	// A guest that someone has paused is moved, and stays paused. Otherwise its source refuses it.
+	MayStayPaused bool `protobuf:"varint,29,opt,name=may_stay_paused,json=mayStayPaused,proto3" json:"may_stay_paused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -782,6 +784,13 @@ func (x *MigrationStatus) GetResolution() Verdict {
 		return x.Resolution
 	}
 	return Verdict_VERDICT_UNSPECIFIED
+}
+
+func (x *MigrationStatus) GetMayStayPaused() bool {
+	if x != nil {
+		return x.MayStayPaused
+	}
+	return false
 }
 
 // MigrationProgress is a sample of the copying. Only the last is stored.
@@ -1354,7 +1363,7 @@ var File_drover_v1_migration_proto protoreflect.FileDescriptor
 
 const file_drover_v1_migration_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/v1/migration.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x14drover/v1/host.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n" +
+	"\x19drover/v1/migration.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n" +
 	"\tMigration\x121\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaR\bmetadata\x12,\n" +
 	"\x04spec\x18\x02 \x01(\v2\x18.drover.v1.MigrationSpecR\x04spec\x122\n" +
@@ -1377,7 +1386,7 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x0fallow_post_copy\x18\a \x01(\bH\x02R\rallowPostCopy\x88\x01\x01B\x17\n" +
 	"\x15_parallel_connectionsB\x13\n" +
 	"\x11_allow_throttlingB\x12\n" +
-	"\x10_allow_post_copy\"\xbf\t\n" +
+	"\x10_allow_post_copy\"\xed\t\n" +
 	"\x0fMigrationStatus\x12/\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x19.drover.v1.MigrationPhaseR\x05phase\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x16\n" +
@@ -1412,7 +1421,8 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x12target_cannot_tell\x18\x1b \x01(\bR\x10targetCannotTell\x122\n" +
 	"\n" +
 	"resolution\x18\x1c \x01(\x0e2\x12.drover.v1.VerdictR\n" +
-	"resolution\"\x82\x05\n" +
+	"resolution\x12,\n" +
+	"\x0fmay_stay_paused\x18\x1d \x01(\bB\x04\xe8\x84\x1c\x01R\rmayStayPaused\"\x82\x05\n" +
 	"\x11MigrationProgress\x12\x1f\n" +
 	"\vtotal_bytes\x18\x01 \x01(\x04R\n" +
 	"totalBytes\x12'\n" +
@@ -1576,6 +1586,7 @@ func file_drover_v1_migration_proto_init() {
 		return
 	}
 	file_drover_v1_host_proto_init()
+	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_migration_proto_msgTypes[2].OneofWrappers = []any{}

@@ -726,7 +726,9 @@ type DeleteRequest struct {
 	// See ApplyRequest.request_id.
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// For a VM: delete its disks and UEFI variables too.
-	DeleteDisks   bool `protobuf:"varint,5,opt,name=delete_disks,json=deleteDisks,proto3" json:"delete_disks,omitempty"`
+	DeleteDisks bool `protobuf:"varint,5,opt,name=delete_disks,json=deleteDisks,proto3" json:"delete_disks,omitempty"`
+	// For a host: delete it even if it has the only copy of a disk or an image, or runs a stray guest.
+	Force         bool `protobuf:"varint,6,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -796,6 +798,13 @@ func (x *DeleteRequest) GetDeleteDisks() bool {
 	return false
 }
 
+func (x *DeleteRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
 // DeleteResponse says whether the object is gone.
 type DeleteResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -842,9 +851,11 @@ func (x *DeleteResponse) GetObject() *Object {
 	return nil
 }
 
-// ExportRequest has no options.
+// ExportRequest says what the caller understands.
 type ExportRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The caller's feature level. Kinds that came later are left out.
+	Level         uint32 `protobuf:"varint,1,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -877,6 +888,13 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
 	return file_drover_v1_object_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ExportRequest) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 // ExportResponse is a part of an export. The migrations and jobs that are over are left out, and so
@@ -1064,7 +1082,7 @@ const file_drover_v1_object_service_proto_rawDesc = "" +
 	"\rWatchResponse\x12)\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x15.drover.v1.ChangeTypeR\x04type\x12)\n" +
 	"\x06object\x18\x02 \x01(\v2\x11.drover.v1.ObjectR\x06object\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x04R\brevision\"\xd3\x01\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\"\xe9\x01\n" +
 	"\rDeleteRequest\x12/\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x0f.drover.v1.KindB\n" +
 	"\xbaH\a\x82\x01\x04\x10\x01 \x00R\x04kind\x12\x1a\n" +
@@ -1072,10 +1090,12 @@ const file_drover_v1_object_service_proto_rawDesc = "" +
 	"\x10resource_version\x18\x03 \x01(\x04R\x0fresourceVersion\x12'\n" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12!\n" +
-	"\fdelete_disks\x18\x05 \x01(\bR\vdeleteDisks\";\n" +
+	"\fdelete_disks\x18\x05 \x01(\bR\vdeleteDisks\x12\x14\n" +
+	"\x05force\x18\x06 \x01(\bR\x05force\";\n" +
 	"\x0eDeleteResponse\x12)\n" +
-	"\x06object\x18\x01 \x01(\v2\x11.drover.v1.ObjectR\x06object\"\x0f\n" +
-	"\rExportRequest\"\xa3\x02\n" +
+	"\x06object\x18\x01 \x01(\v2\x11.drover.v1.ObjectR\x06object\"%\n" +
+	"\rExportRequest\x12\x14\n" +
+	"\x05level\x18\x01 \x01(\rR\x05level\"\xa3\x02\n" +
 	"\x0eExportResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12C\n" +
 	"\bcatalogs\x18\x02 \x03(\v2'.drover.v1.ExportResponse.CatalogsEntryR\bcatalogs\x12-\n" +

@@ -205,8 +205,8 @@ const (
 	VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPED VirtualMachinePhase = 5
 	// It could not start, or ended without shutting down. Start tries again.
 	VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED VirtualMachinePhase = 6
-	// Its host is not ready or, after a restore, has not been found. It may be running, so it is not
-	// started elsewhere.
+	// Its host is not ready, it left or was saved through libvirt or, after a restore, it has not been
+	// found. It may be running, so it is not started elsewhere.
 	VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN VirtualMachinePhase = 7
 )
 
@@ -425,7 +425,8 @@ type VirtualMachineSpec struct {
 	Cdroms []*CDROM `protobuf:"bytes,19,rep,name=cdroms,proto3" json:"cdroms,omitempty"`
 	// Given to the guest as a read-only NoCloud disk, after its others.
 	CloudInit *CloudInit `protobuf:"bytes,20,opt,name=cloud_init,json=cloudInit,proto3" json:"cloud_init,omitempty"`
-	// Default: Never, or OnFailure for a VM that is highly available.
+	// Default: Never, or OnFailure for a VM that is highly available. A VM whose host has rebooted is
+	// started again unless this is set to Never.
 	RestartPolicy RestartPolicy `protobuf:"varint,21,opt,name=restart_policy,json=restartPolicy,proto3,enum=drover.v1.RestartPolicy" json:"restart_policy,omitempty"`
 	// Addresses such as "0000:3b:00.1", on the host that nodeSelector names by kubernetes.io/hostname.
 	// A VM that has any cannot migrate.
@@ -943,7 +944,7 @@ func (x *Volume) GetVolume() string {
 }
 
 // Disk is a volume that one VM writes to. If it is not there, it is made from the image or the size.
-// An existing one is never changed to match them.
+// An existing one is never changed to match them, so a new size or pool is refused unless the volume has it.
 type Disk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A pool in the agents' configuration.
@@ -1111,7 +1112,7 @@ type VirtualMachineStatus struct {
 	Pools []*Pool `protobuf:"bytes,12,rep,name=pools,proto3" json:"pools,omitempty"`
 	// While the phase is Unknown, what it would otherwise be.
 	LastKnownPhase VirtualMachinePhase `protobuf:"varint,13,opt,name=last_known_phase,json=lastKnownPhase,proto3,enum=drover.v1.VirtualMachinePhase" json:"last_known_phase,omitempty"`
-	// Hosts that it failed to migrate to since it last booted or moved. They are chosen last.
+	// Hosts that it failed to migrate to or start on since it last booted or moved. They are chosen last.
 	FailedTargets []string `protobuf:"bytes,14,rep,name=failed_targets,json=failedTargets,proto3" json:"failed_targets,omitempty"`
 	// When it was placed on its host, or moved there.
 	ArrivalTime *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=arrival_time,json=arrivalTime,proto3" json:"arrival_time,omitempty"`
@@ -1135,7 +1136,26 @@ type VirtualMachineStatus struct {
 	// While it is being deleted, what is to become of it.
 	Disposal Disposal `protobuf:"varint,24,opt,name=disposal,proto3,enum=drover.v1.Disposal" json:"disposal,omitempty"`
 	// The volumes that it last ran with or had made for it, as POOL/VOLUME. Only these are ever deleted with it.
-	Volumes       []string `protobuf:"bytes,25,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	Volumes []string `protobuf:"bytes,25,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// What is true of the guest beside its phase, in the order of their types.
+	Conditions []*Condition `protobuf:"bytes,26,rep,name=conditions,proto3" json:"conditions,omitempty"`
+	// The drives that someone has pointed elsewhere through libvirt. The VM boots with them as they are here.
+	DriveChanges []*DriveChange `protobuf:"bytes,27,rep,name=drive_changes,json=driveChanges,proto3" json:"drive_changes,omitempty"`
+	// The latest that was made of this boot.
+	PowerRequest *PowerRequest `protobuf:"bytes,28,opt,name=power_request,json=powerRequest,proto3" json:"power_request,omitempty"`
+	// While it has the condition Rebooting, the ID of the request.
+	PendingReboot string `protobuf:"bytes,29,opt,name=pending_reboot,json=pendingReboot,proto3" json:"pending_reboot,omitempty"`
+	// While it is Stopping: its power is cut without a grace period.
+	ForceStop bool `protobuf:"varint,30,opt,name=force_stop,json=forceStop,proto3" json:"force_stop,omitempty"`
+	// The revision at which its guest was found gone, until every ready host has since said which
+	// domains it has. The VM is not started before then.
+	RollCall uint64 `protobuf:"varint,31,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
+	// Drover is starting it again unasked, and goes on trying if a boot fails.
+	Recovering bool `protobuf:"varint,32,opt,name=recovering,proto3" json:"recovering,omitempty"`
+	// How many migrations have failed since it last booted or moved.
+	FailedMigrations uint32 `protobuf:"varint,33,opt,name=failed_migrations,json=failedMigrations,proto3" json:"failed_migrations,omitempty"`
+	// Until this time no drain, taint, preemption or rebalance begins to migrate it.
+	HoldTime      *timestamppb.Timestamp `protobuf:"bytes,34,opt,name=hold_time,json=holdTime,proto3" json:"hold_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1345,11 +1365,74 @@ func (x *VirtualMachineStatus) GetVolumes() []string {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetConditions() []*Condition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetDriveChanges() []*DriveChange {
+	if x != nil {
+		return x.DriveChanges
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetPowerRequest() *PowerRequest {
+	if x != nil {
+		return x.PowerRequest
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetPendingReboot() string {
+	if x != nil {
+		return x.PendingReboot
+	}
+	return ""
+}
+
+func (x *VirtualMachineStatus) GetForceStop() bool {
+	if x != nil {
+		return x.ForceStop
+	}
+	return false
+}
+
+func (x *VirtualMachineStatus) GetRollCall() uint64 {
+	if x != nil {
+		return x.RollCall
+	}
+	return 0
+}
+
+func (x *VirtualMachineStatus) GetRecovering() bool {
+	if x != nil {
+		return x.Recovering
+	}
+	return false
+}
+
+func (x *VirtualMachineStatus) GetFailedMigrations() uint32 {
+	if x != nil {
+		return x.FailedMigrations
+	}
+	return 0
+}
+
+func (x *VirtualMachineStatus) GetHoldTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.HoldTime
+	}
+	return nil
+}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
 	"\n" +
-	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
+	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
 	"\x0eVirtualMachine\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.drover.v1.VirtualMachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12?\n" +
@@ -1422,7 +1505,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\"?\n" +
 	"\tInterface\x12 \n" +
 	"\anetwork\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\anetwork\x12\x10\n" +
-	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xec\t\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xbc\r\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -1450,7 +1533,21 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\frestart_time\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\vrestartTime\x12\x1b\n" +
 	"\tlast_host\x18\x17 \x01(\tR\blastHost\x12/\n" +
 	"\bdisposal\x18\x18 \x01(\x0e2\x13.drover.v1.DisposalR\bdisposal\x12\x18\n" +
-	"\avolumes\x18\x19 \x03(\tR\avolumes\x1aE\n" +
+	"\avolumes\x18\x19 \x03(\tR\avolumes\x12:\n" +
+	"\n" +
+	"conditions\x18\x1a \x03(\v2\x14.drover.v1.ConditionB\x04\xe8\x84\x1c\x01R\n" +
+	"conditions\x12A\n" +
+	"\rdrive_changes\x18\x1b \x03(\v2\x16.drover.v1.DriveChangeB\x04\xe8\x84\x1c\x01R\fdriveChanges\x12B\n" +
+	"\rpower_request\x18\x1c \x01(\v2\x17.drover.v1.PowerRequestB\x04\xe8\x84\x1c\x01R\fpowerRequest\x12+\n" +
+	"\x0epending_reboot\x18\x1d \x01(\tB\x04\xe8\x84\x1c\x01R\rpendingReboot\x12#\n" +
+	"\n" +
+	"force_stop\x18\x1e \x01(\bB\x04\xe8\x84\x1c\x01R\tforceStop\x12!\n" +
+	"\troll_call\x18\x1f \x01(\x04B\x04\xe8\x84\x1c\x01R\brollCall\x12$\n" +
+	"\n" +
+	"recovering\x18  \x01(\bB\x04\xe8\x84\x1c\x01R\n" +
+	"recovering\x121\n" +
+	"\x11failed_migrations\x18! \x01(\rB\x04\xe8\x84\x1c\x01R\x10failedMigrations\x12=\n" +
+	"\thold_time\x18\" \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\bholdTime\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*\xa9\x01\n" +
@@ -1532,6 +1629,9 @@ var file_drover_v1_vm_proto_goTypes = []any{
 	(*Pool)(nil),                     // 29: drover.v1.Pool
 	(*Eviction)(nil),                 // 30: drover.v1.Eviction
 	(*Adoption)(nil),                 // 31: drover.v1.Adoption
+	(*Condition)(nil),                // 32: drover.v1.Condition
+	(*DriveChange)(nil),              // 33: drover.v1.DriveChange
+	(*PowerRequest)(nil),             // 34: drover.v1.PowerRequest
 }
 var file_drover_v1_vm_proto_depIdxs = []int32{
 	17, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
@@ -1573,11 +1673,15 @@ var file_drover_v1_vm_proto_depIdxs = []int32{
 	31, // 36: drover.v1.VirtualMachineStatus.adoption:type_name -> drover.v1.Adoption
 	28, // 37: drover.v1.VirtualMachineStatus.restart_time:type_name -> google.protobuf.Timestamp
 	4,  // 38: drover.v1.VirtualMachineStatus.disposal:type_name -> drover.v1.Disposal
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	32, // 39: drover.v1.VirtualMachineStatus.conditions:type_name -> drover.v1.Condition
+	33, // 40: drover.v1.VirtualMachineStatus.drive_changes:type_name -> drover.v1.DriveChange
+	34, // 41: drover.v1.VirtualMachineStatus.power_request:type_name -> drover.v1.PowerRequest
+	28, // 42: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }
@@ -1586,10 +1690,12 @@ func file_drover_v1_vm_proto_init() {
 		return
 	}
 	file_drover_v1_adoption_proto_init()
+	file_drover_v1_condition_proto_init()
 	file_drover_v1_cpu_proto_init()
 	file_drover_v1_eviction_proto_init()
 	file_drover_v1_host_proto_init()
 	file_drover_v1_image_proto_init()
+	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_priority_proto_init()
 	file_drover_v1_rules_proto_init()

@@ -28,9 +28,11 @@ type StartRequest struct {
 	// The VM's name.
 	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
 	// See ApplyRequest.request_id.
-	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Forget status.drive_changes, and boot from the spec's volumes. What was written only to an overlay is not seen.
+	RecordedDrives bool `protobuf:"varint,3,opt,name=recorded_drives,json=recordedDrives,proto3" json:"recorded_drives,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *StartRequest) Reset() {
@@ -75,6 +77,13 @@ func (x *StartRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *StartRequest) GetRecordedDrives() bool {
+	if x != nil {
+		return x.RecordedDrives
+	}
+	return false
 }
 
 // StartResponse holds the VM.
@@ -129,7 +138,9 @@ type StopRequest struct {
 	// The VM's name.
 	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
 	// See ApplyRequest.request_id.
-	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Cut its power at once, even if it is shutting down already.
+	Force         bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -176,6 +187,13 @@ func (x *StopRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *StopRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
 }
 
 // StopResponse holds the VM.
@@ -358,7 +376,9 @@ type RebootRequest struct {
 	// The VM's name.
 	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
 	// Reset it at once, without asking the guest.
-	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	Force bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -407,6 +427,13 @@ func (x *RebootRequest) GetForce() bool {
 	return false
 }
 
+func (x *RebootRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 // RebootResponse is empty.
 type RebootResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -444,6 +471,208 @@ func (*RebootResponse) Descriptor() ([]byte, []int) {
 	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{7}
 }
 
+// PauseRequest names the VM to pause.
+type PauseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM's name.
+	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseRequest) Reset() {
+	*x = PauseRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseRequest) ProtoMessage() {}
+
+func (x *PauseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
+func (*PauseRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PauseRequest) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+func (x *PauseRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// PauseResponse holds the VM.
+type PauseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM after the change.
+	Vm            *VirtualMachine `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseResponse) Reset() {
+	*x = PauseResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseResponse) ProtoMessage() {}
+
+func (x *PauseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
+func (*PauseResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PauseResponse) GetVm() *VirtualMachine {
+	if x != nil {
+		return x.Vm
+	}
+	return nil
+}
+
+// ResumeRequest names the VM to resume.
+type ResumeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM's name.
+	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeRequest) Reset() {
+	*x = ResumeRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeRequest) ProtoMessage() {}
+
+func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
+func (*ResumeRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ResumeRequest) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+func (x *ResumeRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// ResumeResponse holds the VM.
+type ResumeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM after the change.
+	Vm            *VirtualMachine `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeResponse) Reset() {
+	*x = ResumeResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeResponse) ProtoMessage() {}
+
+func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
+func (*ResumeResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ResumeResponse) GetVm() *VirtualMachine {
+	if x != nil {
+		return x.Vm
+	}
+	return nil
+}
+
 // ConsoleRequest is typing.
 type ConsoleRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -459,7 +688,7 @@ type ConsoleRequest struct {
 
 func (x *ConsoleRequest) Reset() {
 	*x = ConsoleRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -471,7 +700,7 @@ func (x *ConsoleRequest) String() string {
 func (*ConsoleRequest) ProtoMessage() {}
 
 func (x *ConsoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -484,7 +713,7 @@ func (x *ConsoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleRequest.ProtoReflect.Descriptor instead.
 func (*ConsoleRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{8}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ConsoleRequest) GetVm() string {
@@ -519,7 +748,7 @@ type ConsoleResponse struct {
 
 func (x *ConsoleResponse) Reset() {
 	*x = ConsoleResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -531,7 +760,7 @@ func (x *ConsoleResponse) String() string {
 func (*ConsoleResponse) ProtoMessage() {}
 
 func (x *ConsoleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -544,7 +773,7 @@ func (x *ConsoleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleResponse.ProtoReflect.Descriptor instead.
 func (*ConsoleResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ConsoleResponse) GetOutput() []byte {
@@ -565,7 +794,7 @@ type ConsoleLogRequest struct {
 
 func (x *ConsoleLogRequest) Reset() {
 	*x = ConsoleLogRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -577,7 +806,7 @@ func (x *ConsoleLogRequest) String() string {
 func (*ConsoleLogRequest) ProtoMessage() {}
 
 func (x *ConsoleLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -590,7 +819,7 @@ func (x *ConsoleLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleLogRequest.ProtoReflect.Descriptor instead.
 func (*ConsoleLogRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ConsoleLogRequest) GetVm() string {
@@ -611,7 +840,7 @@ type ConsoleLogResponse struct {
 
 func (x *ConsoleLogResponse) Reset() {
 	*x = ConsoleLogResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -623,7 +852,7 @@ func (x *ConsoleLogResponse) String() string {
 func (*ConsoleLogResponse) ProtoMessage() {}
 
 func (x *ConsoleLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -636,7 +865,7 @@ func (x *ConsoleLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleLogResponse.ProtoReflect.Descriptor instead.
 func (*ConsoleLogResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{11}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ConsoleLogResponse) GetOutput() []byte {
@@ -665,7 +894,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +906,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +919,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{12}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AdoptRequest) GetHost() string {
@@ -741,7 +970,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +982,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +995,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{13}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AdoptResponse) GetVm() *VirtualMachine {
@@ -796,7 +1025,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -808,7 +1037,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -821,7 +1050,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{14}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ReleaseRequest) GetVm() string {
@@ -849,7 +1078,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +1090,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +1103,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{15}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReleaseResponse) GetVm() *VirtualMachine {
@@ -897,7 +1126,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +1138,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +1151,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{16}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ExplainRequest) GetVm() string {
@@ -950,7 +1179,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1191,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +1204,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{17}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ExplainResponse) GetExplanation() *Explanation {
@@ -1000,7 +1229,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +1241,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1025,7 +1254,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{18}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Explanation) GetFeasible() []string {
@@ -1062,7 +1291,7 @@ type Rating struct {
 
 func (x *Rating) Reset() {
 	*x = Rating{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1074,7 +1303,7 @@ func (x *Rating) String() string {
 func (*Rating) ProtoMessage() {}
 
 func (x *Rating) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1087,7 +1316,7 @@ func (x *Rating) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rating.ProtoReflect.Descriptor instead.
 func (*Rating) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{19}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Rating) GetHost() string {
@@ -1117,7 +1346,7 @@ type Score struct {
 
 func (x *Score) Reset() {
 	*x = Score{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1358,7 @@ func (x *Score) String() string {
 func (*Score) ProtoMessage() {}
 
 func (x *Score) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1371,7 @@ func (x *Score) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Score.ProtoReflect.Descriptor instead.
 func (*Score) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{20}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Score) GetRule() string {
@@ -1172,7 +1401,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +1413,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +1426,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{21}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Rejection) GetHost() string {
@@ -1227,7 +1456,7 @@ type Reason struct {
 
 func (x *Reason) Reset() {
 	*x = Reason{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1468,7 @@ func (x *Reason) String() string {
 func (*Reason) ProtoMessage() {}
 
 func (x *Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1481,7 @@ func (x *Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reason.ProtoReflect.Descriptor instead.
 func (*Reason) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{22}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Reason) GetRule() string {
@@ -1273,17 +1502,19 @@ var File_drover_v1_vm_service_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1adrover/v1/vm_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19drover/v1/migration.proto\x1a\x15drover/v1/rules.proto\x1a\x12drover/v1/vm.proto\"O\n" +
+	"\x1adrover/v1/vm_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19drover/v1/migration.proto\x1a\x15drover/v1/rules.proto\x1a\x12drover/v1/vm.proto\"x\n" +
 	"\fStartRequest\x12\x16\n" +
 	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\":\n" +
+	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12'\n" +
+	"\x0frecorded_drives\x18\x03 \x01(\bR\x0erecordedDrives\":\n" +
 	"\rStartResponse\x12)\n" +
-	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"N\n" +
+	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"d\n" +
 	"\vStopRequest\x12\x16\n" +
 	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"9\n" +
+	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\"9\n" +
 	"\fStopResponse\x12)\n" +
 	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\xbc\x01\n" +
 	"\x0eMigrateRequest\x12\x16\n" +
@@ -1294,11 +1525,25 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"E\n" +
 	"\x0fMigrateResponse\x122\n" +
-	"\tmigration\x18\x01 \x01(\v2\x14.drover.v1.MigrationR\tmigration\"=\n" +
+	"\tmigration\x18\x01 \x01(\v2\x14.drover.v1.MigrationR\tmigration\"f\n" +
 	"\rRebootRequest\x12\x16\n" +
 	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12\x14\n" +
-	"\x05force\x18\x02 \x01(\bR\x05force\"\x10\n" +
-	"\x0eRebootResponse\"L\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\x12'\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"\x10\n" +
+	"\x0eRebootResponse\"O\n" +
+	"\fPauseRequest\x12\x16\n" +
+	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\":\n" +
+	"\rPauseResponse\x12)\n" +
+	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"P\n" +
+	"\rResumeRequest\x12\x16\n" +
+	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\";\n" +
+	"\x0eResumeResponse\x12)\n" +
+	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"L\n" +
 	"\x0eConsoleRequest\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x12\x14\n" +
@@ -1346,12 +1591,14 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\areasons\x18\x02 \x03(\v2\x11.drover.v1.ReasonR\areasons\"6\n" +
 	"\x06Reason\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage2\xe8\x04\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage2\xe3\x05\n" +
 	"\x15VirtualMachineService\x12:\n" +
 	"\x05Start\x12\x17.drover.v1.StartRequest\x1a\x18.drover.v1.StartResponse\x127\n" +
 	"\x04Stop\x12\x16.drover.v1.StopRequest\x1a\x17.drover.v1.StopResponse\x12@\n" +
 	"\aMigrate\x12\x19.drover.v1.MigrateRequest\x1a\x1a.drover.v1.MigrateResponse\x12=\n" +
-	"\x06Reboot\x12\x18.drover.v1.RebootRequest\x1a\x19.drover.v1.RebootResponse\x12D\n" +
+	"\x06Reboot\x12\x18.drover.v1.RebootRequest\x1a\x19.drover.v1.RebootResponse\x12:\n" +
+	"\x05Pause\x12\x17.drover.v1.PauseRequest\x1a\x18.drover.v1.PauseResponse\x12=\n" +
+	"\x06Resume\x12\x18.drover.v1.ResumeRequest\x1a\x19.drover.v1.ResumeResponse\x12D\n" +
 	"\aConsole\x12\x19.drover.v1.ConsoleRequest\x1a\x1a.drover.v1.ConsoleResponse(\x010\x01\x12N\n" +
 	"\n" +
 	"ConsoleLog\x12\x1c.drover.v1.ConsoleLogRequest\x1a\x1d.drover.v1.ConsoleLogResponse\"\x03\x90\x02\x01\x12:\n" +
@@ -1371,7 +1618,7 @@ func file_drover_v1_vm_service_proto_rawDescGZIP() []byte {
 	return file_drover_v1_vm_service_proto_rawDescData
 }
 
-var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_drover_v1_vm_service_proto_goTypes = []any{
 	(*StartRequest)(nil),       // 0: drover.v1.StartRequest
 	(*StartResponse)(nil),      // 1: drover.v1.StartResponse
@@ -1381,62 +1628,72 @@ var file_drover_v1_vm_service_proto_goTypes = []any{
 	(*MigrateResponse)(nil),    // 5: drover.v1.MigrateResponse
 	(*RebootRequest)(nil),      // 6: drover.v1.RebootRequest
 	(*RebootResponse)(nil),     // 7: drover.v1.RebootResponse
-	(*ConsoleRequest)(nil),     // 8: drover.v1.ConsoleRequest
-	(*ConsoleResponse)(nil),    // 9: drover.v1.ConsoleResponse
-	(*ConsoleLogRequest)(nil),  // 10: drover.v1.ConsoleLogRequest
-	(*ConsoleLogResponse)(nil), // 11: drover.v1.ConsoleLogResponse
-	(*AdoptRequest)(nil),       // 12: drover.v1.AdoptRequest
-	(*AdoptResponse)(nil),      // 13: drover.v1.AdoptResponse
-	(*ReleaseRequest)(nil),     // 14: drover.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),    // 15: drover.v1.ReleaseResponse
-	(*ExplainRequest)(nil),     // 16: drover.v1.ExplainRequest
-	(*ExplainResponse)(nil),    // 17: drover.v1.ExplainResponse
-	(*Explanation)(nil),        // 18: drover.v1.Explanation
-	(*Rating)(nil),             // 19: drover.v1.Rating
-	(*Score)(nil),              // 20: drover.v1.Score
-	(*Rejection)(nil),          // 21: drover.v1.Rejection
-	(*Reason)(nil),             // 22: drover.v1.Reason
-	(*VirtualMachine)(nil),     // 23: drover.v1.VirtualMachine
-	(*MigrationSettings)(nil),  // 24: drover.v1.MigrationSettings
-	(*Migration)(nil),          // 25: drover.v1.Migration
-	(*Toleration)(nil),         // 26: drover.v1.Toleration
+	(*PauseRequest)(nil),       // 8: drover.v1.PauseRequest
+	(*PauseResponse)(nil),      // 9: drover.v1.PauseResponse
+	(*ResumeRequest)(nil),      // 10: drover.v1.ResumeRequest
+	(*ResumeResponse)(nil),     // 11: drover.v1.ResumeResponse
+	(*ConsoleRequest)(nil),     // 12: drover.v1.ConsoleRequest
+	(*ConsoleResponse)(nil),    // 13: drover.v1.ConsoleResponse
+	(*ConsoleLogRequest)(nil),  // 14: drover.v1.ConsoleLogRequest
+	(*ConsoleLogResponse)(nil), // 15: drover.v1.ConsoleLogResponse
+	(*AdoptRequest)(nil),       // 16: drover.v1.AdoptRequest
+	(*AdoptResponse)(nil),      // 17: drover.v1.AdoptResponse
+	(*ReleaseRequest)(nil),     // 18: drover.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),    // 19: drover.v1.ReleaseResponse
+	(*ExplainRequest)(nil),     // 20: drover.v1.ExplainRequest
+	(*ExplainResponse)(nil),    // 21: drover.v1.ExplainResponse
+	(*Explanation)(nil),        // 22: drover.v1.Explanation
+	(*Rating)(nil),             // 23: drover.v1.Rating
+	(*Score)(nil),              // 24: drover.v1.Score
+	(*Rejection)(nil),          // 25: drover.v1.Rejection
+	(*Reason)(nil),             // 26: drover.v1.Reason
+	(*VirtualMachine)(nil),     // 27: drover.v1.VirtualMachine
+	(*MigrationSettings)(nil),  // 28: drover.v1.MigrationSettings
+	(*Migration)(nil),          // 29: drover.v1.Migration
+	(*Toleration)(nil),         // 30: drover.v1.Toleration
 }
 var file_drover_v1_vm_service_proto_depIdxs = []int32{
-	23, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
-	23, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
-	24, // 2: drover.v1.MigrateRequest.settings:type_name -> drover.v1.MigrationSettings
-	25, // 3: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
-	23, // 4: drover.v1.AdoptResponse.vm:type_name -> drover.v1.VirtualMachine
-	23, // 5: drover.v1.ReleaseResponse.vm:type_name -> drover.v1.VirtualMachine
-	26, // 6: drover.v1.ExplainRequest.tolerations:type_name -> drover.v1.Toleration
-	18, // 7: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
-	21, // 8: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
-	19, // 9: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
-	20, // 10: drover.v1.Rating.scores:type_name -> drover.v1.Score
-	22, // 11: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
-	0,  // 12: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
-	2,  // 13: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
-	4,  // 14: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
-	6,  // 15: drover.v1.VirtualMachineService.Reboot:input_type -> drover.v1.RebootRequest
-	8,  // 16: drover.v1.VirtualMachineService.Console:input_type -> drover.v1.ConsoleRequest
-	10, // 17: drover.v1.VirtualMachineService.ConsoleLog:input_type -> drover.v1.ConsoleLogRequest
-	12, // 18: drover.v1.VirtualMachineService.Adopt:input_type -> drover.v1.AdoptRequest
-	14, // 19: drover.v1.VirtualMachineService.Release:input_type -> drover.v1.ReleaseRequest
-	16, // 20: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
-	1,  // 21: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
-	3,  // 22: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
-	5,  // 23: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
-	7,  // 24: drover.v1.VirtualMachineService.Reboot:output_type -> drover.v1.RebootResponse
-	9,  // 25: drover.v1.VirtualMachineService.Console:output_type -> drover.v1.ConsoleResponse
-	11, // 26: drover.v1.VirtualMachineService.ConsoleLog:output_type -> drover.v1.ConsoleLogResponse
-	13, // 27: drover.v1.VirtualMachineService.Adopt:output_type -> drover.v1.AdoptResponse
-	15, // 28: drover.v1.VirtualMachineService.Release:output_type -> drover.v1.ReleaseResponse
-	17, // 29: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
-	21, // [21:30] is the sub-list for method output_type
-	12, // [12:21] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	27, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
+	27, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
+	28, // 2: drover.v1.MigrateRequest.settings:type_name -> drover.v1.MigrationSettings
+	29, // 3: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
+	27, // 4: drover.v1.PauseResponse.vm:type_name -> drover.v1.VirtualMachine
+	27, // 5: drover.v1.ResumeResponse.vm:type_name -> drover.v1.VirtualMachine
+	27, // 6: drover.v1.AdoptResponse.vm:type_name -> drover.v1.VirtualMachine
+	27, // 7: drover.v1.ReleaseResponse.vm:type_name -> drover.v1.VirtualMachine
+	30, // 8: drover.v1.ExplainRequest.tolerations:type_name -> drover.v1.Toleration
+	22, // 9: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
+	25, // 10: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
+	23, // 11: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
+	24, // 12: drover.v1.Rating.scores:type_name -> drover.v1.Score
+	26, // 13: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
+	0,  // 14: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
+	2,  // 15: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
+	4,  // 16: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
+	6,  // 17: drover.v1.VirtualMachineService.Reboot:input_type -> drover.v1.RebootRequest
+	8,  // 18: drover.v1.VirtualMachineService.Pause:input_type -> drover.v1.PauseRequest
+	10, // 19: drover.v1.VirtualMachineService.Resume:input_type -> drover.v1.ResumeRequest
+	12, // 20: drover.v1.VirtualMachineService.Console:input_type -> drover.v1.ConsoleRequest
+	14, // 21: drover.v1.VirtualMachineService.ConsoleLog:input_type -> drover.v1.ConsoleLogRequest
+	16, // 22: drover.v1.VirtualMachineService.Adopt:input_type -> drover.v1.AdoptRequest
+	18, // 23: drover.v1.VirtualMachineService.Release:input_type -> drover.v1.ReleaseRequest
+	20, // 24: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
+	1,  // 25: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
+	3,  // 26: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
+	5,  // 27: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
+	7,  // 28: drover.v1.VirtualMachineService.Reboot:output_type -> drover.v1.RebootResponse
+	9,  // 29: drover.v1.VirtualMachineService.Pause:output_type -> drover.v1.PauseResponse
+	11, // 30: drover.v1.VirtualMachineService.Resume:output_type -> drover.v1.ResumeResponse
+	13, // 31: drover.v1.VirtualMachineService.Console:output_type -> drover.v1.ConsoleResponse
+	15, // 32: drover.v1.VirtualMachineService.ConsoleLog:output_type -> drover.v1.ConsoleLogResponse
+	17, // 33: drover.v1.VirtualMachineService.Adopt:output_type -> drover.v1.AdoptResponse
+	19, // 34: drover.v1.VirtualMachineService.Release:output_type -> drover.v1.ReleaseResponse
+	21, // 35: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
+	25, // [25:36] is the sub-list for method output_type
+	14, // [14:25] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_service_proto_init() }
@@ -1447,14 +1704,14 @@ func file_drover_v1_vm_service_proto_init() {
 	file_drover_v1_migration_proto_init()
 	file_drover_v1_rules_proto_init()
 	file_drover_v1_vm_proto_init()
-	file_drover_v1_vm_service_proto_msgTypes[20].OneofWrappers = []any{}
+	file_drover_v1_vm_service_proto_msgTypes[24].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_vm_service_proto_rawDesc), len(file_drover_v1_vm_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,8 @@ const (
 	VirtualMachineService_Stop_FullMethodName       = "/drover.v1.VirtualMachineService/Stop"
 	VirtualMachineService_Migrate_FullMethodName    = "/drover.v1.VirtualMachineService/Migrate"
 	VirtualMachineService_Reboot_FullMethodName     = "/drover.v1.VirtualMachineService/Reboot"
+	VirtualMachineService_Pause_FullMethodName      = "/drover.v1.VirtualMachineService/Pause"
+	VirtualMachineService_Resume_FullMethodName     = "/drover.v1.VirtualMachineService/Resume"
 	VirtualMachineService_Console_FullMethodName    = "/drover.v1.VirtualMachineService/Console"
 	VirtualMachineService_ConsoleLog_FullMethodName = "/drover.v1.VirtualMachineService/ConsoleLog"
 	VirtualMachineService_Adopt_FullMethodName      = "/drover.v1.VirtualMachineService/Adopt"
@@ -46,6 +48,10 @@ type VirtualMachineServiceClient interface {
 	Migrate(ctx context.Context, in *MigrateRequest, opts ...grpc.CallOption) (*MigrateResponse, error)
 	// Reboot asks a running guest to reboot. It keeps its host and its hardware.
 	Reboot(ctx context.Context, in *RebootRequest, opts ...grpc.CallOption) (*RebootResponse, error)
+	// Pause stops a guest's CPUs, and returns once its host has.
+	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
+	// Resume lets a guest run that is paused, by whoever or whatever, and returns once its host has.
+	Resume(ctx context.Context, in *ResumeRequest, opts ...grpc.CallOption) (*ResumeResponse, error)
 	// Console joins a guest's serial console. It ends when the guest stops or migrates.
 	Console(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ConsoleRequest, ConsoleResponse], error)
 	// ConsoleLog returns the recent output of that console, on the host that has or last had the VM.
@@ -100,6 +106,26 @@ func (c *virtualMachineServiceClient) Reboot(ctx context.Context, in *RebootRequ
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RebootResponse)
 	err := c.cc.Invoke(ctx, VirtualMachineService_Reboot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *virtualMachineServiceClient) Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PauseResponse)
+	err := c.cc.Invoke(ctx, VirtualMachineService_Pause_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *virtualMachineServiceClient) Resume(ctx context.Context, in *ResumeRequest, opts ...grpc.CallOption) (*ResumeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResumeResponse)
+	err := c.cc.Invoke(ctx, VirtualMachineService_Resume_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -175,6 +201,10 @@ type VirtualMachineServiceServer interface {
 	Migrate(context.Context, *MigrateRequest) (*MigrateResponse, error)
 	// Reboot asks a running guest to reboot. It keeps its host and its hardware.
 	Reboot(context.Context, *RebootRequest) (*RebootResponse, error)
+	// Pause stops a guest's CPUs, and returns once its host has.
+	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
+	// Resume lets a guest run that is paused, by whoever or whatever, and returns once its host has.
+	Resume(context.Context, *ResumeRequest) (*ResumeResponse, error)
 	// Console joins a guest's serial console. It ends when the guest stops or migrates.
 	Console(grpc.BidiStreamingServer[ConsoleRequest, ConsoleResponse]) error
 	// ConsoleLog returns the recent output of that console, on the host that has or last had the VM.
@@ -206,6 +236,12 @@ func (UnimplementedVirtualMachineServiceServer) Migrate(context.Context, *Migrat
 }
 func (UnimplementedVirtualMachineServiceServer) Reboot(context.Context, *RebootRequest) (*RebootResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Reboot not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) Pause(context.Context, *PauseRequest) (*PauseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) Resume(context.Context, *ResumeRequest) (*ResumeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Resume not implemented")
 }
 func (UnimplementedVirtualMachineServiceServer) Console(grpc.BidiStreamingServer[ConsoleRequest, ConsoleResponse]) error {
 	return status.Error(codes.Unimplemented, "method Console not implemented")
@@ -315,6 +351,42 @@ func _VirtualMachineService_Reboot_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _VirtualMachineService_Pause_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PauseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VirtualMachineServiceServer).Pause(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VirtualMachineService_Pause_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VirtualMachineServiceServer).Pause(ctx, req.(*PauseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _VirtualMachineService_Resume_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResumeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VirtualMachineServiceServer).Resume(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VirtualMachineService_Resume_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VirtualMachineServiceServer).Resume(ctx, req.(*ResumeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _VirtualMachineService_Console_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(VirtualMachineServiceServer).Console(&grpc.GenericServerStream[ConsoleRequest, ConsoleResponse]{ServerStream: stream})
 }
@@ -416,6 +488,14 @@ var VirtualMachineService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Reboot",
 			Handler:    _VirtualMachineService_Reboot_Handler,
+		},
+		{
+			MethodName: "Pause",
+			Handler:    _VirtualMachineService_Pause_Handler,
+		},
+		{
+			MethodName: "Resume",
+			Handler:    _VirtualMachineService_Resume_Handler,
 		},
 		{
 			MethodName: "ConsoleLog",

@@ -10,6 +10,7 @@ import (
 	v1 "github.com/drover-kvm/drover/proto/drover/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -120,7 +121,9 @@ type TailRequest struct {
 	// Its name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Its UUID.
-	Uid           string `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Uid string `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	// When its VM was created. A log that is named without the UUID and ends before then is another VM's.
+	CreationTime  *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=creation_time,json=creationTime,proto3" json:"creation_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +170,13 @@ func (x *TailRequest) GetUid() string {
 		return x.Uid
 	}
 	return ""
+}
+
+func (x *TailRequest) GetCreationTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreationTime
+	}
+	return nil
 }
 
 // TailResponse holds output.
@@ -758,18 +768,212 @@ func (*RemoveImageResponse) Descriptor() ([]byte, []int) {
 	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
+// FindVolumeRequest names a volume.
+type FindVolumeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its pool, name and format.
+	Disk          *v1.Disk `protobuf:"bytes,1,opt,name=disk,proto3" json:"disk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindVolumeRequest) Reset() {
+	*x = FindVolumeRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindVolumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindVolumeRequest) ProtoMessage() {}
+
+func (x *FindVolumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindVolumeRequest.ProtoReflect.Descriptor instead.
+func (*FindVolumeRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *FindVolumeRequest) GetDisk() *v1.Disk {
+	if x != nil {
+		return x.Disk
+	}
+	return nil
+}
+
+// FindVolumeResponse describes it.
+type FindVolumeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It is there.
+	Found bool `protobuf:"varint,1,opt,name=found,proto3" json:"found,omitempty"`
+	// The size of the disk in it.
+	Size          uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindVolumeResponse) Reset() {
+	*x = FindVolumeResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindVolumeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindVolumeResponse) ProtoMessage() {}
+
+func (x *FindVolumeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindVolumeResponse.ProtoReflect.Descriptor instead.
+func (*FindVolumeResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *FindVolumeResponse) GetFound() bool {
+	if x != nil {
+		return x.Found
+	}
+	return false
+}
+
+func (x *FindVolumeResponse) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+// RememberPoolRequest names a pool.
+type RememberPoolRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Pool          string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RememberPoolRequest) Reset() {
+	*x = RememberPoolRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RememberPoolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RememberPoolRequest) ProtoMessage() {}
+
+func (x *RememberPoolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RememberPoolRequest.ProtoReflect.Descriptor instead.
+func (*RememberPoolRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *RememberPoolRequest) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+// RememberPoolResponse describes its storage.
+type RememberPoolResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID that it has from now on.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RememberPoolResponse) Reset() {
+	*x = RememberPoolResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RememberPoolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RememberPoolResponse) ProtoMessage() {}
+
+func (x *RememberPoolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RememberPoolResponse.ProtoReflect.Descriptor instead.
+func (*RememberPoolResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *RememberPoolResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 var File_drover_node_v1_agent_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x1adrover/node/v1/agent.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x15drover/v1/image.proto\x1a\x12drover/v1/vm.proto\x1a\x1adrover/v1/vm_service.proto\"D\n" +
+	"\x1adrover/node/v1/agent.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x15drover/v1/image.proto\x1a\x12drover/v1/vm.proto\x1a\x1adrover/v1/vm_service.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"D\n" +
 	"\rAttachRequest\x123\n" +
 	"\arequest\x18\x01 \x01(\v2\x19.drover.v1.ConsoleRequestR\arequest\"(\n" +
 	"\x0eAttachResponse\x12\x16\n" +
-	"\x06output\x18\x01 \x01(\fR\x06output\"3\n" +
+	"\x06output\x18\x01 \x01(\fR\x06output\"t\n" +
 	"\vTailRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
-	"\x03uid\x18\x02 \x01(\tR\x03uid\"&\n" +
+	"\x03uid\x18\x02 \x01(\tR\x03uid\x12?\n" +
+	"\rcreation_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\fcreationTime\"&\n" +
 	"\fTailResponse\x12\x16\n" +
 	"\x06output\x18\x01 \x01(\fR\x06output\"8\n" +
 	"\x0eRestartRequest\x12\x10\n" +
@@ -794,7 +998,16 @@ const file_drover_node_v1_agent_proto_rawDesc = "" +
 	"\x12FetchImageResponse\",\n" +
 	"\x12RemoveImageRequest\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\"\x15\n" +
-	"\x13RemoveImageResponse2\x80\x05\n" +
+	"\x13RemoveImageResponse\"8\n" +
+	"\x11FindVolumeRequest\x12#\n" +
+	"\x04disk\x18\x01 \x01(\v2\x0f.drover.v1.DiskR\x04disk\">\n" +
+	"\x12FindVolumeResponse\x12\x14\n" +
+	"\x05found\x18\x01 \x01(\bR\x05found\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size\")\n" +
+	"\x13RememberPoolRequest\x12\x12\n" +
+	"\x04pool\x18\x01 \x01(\tR\x04pool\"&\n" +
+	"\x14RememberPoolResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id2\xb0\x06\n" +
 	"\fAgentService\x12K\n" +
 	"\x06Attach\x12\x1d.drover.node.v1.AttachRequest\x1a\x1e.drover.node.v1.AttachResponse(\x010\x01\x12A\n" +
 	"\x04Tail\x12\x1b.drover.node.v1.TailRequest\x1a\x1c.drover.node.v1.TailResponse\x12J\n" +
@@ -804,7 +1017,10 @@ const file_drover_node_v1_agent_proto_rawDesc = "" +
 	"\bPutImage\x12\x1f.drover.node.v1.PutImageRequest\x1a .drover.node.v1.PutImageResponse(\x01\x12S\n" +
 	"\n" +
 	"FetchImage\x12!.drover.node.v1.FetchImageRequest\x1a\".drover.node.v1.FetchImageResponse\x12V\n" +
-	"\vRemoveImage\x12\".drover.node.v1.RemoveImageRequest\x1a#.drover.node.v1.RemoveImageResponseB:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
+	"\vRemoveImage\x12\".drover.node.v1.RemoveImageRequest\x1a#.drover.node.v1.RemoveImageResponse\x12S\n" +
+	"\n" +
+	"FindVolume\x12!.drover.node.v1.FindVolumeRequest\x1a\".drover.node.v1.FindVolumeResponse\x12Y\n" +
+	"\fRememberPool\x12#.drover.node.v1.RememberPoolRequest\x1a$.drover.node.v1.RememberPoolResponseB:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
 
 var (
 	file_drover_node_v1_agent_proto_rawDescOnce sync.Once
@@ -818,57 +1034,69 @@ func file_drover_node_v1_agent_proto_rawDescGZIP() []byte {
 	return file_drover_node_v1_agent_proto_rawDescData
 }
 
-var file_drover_node_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_drover_node_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_drover_node_v1_agent_proto_goTypes = []any{
-	(*AttachRequest)(nil),       // 0: drover.node.v1.AttachRequest
-	(*AttachResponse)(nil),      // 1: drover.node.v1.AttachResponse
-	(*TailRequest)(nil),         // 2: drover.node.v1.TailRequest
-	(*TailResponse)(nil),        // 3: drover.node.v1.TailResponse
-	(*RestartRequest)(nil),      // 4: drover.node.v1.RestartRequest
-	(*RestartResponse)(nil),     // 5: drover.node.v1.RestartResponse
-	(*MeasureRequest)(nil),      // 6: drover.node.v1.MeasureRequest
-	(*MeasureResponse)(nil),     // 7: drover.node.v1.MeasureResponse
-	(*InspectRequest)(nil),      // 8: drover.node.v1.InspectRequest
-	(*InspectResponse)(nil),     // 9: drover.node.v1.InspectResponse
-	(*PutImageRequest)(nil),     // 10: drover.node.v1.PutImageRequest
-	(*PutImageResponse)(nil),    // 11: drover.node.v1.PutImageResponse
-	(*FetchImageRequest)(nil),   // 12: drover.node.v1.FetchImageRequest
-	(*FetchImageResponse)(nil),  // 13: drover.node.v1.FetchImageResponse
-	(*RemoveImageRequest)(nil),  // 14: drover.node.v1.RemoveImageRequest
-	(*RemoveImageResponse)(nil), // 15: drover.node.v1.RemoveImageResponse
-	(*v1.ConsoleRequest)(nil),   // 16: drover.v1.ConsoleRequest
-	(*v1.VirtualMachine)(nil),   // 17: drover.v1.VirtualMachine
-	(*v1.UploadRequest)(nil),    // 18: drover.v1.UploadRequest
-	(*v1.ImageSpec)(nil),        // 19: drover.v1.ImageSpec
-	(*ImageSource)(nil),         // 20: drover.node.v1.ImageSource
+	(*AttachRequest)(nil),         // 0: drover.node.v1.AttachRequest
+	(*AttachResponse)(nil),        // 1: drover.node.v1.AttachResponse
+	(*TailRequest)(nil),           // 2: drover.node.v1.TailRequest
+	(*TailResponse)(nil),          // 3: drover.node.v1.TailResponse
+	(*RestartRequest)(nil),        // 4: drover.node.v1.RestartRequest
+	(*RestartResponse)(nil),       // 5: drover.node.v1.RestartResponse
+	(*MeasureRequest)(nil),        // 6: drover.node.v1.MeasureRequest
+	(*MeasureResponse)(nil),       // 7: drover.node.v1.MeasureResponse
+	(*InspectRequest)(nil),        // 8: drover.node.v1.InspectRequest
+	(*InspectResponse)(nil),       // 9: drover.node.v1.InspectResponse
+	(*PutImageRequest)(nil),       // 10: drover.node.v1.PutImageRequest
+	(*PutImageResponse)(nil),      // 11: drover.node.v1.PutImageResponse
+	(*FetchImageRequest)(nil),     // 12: drover.node.v1.FetchImageRequest
+	(*FetchImageResponse)(nil),    // 13: drover.node.v1.FetchImageResponse
+	(*RemoveImageRequest)(nil),    // 14: drover.node.v1.RemoveImageRequest
+	(*RemoveImageResponse)(nil),   // 15: drover.node.v1.RemoveImageResponse
+	(*FindVolumeRequest)(nil),     // 16: drover.node.v1.FindVolumeRequest
+	(*FindVolumeResponse)(nil),    // 17: drover.node.v1.FindVolumeResponse
+	(*RememberPoolRequest)(nil),   // 18: drover.node.v1.RememberPoolRequest
+	(*RememberPoolResponse)(nil),  // 19: drover.node.v1.RememberPoolResponse
+	(*v1.ConsoleRequest)(nil),     // 20: drover.v1.ConsoleRequest
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*v1.VirtualMachine)(nil),     // 22: drover.v1.VirtualMachine
+	(*v1.UploadRequest)(nil),      // 23: drover.v1.UploadRequest
+	(*v1.ImageSpec)(nil),          // 24: drover.v1.ImageSpec
+	(*ImageSource)(nil),           // 25: drover.node.v1.ImageSource
+	(*v1.Disk)(nil),               // 26: drover.v1.Disk
 }
 var file_drover_node_v1_agent_proto_depIdxs = []int32{
-	16, // 0: drover.node.v1.AttachRequest.request:type_name -> drover.v1.ConsoleRequest
-	17, // 1: drover.node.v1.InspectResponse.vm:type_name -> drover.v1.VirtualMachine
-	18, // 2: drover.node.v1.PutImageRequest.part:type_name -> drover.v1.UploadRequest
-	19, // 3: drover.node.v1.PutImageResponse.spec:type_name -> drover.v1.ImageSpec
-	20, // 4: drover.node.v1.FetchImageRequest.image:type_name -> drover.node.v1.ImageSource
-	0,  // 5: drover.node.v1.AgentService.Attach:input_type -> drover.node.v1.AttachRequest
-	2,  // 6: drover.node.v1.AgentService.Tail:input_type -> drover.node.v1.TailRequest
-	4,  // 7: drover.node.v1.AgentService.Restart:input_type -> drover.node.v1.RestartRequest
-	6,  // 8: drover.node.v1.AgentService.Measure:input_type -> drover.node.v1.MeasureRequest
-	8,  // 9: drover.node.v1.AgentService.Inspect:input_type -> drover.node.v1.InspectRequest
-	10, // 10: drover.node.v1.AgentService.PutImage:input_type -> drover.node.v1.PutImageRequest
-	12, // 11: drover.node.v1.AgentService.FetchImage:input_type -> drover.node.v1.FetchImageRequest
-	14, // 12: drover.node.v1.AgentService.RemoveImage:input_type -> drover.node.v1.RemoveImageRequest
-	1,  // 13: drover.node.v1.AgentService.Attach:output_type -> drover.node.v1.AttachResponse
-	3,  // 14: drover.node.v1.AgentService.Tail:output_type -> drover.node.v1.TailResponse
-	5,  // 15: drover.node.v1.AgentService.Restart:output_type -> drover.node.v1.RestartResponse
-	7,  // 16: drover.node.v1.AgentService.Measure:output_type -> drover.node.v1.MeasureResponse
-	9,  // 17: drover.node.v1.AgentService.Inspect:output_type -> drover.node.v1.InspectResponse
-	11, // 18: drover.node.v1.AgentService.PutImage:output_type -> drover.node.v1.PutImageResponse
-	13, // 19: drover.node.v1.AgentService.FetchImage:output_type -> drover.node.v1.FetchImageResponse
-	15, // 20: drover.node.v1.AgentService.RemoveImage:output_type -> drover.node.v1.RemoveImageResponse
-	13, // [13:21] is the sub-list for method output_type
-	5,  // [5:13] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	20, // 0: drover.node.v1.AttachRequest.request:type_name -> drover.v1.ConsoleRequest
+	21, // 1: drover.node.v1.TailRequest.creation_time:type_name -> google.protobuf.Timestamp
+	22, // 2: drover.node.v1.InspectResponse.vm:type_name -> drover.v1.VirtualMachine
+	23, // 3: drover.node.v1.PutImageRequest.part:type_name -> drover.v1.UploadRequest
+	24, // 4: drover.node.v1.PutImageResponse.spec:type_name -> drover.v1.ImageSpec
+	25, // 5: drover.node.v1.FetchImageRequest.image:type_name -> drover.node.v1.ImageSource
+	26, // 6: drover.node.v1.FindVolumeRequest.disk:type_name -> drover.v1.Disk
+	0,  // 7: drover.node.v1.AgentService.Attach:input_type -> drover.node.v1.AttachRequest
+	2,  // 8: drover.node.v1.AgentService.Tail:input_type -> drover.node.v1.TailRequest
+	4,  // 9: drover.node.v1.AgentService.Restart:input_type -> drover.node.v1.RestartRequest
+	6,  // 10: drover.node.v1.AgentService.Measure:input_type -> drover.node.v1.MeasureRequest
+	8,  // 11: drover.node.v1.AgentService.Inspect:input_type -> drover.node.v1.InspectRequest
+	10, // 12: drover.node.v1.AgentService.PutImage:input_type -> drover.node.v1.PutImageRequest
+	12, // 13: drover.node.v1.AgentService.FetchImage:input_type -> drover.node.v1.FetchImageRequest
+	14, // 14: drover.node.v1.AgentService.RemoveImage:input_type -> drover.node.v1.RemoveImageRequest
+	16, // 15: drover.node.v1.AgentService.FindVolume:input_type -> drover.node.v1.FindVolumeRequest
+	18, // 16: drover.node.v1.AgentService.RememberPool:input_type -> drover.node.v1.RememberPoolRequest
+	1,  // 17: drover.node.v1.AgentService.Attach:output_type -> drover.node.v1.AttachResponse
+	3,  // 18: drover.node.v1.AgentService.Tail:output_type -> drover.node.v1.TailResponse
+	5,  // 19: drover.node.v1.AgentService.Restart:output_type -> drover.node.v1.RestartResponse
+	7,  // 20: drover.node.v1.AgentService.Measure:output_type -> drover.node.v1.MeasureResponse
+	9,  // 21: drover.node.v1.AgentService.Inspect:output_type -> drover.node.v1.InspectResponse
+	11, // 22: drover.node.v1.AgentService.PutImage:output_type -> drover.node.v1.PutImageResponse
+	13, // 23: drover.node.v1.AgentService.FetchImage:output_type -> drover.node.v1.FetchImageResponse
+	15, // 24: drover.node.v1.AgentService.RemoveImage:output_type -> drover.node.v1.RemoveImageResponse
+	17, // 25: drover.node.v1.AgentService.FindVolume:output_type -> drover.node.v1.FindVolumeResponse
+	19, // 26: drover.node.v1.AgentService.RememberPool:output_type -> drover.node.v1.RememberPoolResponse
+	17, // [17:27] is the sub-list for method output_type
+	7,  // [7:17] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_agent_proto_init() }
@@ -883,7 +1111,7 @@ func file_drover_node_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_agent_proto_rawDesc), len(file_drover_node_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

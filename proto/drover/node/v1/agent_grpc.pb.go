@@ -19,14 +19,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AgentService_Attach_FullMethodName      = "/drover.node.v1.AgentService/Attach"
-	AgentService_Tail_FullMethodName        = "/drover.node.v1.AgentService/Tail"
-	AgentService_Restart_FullMethodName     = "/drover.node.v1.AgentService/Restart"
-	AgentService_Measure_FullMethodName     = "/drover.node.v1.AgentService/Measure"
-	AgentService_Inspect_FullMethodName     = "/drover.node.v1.AgentService/Inspect"
-	AgentService_PutImage_FullMethodName    = "/drover.node.v1.AgentService/PutImage"
-	AgentService_FetchImage_FullMethodName  = "/drover.node.v1.AgentService/FetchImage"
-	AgentService_RemoveImage_FullMethodName = "/drover.node.v1.AgentService/RemoveImage"
+	AgentService_Attach_FullMethodName       = "/drover.node.v1.AgentService/Attach"
+	AgentService_Tail_FullMethodName         = "/drover.node.v1.AgentService/Tail"
+	AgentService_Restart_FullMethodName      = "/drover.node.v1.AgentService/Restart"
+	AgentService_Measure_FullMethodName      = "/drover.node.v1.AgentService/Measure"
+	AgentService_Inspect_FullMethodName      = "/drover.node.v1.AgentService/Inspect"
+	AgentService_PutImage_FullMethodName     = "/drover.node.v1.AgentService/PutImage"
+	AgentService_FetchImage_FullMethodName   = "/drover.node.v1.AgentService/FetchImage"
+	AgentService_RemoveImage_FullMethodName  = "/drover.node.v1.AgentService/RemoveImage"
+	AgentService_FindVolume_FullMethodName   = "/drover.node.v1.AgentService/FindVolume"
+	AgentService_RememberPool_FullMethodName = "/drover.node.v1.AgentService/RememberPool"
 )
 
 // AgentServiceClient is the client API for AgentService service.
@@ -40,7 +42,7 @@ type AgentServiceClient interface {
 	Attach(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AttachRequest, AttachResponse], error)
 	// Tail returns the end of what a guest has written to its console on this host.
 	Tail(ctx context.Context, in *TailRequest, opts ...grpc.CallOption) (*TailResponse, error)
-	// Restart reboots a guest.
+	// Restart reboots a guest, for a cluster whose feature level has no PowerRequest.
 	Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*RestartResponse, error)
 	// Measure watches a guest write to its memory for a second.
 	Measure(ctx context.Context, in *MeasureRequest, opts ...grpc.CallOption) (*MeasureResponse, error)
@@ -52,6 +54,10 @@ type AgentServiceClient interface {
 	FetchImage(ctx context.Context, in *FetchImageRequest, opts ...grpc.CallOption) (*FetchImageResponse, error)
 	// RemoveImage deletes an image's file.
 	RemoveImage(ctx context.Context, in *RemoveImageRequest, opts ...grpc.CallOption) (*RemoveImageResponse, error)
+	// FindVolume looks for a volume, and changes nothing.
+	FindVolume(ctx context.Context, in *FindVolumeRequest, opts ...grpc.CallOption) (*FindVolumeResponse, error)
+	// RememberPool takes the storage that is in a pool's place for that pool.
+	RememberPool(ctx context.Context, in *RememberPoolRequest, opts ...grpc.CallOption) (*RememberPoolResponse, error)
 }
 
 type agentServiceClient struct {
@@ -148,6 +154,26 @@ func (c *agentServiceClient) RemoveImage(ctx context.Context, in *RemoveImageReq
 	return out, nil
 }
 
+func (c *agentServiceClient) FindVolume(ctx context.Context, in *FindVolumeRequest, opts ...grpc.CallOption) (*FindVolumeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FindVolumeResponse)
+	err := c.cc.Invoke(ctx, AgentService_FindVolume_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) RememberPool(ctx context.Context, in *RememberPoolRequest, opts ...grpc.CallOption) (*RememberPoolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RememberPoolResponse)
+	err := c.cc.Invoke(ctx, AgentService_RememberPool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AgentServiceServer is the server API for AgentService service.
 // All implementations must embed UnimplementedAgentServiceServer
 // for forward compatibility.
@@ -159,7 +185,7 @@ type AgentServiceServer interface {
 	Attach(grpc.BidiStreamingServer[AttachRequest, AttachResponse]) error
 	// Tail returns the end of what a guest has written to its console on this host.
 	Tail(context.Context, *TailRequest) (*TailResponse, error)
-	// Restart reboots a guest.
+	// Restart reboots a guest, for a cluster whose feature level has no PowerRequest.
 	Restart(context.Context, *RestartRequest) (*RestartResponse, error)
 	// Measure watches a guest write to its memory for a second.
 	Measure(context.Context, *MeasureRequest) (*MeasureResponse, error)
@@ -171,6 +197,10 @@ type AgentServiceServer interface {
 	FetchImage(context.Context, *FetchImageRequest) (*FetchImageResponse, error)
 	// RemoveImage deletes an image's file.
 	RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error)
+	// FindVolume looks for a volume, and changes nothing.
+	FindVolume(context.Context, *FindVolumeRequest) (*FindVolumeResponse, error)
+	// RememberPool takes the storage that is in a pool's place for that pool.
+	RememberPool(context.Context, *RememberPoolRequest) (*RememberPoolResponse, error)
 	mustEmbedUnimplementedAgentServiceServer()
 }
 
@@ -204,6 +234,12 @@ func (UnimplementedAgentServiceServer) FetchImage(context.Context, *FetchImageRe
 }
 func (UnimplementedAgentServiceServer) RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveImage not implemented")
+}
+func (UnimplementedAgentServiceServer) FindVolume(context.Context, *FindVolumeRequest) (*FindVolumeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindVolume not implemented")
+}
+func (UnimplementedAgentServiceServer) RememberPool(context.Context, *RememberPoolRequest) (*RememberPoolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RememberPool not implemented")
 }
 func (UnimplementedAgentServiceServer) mustEmbedUnimplementedAgentServiceServer() {}
 func (UnimplementedAgentServiceServer) testEmbeddedByValue()                      {}
@@ -348,6 +384,42 @@ func _AgentService_RemoveImage_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentService_FindVolume_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindVolumeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).FindVolume(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_FindVolume_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).FindVolume(ctx, req.(*FindVolumeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_RememberPool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RememberPoolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).RememberPool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_RememberPool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).RememberPool(ctx, req.(*RememberPoolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AgentService_ServiceDesc is the grpc.ServiceDesc for AgentService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -378,6 +450,14 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RemoveImage",
 			Handler:    _AgentService_RemoveImage_Handler,
+		},
+		{
+			MethodName: "FindVolume",
+			Handler:    _AgentService_FindVolume_Handler,
+		},
+		{
+			MethodName: "RememberPool",
+			Handler:    _AgentService_RememberPool_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -35,7 +35,9 @@ type MemberStatus struct {
 	// The caller has spoken Raft with it before, and so has had a log.
 	Met bool `protobuf:"varint,5,opt,name=met,proto3" json:"met,omitempty"`
 	// Where clients and agents reach it.
-	ApiAddress    string `protobuf:"bytes,6,opt,name=api_address,json=apiAddress,proto3" json:"api_address,omitempty"`
+	ApiAddress string `protobuf:"bytes,6,opt,name=api_address,json=apiAddress,proto3" json:"api_address,omitempty"`
+	// Its feature level.
+	Level         uint32 `protobuf:"varint,7,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -112,11 +114,18 @@ func (x *MemberStatus) GetApiAddress() string {
 	return ""
 }
 
+func (x *MemberStatus) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
 var File_drover_node_v1_member_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_member_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdrover/node/v1/member.proto\x12\x0edrover.node.v1\"\xae\x01\n" +
+	"\x1bdrover/node/v1/member.proto\x12\x0edrover.node.v1\"\xc4\x01\n" +
 	"\fMemberStatus\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x14\n" +
 	"\x05blank\x18\x02 \x01(\bR\x05blank\x12\x16\n" +
@@ -124,7 +133,8 @@ const file_drover_node_v1_member_proto_rawDesc = "" +
 	"\rapplied_index\x18\x04 \x01(\x04R\fappliedIndex\x12\x10\n" +
 	"\x03met\x18\x05 \x01(\bR\x03met\x12\x1f\n" +
 	"\vapi_address\x18\x06 \x01(\tR\n" +
-	"apiAddressB:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
+	"apiAddress\x12\x14\n" +
+	"\x05level\x18\a \x01(\rR\x05levelB:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
 
 var (
 	file_drover_node_v1_member_proto_rawDescOnce sync.Once

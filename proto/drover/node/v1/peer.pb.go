@@ -33,7 +33,9 @@ type PrepareRequest struct {
 	// libvirt's cookie.
 	Cookie []byte `protobuf:"bytes,3,opt,name=cookie,proto3" json:"cookie,omitempty"`
 	// What is copied.
-	Volumes       []*CopiedVolume `protobuf:"bytes,4,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	Volumes []*CopiedVolume `protobuf:"bytes,4,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// The guest is paused, and stays so.
+	Paused        bool `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -94,6 +96,13 @@ func (x *PrepareRequest) GetVolumes() []*CopiedVolume {
 		return x.Volumes
 	}
 	return nil
+}
+
+func (x *PrepareRequest) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
 }
 
 // CopiedVolume is one that the target has to make.
@@ -944,13 +953,14 @@ var File_drover_node_v1_peer_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x19drover/v1/migration.proto\"\x8f\x01\n" +
+	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x19drover/v1/migration.proto\"\xa7\x01\n" +
 	"\x0ePrepareRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"domain_xml\x18\x02 \x01(\tR\tdomainXml\x12\x16\n" +
 	"\x06cookie\x18\x03 \x01(\fR\x06cookie\x126\n" +
-	"\avolumes\x18\x04 \x03(\v2\x1c.drover.node.v1.CopiedVolumeR\avolumes\"d\n" +
+	"\avolumes\x18\x04 \x03(\v2\x1c.drover.node.v1.CopiedVolumeR\avolumes\x12\x16\n" +
+	"\x06paused\x18\x05 \x01(\bR\x06paused\"d\n" +
 	"\fCopiedVolume\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x16\n" +
 	"\x06volume\x18\x02 \x01(\tR\x06volume\x12\x12\n" +

@@ -158,7 +158,7 @@ const (
 	DomainState_DOMAIN_STATE_FAILED DomainState = 3
 	// It is libvirt's again.
 	DomainState_DOMAIN_STATE_RELEASED DomainState = 4
-	// What was asked has failed, and is being tried again. The message says why.
+	// What was asked has failed and is being tried again, or the guest left or was saved. The message says why.
 	DomainState_DOMAIN_STATE_HELD_UP DomainState = 5
 )
 
@@ -318,7 +318,9 @@ type ConnectRequest struct {
 	// The one that the report refers to, once the leader has asked for it.
 	CpuCatalog *v1.CPUCatalog `protobuf:"bytes,2,opt,name=cpu_catalog,json=cpuCatalog,proto3" json:"cpu_catalog,omitempty"`
 	// The latest samples, by the UID of the migration.
-	Progress      map[string]*v1.MigrationProgress `protobuf:"bytes,3,rep,name=progress,proto3" json:"progress,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Progress map[string]*v1.MigrationProgress `protobuf:"bytes,3,rep,name=progress,proto3" json:"progress,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The latest roll call of this stream that the last report answers.
+	RollCall      uint64 `protobuf:"varint,4,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -374,6 +376,13 @@ func (x *ConnectRequest) GetProgress() map[string]*v1.MigrationProgress {
 	return nil
 }
 
+func (x *ConnectRequest) GetRollCall() uint64 {
+	if x != nil {
+		return x.RollCall
+	}
+	return 0
+}
+
 // ConnectResponse is a message from the leader.
 type ConnectResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -383,6 +392,8 @@ type ConnectResponse struct {
 	Roster *Roster `protobuf:"bytes,2,opt,name=roster,proto3" json:"roster,omitempty"`
 	// The ID of a CPU catalog that the leader lacks. It takes in no report that refers to it until it has it.
 	WantedCatalog string `protobuf:"bytes,3,opt,name=wanted_catalog,json=wantedCatalog,proto3" json:"wanted_catalog,omitempty"`
+	// Asks the agent to list its domains afresh, report them, and then send this number back.
+	RollCall      uint64 `protobuf:"varint,4,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -436,6 +447,13 @@ func (x *ConnectResponse) GetWantedCatalog() string {
 		return x.WantedCatalog
 	}
 	return ""
+}
+
+func (x *ConnectResponse) GetRollCall() uint64 {
+	if x != nil {
+		return x.RollCall
+	}
+	return 0
 }
 
 // Roster is what every agent has to know of the cluster.
@@ -952,7 +970,13 @@ type Assignment struct {
 	// Likewise, when the VM was given to the host.
 	ArrivalTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=arrival_time,json=arrivalTime,proto3" json:"arrival_time,omitempty"`
 	// Likewise, the volumes that it has run with, as POOL/VOLUME. One that is missing is not made anew.
-	Volumes       []string `protobuf:"bytes,13,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	Volumes []string `protobuf:"bytes,13,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// See VirtualMachineStatus. They are set while the guest has yet to boot.
+	DriveChanges []*v1.DriveChange `protobuf:"bytes,14,rep,name=drive_changes,json=driveChanges,proto3" json:"drive_changes,omitempty"`
+	// The latest. It is carried out unless it has ended.
+	PowerRequest *v1.PowerRequest `protobuf:"bytes,15,opt,name=power_request,json=powerRequest,proto3" json:"power_request,omitempty"`
+	// The ID of a reboot that has yet to be seen.
+	PendingReboot string `protobuf:"bytes,16,opt,name=pending_reboot,json=pendingReboot,proto3" json:"pending_reboot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1078,6 +1102,27 @@ func (x *Assignment) GetVolumes() []string {
 	return nil
 }
 
+func (x *Assignment) GetDriveChanges() []*v1.DriveChange {
+	if x != nil {
+		return x.DriveChanges
+	}
+	return nil
+}
+
+func (x *Assignment) GetPowerRequest() *v1.PowerRequest {
+	if x != nil {
+		return x.PowerRequest
+	}
+	return nil
+}
+
+func (x *Assignment) GetPendingReboot() string {
+	if x != nil {
+		return x.PendingReboot
+	}
+	return ""
+}
+
 // ImageSource is an image, and where to get it.
 type ImageSource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1171,7 +1216,13 @@ type Handover struct {
 	// This end has reported that it is over. A host that has no record of it has nothing to do.
 	Closed bool `protobuf:"varint,16,opt,name=closed,proto3" json:"closed,omitempty"`
 	// The leader has no record of the migration, so no operator can settle it.
-	Stray         bool `protobuf:"varint,17,opt,name=stray,proto3" json:"stray,omitempty"`
+	Stray bool `protobuf:"varint,17,opt,name=stray,proto3" json:"stray,omitempty"`
+	// See MigrationStatus.
+	MayStayPaused bool `protobuf:"varint,18,opt,name=may_stay_paused,json=mayStayPaused,proto3" json:"may_stay_paused,omitempty"`
+	// The leader has the guest as paused, for a target that has lost its journal.
+	Paused bool `protobuf:"varint,19,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Source only: the VM is to be stopped within this time. A QEMU that hangs before the hand-over is then destroyed.
+	StopWithin    *durationpb.Duration `protobuf:"bytes,20,opt,name=stop_within,json=stopWithin,proto3" json:"stop_within,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1325,6 +1376,27 @@ func (x *Handover) GetStray() bool {
 	return false
 }
 
+func (x *Handover) GetMayStayPaused() bool {
+	if x != nil {
+		return x.MayStayPaused
+	}
+	return false
+}
+
+func (x *Handover) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Handover) GetStopWithin() *durationpb.Duration {
+	if x != nil {
+		return x.StopWithin
+	}
+	return nil
+}
+
 // Report is all that an agent knows.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1337,7 +1409,9 @@ type Report struct {
 	// The newest epoch that the journal has seen, or 0.
 	Epoch uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// In answer to a SurveyOrder.
-	Inventory     *Inventory `protobuf:"bytes,5,opt,name=inventory,proto3" json:"inventory,omitempty"`
+	Inventory *Inventory `protobuf:"bytes,5,opt,name=inventory,proto3" json:"inventory,omitempty"`
+	// The domains with Drover's mark for which the agent has neither an assignment nor a hand-over.
+	Strays        []*Stray `protobuf:"bytes,6,rep,name=strays,proto3" json:"strays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1407,6 +1481,68 @@ func (x *Report) GetInventory() *Inventory {
 	return nil
 }
 
+func (x *Report) GetStrays() []*Stray {
+	if x != nil {
+		return x.Strays
+	}
+	return nil
+}
+
+// Stray is a domain that the host was not given.
+type Stray struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the leader stores of it.
+	Domain *v1.StrayDomain `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
+	// As its mark describes it, with this host's pools. It is set only if the guest can be followed here.
+	Vm            *v1.VirtualMachine `protobuf:"bytes,2,opt,name=vm,proto3" json:"vm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stray) Reset() {
+	*x = Stray{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stray) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stray) ProtoMessage() {}
+
+func (x *Stray) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stray.ProtoReflect.Descriptor instead.
+func (*Stray) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Stray) GetDomain() *v1.StrayDomain {
+	if x != nil {
+		return x.Domain
+	}
+	return nil
+}
+
+func (x *Stray) GetVm() *v1.VirtualMachine {
+	if x != nil {
+		return x.Vm
+	}
+	return nil
+}
+
 // Observation is what became of an assignment.
 type Observation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1423,14 +1559,24 @@ type Observation struct {
 	// The bytes of its disks in each pool, likewise.
 	PoolSizes map[string]uint64 `protobuf:"bytes,6,rep,name=pool_sizes,json=poolSizes,proto3" json:"pool_sizes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The volumes that this boot has made, as POOL/VOLUME.
-	Made          []string `protobuf:"bytes,7,rep,name=made,proto3" json:"made,omitempty"`
+	Made []string `protobuf:"bytes,7,rep,name=made,proto3" json:"made,omitempty"`
+	// What is true of the guest, without times.
+	Conditions []*v1.Condition `protobuf:"bytes,8,rep,name=conditions,proto3" json:"conditions,omitempty"`
+	// Unset if the drives have not been looked at in this generation.
+	Drives *Drives `protobuf:"bytes,9,opt,name=drives,proto3" json:"drives,omitempty"`
+	// The latest that has been tried, with only its ID and its error.
+	PowerRequest *v1.PowerRequest `protobuf:"bytes,10,opt,name=power_request,json=powerRequest,proto3" json:"power_request,omitempty"`
+	// The ID of the reboot that has been seen to happen.
+	Rebooted string `protobuf:"bytes,11,opt,name=rebooted,proto3" json:"rebooted,omitempty"`
+	// The boot has failed for a cause that may pass by itself, such as an image or a pool that cannot be reached.
+	MayPass       bool `protobuf:"varint,12,opt,name=may_pass,json=mayPass,proto3" json:"may_pass,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Observation) Reset() {
 	*x = Observation{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[14]
+	mi := &file_drover_node_v1_session_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1588,7 @@ func (x *Observation) String() string {
 func (*Observation) ProtoMessage() {}
 
 func (x *Observation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[14]
+	mi := &file_drover_node_v1_session_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1601,7 @@ func (x *Observation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Observation.ProtoReflect.Descriptor instead.
 func (*Observation) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{14}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Observation) GetUid() string {
@@ -1507,6 +1653,87 @@ func (x *Observation) GetMade() []string {
 	return nil
 }
 
+func (x *Observation) GetConditions() []*v1.Condition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
+func (x *Observation) GetDrives() *Drives {
+	if x != nil {
+		return x.Drives
+	}
+	return nil
+}
+
+func (x *Observation) GetPowerRequest() *v1.PowerRequest {
+	if x != nil {
+		return x.PowerRequest
+	}
+	return nil
+}
+
+func (x *Observation) GetRebooted() string {
+	if x != nil {
+		return x.Rebooted
+	}
+	return ""
+}
+
+func (x *Observation) GetMayPass() bool {
+	if x != nil {
+		return x.MayPass
+	}
+	return false
+}
+
+// Drives is how a guest's drives compare with its spec.
+type Drives struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that differ.
+	Changes       []*v1.DriveChange `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drives) Reset() {
+	*x = Drives{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drives) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drives) ProtoMessage() {}
+
+func (x *Drives) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drives.ProtoReflect.Descriptor instead.
+func (*Drives) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Drives) GetChanges() []*v1.DriveChange {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
 // HandoverStatus is how far one end of a migration has come.
 type HandoverStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1521,14 +1748,16 @@ type HandoverStatus struct {
 	// Source only, once it is over: the last sample.
 	Progress *v1.MigrationProgress `protobuf:"bytes,5,opt,name=progress,proto3" json:"progress,omitempty"`
 	// Target only: it has lost its journal and has no copy, so it will give no verdict of its own.
-	CannotTell    bool `protobuf:"varint,6,opt,name=cannot_tell,json=cannotTell,proto3" json:"cannot_tell,omitempty"`
+	CannotTell bool `protobuf:"varint,6,opt,name=cannot_tell,json=cannotTell,proto3" json:"cannot_tell,omitempty"`
+	// The guest was paused when the migration began, and neither end resumes it.
+	Paused        bool `protobuf:"varint,7,opt,name=paused,proto3" json:"paused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HandoverStatus) Reset() {
 	*x = HandoverStatus{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[15]
+	mi := &file_drover_node_v1_session_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1769,7 @@ func (x *HandoverStatus) String() string {
 func (*HandoverStatus) ProtoMessage() {}
 
 func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[15]
+	mi := &file_drover_node_v1_session_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1782,7 @@ func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverStatus.ProtoReflect.Descriptor instead.
 func (*HandoverStatus) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{15}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *HandoverStatus) GetId() string {
@@ -1598,23 +1827,32 @@ func (x *HandoverStatus) GetCannotTell() bool {
 	return false
 }
 
+func (x *HandoverStatus) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
 var File_drover_node_v1_session_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x19drover/v1/migration.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9d\x02\n" +
+	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xba\x02\n" +
 	"\x0eConnectRequest\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.drover.node.v1.ReportR\x06report\x126\n" +
 	"\vcpu_catalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\n" +
 	"cpuCatalog\x12H\n" +
-	"\bprogress\x18\x03 \x03(\v2,.drover.node.v1.ConnectRequest.ProgressEntryR\bprogress\x1aY\n" +
+	"\bprogress\x18\x03 \x03(\v2,.drover.node.v1.ConnectRequest.ProgressEntryR\bprogress\x12\x1b\n" +
+	"\troll_call\x18\x04 \x01(\x04R\brollCall\x1aY\n" +
 	"\rProgressEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
-	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.MigrationProgressR\x05value:\x028\x01\"\xa7\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.MigrationProgressR\x05value:\x028\x01\"\xc4\x01\n" +
 	"\x0fConnectResponse\x12=\n" +
 	"\vassignments\x18\x01 \x01(\v2\x1b.drover.node.v1.AssignmentsR\vassignments\x12.\n" +
 	"\x06roster\x18\x02 \x01(\v2\x16.drover.node.v1.RosterR\x06roster\x12%\n" +
-	"\x0ewanted_catalog\x18\x03 \x01(\tR\rwantedCatalog\"\x98\x02\n" +
+	"\x0ewanted_catalog\x18\x03 \x01(\tR\rwantedCatalog\x12\x1b\n" +
+	"\troll_call\x18\x04 \x01(\x04R\brollCall\"\x98\x02\n" +
 	"\x06Roster\x12\"\n" +
 	"\fcoordinators\x18\x01 \x03(\tR\fcoordinators\x12M\n" +
 	"\rrevoked_hosts\x18\x02 \x03(\v2(.drover.node.v1.Roster.RevokedHostsEntryR\frevokedHosts\x12>\n" +
@@ -1646,7 +1884,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x03vms\x18\x02 \x03(\v2\x19.drover.v1.VirtualMachineR\x03vms\x126\n" +
 	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x12-\n" +
 	"\x06stages\x18\x04 \x03(\x0e2\x15.drover.node.v1.StageR\x06stages\x12\x1a\n" +
-	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xa7\x05\n" +
+	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xc9\x06\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -1664,7 +1902,10 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	" \x01(\tR\x02vm\x12>\n" +
 	"\x06labels\x18\v \x03(\v2&.drover.node.v1.Assignment.LabelsEntryR\x06labels\x12=\n" +
 	"\farrival_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\varrivalTime\x12\x18\n" +
-	"\avolumes\x18\r \x03(\tR\avolumes\x1aV\n" +
+	"\avolumes\x18\r \x03(\tR\avolumes\x12;\n" +
+	"\rdrive_changes\x18\x0e \x03(\v2\x16.drover.v1.DriveChangeR\fdriveChanges\x12<\n" +
+	"\rpower_request\x18\x0f \x01(\v2\x17.drover.v1.PowerRequestR\fpowerRequest\x12%\n" +
+	"\x0epending_reboot\x18\x10 \x01(\tR\rpendingReboot\x1aV\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\x1a9\n" +
@@ -1676,7 +1917,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\aholders\x18\x02 \x03(\v2(.drover.node.v1.ImageSource.HoldersEntryR\aholders\x1a:\n" +
 	"\fHoldersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd9\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x05\n" +
 	"\bHandover\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.drover.node.v1.RoleR\x04role\x12*\n" +
@@ -1696,13 +1937,21 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\aarrived\x18\x0e \x01(\bR\aarrived\x12\x1b\n" +
 	"\twrite_off\x18\x0f \x01(\bR\bwriteOff\x12\x16\n" +
 	"\x06closed\x18\x10 \x01(\bR\x06closed\x12\x14\n" +
-	"\x05stray\x18\x11 \x01(\bR\x05stray\"\xef\x01\n" +
+	"\x05stray\x18\x11 \x01(\bR\x05stray\x12&\n" +
+	"\x0fmay_stay_paused\x18\x12 \x01(\bR\rmayStayPaused\x12\x16\n" +
+	"\x06paused\x18\x13 \x01(\bR\x06paused\x12:\n" +
+	"\vstop_within\x18\x14 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"stopWithin\"\xa4\x02\n" +
 	"\x06Report\x12)\n" +
 	"\x04host\x18\x01 \x01(\v2\x15.drover.v1.HostStatusR\x04host\x12-\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1b.drover.node.v1.ObservationR\x03vms\x12<\n" +
 	"\thandovers\x18\x03 \x03(\v2\x1e.drover.node.v1.HandoverStatusR\thandovers\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x127\n" +
-	"\tinventory\x18\x05 \x01(\v2\x19.drover.node.v1.InventoryR\tinventory\"\xcb\x02\n" +
+	"\tinventory\x18\x05 \x01(\v2\x19.drover.node.v1.InventoryR\tinventory\x123\n" +
+	"\x06strays\x18\x06 \x03(\v2\x15.drover.node.v1.StrayB\x04\xe8\x84\x1c\x01R\x06strays\"b\n" +
+	"\x05Stray\x12.\n" +
+	"\x06domain\x18\x01 \x01(\v2\x16.drover.v1.StrayDomainR\x06domain\x12)\n" +
+	"\x02vm\x18\x02 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\xc4\x04\n" +
 	"\vObservation\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1e\n" +
 	"\n" +
@@ -1713,10 +1962,20 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x03cpu\x18\x05 \x01(\v2\x0e.drover.v1.CPUR\x03cpu\x12I\n" +
 	"\n" +
 	"pool_sizes\x18\x06 \x03(\v2*.drover.node.v1.Observation.PoolSizesEntryR\tpoolSizes\x12\x12\n" +
-	"\x04made\x18\a \x03(\tR\x04made\x1a<\n" +
+	"\x04made\x18\a \x03(\tR\x04made\x12:\n" +
+	"\n" +
+	"conditions\x18\b \x03(\v2\x14.drover.v1.ConditionB\x04\xe8\x84\x1c\x01R\n" +
+	"conditions\x124\n" +
+	"\x06drives\x18\t \x01(\v2\x16.drover.node.v1.DrivesB\x04\xe8\x84\x1c\x01R\x06drives\x12B\n" +
+	"\rpower_request\x18\n" +
+	" \x01(\v2\x17.drover.v1.PowerRequestB\x04\xe8\x84\x1c\x01R\fpowerRequest\x12 \n" +
+	"\brebooted\x18\v \x01(\tB\x04\xe8\x84\x1c\x01R\brebooted\x12\x1f\n" +
+	"\bmay_pass\x18\f \x01(\bB\x04\xe8\x84\x1c\x01R\amayPass\x1a<\n" +
 	"\x0ePoolSizesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xf5\x01\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\":\n" +
+	"\x06Drives\x120\n" +
+	"\achanges\x18\x01 \x03(\v2\x16.drover.v1.DriveChangeR\achanges\"\x8d\x02\n" +
 	"\x0eHandoverStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05stage\x18\x02 \x01(\x0e2\x15.drover.node.v1.StageR\x05stage\x12\x14\n" +
@@ -1724,7 +1983,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\bdowntime\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bdowntime\x128\n" +
 	"\bprogress\x18\x05 \x01(\v2\x1c.drover.v1.MigrationProgressR\bprogress\x12\x1f\n" +
 	"\vcannot_tell\x18\x06 \x01(\bR\n" +
-	"cannotTell*\x81\x01\n" +
+	"cannotTell\x12\x16\n" +
+	"\x06paused\x18\a \x01(\bR\x06paused*\x81\x01\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fACTION_START\x10\x01\x12\x0f\n" +
@@ -1779,7 +2039,7 @@ func file_drover_node_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_node_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_drover_node_v1_session_proto_goTypes = []any{
 	(Action)(0),                   // 0: drover.node.v1.Action
 	(Role)(0),                     // 1: drover.node.v1.Role
@@ -1799,81 +2059,97 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	(*ImageSource)(nil),           // 15: drover.node.v1.ImageSource
 	(*Handover)(nil),              // 16: drover.node.v1.Handover
 	(*Report)(nil),                // 17: drover.node.v1.Report
-	(*Observation)(nil),           // 18: drover.node.v1.Observation
-	(*HandoverStatus)(nil),        // 19: drover.node.v1.HandoverStatus
-	nil,                           // 20: drover.node.v1.ConnectRequest.ProgressEntry
-	nil,                           // 21: drover.node.v1.Roster.RevokedHostsEntry
-	nil,                           // 22: drover.node.v1.Assignment.ImagesEntry
-	nil,                           // 23: drover.node.v1.Assignment.LabelsEntry
-	nil,                           // 24: drover.node.v1.ImageSource.HoldersEntry
-	nil,                           // 25: drover.node.v1.Observation.PoolSizesEntry
-	(*v1.CPUCatalog)(nil),         // 26: drover.v1.CPUCatalog
-	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
-	(*v1.VirtualMachine)(nil),     // 29: drover.v1.VirtualMachine
-	(*v1.VirtualMachineSpec)(nil), // 30: drover.v1.VirtualMachineSpec
-	(*v1.CPU)(nil),                // 31: drover.v1.CPU
-	(*v1.Adoption)(nil),           // 32: drover.v1.Adoption
-	(*v1.ImageSpec)(nil),          // 33: drover.v1.ImageSpec
-	(*v1.MigrationSettings)(nil),  // 34: drover.v1.MigrationSettings
-	(v1.Verdict)(0),               // 35: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 36: drover.v1.HostStatus
-	(*v1.MigrationProgress)(nil),  // 37: drover.v1.MigrationProgress
+	(*Stray)(nil),                 // 18: drover.node.v1.Stray
+	(*Observation)(nil),           // 19: drover.node.v1.Observation
+	(*Drives)(nil),                // 20: drover.node.v1.Drives
+	(*HandoverStatus)(nil),        // 21: drover.node.v1.HandoverStatus
+	nil,                           // 22: drover.node.v1.ConnectRequest.ProgressEntry
+	nil,                           // 23: drover.node.v1.Roster.RevokedHostsEntry
+	nil,                           // 24: drover.node.v1.Assignment.ImagesEntry
+	nil,                           // 25: drover.node.v1.Assignment.LabelsEntry
+	nil,                           // 26: drover.node.v1.ImageSource.HoldersEntry
+	nil,                           // 27: drover.node.v1.Observation.PoolSizesEntry
+	(*v1.CPUCatalog)(nil),         // 28: drover.v1.CPUCatalog
+	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(*v1.VirtualMachine)(nil),     // 31: drover.v1.VirtualMachine
+	(*v1.VirtualMachineSpec)(nil), // 32: drover.v1.VirtualMachineSpec
+	(*v1.CPU)(nil),                // 33: drover.v1.CPU
+	(*v1.Adoption)(nil),           // 34: drover.v1.Adoption
+	(*v1.DriveChange)(nil),        // 35: drover.v1.DriveChange
+	(*v1.PowerRequest)(nil),       // 36: drover.v1.PowerRequest
+	(*v1.ImageSpec)(nil),          // 37: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 38: drover.v1.MigrationSettings
+	(v1.Verdict)(0),               // 39: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 40: drover.v1.HostStatus
+	(*v1.StrayDomain)(nil),        // 41: drover.v1.StrayDomain
+	(*v1.Condition)(nil),          // 42: drover.v1.Condition
+	(*v1.MigrationProgress)(nil),  // 43: drover.v1.MigrationProgress
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
 	17, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
-	26, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
-	20, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
+	28, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
+	22, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
 	11, // 3: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
 	6,  // 4: drover.node.v1.ConnectResponse.roster:type_name -> drover.node.v1.Roster
-	21, // 5: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
-	27, // 6: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
-	28, // 7: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
+	23, // 5: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
+	29, // 6: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
+	30, // 7: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
 	10, // 8: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
 	14, // 9: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
 	16, // 10: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
 	12, // 11: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
 	16, // 12: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
-	29, // 13: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
+	31, // 13: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
 	16, // 14: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
 	3,  // 15: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
 	0,  // 16: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
-	30, // 17: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
-	31, // 18: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
-	22, // 19: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
-	32, // 20: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
-	23, // 21: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
-	28, // 22: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
-	33, // 23: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
-	24, // 24: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
-	1,  // 25: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	14, // 26: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	34, // 27: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
-	27, // 28: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	35, // 29: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	27, // 30: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	36, // 31: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	18, // 32: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	19, // 33: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	13, // 34: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
-	2,  // 35: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	31, // 36: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	25, // 37: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
-	3,  // 38: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	27, // 39: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	37, // 40: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	37, // 41: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	28, // 42: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
-	15, // 43: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	4,  // 44: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	7,  // 45: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
-	5,  // 46: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	8,  // 47: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
-	46, // [46:48] is the sub-list for method output_type
-	44, // [44:46] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	32, // 17: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
+	33, // 18: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
+	24, // 19: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
+	34, // 20: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
+	25, // 21: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
+	30, // 22: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
+	35, // 23: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
+	36, // 24: drover.node.v1.Assignment.power_request:type_name -> drover.v1.PowerRequest
+	37, // 25: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	26, // 26: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 27: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	14, // 28: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	38, // 29: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	29, // 30: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	39, // 31: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	29, // 32: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	29, // 33: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
+	40, // 34: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	19, // 35: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	21, // 36: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	13, // 37: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
+	18, // 38: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
+	41, // 39: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
+	31, // 40: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
+	2,  // 41: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	33, // 42: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	27, // 43: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	42, // 44: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
+	20, // 45: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
+	36, // 46: drover.node.v1.Observation.power_request:type_name -> drover.v1.PowerRequest
+	35, // 47: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
+	3,  // 48: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	29, // 49: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	43, // 50: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	43, // 51: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	30, // 52: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
+	15, // 53: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	4,  // 54: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	7,  // 55: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
+	5,  // 56: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	8,  // 57: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
+	56, // [56:58] is the sub-list for method output_type
+	54, // [54:56] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }
@@ -1887,7 +2163,7 @@ func file_drover_node_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_session_proto_rawDesc), len(file_drover_node_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

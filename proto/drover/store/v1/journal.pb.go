@@ -113,7 +113,11 @@ type BootRecord struct {
 	// The CPU that was read back, if the guest may have run.
 	Cpu *v11.CPU `protobuf:"bytes,2,opt,name=cpu,proto3" json:"cpu,omitempty"`
 	// Why it will not, otherwise.
-	Error         string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	Error string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// See Observation.may_pass.
+	MayPass bool `protobuf:"varint,4,opt,name=may_pass,json=mayPass,proto3" json:"may_pass,omitempty"`
+	// See Observation.made.
+	Made          []string `protobuf:"bytes,5,rep,name=made,proto3" json:"made,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +171,20 @@ func (x *BootRecord) GetError() string {
 		return x.Error
 	}
 	return ""
+}
+
+func (x *BootRecord) GetMayPass() bool {
+	if x != nil {
+		return x.MayPass
+	}
+	return false
+}
+
+func (x *BootRecord) GetMade() []string {
+	if x != nil {
+		return x.Made
+	}
+	return nil
 }
 
 // HandoverRecord is one end of a migration.
@@ -224,27 +242,109 @@ func (x *HandoverRecord) GetStatus() *v1.HandoverStatus {
 	return nil
 }
 
+// GuestRecord is what a host has learnt of a guest and could not learn again once its domain is gone.
+type GuestRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The generation that it is about.
+	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// As they were last seen.
+	Drives *v1.Drives `protobuf:"bytes,2,opt,name=drives,proto3" json:"drives,omitempty"`
+	// Left or Saved, while the domain is away.
+	Departure *v11.Condition `protobuf:"bytes,3,opt,name=departure,proto3" json:"departure,omitempty"`
+	// The latest that has been begun.
+	PowerRequest  *v11.PowerRequest `protobuf:"bytes,4,opt,name=power_request,json=powerRequest,proto3" json:"power_request,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GuestRecord) Reset() {
+	*x = GuestRecord{}
+	mi := &file_drover_store_v1_journal_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GuestRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GuestRecord) ProtoMessage() {}
+
+func (x *GuestRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_store_v1_journal_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GuestRecord.ProtoReflect.Descriptor instead.
+func (*GuestRecord) Descriptor() ([]byte, []int) {
+	return file_drover_store_v1_journal_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GuestRecord) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *GuestRecord) GetDrives() *v1.Drives {
+	if x != nil {
+		return x.Drives
+	}
+	return nil
+}
+
+func (x *GuestRecord) GetDeparture() *v11.Condition {
+	if x != nil {
+		return x.Departure
+	}
+	return nil
+}
+
+func (x *GuestRecord) GetPowerRequest() *v11.PowerRequest {
+	if x != nil {
+		return x.PowerRequest
+	}
+	return nil
+}
+
 var File_drover_store_v1_journal_proto protoreflect.FileDescriptor
 
 const file_drover_store_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1ddrover/store/v1/journal.proto\x12\x0fdrover.store.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x13drover/v1/cpu.proto\"\xb4\x01\n" +
+	"\x1ddrover/store/v1/journal.proto\x12\x0fdrover.store.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\"\xb4\x01\n" +
 	"\rJournalHeader\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x124\n" +
 	"\bposition\x18\x03 \x01(\v2\x18.drover.node.v1.PositionR\bposition\x12\x0e\n" +
 	"\x02id\x18\x04 \x01(\tR\x02id\x12\"\n" +
-	"\fcoordinators\x18\x05 \x03(\tR\fcoordinators\"d\n" +
+	"\fcoordinators\x18\x05 \x03(\tR\fcoordinators\"\x93\x01\n" +
 	"\n" +
 	"BootRecord\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12 \n" +
 	"\x03cpu\x18\x02 \x01(\v2\x0e.drover.v1.CPUR\x03cpu\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error\"~\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\x12\x19\n" +
+	"\bmay_pass\x18\x04 \x01(\bR\amayPass\x12\x12\n" +
+	"\x04made\x18\x05 \x03(\tR\x04made\"~\n" +
 	"\x0eHandoverRecord\x124\n" +
 	"\bhandover\x18\x01 \x01(\v2\x18.drover.node.v1.HandoverR\bhandover\x126\n" +
-	"\x06status\x18\x02 \x01(\v2\x1e.drover.node.v1.HandoverStatusR\x06statusB<Z:github.com/drover-kvm/drover/proto/drover/store/v1;storev1b\x06proto3"
+	"\x06status\x18\x02 \x01(\v2\x1e.drover.node.v1.HandoverStatusR\x06status\"\xcf\x01\n" +
+	"\vGuestRecord\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x12.\n" +
+	"\x06drives\x18\x02 \x01(\v2\x16.drover.node.v1.DrivesR\x06drives\x122\n" +
+	"\tdeparture\x18\x03 \x01(\v2\x14.drover.v1.ConditionR\tdeparture\x12<\n" +
+	"\rpower_request\x18\x04 \x01(\v2\x17.drover.v1.PowerRequestR\fpowerRequestB<Z:github.com/drover-kvm/drover/proto/drover/store/v1;storev1b\x06proto3"
 
 var (
 	file_drover_store_v1_journal_proto_rawDescOnce sync.Once
@@ -258,26 +358,33 @@ func file_drover_store_v1_journal_proto_rawDescGZIP() []byte {
 	return file_drover_store_v1_journal_proto_rawDescData
 }
 
-var file_drover_store_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_drover_store_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_drover_store_v1_journal_proto_goTypes = []any{
 	(*JournalHeader)(nil),     // 0: drover.store.v1.JournalHeader
 	(*BootRecord)(nil),        // 1: drover.store.v1.BootRecord
 	(*HandoverRecord)(nil),    // 2: drover.store.v1.HandoverRecord
-	(*v1.Position)(nil),       // 3: drover.node.v1.Position
-	(*v11.CPU)(nil),           // 4: drover.v1.CPU
-	(*v1.Handover)(nil),       // 5: drover.node.v1.Handover
-	(*v1.HandoverStatus)(nil), // 6: drover.node.v1.HandoverStatus
+	(*GuestRecord)(nil),       // 3: drover.store.v1.GuestRecord
+	(*v1.Position)(nil),       // 4: drover.node.v1.Position
+	(*v11.CPU)(nil),           // 5: drover.v1.CPU
+	(*v1.Handover)(nil),       // 6: drover.node.v1.Handover
+	(*v1.HandoverStatus)(nil), // 7: drover.node.v1.HandoverStatus
+	(*v1.Drives)(nil),         // 8: drover.node.v1.Drives
+	(*v11.Condition)(nil),     // 9: drover.v1.Condition
+	(*v11.PowerRequest)(nil),  // 10: drover.v1.PowerRequest
 }
 var file_drover_store_v1_journal_proto_depIdxs = []int32{
-	3, // 0: drover.store.v1.JournalHeader.position:type_name -> drover.node.v1.Position
-	4, // 1: drover.store.v1.BootRecord.cpu:type_name -> drover.v1.CPU
-	5, // 2: drover.store.v1.HandoverRecord.handover:type_name -> drover.node.v1.Handover
-	6, // 3: drover.store.v1.HandoverRecord.status:type_name -> drover.node.v1.HandoverStatus
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	4,  // 0: drover.store.v1.JournalHeader.position:type_name -> drover.node.v1.Position
+	5,  // 1: drover.store.v1.BootRecord.cpu:type_name -> drover.v1.CPU
+	6,  // 2: drover.store.v1.HandoverRecord.handover:type_name -> drover.node.v1.Handover
+	7,  // 3: drover.store.v1.HandoverRecord.status:type_name -> drover.node.v1.HandoverStatus
+	8,  // 4: drover.store.v1.GuestRecord.drives:type_name -> drover.node.v1.Drives
+	9,  // 5: drover.store.v1.GuestRecord.departure:type_name -> drover.v1.Condition
+	10, // 6: drover.store.v1.GuestRecord.power_request:type_name -> drover.v1.PowerRequest
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_drover_store_v1_journal_proto_init() }
@@ -291,7 +398,7 @@ func file_drover_store_v1_journal_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_store_v1_journal_proto_rawDesc), len(file_drover_store_v1_journal_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -469,7 +469,9 @@ type Term struct {
 	// When it began to lead.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// Set after a restore, until the cluster is back at work.
-	Restoration   *v1.Restoration `protobuf:"bytes,5,opt,name=restoration,proto3" json:"restoration,omitempty"`
+	Restoration *v1.Restoration `protobuf:"bytes,5,opt,name=restoration,proto3" json:"restoration,omitempty"`
+	// The feature level that every coordinator has reached. It never falls.
+	Level         uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -537,6 +539,13 @@ func (x *Term) GetRestoration() *v1.Restoration {
 		return x.Restoration
 	}
 	return nil
+}
+
+func (x *Term) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 // SnapshotHeader opens a snapshot. It and each record are preceded by their length as a varint.
@@ -802,7 +811,7 @@ const file_drover_store_v1_log_proto_rawDesc = "" +
 	"\acreated\x18\x03 \x03(\tR\acreated\"J\n" +
 	"\aCatalog\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
-	"\acatalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\acatalog\"\xca\x01\n" +
+	"\acatalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\acatalog\"\xe0\x01\n" +
 	"\x04Term\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x1f\n" +
 	"\vapi_address\x18\x02 \x01(\tR\n" +
@@ -810,7 +819,8 @@ const file_drover_store_v1_log_proto_rawDesc = "" +
 	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x129\n" +
 	"\n" +
 	"start_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x128\n" +
-	"\vrestoration\x18\x05 \x01(\v2\x16.drover.v1.RestorationR\vrestoration\"\x98\x01\n" +
+	"\vrestoration\x18\x05 \x01(\v2\x16.drover.v1.RestorationR\vrestoration\x12\x14\n" +
+	"\x05level\x18\x06 \x01(\rR\x05level\"\x98\x01\n" +
 	"\x0eSnapshotHeader\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12)\n" +

@@ -1,0 +1,120 @@
+package checkup
+
+import (
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
+
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Reason is a kind of concern or notice.
+type Reason string
+
+// UpgradeIncomplete is the notice that some programs are older than the leader.
+const UpgradeIncomplete Reason = "UpgradeIncomplete"
+
+// AwaitsUpgrade says what a cluster lacks until all of it has this build's feature level.
+const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a guest that virsh has moved, and restarts after a host's reboot or a failed boot " +
+	"wait for every coordinator, and on a host for its agent"
+
+// Kind words a Reason.
+type Kind struct {
+	Reason  Reason
+	Message string
+}
+
+// Kinds has every kind of concern, the most urgent first.
+var Kinds = []Kind{
+	{"Restoring", "the cluster has been restored, and does nothing until drover snapshot confirm"},
+	{"VMConflict", "a host that does not own it has its domain; see drover describe vm"},
+	{"MigrationUnresolved", "a guest may be paused; drover describe migration says what settles it"},
+	{"FenceFailed", "its VMs cannot start elsewhere; see drover describe host"},
+	{"VMPausedByIOError", "a disk is full or has failed; see drover describe vm"},
+	{"PoolGone", "the pool is not the storage that the host knew, and is not used; see drover describe host"},
+	{"PoolHung", "the pool does not answer, and is not used; see drover describe host"},
+	{"HostNotReady", "see drover describe host"},
+	{"VMUnresponsive", "its QEMU or its storage hangs; see drover describe vm"},
+	{"VMCrashed", "see drover describe vm"},
+	{"VMLeft", "it was migrated or saved through libvirt, and no host is known to run it; see drover describe vm"},
+	{"VMFailed", "see drover describe vm"},
+	{"VMPending", "no host can take it, or it waits to be started again; see drover describe vm and drover explain vm"},
+	{"DrainBlocked", "see drover describe drain"},
+	{"StrayDomain", "it has a domain with Drover's mark that it was not given; see drover describe host"},
+	{"PoolNearlyFull", "less than a twentieth of the pool is free, and a guest that cannot write is paused"},
+	{"DriveChanged", "its data is not all in its volumes, so it cannot migrate; see drover describe vm"},
+	{"NotResilient", "if this host died, not all of its VMs could start elsewhere; see drover resilience"},
+	{"Stranded", "it could migrate to no host; see drover mobility"},
+	{"CertificateEnding", "it has not been renewed, and ends within 30 days"},
+}
+
+// Notices has what an operator should know and may well intend.
+var Notices = []Kind{
+	{UpgradeIncomplete, "these are older than the leader, or do not answer; " + AwaitsUpgrade},
+	{"MaintenanceUnfinished", "drover maintain has not finished with it; run that again to go on"},
+	{"NoEvictionPolicy", "the ClusterConfig has no eviction policy, so drains and taints cut the power of VMs that set no strategy"},
+	{"VMPaused", "drover resume lets it run"},
+	{"VMCannotMigrate", "something has been done to it through libvirt, or it has suspended itself; see drover describe vm"},
+}
+
+// reasonOf has the conditions that are worth a line. The others pass in moments, or harm nothing.
+var reasonOf = map[droverv1.ConditionType]Reason{
+	droverv1.ConditionType_CONDITION_TYPE_PAUSED:             "VMPaused",
+	droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT:  "VMPaused",
+	droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_IO_ERROR: "VMPausedByIOError",
+	droverv1.ConditionType_CONDITION_TYPE_CRASHED:            "VMCrashed",
+	droverv1.ConditionType_CONDITION_TYPE_UNRESPONSIVE:       "VMUnresponsive",
+	droverv1.ConditionType_CONDITION_TYPE_DRIVE_CHANGED:      "DriveChanged",
+	droverv1.ConditionType_CONDITION_TYPE_SUSPENDED:          "VMCannotMigrate",
+	droverv1.ConditionType_CONDITION_TYPE_DEVICE_CHANGED:     "VMCannotMigrate",
+	droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB:          "VMCannotMigrate",
+	droverv1.ConditionType_CONDITION_TYPE_SNAPSHOTS:          "VMCannotMigrate",
+	droverv1.ConditionType_CONDITION_TYPE_LEFT:               "VMLeft",
+	droverv1.ConditionType_CONDITION_TYPE_SAVED:              "VMLeft",
+	droverv1.ConditionType_CONDITION_TYPE_CONFLICT:           "VMConflict",
+}
+
+// findings has the names that each reason holds of.
+type findings map[Reason][]string
+
+// note takes each name once, provided that an object's reasons are noted together.
+func (f findings) note(reason Reason, holds bool, name string) {
+	if names := f[reason]; holds && (len(names) == 0 || names[len(names)-1] != name) {
+		f[reason] = append(names, name)
+	}
+}
+
+func (f findings) concerns(kinds []Kind) (concerns []*droverv1.Concern) {
+	for _, kind := range kinds {
+		if names := f[kind.Reason]; len(names) > 0 {
+			concerns = append(concerns, &droverv1.Concern{Reason: string(kind.Reason), Count: uint32(len(names)), Names: names[:min(len(names), named)], Message: kind.Message})
+		}
+	}
+	return concerns
+}
+
+func (f findings) host(h *state.Host) {
+	_, inMaintenance := h.Label(state.MaintenanceLabel)
+	f.note("HostNotReady", !h.Ready(), h.Name)
+	f.note("FenceFailed", h.Status().GetFence().GetPhase() == droverv1.FencePhase_FENCE_PHASE_FAILED, h.Name)
+	f.note("MaintenanceUnfinished", inMaintenance, h.Name)
+	f.note(UpgradeIncomplete, h.Level() < version.CurrentLevel(), h.Name)
+	if !h.Ready() {
+		return // what it last said may be long out of date
+	}
+	f.note("StrayDomain", len(h.Status().GetStrayDomains()) > 0, h.Name)
+	for _, problem := range h.Status().GetPoolProblems() {
+		f.note(Reason(spelling.Of(problem.GetFault())), true, h.Name+"/"+problem.GetPool())
+	}
+}
+
+func (f findings) vm(vm *droverv1.VirtualMachine) {
+	name, status := vm.GetMetadata().GetName(), vm.GetStatus()
+	// A VM whose boot keeps failing is down between its tries too.
+	retrying := status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING && len(status.GetFailedTargets()) > 0
+	f.note("VMFailed", status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED, name)
+	f.note("VMPending", status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING || retrying, name)
+	for _, c := range status.GetConditions() {
+		f.note(reasonOf[c.GetType()], true, name)
+	}
+}

@@ -1,0 +1,135 @@
+package control
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
+
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	paused          = droverv1.ConditionType_CONDITION_TYPE_PAUSED
+	pausedByLibvirt = droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT
+	shuttingDown    = droverv1.ConditionType_CONDITION_TYPE_SHUTTING_DOWN
+	driveChanged    = droverv1.ConditionType_CONDITION_TYPE_DRIVE_CHANGED
+	checkpoints     = droverv1.ConditionType_CONDITION_TYPE_CHECKPOINTS
+	left            = droverv1.ConditionType_CONDITION_TYPE_LEFT
+	saved           = droverv1.ConditionType_CONDITION_TYPE_SAVED
+	conflict        = droverv1.ConditionType_CONDITION_TYPE_CONFLICT
+	rebooting       = droverv1.ConditionType_CONDITION_TYPE_REBOOTING
+)
+
+// maxCondition keeps all of a VM's conditions small in the log.
+const maxCondition = 1000
+
+// setCondition gives a VM a condition or, with no message, takes it away.
+func (d *draft) setCondition(vm *droverv1.VirtualMachine, conditionType droverv1.ConditionType, message string) {
+	status, name, c := vm.GetStatus(), spelling.Of(conditionType), object.Condition(vm, conditionType)
+	switch message = clipTo(message, maxCondition); {
+	case c == nil && message == "" || d.state.Level() < version.Conditions:
+	case message == "":
+		status.Conditions = slices.DeleteFunc(status.Conditions, func(other *droverv1.Condition) bool { return other == c })
+		if conditionType != shuttingDown && conditionType != rebooting {
+			d.note(vm, "ConditionEnded", "it no longer has the condition %s", name)
+		}
+	case c != nil:
+		c.Message = message
+	default:
+		c = &droverv1.Condition{Type: conditionType, Message: message, Since: d.timestamp()}
+		status.Conditions = append(status.Conditions, c)
+		slices.SortFunc(status.Conditions, func(a, b *droverv1.Condition) int { return cmp.Compare(a.GetType(), b.GetType()) })
+		if !object.BarsMigration(c) {
+			d.note(vm, name, "%s", message)
+		} else if conditionType != shuttingDown {
+			d.warn(vm, name, "%s", message)
+		}
+	}
+}
+
+// eventful reports whether an observation may say more of a guest than its state. Nearly none does.
+func eventful(vm *droverv1.VirtualMachine, seen *nodev1.Observation) bool {
+	status := vm.GetStatus()
+	return len(status.GetConditions())+len(status.GetDriveChanges())+len(seen.GetConditions())+len(seen.GetDrives().GetChanges()) > 0 || status.GetPowerRequest() != nil
+}
+
+// observeGuest takes in a guest's conditions and drives, and what has come of a request.
+func (d *draft) observeGuest(vm *droverv1.VirtualMachine, seen *nodev1.Observation) {
+	status, waitedFor := vm.GetStatus(), pausedByOthers(vm)
+	if seen.GetDrives() != nil {
+		status.DriveChanges = proto.CloneOf(seen.GetDrives()).GetChanges()
+	}
+	messages := map[droverv1.ConditionType]string{driveChanged: drivesMessage(status.GetDriveChanges())}
+	for _, c := range status.GetConditions() {
+		if t := c.GetType(); t != conflict && t != rebooting && t != driveChanged {
+			messages[t] = ""
+		}
+	}
+	for _, c := range seen.GetConditions() {
+		// In a migration of Drover's own, the hand-over says where the guest is.
+		if t := c.GetType(); status.GetMigration() == "" || t != left && t != saved {
+			messages[t] = c.GetMessage()
+		}
+	}
+	for _, conditionType := range slices.Sorted(maps.Keys(messages)) {
+		d.setCondition(vm, conditionType, messages[conditionType])
+	}
+	d.observeRequest(vm, seen)
+	d.holdForPause(vm, waitedFor)
+}
+
+// drivesMessage is that of DriveChanged while no guest is there for an agent to describe.
+func drivesMessage(changes []*droverv1.DriveChange) string {
+	var clauses []string
+	for _, change := range changes {
+		file := "something that is not a file"
+		if layers := change.GetLayers(); len(layers) > 0 {
+			file = cmp.Or(layers[0].GetPath(), layers[0].GetVolume())
+		}
+		clauses = append(clauses, fmt.Sprintf("its drive %s last wrote to %s, and not to %s", change.GetDrive(), file, cmp.Or(change.GetVolume(), "the file of its definition")))
+	}
+	if len(clauses) == 0 {
+		return ""
+	}
+	return strings.Join(clauses, "; ") + "; it boots from that unless you run drover start --recorded-drives"
+}
+
+// lasting returns the conditions that outlast a boot.
+func lasting(status *droverv1.VirtualMachineStatus) (conditions []*droverv1.Condition) {
+	for _, c := range status.GetConditions() {
+		switch c.GetType() {
+		case driveChanged:
+			conditions = append(conditions, &droverv1.Condition{Type: driveChanged, Since: c.GetSince(), Message: clipTo(drivesMessage(status.GetDriveChanges()), maxCondition)})
+		case conflict:
+			conditions = append(conditions, c)
+		default:
+		}
+	}
+	return conditions
+}
+
+// watch acts on the times and conflicts that VMs wait for.
+func (t *Turn) watch() error {
+	var steps []func(*draft)
+	for stored := range t.state.Watched() {
+		steps = append(steps, func(d *draft) {
+			vm := copyOf(d, stored)
+			if !d.held(vm) {
+				vm.Status.HoldTime = nil
+			}
+			d.expireRequest(vm)
+			d.showConflict(vm)
+		})
+	}
+	return t.untilFull(steps)
+}

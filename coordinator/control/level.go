@@ -1,0 +1,30 @@
+package control
+
+import (
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/version"
+)
+
+// RaiseLevel records that every coordinator has a feature level. From then on an older one stops.
+func (t *Turn) RaiseLevel(level version.Level) error {
+	return t.decide(func(d *draft) error {
+		if version.Level(d.state.Term().GetLevel()) < level {
+			d.openTerm().Level = uint32(level)
+		}
+		return nil
+	})
+}
+
+// CheckLevel refuses something that the coordinators, or the agents of some hosts, are too old for.
+func CheckLevel(s *state.State, level version.Level, what string, hosts ...string) error {
+	if s.Level() < level {
+		return apierror.New(apierror.WrongPhase, "cannot %s until the upgrade of every coordinator; see drover status", what)
+	}
+	for _, name := range hosts {
+		if h := s.Host(name); h != nil && h.Level() < level {
+			return apierror.New(apierror.WrongPhase, "cannot %s until the upgrade of the agent of %s", what, name)
+		}
+	}
+	return nil
+}

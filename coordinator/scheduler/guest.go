@@ -1,0 +1,83 @@
+package scheduler
+
+import (
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
+
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// The rules about the state that a guest is in.
+const (
+	Guest      Rule = "guest"
+	AgentLevel Rule = "agent-level"
+)
+
+const internalSnapshots = droverv1.ConditionType_CONDITION_TYPE_INTERNAL_SNAPSHOTS
+
+// Barrier returns a condition that keeps a VM from every target, or nil.
+func Barrier(vm *droverv1.VirtualMachine) *droverv1.Condition {
+	if i := slices.IndexFunc(vm.GetStatus().GetConditions(), object.BarsMigration); i >= 0 {
+		return vm.GetStatus().GetConditions()[i]
+	}
+	return nil
+}
+
+// Awaited returns a condition whose end an eviction has to wait for, or nil. It is one that someone
+// can mend, so a VM that should migrate is not stopped for it, or one under which no stop is safe.
+func Awaited(s *state.State, vm *droverv1.VirtualMachine) *droverv1.Condition {
+	for _, c := range vm.GetStatus().GetConditions() {
+		switch c.GetType() {
+		case droverv1.ConditionType_CONDITION_TYPE_CONFLICT, droverv1.ConditionType_CONDITION_TYPE_LEFT, droverv1.ConditionType_CONDITION_TYPE_SAVED,
+			droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB:
+			return c
+		case droverv1.ConditionType_CONDITION_TYPE_CRASHED, droverv1.ConditionType_CONDITION_TYPE_SUSPENDED, internalSnapshots:
+		default:
+			strategy := s.EvictionPolicy(vm).GetEvictionStrategy()
+			if object.BarsMigration(c) && strategy != droverv1.EvictionStrategy_EVICTION_STRATEGY_UNSPECIFIED && strategy != droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART {
+				return c
+			}
+		}
+	}
+	return nil
+}
+
+// barrier is nil for a VM that only boots.
+func (v *subject) barrier() *droverv1.Condition {
+	if !v.copiesDisks() {
+		return nil
+	}
+	return Barrier(v.vm)
+}
+
+var guestFilter = filter{
+	rule:    Guest,
+	static:  true,
+	applies: func(v *subject) bool { return v.barrier() != nil && v.barrier().GetType() != internalSnapshots }, // that is a mooring
+	passes:  func(*subject, *host) bool { return false },
+	reasons: func(v *subject, _ *host) []string { return one(v.barrier().GetMessage()) },
+	brief: func(v *subject, _ *host) string {
+		return "cannot take a guest with the condition " + spelling.Of(v.barrier().GetType())
+	},
+}
+
+// level returns the feature level that an agent needs to understand all of the VM.
+func (v *subject) level() version.Level {
+	if len(v.status.GetDriveChanges()) > 0 || object.Condition(v.vm, droverv1.ConditionType_CONDITION_TYPE_PAUSED) != nil {
+		return version.Conditions
+	}
+	return version.FirstRelease
+}
+
+var agentLevelFilter = filter{
+	rule:    AgentLevel,
+	static:  true,
+	applies: func(v *subject) bool { return v.level() > version.FirstRelease },
+	passes:  func(v *subject, h *host) bool { return h.Level() >= v.level() },
+	reasons: because("its agent is too old for a guest that is paused or has a changed drive; upgrade it"),
+	brief:   briefly("need an upgrade of their agent"),
+}

@@ -1,0 +1,120 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/version"
+
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// The formats of log entries and snapshots.
+const (
+	// FirstFormat is that of a cluster at version.FirstRelease.
+	FirstFormat = 1
+	// FormatVersion is that of every later level. The first release knows no levels, so only a format stops it.
+	FormatVersion = 2
+)
+
+// ErrNewerFormat marks what a later release wrote.
+var ErrNewerFormat = errors.New("upgrade this drover-coordinator")
+
+// CheckFormat refuses what a later release wrote.
+func CheckFormat(what string, format uint32) error {
+	if format > FormatVersion {
+		return fmt.Errorf("%s has format %d, and this release reads formats up to %d: %w", what, format, FormatVersion, ErrNewerFormat)
+	}
+	return nil
+}
+
+// Level returns the feature level that every coordinator has reached. A cluster that is only
+// described has no coordinators, and so this build's.
+func (s *State) Level() version.Level {
+	if s.term == nil {
+		return version.CurrentLevel()
+	}
+	return version.Level(s.term.GetLevel())
+}
+
+// Format returns the format that every coordinator reads.
+func (s *State) Format() uint32 {
+	if version.Level(s.term.GetLevel()) == version.FirstRelease {
+		return FirstFormat
+	}
+	return FormatVersion
+}
+
+// Level returns the feature level of the host's agent. A host that is only described has this build's.
+func (h *Host) Level() version.Level {
+	if !h.Reported() {
+		return version.CurrentLevel()
+	}
+	return version.Level(h.Status().GetLevel())
+}
+
+func checkTerm(term *storev1.Term) error {
+	if version.Level(term.GetLevel()) > version.CurrentLevel() {
+		return fmt.Errorf("the cluster has feature level %d, and this release has %d: %w", term.GetLevel(), version.CurrentLevel(), ErrNewerFormat)
+	}
+	return nil
+}
+
+// checkUnderstood refuses a command that the other coordinators may apply and this one cannot.
+func checkUnderstood(command *storev1.Command) error {
+	for _, w := range command.GetWrites() {
+		if !slices.Contains(Kinds(), w.GetKind()) {
+			return fmt.Errorf("%q is of kind %d, which this release does not know: %w", w.GetName(), w.GetKind(), ErrNewerFormat)
+		}
+	}
+	return checkTerm(command.GetTerm())
+}
+
+func levelOf(field protoreflect.FieldDescriptor) version.Level {
+	level, _ := proto.GetExtension(field.Options(), droverv1.E_Level).(uint32)
+	return version.Level(level)
+}
+
+// KindLevel returns the feature level that brought a kind.
+func KindLevel(kind droverv1.Kind) version.Level {
+	wrapped := object.Wrap(object.New(kind)).ProtoReflect()
+	return levelOf(wrapped.WhichOneof(wrapped.Descriptor().Oneofs().Get(0)))
+}
+
+// AtLevel returns a message without the fields that came after a level. It leaves the one that it is given as it is.
+func AtLevel[M proto.Message](message M, level version.Level) M {
+	if level < version.CurrentLevel() {
+		message = proto.CloneOf(message)
+		strip(message.ProtoReflect(), level)
+	}
+	return message
+}
+
+func strip(message protoreflect.Message, level version.Level) {
+	for field, value := range message.Range {
+		switch {
+		case levelOf(field) > level:
+			message.Clear(field)
+		case field.IsMap():
+			for _, item := range value.Map().Range {
+				if field.MapValue().Message() != nil {
+					strip(item.Message(), level)
+				}
+			}
+		case field.Message() == nil:
+		case field.IsList():
+			for i := range value.List().Len() {
+				strip(value.List().Get(i).Message(), level)
+			}
+		default:
+			strip(value.Message(), level)
+		}
+	}
+}
