@@ -50,26 +50,60 @@ type device struct {
 	options       map[string]string
 }
 
-// off asks for the status only after the agent has taken the same options for off, since 2 is also
-// how it ends when it does not like them.
+// answer is how a run of an agent ended.
+type answer struct {
+	status int
+	// output is all that it printed, secrets included. Only an excerpt may be shown.
+	output string
+}
+
+// off cuts the power and reads it back. An agent also ends with statusOff when it does not like its
+// options, so that status is enough only if the agent has just taken the same options for off.
 func (d device) off(ctx context.Context) error {
-	switch status, said, err := d.run(ctx, "off"); {
-	case err != nil:
+	cut, err := d.run(ctx, "off")
+	if err != nil {
 		return err
-	case status != 0:
-		return fmt.Errorf("it could not cut the power (exit status %d)%s", status, said)
 	}
-	switch status, said, err := d.run(ctx, "status"); {
-	case err != nil || status == statusOff:
+	read, err := d.run(ctx, "status")
+	switch {
+	case cut.status != 0 && err == nil && d.offAlready(cut, read):
+		return nil
+	case cut.status != 0:
+		return fmt.Errorf("it could not cut the power (exit status %d)%s", cut.status, d.excerpt(cut.output))
+	case err != nil || read.status == statusOff:
 		return err
-	case status == 0:
+	case read.status == 0:
 		return errors.New("the power is still on")
 	default:
-		return fmt.Errorf("it could not read the power back (exit status %d)%s", status, said)
+		return fmt.Errorf("it could not read the power back (exit status %d)%s", read.status, d.excerpt(read.output))
 	}
 }
 
-func (d device) run(ctx context.Context, action string) (status int, said string, err error) {
+const saysOff = "Status: OFF"
+
+var (
+	statusLine = regexp.MustCompile(`(?m)^Status:.*$`)
+	// badOptions matches how agents and their argument parsers complain of their options.
+	badOptions = regexp.MustCompile(`(?im)^\W*usage\b|please use '-h'|parse error|\b(unknown|unrecogni[sz]ed|invalid|illegal) (option|argument|parameter)`)
+)
+
+// offAlready reports whether a failed off met a host that was off, which some controllers refuse to
+// switch off again. The status has to say so in a line of its own, and in no line say anything else.
+func (d device) offAlready(cut, read answer) bool {
+	if read.status != statusOff || badOptions.MatchString(cut.output) || badOptions.MatchString(read.output) {
+		return false
+	}
+	// An agent may repeat its options, so the words prove nothing if an option has them.
+	for _, value := range d.options {
+		if strings.Contains(value, saysOff) {
+			return false
+		}
+	}
+	lines := statusLine.FindAllString(read.output, -1)
+	return len(lines) > 0 && !slices.ContainsFunc(lines, func(line string) bool { return strings.TrimSpace(line) != saysOff })
+}
+
+func (d device) run(ctx context.Context, action string) (answer, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, actionTimeout, fmt.Errorf("it has not answered within %s", actionTimeout))
 	defer cancel()
 	var input, output bytes.Buffer
@@ -84,11 +118,11 @@ func (d device) run(ctx context.Context, action string) (status int, said string
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 	switch err := command.Run(); {
 	case ctx.Err() != nil:
-		return 0, "", context.Cause(ctx)
+		return answer{}, context.Cause(ctx)
 	case command.ProcessState == nil:
-		return 0, "", err
+		return answer{}, err
 	default:
-		return command.ProcessState.ExitCode(), d.excerpt(output.String()), nil
+		return answer{command.ProcessState.ExitCode(), output.String()}, nil
 	}
 }
 
