@@ -171,9 +171,7 @@ func (a *app) watch(ctx context.Context, request *droverv1.WatchRequest, o *outp
 			return err
 		case typed == nil:
 		case o.structured():
-			if o.format == formatYAML {
-				a.printf("---")
-			}
+			o.separate = true // the first document too
 			if err := a.writeMessage(o, typed); err != nil {
 				return err
 			}

@@ -39,6 +39,8 @@ const (
 type output struct {
 	format
 	allowed []string
+	// separate is set once the next YAML document has to begin with "---".
+	separate bool
 }
 
 func outputFlag(command *cobra.Command, more ...format) *output {
@@ -72,10 +74,15 @@ func (a *app) write(data []byte, err error) error {
 }
 
 func (a *app) writeMessage(o *output, message proto.Message) error {
-	if o.format == formatYAML {
-		return a.write(manifest.YAML(message))
+	if o.format != formatYAML {
+		return a.write(manifest.JSON(message))
 	}
-	return a.write(manifest.JSON(message))
+	// Without this, the keys of several messages would run together as one mapping.
+	if o.separate {
+		a.printf("---")
+	}
+	o.separate = true
+	return a.write(manifest.YAML(message))
 }
 
 // writeMerged writes the fields of several messages as one object.

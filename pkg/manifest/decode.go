@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"encoding/base64"
 	"fmt"
 	"math"
 	"slices"
@@ -192,6 +193,12 @@ func scalar(word string, field protoreflect.FieldDescriptor) (protoreflect.Value
 	switch field.Kind() {
 	case protoreflect.StringKind:
 		return protoreflect.ValueOfString(word), nil
+	case protoreflect.BytesKind:
+		data, err := base64.StdEncoding.DecodeString(word)
+		if err != nil {
+			return none, fmt.Errorf("%.40q is not base64", word)
+		}
+		return protoreflect.ValueOfBytes(data), nil
 	case protoreflect.EnumKind:
 		n, err := spelling.Parse(field.Enum(), word)
 		return protoreflect.ValueOfEnum(n), err

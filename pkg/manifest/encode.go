@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"regexp"
 	"slices"
@@ -106,6 +107,8 @@ func valueNode(field protoreflect.FieldDescriptor, value protoreflect.Value) *ya
 		return messageNode(value.Message(), false)
 	case protoreflect.EnumKind:
 		return stringNode(spelling.OfNumber(field.Enum(), value.Enum()))
+	case protoreflect.BytesKind:
+		return stringNode(base64.StdEncoding.EncodeToString(value.Bytes()))
 	case protoreflect.StringKind:
 		if !number.MatchString(value.String()) || proto.GetExtension(field.Options(), droverv1.E_NumberOrText) != true {
 			return stringNode(value.String())
