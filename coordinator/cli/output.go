@@ -8,20 +8,18 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"sigs.k8s.io/yaml"
 
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/text"
 )
 
 // format is a value of --output. The empty one is for people.
@@ -102,28 +100,18 @@ func (a *app) writeMerged(o *output, messages ...proto.Message) error {
 
 // writeResult is writeMessage for a result that is worked out here and is no part of the API.
 func writeResult[T any](a *app, o *output, result T) error {
-	if o.format == formatYAML {
-		return a.write(yaml.Marshal(result))
-	}
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
-	err := encoder.Encode(result)
-	return a.write(out.Bytes(), err)
-}
-
-// plain spells out control characters, so that what a user or a host wrote cannot steer a terminal.
-func plain(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
-			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			out.WriteRune(r)
-		}
+	if err := encoder.Encode(result); err != nil {
+		return err
 	}
-	return out.String()
+	escaped := text.EscapeQuoted(out.Bytes())
+	if o.format == formatYAML {
+		return a.write(escapedYAML(escaped))
+	}
+	return a.write(escaped, nil)
 }
 
 // table aligns rows of cells.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/text"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -140,14 +141,14 @@ func writeYAML(node *yaml.Node) ([]byte, error) {
 		return nil, err
 	}
 	err := encoder.Close()
-	return out.Bytes(), err
+	return text.EscapeQuoted(out.Bytes()), err
 }
 
 func writeJSON(node *yaml.Node) ([]byte, error) {
 	var compact, out bytes.Buffer
 	appendJSON(&compact, node)
 	err := json.Indent(&out, compact.Bytes(), "", "  ")
-	return append(bytes.TrimSpace(out.Bytes()), '\n'), err
+	return text.EscapeQuoted(append(bytes.TrimSpace(out.Bytes()), '\n')), err
 }
 
 func appendJSON(out *bytes.Buffer, node *yaml.Node) {

@@ -1,4 +1,5 @@
-// Package text reads files that people wrote, whichever editor or shell saved them.
+// Package text reads files that people wrote, whichever editor or shell saved them, and escapes
+// what must not reach a terminal.
 package text
 
 import (
