@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,6 +23,9 @@ const (
 	maxFile = 16 * quantity.MiB
 	// maxExport allows for what get all writes of the largest cluster.
 	maxExport = 256 * quantity.MiB
+
+	// mostReported is how many invalid objects of one file are named.
+	mostReported = 100
 )
 
 // readFile takes "-" for standard input. It also returns what to call the file.
@@ -100,7 +104,12 @@ func (a *app) readManifests(m manifests) (documents []manifest.Document, failure
 
 func parseManifest(name string, data []byte) ([]manifest.Document, error) {
 	documents, err := manifest.Read(name, data)
+	invalid := 0
 	for _, document := range documents {
+		if invalid == mostReported {
+			err = errors.Join(err, fmt.Errorf("%s: the rest is not checked, after %d invalid objects", name, invalid))
+			break
+		}
 		violations := validate.Object(document.Object)
 		switch o := document.Object.(type) {
 		case *droverv1.Host:
@@ -109,7 +118,10 @@ func parseManifest(name string, data []byte) ([]manifest.Document, error) {
 		case *droverv1.VirtualMachine:
 			violations = append(violations, validate.Resources("status.reserved", o.GetStatus().GetReserved())...)
 		}
-		err = errors.Join(err, locate(document, violations))
+		if len(violations) > 0 {
+			invalid++
+			err = errors.Join(err, locate(document, violations))
+		}
 	}
 	if err != nil {
 		return nil, wrongCall{err}
@@ -118,9 +130,10 @@ func parseManifest(name string, data []byte) ([]manifest.Document, error) {
 }
 
 // locate returns violations as errors at their places in a file.
-func locate(document manifest.Document, violations validate.Violations) (err error) {
+func locate(document manifest.Document, violations validate.Violations) error {
+	var mistakes []error
 	for _, v := range violations {
-		err = errors.Join(err, document.Error(v.Field, v.Message))
+		mistakes = append(mistakes, document.Error(v.Field, v.Message))
 	}
-	return err
+	return errors.Join(mistakes...)
 }

@@ -51,6 +51,9 @@ func (d *decoder) fail(node *yaml.Node, path, format string, args ...any) {
 	}
 }
 
+// done reports whether reading on could add nothing to the errors.
+func (d *decoder) done() bool { return len(d.errors) >= maxErrors || d.budget < 0 }
+
 func (d *decoder) resolve(node *yaml.Node) *yaml.Node {
 	at := node
 	if node.Kind == yaml.AliasNode {
@@ -120,6 +123,9 @@ func (d *decoder) pairs(node *yaml.Node, path string) []pair {
 func (d *decoder) fields(pairs []pair, message protoreflect.Message, path string) {
 	fields := message.Descriptor().Fields()
 	for _, p := range pairs {
+		if d.done() {
+			return
+		}
 		field := fields.ByJSONName(p.key.Value)
 		if field == nil {
 			field = fields.ByTextName(p.key.Value)
@@ -157,6 +163,9 @@ func (d *decoder) field(node *yaml.Node, message protoreflect.Message, field pro
 	case field.IsList():
 		list := message.Mutable(field).List()
 		for i, item := range node.Content {
+			if d.done() {
+				return
+			}
 			at := fmt.Sprintf("%s[%d]", path, i)
 			d.positions[at] = d.position(item)
 			list.Append(d.value(item, field, list.NewElement(), at))

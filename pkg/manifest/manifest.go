@@ -67,35 +67,48 @@ func (d Document) Error(field, message string) *Error {
 
 // Read returns the objects in a file: one, several separated by "---", or a List. The name is for errors.
 func Read(name string, data []byte) ([]Document, error) {
-	roots, err := parse(name, data)
-	if err != nil {
-		return nil, err
-	}
-	d := newDecoder(name, len(data))
+	d, empty := newDecoder(name, len(data)), true
 	var documents []Document
-	for _, root := range roots {
+	for root, err := range parse(name, data, objectKeys) {
+		if err != nil {
+			return nil, err
+		}
+		empty = false
 		documents = append(documents, d.objects(root)...)
+		if d.done() {
+			break
+		}
 	}
 	if len(d.errors) > 0 {
 		return nil, errors.Join(d.errors...)
 	}
-	if len(roots) == 0 {
+	if empty {
 		return nil, fmt.Errorf("%s holds no objects", name)
 	}
 	return documents, nil
 }
 
+// mostCounted is how many documents are counted in a file that should hold one.
+const mostCounted = 100
+
 // Unmarshal fills message from a file that holds one mapping, such as a configuration file.
 func Unmarshal(name string, data []byte, message proto.Message) error {
-	roots, err := parse(name, data)
-	if err != nil {
-		return err
+	var only *yaml.Node
+	count := 0
+	for root, err := range parse(name, data, fieldKeys(message.ProtoReflect().Descriptor())) {
+		if err != nil {
+			return err
+		}
+		if count++; count > mostCounted {
+			return fmt.Errorf("%s must hold one document, and holds more than %d", name, mostCounted)
+		}
+		only = root
 	}
-	if len(roots) != 1 {
-		return fmt.Errorf("%s must hold one document, and holds %d", name, len(roots))
+	if count != 1 {
+		return fmt.Errorf("%s must hold one document, and holds %d", name, count)
 	}
 	d := newDecoder(name, len(data))
-	d.fields(d.pairs(roots[0], ""), message.ProtoReflect(), "")
+	d.fields(d.pairs(only, ""), message.ProtoReflect(), "")
 	return errors.Join(d.errors...)
 }
 
@@ -106,6 +119,9 @@ func (d *decoder) objects(node *yaml.Node) []Document {
 	if node = d.resolve(node); node.Kind == yaml.SequenceNode {
 		var documents []Document
 		for _, item := range node.Content {
+			if d.done() {
+				break
+			}
 			documents = append(documents, d.objects(item)...)
 		}
 		return documents

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -19,41 +20,54 @@ const (
 	mergeTag  = "!!merge"
 )
 
-// parse returns the root of each document in a file that is not empty.
-func parse(name string, data []byte) ([]*yaml.Node, error) {
-	data, err := text.Decode(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+// parse yields the root of each document in a file that is not empty. It parses one at a time, so
+// that a caller who stops early does not pay for the rest. An error is the last that it yields.
+func parse(name string, data []byte, expected landmarks) iter.Seq2[*yaml.Node, error] {
+	return func(yield func(*yaml.Node, error) bool) {
+		data, err := text.Decode(data)
+		if err == nil {
+			err = expected.checkRuns(data)
+		}
+		switch {
+		case err != nil:
+			yield(nil, fmt.Errorf("%s: %w", name, err))
+		case isJSON(data):
+			parseJSON(data, yield)
+		default:
+			parseYAML(name, data, yield)
+		}
 	}
-	if roots, ok := parseJSON(data); ok {
-		return roots, nil
-	}
-	var roots []*yaml.Node
+}
+
+func parseYAML(name string, data []byte, yield func(*yaml.Node, error) bool) {
 	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
 		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
-			return roots, nil
+			return
 		} else if err != nil {
-			return nil, fmt.Errorf("%s is neither YAML nor JSON: %s%s", name, strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(data))
+			yield(nil, fmt.Errorf("%s is neither YAML nor JSON: %s%s", name, strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(data)))
+			return
 		}
-		if root := document.Content[0]; !isNull(root) {
-			roots = append(roots, root)
+		if root := document.Content[0]; !isNull(root) && !yield(root, nil) {
+			return
 		}
 	}
 }
 
 // likelyCause points out what pasting brings along, which is hard to see and harder to guess from a syntax error.
 func likelyCause(data []byte) string {
-	for i, line := range strings.Split(string(data), "\n") {
+	number := 0
+	for line := range strings.Lines(string(data)) {
+		number++
 		switch indented := strings.TrimLeft(line, " "); {
 		case strings.HasPrefix(indented, "\t"):
-			return fmt.Sprintf("; line %d is indented with a tab, and YAML takes only spaces", i+1)
+			return fmt.Sprintf("; line %d is indented with a tab, and YAML takes only spaces", number)
 		case strings.HasPrefix(indented, "```"):
-			return fmt.Sprintf("; line %d is a Markdown fence", i+1)
+			return fmt.Sprintf("; line %d is a Markdown fence", number)
 		case strings.HasPrefix(indented, "//"):
-			return fmt.Sprintf("; line %d is a // comment, which neither has", i+1)
+			return fmt.Sprintf("; line %d is a // comment, which neither has", number)
 		case strings.Contains(line, "\u00a0"):
-			return fmt.Sprintf("; line %d has a no-break space", i+1)
+			return fmt.Sprintf("; line %d has a no-break space", number)
 		}
 	}
 	return ""
@@ -61,24 +75,29 @@ func likelyCause(data []byte) string {
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == nullTag }
 
-// parseJSON exists because YAML is not quite a superset of JSON: it lacks surrogate pairs, and
-// cannot read one value straight after another.
-func parseJSON(data []byte) ([]*yaml.Node, bool) {
-	// Checking first also bounds the depth to which value recurses.
+// isJSON also bounds the depth to which jsonParser recurses.
+func isJSON(data []byte) bool {
+	if json.Valid(data) { // unlike a decoder, it copies nothing
+		return true
+	}
+	var value json.RawMessage
 	for values := json.NewDecoder(bytes.NewReader(data)); ; {
-		if err := values.Decode(new(json.RawMessage)); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, false
+		if err := values.Decode(&value); err != nil {
+			return errors.Is(err, io.EOF)
 		}
 	}
+}
+
+// parseJSON exists because YAML is not quite a superset of JSON: it lacks surrogate pairs, and
+// cannot read one value straight after another.
+func parseJSON(data []byte, yield func(*yaml.Node, error) bool) {
 	p := jsonParser{data: data, tokens: json.NewDecoder(bytes.NewReader(data)), line: 1}
 	p.tokens.UseNumber()
-	var roots []*yaml.Node
 	for p.tokens.More() {
-		roots = append(roots, p.value())
+		if !yield(p.value(), nil) {
+			return
+		}
 	}
-	return roots, true
 }
 
 // jsonParser turns valid JSON into YAML nodes.

@@ -20,11 +20,19 @@ func Decode(data []byte) ([]byte, error) {
 	if err != nil || bytes.IndexByte(data, 0) >= 0 {
 		return nil, errors.New("this is not a text file")
 	}
-	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
-	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
+	data = toNewline(data, "\r\n")
+	data = toNewline(data, "\r")
 	// Files that were concatenated have a mark at the start of each.
-	data = bytes.ReplaceAll(data, []byte("\n\ufeff"), []byte("\n"))
+	data = toNewline(data, "\n\ufeff")
 	return bytes.TrimPrefix(data, []byte("\ufeff")), nil
+}
+
+// toNewline copies data only if there is something to replace, as a file may have hundreds of MiB.
+func toNewline(data []byte, old string) []byte {
+	if !bytes.Contains(data, []byte(old)) {
+		return data
+	}
+	return bytes.ReplaceAll(data, []byte(old), []byte("\n"))
 }
 
 // detect relies on the first character being a byte order mark or ASCII, as in YAML, JSON and XML.
