@@ -59,7 +59,9 @@ func (a *app) maintainCommand() *cobra.Command {
 		Use:   "maintain --selector LABELS|--all [--exec COMMAND]",
 		Short: "Take hosts down in waves: drain, run a command, wait for health, uncordon",
 		Long: "The command runs on this machine, in sh, once for each host, whose name is in $DROVER_HOST.\n" +
-			"Without one, maintain waits for you to confirm each host. It stops at the first failure.",
+			"Without one, maintain waits for you to confirm each host. It stops at the first failure.\n" +
+			"A wave stays within one zone, leaves a host in service, and stops at most one VM of a set that is\n" +
+			"spread, kept apart or in one group.",
 		Example: `  drover maintain --selector rack=r1 --exec 'ssh "$DROVER_HOST" ./upgrade'`,
 		Args:    cobra.NoArgs,
 	}
@@ -69,6 +71,9 @@ func (a *app) maintainCommand() *cobra.Command {
 	flags.BoolVar(&m.all, "all", false, "every host")
 	flags.StringVar(&m.command, "exec", "", "the `command` that services a drained host")
 	flags.IntVar(&m.question.MaxHosts, "max-hosts", 10, "the most `hosts` to have down at once")
+	flags.IntVar(&m.question.MaxStops, "max-stops", 1, "the most `VMs` to have down at once of a set that is spread, kept apart or in one group")
+	flags.BoolVar(&m.question.AcrossZones, "across-zones", false, "let a wave have hosts of several zones")
+	flags.BoolVar(&m.question.AllAtOnce, "all-at-once", false, "let a wave have every host that is in service")
 	flags.DurationVar(&m.settle, "settle", 15*time.Second, "how long a host must stay ready after its command")
 	flags.DurationVar(&m.healthTimeout, "health-timeout", 30*time.Minute, "how long to wait for a host, and then for its stopped VMs")
 	flags.BoolVar(&m.resume, "resume", false, "go on with the hosts that an earlier run did not finish")
@@ -85,6 +90,8 @@ func (a *app) maintainCommand() *cobra.Command {
 			return wrongf("--exec is empty; leave it out to confirm each host yourself")
 		case m.question.MaxHosts < 1:
 			return wrongf("--max-hosts must be 1 or more")
+		case m.question.MaxStops < 1:
+			return wrongf("--max-stops must be 1 or more")
 		case m.settle < 0 || m.healthTimeout <= m.settle:
 			return wrongf("--settle must be from 0s to less than --health-timeout")
 		case o.structured() && !m.dryRun:
@@ -172,6 +179,7 @@ func (m *maintenance) choose(ctx context.Context, s *state.State, chosen func(*s
 type waveResult struct {
 	Hosts []string `json:"hosts"`
 	planResult
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 func (m *maintenance) writeWaves(o *output, waves []planner.Wave) (err error) {
@@ -179,11 +187,18 @@ func (m *maintenance) writeWaves(o *output, waves []planner.Wave) (err error) {
 		Waves []waveResult `json:"waves"`
 	}
 	for i, wave := range waves {
-		if result.Waves = append(result.Waves, waveResult{wave.Hosts, resultOf(wave.Plan)}); o.structured() {
+		var warnings []string
+		for _, overlap := range wave.Overlaps {
+			warnings = append(warnings, overlap.String())
+		}
+		if result.Waves = append(result.Waves, waveResult{wave.Hosts, resultOf(wave.Plan), warnings}); o.structured() {
 			continue
 		}
 		m.printf("Wave %d of %d: %s", i+1, len(waves), spelling.List(wave.Hosts, "and"))
 		err = errors.Join(err, m.writePlan(o, wave.Plan))
+		for _, warning := range warnings {
+			m.printf("%s.", warning)
+		}
 		m.printf("")
 	}
 	if o.structured() {

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/client"
@@ -33,7 +34,7 @@ func (m *maintenance) roll(ctx context.Context, s *state.State) (err error) {
 	if err := m.enrol(ctx, s); err != nil {
 		return err
 	}
-	for n := 1; len(m.question.Hosts) > 0; n++ {
+	for n := 1; len(m.question.Hosts) > 0; {
 		if s, err = m.clusterState(ctx, m.planning); err != nil {
 			return err
 		}
@@ -46,14 +47,20 @@ func (m *maintenance) roll(ctx context.Context, s *state.State) (err error) {
 				return fmt.Errorf("%s cannot be emptied, as %s is blocked: %s", step.GetSource(), step.GetVm(), step.GetReason())
 			}
 		}
+		if waited, err := m.clearOverlaps(ctx, wave.Overlaps); err != nil {
+			return fmt.Errorf("%s was not drained. %w", spelling.List(wave.Hosts, "and"), err)
+		} else if waited {
+			continue
+		}
 		if err := m.askToStop(ctx, &m.draining.consent, wave.GetSteps()); err != nil {
 			return fmt.Errorf("%s was not drained, because %w", spelling.List(wave.Hosts, "and"), err)
 		}
 		m.notef("wave %d: draining %s", n, spelling.List(wave.Hosts, "and"))
-		if err := m.takeDown(ctx, s, wave.Hosts); err != nil {
+		if err := m.takeDown(ctx, s, wave); err != nil {
 			return err
 		}
 		m.question.First = nil
+		n++
 	}
 	return nil
 }
@@ -93,13 +100,14 @@ func (m *maintenance) label(ctx context.Context, hosts []string, labels map[stri
 }
 
 // takeDown takes one wave through every stage that it has not been through.
-func (m *maintenance) takeDown(ctx context.Context, s *state.State, hosts []string) error {
+func (m *maintenance) takeDown(ctx context.Context, s *state.State, wave planner.Wave) error {
+	hosts := wave.Hosts
 	unserviced := slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return stageOf(s.Host(name)) == serviced })
 	if len(unserviced) > 0 {
 		if err := m.mark(ctx, down, unserviced...); err != nil {
 			return err
 		}
-		if err := m.drain(ctx, new(output), m.draining, unserviced); err != nil {
+		if err := m.drainWave(ctx, wave, unserviced); err != nil {
 			return err
 		}
 	}
@@ -136,16 +144,17 @@ func (m *maintenance) bringBack(ctx context.Context, display *display, h *state.
 	if err := m.awaitHealth(ctx, h.Name); err != nil {
 		return err
 	}
-	if _, keep := h.Label(keepCordonLabel); keep {
+	_, keep := h.Label(keepCordonLabel)
+	if keep {
 		display.notef("%s is healthy, and stays cordoned as it was before", h.Name)
 	} else {
 		if _, err := m.client.Hosts.Uncordon(ctx, &droverv1.UncordonRequest{Host: h.Name}); err != nil {
 			return err
 		}
 		display.notef("%s is healthy, and uncordoned", h.Name)
-		if err := m.awaitRestarts(ctx, h.Name); err != nil {
-			return err
-		}
+	}
+	if err := m.awaitRestarts(ctx, h.Name, keep); err != nil {
+		return err
 	}
 	_, err := m.client.Hosts.Label(ctx, &droverv1.LabelRequest{Hosts: []string{h.Name}, Remove: []string{stageLabel, keepCordonLabel, maxHostsLabel}})
 	return err
@@ -198,12 +207,18 @@ func (m *maintenance) awaitHealth(ctx context.Context, name string) error {
 }
 
 // awaitRestarts returns once the VMs that a host's drain stopped are running, so that the next wave's budgets count them.
-func (m *maintenance) awaitRestarts(ctx context.Context, host string) error {
+// Of a host that stays cordoned, only those that were given another can be.
+func (m *maintenance) awaitRestarts(ctx context.Context, host string, cordoned bool) error {
 	drain, err := client.Get[*droverv1.Drain](ctx, m.client, host)
-	if err != nil {
+	if apierror.Reason(err) == apierror.NotFound {
+		return nil // it was deleted before a resume, and the next wave still waits for the VMs of its sets
+	} else if err != nil {
 		return err
 	}
-	for _, step := range slices.DeleteFunc(object.Steps(drain), func(step *droverv1.Step) bool { return !object.Stops(step) }) {
+	for _, step := range object.Steps(drain) {
+		if !object.Stops(step) || cordoned && step.GetTarget() == "" {
+			continue
+		}
 		vm, err := client.Get[*droverv1.VirtualMachine](ctx, m.client, step.GetVm())
 		if apierror.Reason(err) == apierror.NotFound || vm.GetSpec().GetPowerState() == droverv1.PowerState_POWER_STATE_STOPPED {
 			continue
