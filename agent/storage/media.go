@@ -102,6 +102,10 @@ func (m Media) PutImage(ctx context.Context, content io.Reader, wanted func() st
 			return nil, fmt.Errorf("cannot check the image: %w", err)
 		}
 	}
+	// A caller who has given up would not know that the file is here, and so could not remove it.
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	spec := &droverv1.ImageSpec{Sha256: sum, Format: format, Size: quantity.Bytes(cmp.Or(size, uint64(length))).String()}
 	return spec, errors.Join(os.Rename(draft.Name(), filepath.Join(string(m), sum)), syncDir(string(m)))
 }

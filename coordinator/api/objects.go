@@ -16,6 +16,7 @@ import (
 type objects struct {
 	droverv1.UnsafeObjectServiceServer
 	router *router
+	files  *imageFiles
 }
 
 // change has the leader decide a request with one of Turn's methods.
@@ -25,14 +26,18 @@ func change[Request, Response any](ctx context.Context, request *Request, decide
 
 func (o *objects) Apply(ctx context.Context, request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, error) {
 	found := o.router.findVolumes(ctx, request)
-	return leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*droverv1.ApplyResponse, error) { return turn.ApplyKnowing(request, found) })
+	response, err := leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*droverv1.ApplyResponse, error) { return turn.ApplyKnowing(request, found) })
+	if err == nil && !request.GetDryRun() {
+		o.files.noteApplied(request.GetObjects())
+	}
+	return response, err
 }
 
 func (o *objects) Delete(ctx context.Context, request *droverv1.DeleteRequest) (*droverv1.DeleteResponse, error) {
 	image, isImage := o.router.replica.State().Get(request.GetKind(), request.GetName()).(*droverv1.Image)
 	response, err := change(ctx, request, (*control.Turn).Delete)
 	if err == nil && isImage {
-		o.router.removeImage(ctx, o.router.replica.State(), image.GetSpec().GetSha256())
+		o.files.remove(termOf(ctx), image.GetSpec().GetSha256())
 	}
 	return response, err
 }

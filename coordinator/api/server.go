@@ -3,13 +3,14 @@
 //
 // A call passes three steps before its handler. The gate checks who the caller is, the request is
 // validated, and the call is routed: handled here if this coordinator leads, and otherwise passed to
-// the one that does, in the caller's name. Handlers therefore run only on the leader, but for consoles
-// and uploads, which any coordinator joins to an agent.
+// the one that does, in the caller's name. Handlers therefore run only on the leader, but for consoles,
+// which any coordinator joins to an agent.
 package api
 
 import (
 	"context"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -50,12 +51,13 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	r := s.Replica
 	routes := &router{replica: r, office: s.Office, creds: s.Credentials, logger: s.Logger}
 	defer routes.close()
+	files := newImageFiles(routes)
 	door := &gate{replica: r, logger: s.Logger, streams: map[*openStream]bool{}, byUser: map[string]int{}}
 	server := service.NewServer(pki.OpenToJoining(s.Credentials.Server(certified...)), grpc.MaxRecvMsgSize(maxMessage),
 		grpc.ChainUnaryInterceptor(door.unary, validateUnary, routes.unary), grpc.ChainStreamInterceptor(door.stream))
-	droverv1.RegisterObjectServiceServer(server, &objects{router: routes})
+	droverv1.RegisterObjectServiceServer(server, &objects{router: routes, files: files})
 	droverv1.RegisterVirtualMachineServiceServer(server, vms{router: routes})
-	droverv1.RegisterImageServiceServer(server, images{router: routes})
+	droverv1.RegisterImageServiceServer(server, images{router: routes, files: files})
 	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
 	droverv1.RegisterHostServiceServer(server, hosts{router: routes})
 	droverv1.RegisterMaintenanceServiceServer(server, maintenance{router: routes})
@@ -71,6 +73,12 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	grpc_health_v1.RegisterHealthServer(server, checks)
 	reportHealth(checks, server, r)
 	routes.watchLeader()
+
+	var copying sync.WaitGroup
+	defer copying.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	copying.Go(func() { files.keepCopies(ctx) })
 
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()

@@ -44,18 +44,24 @@ func (a *app) imageCommand() *cobra.Command {
 		if wanted = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(wanted)), "sha256:"); command.Flags().Changed("sha256") && !sha256Text.MatchString(wanted) {
 			return wrongf("--sha256 must be 64 hexadecimal digits")
 		}
-		stored, err := a.importImage(ctx, args[1], wanted)
+		stored, err := a.importImage(ctx, meta.GetName(), args[1], wanted)
 		if err != nil {
 			return err
 		}
 		spec := stored.GetSpec()
 		a.notef("a %s disk of %s with the SHA-256 %s, on %s", spelling.Of(spec.GetFormat()), spec.GetSize(), spec.GetSha256(), spelling.List(stored.GetHosts(), "and"))
-		return a.store(ctx, &droverv1.Image{Metadata: meta, Spec: spec})
+		image := &droverv1.Image{Metadata: meta, Spec: spec}
+		if stored.GetCreated() {
+			a.reportApplied(image, &droverv1.Applied{Effect: droverv1.Effect_EFFECT_CREATED}, false)
+			return nil
+		}
+		// The hosts have the file by now, so Ctrl-C must not leave it without a name. A second one ends the program.
+		return a.store(context.WithoutCancel(ctx), image)
 	})
 	return parent("image", "Import images; get, describe and delete do the rest", command)
 }
 
-func (a *app) importImage(ctx context.Context, path, wanted string) (*droverv1.UploadResponse, error) {
+func (a *app) importImage(ctx context.Context, name, path, wanted string) (*droverv1.UploadResponse, error) {
 	content, size := a.stdin, int64(0)
 	if path != "-" {
 		file, err := os.Open(path)
@@ -81,12 +87,12 @@ func (a *app) importImage(ctx context.Context, path, wanted string) (*droverv1.U
 	display := a.newDisplay()
 	defer display.close()
 	if display.bars == nil {
-		return a.upload(ctx, content, wanted)
+		return a.upload(ctx, name, content, wanted)
 	}
 	bar := display.bars.AddBar(size, mpb.PrependDecorators(decor.Name(plain(path))),
 		mpb.AppendDecorators(decor.Counters(decor.SizeB1024(0), "% .0f of % .0f, "), decor.AverageSpeed(decor.SizeB1024(0), "% .0f")))
 	defer bar.Abort(true)
-	return a.upload(ctx, &counted{content, bar}, wanted)
+	return a.upload(ctx, name, &counted{content, bar}, wanted)
 }
 
 // counted moves a bar on as it is read.
@@ -102,7 +108,7 @@ func (c *counted) Read(into []byte) (int, error) {
 }
 
 // upload sends the checksum last, so that the host proves what it stored against what was read here.
-func (a *app) upload(ctx context.Context, content io.Reader, wanted string) (*droverv1.UploadResponse, error) {
+func (a *app) upload(ctx context.Context, name string, content io.Reader, wanted string) (*droverv1.UploadResponse, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	out, err := a.client.Images.Upload(ctx)
@@ -111,7 +117,7 @@ func (a *app) upload(ctx context.Context, content io.Reader, wanted string) (*dr
 	}
 	hash := sha256.New()
 	for last := false; !last; {
-		part := &droverv1.UploadRequest{Data: make([]byte, uploadPart)}
+		part := &droverv1.UploadRequest{Name: name, Data: make([]byte, uploadPart)}
 		n, err := io.ReadFull(io.TeeReader(content, hash), part.GetData())
 		if last = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); err != nil && !last {
 			return nil, wrongCall{err}

@@ -123,7 +123,7 @@ func (c Config) agent(i int, tlsDir string, handshakes chan struct{}) (*daemon.C
 		QEMUTLSDir:       tlsDir,
 		Accelerator:      droverv1.Accelerator_ACCELERATOR_KVM,
 		Pools:            map[string]storage.Pool{c.Pool.Name: c.Pool},
-		Media:            storage.Media(filepath.Join(c.Dir, "media")),
+		Media:            storage.Media(filepath.Join(c.Dir, Name(i), "media")),
 		CPUOvercommit:    1, MemoryOvercommit: 1,
 		Logger:  c.Log.Named(Name(i)),
 		Machine: daemon.Machine{BootID: uuid.NewString(), Sys: fstest.MapFS{}, ConsoleDir: c.Dir, SharesDisk: true, Handshakes: handshakes},

@@ -200,7 +200,9 @@ type UploadRequest struct {
 	// At most 1 MiB.
 	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
 	// In any part: the file is refused unless it has this checksum.
-	Sha256        string `protobuf:"bytes,2,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	Sha256 string `protobuf:"bytes,2,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	// In any part: create an Image of this name, and refuse the file if that cannot be done.
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,13 +251,23 @@ func (x *UploadRequest) GetSha256() string {
 	return ""
 }
 
+func (x *UploadRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // UploadResponse describes what was stored.
 type UploadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// For the Image.
 	Spec *ImageSpec `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
 	// The hosts that have it.
-	Hosts         []string `protobuf:"bytes,2,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	Hosts []string `protobuf:"bytes,2,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// Whether the call has created the Image. It has not if that was there already, if the leader has
+	// changed, or if the coordinator is too old to know the request's name.
+	Created       bool `protobuf:"varint,3,opt,name=created,proto3" json:"created,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -304,6 +316,13 @@ func (x *UploadResponse) GetHosts() []string {
 	return nil
 }
 
+func (x *UploadResponse) GetCreated() bool {
+	if x != nil {
+		return x.Created
+	}
+	return false
+}
+
 var File_drover_v1_image_proto protoreflect.FileDescriptor
 
 const file_drover_v1_image_proto_rawDesc = "" +
@@ -316,13 +335,15 @@ const file_drover_v1_image_proto_rawDesc = "" +
 	"\x06sha256\x18\x01 \x01(\tBX\xbaHU\xba\x01R\n" +
 	"\x06sha256\x12(must be 64 lower-case hexadecimal digits\x1a\x1ethis.matches('^[0-9a-f]{64}$')R\x06sha256\x127\n" +
 	"\x06format\x18\x02 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\tR\x04size\";\n" +
+	"\x04size\x18\x03 \x01(\tR\x04size\"O\n" +
 	"\rUploadRequest\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x16\n" +
-	"\x06sha256\x18\x02 \x01(\tR\x06sha256\"P\n" +
+	"\x06sha256\x18\x02 \x01(\tR\x06sha256\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"j\n" +
 	"\x0eUploadResponse\x12(\n" +
 	"\x04spec\x18\x01 \x01(\v2\x14.drover.v1.ImageSpecR\x04spec\x12\x14\n" +
-	"\x05hosts\x18\x02 \x03(\tR\x05hosts*i\n" +
+	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12\x18\n" +
+	"\acreated\x18\x03 \x01(\bR\acreated*i\n" +
 	"\n" +
 	"DiskFormat\x12\x1b\n" +
 	"\x17DISK_FORMAT_UNSPECIFIED\x10\x00\x12\x1c\n" +

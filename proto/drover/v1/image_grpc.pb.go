@@ -29,7 +29,8 @@ const (
 // ImageService takes in the content of images. ObjectService names, lists and deletes them.
 type ImageServiceClient interface {
 	// Upload stores a file on some hosts, from which the others fetch it when they need it. Apply an
-	// Image with the spec that it returns.
+	// Image with the spec that it returns, unless it has created that. A call that is refused or
+	// cancelled leaves no file.
 	Upload(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[UploadRequest, UploadResponse], error)
 }
 
@@ -61,7 +62,8 @@ type ImageService_UploadClient = grpc.ClientStreamingClient[UploadRequest, Uploa
 // ImageService takes in the content of images. ObjectService names, lists and deletes them.
 type ImageServiceServer interface {
 	// Upload stores a file on some hosts, from which the others fetch it when they need it. Apply an
-	// Image with the spec that it returns.
+	// Image with the spec that it returns, unless it has created that. A call that is refused or
+	// cancelled leaves no file.
 	Upload(grpc.ClientStreamingServer[UploadRequest, UploadResponse]) error
 	mustEmbedUnimplementedImageServiceServer()
 }
