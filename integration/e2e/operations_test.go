@@ -103,20 +103,22 @@ func TestOperatingACluster(t *testing.T) {
 		c.contains(c.bash(`
 			export DROVER_CONFIG=$PWD/config.yaml
 			drover login "$DROVER_SERVERS" --context bot --token "$(drover user add bot --role operator | grep -o 'drover1.*')"
+			# The context also has the advertised address, which is valid only within the lab.
+			bot() { drover --context bot --servers "$DROVER_SERVERS" "$@"; }
 			mkdir -p manifests/more
 			flavor() { echo "{apiVersion: drover/v1, kind: Flavor, metadata: {name: $1, labels: {set: x}}, spec: {vcpus: $2, memory: 1Gi}}"; }
 			flavor one 1 >manifests/one.yaml; flavor two 1 >manifests/more/two.yml
-			drover --context bot apply -R -f manifests
+			bot apply -R -f manifests
 			drover diff -R -f manifests
 			drover apply -f manifests -o json
 			flavor two 2 >manifests/more/two.yml
 			drover diff -R -f manifests || echo "diff exits with $?"
 			drover __complete migrate web --to ''
 			drover get hosts -o wide
-			drover --context bot delete flavors -l set=x
+			bot delete flavors -l set=x
 			drover audit flavor two
 			drover user revoke bot
-			drover --context bot get vms || true`),
+			bot get vms || true`),
 			"flavor/two created", `"kind": "Flavor"`, "-  vcpus: 1\n+  vcpus: 2", "diff exits with 1", "a\nb\n:4", "LIBVIRT", "flavor/one deleted", "bot   Delete  flavor/two", "has been revoked")
 	})
 
