@@ -9,7 +9,9 @@
 # make build      put the programs in bin/
 # make install    put them, their units and manuals under PREFIX, by default /usr/local
 # make deb, rpm   put packages in dist/, for this machine or for ARCH=amd64 or arm64
-# make lint       run the linters, and check that generated code is current
+# make lint       run the linters, and check that generated code is current and the API compatible
+# make compatible  only compare proto/ and pkg/ with each release of .ci/releases
+# make releases   build those releases from git history into bin/releases/
 # make generate   regenerate Go from proto/
 
 LAB       ?= $(CURDIR)/.lab
@@ -31,7 +33,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath -gcflags=all=-dwar
 
 LINK   := -X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)
 
-.PHONY: build install deb rpm staged test-package hooks demo lab lab-down lab-setup test test-debian test-faults sim bench lint generate clean
+.PHONY: build install deb rpm staged test-package hooks releases demo lab lab-down lab-setup test test-debian test-faults sim bench lint compatible generate clean
 
 build:
 	@echo "Building into bin/" >&2
@@ -51,6 +53,9 @@ deb rpm: staged
 # An agent that the fault tests can stop at an exact step. No other build has the hooks.
 hooks:
 	@$(STATIC) go build -tags hooks -o bin/hooks/ ./agent/cmd/...
+
+releases:
+	@$(STATIC) .tools/each-release .tools/build-release
 
 lab-setup: build
 	@integration/install-packages
@@ -93,7 +98,7 @@ bin/debian.qcow2: integration/build-debian
 	@integration/install-packages mmdebstrap mtools fdisk e2fsprogs
 	$(SUDO) integration/build-debian $@
 
-lint: bin/tools/golangci-lint bin/tools/promtool $(PROTO_TOOLS)
+lint: compatible bin/tools/golangci-lint bin/tools/promtool $(PROTO_TOOLS)
 	bin/tools/buf lint proto
 	bin/tools/buf format --diff --exit-code proto
 	rm -rf bin/.generated && bin/tools/buf generate --template .tools/buf.gen.yaml --output bin/.generated
@@ -104,6 +109,9 @@ lint: bin/tools/golangci-lint bin/tools/promtool $(PROTO_TOOLS)
 	$(STATIC) go vet ./...
 	$(STATIC) bin/tools/golangci-lint run
 
+compatible: bin/tools/apidiff bin/tools/buf bin/include/buf/validate/validate.proto
+	$(STATIC) .tools/each-release .tools/check-compatibility
+
 generate: $(PROTO_TOOLS)
 	bin/tools/buf format --write proto
 	bin/tools/buf generate --template .tools/buf.gen.yaml
@@ -112,12 +120,13 @@ clean:
 	rm -rf bin dist
 
 # Each tool is pinned in a module of its own, so that none of them constrains Drover's dependencies.
+bin/tools/apidiff: .tools/apidiff/go.mod
 bin/tools/buf: .tools/buf/go.mod
 bin/tools/golangci-lint: .tools/lint/go.mod
 bin/tools/grpcurl: .tools/grpcurl/go.mod
 bin/tools/nfpm: .tools/nfpm/go.mod
 bin/tools/protoc-gen-go: .tools/protoc/go.mod
-bin/tools/buf bin/tools/golangci-lint bin/tools/grpcurl bin/tools/nfpm bin/tools/protoc-gen-go:
+bin/tools/apidiff bin/tools/buf bin/tools/golangci-lint bin/tools/grpcurl bin/tools/nfpm bin/tools/protoc-gen-go:
 	@echo "Building $(@F)" >&2
 	@GOBIN='$(CURDIR)/bin/tools' $(STATIC) go -C $(<D) install -ldflags='-s -w' tool && touch $@
 
