@@ -18,12 +18,13 @@ const (
 	kernelDir       = "kernel"
 	logsDir         = "logs"
 	poolDir         = "pool"
+	programsDir     = "programs"
 )
 
 // contents is all that Down removes. The claim goes last, so that a Down which fails can be repeated.
 var contents = []string{
 	planFile, envFile, guestsFile, supervisor.Socket, adminDir, coordinatorsDir, hostsDir, kernelDir, logsDir, poolDir,
-	claimFile,
+	programsDir, claimFile,
 }
 
 // layout finds things in a lab's directory.

@@ -22,6 +22,9 @@ type Options struct {
 	// BinDir holds drover-lab, drover-lab-guest, drover-agent and drover-coordinator.
 	// Default: this program's directory.
 	BinDir string
+	// Programs holds the drover-agent and drover-coordinator to start with, such as those of a release.
+	// Upgrade replaces them one at a time. Default: those in BinDir.
+	Programs string
 	// KernelDir is where the guest's kernel is, or is fetched to. Default: lab-kernel in BinDir if
 	// that holds one, and otherwise a directory of the lab's.
 	KernelDir string

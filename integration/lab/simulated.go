@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/hashicorp/go-hclog"
@@ -85,10 +84,10 @@ func (l *Lab) configureSimulated(name string) *configv1.Coordinator {
 	return config
 }
 
-func (l *Lab) spawnSimulated(ctx context.Context, t Target) error {
-	command := []string{filepath.Join(l.plan.BinDir, coordinatorProgram), "--config", l.dir.coordinator(t.name, coordinatorConfig)}
+func (l *Lab) spawnSimulated(ctx context.Context, t Target, program string) error {
+	command := []string{program, "--config", l.dir.coordinator(t.name, coordinatorConfig)}
 	if t == Fleet() {
-		command = []string{filepath.Join(l.plan.BinDir, labProgram), FleetCommand, "--dir", l.Dir()}
+		command = []string{program, FleetCommand, "--dir", l.Dir()}
 	}
 	return l.supervisor.Spawn(ctx, supervisor.Daemon{ID: t.id(), Bare: true, Command: command, Env: daemonEnv(), Log: l.dir.log(t.logName())})
 }

@@ -3,7 +3,6 @@ package lab
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -102,13 +101,17 @@ func (l *Lab) daemons() []Target {
 
 // spawn starts one of those.
 func (l *Lab) spawn(ctx context.Context, t Target) error {
+	program, err := l.program(t)
+	if err != nil {
+		return err
+	}
 	if l.Simulated() {
-		return l.spawnSimulated(ctx, t)
+		return l.spawnSimulated(ctx, t, program)
 	}
 	command := map[kind][]string{
-		libvirtdKind:    {l.plan.Libvirtd},
-		agentKind:       {l.plan.Agent, "--config", inside.host(t.name, agentConfig)},
-		coordinatorKind: {filepath.Join(l.plan.BinDir, coordinatorProgram), "--config", inside.coordinator(t.name, coordinatorConfig)},
+		libvirtdKind:    {program},
+		agentKind:       {program, "--config", inside.host(t.name, agentConfig)},
+		coordinatorKind: {program, "--config", inside.coordinator(t.name, coordinatorConfig)},
 	}[t.kind]
 	env := append(daemonEnv(), "DROVER_HOOKS="+inside.host(t.name, hooksDir))
 	return l.supervisor.Spawn(ctx, supervisor.Daemon{ID: t.id(), Command: command, Env: env, Log: l.dir.log(t.logName())})

@@ -70,6 +70,9 @@ func (l *Lab) furnish(ctx context.Context, o Options) error {
 	if err := os.Mkdir(l.dir.path(logsDir), 0o755); err != nil {
 		return err
 	}
+	if err := l.furnishPrograms(o.Programs); err != nil {
+		return err
+	}
 	authority, err := pki.NewAuthority()
 	if err != nil {
 		return err

@@ -41,6 +41,7 @@ func rootCommand() *cobra.Command {
 		execCommand(dir),
 		killCommand(dir),
 		reviveCommand(dir),
+		upgradeCommand(dir),
 		cutCommand(dir),
 		healCommand(dir),
 		kernelCommand(dir),

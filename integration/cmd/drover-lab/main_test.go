@@ -26,6 +26,7 @@ func TestExitStatus(t *testing.T) {
 		{"bench placement --hosts 2 --vms 65", 2, "have room for 64 VMs"},
 		{"bench placement --peer /no/such", 2, "the peer needs etcd"},
 		{"up --simulated 0", 2, "at least 1 host"},
+		{"upgrade", 2, "accepts 1 arg"},
 		{"guest web", 1, "there is no lab"},
 		{"revive leader", 1, "there is no lab"},
 	} {

@@ -59,6 +59,7 @@ Guests run on KVM if the lab's guest boots on it, and under emulation otherwise.
 	flags.StringArrayVar(&hosts, "host", nil, "a host and the CPU features it lacks, as `NAME[:FEATURE,...]`; repeat for more")
 	flags.IntVar(&options.Simulated, "simulated", 0, "this `number` of simulated hosts, which need neither root nor libvirt")
 	flags.IntVar(&options.Coordinators, "coordinators", 3, "how many coordinators: 1, 3 or 5")
+	flags.StringVar(&options.Programs, "programs", "", "start the agents and coordinators from this `directory`, such as a release's")
 	flags.DurationVar(&options.Lifetime, "lifetime", 0, "remove the lab after this time, such as 30m (default never)")
 	return cmd
 }

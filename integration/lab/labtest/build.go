@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
 
@@ -27,14 +26,27 @@ var binDir = sync.OnceValues(func() (string, error) {
 	if dir := os.Getenv("DROVER_BIN"); dir != "" {
 		return filepath.Abs(dir)
 	}
-	module, err := exec.Command("go", "env", "GOMOD").Output()
+	root, err := checkout()
 	if err != nil {
-		return "", fmt.Errorf("find the checkout: %w; without Go, set DROVER_BIN", err)
+		return "", err
 	}
-	root := filepath.Dir(strings.TrimSpace(string(module)))
 	dir := filepath.Join(root, "bin", "test")
 	return dir, build(root, dir)
 })
+
+// checkout returns the root of the module that the test is in. It does not ask Go, which sudo's PATH may lack.
+func checkout() (string, error) {
+	start, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	for dir := start; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir, nil
+		}
+	}
+	return "", fmt.Errorf("%s is not in a checkout of Drover", start)
+}
 
 func build(root, dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {

@@ -54,6 +54,11 @@ func (c Client) Kill(ctx context.Context, id DaemonID) error {
 	return c.call(ctx, "Kill", id, new(none))
 }
 
+// Terminate sends SIGTERM to a daemon, and returns when it has ended.
+func (c Client) Terminate(ctx context.Context, id DaemonID) error {
+	return c.call(ctx, "Terminate", id, new(none))
+}
+
 // Status returns the state of every daemon that was spawned in a place which still runs.
 func (c Client) Status(ctx context.Context) (status map[DaemonID]State, err error) {
 	err = c.call(ctx, "Status", none{}, &status)

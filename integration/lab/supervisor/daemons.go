@@ -92,20 +92,41 @@ func (s *service) Spawn(d Daemon, _ *none) error {
 func (s *service) Kill(id DaemonID, _ *none) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	site, err := s.site(id.Place)
+	p, err := s.signal(id, unix.SIGKILL)
 	if err != nil {
-		return err
-	}
-	p := site.daemons[id.Name]
-	if !p.state().Running {
-		return fmt.Errorf("%s is not running on %s", id.Name, id.Place)
-	}
-	if err := p.cmd.Process.Kill(); err != nil {
 		return err
 	}
 	<-p.ended
 	p.killed = true
 	return nil
+}
+
+func (s *service) Terminate(id DaemonID, _ *none) error {
+	s.mu.Lock()
+	p, err := s.signal(id, unix.SIGTERM)
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	// A daemon may take as long as it likes, and meanwhile the lab must still obey a kill or a stop.
+	<-p.ended
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.killed = true
+	return nil
+}
+
+// signal sends a signal to a running daemon. The caller holds the lock.
+func (s *service) signal(id DaemonID, signal os.Signal) (*process, error) {
+	site, err := s.site(id.Place)
+	if err != nil {
+		return nil, err
+	}
+	p := site.daemons[id.Name]
+	if !p.state().Running {
+		return nil, fmt.Errorf("%s is not running on %s", id.Name, id.Place)
+	}
+	return p, p.cmd.Process.Signal(signal)
 }
 
 func (s *service) Status(_ none, status *map[DaemonID]State) error {
