@@ -74,7 +74,13 @@ type result struct {
 	status         int
 }
 
-func (c cluster) program(name string) string { return filepath.Join(labtest.BinDir(c), name) }
+// program returns the path of one of the built programs, unless name is a full path already.
+func (c cluster) program(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(labtest.BinDir(c), name)
+}
 
 // begin starts one of the built programs with the lab's environment, and returns a way to wait for it.
 func (c cluster) begin(stdin []byte, program string, args ...string) func() result {
