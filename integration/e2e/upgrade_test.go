@@ -17,16 +17,16 @@ import (
 func TestAnUpgradeFromEachRelease(t *testing.T) {
 	t.Parallel()
 	labtest.Require(t)
-	for _, commit := range labtest.Releases(t) {
-		t.Run(commit[:7], func(t *testing.T) { upgradeFrom(t, commit) })
+	for i, commit := range labtest.Releases(t) {
+		t.Run(commit[:7], func(t *testing.T) { upgradeFrom(t, commit, i == 0) })
 	}
 }
 
 // upgradeFrom replaces one program at a time, in an order that meets every mix of old and new.
-func upgradeFrom(t *testing.T, commit string) {
+func upgradeFrom(t *testing.T, commit string, isFirst bool) {
 	release := labtest.ReleaseDir(t, commit)
 	c := up(t, lab.Options{Hosts: pair().Hosts, Coordinators: 3, Programs: release})
-	u := &rollout{cluster: c, release: release, upgraded: map[lab.Target]bool{}}
+	u := &rollout{cluster: c, release: release, predatesLevels: isFirst, upgraded: map[lab.Target]bool{}}
 
 	u.step("all is released", func() {
 		u.createVMs()
@@ -41,6 +41,13 @@ func upgradeFrom(t *testing.T, commit string) {
 	})
 	u.step("new coordinators with an old agent", func() { u.upgrade(lab.Coordinator("c3")) })
 	u.step("all is new", func() { u.upgradeAgent("b") })
+	if u.predatesLevels {
+		u.step("a coordinator that is put back stops until it is upgraded", func() {
+			u.checkDowngradeStops("c1")
+			u.upgrade(lab.Coordinator("c1"))
+			u.lead("c1")
+		})
+	}
 }
 
 // rollout is a cluster on its way from a release to the programs of this checkout. It has the hosts a
@@ -48,10 +55,12 @@ func upgradeFrom(t *testing.T, commit string) {
 type rollout struct {
 	cluster
 	// release is the directory of the old programs.
-	release  string
-	upgraded map[lab.Target]bool
-	web      boot
-	webHost  string
+	release string
+	// predatesLevels is true of the first release, which reports no feature level and cannot pause a VM.
+	predatesLevels bool
+	upgraded       map[lab.Target]bool
+	web            boot
+	webHost        string
 	// applies counts the manifests applied, so that each differs from the last.
 	applies int
 }
@@ -94,6 +103,10 @@ func (u *rollout) step(name string, change func()) {
 		u.checkGuests()
 		u.subtest("the old CLI", func() { u.useCLI(u.oldCLI()) })
 		u.subtest("the new CLI", func() { u.useCLI(u.newCLI()) })
+		if u.predatesLevels {
+			u.subtest("status says what is old", u.checkUpgradeStatus)
+			u.subtest("a pause waits for the programs that it needs", u.checkPause)
+		}
 	})
 }
 
