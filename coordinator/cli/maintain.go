@@ -19,7 +19,7 @@ import (
 
 // A host carries these labels until its maintenance is over, so that it can be resumed from anywhere.
 const (
-	stageLabel = "drover.io/maintenance"
+	stageLabel = state.MaintenanceLabel
 	// keepCordonLabel marks a host that was cordoned before, and so stays cordoned.
 	keepCordonLabel = "drover.io/maintenance-keep-cordon"
 	maxHostsLabel   = "drover.io/maintenance-max-hosts"
