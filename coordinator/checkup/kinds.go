@@ -51,7 +51,7 @@ var Kinds = []Kind{
 // Notices has what an operator should know and may well intend.
 var Notices = []Kind{
 	{UpgradeIncomplete, "these are older than the leader, or do not answer; " + AwaitsUpgrade},
-	{"MaintenanceUnfinished", "drover maintain has not finished with it; run that again to go on"},
+	{"MaintenanceUnfinished", "drover maintain has not finished with it; --resume goes on"},
 	{"NoEvictionPolicy", "the ClusterConfig has no eviction policy, so drains and taints cut the power of VMs that set no strategy"},
 	{"VMPaused", "drover resume lets it run"},
 	{"VMCannotMigrate", "something has been done to it through libvirt, or it has suspended itself; see drover describe vm"},
@@ -60,7 +60,7 @@ var Notices = []Kind{
 // reasonOf has the conditions that are worth a line. The others pass in moments, or harm nothing.
 var reasonOf = map[droverv1.ConditionType]Reason{
 	droverv1.ConditionType_CONDITION_TYPE_PAUSED:             "VMPaused",
-	droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT:  "VMPaused",
+	droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT:  "VMCannotMigrate",
 	droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_IO_ERROR: "VMPausedByIOError",
 	droverv1.ConditionType_CONDITION_TYPE_CRASHED:            "VMCrashed",
 	droverv1.ConditionType_CONDITION_TYPE_UNRESPONSIVE:       "VMUnresponsive",

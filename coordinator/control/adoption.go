@@ -30,7 +30,8 @@ func (t *Turn) Adopt(request *droverv1.AdoptRequest, found *droverv1.VirtualMach
 		}
 		status, host := vm.GetStatus(), d.state.Host(request.GetHost())
 		status.Phase, status.Host, status.Adoption.Host = running, host.Name, host.Name
-		status.ArrivalTime, status.Reserved, status.Volumes = d.timestamp(), state.Requests(vm.GetSpec()).Proto(), volumesOf(vm.GetSpec())
+		status.ArrivalTime, status.PlacementTime = d.timestamp(), d.timestamp()
+		status.Reserved, status.Volumes = state.Requests(vm.GetSpec()).Proto(), volumesOf(vm.GetSpec())
 		// A domain that was released may come back, and a host boots each generation once.
 		status.HostGeneration = d.state.Revision()
 		for _, pool := range status.GetPools() {

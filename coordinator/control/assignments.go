@@ -27,6 +27,7 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 	for vm := range s.VMsOn(host) {
 		assignment := assignmentOf(vm)
 		assignment.PowerRequest, assignment.PendingReboot = vm.GetStatus().GetPowerRequest(), vm.GetStatus().GetPendingReboot()
+		assignment.Contested, assignment.Followed = object.Condition(vm, conflict) != nil, vm.GetStatus().GetFollowed()
 		if knownPhase(vm) == starting || adopting(vm) {
 			assignment.DriveChanges = vm.GetStatus().GetDriveChanges()
 			assignment.Labels, assignment.ArrivalTime, assignment.Volumes = vm.GetMetadata().GetLabels(), vm.GetStatus().GetArrivalTime(), vm.GetStatus().GetVolumes()

@@ -16,6 +16,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -37,9 +38,22 @@ type cluster struct {
 	turns uint64
 	facts map[string]*droverv1.HostStatus
 	log   [][]byte
+	// slowRoll leaves roll calls to the test. Otherwise every host answers at once.
+	slowRoll bool
 }
 
 func newCluster(t tester) *cluster {
+	c := firstRelease(t)
+	c.raiseLevel()
+	return c
+}
+
+func (c *cluster) raiseLevel() {
+	c.ok(c.turn(func(t *control.Turn) error { return t.RaiseLevel(version.CurrentLevel()) }))
+}
+
+// firstRelease returns a cluster in which some coordinator has yet to be upgraded.
+func firstRelease(t tester) *cluster {
 	c := &cluster{tester: t, state: state.New(), fleet: scheduler.Of(state.New()), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), facts: map[string]*droverv1.HostStatus{}}
 	c.ok(c.turn(func(t *control.Turn) error { return t.OpenTerm("c1", "192.0.2.1:7420") }))
 	return c
@@ -76,7 +90,14 @@ func (c *cluster) turn(decide func(*control.Turn) error) error {
 	if c.state.Revision() != turn.State().Revision() {
 		c.Fatalf("the leader expected revision %d, and the log gives %d", turn.State().Revision(), c.state.Revision())
 	}
+	if !c.slowRoll && control.AwaitsRollCall(c.state, 0) {
+		c.callRoll()
+	}
 	return refusal
+}
+
+func (c *cluster) callRoll() {
+	c.ok(c.turn(func(t *control.Turn) error { _, err := t.RollCalled(c.state.Revision()); return err }))
 }
 
 func (c *cluster) replay(s *state.State, data []byte) *state.State {
@@ -106,7 +127,7 @@ func (c *cluster) pass(d time.Duration) {
 func (c *cluster) join(name, model, memory string) {
 	m := cpu.Builtin().Model(model)
 	c.facts[name] = &droverv1.HostStatus{
-		Phase: droverv1.HostPhase_HOST_PHASE_READY, AgentVersion: "test", Uuid: name, JournalId: name, BootId: "1", Address: name + ":7422",
+		Phase: droverv1.HostPhase_HOST_PHASE_READY, AgentVersion: "test", Level: uint32(version.CurrentLevel()), Uuid: name, JournalId: name, BootId: "1", Address: name + ":7422",
 		Allocatable:  &droverv1.Resources{Cpu: "64", Memory: memory},
 		Cpu:          &droverv1.CPU{Architecture: "x86_64", Vendor: m.Vendor, Model: model, Features: m.Features.Names()},
 		MachineTypes: []string{"pc-q35-7.2"}, Networks: []string{"lan"}, Pools: []*droverv1.Pool{{Name: "shared", Id: "1"}},

@@ -12,10 +12,11 @@ import (
 
 // The files were written by the first release of their format, and must never be written again. Between
 // them they hold an object of every kind.
-func TestFormat1StillOpens(t *testing.T) {
+func TestEveryFormatStillOpens(t *testing.T) {
 	for _, stored := range []struct{ name, doing, reserved string }{
 		{"format-1", "web>a", "6Gi 6Gi 0"},
 		{"format-1-drain", "web>b", "2Gi 4Gi 4Gi"},
+		{"format-2", "web>c", "3Gi 1Gi 2Gi"},
 	} {
 		t.Run(stored.name, func(t *testing.T) {
 			c := newCluster(t)

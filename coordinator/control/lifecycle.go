@@ -248,7 +248,7 @@ type ending struct {
 }
 
 func (d *draft) seenGone(vm *droverv1.VirtualMachine, end ending, message string) {
-	before, asked := vm.GetStatus(), knownPhase(vm) == stopping
+	before, asked, departed := vm.GetStatus(), knownPhase(vm) == stopping, object.Departure(vm) != nil
 	if adopting(vm) {
 		before.Adoption.Complete = true
 	}
@@ -269,7 +269,7 @@ func (d *draft) seenGone(vm *droverv1.VirtualMachine, end ending, message string
 		vm.Status.Phase, vm.Status.Message = failed, "on "+before.GetHost()+": "+message
 		d.warn(vm, "Failed", "failed %s", vm.GetStatus().GetMessage())
 	}
-	if state.Wanted(vm) {
+	if state.Wanted(vm) || departed || !end.shutDown {
 		d.awaitRollCall(vm)
 	}
 	d.steer(vm)

@@ -63,7 +63,7 @@ func (d *draft) observeHandover(stored *droverv1.Migration, host string, seen *n
 	case target && stage == nodev1.Stage_STAGE_PULLING:
 		status.PostCopy = true
 		d.recordVerdict(m, moved)
-	case source && stage == nodev1.Stage_STAGE_FINISH_ASKED && problem != "" && status.GetVerdict() == undecided:
+	case source && stage == nodev1.Stage_STAGE_FINISH_ASKED && (problem != "" || status.GetTargetCannotTell()) && status.GetVerdict() == undecided:
 		status.HandedOver = true
 	case source && stage == nodev1.Stage_STAGE_KEPT:
 		d.recordVerdict(m, stayed)
@@ -127,7 +127,7 @@ func (d *draft) recordVerdict(m *droverv1.Migration, verdict droverv1.Verdict) {
 func (d *draft) arrive(vm *droverv1.VirtualMachine, host string) {
 	status := vm.GetStatus()
 	status.Host, status.HostGeneration, status.ArrivalTime, status.Eviction = host, status.GetHostGeneration()+1, d.timestamp(), nil
-	status.FailedTargets, status.FailedMigrations, status.HoldTime = nil, 0, nil
+	status.FailedTargets, status.FailedMigrations, status.HoldTime, status.Followed = nil, 0, nil, false
 	if regainSight(vm); !d.ready(host) {
 		loseSight(vm)
 	}

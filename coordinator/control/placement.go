@@ -122,11 +122,13 @@ func (d *draft) place(stored *droverv1.VirtualMachine) {
 }
 
 func (d *draft) start(vm *droverv1.VirtualMachine, placement scheduler.Placement) {
+	d.setCondition(vm, conflict, "") // it is started only once that is over
 	vm.Status = &droverv1.VirtualMachineStatus{
 		Phase:          starting,
 		Host:           placement.Host.Name,
 		HostGeneration: vm.GetStatus().GetHostGeneration() + 1,
 		ArrivalTime:    d.timestamp(),
+		PlacementTime:  d.timestamp(),
 		Reserved:       placement.Requests.Proto(),
 		Cpu:            placement.CPU.Proto(),
 		MachineType:    placement.MachineType,

@@ -60,6 +60,9 @@ func (c *cluster) ends(name string, well bool) {
 	}
 	c.reaches(m, m.GetStatus().GetTarget(), target, "")
 	c.reaches(m, m.GetStatus().GetSource(), source, "")
+	if until := c.state.VM(name).GetStatus().GetHoldTime(); until != nil {
+		c.pass(until.AsTime().Sub(c.now))
+	}
 }
 
 func TestRoomIsMadeByMovingAndHeldForTheVMItIsMadeFor(t *testing.T) {

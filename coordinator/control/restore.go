@@ -33,7 +33,7 @@ func Restore(from backup.File, current *state.State, user string, now time.Time,
 	t.state.SkipTo(max(from.State.Revision(), current.Revision()) + revisionGap)
 	steps := []func(*draft){func(d *draft) {
 		d.term = &storev1.Term{
-			Leader: current.Term().GetLeader(), ApiAddress: current.Term().GetApiAddress(), StartTime: d.timestamp(), Level: current.Term().GetLevel(),
+			Leader: current.Term().GetLeader(), ApiAddress: current.Term().GetApiAddress(), StartTime: d.timestamp(), Level: uint32(current.Level()),
 			Epoch:       d.epochAbove(max(current.Term().GetEpoch(), from.State.Term().GetEpoch())),
 			Restoration: &droverv1.Restoration{SnapshotTime: timestamppb.New(from.Time), Time: d.timestamp()},
 		}

@@ -10,6 +10,8 @@ import (
 
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 
+	"google.golang.org/protobuf/proto"
+
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -46,11 +48,13 @@ func (t *Turn) judgeStrays(host string, report *nodev1.Report) (steps []func(*dr
 func (d *draft) followGuest(stored *droverv1.VirtualMachine, host string, found *droverv1.VirtualMachine) bool {
 	status, sightings := stored.GetStatus(), d.state.Sightings(stored)
 	switch {
-	case found == nil || len(sightings) != 1 || sightings[0].Host.Name != host || obstacleOf(stored, sightings[0]) != "":
+	case found.GetStatus() == nil || len(sightings) != 1 || sightings[0].Host.Name != host || obstacleOf(stored, sightings[0]) != "":
 		return false
 	case status.GetRollCall() != 0 || status.GetMigration() != "" || status.GetDisposal() == release || status.GetDisposal() == deletingDisks || d.state.Restoring():
 		return false
 	case status.GetHost() == "":
+		found = proto.CloneOf(found)
+		found.Status.Followed = true
 		return d.takeBack(host, stored.GetMetadata().GetName(), found, stored) == ""
 	case object.Departure(stored) == nil || !d.ready(status.GetHost()):
 		return false
@@ -64,6 +68,7 @@ func (d *draft) followGuest(stored *droverv1.VirtualMachine, host string, found 
 		d.endRequest(vm, "the guest left "+status.GetHost()+", so it may or may not have been done")
 	}
 	d.arrive(vm, host)
+	vm.Status.Followed = true
 	return true
 }
 

@@ -112,7 +112,9 @@ func (d *draft) sighted(host, name string, found *droverv1.VirtualMachine, surve
 			regainSight(copyOf(d, stored))
 		}
 		return ""
-	case status.GetHost() != "" && survey.GetRevoked() && !d.state.Restoring():
+	case object.Departure(stored) != nil:
+		return "" // once the survey is over it is a stray, and may be followed
+	case status.GetHost() != "" && survey.GetRevoked() && !d.state.Restoring() && !proto.Equal(status.GetPlacementTime(), found.GetStatus().GetArrivalTime()):
 		survey.StaleVms = append(survey.StaleVms, uid)
 		return fmt.Sprintf("its copy of %s is being destroyed, as that VM is now on %s", name, status.GetHost())
 	case status.GetHost() != "":

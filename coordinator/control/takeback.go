@@ -38,6 +38,7 @@ func (d *draft) takeBack(host, name string, found, stored *droverv1.VirtualMachi
 
 	status := vm.GetStatus()
 	status.Phase, status.Host, status.Reserved, status.Volumes = running, host, state.Requests(booted).Proto(), volumesOf(booted)
+	status.PlacementTime = status.GetArrivalTime()
 	status.HostGeneration = max(status.GetHostGeneration(), stored.GetStatus().GetHostGeneration()) + 1
 	if status.StartTime = status.GetArrivalTime(); !newer {
 		status.StartTime, status.Adoption = stored.GetStatus().GetStartTime(), cmp.Or(stored.GetStatus().GetAdoption(), status.GetAdoption())

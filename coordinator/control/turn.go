@@ -114,6 +114,9 @@ func (t *Turn) commit(command *storev1.Command) error {
 	if size == 0 {
 		return nil
 	}
+	if err := t.checkKinds(command); err != nil {
+		return err
+	}
 	changes, err := t.state.Apply(command, t.entry.GetTime())
 	if err != nil {
 		return err

@@ -31,8 +31,9 @@ var whoMayCall = map[string]string{
 	"operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
 		VirtualMachineService/Reboot VirtualMachineService/Migrate VirtualMachineService/Console VirtualMachineService/ConsoleLog
 		ImageService/Upload MigrationService/Cancel HostService/Cordon HostService/Uncordon HostService/Label HostService/Taint
+		VirtualMachineService/Pause VirtualMachineService/Resume
 		HostService/Fence MaintenanceService/Drain MaintenanceService/Rebalance MaintenanceService/CancelJob`,
-	"admin coordinator": `VirtualMachineService/Adopt VirtualMachineService/Release MigrationService/Resolve EventService/ListAudit
+	"admin coordinator": `VirtualMachineService/Adopt VirtualMachineService/Release MigrationService/Resolve HostService/AcceptPool EventService/ListAudit
 		MemberService/AddMember MemberService/RemoveMember MemberService/TransferLeadership SnapshotService/Save SnapshotService/Restore
 		SnapshotService/Confirm AccessService/CreateToken AccessService/RevokeTokens AccessService/ListUsers AccessService/RevokeUser`,
 	"viewer operator admin host":                    `AccessService/Renew`,

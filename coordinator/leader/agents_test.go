@@ -38,8 +38,10 @@ func TestANewLeaderWaitsForAgentsAsLongAsTheyKeepComing(t *testing.T) {
 			}
 		}
 		readyAfter := func(wait time.Duration) bool {
-			time.Sleep(wait)
-			term.noticeSilence(turn)
+			for range wait / tickInterval {
+				time.Sleep(tickInterval)
+				term.noticeSilence(turn)
+			}
 			return turn.State().Host("dead").Ready()
 		}
 
@@ -55,4 +57,45 @@ func TestANewLeaderWaitsForAgentsAsLongAsTheyKeepComing(t *testing.T) {
 			t.Error("a host is still ready, though agents have stopped coming")
 		}
 	})
+}
+
+func TestALeaderThatWasFrozenCountsSilenceFromItsWaking(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ready := &droverv1.HostStatus{Phase: droverv1.HostPhase_HOST_PHASE_READY}
+		s, err := state.Description{Objects: []object.Typed{&droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: "h"}, Spec: new(droverv1.HostSpec), Status: ready}}}.State()
+		if err != nil {
+			t.Fatal(err)
+		}
+		term := &Term{logger: hclog.NewNullLogger(), fleet: scheduler.Of(s), agents: newAgents(s, time.Now(), prometheus.NewGauge(prometheus.GaugeOpts{}))}
+		time.Sleep(time.Minute)
+		turn, woke := term.newTurn(s), time.Now()
+		for term.noticeSilence(turn); turn.State().Host("h").Ready(); term.noticeSilence(turn) {
+			time.Sleep(tickInterval)
+		}
+		if waited := time.Since(woke); waited != findLimit {
+			t.Errorf("the host was given up %s after the leader woke", waited)
+		}
+		if since := turn.State().Host("h").Status().GetSilentSince().AsTime(); !since.Equal(woke) || !turn.State().Term().GetStartTime().AsTime().Equal(woke) {
+			t.Errorf("the leader woke at %s, has listened since %s, and counts silence from %s", woke, turn.State().Term().GetStartTime().AsTime(), since)
+		}
+	})
+}
+
+func TestAnAnswerToARollCallCountsOnlyOnceItsReportIsRead(t *testing.T) {
+	s, committed := new(session), state.New()
+	hear := func(message *nodev1.ConnectRequest) { s.take(message, committed); s.takeAnswer(message) }
+	read := func() { report, _, rollCall := s.latest(); s.taken(report, rollCall) }
+
+	hear(&nodev1.ConnectRequest{Report: new(nodev1.Report)})
+	first, _, rollCall := s.latest()
+	hear(&nodev1.ConnectRequest{Report: &nodev1.Report{Strays: []*nodev1.Stray{{}}}, RollCall: 7})
+	if s.taken(first, rollCall); s.hasAnswered(7) {
+		t.Fatal("an earlier report was taken for the answer")
+	}
+	if read(); !s.hasAnswered(7) {
+		t.Fatal("the answer does not count, though its report has been read")
+	}
+	if hear(&nodev1.ConnectRequest{RollCall: 8}); !s.hasAnswered(8) || s.hasAnswered(9) {
+		t.Error("an answer with nothing new does not count for just its own roll call")
+	}
 }

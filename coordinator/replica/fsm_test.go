@@ -14,6 +14,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/version"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -82,5 +83,22 @@ func TestAWatchResumesOnlyFromChangesThatAreKept(t *testing.T) {
 	case <-more:
 	default:
 		t.Error("a restore does not wake watchers")
+	}
+}
+
+func TestAnUnknownKindOrLevelStopsTheStateMachine(t *testing.T) {
+	for what, command := range map[string]*storev1.Command{
+		"kind":  {Writes: []*storev1.Write{{Kind: 1000, Name: "x", Object: new(droverv1.Object)}}},
+		"level": {Term: &storev1.Term{Level: uint32(version.CurrentLevel()) + 1}},
+	} {
+		data, err := proto.Marshal(&storev1.Entry{FormatVersion: state.FormatVersion, Commands: []*storev1.Command{command}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		f := newFSM(hclog.NewNullLogger())
+		f.Apply(&raft.Log{Data: data})
+		if err := write(t, f, state.FormatVersion); !errors.Is(err, state.ErrNewerFormat) {
+			t.Errorf("after an unknown %s: got %v", what, err)
+		}
 	}
 }

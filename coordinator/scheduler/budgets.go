@@ -83,7 +83,8 @@ func backSoon(status *droverv1.VirtualMachineStatus) bool {
 	if status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING {
 		return status.GetEviction() != nil && status.GetEviction().GetStep() != droverv1.EvictionStep_EVICTION_STEP_RESTART
 	}
-	return status.GetMigration() != "" || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING
+	relocating := status.GetRollCall() != 0 && status.GetEviction() != nil && status.GetEviction().GetStep() != droverv1.EvictionStep_EVICTION_STEP_RESTART
+	return relocating || status.GetMigration() != "" || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING
 }
 
 func amountOf(limit string, whole int) int {

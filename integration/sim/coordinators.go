@@ -12,6 +12,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -32,16 +33,21 @@ type coordinators struct {
 	shaky bool
 	heard map[string]time.Time
 	tries []*fenceTry
+	roll  roll
+	// upgraded is set once every coordinator has this build's feature level.
+	upgraded bool
 }
 
 // stream is an agent's to one leader. It keeps its order, and what is in it may arrive long after that leader is gone.
 type stream struct {
-	up   []*nodev1.Report
+	up   []message
 	down []*nodev1.Assignments
 	// reported and sent are the latest that each end has written, and latest what the leader has read.
-	reported, latest *nodev1.Report
+	reported, latest message
 	sent             *nodev1.Assignments
 	greeted, ended   bool
+	// called is the last roll call that the agent has heard.
+	called uint64
 }
 
 type fenceTry struct {
@@ -68,7 +74,14 @@ func (w *world) elect() {
 		w.heard[h.name] = w.now
 	}
 	w.tell("a leader is elected")
-	w.must(w.turn(func(t *control.Turn) error { return t.OpenTerm("c1", "c1:7420") }))
+	w.roll, w.upgraded = roll{}, w.upgraded || w.calm || w.chance(80)
+	w.must(w.turn(func(t *control.Turn) error {
+		err := t.OpenTerm("c1", "c1:7420")
+		if err == nil && w.upgraded {
+			err = t.RaiseLevel(version.CurrentLevel())
+		}
+		return err
+	}))
 }
 
 func (w *world) depose() {
@@ -104,6 +117,7 @@ func (w *world) turn(decide func(*control.Turn) error) error {
 		return errUnknown
 	}
 	w.state = t.State()
+	w.watchMoved()
 	for _, command := range t.Entry().GetCommands() {
 		for _, event := range command.GetEvents() {
 			w.Seen[event.GetReason()]++
@@ -143,17 +157,23 @@ func (w *world) instruct() {
 
 // takeIn gives control the latest report of a stream, which it may have had before.
 func (w *world) takeIn(h *host, s *stream) {
-	if err := control.Admit(w.state, h.name, s.latest); err != nil {
+	if err := control.Admit(w.state, h.name, s.latest.report); err != nil {
 		s.ended = true
 		return
 	}
 	w.heard[h.name] = w.now
 	for unfinished := true; unfinished && !s.ended && w.Broken == ""; {
-		w.must(w.turn(func(t *control.Turn) (err error) { unfinished, err = t.Report(h.name, s.latest, nil); return err }))
+		w.must(w.turn(func(t *control.Turn) (err error) {
+			unfinished, err = t.Report(h.name, s.latest.report, nil)
+			return err
+		}))
 	}
 	if !s.greeted && !s.ended {
 		s.greeted = true
 		w.instruct()
+	}
+	if w.leading {
+		w.callRoll()
 	}
 }
 
@@ -174,6 +194,9 @@ func (w *world) tick(d time.Duration) {
 		_, err := t.Settle(true)
 		return errors.Join(err, t.Tick(), t.Review())
 	}))
+	if w.leading {
+		w.callRoll()
+	}
 }
 
 func (w *world) advanceFences() {
@@ -208,5 +231,6 @@ func (w *world) restore(file backup.File) {
 		w.Seen["restore"]++
 		w.depose()
 		w.state = restored
+		w.watchMoved()
 	}
 }

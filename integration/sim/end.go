@@ -30,10 +30,12 @@ type end struct {
 	calledOff     bool
 	sending
 	receiving
+	// paused is set if the guest was when the migration began.
+	paused bool
 }
 
 func (h *host) startEnd(given *nodev1.Handover, status *nodev1.HandoverStatus) {
-	e := &end{host: h, given: given, uid: given.GetVm().GetUid(), began: h.now}
+	e := &end{host: h, given: given, uid: given.GetVm().GetUid(), began: h.now, paused: status.GetPaused()}
 	e.machine, e.Progress = handover.Start(given, status.GetStage(), h.journal.id)
 	if e.follow(given); e.Next == handover.Stop {
 		e.Problem = status.GetError()
@@ -53,7 +55,7 @@ func (e *end) follow(word *nodev1.Handover) {
 }
 
 func (e *end) status(stage handover.Stage) *nodev1.HandoverStatus {
-	return &nodev1.HandoverStatus{Id: e.given.GetId(), Stage: stage, Error: e.Problem, CannotTell: e.CannotTell}
+	return &nodev1.HandoverStatus{Id: e.given.GetId(), Stage: stage, Error: e.Problem, CannotTell: e.CannotTell, Paused: e.paused}
 }
 
 func (e *end) isSource() bool   { return e.given.GetRole() == nodev1.Role_ROLE_SOURCE }

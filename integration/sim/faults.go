@@ -83,6 +83,8 @@ func (w *world) repair() {
 	switch links := slices.SortedFunc(maps.Keys(w.cut), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }); {
 	case !w.leading:
 		w.elect()
+	case len(w.known) > 0 && w.chance(15):
+		w.undo(pick(w, w.known))
 	case len(links) > 0 && w.chance(30):
 		mended := pick(w, links)
 		w.tell("the link between %s and %s is back", mended[0], mended[1])
@@ -112,5 +114,8 @@ func (w *world) mend() {
 	}
 	for _, h := range w.hosts {
 		h.revive()
+	}
+	for _, g := range w.known {
+		w.undo(g)
 	}
 }

@@ -8,7 +8,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/agent/handover"
+	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/integration/model"
+	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -30,7 +32,9 @@ type host struct {
 	journal  journal
 	// disks has the local volumes, by the VM's UID: the migration that is making each, or "".
 	disks map[string]string
-	agent *agent
+	// departures is what libvirt's log says of the guests that have left or been saved.
+	departures map[string]hypervisor.End
+	agent      *agent
 }
 
 type journal struct {
@@ -58,7 +62,7 @@ type agent struct {
 }
 
 func newHost(w *world, fleet *model.Fleet, name string) *host {
-	h := &host{world: w, name: name, libvirt: fleet.Add(name, nil), disks: map[string]string{}}
+	h := &host{world: w, name: name, libvirt: fleet.Add(name, nil), disks: map[string]string{}, departures: map[string]hypervisor.End{}}
 	h.newJournal()
 	return h
 }
@@ -127,6 +131,9 @@ func (h *host) pump() {
 	}) && h.chance(95) {
 		return
 	}
+	if slices.ContainsFunc(h.libvirt.Copies(), func(c model.Copy) bool { return h.guest(c.UUID).hung }) {
+		return
+	}
 	h.libvirt.Pump(func(peer string) bool { return !h.cut[link(h.name, peer)] })
 }
 
@@ -152,8 +159,11 @@ func (h *host) exchange() {
 		s.latest, s.up = s.up[0], s.up[1:]
 		h.takeIn(h, s)
 	default:
-		if report := h.report(); !proto.Equal(report, s.reported) {
-			s.reported, s.up = report, append(s.up, report)
+		if h.roll.open && !s.ended && h.chance(70) {
+			s.called = h.roll.number
+		}
+		if next := (message{h.report(), s.called}); next.rollCall != s.reported.rollCall || !proto.Equal(next.report, s.reported.report) {
+			s.reported, s.up = next, append(s.up, next)
 		}
 	}
 }
@@ -165,8 +175,9 @@ func (h *host) report() *nodev1.Report {
 		status.Allocatable, status.MachineTypes = &droverv1.Resources{Cpu: "16", Memory: "3Gi"}, []string{"pc-q35-7.2"}
 		status.Cpu = &droverv1.CPU{Architecture: "x86_64", Vendor: "Intel", Model: "Nehalem", Features: []string{"sse4.2"}}
 		status.Pools = []*droverv1.Pool{h.pool(localPool), h.pool(sharedPool)}
+		status.Level = uint32(version.CurrentLevel())
 	}
-	report := &nodev1.Report{Host: status, Epoch: h.journal.position.GetEpoch(), Inventory: h.agent.inventory}
+	report := &nodev1.Report{Host: status, Epoch: h.journal.position.GetEpoch(), Inventory: h.agent.inventory, Strays: h.strays()}
 	for _, w := range h.agent.workers {
 		if w.seen != nil {
 			report.Vms = append(report.Vms, w.seen)

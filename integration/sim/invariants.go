@@ -21,6 +21,7 @@ type guest struct {
 	excused bool
 	// unwanted is set once a user has asked for it to be stopped or deleted.
 	unwanted, hasDisk bool
+	outsider
 }
 
 func (w *world) guest(uid string) *guest {
@@ -34,8 +35,11 @@ func (w *world) guest(uid string) *guest {
 func (w *world) ran(host, uid string, memory model.Memory) {
 	g := w.guest(uid)
 	w.tell("%s runs %s", host, short(uid))
+	delete(w.host(host).departures, uid)
 	if memory.Runs == 0 {
-		g.excused = false
+		g.excused, g.paused, g.image = false, false, nil
+	} else if g.paused && !w.journalLost {
+		w.stale = fmt.Sprintf("%s has resumed %s, which a person has paused", host, short(uid))
 	} else if memory != g.memory {
 		w.stale = fmt.Sprintf("%s has resumed a stale copy of %s", host, short(uid))
 	}
@@ -106,12 +110,13 @@ func (h *host) killQEMU(uid string) {
 
 // checkSafety is what has to hold after every step.
 func (w *world) checkSafety() {
+	w.watchMoved()
 	copies := make([][]model.Copy, len(w.hosts))
 	for i, h := range w.hosts {
 		copies[i] = h.libvirt.Copies()
 	}
 	for _, g := range w.known {
-		running, alive, disk := 0, false, false
+		running, alive, disk := 0, g.image != nil, false
 		for i, h := range w.hosts {
 			_, here := h.disks[g.uid]
 			for _, c := range copies[i] {

@@ -32,6 +32,8 @@ const (
 	ErrorIsRefusal Sabotage = "an error is a refusal"
 	// SilenceIsDeath takes a silent host for fenced.
 	SilenceIsDeath Sabotage = "silence is death"
+	// GoneIsDead has agents say nothing of guests that have left, or that have come unasked.
+	GoneIsDead Sabotage = "a guest that is gone is dead"
 )
 
 // Result is what came of a seed.
@@ -87,7 +89,7 @@ func Run(seed uint64, sabotage Sabotage) Result {
 
 func (w *world) storm() {
 	// Each seed has its own few kinds of fault, as all at once would leave little to break.
-	faults := slices.DeleteFunc(w.faults(), func(func()) bool { return w.chance(50) })
+	faults := slices.DeleteFunc(append(w.faults(), w.interference()...), func(func()) bool { return w.chance(50) })
 	faultRate := 1 + w.random.IntN(3)
 	for step := 0; step < stormSteps && w.Broken == ""; step++ {
 		h := pick(w, w.hosts)
@@ -122,6 +124,7 @@ func (w *world) settle() {
 	for round := 0; round < calmRounds && w.Broken == "" && unrest != ""; round++ {
 		w.mend()
 		w.followRunbook()
+		w.settleDepartures()
 		for _, h := range w.hosts {
 			for range 4 {
 				h.exchange()

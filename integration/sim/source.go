@@ -53,11 +53,12 @@ func (e *end) asSource() handover.Outcome {
 func (e *end) begin() handover.Outcome {
 	state, err := e.libvirt.State(atOnce, e.uid)
 	switch _, hasDisk := e.disks[e.uid]; {
-	case e.copiesDisk() && !hasDisk, state.Paused, e.given.GetCold() && err == nil:
+	case e.copiesDisk() && !hasDisk, state.Paused && (state.Held == "" || !e.given.GetMayStayPaused()), err == nil && (e.given.GetCold() || e.guest(e.uid).hung):
 		return handover.Failed
 	case e.given.GetCold() && errors.Is(err, hypervisor.ErrNoDomain):
 		return handover.Done
 	case err == nil:
+		e.paused = state.Paused
 		e.outgoing, e.offered, err = e.libvirt.Send(atOnce, e.uid, hypervisor.SendOptions{})
 	}
 	return outcome(err)
@@ -77,7 +78,7 @@ func (e *end) perform() handover.Outcome {
 	select {
 	case <-e.performed:
 	default:
-		if e.Next == handover.Perform && e.given.GetSettings().GetAllowPostCopy() {
+		if e.Next == handover.Perform && e.given.GetSettings().GetAllowPostCopy() && !e.paused {
 			return handover.PostCopyWanted
 		}
 		return waiting
@@ -131,7 +132,7 @@ func (e *end) keep() handover.Outcome {
 		e.dropOutgoing()
 	}
 	state, err := e.libvirt.State(atOnce, e.uid)
-	if err == nil && state.Paused && state.Held == "" {
+	if err == nil && state.Paused && state.Held == "" && !e.paused {
 		err = e.libvirt.Resume(atOnce, e.uid)
 	}
 	if errors.Is(err, hypervisor.ErrNoDomain) {

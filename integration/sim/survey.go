@@ -1,12 +1,9 @@
 package sim
 
 import (
-	"errors"
 	"slices"
 
-	"github.com/drover-kvm/drover/agent/domain"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 func (h *host) answerSurvey() {
@@ -36,11 +33,7 @@ func (h *host) answerSurvey() {
 			inventory.Problems = append(inventory.Problems, "it has half of a post-copy")
 			continue
 		}
-		live, err := h.libvirt.XML(atOnce, uid)
-		vm, errMark := domain.Recall(live)
-		h.must(errors.Join(err, errMark))
-		vm.Status.Pools = []*droverv1.Pool{h.pool(vm.GetSpec().GetDisks()[0].GetPool())}
-		inventory.Vms = append(inventory.Vms, vm)
+		inventory.Vms = append(inventory.Vms, h.readMark(uid))
 	}
 	a.inventory = inventory
 }

@@ -41,6 +41,7 @@ func (e *end) asTarget() handover.Outcome {
 		if e.copiesDisk() {
 			e.disks[e.uid] = e.given.GetId()
 		}
+		delete(e.departures, e.uid)
 		if !cold {
 			e.incoming, _, err = e.libvirt.Receive(atOnce, e.offer, e.name, hypervisor.Mode{})
 		}
@@ -133,7 +134,11 @@ func (e *end) resume() handover.Outcome {
 	} else if e.given.GetCold() {
 		return handover.Done
 	}
-	err := e.libvirt.Resume(atOnce, e.uid)
+	goOn := e.libvirt.Resume
+	if e.paused || e.latest.GetPaused() && e.given.GetJournalId() != e.journal.id {
+		goOn = e.libvirt.Pause // the model does not carry a pause over
+	}
+	err := goOn(atOnce, e.uid)
 	if errors.Is(err, hypervisor.ErrNoDomain) {
 		return handover.Gone
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -59,8 +60,26 @@ func (w *worker) step() {
 	default:
 	}
 	seen := &nodev1.Observation{Uid: uid, Generation: vm.GetGeneration(), State: nodev1.DomainState_DOMAIN_STATE_RUNNING}
-	if _, err := w.libvirt.State(atOnce, uid); errors.Is(err, hypervisor.ErrNoDomain) {
+	has := func(c droverv1.ConditionType) {
+		seen.Conditions = append(seen.Conditions, &droverv1.Condition{Type: c, Message: spelling.Of(c)})
+	}
+	state, err := w.libvirt.State(atOnce, uid)
+	switch end, departed := w.departures[uid]; {
+	case !errors.Is(err, hypervisor.ErrNoDomain):
+		if state.Condition != 0 {
+			has(state.Condition)
+		}
+		if w.guest(uid).hung {
+			has(droverv1.ConditionType_CONDITION_TYPE_UNRESPONSIVE)
+		}
+	case !departed || w.sabotage == GoneIsDead:
 		seen.State, seen.Message = gone, "it is gone"
+	case vm.GetAction() == nodev1.Action_ACTION_STOP:
+		seen.State = gone
+		has(end.Departure)
+	default:
+		seen.State = nodev1.DomainState_DOMAIN_STATE_HELD_UP
+		has(end.Departure)
 	}
 	if vm.GetGeneration() == w.vm.GetGeneration() {
 		w.seen = seen
@@ -84,6 +103,12 @@ func (w *worker) boot(vm *nodev1.Assignment) bool {
 	}
 	if w.state.Restoring() && w.journal.position.GetEpoch() == w.state.Term().GetEpoch() {
 		w.breaks("%s starts %s before the restore is confirmed", w.name, vm.GetVm())
+	}
+	delete(w.departures, uid)
+	if w.guest(uid).unseen {
+		w.Seen["image lock"]++
+		w.journal.boots[uid] = vm.GetGeneration()
+		return true
 	}
 	if live, err := w.libvirt.XML(atOnce, uid); err == nil {
 		if generation, _ := domain.Generation(live); generation != vm.GetGeneration() {

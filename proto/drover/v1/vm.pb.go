@@ -1155,7 +1155,11 @@ type VirtualMachineStatus struct {
 	// How many migrations have failed since it last booted or moved.
 	FailedMigrations uint32 `protobuf:"varint,33,opt,name=failed_migrations,json=failedMigrations,proto3" json:"failed_migrations,omitempty"`
 	// Until this time no drain, taint, preemption or rebalance begins to migrate it.
-	HoldTime      *timestamppb.Timestamp `protobuf:"bytes,34,opt,name=hold_time,json=holdTime,proto3" json:"hold_time,omitempty"`
+	HoldTime *timestamppb.Timestamp `protobuf:"bytes,34,opt,name=hold_time,json=holdTime,proto3" json:"hold_time,omitempty"`
+	// When this boot was placed or adopted. Its domain's mark says the same, which tells it from an earlier boot.
+	PlacementTime *timestamppb.Timestamp `protobuf:"bytes,35,opt,name=placement_time,json=placementTime,proto3" json:"placement_time,omitempty"`
+	// It came to its host through libvirt.
+	Followed      bool `protobuf:"varint,36,opt,name=followed,proto3" json:"followed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1428,6 +1432,20 @@ func (x *VirtualMachineStatus) GetHoldTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetPlacementTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PlacementTime
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetFollowed() bool {
+	if x != nil {
+		return x.Followed
+	}
+	return false
+}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
@@ -1505,7 +1523,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\"?\n" +
 	"\tInterface\x12 \n" +
 	"\anetwork\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\anetwork\x12\x10\n" +
-	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xbc\r\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xa7\x0e\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -1547,7 +1565,9 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"recovering\x18  \x01(\bB\x04\xe8\x84\x1c\x01R\n" +
 	"recovering\x121\n" +
 	"\x11failed_migrations\x18! \x01(\rB\x04\xe8\x84\x1c\x01R\x10failedMigrations\x12=\n" +
-	"\thold_time\x18\" \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\bholdTime\x1aE\n" +
+	"\thold_time\x18\" \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\bholdTime\x12G\n" +
+	"\x0eplacement_time\x18# \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\rplacementTime\x12 \n" +
+	"\bfollowed\x18$ \x01(\bB\x04\xe8\x84\x1c\x01R\bfollowed\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*\xa9\x01\n" +
@@ -1677,11 +1697,12 @@ var file_drover_v1_vm_proto_depIdxs = []int32{
 	33, // 40: drover.v1.VirtualMachineStatus.drive_changes:type_name -> drover.v1.DriveChange
 	34, // 41: drover.v1.VirtualMachineStatus.power_request:type_name -> drover.v1.PowerRequest
 	28, // 42: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	28, // 43: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }

@@ -977,6 +977,10 @@ type Assignment struct {
 	PowerRequest *v1.PowerRequest `protobuf:"bytes,15,opt,name=power_request,json=powerRequest,proto3" json:"power_request,omitempty"`
 	// The ID of a reboot that has yet to be seen.
 	PendingReboot string `protobuf:"bytes,16,opt,name=pending_reboot,json=pendingReboot,proto3" json:"pending_reboot,omitempty"`
+	// Another host has a domain of it, so it is not resumed unasked.
+	Contested bool `protobuf:"varint,17,opt,name=contested,proto3" json:"contested,omitempty"`
+	// libvirt has brought it here, so it lacks what an agent sets up beside a domain.
+	Followed      bool `protobuf:"varint,18,opt,name=followed,proto3" json:"followed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1121,6 +1125,20 @@ func (x *Assignment) GetPendingReboot() string {
 		return x.PendingReboot
 	}
 	return ""
+}
+
+func (x *Assignment) GetContested() bool {
+	if x != nil {
+		return x.Contested
+	}
+	return false
+}
+
+func (x *Assignment) GetFollowed() bool {
+	if x != nil {
+		return x.Followed
+	}
+	return false
 }
 
 // ImageSource is an image, and where to get it.
@@ -1884,7 +1902,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x03vms\x18\x02 \x03(\v2\x19.drover.v1.VirtualMachineR\x03vms\x126\n" +
 	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x12-\n" +
 	"\x06stages\x18\x04 \x03(\x0e2\x15.drover.node.v1.StageR\x06stages\x12\x1a\n" +
-	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xc9\x06\n" +
+	"\bproblems\x18\x05 \x03(\tR\bproblems\"\x83\a\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -1905,7 +1923,9 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\avolumes\x18\r \x03(\tR\avolumes\x12;\n" +
 	"\rdrive_changes\x18\x0e \x03(\v2\x16.drover.v1.DriveChangeR\fdriveChanges\x12<\n" +
 	"\rpower_request\x18\x0f \x01(\v2\x17.drover.v1.PowerRequestR\fpowerRequest\x12%\n" +
-	"\x0epending_reboot\x18\x10 \x01(\tR\rpendingReboot\x1aV\n" +
+	"\x0epending_reboot\x18\x10 \x01(\tR\rpendingReboot\x12\x1c\n" +
+	"\tcontested\x18\x11 \x01(\bR\tcontested\x12\x1a\n" +
+	"\bfollowed\x18\x12 \x01(\bR\bfollowed\x1aV\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\x1a9\n" +

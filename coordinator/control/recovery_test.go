@@ -1,0 +1,171 @@
+package control_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func TestAFailoverTriesEveryHostForAsLongAsItTakes(t *testing.T) {
+	c := settledCluster(t, "a", "b", "c")
+	c.run("web", "1Gi", onShared, "a")
+	c.silence("a")
+	c.pass(time.Minute)
+	c.tried("a", nil)
+	for try := range 30 {
+		c.is("web", "Starting on "+[]string{"b", "c"}[try%2])
+		c.observes("web", &nodev1.Observation{State: domainFailed, Message: "the image is locked"})
+		if message := c.state.VM("web").GetStatus().GetMessage(); !strings.Contains(message, "the image is locked; it is started again after") {
+			t.Fatalf("it says %q", message)
+		}
+		c.pass(5 * time.Minute)
+	}
+	c.sees("web", domainRunning)
+	c.is("web", "Running on b")
+}
+
+func TestOnlyAFirstBootWhoseFaultMayPassIsTriedAgain(t *testing.T) {
+	c := withLocalDisk(t)
+	c.ok(c.apply(vm("new", "1Gi", "disks: [{pool: own, volume: w, size: 1Gi}]")))
+	c.is("new", "Starting on b")
+	c.observes("new", &nodev1.Observation{State: domainFailed, MayPass: true})
+	c.pass(time.Second)
+	c.is("new", "Starting on c") // it has made no volume on b
+
+	c.ok(c.apply(vm("broken", "1Gi", "")))
+	c.sees("broken", domainFailed)
+	c.pass(time.Hour)
+	c.is("broken", "Failed")
+}
+
+func TestVMsComeBackAfterTheirHostsReboot(t *testing.T) {
+	c := settledCluster(t, "a")
+	for name, spec := range map[string]string{"plain": "", "never": "restartPolicy: Never", "crashed": "", "later": ""} {
+		c.run(name, "1Gi", spec, "a")
+	}
+	c.sees("crashed", domainFailed)
+	c.pass(time.Minute)
+	c.reboot("a")
+	for _, name := range []string{"plain", "never", "later"} {
+		c.sees(name, domainFailed)
+	}
+	c.is("plain", "Starting on a")
+	c.is("never", "Failed")
+	c.is("crashed", "Failed")
+
+	c.sees("later", domainRunning)
+	c.sees("later", domainFailed)
+	c.is("later", "Failed")
+}
+
+func TestAPlannedAbsenceHoldsNoFenceBack(t *testing.T) {
+	c := settledCluster(t, "a", "b", "c", "d")
+	c.run("web", "1Gi", ha, "a")
+	c.drain(nil, "b")
+	c.facts["c"].AgentStopped = true
+	c.report("c", new(nodev1.Report))
+	for _, host := range []string{"a", "b", "c"} {
+		c.silence(host)
+	}
+	c.ok(c.turn((*control.Turn).Woke))
+	c.pass(29 * time.Second)
+	c.fenceIs("a", "FenceHeld")
+	c.pass(time.Second)
+	c.fenceIs("a", "Fencing")
+}
+
+func (c *cluster) ask(action droverv1.PowerAction, id string) error {
+	return c.turn(func(t *control.Turn) error {
+		_, err := t.Power(&droverv1.RebootRequest{Vm: "web", RequestId: id}, action)
+		return err
+	})
+}
+
+func TestARebootHappensOnceAndOutlastsAMigration(t *testing.T) {
+	c := ranked(t, "8Gi", "8Gi")
+	c.run("web", "1Gi", "", "a")
+	c.ok(c.ask(droverv1.PowerAction_POWER_ACTION_REBOOT, "r1"))
+	_, err := c.migrate("web", "b")
+	c.refused(err, apierror.WrongPhase, "has yet to answer a request to reboot it")
+
+	c.observes("web", &nodev1.Observation{PowerRequest: &droverv1.PowerRequest{Id: "r1"}})
+	if c.ok(c.ask(droverv1.PowerAction_POWER_ACTION_REBOOT, "r1")); !c.state.VM("web").GetStatus().GetPowerRequest().GetEnded() {
+		t.Error("the retry has asked again")
+	}
+	c.move("web", "b")
+	c.sees("web", domainStopped)
+	c.is("web", "Starting on a")
+
+	c.sees("web", domainRunning)
+	c.ok(c.ask(droverv1.PowerAction_POWER_ACTION_REBOOT, "r2"))
+	c.observes("web", &nodev1.Observation{PowerRequest: &droverv1.PowerRequest{Id: "r2"}, Rebooted: "r2"})
+	c.sees("web", domainStopped)
+	c.is("web", "Stopped")
+}
+
+func TestARequestThatNoHostAnswersEnds(t *testing.T) {
+	c := ranked(t, "8Gi", "8Gi")
+	c.run("web", "1Gi", "", "a")
+	c.ok(c.ask(droverv1.PowerAction_POWER_ACTION_PAUSE, ""))
+	c.pass(61 * time.Second)
+	c.told("cannot pause it: a has not answered")
+	c.move("web", "b")
+}
+
+func TestAHostWithTheOnlyCopyOfSomethingIsDeletedOnlyByForce(t *testing.T) {
+	c := withLocalDisk(t)
+	digest := strings.Repeat("a", 64)
+	c.ok(c.apply(setting("Image", "base", "size: 2Gi, sha256: "+digest)))
+	c.facts["a"].Images = []string{digest}
+	c.power("web", false)
+	c.sees("web", domainStopped)
+	c.drain(nil, "a")
+	c.drainIs("Succeeded", "the disks of web")
+	request := &droverv1.DeleteRequest{Kind: state.KindHost, Name: "a"}
+	for _, phrase := range []string{"the disks of web", "the image base"} {
+		_, err := call(c, (*control.Turn).Delete, request)
+		c.refused(err, apierror.InUse, phrase)
+	}
+	request.Force = true
+	_, err := call(c, (*control.Turn).Delete, request)
+	c.ok(err)
+}
+
+func TestADiskIsEditedOnlyToWhatItsVolumeIs(t *testing.T) {
+	c := withLocalDisk(t)
+	edit := func(disk string, found control.Volume) error {
+		request, volumes := c.request(vm("web", "1Gi", "disks: [{volume: v, "+disk+"}]")), control.Volumes{}
+		for _, e := range control.DiskEdits(c.state, request.GetObjects()[0].GetVirtualMachine()) {
+			volumes[e.Key()] = found
+		}
+		return c.turn(func(t *control.Turn) error { _, err := t.ApplyKnowing(request, volumes); return err })
+	}
+	own, shared := c.state.Host("a").Pool("own"), c.state.Host("a").Pool("shared")
+	c.ok(edit("pool: own, size: 4096Mi", control.Volume{}))
+	c.refused(edit("pool: own, size: 8Gi", control.Volume{Pool: own, Size: 4 << 30}), apierror.Invalid, "does not change its size")
+	c.refused(edit("pool: shared, size: 4Gi", control.Volume{}), apierror.Invalid, "would be blank in shared")
+	c.ok(edit("pool: own, size: 8Gi", control.Volume{Pool: own, Size: 8 << 30}))
+	c.ok(edit("pool: shared, size: 8Gi", control.Volume{Pool: shared, Size: 8 << 30}))
+	c.ok(edit("pool: shared, size: 8Gi", control.Volume{}))
+}
+
+func TestADrainOfAnEmptyHostForgetsAnEarlierOne(t *testing.T) {
+	c := ranked(t, "8Gi", "8Gi")
+	c.run("web", "1Gi", "", "a")
+	c.drain(nil, "a")
+	c.ends("web", true)
+	c.uncordon("a", false)
+	_, err := call(c, (*control.Turn).Cordon, &droverv1.CordonRequest{Host: "a"})
+	c.ok(err)
+	c.drain(nil, "a")
+	c.drainIs("Succeeded", "0 VMs moved")
+	c.uncordon("a", true)
+	c.doing("")
+}
