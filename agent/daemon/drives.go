@@ -165,8 +165,8 @@ func changeOf(vm *nodev1.Assignment, disk *droverv1.Disk) *droverv1.DriveChange 
 
 // chainOf finds the layers of a changed drive on this host.
 func (a *agent) chainOf(ctx context.Context, change *droverv1.DriveChange, pool string, facts *hypervisor.Facts) (domain.Source, error) {
-	refuse := func(why error) (domain.Source, error) {
-		return domain.Source{}, fmt.Errorf("its drive %s was last not %s, and %w; once that holds all of the data, run drover start --recorded-drives",
+	refuse := func(why error) error {
+		return fmt.Errorf("its drive %s was last not %s, and %w; once that holds all of the data, run drover start --recorded-drives",
 			change.GetDrive(), cmp.Or(change.GetVolume(), "that of its definition"), why)
 	}
 	var chain *domain.Source
@@ -177,14 +177,14 @@ func (a *agent) chainOf(ctx context.Context, change *droverv1.DriveChange, pool 
 			source, err = a.locate(ctx, &droverv1.Volume{Pool: pool, Volume: layer.GetVolume()})
 		}
 		if err != nil {
-			return refuse(fmt.Errorf("a file of it is missing (%w)", err))
+			return domain.Source{}, refuse(fmt.Errorf("a file of it is missing (%w)", err))
 		}
 		a.giveToQEMU(source, facts)
 		source.Format, source.Base = domain.FormatName(layer.GetFormat()), chain
 		chain = &source
 	}
 	if chain == nil {
-		return refuse(errors.New("is not made of raw and qcow2 files"))
+		return domain.Source{}, refuse(errors.New("is not made of raw and qcow2 files"))
 	}
 	return *chain, nil
 }

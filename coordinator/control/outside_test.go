@@ -247,3 +247,22 @@ func TestAHostThatWasWronglyFencedKeepsAGuestThatVirshHasMovedThere(t *testing.T
 		}
 	}
 }
+
+func TestOnlyTheVMOfAStrayIsHeldUp(t *testing.T) {
+	c := settledCluster(t, "a", "b", "c")
+	c.run("web", "1Gi", ha, "a")
+	c.run("db", "1Gi", "", "a")
+	c.harbours("c", "db")
+	c.finds("db", isPaused)
+	c.has("db", "Paused Conflict")
+	c.move("web", "b")
+	c.pass(time.Second)
+	c.reboot("b")
+	c.sees("web", domainFailed)
+	c.is("web", "Starting on b")
+
+	c.power("db", false)
+	c.sees("db", domainStopped)
+	_, err := call(c, (*control.Turn).Start, &droverv1.StartRequest{Vm: "db"})
+	c.refused(err, apierror.WrongPhase, "it runs on c")
+}

@@ -36,11 +36,12 @@ func (w *world) ran(host, uid string, memory model.Memory) {
 	g := w.guest(uid)
 	w.tell("%s runs %s", host, short(uid))
 	delete(w.host(host).departures, uid)
-	if memory.Runs == 0 {
+	switch {
+	case memory.Runs == 0:
 		g.excused, g.paused, g.image = false, false, nil
-	} else if g.paused && !w.journalLost {
+	case g.paused && !w.journalLost:
 		w.stale = fmt.Sprintf("%s has resumed %s, which a person has paused", host, short(uid))
-	} else if memory != g.memory {
+	case memory != g.memory:
 		w.stale = fmt.Sprintf("%s has resumed a stale copy of %s", host, short(uid))
 	}
 	g.memory = model.Memory{Boot: memory.Boot, Runs: memory.Runs + 1}
