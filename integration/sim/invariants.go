@@ -162,6 +162,7 @@ func (w *world) unrest() string {
 		case vm.GetMetadata().GetDeletionTimestamp() != nil:
 			return name + " is still being deleted"
 		case phase == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING && w.drained && status.GetRestartTime() == nil:
+		case status.GetRestartTime() != nil && w.host(status.GetLastHost()).lacksDisk(vm): // it is tried for ever, in case the disk comes back
 		case phase == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPED && vm.GetSpec().GetPowerState() == droverv1.PowerState_POWER_STATE_STOPPED:
 		case phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING && phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED:
 			return fmt.Sprintf("%s is %s: %s", name, phase, status.GetMessage())
@@ -170,6 +171,11 @@ func (w *world) unrest() string {
 		}
 	}
 	return ""
+}
+
+func (h *host) lacksDisk(vm *droverv1.VirtualMachine) bool {
+	_, here := h.disks[vm.GetMetadata().GetUid()]
+	return isLocal(vm.GetSpec()) && !here
 }
 
 func (h *host) unrest() string {

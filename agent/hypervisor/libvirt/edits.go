@@ -39,7 +39,7 @@ func (l *Libvirt) watchEdits(ctx context.Context, c *connection, changed func(hy
 		select {
 		case <-ctx.Done():
 			return
-		case _, _ = <-watcher.Errors: // events were lost, which the next review makes up for
+		case <-watcher.Errors: //nolint:errcheck // events were lost, which the next review makes up for
 		case event := <-watcher.Events:
 			name, isStatus := strings.CutSuffix(filepath.Base(event.Name), ".xml")
 			if !isStatus || !event.Has(fsnotify.Create) {
