@@ -71,13 +71,16 @@ func (a *agent) networkOn(bridge string) string {
 	return ""
 }
 
-// saveDefinition keeps one that is removed from libvirt, for a day when there is no cluster to release the domain.
-func (w *worker) saveDefinition(definition string) error {
-	dir := filepath.Join(w.config.DataDir, "adopted")
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
+// saveDefinition keeps in a folder one that is removed from libvirt. An adopted domain's is for a day
+// when there is no cluster to release it.
+func (w *worker) saveDefinition(folder string) func(definition string) error {
+	return func(definition string) error {
+		dir := filepath.Join(w.config.DataDir, folder)
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+		return os.WriteFile(filepath.Join(dir, w.uid+".xml"), []byte(definition), 0o600)
 	}
-	return os.WriteFile(filepath.Join(dir, w.uid+".xml"), []byte(definition), 0o600)
 }
 
 // claim completes an adoption.
@@ -87,7 +90,7 @@ func (w *worker) claim(ctx context.Context, vm *nodev1.Assignment) error {
 		return err
 	}
 	defer w.stale.raise()
-	err = w.hypervisor.Claim(ctx, w.uid, mark, w.saveDefinition)
+	err = w.hypervisor.Claim(ctx, w.uid, mark, w.saveDefinition("adopted"))
 	if errors.Is(err, hypervisor.ErrNoDomain) {
 		return nil // the next look reports that
 	}

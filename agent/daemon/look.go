@@ -58,7 +58,7 @@ func (w *worker) review(ctx context.Context, vm *nodev1.Assignment, state hyperv
 		return e.conditions, err
 	}
 	if e.persistent {
-		err := w.hypervisor.Undefine(ctx, w.uid, w.saveDefinition)
+		err := w.hypervisor.Undefine(ctx, w.uid, w.saveDefinition("undefined"))
 		w.logger.Warn("removing a persistent definition of its domain", "error", err)
 	}
 	return e.conditions, w.remember(func(r *storev1.GuestRecord) { r.Drives = e.drives })

@@ -67,6 +67,9 @@ func (n Network) admit(tap string) error {
 		return err
 	}
 	for _, member := range memberships[int32(port.Attrs().Index)] {
+		if member.Vid == n.VLAN {
+			continue
+		}
 		if err := netlink.BridgeVlanDel(port, member.Vid, false, false, false, true); err != nil {
 			return err
 		}

@@ -111,3 +111,16 @@ func (a *agent) describeStray(ctx context.Context, uid string) (*droverv1.Virtua
 	}
 	return vm, nil
 }
+
+// equip gives a guest that has been followed here what a boot or a migration would have.
+func (w *worker) equip(ctx context.Context, vm *nodev1.Assignment) {
+	if !vm.GetFollowed() || w.life.equipped {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	err := errors.Join(w.joinVLANs(ctx, vm), w.limitMemory(ctx, vm))
+	if w.life.equipped = err == nil; err != nil && !errors.Is(err, hypervisor.ErrNoDomain) {
+		w.logger.Warn("cannot set up a guest that was followed here; will try again", "error", err)
+	}
+}

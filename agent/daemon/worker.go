@@ -56,6 +56,8 @@ type life struct {
 	bootBegan time.Time
 	// started is set once the boot's domain has been resumed, so that a later pause is left alone.
 	started bool
+	// equipped is set once a guest that libvirt has brought has its VLANs and its memory limit.
+	equipped bool
 	// made has the volumes that were not there.
 	made []string
 
@@ -253,7 +255,8 @@ func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 		if err := w.serveRequest(ctx, vm, instructed); err != nil {
 			return finding{}, err
 		}
-		return w.look(ctx, vm, instructed)
+		w.equip(ctx, vm)
+		return w.look(ctx, vm, instructed && !vm.GetContested())
 	}
 }
 
