@@ -46,20 +46,29 @@ func (s *agentServer) Inspect(ctx context.Context, request *nodev1.InspectReques
 
 func (a *agent) volumeAt(source domain.Source) (volume *droverv1.Volume, local bool) {
 	for _, name := range slices.Sorted(maps.Keys(a.config.Pools)) {
-		found, ok := "", false
-		switch pool := a.config.Pools[name].(type) {
-		case storage.Directory:
-			found, ok = pool.Holds(source.Path)
-			ok, local = ok && source.Ceph == nil, pool.Local
-		case storage.RBD:
-			found, ok = strings.CutPrefix(source.Path, pool.CephPool+"/")
-			ok, local = ok && source.Ceph != nil, false
-		}
-		if ok && object.IsPlainName(found) {
-			return &droverv1.Volume{Pool: name, Volume: found}, local
+		if found := a.volumeIn(name, source); found != "" {
+			dir, _ := a.config.Pools[name].(storage.Directory)
+			return &droverv1.Volume{Pool: name, Volume: found}, dir.Local
 		}
 	}
 	return nil, false
+}
+
+// volumeIn returns the name that a source has in a pool, or "".
+func (a *agent) volumeIn(name string, source domain.Source) string {
+	found, ok := "", false
+	switch pool := a.config.Pools[name].(type) {
+	case storage.Directory:
+		found, ok = pool.Holds(source.Path)
+		ok = ok && source.Ceph == nil
+	case storage.RBD:
+		found, ok = strings.CutPrefix(source.Path, pool.CephPool+"/")
+		ok = ok && source.Ceph != nil
+	}
+	if !ok || !object.IsPlainName(found) {
+		return ""
+	}
+	return found
 }
 
 func (a *agent) networkOn(bridge string) string {
@@ -97,8 +106,26 @@ func (w *worker) claim(ctx context.Context, vm *nodev1.Assignment) error {
 	return err
 }
 
+// checkDrives refuses a guest that may write to something else than its volumes.
+func (w *worker) checkDrives(ctx context.Context, vm *nodev1.Assignment) error {
+	state, err := w.hypervisor.State(ctx, w.uid)
+	if errors.Is(err, hypervisor.ErrNoDomain) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	e, err := w.examine(ctx, vm, state)
+	if err == nil && (e.drives == nil || len(e.drives.GetChanges()) > 0) {
+		return e.obstacle()
+	}
+	return err
+}
+
 // release hands a domain back to libvirt.
 func (w *worker) release(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) (finding, error) {
+	if err := w.checkDrives(ctx, vm); err != nil {
+		return retrying("it cannot be released", err), nil
+	}
 	site, err := w.site(ctx, vm, facts)
 	var definition string
 	if err == nil {

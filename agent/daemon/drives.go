@@ -70,10 +70,10 @@ func (a *agent) compareDevices(vm *nodev1.Assignment, live string) (examination,
 		if drive.Job {
 			e.add(droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB, "libvirt is copying or committing its drive %s; see virsh blockjob", drive.Target)
 		}
-		if drive.ReadOnly || len(drive.Layers) == 0 || slices.ContainsFunc(recorded, func(d domain.Drive) bool { return d.Target == drive.Target }) {
+		if len(drive.Layers) == 0 || slices.ContainsFunc(recorded, func(d domain.Drive) bool { return d.Target == drive.Target }) {
 			continue
 		}
-		if was := layersAt(defined, drive.Target); len(was) == 0 {
+		if was := layersAt(defined, drive.Target); len(was) == 0 || drive.ReadOnly && was[0].Path != drive.Layers[0].Path {
 			e.add(deviceChanged, "it has the disk %s (%s), which the VM does not; detach what was attached through libvirt", drive.Target, drive.Layers[0].Path)
 		} else if was[0].Path != drive.Layers[0].Path {
 			a.noteChange(&e, domain.Drive{Target: drive.Target}, was[0].Path, drive.Layers)
@@ -135,22 +135,38 @@ func noteExtras(e *examination, drive domain.Drive, path string) {
 // noteChange records a drive that writes to something else than it should.
 func (a *agent) noteChange(e *examination, drive domain.Drive, expected string, layers []domain.Layer) {
 	e.add(driveChanged, "its drive %s writes to %s, and not to %s; merge that back with virsh blockcommit --active --pivot, or blockcopy --pivot", drive.Target, layers[0].Path, expected)
+	e.drives.Changes = append(e.drives.Changes, changeTo(drive, layers, func(source domain.Source) string { return a.volumeIn(drive.Disk.GetPool(), source) }))
+}
+
+// evidentChanges returns those that a domain's XML shows by itself, for when storage hangs.
+func evidentChanges(vm *nodev1.Assignment, live string) (changes []*droverv1.DriveChange) {
+	devices, _ := domain.ReadDevices(live) // compareDevices reports that
+	for _, drive := range domain.Drives(vm) {
+		if layers := layersAt(devices, drive.Target); drive.Disk != nil && len(layers) > 0 && filepath.Base(layers[0].Path) != drive.Disk.GetVolume() {
+			changes = append(changes, changeTo(drive, layers, func(domain.Source) string { return "" }))
+		}
+	}
+	return changes
+}
+
+// changeTo describes a drive's layers. inPool gives the name that one has in the drive's pool, or "".
+func changeTo(drive domain.Drive, layers []domain.Layer, inPool func(domain.Source) string) *droverv1.DriveChange {
 	change := &droverv1.DriveChange{Drive: drive.Target, Volume: nameOf(drive.Disk)}
-	e.drives.Changes = append(e.drives.Changes, change)
 	for _, l := range layers {
 		format, known := map[string]droverv1.DiskFormat{"raw": diskimage.Raw, "qcow2": diskimage.QCOW2}[l.Format]
 		layer := &droverv1.Layer{Format: format}
-		switch volume, _ := a.volumeAt(l.Source); {
-		case known && volume != nil && volume.GetPool() == drive.Disk.GetPool():
-			layer.Volume = volume.GetVolume()
+		switch volume := inPool(l.Source); {
+		case known && volume != "":
+			layer.Volume = volume
 		case known && l.IsFile:
 			layer.Path, change.HostBound = l.Path, true
 		default:
 			change.Layers, change.HostBound = nil, true
-			return
+			return change
 		}
 		change.Layers = append(change.Layers, layer)
 	}
+	return change
 }
 
 // changeOf returns where a disk of the spec was last written to, if that was not its volume.

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,7 +56,7 @@ func (w *worker) review(ctx context.Context, vm *nodev1.Assignment, state hyperv
 	}
 	e, err := w.examine(ctx, vm, state)
 	if err != nil || e.drives == nil {
-		return e.conditions, err
+		return e.conditions, cmp.Or(err, w.rememberToo(e.evident))
 	}
 	if e.persistent {
 		err := w.hypervisor.Undefine(ctx, w.uid, w.saveDefinition("undefined"))
@@ -64,11 +65,23 @@ func (w *worker) review(ctx context.Context, vm *nodev1.Assignment, state hyperv
 	return e.conditions, w.remember(func(r *storev1.GuestRecord) { r.Drives = e.drives })
 }
 
+// rememberToo journals some changes of drives beside those that are known.
+func (w *worker) rememberToo(changes []*droverv1.DriveChange) error {
+	return w.remember(func(r *storev1.GuestRecord) {
+		for _, change := range changes {
+			others := slices.DeleteFunc(r.GetDrives().GetChanges(), func(c *droverv1.DriveChange) bool { return c.GetDrive() == change.GetDrive() })
+			r.Drives = &nodev1.Drives{Changes: append(others, change)}
+		}
+	})
+}
+
 // examination is what is true of a guest.
 type examination struct {
 	conditions []*droverv1.Condition
 	// drives is nil if they could not be looked at.
-	drives     *nodev1.Drives
+	drives *nodev1.Drives
+	// evident has the changes that could be told even so.
+	evident    []*droverv1.DriveChange
 	persistent bool
 }
 
@@ -120,8 +133,9 @@ func (a *agent) examine(ctx context.Context, vm *nodev1.Assignment, state hyperv
 		e.add(droverv1.ConditionType_CONDITION_TYPE_CHECKPOINTS, "libvirt forgets its %s at a move or a stop, so the next backup may have to be a full one", spelling.Count(details.Checkpoints, "checkpoint"))
 	}
 	// Comparing looks at files, and storage that hangs must not keep a guest from being stopped.
-	compared, err := within(ctx, func(context.Context) (examination, error) { return a.compareDevices(vm, details.XML) })
+	compared, err := once(ctx, a, details.XML, func() (examination, error) { return a.compareDevices(vm, details.XML) })
 	if errors.Is(err, errPoolHangs) {
+		e.evident = evidentChanges(vm, details.XML)
 		e.add(droverv1.ConditionType_CONDITION_TYPE_UNRESPONSIVE, "its drives cannot be compared with its volumes, as %v", err)
 		return e, nil
 	}

@@ -89,16 +89,27 @@ func (p probed) nearlyFull(before *droverv1.HostStatus) bool {
 	return float64(p.free) < limit*float64(p.whole)
 }
 
-// describePool gives up on storage that hangs, and leaves at most one goroutine waiting for it.
+// describePool gives up on storage that hangs.
 func (a *agent) describePool(ctx context.Context, name string) (probed, error) {
-	select {
-	// Others may join the probe, so it does not end with this caller.
-	case result := <-a.probes.DoChan(name, func() (any, error) { return a.probe(context.WithoutCancel(ctx), name) }):
-		pool, _ := result.Val.(probed)
-		return pool, result.Err
-	case <-time.After(poolTimeout):
-		return probed{}, fmt.Errorf("pool %s: %w", name, errPoolHangs)
+	ctx = context.WithoutCancel(ctx) // others may join the probe, so it does not end with this caller
+	pool, err := once(ctx, a, name, func() (probed, error) { return a.probe(ctx, name) })
+	if errors.Is(err, errPoolHangs) {
+		err = fmt.Errorf("pool %s: %w", name, err)
 	}
+	return pool, err
+}
+
+// once is within for a question that is asked again and again. Whoever asks it while it is under way
+// shares the answer, so storage that hangs holds one thread for it.
+func once[T any](ctx context.Context, a *agent, question string, ask func() (T, error)) (answer T, _ error) {
+	select {
+	case result := <-a.probes.DoChan(question, func() (any, error) { return ask() }):
+		answer, _ = result.Val.(T)
+		return answer, result.Err
+	case <-time.After(poolTimeout):
+	case <-ctx.Done():
+	}
+	return answer, errPoolHangs
 }
 
 func (a *agent) probe(ctx context.Context, name string) (probed, error) {

@@ -69,7 +69,7 @@ func (a *agent) listStrays(ctx context.Context) error {
 	for _, d := range listed[:min(len(listed), maxStrays)] {
 		stray := &nodev1.Stray{Domain: &droverv1.StrayDomain{Name: d.Name, Uuid: d.UUID, State: d.State}}
 		if describe && d.State == droverv1.StrayState_STRAY_STATE_ACTIVE {
-			if stray.Vm, err = within(describing, func(ctx context.Context) (*droverv1.VirtualMachine, error) { return a.describeStray(ctx, d.UUID) }); err != nil {
+			if stray.Vm, err = once(describing, a, "stray "+d.UUID, func() (*droverv1.VirtualMachine, error) { return a.describeStray(describing, d.UUID) }); err != nil {
 				stray.Vm, stray.Domain.Obstacle = nil, err.Error()
 			}
 		}

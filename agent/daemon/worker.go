@@ -238,11 +238,12 @@ func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 			return retrying("its definition cannot be removed from libvirt", err), nil
 		}
 	}
+	mayResume := instructed && !vm.GetContested()
 	switch vm.GetAction() {
 	case nodev1.Action_ACTION_START:
-		return w.start(ctx, vm, instructed)
+		return w.start(ctx, vm, mayResume)
 	case nodev1.Action_ACTION_STOP:
-		return w.stop(ctx, vm, instructed)
+		return w.stop(ctx, vm, mayResume)
 	case nodev1.Action_ACTION_RELEASE:
 		return w.release(ctx, vm, facts)
 	case nodev1.Action_ACTION_DELETE_DISKS:
@@ -256,7 +257,7 @@ func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 			return finding{}, err
 		}
 		w.equip(ctx, vm)
-		return w.look(ctx, vm, instructed && !vm.GetContested())
+		return w.look(ctx, vm, mayResume)
 	}
 }
 

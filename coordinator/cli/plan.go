@@ -10,10 +10,11 @@ import (
 )
 
 type planResult struct {
-	Evacuation string       `json:"evacuation,omitempty"`
-	Steps      []stepResult `json:"steps"`
-	StoppedVMs []string     `json:"stoppedVMs,omitempty"`
-	LastImages []string     `json:"lastImages,omitempty"`
+	Evacuation  string       `json:"evacuation,omitempty"`
+	Steps       []stepResult `json:"steps"`
+	StoppedVMs  []string     `json:"stoppedVMs,omitempty"`
+	LastImages  []string     `json:"lastImages,omitempty"`
+	StrayGuests []string     `json:"strayGuests,omitempty"`
 }
 
 type stepResult struct {
@@ -25,7 +26,8 @@ type stepResult struct {
 }
 
 func resultOf(plan *droverv1.Plan) planResult {
-	result := planResult{Evacuation: spelling.Of(plan.GetEvacuation()), Steps: []stepResult{}, StoppedVMs: plan.GetStoppedVms(), LastImages: plan.GetLastImages()}
+	result := planResult{Evacuation: spelling.Of(plan.GetEvacuation()), Steps: []stepResult{}}
+	result.StoppedVMs, result.LastImages, result.StrayGuests = plan.GetStoppedVms(), plan.GetLastImages(), plan.GetStrayGuests()
 	for _, step := range plan.GetSteps() {
 		result.Steps = append(result.Steps, stepResult{step.GetVm(), spelling.Of(step.GetAction()), step.GetSource(), step.GetTarget(), step.GetReason()})
 	}
@@ -38,7 +40,7 @@ func (a *app) writePlan(o *output, plan *droverv1.Plan) error {
 	}
 	defer a.writeLeftovers(plan)
 	if len(plan.GetSteps()) == 0 {
-		if len(plan.GetStoppedVms()) == 0 {
+		if len(plan.GetStoppedVms())+len(plan.GetStrayGuests()) == 0 {
 			a.printf("There is nothing to move.")
 		}
 		return nil
@@ -57,6 +59,9 @@ func (a *app) writePlan(o *output, plan *droverv1.Plan) error {
 func (a *app) writeLeftovers(plan *droverv1.Plan) {
 	if vms := plan.GetStoppedVms(); len(vms) > 0 {
 		a.printf("The only copy of the disks of these stopped VMs stays behind, unless you give --move-stopped: %s", strings.Join(vms, ", "))
+	}
+	if strays := plan.GetStrayGuests(); len(strays) > 0 {
+		a.printf("These guests run there without being the host's VMs, and block the drain: %s", strings.Join(strays, ", "))
 	}
 	if images := plan.GetLastImages(); len(images) > 0 {
 		a.printf("No other host has these images: %s", strings.Join(images, ", "))

@@ -79,6 +79,8 @@ func (t *Turn) Release(request *droverv1.ReleaseRequest) (*droverv1.ReleaseRespo
 		switch status := vm.GetStatus(); {
 		case err != nil || status.GetDisposal() == release:
 			return err
+		case unsettling(vm) != nil:
+			return apierror.New(apierror.WrongPhase, "cannot release %s: %s", request.GetVm(), unsettling(vm).GetMessage())
 		case status.GetHost() == "" && status.GetMigration() == "" && status.GetAdoption() != nil:
 			host := cmp.Or(d.holderOf(status), d.state.Host(status.GetLastHost()))
 			if len(status.GetAdoption().GetObstacles()) > 0 {
@@ -95,6 +97,11 @@ func (t *Turn) Release(request *droverv1.ReleaseRequest) (*droverv1.ReleaseRespo
 		return nil
 	})
 	return &droverv1.ReleaseResponse{Vm: t.state.VM(request.GetVm())}, err
+}
+
+// unsettling returns a condition under which a definition made from the record could lose data or start a second copy, or nil.
+func unsettling(vm *droverv1.VirtualMachine) *droverv1.Condition {
+	return cmp.Or(object.Condition(vm, driveChanged), object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB), object.Condition(vm, conflict))
 }
 
 // checkAdopted refuses a change that an adopted VM's own XML would not follow.

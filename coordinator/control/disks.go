@@ -107,6 +107,8 @@ func (d *draft) checkDisks(given *droverv1.VirtualMachine, found Volumes) error 
 	for _, edit := range DiskEdits(d.state, given) {
 		disk, volume, why := edit.Disk, found[edit.Key()], ""
 		switch {
+		case slices.ContainsFunc(d.state.VM(edit.VM).GetStatus().GetDriveChanges(), func(c *droverv1.DriveChange) bool { return c.GetVolume() == edit.From+"/"+disk.GetVolume() }):
+			why = fmt.Sprintf("not all of the data of %s/%s is in that volume, as its drive has been changed; merge that back first", edit.From, disk.GetVolume())
 		case volume.Pool == nil && edit.From != "":
 			why = fmt.Sprintf("the volume %s is in the pool %s, and would be blank in %s; Drover does not move it, so copy it there while the VM is stopped, and apply this again",
 				disk.GetVolume(), edit.From, disk.GetPool())

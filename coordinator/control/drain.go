@@ -188,10 +188,8 @@ func (d *draft) leftOn(host string) string {
 
 // strayOn says which guest runs on a host that does not own it, or returns "".
 func strayOn(h *state.Host) string {
-	for _, domain := range h.Status().GetStrayDomains() {
-		if domain.GetState() != droverv1.StrayState_STRAY_STATE_DEFINED && !h.Fenced() {
-			return fmt.Sprintf("%s runs the domain %s, which has Drover's mark and is not its VM; see drover describe host %[1]s", h.Name, domain.GetName())
-		}
+	if names := h.StrayGuests(); len(names) > 0 {
+		return fmt.Sprintf("%s runs the domain %s, which has Drover's mark and is not its VM; see drover describe host %[1]s", h.Name, names[0])
 	}
 	return ""
 }

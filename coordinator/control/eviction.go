@@ -74,7 +74,12 @@ func (d *draft) advanceEviction(vm *droverv1.VirtualMachine) {
 		d.note(vm, "Spared", "it need no longer leave %s", e.GetHost())
 		return
 	}
-	if scheduler.Awaited(d.state, vm) != nil || d.awaitsResume(vm) {
+	awaited := scheduler.Awaited(d.state, vm)
+	if awaited != nil && e.GetStep() == stepMigrate {
+		e.Step = stepBlocked
+		d.warn(vm, "EvictionBlocked", "it stays on %s for now: %s", e.GetHost(), awaited.GetMessage())
+	}
+	if awaited != nil || d.awaitsResume(vm) {
 		return
 	}
 	if (e.GetStep() == stepMigrate || e.GetStep() == stepBlocked) && d.migrateAway(vm) {

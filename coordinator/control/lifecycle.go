@@ -50,7 +50,7 @@ func (d *draft) prepareStart(vm *droverv1.VirtualMachine, request *droverv1.Star
 	switch {
 	case vm.GetMetadata().GetDeletionTimestamp() != nil:
 		return refuse("it is being deleted")
-	case object.Departure(vm) != nil && state.Wanted(vm):
+	case object.Departure(vm) != nil:
 		return refuse(object.Departure(vm).GetMessage())
 	case status.GetHost() == "" && object.Condition(vm, conflict) != nil:
 		return refuse(object.Condition(vm, conflict).GetMessage())

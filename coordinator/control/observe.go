@@ -51,14 +51,14 @@ func (d *draft) observe(stored *droverv1.VirtualMachine, seen *nodev1.Observatio
 }
 
 // seenDeparted keeps a guest that has left or been saved on its host, as Unknown: it has not died.
-// It reports true once a stop may give the guest up, as no host has it.
+// It reports true once a user's stop may give the guest up, as no host has it.
 func (d *draft) seenDeparted(vm *droverv1.VirtualMachine, known bool, seen *nodev1.Observation) bool {
 	status := vm.GetStatus()
 	status.LastKnownPhase, status.Phase, status.Message = knownPhase(vm), unknown, object.Departure(vm).GetMessage()
 	if !known {
 		d.awaitRollCall(vm)
 	}
-	return seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED && !d.unaccounted(vm)
+	return seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED && !state.Wanted(vm) && !d.unaccounted(vm)
 }
 
 // adopting is true until a VM's host has reported on it, which it does only once it has claimed the domain.
@@ -115,7 +115,7 @@ func (d *draft) seenGone(vm *droverv1.VirtualMachine, end ending, message string
 	}
 	switch {
 	case before.GetDisposal() == deletingDisks:
-	case asked:
+	case asked && (!end.final || !state.Wanted(vm)):
 		vm.Status.Eviction, vm.Status.Recovering = afterStop(before.GetEviction()), before.GetEviction() != nil
 		d.note(vm, "Stopped", "stopped on %s: %s", before.GetHost(), message)
 	case !end.final && d.restart(vm, before, end):

@@ -266,3 +266,45 @@ func TestOnlyTheVMOfAStrayIsHeldUp(t *testing.T) {
 	_, err := call(c, (*control.Turn).Start, &droverv1.StartRequest{Vm: "db"})
 	c.refused(err, apierror.WrongPhase, "it runs on c")
 }
+
+func TestAnOverlayIsNotDroppedByAReleaseOrANewPool(t *testing.T) {
+	c := withLocalDisk(t)
+	c.observes("web", &nodev1.Observation{Drives: &nodev1.Drives{Changes: []*droverv1.DriveChange{{Drive: "vda", Volume: "own/v", Layers: []*droverv1.Layer{{Volume: "top"}}}}}})
+	_, err := call(c, (*control.Turn).Release, &droverv1.ReleaseRequest{Vm: "web"})
+	c.refused(err, apierror.WrongPhase, "its drive vda last wrote to top")
+
+	request := c.request(vm("web", "1Gi", "disks: [{pool: shared, volume: v, size: 4Gi}]"))
+	copied := control.Volumes{{"web", "shared/v"}: {Pool: c.state.Host("a").Pool("shared"), Size: 4 << 30}}
+	c.refused(c.turn(func(t *control.Turn) error { _, err := t.ApplyKnowing(request, copied); return err }), apierror.Invalid, "merge that back first")
+}
+
+func TestAGuestThatLeavesWhileADrainStopsItIsNotStartedAgain(t *testing.T) {
+	c := ranked(t, "8Gi", "8Gi")
+	c.configure("evictionPolicy: null")
+	c.run("web", "1Gi", onShared, "a")
+	c.drain(allowStops, "a")
+	c.doing("web stops")
+	for range 2 {
+		c.observes("web", &nodev1.Observation{State: domainStopped}, hasLeft)
+		c.is("web", "Unknown on a")
+	}
+	c.harbours("b", "web")
+	c.is("web", "Running on b")
+	c.drainIs("Succeeded", "")
+}
+
+func TestAPlanNamesAStrayGuestAndWhatOnlyADeadHostAlsoHas(t *testing.T) {
+	c := ranked(t, "8Gi", "8Gi", "8Gi")
+	digest := strings.Repeat("a", 64)
+	c.ok(c.apply(setting("Image", "base", "size: 2Gi, sha256: "+digest)))
+	c.run("web", "1Gi", "", "a")
+	c.facts["b"].Images, c.facts["c"].Images = []string{digest}, []string{digest}
+	c.report("c", new(nodev1.Report))
+	c.silence("c")
+	c.harbours("b", "web")
+	response, err := call(c, (*control.Turn).Drain, &droverv1.DrainRequest{Hosts: []string{"b"}, DryRun: true})
+	want := &droverv1.Plan{Evacuation: droverv1.Evacuation_EVACUATION_IMPOSSIBLE, LastImages: []string{"base"}, StrayGuests: []string{"b/web"}}
+	if c.ok(err); !proto.Equal(response.GetPlan(), want) {
+		t.Errorf("the plan is %v", response.GetPlan())
+	}
+}

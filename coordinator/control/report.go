@@ -190,9 +190,16 @@ func (d *draft) notePools(host *droverv1.Host, facts *droverv1.HostStatus) {
 	}
 	for _, problem := range facts.GetPoolProblems() {
 		if had[problem.GetPool()] != problem.GetFault() {
-			d.warn(host, spelling.Of(problem.GetFault()), "pool %s: %s", problem.GetPool(), problem.GetMessage())
+			d.warn(host, spelling.Of(problem.GetFault()), "%s", problem.GetMessage())
 		}
 		delete(had, problem.GetPool())
+	}
+	for _, pool := range facts.GetPools() {
+		for _, old := range host.GetStatus().GetPools() {
+			if old.GetName() == pool.GetName() && old.GetId() != pool.GetId() {
+				d.warn(host, "PoolReplaced", "pool %s is other storage than before; if its mount is missing, mount it and run drover pool accept", pool.GetName())
+			}
+		}
 	}
 	for _, pool := range slices.Sorted(maps.Keys(had)) {
 		d.note(host, "PoolRecovered", "pool %s no longer has a problem", pool)

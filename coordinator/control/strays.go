@@ -68,7 +68,9 @@ func (d *draft) followGuest(stored *droverv1.VirtualMachine, host string, found 
 		d.endRequest(vm, "the guest left "+status.GetHost()+", so it may or may not have been done")
 	}
 	d.arrive(vm, host)
-	vm.Status.Followed = true
+	if vm.Status.Followed = true; state.Wanted(vm) {
+		vm.Status.Phase = running // an eviction may have been stopping it
+	}
 	return true
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 // WithLeftovers names in a plan what only some hosts have and no step moves: the disks of VMs that do
-// not run, and images.
+// not run, images, and stray guests.
 func WithLeftovers(plan *droverv1.Plan, s *state.State, hosts []string) *droverv1.Plan {
 	// Both have pools by their IDs, and images by their digests.
 	here, elsewhere := map[string]bool{}, map[string]bool{}
@@ -21,6 +21,11 @@ func WithLeftovers(plan *droverv1.Plan, s *state.State, hosts []string) *droverv
 			for _, problem := range h.Status().GetPoolProblems() {
 				here[problem.GetId()] = true
 			}
+			for _, name := range h.StrayGuests() {
+				plan.StrayGuests, plan.Evacuation = append(plan.StrayGuests, h.Name+"/"+name), droverv1.Evacuation_EVACUATION_IMPOSSIBLE
+			}
+		} else if !h.Ready() {
+			continue // it may never be back
 		}
 		for _, pool := range h.Status().GetPools() {
 			holdings[pool.GetId()] = true

@@ -51,3 +51,13 @@ func (s *State) Accounts(host string, vm *droverv1.VirtualMachine) bool {
 
 // HostsWithStrays yields the hosts that have stray domains.
 func (s *State) HostsWithStrays() iter.Seq[*Host] { return lookUp(&s.index.strayHosts, "", s.Host) }
+
+// StrayGuests returns the names of the host's stray domains that have a QEMU.
+func (h *Host) StrayGuests() (names []string) {
+	for _, domain := range h.Status().GetStrayDomains() {
+		if domain.GetState() != droverv1.StrayState_STRAY_STATE_DEFINED && !h.Fenced() {
+			names = append(names, domain.GetName())
+		}
+	}
+	return names
+}

@@ -284,7 +284,9 @@ type Plan struct {
 	// The stopped VMs whose local disks stay on the drained hosts. VirtualMachineService.Migrate moves them.
 	StoppedVms []string `protobuf:"bytes,3,rep,name=stopped_vms,json=stoppedVms,proto3" json:"stopped_vms,omitempty"`
 	// The images that no other host has.
-	LastImages    []string `protobuf:"bytes,4,rep,name=last_images,json=lastImages,proto3" json:"last_images,omitempty"`
+	LastImages []string `protobuf:"bytes,4,rep,name=last_images,json=lastImages,proto3" json:"last_images,omitempty"`
+	// The guests that run on the drained hosts and are not their VMs, as HOST/DOMAIN. They block the drain.
+	StrayGuests   []string `protobuf:"bytes,5,rep,name=stray_guests,json=strayGuests,proto3" json:"stray_guests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +345,13 @@ func (x *Plan) GetStoppedVms() []string {
 func (x *Plan) GetLastImages() []string {
 	if x != nil {
 		return x.LastImages
+	}
+	return nil
+}
+
+func (x *Plan) GetStrayGuests() []string {
+	if x != nil {
+		return x.StrayGuests
 	}
 	return nil
 }
@@ -597,7 +606,7 @@ var File_drover_v1_job_proto protoreflect.FileDescriptor
 
 const file_drover_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x13drover/v1/job.proto\x12\tdrover.v1\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa6\x01\n" +
+	"\x13drover/v1/job.proto\x12\tdrover.v1\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc9\x01\n" +
 	"\x04Plan\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.drover.v1.StepR\x05steps\x125\n" +
 	"\n" +
@@ -606,7 +615,8 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"\vstopped_vms\x18\x03 \x03(\tR\n" +
 	"stoppedVms\x12\x1f\n" +
 	"\vlast_images\x18\x04 \x03(\tR\n" +
-	"lastImages\"\xe4\x02\n" +
+	"lastImages\x12!\n" +
+	"\fstray_guests\x18\x05 \x03(\tR\vstrayGuests\"\xe4\x02\n" +
 	"\x04Step\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12)\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x11.drover.v1.ActionR\x06action\x12\x16\n" +
