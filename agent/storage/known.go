@@ -64,9 +64,11 @@ func (k Known) Accept(ctx context.Context, name string, pool Pool) (string, erro
 		return "", err
 	}
 	next := k.path(name) + ".next"
-	err = errors.Join(os.MkdirAll(string(k), 0o700), os.WriteFile(next, []byte(id+"\n"+place(pool)), 0o600))
-	if err == nil {
-		err = os.Rename(next, k.path(name))
+	if err := errors.Join(os.MkdirAll(string(k), 0o700), remove(next)); err != nil {
+		return "", err
 	}
-	return id, err
+	if err := publish(next, 0o600, func(f *os.File) error { _, err := f.WriteString(id + "\n" + place(pool)); return err }); err != nil {
+		return "", err
+	}
+	return id, errors.Join(os.Rename(next, k.path(name)), syncDir(string(k)))
 }

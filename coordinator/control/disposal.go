@@ -24,7 +24,7 @@ func (d *draft) deleteVM(vm *droverv1.VirtualMachine, withDisks bool) error {
 		return apierror.New(apierror.WrongPhase, "cannot delete %s: it is being released", vm.GetMetadata().GetName())
 	case status.GetDisposal() == release:
 		status.Disposal = 0 // its host has said that it cannot
-	case withDisks && len(status.GetPools()) > 0:
+	case withDisks && (len(status.GetPools()) > 0 || status.GetLastHost() != "" && len(object.Written(vm.GetSpec())) > 0):
 		status.Disposal = cmp.Or(status.GetDisposal(), deleteDisks)
 	}
 	vm.Metadata.DeletionTimestamp = cmp.Or(vm.GetMetadata().GetDeletionTimestamp(), d.timestamp())
@@ -47,6 +47,8 @@ func (d *draft) dispose(vm *droverv1.VirtualMachine) {
 		return
 	case status.GetDisposal() == deletingDisks && status.GetMessage() == "" && len(ownDisks(vm)) == len(object.Written(vm.GetSpec())):
 		d.note(vm, "Deleted", "deleted, with its disks")
+	case status.GetDisposal() == deleteDisks && len(status.GetPools()) == 0:
+		d.warn(vm, "Deleted", "deleted, but not all of its disks: those that it never ran with are kept")
 	case status.GetDisposal() == deletingDisks:
 		d.warn(vm, "Deleted", "deleted, but not all of its disks: %s", cmp.Or(status.GetMessage(), "those that it never ran with are kept"))
 	case status.GetDisposal() == deleteDisks:

@@ -28,6 +28,7 @@ const (
 // refers to. Taking in the same report again changes nothing, so if the turn fills up first, which
 // it reports, the rest is done by giving it to the next.
 func (t *Turn) Report(host string, report *nodev1.Report, catalog *droverv1.CPUCatalog) (unfinished bool, err error) {
+	before := t.state.Host(host)
 	report = state.AtLevel(report, t.state.Level())
 	if err := t.decide(func(d *draft) error { d.hear(host, report, catalog); return nil }); err != nil {
 		return false, err
@@ -67,7 +68,7 @@ func (t *Turn) Report(host string, report *nodev1.Report, catalog *droverv1.CPUC
 			steps = append(steps, func(d *draft) { d.observe(vm, seen) })
 		}
 	}
-	return t.each(append(steps, t.judgeStrays(host, report)...))
+	return t.each(append(steps, t.judgeStrays(host, before, report)...))
 }
 
 // Admit returns why a report must not be taken in, and its agent not be instructed.

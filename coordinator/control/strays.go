@@ -26,13 +26,17 @@ func (t *Turn) straysOf(host string, report *nodev1.Report) (domains []*droverv1
 	return domains
 }
 
-// judgeStrays returns a step for each VM that a host has a domain of and does not own.
-func (t *Turn) judgeStrays(host string, report *nodev1.Report) (steps []func(*draft)) {
+// judgeStrays returns a step for each VM that a host has a domain of and does not own, or had before a report.
+func (t *Turn) judgeStrays(host string, before *state.Host, report *nodev1.Report) (steps []func(*draft)) {
 	marks := map[string]*droverv1.VirtualMachine{}
 	for _, stray := range report.GetStrays() {
 		marks[stray.GetDomain().GetUuid()] = stray.GetVm()
 	}
-	for _, domain := range t.state.Host(host).Unowned() {
+	domains := t.state.Host(host).Unowned()
+	if before != nil && before.Object != t.state.Host(host).Object {
+		domains = slices.Concat(domains, before.Unowned())
+	}
+	for _, domain := range domains {
 		steps = append(steps, func(d *draft) {
 			stored := d.state.VMWithUID(domain.GetUuid())
 			if stored != nil && !d.state.Accounts(host, stored) && !d.followGuest(stored, host, marks[domain.GetUuid()]) {
