@@ -149,6 +149,8 @@ type State struct {
 	Condition droverv1.ConditionType
 	// Hung is set if its QEMU is stopped, or has left a command unanswered for some seconds.
 	Hung bool
+	// NeedsResume is set if it has been paused since its last migration, and its QEMU would refuse another or crash in it.
+	NeedsResume bool
 }
 
 // Event says that a domain has changed.

@@ -55,6 +55,9 @@ func (l *Libvirt) Watch(ctx context.Context, subscribed func(), changed func(hyp
 		case virt.DomainEventStopped:
 			event.End = describeEnd(virt.DomainEventStoppedDetailType(message.Detail), signalled[event.UUID])
 			delete(signalled, event.UUID)
+			l.lastRuns.Delete(message.Dom.UUID)
+		case virt.DomainEventResumed:
+			l.noteRunning(message.Dom)
 		default:
 		}
 		changed(event)

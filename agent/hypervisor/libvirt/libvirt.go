@@ -51,6 +51,8 @@ type Libvirt struct {
 	socket       string
 	accelerator  droverv1.Accelerator
 	boots, slots *semaphore.Weighted
+	// lastRuns has a lastRun by each domain's UUID.
+	lastRuns sync.Map
 
 	mu     sync.Mutex
 	models modelCache

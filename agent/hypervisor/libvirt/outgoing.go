@@ -50,6 +50,8 @@ type outgoing struct {
 	domain virt.Domain
 	flags  virt.DomainMigrateFlags
 	params []virt.TypedParam
+	// onSent is called once all of the guest has been sent.
+	onSent func(virt.Domain)
 	// These are Perform's.
 	cookie []byte
 	err    error
@@ -61,7 +63,7 @@ func (l *Libvirt) Send(ctx context.Context, id string, options hypervisor.SendOp
 	if err != nil {
 		return nil, hypervisor.Offer{}, err
 	}
-	o := &outgoing{connection: c}
+	o := &outgoing{connection: c, onSent: l.noteSent}
 	o.flags, o.params = translateMode(options.Mode)
 	// Change protection holds one job on the domain from Begin to Confirm.
 	o.flags, o.params = o.flags|virt.MigrateChangeProtection, append(o.params, stringParam(virt.MigrateParamTLSDestination, options.TLSName))
@@ -90,6 +92,9 @@ func (o *outgoing) Perform(to hypervisor.Destination) <-chan struct{} {
 	go func() {
 		defer close(performed)
 		o.cookie, o.err = o.DomainMigratePerform3Params(o.domain, nil, o.params, to.Cookie, o.flags)
+		if o.err == nil {
+			o.onSent(o.domain)
+		}
 	}()
 	return performed
 }

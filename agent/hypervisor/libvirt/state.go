@@ -22,8 +22,15 @@ const hangTime = 5 * time.Second
 func (l *Libvirt) State(ctx context.Context, uuid string) (hypervisor.State, error) {
 	return askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) (hypervisor.State, error) {
 		state, err := c.state(domain)
-		state.Hung = err == nil && l.hung(c, domain)
-		return state, err
+		if err != nil {
+			return state, err
+		}
+		if !state.Paused {
+			l.noteRunning(domain)
+		}
+		state.Hung = l.hung(c, domain)
+		state.NeedsResume = state.Condition == droverv1.ConditionType_CONDITION_TYPE_PAUSED && l.needsResume(c, domain)
+		return state, nil
 	})
 }
 
@@ -72,12 +79,18 @@ func (l *Libvirt) hung(c *connection, domain virt.Domain) bool {
 	if err == nil && virt.DomainControlState(control) == virt.DomainControlOccupied && time.Duration(busyMillis)*time.Millisecond >= hangTime {
 		return true
 	}
-	pid, err := os.ReadFile(filepath.Join(l.statusDir(), domain.Name+".pid"))
-	if err != nil {
+	pid := l.pid(domain)
+	if pid == "" {
 		return false
 	}
-	status, _ := os.ReadFile(filepath.Join("/proc", strings.TrimSpace(string(pid)), "status")) // one that is gone does not hang
+	status, _ := os.ReadFile(filepath.Join("/proc", pid, "status")) // one that is gone does not hang
 	return bytes.Contains(status, []byte("\nState:\tT"))
+}
+
+// pid returns the process ID of a domain's QEMU, or "" if that cannot be read.
+func (l *Libvirt) pid(domain virt.Domain) string {
+	pid, _ := os.ReadFile(filepath.Join(l.statusDir(), domain.Name+".pid"))
+	return strings.TrimSpace(string(pid))
 }
 
 // statusDir is where libvirt keeps the process ID and the live XML of each running domain.

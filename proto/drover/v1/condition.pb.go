@@ -62,6 +62,8 @@ const (
 	ConditionType_CONDITION_TYPE_CONFLICT ConditionType = 16
 	// It has been asked to reboot. If it turns itself off instead, as after a migration, it is started again.
 	ConditionType_CONDITION_TYPE_REBOOTING ConditionType = 17
+	// It has been paused since its last migration, and its QEMU cannot migrate it again until it has run.
+	ConditionType_CONDITION_TYPE_NEEDS_RESUME ConditionType = 18
 )
 
 // Enum value maps for ConditionType.
@@ -85,6 +87,7 @@ var (
 		15: "CONDITION_TYPE_SAVED",
 		16: "CONDITION_TYPE_CONFLICT",
 		17: "CONDITION_TYPE_REBOOTING",
+		18: "CONDITION_TYPE_NEEDS_RESUME",
 	}
 	ConditionType_value = map[string]int32{
 		"CONDITION_TYPE_UNSPECIFIED":        0,
@@ -105,6 +108,7 @@ var (
 		"CONDITION_TYPE_SAVED":              15,
 		"CONDITION_TYPE_CONFLICT":           16,
 		"CONDITION_TYPE_REBOOTING":          17,
+		"CONDITION_TYPE_NEEDS_RESUME":       18,
 	}
 )
 
@@ -504,7 +508,7 @@ const file_drover_v1_condition_proto_rawDesc = "" +
 	"\x06action\x18\x02 \x01(\x0e2\x16.drover.v1.PowerActionR\x06action\x126\n" +
 	"\bdeadline\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x14\n" +
 	"\x05ended\x18\x04 \x01(\bR\x05ended\x12\x14\n" +
-	"\x05error\x18\x05 \x01(\tR\x05error*\xdc\x06\n" +
+	"\x05error\x18\x05 \x01(\tR\x05error*\x8e\a\n" +
 	"\rConditionType\x12\x1e\n" +
 	"\x1aCONDITION_TYPE_UNSPECIFIED\x10\x00\x12%\n" +
 	"\x15CONDITION_TYPE_PAUSED\x10\x01\x1a\n" +
@@ -525,7 +529,8 @@ const file_drover_v1_condition_proto_rawDesc = "" +
 	"\x13CONDITION_TYPE_LEFT\x10\x0e\x1a\b\xe2\x84\x1c\x04Left\x12#\n" +
 	"\x14CONDITION_TYPE_SAVED\x10\x0f\x1a\t\xe2\x84\x1c\x05Saved\x12)\n" +
 	"\x17CONDITION_TYPE_CONFLICT\x10\x10\x1a\f\xe2\x84\x1c\bConflict\x12+\n" +
-	"\x18CONDITION_TYPE_REBOOTING\x10\x11\x1a\r\xe2\x84\x1c\tRebooting*\xbb\x01\n" +
+	"\x18CONDITION_TYPE_REBOOTING\x10\x11\x1a\r\xe2\x84\x1c\tRebooting\x120\n" +
+	"\x1bCONDITION_TYPE_NEEDS_RESUME\x10\x12\x1a\x0f\xe2\x84\x1c\vNeedsResume*\xbb\x01\n" +
 	"\vPowerAction\x12\x1c\n" +
 	"\x18POWER_ACTION_UNSPECIFIED\x10\x00\x12#\n" +
 	"\x13POWER_ACTION_REBOOT\x10\x01\x1a\n" +
