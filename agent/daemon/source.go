@@ -183,14 +183,14 @@ func (s *source) checkPause(state hypervisor.State) error {
 // endIfHung destroys the QEMU of a VM that is to be stopped, if it hangs before the hand-over. libvirt
 // cannot abort its migration, so the worker would never get the domain back.
 func (s *source) endIfHung(ctx context.Context) {
-	if s.await(ctx, func() bool { return s.latest.GetStopWithin() != nil }) != nil {
+	if s.await(ctx, func() bool { _, ordered := s.stopOrder(); return ordered }) != nil {
 		return
 	}
 	for asked := time.Now(); pause(ctx, buttonInterval); {
 		s.mu.Lock()
-		stop, stage := s.latest.GetStopWithin(), s.status.GetStage()
+		grace, ordered := s.stopOrder()
 		s.mu.Unlock()
-		if stop == nil || time.Since(asked) < stop.AsDuration() || stage != handover.Fresh && stage != handover.Sending {
+		if !ordered || time.Since(asked) < grace {
 			continue
 		}
 		if state, err := s.hypervisor.State(ctx, s.uid); err == nil && state.Hung {
@@ -198,6 +198,16 @@ func (s *source) endIfHung(ctx context.Context) {
 			s.logger.Warn("cutting the power of a guest that hangs in its migration", "error", err)
 		}
 	}
+}
+
+// stopOrder returns the grace period of a guest that is to be stopped on this host. The order comes with the
+// migration until the target has refused the guest, and then with the VM's assignment. It is called with the lock held.
+func (s *source) stopOrder() (grace time.Duration, ordered bool) {
+	if w := s.workers[s.uid]; w != nil && w.vm.GetAction() == nodev1.Action_ACTION_STOP {
+		return object.GracePeriod(w.vm.GetSpec()), true
+	}
+	stop, stage := s.latest.GetStopWithin(), s.status.GetStage()
+	return stop.AsDuration(), stop != nil && (stage == handover.Fresh || stage == handover.Sending)
 }
 
 func (s *source) sendOptions() hypervisor.SendOptions {
