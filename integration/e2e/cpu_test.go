@@ -3,7 +3,6 @@ package e2e
 import (
 	"encoding/json"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -137,17 +136,11 @@ func (c cluster) executes(b boot, frozen cpu.Set) {
 // virshMigrate tries a move with no Drover in it, and returns the error that it must end in.
 func (c cluster) virshMigrate(name, source, target string) string {
 	c.Helper()
-	uri := func(host string) string {
-		socket, err := c.lab.LibvirtSocket(c.ctx(), host)
-		c.check(err)
-		return "qemu+unix:///system?socket=" + socket
-	}
-	output, err := exec.CommandContext(c.ctx(), "virsh", "--connect", uri(source), "migrate", "--live", "--unsafe", name,
-		uri(target), "--migrateuri", "tcp://"+c.lab.Address(target).String()).CombinedOutput()
+	output, err := c.tryVirshMigrate(name, source, target)
 	if err == nil {
 		c.Fatalf("virsh moved %s to %s, which Drover refused", name, target)
 	}
-	return string(output)
+	return output
 }
 
 func TestPassthroughOnKVM(t *testing.T) {

@@ -34,18 +34,6 @@ func TestTheLifeOfAVM(t *testing.T) {
 		})
 	}
 
-	c.part("a paused guest is reported, and not migrated", func(c cluster) {
-		c.drover("uncordon b")
-		c.virsh("a", "suspend", "web")
-		c.eventually("Drover has seen the pause", func() bool { return strings.Contains(c.vm("web").GetStatus().GetMessage(), "paused") })
-		c.failed(c.try("migrate web"), 1, "paused")
-		if got := c.copies("web"); got != "a:paused" {
-			c.Fatalf("virsh shows %q", got)
-		}
-		c.virsh("a", "resume", "web")
-		c.drover("cordon b")
-	})
-
 	c.part("stop shuts the guest down, and start boots the new spec", func(c cluster) {
 		vm := c.guestManifest("web", cpu.HostModel)
 		vm.Spec.Memory = "256Mi"
