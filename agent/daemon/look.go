@@ -118,7 +118,7 @@ func (a *agent) examine(ctx context.Context, vm *nodev1.Assignment, state hyperv
 		e.add(state.Condition, "%s", stateMessages[state.Condition])
 	}
 	if state.NeedsResume {
-		e.add(droverv1.ConditionType_CONDITION_TYPE_NEEDS_RESUME, "it has not been seen to run since its last migration, and its QEMU cannot migrate it again until it has; run drover resume, and then drover pause if it should stay paused")
+		e.add(droverv1.ConditionType_CONDITION_TYPE_NEEDS_RESUME, "it has not been seen to run since its last migration or restore, and its QEMU cannot migrate it again until it has; run drover resume, and then drover pause if it should stay paused")
 	}
 	if state.Hung {
 		e.add(droverv1.ConditionType_CONDITION_TYPE_UNRESPONSIVE, "its QEMU does not answer; look at its storage, or end it with drover stop --force")

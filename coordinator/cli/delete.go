@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -117,6 +118,7 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 			return errors.Join(failures, err)
 		case response.GetObject() == nil:
 			a.printf("%s deleted", reference(request.GetKind(), request.GetName()))
+			a.warnOfKeptDisks(ctx, options, &droverv1.ListEventsRequest{Kind: request.GetKind(), Name: request.GetName()})
 		case options.wait:
 			going = append(going, object.Unwrap(response.GetObject()))
 		default:
@@ -130,16 +132,17 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 			return errors.Join(failures, err)
 		}
 		a.printf("%s deleted", referenceTo(typed))
-		if options.disks {
-			a.warnOfKeptDisks(ctx, typed)
-		}
+		a.warnOfKeptDisks(ctx, options, &droverv1.ListEventsRequest{Kind: object.KindOf(typed), Uid: typed.GetMetadata().GetUid()})
 	}
 	return failures
 }
 
-func (a *app) warnOfKeptDisks(ctx context.Context, typed object.Typed) {
-	events, _ := a.client.ListEvents(ctx, &droverv1.ListEventsRequest{Kind: object.KindOf(typed), Uid: typed.GetMetadata().GetUid()}) // drover get events has them too
+func (a *app) warnOfKeptDisks(ctx context.Context, options *deleteOptions, about *droverv1.ListEventsRequest) {
+	if !options.disks || about.GetKind() != state.KindVM {
+		return
+	}
+	events, _ := a.client.ListEvents(ctx, about) // drover get events has them too
 	if n := len(events); n > 0 && events[n-1].GetType() == droverv1.EventType_EVENT_TYPE_WARNING {
-		a.notef("warning: %s was %s", typed.GetMetadata().GetName(), events[n-1].GetMessage())
+		a.notef("warning: %s was %s", events[n-1].GetName(), events[n-1].GetMessage())
 	}
 }

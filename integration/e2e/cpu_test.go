@@ -111,6 +111,7 @@ func (c cluster) tour(name string, spec *droverv1.CPUSpec, home string, reach []
 		c.failed(c.try("migrate %s --to %s", name, host), 1, missing...)
 		if spec.GetMode() != cpu.Passthrough { // libvirt would send that one to its death
 			c.contains(c.virshMigrate(name, home, host), append(missing, "missing features")...)
+			c.awaitNoConditions(name) // the target had its domain for a moment
 		}
 	}
 	if len(away) > 0 {

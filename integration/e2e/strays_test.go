@@ -120,6 +120,16 @@ func TestGuestsThatVirshMoves(t *testing.T) {
 		c.livesOn(web, "a")
 	})
 
+	c.part("one that is restored paused waits for no job, and can be resumed", func(c cluster) {
+		file := filepath.Join(c.TempDir(), "saved")
+		c.virsh("a", "save", "web", file)
+		c.virsh("a", "restore", "--paused", file)
+		c.awaitCondition("web", "Paused", "drover resume")
+		c.drover("resume web")
+		c.awaitNoConditions("web")
+		c.livesOn(web, "a")
+	})
+
 	c.part("one that is restored on another host is followed, and Drover can move it back", func(c cluster) {
 		file := filepath.Join(c.TempDir(), "saved")
 		c.virsh("a", "save", "web", file)

@@ -30,6 +30,9 @@ func (l *Libvirt) State(ctx context.Context, uuid string) (hypervisor.State, err
 		}
 		state.Hung = l.hung(c, domain)
 		state.NeedsResume = state.Condition == droverv1.ConditionType_CONDITION_TYPE_PAUSED && l.needsResume(c, domain)
+		if state.Condition == droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT && !state.PostCopy && !state.Hung && c.restoredPaused(domain) {
+			state.Condition, state.NeedsResume = droverv1.ConditionType_CONDITION_TYPE_PAUSED, true
+		}
 		return state, nil
 	})
 }
@@ -51,6 +54,17 @@ func (c *connection) state(domain virt.Domain) (state hypervisor.State, err erro
 	case virt.DomainNostate, virt.DomainBlocked: // QEMU's driver gives neither to a domain that runs
 	}
 	return state, err
+}
+
+// restoredPaused reports whether a restore or a revert has ended and left the guest paused. libvirt
+// goes on giving the job as the reason.
+func (c *connection) restoredPaused(domain virt.Domain) bool {
+	_, reason, err := c.DomainGetState(domain, 0)
+	if why := virt.DomainPausedReason(reason); err != nil || why != virt.DomainPausedMigration && why != virt.DomainPausedFromSnapshot {
+		return false
+	}
+	job, _, err := c.DomainGetJobStats(domain, 0)
+	return err == nil && virt.DomainJobType(job) == virt.DomainJobNone
 }
 
 func pausedState(reason virt.DomainPausedReason) hypervisor.State {
