@@ -49,6 +49,9 @@ func throttled(flags, copies string) func(*move) {
 		m.drover("migrate web --wait=false %s", flags)
 		m.eventually("the copies are "+copies, func() bool {
 			return m.copies("web", m.source, m.target) == strings.NewReplacer("S", m.source, "T", m.target).Replace(copies) &&
+				// libvirt shows a guest as running before QEMU has answered the order to start it. A libvirtd
+				// that restarts in between takes the late answer for its own, and ends the guest.
+				strings.TrimSpace(m.virsh(m.target, "domcontrol", "web")) == "ok" &&
 				strings.Contains(m.virsh(m.source, "domjobinfo", "web"), "Memory processed")
 		})
 		m.carryOn = func() { m.slow(m.source, m.target, "10gbit") }
