@@ -65,9 +65,11 @@ func closestModel(want *CPU, hosts []*Host, fallback *Catalog) string {
 		ceiling = generation
 	}
 
+	// Versions of libvirt disagree on whether a model has vmx's sub-features, so those do not count.
+	plain := &CPU{Vendor: want.Vendor, Features: withoutVMXDetails(want.Features)}
 	best, bestCost := DefaultModel, -1
 	for _, name := range catalogs[0].ModelNames() {
-		if cost, ok := modelCost(name, want, ceiling, catalogs); ok && (bestCost < 0 || cost < bestCost || cost == bestCost && len(name) < len(best)) {
+		if cost, ok := modelCost(name, plain, ceiling, catalogs); ok && (bestCost < 0 || cost < bestCost || cost == bestCost && len(name) < len(best)) {
 			best, bestCost = name, cost
 		}
 	}
@@ -78,11 +80,11 @@ func closestModel(want *CPU, hosts []*Host, fallback *Catalog) string {
 func modelCost(name string, want *CPU, ceiling Set, catalogs []*Catalog) (cost int, ok bool) {
 	for _, catalog := range catalogs {
 		model := catalog.Model(name)
-		if model == nil || model.OnRequest || differ(model.Vendor, want.Vendor) || !ceiling.Contains(model.Features) {
+		if model == nil || model.OnRequest || differ(model.Vendor, want.Vendor) || !ceiling.Contains(model.plain) {
 			return 0, false
 		}
 		// To take a feature from a model misleads a guest more than to add one.
-		cost = max(cost, want.Features.excess(model.Features)+2*model.Features.excess(want.Features))
+		cost = max(cost, want.Features.excess(model.plain)+2*model.plain.excess(want.Features))
 	}
 	return cost, true
 }

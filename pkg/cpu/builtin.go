@@ -7,7 +7,8 @@ import (
 	"sync"
 )
 
-//go:generate go run ./internal/gentable /usr/share/libvirt/cpu_map builtin.txt
+// To renew the table, set CPU_MAP to the newest libvirt's cpu_map directory, and CPU_MAP_9_0 to that of libvirt 9.0.
+//go:generate go run ./internal/gentable $CPU_MAP $CPU_MAP_9_0 builtin.txt
 
 //go:embed builtin.txt
 var table string
@@ -33,12 +34,22 @@ var builtin = sync.OnceValue(func() *Catalog {
 	}
 	var models []Model
 	for fields := range tableRows("model") {
-		models = append(models, Model{
-			Name:      fields[0],
-			Vendor:    strings.TrimPrefix(fields[1], "-"),
-			OnRequest: fields[2] == "on-request",
-			Features:  NewSet(fields[3:]...),
-		})
+		present, dropped, _ := strings.Cut(strings.Join(fields[3:], " "), "dropped:")
+		original, added, _ := strings.Cut(present, "added:")
+		vendor := strings.ReplaceAll(strings.TrimPrefix(fields[1], "-"), "_", " ")
+		model := Model{Name: fields[0], Vendor: vendor, OnRequest: fields[2] == "on-request", Added: NewSet(strings.Fields(added)...)}
+		model.Features, model.Dropped = NewSet(strings.Fields(original)...).Plus(model.Added), NewSet(strings.Fields(dropped)...)
+		models = append(models, model)
 	}
 	return NewCatalog(models, NewSet(features...))
+})
+
+// Recent returns the features of the built-in table that libvirt 9.0 has no names for.
+func Recent() Set { return recent() }
+
+var recent = sync.OnceValue(func() (names Set) {
+	for fields := range tableRows("recent") {
+		names = names.Plus(NewSet(fields...))
+	}
+	return names
 })

@@ -20,6 +20,11 @@ type Model struct {
 	Features Set
 	// OnRequest marks a model that libvirt gives a guest that asks for it, and never picks itself.
 	OnRequest bool
+	// Added has those of its features that the model lacks in an older libvirt, and Dropped those that it has only there.
+	Added, Dropped Set
+
+	// plain is Features without the sub-features of vmx. NewCatalog sets it.
+	plain Set
 }
 
 // Catalog is the x86 models and features that one libvirt defines. It is immutable.
@@ -27,17 +32,19 @@ type Catalog struct {
 	models   []Model
 	byName   map[string]*Model
 	features Set
+	complete bool
 	id       func() string
 }
 
-// NewCatalog returns a catalog of models. It knows their features and those in extra.
+// NewCatalog returns a catalog of models. extra is every feature that the libvirt has a name for, or empty if that is not known.
 func NewCatalog(models []Model, extra Set) *Catalog {
-	c := &Catalog{models: slices.Clone(models), byName: map[string]*Model{}, features: extra}
+	c := &Catalog{models: slices.Clone(models), byName: map[string]*Model{}, features: extra, complete: !extra.Empty()}
 	c.id = sync.OnceValue(c.digest)
 	slices.SortFunc(c.models, func(a, b Model) int { return cmp.Compare(a.Name, b.Name) })
 	for i := range c.models {
 		model := &c.models[i]
 		c.byName[model.Name], c.byName[strings.ToLower(model.Name)] = model, model
+		model.plain = withoutVMXDetails(model.Features)
 		c.features = c.features.Plus(model.Features)
 	}
 	return c
@@ -58,7 +65,18 @@ func CatalogFromProto(p *droverv1.CPUCatalog) *Catalog {
 			OnRequest: known != nil && known.OnRequest || versioned.MatchString(m.GetName()),
 		})
 	}
-	return NewCatalog(models, Set{})
+	return NewCatalog(models, NewSet(p.GetFeatures()...))
+}
+
+// Or returns the catalog with the models and features of another that it lacks.
+func (c *Catalog) Or(other *Catalog) *Catalog {
+	models := slices.Clone(c.models)
+	for _, model := range other.models {
+		if c.Model(model.Name) == nil {
+			models = append(models, model)
+		}
+	}
+	return NewCatalog(models, c.features.Plus(other.features))
 }
 
 // Proto returns c as the API has it.
@@ -67,16 +85,22 @@ func (c *Catalog) Proto() *droverv1.CPUCatalog {
 	for _, m := range c.models {
 		p.Models = append(p.Models, &droverv1.CPUModel{Name: m.Name, Vendor: m.Vendor, Features: m.Features.Names()})
 	}
+	if c.complete {
+		p.Features = c.features.Names()
+	}
 	return p
 }
 
-// ID is equal for catalogs that define the same models alike.
+// ID is equal for catalogs that define the same models and features.
 func (c *Catalog) ID() string { return c.id() }
 
 func (c *Catalog) digest() string {
 	var definitions []byte
 	for _, m := range c.models {
 		definitions = fmt.Appendln(definitions, m.Name, m.Vendor, m.Features.Names())
+	}
+	if c.complete {
+		definitions = fmt.Appendln(definitions, c.features.Names())
 	}
 	return fmt.Sprintf("%.8x", sha256.Sum256(definitions))
 }
@@ -100,3 +124,7 @@ func (c *Catalog) ModelNames() []string {
 
 // Features returns every feature that the catalog knows.
 func (c *Catalog) Features() Set { return c.features }
+
+// Complete reports whether Features is all that the libvirt has names for, and not only what its models have.
+// It is false for a nil catalog.
+func (c *Catalog) Complete() bool { return c != nil && c.complete }

@@ -34,7 +34,7 @@ func Compare(guest, host *CPU) Mismatch {
 	if differ(guest.Vendor, host.Vendor) {
 		m |= OtherVendor
 	}
-	if !host.Features.Contains(guest.Features) && !host.Features.Empty() {
+	if !host.Features.Contains(guest.Features) && !host.Features.Empty() && lacksNeeded(guest.Features, host.Features) {
 		m |= MissingFeatures
 	}
 	if guest.AddressBits > host.AddressBits && host.AddressBits != 0 {
@@ -54,6 +54,20 @@ func Compare(guest, host *CPU) Mismatch {
 		m |= NeedsPassthrough
 	}
 	return m
+}
+
+// Lacking returns the features that a running guest needs and a host does not have.
+func Lacking(guest, host *CPU) Set { return withoutOrphans(guest.Features).Minus(host.Features) }
+
+// lacksNeeded is whether Lacking has any, without the allocation.
+func lacksNeeded(guest, host Set) bool {
+	lacking := guest.excess(host)
+	for n := range guest.orphans {
+		if !host.bits.Test(n) {
+			lacking--
+		}
+	}
+	return lacking > 0
 }
 
 // differ reports whether two facts are both known and not the same.
@@ -100,7 +114,7 @@ func (m Mismatch) Reasons(guest, host *CPU) []string {
 	}
 	add(OtherArchitecture, "its architecture is %s and the guest's is %s", host.Architecture, guest.Architecture)
 	add(OtherVendor, "its CPU vendor is %s and the guest booted on %s, and no running guest can change vendor", host.Vendor, guest.Vendor)
-	add(MissingFeatures, "it lacks %s, which the guest has had since it booted", guest.Features.Minus(host.Features))
+	add(MissingFeatures, "it lacks %s, which the guest has had since it booted", Lacking(guest, host))
 	add(NarrowerAddresses, "it has %d physical address bits and the guest has %d", host.AddressBits, guest.AddressBits)
 	add(OtherClock, "its TSC runs at %d kHz and cannot be scaled, and the guest has invtsc at %d kHz", host.TSCKHz, guest.TSCKHz)
 	add(NotIdentical, "a host-passthrough guest needs an identical CPU, and %s", spelling.List(differences(guest, host), "and"))

@@ -36,10 +36,11 @@ const (
 	ARM Architecture = "aarch64"
 )
 
-// ParseArchitecture also understands the spellings of Go and Kubernetes.
+// ParseArchitecture also understands the spellings of Go and Kubernetes. It takes 32-bit x86 for X86,
+// as one host runs both, and the feature lm tells them apart.
 func ParseArchitecture(name string) Architecture {
 	switch name = strings.ToLower(name); name {
-	case "amd64", "x86-64":
+	case "amd64", "x86-64", "i686", "i386", "386":
 		return X86
 	case "arm64":
 		return ARM
@@ -101,6 +102,11 @@ func (c *CPU) Proto() *droverv1.CPU {
 	}
 }
 
+// Described reports whether anything is known that could tell the CPU from another of its architecture.
+func (c *CPU) Described() bool {
+	return !c.Features.Empty() || !c.Architecture.HasModels() && (c.Model != "" || c.Signature != "")
+}
+
 // SameMake reports whether two CPUs may have the same architecture and vendor.
 func (c *CPU) SameMake(other *CPU) bool {
 	return !differ(c.Architecture, other.Architecture) && !differ(c.Vendor, other.Vendor)
@@ -144,4 +150,12 @@ type Host struct {
 	Catalog *Catalog
 	// Usable names, in order, the models that its QEMU says it can give whole.
 	Usable []string
+}
+
+// Names returns the features that the host's libvirt is sure to have names for.
+func (h *Host) Names() Set {
+	if h.Catalog == nil {
+		return h.Features.Plus(Builtin().Features().Minus(Recent()))
+	}
+	return h.Features.Plus(h.Catalog.Features())
 }

@@ -54,6 +54,9 @@ var (
 	// them on a host that does not list them, and needs nothing of a host for them.
 	derived = NewSet("cmp_legacy", "ht", "ospke", "osxsave", "topoext")
 
+	// nesting features let a guest run guests of its own.
+	nesting = NewSet("svm", "vmx")
+
 	// retired features left later CPUs of a line, so a host without them may still be the newer.
 	retired = NewSet("hle", "mpx", "rtm")
 
@@ -66,18 +69,35 @@ var svmFeatures = []string{
 	"svm-lock", "svme-addr-chk", "tsc-scale", "v-vmsave-vmload", "vgif", "vmcb-clean", "vnmi", "x2avic",
 }
 
+// nestingOf returns vmx or svm for one of their sub-features, and otherwise "".
+func nestingOf(name string) string {
+	switch {
+	case strings.HasPrefix(name, "vmx-"):
+		return "vmx"
+	case slices.Contains(svmFeatures, name):
+		return "svm"
+	default:
+		return ""
+	}
+}
+
 // withoutNesting removes vmx and svm with their sub-features, unless keep holds the main feature.
 func withoutNesting(features, keep Set) Set {
-	var drop []string
-	for _, name := range features.Names() {
-		intel := name == "vmx" || strings.HasPrefix(name, "vmx-")
-		amd := name == "svm" || slices.Contains(svmFeatures, name)
-		if intel && !keep.Has("vmx") || amd && !keep.Has("svm") {
-			drop = append(drop, name)
-		}
+	return withoutOrphans(features.Minus(nesting.Minus(keep)))
+}
+
+// withoutOrphans removes the sub-features of a vmx or svm that is not there. QEMU gives a guest none of them, whatever its model lists.
+func withoutOrphans(features Set) Set {
+	kept := Set{*features.bits.Clone()}
+	for n := range features.orphans {
+		kept.bits.Clear(n)
 	}
-	return features.Minus(NewSet(drop...))
+	return kept
+}
+
+func withoutVMXDetails(features Set) Set {
+	return NewSet(slices.DeleteFunc(features.Names(), func(name string) bool { return nestingOf(name) == "vmx" })...)
 }
 
 // Needs returns what a running guest with these features needs of a host.
-func Needs(features Set) Set { return features.Minus(derived) }
+func Needs(features Set) Set { return withoutOrphans(features.Minus(derived)) }

@@ -87,7 +87,7 @@ func (r *Request) Missing(host *Host, fallback *Catalog) (missing Set, modelKnow
 		}
 		// Where QEMU vouches for a model, its word beats libvirt's definition.
 		if _, usable := slices.BinarySearch(host.Usable, model.Name); !usable {
-			needed = needed.Plus(model.Features.Minus(r.Remove))
+			needed = needed.Plus(withoutOrphans(model.Features.Plus(r.Add).Minus(r.Remove)))
 		}
 	}
 	if host.Features.Empty() || host.Features.Contains(needed) {

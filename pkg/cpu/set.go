@@ -22,6 +22,8 @@ var numbers struct {
 	names  []string
 	// sorted has the numbers in the order of their names.
 	sorted []uint
+	// nesting has nestingOf each name.
+	nesting []string
 }
 
 func numberOf(name string) (uint, bool) {
@@ -42,6 +44,7 @@ func intern(name string) uint {
 		}
 		n = uint(len(numbers.names))
 		numbers.byName[canonical], numbers.names = n, append(numbers.names, canonical)
+		numbers.nesting = append(numbers.nesting, nestingOf(canonical))
 		i, _ := slices.BinarySearchFunc(numbers.sorted, canonical, func(n uint, name string) int { return cmp.Compare(numbers.names[n], name) })
 		numbers.sorted = slices.Insert(numbers.sorted, i, n)
 	}
@@ -99,6 +102,19 @@ func (s Set) Common(other Set) Set { return Set{*s.bits.Intersection(&other.bits
 
 // excess is s.Minus(other).Len() without the allocation.
 func (s Set) excess(other Set) int { return int(s.bits.DifferenceCardinality(&other.bits)) }
+
+// orphans yields the numbers of the sub-features of a vmx or svm that s lacks.
+func (s Set) orphans(yield func(uint) bool) {
+	has := map[string]bool{"": true, "vmx": s.Has("vmx"), "svm": s.Has("svm")}
+	numbers.RLock()
+	nesting := numbers.nesting // it only grows
+	numbers.RUnlock()
+	for n := range s.bits.EachSet() {
+		if !has[nesting[n]] && !yield(n) {
+			return
+		}
+	}
+}
 
 // Names returns the features in libvirt's spelling, sorted.
 func (s Set) Names() []string {

@@ -13,6 +13,9 @@ import (
 	"github.com/drover-kvm/drover/pkg/text"
 )
 
+// InstalledMap is where libvirt keeps its CPU map.
+const InstalledMap = "/usr/share/libvirt/cpu_map"
+
 // Map is the x86 part of libvirt's CPU map.
 type Map struct {
 	Features []MapFeature
@@ -30,16 +33,32 @@ type MapModel struct {
 	Name, Vendor string
 	OnRequest    bool
 	Features     []string
+	// Added has those of its features that libvirt gave it after its first release.
+	Added []string
 }
 
 type named struct {
 	Name string `xml:"name,attr"`
 }
 
+// indexEntry is an <include>, or an element such as <group> that holds some.
+type indexEntry struct {
+	File    string       `xml:"filename,attr"`
+	Entries []indexEntry `xml:",any"`
+}
+
+// includes returns the files in the order of the index, in which a model comes after its parent.
+func includes(entries []indexEntry) (files []string) {
+	for _, entry := range entries {
+		if entry.File != "" {
+			files = append(files, entry.File)
+		}
+		files = append(files, includes(entry.Entries)...)
+	}
+	return files
+}
+
 type mapFile struct {
-	Includes []struct {
-		File string `xml:"filename,attr"`
-	} `xml:"include"`
 	Features []struct {
 		named
 		Aliases []named `xml:"alias"`
@@ -57,6 +76,7 @@ type mapModel struct {
 	Features []struct {
 		named
 		Removed string `xml:"removed,attr"`
+		Added   string `xml:"added,attr"`
 	} `xml:"feature"`
 }
 
@@ -66,6 +86,7 @@ func ReadMap(dir fs.FS) (*Map, error) {
 		Architectures []struct {
 			named
 			mapFile
+			Entries []indexEntry `xml:",any"`
 		} `xml:"arch"`
 	}
 	if err := readMapFile(dir, "index.xml", &index); err != nil {
@@ -77,9 +98,9 @@ func ReadMap(dir fs.FS) (*Map, error) {
 			continue
 		}
 		m.add(&architecture.mapFile)
-		for _, include := range architecture.Includes {
+		for _, name := range includes(architecture.Entries) {
 			var file mapFile
-			if err := readMapFile(dir, include.File, &file); err != nil {
+			if err := readMapFile(dir, name, &file); err != nil {
 				return nil, err
 			}
 			m.add(&file)
@@ -130,13 +151,19 @@ func (m *Map) addModel(definition *mapModel) {
 		for _, name := range m.Models[i].Features {
 			features[name] = true
 		}
+		model.Added = slices.Clone(m.Models[i].Added)
 	}
 	for _, f := range definition.Features {
-		if features[f.Name] = true; f.Removed == "yes" {
+		features[f.Name] = true
+		if f.Removed == "yes" {
 			delete(features, f.Name)
+		} else if f.Added == "yes" {
+			model.Added = append(model.Added, f.Name)
 		}
 	}
 	model.Features = slices.Sorted(maps.Keys(features))
+	model.Added = slices.DeleteFunc(model.Added, func(name string) bool { return !features[name] })
+	slices.Sort(model.Added)
 	m.Models = append(m.Models, model)
 }
 
@@ -144,7 +171,10 @@ func (m *Map) addModel(definition *mapModel) {
 func (m *Map) Catalog() *cpu.Catalog {
 	var models []cpu.Model
 	for _, model := range m.Models {
-		models = append(models, cpu.Model{Name: model.Name, Vendor: model.Vendor, OnRequest: model.OnRequest, Features: cpu.NewSet(model.Features...)})
+		models = append(models, cpu.Model{
+			Name: model.Name, Vendor: model.Vendor, OnRequest: model.OnRequest,
+			Features: cpu.NewSet(model.Features...), Added: cpu.NewSet(model.Added...),
+		})
 	}
 	var features []string
 	for _, feature := range m.Features {

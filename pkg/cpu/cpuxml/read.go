@@ -60,12 +60,21 @@ func (d *Description) Resolve(catalog *cpu.Catalog) (cpu.CPU, error) {
 			return resolved, fmt.Errorf("the CPU map has no model %s%s", resolved.Model, spelling.Suggest(resolved.Model, catalog.ModelNames()))
 		}
 		resolved.Model, resolved.Features = model.Name, model.Features
+		if d.predatesVMXNames() {
+			resolved.Features = resolved.Features.Minus(model.Added).Plus(model.Dropped)
+		}
 	}
 	resolved.Features = resolved.Features.Plus(cpu.NewSet(d.Require...)).Minus(cpu.NewSet(d.Disable...))
 	if d.Running {
 		resolved.Features = cpu.Needs(resolved.Features)
 	}
 	return resolved, nil
+}
+
+// predatesVMXNames guesses whether the document is from a libvirt before 9.10, whose Intel models have mpx and no vmx-*
+// features. A later libvirt lists some for any Intel CPU, as none has exactly those of a model.
+func (d *Description) predatesVMXNames() bool {
+	return !slices.ContainsFunc(slices.Concat(d.Require, d.Disable), func(name string) bool { return strings.HasPrefix(name, "vmx-") })
 }
 
 const expected = "expected the output of virsh domcapabilities, capabilities or dumpxml, or a <cpu> element"
@@ -243,6 +252,9 @@ func (doc *document) domain() (Description, error) {
 	d.Running, d.DomainType, d.Machine = doc.ID != "", doc.Hypervisor, doc.Type.Machine
 	if d.CPU.Mode == 0 && d.CPU.Model == "" && d.CPU.Architecture.HasModels() {
 		d.CPU.Mode, d.CPU.Model = cpu.None, cpu.DefaultModel
+		if doc.Type.Arch == "i686" {
+			d.CPU.Model = "qemu32"
+		}
 	}
 	for _, t := range doc.Timers {
 		if t.Name == "tsc" {

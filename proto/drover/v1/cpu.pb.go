@@ -284,7 +284,9 @@ func (x *CPU) GetMicrocode() string {
 type CPUCatalog struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Sorted by name.
-	Models        []*CPUModel `protobuf:"bytes,1,rep,name=models,proto3" json:"models,omitempty"`
+	Models []*CPUModel `protobuf:"bytes,1,rep,name=models,proto3" json:"models,omitempty"`
+	// Every feature that it has a name for, sorted. It is empty if that is not known.
+	Features      []string `protobuf:"bytes,2,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -322,6 +324,13 @@ func (*CPUCatalog) Descriptor() ([]byte, []int) {
 func (x *CPUCatalog) GetModels() []*CPUModel {
 	if x != nil {
 		return x.Models
+	}
+	return nil
+}
+
+func (x *CPUCatalog) GetFeatures() []string {
+	if x != nil {
+		return x.Features
 	}
 	return nil
 }
@@ -413,10 +422,11 @@ const file_drover_v1_cpu_proto_rawDesc = "" +
 	"tscScaling\x12\x1c\n" +
 	"\tsignature\x18\t \x01(\tR\tsignature\x12\x1c\n" +
 	"\tmicrocode\x18\n" +
-	" \x01(\tR\tmicrocode\"9\n" +
+	" \x01(\tR\tmicrocode\"U\n" +
 	"\n" +
 	"CPUCatalog\x12+\n" +
-	"\x06models\x18\x01 \x03(\v2\x13.drover.v1.CPUModelR\x06models\"R\n" +
+	"\x06models\x18\x01 \x03(\v2\x13.drover.v1.CPUModelR\x06models\x12\x1a\n" +
+	"\bfeatures\x18\x02 \x03(\tR\bfeatures\"R\n" +
 	"\bCPUModel\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06vendor\x18\x02 \x01(\tR\x06vendor\x12\x1a\n" +
