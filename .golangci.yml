@@ -89,6 +89,7 @@ linters:
         pure:
           files:
             - "**/pkg/cpu/*.go"
+            - "**/pkg/hazard/*.go"
             - "**/coordinator/state/*.go"
             - "**/coordinator/scheduler/*.go"
             - "**/coordinator/planner/*.go"
@@ -122,4 +123,4 @@ linters:
     rules:
       # The clock and global randomness are forbidden in the pure packages only.
       - linters: [forbidigo]
-        path-except: ^(pkg/cpu|coordinator/(state|scheduler|planner|planner/packing|control)|agent/(domain|handover|converge))/[^/]+\.go$
+        path-except: ^(pkg/(cpu|hazard)|coordinator/(state|scheduler|planner|planner/packing|control)|agent/(domain|handover|converge))/[^/]+\.go$

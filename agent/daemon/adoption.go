@@ -37,6 +37,9 @@ func (s *agentServer) Inspect(ctx context.Context, request *nodev1.InspectReques
 		return nil, refusal(err)
 	}
 	vm, warnings, err := domain.Adopt(found.Live, found.Saved, domain.Surroundings{CPU: &facts.CPU, Volume: s.volumeAt, Network: s.networkOn})
+	if err == nil {
+		err = s.describeAdopted(ctx, vm, found)
+	}
 	if err != nil {
 		return nil, refusal(err)
 	}
@@ -126,7 +129,7 @@ func (w *worker) release(ctx context.Context, vm *nodev1.Assignment, facts *hype
 	if err := w.checkDrives(ctx, vm); err != nil {
 		return retrying("it cannot be released", err), nil
 	}
-	site, err := w.site(ctx, vm, facts)
+	site, err := w.site(ctx, vm, facts, nil)
 	var definition string
 	if err == nil {
 		definition, err = domain.Plain(vm, site)

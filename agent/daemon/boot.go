@@ -69,6 +69,9 @@ func (w *worker) create(ctx context.Context, attempt *bootAttempt) (*droverv1.CP
 	if err != nil {
 		return nil, err
 	}
+	if len(vm.GetPlatform().GetAnnouncedMtus()) > 0 || domain.SetsMTU(vm.GetAdoption().GetDefinition()) {
+		defer w.mtus.hold(w.config.Networks)()
+	}
 	live, err := w.hypervisor.XML(ctx, w.uid)
 	if errors.Is(err, hypervisor.ErrNoDomain) {
 		if err = w.define(ctx, attempt, facts); err == nil {
@@ -81,11 +84,14 @@ func (w *worker) create(ctx context.Context, attempt *bootAttempt) (*droverv1.CP
 	if !bootedAs(live, vm) {
 		return nil, fmt.Errorf("a domain with the VM's UUID is here from before; look at it with virsh dominfo %s", w.uid)
 	}
-	if err := errors.Join(w.limitMemory(ctx, vm), w.joinVLANs(ctx, vm)); err != nil {
+	if err := errors.Join(w.limitMemory(ctx, vm), w.fitPorts(ctx, vm)); err != nil {
 		return nil, err
 	}
 	frozen := proto.CloneOf(vm)
 	if frozen.Cpu, err = domain.FrozenCPU(live, vm, &facts.CPU); err != nil {
+		return nil, err
+	}
+	if frozen.Platform, err = w.freeze(ctx, live, vm.GetSpec(), facts); err != nil {
 		return nil, err
 	}
 	mark, err := domain.Mark(frozen)
@@ -118,10 +124,15 @@ func (w *worker) define(ctx context.Context, attempt *bootAttempt, facts *hyperv
 	if err := w.checkAlone(vm); err != nil {
 		return err
 	}
-	site, err := w.site(ctx, vm, facts)
+	firmware, err := w.provideFirmware(ctx, vm, facts)
 	if err != nil {
 		return err
 	}
+	site, err := w.site(ctx, vm, facts, nil)
+	if err != nil {
+		return err
+	}
+	site.Firmware = firmware
 	definition, err := domain.Define(vm, site)
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,10 +11,8 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -47,8 +44,11 @@ func checkCommand(connect func(*Config) hypervisor.Hypervisor) service.Command {
 			config = &Config{Accelerator: droverv1.Accelerator_ACCELERATOR_KVM}
 		}
 		facts := c.hypervisor(ctx, config, connect(config))
+		c.platform(facts)
 		if err == nil {
-			c.site(ctx, config, facts)
+			config.learn(facts)
+			c.pools(ctx, config, facts)
+			c.site(config, facts)
 			c.port(ctx, config)
 			c.cluster(ctx, config, facts)
 		}
@@ -72,6 +72,11 @@ func (c *checklist) item(what, found string, err error, remedy string) {
 	}
 	c.failures++
 	fmt.Fprintf(c.out, "FAIL  %s: %s\n      To mend it: %s.\n", what, strings.Join(strings.Fields(apierror.Message(err)), " "), remedy)
+}
+
+// warn is for what limits a host, and does not keep it from running and moving guests.
+func (c *checklist) warn(what, problem, remedy string) {
+	fmt.Fprintf(c.out, "warn  %s: %s\n      To mend it: %s.\n", what, problem, remedy)
 }
 
 // hypervisor returns empty facts if libvirt gives none.
@@ -100,20 +105,12 @@ func (c *checklist) hypervisor(ctx context.Context, config *Config, h hypervisor
 	return new(hypervisor.Facts)
 }
 
-func (c *checklist) site(ctx context.Context, config *Config, facts *hypervisor.Facts) {
-	for _, name := range slices.Sorted(maps.Keys(config.Pools)) {
-		id, err := within(ctx, func(ctx context.Context) (string, error) {
-			return config.knownPools().Check(ctx, name, config.Pools[name])
-		})
-		if dir, ok := config.Pools[name].(storage.Directory); ok && err == nil {
-			err = errors.Join(syscall.Access(dir.Path, 2), reachable(dir.Path, facts.QEMUUser))
-		}
-		c.item("pool "+name, "storage "+cmp.Or(id, "that the agent has yet to see"), err, "make or mount its directory, writable by root and with chmod o+x on it and its parents; "+
-			"for Ceph, try rbd ls; for storage that was replaced on purpose, run drover pool accept")
-	}
+func (c *checklist) site(config *Config, facts *hypervisor.Facts) {
+	mtus := new(mtuMeter).measure(config.Networks)
 	for _, name := range slices.Sorted(maps.Keys(config.Networks)) {
 		network := config.Networks[name]
-		c.item("network "+name, network.Bridge, network.check(), "set up the bridge in the host's network configuration, with vlan_filtering if it has a VLAN")
+		c.item("network "+name, fmt.Sprintf("%s, with an MTU of %d", network.Bridge, mtus[name]), network.check(),
+			"set up the bridge in the host's network configuration, with vlan_filtering if it has a VLAN")
 	}
 	files := qemuFiles(config.QEMUTLSDir)
 	var err error
@@ -121,27 +118,13 @@ func (c *checklist) site(ctx context.Context, config *Config, facts *hypervisor.
 	if time.Now().After(end) {
 		err = fmt.Errorf("%s has no client-cert.pem that is valid", files)
 	} else {
-		err = reachable(string(files), facts.QEMUUser)
+		err = storage.As(facts.QEMUUser, func() error { _, err := os.ReadFile(files.path("client-key.pem")); return err })
 	}
 	if files.operators() {
 		c.item("QEMU's certificate", "your own, in "+string(files), err, "renew yours, for the name "+config.Credentials.Identity.ServerName()+", or empty the directory for the agent to fill")
 	} else {
-		c.item("QEMU's certificate", "until "+end.Format(time.DateOnly), err, "start the agent, which gets one from the cluster; its log says if it cannot")
+		c.item("QEMU's certificate", "until "+end.Format(time.DateOnly), err, "start the agent, which gets one from the cluster; its log says if it cannot; QEMU's user has to be able to enter the directory")
 	}
-}
-
-// reachable goes by owners and modes alone.
-func reachable(dir string, user *hypervisor.User) error {
-	for ; user != nil && user.UID != 0 && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		var stat syscall.Stat_t
-		if err := syscall.Stat(dir, &stat); err != nil {
-			return err
-		}
-		if stat.Mode&0o001 == 0 && (int(stat.Gid) != user.GID || stat.Mode&0o010 == 0) && int(stat.Uid) != user.UID {
-			return fmt.Errorf("QEMU's user cannot enter %s", dir)
-		}
-	}
-	return nil
 }
 
 // port takes the agent's own listener, if that is running, for a good sign.

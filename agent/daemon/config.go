@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -48,7 +49,11 @@ type Config struct {
 	Media                     storage.Media
 	Networks                  map[string]Network
 	// MigrationAddress has no port.
-	MigrationAddress                string
+	MigrationAddress string
+	// OnlyMigrationAddress is set if QEMU listens on no other.
+	OnlyMigrationAddress bool
+	// QEMUUser is the one of the pools.
+	QEMUUser                        *storage.QEMUUser
 	Reserved                        quantity.Resources
 	CPUOvercommit, MemoryOvercommit float64
 	Logger                          hclog.Logger
@@ -99,6 +104,7 @@ func LoadConfig(path string) (*Config, error) {
 	if config.Peer, err = file.Endpoint("peer", given.GetPeer(), defaultPeerPort); err != nil {
 		return nil, err
 	}
+	config.OnlyMigrationAddress = given.GetMigrationAddress() != ""
 	if config.MigrationAddress = given.GetMigrationAddress(); config.MigrationAddress == "" {
 		config.MigrationAddress, _, _ = net.SplitHostPort(config.Peer.Advertise) // it has been checked
 	} else if ip := net.ParseIP(config.MigrationAddress); ip == nil || ip.IsUnspecified() {
@@ -114,6 +120,25 @@ func LoadConfig(path string) (*Config, error) {
 		config.Coordinators = append(config.Coordinators, address)
 	}
 	return config, config.readSite(file, given)
+}
+
+func (c *Config) migrationAddress() hypervisor.Address {
+	return hypervisor.Address{Host: c.MigrationAddress, Only: c.OnlyMigrationAddress}
+}
+
+// qemuUser returns nil until libvirt has said whom guests run as.
+func (c *Config) qemuUser() *hypervisor.User {
+	if c.QEMUUser == nil {
+		return nil
+	}
+	return c.QEMUUser.Load()
+}
+
+// learn tells the pools whom guests run as.
+func (c *Config) learn(facts *hypervisor.Facts) {
+	if c.QEMUUser != nil {
+		c.QEMUUser.Store(facts.QEMUUser)
+	}
 }
 
 func (c *Config) readAllowance(file service.File, given *configv1.Agent) (err error) {
@@ -137,14 +162,14 @@ func (c *Config) readAllowance(file service.File, given *configv1.Agent) (err er
 }
 
 func (c *Config) readSite(file service.File, given *configv1.Agent) error {
-	c.Pools, c.Networks = map[string]storage.Pool{}, map[string]Network{}
+	c.Pools, c.Networks, c.QEMUUser = map[string]storage.Pool{}, map[string]Network{}, new(storage.QEMUUser)
 	for i, pool := range given.GetPools() {
 		name, rbd := pool.GetName(), pool.GetRbd()
 		switch _, again := c.Pools[name]; {
 		case again || name == "" || (pool.GetPath() == "") == (rbd == nil):
 			return file.Errorf(fmt.Sprintf("pools[%d]", i), "a pool needs a name of its own and a path, or rbd in place of that")
 		case rbd == nil:
-			c.Pools[name] = storage.Directory{Name: name, Path: file.Path(pool.GetPath()), Local: !pool.GetShared()}
+			c.Pools[name] = storage.Directory{Name: name, Path: file.Path(pool.GetPath()), Local: !pool.GetShared(), QEMU: c.QEMUUser}
 		case !object.IsPlainName(rbd.GetPool()):
 			return file.Errorf(fmt.Sprintf("pools[%d].rbd", i), "give Ceph's name for the pool")
 		case rbd.GetSecret() == "" && cmp.Or(rbd.GetUser(), "admin") != "admin":

@@ -20,6 +20,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
+	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/service"
 	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -33,6 +34,8 @@ type agent struct {
 	logger          hclog.Logger
 	tasks           sync.WaitGroup
 	probes, fetches singleflight.Group
+	digests         storage.Digests
+	mtus            mtuMeter
 	// certifying is held while QEMU's certificate is replaced.
 	certifying sync.Mutex
 	// changed is raised whenever anything below changes.
@@ -82,6 +85,7 @@ func Run(ctx context.Context, config *Config, h hypervisor.Hypervisor) error {
 		j.StopSyncing()
 	}
 	a := &agent{config: config, hypervisor: h, journal: j, epoch: j.Epoch(), logger: config.Logger, workers: map[string]*worker{}, ends: map[string]*end{}, settled: map[string]bool{}}
+	a.digests.Done = a.lookAgain
 	a.roster = &nodev1.Roster{Coordinators: j.Coordinators()}
 	return errors.Join(a.run(ctx), j.Close())
 }

@@ -63,9 +63,10 @@ func (a *agent) checkAlone(vm *nodev1.Assignment) error {
 		if _, isCeph := a.config.Pools[disk.GetPool()].(storage.RBD); isCeph {
 			return fmt.Errorf("pool %s is Ceph's, whose volumes are raw; leave out the disk's format", disk.GetPool())
 		}
+		dir, _ := a.directory(disk.GetPool()) // file says what is wrong
 		path, err := a.file(disk)
 		if err == nil {
-			err = storage.CheckAlone(path)
+			err = dir.CheckAlone(path)
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) { // site says that in its own words
 			return fmt.Errorf("the volume %s is refused: %w", disk.GetVolume(), err)

@@ -10,7 +10,6 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/agent/domain"
-	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -108,7 +107,7 @@ func (a *agent) compareDrive(e *examination, drive domain.Drive, layers []domain
 	case !a.isVolume(layers[0].Source, drive.Disk):
 		a.noteChange(e, drive, "the volume "+nameOf(drive.Disk), layers)
 	case dir.Local && drive.Disk.GetFormat() == diskimage.QCOW2:
-		noteExtras(e, drive, layers[0].Path)
+		noteExtras(e, drive, dir, layers[0].Path)
 	}
 }
 
@@ -119,9 +118,9 @@ func (a *agent) isDisc(source domain.Source, cdrom *droverv1.CDROM) bool {
 	return a.isVolume(source, cdrom)
 }
 
-func noteExtras(e *examination, drive domain.Drive, path string) {
+func noteExtras(e *examination, drive domain.Drive, dir storage.Directory, path string) {
 	const internalSnapshots = droverv1.ConditionType_CONDITION_TYPE_INTERNAL_SNAPSHOTS
-	switch extras, err := storage.ReadExtras(path); {
+	switch extras, err := dir.ReadExtras(path); {
 	case err != nil:
 		e.add(internalSnapshots, "it is unknown whether its disk %s has internal snapshots: %v", drive.Target, err)
 	case extras.Snapshots > 0:
@@ -180,7 +179,7 @@ func changeOf(vm *nodev1.Assignment, disk *droverv1.Disk) *droverv1.DriveChange 
 }
 
 // chainOf finds the layers of a changed drive on this host.
-func (a *agent) chainOf(ctx context.Context, change *droverv1.DriveChange, pool string, facts *hypervisor.Facts) (domain.Source, error) {
+func (a *agent) chainOf(ctx context.Context, change *droverv1.DriveChange, pool string) (domain.Source, error) {
 	refuse := func(why error) error {
 		return fmt.Errorf("its drive %s was last not %s, and %w; once that holds all of the data, run drover start --recorded-drives",
 			change.GetDrive(), cmp.Or(change.GetVolume(), "that of its definition"), why)
@@ -195,7 +194,9 @@ func (a *agent) chainOf(ctx context.Context, change *droverv1.DriveChange, pool 
 		if err != nil {
 			return domain.Source{}, refuse(fmt.Errorf("a file of it is missing (%w)", err))
 		}
-		a.giveToQEMU(source, facts)
+		if err := a.grant(source, os.O_RDWR); err != nil {
+			a.logger.Warn("a layer of a drive may be closed to QEMU", "error", err) // it may only have to read it
+		}
 		source.Format, source.Base = domain.FormatName(layer.GetFormat()), chain
 		chain = &source
 	}

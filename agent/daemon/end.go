@@ -50,9 +50,12 @@ type end struct {
 	bind, dismissed, sourceGone bool
 	reconnected                 hypervisor.Incoming
 
-	// downtime and paused are the driver's own. paused is journalled with every stage.
+	// The rest is the driver's own. paused is journalled with every stage.
 	downtime *durationpb.Duration
 	paused   bool
+	// withoutPostCopy is set if the target cannot take the post-copy that the settings permit. warning then says why.
+	withoutPostCopy bool
+	warning         string
 }
 
 // driver carries out the actions of one role.
@@ -195,7 +198,7 @@ func point(p handover.Progress) string {
 }
 
 func (e *end) describe(stage handover.Stage, problem string) *nodev1.HandoverStatus {
-	status := &nodev1.HandoverStatus{Id: e.given.GetId(), Stage: stage, Error: problem, Downtime: e.downtime, Paused: e.paused}
+	status := &nodev1.HandoverStatus{Id: e.given.GetId(), Stage: stage, Error: problem, Downtime: e.downtime, Paused: e.paused, Warning: e.warning}
 	if handover.Over(stage) {
 		status.Progress = e.sample
 	}
@@ -205,7 +208,7 @@ func (e *end) describe(stage handover.Stage, problem string) *nodev1.HandoverSta
 // mode is the same at both ends.
 func (e *end) mode() hypervisor.Mode {
 	settings := e.given.GetSettings()
-	mode := hypervisor.Mode{Connections: settings.GetParallelConnections(), Throttling: settings.GetAllowThrottling(), PostCopy: settings.GetAllowPostCopy()}
+	mode := hypervisor.Mode{Connections: settings.GetParallelConnections(), Throttling: settings.GetAllowThrottling(), PostCopy: settings.GetAllowPostCopy() && !e.withoutPostCopy}
 	for _, disk := range e.volumes(true) {
 		if target := e.targetOf(disk); target != "" {
 			mode.Disks = append(mode.Disks, target)

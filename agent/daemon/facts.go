@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/agent/hardware"
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -109,7 +110,11 @@ func (a *agent) hypervisorUp(facts *hypervisor.Facts, host *droverv1.HostStatus)
 func (a *agent) askFacts(ctx context.Context) (*hypervisor.Facts, error) {
 	ctx, cancel := context.WithTimeout(ctx, factsTimeout)
 	defer cancel()
-	return a.hypervisor.Facts(ctx)
+	facts, err := a.hypervisor.Facts(ctx)
+	if err == nil {
+		a.config.learn(facts)
+	}
+	return facts, err
 }
 
 // hypervisorDown forgets what was seen of the domains, as it can no longer be vouched for.
@@ -134,24 +139,37 @@ func (a *agent) describeHost(ctx context.Context, facts *hypervisor.Facts, forei
 			foreign += quantity.Bytes(f.Memory)
 		}
 	}
-	capacity := quantity.Resources{CPU: quantity.MilliCPU(facts.CPUs) * quantity.CPU, Memory: quantity.Bytes(facts.Memory) / quantity.MiB * quantity.MiB}
+	capacity := capacityOf(facts)
 	left := capacity.Minus(a.config.Reserved).Minus(quantity.Resources{Memory: foreign})
 	allocatable := quantity.Resources{
 		CPU:    quantity.MilliCPU(math.Round(float64(max(left.CPU, 0)) * a.config.CPUOvercommit)),
 		Memory: quantity.Bytes(float64(max(left.Memory, 0))*a.config.MemoryOvercommit) / quantity.MiB * quantity.MiB,
 	}
+	host := a.describeMachine(facts)
+	host.Allocatable, host.ForeignDomains = allocatable.Proto(), domains[:min(len(domains), maxDomains)]
+	if foreign > 0 {
+		host.ForeignMemory = foreign.String()
+	}
+	host.Message = strings.Join(a.describeSite(ctx, host), "; ")
+	return host
+}
+
+func capacityOf(facts *hypervisor.Facts) quantity.Resources {
+	return quantity.Resources{CPU: quantity.MilliCPU(facts.CPUs) * quantity.CPU, Memory: quantity.Bytes(facts.Memory) / quantity.MiB * quantity.MiB}
+}
+
+// describeMachine is the part of describeHost that waits for no storage.
+func (a *agent) describeMachine(facts *hypervisor.Facts) *droverv1.HostStatus {
 	host := &droverv1.HostStatus{
 		Phase:             droverv1.HostPhase_HOST_PHASE_READY,
 		Address:           a.config.Peer.Advertise,
-		Capacity:          capacity.Proto(),
-		Allocatable:       allocatable.Proto(),
+		Capacity:          capacityOf(facts).Proto(),
 		Cpu:               facts.CPU.Proto(),
 		CpuModels:         facts.CPU.Usable,
 		Accelerator:       a.config.Accelerator,
 		MachineTypes:      facts.MachineTypes,
 		OtherMachineTypes: facts.OtherMachineTypes,
 		Uefi:              facts.UEFI,
-		ForeignDomains:    domains[:min(len(domains), maxDomains)],
 		Uuid:              facts.UUID,
 		JournalId:         a.journal.ID(),
 		BootId:            a.config.BootID,
@@ -160,18 +178,19 @@ func (a *agent) describeHost(ctx context.Context, facts *hypervisor.Facts, forei
 		LibvirtVersion:    facts.LibvirtVersion,
 		QemuVersion:       facts.QEMUVersion,
 		Hardware:          hardware.Labels(a.config.Sys),
-	}
-	if foreign > 0 {
-		host.ForeignMemory = foreign.String()
+		Platform:          facts.Platform,
 	}
 	if facts.CPU.Catalog != nil {
 		host.CpuCatalog = facts.CPU.Catalog.ID()
 	}
-	host.Message = strings.Join(a.describeSite(ctx, host), "; ")
+	if facts.Platform != nil && len(a.config.Networks) > 0 {
+		host.Platform = proto.CloneOf(facts.Platform)
+		host.Platform.Mtus = a.mtus.measure(a.config.Networks)
+	}
 	return host
 }
 
-// describeSite fills in a host's pools, networks and images, and says which cannot be used.
+// describeSite fills in a host's pools, networks, images and files, and says which cannot be used.
 func (a *agent) describeSite(ctx context.Context, host *droverv1.HostStatus) (problems []string) {
 	host.Pools, host.PoolProblems = a.describePools(ctx)
 	for _, problem := range host.GetPoolProblems() {
@@ -186,6 +205,7 @@ func (a *agent) describeSite(ctx context.Context, host *droverv1.HostStatus) (pr
 			host.Networks = append(host.Networks, name)
 		}
 	}
+	host.Files = a.describeWantedFiles(ctx, host.GetPools())
 	var err error
 	if host.Images, err = a.config.Media.Images(); err != nil {
 		problems = append(problems, "images: "+err.Error())

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 
 	"github.com/drover-kvm/drover/agent/storage"
@@ -87,7 +88,7 @@ func (p *peerServer) GetImage(request *nodev1.GetImageRequest, out nodev1.PeerSe
 	if !here {
 		return apierror.New(apierror.NotFound, "it does not have the image")
 	}
-	return storage.ReadParts(path, func(_ uint64, size int, data []byte) error {
+	return storage.ReadParts(func() (*os.File, error) { return os.Open(path) }, func(_ uint64, size int, data []byte) error {
 		if data == nil {
 			data = make([]byte, size)
 		}

@@ -58,7 +58,8 @@ func (w *worker) review(ctx context.Context, vm *nodev1.Assignment, state hyperv
 	if err != nil || e.drives == nil {
 		return e.conditions, cmp.Or(err, w.rememberToo(e.evident))
 	}
-	if e.persistent {
+	w.reviewNeeds(ctx, vm, e.details)
+	if e.details.Persistent {
 		err := w.hypervisor.Undefine(ctx, w.uid, w.saveDefinition("undefined"))
 		w.logger.Warn("removing a persistent definition of its domain", "error", err)
 	}
@@ -81,8 +82,8 @@ type examination struct {
 	// drives is nil if they could not be looked at.
 	drives *nodev1.Drives
 	// evident has the changes that could be told even so.
-	evident    []*droverv1.DriveChange
-	persistent bool
+	evident []*droverv1.DriveChange
+	details hypervisor.Details
 }
 
 // add joins the message to that of any condition of the same type.
@@ -128,7 +129,7 @@ func (a *agent) examine(ctx context.Context, vm *nodev1.Assignment, state hyperv
 	if err != nil {
 		return e, err
 	}
-	e.persistent = details.Persistent
+	e.details = details
 	if details.Snapshots > 0 {
 		e.add(droverv1.ConditionType_CONDITION_TYPE_SNAPSHOTS, "libvirt keeps %s of it, and would forget that at a move or a stop; see virsh snapshot-list, and snapshot-delete", spelling.Count(details.Snapshots, "snapshot"))
 	}

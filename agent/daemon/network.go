@@ -3,13 +3,11 @@ package daemon
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/drover-kvm/drover/agent/domain"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // Network is where guests join a named network. VLAN is 0 for none.
@@ -30,11 +28,10 @@ func (n Network) check() error {
 	return nil
 }
 
-// joinVLANs puts a domain's ports into their VLANs, before its guest has run. libvirt does that for
-// Linux bridges only from version 11.
-func (a *agent) joinVLANs(ctx context.Context, vm *nodev1.Assignment) error {
-	nics := slices.DeleteFunc(slices.Clone(vm.GetSpec().GetInterfaces()), func(nic *droverv1.Interface) bool { return a.config.Networks[nic.GetNetwork()].VLAN == 0 })
-	if len(nics) == 0 {
+// fitPorts sets up the host's side of a domain's interfaces, before its guest has run. It puts them
+// into their VLANs, which libvirt does for Linux bridges only from version 11.
+func (a *agent) fitPorts(ctx context.Context, vm *nodev1.Assignment) error {
+	if len(vm.GetSpec().GetInterfaces()) == 0 {
 		return nil
 	}
 	live, err := a.hypervisor.XML(ctx, vm.GetUid())
@@ -45,8 +42,15 @@ func (a *agent) joinVLANs(ctx context.Context, vm *nodev1.Assignment) error {
 	if err != nil {
 		return err
 	}
-	for _, nic := range nics {
-		if err := a.config.Networks[nic.GetNetwork()].admit(taps[nic.GetMac()]); err != nil {
+	for _, nic := range vm.GetSpec().GetInterfaces() {
+		network, tap := a.config.Networks[nic.GetNetwork()], taps[nic.GetMac()]
+		if err := network.widen(tap); err != nil {
+			a.logger.Warn("a guest's port may hold down its bridge's MTU", "port", tap, "error", err)
+		}
+		if network.VLAN == 0 {
+			continue
+		}
+		if err := network.admit(tap); err != nil {
 			return fmt.Errorf("network %s: %w", nic.GetNetwork(), err)
 		}
 	}

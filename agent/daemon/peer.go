@@ -43,7 +43,7 @@ func (p *peerServer) Prepare(ctx context.Context, request *nodev1.PrepareRequest
 	answer := new(nodev1.PrepareResponse)
 	return answer, e.await(ctx, func() bool {
 		if e.destination != nil {
-			answer.Uri, answer.Cookie = e.destination.URI, e.destination.Cookie
+			answer.Uri, answer.Cookie, answer.WithoutPostCopy = e.destination.URI, e.destination.Cookie, e.destination.WithoutPostCopy
 		}
 		answer.Refused = e.status.GetStage() == handover.Refused
 		return e.destination != nil || answer.GetRefused()

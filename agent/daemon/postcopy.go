@@ -10,6 +10,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/pkg/hazard"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -153,8 +154,11 @@ func (p *peerServer) Reconnect(ctx context.Context, request *nodev1.ReconnectReq
 	if stage != handover.Pulling {
 		return nil, refusal(errors.New("it is not in post-copy"))
 	}
+	if facts, err := e.askFacts(ctx); err == nil && hazard.CrashesOnResume(facts.LibvirtVersion) && e.given.GetHazards()[string(hazard.PostCopyResume)] != hazard.Ignore {
+		return nil, refusal(fmt.Errorf("the target's libvirt %s would crash if it were asked to resume; upgrade it to 11.4 or later", facts.LibvirtVersion))
+	}
 	offer := hypervisor.Offer{XML: request.GetPrepare().GetDomainXml(), Cookie: request.GetPrepare().GetCookie()}
-	incoming, to, err := e.hypervisor.Receive(ctx, offer, e.config.MigrationAddress, hypervisor.Mode{Reconnect: true})
+	incoming, to, err := e.hypervisor.Receive(ctx, offer, e.config.migrationAddress(), hypervisor.Mode{Reconnect: true})
 	if err != nil {
 		return nil, refusal(err)
 	}

@@ -45,7 +45,12 @@ func (a *agent) holdSession(ctx context.Context, conn *grpc.ClientConn, answered
 			answered()
 		}
 		if roster := message.GetRoster(); roster != nil {
-			a.update(func() { a.roster = roster })
+			a.update(func() {
+				if !object.Same(&nodev1.Roster{Files: a.roster.GetFiles()}, &nodev1.Roster{Files: roster.GetFiles()}) {
+					a.stale.raise()
+				}
+				a.roster = roster
+			})
 			if err := a.journal.SetCoordinators(roster.GetCoordinators()); err != nil {
 				return err
 			}

@@ -10,6 +10,8 @@ import (
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/pkg/diskimage"
+	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -68,11 +70,13 @@ func (a *agent) bootFile(ctx context.Context, volume *droverv1.Volume) (string, 
 }
 
 // site finds a VM's volumes and networks on this host, and gets its CD-ROMs' images and its seed ready.
-func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) (site *domain.Site, err error) {
+// live has the drives of a guest that runs, whose discs may have been ejected. It is nil for one that boots.
+func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts, live *domain.Devices) (site *domain.Site, err error) {
 	spec := vm.GetSpec()
 	site = &domain.Site{
 		Accelerator: a.config.Accelerator, CPU: &facts.CPU, ConsoleLog: a.consoleLog(vm.GetName(), vm.GetUid()),
-		Sources: map[string]domain.Source{}, Bridges: map[string]string{},
+		Sources: map[string]domain.Source{}, Bridges: map[string]string{}, SecurityDriver: facts.Platform.GetSecurityDriver(), Away: a.isAway(vm),
+		LeavesVariables: hazard.ParseVersion(facts.LibvirtVersion) >= hazard.V(8, 5, 0),
 	}
 	// libvirt makes the directory only after it has opened the console's file.
 	if err := os.MkdirAll(filepath.Dir(site.ConsoleLog), 0o755); err != nil {
@@ -87,8 +91,14 @@ func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 	if site.Variables, err = a.file(object.Variables(spec)); err != nil {
 		return nil, err
 	}
+	if err := a.grant(domain.Source{Path: site.Variables}, os.O_RDWR); err != nil {
+		return nil, err
+	}
 	for _, drive := range domain.Drives(vm) {
-		if site.Sources[drive.Target], err = a.driveSource(ctx, vm, drive, facts); err != nil {
+		if live != nil && drive.CDROM != nil && len(layersAt(*live, drive.Target)) == 0 {
+			continue
+		}
+		if site.Sources[drive.Target], err = a.driveSource(ctx, vm, drive); err != nil {
 			return nil, err
 		}
 	}
@@ -96,7 +106,7 @@ func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 		if change.GetVolume() != "" {
 			continue
 		}
-		if site.Sources[change.GetDrive()], err = a.chainOf(ctx, change, "", facts); err != nil {
+		if site.Sources[change.GetDrive()], err = a.chainOf(ctx, change, ""); err != nil {
 			return nil, err
 		}
 	}
@@ -110,12 +120,15 @@ func (a *agent) site(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 	return site, nil
 }
 
-func (a *agent) driveSource(ctx context.Context, vm *nodev1.Assignment, drive domain.Drive, facts *hypervisor.Facts) (source domain.Source, err error) {
+func (a *agent) driveSource(ctx context.Context, vm *nodev1.Assignment, drive domain.Drive) (source domain.Source, err error) {
 	switch change := changeOf(vm, drive.Disk); {
 	case change != nil:
-		return a.chainOf(ctx, change, drive.Disk.GetPool(), facts)
+		return a.chainOf(ctx, change, drive.Disk.GetPool())
 	case drive.Disk != nil:
 		source, err = a.locate(ctx, drive.Disk)
+		if err == nil && vm.GetAdoption() != nil && drive.Disk.GetFormat() == diskimage.QCOW2 {
+			err = a.grantChain(drive.Disk, source.Path)
+		}
 	case drive.CDROM == nil:
 		source.Path, err = a.config.Media.PutSeed(vm.GetUid(), vm.GetVm(), vm.GetSpec().GetCloudInit())
 	case drive.CDROM.GetImage() != "":
@@ -124,21 +137,15 @@ func (a *agent) driveSource(ctx context.Context, vm *nodev1.Assignment, drive do
 		}
 		return source, nil
 	default:
-		return a.locate(ctx, drive.CDROM)
-	}
-	if err == nil {
-		a.giveToQEMU(source, facts)
-	}
-	return source, err
-}
-
-// giveToQEMU only warns of a failure. The storage may forbid this and still let QEMU in, and if it does not, libvirt says so.
-func (a *agent) giveToQEMU(source domain.Source, facts *hypervisor.Facts) {
-	if user := facts.QEMUUser; user != nil && source.Ceph == nil {
-		if err := os.Chown(source.Path, user.UID, user.GID); err != nil {
-			a.logger.Warn("cannot give a disk to QEMU's user", "error", err)
+		if source, err = a.locate(ctx, drive.CDROM); err != nil {
+			return source, err
 		}
+		return source, a.grant(source, os.O_RDONLY)
 	}
+	if err != nil {
+		return source, err
+	}
+	return source, a.grant(source, os.O_RDWR)
 }
 
 // checkUndefined refuses a host whose libvirt could start an adopted VM by itself.

@@ -39,6 +39,7 @@ type source struct {
 	destination hypervisor.Destination
 	cookie      []byte
 	copies      []*nodev1.CopiedVolume
+	needs       *droverv1.GuestPlatform
 
 	pilot *converge.Pilot
 	// performed is nil until Perform has begun.
@@ -169,7 +170,10 @@ func (s *source) begin(ctx context.Context) error {
 // checkGuest looks at the domain itself, as the conditions that the leader went by may be out of date.
 func (s *source) checkGuest(ctx context.Context, state hypervisor.State) error {
 	e, err := s.examine(ctx, s.given.GetVm(), state)
-	return cmp.Or(err, e.obstacle(), s.checkPause(state))
+	if err = cmp.Or(err, e.obstacle(), s.checkPause(state)); err != nil {
+		return err
+	}
+	return s.readNeeds(ctx, e.details)
 }
 
 func (s *source) checkPause(state hypervisor.State) error {
@@ -226,14 +230,17 @@ func (s *source) askPrepare(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.given.GetPrepareTimeout().AsDuration())
 	defer cancel()
-	answer, err := peer.Prepare(ctx, &nodev1.PrepareRequest{Id: s.given.GetId(), DomainXml: s.offer.XML, Cookie: s.offer.Cookie, Volumes: s.copies, Paused: s.paused})
+	answer, err := peer.Prepare(ctx, &nodev1.PrepareRequest{
+		Id: s.given.GetId(), DomainXml: s.offer.XML, Cookie: s.offer.Cookie, Volumes: s.copies, Paused: s.paused, Platform: s.needs,
+	})
 	if err != nil {
 		return fmt.Errorf("the target did not get ready: %w", err)
 	}
 	if answer.GetRefused() {
 		s.callOff(errCalledOff) // the target reports why
 	}
-	s.destination = hypervisor.Destination{URI: answer.GetUri(), Cookie: answer.GetCookie()}
+	s.withoutPostCopy = answer.GetWithoutPostCopy()
+	s.destination = hypervisor.Destination{URI: answer.GetUri(), Cookie: answer.GetCookie(), WithoutPostCopy: s.withoutPostCopy}
 	return nil
 }
 

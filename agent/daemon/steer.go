@@ -13,7 +13,11 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const sampleInterval = 200 * time.Millisecond
+const (
+	sampleInterval = 200 * time.Millisecond
+	// connectTime is far more than a few TLS handshakes take.
+	connectTime = 2 * time.Second
+)
 
 // observe takes in a sample, and publishes the progress.
 func (s *source) observe(sample converge.Sample, activity droverv1.Activity) {
@@ -44,8 +48,8 @@ func (s *source) perform(ctx context.Context) handover.Event {
 	// The time that the target took to get ready is gone.
 	settings := proto.CloneOf(s.given.GetSettings())
 	settings.CompletionTimeout = durationpb.New(s.given.GetTimeout().AsDuration() - time.Since(s.began))
-	if s.paused {
-		settings.AllowPostCopy = new(false) // the target would have to run it
+	if s.paused || s.withoutPostCopy {
+		settings.AllowPostCopy = new(false) // the target would have to run a guest that is paused
 	}
 	s.pilot = converge.NewPilot(settings)
 	s.began, s.performed = time.Now(), s.outgoing.Perform(s.destination)
@@ -91,6 +95,7 @@ func (s *source) sumUp(ctx context.Context) {
 // halt returns once Perform has. It aborts again at each tick, as an abort that comes before the job
 // is under way is lost.
 func (s *source) halt(ctx context.Context) {
+	s.awaitConnections(ctx)
 	for s.performed != nil {
 		select {
 		case <-s.performed:
@@ -98,6 +103,16 @@ func (s *source) halt(ctx context.Context) {
 		default:
 		}
 		if s.logger.Debug("aborting the job", "error", s.outgoing.Abort(ctx)); !s.nextTick(ctx) {
+			return
+		}
+	}
+}
+
+// awaitConnections lets a job with parallel connections finish making them. QEMU before 9.0 can crash if it is aborted meanwhile.
+func (s *source) awaitConnections(ctx context.Context) {
+	for s.performed != nil && s.mode().Connections > 1 && time.Since(s.began) < connectTime {
+		sample, err := s.outgoing.Sample(ctx)
+		if err != nil || sample.Memory.Sent > 0 || sample.Disk.Remaining > 0 || !s.nextTick(ctx) {
 			return
 		}
 	}

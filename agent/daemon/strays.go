@@ -119,7 +119,7 @@ func (w *worker) equip(ctx context.Context, vm *nodev1.Assignment) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err := errors.Join(w.joinVLANs(ctx, vm), w.limitMemory(ctx, vm))
+	err := errors.Join(w.fitPorts(ctx, vm), w.limitMemory(ctx, vm))
 	if w.life.equipped = err == nil; err != nil && !errors.Is(err, hypervisor.ErrNoDomain) {
 		w.logger.Warn("cannot set up a guest that was followed here; will try again", "error", err)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -25,6 +26,11 @@ type target struct {
 	incoming hypervisor.Incoming
 	cookie   []byte
 	copies   []*nodev1.CopiedVolume
+	// needs is what the guest needs of this host. sourceLooked is set if that is fresh from the source.
+	needs        *droverv1.GuestPlatform
+	sourceLooked bool
+	// logStart is the size that QEMU's log had before this migration's QEMU started.
+	logStart int64
 	// prepared is set once the source's call to prepare has been taken up.
 	prepared bool
 	// waiting is set from the finish until the first attempt to resume.
@@ -52,7 +58,12 @@ func (t *target) do(ctx context.Context, action handover.Action) handover.Event 
 	case handover.Resume:
 		return t.resume(ctx)
 	case handover.Discard:
-		return outcome(t.discard(ctx))
+		received := t.incoming != nil
+		event := outcome(t.discard(ctx))
+		if received && event.Outcome == handover.Done {
+			event.Problem = t.qemuComplaint(t.given.GetVm().GetName(), t.logStart)
+		}
+		return event
 	default:
 		return outcome(fmt.Errorf("a target cannot %s", action))
 	}
@@ -86,6 +97,7 @@ func (t *target) wait(ctx context.Context, bound bool) handover.Event {
 		case t.prepare != nil && !t.prepared:
 			event.Outcome, t.prepared, t.paused = handover.PrepareWanted, true, t.prepare.GetPaused()
 			t.offer, t.copies = hypervisor.Offer{XML: t.prepare.GetDomainXml(), Cookie: t.prepare.GetCookie()}, t.prepare.GetVolumes()
+			t.needs, t.sourceLooked = cmp.Or(t.prepare.GetPlatform(), t.given.GetVm().GetPlatform()), t.prepare.GetPlatform() != nil
 		}
 		return event.Outcome != ""
 	}) != nil {
@@ -143,7 +155,7 @@ func (t *target) check(ctx context.Context) error {
 	if !slices.Contains(slices.Concat(facts.MachineTypes, facts.OtherMachineTypes), vm.GetMachineType()) {
 		return fmt.Errorf("its QEMU lacks the guest's machine type, %s", vm.GetMachineType())
 	}
-	return nil
+	return t.checkHazards(ctx, facts)
 }
 
 // receive is not cut short once libvirt is at work: a domain that it was still making could appear
@@ -153,10 +165,7 @@ func (t *target) receive(ctx context.Context) error {
 	err := t.makeCopies(ctx)
 	if err == nil && !t.given.GetCold() {
 		if err = t.rehome(t.wanted); err == nil {
-			t.incoming, destination, err = t.hypervisor.Receive(ctx, t.offer, t.config.MigrationAddress, t.mode())
-		}
-		if err == nil {
-			err = t.joinVLANs(ctx, t.given.GetVm())
+			destination, err = t.startQEMU(ctx)
 		}
 	}
 	if err == nil {
@@ -165,15 +174,46 @@ func (t *target) receive(ctx context.Context) error {
 	return err
 }
 
+// startQEMU tries again without post-copy, as a probe cannot see all that may keep QEMU from userfaultfd.
+func (t *target) startQEMU(ctx context.Context) (destination hypervisor.Destination, err error) {
+	if domain.SetsMTU(t.offer.XML) {
+		defer t.mtus.hold(t.config.Networks)()
+	}
+	receive := func() {
+		t.logStart = t.qemuLogSize(t.given.GetVm().GetName())
+		t.incoming, destination, err = t.hypervisor.Receive(ctx, t.offer, t.config.migrationAddress(), t.mode())
+	}
+	receive()
+	if first := err; first != nil && !errors.Is(first, hypervisor.ErrUnavailable) && t.mayDropPostCopy() {
+		t.dropPostCopy(fmt.Sprintf("post-copy is not used, as its QEMU did not start with that (%v); drover-agent check says what it needs of userfaultfd", first))
+		if receive(); err != nil {
+			t.warning = "" // post-copy was not the cause
+		}
+	}
+	if err != nil {
+		return destination, err
+	}
+	destination.WithoutPostCopy = t.withoutPostCopy
+	return destination, t.fitPorts(ctx, t.given.GetVm())
+}
+
 func (t *target) rehome(ctx context.Context) error {
 	facts, err := t.askFacts(ctx)
 	if err != nil {
 		return err
 	}
-	site, err := t.site(ctx, t.given.GetVm(), facts)
-	if err == nil {
-		t.offer.XML, err = domain.Rehome(t.offer.XML, t.given.GetVm(), site)
+	devices, err := domain.ReadDevices(t.offer.XML)
+	if err != nil {
+		return err
 	}
+	site, err := t.site(ctx, t.given.GetVm(), facts, &devices)
+	if err != nil {
+		return err
+	}
+	if own := t.needs.GetFirmware(); own != nil {
+		site.Firmware = hazard.Firmware(own, facts.Platform, true)
+	}
+	t.offer.XML, err = domain.Rehome(t.offer.XML, t.given.GetVm(), site)
 	return err
 }
 

@@ -65,7 +65,8 @@ func (s *source) measure(ctx context.Context) (volumes []*nodev1.CopiedVolume, e
 		}
 		var chained error
 		if disk.GetFormat() == diskimage.QCOW2 {
-			chained = storage.CheckAlone(path)
+			dir, _ := s.directory(disk.GetPool()) // file has found it
+			chained = dir.CheckAlone(path)
 		}
 		if target := s.targetOf(disk); s.given.GetCold() && chained != nil {
 			return nil, fmt.Errorf("volume %s can move only while the VM runs: %w", disk.GetVolume(), chained)
@@ -194,7 +195,7 @@ func (s *source) sendVolumes(ctx context.Context) error {
 }
 
 func (s *source) sendVolume(ctx context.Context, i int, advanced func(size, sent int)) error {
-	path, err := s.file(s.copies[i])
+	dir, err := s.directory(s.copies[i].GetPool())
 	if err != nil {
 		return err
 	}
@@ -209,7 +210,8 @@ func (s *source) sendVolume(ctx context.Context, i int, advanced func(size, sent
 		return err
 	}
 	if err = out.Send(&nodev1.WriteVolumeRequest{Id: s.given.GetId(), Volume: uint32(i)}); err == nil {
-		err = storage.ReadParts(path, func(offset uint64, size int, data []byte) error {
+		open := func() (*os.File, error) { return dir.Open(s.copies[i].GetVolume()) }
+		err = storage.ReadParts(open, func(offset uint64, size int, data []byte) error {
 			if advanced(size, len(data)); data == nil {
 				return ctx.Err()
 			}

@@ -15,6 +15,7 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 const workerRetry = time.Second
@@ -42,6 +43,9 @@ type worker struct {
 	ending *hypervisor.End
 	// rebooted is the ID of the reboot that was pending when the guest was last reset.
 	rebooted string
+	// opened has the guest's files as they were last found, in the generation openedIn.
+	opened   []foundFile
+	openedIn uint64
 
 	// life is guarded by stepping.
 	life life
@@ -58,6 +62,8 @@ type life struct {
 	started bool
 	// equipped is set once a guest that libvirt has brought has its VLANs and its memory limit.
 	equipped bool
+	// needs is nil until the guest has been looked at.
+	needs *droverv1.GuestPlatform
 	// made has the volumes that were not there.
 	made []string
 
@@ -184,7 +190,7 @@ func (w *worker) step(ctx context.Context) time.Duration {
 	}
 	if seen := f.seen; seen != nil {
 		seen.Uid, seen.Generation, seen.Made = w.uid, vm.GetGeneration(), slices.Clone(w.life.made)
-		seen.Drives, seen.PowerRequest = w.life.record.GetDrives(), w.life.record.GetPowerRequest()
+		seen.Drives, seen.PowerRequest, seen.Platform = w.life.record.GetDrives(), w.life.record.GetPowerRequest(), w.life.needs
 		w.update(func() {
 			if w.facts != nil && w.vm.GetGeneration() == vm.GetGeneration() {
 				w.seen, seen.Rebooted = seen, w.rebooted

@@ -57,8 +57,8 @@ func Adopt(live, saved string, here Surroundings) (vm *droverv1.VirtualMachine, 
 	setMark(next, "")
 	r := &reader{
 		Surroundings: here,
-		spec:         &droverv1.VirtualMachineSpec{Vcpus: vcpusOf(d), Memory: memoryOf(d).String(), Cpu: cpuSpecOf(next)},
-		adoption:     &droverv1.Adoption{Domain: d.Name, Cpu: cpuSpecOf(next), MachineType: next.OS.Type.Machine},
+		spec:         &droverv1.VirtualMachineSpec{Vcpus: vcpusOf(d), Memory: memoryOf(d).String(), Cpu: withFeatures(next, d, here.CPU)},
+		adoption:     &droverv1.Adoption{Domain: d.Name, Cpu: withFeatures(next, d, here.CPU), MachineType: next.OS.Type.Machine, Emulated: new(next.Type == "qemu")},
 	}
 	if r.adoption.Definition, err = next.Marshal(); err != nil {
 		return nil, nil, err
@@ -66,15 +66,17 @@ func Adopt(live, saved string, here Surroundings) (vm *droverv1.VirtualMachine, 
 	r.readBoot(d.OS)
 	r.readDrives(d.Devices.Disks)
 	r.readInterfaces(d.Devices.Interfaces)
-	r.readOthers(d.Devices)
+	r.readTies(d)
 	if len(next.Devices.Disks) != len(d.Devices.Disks) || len(next.Devices.Interfaces) != len(d.Devices.Interfaces) {
 		r.warn("its disks or interfaces are not those of its definition, which is what it will next boot with")
 	}
 
 	// What it runs with decides where it can go, whatever its definition has been changed to.
 	running := cpuSpecOf(d)
-	if running.GetMode() != cpu.Passthrough && r.spec.GetCpu().GetMode() == cpu.HostModel {
-		running = r.spec.GetCpu()
+	if running.GetMode() == cpu.Passthrough {
+		running = withFeatures(d, d, here.CPU)
+	} else if r.spec.GetCpu().GetMode() == cpu.HostModel {
+		running = cpuSpecOf(next)
 	}
 	request := cpu.NewRequest(running, 0)
 	planned := request.Plan(here.CPU, nil, here.CPU.Catalog, 0)
@@ -109,8 +111,28 @@ func cpuSpecOf(d *libvirtxml.Domain) *droverv1.CPUSpec {
 	}
 }
 
+// withFeatures is cpuSpecOf with the features that a definition asks for or turns off. It leaves out one that the host
+// does not offer and the running domain names all the same: that follows from its topology, or it runs without it.
+func withFeatures(d, running *libvirtxml.Domain, host *cpu.Host) *droverv1.CPUSpec {
+	spec := cpuSpecOf(d)
+	for _, feature := range cmp.Or(d.CPU, new(libvirtxml.DomainCPU)).Features {
+		name := cpu.FeatureName(feature.Name)
+		named := running.CPU != nil && slices.ContainsFunc(running.CPU.Features, func(f libvirtxml.DomainCPUFeature) bool { return f.Name == feature.Name })
+		switch feature.Policy {
+		case "disable", "forbid":
+			spec.Features = append(spec.Features, "-"+name)
+		case "optional":
+		default:
+			if host.Features.Has(name) || !named {
+				spec.Features = append(spec.Features, "+"+name)
+			}
+		}
+	}
+	return spec
+}
+
 // readOnly returns the volume of a file that the guest only reads. One in no pool is no obstacle, as
-// a target that lacks it refuses the guest before anything has been sent.
+// the rule files finds the hosts that have it too.
 func (r *reader) readOnly(what string, source Source) *droverv1.Volume {
 	if source.Path == "" {
 		return nil
@@ -196,28 +218,6 @@ func (r *reader) readInterfaces(nics []libvirtxml.DomainInterface) {
 			r.spec.Interfaces = append(r.spec.Interfaces, &droverv1.Interface{Network: network, Mac: macOf(&nic)})
 		} else {
 			r.obstacle("its interface %s (%s) is not on a network in the agent's configuration", macOf(&nic), cmp.Or(bridge, "no bridge"))
-		}
-	}
-}
-
-func (r *reader) readOthers(devices *libvirtxml.DomainDeviceList) {
-	for _, device := range []struct {
-		n    int
-		what string
-	}{
-		{len(devices.Hostdevs), "a device of the host's assigned to it"},
-		{len(devices.Filesystems), "a directory of the host's"},
-		{len(devices.Shmems), "memory shared with the host"},
-	} {
-		if device.n > 0 {
-			r.obstacle("it has %s", device.what)
-		}
-	}
-	for _, tpm := range devices.TPMs {
-		if tpm.Backend != nil && tpm.Backend.Passthrough != nil {
-			r.obstacle("it has the host's TPM")
-		} else {
-			r.warn("the state of its TPM is in no pool, so it follows a live migration but not a boot on another host")
 		}
 	}
 }

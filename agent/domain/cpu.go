@@ -53,6 +53,17 @@ func setCPU(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error {
 	return nil
 }
 
+// dropUnnamed takes out of a domain the features that it turns off, and that this host's libvirt or, by the plan, a peer's has no name for.
+func dropUnnamed(d *libvirtxml.Domain, vm *nodev1.Assignment, host *cpu.Host) {
+	if d.CPU == nil {
+		return
+	}
+	d.CPU.Features = slices.DeleteFunc(d.CPU.Features, func(f libvirtxml.DomainCPUFeature) bool {
+		unknown := host.Catalog.Complete() && !host.Catalog.Features().Has(cpu.FeatureName(f.Name))
+		return f.Policy == "disable" && (unknown || slices.Contains(vm.GetPlatform().GetUnnamedCpuFeatures(), f.Name))
+	})
+}
+
 // FrozenCPU returns the CPU that a new domain really has, given its live XML, or an error if that
 // breaks the plan.
 func FrozenCPU(live string, vm *nodev1.Assignment, host *cpu.Host) (*droverv1.CPU, error) {

@@ -72,8 +72,22 @@ func define(vm *nodev1.Assignment, site *Site) (d *libvirtxml.Domain, err error)
 			d.CPU.Topology, d.CPU.Numa = own.Topology, own.Numa
 		}
 	}
+	dropUnnamed(d, vm, site.CPU)
+	announceMTUs(d, vm)
 	site.settle(d) // what it does not know of an adopted domain stays as it was
 	return d, nil
+}
+
+// announceMTUs tells a guest the MTU that all of its possible hosts can carry. Its driver then sets that by itself.
+func announceMTUs(d *libvirtxml.Domain, vm *nodev1.Assignment) {
+	for _, nic := range vm.GetSpec().GetInterfaces() {
+		mtu := uint(vm.GetPlatform().GetAnnouncedMtus()[nic.GetNetwork()])
+		for i := range d.Devices.Interfaces {
+			if element := &d.Devices.Interfaces[i]; mtu != 0 && macOf(element) == nic.GetMac() && modelOf(element) == "virtio" && element.MTU == nil {
+				element.MTU = &libvirtxml.DomainInterfaceMTU{Size: mtu}
+			}
+		}
+	}
 }
 
 // skeleton has all but a domain's size and CPU, and its host's paths.
@@ -137,6 +151,10 @@ func devices(vm *nodev1.Assignment, site *Site) *libvirtxml.DomainDeviceList {
 			disk.Device, disk.Target.Bus = "cdrom", "scsi"
 		}
 		list.Disks = append(list.Disks, disk)
+	}
+	if site.CPU.Architecture != cpu.X86 && len(vm.GetSpec().GetCdroms()) > 0 {
+		// libvirt before 11.6 would add an LSI controller, for which Arm's firmware has no driver.
+		list.Controllers = append(list.Controllers, libvirtxml.DomainController{Type: "scsi", Model: "virtio-scsi"})
 	}
 	for _, nic := range vm.GetSpec().GetInterfaces() {
 		list.Interfaces = append(list.Interfaces, libvirtxml.DomainInterface{

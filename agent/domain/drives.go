@@ -69,12 +69,15 @@ func FormatName(format droverv1.DiskFormat) string {
 	return "raw"
 }
 
+// fileSource tells libvirt to leave a file's owner alone. It would give the file back to its former owner when a domain is
+// destroyed, and on shared storage that takes it from the copy that runs on another host. So the agent sets the owner itself.
+func fileSource(path string) *libvirtxml.DomainDiskSource {
+	return &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: path, SecLabel: []libvirtxml.DomainDeviceSecLabel{{Model: "dac", Relabel: "no"}}}}
+}
+
 // attach points a disk of a domain at a source.
 func (s Source) attach(disk *libvirtxml.DomainDisk) {
-	// libvirt gives a disk back to its former owner when a domain is destroyed. On shared storage
-	// that would take it from the copy that runs on another host, so the agent sets the owner itself.
-	leaveOwner := []libvirtxml.DomainDeviceSecLabel{{Model: "dac", Relabel: "no"}}
-	disk.Source, disk.Auth, disk.BackingStore = &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: s.Path, SecLabel: leaveOwner}}, nil, nil
+	disk.Source, disk.Auth, disk.BackingStore = fileSource(s.Path), nil, nil
 	if s.Ceph != nil {
 		disk.Source = &libvirtxml.DomainDiskSource{Network: &libvirtxml.DomainDiskSourceNetwork{
 			Protocol: "rbd", Name: s.Path, Config: &libvirtxml.DomainDiskSourceNetworkConfig{File: s.Ceph.Config},

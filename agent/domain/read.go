@@ -2,6 +2,7 @@ package domain
 
 import (
 	"fmt"
+	"slices"
 
 	"libvirt.org/go/libvirtxml"
 
@@ -56,6 +57,12 @@ func Taps(live string) (map[string]string, error) {
 		}
 	}
 	return taps, nil
+}
+
+// SetsMTU reports whether an interface of a domain has an MTU of its own.
+func SetsMTU(definition string) bool {
+	d, err := parse(definition)
+	return err == nil && slices.ContainsFunc(d.Devices.Interfaces, func(nic libvirtxml.DomainInterface) bool { return nic.MTU != nil })
 }
 
 // ConsoleLog returns the file in which a running domain's first serial port is recorded, or "".

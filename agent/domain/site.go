@@ -20,6 +20,13 @@ type Site struct {
 	// Sources is by the target of the drive, and Bridges by the MAC address of the interface.
 	Sources map[string]Source
 	Bridges map[string]string
+	// Firmware is nil if the domain keeps the UEFI image that it names, or leaves the choice to libvirt.
+	Firmware *droverv1.FirmwareImage
+	// LeavesVariables is set if libvirt can be told to leave the owner of the variables alone, as from version 8.5.
+	LeavesVariables bool
+	SecurityDriver  droverv1.SecurityDriver
+	// Away is set for an adopted domain on another host than it was found on.
+	Away bool
 }
 
 // settle gives a domain a host's paths and bridges. It returns the devices that the VM does not account for.
@@ -31,11 +38,10 @@ func (site *Site) settle(d *libvirtxml.Domain) (strange []string) {
 	if site.Initrd != "" {
 		d.OS.Initrd = site.Initrd
 	}
-	if site.Variables != "" {
-		if d.OS.NVRam == nil {
-			d.OS.NVRam = new(libvirtxml.DomainNVRam)
-		}
-		d.OS.NVRam.NVRam, d.OS.NVRam.Source = site.Variables, nil
+	site.settleFirmware(d.OS)
+	site.dropForeignLabels(d)
+	if site.Away {
+		untie(d)
 	}
 	for i := range d.Devices.Disks {
 		disk := &d.Devices.Disks[i]

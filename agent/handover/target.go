@@ -1,5 +1,7 @@
 package handover
 
+import "cmp"
+
 // startTarget returns where a target stands, given what its journal holds.
 func startTarget(stage Stage) Progress {
 	p := Progress{Stage: stage}
@@ -59,7 +61,7 @@ func Target(p Progress, e Event) Progress {
 		return p.because(e.Problem).then(Discard)
 	case Discard:
 		if ok {
-			return p.record(Refused)
+			return p.because(cmp.Or(p.Problem, e.Problem)).record(Refused)
 		}
 		return p.again()
 	case Pull, Resume:

@@ -86,7 +86,7 @@ type Hypervisor interface {
 	// Send runs libvirt's Begin phase, and Receive its Prepare phase. libvirt's guess at whether both
 	// hosts see the disks that are not copied is overridden, so the caller must prove that they do.
 	Send(ctx context.Context, uuid string, options SendOptions) (Outgoing, Offer, error)
-	Receive(ctx context.Context, offer Offer, address string, mode Mode) (Incoming, Destination, error)
+	Receive(ctx context.Context, offer Offer, address Address, mode Mode) (Incoming, Destination, error)
 }
 
 // Facts is what a host can give guests.
@@ -102,6 +102,8 @@ type Facts struct {
 	UUID, LibvirtVersion, QEMUVersion string
 	// QEMUUser is whom guests run as, or nil if that is not known.
 	QEMUUser *User
+	// Platform has no MTUs, as the hypervisor does not know the host's networks.
+	Platform *droverv1.HostPlatform
 }
 
 // Foreigner is a domain that is not Drover's.
@@ -119,7 +121,9 @@ type Listed struct {
 
 // Details is what libvirt keeps of a running domain.
 type Details struct {
-	XML                    string
+	XML string
+	// Portable is the XML as a migration would send it. It is set only if XML names sub-features of vmx.
+	Portable               string
 	Persistent             bool
 	Snapshots, Checkpoints int
 }
@@ -198,10 +202,20 @@ type Offer struct {
 	Cookie []byte
 }
 
+// Address is where a target receives guests.
+type Address struct {
+	// Host is what the source connects to.
+	Host string
+	// Only keeps QEMU from listening on the target's other addresses.
+	Only bool
+}
+
 // Destination is where a target waits for it.
 type Destination struct {
 	URI    string
 	Cookie []byte
+	// WithoutPostCopy is set if the target has prepared without it, although the source permits it.
+	WithoutPostCopy bool
 }
 
 // Outgoing is the source's half of one migration, on a connection of its own. To close it before
@@ -241,6 +255,14 @@ func DomainType(accelerator droverv1.Accelerator) string {
 		return "qemu"
 	}
 	return "kvm"
+}
+
+// SecurityDriver returns the driver of one of libvirt's security models, or the unspecified one for a model that confines nothing.
+func SecurityDriver(model string) droverv1.SecurityDriver {
+	return map[string]droverv1.SecurityDriver{
+		"apparmor": droverv1.SecurityDriver_SECURITY_DRIVER_APPARMOR,
+		"selinux":  droverv1.SecurityDriver_SECURITY_DRIVER_SELINUX,
+	}[model]
 }
 
 // The ends of a guest that has not died.

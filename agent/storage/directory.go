@@ -13,6 +13,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -23,6 +24,8 @@ type Directory struct {
 	Name, Path string
 	// Local is set if no other host is meant to see it.
 	Local bool
+	// QEMU is whom it acts as on a server that squashes root. It may be nil.
+	QEMU *QEMUUser
 }
 
 func (d Directory) wrap(err error) error {
@@ -37,7 +40,8 @@ func (d Directory) ID(ctx context.Context) (string, error) {
 	if id, err := d.ReadID(ctx); id != "" || err != nil {
 		return id, err
 	}
-	if err := publish(filepath.Join(d.Path, idName), 0o644, func(f *os.File) error { _, err := f.WriteString(uuid.NewString() + "\n"); return err }); err != nil {
+	write := func(f *os.File) error { _, err := f.WriteString(uuid.NewString() + "\n"); return err }
+	if err := d.use(func(*hypervisor.User) error { return publish(filepath.Join(d.Path, idName), 0o644, write) }); err != nil {
 		return "", d.wrap(err)
 	}
 	return d.ReadID(ctx)
@@ -46,7 +50,7 @@ func (d Directory) ID(ctx context.Context) (string, error) {
 // ReadID implements Pool.
 func (d Directory) ReadID(context.Context) (string, error) {
 	path := filepath.Join(d.Path, idName)
-	data, err := os.ReadFile(path)
+	data, err := within(d, func() ([]byte, error) { return os.ReadFile(path) })
 	if errors.Is(err, fs.ErrNotExist) {
 		_, err = os.Stat(d.Path)
 		return "", d.wrap(err)
@@ -70,7 +74,7 @@ func (d Directory) Size(_ context.Context, volume string, format droverv1.DiskFo
 		size, _, err := Measure(path)
 		return size, err
 	}
-	header, err := readHeader(path)
+	header, err := within(d, func() ([]byte, error) { return readHeader(path) })
 	_, size, _ := diskimage.Inspect(header) // a boot says what is wrong with it
 	return size, err
 }
@@ -86,7 +90,7 @@ func (d Directory) Locate(_ context.Context, volume string) (domain.Source, erro
 	if err != nil {
 		return domain.Source{}, err
 	}
-	switch info, err := os.Stat(path); {
+	switch info, err := d.Stat(volume); {
 	case errors.Is(err, fs.ErrNotExist):
 		return domain.Source{}, fmt.Errorf("pool %s has no volume %s", d.Name, volume)
 	case err != nil:
@@ -94,12 +98,44 @@ func (d Directory) Locate(_ context.Context, volume string) (domain.Source, erro
 	case !info.Mode().IsRegular():
 		return domain.Source{}, fmt.Errorf("volume %s of pool %s is not a regular file", volume, d.Name)
 	}
-	return fileSource(path), nil
+	f, err := within(d, func() (*os.File, error) { return os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECT, 0) })
+	return domain.Source{Path: path, Direct: err == nil && f.Close() == nil}, nil
 }
 
-func fileSource(path string) domain.Source {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECT, 0)
-	return domain.Source{Path: path, Direct: err == nil && f.Close() == nil}
+// Stat describes the file of a volume.
+func (d Directory) Stat(volume string) (fs.FileInfo, error) {
+	path, err := d.File(volume)
+	if err != nil {
+		return nil, err
+	}
+	return within(d, func() (fs.FileInfo, error) { return os.Stat(path) })
+}
+
+// Open opens a volume for reading.
+func (d Directory) Open(volume string) (*os.File, error) {
+	path, err := d.File(volume)
+	if err != nil {
+		return nil, err
+	}
+	return within(d, func() (*os.File, error) { return os.Open(path) })
+}
+
+// Try implements Pool. It makes the volume as Provide would.
+func (d Directory) Try(_ context.Context, qemu *hypervisor.User) error {
+	draft, err := within(d, func() (*os.File, error) { return os.CreateTemp(d.Path, draftPrefix) })
+	if err != nil {
+		return d.wrap(err)
+	}
+	err = errors.Join(draft.Close(), Grant(draft.Name(), qemu, os.O_RDWR))
+	if err == nil {
+		err = As(qemu, func() error { return os.WriteFile(draft.Name(), []byte{0}, 0) })
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		err = fmt.Errorf("QEMU's user cannot write to a new file: %w", err)
+	} else if _, errStat := os.Stat(draft.Name()); err == nil && errStat != nil {
+		err = fmt.Errorf("libvirt, as root, cannot look at a new file: %w", errStat)
+	}
+	return d.wrap(errors.Join(err, d.use(func(*hypervisor.User) error { return remove(draft.Name()) })))
 }
 
 // Provide implements Pool.
@@ -110,7 +146,9 @@ func (d Directory) Provide(ctx context.Context, volume string, content func() (C
 	}
 	c, err := content()
 	if err == nil {
-		err = publish(path, 0o600, func(f *os.File) error { return c.fill(ctx, f) })
+		err = d.use(func(as *hypervisor.User) error {
+			return publish(path, 0o600, func(f *os.File) error { return c.fill(ctx, as, f) })
+		})
 	}
 	if err != nil {
 		return fmt.Errorf("make volume %s in pool %s: %w", volume, d.Name, err)
@@ -118,21 +156,21 @@ func (d Directory) Provide(ctx context.Context, volume string, content func() (C
 	return nil
 }
 
-func (c Content) fill(ctx context.Context, f *os.File) error {
+func (c Content) fill(ctx context.Context, as *hypervisor.User, f *os.File) error {
 	if c.Image == "" && c.Format != diskimage.QCOW2 {
 		return f.Truncate(c.Size.WholeMiB() * int64(quantity.MiB))
 	}
-	return c.write(ctx, f.Name())
+	return c.write(ctx, as, f.Name())
 }
 
 // Remove implements Pool.
 func (d Directory) Remove(_ context.Context, volume string) error {
 	path, err := d.File(volume)
 	if err == nil {
-		err = d.checkUnused(path)
+		err = d.checkUnused(volume, path)
 	}
 	if err == nil {
-		err = remove(path)
+		err = d.use(func(*hypervisor.User) error { return remove(path) })
 	}
 	return d.wrap(err)
 }
@@ -164,7 +202,7 @@ func (d Directory) proofPath(proof uuid.UUID) string {
 
 // LeaveProof implements Pool.
 func (d Directory) LeaveProof(_ context.Context, proof uuid.UUID) error {
-	return d.wrap(os.WriteFile(d.proofPath(proof), nil, 0o644))
+	return d.wrap(d.use(func(*hypervisor.User) error { return os.WriteFile(d.proofPath(proof), nil, 0o644) }))
 }
 
 // CheckProof implements Pool.
@@ -177,5 +215,5 @@ func (d Directory) CheckProof(_ context.Context, proof uuid.UUID) error {
 
 // RemoveProof implements Pool.
 func (d Directory) RemoveProof(_ context.Context, proof uuid.UUID) error {
-	return d.wrap(remove(d.proofPath(proof)))
+	return d.wrap(d.use(func(*hypervisor.User) error { return remove(d.proofPath(proof)) }))
 }

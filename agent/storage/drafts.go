@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
 // The maker of a draft with this prefix holds a lock on it from just after its making, until it is removed.
@@ -40,17 +42,17 @@ func publish(path string, mode fs.FileMode, fill func(*os.File) error) error {
 
 // Sweep removes the drafts that a crash of any host has left in the pool.
 func (d Directory) Sweep() error {
-	entries, err := os.ReadDir(d.Path)
+	entries, err := d.list()
 	for _, entry := range entries {
-		if path := filepath.Join(d.Path, entry.Name()); strings.HasPrefix(entry.Name(), draftPrefix) && abandoned(path) {
-			err = errors.Join(err, remove(path))
+		if path := filepath.Join(d.Path, entry.Name()); strings.HasPrefix(entry.Name(), draftPrefix) && d.abandoned(path) {
+			err = errors.Join(err, d.use(func(*hypervisor.User) error { return remove(path) }))
 		}
 	}
 	return d.wrap(err)
 }
 
-func abandoned(draft string) bool {
-	f, err := os.Open(draft)
+func (d Directory) abandoned(draft string) bool {
+	f, err := within(d, func() (*os.File, error) { return os.Open(draft) })
 	if err != nil {
 		return false
 	}

@@ -44,8 +44,8 @@ func SameFile(a, b string) bool {
 const partSize = 256 << 10
 
 // ReadParts calls visit with each part of a file, or with nil for one that is all zeros.
-func ReadParts(path string, visit func(offset uint64, size int, data []byte) error) error {
-	f, err := os.Open(path)
+func ReadParts(open func() (*os.File, error), visit func(offset uint64, size int, data []byte) error) error {
+	f, err := open()
 	if err != nil {
 		return err
 	}

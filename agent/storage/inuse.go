@@ -14,8 +14,8 @@ var ErrInUse = errors.New("it is kept")
 
 // checkUnused refuses a file that a QEMU has open, on any host that the file system's locks reach, or
 // that an overlay in the pool is based on.
-func (d Directory) checkUnused(path string) error {
-	f, err := os.Open(path)
+func (d Directory) checkUnused(volume, path string) error {
+	f, err := d.Open(volume)
 	if err != nil {
 		return nil // to remove it will say what is wrong
 	}
@@ -24,11 +24,15 @@ func (d Directory) checkUnused(path string) error {
 	if unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK {
 		return fmt.Errorf("a guest has %s open, so %w", filepath.Base(path), ErrInUse)
 	}
-	entries, err := os.ReadDir(d.Path)
+	entries, err := d.list()
 	for _, entry := range entries {
-		if entry.Type().IsRegular() && SameFile(backingFile(filepath.Join(d.Path, entry.Name())), path) {
+		if entry.Type().IsRegular() && SameFile(d.BackingFile(filepath.Join(d.Path, entry.Name())), path) {
 			return fmt.Errorf("%s is based on %s, so %w", entry.Name(), filepath.Base(path), ErrInUse)
 		}
 	}
 	return err
+}
+
+func (d Directory) list() ([]os.DirEntry, error) {
+	return within(d, func() ([]os.DirEntry, error) { return os.ReadDir(d.Path) })
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -40,6 +41,9 @@ type Pool interface {
 	// Remove succeeds if the volume is gone already, and fails with ErrInUse for one that is needed.
 	Remove(ctx context.Context, volume string) error
 
+	// Try proves that a guest that runs as a user could use a new volume, and leaves nothing behind.
+	Try(ctx context.Context, qemu *hypervisor.User) error
+
 	// CheckProof returns an error unless this is the storage in which another host left the proof.
 	CheckProof(ctx context.Context, proof uuid.UUID) error
 	LeaveProof(ctx context.Context, proof uuid.UUID) error
@@ -57,15 +61,15 @@ type Content struct {
 }
 
 // write has qemu-img make a volume, named as that names them.
-func (c Content) write(ctx context.Context, target string) error {
+func (c Content) write(ctx context.Context, as *hypervisor.User, target string) error {
 	format, size := domain.FormatName(c.Format), fmt.Sprint(c.Size.WholeMiB(), "M")
 	if c.Image == "" {
-		_, err := run(ctx, "qemu-img", "create", "-q", "-f", format, target, size)
+		_, err := runAs(ctx, as, "qemu-img", "create", "-q", "-f", format, target, size)
 		return err
 	}
-	_, err := run(ctx, "qemu-img", "convert", "-f", domain.FormatName(c.ImageFormat), "-O", format, c.Image, target)
+	_, err := runAs(ctx, as, "qemu-img", "convert", "-f", domain.FormatName(c.ImageFormat), "-O", format, c.Image, target)
 	if err == nil && c.Size > 0 {
-		_, err = run(ctx, "qemu-img", "resize", "-q", "-f", format, target, size)
+		_, err = runAs(ctx, as, "qemu-img", "resize", "-q", "-f", format, target, size)
 	}
 	return err
 }

@@ -20,8 +20,8 @@ func readHeader(path string) ([]byte, error) {
 }
 
 // CheckAlone returns an error unless a qcow2 file holds all of its disk.
-func CheckAlone(path string) error {
-	header, err := readHeader(path)
+func (d Directory) CheckAlone(path string) error {
+	header, err := within(d, func() ([]byte, error) { return readHeader(path) })
 	if err == nil {
 		_, _, err = diskimage.Inspect(header)
 	}
@@ -35,10 +35,10 @@ type Extras struct {
 }
 
 // ReadExtras returns those of a qcow2 file.
-func ReadExtras(path string) (Extras, error) {
+func (d Directory) ReadExtras(path string) (Extras, error) {
 	// Where QEMU's specification of qcow2 puts things.
 	const versionAt, snapshotsAt, autoclearAt, bitmapsBit, end = 4, 60, 88, 1, 96
-	header, err := readHeader(path)
+	header, err := within(d, func() ([]byte, error) { return readHeader(path) })
 	if err != nil {
 		return Extras{}, err
 	} else if len(header) < end {
@@ -50,9 +50,9 @@ func ReadExtras(path string) (Extras, error) {
 	}, nil
 }
 
-// backingFile returns the path that a file names as its base if it looks like qcow2, or "".
-func backingFile(path string) string {
-	f, err := os.Open(path)
+// BackingFile returns the path that a file names as its base if it looks like qcow2, or "".
+func (d Directory) BackingFile(path string) string {
+	f, err := within(d, func() (*os.File, error) { return os.Open(path) })
 	if err != nil {
 		return ""
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -133,7 +134,7 @@ func (r RBD) Provide(ctx context.Context, volume string, content func() (Content
 	if err := r.remove(ctx, draft); err != nil {
 		return err
 	}
-	if err = c.write(ctx, fmt.Sprintf("rbd:%s:id=%s:conf=%s", r.image(draft), escape(r.User), escape(r.Config))); err == nil {
+	if err = c.write(ctx, nil, fmt.Sprintf("rbd:%s:id=%s:conf=%s", r.image(draft), escape(r.User), escape(r.Config))); err == nil {
 		if _, err = r.rbd(ctx, "rename", r.image(draft), r.image(volume)); says(err, syscall.EEXIST) {
 			err = nil
 		}
@@ -151,6 +152,17 @@ func (r RBD) Remove(ctx context.Context, volume string) error {
 		err = fmt.Errorf("pool %s: %s is open or has snapshots, so %w", r.Name, volume, ErrInUse)
 	}
 	return err
+}
+
+// Try implements Pool. With a secret, QEMU gets the key from libvirt and needs no file.
+func (r RBD) Try(ctx context.Context, qemu *hypervisor.User) error {
+	if r.Secret != "" {
+		qemu = nil
+	}
+	if _, err := runAs(ctx, qemu, "rbd", "--conf", r.Config, "--id", r.User, "ls", r.CephPool); err != nil {
+		return fmt.Errorf("pool %s: %w", r.Name, err)
+	}
+	return nil
 }
 
 // LeaveProof implements Pool.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/checkup"
 	"github.com/drover-kvm/drover/coordinator/replica"
+	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -32,4 +33,12 @@ func (c *cluster) GetHealth(ctx context.Context, _ *droverv1.GetHealthRequest) (
 		return nil, err
 	}
 	return c.assessor.Health(ctx, s), nil
+}
+
+func (c *cluster) ListHazards(ctx context.Context, _ *droverv1.ListHazardsRequest) (*droverv1.ListHazardsResponse, error) {
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	return &droverv1.ListHazardsResponse{Hazards: hazard.List(s.Hazards())}, nil
 }

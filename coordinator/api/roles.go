@@ -64,8 +64,9 @@ var allowed = map[string][]pki.Role{
 	"MaintenanceService/Rebalance":      operators,
 	"MaintenanceService/CancelJob":      operators,
 
-	"ClusterService/GetStatus": viewers,
-	"ClusterService/GetHealth": viewers,
+	"ClusterService/GetStatus":   viewers,
+	"ClusterService/GetHealth":   viewers,
+	"ClusterService/ListHazards": viewers,
 
 	"EventService/ListEvents": viewers,
 	"EventService/ListAudit":  admins,

@@ -2,15 +2,23 @@ package api
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/hazard"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const measureTimeout = 6 * time.Second
+const (
+	measureTimeout = 6 * time.Second
+	// reportTime lets the report of a disc that was ejected a moment ago catch up with the request that follows it.
+	reportTime = time.Second
+)
 
 type vms struct {
 	droverv1.UnsafeVirtualMachineServiceServer
@@ -27,6 +35,13 @@ func (vms) Stop(ctx context.Context, request *droverv1.StopRequest) (*droverv1.S
 
 func (v vms) Migrate(ctx context.Context, request *droverv1.MigrateRequest) (*droverv1.MigrateResponse, error) {
 	response, err := change(ctx, request, (*control.Turn).Migrate)
+	if refusedForFiles(err) {
+		select {
+		case <-time.After(reportTime):
+			response, err = change(ctx, request, (*control.Turn).Migrate)
+		case <-ctx.Done():
+		}
+	}
 	s, m := v.router.replica.State(), response.GetMigration()
 	if err != nil || !request.GetDryRun() || s.VM(request.GetVm()) == nil {
 		return response, err
@@ -46,6 +61,11 @@ func (v vms) Migrate(ctx context.Context, request *droverv1.MigrateRequest) (*dr
 	}
 	m.Status.Estimate = control.Estimate(s, m, dirty)
 	return response, nil
+}
+
+func refusedForFiles(err error) bool {
+	explanation, _ := apierror.Detail[*droverv1.Explanation](err)
+	return slices.ContainsFunc(explanation.GetRejected(), scheduler.Rule(hazard.Files).Rejects)
 }
 
 func (v vms) Adopt(ctx context.Context, request *droverv1.AdoptRequest) (*droverv1.AdoptResponse, error) {

@@ -15,8 +15,8 @@ type Reason string
 const UpgradeIncomplete Reason = "UpgradeIncomplete"
 
 // AwaitsUpgrade says what a cluster lacks until all of it has this build's feature level.
-const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a guest that virsh has moved, and restarts after a host's reboot or a failed boot " +
-	"wait for every coordinator, and on a host for its agent"
+const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a guest that virsh has moved, restarts after a host's reboot or a failed boot, " +
+	"and the rules about firmware, networks and discs wait for every coordinator, and on a host for its agent"
 
 // Kind words a Reason.
 type Kind struct {

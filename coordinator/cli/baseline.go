@@ -69,7 +69,7 @@ func (a *app) baselineCommand() *cobra.Command {
 	o, p := outputFlag(command, formatXML), planningFlags(command)
 	command.Flags().StringVarP(&selector, "selector", "l", "", "only the cluster's hosts with these labels")
 	command.RunE = a.runs(func(ctx context.Context, files []string) error {
-		catalog, err := p.catalog()
+		catalog, err := a.catalog(p)
 		if err != nil {
 			return err
 		}
@@ -141,6 +141,7 @@ func baselineOf(named []*namedCPU, fallback *cpu.Catalog) (*baselineResult, erro
 	}
 	offered := cpu.Offered(hosts)
 	require, disable := cpu.Express(model, common.Features, offered)
+	disable = disable.Minus(unsafeToName(hosts, model))
 
 	r := &baselineResult{
 		Architecture: common.Architecture, Vendor: common.Vendor, Model: common.Model, Features: common.Features.Names(),
@@ -167,6 +168,15 @@ func baselineOf(named []*namedCPU, fallback *cpu.Catalog) (*baselineResult, erro
 		r.Tradeoffs = append(r.Tradeoffs, tradeoff{without, t.Gain.Names()})
 	}
 	return r, nil
+}
+
+// unsafeToName returns the features that the libvirt of one of the hosts may refuse even to turn off. It keeps
+// those that the model has always had, as a libvirt that knows the model knows them too.
+func unsafeToName(hosts []*cpu.Host, model *cpu.Model) (unsafe cpu.Set) {
+	for _, h := range hosts {
+		unsafe = unsafe.Plus(cpu.Recent().Minus(h.Names()))
+	}
+	return unsafe.Minus(model.Features.Minus(model.Added))
 }
 
 func signed(sign string, features cpu.Set) []string {

@@ -123,7 +123,8 @@ func (a *app) root() *cobra.Command {
 	group("The control plane", a.statusCommand(), a.uiCommand(), a.memberCommand(), a.snapshotCommand())
 	group("Access", a.loginCommand(), a.contextCommand(), a.userCommand(), a.tokenCommand(), a.auditCommand())
 	group("Maintenance", a.drainCommand(), a.maintainCommand(), a.rebalanceCommand())
-	group("Planning, with or without a cluster", a.explainCommand(), a.capacityCommand(), a.resilienceCommand(), a.mobilityCommand(), a.cpuCommand())
+	group("Planning, with or without a cluster", a.explainCommand(), a.capacityCommand(), a.resilienceCommand(), a.mobilityCommand(), a.cpuCommand(),
+		a.hazardsCommand())
 	a.addCompletion(root)
 	return root
 }

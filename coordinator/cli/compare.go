@@ -20,6 +20,8 @@ import (
 type comparison struct {
 	verdict
 	Pairs []pairVerdict `json:"pairs"`
+	// Unjudged says what a yes does not cover.
+	Unjudged string `json:"unjudged"`
 }
 
 type verdict struct {
@@ -61,6 +63,9 @@ func (a *app) compareCommand() *cobra.Command {
 				}
 			}
 		}
+		if !o.structured() && result.Compatible {
+			a.notef("note: %s are not judged; on a cluster, drover explain judges them", beyondCPU)
+		}
 		if err == nil && !result.Compatible {
 			return errAnswerIsNo
 		}
@@ -70,7 +75,7 @@ func (a *app) compareCommand() *cobra.Command {
 }
 
 func (a *app) compareOperands(ctx context.Context, args []string, p *planning) (guests, hosts []*namedCPU, err error) {
-	catalog, err := p.catalog()
+	catalog, err := a.catalog(p)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -111,7 +116,7 @@ func cpuInCluster(s *state.State, kind droverv1.Kind, name string) ([]*namedCPU,
 }
 
 func compare(guests, hosts []*namedCPU) comparison {
-	all := comparison{verdict: verdict{Compatible: true, Reasons: []string{}}}
+	all := comparison{verdict: verdict{Compatible: true, Reasons: []string{}}, Unjudged: beyondCPU}
 	var allMissing cpu.Set
 	for _, g := range guests {
 		guest := g.asGuest()
@@ -119,9 +124,14 @@ func compare(guests, hosts []*namedCPU) comparison {
 			mismatch := cpu.Compare(&guest, &host.CPU)
 			var missing cpu.Set
 			if mismatch&cpu.MissingFeatures != 0 {
-				missing = guest.Features.Minus(host.Features)
+				missing = cpu.Lacking(&guest, &host.CPU)
 			}
 			reasons := append(g.hypervisorReasons(host), mismatch.Reasons(&guest, &host.CPU)...)
+			for _, c := range []*namedCPU{g, host} {
+				if !c.Described() && mismatch&cpu.OtherArchitecture == 0 {
+					reasons = append(reasons, "the answer is unknown, as nothing describes the CPU of "+c.name+"; give virsh capabilities of the host")
+				}
+			}
 			v := verdict{len(reasons) == 0, missing.Names(), reasons}
 			all.Pairs = append(all.Pairs, pairVerdict{g.name, host.name, v})
 			all.Compatible, allMissing = all.Compatible && v.Compatible, allMissing.Plus(missing)
@@ -150,7 +160,11 @@ func (c *namedCPU) hypervisorReasons(host *namedCPU) []string {
 // asGuest takes a host for the guest that it would boot by default.
 func (c *namedCPU) asGuest() cpu.CPU {
 	if !c.offer {
-		return c.CPU
+		guest := c.CPU
+		if guest.Mode != cpu.Passthrough {
+			guest.Features = cpu.Needs(guest.Features)
+		}
+		return guest
 	}
 	request := cpu.Request{Mode: cpu.HostModel}
 	if !c.Architecture.HasModels() {

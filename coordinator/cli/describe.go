@@ -185,6 +185,7 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 	s.line("Interfaces", interfaces...)
 	s.yaml("Devices", &droverv1.VirtualMachineSpec{Cdroms: spec.GetCdroms(), PciDevices: spec.GetPciDevices()})
 	s.line("Firmware", spelling.Of(spec.GetBoot().GetFirmware()))
+	s.guestPlatform(status.GetPlatform())
 	if rules.HighlyAvailable != nil {
 		s.line("Highly available", fmt.Sprint(rules.GetHighlyAvailable()))
 	}
@@ -240,6 +241,7 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	s.line("Accelerator", spelling.Of(status.GetAccelerator()))
 	s.line("Pools", pools...)
 	s.line("Networks", wrap(status.GetNetworks())...)
+	s.hostPlatform(status.GetPlatform())
 	if status.GetAgentVersion() != "" {
 		s.line("Versions", fmt.Sprintf("agent %s, libvirt %s, QEMU %s", status.GetAgentVersion(), status.GetLibvirtVersion(), status.GetQemuVersion()))
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -39,6 +40,12 @@ func (a *app) explainCommand() *cobra.Command {
 			for _, score := range rating.GetScores() {
 				t.add(host, verdict, score.GetRule(), fmt.Sprintf("scores %d of 1000", score.GetScore()))
 				host, verdict = "", ""
+			}
+			for _, warning := range rating.GetWarnings() {
+				t.add("", "warning", warning.GetRule(), warning.GetMessage())
+			}
+			if rules := rating.GetUnjudged(); len(rules) > 0 {
+				t.add("", "not judged", "-", "a fact is unknown for "+spelling.List(rules, "and"))
 			}
 		}
 		for _, rejection := range explanation.GetRejected() {

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/planner"
@@ -18,18 +20,19 @@ type planResult struct {
 }
 
 type stepResult struct {
-	VM     string `json:"vm"`
-	Action string `json:"action"`
-	Source string `json:"source"`
-	Target string `json:"target"`
-	Reason string `json:"reason"`
+	VM      string `json:"vm"`
+	Action  string `json:"action"`
+	Source  string `json:"source"`
+	Target  string `json:"target"`
+	Reason  string `json:"reason"`
+	Warning string `json:"warning,omitempty"`
 }
 
 func resultOf(plan *droverv1.Plan) planResult {
 	result := planResult{Evacuation: spelling.Of(plan.GetEvacuation()), Steps: []stepResult{}}
 	result.StoppedVMs, result.LastImages, result.StrayGuests = plan.GetStoppedVms(), plan.GetLastImages(), plan.GetStrayGuests()
 	for _, step := range plan.GetSteps() {
-		result.Steps = append(result.Steps, stepResult{step.GetVm(), spelling.Of(step.GetAction()), step.GetSource(), step.GetTarget(), step.GetReason()})
+		result.Steps = append(result.Steps, stepResult{step.GetVm(), spelling.Of(step.GetAction()), step.GetSource(), step.GetTarget(), step.GetReason(), step.GetWarning()})
 	}
 	return result
 }
@@ -50,10 +53,24 @@ func (a *app) writePlan(o *output, plan *droverv1.Plan) error {
 		t.add(step.VM, step.Action, step.Source, cmp.Or(step.Target, "-"), step.Reason)
 	}
 	err := t.write(a.stdout)
+	a.warnOfSteps(plan.GetSteps())
 	if verdict := planner.Verdict(plan.GetEvacuation()); verdict != "" {
 		a.printf("%s", verdict)
 	}
 	return err
+}
+
+// warnOfSteps names the VMs with the same warning together.
+func (a *app) warnOfSteps(steps []*droverv1.Step) {
+	vms := map[string][]string{}
+	for _, step := range steps {
+		if step.GetWarning() != "" {
+			vms[step.GetWarning()] = append(vms[step.GetWarning()], step.GetVm())
+		}
+	}
+	for _, warning := range slices.Sorted(maps.Keys(vms)) {
+		a.notef("warning: %s: %s", spelling.Some(vms[warning], shownHosts), warning)
+	}
 }
 
 func (a *app) writeLeftovers(plan *droverv1.Plan) {

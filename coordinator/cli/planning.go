@@ -13,10 +13,12 @@ import (
 	"github.com/drover-kvm/drover/pkg/cpu/cpuxml"
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const installedCPUMap = "/usr/share/libvirt/cpu_map"
+// beyondCPU is what a description of CPUs alone cannot tell.
+const beyondCPU = "firmware, networks, discs, kernels and security drivers"
 
 // planning is the flags of a command that works with or without a cluster.
 type planning struct {
@@ -35,22 +37,49 @@ func planningFlags(command *cobra.Command) *planning {
 
 func (p *planning) offline() bool { return len(p.from) > 0 }
 
-func (p *planning) catalog() (*cpu.Catalog, error) {
-	dir := cmp.Or(p.cpuMap, installedCPUMap)
+// catalog returns the models of --cpu-map, or else those of the installed libvirt with the built-in ones that it lacks.
+func (a *app) catalog(p *planning) (*cpu.Catalog, error) {
+	dir := cmp.Or(p.cpuMap, cpuxml.InstalledMap)
 	m, err := cpuxml.ReadMap(os.DirFS(dir))
-	switch {
-	case err == nil:
-		return m.Catalog(), nil
-	case p.cpuMap == "":
-		return cpu.Builtin(), nil
-	default:
+	switch _, absent := os.Stat(dir); {
+	case p.cpuMap != "" && err != nil:
 		return nil, wrongf("--cpu-map %s: %w", dir, err)
+	case p.cpuMap != "":
+		return m.Catalog(), nil
+	case err == nil:
+		return m.Catalog().Or(cpu.Builtin()), nil
+	case absent == nil:
+		a.notef("warning: the built-in CPU models are used, as %s cannot be read: %v", dir, err)
+	}
+	return cpu.Builtin(), nil
+}
+
+// noteUnjudged says what a file's hosts leave out, for a command whose answer has no place for that.
+func (a *app) noteUnjudged(cluster state.Description) {
+	var bare, blank []string
+	for _, typed := range cluster.Objects {
+		host, ok := typed.(*droverv1.Host)
+		if !ok || host.GetMetadata().GetName() == unknownHost {
+			continue
+		}
+		if described := cpu.FromProto(host.GetStatus().GetCpu()); !described.Described() {
+			blank = append(blank, host.GetMetadata().GetName())
+		}
+		if host.GetStatus().GetPlatform() == nil {
+			bare = append(bare, host.GetMetadata().GetName())
+		}
+	}
+	if len(blank) > 0 {
+		a.notef("warning: CPUs are not judged on %s, as nothing describes them", spelling.Some(blank, shownHosts))
+	}
+	if len(bare) > 0 {
+		a.notef("note: %s are not judged on %s, for lack of status.platform", beyondCPU, spelling.Some(bare, shownHosts))
 	}
 }
 
 // describeCluster returns what --from describes or, without it, the cluster as it is now.
 func (a *app) describeCluster(ctx context.Context, p *planning) (cluster state.Description, err error) {
-	if cluster.Fallback, err = p.catalog(); err != nil {
+	if cluster.Fallback, err = a.catalog(p); err != nil {
 		return cluster, err
 	}
 	if p.offline() {

@@ -16,7 +16,7 @@ func tuningFlags(command *cobra.Command) func() *droverv1.MigrationSettings {
 	downtime := flags.Duration("max-downtime", 0, "the longest that the last copy may pause the guest (default: the cluster's, else 500ms)")
 	completion := flags.Duration("completion-timeout", 0, "when to give up (default: the cluster's, else 150s for each GiB)")
 	stall := flags.Duration("stall-timeout", 0, "how long it may make no progress (default: the cluster's, else 150s)")
-	parallel := flags.Int32("parallel", 0, "how many `connections` carry the memory (default: the cluster's, else 1)")
+	parallel := flags.Int32("parallel", 0, "how many `connections` carry the memory (default: the cluster's, else 2)")
 	throttle := flags.Bool("allow-throttling", false, "slow the guest's CPUs if the copying cannot catch up")
 	postCopy := flags.Bool("allow-post-copy", false, "as a last resort, move the guest before its memory; a host that fails then loses it")
 	return func() *droverv1.MigrationSettings {

@@ -23,6 +23,7 @@ func (a *app) surveyHere(ctx context.Context, files []string, options *mobilityO
 	if err != nil {
 		return nil, err
 	}
+	a.noteUnjudged(planner.WhatIf{Add: change.Add}.Apply(cluster))
 	survey, err := surveyOf(cluster, change, request)
 	if err != nil {
 		return nil, wrongCall{err}
@@ -51,7 +52,7 @@ func (a *app) mobilityCluster(ctx context.Context, files []string, p *planning) 
 	if p.offline() {
 		return cluster, wrongf("give files or --from, not both; to add hosts to a described cluster, use --add")
 	}
-	if cluster.Fallback, err = p.catalog(); err != nil {
+	if cluster.Fallback, err = a.catalog(p); err != nil {
 		return cluster, err
 	}
 	found, err := a.readMachines(files, cluster.Fallback)

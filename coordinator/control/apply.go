@@ -13,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -133,6 +134,9 @@ func (d *draft) apply(given object.Typed, found Volumes) (warnings []string, err
 	case *droverv1.Host:
 		return d.applyHost(given), nil
 	case *droverv1.ClusterConfig:
+		if err := CheckLevel(d.state, version.Platform, "override hazards"); err != nil && len(given.GetSpec().GetHazards()) > 0 {
+			return nil, err
+		}
 		return d.applyConfig(given), nil
 	case *droverv1.HostAggregate:
 		return d.applyAggregate(given), nil

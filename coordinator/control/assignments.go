@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -68,6 +69,7 @@ func assignmentOf(vm *droverv1.VirtualMachine) *nodev1.Assignment {
 		Spec:        spec,
 		Cpu:         status.GetCpu(),
 		MachineType: status.GetMachineType(),
+		Platform:    status.GetPlatform(),
 	}
 }
 
@@ -102,6 +104,11 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 		vm := s.VM(m.GetSpec().GetVm())
 		h.Vm = assignmentOf(vm)
 		h.Vm.Images = imageSources(s, h.GetVm().GetSpec())
+		if target := s.Host(host); host == status.GetTarget() && target != nil {
+			if h.Hazards = s.Hazards(); h.GetVm().GetCpu().GetMode() == cpu.Passthrough {
+				h.Vm.Cpu = passthroughOn(s, target, vm)
+			}
+		}
 		if !state.Wanted(vm) && host == status.GetSource() {
 			h.StopWithin = durationpb.New(object.GracePeriod(h.GetVm().GetSpec()))
 		}
@@ -112,6 +119,14 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 	}
 	h.Vm.Generation = status.GetHostGeneration()
 	return h
+}
+
+// passthroughOn returns a guest's CPU as its target, which has only its own libvirt's names, has to judge it.
+func passthroughOn(s *state.State, target *state.Host, vm *droverv1.VirtualMachine) *droverv1.CPU {
+	request, guest := cpu.NewRequest(object.RunningSpec(vm).GetCpu(), 0), cpu.FromProto(vm.GetStatus().GetCpu())
+	guest.Masked = request.Hidden(target.CPU.Features)
+	guest = s.CPUOn(target, vm, guest)
+	return guest.Proto()
 }
 
 // HostsConcerned returns the hosts whose assignments a change may alter. Some may be "".

@@ -131,6 +131,10 @@ func (c *cluster) join(name, model, memory string) {
 		Allocatable:  &droverv1.Resources{Cpu: "64", Memory: memory},
 		Cpu:          &droverv1.CPU{Architecture: "x86_64", Vendor: m.Vendor, Model: model, Features: m.Features.Names()},
 		MachineTypes: []string{"pc-q35-7.2"}, Networks: []string{"lan"}, Pools: []*droverv1.Pool{{Name: "shared", Id: "1"}},
+		LibvirtVersion: "9.0.0", QemuVersion: "7.2.0",
+		Platform: &droverv1.HostPlatform{
+			KernelVersion: "6.1.0", SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_NONE, Userfaultfd: new(true), Mtus: map[string]uint32{"lan": 1500},
+		},
 	}
 	c.report(name, new(nodev1.Report))
 }

@@ -71,7 +71,7 @@ func TestABaselineDropsWhatTheNewerHostLacks(t *testing.T) {
 	c := newCluster(t)
 	c.join("cascade", "Cascadelake-Server", "8Gi")
 	c.join("ice", "Icelake-Server", "8Gi")
-	c.refresh("ice", without("mpx"))
+	c.refresh("cascade", func(h *droverv1.HostStatus) { h.Cpu.Features = append(h.Cpu.Features, "mpx") })
 	c.run("common", "1Gi", baseline, "cascade")
 	c.run("native", "1Gi", "", "cascade")
 	if got := c.state.VM("common").GetStatus().GetCpu(); got.GetModel() != "Cascadelake-Server" || slices.Contains(got.GetFeatures(), "mpx") {

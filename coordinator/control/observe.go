@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -27,6 +29,10 @@ func (d *draft) observe(stored *droverv1.VirtualMachine, seen *nodev1.Observatio
 	}
 	switch phase := stored.GetStatus().GetPhase(); seen.GetState() {
 	case nodev1.DomainState_DOMAIN_STATE_RUNNING:
+		// An older agent reports no platform, and has not followed the plan for one.
+		if platform := seen.GetPlatform(); (platform != nil || knownPhase(stored) == starting) && !object.Same(platform, stored.GetStatus().GetPlatform()) {
+			copyOf(d, stored).Status.Platform = proto.CloneOf(platform)
+		}
 		if phase == starting || phase == unknown || message != stored.GetStatus().GetMessage() || adopting(stored) {
 			d.seenRunning(copyOf(d, stored), seen, message)
 		}
@@ -92,6 +98,9 @@ func unhost(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase, mes
 		Phase: phase, Message: message, HostGeneration: before.GetHostGeneration(), LastHost: cmp.Or(before.GetHost(), before.GetLastHost()),
 		Pools: before.GetPools(), Volumes: before.GetVolumes(), Adoption: before.GetAdoption(), Disposal: before.GetDisposal(),
 		DriveChanges: before.GetDriveChanges(), Conditions: lasting(before),
+	}
+	if firmware := before.GetPlatform().GetFirmware(); firmware != nil {
+		vm.Status.Platform = &droverv1.GuestPlatform{Firmware: firmware}
 	}
 }
 

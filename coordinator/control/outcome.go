@@ -54,6 +54,9 @@ func (d *draft) observeHandover(stored *droverv1.Migration, host string, seen *n
 	if source && seen.GetProgress() != nil {
 		status.Progress = seen.GetProgress()
 	}
+	if warning := clip(seen.GetWarning()); target && !strings.Contains(status.GetWarning(), warning) {
+		status.Warning = also(warning, status.GetWarning())
+	}
 	switch stage := seen.GetStage(); {
 	case source && (stage == nodev1.Stage_STAGE_SWITCHING || stage == nodev1.Stage_STAGE_FEEDING), target && stage == nodev1.Stage_STAGE_BOUND:
 		status.HandedOver = status.GetHandedOver() || stage == nodev1.Stage_STAGE_FEEDING

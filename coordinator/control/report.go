@@ -133,7 +133,7 @@ func (d *draft) hear(name string, report *nodev1.Report, catalog *droverv1.CPUCa
 		d.openTerm().Epoch = d.epochAbove(report.GetEpoch())
 	}
 	before, facts := d.state.Host(name), report.GetHost()
-	if before != nil && len(report.GetStrays()) == 0 && object.Same(before.Status(), facts) {
+	if before != nil && catalog == nil && len(report.GetStrays()) == 0 && object.Same(before.Status(), facts) {
 		return
 	}
 	host := d.hostOrNew(name)
@@ -164,7 +164,7 @@ func (d *draft) hear(name string, report *nodev1.Report, catalog *droverv1.CPUCa
 
 func (d *draft) hostFacts(host *droverv1.Host, facts *droverv1.HostStatus, catalog *droverv1.CPUCatalog) {
 	before := d.state.Host(host.GetMetadata().GetName())
-	if id := facts.GetCpuCatalog(); catalog != nil && id != "" && d.state.Catalog(id) == nil {
+	if id := facts.GetCpuCatalog(); catalog != nil && d.state.LacksCatalog(id) {
 		d.catalogs = append(d.catalogs, &storev1.Catalog{Id: id, Catalog: catalog})
 	}
 	if host.GetStatus().GetPhase() != hostReady && facts.GetPhase() == hostReady {

@@ -111,7 +111,7 @@ func TestPostCopyCannotBeCancelledAndHasNoDeadline(t *testing.T) {
 	c.is("web", "Running on b")
 	c.reserved("1Gi 1Gi")
 	c.ends("web", true)
-	c.stands(m, "Succeeded", "it used one connection")
+	c.stands(m, "Succeeded", "so one connection is used")
 }
 
 func TestWhatHoldsAVMToItsHostIsNamed(t *testing.T) {

@@ -2,7 +2,6 @@ package control
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -36,10 +35,10 @@ func cargo(s *state.State, vm *droverv1.VirtualMachine, copied []*droverv1.Pool)
 	return bytes
 }
 
-// tune fills in a migration's settings. It warns of one that it has had to drop.
+// tune fills in a migration's settings. It warns of one that it has had to drop, and of the hazards that did not bar the target.
 func (d *draft) tune(vm *droverv1.VirtualMachine, m *droverv1.Migration) {
 	status := m.GetStatus()
-	settings := &droverv1.MigrationSettings{ParallelConnections: new(int32(1)), AllowThrottling: new(false), AllowPostCopy: new(false)}
+	settings := &droverv1.MigrationSettings{AllowThrottling: new(false), AllowPostCopy: new(false)}
 	cluster, asked := d.state.Config().GetSpec().GetMigration(), m.GetSpec().GetSettings()
 	proto.Merge(settings, cluster)
 	proto.Merge(settings, asked)
@@ -49,9 +48,8 @@ func (d *draft) tune(vm *droverv1.VirtualMachine, m *droverv1.Migration) {
 	bandwidth, _ := quantity.ParseBytes(settings.GetBandwidth())
 	settings.CompletionTimeout = cmp.Or(asked.GetCompletionTimeout(), cluster.GetCompletionTimeout(),
 		durationpb.New(timeAllowed(d.mostCargo(vm, status.GetCopiedPools()), bandwidth)))
-	if settings.GetAllowPostCopy() && settings.GetParallelConnections() > 1 && (!d.mixesSafely(status.GetSource()) || !d.mixesSafely(status.GetTarget())) {
-		settings.ParallelConnections, status.Warning = new(int32(1)), "it used one connection, as post-copy with several loses the guest before QEMU 10.1"
-	}
+	status.Warning = d.fleet.Advise(vm, status.GetTarget(), settings)
+	settings.ParallelConnections = new(cmp.Or(settings.GetParallelConnections(), 1)) // a cold move has no use for more
 	status.Settings = settings
 }
 
@@ -67,12 +65,6 @@ func (d *draft) mostCargo(vm *droverv1.VirtualMachine, copied []*droverv1.Pool) 
 		}
 	}
 	return max(full, cargo(d.state, vm, copied))
-}
-
-func (d *draft) mixesSafely(host string) bool {
-	var major, minor int
-	_, _ = fmt.Sscanf(d.state.Host(host).Status().GetQemuVersion(), "%d.%d", &major, &minor) // one that is unknown is old
-	return major > 10 || major == 10 && minor >= 1
 }
 
 func timeAllowed(bytes, bandwidth quantity.Bytes) time.Duration {

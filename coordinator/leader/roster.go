@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -22,7 +23,7 @@ const (
 
 // updateRoster tells every agent if the roster has changed.
 func (t *Term) updateRoster(committed *state.State) {
-	roster := &nodev1.Roster{Coordinators: t.replica.APIAddresses(), RevokedHosts: map[string]*timestamppb.Timestamp{}}
+	roster := &nodev1.Roster{Coordinators: t.replica.APIAddresses(), RevokedHosts: map[string]*timestamppb.Timestamp{}, Files: committed.WantedFiles()}
 	roster.RedialSpread = durationpb.New(min(time.Duration(committed.HostCount()/spreadStep*spreadStep)*spreadPerHost, mostSpread))
 	for p := range committed.Principals() {
 		ended := p.GetExpiryTime() != nil && p.GetExpiryTime().AsTime().Before(time.Now())
@@ -34,4 +35,10 @@ func (t *Term) updateRoster(committed *state.State) {
 		t.roster.Store(roster)
 		t.agents.revisit(committed, t.agents.connected())
 	}
+}
+
+// filesChanged reports whether hosts should be looking for other files than the roster says. That cannot wait for
+// a tick, as a VM may be migrated the moment that it runs.
+func (t *Term) filesChanged(committed *state.State) bool {
+	return !slices.EqualFunc(committed.WantedFiles(), t.roster.Load().GetFiles(), func(a, b *droverv1.File) bool { return proto.Equal(a, b) })
 }

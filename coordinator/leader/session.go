@@ -121,11 +121,11 @@ func (s *session) take(message *nodev1.ConnectRequest, committed *state.State) b
 	id := report.GetHost().GetCpuCatalog()
 	switch {
 	case report == nil:
-		if s.catalog != nil && committed.Catalog(s.report.GetHost().GetCpuCatalog()) != nil {
+		if s.catalog != nil && !committed.LacksCatalog(s.report.GetHost().GetCpuCatalog()) {
 			s.catalog = nil
 		}
 		return false
-	case id == "" || committed.Catalog(id) != nil:
+	case !committed.LacksCatalog(id):
 		s.catalog = nil
 	case message.GetCpuCatalog() != nil:
 		s.catalog = message.GetCpuCatalog()

@@ -159,7 +159,7 @@ func (t *Term) conclude(ctx context.Context, err error) error {
 		t.commit()
 	}
 	t.log(r.Turn)
-	if r.ticked || r.greet != nil && t.roster.Load() == nil {
+	if r.ticked || r.greet != nil && t.roster.Load() == nil || t.filesChanged(committed) {
 		t.updateRoster(committed)
 	}
 	t.agents.instruct(committed, r.Changes(), r.greet)

@@ -236,11 +236,14 @@ func (e *evacuator) enlist(vm *droverv1.VirtualMachine, budgets *scheduler.Budge
 // describe turns the housing into steps. What the budgets can spare goes to the least important VMs.
 func (e *evacuator) describe(budgets *scheduler.Budgets) {
 	add := func(g *guest, action droverv1.Action, reason string) {
-		e.steps = append(e.steps, &droverv1.Step{Vm: g.Name(), Action: action, Source: g.vm.GetStatus().GetHost(), Target: e.trial.Name(g.At()), Reason: reason})
+		e.steps = append(e.steps, &droverv1.Step{
+			Vm: g.Name(), Action: action, Source: g.vm.GetStatus().GetHost(), Target: e.trial.Name(g.At()), Reason: reason, Warning: g.Warning(),
+		})
 	}
 	for _, s := range e.shifts {
 		e.steps = append(e.steps, &droverv1.Step{
 			Vm: s.Name(), Action: migrate, Source: s.source, Target: e.trial.Name(s.At()), Reason: fmt.Sprintf("it makes room on %s for %s", s.source, s.guest),
+			Warning: s.Warning(),
 		})
 	}
 	for _, g := range e.arrivals() {

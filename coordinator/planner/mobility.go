@@ -10,6 +10,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/hazard"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -155,6 +156,11 @@ func remedy(vm *droverv1.VirtualMachine, nearest *droverv1.Rejection) string {
 	case scheduler.MachineType:
 		return "stop and start the VM to give it a machine type that all hosts have, or upgrade QEMU on " + host
 	default:
+		for _, row := range hazard.List(nil) {
+			if row.GetName() == nearest.GetReasons()[0].GetRule() {
+				return "to reach " + host + ", " + row.GetRemedy()
+			}
+		}
 		return "add a host like " + vm.GetStatus().GetHost()
 	}
 }

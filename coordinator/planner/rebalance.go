@@ -64,7 +64,9 @@ func (r *rebalancer) add(x *tenant, action droverv1.Action, reason string) {
 	if action == migrate {
 		r.moves++
 	}
-	r.steps = append(r.steps, &droverv1.Step{Vm: x.Name(), Action: action, Source: r.trial.Name(x.source), Target: r.trial.Name(x.At()), Reason: reason})
+	r.steps = append(r.steps, &droverv1.Step{
+		Vm: x.Name(), Action: action, Source: r.trial.Name(x.source), Target: r.trial.Name(x.At()), Reason: reason, Warning: x.Warning(),
+	})
 }
 
 func (r *rebalancer) targets(x *tenant) []scheduler.Host { return untried(r.trial, x.Traveller, x.vm) }

@@ -23,13 +23,15 @@ var cpuFilter = filter{
 		if !v.migrating() {
 			return v.wantedOn(h).Fits(&h.CPU, v.state.Fallback())
 		}
-		return cpu.Compare(&v.frozen, &h.CPU.CPU) == 0 && v.knowsModel(h)
+		guest := v.frozenOn(h)
+		return cpu.Compare(&guest, &h.CPU.CPU) == 0 && v.knowsModel(h)
 	},
 	reasons: func(v *subject, h *host) []string {
 		if !v.migrating() {
 			return one(v.wantedOn(h).Misfit(&h.CPU, v.state.Fallback()))
 		}
-		reasons := cpu.Compare(&v.frozen, &h.CPU.CPU).Reasons(&v.frozen, &h.CPU.CPU)
+		guest := v.frozenOn(h)
+		reasons := cpu.Compare(&guest, &h.CPU.CPU).Reasons(&guest, &h.CPU.CPU)
 		if !v.knowsModel(h) {
 			reasons = append(reasons, fmt.Sprintf("its libvirt and QEMU do not know the guest's CPU model, %s", v.frozen.Model))
 		}
@@ -37,6 +39,11 @@ var cpuFilter = filter{
 	},
 	brief: (*subject).briefCPU,
 }
+
+func (v *subject) frozenOn(h *host) cpu.CPU { return v.state.CPUOn(h.Host, v.vm, v.frozen) }
+
+// knowsCPU reports whether a running guest's CPU and a host's are both described well enough to be compared.
+func (v *subject) knowsCPU(h *host) bool { return v.frozen.Described() && h.CPU.Described() }
 
 // wantedOn returns the CPU that the VM would boot with on a host, whose aggregates may set the default.
 func (v *subject) wantedOn(h *host) *cpu.Request {
@@ -51,7 +58,8 @@ func (v *subject) wantedOn(h *host) *cpu.Request {
 func (v *subject) briefCPU(h *host) string {
 	missing, _ := v.wantedOn(h).Missing(&h.CPU, v.state.Fallback())
 	if v.migrating() {
-		missing = v.frozen.Features.Minus(h.CPU.Features)
+		guest := v.frozenOn(h)
+		missing = cpu.Lacking(&guest, &h.CPU.CPU)
 	}
 	if missing.Empty() || h.CPU.Features.Empty() {
 		return "have an unsuitable CPU"

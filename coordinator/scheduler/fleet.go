@@ -7,6 +7,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/extraspec"
+	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -25,6 +26,7 @@ type Fleet struct {
 	factsStale bool
 	topologies map[string]*topology
 	profiles   map[string]*profile
+	overrides  hazard.Overrides
 	cpus       map[*droverv1.CPU]cpu.CPU
 	standings  map[standingKey]*standing
 	// touched has, in order, the hosts whose room has changed since the oldest standing.
@@ -140,6 +142,7 @@ func (f *Fleet) build() {
 
 func (f *Fleet) readFacts() {
 	f.factsStale, f.topologies, f.profiles = false, map[string]*topology{}, map[string]*profile{}
+	f.overrides = f.state.Hazards()
 	f.forgetStandings()
 	for _, h := range f.hosts {
 		h.Host, h.properties, h.defaultCPU = f.state.Host(h.Name), nil, nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -21,7 +22,8 @@ var acceleratorFilter = filter{
 	lasting: true,
 	static:  true,
 	passes: func(v *subject, h *host) bool {
-		return !v.migrating() || compatible(v.accelerator(), h.Status().GetAccelerator())
+		// Any host can boot a guest under emulation.
+		return compatible(v.accelerator(), h.Status().GetAccelerator()) || !v.migrating() && v.accelerator() == emulation
 	},
 	reasons: func(v *subject, h *host) []string {
 		return one(fmt.Sprintf("it runs guests under %s and the guest runs under %s", spelling.Of(h.Status().GetAccelerator()), spelling.Of(v.accelerator())))
@@ -29,8 +31,20 @@ var acceleratorFilter = filter{
 	brief: briefly("have another accelerator"),
 }
 
+const emulation = droverv1.Accelerator_ACCELERATOR_EMULATION
+
+// accelerator returns the one that a guest has or, as it was adopted, has to boot with. It is unspecified if any will do.
 func (v *subject) accelerator() droverv1.Accelerator {
-	return cmp.Or(v.status.GetAccelerator(), v.source.Status().GetAccelerator())
+	switch adoption := v.status.GetAdoption(); {
+	case v.migrating():
+		return cmp.Or(v.status.GetAccelerator(), v.source.Status().GetAccelerator())
+	case adoption == nil || adoption.Emulated == nil:
+		return droverv1.Accelerator_ACCELERATOR_UNSPECIFIED
+	case adoption.GetEmulated():
+		return emulation
+	default:
+		return droverv1.Accelerator_ACCELERATOR_KVM
+	}
 }
 
 var machineFilter = filter{
@@ -38,12 +52,20 @@ var machineFilter = filter{
 	lasting: true,
 	static:  true,
 	passes: func(v *subject, h *host) bool {
-		return !v.migrating() || v.status.GetMachineType() == "" || hasMachineType(h, v.status.GetMachineType())
+		return v.machineType() == "" || hasMachineType(h, v.machineType())
 	},
 	reasons: func(v *subject, _ *host) []string {
-		return one(fmt.Sprintf("its QEMU lacks the guest's machine type, %s", v.status.GetMachineType()))
+		return one(fmt.Sprintf("its QEMU lacks the guest's machine type, %s", v.machineType()))
 	},
 	brief: briefly("lack the guest's machine type"),
+}
+
+// machineType returns the one that a guest has or, as it was adopted, has to boot with. It is "" if any will do.
+func (v *subject) machineType() string {
+	if v.migrating() {
+		return v.status.GetMachineType()
+	}
+	return v.status.GetAdoption().GetMachineType()
 }
 
 func hasMachineType(h *host, machine string) bool {
@@ -51,16 +73,15 @@ func hasMachineType(h *host, machine string) bool {
 	return len(types) == 0 || slices.Contains(types, machine) || slices.Contains(h.Status().GetOtherMachineTypes(), machine)
 }
 
-// commonMachineType returns the newest of h's machine types that the most peers have.
-func commonMachineType(h *host, peers []kindOfHost) string {
+// commonMachineType returns the newest of h's machine types that the most peers have. A baseline with
+// interfaces also takes an older one to do without the offloads that a peer's kernel lacks.
+func (v *subject) commonMachineType(h *host, peers []kindOfHost) string {
 	best, fewest := "", 0
+	mindsOffloads := v.wantedOn(h).Mode == cpu.Baseline && len(v.hardware.GetInterfaces()) > 0
 	for _, machine := range h.Status().GetMachineTypes() {
-		lacking := 0
-		for _, peer := range peers {
-			if !hasMachineType(peer.host, machine) {
-				lacking += len(peer.members)
-			}
-		}
+		lacking := countLacking(peers, func(peer *host) bool {
+			return !hasMachineType(peer, machine) || mindsOffloads && lacksOffloads(h, peer, machine)
+		})
 		if lacking == 0 {
 			return machine
 		} else if best == "" || lacking < fewest {

@@ -18,6 +18,9 @@ type Placement struct {
 	Requests    quantity.Resources
 	CPU         cpu.CPU
 	MachineType string
+	Accelerator droverv1.Accelerator
+	// Platform is nil if the guest takes whatever else its host gives.
+	Platform *droverv1.GuestPlatform
 	// Pools is the storage that holds the VM's disks from now on.
 	Pools []*droverv1.Pool
 }
@@ -43,12 +46,15 @@ func (v *subject) placementOn(h *host) Placement {
 	for i, peer := range peers {
 		cpus[i] = &peer.CPU
 	}
+	guest := v.wantedOn(h).Plan(&h.CPU, cpus, v.state.Fallback(), v.memoryBits())
 	return Placement{
 		Host:        h.Host,
 		Hardware:    v.hardware,
 		Requests:    v.requests,
-		CPU:         v.wantedOn(h).Plan(&h.CPU, cpus, v.state.Fallback(), v.memoryBits()),
-		MachineType: cmp.Or(v.status.GetAdoption().GetMachineType(), commonMachineType(h, peers)),
+		CPU:         guest,
+		Platform:    v.planPlatform(h, peers, &guest),
+		MachineType: cmp.Or(v.machineType(), v.commonMachineType(h, peers)),
+		Accelerator: cmp.Or(v.accelerator(), h.Status().GetAccelerator()),
 		Pools:       v.diskPools(h),
 	}
 }

@@ -18,7 +18,7 @@ type profile struct {
 	turnedAway map[string]int
 
 	// These are by the index of the host.
-	preferences, softTaints, reach []int64
+	preferences, softTaints, reach, cautions []int64
 	// kinds has one host of each kind that the lasting rules admit.
 	kinds []kindOfHost
 	// domains is by the topology keys and policies of a spread constraint.
@@ -39,8 +39,9 @@ func (v *subject) appendShape(k key) key {
 	for _, nic := range v.hardware.GetInterfaces() {
 		k = k.text(nic.GetNetwork())
 	}
+	k = k.text(v.machineType()).number(uint32(v.accelerator())).message(v.needs)
 	if v.migrating() {
-		k = key(v.frozen.AppendKey(k)).text(v.status.GetMachineType()).number(uint32(v.accelerator()))
+		k = v.appendSource(v.frozen.AppendKey(k))
 	}
 	for _, need := range v.pools {
 		k = fmt.Append(k, need)

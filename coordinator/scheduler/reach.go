@@ -73,7 +73,7 @@ type kindOfHost struct {
 func alike(a, b *host) bool {
 	return a.CPU.Identical(&b.CPU.CPU) && a.CPU.Catalog == b.CPU.Catalog &&
 		a.defaultCPU == b.defaultCPU && a.Status().GetAccelerator() == b.Status().GetAccelerator() &&
-		slices.Equal(a.Status().GetMachineTypes(), b.Status().GetMachineTypes())
+		slices.Equal(a.Status().GetMachineTypes(), b.Status().GetMachineTypes()) && samePlatform(a.Status().GetPlatform(), b.Status().GetPlatform())
 }
 
 // kinds groups the hosts that the lasting rules admit a VM with no host to, however full, cordoned

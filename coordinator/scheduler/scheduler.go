@@ -43,6 +43,8 @@ type filter struct {
 	// cordoned". brief completes a count of such hosts: "3 are cordoned".
 	reasons func(*subject, *host) []string
 	brief   func(*subject, *host) string
+	// named is in place of reasons, for a filter that stands for several rules.
+	named func(*subject, *host) []*droverv1.Reason
 }
 
 func (f *filter) appliesTo(v *subject) bool { return f.applies == nil || f.applies(v) }
@@ -68,6 +70,7 @@ var filters = []*filter{
 	&firmwareFilter,
 	&storageFilter,
 	&networkFilter,
+	&hazardFilter,
 	&agentLevelFilter,
 	&uuidFilter,
 	&unsettledFilter,
@@ -105,6 +108,7 @@ var scores = []score{
 	{NodeAffinity, 2 * preference, false, prefersHosts, rateNodeAffinity},
 	{PodAffinity, 2 * preference, false, prefersCompany, rateCompany},
 	{TopologySpread, 2 * preference, false, prefersSpread, rateSpread},
+	{Hazards, preference, false, meetsHazards, rateHazards},
 	{Balance, balance, true, func(*subject) bool { return true }, rateBalance},
 	{Mobility, tieBreak, true, takesHostsCPU, rateMobility},
 }
@@ -194,6 +198,10 @@ func (v *subject) reasons(h *host, class func(*filter) bool) []*droverv1.Reason 
 		if !class(f) || !f.appliesTo(v) || f.passes(v, h) {
 			continue
 		}
+		if f.named != nil {
+			reasons = append(reasons, f.named(v, h)...)
+			continue
+		}
 		for _, message := range f.reasons(v, h) {
 			reasons = append(reasons, &droverv1.Reason{Rule: string(f.rule), Message: message})
 		}
@@ -245,7 +253,8 @@ func (f *Fleet) Explain(vm *droverv1.VirtualMachine) *droverv1.Explanation {
 	}
 	ratings, order := make([]*droverv1.Rating, len(hosts)), make([]int, len(hosts))
 	for i, h := range hosts {
-		ratings[i], order[i] = &droverv1.Rating{Host: h.Name}, i
+		advice := v.adviseByDefault(h)
+		ratings[i], order[i] = &droverv1.Rating{Host: h.Name, Warnings: reasonsFor(advice.Findings), Unjudged: advice.UnjudgedNames()}, i
 	}
 	totals := v.totals(hosts, func(rule Rule, scores []int64) {
 		for i, score := range scores {

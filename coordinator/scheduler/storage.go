@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -38,10 +40,8 @@ func (v *subject) poolNeeds() []poolNeed {
 		}
 		add(need)
 	}
-	add(poolNeed{name: v.hardware.GetBoot().GetKernel().GetPool()})
-	add(poolNeed{name: v.hardware.GetBoot().GetInitrd().GetPool()})
-	for _, cdrom := range v.hardware.GetCdroms() {
-		add(poolNeed{name: cdrom.GetPool()})
+	for _, file := range v.needs.GetFiles() {
+		add(poolNeed{name: file.GetPool()})
 	}
 	return needs
 }
@@ -128,9 +128,14 @@ var storageFilter = filter{
 }
 
 // roaming returns the subject as it is once it runs, when its local disks no longer hold it to one host.
+// Nor do its discs, which can be ejected or copied.
 func (v *subject) roaming() *subject {
 	free := *v
 	free.pools = slices.Clone(v.pools)
+	if v.needs != nil {
+		free.needs = proto.CloneOf(v.needs)
+		free.needs.Files = nil
+	}
 	for i, need := range free.pools {
 		if need.local {
 			free.pools[i].id = ""

@@ -29,6 +29,8 @@ type subject struct {
 	// wanted is the CPU that it would boot with, aggregates aside, and frozen the one that it runs with.
 	wanted cpu.Request
 	frozen cpu.CPU
+	// needs is what it needs of a host beside a CPU. It is nil if there is nothing.
+	needs *droverv1.GuestPlatform
 
 	profile *profile
 	surroundings
@@ -56,11 +58,13 @@ func (f *Fleet) newcomer(vm *droverv1.VirtualMachine) *subject {
 	v.source = f.byName[v.status.GetHost()]
 	v.requests = state.Requests(v.hardware)
 	v.wanted = cpu.NewRequest(v.hardware.GetCpu(), s.Config().GetSpec().GetDefaultCpuMode())
-	v.pools, v.tolerations, v.extraSpecs = v.poolNeeds(), tolerationsOf(s, vm), extraSpecsOf(s, vm)
 	if v.source != nil {
 		v.requests = quantity.Read(v.status.GetReserved(), v.requests)
-		v.frozen = v.frozenCPU()
+		v.frozen, v.needs = v.frozenCPU(), v.runningNeeds()
+	} else {
+		v.needs = v.bootNeeds()
 	}
+	v.pools, v.tolerations, v.extraSpecs = v.poolNeeds(), tolerationsOf(s, vm), extraSpecsOf(s, vm)
 	v.profile = f.profileOf(v)
 	return v
 }

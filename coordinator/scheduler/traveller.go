@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -193,6 +194,11 @@ func (x *Traveller) WhyNot() string {
 	for _, filter := range filters {
 		if name := string(filter.rule); filter.rule != CurrentHost && !slices.Contains(rules, name) && slices.ContainsFunc(rejected, filter.rule.Rejects) {
 			rules = append(rules, name)
+		}
+	}
+	for _, row := range hazard.List(nil) {
+		if slices.ContainsFunc(rejected, Rule(row.GetName()).Rejects) {
+			rules = append(rules, row.GetName())
 		}
 	}
 	if len(rules) == 0 {

@@ -115,7 +115,7 @@ func (s *State) put(typed object.Typed) {
 	name := typed.GetMetadata().GetName()
 	switch o := typed.(type) {
 	case *droverv1.VirtualMachine:
-		shareCPU(o.GetStatus().GetCpu())
+		shareGuest(o.GetStatus())
 		s.vms.Set(name, o)
 	case *droverv1.Migration:
 		s.migrations.Set(name, o)

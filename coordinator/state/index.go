@@ -31,13 +31,14 @@ type index struct {
 	migrationsByHost names // host, migration: while either end is open
 	active           names // migration: until it has ended
 	history          names // version: once it has ended and both ends are over
+	files            names // a file that a VM reads, which is also the value; VM
 	jobs             names // kind and name, which is also the value: until it has ended
 }
 
 func (x *index) tables() []*names {
 	return []*names{
 		&x.vmsByHost, &x.vmsByUID, &x.watched, &x.sightings, &x.strayHosts, &x.hostsByUUID,
-		&x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.jobs,
+		&x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.files, &x.jobs,
 	}
 }
 
@@ -73,6 +74,7 @@ func (x *index) update(typed object.Typed, operation listing) {
 		for claim := range claims(o) {
 			operation(&x.claims, claim, name)
 		}
+		x.listFiles(o, operation)
 	case *droverv1.Host:
 		if uuid := o.GetStatus().GetUuid(); uuid != "" {
 			operation(&x.hostsByUUID, uuid+separator+name, name)

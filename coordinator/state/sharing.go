@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"google.golang.org/protobuf/proto"
+
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -43,6 +45,42 @@ func share(list *[]string) {
 	}
 }
 
+// platforms is lists for the platforms of hosts and guests, by their encoding.
+var platforms = struct {
+	sync.Mutex
+	hosts  map[string]*droverv1.HostPlatform
+	guests map[string]*droverv1.GuestPlatform
+}{hosts: map[string]*droverv1.HostPlatform{}, guests: map[string]*droverv1.GuestPlatform{}}
+
+// sharePlatform replaces a platform with the one copy of it.
+func sharePlatform[P any, M interface {
+	*P
+	proto.Message
+}](platform *M, known map[string]M) {
+	if *platform == nil {
+		return
+	}
+	key, _ := proto.MarshalOptions{Deterministic: true}.Marshal(*platform) // it was decoded, so it encodes
+	platforms.Lock()
+	defer platforms.Unlock()
+	switch shared := known[string(key)]; {
+	case shared == nil:
+		if len(known) == maxLists {
+			clear(known)
+		}
+		known[string(key)] = *platform
+	case shared != *platform: // one that is shared already may have readers
+		*platform = shared
+	}
+}
+
+func shareGuest(status *droverv1.VirtualMachineStatus) {
+	if status != nil {
+		shareCPU(status.GetCpu())
+		sharePlatform(&status.Platform, platforms.guests)
+	}
+}
+
 func shareCPU(c *droverv1.CPU) {
 	if c != nil {
 		share(&c.Features)
@@ -54,6 +92,7 @@ func shareCPU(c *droverv1.CPU) {
 func ShareLists(status *droverv1.HostStatus) {
 	if status != nil {
 		shareCPU(status.GetCpu())
+		sharePlatform(&status.Platform, platforms.hosts)
 		share(&status.CpuModels)
 		share(&status.MachineTypes)
 		share(&status.OtherMachineTypes)

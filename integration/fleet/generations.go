@@ -5,9 +5,11 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/quantity"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // Every host has this size, and lies in one of this many zones.
@@ -60,6 +62,13 @@ func machineTypes(family string) (types []string) {
 func facts(name string, generation cpu.Host) *hypervisor.Facts {
 	return &hypervisor.Facts{
 		CPU: generation, CPUs: CPUs, Memory: int64(Memory), MachineTypes: machineTypes("q35"), OtherMachineTypes: machineTypes("i440fx"),
-		UUID: uuid.NewSHA1(uuid.NameSpaceDNS, []byte(name)).String(), LibvirtVersion: "simulated", QEMUVersion: "simulated",
+		UUID: uuid.NewSHA1(uuid.NameSpaceDNS, []byte(name)).String(), LibvirtVersion: "12.0.0-simulated", QEMUVersion: "7.2.0-simulated",
+		Platform: platform,
 	}
+}
+
+// platform is the same for every host, and has no hazard.
+var platform = &droverv1.HostPlatform{
+	KernelVersion: "6.12.0-simulated", SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_NONE, UdpSegmentation: new(true), UdpTunnels: new(false),
+	Userfaultfd: new(true), Tpm: new(false), Roms: map[string]uint32{domain.BIOS: 256 << 10},
 }

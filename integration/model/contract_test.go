@@ -130,7 +130,7 @@ func (c *clause) prepare(slow bool, mode hypervisor.Mode) {
 	c.ok(err)
 	c.out = out
 	c.Cleanup(out.Close)
-	c.in, c.to, err = c.b.Receive(c.ctx, offer, c.address, mode)
+	c.in, c.to, err = c.b.Receive(c.ctx, offer, hypervisor.Address{Host: c.address}, mode)
 	c.ok(err)
 	c.Cleanup(c.in.Close)
 	c.become("running paused")

@@ -236,7 +236,7 @@ type incoming struct {
 }
 
 // Receive implements hypervisor.Hypervisor.
-func (h *Host) Receive(_ context.Context, offer hypervisor.Offer, _ string, _ hypervisor.Mode) (hypervisor.Incoming, hypervisor.Destination, error) {
+func (h *Host) Receive(_ context.Context, offer hypervisor.Offer, _ hypervisor.Address, _ hypervisor.Mode) (hypervisor.Incoming, hypervisor.Destination, error) {
 	in, err := call(h, func() (hypervisor.Incoming, error) {
 		d, err := h.add(offer.XML)
 		if err != nil {

@@ -43,7 +43,7 @@ func (e *end) asTarget() handover.Outcome {
 		}
 		delete(e.departures, e.uid)
 		if !cold {
-			e.incoming, _, err = e.libvirt.Receive(atOnce, e.offer, e.name, hypervisor.Mode{})
+			e.incoming, _, err = e.libvirt.Receive(atOnce, e.offer, hypervisor.Address{Host: e.name}, hypervisor.Mode{})
 		}
 		e.prepared = err == nil
 		return outcome(err)

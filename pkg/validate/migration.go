@@ -1,6 +1,10 @@
 package validate
 
 import (
+	"maps"
+	"slices"
+
+	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -16,4 +20,12 @@ func MigrationSettings(field string, settings *droverv1.MigrationSettings) (vs V
 		}
 	}
 	return vs
+}
+
+func (vs *Violations) hazards(overrides hazard.Overrides) {
+	for _, name := range slices.Sorted(maps.Keys(overrides)) {
+		if err := hazard.CheckOverride(name, overrides[name]); err != nil {
+			vs.add("spec.hazards["+name+"]", "%v", err)
+		}
+	}
 }

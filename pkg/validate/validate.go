@@ -103,6 +103,7 @@ func Object(typed object.Typed) Violations {
 		vs = append(vs, Taints("spec.taints", o.GetSpec().GetTaints())...)
 	case *droverv1.ClusterConfig:
 		vs = append(vs, MigrationSettings("spec.migration", o.GetSpec().GetMigration())...)
+		vs.hazards(o.GetSpec().GetHazards())
 	case *droverv1.Image:
 		vs.bytes("spec.size", o.GetSpec().GetSize(), 1)
 	case *droverv1.Flavor:

@@ -9,7 +9,9 @@ const (
 	FirstRelease Level = iota
 	// Conditions brought conditions of VMs, pause and resume, stray domains, roll calls and problems of pools.
 	Conditions
+	// Platform brought the facts of hosts and guests beside their CPUs, and the hazards that are judged by them.
+	Platform
 )
 
 // CurrentLevel returns the level of this build.
-func CurrentLevel() Level { return Conditions }
+func CurrentLevel() Level { return Platform }

@@ -10,6 +10,7 @@ import (
 )
 
 // Examine implements hypervisor.Hypervisor. The saved XML has the passwords, or a display would lose its own at the next boot.
+// It is asked for as migratable, which leaves out what this libvirt adds by itself and an older one would refuse.
 func (l *Libvirt) Examine(ctx context.Context, name string) (*hypervisor.Examined, error) {
 	return ask(ctx, l, func(c *connection) (*hypervisor.Examined, error) {
 		domain, err := c.DomainLookupByName(name)
@@ -17,7 +18,7 @@ func (l *Libvirt) Examine(ctx context.Context, name string) (*hypervisor.Examine
 			return new(hypervisor.Examined), err
 		}
 		live, errLive := c.DomainGetXMLDesc(domain, 0)
-		saved, errSaved := c.DomainGetXMLDesc(domain, virt.DomainXMLInactive|virt.DomainXMLSecure)
+		saved, errSaved := c.DomainGetXMLDesc(domain, virt.DomainXMLInactive|virt.DomainXMLSecure|virt.DomainXMLMigratable)
 		autostart, errAutostart := c.DomainGetAutostart(domain)
 		snapshots, errSnapshots := c.DomainSnapshotNum(domain, 0)
 		return &hypervisor.Examined{Live: live, Saved: saved, Autostart: autostart != 0, Snapshots: int(snapshots)}, cmp.Or(errLive, errSaved, errAutostart, errSnapshots)

@@ -10,6 +10,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/probe"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/cpu/cpuxml"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -49,7 +50,19 @@ func (l *Libvirt) Facts(ctx context.Context) (*hypervisor.Facts, error) {
 	}); err != nil {
 		return nil, err
 	}
-	facts.OtherMachineTypes, facts.UEFI = otherMachineTypes(&capabilities, silicon.CPU.Architecture, facts.MachineTypes), offersUEFI(offeredXML)
+	var offered libvirtxml.DomainCaps
+	if err := offered.Unmarshal(offeredXML); err != nil {
+		return nil, fmt.Errorf("read libvirt's domain capabilities: %w", err)
+	}
+	facts.OtherMachineTypes = otherMachineTypes(&capabilities, silicon.CPU.Architecture, facts.MachineTypes)
+	facts.UEFI = offered.OS != nil && offers(offered.OS.Enums, "firmware", "efi")
+	facts.Platform = l.prober.Platform(ctx, probe.QEMU{
+		Program: offered.Path, Version: facts.QEMUVersion, LibvirtVersion: facts.LibvirtVersion, Architecture: silicon.CPU.Architecture,
+		MachineType: facts.MachineTypes[0], RunsAsRoot: facts.QEMUUser != nil && facts.QEMUUser.UID == 0, SecurityDriver: securityDriver(&capabilities),
+	})
+	if devices := offered.Devices; devices != nil && devices.TPM != nil {
+		facts.Platform.Tpm = new(offers(devices.TPM.Enums, "backendModel", "emulator"))
+	}
 	if facts.CPU, err = l.describeCPU(ctx, c, facts.LibvirtVersion, offeredXML, &silicon); err != nil {
 		return nil, fmt.Errorf("read libvirt's domain capabilities: %w", err)
 	}
@@ -118,10 +131,15 @@ func (l *Libvirt) describeCPU(ctx context.Context, c *connection, version, offer
 	return host, nil
 }
 
-func offersUEFI(domainCapabilities string) bool {
-	var offered libvirtxml.DomainCaps
-	return offered.Unmarshal(domainCapabilities) == nil && offered.OS != nil &&
-		slices.ContainsFunc(offered.OS.Enums, func(e libvirtxml.DomainCapsEnum) bool {
-			return e.Name == "firmware" && slices.Contains(e.Values, "efi")
-		})
+func offers(enums []libvirtxml.DomainCapsEnum, name, value string) bool {
+	return slices.ContainsFunc(enums, func(e libvirtxml.DomainCapsEnum) bool { return e.Name == name && slices.Contains(e.Values, value) })
+}
+
+func securityDriver(capabilities *libvirtxml.Caps) droverv1.SecurityDriver {
+	for _, model := range capabilities.Host.SecModel {
+		if driver := hypervisor.SecurityDriver(model.Name); driver != 0 {
+			return driver
+		}
+	}
+	return droverv1.SecurityDriver_SECURITY_DRIVER_NONE
 }

@@ -26,7 +26,7 @@ type incoming struct {
 }
 
 // Receive implements hypervisor.Hypervisor. Giving the address spares hosts from resolving each other's names.
-func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address string, mode hypervisor.Mode) (hypervisor.Incoming, hypervisor.Destination, error) {
+func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address hypervisor.Address, mode hypervisor.Mode) (hypervisor.Incoming, hypervisor.Destination, error) {
 	var definition libvirtxml.Domain
 	if err := definition.Unmarshal(offer.XML); err != nil {
 		return nil, hypervisor.Destination{}, fmt.Errorf("read the domain's definition: %w", err)
@@ -35,11 +35,15 @@ func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address s
 	if err != nil {
 		return nil, hypervisor.Destination{}, err
 	}
-	if strings.Contains(address, ":") {
-		address = "[" + address + "]"
+	host := address.Host
+	if strings.Contains(host, ":") {
+		host = "[" + host + "]"
 	}
 	flags, params := translateMode(mode)
-	params = append(params, stringParam(virt.MigrateParamURI, "tcp://"+address), stringParam(virt.MigrateParamDestXML, offer.XML))
+	if address.Only {
+		params = append(params, stringParam(virt.MigrateParamListenAddress, address.Host))
+	}
+	params = append(params, stringParam(virt.MigrateParamURI, "tcp://"+host), stringParam(virt.MigrateParamDestXML, offer.XML))
 	var cookie []byte
 	var uri virt.OptString
 	err = c.do(ctx, func() (err error) {

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/probe"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -53,13 +54,15 @@ type Libvirt struct {
 	boots, slots *semaphore.Weighted
 	// lastRuns has a lastRun by each domain's UUID.
 	lastRuns sync.Map
+	prober   probe.Prober
 
 	mu     sync.Mutex
 	models modelCache
 }
 
 // New returns the libvirt behind a socket. It need not be running. Without a socket, each
-// connection is to whichever daemon answers: the monolithic one, or the modular one for QEMU.
+// connection is to the modular daemon for QEMU if that answers, and otherwise to the monolithic one. Beside
+// modular daemons, the monolithic socket is a proxy that keeps its clients connected when QEMU's daemon restarts.
 func New(socket string, accelerator droverv1.Accelerator) *Libvirt {
 	return &Libvirt{socket: socket, accelerator: accelerator, boots: semaphore.NewWeighted(bootsAtOnce), slots: semaphore.NewWeighted(callsAtOnce)}
 }
@@ -70,11 +73,9 @@ type connection struct {
 }
 
 func (l *Libvirt) connect(ctx context.Context) (*connection, error) {
-	socket, err := new(net.Dialer).DialContext(ctx, "unix", cmp.Or(l.socket, monolithicSocket))
+	socket, err := new(net.Dialer).DialContext(ctx, "unix", cmp.Or(l.socket, modularSocket))
 	if err != nil && l.socket == "" {
-		if modular, errModular := new(net.Dialer).DialContext(ctx, "unix", modularSocket); errModular == nil {
-			socket, err = modular, nil
-		}
+		socket, err = new(net.Dialer).DialContext(ctx, "unix", monolithicSocket)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 
 	virt "github.com/digitalocean/go-libvirt"
@@ -20,13 +22,16 @@ type modelCache struct {
 	catalog *cpu.Catalog
 }
 
-// catalog has libvirt expand each model that QEMU knows, so the agent needs no CPU map of its own.
+// catalog has libvirt expand each model that QEMU knows, so the models are those of the libvirt that runs.
 func (l *Libvirt) catalog(ctx context.Context, c *connection, version string, offered *cpuxml.Description) (*cpu.Catalog, error) {
 	names := slices.Clone(offered.Models)
 	if !slices.Contains(names, offered.CPU.Model) {
 		names = append(names, offered.CPU.Model)
 	}
 	key := fmt.Sprint(version, names)
+	if features, err := os.Stat(filepath.Join(cpuxml.InstalledMap, "x86_features.xml")); err == nil {
+		key += fmt.Sprint(features.Size(), features.ModTime())
+	}
 	l.mu.Lock()
 	cached := l.models
 	l.mu.Unlock()
@@ -48,11 +53,20 @@ func (l *Libvirt) catalog(ctx context.Context, c *connection, version string, of
 		}
 		models = append(models, model)
 	}
-	catalog := cpu.NewCatalog(models, cpu.Set{})
+	catalog := cpu.NewCatalog(models, featureNames())
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.models = modelCache{key, catalog}
 	return catalog, nil
+}
+
+// featureNames reads libvirt's CPU map, as no call lists them. It returns none if the map cannot be read.
+func featureNames() cpu.Set {
+	m, err := cpuxml.ReadMap(os.DirFS(cpuxml.InstalledMap))
+	if err != nil {
+		return cpu.Set{}
+	}
+	return m.Catalog().Features()
 }
 
 func (c *connection) expand(ctx context.Context, model string) (cpu.Set, error) {

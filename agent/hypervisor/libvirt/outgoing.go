@@ -16,6 +16,10 @@ import (
 // steps, 20 and 10, take twice as many passes to tell whether throttling will do.
 const firstThrottle, throttleStep = 30, 20
 
+// From this version of libvirt, 8.0, a guest's write can wait for the copy of its disk. A guest that
+// writes faster than the link carries would otherwise keep the copy from ever catching up.
+const mirrorsSynchronously = 8_000_000
+
 func stringParam(name, value string) virt.TypedParam {
 	return virt.TypedParam{Field: name, Value: *virt.NewTypedParamValueString(value)}
 }
@@ -75,6 +79,9 @@ func (l *Libvirt) Send(ctx context.Context, id string, options hypervisor.SendOp
 	}
 	var offer hypervisor.Offer
 	if err := c.do(ctx, func() (err error) {
+		if version, _ := c.ConnectGetLibVersion(); len(options.Disks) > 0 && version >= mirrorsSynchronously { // the next call fails too
+			o.flags |= virt.MigrateNonSharedSynchronousWrites
+		}
 		if o.domain, err = c.lookUp(id); err == nil {
 			offer.Cookie, offer.XML, err = c.DomainMigrateBegin3Params(o.domain, o.params, uint32(o.flags))
 		}
@@ -88,6 +95,9 @@ func (l *Libvirt) Send(ctx context.Context, id string, options hypervisor.SendOp
 
 func (o *outgoing) Perform(to hypervisor.Destination) <-chan struct{} {
 	o.params = append(o.params, stringParam(virt.MigrateParamURI, to.URI))
+	if to.WithoutPostCopy {
+		o.flags &^= virt.MigratePostcopy
+	}
 	performed := make(chan struct{})
 	go func() {
 		defer close(performed)

@@ -120,7 +120,11 @@ func (l *Libvirt) Details(ctx context.Context, uuid string) (hypervisor.Details,
 		snapshots, errSnapshots := c.DomainSnapshotNum(domain, 0)
 		_, checkpoints, errCheckpoints := c.DomainListAllCheckpoints(domain, 0, 0)
 		details := hypervisor.Details{XML: live, Persistent: persistent != 0, Snapshots: int(snapshots), Checkpoints: int(checkpoints)}
-		return details, cmp.Or(errLive, errPersistent, errSnapshots, errCheckpoints)
+		var errPortable error
+		if strings.Contains(live, "name='vmx-") {
+			details.Portable, errPortable = c.DomainGetXMLDesc(domain, virt.DomainXMLMigratable)
+		}
+		return details, cmp.Or(errLive, errPersistent, errSnapshots, errCheckpoints, errPortable)
 	})
 }
 

@@ -41,7 +41,11 @@ type Adoption struct {
 	// The XML's machine type.
 	MachineType string `protobuf:"bytes,8,opt,name=machine_type,json=machineType,proto3" json:"machine_type,omitempty"`
 	// Its host has saved and removed the persistent definition.
-	Complete      bool `protobuf:"varint,9,opt,name=complete,proto3" json:"complete,omitempty"`
+	Complete bool `protobuf:"varint,9,opt,name=complete,proto3" json:"complete,omitempty"`
+	// What a host needs to boot that XML.
+	Needs *GuestPlatform `protobuf:"bytes,10,opt,name=needs,proto3" json:"needs,omitempty"`
+	// The XML asks for QEMU's emulator, and not for KVM. Unset if that was not recorded.
+	Emulated      *bool `protobuf:"varint,11,opt,name=emulated,proto3,oneof" json:"emulated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -139,6 +143,20 @@ func (x *Adoption) GetComplete() bool {
 	return false
 }
 
+func (x *Adoption) GetNeeds() *GuestPlatform {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
+func (x *Adoption) GetEmulated() bool {
+	if x != nil && x.Emulated != nil {
+		return *x.Emulated
+	}
+	return false
+}
+
 // Domain is a libvirt domain that is not Drover's.
 type Domain struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -216,7 +234,7 @@ var File_drover_v1_adoption_proto protoreflect.FileDescriptor
 
 const file_drover_v1_adoption_proto_rawDesc = "" +
 	"\n" +
-	"\x18drover/v1/adoption.proto\x12\tdrover.v1\x1a\x13drover/v1/cpu.proto\"\x8f\x02\n" +
+	"\x18drover/v1/adoption.proto\x12\tdrover.v1\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/level.proto\x1a\x18drover/v1/platform.proto\"\xf9\x02\n" +
 	"\bAdoption\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
 	"\x06domain\x18\x02 \x01(\tR\x06domain\x12\x1e\n" +
@@ -228,7 +246,11 @@ const file_drover_v1_adoption_proto_rawDesc = "" +
 	"\tobstacles\x18\x06 \x03(\tR\tobstacles\x12$\n" +
 	"\x03cpu\x18\a \x01(\v2\x12.drover.v1.CPUSpecR\x03cpu\x12!\n" +
 	"\fmachine_type\x18\b \x01(\tR\vmachineType\x12\x1a\n" +
-	"\bcomplete\x18\t \x01(\bR\bcomplete\"b\n" +
+	"\bcomplete\x18\t \x01(\bR\bcomplete\x124\n" +
+	"\x05needs\x18\n" +
+	" \x01(\v2\x18.drover.v1.GuestPlatformB\x04\xe8\x84\x1c\x02R\x05needs\x12%\n" +
+	"\bemulated\x18\v \x01(\bB\x04\xe8\x84\x1c\x02H\x00R\bemulated\x88\x01\x01B\v\n" +
+	"\t_emulated\"b\n" +
 	"\x06Domain\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12\x18\n" +
@@ -249,17 +271,19 @@ func file_drover_v1_adoption_proto_rawDescGZIP() []byte {
 
 var file_drover_v1_adoption_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_drover_v1_adoption_proto_goTypes = []any{
-	(*Adoption)(nil), // 0: drover.v1.Adoption
-	(*Domain)(nil),   // 1: drover.v1.Domain
-	(*CPUSpec)(nil),  // 2: drover.v1.CPUSpec
+	(*Adoption)(nil),      // 0: drover.v1.Adoption
+	(*Domain)(nil),        // 1: drover.v1.Domain
+	(*CPUSpec)(nil),       // 2: drover.v1.CPUSpec
+	(*GuestPlatform)(nil), // 3: drover.v1.GuestPlatform
 }
 var file_drover_v1_adoption_proto_depIdxs = []int32{
 	2, // 0: drover.v1.Adoption.cpu:type_name -> drover.v1.CPUSpec
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	3, // 1: drover.v1.Adoption.needs:type_name -> drover.v1.GuestPlatform
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_adoption_proto_init() }
@@ -268,6 +292,9 @@ func file_drover_v1_adoption_proto_init() {
 		return
 	}
 	file_drover_v1_cpu_proto_init()
+	file_drover_v1_level_proto_init()
+	file_drover_v1_platform_proto_init()
+	file_drover_v1_adoption_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

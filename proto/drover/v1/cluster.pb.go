@@ -151,7 +151,9 @@ type ClusterConfigSpec struct {
 	// The defaults of every migration.
 	Migration *MigrationSettings `protobuf:"bytes,7,opt,name=migration,proto3" json:"migration,omitempty"`
 	// When silent hosts are fenced.
-	Failover      *FailoverPolicy `protobuf:"bytes,8,opt,name=failover,proto3" json:"failover,omitempty"`
+	Failover *FailoverPolicy `protobuf:"bytes,8,opt,name=failover,proto3" json:"failover,omitempty"`
+	// What to do about some hazards in place of their defaults, by their names.
+	Hazards       map[string]HazardEffect `protobuf:"bytes,9,rep,name=hazards,proto3" json:"hazards,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=drover.v1.HazardEffect"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -238,6 +240,13 @@ func (x *ClusterConfigSpec) GetMigration() *MigrationSettings {
 func (x *ClusterConfigSpec) GetFailover() *FailoverPolicy {
 	if x != nil {
 		return x.Failover
+	}
+	return nil
+}
+
+func (x *ClusterConfigSpec) GetHazards() map[string]HazardEffect {
+	if x != nil {
+		return x.Hazards
 	}
 	return nil
 }
@@ -644,15 +653,98 @@ func (x *Concern) GetMessage() string {
 	return ""
 }
 
+// ListHazardsRequest is empty.
+type ListHazardsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListHazardsRequest) Reset() {
+	*x = ListHazardsRequest{}
+	mi := &file_drover_v1_cluster_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListHazardsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListHazardsRequest) ProtoMessage() {}
+
+func (x *ListHazardsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_cluster_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListHazardsRequest.ProtoReflect.Descriptor instead.
+func (*ListHazardsRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{8}
+}
+
+// ListHazardsResponse holds the rules.
+type ListHazardsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the order in which they are applied.
+	Hazards       []*Hazard `protobuf:"bytes,1,rep,name=hazards,proto3" json:"hazards,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListHazardsResponse) Reset() {
+	*x = ListHazardsResponse{}
+	mi := &file_drover_v1_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListHazardsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListHazardsResponse) ProtoMessage() {}
+
+func (x *ListHazardsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListHazardsResponse.ProtoReflect.Descriptor instead.
+func (*ListHazardsResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListHazardsResponse) GetHazards() []*Hazard {
+	if x != nil {
+		return x.Hazards
+	}
+	return nil
+}
+
 var File_drover_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x15drover/v1/fence.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x16drover/v1/member.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x17drover/v1/restore.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe1\x01\n" +
+	"\x17drover/v1/cluster.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x15drover/v1/fence.proto\x1a\x15drover/v1/level.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x16drover/v1/member.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/platform.proto\x1a\x17drover/v1/restore.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe1\x01\n" +
 	"\rClusterConfig\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.drover.v1.ClusterConfigSpecR\x04spec:c\xbaH`\x1a^\n" +
-	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\xc7\x05\n" +
+	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\xe7\x06\n" +
 	"\x11ClusterConfigSpec\x12\x8d\x01\n" +
 	"\x10default_cpu_mode\x18\x01 \x01(\x0e2\x12.drover.v1.CPUModeBO\xbaHL\xba\x01D\n" +
 	"\x10default_cpu_mode\x12%cannot be custom, which needs a model\x1a\tthis != 3\x82\x01\x02\x10\x01R\x0edefaultCPUMode\x12B\n" +
@@ -663,7 +755,11 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\x12rebalance_interval\x18\x06 \x01(\v2\x19.google.protobuf.DurationBi\xbaHf\xba\x01c\n" +
 	"\x12rebalance_interval\x12\x18must be from 10s to 168h\x1a3this >= duration('10s') && this <= duration('168h')R\x11rebalanceInterval\x12:\n" +
 	"\tmigration\x18\a \x01(\v2\x1c.drover.v1.MigrationSettingsR\tmigration\x125\n" +
-	"\bfailover\x18\b \x01(\v2\x19.drover.v1.FailoverPolicyR\bfailover\"\x83\x03\n" +
+	"\bfailover\x18\b \x01(\v2\x19.drover.v1.FailoverPolicyR\bfailover\x12I\n" +
+	"\ahazards\x18\t \x03(\v2).drover.v1.ClusterConfigSpec.HazardsEntryB\x04\xe8\x84\x1c\x02R\ahazards\x1aS\n" +
+	"\fHazardsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x17.drover.v1.HazardEffectR\x05value:\x028\x01\"\x83\x03\n" +
 	"\x0fMigrationLimits\x12l\n" +
 	"\vper_cluster\x18\x01 \x01(\x05BF\xbaHC\xba\x01@\n" +
 	"\vper_cluster\x12\x16must be from 1 to 1000\x1a\x19this >= 1 && this <= 1000H\x00R\n" +
@@ -712,15 +808,19 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x14\n" +
 	"\x05names\x18\x03 \x03(\tR\x05names\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage*^\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\x14\n" +
+	"\x12ListHazardsRequest\"B\n" +
+	"\x13ListHazardsResponse\x12+\n" +
+	"\ahazards\x18\x01 \x03(\v2\x11.drover.v1.HazardR\ahazards*^\n" +
 	"\aBalance\x12\x17\n" +
 	"\x13BALANCE_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x0eBALANCE_SPREAD\x10\x01\x1a\n" +
 	"\xe2\x84\x1c\x06Spread\x12\x1a\n" +
-	"\fBALANCE_PACK\x10\x02\x1a\b\xe2\x84\x1c\x04Pack2\xaa\x01\n" +
+	"\fBALANCE_PACK\x10\x02\x1a\b\xe2\x84\x1c\x04Pack2\xfd\x01\n" +
 	"\x0eClusterService\x12K\n" +
 	"\tGetStatus\x12\x1b.drover.v1.GetStatusRequest\x1a\x1c.drover.v1.GetStatusResponse\"\x03\x90\x02\x01\x12K\n" +
-	"\tGetHealth\x12\x1b.drover.v1.GetHealthRequest\x1a\x1c.drover.v1.GetHealthResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\tGetHealth\x12\x1b.drover.v1.GetHealthRequest\x1a\x1c.drover.v1.GetHealthResponse\"\x03\x90\x02\x01\x12Q\n" +
+	"\vListHazards\x12\x1d.drover.v1.ListHazardsRequest\x1a\x1e.drover.v1.ListHazardsResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_cluster_proto_rawDescOnce sync.Once
@@ -735,7 +835,7 @@ func file_drover_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_drover_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_drover_v1_cluster_proto_goTypes = []any{
 	(Balance)(0),                  // 0: drover.v1.Balance
 	(*ClusterConfig)(nil),         // 1: drover.v1.ClusterConfig
@@ -746,48 +846,58 @@ var file_drover_v1_cluster_proto_goTypes = []any{
 	(*GetHealthRequest)(nil),      // 6: drover.v1.GetHealthRequest
 	(*GetHealthResponse)(nil),     // 7: drover.v1.GetHealthResponse
 	(*Concern)(nil),               // 8: drover.v1.Concern
-	nil,                           // 9: drover.v1.GetHealthResponse.HostsEntry
-	nil,                           // 10: drover.v1.GetHealthResponse.VmsEntry
-	nil,                           // 11: drover.v1.GetHealthResponse.MigrationsEntry
-	(*ObjectMeta)(nil),            // 12: drover.v1.ObjectMeta
-	(CPUMode)(0),                  // 13: drover.v1.CPUMode
-	(*EvictionPolicy)(nil),        // 14: drover.v1.EvictionPolicy
-	(*RebalanceSpec)(nil),         // 15: drover.v1.RebalanceSpec
-	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
-	(*MigrationSettings)(nil),     // 17: drover.v1.MigrationSettings
-	(*FailoverPolicy)(nil),        // 18: drover.v1.FailoverPolicy
-	(*Member)(nil),                // 19: drover.v1.Member
-	(*Restoration)(nil),           // 20: drover.v1.Restoration
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*ListHazardsRequest)(nil),    // 9: drover.v1.ListHazardsRequest
+	(*ListHazardsResponse)(nil),   // 10: drover.v1.ListHazardsResponse
+	nil,                           // 11: drover.v1.ClusterConfigSpec.HazardsEntry
+	nil,                           // 12: drover.v1.GetHealthResponse.HostsEntry
+	nil,                           // 13: drover.v1.GetHealthResponse.VmsEntry
+	nil,                           // 14: drover.v1.GetHealthResponse.MigrationsEntry
+	(*ObjectMeta)(nil),            // 15: drover.v1.ObjectMeta
+	(CPUMode)(0),                  // 16: drover.v1.CPUMode
+	(*EvictionPolicy)(nil),        // 17: drover.v1.EvictionPolicy
+	(*RebalanceSpec)(nil),         // 18: drover.v1.RebalanceSpec
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*MigrationSettings)(nil),     // 20: drover.v1.MigrationSettings
+	(*FailoverPolicy)(nil),        // 21: drover.v1.FailoverPolicy
+	(*Member)(nil),                // 22: drover.v1.Member
+	(*Restoration)(nil),           // 23: drover.v1.Restoration
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*Hazard)(nil),                // 25: drover.v1.Hazard
+	(HazardEffect)(0),             // 26: drover.v1.HazardEffect
 }
 var file_drover_v1_cluster_proto_depIdxs = []int32{
-	12, // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
+	15, // 0: drover.v1.ClusterConfig.metadata:type_name -> drover.v1.ObjectMeta
 	2,  // 1: drover.v1.ClusterConfig.spec:type_name -> drover.v1.ClusterConfigSpec
-	13, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
-	14, // 3: drover.v1.ClusterConfigSpec.eviction_policy:type_name -> drover.v1.EvictionPolicy
+	16, // 2: drover.v1.ClusterConfigSpec.default_cpu_mode:type_name -> drover.v1.CPUMode
+	17, // 3: drover.v1.ClusterConfigSpec.eviction_policy:type_name -> drover.v1.EvictionPolicy
 	0,  // 4: drover.v1.ClusterConfigSpec.balance:type_name -> drover.v1.Balance
 	3,  // 5: drover.v1.ClusterConfigSpec.migration_limits:type_name -> drover.v1.MigrationLimits
-	15, // 6: drover.v1.ClusterConfigSpec.rebalance:type_name -> drover.v1.RebalanceSpec
-	16, // 7: drover.v1.ClusterConfigSpec.rebalance_interval:type_name -> google.protobuf.Duration
-	17, // 8: drover.v1.ClusterConfigSpec.migration:type_name -> drover.v1.MigrationSettings
-	18, // 9: drover.v1.ClusterConfigSpec.failover:type_name -> drover.v1.FailoverPolicy
-	19, // 10: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
-	20, // 11: drover.v1.GetStatusResponse.restoration:type_name -> drover.v1.Restoration
-	9,  // 12: drover.v1.GetHealthResponse.hosts:type_name -> drover.v1.GetHealthResponse.HostsEntry
-	10, // 13: drover.v1.GetHealthResponse.vms:type_name -> drover.v1.GetHealthResponse.VmsEntry
-	11, // 14: drover.v1.GetHealthResponse.migrations:type_name -> drover.v1.GetHealthResponse.MigrationsEntry
-	8,  // 15: drover.v1.GetHealthResponse.concerns:type_name -> drover.v1.Concern
-	21, // 16: drover.v1.GetHealthResponse.assessment_time:type_name -> google.protobuf.Timestamp
-	8,  // 17: drover.v1.GetHealthResponse.notices:type_name -> drover.v1.Concern
-	4,  // 18: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
-	6,  // 19: drover.v1.ClusterService.GetHealth:input_type -> drover.v1.GetHealthRequest
-	5,  // 20: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
-	7,  // 21: drover.v1.ClusterService.GetHealth:output_type -> drover.v1.GetHealthResponse
-	20, // [20:22] is the sub-list for method output_type
-	18, // [18:20] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	18, // 6: drover.v1.ClusterConfigSpec.rebalance:type_name -> drover.v1.RebalanceSpec
+	19, // 7: drover.v1.ClusterConfigSpec.rebalance_interval:type_name -> google.protobuf.Duration
+	20, // 8: drover.v1.ClusterConfigSpec.migration:type_name -> drover.v1.MigrationSettings
+	21, // 9: drover.v1.ClusterConfigSpec.failover:type_name -> drover.v1.FailoverPolicy
+	11, // 10: drover.v1.ClusterConfigSpec.hazards:type_name -> drover.v1.ClusterConfigSpec.HazardsEntry
+	22, // 11: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
+	23, // 12: drover.v1.GetStatusResponse.restoration:type_name -> drover.v1.Restoration
+	12, // 13: drover.v1.GetHealthResponse.hosts:type_name -> drover.v1.GetHealthResponse.HostsEntry
+	13, // 14: drover.v1.GetHealthResponse.vms:type_name -> drover.v1.GetHealthResponse.VmsEntry
+	14, // 15: drover.v1.GetHealthResponse.migrations:type_name -> drover.v1.GetHealthResponse.MigrationsEntry
+	8,  // 16: drover.v1.GetHealthResponse.concerns:type_name -> drover.v1.Concern
+	24, // 17: drover.v1.GetHealthResponse.assessment_time:type_name -> google.protobuf.Timestamp
+	8,  // 18: drover.v1.GetHealthResponse.notices:type_name -> drover.v1.Concern
+	25, // 19: drover.v1.ListHazardsResponse.hazards:type_name -> drover.v1.Hazard
+	26, // 20: drover.v1.ClusterConfigSpec.HazardsEntry.value:type_name -> drover.v1.HazardEffect
+	4,  // 21: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
+	6,  // 22: drover.v1.ClusterService.GetHealth:input_type -> drover.v1.GetHealthRequest
+	9,  // 23: drover.v1.ClusterService.ListHazards:input_type -> drover.v1.ListHazardsRequest
+	5,  // 24: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
+	7,  // 25: drover.v1.ClusterService.GetHealth:output_type -> drover.v1.GetHealthResponse
+	10, // 26: drover.v1.ClusterService.ListHazards:output_type -> drover.v1.ListHazardsResponse
+	24, // [24:27] is the sub-list for method output_type
+	21, // [21:24] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_cluster_proto_init() }
@@ -798,10 +908,12 @@ func file_drover_v1_cluster_proto_init() {
 	file_drover_v1_cpu_proto_init()
 	file_drover_v1_eviction_proto_init()
 	file_drover_v1_fence_proto_init()
+	file_drover_v1_level_proto_init()
 	file_drover_v1_maintenance_proto_init()
 	file_drover_v1_member_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_migration_proto_init()
+	file_drover_v1_platform_proto_init()
 	file_drover_v1_restore_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_cluster_proto_msgTypes[2].OneofWrappers = []any{}
@@ -811,7 +923,7 @@ func file_drover_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_cluster_proto_rawDesc), len(file_drover_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   11,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

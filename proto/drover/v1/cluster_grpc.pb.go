@@ -19,8 +19,9 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ClusterService_GetStatus_FullMethodName = "/drover.v1.ClusterService/GetStatus"
-	ClusterService_GetHealth_FullMethodName = "/drover.v1.ClusterService/GetHealth"
+	ClusterService_GetStatus_FullMethodName   = "/drover.v1.ClusterService/GetStatus"
+	ClusterService_GetHealth_FullMethodName   = "/drover.v1.ClusterService/GetHealth"
+	ClusterService_ListHazards_FullMethodName = "/drover.v1.ClusterService/ListHazards"
 )
 
 // ClusterServiceClient is the client API for ClusterService service.
@@ -33,6 +34,8 @@ type ClusterServiceClient interface {
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
 	// GetHealth sums up the hosts, the VMs and what needs attention.
 	GetHealth(ctx context.Context, in *GetHealthRequest, opts ...grpc.CallOption) (*GetHealthResponse, error)
+	// ListHazards returns the rules by which moves are judged beside the CPU, and what the cluster does about each.
+	ListHazards(ctx context.Context, in *ListHazardsRequest, opts ...grpc.CallOption) (*ListHazardsResponse, error)
 }
 
 type clusterServiceClient struct {
@@ -63,6 +66,16 @@ func (c *clusterServiceClient) GetHealth(ctx context.Context, in *GetHealthReque
 	return out, nil
 }
 
+func (c *clusterServiceClient) ListHazards(ctx context.Context, in *ListHazardsRequest, opts ...grpc.CallOption) (*ListHazardsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListHazardsResponse)
+	err := c.cc.Invoke(ctx, ClusterService_ListHazards_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ClusterServiceServer is the server API for ClusterService service.
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
@@ -73,6 +86,8 @@ type ClusterServiceServer interface {
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
 	// GetHealth sums up the hosts, the VMs and what needs attention.
 	GetHealth(context.Context, *GetHealthRequest) (*GetHealthResponse, error)
+	// ListHazards returns the rules by which moves are judged beside the CPU, and what the cluster does about each.
+	ListHazards(context.Context, *ListHazardsRequest) (*ListHazardsResponse, error)
 	mustEmbedUnimplementedClusterServiceServer()
 }
 
@@ -88,6 +103,9 @@ func (UnimplementedClusterServiceServer) GetStatus(context.Context, *GetStatusRe
 }
 func (UnimplementedClusterServiceServer) GetHealth(context.Context, *GetHealthRequest) (*GetHealthResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetHealth not implemented")
+}
+func (UnimplementedClusterServiceServer) ListHazards(context.Context, *ListHazardsRequest) (*ListHazardsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListHazards not implemented")
 }
 func (UnimplementedClusterServiceServer) mustEmbedUnimplementedClusterServiceServer() {}
 func (UnimplementedClusterServiceServer) testEmbeddedByValue()                        {}
@@ -146,6 +164,24 @@ func _ClusterService_GetHealth_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClusterService_ListHazards_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListHazardsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).ListHazards(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_ListHazards_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).ListHazards(ctx, req.(*ListHazardsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ClusterService_ServiceDesc is the grpc.ServiceDesc for ClusterService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -160,6 +196,10 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetHealth",
 			Handler:    _ClusterService_GetHealth_Handler,
+		},
+		{
+			MethodName: "ListHazards",
+			Handler:    _ClusterService_ListHazards_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

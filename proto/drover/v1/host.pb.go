@@ -430,7 +430,11 @@ type HostStatus struct {
 	// What is wrong with its pools, by name.
 	PoolProblems []*PoolProblem `protobuf:"bytes,31,rep,name=pool_problems,json=poolProblems,proto3" json:"pool_problems,omitempty"`
 	// When the leader learnt that it had rebooted.
-	RebootTime    *timestamppb.Timestamp `protobuf:"bytes,32,opt,name=reboot_time,json=rebootTime,proto3" json:"reboot_time,omitempty"`
+	RebootTime *timestamppb.Timestamp `protobuf:"bytes,32,opt,name=reboot_time,json=rebootTime,proto3" json:"reboot_time,omitempty"`
+	// What it gives guests beside its CPU.
+	Platform *HostPlatform `protobuf:"bytes,33,opt,name=platform,proto3" json:"platform,omitempty"`
+	// Its copies of the files that VMs read from storage which it does not share. One that is left out is unknown.
+	Files         []*File `protobuf:"bytes,34,rep,name=files,proto3" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -685,6 +689,20 @@ func (x *HostStatus) GetPoolProblems() []*PoolProblem {
 func (x *HostStatus) GetRebootTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.RebootTime
+	}
+	return nil
+}
+
+func (x *HostStatus) GetPlatform() *HostPlatform {
+	if x != nil {
+		return x.Platform
+	}
+	return nil
+}
+
+func (x *HostStatus) GetFiles() []*File {
+	if x != nil {
+		return x.Files
 	}
 	return nil
 }
@@ -1573,7 +1591,7 @@ var File_drover_v1_host_proto protoreflect.FileDescriptor
 
 const file_drover_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/fence.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x17drover/v1/restore.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x01\n" +
+	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/fence.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/platform.proto\x1a\x17drover/v1/restore.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x01\n" +
 	"\x04Host\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12'\n" +
 	"\x04spec\x18\x02 \x01(\v2\x13.drover.v1.HostSpecR\x04spec\x125\n" +
@@ -1581,8 +1599,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\xea\n" +
-	"\n" +
+	"\x0e_unschedulable\"\xd2\v\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -1621,7 +1638,9 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\rstray_domains\x18\x1e \x03(\v2\x16.drover.v1.StrayDomainB\x04\xe8\x84\x1c\x01R\fstrayDomains\x12A\n" +
 	"\rpool_problems\x18\x1f \x03(\v2\x16.drover.v1.PoolProblemB\x04\xe8\x84\x1c\x01R\fpoolProblems\x12A\n" +
 	"\vreboot_time\x18  \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\n" +
-	"rebootTime\x1a;\n" +
+	"rebootTime\x129\n" +
+	"\bplatform\x18! \x01(\v2\x17.drover.v1.HostPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x12+\n" +
+	"\x05files\x18\" \x03(\v2\x0f.drover.v1.FileB\x04\xe8\x84\x1c\x02R\x05files\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
@@ -1762,6 +1781,8 @@ var file_drover_v1_host_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
 	(*Fence)(nil),                 // 30: drover.v1.Fence
 	(*Survey)(nil),                // 31: drover.v1.Survey
+	(*HostPlatform)(nil),          // 32: drover.v1.HostPlatform
+	(*File)(nil),                  // 33: drover.v1.File
 }
 var file_drover_v1_host_proto_depIdxs = []int32{
 	24, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
@@ -1782,31 +1803,33 @@ var file_drover_v1_host_proto_depIdxs = []int32{
 	8,  // 15: drover.v1.HostStatus.stray_domains:type_name -> drover.v1.StrayDomain
 	9,  // 16: drover.v1.HostStatus.pool_problems:type_name -> drover.v1.PoolProblem
 	29, // 17: drover.v1.HostStatus.reboot_time:type_name -> google.protobuf.Timestamp
-	0,  // 18: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
-	1,  // 19: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
-	4,  // 20: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	4,  // 21: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	23, // 22: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
-	25, // 23: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
-	25, // 24: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
-	4,  // 25: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
-	10, // 26: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	12, // 27: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	14, // 28: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
-	16, // 29: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
-	18, // 30: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
-	20, // 31: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
-	11, // 32: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	13, // 33: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	15, // 34: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
-	17, // 35: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
-	19, // 36: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
-	21, // 37: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
-	32, // [32:38] is the sub-list for method output_type
-	26, // [26:32] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	32, // 18: drover.v1.HostStatus.platform:type_name -> drover.v1.HostPlatform
+	33, // 19: drover.v1.HostStatus.files:type_name -> drover.v1.File
+	0,  // 20: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
+	1,  // 21: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
+	4,  // 22: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	4,  // 23: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	23, // 24: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	25, // 25: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
+	25, // 26: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
+	4,  // 27: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
+	10, // 28: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	12, // 29: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	14, // 30: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	16, // 31: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
+	18, // 32: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
+	20, // 33: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
+	11, // 34: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	13, // 35: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	15, // 36: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	17, // 37: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
+	19, // 38: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
+	21, // 39: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
+	34, // [34:40] is the sub-list for method output_type
+	28, // [28:34] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }
@@ -1819,6 +1842,7 @@ func file_drover_v1_host_proto_init() {
 	file_drover_v1_fence_proto_init()
 	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
+	file_drover_v1_platform_proto_init()
 	file_drover_v1_restore_proto_init()
 	file_drover_v1_rules_proto_init()
 	file_drover_v1_spelling_proto_init()

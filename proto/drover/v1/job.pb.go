@@ -381,7 +381,9 @@ type Step struct {
 	// has made the room.
 	Reserved *Resources `protobuf:"bytes,10,opt,name=reserved,proto3" json:"reserved,omitempty"`
 	// It is blocked by a condition of the guest, and is planned again when that ends.
-	AwaitsGuest   bool `protobuf:"varint,11,opt,name=awaits_guest,json=awaitsGuest,proto3" json:"awaits_guest,omitempty"`
+	AwaitsGuest bool `protobuf:"varint,11,opt,name=awaits_guest,json=awaitsGuest,proto3" json:"awaits_guest,omitempty"`
+	// What a migration to the planned target would warn of.
+	Warning       string `protobuf:"bytes,12,opt,name=warning,proto3" json:"warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -491,6 +493,13 @@ func (x *Step) GetAwaitsGuest() bool {
 		return x.AwaitsGuest
 	}
 	return false
+}
+
+func (x *Step) GetWarning() string {
+	if x != nil {
+		return x.Warning
+	}
+	return ""
 }
 
 // JobStatus is the progress of a Drain or a Rebalance.
@@ -616,7 +625,7 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"stoppedVms\x12\x1f\n" +
 	"\vlast_images\x18\x04 \x03(\tR\n" +
 	"lastImages\x12!\n" +
-	"\fstray_guests\x18\x05 \x03(\tR\vstrayGuests\"\xe4\x02\n" +
+	"\fstray_guests\x18\x05 \x03(\tR\vstrayGuests\"\x84\x03\n" +
 	"\x04Step\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12)\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x11.drover.v1.ActionR\x06action\x12\x16\n" +
@@ -629,7 +638,8 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"\battempts\x18\t \x01(\rR\battempts\x120\n" +
 	"\breserved\x18\n" +
 	" \x01(\v2\x14.drover.v1.ResourcesR\breserved\x12'\n" +
-	"\fawaits_guest\x18\v \x01(\bB\x04\xe8\x84\x1c\x01R\vawaitsGuest\"\xf1\x02\n" +
+	"\fawaits_guest\x18\v \x01(\bB\x04\xe8\x84\x1c\x01R\vawaitsGuest\x12\x1e\n" +
+	"\awarning\x18\f \x01(\tB\x04\xe8\x84\x1c\x02R\awarning\"\xf1\x02\n" +
 	"\tJobStatus\x12)\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x13.drover.v1.JobPhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12%\n" +

@@ -405,7 +405,7 @@ type MigrationSettings struct {
 	CompletionTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=completion_timeout,json=completionTimeout,proto3" json:"completion_timeout,omitempty"`
 	// How long it may go without sending anything. Default: 150s.
 	StallTimeout *durationpb.Duration `protobuf:"bytes,4,opt,name=stall_timeout,json=stallTimeout,proto3" json:"stall_timeout,omitempty"`
-	// For memory. Default: 1.
+	// For memory. Default: 2, or 1 where post-copy or the hosts need that.
 	ParallelConnections *int32 `protobuf:"varint,5,opt,name=parallel_connections,json=parallelConnections,proto3,oneof" json:"parallel_connections,omitempty"`
 	// The guest's CPUs may be slowed. Default: false.
 	AllowThrottling *bool `protobuf:"varint,6,opt,name=allow_throttling,json=allowThrottling,proto3,oneof" json:"allow_throttling,omitempty"`
@@ -506,7 +506,7 @@ type MigrationStatus struct {
 	Target string `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
 	// Why it failed, was cancelled or is unresolved.
 	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
-	// Something that went wrong without changing the outcome.
+	// A hazard that was accepted, a setting that was dropped, or something that went wrong without changing the outcome.
 	Warning string `protobuf:"bytes,5,opt,name=warning,proto3" json:"warning,omitempty"`
 	// When it is given up if the switch-over has not come.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=deadline,proto3" json:"deadline,omitempty"`

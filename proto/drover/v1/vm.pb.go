@@ -1159,7 +1159,9 @@ type VirtualMachineStatus struct {
 	// When this boot was placed or adopted. Its domain's mark says the same, which tells it from an earlier boot.
 	PlacementTime *timestamppb.Timestamp `protobuf:"bytes,35,opt,name=placement_time,json=placementTime,proto3" json:"placement_time,omitempty"`
 	// It came to its host through libvirt.
-	Followed      bool `protobuf:"varint,36,opt,name=followed,proto3" json:"followed,omitempty"`
+	Followed bool `protobuf:"varint,36,opt,name=followed,proto3" json:"followed,omitempty"`
+	// What the guest needs of a host beside its CPU. While the VM is Starting, what is planned.
+	Platform      *GuestPlatform `protobuf:"bytes,37,opt,name=platform,proto3" json:"platform,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1446,11 +1448,18 @@ func (x *VirtualMachineStatus) GetFollowed() bool {
 	return false
 }
 
+func (x *VirtualMachineStatus) GetPlatform() *GuestPlatform {
+	if x != nil {
+		return x.Platform
+	}
+	return nil
+}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
 	"\n" +
-	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
+	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
 	"\x0eVirtualMachine\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.drover.v1.VirtualMachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12?\n" +
@@ -1523,7 +1532,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\"?\n" +
 	"\tInterface\x12 \n" +
 	"\anetwork\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\anetwork\x12\x10\n" +
-	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xa7\x0e\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xe3\x0e\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -1567,7 +1576,8 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x11failed_migrations\x18! \x01(\rB\x04\xe8\x84\x1c\x01R\x10failedMigrations\x12=\n" +
 	"\thold_time\x18\" \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\bholdTime\x12G\n" +
 	"\x0eplacement_time\x18# \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\rplacementTime\x12 \n" +
-	"\bfollowed\x18$ \x01(\bB\x04\xe8\x84\x1c\x01R\bfollowed\x1aE\n" +
+	"\bfollowed\x18$ \x01(\bB\x04\xe8\x84\x1c\x01R\bfollowed\x12:\n" +
+	"\bplatform\x18% \x01(\v2\x18.drover.v1.GuestPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*\xa9\x01\n" +
@@ -1652,6 +1662,7 @@ var file_drover_v1_vm_proto_goTypes = []any{
 	(*Condition)(nil),                // 32: drover.v1.Condition
 	(*DriveChange)(nil),              // 33: drover.v1.DriveChange
 	(*PowerRequest)(nil),             // 34: drover.v1.PowerRequest
+	(*GuestPlatform)(nil),            // 35: drover.v1.GuestPlatform
 }
 var file_drover_v1_vm_proto_depIdxs = []int32{
 	17, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
@@ -1698,11 +1709,12 @@ var file_drover_v1_vm_proto_depIdxs = []int32{
 	34, // 41: drover.v1.VirtualMachineStatus.power_request:type_name -> drover.v1.PowerRequest
 	28, // 42: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
 	28, // 43: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	35, // 44: drover.v1.VirtualMachineStatus.platform:type_name -> drover.v1.GuestPlatform
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }
@@ -1718,6 +1730,7 @@ func file_drover_v1_vm_proto_init() {
 	file_drover_v1_image_proto_init()
 	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
+	file_drover_v1_platform_proto_init()
 	file_drover_v1_priority_proto_init()
 	file_drover_v1_rules_proto_init()
 	file_drover_v1_spelling_proto_init()

@@ -1284,7 +1284,11 @@ type Rating struct {
 	// The host's name.
 	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	// One for each rule that bears on this VM, the weightiest first.
-	Scores        []*Score `protobuf:"bytes,2,rep,name=scores,proto3" json:"scores,omitempty"`
+	Scores []*Score `protobuf:"bytes,2,rep,name=scores,proto3" json:"scores,omitempty"`
+	// The hazards that do not bar the host, and the settings that a migration to it would drop.
+	Warnings []*Reason `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The rules that could not be applied, as a fact is unknown.
+	Unjudged      []string `protobuf:"bytes,4,rep,name=unjudged,proto3" json:"unjudged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1329,6 +1333,20 @@ func (x *Rating) GetHost() string {
 func (x *Rating) GetScores() []*Score {
 	if x != nil {
 		return x.Scores
+	}
+	return nil
+}
+
+func (x *Rating) GetWarnings() []*Reason {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+func (x *Rating) GetUnjudged() []string {
+	if x != nil {
+		return x.Unjudged
 	}
 	return nil
 }
@@ -1578,10 +1596,12 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\vExplanation\x12\x1a\n" +
 	"\bfeasible\x18\x01 \x03(\tR\bfeasible\x120\n" +
 	"\brejected\x18\x02 \x03(\v2\x14.drover.v1.RejectionR\brejected\x12+\n" +
-	"\aratings\x18\x03 \x03(\v2\x11.drover.v1.RatingR\aratings\"F\n" +
+	"\aratings\x18\x03 \x03(\v2\x11.drover.v1.RatingR\aratings\"\x91\x01\n" +
 	"\x06Rating\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12(\n" +
-	"\x06scores\x18\x02 \x03(\v2\x10.drover.v1.ScoreR\x06scores\"@\n" +
+	"\x06scores\x18\x02 \x03(\v2\x10.drover.v1.ScoreR\x06scores\x12-\n" +
+	"\bwarnings\x18\x03 \x03(\v2\x11.drover.v1.ReasonR\bwarnings\x12\x1a\n" +
+	"\bunjudged\x18\x04 \x03(\tR\bunjudged\"@\n" +
 	"\x05Score\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x19\n" +
 	"\x05score\x18\x02 \x01(\x05H\x00R\x05score\x88\x01\x01B\b\n" +
@@ -1666,34 +1686,35 @@ var file_drover_v1_vm_service_proto_depIdxs = []int32{
 	25, // 10: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
 	23, // 11: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
 	24, // 12: drover.v1.Rating.scores:type_name -> drover.v1.Score
-	26, // 13: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
-	0,  // 14: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
-	2,  // 15: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
-	4,  // 16: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
-	6,  // 17: drover.v1.VirtualMachineService.Reboot:input_type -> drover.v1.RebootRequest
-	8,  // 18: drover.v1.VirtualMachineService.Pause:input_type -> drover.v1.PauseRequest
-	10, // 19: drover.v1.VirtualMachineService.Resume:input_type -> drover.v1.ResumeRequest
-	12, // 20: drover.v1.VirtualMachineService.Console:input_type -> drover.v1.ConsoleRequest
-	14, // 21: drover.v1.VirtualMachineService.ConsoleLog:input_type -> drover.v1.ConsoleLogRequest
-	16, // 22: drover.v1.VirtualMachineService.Adopt:input_type -> drover.v1.AdoptRequest
-	18, // 23: drover.v1.VirtualMachineService.Release:input_type -> drover.v1.ReleaseRequest
-	20, // 24: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
-	1,  // 25: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
-	3,  // 26: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
-	5,  // 27: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
-	7,  // 28: drover.v1.VirtualMachineService.Reboot:output_type -> drover.v1.RebootResponse
-	9,  // 29: drover.v1.VirtualMachineService.Pause:output_type -> drover.v1.PauseResponse
-	11, // 30: drover.v1.VirtualMachineService.Resume:output_type -> drover.v1.ResumeResponse
-	13, // 31: drover.v1.VirtualMachineService.Console:output_type -> drover.v1.ConsoleResponse
-	15, // 32: drover.v1.VirtualMachineService.ConsoleLog:output_type -> drover.v1.ConsoleLogResponse
-	17, // 33: drover.v1.VirtualMachineService.Adopt:output_type -> drover.v1.AdoptResponse
-	19, // 34: drover.v1.VirtualMachineService.Release:output_type -> drover.v1.ReleaseResponse
-	21, // 35: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
-	25, // [25:36] is the sub-list for method output_type
-	14, // [14:25] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	26, // 13: drover.v1.Rating.warnings:type_name -> drover.v1.Reason
+	26, // 14: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
+	0,  // 15: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
+	2,  // 16: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
+	4,  // 17: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
+	6,  // 18: drover.v1.VirtualMachineService.Reboot:input_type -> drover.v1.RebootRequest
+	8,  // 19: drover.v1.VirtualMachineService.Pause:input_type -> drover.v1.PauseRequest
+	10, // 20: drover.v1.VirtualMachineService.Resume:input_type -> drover.v1.ResumeRequest
+	12, // 21: drover.v1.VirtualMachineService.Console:input_type -> drover.v1.ConsoleRequest
+	14, // 22: drover.v1.VirtualMachineService.ConsoleLog:input_type -> drover.v1.ConsoleLogRequest
+	16, // 23: drover.v1.VirtualMachineService.Adopt:input_type -> drover.v1.AdoptRequest
+	18, // 24: drover.v1.VirtualMachineService.Release:input_type -> drover.v1.ReleaseRequest
+	20, // 25: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
+	1,  // 26: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
+	3,  // 27: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
+	5,  // 28: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
+	7,  // 29: drover.v1.VirtualMachineService.Reboot:output_type -> drover.v1.RebootResponse
+	9,  // 30: drover.v1.VirtualMachineService.Pause:output_type -> drover.v1.PauseResponse
+	11, // 31: drover.v1.VirtualMachineService.Resume:output_type -> drover.v1.ResumeResponse
+	13, // 32: drover.v1.VirtualMachineService.Console:output_type -> drover.v1.ConsoleResponse
+	15, // 33: drover.v1.VirtualMachineService.ConsoleLog:output_type -> drover.v1.ConsoleLogResponse
+	17, // 34: drover.v1.VirtualMachineService.Adopt:output_type -> drover.v1.AdoptResponse
+	19, // 35: drover.v1.VirtualMachineService.Release:output_type -> drover.v1.ReleaseResponse
+	21, // 36: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
+	26, // [26:37] is the sub-list for method output_type
+	15, // [15:26] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_service_proto_init() }

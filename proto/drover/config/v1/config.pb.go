@@ -480,7 +480,7 @@ type Agent struct {
 	Coordinators []string `protobuf:"bytes,3,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
 	// Where other agents and the coordinators connect. Default port: 7422.
 	Peer *Endpoint `protobuf:"bytes,4,opt,name=peer,proto3" json:"peer,omitempty"`
-	// Default: whichever of libvirt-sock and virtqemud-sock in /run/libvirt answers.
+	// Default: virtqemud-sock in /run/libvirt if that answers, and otherwise libvirt-sock.
 	LibvirtSocket string `protobuf:"bytes,5,opt,name=libvirt_socket,json=libvirtSocket,proto3" json:"libvirt_socket,omitempty"`
 	// Default: KVM. An agent never falls back to emulation by itself.
 	Accelerator v1.Accelerator `protobuf:"varint,6,opt,name=accelerator,proto3,enum=drover.v1.Accelerator" json:"accelerator,omitempty"`
@@ -500,7 +500,8 @@ type Agent struct {
 	MemoryOvercommit float64 `protobuf:"fixed64,13,opt,name=memory_overcommit,json=memoryOvercommit,proto3" json:"memory_overcommit,omitempty"`
 	// Holds images and cloud-init seeds, which QEMU has to be able to read. Default: /var/lib/drover/media.
 	MediaDir string `protobuf:"bytes,14,opt,name=media_dir,json=mediaDir,proto3" json:"media_dir,omitempty"`
-	// The IP address at which this host receives guests' memory and disks. Default: peer's advertised host.
+	// The IP address at which this host receives guests' memory and disks. QEMU then listens on no other.
+	// Default: peer's advertised host, with QEMU listening on all.
 	MigrationAddress string `protobuf:"bytes,15,opt,name=migration_address,json=migrationAddress,proto3" json:"migration_address,omitempty"`
 	// Where libvirt looks for QEMU's migration certificates. The agent keeps its own there, unless it
 	// finds another's. Default: /etc/pki/qemu.

@@ -35,7 +35,9 @@ type PrepareRequest struct {
 	// What is copied.
 	Volumes []*CopiedVolume `protobuf:"bytes,4,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	// The guest is paused, and stays so.
-	Paused        bool `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
+	Paused bool `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
+	// What the guest needs of a host at this moment. A source that sets this also heeds without_post_copy.
+	Platform      *v1.GuestPlatform `protobuf:"bytes,6,opt,name=platform,proto3" json:"platform,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,6 +105,13 @@ func (x *PrepareRequest) GetPaused() bool {
 		return x.Paused
 	}
 	return false
+}
+
+func (x *PrepareRequest) GetPlatform() *v1.GuestPlatform {
+	if x != nil {
+		return x.Platform
+	}
+	return nil
 }
 
 // CopiedVolume is one that the target has to make.
@@ -186,9 +195,11 @@ type PrepareResponse struct {
 	// libvirt's cookie.
 	Cookie []byte `protobuf:"bytes,2,opt,name=cookie,proto3" json:"cookie,omitempty"`
 	// The target will not take the guest. It tells the leader why.
-	Refused       bool `protobuf:"varint,3,opt,name=refused,proto3" json:"refused,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Refused bool `protobuf:"varint,3,opt,name=refused,proto3" json:"refused,omitempty"`
+	// The incoming QEMU cannot take a post-copy, although the settings permit one.
+	WithoutPostCopy bool `protobuf:"varint,4,opt,name=without_post_copy,json=withoutPostCopy,proto3" json:"without_post_copy,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *PrepareResponse) Reset() {
@@ -238,6 +249,13 @@ func (x *PrepareResponse) GetCookie() []byte {
 func (x *PrepareResponse) GetRefused() bool {
 	if x != nil {
 		return x.Refused
+	}
+	return false
+}
+
+func (x *PrepareResponse) GetWithoutPostCopy() bool {
+	if x != nil {
+		return x.WithoutPostCopy
 	}
 	return false
 }
@@ -953,23 +971,25 @@ var File_drover_node_v1_peer_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x19drover/v1/migration.proto\"\xa7\x01\n" +
+	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/platform.proto\"\xdd\x01\n" +
 	"\x0ePrepareRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"domain_xml\x18\x02 \x01(\tR\tdomainXml\x12\x16\n" +
 	"\x06cookie\x18\x03 \x01(\fR\x06cookie\x126\n" +
 	"\avolumes\x18\x04 \x03(\v2\x1c.drover.node.v1.CopiedVolumeR\avolumes\x12\x16\n" +
-	"\x06paused\x18\x05 \x01(\bR\x06paused\"d\n" +
+	"\x06paused\x18\x05 \x01(\bR\x06paused\x124\n" +
+	"\bplatform\x18\x06 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\"d\n" +
 	"\fCopiedVolume\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x16\n" +
 	"\x06volume\x18\x02 \x01(\tR\x06volume\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x14\n" +
-	"\x05space\x18\x04 \x01(\x04R\x05space\"U\n" +
+	"\x05space\x18\x04 \x01(\x04R\x05space\"\x81\x01\n" +
 	"\x0fPrepareResponse\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12\x16\n" +
 	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x18\n" +
-	"\arefused\x18\x03 \x01(\bR\arefused\"T\n" +
+	"\arefused\x18\x03 \x01(\bR\arefused\x12*\n" +
+	"\x11without_post_copy\x18\x04 \x01(\bR\x0fwithoutPostCopy\"T\n" +
 	"\rFinishRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x1b\n" +
@@ -1047,37 +1067,39 @@ var file_drover_node_v1_peer_proto_goTypes = []any{
 	(*WriteVolumeResponse)(nil), // 14: drover.node.v1.WriteVolumeResponse
 	(*GetImageRequest)(nil),     // 15: drover.node.v1.GetImageRequest
 	(*GetImageResponse)(nil),    // 16: drover.node.v1.GetImageResponse
-	(v1.Verdict)(0),             // 17: drover.v1.Verdict
-	(*HandoverStatus)(nil),      // 18: drover.node.v1.HandoverStatus
+	(*v1.GuestPlatform)(nil),    // 17: drover.v1.GuestPlatform
+	(v1.Verdict)(0),             // 18: drover.v1.Verdict
+	(*HandoverStatus)(nil),      // 19: drover.node.v1.HandoverStatus
 }
 var file_drover_node_v1_peer_proto_depIdxs = []int32{
 	1,  // 0: drover.node.v1.PrepareRequest.volumes:type_name -> drover.node.v1.CopiedVolume
-	17, // 1: drover.node.v1.FinishResponse.verdict:type_name -> drover.v1.Verdict
-	17, // 2: drover.node.v1.SettleResponse.verdict:type_name -> drover.v1.Verdict
-	0,  // 3: drover.node.v1.ReconnectRequest.prepare:type_name -> drover.node.v1.PrepareRequest
-	2,  // 4: drover.node.v1.ReconnectResponse.prepared:type_name -> drover.node.v1.PrepareResponse
-	18, // 5: drover.node.v1.InquireResponse.status:type_name -> drover.node.v1.HandoverStatus
-	0,  // 6: drover.node.v1.PeerService.Prepare:input_type -> drover.node.v1.PrepareRequest
-	3,  // 7: drover.node.v1.PeerService.Finish:input_type -> drover.node.v1.FinishRequest
-	5,  // 8: drover.node.v1.PeerService.Settle:input_type -> drover.node.v1.SettleRequest
-	7,  // 9: drover.node.v1.PeerService.Bind:input_type -> drover.node.v1.BindRequest
-	9,  // 10: drover.node.v1.PeerService.Reconnect:input_type -> drover.node.v1.ReconnectRequest
-	11, // 11: drover.node.v1.PeerService.Inquire:input_type -> drover.node.v1.InquireRequest
-	13, // 12: drover.node.v1.PeerService.WriteVolume:input_type -> drover.node.v1.WriteVolumeRequest
-	15, // 13: drover.node.v1.PeerService.GetImage:input_type -> drover.node.v1.GetImageRequest
-	2,  // 14: drover.node.v1.PeerService.Prepare:output_type -> drover.node.v1.PrepareResponse
-	4,  // 15: drover.node.v1.PeerService.Finish:output_type -> drover.node.v1.FinishResponse
-	6,  // 16: drover.node.v1.PeerService.Settle:output_type -> drover.node.v1.SettleResponse
-	8,  // 17: drover.node.v1.PeerService.Bind:output_type -> drover.node.v1.BindResponse
-	10, // 18: drover.node.v1.PeerService.Reconnect:output_type -> drover.node.v1.ReconnectResponse
-	12, // 19: drover.node.v1.PeerService.Inquire:output_type -> drover.node.v1.InquireResponse
-	14, // 20: drover.node.v1.PeerService.WriteVolume:output_type -> drover.node.v1.WriteVolumeResponse
-	16, // 21: drover.node.v1.PeerService.GetImage:output_type -> drover.node.v1.GetImageResponse
-	14, // [14:22] is the sub-list for method output_type
-	6,  // [6:14] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	17, // 1: drover.node.v1.PrepareRequest.platform:type_name -> drover.v1.GuestPlatform
+	18, // 2: drover.node.v1.FinishResponse.verdict:type_name -> drover.v1.Verdict
+	18, // 3: drover.node.v1.SettleResponse.verdict:type_name -> drover.v1.Verdict
+	0,  // 4: drover.node.v1.ReconnectRequest.prepare:type_name -> drover.node.v1.PrepareRequest
+	2,  // 5: drover.node.v1.ReconnectResponse.prepared:type_name -> drover.node.v1.PrepareResponse
+	19, // 6: drover.node.v1.InquireResponse.status:type_name -> drover.node.v1.HandoverStatus
+	0,  // 7: drover.node.v1.PeerService.Prepare:input_type -> drover.node.v1.PrepareRequest
+	3,  // 8: drover.node.v1.PeerService.Finish:input_type -> drover.node.v1.FinishRequest
+	5,  // 9: drover.node.v1.PeerService.Settle:input_type -> drover.node.v1.SettleRequest
+	7,  // 10: drover.node.v1.PeerService.Bind:input_type -> drover.node.v1.BindRequest
+	9,  // 11: drover.node.v1.PeerService.Reconnect:input_type -> drover.node.v1.ReconnectRequest
+	11, // 12: drover.node.v1.PeerService.Inquire:input_type -> drover.node.v1.InquireRequest
+	13, // 13: drover.node.v1.PeerService.WriteVolume:input_type -> drover.node.v1.WriteVolumeRequest
+	15, // 14: drover.node.v1.PeerService.GetImage:input_type -> drover.node.v1.GetImageRequest
+	2,  // 15: drover.node.v1.PeerService.Prepare:output_type -> drover.node.v1.PrepareResponse
+	4,  // 16: drover.node.v1.PeerService.Finish:output_type -> drover.node.v1.FinishResponse
+	6,  // 17: drover.node.v1.PeerService.Settle:output_type -> drover.node.v1.SettleResponse
+	8,  // 18: drover.node.v1.PeerService.Bind:output_type -> drover.node.v1.BindResponse
+	10, // 19: drover.node.v1.PeerService.Reconnect:output_type -> drover.node.v1.ReconnectResponse
+	12, // 20: drover.node.v1.PeerService.Inquire:output_type -> drover.node.v1.InquireResponse
+	14, // 21: drover.node.v1.PeerService.WriteVolume:output_type -> drover.node.v1.WriteVolumeResponse
+	16, // 22: drover.node.v1.PeerService.GetImage:output_type -> drover.node.v1.GetImageResponse
+	15, // [15:23] is the sub-list for method output_type
+	7,  // [7:15] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_peer_proto_init() }

@@ -464,7 +464,9 @@ type Roster struct {
 	// By the name of a host: the time up to which its certificates are refused.
 	RevokedHosts map[string]*timestamppb.Timestamp `protobuf:"bytes,2,rep,name=revoked_hosts,json=revokedHosts,proto3" json:"revoked_hosts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// An agent that has lost its leader waits a random part of this, so that a fleet does not all call the next at once.
-	RedialSpread  *durationpb.Duration `protobuf:"bytes,3,opt,name=redial_spread,json=redialSpread,proto3" json:"redial_spread,omitempty"`
+	RedialSpread *durationpb.Duration `protobuf:"bytes,3,opt,name=redial_spread,json=redialSpread,proto3" json:"redial_spread,omitempty"`
+	// The files that VMs read from their hosts. Each agent reports its own copies of them.
+	Files         []*v1.File `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -516,6 +518,13 @@ func (x *Roster) GetRevokedHosts() map[string]*timestamppb.Timestamp {
 func (x *Roster) GetRedialSpread() *durationpb.Duration {
 	if x != nil {
 		return x.RedialSpread
+	}
+	return nil
+}
+
+func (x *Roster) GetFiles() []*v1.File {
+	if x != nil {
+		return x.Files
 	}
 	return nil
 }
@@ -980,7 +989,9 @@ type Assignment struct {
 	// Another host has a domain of it, so it is not resumed unasked.
 	Contested bool `protobuf:"varint,17,opt,name=contested,proto3" json:"contested,omitempty"`
 	// libvirt has brought it here, so it lacks what an agent sets up beside a domain.
-	Followed      bool `protobuf:"varint,18,opt,name=followed,proto3" json:"followed,omitempty"`
+	Followed bool `protobuf:"varint,18,opt,name=followed,proto3" json:"followed,omitempty"`
+	// What is planned or, once the guest runs, what was last reported.
+	Platform      *v1.GuestPlatform `protobuf:"bytes,19,opt,name=platform,proto3" json:"platform,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1141,6 +1152,13 @@ func (x *Assignment) GetFollowed() bool {
 	return false
 }
 
+func (x *Assignment) GetPlatform() *v1.GuestPlatform {
+	if x != nil {
+		return x.Platform
+	}
+	return nil
+}
+
 // ImageSource is an image, and where to get it.
 type ImageSource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1240,7 +1258,9 @@ type Handover struct {
 	// The leader has the guest as paused, for a target that has lost its journal.
 	Paused bool `protobuf:"varint,19,opt,name=paused,proto3" json:"paused,omitempty"`
 	// Source only: the VM is to be stopped within this time. A QEMU that hangs before the hand-over is then destroyed.
-	StopWithin    *durationpb.Duration `protobuf:"bytes,20,opt,name=stop_within,json=stopWithin,proto3" json:"stop_within,omitempty"`
+	StopWithin *durationpb.Duration `protobuf:"bytes,20,opt,name=stop_within,json=stopWithin,proto3" json:"stop_within,omitempty"`
+	// Target only: see ClusterConfigSpec.
+	Hazards       map[string]v1.HazardEffect `protobuf:"bytes,21,rep,name=hazards,proto3" json:"hazards,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=drover.v1.HazardEffect"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1411,6 +1431,13 @@ func (x *Handover) GetPaused() bool {
 func (x *Handover) GetStopWithin() *durationpb.Duration {
 	if x != nil {
 		return x.StopWithin
+	}
+	return nil
+}
+
+func (x *Handover) GetHazards() map[string]v1.HazardEffect {
+	if x != nil {
+		return x.Hazards
 	}
 	return nil
 }
@@ -1587,7 +1614,9 @@ type Observation struct {
 	// The ID of the reboot that has been seen to happen.
 	Rebooted string `protobuf:"bytes,11,opt,name=rebooted,proto3" json:"rebooted,omitempty"`
 	// The boot has failed for a cause that may pass by itself, such as an image or a pool that cannot be reached.
-	MayPass       bool `protobuf:"varint,12,opt,name=may_pass,json=mayPass,proto3" json:"may_pass,omitempty"`
+	MayPass bool `protobuf:"varint,12,opt,name=may_pass,json=mayPass,proto3" json:"may_pass,omitempty"`
+	// What the guest needs of a host. Unset if that could not be looked at.
+	Platform      *v1.GuestPlatform `protobuf:"bytes,13,opt,name=platform,proto3" json:"platform,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1706,6 +1735,13 @@ func (x *Observation) GetMayPass() bool {
 	return false
 }
 
+func (x *Observation) GetPlatform() *v1.GuestPlatform {
+	if x != nil {
+		return x.Platform
+	}
+	return nil
+}
+
 // Drives is how a guest's drives compare with its spec.
 type Drives struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1768,7 +1804,9 @@ type HandoverStatus struct {
 	// Target only: it has lost its journal and has no copy, so it will give no verdict of its own.
 	CannotTell bool `protobuf:"varint,6,opt,name=cannot_tell,json=cannotTell,proto3" json:"cannot_tell,omitempty"`
 	// The guest was paused when the migration began, and neither end resumes it.
-	Paused        bool `protobuf:"varint,7,opt,name=paused,proto3" json:"paused,omitempty"`
+	Paused bool `protobuf:"varint,7,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Target only: a setting that it has had to drop.
+	Warning       string `protobuf:"bytes,8,opt,name=warning,proto3" json:"warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1852,11 +1890,18 @@ func (x *HandoverStatus) GetPaused() bool {
 	return false
 }
 
+func (x *HandoverStatus) GetWarning() string {
+	if x != nil {
+		return x.Warning
+	}
+	return ""
+}
+
 var File_drover_node_v1_session_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xba\x02\n" +
+	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xba\x02\n" +
 	"\x0eConnectRequest\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.drover.node.v1.ReportR\x06report\x126\n" +
 	"\vcpu_catalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\n" +
@@ -1870,11 +1915,12 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\vassignments\x18\x01 \x01(\v2\x1b.drover.node.v1.AssignmentsR\vassignments\x12.\n" +
 	"\x06roster\x18\x02 \x01(\v2\x16.drover.node.v1.RosterR\x06roster\x12%\n" +
 	"\x0ewanted_catalog\x18\x03 \x01(\tR\rwantedCatalog\x12\x1b\n" +
-	"\troll_call\x18\x04 \x01(\x04R\brollCall\"\x98\x02\n" +
+	"\troll_call\x18\x04 \x01(\x04R\brollCall\"\xbf\x02\n" +
 	"\x06Roster\x12\"\n" +
 	"\fcoordinators\x18\x01 \x03(\tR\fcoordinators\x12M\n" +
 	"\rrevoked_hosts\x18\x02 \x03(\v2(.drover.node.v1.Roster.RevokedHostsEntryR\frevokedHosts\x12>\n" +
-	"\rredial_spread\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\fredialSpread\x1a[\n" +
+	"\rredial_spread\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\fredialSpread\x12%\n" +
+	"\x05files\x18\x04 \x03(\v2\x0f.drover.v1.FileR\x05files\x1a[\n" +
 	"\x11RevokedHostsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
 	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"\"\n" +
@@ -1902,7 +1948,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x03vms\x18\x02 \x03(\v2\x19.drover.v1.VirtualMachineR\x03vms\x126\n" +
 	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x12-\n" +
 	"\x06stages\x18\x04 \x03(\x0e2\x15.drover.node.v1.StageR\x06stages\x12\x1a\n" +
-	"\bproblems\x18\x05 \x03(\tR\bproblems\"\x83\a\n" +
+	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xb9\a\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -1925,7 +1971,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\rpower_request\x18\x0f \x01(\v2\x17.drover.v1.PowerRequestR\fpowerRequest\x12%\n" +
 	"\x0epending_reboot\x18\x10 \x01(\tR\rpendingReboot\x12\x1c\n" +
 	"\tcontested\x18\x11 \x01(\bR\tcontested\x12\x1a\n" +
-	"\bfollowed\x18\x12 \x01(\bR\bfollowed\x1aV\n" +
+	"\bfollowed\x18\x12 \x01(\bR\bfollowed\x124\n" +
+	"\bplatform\x18\x13 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\x1aV\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\x1a9\n" +
@@ -1937,7 +1984,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\aholders\x18\x02 \x03(\v2(.drover.node.v1.ImageSource.HoldersEntryR\aholders\x1a:\n" +
 	"\fHoldersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xeb\x06\n" +
 	"\bHandover\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x14.drover.node.v1.RoleR\x04role\x12*\n" +
@@ -1961,7 +2008,11 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x0fmay_stay_paused\x18\x12 \x01(\bR\rmayStayPaused\x12\x16\n" +
 	"\x06paused\x18\x13 \x01(\bR\x06paused\x12:\n" +
 	"\vstop_within\x18\x14 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"stopWithin\"\xa4\x02\n" +
+	"stopWithin\x12?\n" +
+	"\ahazards\x18\x15 \x03(\v2%.drover.node.v1.Handover.HazardsEntryR\ahazards\x1aS\n" +
+	"\fHazardsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x17.drover.v1.HazardEffectR\x05value:\x028\x01\"\xa4\x02\n" +
 	"\x06Report\x12)\n" +
 	"\x04host\x18\x01 \x01(\v2\x15.drover.v1.HostStatusR\x04host\x12-\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1b.drover.node.v1.ObservationR\x03vms\x12<\n" +
@@ -1971,7 +2022,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x06strays\x18\x06 \x03(\v2\x15.drover.node.v1.StrayB\x04\xe8\x84\x1c\x01R\x06strays\"b\n" +
 	"\x05Stray\x12.\n" +
 	"\x06domain\x18\x01 \x01(\v2\x16.drover.v1.StrayDomainR\x06domain\x12)\n" +
-	"\x02vm\x18\x02 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\xc4\x04\n" +
+	"\x02vm\x18\x02 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\x80\x05\n" +
 	"\vObservation\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1e\n" +
 	"\n" +
@@ -1990,12 +2041,13 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\rpower_request\x18\n" +
 	" \x01(\v2\x17.drover.v1.PowerRequestB\x04\xe8\x84\x1c\x01R\fpowerRequest\x12 \n" +
 	"\brebooted\x18\v \x01(\tB\x04\xe8\x84\x1c\x01R\brebooted\x12\x1f\n" +
-	"\bmay_pass\x18\f \x01(\bB\x04\xe8\x84\x1c\x01R\amayPass\x1a<\n" +
+	"\bmay_pass\x18\f \x01(\bB\x04\xe8\x84\x1c\x01R\amayPass\x12:\n" +
+	"\bplatform\x18\r \x01(\v2\x18.drover.v1.GuestPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x1a<\n" +
 	"\x0ePoolSizesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\":\n" +
 	"\x06Drives\x120\n" +
-	"\achanges\x18\x01 \x03(\v2\x16.drover.v1.DriveChangeR\achanges\"\x8d\x02\n" +
+	"\achanges\x18\x01 \x03(\v2\x16.drover.v1.DriveChangeR\achanges\"\xa7\x02\n" +
 	"\x0eHandoverStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05stage\x18\x02 \x01(\x0e2\x15.drover.node.v1.StageR\x05stage\x12\x14\n" +
@@ -2004,7 +2056,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\bprogress\x18\x05 \x01(\v2\x1c.drover.v1.MigrationProgressR\bprogress\x12\x1f\n" +
 	"\vcannot_tell\x18\x06 \x01(\bR\n" +
 	"cannotTell\x12\x16\n" +
-	"\x06paused\x18\a \x01(\bR\x06paused*\x81\x01\n" +
+	"\x06paused\x18\a \x01(\bR\x06paused\x12\x18\n" +
+	"\awarning\x18\b \x01(\tR\awarning*\x81\x01\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fACTION_START\x10\x01\x12\x0f\n" +
@@ -2059,7 +2112,7 @@ func file_drover_node_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_node_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_drover_node_v1_session_proto_goTypes = []any{
 	(Action)(0),                   // 0: drover.node.v1.Action
 	(Role)(0),                     // 1: drover.node.v1.Role
@@ -2088,88 +2141,97 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	nil,                           // 24: drover.node.v1.Assignment.ImagesEntry
 	nil,                           // 25: drover.node.v1.Assignment.LabelsEntry
 	nil,                           // 26: drover.node.v1.ImageSource.HoldersEntry
-	nil,                           // 27: drover.node.v1.Observation.PoolSizesEntry
-	(*v1.CPUCatalog)(nil),         // 28: drover.v1.CPUCatalog
-	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
-	(*v1.VirtualMachine)(nil),     // 31: drover.v1.VirtualMachine
-	(*v1.VirtualMachineSpec)(nil), // 32: drover.v1.VirtualMachineSpec
-	(*v1.CPU)(nil),                // 33: drover.v1.CPU
-	(*v1.Adoption)(nil),           // 34: drover.v1.Adoption
-	(*v1.DriveChange)(nil),        // 35: drover.v1.DriveChange
-	(*v1.PowerRequest)(nil),       // 36: drover.v1.PowerRequest
-	(*v1.ImageSpec)(nil),          // 37: drover.v1.ImageSpec
-	(*v1.MigrationSettings)(nil),  // 38: drover.v1.MigrationSettings
-	(v1.Verdict)(0),               // 39: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 40: drover.v1.HostStatus
-	(*v1.StrayDomain)(nil),        // 41: drover.v1.StrayDomain
-	(*v1.Condition)(nil),          // 42: drover.v1.Condition
-	(*v1.MigrationProgress)(nil),  // 43: drover.v1.MigrationProgress
+	nil,                           // 27: drover.node.v1.Handover.HazardsEntry
+	nil,                           // 28: drover.node.v1.Observation.PoolSizesEntry
+	(*v1.CPUCatalog)(nil),         // 29: drover.v1.CPUCatalog
+	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
+	(*v1.File)(nil),               // 31: drover.v1.File
+	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
+	(*v1.VirtualMachine)(nil),     // 33: drover.v1.VirtualMachine
+	(*v1.VirtualMachineSpec)(nil), // 34: drover.v1.VirtualMachineSpec
+	(*v1.CPU)(nil),                // 35: drover.v1.CPU
+	(*v1.Adoption)(nil),           // 36: drover.v1.Adoption
+	(*v1.DriveChange)(nil),        // 37: drover.v1.DriveChange
+	(*v1.PowerRequest)(nil),       // 38: drover.v1.PowerRequest
+	(*v1.GuestPlatform)(nil),      // 39: drover.v1.GuestPlatform
+	(*v1.ImageSpec)(nil),          // 40: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 41: drover.v1.MigrationSettings
+	(v1.Verdict)(0),               // 42: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 43: drover.v1.HostStatus
+	(*v1.StrayDomain)(nil),        // 44: drover.v1.StrayDomain
+	(*v1.Condition)(nil),          // 45: drover.v1.Condition
+	(*v1.MigrationProgress)(nil),  // 46: drover.v1.MigrationProgress
+	(v1.HazardEffect)(0),          // 47: drover.v1.HazardEffect
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
 	17, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
-	28, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
+	29, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
 	22, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
 	11, // 3: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
 	6,  // 4: drover.node.v1.ConnectResponse.roster:type_name -> drover.node.v1.Roster
 	23, // 5: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
-	29, // 6: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
-	30, // 7: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
-	10, // 8: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
-	14, // 9: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
-	16, // 10: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
-	12, // 11: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
-	16, // 12: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
-	31, // 13: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
-	16, // 14: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
-	3,  // 15: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
-	0,  // 16: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
-	32, // 17: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
-	33, // 18: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
-	24, // 19: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
-	34, // 20: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
-	25, // 21: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
-	30, // 22: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
-	35, // 23: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
-	36, // 24: drover.node.v1.Assignment.power_request:type_name -> drover.v1.PowerRequest
-	37, // 25: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
-	26, // 26: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
-	1,  // 27: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	14, // 28: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	38, // 29: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
-	29, // 30: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	39, // 31: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	29, // 32: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	29, // 33: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
-	40, // 34: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	19, // 35: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	21, // 36: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	13, // 37: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
-	18, // 38: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
-	41, // 39: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
-	31, // 40: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
-	2,  // 41: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	33, // 42: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	27, // 43: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
-	42, // 44: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
-	20, // 45: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
-	36, // 46: drover.node.v1.Observation.power_request:type_name -> drover.v1.PowerRequest
-	35, // 47: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
-	3,  // 48: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	29, // 49: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	43, // 50: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	43, // 51: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	30, // 52: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
-	15, // 53: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	4,  // 54: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	7,  // 55: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
-	5,  // 56: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	8,  // 57: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
-	56, // [56:58] is the sub-list for method output_type
-	54, // [54:56] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	30, // 6: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
+	31, // 7: drover.node.v1.Roster.files:type_name -> drover.v1.File
+	32, // 8: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
+	10, // 9: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
+	14, // 10: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
+	16, // 11: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
+	12, // 12: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
+	16, // 13: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
+	33, // 14: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
+	16, // 15: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
+	3,  // 16: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
+	0,  // 17: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
+	34, // 18: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
+	35, // 19: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
+	24, // 20: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
+	36, // 21: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
+	25, // 22: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
+	32, // 23: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
+	37, // 24: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
+	38, // 25: drover.node.v1.Assignment.power_request:type_name -> drover.v1.PowerRequest
+	39, // 26: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
+	40, // 27: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	26, // 28: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 29: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	14, // 30: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	41, // 31: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	30, // 32: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	42, // 33: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	30, // 34: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	30, // 35: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
+	27, // 36: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
+	43, // 37: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	19, // 38: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	21, // 39: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	13, // 40: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
+	18, // 41: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
+	44, // 42: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
+	33, // 43: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
+	2,  // 44: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	35, // 45: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	28, // 46: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	45, // 47: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
+	20, // 48: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
+	38, // 49: drover.node.v1.Observation.power_request:type_name -> drover.v1.PowerRequest
+	39, // 50: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
+	37, // 51: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
+	3,  // 52: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	30, // 53: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	46, // 54: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	46, // 55: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	32, // 56: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
+	15, // 57: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	47, // 58: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
+	4,  // 59: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	7,  // 60: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
+	5,  // 61: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	8,  // 62: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
+	61, // [61:63] is the sub-list for method output_type
+	59, // [59:61] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }
@@ -2183,7 +2245,7 @@ func file_drover_node_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_session_proto_rawDesc), len(file_drover_node_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,130 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"runtime"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/drover-kvm/drover/agent/hypervisor"
+)
+
+// QEMUUser holds whom guests run as, once libvirt has said. The pools of a host share one.
+type QEMUUser struct {
+	atomic.Pointer[hypervisor.User]
+}
+
+// Remote reports whether the pool is on a server that may take root for nobody, as NFS does with root_squash.
+func (d Directory) Remote() bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(d.Path, &stat) == nil && (stat.Type == unix.NFS_SUPER_MAGIC || stat.Type == unix.FUSE_SUPER_MAGIC)
+}
+
+// use runs work on the pool's files. On a remote pool it does so as QEMU's user, as libvirt does, and as root
+// only if that user is denied. work is told whom it runs as, or nil for root, and may be run twice.
+func (d Directory) use(work func(as *hypervisor.User) error) error {
+	var qemu *hypervisor.User
+	if d.QEMU != nil {
+		qemu = d.QEMU.Load()
+	}
+	if qemu == nil || qemu.UID == 0 || !d.Remote() {
+		return work(nil)
+	}
+	if err := As(qemu, func() error { return work(qemu) }); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	err := work(nil)
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w, for root and for QEMU's user; on the server, run chown %d:%d on the exported directory", err, qemu.UID, qemu.GID)
+	}
+	return err
+}
+
+// within is use for work that has a result, and starts no program.
+func within[T any](d Directory, work func() (T, error)) (result T, err error) {
+	err = d.use(func(*hypervisor.User) (err error) { result, err = work(); return err })
+	return result, err
+}
+
+// As runs work with the rights that a user has to files. That holds for its goroutine alone, and not for a program that it starts.
+func As(account *hypervisor.User, work func() error) error {
+	if account == nil || account.UID == os.Geteuid() {
+		return work()
+	}
+	groups, result := groupsOf(account), make(chan error, 1)
+	go func() {
+		// The thread is never unlocked, so it ends with the goroutine and no other runs with these rights.
+		runtime.LockOSThread()
+		err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(account.GID), unix.Setfsuid(account.UID))
+		if now, _ := unix.SetfsuidRetUid(-1); err != nil || now != account.UID { // setfsuid reports no failure
+			result <- fmt.Errorf("cannot act as QEMU's user, which needs CAP_SETUID and CAP_SETGID: %w", fs.ErrPermission)
+			return
+		}
+		result <- work()
+	}()
+	return <-result
+}
+
+// groupsOf returns the groups that libvirt gives QEMU. An account that only a directory service knows has just its own.
+func groupsOf(account *hypervisor.User) []int {
+	groups := []int{account.GID}
+	if found, err := user.LookupId(strconv.Itoa(account.UID)); err == nil {
+		ids, _ := found.GroupIds()
+		for _, id := range ids {
+			if gid, err := strconv.Atoi(id); err == nil && gid != account.GID {
+				groups = append(groups, gid)
+			}
+		}
+	}
+	return groups
+}
+
+func credentialOf(account *hypervisor.User) *syscall.Credential {
+	if account == nil || account.UID == os.Geteuid() {
+		return nil
+	}
+	credential := &syscall.Credential{Uid: uint32(account.UID), Gid: uint32(account.GID)}
+	for _, gid := range groupsOf(account) {
+		credential.Groups = append(credential.Groups, uint32(gid))
+	}
+	return credential
+}
+
+// Grant lets QEMU's user open a file with os.O_RDONLY or os.O_RDWR. It changes the file's owner only if it has to.
+func Grant(path string, qemu *hypervisor.User, access int) error {
+	open := func() error {
+		f, err := os.OpenFile(path, access|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			return err
+		}
+		return f.Close()
+	}
+	// To open a file can wait for the lease of a host that has died, so its mode is asked first.
+	if info, err := os.Stat(path); qemu == nil || err == nil && permits(info, qemu, access) {
+		return nil
+	}
+	errOwner := os.Chown(path, qemu.UID, qemu.GID)
+	if errOwner == nil || !errors.Is(As(qemu, open), fs.ErrPermission) {
+		return nil // whatever else is wrong, libvirt says so
+	}
+	return fmt.Errorf("QEMU's user cannot open %s, and root cannot give it to that user; on its server, run chown %d:%d on it (%w)", path, qemu.UID, qemu.GID, errOwner)
+}
+
+// permits goes by the file's owner and mode alone.
+func permits(info fs.FileInfo, account *hypervisor.User, access int) bool {
+	stat, _ := info.Sys().(*syscall.Stat_t)
+	owns := stat != nil && int(stat.Uid) == account.UID
+	return owns || access == os.O_RDONLY && info.Mode()&0o004 != 0
+}
+
+// MayRead reports whether a file's owner and mode let QEMU's user read it.
+func MayRead(info fs.FileInfo, qemu *hypervisor.User) bool {
+	return qemu == nil || qemu.UID == 0 || permits(info, qemu, os.O_RDONLY)
+}

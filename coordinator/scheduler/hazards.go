@@ -1,0 +1,150 @@
+package scheduler
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/hazard"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/version"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Hazards is the score that prefers the targets with the fewest warnings. A rejection has the name of the hazard itself.
+const Hazards Rule = "hazards"
+
+var hazardFilter = filter{
+	rule:    Hazards,
+	lasting: true,
+	static:  true,
+	applies: func(v *subject) bool { return v.needs != nil },
+	passes:  func(v *subject, h *host) bool { return len(v.refusals(h)) == 0 },
+	named:   func(v *subject, h *host) []*droverv1.Reason { return reasonsFor(v.refusals(h)) },
+	brief:   func(v *subject, h *host) string { return "have the hazard " + string(v.refusals(h)[0].Rule) },
+}
+
+func (v *subject) refusals(h *host) []hazard.Finding {
+	move := v.moveTo(h)
+	return move.Judge(hazard.Refuse).Findings
+}
+
+func reasonsFor(findings []hazard.Finding) (reasons []*droverv1.Reason) {
+	for _, finding := range findings {
+		reasons = append(reasons, &droverv1.Reason{Rule: string(finding.Rule), Message: finding.Message})
+	}
+	return reasons
+}
+
+func (v *subject) moveTo(h *host) hazard.Move {
+	move := hazard.Move{Live: v.migrating(), Guest: v.needs, Target: h.Facts(), Overrides: v.fleet.overrides}
+	if move.Live {
+		move.Source, move.CPU, move.MachineType = v.source.Facts(), v.frozen, v.status.GetMachineType()
+		move.CopiesDisks = slices.ContainsFunc(v.pools, func(need poolNeed) bool { return need.local && !compatible(need.id, h.Pool(need.name).GetId()) })
+	}
+	return move
+}
+
+// bootNeeds returns what a VM needs of the host that it boots on, or nil for nothing.
+func (v *subject) bootNeeds() *droverv1.GuestPlatform {
+	adopted, files := v.status.GetAdoption().GetNeeds(), state.BootFiles(v.hardware)
+	firmware := adopted.GetFirmware()
+	if v.keepsVariables() {
+		firmware = cmp.Or(v.status.GetPlatform().GetFirmware(), firmware)
+	}
+	if adopted == nil && files == nil && firmware == nil {
+		return nil
+	}
+	needs := &droverv1.GuestPlatform{Files: files}
+	proto.Merge(needs, adopted)
+	needs.Firmware = firmware
+	return needs
+}
+
+// runningNeeds returns what a running guest needs of a target. Where no agent has looked at the guest, as
+// under an older agent or in a file, that is taken from its spec and from what its host gives.
+func (v *subject) runningNeeds() *droverv1.GuestPlatform {
+	reported, source := v.status.GetPlatform(), v.source.Status()
+	if v.watched() {
+		return reported
+	}
+	needs := &droverv1.GuestPlatform{SecurityDriver: source.GetPlatform().GetSecurityDriver(), Mtus: map[string]uint32{}}
+	for _, nic := range v.hardware.GetInterfaces() {
+		needs.Mtus[nic.GetNetwork()] = source.GetPlatform().GetMtus()[nic.GetNetwork()]
+		needs.UdpSegmentation, needs.UdpTunnels = hazard.Offloads(v.status.GetMachineType(), source)
+	}
+	if v.needsUEFI() && reported.GetFirmware() == nil {
+		needs.Firmware = cmp.Or(hazard.Firmware(nil, source.GetPlatform(), false), new(droverv1.FirmwareImage))
+	}
+	proto.Merge(needs, reported)
+	// An older agent does not say when a disc is changed.
+	if needs.GetFiles() == nil || v.source.Level() < version.Platform {
+		needs.Files = state.BootFiles(v.hardware)
+		for _, file := range needs.GetFiles() {
+			file.PoolId = v.source.Pool(file.GetPool()).GetId()
+		}
+	}
+	return needs
+}
+
+// watched reports whether a running guest's platform is kept current by its agent.
+func (v *subject) watched() bool {
+	return v.migrating() && v.status.GetPlatform().GetLibvirtVersion() != "" && v.source.Level() >= version.Platform
+}
+
+// appendSource adds what a hazard may depend on of the host that a guest leaves.
+func (v *subject) appendSource(k key) key {
+	source := v.source.Status()
+	k = k.text(source.GetLibvirtVersion(), source.GetQemuVersion(), source.GetCpuCatalog(), source.GetPlatform().GetKernelVersion(), source.GetPlatform().GetLibtpmsVersion())
+	return k.number(v.source.CPU.AddressBits).flags(v.source.CPU.Features.Has("pku"))
+}
+
+// advise returns all that does not bar a target, and changes the settings of a migration to those that it can use.
+func (v *subject) advise(h *host, settings *droverv1.MigrationSettings) hazard.Report {
+	move := v.moveTo(h)
+	report := move.Judge(hazard.Refuse, hazard.Warn)
+	if move.Live {
+		move.Memory, _ = quantity.ParseBytes(v.hardware.GetMemory())
+		tuned := move.Tune(settings)
+		report.Findings, report.Unjudged = append(report.Findings, tuned.Findings...), append(report.Unjudged, tuned.Unjudged...)
+		if !v.knowsCPU(h) {
+			report.Unjudged = slices.Insert(report.Unjudged, 0, hazard.Name(CPU))
+		}
+	}
+	return report
+}
+
+// adviseByDefault is advise for a migration with the cluster's settings.
+func (v *subject) adviseByDefault(h *host) hazard.Report {
+	settings := new(droverv1.MigrationSettings)
+	proto.Merge(settings, v.state.Config().GetSpec().GetMigration())
+	return v.advise(h, settings)
+}
+
+// Advise returns what a migration to a feasible host has to warn of, or "". It takes out of the settings
+// what the two hosts cannot use, and sets the number of connections.
+func (f *Fleet) Advise(vm *droverv1.VirtualMachine, host string, settings *droverv1.MigrationSettings) string {
+	return f.newcomer(vm).advise(f.byName[host], settings).Warning(host)
+}
+
+// Warning returns the hazards of a migration to where it has been put, or "".
+func (x *Traveller) Warning() string {
+	if x.arrival == nil || !x.v.migrating() {
+		return ""
+	}
+	return x.v.adviseByDefault(x.arrival.host).Warning(x.arrival.host.Name)
+}
+
+// cautions has, for each host, minus the number of its warnings.
+func (v *subject) cautions() []int64 {
+	return v.perHostOnce(&v.profile.cautions, func(h *host) int64 {
+		move := v.moveTo(h)
+		return -int64(len(move.Judge(hazard.Warn).Findings))
+	})
+}
+
+func meetsHazards(v *subject) bool { return v.needs != nil && len(v.cautions()) > 0 }
+
+func rateHazards(v *subject, hosts []*host, ratings []int64) { rateBy(v.cautions(), hosts, ratings) }

@@ -1,0 +1,114 @@
+package scheduler
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/hazard"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// planPlatform returns what a guest is to boot with beside its CPU, or nil for whatever its host gives.
+// In mode baseline, that is what all of its possible hosts can carry.
+func (v *subject) planPlatform(h *host, peers []kindOfHost, guest *cpu.CPU) *droverv1.GuestPlatform {
+	if guest.Mode != cpu.Baseline {
+		peers = nil
+	}
+	plan := &droverv1.GuestPlatform{
+		Firmware: v.commonFirmware(h, peers), AnnouncedMtus: v.commonMTUs(h, peers), UnnamedCpuFeatures: unnamedFeatures(h, peers, guest),
+	}
+	if proto.Size(plan) == 0 {
+		return nil
+	}
+	return plan
+}
+
+// keepsVariables reports whether a VM would boot with UEFI variables that it has run with.
+func (v *subject) keepsVariables() bool {
+	variables := object.Variables(v.hardware)
+	return variables != nil && slices.Contains(v.status.GetVolumes(), variables.GetPool()+"/"+variables.GetVolume())
+}
+
+// commonFirmware returns the first of a host's images that fits the VM's variables, and that the fewest peers lack.
+func (v *subject) commonFirmware(h *host, peers []kindOfHost) (best *droverv1.FirmwareImage) {
+	here := h.Status().GetPlatform()
+	if last := v.needs.GetFirmware(); last != nil {
+		return hazard.Firmware(last, here, false)
+	} else if !v.needsUEFI() {
+		return nil
+	}
+	fewest := 0
+	for _, image := range here.GetFirmware() {
+		lacking := countLacking(peers, func(peer *host) bool {
+			return len(peer.Status().GetPlatform().GetFirmware()) > 0 && hazard.Firmware(image, peer.Status().GetPlatform(), true) == nil
+		})
+		if !image.GetSecureBoot() && (best == nil || lacking < fewest) {
+			best, fewest = image, lacking
+		}
+	}
+	return best
+}
+
+func countLacking(peers []kindOfHost, lacks func(*host) bool) (hosts int) {
+	for _, peer := range peers {
+		if lacks(peer.host) {
+			hosts += len(peer.members)
+		}
+	}
+	return hosts
+}
+
+// commonMTUs returns the least MTU of each of the VM's networks on which the hosts differ.
+func (v *subject) commonMTUs(h *host, peers []kindOfHost) (least map[string]uint32) {
+	for _, nic := range v.hardware.GetInterfaces() {
+		network := nic.GetNetwork()
+		own := h.Status().GetPlatform().GetMtus()[network]
+		for _, peer := range peers {
+			if mtu := peer.Status().GetPlatform().GetMtus()[network]; !compatible(mtu, own) {
+				if least == nil {
+					least = map[string]uint32{}
+				}
+				least[network] = min(cmp.Or(least[network], own), mtu)
+			}
+		}
+	}
+	return least
+}
+
+// unnamedFeatures returns the features that a baseline would turn off by name, and that a peer's libvirt may not know.
+// The guest gets none of them anyway, as its model and its machine type are ones that the peer has too.
+func unnamedFeatures(h *host, peers []kindOfHost, guest *cpu.CPU) []string {
+	var unnamed cpu.Set
+	for _, peer := range peers {
+		if peer.CPU.Catalog != h.CPU.Catalog {
+			unnamed = unnamed.Plus(h.CPU.Names().Minus(peer.CPU.Names()))
+		}
+	}
+	if unnamed.Empty() {
+		return nil
+	}
+	offered := h.CPU.Features
+	if h.CPU.Catalog != nil && h.CPU.Catalog.Model(guest.Model) != nil {
+		offered = offered.Plus(h.CPU.Catalog.Model(guest.Model).Features)
+	}
+	return unnamed.Common(offered).Names()
+}
+
+// lacksOffloads reports whether a peer could not take the interfaces that a guest gets on a host with a machine type.
+func lacksOffloads(h, peer *host, machine string) bool {
+	segmentation, tunnels := hazard.Offloads(machine, h.Status())
+	peerSegmentation, peerTunnels := hazard.Offloads(machine, peer.Status())
+	return segmentation && !peerSegmentation || tunnels && !peerTunnels
+}
+
+// samePlatform reports whether two hosts would give a baseline the same choices.
+func samePlatform(a, b *droverv1.HostPlatform) bool {
+	sameImage := func(x, y *droverv1.FirmwareImage) bool { return proto.Equal(x, y) }
+	return a == b || a != nil && b != nil && maps.Equal(a.GetMtus(), b.GetMtus()) && slices.EqualFunc(a.GetFirmware(), b.GetFirmware(), sameImage) &&
+		a.GetUdpSegmentation() == b.GetUdpSegmentation() && a.GetUdpTunnels() == b.GetUdpTunnels()
+}
