@@ -21,9 +21,10 @@ const (
 	spreadStep = 500
 )
 
-// updateRoster tells every agent if the roster has changed.
+// updateRoster tells every agent if the roster has changed. It also takes their reports in again, as a new level stores more of them.
 func (t *Term) updateRoster(committed *state.State) {
 	roster := &nodev1.Roster{Coordinators: t.replica.APIAddresses(), RevokedHosts: map[string]*timestamppb.Timestamp{}, Files: committed.WantedFiles()}
+	roster.Level = uint32(committed.Level())
 	roster.RedialSpread = durationpb.New(min(time.Duration(committed.HostCount()/spreadStep*spreadStep)*spreadPerHost, mostSpread))
 	for p := range committed.Principals() {
 		ended := p.GetExpiryTime() != nil && p.GetExpiryTime().AsTime().Before(time.Now())

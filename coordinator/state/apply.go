@@ -44,7 +44,7 @@ func (s *State) Apply(command *storev1.Command, now *timestamppb.Timestamp) ([]C
 		s.term = command.GetTerm()
 	}
 	for _, catalog := range command.GetCatalogs() {
-		s.catalogs.Set(catalog.GetId(), cpu.CatalogFromProto(catalog.GetCatalog()))
+		s.putCatalog(catalog.GetId(), cpu.CatalogFromProto(catalog.GetCatalog()))
 	}
 	for _, change := range changes {
 		if s.revision = change.Revision; change.After != nil {

@@ -44,6 +44,18 @@ func (s *State) LacksCatalog(id string) bool {
 	return id != "" && (catalog == nil || !catalog.Complete() && catalog.ID() != id)
 }
 
+// putCatalog parses the hosts again that had an earlier, incomplete copy.
+func (s *State) putCatalog(id string, catalog *cpu.Catalog) {
+	if _, replaced := s.catalogs.Set(id, catalog); !replaced {
+		return
+	}
+	for _, h := range slices.Collect(s.Hosts()) {
+		if h.Status().GetCpuCatalog() == id {
+			s.put(h.Object)
+		}
+	}
+}
+
 // BootFiles returns the volumes that a guest of that spec reads when it boots.
 func BootFiles(spec *droverv1.VirtualMachineSpec) (files []*droverv1.File) {
 	for _, volume := range []*droverv1.Volume{spec.GetBoot().GetKernel(), spec.GetBoot().GetInitrd()} {

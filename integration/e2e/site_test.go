@@ -65,6 +65,9 @@ func TestHostsThatDiffer(t *testing.T) {
 		}
 		migration := c.begin(nil, "drover", "migrate", "web", "--bandwidth", "50Mi")
 		c.eventually("the source sends there", func() bool { return strings.Contains(c.on("a", "ss", "--tcp", "--numeric"), address+":49") })
+		if listening := c.on("c", "ss", "--tcp", "--numeric", "--listening"); !strings.Contains(listening, address+":49") {
+			c.Errorf("its QEMU does not listen there alone:\n%s", listening)
+		}
 		c.succeeded(migration())
 		c.livesOn(web, "c")
 	})

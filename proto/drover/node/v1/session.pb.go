@@ -466,7 +466,9 @@ type Roster struct {
 	// An agent that has lost its leader waits a random part of this, so that a fleet does not all call the next at once.
 	RedialSpread *durationpb.Duration `protobuf:"bytes,3,opt,name=redial_spread,json=redialSpread,proto3" json:"redial_spread,omitempty"`
 	// The files that VMs read from their hosts. Each agent reports its own copies of them.
-	Files         []*v1.File `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
+	Files []*v1.File `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
+	// The cluster's feature level. What an agent reports of a later one is not stored.
+	Level         uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -527,6 +529,13 @@ func (x *Roster) GetFiles() []*v1.File {
 		return x.Files
 	}
 	return nil
+}
+
+func (x *Roster) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 // CheckRequest describes the caller's machine.
@@ -1915,12 +1924,13 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\vassignments\x18\x01 \x01(\v2\x1b.drover.node.v1.AssignmentsR\vassignments\x12.\n" +
 	"\x06roster\x18\x02 \x01(\v2\x16.drover.node.v1.RosterR\x06roster\x12%\n" +
 	"\x0ewanted_catalog\x18\x03 \x01(\tR\rwantedCatalog\x12\x1b\n" +
-	"\troll_call\x18\x04 \x01(\x04R\brollCall\"\xbf\x02\n" +
+	"\troll_call\x18\x04 \x01(\x04R\brollCall\"\xd5\x02\n" +
 	"\x06Roster\x12\"\n" +
 	"\fcoordinators\x18\x01 \x03(\tR\fcoordinators\x12M\n" +
 	"\rrevoked_hosts\x18\x02 \x03(\v2(.drover.node.v1.Roster.RevokedHostsEntryR\frevokedHosts\x12>\n" +
 	"\rredial_spread\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\fredialSpread\x12%\n" +
-	"\x05files\x18\x04 \x03(\v2\x0f.drover.v1.FileR\x05files\x1a[\n" +
+	"\x05files\x18\x04 \x03(\v2\x0f.drover.v1.FileR\x05files\x12\x14\n" +
+	"\x05level\x18\x05 \x01(\rR\x05level\x1a[\n" +
 	"\x11RevokedHostsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
 	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"\"\n" +
