@@ -152,6 +152,9 @@ func devices(vm *nodev1.Assignment, site *Site) *libvirtxml.DomainDeviceList {
 		}
 		list.Disks = append(list.Disks, disk)
 	}
+	if boot := vm.GetSpec().GetBoot(); site.CPU.Architecture == cpu.X86 && boot.GetFirmware() != droverv1.Firmware_FIRMWARE_UEFI && boot.GetKernel() == nil && len(list.Disks) > 0 {
+		list.Videos = []libvirtxml.DomainVideo{biosDisplay()}
+	}
 	if site.CPU.Architecture != cpu.X86 && len(vm.GetSpec().GetCdroms()) > 0 {
 		// libvirt before 11.6 would add an LSI controller, for which Arm's firmware has no driver.
 		list.Controllers = append(list.Controllers, libvirtxml.DomainController{Type: "scsi", Model: "virtio-scsi"})

@@ -92,3 +92,13 @@ func (site *Site) settleFirmware(os *libvirtxml.DomainOS) {
 		os.NVRam.NVRam, os.NVRam.Source = site.Variables, nil
 	}
 }
+
+// biosDisplay is for the boot loaders of some cloud images, which are reported to reset a BIOS machine that has no display.
+// It has a slot out of the way, so that the other devices keep the addresses that they have without it.
+func biosDisplay() libvirtxml.DomainVideo {
+	var zero, slot uint = 0, 0x10
+	return libvirtxml.DomainVideo{
+		Model:   libvirtxml.DomainVideoModel{Type: "vga", VRam: 4096},
+		Address: &libvirtxml.DomainAddress{PCI: &libvirtxml.DomainAddressPCI{Domain: &zero, Bus: &zero, Slot: &slot, Function: &zero}},
+	}
+}

@@ -85,8 +85,8 @@ func TestAdoptionNamesWhatTiesADomainToItsHost(t *testing.T) {
 func TestAnAdoptedDomainIsRewrittenOnlyAwayFromHome(t *testing.T) {
 	vm, warnings := adopt(t, foreign(`<cpu mode='custom'><model>Nehalem</model><feature policy='require' name='avx2'/><feature policy='require' name='topoext'/>
 		<feature policy='disable' name='from-the-future'/></cpu><seclabel type='dynamic' model='selinux'/>`,
-		`<graphics type='vnc' port='5907' autoport='no' listen='192.0.2.7'><listen type='address' address='192.0.2.7'/></graphics>`))
-	if got := vm.GetSpec().GetCpu().GetFeatures(); !slices.Equal(got, []string{"+avx2", "-from-the-future"}) || len(warnings) != 2 {
+		`<input type='mouse' bus='ps2'/><graphics type='vnc' port='5907' autoport='no' listen='192.0.2.7'><listen type='address' address='192.0.2.7'/></graphics>`))
+	if got := vm.GetSpec().GetCpu().GetFeatures(); !slices.Equal(got, []string{"+avx2", "-from-the-future"}) || len(warnings) != 2 || vm.GetStatus().GetAdoption().GetObstacles() != nil {
 		t.Errorf("it needs %v, with the warnings %q", got, warnings)
 	}
 	assignment := &nodev1.Assignment{Spec: vm.GetSpec(), Adoption: vm.GetStatus().GetAdoption()}
@@ -120,5 +120,15 @@ func TestArmGetsAControllerThatItsFirmwareKnows(t *testing.T) {
 	vm.Spec.Cdroms, here.CPU.Architecture = []*droverv1.CDROM{{Image: "installer"}}, cpu.ARM
 	if definition := define(t, vm, here); !strings.Contains(definition, `model="virtio-scsi"`) {
 		t.Errorf("the domain is\n%s", definition)
+	}
+}
+
+func TestOnlyABIOSGuestThatBootsFromADriveHasADisplay(t *testing.T) {
+	for boot, has := range map[*droverv1.Boot]bool{nil: true, {Firmware: droverv1.Firmware_FIRMWARE_UEFI}: false, {Kernel: new(droverv1.Volume)}: false} {
+		vm := assignment(nil)
+		vm.Spec.Boot = boot
+		if strings.Contains(define(t, vm, site()), `<model type="vga"`) != has {
+			t.Errorf("%v: want a display to be %v", boot, has)
+		}
 	}
 }

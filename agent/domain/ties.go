@@ -145,7 +145,7 @@ func (r *reader) readTies(d *libvirtxml.Domain) {
 		{len(devices.Filesystems) > 0, "a directory of the host's"},
 		{len(devices.Shmems) > 0, "memory shared with the host"},
 		{slices.ContainsFunc(devices.Memorydevs, func(m libvirtxml.DomainMemorydev) bool { return m.Source != nil && m.Source.Path != "" }), "memory in a file of the host's"},
-		{slices.ContainsFunc(devices.Inputs, func(i libvirtxml.DomainInput) bool { return i.Source != nil }), "an input device of the host's"},
+		{slices.ContainsFunc(devices.Inputs, func(i libvirtxml.DomainInput) bool { return i.Type == "evdev" || i.Type == "passthrough" }), "an input device of the host's"},
 		{slices.ContainsFunc(devices.Smartcards, func(s libvirtxml.DomainSmartcard) bool { return s.Passthrough == nil }), "the host's smartcard"},
 		{slices.ContainsFunc(devices.Videos, func(v libvirtxml.DomainVideo) bool { return v.Model.Accel != nil && v.Model.Accel.Accel3D == "yes" }), "3D graphics on the host's GPU"},
 		{slices.ContainsFunc(devices.TPMs, func(t libvirtxml.DomainTPM) bool { return t.Backend != nil && t.Backend.Emulator == nil }), "a TPM of the host's"},
