@@ -2,6 +2,7 @@ package hazard_test
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -248,6 +249,18 @@ func TestANewerLibvirtDoesNotMakeTwinsDiffer(t *testing.T) {
 		guest.Mode = cpu.Passthrough
 		if guest = hazard.PassthroughCPU(guest, c.booted, c.target); (cpu.Compare(&guest, &c.target.CPU.CPU) == 0) != c.same {
 			t.Errorf("%s under %v and %s under %v: want the same to be %v", c.booted.CPU.Features, c.booted.Status, c.target.CPU.Features, c.target.Status, c.same)
+		}
+	}
+}
+
+func TestTheManualHasEveryRule(t *testing.T) {
+	page, err := os.ReadFile("../../docs/hazards.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, row := range hazard.List(nil) {
+		if !strings.Contains(string(page), "\n| `"+row.GetName()+"`") {
+			t.Errorf("it has no row for %s", row.GetName())
 		}
 	}
 }
