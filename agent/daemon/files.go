@@ -135,9 +135,9 @@ func (a *agent) inPool(file *droverv1.File) *droverv1.File {
 	if !filepath.IsAbs(source.Path) {
 		source.Ceph = new(domain.CephAccess)
 	}
-	if volume, _ := a.volumeAt(source); volume != nil {
+	if volume, local := a.volumeAt(source); volume != nil {
 		id, _ := a.config.knownPools().ID(volume.GetPool(), a.config.Pools[volume.GetPool()]) // describePools says if that cannot be read
-		return &droverv1.File{Use: file.GetUse(), Pool: volume.GetPool(), Volume: volume.GetVolume(), PoolId: id}
+		return &droverv1.File{Use: file.GetUse(), Pool: volume.GetPool(), Volume: volume.GetVolume(), PoolId: id, Local: local}
 	}
 	if source.Ceph != nil || source.Path == a.config.ConsoleDir || storage.SameFile(filepath.Dir(source.Path), string(a.config.Media)) {
 		return nil

@@ -27,7 +27,7 @@ import (
 var whoMayCall = map[string]string{
 	"viewer operator admin coordinator": `ObjectService/Get ObjectService/List ObjectService/Watch VirtualMachineService/Explain
 		MigrationService/Follow ClusterService/GetStatus ClusterService/GetHealth ObjectService/Export MaintenanceService/SurveyMobility
-		EventService/ListEvents MemberService/ListMembers`,
+		EventService/ListEvents MemberService/ListMembers ClusterService/ListHazards`,
 	"operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
 		VirtualMachineService/Reboot VirtualMachineService/Migrate VirtualMachineService/Console VirtualMachineService/ConsoleLog
 		ImageService/Upload MigrationService/Cancel HostService/Cordon HostService/Uncordon HostService/Label HostService/Taint

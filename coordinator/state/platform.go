@@ -75,7 +75,11 @@ func BootFiles(spec *droverv1.VirtualMachineSpec) (files []*droverv1.File) {
 func (x *index) listFiles(vm *droverv1.VirtualMachine, operation listing) {
 	status := vm.GetStatus()
 	for _, f := range slices.Concat(BootFiles(object.RunningSpec(vm)), status.GetAdoption().GetNeeds().GetFiles(), status.GetPlatform().GetFiles()) {
-		file := strings.Join([]string{strconv.Itoa(int(f.GetUse())), f.GetPool(), f.GetVolume(), f.GetPoolId(), f.GetPath()}, separator)
+		storage := f.GetPoolId()
+		if f.GetLocal() {
+			storage = "" // every host reports on its local pools, so the file is listed once and not for each host
+		}
+		file := strings.Join([]string{strconv.Itoa(int(f.GetUse())), f.GetPool(), f.GetVolume(), storage, f.GetPath()}, separator)
 		operation(&x.files, file+separator+vm.GetMetadata().GetName(), file)
 	}
 }

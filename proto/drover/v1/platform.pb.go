@@ -622,7 +622,9 @@ type File struct {
 	// A disc's checksum, once its host has read it.
 	Sha256 string `protobuf:"bytes,7,opt,name=sha256,proto3" json:"sha256,omitempty"`
 	// A host's: there is no such file.
-	Absent        bool `protobuf:"varint,8,opt,name=absent,proto3" json:"absent,omitempty"`
+	Absent bool `protobuf:"varint,8,opt,name=absent,proto3" json:"absent,omitempty"`
+	// A guest's: its pool is its host's own.
+	Local         bool `protobuf:"varint,9,opt,name=local,proto3" json:"local,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -709,6 +711,13 @@ func (x *File) GetSha256() string {
 func (x *File) GetAbsent() bool {
 	if x != nil {
 		return x.Absent
+	}
+	return false
+}
+
+func (x *File) GetLocal() bool {
+	if x != nil {
+		return x.Local
 	}
 	return false
 }
@@ -875,7 +884,7 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\x12variables_template\x18\x03 \x01(\tR\x11variablesTemplate\x12%\n" +
 	"\x0evariables_size\x18\x04 \x01(\rR\rvariablesSize\x12\x1f\n" +
 	"\vsecure_boot\x18\x05 \x01(\bR\n" +
-	"secureBoot\"\xc9\x01\n" +
+	"secureBoot\"\xdf\x01\n" +
 	"\x04File\x12$\n" +
 	"\x03use\x18\x01 \x01(\x0e2\x12.drover.v1.FileUseR\x03use\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x16\n" +
@@ -884,7 +893,8 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\x04path\x18\x05 \x01(\tR\x04path\x12\x12\n" +
 	"\x04size\x18\x06 \x01(\x04R\x04size\x12\x16\n" +
 	"\x06sha256\x18\a \x01(\tR\x06sha256\x12\x16\n" +
-	"\x06absent\x18\b \x01(\bR\x06absent\"\xdb\x01\n" +
+	"\x06absent\x18\b \x01(\bR\x06absent\x12\x14\n" +
+	"\x05local\x18\t \x01(\bR\x05local\"\xdb\x01\n" +
 	"\x06Hazard\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tcondition\x18\x02 \x01(\tR\tcondition\x12/\n" +
