@@ -1,9 +1,11 @@
 # make demo       watch guests move between three real libvirt hosts on this machine
 # make lab        leave that cluster up to explore; make lab-down removes it
+# make lab-machines  the same with whole Debian machines as hosts; LABFLAGS go to drover-lab up
 # make test       run every test; the real-lab tests need root or sudo
 # make test-debian  boot and migrate a full Debian cloud image, which takes minutes
 # make test-faults  every fault in every phase of a migration, on real hosts, which takes longer
 # make test-package  follow docs/install.md in fresh Debian containers, then upgrade under a guest
+# make test-machines  test the packages on whole machines of Debian 12 and 13, which takes an hour under emulation
 # make sim        play 10,000 seeds of the simulation, or SEEDS=n
 # make bench      measure every figure of docs/performance.md, with Kubernetes from PEER=dir or the PATH
 # make build      put the programs in bin/
@@ -15,6 +17,7 @@
 # make generate   regenerate Go from proto/
 
 LAB       ?= $(CURDIR)/.lab
+LABFLAGS  ?=
 TESTFLAGS ?=
 PREFIX    ?= /usr/local
 ARCH      ?= $(shell go env GOARCH)
@@ -33,7 +36,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath -gcflags=all=-dwar
 
 LINK   := -X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)
 
-.PHONY: build install deb rpm staged test-package hooks releases demo lab lab-down lab-setup test test-debian test-faults sim bench lint compatible generate clean
+.PHONY: build install deb rpm staged older-deb test-package hooks releases demo lab lab-down lab-setup lab-machines machines-setup test test-debian test-machines test-faults sim bench lint compatible generate clean
 
 build:
 	@echo "Building into bin/" >&2
@@ -67,6 +70,14 @@ demo: lab-setup
 lab: lab-setup
 	@$(SUDO) bin/drover-lab up --dir '$(LAB)'
 
+# The cache is made here so that it is the user's, who can then remove what root has built in it.
+machines-setup: lab-setup
+	@integration/install-packages mmdebstrap e2fsprogs openssh-client openipmi ipmitool fence-agents
+	@mkdir -p bin/lab-machines
+
+lab-machines: machines-setup deb
+	@$(SUDO) bin/drover-lab up --machines --dir '$(LAB)' $(LABFLAGS)
+
 lab-down:
 	@$(SUDO) bin/drover-lab down --dir '$(LAB)'
 
@@ -87,12 +98,19 @@ test-debian: lab-setup bin/debian.qcow2
 	DROVER_BIN='$(CURDIR)/bin' DROVER_DEBIAN='$(CURDIR)/bin/debian.qcow2' go test -count=1 -v -timeout 20m -run Debian \
 		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN$(COMMA)DROVER_DEBIAN') ./integration/e2e
 
-# The second set of packages is the upgrade.
-test-package: bin/debian.qcow2
-	@integration/install-packages mmdebstrap systemd-container
+# Tests install these packages first, and then upgrade to those in dist/.
+older-deb:
 	@$(MAKE) --no-print-directory deb VERSION=0.0.0-test && rm -rf bin/older && mkdir bin/older && mv dist/*.deb bin/older
+
+test-package: bin/debian.qcow2 older-deb
+	@integration/install-packages mmdebstrap systemd-container
 	@$(MAKE) --no-print-directory deb
 	$(SUDO) integration/test-package bin/older dist bin/debian.qcow2
+
+test-machines: machines-setup older-deb
+	@$(MAKE) --no-print-directory deb
+	DROVER_BIN='$(CURDIR)/bin' DROVER_MACHINES='$(CURDIR)/bin/older' go test -count=1 -v -p 1 -timeout 3h -run '^TestMachines' $(TESTFLAGS) \
+		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN$(COMMA)DROVER_MACHINES$(COMMA)DROVER_MACHINES_LAB') ./integration/lab ./integration/e2e
 
 bin/debian.qcow2: integration/build-debian
 	@integration/install-packages mmdebstrap mtools fdisk e2fsprogs

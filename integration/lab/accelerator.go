@@ -49,12 +49,17 @@ func (l *Lab) tryKVM(ctx context.Context, hosts []Host) error {
 
 // bootGuest boots the guest in a QEMU of its own, without a network, as far as its ready message.
 func (l *Lab) bootGuest(ctx context.Context, limit time.Duration, cpuOptions ...string) error {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	qemu := exec.CommandContext(ctx, l.plan.QEMU, append(cpuOptions,
+	return l.awaitReadyMessage(ctx, limit, append(cpuOptions,
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio", "-machine", "q35", "-m", "192",
 		"-kernel", l.dir.path(poolDir, kernelVolume), "-initrd", l.dir.path(poolDir, initrdVolume), "-append", kernelParameters,
-	)...)
+	))
+}
+
+// awaitReadyMessage runs a QEMU until the guest's ready message appears on its standard output.
+func (l *Lab) awaitReadyMessage(ctx context.Context, limit time.Duration, arguments []string) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	qemu := exec.CommandContext(ctx, l.plan.QEMU, arguments...)
 	var complaints bytes.Buffer
 	qemu.Stderr = &complaints
 	console, err := qemu.StdoutPipe()

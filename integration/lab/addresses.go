@@ -16,6 +16,7 @@ const Net = supervisor.Switch
 // Every lab has the same addresses, as none is connected to anything else.
 var (
 	netAddress       = netip.MustParseAddr("10.77.0.1")
+	nfsAddress       = netip.MustParseAddr("10.77.0.2")
 	firstCoordinator = netip.MustParseAddr("10.77.0.11")
 	firstHost        = netip.MustParseAddr("10.77.1.1")
 	firstGuest       = netip.MustParseAddr("10.77.128.1")
@@ -28,6 +29,8 @@ const (
 	apiPort  = 7420
 	raftPort = 7421
 	peerPort = 7422
+	// firstBMCPort is that of the first host's BMC, on Net.
+	firstBMCPort = 6231
 )
 
 func nth(first netip.Addr, n int) netip.Addr {
@@ -35,6 +38,9 @@ func nth(first netip.Addr, n int) netip.Addr {
 	binary.BigEndian.PutUint32(address[:], binary.BigEndian.Uint32(first.AsSlice())+uint32(n))
 	return netip.AddrFrom4(address)
 }
+
+// placeAround returns the address of the place that holds the machine with the given address.
+func placeAround(machine netip.Addr) netip.Addr { return nth(machine, 64<<8) }
 
 // Address returns the address of a place on the lab's network. It is not valid if there is no such place.
 func (l *Lab) Address(place string) netip.Addr {
@@ -46,6 +52,9 @@ func (l *Lab) Address(place string) netip.Addr {
 	}
 	if place == Net {
 		return netAddress
+	}
+	if place == NFS && l.plan.Machines != nil {
+		return nfsAddress
 	}
 	return netip.Addr{}
 }
@@ -64,7 +73,11 @@ func (l *Lab) apiAddresses() []string {
 }
 
 func (l *Lab) places() []string {
-	return slices.Concat(l.plan.Hosts, l.plan.Coordinators, []string{Net})
+	places := slices.Concat(l.plan.Hosts, l.plan.Coordinators, []string{Net})
+	if l.plan.Machines != nil {
+		places = append(places, NFS)
+	}
+	return places
 }
 
 // etcHosts stands in for the DNS that a lab does not have.

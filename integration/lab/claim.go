@@ -76,7 +76,7 @@ func openClaim(dir layout) (*claim, error) {
 
 // await returns once no process of the lab is left.
 func (c *claim) await(ctx context.Context) error {
-	return poll(ctx, "the lab's processes to end", 0, func(context.Context) error {
+	return poll(ctx, "the lab's processes to end", briskPace(0), func(context.Context) error {
 		return unix.Flock(int(c.file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	})
 }

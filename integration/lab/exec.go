@@ -15,11 +15,18 @@ import (
 	"github.com/drover-kvm/drover/integration/lab/place"
 )
 
-// Start starts cmd in a place: a host, a coordinator or Net. The caller waits for it as usual.
+// Start starts cmd in a place: a host, a coordinator, Net or NFS. The caller waits for it as usual.
 //
 // The command sees the caller's files and working directory. Its environment is amended so that virsh
 // reaches the host's libvirtd, and drover and curl reach the lab.
+//
+// In a machine, it runs as root in /root instead, with that machine's files and environment. Start then
+// turns cmd into the ssh that carries its streams and exit status.
 func (l *Lab) Start(ctx context.Context, place string, cmd *exec.Cmd) error {
+	return l.runnerOf(place).enter(ctx, place, cmd)
+}
+
+func (l *Lab) startInNamespaces(ctx context.Context, place string, cmd *exec.Cmd) error {
 	door, err := l.door(ctx, place)
 	if err != nil {
 		return err
@@ -40,16 +47,21 @@ func (l *Lab) Start(ctx context.Context, place string, cmd *exec.Cmd) error {
 // Output runs a command in a place, and returns its standard output without the space around it.
 // The error of one that fails wraps an *exec.ExitError and quotes its standard error.
 func (l *Lab) Output(ctx context.Context, place, program string, args ...string) (string, error) {
-	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
+	return collect(cmd, strings.Join(cmd.Args, " ")+" on "+place, func() error { return l.Start(ctx, place, cmd) })
+}
+
+// collect has start start cmd, and returns what Output does. An error calls the command what.
+func collect(cmd *exec.Cmd, what string, start func() error) (string, error) {
+	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	cmd.Env = append(os.Environ(), "LC_ALL=C") // The output is for a program to read.
-	if err := l.Start(ctx, place, cmd); err != nil {
+	if err := start(); err != nil {
 		return "", err
 	}
 	err := cmd.Wait()
 	if err != nil {
-		err = fmt.Errorf("%s on %s: %w: %s", strings.Join(cmd.Args, " "), place, err, bytes.TrimSpace(stderr.Bytes()))
+		err = fmt.Errorf("%s: %w: %s", what, err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	return strings.TrimSpace(stdout.String()), err
 }
@@ -68,11 +80,19 @@ func (l *Lab) DialContext(ctx context.Context, network, address string) (net.Con
 }
 
 func (l *Lab) door(ctx context.Context, name string) (place.Door, error) {
-	if err := l.refuseSimulated("enter " + name); err != nil {
+	if err := l.checkPlace(name); err != nil {
 		return 0, err
 	}
-	if !l.Address(name).IsValid() {
-		return 0, fmt.Errorf("the lab has no place %q; it has %s", name, strings.Join(l.places(), ", "))
-	}
 	return l.supervisor.Door(ctx, name)
+}
+
+// checkPlace refuses a place that cannot be entered, whether it is up or down.
+func (l *Lab) checkPlace(name string) error {
+	if err := l.refuseSimulated("enter " + name); err != nil {
+		return err
+	}
+	if !l.Address(name).IsValid() {
+		return fmt.Errorf("the lab has no place %q; it has %s", name, strings.Join(l.places(), ", "))
+	}
+	return nil
 }

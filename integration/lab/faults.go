@@ -24,7 +24,7 @@ func (l *Lab) Kill(ctx context.Context, t Target) (Target, error) {
 		}
 		t = Coordinator(name)
 	}
-	return t, l.supervisor.Kill(ctx, t.id())
+	return t, l.runnerOf(t.name).kill(ctx, t)
 }
 
 // Revive starts a target that is down, with the files that it left, and returns once it is ready:
@@ -48,15 +48,15 @@ func (l *Lab) ReviveAs(ctx context.Context, host Host) error {
 	if err := checkFeatures(ctx, l.plan.QEMU, host); err != nil {
 		return err
 	}
-	if err := l.fitCPU(host); err != nil {
+	if err := l.hostRunner().fitCPU(host); err != nil {
 		return err
 	}
 	return l.revive(ctx, t, down)
 }
 
-// PID returns the ID of a daemon's process.
+// PID returns the ID of a daemon's process. In a machine, that is the ID which it has there.
 func (l *Lab) PID(ctx context.Context, t Target) (int, error) {
-	s, err := l.status(ctx)
+	s, err := l.status(ctx, t)
 	if err == nil && !s.running(t) {
 		err = fmt.Errorf("%s is not running", t)
 	}
@@ -68,7 +68,7 @@ func (l *Lab) toRevive(ctx context.Context, t Target) ([]Target, error) {
 	if err := l.check(t); err != nil {
 		return nil, err
 	}
-	s, err := l.status(ctx)
+	s, err := l.status(ctx, t)
 	if err != nil {
 		return nil, err
 	}
@@ -99,12 +99,12 @@ func (l *Lab) revive(ctx context.Context, t Target, down []Target) error {
 		}
 	}
 	if t.kind == hostKind {
-		if err := l.bootHosts(ctx, t.name); err != nil {
+		if err := l.hostRunner().powerOn(ctx, t.name); err != nil {
 			return err
 		}
 	} else {
 		for _, daemon := range down {
-			if err := l.spawn(ctx, daemon); err != nil {
+			if err := l.runnerOf(daemon.name).start(ctx, daemon); err != nil {
 				return err
 			}
 		}

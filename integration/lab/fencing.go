@@ -28,16 +28,23 @@ const (
 // FencingFile is where the machine finds the file that all coordinators share.
 func (l *Lab) FencingFile() string { return l.dir.path(coordinatorsDir, fencingConfig) }
 
+func (l *Lab) writeFencing(devices ...*configv1.FenceDevice) error {
+	text, err := manifest.YAML(&configv1.Fencing{Devices: devices})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(l.FencingFile(), text, 0o600)
+}
+
 func (l *Lab) furnishFencing() error {
 	password := rand.Text()
 	device := &configv1.FenceDevice{Agent: "./" + fenceProgram, Options: map[string]string{"password": password}}
 	for _, host := range l.plan.Hosts {
 		device.Hosts = append(device.Hosts, &configv1.FencedHost{Name: host, Options: map[string]string{"plug": host}})
 	}
-	text, err := manifest.YAML(&configv1.Fencing{Devices: []*configv1.FenceDevice{device}})
 	script := fmt.Sprintf("#!/bin/sh\nexec %s %s --dir %s\n", shellQuote(filepath.Join(l.plan.BinDir, labProgram)), FenceCommand, inside)
-	return errors.Join(err,
-		os.WriteFile(l.FencingFile(), text, 0o600),
+	return errors.Join(
+		l.writeFencing(device),
 		os.WriteFile(l.dir.path(coordinatorsDir, fencePassword), []byte(password), 0o600),
 		os.WriteFile(l.dir.path(coordinatorsDir, fenceProgram), []byte(script), 0o755),
 	)

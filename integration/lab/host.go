@@ -65,14 +65,13 @@ func (l *Lab) furnishHost(authority *pki.Authority, host Host) error {
 	return errors.Join(
 		os.WriteFile(etc+"/libvirtd.conf", fmt.Appendf(nil, libvirtdConf, uuid.New()), 0o644),
 		os.WriteFile(etc+"/qemu.conf", []byte(qemuConf), 0o644),
-		l.fitCPU(host),
+		namespaces{l}.fitCPU(host),
 		l.configureAgent(host.Name),
 	)
 }
 
-// fitCPU sets the features that a host lacks from its next boot.
-func (l *Lab) fitCPU(host Host) error {
-	return os.WriteFile(l.dir.host(host.Name, emulatorFile), []byte(emulatorScript(l.plan.QEMU, host.Lacks)), 0o644)
+func (n namespaces) fitCPU(host Host) error {
+	return os.WriteFile(n.dir.host(host.Name, emulatorFile), []byte(emulatorScript(n.plan.QEMU, host.Lacks)), 0o644)
 }
 
 // site describes a place as far as all are alike.
@@ -159,6 +158,9 @@ func (l *Lab) bootHosts(ctx context.Context, names ...string) error {
 func (l *Lab) LibvirtSocket(ctx context.Context, host string) (string, error) {
 	if err := l.check(Libvirtd(host)); err != nil {
 		return "", err
+	}
+	if l.plan.Machines != nil {
+		return "", usagef("the socket of libvirtd is inside the machine %s; run virsh there", host)
 	}
 	door, err := l.door(ctx, host)
 	if err != nil {

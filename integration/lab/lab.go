@@ -14,6 +14,9 @@
 //
 // A simulated lab has the same directory, supervisor and coordinators, but no namespaces, and one process
 // of package fleet in place of the hosts.
+//
+// In a lab of machines, each host's place holds one QEMU, which runs a whole Debian system with Drover's
+// packages. Packages debian, machine and bmc provide its parts, and the interface runner hides the difference.
 package lab
 
 import (
@@ -53,6 +56,8 @@ type plan struct {
 	Servers []string
 	// FirstPort is set in a simulated lab, whose coordinators listen there themselves.
 	FirstPort uint16
+	// Machines is set in a lab of machines.
+	Machines *machinesPlan `json:",omitempty"`
 }
 
 // Open finds the lab that Up started in dir.
@@ -99,10 +104,13 @@ func (l *Lab) Servers() []string { return slices.Clone(l.plan.Servers) }
 // Accelerator is what executes the lab's guests.
 func (l *Lab) Accelerator() droverv1.Accelerator { return l.plan.Accelerator }
 
-// Engine is Accelerator in a word, or "simulated".
+// Engine is Accelerator in a word, or "simulated". For machines, it also says what executes those.
 func (l *Lab) Engine() string {
 	if l.Simulated() {
 		return "simulated"
+	}
+	if l.plan.Machines != nil {
+		return l.plan.Machines.engine()
 	}
 	return spelling.Of(l.plan.Accelerator)
 }

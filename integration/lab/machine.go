@@ -31,23 +31,36 @@ func CheckMachine() error {
 	if os.Geteuid() != 0 {
 		return errors.New("the lab needs root to make its namespaces; use sudo")
 	}
-	var missing []string
-	for program, pkg := range map[string]string{"libvirtd": "libvirt-daemon", "virsh": "libvirt-clients", qemuProgram: "qemu-system-x86"} {
-		if systemProgram(program) == "" {
-			missing = append(missing, pkg)
-		}
-	}
+	missing := missingPackages(map[string]string{"libvirtd": "libvirt-daemon", "virsh": "libvirt-clients", qemuProgram: "qemu-system-x86"})
 	if !hasQEMUDriver() {
 		missing = append(missing, "libvirt-daemon-driver-qemu")
 	}
-	if len(missing) > 0 {
-		slices.Sort(missing)
-		return fmt.Errorf("the lab needs packages that are missing; run: apt-get install --no-install-recommends %s", strings.Join(missing, " "))
+	if err := checkInstalled(missing); err != nil {
+		return err
 	}
 	if _, err := os.Stat("/dev/net/tun"); err != nil {
 		return fmt.Errorf("the lab's guests need tap devices: %w; run: modprobe tun", err)
 	}
 	return nil
+}
+
+// missingPackages takes a map from programs to their packages, and returns those of the programs that are not installed.
+func missingPackages(packages map[string]string) []string {
+	var missing []string
+	for program, pkg := range packages {
+		if systemProgram(program) == "" {
+			missing = append(missing, pkg)
+		}
+	}
+	return missing
+}
+
+func checkInstalled(missing []string) error {
+	if len(missing) == 0 {
+		return nil
+	}
+	slices.Sort(missing)
+	return fmt.Errorf("the lab needs packages that are missing; run: apt-get install --no-install-recommends %s", strings.Join(missing, " "))
 }
 
 // systemProgram returns the path of an installed program, or "".

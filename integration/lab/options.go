@@ -32,9 +32,12 @@ type Options struct {
 	Hosts []Host
 	// Simulated is a number of hosts that run no guests, in place of Hosts. Such a lab needs neither root nor libvirt.
 	Simulated int
+	// Machines makes each host a whole machine. Default: hosts are namespaces on this machine's kernel.
+	Machines *Machines
 	// Coordinators is 1, 3 or 5. Default: 3.
 	Coordinators int
 	// Accelerator is used without question. Default: KVM if the guest boots on it, else emulation.
+	// With Machines it is what runs those, and guests always run on their machine's KVM.
 	Accelerator droverv1.Accelerator
 	// Lifetime is the time after which the lab removes itself. Default: no limit.
 	Lifetime time.Duration
@@ -110,6 +113,11 @@ func (o Options) complete() (Options, error) {
 	if o.BinDir, err = filepath.Abs(o.BinDir); err != nil {
 		return o, err
 	}
+	if o.Machines != nil {
+		if o.Machines, err = o.Machines.complete(o.BinDir); err != nil {
+			return o, err
+		}
+	}
 	return o, o.validate()
 }
 
@@ -143,6 +151,9 @@ func (o Options) validate() error {
 			return usagef("cannot name a host %q: that is the name of %s", host.Name, holder)
 		}
 		taken[host.Name] = "another host"
+	}
+	if o.Machines != nil {
+		return o.Machines.validate(o)
 	}
 	return nil
 }

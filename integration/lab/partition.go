@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"os/exec"
 	"slices"
 	"strings"
 )
-
-const cutTable = "inet drover-lab"
 
 // Cut has a host or coordinator and some others, or all of them, drop each other's packets. The rules
 // are nftables' in their own namespaces. Guests, and clients on the machine, still get through.
@@ -22,31 +22,32 @@ func (l *Lab) Cut(ctx context.Context, name string, others ...string) error {
 			return usagef("the lab has no host or coordinator %q; it has %s", place, strings.Join(all, ", "))
 		}
 	}
-	// One end does it all, so the other may be down.
-	script := "add table " + cutTable
-	for _, hook := range []struct{ name, field string }{{"input", "saddr"}, {"postrouting", "daddr"}} {
-		script += fmt.Sprintf("; add chain %s %s { type filter hook %[2]s priority 0; }", cutTable, hook.name)
-		for _, other := range slices.DeleteFunc(slices.Clone(others), func(other string) bool { return other == name }) {
-			script += fmt.Sprintf("; add rule %s %s ip %s %s drop", cutTable, hook.name, hook.field, l.Address(other))
+	var addresses []netip.Addr
+	for _, other := range others {
+		if other != name {
+			addresses = append(addresses, l.Address(other))
 		}
 	}
-	return l.nft(ctx, name, script)
+	// One end does it all, so the other may be down.
+	return l.nft(ctx, name, l.runnerOf(name).cutRules(name, addresses))
 }
 
 // Heal undoes every Cut. A host that is killed forgets its own.
 func (l *Lab) Heal(ctx context.Context) error {
 	s, err := l.status(ctx)
 	for _, place := range slices.Concat(slices.DeleteFunc(l.Hosts(), func(host string) bool { return !s.hostUp(host) }), l.plan.Coordinators) {
-		err = errors.Join(err, l.nft(ctx, place, "add table "+cutTable+"; delete table "+cutTable))
+		table := l.runnerOf(place).cutTable()
+		err = errors.Join(err, l.nft(ctx, place, "add table "+table+"; delete table "+table))
 	}
 	return err
 }
 
 func (l *Lab) nft(ctx context.Context, place, script string) error {
 	program := systemProgram("nft")
-	if program == "" && !l.Simulated() { // Output refuses a simulated lab, which no package would mend.
+	if program == "" && !l.Simulated() { // A simulated lab is refused below, and no package would mend that.
 		return fmt.Errorf("cannot change the links of %s: nft is missing; run: apt-get install nftables", place)
 	}
-	_, err := l.Output(ctx, place, program, script)
+	cmd := exec.CommandContext(ctx, program, script)
+	_, err := collect(cmd, "nft on "+place, func() error { return l.startInNamespaces(ctx, place, cmd) })
 	return err
 }

@@ -7,25 +7,26 @@ import (
 	"time"
 )
 
-const (
-	// waitLimit bounds any one wait. A healthy lab needs a few seconds, even on a busy machine.
-	waitLimit    = time.Minute
-	attemptLimit = 10 * time.Second
-	pollInterval = 50 * time.Millisecond
-)
+// pace is how long a wait and each of its attempts may take, and the pause between attempts.
+type pace struct{ limit, attempt, interval time.Duration }
+
+// briskPace is for a lab that needs a few seconds when it is healthy, even on a busy machine.
+// One of thousands of hosts is given longer, and asked less often.
+func briskPace(hosts int) pace {
+	scale := time.Duration(1 + hosts/1000)
+	return pace{limit: scale * time.Minute, attempt: 10 * time.Second, interval: scale * 50 * time.Millisecond}
+}
 
 // hopeless marks an error that no further attempt will cure.
 type hopeless struct{ error }
 
 // poll repeats attempt until it succeeds. If time runs out, it reports the last obstacle.
-// A lab of thousands of hosts is given longer, and asked less often.
-func poll(ctx context.Context, what string, hosts int, attempt func(context.Context) error) error {
-	limit, interval := waitLimit*time.Duration(1+hosts/1000), pollInterval*time.Duration(1+hosts/1000)
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("after %s", limit))
+func poll(ctx context.Context, what string, p pace, attempt func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, p.limit, fmt.Errorf("after %s", p.limit))
 	defer cancel()
 	var obstacle error
 	for {
-		attemptCtx, cancel := context.WithTimeout(ctx, attemptLimit)
+		attemptCtx, cancel := context.WithTimeout(ctx, p.attempt)
 		err := attempt(attemptCtx)
 		cancel()
 		if end, ok := errors.AsType[hopeless](err); ok {
@@ -40,7 +41,7 @@ func poll(ctx context.Context, what string, hosts int, attempt func(context.Cont
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("gave up waiting for %s (%w): %w", what, context.Cause(ctx), obstacle)
-		case <-time.After(interval):
+		case <-time.After(p.interval):
 		}
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/drover-kvm/drover/integration/lab/kernel"
 )
 
-// LocalPoolDir returns the directory of a host's LocalPool.
+// LocalPoolDir returns the directory of a host's LocalPool. A machine has MachineLocalPoolDir instead.
 func (l *Lab) LocalPoolDir(host string) string { return l.dir.host(host, localPoolDir) }
 
 // stockPool puts the guest's kernel and initial RAM disk into the pool.
@@ -44,4 +44,5 @@ func (l *Lab) stockPool(ctx context.Context, o Options) error {
 }
 
 // PoolDir is where the machine finds the volumes of the storage pool that all hosts share.
+// In a lab of machines they are in MachinePoolDir, on NFS.
 func (l *Lab) PoolDir() string { return l.dir.path(poolDir) }

@@ -18,6 +18,8 @@ var replaceable = map[kind]string{agentKind: agentProgram, coordinatorKind: coor
 // Upgrade stops an agent or a coordinator with SIGTERM, as a package does, and starts it from the directory
 // programs, or from the lab's own if that is "". A daemon that is down is only started. Upgrade returns
 // when Revive would. The daemon keeps that program from then on, even if it fails to start.
+//
+// For the agent of a machine, the directory holds packages, and apt installs them.
 func (l *Lab) Upgrade(ctx context.Context, t Target, programs string) error {
 	if replaceable[t.kind] == "" {
 		return usagef("cannot upgrade %s; name agent/HOST or coordinator/NAME", t)
@@ -25,19 +27,7 @@ func (l *Lab) Upgrade(ctx context.Context, t Target, programs string) error {
 	if err := l.check(t); err != nil {
 		return err
 	}
-	s, err := l.status(ctx)
-	if err != nil {
-		return err
-	}
-	if err := l.chooseProgram(t, programs); err != nil {
-		return err
-	}
-	if s.running(t) {
-		if err := l.supervisor.Terminate(ctx, t.id()); err != nil {
-			return err
-		}
-	}
-	return l.Revive(ctx, t)
+	return l.runnerOf(t.name).upgrade(ctx, t, programs)
 }
 
 // furnishPrograms has every agent and coordinator start from the directory programs.

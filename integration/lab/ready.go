@@ -19,14 +19,16 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// status is the supervisor's view of the lab's daemons.
+// status is the state of the lab's daemons.
 type status struct {
 	daemons map[supervisor.DaemonID]supervisor.State
 	// quorum is whether enough coordinators run for the cluster to answer.
 	quorum bool
 }
 
-func (l *Lab) status(ctx context.Context) (status, error) {
+// status asks the supervisor. It has to ask a machine for the daemons in that, and does so only for
+// the machines of the agents and libvirtds among about.
+func (l *Lab) status(ctx context.Context, about ...Target) (status, error) {
 	daemons, err := l.supervisor.Status(ctx)
 	s, running := status{daemons: daemons}, 0
 	for _, name := range l.plan.Coordinators {
@@ -35,6 +37,11 @@ func (l *Lab) status(ctx context.Context) (status, error) {
 		}
 	}
 	s.quorum = running > len(l.plan.Coordinators)/2
+	for _, t := range about {
+		if err == nil && (t.kind == agentKind || t.kind == libvirtdKind) {
+			err = l.hostRunner().observe(ctx, s, t.name)
+		}
+	}
 	return s, err
 }
 
@@ -42,13 +49,13 @@ func (s status) running(t Target) bool { return s.daemons[t.id()].Running }
 
 func (s status) hostUp(name string) bool {
 	_, ok := s.daemons[Libvirtd(name).id()]
-	return ok
+	return ok || s.running(WholeHost(name))
 }
 
 // watch is poll for a condition that depends on which daemons run.
-func (l *Lab) watch(ctx context.Context, what string, attempt func(context.Context, status) error) error {
-	return poll(ctx, what, len(l.plan.Hosts), func(ctx context.Context) error {
-		s, err := l.status(ctx)
+func (l *Lab) watch(ctx context.Context, what string, attempt func(context.Context, status) error, about ...Target) error {
+	return poll(ctx, what, l.hostRunner().pace(), func(ctx context.Context) error {
+		s, err := l.status(ctx, about...)
 		if errors.Is(err, supervisor.ErrGone) {
 			return hopeless{err}
 		} else if err != nil {
@@ -87,11 +94,12 @@ func (l *Lab) awaitReady(ctx context.Context, daemons ...Target) error {
 			default:
 				return l.hostReady(ctx, s, t)
 			}
-		})
+		}, t)
 		if err != nil && ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if err != nil {
-			return fmt.Errorf("%w%s", err, l.tail(culprit.logName()))
+			// Only a machine has the second log, which is its console.
+			return fmt.Errorf("%w%s%s", err, l.tail(culprit.logName()), l.tail(WholeHost(culprit.name).logName()))
 		}
 	}
 	return nil

@@ -28,9 +28,12 @@ func Up(ctx context.Context, options Options) (*Lab, error) {
 		return nil, err
 	}
 	l.plan = plan{BinDir: o.BinDir, Coordinators: coordinatorNames(o.Coordinators)}
-	if o.Simulated > 0 {
+	switch {
+	case o.Simulated > 0:
 		err = l.planSimulated(o)
-	} else {
+	case o.Machines != nil:
+		err = l.planMachines(ctx, o)
+	default:
 		err = l.planHosts(ctx, o)
 	}
 	if err != nil {
@@ -92,16 +95,7 @@ func (l *Lab) furnish(ctx context.Context, o Options) error {
 	if err := l.stockPool(ctx, o); err != nil {
 		return err
 	}
-	l.plan.Accelerator = l.chooseAccelerator(ctx, o)
-	if err := l.furnishFencing(); err != nil {
-		return err
-	}
-	for _, host := range o.Hosts {
-		if err := l.furnishHost(authority, host); err != nil {
-			return err
-		}
-	}
-	return nil
+	return l.hostRunner().furnishHosts(ctx, authority, o)
 }
 
 func (l *Lab) launch(ctx context.Context, o Options, c *claim) error {
@@ -148,7 +142,7 @@ func (l *Lab) boot(ctx context.Context) error {
 		}
 		l.plan.Servers = append(l.plan.Servers, server)
 	}
-	return l.bootHosts(ctx, l.plan.Hosts...)
+	return l.hostRunner().firstBoot(ctx)
 }
 
 // publish writes the files by which others find the lab.

@@ -21,6 +21,7 @@ func newAPI(d disk) http.Handler {
 		outcome, err := tryAVX2()
 		return []byte(outcome + "\n"), err
 	}))
+	mux.Handle("GET /neighbour", endpoint(askNeighbour))
 	mux.Handle("GET /dirty", endpoint(func(*http.Request) ([]byte, error) {
 		return fmt.Appendln(nil, memory.dirtied.Load()), nil
 	}))

@@ -20,7 +20,8 @@ func execCommand(dir *string) *cobra.Command {
 		Short: "Run a command on a host, or on the lab's network",
 		Long: `Run a command in a place, with this terminal's files, directory and standard input, and exit as it does.
 
-PLACE is a host, where virsh works; a coordinator; or net, from which guests are reached.`,
+PLACE is a host, where virsh works; a coordinator; or net, from which guests are reached.
+In a lab of machines, a host and the NFS server nfs have their own files, and the command runs there as root.`,
 		Example: `  drover-lab exec old -- virsh list
   drover-lab exec net -- curl -s 10.77.128.1/boot-id`,
 		Args: func(cmd *cobra.Command, args []string) error {

@@ -1,18 +1,21 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/spf13/cobra"
 )
 
 func upgradeCommand(dir *string) *cobra.Command {
-	var programs string
+	var programs, packages string
 	cmd := &cobra.Command{
 		Use:   "upgrade TARGET",
 		Short: "Restart an agent or a coordinator on another build of its program",
 		Long: `Stop an agent or a coordinator with SIGTERM, start it on another build of its program, and
-return once it is ready. TARGET is agent/HOST or coordinator/NAME.`,
+return once it is ready. TARGET is agent/HOST or coordinator/NAME.
+
+The agent of a machine is upgraded by installing packages, which restart it.`,
 		Example: "  drover-lab upgrade coordinator/c1\n  drover-lab upgrade agent/mid --programs /usr/bin",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -20,7 +23,7 @@ return once it is ready. TARGET is agent/HOST or coordinator/NAME.`,
 			if err != nil {
 				return err
 			}
-			if err := l.Upgrade(cmd.Context(), target, programs); err != nil {
+			if err := l.Upgrade(cmd.Context(), target, cmp.Or(programs, packages)); err != nil {
 				return err
 			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), target, "upgraded")
@@ -28,5 +31,7 @@ return once it is ready. TARGET is agent/HOST or coordinator/NAME.`,
 		},
 	}
 	cmd.Flags().StringVar(&programs, "programs", "", "the `directory` of the program (default: that of the drover-lab which started the lab)")
+	cmd.Flags().StringVar(&packages, "packages", "", "for a machine, the `directory` of the .deb files (default: the one that the lab was started from)")
+	cmd.MarkFlagsMutuallyExclusive("programs", "packages")
 	return cmd
 }

@@ -15,6 +15,8 @@ const (
 	Bridge = "br0"
 	// Switch is the place whose bridge every other place is plugged into.
 	Switch = "net"
+	// Tap is the tap device of a site that has one.
+	Tap = "tap0"
 
 	uplink = "eth0"
 )
@@ -41,7 +43,12 @@ func (s *service) plug(site *site) error {
 	if err != nil {
 		return err
 	}
-	return door.InNetwork(func() error { return attach(uplink) })
+	return door.InNetwork(func() error {
+		if err := attach(uplink); err != nil || !site.hasTap {
+			return err
+		}
+		return addTap()
+	})
 }
 
 // unplug frees the port of a site that has ended. The kernel would, but not before a quick Boot
@@ -83,6 +90,16 @@ func addBridge(address netip.Prefix) error {
 		netlink.LinkSetUp(bridge),
 		netlink.LinkSetUp(loopback),
 	)
+}
+
+// addTap makes a device that lasts as long as its namespace.
+func addTap() error {
+	tap := &netlink.Tuntap{LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI}
+	tap.Name = Tap
+	if err := netlink.LinkAdd(tap); err != nil {
+		return fmt.Errorf("add a tap device: %w", err)
+	}
+	return attach(Tap)
 }
 
 func attach(name string) error {

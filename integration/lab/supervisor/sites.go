@@ -14,12 +14,15 @@ import (
 type Site struct {
 	Name    string
 	Address netip.Prefix
-	Spec    place.Spec
+	// HasTap gives its bridge one more port, the device Tap, for a daemon to open.
+	HasTap bool
+	Spec   place.Spec
 }
 
 // site is a Site that runs.
 type site struct {
 	address netip.Prefix
+	hasTap  bool
 	// place is nil for bare daemons.
 	place   *place.Place
 	daemons map[string]*process
@@ -57,7 +60,7 @@ func (s *service) Boot(wanted Site, _ *none) error {
 	if err != nil {
 		return fmt.Errorf("start %s: %w", wanted.Name, err)
 	}
-	started := &site{address: wanted.Address, place: p, daemons: map[string]*process{}}
+	started := &site{address: wanted.Address, hasTap: wanted.HasTap, place: p, daemons: map[string]*process{}}
 	s.sites[wanted.Name] = started
 	if err := s.plug(started); err != nil {
 		return errors.Join(fmt.Errorf("connect %s: %w", wanted.Name, err), s.halt(wanted.Name))
