@@ -23,5 +23,5 @@ func (l *Lab) BootNestedGuest(ctx context.Context, limit time.Duration, o Option
 	if err != nil {
 		return err
 	}
-	return machines{l}.bootNestedGuest(ctx, limit, machine.Machine{Root: roots[0]})
+	return machines{l}.bootNestedGuest(ctx, limit, machine.Machine{Root: roots[0], Lacks: o.Hosts[0].Lacks})
 }

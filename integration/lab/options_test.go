@@ -18,6 +18,8 @@ func TestUpRefusesBadOptionsBeforeTouchingAnything(t *testing.T) {
 		"another host":           {Hosts: []Host{{Name: "a"}, {Name: "a"}}},
 		"a coordinator":          {Hosts: []Host{{Name: "c3"}}},
 		"the lab's switch":       {Hosts: []Host{{Name: "net"}}},
+		"has no hooks":           {Machines: &Machines{}, Hooks: true},
+		"no Debian 11":           {Machines: &Machines{Release: 11}},
 		"the loopback":           {Hosts: []Host{{Name: "localhost"}}},
 	} {
 		o.Dir = filepath.Join(t.TempDir(), "lab")

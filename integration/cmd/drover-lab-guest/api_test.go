@@ -22,6 +22,7 @@ func TestAPIRefusesWhatWouldHarmTheGuest(t *testing.T) {
 		"PUT /dirty?rate=1&size=200000000000000": "can spare",
 		"PUT /disk?offset=-1":                    "number of bytes",
 		"PUT /disk?offset=4095":                  "do not fit",
+		"GET /neighbour?address=web":             "IP address of another guest",
 		"GET /disk":                              "how many bytes",
 		"GET /disk?length=1000000000":            "at most",
 	} {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/integration/lab"
 )
 
 func upgradeCommand(dir *string) *cobra.Command {
@@ -19,6 +21,9 @@ The agent of a machine is upgraded by installing packages, which restart it.`,
 		Example: "  drover-lab upgrade coordinator/c1\n  drover-lab upgrade agent/mid --programs /usr/bin",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if programs != "" && packages != "" {
+				return lab.UsageError("give --programs or, for the agent of a machine, --packages, and not both")
+			}
 			l, target, err := openTarget(*dir, args[0])
 			if err != nil {
 				return err
@@ -32,6 +37,5 @@ The agent of a machine is upgraded by installing packages, which restart it.`,
 	}
 	cmd.Flags().StringVar(&programs, "programs", "", "the `directory` of the program (default: that of the drover-lab which started the lab)")
 	cmd.Flags().StringVar(&packages, "packages", "", "for a machine, the `directory` of the .deb files (default: the one that the lab was started from)")
-	cmd.MarkFlagsMutuallyExclusive("programs", "packages")
 	return cmd
 }

@@ -80,11 +80,6 @@ func (c *Client) CPUInfo(ctx context.Context) (string, error) {
 	return c.text(ctx, http.MethodGet, "/cpuinfo")
 }
 
-// NeighbourBootID has the guest ask another for its boot ID, over their own network.
-func (c *Client) NeighbourBootID(ctx context.Context, neighbour netip.Addr) (string, error) {
-	return c.text(ctx, http.MethodGet, "/neighbour?address="+neighbour.String())
-}
-
 // Dirty makes the guest rewrite size bytes of its memory over and over, at rate bytes a second,
 // until the next call. A rate of zero stops it.
 func (c *Client) Dirty(ctx context.Context, rate, size int64) error {

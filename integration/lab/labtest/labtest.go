@@ -25,6 +25,17 @@ func Require(tb testing.TB) {
 	}
 }
 
+// MachinePackages returns the directory of the packages for a lab of machines, which DROVER_MACHINES
+// names. Without that it skips the test, in CI too.
+func MachinePackages(tb testing.TB) string {
+	tb.Helper()
+	dir := os.Getenv("DROVER_MACHINES")
+	if dir == "" {
+		tb.Skip("whole machines take minutes to boot, so only make test-machines runs this")
+	}
+	return dir
+}
+
 // Options fills in what o leaves out: a temporary directory, the programs and the kernel. It chooses
 // emulation, which behaves the same on every machine. It calls Require.
 func Options(tb testing.TB, o lab.Options) lab.Options {

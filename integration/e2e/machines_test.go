@@ -1,0 +1,211 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/drover-kvm/drover/integration/lab"
+	"github.com/drover-kvm/drover/integration/lab/debian"
+	"github.com/drover-kvm/drover/integration/lab/labtest"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// The two hosts are named after their releases.
+const (
+	bookworm = "bookworm"
+	trixie   = "trixie"
+)
+
+// machinePatience is patience for what includes the boot of an emulated machine, or an NFS lease.
+const machinePatience = 12 * time.Minute
+
+// machines is a cluster whose hosts are whole machines.
+type machines struct {
+	cluster
+	// undo has what the running subtest has left for afterwards.
+	undo *[]func(machines)
+}
+
+// TestMachines shares one lab between its parts, as a machine takes minutes to boot. Each part makes its
+// own guests and leaves both hosts Ready, so -run can pick any of them.
+func TestMachines(t *testing.T) {
+	m := upMachines(t)
+	m.configure("evictionPolicy: {migrationTargetInitializationTimeout: 3m}, failover: {after: 60s}")
+
+	m.run("stock", machines.testStock)
+	m.run("check", machines.testCheck)
+	m.run("lab", machines.testLab)
+	m.run("cpu", machines.testCPUs)
+	m.run("disks", machines.testDisks)
+	m.run("post-copy", machines.testPostCopy)
+	m.run("vlan", machines.testVLAN)
+	m.run("limits", machines.testLimits)
+	m.run("upgrade", machines.testUpgrade)
+	m.run("reboot", machines.testReboot)
+	m.run("failover", machines.testFailover)
+}
+
+func upMachines(t *testing.T) machines {
+	packages := labtest.MachinePackages(t)
+	if dir := os.Getenv("DROVER_MACHINES_LAB"); dir != "" {
+		l, err := lab.Open(dir)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return machines{cluster: cluster{t, l}}
+	}
+	return machines{cluster: upAlone(t, lab.Options{
+		Hosts:        []lab.Host{{Name: bookworm}, {Name: trixie}},
+		Coordinators: 1,
+		Machines:     &lab.Machines{Packages: packages, Releases: map[string]debian.Release{bookworm: debian.Bookworm, trixie: debian.Trixie}},
+	})}
+}
+
+// run is part for a subtest on which the later ones do not depend.
+func (m machines) run(name string, test func(machines)) {
+	m.Run(name, func(t *testing.T) {
+		part := machines{cluster{t, m.lab}, new([]func(machines))}
+		defer func() {
+			for _, step := range *part.undo {
+				defer step(part) // so that they run last first, and all of them even if one fails
+			}
+		}()
+		test(part)
+	})
+}
+
+// afterwards is Cleanup for a step that runs commands, which need the subtest's context to be still alive.
+func (m machines) afterwards(step func(machines)) { *m.undo = append(*m.undo, step) }
+
+func otherMachine(host string) string {
+	return map[string]string{bookworm: trixie, trixie: bookworm}[host]
+}
+
+func (m machines) longCtx() context.Context {
+	ctx, cancel := context.WithTimeout(m.Context(), machinePatience)
+	m.Cleanup(cancel)
+	return ctx
+}
+
+// until is eventually for a condition that takes long, and costs a machine some of its CPU to check.
+func (m machines) until(what string, holds func() bool) {
+	m.Helper()
+	for deadline := time.Now().Add(machinePatience); !holds(); time.Sleep(time.Second) {
+		if time.Now().After(deadline) {
+			m.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// sh runs a script that must succeed in a machine, and returns its output.
+func (m machines) sh(machine, format string, args ...any) string {
+	m.Helper()
+	return m.on(machine, "sh", "-ec", fmt.Sprintf(format, args...))
+}
+
+func (m machines) same(what, got, want string) {
+	m.Helper()
+	if got != want {
+		m.Errorf("%s is %q, want %q", what, got, want)
+	}
+}
+
+func (m machines) awaitPhase(host string, phase droverv1.HostPhase) {
+	m.Helper()
+	m.until(fmt.Sprint(host, " is ", phase), func() bool { return m.hostStatus(host).GetPhase() == phase })
+}
+
+func (m machines) awaitReady(hosts ...string) {
+	m.Helper()
+	for _, host := range hosts {
+		m.awaitPhase(host, droverv1.HostPhase_HOST_PHASE_READY)
+	}
+}
+
+// portable returns the manifest of a guest that both releases can run, whatever else Drover makes of their CPUs.
+func (m machines) portable(name string, options ...lab.GuestOption) *droverv1.VirtualMachine {
+	m.Helper()
+	vm, err := m.lab.Guest(name, append(options, lab.WithCPUMode(cpu.None))...)
+	m.check(err)
+	return vm
+}
+
+// launch starts a VM on a host, and deletes it when the subtest ends.
+func (m machines) launch(vm *droverv1.VirtualMachine, host string) {
+	m.Helper()
+	name := vm.GetMetadata().GetName()
+	vm.Spec.TerminationGracePeriodSeconds = new(uint32(0))
+	m.awaitReady(m.lab.Hosts()...)
+	m.afterwards(func(m machines) {
+		if m.Failed() {
+			m.Log(m.try("describe vm %s", name).stdout)
+		}
+		m.drover("uncordon %s %s", bookworm, trixie)
+		m.drover("delete vm %s", name)
+	})
+	m.place(vm, host)
+}
+
+// guestOn is launch for a guest that the test can reach.
+func (m machines) guestOn(vm *droverv1.VirtualMachine, host string) boot {
+	m.Helper()
+	m.launch(vm, host)
+	return m.awaitGuest(vm.GetMetadata().GetName())
+}
+
+// migrate moves a guest that has to live through it, and returns all that the command printed.
+func (m machines) migrate(b boot, target string, flags ...string) string {
+	m.Helper()
+	began := time.Now()
+	r := m.try("migrate %s --to %s %s", b.name, target, strings.Join(flags, " "))
+	said := m.succeeded(r) + r.stderr
+	m.Logf("after %s: %s", time.Since(began).Round(time.Second), strings.TrimSpace(said))
+	m.livesOn(b, target)
+	return said
+}
+
+// qemuOf returns the process ID of a guest's QEMU in its machine.
+func (m machines) qemuOf(name, host string) string {
+	m.Helper()
+	return m.on(host, "cat", "/run/libvirt/qemu/"+name+".pid")
+}
+
+func (m machines) bootID(machine string) string {
+	m.Helper()
+	return m.on(machine, "cat", "/proc/sys/kernel/random/boot_id")
+}
+
+func (m machines) testStock() {
+	m.contains(m.on(lab.NFS, "exportfs", "-v"), lab.MachinePoolDir, ",root_squash")
+	for host, release := range map[string]string{bookworm: "12", trixie: "13"} {
+		m.run(host, func(m machines) {
+			m.same("the release", m.sh(host, ". /etc/os-release; echo $VERSION_ID"), release)
+			m.same("the pool's file system", m.on(host, "findmnt", "--noheadings", "--output", "FSTYPE", lab.MachinePoolDir), "nfs4")
+			m.same("the route out", m.on(host, "ip", "route", "show", "default"), "")
+			m.same("what differs from the packages' configuration", m.sh(host, `
+				dpkg-query --show --showformat '${Conffiles}\n' 'libvirt*' 'qemu*' apparmor procps |
+					awk 'NF == 2 { print $2 "  " $1 }' | md5sum --check --quiet`), "")
+
+			name := "confined-" + host
+			m.guestOn(m.portable(name), host)
+			qemu := m.qemuOf(name, host)
+			m.contains(m.virsh(host, "qemu-monitor-command", "--hmp", name, "info kvm"), "kvm support: enabled")
+			m.same("QEMU's profile", m.sh(host, "cat /proc/%s/attr/current", qemu), "libvirt-"+m.virsh(host, "domuuid", name)+" (enforce)")
+			m.same("QEMU's user", m.on(host, "ps", "-o", "user:20=", "-p", qemu), "libvirt-qemu")
+			m.contains(m.sh(host, "cat /proc/%s/status", qemu), "CapEff:\t0000000000000000")
+		})
+	}
+}
+
+func (m machines) testCheck() {
+	for _, host := range m.lab.Hosts() {
+		report := m.on(host, "drover-agent", "check")
+		m.Logf("on %s:\n%s", host, report)
+		m.contains(report, "ok    KVM", "ok    pool "+lab.Pool, "ok    pool "+lab.LocalPool, "ok    network "+lab.Network)
+	}
+}
