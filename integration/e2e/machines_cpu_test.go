@@ -28,6 +28,7 @@ func (m machines) testCPUs() {
 		for _, home := range m.lab.Hosts() {
 			name := kind.name + "-from-" + home
 			m.run(name, func(m machines) {
+				m.Parallel()
 				vm := m.guestManifest(name, kind.spec.GetMode())
 				vm.Spec.Cpu = kind.spec
 				b, away := m.guestOn(vm, home), otherMachine(home)
@@ -92,7 +93,7 @@ func (m machines) confirmRefusal(b boot, source, refusal string, mode cpu.Mode) 
 	}
 
 	m.trust(source, target)
-	_, err := m.lab.Output(m.ctx(), source, "virsh", "migrate", "--live", b.name,
+	_, err := m.lab.Output(m.longCtx(), source, "virsh", "migrate", "--live", b.name,
 		"qemu+ssh://"+target+"/system?no_verify=1", "--migrateuri", "tcp://"+m.lab.Address(target).String())
 	if err != nil {
 		m.Logf("virsh cannot move it either: %v", err)

@@ -15,9 +15,11 @@ import (
 
 func (m machines) testDisks() {
 	m.run("shared", func(m machines) {
+		m.Parallel()
 		m.carriesItsDisk(m.portable("shared"), func(string) (holder, path string) { return lab.NFS, lab.MachinePoolDir + "/shared.raw" })
 	})
 	m.run("local", func(m machines) {
+		m.Parallel()
 		const path = lab.MachineLocalPoolDir + "/local.raw"
 		m.carriesItsDisk(m.portable("local", lab.WithLocalDisk()), func(host string) (string, string) {
 			m.until("the other host has no copy", func() bool { return m.sh(otherMachine(host), "ls %s 2>/dev/null || true", path) == "" })
@@ -149,7 +151,7 @@ func (m machines) testVLAN() {
 	verify()
 	slices.Reverse(hosts)
 	for i, b := range guests {
-		m.drover("migrate %s --to %s", b.name, hosts[i])
+		m.succeeded(m.patiently("migrate %s --to %s", b.name, hosts[i]))
 	}
 	verify()
 }

@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +14,7 @@ import (
 	"github.com/drover-kvm/drover/integration/lab/debian"
 	"github.com/drover-kvm/drover/integration/lab/labtest"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/manifest"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -92,6 +95,18 @@ func (m machines) longCtx() context.Context {
 	return ctx
 }
 
+// patiently is try for a command that waits for a machine.
+func (m machines) patiently(format string, args ...any) result {
+	m.Helper()
+	var stdout, stderr strings.Builder
+	command := exec.CommandContext(m.longCtx(), m.program("drover"), strings.Fields(fmt.Sprintf(format, args...))...)
+	command.Env, command.Stdout, command.Stderr = append(command.Environ(), m.lab.Env()...), &stdout, &stderr
+	if err := command.Run(); !errors.As(err, new(*exec.ExitError)) {
+		m.check(err)
+	}
+	return result{stdout.String(), stderr.String(), command.ProcessState.ExitCode()}
+}
+
 // until is eventually for a condition that takes long, and costs a machine some of its CPU to check.
 func (m machines) until(what string, holds func() bool) {
 	m.Helper()
@@ -139,16 +154,20 @@ func (m machines) portable(name string, options ...lab.GuestOption) *droverv1.Vi
 func (m machines) launch(vm *droverv1.VirtualMachine, host string) {
 	m.Helper()
 	name := vm.GetMetadata().GetName()
-	vm.Spec.TerminationGracePeriodSeconds = new(uint32(0))
+	// A selector would narrow the guest's baseline, and a cordon would be in the way of other subtests.
+	m.check(manifest.Unmarshal("rules", fmt.Appendf(nil, `{terminationGracePeriodSeconds: 0, affinity: {nodeAffinity: {`+
+		`preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, preference: {`+
+		`matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s]}]}}]}}}`, host), vm.GetSpec()))
 	m.awaitReady(m.lab.Hosts()...)
 	m.afterwards(func(m machines) {
 		if m.Failed() {
 			m.Log(m.try("describe vm %s", name).stdout)
 		}
-		m.drover("uncordon %s %s", bookworm, trixie)
 		m.drover("delete vm %s", name)
 	})
-	m.place(vm, host)
+	m.succeeded(m.tryApply(vm))
+	m.succeeded(m.patiently("wait vm %s --for Running --timeout %s", name, machinePatience))
+	m.runsOn(name, host)
 }
 
 // guestOn is launch for a guest that the test can reach.
@@ -162,7 +181,7 @@ func (m machines) guestOn(vm *droverv1.VirtualMachine, host string) boot {
 func (m machines) migrate(b boot, target string, flags ...string) string {
 	m.Helper()
 	began := time.Now()
-	r := m.try("migrate %s --to %s %s", b.name, target, strings.Join(flags, " "))
+	r := m.patiently("migrate %s --to %s %s", b.name, target, strings.Join(flags, " "))
 	said := m.succeeded(r) + r.stderr
 	m.Logf("after %s: %s", time.Since(began).Round(time.Second), strings.TrimSpace(said))
 	m.livesOn(b, target)
@@ -184,6 +203,7 @@ func (m machines) testStock() {
 	m.contains(m.on(lab.NFS, "exportfs", "-v"), lab.MachinePoolDir, ",root_squash")
 	for host, release := range map[string]string{bookworm: "12", trixie: "13"} {
 		m.run(host, func(m machines) {
+			m.Parallel()
 			m.same("the release", m.sh(host, ". /etc/os-release; echo $VERSION_ID"), release)
 			m.same("the pool's file system", m.on(host, "findmnt", "--noheadings", "--output", "FSTYPE", lab.MachinePoolDir), "nfs4")
 			m.same("the route out", m.on(host, "ip", "route", "show", "default"), "")

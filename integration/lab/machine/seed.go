@@ -44,9 +44,9 @@ func (s *Seed) Mkdir(path string, owner int) {
 	s.add(path+"/", tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, Uid: owner, Gid: owner}, nil)
 }
 
-// enable has the unit in a file start with a target.
-func (s *Seed) enable(target, dir, unit string) {
-	s.add("/etc/systemd/system/"+target+".wants/"+unit, tar.Header{Typeflag: tar.TypeSymlink, Linkname: dir + "/" + unit}, nil)
+// enable has a unit, whose file is in dir, start with another.
+func (s *Seed) enable(other, dir, unit string) {
+	s.add("/etc/systemd/system/"+other+".wants/"+unit, tar.Header{Typeflag: tar.TypeSymlink, Linkname: dir + "/" + unit}, nil)
 }
 
 // Connect puts the machine's address on a bridge, with its network card as the only port. It gets no route out.
@@ -68,8 +68,6 @@ func (s *Seed) Admit(key Key) {
 
 const journalUnit = `[Unit]
 Description=Copy the journal of %[2]s out of the machine
-Requires=dev-virtio\x2dports-%[1]s.device
-After=dev-virtio\x2dports-%[1]s.device
 
 [Service]
 ExecStart=journalctl --boot --follow --no-tail --no-hostname --unit %[2]s
@@ -81,7 +79,8 @@ StandardOutput=file:/dev/virtio-ports/%[1]s
 func (s *Seed) ExportJournal(name, unit string) {
 	exporter := "lab-journal-" + name + ".service"
 	s.Write("/etc/systemd/system/"+exporter, fmt.Sprintf(journalUnit, name, unit), 0o644)
-	s.enable("multi-user.target", "/etc/systemd/system", exporter)
+	// The port starts the unit. A unit that waited for its port would time out in a slow boot.
+	s.enable(`dev-virtio\x2dports-`+name+".device", "/etc/systemd/system", exporter)
 }
 
 // Archive returns the seed as a tar file, to be unpacked at the machine's root.
