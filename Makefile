@@ -109,7 +109,7 @@ test-package: bin/debian.qcow2 older-deb
 
 test-machines: machines-setup older-deb
 	@$(MAKE) --no-print-directory deb
-	DROVER_BIN='$(CURDIR)/bin' DROVER_MACHINES='$(CURDIR)/bin/older' go test -count=1 -v -p 1 -parallel 2 -timeout 3h -run '^TestMachines' $(TESTFLAGS) \
+	DROVER_BIN='$(CURDIR)/bin' DROVER_MACHINES='$(CURDIR)/bin/older' go test -count=1 -v -p 1 -timeout 3h -run '^TestMachines' $(TESTFLAGS) \
 		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN$(COMMA)DROVER_MACHINES$(COMMA)DROVER_MACHINES_LAB') ./integration/lab ./integration/e2e
 
 bin/debian.qcow2: integration/build-debian

@@ -28,7 +28,6 @@ func (m machines) testCPUs() {
 		for _, home := range m.lab.Hosts() {
 			name := kind.name + "-from-" + home
 			m.run(name, func(m machines) {
-				m.Parallel()
 				vm := m.guestManifest(name, kind.spec.GetMode())
 				vm.Spec.Cpu = kind.spec
 				b, away := m.guestOn(vm, home), otherMachine(home)

@@ -15,11 +15,9 @@ import (
 
 func (m machines) testDisks() {
 	m.run("shared", func(m machines) {
-		m.Parallel()
 		m.carriesItsDisk(m.portable("shared"), func(string) (holder, path string) { return lab.NFS, lab.MachinePoolDir + "/shared.raw" })
 	})
 	m.run("local", func(m machines) {
-		m.Parallel()
 		const path = lab.MachineLocalPoolDir + "/local.raw"
 		m.carriesItsDisk(m.portable("local", lab.WithLocalDisk()), func(host string) (string, string) {
 			m.until("the other host has no copy", func() bool { return m.sh(otherMachine(host), "ls %s 2>/dev/null || true", path) == "" })

@@ -154,7 +154,7 @@ func (m machines) portable(name string, options ...lab.GuestOption) *droverv1.Vi
 func (m machines) launch(vm *droverv1.VirtualMachine, host string) {
 	m.Helper()
 	name := vm.GetMetadata().GetName()
-	// A selector would narrow the guest's baseline, and a cordon would be in the way of other subtests.
+	// A selector would narrow the guest's baseline, and a subtest that failed could leave a cordon behind.
 	m.check(manifest.Unmarshal("rules", fmt.Appendf(nil, `{terminationGracePeriodSeconds: 0, affinity: {nodeAffinity: {`+
 		`preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, preference: {`+
 		`matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s]}]}}]}}}`, host), vm.GetSpec()))
@@ -203,7 +203,6 @@ func (m machines) testStock() {
 	m.contains(m.on(lab.NFS, "exportfs", "-v"), lab.MachinePoolDir, ",root_squash")
 	for host, release := range map[string]string{bookworm: "12", trixie: "13"} {
 		m.run(host, func(m machines) {
-			m.Parallel()
 			m.same("the release", m.sh(host, ". /etc/os-release; echo $VERSION_ID"), release)
 			m.same("the pool's file system", m.on(host, "findmnt", "--noheadings", "--output", "FSTYPE", lab.MachinePoolDir), "nfs4")
 			m.same("the route out", m.on(host, "ip", "route", "show", "default"), "")
