@@ -200,7 +200,7 @@ func (m machines) bootID(machine string) string {
 }
 
 func (m machines) testStock() {
-	m.contains(m.on(lab.NFS, "exportfs", "-v"), lab.MachinePoolDir, ",root_squash")
+	m.contains(m.on(lab.NFS, "cat", "/var/lib/nfs/etab"), lab.MachinePoolDir, ",root_squash")
 	for host, release := range map[string]string{bookworm: "12", trixie: "13"} {
 		m.run(host, func(m machines) {
 			m.same("the release", m.sh(host, ". /etc/os-release; echo $VERSION_ID"), release)

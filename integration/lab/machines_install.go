@@ -23,7 +23,13 @@ func (m machines) firstBoot(ctx context.Context) error {
 	if err := m.startBMCs(ctx); err != nil {
 		return err
 	}
-	// One host's failure ends the others' waits.
+	if err := m.bootAndInstall(ctx); err != nil {
+		return err
+	}
+	return m.checkBMCs(ctx)
+}
+
+func (m machines) bootAndInstall(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return m.bootAndAwait(ctx, NFS, "systemctl is-active nfs-server") })
 	for _, host := range m.plan.Hosts {

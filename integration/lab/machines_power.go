@@ -21,6 +21,10 @@ func (m machines) bmcOf(host string) bmc.BMC {
 	return bmc.BMC{Dir: inside.host(host, bmcDir), Endpoint: m.endpoint(Net, firstBMCPort+uint16(slices.Index(m.plan.Hosts, host)))}
 }
 
+func bmcID(host string) supervisor.DaemonID {
+	return supervisor.DaemonID{Place: Net, Name: "bmc-" + host}
+}
+
 func (m machines) furnishBMCs() error {
 	var devices []*configv1.FenceDevice
 	for _, host := range m.plan.Hosts {
@@ -38,10 +42,24 @@ func (m machines) furnishBMCs() error {
 
 func (m machines) startBMCs(ctx context.Context) error {
 	for _, host := range m.plan.Hosts {
-		name, command := "bmc-"+host, append([]string{systemProgram(bmc.Program)}, m.bmcOf(host).Arguments()...)
-		daemon := supervisor.Daemon{ID: supervisor.DaemonID{Place: Net, Name: name}, Command: command, Env: daemonEnv(), Log: m.dir.log(name)}
+		id, command := bmcID(host), append([]string{systemProgram(bmc.Program)}, m.bmcOf(host).Arguments()...)
+		daemon := supervisor.Daemon{ID: id, Command: command, Env: daemonEnv(), Log: m.dir.log(id.Name)}
 		if err := m.supervisor.Spawn(ctx, daemon); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// checkBMCs fails if one has ended, which would otherwise show only at the first fence.
+func (m machines) checkBMCs(ctx context.Context) error {
+	s, err := m.status(ctx)
+	if err != nil {
+		return err
+	}
+	for _, host := range m.plan.Hosts {
+		if state := s.daemons[bmcID(host)]; !state.Running {
+			return fmt.Errorf("the BMC of %s ended with %s%s", host, state.Exit, m.tail(bmcID(host).Name))
 		}
 	}
 	return nil
