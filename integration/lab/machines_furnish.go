@@ -97,7 +97,7 @@ func (m machines) assembleNFS(ctx context.Context, root debian.Root) error {
 		seed.Copy(MachinePoolDir+"/"+volume, m.dir.path(poolDir, volume), qemuUser)
 	}
 	network := netip.PrefixFrom(netAddress, prefixLength).Masked()
-	seed.Write("/etc/exports", fmt.Sprintf("%s %s(rw,no_subtree_check,no_root_squash)\n", MachinePoolDir, network), 0o644)
+	seed.Write("/etc/exports", fmt.Sprintf("%s %s(rw,no_subtree_check)\n", MachinePoolDir, network), 0o644)
 	return m.assemble(ctx, NFS, machine.Machine{Root: root, MemoryMiB: nfsMemoryMiB}, &seed)
 }
 
