@@ -5,7 +5,7 @@
 # make test-debian  boot and migrate a full Debian cloud image, which takes minutes
 # make test-faults  every fault in every phase of a migration, on real hosts, which takes longer
 # make test-package  follow docs/install.md in fresh Debian containers, then upgrade under a guest
-# make test-machines  test the packages on whole machines of Debian 12 and 13, which takes an hour under emulation
+# make test-machines  test the packages on whole machines of Debian 12 and 13, which takes over an hour
 # make sim        play 10,000 seeds of the simulation, or SEEDS=n
 # make bench      measure every figure of docs/performance.md, with Kubernetes from PEER=dir or the PATH
 # make build      put the programs in bin/
