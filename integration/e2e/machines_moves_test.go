@@ -76,7 +76,7 @@ func (m machines) migrateWatched(b boot, target string, flags ...string) (said, 
 	said = m.migrate(b, target, flags...)
 	m.until("virsh has seen the guest leave", func() bool {
 		events = m.on(source, "cat", log)
-		return strings.Contains(events, "Stopped Migrated")
+		return strings.Contains(events, "Stopped")
 	})
 	m.on(source, "kill", watcher)
 	return said, events
@@ -149,7 +149,8 @@ func (m machines) testVLAN() {
 	verify()
 	slices.Reverse(hosts)
 	for i, b := range guests {
-		m.succeeded(m.patiently("migrate %s --to %s", b.name, hosts[i]))
+		r := m.patiently("migrate %s --to %s", b.name, hosts[i])
+		m.awaitTidySource(b.name, m.succeeded(r)+r.stderr, hosts[i])
 	}
 	verify()
 }

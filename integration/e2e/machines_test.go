@@ -184,8 +184,17 @@ func (m machines) migrate(b boot, target string, flags ...string) string {
 	r := m.patiently("migrate %s --to %s %s", b.name, target, strings.Join(flags, " "))
 	said := m.succeeded(r) + r.stderr
 	m.Logf("after %s: %s", time.Since(began).Round(time.Second), strings.TrimSpace(said))
+	m.awaitTidySource(b.name, said, target)
 	m.livesOn(b, target)
 	return said
+}
+
+// awaitTidySource waits for a slow source to remove its paused copy, if migrate has said that it has yet to.
+func (m machines) awaitTidySource(name, said, target string) {
+	m.Helper()
+	if strings.Contains(said, "has yet to remove its stale copy") {
+		m.until("the source has no copy", func() bool { return m.copies(name, otherMachine(target)) == "" })
+	}
 }
 
 // qemuOf returns the process ID of a guest's QEMU in its machine.
