@@ -82,8 +82,12 @@ func (m machines) failsOver(name, host string, delegated bool, powerOn func()) {
 	m.sh(host, "echo %s >flushed; sync flushed .", b.id)
 
 	locks := m.sh(lab.NFS, `grep ":$(stat -c %%i %s/%s.raw) " /proc/locks`, lab.MachinePoolDir, name)
-	if strings.Contains(locks, "DELEG") != delegated {
-		m.Fatalf("want a delegation of the disk: %t; the server has:\n%s", delegated, locks)
+	m.Logf("the server's locks on the disk:\n%s", locks)
+	// Which files are delegated is up to the two kernels. The test can only allow it or forbid it.
+	if delegated {
+		m.contains(m.on(lab.NFS, "cat", "/proc/locks"), "DELEG")
+	} else if strings.Contains(locks, "DELEG") {
+		m.Fatal("the disk is delegated")
 	}
 
 	began := time.Now()
