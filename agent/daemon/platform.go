@@ -85,8 +85,14 @@ func (w *worker) reviewNeeds(ctx context.Context, vm *nodev1.Assignment, details
 		w.logger.Debug("cannot tell what the guest needs of a host", "error", err)
 		return
 	}
-	w.life.needs = found.GuestPlatform
-	w.update(func() { w.opened, w.openedIn = found.opened, vm.GetGeneration() })
+	w.life.needs = proto.CloneOf(found.GuestPlatform)
+	w.update(func() {
+		w.opened, w.openedIn = found.opened, vm.GetGeneration()
+		// A guest's drivers take up what its present host offers whenever it reboots.
+		if w.wasReset && w.facts != nil && len(found.GetMtus()) > 0 {
+			hazard.OffloadsOn(w.host, vm.GetMachineType()).AddTo(w.life.needs)
+		}
+	})
 }
 
 // openedFiles returns a guest's files as its worker last found them.

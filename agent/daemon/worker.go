@@ -43,6 +43,8 @@ type worker struct {
 	ending *hypervisor.End
 	// rebooted is the ID of the reboot that was pending when the guest was last reset.
 	rebooted string
+	// wasReset is set once the guest has been reset on this host, in this generation.
+	wasReset bool
 	// opened has the guest's files as they were last found, in the generation openedIn.
 	opened   []foundFile
 	openedIn uint64
@@ -90,7 +92,7 @@ func (a *agent) assignWorkers(ctx context.Context, vms []*nodev1.Assignment) {
 			a.tasks.Go(func() { w.run(working) })
 		}
 		if w.vm.GetGeneration() != vm.GetGeneration() {
-			w.seen, w.ending = nil, nil
+			w.seen, w.ending, w.wasReset = nil, nil, false
 		}
 		if w.seen == nil || vm.GetAction() != nodev1.Action_ACTION_KEEP || w.vm.GetAction() != vm.GetAction() || awaitsHost(vm) {
 			w.poke()
@@ -123,7 +125,7 @@ func (a *agent) domainChanged(event hypervisor.Event) {
 	case lifecycle:
 		w.ending = event.End
 	case event.Rebooted:
-		w.rebooted = w.vm.GetPendingReboot()
+		w.rebooted, w.wasReset = w.vm.GetPendingReboot(), true
 	}
 	w.poke()
 }

@@ -40,7 +40,9 @@ func FrozenPlatform(live string, spec *droverv1.VirtualMachineSpec, host *drover
 		}
 		frozen.Mtus[network] = max(frozen.Mtus[network], mtu)
 		if modelOf(&nic) == "virtio" {
-			frozen.UdpSegmentation, frozen.UdpTunnels = hazard.Offloads(d.OS.Type.Machine, host)
+			offloads := hazard.OffloadsOn(host, d.OS.Type.Machine)
+			offloads.RingReset = offloads.RingReset && (nic.Driver == nil || nic.Driver.Name != "qemu") // which does without vhost-net on any host
+			offloads.AddTo(frozen)
 		}
 	}
 	names, paths := romsOf(d)
@@ -67,7 +69,7 @@ func Needs(frozen *droverv1.GuestPlatform, details hypervisor.Details) (*droverv
 	}
 	needs := &droverv1.GuestPlatform{
 		LibvirtVersion: frozen.GetLibvirtVersion(), CpuCatalog: frozen.GetCpuCatalog(), Mtus: frozen.GetMtus(), Roms: frozen.GetRoms(),
-		UdpSegmentation: frozen.GetUdpSegmentation(), UdpTunnels: frozen.GetUdpTunnels(), Firmware: frozen.GetFirmware(),
+		UdpSegmentation: frozen.GetUdpSegmentation(), UdpTunnels: frozen.GetUdpTunnels(), RingReset: frozen.GetRingReset(), Firmware: frozen.GetFirmware(),
 
 		DisabledCpuFeatures: disabledFeatures(d, details.Portable),
 		SecurityDriver:      cmp.Or(securityDriverOf(d), droverv1.SecurityDriver_SECURITY_DRIVER_NONE),

@@ -50,7 +50,7 @@ func TestWhatADomainNeedsOfAHost(t *testing.T) {
 		t.Fatal(err)
 	}
 	if err := manifest.Unmarshal("want", []byte(`{libvirtVersion: 11.3.0, disabledCpuFeatures: [gds-no, vmx-pml], securityDriver: apparmor, mtus: {lan: 1400},
-		udpSegmentation: true, roms: {bios-256k.bin: 1, efi-virtio.rom: 2, vgabios-cirrus.bin: 4}, tpm: true, multiCore: true, hostCpus: 6, numaNodes: 2, hugePages: {2Mi: 512},
+		udpSegmentation: true, ringReset: true, roms: {bios-256k.bin: 1, efi-virtio.rom: 2, vgabios-cirrus.bin: 4}, tpm: true, multiCore: true, hostCpus: 6, numaNodes: 2, hugePages: {2Mi: 512},
 		files: [{use: Firmware, path: /roms/own.rom}, {use: Disc, path: /iso/in.iso}, {use: Other, path: /etc/libvirt/nwfilter/clean-traffic.xml}, {use: Other, path: /srv/logs}]}`), want); err != nil {
 		t.Fatal(err)
 	}

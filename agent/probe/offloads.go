@@ -15,6 +15,31 @@ const (
 	udpTunnels      = 0x80 | 0x100
 )
 
+// From linux/vhost.h and linux/virtio_config.h.
+const (
+	vhostGetFeatures = 0x8008af00
+	ringResetFeature = 1 << 40
+)
+
+// resetsRings asks vhost-net, which libvirt uses for guests under KVM wherever it can. QEMU's own back end has the feature.
+func resetsRings(qemu QEMU) *bool {
+	if qemu.Emulates {
+		return new(true)
+	}
+	vhost, err := unix.Open("/dev/vhost-net", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) {
+		return new(true)
+	} else if err != nil {
+		return nil
+	}
+	defer func() { _ = unix.Close(vhost) }() // nothing was written
+	features, err := unix.IoctlGetInt(vhost, vhostGetFeatures)
+	if err != nil {
+		return nil
+	}
+	return new(features&ringResetFeature != 0)
+}
+
 // offloads asks the kernel as QEMU does, on a tap device that lasts for a moment and is never up.
 // It asks once, as the answer holds until the host reboots.
 var offloads = sync.OnceValues(func() (segmentation, tunnels *bool) {

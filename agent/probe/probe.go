@@ -23,7 +23,7 @@ type QEMU struct {
 	Program, Version, LibvirtVersion string
 	Architecture                     cpu.Architecture
 	MachineType                      string
-	RunsAsRoot                       bool
+	RunsAsRoot, Emulates             bool
 	SecurityDriver                   droverv1.SecurityDriver
 }
 
@@ -38,6 +38,7 @@ type Prober struct {
 func (p *Prober) Platform(ctx context.Context, qemu QEMU) *droverv1.HostPlatform {
 	platform := ReadFiles(os.DirFS("/"), qemu, p.findDataDirs(ctx, qemu))
 	platform.UdpSegmentation, platform.UdpTunnels = offloads()
+	platform.RingReset = resetsRings(qemu)
 	return platform
 }
 

@@ -17,7 +17,7 @@ func (s *sheet) hostPlatform(p *droverv1.HostPlatform) {
 	s.line("Kernel", p.GetKernelVersion())
 	s.line("Security driver", spelling.Of(p.GetSecurityDriver()))
 	s.line("MTUs", wrap(counts(p.GetMtus()))...)
-	s.line("Offloads", offloads(p.GetUdpSegmentation(), p.GetUdpTunnels())...)
+	s.line("Offloads", offloads(p.GetUdpSegmentation(), p.GetUdpTunnels(), p.GetRingReset())...)
 	s.line("Post-copy", map[bool]string{true: "it can be a target", false: "its QEMU may not use userfaultfd; see drover-agent check"}[p.GetUserfaultfd()])
 	var images []string
 	for _, image := range p.GetFirmware() {
@@ -29,7 +29,7 @@ func (s *sheet) hostPlatform(p *droverv1.HostPlatform) {
 func (s *sheet) guestPlatform(p *droverv1.GuestPlatform) {
 	s.line("Security driver", spelling.Of(p.GetSecurityDriver()))
 	s.line("MTUs", wrap(counts(p.GetMtus()))...)
-	s.line("Offloads", offloads(p.GetUdpSegmentation(), p.GetUdpTunnels())...)
+	s.line("Offloads", offloads(p.GetUdpSegmentation(), p.GetUdpTunnels(), p.GetRingReset())...)
 	s.line("Huge pages", wrap(counts(p.GetHugePages()))...)
 	if p.GetFirmware() != nil {
 		s.line("UEFI", describeFirmware(p.GetFirmware()))
@@ -56,12 +56,15 @@ func counts(byName map[string]uint32) (words []string) {
 	return words
 }
 
-func offloads(segmentation, tunnels bool) (names []string) {
+func offloads(segmentation, tunnels, ringReset bool) (names []string) {
 	if segmentation {
 		names = append(names, "UDP segmentation")
 	}
 	if tunnels {
 		names = append(names, "UDP tunnels")
+	}
+	if ringReset {
+		names = append(names, "ring reset")
 	}
 	return names
 }

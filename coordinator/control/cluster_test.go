@@ -133,7 +133,8 @@ func (c *cluster) join(name, model, memory string) {
 		MachineTypes: []string{"pc-q35-7.2"}, Networks: []string{"lan"}, Pools: []*droverv1.Pool{{Name: "shared", Id: "1"}},
 		LibvirtVersion: "9.0.0", QemuVersion: "7.2.0",
 		Platform: &droverv1.HostPlatform{
-			KernelVersion: "6.1.0", SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_NONE, Userfaultfd: new(true), Mtus: map[string]uint32{"lan": 1500},
+			KernelVersion: "6.1.0", SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_NONE, Userfaultfd: new(true), RingReset: new(true),
+			Mtus: map[string]uint32{"lan": 1500},
 		},
 	}
 	c.report(name, new(nodev1.Report))

@@ -128,3 +128,17 @@ func TestACatalogThatWasStoredWithoutItsNamesIsCompleted(t *testing.T) {
 		t.Error("the host still has the catalog without names")
 	}
 }
+
+func TestABaselineIsNotOfferedWhatItCouldTakeUpAfterAMove(t *testing.T) {
+	c := newCluster(t)
+	for _, host := range []string{"older", "newer"} {
+		c.join(host, "EPYC", "8Gi")
+		c.refresh(host, func(h *droverv1.HostStatus) {
+			h.MachineTypes, h.Platform.RingReset = []string{"pc-q35-7.2", "pc-q35-7.1"}, new(host == "newer")
+		})
+	}
+	c.run("web", "1Gi", baseline+", interfaces: [{network: lan}]", "older")
+	if got := c.state.VM("web").GetStatus().GetMachineType(); got != "pc-q35-7.1" {
+		t.Errorf("its machine type is %s", got)
+	}
+}

@@ -73,7 +73,7 @@ func (v *subject) runningNeeds() *droverv1.GuestPlatform {
 	needs := &droverv1.GuestPlatform{SecurityDriver: source.GetPlatform().GetSecurityDriver(), Mtus: map[string]uint32{}}
 	for _, nic := range v.hardware.GetInterfaces() {
 		needs.Mtus[nic.GetNetwork()] = source.GetPlatform().GetMtus()[nic.GetNetwork()]
-		needs.UdpSegmentation, needs.UdpTunnels = hazard.Offloads(v.status.GetMachineType(), source)
+		hazard.OffloadsOn(source, v.status.GetMachineType()).AddTo(needs)
 	}
 	if v.needsUEFI() && reported.GetFirmware() == nil {
 		needs.Firmware = cmp.Or(hazard.Firmware(nil, source.GetPlatform(), false), new(droverv1.FirmwareImage))

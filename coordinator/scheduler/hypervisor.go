@@ -74,13 +74,13 @@ func hasMachineType(h *host, machine string) bool {
 }
 
 // commonMachineType returns the newest of h's machine types that the most peers have. A baseline with
-// interfaces also takes an older one to do without the offloads that a peer's kernel lacks.
+// interfaces also takes an older one to do without the offloads that only some of the kernels have.
 func (v *subject) commonMachineType(h *host, peers []kindOfHost) string {
 	best, fewest := "", 0
 	mindsOffloads := v.wantedOn(h).Mode == cpu.Baseline && len(v.hardware.GetInterfaces()) > 0
 	for _, machine := range h.Status().GetMachineTypes() {
 		lacking := countLacking(peers, func(peer *host) bool {
-			return !hasMachineType(peer, machine) || mindsOffloads && lacksOffloads(h, peer, machine)
+			return !hasMachineType(peer, machine) || mindsOffloads && offloadsDiffer(h, peer, machine)
 		})
 		if lacking == 0 {
 			return machine

@@ -99,16 +99,15 @@ func unnamedFeatures(h *host, peers []kindOfHost, guest *cpu.CPU) []string {
 	return unnamed.Common(offered).Names()
 }
 
-// lacksOffloads reports whether a peer could not take the interfaces that a guest gets on a host with a machine type.
-func lacksOffloads(h, peer *host, machine string) bool {
-	segmentation, tunnels := hazard.Offloads(machine, h.Status())
-	peerSegmentation, peerTunnels := hazard.Offloads(machine, peer.Status())
-	return segmentation && !peerSegmentation || tunnels && !peerTunnels
+// offloadsDiffer reports whether two hosts offer a machine type different offloads. Either way round matters, as a
+// guest takes up what its present host offers whenever it reboots.
+func offloadsDiffer(a, b *host, machine string) bool {
+	return hazard.OffloadsOn(a.Status(), machine) != hazard.OffloadsOn(b.Status(), machine)
 }
 
 // samePlatform reports whether two hosts would give a baseline the same choices.
 func samePlatform(a, b *droverv1.HostPlatform) bool {
 	sameImage := func(x, y *droverv1.FirmwareImage) bool { return proto.Equal(x, y) }
 	return a == b || a != nil && b != nil && maps.Equal(a.GetMtus(), b.GetMtus()) && slices.EqualFunc(a.GetFirmware(), b.GetFirmware(), sameImage) &&
-		a.GetUdpSegmentation() == b.GetUdpSegmentation() && a.GetUdpTunnels() == b.GetUdpTunnels()
+		a.GetUdpSegmentation() == b.GetUdpSegmentation() && a.GetUdpTunnels() == b.GetUdpTunnels() && a.GetRingReset() == b.GetRingReset()
 }

@@ -55,7 +55,7 @@ func TestABusyGuestOnASlowLink(t *testing.T) {
 		undo()
 		c.slow("a", "b", link)
 		r := migration()
-		c.contains(c.succeeded(r)+r.stderr, "by post-copy", "it used one connection")
+		c.contains(c.succeeded(r)+r.stderr, "by post-copy", "so one connection is used")
 		c.settled()
 		c.livesOn(web.boot, "b")
 		c.audit(web)

@@ -34,6 +34,7 @@ var structured = map[string][]string{
 	"drain":            {"h1 --dry-run", "h2 h3 --yes"},
 	"explain":          {"vm web"},
 	"get":              {"all", "vm web", "hosts", "events", "migrations", "images"},
+	"hazards":          {"", "mtu --defaults"},
 	"maintain":         {"--all --dry-run"},
 	"member list":      {""},
 	"migrate":          {"web --dry-run", "web"},

@@ -108,6 +108,7 @@ var cases = []struct {
 	{"mtu", 0, "", story{target: "platform: {mtus: {lan: 1400}}", change: boots}},
 	{"offloads", hazard.Refuse, "USO", story{target: "platform: {udpSegmentation: false}"}},
 	{"offloads", hazard.Refuse, "UDP tunnels", story{guest: "udpTunnels: true", target: "platform: {udpTunnels: false}"}},
+	{"offloads", hazard.Refuse, "RING_RESET", story{guest: "ringReset: true", target: "platform: {ringReset: false}"}},
 	{"offloads", 0, "", story{target: "platform: {udpTunnels: false}"}},
 	{"security-driver", hazard.Refuse, "is none, and the guest has a label of apparmor", story{target: "platform: {securityDriver: none}"}},
 	{"security-driver", hazard.Refuse, "is selinux", story{target: "platform: {securityDriver: selinux}"}},

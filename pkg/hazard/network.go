@@ -20,15 +20,28 @@ func checkMTU(m *Move) (all result) {
 	return all
 }
 
-// Offloads returns those that a guest's virtio interfaces offer if it boots on a host with a machine type.
-// A host of which that is not known is taken to have them.
-func Offloads(machineType string, host *droverv1.HostStatus) (udpSegmentation, udpTunnels bool) {
+// Offloads is the features of a virtio interface that QEMU offers only where the host's kernel has them.
+type Offloads struct{ UDPSegmentation, UDPTunnels, RingReset bool }
+
+// OffloadsOn returns those that a guest with a machine type is offered on a host. A host of which that is not known is taken to have them.
+func OffloadsOn(host *droverv1.HostStatus, machineType string) Offloads {
 	machine := ParseVersion(machineType[strings.LastIndex(machineType, "-")+1:])
 	if machine == 0 { // a distribution's own, which is taken to be as new as its QEMU
 		machine = ParseVersion(host.GetQemuVersion())
 	}
 	p := (&Host{Status: host}).platform()
-	return machine >= V(8, 2, 0) && !lacks(p.UdpSegmentation), machine >= V(10, 2, 0) && !lacks(p.UdpTunnels)
+	return Offloads{
+		RingReset:       machine >= V(7, 2, 0) && !lacks(p.RingReset),
+		UDPSegmentation: machine >= V(8, 2, 0) && !lacks(p.UdpSegmentation),
+		UDPTunnels:      machine >= V(10, 2, 0) && !lacks(p.UdpTunnels),
+	}
+}
+
+// AddTo records that a guest may be using them.
+func (o Offloads) AddTo(guest *droverv1.GuestPlatform) {
+	guest.UdpSegmentation = guest.GetUdpSegmentation() || o.UDPSegmentation
+	guest.UdpTunnels = guest.GetUdpTunnels() || o.UDPTunnels
+	guest.RingReset = guest.GetRingReset() || o.RingReset
 }
 
 // lacks reports whether a fact is known to be false.
@@ -50,5 +63,6 @@ func require(needed bool, fact *bool, problem string) result {
 func checkOffloads(m *Move) result {
 	p := m.Target.platform()
 	return require(m.Guest.GetUdpSegmentation(), p.UdpSegmentation, "its kernel cannot offload the segmentation of UDP (USO), which the guest's interfaces offer").
-		and(require(m.Guest.GetUdpTunnels(), p.UdpTunnels, "its kernel cannot offload UDP tunnels, which the guest's interfaces offer"))
+		and(require(m.Guest.GetUdpTunnels(), p.UdpTunnels, "its kernel cannot offload UDP tunnels, which the guest's interfaces offer")).
+		and(require(m.Guest.GetRingReset(), p.RingReset, "its kernel's vhost-net lacks the virtio feature RING_RESET, which the guest's interfaces offer"))
 }

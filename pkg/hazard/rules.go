@@ -39,9 +39,9 @@ var rules = []rule{
 	},
 	{
 		name: "offloads", effect: Refuse, check: checkOffloads,
-		condition: "The guest's interfaces offer an offload that the target's kernel lacks. The move fails at its end.",
+		condition: "The guest's interfaces offer an offload or a virtio feature that the target's kernel lacks. The move fails at its end.",
 		remedy:    "upgrade the kernel there, or restart the VM with cpu.mode baseline",
-		source:    "QEMU's hw/net/virtio-net.c and hw/core/machine.c",
+		source:    "QEMU's hw/net/virtio-net.c and hw/core/machine.c; seen from Debian 13 to 12",
 	},
 	{
 		name: "security-driver", effect: Refuse, atBoot: true, check: checkSecurityDriver,

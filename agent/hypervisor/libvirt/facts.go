@@ -59,6 +59,7 @@ func (l *Libvirt) Facts(ctx context.Context) (*hypervisor.Facts, error) {
 	facts.Platform = l.prober.Platform(ctx, probe.QEMU{
 		Program: offered.Path, Version: facts.QEMUVersion, LibvirtVersion: facts.LibvirtVersion, Architecture: silicon.CPU.Architecture,
 		MachineType: facts.MachineTypes[0], RunsAsRoot: facts.QEMUUser != nil && facts.QEMUUser.UID == 0, SecurityDriver: securityDriver(&capabilities),
+		Emulates: l.accelerator == droverv1.Accelerator_ACCELERATOR_EMULATION,
 	})
 	if devices := offered.Devices; devices != nil && devices.TPM != nil {
 		facts.Platform.Tpm = new(offers(devices.TPM.Enums, "backendModel", "emulator"))

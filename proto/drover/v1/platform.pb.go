@@ -220,7 +220,9 @@ type HostPlatform struct {
 	// The version of the library that does so.
 	LibtpmsVersion string `protobuf:"bytes,10,opt,name=libtpms_version,json=libtpmsVersion,proto3" json:"libtpms_version,omitempty"`
 	// KVM uses Intel's APIC virtualization.
-	Apicv         bool `protobuf:"varint,11,opt,name=apicv,proto3" json:"apicv,omitempty"`
+	Apicv bool `protobuf:"varint,11,opt,name=apicv,proto3" json:"apicv,omitempty"`
+	// Its guests' interfaces can reset a single queue. The vhost-net of older kernels cannot.
+	RingReset     *bool `protobuf:"varint,12,opt,name=ring_reset,json=ringReset,proto3,oneof" json:"ring_reset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -332,6 +334,13 @@ func (x *HostPlatform) GetApicv() bool {
 	return false
 }
 
+func (x *HostPlatform) GetRingReset() bool {
+	if x != nil && x.RingReset != nil {
+		return *x.RingReset
+	}
+	return false
+}
+
 // GuestPlatform is what a guest needs of a host beside its CPU. All but its files, CPU sets and CPU names is frozen when it boots.
 type GuestPlatform struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -368,7 +377,9 @@ type GuestPlatform struct {
 	// How many NUMA nodes a host needs for those that it is bound to.
 	NumaNodes uint32 `protobuf:"varint,16,opt,name=numa_nodes,json=numaNodes,proto3" json:"numa_nodes,omitempty"`
 	// How many huge pages it has of each size, such as "2Mi".
-	HugePages     map[string]uint32 `protobuf:"bytes,17,rep,name=huge_pages,json=hugePages,proto3" json:"huge_pages,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	HugePages map[string]uint32 `protobuf:"bytes,17,rep,name=huge_pages,json=hugePages,proto3" json:"huge_pages,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Its interfaces offer to reset a single queue.
+	RingReset     bool `protobuf:"varint,18,opt,name=ring_reset,json=ringReset,proto3" json:"ring_reset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -520,6 +531,13 @@ func (x *GuestPlatform) GetHugePages() map[string]uint32 {
 		return x.HugePages
 	}
 	return nil
+}
+
+func (x *GuestPlatform) GetRingReset() bool {
+	if x != nil {
+		return x.RingReset
+	}
+	return false
 }
 
 // FirmwareImage is one build of UEFI.
@@ -817,7 +835,7 @@ var File_drover_v1_platform_proto protoreflect.FileDescriptor
 
 const file_drover_v1_platform_proto_rawDesc = "" +
 	"\n" +
-	"\x18drover/v1/platform.proto\x12\tdrover.v1\x1a\x18drover/v1/spelling.proto\"\x9f\x05\n" +
+	"\x18drover/v1/platform.proto\x12\tdrover.v1\x1a\x18drover/v1/spelling.proto\"\xd2\x05\n" +
 	"\fHostPlatform\x12%\n" +
 	"\x0ekernel_version\x18\x01 \x01(\tR\rkernelVersion\x12B\n" +
 	"\x0fsecurity_driver\x18\x02 \x01(\x0e2\x19.drover.v1.SecurityDriverR\x0esecurityDriver\x125\n" +
@@ -831,7 +849,9 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\x03tpm\x18\t \x01(\bH\x03R\x03tpm\x88\x01\x01\x12'\n" +
 	"\x0flibtpms_version\x18\n" +
 	" \x01(\tR\x0elibtpmsVersion\x12\x14\n" +
-	"\x05apicv\x18\v \x01(\bR\x05apicv\x1a7\n" +
+	"\x05apicv\x18\v \x01(\bR\x05apicv\x12\"\n" +
+	"\n" +
+	"ring_reset\x18\f \x01(\bH\x04R\tringReset\x88\x01\x01\x1a7\n" +
 	"\tMtusEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a7\n" +
@@ -841,7 +861,8 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\x11_udp_segmentationB\x0e\n" +
 	"\f_udp_tunnelsB\x0e\n" +
 	"\f_userfaultfdB\x06\n" +
-	"\x04_tpm\"\x97\b\n" +
+	"\x04_tpmB\r\n" +
+	"\v_ring_reset\"\xb6\b\n" +
 	"\rGuestPlatform\x12'\n" +
 	"\x0flibvirt_version\x18\x01 \x01(\tR\x0elibvirtVersion\x12\x1f\n" +
 	"\vcpu_catalog\x18\x02 \x01(\tR\n" +
@@ -865,7 +886,9 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\n" +
 	"numa_nodes\x18\x10 \x01(\rR\tnumaNodes\x12F\n" +
 	"\n" +
-	"huge_pages\x18\x11 \x03(\v2'.drover.v1.GuestPlatform.HugePagesEntryR\thugePages\x1a7\n" +
+	"huge_pages\x18\x11 \x03(\v2'.drover.v1.GuestPlatform.HugePagesEntryR\thugePages\x12\x1d\n" +
+	"\n" +
+	"ring_reset\x18\x12 \x01(\bR\tringReset\x1a7\n" +
 	"\tMtusEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a@\n" +
