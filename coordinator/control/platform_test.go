@@ -66,11 +66,11 @@ func TestABaselineTakesWhatEveryHostCanCarry(t *testing.T) {
 	}
 }
 
-func TestOtherModesTakeTheirHostsBest(t *testing.T) {
+func TestOtherModesShareOnlyTheMachineType(t *testing.T) {
 	c := mixedFleet(t)
 	c.ok(c.apply(vm("web", "1Gi", "cpu: {mode: custom, model: EPYC, features: [-gds-no]}, interfaces: [{network: lan}], "+uefi)))
 	given := control.Assignments(c.state, "newer").GetVms()[0]
-	if plan := given.GetPlatform(); given.GetMachineType() != "pc-q35-9.0" || len(plan.GetAnnouncedMtus()) > 0 || plan.GetFirmware().GetPath() != largeOVMF.GetPath() {
+	if plan := given.GetPlatform(); given.GetMachineType() != "pc-q35-8.1" || len(plan.GetAnnouncedMtus()) > 0 || plan.GetFirmware().GetPath() != largeOVMF.GetPath() {
 		t.Fatalf("the plan is %s with %v", given.GetMachineType(), plan)
 	}
 	c.needs("web", &droverv1.GuestPlatform{
@@ -129,7 +129,7 @@ func TestACatalogThatWasStoredWithoutItsNamesIsCompleted(t *testing.T) {
 	}
 }
 
-func TestABaselineIsNotOfferedWhatItCouldTakeUpAfterAMove(t *testing.T) {
+func TestAGuestIsNotOfferedWhatItCouldTakeUpAfterAMove(t *testing.T) {
 	c := newCluster(t)
 	for _, host := range []string{"older", "newer"} {
 		c.join(host, "EPYC", "8Gi")
@@ -137,7 +137,7 @@ func TestABaselineIsNotOfferedWhatItCouldTakeUpAfterAMove(t *testing.T) {
 			h.MachineTypes, h.Platform.RingReset = []string{"pc-q35-7.2", "pc-q35-7.1"}, new(host == "newer")
 		})
 	}
-	c.run("web", "1Gi", baseline+", interfaces: [{network: lan}]", "older")
+	c.run("web", "1Gi", "interfaces: [{network: lan}]", "older")
 	if got := c.state.VM("web").GetStatus().GetMachineType(); got != "pc-q35-7.1" {
 		t.Errorf("its machine type is %s", got)
 	}

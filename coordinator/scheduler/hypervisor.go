@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -73,11 +72,11 @@ func hasMachineType(h *host, machine string) bool {
 	return len(types) == 0 || slices.Contains(types, machine) || slices.Contains(h.Status().GetOtherMachineTypes(), machine)
 }
 
-// commonMachineType returns the newest of h's machine types that the most peers have. A baseline with
+// commonMachineType returns the newest of h's machine types that the most peers have. A guest with
 // interfaces also takes an older one to do without the offloads that only some of the kernels have.
 func (v *subject) commonMachineType(h *host, peers []kindOfHost) string {
 	best, fewest := "", 0
-	mindsOffloads := v.wantedOn(h).Mode == cpu.Baseline && len(v.hardware.GetInterfaces()) > 0
+	mindsOffloads := len(v.hardware.GetInterfaces()) > 0
 	for _, machine := range h.Status().GetMachineTypes() {
 		lacking := countLacking(peers, func(peer *host) bool {
 			return !hasMachineType(peer, machine) || mindsOffloads && offloadsDiffer(h, peer, machine)

@@ -40,7 +40,7 @@ var rules = []rule{
 	{
 		name: "offloads", effect: Refuse, check: checkOffloads,
 		condition: "The guest's interfaces offer an offload or a virtio feature that the target's kernel lacks. The move fails at its end.",
-		remedy:    "upgrade the kernel there, or restart the VM with cpu.mode baseline",
+		remedy:    "upgrade the kernel there, or stop and start the VM to give it a machine type that suits all of its hosts",
 		source:    "QEMU's hw/net/virtio-net.c and hw/core/machine.c; seen from Debian 13 to 12",
 	},
 	{
