@@ -13,7 +13,6 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/hazard"
@@ -28,8 +27,8 @@ func (c *checklist) platform(facts *hypervisor.Facts) {
 		return
 	}
 	c.item("kernel", p.GetKernelVersion()+", with the security driver "+spelling.Of(p.GetSecurityDriver()), nil, "")
-	if size, listed := p.GetRoms()[domain.BIOS]; listed && size == 0 {
-		c.item("BIOS", "", errors.New("QEMU has no "+domain.BIOS), "install seabios")
+	if size, listed := p.GetRoms()[hazard.BIOS]; listed && size == 0 {
+		c.item("BIOS", "", errors.New("QEMU has no "+hazard.BIOS), "install seabios")
 	}
 	if image := hazard.Firmware(nil, p, false); image != nil {
 		c.item("UEFI", fmt.Sprintf("%s, of %d bytes", image.GetPath(), image.GetSize()), nil, "")

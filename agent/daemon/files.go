@@ -117,14 +117,18 @@ func (a *agent) guestFiles(ctx context.Context, named []*droverv1.File, opened [
 			continue
 		}
 		found, known := a.findFile(ctx, file)
-		if i := slices.IndexFunc(opened, func(o foundFile) bool { return hazard.SamePlace(o.File, file) }); i >= 0 && opened[i].GetSha256() != "" && !os.SameFile(opened[i].info, found.info) {
+		i := slices.IndexFunc(opened, func(o foundFile) bool { return o.info != nil && hazard.SamePlace(o.File, file) })
+		switch {
+		case i >= 0 && !known:
 			files = append(files, opened[i])
-			continue
+		case i >= 0 && !os.SameFile(opened[i].info, found.info):
+			file.Size, file.Sha256, file.Absent = opened[i].GetSize(), opened[i].GetSha256(), found.GetAbsent()
+			file.Replaced = !found.GetAbsent() && (file.GetSha256() == "" || file.GetSha256() != found.GetSha256())
+			files = append(files, foundFile{file, opened[i].info})
+		default:
+			file.Size, file.Sha256, file.Absent = found.GetSize(), found.GetSha256(), found.GetAbsent()
+			files = append(files, foundFile{file, found.info})
 		}
-		if known {
-			file.Size, file.Sha256 = found.GetSize(), found.GetSha256()
-		}
-		files = append(files, foundFile{file, found.info})
 	}
 	return files
 }
@@ -165,15 +169,18 @@ func (a *agent) grant(source domain.Source, access int) error {
 
 // grantChain lets QEMU's user read what an adopted overlay is based on.
 func (a *agent) grantChain(disk *droverv1.Disk, path string) error {
-	const longestChain = 200 // libvirt's own limit
 	dir, err := a.directory(disk.GetPool())
-	for range longestChain {
-		if path = dir.BackingFile(path); err != nil || path == "" {
-			return nil // Ceph's volumes have no chain
-		}
-		if err := a.grant(domain.Source{Path: path}, os.O_RDONLY); err != nil {
+	if err != nil {
+		return nil // Ceph's volumes have no chain
+	}
+	bases, err := dir.Bases(path)
+	if err != nil {
+		return fmt.Errorf("the volume %s: %w", disk.GetVolume(), err)
+	}
+	for _, base := range bases {
+		if err := a.grant(domain.Source{Path: base}, os.O_RDONLY); err != nil {
 			return err
 		}
 	}
-	return fmt.Errorf("the volume %s is based on more than %d files", disk.GetVolume(), longestChain)
+	return nil
 }

@@ -128,8 +128,12 @@ func (t *target) checkHazards(ctx context.Context, facts *hypervisor.Facts) erro
 	here.Files = t.describeFiles(ctx, slices.DeleteFunc(slices.Clone(t.needs.GetFiles()), func(file *droverv1.File) bool {
 		return !hazard.NeedsCopy(file, poolNamed(here.GetPools(), file.GetPool()))
 	}), here.GetPools())
+	// The offer shows the guest's label even if its source is too old to report it.
+	guest := new(droverv1.GuestPlatform)
+	proto.Merge(guest, t.needs)
+	guest.SecurityDriver = cmp.Or(domain.SecurityDriver(t.offer.XML), guest.GetSecurityDriver())
 	move := hazard.Move{
-		Live: true, Guest: t.needs, CPU: cpu.FromProto(t.given.GetVm().GetCpu()), MachineType: t.given.GetVm().GetMachineType(),
+		Live: true, Guest: guest, CPU: cpu.FromProto(t.given.GetVm().GetCpu()), MachineType: t.given.GetVm().GetMachineType(),
 		Target: hazard.Host{Status: here, CPU: facts.CPU}, Overrides: t.given.GetHazards(),
 	}
 	var reasons []string

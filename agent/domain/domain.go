@@ -152,7 +152,7 @@ func devices(vm *nodev1.Assignment, site *Site) *libvirtxml.DomainDeviceList {
 		}
 		list.Disks = append(list.Disks, disk)
 	}
-	if boot := vm.GetSpec().GetBoot(); site.CPU.Architecture == cpu.X86 && boot.GetFirmware() != droverv1.Firmware_FIRMWARE_UEFI && boot.GetKernel() == nil && len(list.Disks) > 0 {
+	if site.CPU.Architecture == cpu.X86 && len(list.Disks) > 0 && getsBIOSDisplay(vm) {
 		list.Videos = []libvirtxml.DomainVideo{biosDisplay()}
 	}
 	if site.CPU.Architecture != cpu.X86 && len(vm.GetSpec().GetCdroms()) > 0 {

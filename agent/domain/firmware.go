@@ -9,10 +9,11 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/hazard"
+	"github.com/drover-kvm/drover/pkg/version"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
-
-// BIOS is the file of QEMU's that a guest without UEFI starts from.
-const BIOS = "bios-256k.bin"
 
 // The option ROMs that QEMU loads, by libvirt's name for the model of an interface or a display.
 var (
@@ -28,7 +29,7 @@ var (
 
 // ROMs returns the files of QEMU's whose size is part of a guest's state.
 func ROMs() []string {
-	return slices.Concat([]string{BIOS}, slices.Sorted(maps.Values(interfaceROMs)), slices.Sorted(maps.Values(displayROMs)))
+	return slices.Concat([]string{hazard.BIOS}, slices.Sorted(maps.Values(interfaceROMs)), slices.Sorted(maps.Values(displayROMs)))
 }
 
 // romsOf returns those of ROMs that a domain loads, and the paths of the ROMs that it names itself.
@@ -37,7 +38,7 @@ func romsOf(d *libvirtxml.Domain) (names, paths []string) {
 		return nil, nil
 	}
 	if loaderOf(d) == "" && d.OS.Firmware != "efi" {
-		names = append(names, BIOS)
+		names = append(names, hazard.BIOS)
 	}
 	for _, nic := range d.Devices.Interfaces {
 		switch rom := cmp.Or(nic.ROM, new(libvirtxml.DomainROM)); {
@@ -91,6 +92,12 @@ func (site *Site) settleFirmware(os *libvirtxml.DomainOS) {
 	default:
 		os.NVRam.NVRam, os.NVRam.Source = site.Variables, nil
 	}
+}
+
+// getsBIOSDisplay reports whether a VM starts from a BIOS without a kernel of its own, and was created since such VMs have a display.
+func getsBIOSDisplay(vm *nodev1.Assignment) bool {
+	boot := vm.GetSpec().GetBoot()
+	return version.Level(vm.GetHardwareLevel()) >= version.Platform && boot.GetFirmware() != droverv1.Firmware_FIRMWARE_UEFI && boot.GetKernel() == nil
 }
 
 // biosDisplay is for the boot loaders of some cloud images, which are reported to reset a BIOS machine that has no display.

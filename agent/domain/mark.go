@@ -31,7 +31,7 @@ func Mark(vm *nodev1.Assignment) (string, error) {
 		Spec:     vm.GetSpec(),
 		Status: &droverv1.VirtualMachineStatus{
 			HostGeneration: vm.GetGeneration(), Cpu: vm.GetCpu(), MachineType: vm.GetMachineType(), ArrivalTime: vm.GetArrivalTime(), Adoption: vm.GetAdoption(),
-			Platform: vm.GetPlatform(),
+			Platform: vm.GetPlatform(), HardwareLevel: vm.GetHardwareLevel(),
 		},
 	})
 	if described.GetSpec().GetCloudInit() != nil {

@@ -69,9 +69,11 @@ func Needs(frozen *droverv1.GuestPlatform, details hypervisor.Details) (*droverv
 	}
 	needs := &droverv1.GuestPlatform{
 		LibvirtVersion: frozen.GetLibvirtVersion(), CpuCatalog: frozen.GetCpuCatalog(), Mtus: frozen.GetMtus(), Roms: frozen.GetRoms(),
-		UdpSegmentation: frozen.GetUdpSegmentation(), UdpTunnels: frozen.GetUdpTunnels(), RingReset: frozen.GetRingReset(), Firmware: frozen.GetFirmware(),
+		UdpSegmentation: frozen.GetUdpSegmentation(), UdpTunnels: frozen.GetUdpTunnels(), RingReset: frozen.GetRingReset(),
+		OffloadsGuessed: frozen.GetOffloadsGuessed(), Firmware: frozen.GetFirmware(),
 
 		DisabledCpuFeatures: disabledFeatures(d, details.Portable),
+		RequiredCpuFeatures: requiredOfPassthrough(d),
 		SecurityDriver:      cmp.Or(securityDriverOf(d), droverv1.SecurityDriver_SECURITY_DRIVER_NONE),
 		Tpm:                 slices.ContainsFunc(d.Devices.TPMs, func(tpm libvirtxml.DomainTPM) bool { return tpm.Backend != nil && tpm.Backend.Emulator != nil }),
 		HugePages:           hugePages(d),
@@ -100,6 +102,29 @@ func disabledFeatures(d *libvirtxml.Domain, portable string) []string {
 		}
 	}
 	return cpu.NewSet(names...).Names()
+}
+
+// requiredOfPassthrough returns the features that a passthrough CPU names. In other modes the frozen CPU has all that are named.
+func requiredOfPassthrough(d *libvirtxml.Domain) []string {
+	if d.CPU == nil || d.CPU.Mode != "host-passthrough" && d.CPU.Mode != "maximum" {
+		return nil
+	}
+	var names []string
+	for _, feature := range d.CPU.Features {
+		if feature.Policy != "disable" && feature.Policy != "forbid" {
+			names = append(names, feature.Name)
+		}
+	}
+	return cpu.NewSet(names...).Names()
+}
+
+// SecurityDriver returns the driver whose label a domain has, or 0 if it has none or cannot be read.
+func SecurityDriver(definition string) droverv1.SecurityDriver {
+	d, err := parse(definition)
+	if err != nil {
+		return 0
+	}
+	return securityDriverOf(d)
 }
 
 func securityDriverOf(d *libvirtxml.Domain) (driver droverv1.SecurityDriver) {

@@ -13,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -45,7 +46,7 @@ func TestWhatADomainNeedsOfAHost(t *testing.T) {
 		<serial type='file'><source path='/srv/logs/d.log'/></serial><channel type='unix'><source mode='bind' path='/run/libvirt/qemu/channel/1-d/agent'/></channel>
 		<video><model type='cirrus'/></video><tpm><backend type='emulator'/></tpm>`)
 	host, want := new(droverv1.HostStatus), new(droverv1.GuestPlatform)
-	if err := manifest.Unmarshal("host", []byte(`{libvirtVersion: 11.3.0, platform: {mtus: {lan: 9000}, udpSegmentation: true, udpTunnels: true,
+	if err := manifest.Unmarshal("host", []byte(`{libvirtVersion: 11.3.0, platform: {mtus: {lan: 9000}, udpSegmentation: true, udpTunnels: true, ringReset: true,
 		roms: {bios-256k.bin: 1, efi-virtio.rom: 2, efi-e1000.rom: 3, vgabios-cirrus.bin: 4}}}`), host); err != nil {
 		t.Fatal(err)
 	}
@@ -127,6 +128,10 @@ func TestOnlyABIOSGuestThatBootsFromADriveHasADisplay(t *testing.T) {
 	for boot, has := range map[*droverv1.Boot]bool{nil: true, {Firmware: droverv1.Firmware_FIRMWARE_UEFI}: false, {Kernel: new(droverv1.Volume)}: false} {
 		vm := assignment(nil)
 		vm.Spec.Boot = boot
+		if strings.Contains(define(t, vm, site()), "<video") {
+			t.Errorf("%v: a VM of the first release has gained a display", boot)
+		}
+		vm.HardwareLevel = uint32(version.Platform)
 		if strings.Contains(define(t, vm, site()), `<model type="vga"`) != has {
 			t.Errorf("%v: want a display to be %v", boot, has)
 		}

@@ -126,7 +126,7 @@ func untie(d *libvirtxml.Domain) {
 	}
 }
 
-// dropForeignLabels removes the security labels for which a host has no driver. The rule security-driver has allowed that.
+// dropForeignLabels removes the security labels for which a host has no driver. The rule security-driver decides whether a guest may go to such a host.
 func (site *Site) dropForeignLabels(d *libvirtxml.Domain) {
 	d.SecLabel = slices.DeleteFunc(d.SecLabel, func(label libvirtxml.DomainSecLabel) bool {
 		driver := hypervisor.SecurityDriver(label.Model)

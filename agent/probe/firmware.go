@@ -10,6 +10,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/hazard"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -81,7 +82,7 @@ func roms(root fs.FS, qemu QEMU, dataDirs []string) map[string]uint32 {
 		sizes[name] = 0
 		for _, dir := range dataDirs {
 			n := size(root, path.Join(dir, name))
-			if n > 0 && name != domain.BIOS {
+			if n > 0 && name != hazard.BIOS {
 				n = 1 << bits.Len32(n-1)
 			}
 			if n > 0 {

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/probe"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/hazard"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -30,7 +30,7 @@ func TestFirmwareIsListedAsLibvirtWouldChooseIt(t *testing.T) {
 		"etc/qemu/firmware/50-secure.json":       descriptor("/secure", "raw", "pc-q35-*", "secure-boot"),
 		"usr/share/qemu/firmware/60-plain.json":  descriptor("/code", "raw", "pc-q35-*", ""),
 
-		"first/efi-virtio.rom": blank(600), "second/efi-virtio.rom": blank(100), "second/" + domain.BIOS: blank(768),
+		"first/efi-virtio.rom": blank(600), "second/efi-virtio.rom": blank(100), "second/" + hazard.BIOS: blank(768),
 		"usr/lib/x86_64-linux-gnu/libtpms.so.0.9.2": blank(1),
 	}
 	p := probe.ReadFiles(root, probe.QEMU{Architecture: cpu.X86, MachineType: "pc-q35-7.2"}, []string{"/usr/../first", "/second"})
@@ -41,7 +41,7 @@ func TestFirmwareIsListedAsLibvirtWouldChooseIt(t *testing.T) {
 	if images != "/secure 400 50 true\n/code 300 50 false\n" {
 		t.Errorf("the images are\n%s", images)
 	}
-	if size, listed := p.GetRoms()["efi-e1000.rom"]; p.GetRoms()["efi-virtio.rom"] != 1024 || p.GetRoms()[domain.BIOS] != 768 || size != 0 || !listed {
+	if size, listed := p.GetRoms()["efi-e1000.rom"]; p.GetRoms()["efi-virtio.rom"] != 1024 || p.GetRoms()[hazard.BIOS] != 768 || size != 0 || !listed {
 		t.Errorf("the ROMs are %v", p.GetRoms())
 	}
 	if p.GetLibtpmsVersion() != "0.9.2" {

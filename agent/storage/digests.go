@@ -23,10 +23,11 @@ type Digests struct {
 	// Done, if it is set, is called whenever a checksum has become known.
 	Done func()
 
-	// reading lets one file be read at a time, as guests are using the same storage.
-	reading sync.Mutex
-	mu      sync.Mutex
-	known   map[fileVersion]*digest
+	mu    sync.Mutex
+	known map[fileVersion]*digest
+	// reading lets one file be read at a time on each device, as guests are using the same storage.
+	// A server that hangs thus holds up only its own files.
+	reading map[uint64]*sync.Mutex
 }
 
 type fileVersion struct {
@@ -70,8 +71,11 @@ func (d *Digests) entry(version fileVersion, open func() (*os.File, error)) *dig
 	}
 	entry := &digest{done: make(chan struct{})}
 	d.known[version] = entry
+	turn := d.turnOn(version.device)
 	go func() {
-		entry.sum = d.read(open)
+		turn.Lock()
+		entry.sum = readSum(open)
+		turn.Unlock()
 		close(entry.done)
 		if entry.sum == "" {
 			time.AfterFunc(digestRetry, func() { d.forget(version) })
@@ -82,15 +86,24 @@ func (d *Digests) entry(version fileVersion, open func() (*os.File, error)) *dig
 	return entry
 }
 
+// turnOn is called with the lock held.
+func (d *Digests) turnOn(device uint64) *sync.Mutex {
+	if d.reading == nil {
+		d.reading = map[uint64]*sync.Mutex{}
+	}
+	if d.reading[device] == nil {
+		d.reading[device] = new(sync.Mutex)
+	}
+	return d.reading[device]
+}
+
 func (d *Digests) forget(version fileVersion) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.known, version)
 }
 
-func (d *Digests) read(open func() (*os.File, error)) string {
-	d.reading.Lock()
-	defer d.reading.Unlock()
+func readSum(open func() (*os.File, error)) string {
 	f, err := open()
 	if err != nil {
 		return ""

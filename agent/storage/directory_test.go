@@ -1,9 +1,11 @@
 package storage_test
 
 import (
+	"encoding/binary"
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 
@@ -112,5 +114,33 @@ func TestAVolumeThatSomethingNeedsIsKept(t *testing.T) {
 	}
 	if err := errors.Join(open.Close(), pool.Remove(t.Context(), "open"), pool.Remove(t.Context(), "overlay"), pool.Remove(t.Context(), "base")); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestAChainEndsAtARawBaseWhateverItHolds(t *testing.T) {
+	dir := storage.Directory{Path: t.TempDir()}
+	overlay := func(name, base, format string) string {
+		const headerLength, nameAt = 104, 512
+		header := make([]byte, headerLength)
+		copy(header, "QFI\xfb\x00\x00\x00\x03")
+		binary.BigEndian.PutUint64(header[8:], nameAt)
+		binary.BigEndian.PutUint32(header[16:], uint32(len(base)))
+		binary.BigEndian.PutUint32(header[100:], headerLength)
+		header = append(header, "\x68\x03\xf8\x57\x00\x00\x00\x01x\x00\x00\x00\x00\x00\x00\x00"...) // an extension of another kind
+		header = append(binary.BigEndian.AppendUint32(append(header, "\xe2\x79\x2a\xca"...), uint32(len(format))), format...)
+		header = append(append(header, make([]byte, nameAt-len(header))...), base...)
+		path := filepath.Join(dir.Path, name)
+		if err := os.WriteFile(path, header, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return path
+	}
+	written := overlay("disk.raw", "secret", "raw") // as its guest has written it
+	middle := overlay("middle.qcow2", "disk.raw", "raw")
+	if got, err := dir.Bases(overlay("top.qcow2", "middle.qcow2", "qcow2")); err != nil || !slices.Equal(got, []string{middle, written}) {
+		t.Errorf("the bases are %v, %v", got, err)
+	}
+	if _, err := dir.Bases(overlay("loop.qcow2", "loop.qcow2", "qcow2")); err == nil {
+		t.Error("a chain without an end was accepted")
 	}
 }

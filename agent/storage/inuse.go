@@ -26,7 +26,10 @@ func (d Directory) checkUnused(volume, path string) error {
 	}
 	entries, err := d.list()
 	for _, entry := range entries {
-		if entry.Type().IsRegular() && SameFile(d.BackingFile(filepath.Join(d.Path, entry.Name())), path) {
+		if !entry.Type().IsRegular() {
+			continue
+		}
+		if base, _ := d.base(filepath.Join(d.Path, entry.Name())); SameFile(base, path) {
 			return fmt.Errorf("%s is based on %s, so %w", entry.Name(), filepath.Base(path), ErrInUse)
 		}
 	}

@@ -3,6 +3,7 @@ package storage
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -50,17 +51,34 @@ func (d Directory) ReadExtras(path string) (Extras, error) {
 	}, nil
 }
 
-// BackingFile returns the path that a file names as its base if it looks like qcow2, or "".
-func (d Directory) BackingFile(path string) string {
+// Bases returns the files that a qcow2 file is based on, nearest first. It looks into a base only if the file
+// above records it as qcow2. A raw base may have been a guest's disk, so a header in it could name any file of the host's.
+func (d Directory) Bases(path string) (bases []string, err error) {
+	const longestChain = 200 // libvirt's own limit
+	for range longestChain {
+		base, format := d.base(path)
+		if base != "" {
+			bases = append(bases, base)
+		}
+		if base == "" || format != "qcow2" {
+			return bases, nil
+		}
+		path = base
+	}
+	return nil, fmt.Errorf("it is based on more than %d files", longestChain)
+}
+
+// base returns the path that a file names as its base if it looks like qcow2, or "", and the format that it records for it.
+func (d Directory) base(path string) (base, format string) {
 	f, err := within(d, func() (*os.File, error) { return os.Open(path) })
 	if err != nil {
-		return ""
+		return "", ""
 	}
 	defer func() { _ = f.Close() }()                   // it was only read
 	header, _ := io.ReadAll(io.LimitReader(f, 64<<10)) // what cannot be read names nothing
-	name := diskimage.BackingFile(header)
-	if name == "" || filepath.IsAbs(name) {
-		return name
+	base = diskimage.BackingFile(header)
+	if base != "" && !filepath.IsAbs(base) {
+		base = filepath.Join(filepath.Dir(path), base)
 	}
-	return filepath.Join(filepath.Dir(path), name)
+	return base, diskimage.BackingFormat(header)
 }

@@ -18,7 +18,7 @@ import (
 )
 
 // beyondCPU is what a description of CPUs alone cannot tell.
-const beyondCPU = "firmware, networks, discs, kernels and security drivers"
+const beyondCPU = "firmware, networks, discs, kernels, security drivers and the versions of libvirt and QEMU"
 
 // planning is the flags of a command that works with or without a cluster.
 type planning struct {

@@ -61,15 +61,16 @@ func assignmentOf(vm *droverv1.VirtualMachine) *nodev1.Assignment {
 		spec.TerminationGracePeriodSeconds = grace
 	}
 	return &nodev1.Assignment{
-		Name:        cmp.Or(status.GetAdoption().GetDomain(), vm.GetMetadata().GetName()),
-		Vm:          vm.GetMetadata().GetName(),
-		Adoption:    status.GetAdoption(),
-		Uid:         vm.GetMetadata().GetUid(),
-		Generation:  status.GetHostGeneration(),
-		Spec:        spec,
-		Cpu:         status.GetCpu(),
-		MachineType: status.GetMachineType(),
-		Platform:    status.GetPlatform(),
+		Name:          cmp.Or(status.GetAdoption().GetDomain(), vm.GetMetadata().GetName()),
+		Vm:            vm.GetMetadata().GetName(),
+		Adoption:      status.GetAdoption(),
+		Uid:           vm.GetMetadata().GetUid(),
+		Generation:    status.GetHostGeneration(),
+		Spec:          spec,
+		Cpu:           status.GetCpu(),
+		MachineType:   status.GetMachineType(),
+		Platform:      status.GetPlatform(),
+		HardwareLevel: status.GetHardwareLevel(),
 	}
 }
 

@@ -94,14 +94,9 @@ func (d *draft) seenRunning(vm *droverv1.VirtualMachine, seen *nodev1.Observatio
 // unhost leaves of a VM's status what outlasts a boot.
 func unhost(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase, message string) {
 	before := vm.GetStatus()
-	vm.Status = &droverv1.VirtualMachineStatus{
-		Phase: phase, Message: message, HostGeneration: before.GetHostGeneration(), LastHost: cmp.Or(before.GetHost(), before.GetLastHost()),
-		Pools: before.GetPools(), Volumes: before.GetVolumes(), Adoption: before.GetAdoption(), Disposal: before.GetDisposal(),
-		DriveChanges: before.GetDriveChanges(), Conditions: lasting(before),
-	}
-	if firmware := before.GetPlatform().GetFirmware(); firmware != nil {
-		vm.Status.Platform = &droverv1.GuestPlatform{Firmware: firmware}
-	}
+	status := state.WithoutHost(before)
+	status.Phase, status.Message, status.Conditions = phase, message, lasting(before)
+	vm.Status = status
 }
 
 // ending is how a guest, or its boot, has ended.

@@ -133,6 +133,7 @@ func (d *draft) start(vm *droverv1.VirtualMachine, placement scheduler.Placement
 		Cpu:            placement.CPU.Proto(),
 		MachineType:    placement.MachineType,
 		Platform:       placement.Platform,
+		HardwareLevel:  vm.GetStatus().GetHardwareLevel(),
 		Accelerator:    placement.Accelerator,
 		Pools:          placement.Pools,
 		Adoption:       vm.GetStatus().GetAdoption(),

@@ -6,6 +6,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -110,6 +111,40 @@ func TestAnOlderAgentIsATargetWithAWarning(t *testing.T) {
 	c.sees("web", domainRunning)
 	c.refresh("a", func(h *droverv1.HostStatus) { h.Platform.Mtus["lan"] = 1400 })
 	c.cannotMove("web", "a", "the guest has had 1500")
+}
+
+func TestAGuestLeavesAnOlderAgentForItsUpgradedTwin(t *testing.T) {
+	c := newCluster(t)
+	for _, host := range []string{"old", "upgraded"} {
+		c.join(host, "EPYC", "8Gi")
+		c.refresh(host, func(h *droverv1.HostStatus) {
+			h.MachineTypes, h.Platform.RingReset = []string{"pc-q35-7.2"}, new(false)
+		})
+	}
+	c.refresh("old", func(h *droverv1.HostStatus) { h.Level, h.Platform = 0, nil })
+	c.run("web", "1Gi", "interfaces: [{network: lan}]", "old")
+	c.move("web", "upgraded")
+	c.told("not judged for lack of facts: mtu, offloads")
+}
+
+func TestAVMKeepsTheDefaultDevicesThatItWasCreatedWith(t *testing.T) {
+	c := firstRelease(t)
+	c.join("a", "EPYC", "8Gi")
+	c.run("early", "1Gi", "restartPolicy: Always", "a")
+	c.raiseLevel()
+	c.run("late", "1Gi", "restartPolicy: Always", "a")
+	for name, want := range map[string]version.Level{"early": version.FirstRelease, "late": version.CurrentLevel()} {
+		_, err := call(c, (*control.Turn).Stop, &droverv1.StopRequest{Vm: name})
+		c.ok(err)
+		c.sees(name, nodev1.DomainState_DOMAIN_STATE_STOPPED)
+		_, err = call(c, (*control.Turn).Start, &droverv1.StartRequest{Vm: name})
+		c.ok(err)
+		given := control.Assignments(c.state, "a").GetVms()
+		i := slices.IndexFunc(given, func(vm *nodev1.Assignment) bool { return vm.GetVm() == name })
+		if i < 0 || version.Level(given[i].GetHardwareLevel()) != want {
+			t.Errorf("%s should boot with the devices of level %d: %v", name, want, given)
+		}
+	}
 }
 
 func TestACatalogThatWasStoredWithoutItsNamesIsCompleted(t *testing.T) {

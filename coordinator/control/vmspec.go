@@ -18,7 +18,7 @@ func (d *draft) applyVM(given *droverv1.VirtualMachine) (warnings []string) {
 	if stored := d.state.VM(name); stored != nil {
 		vm = copyOf(d, stored)
 	} else {
-		vm = &droverv1.VirtualMachine{Metadata: d.newMeta(name), Status: new(droverv1.VirtualMachineStatus)}
+		vm = &droverv1.VirtualMachine{Metadata: d.newMeta(name), Status: &droverv1.VirtualMachineStatus{HardwareLevel: uint32(d.state.Level())}}
 		d.create(vm)
 	}
 	copyMeta(vm, given)

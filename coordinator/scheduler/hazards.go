@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/version"
@@ -70,13 +71,9 @@ func (v *subject) runningNeeds() *droverv1.GuestPlatform {
 	if v.watched() {
 		return reported
 	}
-	needs := &droverv1.GuestPlatform{SecurityDriver: source.GetPlatform().GetSecurityDriver(), Mtus: map[string]uint32{}}
-	for _, nic := range v.hardware.GetInterfaces() {
-		needs.Mtus[nic.GetNetwork()] = source.GetPlatform().GetMtus()[nic.GetNetwork()]
-		hazard.OffloadsOn(source, v.status.GetMachineType()).AddTo(needs)
-	}
-	if v.needsUEFI() && reported.GetFirmware() == nil {
-		needs.Firmware = cmp.Or(hazard.Firmware(nil, source.GetPlatform(), false), new(droverv1.FirmwareImage))
+	needs := new(droverv1.GuestPlatform)
+	if reported.GetLibvirtVersion() == "" {
+		needs = v.likelyNeeds(source)
 	}
 	proto.Merge(needs, reported)
 	// An older agent does not say when a disc is changed.
@@ -85,6 +82,27 @@ func (v *subject) runningNeeds() *droverv1.GuestPlatform {
 		for _, file := range needs.GetFiles() {
 			file.PoolId = v.source.Pool(file.GetPool()).GetId()
 		}
+	}
+	return needs
+}
+
+// likelyNeeds returns what a guest with the VM's spec gets from a host. A zero size or MTU stands for one that is unknown.
+func (v *subject) likelyNeeds(host *droverv1.HostStatus) *droverv1.GuestPlatform {
+	given := host.GetPlatform()
+	needs := &droverv1.GuestPlatform{SecurityDriver: given.GetSecurityDriver(), Mtus: map[string]uint32{}}
+	for _, nic := range v.hardware.GetInterfaces() {
+		needs.Mtus[nic.GetNetwork()] = given.GetMtus()[nic.GetNetwork()]
+		hazard.OffloadsOn(host, v.status.GetMachineType()).AddTo(needs)
+	}
+	switch {
+	case v.status.GetPlatform().GetFirmware() != nil:
+	case v.needsUEFI():
+		needs.Firmware = cmp.Or(hazard.Firmware(nil, given, false), new(droverv1.FirmwareImage))
+	case v.frozen.Architecture.HasModels():
+		needs.Roms = map[string]uint32{hazard.BIOS: given.GetRoms()[hazard.BIOS]}
+	}
+	if request := cpu.NewRequest(v.hardware.GetCpu(), v.frozen.Mode); v.frozen.Mode == cpu.Passthrough {
+		needs.RequiredCpuFeatures, needs.DisabledCpuFeatures = request.Add.Names(), request.Remove.Names()
 	}
 	return needs
 }

@@ -102,7 +102,7 @@ func unnamedFeatures(h *host, peers []kindOfHost, guest *cpu.CPU) []string {
 // offloadsDiffer reports whether two hosts offer a machine type different offloads. Either way round matters, as a
 // guest takes up what its present host offers whenever it reboots.
 func offloadsDiffer(a, b *host, machine string) bool {
-	return hazard.OffloadsOn(a.Status(), machine) != hazard.OffloadsOn(b.Status(), machine)
+	return !hazard.OffloadsOn(a.Status(), machine).Same(hazard.OffloadsOn(b.Status(), machine))
 }
 
 // samePlatform reports whether two hosts would give a baseline the same choices.

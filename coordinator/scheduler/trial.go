@@ -1,9 +1,9 @@
 package scheduler
 
 import (
-	"cmp"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -111,10 +111,7 @@ func (t *Trial) Live(vm *droverv1.VirtualMachine) *Traveller {
 
 // Cold returns a VM as one that is to boot afresh, from the disks that it has.
 func (t *Trial) Cold(vm *droverv1.VirtualMachine) *Traveller {
-	status := &droverv1.VirtualMachineStatus{
-		Pools: vm.GetStatus().GetPools(), Adoption: vm.GetStatus().GetAdoption(),
-		DriveChanges: vm.GetStatus().GetDriveChanges(), LastHost: cmp.Or(vm.GetStatus().GetHost(), vm.GetStatus().GetLastHost()),
-	}
+	status := state.WithoutHost(vm.GetStatus())
 	if h := t.fleet.byName[vm.GetStatus().GetHost()]; h != nil && status.GetPools() == nil {
 		status.Pools = h.Status().GetPools()
 	}

@@ -32,7 +32,8 @@ func (s *State) CPUOn(target *Host, vm *droverv1.VirtualMachine, guest cpu.CPU) 
 	}
 	booted, there := s.Host(vm.GetStatus().GetHost()).Facts(), target.Facts()
 	if p := vm.GetStatus().GetPlatform(); p.GetLibvirtVersion() != "" {
-		booted = hazard.Host{Status: &droverv1.HostStatus{LibvirtVersion: p.GetLibvirtVersion()}, CPU: cpu.Host{Catalog: s.Catalog(p.GetCpuCatalog())}}
+		booted.Status = &droverv1.HostStatus{LibvirtVersion: p.GetLibvirtVersion(), QemuVersion: booted.Status.GetQemuVersion()}
+		booted.CPU = cpu.Host{Catalog: s.Catalog(p.GetCpuCatalog())}
 	}
 	return hazard.PassthroughCPU(guest, &booted, &there)
 }

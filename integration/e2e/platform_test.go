@@ -169,6 +169,29 @@ func TestDiscsAndFirmwareThatDiffer(t *testing.T) {
 	})
 }
 
+func TestADiscInASharedPoolHasToBeTheOneInTheDrive(t *testing.T) {
+	c := up(t, pair())
+	disc := filepath.Join(c.lab.PoolDir(), "tools.iso")
+	putDisc := func(content string) {
+		c.check(os.WriteFile(disc+".draft", bytes.Repeat([]byte(content), 1<<18), 0o644))
+		c.check(os.Rename(disc+".draft", disc))
+	}
+	putDisc("disc")
+	c.place(c.idlerWith("kiosk", "cdroms: [{pool: %s, volume: tools.iso}]", lab.Pool), "a")
+	c.awaitTarget("kiosk", "b")
+
+	putDisc("else")
+	c.failed(c.try("migrate kiosk"), 1, "was replaced")
+	c.check(os.Remove(disc))
+	c.awaitVerdict("kiosk", "was deleted")
+	c.runsOn("kiosk", "a")
+
+	putDisc("disc")
+	c.awaitTarget("kiosk", "b")
+	c.drover("migrate kiosk")
+	c.runsOn("kiosk", "b")
+}
+
 func TestAnAdoptedDomainKeepsWhatItNeeds(t *testing.T) {
 	c := up(t, lab.Options{Hosts: []lab.Host{{Name: "a"}, {Name: "b"}, {Name: "weak", Lacks: []string{"avx2"}}}, Coordinators: 1})
 	const logs = "/var/lib/libvirt/calc"

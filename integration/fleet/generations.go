@@ -5,9 +5,9 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -70,5 +70,5 @@ func facts(name string, generation cpu.Host) *hypervisor.Facts {
 // platform is the same for every host, and has no hazard.
 var platform = &droverv1.HostPlatform{
 	KernelVersion: "6.12.0-simulated", SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_NONE, UdpSegmentation: new(true), UdpTunnels: new(false),
-	RingReset: new(true), Userfaultfd: new(true), Tpm: new(false), Roms: map[string]uint32{domain.BIOS: 256 << 10},
+	RingReset: new(true), Userfaultfd: new(true), Tpm: new(false), Roms: map[string]uint32{hazard.BIOS: 256 << 10},
 }

@@ -31,6 +31,10 @@ const (
 	encryptionAt   = 32
 	incompatibleAt = 72
 	qcow2Header    = 80
+	headerLengthAt = 100
+	version2Header = 72
+
+	backingFormatExtension = 0xe2792aca
 
 	corruptBit  = 1 << 1
 	dataFileBit = 1 << 2
@@ -104,4 +108,28 @@ func BackingFile(start []byte) string {
 	}
 	name := start[min(binary.BigEndian.Uint64(start[backingFileAt:]), uint64(len(start))):]
 	return string(name[:min(int(binary.BigEndian.Uint32(start[backingSizeAt:])), len(name))])
+}
+
+// BackingFormat returns QEMU's name for the format that a qcow2 image records for its base, or "".
+func BackingFormat(start []byte) string {
+	if len(start) < headerLengthAt+4 || !bytes.HasPrefix(start, []byte(qcow2Magic)) {
+		return ""
+	}
+	at := uint64(version2Header)
+	if binary.BigEndian.Uint32(start[versionAt:]) > 2 {
+		at = uint64(binary.BigEndian.Uint32(start[headerLengthAt:]))
+	}
+	// Each extension has a type, a length, and data that is padded to eight bytes. Type 0 ends the list.
+	for at+8 <= uint64(len(start)) {
+		kind, length := binary.BigEndian.Uint32(start[at:]), uint64(binary.BigEndian.Uint32(start[at+4:]))
+		at += 8
+		if kind == 0 || at+length > uint64(len(start)) {
+			break
+		}
+		if kind == backingFormatExtension {
+			return string(start[at : at+length])
+		}
+		at += (length + 7) &^ 7
+	}
+	return ""
 }

@@ -21,10 +21,15 @@ func (h *Host) unnamed(features cpu.Set) cpu.Set {
 
 func checkFeatureNames(m *Move) result {
 	sameLibvirt := m.Source.Status.GetCpuCatalog() != "" && m.Source.Status.GetCpuCatalog() == m.Target.Status.GetCpuCatalog()
-	if sameLibvirt || m.CPU.Mode == cpu.Passthrough || !m.CPU.Architecture.HasModels() {
+	if sameLibvirt || !m.CPU.Architecture.HasModels() {
 		return safe
 	}
-	named := cpu.Needs(m.CPU.Features).Plus(cpu.NewSet(m.Guest.GetDisabledCpuFeatures()...))
+	named := cpu.NewSet(m.Guest.GetDisabledCpuFeatures()...).Plus(cpu.NewSet(m.Guest.GetRequiredCpuFeatures()...))
+	if m.CPU.Mode != cpu.Passthrough {
+		named = named.Plus(cpu.Needs(m.CPU.Features))
+	} else if named.Empty() {
+		return safe
+	}
 	if unnamed := m.Target.unnamed(named); !unnamed.Empty() {
 		return found("its libvirt %s has no name for %s, which the guest's definition mentions", m.Target.Status.GetLibvirtVersion(), unnamed)
 	}
@@ -37,7 +42,7 @@ func checkFeatureNames(m *Move) result {
 
 // PassthroughCPU returns a host-passthrough guest's CPU in the names of a target's libvirt. A feature that
 // only one libvirt has a name for is no difference between hosts with the same silicon and microcode.
-// booted describes the libvirt under which the guest's CPU was recorded.
+// booted describes the libvirt under which the guest's CPU was recorded, and the QEMU that runs it now.
 func PassthroughCPU(guest cpu.CPU, booted, target *Host) cpu.CPU {
 	if guest.Mode != cpu.Passthrough || guest.Signature == "" || guest.Signature != target.CPU.Signature || guest.Microcode != target.CPU.Microcode {
 		return guest
@@ -49,7 +54,11 @@ func PassthroughCPU(guest cpu.CPU, booted, target *Host) cpu.CPU {
 		return to.unnamed(features)
 	}
 	surplus, lacking := target.CPU.Features.Minus(guest.Features).Minus(guest.Masked), guest.Features.Minus(target.CPU.Features)
-	guest.Features = guest.Features.Plus(invisible(surplus, booted, target)).Minus(invisible(lacking, target, booted))
+	guest.Features = guest.Features.Plus(invisible(surplus, booted, target))
+	// An older QEMU may really lack a feature that its libvirt cannot name, and the guest may be using it.
+	if !target.qemu().release().before(booted.qemu().release()) {
+		guest.Features = guest.Features.Minus(invisible(lacking, target, booted))
+	}
 	return guest
 }
 

@@ -34,21 +34,36 @@ func checkFiles(m *Move) (all result) {
 		if i := slices.IndexFunc(pools, func(p *droverv1.Pool) bool { return p.GetName() == file.GetPool() }); i >= 0 {
 			pool = pools[i]
 		}
-		if !NeedsCopy(file, pool) {
-			continue
-		}
-		if i := slices.IndexFunc(copies, func(c *droverv1.File) bool { return SamePlace(c, file) }); i >= 0 {
-			all = all.and(compareFile(file, copies[i], m.Live))
-		} else {
+		switch i := slices.IndexFunc(copies, func(c *droverv1.File) bool { return SamePlace(c, file) }); {
+		case !NeedsCopy(file, pool):
+			all = all.and(checkSharedFile(file))
+		case i < 0:
 			all = all.and(unknown)
+		default:
+			all = all.and(compareFile(file, copies[i], m.Live))
 		}
 	}
 	return all
 }
 
+func describeFile(file *droverv1.File) string {
+	use := map[droverv1.FileUse]string{droverv1.FileUse_FILE_USE_DISC: "the disc ", droverv1.FileUse_FILE_USE_FIRMWARE: "the firmware "}[file.GetUse()]
+	return use + cmp.Or(file.GetPath(), file.GetPool()+"/"+file.GetVolume())
+}
+
+// checkSharedFile goes by what the source sees, as the target would open the same name on the same storage.
+func checkSharedFile(guest *droverv1.File) result {
+	switch {
+	case guest.GetAbsent():
+		return found("it lacks %s, which was deleted while the guest was using it", describeFile(guest))
+	case guest.GetReplaced() && guest.GetUse() == droverv1.FileUse_FILE_USE_DISC:
+		return found("it would open another file for %s, which was replaced with other content while the guest was using it", describeFile(guest))
+	}
+	return safe
+}
+
 func compareFile(guest, target *droverv1.File, live bool) result {
-	what := map[droverv1.FileUse]string{droverv1.FileUse_FILE_USE_DISC: "the disc ", droverv1.FileUse_FILE_USE_FIRMWARE: "the firmware "}[guest.GetUse()] +
-		cmp.Or(guest.GetPath(), guest.GetPool()+"/"+guest.GetVolume())
+	what := describeFile(guest)
 	switch {
 	case target.GetAbsent():
 		return found("it lacks %s, which the guest uses", what)

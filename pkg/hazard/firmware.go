@@ -7,6 +7,9 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// BIOS is the file of QEMU's that an x86 guest without UEFI starts from.
+const BIOS = "bios-256k.bin"
+
 // Firmware returns the image of a host's with which a guest can go on, or nil. A running guest needs code
 // of the same size, and one that boots needs code that fits its variables. The guest's own path is preferred.
 func Firmware(guest *droverv1.FirmwareImage, host *droverv1.HostPlatform, live bool) (best *droverv1.FirmwareImage) {

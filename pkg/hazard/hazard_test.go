@@ -103,6 +103,9 @@ var cases = []struct {
 	{"cpu-feature-names", hazard.Refuse, "has no name for gds-no", story{change: withoutNames("gds-no")}},
 	{"cpu-feature-names", hazard.Refuse, "libvirt 9.0.0 has no name for gds-no", story{target: "libvirtVersion: 9.0.0", change: func(m *hazard.Move) { m.Target.CPU.Catalog = nil }}},
 	{"cpu-feature-names", 0, "", story{change: withoutNames("rfds-no")}},
+	{"cpu-feature-names", hazard.Refuse, "has no name for gds-no", story{change: func(m *hazard.Move) { passthrough(m); withoutNames("gds-no")(m) }}},
+	{"cpu-feature-names", hazard.Refuse, "has no name for lam", story{guest: "requiredCpuFeatures: [lam]", change: func(m *hazard.Move) { passthrough(m); withoutNames("lam")(m) }}},
+	{"cpu-feature-names", 0, "", story{change: func(m *hazard.Move) { passthrough(m); withoutNames("aes")(m) }}},
 	{"mtu", hazard.Refuse, "lan has an MTU of 1499 and the guest has had 1500", story{target: "platform: {mtus: {lan: 1499}}"}},
 	{"mtu", 0, "", story{target: "platform: {mtus: {lan: 9000, other: 576}}"}},
 	{"mtu", 0, "", story{target: "platform: {mtus: {lan: 1400}}", change: boots}},
@@ -124,6 +127,9 @@ var cases = []struct {
 	{"files", hazard.Refuse, "has 8 bytes and the guest's has 9", story{target: "files: [{pool: local, volume: tools.iso, size: 8}]"}},
 	{"files", hazard.Refuse, "other content", story{target: "files: [{pool: local, volume: tools.iso, size: 9, sha256: bbbb}]"}},
 	{"files", 0, "", story{target: "files: [{pool: local, volume: tools.iso, size: 8}]", change: boots}},
+	{"files", hazard.Refuse, "nfs/a.iso, which was deleted", story{guest: "files: [{use: Disc, pool: nfs, volume: a.iso, poolId: shared, absent: true}]"}},
+	{"files", hazard.Refuse, "nfs/a.iso, which was replaced", story{guest: "files: [{use: Disc, pool: nfs, volume: a.iso, poolId: shared, replaced: true}]"}},
+	{"files", 0, "", story{guest: "files: [{use: Other, pool: nfs, volume: initrd, poolId: shared, replaced: true}]"}},
 	{"tpm", hazard.Refuse, "cannot emulate a TPM", story{target: "platform: {tpm: false}"}},
 	{"huge-pages", hazard.Refuse, "512 huge pages of 2Mi and the guest needs 513", story{guest: "hugePages: {2Mi: 513}"}},
 	{"huge-pages", hazard.Refuse, "0 huge pages of 1Gi", story{guest: "hugePages: {1Gi: 1}", change: boots}},
@@ -234,6 +240,10 @@ func TestANewerLibvirtDoesNotMakeTwinsDiffer(t *testing.T) {
 		silicon := cpu.CPU{Signature: "6/85/7", Microcode: "1", Features: cpu.NewSet(features...)}
 		return &hazard.Host{Status: &droverv1.HostStatus{LibvirtVersion: libvirt}, CPU: cpu.Host{CPU: silicon, Catalog: catalog}}
 	}
+	with := func(qemu string, host *hazard.Host) *hazard.Host {
+		host.Status.QemuVersion = qemu
+		return host
+	}
 	older := cpu.NewCatalog(nil, cpu.Builtin().Features().Minus(cpu.Recent()))
 	for _, c := range []struct {
 		booted, target *hazard.Host
@@ -241,6 +251,8 @@ func TestANewerLibvirtDoesNotMakeTwinsDiffer(t *testing.T) {
 	}{
 		{twin("9.0.0", older, "aes"), twin("11.3.0", cpu.Builtin(), "aes", "gds-no"), true},
 		{twin("11.3.0", cpu.Builtin(), "aes", "gds-no"), twin("9.0.0", older, "aes"), true},
+		{with("10.0.2", twin("11.3.0", cpu.Builtin(), "aes", "lam")), with("10.0.0", twin("9.0.0", older, "aes")), true},
+		{with("10.0.2", twin("11.3.0", cpu.Builtin(), "aes", "lam")), with("7.2.22", twin("9.0.0", older, "aes")), false},
 		{twin("10.0.0", nil, "aes"), twin("11.3.0", nil, "aes", "gds-no"), true},
 		{twin("9.0.0", older, "aes"), twin("11.3.0", cpu.Builtin(), "aes", "rtm"), false},
 		{twin("11.3.0", cpu.Builtin(), "aes", "rtm"), twin("9.0.0", older, "aes"), false},
@@ -250,6 +262,30 @@ func TestANewerLibvirtDoesNotMakeTwinsDiffer(t *testing.T) {
 		guest.Mode = cpu.Passthrough
 		if guest = hazard.PassthroughCPU(guest, c.booted, c.target); (cpu.Compare(&guest, &c.target.CPU.CPU) == 0) != c.same {
 			t.Errorf("%s under %v and %s under %v: want the same to be %v", c.booted.CPU.Features, c.booted.Status, c.target.CPU.Features, c.target.Status, c.same)
+		}
+	}
+}
+
+func TestAGuessAtOffloadsRefusesNothing(t *testing.T) {
+	report := judge(story{guest: "offloadsGuessed: true", target: "platform: {udpSegmentation: false}"}.move(t))
+	if len(report.Findings) > 0 || !slices.Equal(report.Unjudged, []hazard.Name{"offloads"}) {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestOffloadsAreCertainOnlyIfTheHostAndTheMachineTypeAreKnown(t *testing.T) {
+	for _, c := range []struct {
+		host, machine string
+		want          hazard.Offloads
+	}{
+		{"platform: {ringReset: true}", "pc-q35-7.2", hazard.Offloads{RingReset: true}},
+		{"platform: {ringReset: false}", "pc-q35-7.2", hazard.Offloads{}},
+		{"", "pc-q35-7.1", hazard.Offloads{}},
+		{"", "pc-q35-7.2", hazard.Offloads{RingReset: true, Guessed: true}},
+		{"platform: {ringReset: true, udpSegmentation: true}", "pc-q35-jammy", hazard.Offloads{RingReset: true, UDPSegmentation: true, Guessed: true}},
+	} {
+		if got := hazard.OffloadsOn(read(t, new(droverv1.HostStatus), "{qemuVersion: 8.2.2}", c.host), c.machine); got != c.want {
+			t.Errorf("%s on {%s}: got %+v, want %+v", c.machine, c.host, got, c.want)
 		}
 	}
 }

@@ -21,20 +21,37 @@ func checkMTU(m *Move) (all result) {
 }
 
 // Offloads is the features of a virtio interface that QEMU offers only where the host's kernel has them.
-type Offloads struct{ UDPSegmentation, UDPTunnels, RingReset bool }
+type Offloads struct {
+	UDPSegmentation, UDPTunnels, RingReset bool
+	// Guessed is set if the guest may have fewer, as a fact about the host or the machine type is unknown.
+	Guessed bool
+}
 
-// OffloadsOn returns those that a guest with a machine type is offered on a host. A host of which that is not known is taken to have them.
-func OffloadsOn(host *droverv1.HostStatus, machineType string) Offloads {
+// OffloadsOn returns the most that a guest with a machine type is offered on a host.
+func OffloadsOn(host *droverv1.HostStatus, machineType string) (o Offloads) {
 	machine := ParseVersion(machineType[strings.LastIndex(machineType, "-")+1:])
-	if machine == 0 { // a distribution's own, which is taken to be as new as its QEMU
+	known := machine != 0
+	if !known { // a distribution's own, which is no newer than its QEMU
 		machine = ParseVersion(host.GetQemuVersion())
 	}
-	p := (&Host{Status: host}).platform()
-	return Offloads{
-		RingReset:       machine >= V(7, 2, 0) && !lacks(p.RingReset),
-		UDPSegmentation: machine >= V(8, 2, 0) && !lacks(p.UdpSegmentation),
-		UDPTunnels:      machine >= V(10, 2, 0) && !lacks(p.UdpTunnels),
+	offered := func(since Version, fact *bool) bool {
+		if machine < since || lacks(fact) {
+			return false
+		}
+		o.Guessed = o.Guessed || !known || fact == nil
+		return true
 	}
+	p := (&Host{Status: host}).platform()
+	o.RingReset = offered(V(7, 2, 0), p.RingReset)
+	o.UDPSegmentation = offered(V(8, 2, 0), p.UdpSegmentation)
+	o.UDPTunnels = offered(V(10, 2, 0), p.UdpTunnels)
+	return o
+}
+
+// Same reports whether both have the same features, guessed or not.
+func (o Offloads) Same(other Offloads) bool {
+	other.Guessed = o.Guessed
+	return o == other
 }
 
 // AddTo records that a guest may be using them.
@@ -42,6 +59,7 @@ func (o Offloads) AddTo(guest *droverv1.GuestPlatform) {
 	guest.UdpSegmentation = guest.GetUdpSegmentation() || o.UDPSegmentation
 	guest.UdpTunnels = guest.GetUdpTunnels() || o.UDPTunnels
 	guest.RingReset = guest.GetRingReset() || o.RingReset
+	guest.OffloadsGuessed = guest.GetOffloadsGuessed() || o.Guessed
 }
 
 // lacks reports whether a fact is known to be false.
@@ -62,7 +80,11 @@ func require(needed bool, fact *bool, problem string) result {
 
 func checkOffloads(m *Move) result {
 	p := m.Target.platform()
-	return require(m.Guest.GetUdpSegmentation(), p.UdpSegmentation, "its kernel cannot offload the segmentation of UDP (USO), which the guest's interfaces offer").
+	all := require(m.Guest.GetUdpSegmentation(), p.UdpSegmentation, "its kernel cannot offload the segmentation of UDP (USO), which the guest's interfaces offer").
 		and(require(m.Guest.GetUdpTunnels(), p.UdpTunnels, "its kernel cannot offload UDP tunnels, which the guest's interfaces offer")).
 		and(require(m.Guest.GetRingReset(), p.RingReset, "its kernel's vhost-net lacks the virtio feature RING_RESET, which the guest's interfaces offer"))
+	if all.problem != "" && m.Guest.GetOffloadsGuessed() {
+		return unknown
+	}
+	return all
 }

@@ -379,9 +379,13 @@ type GuestPlatform struct {
 	// How many huge pages it has of each size, such as "2Mi".
 	HugePages map[string]uint32 `protobuf:"bytes,17,rep,name=huge_pages,json=hugePages,proto3" json:"huge_pages,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Its interfaces offer to reset a single queue.
-	RingReset     bool `protobuf:"varint,18,opt,name=ring_reset,json=ringReset,proto3" json:"ring_reset,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RingReset bool `protobuf:"varint,18,opt,name=ring_reset,json=ringReset,proto3" json:"ring_reset,omitempty"`
+	// Its offloads are the most that it may have: its machine type is a distribution's own, or its host did not report its offloads.
+	OffloadsGuessed bool `protobuf:"varint,19,opt,name=offloads_guessed,json=offloadsGuessed,proto3" json:"offloads_guessed,omitempty"`
+	// The CPU features that a host-passthrough guest's definition asks for by name.
+	RequiredCpuFeatures []string `protobuf:"bytes,20,rep,name=required_cpu_features,json=requiredCpuFeatures,proto3" json:"required_cpu_features,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *GuestPlatform) Reset() {
@@ -540,6 +544,20 @@ func (x *GuestPlatform) GetRingReset() bool {
 	return false
 }
 
+func (x *GuestPlatform) GetOffloadsGuessed() bool {
+	if x != nil {
+		return x.OffloadsGuessed
+	}
+	return false
+}
+
+func (x *GuestPlatform) GetRequiredCpuFeatures() []string {
+	if x != nil {
+		return x.RequiredCpuFeatures
+	}
+	return nil
+}
+
 // FirmwareImage is one build of UEFI.
 type FirmwareImage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -639,10 +657,12 @@ type File struct {
 	Size uint64 `protobuf:"varint,6,opt,name=size,proto3" json:"size,omitempty"`
 	// A disc's checksum, once its host has read it.
 	Sha256 string `protobuf:"bytes,7,opt,name=sha256,proto3" json:"sha256,omitempty"`
-	// A host's: there is no such file.
+	// There is no such file. A guest goes on reading one that has been deleted.
 	Absent bool `protobuf:"varint,8,opt,name=absent,proto3" json:"absent,omitempty"`
 	// A guest's: its pool is its host's own.
-	Local         bool `protobuf:"varint,9,opt,name=local,proto3" json:"local,omitempty"`
+	Local bool `protobuf:"varint,9,opt,name=local,proto3" json:"local,omitempty"`
+	// A guest's: the name now leads to another file, which is not known to have the content of the one that the guest is reading.
+	Replaced      bool `protobuf:"varint,10,opt,name=replaced,proto3" json:"replaced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -736,6 +756,13 @@ func (x *File) GetAbsent() bool {
 func (x *File) GetLocal() bool {
 	if x != nil {
 		return x.Local
+	}
+	return false
+}
+
+func (x *File) GetReplaced() bool {
+	if x != nil {
+		return x.Replaced
 	}
 	return false
 }
@@ -862,7 +889,7 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\f_udp_tunnelsB\x0e\n" +
 	"\f_userfaultfdB\x06\n" +
 	"\x04_tpmB\r\n" +
-	"\v_ring_reset\"\xb6\b\n" +
+	"\v_ring_reset\"\x95\t\n" +
 	"\rGuestPlatform\x12'\n" +
 	"\x0flibvirt_version\x18\x01 \x01(\tR\x0elibvirtVersion\x12\x1f\n" +
 	"\vcpu_catalog\x18\x02 \x01(\tR\n" +
@@ -888,7 +915,9 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\n" +
 	"huge_pages\x18\x11 \x03(\v2'.drover.v1.GuestPlatform.HugePagesEntryR\thugePages\x12\x1d\n" +
 	"\n" +
-	"ring_reset\x18\x12 \x01(\bR\tringReset\x1a7\n" +
+	"ring_reset\x18\x12 \x01(\bR\tringReset\x12)\n" +
+	"\x10offloads_guessed\x18\x13 \x01(\bR\x0foffloadsGuessed\x122\n" +
+	"\x15required_cpu_features\x18\x14 \x03(\tR\x13requiredCpuFeatures\x1a7\n" +
 	"\tMtusEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a@\n" +
@@ -907,7 +936,7 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\x12variables_template\x18\x03 \x01(\tR\x11variablesTemplate\x12%\n" +
 	"\x0evariables_size\x18\x04 \x01(\rR\rvariablesSize\x12\x1f\n" +
 	"\vsecure_boot\x18\x05 \x01(\bR\n" +
-	"secureBoot\"\xdf\x01\n" +
+	"secureBoot\"\xfb\x01\n" +
 	"\x04File\x12$\n" +
 	"\x03use\x18\x01 \x01(\x0e2\x12.drover.v1.FileUseR\x03use\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x16\n" +
@@ -917,7 +946,9 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\x04size\x18\x06 \x01(\x04R\x04size\x12\x16\n" +
 	"\x06sha256\x18\a \x01(\tR\x06sha256\x12\x16\n" +
 	"\x06absent\x18\b \x01(\bR\x06absent\x12\x14\n" +
-	"\x05local\x18\t \x01(\bR\x05local\"\xdb\x01\n" +
+	"\x05local\x18\t \x01(\bR\x05local\x12\x1a\n" +
+	"\breplaced\x18\n" +
+	" \x01(\bR\breplaced\"\xdb\x01\n" +
 	"\x06Hazard\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tcondition\x18\x02 \x01(\tR\tcondition\x12/\n" +

@@ -1161,7 +1161,9 @@ type VirtualMachineStatus struct {
 	// It came to its host through libvirt.
 	Followed bool `protobuf:"varint,36,opt,name=followed,proto3" json:"followed,omitempty"`
 	// What the guest needs of a host beside its CPU. While the VM is Starting, what is planned.
-	Platform      *GuestPlatform `protobuf:"bytes,37,opt,name=platform,proto3" json:"platform,omitempty"`
+	Platform *GuestPlatform `protobuf:"bytes,37,opt,name=platform,proto3" json:"platform,omitempty"`
+	// The cluster's feature level when the VM was created. The VM keeps the default devices of that level.
+	HardwareLevel uint32 `protobuf:"varint,38,opt,name=hardware_level,json=hardwareLevel,proto3" json:"hardware_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1455,6 +1457,13 @@ func (x *VirtualMachineStatus) GetPlatform() *GuestPlatform {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetHardwareLevel() uint32 {
+	if x != nil {
+		return x.HardwareLevel
+	}
+	return 0
+}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
@@ -1532,7 +1541,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\"?\n" +
 	"\tInterface\x12 \n" +
 	"\anetwork\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\anetwork\x12\x10\n" +
-	"\x03mac\x18\x02 \x01(\tR\x03mac\"\xe3\x0e\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"\x90\x0f\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -1577,7 +1586,8 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\thold_time\x18\" \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\bholdTime\x12G\n" +
 	"\x0eplacement_time\x18# \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\rplacementTime\x12 \n" +
 	"\bfollowed\x18$ \x01(\bB\x04\xe8\x84\x1c\x01R\bfollowed\x12:\n" +
-	"\bplatform\x18% \x01(\v2\x18.drover.v1.GuestPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x1aE\n" +
+	"\bplatform\x18% \x01(\v2\x18.drover.v1.GuestPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x12+\n" +
+	"\x0ehardware_level\x18& \x01(\rB\x04\xe8\x84\x1c\x02R\rhardwareLevel\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*\xa9\x01\n" +

@@ -1000,7 +1000,9 @@ type Assignment struct {
 	// libvirt has brought it here, so it lacks what an agent sets up beside a domain.
 	Followed bool `protobuf:"varint,18,opt,name=followed,proto3" json:"followed,omitempty"`
 	// What is planned or, once the guest runs, what was last reported.
-	Platform      *v1.GuestPlatform `protobuf:"bytes,19,opt,name=platform,proto3" json:"platform,omitempty"`
+	Platform *v1.GuestPlatform `protobuf:"bytes,19,opt,name=platform,proto3" json:"platform,omitempty"`
+	// As in the VM's status.
+	HardwareLevel uint32 `protobuf:"varint,20,opt,name=hardware_level,json=hardwareLevel,proto3" json:"hardware_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1166,6 +1168,13 @@ func (x *Assignment) GetPlatform() *v1.GuestPlatform {
 		return x.Platform
 	}
 	return nil
+}
+
+func (x *Assignment) GetHardwareLevel() uint32 {
+	if x != nil {
+		return x.HardwareLevel
+	}
+	return 0
 }
 
 // ImageSource is an image, and where to get it.
@@ -1958,7 +1967,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x03vms\x18\x02 \x03(\v2\x19.drover.v1.VirtualMachineR\x03vms\x126\n" +
 	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x12-\n" +
 	"\x06stages\x18\x04 \x03(\x0e2\x15.drover.node.v1.StageR\x06stages\x12\x1a\n" +
-	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xb9\a\n" +
+	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xe0\a\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -1982,7 +1991,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x0epending_reboot\x18\x10 \x01(\tR\rpendingReboot\x12\x1c\n" +
 	"\tcontested\x18\x11 \x01(\bR\tcontested\x12\x1a\n" +
 	"\bfollowed\x18\x12 \x01(\bR\bfollowed\x124\n" +
-	"\bplatform\x18\x13 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\x1aV\n" +
+	"\bplatform\x18\x13 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\x12%\n" +
+	"\x0ehardware_level\x18\x14 \x01(\rR\rhardwareLevel\x1aV\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\x1a9\n" +
