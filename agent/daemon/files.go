@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -133,13 +134,21 @@ func (a *agent) guestFiles(ctx context.Context, named []*droverv1.File, opened [
 	return files
 }
 
+// canChange reports whether a guest's file has to be looked at again and again, as no event says that it was replaced or deleted.
+// Firmware is read once, at the boot.
+func canChange(file *droverv1.File) bool { return file.GetUse() != firmwareFile }
+
 // inPool names a file by its pool, if it is in one. It returns nil for one that a target makes or fetches by itself.
 func (a *agent) inPool(file *droverv1.File) *droverv1.File {
 	source := domain.Source{Path: file.GetPath()}
 	if !filepath.IsAbs(source.Path) {
 		source.Ceph = new(domain.CephAccess)
 	}
-	if volume, local := a.volumeAt(source); volume != nil {
+	volume, local := a.volumeAt(source)
+	if volume == nil && source.Ceph == nil {
+		volume, local = a.deletedVolumeAt(source.Path)
+	}
+	if volume != nil {
 		id, _ := a.config.knownPools().ID(volume.GetPool(), a.config.Pools[volume.GetPool()]) // describePools says if that cannot be read
 		return &droverv1.File{Use: file.GetUse(), Pool: volume.GetPool(), Volume: volume.GetVolume(), PoolId: id, Local: local}
 	}
@@ -147,6 +156,19 @@ func (a *agent) inPool(file *droverv1.File) *droverv1.File {
 		return nil
 	}
 	return file
+}
+
+// deletedVolumeAt is volumeAt for a file that no longer exists, and so can only be placed by its directory.
+func (a *agent) deletedVolumeAt(path string) (volume *droverv1.Volume, local bool) {
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return nil, false
+	}
+	for _, name := range slices.Sorted(maps.Keys(a.config.Pools)) {
+		if dir, err := a.directory(name); err == nil && storage.SameFile(filepath.Dir(path), dir.Path) {
+			return &droverv1.Volume{Pool: name, Volume: filepath.Base(path)}, dir.Local
+		}
+	}
+	return nil, false
 }
 
 // lookAgain has the host and its guests described afresh.

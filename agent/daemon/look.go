@@ -43,6 +43,8 @@ func (w *worker) look(ctx context.Context, vm *nodev1.Assignment, instructed boo
 	}
 	if f.seen.Conditions = conditions; len(conditions) > 0 {
 		f.wait = conditionInterval
+	} else if slices.ContainsFunc(w.life.needs.GetFiles(), canChange) {
+		f.wait = refreshInterval
 	}
 	return f, nil
 }
