@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"strconv"
 	"time"
 
 	"github.com/drover-kvm/drover/integration/lab"
 	"github.com/drover-kvm/drover/integration/lab/guest"
 	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/pki"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -82,6 +84,7 @@ func (g *rig) prepareVirsh(ctx context.Context, name, source, target string) (mi
 	uri, err := g.uri(ctx, target)
 	return func() error {
 		return g.virsh(ctx, source, "migrate", name, uri, "--live", "--tls", "--unsafe", "--change-protection", "--abort-on-error",
+			"--parallel", "--parallel-connections", strconv.Itoa(hazard.DefaultConnections),
 			"--tls-destination", pki.Identity{Role: pki.Host, Name: target}.ServerName(), "--migrateuri", "tcp://"+g.lab.Address(target).String())
 	}, errors.Join(err, g.virsh(ctx, source, "migrate-setmaxdowntime", name, firstDowntime))
 }
