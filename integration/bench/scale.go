@@ -33,7 +33,8 @@ func measureScale(ctx context.Context, r *run) error {
 		r.add("smallMiB", "memory with the agents connected, at a tenth of the size", small.residentMiB, mebibytes)
 		r.add("mib", "at full size", large.residentMiB, mebibytes)
 		r.add("memoryGrowth", "growth", large.residentMiB/small.residentMiB, times).atMost(factor)
-		if err := g.timePlanners(ctx); err != nil {
+		finish := g.profile(ctx, g.first(), 3)
+		if err := errors.Join(g.timePlanners(ctx), finish()); err != nil {
 			return err
 		}
 		return errors.Join(g.timeRestart(ctx), g.verify(ctx))
