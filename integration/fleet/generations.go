@@ -31,9 +31,21 @@ func Name(i int) string { return fmt.Sprintf("h%d", i+1) }
 // Zone returns the zone of a host.
 func Zone(i int) string { return fmt.Sprintf("z%d", i%Zones) }
 
+// hostCatalog is the built-in models as one libvirt would expand them for its agent. The built-in table also says how
+// older libvirts differ, which a host's own catalog never does. The sub-features of vmx are left out, as no host here nests.
+func hostCatalog() *cpu.Catalog {
+	builtin := cpu.Builtin()
+	var models []cpu.Model
+	for _, name := range builtin.ModelNames() {
+		model := builtin.Model(name)
+		models = append(models, cpu.Model{Name: name, Vendor: model.Vendor, OnRequest: model.OnRequest, Features: model.Features.Minus(model.Added)})
+	}
+	return cpu.NewCatalog(models, builtin.Features())
+}
+
 // generations has the CPUs of purchases, with the features that libvirt's definitions give them.
 func generations() (hosts []cpu.Host) {
-	catalog := cpu.Builtin()
+	catalog := hostCatalog()
 	for _, name := range purchases {
 		model := catalog.Model(name)
 		h := cpu.Host{Catalog: catalog, CPU: cpu.CPU{
