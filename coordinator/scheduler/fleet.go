@@ -29,6 +29,8 @@ type Fleet struct {
 	overrides  hazard.Overrides
 	cpus       map[*droverv1.CPU]cpu.CPU
 	standings  map[standingKey]*standing
+	// encodedNeeds has the part of a shape that stands for a guest's platform.
+	encodedNeeds map[*droverv1.GuestPlatform]key
 	// touched has, in order, the hosts whose room has changed since the oldest standing.
 	touched []*host
 

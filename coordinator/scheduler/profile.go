@@ -2,6 +2,8 @@ package scheduler
 
 import (
 	"fmt"
+
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // maxProfiles bounds the memory that profiles take. A fleet's VMs have few shapes.
@@ -39,7 +41,7 @@ func (v *subject) appendShape(k key) key {
 	for _, nic := range v.hardware.GetInterfaces() {
 		k = k.text(nic.GetNetwork())
 	}
-	k = k.text(v.machineType()).number(uint32(v.accelerator())).message(v.needs)
+	k = v.appendNeeds(k.text(v.machineType()).number(uint32(v.accelerator())))
 	if v.migrating() {
 		k = v.appendSource(v.frozen.AppendKey(k))
 	}
@@ -47,6 +49,21 @@ func (v *subject) appendShape(k key) key {
 		k = fmt.Append(k, need)
 	}
 	return k
+}
+
+// appendNeeds encodes each reported platform once. The state keeps one copy of those that are equal, so a fleet has few.
+func (v *subject) appendNeeds(k key) key {
+	f := v.fleet
+	if !v.watched() {
+		return k.message(v.needs)
+	}
+	if f.encodedNeeds[v.needs] == nil {
+		if len(f.encodedNeeds) == maxProfiles || f.encodedNeeds == nil {
+			f.encodedNeeds = map[*droverv1.GuestPlatform]key{}
+		}
+		f.encodedNeeds[v.needs] = key(nil).message(v.needs)
+	}
+	return append(k, f.encodedNeeds[v.needs]...)
 }
 
 func (f *Fleet) profileOf(v *subject) *profile {

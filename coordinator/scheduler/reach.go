@@ -23,10 +23,17 @@ func (f *Fleet) Reach(vm *droverv1.VirtualMachine) Reach {
 	v := f.newcomer(vm)
 	if p := v.profile; p.admitted == nil {
 		p.admitted = slices.DeleteFunc(slices.Clone(f.hosts), func(h *host) bool {
-			return v.firstBroken(h, func(f *filter) bool { return f.lasting && f.static }) != nil
+			// A candidate has passed these filters already.
+			return !includes(p.candidates, h) && v.firstBroken(h, func(f *filter) bool { return f.lasting && f.static }) != nil
 		})
 	}
 	return Reach{Shape{v.profile}, v.source}
+}
+
+// includes searches a list that is in the fleet's order.
+func includes(hosts []*host, wanted *host) bool {
+	_, found := slices.BinarySearchFunc(hosts, wanted.index, func(h *host, index int32) int { return cmp.Compare(h.index, index) })
+	return found
 }
 
 func (r Reach) admits(name string) bool {
@@ -35,7 +42,7 @@ func (r Reach) admits(name string) bool {
 }
 
 // AtHome reports whether the VM's own host would be within reach if the VM were elsewhere.
-func (r Reach) AtHome() bool { return r.source != nil && r.admits(r.source.Name) }
+func (r Reach) AtHome() bool { return r.source != nil && includes(r.Shape.profile.admitted, r.source) }
 
 // Has reports whether a host is within reach.
 func (r Reach) Has(name string) bool {

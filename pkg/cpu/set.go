@@ -105,12 +105,13 @@ func (s Set) excess(other Set) int { return int(s.bits.DifferenceCardinality(&ot
 
 // orphans yields the numbers of the sub-features of a vmx or svm that s lacks.
 func (s Set) orphans(yield func(uint) bool) {
-	has := map[string]bool{"": true, "vmx": s.Has("vmx"), "svm": s.Has("svm")}
+	lacksVMX, lacksSVM := !s.Has("vmx"), !s.Has("svm")
 	numbers.RLock()
 	nesting := numbers.nesting // it only grows
 	numbers.RUnlock()
 	for n := range s.bits.EachSet() {
-		if !has[nesting[n]] && !yield(n) {
+		orphan := lacksVMX && nesting[n] == "vmx" || lacksSVM && nesting[n] == "svm"
+		if orphan && !yield(n) {
 			return
 		}
 	}
