@@ -14,6 +14,7 @@ import (
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/hazard"
+	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -145,8 +146,11 @@ func (a *agent) inPool(file *droverv1.File) *droverv1.File {
 		source.Ceph = new(domain.CephAccess)
 	}
 	volume, local := a.volumeAt(source)
-	if volume == nil && source.Ceph == nil {
-		volume, local = a.deletedVolumeAt(source.Path)
+	// A target opens the name that the guest did, so a link within a pool is not followed. Nor can a deleted file be.
+	if named, isLocal := a.volumeNamedBy(source); named != nil {
+		if _, err := os.Stat(source.Path); volume.GetPool() == named.GetPool() || errors.Is(err, fs.ErrNotExist) {
+			volume, local = named, isLocal
+		}
 	}
 	if volume != nil {
 		id, _ := a.config.knownPools().ID(volume.GetPool(), a.config.Pools[volume.GetPool()]) // describePools says if that cannot be read
@@ -158,14 +162,15 @@ func (a *agent) inPool(file *droverv1.File) *droverv1.File {
 	return file
 }
 
-// deletedVolumeAt is volumeAt for a file that no longer exists, and so can only be placed by its directory.
-func (a *agent) deletedVolumeAt(path string) (volume *droverv1.Volume, local bool) {
-	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+// volumeNamedBy is volumeAt by a path's directory alone, wherever the name leads and whether or not it exists.
+func (a *agent) volumeNamedBy(source domain.Source) (volume *droverv1.Volume, local bool) {
+	folder, name := filepath.Split(source.Path)
+	if source.Ceph != nil || !object.IsPlainName(name) {
 		return nil, false
 	}
-	for _, name := range slices.Sorted(maps.Keys(a.config.Pools)) {
-		if dir, err := a.directory(name); err == nil && storage.SameFile(filepath.Dir(path), dir.Path) {
-			return &droverv1.Volume{Pool: name, Volume: filepath.Base(path)}, dir.Local
+	for _, pool := range slices.Sorted(maps.Keys(a.config.Pools)) {
+		if dir, err := a.directory(pool); err == nil && storage.SameFile(folder, dir.Path) {
+			return &droverv1.Volume{Pool: pool, Volume: name}, dir.Local
 		}
 	}
 	return nil, false

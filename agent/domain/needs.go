@@ -41,7 +41,9 @@ func FrozenPlatform(live string, spec *droverv1.VirtualMachineSpec, host *drover
 		frozen.Mtus[network] = max(frozen.Mtus[network], mtu)
 		if modelOf(&nic) == "virtio" {
 			offloads := hazard.OffloadsOn(host, d.OS.Type.Machine)
-			offloads.RingReset = offloads.RingReset && (nic.Driver == nil || nic.Driver.Name != "qemu") // which does without vhost-net on any host
+			if nic.Driver != nil && nic.Driver.Name == "qemu" { // which does without vhost-net on any host
+				offloads.RingReset = hazard.NotOffered
+			}
 			offloads.AddTo(frozen)
 		}
 	}

@@ -65,6 +65,28 @@ func TestWhatADomainNeedsOfAHost(t *testing.T) {
 	}
 }
 
+func TestAPassthroughGuestNeedsTheFeaturesThatItNames(t *testing.T) {
+	for mode, want := range map[string][]string{"host-passthrough": {"invtsc"}, "maximum": {"invtsc"}, "custom": nil} {
+		live := foreign(`<cpu mode='`+mode+`'><feature policy='require' name='invtsc'/><feature policy='disable' name='hle'/></cpu>`, "")
+		got, err := domain.Needs(nil, hypervisor.Details{XML: live})
+		if diff := cmp.Diff(want, got.GetRequiredCpuFeatures()); err != nil || diff != "" {
+			t.Errorf("%s: %v (-want +got):\n%s", mode, err, diff)
+		}
+	}
+}
+
+func TestAnOfferShowsWhatConfinesTheGuest(t *testing.T) {
+	for labels, want := range map[string]droverv1.SecurityDriver{
+		"<seclabel type='dynamic' model='dac'/><seclabel type='dynamic' model='apparmor'/>": droverv1.SecurityDriver_SECURITY_DRIVER_APPARMOR,
+		"<seclabel type='static' model='selinux'/>":                                         droverv1.SecurityDriver_SECURITY_DRIVER_SELINUX,
+		"<seclabel type='none' model='apparmor'/>":                                          droverv1.SecurityDriver_SECURITY_DRIVER_UNSPECIFIED,
+	} {
+		if got := domain.SecurityDriver(foreign(labels, "")); got != want {
+			t.Errorf("%s: got %s, want %s", labels, got, want)
+		}
+	}
+}
+
 func TestAdoptionNamesWhatTiesADomainToItsHost(t *testing.T) {
 	for tie, parts := range map[string][2]string{
 		"a serial port on the host's /dev/ttyS0": {"", "<serial type='dev'><source path='/dev/ttyS0'/></serial>"},

@@ -58,6 +58,11 @@ func (v *subject) bootNeeds() *droverv1.GuestPlatform {
 	if adopted == nil && files == nil && firmware == nil {
 		return nil
 	}
+	for _, file := range files {
+		file.Absent = slices.ContainsFunc(v.status.GetPlatform().GetFiles(), func(last *droverv1.File) bool {
+			return last.GetAbsent() && hazard.SamePlace(last, file)
+		})
+	}
 	needs := &droverv1.GuestPlatform{Files: files}
 	proto.Merge(needs, adopted)
 	needs.Firmware = firmware
@@ -100,6 +105,10 @@ func (v *subject) likelyNeeds(host *droverv1.HostStatus) *droverv1.GuestPlatform
 		needs.Firmware = cmp.Or(hazard.Firmware(nil, given, false), new(droverv1.FirmwareImage))
 	case v.frozen.Architecture.HasModels():
 		needs.Roms = map[string]uint32{hazard.BIOS: given.GetRoms()[hazard.BIOS]}
+	}
+	// Drover's own interfaces have no ROM. The spec does not say which an adopted guest's devices have.
+	if v.status.GetAdoption() != nil && v.frozen.Architecture.HasModels() {
+		needs.Roms = map[string]uint32{hazard.BIOS: 0}
 	}
 	if request := cpu.NewRequest(v.hardware.GetCpu(), v.frozen.Mode); v.frozen.Mode == cpu.Passthrough {
 		needs.RequiredCpuFeatures, needs.DisabledCpuFeatures = request.Add.Names(), request.Remove.Names()

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -114,6 +115,13 @@ func (t *Trial) Cold(vm *droverv1.VirtualMachine) *Traveller {
 	status := state.WithoutHost(vm.GetStatus())
 	if h := t.fleet.byName[vm.GetStatus().GetHost()]; h != nil && status.GetPools() == nil {
 		status.Pools = h.Status().GetPools()
+	}
+	// The guest goes on with a file that has been deleted, but could not boot without it.
+	for _, file := range vm.GetStatus().GetPlatform().GetFiles() {
+		if file.GetAbsent() {
+			status.Platform = cmp.Or(status.GetPlatform(), new(droverv1.GuestPlatform))
+			status.Platform.Files = append(status.Platform.Files, file)
+		}
 	}
 	return t.Live(&droverv1.VirtualMachine{Metadata: vm.GetMetadata(), Spec: vm.GetSpec(), Status: status})
 }

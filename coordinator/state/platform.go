@@ -32,7 +32,7 @@ func (s *State) CPUOn(target *Host, vm *droverv1.VirtualMachine, guest cpu.CPU) 
 	}
 	booted, there := s.Host(vm.GetStatus().GetHost()).Facts(), target.Facts()
 	if p := vm.GetStatus().GetPlatform(); p.GetLibvirtVersion() != "" {
-		booted.Status = &droverv1.HostStatus{LibvirtVersion: p.GetLibvirtVersion(), QemuVersion: booted.Status.GetQemuVersion()}
+		booted.Status = &droverv1.HostStatus{LibvirtVersion: p.GetLibvirtVersion()}
 		booted.CPU = cpu.Host{Catalog: s.Catalog(p.GetCpuCatalog())}
 	}
 	return hazard.PassthroughCPU(guest, &booted, &there)

@@ -190,6 +190,17 @@ func TestADiscInASharedPoolHasToBeTheOneInTheDrive(t *testing.T) {
 	c.awaitTarget("kiosk", "b")
 	c.drover("migrate kiosk")
 	c.runsOn("kiosk", "b")
+
+	c.part("a link that is made to lead elsewhere replaces the disc", func(c cluster) {
+		link := filepath.Join(c.lab.PoolDir(), "current.iso")
+		c.check(os.Symlink("tools.iso", link))
+		c.place(c.idlerWith("linked", "cdroms: [{pool: %s, volume: current.iso}]", lab.Pool), "a")
+		c.awaitTarget("linked", "b")
+		c.check(os.WriteFile(filepath.Join(c.lab.PoolDir(), "next.iso"), bytes.Repeat([]byte("next"), 1<<18), 0o644))
+		c.check(os.Remove(link))
+		c.check(os.Symlink("next.iso", link))
+		c.awaitVerdict("linked", "was replaced")
+	})
 }
 
 func TestAnAdoptedDomainKeepsWhatItNeeds(t *testing.T) {

@@ -2,6 +2,7 @@ package hazard
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/drover-kvm/drover/pkg/cpu"
@@ -42,24 +43,45 @@ func checkFeatureNames(m *Move) result {
 
 // PassthroughCPU returns a host-passthrough guest's CPU in the names of a target's libvirt. A feature that
 // only one libvirt has a name for is no difference between hosts with the same silicon and microcode.
-// booted describes the libvirt under which the guest's CPU was recorded, and the QEMU that runs it now.
+// booted describes the libvirt under which the guest's CPU was recorded.
 func PassthroughCPU(guest cpu.CPU, booted, target *Host) cpu.CPU {
-	if guest.Mode != cpu.Passthrough || guest.Signature == "" || guest.Signature != target.CPU.Signature || guest.Microcode != target.CPU.Microcode {
+	if !passesThroughTwin(&guest, target) {
 		return guest
 	}
-	invisible := func(features cpu.Set, to, other *Host) cpu.Set {
-		if !to.CPU.Catalog.Complete() && to.libvirt().before(other.libvirt()) {
-			return features.Common(cpu.Recent())
-		}
-		return to.unnamed(features)
-	}
 	surplus, lacking := target.CPU.Features.Minus(guest.Features).Minus(guest.Masked), guest.Features.Minus(target.CPU.Features)
-	guest.Features = guest.Features.Plus(invisible(surplus, booted, target))
-	// An older QEMU may really lack a feature that its libvirt cannot name, and the guest may be using it.
-	if !target.qemu().release().before(booted.qemu().release()) {
-		guest.Features = guest.Features.Minus(invisible(lacking, target, booted))
-	}
+	guest.Features = guest.Features.Plus(booted.invisible(surplus, target)).Minus(target.invisible(lacking, booted))
 	return guest
+}
+
+// passesThroughTwin reports whether a guest is host-passthrough, and a host has the silicon and microcode that it booted on.
+func passesThroughTwin(guest *cpu.CPU, host *Host) bool {
+	return guest.Mode == cpu.Passthrough && guest.Signature != "" && guest.Signature == host.CPU.Signature && guest.Microcode == host.CPU.Microcode
+}
+
+// invisible returns those of another host's features that this one's libvirt could not report if it had them.
+func (h *Host) invisible(features cpu.Set, other *Host) cpu.Set {
+	if !h.CPU.Catalog.Complete() && h.libvirt().before(other.libvirt()) {
+		return features.Common(cpu.Recent())
+	}
+	return h.unnamed(features)
+}
+
+// checkPassthroughFeatures leaves out the sub-features of vmx, which QEMU had for years before libvirt named them.
+func checkPassthroughFeatures(m *Move) result {
+	if !passesThroughTwin(&m.CPU, &m.Target) {
+		return safe
+	}
+	names := m.Target.invisible(m.CPU.Features.Minus(m.Target.CPU.Features), &m.Source).Names()
+	doubtful := cpu.NewSet(slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, "vmx-") })...)
+	switch source, target := m.Source.qemu().release(), m.Target.qemu().release(); {
+	case doubtful.Empty():
+		return safe
+	case source == 0 || target == 0:
+		return unknown
+	case target < source:
+		return found("it does not report %s, which the guest has had since it booted, and its QEMU %s is older", doubtful, m.Target.Status.GetQemuVersion())
+	}
+	return safe
 }
 
 func checkPassthroughKernel(m *Move) result {

@@ -57,7 +57,7 @@ func checkSharedFile(guest *droverv1.File) result {
 	case guest.GetAbsent():
 		return found("it lacks %s, which was deleted while the guest was using it", describeFile(guest))
 	case guest.GetReplaced() && guest.GetUse() == droverv1.FileUse_FILE_USE_DISC:
-		return found("it would open another file for %s, which was replaced with other content while the guest was using it", describeFile(guest))
+		return found("it would open another file for %s, which was replaced while the guest was using it, and is not known to have the same content", describeFile(guest))
 	}
 	return safe
 }

@@ -88,6 +88,15 @@ func withoutNames(names ...string) func(*hazard.Move) {
 	}
 }
 
+// passesThrough gives the guest a feature for which its host's twin has no name.
+func passesThrough(feature string) func(*hazard.Move) {
+	return func(m *hazard.Move) {
+		m.CPU.Mode, m.CPU.Features = cpu.Passthrough, m.CPU.Features.Plus(cpu.NewSet(feature))
+		m.CPU.Signature, m.Target.CPU.Signature = "6/143/8", "6/143/8"
+		withoutNames(feature)(m)
+	}
+}
+
 func passthrough(m *hazard.Move) { m.CPU.Mode = cpu.Passthrough }
 func boots(m *hazard.Move)       { m.Live = false }
 
@@ -106,6 +115,9 @@ var cases = []struct {
 	{"cpu-feature-names", hazard.Refuse, "has no name for gds-no", story{change: func(m *hazard.Move) { passthrough(m); withoutNames("gds-no")(m) }}},
 	{"cpu-feature-names", hazard.Refuse, "has no name for lam", story{guest: "requiredCpuFeatures: [lam]", change: func(m *hazard.Move) { passthrough(m); withoutNames("lam")(m) }}},
 	{"cpu-feature-names", 0, "", story{change: func(m *hazard.Move) { passthrough(m); withoutNames("aes")(m) }}},
+	{"passthrough-features", hazard.Refuse, "does not report lam", story{target: "qemuVersion: 7.2.22", change: passesThrough("lam")}},
+	{"passthrough-features", 0, "", story{change: passesThrough("lam")}},
+	{"passthrough-features", 0, "", story{target: "qemuVersion: 7.2.22", change: passesThrough("vmx-ept")}},
 	{"mtu", hazard.Refuse, "lan has an MTU of 1499 and the guest has had 1500", story{target: "platform: {mtus: {lan: 1499}}"}},
 	{"mtu", 0, "", story{target: "platform: {mtus: {lan: 9000, other: 576}}"}},
 	{"mtu", 0, "", story{target: "platform: {mtus: {lan: 1400}}", change: boots}},
@@ -240,10 +252,6 @@ func TestANewerLibvirtDoesNotMakeTwinsDiffer(t *testing.T) {
 		silicon := cpu.CPU{Signature: "6/85/7", Microcode: "1", Features: cpu.NewSet(features...)}
 		return &hazard.Host{Status: &droverv1.HostStatus{LibvirtVersion: libvirt}, CPU: cpu.Host{CPU: silicon, Catalog: catalog}}
 	}
-	with := func(qemu string, host *hazard.Host) *hazard.Host {
-		host.Status.QemuVersion = qemu
-		return host
-	}
 	older := cpu.NewCatalog(nil, cpu.Builtin().Features().Minus(cpu.Recent()))
 	for _, c := range []struct {
 		booted, target *hazard.Host
@@ -251,8 +259,6 @@ func TestANewerLibvirtDoesNotMakeTwinsDiffer(t *testing.T) {
 	}{
 		{twin("9.0.0", older, "aes"), twin("11.3.0", cpu.Builtin(), "aes", "gds-no"), true},
 		{twin("11.3.0", cpu.Builtin(), "aes", "gds-no"), twin("9.0.0", older, "aes"), true},
-		{with("10.0.2", twin("11.3.0", cpu.Builtin(), "aes", "lam")), with("10.0.0", twin("9.0.0", older, "aes")), true},
-		{with("10.0.2", twin("11.3.0", cpu.Builtin(), "aes", "lam")), with("7.2.22", twin("9.0.0", older, "aes")), false},
 		{twin("10.0.0", nil, "aes"), twin("11.3.0", nil, "aes", "gds-no"), true},
 		{twin("9.0.0", older, "aes"), twin("11.3.0", cpu.Builtin(), "aes", "rtm"), false},
 		{twin("11.3.0", cpu.Builtin(), "aes", "rtm"), twin("9.0.0", older, "aes"), false},
@@ -266,10 +272,19 @@ func TestANewerLibvirtDoesNotMakeTwinsDiffer(t *testing.T) {
 	}
 }
 
-func TestAGuessAtOffloadsRefusesNothing(t *testing.T) {
-	report := judge(story{guest: "offloadsGuessed: true", target: "platform: {udpSegmentation: false}"}.move(t))
+func TestAGuessAtOffloadsRefusesNothingAndExcusesNothing(t *testing.T) {
+	const guessed = "offloadsGuessed: true"
+	report := judge(story{guest: guessed, target: "platform: {ringReset: false}"}.move(t))
 	if len(report.Findings) > 0 || !slices.Equal(report.Unjudged, []hazard.Name{"offloads"}) {
-		t.Errorf("got %+v", report)
+		t.Errorf("for one that it may have, got %+v", report)
+	}
+	report = judge(story{guest: guessed, target: "platform: {udpSegmentation: false}"}.move(t))
+	if finding(report, "offloads").Effect != hazard.Refuse {
+		t.Errorf("for one that it certainly has, got %+v", report)
+	}
+	report = judge(story{guest: guessed, target: "platform: {ringReset: true, udpTunnels: false}"}.move(t))
+	if len(report.Findings)+len(report.Unjudged) > 0 {
+		t.Errorf("for one that its machine type lacks, got %+v", report)
 	}
 }
 
@@ -278,11 +293,11 @@ func TestOffloadsAreCertainOnlyIfTheHostAndTheMachineTypeAreKnown(t *testing.T) 
 		host, machine string
 		want          hazard.Offloads
 	}{
-		{"platform: {ringReset: true}", "pc-q35-7.2", hazard.Offloads{RingReset: true}},
+		{"platform: {ringReset: true}", "pc-q35-7.2", hazard.Offloads{RingReset: hazard.Offered}},
 		{"platform: {ringReset: false}", "pc-q35-7.2", hazard.Offloads{}},
 		{"", "pc-q35-7.1", hazard.Offloads{}},
-		{"", "pc-q35-7.2", hazard.Offloads{RingReset: true, Guessed: true}},
-		{"platform: {ringReset: true, udpSegmentation: true}", "pc-q35-jammy", hazard.Offloads{RingReset: true, UDPSegmentation: true, Guessed: true}},
+		{"", "pc-q35-7.2", hazard.Offloads{RingReset: hazard.PerhapsOffered}},
+		{"platform: {ringReset: true, udpSegmentation: true}", "pc-q35-jammy", hazard.Offloads{RingReset: hazard.PerhapsOffered, UDPSegmentation: hazard.PerhapsOffered}},
 	} {
 		if got := hazard.OffloadsOn(read(t, new(droverv1.HostStatus), "{qemuVersion: 8.2.2}", c.host), c.machine); got != c.want {
 			t.Errorf("%s on {%s}: got %+v, want %+v", c.machine, c.host, got, c.want)

@@ -20,46 +20,56 @@ func checkMTU(m *Move) (all result) {
 	return all
 }
 
-// Offloads is the features of a virtio interface that QEMU offers only where the host's kernel has them.
-type Offloads struct {
-	UDPSegmentation, UDPTunnels, RingReset bool
-	// Guessed is set if the guest may have fewer, as a fact about the host or the machine type is unknown.
-	Guessed bool
-}
+// Offer says whether a guest's interfaces have a feature.
+type Offer int
 
-// OffloadsOn returns the most that a guest with a machine type is offered on a host.
-func OffloadsOn(host *droverv1.HostStatus, machineType string) (o Offloads) {
+// A feature is perhaps offered if a fact about the host or the machine type is unknown.
+const (
+	NotOffered Offer = iota
+	PerhapsOffered
+	Offered
+)
+
+// Offloads is the features of a virtio interface that QEMU offers only where the host's kernel has them.
+type Offloads struct{ UDPSegmentation, UDPTunnels, RingReset Offer }
+
+// OffloadsOn returns what a guest with a machine type is offered on a host.
+func OffloadsOn(host *droverv1.HostStatus, machineType string) Offloads {
 	machine := ParseVersion(machineType[strings.LastIndex(machineType, "-")+1:])
 	known := machine != 0
 	if !known { // a distribution's own, which is no newer than its QEMU
 		machine = ParseVersion(host.GetQemuVersion())
 	}
-	offered := func(since Version, fact *bool) bool {
-		if machine < since || lacks(fact) {
-			return false
+	offer := func(since Version, fact *bool) Offer {
+		switch {
+		case machine < since || lacks(fact):
+			return NotOffered
+		case !known || fact == nil:
+			return PerhapsOffered
 		}
-		o.Guessed = o.Guessed || !known || fact == nil
-		return true
+		return Offered
 	}
 	p := (&Host{Status: host}).platform()
-	o.RingReset = offered(V(7, 2, 0), p.RingReset)
-	o.UDPSegmentation = offered(V(8, 2, 0), p.UdpSegmentation)
-	o.UDPTunnels = offered(V(10, 2, 0), p.UdpTunnels)
-	return o
+	return Offloads{
+		RingReset:       offer(V(7, 2, 0), p.RingReset),
+		UDPSegmentation: offer(V(8, 2, 0), p.UdpSegmentation),
+		UDPTunnels:      offer(V(10, 2, 0), p.UdpTunnels),
+	}
 }
 
-// Same reports whether both have the same features, guessed or not.
+func (o Offloads) all() []Offer { return []Offer{o.UDPSegmentation, o.UDPTunnels, o.RingReset} }
+
+// Same reports whether both may have the same features.
 func (o Offloads) Same(other Offloads) bool {
-	other.Guessed = o.Guessed
-	return o == other
+	return slices.EqualFunc(o.all(), other.all(), func(a, b Offer) bool { return (a == NotOffered) == (b == NotOffered) })
 }
 
 // AddTo records that a guest may be using them.
 func (o Offloads) AddTo(guest *droverv1.GuestPlatform) {
-	guest.UdpSegmentation = guest.GetUdpSegmentation() || o.UDPSegmentation
-	guest.UdpTunnels = guest.GetUdpTunnels() || o.UDPTunnels
-	guest.RingReset = guest.GetRingReset() || o.RingReset
-	guest.OffloadsGuessed = guest.GetOffloadsGuessed() || o.Guessed
+	guest.UdpSegmentation = guest.GetUdpSegmentation() || o.UDPSegmentation == Offered
+	guest.UdpTunnels = guest.GetUdpTunnels() || o.UDPTunnels == Offered
+	guest.RingReset = guest.GetRingReset() || o.RingReset == Offered
+	guest.OffloadsGuessed = guest.GetOffloadsGuessed() || slices.Contains(o.all(), PerhapsOffered)
 }
 
 // lacks reports whether a fact is known to be false.
@@ -83,8 +93,15 @@ func checkOffloads(m *Move) result {
 	all := require(m.Guest.GetUdpSegmentation(), p.UdpSegmentation, "its kernel cannot offload the segmentation of UDP (USO), which the guest's interfaces offer").
 		and(require(m.Guest.GetUdpTunnels(), p.UdpTunnels, "its kernel cannot offload UDP tunnels, which the guest's interfaces offer")).
 		and(require(m.Guest.GetRingReset(), p.RingReset, "its kernel's vhost-net lacks the virtio feature RING_RESET, which the guest's interfaces offer"))
-	if all.problem != "" && m.Guest.GetOffloadsGuessed() {
-		return unknown
+	if !m.Guest.GetOffloadsGuessed() {
+		return all
+	}
+	// It may have any that its machine type has, on a host of which nothing is known but its QEMU.
+	most := OffloadsOn(&droverv1.HostStatus{QemuVersion: m.Source.Status.GetQemuVersion()}, m.MachineType)
+	for i, has := range []bool{p.GetUdpSegmentation(), p.GetUdpTunnels(), p.GetRingReset()} {
+		if most.all()[i] != NotOffered && !has {
+			return all.and(unknown)
+		}
 	}
 	return all
 }

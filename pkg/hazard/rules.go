@@ -32,6 +32,12 @@ var rules = []rule{
 		source:    "libvirt's virCPUValidateFeatures; seen between Debian 13 and 12",
 	},
 	{
+		name: "passthrough-features", effect: Refuse, check: checkPassthroughFeatures,
+		condition: "A host-passthrough guest has a feature that the target's libvirt cannot name, and its QEMU is older. The guest may lose it, and crash.",
+		remedy:    "upgrade libvirt and QEMU there, or restart the VM with cpu.mode baseline",
+		source:    "libvirt's CPU map, which follows QEMU's; libvirt checks no feature of such a guest",
+	},
+	{
 		name: "mtu", effect: Refuse, check: checkMTU,
 		condition: "A network of the guest's has a smaller MTU on the target than where the guest booted. Its large packets vanish.",
 		remedy:    "raise the MTU of that bridge and its uplinks, or restart the VM with cpu.mode baseline",

@@ -380,7 +380,7 @@ type GuestPlatform struct {
 	HugePages map[string]uint32 `protobuf:"bytes,17,rep,name=huge_pages,json=hugePages,proto3" json:"huge_pages,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Its interfaces offer to reset a single queue.
 	RingReset bool `protobuf:"varint,18,opt,name=ring_reset,json=ringReset,proto3" json:"ring_reset,omitempty"`
-	// Its offloads are the most that it may have: its machine type is a distribution's own, or its host did not report its offloads.
+	// It may have more offloads than these: its machine type is a distribution's own, or its host did not report its offloads.
 	OffloadsGuessed bool `protobuf:"varint,19,opt,name=offloads_guessed,json=offloadsGuessed,proto3" json:"offloads_guessed,omitempty"`
 	// The CPU features that a host-passthrough guest's definition asks for by name.
 	RequiredCpuFeatures []string `protobuf:"bytes,20,rep,name=required_cpu_features,json=requiredCpuFeatures,proto3" json:"required_cpu_features,omitempty"`
