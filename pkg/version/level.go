@@ -11,7 +11,9 @@ const (
 	Conditions
 	// Platform brought the facts of hosts and guests beside their CPUs, and the hazards that are judged by them.
 	Platform
+	// Operations brought journalled operations on running VMs, stored device names, reserved pool space and maintenance jobs.
+	Operations
 )
 
 // CurrentLevel returns the level of this build.
-func CurrentLevel() Level { return Platform }
+func CurrentLevel() Level { return Operations }
