@@ -77,7 +77,7 @@ func (d qemuFiles) install(ca []byte, owner *hypervisor.User, sign func(request 
 
 // withCluster makes calls to whichever coordinators are up.
 func (a *agent) withCluster(calls func(*client.Client) error) error {
-	c, err := client.Dial(client.Config{Servers: a.coordinators(), Credentials: a.config.Credentials})
+	c, err := client.Dial(client.Config{Servers: a.coordinators(), Credentials: a.config.Credentials, Dialer: a.config.Dialer})
 	if err != nil {
 		return err
 	}

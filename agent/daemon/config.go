@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io/fs"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/agent/hook"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/client"
@@ -69,6 +71,11 @@ type Machine struct {
 	SharesDisk bool
 	// Handshakes, if it is set, has a place for each that may be under way with a coordinator. Simulated hosts share it.
 	Handshakes chan struct{}
+	// Dialer and Listen reach the network. They are nil for TCP.
+	Dialer client.Dialer
+	Listen service.ListenFunc
+	// BeforeStep, if it is set, is called before each step of a hand-over, so that a test can stop the agent there.
+	BeforeStep func(ctx context.Context, step string)
 }
 
 // LoadConfig reads a configuration file.
@@ -92,6 +99,7 @@ func LoadConfig(path string) (*Config, error) {
 	}
 	// Consoles are recorded beside libvirt's own logs, where its security policies let them be written.
 	config.Machine = Machine{BootID: strings.TrimSpace(string(boot)), Sys: os.DirFS("/sys"), ConsoleDir: "/var/log/libvirt/qemu"}
+	config.BeforeStep = hook.Reach
 	if err := config.readAllowance(file, given); err != nil {
 		return nil, err
 	}

@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 	"time"
 
@@ -95,7 +94,7 @@ func (a *agent) run(ctx context.Context) error {
 	defer a.tasks.Wait()
 	defer cancel()
 
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", a.config.Peer.Listen)
+	listener, err := a.config.Listen.Open(ctx, a.config.Peer.Listen)
 	if err != nil {
 		return fmt.Errorf("open the port for other agents: %w", err)
 	}

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/agent/handover"
-	"github.com/drover-kvm/drover/agent/hook"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -156,7 +155,9 @@ func (e *end) follow(h *nodev1.Handover) {
 func (e *end) drive(ctx context.Context, machine handover.Machine, p handover.Progress, d driver) {
 	defer d.close()
 	for p.Next != handover.Stop && pause(ctx, min(time.Duration(p.Retries)*retryStep, longestRetry)) {
-		hook.Reach(ctx, point(p))
+		if e.config.BeforeStep != nil {
+			e.config.BeforeStep(ctx, point(p))
+		}
 		var event handover.Event
 		began := time.Now()
 		if p.Next == handover.Record {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/client"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
@@ -67,7 +66,7 @@ func (a *agent) download(ctx context.Context, image *nodev1.ImageSource) error {
 }
 
 func (a *agent) downloadFrom(ctx context.Context, host, address, sum string) error {
-	conn, err := client.Connect(address, a.config.Credentials.ToHost(host))
+	conn, err := a.config.Dialer.Connect(address, a.config.Credentials.ToHost(host))
 	if err != nil {
 		return err
 	}

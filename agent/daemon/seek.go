@@ -108,7 +108,7 @@ func (s *seeker) follow(ctx context.Context, address string) (followed bool, err
 func (s *seeker) reach(ctx context.Context, address string) (_ *grpc.ClientConn, err error) {
 	conn := s.lines[address]
 	if conn == nil {
-		if conn, err = client.Connect(address, s.config.Credentials.ToCoordinator(), client.WithHandshakeTime(handshakeTime)); err != nil {
+		if conn, err = s.config.Dialer.Connect(address, s.config.Credentials.ToCoordinator(), client.WithHandshakeTime(handshakeTime)); err != nil {
 			return nil, err
 		}
 		s.lines[address] = conn

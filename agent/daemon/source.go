@@ -13,7 +13,6 @@ import (
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
-	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -118,7 +117,7 @@ func (s *source) arrived() bool {
 
 func (s *source) peer() (nodev1.PeerServiceClient, error) {
 	if address := s.peerAddress(); s.conn == nil || s.connAddress != address {
-		conn, err := client.Connect(address, s.config.Credentials.ToHost(s.given.GetPeer()))
+		conn, err := s.config.Dialer.Connect(address, s.config.Credentials.ToHost(s.given.GetPeer()))
 		if err != nil {
 			return nil, err
 		}

@@ -43,6 +43,20 @@ type Config struct {
 	Credentials *pki.Credentials
 	// Patience is how long a call is retried while the cluster is unavailable. Default: 5 seconds.
 	Patience time.Duration
+	// Dialer opens the connections. Default: TCP.
+	Dialer Dialer
+}
+
+// Dialer opens a connection to a HOST:PORT, for example through a tunnel or in memory. A nil Dialer uses TCP.
+type Dialer func(ctx context.Context, address string) (net.Conn, error)
+
+// Dial opens a connection.
+func (d Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
+	if d != nil {
+		return d(ctx, address)
+	}
+	tcp := net.Dialer{Timeout: dialTimeout, KeepAlive: -1} // gRPC sends its own pings
+	return tcp.DialContext(ctx, "tcp", address)
 }
 
 // Client has a stub for each service of the API. It is safe for concurrent use.
@@ -83,7 +97,11 @@ func dial(config Config, secure *tls.Config) (*Client, error) {
 	servers.InitialState(resolver.State{Endpoints: endpoints})
 
 	c := &Client{patience: cmp.Or(config.Patience, defaultPatience)}
-	conn, err := grpc.NewClient("drover:///"+secure.ServerName, append(DialOptions(),
+	options := DialOptions()
+	if config.Dialer != nil {
+		options = append(options, grpc.WithContextDialer(config.Dialer))
+	}
+	conn, err := grpc.NewClient("drover:///"+secure.ServerName, append(options,
 		grpc.WithResolvers(servers),
 		// Taking turns moves a retry away from a member that is cut off from the rest.
 		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]}`),
@@ -136,12 +154,14 @@ func WithHandshakeTime(limit time.Duration) grpc.DialOption {
 
 // Connect returns a connection to one member of a cluster. It is made when it is first used.
 func Connect(address string, config *tls.Config, options ...grpc.DialOption) (*grpc.ClientConn, error) {
-	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: -1} // gRPC has pings
+	return Dialer(nil).Connect(address, config, options...)
+}
+
+// Connect is like the function Connect, but makes the connection with this Dialer.
+func (d Dialer) Connect(address string, config *tls.Config, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+address, slices.Concat(DialOptions(), options, []grpc.DialOption{
 		grpc.WithTransportCredentials(credentials.NewTLS(config)),
-		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "tcp", address)
-		}),
+		grpc.WithContextDialer(d.Dial),
 	})...)
 }
 
