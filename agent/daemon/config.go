@@ -76,6 +76,9 @@ type Machine struct {
 	Listen service.ListenFunc
 	// BeforeStep, if it is set, is called before each step of a hand-over, so that a test can stop the agent there.
 	BeforeStep func(ctx context.Context, step string)
+	// OnStart, if it is set, is given a function that ends the agent as SIGKILL would: its journal takes no
+	// more writes, and it waits for nothing.
+	OnStart func(kill func())
 }
 
 // LoadConfig reads a configuration file.

@@ -93,6 +93,12 @@ func (a *agent) run(ctx context.Context) error {
 	ctx, cancel := a.outlast(ctx)
 	defer a.tasks.Wait()
 	defer cancel()
+	if a.config.OnStart != nil {
+		a.config.OnStart(func() {
+			_ = a.journal.Close() // Run closes it again, and reports that error
+			cancel()
+		})
+	}
 
 	listener, err := a.config.Listen.Open(ctx, a.config.Peer.Listen)
 	if err != nil {

@@ -13,7 +13,6 @@ import (
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -29,7 +28,7 @@ func (r *router) askAgent(s *state.State, host, what string, calls func(nodev1.A
 	if !h.Ready() {
 		return apierror.New(apierror.WrongPhase, "cannot %s: %s is not ready", what, host)
 	}
-	conn, err := client.Connect(h.Status().GetAddress(), r.creds.ToHost(host))
+	conn, err := r.dialer.Connect(h.Status().GetAddress(), r.creds.ToHost(host))
 	if err == nil {
 		err = calls(nodev1.NewAgentServiceClient(conn))
 		_ = conn.Close() // it fails only if it is closed already

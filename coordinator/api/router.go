@@ -45,6 +45,7 @@ type router struct {
 	replica *replica.Replica
 	office  *leader.Office
 	creds   *pki.Credentials
+	dialer  client.Dialer
 	logger  hclog.Logger
 
 	mu    sync.Mutex
@@ -127,7 +128,7 @@ func (r *router) connect(address string) (*grpc.ClientConn, error) {
 	if conn := r.conns[address]; conn != nil {
 		return conn, nil
 	}
-	conn, err := client.Connect(address, r.creds.ToCoordinator(),
+	conn, err := r.dialer.Connect(address, r.creds.ToCoordinator(),
 		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 			return invoke(inCallersName(ctx), method, request, reply, conn, options...)
 		}),

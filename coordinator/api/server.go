@@ -23,6 +23,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/service"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -43,13 +44,14 @@ type Server struct {
 	Replica   *replica.Replica
 	Office    *leader.Office
 	Assessor  *checkup.Assessor
+	Dialer    client.Dialer
 	Logger    hclog.Logger
 }
 
 // Serve answers on the listener until ctx ends.
 func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	r := s.Replica
-	routes := &router{replica: r, office: s.Office, creds: s.Credentials, logger: s.Logger}
+	routes := &router{replica: r, office: s.Office, creds: s.Credentials, dialer: s.Dialer, logger: s.Logger}
 	defer routes.close()
 	files := newImageFiles(routes)
 	door := &gate{replica: r, logger: s.Logger, streams: map[*openStream]bool{}, byUser: map[string]int{}}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/drover-kvm/drover/coordinator/daemon"
+	"github.com/drover-kvm/drover/coordinator/fence"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
@@ -88,6 +89,7 @@ func (c *cluster) newMember(name string) *member {
 		API:               service.Endpoint{Advertise: m.api.Addr().String()},
 		Raft:              service.Endpoint{Advertise: m.raft.Addr().String()},
 		SnapshotThreshold: 4,
+		Fencing:           fence.File(""),
 		Logger:            hclog.New(&hclog.LoggerOptions{Output: &c.log, Level: hclog.Debug}),
 		Authority:         c.authority,
 	}

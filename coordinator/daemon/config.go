@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drover-kvm/drover/coordinator/fence"
+	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/pki"
@@ -34,12 +35,15 @@ type Config struct {
 	// InitialMembers is empty for a coordinator that is to join a cluster.
 	InitialMembers    []*droverv1.Member
 	SnapshotThreshold uint64
-	Fencing           fence.File
+	Fencing           leader.Fencer
 	// Authority is nil without its key.
 	Authority     *pki.Authority
 	MetricsListen string
 	Profiling     bool
 	Logger        hclog.Logger
+	// Dialer and Listen reach the network. They are nil for TCP.
+	Dialer client.Dialer
+	Listen service.ListenFunc
 }
 
 // LoadConfig reads a configuration file.
@@ -55,10 +59,11 @@ func LoadConfig(path string) (*Config, error) {
 		Profiling:         given.GetProfiling(),
 		Logger:            service.NewLogger("coordinator", given.GetLogLevel(), given.GetLogFormat()),
 	}
-	config.Fencing = fence.File(file.Path(given.GetFencingFile()))
-	if err := config.Fencing.Check(); err != nil {
+	fencing := fence.File(file.Path(given.GetFencingFile()))
+	if err := fencing.Check(); err != nil {
 		return nil, err
 	}
+	config.Fencing = fencing
 	if given.GetJoin() && len(given.GetInitialMembers()) > 0 {
 		return nil, file.Errorf("join", "a coordinator either forms a cluster with initialMembers, or joins one; leave one of them out")
 	}

@@ -24,12 +24,11 @@ import (
 
 // Run runs a coordinator until ctx ends.
 func Run(ctx context.Context, config *Config) error {
-	var listen net.ListenConfig
-	apiListener, err := listen.Listen(ctx, "tcp", config.API.Listen)
+	apiListener, err := config.Listen.Open(ctx, config.API.Listen)
 	if err != nil {
 		return fmt.Errorf("open the API's port: %w", err)
 	}
-	raftListener, err := listen.Listen(ctx, "tcp", config.Raft.Listen)
+	raftListener, err := config.Listen.Open(ctx, config.Raft.Listen)
 	if err != nil {
 		return errors.Join(fmt.Errorf("open Raft's port: %w", err), apiListener.Close())
 	}
@@ -48,7 +47,10 @@ func Serve(ctx context.Context, config *Config, apiListener, raftListener net.Li
 		Replica: member, APIAddress: config.API.Advertise, Fencing: config.Fencing,
 		Metrics: metrics.New(registry, member, assessor), Logger: config.Logger.Named("leader"),
 	}
-	server := api.Server{Credentials: config.Credentials, Authority: config.Authority, Replica: member, Office: office, Assessor: assessor, Logger: config.Logger.Named("api")}
+	server := api.Server{
+		Credentials: config.Credentials, Authority: config.Authority, Replica: member, Office: office, Assessor: assessor,
+		Dialer: config.Dialer, Logger: config.Logger.Named("api"),
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
 	serveMetrics, err := service.OpenMetrics(ctx, config.MetricsListen, registry, config.profiles())
@@ -94,6 +96,7 @@ func (c *Config) replica(listener net.Listener) replica.Config {
 		Dir:               c.DataDir,
 		Credentials:       c.Credentials,
 		Listener:          listener,
+		Dialer:            c.Dialer,
 		Address:           c.Raft.Advertise,
 		APIAddress:        c.API.Advertise,
 		InitialMembers:    c.InitialMembers,

@@ -7,16 +7,21 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
-	"github.com/drover-kvm/drover/coordinator/fence"
 	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
+
+// Fencer cuts the power of hosts. fence.File does so through fence agents.
+type Fencer interface {
+	// Off returns nil only if the host's power is known to be off.
+	Off(ctx context.Context, host string) error
+}
 
 // fences runs a fence agent for each host that the committed state says is being fenced, and for no
 // longer than it says so. Its methods are called by the turns' goroutine alone.
 type fences struct {
 	term    *Term
-	file    fence.File
+	fencer  Fencer
 	tries   map[string]*try
 	running sync.WaitGroup
 }
@@ -57,7 +62,7 @@ func (f *fences) match(ctx context.Context, name string, h *state.Host) {
 	attempt := h.Status().GetFence()
 	f.tries[name] = &try{attempt, cancel}
 	f.running.Go(func() {
-		if failure := f.file.Off(ctx, name); ctx.Err() == nil {
+		if failure := f.fencer.Off(ctx, name); ctx.Err() == nil {
 			// If this is lost, so is the term, and the next leader tries again.
 			_, _ = Do(ctx, f.term, func(turn *control.Turn) (*struct{}, error) {
 				f.term.check("record the fence of "+name, turn.FenceTried(name, attempt, failure))

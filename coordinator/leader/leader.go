@@ -15,7 +15,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drover-kvm/drover/coordinator/control"
-	"github.com/drover-kvm/drover/coordinator/fence"
 	"github.com/drover-kvm/drover/coordinator/metrics"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
@@ -31,7 +30,7 @@ type Office struct {
 	Replica *replica.Replica
 	// APIAddress is where others are told to reach its holder.
 	APIAddress string
-	Fencing    fence.File
+	Fencing    Fencer
 	Metrics    *metrics.Metrics
 	Logger     hclog.Logger
 
@@ -52,7 +51,7 @@ func (o *Office) Current() *Term { return o.current.Load() }
 func (o *Office) Lead(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	t := &Term{replica: o.Replica, logger: o.Logger, metrics: o.Metrics, calls: make(chan *call), restores: make(chan *restore), over: make(chan struct{})}
-	t.fences = &fences{term: t, file: o.Fencing, tries: map[string]*try{}}
+	t.fences = &fences{term: t, fencer: o.Fencing, tries: map[string]*try{}}
 	defer t.fences.running.Wait()
 	defer cancel()
 	t.agents, t.fleet = newAgents(o.Replica.State(), time.Now(), o.Metrics.Agents), scheduler.Of(o.Replica.State())

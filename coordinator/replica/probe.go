@@ -3,7 +3,6 @@ package replica
 import (
 	"bufio"
 	"context"
-	"crypto/tls"
 	"fmt"
 	"sync"
 	"time"
@@ -34,8 +33,8 @@ func (r *Replica) probe(ctx context.Context, m *droverv1.Member, wanted purpose)
 		return answer{err: fmt.Errorf("it does not answer at %s: %w", m.GetRaftAddress(), err)}
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if secure, _ := conn.(*tls.Conn); nameOf(secure) != m.GetName() {
-		return answer{err: fmt.Errorf("the coordinator at %s is %s", m.GetRaftAddress(), nameOf(secure))}
+	if nameOf(conn) != m.GetName() {
+		return answer{err: fmt.Errorf("the coordinator at %s is %s", m.GetRaftAddress(), nameOf(conn))}
 	}
 	status := new(nodev1.MemberStatus)
 	if err := protodelim.UnmarshalFrom(bufio.NewReader(conn), status); err != nil {

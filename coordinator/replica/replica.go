@@ -20,6 +20,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/backup"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/pki"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -45,6 +46,8 @@ type Config struct {
 	// Listener takes the other members' connections, which they make to Address.
 	Listener net.Listener
 	Address  string
+	// Dialer connects to the other members.
+	Dialer client.Dialer
 	// APIAddress is told to the other members.
 	APIAddress string
 	// InitialMembers form a new cluster if Dir holds nothing. With none, the member waits to be added to one.

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/encoding/protodelim"
 
+	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/pki"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -33,6 +34,7 @@ type stream struct {
 	replica  *Replica
 	address  advertised
 	creds    *pki.Credentials
+	dialer   client.Dialer
 	accepted chan net.Conn
 	closed   chan struct{}
 	invited  atomic.Bool
@@ -42,7 +44,7 @@ func newStream(config Config, r *Replica) *stream {
 	server := config.Credentials.Server(pki.Coordinator)
 	server.NextProtos = []string{string(forRaft), string(forProbe), string(forInvite)}
 	s := &stream{
-		Listener: config.Listener, replica: r, address: advertised(config.Address), creds: config.Credentials,
+		Listener: config.Listener, replica: r, address: advertised(config.Address), creds: config.Credentials, dialer: config.Dialer,
 		accepted: make(chan net.Conn), closed: make(chan struct{}),
 	}
 	go func() {
@@ -112,13 +114,26 @@ func (s *stream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Co
 	// Raft waits for a dial even to shut down, and an election for no longer than this.
 	ctx, cancel := context.WithTimeout(context.Background(), min(timeout, probeTimeout))
 	defer cancel()
-	return s.dial(ctx, string(address), forRaft)
+	conn, err := s.dial(ctx, string(address), forRaft)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
 }
 
-func (s *stream) dial(ctx context.Context, address string, wanted purpose) (net.Conn, error) {
+func (s *stream) dial(ctx context.Context, address string, wanted purpose) (*tls.Conn, error) {
+	plain, err := s.dialer.Dial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
 	config := s.creds.ToCoordinator()
 	config.NextProtos = []string{string(wanted)}
-	return (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
+	conn := tls.Client(plain, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		_ = plain.Close() // the handshake's error is the one to report
+		return nil, err
+	}
+	return conn, nil
 }
 
 type advertised string

@@ -55,7 +55,7 @@ func (d Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
 	if d != nil {
 		return d(ctx, address)
 	}
-	tcp := net.Dialer{Timeout: dialTimeout, KeepAlive: -1} // gRPC sends its own pings
+	tcp := net.Dialer{Timeout: dialTimeout, KeepAlive: -1} // gRPC sends its own pings, and Raft its heartbeats
 	return tcp.DialContext(ctx, "tcp", address)
 }
 
