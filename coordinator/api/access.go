@@ -9,7 +9,8 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/access"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -21,14 +22,14 @@ import (
 
 const defaultTTL = time.Hour
 
-type access struct {
+type accessService struct {
 	droverv1.UnsafeAccessServiceServer
 	replica *replica.Replica
 	// authority is nil on a coordinator that lacks its key.
 	authority *pki.Authority
 }
 
-func (a *access) checkAuthority() error {
+func (a *accessService) checkAuthority() error {
 	if a.authority == nil {
 		return apierror.New(apierror.WrongPhase, "the leader, %s, has no authorityKey in its configuration, and so signs nothing", a.replica.Name())
 	}
@@ -37,21 +38,21 @@ func (a *access) checkAuthority() error {
 
 func checkName(id pki.Identity) error {
 	if violations := validate.Name("name", id.Name); len(violations) > 0 && !id.Role.IsUser() {
-		return control.Invalid("the "+string(id.Role), "", violations)
+		return txn.Invalid("the "+string(id.Role), "", violations)
 	}
 	return nil
 }
 
-func (a *access) CreateToken(ctx context.Context, request *droverv1.CreateTokenRequest) (*droverv1.CreateTokenResponse, error) {
+func (a *accessService) CreateToken(ctx context.Context, request *droverv1.CreateTokenRequest) (*droverv1.CreateTokenResponse, error) {
 	grant := pki.Grant{Identity: pki.Identity{Role: pki.Role(spelling.Of(request.GetRole())), Name: request.GetName()}}
 	if err := cmp.Or(a.checkAuthority(), checkName(pki.Identity{Role: grant.Role, Name: cmp.Or(grant.Name, "any")})); err != nil {
 		return nil, err
 	}
-	return leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*droverv1.CreateTokenResponse, error) {
-		if err := turn.CheckGrant(grant.Identity); err != nil {
+	return leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*droverv1.CreateTokenResponse, error) {
+		if err := access.CheckGrant(turn, grant.Identity); err != nil {
 			return nil, err
 		}
-		grant.Issued, grant.Expires = turn.IssueTime(grant.Identity), time.Now().Add(cmp.Or(request.GetTtl().AsDuration(), defaultTTL)).Round(time.Second)
+		grant.Issued, grant.Expires = access.IssueTime(turn, grant.Identity), time.Now().Add(cmp.Or(request.GetTtl().AsDuration(), defaultTTL)).Round(time.Second)
 		token, err := a.authority.Token(grant)
 		if err == nil {
 			err = turn.Audit("CreateToken", 0, grant.Name, "a token for the role "+string(grant.Role)+", until "+grant.Expires.UTC().Format(time.RFC3339))
@@ -60,15 +61,15 @@ func (a *access) CreateToken(ctx context.Context, request *droverv1.CreateTokenR
 	})
 }
 
-func (*access) RevokeTokens(ctx context.Context, request *droverv1.RevokeTokensRequest) (*droverv1.RevokeTokensResponse, error) {
-	return change(ctx, request, (*control.Turn).RevokeTokens)
+func (*accessService) RevokeTokens(ctx context.Context, request *droverv1.RevokeTokensRequest) (*droverv1.RevokeTokensResponse, error) {
+	return change(ctx, request, access.RevokeTokens)
 }
 
-func (*access) RevokeUser(ctx context.Context, request *droverv1.RevokeUserRequest) (*droverv1.RevokeUserResponse, error) {
-	return change(ctx, request, (*control.Turn).RevokeUser)
+func (*accessService) RevokeUser(ctx context.Context, request *droverv1.RevokeUserRequest) (*droverv1.RevokeUserResponse, error) {
+	return change(ctx, request, access.RevokeUser)
 }
 
-func (*access) ListUsers(ctx context.Context, _ *droverv1.ListUsersRequest) (*droverv1.ListUsersResponse, error) {
+func (*accessService) ListUsers(ctx context.Context, _ *droverv1.ListUsersRequest) (*droverv1.ListUsersResponse, error) {
 	s, err := termOf(ctx).Read()
 	if err != nil {
 		return nil, err
@@ -82,7 +83,7 @@ func (*access) ListUsers(ctx context.Context, _ *droverv1.ListUsersRequest) (*dr
 	return response, nil
 }
 
-func (a *access) readRequest(der []byte) (*x509.CertificateRequest, error) {
+func (a *accessService) readRequest(der []byte) (*x509.CertificateRequest, error) {
 	if err := a.checkAuthority(); err != nil {
 		return nil, err
 	}
@@ -93,7 +94,7 @@ func (a *access) readRequest(der []byte) (*x509.CertificateRequest, error) {
 	return signing, nil
 }
 
-func (a *access) Join(ctx context.Context, request *droverv1.JoinRequest) (*droverv1.JoinResponse, error) {
+func (a *accessService) Join(ctx context.Context, request *droverv1.JoinRequest) (*droverv1.JoinResponse, error) {
 	if err := a.checkAuthority(); err != nil {
 		return nil, err
 	}
@@ -113,8 +114,8 @@ func (a *access) Join(ctx context.Context, request *droverv1.JoinRequest) (*drov
 		}
 	}
 	digest := sha256.Sum256(signing.RawSubjectPublicKeyInfo)
-	issued, err := leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*time.Time, error) {
-		issued, err := turn.Enrol(grant, id.Name, digest[:], a.authority.Lifetime)
+	issued, err := leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*time.Time, error) {
+		issued, err := access.Enrol(turn, grant, id.Name, digest[:], a.authority.Lifetime)
 		return &issued, err
 	})
 	if err != nil {
@@ -129,7 +130,7 @@ func (a *access) Join(ctx context.Context, request *droverv1.JoinRequest) (*drov
 	return response, err
 }
 
-func (a *access) Renew(ctx context.Context, request *droverv1.RenewRequest) (*droverv1.RenewResponse, error) {
+func (a *accessService) Renew(ctx context.Context, request *droverv1.RenewRequest) (*droverv1.RenewResponse, error) {
 	signing, err := a.readRequest(request.GetSigningRequest())
 	if err != nil {
 		return nil, err
@@ -138,10 +139,10 @@ func (a *access) Renew(ctx context.Context, request *droverv1.RenewRequest) (*dr
 	if request.GetQemu() && c.Role != pki.Host {
 		return nil, apierror.New(apierror.Forbidden, "only a host has a QEMU")
 	}
-	issued, err := leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*time.Time, error) {
+	issued, err := leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*time.Time, error) {
 		issued, err := time.Now(), c.check(turn.State())
 		if err == nil && !request.GetQemu() {
-			issued, err = turn.Renewed(a.authority.Lifetime)
+			issued, err = access.Renewed(turn, a.authority.Lifetime)
 		}
 		return &issued, err
 	})

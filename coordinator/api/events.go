@@ -4,7 +4,7 @@ import (
 	"context"
 	"iter"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -53,6 +53,6 @@ func selects[T comparable](asked, actual T) bool {
 
 // audit records what a call on the leader is about to do outside the state. What cannot be recorded is not done.
 func audit(ctx context.Context, term *leader.Term, method string, kind droverv1.Kind, name, what string) error {
-	_, err := leader.Do(ctx, term, func(turn *control.Turn) (*struct{}, error) { return nil, turn.Audit(method, kind, name, what) })
+	_, err := leader.Do(ctx, term, func(turn *txn.Turn) (*struct{}, error) { return nil, turn.Audit(method, kind, name, what) })
 	return err
 }

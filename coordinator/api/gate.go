@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/access"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -51,7 +51,7 @@ func (c caller) String() string {
 
 // check is made again wherever a newer state is at hand than the gate had.
 func (c caller) check(s *state.State) error {
-	if c.Role != anonymous && c.Role != pki.Coordinator && s.Revoked(control.RoleOf(c.Role), c.Name, c.Issued) {
+	if c.Role != anonymous && c.Role != pki.Coordinator && s.Revoked(access.RoleOf(c.Role), c.Name, c.Issued) {
 		return apierror.New(apierror.Forbidden, "the certificate of %s has been revoked; it takes a new token to join again", c)
 	}
 	return nil

@@ -3,7 +3,7 @@ package api
 import (
 	"context"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -13,21 +13,21 @@ type hosts struct {
 }
 
 func (hosts) Cordon(ctx context.Context, request *droverv1.CordonRequest) (*droverv1.CordonResponse, error) {
-	return change(ctx, request, (*control.Turn).Cordon)
+	return change(ctx, request, hostctl.Cordon)
 }
 
 func (hosts) Uncordon(ctx context.Context, request *droverv1.UncordonRequest) (*droverv1.UncordonResponse, error) {
-	return change(ctx, request, (*control.Turn).Uncordon)
+	return change(ctx, request, hostctl.Uncordon)
 }
 
 func (hosts) Label(ctx context.Context, request *droverv1.LabelRequest) (*droverv1.LabelResponse, error) {
-	return change(ctx, request, (*control.Turn).Label)
+	return change(ctx, request, hostctl.Label)
 }
 
 func (hosts) Taint(ctx context.Context, request *droverv1.TaintRequest) (*droverv1.TaintResponse, error) {
-	return change(ctx, request, (*control.Turn).Taint)
+	return change(ctx, request, hostctl.Taint)
 }
 
 func (hosts) Fence(ctx context.Context, request *droverv1.FenceRequest) (*droverv1.FenceResponse, error) {
-	return change(ctx, request, (*control.Turn).Fence)
+	return change(ctx, request, hostctl.Fence)
 }

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -141,7 +141,7 @@ func (f *imageFiles) noteApplied(objects []*droverv1.Object) {
 // remove has hosts delete the file of an Image that was deleted, unless something else needs it.
 func (f *imageFiles) remove(term *leader.Term, sum string) {
 	f.hold(sum)
-	f.release(term, sum, hostNames(control.Holders(f.router.replica.State(), sum)))
+	f.release(term, sum, hostNames(vmctl.Holders(f.router.replica.State(), sum)))
 }
 
 func hostNames(hosts []*state.Host) (names []string) {

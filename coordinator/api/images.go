@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -247,7 +248,7 @@ func (u *upload) apply(ctx context.Context, spec *droverv1.ImageSpec, dryRun boo
 	if err := callerOf(ctx).check(u.router.replica.State()); err != nil {
 		return false, err
 	}
-	response, err := leader.Do(ctx, u.term, func(turn *control.Turn) (*droverv1.ApplyResponse, error) { return turn.Apply(request) })
+	response, err := leader.Do(ctx, u.term, func(turn *txn.Turn) (*droverv1.ApplyResponse, error) { return control.Apply(turn, request) })
 	if err != nil {
 		return false, err
 	}

@@ -3,7 +3,7 @@ package api
 import (
 	"context"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -13,7 +13,7 @@ type maintenance struct {
 }
 
 func (maintenance) Drain(ctx context.Context, request *droverv1.DrainRequest) (*droverv1.DrainResponse, error) {
-	return change(ctx, request, (*control.Turn).Drain)
+	return change(ctx, request, jobctl.Drain)
 }
 
 func (maintenance) Rebalance(ctx context.Context, request *droverv1.RebalanceRequest) (*droverv1.RebalanceResponse, error) {
@@ -21,5 +21,5 @@ func (maintenance) Rebalance(ctx context.Context, request *droverv1.RebalanceReq
 }
 
 func (maintenance) CancelJob(ctx context.Context, request *droverv1.CancelJobRequest) (*droverv1.CancelJobResponse, error) {
-	return change(ctx, request, (*control.Turn).CancelJob)
+	return change(ctx, request, jobctl.CancelJob)
 }

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -21,11 +21,11 @@ type migrations struct {
 }
 
 func (*migrations) Cancel(ctx context.Context, request *droverv1.CancelRequest) (*droverv1.CancelResponse, error) {
-	return change(ctx, request, (*control.Turn).Cancel)
+	return change(ctx, request, migration.Cancel)
 }
 
 func (*migrations) Resolve(ctx context.Context, request *droverv1.ResolveRequest) (*droverv1.ResolveResponse, error) {
-	return change(ctx, request, (*control.Turn).Resolve)
+	return change(ctx, request, migration.Resolve)
 }
 
 func (m *migrations) Follow(request *droverv1.FollowRequest, out droverv1.MigrationService_FollowServer) error {

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -20,13 +21,15 @@ type objects struct {
 }
 
 // change has the leader decide a request with one of Turn's methods.
-func change[Request, Response any](ctx context.Context, request *Request, decide func(*control.Turn, *Request) (*Response, error)) (*Response, error) {
-	return leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*Response, error) { return decide(turn, request) })
+func change[Request, Response any](ctx context.Context, request *Request, decide func(*txn.Turn, *Request) (*Response, error)) (*Response, error) {
+	return leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*Response, error) { return decide(turn, request) })
 }
 
 func (o *objects) Apply(ctx context.Context, request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, error) {
 	found := o.router.findVolumes(ctx, request)
-	response, err := leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*droverv1.ApplyResponse, error) { return turn.ApplyKnowing(request, found) })
+	response, err := leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*droverv1.ApplyResponse, error) {
+		return control.ApplyKnowing(turn, request, found)
+	})
 	if err == nil && !request.GetDryRun() {
 		o.files.noteApplied(request.GetObjects())
 	}
@@ -35,7 +38,7 @@ func (o *objects) Apply(ctx context.Context, request *droverv1.ApplyRequest) (*d
 
 func (o *objects) Delete(ctx context.Context, request *droverv1.DeleteRequest) (*droverv1.DeleteResponse, error) {
 	image, isImage := o.router.replica.State().Get(request.GetKind(), request.GetName()).(*droverv1.Image)
-	response, err := change(ctx, request, (*control.Turn).Delete)
+	response, err := change(ctx, request, control.Delete)
 	if err == nil && isImage {
 		o.files.remove(termOf(ctx), image.GetSpec().GetSha256())
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -13,6 +12,8 @@ import (
 
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -20,23 +21,23 @@ import (
 const lookTimeout = 15 * time.Second
 
 // findVolumes asks hosts about the disks whose size or pool a request changes.
-func (r *router) findVolumes(ctx context.Context, request *droverv1.ApplyRequest) control.Volumes {
+func (r *router) findVolumes(ctx context.Context, request *droverv1.ApplyRequest) vmctl.Volumes {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
-	s, found := r.replica.State(), control.Volumes{}
+	s, found := r.replica.State(), vmctl.Volumes{}
 	for _, o := range request.GetObjects() {
-		for _, edit := range control.DiskEdits(s, o.GetVirtualMachine()) {
+		for _, edit := range vmctl.DiskEdits(s, o.GetVirtualMachine()) {
 			found[edit.Key()] = r.findVolume(ctx, s, edit)
 		}
 	}
 	return found
 }
 
-func (r *router) findVolume(ctx context.Context, s *state.State, edit control.DiskEdit) (volume control.Volume) {
+func (r *router) findVolume(ctx context.Context, s *state.State, edit vmctl.DiskEdit) (volume vmctl.Volume) {
 	what := "look for " + object.VolumeName(edit.Disk)
 	for _, h := range edit.Hosts(s) {
 		var answer *nodev1.FindVolumeResponse
-		err := control.CheckLevel(s, version.Conditions, what, h.Name)
+		err := txn.CheckLevel(s, version.Conditions, what, h.Name)
 		if err == nil {
 			err = r.askAgent(s, h.Name, what, func(agent nodev1.AgentServiceClient) (err error) {
 				answer, err = agent.FindVolume(ctx, &nodev1.FindVolumeRequest{Disk: edit.Disk})
@@ -44,7 +45,7 @@ func (r *router) findVolume(ctx context.Context, s *state.State, edit control.Di
 			})
 		}
 		if answer.GetFound() {
-			return control.Volume{Pool: h.Pool(edit.Disk.GetPool()), Size: quantity.Bytes(answer.GetSize())}
+			return vmctl.Volume{Pool: h.Pool(edit.Disk.GetPool()), Size: quantity.Bytes(answer.GetSize())}
 		}
 		volume.Doubt = cmp.Or(volume.Doubt, err)
 	}
@@ -57,7 +58,7 @@ func (h hosts) AcceptPool(ctx context.Context, request *droverv1.AcceptPoolReque
 		return nil, err
 	}
 	what, response := "accept the pool "+request.GetPool(), new(droverv1.AcceptPoolResponse)
-	if err := control.CheckLevel(s, version.Conditions, what, request.GetHost()); err != nil {
+	if err := txn.CheckLevel(s, version.Conditions, what, request.GetHost()); err != nil {
 		return nil, err
 	}
 	if err := audit(ctx, termOf(ctx), "AcceptPool", state.KindHost, request.GetHost(), "asked to "+what); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -13,6 +12,8 @@ import (
 
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -35,7 +36,7 @@ func (v vms) Reboot(ctx context.Context, request *droverv1.RebootRequest) (*drov
 	if request.GetForce() {
 		action = droverv1.PowerAction_POWER_ACTION_RESET
 	}
-	if control.CheckLevel(s, version.Conditions, "", s.VM(request.GetVm()).GetStatus().GetHost()) != nil {
+	if txn.CheckLevel(s, version.Conditions, "", s.VM(request.GetVm()).GetStatus().GetHost()) != nil {
 		return new(droverv1.RebootResponse), v.rebootDirectly(ctx, s, request)
 	}
 	_, err = v.power(ctx, request, action)
@@ -43,9 +44,9 @@ func (v vms) Reboot(ctx context.Context, request *droverv1.RebootRequest) (*drov
 }
 
 // power makes a request of a guest, and waits for its host's answer or for the request's deadline.
-func (v vms) power(ctx context.Context, call control.PowerCall, action droverv1.PowerAction) (*droverv1.VirtualMachine, error) {
+func (v vms) power(ctx context.Context, call vmctl.PowerCall, action droverv1.PowerAction) (*droverv1.VirtualMachine, error) {
 	term := termOf(ctx)
-	asked, err := leader.Do(ctx, term, func(turn *control.Turn) (*droverv1.PowerRequest, error) { return turn.Power(call, action) })
+	asked, err := leader.Do(ctx, term, func(turn *txn.Turn) (*droverv1.PowerRequest, error) { return vmctl.Power(turn, call, action) })
 	for err == nil {
 		vm := v.router.replica.State().VM(call.GetVm())
 		switch request := vm.GetStatus().GetPowerRequest(); {

@@ -66,7 +66,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r, assessor: s.Assessor})
 	droverv1.RegisterMemberServiceServer(server, &members{replica: r})
 	droverv1.RegisterSnapshotServiceServer(server, &snapshots{router: routes})
-	droverv1.RegisterAccessServiceServer(server, &access{replica: r, authority: s.Authority})
+	droverv1.RegisterAccessServiceServer(server, &accessService{replica: r, authority: s.Authority})
 	droverv1.RegisterEventServiceServer(server, events{})
 	nodev1.RegisterSessionServiceServer(server, &sessions{router: routes})
 	reflection.Register(server)

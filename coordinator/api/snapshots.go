@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/drover-kvm/drover/coordinator/backup"
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/client"
@@ -88,5 +88,5 @@ func (s *snapshots) Restore(in droverv1.SnapshotService_RestoreServer) error {
 }
 
 func (*snapshots) Confirm(ctx context.Context, request *droverv1.ConfirmRequest) (*droverv1.ConfirmResponse, error) {
-	return change(ctx, request, (*control.Turn).Confirm)
+	return change(ctx, request, restore.Confirm)
 }

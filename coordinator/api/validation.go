@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -29,7 +30,7 @@ func check(request proto.Message) error {
 		request = &droverv1.ApplyRequest{Objects: []*droverv1.Object{{}}, RequestId: apply.GetRequestId()}
 	}
 	if violations := validate.Message(request); len(violations) > 0 {
-		return control.Invalid("the request", "", violations)
+		return txn.Invalid("the request", "", violations)
 	}
 	return nil
 }

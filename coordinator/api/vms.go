@@ -5,7 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/placement"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -26,19 +29,19 @@ type vms struct {
 }
 
 func (vms) Start(ctx context.Context, request *droverv1.StartRequest) (*droverv1.StartResponse, error) {
-	return change(ctx, request, (*control.Turn).Start)
+	return change(ctx, request, vmctl.Start)
 }
 
 func (vms) Stop(ctx context.Context, request *droverv1.StopRequest) (*droverv1.StopResponse, error) {
-	return change(ctx, request, (*control.Turn).Stop)
+	return change(ctx, request, vmctl.Stop)
 }
 
 func (v vms) Migrate(ctx context.Context, request *droverv1.MigrateRequest) (*droverv1.MigrateResponse, error) {
-	response, err := change(ctx, request, (*control.Turn).Migrate)
+	response, err := change(ctx, request, migration.Migrate)
 	if refusedForFiles(err) {
 		select {
 		case <-time.After(reportTime):
-			response, err = change(ctx, request, (*control.Turn).Migrate)
+			response, err = change(ctx, request, migration.Migrate)
 		case <-ctx.Done():
 		}
 	}
@@ -59,7 +62,7 @@ func (v vms) Migrate(ctx context.Context, request *droverv1.MigrateRequest) (*dr
 			return err
 		})
 	}
-	m.Status.Estimate = control.Estimate(s, m, dirty)
+	m.Status.Estimate = migration.Estimate(s, m, dirty)
 	return response, nil
 }
 
@@ -80,7 +83,9 @@ func (v vms) Adopt(ctx context.Context, request *droverv1.AdoptRequest) (*drover
 	}); err != nil {
 		return nil, err
 	}
-	response, err := leader.Do(ctx, termOf(ctx), func(turn *control.Turn) (*droverv1.AdoptResponse, error) { return turn.Adopt(request, found.GetVm()) })
+	response, err := leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*droverv1.AdoptResponse, error) {
+		return vmctl.Adopt(turn, request, found.GetVm())
+	})
 	if err == nil {
 		response.Warnings = found.GetWarnings()
 	}
@@ -88,7 +93,7 @@ func (v vms) Adopt(ctx context.Context, request *droverv1.AdoptRequest) (*drover
 }
 
 func (vms) Release(ctx context.Context, request *droverv1.ReleaseRequest) (*droverv1.ReleaseResponse, error) {
-	return change(ctx, request, (*control.Turn).Release)
+	return change(ctx, request, vmctl.Release)
 }
 
 func (vms) Explain(ctx context.Context, request *droverv1.ExplainRequest) (*droverv1.ExplainResponse, error) {
@@ -96,5 +101,5 @@ func (vms) Explain(ctx context.Context, request *droverv1.ExplainRequest) (*drov
 	if err != nil {
 		return nil, err
 	}
-	return control.Explain(s, request)
+	return placement.Explain(s, request)
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -119,7 +120,7 @@ func (a *app) planDrain(ctx context.Context, p *planning, request *droverv1.Drai
 		if err != nil {
 			return nil, err
 		}
-		response, err := control.NewTurn(s, scheduler.Of(s), time.Now(), [32]byte{}).Drain(request)
+		response, err := jobctl.Drain(txn.NewTurn(s, scheduler.Of(s), time.Now(), [32]byte{}), request)
 		return response.GetPlan(), err
 	}
 	c, err := a.connect()

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/placement"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -73,5 +73,5 @@ func (a *app) explain(ctx context.Context, request *droverv1.ExplainRequest, p *
 	if err != nil {
 		return nil, err
 	}
-	return control.Explain(s, request)
+	return placement.Explain(s, request)
 }

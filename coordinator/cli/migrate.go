@@ -7,7 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -76,9 +77,9 @@ func (a *app) beginMigration(ctx context.Context, request *droverv1.MigrateReque
 	if err != nil {
 		return nil, err
 	}
-	response, err := control.NewTurn(s, scheduler.Of(s), time.Now(), [32]byte{}).Migrate(request)
+	response, err := migration.Migrate(txn.NewTurn(s, scheduler.Of(s), time.Now(), [32]byte{}), request)
 	if err == nil {
-		response.Migration.Status.Estimate = control.Estimate(s, response.GetMigration(), nil)
+		response.Migration.Status.Estimate = migration.Estimate(s, response.GetMigration(), nil)
 	}
 	return response, err
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -104,7 +104,7 @@ func (a *app) awaitHosts(ctx context.Context, expected []string, timeout time.Du
 		for _, host := range hosts {
 			delete(missing, host.GetMetadata().GetName())
 		}
-		ready = len(missing) == 0 && !slices.ContainsFunc(hosts, func(h *droverv1.Host) bool { return control.Outstanding(h) != "" })
+		ready = len(missing) == 0 && !slices.ContainsFunc(hosts, func(h *droverv1.Host) bool { return restore.Outstanding(h) != "" })
 		if ready || time.Now().After(deadline) {
 			return hosts, ready, nil
 		}
@@ -131,7 +131,7 @@ func (a *app) showFindings(ctx context.Context, expected []string, timeout time.
 	for _, host := range hosts {
 		name := host.GetMetadata().GetName()
 		names = append(names, name)
-		t.add(name, hostPhase(host), fmt.Sprint(running[name]), cmp.Or(control.Outstanding(host), "-"))
+		t.add(name, hostPhase(host), fmt.Sprint(running[name]), cmp.Or(restore.Outstanding(host), "-"))
 	}
 	if err = t.write(a.stdout); len(unseen) > 0 {
 		a.printf("Found on no host: %s. Each is left stopped, unless it is highly available and its last host is fenced.", spelling.Some(unseen, 20))

@@ -2,12 +2,12 @@ package control
 
 import (
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
-
+	"github.com/drover-kvm/drover/coordinator/control/access"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -40,49 +40,38 @@ func CheckApply(request *droverv1.ApplyRequest) error {
 			violations = append(violations, validate.Violation{Field: "metadata.name", Message: "is given to two objects of this kind"})
 		}
 		if seen[object.Describe(typed)] = true; len(violations) > 0 {
-			return Invalid(object.Describe(typed), fmt.Sprintf("objects[%d].", i), violations)
+			return txn.Invalid(object.Describe(typed), fmt.Sprintf("objects[%d].", i), violations)
 		}
 	}
 	return nil
 }
 
-// Invalid is the error for violations in what. Their fields get the prefix.
-func Invalid(what, prefix string, violations validate.Violations) error {
-	detail := new(errdetails.BadRequest)
-	var clauses []string
-	for _, v := range violations[:min(len(violations), 10)] {
-		clauses = append(clauses, clip(v.String()))
-		detail.FieldViolations = append(detail.FieldViolations, &errdetails.BadRequest_FieldViolation{Field: clip(prefix + v.Field), Description: clip(v.Message)})
-	}
-	return apierror.New(apierror.Invalid, "%.100s is invalid: %s", what, strings.Join(clauses, "; ")).With(detail)
-}
-
 // Apply stores the objects of a request that has passed CheckApply.
-func (t *Turn) Apply(request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, error) {
-	return t.ApplyKnowing(request, nil)
+func Apply(t *txn.Turn, request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, error) {
+	return ApplyKnowing(t, request, nil)
 }
 
 // ApplyKnowing is Apply with what hosts have said of the request's DiskEdits.
-func (t *Turn) ApplyKnowing(request *droverv1.ApplyRequest, found Volumes) (*droverv1.ApplyResponse, error) {
-	t = t.rehearsal(request.GetDryRun())
-	retry, before := t.state.Request(request.GetRequestId()) != nil, t.state.Revision()
+func ApplyKnowing(t *txn.Turn, request *droverv1.ApplyRequest, found vmctl.Volumes) (*droverv1.ApplyResponse, error) {
+	t = t.DryRun(request.GetDryRun())
+	retry, before := t.State().Request(request.GetRequestId()) != nil, t.State().Revision()
 	results := make([]*droverv1.Applied, len(request.GetObjects()))
 	for i := range results {
 		results[i] = new(droverv1.Applied)
 	}
-	created, err := t.serve(request, func(d *draft) (err error) {
+	created, err := t.Serve(request, func(d *txn.Draft) (err error) {
 		for i, o := range request.GetObjects() {
 			given := object.Unwrap(o)
-			if request.GetCreateOnly() && d.state.Get(object.KindOf(given), given.GetMetadata().GetName()) != nil {
+			if request.GetCreateOnly() && d.State().Get(object.KindOf(given), given.GetMetadata().GetName()) != nil {
 				return apierror.New(apierror.InUse, "%s exists already; choose another name, or change it with drover apply", object.Describe(given))
 			}
-			if results[i].Warnings, err = d.apply(given, found); err != nil {
+			if results[i].Warnings, err = applyObject(d, given, found); err != nil {
 				return err
 			}
 		}
 		for i, o := range request.GetObjects() {
-			if violations := d.crossCheck(object.Unwrap(o)); len(violations) > 0 {
-				return Invalid(object.Describe(object.Unwrap(o)), fmt.Sprintf("objects[%d].", i), violations)
+			if violations := crossCheck(d, object.Unwrap(o)); len(violations) > 0 {
+				return txn.Invalid(object.Describe(object.Unwrap(o)), fmt.Sprintf("objects[%d].", i), violations)
 			}
 		}
 		return nil
@@ -92,9 +81,9 @@ func (t *Turn) ApplyKnowing(request *droverv1.ApplyRequest, found Volumes) (*dro
 	}
 	for i, o := range request.GetObjects() {
 		kind, name := object.KindOf(object.Unwrap(o)), object.Unwrap(o).GetMetadata().GetName()
-		stored := t.state.Get(kind, name)
+		stored := t.State().Get(kind, name)
 		switch {
-		case slices.Contains(created, qualifiedName(kind, name)):
+		case slices.Contains(created, txn.QualifiedName(kind, name)):
 			results[i].Effect = droverv1.Effect_EFFECT_CREATED
 		case retry || stored.GetMetadata().GetResourceVersion() > before:
 			results[i].Effect = droverv1.Effect_EFFECT_CONFIGURED
@@ -102,16 +91,16 @@ func (t *Turn) ApplyKnowing(request *droverv1.ApplyRequest, found Volumes) (*dro
 			results[i].Effect = droverv1.Effect_EFFECT_UNCHANGED
 		}
 		if stored != nil { // a retry can find it deleted since
-			results[i].Object = object.Wrap(t.state.Present(stored))
+			results[i].Object = object.Wrap(t.State().Present(stored))
 		}
 	}
 	return &droverv1.ApplyResponse{Results: results}, nil
 }
 
-func (d *draft) apply(given object.Typed, found Volumes) (warnings []string, err error) {
+func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes) (warnings []string, err error) {
 	kind, meta := object.KindOf(given), given.GetMetadata()
-	stored := d.state.Get(kind, meta.GetName())
-	if err := d.checkMayApply(given, stored); err != nil {
+	stored := d.State().Get(kind, meta.GetName())
+	if err := access.CheckMayApply(d, given, stored); err != nil {
 		return nil, err
 	}
 	switch {
@@ -121,31 +110,26 @@ func (d *draft) apply(given object.Typed, found Volumes) (warnings []string, err
 	case stored.GetMetadata().GetDeletionTimestamp() != nil:
 		return nil, apierror.New(apierror.WrongPhase, "%s is being deleted; apply it again when it is gone", object.Describe(given))
 	default:
-		if err := checkVersion(stored, meta.GetResourceVersion()); err != nil {
+		if err := txn.CheckVersion(stored, meta.GetResourceVersion()); err != nil {
 			return nil, err
 		}
 	}
 	switch given := given.(type) {
 	case *droverv1.VirtualMachine:
-		if err := d.checkDisks(given, found); err != nil {
+		if err := vmctl.CheckDisks(d, given, found); err != nil {
 			return nil, err
 		}
-		return d.applyVM(given), nil
+		return vmctl.Apply(d, given), nil
 	case *droverv1.Host:
-		return d.applyHost(given), nil
+		return hostctl.Apply(d, given), nil
 	case *droverv1.ClusterConfig:
-		if err := CheckLevel(d.state, version.Platform, "override hazards"); err != nil && len(given.GetSpec().GetHazards()) > 0 {
+		if err := txn.CheckLevel(d.State(), version.Platform, "override hazards"); err != nil && len(given.GetSpec().GetHazards()) > 0 {
 			return nil, err
 		}
-		return d.applyConfig(given), nil
+		return applyConfig(d, given), nil
 	case *droverv1.HostAggregate:
-		return d.applyAggregate(given), nil
+		return applyAggregate(d, given), nil
 	}
-	d.applySetting(given)
+	applySetting(d, given)
 	return nil, nil
-}
-
-func copyMeta(to, from object.Typed) {
-	to.GetMetadata().Labels = maps.Clone(from.GetMetadata().GetLabels())
-	to.GetMetadata().Annotations = maps.Clone(from.GetMetadata().GetAnnotations())
 }

@@ -6,6 +6,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -22,25 +25,25 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 	}
 	h := s.Host(host)
 	if assignments.MayStop = h != nil && h.Status().GetAgentStopped(); h != nil && h.Status().GetSurvey() != nil {
-		assignments.Survey = surveyOrder(s, h.Status().GetSurvey())
+		assignments.Survey = restore.SurveyOrder(s, h.Status().GetSurvey())
 		return assignments
 	}
 	for vm := range s.VMsOn(host) {
 		assignment := assignmentOf(vm)
 		assignment.PowerRequest, assignment.PendingReboot = vm.GetStatus().GetPowerRequest(), vm.GetStatus().GetPendingReboot()
-		assignment.Contested, assignment.Followed = object.Condition(vm, conflict) != nil, vm.GetStatus().GetFollowed()
-		if knownPhase(vm) == starting || adopting(vm) {
+		assignment.Contested, assignment.Followed = object.Condition(vm, vmctl.Conflict) != nil, vm.GetStatus().GetFollowed()
+		if vmctl.KnownPhase(vm) == vmctl.Starting || vmctl.Adopting(vm) {
 			assignment.DriveChanges = vm.GetStatus().GetDriveChanges()
 			assignment.Labels, assignment.ArrivalTime, assignment.Volumes = vm.GetMetadata().GetLabels(), vm.GetStatus().GetArrivalTime(), vm.GetStatus().GetVolumes()
 		}
-		switch phase, disposal := knownPhase(vm), vm.GetStatus().GetDisposal(); {
-		case disposal == release:
-			assignment.Action, assignment.Images = nodev1.Action_ACTION_RELEASE, imageSources(s, assignment.GetSpec())
-		case disposal == deletingDisks:
-			assignment.Action, assignment.Spec = nodev1.Action_ACTION_DELETE_DISKS, &droverv1.VirtualMachineSpec{Disks: ownDisks(vm)}
-		case phase == starting:
-			assignment.Action, assignment.Images = nodev1.Action_ACTION_START, imageSources(s, assignment.GetSpec())
-		case phase == stopping:
+		switch phase, disposal := vmctl.KnownPhase(vm), vm.GetStatus().GetDisposal(); {
+		case disposal == vmctl.Releasing:
+			assignment.Action, assignment.Images = nodev1.Action_ACTION_RELEASE, vmctl.ImageSources(s, assignment.GetSpec())
+		case disposal == vmctl.DeletingDisks:
+			assignment.Action, assignment.Spec = nodev1.Action_ACTION_DELETE_DISKS, &droverv1.VirtualMachineSpec{Disks: vmctl.OwnDisks(vm)}
+		case phase == vmctl.Starting:
+			assignment.Action, assignment.Images = nodev1.Action_ACTION_START, vmctl.ImageSources(s, assignment.GetSpec())
+		case phase == vmctl.Stopping:
 			assignment.Action = nodev1.Action_ACTION_STOP
 		default:
 			assignment.Action = nodev1.Action_ACTION_KEEP
@@ -53,7 +56,7 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 func assignmentOf(vm *droverv1.VirtualMachine) *nodev1.Assignment {
 	status, spec := vm.GetStatus(), object.RunningSpec(vm)
 	grace := vm.GetSpec().TerminationGracePeriodSeconds
-	if status.GetEviction().GetStep() == stepForce || status.GetForceStop() {
+	if status.GetEviction().GetStep() == vmctl.StepForce || status.GetForceStop() {
 		grace = new(uint32(0))
 	}
 	if grace != spec.TerminationGracePeriodSeconds {
@@ -83,12 +86,12 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 		Vm:            &nodev1.Assignment{Name: m.GetSpec().GetVm(), Uid: status.GetVmUid()},
 		Settings:      status.GetSettings(),
 		Cold:          status.GetCold(),
-		Arrived:       status.GetArrivalTime() != nil && status.GetPhase() != migrationFailed,
+		Arrived:       status.GetArrivalTime() != nil && status.GetPhase() != migration.Failed,
 		Timeout:       durationpb.New(status.GetDeadline().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime())),
 		Abort:         status.GetAbort() != 0,
 		Verdict:       status.GetVerdict(),
 		JournalId:     status.GetSourceJournalId(),
-		WriteOff:      targetWrittenOff(s, m),
+		WriteOff:      migration.TargetWrittenOff(s, m),
 		Closed:        !status.GetSourceOpen(),
 		MayStayPaused: status.GetMayStayPaused(),
 	}
@@ -101,10 +104,10 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 		h.PeerAddress = peer.Status().GetAddress()
 	}
 	// After the verdict there is only tidying up to do, and the VM may have changed or gone.
-	if status.GetVerdict() == undecided {
+	if status.GetVerdict() == migration.Undecided {
 		vm := s.VM(m.GetSpec().GetVm())
 		h.Vm = assignmentOf(vm)
-		h.Vm.Images = imageSources(s, h.GetVm().GetSpec())
+		h.Vm.Images = vmctl.ImageSources(s, h.GetVm().GetSpec())
 		if target := s.Host(host); host == status.GetTarget() && target != nil {
 			if h.Hazards = s.Hazards(); h.GetVm().GetCpu().GetMode() == cpu.Passthrough {
 				h.Vm.Cpu = passthroughOn(s, target, vm)
@@ -114,7 +117,7 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 			h.StopWithin = durationpb.New(object.GracePeriod(h.GetVm().GetSpec()))
 		}
 	}
-	h.Paused = !object.Ended(m) && status.GetMayStayPaused() && object.Condition(s.VM(m.GetSpec().GetVm()), paused) != nil
+	h.Paused = !object.Ended(m) && status.GetMayStayPaused() && object.Condition(s.VM(m.GetSpec().GetVm()), vmctl.Paused) != nil
 	for _, pool := range status.GetCopiedPools() {
 		h.CopiedPools = append(h.CopiedPools, pool.GetName())
 	}

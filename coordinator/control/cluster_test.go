@@ -9,6 +9,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -49,13 +53,13 @@ func newCluster(t tester) *cluster {
 }
 
 func (c *cluster) raiseLevel() {
-	c.ok(c.turn(func(t *control.Turn) error { return t.RaiseLevel(version.CurrentLevel()) }))
+	c.ok(c.turn(func(t *txn.Turn) error { return t.RaiseLevel(version.CurrentLevel()) }))
 }
 
 // firstRelease returns a cluster in which some coordinator has yet to be upgraded.
 func firstRelease(t tester) *cluster {
 	c := &cluster{tester: t, state: state.New(), fleet: scheduler.Of(state.New()), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), facts: map[string]*droverv1.HostStatus{}}
-	c.ok(c.turn(func(t *control.Turn) error { return t.OpenTerm("c1", "192.0.2.1:7420") }))
+	c.ok(c.turn(func(t *txn.Turn) error { return t.OpenTerm("c1", "192.0.2.1:7420") }))
 	return c
 }
 
@@ -73,14 +77,14 @@ func (c *cluster) refused(err error, reason droverv1.ErrorReason, phrase string)
 	}
 }
 
-func (c *cluster) turn(decide func(*control.Turn) error) error {
+func (c *cluster) turn(decide func(*txn.Turn) error) error {
 	c.Helper()
 	c.turns++
 	var seed [32]byte
 	copy(seed[:], fmt.Sprint(c.turns))
-	turn := control.NewTurn(c.state, c.fleet, c.now, seed)
+	turn := txn.NewTurn(c.state, c.fleet, c.now, seed)
 	refusal := decide(turn)
-	_, err := turn.Settle(false)
+	_, err := control.Settle(turn, false)
 	c.ok(err)
 	if len(turn.Entry().GetCommands()) > 0 {
 		data, err := proto.Marshal(turn.Entry())
@@ -90,14 +94,14 @@ func (c *cluster) turn(decide func(*control.Turn) error) error {
 	if c.state.Revision() != turn.State().Revision() {
 		c.Fatalf("the leader expected revision %d, and the log gives %d", turn.State().Revision(), c.state.Revision())
 	}
-	if !c.slowRoll && control.AwaitsRollCall(c.state, 0) {
+	if !c.slowRoll && vmctl.AwaitsRollCall(c.state, 0) {
 		c.callRoll()
 	}
 	return refusal
 }
 
 func (c *cluster) callRoll() {
-	c.ok(c.turn(func(t *control.Turn) error { _, err := t.RollCalled(c.state.Revision()); return err }))
+	c.ok(c.turn(func(t *txn.Turn) error { _, err := vmctl.RollCalled(t, c.state.Revision()); return err }))
 }
 
 func (c *cluster) replay(s *state.State, data []byte) *state.State {
@@ -112,15 +116,15 @@ func (c *cluster) replay(s *state.State, data []byte) *state.State {
 	return s
 }
 
-func call[Request, Response any](c *cluster, method func(*control.Turn, *Request) (*Response, error), request *Request) (response *Response, err error) {
+func call[Request, Response any](c *cluster, method func(*txn.Turn, *Request) (*Response, error), request *Request) (response *Response, err error) {
 	c.Helper()
-	err = c.turn(func(t *control.Turn) (err error) { response, err = method(t, request); return err })
+	err = c.turn(func(t *txn.Turn) (err error) { response, err = method(t, request); return err })
 	return response, err
 }
 
 func (c *cluster) pass(d time.Duration) {
 	c.now = c.now.Add(d)
-	c.ok(c.turn((*control.Turn).Tick))
+	c.ok(c.turn(control.Tick))
 }
 
 // join connects a host with that CPU model and memory.
@@ -143,11 +147,11 @@ func (c *cluster) join(name, model, memory string) {
 func (c *cluster) report(host string, report *nodev1.Report) {
 	c.Helper()
 	report.Host = c.facts[host]
-	c.ok(c.turn(func(t *control.Turn) error { _, err := t.Report(host, report, nil); return err }))
+	c.ok(c.turn(func(t *txn.Turn) error { _, err := control.Report(t, host, report, nil); return err }))
 }
 
 func (c *cluster) silence(host string) {
-	c.ok(c.turn(func(t *control.Turn) error { _, err := t.Silent(host, "silent", c.now); return err }))
+	c.ok(c.turn(func(t *txn.Turn) error { _, err := hostctl.Silent(t, host, "silent", c.now); return err }))
 }
 
 // sees has a VM's host report on it.
@@ -178,7 +182,7 @@ func (c *cluster) request(manifests ...string) *droverv1.ApplyRequest {
 
 func (c *cluster) apply(manifests ...string) error {
 	c.Helper()
-	_, err := call(c, (*control.Turn).Apply, c.request(manifests...))
+	_, err := call(c, control.Apply, c.request(manifests...))
 	return err
 }
 
@@ -192,12 +196,12 @@ func (c *cluster) run(name, memory, more, host string) {
 	c.Helper()
 	others := slices.DeleteFunc(slices.Collect(c.state.Hosts()), func(h *state.Host) bool { return h.Name == host })
 	for _, h := range others {
-		_, err := call(c, (*control.Turn).Cordon, &droverv1.CordonRequest{Host: h.Name})
+		_, err := call(c, hostctl.Cordon, &droverv1.CordonRequest{Host: h.Name})
 		c.ok(err)
 	}
 	c.ok(c.apply(vm(name, memory, more)))
 	for _, h := range others {
-		_, err := call(c, (*control.Turn).Uncordon, &droverv1.UncordonRequest{Host: h.Name})
+		_, err := call(c, hostctl.Uncordon, &droverv1.UncordonRequest{Host: h.Name})
 		c.ok(err)
 	}
 	c.sees(name, domainRunning)
@@ -206,7 +210,7 @@ func (c *cluster) run(name, memory, more, host string) {
 
 func (c *cluster) migrate(name, target string) (*droverv1.Migration, error) {
 	c.Helper()
-	response, err := call(c, (*control.Turn).Migrate, &droverv1.MigrateRequest{Vm: name, Target: target})
+	response, err := call(c, migration.Migrate, &droverv1.MigrateRequest{Vm: name, Target: target})
 	return response.GetMigration(), err
 }
 

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/cpu"
@@ -119,7 +120,7 @@ func TestAVetoIsKeptUntilItIsLifted(t *testing.T) {
 	const key = state.MigrationPrefix + "Haswell"
 	label := func(c *cluster, request *droverv1.LabelRequest) error {
 		request.Hosts = []string{"b"}
-		_, err := call(c, (*control.Turn).Label, request)
+		_, err := call(c, hostctl.Label, request)
 		return err
 	}
 	export := func(c *cluster) *droverv1.Host {
@@ -127,7 +128,7 @@ func TestAVetoIsKeptUntilItIsLifted(t *testing.T) {
 		return host
 	}
 	apply := func(c *cluster, host *droverv1.Host) error {
-		_, err := call(c, (*control.Turn).Apply, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(host)}})
+		_, err := call(c, control.Apply, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(host)}})
 		return err
 	}
 	for name, veto := range map[string]func(*cluster) error{

@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/validate"
@@ -14,24 +16,24 @@ import (
 
 // crossCheck finds what is wrong with an object beside the others. It is called when all of a
 // request's are in the draft, so their order does not matter.
-func (d *draft) crossCheck(given object.Typed) (violations validate.Violations) {
+func crossCheck(d *txn.Draft, given object.Typed) (violations validate.Violations) {
 	for _, r := range state.References(given) {
-		if d.find(r.Kind, r.Name) == nil {
-			violations = append(violations, validate.Violation{Field: r.Field, Message: d.state.NotFound(r.Kind, r.Name).Error()})
+		if d.Find(r.Kind, r.Name) == nil {
+			violations = append(violations, validate.Violation{Field: r.Field, Message: d.State().NotFound(r.Kind, r.Name).Error()})
 		}
 	}
 	switch o := given.(type) {
 	case *droverv1.VirtualMachine:
-		violations = slices.Concat(violations, d.state.UnknownCPUNames(o.GetSpec().GetCpu()), d.checkMedia(o.GetSpec()), d.checkAdopted(o))
-		if flavor, ok := d.find(state.KindFlavor, o.GetSpec().GetFlavor()).(*droverv1.Flavor); ok {
+		violations = slices.Concat(violations, d.State().UnknownCPUNames(o.GetSpec().GetCpu()), vmctl.CheckMedia(d, o.GetSpec()), vmctl.CheckAdopted(d, o))
+		if flavor, ok := d.Find(state.KindFlavor, o.GetSpec().GetFlavor()).(*droverv1.Flavor); ok {
 			violations = append(violations, validate.Limits(state.Sized(o.GetSpec(), flavor))...)
 		}
 	case *droverv1.Image:
-		violations = d.checkImage(o)
+		violations = vmctl.CheckImage(d, o)
 	case *droverv1.Flavor:
-		violations = d.checkUsersOf(o)
+		violations = checkUsersOf(d, o)
 	case *droverv1.HostAggregate:
-		violations = d.checkDefaultCPU(o)
+		violations = checkDefaultCPU(d, o)
 	case *droverv1.PriorityClass:
 		if original, builtIn := state.New().Get(state.KindClass, o.GetMetadata().GetName()).(*droverv1.PriorityClass); builtIn && !proto.Equal(original.GetSpec(), o.GetSpec()) {
 			violations = append(violations, validate.Violation{Field: "spec", Message: "this class is built in, and cannot be changed"})
@@ -42,12 +44,12 @@ func (d *draft) crossCheck(given object.Typed) (violations validate.Violations) 
 	return violations
 }
 
-func (d *draft) checkUsersOf(flavor *droverv1.Flavor) validate.Violations {
-	for stored := range d.state.VMs() {
+func checkUsersOf(d *txn.Draft, flavor *droverv1.Flavor) validate.Violations {
+	for stored := range d.State().VMs() {
 		if stored.GetSpec().GetFlavor() != flavor.GetMetadata().GetName() {
 			continue
 		}
-		vm, _ := d.find(state.KindVM, stored.GetMetadata().GetName()).(*droverv1.VirtualMachine)
+		vm, _ := d.Find(state.KindVM, stored.GetMetadata().GetName()).(*droverv1.VirtualMachine)
 		if vm.GetSpec().GetFlavor() == stored.GetSpec().GetFlavor() && len(validate.Limits(state.Sized(vm.GetSpec(), flavor))) > 0 {
 			return validate.Violations{{Field: "spec.memory", Message: "is more than the memory limit of " + object.Describe(vm)}}
 		}
@@ -55,25 +57,25 @@ func (d *draft) checkUsersOf(flavor *droverv1.Flavor) validate.Violations {
 	return nil
 }
 
-func (d *draft) checkDefaultCPU(given *droverv1.HostAggregate) (violations validate.Violations) {
+func checkDefaultCPU(d *txn.Draft, given *droverv1.HostAggregate) (violations validate.Violations) {
 	spec := given.GetSpec()
 	if spec.GetDefaultCpuMode() == 0 {
 		return nil
 	}
-	for _, v := range d.state.UnknownCPUNames(&droverv1.CPUSpec{Model: spec.GetDefaultCpuModel()}) {
+	for _, v := range d.State().UnknownCPUNames(&droverv1.CPUSpec{Model: spec.GetDefaultCpuModel()}) {
 		violations = append(violations, validate.Violation{Field: "spec.defaultCPUModel", Message: v.Message})
 	}
 	var names []string
-	for other := range state.All[*droverv1.HostAggregate](d.state) {
+	for other := range state.All[*droverv1.HostAggregate](d.State()) {
 		names = append(names, other.GetMetadata().GetName())
 	}
-	for _, e := range d.edits {
-		if e.before == nil && object.KindOf(e.after) == state.KindAggregate {
-			names = append(names, e.after.GetMetadata().GetName())
+	for _, e := range d.Edits {
+		if e.Before == nil && object.KindOf(e.After) == state.KindAggregate {
+			names = append(names, e.After.GetMetadata().GetName())
 		}
 	}
 	for _, name := range names {
-		other, _ := d.find(state.KindAggregate, name).(*droverv1.HostAggregate)
+		other, _ := d.Find(state.KindAggregate, name).(*droverv1.HostAggregate)
 		theirs := other.GetSpec()
 		agrees := theirs.GetDefaultCpuMode() == 0 || theirs.GetDefaultCpuMode() == spec.GetDefaultCpuMode() && theirs.GetDefaultCpuModel() == spec.GetDefaultCpuModel()
 		if i := slices.IndexFunc(spec.GetHosts(), func(host string) bool { return !agrees && slices.Contains(theirs.GetHosts(), host) }); i >= 0 {

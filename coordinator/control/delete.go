@@ -1,6 +1,10 @@
 package control
 
 import (
+	"github.com/drover-kvm/drover/coordinator/control/access"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -9,23 +13,23 @@ import (
 )
 
 // Delete removes an object, or begins to.
-func (t *Turn) Delete(request *droverv1.DeleteRequest) (*droverv1.DeleteResponse, error) {
-	_, err := t.serve(request, func(d *draft) error {
-		stored := d.state.Get(request.GetKind(), request.GetName())
+func Delete(t *txn.Turn, request *droverv1.DeleteRequest) (*droverv1.DeleteResponse, error) {
+	_, err := t.Serve(request, func(d *txn.Draft) error {
+		stored := d.State().Get(request.GetKind(), request.GetName())
 		if stored == nil {
-			return d.state.NotFound(request.GetKind(), request.GetName())
+			return d.State().NotFound(request.GetKind(), request.GetName())
 		}
-		if err := checkVersion(stored, request.GetResourceVersion()); err != nil {
+		if err := txn.CheckVersion(stored, request.GetResourceVersion()); err != nil {
 			return err
 		}
-		if kind := request.GetKind(); d.user.Role == pki.Operator && (kind == state.KindHost || kind == state.KindConfig) {
-			return forAdmins("delete a " + object.Noun(kind))
+		if kind := request.GetKind(); d.User().Role == pki.Operator && (kind == state.KindHost || kind == state.KindConfig) {
+			return access.ForAdmins("delete a " + object.Noun(kind))
 		}
 		switch stored := stored.(type) {
 		case *droverv1.VirtualMachine:
-			return d.deleteVM(copyOf(d, stored), request.GetDeleteDisks())
+			return vmctl.Delete(d, txn.CopyOf(d, stored), request.GetDeleteDisks())
 		case *droverv1.Host:
-			return d.deleteHost(stored, request.GetForce())
+			return hostctl.Delete(d, stored, request.GetForce())
 		case *droverv1.Migration:
 			if !object.Ended(stored) {
 				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %s", object.Describe(stored), request.GetName())
@@ -33,19 +37,19 @@ func (t *Turn) Delete(request *droverv1.DeleteRequest) (*droverv1.DeleteResponse
 			if status := stored.GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() {
 				return apierror.New(apierror.WrongPhase, "%s is kept until both of its hosts have tidied up; if one is gone for good, delete that host", object.Describe(stored))
 			}
-			d.remove(copyOf(d, stored))
+			d.Remove(txn.CopyOf(d, stored))
 		case object.Job:
 			if !object.JobEnded(stored) {
 				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %[1]s", object.Describe(stored))
 			}
-			d.remove(copyOf(d, stored))
+			d.Remove(txn.CopyOf(d, stored))
 		default:
-			return d.deleteSetting(stored)
+			return deleteSetting(d, stored)
 		}
 		return nil
 	})
 	response := new(droverv1.DeleteResponse)
-	if left := t.state.Get(request.GetKind(), request.GetName()); left != nil && left.GetMetadata().GetDeletionTimestamp() != nil {
+	if left := t.State().Get(request.GetKind(), request.GetName()); left != nil && left.GetMetadata().GetDeletionTimestamp() != nil {
 		response.Object = object.Wrap(left)
 	}
 	return response, err

@@ -10,6 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -23,18 +25,18 @@ var allowStops = &droverv1.DrainSpec{AllowStops: true}
 
 func (c *cluster) drain(spec *droverv1.DrainSpec, hosts ...string) {
 	c.Helper()
-	_, err := call(c, (*control.Turn).Drain, &droverv1.DrainRequest{Hosts: hosts, Spec: spec})
+	_, err := call(c, jobctl.Drain, &droverv1.DrainRequest{Hosts: hosts, Spec: spec})
 	c.ok(err)
 }
 
 func (c *cluster) uncordon(host string, bringHome bool) {
 	c.Helper()
-	_, err := call(c, (*control.Turn).Uncordon, &droverv1.UncordonRequest{Host: host, ReturnVms: bringHome})
+	_, err := call(c, hostctl.Uncordon, &droverv1.UncordonRequest{Host: host, ReturnVms: bringHome})
 	c.ok(err)
 }
 
 func (c *cluster) cancelDrain(host string) error {
-	_, err := call(c, (*control.Turn).CancelJob, &droverv1.CancelJobRequest{Job: &droverv1.CancelJobRequest_Drain{Drain: host}})
+	_, err := call(c, jobctl.CancelJob, &droverv1.CancelJobRequest{Job: &droverv1.CancelJobRequest_Drain{Drain: host}})
 	return err
 }
 
@@ -52,7 +54,7 @@ func (c *cluster) drainIs(phase, phrase string) {
 	c.job(state.KindDrain, "a", phase, phrase)
 }
 
-func (c *cluster) review() { c.ok(c.turn((*control.Turn).Review)) }
+func (c *cluster) review() { c.ok(c.turn(jobctl.Review)) }
 
 func (c *cluster) configure(spec string) {
 	c.Helper()
@@ -241,7 +243,7 @@ func TestADrainPlansAgainWhenATargetIsLost(t *testing.T) {
 	c.run("y", "1Gi", "", "a")
 	c.drain(nil, "a")
 	c.join("c", "Haswell", "8Gi")
-	_, err := call(c, (*control.Turn).Cordon, &droverv1.CordonRequest{Host: "b"})
+	_, err := call(c, hostctl.Cordon, &droverv1.CordonRequest{Host: "b"})
 	c.ok(err)
 	c.ends("x", true)
 	c.doing("y>c")
@@ -270,7 +272,7 @@ func TestADrainKeepsToBudgets(t *testing.T) {
 	c.drainIs("Blocked", "y is blocked: its eviction strategy is Restart; the disruption budget db does not let it be stopped")
 
 	c = budgeted("maxUnavailable: 1", "evictionStrategy: Relocate")
-	_, err := call(c, (*control.Turn).Label, &droverv1.LabelRequest{Hosts: []string{"b"}, Remove: []string{state.MigrationPrefix + c.state.VM("x").GetStatus().GetCpu().GetModel()}})
+	_, err := call(c, hostctl.Label, &droverv1.LabelRequest{Hosts: []string{"b"}, Remove: []string{state.MigrationPrefix + c.state.VM("x").GetStatus().GetCpu().GetModel()}})
 	c.ok(err)
 	c.drain(allowStops, "a")
 	c.doing("x stops")

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -17,7 +18,7 @@ func (c *cluster) taint(host string, on bool) {
 	} else {
 		request.Remove = taints
 	}
-	_, err := call(c, (*control.Turn).Taint, request)
+	_, err := call(c, hostctl.Taint, request)
 	c.ok(err)
 	c.pass(0)
 }
@@ -81,7 +82,7 @@ func TestEachEvictionStrategy(t *testing.T) {
 
 func TestWithNoEvictionPolicyThePowerIsCut(t *testing.T) {
 	c := ranked(t, "8Gi", "8Gi")
-	response, err := call(c, (*control.Turn).Apply, c.request(setting("ClusterConfig", "default", "evictionPolicy: null")))
+	response, err := call(c, control.Apply, c.request(setting("ClusterConfig", "default", "evictionPolicy: null")))
 	if c.ok(err); len(response.GetResults()[0].GetWarnings()) != 1 {
 		t.Errorf("apply says %v", response)
 	}

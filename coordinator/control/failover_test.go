@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -37,7 +39,7 @@ func (c *cluster) fenceIs(host, want string) {
 }
 
 func (c *cluster) tried(host string, failure error) {
-	c.ok(c.turn(func(t *control.Turn) error { return t.FenceTried(host, c.fenceOf(host), failure) }))
+	c.ok(c.turn(func(t *txn.Turn) error { return hostctl.FenceTried(t, host, c.fenceOf(host), failure) }))
 }
 
 func (c *cluster) reboot(host string) {
@@ -60,7 +62,7 @@ func TestADeadHostsVMsRestartByPriorityAndUnderTheirRules(t *testing.T) {
 	c.pass(time.Second)
 	c.fenceIs("a", "Fencing")
 	c.is("important", "Unknown on a")
-	c.refused(control.Admit(c.state, "a", &nodev1.Report{Host: c.facts["a"]}), apierror.WrongPhase, "being fenced")
+	c.refused(hostctl.Admit(c.state, "a", &nodev1.Report{Host: c.facts["a"]}), apierror.WrongPhase, "being fenced")
 
 	c.tried("a", nil)
 	c.is("important", "Starting on b")
@@ -90,7 +92,7 @@ func TestOnlyAVMThatCouldRunElsewhereHasItsHostFenced(t *testing.T) {
 			c.report("a", new(nodev1.Report))
 			c.ok(c.apply("{apiVersion: drover/v1, kind: VMGroup, metadata: {name: g}, spec: {availabilityPolicy: HighlyAvailable}}",
 				"{apiVersion: drover/v1, kind: ClusterConfig, metadata: {name: default}, spec: {failover: {"+each.config+"}}}"))
-			_, err := call(c, (*control.Turn).Label, &droverv1.LabelRequest{Hosts: []string{"a", "b"}, Set: map[string]string{"topology.kubernetes.io/zone": "z"}})
+			_, err := call(c, hostctl.Label, &droverv1.LabelRequest{Hosts: []string{"a", "b"}, Set: map[string]string{"topology.kubernetes.io/zone": "z"}})
 			c.ok(err)
 			c.run("web", "1Gi", each.spec, "a")
 			c.silence("a")
@@ -138,7 +140,7 @@ func TestANewLeaderHoldsBack(t *testing.T) {
 	c := settledCluster(t, "a", "b")
 	c.run("web", "1Gi", ha, "a")
 	c.silence("a")
-	c.ok(c.turn(func(t *control.Turn) error { return t.OpenTerm("c2", "192.0.2.2:7420") }))
+	c.ok(c.turn(func(t *txn.Turn) error { return t.OpenTerm("c2", "192.0.2.2:7420") }))
 	c.pass(29 * time.Second)
 	c.fenceIs("a", "FenceHeld")
 	c.pass(time.Second)
@@ -159,7 +161,7 @@ func TestAFenceThatFailsEndsAndTakesNothing(t *testing.T) {
 	c.told("failure 4; drover fence a tries again")
 	c.is("web", "Unknown on a")
 
-	c.ok(control.Admit(c.state, "a", &nodev1.Report{Host: c.facts["a"]}))
+	c.ok(hostctl.Admit(c.state, "a", &nodev1.Report{Host: c.facts["a"]}))
 	c.sees("web", domainRunning)
 	c.is("web", "Running on a")
 	c.fenceIs("a", "")
@@ -179,7 +181,7 @@ func TestAFenceIsForOneBoot(t *testing.T) {
 	c.sees("web", domainRunning)
 	c.silence("a")
 	c.pass(time.Minute)
-	c.ok(c.turn(func(t *control.Turn) error { return t.FenceTried("a", attempt, nil) }))
+	c.ok(c.turn(func(t *txn.Turn) error { return hostctl.FenceTried(t, "a", attempt, nil) }))
 	c.fenceIs("a", "Fencing")
 	c.is("web", "Unknown on a")
 }
@@ -190,9 +192,9 @@ func TestAnOperatorsWordIsPutDownToThem(t *testing.T) {
 	c.silence("a")
 	c.pass(time.Minute)
 	c.tried("a", errors.New("no route"))
-	c.ok(c.turn(func(t *control.Turn) error {
+	c.ok(c.turn(func(t *txn.Turn) error {
 		t.As(pki.Identity{Role: pki.Admin, Name: "alice"})
-		_, err := t.Fence(&droverv1.FenceRequest{Host: "a", ConfirmOff: true})
+		_, err := hostctl.Fence(t, &droverv1.FenceRequest{Host: "a", ConfirmOff: true})
 		return err
 	}))
 	c.is("web", "Starting on b")

@@ -7,6 +7,9 @@ import (
 	"testing"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -17,7 +20,10 @@ import (
 
 func (c *cluster) rebalance() (plan *droverv1.Plan, err error) {
 	plan = planner.Rebalance(c.state, nil)
-	return plan, c.turn(func(t *control.Turn) error { _, err := t.Rebalance(new(droverv1.RebalanceRequest), plan); return err })
+	return plan, c.turn(func(t *txn.Turn) error {
+		_, err := jobctl.Rebalance(t, new(droverv1.RebalanceRequest), plan)
+		return err
+	})
 }
 
 func TestARebalanceKeepsToBudgetsAndTriesEachMoveOnce(t *testing.T) {
@@ -47,7 +53,7 @@ func crowd(t *testing.T, r *rand.Rand) *cluster {
 	pick := func(choices ...string) string { return choices[r.IntN(len(choices))] }
 	c := ranked(t, "12Gi", pick("4Gi", "8Gi"), pick("3Gi", "6Gi"), "5Gi")
 	for _, host := range []string{"a", "b", "c", "d"} {
-		_, err := call(c, (*control.Turn).Label, &droverv1.LabelRequest{Hosts: []string{host}, Set: map[string]string{"zone": pick("1", "2")}})
+		_, err := call(c, hostctl.Label, &droverv1.LabelRequest{Hosts: []string{host}, Set: map[string]string{"zone": pick("1", "2")}})
 		c.ok(err)
 	}
 	c.ok(c.apply(setting("DisruptionBudget", "x", "selector: {matchLabels: {app: x}}, maxUnavailable: "+pick("0", "1", "9"))))
@@ -62,7 +68,7 @@ func crowd(t *testing.T, r *rand.Rand) *cluster {
 		if c.state.VM(name).GetStatus().GetHost() != "" {
 			ruled = append(ruled, strings.Replace(vm(name, size, rules), "}, spec", ", labels: {app: "+pick("x", "y", "z")+"}}, spec", 1))
 		} else {
-			_, err := call(c, (*control.Turn).Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: name})
+			_, err := call(c, control.Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: name})
 			c.ok(err)
 		}
 	}
@@ -81,7 +87,7 @@ func TestAnUndisturbedJobMakesTheMigrationsOfItsPlan(t *testing.T) {
 		c.ok(err)
 		if c.cooperate(); seed%4 != 0 {
 			c = crowd(t, r)
-			response, err := call(c, (*control.Turn).Drain, &droverv1.DrainRequest{Hosts: []string{"a", "b"}[:1+seed%4/3], Spec: allowStops})
+			response, err := call(c, jobctl.Drain, &droverv1.DrainRequest{Hosts: []string{"a", "b"}[:1+seed%4/3], Spec: allowStops})
 			c.ok(err)
 			plan = response.GetPlan()
 			c.cooperate()

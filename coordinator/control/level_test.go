@@ -7,7 +7,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/backup"
-	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/version"
@@ -16,6 +15,7 @@ import (
 
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 
+	"github.com/drover-kvm/drover/coordinator/control/restore"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -61,9 +61,9 @@ func TestAnAgentIsGivenOnlyWhatItUnderstands(t *testing.T) {
 
 func TestASnapshotIsRestoredOnlyIntoAClusterOfItsLevel(t *testing.T) {
 	older, newer := firstRelease(t), newCluster(t)
-	_, err := control.Restore(backup.File{State: newer.state}, older.state, "", older.now, [32]byte{})
+	_, err := restore.Restore(backup.File{State: newer.state}, older.state, "", older.now, [32]byte{})
 	older.refused(err, apierror.WrongPhase, "upgrade every coordinator")
-	restored, err := control.Restore(backup.File{State: older.state}, newer.state, "", newer.now, [32]byte{})
+	restored, err := restore.Restore(backup.File{State: older.state}, newer.state, "", newer.now, [32]byte{})
 	if newer.ok(err); restored.Level() != version.CurrentLevel() {
 		t.Errorf("the level has fallen to %d", restored.Level())
 	}

@@ -9,6 +9,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -16,12 +19,12 @@ import (
 )
 
 func (c *cluster) stop(name string) {
-	_, err := call(c, (*control.Turn).Stop, &droverv1.StopRequest{Vm: name})
+	_, err := call(c, vmctl.Stop, &droverv1.StopRequest{Vm: name})
 	c.ok(err)
 }
 
 func (c *cluster) start(name string) {
-	_, err := call(c, (*control.Turn).Start, &droverv1.StartRequest{Vm: name})
+	_, err := call(c, vmctl.Start, &droverv1.StartRequest{Vm: name})
 	c.ok(err)
 }
 
@@ -47,7 +50,7 @@ func TestSilenceIsNotDeath(t *testing.T) {
 	c.pass(24 * time.Hour)
 	c.is("web", "Unknown on a")
 	c.is("new", "Unknown on a")
-	_, err := call(c, (*control.Turn).Delete, &droverv1.DeleteRequest{Kind: state.KindHost, Name: "a"})
+	_, err := call(c, control.Delete, &droverv1.DeleteRequest{Kind: state.KindHost, Name: "a"})
 	c.refused(err, apierror.InUse, "VM new and VM web")
 	if told := control.Assignments(c.state, "a").GetVms(); told[0].GetAction() != nodev1.Action_ACTION_START || told[1].GetAction() != nodev1.Action_ACTION_STOP {
 		t.Errorf("a is told %v", told)
@@ -59,7 +62,7 @@ func TestSilenceIsNotDeath(t *testing.T) {
 func TestAnotherMachineCannotSpeakForAHostWithVMs(t *testing.T) {
 	c := threeHosts(t)
 	claim := func(host, uuid, journal string) error {
-		return control.Admit(c.state, host, &nodev1.Report{Host: &droverv1.HostStatus{Uuid: uuid, JournalId: journal}})
+		return hostctl.Admit(c.state, host, &nodev1.Report{Host: &droverv1.HostStatus{Uuid: uuid, JournalId: journal}})
 	}
 	c.refused(claim("a", "other", "other"), apierror.Forbidden, "its own certificate")
 	c.ok(claim("a", "other", "a"))
@@ -127,7 +130,7 @@ func TestAnEntryStaysSmallHoweverMuchIsDue(t *testing.T) {
 	}
 	c.join("a", "Icelake-Server", "8Gi")
 	for unfinished := true; unfinished; {
-		c.ok(c.turn(func(turn *control.Turn) (err error) { unfinished, err = turn.Settle(true); return err }))
+		c.ok(c.turn(func(turn *txn.Turn) (err error) { unfinished, err = control.Settle(turn, true); return err }))
 	}
 	c.reserved("1000Mi")
 	for _, entry := range c.log {

@@ -5,6 +5,9 @@ import (
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -43,7 +46,7 @@ func TestRoomOnItsWayInIsTakenAndACancelledMoveFreesIt(t *testing.T) {
 	_, err := c.migrate("db", "b")
 	c.refused(err, apierror.NoFeasibleHost, "it has 2Gi of memory free and the VM needs 6Gi")
 
-	_, err = call(c, (*control.Turn).Cancel, &droverv1.CancelRequest{Migration: m.GetMetadata().GetName()})
+	_, err = call(c, migration.Cancel, &droverv1.CancelRequest{Migration: m.GetMetadata().GetName()})
 	c.ok(err)
 	if !control.Assignments(c.state, "b").GetHandovers()[0].GetAbort() {
 		t.Fatal("the target is not told")
@@ -57,10 +60,10 @@ func TestRoomOnItsWayInIsTakenAndACancelledMoveFreesIt(t *testing.T) {
 func TestTwoDecisionsInOneEntryCannotShareRoom(t *testing.T) {
 	c := threeHosts(t)
 	c.run("db", "6Gi", "", "c")
-	c.refused(c.turn(func(turn *control.Turn) error {
-		_, err := turn.Migrate(&droverv1.MigrateRequest{Vm: "web"})
+	c.refused(c.turn(func(turn *txn.Turn) error {
+		_, err := migration.Migrate(turn, &droverv1.MigrateRequest{Vm: "web"})
 		c.ok(err)
-		_, err = turn.Migrate(&droverv1.MigrateRequest{Vm: "db"})
+		_, err = migration.Migrate(turn, &droverv1.MigrateRequest{Vm: "db"})
 		return err
 	}), apierror.NoFeasibleHost, "memory free")
 }
@@ -69,8 +72,8 @@ func TestAPlanMadeOnAnOldStateIsRefusedWhenItIsApplied(t *testing.T) {
 	c := threeHosts(t)
 	c.run("db", "6Gi", "", "c")
 	stale := func(name string) func() error {
-		turn := control.NewTurn(c.state, scheduler.Of(c.state), c.now, [32]byte{})
-		_, err := turn.Migrate(&droverv1.MigrateRequest{Vm: name, Target: "b"})
+		turn := txn.NewTurn(c.state, scheduler.Of(c.state), c.now, [32]byte{})
+		_, err := migration.Migrate(turn, &droverv1.MigrateRequest{Vm: name, Target: "b"})
 		c.ok(err)
 		return func() error { _, err := c.state.Clone().Apply(turn.Entry().GetCommands()[0], nil); return err }
 	}
@@ -98,10 +101,10 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 		{&droverv1.MigrateRequest{Vm: "off"}, apierror.WrongPhase, "it is Stopped"},
 		{&droverv1.MigrateRequest{Vm: "busy"}, apierror.AlreadyMigrating, "already migrating to b"},
 	} {
-		_, err := call(c, (*control.Turn).Migrate, test.request)
+		_, err := call(c, migration.Migrate, test.request)
 		c.refused(err, test.reason, test.phrase)
 	}
-	_, err := call(c, (*control.Turn).Migrate, &droverv1.MigrateRequest{Vm: "web", DryRun: true})
+	_, err := call(c, migration.Migrate, &droverv1.MigrateRequest{Vm: "web", DryRun: true})
 	if c.ok(err); len(c.log) != before {
 		t.Error("something was written")
 	}
@@ -110,15 +113,15 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 func TestARetryBeginsNoSecondMigration(t *testing.T) {
 	c := threeHosts(t)
 	request := &droverv1.MigrateRequest{Vm: "web", RequestId: "r1"}
-	first, err := call(c, (*control.Turn).Migrate, request)
+	first, err := call(c, migration.Migrate, request)
 	c.ok(err)
 	c.reaches(first.GetMigration(), "b", nodev1.Stage_STAGE_ARRIVED, "")
 	c.reaches(first.GetMigration(), "a", nodev1.Stage_STAGE_RELEASED, "")
-	again, err := call(c, (*control.Turn).Migrate, request)
+	again, err := call(c, migration.Migrate, request)
 	if c.ok(err); again.GetMigration().GetMetadata().GetUid() != first.GetMigration().GetMetadata().GetUid() {
 		t.Errorf("the retry gave %v", again)
 	}
-	_, err = call(c, (*control.Turn).Stop, &droverv1.StopRequest{Vm: "web", RequestId: "r1"})
+	_, err = call(c, vmctl.Stop, &droverv1.StopRequest{Vm: "web", RequestId: "r1"})
 	c.refused(err, apierror.RequestIDReused, "a different request")
 }
 
@@ -197,7 +200,7 @@ func TestAMigrationIsGivenUpAtItsDeadline(t *testing.T) {
 func TestADeletedVMIsStoppedWhereItsMigrationLeavesIt(t *testing.T) {
 	c := threeHosts(t)
 	m := c.begin("web", "b")
-	_, err := call(c, (*control.Turn).Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: "web"})
+	_, err := call(c, control.Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: "web"})
 	c.ok(err)
 	c.is("web", "Running on a")
 	c.reaches(m, "b", nodev1.Stage_STAGE_ARRIVED, "")
@@ -223,11 +226,11 @@ func TestATargetThatIsGoneForGoodCanBeDeleted(t *testing.T) {
 	m := c.begin("web", "b")
 	c.silence("b")
 	deletion := &droverv1.DeleteRequest{Kind: state.KindHost, Name: "b"}
-	_, err := call(c, (*control.Turn).Delete, deletion)
+	_, err := call(c, control.Delete, deletion)
 	c.refused(err, apierror.InUse, "it has migration")
 	c.reaches(m, "a", nodev1.Stage_STAGE_KEPT, "")
 	c.pass(time.Minute)
-	_, err = call(c, (*control.Turn).Delete, deletion)
+	_, err = call(c, control.Delete, deletion)
 	if c.ok(err); len(control.Assignments(c.state, "a").GetHandovers()) != 0 {
 		t.Error("the source still has the hand-over")
 	}

@@ -18,6 +18,10 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -118,7 +122,7 @@ func TestASavedGuestIsNeverStartedUnasked(t *testing.T) {
 	c := settledCluster(t, "a", "b")
 	c.run("web", "1Gi", onShared, "a")
 	c.observes("web", &nodev1.Observation{State: domainHeldUp}, isSaved)
-	_, err := call(c, (*control.Turn).Start, &droverv1.StartRequest{Vm: "web"})
+	_, err := call(c, vmctl.Start, &droverv1.StartRequest{Vm: "web"})
 	c.refused(err, apierror.WrongPhase, "it is Saved")
 
 	c.finds("web")
@@ -128,7 +132,7 @@ func TestASavedGuestIsNeverStartedUnasked(t *testing.T) {
 	c.silence("a")
 	c.pass(time.Hour)
 	c.fenceIs("a", "")
-	_, err = call(c, (*control.Turn).Fence, &droverv1.FenceRequest{Host: "a", ConfirmOff: true})
+	_, err = call(c, hostctl.Fence, &droverv1.FenceRequest{Host: "a", ConfirmOff: true})
 	c.ok(err)
 	c.pass(time.Hour)
 	c.is("web", "Failed")
@@ -235,7 +239,7 @@ func TestAHostThatWasWronglyFencedKeepsAGuestThatVirshHasMovedThere(t *testing.T
 	c := settledCluster(t, "a", "b")
 	c.run("web", "1Gi", onShared, "a")
 	c.silence("b")
-	_, err := call(c, (*control.Turn).Fence, &droverv1.FenceRequest{Host: "b", ConfirmOff: true})
+	_, err := call(c, hostctl.Fence, &droverv1.FenceRequest{Host: "b", ConfirmOff: true})
 	c.ok(err)
 	web := c.state.VM("web")
 	for booted, destroyed := range map[time.Duration]bool{0: false, -time.Hour: true} {
@@ -263,19 +267,19 @@ func TestOnlyTheVMOfAStrayIsHeldUp(t *testing.T) {
 
 	c.power("db", false)
 	c.sees("db", domainStopped)
-	_, err := call(c, (*control.Turn).Start, &droverv1.StartRequest{Vm: "db"})
+	_, err := call(c, vmctl.Start, &droverv1.StartRequest{Vm: "db"})
 	c.refused(err, apierror.WrongPhase, "it runs on c")
 }
 
 func TestAnOverlayIsNotDroppedByAReleaseOrANewPool(t *testing.T) {
 	c := withLocalDisk(t)
 	c.observes("web", &nodev1.Observation{Drives: &nodev1.Drives{Changes: []*droverv1.DriveChange{{Drive: "vda", Volume: "own/v", Layers: []*droverv1.Layer{{Volume: "top"}}}}}})
-	_, err := call(c, (*control.Turn).Release, &droverv1.ReleaseRequest{Vm: "web"})
+	_, err := call(c, vmctl.Release, &droverv1.ReleaseRequest{Vm: "web"})
 	c.refused(err, apierror.WrongPhase, "its drive vda last wrote to top")
 
 	request := c.request(vm("web", "1Gi", "disks: [{pool: shared, volume: v, size: 4Gi}]"))
-	copied := control.Volumes{{"web", "shared/v"}: {Pool: c.state.Host("a").Pool("shared"), Size: 4 << 30}}
-	c.refused(c.turn(func(t *control.Turn) error { _, err := t.ApplyKnowing(request, copied); return err }), apierror.Invalid, "merge that back first")
+	copied := vmctl.Volumes{{"web", "shared/v"}: {Pool: c.state.Host("a").Pool("shared"), Size: 4 << 30}}
+	c.refused(c.turn(func(t *txn.Turn) error { _, err := control.ApplyKnowing(t, request, copied); return err }), apierror.Invalid, "merge that back first")
 }
 
 func TestAGuestThatLeavesWhileADrainStopsItIsNotStartedAgain(t *testing.T) {
@@ -302,7 +306,7 @@ func TestAPlanNamesAStrayGuestAndWhatOnlyADeadHostAlsoHas(t *testing.T) {
 	c.report("c", new(nodev1.Report))
 	c.silence("c")
 	c.harbours("b", "web")
-	response, err := call(c, (*control.Turn).Drain, &droverv1.DrainRequest{Hosts: []string{"b"}, DryRun: true})
+	response, err := call(c, jobctl.Drain, &droverv1.DrainRequest{Hosts: []string{"b"}, DryRun: true})
 	want := &droverv1.Plan{Evacuation: droverv1.Evacuation_EVACUATION_IMPOSSIBLE, LastImages: []string{"base"}, StrayGuests: []string{"b/web"}}
 	if c.ok(err); !proto.Equal(response.GetPlan(), want) {
 		t.Errorf("the plan is %v", response.GetPlan())

@@ -5,6 +5,9 @@ import (
 	"testing"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -22,8 +25,8 @@ const uefi = "boot: {firmware: UEFI}, disks: [{pool: shared, volume: root, size:
 func (c *cluster) hasCatalog(host string, catalog *cpu.Catalog) {
 	c.Helper()
 	c.facts[host].CpuCatalog = catalog.ID()
-	c.ok(c.turn(func(t *control.Turn) error {
-		_, err := t.Report(host, &nodev1.Report{Host: c.facts[host]}, catalog.Proto())
+	c.ok(c.turn(func(t *txn.Turn) error {
+		_, err := control.Report(t, host, &nodev1.Report{Host: c.facts[host]}, catalog.Proto())
 		return err
 	}))
 }
@@ -86,12 +89,12 @@ func TestAVMBootsOnlyWhereItsVariablesFit(t *testing.T) {
 	c := mixedFleet(t)
 	c.ok(c.apply(vm("web", "1Gi", "restartPolicy: Always, "+uefi+", cpu: {mode: custom, model: EPYC}")))
 	c.needs("web", &droverv1.GuestPlatform{LibvirtVersion: "11.3.0", Firmware: largeOVMF})
-	_, err := call(c, (*control.Turn).Stop, &droverv1.StopRequest{Vm: "web"})
+	_, err := call(c, vmctl.Stop, &droverv1.StopRequest{Vm: "web"})
 	c.ok(err)
 	c.sees("web", nodev1.DomainState_DOMAIN_STATE_STOPPED)
-	_, err = call(c, (*control.Turn).Cordon, &droverv1.CordonRequest{Host: "newer"})
+	_, err = call(c, hostctl.Cordon, &droverv1.CordonRequest{Host: "newer"})
 	c.ok(err)
-	_, err = call(c, (*control.Turn).Start, &droverv1.StartRequest{Vm: "web"})
+	_, err = call(c, vmctl.Start, &droverv1.StartRequest{Vm: "web"})
 	c.ok(err)
 	c.is("web", "Pending")
 	c.told("1 has the hazard firmware-size")
@@ -134,10 +137,10 @@ func TestAVMKeepsTheDefaultDevicesThatItWasCreatedWith(t *testing.T) {
 	c.raiseLevel()
 	c.run("late", "1Gi", "restartPolicy: Always", "a")
 	for name, want := range map[string]version.Level{"early": version.FirstRelease, "late": version.CurrentLevel()} {
-		_, err := call(c, (*control.Turn).Stop, &droverv1.StopRequest{Vm: name})
+		_, err := call(c, vmctl.Stop, &droverv1.StopRequest{Vm: name})
 		c.ok(err)
 		c.sees(name, nodev1.DomainState_DOMAIN_STATE_STOPPED)
-		_, err = call(c, (*control.Turn).Start, &droverv1.StartRequest{Vm: name})
+		_, err = call(c, vmctl.Start, &droverv1.StartRequest{Vm: name})
 		c.ok(err)
 		given := control.Assignments(c.state, "a").GetVms()
 		i := slices.IndexFunc(given, func(vm *nodev1.Assignment) bool { return vm.GetVm() == name })
@@ -152,8 +155,8 @@ func TestACatalogThatWasStoredWithoutItsNamesIsCompleted(t *testing.T) {
 	c.join("a", "EPYC", "8Gi")
 	whole := cpu.NewCatalog([]cpu.Model{*cpu.Builtin().Model("EPYC")}, cpu.Builtin().Features())
 	c.facts["a"].CpuCatalog = whole.ID()
-	c.ok(c.turn(func(t *control.Turn) error {
-		_, err := t.Report("a", &nodev1.Report{Host: c.facts["a"]}, &droverv1.CPUCatalog{Models: whole.Proto().GetModels()})
+	c.ok(c.turn(func(t *txn.Turn) error {
+		_, err := control.Report(t, "a", &nodev1.Report{Host: c.facts["a"]}, &droverv1.CPUCatalog{Models: whole.Proto().GetModels()})
 		return err
 	}))
 	if !c.state.LacksCatalog(whole.ID()) {

@@ -10,6 +10,9 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -74,7 +77,7 @@ func TestAPlannedAbsenceHoldsNoFenceBack(t *testing.T) {
 	for _, host := range []string{"a", "b", "c"} {
 		c.silence(host)
 	}
-	c.ok(c.turn((*control.Turn).Woke))
+	c.ok(c.turn(hostctl.Woke))
 	c.pass(29 * time.Second)
 	c.fenceIs("a", "FenceHeld")
 	c.pass(time.Second)
@@ -82,8 +85,8 @@ func TestAPlannedAbsenceHoldsNoFenceBack(t *testing.T) {
 }
 
 func (c *cluster) ask(action droverv1.PowerAction, id string) error {
-	return c.turn(func(t *control.Turn) error {
-		_, err := t.Power(&droverv1.RebootRequest{Vm: "web", RequestId: id}, action)
+	return c.turn(func(t *txn.Turn) error {
+		_, err := vmctl.Power(t, &droverv1.RebootRequest{Vm: "web", RequestId: id}, action)
 		return err
 	})
 }
@@ -130,30 +133,30 @@ func TestAHostWithTheOnlyCopyOfSomethingIsDeletedOnlyByForce(t *testing.T) {
 	c.drainIs("Succeeded", "the disks of web")
 	request := &droverv1.DeleteRequest{Kind: state.KindHost, Name: "a"}
 	for _, phrase := range []string{"the disks of web", "the image base"} {
-		_, err := call(c, (*control.Turn).Delete, request)
+		_, err := call(c, control.Delete, request)
 		c.refused(err, apierror.InUse, phrase)
 	}
 	request.Force = true
-	_, err := call(c, (*control.Turn).Delete, request)
+	_, err := call(c, control.Delete, request)
 	c.ok(err)
 }
 
 func TestADiskIsEditedOnlyToWhatItsVolumeIs(t *testing.T) {
 	c := withLocalDisk(t)
-	edit := func(disk string, found control.Volume) error {
-		request, volumes := c.request(vm("web", "1Gi", "disks: [{volume: v, "+disk+"}]")), control.Volumes{}
-		for _, e := range control.DiskEdits(c.state, request.GetObjects()[0].GetVirtualMachine()) {
+	edit := func(disk string, found vmctl.Volume) error {
+		request, volumes := c.request(vm("web", "1Gi", "disks: [{volume: v, "+disk+"}]")), vmctl.Volumes{}
+		for _, e := range vmctl.DiskEdits(c.state, request.GetObjects()[0].GetVirtualMachine()) {
 			volumes[e.Key()] = found
 		}
-		return c.turn(func(t *control.Turn) error { _, err := t.ApplyKnowing(request, volumes); return err })
+		return c.turn(func(t *txn.Turn) error { _, err := control.ApplyKnowing(t, request, volumes); return err })
 	}
 	own, shared := c.state.Host("a").Pool("own"), c.state.Host("a").Pool("shared")
-	c.ok(edit("pool: own, size: 4096Mi", control.Volume{}))
-	c.refused(edit("pool: own, size: 8Gi", control.Volume{Pool: own, Size: 4 << 30}), apierror.Invalid, "does not change its size")
-	c.refused(edit("pool: shared, size: 4Gi", control.Volume{}), apierror.Invalid, "would be blank in shared")
-	c.ok(edit("pool: own, size: 8Gi", control.Volume{Pool: own, Size: 8 << 30}))
-	c.ok(edit("pool: shared, size: 8Gi", control.Volume{Pool: shared, Size: 8 << 30}))
-	c.ok(edit("pool: shared, size: 8Gi", control.Volume{}))
+	c.ok(edit("pool: own, size: 4096Mi", vmctl.Volume{}))
+	c.refused(edit("pool: own, size: 8Gi", vmctl.Volume{Pool: own, Size: 4 << 30}), apierror.Invalid, "does not change its size")
+	c.refused(edit("pool: shared, size: 4Gi", vmctl.Volume{}), apierror.Invalid, "would be blank in shared")
+	c.ok(edit("pool: own, size: 8Gi", vmctl.Volume{Pool: own, Size: 8 << 30}))
+	c.ok(edit("pool: shared, size: 8Gi", vmctl.Volume{Pool: shared, Size: 8 << 30}))
+	c.ok(edit("pool: shared, size: 8Gi", vmctl.Volume{}))
 }
 
 func TestADrainOfAnEmptyHostForgetsAnEarlierOne(t *testing.T) {
@@ -162,7 +165,7 @@ func TestADrainOfAnEmptyHostForgetsAnEarlierOne(t *testing.T) {
 	c.drain(nil, "a")
 	c.ends("web", true)
 	c.uncordon("a", false)
-	_, err := call(c, (*control.Turn).Cordon, &droverv1.CordonRequest{Host: "a"})
+	_, err := call(c, hostctl.Cordon, &droverv1.CordonRequest{Host: "a"})
 	c.ok(err)
 	c.drain(nil, "a")
 	c.drainIs("Succeeded", "0 VMs moved")

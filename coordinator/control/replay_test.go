@@ -13,6 +13,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -42,12 +44,12 @@ func TestAnyHistoryKeepsTheBooks(t *testing.T) {
 				_ = c.apply(vm(anyVM.Draw(t, "vm"), fmt.Sprint(rapid.IntRange(1, 3).Draw(t, "GiB"), "Gi"), more))
 			},
 			"start": func(t *rapid.T) {
-				_, _ = call(c, (*control.Turn).Start, &droverv1.StartRequest{Vm: anyVM.Draw(t, "vm")})
+				_, _ = call(c, vmctl.Start, &droverv1.StartRequest{Vm: anyVM.Draw(t, "vm")})
 			},
-			"stop":    func(t *rapid.T) { _, _ = call(c, (*control.Turn).Stop, &droverv1.StopRequest{Vm: anyVM.Draw(t, "vm")}) },
+			"stop":    func(t *rapid.T) { _, _ = call(c, vmctl.Stop, &droverv1.StopRequest{Vm: anyVM.Draw(t, "vm")}) },
 			"migrate": func(t *rapid.T) { _, _ = c.migrate(anyVM.Draw(t, "vm"), "") },
 			"delete": func(t *rapid.T) {
-				_, _ = call(c, (*control.Turn).Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: anyVM.Draw(t, "vm"), RequestId: fmt.Sprint(c.turns)})
+				_, _ = call(c, control.Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: anyVM.Draw(t, "vm"), RequestId: fmt.Sprint(c.turns)})
 			},
 			"taint": func(t *rapid.T) {
 				host := anyHost.Draw(t, "host")
@@ -82,7 +84,7 @@ func TestAnyHistoryKeepsTheBooks(t *testing.T) {
 				}
 				// Nothing that a turn could have done is left for a later one to notice.
 				written := len(c.log)
-				if c.ok(c.turn(func(turn *control.Turn) error { _, err := turn.Settle(true); return err })); c.placedSince(written) {
+				if c.ok(c.turn(func(turn *txn.Turn) error { _, err := control.Settle(turn, true); return err })); c.placedSince(written) {
 					t.Fatal("a VM that could be placed was left pending")
 				}
 			},

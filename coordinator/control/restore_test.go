@@ -8,6 +8,9 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/backup"
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -23,7 +26,7 @@ func (c *cluster) save() backup.File {
 // restore puts a snapshot into a new cluster.
 func (c *cluster) restore(file backup.File) {
 	var err error
-	c.state, err = control.Restore(file, state.New(), "test", c.now, [32]byte{byte(c.turns)})
+	c.state, err = restore.Restore(file, state.New(), "test", c.now, [32]byte{byte(c.turns)})
 	c.ok(err)
 }
 
@@ -46,7 +49,7 @@ func (c *cluster) answers(host string, vms ...*droverv1.VirtualMachine) {
 }
 
 func (c *cluster) confirm(hosts ...string) error {
-	_, err := call(c, (*control.Turn).Confirm, &droverv1.ConfirmRequest{Hosts: hosts})
+	_, err := call(c, restore.Confirm, &droverv1.ConfirmRequest{Hosts: hosts})
 	return err
 }
 
@@ -55,7 +58,7 @@ func TestARestoreVoidsJobsAndFencesAndWaitsForEveryHost(t *testing.T) {
 	c.run("web", "1Gi", ha, "a")
 	c.run("db", "1Gi", ha, "c")
 	web := c.marked("web")
-	_, err := call(c, (*control.Turn).Drain, &droverv1.DrainRequest{Hosts: []string{"a"}})
+	_, err := call(c, jobctl.Drain, &droverv1.DrainRequest{Hosts: []string{"a"}})
 	c.ok(err)
 	c.silence("c")
 	c.pass(time.Minute)
@@ -74,11 +77,11 @@ func TestARestoreVoidsJobsAndFencesAndWaitsForEveryHost(t *testing.T) {
 		t.Errorf("b is told %v", orders)
 	}
 	c.refused(c.apply(vm("new", "1Gi", "")), apierror.WrongPhase, "drover snapshot confirm")
-	_, err = call(c, (*control.Turn).Delete, &droverv1.DeleteRequest{Kind: state.KindHost, Name: "c"})
+	_, err = call(c, control.Delete, &droverv1.DeleteRequest{Kind: state.KindHost, Name: "c"})
 	c.refused(err, apierror.WrongPhase, "fence it first")
 	c.refused(c.confirm("a", "b", "c"), apierror.WrongPhase, "it waits for c")
 
-	_, err = call(c, (*control.Turn).Fence, &droverv1.FenceRequest{Host: "c", ConfirmOff: true})
+	_, err = call(c, hostctl.Fence, &droverv1.FenceRequest{Host: "c", ConfirmOff: true})
 	c.ok(err)
 	c.is("db", "Unknown")
 	c.refused(c.confirm("a", "b", "c", "d"), apierror.WrongPhase, "it has not heard from d")
@@ -89,7 +92,7 @@ func TestARestoreVoidsJobsAndFencesAndWaitsForEveryHost(t *testing.T) {
 func TestWhatRunsWinsOverTheSnapshot(t *testing.T) {
 	c := settledCluster(t, "a")
 	remove := func(name string) {
-		_, err := call(c, (*control.Turn).Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: name})
+		_, err := call(c, control.Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: name})
 		c.ok(err)
 	}
 	const disk = "disks: [{pool: shared, volume: v}]"
@@ -155,8 +158,8 @@ func TestARestoredClusterOutranksEveryEpochThatAnAgentHasSeen(t *testing.T) {
 		t.Fatalf("the epochs are %d, %d and %d", file.State.Term().GetEpoch(), first, c.state.Term().GetEpoch())
 	}
 	ahead := &nodev1.Report{Host: c.facts["a"], Epoch: first + 1<<40}
-	c.refused(control.Admit(file.State, "a", ahead), apierror.Forbidden, "has followed a later cluster")
-	c.ok(control.Admit(c.state, "a", ahead))
+	c.refused(hostctl.Admit(file.State, "a", ahead), apierror.Forbidden, "has followed a later cluster")
+	c.ok(hostctl.Admit(c.state, "a", ahead))
 	if c.report("a", ahead); c.state.Term().GetEpoch() <= ahead.GetEpoch() {
 		t.Errorf("the epoch is %d, and the agent has seen %d", c.state.Term().GetEpoch(), ahead.GetEpoch())
 	}

@@ -49,7 +49,7 @@ func TestWhatIsReferredToMustExistAndStay(t *testing.T) {
 	for _, used := range []*droverv1.DeleteRequest{
 		{Kind: state.KindFlavor, Name: "small"}, {Kind: state.KindGroup, Name: "team"}, {Kind: state.KindClass, Name: "high"}, {Kind: state.KindClass, Name: "control-plane"},
 	} {
-		_, err := call(c, (*control.Turn).Delete, used)
+		_, err := call(c, control.Delete, used)
 		c.refused(err, apierror.InUse, "cannot delete")
 	}
 

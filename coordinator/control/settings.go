@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -14,24 +15,24 @@ import (
 )
 
 // applySetting stores an object that is all spec.
-func (d *draft) applySetting(given object.Typed) {
+func applySetting(d *txn.Draft, given object.Typed) {
 	kind, name := object.KindOf(given), given.GetMetadata().GetName()
 	typed := object.New(kind)
 	message := typed.ProtoReflect()
 	fields := message.Descriptor().Fields()
-	if stored := d.state.Get(kind, name); stored != nil {
-		typed = copyOf(d, stored)
+	if stored := d.State().Get(kind, name); stored != nil {
+		typed = txn.CopyOf(d, stored)
 		message = typed.ProtoReflect()
 	} else {
-		message.Set(fields.ByName("metadata"), protoreflect.ValueOfMessage(d.newMeta(name).ProtoReflect()))
-		d.create(typed)
+		message.Set(fields.ByName("metadata"), protoreflect.ValueOfMessage(d.NewMeta(name).ProtoReflect()))
+		d.Create(typed)
 	}
-	copyMeta(typed, given)
+	txn.CopyMeta(typed, given)
 	message.Set(fields.ByName("spec"), proto.Clone(given).ProtoReflect().Mutable(fields.ByName("spec")))
 }
 
-func (d *draft) applyConfig(given *droverv1.ClusterConfig) (warnings []string) {
-	d.applySetting(&droverv1.ClusterConfig{Metadata: given.GetMetadata(), Spec: state.CompleteConfig(given.GetSpec())})
+func applyConfig(d *txn.Draft, given *droverv1.ClusterConfig) (warnings []string) {
+	applySetting(d, &droverv1.ClusterConfig{Metadata: given.GetMetadata(), Spec: state.CompleteConfig(given.GetSpec())})
 	if given.GetSpec().GetEvictionPolicy() == nil {
 		warnings = append(warnings, "it has no evictionPolicy, so evicted VMs are stopped by force and placed again; "+
 			"evictionPolicy: {} migrates them")
@@ -39,9 +40,9 @@ func (d *draft) applyConfig(given *droverv1.ClusterConfig) (warnings []string) {
 	return warnings
 }
 
-func (d *draft) applyAggregate(given *droverv1.HostAggregate) (warnings []string) {
-	d.applySetting(given)
-	absent := slices.DeleteFunc(slices.Clone(given.GetSpec().GetHosts()), func(name string) bool { return d.find(state.KindHost, name) != nil })
+func applyAggregate(d *txn.Draft, given *droverv1.HostAggregate) (warnings []string) {
+	applySetting(d, given)
+	absent := slices.DeleteFunc(slices.Clone(given.GetSpec().GetHosts()), func(name string) bool { return d.Find(state.KindHost, name) != nil })
 	if len(absent) > 0 {
 		warnings = append(warnings, "the cluster has no host "+spelling.Some(absent, 5)+" yet")
 	}
@@ -49,17 +50,17 @@ func (d *draft) applyAggregate(given *droverv1.HostAggregate) (warnings []string
 }
 
 // deleteSetting puts the cluster's settings back as they were at first, and removes any other.
-func (d *draft) deleteSetting(stored object.Typed) error {
+func deleteSetting(d *txn.Draft, stored object.Typed) error {
 	kind, name := object.KindOf(stored), stored.GetMetadata().GetName()
 	if original := state.New().Get(kind, name); kind == state.KindConfig {
-		d.applySetting(original)
+		applySetting(d, original)
 		return nil
 	} else if original != nil {
 		return apierror.New(apierror.InUse, "cannot delete %s: it is built in", object.Describe(stored))
 	}
 	var users []string
 	for _, userKind := range []droverv1.Kind{state.KindGroup, state.KindVM} {
-		for user := range d.state.List(userKind, "") {
+		for user := range d.State().List(userKind, "") {
 			if slices.ContainsFunc(state.References(user), func(r state.Reference) bool { return r.Kind == kind && r.Name == name }) {
 				users = append(users, object.Describe(user))
 			}
@@ -68,6 +69,6 @@ func (d *draft) deleteSetting(stored object.Typed) error {
 	if len(users) > 0 {
 		return apierror.New(apierror.InUse, "cannot delete %s: it is in use by %s", object.Describe(stored), spelling.Some(users, 5))
 	}
-	d.remove(copyOf(d, stored))
+	d.Remove(txn.CopyOf(d, stored))
 	return nil
 }

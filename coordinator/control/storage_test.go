@@ -6,6 +6,9 @@ import (
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -30,9 +33,9 @@ func (c *cluster) power(name string, on bool) {
 	c.Helper()
 	var err error
 	if on {
-		_, err = call(c, (*control.Turn).Start, &droverv1.StartRequest{Vm: name})
+		_, err = call(c, vmctl.Start, &droverv1.StartRequest{Vm: name})
 	} else {
-		_, err = call(c, (*control.Turn).Stop, &droverv1.StopRequest{Vm: name})
+		_, err = call(c, vmctl.Stop, &droverv1.StopRequest{Vm: name})
 	}
 	c.ok(err)
 }
@@ -59,7 +62,7 @@ func TestAVMBootsWhereItsLocalDisksHaveGone(t *testing.T) {
 func TestDisksAreDeletedOnlyOnceTheGuestIsDown(t *testing.T) {
 	c := withLocalDisk(t)
 	action := func() nodev1.Action { return control.Assignments(c.state, "a").GetVms()[0].GetAction() }
-	_, err := call(c, (*control.Turn).Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: "web", DeleteDisks: true})
+	_, err := call(c, control.Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: "web", DeleteDisks: true})
 	if c.ok(err); action() != nodev1.Action_ACTION_STOP {
 		t.Fatal(action())
 	}
@@ -103,7 +106,7 @@ func TestPostCopyCannotBeCancelledAndHasNoDeadline(t *testing.T) {
 		t.Errorf("the target is told %v", settings)
 	}
 	c.reaches(m, "b", nodev1.Stage_STAGE_BOUND, "")
-	_, err := call(c, (*control.Turn).Cancel, &droverv1.CancelRequest{Migration: m.GetMetadata().GetName()})
+	_, err := call(c, migration.Cancel, &droverv1.CancelRequest{Migration: m.GetMetadata().GetName()})
 	c.refused(err, apierror.WrongPhase, "it is in post-copy")
 	c.reaches(m, "b", nodev1.Stage_STAGE_PULLING, "")
 	c.pass(time.Hour)
@@ -143,8 +146,8 @@ func TestAFullHostsDomainIsAdoptedAndKeepsItsDevices(t *testing.T) {
 		Spec:     &droverv1.VirtualMachineSpec{Vcpus: 1, Memory: "4Gi"},
 		Status:   &droverv1.VirtualMachineStatus{Adoption: &droverv1.Adoption{Domain: "Old Box"}},
 	}
-	c.ok(c.turn(func(t *control.Turn) error {
-		_, err := t.Adopt(&droverv1.AdoptRequest{Host: "a", Domain: "Old Box"}, found)
+	c.ok(c.turn(func(t *txn.Turn) error {
+		_, err := vmctl.Adopt(t, &droverv1.AdoptRequest{Host: "a", Domain: "Old Box"}, found)
 		return err
 	}))
 	_, err := c.migrate("old-box", "b")
@@ -153,9 +156,9 @@ func TestAFullHostsDomainIsAdoptedAndKeepsItsDevices(t *testing.T) {
 	c.refused(c.apply(vm("old-box", "1Gi", "interfaces: [{network: lan}]")), apierror.Invalid, "an adopted VM keeps its boot and its devices")
 	c.move("old-box", "b")
 
-	_, err = call(c, (*control.Turn).Release, &droverv1.ReleaseRequest{Vm: "old-box"})
+	_, err = call(c, vmctl.Release, &droverv1.ReleaseRequest{Vm: "old-box"})
 	c.ok(err)
-	_, err = call(c, (*control.Turn).Stop, &droverv1.StopRequest{Vm: "old-box"})
+	_, err = call(c, vmctl.Stop, &droverv1.StopRequest{Vm: "old-box"})
 	c.refused(err, apierror.WrongPhase, "it is being released")
 	c.sees("old-box", nodev1.DomainState_DOMAIN_STATE_RELEASED)
 	c.reserved("0 0")

@@ -3,39 +3,47 @@ package control
 import (
 	"errors"
 	"slices"
+
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/placement"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 )
 
 const keptMigrations = 1000
 
 // Tick acts on silent hosts, on deadlines and on tolerations that have run out, and forgets the oldest migrations.
-func (t *Turn) Tick() error {
-	if t.state.Restoring() {
+func Tick(t *txn.Turn) error {
+	if t.State().Restoring() {
 		return nil
 	}
-	if err := errors.Join(t.finishRestore(), t.fenceSilent(), t.evictTainted(), t.endBackoffs(), t.watch()); err != nil {
+	if err := errors.Join(restore.FinishRestore(t), hostctl.FenceSilent(t), placement.EvictTainted(t), vmctl.EndBackoffs(t), vmctl.Watch(t)); err != nil {
 		return err
 	}
-	for _, m := range slices.Collect(t.state.ActiveMigrations()) {
+	for _, m := range slices.Collect(t.State().ActiveMigrations()) {
 		if t.Full() {
 			return nil
 		}
-		if err := t.decide(func(d *draft) error { d.advance(copyOf(d, m)); return nil }); err != nil {
+		if err := t.Decide(func(d *txn.Draft) error { migration.Advance(d, txn.CopyOf(d, m)); return nil }); err != nil {
 			return err
 		}
 	}
-	if err := t.vacateFenced(); err != nil {
+	if err := hostctl.VacateFenced(t); err != nil {
 		return err
 	}
-	if _, err := t.advanceJobs(); err != nil {
+	if _, err := jobctl.Advance(t); err != nil {
 		return err
 	}
-	return t.decide(func(d *draft) error {
-		history, n := d.state.History()
+	return t.Decide(func(d *txn.Draft) error {
+		history, n := d.State().History()
 		for m := range history {
 			if n--; n < keptMigrations {
 				break
 			}
-			d.remove(copyOf(d, m))
+			d.Remove(txn.CopyOf(d, m))
 		}
 		return nil
 	})

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/backup"
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -47,6 +47,6 @@ func Recover(config *Config) (others []string, err error) {
 		for event := range s.Events(0) {
 			file.Time = event.GetTime().AsTime()
 		}
-		return control.Restore(file, s, "", time.Now(), leader.Seed())
+		return restore.Restore(file, s, "", time.Now(), leader.Seed())
 	})
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -121,7 +124,7 @@ func (a *agents) markUnreadLocked(s *session) {
 }
 
 // takeReports returns the sessions that are due their first assignments.
-func (t *Term) takeReports(turn *control.Turn) (greet []*session) {
+func (t *Term) takeReports(turn *txn.Turn) (greet []*session) {
 	a := t.agents
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -135,11 +138,11 @@ func (t *Term) takeReports(turn *control.Turn) (greet []*session) {
 			s.end(apierror.New(apierror.Forbidden, "host %s has been removed", s.host))
 			continue
 		}
-		if err := control.Admit(turn.State(), s.host, report); err != nil {
+		if err := hostctl.Admit(turn.State(), s.host, report); err != nil {
 			s.end(err)
 			continue
 		}
-		unfinished, err := turn.Report(s.host, report, catalog)
+		unfinished, err := control.Report(turn, s.host, report, catalog)
 		if t.check("take in the report of "+s.host, err); unfinished {
 			a.unread[s] = true
 		} else if err == nil {
@@ -170,13 +173,13 @@ func (a *agents) tick(now time.Time) time.Duration {
 }
 
 // noticeSilence counts only the silence that this leader was there to hear.
-func (t *Term) noticeSilence(turn *control.Turn) {
+func (t *Term) noticeSilence(turn *txn.Turn) {
 	a, now := t.agents, time.Now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if gap := a.tick(now); gap > longestTick {
 		t.logger.Warn("this coordinator has been held up, so the silence of hosts is counted afresh", "for", gap.Truncate(time.Second))
-		t.check("count silence afresh", turn.Woke())
+		t.check("count silence afresh", hostctl.Woke(turn))
 	}
 	if now.Sub(a.woke) < findLimit {
 		return
@@ -192,7 +195,7 @@ func (t *Term) noticeSilence(turn *control.Turn) {
 		if gone := a.absent[host]; turn.State().Host(host) == nil {
 			delete(a.absent, host)
 		} else if !now.Before(gone.deadline) && (!gone.seeking || now.Sub(a.lastFound) > arrivalGap) {
-			unfinished, err := turn.Silent(host, gone.why, slices.MaxFunc([]time.Time{gone.since, a.woke}, time.Time.Compare))
+			unfinished, err := hostctl.Silent(turn, host, gone.why, slices.MaxFunc([]time.Time{gone.since, a.woke}, time.Time.Compare))
 			if t.check("mark "+host+" not ready", err); !unfinished {
 				delete(a.absent, host)
 			}
@@ -214,7 +217,7 @@ func (a *agents) instruct(committed *state.State, changes []state.Change, greet 
 			if s == nil || !s.instructed {
 				continue
 			}
-			if s.offer(committed); control.Reopens(change) || control.Fencing(committed.Host(host)) {
+			if s.offer(committed); restore.Reopens(change) || hostctl.Fencing(committed.Host(host)) {
 				a.markUnreadLocked(s)
 			}
 		}

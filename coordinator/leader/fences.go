@@ -6,7 +6,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -55,7 +56,7 @@ func (f *fences) match(ctx context.Context, name string, h *state.Host) {
 		t.cancel()
 		delete(f.tries, name)
 	}
-	if !control.Fencing(h) {
+	if !hostctl.Fencing(h) {
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -64,8 +65,8 @@ func (f *fences) match(ctx context.Context, name string, h *state.Host) {
 	f.running.Go(func() {
 		if failure := f.fencer.Off(ctx, name); ctx.Err() == nil {
 			// If this is lost, so is the term, and the next leader tries again.
-			_, _ = Do(ctx, f.term, func(turn *control.Turn) (*struct{}, error) {
-				f.term.check("record the fence of "+name, turn.FenceTried(name, attempt, failure))
+			_, _ = Do(ctx, f.term, func(turn *txn.Turn) (*struct{}, error) {
+				f.term.check("record the fence of "+name, hostctl.FenceTried(turn, name, attempt, failure))
 				return nil, nil
 			})
 		}

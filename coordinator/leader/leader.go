@@ -14,7 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/metrics"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
@@ -40,7 +40,7 @@ type Office struct {
 // Pulse returns once the leader's goroutine has taken a call, if this coordinator leads.
 func (o *Office) Pulse(ctx context.Context) {
 	if t := o.Current(); t != nil {
-		_, _ = Do(ctx, t, func(*control.Turn) (*struct{}, error) { return nil, nil }) // a refusal is a sign of life too
+		_, _ = Do(ctx, t, func(*txn.Turn) (*struct{}, error) { return nil, nil }) // a refusal is a sign of life too
 	}
 }
 
@@ -50,7 +50,7 @@ func (o *Office) Current() *Term { return o.current.Load() }
 // Lead runs one term, until ctx ends or a commit fails.
 func (o *Office) Lead(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
-	t := &Term{replica: o.Replica, logger: o.Logger, metrics: o.Metrics, calls: make(chan *call), restores: make(chan *restore), over: make(chan struct{})}
+	t := &Term{replica: o.Replica, logger: o.Logger, metrics: o.Metrics, calls: make(chan *call), restores: make(chan *restoreCall), over: make(chan struct{})}
 	t.fences = &fences{term: t, fencer: o.Fencing, tries: map[string]*try{}}
 	defer t.fences.running.Wait()
 	defer cancel()
@@ -85,7 +85,7 @@ type Term struct {
 	fleet    *scheduler.Fleet
 	fences   *fences
 	calls    chan *call
-	restores chan *restore
+	restores chan *restoreCall
 	over     chan struct{}
 
 	// roster is replaced whenever it changes.
@@ -102,7 +102,7 @@ type Term struct {
 }
 
 type call struct {
-	run    func(*control.Turn) error
+	run    func(*txn.Turn) error
 	err    error
 	answer chan error
 }
@@ -134,9 +134,9 @@ func userOf(ctx context.Context) pki.Identity {
 }
 
 // Do has decide called in a turn, and returns its result once that turn is committed.
-func Do[R any](ctx context.Context, t *Term, decide func(*control.Turn) (*R, error)) (*R, error) {
+func Do[R any](ctx context.Context, t *Term, decide func(*txn.Turn) (*R, error)) (*R, error) {
 	var result *R
-	c := &call{answer: make(chan error, 1), run: func(turn *control.Turn) (err error) {
+	c := &call{answer: make(chan error, 1), run: func(turn *txn.Turn) (err error) {
 		turn.As(userOf(ctx))
 		defer turn.As(pki.Identity{})
 		result, err = decide(turn)
@@ -160,8 +160,8 @@ func Do[R any](ctx context.Context, t *Term, decide func(*control.Turn) (*R, err
 	}
 }
 
-func (t *Term) newTurn(base *state.State) *control.Turn {
-	return control.NewTurn(base, t.fleet, time.Now(), Seed())
+func (t *Term) newTurn(base *state.State) *txn.Turn {
+	return txn.NewTurn(base, t.fleet, time.Now(), Seed())
 }
 
 // Seed returns the randomness that package control is given.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/pkg/version"
 )
 
@@ -25,7 +25,7 @@ func (t *Term) agreeLevel(ctx context.Context) {
 	}
 	// If this is lost, so is the term, and the next leader tries again.
 	_ = t.replica.AgreeLevel(ctx, func(level version.Level) error {
-		_, err := Do(ctx, t, func(turn *control.Turn) (*struct{}, error) { return nil, turn.RaiseLevel(level) })
+		_, err := Do(ctx, t, func(turn *txn.Turn) (*struct{}, error) { return nil, turn.RaiseLevel(level) })
 		return err
 	})
 }

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/planner"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -17,7 +18,9 @@ func (t *Term) Rebalance(ctx context.Context, request *droverv1.RebalanceRequest
 		return nil, err
 	}
 	plan := planner.Rebalance(s, request.GetSpec())
-	return Do(ctx, t, func(turn *control.Turn) (*droverv1.RebalanceResponse, error) { return turn.Rebalance(request, plan) })
+	return Do(ctx, t, func(turn *txn.Turn) (*droverv1.RebalanceResponse, error) {
+		return jobctl.Rebalance(turn, request, plan)
+	})
 }
 
 // keepBalance rebalances whenever the cluster's interval has passed without any job under way.

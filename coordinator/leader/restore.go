@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/backup"
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-type restore struct {
+type restoreCall struct {
 	file   backup.File
 	user   string
 	result *droverv1.Restoration
@@ -21,7 +21,7 @@ type restore struct {
 // Restore replaces the cluster's state. That ends the term, and with it every stream and fence.
 func (t *Term) Restore(ctx context.Context, file backup.File) (*droverv1.Restoration, error) {
 	t.agreeLevel(ctx) // a cluster that was made for the restore may be only a moment old
-	r := &restore{file: file, user: userOf(ctx).Name, answer: make(chan error, 1)}
+	r := &restoreCall{file: file, user: userOf(ctx).Name, answer: make(chan error, 1)}
 	select {
 	case t.restores <- r:
 	case <-t.over:
@@ -37,14 +37,14 @@ func (t *Term) Restore(ctx context.Context, file backup.File) (*droverv1.Restora
 }
 
 // replace always returns an error: why the term ends.
-func (t *Term) replace(ctx context.Context, r *restore) error {
+func (t *Term) replace(ctx context.Context, r *restoreCall) error {
 	for t.committing != nil {
 		if err := t.conclude(ctx, <-t.committing.outcome); err != nil {
 			r.answer <- ErrOver
 			return err
 		}
 	}
-	restored, err := control.Restore(r.file, t.replica.State(), r.user, time.Now(), Seed())
+	restored, err := restore.Restore(r.file, t.replica.State(), r.user, time.Now(), Seed())
 	if err == nil {
 		r.result, err = restored.Term().GetRestoration(), t.replica.Replace(restored, time.Now())
 	}

@@ -3,7 +3,8 @@ package leader
 import (
 	"slices"
 
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
@@ -19,11 +20,11 @@ type roll struct {
 }
 
 func (r *roll) due(committed *state.State) bool {
-	return !r.open && control.AwaitsRollCall(committed, r.number)
+	return !r.open && vmctl.AwaitsRollCall(committed, r.number)
 }
 
 // callRoll takes the roll call as far as it can go. Only a tick counts every host again, as hosts come and go.
-func (t *Term) callRoll(turn *control.Turn, tick bool) {
+func (t *Term) callRoll(turn *txn.Turn, tick bool) {
 	r := &t.roll
 	if committed := t.replica.State(); r.due(committed) {
 		r.number, r.open = committed.Revision(), true
@@ -32,15 +33,15 @@ func (t *Term) callRoll(turn *control.Turn, tick bool) {
 		return
 	}
 	if r.owed = t.agents.skipAnswered(r.owed, r.number); tick || len(r.owed) == 0 {
-		r.owed = t.agents.ask(control.Roll(turn.State()), r.number)
+		r.owed = t.agents.ask(vmctl.Roll(turn.State()), r.number)
 	}
 	if len(r.owed) > 0 {
 		if tick {
-			t.check("name the hosts that a roll call waits for", turn.RollWaits(r.number, r.owed))
+			t.check("name the hosts that a roll call waits for", vmctl.RollWaits(turn, r.number, r.owed))
 		}
 		return
 	}
-	unfinished, err := turn.RollCalled(r.number)
+	unfinished, err := vmctl.RollCalled(turn, r.number)
 	t.check("end a roll call", err)
 	if r.open = unfinished; unfinished {
 		t.agents.wake()

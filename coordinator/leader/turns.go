@@ -6,6 +6,9 @@ import (
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 )
@@ -19,7 +22,7 @@ const (
 
 // round is a turn, and all who wait for its commit.
 type round struct {
-	*control.Turn
+	*txn.Turn
 	calls []*call
 	// greet has the sessions that are due their first assignments.
 	greet  []*session
@@ -101,7 +104,7 @@ func (t *Term) decide(next *call, tick bool) {
 	if tick {
 		r.ticked = true
 		t.noticeSilence(r.Turn)
-		t.check("act on deadlines", r.Tick())
+		t.check("act on deadlines", control.Tick(r.Turn))
 		t.review(r.Turn)
 	}
 	t.callRoll(r.Turn, tick)
@@ -168,7 +171,7 @@ func (t *Term) conclude(ctx context.Context, err error) error {
 		t.placeAll = true
 		t.agents.revisit(committed, t.agents.connected())
 	} else if r.ticked {
-		t.agents.revisit(committed, control.Revisited(committed))
+		t.agents.revisit(committed, restore.Revisited(committed))
 	}
 	if t.roll.due(committed) {
 		t.agents.wake()
@@ -176,15 +179,15 @@ func (t *Term) conclude(ctx context.Context, err error) error {
 	return nil
 }
 
-func (t *Term) review(turn *control.Turn) {
+func (t *Term) review(turn *txn.Turn) {
 	if revision := turn.State().Revision(); revision != t.reviewRevision && time.Since(t.reviewTime) >= reviewInterval && !turn.Full() {
 		t.reviewTime, t.reviewRevision = time.Now(), revision
-		t.check("review drains", turn.Review())
+		t.check("review drains", jobctl.Review(turn))
 	}
 }
 
-func (t *Term) place(turn *control.Turn, everything bool) {
-	unfinished, err := turn.Settle(everything)
+func (t *Term) place(turn *txn.Turn, everything bool) {
+	unfinished, err := control.Settle(turn, everything)
 	t.check("place VMs", err)
 	if t.placeAll = unfinished || t.placeAll && !everything; t.placeAll {
 		t.agents.wake()
@@ -198,7 +201,7 @@ func (t *Term) check(what string, err error) {
 	}
 }
 
-func (t *Term) log(turn *control.Turn) {
+func (t *Term) log(turn *txn.Turn) {
 	for _, command := range turn.Entry().GetCommands() {
 		for _, event := range command.GetEvents() {
 			t.logger.Info(event.GetReason(), "kind", object.Noun(event.GetKind()), "name", event.GetName(), "detail", event.GetMessage(), "user", cmp.Or(event.GetUser(), "-"))

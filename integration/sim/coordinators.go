@@ -10,6 +10,10 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/backup"
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/version"
@@ -75,7 +79,7 @@ func (w *world) elect() {
 	}
 	w.tell("a leader is elected")
 	w.roll, w.upgraded = roll{}, w.upgraded || w.calm || w.chance(80)
-	w.must(w.turn(func(t *control.Turn) error {
+	w.must(w.turn(func(t *txn.Turn) error {
 		err := t.OpenTerm("c1", "c1:7420")
 		if err == nil && w.upgraded {
 			err = t.RaiseLevel(version.CurrentLevel())
@@ -101,13 +105,13 @@ func (w *world) must(err error) {
 }
 
 // turn commits a decision and its consequences, and only then instructs the agents.
-func (w *world) turn(decide func(*control.Turn) error) error {
+func (w *world) turn(decide func(*txn.Turn) error) error {
 	if !w.leading {
 		return errUnknown
 	}
-	t := control.NewTurn(w.state, w.fleet, w.now, w.seed())
+	t := txn.NewTurn(w.state, w.fleet, w.now, w.seed())
 	refusal := decide(t)
-	_, err := t.Settle(false)
+	_, err := control.Settle(t, false)
 	if w.must(err); len(t.Entry().GetCommands()) == 0 {
 		return refusal
 	}
@@ -140,7 +144,7 @@ func (w *world) instruct() {
 		w.tries = slices.DeleteFunc(w.tries, func(try *fenceTry) bool {
 			return try.host == h && (stored == nil || !proto.Equal(try.attempt, stored.Status().GetFence()))
 		})
-		if control.Fencing(stored) && !slices.ContainsFunc(w.tries, func(try *fenceTry) bool { return try.host == h }) {
+		if hostctl.Fencing(stored) && !slices.ContainsFunc(w.tries, func(try *fenceTry) bool { return try.host == h }) {
 			w.tries = append(w.tries, &fenceTry{host: h, attempt: stored.Status().GetFence()})
 		}
 		if s := h.stream(); s != nil && s.greeted && !s.ended {
@@ -157,14 +161,14 @@ func (w *world) instruct() {
 
 // takeIn gives control the latest report of a stream, which it may have had before.
 func (w *world) takeIn(h *host, s *stream) {
-	if err := control.Admit(w.state, h.name, s.latest.report); err != nil {
+	if err := hostctl.Admit(w.state, h.name, s.latest.report); err != nil {
 		s.ended = true
 		return
 	}
 	w.heard[h.name] = w.now
 	for unfinished := true; unfinished && !s.ended && w.Broken == ""; {
-		w.must(w.turn(func(t *control.Turn) (err error) {
-			unfinished, err = t.Report(h.name, s.latest.report, nil)
+		w.must(w.turn(func(t *txn.Turn) (err error) {
+			unfinished, err = control.Report(t, h.name, s.latest.report, nil)
 			return err
 		}))
 	}
@@ -187,12 +191,12 @@ func (w *world) tick(d time.Duration) {
 			w.takeIn(h, s)
 		} else if w.now.Sub(w.heard[h.name]) > silenceLimit && stored != nil && stored.Status().GetSilentSince() == nil {
 			h.hangUp()
-			w.must(w.turn(func(t *control.Turn) error { _, err := t.Silent(h.name, "silent", w.heard[h.name]); return err }))
+			w.must(w.turn(func(t *txn.Turn) error { _, err := hostctl.Silent(t, h.name, "silent", w.heard[h.name]); return err }))
 		}
 	}
-	w.must(w.turn(func(t *control.Turn) error {
-		_, err := t.Settle(true)
-		return errors.Join(err, t.Tick(), t.Review())
+	w.must(w.turn(func(t *txn.Turn) error {
+		_, err := control.Settle(t, true)
+		return errors.Join(err, control.Tick(t), jobctl.Review(t))
 	}))
 	if w.leading {
 		w.callRoll()
@@ -203,7 +207,7 @@ func (w *world) advanceFences() {
 	switch try := pick(w, w.tries); {
 	case try == nil:
 	case try.made:
-		w.must(w.turn(func(t *control.Turn) error { return t.FenceTried(try.host.name, try.attempt, try.failure) }))
+		w.must(w.turn(func(t *txn.Turn) error { return hostctl.FenceTried(t, try.host.name, try.attempt, try.failure) }))
 	case w.sabotage == SilenceIsDeath:
 		try.made = true
 	default:
@@ -225,7 +229,7 @@ func (w *world) restore(file backup.File) {
 			now = file.Time
 		}
 	}
-	restored, err := control.Restore(file, current, "operator", now, w.seed())
+	restored, err := restore.Restore(file, current, "operator", now, w.seed())
 	if w.must(err); err == nil {
 		w.tell("the snapshot of %s is restored", file.Time.Format("04:05"))
 		w.Seen["restore"]++

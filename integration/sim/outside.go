@@ -6,12 +6,13 @@ import (
 
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/hypervisor"
-	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/integration/model"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/version"
 
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -137,7 +138,7 @@ func (w *world) settleDepartures() {
 			g.movedTo.killQEMU(g.uid)
 		case object.Departure(vm) != nil && g.image == nil && !slices.ContainsFunc(w.hosts, func(h *host) bool { return h.holds(g.uid) }):
 			g.unwanted = true
-			send(w, (*control.Turn).Stop, &droverv1.StopRequest{Vm: vm.GetMetadata().GetName()})
+			send(w, vmctl.Stop, &droverv1.StopRequest{Vm: vm.GetMetadata().GetName()})
 		}
 	}
 }
@@ -154,5 +155,5 @@ func (w *world) freezeLeader() {
 		h.hangUp()
 		w.heard[h.name] = w.now
 	}
-	w.must(w.turn((*control.Turn).Woke))
+	w.must(w.turn(hostctl.Woke))
 }

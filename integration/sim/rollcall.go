@@ -5,7 +5,8 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/agent/domain"
-	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -23,16 +24,16 @@ type message struct {
 }
 
 func (w *world) callRoll() {
-	if !w.roll.open && control.AwaitsRollCall(w.state, w.roll.number) {
+	if !w.roll.open && vmctl.AwaitsRollCall(w.state, w.roll.number) {
 		w.roll = roll{w.state.Revision(), true}
 	}
-	owed := slices.DeleteFunc(control.Roll(w.state), func(name string) bool {
+	owed := slices.DeleteFunc(vmctl.Roll(w.state), func(name string) bool {
 		s := w.host(name).stream()
 		return s != nil && s.greeted && !s.ended && s.latest.rollCall >= w.roll.number
 	})
 	if w.roll.open && len(owed) == 0 {
 		w.Seen["roll call"]++
-		w.must(w.turn(func(t *control.Turn) (err error) { w.roll.open, err = t.RollCalled(w.roll.number); return err }))
+		w.must(w.turn(func(t *txn.Turn) (err error) { w.roll.open, err = vmctl.RollCalled(t, w.roll.number); return err }))
 	}
 }
 

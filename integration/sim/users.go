@@ -8,6 +8,12 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/backup"
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/integration/model"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -20,16 +26,16 @@ type users struct {
 	requests  int
 	snapshots []backup.File
 	// retry is a call whose outcome is unknown.
-	retry func(*control.Turn) error
+	retry func(*txn.Turn) error
 	// drained and journalLost allow what only they can lead to.
 	drained, journalLost bool
 }
 
-func send[Request, Response any](w *world, method func(*control.Turn, *Request) (*Response, error), request *Request) {
-	w.send(func(t *control.Turn) error { _, err := method(t, request); return err })
+func send[Request, Response any](w *world, method func(*txn.Turn, *Request) (*Response, error), request *Request) {
+	w.send(func(t *txn.Turn) error { _, err := method(t, request); return err })
 }
 
-func (w *world) send(call func(*control.Turn) error) {
+func (w *world) send(call func(*txn.Turn) error) {
 	if w.retry = nil; errors.Is(w.turn(call), errUnknown) {
 		w.retry = call
 	}
@@ -50,30 +56,30 @@ func (w *world) use() {
 		w.create()
 	case n < 70:
 		settings := &droverv1.MigrationSettings{AllowPostCopy: new(w.chance(35))}
-		send(w, (*control.Turn).Migrate, &droverv1.MigrateRequest{Vm: name, Settings: settings, RequestId: id})
+		send(w, migration.Migrate, &droverv1.MigrateRequest{Vm: name, Settings: settings, RequestId: id})
 	case n < 74:
-		send(w, (*control.Turn).Cancel, &droverv1.CancelRequest{Migration: vm.GetStatus().GetMigration(), RequestId: id})
+		send(w, migration.Cancel, &droverv1.CancelRequest{Migration: vm.GetStatus().GetMigration(), RequestId: id})
 	case n < 78:
-		w.send(func(t *control.Turn) error {
+		w.send(func(t *txn.Turn) error {
 			w.guest(t.State().VM(name).GetMetadata().GetUid()).unwanted = true // on a retry, the name may be another's
-			_, err := t.Stop(&droverv1.StopRequest{Vm: name, RequestId: id})
+			_, err := vmctl.Stop(t, &droverv1.StopRequest{Vm: name, RequestId: id})
 			return err
 		})
 	case n < 81:
-		w.send(func(t *control.Turn) error {
+		w.send(func(t *txn.Turn) error {
 			w.guest(t.State().VM(name).GetMetadata().GetUid()).unwanted = true
-			_, err := t.Delete(&droverv1.DeleteRequest{Kind: state.KindVM, Name: name, RequestId: id})
+			_, err := control.Delete(t, &droverv1.DeleteRequest{Kind: state.KindVM, Name: name, RequestId: id})
 			return err
 		})
 	case n < 90:
-		send(w, (*control.Turn).Start, &droverv1.StartRequest{Vm: name, RequestId: id})
+		send(w, vmctl.Start, &droverv1.StartRequest{Vm: name, RequestId: id})
 	case n < 92:
 		w.drained = true
-		send(w, (*control.Turn).Drain, &droverv1.DrainRequest{Hosts: []string{h.name}, Spec: &droverv1.DrainSpec{AllowStops: true}, RequestId: id})
+		send(w, jobctl.Drain, &droverv1.DrainRequest{Hosts: []string{h.name}, Spec: &droverv1.DrainSpec{AllowStops: true}, RequestId: id})
 	case n < 95:
-		send(w, (*control.Turn).Uncordon, &droverv1.UncordonRequest{Host: h.name, RequestId: id})
+		send(w, hostctl.Uncordon, &droverv1.UncordonRequest{Host: h.name, RequestId: id})
 	default:
-		send(w, (*control.Turn).Fence, &droverv1.FenceRequest{Host: h.name, RequestId: id})
+		send(w, hostctl.Fence, &droverv1.FenceRequest{Host: h.name, RequestId: id})
 	}
 }
 
@@ -87,7 +93,7 @@ func (w *world) create() {
 		Disks: []*droverv1.Disk{{Pool: pick(w, []string{localPool, sharedPool, sharedPool}), Volume: name, Size: "1Gi"}},
 	}
 	vm := &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: name}, Spec: spec}
-	send(w, (*control.Turn).Apply, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(vm)}, RequestId: w.requestID()})
+	send(w, control.Apply, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(vm)}, RequestId: w.requestID()})
 }
 
 // followRunbook does what the cluster's messages ask of a person. None of it is sent again, as it may not stay true.
@@ -99,7 +105,7 @@ func (w *world) followRunbook() {
 			if !w.state.Host(status.GetTarget()).Fenced() && !w.host(on).holds(status.GetVmUid()) {
 				on = status.GetTarget()
 			}
-			send(w, (*control.Turn).Resolve, &droverv1.ResolveRequest{Migration: m.GetMetadata().GetName(), Host: on})
+			send(w, migration.Resolve, &droverv1.ResolveRequest{Migration: m.GetMetadata().GetName(), Host: on})
 		}
 	}
 	var names []string
@@ -110,14 +116,14 @@ func (w *world) followRunbook() {
 		}
 		if stored == nil && h.boots > 0 && w.state.Restoring() {
 			host := &droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: h.name}}
-			send(w, (*control.Turn).Apply, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(host)}})
+			send(w, control.Apply, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(host)}})
 		} else if stored != nil && !h.on && w.chance(50) {
-			send(w, (*control.Turn).Fence, &droverv1.FenceRequest{Host: h.name, ConfirmOff: true})
+			send(w, hostctl.Fence, &droverv1.FenceRequest{Host: h.name, ConfirmOff: true})
 		}
 		h.removeLeftovers()
 	}
 	if w.state.Restoring() {
-		send(w, (*control.Turn).Confirm, &droverv1.ConfirmRequest{Hosts: names})
+		send(w, restore.Confirm, &droverv1.ConfirmRequest{Hosts: names})
 	}
 }
 

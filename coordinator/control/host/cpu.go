@@ -1,0 +1,48 @@
+package host
+
+import (
+	"fmt"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// reportLostFeatures names the guests that could live on a host before it lost features, as after
+// a microcode update, and those among them that now have nowhere to go.
+func reportLostFeatures(d *txn.Draft, host *droverv1.Host, before *state.Host) {
+	now := cpu.FromProto(host.GetStatus().GetCpu())
+	lost := before.CPU.Features.Minus(now.Features)
+	if lost.Empty() {
+		return
+	}
+	var affected, stranded []string
+	for vm := range d.State().VMs() {
+		guest := cpu.FromProto(vm.GetStatus().GetCpu())
+		if !guest.Features.Overlaps(lost) {
+			continue
+		}
+		reach := d.Fleet().Reach(vm)
+		if name := vm.GetMetadata().GetName(); reach.Has(before.Name) {
+			if affected = append(affected, name); reach.Len() == 1 {
+				stranded = append(stranded, name)
+			}
+		} else if vm.GetStatus().GetHost() == before.Name {
+			affected = append(affected, name)
+		}
+	}
+	const named = 20
+	message := fmt.Sprintf("it has lost the CPU features %s; no running VM is affected", lost)
+	if len(affected) > 0 {
+		message = fmt.Sprintf("it has lost the CPU features %s, and can no longer take %s", lost, spelling.Some(affected, named))
+	}
+	if len(stranded) > 0 {
+		message += "; left with no target: " + spelling.Some(stranded, named)
+	}
+	d.Warn(host, "CPUFeaturesLost", "%s", message)
+	for _, name := range stranded[:min(len(stranded), named)] {
+		d.Warn(d.State().VM(name), "Stranded", "its last migration target, %s, has lost the CPU features %s", before.Name, lost)
+	}
+}

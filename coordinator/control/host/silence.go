@@ -1,0 +1,33 @@
+package host
+
+import (
+	"cmp"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
+)
+
+// Silent records that a host's agent has not been heard since a time. The host keeps its facts and its
+// VMs: silence is not death. Like Report, it may have to be given to the next turn too.
+func Silent(t *txn.Turn, name, why string, since time.Time) (unfinished bool, err error) {
+	return t.Each(append([]func(*txn.Draft){func(d *txn.Draft) {
+		host := EditOrCreate(d, name)
+		if host.GetStatus().GetAgentStopped() {
+			why = "its agent has been stopped"
+		}
+		notReady(d, host, why)
+		host.Status.SilentSince = cmp.Or(host.GetStatus().GetSilentSince(), timestamppb.New(since.Truncate(time.Millisecond)))
+	}}, LoseSightOf(t, name)...))
+}
+
+func LoseSightOf(t *txn.Turn, host string) (steps []func(*txn.Draft)) {
+	for vm := range t.State().VMsOn(host) {
+		if vm.GetStatus().GetPhase() != vmctl.Unknown {
+			steps = append(steps, func(d *txn.Draft) { vmctl.LoseSight(txn.CopyOf(d, vm)) })
+		}
+	}
+	return steps
+}

@@ -1,0 +1,208 @@
+package migration
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
+	"github.com/drover-kvm/drover/pkg/object"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	Migrating  = droverv1.MigrationPhase_MIGRATION_PHASE_MIGRATING
+	Unresolved = droverv1.MigrationPhase_MIGRATION_PHASE_UNRESOLVED
+	succeeded  = droverv1.MigrationPhase_MIGRATION_PHASE_SUCCEEDED
+	Failed     = droverv1.MigrationPhase_MIGRATION_PHASE_FAILED
+	cancelled  = droverv1.MigrationPhase_MIGRATION_PHASE_CANCELLED
+
+	Undecided = droverv1.Verdict_VERDICT_UNSPECIFIED
+	Stayed    = droverv1.Verdict_VERDICT_STAYED
+	Moved     = droverv1.Verdict_VERDICT_MOVED
+
+	AbortCancelled = droverv1.AbortReason_ABORT_REASON_CANCELLED
+	AbortDeadline  = droverv1.AbortReason_ABORT_REASON_DEADLINE
+	abortNotReady  = droverv1.AbortReason_ABORT_REASON_HOST_NOT_READY
+)
+
+const (
+	// tidyTime is how long after its verdict, or the guest's arrival, a migration waits for a host that only has to tidy up.
+	tidyTime = 5 * time.Second
+
+	untidy = " has yet to remove its stale copy, which stays paused"
+)
+
+// ObserveHandover takes in how far one end of a migration has come.
+func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen *nodev1.HandoverStatus) {
+	m := txn.CopyOf(d, stored)
+	status := m.GetStatus()
+	problem := ""
+	if seen.GetError() != "" {
+		problem = "on " + host + ": " + txn.Clip(seen.GetError())
+	}
+	source, target := host == status.GetSource() && status.GetSourceOpen(), host == status.GetTarget() && status.GetTargetOpen()
+	if source && seen.GetProgress() != nil {
+		status.Progress = seen.GetProgress()
+	}
+	if warning := txn.Clip(seen.GetWarning()); target && !strings.Contains(status.GetWarning(), warning) {
+		status.Warning = txn.Also(warning, status.GetWarning())
+	}
+	switch stage := seen.GetStage(); {
+	case source && (stage == nodev1.Stage_STAGE_SWITCHING || stage == nodev1.Stage_STAGE_FEEDING), target && stage == nodev1.Stage_STAGE_BOUND:
+		status.HandedOver = status.GetHandedOver() || stage == nodev1.Stage_STAGE_FEEDING
+		if status.PostCopy = true; source && status.GetPhase() == Migrating {
+			status.Message = problem
+		}
+	case target && stage == nodev1.Stage_STAGE_PULLING:
+		status.PostCopy = true
+		recordVerdict(d, m, Moved)
+	case source && stage == nodev1.Stage_STAGE_FINISH_ASKED && (problem != "" || status.GetTargetCannotTell()) && status.GetVerdict() == Undecided:
+		status.HandedOver = true
+	case source && stage == nodev1.Stage_STAGE_KEPT:
+		recordVerdict(d, m, Stayed)
+		status.SourceOpen, status.Message = false, txn.Also(status.GetMessage(), problem)
+	case source && stage == nodev1.Stage_STAGE_RELEASED:
+		recordVerdict(d, m, Moved)
+		status.SourceOpen, status.Downtime = false, seen.GetDowntime()
+		status.Warning = txn.Also(strings.TrimSuffix(strings.TrimSuffix(status.GetWarning(), status.GetSource()+untidy), "; "), problem)
+	case source && stage == nodev1.Stage_STAGE_WRITTEN_OFF:
+		status.SourceOpen = false
+		writeOff(d, m, "nothing more could be learnt from "+status.GetTarget())
+	case target && seen.GetCannotTell():
+		status.TargetCannotTell = true
+	case target && stage == nodev1.Stage_STAGE_REFUSED:
+		recordVerdict(d, m, Stayed)
+		status.TargetOpen, status.Message = false, txn.Also(status.GetMessage(), problem)
+	case target && stage == nodev1.Stage_STAGE_MAY_HAVE_RUN:
+		recordVerdict(d, m, Moved)
+	case target && stage == nodev1.Stage_STAGE_ARRIVED:
+		recordVerdict(d, m, Moved)
+		if status.TargetOpen, status.ArrivalTime = false, d.Timestamp(); problem != "" && !object.Ended(m) {
+			status.Message = problem + "; it is paused there, and virsh resume tries again"
+			endMigration(d, m, Failed)
+		}
+	case target && stage == nodev1.Stage_STAGE_LOST:
+		status.TargetOpen = false
+		recordVerdict(d, m, Moved)
+		lose(d, m, txn.Also("the guest was lost after the switch-over", problem))
+	}
+	Advance(d, m)
+}
+
+// recordVerdict is where a VM changes hands. Its reservation and the migration's trade places in
+// the same command.
+func recordVerdict(d *txn.Draft, m *droverv1.Migration, verdict droverv1.Verdict) {
+	status := m.GetStatus()
+	if status.GetVerdict() != Undecided {
+		return
+	}
+	status.Verdict, status.VerdictTime, status.Phase, status.Message = verdict, d.Timestamp(), Migrating, ""
+	if verdict != Moved {
+		return
+	}
+	vm := vmOf(d, m)
+	for _, copied := range status.GetCopiedPools() {
+		vm.Status.Pools = append(slices.DeleteFunc(vm.Status.Pools, func(p *droverv1.Pool) bool { return p.GetName() == copied.GetName() }), copied)
+	}
+	if !status.GetCold() {
+		vmctl.Arrive(d, vm, status.GetTarget())
+	}
+}
+
+// vmOf may be used until a migration has ended, as its VM is neither stopped nor removed before.
+func vmOf(d *txn.Draft, m *droverv1.Migration) *droverv1.VirtualMachine {
+	return txn.CopyOf(d, d.State().VM(m.GetSpec().GetVm()))
+}
+
+// Advance draws the conclusions from what is known of a migration, its hosts and the time.
+func Advance(d *txn.Draft, m *droverv1.Migration) {
+	if object.Ended(m) {
+		return
+	}
+	status := m.GetStatus()
+	source, target := status.GetSource(), status.GetTarget()
+	tidy := !status.GetSourceOpen() && !status.GetTargetOpen() || d.Now().Sub(cmp.Or(status.GetArrivalTime(), status.GetVerdictTime()).AsTime()) >= tidyTime
+
+	switch verdict := status.GetVerdict(); {
+	case verdict == Undecided:
+		awaitVerdict(d, m)
+	case verdict == Moved && status.GetTargetOpen() && d.State().Host(target).Fenced():
+		lose(d, m, "the guest was lost after the switch-over, as "+target+" was fenced")
+	case verdict == Moved && status.GetTargetOpen() && !d.HostReady(target):
+		markUnresolved(d, m, fmt.Sprintf("%s took the guest over and has not said that it runs; %s", target, untilBack(target)))
+	case verdict == Moved && !status.GetTargetOpen() && tidy:
+		if status.Message = ""; status.GetSourceOpen() {
+			status.Warning = txn.Also(status.GetWarning(), source+untidy)
+		}
+		endMigration(d, m, succeeded)
+	case verdict == Stayed && tidy:
+		endStayed(d, m)
+	}
+}
+
+func endStayed(d *txn.Draft, m *droverv1.Migration) {
+	status := m.GetStatus()
+	if status.GetSourceOpen() && !d.State().Host(status.GetSource()).Fenced() {
+		status.Warning = status.GetSource() + " has not answered; if the guest is paused there, it resumes when that agent is back"
+	}
+	switch status.GetAbort() {
+	case AbortCancelled:
+		status.Message = "cancelled"
+		endMigration(d, m, cancelled)
+		return
+	case AbortDeadline:
+		status.Message = txn.Also("it did not finish by its deadline", status.GetMessage())
+	case abortNotReady:
+		status.Message = txn.Also("one of its hosts stopped being ready", status.GetMessage())
+	default:
+	}
+	if status.GetMessage() == "" {
+		status.Message = "the hosts gave it up"
+	}
+	if vm := vmOf(d, m).GetStatus(); d.HostReady(status.GetSource()) && !slices.Contains(vm.GetFailedTargets(), status.GetTarget()) {
+		vm.FailedTargets = append(vm.FailedTargets, status.GetTarget())
+	}
+	if !status.GetCold() {
+		vmctl.HoldAfterFailure(d, vmOf(d, m))
+	}
+	endMigration(d, m, Failed)
+}
+
+// lose ends a migration whose guest runs nowhere. The VM's host, or its fence, then gives the VM up.
+func lose(d *txn.Draft, m *droverv1.Migration, message string) {
+	if !object.Ended(m) {
+		m.Status.Message = message
+		endMigration(d, m, Failed)
+	}
+}
+
+func endMigration(d *txn.Draft, m *droverv1.Migration, phase droverv1.MigrationPhase) {
+	if object.Ended(m) {
+		return
+	}
+	status, vm := m.GetStatus(), vmOf(d, m)
+	if status.Phase, status.EndTime, vm.Status.Migration = phase, d.Timestamp(), ""; status.GetCold() {
+		vm.Status.RunningSpec = nil
+	}
+	if vm.GetStatus().GetEviction().GetReason() == vmctl.ByPreemption {
+		vm.Status.Eviction = nil // the VM that wanted its room plans again
+	}
+	route := fmt.Sprintf("from %s to %s", status.GetSource(), status.GetTarget())
+	switch phase {
+	case succeeded:
+		if status.GetDowntime() != nil {
+			route += fmt.Sprintf(", paused for %s", status.GetDowntime().AsDuration())
+		}
+		d.Note(vm, "Migrated", "%s", strings.TrimSuffix("migrated "+route+"; "+status.GetWarning(), "; "))
+	case cancelled:
+		d.Note(vm, "MigrationCancelled", "the migration %s was cancelled", route)
+	default:
+		d.Warn(vm, "MigrationFailed", "the migration %s failed: %s", route, status.GetMessage())
+	}
+	vmctl.Steer(d, vm)
+}

@@ -1,0 +1,195 @@
+package restore
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/drover-kvm/drover/coordinator/backup"
+	"github.com/drover-kvm/drover/coordinator/control/access"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// revisionGap keeps the versions that clients hold from the lost history from being given out again.
+const revisionGap = 1_000_000_000
+
+// Restore returns the state that is to replace current. It keeps what users wanted, and forgets what
+// the cluster was doing and where VMs ran, as any of that may have changed since.
+func Restore(from backup.File, current *state.State, user string, now time.Time, seed [32]byte) (*state.State, error) {
+	if level := from.State.Term().GetLevel(); version.Level(level) > current.Level() {
+		return nil, apierror.New(apierror.WrongPhase, "cannot restore the file: it has feature level %d, and this cluster has %d; upgrade every coordinator, and have all of them running", level, current.Level())
+	}
+	t := txn.NewDetached(from.State, nil, now, seed)
+	t.Rehearsing = true
+	t.As(pki.Identity{Name: user})
+	t.State().SkipTo(max(from.State.Revision(), current.Revision()) + revisionGap)
+	steps := []func(*txn.Draft){func(d *txn.Draft) {
+		d.Term = &storev1.Term{
+			Leader: current.Term().GetLeader(), ApiAddress: current.Term().GetApiAddress(), StartTime: d.Timestamp(), Level: uint32(current.Level()),
+			Epoch:       d.EpochAbove(max(current.Term().GetEpoch(), from.State.Term().GetEpoch())),
+			Restoration: &droverv1.Restoration{SnapshotTime: timestamppb.New(from.Time), Time: d.Timestamp()},
+		}
+		d.Warn(d.State().Config(), "Restored", "restored to how it was at %s", from.Time.UTC().Format(time.RFC3339))
+		d.AuditLine("Restore", 0, "", "the snapshot of "+from.Time.UTC().Format(time.RFC3339))
+		// Who has been revoked since stays so.
+		for p := range current.Principals() {
+			kept := access.EditPrincipal(d, p.GetRole(), p.GetName())
+			if revoked := kept.GetRevocationTime(); !revoked.AsTime().After(p.GetRevocationTime().AsTime()) {
+				proto.Reset(kept)
+				proto.Merge(kept, p)
+			}
+		}
+	}}
+	for job := range from.State.ActiveJobs() {
+		steps = append(steps, func(d *txn.Draft) { d.Remove(txn.CopyOf(d, job)) })
+	}
+	for m := range state.All[*droverv1.Migration](from.State) {
+		if !object.Ended(m) || m.GetStatus().GetSourceOpen() || m.GetStatus().GetTargetOpen() {
+			steps = append(steps, func(d *txn.Draft) { d.Remove(txn.CopyOf(d, m)) })
+		}
+	}
+	for vm := range from.State.VMs() {
+		steps = append(steps, func(d *txn.Draft) { forgetWhereabouts(txn.CopyOf(d, vm)) })
+	}
+	// A host that has joined since is known to be there, and has to answer too.
+	for h := range current.Hosts() {
+		if from.State.Host(h.Name) == nil {
+			steps = append(steps, func(d *txn.Draft) { doubt(d, hostctl.EditOrCreate(d, h.Name)) })
+		}
+	}
+	for h := range from.State.Hosts() {
+		steps = append(steps, func(d *txn.Draft) { doubt(d, txn.CopyOf(d, h.Object)) })
+	}
+	for _, step := range steps {
+		if err := t.Decide(func(d *txn.Draft) error { step(d); return nil }); err != nil {
+			return nil, err
+		}
+	}
+	return t.State(), nil
+}
+
+func doubt(d *txn.Draft, host *droverv1.Host) {
+	status := host.GetStatus()
+	status.Phase, status.Message = hostctl.NotReady, "its agent has not connected since the restore"
+	status.SilentSince, status.Fence, status.Survey = d.Timestamp(), nil, new(droverv1.Survey)
+	status.BootId = "" // it may have booted since, so a fence is for whichever boot it is in
+}
+
+// forgetWhereabouts keeps the arrival time, by which a later boot is told from the one that the snapshot knew.
+func forgetWhereabouts(vm *droverv1.VirtualMachine) {
+	before := vm.GetStatus()
+	if before.Migration, before.Disposal, before.NominatedHost, before.Eviction = "", 0, "", nil; before.GetHost() == "" {
+		before.RunningSpec, before.RollCall = nil, 0
+		return
+	}
+	vmctl.Unhost(vm, vmctl.Unknown, "the cluster has been restored, and no host has said that it runs this VM")
+	vm.Status.ArrivalTime, vm.Status.StartTime = before.GetArrivalTime(), before.GetStartTime()
+}
+
+// Outstanding says what keeps a host from counting as known after a restore, or returns "".
+func Outstanding(host *droverv1.Host) string {
+	status := host.GetStatus()
+	switch {
+	case status.GetFence().GetPhase() == hostctl.Fenced:
+		return ""
+	case status.GetSurvey() == nil:
+		return status.GetMessage() // it has been applied since, and its agent has not connected
+	case !status.GetSurvey().GetAnswered() && status.GetPhase() == hostctl.NotReady:
+		return status.GetMessage()
+	default:
+		return hostctl.Unvouched(status.GetSurvey())
+	}
+}
+
+// Confirm takes an operator's word that the cluster knows every host.
+func Confirm(t *txn.Turn, request *droverv1.ConfirmRequest) (*droverv1.ConfirmResponse, error) {
+	_, err := t.Serve(request, func(d *txn.Draft) error {
+		if !d.State().Restoring() {
+			return apierror.New(apierror.WrongPhase, "there is nothing to confirm: the cluster is at work")
+		}
+		if err := errors.Join(checkHostList(d, request.GetHosts()), checkAllKnown(d)); err != nil {
+			return apierror.New(apierror.WrongPhase, "cannot confirm the restore: %s", strings.ReplaceAll(err.Error(), "\n", ". "))
+		}
+		d.OpenTerm().Restoration.Confirmed = true
+		d.Note(d.State().Config(), "RestoreConfirmed", "back at work, with %s", spelling.Count(len(request.GetHosts()), "host"))
+		return nil
+	})
+	if err == nil {
+		err = FinishRestore(t)
+	}
+	return new(droverv1.ConfirmResponse), err
+}
+
+func checkHostList(d *txn.Draft, given []string) error {
+	given = slices.Sorted(slices.Values(given))
+	var missing []string
+	for h := range d.State().Hosts() {
+		if _, listed := slices.BinarySearch(given, h.Name); !listed {
+			missing = append(missing, h.Name)
+		}
+	}
+	if strangers := slices.DeleteFunc(given, func(name string) bool { return d.State().Host(name) != nil }); len(strangers) > 0 {
+		return errors.New("it has not heard from " + spelling.Some(strangers, 5) + "; start the agent, or apply the host and fence it")
+	}
+	if len(missing) > 0 {
+		return errors.New("your list lacks " + spelling.Some(missing, 5))
+	}
+	return nil
+}
+
+func checkAllKnown(d *txn.Draft) error {
+	var clauses []string
+	for h := range d.State().Hosts() {
+		if why := Outstanding(h.Object); why != "" {
+			clauses = append(clauses, h.Name+" ("+txn.ClipTo(why, 300)+")")
+		}
+	}
+	if len(clauses) > 0 {
+		return errors.New("every host has to answer or be fenced, and it waits for " + spelling.Some(clauses, 5))
+	}
+	return nil
+}
+
+// FinishRestore settles, after the confirmation, the VMs that no host has.
+func FinishRestore(t *txn.Turn) error {
+	if !t.State().Term().GetRestoration().GetConfirmed() {
+		return nil
+	}
+	var steps []func(*txn.Draft)
+	for vm := range t.State().VMs() {
+		switch status := vm.GetStatus(); {
+		case status.GetHost() != "":
+		case status.GetPhase() == vmctl.Unknown:
+			steps = append(steps, func(d *txn.Draft) { notFound(d, txn.CopyOf(d, vm)) })
+		case vm.GetMetadata().GetDeletionTimestamp() != nil || status.GetPhase() == vmctl.Stopped && vm.GetSpec().GetPowerState() == vmctl.PowerOn:
+			steps = append(steps, func(d *txn.Draft) { vmctl.Steer(d, txn.CopyOf(d, vm)) }) // it waited for a cold move
+		}
+	}
+	return t.UntilFull(append(steps, func(d *txn.Draft) { d.OpenTerm().Restoration = nil }))
+}
+
+// notFound does not start a VM that a live host has let go of, as its user may have stopped or deleted it.
+func notFound(d *txn.Draft, vm *droverv1.VirtualMachine) {
+	if last := vm.GetStatus().GetLastHost(); d.State().Host(last).Fenced() && d.State().HighlyAvailable(vm) {
+		hostctl.StartAgain(d, vm, last)
+	} else if vm.GetMetadata().GetDeletionTimestamp() == nil {
+		vmctl.Unhost(vm, vmctl.Stopped, "it ran on "+last+" when the snapshot was taken, and no host has it now")
+		vm.Spec.PowerState = vmctl.PowerOff
+		d.Warn(vm, "NotFound", "%s", vm.GetStatus().GetMessage())
+	}
+	vmctl.Steer(d, vm)
+}

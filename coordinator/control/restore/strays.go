@@ -1,0 +1,82 @@
+package restore
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// JudgeStrays returns a step for each VM that a host has a domain of and does not own, or had before a report.
+func JudgeStrays(t *txn.Turn, host string, before *state.Host, report *nodev1.Report) (steps []func(*txn.Draft)) {
+	marks := map[string]*droverv1.VirtualMachine{}
+	for _, stray := range report.GetStrays() {
+		marks[stray.GetDomain().GetUuid()] = stray.GetVm()
+	}
+	domains := t.State().Host(host).Unowned()
+	if before != nil && before.Object != t.State().Host(host).Object {
+		domains = slices.Concat(domains, before.Unowned())
+	}
+	for _, domain := range domains {
+		steps = append(steps, func(d *txn.Draft) {
+			stored := d.State().VMWithUID(domain.GetUuid())
+			if stored != nil && !d.State().Accounts(host, stored) && !followGuest(d, stored, host, marks[domain.GetUuid()]) {
+				vmctl.ShowConflict(d, txn.CopyOf(d, stored))
+			}
+		})
+	}
+	return steps
+}
+
+// followGuest gives a VM to the host that its guest runs on. That is done only if its own host has
+// said that the guest is gone, no other has it, and the storage is the same.
+func followGuest(d *txn.Draft, stored *droverv1.VirtualMachine, host string, found *droverv1.VirtualMachine) bool {
+	status, sightings := stored.GetStatus(), d.State().Sightings(stored)
+	switch {
+	case found.GetStatus() == nil || len(sightings) != 1 || sightings[0].Host.Name != host || vmctl.ObstacleOf(stored, sightings[0]) != "":
+		return false
+	case status.GetRollCall() != 0 || status.GetMigration() != "" || status.GetDisposal() == vmctl.Releasing || status.GetDisposal() == vmctl.DeletingDisks || d.State().Restoring():
+		return false
+	case status.GetHost() == "":
+		found = proto.CloneOf(found)
+		found.Status.Followed = true
+		return takeBack(d, host, stored.GetMetadata().GetName(), found, stored) == ""
+	case object.Departure(stored) == nil || !d.HostReady(status.GetHost()):
+		return false
+	}
+	vm := txn.CopyOf(d, stored)
+	d.Warn(vm, "Followed", "it was moved from %s to %s through libvirt, and is managed there", status.GetHost(), host)
+	vm.Status.Conditions = slices.DeleteFunc(vm.Status.Conditions, func(c *droverv1.Condition) bool {
+		return c.GetType() == vmctl.Left || c.GetType() == vmctl.Saved || c.GetType() == vmctl.Conflict
+	})
+	if vmctl.Outstanding(status) {
+		vmctl.EndRequest(d, vm, "the guest left "+status.GetHost()+", so it may or may not have been done")
+	}
+	vmctl.Arrive(d, vm, host)
+	if vm.Status.Followed = true; state.Wanted(vm) {
+		vm.Status.Phase = vmctl.Running // an eviction may have been stopping it
+	}
+	return true
+}
+
+// Revisited returns the hosts whose reports wait for something other than those hosts: a survey, or a
+// guest that may come to be followed. The leader takes those in again at each tick, and instructs them again.
+func Revisited(s *state.State) []string {
+	hosts := Surveyed(s)
+	for h := range s.HostsWithStrays() {
+		hosts = append(hosts, h.Name)
+	}
+	return hosts
+}
+
+// Reopens reports whether something that was set aside in the reports of the HostsConcerned may count after a change.
+func Reopens(change state.Change) bool {
+	vm, _ := change.After.(*droverv1.VirtualMachine)
+	return change.Kind == state.KindMigration || object.Departure(vm) != nil
+}

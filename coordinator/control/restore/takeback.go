@@ -1,0 +1,104 @@
+package restore
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/validate"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// takeBack gives a host the VM of a domain that it has been found to run. stored is the VM if the
+// cluster has it. What the domain's mark says wins over that, if the guest booted later.
+func takeBack(d *txn.Draft, host, name string, found, stored *droverv1.VirtualMachine) (obstacle string) {
+	vm := proto.CloneOf(found)
+	vm.Metadata.Name = name
+	booted := proto.CloneOf(found.GetSpec())
+	newer := stored == nil || d.State().Restoring() && found.GetStatus().GetArrivalTime().AsTime().After(stored.GetStatus().GetArrivalTime().AsTime())
+	lacking := dropDangling(d, vm.GetSpec())
+	if violations := validate.Object(vm); len(violations) > 0 {
+		return fmt.Sprintf("the mark of its domain %s is not a valid VM: %s", name, violations[0])
+	}
+	if !newer {
+		vm.Spec, vm.Metadata.Labels = proto.CloneOf(stored.GetSpec()), stored.GetMetadata().GetLabels()
+		lacking = nil
+	}
+	if vm.Spec.PowerState = vmctl.PowerOn; vm.GetSpec().GetFlavor() != "" || !vmctl.SameHardware(booted, vm.GetSpec()) {
+		vm.Status.RunningSpec = booted
+	}
+	if obstacle := displaceRivals(d, vm); obstacle != "" {
+		return obstacle
+	}
+
+	status := vm.GetStatus()
+	status.Phase, status.Host, status.Reserved, status.Volumes = vmctl.Running, host, state.Requests(booted).Proto(), vmctl.VolumesOf(booted)
+	status.PlacementTime = status.GetArrivalTime()
+	status.HostGeneration = max(status.GetHostGeneration(), stored.GetStatus().GetHostGeneration()) + 1
+	if status.StartTime = status.GetArrivalTime(); !newer {
+		status.StartTime, status.Adoption = stored.GetStatus().GetStartTime(), cmp.Or(stored.GetStatus().GetAdoption(), status.GetAdoption())
+		status.DriveChanges = stored.GetStatus().GetDriveChanges()
+	}
+	if stored != nil {
+		kept := txn.CopyOf(d, stored)
+		kept.Spec, kept.Status, kept.Metadata.Labels, kept.Metadata.DeletionTimestamp = vm.GetSpec(), status, vm.GetMetadata().GetLabels(), nil
+		d.Note(kept, "Found", "found running on %s", host)
+	} else {
+		meta := vm.GetMetadata()
+		meta.Generation, meta.CreationTimestamp = 1, cmp.Or(status.GetArrivalTime(), d.Timestamp())
+		d.Create(vm)
+		d.Warn(vm, "Recovered", "found running on %s, and made again from its domain's mark", host)
+	}
+	if len(lacking) > 0 {
+		d.Warn(vm, "Recovered", "the cluster lacks its %s; apply that, and then the VM", spelling.List(lacking, "and"))
+	}
+	return ""
+}
+
+// dropDangling takes out of a booted spec what the cluster does not have, and names that. An image
+// stays, as its disk has been made. A flavor that stays stands for the size again.
+func dropDangling(d *txn.Draft, spec *droverv1.VirtualMachineSpec) (lacking []string) {
+	for _, r := range state.References(&droverv1.VirtualMachine{Spec: spec}) {
+		if d.State().Get(r.Kind, r.Name) != nil {
+			continue
+		}
+		lacking = append(lacking, object.Noun(r.Kind)+" "+r.Name)
+		if field := map[droverv1.Kind]*string{state.KindFlavor: &spec.Flavor, state.KindGroup: &spec.Group, state.KindClass: &spec.PriorityClassName}[r.Kind]; field != nil {
+			*field = ""
+		}
+	}
+	if spec.GetFlavor() != "" {
+		spec.Vcpus, spec.Memory = 0, ""
+	}
+	return lacking
+}
+
+// displaceRivals removes the VMs of a snapshot that have a running one's name, volumes or addresses:
+// they were deleted or changed since. Outside a restore, they are for an operator to judge.
+func displaceRivals(d *txn.Draft, vm *droverv1.VirtualMachine) (obstacle string) {
+	meta := vm.GetMetadata()
+	rivals := slices.DeleteFunc(d.State().Rivals(vm), func(rival *droverv1.VirtualMachine) bool { return rival.GetMetadata().GetUid() == meta.GetUid() })
+	for _, rival := range rivals {
+		if rival.GetStatus().GetHost() != "" || !d.State().Restoring() {
+			return fmt.Sprintf("its domain %s has the name, a volume or an address of the cluster's %s; delete that, or run virsh destroy %s", meta.GetName(), object.Describe(rival), meta.GetUid())
+		}
+	}
+	for _, rival := range rivals {
+		// A command of its own, as the name may be needed again.
+		if err := d.Decide(func(d *txn.Draft) error {
+			d.Warn(rival, "Superseded", "removed, as the running VM %s has its name, a volume or an address; its manifest is in the snapshot", meta.GetName())
+			d.Remove(txn.CopyOf(d, rival))
+			return nil
+		}); err != nil {
+			return err.Error()
+		}
+	}
+	return ""
+}

@@ -1,0 +1,101 @@
+package txn
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+)
+
+// CheckVersion enforces a resource_version that the caller gave.
+func CheckVersion(typed object.Typed, version uint64) error {
+	if meta := typed.GetMetadata(); version != 0 && version != meta.GetResourceVersion() {
+		return state.Conflict(object.KindOf(typed), meta.GetName(), version)
+	}
+	return nil
+}
+
+// checkAtWork keeps calls from changing anything but hosts while the cluster is being restored.
+func (t *Turn) checkAtWork(command *storev1.Command) error {
+	if t.state.Restoring() && slices.ContainsFunc(command.GetWrites(), func(w *storev1.Write) bool { return w.GetKind() != state.KindHost }) {
+		return apierror.New(apierror.WrongPhase, "the cluster has been restored, and changes nothing but hosts until drover snapshot confirm")
+	}
+	return nil
+}
+
+// Call is a request that changes something.
+type Call interface {
+	proto.Message
+	GetRequestId() string
+}
+
+// Serve is decide for a call, which takes effect once however often it is sent. It returns the
+// names of the objects that the call created, now or the first time.
+func (t *Turn) Serve(request Call, plan func(*Draft) error) (created []string, err error) {
+	digest, err := digestOf(request)
+	if err != nil {
+		return nil, err
+	}
+	if earlier := t.state.Request(request.GetRequestId()); earlier != nil {
+		if !bytes.Equal(earlier.GetDigest(), digest) {
+			return nil, apierror.New(apierror.RequestIDReused, "the request ID %q was used for a different request; give each its own", request.GetRequestId())
+		}
+		return earlier.GetCreated(), nil
+	}
+	d := &Draft{Turn: t}
+	if err := plan(d); err != nil {
+		return nil, err
+	}
+	d.auditCall(request)
+	command := d.command()
+	if err := t.checkAtWork(command); err != nil {
+		return nil, err
+	}
+	if size := quantity.Bytes(proto.Size(command)); size > maxCall {
+		return nil, apierror.New(apierror.Invalid, "this call would store %d KiB at once, and the limit is %s; split it", size/quantity.KiB, maxCall)
+	}
+	for _, w := range command.GetWrites() {
+		if w.GetVersion() == 0 && t.state.Get(w.GetKind(), w.GetName()) == nil {
+			created = append(created, QualifiedName(w.GetKind(), w.GetName()))
+		}
+	}
+	if request.GetRequestId() != "" && (len(command.GetWrites())+len(command.GetPrincipals()) > 0 || command.GetTerm() != nil) {
+		command.Request = &storev1.Request{Id: request.GetRequestId(), Digest: digest, Created: created}
+	}
+	return created, t.commit(command)
+}
+
+func digestOf(request Call) ([]byte, error) {
+	if request.GetRequestId() == "" {
+		return nil, nil
+	}
+	data, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte(proto.MessageName(request)), request)
+	if err != nil {
+		return nil, fmt.Errorf("encode the request: %w", err)
+	}
+	sum := sha256.Sum256(data)
+	return sum[:16], nil
+}
+
+// DryRun returns a turn whose decisions go nowhere if dryRun is set, and otherwise t.
+func (t *Turn) DryRun(dryRun bool) *Turn {
+	if !dryRun {
+		return t
+	}
+	var seed [32]byte
+	_, _ = t.random.Read(seed[:]) // it never fails
+	base := t.state
+	t.state = base.Clone() // base is shared now, so it may not be changed again
+	t.fleet.Follow(t.state)
+	dry := NewDetached(base, t.fleet, t.now, seed)
+	dry.Rehearsing, dry.user = true, t.user
+	return dry
+}

@@ -1,0 +1,40 @@
+package txn
+
+import (
+	"strings"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/validate"
+)
+
+// Invalid is the error for violations in what. Their fields get the prefix.
+func Invalid(what, prefix string, violations validate.Violations) error {
+	detail := new(errdetails.BadRequest)
+	var clauses []string
+	for _, v := range violations[:min(len(violations), 10)] {
+		clauses = append(clauses, Clip(v.String()))
+		detail.FieldViolations = append(detail.FieldViolations, &errdetails.BadRequest_FieldViolation{Field: Clip(prefix + v.Field), Description: Clip(v.Message)})
+	}
+	return apierror.New(apierror.Invalid, "%.100s is invalid: %s", what, strings.Join(clauses, "; ")).With(detail)
+}
+
+// MaxMessage bounds the text that is stored in an event or taken from an agent.
+const MaxMessage = 4096
+
+func Clip(message string) string { return ClipTo(message, MaxMessage) }
+
+func ClipTo(message string, size int) string {
+	if len(message) <= size {
+		return message
+	}
+	return strings.ToValidUTF8(message[:size], "") + "..."
+}
+
+func Also(message, more string) string {
+	if message == "" || more == "" {
+		return message + more
+	}
+	return message + "; " + more
+}

@@ -1,0 +1,166 @@
+package txn
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+)
+
+// An entry stays under 512 KiB: a Turn is full at fullEntry, and no call adds more than maxCall.
+const (
+	fullEntry = 128 * quantity.KiB
+	maxCall   = 320 * quantity.KiB
+)
+
+// Turn gathers the decisions of one log entry.
+type Turn struct {
+	base, state *state.State
+	fleet       *scheduler.Fleet
+	// Rehearsing is set in a dry run, whose decisions the fleet must not learn of.
+	Rehearsing bool
+	now        time.Time
+	random     *rand.ChaCha8
+	// user is who has made the call that is being served, if any is.
+	user pki.Identity
+
+	entry   *storev1.Entry
+	size    quantity.Bytes
+	changes []state.Change
+	// Considered counts the changes that Settle has looked at.
+	Considered int
+	// Replanned has the hosts whose drains have been planned again.
+	Replanned map[string]bool
+}
+
+// NewTurn begins a turn on a state, which it leaves as it is. UIDs and addresses come from the seed.
+// The fleet follows the turn. Given to the next one, after this one is committed, it saves that
+// indexing the state again.
+func NewTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byte) *Turn {
+	t := NewDetached(s, fleet, now, seed)
+	fleet.Follow(t.state)
+	return t
+}
+
+func NewDetached(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byte) *Turn {
+	now = now.UTC().Truncate(time.Millisecond)
+	return &Turn{
+		base:      s,
+		state:     s.Clone(),
+		fleet:     fleet,
+		now:       now,
+		Replanned: map[string]bool{},
+		random:    rand.NewChaCha8(seed),
+		entry:     &storev1.Entry{FormatVersion: s.Format(), Time: timestamppb.New(now)},
+	}
+}
+
+// Base returns the state that the turn began with.
+func (t *Turn) Base() *state.State { return t.base }
+
+// State returns the state as it will be once the entry is committed.
+func (t *Turn) State() *state.State { return t.state }
+
+// Fleet returns the scheduler's index of the state.
+func (t *Turn) Fleet() *scheduler.Fleet { return t.fleet }
+
+// Now returns the time of the turn. It does not advance.
+func (t *Turn) Now() time.Time { return t.now }
+
+// Random returns the turn's seeded source of random bytes.
+func (t *Turn) Random() *rand.ChaCha8 { return t.random }
+
+// User returns who made the call that is being served. It is empty for the cluster's own decisions.
+func (t *Turn) User() pki.Identity { return t.user }
+
+// Entry returns the decisions so far.
+func (t *Turn) Entry() *storev1.Entry { return t.entry }
+
+// Changes returns what those decisions do to objects.
+func (t *Turn) Changes() []state.Change { return t.changes }
+
+// Full reports whether further work should wait for the next turn.
+func (t *Turn) Full() bool { return t.size >= fullEntry }
+
+// As has what follows put down to a user, or to the cluster itself if that is empty.
+func (t *Turn) As(user pki.Identity) { t.user = user }
+
+// OpenTerm announces a new leader. The first one also fixes the cluster's epoch.
+func (t *Turn) OpenTerm(leader, apiAddress string) error {
+	return t.Decide(func(d *Draft) error {
+		term := d.OpenTerm()
+		if term.Leader, term.ApiAddress, term.StartTime = leader, apiAddress, d.Timestamp(); term.GetEpoch() == 0 {
+			term.Epoch = d.EpochAbove(0)
+		}
+		return nil
+	})
+}
+
+// EpochAbove goes by the time, so that a cluster that is made again outranks the one that its agents
+// knew. The low bits are random, so that two with the same idea of the time still differ.
+func (t *Turn) EpochAbove(known uint64) uint64 {
+	const randomBits = 16
+	return max(uint64(t.now.UnixMilli()), known>>randomBits+1)<<randomBits | t.random.Uint64()%(1<<randomBits)
+}
+
+func (t *Turn) commit(command *storev1.Command) error {
+	size := quantity.Bytes(proto.Size(command))
+	if size == 0 {
+		return nil
+	}
+	if err := t.checkKinds(command); err != nil {
+		return err
+	}
+	changes, err := t.state.Apply(command, t.entry.GetTime())
+	if err != nil {
+		return err
+	}
+	t.entry.FormatVersion, t.entry.Commands = t.state.Format(), append(t.entry.Commands, command)
+	t.size += size
+	if t.changes = append(t.changes, changes...); !t.Rehearsing {
+		t.fleet.Follow(t.state, changes...)
+	}
+	return nil
+}
+
+// Decide commits what plan drafts, unless it fails.
+func (t *Turn) Decide(plan func(*Draft) error) error {
+	d := &Draft{Turn: t}
+	if err := plan(d); err != nil {
+		return err
+	}
+	return t.commit(d.command())
+}
+
+// Each makes a command of every step, until the turn is full.
+func (t *Turn) Each(steps []func(*Draft)) (unfinished bool, err error) {
+	for _, step := range steps {
+		if t.Full() {
+			return true, nil
+		}
+		if err := t.Decide(func(d *Draft) error { step(d); return nil }); err != nil {
+			return false, err
+		}
+	}
+	return false, nil
+}
+
+// UntilFull is each for work whose rest is found again at the next tick.
+func (t *Turn) UntilFull(steps []func(*Draft)) error {
+	_, err := t.Each(steps)
+	return err
+}
+
+func (t *Turn) NewUID() string { return uuid.Must(uuid.NewRandomFromReader(t.random)).String() }
+
+func (t *Turn) Timestamp() *timestamppb.Timestamp { return t.entry.GetTime() }
+
+func (d *Draft) HostReady(host string) bool { return d.state.Host(host).Ready() }

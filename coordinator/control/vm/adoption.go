@@ -1,0 +1,124 @@
+package vm
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/validate"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+var notInName = regexp.MustCompile(`[^a-z0-9.]+`)
+
+// Adopt makes a VM of what a host's agent has found. The agent then takes the domain from libvirt.
+func Adopt(t *txn.Turn, request *droverv1.AdoptRequest, found *droverv1.VirtualMachine) (*droverv1.AdoptResponse, error) {
+	t = t.DryRun(request.GetDryRun())
+	name := cmp.Or(request.GetName(), strings.Trim(notInName.ReplaceAllString(strings.ToLower(request.GetDomain()), "-"), "-."))
+	_, err := t.Serve(request, func(d *txn.Draft) error {
+		vm := proto.CloneOf(found)
+		vm.Metadata = d.NewMeta(name)
+		vm.Metadata.Uid, vm.Spec.PowerState = found.GetMetadata().GetUid(), PowerOn
+		if err := checkAdoptable(d, vm, request); err != nil {
+			return err
+		}
+		status, host := vm.GetStatus(), d.State().Host(request.GetHost())
+		status.Phase, status.Host, status.Adoption.Host = Running, host.Name, host.Name
+		status.ArrivalTime, status.PlacementTime = d.Timestamp(), d.Timestamp()
+		status.Reserved, status.Volumes = state.Requests(vm.GetSpec()).Proto(), VolumesOf(vm.GetSpec())
+		// A domain that was released may come back, and a host boots each generation once.
+		status.HostGeneration = d.State().Revision()
+		for _, pool := range status.GetPools() {
+			if host.Pool(pool.GetName()) == nil {
+				return apierror.New(apierror.WrongPhase, "cannot adopt %s: %s cannot use its pool %s", request.GetDomain(), host.Name, pool.GetName())
+			}
+			pool.Id, pool.Local = host.Pool(pool.GetName()).GetId(), host.Pool(pool.GetName()).GetLocal()
+		}
+		d.Create(vm)
+		d.Note(vm, "Adopted", "adopted the domain %s on %s", request.GetDomain(), host.Name)
+		return nil
+	})
+	return &droverv1.AdoptResponse{Vm: t.State().VM(name)}, err
+}
+
+func checkAdoptable(d *txn.Draft, vm *droverv1.VirtualMachine, request *droverv1.AdoptRequest) error {
+	if !d.HostReady(request.GetHost()) {
+		return apierror.New(apierror.WrongPhase, "cannot adopt %s: %s is not ready", request.GetDomain(), request.GetHost())
+	}
+	for other := range d.State().VMs() {
+		if other.GetMetadata().GetUid() == vm.GetMetadata().GetUid() {
+			return apierror.New(apierror.InUse, "cannot adopt %s: %s has its UUID", request.GetDomain(), object.Describe(other))
+		}
+	}
+	for h := range d.State().Hosts() {
+		for _, other := range h.Status().GetForeignDomains() {
+			if other.GetUuid() == vm.GetMetadata().GetUid() && h.Name != request.GetHost() {
+				return apierror.New(apierror.InUse, "cannot adopt %s: %s has a domain with its UUID too, and could run it a second time; remove %s there with virsh first", request.GetDomain(), h.Name, other.GetName())
+			}
+		}
+	}
+	if d.State().VM(vm.GetMetadata().GetName()) != nil {
+		return apierror.New(apierror.InUse, "cannot adopt %s: there is a %s already; give it another name", request.GetDomain(), object.Describe(vm))
+	}
+	if violations := validate.Object(vm); len(violations) > 0 {
+		return txn.Invalid("the domain "+request.GetDomain()+", as a VM,", "", violations)
+	}
+	return nil
+}
+
+// Release has a VM's host hand it back to libvirt.
+func Release(t *txn.Turn, request *droverv1.ReleaseRequest) (*droverv1.ReleaseResponse, error) {
+	_, err := t.Serve(request, func(d *txn.Draft) error {
+		vm, err := txn.Open[*droverv1.VirtualMachine](d, request.GetVm())
+		switch status := vm.GetStatus(); {
+		case err != nil || status.GetDisposal() == Releasing:
+			return err
+		case unsettling(vm) != nil:
+			return apierror.New(apierror.WrongPhase, "cannot release %s: %s", request.GetVm(), unsettling(vm).GetMessage())
+		case status.GetHost() == "" && status.GetMigration() == "" && status.GetAdoption() != nil:
+			host := cmp.Or(HolderOf(d, status), d.State().Host(status.GetLastHost()))
+			if len(status.GetAdoption().GetObstacles()) > 0 {
+				host = d.State().Host(status.GetAdoption().GetHost())
+			}
+			if !host.Ready() {
+				return apierror.New(apierror.WrongPhase, "cannot release %s: the host that has its disks is not ready", request.GetVm())
+			}
+			status.Phase, status.Host, status.HostGeneration, status.Message, status.NominatedHost = Stopping, host.Name, status.GetHostGeneration()+1, "", ""
+		case status.GetPhase() != Running || status.GetMigration() != "" || d.State().Unsettled(request.GetVm(), status.GetHost()) != nil:
+			return apierror.New(apierror.WrongPhase, "cannot release %s: it has to be running, and not migrating", request.GetVm())
+		}
+		vm.Metadata.DeletionTimestamp, vm.Status.Disposal, vm.Status.Eviction, vm.Status.Message = d.Timestamp(), Releasing, nil, ""
+		return nil
+	})
+	return &droverv1.ReleaseResponse{Vm: t.State().VM(request.GetVm())}, err
+}
+
+// unsettling returns a condition under which a definition made from the record could lose data or start a second copy, or nil.
+func unsettling(vm *droverv1.VirtualMachine) *droverv1.Condition {
+	return cmp.Or(object.Condition(vm, driveChanged), object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB), object.Condition(vm, Conflict))
+}
+
+// CheckAdopted refuses a change that an adopted VM's own XML would not follow.
+func CheckAdopted(d *txn.Draft, given *droverv1.VirtualMachine) (violations validate.Violations) {
+	stored := d.State().VM(given.GetMetadata().GetName())
+	if stored.GetStatus().GetAdoption() == nil {
+		return nil
+	}
+	devices := func(spec *droverv1.VirtualMachineSpec) proto.Message {
+		return &droverv1.VirtualMachineSpec{
+			Boot: spec.GetBoot(), Disks: spec.GetDisks(), Cdroms: spec.GetCdroms(), Interfaces: spec.GetInterfaces(),
+			CloudInit: spec.GetCloudInit(), PciDevices: slices.Clone(spec.GetPciDevices()),
+		}
+	}
+	if changed, _ := d.Find(state.KindVM, given.GetMetadata().GetName()).(*droverv1.VirtualMachine); !proto.Equal(devices(stored.GetSpec()), devices(changed.GetSpec())) {
+		violations = append(violations, validate.Violation{Field: "spec", Message: "an adopted VM keeps its boot and its devices; to change them, release it, edit the domain, and adopt it again"})
+	}
+	return violations
+}

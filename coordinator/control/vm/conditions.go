@@ -1,0 +1,134 @@
+package vm
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	Paused          = droverv1.ConditionType_CONDITION_TYPE_PAUSED
+	PausedByLibvirt = droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT
+	ShuttingDown    = droverv1.ConditionType_CONDITION_TYPE_SHUTTING_DOWN
+	driveChanged    = droverv1.ConditionType_CONDITION_TYPE_DRIVE_CHANGED
+	Checkpoints     = droverv1.ConditionType_CONDITION_TYPE_CHECKPOINTS
+	Left            = droverv1.ConditionType_CONDITION_TYPE_LEFT
+	Saved           = droverv1.ConditionType_CONDITION_TYPE_SAVED
+	Conflict        = droverv1.ConditionType_CONDITION_TYPE_CONFLICT
+	rebooting       = droverv1.ConditionType_CONDITION_TYPE_REBOOTING
+)
+
+// maxCondition keeps all of a VM's conditions small in the log.
+const maxCondition = 1000
+
+// SetCondition gives a VM a condition or, with no message, takes it away.
+func SetCondition(d *txn.Draft, vm *droverv1.VirtualMachine, conditionType droverv1.ConditionType, message string) {
+	status, name, c := vm.GetStatus(), spelling.Of(conditionType), object.Condition(vm, conditionType)
+	switch message = txn.ClipTo(message, maxCondition); {
+	case c == nil && message == "" || d.State().Level() < version.Conditions:
+	case message == "":
+		status.Conditions = slices.DeleteFunc(status.Conditions, func(other *droverv1.Condition) bool { return other == c })
+		if conditionType != ShuttingDown && conditionType != rebooting {
+			d.Note(vm, "ConditionEnded", "it no longer has the condition %s", name)
+		}
+	case c != nil:
+		c.Message = message
+	default:
+		c = &droverv1.Condition{Type: conditionType, Message: message, Since: d.Timestamp()}
+		status.Conditions = append(status.Conditions, c)
+		slices.SortFunc(status.Conditions, func(a, b *droverv1.Condition) int { return cmp.Compare(a.GetType(), b.GetType()) })
+		if !object.BarsMigration(c) {
+			d.Note(vm, name, "%s", message)
+		} else if conditionType != ShuttingDown {
+			d.Warn(vm, name, "%s", message)
+		}
+	}
+}
+
+// eventful reports whether an observation may say more of a guest than its state. Nearly none does.
+func eventful(vm *droverv1.VirtualMachine, seen *nodev1.Observation) bool {
+	status := vm.GetStatus()
+	return len(status.GetConditions())+len(status.GetDriveChanges())+len(seen.GetConditions())+len(seen.GetDrives().GetChanges()) > 0 || status.GetPowerRequest() != nil
+}
+
+// observeGuest takes in a guest's conditions and drives, and what has come of a request.
+func observeGuest(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observation) {
+	status, waitedFor := vm.GetStatus(), pausedByOthers(vm)
+	if seen.GetDrives() != nil {
+		status.DriveChanges = proto.CloneOf(seen.GetDrives()).GetChanges()
+	}
+	messages := map[droverv1.ConditionType]string{driveChanged: drivesMessage(status.GetDriveChanges())}
+	for _, c := range status.GetConditions() {
+		if t := c.GetType(); t != Conflict && t != rebooting && t != driveChanged {
+			messages[t] = ""
+		}
+	}
+	for _, c := range seen.GetConditions() {
+		// In a migration of Drover's own, the hand-over says where the guest is.
+		if t := c.GetType(); status.GetMigration() == "" || t != Left && t != Saved {
+			messages[t] = c.GetMessage()
+		}
+	}
+	for _, conditionType := range slices.Sorted(maps.Keys(messages)) {
+		SetCondition(d, vm, conditionType, messages[conditionType])
+	}
+	observeRequest(d, vm, seen)
+	holdForPause(d, vm, waitedFor)
+}
+
+// drivesMessage is that of DriveChanged while no guest is there for an agent to describe.
+func drivesMessage(changes []*droverv1.DriveChange) string {
+	var clauses []string
+	for _, change := range changes {
+		file := "something that is not a file"
+		if layers := change.GetLayers(); len(layers) > 0 {
+			file = cmp.Or(layers[0].GetPath(), layers[0].GetVolume())
+		}
+		clauses = append(clauses, fmt.Sprintf("its drive %s last wrote to %s, and not to %s", change.GetDrive(), file, cmp.Or(change.GetVolume(), "the file of its definition")))
+	}
+	if len(clauses) == 0 {
+		return ""
+	}
+	return strings.Join(clauses, "; ") + "; it boots from that unless you run drover start --recorded-drives"
+}
+
+// Lasting returns the conditions that outlast a boot.
+func Lasting(status *droverv1.VirtualMachineStatus) (conditions []*droverv1.Condition) {
+	for _, c := range status.GetConditions() {
+		switch c.GetType() {
+		case driveChanged:
+			conditions = append(conditions, &droverv1.Condition{Type: driveChanged, Since: c.GetSince(), Message: txn.ClipTo(drivesMessage(status.GetDriveChanges()), maxCondition)})
+		case Conflict:
+			conditions = append(conditions, c)
+		default:
+		}
+	}
+	return conditions
+}
+
+// Watch acts on the times and conflicts that VMs wait for.
+func Watch(t *txn.Turn) error {
+	var steps []func(*txn.Draft)
+	for stored := range t.State().Watched() {
+		steps = append(steps, func(d *txn.Draft) {
+			vm := txn.CopyOf(d, stored)
+			if !OnHold(d.Turn, vm) {
+				vm.Status.HoldTime = nil
+			}
+			expireRequest(d, vm)
+			ShowConflict(d, vm)
+		})
+	}
+	return t.UntilFull(steps)
+}

@@ -1,0 +1,178 @@
+package vm
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/version"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	Pending  = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING
+	Starting = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING
+	Running  = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING
+	Stopping = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING
+	Stopped  = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPED
+	Failed   = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED
+	Unknown  = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN
+
+	PowerOn  = droverv1.PowerState_POWER_STATE_RUNNING
+	PowerOff = droverv1.PowerState_POWER_STATE_STOPPED
+)
+
+// Start asks for a VM to run.
+func Start(t *txn.Turn, request *droverv1.StartRequest) (*droverv1.StartResponse, error) {
+	_, err := t.Serve(request, func(d *txn.Draft) error {
+		vm, err := txn.Open[*droverv1.VirtualMachine](d, request.GetVm())
+		if err != nil {
+			return err
+		}
+		if err := prepareStart(d, vm, request); err != nil {
+			return err
+		}
+		if vm.Spec.PowerState = PowerOn; vm.GetStatus().GetPhase() == Failed {
+			vm.Status.Phase = Stopped
+		}
+		Steer(d, vm)
+		return nil
+	})
+	return &droverv1.StartResponse{Vm: t.State().VM(request.GetVm())}, err
+}
+
+func prepareStart(d *txn.Draft, vm *droverv1.VirtualMachine, request *droverv1.StartRequest) error {
+	status := vm.GetStatus()
+	refuse := func(why string) error {
+		return apierror.New(apierror.WrongPhase, "cannot start %s: %s", request.GetVm(), why)
+	}
+	switch {
+	case vm.GetMetadata().GetDeletionTimestamp() != nil:
+		return refuse("it is being deleted")
+	case object.Departure(vm) != nil:
+		return refuse(object.Departure(vm).GetMessage())
+	case status.GetHost() == "" && object.Condition(vm, Conflict) != nil:
+		return refuse(object.Condition(vm, Conflict).GetMessage())
+	case request.GetRecordedDrives() && status.GetHost() != "" && len(status.GetDriveChanges()) > 0:
+		return refuse("it has its drives open; stop it first")
+	case request.GetRecordedDrives():
+		status.DriveChanges = nil
+		SetCondition(d, vm, driveChanged, "")
+	}
+	if status.GetRestartTime() != nil {
+		status.RestartTime, status.Message = nil, ""
+	}
+	return nil
+}
+
+// Stop asks for a VM to be shut down.
+func Stop(t *txn.Turn, request *droverv1.StopRequest) (*droverv1.StopResponse, error) {
+	_, err := t.Serve(request, func(d *txn.Draft) error {
+		vm, err := txn.Open[*droverv1.VirtualMachine](d, request.GetVm())
+		if vm.GetStatus().GetDisposal() == Releasing {
+			return apierror.New(apierror.WrongPhase, "cannot stop %s: it is being released", request.GetVm())
+		}
+		if err != nil {
+			return err
+		}
+		vm.Spec.PowerState = PowerOff
+		Steer(d, vm)
+		if !request.GetForce() || vm.GetStatus().GetHost() == "" {
+			return nil
+		}
+		vm.Status.ForceStop = true
+		return txn.CheckLevel(d.State(), version.Conditions, "stop "+request.GetVm()+" by force")
+	})
+	return &droverv1.StopResponse{Vm: t.State().VM(request.GetVm())}, err
+}
+
+// Steer takes a VM one step towards what its user wants. Whatever changes either calls it.
+func Steer(d *txn.Draft, vm *droverv1.VirtualMachine) {
+	status := vm.GetStatus()
+	deleted := vm.GetMetadata().GetDeletionTimestamp() != nil
+	unwanted := !state.Wanted(vm)
+	if unwanted {
+		status.Eviction, status.NominatedHost, status.PreemptionAttempts, status.RestartTime, status.Restarts = nil, "", nil, nil, 0
+		status.Recovering = false
+		clearReboot(d, vm)
+	} else if KnownPhase(vm) != Stopping {
+		status.ForceStop = false
+	}
+	switch {
+	case status.GetDisposal() == Releasing:
+	case status.GetMigration() != "":
+		// Until the migration ends, nobody knows which host to tell.
+		if m := d.State().Migration(status.GetMigration()); deleted || unwanted && !m.GetStatus().GetCold() {
+			AbortMigration(txn.CopyOf(d, m), droverv1.AbortReason_ABORT_REASON_CANCELLED)
+		}
+	case status.GetHost() != "":
+		if unwanted && KnownPhase(vm) != Stopping {
+			setKnownPhase(vm, Stopping)
+			d.Note(vm, "Stopping", "shutting down on %s", status.GetHost())
+		}
+	case deleted:
+		dispose(d, vm)
+	case unwanted:
+		if status.GetPhase() != Stopped {
+			status.Phase, status.Message = Stopped, ""
+		}
+	case status.GetPhase() != Pending && status.GetPhase() != Failed:
+		status.Phase, status.Message = Pending, ""
+	}
+}
+
+// KnownPhase looks through Unknown: a host's silence does not change what it has been told.
+func KnownPhase(vm *droverv1.VirtualMachine) droverv1.VirtualMachinePhase {
+	return knownPhaseOf(vm.GetStatus())
+}
+
+func knownPhaseOf(status *droverv1.VirtualMachineStatus) droverv1.VirtualMachinePhase {
+	return cmp.Or(status.GetLastKnownPhase(), status.GetPhase())
+}
+
+func setKnownPhase(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase) {
+	if vm.GetStatus().GetPhase() == Unknown {
+		vm.Status.LastKnownPhase = phase
+	} else {
+		vm.Status.Phase = phase
+	}
+}
+
+func LoseSight(vm *droverv1.VirtualMachine) {
+	status := vm.GetStatus()
+	status.LastKnownPhase, status.Phase = KnownPhase(vm), Unknown
+	status.Message = "host " + status.GetHost() + " is not ready; the guest may be running"
+}
+
+func RegainSight(vm *droverv1.VirtualMachine) {
+	if status := vm.GetStatus(); status.GetPhase() == Unknown {
+		status.Phase, status.LastKnownPhase, status.Message = status.GetLastKnownPhase(), 0, ""
+	}
+}
+
+func ByPriority(t *txn.Turn, vms []*droverv1.VirtualMachine) []*droverv1.VirtualMachine {
+	slices.SortStableFunc(vms, func(a, b *droverv1.VirtualMachine) int {
+		return cmp.Compare(t.State().Class(b).GetValue(), t.State().Class(a).GetValue())
+	})
+	return vms
+}
+
+// AbortMigration tells both hosts to give up. Which of them has the guest is still for them to say.
+func AbortMigration(m *droverv1.Migration, why droverv1.AbortReason) {
+	if status := m.GetStatus(); status.GetVerdict() == droverv1.Verdict_VERDICT_UNSPECIFIED && status.GetAbort() == 0 {
+		status.Abort = why
+	}
+}
+
+// Arrive gives a running VM to another host.
+func Arrive(d *txn.Draft, vm *droverv1.VirtualMachine, host string) {
+	status := vm.GetStatus()
+	status.Host, status.HostGeneration, status.ArrivalTime, status.Eviction = host, status.GetHostGeneration()+1, d.Timestamp(), nil
+	status.FailedTargets, status.FailedMigrations, status.HoldTime, status.Followed = nil, 0, nil, false
+	if RegainSight(vm); !d.HostReady(host) {
+		LoseSight(vm)
+	}
+}

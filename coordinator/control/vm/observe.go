@@ -1,0 +1,145 @@
+package vm
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Observe takes in what a VM's host has seen of it.
+func Observe(d *txn.Draft, stored *droverv1.VirtualMachine, seen *nodev1.Observation) {
+	if seen.GetGeneration() != stored.GetStatus().GetHostGeneration() {
+		return
+	}
+	message, hadDeparted := txn.Clip(seen.GetMessage()), object.Departure(stored) != nil
+	if eventful(stored, seen) {
+		vm := txn.CopyOf(d, stored)
+		observeGuest(d, vm, seen)
+		if object.Departure(vm) != nil && !seenDeparted(d, vm, hadDeparted, seen) {
+			return
+		}
+	}
+	switch phase := stored.GetStatus().GetPhase(); seen.GetState() {
+	case nodev1.DomainState_DOMAIN_STATE_RUNNING:
+		// An older agent reports no platform, and has not followed the plan for one.
+		if platform := seen.GetPlatform(); (platform != nil || KnownPhase(stored) == Starting) && !object.Same(platform, stored.GetStatus().GetPlatform()) {
+			txn.CopyOf(d, stored).Status.Platform = proto.CloneOf(platform)
+		}
+		if phase == Starting || phase == Unknown || message != stored.GetStatus().GetMessage() || Adopting(stored) {
+			seenRunning(d, txn.CopyOf(d, stored), seen, message)
+		}
+	case nodev1.DomainState_DOMAIN_STATE_HELD_UP:
+		vm := txn.CopyOf(d, stored)
+		RegainSight(vm)
+		vm.Status.Message = message
+	case nodev1.DomainState_DOMAIN_STATE_RELEASED:
+		if stored.GetStatus().GetDisposal() == Releasing {
+			d.Note(stored, "Released", "it is a libvirt domain on %s", stored.GetStatus().GetHost())
+			d.Remove(txn.CopyOf(d, stored))
+		}
+	case nodev1.DomainState_DOMAIN_STATE_STOPPED, nodev1.DomainState_DOMAIN_STATE_FAILED:
+		// During a migration, gone from one host is not gone.
+		if stored.GetStatus().GetMigration() == "" && stored.GetStatus().GetDisposal() != Releasing {
+			vm := txn.CopyOf(d, stored)
+			vm.Status.Volumes = append(slices.DeleteFunc(vm.Status.Volumes, func(v string) bool { return slices.Contains(seen.GetMade(), v) }), seen.GetMade()...)
+			SeenGone(d, vm, Ending{shutDown: seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED, mayPass: seen.GetMayPass()}, message)
+		}
+	default:
+	}
+}
+
+// seenDeparted keeps a guest that has left or been saved on its host, as Unknown: it has not died.
+// It reports true once a user's stop may give the guest up, as no host has it.
+func seenDeparted(d *txn.Draft, vm *droverv1.VirtualMachine, known bool, seen *nodev1.Observation) bool {
+	status := vm.GetStatus()
+	status.LastKnownPhase, status.Phase, status.Message = KnownPhase(vm), Unknown, object.Departure(vm).GetMessage()
+	if !known {
+		AwaitRollCall(d, vm)
+	}
+	return seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED && !state.Wanted(vm) && !Unaccounted(d.Turn, vm)
+}
+
+// Adopting is true until a VM's host has reported on it, which it does only once it has claimed the domain.
+func Adopting(vm *droverv1.VirtualMachine) bool {
+	return vm.GetStatus().GetAdoption() != nil && !vm.GetStatus().GetAdoption().GetComplete()
+}
+
+func seenRunning(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observation, message string) {
+	if Adopting(vm) {
+		vm.Status.Adoption.Complete = true
+	}
+	RegainSight(vm)
+	status := vm.GetStatus()
+	status.Message = message
+	if status.GetPhase() == Starting {
+		status.Phase, status.StartTime, status.Cpu = Running, d.Timestamp(), cmp.Or(seen.GetCpu(), status.GetCpu())
+		if len(status.GetFailedTargets()) > 0 {
+			status.Restarts = 0 // those were tries to boot, and no crashes
+		}
+		status.FailedTargets, status.Recovering = nil, false
+		noteDisks(d, vm, seen)
+		d.Note(vm, "Started", "booted on %s with a %s CPU: %s with %s", status.GetHost(),
+			spelling.Of(status.GetCpu().GetMode()), status.GetCpu().GetModel(), spelling.Count(len(status.GetCpu().GetFeatures()), "feature"))
+	}
+}
+
+// Unhost leaves of a VM's status what outlasts a boot.
+func Unhost(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase, message string) {
+	before := vm.GetStatus()
+	status := state.WithoutHost(before)
+	status.Phase, status.Message, status.Conditions = phase, message, Lasting(before)
+	vm.Status = status
+}
+
+// Ending is how a guest, or its boot, has ended.
+type Ending struct {
+	shutDown bool
+	// mayPass is set if a boot has failed for a cause that may go away by itself.
+	mayPass bool
+	// Final is set if the guest may have gone elsewhere, and so is not started again unasked.
+	Final bool
+}
+
+func SeenGone(d *txn.Draft, vm *droverv1.VirtualMachine, end Ending, message string) {
+	before, asked, departed := vm.GetStatus(), KnownPhase(vm) == Stopping, object.Departure(vm) != nil
+	if Adopting(vm) {
+		before.Adoption.Complete = true
+	}
+	Unhost(vm, Stopped, message)
+	if before.GetStartTime() == nil && before.GetAdoption() == nil && before.GetDisposal() != DeletingDisks {
+		forgetEmptyPools(vm.GetStatus())
+	}
+	switch {
+	case before.GetDisposal() == DeletingDisks:
+	case asked && (!end.Final || !state.Wanted(vm)):
+		vm.Status.Eviction, vm.Status.Recovering = afterStop(before.GetEviction()), before.GetEviction() != nil
+		d.Note(vm, "Stopped", "stopped on %s: %s", before.GetHost(), message)
+	case !end.Final && restart(d, vm, before, end):
+	case end.shutDown:
+		vm.Spec.PowerState = PowerOff
+		d.Note(vm, "Stopped", "stopped on %s: %s", before.GetHost(), message)
+	default:
+		vm.Status.Phase, vm.Status.Message = Failed, "on "+before.GetHost()+": "+message
+		d.Warn(vm, "Failed", "failed %s", vm.GetStatus().GetMessage())
+	}
+	if state.Wanted(vm) || departed || !end.shutDown {
+		AwaitRollCall(d, vm)
+	}
+	Steer(d, vm)
+}
+
+// forgetEmptyPools frees a VM that has not booted from the storage in which it has no volume.
+func forgetEmptyPools(status *droverv1.VirtualMachineStatus) {
+	status.Pools = slices.DeleteFunc(status.Pools, func(pool *droverv1.Pool) bool {
+		return !slices.ContainsFunc(status.GetVolumes(), func(volume string) bool { return strings.HasPrefix(volume, pool.GetName()+"/") })
+	})
+}

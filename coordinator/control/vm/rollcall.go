@@ -1,0 +1,78 @@
+package vm
+
+import (
+	"strings"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// AwaitRollCall keeps a VM from starting until every ready host has said anew that it does not have it.
+func AwaitRollCall(d *txn.Draft, vm *droverv1.VirtualMachine) {
+	vm.Status.RollCall = d.State().Revision() + 1
+}
+
+// Unaccounted reports whether a VM's guest may be on a host that does not own it.
+func Unaccounted(t *txn.Turn, vm *droverv1.VirtualMachine) bool {
+	return vm.GetStatus().GetRollCall() != 0 || len(t.State().Sightings(vm)) > 0
+}
+
+// AwaitsRollCall reports whether a VM needs a later roll call than the one that began at a revision.
+func AwaitsRollCall(s *state.State, last uint64) bool {
+	for vm := range s.Watched() {
+		if vm.GetStatus().GetRollCall() > last {
+			return true
+		}
+	}
+	return false
+}
+
+// Roll returns the hosts that have to answer a roll call. An agent of the first release cannot.
+func Roll(s *state.State) (hosts []string) {
+	for h := range s.Hosts() {
+		if h.Ready() && h.Reported() && h.Level() >= version.Conditions {
+			hosts = append(hosts, h.Name)
+		}
+	}
+	return hosts
+}
+
+func calledIn(t *txn.Turn, revision uint64) (vms []*droverv1.VirtualMachine) {
+	for vm := range t.State().Watched() {
+		if at := vm.GetStatus().GetRollCall(); at != 0 && at <= revision {
+			vms = append(vms, vm)
+		}
+	}
+	return vms
+}
+
+// RollCalled takes in that every host of the Roll has reported since a revision. Like Report, it may
+// have to be given to the next turn too.
+func RollCalled(t *txn.Turn, revision uint64) (unfinished bool, err error) {
+	var steps []func(*txn.Draft)
+	for _, vm := range ByPriority(t, calledIn(t, revision)) {
+		steps = append(steps, func(d *txn.Draft) {
+			status := txn.CopyOf(d, vm).GetStatus()
+			if status.RollCall = 0; strings.HasPrefix(status.GetMessage(), rollWaits) {
+				status.Message = ""
+			}
+		})
+	}
+	return t.Each(steps)
+}
+
+const rollWaits = "it is started once it is known not to be on "
+
+// RollWaits has the VMs that only a roll call holds up say which hosts have yet to answer.
+func RollWaits(t *txn.Turn, revision uint64, hosts []string) error {
+	var steps []func(*txn.Draft)
+	for _, vm := range calledIn(t, revision) {
+		if status := vm.GetStatus(); status.GetPhase() == Pending && status.GetMessage() == "" {
+			steps = append(steps, func(d *txn.Draft) { txn.CopyOf(d, vm).Status.Message = rollWaits + spelling.Some(hosts, 3) })
+		}
+	}
+	return t.UntilFull(steps)
+}

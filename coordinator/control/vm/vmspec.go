@@ -1,0 +1,88 @@
+package vm
+
+import (
+	"cmp"
+	"net"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func Apply(d *txn.Draft, given *droverv1.VirtualMachine) (warnings []string) {
+	name := given.GetMetadata().GetName()
+	var vm *droverv1.VirtualMachine
+	if stored := d.State().VM(name); stored != nil {
+		vm = txn.CopyOf(d, stored)
+	} else {
+		vm = &droverv1.VirtualMachine{Metadata: d.NewMeta(name), Status: &droverv1.VirtualMachineStatus{HardwareLevel: uint32(d.State().Level())}}
+		d.Create(vm)
+	}
+	txn.CopyMeta(vm, given)
+
+	before, booted := vm.GetSpec(), object.RunningSpec(vm)
+	vm.Spec = proto.CloneOf(given.GetSpec())
+	vm.Spec.PowerState = cmp.Or(vm.GetSpec().GetPowerState(), before.GetPowerState(), PowerOn)
+	assignMACs(d, vm.GetSpec().GetInterfaces(), before.GetInterfaces())
+	warnings = imageWarnings(vm, before)
+
+	// A cold move goes by the disks that it began with.
+	if vm.Status.RunningSpec = nil; vm.GetStatus().GetHost() != "" || vm.GetStatus().GetMigration() != "" {
+		flavor, _ := d.Find(state.KindFlavor, vm.GetSpec().GetFlavor()).(*droverv1.Flavor)
+		changed := !SameHardware(booted, state.Sized(vm.GetSpec(), flavor))
+		if changed || vm.GetSpec().GetFlavor() != "" {
+			vm.Status.RunningSpec = booted
+		}
+		if changed {
+			warnings = append(warnings, "the guest keeps the hardware that it booted with until it is stopped and started")
+		}
+	}
+	if vm.GetStatus().GetPhase() == Failed && !proto.Equal(before, vm.GetSpec()) {
+		vm.Status.Phase = Stopped // the new spec deserves a try
+	}
+	Steer(d, vm)
+	return warnings
+}
+
+// SameHardware ignores the fields that take effect at once.
+func SameHardware(a, b *droverv1.VirtualMachineSpec) bool {
+	hardware := func(spec *droverv1.VirtualMachineSpec) *droverv1.VirtualMachineSpec {
+		return &droverv1.VirtualMachineSpec{
+			Vcpus: spec.GetVcpus(), Memory: spec.GetMemory(), Resources: spec.GetResources(), Cpu: spec.GetCpu(),
+			Boot: spec.GetBoot(), Disks: spec.GetDisks(), Interfaces: spec.GetInterfaces(),
+			Cdroms: spec.GetCdroms(), CloudInit: spec.GetCloudInit(), PciDevices: spec.GetPciDevices(),
+		}
+	}
+	return proto.Equal(hardware(a), hardware(b))
+}
+
+// assignMACs gives each interface without an address the one that it had on that network, or a new one.
+func assignMACs(d *txn.Draft, interfaces, before []*droverv1.Interface) {
+	taken := func(mac string) bool {
+		return slices.ContainsFunc(interfaces, func(nic *droverv1.Interface) bool { return nic.GetMac() == mac })
+	}
+	for _, nic := range interfaces {
+		if mac, err := net.ParseMAC(nic.GetMac()); err == nil {
+			nic.Mac = mac.String()
+		}
+	}
+	for _, nic := range interfaces {
+		for _, old := range before {
+			if nic.GetMac() == "" && old.GetNetwork() == nic.GetNetwork() && !taken(old.GetMac()) {
+				nic.Mac = old.GetMac()
+			}
+		}
+		for nic.GetMac() == "" {
+			// Locally administered, with enough random bits that other clusters on the network will not clash.
+			mac := net.HardwareAddr{0x52, 0, 0, 0, 0, 0}
+			_, _ = d.Random().Read(mac[1:]) // it never fails
+			if !d.State().HasMAC(mac.String()) && !taken(mac.String()) {
+				nic.Mac = mac.String()
+			}
+		}
+	}
+}
