@@ -73,6 +73,14 @@ linters:
             - {pkg: github.com/drover-kvm/drover/agent, desc: pkg imports only pkg and proto}
             - {pkg: github.com/drover-kvm/drover/coordinator, desc: pkg imports only pkg and proto}
             - {pkg: github.com/drover-kvm/drover/integration, desc: pkg imports only pkg and proto}
+        cli-commands:
+          files: ["**/coordinator/cli/*/*.go"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/coordinator/cli/objects, desc: commands share code only through cli/env}
+            - {pkg: github.com/drover-kvm/drover/coordinator/cli/vms, desc: commands share code only through cli/env}
+            - {pkg: github.com/drover-kvm/drover/coordinator/cli/hosts, desc: commands share code only through cli/env}
+            - {pkg: github.com/drover-kvm/drover/coordinator/cli/plan, desc: commands share code only through cli/env}
+            - {pkg: github.com/drover-kvm/drover/coordinator/cli/admin, desc: commands share code only through cli/env}
         libvirt:
           files: [$all, "!**/agent/hypervisor/libvirt/*.go"]
           deny:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -83,19 +84,19 @@ func (a *app) namesFor(ctx context.Context, placeholder string) (names []string)
 		return []string{placeholder}
 	case placeholder == "KIND":
 		for _, kind := range state.Kinds() {
-			names = append(names, kindNames[kind][0])
+			names = append(names, env.KindNames[kind][0])
 		}
 		return names
 	case placeholder == "CONTEXT":
-		if all, err := contextsInUse(); err == nil {
-			return all.names()
+		if all, err := env.ContextsInUse(); err == nil {
+			return all.Names()
 		}
 	}
-	c, err := a.connect()
+	c, err := a.Connect()
 	if err != nil {
 		return nil
 	}
-	switch kind, isKind := lookUpKind(placeholder); {
+	switch kind, isKind := env.LookUpKind(placeholder); {
 	case isKind:
 		objects, _ := c.List(ctx, &droverv1.ListRequest{Kind: kind})
 		return namesOf(objects, func(o object.Typed) string { return o.GetMetadata().GetName() })

@@ -1,0 +1,70 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+var (
+	machineRoles = []droverv1.Role{droverv1.Role_ROLE_HOST, droverv1.Role_ROLE_COORDINATOR}
+	// redeemers has the command that takes a role's token. A user's is drover login.
+	redeemers = map[droverv1.Role]string{droverv1.Role_ROLE_HOST: "drover-agent join", droverv1.Role_ROLE_COORDINATOR: "drover-coordinator join"}
+)
+
+func (a *app) tokenCommand() *cobra.Command {
+	create := a.invites(&cobra.Command{
+		Use: "create [NAME]", Short: "Print the command with which hosts or coordinators join",
+		Long: "Without a name, any number of new machines can join with the token until it ends. With one, it serves\n" +
+			"once, and can replace the certificate of a host that has that name.",
+		Example: "  drover token create\n  drover token create --role coordinator", Args: cobra.MaximumNArgs(1),
+	}, machineRoles)
+	return env.Parent("token", "Let hosts and coordinators join", create, &cobra.Command{
+		Use: "revoke", Short: "Void every token that has been made so far", Example: "  drover token revoke", Args: cobra.NoArgs,
+		RunE: a.RunsWith(func(ctx context.Context, c *client.Client, _ []string) error {
+			_, err := c.Access.RevokeTokens(ctx, new(droverv1.RevokeTokensRequest))
+			if err == nil {
+				a.Printf("Every token is void. Those who have joined are not affected.")
+			}
+			return err
+		}),
+	})
+}
+
+// invites completes a command that makes a token for one of the roles, by default the first.
+func (a *app) invites(command *cobra.Command, roles []droverv1.Role) *cobra.Command {
+	var names []string
+	for _, role := range roles {
+		names = append(names, spelling.Of(role))
+	}
+	given := command.Flags().String("role", names[0], spelling.List(names, "or"))
+	cobra.CheckErr(command.RegisterFlagCompletionFunc("role", cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp)))
+	ttl := command.Flags().Duration("ttl", time.Hour, "how long the token lasts, at most 168h")
+	o := env.OutputFlag(command)
+	command.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
+		i := slices.Index(names, strings.ToLower(*given))
+		if i < 0 {
+			return env.WrongCallf("--role: %q is not %s", *given, spelling.List(names, "or"))
+		}
+		response, err := c.Access.CreateToken(ctx, &droverv1.CreateTokenRequest{Role: roles[i], Name: cmp.Or(args...), Ttl: durationpb.New(*ttl)})
+		if err != nil {
+			return err
+		} else if o.Structured() {
+			return a.WriteMessage(o, response)
+		}
+		a.Notef("Run this on the %s's own machine before %s. Keep it secret.", names[i], env.Moment(response.GetExpiryTime()))
+		a.Printf("%s %s --token %s", cmp.Or(redeemers[roles[i]], "drover login"), cmp.Or(strings.Join(response.GetServers(), ","), a.Servers), response.GetToken())
+		return nil
+	})
+	return command
+}

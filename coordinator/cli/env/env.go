@@ -1,0 +1,105 @@
+// Package env is what every drover command runs in: the standard streams, the connection to the cluster, the flags that
+// commands share, and the code that reads input and writes results and progress.
+//
+// Text that is written through this package has its control characters escaped, so it cannot steer a terminal.
+package env
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/pki"
+)
+
+// Env is one run of the command.
+type Env struct {
+	// Stdin reads from keyboard, which may be a terminal.
+	Keyboard       io.Reader
+	Stdin          *bufio.Reader
+	Stdout, Stderr io.Writer
+
+	destination
+	Credentials *pki.Credentials
+	Client      *client.Client
+	// Ran is set once the arguments have been accepted. An error before that is a wrong call.
+	Ran bool
+}
+
+// WrongCallError is an error in what the user gave.
+type WrongCallError struct{ error }
+
+// WrongCall marks an error as one in what the user gave, which gives exit status 2.
+func WrongCall(err error) error { return WrongCallError{err} }
+
+func (w WrongCallError) Unwrap() error { return w.error }
+
+func WrongCallf(format string, args ...any) error { return WrongCall(fmt.Errorf(format, args...)) }
+
+// ErrAnswerIsNo ends a command that has printed its answer with status 1.
+var ErrAnswerIsNo = errors.New("the answer is no")
+
+func (a *Env) ExplainError(err error) string {
+	message := strings.TrimSpace(apierror.Message(err))
+	if status.Code(err) == codes.Unavailable && apierror.Reason(err) == 0 {
+		return fmt.Sprintf("cannot reach a coordinator at %s: %s", a.Servers, message)
+	}
+	if status.Code(err) == codes.Unimplemented {
+		return "this needs an upgrade of the coordinators: " + message
+	}
+	return message
+}
+
+// Parent returns a command that only holds others.
+func Parent(name, short string, children ...*cobra.Command) *cobra.Command {
+	var names, examples []string
+	for _, child := range children {
+		first, _, _ := strings.Cut(child.Example, "\n")
+		names, examples = append(names, child.Name()), append(examples, first)
+	}
+	command := &cobra.Command{
+		Use:     name + " " + strings.Join(names, "|"),
+		Short:   short,
+		Example: strings.Join(examples, "\n"),
+		Args:    cobra.NoArgs,
+		RunE:    func(*cobra.Command, []string) error { return errors.New("say which: " + strings.Join(names, ", ")) },
+	}
+	command.AddCommand(children...)
+	return command
+}
+
+// Runs adapts a command's work to cobra.
+func (a *Env) Runs(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		a.Ran = true
+		return work(command.Context(), args)
+	}
+}
+
+// RunsWith is runs for work that needs the cluster at once.
+func (a *Env) RunsWith(work func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return a.Runs(func(ctx context.Context, args []string) error {
+		c, err := a.Connect()
+		if err != nil {
+			return err
+		}
+		return work(ctx, c, args)
+	})
+}
+
+func (a *Env) Printf(format string, args ...any) {
+	fmt.Fprintln(a.Stdout, Plain(fmt.Sprintf(format, args...)))
+}
+
+func (a *Env) Notef(format string, args ...any) {
+	fmt.Fprintln(a.Stderr, Plain(fmt.Sprintf(format, args...)))
+}

@@ -1,0 +1,57 @@
+package env
+
+import (
+	"bytes"
+	"strconv"
+	"strings"
+
+	yamlnode "go.yaml.in/yaml/v3"
+	"sigs.k8s.io/yaml"
+
+	"github.com/drover-kvm/drover/pkg/text"
+)
+
+// Plain spells out control characters, so that what a user or a host wrote cannot steer a terminal.
+func Plain(words string) string {
+	var out strings.Builder
+	for _, r := range words {
+		if text.Steers(r) {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+// escapedYAML converts JSON to YAML, with the characters that steer a terminal escaped.
+func escapedYAML(json []byte) ([]byte, error) {
+	converted, err := yaml.JSONToYAML(json)
+	if err != nil || !bytes.ContainsFunc(converted, text.NeedsEscape) {
+		return converted, err
+	}
+	// The converter takes bidirectional controls for printable, and leaves out the quotes that an escape needs.
+	var document yamlnode.Node
+	if err := yamlnode.Unmarshal(converted, &document); err != nil {
+		return nil, err
+	}
+	quoteForEscapes(&document)
+	var out bytes.Buffer
+	encoder := yamlnode.NewEncoder(&out)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	if err := encoder.Encode(&document); err != nil {
+		return nil, err
+	}
+	err = encoder.Close()
+	return text.EscapeQuoted(out.Bytes()), err
+}
+
+func quoteForEscapes(node *yamlnode.Node) {
+	if strings.ContainsFunc(node.Value, text.NeedsEscape) {
+		node.Style = yamlnode.DoubleQuotedStyle
+	}
+	for _, child := range node.Content {
+		quoteForEscapes(child)
+	}
+}

@@ -1,0 +1,139 @@
+package env
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/text"
+	"github.com/drover-kvm/drover/pkg/validate"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	stdinName = "standard input"
+
+	maxFile = 16 * quantity.MiB
+	// maxExport allows for what get all writes of the largest cluster.
+	maxExport = 256 * quantity.MiB
+
+	// mostReported is how many invalid objects of one file are named.
+	mostReported = 100
+)
+
+// ReadFile takes "-" for standard input. It also returns what to call the file.
+func (a *Env) ReadFile(path string) (name string, data []byte, err error) {
+	return a.readUpTo(path, maxFile)
+}
+
+func (a *Env) readUpTo(path string, limit quantity.Bytes) (name string, data []byte, err error) {
+	if name = path; path == "-" {
+		name = stdinName
+		data, err = text.ReadAll(name, a.Stdin, limit)
+	} else {
+		data, err = text.ReadFile(path, limit)
+	}
+	if err != nil {
+		return "", nil, WrongCall(err)
+	}
+	return name, data, nil
+}
+
+// Manifests names files, and directories of YAML and JSON files.
+type Manifests struct {
+	Paths     []string
+	recursive bool
+	limit     quantity.Bytes
+}
+
+func ManifestFlags(command *cobra.Command) *Manifests {
+	m := &Manifests{limit: maxFile}
+	command.Flags().StringArrayVarP(&m.Paths, "filename", "f", nil, "a `file`, a directory, or - for standard input")
+	command.Flags().BoolVarP(&m.recursive, "recursive", "R", false, "read the directories in a directory too")
+	return m
+}
+
+// filesAt leaves out hidden entries, such as .git and editors' drafts, and says what else it leaves out.
+func (a *Env) filesAt(path string, recursive bool) (files []string, err error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() || path == "-" {
+		return []string{path}, nil //nolint:nilerr // reading it says what is wrong
+	}
+	entries, err := os.ReadDir(path)
+	for _, entry := range entries {
+		switch inner := filepath.Join(path, entry.Name()); {
+		case strings.HasPrefix(entry.Name(), "."):
+		case entry.IsDir() && recursive:
+			more, errMore := a.filesAt(inner, true)
+			files, err = append(files, more...), errors.Join(err, errMore)
+		case entry.IsDir():
+			a.Notef("%s is a directory, and is skipped without --recursive", inner)
+		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(inner))):
+			files = append(files, inner)
+		}
+	}
+	return files, err
+}
+
+// ReadManifests returns the objects, which are all valid.
+func (a *Env) ReadManifests(m Manifests) (documents []manifest.Document, failures error) {
+	for _, path := range m.Paths {
+		files, err := a.filesAt(path, m.recursive)
+		if err != nil {
+			return nil, WrongCall(err)
+		} else if len(files) == 0 {
+			return nil, WrongCallf("%s holds no .yaml or .json file", path)
+		}
+		for _, file := range files {
+			var more []manifest.Document
+			name, data, err := a.readUpTo(file, m.limit)
+			if err == nil {
+				more, err = ParseManifest(name, data)
+			}
+			documents, failures = append(documents, more...), errors.Join(failures, err)
+		}
+	}
+	return documents, failures
+}
+
+func ParseManifest(name string, data []byte) ([]manifest.Document, error) {
+	documents, err := manifest.Read(name, data)
+	invalid := 0
+	for _, document := range documents {
+		if invalid == mostReported {
+			err = errors.Join(err, fmt.Errorf("%s: the rest is not checked, after %d invalid objects", name, invalid))
+			break
+		}
+		violations := validate.Object(document.Object)
+		switch o := document.Object.(type) {
+		case *droverv1.Host:
+			violations = slices.Concat(violations, validate.Resources("status.allocatable", o.GetStatus().GetAllocatable()),
+				validate.Resources("status.capacity", o.GetStatus().GetCapacity()))
+		case *droverv1.VirtualMachine:
+			violations = append(violations, validate.Resources("status.reserved", o.GetStatus().GetReserved())...)
+		}
+		if len(violations) > 0 {
+			invalid++
+			err = errors.Join(err, locate(document, violations))
+		}
+	}
+	if err != nil {
+		return nil, WrongCall(err)
+	}
+	return documents, nil
+}
+
+// locate returns violations as errors at their places in a file.
+func locate(document manifest.Document, violations validate.Violations) error {
+	var mistakes []error
+	for _, v := range violations {
+		mistakes = append(mistakes, document.Error(v.Field, v.Message))
+	}
+	return errors.Join(mistakes...)
+}

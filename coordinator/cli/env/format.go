@@ -1,0 +1,82 @@
+package env
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// SubjectOf names what an event is about, which may be a user, a coordinator or the whole cluster.
+func SubjectOf(e *droverv1.Event) string {
+	if KindNames[e.GetKind()] != nil {
+		return Reference(e.GetKind(), e.GetName())
+	} else if e.GetName() == "" {
+		return "-"
+	}
+	return e.GetName()
+}
+
+const ShownHosts = 4
+
+func PairsOf(m map[string]string) (pairs []string) {
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		pairs = append(pairs, key+"="+m[key])
+	}
+	return pairs
+}
+
+func VMPhase(vm *droverv1.VirtualMachine) string {
+	phase := spelling.Of(vm.GetStatus().GetPhase())
+	for _, c := range vm.GetStatus().GetConditions() {
+		phase += "," + cmp.Or(spelling.Of(c.GetType()), c.GetType().String())
+	}
+	if vm.GetStatus().GetMigration() != "" {
+		phase += ",Migrating"
+	}
+	if vm.GetStatus().GetEviction() != nil {
+		phase += ",Evicted"
+	}
+	if vm.GetMetadata().GetDeletionTimestamp() != nil {
+		phase += ",Deleting"
+	}
+	return phase
+}
+
+func HostPhase(host *droverv1.Host) string {
+	phase := spelling.Of(host.GetStatus().GetPhase())
+	if fence := host.GetStatus().GetFence(); fence != nil {
+		phase += "," + spelling.Of(fence.GetPhase())
+	}
+	if host.GetSpec().GetUnschedulable() {
+		phase += ",Cordoned"
+	}
+	return phase
+}
+
+func Downtime(m *droverv1.Migration) string {
+	if m.GetStatus().GetDowntime() == nil {
+		return ""
+	}
+	return m.GetStatus().GetDowntime().AsDuration().String()
+}
+
+// Took returns how long a migration has lasted, or "" until it has ended.
+func Took(m *droverv1.Migration) string {
+	if m.GetStatus().GetEndTime() == nil {
+		return ""
+	}
+	return m.GetStatus().GetEndTime().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime()).Round(100 * time.Millisecond).String()
+}
+
+func Moment(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	return t.AsTime().Format(time.RFC3339)
+}

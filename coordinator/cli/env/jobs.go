@@ -1,0 +1,128 @@
+package env
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Tally says how many of a job's steps are done: "2/5".
+func Tally(job object.Job) string {
+	done := 0
+	for _, step := range object.Steps(job) {
+		if step.GetPhase() == droverv1.StepPhase_STEP_PHASE_DONE {
+			done++
+		}
+	}
+	return fmt.Sprintf("%d/%d", done, len(object.Steps(job)))
+}
+
+// FollowJobs shows the progress of some jobs, and returns them once each has ended or is blocked.
+func (a *Env) FollowJobs(ctx context.Context, kind droverv1.Kind, names ...string) ([]object.Job, error) {
+	display := a.NewDisplay()
+	defer display.Close()
+	jobs, failures := make([]object.Job, len(names)), make([]error, len(names))
+	var followers sync.WaitGroup
+	for i, name := range names {
+		followers.Go(func() { jobs[i], failures[i] = a.followJob(ctx, display, kind, name) })
+	}
+	followers.Wait()
+	return jobs, errors.Join(failures...)
+}
+
+func (a *Env) followJob(ctx context.Context, display *Display, kind droverv1.Kind, name string) (job object.Job, err error) {
+	var bars sync.WaitGroup
+	defer bars.Wait()
+	following, stop := context.WithCancel(ctx)
+	defer stop()
+
+	what, said := object.Noun(kind)+" "+name, map[string]string{}
+	err = a.Client.WaitFor(ctx, kind, name, func(typed object.Typed) (bool, error) {
+		if job, _ = typed.(object.Job); job == nil {
+			return false, errors.New("it has been deleted")
+		}
+		for _, step := range object.Steps(job) {
+			news := newsOf(step)
+			if news == "" || news == said[step.GetVm()] {
+				continue
+			}
+			said[step.GetVm()] = news
+			display.Notef("[%s] %s %s", Tally(job), step.GetVm(), news)
+			if display.Bars != nil && step.GetPhase() == droverv1.StepPhase_STEP_PHASE_RUNNING && !object.Stops(step) {
+				bars.Go(func() { a.showMigration(following, display, step) })
+			}
+		}
+		return object.JobEnded(job) || job.GetStatus().GetPhase() == droverv1.JobPhase_JOB_PHASE_BLOCKED, nil
+	})
+	switch {
+	case err == nil:
+		return job, nil
+	case ctx.Err() != nil:
+		return nil, fmt.Errorf("no longer waiting, but %s goes on; to give it up, run drover cancel %[1]s", what)
+	default:
+		return nil, fmt.Errorf("lost sight of %s; drover describe %[1]s will tell: %w", what, err)
+	}
+}
+
+func (a *Env) showMigration(ctx context.Context, display *Display, step *droverv1.Step) {
+	bar := display.newProgress(step.GetVm(), step.GetSource(), step.GetTarget())
+	defer bar.finish()
+	for update, err := range a.Client.Follow(ctx, step.GetMigration()) {
+		if err == nil { // the job's own watch reports an outage
+			bar.show(update)
+		}
+	}
+}
+
+// newsOf completes a sentence that begins with a step's VM, or returns "" if there is nothing to say.
+func newsOf(step *droverv1.Step) string {
+	switch step.GetPhase() {
+	case droverv1.StepPhase_STEP_PHASE_RUNNING:
+		if object.Stops(step) {
+			return "is shutting down: " + step.GetReason()
+		}
+		if step.GetAttempts() > 1 {
+			return fmt.Sprintf("is migrating to %s, in attempt %d, as %s", step.GetTarget(), step.GetAttempts(), step.GetMessage())
+		}
+		return "is migrating to " + step.GetTarget()
+	case droverv1.StepPhase_STEP_PHASE_DONE:
+		if step.GetTarget() == "" {
+			return "has stopped"
+		}
+		return "is on " + step.GetTarget()
+	case droverv1.StepPhase_STEP_PHASE_DROPPED:
+		return "stays on " + step.GetSource() + ": " + cmp.Or(step.GetMessage(), "the job was given up")
+	case droverv1.StepPhase_STEP_PHASE_WAITING:
+		if step.GetMessage() != "" {
+			return "waits: " + step.GetMessage()
+		}
+	default:
+	}
+	return ""
+}
+
+// ReportJobs says how jobs have ended, and is an error unless all succeeded.
+func (a *Env) ReportJobs(o *Output, jobs []object.Job) (failures error) {
+	for _, job := range jobs {
+		what, status := object.Describe(job), job.GetStatus()
+		if o.Structured() {
+			failures = errors.Join(failures, a.WriteMessage(o, job))
+		}
+		switch phase := status.GetPhase(); {
+		case phase == droverv1.JobPhase_JOB_PHASE_BLOCKED:
+			failures = errors.Join(failures, fmt.Errorf("%s is blocked: %s\nit goes on if that changes by %s; to give it up, run drover cancel %[1]s",
+				what, status.GetMessage(), Moment(status.GetDeadline())))
+		case phase != droverv1.JobPhase_JOB_PHASE_SUCCEEDED:
+			failures = errors.Join(failures, fmt.Errorf("%s ended as %s with %s done: %s", what, spelling.Of(phase), Tally(job), status.GetMessage()))
+		case !o.Structured():
+			a.Printf("%s succeeded: %s", ReferenceTo(job), status.GetMessage())
+		}
+	}
+	return failures
+}

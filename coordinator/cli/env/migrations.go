@@ -1,0 +1,96 @@
+package env
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// followPatience is how long the outcome of a migration is waited for while there is no leader.
+const followPatience = time.Minute
+
+// Follow returns a migration once it has ended.
+func (a *Env) Follow(ctx context.Context, m *droverv1.Migration) (*droverv1.Migration, error) {
+	name := m.GetMetadata().GetName()
+	display := a.NewDisplay()
+	defer display.Close()
+	bar := display.newProgress(m.GetSpec().GetVm(), m.GetStatus().GetSource(), m.GetStatus().GetTarget())
+	defer bar.finish()
+	for heard := time.Now(); ; {
+		var failure error
+		for update, err := range a.Client.Follow(ctx, name) {
+			if failure = err; err == nil {
+				m, heard = update.GetMigration(), time.Now()
+				bar.show(update)
+			}
+		}
+		switch {
+		case object.Ended(m):
+			return m, nil
+		case ctx.Err() != nil:
+			return nil, fmt.Errorf("no longer waiting, but migration %s goes on; to give it up, run drover cancel %s", name, name)
+		case failure != nil && (apierror.Reason(failure) != apierror.NoLeader || time.Since(heard) > followPatience):
+			return nil, fmt.Errorf("the outcome is not known; the hosts finish without a leader, and drover get migration %s will tell: %w", name, failure)
+		}
+	}
+}
+
+func (a *Env) ReportMigration(o *Output, m *droverv1.Migration, dryRun bool) error {
+	vm, status := m.GetSpec().GetVm(), m.GetStatus()
+	route := fmt.Sprintf("from %s to %s", status.GetSource(), status.GetTarget())
+	if status.GetWarning() != "" {
+		a.Notef("warning: %s", status.GetWarning())
+	}
+	if o.Structured() {
+		if err := a.WriteMessage(o, m); err != nil {
+			return err
+		}
+	}
+	switch succeeded := status.GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_SUCCEEDED; {
+	case object.Ended(m) && !succeeded && status.GetVerdict() == droverv1.Verdict_VERDICT_STAYED:
+		return fmt.Errorf("%s did not migrate to %s, and stays on %s: %s", vm, status.GetTarget(), status.GetSource(), status.GetMessage())
+	case object.Ended(m) && !succeeded:
+		return fmt.Errorf("the migration of %s %s failed: %s", vm, route, status.GetMessage())
+	case o.Structured():
+	case dryRun:
+		a.Printf("%s would migrate %s", Reference(state.KindVM, vm), route)
+		a.Printf("%s", describeEstimate(status.GetEstimate(), status.GetSettings(), status.GetCold()))
+	case succeeded:
+		if status.GetPostCopy() {
+			route += " by post-copy"
+		}
+		if Downtime(m) != "" {
+			route += ", paused for " + Downtime(m) + ","
+		}
+		a.Printf("%s migrated %s in %s", Reference(state.KindVM, vm), route, Took(m))
+	default:
+		a.Printf("%s is migrating %s as %s", Reference(state.KindVM, vm), route, ReferenceTo(m))
+	}
+	return nil
+}
+
+func describeEstimate(e *droverv1.Estimate, settings *droverv1.MigrationSettings, cold bool) string {
+	dirtying := ""
+	if e.DirtyBytesPerSecond != nil {
+		dirtying = ", and the guest writes " + Mebibytes(e.GetDirtyBytesPerSecond()) + "/s"
+	} else if !cold {
+		dirtying = ", if the guest is idle, which was not measured"
+	}
+	outcome := "it converges in about " + e.GetDuration().AsDuration().String()
+	switch {
+	case e.GetDuration() == nil && e.GetConverges():
+		outcome = "it would not finish by its deadline"
+	case e.GetDuration() == nil:
+		outcome = "it does not converge, and would be given up; allow throttling or post-copy"
+	case !e.GetConverges() && settings.GetAllowThrottling():
+		outcome = "it does not converge without throttling, and takes about " + e.GetDuration().AsDuration().String()
+	case !e.GetConverges():
+		outcome = "it does not converge without post-copy, and takes about " + e.GetDuration().AsDuration().String()
+	}
+	return fmt.Sprintf("%s at %s/s (%s)%s: %s", Mebibytes(e.GetBytes()), Mebibytes(e.GetBytesPerSecond()), e.GetBasis(), dirtying, outcome)
+}

@@ -1,0 +1,176 @@
+package env
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/text"
+)
+
+// Format is a value of --output. The empty one is for people.
+type Format string
+
+const (
+	FormatJSON Format = "json"
+	FormatYAML Format = "yaml"
+	FormatName Format = "name"
+	FormatWide Format = "wide"
+	FormatXML  Format = "xml"
+)
+
+// Output is the --output flag.
+type Output struct {
+	Format
+	allowed []string
+	// Separate is set once the next YAML document has to begin with "---".
+	Separate bool
+}
+
+func OutputFlag(command *cobra.Command, more ...Format) *Output {
+	o := &Output{allowed: []string{string(FormatJSON), string(FormatYAML)}}
+	for _, f := range more {
+		o.allowed = append(o.allowed, string(f))
+	}
+	command.Flags().VarP(o, "output", "o", spelling.List(o.allowed, "or"))
+	cobra.CheckErr(command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(o.allowed, cobra.ShellCompDirectiveNoFileComp)))
+	return o
+}
+
+func (o *Output) String() string { return string(o.Format) }
+
+func (*Output) Type() string { return "format" }
+
+func (o *Output) Set(value string) error {
+	if value = strings.ToLower(value); !slices.Contains(o.allowed, value) {
+		return fmt.Errorf("it is not %s", spelling.List(o.allowed, "or"))
+	}
+	o.Format = Format(value)
+	return nil
+}
+
+func (o *Output) Structured() bool { return o.Format == FormatJSON || o.Format == FormatYAML }
+
+func (a *Env) Write(data []byte, err error) error {
+	if err == nil {
+		_, err = a.Stdout.Write(data)
+	}
+	return err
+}
+
+func (a *Env) WriteMessage(o *Output, message proto.Message) error {
+	if o.Format != FormatYAML {
+		return a.Write(manifest.JSON(message))
+	}
+	// Without this, the keys of several messages would run together as one mapping.
+	if o.Separate {
+		a.Printf("---")
+	}
+	o.Separate = true
+	return a.Write(manifest.YAML(message))
+}
+
+// WriteMerged writes the fields of several messages as one object.
+func (a *Env) WriteMerged(o *Output, messages ...proto.Message) error {
+	merged := map[string]json.RawMessage{}
+	for _, message := range messages {
+		data, err := manifest.JSON(message)
+		if err == nil {
+			err = json.Unmarshal(data, &merged)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return WriteResult(a, o, merged)
+}
+
+// WriteResult is writeMessage for a result that is worked out here and is no part of the API.
+func WriteResult[T any](a *Env, o *Output, result T) error {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(result); err != nil {
+		return err
+	}
+	escaped := text.EscapeQuoted(out.Bytes())
+	if o.Format == FormatYAML {
+		return a.Write(escapedYAML(escaped))
+	}
+	return a.Write(escaped, nil)
+}
+
+// table aligns rows of cells.
+type table struct{ Rows [][]string }
+
+// NewTable returns a table that has only its headings.
+func NewTable(headings ...string) table { return table{[][]string{headings}} }
+
+func (t *table) Add(cells ...string) { t.Rows = append(t.Rows, cells) }
+
+func (t *table) Write(w io.Writer) error {
+	var aligned bytes.Buffer
+	columns, p := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0), PaletteOf(w)
+	for _, row := range t.Rows {
+		for i, cell := range row {
+			judged := i < len(t.Rows[0]) && slices.Contains([]string{"PHASE", "HEALTH", "TYPE"}, t.Rows[0][i])
+			fmt.Fprint(columns, (p && palette(judged)).Paint(colourOf(cell), cell), "\t")
+		}
+		fmt.Fprintln(columns)
+	}
+	err, out := columns.Flush(), bufio.NewWriter(w)
+	for line := range strings.Lines(aligned.String()) {
+		fmt.Fprintln(out, strings.TrimRight(line, " \n"))
+	}
+	return errors.Join(err, out.Flush())
+}
+
+// WriteTable writes rows under their headings or, for -o name, one column of them.
+func (a *Env) WriteTable(o *Output, t table, names int) error {
+	if len(t.Rows) == 1 {
+		a.Notef("Nothing found.")
+	} else if o.Format != FormatName {
+		return t.Write(a.Stdout)
+	}
+	for _, row := range t.Rows[1:] {
+		a.Printf("%s", row[names])
+	}
+	return nil
+}
+
+func Age(since *timestamppb.Timestamp) string {
+	if since == nil {
+		return ""
+	}
+	return duration.HumanDuration(max(time.Since(since.AsTime()), 0))
+}
+
+const textWidth = 90
+
+// Wrap breaks words into lines.
+func Wrap(words []string) []string {
+	var lines []string
+	for _, word := range words {
+		if last := len(lines) - 1; last >= 0 && len(lines[last])+1+len(word) <= textWidth {
+			lines[last] += " " + word
+		} else {
+			lines = append(lines, word)
+		}
+	}
+	return lines
+}

@@ -1,0 +1,144 @@
+package env
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Goal is a phase, or that the object is gone. With a UID, an object that has another is gone too.
+type Goal struct {
+	Phase   string
+	Deleted bool
+	Uid     string
+}
+
+func (g Goal) String() string {
+	if g.Deleted {
+		return "deleted"
+	}
+	return g.Phase
+}
+
+func parseGoal(kind droverv1.Kind, condition string) (Goal, error) {
+	word := strings.TrimPrefix(strings.TrimPrefix(condition, "condition="), "phase=")
+	if strings.EqualFold(word, "delete") || strings.EqualFold(word, "deleted") {
+		return Goal{Deleted: true}, nil
+	}
+	phase, _ := phaseOf(object.New(kind))
+	if phase == nil {
+		return Goal{}, WrongCallf("a %s has no phase", object.Noun(kind))
+	}
+	n, err := spelling.Parse(phase.Descriptor(), word)
+	if err != nil {
+		return Goal{}, WrongCallf("--for: %w, or delete", err)
+	}
+	if n == 0 {
+		return Goal{}, WrongCallf("--for needs a phase, or delete")
+	}
+	return Goal{Phase: spelling.OfNumber(phase.Descriptor(), n)}, nil
+}
+
+func phaseOf(typed object.Typed) (phase protoreflect.Enum, message string) {
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		return o.GetStatus().GetPhase(), o.GetStatus().GetMessage()
+	case *droverv1.Host:
+		return o.GetStatus().GetPhase(), o.GetStatus().GetMessage()
+	case *droverv1.Migration:
+		return o.GetStatus().GetPhase(), o.GetStatus().GetMessage()
+	case object.Job:
+		return o.GetStatus().GetPhase(), o.GetStatus().GetMessage()
+	default:
+		return nil, ""
+	}
+}
+
+// Final reports whether an object stays in its phase unless someone acts.
+func Final(typed object.Typed) bool {
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		return o.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED
+	case *droverv1.Migration:
+		return object.Ended(o)
+	case object.Job:
+		return object.JobEnded(o)
+	default:
+		return false
+	}
+}
+
+func WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout <= 0 {
+		return context.WithCancel(ctx)
+	}
+	// A timer and not a deadline, which the coordinator would be told of and might meet first.
+	ctx, cancel := context.WithCancelCause(ctx)
+	timer := time.AfterFunc(timeout, func() { cancel(fmt.Errorf("timed out after %s", timeout)) })
+	return ctx, func() { timer.Stop(); cancel(nil) }
+}
+
+func (a *Env) Wait(ctx context.Context, args []string, condition string, timeout time.Duration) error {
+	kind, names, err := ParseNamed(args)
+	if err != nil {
+		return err
+	}
+	g, err := parseGoal(kind, condition)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := WithTimeout(ctx, timeout)
+	defer cancel()
+	for _, name := range names {
+		if err := a.WaitFor(ctx, kind, name, g); err != nil {
+			return err
+		}
+		a.Printf("%s is %s", Reference(kind, name), g)
+	}
+	return nil
+}
+
+func (a *Env) WaitFor(ctx context.Context, kind droverv1.Kind, name string, g Goal) error {
+	c, err := a.Connect()
+	if err != nil {
+		return err
+	}
+	what, last := object.Noun(kind)+" "+name, "no coordinator has answered"
+	err = c.WaitFor(ctx, kind, name, func(typed object.Typed) (bool, error) {
+		if typed == nil || g.Uid != "" && typed.GetMetadata().GetUid() != g.Uid {
+			if g.Deleted {
+				return true, nil
+			}
+			if kind == state.KindHost { // one that has just joined appears with its first report
+				last = "no host of that name has reported"
+				return false, nil
+			}
+			return false, fmt.Errorf("%s %q not found", object.Noun(kind), name)
+		}
+		phase, message := phaseOf(typed)
+		if phase == nil {
+			last = "it is still there"
+			return false, nil
+		}
+		last = strings.TrimSuffix("it is "+spelling.Of(phase)+": "+message, ": ")
+		if g.Deleted || spelling.Of(phase) == g.Phase {
+			return !g.Deleted, nil
+		}
+		if Final(typed) {
+			return false, fmt.Errorf("%s will not become %s by itself: %s", what, g, last)
+		}
+		return false, nil
+	})
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("%w waiting for %s to be %s; %s", context.Cause(ctx), what, g, last)
+	}
+	return err
+}

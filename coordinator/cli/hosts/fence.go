@@ -1,0 +1,58 @@
+package hosts
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func (a *app) fenceCommand() *cobra.Command {
+	request := new(droverv1.FenceRequest)
+	command := &cobra.Command{
+		Use:   "fence HOST [--confirm-off]",
+		Short: "Cut the power of a host that is not ready, so that its VMs can start elsewhere",
+		Long: "Fence has the leader run the host's fence agent, and waits until the power has been read back as off.\n" +
+			"--confirm-off takes your word for that. If the host is in fact running, its VMs may run twice.",
+		Example: "  drover fence h7\n  drover fence h7 --confirm-off",
+		Args:    cobra.RangeArgs(1, 2),
+		RunE: a.Runs(func(ctx context.Context, args []string) (err error) {
+			if request.Host, err = env.ParseName(state.KindHost, args); err != nil {
+				return err
+			}
+			return a.fence(ctx, request)
+		}),
+	}
+	command.Flags().BoolVar(&request.ConfirmOff, "confirm-off", false, "you have seen to it that its power is off")
+	return command
+}
+
+func (a *app) fence(ctx context.Context, request *droverv1.FenceRequest) error {
+	c, err := a.Connect()
+	if err != nil {
+		return err
+	}
+	if _, err := c.Hosts.Fence(ctx, request); err != nil {
+		return err
+	}
+	name := request.GetHost()
+	return c.WaitFor(ctx, state.KindHost, name, func(typed object.Typed) (bool, error) {
+		host, _ := typed.(*droverv1.Host)
+		switch fence := host.GetStatus().GetFence(); fence.GetPhase() {
+		case droverv1.FencePhase_FENCE_PHASE_FENCING:
+			return false, nil
+		case droverv1.FencePhase_FENCE_PHASE_FENCED:
+			a.Printf("%s is fenced: %s", env.Reference(state.KindHost, name), fence.GetMessage())
+			return true, nil
+		case droverv1.FencePhase_FENCE_PHASE_FAILED:
+			return false, fmt.Errorf("%s is not fenced: %s", name, fence.GetMessage())
+		default:
+			return false, fmt.Errorf("%s is not fenced: its agent is back; drover describe host %[1]s shows what happened", name)
+		}
+	})
+}

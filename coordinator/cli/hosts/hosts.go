@@ -1,0 +1,30 @@
+// Package hosts has the commands that change hosts, and those that move VMs off them: drain, maintain and rebalance.
+package hosts
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+)
+
+// app is the receiver of this package's commands.
+type app struct{ *env.Env }
+
+// Commands returns the commands that change hosts.
+func Commands(e *env.Env) []*cobra.Command {
+	a := &app{e}
+	return []*cobra.Command{
+		a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.fenceCommand(), a.poolCommand(),
+	}
+}
+
+// MaintenanceCommands returns the commands that start jobs.
+func MaintenanceCommands(e *env.Env) []*cobra.Command {
+	a := &app{e}
+	return []*cobra.Command{a.drainCommand(), a.maintainCommand(), a.rebalanceCommand()}
+}
+
+// CreateAggregateCommand returns drover create aggregate.
+func CreateAggregateCommand(e *env.Env) *cobra.Command {
+	return (&app{e}).createAggregateCommand("aggregate")
+}

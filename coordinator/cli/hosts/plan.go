@@ -1,0 +1,87 @@
+package hosts
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/planner"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+type planResult struct {
+	Evacuation  string       `json:"evacuation,omitempty"`
+	Steps       []stepResult `json:"steps"`
+	StoppedVMs  []string     `json:"stoppedVMs,omitempty"`
+	LastImages  []string     `json:"lastImages,omitempty"`
+	StrayGuests []string     `json:"strayGuests,omitempty"`
+}
+
+type stepResult struct {
+	VM      string `json:"vm"`
+	Action  string `json:"action"`
+	Source  string `json:"source"`
+	Target  string `json:"target"`
+	Reason  string `json:"reason"`
+	Warning string `json:"warning,omitempty"`
+}
+
+func resultOf(plan *droverv1.Plan) planResult {
+	result := planResult{Evacuation: spelling.Of(plan.GetEvacuation()), Steps: []stepResult{}}
+	result.StoppedVMs, result.LastImages, result.StrayGuests = plan.GetStoppedVms(), plan.GetLastImages(), plan.GetStrayGuests()
+	for _, step := range plan.GetSteps() {
+		result.Steps = append(result.Steps, stepResult{step.GetVm(), spelling.Of(step.GetAction()), step.GetSource(), step.GetTarget(), step.GetReason(), step.GetWarning()})
+	}
+	return result
+}
+
+func (a *app) writePlan(o *env.Output, plan *droverv1.Plan) error {
+	if o.Structured() {
+		return env.WriteResult(a.Env, o, resultOf(plan))
+	}
+	defer a.writeLeftovers(plan)
+	if len(plan.GetSteps()) == 0 {
+		if len(plan.GetStoppedVms())+len(plan.GetStrayGuests()) == 0 {
+			a.Printf("There is nothing to move.")
+		}
+		return nil
+	}
+	t := env.NewTable("VM", "ACTION", "SOURCE", "TARGET", "REASON")
+	for _, step := range resultOf(plan).Steps {
+		t.Add(step.VM, step.Action, step.Source, cmp.Or(step.Target, "-"), step.Reason)
+	}
+	err := t.Write(a.Stdout)
+	a.warnOfSteps(plan.GetSteps())
+	if verdict := planner.Verdict(plan.GetEvacuation()); verdict != "" {
+		a.Printf("%s", verdict)
+	}
+	return err
+}
+
+// warnOfSteps names the VMs with the same warning together.
+func (a *app) warnOfSteps(steps []*droverv1.Step) {
+	vms := map[string][]string{}
+	for _, step := range steps {
+		if step.GetWarning() != "" {
+			vms[step.GetWarning()] = append(vms[step.GetWarning()], step.GetVm())
+		}
+	}
+	for _, warning := range slices.Sorted(maps.Keys(vms)) {
+		a.Notef("warning: %s: %s", spelling.Some(vms[warning], env.ShownHosts), warning)
+	}
+}
+
+func (a *app) writeLeftovers(plan *droverv1.Plan) {
+	if vms := plan.GetStoppedVms(); len(vms) > 0 {
+		a.Printf("The only copy of the disks of these stopped VMs stays behind, unless you give --move-stopped: %s", strings.Join(vms, ", "))
+	}
+	if strays := plan.GetStrayGuests(); len(strays) > 0 {
+		a.Printf("These guests run there without being the host's VMs, and block the drain: %s", strings.Join(strays, ", "))
+	}
+	if images := plan.GetLastImages(); len(images) > 0 {
+		a.Printf("No other host has these images: %s", strings.Join(images, ", "))
+	}
+}

@@ -1,0 +1,142 @@
+package objects
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// field is a heading and one object's value under it.
+type field struct{ heading, value string }
+
+type row []field
+
+func (r row) headings() (headings []string) {
+	for _, f := range r {
+		headings = append(headings, strings.ToUpper(f.heading))
+	}
+	return headings
+}
+
+func (r row) values() (values []string) {
+	for _, f := range r {
+		values = append(values, cmp.Or(f.value, "-"))
+	}
+	return values
+}
+
+// columns returns an object's line in a listing.
+func columns(typed object.Typed) row {
+	r := row{{"Name", typed.GetMetadata().GetName()}}
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		spec := object.RunningSpec(o)
+		r = append(r, row{
+			{"Phase", env.VMPhase(o)},
+			{"Host", o.GetStatus().GetHost()},
+			{"Size", size(spec)},
+			{"CPU-Mode", spelling.Of(cmp.Or(o.GetStatus().GetCpu().GetMode(), spec.GetCpu().GetMode()))},
+			{"CPU-Model", cmp.Or(o.GetStatus().GetCpu().GetModel(), spec.GetCpu().GetModel())},
+		}...)
+	case *droverv1.Host:
+		status := o.GetStatus()
+		r = append(r, row{
+			{"Phase", env.HostPhase(o)},
+			{"CPU-Model", status.GetCpu().GetModel()},
+			{"Features", fmt.Sprint(len(status.GetCpu().GetFeatures()))},
+			{"Accelerator", spelling.Of(status.GetAccelerator())},
+			{"CPUs", status.GetCapacity().GetCpu()},
+			{"Memory", status.GetCapacity().GetMemory()},
+		}...)
+	case *droverv1.Migration:
+		status := o.GetStatus()
+		r = append(r, row{
+			{"VM", o.GetSpec().GetVm()},
+			{"Phase", spelling.Of(status.GetPhase())},
+			{"Source", status.GetSource()},
+			{"Target", status.GetTarget()},
+			{"Took", env.Took(o)},
+			{"Downtime", env.Downtime(o)},
+			{"Progress", underWay(o)},
+		}...)
+	case object.Job:
+		r = append(r, row{{"Phase", spelling.Of(o.GetStatus().GetPhase())}, {"Done", env.Tally(o)}}...)
+	case *droverv1.ClusterConfig:
+		return append(r, settings(o)...)
+	default:
+		r = append(r, settings(o)...)
+	}
+	return append(r, field{"Age", env.Age(typed.GetMetadata().GetCreationTimestamp())})
+}
+
+// columnsFor adds what -o wide shows.
+func columnsFor(o *env.Output, typed object.Typed) row {
+	r := columns(typed)
+	if o.Format != env.FormatWide {
+		return r
+	}
+	switch o := typed.(type) {
+	case *droverv1.VirtualMachine:
+		spec, status := object.RunningSpec(o), o.GetStatus()
+		r = append(r, row{{"Machine", status.GetMachineType()}, {"Group", spec.GetGroup()}, {"Priority-Class", spec.GetPriorityClassName()}}...)
+	case *droverv1.Host:
+		status := o.GetStatus()
+		r = append(r, row{{"Address", status.GetAddress()}, {"libvirt", status.GetLibvirtVersion()}, {"QEMU", status.GetQemuVersion()}, {"Agent", status.GetAgentVersion()}}...)
+	case *droverv1.Migration:
+		r = append(r, field{"Message", o.GetStatus().GetMessage()})
+	}
+	return append(r, field{"Labels", strings.Join(env.PairsOf(typed.GetMetadata().GetLabels()), ",")})
+}
+
+// settings returns the gist of an object that is all spec.
+func settings(typed object.Typed) row {
+	switch o := typed.(type) {
+	case *droverv1.ClusterConfig:
+		spec := o.GetSpec()
+		strategy := cmp.Or(spelling.Of(spec.GetEvictionPolicy().GetEvictionStrategy()), "none")
+		return row{{"Default-CPU-Mode", spelling.Of(spec.GetDefaultCpuMode())}, {"Balance", spelling.Of(spec.GetBalance())}, {"Eviction", strategy}}
+	case *droverv1.Image:
+		return row{{"Format", cmp.Or(spelling.Of(o.GetSpec().GetFormat()), "raw")}, {"Size", o.GetSpec().GetSize()}, {"SHA-256", fmt.Sprintf("%.12s", o.GetSpec().GetSha256())}}
+	case *droverv1.Flavor:
+		return row{{"vCPUs", fmt.Sprint(o.GetSpec().GetVcpus())}, {"Memory", o.GetSpec().GetMemory()}, {"Extra-Specs", strings.Join(env.PairsOf(o.GetSpec().GetExtraSpecs()), " ")}}
+	case *droverv1.HostAggregate:
+		spec := o.GetSpec()
+		return row{
+			{"Hosts", spelling.Some(spec.GetHosts(), env.ShownHosts)},
+			{"Properties", strings.Join(env.PairsOf(spec.GetProperties()), " ")},
+			{"Default-CPU", cmp.Or(spec.GetDefaultCpuModel(), spelling.Of(spec.GetDefaultCpuMode()))},
+		}
+	case *droverv1.PriorityClass:
+		return row{{"Value", fmt.Sprint(o.GetSpec().GetValue())}, {"Preemption", cmp.Or(spelling.Of(o.GetSpec().GetPreemptionPolicy()), "PreemptLowerPriority")}}
+	case *droverv1.DisruptionBudget:
+		return row{{"Min-Available", o.GetSpec().GetMinAvailable()}, {"Max-Unavailable", o.GetSpec().GetMaxUnavailable()}}
+	case *droverv1.VMGroup:
+		spec := o.GetSpec()
+		return row{
+			{"Availability", cmp.Or(spelling.Of(spec.GetAvailabilityPolicy()), "SingleReplica")},
+			{"Priority-Class", spec.GetPriorityClassName()},
+			{"Node-Selector", strings.Join(env.PairsOf(spec.GetNodeSelector()), ",")},
+		}
+	default:
+		return nil
+	}
+}
+
+func underWay(m *droverv1.Migration) string {
+	if object.Ended(m) {
+		return ""
+	}
+	return env.DescribeProgress(m.GetStatus().GetProgress())
+}
+
+func size(spec *droverv1.VirtualMachineSpec) string {
+	if spec.GetVcpus() == 0 {
+		return spec.GetFlavor()
+	}
+	return fmt.Sprintf("%s, %s", spelling.Count(int(spec.GetVcpus()), "vCPU"), spec.GetMemory())
+}

@@ -1,0 +1,149 @@
+package objects
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+type deleteOptions struct {
+	files                              *env.Manifests
+	byLabel                            string
+	wait, ignoreNotFound, disks, force bool
+	timeout                            time.Duration
+}
+
+func (a *app) deleteCommand() *cobra.Command {
+	var options deleteOptions
+	command := &cobra.Command{
+		Use:     "delete KIND NAME... | KIND -l LABELS | -f FILE",
+		Short:   "Delete objects; a VM is shut down first, and its disks are kept unless --disks",
+		Example: "  drover delete vm web --disks\n  drover delete vms -l app=demo",
+		RunE:    a.Runs(func(ctx context.Context, args []string) error { return a.delete(ctx, args, &options) }),
+	}
+	flags := command.Flags()
+	options.files = env.ManifestFlags(command)
+	flags.StringVarP(&options.byLabel, "selector", "l", "", "delete the objects of the kind that have these labels, such as app=api")
+	flags.BoolVar(&options.disks, "disks", false, "delete the VMs' disks too")
+	flags.BoolVar(&options.force, "force", false, "delete a host even if it has the only copy of a disk or an image, or runs a stray guest")
+	flags.BoolVar(&options.wait, "wait", true, "return only when the objects are gone")
+	flags.BoolVar(&options.ignoreNotFound, "ignore-not-found", false, "succeed if an object is gone already")
+	flags.DurationVar(&options.timeout, "timeout", 2*time.Minute, "how long to wait")
+	return command
+}
+
+func (a *app) deletions(ctx context.Context, args []string, options *deleteOptions) (requests []*droverv1.DeleteRequest, err error) {
+	if (len(args) == 0) == (len(options.files.Paths) == 0) || options.byLabel != "" && len(args) != 1 {
+		return nil, env.WrongCallf("say what to delete, either as KIND NAME, as KIND with -l, or with -f")
+	}
+	if options.byLabel != "" {
+		return a.deletionsByLabel(ctx, args[0], options.byLabel)
+	}
+	if len(args) > 0 {
+		kind, names, err := env.ParseNamed(args)
+		for _, name := range names {
+			requests = append(requests, &droverv1.DeleteRequest{Kind: kind, Name: name})
+		}
+		return requests, err
+	}
+	documents, err := a.ReadManifests(*options.files)
+	slices.SortStableFunc(documents, func(x, y manifest.Document) int { return inOrderOfNeed(y.Object, x.Object) })
+	for _, document := range documents {
+		requests = append(requests, &droverv1.DeleteRequest{Kind: object.KindOf(document.Object), Name: document.Object.GetMetadata().GetName()})
+	}
+	return requests, err
+}
+
+func (a *app) deletionsByLabel(ctx context.Context, word, selector string) (requests []*droverv1.DeleteRequest, err error) {
+	kind, err := env.ParseKind(word)
+	if err != nil {
+		return nil, err
+	} else if strings.TrimSpace(selector) == "" {
+		return nil, env.WrongCallf("the selector is blank, and would match everything")
+	}
+	c, err := a.Connect()
+	if err != nil {
+		return nil, err
+	}
+	objects, err := c.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: selector})
+	for _, typed := range objects {
+		requests = append(requests, &droverv1.DeleteRequest{Kind: kind, Name: typed.GetMetadata().GetName()})
+	}
+	if err == nil && len(requests) == 0 {
+		a.Notef("Nothing found.")
+	}
+	return requests, err
+}
+
+func (a *app) delete(ctx context.Context, args []string, options *deleteOptions) error {
+	requests, err := a.deletions(ctx, args, options)
+	if err != nil {
+		return err
+	}
+	if _, err := a.Connect(); err != nil {
+		return err
+	}
+	// One kind at a time, as a flavor or a group can go only when its VMs have.
+	var failures error
+	for len(requests) > 0 {
+		n := slices.IndexFunc(requests, func(r *droverv1.DeleteRequest) bool { return r.GetKind() != requests[0].GetKind() })
+		if n < 0 {
+			n = len(requests)
+		}
+		failures, requests = errors.Join(failures, a.deleteAll(ctx, requests[:n], options)), requests[n:]
+	}
+	return failures
+}
+
+func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest, options *deleteOptions) error {
+	var failures error
+	var going []object.Typed
+	for _, request := range requests {
+		request.DeleteDisks, request.Force = options.disks, options.force
+		switch response, err := a.Client.Objects.Delete(ctx, request); {
+		case apierror.Reason(err) == apierror.NotFound && options.ignoreNotFound:
+		case apierror.Reason(err) != 0:
+			failures = errors.Join(failures, errors.New(apierror.Message(err)))
+		case err != nil:
+			return errors.Join(failures, err)
+		case response.GetObject() == nil:
+			a.Printf("%s deleted", env.Reference(request.GetKind(), request.GetName()))
+			a.warnOfKeptDisks(ctx, options, &droverv1.ListEventsRequest{Kind: request.GetKind(), Name: request.GetName()})
+		case options.wait:
+			going = append(going, object.Unwrap(response.GetObject()))
+		default:
+			a.Printf("%s is being deleted", env.Reference(request.GetKind(), request.GetName()))
+		}
+	}
+	ctx, cancel := env.WithTimeout(ctx, options.timeout)
+	defer cancel()
+	for _, typed := range going {
+		if err := a.WaitFor(ctx, object.KindOf(typed), typed.GetMetadata().GetName(), env.Goal{Deleted: true, Uid: typed.GetMetadata().GetUid()}); err != nil {
+			return errors.Join(failures, err)
+		}
+		a.Printf("%s deleted", env.ReferenceTo(typed))
+		a.warnOfKeptDisks(ctx, options, &droverv1.ListEventsRequest{Kind: object.KindOf(typed), Uid: typed.GetMetadata().GetUid()})
+	}
+	return failures
+}
+
+func (a *app) warnOfKeptDisks(ctx context.Context, options *deleteOptions, about *droverv1.ListEventsRequest) {
+	if !options.disks || about.GetKind() != state.KindVM {
+		return
+	}
+	events, _ := a.Client.ListEvents(ctx, about) // drover get events has them too
+	if n := len(events); n > 0 && events[n-1].GetType() == droverv1.EventType_EVENT_TYPE_WARNING {
+		a.Notef("warning: %s was %s", events[n-1].GetName(), events[n-1].GetMessage())
+	}
+}

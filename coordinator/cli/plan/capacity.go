@@ -1,0 +1,107 @@
+package plan
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/planner"
+	"github.com/drover-kvm/drover/pkg/quantity"
+)
+
+type capacityResult struct {
+	Label  string        `json:"label,omitempty"`
+	Groups []capacitySum `json:"groups"`
+}
+
+type capacitySum struct {
+	// Value is null for hosts without the label.
+	Value  *string    `json:"value"`
+	Infra  bool       `json:"infra"`
+	Hosts  int        `json:"hosts"`
+	Open   int        `json:"open"`
+	VMs    int        `json:"vms"`
+	CPU    useOfHosts `json:"cpu"`
+	Memory useOfHosts `json:"memory"`
+}
+
+type useOfHosts struct {
+	Allocatable string `json:"allocatable"`
+	Reserved    string `json:"reserved"`
+	Percent     int    `json:"percent"`
+	Free        string `json:"free"`
+}
+
+func useOf[T interface {
+	quantity.Bytes | quantity.MilliCPU
+	fmt.Stringer
+}](allocatable, reserved, free T) useOfHosts {
+	return useOfHosts{allocatable.String(), reserved.String(), int(100*float64(min(reserved, 10*allocatable))/float64(max(allocatable, 1)) + 0.5), free.String()}
+}
+
+func (u useOfHosts) String() string {
+	return fmt.Sprintf("%s/%s (%d%%)", u.Reserved, u.Allocatable, u.Percent)
+}
+
+func (a *app) capacityCommand() *cobra.Command {
+	var by, byLabel string
+	command := &cobra.Command{
+		Use:     "capacity [--by LABEL]",
+		Short:   "Sum what hosts have and what VMs reserve, by any label",
+		Long:    "Hosts labelled " + planner.InfraLabel + " are counted apart. What is free is on the\nopen hosts: those that are ready and not cordoned.",
+		Example: "  drover capacity --by topology.kubernetes.io/zone",
+		Args:    cobra.NoArgs,
+	}
+	o, p := env.OutputFlag(command), env.PlanningFlags(command)
+	command.Flags().StringVar(&by, "by", "", "the `label` to sum by")
+	command.Flags().StringVarP(&byLabel, "selector", "l", "", "only hosts with these labels")
+	command.RunE = a.Runs(func(ctx context.Context, _ []string) error {
+		chosen, err := env.HostFilter(byLabel)
+		if err != nil {
+			return err
+		}
+		s, err := a.ClusterState(ctx, p)
+		if err != nil {
+			return err
+		}
+		result := capacityResult{Label: by, Groups: []capacitySum{}}
+		for _, sum := range planner.SumCapacity(s, by, chosen) {
+			row := capacitySum{
+				Infra: sum.Infra, Hosts: sum.Hosts, Open: sum.Open, VMs: sum.VMs,
+				CPU:    useOf(sum.Allocatable.CPU, sum.Reserved.CPU, sum.Free.CPU),
+				Memory: useOf(sum.Allocatable.Memory, sum.Reserved.Memory, sum.Free.Memory),
+			}
+			if sum.Labelled {
+				row.Value = &sum.Value
+			}
+			result.Groups = append(result.Groups, row)
+		}
+		if o.Structured() {
+			return env.WriteResult(a.Env, o, result)
+		}
+		return a.writeCapacity(result)
+	})
+	return command
+}
+
+func (a *app) writeCapacity(result capacityResult) error {
+	t := env.NewTable(result.Label, "ROLE", "HOSTS", "OPEN", "VMS", "CPU", "FREE-CPU", "MEMORY", "FREE-MEMORY")
+	for _, sum := range result.Groups {
+		value, role := "(none)", "worker"
+		if sum.Value != nil {
+			value = *sum.Value
+		}
+		if sum.Infra {
+			role = "infra"
+		}
+		t.Add(value, role, fmt.Sprint(sum.Hosts), fmt.Sprint(sum.Open), fmt.Sprint(sum.VMs), sum.CPU.String(), sum.CPU.Free, sum.Memory.String(), sum.Memory.Free)
+	}
+	if result.Label == "" {
+		for i := range t.Rows {
+			t.Rows[i] = t.Rows[i][1:]
+		}
+	}
+	return t.Write(a.Stdout)
+}

@@ -1,0 +1,78 @@
+package plan
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/control/placement"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func (a *app) explainCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "explain vm NAME",
+		Short:   "Say which hosts a VM can go to, best first, and why not the others",
+		Long:    "For a running VM the hosts are judged as migration targets, and otherwise as its first host.",
+		Example: "  drover explain vm db\n  drover explain vm db --from cluster.yaml -o json",
+		Args:    cobra.RangeArgs(1, 2),
+	}
+	o, p, tolerated := env.OutputFlag(command), env.PlanningFlags(command), env.TolerationFlag(command, "judge the VM as if it also had this toleration")
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		name, err := env.ParseName(state.KindVM, args)
+		if err != nil {
+			return err
+		}
+		response, err := a.explain(ctx, &droverv1.ExplainRequest{Vm: name, Tolerations: *tolerated}, p)
+		if err != nil {
+			return err
+		}
+		explanation := response.GetExplanation()
+		if o.Structured() {
+			return a.WriteMessage(o, explanation)
+		}
+		t := env.NewTable("HOST", "VERDICT", "RULE", "REASON")
+		for i, rating := range explanation.GetRatings() {
+			host, verdict := rating.GetHost(), fmt.Sprintf("choice %d", i+1)
+			for _, score := range rating.GetScores() {
+				t.Add(host, verdict, score.GetRule(), fmt.Sprintf("scores %d of 1000", score.GetScore()))
+				host, verdict = "", ""
+			}
+			for _, warning := range rating.GetWarnings() {
+				t.Add("", "warning", warning.GetRule(), warning.GetMessage())
+			}
+			if rules := rating.GetUnjudged(); len(rules) > 0 {
+				t.Add("", "not judged", "-", "a fact is unknown for "+spelling.List(rules, "and"))
+			}
+		}
+		for _, rejection := range explanation.GetRejected() {
+			host, verdict := rejection.GetHost(), "rejected"
+			for _, reason := range rejection.GetReasons() {
+				t.Add(host, verdict, reason.GetRule(), reason.GetMessage())
+				host, verdict = "", ""
+			}
+		}
+		return t.Write(a.Stdout)
+	})
+	return command
+}
+
+func (a *app) explain(ctx context.Context, request *droverv1.ExplainRequest, p *env.Planning) (*droverv1.ExplainResponse, error) {
+	if !p.Offline() {
+		c, err := a.Connect()
+		if err != nil {
+			return nil, err
+		}
+		return c.VMs.Explain(ctx, request)
+	}
+	p.Subject = request.GetVm()
+	s, err := a.ClusterState(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	return placement.Explain(s, request)
+}

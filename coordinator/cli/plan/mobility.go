@@ -1,0 +1,125 @@
+package plan
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// namedTargets keeps the output from growing with the product of VMs and hosts.
+const namedTargets = 32
+
+type mobilityOptions struct {
+	*env.Planning
+	without, add, drop []string
+}
+
+type mobilityResult struct {
+	Stranded int          `json:"stranded"`
+	VMs      []vmMobility `json:"vms"`
+}
+
+type vmMobility struct {
+	VM        string   `json:"vm"`
+	Host      string   `json:"host"`
+	Reachable uint32   `json:"reachable"`
+	Before    uint32   `json:"before"`
+	Targets   []string `json:"targets"`
+	Stranded  bool     `json:"stranded"`
+	Cause     string   `json:"cause,omitempty"`
+	Remedy    string   `json:"remedy,omitempty"`
+}
+
+func mobilityResultOf(survey []*droverv1.Mobility) mobilityResult {
+	result := mobilityResult{VMs: make([]vmMobility, len(survey))}
+	for i, m := range survey {
+		stranded := m.GetReachable() == 0
+		result.VMs[i] = vmMobility{m.GetVm(), m.GetHost(), m.GetReachable(), m.GetBefore(), append([]string{}, m.GetTargets()...), stranded, m.GetCause(), m.GetRemedy()}
+		if stranded {
+			result.Stranded++
+		}
+	}
+	return result
+}
+
+func (a *app) mobilityCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "mobility [FILE...]",
+		Short: "Count the hosts that each running VM can reach, stranded VMs first",
+		Long: "A host is within reach if the VM could migrate there were it ready, uncordoned and empty.\n" +
+			"Files of libvirt's XML stand in for a cluster: domains are the VMs, and the rest the hosts.",
+		Example: "  drover mobility --without h7 --add new-server.xml\n  drover mobility --drop-feature hle --drop-feature rtm",
+	}
+	o, options := env.OutputFlag(command), mobilityOptions{Planning: env.PlanningFlags(command)}
+	flags := command.Flags()
+	flags.StringSliceVar(&options.without, "without", nil, "what if this `host` were gone")
+	flags.StringArrayVar(&options.add, "add", nil, "what if the hosts in this `file` were added")
+	flags.StringSliceVar(&options.drop, "drop-feature", nil, "what if every present host lost this CPU `feature`")
+	command.RunE = a.Runs(func(ctx context.Context, files []string) error {
+		request := &droverv1.SurveyMobilityRequest{Without: options.without, NamedTargets: env.ShownHosts + 1} // SomeOf never ends with "and 1 more"
+		if o.Structured() {
+			request.NamedTargets = namedTargets
+		}
+		survey, err := a.survey(ctx, files, &options, request)
+		if err != nil {
+			return err
+		}
+		if o.Structured() {
+			return env.WriteResult(a.Env, o, mobilityResultOf(survey))
+		}
+		return a.writeMobility(survey)
+	})
+	return command
+}
+
+// survey asks the leader if it can, as to copy a large cluster takes longer than to judge it.
+func (a *app) survey(ctx context.Context, files []string, options *mobilityOptions, request *droverv1.SurveyMobilityRequest) ([]*droverv1.Mobility, error) {
+	if len(files)+len(options.add)+len(options.drop) > 0 || options.Offline() || options.CPUMap != "" {
+		return a.surveyHere(ctx, files, options, request)
+	}
+	c, err := a.Connect()
+	if err != nil {
+		return nil, err
+	}
+	switch survey, err := c.SurveyMobility(ctx, request); status.Code(err) {
+	case codes.Unimplemented: // the cluster is older than this program
+		return a.surveyHere(ctx, files, options, request)
+	case codes.NotFound:
+		return nil, env.WrongCall(err)
+	default:
+		return survey, err
+	}
+}
+
+func (a *app) writeMobility(survey []*droverv1.Mobility) error {
+	if len(survey) == 0 {
+		a.Notef("No VM is running.")
+		return nil
+	}
+	t, stranded := env.NewTable("VM", "HOST", "REACHABLE", "TARGETS"), 0
+	for _, m := range survey {
+		reachable, targets := fmt.Sprint(m.GetReachable()), spelling.SomeOf(m.GetTargets(), env.ShownHosts, int(m.GetReachable()))
+		if m.GetBefore() != m.GetReachable() {
+			reachable += fmt.Sprintf(" (now %d)", m.GetBefore())
+		}
+		if m.GetReachable() == 0 {
+			targets, stranded = "none: stranded", stranded+1
+		}
+		t.Add(m.GetVm(), m.GetHost(), reachable, targets)
+	}
+	err := t.Write(a.Stdout)
+	for _, m := range survey[:stranded] {
+		fmt.Fprintln(a.Stdout)
+		a.Printf("%s is stranded on %s.", m.GetVm(), m.GetHost())
+		a.Printf("  Cause:  %s", m.GetCause())
+		a.Printf("  Remedy: %s", m.GetRemedy())
+	}
+	return err
+}

@@ -1,0 +1,91 @@
+package vms
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func (a *app) cancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "cancel MIGRATION|VM|drain HOST|rebalance NAME",
+		Short:   "Give up a migration, a drain or a rebalance",
+		Example: "  drover cancel db\n  drover cancel drain h1",
+		Args:    cobra.RangeArgs(1, 2),
+		RunE:    a.Runs(a.cancel),
+	}
+}
+
+func (a *app) cancel(ctx context.Context, args []string) error {
+	if kind, names, err := env.ParseObjects(args); err == nil && len(names) == 1 && (kind == state.KindDrain || kind == state.KindRebalance) {
+		return a.cancelJob(ctx, kind, names[0])
+	}
+	name, err := a.migrationNamed(ctx, args)
+	if err != nil {
+		return err
+	}
+	response, err := a.Client.Migrations.Cancel(ctx, &droverv1.CancelRequest{Migration: name})
+	if err != nil {
+		return err
+	}
+	m, err := a.Follow(ctx, response.GetMigration())
+	if err != nil {
+		return err
+	}
+	if status := m.GetStatus(); status.GetVerdict() != droverv1.Verdict_VERDICT_STAYED {
+		return fmt.Errorf("too late: the guest had switched over to %s, and the migration is %s", status.GetTarget(), spelling.Of(status.GetPhase()))
+	}
+	a.Printf("%s cancelled; %s stays on %s", env.ReferenceTo(m), m.GetSpec().GetVm(), m.GetStatus().GetSource())
+	return nil
+}
+
+// migrationNamed returns the migration that args name, or that of the VM that they name.
+func (a *app) migrationNamed(ctx context.Context, args []string) (string, error) {
+	name, err := env.ParseName(state.KindMigration, args)
+	if err != nil {
+		if name, err = env.ParseName(state.KindVM, args); err != nil {
+			return "", err
+		}
+	}
+	c, err := a.Connect()
+	if err != nil {
+		return "", err
+	}
+	if vm, err := client.Get[*droverv1.VirtualMachine](ctx, c, name); err == nil {
+		if name = vm.GetStatus().GetMigration(); name == "" {
+			return "", fmt.Errorf("%s is not migrating", object.Describe(vm))
+		}
+	}
+	return name, nil
+}
+
+// cancelJob returns once the job will do nothing more.
+func (a *app) cancelJob(ctx context.Context, kind droverv1.Kind, name string) error {
+	c, err := a.Connect()
+	if err != nil {
+		return err
+	}
+	request, after := &droverv1.CancelJobRequest{Job: &droverv1.CancelJobRequest_Rebalance{Rebalance: name}}, ""
+	if kind == state.KindDrain {
+		request.Job, after = &droverv1.CancelJobRequest_Drain{Drain: name}, "; drover uncordon "+name+" puts the host back into use"
+	}
+	if _, err := c.Maintenance.CancelJob(ctx, request); err != nil {
+		return err
+	}
+	jobs, err := a.FollowJobs(ctx, kind, name)
+	if err == nil && !object.JobEnded(jobs[0]) {
+		return fmt.Errorf("%s begins nothing more, but has not ended: %s", object.Describe(jobs[0]), jobs[0].GetStatus().GetMessage())
+	}
+	if err == nil {
+		a.Printf("%s cancelled with %s done%s", env.Reference(kind, name), env.Tally(jobs[0]), after)
+	}
+	return err
+}

@@ -1,0 +1,158 @@
+package vms
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/validate"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// vmFlags is a VM as create vm describes it.
+type vmFlags struct {
+	spec                   *droverv1.VirtualMachineSpec
+	disk                   *droverv1.Disk
+	labels                 map[string]string
+	networks, cdroms, keys []string
+	userData, netConfig    string
+	cpuMode, restartPolicy string
+	uefi, dryRun           bool
+}
+
+func (a *app) createVMCommand() *cobra.Command {
+	f := &vmFlags{spec: new(droverv1.VirtualMachineSpec), disk: new(droverv1.Disk)}
+	command := &cobra.Command{
+		Use:     "vm NAME",
+		Short:   "Create a VM with one disk, from an image or blank",
+		Example: "  drover create vm web --image debian-12 --disk-size 20Gi --memory 2Gi --ssh-key ~/.ssh/id_ed25519.pub",
+		Args:    cobra.ExactArgs(1),
+	}
+	flags, o := command.Flags(), env.OutputFlag(command)
+	flags.Uint32Var(&f.spec.Vcpus, "vcpus", 0, "virtual CPUs (default 1)")
+	flags.StringVar(&f.spec.Memory, "memory", "", "the guest's memory, as a `size` (default 1Gi)")
+	flags.StringVar(&f.spec.Flavor, "flavor", "", "a flavor's `name`, in place of those two")
+	flags.StringVar(&f.disk.Image, "image", "", "the `name` of the image to make the disk from")
+	flags.StringVar(&f.disk.Size, "disk-size", "", "the disk's `size` (default: the image's)")
+	flags.StringVar(&f.disk.Pool, "pool", "", "the `name` of its pool (default: the only one, or the only shared one)")
+	flags.StringArrayVar(&f.cdroms, "cdrom", nil, "an `image` for a CD-ROM drive")
+	flags.StringArrayVar(&f.networks, "network", nil, "a network's `name`, or none (default: the only one)")
+	flags.StringVar(&f.userData, "user-data", "", "a `file` for cloud-init")
+	flags.StringVar(&f.netConfig, "network-config", "", "a `file` for cloud-init (default: DHCP)")
+	flags.StringArrayVar(&f.keys, "ssh-key", nil, "a `file` of public keys, for the image's default user")
+	flags.BoolVar(&f.uefi, "uefi", false, "boot with UEFI, and not the BIOS")
+	flags.StringVar(&f.cpuMode, "cpu-mode", "", "a `mode`, such as baseline (default: the cluster's)")
+	flags.StringVar(&f.restartPolicy, "restart-policy", "", "Never (the default), OnFailure or Always")
+	flags.BoolFunc("highly-available", "start it elsewhere if its host dies", func(value string) error {
+		on, err := strconv.ParseBool(value)
+		f.spec.HighlyAvailable = &on
+		return err
+	})
+	flags.StringToStringVarP(&f.labels, "labels", "l", nil, "the VM's labels, as `KEY=VALUE,...`")
+	flags.StringToStringVar(&f.spec.NodeSelector, "node-selector", nil, "labels that its host must have, as `KEY=VALUE,...`")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "print the manifest, and create nothing")
+	command.MarkFlagsOneRequired("image", "disk-size", "cdrom")
+	command.MarkFlagsMutuallyExclusive("user-data", "ssh-key")
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		if o.Structured() && !f.dryRun {
+			return env.WrongCallf("-o chooses the format of --dry-run; drover get vm %s prints a VM that has been created", args[0])
+		}
+		vm := &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: args[0], Labels: f.labels}, Spec: f.spec}
+		if err := errors.Join(f.hardware(), a.readCloudInit(f)); err != nil {
+			return env.WrongCall(err)
+		}
+		if err := a.attachments(ctx, f, args[0]); err != nil {
+			return err
+		}
+		if violations := validate.Object(vm); len(violations) > 0 {
+			return env.WrongCallf("%s", violations[0])
+		}
+		if f.dryRun {
+			o.Format = cmp.Or(o.Format, env.FormatYAML)
+			return a.WriteMessage(o, vm)
+		}
+		return a.Create(ctx, vm)
+	})
+	return command
+}
+
+func (f *vmFlags) hardware() error {
+	if f.spec.GetFlavor() == "" {
+		f.spec.Vcpus, f.spec.Memory = cmp.Or(f.spec.GetVcpus(), 1), cmp.Or(f.spec.GetMemory(), "1Gi")
+	}
+	if f.uefi {
+		f.spec.Boot = &droverv1.Boot{Firmware: droverv1.Firmware_FIRMWARE_UEFI}
+	}
+	for _, image := range f.cdroms {
+		f.spec.Cdroms = append(f.spec.Cdroms, &droverv1.CDROM{Image: image})
+	}
+	if f.cpuMode != "" {
+		f.spec.Cpu = new(droverv1.CPUSpec)
+		if err := env.ParseEnum(&f.spec.Cpu.Mode, f.cpuMode); err != nil {
+			return env.WrongCallf("--cpu-mode: %w", err)
+		}
+	}
+	if err := env.ParseEnum(&f.spec.RestartPolicy, f.restartPolicy); err != nil {
+		return env.WrongCallf("--restart-policy: %w", err)
+	}
+	return nil
+}
+
+// attachments adds the disk and the interfaces. It asks the cluster only for what the flags leave open.
+func (a *app) attachments(ctx context.Context, f *vmFlags, name string) error {
+	hasDisk := f.disk.GetImage() != "" || f.disk.GetSize() != ""
+	if hasDisk && f.disk.GetPool() == "" || f.networks == nil {
+		pools, shared, networks, err := a.offerings(ctx)
+		if err != nil {
+			return err
+		}
+		if len(shared) == 1 {
+			pools = shared
+		}
+		switch {
+		case hasDisk && f.disk.GetPool() == "" && len(pools) != 1:
+			return env.WrongCallf("give --pool; the hosts have %s", cmp.Or(spelling.List(pools, "and"), "none"))
+		case f.networks == nil && len(networks) > 1:
+			return env.WrongCallf("give --network; the hosts have %s", spelling.List(networks, "and"))
+		case f.networks == nil:
+			f.networks = networks
+		}
+		f.disk.Pool = cmp.Or(append([]string{f.disk.GetPool()}, pools...)...)
+	}
+	if f.disk.Volume = name + ".raw"; hasDisk {
+		f.spec.Disks = []*droverv1.Disk{f.disk}
+	}
+	for _, network := range f.networks {
+		if network != "none" {
+			f.spec.Interfaces = append(f.spec.Interfaces, &droverv1.Interface{Network: network})
+		}
+	}
+	return nil
+}
+
+func (a *app) offerings(ctx context.Context) (pools, shared, networks []string, err error) {
+	c, err := a.Connect()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	hosts, err := client.All[*droverv1.Host](ctx, c)
+	local, reached := map[string]bool{}, map[string]bool{}
+	for _, host := range hosts {
+		for _, pool := range host.GetStatus().GetPools() {
+			local[pool.GetName()] = local[pool.GetName()] || pool.GetLocal()
+		}
+		for _, network := range host.GetStatus().GetNetworks() {
+			reached[network] = true
+		}
+	}
+	pools = slices.Sorted(maps.Keys(local))
+	return pools, slices.DeleteFunc(slices.Clone(pools), func(name string) bool { return local[name] }), slices.Sorted(maps.Keys(reached)), err
+}

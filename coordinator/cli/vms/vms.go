@@ -1,0 +1,23 @@
+// Package vms has the commands that create, power, migrate and adopt VMs, and that import their images.
+package vms
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/drover-kvm/drover/coordinator/cli/env"
+)
+
+// app is the receiver of this package's commands.
+type app struct{ *env.Env }
+
+// Commands returns the top-level commands of this package.
+func Commands(e *env.Env) []*cobra.Command {
+	a := &app{e}
+	return []*cobra.Command{
+		a.startCommand(), a.stopCommand(), a.rebootCommand(), a.pauseCommand(), a.resumeCommand(), a.consoleCommand(),
+		a.migrateCommand(), a.cancelCommand(), a.resolveCommand(), a.imageCommand(), a.adoptCommand(), a.releaseCommand(),
+	}
+}
+
+// CreateCommand returns drover create vm.
+func CreateCommand(e *env.Env) *cobra.Command { return (&app{e}).createVMCommand() }
