@@ -31,7 +31,8 @@ type accessService struct {
 
 func (a *accessService) checkAuthority() error {
 	if a.authority == nil {
-		return apierror.New(apierror.WrongPhase, "the leader, %s, has no authorityKey in its configuration, and so signs nothing", a.replica.Name())
+		return apierror.New(apierror.WrongPhase, "the leader, %s, has no authorityKey in its configuration, and so signs nothing",
+			a.replica.Name())
 	}
 	return nil
 }
@@ -52,10 +53,12 @@ func (a *accessService) CreateToken(ctx context.Context, request *droverv1.Creat
 		if err := access.CheckGrant(turn, grant.Identity); err != nil {
 			return nil, err
 		}
-		grant.Issued, grant.Expires = access.IssueTime(turn, grant.Identity), time.Now().Add(cmp.Or(request.GetTtl().AsDuration(), defaultTTL)).Round(time.Second)
+		grant.Issued = access.IssueTime(turn, grant.Identity)
+		grant.Expires = time.Now().Add(cmp.Or(request.GetTtl().AsDuration(), defaultTTL)).Round(time.Second)
 		token, err := a.authority.Token(grant)
 		if err == nil {
-			err = turn.Audit("CreateToken", 0, grant.Name, "a token for the role "+string(grant.Role)+", until "+grant.Expires.UTC().Format(time.RFC3339))
+			err = turn.Audit("CreateToken", 0, grant.Name,
+				"a token for the role "+string(grant.Role)+", until "+grant.Expires.UTC().Format(time.RFC3339))
 		}
 		return &droverv1.CreateTokenResponse{Token: token, ExpiryTime: timestamppb.New(grant.Expires), Servers: a.replica.APIAddresses()}, err
 	})
@@ -110,7 +113,8 @@ func (a *accessService) Join(ctx context.Context, request *droverv1.JoinRequest)
 	// A member that has lost its disk joins again under its name, once it has been removed.
 	for _, m := range a.replica.Members() {
 		if id.Role == pki.Coordinator && m.GetName() == id.Name {
-			return nil, apierror.New(apierror.InUse, "%s is a member already; join under another name, or run drover member remove %[1]s first", id.Name)
+			return nil, apierror.New(apierror.InUse, "%s is a member already; join under another name, or run drover member remove %[1]s first",
+				id.Name)
 		}
 	}
 	digest := sha256.Sum256(signing.RawSubjectPublicKeyInfo)

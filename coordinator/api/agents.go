@@ -37,7 +37,8 @@ func (r *router) askAgent(s *state.State, host, what string, calls func(nodev1.A
 	case err == nil || status.Code(err) == codes.Canceled:
 		return err
 	case reason == 0:
-		return apierror.New(apierror.WrongPhase, "cannot %s: no answer from the agent of %s at %s: %s", what, host, h.Status().GetAddress(), apierror.Message(err))
+		return apierror.New(apierror.WrongPhase, "cannot %s: no answer from the agent of %s at %s: %s",
+			what, host, h.Status().GetAddress(), apierror.Message(err))
 	default:
 		return apierror.New(reason, "cannot %s on %s: %s", what, host, apierror.Message(err))
 	}
@@ -50,7 +51,8 @@ func runningVM(s *state.State, name string) (*droverv1.VirtualMachine, error) {
 		return nil, s.NotFound(state.KindVM, name)
 	}
 	phase := vm.GetStatus().GetPhase()
-	if phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING && phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING {
+	if phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING &&
+		phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING {
 		return nil, apierror.New(apierror.WrongPhase, "VM %s is %s, and not running", name, spelling.Of(phase))
 	}
 	return vm, nil

@@ -22,7 +22,8 @@ func (v vms) Console(user droverv1.VirtualMachineService_ConsoleServer) error {
 	if err != nil {
 		return err
 	}
-	v.router.logger.Info("audit", "user", callerOf(user.Context()).Name, "method", "Console", "kind", "VirtualMachine", "name", first.GetVm(), "detail", "joined its console")
+	v.router.logger.Info("audit", "user", callerOf(user.Context()).Name, "method", "Console", "kind", "VirtualMachine", "name",
+		first.GetVm(), "detail", "joined its console")
 	return v.router.askAgent(s, vm.GetStatus().GetHost(), "use the console of "+first.GetVm(), func(agent nodev1.AgentServiceClient) error {
 		guest, err := agent.Attach(user.Context())
 		if err != nil {
@@ -48,7 +49,8 @@ func (v vms) ConsoleLog(ctx context.Context, request *droverv1.ConsoleLogRequest
 	if err != nil {
 		return nil, err
 	}
-	vm, response := s.VM(request.GetVm()), new(droverv1.ConsoleLogResponse)
+	vm := s.VM(request.GetVm())
+	response := new(droverv1.ConsoleLogResponse)
 	host := cmp.Or(vm.GetStatus().GetHost(), vm.GetStatus().GetLastHost())
 	switch {
 	case vm == nil:
@@ -57,7 +59,11 @@ func (v vms) ConsoleLog(ctx context.Context, request *droverv1.ConsoleLogRequest
 		return response, nil
 	}
 	return response, v.router.askAgent(s, host, "read the console of "+request.GetVm(), func(agent nodev1.AgentServiceClient) error {
-		answer, err := agent.Tail(ctx, &nodev1.TailRequest{Name: cmp.Or(vm.GetStatus().GetAdoption().GetDomain(), request.GetVm()), Uid: vm.GetMetadata().GetUid(), CreationTime: vm.GetMetadata().GetCreationTimestamp()})
+		answer, err := agent.Tail(ctx, &nodev1.TailRequest{
+			Name:         cmp.Or(vm.GetStatus().GetAdoption().GetDomain(), request.GetVm()),
+			Uid:          vm.GetMetadata().GetUid(),
+			CreationTime: vm.GetMetadata().GetCreationTimestamp(),
+		})
 		response.Output = answer.GetOutput()
 		return err
 	})

@@ -23,7 +23,9 @@ func (events) ListAudit(ctx context.Context, request *droverv1.ListAuditRequest)
 	return &droverv1.ListAuditResponse{Events: page.GetEvents(), NextPageToken: page.GetNextPageToken()}, err
 }
 
-func listEvents(ctx context.Context, after func(*state.State, uint64) iter.Seq[*droverv1.Event], request *droverv1.ListEventsRequest, user string) (*droverv1.ListEventsResponse, error) {
+func listEvents(
+	ctx context.Context, after func(*state.State, uint64) iter.Seq[*droverv1.Event], request *droverv1.ListEventsRequest, user string,
+) (*droverv1.ListEventsResponse, error) {
 	token, err := parseToken(request.GetPageToken())
 	if err != nil {
 		return nil, err
@@ -32,16 +34,19 @@ func listEvents(ctx context.Context, after func(*state.State, uint64) iter.Seq[*
 	if err != nil {
 		return nil, err
 	}
-	response, page := new(droverv1.ListEventsResponse), newPage(request.GetPageSize())
+	response := new(droverv1.ListEventsResponse)
+	page := newPage(request.GetPageSize())
 	for event := range after(s, token.number) {
-		if !selects(request.GetKind(), event.GetKind()) || !selects(request.GetName(), event.GetName()) || !selects(request.GetUid(), event.GetUid()) || !selects(user, event.GetUser()) {
+		if !selects(request.GetKind(), event.GetKind()) || !selects(request.GetName(), event.GetName()) ||
+			!selects(request.GetUid(), event.GetUid()) || !selects(user, event.GetUser()) {
 			continue
 		}
 		if !page.take(event) {
 			response.NextPageToken = token.String()
 			break
 		}
-		response.Events, token.number = append(response.Events, event), event.GetSequence()
+		response.Events = append(response.Events, event)
+		token.number = event.GetSequence()
 	}
 	return response, nil
 }

@@ -29,7 +29,12 @@ func (o *objects) Export(request *droverv1.ExportRequest, out droverv1.ObjectSer
 		if err != nil {
 			return err
 		}
-		e := &export{part: &droverv1.ExportResponse{Revision: s.Revision(), Catalogs: catalogsOf(s)}, room: newPage(0), cpus: map[string]uint32{}, hosts: map[string]string{}}
+		e := &export{
+			part:  &droverv1.ExportResponse{Revision: s.Revision(), Catalogs: catalogsOf(s)},
+			room:  newPage(0),
+			cpus:  map[string]uint32{},
+			hosts: map[string]string{},
+		}
 		role := callerOf(out.Context()).Role
 		for _, kind := range state.Kinds() {
 			unknown := state.KindLevel(kind) > version.Level(request.GetLevel())
@@ -64,7 +69,8 @@ func (e *export) add(typed object.Typed, send func(*droverv1.ExportResponse) err
 	case *droverv1.Host:
 		typed, err = e.shortenHost(o, item)
 	}
-	item.Object, e.part.Objects = object.Wrap(typed), append(e.part.Objects, item)
+	item.Object = object.Wrap(typed)
+	e.part.Objects = append(e.part.Objects, item)
 	if err == nil && !e.room.take(item) {
 		err = send(e.part)
 		e.part, e.room = new(droverv1.ExportResponse), newPage(0)
@@ -85,7 +91,8 @@ func (e *export) shortenVM(vm *droverv1.VirtualMachine, item *droverv1.Exported)
 	n, sent := e.cpus[string(e.encoded)]
 	if !sent {
 		n = uint32(len(e.cpus))
-		e.cpus[string(e.encoded)], e.part.GuestCpus = n, append(e.part.GuestCpus, guest)
+		e.cpus[string(e.encoded)] = n
+		e.part.GuestCpus = append(e.part.GuestCpus, guest)
 	}
 	status := shallow(vm.GetStatus())
 	item.GuestCpu, status.Cpu = &n, nil
@@ -98,7 +105,8 @@ func (e *export) shortenHost(host *droverv1.Host, item *droverv1.Exported) (obje
 	if err := e.encode(kind); err != nil {
 		return host, err
 	}
-	if item.LikeHost = e.hosts[string(e.encoded)]; item.GetLikeHost() == "" {
+	item.LikeHost = e.hosts[string(e.encoded)]
+	if item.GetLikeHost() == "" {
 		e.hosts[string(e.encoded)] = host.GetMetadata().GetName()
 		return host, nil
 	}
@@ -112,7 +120,8 @@ func shallow[M any, P interface {
 	*M
 	proto.Message
 }](message P) P {
-	from, to := reflect.ValueOf(message).Elem(), reflect.ValueOf(new(M)).Elem()
+	from := reflect.ValueOf(message).Elem()
+	to := reflect.ValueOf(new(M)).Elem()
 	for i := range to.NumField() {
 		if field := to.Field(i); field.CanSet() { // the others are protobuf's own
 			field.Set(from.Field(i))

@@ -80,7 +80,8 @@ func (g *gate) admit(ctx context.Context, method string) (context.Context, error
 	var c caller
 	if cert := pki.CallersCertificate(ctx); cert != nil {
 		c.Identity, _ = pki.IdentityOf(cert) // the handshake has checked it
-		if c.Issued = pki.IssueTime(cert); time.Now().After(cert.NotAfter) && c.Role.IsUser() {
+		c.Issued = pki.IssueTime(cert)
+		if time.Now().After(cert.NotAfter) && c.Role.IsUser() {
 			return nil, apierror.New(apierror.Forbidden, "the certificate of %s has ended since it connected", c)
 		}
 	}
@@ -128,7 +129,8 @@ func (g *gate) stream(server any, inner grpc.ServerStream, info *grpc.StreamServ
 		return err
 	}
 	defer func() { _ = g.count(s, -1) }() // there is no limit to leaving
-	if err = next(server, s); apierror.Reason(context.Cause(s.ctx)) == apierror.Forbidden {
+	err = next(server, s)
+	if apierror.Reason(context.Cause(s.ctx)) == apierror.Forbidden {
 		return context.Cause(s.ctx)
 	}
 	return err
@@ -139,13 +141,16 @@ func (g *gate) count(s *openStream, change int) error {
 	defer g.mu.Unlock()
 	if c := callerOf(s.ctx); c.Role.IsUser() {
 		if change > 0 && (g.byUser[c.Name] >= streamsPerUser || g.users >= streamsInAll) {
-			return apierror.New(apierror.Limit, "a user may have %d watches and other streams open, and all together %d; close some", streamsPerUser, streamsInAll)
+			return apierror.New(apierror.Limit, "a user may have %d watches and other streams open, and all together %d; close some",
+				streamsPerUser, streamsInAll)
 		}
-		if g.users, g.byUser[c.Name] = g.users+change, g.byUser[c.Name]+change; g.byUser[c.Name] == 0 {
+		g.users, g.byUser[c.Name] = g.users+change, g.byUser[c.Name]+change
+		if g.byUser[c.Name] == 0 {
 			delete(g.byUser, c.Name)
 		}
 	}
-	if g.streams[s] = true; change < 0 {
+	g.streams[s] = true
+	if change < 0 {
 		delete(g.streams, s)
 	}
 	return nil

@@ -174,7 +174,13 @@ func (f *imageFiles) keepCopies(ctx context.Context) {
 		case <-ticker.C:
 		}
 		if term := f.router.office.Current(); term != nil {
-			c := &copier{files: f, term: term, running: map[string]*imageCopy{}, retries: map[string]copyRetry{}, ended: make(chan *imageCopy, copiesAtOnce)}
+			c := &copier{
+				files:   f,
+				term:    term,
+				running: map[string]*imageCopy{},
+				retries: map[string]copyRetry{},
+				ended:   make(chan *imageCopy, copiesAtOnce),
+			}
 			c.run(ctx, ticker.C)
 		}
 	}
@@ -198,7 +204,8 @@ func (c *copier) run(ctx context.Context, ticks <-chan time.Time) {
 		}
 		// A restored cluster does not know yet which hosts have what.
 		if s := c.files.router.replica.State(); s != settled && !s.Restoring() {
-			if settled = nil; !c.review(ctx, s) {
+			settled = nil
+			if !c.review(ctx, s) {
 				settled = s
 			}
 		}
@@ -239,7 +246,8 @@ func (c *copier) begin(ctx context.Context, s *state.State, one *shortage, targe
 		targets := []string{target.Name}
 		c.files.hold(running.sum)
 		defer c.files.release(c.term, running.sum, targets) // the Image may be deleted meanwhile
-		if running.err = r.copyImage(ctx, s, spec, one.sources, target); running.err != nil {
+		running.err = r.copyImage(ctx, s, spec, one.sources, target)
+		if running.err != nil {
 			return
 		}
 		// Until the target has reported it, the image would seem to need another copy.

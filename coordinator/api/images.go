@@ -57,7 +57,8 @@ func (i images) Upload(user droverv1.ImageService_UploadServer) error {
 			if _, err := droverv1.NewClusterServiceClient(conn).GetStatus(ctx, new(droverv1.GetStatusRequest)); err != nil {
 				return err
 			}
-			if outcome = relayUpload(ctx, conn, user); status.Code(outcome) == codes.Canceled && ctx.Err() == nil {
+			outcome = relayUpload(ctx, conn, user)
+			if status.Code(outcome) == codes.Canceled && ctx.Err() == nil {
 				outcome = errReplaced
 			}
 			return nil
@@ -142,7 +143,8 @@ func (u *upload) run(ctx context.Context) error {
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}
-	if response.Created, err = u.createImage(ctx, spec); err != nil {
+	response.Created, err = u.createImage(ctx, spec)
+	if err != nil {
 		return err
 	}
 	if !response.GetCreated() {
@@ -171,7 +173,8 @@ func (u *upload) put(ctx, lingering context.Context, h *state.Host) (spec *drove
 		if err == nil && sum != "" {
 			err = u.checkName(ctx, sum)
 		}
-		if refusal = err; refusal != nil {
+		refusal = err
+		if refusal != nil {
 			_ = out.Send(&nodev1.PutImageRequest{Part: &droverv1.UploadRequest{Sha256: noChecksum}}) // a stream that is broken stores nothing either
 		} else if sum != "" {
 			u.files.hold(sum)

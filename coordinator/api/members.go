@@ -41,7 +41,9 @@ func (m *members) RemoveMember(ctx context.Context, request *droverv1.RemoveMemb
 	return &droverv1.RemoveMemberResponse{Members: m.replica.Health(ctx)}, nil
 }
 
-func (m *members) TransferLeadership(ctx context.Context, request *droverv1.TransferLeadershipRequest) (*droverv1.TransferLeadershipResponse, error) {
+func (m *members) TransferLeadership(
+	ctx context.Context, request *droverv1.TransferLeadershipRequest,
+) (*droverv1.TransferLeadershipResponse, error) {
 	if err := audit(ctx, termOf(ctx), "TransferLeadership", 0, request.GetName(), "asked for another leader"); err != nil {
 		return nil, err
 	}

@@ -21,7 +21,9 @@ type objects struct {
 }
 
 // change has the leader decide a request with one of Turn's methods.
-func change[Request, Response any](ctx context.Context, request *Request, decide func(*txn.Turn, *Request) (*Response, error)) (*Response, error) {
+func change[Request, Response any](
+	ctx context.Context, request *Request, decide func(*txn.Turn, *Request) (*Response, error),
+) (*Response, error) {
 	return leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*Response, error) { return decide(turn, request) })
 }
 
@@ -83,20 +85,23 @@ func (*objects) List(ctx context.Context, request *droverv1.ListRequest) (*drove
 	if token.number == 0 {
 		token.number = s.Revision()
 	}
-	response, page := &droverv1.ListResponse{Revision: token.number}, newPage(request.GetPageSize())
+	response := &droverv1.ListResponse{Revision: token.number}
+	page := newPage(request.GetPageSize())
 	for typed := range s.List(request.GetKind(), token.name) {
 		// A host's labels are slow to write out, and quick to look up.
 		if host, ok := typed.(*droverv1.Host); ok && !selector.MatchesLabelled(host, s.Host(host.GetMetadata().GetName()).Label) {
 			continue
 		}
-		if typed = present(ctx, s, typed); !selector.Matches(typed) {
+		typed = present(ctx, s, typed)
+		if !selector.Matches(typed) {
 			continue
 		}
 		if !page.take(typed) {
 			response.NextPageToken = token.String()
 			break
 		}
-		response.Objects, token.name = append(response.Objects, object.Wrap(typed)), typed.GetMetadata().GetName()
+		response.Objects = append(response.Objects, object.Wrap(typed))
+		token.name = typed.GetMetadata().GetName()
 	}
 	return response, nil
 }

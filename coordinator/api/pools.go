@@ -57,7 +57,8 @@ func (h hosts) AcceptPool(ctx context.Context, request *droverv1.AcceptPoolReque
 	if err != nil {
 		return nil, err
 	}
-	what, response := "accept the pool "+request.GetPool(), new(droverv1.AcceptPoolResponse)
+	what := "accept the pool " + request.GetPool()
+	response := new(droverv1.AcceptPoolResponse)
 	if err := txn.CheckLevel(s, version.Conditions, what, request.GetHost()); err != nil {
 		return nil, err
 	}

@@ -74,7 +74,8 @@ func (v vms) rebootDirectly(ctx context.Context, s *state.State, request *drover
 	if err != nil {
 		return err
 	}
-	if status := vm.GetStatus(); status.GetMigration() != "" || status.GetPhase() != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
+	if status := vm.GetStatus(); status.GetMigration() != "" ||
+		status.GetPhase() != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
 		return apierror.New(apierror.WrongPhase, "cannot reboot %s: it is migrating or shutting down", request.GetVm())
 	}
 	if err := audit(ctx, termOf(ctx), "Reboot", state.KindVM, request.GetVm(), "asked for a reboot"); err != nil {

@@ -97,12 +97,14 @@ func (r *router) route(ctx context.Context, here func(*leader.Term) error, there
 	for deadline := time.Now().Add(electionWait); ; {
 		var err error
 		if term := r.office.Current(); term != nil {
-			if err = callerOf(ctx).check(r.replica.State()); err == nil {
+			err = callerOf(ctx).check(r.replica.State())
+			if err == nil {
 				err = here(term)
 			}
 		} else if announced := r.replica.Leader(); announced != nil && announced.GetLeader() != r.replica.Name() && !passedOn {
 			var conn *grpc.ClientConn
-			if conn, err = r.connect(announced.GetApiAddress()); err == nil {
+			conn, err = r.connect(announced.GetApiAddress())
+			if err == nil {
 				err = there(conn)
 			}
 			if status.Code(err) == codes.Canceled && ctx.Err() == nil {
@@ -173,7 +175,8 @@ func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 
 	var doubt error
 	attempted := func(err error) error {
-		if code := status.Code(err); writes && (code == codes.Unavailable || code == codes.Canceled) && apierror.Reason(err) != apierror.NoLeader {
+		if code := status.Code(err); writes && (code == codes.Unavailable || code == codes.Canceled) &&
+			apierror.Reason(err) != apierror.NoLeader {
 			doubt = err
 		}
 		return err
@@ -188,7 +191,8 @@ func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 			return attempted(conn.Invoke(ctx, info.FullMethod, message, reply))
 		})
 	if doubt != nil && status.Code(err) == codes.Unavailable {
-		return nil, apierror.New(apierror.OutcomeUnknown, "the leader was lost during the call, which may or may not have taken effect: %s", apierror.Message(err))
+		return nil, apierror.New(apierror.OutcomeUnknown, "the leader was lost during the call, which may or may not have taken effect: %s",
+			apierror.Message(err))
 	}
 	return reply, err
 }
@@ -202,7 +206,9 @@ func describeMethod(name string) protoreflect.MethodDescriptor {
 
 // routeStream is unary's counterpart for a call that answers with a stream. Once something has been
 // sent, a change of leader ends the call, and the client resumes it.
-func routeStream[Response any](r *router, request proto.Message, out grpc.ServerStreamingServer[Response], handle func(*leader.Term, func(*Response) error) error) error {
+func routeStream[Response any](
+	r *router, request proto.Message, out grpc.ServerStreamingServer[Response], handle func(*leader.Term, func(*Response) error) error,
+) error {
 	if err := check(request); err != nil {
 		return err
 	}

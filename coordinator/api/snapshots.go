@@ -61,7 +61,8 @@ func (s *snapshots) Restore(in droverv1.SnapshotService_RestoreServer) error {
 	ctx := in.Context()
 	var data []byte
 	if err := pump(in.Recv, func(part *droverv1.RestoreRequest) error {
-		if data = append(data, part.GetData()...); quantity.Bytes(len(data)) > maxFile {
+		data = append(data, part.GetData()...)
+		if quantity.Bytes(len(data)) > maxFile {
 			return apierror.New(apierror.Invalid, "cannot restore the file: it is larger than %s", maxFile)
 		}
 		return nil

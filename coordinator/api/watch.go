@@ -67,7 +67,8 @@ func (o *objects) Watch(request *droverv1.WatchRequest, out droverv1.ObjectServi
 // list sends objects without a revision: a client that loses the stream halfway has to begin again.
 func (w *watch) list(s *state.State) error {
 	for typed := range s.List(w.kind, "") {
-		if typed = censor(w.role, s.Present(typed)); w.selector.Matches(typed) {
+		typed = censor(w.role, s.Present(typed))
+		if w.selector.Matches(typed) {
 			if err := w.send(&droverv1.WatchResponse{Type: droverv1.ChangeType_CHANGE_TYPE_ADDED, Object: object.Wrap(typed)}); err != nil {
 				return err
 			}
@@ -87,19 +88,25 @@ func (w *watch) bookmark() error {
 
 func (w *watch) deliver(s *state.State, changes []state.Change) error {
 	for _, change := range changes {
-		if w.seen = change.Revision; change.Kind != w.kind {
+		w.seen = change.Revision
+		if change.Kind != w.kind {
 			continue
 		}
-		before, after := censor(w.role, s.Present(change.Before)), censor(w.role, s.Present(change.After))
-		matched, matches := before != nil && w.selector.Matches(before), after != nil && w.selector.Matches(after)
+		before := censor(w.role, s.Present(change.Before))
+		after := censor(w.role, s.Present(change.After))
+		matched := before != nil && w.selector.Matches(before)
+		matches := after != nil && w.selector.Matches(after)
 		response := &droverv1.WatchResponse{Revision: change.Revision}
 		switch {
 		case matched && matches:
-			response.Type, response.Object = droverv1.ChangeType_CHANGE_TYPE_MODIFIED, object.Wrap(after)
+			response.Type = droverv1.ChangeType_CHANGE_TYPE_MODIFIED
+			response.Object = object.Wrap(after)
 		case matches:
-			response.Type, response.Object = droverv1.ChangeType_CHANGE_TYPE_ADDED, object.Wrap(after)
+			response.Type = droverv1.ChangeType_CHANGE_TYPE_ADDED
+			response.Object = object.Wrap(after)
 		case matched:
-			response.Type, response.Object = droverv1.ChangeType_CHANGE_TYPE_DELETED, object.Wrap(before)
+			response.Type = droverv1.ChangeType_CHANGE_TYPE_DELETED
+			response.Object = object.Wrap(before)
 		default:
 			continue
 		}

@@ -111,14 +111,18 @@ func (a *Assessor) Health(ctx context.Context, s *state.State) *droverv1.GetHeal
 	}
 	for m := range s.ActiveMigrations() {
 		health.Migrations[spelling.Of(m.GetStatus().GetPhase())]++
-		found.note("MigrationUnresolved", m.GetStatus().GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_UNRESOLVED, m.GetMetadata().GetName())
+		found.note("MigrationUnresolved", m.GetStatus().GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_UNRESOLVED,
+			m.GetMetadata().GetName())
 	}
 	for job := range s.ActiveJobs() {
-		found.note("DrainBlocked", object.KindOf(job) == state.KindDrain && job.GetStatus().GetPhase() == droverv1.JobPhase_JOB_PHASE_BLOCKED, job.GetMetadata().GetName())
+		found.note("DrainBlocked", object.KindOf(job) == state.KindDrain && job.GetStatus().GetPhase() == droverv1.JobPhase_JOB_PHASE_BLOCKED,
+			job.GetMetadata().GetName())
 	}
 	for p := range s.Principals() {
-		found.note("CertificateEnding", p.GetRole() == droverv1.Role_ROLE_HOST && state.Active(p) && time.Until(p.GetExpiryTime().AsTime()) < soon, p.GetName())
+		found.note("CertificateEnding",
+			p.GetRole() == droverv1.Role_ROLE_HOST && state.Active(p) && time.Until(p.GetExpiryTime().AsTime()) < soon, p.GetName())
 	}
-	health.Concerns, health.Notices = found.concerns(Kinds), found.concerns(Notices)
+	health.Concerns = found.concerns(Kinds)
+	health.Notices = found.concerns(Notices)
 	return health
 }

@@ -87,7 +87,9 @@ func (f findings) note(reason Reason, holds bool, name string) {
 func (f findings) concerns(kinds []Kind) (concerns []*droverv1.Concern) {
 	for _, kind := range kinds {
 		if names := f[kind.Reason]; len(names) > 0 {
-			concerns = append(concerns, &droverv1.Concern{Reason: string(kind.Reason), Count: uint32(len(names)), Names: names[:min(len(names), named)], Message: kind.Message})
+			concerns = append(concerns, &droverv1.Concern{
+				Reason: string(kind.Reason), Count: uint32(len(names)), Names: names[:min(len(names), named)], Message: kind.Message,
+			})
 		}
 	}
 	return concerns

@@ -52,7 +52,8 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		return 1
 	}
 	for line := range strings.Lines(a.ExplainError(err)) {
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			fmt.Fprintln(stderr, "drover:", env.Plain(line))
 		}
 	}

@@ -19,16 +19,18 @@ const completionTimeout = 2 * time.Second
 
 // namingFlags has the flags whose values are names, with the placeholder that an operand would have.
 var namingFlags = map[string]string{
-	"to": "HOST", "on": "HOST", "host": "HOST", "image": "IMAGE", "flavor": "FLAVOR", "group": "GROUP", "priority-class": "PRIORITYCLASS", "user": "USER", "context": "CONTEXT",
+	"to": "HOST", "on": "HOST", "host": "HOST", "image": "IMAGE", "flavor": "FLAVOR", "group": "GROUP", "priority-class": "PRIORITYCLASS",
+	"user": "USER", "context": "CONTEXT",
 }
 
 // addCompletion has the shell offer live names. A command's usage line says what its operands are.
 func (a *app) addCompletion(command *cobra.Command) {
 	for flag, placeholder := range namingFlags {
 		if command.LocalFlags().Lookup(flag) != nil {
-			cobra.CheckErr(command.RegisterFlagCompletionFunc(flag, func(c *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-				return a.offer(c.Context(), placeholder, nil, typed)
-			}))
+			cobra.CheckErr(command.RegisterFlagCompletionFunc(flag,
+				func(c *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+					return a.offer(c.Context(), placeholder, nil, typed)
+				}))
 		}
 	}
 	for _, child := range command.Commands() {
@@ -45,10 +47,12 @@ func (a *app) addCompletion(command *cobra.Command) {
 func placeholderAfter(use string, args []string) string {
 	var words []string
 	for _, word := range strings.Fields(use)[1:] {
-		if word = strings.Trim(word, "[]"); word == "|" || strings.HasPrefix(word, "-") {
+		word = strings.Trim(word, "[]")
+		if word == "|" || strings.HasPrefix(word, "-") {
 			break
 		}
-		if words = append(words, word); strings.HasSuffix(word, "...") {
+		words = append(words, word)
+		if strings.HasSuffix(word, "...") {
 			break
 		}
 	}

@@ -36,7 +36,9 @@ type Metrics struct {
 func New(registry prometheus.Registerer, r *replica.Replica, assessor *checkup.Assessor) *Metrics {
 	factory := promauto.With(registry)
 	histogram := func(name, help string, least, most float64) prometheus.Histogram {
-		return factory.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBucketsRange(least, most, 13)})
+		return factory.NewHistogram(prometheus.HistogramOpts{
+			Name: name, Help: help, Buckets: prometheus.ExponentialBucketsRange(least, most, 13),
+		})
 	}
 	results := func(name, help string, values ...string) *prometheus.CounterVec {
 		counters := factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{"result"})
@@ -47,8 +49,10 @@ func New(registry prometheus.Registerer, r *replica.Replica, assessor *checkup.A
 	}
 	m := &Metrics{
 		replica: r, assessor: assessor,
-		Agents:     factory.NewGauge(prometheus.GaugeOpts{Name: "drover_agents_connected", Help: "Agents that report to this coordinator."}),
-		placements: factory.NewCounter(prometheus.CounterOpts{Name: "drover_placements_total", Help: "VMs that have been given a host to start on."}),
+		Agents: factory.NewGauge(prometheus.GaugeOpts{Name: "drover_agents_connected", Help: "Agents that report to this coordinator."}),
+		placements: factory.NewCounter(prometheus.CounterOpts{
+			Name: "drover_placements_total", Help: "VMs that have been given a host to start on.",
+		}),
 		migrations: results("drover_migrations_total", "Migrations that have ended.", "Succeeded", "Failed", "Cancelled"),
 		fences:     results("drover_fences_total", "Attempts to fence a host that have ended.", "Fenced", "FenceFailed"),
 		duration:   histogram("drover_migration_duration_seconds", "How long migrations that succeeded took.", 1, 4096),
@@ -76,7 +80,8 @@ func (m *Metrics) Committed(changes []state.Change, took time.Duration) {
 		case *droverv1.Host:
 			before, _ := change.Before.(*droverv1.Host)
 			phase := after.GetStatus().GetFence().GetPhase()
-			if (phase == droverv1.FencePhase_FENCE_PHASE_FENCED || phase == droverv1.FencePhase_FENCE_PHASE_FAILED) && phase != before.GetStatus().GetFence().GetPhase() {
+			if (phase == droverv1.FencePhase_FENCE_PHASE_FENCED || phase == droverv1.FencePhase_FENCE_PHASE_FAILED) &&
+				phase != before.GetStatus().GetFence().GetPhase() {
 				m.fences.WithLabelValues(spelling.Of(phase)).Inc()
 			}
 		}
@@ -85,7 +90,8 @@ func (m *Metrics) Committed(changes []state.Change, took time.Duration) {
 
 func (m *Metrics) ended(migration *droverv1.Migration) {
 	status := migration.GetStatus()
-	if m.migrations.WithLabelValues(spelling.Of(status.GetPhase())).Inc(); status.GetPhase() != droverv1.MigrationPhase_MIGRATION_PHASE_SUCCEEDED {
+	m.migrations.WithLabelValues(spelling.Of(status.GetPhase())).Inc()
+	if status.GetPhase() != droverv1.MigrationPhase_MIGRATION_PHASE_SUCCEEDED {
 		return
 	}
 	m.duration.Observe(status.GetEndTime().AsTime().Sub(migration.GetMetadata().GetCreationTimestamp().AsTime()).Seconds())
@@ -104,7 +110,8 @@ var (
 	hosts     = prometheus.NewDesc("drover_hosts", "Hosts.", []string{"phase"}, nil)
 	vms       = prometheus.NewDesc("drover_vms", "VMs.", []string{"phase"}, nil)
 	underWay  = prometheus.NewDesc("drover_migrations_under_way", "Migrations that have not ended.", nil, nil)
-	concerns  = prometheus.NewDesc("drover_concerns", "Objects that need attention or have a notice, as in drover status.", []string{"reason"}, nil)
+	concerns  = prometheus.NewDesc("drover_concerns",
+		"Objects that need attention or have a notice, as in drover status.", []string{"reason"}, nil)
 )
 
 // Describe implements prometheus.Collector.

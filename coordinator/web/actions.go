@@ -42,7 +42,9 @@ func (d *Dashboard) cancelMigration(ctx context.Context, name string, _ *http.Re
 
 // drain has consent to stop only the VMs that the user has seen in the plan.
 func (d *Dashboard) drain(ctx context.Context, host string, r *http.Request) (string, error) {
-	_, err := d.client.Maintenance.Drain(ctx, &droverv1.DrainRequest{Hosts: []string{host}, Spec: &droverv1.DrainSpec{ConfirmedStops: r.PostForm["stop"]}})
+	_, err := d.client.Maintenance.Drain(ctx, &droverv1.DrainRequest{
+		Hosts: []string{host}, Spec: &droverv1.DrainSpec{ConfirmedStops: r.PostForm["stop"]},
+	})
 	return "/drains", err
 }
 

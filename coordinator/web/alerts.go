@@ -44,7 +44,9 @@ var concerns = map[string]struct{ noun, title, tone, path, page string }{
 func alertsOf(v vitals) (alerts []alert) {
 	for _, member := range v.members {
 		if health := member.GetHealth(); !health.GetHealthy() {
-			alerts = append(alerts, alert{Title: "Coordinator " + member.GetName() + " is down", Advice: health.GetMessage(), Badge: badgeOf("Failed")})
+			alerts = append(alerts, alert{
+				Title: "Coordinator " + member.GetName() + " is down", Advice: health.GetMessage(), Badge: badgeOf("Failed"),
+			})
 		}
 	}
 	for _, c := range v.health.GetConcerns() {

@@ -48,7 +48,8 @@ type tally struct {
 func (t *tally) add(h *state.Host, vms int) {
 	t.Hosts, t.VMs = t.Hosts+1, t.VMs+vms
 	if h.Reported() && h.Status().GetAllocatable() != nil {
-		t.used, t.allocatable = t.used.Plus(h.Used), t.allocatable.Plus(h.Allocatable)
+		t.used = t.used.Plus(h.Used)
+		t.allocatable = t.allocatable.Plus(h.Allocatable)
 	}
 	if !h.Ready() {
 		t.NotReady++
@@ -95,7 +96,8 @@ func (p *picture) cardOf(h *state.Host) card {
 	vms := slices.Collect(p.VMsOn(h.Name))
 	c := card{Host: h, Generation: p.generations().byHost[h.Name], Shown: vms[:min(len(vms), vmsPerCard)], More: max(len(vms)-vmsPerCard, 0)}
 	c.add(h, len(vms))
-	if c.Badges = []badge{badgeOf(spelling.Of(h.Status().GetPhase()))}; c.Cordoned > 0 {
+	c.Badges = []badge{badgeOf(spelling.Of(h.Status().GetPhase()))}
+	if c.Cordoned > 0 {
 		c.Badges = append(c.Badges, badgeOf("Cordoned"))
 	}
 	if h.Fenced() {
@@ -116,10 +118,13 @@ func (d *Dashboard) fleetPage(r *http.Request, p *picture) (page fleetPage, err 
 	_, v := d.mirror.latest()
 	page = fleetPage{Assessed: v.health != nil, Alerts: alertsOf(v), Members: v.members, Generations: p.generations().all}
 	page.Migrating = len(slices.Collect(p.ActiveMigrations()))
-	if page.Filter, err = readHostFilter(r); err != nil {
+	page.Filter, err = readHostFilter(r)
+	if err != nil {
 		return page, err
 	}
-	zones, vms, chosen := map[string]*zone{}, map[string]int{}, map[string][]*state.Host{}
+	zones := map[string]*zone{}
+	vms := map[string]int{}
+	chosen := map[string][]*state.Host{}
 	for vm := range p.VMs() {
 		vms[vm.GetStatus().GetHost()]++
 	}
@@ -130,15 +135,18 @@ func (d *Dashboard) fleetPage(r *http.Request, p *picture) (page fleetPage, err 
 		}
 		zones[name].counts[g]++
 		zones[name].add(h, vms[h.Name])
-		if page.Total.add(h, vms[h.Name]); page.Filter.matches(h, name, g) {
+		page.Total.add(h, vms[h.Name])
+		if page.Filter.matches(h, name, g) {
 			chosen[name] = append(chosen[name], h)
 		}
 	}
 	var hosts []*state.Host
 	for _, name := range slices.Sorted(maps.Keys(zones)) {
-		hosts, page.Zones = append(hosts, chosen[name]...), append(page.Zones, zones[name].mixed(page.Generations))
+		hosts = append(hosts, chosen[name]...)
+		page.Zones = append(page.Zones, zones[name].mixed(page.Generations))
 	}
-	page.Zones, page.MoreZones = page.Zones[:min(len(zones), shownZones)], max(len(zones)-shownZones, 0)
+	page.Zones = page.Zones[:min(len(zones), shownZones)]
+	page.MoreZones = max(len(zones)-shownZones, 0)
 	hosts, page.Pager = paged(r, hosts, hostsPerPage)
 	for _, h := range hosts {
 		if n := len(page.Groups); n == 0 || page.Groups[n-1].Zone != zoneOf(h) {
@@ -155,7 +163,8 @@ func (z *zone) mixed(all []*generation) *zone {
 	for _, g := range all {
 		if n := z.counts[g]; n > 0 {
 			width := 100 * float64(n) / float64(z.Hosts)
-			z.Mix, from = append(z.Mix, share{g, n, from, width, from + width/2}), from+width
+			z.Mix = append(z.Mix, share{g, n, from, width, from + width/2})
+			from = from + width
 		}
 	}
 	return z
@@ -169,8 +178,15 @@ type hostFilter struct {
 
 func readHostFilter(r *http.Request) (f hostFilter, err error) {
 	query := r.URL.Query()
-	f = hostFilter{Name: strings.TrimSpace(query.Get("name")), Zone: query.Get("zone"), CPU: query.Get("cpu"), State: query.Get("state"), Labels: query.Get("labels")}
-	if f.selector, err = object.ParseSelector(state.KindHost, f.Labels, ""); err != nil {
+	f = hostFilter{
+		Name:   strings.TrimSpace(query.Get("name")),
+		Zone:   query.Get("zone"),
+		CPU:    query.Get("cpu"),
+		State:  query.Get("state"),
+		Labels: query.Get("labels"),
+	}
+	f.selector, err = object.ParseSelector(state.KindHost, f.Labels, "")
+	if err != nil {
 		return f, apierror.New(apierror.Invalid, "%v", err)
 	}
 	return f, nil

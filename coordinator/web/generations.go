@@ -37,7 +37,8 @@ func generationsOf(s *state.State) *generations {
 		if i < 0 {
 			i, gs.all = len(gs.all), append(gs.all, &generation{CPU: &h.CPU})
 		}
-		gs.all[i].Hosts, gs.byHost[h.Name] = append(gs.all[i].Hosts, h), gs.all[i]
+		gs.all[i].Hosts = append(gs.all[i].Hosts, h)
+		gs.byHost[h.Name] = gs.all[i]
 	}
 	slices.SortStableFunc(gs.all, func(a, b *generation) int { return poorerFirst(&a.CPU.CPU, &b.CPU.CPU) })
 	for i, g := range gs.all {

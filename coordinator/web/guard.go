@@ -25,7 +25,8 @@ func (d *Dashboard) guard(next http.Handler) http.Handler {
 		header.Set("Referrer-Policy", "same-origin")
 		header.Set("X-Content-Type-Options", "nosniff")
 		header.Set("Cache-Control", "no-store")
-		origin, reads := r.Header.Get("Origin"), slices.Contains([]string{http.MethodGet, http.MethodHead}, r.Method)
+		origin := r.Header.Get("Origin")
+		reads := slices.Contains([]string{http.MethodGet, http.MethodHead}, r.Method)
 		switch {
 		case !IsLoopback(r.Host):
 			http.Error(w, "The dashboard answers only under a loopback address or the name localhost.", http.StatusForbidden)

@@ -40,7 +40,8 @@ func (m move) Took() string {
 // Cancellable is true until the hosts have begun to hand the guest over.
 func (m move) Cancellable() bool {
 	status := m.GetStatus()
-	return status.GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_MIGRATING && status.GetAbort() == 0 && !status.GetHandedOver() && !status.GetPostCopy()
+	return status.GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_MIGRATING && status.GetAbort() == 0 && !status.GetHandedOver() &&
+		!status.GetPostCopy()
 }
 
 func (d *Dashboard) migrationsPage(r *http.Request, p *picture) (page migrationsPage, _ error) {
@@ -61,12 +62,15 @@ func (d *Dashboard) migrationsPage(r *http.Request, p *picture) (page migrations
 		if m.GetStatus().GetDowntime() != nil {
 			downtimes = append(downtimes, m.GetStatus().GetDowntime().AsDuration())
 		}
-		if page.Past = append(page.Past, move{Migration: m}); i < shownPlots && moveOf(m).Plot != nil {
+		page.Past = append(page.Past, move{Migration: m})
+		if i < shownPlots && moveOf(m).Plot != nil {
 			page.Recent = append(page.Recent, moveOf(m))
 		}
 	}
-	if slices.Sort(downtimes); len(downtimes) > 0 {
-		page.Median, page.Longest = downtimes[len(downtimes)/2], downtimes[len(downtimes)-1]
+	slices.Sort(downtimes)
+	if len(downtimes) > 0 {
+		page.Median = downtimes[len(downtimes)/2]
+		page.Longest = downtimes[len(downtimes)-1]
 	}
 	page.Past, page.Pager = paged(r, page.Past, rowsPerPage/2)
 	return page, nil

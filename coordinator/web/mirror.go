@@ -78,7 +78,8 @@ func repeat(ctx context.Context, step func(context.Context) time.Duration) {
 func (m *mirror) update(err error, change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.outage = err; err == nil {
+	m.outage = err
+	if err == nil {
 		m.heard = time.Now()
 		change()
 	}
@@ -125,7 +126,8 @@ func (m *mirror) await(ctx context.Context) (*picture, error) {
 func (m *mirror) copyAndWatch(ctx context.Context) time.Duration {
 	began := time.Now()
 	p, revision, err := m.copy(ctx)
-	if m.update(err, func() { m.picture = p }); err != nil {
+	m.update(err, func() { m.picture = p })
+	if err != nil {
 		return time.Second
 	}
 	due := time.Now().Add(max(rest*time.Since(began), leastRest))
@@ -154,19 +156,23 @@ func (m *mirror) copy(ctx context.Context) (_ *picture, revision uint64, err err
 		return nil, 0, err
 	}
 	p := new(picture)
-	if p.State, err = state.Exported(export.Objects, export.Catalogs).Consume(); err != nil {
+	p.State, err = state.Exported(export.Objects, export.Catalogs).Consume()
+	if err != nil {
 		return nil, 0, err
 	}
-	if p.past, err = client.All[*droverv1.Migration](ctx, m.client); err != nil {
+	p.past, err = client.All[*droverv1.Migration](ctx, m.client)
+	if err != nil {
 		return nil, 0, err
 	}
-	if p.drains, err = client.All[*droverv1.Drain](ctx, m.client); err != nil {
+	p.drains, err = client.All[*droverv1.Drain](ctx, m.client)
+	if err != nil {
 		return nil, 0, err
 	}
 	p.past = slices.DeleteFunc(p.past, func(m *droverv1.Migration) bool { return m.GetStatus().GetEndTime() == nil })
 	slices.SortStableFunc(p.past, latestFirst)
 	slices.SortStableFunc(p.drains, latestFirst)
-	p.fleet, p.generations = scheduler.Of(p.State), sync.OnceValue(func() *generations { return generationsOf(p.State) })
+	p.fleet = scheduler.Of(p.State)
+	p.generations = sync.OnceValue(func() *generations { return generationsOf(p.State) })
 	return p, export.Revision, nil
 }
 

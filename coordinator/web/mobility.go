@@ -40,13 +40,16 @@ type cell struct {
 }
 
 func (*Dashboard) mobilityPage(r *http.Request, p *picture) (mobilityPage, error) {
-	page := mobilityPage{Generations: slices.DeleteFunc(slices.Clone(p.generations().all), func(g *generation) bool { return g.CPU.Architecture == "" })}
+	page := mobilityPage{Generations: slices.DeleteFunc(slices.Clone(p.generations().all), func(g *generation) bool {
+		return g.CPU.Architecture == ""
+	})}
 	page.Guests, page.Pager = paged(r, p.guestKinds(), guestsPerPage)
 	for _, guest := range page.Guests {
 		suitable, all := 0, 0
 		for _, g := range page.Generations {
 			c := cellOf(&guest.CPU, &g.CPU.CPU)
-			if guest.Cells, all = append(guest.Cells, c), all+len(g.Hosts); c.Reasons == nil {
+			guest.Cells, all = append(guest.Cells, c), all+len(g.Hosts)
+			if c.Reasons == nil {
 				suitable += len(g.Hosts)
 			}
 		}
@@ -130,13 +133,16 @@ func (p *picture) baselineOf(gs []*generation) (b baseline, ok bool) {
 	if err != nil || !common.Architecture.HasModels() {
 		return b, false
 	}
-	b.Vendor, b.CPU = cmp.Or(common.Vendor, string(common.Architecture)), common
+	b.Vendor = cmp.Or(common.Vendor, string(common.Architecture))
+	b.CPU = common
 	for _, found := range cpu.Tradeoffs(cpus, common.Features) {
 		t := tradeoff{Gain: found.Gain.Names()}
 		for _, i := range found.Without {
-			t.Without, t.Hosts = append(t.Without, gs[i]), t.Hosts+len(gs[i].Hosts)
+			t.Without = append(t.Without, gs[i])
+			t.Hosts = t.Hosts + len(gs[i].Hosts)
 		}
-		b.Tradeoffs, b.MostGain = append(b.Tradeoffs, t), max(b.MostGain, len(t.Gain))
+		b.Tradeoffs = append(b.Tradeoffs, t)
+		b.MostGain = max(b.MostGain, len(t.Gain))
 	}
 	slices.SortStableFunc(b.Tradeoffs, func(x, y tradeoff) int { return cmp.Compare(x.Hosts, y.Hosts) })
 	b.Tradeoffs = b.Tradeoffs[:min(len(b.Tradeoffs), shownTradeoffs)]

@@ -52,9 +52,11 @@ func (p *plots) add(uid string, sample *droverv1.MigrationProgress) {
 	samples := p.samples[uid]
 	switch {
 	case p.samples == nil:
-		p.samples, p.order = map[string][]*droverv1.MigrationProgress{}, []string{uid}
+		p.samples = map[string][]*droverv1.MigrationProgress{}
+		p.order = []string{uid}
 	case samples == nil:
-		if p.order = append(p.order, uid); len(p.order) > keptPlots {
+		p.order = append(p.order, uid)
+		if len(p.order) > keptPlots {
 			delete(p.samples, p.order[0])
 			p.order = p.order[1:]
 		}
@@ -95,7 +97,8 @@ func plotOf(samples []*droverv1.MigrationProgress) *plot {
 		}
 		var points strings.Builder
 		for _, s := range samples {
-			x, y := s.GetElapsed().AsDuration().Seconds()/length.Seconds(), float64(value(s))/float64(max(most, 1))
+			x := s.GetElapsed().AsDuration().Seconds() / length.Seconds()
+			y := float64(value(s)) / float64(max(most, 1))
 			fmt.Fprintf(&points, "%.1f,%.1f ", x*plotWidth, (1-y)*plotHeight)
 		}
 		return points.String(), most

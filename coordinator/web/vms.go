@@ -39,7 +39,8 @@ func (*Dashboard) vmsPage(r *http.Request, p *picture) (vmsPage, error) {
 	}
 	for vm := range p.VMs() {
 		phase := spelling.Of(vm.GetStatus().GetPhase())
-		if strings.Contains(vm.GetMetadata().GetName(), strings.ToLower(page.Name)) && cmp.Or(page.Phase, phase) == phase && selector.Matches(vm) {
+		if strings.Contains(vm.GetMetadata().GetName(), strings.ToLower(page.Name)) && cmp.Or(page.Phase, phase) == phase &&
+			selector.Matches(vm) {
 			page.VMs = append(page.VMs, vm)
 		}
 	}
@@ -84,7 +85,8 @@ func (d *Dashboard) vmPage(r *http.Request, p *picture) (page vmPage, _ error) {
 		Name:    strings.TrimSpace(query.Get("name")), Verdict: query.Get("verdict"),
 	}
 	add := func(v verdict, kind string) {
-		if v.Generation = p.generations().byHost[v.Host]; strings.Contains(v.Host, strings.ToLower(page.Name)) && cmp.Or(page.Verdict, kind) == kind {
+		v.Generation = p.generations().byHost[v.Host]
+		if strings.Contains(v.Host, strings.ToLower(page.Name)) && cmp.Or(page.Verdict, kind) == kind {
 			page.Hosts = append(page.Hosts, v)
 		}
 	}

@@ -122,7 +122,8 @@ func render[Page any](d *Dashboard, w http.ResponseWriter, code int, f frame, pa
 	err := d.pages.ExecuteTemplate(&body, f.Page+".html", page)
 	f.User, f.Body = d.user, template.HTML(body.String())
 	f.Since, f.Outage = d.mirror.contact()
-	if err = errors.Join(err, d.pages.ExecuteTemplate(&whole, "frame.html", f)); err != nil {
+	err = errors.Join(err, d.pages.ExecuteTemplate(&whole, "frame.html", f))
+	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
@@ -143,7 +144,8 @@ func (d *Dashboard) fail(w http.ResponseWriter, r *http.Request, err error) {
 	case codes.PermissionDenied:
 		code, title = http.StatusForbidden, "Not allowed"
 	case codes.Unavailable, codes.DeadlineExceeded:
-		code, title = http.StatusServiceUnavailable, "The cluster does not answer"
+		code = http.StatusServiceUnavailable
+		title = "The cluster does not answer"
 	default:
 	}
 	render(d, w, code, frame{Page: "failure", Still: r.Method == http.MethodPost}, failure{title, apierror.Message(err)})

@@ -24,7 +24,8 @@ func (a *app) auditCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if request.Filter.Kind = kind; len(names) > 0 {
+			request.Filter.Kind = kind
+			if len(names) > 0 {
 				request.Filter.Name = names[0]
 			}
 		}

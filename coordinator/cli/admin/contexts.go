@@ -32,13 +32,15 @@ func (a *app) contextCommand() *cobra.Command {
 	}, &cobra.Command{
 		Use: "delete CONTEXT", Short: "Forget a context", Example: "  drover context delete staging", Args: cobra.ExactArgs(1),
 		RunE: edit(func(all *env.Contexts, one *configv1.Context) string {
-			if all.Contexts = slices.DeleteFunc(all.Contexts, func(c *configv1.Context) bool { return c == one }); all.GetCurrentContext() == one.GetName() {
+			all.Contexts = slices.DeleteFunc(all.Contexts, func(c *configv1.Context) bool { return c == one })
+			if all.GetCurrentContext() == one.GetName() {
 				all.CurrentContext = ""
 			}
 			return "is forgotten; its key is still in " + all.File.Path(one.GetTls().GetKey())
 		}),
 	}, &cobra.Command{
-		Use: "refresh", Short: "Store the addresses of the coordinators that the cluster has now", Example: "  drover context refresh", Args: cobra.NoArgs,
+		Use: "refresh", Short: "Store the addresses of the coordinators that the cluster has now",
+		Example: "  drover context refresh", Args: cobra.NoArgs,
 		RunE: a.RunsWith(a.refreshContext),
 	})
 }
@@ -53,7 +55,8 @@ func (a *app) editContext(name string, change func(*env.Contexts, *configv1.Cont
 		return err
 	}
 	outcome := change(all, one)
-	if err = all.Save(); err == nil {
+	err = all.Save()
+	if err == nil {
 		a.Printf("%s %s", one.GetName(), outcome)
 	}
 	return err
@@ -89,7 +92,8 @@ func (a *app) listContexts(o *env.Output) error {
 	}
 	t := env.NewTable("CURRENT", "NAME", "SERVERS")
 	for _, c := range all.GetContexts() {
-		if t.Add("", c.GetName(), strings.Join(c.GetServers(), ",")); c.GetName() == all.GetCurrentContext() {
+		t.Add("", c.GetName(), strings.Join(c.GetServers(), ","))
+		if c.GetName() == all.GetCurrentContext() {
 			t.Rows[len(t.Rows)-1][0] = "*"
 		}
 	}

@@ -34,7 +34,8 @@ func (a *app) loginCommand() *cobra.Command {
 func (a *app) login(ctx context.Context, servers, token string) error {
 	if token == "-" {
 		_, data, err := a.ReadFile("-")
-		if token = string(data); err != nil {
+		token = string(data)
+		if err != nil {
 			return err
 		}
 	}
@@ -65,11 +66,13 @@ func (a *app) login(ctx context.Context, servers, token string) error {
 	if err != nil {
 		return err
 	}
-	if all.CurrentContext = name; all.Index(name) < 0 {
+	all.CurrentContext = name
+	if all.Index(name) < 0 {
 		all.Contexts = append(all.Contexts, &configv1.Context{Name: name})
 	}
 	all.Contexts[all.Index(name)] = &configv1.Context{Name: name, Servers: joined.GetServers(), Tls: tls}
-	if err = all.Save(); err == nil {
+	err = all.Save()
+	if err == nil {
 		a.Printf("You are the %s in the context %s, which is stored in %s.", grant.Identity, name, all.File)
 	}
 	return err

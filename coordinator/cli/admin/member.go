@@ -74,7 +74,8 @@ func (a *app) memberCommand() *cobra.Command {
 }
 
 func (a *app) changedMembers(what string, members []*droverv1.Member) {
-	if a.Printf("%s", what); len(members)%2 == 0 {
+	a.Printf("%s", what)
+	if len(members)%2 == 0 {
 		a.Notef("warning: %d coordinators survive no more failures than %d do", len(members), len(members)-1)
 	}
 }
@@ -82,7 +83,9 @@ func (a *app) changedMembers(what string, members []*droverv1.Member) {
 func (a *app) writeMembers(response *droverv1.ListMembersResponse) error {
 	t := env.NewTable("COORDINATOR", "RAFT-ADDRESS", "ROLE", "HEALTH", "LAG", "VERSION")
 	for _, m := range response.GetMembers() {
-		role, health, lag := "non-voter", "Healthy", "-"
+		role := "non-voter"
+		health := "Healthy"
+		lag := "-"
 		if m.GetLeader() {
 			role = "leader"
 		} else if m.GetVoter() {

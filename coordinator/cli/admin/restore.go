@@ -95,7 +95,8 @@ func (a *app) confirmCommand() *cobra.Command {
 // awaitHosts returns the hosts once all are known and the expected are among them, or the time is up.
 func (a *app) awaitHosts(ctx context.Context, expected []string, timeout time.Duration) (hosts []*droverv1.Host, ready bool, err error) {
 	for deadline := time.Now().Add(timeout); ; time.Sleep(confirmPoll) {
-		if hosts, err = client.All[*droverv1.Host](ctx, a.Client); err != nil {
+		hosts, err = client.All[*droverv1.Host](ctx, a.Client)
+		if err != nil {
 			return nil, false, err
 		}
 		missing := map[string]bool{}
@@ -124,7 +125,8 @@ func (a *app) showFindings(ctx context.Context, expected []string, timeout time.
 	running := map[string]int{}
 	var unseen []string
 	for _, vm := range vms {
-		if running[vm.GetStatus().GetHost()]++; vm.GetStatus().GetHost() == "" && vm.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN {
+		running[vm.GetStatus().GetHost()]++
+		if vm.GetStatus().GetHost() == "" && vm.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN {
 			unseen = append(unseen, vm.GetMetadata().GetName())
 		}
 	}
@@ -134,8 +136,10 @@ func (a *app) showFindings(ctx context.Context, expected []string, timeout time.
 		names = append(names, name)
 		t.Add(name, env.HostPhase(host), fmt.Sprint(running[name]), cmp.Or(restore.Outstanding(host), "-"))
 	}
-	if err = t.Write(a.Stdout); len(unseen) > 0 {
-		a.Printf("Found on no host: %s. Each is left stopped, unless it is highly available and its last host is fenced.", spelling.Some(unseen, 20))
+	err = t.Write(a.Stdout)
+	if len(unseen) > 0 {
+		a.Printf("Found on no host: %s. Each is left stopped, unless it is highly available and its last host is fenced.",
+			spelling.Some(unseen, 20))
 	}
 	return names, ready, err
 }

@@ -47,7 +47,8 @@ func (a *app) saveSnapshot(ctx context.Context, c *client.Client, args []string)
 	if info, err := os.Stat(args[0]); err == nil && !info.Mode().IsRegular() {
 		return env.WrongCallf("%s is not a regular file; name one, or - for standard output", args[0])
 	}
-	if err := renameio.WriteFile(args[0], data, 0o600, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(args[0]))); err != nil {
+	if err := renameio.WriteFile(args[0], data, 0o600, renameio.WithStaticPermissions(0o600),
+		renameio.WithTempDir(filepath.Dir(args[0]))); err != nil {
 		return fmt.Errorf("the snapshot was not saved: %w", err)
 	}
 	a.Printf("saved revision %d to %s, with %s", file.State.Revision(), args[0], census(file.State))
@@ -67,7 +68,8 @@ func (a *app) readSnapshot(path string) (data []byte, file backup.File, err erro
 	if err != nil {
 		return nil, file, env.WrongCall(err)
 	}
-	if file, err = backup.Read(bytes.NewReader(data)); err != nil {
+	file, err = backup.Read(bytes.NewReader(data))
+	if err != nil {
 		return nil, file, env.WrongCallf("%s: %w", path, err)
 	}
 	return data, file, nil
@@ -97,13 +99,15 @@ func (a *app) inspectCommand() *cobra.Command {
 			return err
 		}
 		s := file.State
-		summary, sheet := snapshotSummary{file.Time, s.Revision(), s.Term().GetEpoch(), map[string]int{}}, new(env.Sheet)
+		summary := snapshotSummary{file.Time, s.Revision(), s.Term().GetEpoch(), map[string]int{}}
+		sheet := new(env.Sheet)
 		sheet.Line("Taken", file.Time.Format(time.RFC3339))
 		sheet.Line("Revision", fmt.Sprint(s.Revision()))
 		var all []object.Typed
 		for _, kind := range state.Kinds() {
 			if those := slices.Collect(s.List(kind, "")); len(those) > 0 {
-				all, summary.Objects[spelling.Of(kind)] = append(all, those...), len(those)
+				all = append(all, those...)
+				summary.Objects[spelling.Of(kind)] = len(those)
 				sheet.Line(spelling.Of(kind), fmt.Sprint(len(those)))
 			}
 		}

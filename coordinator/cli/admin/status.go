@@ -41,7 +41,9 @@ func (a *app) statusCommand() *cobra.Command {
 		}
 		for _, m := range members.GetMembers() {
 			if !m.GetHealth().GetHealthy() {
-				health.Concerns = slices.Insert(health.Concerns, 0, &droverv1.Concern{Reason: "CoordinatorUnhealthy", Count: 1, Names: []string{m.GetName()}, Message: m.GetHealth().GetMessage()})
+				health.Concerns = slices.Insert(health.Concerns, 0, &droverv1.Concern{
+					Reason: "CoordinatorUnhealthy", Count: 1, Names: []string{m.GetName()}, Message: m.GetHealth().GetMessage(),
+				})
 			}
 		}
 		if version.Level(status.GetLeaderLevel()) < version.CurrentLevel() {
@@ -50,7 +52,8 @@ func (a *app) statusCommand() *cobra.Command {
 				Message: "the leader is older than this drover, and cannot say what else is; " + checkup.AwaitsUpgrade,
 			})
 		}
-		if status.Members = members.GetMembers(); o.Structured() {
+		status.Members = members.GetMembers()
+		if o.Structured() {
 			err = a.WriteMerged(o, status, health)
 		} else {
 			err = a.writeHealth(members, health)
@@ -71,7 +74,8 @@ func (a *app) writeHealth(members *droverv1.ListMembersResponse, health *droverv
 	a.Printf("Hosts:       %s", byPhases(health.GetHosts()))
 	a.Printf("VMs:         %s", byPhases(health.GetVms()))
 	a.Printf("Migrations:  %s", byPhases(health.GetMigrations()))
-	if fmt.Fprintln(a.Stdout); len(health.GetConcerns()) == 0 {
+	fmt.Fprintln(a.Stdout)
+	if len(health.GetConcerns()) == 0 {
 		a.Printf("Nothing needs attention.")
 	}
 	a.writeConcerns(health.GetConcerns())

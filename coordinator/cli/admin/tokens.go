@@ -19,7 +19,9 @@ import (
 var (
 	machineRoles = []droverv1.Role{droverv1.Role_ROLE_HOST, droverv1.Role_ROLE_COORDINATOR}
 	// redeemers has the command that takes a role's token. A user's is drover login.
-	redeemers = map[droverv1.Role]string{droverv1.Role_ROLE_HOST: "drover-agent join", droverv1.Role_ROLE_COORDINATOR: "drover-coordinator join"}
+	redeemers = map[droverv1.Role]string{
+		droverv1.Role_ROLE_HOST: "drover-agent join", droverv1.Role_ROLE_COORDINATOR: "drover-coordinator join",
+	}
 )
 
 func (a *app) tokenCommand() *cobra.Command {
@@ -63,7 +65,8 @@ func (a *app) invites(command *cobra.Command, roles []droverv1.Role) *cobra.Comm
 			return a.WriteMessage(o, response)
 		}
 		a.Notef("Run this on the %s's own machine before %s. Keep it secret.", names[i], env.Moment(response.GetExpiryTime()))
-		a.Printf("%s %s --token %s", cmp.Or(redeemers[roles[i]], "drover login"), cmp.Or(strings.Join(response.GetServers(), ","), a.Servers), response.GetToken())
+		a.Printf("%s %s --token %s", cmp.Or(redeemers[roles[i]], "drover login"),
+			cmp.Or(strings.Join(response.GetServers(), ","), a.Servers), response.GetToken())
 		return nil
 	})
 	return command

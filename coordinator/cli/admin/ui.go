@@ -45,7 +45,8 @@ func (a *app) uiCommand() *cobra.Command {
 			return err
 		}
 		dashboard := web.New(c, a.Credentials.Identity)
-		if a.Printf("%s", dashboard.URL(listener)); !noOpen {
+		a.Printf("%s", dashboard.URL(listener))
+		if !noOpen {
 			remove, err := openBrowser(dashboard.URL(listener))
 			defer remove()
 			if err != nil {
@@ -71,8 +72,10 @@ func openBrowser(url string) (remove func(), _ error) {
 	if runtime.GOOS == "darwin" {
 		opener = exec.Command("open", file.Name())
 	}
-	if err = errors.Join(err, file.Close()); err == nil {
-		if err = opener.Start(); err == nil {
+	err = errors.Join(err, file.Close())
+	if err == nil {
+		err = opener.Start()
+		if err == nil {
 			go func() { _ = opener.Wait() }() // it may last as long as the browser
 		}
 	}

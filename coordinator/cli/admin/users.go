@@ -47,7 +47,8 @@ func (a *app) listUsers(ctx context.Context, c *client.Client, o *env.Output) er
 	}
 	t := env.NewTable("NAME", "ROLE", "LOGGED-IN", "CERTIFICATE-ENDS", "REVOKED")
 	for _, user := range response.GetUsers() {
-		t.Add(user.GetName(), spelling.Of(user.GetRole()), env.Moment(user.GetJoinTime()), env.Moment(user.GetExpiryTime()), env.Moment(user.GetRevocationTime()))
+		t.Add(user.GetName(), spelling.Of(user.GetRole()), env.Moment(user.GetJoinTime()), env.Moment(user.GetExpiryTime()),
+			env.Moment(user.GetRevocationTime()))
 	}
 	return a.WriteTable(o, t, 0)
 }

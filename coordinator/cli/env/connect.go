@@ -35,7 +35,8 @@ func (d *destination) fill(servers string, files pki.Files) {
 
 // resolve takes flags first, then a context that is asked for by name, then the environment, and then the current context.
 func (d *destination) resolve() error {
-	if d.ContextName = cmp.Or(d.ContextName, os.Getenv("DROVER_CONTEXT")); d.ContextName == "" {
+	d.ContextName = cmp.Or(d.ContextName, os.Getenv("DROVER_CONTEXT"))
+	if d.ContextName == "" {
 		d.fill(os.Getenv("DROVER_SERVERS"), pki.Files{CA: os.Getenv("DROVER_CA"), Cert: os.Getenv("DROVER_CERT"), Key: os.Getenv("DROVER_KEY")})
 		if d.Servers != "" && d.files != (pki.Files{}) {
 			return nil
@@ -82,7 +83,8 @@ func (a *Env) Disconnect(ctx context.Context, served bool) {
 		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
 		if _, err := a.Client.Renew(ctx, a.Credentials); err != nil && time.Now().After(pki.RenewalTime(a.Credentials.Certificate())) {
-			a.Notef("warning: your certificate ends at %s, and cannot be renewed: %s", a.Credentials.Certificate().NotAfter.Format(time.RFC3339), a.ExplainError(err))
+			a.Notef("warning: your certificate ends at %s, and cannot be renewed: %s",
+				a.Credentials.Certificate().NotAfter.Format(time.RFC3339), a.ExplainError(err))
 		}
 	}
 	_ = a.Client.Close() // every call has had its answer

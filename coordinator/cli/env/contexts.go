@@ -66,7 +66,8 @@ func (c *Contexts) Named(name string) (*configv1.Context, error) {
 	case i >= 0:
 		return c.GetContexts()[i], nil
 	case len(c.GetContexts()) == 0:
-		return nil, WrongCallf("no cluster is named in %s; run drover login, or set DROVER_SERVERS, DROVER_CA, DROVER_CERT and DROVER_KEY", OwnContexts())
+		return nil, WrongCallf("no cluster is named in %s; run drover login, or set DROVER_SERVERS, DROVER_CA, DROVER_CERT and DROVER_KEY",
+			OwnContexts())
 	case name == "":
 		return nil, WrongCallf("no context is current; choose %s with drover context use", spelling.List(c.Names(), "or"))
 	default:

@@ -13,7 +13,16 @@ import (
 
 func TestAResultIsEscapedAndReadsBackTheSame(t *testing.T) {
 	parsers := map[Format]func([]byte, any) error{FormatJSON: json.Unmarshal, FormatYAML: yaml.Unmarshal}
-	for _, text := range []string{"a\u202eb", "\u009b2J", "a\u0085b", "\x7f\x1b", "one\n\u2066two\n", `\` + "\u200f", "'\u061c': é😀", "\uffff\ufeff\u2028\u202a"} {
+	for _, text := range []string{
+		"a\u202eb",
+		"\u009b2J",
+		"a\u0085b",
+		"\x7f\x1b",
+		"one\n\u2066two\n",
+		`\` + "\u200f",
+		"'\u061c': é😀",
+		"\uffff\ufeff\u2028\u202a",
+	} {
 		for f, parse := range parsers {
 			var out bytes.Buffer
 			want := map[string]string{"value": text, text: "key", "ordinary": "no"}

@@ -34,7 +34,8 @@ func (a *Env) ReadFile(path string) (name string, data []byte, err error) {
 }
 
 func (a *Env) readUpTo(path string, limit quantity.Bytes) (name string, data []byte, err error) {
-	if name = path; path == "-" {
+	name = path
+	if path == "-" {
 		name = stdinName
 		data, err = text.ReadAll(name, a.Stdin, limit)
 	} else {
@@ -96,7 +97,8 @@ func (a *Env) ReadManifests(m Manifests) (documents []manifest.Document, failure
 			if err == nil {
 				more, err = ParseManifest(name, data)
 			}
-			documents, failures = append(documents, more...), errors.Join(failures, err)
+			documents = append(documents, more...)
+			failures = errors.Join(failures, err)
 		}
 	}
 	return documents, failures

@@ -27,7 +27,8 @@ func Tally(job object.Job) string {
 func (a *Env) FollowJobs(ctx context.Context, kind droverv1.Kind, names ...string) ([]object.Job, error) {
 	display := a.NewDisplay()
 	defer display.Close()
-	jobs, failures := make([]object.Job, len(names)), make([]error, len(names))
+	jobs := make([]object.Job, len(names))
+	failures := make([]error, len(names))
 	var followers sync.WaitGroup
 	for i, name := range names {
 		followers.Go(func() { jobs[i], failures[i] = a.followJob(ctx, display, kind, name) })
@@ -44,7 +45,8 @@ func (a *Env) followJob(ctx context.Context, display *Display, kind droverv1.Kin
 
 	what, said := object.Noun(kind)+" "+name, map[string]string{}
 	err = a.Client.WaitFor(ctx, kind, name, func(typed object.Typed) (bool, error) {
-		if job, _ = typed.(object.Job); job == nil {
+		job, _ = typed.(object.Job)
+		if job == nil {
 			return false, errors.New("it has been deleted")
 		}
 		for _, step := range object.Steps(job) {
@@ -116,10 +118,12 @@ func (a *Env) ReportJobs(o *Output, jobs []object.Job) (failures error) {
 		}
 		switch phase := status.GetPhase(); {
 		case phase == droverv1.JobPhase_JOB_PHASE_BLOCKED:
-			failures = errors.Join(failures, fmt.Errorf("%s is blocked: %s\nit goes on if that changes by %s; to give it up, run drover cancel %[1]s",
-				what, status.GetMessage(), Moment(status.GetDeadline())))
+			failures = errors.Join(failures,
+				fmt.Errorf("%s is blocked: %s\nit goes on if that changes by %s; to give it up, run drover cancel %[1]s",
+					what, status.GetMessage(), Moment(status.GetDeadline())))
 		case phase != droverv1.JobPhase_JOB_PHASE_SUCCEEDED:
-			failures = errors.Join(failures, fmt.Errorf("%s ended as %s with %s done: %s", what, spelling.Of(phase), Tally(job), status.GetMessage()))
+			failures = errors.Join(failures, fmt.Errorf("%s ended as %s with %s done: %s",
+				what, spelling.Of(phase), Tally(job), status.GetMessage()))
 		case !o.Structured():
 			a.Printf("%s succeeded: %s", ReferenceTo(job), status.GetMessage())
 		}

@@ -50,7 +50,8 @@ func ParseKind(word string) (droverv1.Kind, error) {
 // ParseObjects reads "KIND NAME..." or "KIND/NAME...".
 func ParseObjects(args []string) (kind droverv1.Kind, names []string, err error) {
 	word, _, joined := strings.Cut(args[0], "/")
-	if kind, err = ParseKind(word); err != nil {
+	kind, err = ParseKind(word)
+	if err != nil {
 		return 0, nil, err
 	}
 	if !joined {

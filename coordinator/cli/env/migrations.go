@@ -24,7 +24,8 @@ func (a *Env) Follow(ctx context.Context, m *droverv1.Migration) (*droverv1.Migr
 	for heard := time.Now(); ; {
 		var failure error
 		for update, err := range a.Client.Follow(ctx, name) {
-			if failure = err; err == nil {
+			failure = err
+			if err == nil {
 				m, heard = update.GetMigration(), time.Now()
 				bar.show(update)
 			}
@@ -35,7 +36,8 @@ func (a *Env) Follow(ctx context.Context, m *droverv1.Migration) (*droverv1.Migr
 		case ctx.Err() != nil:
 			return nil, fmt.Errorf("no longer waiting, but migration %s goes on; to give it up, run drover cancel %s", name, name)
 		case failure != nil && (apierror.Reason(failure) != apierror.NoLeader || time.Since(heard) > followPatience):
-			return nil, fmt.Errorf("the outcome is not known; the hosts finish without a leader, and drover get migration %s will tell: %w", name, failure)
+			return nil, fmt.Errorf("the outcome is not known; the hosts finish without a leader, and drover get migration %s will tell: %w",
+				name, failure)
 		}
 	}
 }

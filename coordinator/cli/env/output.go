@@ -56,7 +56,8 @@ func (o *Output) String() string { return string(o.Format) }
 func (*Output) Type() string { return "format" }
 
 func (o *Output) Set(value string) error {
-	if value = strings.ToLower(value); !slices.Contains(o.allowed, value) {
+	value = strings.ToLower(value)
+	if !slices.Contains(o.allowed, value) {
 		return fmt.Errorf("it is not %s", spelling.List(o.allowed, "or"))
 	}
 	o.Format = Format(value)
@@ -125,7 +126,8 @@ func (t *table) Add(cells ...string) { t.Rows = append(t.Rows, cells) }
 
 func (t *table) Write(w io.Writer) error {
 	var aligned bytes.Buffer
-	columns, p := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0), PaletteOf(w)
+	columns := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	p := PaletteOf(w)
 	for _, row := range t.Rows {
 		for i, cell := range row {
 			judged := i < len(t.Rows[0]) && slices.Contains([]string{"PHASE", "HEALTH", "TYPE"}, t.Rows[0][i])

@@ -33,7 +33,8 @@ type Planning struct {
 
 func PlanningFlags(command *cobra.Command) *Planning {
 	p := new(Planning)
-	command.Flags().StringArrayVar(&p.from, "from", nil, "plan on the objects in a `file`, such as 'drover get all -o yaml' writes, and not on a cluster")
+	command.Flags().StringArrayVar(&p.from, "from",
+		nil, "plan on the objects in a `file`, such as 'drover get all -o yaml' writes, and not on a cluster")
 	command.Flags().StringVar(&p.CPUMap, "cpu-map", "", "libvirt's cpu_map `directory` (default: the installed one, else a built-in table)")
 	return p
 }
@@ -82,7 +83,8 @@ func (a *Env) NoteUnjudged(cluster state.Description) {
 
 // DescribeCluster returns what --from describes or, without it, the cluster as it is now.
 func (a *Env) DescribeCluster(ctx context.Context, p *Planning) (cluster state.Description, err error) {
-	if cluster.Fallback, err = a.Catalog(p); err != nil {
+	cluster.Fallback, err = a.Catalog(p)
+	if err != nil {
 		return cluster, err
 	}
 	if p.Offline() {

@@ -76,7 +76,8 @@ func (p *progress) show(update *droverv1.FollowResponse) {
 		p.Notef("the migration is unresolved, and still being waited for: %s", status.GetMessage())
 	}
 	if status.GetPostCopy() && status.GetMessage() != p.problem && !object.Ended(update.GetMigration()) {
-		if p.problem = status.GetMessage(); p.problem != "" {
+		p.problem = status.GetMessage()
+		if p.problem != "" {
 			p.Notef("in post-copy, %s", p.problem)
 		}
 	}

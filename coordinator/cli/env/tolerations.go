@@ -42,7 +42,8 @@ func (ts *Tolerations) Set(text string) error {
 			err = ParseEnum(&t.Effect, value)
 		case "tolerationseconds":
 			t.TolerationSeconds = new(int64)
-			if *t.TolerationSeconds, err = strconv.ParseInt(value, 10, 64); err != nil {
+			*t.TolerationSeconds, err = strconv.ParseInt(value, 10, 64)
+			if err != nil {
 				err = fmt.Errorf("tolerationSeconds %q is not a whole number", value)
 			}
 		default:

@@ -111,7 +111,8 @@ func (a *Env) WaitFor(ctx context.Context, kind droverv1.Kind, name string, g Go
 	if err != nil {
 		return err
 	}
-	what, last := object.Noun(kind)+" "+name, "no coordinator has answered"
+	what := object.Noun(kind) + " " + name
+	last := "no coordinator has answered"
 	err = c.WaitFor(ctx, kind, name, func(typed object.Typed) (bool, error) {
 		if typed == nil || g.Uid != "" && typed.GetMetadata().GetUid() != g.Uid {
 			if g.Deleted {

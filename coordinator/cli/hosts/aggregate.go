@@ -34,7 +34,8 @@ func aggregateFlags(command *cobra.Command) func(*droverv1.HostAggregateSpec, []
 			if err := env.ParseEnum(&spec.DefaultCpuMode, *mode); err != nil {
 				return env.WrongCallf("--cpu-mode: %w", err)
 			}
-			if spec.DefaultCpuModel = *model; *model != "" && *mode == "" {
+			spec.DefaultCpuModel = *model
+			if *model != "" && *mode == "" {
 				spec.DefaultCpuMode = cpu.Custom
 			}
 		}
@@ -69,7 +70,8 @@ func (a *app) createAggregateCommand(verb string) *cobra.Command {
 		if err := set(spec, args[1:]); err != nil {
 			return err
 		}
-		if spec.Hosts, err = a.Existing(ctx, state.KindHost, spec.GetHosts()); err != nil {
+		spec.Hosts, err = a.Existing(ctx, state.KindHost, spec.GetHosts())
+		if err != nil {
 			return err
 		}
 		return a.Create(ctx, &droverv1.HostAggregate{Metadata: &droverv1.ObjectMeta{Name: args[0]}, Spec: spec})

@@ -20,13 +20,14 @@ func (a *app) cordonCommand() *cobra.Command {
 func (a *app) uncordonCommand() *cobra.Command {
 	var bringHome bool
 	var returns []string
-	command := a.hostCommand("uncordon", "Let hosts take VMs again, and start those that a drain stopped", func(ctx context.Context, name string) error {
-		response, err := a.Client.Hosts.Uncordon(ctx, &droverv1.UncordonRequest{Host: name, ReturnVms: bringHome})
-		if bringHome && response.GetRebalance() != "" {
-			returns = append(returns, response.GetRebalance())
-		}
-		return err
-	})
+	command := a.hostCommand("uncordon", "Let hosts take VMs again, and start those that a drain stopped",
+		func(ctx context.Context, name string) error {
+			response, err := a.Client.Hosts.Uncordon(ctx, &droverv1.UncordonRequest{Host: name, ReturnVms: bringHome})
+			if bringHome && response.GetRebalance() != "" {
+				returns = append(returns, response.GetRebalance())
+			}
+			return err
+		})
 	command.Flags().BoolVar(&bringHome, "return", false, "migrate back the VMs that the last drain moved away, and wait for that")
 	command.PostRunE = a.Runs(func(ctx context.Context, _ []string) error {
 		if bringHome && returns == nil {

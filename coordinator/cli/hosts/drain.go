@@ -52,13 +52,16 @@ func (a *app) drainCommand() *cobra.Command {
 		Example: "  drover drain h1 --dry-run\n  drover drain h1 --yes",
 		Args:    cobra.MinimumNArgs(1),
 	}
-	o, p, d := env.OutputFlag(command), env.PlanningFlags(command), drainFlags(command)
+	o := env.OutputFlag(command)
+	p := env.PlanningFlags(command)
+	d := drainFlags(command)
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "print the plan, and change nothing")
 	command.Flags().BoolVar(&wait, "wait", true, "wait for the outcome")
 	command.Flags().BoolVar(&moveStopped, "move-stopped", false, "then move the local disks of stopped VMs to other hosts")
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
 		hosts, err := env.ParseNames(state.KindHost, args)
-		if err = errors.Join(err, p.CheckDryRun(dryRun)); err != nil {
+		err = errors.Join(err, p.CheckDryRun(dryRun))
+		if err != nil {
 			return err
 		}
 		if moveStopped && !wait {
@@ -82,7 +85,8 @@ func (a *app) drainCommand() *cobra.Command {
 		if err := a.drain(ctx, o, d, hosts); err != nil {
 			return err
 		}
-		if vms := plan.GetStoppedVms(); moveStopped || len(vms) > 0 && !d.All && a.AtTerminal() && a.Ask(ctx, "Move the disks of "+spelling.Some(vms, 10)+" too?") {
+		if vms := plan.GetStoppedVms(); moveStopped ||
+			len(vms) > 0 && !d.All && a.AtTerminal() && a.Ask(ctx, "Move the disks of "+spelling.Some(vms, 10)+" too?") {
 			return a.moveStopped(ctx, o, vms)
 		}
 		return nil

@@ -22,7 +22,8 @@ func (a *app) fenceCommand() *cobra.Command {
 		Example: "  drover fence h7\n  drover fence h7 --confirm-off",
 		Args:    cobra.RangeArgs(1, 2),
 		RunE: a.Runs(func(ctx context.Context, args []string) (err error) {
-			if request.Host, err = env.ParseName(state.KindHost, args); err != nil {
+			request.Host, err = env.ParseName(state.KindHost, args)
+			if err != nil {
 				return err
 			}
 			return a.fence(ctx, request)

@@ -72,7 +72,8 @@ func (a *app) maintainCommand() *cobra.Command {
 	flags.BoolVar(&m.all, "all", false, "every host")
 	flags.StringVar(&m.command, "exec", "", "the `command` that services a drained host")
 	flags.IntVar(&m.question.MaxHosts, "max-hosts", 10, "the most `hosts` to have down at once")
-	flags.IntVar(&m.question.MaxStops, "max-stops", 1, "the most `VMs` to have down at once of a set that is spread, kept apart or in one group")
+	flags.IntVar(&m.question.MaxStops, "max-stops",
+		1, "the most `VMs` to have down at once of a set that is spread, kept apart or in one group")
 	flags.BoolVar(&m.question.AcrossZones, "across-zones", false, "let a wave have hosts of several zones")
 	flags.BoolVar(&m.question.AllAtOnce, "all-at-once", false, "let a wave have every host that is in service")
 	flags.DurationVar(&m.settle, "settle", 15*time.Second, "how long a host must stay ready after its command")
@@ -106,7 +107,8 @@ func (a *app) maintainCommand() *cobra.Command {
 
 func (m *maintenance) run(ctx context.Context, o *env.Output) error {
 	chosen, err := env.HostFilter(m.selector)
-	if err = errors.Join(err, m.planning.CheckDryRun(m.dryRun)); err != nil {
+	err = errors.Join(err, m.planning.CheckDryRun(m.dryRun))
+	if err != nil {
 		return err
 	}
 	s, err := m.ClusterState(ctx, m.planning)
@@ -132,7 +134,8 @@ func (m *maintenance) run(ctx context.Context, o *env.Output) error {
 	}
 	total := len(m.question.Hosts)
 	if err := m.roll(ctx, s); err != nil {
-		return fmt.Errorf("%w\nmaintenance has stopped with %s left; to go on, run the same command with --resume", err, spelling.Count(len(m.question.Hosts), "host"))
+		return fmt.Errorf("%w\nmaintenance has stopped with %s left; to go on, run the same command with --resume",
+			err, spelling.Count(len(m.question.Hosts), "host"))
 	}
 	m.Printf("%s maintained", spelling.Count(total, "host"))
 	return nil
@@ -145,7 +148,8 @@ func (m *maintenance) choose(ctx context.Context, s *state.State, chosen func(*s
 		if !chosen(h) || m.resume && stageOf(h) == "" {
 			continue
 		}
-		if m.question.Hosts = append(m.question.Hosts, h.Name); stageOf(h) != "" {
+		m.question.Hosts = append(m.question.Hosts, h.Name)
+		if stageOf(h) != "" {
 			unfinished = append(unfinished, h.Name)
 		}
 		if stageOf(h) == down || stageOf(h) == serviced {
@@ -192,7 +196,8 @@ func (m *maintenance) writeWaves(o *env.Output, waves []planner.Wave) (err error
 		for _, overlap := range wave.Overlaps {
 			warnings = append(warnings, overlap.String())
 		}
-		if result.Waves = append(result.Waves, waveResult{wave.Hosts, resultOf(wave.Plan), warnings}); o.Structured() {
+		result.Waves = append(result.Waves, waveResult{wave.Hosts, resultOf(wave.Plan), warnings})
+		if o.Structured() {
 			continue
 		}
 		m.Printf("Wave %d of %d: %s", i+1, len(waves), spelling.List(wave.Hosts, "and"))

@@ -31,9 +31,13 @@ type stepResult struct {
 
 func resultOf(plan *droverv1.Plan) planResult {
 	result := planResult{Evacuation: spelling.Of(plan.GetEvacuation()), Steps: []stepResult{}}
-	result.StoppedVMs, result.LastImages, result.StrayGuests = plan.GetStoppedVms(), plan.GetLastImages(), plan.GetStrayGuests()
+	result.StoppedVMs = plan.GetStoppedVms()
+	result.LastImages = plan.GetLastImages()
+	result.StrayGuests = plan.GetStrayGuests()
 	for _, step := range plan.GetSteps() {
-		result.Steps = append(result.Steps, stepResult{step.GetVm(), spelling.Of(step.GetAction()), step.GetSource(), step.GetTarget(), step.GetReason(), step.GetWarning()})
+		result.Steps = append(result.Steps, stepResult{
+			step.GetVm(), spelling.Of(step.GetAction()), step.GetSource(), step.GetTarget(), step.GetReason(), step.GetWarning(),
+		})
 	}
 	return result
 }

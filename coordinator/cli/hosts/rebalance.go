@@ -22,13 +22,16 @@ func (a *app) rebalanceCommand() *cobra.Command {
 		Example: "  drover rebalance --dry-run",
 		Args:    cobra.NoArgs,
 	}
-	flags, o, p := command.Flags(), env.OutputFlag(command), env.PlanningFlags(command)
+	flags := command.Flags()
+	o := env.OutputFlag(command)
+	p := env.PlanningFlags(command)
 	tolerance := flags.Int32("tolerance", 0, "how far a host's load may be from the mean, in `percent` (default: the cluster's, else 10)")
 	maxMoves := flags.Int32("max-moves", 0, "the most `VMs` to move (default: the cluster's, else 50)")
 	wait := flags.Bool("wait", true, "wait for the outcome")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "print the plan, and change nothing")
 	command.RunE = a.Runs(func(ctx context.Context, _ []string) error {
-		request.Spec.Tolerance, request.Spec.MaxMoves = env.IfGiven(command, "tolerance", tolerance), env.IfGiven(command, "max-moves", maxMoves)
+		request.Spec.Tolerance = env.IfGiven(command, "tolerance", tolerance)
+		request.Spec.MaxMoves = env.IfGiven(command, "max-moves", maxMoves)
 		response, err := a.rebalance(ctx, p, request)
 		job := response.GetRebalance()
 		if err == nil && (job == nil || !o.Structured()) {

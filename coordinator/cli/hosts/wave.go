@@ -36,7 +36,8 @@ func (m *maintenance) roll(ctx context.Context, s *state.State) (err error) {
 		return err
 	}
 	for n := 1; len(m.question.Hosts) > 0; {
-		if s, err = m.ClusterState(ctx, m.planning); err != nil {
+		s, err = m.ClusterState(ctx, m.planning)
+		if err != nil {
 			return err
 		}
 		if i := slices.IndexFunc(m.question.Hosts, func(name string) bool { return s.Host(name) == nil }); i >= 0 {
@@ -117,7 +118,8 @@ func (m *maintenance) takeDown(ctx context.Context, s *state.State, wave planner
 			return fmt.Errorf("the maintenance of %s was not confirmed, and it stays cordoned", name)
 		}
 	}
-	display, failures := &env.Display{Notes: m.Stderr}, make([]error, len(hosts))
+	display := &env.Display{Notes: m.Stderr}
+	failures := make([]error, len(hosts))
 	var workers sync.WaitGroup
 	for i, name := range hosts {
 		workers.Go(func() { failures[i] = m.bringBack(ctx, display, s.Host(name)) })
@@ -157,7 +159,9 @@ func (m *maintenance) bringBack(ctx context.Context, display *env.Display, h *st
 	if err := m.awaitRestarts(ctx, h.Name, keep); err != nil {
 		return err
 	}
-	_, err := m.Client.Hosts.Label(ctx, &droverv1.LabelRequest{Hosts: []string{h.Name}, Remove: []string{stageLabel, keepCordonLabel, maxHostsLabel}})
+	_, err := m.Client.Hosts.Label(ctx, &droverv1.LabelRequest{
+		Hosts: []string{h.Name}, Remove: []string{stageLabel, keepCordonLabel, maxHostsLabel},
+	})
 	return err
 }
 
@@ -168,8 +172,11 @@ func (m *maintenance) service(ctx context.Context, display *env.Display, host st
 	}
 	command := exec.CommandContext(ctx, "sh", "-c", m.command, "sh", host)
 	output, input := io.Pipe()
-	command.Env, command.Stdout, command.Stderr = append(os.Environ(), "DROVER_HOST="+host), input, input
-	command.Cancel, command.WaitDelay = func() error { return command.Process.Signal(syscall.SIGTERM) }, lingering
+	command.Env = append(os.Environ(), "DROVER_HOST="+host)
+	command.Stdout = input
+	command.Stderr = input
+	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) }
+	command.WaitDelay = lingering
 	var relay sync.WaitGroup
 	relay.Go(func() {
 		for lines := bufio.NewReader(output); ; {
@@ -182,7 +189,8 @@ func (m *maintenance) service(ctx context.Context, display *env.Display, host st
 	})
 	err := command.Run()
 	_ = input.Close() // it never fails
-	if relay.Wait(); errors.Is(err, exec.ErrWaitDelay) {
+	relay.Wait()
+	if errors.Is(err, exec.ErrWaitDelay) {
 		return nil // it succeeded, and left something running
 	}
 	return err
@@ -192,13 +200,16 @@ func (m *maintenance) service(ctx context.Context, display *env.Display, host st
 // reboots it may well return before it is seen to go.
 func (m *maintenance) awaitHealth(ctx context.Context, name string) error {
 	for {
-		if err := m.WaitFor(ctx, state.KindHost, name, env.Goal{Phase: spelling.Of(droverv1.HostPhase_HOST_PHASE_READY)}); err != nil || m.settle == 0 {
+		if err := m.WaitFor(ctx, state.KindHost, name, env.Goal{
+			Phase: spelling.Of(droverv1.HostPhase_HOST_PHASE_READY),
+		}); err != nil || m.settle == 0 {
 			return err
 		}
 		settling, cancel := env.WithTimeout(ctx, m.settle)
 		err := m.WaitFor(settling, state.KindHost, name, env.Goal{Phase: spelling.Of(droverv1.HostPhase_HOST_PHASE_NOT_READY)})
 		settled := settling.Err() != nil && ctx.Err() == nil
-		if cancel(); settled {
+		cancel()
+		if settled {
 			return nil
 		}
 		if err != nil {
@@ -224,7 +235,9 @@ func (m *maintenance) awaitRestarts(ctx context.Context, host string, cordoned b
 		if apierror.Reason(err) == apierror.NotFound || vm.GetSpec().GetPowerState() == droverv1.PowerState_POWER_STATE_STOPPED {
 			continue
 		}
-		if err := m.WaitFor(ctx, state.KindVM, step.GetVm(), env.Goal{Phase: spelling.Of(droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING)}); err != nil {
+		if err := m.WaitFor(ctx, state.KindVM, step.GetVm(), env.Goal{
+			Phase: spelling.Of(droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING),
+		}); err != nil {
 			return err
 		}
 	}

@@ -99,7 +99,8 @@ func (m *maintenance) allowStops(ctx context.Context, hosts []string, all, unpla
 		if err != nil {
 			return err
 		}
-		if waited, err = m.clearOverlaps(ctx, m.question.Overlaps(s, hosts, all)); err != nil {
+		waited, err = m.clearOverlaps(ctx, m.question.Overlaps(s, hosts, all))
+		if err != nil {
 			return fmt.Errorf("the drain of %s needs a stop that was not planned. %w", spelling.List(hosts, "and"), err)
 		}
 	}

@@ -47,7 +47,8 @@ func (a *app) applyCommand() *cobra.Command {
 		Example: "  drover apply -f vm.yaml\n  drover apply -R -f manifests/ --dry-run",
 		Args:    cobra.NoArgs,
 	}
-	options, o := applyFlags(command), env.OutputFlag(command, env.FormatName)
+	options := applyFlags(command)
+	o := env.OutputFlag(command, env.FormatName)
 	dryRun := command.Flags().Bool("dry-run", false, "check, show a diff of what exists, and change nothing")
 	command.RunE = a.Runs(func(ctx context.Context, _ []string) error {
 		batches, err := a.prepareApply(ctx, options)
@@ -85,7 +86,8 @@ func (a *app) prepareApply(ctx context.Context, options applyOptions) ([][]manif
 	if err != nil {
 		return nil, err
 	}
-	if documents, err = a.applicable(ctx, documents); err != nil {
+	documents, err = a.applicable(ctx, documents)
+	if err != nil {
 		return nil, err
 	}
 	for _, document := range documents {
@@ -202,7 +204,8 @@ func (a *app) applicable(ctx context.Context, documents []manifest.Document) ([]
 			continue
 		}
 		response, err := c.Objects.Get(ctx, &droverv1.GetRequest{Kind: object.KindOf(document.Object), Name: meta.GetName()})
-		if apierror.Reason(err) == apierror.NotFound || err == nil && object.Unwrap(response.GetObject()).GetMetadata().GetResourceVersion() == 0 {
+		if apierror.Reason(err) == apierror.NotFound ||
+			err == nil && object.Unwrap(response.GetObject()).GetMetadata().GetResourceVersion() == 0 {
 			meta.ResourceVersion = 0
 		} else if err != nil {
 			return nil, err
@@ -215,8 +218,11 @@ func split(documents []manifest.Document) (batches [][]manifest.Document) {
 	size := 0
 	for _, document := range documents {
 		last := len(batches) - 1
-		if size += proto.Size(document.Object); last < 0 || len(batches[last]) == batchObjects || size > batchBytes {
-			batches, last, size = append(batches, nil), last+1, proto.Size(document.Object)
+		size += proto.Size(document.Object)
+		if last < 0 || len(batches[last]) == batchObjects || size > batchBytes {
+			batches = append(batches, nil)
+			last = last + 1
+			size = proto.Size(document.Object)
 		}
 		batches[last] = append(batches[last], document)
 	}

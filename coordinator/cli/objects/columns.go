@@ -86,7 +86,12 @@ func columnsFor(o *env.Output, typed object.Typed) row {
 		r = append(r, row{{"Machine", status.GetMachineType()}, {"Group", spec.GetGroup()}, {"Priority-Class", spec.GetPriorityClassName()}}...)
 	case *droverv1.Host:
 		status := o.GetStatus()
-		r = append(r, row{{"Address", status.GetAddress()}, {"libvirt", status.GetLibvirtVersion()}, {"QEMU", status.GetQemuVersion()}, {"Agent", status.GetAgentVersion()}}...)
+		r = append(r, row{
+			{"Address", status.GetAddress()},
+			{"libvirt", status.GetLibvirtVersion()},
+			{"QEMU", status.GetQemuVersion()},
+			{"Agent", status.GetAgentVersion()},
+		}...)
 	case *droverv1.Migration:
 		r = append(r, field{"Message", o.GetStatus().GetMessage()})
 	}
@@ -99,11 +104,23 @@ func settings(typed object.Typed) row {
 	case *droverv1.ClusterConfig:
 		spec := o.GetSpec()
 		strategy := cmp.Or(spelling.Of(spec.GetEvictionPolicy().GetEvictionStrategy()), "none")
-		return row{{"Default-CPU-Mode", spelling.Of(spec.GetDefaultCpuMode())}, {"Balance", spelling.Of(spec.GetBalance())}, {"Eviction", strategy}}
+		return row{
+			{"Default-CPU-Mode", spelling.Of(spec.GetDefaultCpuMode())},
+			{"Balance", spelling.Of(spec.GetBalance())},
+			{"Eviction", strategy},
+		}
 	case *droverv1.Image:
-		return row{{"Format", cmp.Or(spelling.Of(o.GetSpec().GetFormat()), "raw")}, {"Size", o.GetSpec().GetSize()}, {"SHA-256", fmt.Sprintf("%.12s", o.GetSpec().GetSha256())}}
+		return row{
+			{"Format", cmp.Or(spelling.Of(o.GetSpec().GetFormat()), "raw")},
+			{"Size", o.GetSpec().GetSize()},
+			{"SHA-256", fmt.Sprintf("%.12s", o.GetSpec().GetSha256())},
+		}
 	case *droverv1.Flavor:
-		return row{{"vCPUs", fmt.Sprint(o.GetSpec().GetVcpus())}, {"Memory", o.GetSpec().GetMemory()}, {"Extra-Specs", strings.Join(env.PairsOf(o.GetSpec().GetExtraSpecs()), " ")}}
+		return row{
+			{"vCPUs", fmt.Sprint(o.GetSpec().GetVcpus())},
+			{"Memory", o.GetSpec().GetMemory()},
+			{"Extra-Specs", strings.Join(env.PairsOf(o.GetSpec().GetExtraSpecs()), " ")},
+		}
 	case *droverv1.HostAggregate:
 		spec := o.GetSpec()
 		return row{
@@ -112,7 +129,10 @@ func settings(typed object.Typed) row {
 			{"Default-CPU", cmp.Or(spec.GetDefaultCpuModel(), spelling.Of(spec.GetDefaultCpuMode()))},
 		}
 	case *droverv1.PriorityClass:
-		return row{{"Value", fmt.Sprint(o.GetSpec().GetValue())}, {"Preemption", cmp.Or(spelling.Of(o.GetSpec().GetPreemptionPolicy()), "PreemptLowerPriority")}}
+		return row{
+			{"Value", fmt.Sprint(o.GetSpec().GetValue())},
+			{"Preemption", cmp.Or(spelling.Of(o.GetSpec().GetPreemptionPolicy()), "PreemptLowerPriority")},
+		}
 	case *droverv1.DisruptionBudget:
 		return row{{"Min-Available", o.GetSpec().GetMinAvailable()}, {"Max-Unavailable", o.GetSpec().GetMaxUnavailable()}}
 	case *droverv1.VMGroup:

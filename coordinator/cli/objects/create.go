@@ -22,7 +22,8 @@ func (a *app) createGroupCommand() *cobra.Command {
 		Example: `  drover create group tenant-a --availability-policy HighlyAvailable --toleration "key=infra,operator=Exists,effect=NoSchedule"`,
 		Args:    cobra.ExactArgs(1),
 	}
-	flags, tolerated := command.Flags(), env.TolerationFlag(command, "a taint that its members tolerate")
+	flags := command.Flags()
+	tolerated := env.TolerationFlag(command, "a taint that its members tolerate")
 	flags.StringToStringVar(&spec.NodeSelector, "node-selector", nil, "labels that its members' hosts must have, as `KEY=VALUE,...`")
 	flags.StringVar(&spec.PriorityClassName, "priority-class", "", "the priority `class` of its members")
 	flags.StringVar(&policy, "availability-policy", "", "SingleReplica (the default) or HighlyAvailable")

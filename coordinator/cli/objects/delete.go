@@ -101,7 +101,8 @@ func (a *app) delete(ctx context.Context, args []string, options *deleteOptions)
 		if n < 0 {
 			n = len(requests)
 		}
-		failures, requests = errors.Join(failures, a.deleteAll(ctx, requests[:n], options)), requests[n:]
+		failures = errors.Join(failures, a.deleteAll(ctx, requests[:n], options))
+		requests = requests[n:]
 	}
 	return failures
 }
@@ -129,7 +130,8 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 	ctx, cancel := env.WithTimeout(ctx, options.timeout)
 	defer cancel()
 	for _, typed := range going {
-		if err := a.WaitFor(ctx, object.KindOf(typed), typed.GetMetadata().GetName(), env.Goal{Deleted: true, Uid: typed.GetMetadata().GetUid()}); err != nil {
+		if err := a.WaitFor(ctx, object.KindOf(typed), typed.GetMetadata().GetName(),
+			env.Goal{Deleted: true, Uid: typed.GetMetadata().GetUid()}); err != nil {
 			return errors.Join(failures, err)
 		}
 		a.Printf("%s deleted", env.ReferenceTo(typed))

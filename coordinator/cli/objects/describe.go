@@ -128,7 +128,8 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 	s.Line("Migration", status.GetMigration())
 	s.Line("Booted", env.Moment(status.GetStartTime()))
 	if e := status.GetEviction(); e != nil {
-		s.Line("Eviction", fmt.Sprintf("%s from %s (%s)", spelling.Of(e.GetStep()), e.GetHost(), strings.TrimSpace(spelling.Of(e.GetReason())+" "+e.GetCause())))
+		s.Line("Eviction", fmt.Sprintf("%s from %s (%s)",
+			spelling.Of(e.GetStep()), e.GetHost(), strings.TrimSpace(spelling.Of(e.GetReason())+" "+e.GetCause())))
 	}
 	if status.GetRunningSpec() != nil && vm.GetSpec().GetFlavor() == "" {
 		s.Line("Note", "the spec has changed since the guest booted; this is what it runs with")
@@ -144,7 +145,8 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 		NodeSelector: rules.GetNodeSelector(), Affinity: rules.GetAffinity(),
 		Tolerations: rules.GetTolerations(), TopologySpreadConstraints: rules.GetTopologySpreadConstraints(),
 	})
-	s.Line("CPU asked for", strings.Join(strings.Fields(spelling.Of(spec.GetCpu().GetMode())+" "+spec.GetCpu().GetModel()+" "+strings.Join(spec.GetCpu().GetFeatures(), " ")), " "))
+	s.Line("CPU asked for", strings.Join(strings.Fields(spelling.Of(spec.GetCpu().GetMode())+" "+spec.GetCpu().GetModel()+" "+
+		strings.Join(spec.GetCpu().GetFeatures(), " ")), " "))
 	s.cpu(status.GetCpu())
 	s.Line("Machine type", status.GetMachineType())
 	s.Line("Accelerator", spelling.Of(status.GetAccelerator()))
@@ -183,7 +185,8 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	var reserved quantity.Resources
 	for _, typed := range vms {
 		vm, _ := typed.(*droverv1.VirtualMachine)
-		names, reserved = append(names, vm.GetMetadata().GetName()), reserved.Plus(quantity.Read(vm.GetStatus().GetReserved(), quantity.Resources{}))
+		names = append(names, vm.GetMetadata().GetName())
+		reserved = reserved.Plus(quantity.Read(vm.GetStatus().GetReserved(), quantity.Resources{}))
 	}
 	for _, pool := range status.GetPools() {
 		kind := "shared"
@@ -220,14 +223,16 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	s.Line("Networks", env.Wrap(status.GetNetworks())...)
 	s.hostPlatform(status.GetPlatform())
 	if status.GetAgentVersion() != "" {
-		s.Line("Versions", fmt.Sprintf("agent %s, libvirt %s, QEMU %s", status.GetAgentVersion(), status.GetLibvirtVersion(), status.GetQemuVersion()))
+		s.Line("Versions", fmt.Sprintf("agent %s, libvirt %s, QEMU %s",
+			status.GetAgentVersion(), status.GetLibvirtVersion(), status.GetQemuVersion()))
 	}
 }
 
 func (s *sheet) hostProblems(status *droverv1.HostStatus) {
 	var strays, pools []string
 	for _, d := range status.GetStrayDomains() {
-		strays = append(strays, strings.TrimSuffix(fmt.Sprintf("%s (%s, %s): %s", d.GetName(), d.GetUuid(), spelling.Of(d.GetState()), d.GetObstacle()), ": "))
+		strays = append(strays, strings.TrimSuffix(fmt.Sprintf("%s (%s, %s): %s",
+			d.GetName(), d.GetUuid(), spelling.Of(d.GetState()), d.GetObstacle()), ": "))
 	}
 	for _, p := range status.GetPoolProblems() {
 		pools = append(pools, fmt.Sprintf("%s (%s): %s", p.GetPool(), spelling.Of(p.GetFault()), p.GetMessage()))

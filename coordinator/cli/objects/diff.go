@@ -50,15 +50,18 @@ func (a *app) writeDiff(ctx context.Context, result *droverv1.Applied) error {
 	after, err := intent(typed)
 	if err == nil && result.GetEffect() != droverv1.Effect_EFFECT_CREATED {
 		var stored []object.Typed
-		if stored, err = a.GetNamed(ctx, object.KindOf(typed), []string{typed.GetMetadata().GetName()}); err == nil {
+		stored, err = a.GetNamed(ctx, object.KindOf(typed), []string{typed.GetMetadata().GetName()})
+		if err == nil {
 			before, err = intent(stored[0])
 		}
 	}
 	if err != nil {
 		return err
 	}
-	colours, p := map[byte]env.Colour{'-': env.Red, '+': env.Green, ' ': env.Ordinary, '@': env.Ordinary, '\\': env.Ordinary}, env.PaletteOf(a.Stdout)
-	for line := range strings.Lines(udiff.Unified("live/"+env.ReferenceTo(typed), "applied/"+env.ReferenceTo(typed), string(before), string(after))) {
+	colours := map[byte]env.Colour{'-': env.Red, '+': env.Green, ' ': env.Ordinary, '@': env.Ordinary, '\\': env.Ordinary}
+	p := env.PaletteOf(a.Stdout)
+	for line := range strings.Lines(udiff.Unified("live/"+env.ReferenceTo(typed), "applied/"+env.ReferenceTo(typed),
+		string(before), string(after))) {
 		fmt.Fprintln(a.Stdout, p.Paint(colours[line[0]], strings.TrimSuffix(line, "\n")))
 	}
 	return nil

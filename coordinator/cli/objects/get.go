@@ -140,7 +140,8 @@ func (a *app) writeObjects(o *env.Output, objects []object.Typed) error {
 		if err := t.Write(a.Stdout); err != nil {
 			return err
 		}
-		if objects = objects[n:]; len(objects) > 0 {
+		objects = objects[n:]
+		if len(objects) > 0 {
 			fmt.Fprintln(a.Stdout)
 		}
 	}

@@ -64,7 +64,8 @@ func (a *app) baselineCommand() *cobra.Command {
 			"XML, or several of those. With no file, the hosts are the cluster's.",
 		Example: "  drover cpu baseline h1.xml h2.xml\n  drover cpu baseline -l topology.kubernetes.io/zone=rack1 -o xml",
 	}
-	o, p := env.OutputFlag(command, env.FormatXML), env.PlanningFlags(command)
+	o := env.OutputFlag(command, env.FormatXML)
+	p := env.PlanningFlags(command)
 	command.Flags().StringVarP(&selector, "selector", "l", "", "only the cluster's hosts with these labels")
 	command.RunE = a.Runs(func(ctx context.Context, files []string) error {
 		catalog, err := a.Catalog(p)
@@ -89,7 +90,9 @@ func (a *app) baselineCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) baselineHosts(ctx context.Context, files []string, byLabel string, p *env.Planning, catalog *cpu.Catalog) ([]*namedCPU, error) {
+func (a *app) baselineHosts(
+	ctx context.Context, files []string, byLabel string, p *env.Planning, catalog *cpu.Catalog,
+) ([]*namedCPU, error) {
 	if len(files) > 0 {
 		if byLabel != "" || p.Offline() {
 			return nil, env.WrongCallf("give files, or a cluster's hosts with --selector or --from, and not both")
@@ -131,7 +134,8 @@ func baselineOf(named []*namedCPU, fallback *cpu.Catalog) (*baselineResult, erro
 		return nil, fmt.Errorf("%w, and no guest can migrate between those: %s; take a baseline of each group", err, makes(named))
 	}
 	if !common.Architecture.HasModels() {
-		return nil, fmt.Errorf("there is no baseline on %s, where a guest can only have host-passthrough and move between identical hosts", common.Architecture)
+		return nil, fmt.Errorf("there is no baseline on %s, where a guest can only have host-passthrough and move between identical hosts",
+			common.Architecture)
 	}
 	model := cmp.Or(hosts[0].Catalog, fallback).Model(common.Model)
 	if model == nil {
@@ -146,14 +150,20 @@ func baselineOf(named []*namedCPU, fallback *cpu.Catalog) (*baselineResult, erro
 		AddressBits: common.AddressBits, Tradeoffs: []tradeoff{},
 	}
 	element := cpuxml.Custom(common.Model, require, disable)
-	if element.Vendor = common.Vendor; common.AddressBits != 0 {
+	element.Vendor = common.Vendor
+	if common.AddressBits != 0 {
 		element.MaxPhysAddr = &libvirtxml.DomainCPUMaxPhysAddr{Mode: "emulate", Bits: uint(common.AddressBits)}
 	}
-	if r.XML, err = element.Marshal(); err != nil {
+	r.XML, err = element.Marshal()
+	if err != nil {
 		return nil, err
 	}
-	r.Spec.Mode, r.Spec.Model, r.Spec.Features = spelling.Of(cpu.Custom), common.Model, append(signed("+", require), signed("-", disable)...)
-	r.Nova.Mode, r.Nova.Models, r.Nova.Flags = "custom", common.Model, strings.Join(r.Spec.Features, ",")
+	r.Spec.Mode = spelling.Of(cpu.Custom)
+	r.Spec.Model = common.Model
+	r.Spec.Features = append(signed("+", require), signed("-", disable)...)
+	r.Nova.Mode = "custom"
+	r.Nova.Models = common.Model
+	r.Nova.Flags = strings.Join(r.Spec.Features, ",")
 	for _, h := range named {
 		r.Hosts = append(r.Hosts, hostLoss{h.name, h.Features.Common(offered).Minus(common.Features).Names()})
 	}
@@ -207,7 +217,8 @@ func (a *app) writeBaseline(r *baselineResult) error {
 			a.Printf("  %s", line)
 		}
 	}
-	a.Printf("The baseline of %s is %s, with %s.", spelling.Count(len(r.Hosts), "host"), strings.TrimSpace(r.Vendor+" "+r.Model), spelling.Count(len(r.Features), "feature"))
+	a.Printf("The baseline of %s is %s, with %s.",
+		spelling.Count(len(r.Hosts), "host"), strings.TrimSpace(r.Vendor+" "+r.Model), spelling.Count(len(r.Features), "feature"))
 	section("Features:", env.Wrap(r.Features)...)
 
 	// Hosts that give up the same go on one line, as a fleet has few kinds of CPU.

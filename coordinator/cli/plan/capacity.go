@@ -38,7 +38,12 @@ func useOf[T interface {
 	quantity.Bytes | quantity.MilliCPU
 	fmt.Stringer
 }](allocatable, reserved, free T) useOfHosts {
-	return useOfHosts{allocatable.String(), reserved.String(), int(100*float64(min(reserved, 10*allocatable))/float64(max(allocatable, 1)) + 0.5), free.String()}
+	return useOfHosts{
+		allocatable.String(),
+		reserved.String(),
+		int(100*float64(min(reserved, 10*allocatable))/float64(max(allocatable, 1)) + 0.5),
+		free.String(),
+	}
 }
 
 func (u useOfHosts) String() string {
@@ -48,9 +53,10 @@ func (u useOfHosts) String() string {
 func (a *app) capacityCommand() *cobra.Command {
 	var by, byLabel string
 	command := &cobra.Command{
-		Use:     "capacity [--by LABEL]",
-		Short:   "Sum what hosts have and what VMs reserve, by any label",
-		Long:    "Hosts labelled " + planner.InfraLabel + " are counted apart. What is free is on the\nopen hosts: those that are ready and not cordoned.",
+		Use:   "capacity [--by LABEL]",
+		Short: "Sum what hosts have and what VMs reserve, by any label",
+		Long: "Hosts labelled " + planner.InfraLabel +
+			" are counted apart. What is free is on the\nopen hosts: those that are ready and not cordoned.",
 		Example: "  drover capacity --by topology.kubernetes.io/zone",
 		Args:    cobra.NoArgs,
 	}
@@ -96,7 +102,8 @@ func (a *app) writeCapacity(result capacityResult) error {
 		if sum.Infra {
 			role = "infra"
 		}
-		t.Add(value, role, fmt.Sprint(sum.Hosts), fmt.Sprint(sum.Open), fmt.Sprint(sum.VMs), sum.CPU.String(), sum.CPU.Free, sum.Memory.String(), sum.Memory.Free)
+		t.Add(value, role, fmt.Sprint(sum.Hosts), fmt.Sprint(sum.Open), fmt.Sprint(sum.VMs), sum.CPU.String(), sum.CPU.Free,
+			sum.Memory.String(), sum.Memory.Free)
 	}
 	if result.Label == "" {
 		for i := range t.Rows {

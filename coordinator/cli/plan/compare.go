@@ -88,13 +88,15 @@ func (a *app) compareOperands(ctx context.Context, args []string, p *env.Plannin
 			return a.readCPUs([]string{arg}, catalog)
 		}
 		if s == nil {
-			if s, err = a.ClusterState(ctx, p); err != nil {
+			s, err = a.ClusterState(ctx, p)
+			if err != nil {
 				return nil, err
 			}
 		}
 		return cpuInCluster(s, kind, name)
 	}
-	if guests, err = operand(args[0]); err == nil {
+	guests, err = operand(args[0])
+	if err == nil {
 		hosts, err = operand(args[1])
 	}
 	return guests, hosts, err
@@ -135,7 +137,8 @@ func compare(guests, hosts []*namedCPU) comparison {
 			}
 			v := verdict{len(reasons) == 0, missing.Names(), reasons}
 			all.Pairs = append(all.Pairs, pairVerdict{g.name, host.name, v})
-			all.Compatible, allMissing = all.Compatible && v.Compatible, allMissing.Plus(missing)
+			all.Compatible = all.Compatible && v.Compatible
+			allMissing = allMissing.Plus(missing)
 			for _, reason := range v.Reasons {
 				if !slices.Contains(all.Reasons, reason) {
 					all.Reasons = append(all.Reasons, reason)
@@ -150,7 +153,8 @@ func compare(guests, hosts []*namedCPU) comparison {
 func (c *namedCPU) hypervisorReasons(host *namedCPU) []string {
 	reasons := []string{}
 	if c.accelerator != 0 && host.accelerator != 0 && c.accelerator != host.accelerator {
-		reasons = append(reasons, fmt.Sprintf("it runs guests under %s and the guest runs under %s", spelling.Of(host.accelerator), spelling.Of(c.accelerator)))
+		reasons = append(reasons, fmt.Sprintf("it runs guests under %s and the guest runs under %s",
+			spelling.Of(host.accelerator), spelling.Of(c.accelerator)))
 	}
 	if c.guest && !host.mayHave(c.machine) {
 		reasons = append(reasons, fmt.Sprintf("its newest machine type is %s and the guest's is %s", host.machine, c.machine))

@@ -53,7 +53,8 @@ func (a *app) readMachines(paths []string, catalog *cpu.Catalog) ([]*namedCPU, e
 		if err != nil {
 			return nil, err
 		}
-		if data, err = text.Decode(data); err != nil {
+		data, err = text.Decode(data)
+		if err != nil {
 			return nil, env.WrongCallf("%s: %w", file, err)
 		}
 		name := stem(file)
@@ -88,16 +89,22 @@ func (a *app) cpusInXML(file, name string, data []byte, catalog *cpu.Catalog) ([
 	}
 	var found []*namedCPU
 	for i, d := range descriptions {
-		c := &namedCPU{name: name, guest: d.Source == cpuxml.Domain, offer: d.Source == cpuxml.Capabilities || d.Source == cpuxml.DomainCapabilities}
+		c := &namedCPU{
+			name:  name,
+			guest: d.Source == cpuxml.Domain,
+			offer: d.Source == cpuxml.Capabilities || d.Source == cpuxml.DomainCapabilities,
+		}
 		if len(descriptions) > 1 {
 			c.name = fmt.Sprintf("%s#%d", name, i+1)
 		}
 		c.name, c.Usable = cmp.Or(d.Name, c.name), d.Usable
-		if c.CPU, err = d.Resolve(catalog); err != nil {
+		c.CPU, err = d.Resolve(catalog)
+		if err != nil {
 			return nil, env.WrongCallf("%s: %w; for a file from another libvirt, give its cpu_map directory with --cpu-map", file, err)
 		}
 		if c.Model == "" && c.Architecture.HasModels() {
-			if c.unknown = env.WrongCallf("%s: %s", file, whyNoModel(&d)); !c.guest {
+			c.unknown = env.WrongCallf("%s: %s", file, whyNoModel(&d))
+			if !c.guest {
 				return nil, c.unknown
 			}
 		}
@@ -114,7 +121,9 @@ func (a *app) cpusInXML(file, name string, data []byte, catalog *cpu.Catalog) ([
 	return found, nil
 }
 
-var accelerators = map[string]droverv1.Accelerator{"kvm": droverv1.Accelerator_ACCELERATOR_KVM, "qemu": droverv1.Accelerator_ACCELERATOR_EMULATION}
+var accelerators = map[string]droverv1.Accelerator{
+	"kvm": droverv1.Accelerator_ACCELERATOR_KVM, "qemu": droverv1.Accelerator_ACCELERATOR_EMULATION,
+}
 
 var machineVersion = regexp.MustCompile(`^(.*?[^\d.])(\d+)\.(\d+)(\.\d+)?$`)
 

@@ -21,7 +21,9 @@ func (a *app) explainCommand() *cobra.Command {
 		Example: "  drover explain vm db\n  drover explain vm db --from cluster.yaml -o json",
 		Args:    cobra.RangeArgs(1, 2),
 	}
-	o, p, tolerated := env.OutputFlag(command), env.PlanningFlags(command), env.TolerationFlag(command, "judge the VM as if it also had this toleration")
+	o := env.OutputFlag(command)
+	p := env.PlanningFlags(command)
+	tolerated := env.TolerationFlag(command, "judge the VM as if it also had this toleration")
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
 		name, err := env.ParseName(state.KindVM, args)
 		if err != nil {

@@ -21,7 +21,8 @@ func (a *app) hazardsCommand() *cobra.Command {
 			"ClusterConfig, as in hazards: {older-qemu: Refuse, mtu: Warn}.",
 		Example: "  drover hazards\n  drover hazards mtu\n  drover hazards --defaults",
 	}
-	o, defaults := env.OutputFlag(command), command.Flags().Bool("defaults", false, "show this program's defaults, without asking a cluster")
+	o := env.OutputFlag(command)
+	defaults := command.Flags().Bool("defaults", false, "show this program's defaults, without asking a cluster")
 	command.RunE = a.Runs(func(ctx context.Context, names []string) error {
 		list, err := a.listHazards(ctx, *defaults)
 		if err == nil && len(names) > 0 {

@@ -41,7 +41,16 @@ func mobilityResultOf(survey []*droverv1.Mobility) mobilityResult {
 	result := mobilityResult{VMs: make([]vmMobility, len(survey))}
 	for i, m := range survey {
 		stranded := m.GetReachable() == 0
-		result.VMs[i] = vmMobility{m.GetVm(), m.GetHost(), m.GetReachable(), m.GetBefore(), append([]string{}, m.GetTargets()...), stranded, m.GetCause(), m.GetRemedy()}
+		result.VMs[i] = vmMobility{
+			m.GetVm(),
+			m.GetHost(),
+			m.GetReachable(),
+			m.GetBefore(),
+			append([]string{}, m.GetTargets()...),
+			stranded,
+			m.GetCause(),
+			m.GetRemedy(),
+		}
 		if stranded {
 			result.Stranded++
 		}
@@ -57,13 +66,16 @@ func (a *app) mobilityCommand() *cobra.Command {
 			"Files of libvirt's XML stand in for a cluster: domains are the VMs, and the rest the hosts.",
 		Example: "  drover mobility --without h7 --add new-server.xml\n  drover mobility --drop-feature hle --drop-feature rtm",
 	}
-	o, options := env.OutputFlag(command), mobilityOptions{Planning: env.PlanningFlags(command)}
+	o := env.OutputFlag(command)
+	options := mobilityOptions{Planning: env.PlanningFlags(command)}
 	flags := command.Flags()
 	flags.StringSliceVar(&options.without, "without", nil, "what if this `host` were gone")
 	flags.StringArrayVar(&options.add, "add", nil, "what if the hosts in this `file` were added")
 	flags.StringSliceVar(&options.drop, "drop-feature", nil, "what if every present host lost this CPU `feature`")
 	command.RunE = a.Runs(func(ctx context.Context, files []string) error {
-		request := &droverv1.SurveyMobilityRequest{Without: options.without, NamedTargets: env.ShownHosts + 1} // SomeOf never ends with "and 1 more"
+		request := &droverv1.SurveyMobilityRequest{
+			Without: options.without, NamedTargets: env.ShownHosts + 1,
+		} // SomeOf never ends with "and 1 more"
 		if o.Structured() {
 			request.NamedTargets = namedTargets
 		}
@@ -80,7 +92,9 @@ func (a *app) mobilityCommand() *cobra.Command {
 }
 
 // survey asks the leader if it can, as to copy a large cluster takes longer than to judge it.
-func (a *app) survey(ctx context.Context, files []string, options *mobilityOptions, request *droverv1.SurveyMobilityRequest) ([]*droverv1.Mobility, error) {
+func (a *app) survey(
+	ctx context.Context, files []string, options *mobilityOptions, request *droverv1.SurveyMobilityRequest,
+) ([]*droverv1.Mobility, error) {
 	if len(files)+len(options.add)+len(options.drop) > 0 || options.Offline() || options.CPUMap != "" {
 		return a.surveyHere(ctx, files, options, request)
 	}
@@ -105,7 +119,8 @@ func (a *app) writeMobility(survey []*droverv1.Mobility) error {
 	}
 	t, stranded := env.NewTable("VM", "HOST", "REACHABLE", "TARGETS"), 0
 	for _, m := range survey {
-		reachable, targets := fmt.Sprint(m.GetReachable()), spelling.SomeOf(m.GetTargets(), env.ShownHosts, int(m.GetReachable()))
+		reachable := fmt.Sprint(m.GetReachable())
+		targets := spelling.SomeOf(m.GetTargets(), env.ShownHosts, int(m.GetReachable()))
 		if m.GetBefore() != m.GetReachable() {
 			reachable += fmt.Sprintf(" (now %d)", m.GetBefore())
 		}

@@ -43,7 +43,9 @@ func (a *app) resilienceCommand() *cobra.Command {
 		Example: "  drover resilience --by topology.kubernetes.io/zone",
 		Args:    cobra.NoArgs,
 	}
-	flags, o, p := command.Flags(), env.OutputFlag(command), env.PlanningFlags(command)
+	flags := command.Flags()
+	o := env.OutputFlag(command)
+	p := env.PlanningFlags(command)
 	flags.StringVar(&by, "by", "", "lose together the hosts that share a value of this `label`")
 	flags.StringVarP(&byLabel, "selector", "l", "", "lose only hosts with these labels")
 	flags.BoolVar(&check, "check", false, "exit with status 1 if any VM would be stranded")
@@ -90,7 +92,8 @@ func resilienceOf(label string, losses []planner.Loss) resilienceResult {
 		for _, stranded := range loss.Stranded {
 			row.Stranded = append(row.Stranded, strandedResult(stranded))
 		}
-		result.Losses, result.Resilient = append(result.Losses, row), result.Resilient && loss.Restart == droverv1.Evacuation_EVACUATION_FULL
+		result.Losses = append(result.Losses, row)
+		result.Resilient = result.Resilient && loss.Restart == droverv1.Evacuation_EVACUATION_FULL
 	}
 	return result
 }

@@ -15,7 +15,9 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-func (a *app) surveyHere(ctx context.Context, files []string, options *mobilityOptions, request *droverv1.SurveyMobilityRequest) ([]*droverv1.Mobility, error) {
+func (a *app) surveyHere(
+	ctx context.Context, files []string, options *mobilityOptions, request *droverv1.SurveyMobilityRequest,
+) ([]*droverv1.Mobility, error) {
 	cluster, err := a.mobilityCluster(ctx, files, options.Planning)
 	if err != nil {
 		return nil, err
@@ -32,10 +34,13 @@ func (a *app) surveyHere(ctx context.Context, files []string, options *mobilityO
 	return survey, nil
 }
 
-func surveyOf(cluster state.Description, change planner.WhatIf, request *droverv1.SurveyMobilityRequest) (_ []*droverv1.Mobility, err error) {
+func surveyOf(
+	cluster state.Description, change planner.WhatIf, request *droverv1.SurveyMobilityRequest,
+) (_ []*droverv1.Mobility, err error) {
 	var after *state.State
 	if change.Alters() {
-		if after, err = change.Apply(cluster).State(); err != nil {
+		after, err = change.Apply(cluster).State()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -53,7 +58,8 @@ func (a *app) mobilityCluster(ctx context.Context, files []string, p *env.Planni
 	if p.Offline() {
 		return cluster, env.WrongCallf("give files or --from, not both; to add hosts to a described cluster, use --add")
 	}
-	if cluster.Fallback, err = a.Catalog(p); err != nil {
+	cluster.Fallback, err = a.Catalog(p)
+	if err != nil {
 		return cluster, err
 	}
 	found, err := a.readMachines(files, cluster.Fallback)

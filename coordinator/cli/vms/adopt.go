@@ -43,12 +43,15 @@ func (a *app) adoptCommand() *cobra.Command {
 			return err
 		}
 		if all {
-			if domains, err = a.runningDomains(ctx, c, host); err != nil {
+			domains, err = a.runningDomains(ctx, c, host)
+			if err != nil {
 				return err
 			}
 		}
 		for _, domain := range domains {
-			if err := a.adopt(ctx, o, &droverv1.AdoptRequest{Host: host, Domain: domain, Name: request.GetName(), DryRun: request.GetDryRun()}); err != nil {
+			if err := a.adopt(ctx, o, &droverv1.AdoptRequest{
+				Host: host, Domain: domain, Name: request.GetName(), DryRun: request.GetDryRun(),
+			}); err != nil {
 				failures = errors.Join(failures, errors.New(apierror.Message(err)))
 			}
 		}

@@ -41,7 +41,8 @@ func (a *app) cancel(ctx context.Context, args []string) error {
 		return err
 	}
 	if status := m.GetStatus(); status.GetVerdict() != droverv1.Verdict_VERDICT_STAYED {
-		return fmt.Errorf("too late: the guest had switched over to %s, and the migration is %s", status.GetTarget(), spelling.Of(status.GetPhase()))
+		return fmt.Errorf("too late: the guest had switched over to %s, and the migration is %s",
+			status.GetTarget(), spelling.Of(status.GetPhase()))
 	}
 	a.Printf("%s cancelled; %s stays on %s", env.ReferenceTo(m), m.GetSpec().GetVm(), m.GetStatus().GetSource())
 	return nil
@@ -51,7 +52,8 @@ func (a *app) cancel(ctx context.Context, args []string) error {
 func (a *app) migrationNamed(ctx context.Context, args []string) (string, error) {
 	name, err := env.ParseName(state.KindMigration, args)
 	if err != nil {
-		if name, err = env.ParseName(state.KindVM, args); err != nil {
+		name, err = env.ParseName(state.KindVM, args)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -60,7 +62,8 @@ func (a *app) migrationNamed(ctx context.Context, args []string) (string, error)
 		return "", err
 	}
 	if vm, err := client.Get[*droverv1.VirtualMachine](ctx, c, name); err == nil {
-		if name = vm.GetStatus().GetMigration(); name == "" {
+		name = vm.GetStatus().GetMigration()
+		if name == "" {
 			return "", fmt.Errorf("%s is not migrating", object.Describe(vm))
 		}
 	}
@@ -73,9 +76,11 @@ func (a *app) cancelJob(ctx context.Context, kind droverv1.Kind, name string) er
 	if err != nil {
 		return err
 	}
-	request, after := &droverv1.CancelJobRequest{Job: &droverv1.CancelJobRequest_Rebalance{Rebalance: name}}, ""
+	request := &droverv1.CancelJobRequest{Job: &droverv1.CancelJobRequest_Rebalance{Rebalance: name}}
+	after := ""
 	if kind == state.KindDrain {
-		request.Job, after = &droverv1.CancelJobRequest_Drain{Drain: name}, "; drover uncordon "+name+" puts the host back into use"
+		request.Job = &droverv1.CancelJobRequest_Drain{Drain: name}
+		after = "; drover uncordon " + name + " puts the host back into use"
 	}
 	if _, err := c.Maintenance.CancelJob(ctx, request); err != nil {
 		return err

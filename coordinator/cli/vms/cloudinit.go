@@ -31,7 +31,9 @@ func (a *app) readCloudInit(f *vmFlags) error {
 		if err != nil {
 			return err
 		}
-		lines := slices.DeleteFunc(strings.Split(content, "\n"), func(line string) bool { return strings.TrimSpace(line) == "" || line[0] == '#' })
+		lines := slices.DeleteFunc(strings.Split(content, "\n"), func(line string) bool {
+			return strings.TrimSpace(line) == "" || line[0] == '#'
+		})
 		if len(lines) == 0 || strings.Contains(content, "PRIVATE KEY") {
 			return env.WrongCallf("--ssh-key: %s is not a file of public keys; theirs end in .pub", path)
 		}
@@ -58,7 +60,8 @@ func (a *app) readText(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if data, err = text.Decode(data); err != nil {
+	data, err = text.Decode(data)
+	if err != nil {
 		return "", env.WrongCallf("%s: %w", name, err)
 	}
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil

@@ -86,7 +86,8 @@ func (a *app) createVMCommand() *cobra.Command {
 
 func (f *vmFlags) hardware() error {
 	if f.spec.GetFlavor() == "" {
-		f.spec.Vcpus, f.spec.Memory = cmp.Or(f.spec.GetVcpus(), 1), cmp.Or(f.spec.GetMemory(), "1Gi")
+		f.spec.Vcpus = cmp.Or(f.spec.GetVcpus(), 1)
+		f.spec.Memory = cmp.Or(f.spec.GetMemory(), "1Gi")
 	}
 	if f.uefi {
 		f.spec.Boot = &droverv1.Boot{Firmware: droverv1.Firmware_FIRMWARE_UEFI}
@@ -127,7 +128,8 @@ func (a *app) attachments(ctx context.Context, f *vmFlags, name string) error {
 		}
 		f.disk.Pool = cmp.Or(append([]string{f.disk.GetPool()}, pools...)...)
 	}
-	if f.disk.Volume = name + ".raw"; hasDisk {
+	f.disk.Volume = name + ".raw"
+	if hasDisk {
 		f.spec.Disks = []*droverv1.Disk{f.disk}
 	}
 	for _, network := range f.networks {

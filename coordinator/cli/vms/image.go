@@ -42,7 +42,8 @@ func (a *app) imageCommand() *cobra.Command {
 		if violations := validate.Name("name", meta.GetName()); len(violations) > 0 {
 			return env.WrongCallf("%q cannot name an image: %s", args[0], violations[0].Message)
 		}
-		if wanted = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(wanted)), "sha256:"); command.Flags().Changed("sha256") && !sha256Text.MatchString(wanted) {
+		wanted = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(wanted)), "sha256:")
+		if command.Flags().Changed("sha256") && !sha256Text.MatchString(wanted) {
 			return env.WrongCallf("--sha256 must be 64 hexadecimal digits")
 		}
 		stored, err := a.importImage(ctx, meta.GetName(), args[1], wanted)
@@ -50,7 +51,8 @@ func (a *app) imageCommand() *cobra.Command {
 			return err
 		}
 		spec := stored.GetSpec()
-		a.Notef("a %s disk of %s with the SHA-256 %s, on %s", spelling.Of(spec.GetFormat()), spec.GetSize(), spec.GetSha256(), spelling.List(stored.GetHosts(), "and"))
+		a.Notef("a %s disk of %s with the SHA-256 %s, on %s",
+			spelling.Of(spec.GetFormat()), spec.GetSize(), spec.GetSha256(), spelling.List(stored.GetHosts(), "and"))
 		image := &droverv1.Image{Metadata: meta, Spec: spec}
 		if stored.GetCreated() {
 			a.ReportApplied(image, &droverv1.Applied{Effect: droverv1.Effect_EFFECT_CREATED}, false)
@@ -120,10 +122,12 @@ func (a *app) upload(ctx context.Context, name string, content io.Reader, wanted
 	for last := false; !last; {
 		part := &droverv1.UploadRequest{Name: name, Data: make([]byte, uploadPart)}
 		n, err := io.ReadFull(io.TeeReader(content, hash), part.GetData())
-		if last = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); err != nil && !last {
+		last = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+		if err != nil && !last {
 			return nil, env.WrongCall(err)
 		}
-		if part.Data = part.GetData()[:n]; last {
+		part.Data = part.GetData()[:n]
+		if last {
 			part.Sha256 = cmp.Or(wanted, hex.EncodeToString(hash.Sum(nil)))
 		}
 		if out.Send(part) != nil {

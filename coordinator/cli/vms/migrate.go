@@ -25,13 +25,17 @@ func (a *app) migrateCommand() *cobra.Command {
 		Example: "  drover migrate db --dry-run\n  drover migrate db --to h2 --bandwidth 100Mi",
 		Args:    cobra.RangeArgs(1, 2),
 	}
-	flags, o, p := command.Flags(), env.OutputFlag(command), env.PlanningFlags(command)
+	flags := command.Flags()
+	o := env.OutputFlag(command)
+	p := env.PlanningFlags(command)
 	flags.StringVar(&request.Target, "to", "", "the target `host` (default: the best one)")
 	settings := tuningFlags(command)
-	flags.BoolVar(&request.DryRun, "dry-run", false, "say where it would go and how long that would take, or why it cannot, and change nothing")
+	flags.BoolVar(&request.DryRun, "dry-run", false,
+		"say where it would go and how long that would take, or why it cannot, and change nothing")
 	flags.BoolVar(&wait, "wait", true, "wait for the outcome")
 	command.RunE = a.Runs(func(ctx context.Context, args []string) (err error) {
-		if request.Vm, err = env.ParseName(state.KindVM, args); err != nil {
+		request.Vm, err = env.ParseName(state.KindVM, args)
+		if err != nil {
 			return err
 		}
 		if flags.Changed("to") && request.GetTarget() == "" {
@@ -44,7 +48,8 @@ func (a *app) migrateCommand() *cobra.Command {
 		}
 		m := response.GetMigration()
 		if wait && !request.GetDryRun() {
-			if m, err = a.Follow(ctx, m); err != nil {
+			m, err = a.Follow(ctx, m)
+			if err != nil {
 				return err
 			}
 		}

@@ -13,32 +13,36 @@ import (
 
 func (a *app) startCommand() *cobra.Command {
 	var recorded bool
-	command := a.powerCommand("start", "Place and boot stopped or failed VMs", "Running", func(ctx context.Context, name string) (*droverv1.VirtualMachine, error) {
-		response, err := a.Client.VMs.Start(ctx, &droverv1.StartRequest{Vm: name, RecordedDrives: recorded})
-		return response.GetVm(), err
-	})
-	command.Flags().BoolVar(&recorded, "recorded-drives", false, "boot from the spec's volumes, without what was written to an overlay and not merged back")
+	command := a.powerCommand("start", "Place and boot stopped or failed VMs", "Running",
+		func(ctx context.Context, name string) (*droverv1.VirtualMachine, error) {
+			response, err := a.Client.VMs.Start(ctx, &droverv1.StartRequest{Vm: name, RecordedDrives: recorded})
+			return response.GetVm(), err
+		})
+	command.Flags().BoolVar(&recorded, "recorded-drives", false,
+		"boot from the spec's volumes, without what was written to an overlay and not merged back")
 	return command
 }
 
 func (a *app) stopCommand() *cobra.Command {
 	var force bool
-	command := a.powerCommand("stop", "Shut VMs down, by force after their grace period", "Stopped", func(ctx context.Context, name string) (*droverv1.VirtualMachine, error) {
-		response, err := a.Client.VMs.Stop(ctx, &droverv1.StopRequest{Vm: name, Force: force})
-		if status := response.GetVm().GetStatus(); force && status.GetHost() != "" && !status.GetForceStop() {
-			a.Notef("warning: %s has its grace period, as --force needs an upgrade of the coordinators", name)
-		}
-		return response.GetVm(), err
-	})
+	command := a.powerCommand("stop", "Shut VMs down, by force after their grace period", "Stopped",
+		func(ctx context.Context, name string) (*droverv1.VirtualMachine, error) {
+			response, err := a.Client.VMs.Stop(ctx, &droverv1.StopRequest{Vm: name, Force: force})
+			if status := response.GetVm().GetStatus(); force && status.GetHost() != "" && !status.GetForceStop() {
+				a.Notef("warning: %s has its grace period, as --force needs an upgrade of the coordinators", name)
+			}
+			return response.GetVm(), err
+		})
 	command.Flags().BoolVar(&force, "force", false, "cut their power at once")
 	return command
 }
 
 func (a *app) pauseCommand() *cobra.Command {
-	return a.guestCommand("pause", "Stop guests' CPUs; they keep their memory, and can migrate", "paused", func(ctx context.Context, name string) error {
-		_, err := a.Client.VMs.Pause(ctx, &droverv1.PauseRequest{Vm: name})
-		return err
-	})
+	return a.guestCommand("pause", "Stop guests' CPUs; they keep their memory, and can migrate", "paused",
+		func(ctx context.Context, name string) error {
+			_, err := a.Client.VMs.Pause(ctx, &droverv1.PauseRequest{Vm: name})
+			return err
+		})
 }
 
 func (a *app) resumeCommand() *cobra.Command {
@@ -50,10 +54,11 @@ func (a *app) resumeCommand() *cobra.Command {
 
 func (a *app) rebootCommand() *cobra.Command {
 	var force bool
-	command := a.guestCommand("reboot", "Ask guests to reboot, on the same host and with the same hardware", "rebooting", func(ctx context.Context, name string) error {
-		_, err := a.Client.VMs.Reboot(ctx, &droverv1.RebootRequest{Vm: name, Force: force})
-		return err
-	})
+	command := a.guestCommand("reboot", "Ask guests to reboot, on the same host and with the same hardware", "rebooting",
+		func(ctx context.Context, name string) error {
+			_, err := a.Client.VMs.Reboot(ctx, &droverv1.RebootRequest{Vm: name, Force: force})
+			return err
+		})
 	command.Flags().BoolVar(&force, "force", false, "reset them at once")
 	return command
 }
@@ -68,7 +73,8 @@ func (a *app) guestCommand(verb, short, outcome string, ask func(context.Context
 		RunE: a.Runs(func(ctx context.Context, args []string) error {
 			names, err := a.Existing(ctx, state.KindVM, args)
 			for i := 0; err == nil && i < len(names); i++ {
-				if err = ask(ctx, names[i]); err == nil {
+				err = ask(ctx, names[i])
+				if err == nil {
 					a.Printf("%s is %s", env.Reference(state.KindVM, names[i]), outcome)
 				}
 			}

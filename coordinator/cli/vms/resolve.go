@@ -19,7 +19,8 @@ func (a *app) resolveCommand() *cobra.Command {
 		Example: "  drover describe migration db-4f21c0\n  drover resolve db-4f21c0 --on h1",
 		Args:    cobra.RangeArgs(1, 2),
 		RunE: a.Runs(func(ctx context.Context, args []string) (err error) {
-			if request.Migration, err = a.migrationNamed(ctx, args); err != nil {
+			request.Migration, err = a.migrationNamed(ctx, args)
+			if err != nil {
 				return err
 			}
 			response, err := a.Client.Migrations.Resolve(ctx, request)

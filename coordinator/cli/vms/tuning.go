@@ -31,7 +31,8 @@ func tuningFlags(command *cobra.Command) func() *droverv1.MigrationSettings {
 			Bandwidth: *bandwidth, MaxDowntime: duration("max-downtime", downtime),
 			CompletionTimeout: duration("completion-timeout", completion), StallTimeout: duration("stall-timeout", stall),
 			ParallelConnections: env.IfGiven(command, "parallel", parallel),
-			AllowThrottling:     env.IfGiven(command, "allow-throttling", throttle), AllowPostCopy: env.IfGiven(command, "allow-post-copy", postCopy),
+			AllowThrottling:     env.IfGiven(command, "allow-throttling", throttle),
+			AllowPostCopy:       env.IfGiven(command, "allow-post-copy", postCopy),
 		}
 	}
 }
