@@ -39,7 +39,8 @@ func CheckApply(request *droverv1.ApplyRequest) error {
 		if seen[object.Describe(typed)] {
 			violations = append(violations, validate.Violation{Field: "metadata.name", Message: "is given to two objects of this kind"})
 		}
-		if seen[object.Describe(typed)] = true; len(violations) > 0 {
+		seen[object.Describe(typed)] = true
+		if len(violations) > 0 {
 			return txn.Invalid(object.Describe(typed), fmt.Sprintf("objects[%d].", i), violations)
 		}
 	}
@@ -65,7 +66,8 @@ func ApplyKnowing(t *txn.Turn, request *droverv1.ApplyRequest, found vmctl.Volum
 			if request.GetCreateOnly() && d.State().Get(object.KindOf(given), given.GetMetadata().GetName()) != nil {
 				return apierror.New(apierror.InUse, "%s exists already; choose another name, or change it with drover apply", object.Describe(given))
 			}
-			if results[i].Warnings, err = applyObject(d, given, found); err != nil {
+			results[i].Warnings, err = applyObject(d, given, found)
+			if err != nil {
 				return err
 			}
 		}

@@ -24,25 +24,33 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 		assignments.Handovers = append(assignments.Handovers, handover(s, m, host))
 	}
 	h := s.Host(host)
-	if assignments.MayStop = h != nil && h.Status().GetAgentStopped(); h != nil && h.Status().GetSurvey() != nil {
+	assignments.MayStop = h != nil && h.Status().GetAgentStopped()
+	if h != nil && h.Status().GetSurvey() != nil {
 		assignments.Survey = restore.SurveyOrder(s, h.Status().GetSurvey())
 		return assignments
 	}
 	for vm := range s.VMsOn(host) {
 		assignment := assignmentOf(vm)
-		assignment.PowerRequest, assignment.PendingReboot = vm.GetStatus().GetPowerRequest(), vm.GetStatus().GetPendingReboot()
-		assignment.Contested, assignment.Followed = object.Condition(vm, vmctl.Conflict) != nil, vm.GetStatus().GetFollowed()
+		assignment.PowerRequest = vm.GetStatus().GetPowerRequest()
+		assignment.PendingReboot = vm.GetStatus().GetPendingReboot()
+		assignment.Contested = object.Condition(vm, vmctl.Conflict) != nil
+		assignment.Followed = vm.GetStatus().GetFollowed()
 		if vmctl.KnownPhase(vm) == vmctl.Starting || vmctl.Adopting(vm) {
 			assignment.DriveChanges = vm.GetStatus().GetDriveChanges()
-			assignment.Labels, assignment.ArrivalTime, assignment.Volumes = vm.GetMetadata().GetLabels(), vm.GetStatus().GetArrivalTime(), vm.GetStatus().GetVolumes()
+			assignment.Labels = vm.GetMetadata().GetLabels()
+			assignment.ArrivalTime = vm.GetStatus().GetArrivalTime()
+			assignment.Volumes = vm.GetStatus().GetVolumes()
 		}
 		switch phase, disposal := vmctl.KnownPhase(vm), vm.GetStatus().GetDisposal(); {
 		case disposal == vmctl.Releasing:
-			assignment.Action, assignment.Images = nodev1.Action_ACTION_RELEASE, vmctl.ImageSources(s, assignment.GetSpec())
+			assignment.Action = nodev1.Action_ACTION_RELEASE
+			assignment.Images = vmctl.ImageSources(s, assignment.GetSpec())
 		case disposal == vmctl.DeletingDisks:
-			assignment.Action, assignment.Spec = nodev1.Action_ACTION_DELETE_DISKS, &droverv1.VirtualMachineSpec{Disks: vmctl.OwnDisks(vm)}
+			assignment.Action = nodev1.Action_ACTION_DELETE_DISKS
+			assignment.Spec = &droverv1.VirtualMachineSpec{Disks: vmctl.OwnDisks(vm)}
 		case phase == vmctl.Starting:
-			assignment.Action, assignment.Images = nodev1.Action_ACTION_START, vmctl.ImageSources(s, assignment.GetSpec())
+			assignment.Action = nodev1.Action_ACTION_START
+			assignment.Images = vmctl.ImageSources(s, assignment.GetSpec())
 		case phase == vmctl.Stopping:
 			assignment.Action = nodev1.Action_ACTION_STOP
 		default:
@@ -97,8 +105,11 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 	}
 	h.PrepareTimeout = s.EvictionPolicy(nil).GetMigrationTargetInitializationTimeout()
 	if host == status.GetTarget() {
-		h.Role, h.Peer, h.JournalId = nodev1.Role_ROLE_TARGET, status.GetSource(), status.GetTargetJournalId()
-		h.WriteOff, h.Closed = s.Host(status.GetSource()).Fenced() || !status.GetSourceOpen(), !status.GetTargetOpen()
+		h.Role = nodev1.Role_ROLE_TARGET
+		h.Peer = status.GetSource()
+		h.JournalId = status.GetTargetJournalId()
+		h.WriteOff = s.Host(status.GetSource()).Fenced() || !status.GetSourceOpen()
+		h.Closed = !status.GetTargetOpen()
 	}
 	if peer := s.Host(h.GetPeer()); peer != nil {
 		h.PeerAddress = peer.Status().GetAddress()
@@ -109,7 +120,8 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 		h.Vm = assignmentOf(vm)
 		h.Vm.Images = vmctl.ImageSources(s, h.GetVm().GetSpec())
 		if target := s.Host(host); host == status.GetTarget() && target != nil {
-			if h.Hazards = s.Hazards(); h.GetVm().GetCpu().GetMode() == cpu.Passthrough {
+			h.Hazards = s.Hazards()
+			if h.GetVm().GetCpu().GetMode() == cpu.Passthrough {
 				h.Vm.Cpu = passthroughOn(s, target, vm)
 			}
 		}

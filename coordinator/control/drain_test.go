@@ -158,7 +158,8 @@ func TestAPinnedVMBlocksADrainUntilItIsCancelled(t *testing.T) {
 	c.ends("free", true)
 	c.drainIs("Blocked", "pinned is blocked: it cannot migrate: the rule node-selector rejected b")
 	entries := len(c.log)
-	if c.review(); len(c.log) != entries {
+	c.review()
+	if len(c.log) != entries {
 		t.Error("a review that found nothing new was logged")
 	}
 	c.ok(c.cancelDrain("a"))

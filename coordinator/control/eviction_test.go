@@ -12,7 +12,8 @@ import (
 
 func (c *cluster) taint(host string, on bool) {
 	c.Helper()
-	request, taints := &droverv1.TaintRequest{Hosts: []string{host}}, []*droverv1.Taint{{Key: "sick", Effect: droverv1.TaintEffect_TAINT_EFFECT_NO_EXECUTE}}
+	request := &droverv1.TaintRequest{Hosts: []string{host}}
+	taints := []*droverv1.Taint{{Key: "sick", Effect: droverv1.TaintEffect_TAINT_EFFECT_NO_EXECUTE}}
 	if on {
 		request.Set = taints
 	} else {
@@ -64,7 +65,8 @@ func TestEachEvictionStrategy(t *testing.T) {
 				c.doing("web>b")
 				c.ends("web", false)
 			}
-			if c.pass(time.Minute); test.then == "Running on a" {
+			c.pass(time.Minute)
+			if test.then == "Running on a" {
 				c.doing("")
 				c.told("its eviction strategy is LiveMigrateOnly")
 			} else {
@@ -73,7 +75,8 @@ func TestEachEvictionStrategy(t *testing.T) {
 			}
 			c.is("web", test.then)
 			c.taint("a", false)
-			if c.is("web", test.finally); c.state.VM("web").GetStatus().GetEviction() != nil {
+			c.is("web", test.finally)
+			if c.state.VM("web").GetStatus().GetEviction() != nil {
 				t.Error("it is still evicted")
 			}
 		})
@@ -83,7 +86,8 @@ func TestEachEvictionStrategy(t *testing.T) {
 func TestWithNoEvictionPolicyThePowerIsCut(t *testing.T) {
 	c := ranked(t, "8Gi", "8Gi")
 	response, err := call(c, control.Apply, c.request(setting("ClusterConfig", "default", "evictionPolicy: null")))
-	if c.ok(err); len(response.GetResults()[0].GetWarnings()) != 1 {
+	c.ok(err)
+	if len(response.GetResults()[0].GetWarnings()) != 1 {
 		t.Errorf("apply says %v", response)
 	}
 	c.run("web", "1Gi", "", "a")

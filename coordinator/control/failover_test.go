@@ -123,7 +123,8 @@ func TestManySilentHostsAreTakenForTheNetwork(t *testing.T) {
 	c.pass(time.Hour)
 	c.fenceIs("a", "FenceHeld")
 	revision := c.state.Revision()
-	if c.pass(time.Hour); c.state.Revision() != revision {
+	c.pass(time.Hour)
+	if c.state.Revision() != revision {
 		t.Error("holding back writes to the log")
 	}
 

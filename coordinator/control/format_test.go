@@ -31,7 +31,8 @@ func TestEveryFormatStillOpens(t *testing.T) {
 				replayed, log = c.replay(replayed, entry), log[n:]
 			}
 			c.state, err = state.ReadSnapshot(bytes.NewReader(snapshot))
-			if c.ok(err); !bytes.Equal(c.snapshot(replayed), c.snapshot(c.state)) {
+			c.ok(err)
+			if !bytes.Equal(c.snapshot(replayed), c.snapshot(c.state)) {
 				t.Error("the log and the snapshot give different states")
 			}
 			c.audit(c.state)

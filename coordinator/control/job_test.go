@@ -85,7 +85,8 @@ func TestAnUndisturbedJobMakesTheMigrationsOfItsPlan(t *testing.T) {
 		c := crowd(t, r)
 		plan, err := c.rebalance()
 		c.ok(err)
-		if c.cooperate(); seed%4 != 0 {
+		c.cooperate()
+		if seed%4 != 0 {
 			c = crowd(t, r)
 			response, err := call(c, jobctl.Drain, &droverv1.DrainRequest{Hosts: []string{"a", "b"}[:1+seed%4/3], Spec: allowStops})
 			c.ok(err)
@@ -96,7 +97,8 @@ func TestAnUndisturbedJobMakesTheMigrationsOfItsPlan(t *testing.T) {
 			if step.GetAction() != droverv1.Action_ACTION_MIGRATE {
 				continue
 			}
-			if moves++; !c.migrated(step) {
+			moves++
+			if !c.migrated(step) {
 				t.Fatalf("seed %d: it did not do %v\nof %v", seed, step, plan)
 			}
 		}

@@ -31,7 +31,8 @@ func TestNothingNewIsStoredUntilEveryCoordinatorHasItsLevel(t *testing.T) {
 	c.sees("web", domainFailed)
 	for _, data := range c.log {
 		entry := new(storev1.Entry)
-		if c.ok(proto.Unmarshal(data, entry)); entry.GetFormatVersion() != state.FirstFormat || !proto.Equal(entry, state.AtLevel(entry, version.FirstRelease)) {
+		c.ok(proto.Unmarshal(data, entry))
+		if entry.GetFormatVersion() != state.FirstFormat || !proto.Equal(entry, state.AtLevel(entry, version.FirstRelease)) {
 			t.Errorf("the first release is given %v", entry)
 		}
 	}
@@ -41,7 +42,8 @@ func TestNothingNewIsStoredUntilEveryCoordinatorHasItsLevel(t *testing.T) {
 	c.finds("web", isPaused)
 	c.has("web", "Paused")
 	entry := new(storev1.Entry)
-	if c.ok(proto.Unmarshal(c.log[len(c.log)-1], entry)); entry.GetFormatVersion() != state.FormatVersion || proto.Equal(entry, state.AtLevel(entry, version.FirstRelease)) {
+	c.ok(proto.Unmarshal(c.log[len(c.log)-1], entry))
+	if entry.GetFormatVersion() != state.FormatVersion || proto.Equal(entry, state.AtLevel(entry, version.FirstRelease)) {
 		t.Errorf("the first release would apply %v", entry)
 	}
 }
@@ -64,7 +66,8 @@ func TestASnapshotIsRestoredOnlyIntoAClusterOfItsLevel(t *testing.T) {
 	_, err := restore.Restore(backup.File{State: newer.state}, older.state, "", older.now, [32]byte{})
 	older.refused(err, apierror.WrongPhase, "upgrade every coordinator")
 	restored, err := restore.Restore(backup.File{State: older.state}, newer.state, "", newer.now, [32]byte{})
-	if newer.ok(err); restored.Level() != version.CurrentLevel() {
+	newer.ok(err)
+	if restored.Level() != version.CurrentLevel() {
 		t.Errorf("the level has fallen to %d", restored.Level())
 	}
 }

@@ -87,7 +87,8 @@ func TestApplyingAgainChangesNothingAndKeepsAddresses(t *testing.T) {
 	c.ok(c.apply(manifest))
 	c.stop("db")
 	before := c.state.VM("db")
-	if c.ok(c.apply(manifest)); !proto.Equal(c.state.VM("db"), before) {
+	c.ok(c.apply(manifest))
+	if !proto.Equal(c.state.VM("db"), before) {
 		t.Errorf("it was %v, and is %v", before, c.state.VM("db"))
 	}
 	mac := strings.ToUpper(before.GetSpec().GetInterfaces()[1].GetMac())

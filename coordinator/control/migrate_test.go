@@ -105,7 +105,8 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 		c.refused(err, test.reason, test.phrase)
 	}
 	_, err := call(c, migration.Migrate, &droverv1.MigrateRequest{Vm: "web", DryRun: true})
-	if c.ok(err); len(c.log) != before {
+	c.ok(err)
+	if len(c.log) != before {
 		t.Error("something was written")
 	}
 }
@@ -118,7 +119,8 @@ func TestARetryBeginsNoSecondMigration(t *testing.T) {
 	c.reaches(first.GetMigration(), "b", nodev1.Stage_STAGE_ARRIVED, "")
 	c.reaches(first.GetMigration(), "a", nodev1.Stage_STAGE_RELEASED, "")
 	again, err := call(c, migration.Migrate, request)
-	if c.ok(err); again.GetMigration().GetMetadata().GetUid() != first.GetMigration().GetMetadata().GetUid() {
+	c.ok(err)
+	if again.GetMigration().GetMetadata().GetUid() != first.GetMigration().GetMetadata().GetUid() {
 		t.Errorf("the retry gave %v", again)
 	}
 	_, err = call(c, vmctl.Stop, &droverv1.StopRequest{Vm: "web", RequestId: "r1"})
@@ -188,7 +190,8 @@ func TestAMigrationIsGivenUpAtItsDeadline(t *testing.T) {
 	c := threeHosts(t)
 	m := c.begin("web", "b")
 	for _, aborted := range []bool{false, true} {
-		if c.pass(100 * time.Second); control.Assignments(c.state, "a").GetHandovers()[0].GetAbort() != aborted {
+		c.pass(100 * time.Second)
+		if control.Assignments(c.state, "a").GetHandovers()[0].GetAbort() != aborted {
 			t.Fatalf("at %s, abort is not %t", c.now, aborted)
 		}
 	}
@@ -206,7 +209,8 @@ func TestADeletedVMIsStoppedWhereItsMigrationLeavesIt(t *testing.T) {
 	c.reaches(m, "b", nodev1.Stage_STAGE_ARRIVED, "")
 	c.reaches(m, "a", nodev1.Stage_STAGE_RELEASED, "")
 	c.is("web", "Stopping on b")
-	if c.sees("web", domainStopped); c.state.VM("web") != nil {
+	c.sees("web", domainStopped)
+	if c.state.VM("web") != nil {
 		t.Error("it is still there")
 	}
 	c.reserved("0 0 0")
@@ -231,7 +235,8 @@ func TestATargetThatIsGoneForGoodCanBeDeleted(t *testing.T) {
 	c.reaches(m, "a", nodev1.Stage_STAGE_KEPT, "")
 	c.pass(time.Minute)
 	_, err = call(c, control.Delete, deletion)
-	if c.ok(err); len(control.Assignments(c.state, "a").GetHandovers()) != 0 {
+	c.ok(err)
+	if len(control.Assignments(c.state, "a").GetHandovers()) != 0 {
 		t.Error("the source still has the hand-over")
 	}
 }

@@ -40,7 +40,9 @@ const (
 func (c *cluster) observes(name string, seen *nodev1.Observation, conditions ...droverv1.ConditionType) {
 	c.Helper()
 	vm := c.state.VM(name)
-	seen.Uid, seen.Generation, seen.State = vm.GetMetadata().GetUid(), vm.GetStatus().GetHostGeneration(), cmp.Or(seen.GetState(), domainRunning)
+	seen.Uid = vm.GetMetadata().GetUid()
+	seen.Generation = vm.GetStatus().GetHostGeneration()
+	seen.State = cmp.Or(seen.GetState(), domainRunning)
 	for _, t := range conditions {
 		seen.Conditions = append(seen.Conditions, &droverv1.Condition{Type: t, Message: "it is " + spelling.Of(t)})
 	}
@@ -308,7 +310,8 @@ func TestAPlanNamesAStrayGuestAndWhatOnlyADeadHostAlsoHas(t *testing.T) {
 	c.harbours("b", "web")
 	response, err := call(c, jobctl.Drain, &droverv1.DrainRequest{Hosts: []string{"b"}, DryRun: true})
 	want := &droverv1.Plan{Evacuation: droverv1.Evacuation_EVACUATION_IMPOSSIBLE, LastImages: []string{"base"}, StrayGuests: []string{"b/web"}}
-	if c.ok(err); !proto.Equal(response.GetPlan(), want) {
+	c.ok(err)
+	if !proto.Equal(response.GetPlan(), want) {
 		t.Errorf("the plan is %v", response.GetPlan())
 	}
 }

@@ -46,7 +46,9 @@ func mixedFleet(t *testing.T) *cluster {
 	c.join("older", "EPYC", "8Gi")
 	for host, images := range map[string][]*droverv1.FirmwareImage{"newer": {largeOVMF, smallOVMF}, "older": {smallOVMF}} {
 		c.refresh(host, func(h *droverv1.HostStatus) {
-			h.Uefi, h.Platform.Firmware, h.Platform.UdpSegmentation = true, images, new(host == "newer")
+			h.Uefi = true
+			h.Platform.Firmware = images
+			h.Platform.UdpSegmentation = new(host == "newer")
 			h.MachineTypes = []string{"pc-q35-9.0", "pc-q35-8.1"}
 		})
 	}
@@ -162,7 +164,8 @@ func TestACatalogThatWasStoredWithoutItsNamesIsCompleted(t *testing.T) {
 	if !c.state.LacksCatalog(whole.ID()) {
 		t.Fatal("the leader would not ask for it")
 	}
-	if c.hasCatalog("a", whole); c.state.LacksCatalog(whole.ID()) || !c.state.Host("a").CPU.Catalog.Complete() {
+	c.hasCatalog("a", whole)
+	if c.state.LacksCatalog(whole.ID()) || !c.state.Host("a").CPU.Catalog.Complete() {
 		t.Error("the host still has the catalog without names")
 	}
 }

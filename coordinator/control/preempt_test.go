@@ -54,7 +54,9 @@ func (c *cluster) doing(want string) {
 // ends has a VM's migration succeed or fail.
 func (c *cluster) ends(name string, well bool) {
 	c.Helper()
-	m, target, source := c.state.Migration(c.state.VM(name).GetStatus().GetMigration()), nodev1.Stage_STAGE_REFUSED, nodev1.Stage_STAGE_KEPT
+	m := c.state.Migration(c.state.VM(name).GetStatus().GetMigration())
+	target := nodev1.Stage_STAGE_REFUSED
+	source := nodev1.Stage_STAGE_KEPT
 	if well {
 		target, source = nodev1.Stage_STAGE_ARRIVED, nodev1.Stage_STAGE_RELEASED
 	}
@@ -192,12 +194,14 @@ func TestAPlanThatKeepsFailingIsGivenUpWithoutAStop(t *testing.T) {
 	c.run("y", "4Gi", low+onA, "a")
 	c.ok(c.apply(setting("DisruptionBudget", "all", "selector: {}, minAvailable: 1"), vm("boss", "8Gi", high)))
 	for range 3 {
-		if c.doing("x>b"); c.state.VM("boss").GetStatus().GetNominatedHost() != "a" {
+		c.doing("x>b")
+		if c.state.VM("boss").GetStatus().GetNominatedHost() != "a" {
 			t.Fatal("the host is not held")
 		}
 		c.ends("x", false)
 	}
-	if c.doing(""); c.state.VM("boss").GetStatus().GetNominatedHost() != "" {
+	c.doing("")
+	if c.state.VM("boss").GetStatus().GetNominatedHost() != "" {
 		t.Error("the host is still held")
 	}
 }
@@ -275,7 +279,8 @@ func (c *cluster) runToRest(t *rapid.T, migrationsSucceed bool) {
 		held := ""
 		for vm := range c.state.VMs() {
 			name, status := vm.GetMetadata().GetName(), vm.GetStatus()
-			switch held += status.GetNominatedHost(); {
+			held += status.GetNominatedHost()
+			switch {
 			case status.GetMigration() != "":
 				due = append(due, func() { c.ends(name, migrationsSucceed) })
 			case status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING:

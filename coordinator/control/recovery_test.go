@@ -99,7 +99,8 @@ func TestARebootHappensOnceAndOutlastsAMigration(t *testing.T) {
 	c.refused(err, apierror.WrongPhase, "has yet to answer a request to reboot it")
 
 	c.observes("web", &nodev1.Observation{PowerRequest: &droverv1.PowerRequest{Id: "r1"}})
-	if c.ok(c.ask(droverv1.PowerAction_POWER_ACTION_REBOOT, "r1")); !c.state.VM("web").GetStatus().GetPowerRequest().GetEnded() {
+	c.ok(c.ask(droverv1.PowerAction_POWER_ACTION_REBOOT, "r1"))
+	if !c.state.VM("web").GetStatus().GetPowerRequest().GetEnded() {
 		t.Error("the retry has asked again")
 	}
 	c.move("web", "b")

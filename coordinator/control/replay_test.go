@@ -84,7 +84,8 @@ func TestAnyHistoryKeepsTheBooks(t *testing.T) {
 				}
 				// Nothing that a turn could have done is left for a later one to notice.
 				written := len(c.log)
-				if c.ok(c.turn(func(turn *txn.Turn) error { _, err := control.Settle(turn, true); return err })); c.placedSince(written) {
+				c.ok(c.turn(func(turn *txn.Turn) error { _, err := control.Settle(turn, true); return err }))
+				if c.placedSince(written) {
 					t.Fatal("a VM that could be placed was left pending")
 				}
 			},

@@ -22,7 +22,8 @@ func Report(t *txn.Turn, host string, report *nodev1.Report, catalog *droverv1.C
 	}
 	ready := report.GetHost().GetPhase() == hostctl.Ready
 	if !ready {
-		if unfinished, err = t.Each(hostctl.LoseSightOf(t, host)); err != nil {
+		unfinished, err = t.Each(hostctl.LoseSightOf(t, host))
+		if err != nil {
 			return false, err
 		}
 	}

@@ -154,13 +154,15 @@ func TestARestoredClusterOutranksEveryEpochThatAnAgentHasSeen(t *testing.T) {
 	c.restore(file)
 	first := c.state.Term().GetEpoch()
 	c.pass(time.Second)
-	if c.restore(file); first <= file.State.Term().GetEpoch() || c.state.Term().GetEpoch() == first {
+	c.restore(file)
+	if first <= file.State.Term().GetEpoch() || c.state.Term().GetEpoch() == first {
 		t.Fatalf("the epochs are %d, %d and %d", file.State.Term().GetEpoch(), first, c.state.Term().GetEpoch())
 	}
 	ahead := &nodev1.Report{Host: c.facts["a"], Epoch: first + 1<<40}
 	c.refused(hostctl.Admit(file.State, "a", ahead), apierror.Forbidden, "has followed a later cluster")
 	c.ok(hostctl.Admit(c.state, "a", ahead))
-	if c.report("a", ahead); c.state.Term().GetEpoch() <= ahead.GetEpoch() {
+	c.report("a", ahead)
+	if c.state.Term().GetEpoch() <= ahead.GetEpoch() {
 		t.Errorf("the epoch is %d, and the agent has seen %d", c.state.Term().GetEpoch(), ahead.GetEpoch())
 	}
 }

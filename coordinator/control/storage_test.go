@@ -63,12 +63,14 @@ func TestDisksAreDeletedOnlyOnceTheGuestIsDown(t *testing.T) {
 	c := withLocalDisk(t)
 	action := func() nodev1.Action { return control.Assignments(c.state, "a").GetVms()[0].GetAction() }
 	_, err := call(c, control.Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: "web", DeleteDisks: true})
-	if c.ok(err); action() != nodev1.Action_ACTION_STOP {
+	c.ok(err)
+	if action() != nodev1.Action_ACTION_STOP {
 		t.Fatal(action())
 	}
 	stale := &nodev1.Report{Vms: []*nodev1.Observation{{Uid: c.state.VM("web").GetMetadata().GetUid(), Generation: 1, State: domainStopped}}}
 	c.report("a", stale)
-	if c.report("a", stale); action() != nodev1.Action_ACTION_DELETE_DISKS {
+	c.report("a", stale)
+	if action() != nodev1.Action_ACTION_DELETE_DISKS {
 		t.Fatal(action())
 	}
 	c.sees("web", domainStopped)

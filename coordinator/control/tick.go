@@ -40,7 +40,8 @@ func Tick(t *txn.Turn) error {
 	return t.Decide(func(d *txn.Draft) error {
 		history, n := d.State().History()
 		for m := range history {
-			if n--; n < keptMigrations {
+			n--
+			if n < keptMigrations {
 				break
 			}
 			d.Remove(txn.CopyOf(d, m))

@@ -143,7 +143,8 @@ func (t *Term) takeReports(turn *txn.Turn) (greet []*session) {
 			continue
 		}
 		unfinished, err := control.Report(turn, s.host, report, catalog)
-		if t.check("take in the report of "+s.host, err); unfinished {
+		t.check("take in the report of "+s.host, err)
+		if unfinished {
 			a.unread[s] = true
 		} else if err == nil {
 			s.taken(report, rollCall)
@@ -166,7 +167,8 @@ func (t *Term) takeReports(turn *txn.Turn) (greet []*session) {
 // tick returns the time since the last. A machine that is suspended may stop one of its clocks, so it goes by both.
 func (a *agents) tick(now time.Time) time.Duration {
 	gap := max(now.Sub(a.lastTick), now.Round(0).Sub(a.lastTick.Round(0)))
-	if a.lastTick = now; gap > longestTick {
+	a.lastTick = now
+	if gap > longestTick {
 		a.woke = now
 	}
 	return gap
@@ -196,7 +198,8 @@ func (t *Term) noticeSilence(turn *txn.Turn) {
 			delete(a.absent, host)
 		} else if !now.Before(gone.deadline) && (!gone.seeking || now.Sub(a.lastFound) > arrivalGap) {
 			unfinished, err := hostctl.Silent(turn, host, gone.why, slices.MaxFunc([]time.Time{gone.since, a.woke}, time.Time.Compare))
-			if t.check("mark "+host+" not ready", err); !unfinished {
+			t.check("mark "+host+" not ready", err)
+			if !unfinished {
 				delete(a.absent, host)
 			}
 		}
@@ -217,7 +220,8 @@ func (a *agents) instruct(committed *state.State, changes []state.Change, greet 
 			if s == nil || !s.instructed {
 				continue
 			}
-			if s.offer(committed); restore.Reopens(change) || hostctl.Fencing(committed.Host(host)) {
+			s.offer(committed)
+			if restore.Reopens(change) || hostctl.Fencing(committed.Host(host)) {
 				a.markUnreadLocked(s)
 			}
 		}

@@ -33,7 +33,8 @@ func TestANewLeaderWaitsForAgentsAsLongAsTheyKeepComing(t *testing.T) {
 			if err := term.agents.join(agent); err != nil {
 				t.Fatal(err)
 			}
-			if term.agents.markUnread(agent); len(term.takeReports(turn)) != 1 {
+			term.agents.markUnread(agent)
+			if len(term.takeReports(turn)) != 1 {
 				t.Fatalf("%s was not greeted", host)
 			}
 		}
@@ -49,7 +50,8 @@ func TestANewLeaderWaitsForAgentsAsLongAsTheyKeepComing(t *testing.T) {
 			t.Fatal("a host was given up before its agent had had time to find the leader")
 		}
 		for _, host := range []string{"late", "later"} {
-			if arrive(host); !readyAfter(arrivalGap - time.Second) {
+			arrive(host)
+			if !readyAfter(arrivalGap - time.Second) {
 				t.Fatalf("a host was given up, though %s had only just come", host)
 			}
 		}
@@ -89,13 +91,16 @@ func TestAnAnswerToARollCallCountsOnlyOnceItsReportIsRead(t *testing.T) {
 	hear(&nodev1.ConnectRequest{Report: new(nodev1.Report)})
 	first, _, rollCall := s.latest()
 	hear(&nodev1.ConnectRequest{Report: &nodev1.Report{Strays: []*nodev1.Stray{{}}}, RollCall: 7})
-	if s.taken(first, rollCall); s.hasAnswered(7) {
+	s.taken(first, rollCall)
+	if s.hasAnswered(7) {
 		t.Fatal("an earlier report was taken for the answer")
 	}
-	if read(); !s.hasAnswered(7) {
+	read()
+	if !s.hasAnswered(7) {
 		t.Fatal("the answer does not count, though its report has been read")
 	}
-	if hear(&nodev1.ConnectRequest{RollCall: 8}); !s.hasAnswered(8) || s.hasAnswered(9) {
+	hear(&nodev1.ConnectRequest{RollCall: 8})
+	if !s.hasAnswered(8) || s.hasAnswered(9) {
 		t.Error("an answer with nothing new does not count for just its own roll call")
 	}
 }

@@ -54,7 +54,8 @@ func (o *Office) Lead(ctx context.Context) {
 	t.fences = &fences{term: t, fencer: o.Fencing, tries: map[string]*try{}}
 	defer t.fences.running.Wait()
 	defer cancel()
-	t.agents, t.fleet = newAgents(o.Replica.State(), time.Now(), o.Metrics.Agents), scheduler.Of(o.Replica.State())
+	t.agents = newAgents(o.Replica.State(), time.Now(), o.Metrics.Agents)
+	t.fleet = scheduler.Of(o.Replica.State())
 	defer close(t.over)
 
 	turn := t.newTurn(o.Replica.State())

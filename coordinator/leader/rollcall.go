@@ -32,7 +32,8 @@ func (t *Term) callRoll(turn *txn.Turn, tick bool) {
 	if !r.open {
 		return
 	}
-	if r.owed = t.agents.skipAnswered(r.owed, r.number); tick || len(r.owed) == 0 {
+	r.owed = t.agents.skipAnswered(r.owed, r.number)
+	if tick || len(r.owed) == 0 {
 		r.owed = t.agents.ask(vmctl.Roll(turn.State()), r.number)
 	}
 	if len(r.owed) > 0 {
@@ -43,7 +44,8 @@ func (t *Term) callRoll(turn *txn.Turn, tick bool) {
 	}
 	unfinished, err := vmctl.RollCalled(turn, r.number)
 	t.check("end a roll call", err)
-	if r.open = unfinished; unfinished {
+	r.open = unfinished
+	if unfinished {
 		t.agents.wake()
 	}
 }
@@ -85,7 +87,8 @@ func (s *session) hasAnswered(number uint64) bool {
 func (s *session) taken(report *nodev1.Report, rollCall uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.answered = max(s.answered, rollCall); report == s.report {
+	s.answered = max(s.answered, rollCall)
+	if report == s.report {
 		s.read, s.answered = report, s.rollCall
 	}
 }
@@ -97,7 +100,8 @@ func (s *session) takeAnswer(message *nodev1.ConnectRequest) bool {
 	if s.withheld || message.GetRollCall() <= s.rollCall {
 		return false
 	}
-	if s.rollCall = message.GetRollCall(); s.read != nil && s.read == s.report {
+	s.rollCall = message.GetRollCall()
+	if s.read != nil && s.read == s.report {
 		s.answered = s.rollCall
 	}
 	return s.answered == s.rollCall

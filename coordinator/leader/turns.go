@@ -52,7 +52,9 @@ func (t *Term) run(ctx context.Context) (err error) {
 	for err == nil {
 		calls, news, ticks := t.calls, t.agents.news, ticker.C
 		if t.open.full() {
-			calls, news, ticks = nil, nil, nil
+			calls = nil
+			news = nil
+			ticks = nil
 		}
 		var outcome chan error
 		if t.committing != nil {
@@ -141,7 +143,8 @@ func (t *Term) commit() {
 		// A refusal, like an instruction, is only as good as the leader that gives it.
 		switch began := time.Now(); {
 		case r.writes():
-			if err = t.replica.Commit(r.Turn); err == nil {
+			err = t.replica.Commit(r.Turn)
+			if err == nil {
 				t.metrics.Committed(r.Changes(), time.Since(began))
 			}
 		case len(r.calls) > 0 || len(r.greet) > 0:
@@ -155,7 +158,8 @@ func (t *Term) commit() {
 // conclude acts on a commit, once it has set the next one going.
 func (t *Term) conclude(ctx context.Context, err error) error {
 	r, committed := t.committing, t.replica.State()
-	if t.committing = nil; err != nil {
+	t.committing = nil
+	if err != nil {
 		return err
 	}
 	if t.open != nil {
@@ -189,7 +193,8 @@ func (t *Term) review(turn *txn.Turn) {
 func (t *Term) place(turn *txn.Turn, everything bool) {
 	unfinished, err := control.Settle(turn, everything)
 	t.check("place VMs", err)
-	if t.placeAll = unfinished || t.placeAll && !everything; t.placeAll {
+	t.placeAll = unfinished || t.placeAll && !everything
+	if t.placeAll {
 		t.agents.wake()
 	}
 }

@@ -67,10 +67,12 @@ func (d Drain) planWith(fleet *scheduler.Fleet, t tactic) (*droverv1.Plan, []tac
 		e := &evacuator{Drain: d, housing: housing{state: fleet.State(), trial: fleet.Try(d.Hosts...), tactic: t, budget: thorough}}
 		plan, sound := e.plan(staying)
 		others := e.otherTactics()
-		if e.trial.End(); evacuation == droverv1.Evacuation_EVACUATION_FULL {
+		e.trial.End()
+		if evacuation == droverv1.Evacuation_EVACUATION_FULL {
 			evacuation = plan.GetEvacuation()
 		}
-		if plan.Evacuation = evacuation; sound {
+		plan.Evacuation = evacuation
+		if sound {
 			return plan, others
 		}
 	}
@@ -121,7 +123,8 @@ func (e *evacuator) otherTactics() (tactics []tactic) {
 // plan adds the VMs that it finds blocked to those that are staying.
 func (e *evacuator) plan(staying map[string]*droverv1.Step) (plan *droverv1.Plan, sound bool) {
 	// Several drains run side by side, and none could wait for another's shifts.
-	if e.mayMakeRoom = len(e.Hosts) == 1; e.Quick {
+	e.mayMakeRoom = len(e.Hosts) == 1
+	if e.Quick {
 		e.budget = quick
 	}
 	budgets := scheduler.BudgetsSoon(e.state)
@@ -185,14 +188,23 @@ func (e *evacuator) foregone(vm *droverv1.VirtualMachine) *droverv1.Step {
 	awaited := scheduler.Awaited(e.state, vm)
 	switch m := e.state.Migration(status.GetMigration()).GetStatus(); {
 	case !e.state.Host(status.GetHost()).Ready() || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN && awaited == nil:
-		step.Action, step.Phase, step.Reason, step.AwaitsGuest = blocked, 0, "its host is not ready, so it can be neither moved nor stopped", awaited != nil
+		step.Action = blocked
+		step.Phase = 0
+		step.Reason = "its host is not ready, so it can be neither moved nor stopped"
+		step.AwaitsGuest = awaited != nil
 		return step
 	case m.GetSource() == status.GetHost():
-		step.Action, step.Target, step.Migration, step.Reason = migrate, m.GetTarget(), status.GetMigration(), "it is migrating already"
+		step.Action = migrate
+		step.Target = m.GetTarget()
+		step.Migration = status.GetMigration()
+		step.Reason = "it is migrating already"
 	case status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING:
 		step.Action, step.Reason = stop, "it is shutting down already"
 	case awaited != nil:
-		step.Action, step.Phase, step.Reason, step.AwaitsGuest = blocked, 0, awaited.GetMessage(), true
+		step.Action = blocked
+		step.Phase = 0
+		step.Reason = awaited.GetMessage()
+		step.AwaitsGuest = true
 		return step
 	default:
 		return nil

@@ -107,7 +107,8 @@ func TestEveryDrainIsValidAndLeavesTheFleetAsItWas(t *testing.T) {
 			t.Fatalf("seed %d: planned\n%v\nand then\n%v", seed, plan, again)
 		}
 		for _, step := range plan.GetSteps() {
-			if actions[step.GetAction()]++; step.GetSource() != hostName(0) {
+			actions[step.GetAction()]++
+			if step.GetSource() != hostName(0) {
 				shifts++
 			}
 		}
@@ -121,7 +122,8 @@ func TestEveryDrainIsValidAndLeavesTheFleetAsItWas(t *testing.T) {
 func (m model) plain() model {
 	m.spare = off
 	for i := range m.vms {
-		if m.vms[i].strategy = liveMigrate; m.vms[i].host != 0 {
+		m.vms[i].strategy = liveMigrate
+		if m.vms[i].host != 0 {
 			m.vms[i].strategy = restart
 		}
 	}
@@ -150,7 +152,8 @@ func TestADrainKeepsAsManyRunningAsBruteForce(t *testing.T) {
 		if slices.Equal(best, m.kept(m.layout(), m.on(0))) {
 			want = full
 		}
-		if outcomes[want]++; plan.GetEvacuation() != want || !slices.Equal(m.kept(l, m.on(0)), best) {
+		outcomes[want]++
+		if plan.GetEvacuation() != want || !slices.Equal(m.kept(l, m.on(0)), best) {
 			t.Fatalf("seed %d: brute force keeps %v\n%+v\n%v", seed, best, m, plan)
 		}
 	}
@@ -234,7 +237,9 @@ func fleetOf(hosts, room int) model {
 			v := vm{host: h, cpus: 1 << r.IntN(3), generation: r.IntN(m.hosts[h].generation + 1), priority: r.IntN(priorities), zone: pick(r, off, off, off, off, 0, 1), strategy: liveMigrate}
 			v.gib, v.app = v.cpus<<r.IntN(3), fmt.Sprint("a", r.IntN(2*hosts))
 			v.rule = rule{pick(r, noRule, noRule, apart), v.app, false}
-			m.vms, m.hosts[h].cpus, m.hosts[h].gib = append(m.vms, v), m.hosts[h].cpus+v.cpus, m.hosts[h].gib+v.gib
+			m.vms = append(m.vms, v)
+			m.hosts[h].cpus = m.hosts[h].cpus + v.cpus
+			m.hosts[h].gib = m.hosts[h].gib + v.gib
 		}
 		m.hosts[h].cpus, m.hosts[h].gib = m.hosts[h].cpus+room, m.hosts[h].gib+2*room
 	}
@@ -291,7 +296,8 @@ func TestPlansThatTheFirstSearchMisses(t *testing.T) {
 		}
 		return hosts
 	}
-	modern, budgeted := with(plain(0, 4), func(v *vm) { v.generation = 1 }), with(plain(0, 4), func(v *vm) { v.app = "x" })
+	modern := with(plain(0, 4), func(v *vm) { v.generation = 1 })
+	budgeted := with(plain(0, 4), func(v *vm) { v.app = "x" })
 	for name, c := range map[string]struct {
 		model
 		want string

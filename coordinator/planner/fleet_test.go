@@ -29,7 +29,8 @@ func TestResilienceAgreesWithBruteForce(t *testing.T) {
 				l[number(stranded.VM)] = off
 			}
 			best := m.bestKept(m.on(lost...), func(h int) bool { return slices.Contains(lost, h) }, false)
-			if outcomes[loss.Restart]++; !slices.Equal(best, m.kept(l, m.on(lost...))) || (loss.Restart == full) != (loss.Stranded == nil) {
+			outcomes[loss.Restart]++
+			if !slices.Equal(best, m.kept(l, m.on(lost...))) || (loss.Restart == full) != (loss.Stranded == nil) {
 				t.Fatalf("seed %d: brute force keeps %v\n%+v\n%+v", seed, best, m, loss)
 			}
 		}
@@ -60,11 +61,13 @@ func TestEveryWaveIsAValidDrainOfWhatTheLastLeft(t *testing.T) {
 			if len(wave.Hosts) > 3 || slices.Contains(wave.Hosts, hostName(0)) && slices.Contains(wave.Hosts, hostName(1)) || wave.Blocked() && len(wave.Hosts) > 1 {
 				t.Fatalf("seed %d: these may not share a wave: %v", seed, wave)
 			}
-			if done, shared = append(done, wave.Hosts...), shared+len(wave.Hosts)-1; !wave.Blocked() {
+			done, shared = append(done, wave.Hosts...), shared+len(wave.Hosts)-1
+			if !wave.Blocked() {
 				m = m.after(wave.GetSteps())
 			}
 		}
-		if slices.Sort(done); !slices.Equal(done, job.Hosts) {
+		slices.Sort(done)
+		if !slices.Equal(done, job.Hosts) {
 			t.Fatalf("seed %d: the waves have %v", seed, done)
 		}
 	}
@@ -133,7 +136,8 @@ func TestRebalancingComesToRestAndMovesNothingBack(t *testing.T) {
 		}
 		for round := 0; ; round++ {
 			var moves []*droverv1.Step
-			if m, moves = m.rebalance(t, left); moves == nil {
+			m, moves = m.rebalance(t, left)
+			if moves == nil {
 				break
 			}
 			if round > len(m.vms) {

@@ -82,7 +82,8 @@ func (h *housing) solve() droverv1.Evacuation {
 		}
 	}
 	defer h.warmUp(flexible)
-	if h.survey(); h.roomFirst {
+	h.survey()
+	if h.roomFirst {
 		h.houseByTier(tiers)
 		return h.verdict(packing.GaveUp)
 	}
@@ -116,7 +117,8 @@ func (h *housing) warmUp(guests []*guest) {
 		} else {
 			g.Put(best)
 		}
-		if g.cold = !g.housed() || !h.sound(); g.cold {
+		g.cold = !g.housed() || !h.sound()
+		if g.cold {
 			g.Take()
 			g.Traveller = cold
 			g.Put(target)
@@ -152,14 +154,18 @@ func (h *housing) rank() (tiers int) {
 }
 
 func (h *housing) goCold(g *guest) {
-	g.Traveller, g.cold, g.mayGoCold = h.trial.Cold(g.vm), true, false
+	g.Traveller = h.trial.Cold(g.vm)
+	g.cold = true
+	g.mayGoCold = false
 }
 
 // survey works out what is open to each guest, and whom it is tied to.
 func (h *housing) survey() {
 	defer unseat(h.guests)()
 	for _, g := range h.guests {
-		g.possible, g.fussy, g.mates = g.Possible(), g.Fussy(), nil
+		g.possible = g.Possible()
+		g.fussy = g.Fussy()
+		g.mates = nil
 	}
 	hosts, travellers := h.hostsOf(h.guests), travellersOf(h.guests)
 	for _, g := range h.guests {
@@ -316,7 +322,8 @@ func (h *housing) fill(tier int, peers []*guest) {
 	h.seat(fresh, largestFirst)
 	if most := len(where(fresh, (*guest).housed)); most < len(fresh) {
 		unseat(fresh)
-		if h.seat(fresh, smallestFirst); len(where(fresh, (*guest).housed)) <= most {
+		h.seat(fresh, smallestFirst)
+		if len(where(fresh, (*guest).housed)) <= most {
 			unseat(fresh)
 			h.seat(fresh, largestFirst)
 		}

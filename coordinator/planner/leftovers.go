@@ -22,7 +22,8 @@ func WithLeftovers(plan *droverv1.Plan, s *state.State, hosts []string) *droverv
 				here[problem.GetId()] = true
 			}
 			for _, name := range h.StrayGuests() {
-				plan.StrayGuests, plan.Evacuation = append(plan.StrayGuests, h.Name+"/"+name), droverv1.Evacuation_EVACUATION_IMPOSSIBLE
+				plan.StrayGuests = append(plan.StrayGuests, h.Name+"/"+name)
+				plan.Evacuation = droverv1.Evacuation_EVACUATION_IMPOSSIBLE
 			}
 		} else if !h.Ready() {
 			continue // it may never be back

@@ -124,7 +124,8 @@ func (r *rebalancer) basins() (basins []*basin) {
 func (r *rebalancer) unsized() func(scheduler.Host) bool {
 	cpu, memory := false, false
 	for h := range r.state.Hosts() {
-		cpu, memory = cpu || h.Status().GetAllocatable().GetCpu() != "", memory || h.Status().GetAllocatable().GetMemory() != ""
+		cpu = cpu || h.Status().GetAllocatable().GetCpu() != ""
+		memory = memory || h.Status().GetAllocatable().GetMemory() != ""
 	}
 	return func(h scheduler.Host) bool {
 		stated := r.state.Host(r.trial.Name(h)).Status().GetAllocatable()
@@ -213,7 +214,8 @@ func (r *rebalancer) relieve(source *scale) bool {
 		} else {
 			r.add(o.tenant, migrate, r.trial.Name(o.target.host)+" has only "+o.target.percent(source.scarcest()))
 		}
-		source.used, source.tenants = source.used.Minus(o.Size()), slices.DeleteFunc(source.tenants, func(x *tenant) bool { return x == o.tenant })
+		source.used = source.used.Minus(o.Size())
+		source.tenants = slices.DeleteFunc(source.tenants, func(x *tenant) bool { return x == o.tenant })
 		o.target.used, o.target.tenants = o.target.used.Plus(o.Size()), append(o.target.tenants, o.tenant)
 		return true
 	}
@@ -233,7 +235,8 @@ func (r *rebalancer) options(x *tenant, source *scale, targets []*scale) (option
 		}
 		was, is := target.weigh(nil, nil), target.weigh(nil, x)
 		if gain := before.over - after.over + was.under - is.under; gain > 0 && is.over == 0 && is.peak < before.peak {
-			if options = append(options, option{x, target, gain}); len(options) == targetsToTry {
+			options = append(options, option{x, target, gain})
+			if len(options) == targetsToTry {
 				break
 			}
 		}

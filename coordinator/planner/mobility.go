@@ -34,7 +34,8 @@ func Survey(before, after *state.State, request *droverv1.SurveyMobilityRequest)
 		}
 	}
 	s := surveyor{now: scheduler.Of(before), without: without, named: int(request.GetNamedTargets()), plights: map[plightKey]plight{}}
-	if s.then = s.now; after != before {
+	s.then = s.now
+	if after != before {
 		s.then = scheduler.Of(after)
 	}
 	var survey []*droverv1.Mobility
@@ -71,13 +72,15 @@ type plightKey struct {
 func (s *surveyor) mobility(vm *droverv1.VirtualMachine) *droverv1.Mobility {
 	reach := s.then.Reach(vm)
 	m := &droverv1.Mobility{Vm: vm.GetMetadata().GetName(), Host: vm.GetStatus().GetHost(), Reachable: uint32(reach.Len())}
-	if m.Before = m.GetReachable(); s.now != s.then {
+	m.Before = m.GetReachable()
+	if s.now != s.then {
 		m.Before = uint32(s.now.Reach(vm).Len())
 	}
 	var removed []*droverv1.Rejection
 	for _, name := range s.without {
 		if reach.Has(name) {
-			m.Reachable, removed = m.GetReachable()-1, append(removed, &droverv1.Rejection{Host: name, Reasons: []*droverv1.Reason{{Message: "it is left out"}}})
+			m.Reachable = m.GetReachable() - 1
+			removed = append(removed, &droverv1.Rejection{Host: name, Reasons: []*droverv1.Reason{{Message: "it is left out"}}})
 		}
 	}
 	m.Targets = make([]string, 0, min(reach.Len(), s.named))

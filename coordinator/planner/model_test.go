@@ -151,7 +151,9 @@ func randomModel(r *rand.Rand, hosts, leaving, others int) model {
 		v.generation = min(pick(r, 0, 0, 1, 2), m.hosts[v.host].generation)
 		v.strategy = pick(r, liveMigrate, liveMigrate, liveMigrate, restart, migrateOnly, coldFallback)
 		v.rule = rule{pick(r, noRule, noRule, noRule, noRule, apart, together, spread), pick(r, v.app, v.app, "x"), r.IntN(2) == 0}
-		m.vms, m.hosts[v.host].cpus, m.hosts[v.host].gib = append(m.vms, v), m.hosts[v.host].cpus+v.cpus, m.hosts[v.host].gib+v.gib
+		m.vms = append(m.vms, v)
+		m.hosts[v.host].cpus = m.hosts[v.host].cpus + v.cpus
+		m.hosts[v.host].gib = m.hosts[v.host].gib + v.gib
 	}
 	return m
 }
@@ -232,7 +234,8 @@ func (m model) evacuations(leaving []int, closed func(int) bool, live bool, visi
 			return
 		}
 		for h := off; h < len(m.hosts); h++ {
-			if l[leaving[next]] = h; !closed(h) {
+			l[leaving[next]] = h
+			if !closed(h) {
 				extend(next + 1)
 			}
 		}
@@ -265,7 +268,8 @@ func (m model) after(steps []*droverv1.Step) model {
 	m.vms = slices.Clone(m.vms)
 	for _, step := range steps {
 		if v := &m.vms[number(step.GetVm())]; step.GetTarget() != "" {
-			if v.host = number(step.GetTarget()); step.GetAction() == droverv1.Action_ACTION_RELOCATE {
+			v.host = number(step.GetTarget())
+			if step.GetAction() == droverv1.Action_ACTION_RELOCATE {
 				v.generation = m.hosts[v.host].generation
 			}
 		}

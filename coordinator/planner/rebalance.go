@@ -90,7 +90,8 @@ func (r *rebalancer) mend(tenants []*tenant) (broken []*tenant) {
 
 func (r *rebalancer) rehouse(x *tenant) bool {
 	breach, targets := r.breach(x), r.targets(x)
-	if x.Rank(targets); !x.Shift(targets[:min(len(targets), targetsToTry)]...) {
+	x.Rank(targets)
+	if !x.Shift(targets[:min(len(targets), targetsToTry)]...) {
 		return false
 	}
 	r.add(x, migrate, breach)

@@ -29,7 +29,8 @@ func (h *housing) quarterOf(waiting []*guest) *quarter {
 			q.partial = true
 			return
 		}
-		if q.guests = append(q.guests, g); g.housed() {
+		q.guests = append(q.guests, g)
+		if g.housed() {
 			q.open(g.At())
 		}
 	}
@@ -93,7 +94,8 @@ func roomiest(trial *scheduler.Trial, hosts []scheduler.Host, n int) (best []sch
 // a tier have no host, spare says how many may be left without.
 func (h *housing) repack(waiting []*guest, spare func(tier, unhoused int) int) packing.Result {
 	q := h.quarterOf(waiting)
-	if h.budget -= packing.Effort(len(q.guests) * h.trial.Size() * 8); h.budget <= 0 {
+	h.budget -= packing.Effort(len(q.guests) * h.trial.Size() * 8)
+	if h.budget <= 0 {
 		return packing.GaveUp
 	}
 	limits := make([]int, h.guests[len(h.guests)-1].tier+1)
@@ -155,7 +157,8 @@ func (h *housing) problemOf(q *quarter) (p packing.Problem) {
 			return found
 		})}
 		for _, tie := range g.Ties(travellers, q.hosts) {
-			if item.Bins &= q.bins(func(host scheduler.Host) bool { return attainable(tie, host) }); len(tie.Others) > 0 {
+			item.Bins &= q.bins(func(host scheduler.Host) bool { return attainable(tie, host) })
+			if len(tie.Others) > 0 {
 				p.Ties = append(p.Ties, q.tieOf(i, tie))
 			}
 		}

@@ -70,7 +70,8 @@ func lose(fleet *scheduler.Fleet, domain string, hosts []string) Loss {
 func (h *housing) fitsAnyhow() bool {
 	undo, at := unseat(h.guests), scheduler.Host(0)
 	for _, g := range h.guests {
-		if at = g.Any(at); at == nowhere {
+		at = g.Any(at)
+		if at == nowhere {
 			break
 		}
 		g.Put(at)

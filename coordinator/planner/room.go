@@ -89,7 +89,8 @@ func (h *housing) clear(g *guest, host scheduler.Host, vms ...*droverv1.VirtualM
 		})
 	}
 	if g.Fits(host) {
-		if g.Put(host); h.sound() {
+		g.Put(host)
+		if h.sound() {
 			h.shifts, g.choices = append(h.shifts, shifts...), 0
 			return true
 		}

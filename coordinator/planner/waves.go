@@ -61,7 +61,8 @@ func (m Maintenance) Plan(s *state.State) ([]Wave, error) {
 	for left := slices.Clone(m.Hosts); len(left) > 0; {
 		wave := p.nextWave(left)
 		left = slices.DeleteFunc(left, func(host string) bool { return slices.Contains(wave.Hosts, host) })
-		if waves = append(waves, wave); wave.Blocked() {
+		waves = append(waves, wave)
+		if wave.Blocked() {
 			continue
 		}
 		if err := carryOut(p.fleet, wave.GetSteps(), m.Reopened); err != nil {
@@ -226,9 +227,12 @@ func carryOut(fleet *scheduler.Fleet, steps []*droverv1.Step, reopened []string)
 			continue
 		}
 		vm := proto.CloneOf(s.VM(step.GetVm()))
-		if vm.Status.Host = step.GetTarget(); step.GetAction() == relocate {
+		vm.Status.Host = step.GetTarget()
+		if step.GetAction() == relocate {
 			placement := fleet.PlaceOn(&droverv1.VirtualMachine{Metadata: vm.GetMetadata(), Spec: vm.GetSpec()}, step.GetTarget())
-			vm.Status.Cpu, vm.Status.MachineType, vm.Status.Reserved = placement.CPU.Proto(), placement.MachineType, placement.Requests.Proto()
+			vm.Status.Cpu = placement.CPU.Proto()
+			vm.Status.MachineType = placement.MachineType
+			vm.Status.Reserved = placement.Requests.Proto()
 		}
 		command.Writes = append(command.Writes, &storev1.Write{Kind: state.KindVM, Name: step.GetVm(), Version: vm.GetMetadata().GetResourceVersion(), Object: object.Wrap(vm)})
 	}

@@ -88,7 +88,8 @@ func hasFailed(v *subject) bool { return len(v.status.GetFailedTargets()) > 0 }
 // rateFailedTargets makes a target that has failed the last resort.
 func rateFailedTargets(v *subject, hosts []*host, ratings []int64) {
 	for i, h := range hosts {
-		if ratings[i] = maxScore; slices.Contains(v.status.GetFailedTargets(), h.Name) {
+		ratings[i] = maxScore
+		if slices.Contains(v.status.GetFailedTargets(), h.Name) {
 			ratings[i] = 0
 		}
 	}

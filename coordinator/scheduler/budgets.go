@@ -114,7 +114,8 @@ func (b *Budgets) AgainstStop(vm *droverv1.VirtualMachine, others ...*droverv1.V
 
 // Stop counts the stop of a running VM, or names the budget that is against it.
 func (b *Budgets) Stop(vm *droverv1.VirtualMachine) (against string) {
-	if against = b.AgainstStop(vm); against == "" {
+	against = b.AgainstStop(vm)
+	if against == "" {
 		for _, budget := range b.covering(vm) {
 			budget.spare--
 		}

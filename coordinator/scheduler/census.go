@@ -32,7 +32,8 @@ func newCensus() *census {
 // count takes 1 for a resident that comes, and -1 for one that goes.
 func (c *census) count(r *resident, n int32) {
 	mark := func(set map[*resident]bool) {
-		if set[r] = true; n < 0 {
+		set[r] = true
+		if n < 0 {
 			delete(set, r)
 		}
 	}
@@ -41,7 +42,8 @@ func (c *census) count(r *resident, n int32) {
 		if c.byLabel[l] == nil {
 			c.byLabel[l] = map[*resident]bool{}
 		}
-		if mark(c.byLabel[l]); len(c.byLabel[l]) == 0 {
+		mark(c.byLabel[l])
+		if len(c.byLabel[l]) == 0 {
 			delete(c.byLabel, l)
 		}
 	}
@@ -55,7 +57,8 @@ func (c *census) count(r *resident, n int32) {
 	}
 	for _, claim := range r.claims {
 		t, _ := c.claimed.find(claim)
-		if t.add(r.host.index, n); len(t.entries) == 0 {
+		t.add(r.host.index, n)
+		if len(t.entries) == 0 {
 			c.claimed.remove(claim)
 		}
 	}
@@ -104,7 +107,8 @@ func (s shelf) find(c claim) (t *tally, isNew bool) {
 }
 
 func (s shelf) remove(c claim) {
-	if delete(s[c.anchor], c.key()); len(s[c.anchor]) == 0 {
+	delete(s[c.anchor], c.key())
+	if len(s[c.anchor]) == 0 {
 		delete(s, c.anchor)
 	}
 }
@@ -140,9 +144,12 @@ type hostCount struct{ host, n int32 }
 func (p *perHost) add(host, n int32) {
 	i, ok := p.positions[host]
 	if !ok {
-		i, p.positions[host], p.entries = len(p.entries), len(p.entries), append(p.entries, hostCount{host: host})
+		i = len(p.entries)
+		p.positions[host] = len(p.entries)
+		p.entries = append(p.entries, hostCount{host: host})
 	}
-	if p.entries[i].n += n; p.entries[i].n == 0 {
+	p.entries[i].n += n
+	if p.entries[i].n == 0 {
 		last := p.entries[len(p.entries)-1]
 		p.entries[i], p.positions[last.host], p.entries = last, i, p.entries[:len(p.entries)-1]
 		delete(p.positions, host)

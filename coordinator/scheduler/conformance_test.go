@@ -55,7 +55,8 @@ func TestKubernetesVerdicts(t *testing.T) {
 		clusters++
 		for name, want := range cluster.Feasible {
 			explanation := fleet.Explain(s.VM(name))
-			if judged++; !slices.Equal(slices.Sorted(slices.Values(explanation.GetFeasible())), slices.Sorted(slices.Values(want))) {
+			judged++
+			if !slices.Equal(slices.Sorted(slices.Values(explanation.GetFeasible())), slices.Sorted(slices.Values(want))) {
 				t.Errorf("cluster %d, %s: got %v, want %v", clusters, name, explanation.GetFeasible(), want)
 			}
 		}

@@ -39,7 +39,8 @@ func largeFleet(b *testing.B, rule string) (*state.State, func(app int) *droverv
 	}
 	for i := range 50_000 {
 		vm := member(i / 100)
-		vm.Metadata.Name, vm.Status = fmt.Sprint("vm", i), &droverv1.VirtualMachineStatus{Host: fmt.Sprint("h", i%5000)}
+		vm.Metadata.Name = fmt.Sprint("vm", i)
+		vm.Status = &droverv1.VirtualMachineStatus{Host: fmt.Sprint("h", i%5000)}
 		cluster.Objects = append(cluster.Objects, vm)
 	}
 	s, err := cluster.State()

@@ -96,7 +96,8 @@ func (f *Fleet) Follow(s *state.State, changes ...state.Change) {
 		case object.Job:
 			f.rebook(o, object.Steps(change.Before), object.Steps(change.After))
 		case *droverv1.Host:
-			if f.factsStale = true; change.Before == nil || change.After == nil {
+			f.factsStale = true
+			if change.Before == nil || change.After == nil {
 				f.hosts = nil
 			}
 		default:
@@ -123,7 +124,10 @@ func (f *Fleet) build() {
 		dense[i] = host{index: int32(i), facts: &facts{Host: h}}
 		f.hosts[i], f.byName[h.Name] = &dense[i], &dense[i]
 	}
-	f.census, f.residents, f.migrations, f.factsStale = newCensus(), map[string][]*resident{}, map[string][]string{}, true
+	f.census = newCensus()
+	f.residents = map[string][]*resident{}
+	f.migrations = map[string][]string{}
+	f.factsStale = true
 	f.bookings = map[string][]booking{}
 	f.forgetStandings()
 	for _, h := range all {
@@ -143,11 +147,15 @@ func (f *Fleet) build() {
 }
 
 func (f *Fleet) readFacts() {
-	f.factsStale, f.topologies, f.profiles = false, map[string]*topology{}, map[string]*profile{}
+	f.factsStale = false
+	f.topologies = map[string]*topology{}
+	f.profiles = map[string]*profile{}
 	f.overrides = f.state.Hazards()
 	f.forgetStandings()
 	for _, h := range f.hosts {
-		h.Host, h.properties, h.defaultCPU = f.state.Host(h.Name), nil, nil
+		h.Host = f.state.Host(h.Name)
+		h.properties = nil
+		h.defaultCPU = nil
 		h.free = h.Free()
 		h.perCPU, h.perByte = 1/float32(max(h.Allocatable.CPU, 1)), 1/float32(max(h.Allocatable.Memory, 1))
 	}
@@ -179,7 +187,8 @@ func (f *Fleet) noteMigration(m *droverv1.Migration) {
 	if status := f.state.Migration(name).GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() {
 		open = append(open, name)
 	}
-	if f.migrations[vm] = open; len(open) == 0 {
+	f.migrations[vm] = open
+	if len(open) == 0 {
 		delete(f.migrations, vm)
 	}
 }

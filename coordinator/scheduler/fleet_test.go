@@ -74,7 +74,8 @@ func (h *history) write(stored []object.Typed, removed ...object.Typed) {
 		if before := h.state.Get(w.GetKind(), w.GetName()); before != nil {
 			w.Version = before.GetMetadata().GetResourceVersion()
 		}
-		if command.Writes = append(command.Writes, w); i < len(stored) {
+		command.Writes = append(command.Writes, w)
+		if i < len(stored) {
 			w.Object = object.Wrap(typed)
 		}
 	}

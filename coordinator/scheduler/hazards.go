@@ -42,7 +42,9 @@ func reasonsFor(findings []hazard.Finding) (reasons []*droverv1.Reason) {
 func (v *subject) moveTo(h *host) hazard.Move {
 	move := hazard.Move{Live: v.migrating(), Guest: v.needs, Target: h.Facts(), Overrides: v.fleet.overrides}
 	if move.Live {
-		move.Source, move.CPU, move.MachineType = v.source.Facts(), v.frozen, v.status.GetMachineType()
+		move.Source = v.source.Facts()
+		move.CPU = v.frozen
+		move.MachineType = v.status.GetMachineType()
 		move.CopiesDisks = slices.ContainsFunc(v.pools, func(need poolNeed) bool { return need.local && !compatible(need.id, h.Pool(need.name).GetId()) })
 	}
 	return move
@@ -135,7 +137,8 @@ func (v *subject) advise(h *host, settings *droverv1.MigrationSettings) hazard.R
 	if move.Live {
 		move.Memory, _ = quantity.ParseBytes(v.hardware.GetMemory())
 		tuned := move.Tune(settings)
-		report.Findings, report.Unjudged = append(report.Findings, tuned.Findings...), append(report.Unjudged, tuned.Unjudged...)
+		report.Findings = append(report.Findings, tuned.Findings...)
+		report.Unjudged = append(report.Unjudged, tuned.Unjudged...)
 		if !v.knowsCPU(h) {
 			report.Unjudged = slices.Insert(report.Unjudged, 0, hazard.Name(CPU))
 		}

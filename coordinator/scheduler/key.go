@@ -31,7 +31,8 @@ func (k key) text(texts ...string) key {
 }
 
 func (k key) labels(labels map[string]string) key {
-	if k = k.count(len(labels)); len(labels) > 0 {
+	k = k.count(len(labels))
+	if len(labels) > 0 {
 		for _, name := range slices.Sorted(maps.Keys(labels)) {
 			k = k.text(name, labels[name])
 		}

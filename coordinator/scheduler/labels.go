@@ -101,7 +101,8 @@ func selectorOf(requirements []*droverv1.Requirement) selector {
 	s := selector{requirements: requirements, text: everyVM}
 	phrases := make([]string, len(requirements))
 	for i, r := range requirements {
-		if phrases[i] = phrase(r); r.GetOperator() == in && len(r.GetValues()) == 1 && s.anchor == (label{}) {
+		phrases[i] = phrase(r)
+		if r.GetOperator() == in && len(r.GetValues()) == 1 && s.anchor == (label{}) {
 			s.anchor = label{r.GetKey(), r.GetValues()[0]}
 		}
 	}

@@ -89,7 +89,8 @@ func (f *Fleet) Preempt(vm *droverv1.VirtualMachine) (best Preemption, found boo
 		if !found || slices.Compare(plan.cost(), best.cost()) < 0 {
 			best, found = plan, true
 		}
-		if plans++; plans == maxPlans || len(plan.Victims) == 0 || h.Name == vm.GetStatus().GetNominatedHost() && !plan.Stops() {
+		plans++
+		if plans == maxPlans || len(plan.Victims) == 0 || h.Name == vm.GetStatus().GetNominatedHost() && !plan.Stops() {
 			break
 		}
 	}

@@ -95,7 +95,8 @@ func (v *subject) perHostOnce(kept *[]int64, number func(*host) int64) []int64 {
 			numbers[i] = number(h)
 			some = some || numbers[i] != 0
 		}
-		if *kept = []int64{}; some {
+		*kept = []int64{}
+		if some {
 			*kept = numbers
 		}
 	}

@@ -72,7 +72,8 @@ func (f *Fleet) recount(name string) {
 	for _, b := range f.bookings[name] {
 		add(b.host, expected, b.amount)
 	}
-	if f.residents[name] = residents; len(residents) == 0 {
+	f.residents[name] = residents
+	if len(residents) == 0 {
 		delete(f.residents, name)
 	}
 	f.settle(residents...)
@@ -89,7 +90,8 @@ func (f *Fleet) rebook(job object.Job, before, after []*droverv1.Step) {
 	name := object.Describe(job)
 	for _, step := range before {
 		if vm := step.GetVm(); step.GetReserved() != nil {
-			if f.bookings[vm] = slices.DeleteFunc(f.bookings[vm], func(b booking) bool { return b.job == name }); len(f.bookings[vm]) == 0 {
+			f.bookings[vm] = slices.DeleteFunc(f.bookings[vm], func(b booking) bool { return b.job == name })
+			if len(f.bookings[vm]) == 0 {
 				delete(f.bookings, vm)
 			}
 			f.recount(vm)
@@ -107,7 +109,9 @@ func (f *Fleet) rebook(job object.Job, before, after []*droverv1.Step) {
 func (f *Fleet) settle(residents ...*resident) {
 	for _, r := range residents {
 		if !r.present {
-			r.present, r.host.free, r.host.residents = true, r.host.free.Minus(r.amount), append(r.host.residents, r)
+			r.present = true
+			r.host.free = r.host.free.Minus(r.amount)
+			r.host.residents = append(r.host.residents, r)
 			f.census.count(r, 1)
 			f.touch(r.host)
 		}

@@ -55,7 +55,8 @@ func rateBalance(v *subject, hosts []*host, ratings []int64) {
 	for i, h := range hosts {
 		left := h.free.Minus(v.requests)
 		share := float32(float32(max(left.CPU, 0))*h.perCPU) + float32(float32(max(left.Memory, 0))*h.perByte)
-		if ratings[i] = int64(share*(maxScore/2) + 0.5); pack {
+		ratings[i] = int64(share*(maxScore/2) + 0.5)
+		if pack {
 			ratings[i] = maxScore - ratings[i]
 		}
 	}

@@ -178,7 +178,8 @@ func zeroed(buffer *[]int64, n int) []int64 {
 func stretch(ratings []int64) {
 	least, most := slices.Min(ratings), slices.Max(ratings)
 	for i, rating := range ratings {
-		if ratings[i] = maxScore; rating < most {
+		ratings[i] = maxScore
+		if rating < most {
 			ratings[i] = (rating - least) * maxScore / (most - least)
 		}
 	}
@@ -254,7 +255,8 @@ func (f *Fleet) Explain(vm *droverv1.VirtualMachine) *droverv1.Explanation {
 	ratings, order := make([]*droverv1.Rating, len(hosts)), make([]int, len(hosts))
 	for i, h := range hosts {
 		advice := v.adviseByDefault(h)
-		ratings[i], order[i] = &droverv1.Rating{Host: h.Name, Warnings: reasonsFor(advice.Findings), Unjudged: advice.UnjudgedNames()}, i
+		ratings[i] = &droverv1.Rating{Host: h.Name, Warnings: reasonsFor(advice.Findings), Unjudged: advice.UnjudgedNames()}
+		order[i] = i
 	}
 	totals := v.totals(hosts, func(rule Rule, scores []int64) {
 		for i, score := range scores {
@@ -263,7 +265,8 @@ func (f *Fleet) Explain(vm *droverv1.VirtualMachine) *droverv1.Explanation {
 	})
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(totals[b], totals[a]) })
 	for _, i := range order {
-		explanation.Feasible, explanation.Ratings = append(explanation.Feasible, hosts[i].Name), append(explanation.Ratings, ratings[i])
+		explanation.Feasible = append(explanation.Feasible, hosts[i].Name)
+		explanation.Ratings = append(explanation.Ratings, ratings[i])
 	}
 	return explanation
 }

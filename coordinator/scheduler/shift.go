@@ -11,7 +11,8 @@ func (x *Traveller) Shift(hosts ...Host) bool {
 	watchers := x.watchers()
 	x.trial.Vacate(x.v.name, x.v.source.Name)
 	for _, h := range hosts {
-		if x.Put(h); !slices.ContainsFunc(watchers, func(other *Traveller) bool { return other.Broken() != nil }) {
+		x.Put(h)
+		if !slices.ContainsFunc(watchers, func(other *Traveller) bool { return other.Broken() != nil }) {
 			return true
 		}
 	}

@@ -106,7 +106,8 @@ func (s *spread) count(v *subject, e *eligibility, own labels) {
 			s.least = min(s.least, s.n[domain])
 		}
 	}
-	if s.most = s.least + min(s.GetMaxSkew(), math.MaxInt32-s.least); s.selector.matches(own) {
+	s.most = s.least + min(s.GetMaxSkew(), math.MaxInt32-s.least)
+	if s.selector.matches(own) {
 		s.most--
 	}
 }

@@ -29,7 +29,8 @@ func (f *Fleet) touch(h *host) {
 		return
 	}
 	// To start afresh now costs no more than to catch up.
-	if f.touched = append(f.touched, h); len(f.touched) > 2*len(f.hosts) {
+	f.touched = append(f.touched, h)
+	if len(f.touched) > 2*len(f.hosts) {
 		f.forgetStandings()
 	}
 }

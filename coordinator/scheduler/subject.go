@@ -64,7 +64,9 @@ func (f *Fleet) newcomer(vm *droverv1.VirtualMachine) *subject {
 	} else {
 		v.needs = v.bootNeeds()
 	}
-	v.pools, v.tolerations, v.extraSpecs = v.poolNeeds(), tolerationsOf(s, vm), extraSpecsOf(s, vm)
+	v.pools = v.poolNeeds()
+	v.tolerations = tolerationsOf(s, vm)
+	v.extraSpecs = extraSpecsOf(s, vm)
 	v.profile = f.profileOf(v)
 	return v
 }
@@ -83,9 +85,11 @@ func (v *subject) frozenCPU() cpu.CPU {
 	}
 	guest, host := v.fleet.parse(v.status.GetCpu()), &v.source.CPU
 	guest.Mode, guest.Masked = cmp.Or(guest.Mode, v.hardware.GetCpu().GetMode()), v.wanted.Hidden(host.Features)
-	guest.Architecture, guest.Vendor = cmp.Or(guest.Architecture, host.Architecture), cmp.Or(guest.Vendor, host.Vendor)
+	guest.Architecture = cmp.Or(guest.Architecture, host.Architecture)
+	guest.Vendor = cmp.Or(guest.Vendor, host.Vendor)
 	if guest.Mode == cpu.Passthrough {
-		guest.Signature, guest.Microcode = cmp.Or(guest.Signature, host.Signature), cmp.Or(guest.Microcode, host.Microcode)
+		guest.Signature = cmp.Or(guest.Signature, host.Signature)
+		guest.Microcode = cmp.Or(guest.Microcode, host.Microcode)
 	}
 	return guest
 }

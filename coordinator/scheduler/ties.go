@@ -98,7 +98,8 @@ func (s spread) rise(coming int, hosts []Host) (rise int) {
 			if int(s.n[domain]-s.least) > rise {
 				continue
 			}
-			if coming--; coming < 0 || !reached[domain] {
+			coming--
+			if coming < 0 || !reached[domain] {
 				return rise
 			}
 		}

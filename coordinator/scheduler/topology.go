@@ -20,7 +20,8 @@ func (f *Fleet) topology(key string) *topology {
 		if _, seen := numbers[value]; ok && !seen {
 			numbers[value], t.values = int32(len(t.values)), append(t.values, value)
 		}
-		if t.domainOf[i] = noDomain; ok {
+		t.domainOf[i] = noDomain
+		if ok {
 			t.domainOf[i] = numbers[value]
 		}
 	}

@@ -38,9 +38,11 @@ func (x *Traveller) At() Host {
 
 // Put counts it on a host, and no longer on one where it was put before.
 func (x *Traveller) Put(h Host) {
-	if x.Take(); h != Nowhere {
+	x.Take()
+	if h != Nowhere {
 		f := x.trial.fleet
-		x.arrival, x.trial.placed[x.v.name] = f.newResident(x.v.name, x.v.vm, f.hosts[h], arriving, x.v.requests), x
+		x.arrival = f.newResident(x.v.name, x.v.vm, f.hosts[h], arriving, x.v.requests)
+		x.trial.placed[x.v.name] = x
 		f.settle(x.arrival)
 	}
 }

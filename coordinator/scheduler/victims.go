@@ -48,7 +48,8 @@ func (p *preemptor) fewest(h *host, leaving, lesser []*resident, known map[*resi
 		return nil, false
 	}
 	for _, r := range order {
-		if p.settle(r); !p.fits(h) {
+		p.settle(r)
+		if !p.fits(h) {
 			victims = append(victims, p.lift(r)...)
 		}
 	}
@@ -100,7 +101,8 @@ func (p *preemptor) rehouse(r *resident, outOfTheWay func() bool) *resident {
 	for len(targets) > 0 {
 		target := v.bestOf(targets)
 		arrival := p.newResident(r.name, vm, target, arriving, r.amount)
-		if p.settle(arrival); outOfTheWay() {
+		p.settle(arrival)
+		if outOfTheWay() {
 			return arrival
 		}
 		// It still counts against the VM's spread, and would from any host in the same domains.

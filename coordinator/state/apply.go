@@ -47,7 +47,8 @@ func (s *State) Apply(command *storev1.Command, now *timestamppb.Timestamp) ([]C
 		s.putCatalog(catalog.GetId(), cpu.CatalogFromProto(catalog.GetCatalog()))
 	}
 	for _, change := range changes {
-		if s.revision = change.Revision; change.After != nil {
+		s.revision = change.Revision
+		if change.After != nil {
 			change.After.GetMetadata().ResourceVersion = change.Revision
 		}
 	}

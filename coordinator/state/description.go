@@ -80,7 +80,8 @@ func completeHost(host *droverv1.Host) {
 	for key, value := range labels {
 		// If both spellings are there, a veto in either counts.
 		if canonical := LabelKey(key); canonical != key {
-			if delete(labels, key); labels[canonical] != "false" {
+			delete(labels, key)
+			if labels[canonical] != "false" {
 				labels[canonical] = value
 			}
 		}

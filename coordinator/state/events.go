@@ -16,7 +16,8 @@ func record(log *btree.Map[uint64, *droverv1.Event], events []*droverv1.Event, n
 	for _, event := range events {
 		last, _, _ := log.Max()
 		event.Sequence, event.Time = last+1, now
-		if log.Set(event.GetSequence(), event); log.Len() > keptEvents {
+		log.Set(event.GetSequence(), event)
+		if log.Len() > keptEvents {
 			log.PopMin()
 		}
 	}

@@ -41,7 +41,8 @@ func builtIn() []object.Typed {
 // CompleteConfig returns a copy of the cluster's settings with their defaults filled in.
 func CompleteConfig(given *droverv1.ClusterConfigSpec) *droverv1.ClusterConfigSpec {
 	spec := &droverv1.ClusterConfigSpec{DefaultCpuMode: cpu.HostModel, Balance: droverv1.Balance_BALANCE_SPREAD}
-	if proto.Merge(spec, given); spec.GetEvictionPolicy() != nil {
+	proto.Merge(spec, given)
+	if spec.GetEvictionPolicy() != nil {
 		spec.EvictionPolicy = completePolicy(spec.GetEvictionPolicy())
 	}
 	return spec

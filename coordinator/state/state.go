@@ -94,8 +94,12 @@ func (s *State) Clone() *State {
 	// btree's Copy writes to its receiver, so it is called on c's fields and not on those of s,
 	// which others may be reading.
 	c := *s
-	c.hosts, c.vms, c.migrations = *c.hosts.Copy(), *c.vms.Copy(), *c.migrations.Copy()
-	c.settings, c.catalogs, c.events = *c.settings.Copy(), *c.catalogs.Copy(), *c.events.Copy()
+	c.hosts = *c.hosts.Copy()
+	c.vms = *c.vms.Copy()
+	c.migrations = *c.migrations.Copy()
+	c.settings = *c.settings.Copy()
+	c.catalogs = *c.catalogs.Copy()
+	c.events = *c.events.Copy()
 	c.audit, c.principals = *c.audit.Copy(), *c.principals.Copy()
 	c.index.detach()
 	c.requests.detach()

@@ -19,7 +19,8 @@ func Common(hosts []*Host, fallback *Catalog) (CPU, error) {
 		if differ(common.Architecture, h.Architecture) || differ(common.Vendor, h.Vendor) {
 			return CPU{}, ErrMixed
 		}
-		common.Architecture, common.Vendor = cmp.Or(common.Architecture, h.Architecture), cmp.Or(common.Vendor, h.Vendor)
+		common.Architecture = cmp.Or(common.Architecture, h.Architecture)
+		common.Vendor = cmp.Or(common.Vendor, h.Vendor)
 		if h.AddressBits != 0 {
 			common.AddressBits = min(cmp.Or(common.AddressBits, h.AddressBits), h.AddressBits)
 		}

@@ -60,7 +60,8 @@ func TestABaselineIsMaximal(t *testing.T) {
 func TestABaselineIgnoresOrder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		hosts := anyFleet.Draw(t, "hosts")
-		a, b := must(cpu.Common(hosts, cpu.Builtin())), must(cpu.Common(rapid.Permutation(hosts).Draw(t, "shuffled"), cpu.Builtin()))
+		a := must(cpu.Common(hosts, cpu.Builtin()))
+		b := must(cpu.Common(rapid.Permutation(hosts).Draw(t, "shuffled"), cpu.Builtin()))
 		if a.Model != b.Model || a.AddressBits != b.AddressBits || !a.Features.Equal(b.Features) {
 			t.Fatalf("%v, and in another order %v", a.Proto(), b.Proto())
 		}
@@ -107,7 +108,8 @@ func TestNestingAndInvtscAreOffUnlessAskedFor(t *testing.T) {
 	host := hostOf("Haswell", "vmx", "vmx-ept", "invtsc")
 	host.TSCKHz = 2_100_000
 	optional := cpu.NewSet("vmx", "vmx-ept", "invtsc")
-	plain, asked := cpu.Request{Mode: cpu.Baseline}, cpu.Request{Mode: cpu.Baseline, Add: cpu.NewSet("vmx", "invtsc")}
+	plain := cpu.Request{Mode: cpu.Baseline}
+	asked := cpu.Request{Mode: cpu.Baseline, Add: cpu.NewSet("vmx", "invtsc")}
 	if guest := plain.Plan(host, nil, cpu.Builtin(), 0); guest.Features.Overlaps(optional) || guest.TSCKHz != 0 {
 		t.Errorf("unasked: %v", guest.Proto())
 	}

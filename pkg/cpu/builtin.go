@@ -38,7 +38,8 @@ var builtin = sync.OnceValue(func() *Catalog {
 		original, added, _ := strings.Cut(present, "added:")
 		vendor := strings.ReplaceAll(strings.TrimPrefix(fields[1], "-"), "_", " ")
 		model := Model{Name: fields[0], Vendor: vendor, OnRequest: fields[2] == "on-request", Added: NewSet(strings.Fields(added)...)}
-		model.Features, model.Dropped = NewSet(strings.Fields(original)...).Plus(model.Added), NewSet(strings.Fields(dropped)...)
+		model.Features = NewSet(strings.Fields(original)...).Plus(model.Added)
+		model.Dropped = NewSet(strings.Fields(dropped)...)
 		models = append(models, model)
 	}
 	return NewCatalog(models, NewSet(features...))

@@ -90,7 +90,10 @@ func hasSurplus(guest, host *CPU) bool {
 	if guest.Features.Empty() {
 		return false
 	}
-	hosts, guests, masked, tsc := host.Features.bits.Words(), guest.Features.bits.Words(), guest.Masked.bits.Words(), invariantTSC.bits.Words()
+	hosts := host.Features.bits.Words()
+	guests := guest.Features.bits.Words()
+	masked := guest.Masked.bits.Words()
+	tsc := invariantTSC.bits.Words()
 	for i, word := range hosts {
 		for _, allowed := range [...][]uint64{guests, masked, tsc} {
 			if i < len(allowed) {

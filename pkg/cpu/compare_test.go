@@ -44,7 +44,8 @@ func TestEverySpellingOfAFeatureIsOneFeature(t *testing.T) {
 	rows := 0
 	for line := range strings.Lines(string(must(os.ReadFile("builtin.txt")))) {
 		if fields := strings.Fields(line); fields[0] == "feature" {
-			if rows++; cpu.FeatureName(fields[1]) != fields[1] {
+			rows++
+			if cpu.FeatureName(fields[1]) != fields[1] {
 				t.Errorf("%s is read as %s", fields[1], cpu.FeatureName(fields[1]))
 			}
 		}
@@ -56,7 +57,10 @@ func TestEverySpellingOfAFeatureIsOneFeature(t *testing.T) {
 
 func guestAndHost(mode cpu.Mode) (cpu.CPU, *cpu.Host) {
 	host := hostOf("Icelake-Server", "invtsc", "vmx")
-	host.AddressBits, host.TSCKHz, host.Signature, host.Microcode = 46, 2_100_000, "6/106/6", "218104761"
+	host.AddressBits = 46
+	host.TSCKHz = 2_100_000
+	host.Signature = "6/106/6"
+	host.Microcode = "218104761"
 	request := cpu.Request{Mode: mode, Add: cpu.NewSet("invtsc")}
 	return request.Plan(host, nil, cpu.Builtin(), 0), host
 }

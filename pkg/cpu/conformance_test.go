@@ -58,8 +58,10 @@ func TestPublishedBaselines(t *testing.T) {
 		if diff := cmp.Diff(want.Features, got.Features.Names()); diff != "" {
 			t.Errorf("%v: features (-want +got):\n%s", want.Hosts, diff)
 		}
-		if cases++; want.LibvirtModel != "" {
-			if withModel++; got.Model != want.LibvirtModel {
+		cases++
+		if want.LibvirtModel != "" {
+			withModel++
+			if got.Model != want.LibvirtModel {
 				t.Errorf("%v: model %s, and libvirt's is %s", want.Hosts, got.Model, want.LibvirtModel)
 			}
 		}

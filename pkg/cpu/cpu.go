@@ -39,7 +39,8 @@ const (
 // ParseArchitecture also understands the spellings of Go and Kubernetes. It takes 32-bit x86 for X86,
 // as one host runs both, and the feature lm tells them apart.
 func ParseArchitecture(name string) Architecture {
-	switch name = strings.ToLower(name); name {
+	name = strings.ToLower(name)
+	switch name {
 	case "amd64", "x86-64", "i686", "i386", "386":
 		return X86
 	case "arm64":

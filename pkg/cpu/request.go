@@ -32,7 +32,8 @@ func ParseFeature(text string) (name string, add bool, err error) {
 	if !remove {
 		name = strings.TrimPrefix(name, "+")
 	}
-	if name = FeatureName(name); !featureSyntax.MatchString(name) {
+	name = FeatureName(name)
+	if !featureSyntax.MatchString(name) {
 		return "", false, fmt.Errorf("%q is not one feature, written as +pcid, -hle or pcid", text)
 	}
 	return name, !remove, nil
@@ -104,7 +105,9 @@ func (r *Request) Plan(host *Host, admitted []*Host, fallback *Catalog, memoryBi
 	guest.AddressBits = min(host.AddressBits, max(DefaultAddressBits, memoryBits))
 	switch r.Mode {
 	case Passthrough:
-		guest.AddressBits, guest.Signature, guest.Microcode = host.AddressBits, host.Signature, host.Microcode
+		guest.AddressBits = host.AddressBits
+		guest.Signature = host.Signature
+		guest.Microcode = host.Microcode
 	case Baseline:
 		peers := []*Host{host}
 		for _, h := range admitted {
@@ -116,7 +119,9 @@ func (r *Request) Plan(host *Host, admitted []*Host, fallback *Catalog, memoryBi
 		if err != nil { // the host's own make is unknown, and the others' differ
 			common, _ = Common(peers[:1], fallback)
 		}
-		guest.Model, guest.AddressBits, guest.Features = common.Model, common.AddressBits, withoutNesting(common.Features, r.Add)
+		guest.Model = common.Model
+		guest.AddressBits = common.AddressBits
+		guest.Features = withoutNesting(common.Features, r.Add)
 	case Custom, None:
 		guest.Model, guest.Features = cmp.Or(r.Model, DefaultModel), Set{}
 		if model := cmp.Or(host.Catalog, fallback).Model(guest.Model); model != nil {

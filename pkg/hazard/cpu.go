@@ -48,7 +48,8 @@ func PassthroughCPU(guest cpu.CPU, booted, target *Host) cpu.CPU {
 	if !passesThroughTwin(&guest, target) {
 		return guest
 	}
-	surplus, lacking := target.CPU.Features.Minus(guest.Features).Minus(guest.Masked), guest.Features.Minus(target.CPU.Features)
+	surplus := target.CPU.Features.Minus(guest.Features).Minus(guest.Masked)
+	lacking := guest.Features.Minus(target.CPU.Features)
 	guest.Features = guest.Features.Plus(booted.invisible(surplus, target)).Minus(target.invisible(lacking, booted))
 	return guest
 }

@@ -241,7 +241,8 @@ func TestWhatIsDroppedIsGone(t *testing.T) {
 	} {
 		m, settings := c.move(t)
 		m.Overrides = c.overrides
-		if m.Tune(settings); settings.GetAllowPostCopy() != c.postCopy || settings.GetParallelConnections() != c.connections {
+		m.Tune(settings)
+		if settings.GetAllowPostCopy() != c.postCopy || settings.GetParallelConnections() != c.connections {
 			t.Errorf("%+v with %v: got %v", c.story, c.overrides, settings)
 		}
 	}
@@ -266,7 +267,8 @@ func TestANewerLibvirtDoesNotMakeTwinsDiffer(t *testing.T) {
 	} {
 		guest := c.booted.CPU.CPU
 		guest.Mode = cpu.Passthrough
-		if guest = hazard.PassthroughCPU(guest, c.booted, c.target); (cpu.Compare(&guest, &c.target.CPU.CPU) == 0) != c.same {
+		guest = hazard.PassthroughCPU(guest, c.booted, c.target)
+		if (cpu.Compare(&guest, &c.target.CPU.CPU) == 0) != c.same {
 			t.Errorf("%s under %v and %s under %v: want the same to be %v", c.booted.CPU.Features, c.booted.Status, c.target.CPU.Features, c.target.Status, c.same)
 		}
 	}

@@ -63,7 +63,8 @@ func (d *decoder) resolve(node *yaml.Node) *yaml.Node {
 		return &yaml.Node{Kind: yaml.ScalarNode, Tag: nullTag}
 	}
 	// Each entry of a list or a mapping counts for a few bytes too, as it takes far more in memory.
-	if d.budget -= len(node.Value) + 4*len(node.Content); d.budget < 0 || d.merges > maxMerges || d.lists > maxLists {
+	d.budget -= len(node.Value) + 4*len(node.Content)
+	if d.budget < 0 || d.merges > maxMerges || d.lists > maxLists {
 		d.errors, d.budget = nil, 0
 		d.fail(at, "", "the file's aliases refer to themselves or expand too far: by more than 4 MiB and four times its size")
 		d.budget = -1
@@ -89,7 +90,8 @@ type pair struct{ key, value *yaml.Node }
 
 // pairs returns the entries of a mapping, with those that "<<" merges into it.
 func (d *decoder) pairs(node *yaml.Node, path string) []pair {
-	if node = d.resolve(node); node.Kind != yaml.MappingNode {
+	node = d.resolve(node)
+	if node.Kind != yaml.MappingNode {
 		d.fail(node, path, "expected a mapping, found %s", describe(node))
 		return nil
 	}
@@ -177,7 +179,8 @@ func (d *decoder) field(node *yaml.Node, message protoreflect.Message, field pro
 
 // value decodes one value of a field. It returns blank, a new value of that type, after a mistake.
 func (d *decoder) value(node *yaml.Node, field protoreflect.FieldDescriptor, blank protoreflect.Value, path string) protoreflect.Value {
-	if node = d.resolve(node); isNull(node) {
+	node = d.resolve(node)
+	if isNull(node) {
 		return blank
 	}
 	if m := field.Message(); m != nil && m.FullName() != timestampName && m.FullName() != durationName {

@@ -99,7 +99,8 @@ func Unmarshal(name string, data []byte, message proto.Message) error {
 		if err != nil {
 			return err
 		}
-		if count++; count > mostCounted {
+		count++
+		if count > mostCounted {
 			return fmt.Errorf("%s must hold one document, and holds more than %d", name, mostCounted)
 		}
 		only = root
@@ -116,7 +117,8 @@ func Unmarshal(name string, data []byte, message proto.Message) error {
 func (d *decoder) objects(node *yaml.Node) []Document {
 	d.lists++
 	defer func() { d.lists-- }()
-	if node = d.resolve(node); node.Kind == yaml.SequenceNode {
+	node = d.resolve(node)
+	if node.Kind == yaml.SequenceNode {
 		var documents []Document
 		for _, item := range node.Content {
 			if d.done() {

@@ -118,7 +118,8 @@ func (p *jsonParser) value() *yaml.Node {
 	token, _ := p.tokens.Token()
 	switch token := token.(type) {
 	case json.Delim:
-		if node.Kind = yaml.SequenceNode; token == '{' {
+		node.Kind = yaml.SequenceNode
+		if token == '{' {
 			node.Kind = yaml.MappingNode
 		}
 		for p.tokens.More() {

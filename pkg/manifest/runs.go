@@ -54,7 +54,8 @@ func (l landmarks) checkRuns(text []byte) error {
 		case '#':
 			i += commentLength(text, i)
 		case ':':
-			if values++; l.keys[string(lastWord(text[:i]))] {
+			values++
+			if l.keys[string(lastWord(text[:i]))] {
 				values, start = 0, i
 			}
 		case ',', '[', '{', '?':

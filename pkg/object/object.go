@@ -91,7 +91,10 @@ func Same(a, b proto.Message) bool {
 
 // CopyMake gives a host's status the long fields that hosts of one make have in common, and shares them.
 func CopyMake(to, from *droverv1.HostStatus) {
-	to.Cpu, to.CpuModels, to.MachineTypes, to.OtherMachineTypes = from.GetCpu(), from.GetCpuModels(), from.GetMachineTypes(), from.GetOtherMachineTypes()
+	to.Cpu = from.GetCpu()
+	to.CpuModels = from.GetCpuModels()
+	to.MachineTypes = from.GetMachineTypes()
+	to.OtherMachineTypes = from.GetOtherMachineTypes()
 }
 
 // Noun returns what a sentence calls an object of a kind.

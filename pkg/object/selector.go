@@ -29,7 +29,8 @@ type fieldTest struct {
 func ParseSelector(kind droverv1.Kind, byLabel, byField string) (Selector, error) {
 	var s Selector
 	var err error
-	if s.labels, err = labels.Parse(byLabel); err != nil {
+	s.labels, err = labels.Parse(byLabel)
+	if err != nil {
 		return s, fmt.Errorf("label selector %q: %w", byLabel, err)
 	}
 	parsed, err := fields.ParseSelector(byField)
@@ -50,7 +51,8 @@ func newFieldTest(message protoreflect.MessageDescriptor, r fields.Requirement) 
 	test := fieldTest{value: r.Value, negate: r.Operator == selection.NotEquals}
 	var field protoreflect.FieldDescriptor
 	for name := range strings.SplitSeq(r.Field, ".") {
-		if field = nil; message != nil {
+		field = nil
+		if message != nil {
 			field = message.Fields().ByJSONName(name)
 		}
 		if field == nil || field.Cardinality() == protoreflect.Repeated {

@@ -34,7 +34,8 @@ func (vs *Violations) nodeTerm(field string, term *droverv1.NodeSelectorTerm) {
 	}
 	for i, r := range term.GetMatchFields() {
 		at := item(field+".matchFields", i)
-		if vs.requirement(at, r); r.GetKey() != "metadata.name" {
+		vs.requirement(at, r)
+		if r.GetKey() != "metadata.name" {
 			vs.add(at+".key", "the only field is metadata.name")
 		}
 		if op := r.GetOperator(); op != droverv1.Operator_OPERATOR_IN && op != droverv1.Operator_OPERATOR_NOT_IN {
@@ -120,7 +121,8 @@ func (vs *Violations) spread(constraints []*droverv1.TopologySpreadConstraint) {
 	}
 	for i, c := range constraints {
 		at := item("spec.topologySpreadConstraints", i)
-		if vs.topologyRule(at, c); c.MinDomains != nil && soft(c) {
+		vs.topologyRule(at, c)
+		if c.MinDomains != nil && soft(c) {
 			vs.add(at+".minDomains", "is for whenUnsatisfiable DoNotSchedule only")
 		}
 		if slices.ContainsFunc(constraints[:i], func(o *droverv1.TopologySpreadConstraint) bool {
@@ -141,7 +143,8 @@ func Tolerations(field string, tolerations []*droverv1.Toleration) Violations {
 		} else if !exists {
 			vs.add(at+".operator", "must be Exists when there is no key")
 		}
-		if vs.labelValue(at+".value", t.GetValue()); exists && t.GetValue() != "" {
+		vs.labelValue(at+".value", t.GetValue())
+		if exists && t.GetValue() != "" {
 			vs.add(at+".value", "Exists takes no value")
 		}
 		if t.TolerationSeconds != nil && t.GetEffect() != droverv1.TaintEffect_TAINT_EFFECT_NO_EXECUTE {
@@ -157,7 +160,8 @@ func Taints(field string, taints []*droverv1.Taint) Violations {
 	for i, t := range taints {
 		at := item(field, i)
 		vs = append(vs, LabelKey(at+".key", t.GetKey())...)
-		if vs.labelValue(at+".value", t.GetValue()); t.GetEffect() == 0 {
+		vs.labelValue(at+".value", t.GetValue())
+		if t.GetEffect() == 0 {
 			vs.add(at+".effect", "must be NoSchedule, PreferNoSchedule or NoExecute")
 		}
 		if slices.ContainsFunc(taints[:i], func(o *droverv1.Taint) bool { return o.GetKey() == t.GetKey() && o.GetEffect() == t.GetEffect() }) {

@@ -122,7 +122,8 @@ func tooLarge(typed object.Typed) (vs Violations) {
 		vs.add("metadata.labels", "are %d, and the limit is %d", n, maxLabels)
 	}
 	size, message := proto.Size(typed.GetMetadata()), typed.ProtoReflect()
-	if size += proto.Size(message.Get(message.Descriptor().Fields().ByName("spec")).Message().Interface()); quantity.Bytes(size) > maxObject {
+	size += proto.Size(message.Get(message.Descriptor().Fields().ByName("spec")).Message().Interface())
+	if quantity.Bytes(size) > maxObject {
 		vs.add("spec", "takes %d KiB with the metadata, and the limit is %d KiB", size>>10, maxObject>>10)
 	}
 	if vm, ok := typed.(*droverv1.VirtualMachine); ok {

@@ -101,7 +101,8 @@ func Limits(spec *droverv1.VirtualMachineSpec) Violations {
 	if len(vs) > 0 {
 		return vs
 	}
-	limits, requests := quantity.Read(given, quantity.Resources{}), quantity.Read(spec.GetResources().GetRequests(), quantity.Resources{})
+	limits := quantity.Read(given, quantity.Resources{})
+	requests := quantity.Read(spec.GetResources().GetRequests(), quantity.Resources{})
 	if least := max(requests.CPU, leastCPULimit); given.GetCpu() != "" && limits.CPU < least {
 		vs.add(field+".cpu", "must be at least the request, and at least %s", leastCPULimit)
 	}

@@ -101,10 +101,14 @@ func Enrol(t *txn.Turn, grant pki.Grant, name string, keyDigest []byte, lifetime
 			return err
 		}
 		p := EditPrincipal(d, role, name)
-		if issued = later(IssueTime(d.Turn, id), grant.Issued); grant.Role == pki.Host && grant.Name != "" {
+		issued = later(IssueTime(d.Turn, id), grant.Issued)
+		if grant.Role == pki.Host && grant.Name != "" {
 			p.RevocationTime = timestamppb.New(issued.Add(-time.Microsecond))
 		}
-		p.Role, p.KeyDigest, p.JoinTime, p.ExpiryTime = role, keyDigest, timestamppb.New(issued), timestamppb.New(issued.Add(lifetime))
+		p.Role = role
+		p.KeyDigest = keyDigest
+		p.JoinTime = timestamppb.New(issued)
+		p.ExpiryTime = timestamppb.New(issued.Add(lifetime))
 		defer t.As(t.User())
 		t.As(id)
 		d.AuditLine("Join", 0, name, "joined as "+string(grant.Role))
@@ -118,7 +122,8 @@ func Renewed(t *txn.Turn, lifetime time.Duration) (issued time.Time, err error) 
 	issued = IssueTime(t, t.User())
 	return issued, t.Decide(func(d *txn.Draft) error {
 		p := EditPrincipal(d, RoleOf(t.User().Role), t.User().Name)
-		if p.ExpiryTime = timestamppb.New(issued.Add(lifetime)); !state.Active(p) {
+		p.ExpiryTime = timestamppb.New(issued.Add(lifetime))
+		if !state.Active(p) {
 			p.Role, p.JoinTime = RoleOf(t.User().Role), timestamppb.New(issued) // its first was made by hand, or by init
 		}
 		return nil

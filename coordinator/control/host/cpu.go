@@ -26,7 +26,8 @@ func reportLostFeatures(d *txn.Draft, host *droverv1.Host, before *state.Host) {
 		}
 		reach := d.Fleet().Reach(vm)
 		if name := vm.GetMetadata().GetName(); reach.Has(before.Name) {
-			if affected = append(affected, name); reach.Len() == 1 {
+			affected = append(affected, name)
+			if reach.Len() == 1 {
 				stranded = append(stranded, name)
 			}
 		} else if vm.GetStatus().GetHost() == before.Name {

@@ -47,13 +47,18 @@ func Hear(d *txn.Draft, name string, report *nodev1.Report, catalog *droverv1.CP
 	if status.GetBootId() != "" && status.GetBootId() != facts.GetBootId() {
 		status.RebootTime = d.Timestamp()
 	}
-	status.SilentSince, status.BootId, status.AgentStopped = nil, facts.GetBootId(), facts.GetAgentStopped()
+	status.SilentSince = nil
+	status.BootId = facts.GetBootId()
+	status.AgentStopped = facts.GetAgentStopped()
 	if facts.GetPhase() != Ready {
 		notReady(d, host, facts.GetMessage())
 		return
 	}
 	facts = proto.CloneOf(facts)
-	facts.SilentSince, facts.Fence, facts.Survey, facts.RebootTime = nil, nil, status.GetSurvey(), status.GetRebootTime()
+	facts.SilentSince = nil
+	facts.Fence = nil
+	facts.Survey = status.GetSurvey()
+	facts.RebootTime = status.GetRebootTime()
 	if facts.GetSurvey() == nil {
 		facts.StrayDomains = straysOf(d.Turn, name, report)
 	}

@@ -30,10 +30,12 @@ func FenceSilent(t *txn.Turn) error {
 	var since []time.Time
 	hosts := 0
 	for h := range t.State().Hosts() {
-		if hosts++; h.Status().GetSilentSince() == nil {
+		hosts++
+		if h.Status().GetSilentSince() == nil {
 			continue
 		}
-		if silent = append(silent, h); !absenceIsPlanned(t, h) {
+		silent = append(silent, h)
+		if !absenceIsPlanned(t, h) {
 			since = append(since, h.Status().GetSilentSince().AsTime())
 		}
 	}

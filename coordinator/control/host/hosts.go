@@ -73,7 +73,8 @@ func Delete(d *txn.Draft, host *droverv1.Host, force bool) error {
 		}
 		// The outcome is known, and a host that is gone for good will never say that it has tidied up.
 		status := txn.CopyOf(d, stored).GetStatus()
-		status.SourceOpen, status.TargetOpen = status.GetSourceOpen() && status.GetSource() != name, status.GetTargetOpen() && status.GetTarget() != name
+		status.SourceOpen = status.GetSourceOpen() && status.GetSource() != name
+		status.TargetOpen = status.GetTargetOpen() && status.GetTarget() != name
 	}
 	for job := range d.State().ActiveJobs() {
 		for held := range state.Reservations(job) {

@@ -41,7 +41,8 @@ func relabel(meta *droverv1.ObjectMeta, request *droverv1.LabelRequest) error {
 		meta.Labels = map[string]string{}
 	}
 	for _, key := range request.GetRemove() {
-		switch key = state.LabelKey(key); {
+		key = state.LabelKey(key)
+		switch {
 		case isVetoKey(key):
 			meta.Labels[key] = "false"
 		case state.Discovered(key):

@@ -10,7 +10,8 @@ func SetCordon(d *txn.Draft, host *droverv1.Host, cordoned bool) {
 	if host.GetSpec().GetUnschedulable() == cordoned {
 		return
 	}
-	if host.Spec.Unschedulable = &cordoned; cordoned {
+	host.Spec.Unschedulable = &cordoned
+	if cordoned {
 		d.Note(host, "Cordoned", "takes no more VMs")
 		if drain := state.Setting[*droverv1.Drain](d.State(), host.GetMetadata().GetName()); drain != nil {
 			txn.CopyOf(d, drain).Status.Superseded = true

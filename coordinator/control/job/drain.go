@@ -62,7 +62,8 @@ func Drain(t *txn.Turn, request *droverv1.DrainRequest) (*droverv1.DrainResponse
 	response.Plan = planner.WithLeftovers(new(droverv1.Plan), t.State(), hosts)
 	for _, host := range hosts {
 		if drain := state.Setting[*droverv1.Drain](t.State(), host); drain != nil {
-			response.Drains, response.Plan.Evacuation = append(response.Drains, drain), drain.GetStatus().GetEvacuation()
+			response.Drains = append(response.Drains, drain)
+			response.Plan.Evacuation = drain.GetStatus().GetEvacuation()
 			response.Plan.Steps = append(response.Plan.Steps, slices.DeleteFunc(slices.Clone(drain.GetStatus().GetSteps()), over)...)
 		}
 	}
@@ -84,7 +85,8 @@ func openDrain(d *txn.Draft, name string, spec *droverv1.DrainSpec) *droverv1.Dr
 	} else if object.JobEnded(drain) {
 		drain.Metadata.CreationTimestamp = d.Timestamp()
 	}
-	drain.Spec, drain.Status = proto.CloneOf(spec), &droverv1.JobStatus{Phase: jobRunning, Steps: inPhase(drain.GetStatus().GetSteps(), kept...)}
+	drain.Spec = proto.CloneOf(spec)
+	drain.Status = &droverv1.JobStatus{Phase: jobRunning, Steps: inPhase(drain.GetStatus().GetSteps(), kept...)}
 	return drain
 }
 
@@ -116,7 +118,9 @@ func takePlan(d *txn.Draft, drain *droverv1.Drain, plan *droverv1.Plan, shared b
 		if old.GetPhase() == done {
 			steps = slices.DeleteFunc(steps, func(other *droverv1.Step) bool { return other == old })
 		} else if step.GetPhase() != underWay {
-			step.Attempts, step.Migration, step.Message = old.GetAttempts(), old.GetMigration(), old.GetMessage()
+			step.Attempts = old.GetAttempts()
+			step.Migration = old.GetMigration()
+			step.Message = old.GetMessage()
 		}
 		step.Phase, steps = cmp.Or(step.GetPhase(), firstPhase(step, drain.GetSpec())), append(steps, step)
 	}
@@ -157,7 +161,8 @@ func replan(d *txn.Draft, drain *droverv1.Drain, quick bool) bool {
 func overlooks(d *txn.Draft, drain *droverv1.Drain) bool {
 	planned := map[string]bool{}
 	for _, step := range drain.GetStatus().GetSteps() {
-		if planned[step.GetVm()] = !over(step); step.GetPhase() == waiting && step.GetAction() == migrate && joint(drain, step) && attemptsSpent(d, step) {
+		planned[step.GetVm()] = !over(step)
+		if step.GetPhase() == waiting && step.GetAction() == migrate && joint(drain, step) && attemptsSpent(d, step) {
 			return true
 		}
 		if !over(step) && step.GetPhase() != underWay && joint(drain, step) && step.GetAwaitsGuest() != (scheduler.Awaited(d.State(), d.State().VM(step.GetVm())) != nil) {

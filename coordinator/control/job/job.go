@@ -80,7 +80,8 @@ func takeStock(d *txn.Draft, job object.Job) {
 	for _, step := range status.GetSteps() {
 		if !over(step) && !follow(d, step) {
 			setback = true
-			if step.Phase = waiting; status.GetAbort() != 0 || object.KindOf(job) != state.KindDrain {
+			step.Phase = waiting
+			if status.GetAbort() != 0 || object.KindOf(job) != state.KindDrain {
 				step.Phase = dropped
 			}
 		}
@@ -102,7 +103,8 @@ func follow(d *txn.Draft, step *droverv1.Step) bool {
 	case step.GetPhase() == underWay && step.GetAction() == relocate && status.GetPhase() == vmctl.Pending:
 		// It has yet to be started on its target.
 	case status.GetHost() != step.GetSource():
-		if step.Message = ""; step.GetPhase() != underWay {
+		step.Message = ""
+		if step.GetPhase() != underWay {
 			step.Message = "something else took it off " + step.GetSource()
 		}
 		step.Phase, step.Target = done, status.GetHost()
@@ -125,7 +127,8 @@ func reserve(d *txn.Draft, jobs ...object.Job) {
 		for _, step := range job.GetStatus().GetSteps() {
 			target := d.State().Host(step.GetTarget())
 			holds := step.GetPhase() == waiting || step.GetPhase() == underWay && step.GetAction() == relocate
-			if step.Reserved = nil; holds && target != nil && !awaitsRestart(d, target.Name) {
+			step.Reserved = nil
+			if holds && target != nil && !awaitsRestart(d, target.Name) {
 				amount := roomNeeded(d, step).AtMost(target.Free().Plus(theirs[target.Name]).Minus(taken[target.Name]))
 				step.Reserved, taken[target.Name] = amount.Proto(), taken[target.Name].Plus(amount)
 			}
@@ -149,21 +152,25 @@ func conclude(d *txn.Draft, job object.Job) {
 	steps := status.GetSteps()
 	stuck, leftover, stray := inPhase(steps, blocked, unconfirmed), "", ""
 	if drain, ok := job.(*droverv1.Drain); ok && status.GetAbort() == 0 {
-		leftover, stray = leftOn(d, drain.GetMetadata().GetName()), StrayOn(d.State().Host(drain.GetMetadata().GetName()))
+		leftover = leftOn(d, drain.GetMetadata().GetName())
+		stray = StrayOn(d.State().Host(drain.GetMetadata().GetName()))
 	}
 	switch active := inPhase(steps, waiting, underWay); {
 	case len(active) > 0 && status.GetAbort() == migration.AbortCancelled:
-		if status.Phase, status.Message = jobRunning, "cancelled"; !slices.ContainsFunc(active, func(step *droverv1.Step) bool { return outOfSight(d, step) == "" }) {
+		status.Phase, status.Message = jobRunning, "cancelled"
+		if !slices.ContainsFunc(active, func(step *droverv1.Step) bool { return outOfSight(d, step) == "" }) {
 			status.Phase, status.Message = jobBlocked, outOfSight(d, active[0])
 		}
 	case len(active) > 0:
-		if status.Phase = jobRunning; status.GetAbort() == 0 {
+		status.Phase = jobRunning
+		if status.GetAbort() == 0 {
 			status.Message = obstacles(stuck)
 		}
 	case len(stuck) > 0 && !slices.ContainsFunc(stuck, func(step *droverv1.Step) bool { return !mayPassSoon(d, step) }):
 		status.Phase, status.Message = jobRunning, obstacles(stuck)
 	case len(stuck) > 0 || stray != "" && leftover == "":
-		if status.Message = cmp.Or(obstacles(stuck), stray); status.GetPhase() != jobBlocked {
+		status.Message = cmp.Or(obstacles(stuck), stray)
+		if status.GetPhase() != jobBlocked {
 			d.Warn(job, "Blocked", "%s", status.GetMessage())
 		}
 		status.Phase = jobBlocked
@@ -191,7 +198,10 @@ func mayPassSoon(d *txn.Draft, step *droverv1.Step) bool {
 
 func endJob(d *txn.Draft, job object.Job, phase droverv1.JobPhase, message string) {
 	status := job.GetStatus()
-	if status.Phase, status.Message, status.EndTime = phase, message, d.Timestamp(); phase == jobFailed {
+	status.Phase = phase
+	status.Message = message
+	status.EndTime = d.Timestamp()
+	if phase == jobFailed {
 		d.Warn(job, spelling.Of(phase), "%s", message)
 	} else {
 		d.Note(job, spelling.Of(phase), "%s", message)
@@ -260,7 +270,8 @@ func Stop(d *txn.Draft, stored object.Job) {
 
 func abortJob(d *txn.Draft, job object.Job, why droverv1.AbortReason) {
 	status := job.GetStatus()
-	if status.Abort, status.Message = why, "cancelled"; why == migration.AbortDeadline {
+	status.Abort, status.Message = why, "cancelled"
+	if why == migration.AbortDeadline {
 		status.Message = txn.Also("it did not finish by its deadline", obstacles(inPhase(status.GetSteps(), blocked, unconfirmed, waiting)))
 	}
 }

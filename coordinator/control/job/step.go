@@ -24,7 +24,8 @@ func beginNext(d *txn.Draft, job object.Job) {
 		var acted bool
 		switch {
 		case step.GetPhase() == underWay && step.GetAction() == relocate && vm.GetStatus().GetPhase() == vmctl.Pending:
-			if acted = !vmctl.Unaccounted(d.Turn, vm); acted {
+			acted = !vmctl.Unaccounted(d.Turn, vm)
+			if acted {
 				land(d, job, i)
 			}
 		case step.GetPhase() != waiting || vm.GetStatus().GetHost() != step.GetSource():
@@ -63,7 +64,10 @@ func tryMigration(d *txn.Draft, job object.Job, i int, budgets *scheduler.Budget
 	}
 	vm, former := txn.CopyOf(d, vm), vm.GetStatus().GetRebalancedFrom()
 	migration.Begin(d, vm, step.GetTarget(), &droverv1.MigrateRequest{Vm: step.GetVm()})
-	step.Phase, step.Reserved, step.Migration, step.Attempts = underWay, nil, vm.GetStatus().GetMigration(), step.GetAttempts()+1
+	step.Phase = underWay
+	step.Reserved = nil
+	step.Migration = vm.GetStatus().GetMigration()
+	step.Attempts = step.GetAttempts() + 1
 	if object.KindOf(job) == state.KindRebalance && homeOf(job) == "" {
 		vm.Status.RebalancedFrom = append(slices.DeleteFunc(slices.Clone(former), func(host string) bool { return host == step.GetSource() }), step.GetSource())
 	}
@@ -84,7 +88,9 @@ func giveUp(d *txn.Draft, job object.Job, step *droverv1.Step, why string) bool 
 	if drain, ok := job.(*droverv1.Drain); ok {
 		return replan(d, drain, false)
 	}
-	step.Phase, step.Reserved, step.Message = dropped, nil, txn.Clip(why)
+	step.Phase = dropped
+	step.Reserved = nil
+	step.Message = txn.Clip(why)
 	return true
 }
 
@@ -102,7 +108,8 @@ func findObjection(d *txn.Draft, job object.Job, i int) string {
 	if trial.Host(step.GetTarget()) == scheduler.Nowhere {
 		return step.GetTarget() + " is gone"
 	}
-	if trial.Release(step); joint(job, step) {
+	trial.Release(step)
+	if joint(job, step) {
 		vacate(d, trial)
 	} else {
 		for _, later := range steps[i+1:] {

@@ -24,12 +24,15 @@ func Estimate(s *state.State, m *droverv1.Migration, dirty *uint64) *droverv1.Es
 	status, vm := m.GetStatus(), s.VM(m.GetSpec().GetVm())
 	e := &droverv1.Estimate{Bytes: uint64(cargo(s, vm, status.GetCopiedPools())), DirtyBytesPerSecond: dirty}
 	e.BytesPerSecond, e.Basis = linkRate(s, status)
-	memory, rate, settings := float64(cargo(s, vm, nil)), float64(e.GetBytesPerSecond()), status.GetSettings()
+	memory := float64(cargo(s, vm, nil))
+	rate := float64(e.GetBytesPerSecond())
+	settings := status.GetSettings()
 	dirtying := float64(e.GetDirtyBytesPerSecond())
 
 	// The passes are a geometric series. Throttling and post-copy end it after about three.
 	seconds := (float64(e.GetBytes()) + 2*memory) / rate
-	if e.Converges = dirtying < convergent*rate; e.GetConverges() {
+	e.Converges = dirtying < convergent*rate
+	if e.GetConverges() {
 		seconds = (float64(e.GetBytes())-memory)/rate + memory/(rate-dirtying)
 	}
 	if (e.GetConverges() || settings.GetAllowThrottling()) && seconds < settings.GetCompletionTimeout().AsDuration().Seconds() || settings.GetAllowPostCopy() {
@@ -46,7 +49,8 @@ func linkRate(s *state.State, status *droverv1.MigrationStatus) (rate uint64, ba
 		limit, _ := quantity.ParseBytes(earlier.GetSettings().GetBandwidth())
 		progress := earlier.GetProgress()
 		if sent := progress.GetSentBytes() + progress.GetDiskSentBytes(); earlier.GetSource() == status.GetSource() && limit == 0 && sent >= telling && progress.GetElapsed().AsDuration() > 0 {
-			rate, basis = uint64(float64(sent)/progress.GetElapsed().AsDuration().Seconds()), "as in migration "+m.GetMetadata().GetName()
+			rate = uint64(float64(sent) / progress.GetElapsed().AsDuration().Seconds())
+			basis = "as in migration " + m.GetMetadata().GetName()
 		}
 	}
 	if limit, _ := quantity.ParseBytes(status.GetSettings().GetBandwidth()); limit > 0 && uint64(limit) < rate {

@@ -45,7 +45,8 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 	if seen.GetError() != "" {
 		problem = "on " + host + ": " + txn.Clip(seen.GetError())
 	}
-	source, target := host == status.GetSource() && status.GetSourceOpen(), host == status.GetTarget() && status.GetTargetOpen()
+	source := host == status.GetSource() && status.GetSourceOpen()
+	target := host == status.GetTarget() && status.GetTargetOpen()
 	if source && seen.GetProgress() != nil {
 		status.Progress = seen.GetProgress()
 	}
@@ -55,7 +56,8 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 	switch stage := seen.GetStage(); {
 	case source && (stage == nodev1.Stage_STAGE_SWITCHING || stage == nodev1.Stage_STAGE_FEEDING), target && stage == nodev1.Stage_STAGE_BOUND:
 		status.HandedOver = status.GetHandedOver() || stage == nodev1.Stage_STAGE_FEEDING
-		if status.PostCopy = true; source && status.GetPhase() == Migrating {
+		status.PostCopy = true
+		if source && status.GetPhase() == Migrating {
 			status.Message = problem
 		}
 	case target && stage == nodev1.Stage_STAGE_PULLING:
@@ -82,7 +84,8 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 		recordVerdict(d, m, Moved)
 	case target && stage == nodev1.Stage_STAGE_ARRIVED:
 		recordVerdict(d, m, Moved)
-		if status.TargetOpen, status.ArrivalTime = false, d.Timestamp(); problem != "" && !object.Ended(m) {
+		status.TargetOpen, status.ArrivalTime = false, d.Timestamp()
+		if problem != "" && !object.Ended(m) {
 			status.Message = problem + "; it is paused there, and virsh resume tries again"
 			endMigration(d, m, Failed)
 		}
@@ -101,7 +104,10 @@ func recordVerdict(d *txn.Draft, m *droverv1.Migration, verdict droverv1.Verdict
 	if status.GetVerdict() != Undecided {
 		return
 	}
-	status.Verdict, status.VerdictTime, status.Phase, status.Message = verdict, d.Timestamp(), Migrating, ""
+	status.Verdict = verdict
+	status.VerdictTime = d.Timestamp()
+	status.Phase = Migrating
+	status.Message = ""
 	if verdict != Moved {
 		return
 	}
@@ -136,7 +142,8 @@ func Advance(d *txn.Draft, m *droverv1.Migration) {
 	case verdict == Moved && status.GetTargetOpen() && !d.HostReady(target):
 		markUnresolved(d, m, fmt.Sprintf("%s took the guest over and has not said that it runs; %s", target, untilBack(target)))
 	case verdict == Moved && !status.GetTargetOpen() && tidy:
-		if status.Message = ""; status.GetSourceOpen() {
+		status.Message = ""
+		if status.GetSourceOpen() {
 			status.Warning = txn.Also(status.GetWarning(), source+untidy)
 		}
 		endMigration(d, m, succeeded)
@@ -186,7 +193,10 @@ func endMigration(d *txn.Draft, m *droverv1.Migration, phase droverv1.MigrationP
 		return
 	}
 	status, vm := m.GetStatus(), vmOf(d, m)
-	if status.Phase, status.EndTime, vm.Status.Migration = phase, d.Timestamp(), ""; status.GetCold() {
+	status.Phase = phase
+	status.EndTime = d.Timestamp()
+	vm.Status.Migration = ""
+	if status.GetCold() {
 		vm.Status.RunningSpec = nil
 	}
 	if vm.GetStatus().GetEviction().GetReason() == vmctl.ByPreemption {

@@ -110,7 +110,8 @@ func Resolve(t *txn.Turn, request *droverv1.ResolveRequest) (*droverv1.ResolveRe
 		}
 		d.Warn(vmOf(d, m), "MigrationResolved", "%s is settled on %s, on an operator's word", object.Describe(m), request.GetHost())
 		// A guest resumes only if its target is there to say that it has no copy, and it has all of its memory.
-		if status.Resolution = verdict; verdict == Stayed && !targetFenced && !status.GetPostCopy() {
+		status.Resolution = verdict
+		if verdict == Stayed && !targetFenced && !status.GetPostCopy() {
 			recordVerdict(d, m, Stayed)
 		}
 		Advance(d, m)

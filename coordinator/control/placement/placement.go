@@ -86,7 +86,8 @@ func Place(d *txn.Draft, stored *droverv1.VirtualMachine) {
 		if vm.GetStatus().GetMessage() == "" {
 			d.Warn(vm, "Unschedulable", "%s", whyNot)
 		}
-		if vm.Status.NominatedHost = preempt(d, stored); vm.GetStatus().GetNominatedHost() != "" {
+		vm.Status.NominatedHost = preempt(d, stored)
+		if vm.GetStatus().GetNominatedHost() != "" {
 			whyNot += "; room is being made on " + vm.GetStatus().GetNominatedHost()
 		}
 		vm.Status.Message = txn.Clip(whyNot)

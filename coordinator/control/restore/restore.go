@@ -85,14 +85,20 @@ func Restore(from backup.File, current *state.State, user string, now time.Time,
 func doubt(d *txn.Draft, host *droverv1.Host) {
 	status := host.GetStatus()
 	status.Phase, status.Message = hostctl.NotReady, "its agent has not connected since the restore"
-	status.SilentSince, status.Fence, status.Survey = d.Timestamp(), nil, new(droverv1.Survey)
+	status.SilentSince = d.Timestamp()
+	status.Fence = nil
+	status.Survey = new(droverv1.Survey)
 	status.BootId = "" // it may have booted since, so a fence is for whichever boot it is in
 }
 
 // forgetWhereabouts keeps the arrival time, by which a later boot is told from the one that the snapshot knew.
 func forgetWhereabouts(vm *droverv1.VirtualMachine) {
 	before := vm.GetStatus()
-	if before.Migration, before.Disposal, before.NominatedHost, before.Eviction = "", 0, "", nil; before.GetHost() == "" {
+	before.Migration = ""
+	before.Disposal = 0
+	before.NominatedHost = ""
+	before.Eviction = nil
+	if before.GetHost() == "" {
 		before.RunningSpec, before.RollCall = nil, 0
 		return
 	}

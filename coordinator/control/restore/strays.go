@@ -59,7 +59,8 @@ func followGuest(d *txn.Draft, stored *droverv1.VirtualMachine, host string, fou
 		vmctl.EndRequest(d, vm, "the guest left "+status.GetHost()+", so it may or may not have been done")
 	}
 	vmctl.Arrive(d, vm, host)
-	if vm.Status.Followed = true; state.Wanted(vm) {
+	vm.Status.Followed = true
+	if state.Wanted(vm) {
 		vm.Status.Phase = vmctl.Running // an eviction may have been stopping it
 	}
 	return true

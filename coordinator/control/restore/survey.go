@@ -154,7 +154,8 @@ func SurveyOrder(s *state.State, survey *droverv1.Survey) *nodev1.SurveyOrder {
 			continue
 		}
 		word, peer := &nodev1.Handover{Id: stray.GetUid(), Stray: true}, s.Host(stray.GetPeer())
-		if order.Strays = append(order.Strays, word); peer == nil {
+		order.Strays = append(order.Strays, word)
+		if peer == nil {
 			word.WriteOff = !s.Restoring()
 			continue
 		}
@@ -164,7 +165,8 @@ func SurveyOrder(s *state.State, survey *droverv1.Survey) *nodev1.SurveyOrder {
 			if end.GetUid() != stray.GetUid() {
 				continue
 			}
-			if word.WriteOff, word.Arrived = peer.Fenced() || !end.GetOpen(), end.GetArrived(); end.GetStayed() {
+			word.WriteOff, word.Arrived = peer.Fenced() || !end.GetOpen(), end.GetArrived()
+			if end.GetStayed() {
 				word.Verdict = migration.Stayed
 			} else if end.GetMoved() {
 				word.Verdict = migration.Moved

@@ -31,7 +31,8 @@ func takeBack(d *txn.Draft, host, name string, found, stored *droverv1.VirtualMa
 		vm.Spec, vm.Metadata.Labels = proto.CloneOf(stored.GetSpec()), stored.GetMetadata().GetLabels()
 		lacking = nil
 	}
-	if vm.Spec.PowerState = vmctl.PowerOn; vm.GetSpec().GetFlavor() != "" || !vmctl.SameHardware(booted, vm.GetSpec()) {
+	vm.Spec.PowerState = vmctl.PowerOn
+	if vm.GetSpec().GetFlavor() != "" || !vmctl.SameHardware(booted, vm.GetSpec()) {
 		vm.Status.RunningSpec = booted
 	}
 	if obstacle := displaceRivals(d, vm); obstacle != "" {
@@ -39,16 +40,24 @@ func takeBack(d *txn.Draft, host, name string, found, stored *droverv1.VirtualMa
 	}
 
 	status := vm.GetStatus()
-	status.Phase, status.Host, status.Reserved, status.Volumes = vmctl.Running, host, state.Requests(booted).Proto(), vmctl.VolumesOf(booted)
+	status.Phase = vmctl.Running
+	status.Host = host
+	status.Reserved = state.Requests(booted).Proto()
+	status.Volumes = vmctl.VolumesOf(booted)
 	status.PlacementTime = status.GetArrivalTime()
 	status.HostGeneration = max(status.GetHostGeneration(), stored.GetStatus().GetHostGeneration()) + 1
-	if status.StartTime = status.GetArrivalTime(); !newer {
-		status.StartTime, status.Adoption = stored.GetStatus().GetStartTime(), cmp.Or(stored.GetStatus().GetAdoption(), status.GetAdoption())
+	status.StartTime = status.GetArrivalTime()
+	if !newer {
+		status.StartTime = stored.GetStatus().GetStartTime()
+		status.Adoption = cmp.Or(stored.GetStatus().GetAdoption(), status.GetAdoption())
 		status.DriveChanges = stored.GetStatus().GetDriveChanges()
 	}
 	if stored != nil {
 		kept := txn.CopyOf(d, stored)
-		kept.Spec, kept.Status, kept.Metadata.Labels, kept.Metadata.DeletionTimestamp = vm.GetSpec(), status, vm.GetMetadata().GetLabels(), nil
+		kept.Spec = vm.GetSpec()
+		kept.Status = status
+		kept.Metadata.Labels = vm.GetMetadata().GetLabels()
+		kept.Metadata.DeletionTimestamp = nil
 		d.Note(kept, "Found", "found running on %s", host)
 	} else {
 		meta := vm.GetMetadata()

@@ -41,7 +41,8 @@ func (d *Draft) track(before, after object.Typed) {
 		d.byName = map[string]*edit{}
 	}
 	e := &edit{Before: before, After: after}
-	d.Edits, d.byName[QualifiedName(object.KindOf(after), after.GetMetadata().GetName())] = append(d.Edits, e), e
+	d.Edits = append(d.Edits, e)
+	d.byName[QualifiedName(object.KindOf(after), after.GetMetadata().GetName())] = e
 }
 
 // Open returns the draft's copy of an object, or the error that there is no such object.

@@ -97,7 +97,10 @@ func (t *Turn) As(user pki.Identity) { t.user = user }
 func (t *Turn) OpenTerm(leader, apiAddress string) error {
 	return t.Decide(func(d *Draft) error {
 		term := d.OpenTerm()
-		if term.Leader, term.ApiAddress, term.StartTime = leader, apiAddress, d.Timestamp(); term.GetEpoch() == 0 {
+		term.Leader = leader
+		term.ApiAddress = apiAddress
+		term.StartTime = d.Timestamp()
+		if term.GetEpoch() == 0 {
 			term.Epoch = d.EpochAbove(0)
 		}
 		return nil
@@ -125,7 +128,8 @@ func (t *Turn) commit(command *storev1.Command) error {
 	}
 	t.entry.FormatVersion, t.entry.Commands = t.state.Format(), append(t.entry.Commands, command)
 	t.size += size
-	if t.changes = append(t.changes, changes...); !t.Rehearsing {
+	t.changes = append(t.changes, changes...)
+	if !t.Rehearsing {
 		t.fleet.Follow(t.state, changes...)
 	}
 	return nil

@@ -90,11 +90,18 @@ func Release(t *txn.Turn, request *droverv1.ReleaseRequest) (*droverv1.ReleaseRe
 			if !host.Ready() {
 				return apierror.New(apierror.WrongPhase, "cannot release %s: the host that has its disks is not ready", request.GetVm())
 			}
-			status.Phase, status.Host, status.HostGeneration, status.Message, status.NominatedHost = Stopping, host.Name, status.GetHostGeneration()+1, "", ""
+			status.Phase = Stopping
+			status.Host = host.Name
+			status.HostGeneration = status.GetHostGeneration() + 1
+			status.Message = ""
+			status.NominatedHost = ""
 		case status.GetPhase() != Running || status.GetMigration() != "" || d.State().Unsettled(request.GetVm(), status.GetHost()) != nil:
 			return apierror.New(apierror.WrongPhase, "cannot release %s: it has to be running, and not migrating", request.GetVm())
 		}
-		vm.Metadata.DeletionTimestamp, vm.Status.Disposal, vm.Status.Eviction, vm.Status.Message = d.Timestamp(), Releasing, nil, ""
+		vm.Metadata.DeletionTimestamp = d.Timestamp()
+		vm.Status.Disposal = Releasing
+		vm.Status.Eviction = nil
+		vm.Status.Message = ""
 		return nil
 	})
 	return &droverv1.ReleaseResponse{Vm: t.State().VM(request.GetVm())}, err

@@ -34,8 +34,11 @@ const maxCondition = 1000
 
 // SetCondition gives a VM a condition or, with no message, takes it away.
 func SetCondition(d *txn.Draft, vm *droverv1.VirtualMachine, conditionType droverv1.ConditionType, message string) {
-	status, name, c := vm.GetStatus(), spelling.Of(conditionType), object.Condition(vm, conditionType)
-	switch message = txn.ClipTo(message, maxCondition); {
+	status := vm.GetStatus()
+	name := spelling.Of(conditionType)
+	c := object.Condition(vm, conditionType)
+	message = txn.ClipTo(message, maxCondition)
+	switch {
 	case c == nil && message == "" || d.State().Level() < version.Conditions:
 	case message == "":
 		status.Conditions = slices.DeleteFunc(status.Conditions, func(other *droverv1.Condition) bool { return other == c })

@@ -41,8 +41,12 @@ func dispose(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	case status.GetDisposal() == DeleteDisks && len(d.State().Sightings(vm)) > 0:
 		d.Warn(vm, "Deleted", "deleted; its disks are kept, as %s has a domain of it", d.State().Sightings(vm)[0].Host.Name)
 	case status.GetDisposal() == DeleteDisks && holder != nil:
-		status.Disposal, status.Host, status.Phase, status.Message = DeletingDisks, holder.Name, Stopping, ""
-		if status.HostGeneration++; !holder.Ready() {
+		status.Disposal = DeletingDisks
+		status.Host = holder.Name
+		status.Phase = Stopping
+		status.Message = ""
+		status.HostGeneration++
+		if !holder.Ready() {
 			LoseSight(vm)
 		}
 		return

@@ -35,7 +35,8 @@ func Start(t *txn.Turn, request *droverv1.StartRequest) (*droverv1.StartResponse
 		if err := prepareStart(d, vm, request); err != nil {
 			return err
 		}
-		if vm.Spec.PowerState = PowerOn; vm.GetStatus().GetPhase() == Failed {
+		vm.Spec.PowerState = PowerOn
+		if vm.GetStatus().GetPhase() == Failed {
 			vm.Status.Phase = Stopped
 		}
 		Steer(d, vm)
@@ -95,7 +96,11 @@ func Steer(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	deleted := vm.GetMetadata().GetDeletionTimestamp() != nil
 	unwanted := !state.Wanted(vm)
 	if unwanted {
-		status.Eviction, status.NominatedHost, status.PreemptionAttempts, status.RestartTime, status.Restarts = nil, "", nil, nil, 0
+		status.Eviction = nil
+		status.NominatedHost = ""
+		status.PreemptionAttempts = nil
+		status.RestartTime = nil
+		status.Restarts = 0
 		status.Recovering = false
 		clearReboot(d, vm)
 	} else if KnownPhase(vm) != Stopping {
@@ -149,7 +154,9 @@ func LoseSight(vm *droverv1.VirtualMachine) {
 
 func RegainSight(vm *droverv1.VirtualMachine) {
 	if status := vm.GetStatus(); status.GetPhase() == Unknown {
-		status.Phase, status.LastKnownPhase, status.Message = status.GetLastKnownPhase(), 0, ""
+		status.Phase = status.GetLastKnownPhase()
+		status.LastKnownPhase = 0
+		status.Message = ""
 	}
 }
 
@@ -170,9 +177,16 @@ func AbortMigration(m *droverv1.Migration, why droverv1.AbortReason) {
 // Arrive gives a running VM to another host.
 func Arrive(d *txn.Draft, vm *droverv1.VirtualMachine, host string) {
 	status := vm.GetStatus()
-	status.Host, status.HostGeneration, status.ArrivalTime, status.Eviction = host, status.GetHostGeneration()+1, d.Timestamp(), nil
-	status.FailedTargets, status.FailedMigrations, status.HoldTime, status.Followed = nil, 0, nil, false
-	if RegainSight(vm); !d.HostReady(host) {
+	status.Host = host
+	status.HostGeneration = status.GetHostGeneration() + 1
+	status.ArrivalTime = d.Timestamp()
+	status.Eviction = nil
+	status.FailedTargets = nil
+	status.FailedMigrations = 0
+	status.HoldTime = nil
+	status.Followed = false
+	RegainSight(vm)
+	if !d.HostReady(host) {
 		LoseSight(vm)
 	}
 }

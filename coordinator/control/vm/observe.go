@@ -61,7 +61,9 @@ func Observe(d *txn.Draft, stored *droverv1.VirtualMachine, seen *nodev1.Observa
 // It reports true once a user's stop may give the guest up, as no host has it.
 func seenDeparted(d *txn.Draft, vm *droverv1.VirtualMachine, known bool, seen *nodev1.Observation) bool {
 	status := vm.GetStatus()
-	status.LastKnownPhase, status.Phase, status.Message = KnownPhase(vm), Unknown, object.Departure(vm).GetMessage()
+	status.LastKnownPhase = KnownPhase(vm)
+	status.Phase = Unknown
+	status.Message = object.Departure(vm).GetMessage()
 	if !known {
 		AwaitRollCall(d, vm)
 	}
@@ -81,7 +83,9 @@ func seenRunning(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observa
 	status := vm.GetStatus()
 	status.Message = message
 	if status.GetPhase() == Starting {
-		status.Phase, status.StartTime, status.Cpu = Running, d.Timestamp(), cmp.Or(seen.GetCpu(), status.GetCpu())
+		status.Phase = Running
+		status.StartTime = d.Timestamp()
+		status.Cpu = cmp.Or(seen.GetCpu(), status.GetCpu())
 		if len(status.GetFailedTargets()) > 0 {
 			status.Restarts = 0 // those were tries to boot, and no crashes
 		}
@@ -96,7 +100,9 @@ func seenRunning(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observa
 func Unhost(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase, message string) {
 	before := vm.GetStatus()
 	status := state.WithoutHost(before)
-	status.Phase, status.Message, status.Conditions = phase, message, Lasting(before)
+	status.Phase = phase
+	status.Message = message
+	status.Conditions = Lasting(before)
 	vm.Status = status
 }
 
@@ -110,7 +116,9 @@ type Ending struct {
 }
 
 func SeenGone(d *txn.Draft, vm *droverv1.VirtualMachine, end Ending, message string) {
-	before, asked, departed := vm.GetStatus(), KnownPhase(vm) == Stopping, object.Departure(vm) != nil
+	before := vm.GetStatus()
+	asked := KnownPhase(vm) == Stopping
+	departed := object.Departure(vm) != nil
 	if Adopting(vm) {
 		before.Adoption.Complete = true
 	}

@@ -48,7 +48,8 @@ func Power(t *txn.Turn, request PowerCall, action droverv1.PowerAction) (*drover
 		case action == droverv1.PowerAction_POWER_ACTION_RESUME && object.Condition(vm, Conflict) != nil:
 			return apierror.New(apierror.WrongPhase, "cannot %s: %s", what, object.Condition(vm, Conflict).GetMessage())
 		}
-		if status.PowerRequest = asked; action == droverv1.PowerAction_POWER_ACTION_REBOOT {
+		status.PowerRequest = asked
+		if action == droverv1.PowerAction_POWER_ACTION_REBOOT {
 			clearReboot(d, vm)
 			status.PendingReboot = asked.GetId()
 			SetCondition(d, vm, rebooting, "it has been asked to reboot")
@@ -83,7 +84,8 @@ func observeRequest(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Obse
 
 func EndRequest(d *txn.Draft, vm *droverv1.VirtualMachine, failure string) {
 	request := vm.GetStatus().GetPowerRequest()
-	if request.Ended, request.Error = true, txn.ClipTo(failure, maxCondition); failure == "" {
+	request.Ended, request.Error = true, txn.ClipTo(failure, maxCondition)
+	if failure == "" {
 		return
 	}
 	d.Warn(vm, "RequestFailed", "cannot %s it: %s", spelling.Of(request.GetAction()), failure)

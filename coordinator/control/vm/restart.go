@@ -38,7 +38,8 @@ func restart(d *txn.Draft, vm *droverv1.VirtualMachine, before *droverv1.Virtual
 		}
 		wait, status.Restarts = backoff(status.GetRestarts()), status.GetRestarts()+1
 	case !ran && !end.shutDown && (before.GetRecovering() || end.mayPass):
-		if wait, status.Restarts = backoff(before.GetRestarts()), before.GetRestarts()+1; before.GetRestarts() < promptTries {
+		wait, status.Restarts = backoff(before.GetRestarts()), before.GetRestarts()+1
+		if before.GetRestarts() < promptTries {
 			wait = min(wait, promptBackoff)
 		}
 		// Once the turn has come back to a host that has failed, all of them get another.
@@ -51,7 +52,8 @@ func restart(d *txn.Draft, vm *droverv1.VirtualMachine, before *droverv1.Virtual
 	}
 	status.Phase, status.Recovering = Pending, true
 	why := "on " + before.GetHost() + ": " + status.GetMessage() + "; it is started again"
-	if status.Message = ""; wait > 0 {
+	status.Message = ""
+	if wait > 0 {
 		why += " after " + wait.String()
 		status.RestartTime, status.Message = timestamppb.New(d.Now().Add(wait)), why
 	}

@@ -56,7 +56,8 @@ func RollCalled(t *txn.Turn, revision uint64) (unfinished bool, err error) {
 	for _, vm := range ByPriority(t, calledIn(t, revision)) {
 		steps = append(steps, func(d *txn.Draft) {
 			status := txn.CopyOf(d, vm).GetStatus()
-			if status.RollCall = 0; strings.HasPrefix(status.GetMessage(), rollWaits) {
+			status.RollCall = 0
+			if strings.HasPrefix(status.GetMessage(), rollWaits) {
 				status.Message = ""
 			}
 		})

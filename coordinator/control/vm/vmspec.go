@@ -31,7 +31,8 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine) (warnings []string) {
 	warnings = imageWarnings(vm, before)
 
 	// A cold move goes by the disks that it began with.
-	if vm.Status.RunningSpec = nil; vm.GetStatus().GetHost() != "" || vm.GetStatus().GetMigration() != "" {
+	vm.Status.RunningSpec = nil
+	if vm.GetStatus().GetHost() != "" || vm.GetStatus().GetMigration() != "" {
 		flavor, _ := d.Find(state.KindFlavor, vm.GetSpec().GetFlavor()).(*droverv1.Flavor)
 		changed := !SameHardware(booted, state.Sized(vm.GetSpec(), flavor))
 		if changed || vm.GetSpec().GetFlavor() != "" {

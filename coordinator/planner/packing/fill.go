@@ -38,7 +38,8 @@ func (s *search) fill(o *outlook) bool {
 		if !o.guests[f.bin].has(i) {
 			continue
 		}
-		if f.order = append(f.order, i); o.homes[i] == Only(f.bin) && o.spare[s.Items[i].Tier] == 0 {
+		f.order = append(f.order, i)
+		if o.homes[i] == Only(f.bin) && o.spare[s.Items[i].Tier] == 0 {
 			f.bound |= Only(i)
 		}
 	}
@@ -53,12 +54,14 @@ func (s *search) fill(o *outlook) bool {
 func (f *filler) extend(from int, sum quantity.Resources) bool {
 	free := f.room[f.bin].Minus(sum)
 	for k := from; k < len(f.order); k++ {
-		if f.effort--; f.effort <= 0 || !f.least.FitsIn(sum.Plus(f.rest[k])) {
+		f.effort--
+		if f.effort <= 0 || !f.least.FitsIn(sum.Plus(f.rest[k])) {
 			return false
 		}
 		i := f.order[k]
 		if size := f.Items[i].Size; size.FitsIn(free) && f.twin[i]&f.left&^f.content[f.bin] == 0 {
-			if f.put(i, f.bin); (!f.tied.has(i) || !f.crowded(i)) && f.extend(k+1, sum.Plus(size)) {
+			f.put(i, f.bin)
+			if (!f.tied.has(i) || !f.crowded(i)) && f.extend(k+1, sum.Plus(size)) {
 				return true
 			}
 			f.take(i)
@@ -99,7 +102,8 @@ func (f *filler) offer(free quantity.Resources) bool {
 func (f *filler) tryBatch() bool {
 	slices.SortStableFunc(f.batch, func(a, b filling) int { return cmp.Compare(a.cost, b.cost) })
 	for _, filling := range f.batch {
-		if f.refill(filling.items); f.pack(f.left&^filling.items, f.open&^Only(f.bin)) {
+		f.refill(filling.items)
+		if f.pack(f.left&^filling.items, f.open&^Only(f.bin)) {
 			return true
 		}
 	}

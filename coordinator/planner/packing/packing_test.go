@@ -146,7 +146,8 @@ func TestAgreesWithBruteForce(t *testing.T) {
 	for seed := range uint64(4000) {
 		p := smallProblem(rand.New(rand.NewPCG(seed, 1)))
 		where, result := Solve(p, new(firstTry))
-		if results[result]++; (result == Found) != exists(p, nil) || result == Found && !valid(p, where) {
+		results[result]++
+		if (result == Found) != exists(p, nil) || result == Found && !valid(p, where) {
 			t.Fatalf("seed %d: result %d with %v for %+v", seed, result, where, p)
 		}
 	}

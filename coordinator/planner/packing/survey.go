@@ -27,7 +27,9 @@ func (s *search) survey(left, open Set) (*outlook, bool) {
 	for b := range open.all() {
 		for i := range (s.takes[b] & left).all() {
 			if !s.tied.has(i) || s.welcome(i, b, here) {
-				o.homes[i], o.guests[b], o.open = o.homes[i]|Only(b), o.guests[b]|Only(i), o.open|Only(b)
+				o.homes[i] = o.homes[i] | Only(b)
+				o.guests[b] = o.guests[b] | Only(i)
+				o.open = o.open | Only(b)
 			}
 		}
 		o.room[b] = s.Bins[b].AtMost(s.sizeOf(o.guests[b]))
@@ -41,7 +43,8 @@ func (s *search) survey(left, open Set) (*outlook, bool) {
 	regions := []Set{o.open}
 	for i := range left.all() {
 		if tier := s.Items[i].Tier; o.homes[i] == 0 {
-			if o.spare[tier]--; o.spare[tier] < 0 {
+			o.spare[tier]--
+			if o.spare[tier] < 0 {
 				return nil, false
 			}
 		} else if !slices.Contains(regions, o.homes[i]) {
@@ -101,7 +104,8 @@ func (s *search) weigh(o *outlook, bins Set) bool {
 
 // largest returns the most of each resource that n of the items add up to.
 func (s *search) largest(items Set, n int) (sum quantity.Resources) {
-	if n = min(n, items.len()); n == 0 {
+	n = min(n, items.len())
+	if n == 0 {
 		return sum
 	}
 	s.effort -= 4 * Effort(items.len())

@@ -224,12 +224,14 @@ func (doc *document) domainCapabilities() (Description, error) {
 		switch mode := &doc.CPU.Modes[i]; {
 		case mode.Name == "host-model" && mode.Supported != "no":
 			var err error
-			if d, err = mode.describe(DomainCapabilities); err != nil {
+			d, err = mode.describe(DomainCapabilities)
+			if err != nil {
 				return d, err
 			}
 		case mode.Name == "custom":
 			for _, m := range mode.Models {
-				if models = append(models, m.Name); m.Usable == "yes" {
+				models = append(models, m.Name)
+				if m.Usable == "yes" {
 					usable = append(usable, m.Name)
 				}
 				if m.Vendor != "unknown" {
@@ -240,7 +242,9 @@ func (doc *document) domainCapabilities() (Description, error) {
 	}
 	slices.Sort(models)
 	slices.Sort(usable)
-	d.Models, d.Usable, d.Vendors = models, usable, vendors
+	d.Models = models
+	d.Usable = usable
+	d.Vendors = vendors
 	d.DomainType, d.Machine = doc.Domain, doc.Machine
 	d.CPU.Architecture = cpu.ParseArchitecture(strings.TrimSpace(doc.Arch))
 	return d, nil
@@ -249,7 +253,9 @@ func (doc *document) domainCapabilities() (Description, error) {
 func (doc *document) domain() (Description, error) {
 	d, err := doc.CPU.describe(Domain)
 	d.Name, d.CPU.Architecture = doc.Name, cpu.ParseArchitecture(doc.Type.Arch)
-	d.Running, d.DomainType, d.Machine = doc.ID != "", doc.Hypervisor, doc.Type.Machine
+	d.Running = doc.ID != ""
+	d.DomainType = doc.Hypervisor
+	d.Machine = doc.Type.Machine
 	if d.CPU.Mode == 0 && d.CPU.Model == "" && d.CPU.Architecture.HasModels() {
 		d.CPU.Mode, d.CPU.Model = cpu.None, cpu.DefaultModel
 		if doc.Type.Arch == "i686" {
