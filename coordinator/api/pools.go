@@ -47,7 +47,7 @@ func (r *router) findVolume(ctx context.Context, s *state.State, edit vmctl.Disk
 		if answer.GetFound() {
 			return vmctl.Volume{Pool: h.Pool(edit.Disk.GetPool()), Size: quantity.Bytes(answer.GetSize())}
 		}
-		volume.Doubt = cmp.Or(volume.Doubt, err)
+		volume.Err = cmp.Or(volume.Err, err)
 	}
 	return volume
 }

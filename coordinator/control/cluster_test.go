@@ -101,7 +101,7 @@ func (c *cluster) turn(decide func(*txn.Turn) error) error {
 }
 
 func (c *cluster) callRoll() {
-	c.ok(c.turn(func(t *txn.Turn) error { _, err := vmctl.RollCalled(t, c.state.Revision()); return err }))
+	c.ok(c.turn(func(t *txn.Turn) error { _, err := vmctl.EndRollCall(t, c.state.Revision()); return err }))
 }
 
 func (c *cluster) replay(s *state.State, data []byte) *state.State {

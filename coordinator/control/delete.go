@@ -27,7 +27,7 @@ func Delete(t *txn.Turn, request *droverv1.DeleteRequest) (*droverv1.DeleteRespo
 		}
 		switch stored := stored.(type) {
 		case *droverv1.VirtualMachine:
-			return vmctl.Delete(d, txn.CopyOf(d, stored), request.GetDeleteDisks())
+			return vmctl.Delete(d, txn.Edit(d, stored), request.GetDeleteDisks())
 		case *droverv1.Host:
 			return hostctl.Delete(d, stored, request.GetForce())
 		case *droverv1.Migration:
@@ -37,12 +37,12 @@ func Delete(t *txn.Turn, request *droverv1.DeleteRequest) (*droverv1.DeleteRespo
 			if status := stored.GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() {
 				return apierror.New(apierror.WrongPhase, "%s is kept until both of its hosts have tidied up; if one is gone for good, delete that host", object.Describe(stored))
 			}
-			d.Remove(txn.CopyOf(d, stored))
+			d.Remove(txn.Edit(d, stored))
 		case object.Job:
 			if !object.JobEnded(stored) {
 				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %[1]s", object.Describe(stored))
 			}
-			d.Remove(txn.CopyOf(d, stored))
+			d.Remove(txn.Edit(d, stored))
 		default:
 			return deleteSetting(d, stored)
 		}

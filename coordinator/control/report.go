@@ -17,12 +17,12 @@ import (
 func Report(t *txn.Turn, host string, report *nodev1.Report, catalog *droverv1.CPUCatalog) (unfinished bool, err error) {
 	before := t.State().Host(host)
 	report = state.AtLevel(report, t.State().Level())
-	if err := t.Decide(func(d *txn.Draft) error { hostctl.Hear(d, host, report, catalog); return nil }); err != nil {
+	if err := t.Decide(func(d *txn.Draft) error { hostctl.UpdateFromReport(d, host, report, catalog); return nil }); err != nil {
 		return false, err
 	}
 	ready := report.GetHost().GetPhase() == hostctl.Ready
 	if !ready {
-		unfinished, err = t.Each(hostctl.LoseSightOf(t, host))
+		unfinished, err = t.EachStep(hostctl.MarkVMsUnknown(t, host))
 		if err != nil {
 			return false, err
 		}
@@ -38,7 +38,7 @@ func Report(t *txn.Turn, host string, report *nodev1.Report, catalog *droverv1.C
 			}
 		}
 	}
-	if left, err := t.Each(steps); err != nil || left || !ready {
+	if left, err := t.EachStep(steps); err != nil || left || !ready {
 		return unfinished || left, err
 	}
 
@@ -56,5 +56,5 @@ func Report(t *txn.Turn, host string, report *nodev1.Report, catalog *droverv1.C
 			steps = append(steps, func(d *txn.Draft) { vmctl.Observe(d, vm, seen) })
 		}
 	}
-	return t.Each(append(steps, restore.JudgeStrays(t, host, before, report)...))
+	return t.EachStep(append(steps, restore.JudgeStrays(t, host, before, report)...))
 }

@@ -21,7 +21,7 @@ func applySetting(d *txn.Draft, given object.Typed) {
 	message := typed.ProtoReflect()
 	fields := message.Descriptor().Fields()
 	if stored := d.State().Get(kind, name); stored != nil {
-		typed = txn.CopyOf(d, stored)
+		typed = txn.Edit(d, stored)
 		message = typed.ProtoReflect()
 	} else {
 		message.Set(fields.ByName("metadata"), protoreflect.ValueOfMessage(d.NewMeta(name).ProtoReflect()))
@@ -69,6 +69,6 @@ func deleteSetting(d *txn.Draft, stored object.Typed) error {
 	if len(users) > 0 {
 		return apierror.New(apierror.InUse, "cannot delete %s: it is in use by %s", object.Describe(stored), spelling.Some(users, 5))
 	}
-	d.Remove(txn.CopyOf(d, stored))
+	d.Remove(txn.Edit(d, stored))
 	return nil
 }

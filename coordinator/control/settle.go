@@ -24,10 +24,10 @@ func Settle(t *txn.Turn, everything bool) (unfinished bool, err error) {
 			return unfinished, err
 		}
 		var steps []func(*txn.Draft)
-		for _, vm := range placement.Hopefuls(t, news, everything) {
+		for _, vm := range placement.PendingToRetry(t, news, everything) {
 			steps = append(steps, func(d *txn.Draft) { placement.Place(d, vm) })
 		}
-		if unfinished, err := t.Each(steps); unfinished || err != nil {
+		if unfinished, err := t.EachStep(steps); unfinished || err != nil {
 			return unfinished, err
 		}
 	}

@@ -20,14 +20,14 @@ func Tick(t *txn.Turn) error {
 	if t.State().Restoring() {
 		return nil
 	}
-	if err := errors.Join(restore.FinishRestore(t), hostctl.FenceSilent(t), placement.EvictTainted(t), vmctl.EndBackoffs(t), vmctl.Watch(t)); err != nil {
+	if err := errors.Join(restore.FinishRestore(t), hostctl.FenceSilent(t), placement.EvictTainted(t), vmctl.EndBackoffs(t), vmctl.CheckTimers(t)); err != nil {
 		return err
 	}
 	for _, m := range slices.Collect(t.State().ActiveMigrations()) {
 		if t.Full() {
 			return nil
 		}
-		if err := t.Decide(func(d *txn.Draft) error { migration.Advance(d, txn.CopyOf(d, m)); return nil }); err != nil {
+		if err := t.Decide(func(d *txn.Draft) error { migration.Advance(d, txn.Edit(d, m)); return nil }); err != nil {
 			return err
 		}
 	}
@@ -44,7 +44,7 @@ func Tick(t *txn.Turn) error {
 			if n < keptMigrations {
 				break
 			}
-			d.Remove(txn.CopyOf(d, m))
+			d.Remove(txn.Edit(d, m))
 		}
 		return nil
 	})

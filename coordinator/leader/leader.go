@@ -94,7 +94,7 @@ type Term struct {
 
 	// open is the round that is being decided, on top of the one that is being committed. Either may be nil.
 	open, committing *round
-	roll             roll
+	rollCall         rollCall
 	// placeAll is set while some pending VMs may not have been tried against the present state.
 	placeAll bool
 	// These are of the last review.

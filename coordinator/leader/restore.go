@@ -39,7 +39,7 @@ func (t *Term) Restore(ctx context.Context, file backup.File) (*droverv1.Restora
 // replace always returns an error: why the term ends.
 func (t *Term) replace(ctx context.Context, r *restoreCall) error {
 	for t.committing != nil {
-		if err := t.conclude(ctx, <-t.committing.outcome); err != nil {
+		if err := t.afterCommit(ctx, <-t.committing.outcome); err != nil {
 			r.answer <- ErrOver
 			return err
 		}

@@ -9,40 +9,40 @@ import (
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
-// roll is the roll call, in which every ready host lists its domains afresh before a guest that has
+// rollCall is the roll call, in which every ready host lists its domains afresh before a guest that has
 // vanished is started again. One is under way at a time, for all the VMs that were waiting when it began.
-type roll struct {
+type rollCall struct {
 	// number is the revision at which the latest began.
 	number uint64
 	open   bool
-	// owed has the hosts that had not answered at the last count.
-	owed []string
+	// unanswered has the hosts that had not answered at the last count.
+	unanswered []string
 }
 
-func (r *roll) due(committed *state.State) bool {
+func (r *rollCall) due(committed *state.State) bool {
 	return !r.open && vmctl.AwaitsRollCall(committed, r.number)
 }
 
-// callRoll takes the roll call as far as it can go. Only a tick counts every host again, as hosts come and go.
-func (t *Term) callRoll(turn *txn.Turn, tick bool) {
-	r := &t.roll
+// advanceRollCall takes the roll call as far as it can go. Only a tick counts every host again, as hosts come and go.
+func (t *Term) advanceRollCall(turn *txn.Turn, tick bool) {
+	r := &t.rollCall
 	if committed := t.replica.State(); r.due(committed) {
 		r.number, r.open = committed.Revision(), true
 	}
 	if !r.open {
 		return
 	}
-	r.owed = t.agents.skipAnswered(r.owed, r.number)
-	if tick || len(r.owed) == 0 {
-		r.owed = t.agents.ask(vmctl.Roll(turn.State()), r.number)
+	r.unanswered = t.agents.skipAnswered(r.unanswered, r.number)
+	if tick || len(r.unanswered) == 0 {
+		r.unanswered = t.agents.ask(vmctl.RollCallHosts(turn.State()), r.number)
 	}
-	if len(r.owed) > 0 {
+	if len(r.unanswered) > 0 {
 		if tick {
-			t.check("name the hosts that a roll call waits for", vmctl.RollWaits(turn, r.number, r.owed))
+			t.check("name the hosts that a roll call waits for", vmctl.ShowRollCallWait(turn, r.number, r.unanswered))
 		}
 		return
 	}
-	unfinished, err := vmctl.RollCalled(turn, r.number)
+	unfinished, err := vmctl.EndRollCall(turn, r.number)
 	t.check("end a roll call", err)
 	r.open = unfinished
 	if unfinished {

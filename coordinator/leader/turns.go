@@ -72,7 +72,7 @@ func (t *Term) run(ctx context.Context) (err error) {
 		case <-ticks:
 			t.decide(nil, true)
 		case err = <-outcome:
-			err = t.conclude(ctx, err)
+			err = t.afterCommit(ctx, err)
 		}
 		if err == nil && t.committing == nil && t.open != nil {
 			t.commit()
@@ -109,9 +109,9 @@ func (t *Term) decide(next *call, tick bool) {
 		t.check("act on deadlines", control.Tick(r.Turn))
 		t.review(r.Turn)
 	}
-	t.callRoll(r.Turn, tick)
+	t.advanceRollCall(r.Turn, tick)
 	if t.placeAll {
-		t.place(r.Turn, true)
+		t.settle(r.Turn, true)
 	}
 	if next == nil {
 		next = t.nextCall()
@@ -119,7 +119,7 @@ func (t *Term) decide(next *call, tick bool) {
 	for ; next != nil; next = t.nextCall() {
 		next.err, r.calls = next.run(r.Turn), append(r.calls, next)
 	}
-	t.place(r.Turn, false)
+	t.settle(r.Turn, false)
 }
 
 // nextCall returns nil if none waits, or if it should go on waiting.
@@ -155,8 +155,8 @@ func (t *Term) commit() {
 	}()
 }
 
-// conclude acts on a commit, once it has set the next one going.
-func (t *Term) conclude(ctx context.Context, err error) error {
+// afterCommit acts on a commit, once it has set the next one going.
+func (t *Term) afterCommit(ctx context.Context, err error) error {
 	r, committed := t.committing, t.replica.State()
 	t.committing = nil
 	if err != nil {
@@ -177,7 +177,7 @@ func (t *Term) conclude(ctx context.Context, err error) error {
 	} else if r.ticked {
 		t.agents.revisit(committed, restore.Revisited(committed))
 	}
-	if t.roll.due(committed) {
+	if t.rollCall.due(committed) {
 		t.agents.wake()
 	}
 	return nil
@@ -190,7 +190,7 @@ func (t *Term) review(turn *txn.Turn) {
 	}
 }
 
-func (t *Term) place(turn *txn.Turn, everything bool) {
+func (t *Term) settle(turn *txn.Turn, everything bool) {
 	unfinished, err := control.Settle(turn, everything)
 	t.check("place VMs", err)
 	t.placeAll = unfinished || t.placeAll && !everything

@@ -51,7 +51,7 @@ func (d Drain) Plan(fleet *scheduler.Fleet) *droverv1.Plan {
 		if t == (tactic{coldFirst: true}) && plan.GetEvacuation() == droverv1.Evacuation_EVACUATION_UNDECIDED {
 			best.Evacuation = plan.GetEvacuation()
 		}
-		if gentler(fleet.State(), plan, best) {
+		if lessHarmful(fleet.State(), plan, best) {
 			best.Steps = plan.GetSteps()
 		}
 	}
@@ -64,22 +64,22 @@ func (d Drain) planWith(fleet *scheduler.Fleet, t tactic) (*droverv1.Plan, []tac
 	staying := map[string]*droverv1.Step{}
 	evacuation := droverv1.Evacuation_EVACUATION_FULL
 	for {
-		e := &evacuator{Drain: d, housing: housing{state: fleet.State(), trial: fleet.Try(d.Hosts...), tactic: t, budget: thorough}}
-		plan, sound := e.plan(staying)
+		e := &evacuator{Drain: d, assignment: assignment{state: fleet.State(), trial: fleet.Try(d.Hosts...), tactic: t, budget: thorough}}
+		plan, valid := e.plan(staying)
 		others := e.otherTactics()
 		e.trial.End()
 		if evacuation == droverv1.Evacuation_EVACUATION_FULL {
 			evacuation = plan.GetEvacuation()
 		}
 		plan.Evacuation = evacuation
-		if sound {
+		if valid {
 			return plan, others
 		}
 	}
 }
 
-// gentler reports whether a plan spares the highest priority at which the two differ more of its stops.
-func gentler(s *state.State, plan, than *droverv1.Plan) bool {
+// lessHarmful reports whether a plan spares the highest priority at which the two differ more of its stops.
+func lessHarmful(s *state.State, plan, than *droverv1.Plan) bool {
 	harm := map[int32]int{}
 	for sign, p := range map[int]*droverv1.Plan{1: plan, -1: than} {
 		for _, step := range p.GetSteps() {
@@ -97,31 +97,31 @@ func gentler(s *state.State, plan, than *droverv1.Plan) bool {
 
 type evacuator struct {
 	Drain
-	housing
-	// halted are stopped whatever room there is.
-	halted []*guest
-	steps  []*droverv1.Step
+	assignment
+	// mustStop are stopped whatever room there is.
+	mustStop []*evacuee
+	steps    []*droverv1.Step
 }
 
 // smallFleet bounds the guests times the hosts for which a plan is made more than once.
 const smallFleet = 200_000
 
 func (e *evacuator) otherTactics() (tactics []tactic) {
-	if len(e.guests)*e.trial.Size() > smallFleet {
+	if len(e.evacuees)*e.trial.Size() > smallFleet {
 		return nil
 	}
-	cold := slices.ContainsFunc(e.guests, func(g *guest) bool { return g.mayGoCold })
+	cold := slices.ContainsFunc(e.evacuees, func(g *evacuee) bool { return g.mayGoCold })
 	if cold {
 		tactics = append(tactics, tactic{coldFirst: true})
 	}
-	if e.mayMakeRoom && slices.ContainsFunc(e.guests, func(g *guest) bool { return len(g.possible) == 0 && len(g.Suitable()) > 0 }) {
+	if e.mayMakeRoom && slices.ContainsFunc(e.evacuees, func(g *evacuee) bool { return len(g.possible) == 0 && len(g.Suitable()) > 0 }) {
 		tactics = append(tactics, tactic{roomFirst: true, coldFirst: cold})
 	}
 	return tactics
 }
 
 // plan adds the VMs that it finds blocked to those that are staying.
-func (e *evacuator) plan(staying map[string]*droverv1.Step) (plan *droverv1.Plan, sound bool) {
+func (e *evacuator) plan(staying map[string]*droverv1.Step) (plan *droverv1.Plan, valid bool) {
 	// Several drains run side by side, and none could wait for another's shifts.
 	e.mayMakeRoom = len(e.Hosts) == 1
 	if e.Quick {
@@ -133,25 +133,25 @@ func (e *evacuator) plan(staying map[string]*droverv1.Step) (plan *droverv1.Plan
 			e.trial.Release(step)
 		}
 		for vm := range e.state.VMsOn(host) {
-			if step := cmp.Or(staying[vm.GetMetadata().GetName()], e.foregone(vm)); step != nil {
+			if step := cmp.Or(staying[vm.GetMetadata().GetName()], e.fixedStep(vm)); step != nil {
 				e.steps = append(e.steps, step)
 			} else {
-				e.enlist(vm, budgets)
+				e.addEvacuee(vm, budgets)
 			}
 		}
 	}
 	var leaving []*droverv1.VirtualMachine
-	for _, g := range slices.Concat(e.guests, e.halted) {
+	for _, g := range slices.Concat(e.evacuees, e.mustStop) {
 		leaving = append(leaving, g.vm)
 	}
-	for i, g := range e.guests {
+	for i, g := range e.evacuees {
 		if budgets.AgainstStop(g.vm, slices.Concat(leaving[:i], leaving[i+1:])...) != "" {
-			g.shelter = max(g.shelter, budgeted)
+			g.stopPenalty = max(g.stopPenalty, underBudget)
 		}
 	}
 	plan = &droverv1.Plan{Evacuation: e.solve()}
 	e.describe(budgets)
-	stuck := slices.ContainsFunc(e.halted, func(g *guest) bool { return e.spent(g.vm) }) || slices.ContainsFunc(e.steps, isBlocked)
+	stuck := slices.ContainsFunc(e.mustStop, func(g *evacuee) bool { return e.attemptsSpent(g.vm) }) || slices.ContainsFunc(e.steps, isBlocked)
 	if stuck && plan.GetEvacuation() == droverv1.Evacuation_EVACUATION_FULL {
 		plan.Evacuation = droverv1.Evacuation_EVACUATION_IMPOSSIBLE
 	}
@@ -162,30 +162,32 @@ func (e *evacuator) plan(staying map[string]*droverv1.Step) (plan *droverv1.Plan
 			staying[step.GetVm()], found = step, true
 		}
 	}
-	slices.SortStableFunc(e.steps, func(a, b *droverv1.Step) int { return cmp.Compare(turnOf[a.GetAction()], turnOf[b.GetAction()]) })
+	slices.SortStableFunc(e.steps, func(a, b *droverv1.Step) int {
+		return cmp.Compare(actionOrder[a.GetAction()], actionOrder[b.GetAction()])
+	})
 	plan.Steps = e.steps
-	return plan, !found || e.soundBeside(staying)
+	return plan, !found || e.validBeside(staying)
 }
 
-var turnOf = map[droverv1.Action]int{migrate: 0, relocate: 1, stop: 2, blocked: 3}
+var actionOrder = map[droverv1.Action]int{migrate: 0, relocate: 1, stop: 2, blocked: 3}
 
 func isBlocked(step *droverv1.Step) bool { return step.GetAction() == blocked }
 
-func (e *evacuator) soundBeside(staying map[string]*droverv1.Step) bool {
-	for _, g := range slices.Concat(e.guests, e.halted) {
+func (e *evacuator) validBeside(staying map[string]*droverv1.Step) bool {
+	for _, g := range slices.Concat(e.evacuees, e.mustStop) {
 		if staying[g.Name()] != nil {
-			g.Take()
+			g.Unassign()
 			e.trial.Restore(g.Name())
 		}
 	}
-	return e.sound() && !slices.ContainsFunc(e.guests, func(g *guest) bool { return g.housed() && g.Broken() != nil })
+	return e.valid() && !slices.ContainsFunc(e.evacuees, func(g *evacuee) bool { return g.assigned() && g.BrokenRules() != nil })
 }
 
-// foregone returns the step of a VM about which there is nothing to decide, or nil.
-func (e *evacuator) foregone(vm *droverv1.VirtualMachine) *droverv1.Step {
+// fixedStep returns the step of a VM about which there is nothing to decide, or nil.
+func (e *evacuator) fixedStep(vm *droverv1.VirtualMachine) *droverv1.Step {
 	status := vm.GetStatus()
 	step := &droverv1.Step{Vm: vm.GetMetadata().GetName(), Source: status.GetHost(), Phase: droverv1.StepPhase_STEP_PHASE_RUNNING}
-	awaited := scheduler.Awaited(e.state, vm)
+	awaited := scheduler.AwaitedCondition(e.state, vm)
 	switch m := e.state.Migration(status.GetMigration()).GetStatus(); {
 	case !e.state.Host(status.GetHost()).Ready() || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN && awaited == nil:
 		step.Action = blocked
@@ -217,14 +219,14 @@ func (e *evacuator) strategy(vm *droverv1.VirtualMachine) droverv1.EvictionStrat
 	return e.state.EvictionPolicy(vm).GetEvictionStrategy()
 }
 
-func (e *evacuator) spent(vm *droverv1.VirtualMachine) bool {
+func (e *evacuator) attemptsSpent(vm *droverv1.VirtualMachine) bool {
 	return e.state.AttemptsSpent(vm, e.Attempts[vm.GetMetadata().GetName()])
 }
 
-func (e *evacuator) enlist(vm *droverv1.VirtualMachine, budgets *scheduler.Budgets) {
-	g := &guest{Traveller: e.trial.Live(vm), vm: vm, shelter: exposed}
+func (e *evacuator) addEvacuee(vm *droverv1.VirtualMachine, budgets *scheduler.Budgets) {
+	g := &evacuee{Candidate: e.trial.Live(vm), vm: vm, stopPenalty: noPenalty}
 	if !scheduler.MayStop(e.state, vm) || budgets.AgainstStop(vm) != "" {
-		g.shelter = unstoppable
+		g.stopPenalty = unstoppable
 	}
 	e.trial.Vacate(g.Name(), vm.GetStatus().GetHost())
 	for m := range e.state.MigrationsOn(vm.GetStatus().GetHost()) {
@@ -233,28 +235,28 @@ func (e *evacuator) enlist(vm *droverv1.VirtualMachine, budgets *scheduler.Budge
 		}
 	}
 	strategy := e.strategy(vm)
-	g.mayGoCold = g.shelter != unstoppable && (strategy == relocateStrategy || strategy == noPolicy)
-	switch live := strategy != restartStrategy && strategy != noPolicy && !e.spent(vm); {
+	g.mayGoCold = g.stopPenalty != unstoppable && (strategy == relocateStrategy || strategy == noPolicy)
+	switch live := strategy != restartStrategy && strategy != noPolicy && !e.attemptsSpent(vm); {
 	case live:
-		e.guests = append(e.guests, g)
+		e.evacuees = append(e.evacuees, g)
 	case g.mayGoCold:
-		e.goCold(g)
-		e.guests = append(e.guests, g)
+		e.planRestart(g)
+		e.evacuees = append(e.evacuees, g)
 	default:
-		e.halted = append(e.halted, g)
+		e.mustStop = append(e.mustStop, g)
 	}
 }
 
 // describe turns the housing into steps. What the budgets can spare goes to the least important VMs.
 func (e *evacuator) describe(budgets *scheduler.Budgets) {
-	add := func(g *guest, action droverv1.Action, reason string) {
+	add := func(g *evacuee, action droverv1.Action, reason string) {
 		e.steps = append(e.steps, &droverv1.Step{
-			Vm: g.Name(), Action: action, Source: g.vm.GetStatus().GetHost(), Target: e.trial.Name(g.At()), Reason: reason, Warning: g.Warning(),
+			Vm: g.Name(), Action: action, Source: g.vm.GetStatus().GetHost(), Target: e.trial.Name(g.Target()), Reason: reason, Warning: g.Warning(),
 		})
 	}
 	for _, s := range e.shifts {
 		e.steps = append(e.steps, &droverv1.Step{
-			Vm: s.Name(), Action: migrate, Source: s.source, Target: e.trial.Name(s.At()), Reason: fmt.Sprintf("it makes room on %s for %s", s.source, s.guest),
+			Vm: s.Name(), Action: migrate, Source: s.source, Target: e.trial.Name(s.Target()), Reason: fmt.Sprintf("it makes room on %s for %s", s.source, s.evacuee),
 			Warning: s.Warning(),
 		})
 	}
@@ -265,8 +267,8 @@ func (e *evacuator) describe(budgets *scheduler.Budgets) {
 			add(g, migrate, g.whyThere())
 		}
 	}
-	left := slices.Concat(where(e.guests, func(g *guest) bool { return !g.housed() }), e.halted)
-	slices.SortStableFunc(left, func(a, b *guest) int {
+	left := slices.Concat(where(e.evacuees, func(g *evacuee) bool { return !g.assigned() }), e.mustStop)
+	slices.SortStableFunc(left, func(a, b *evacuee) int {
 		return cmp.Compare(e.state.Class(a.vm).GetValue(), e.state.Class(b.vm).GetValue())
 	})
 	for _, g := range left {
@@ -283,7 +285,7 @@ func (e *evacuator) describe(budgets *scheduler.Budgets) {
 	}
 }
 
-func (g *guest) whyThere() string {
+func (g *evacuee) whyThere() string {
 	switch g.choices {
 	case 0:
 		return "there it leaves room for the other VMs"
@@ -294,16 +296,16 @@ func (g *guest) whyThere() string {
 	}
 }
 
-func (e *evacuator) whyNotLive(g *guest) string {
+func (e *evacuator) whyNotLive(g *evacuee) string {
 	switch strategy := e.strategy(g.vm); {
 	case strategy == restartStrategy:
 		return "its eviction strategy is Restart"
 	case strategy == noPolicy:
 		return "the cluster has no eviction policy, so its power is cut"
-	case e.spent(g.vm):
+	case e.attemptsSpent(g.vm):
 		return "it has used up its " + spelling.Count(int(e.Attempts[g.Name()]), "migration attempt")
 	case g.cold:
-		defer unseat([]*guest{g})()
+		defer unassign([]*evacuee{g})()
 		return "it cannot migrate: " + e.trial.Live(g.vm).WhyNot()
 	default:
 		return "it cannot migrate: " + g.WhyNot()

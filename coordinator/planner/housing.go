@@ -18,33 +18,33 @@ const (
 	quick    packing.Effort = 10_000_000
 )
 
-// guest is a VM that has to find another host.
-type guest struct {
-	*scheduler.Traveller
+// evacuee is a VM that has to find another host.
+type evacuee struct {
+	*scheduler.Candidate
 	vm *droverv1.VirtualMachine
 	// cold is set if it goes by a stop and a start, and mayGoCold if it will should it find no live target.
 	cold, mayGoCold bool
-	// shelter puts it ahead of others of its priority.
-	shelter shelter
+	// stopPenalty puts it ahead of others of its priority.
+	stopPenalty stopPenalty
 
 	// tier is 0 for the most important.
 	tier int
 	// possible has the hosts that could take it if no other guest were in the way.
 	possible []scheduler.Host
-	// mates have a rule about it, or it about them.
-	mates []*guest
-	fussy bool
+	// related have a rule about it, or it about them.
+	related         []*evacuee
+	dependsOnOthers bool
 	// choices is how many hosts its own was the best of, or 0 if the search chose it.
 	choices int
 }
 
-// shelter is what speaks against stopping a guest.
-type shelter int64
+// stopPenalty is what speaks against stopping a guest.
+type stopPenalty int64
 
 const (
-	exposed shelter = iota
-	// budgeted is under a budget that does not let all of its guests be stopped.
-	budgeted
+	noPenalty stopPenalty = iota
+	// underBudget is under a budget that does not let all of its guests be stopped.
+	underBudget
 	unstoppable
 )
 
@@ -56,15 +56,15 @@ type tactic struct {
 	coldFirst bool
 }
 
-func (g *guest) housed() bool { return g.At() != nowhere }
+func (g *evacuee) assigned() bool { return g.Target() != nowhere }
 
-// housing finds hosts for guests, all together. They have been taken off their own.
+// assignment finds hosts for guests, all together. They have been taken off their own.
 //
 // A housing is sound if no guest breaks a rule once all have arrived. Between its steps, it always is.
-type housing struct {
-	state  *state.State
-	trial  *scheduler.Trial
-	guests []*guest
+type assignment struct {
+	state    *state.State
+	trial    *scheduler.Trial
+	evacuees []*evacuee
 	tactic
 	// mayMakeRoom allows shifts, which are other hosts' VMs that move to make room.
 	mayMakeRoom bool
@@ -73,21 +73,21 @@ type housing struct {
 }
 
 // solve houses every guest, or else as many of each tier as it can without cost to a higher one.
-func (h *housing) solve() droverv1.Evacuation {
+func (h *assignment) solve() droverv1.Evacuation {
 	tiers := h.rank()
-	flexible := where(h.guests, func(g *guest) bool { return g.mayGoCold })
+	flexible := where(h.evacuees, func(g *evacuee) bool { return g.mayGoCold })
 	for _, g := range flexible {
 		if h.coldFirst || len(g.Suitable()) == 0 {
-			h.goCold(g)
+			h.planRestart(g)
 		}
 	}
-	defer h.warmUp(flexible)
-	h.survey()
+	defer h.preferLive(flexible)
+	h.findOptions()
 	if h.roomFirst {
-		h.houseByTier(tiers)
+		h.assignByTier(tiers)
 		return h.verdict(packing.GaveUp)
 	}
-	h.seat(h.guests, largestFirst)
+	h.assignGreedily(h.evacuees, largestFirst)
 	result := packing.Found
 	for waiting := h.waiting(tiers); len(waiting) > 0 && result == packing.Found; waiting = h.waiting(tiers) {
 		result = h.repack(waiting, func(int, int) int { return 0 })
@@ -98,40 +98,40 @@ func (h *housing) solve() droverv1.Evacuation {
 
 	h.budget = max(h.budget/4, 2*quick)
 	switch {
-	case result != packing.Found || slices.ContainsFunc(h.guests, func(g *guest) bool { return !g.housed() && g.mayGoCold }):
-		h.houseByTier(tiers)
+	case result != packing.Found || slices.ContainsFunc(h.evacuees, func(g *evacuee) bool { return !g.assigned() && g.mayGoCold }):
+		h.assignByTier(tiers)
 	default:
-		h.rescue(h.guests)
+		h.makeRoomForAll(h.evacuees)
 	}
 	return h.verdict(result)
 }
 
-// warmUp lets those migrate after all that can, to where they were to start or elsewhere.
-func (h *housing) warmUp(guests []*guest) {
-	for _, g := range where(guests, func(g *guest) bool { return h.coldFirst && g.cold && g.housed() }) {
-		cold, target := g.Traveller, g.At()
-		g.Take()
-		g.Traveller = h.trial.Live(g.vm)
+// preferLive lets those migrate after all that can, to where they were to start or elsewhere.
+func (h *assignment) preferLive(evacuees []*evacuee) {
+	for _, g := range where(evacuees, func(g *evacuee) bool { return h.coldFirst && g.cold && g.assigned() }) {
+		cold, target := g.Candidate, g.Target()
+		g.Unassign()
+		g.Candidate = h.trial.Live(g.vm)
 		if best, _ := g.Best(); g.Fits(target) {
-			g.Put(target)
+			g.Assign(target)
 		} else {
-			g.Put(best)
+			g.Assign(best)
 		}
-		g.cold = !g.housed() || !h.sound()
+		g.cold = !g.assigned() || !h.valid()
 		if g.cold {
-			g.Take()
-			g.Traveller = cold
-			g.Put(target)
+			g.Unassign()
+			g.Candidate = cold
+			g.Assign(target)
 		}
 	}
 }
 
 // verdict takes the result of the search for all of the guests.
-func (h *housing) verdict(result packing.Result) droverv1.Evacuation {
+func (h *assignment) verdict(result packing.Result) droverv1.Evacuation {
 	switch {
-	case !slices.ContainsFunc(h.guests, func(g *guest) bool { return !g.housed() }):
+	case !slices.ContainsFunc(h.evacuees, func(g *evacuee) bool { return !g.assigned() }):
 		return droverv1.Evacuation_EVACUATION_FULL
-	case result == packing.GaveUp && !slices.ContainsFunc(h.guests, func(g *guest) bool { return !g.housed() && len(g.possible) == 0 }):
+	case result == packing.GaveUp && !slices.ContainsFunc(h.evacuees, func(g *evacuee) bool { return !g.assigned() && len(g.possible) == 0 }):
 		return droverv1.Evacuation_EVACUATION_UNDECIDED
 	default:
 		return droverv1.Evacuation_EVACUATION_IMPOSSIBLE
@@ -139,13 +139,13 @@ func (h *housing) verdict(result packing.Result) droverv1.Evacuation {
 }
 
 // rank sorts the guests into tiers, and returns how many there are.
-func (h *housing) rank() (tiers int) {
-	importance := func(g *guest) int64 {
-		return int64(h.state.Class(g.vm).GetValue())*int64(unstoppable+1) + int64(g.shelter)
+func (h *assignment) rank() (tiers int) {
+	importance := func(g *evacuee) int64 {
+		return int64(h.state.Class(g.vm).GetValue())*int64(unstoppable+1) + int64(g.stopPenalty)
 	}
-	slices.SortStableFunc(h.guests, func(a, b *guest) int { return cmp.Compare(importance(b), importance(a)) })
-	for i, g := range h.guests {
-		if i == 0 || importance(g) != importance(h.guests[i-1]) {
+	slices.SortStableFunc(h.evacuees, func(a, b *evacuee) int { return cmp.Compare(importance(b), importance(a)) })
+	for i, g := range h.evacuees {
+		if i == 0 || importance(g) != importance(h.evacuees[i-1]) {
 			tiers++
 		}
 		g.tier = tiers - 1
@@ -153,25 +153,25 @@ func (h *housing) rank() (tiers int) {
 	return tiers
 }
 
-func (h *housing) goCold(g *guest) {
-	g.Traveller = h.trial.Cold(g.vm)
+func (h *assignment) planRestart(g *evacuee) {
+	g.Candidate = h.trial.Cold(g.vm)
 	g.cold = true
 	g.mayGoCold = false
 }
 
-// survey works out what is open to each guest, and whom it is tied to.
-func (h *housing) survey() {
-	defer unseat(h.guests)()
-	for _, g := range h.guests {
+// findOptions works out what is open to each guest, and whom it is tied to.
+func (h *assignment) findOptions() {
+	defer unassign(h.evacuees)()
+	for _, g := range h.evacuees {
 		g.possible = g.Possible()
-		g.fussy = g.Fussy()
-		g.mates = nil
+		g.dependsOnOthers = g.DependsOnOtherVMs()
+		g.related = nil
 	}
-	hosts, travellers := h.hostsOf(h.guests), travellersOf(h.guests)
-	for _, g := range h.guests {
-		for _, tie := range g.Ties(travellers, hosts) {
+	hosts, candidates := h.hostsOf(h.evacuees), candidatesOf(h.evacuees)
+	for _, g := range h.evacuees {
+		for _, tie := range g.Ties(candidates, hosts) {
 			for _, i := range tie.Others {
-				g.mates, h.guests[i].mates = append(g.mates, h.guests[i]), append(h.guests[i].mates, g)
+				g.related, h.evacuees[i].related = append(g.related, h.evacuees[i]), append(h.evacuees[i].related, g)
 			}
 			g.possible = slices.DeleteFunc(g.possible, func(host scheduler.Host) bool { return !attainable(tie, host) })
 		}
@@ -180,21 +180,21 @@ func (h *housing) survey() {
 
 func attainable(tie scheduler.Tie, host scheduler.Host) bool {
 	least, most := tie.Bounds(host)
-	return most >= 0 && (least <= len(tie.Others) || tie.Founder)
+	return most >= 0 && (least <= len(tie.Others) || tie.MayBeFirst)
 }
 
-func travellersOf(guests []*guest) []*scheduler.Traveller {
-	travellers := make([]*scheduler.Traveller, len(guests))
-	for i, g := range guests {
-		travellers[i] = g.Traveller
+func candidatesOf(evacuees []*evacuee) []*scheduler.Candidate {
+	candidates := make([]*scheduler.Candidate, len(evacuees))
+	for i, g := range evacuees {
+		candidates[i] = g.Candidate
 	}
-	return travellers
+	return candidates
 }
 
 // hostsOf returns the hosts that are possible for any of the guests.
-func (h *housing) hostsOf(guests []*guest) (hosts []scheduler.Host) {
+func (h *assignment) hostsOf(evacuees []*evacuee) (hosts []scheduler.Host) {
 	seen := make([]bool, h.trial.Size())
-	for _, g := range guests {
+	for _, g := range evacuees {
 		for _, host := range g.possible {
 			if !seen[host] {
 				seen[host], hosts = true, append(hosts, host)
@@ -204,136 +204,136 @@ func (h *housing) hostsOf(guests []*guest) (hosts []scheduler.Host) {
 	return hosts
 }
 
-// unseat takes guests off their new hosts, and returns how to put them back as they were.
-func unseat(guests []*guest) (reseat func()) {
-	were := make([]scheduler.Host, len(guests))
-	for i, g := range guests {
-		were[i] = g.At()
-		g.Take()
+// unassign takes guests off their new hosts, and returns how to put them back as they were.
+func unassign(evacuees []*evacuee) (undo func()) {
+	were := make([]scheduler.Host, len(evacuees))
+	for i, g := range evacuees {
+		were[i] = g.Target()
+		g.Unassign()
 	}
 	return func() {
-		for i, g := range guests {
-			g.Put(were[i])
+		for i, g := range evacuees {
+			g.Assign(were[i])
 		}
 	}
 }
 
-func where(guests []*guest, chosen func(*guest) bool) []*guest {
-	return slices.DeleteFunc(slices.Clone(guests), func(g *guest) bool { return !chosen(g) })
+func where(evacuees []*evacuee, chosen func(*evacuee) bool) []*evacuee {
+	return slices.DeleteFunc(slices.Clone(evacuees), func(g *evacuee) bool { return !chosen(g) })
 }
 
 // waiting returns the guests above a tier that have no host and might have, the lowest first.
-func (h *housing) waiting(below int) []*guest {
-	waiting := where(h.guests, func(g *guest) bool { return g.tier < below && !g.housed() && len(g.possible) > 0 })
+func (h *assignment) waiting(below int) []*evacuee {
+	waiting := where(h.evacuees, func(g *evacuee) bool { return g.tier < below && !g.assigned() && len(g.possible) > 0 })
 	slices.Reverse(waiting)
 	return waiting
 }
 
-func smallestFirst(a, b *guest) int {
+func smallestFirst(a, b *evacuee) int {
 	return cmp.Or(cmp.Compare(a.Size().Memory, b.Size().Memory), cmp.Compare(a.Size().CPU, b.Size().CPU))
 }
 
-func largestFirst(a, b *guest) int {
+func largestFirst(a, b *evacuee) int {
 	return cmp.Or(cmp.Compare(len(a.possible), len(b.possible)), smallestFirst(b, a))
 }
 
-// seat gives each guest that has none the host that a placement would. That is all that most drains need.
-func (h *housing) seat(guests []*guest, order func(a, b *guest) int) {
-	guests = where(guests, func(g *guest) bool { return !g.housed() && len(g.possible) > 0 })
-	slices.SortStableFunc(guests, order)
-	undo := unseat(guests)
+// assignGreedily gives each guest that has none the host that a placement would. That is all that most drains need.
+func (h *assignment) assignGreedily(evacuees []*evacuee, order func(a, b *evacuee) int) {
+	evacuees = where(evacuees, func(g *evacuee) bool { return !g.assigned() && len(g.possible) > 0 })
+	slices.SortStableFunc(evacuees, order)
+	undo := unassign(evacuees)
 	for progress := true; progress; {
 		progress = false
-		for _, g := range guests {
-			if !g.housed() {
+		for _, g := range evacuees {
+			if !g.assigned() {
 				var best scheduler.Host
 				best, g.choices = g.Best()
-				g.Put(best)
-				progress = progress || g.housed()
+				g.Assign(best)
+				progress = progress || g.assigned()
 			}
 		}
 	}
-	for culprit := h.culprit(); culprit != nil; culprit = h.culprit() {
-		if !slices.Contains(guests, culprit) {
+	for breaker := h.ruleBreaker(); breaker != nil; breaker = h.ruleBreaker() {
+		if !slices.Contains(evacuees, breaker) {
 			// One that was housed before is upset, by a newcomer among its mates.
-			i := slices.IndexFunc(guests, func(g *guest) bool { return g.housed() && slices.Contains(culprit.mates, g) })
+			i := slices.IndexFunc(evacuees, func(g *evacuee) bool { return g.assigned() && slices.Contains(breaker.related, g) })
 			if i < 0 {
 				undo()
 				return
 			}
-			culprit = guests[i]
+			breaker = evacuees[i]
 		}
-		culprit.Take()
+		breaker.Unassign()
 	}
 }
 
-// culprit returns a guest that makes the housing unsound, or nil.
-func (h *housing) culprit() *guest {
-	for _, g := range slices.Backward(h.guests) {
-		if g.housed() && g.fussy && g.Broken() != nil {
+// ruleBreaker returns a guest that makes the housing unsound, or nil.
+func (h *assignment) ruleBreaker() *evacuee {
+	for _, g := range slices.Backward(h.evacuees) {
+		if g.assigned() && g.dependsOnOthers && g.BrokenRules() != nil {
 			return g
 		}
 	}
 	return nil
 }
 
-func (h *housing) sound() bool { return h.culprit() == nil }
+func (h *assignment) valid() bool { return h.ruleBreaker() == nil }
 
 // arrivals returns the housed guests in an order in which, as far as can be, each meets its rules when it arrives.
-func (h *housing) arrivals() (order []*guest) {
-	left, hosts := where(h.guests, (*guest).housed), map[*guest]scheduler.Host{}
+func (h *assignment) arrivals() (order []*evacuee) {
+	left, hosts := where(h.evacuees, (*evacuee).assigned), map[*evacuee]scheduler.Host{}
 	for _, g := range left {
-		hosts[g] = g.At()
+		hosts[g] = g.Target()
 	}
-	for unseat(left); len(left) > 0; {
-		i := slices.IndexFunc(left, func(g *guest) bool { return g.fussy && g.Fits(hosts[g]) })
+	for unassign(left); len(left) > 0; {
+		i := slices.IndexFunc(left, func(g *evacuee) bool { return g.dependsOnOthers && g.Fits(hosts[g]) })
 		if i < 0 {
-			i = max(slices.IndexFunc(left, func(g *guest) bool { return !g.fussy }), 0)
+			i = max(slices.IndexFunc(left, func(g *evacuee) bool { return !g.dependsOnOthers }), 0)
 		}
-		left[i].Put(hosts[left[i]])
+		left[i].Assign(hosts[left[i]])
 		order, left = append(order, left[i]), slices.Delete(left, i, i+1)
 	}
 	return order
 }
 
-// houseByTier starts again, and lets each tier have what it can before the next is looked at.
-func (h *housing) houseByTier(tiers int) {
-	unseat(h.guests)
+// assignByTier starts again, and lets each tier have what it can before the next is looked at.
+func (h *assignment) assignByTier(tiers int) {
+	unassign(h.evacuees)
 	for tier := range tiers {
-		peers := where(h.guests, func(g *guest) bool { return g.tier == tier })
+		peers := where(h.evacuees, func(g *evacuee) bool { return g.tier == tier })
 		if h.roomFirst {
-			h.rescue(where(peers, func(g *guest) bool { return len(g.possible) == 0 }))
+			h.makeRoomForAll(where(peers, func(g *evacuee) bool { return len(g.possible) == 0 }))
 		}
 		h.fill(tier, peers)
-		h.rescue(peers)
-		if cold := where(peers, func(g *guest) bool { return !g.housed() && g.mayGoCold }); len(cold) > 0 {
+		h.makeRoomForAll(peers)
+		if cold := where(peers, func(g *evacuee) bool { return !g.assigned() && g.mayGoCold }); len(cold) > 0 {
 			for _, g := range cold {
-				h.goCold(g)
+				h.planRestart(g)
 			}
-			h.survey()
+			h.findOptions()
 			h.fill(tier, peers)
 		}
 	}
 }
 
 // fill houses as many of a tier as it can, and no fewer of the higher ones than there are.
-func (h *housing) fill(tier int, peers []*guest) {
-	fresh := where(peers, func(g *guest) bool { return !g.housed() })
-	h.seat(fresh, largestFirst)
-	if most := len(where(fresh, (*guest).housed)); most < len(fresh) {
-		unseat(fresh)
-		h.seat(fresh, smallestFirst)
-		if len(where(fresh, (*guest).housed)) <= most {
-			unseat(fresh)
-			h.seat(fresh, largestFirst)
+func (h *assignment) fill(tier int, peers []*evacuee) {
+	fresh := where(peers, func(g *evacuee) bool { return !g.assigned() })
+	h.assignGreedily(fresh, largestFirst)
+	if most := len(where(fresh, (*evacuee).assigned)); most < len(fresh) {
+		unassign(fresh)
+		h.assignGreedily(fresh, smallestFirst)
+		if len(where(fresh, (*evacuee).assigned)) <= most {
+			unassign(fresh)
+			h.assignGreedily(fresh, largestFirst)
 		}
 	}
-	oneMore := func(t, unhoused int) int {
+	oneMore := func(t, unassigned int) int {
 		switch {
 		case t < tier:
-			return unhoused
+			return unassigned
 		case t == tier:
-			return unhoused - 1
+			return unassigned - 1
 		default:
 			return packing.Limit
 		}

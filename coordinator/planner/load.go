@@ -18,24 +18,24 @@ func sharesOf(part, whole quantity.Resources) shares {
 	return shares{float64(part.CPU) / float64(max(whole.CPU, 1)), float64(part.Memory) / float64(max(whole.Memory, 1))}
 }
 
-// basin is hosts between which VMs can move, directly or by way of others. Each has its own mean, so
+// hostGroup is hosts between which VMs can move, directly or by way of others. Each has its own mean, so
 // that hosts that are set aside do not make the rest look full.
-type basin struct {
-	scales    []*scale
+type hostGroup struct {
+	hosts     []*hostLoad
 	mean      shares
 	tolerance float64
 }
 
-// scale weighs one host.
-type scale struct {
-	*basin
+// hostLoad weighs one host.
+type hostLoad struct {
+	*hostGroup
 	host              scheduler.Host
 	allocatable, used quantity.Resources
-	tenants           []*tenant
+	vms               []*runningVM
 }
 
-// load is how a host stands with some VMs.
-type load struct {
+// imbalance is how a host stands with some VMs.
+type imbalance struct {
 	// peak is how far its fullest resource is above the mean.
 	peak     float64
 	resource int
@@ -43,13 +43,13 @@ type load struct {
 	over, under float64
 }
 
-// weigh returns the load after one VM has left and another has come. Either may be nil.
-func (s *scale) weigh(leaving, coming *tenant) (l load) {
+// after returns the load after one VM has left and another has come. Either may be nil.
+func (s *hostLoad) after(leaving, coming *runningVM) (l imbalance) {
 	used, largest := s.used, quantity.Resources{}
 	count := func(size quantity.Resources) {
 		largest = quantity.Resources{CPU: max(largest.CPU, size.CPU), Memory: max(largest.Memory, size.Memory)}
 	}
-	for _, x := range s.tenants {
+	for _, x := range s.vms {
 		if x == leaving {
 			used = used.Minus(x.Size())
 		} else {
@@ -75,49 +75,49 @@ func (s *scale) weigh(leaving, coming *tenant) (l load) {
 }
 
 // scarcest returns the resource that the basin has used most of. It alone says whether a host is too empty.
-func (b *basin) scarcest() int { return slices.Index(b.mean[:], slices.Max(b.mean[:])) }
+func (b *hostGroup) scarcest() int { return slices.Index(b.mean[:], slices.Max(b.mean[:])) }
 
-func (s *scale) shortfall(used quantity.Resources) float64 {
+func (s *hostLoad) shortfall(used quantity.Resources) float64 {
 	r := s.scarcest()
 	return max(s.mean[r]-s.tolerance-sharesOf(used, s.allocatable)[r], 0)
 }
 
-func (s *scale) percent(r int) string {
+func (s *hostLoad) percent(r int) string {
 	return fmt.Sprintf("%.0f%% of its %s reserved, and the mean is %.0f%%", 100*sharesOf(s.used, s.allocatable)[r], resourceNames[r], 100*s.mean[r])
 }
 
-// basins sorts the hosts that VMs could go to.
-func (r *rebalancer) basins() (basins []*basin) {
-	scales, shapes := make([]*scale, r.trial.Size()), map[scheduler.Shape]bool{}
+// groups sorts the hosts that VMs could go to.
+func (r *rebalancer) hostGroups() (groups []*hostGroup) {
+	loads, shapes := make([]*hostLoad, r.trial.Size()), map[scheduler.Shape]bool{}
 	unsized := r.unsized()
-	for _, x := range r.tenants {
-		if !x.willing || shapes[x.Shape()] {
+	for _, x := range r.vms {
+		if !x.mayMove || shapes[x.Shape()] {
 			continue
 		}
-		joined := &basin{tolerance: float64(r.spec.GetTolerance()) / 100}
-		shapes[x.Shape()], basins = true, append(basins, joined)
+		joined := &hostGroup{tolerance: float64(r.spec.GetTolerance()) / 100}
+		shapes[x.Shape()], groups = true, append(groups, joined)
 		for _, h := range slices.DeleteFunc(x.Suitable(), unsized) {
-			if scales[h] == nil {
+			if loads[h] == nil {
 				allocatable := r.state.Host(r.trial.Name(h)).Allocatable
-				scales[h] = &scale{basin: joined, host: h, allocatable: allocatable, used: allocatable.Minus(r.trial.Free(h))}
-				joined.scales = append(joined.scales, scales[h])
+				loads[h] = &hostLoad{hostGroup: joined, host: h, allocatable: allocatable, used: allocatable.Minus(r.trial.Free(h))}
+				joined.hosts = append(joined.hosts, loads[h])
 			}
-			joined.absorb(scales[h].basin)
+			joined.absorb(loads[h].hostGroup)
 		}
 	}
-	for _, x := range r.tenants {
-		at := x.At()
+	for _, x := range r.vms {
+		at := x.Target()
 		if at == nowhere {
 			at = x.source
 		}
-		if s := scales[at]; s != nil {
-			s.tenants = append(s.tenants, x)
+		if s := loads[at]; s != nil {
+			s.vms = append(s.vms, x)
 		}
 	}
-	for _, b := range basins {
+	for _, b := range groups {
 		b.findMean()
 	}
-	return basins
+	return groups
 }
 
 // unsized returns a test for the hosts of a file that leave out an amount which others state. They have no load to speak of.
@@ -133,35 +133,35 @@ func (r *rebalancer) unsized() func(scheduler.Host) bool {
 	}
 }
 
-func (b *basin) absorb(other *basin) {
+func (b *hostGroup) absorb(other *hostGroup) {
 	if other == b {
 		return
 	}
-	for _, s := range other.scales {
-		s.basin = b
+	for _, s := range other.hosts {
+		s.hostGroup = b
 	}
-	b.scales, other.scales = append(b.scales, other.scales...), nil
+	b.hosts, other.hosts = append(b.hosts, other.hosts...), nil
 }
 
-func (b *basin) findMean() {
+func (b *hostGroup) findMean() {
 	var used, all shares // as floats, since a host that states no limit has a huge one
-	for _, s := range b.scales {
+	for _, s := range b.hosts {
 		used = shares{used[0] + float64(s.used.CPU), used[1] + float64(s.used.Memory)}
 		all = shares{all[0] + float64(s.allocatable.CPU), all[1] + float64(s.allocatable.Memory)}
 	}
 	b.mean = shares{used[0] / max(all[0], 1), used[1] / max(all[1], 1)}
 }
 
-// even brings hosts towards the mean of their basin.
+// evenOutLoad brings hosts towards the mean of their basin.
 //
 // A move must relieve a host that is over, or fill one that is under, and may leave its target not
 // over and its source not under. So a host that has received a VM is never over again, and one that
 // has given a VM is never under. No VM can return, as that would take one or the other.
-func (r *rebalancer) even() {
-	for _, b := range r.basins() {
+func (r *rebalancer) evenOutLoad() {
+	for _, b := range r.hostGroups() {
 		for progress := true; progress; {
 			progress = false
-			sources := slices.Clone(b.scales)
+			sources := slices.Clone(b.hosts)
 			sortByLoad(sources)
 			for _, source := range slices.Backward(sources) {
 				for !r.full() && r.relieve(source) {
@@ -172,31 +172,31 @@ func (r *rebalancer) even() {
 	}
 }
 
-func sortByLoad(scales []*scale) {
-	peaks := make(map[*scale]float64, len(scales))
-	for _, s := range scales {
-		peaks[s] = s.weigh(nil, nil).peak
+func sortByLoad(loads []*hostLoad) {
+	peaks := make(map[*hostLoad]float64, len(loads))
+	for _, s := range loads {
+		peaks[s] = s.after(nil, nil).peak
 	}
-	slices.SortFunc(scales, func(a, b *scale) int { return cmp.Or(cmp.Compare(peaks[a], peaks[b]), cmp.Compare(a.host, b.host)) })
+	slices.SortFunc(loads, func(a, b *hostLoad) int { return cmp.Or(cmp.Compare(peaks[a], peaks[b]), cmp.Compare(a.host, b.host)) })
 }
 
 // option is a move, and by how much it brings its two hosts nearer to the tolerance.
 type option struct {
-	*tenant
-	target *scale
+	*runningVM
+	target *hostLoad
 	gain   float64
 }
 
 // relieve makes the move off a host that gains most, and the cheapest of those. It reports whether there was any.
-func (r *rebalancer) relieve(source *scale) bool {
-	before := source.weigh(nil, nil)
+func (r *rebalancer) relieve(source *hostLoad) bool {
+	before := source.after(nil, nil)
 	if before.over == 0 && before.peak <= 0 {
 		return false
 	}
-	targets := slices.DeleteFunc(slices.Clone(source.scales), func(s *scale) bool { return before.over == 0 && s.shortfall(s.used) == 0 })
+	targets := slices.DeleteFunc(slices.Clone(source.hosts), func(s *hostLoad) bool { return before.over == 0 && s.shortfall(s.used) == 0 })
 	sortByLoad(targets)
 	var options []option
-	for _, x := range source.tenants {
+	for _, x := range source.vms {
 		if x.movable() {
 			options = append(options, r.options(x, source, targets)...)
 		}
@@ -206,25 +206,25 @@ func (r *rebalancer) relieve(source *scale) bool {
 		return cmp.Or(cmp.Compare(int64(b.gain/negligible+0.5), int64(a.gain/negligible+0.5)), cmp.Compare(a.Size().Memory, b.Size().Memory))
 	})
 	for _, o := range options {
-		if o.Preferences(o.target.host) < 0 || !o.Shift(o.target.host) {
+		if o.Preferences(o.target.host) < 0 || !o.TryMove(o.target.host) {
 			continue
 		}
 		if before.over > 0 {
-			r.add(o.tenant, migrate, r.trial.Name(source.host)+" has "+source.percent(before.resource))
+			r.add(o.runningVM, migrate, r.trial.Name(source.host)+" has "+source.percent(before.resource))
 		} else {
-			r.add(o.tenant, migrate, r.trial.Name(o.target.host)+" has only "+o.target.percent(source.scarcest()))
+			r.add(o.runningVM, migrate, r.trial.Name(o.target.host)+" has only "+o.target.percent(source.scarcest()))
 		}
 		source.used = source.used.Minus(o.Size())
-		source.tenants = slices.DeleteFunc(source.tenants, func(x *tenant) bool { return x == o.tenant })
-		o.target.used, o.target.tenants = o.target.used.Plus(o.Size()), append(o.target.tenants, o.tenant)
+		source.vms = slices.DeleteFunc(source.vms, func(x *runningVM) bool { return x == o.runningVM })
+		o.target.used, o.target.vms = o.target.used.Plus(o.Size()), append(o.target.vms, o.runningVM)
 		return true
 	}
 	return false
 }
 
 // options returns a VM's moves to the first few of some hosts that are worth it.
-func (r *rebalancer) options(x *tenant, source *scale, targets []*scale) (options []option) {
-	before, after := source.weigh(nil, nil), source.weigh(x, nil)
+func (r *rebalancer) options(x *runningVM, source *hostLoad, targets []*hostLoad) (options []option) {
+	before, after := source.after(nil, nil), source.after(x, nil)
 	if after.under > 0 || len(targets) == 0 {
 		return nil
 	}
@@ -233,7 +233,7 @@ func (r *rebalancer) options(x *tenant, source *scale, targets []*scale) (option
 		if _, ok := slices.BinarySearch(feasible, target.host); !ok || slices.Contains(x.vm.GetStatus().GetRebalancedFrom(), r.trial.Name(target.host)) {
 			continue
 		}
-		was, is := target.weigh(nil, nil), target.weigh(nil, x)
+		was, is := target.after(nil, nil), target.after(nil, x)
 		if gain := before.over - after.over + was.under - is.under; gain > 0 && is.over == 0 && is.peak < before.peak {
 			options = append(options, option{x, target, gain})
 			if len(options) == targetsToTry {

@@ -33,7 +33,7 @@ func Survey(before, after *state.State, request *droverv1.SurveyMobilityRequest)
 			return nil, after.NotFound(state.KindHost, name)
 		}
 	}
-	s := surveyor{now: scheduler.Of(before), without: without, named: int(request.GetNamedTargets()), plights: map[plightKey]plight{}}
+	s := mobilitySurvey{now: scheduler.Of(before), without: without, named: int(request.GetNamedTargets()), reasons: map[strandedKey]strandedReason{}}
 	s.then = s.now
 	if after != before {
 		s.then = scheduler.Of(after)
@@ -50,26 +50,26 @@ func Survey(before, after *state.State, request *droverv1.SurveyMobilityRequest)
 	return survey, nil
 }
 
-type surveyor struct {
+type mobilitySurvey struct {
 	now, then *scheduler.Fleet
 	without   []string
 	named     int
-	plights   map[plightKey]plight
+	reasons   map[strandedKey]strandedReason
 }
 
-// plight is why a VM is stranded. In a large fleet, that is the same for VMs of one shape.
-type plight struct {
+// whyStranded is why a VM is stranded. In a large fleet, that is the same for VMs of one shape.
+type strandedReason struct {
 	cause string
 	// nearest is the host that is nearest to being a target, or nil.
 	nearest *droverv1.Rejection
 }
 
-type plightKey struct {
+type strandedKey struct {
 	shape scheduler.Shape
 	host  string
 }
 
-func (s *surveyor) mobility(vm *droverv1.VirtualMachine) *droverv1.Mobility {
+func (s *mobilitySurvey) mobility(vm *droverv1.VirtualMachine) *droverv1.Mobility {
 	reach := s.then.Reach(vm)
 	m := &droverv1.Mobility{Vm: vm.GetMetadata().GetName(), Host: vm.GetStatus().GetHost(), Reachable: uint32(reach.Len())}
 	m.Before = m.GetReachable()
@@ -92,18 +92,18 @@ func (s *surveyor) mobility(vm *droverv1.VirtualMachine) *droverv1.Mobility {
 		}
 	}
 	if m.GetReachable() == 0 {
-		p := s.plight(vm, reach, removed)
+		p := s.whyStranded(vm, reach, removed)
 		m.Cause, m.Remedy = p.cause, remedy(vm, p.nearest)
 	}
 	return m
 }
 
-func (s *surveyor) plight(vm *droverv1.VirtualMachine, reach scheduler.Reach, removed []*droverv1.Rejection) plight {
-	key := plightKey{reach.Shape, vm.GetStatus().GetHost()}
+func (s *mobilitySurvey) whyStranded(vm *droverv1.VirtualMachine, reach scheduler.Reach, removed []*droverv1.Rejection) strandedReason {
+	key := strandedKey{reach.Shape, vm.GetStatus().GetHost()}
 	if !reach.AtHome() && s.then.Size() > manyHosts {
 		key.host = ""
 	}
-	p, known := s.plights[key]
+	p, known := s.reasons[key]
 	if known {
 		return p
 	}
@@ -114,7 +114,7 @@ func (s *surveyor) plight(vm *droverv1.VirtualMachine, reach scheduler.Reach, re
 			p.nearest = r
 		}
 	}
-	s.plights[key] = p
+	s.reasons[key] = p
 	return p
 }
 

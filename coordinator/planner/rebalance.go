@@ -17,24 +17,24 @@ const (
 	namedBreaches = 100
 )
 
-// tenant is a running VM that a rebalance looks at.
-type tenant struct {
-	*scheduler.Traveller
+// runningVM is a running VM that a rebalance looks at.
+type runningVM struct {
+	*scheduler.Candidate
 	vm      *droverv1.VirtualMachine
 	source  scheduler.Host
-	willing bool
+	mayMove bool
 }
 
 // movable is false once it has been moved, as a plan moves no VM twice.
-func (x *tenant) movable() bool { return x.willing && x.At() == nowhere }
+func (x *runningVM) movable() bool { return x.mayMove && x.Target() == nowhere }
 
 type rebalancer struct {
-	state   *state.State
-	trial   *scheduler.Trial
-	spec    *droverv1.RebalanceSpec
-	tenants []*tenant
-	steps   []*droverv1.Step
-	moves   int
+	state *state.State
+	trial *scheduler.Trial
+	spec  *droverv1.RebalanceSpec
+	vms   []*runningVM
+	steps []*droverv1.Step
+	moves int
 }
 
 // Rebalance plans live migrations that mend broken rules, and then some that even out load. Each is
@@ -44,70 +44,72 @@ func Rebalance(s *state.State, spec *droverv1.RebalanceSpec) *droverv1.Plan {
 	defer r.trial.End()
 	for _, vm := range slices.SortedStableFunc(s.VMs(), cheapestFirst) {
 		if host := vm.GetStatus().GetHost(); vm.GetStatus().GetPhase() == running && s.Host(host).Ready() {
-			r.tenants = append(r.tenants, &tenant{r.trial.Live(vm), vm, r.trial.Host(host), willing(s, r.trial, vm)})
+			r.vms = append(r.vms, &runningVM{r.trial.Live(vm), vm, r.trial.Host(host), mayMoveUnforced(s, r.trial, vm)})
 		}
 	}
-	broken := r.mend(r.tenants)
+	broken := r.fixBrokenRules(r.vms)
 	if s.Config().GetSpec().GetBalance() != droverv1.Balance_BALANCE_PACK {
-		r.even()
+		r.evenOutLoad()
 	}
-	broken = r.mend(broken)
+	broken = r.fixBrokenRules(broken)
 	for _, x := range broken[:min(len(broken), namedBreaches)] {
-		r.add(x, blocked, r.breach(x)+"; "+r.whyStays(x))
+		r.add(x, blocked, r.describeBrokenRule(x)+"; "+r.whyStays(x))
 	}
 	return &droverv1.Plan{Steps: r.steps}
 }
 
 func (r *rebalancer) full() bool { return r.moves == int(r.spec.GetMaxMoves()) }
 
-func (r *rebalancer) add(x *tenant, action droverv1.Action, reason string) {
+func (r *rebalancer) add(x *runningVM, action droverv1.Action, reason string) {
 	if action == migrate {
 		r.moves++
 	}
 	r.steps = append(r.steps, &droverv1.Step{
-		Vm: x.Name(), Action: action, Source: r.trial.Name(x.source), Target: r.trial.Name(x.At()), Reason: reason, Warning: x.Warning(),
+		Vm: x.Name(), Action: action, Source: r.trial.Name(x.source), Target: r.trial.Name(x.Target()), Reason: reason, Warning: x.Warning(),
 	})
 }
 
-func (r *rebalancer) targets(x *tenant) []scheduler.Host { return untried(r.trial, x.Traveller, x.vm) }
+func (r *rebalancer) targets(x *runningVM) []scheduler.Host {
+	return untried(r.trial, x.Candidate, x.vm)
+}
 
-// mend moves the tenants that break a rule, and returns those that still do.
-func (r *rebalancer) mend(tenants []*tenant) (broken []*tenant) {
+// fixBrokenRules moves the tenants that break a rule, and returns those that still do.
+func (r *rebalancer) fixBrokenRules(vms []*runningVM) (broken []*runningVM) {
 	before := len(r.steps)
-	for _, x := range tenants {
-		if x.Broken() == nil {
+	for _, x := range vms {
+		if x.BrokenRules() == nil {
 			continue
 		}
-		if !x.movable() || r.full() || !r.rehouse(x) {
+		if !x.movable() || r.full() || !r.moveElsewhere(x) {
 			broken = append(broken, x)
 		}
 	}
 	if len(r.steps) > before {
-		return r.mend(broken) // one move can open the way for another
+		return r.fixBrokenRules(broken) // one move can open the way for another
 	}
 	return broken
 }
 
-func (r *rebalancer) rehouse(x *tenant) bool {
-	breach, targets := r.breach(x), r.targets(x)
+func (r *rebalancer) moveElsewhere(x *runningVM) bool {
+	breach, targets := r.describeBrokenRule(x), r.targets(x)
 	x.Rank(targets)
-	if !x.Shift(targets[:min(len(targets), targetsToTry)]...) {
+	if !x.TryMove(targets[:min(len(targets), targetsToTry)]...) {
 		return false
 	}
 	r.add(x, migrate, breach)
 	return true
 }
 
-func (r *rebalancer) breach(x *tenant) string {
-	reasons := x.Broken()
+func (r *rebalancer) describeBrokenRule(x *runningVM) string {
+	reasons := x.BrokenRules()
 	return fmt.Sprintf("it breaks the rule %s on %s (%s)", reasons[0].GetRule(), r.trial.Name(x.source), scheduler.Clauses(reasons))
 }
 
-func (r *rebalancer) whyStays(x *tenant) string {
+func (r *rebalancer) whyStays(x *runningVM) string {
 	switch {
 	case r.state.EvictionPolicy(x.vm).GetEvictionStrategy() == restartStrategy:
 		return "its eviction strategy is Restart"
-	case !x.willing:
+	case !x.mayMove:
 		return "something else is moving it"
 	case r.full():
 		return "it is left for the next rebalance"

@@ -8,35 +8,35 @@ import (
 	"github.com/drover-kvm/drover/pkg/quantity"
 )
 
-// quarter is the part of a housing that one search rearranges.
-type quarter struct {
-	guests []*guest
-	hosts  []scheduler.Host
+// subproblem is the part of a housing that one search rearranges.
+type subproblem struct {
+	evacuees []*evacuee
+	hosts    []scheduler.Host
 	// partial is set if something that bears on it did not fit into a packing.Problem. A search of it
 	// can then prove nothing.
 	partial bool
 }
 
-// quarterOf gathers what stands between some guests and a host: their mates and hosts, the guests on
+// subproblemFor gathers what stands between some guests and a host: their mates and hosts, the guests on
 // those hosts, and so on.
-func (h *housing) quarterOf(waiting []*guest) *quarter {
-	q := &quarter{guests: slices.Clone(waiting[:min(len(waiting), packing.Limit/2)])}
-	admit := func(g *guest) {
-		if len(g.possible) == 0 || slices.Contains(q.guests, g) {
+func (h *assignment) subproblemFor(waiting []*evacuee) *subproblem {
+	q := &subproblem{evacuees: slices.Clone(waiting[:min(len(waiting), packing.Limit/2)])}
+	admit := func(g *evacuee) {
+		if len(g.possible) == 0 || slices.Contains(q.evacuees, g) {
 			return
 		}
-		if len(q.guests) == packing.Limit {
+		if len(q.evacuees) == packing.Limit {
 			q.partial = true
 			return
 		}
-		q.guests = append(q.guests, g)
-		if g.housed() {
-			q.open(g.At())
+		q.evacuees = append(q.evacuees, g)
+		if g.assigned() {
+			q.open(g.Target())
 		}
 	}
 	q.grow(0, h, admit)
 	for _, g := range waiting {
-		next := len(q.guests)
+		next := len(q.evacuees)
 		admit(g)
 		q.grow(next, h, admit)
 	}
@@ -44,11 +44,11 @@ func (h *housing) quarterOf(waiting []*guest) *quarter {
 }
 
 // grow admits the mates and the rivals of the quarter's guests, from an index on.
-func (q *quarter) grow(from int, h *housing, admit func(*guest)) {
-	for i := from; i < len(q.guests); i++ {
-		g := q.guests[i]
-		for _, mate := range g.mates {
-			admit(mate)
+func (q *subproblem) grow(from int, h *assignment, admit func(*evacuee)) {
+	for i := from; i < len(q.evacuees); i++ {
+		g := q.evacuees[i]
+		for _, related := range g.related {
+			admit(related)
 		}
 		// Where there are too many hosts, each guest gets a share of them.
 		hosts := g.possible
@@ -58,15 +58,15 @@ func (q *quarter) grow(from int, h *housing, admit func(*guest)) {
 		for _, host := range hosts {
 			q.open(host)
 		}
-		for _, other := range h.guests {
-			if other.housed() && slices.Contains(q.hosts, other.At()) {
+		for _, other := range h.evacuees {
+			if other.assigned() && slices.Contains(q.hosts, other.Target()) {
 				admit(other)
 			}
 		}
 	}
 }
 
-func (q *quarter) open(host scheduler.Host) {
+func (q *subproblem) open(host scheduler.Host) {
 	switch {
 	case slices.Contains(q.hosts, host):
 	case len(q.hosts) == packing.Limit:
@@ -92,25 +92,25 @@ func roomiest(trial *scheduler.Trial, hosts []scheduler.Host, n int) (best []sch
 
 // repack searches for a housing that has more of the waiting guests, and applies it. Given how many of
 // a tier have no host, spare says how many may be left without.
-func (h *housing) repack(waiting []*guest, spare func(tier, unhoused int) int) packing.Result {
-	q := h.quarterOf(waiting)
-	h.budget -= packing.Effort(len(q.guests) * h.trial.Size() * 8)
+func (h *assignment) repack(waiting []*evacuee, spare func(tier, unassigned int) int) packing.Result {
+	q := h.subproblemFor(waiting)
+	h.budget -= packing.Effort(len(q.evacuees) * h.trial.Size() * 8)
 	if h.budget <= 0 {
 		return packing.GaveUp
 	}
-	limits := make([]int, h.guests[len(h.guests)-1].tier+1)
-	for _, g := range where(q.guests, func(g *guest) bool { return !g.housed() }) {
+	limits := make([]int, h.evacuees[len(h.evacuees)-1].tier+1)
+	for _, g := range where(q.evacuees, func(g *evacuee) bool { return !g.assigned() }) {
 		limits[g.tier]++
 	}
-	for tier, unhoused := range limits {
-		limits[tier] = spare(tier, unhoused)
+	for tier, unassigned := range limits {
+		limits[tier] = spare(tier, unassigned)
 	}
 
-	reseat := unseat(q.guests)
+	undo := unassign(q.evacuees)
 	problem := h.problemOf(q)
 	problem.Spare, problem.Accept = limits, func(p packing.Packing) bool {
 		q.apply(p)
-		return h.sound()
+		return h.valid()
 	}
 	allowed := h.budget
 	if q.partial {
@@ -122,41 +122,41 @@ func (h *housing) repack(waiting []*guest, spare func(tier, unhoused int) int) p
 
 	switch {
 	case result == packing.Found:
-		for _, g := range q.guests {
+		for _, g := range q.evacuees {
 			g.choices = 0
 		}
 		return result
 	case q.partial:
 		result = packing.GaveUp
 	}
-	reseat()
+	undo()
 	return result
 }
 
-func (q *quarter) apply(p packing.Packing) {
-	for i, g := range q.guests {
+func (q *subproblem) apply(p packing.Packing) {
+	for i, g := range q.evacuees {
 		switch {
 		case p[i] == packing.Out:
-			g.Take()
-		case g.At() != q.hosts[p[i]]:
-			g.Put(q.hosts[p[i]])
+			g.Unassign()
+		case g.Target() != q.hosts[p[i]]:
+			g.Assign(q.hosts[p[i]])
 		}
 	}
 }
 
 // problemOf describes a quarter whose guests are unseated.
-func (h *housing) problemOf(q *quarter) (p packing.Problem) {
+func (h *assignment) problemOf(q *subproblem) (p packing.Problem) {
 	for _, host := range q.hosts {
 		p.Bins = append(p.Bins, h.trial.Free(host))
 	}
-	travellers := travellersOf(q.guests)
-	for i, g := range q.guests {
+	candidates := candidatesOf(q.evacuees)
+	for i, g := range q.evacuees {
 		possible := g.Possible()
 		item := packing.Item{Size: g.Size(), Tier: g.tier, Bins: q.bins(func(host scheduler.Host) bool {
 			_, found := slices.BinarySearch(possible, host)
 			return found
 		})}
-		for _, tie := range g.Ties(travellers, q.hosts) {
+		for _, tie := range g.Ties(candidates, q.hosts) {
 			item.Bins &= q.bins(func(host scheduler.Host) bool { return attainable(tie, host) })
 			if len(tie.Others) > 0 {
 				p.Ties = append(p.Ties, q.tieOf(i, tie))
@@ -167,7 +167,7 @@ func (h *housing) problemOf(q *quarter) (p packing.Problem) {
 	return p
 }
 
-func (q *quarter) bins(chosen func(scheduler.Host) bool) (bins packing.Set) {
+func (q *subproblem) bins(chosen func(scheduler.Host) bool) (bins packing.Set) {
 	for b, host := range q.hosts {
 		if chosen(host) {
 			bins |= packing.Only(b)
@@ -176,8 +176,8 @@ func (q *quarter) bins(chosen func(scheduler.Host) bool) (bins packing.Set) {
 	return bins
 }
 
-func (q *quarter) tieOf(item int, given scheduler.Tie) packing.Tie {
-	tie := packing.Tie{Item: item, Founder: given.Founder}
+func (q *subproblem) tieOf(item int, given scheduler.Tie) packing.Tie {
+	tie := packing.Tie{Item: item, MayBeFirst: given.MayBeFirst}
 	for _, other := range given.Others {
 		tie.Others |= packing.Only(other)
 	}
@@ -194,13 +194,13 @@ func (q *quarter) tieOf(item int, given scheduler.Tie) packing.Tie {
 
 // overfull reports whether the guests need more than all of their hosts have. It is the one proof
 // that holds for a housing of any size.
-func (h *housing) overfull() bool {
-	defer unseat(h.guests)()
+func (h *assignment) overfull() bool {
+	defer unassign(h.evacuees)()
 	var needed, free quantity.Resources
-	for _, g := range h.guests {
+	for _, g := range h.evacuees {
 		needed = needed.Plus(g.Size())
 	}
-	for _, host := range h.hostsOf(h.guests) {
+	for _, host := range h.hostsOf(h.evacuees) {
 		free = free.Plus(h.trial.Free(host).AtMost(needed))
 	}
 	return !needed.FitsIn(free)

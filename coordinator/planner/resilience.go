@@ -45,39 +45,39 @@ func Resilience(s *state.State, byLabel string, chosen func(*state.Host) bool) [
 }
 
 func lose(fleet *scheduler.Fleet, domain string, hosts []string) Loss {
-	h := &housing{state: fleet.State(), trial: fleet.Try(hosts...), budget: thorough}
+	h := &assignment{state: fleet.State(), trial: fleet.Try(hosts...), budget: thorough}
 	defer h.trial.End()
 	for _, host := range hosts {
 		for vm := range h.state.VMsOn(host) {
 			if state.Wanted(vm) {
-				h.guests = append(h.guests, &guest{Traveller: h.trial.Cold(vm), vm: vm, cold: true})
+				h.evacuees = append(h.evacuees, &evacuee{Candidate: h.trial.Cold(vm), vm: vm, cold: true})
 			}
 			h.trial.Vacate(vm.GetMetadata().GetName(), host)
 		}
 	}
-	loss := Loss{Domain: domain, Hosts: hosts, VMs: len(h.guests), Restart: droverv1.Evacuation_EVACUATION_FULL}
-	if !h.fitsAnyhow() {
+	loss := Loss{Domain: domain, Hosts: hosts, VMs: len(h.evacuees), Restart: droverv1.Evacuation_EVACUATION_FULL}
+	if !h.firstFit() {
 		loss.Restart = h.solve()
 	}
-	for _, g := range where(h.guests, func(g *guest) bool { return !g.housed() }) {
+	for _, g := range where(h.evacuees, func(g *evacuee) bool { return !g.assigned() }) {
 		loss.Stranded = append(loss.Stranded, Stranded{g.Name(), g.WhyNot()})
 	}
 	return loss
 }
 
-// fitsAnyhow gives each guest the next host that takes it, and undoes that unless it makes a sound
+// firstFit gives each guest the next host that takes it, and undoes that unless it makes a sound
 // housing. It is a proof like any other, and most fleets need no better.
-func (h *housing) fitsAnyhow() bool {
-	undo, at := unseat(h.guests), scheduler.Host(0)
-	for _, g := range h.guests {
-		at = g.Any(at)
+func (h *assignment) firstFit() bool {
+	undo, at := unassign(h.evacuees), scheduler.Host(0)
+	for _, g := range h.evacuees {
+		at = g.FirstFeasible(at)
 		if at == nowhere {
 			break
 		}
-		g.Put(at)
-		g.fussy = g.Fussy()
+		g.Assign(at)
+		g.dependsOnOthers = g.DependsOnOtherVMs()
 	}
-	if at == nowhere || !h.sound() {
+	if at == nowhere || !h.valid() {
 		undo()
 		return false
 	}

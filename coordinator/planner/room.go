@@ -15,15 +15,15 @@ const hostsToClear = 16
 
 // shift is a VM that migrates between two other hosts, to make room for a guest.
 type shift struct {
-	*scheduler.Traveller
-	source, guest string
+	*scheduler.Candidate
+	source, evacuee string
 }
 
-// rescue makes room for those of some guests that have no host.
-func (h *housing) rescue(guests []*guest) {
+// makeRoomForAll makes room for those of some guests that have no host.
+func (h *assignment) makeRoomForAll(evacuees []*evacuee) {
 	before := len(h.shifts)
-	for _, g := range guests {
-		if !h.mayMakeRoom || g.housed() || h.budget <= 0 {
+	for _, g := range evacuees {
+		if !h.mayMakeRoom || g.assigned() || h.budget <= 0 {
 			continue
 		}
 		hosts := slices.DeleteFunc(g.Suitable(), func(host scheduler.Host) bool { return h.trial.Name(host) == g.vm.GetStatus().GetHost() })
@@ -34,16 +34,16 @@ func (h *housing) rescue(guests []*guest) {
 		}
 	}
 	if len(h.shifts) > before {
-		h.survey()
+		h.findOptions()
 	}
 }
 
 // makeRoom houses a guest on a host by shifting the smallest VM that will do or, failing that, a few.
-func (h *housing) makeRoom(g *guest, host scheduler.Host) bool {
+func (h *assignment) makeRoom(g *evacuee, host scheduler.Host) bool {
 	name := h.trial.Name(host)
 	var residents []*droverv1.VirtualMachine
 	for vm := range h.state.VMsOn(name) {
-		if willing(h.state, h.trial, vm) && !slices.ContainsFunc(h.shifts, func(s shift) bool { return s.Name() == vm.GetMetadata().GetName() }) {
+		if mayMoveUnforced(h.state, h.trial, vm) && !slices.ContainsFunc(h.shifts, func(s shift) bool { return s.Name() == vm.GetMetadata().GetName() }) {
 			residents = append(residents, vm)
 		}
 	}
@@ -61,7 +61,7 @@ func (h *housing) makeRoom(g *guest, host scheduler.Host) bool {
 	return h.clear(g, host, residents...)
 }
 
-func (h *housing) fitsWithout(g *guest, host scheduler.Host, vms ...*droverv1.VirtualMachine) bool {
+func (h *assignment) fitsWithout(g *evacuee, host scheduler.Host, vms ...*droverv1.VirtualMachine) bool {
 	for _, vm := range vms {
 		h.trial.Vacate(vm.GetMetadata().GetName(), vm.GetStatus().GetHost())
 		defer h.trial.Restore(vm.GetMetadata().GetName())
@@ -70,7 +70,7 @@ func (h *housing) fitsWithout(g *guest, host scheduler.Host, vms ...*droverv1.Vi
 }
 
 // clear shifts VMs off a host, in order, until a guest fits. If it never does, nothing has changed.
-func (h *housing) clear(g *guest, host scheduler.Host, vms ...*droverv1.VirtualMachine) bool {
+func (h *assignment) clear(g *evacuee, host scheduler.Host, vms ...*droverv1.VirtualMachine) bool {
 	var shifts []shift
 	for _, vm := range vms {
 		if g.Fits(host) || h.budget <= 0 {
@@ -83,44 +83,44 @@ func (h *housing) clear(g *guest, host scheduler.Host, vms ...*droverv1.VirtualM
 	if g.Fits(host) {
 		// An early one may have been made needless by those after it.
 		shifts = slices.DeleteFunc(shifts, func(s shift) bool {
-			target := s.At()
-			s.Unshift()
-			return g.Fits(host) || !s.Shift(target)
+			target := s.Target()
+			s.UndoMove()
+			return g.Fits(host) || !s.TryMove(target)
 		})
 	}
 	if g.Fits(host) {
-		g.Put(host)
-		if h.sound() {
+		g.Assign(host)
+		if h.valid() {
 			h.shifts, g.choices = append(h.shifts, shifts...), 0
 			return true
 		}
-		g.Take()
+		g.Unassign()
 	}
 	for _, s := range shifts {
-		s.Unshift()
+		s.UndoMove()
 	}
 	return false
 }
 
 // shift goes before any guest has left, so it must suit the cluster both then and afterwards.
-func (h *housing) shift(x *scheduler.Traveller, vm *droverv1.VirtualMachine) bool {
+func (h *assignment) shift(x *scheduler.Candidate, vm *droverv1.VirtualMachine) bool {
 	h.budget -= packing.Effort(10_000 + 40*h.trial.Size())
-	if x.Fussy() {
+	if x.DependsOnOtherVMs() {
 		return false
 	}
-	for _, g := range h.guests {
+	for _, g := range h.evacuees {
 		h.trial.Restore(g.Name())
 	}
 	targets := untried(h.trial, x, vm)
-	for _, g := range h.guests {
+	for _, g := range h.evacuees {
 		h.trial.Vacate(g.Name(), g.vm.GetStatus().GetHost())
 	}
 	x.Rank(targets)
-	return x.Shift(targets[:min(len(targets), hostsToClear)]...)
+	return x.TryMove(targets[:min(len(targets), hostsToClear)]...)
 }
 
-// willing reports whether a VM may be migrated when nothing forces it off its host.
-func willing(s *state.State, trial *scheduler.Trial, vm *droverv1.VirtualMachine) bool {
+// mayMoveUnforced reports whether a VM may be migrated when nothing forces it off its host.
+func mayMoveUnforced(s *state.State, trial *scheduler.Trial, vm *droverv1.VirtualMachine) bool {
 	status := vm.GetStatus()
 	return status.GetPhase() == running && status.GetMigration() == "" && status.GetEviction() == nil && !trial.Booked(vm.GetMetadata().GetName()) &&
 		s.EvictionPolicy(vm).GetEvictionStrategy() != restartStrategy
@@ -128,7 +128,7 @@ func willing(s *state.State, trial *scheduler.Trial, vm *droverv1.VirtualMachine
 
 // untried returns the feasible targets to which a VM's migration has not failed. A move that nothing
 // forces would otherwise be tried for ever.
-func untried(trial *scheduler.Trial, x *scheduler.Traveller, vm *droverv1.VirtualMachine) []scheduler.Host {
+func untried(trial *scheduler.Trial, x *scheduler.Candidate, vm *droverv1.VirtualMachine) []scheduler.Host {
 	return slices.DeleteFunc(x.Feasible(), func(h scheduler.Host) bool { return slices.Contains(vm.GetStatus().GetFailedTargets(), trial.Name(h)) })
 }
 

@@ -213,10 +213,10 @@ func (w Wave) asGentleAs(others ...Wave) bool {
 	fate := map[string]int{}
 	for _, other := range others {
 		for _, step := range other.GetSteps() {
-			fate[step.GetVm()] = max(fate[step.GetVm()], turnOf[step.GetAction()])
+			fate[step.GetVm()] = max(fate[step.GetVm()], actionOrder[step.GetAction()])
 		}
 	}
-	return !slices.ContainsFunc(w.GetSteps(), func(step *droverv1.Step) bool { return turnOf[step.GetAction()] > fate[step.GetVm()] })
+	return !slices.ContainsFunc(w.GetSteps(), func(step *droverv1.Step) bool { return actionOrder[step.GetAction()] > fate[step.GetVm()] })
 }
 
 // carryOut takes a fleet to the state after a wave. A VM that was only stopped is back on its host by then.

@@ -13,8 +13,8 @@ import (
 type Budgets struct {
 	state   *state.State
 	budgets []*budget
-	// patient is set if VMs that are away for a moment count as available.
-	patient bool
+	// soon is set if VMs that are away for a moment count as available.
+	soon bool
 }
 
 type budget struct {
@@ -39,21 +39,21 @@ func BudgetsOf(s *state.State) *Budgets {
 // BudgetsSoon is BudgetsOf for the time when the migrations and cold moves that are under way are over.
 func BudgetsSoon(s *state.State) *Budgets {
 	b := BudgetsOf(s)
-	b.patient = true
+	b.soon = true
 	return b
 }
 
 func (b *Budgets) covering(vm *droverv1.VirtualMachine) (covering []*budget) {
 	for _, budget := range b.budgets {
 		if budget.selector.matches(labelsOf(vm)) {
-			budget.count(b.state, b.patient)
+			budget.count(b.state, b.soon)
 			covering = append(covering, budget)
 		}
 	}
 	return covering
 }
 
-func (b *budget) count(s *state.State, patient bool) {
+func (b *budget) count(s *state.State, soon bool) {
 	if b.counted {
 		return
 	}
@@ -64,7 +64,7 @@ func (b *budget) count(s *state.State, patient bool) {
 		}
 		expected++
 		switch status := vm.GetStatus(); {
-		case patient && backSoon(status):
+		case soon && backSoon(status):
 			available++
 		case status.GetMigration() != "":
 			b.migrating = true

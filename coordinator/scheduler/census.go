@@ -14,9 +14,9 @@ type census struct {
 	all     map[*resident]bool
 	byLabel map[label]map[*resident]bool
 	// tallies count the residents that a selector matches.
-	tallies shelf
-	// claimed counts the residents that have a claim.
-	claimed shelf
+	tallies tallyIndex
+	// terms counts the residents that have a claim.
+	terms tallyIndex
 
 	ranks    map[rank]int
 	nominees map[*resident]bool
@@ -24,7 +24,7 @@ type census struct {
 
 func newCensus() *census {
 	return &census{
-		all: map[*resident]bool{}, byLabel: map[label]map[*resident]bool{}, tallies: shelf{}, claimed: shelf{},
+		all: map[*resident]bool{}, byLabel: map[label]map[*resident]bool{}, tallies: tallyIndex{}, terms: tallyIndex{},
 		ranks: map[rank]int{}, nominees: map[*resident]bool{},
 	}
 }
@@ -55,11 +55,11 @@ func (c *census) count(r *resident, n int32) {
 	for t := range c.tallies.matching(r.labels) {
 		t.add(r.host.index, n)
 	}
-	for _, claim := range r.claims {
-		t, _ := c.claimed.find(claim)
+	for _, claim := range r.terms {
+		t, _ := c.terms.find(claim)
 		t.add(r.host.index, n)
 		if len(t.entries) == 0 {
-			c.claimed.remove(claim)
+			c.terms.remove(claim)
 		}
 	}
 }
@@ -69,7 +69,7 @@ func (c *census) matching(s selector) *perHost {
 	if len(c.tallies) > maxTallies {
 		clear(c.tallies)
 	}
-	t, isNew := c.tallies.find(claim{selector: s})
+	t, isNew := c.tallies.find(affinityTerm{selector: s})
 	if isNew {
 		candidates := c.all
 		if s.anchor != (label{}) {
@@ -86,27 +86,27 @@ func (c *census) matching(s selector) *perHost {
 
 // tally is a count for each host of something about a claim.
 type tally struct {
-	claim
+	affinityTerm
 	perHost
 }
 
-// shelf files tallies under the anchors of their selectors, so that a VM is tried only against
+// tallyIndex files tallies under the anchors of their selectors, so that a VM is tried only against
 // those that its labels could match.
-type shelf map[label]map[claimKey]*tally
+type tallyIndex map[label]map[termKey]*tally
 
-func (s shelf) find(c claim) (t *tally, isNew bool) {
+func (s tallyIndex) find(c affinityTerm) (t *tally, isNew bool) {
 	if t := s[c.anchor][c.key()]; t != nil {
 		return t, false
 	}
 	if s[c.anchor] == nil {
-		s[c.anchor] = map[claimKey]*tally{}
+		s[c.anchor] = map[termKey]*tally{}
 	}
-	t = &tally{claim: c, perHost: perHost{positions: map[int32]int{}}}
+	t = &tally{affinityTerm: c, perHost: perHost{positions: map[int32]int{}}}
 	s[c.anchor][c.key()] = t
 	return t, true
 }
 
-func (s shelf) remove(c claim) {
+func (s tallyIndex) remove(c affinityTerm) {
 	delete(s[c.anchor], c.key())
 	if len(s[c.anchor]) == 0 {
 		delete(s, c.anchor)
@@ -114,7 +114,7 @@ func (s shelf) remove(c claim) {
 }
 
 // matching yields, in any order, the tallies whose selectors match the labels.
-func (s shelf) matching(ls labels) iter.Seq[*tally] {
+func (s tallyIndex) matching(ls labels) iter.Seq[*tally] {
 	return func(yield func(*tally) bool) {
 		under := func(anchor label) bool {
 			for t := range maps.Values(s[anchor]) {

@@ -21,44 +21,44 @@ var cpuFilter = filter{
 	static:  true,
 	passes: func(v *subject, h *host) bool {
 		if !v.migrating() {
-			return v.wantedOn(h).Fits(&h.CPU, v.state.Fallback())
+			return v.bootCPUOn(h).Fits(&h.CPU, v.state.Fallback())
 		}
-		guest := v.frozenOn(h)
+		guest := v.runningCPUOn(h)
 		return cpu.Compare(&guest, &h.CPU.CPU) == 0 && v.knowsModel(h)
 	},
 	reasons: func(v *subject, h *host) []string {
 		if !v.migrating() {
-			return one(v.wantedOn(h).Misfit(&h.CPU, v.state.Fallback()))
+			return one(v.bootCPUOn(h).Misfit(&h.CPU, v.state.Fallback()))
 		}
-		guest := v.frozenOn(h)
+		guest := v.runningCPUOn(h)
 		reasons := cpu.Compare(&guest, &h.CPU.CPU).Reasons(&guest, &h.CPU.CPU)
 		if !v.knowsModel(h) {
-			reasons = append(reasons, fmt.Sprintf("its libvirt and QEMU do not know the guest's CPU model, %s", v.frozen.Model))
+			reasons = append(reasons, fmt.Sprintf("its libvirt and QEMU do not know the guest's CPU model, %s", v.runningCPU.Model))
 		}
 		return reasons
 	},
 	brief: (*subject).briefCPU,
 }
 
-func (v *subject) frozenOn(h *host) cpu.CPU { return v.state.CPUOn(h.Host, v.vm, v.frozen) }
+func (v *subject) runningCPUOn(h *host) cpu.CPU { return v.state.CPUOn(h.Host, v.vm, v.runningCPU) }
 
 // knowsCPU reports whether a running guest's CPU and a host's are both described well enough to be compared.
-func (v *subject) knowsCPU(h *host) bool { return v.frozen.Described() && h.CPU.Described() }
+func (v *subject) knowsCPU(h *host) bool { return v.runningCPU.Described() && h.CPU.Described() }
 
-// wantedOn returns the CPU that the VM would boot with on a host, whose aggregates may set the default.
-func (v *subject) wantedOn(h *host) *cpu.Request {
+// bootCPUOn returns the CPU that the VM would boot with on a host, whose aggregates may set the default.
+func (v *subject) bootCPUOn(h *host) *cpu.Request {
 	if h.defaultCPU == nil || v.hardware.GetCpu().GetMode() != 0 {
-		return &v.wanted
+		return &v.bootCPU
 	}
-	wanted := v.wanted
+	wanted := v.bootCPU
 	wanted.Mode, wanted.Model = h.defaultCPU.GetDefaultCpuMode(), h.defaultCPU.GetDefaultCpuModel()
 	return &wanted
 }
 
 func (v *subject) briefCPU(h *host) string {
-	missing, _ := v.wantedOn(h).Missing(&h.CPU, v.state.Fallback())
+	missing, _ := v.bootCPUOn(h).Missing(&h.CPU, v.state.Fallback())
 	if v.migrating() {
-		guest := v.frozenOn(h)
+		guest := v.runningCPUOn(h)
 		missing = cpu.Lacking(&guest, &h.CPU.CPU)
 	}
 	if missing.Empty() || h.CPU.Features.Empty() {
@@ -69,23 +69,23 @@ func (v *subject) briefCPU(h *host) string {
 
 // knowsModel matters because the target is asked for the guest's CPU by its model's name.
 func (v *subject) knowsModel(h *host) bool {
-	named := v.frozen.Mode != cpu.Passthrough && v.frozen.Model != ""
-	return !named || h.CPU.Catalog == nil || h.CPU.Catalog.Model(v.frozen.Model) != nil
+	named := v.runningCPU.Mode != cpu.Passthrough && v.runningCPU.Model != ""
+	return !named || h.CPU.Catalog == nil || h.CPU.Catalog.Model(v.runningCPU.Model) != nil
 }
 
 var vetoFilter = filter{
 	rule:    CPUVeto,
 	lasting: true,
 	static:  true,
-	passes:  func(v *subject, h *host) bool { return !v.migrating() || !h.Vetoes(v.frozen.Model) },
+	passes:  func(v *subject, h *host) bool { return !v.migrating() || !h.Vetoes(v.runningCPU.Model) },
 	reasons: func(v *subject, _ *host) []string {
-		return one(fmt.Sprintf("an operator has vetoed it for guests of this CPU model, with the label %s%s=false", state.MigrationPrefix, v.frozen.Model))
+		return one(fmt.Sprintf("an operator has vetoed it for guests of this CPU model, with the label %s%s=false", state.MigrationPrefix, v.runningCPU.Model))
 	},
 	brief: briefly("are vetoed for the guest's CPU model"),
 }
 
 // FrozenCPU returns the CPU by which a running VM is judged.
-func (f *Fleet) FrozenCPU(vm *droverv1.VirtualMachine) cpu.CPU { return f.newcomer(vm).frozen }
+func (f *Fleet) FrozenCPU(vm *droverv1.VirtualMachine) cpu.CPU { return f.subjectAlone(vm).runningCPU }
 
 // CPURemedy says what would let a VM reach hosts that its CPU keeps it from.
 func CPURemedy(vm *droverv1.VirtualMachine) string {

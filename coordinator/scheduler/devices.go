@@ -14,25 +14,25 @@ const (
 	Firmware Rule = "firmware"
 )
 
-// moorings returns what ties a VM to one host.
-func (v *subject) moorings() []string {
-	moorings := slices.Clone(v.status.GetAdoption().GetObstacles())
+// reasons returns what ties a VM to one host.
+func (v *subject) pinReasons() []string {
+	reasons := slices.Clone(v.status.GetAdoption().GetObstacles())
 	if devices := v.hardware.GetPciDevices(); v.migrating() && len(devices) > 0 {
-		moorings = append(moorings, "it has the PCI device "+strings.Join(devices, " and ")+" assigned to it")
+		reasons = append(reasons, "it has the PCI device "+strings.Join(devices, " and ")+" assigned to it")
 	}
 	if c := object.Condition(v.vm, internalSnapshots); c != nil && v.migrating() {
-		moorings = append(moorings, c.GetMessage())
+		reasons = append(reasons, c.GetMessage())
 	}
 	if object.HostBound(v.vm) {
-		moorings = append(moorings, "a drive has been pointed at a file outside its pool")
+		reasons = append(reasons, "a drive has been pointed at a file outside its pool")
 	}
-	return moorings
+	return reasons
 }
 
-// mooredTo returns the one host that a VM can be on, or "" if it is free.
-func (v *subject) mooredTo() string {
+// pinnedTo returns the one host that a VM can be on, or "" if it is free.
+func (v *subject) pinnedTo() string {
 	switch {
-	case len(v.moorings()) == 0:
+	case len(v.pinReasons()) == 0:
 		return ""
 	case v.migrating():
 		return v.source.Name
@@ -47,15 +47,15 @@ var devicesFilter = filter{
 	rule:    Devices,
 	lasting: true,
 	static:  true,
-	applies: func(v *subject) bool { return v.mooredTo() != "" },
-	passes:  func(v *subject, h *host) bool { return h.Name == v.mooredTo() },
+	applies: func(v *subject) bool { return v.pinnedTo() != "" },
+	passes:  func(v *subject, h *host) bool { return h.Name == v.pinnedTo() },
 	reasons: func(v *subject, _ *host) (reasons []string) {
-		for _, mooring := range v.moorings() {
-			reasons = append(reasons, "the VM cannot leave "+v.mooredTo()+", as "+mooring)
+		for _, reason := range v.pinReasons() {
+			reasons = append(reasons, "the VM cannot leave "+v.pinnedTo()+", as "+reason)
 		}
 		return reasons
 	},
-	brief: func(v *subject, _ *host) string { return "are not " + v.mooredTo() + " (which it cannot leave)" },
+	brief: func(v *subject, _ *host) string { return "are not " + v.pinnedTo() + " (which it cannot leave)" },
 }
 
 func (v *subject) needsUEFI() bool {

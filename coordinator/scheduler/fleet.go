@@ -23,12 +23,12 @@ type Fleet struct {
 	hosts  []*host
 	byName map[string]*host
 	// factsStale is set when hosts have changed, or anything else that profiles depend on.
-	factsStale bool
-	topologies map[string]*topology
-	profiles   map[string]*profile
-	overrides  hazard.Overrides
-	cpus       map[*droverv1.CPU]cpu.CPU
-	standings  map[standingKey]*standing
+	factsStale  bool
+	topologies  map[string]*topology
+	profiles    map[string]*profile
+	overrides   hazard.Overrides
+	cpus        map[*droverv1.CPU]cpu.CPU
+	scoreCaches map[scoreCacheKey]*scoreCache
 	// encodedNeeds has the part of a shape that stands for a guest's platform.
 	encodedNeeds map[*droverv1.GuestPlatform]key
 	// touched has, in order, the hosts whose room has changed since the oldest standing.
@@ -129,7 +129,7 @@ func (f *Fleet) build() {
 	f.migrations = map[string][]string{}
 	f.factsStale = true
 	f.bookings = map[string][]booking{}
-	f.forgetStandings()
+	f.forgetScores()
 	for _, h := range all {
 		for m := range f.state.MigrationsOn(h.Name) {
 			f.noteMigration(m)
@@ -151,7 +151,7 @@ func (f *Fleet) readFacts() {
 	f.topologies = map[string]*topology{}
 	f.profiles = map[string]*profile{}
 	f.overrides = f.state.Hazards()
-	f.forgetStandings()
+	f.forgetScores()
 	for _, h := range f.hosts {
 		h.Host = f.state.Host(h.Name)
 		h.properties = nil

@@ -19,17 +19,17 @@ const (
 
 const internalSnapshots = droverv1.ConditionType_CONDITION_TYPE_INTERNAL_SNAPSHOTS
 
-// Barrier returns a condition that keeps a VM from every target, or nil.
-func Barrier(vm *droverv1.VirtualMachine) *droverv1.Condition {
+// BlockingCondition returns a condition that keeps a VM from every target, or nil.
+func BlockingCondition(vm *droverv1.VirtualMachine) *droverv1.Condition {
 	if i := slices.IndexFunc(vm.GetStatus().GetConditions(), object.BarsMigration); i >= 0 {
 		return vm.GetStatus().GetConditions()[i]
 	}
 	return nil
 }
 
-// Awaited returns a condition whose end an eviction has to wait for, or nil. It is one that someone
+// AwaitedCondition returns a condition whose end an eviction has to wait for, or nil. It is one that someone
 // can mend, so a VM that should migrate is not stopped for it, or one under which no stop is safe.
-func Awaited(s *state.State, vm *droverv1.VirtualMachine) *droverv1.Condition {
+func AwaitedCondition(s *state.State, vm *droverv1.VirtualMachine) *droverv1.Condition {
 	for _, c := range vm.GetStatus().GetConditions() {
 		switch c.GetType() {
 		case droverv1.ConditionType_CONDITION_TYPE_CONFLICT, droverv1.ConditionType_CONDITION_TYPE_LEFT, droverv1.ConditionType_CONDITION_TYPE_SAVED,
@@ -46,22 +46,24 @@ func Awaited(s *state.State, vm *droverv1.VirtualMachine) *droverv1.Condition {
 	return nil
 }
 
-// barrier is nil for a VM that only boots.
-func (v *subject) barrier() *droverv1.Condition {
+// blockingCondition is nil for a VM that only boots.
+func (v *subject) blockingCondition() *droverv1.Condition {
 	if !v.copiesDisks() {
 		return nil
 	}
-	return Barrier(v.vm)
+	return BlockingCondition(v.vm)
 }
 
 var guestFilter = filter{
-	rule:    Guest,
-	static:  true,
-	applies: func(v *subject) bool { return v.barrier() != nil && v.barrier().GetType() != internalSnapshots }, // that is a mooring
+	rule:   Guest,
+	static: true,
+	applies: func(v *subject) bool {
+		return v.blockingCondition() != nil && v.blockingCondition().GetType() != internalSnapshots
+	}, // that is a mooring
 	passes:  func(*subject, *host) bool { return false },
-	reasons: func(v *subject, _ *host) []string { return one(v.barrier().GetMessage()) },
+	reasons: func(v *subject, _ *host) []string { return one(v.blockingCondition().GetMessage()) },
 	brief: func(v *subject, _ *host) string {
-		return "cannot take a guest with the condition " + spelling.Of(v.barrier().GetType())
+		return "cannot take a guest with the condition " + spelling.Of(v.blockingCondition().GetType())
 	},
 }
 

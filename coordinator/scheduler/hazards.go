@@ -43,7 +43,7 @@ func (v *subject) moveTo(h *host) hazard.Move {
 	move := hazard.Move{Live: v.migrating(), Guest: v.needs, Target: h.Facts(), Overrides: v.fleet.overrides}
 	if move.Live {
 		move.Source = v.source.Facts()
-		move.CPU = v.frozen
+		move.CPU = v.runningCPU
 		move.MachineType = v.status.GetMachineType()
 		move.CopiesDisks = slices.ContainsFunc(v.pools, func(need poolNeed) bool { return need.local && !compatible(need.id, h.Pool(need.name).GetId()) })
 	}
@@ -75,7 +75,7 @@ func (v *subject) bootNeeds() *droverv1.GuestPlatform {
 // under an older agent or in a file, that is taken from its spec and from what its host gives.
 func (v *subject) runningNeeds() *droverv1.GuestPlatform {
 	reported, source := v.status.GetPlatform(), v.source.Status()
-	if v.watched() {
+	if v.platformIsCurrent() {
 		return reported
 	}
 	needs := new(droverv1.GuestPlatform)
@@ -105,21 +105,21 @@ func (v *subject) likelyNeeds(host *droverv1.HostStatus) *droverv1.GuestPlatform
 	case v.status.GetPlatform().GetFirmware() != nil:
 	case v.needsUEFI():
 		needs.Firmware = cmp.Or(hazard.Firmware(nil, given, false), new(droverv1.FirmwareImage))
-	case v.frozen.Architecture.HasModels():
+	case v.runningCPU.Architecture.HasModels():
 		needs.Roms = map[string]uint32{hazard.BIOS: given.GetRoms()[hazard.BIOS]}
 	}
 	// Drover's own interfaces have no ROM. The spec does not say which an adopted guest's devices have.
-	if v.status.GetAdoption() != nil && v.frozen.Architecture.HasModels() {
+	if v.status.GetAdoption() != nil && v.runningCPU.Architecture.HasModels() {
 		needs.Roms = map[string]uint32{hazard.BIOS: 0}
 	}
-	if request := cpu.NewRequest(v.hardware.GetCpu(), v.frozen.Mode); v.frozen.Mode == cpu.Passthrough {
+	if request := cpu.NewRequest(v.hardware.GetCpu(), v.runningCPU.Mode); v.runningCPU.Mode == cpu.Passthrough {
 		needs.RequiredCpuFeatures, needs.DisabledCpuFeatures = request.Add.Names(), request.Remove.Names()
 	}
 	return needs
 }
 
-// watched reports whether a running guest's platform is kept current by its agent.
-func (v *subject) watched() bool {
+// platformIsCurrent reports whether a running guest's platform is kept current by its agent.
+func (v *subject) platformIsCurrent() bool {
 	return v.migrating() && v.status.GetPlatform().GetLibvirtVersion() != "" && v.source.Level() >= version.Platform
 }
 
@@ -156,25 +156,27 @@ func (v *subject) adviseByDefault(h *host) hazard.Report {
 // Advise returns what a migration to a feasible host has to warn of, or "". It takes out of the settings
 // what the two hosts cannot use, and sets the number of connections.
 func (f *Fleet) Advise(vm *droverv1.VirtualMachine, host string, settings *droverv1.MigrationSettings) string {
-	return f.newcomer(vm).advise(f.byName[host], settings).Warning(host)
+	return f.subjectAlone(vm).advise(f.byName[host], settings).Warning(host)
 }
 
 // Warning returns the hazards of a migration to where it has been put, or "".
-func (x *Traveller) Warning() string {
+func (x *Candidate) Warning() string {
 	if x.arrival == nil || !x.v.migrating() {
 		return ""
 	}
 	return x.v.adviseByDefault(x.arrival.host).Warning(x.arrival.host.Name)
 }
 
-// cautions has, for each host, minus the number of its warnings.
-func (v *subject) cautions() []int64 {
-	return v.perHostOnce(&v.profile.cautions, func(h *host) int64 {
+// warningScores has, for each host, minus the number of its warnings.
+func (v *subject) warningScores() []int64 {
+	return v.perHostOnce(&v.profile.warningScores, func(h *host) int64 {
 		move := v.moveTo(h)
 		return -int64(len(move.Judge(hazard.Warn).Findings))
 	})
 }
 
-func meetsHazards(v *subject) bool { return v.needs != nil && len(v.cautions()) > 0 }
+func meetsHazards(v *subject) bool { return v.needs != nil && len(v.warningScores()) > 0 }
 
-func rateHazards(v *subject, hosts []*host, ratings []int64) { rateBy(v.cautions(), hosts, ratings) }
+func rateHazards(v *subject, hosts []*host, ratings []int64) {
+	rateBy(v.warningScores(), hosts, ratings)
+}

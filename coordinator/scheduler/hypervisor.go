@@ -74,7 +74,7 @@ func hasMachineType(h *host, machine string) bool {
 
 // commonMachineType returns the newest of h's machine types that the most peers have. A guest with
 // interfaces also takes an older one to do without the offloads that only some of the kernels have.
-func (v *subject) commonMachineType(h *host, peers []kindOfHost) string {
+func (v *subject) commonMachineType(h *host, peers []hostClass) string {
 	best, fewest := "", 0
 	mindsOffloads := len(v.hardware.GetInterfaces()) > 0
 	for _, machine := range h.Status().GetMachineTypes() {

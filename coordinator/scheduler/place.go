@@ -37,7 +37,7 @@ func (f *Fleet) Place(vm *droverv1.VirtualMachine) (placement Placement, whyNot 
 
 // PlaceOn returns the placement of a VM on a host that has been judged fit for it.
 func (f *Fleet) PlaceOn(vm *droverv1.VirtualMachine, host string) Placement {
-	return f.newcomer(vm).placementOn(f.byName[host])
+	return f.subjectAlone(vm).placementOn(f.byName[host])
 }
 
 func (v *subject) placementOn(h *host) Placement {
@@ -46,7 +46,7 @@ func (v *subject) placementOn(h *host) Placement {
 	for i, peer := range peers {
 		cpus[i] = &peer.CPU
 	}
-	guest := v.wantedOn(h).Plan(&h.CPU, cpus, v.state.Fallback(), v.memoryBits())
+	guest := v.bootCPUOn(h).Plan(&h.CPU, cpus, v.state.Fallback(), v.memoryBits())
 	return Placement{
 		Host:        h.Host,
 		Hardware:    v.hardware,

@@ -15,7 +15,7 @@ import (
 
 // planPlatform returns what a guest is to boot with beside its CPU, or nil for whatever its host gives.
 // In mode baseline, that is what all of its possible hosts can carry.
-func (v *subject) planPlatform(h *host, peers []kindOfHost, guest *cpu.CPU) *droverv1.GuestPlatform {
+func (v *subject) planPlatform(h *host, peers []hostClass, guest *cpu.CPU) *droverv1.GuestPlatform {
 	if guest.Mode != cpu.Baseline {
 		peers = nil
 	}
@@ -35,7 +35,7 @@ func (v *subject) keepsVariables() bool {
 }
 
 // commonFirmware returns the first of a host's images that fits the VM's variables, and that the fewest peers lack.
-func (v *subject) commonFirmware(h *host, peers []kindOfHost) (best *droverv1.FirmwareImage) {
+func (v *subject) commonFirmware(h *host, peers []hostClass) (best *droverv1.FirmwareImage) {
 	here := h.Status().GetPlatform()
 	if last := v.needs.GetFirmware(); last != nil {
 		return hazard.Firmware(last, here, false)
@@ -54,7 +54,7 @@ func (v *subject) commonFirmware(h *host, peers []kindOfHost) (best *droverv1.Fi
 	return best
 }
 
-func countLacking(peers []kindOfHost, lacks func(*host) bool) (hosts int) {
+func countLacking(peers []hostClass, lacks func(*host) bool) (hosts int) {
 	for _, peer := range peers {
 		if lacks(peer.host) {
 			hosts += len(peer.members)
@@ -64,7 +64,7 @@ func countLacking(peers []kindOfHost, lacks func(*host) bool) (hosts int) {
 }
 
 // commonMTUs returns the least MTU of each of the VM's networks on which the hosts differ.
-func (v *subject) commonMTUs(h *host, peers []kindOfHost) (least map[string]uint32) {
+func (v *subject) commonMTUs(h *host, peers []hostClass) (least map[string]uint32) {
 	for _, nic := range v.hardware.GetInterfaces() {
 		network := nic.GetNetwork()
 		own := h.Status().GetPlatform().GetMtus()[network]
@@ -82,7 +82,7 @@ func (v *subject) commonMTUs(h *host, peers []kindOfHost) (least map[string]uint
 
 // unnamedFeatures returns the features that a baseline would turn off by name, and that a peer's libvirt may not know.
 // The guest gets none of them anyway, as its model and its machine type are ones that the peer has too.
-func unnamedFeatures(h *host, peers []kindOfHost, guest *cpu.CPU) []string {
+func unnamedFeatures(h *host, peers []hostClass, guest *cpu.CPU) []string {
 	var unnamed cpu.Set
 	for _, peer := range peers {
 		if peer.CPU.Catalog != h.CPU.Catalog {

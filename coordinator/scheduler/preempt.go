@@ -74,7 +74,7 @@ func (f *Fleet) Preempt(vm *droverv1.VirtualMachine) (best Preemption, found boo
 	if !f.MayPreempt(vm) {
 		return best, false
 	}
-	p := &preemptor{Fleet: f, v: f.newcomer(vm), budgets: BudgetsOf(f.state), priorities: map[rank]int32{}, own: f.state.Class(vm).GetValue()}
+	p := &preemptor{Fleet: f, v: f.subjectAlone(vm), budgets: BudgetsOf(f.state), priorities: map[rank]int32{}, own: f.state.Class(vm).GetValue()}
 	for r := range f.census.ranks {
 		p.priorities[r] = f.priority(r)
 	}
@@ -110,7 +110,7 @@ type preemptor struct {
 func (p *preemptor) promising() []*host {
 	var hosts []*host
 	lowest := map[*host]int64{}
-	for _, h := range p.v.profile.candidates {
+	for _, h := range p.v.profile.suitable {
 		leaving, lesser := p.classify(h)
 		free := h.free
 		for _, r := range slices.Concat(leaving, lesser) {

@@ -12,17 +12,17 @@ const maxProfiles = 256
 // profile is what the static rules say of every host, for all the VMs of one shape. It lasts until a
 // host or a setting changes. All but candidates is worked out when it is first needed.
 type profile struct {
-	// candidates pass every static filter.
-	candidates []*host
+	// suitable pass every static filter.
+	suitable []*host
 	// admitted pass every lasting filter but CurrentHost, which alone of those is not static.
 	admitted []*host
-	// turnedAway counts those that are no candidates by the brief of their first broken filter.
-	turnedAway map[string]int
+	// rejectionCounts counts those that are no candidates by the brief of their first broken filter.
+	rejectionCounts map[string]int
 
 	// These are by the index of the host.
-	preferences, softTaints, reach, cautions []int64
-	// kinds has one host of each kind that the lasting rules admit.
-	kinds []kindOfHost
+	preferences, softTaints, reach, warningScores []int64
+	// classes has one host of each kind that the lasting rules admit.
+	classes []hostClass
 	// domains is by the topology keys and policies of a spread constraint.
 	domains map[string]*eligibility
 }
@@ -30,9 +30,9 @@ type profile struct {
 // appendShape adds all that a static rule may depend on. It is equal for VMs that can share a profile.
 func (v *subject) appendShape(k key) key {
 	spec := v.vm.GetSpec()
-	k = k.number(v.hardware.GetVcpus()).message(v.hardware.GetCpu()).text(spec.GetFlavor(), spec.GetGroup(), v.restartHost(), v.mooredTo())
-	k = k.labels(spec.GetNodeSelector()).message(spec.GetAffinity().GetNodeAffinity()).flags(v.migrating(), v.fleesTaint(), v.copiesDisks(), v.needsUEFI())
-	k = k.number(uint32(v.barrier().GetType())).number(uint32(v.level()))
+	k = k.number(v.hardware.GetVcpus()).message(v.hardware.GetCpu()).text(spec.GetFlavor(), spec.GetGroup(), v.restartHost(), v.pinnedTo())
+	k = k.labels(spec.GetNodeSelector()).message(spec.GetAffinity().GetNodeAffinity()).flags(v.migrating(), v.evictedByTaint(), v.copiesDisks(), v.needsUEFI())
+	k = k.number(uint32(v.blockingCondition().GetType())).number(uint32(v.level()))
 	k = k.count(len(v.tolerations))
 	for _, toleration := range v.tolerations {
 		k = k.message(toleration)
@@ -43,7 +43,7 @@ func (v *subject) appendShape(k key) key {
 	}
 	k = v.appendNeeds(k.text(v.machineType()).number(uint32(v.accelerator())))
 	if v.migrating() {
-		k = v.appendSource(v.frozen.AppendKey(k))
+		k = v.appendSource(v.runningCPU.AppendKey(k))
 	}
 	for _, need := range v.pools {
 		k = fmt.Append(k, need)
@@ -54,7 +54,7 @@ func (v *subject) appendShape(k key) key {
 // appendNeeds encodes each reported platform once. The state keeps one copy of those that are equal, so a fleet has few.
 func (v *subject) appendNeeds(k key) key {
 	f := v.fleet
-	if !v.watched() {
+	if !v.platformIsCurrent() {
 		return k.message(v.needs)
 	}
 	if f.encodedNeeds[v.needs] == nil {
@@ -79,7 +79,7 @@ func (f *Fleet) profileOf(v *subject) *profile {
 	p := &profile{domains: map[string]*eligibility{}}
 	for _, h := range f.hosts {
 		if v.firstBroken(h, isStatic) == nil {
-			p.candidates = append(p.candidates, h)
+			p.suitable = append(p.suitable, h)
 		}
 	}
 	f.profiles[name] = p

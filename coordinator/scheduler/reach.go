@@ -20,11 +20,11 @@ type Reach struct {
 
 // Reach returns that of a VM. It is valid until the fleet follows a change.
 func (f *Fleet) Reach(vm *droverv1.VirtualMachine) Reach {
-	v := f.newcomer(vm)
+	v := f.subjectAlone(vm)
 	if p := v.profile; p.admitted == nil {
 		p.admitted = slices.DeleteFunc(slices.Clone(f.hosts), func(h *host) bool {
 			// A candidate has passed these filters already.
-			return !includes(p.candidates, h) && v.firstBroken(h, func(f *filter) bool { return f.lasting && f.static }) != nil
+			return !includes(p.suitable, h) && v.firstBroken(h, func(f *filter) bool { return f.lasting && f.static }) != nil
 		})
 	}
 	return Reach{Shape{v.profile}, v.source}
@@ -68,11 +68,11 @@ func (r Reach) Names(yield func(string) bool) {
 
 // Obstacles returns why the other hosts are not within a running VM's Reach.
 func (f *Fleet) Obstacles(vm *droverv1.VirtualMachine) []*droverv1.Rejection {
-	return f.newcomer(vm).rejections(isLasting)
+	return f.subjectAlone(vm).rejections(isLasting)
 }
 
-// kindOfHost stands for all the hosts that would boot the same guest.
-type kindOfHost struct {
+// hostClass stands for all the hosts that would boot the same guest.
+type hostClass struct {
 	*host
 	members []*host
 }
@@ -83,32 +83,32 @@ func alike(a, b *host) bool {
 		slices.Equal(a.Status().GetMachineTypes(), b.Status().GetMachineTypes()) && samePlatform(a.Status().GetPlatform(), b.Status().GetPlatform())
 }
 
-// kinds groups the hosts that the lasting rules admit a VM with no host to, however full, cordoned
+// hostClasses groups the hosts that the lasting rules admit a VM with no host to, however full, cordoned
 // or silent they are now.
-func (v *subject) kinds() []kindOfHost {
+func (v *subject) hostClasses() []hostClass {
 	p := v.profile
-	if p.kinds != nil {
-		return p.kinds
+	if p.classes != nil {
+		return p.classes
 	}
-	roaming := v.roaming()
+	running := v.onceRunning()
 	for _, h := range v.fleet.hosts {
-		if roaming.firstBroken(h, isLasting) != nil {
+		if running.firstBroken(h, isLasting) != nil {
 			continue
 		}
-		i := slices.IndexFunc(p.kinds, func(kind kindOfHost) bool { return alike(kind.host, h) })
+		i := slices.IndexFunc(p.classes, func(class hostClass) bool { return alike(class.host, h) })
 		if i < 0 {
-			i, p.kinds = len(p.kinds), append(p.kinds, kindOfHost{host: h})
+			i, p.classes = len(p.classes), append(p.classes, hostClass{host: h})
 		}
-		p.kinds[i].members = append(p.kinds[i].members, h)
+		p.classes[i].members = append(p.classes[i].members, h)
 	}
-	return p.kinds
+	return p.classes
 }
 
 // peers returns the kinds of host that a guest booted on h should be able to reach one day.
-func (v *subject) peers(h *host) (peers []kindOfHost) {
-	for _, kind := range v.kinds() {
-		if kind.CPU.SameMake(&h.CPU.CPU) && compatible(kind.Status().GetAccelerator(), h.Status().GetAccelerator()) {
-			peers = append(peers, kind)
+func (v *subject) peers(h *host) (peers []hostClass) {
+	for _, class := range v.hostClasses() {
+		if class.CPU.SameMake(&h.CPU.CPU) && compatible(class.Status().GetAccelerator(), h.Status().GetAccelerator()) {
+			peers = append(peers, class)
 		}
 	}
 	return peers
@@ -120,16 +120,16 @@ func (v *subject) reach() []int64 {
 		return v.profile.reach
 	}
 	targets := map[*host]int64{}
-	for _, kind := range v.kinds() {
-		wanted, n := v.wantedOn(kind.host), 0
-		guest := wanted.Plan(&kind.CPU, nil, v.state.Fallback(), 0)
-		guest.Masked = wanted.Hidden(kind.CPU.Features)
-		for _, peer := range v.peers(kind.host) {
+	for _, class := range v.hostClasses() {
+		wanted, n := v.bootCPUOn(class.host), 0
+		guest := wanted.Plan(&class.CPU, nil, v.state.Fallback(), 0)
+		guest.Masked = wanted.Hidden(class.CPU.Features)
+		for _, peer := range v.peers(class.host) {
 			if wanted.Mode == cpu.Baseline || cpu.Compare(&guest, &peer.CPU.CPU) == 0 {
 				n += len(peer.members)
 			}
 		}
-		for _, h := range kind.members {
+		for _, h := range class.members {
 			targets[h] = int64(n - 1)
 		}
 	}
@@ -140,7 +140,7 @@ func (v *subject) reach() []int64 {
 }
 
 func takesHostsCPU(v *subject) bool {
-	return !v.migrating() && (v.wanted.Mode == cpu.HostModel || v.wanted.Mode == cpu.Passthrough) && len(v.kinds()) > 1 && len(v.reach()) > 0
+	return !v.migrating() && (v.bootCPU.Mode == cpu.HostModel || v.bootCPU.Mode == cpu.Passthrough) && len(v.hostClasses()) > 1 && len(v.reach()) > 0
 }
 
 func rateMobility(v *subject, hosts []*host, ratings []int64) {

@@ -14,7 +14,7 @@ type resident struct {
 	name   string
 	host   *host
 	labels labels
-	claims []claim
+	terms  []affinityTerm
 	amount quantity.Resources
 	role   role
 	// rank decides its priority.
@@ -43,7 +43,7 @@ type rank struct{ class, group string }
 func (f *Fleet) newResident(name string, vm *droverv1.VirtualMachine, h *host, role role, amount quantity.Resources) *resident {
 	own := labelsOf(vm)
 	return &resident{
-		name: name, host: h, role: role, amount: amount, labels: own, claims: claimsOf(vm, own),
+		name: name, host: h, role: role, amount: amount, labels: own, terms: affinityTermsOf(vm, own),
 		rank: rank{vm.GetSpec().GetPriorityClassName(), vm.GetSpec().GetGroup()},
 	}
 }

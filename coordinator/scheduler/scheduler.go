@@ -106,7 +106,7 @@ var scores = []score{
 	{FailedTarget, experience, false, hasFailed, rateFailedTargets},
 	{Taints, 3 * preference, false, meetsSoftTaints, rateTaints},
 	{NodeAffinity, 2 * preference, false, prefersHosts, rateNodeAffinity},
-	{PodAffinity, 2 * preference, false, prefersCompany, rateCompany},
+	{PodAffinity, 2 * preference, false, hasPreferredAffinity, ratePodAffinity},
 	{TopologySpread, 2 * preference, false, prefersSpread, rateSpread},
 	{Hazards, preference, false, meetsHazards, rateHazards},
 	{Balance, balance, true, func(*subject) bool { return true }, rateBalance},
@@ -118,7 +118,7 @@ func (v *subject) feasible() []*host { return v.passing(anyFilter) }
 
 // passing is feasible with only those of the dynamic filters that are in a class.
 func (v *subject) passing(class func(*filter) bool) []*host {
-	v.fleet.scratch.hosts = append(v.fleet.scratch.hosts[:0], v.profile.candidates...)
+	v.fleet.scratch.hosts = append(v.fleet.scratch.hosts[:0], v.profile.suitable...)
 	hosts := v.fleet.scratch.hosts
 	for _, f := range filters {
 		if f.static || !class(f) || !f.appliesTo(v) {
@@ -233,7 +233,7 @@ func (f *Fleet) Target(vm *droverv1.VirtualMachine) string {
 // TargetSoon reports whether a host is closed to a VM only by a preemption or a migration that is under way.
 func (f *Fleet) TargetSoon(vm *droverv1.VirtualMachine) bool {
 	v := f.subject(vm)
-	return slices.ContainsFunc(v.profile.candidates, func(h *host) bool {
+	return slices.ContainsFunc(v.profile.suitable, func(h *host) bool {
 		return v.firstBroken(h, func(f *filter) bool { return !f.static && f.rule != Held && f.rule != Unsettled }) == nil
 	})
 }

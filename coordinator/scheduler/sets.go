@@ -56,7 +56,7 @@ func separators(vm *droverv1.VirtualMachine) (selectors []selector) {
 			selectors = append(selectors, s.selector)
 		}
 	}
-	for _, c := range claimsOf(vm, labelsOf(vm)) {
+	for _, c := range affinityTermsOf(vm, labelsOf(vm)) {
 		if (c.exclusive || c.weight < 0) && c.text != "" {
 			selectors = append(selectors, c.selector)
 		}

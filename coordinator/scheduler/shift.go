@@ -2,51 +2,51 @@ package scheduler
 
 import "slices"
 
-// Shift moves a running VM to the first of some hosts that leaves no other VM breaking a rule that it
+// TryMove moves a running VM to the first of some hosts that leaves no other VM breaking a rule that it
 // kept. It reports whether there was one.
-func (x *Traveller) Shift(hosts ...Host) bool {
+func (x *Candidate) TryMove(hosts ...Host) bool {
 	if len(hosts) == 0 {
 		return false
 	}
-	watchers := x.watchers()
+	dependents := x.dependents()
 	x.trial.Vacate(x.v.name, x.v.source.Name)
 	for _, h := range hosts {
-		x.Put(h)
-		if !slices.ContainsFunc(watchers, func(other *Traveller) bool { return other.Broken() != nil }) {
+		x.Assign(h)
+		if !slices.ContainsFunc(dependents, func(other *Candidate) bool { return other.BrokenRules() != nil }) {
 			return true
 		}
 	}
-	x.Unshift()
+	x.UndoMove()
 	return false
 }
 
-// Unshift undoes Shift.
-func (x *Traveller) Unshift() {
-	x.Take()
+// UndoMove undoes Shift.
+func (x *Candidate) UndoMove() {
+	x.Unassign()
 	x.trial.Restore(x.v.name)
 }
 
-// watch is the VMs whose required affinity or spread depends on where those with some labels are.
-type watch struct {
+// dependency is the VMs whose required affinity or spread depends on where those with some labels are.
+type dependency struct {
 	selector selector
 	vms      []string
 }
 
-func (t *Trial) findWatches() []*watch {
-	watches, byText := []*watch{}, map[string]*watch{}
+func (t *Trial) findDependencies() []*dependency {
+	dependencies, byText := []*dependency{}, map[string]*dependency{}
 	for vm := range t.fleet.state.VMs() {
 		add := func(s selector) {
 			if byText[s.text] == nil {
-				byText[s.text] = &watch{selector: s}
-				watches = append(watches, byText[s.text])
+				byText[s.text] = &dependency{selector: s}
+				dependencies = append(dependencies, byText[s.text])
 			}
 			byText[s.text].vms = append(byText[s.text].vms, vm.GetMetadata().GetName())
 		}
 		if vm.GetStatus().GetHost() == "" {
 			continue
 		}
-		for _, c := range claimsOf(vm, labelsOf(vm)) {
-			if c.needed {
+		for _, c := range affinityTermsOf(vm, labelsOf(vm)) {
+			if c.required {
 				add(c.selector)
 			}
 		}
@@ -56,17 +56,17 @@ func (t *Trial) findWatches() []*watch {
 			}
 		}
 	}
-	return watches
+	return dependencies
 }
 
-// watchers returns the other VMs that keep their rules now, and that its move could make break them.
-func (x *Traveller) watchers() (watchers []*Traveller) {
+// dependents returns the other VMs that keep their rules now, and that its move could make break them.
+func (x *Candidate) dependents() (dependents []*Candidate) {
 	t := x.trial
-	if t.watches == nil {
-		t.watches = t.findWatches()
+	if t.dependencies == nil {
+		t.dependencies = t.findDependencies()
 	}
 	var names []string
-	for _, w := range t.watches {
+	for _, w := range t.dependencies {
 		if w.selector.matches(labelsOf(x.v.vm)) {
 			names = append(names, w.vms...)
 		}
@@ -77,9 +77,9 @@ func (x *Traveller) watchers() (watchers []*Traveller) {
 		if other == nil && slices.ContainsFunc(t.fleet.residents[name], func(r *resident) bool { return r.role == owned && r.present }) {
 			other = t.Live(t.fleet.state.VM(name))
 		}
-		if name != x.v.name && other != nil && other.Broken() == nil {
-			watchers = append(watchers, other)
+		if name != x.v.name && other != nil && other.BrokenRules() == nil {
+			dependents = append(dependents, other)
 		}
 	}
-	return watchers
+	return dependents
 }

@@ -6,50 +6,50 @@ import (
 	"github.com/drover-kvm/drover/pkg/quantity"
 )
 
-// maxStandings bounds the memory that standings take.
-const maxStandings = 128
+// maxScoreCaches bounds the memory that standings take.
+const maxScoreCaches = 128
 
-// standing is the total score of each of a profile's candidates, for VMs of one size that have no
+// cachedScores is the total score of each of a profile's candidates, for VMs of one size that have no
 // preferences. A placement changes the total of one host, so only that is worked out again.
-type standing struct {
+type scoreCache struct {
 	// totals is by the index of the host, and negative for one that is no candidate.
 	totals []int32
 	// seen counts the fleet's touches that are taken into account.
 	seen int
 }
 
-type standingKey struct {
+type scoreCacheKey struct {
 	profile  *profile
 	requests quantity.Resources
 }
 
 // touch notes that a host's room has changed.
 func (f *Fleet) touch(h *host) {
-	if len(f.standings) == 0 {
+	if len(f.scoreCaches) == 0 {
 		return
 	}
 	// To start afresh now costs no more than to catch up.
 	f.touched = append(f.touched, h)
 	if len(f.touched) > 2*len(f.hosts) {
-		f.forgetStandings()
+		f.forgetScores()
 	}
 }
 
-func (f *Fleet) forgetStandings() {
-	f.standings, f.touched = map[standingKey]*standing{}, f.touched[:0]
+func (f *Fleet) forgetScores() {
+	f.scoreCaches, f.touched = map[scoreCacheKey]*scoreCache{}, f.touched[:0]
 }
 
-func (v *subject) standing() *standing {
-	f, key := v.fleet, standingKey{v.profile, v.requests}
-	s, stale := f.standings[key], v.profile.candidates
+func (v *subject) cachedScores() *scoreCache {
+	f, key := v.fleet, scoreCacheKey{v.profile, v.requests}
+	s, stale := f.scoreCaches[key], v.profile.suitable
 	if s != nil {
 		stale = slices.DeleteFunc(slices.Clone(f.touched[s.seen:]), func(h *host) bool { return s.totals[h.index] < 0 })
 	} else {
-		if len(f.standings) == maxStandings {
-			f.forgetStandings()
+		if len(f.scoreCaches) == maxScoreCaches {
+			f.forgetScores()
 		}
-		s = &standing{totals: slices.Repeat([]int32{-1}, len(f.hosts))}
-		f.standings[key] = s
+		s = &scoreCache{totals: slices.Repeat([]int32{-1}, len(f.hosts))}
+		f.scoreCaches[key] = s
 	}
 	for i, total := range v.totals(stale, func(Rule, []int64) {}) {
 		s.totals[stale[i].index] = int32(total)
@@ -64,7 +64,7 @@ func (v *subject) best() (best *host) {
 		return v.bestOf(v.feasible())
 	}
 	passes, most := v.dynamicTest(), int32(-1)
-	for i, total := range v.standing().totals {
+	for i, total := range v.cachedScores().totals {
 		if total > most && passes(v.fleet.hosts[i]) {
 			best, most = v.fleet.hosts[i], total
 		}

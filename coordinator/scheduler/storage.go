@@ -70,36 +70,36 @@ func (v *subject) diskPools(h *host) (pools []*droverv1.Pool) {
 
 // CopiedPools returns the pools of a host into which a VM's disks have to be copied.
 func (f *Fleet) CopiedPools(vm *droverv1.VirtualMachine, host string) []*droverv1.Pool {
-	v := f.newcomer(vm)
+	v := f.subjectAlone(vm)
 	return slices.DeleteFunc(v.diskPools(f.byName[host]), func(pool *droverv1.Pool) bool { return compatible(pool.GetId(), v.poolOf(pool.GetName()).GetId()) })
 }
 
 // copiesDisks is true of a VM that a migration moves, and not of one that only boots.
 func (v *subject) copiesDisks() bool { return v.migrating() || v.status.GetMigration() != "" }
 
-// lack is what is wrong with a host's pool.
-type lack int
+// poolFault is what is wrong with a host's pool.
+type poolFault int
 
 const (
-	nothing lack = iota
+	noFault poolFault = iota
 	noPool
 	otherStorage
 	noSpace
 )
 
-func (v *subject) lackOf(h *host, need poolNeed) lack {
+func (v *subject) faultOf(h *host, need poolNeed) poolFault {
 	switch pool := h.Pool(need.name); {
 	case pool == nil && (h.Reported() || len(h.Status().GetPools()) > 0):
 		return noPool
 	case compatible(need.id, pool.GetId()):
-		return nothing
+		return noFault
 	case !need.local || !pool.GetLocal() || !v.copiesDisks():
 		return otherStorage
 	default:
 		if free, err := quantity.ParseBytes(pool.GetFree()); err == nil && free < need.size {
 			return noSpace
 		}
-		return nothing
+		return noFault
 	}
 }
 
@@ -108,12 +108,12 @@ var storageFilter = filter{
 	lasting: true,
 	static:  true,
 	passes: func(v *subject, h *host) bool {
-		return !slices.ContainsFunc(v.pools, func(need poolNeed) bool { return v.lackOf(h, need) != nothing })
+		return !slices.ContainsFunc(v.pools, func(need poolNeed) bool { return v.faultOf(h, need) != noFault })
 	},
 	reasons: func(v *subject, h *host) (reasons []string) {
 		for _, need := range v.pools {
-			switch v.lackOf(h, need) {
-			case nothing:
+			switch v.faultOf(h, need) {
+			case noFault:
 			case noPool:
 				reasons = append(reasons, whyNoPool(h, need.name))
 			case otherStorage:
@@ -127,9 +127,9 @@ var storageFilter = filter{
 	brief: briefly("lack the VM's storage"),
 }
 
-// roaming returns the subject as it is once it runs, when its local disks no longer hold it to one host.
+// onceRunning returns the subject as it is once it runs, when its local disks no longer hold it to one host.
 // Nor do its discs, which can be ejected or copied.
-func (v *subject) roaming() *subject {
+func (v *subject) onceRunning() *subject {
 	free := *v
 	free.pools = slices.Clone(v.pools)
 	if v.needs != nil {

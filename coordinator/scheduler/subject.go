@@ -26,41 +26,41 @@ type subject struct {
 	pools       []poolNeed
 	tolerations []*droverv1.Toleration
 	extraSpecs  []extraSpec
-	// wanted is the CPU that it would boot with, aggregates aside, and frozen the one that it runs with.
-	wanted cpu.Request
-	frozen cpu.CPU
+	// bootCPU is the CPU that it would boot with, aggregates aside, and frozen the one that it runs with.
+	bootCPU    cpu.Request
+	runningCPU cpu.CPU
 	// needs is what it needs of a host beside a CPU. It is nil if there is nothing.
 	needs *droverv1.GuestPlatform
 
 	profile *profile
-	surroundings
+	neighbours
 }
 
-// surroundings is what the other VMs mean for this one.
-type surroundings struct {
-	company company
-	spreads []spread
+// neighbours is what the other VMs mean for this one.
+type neighbours struct {
+	affinities affinities
+	spreads    []spread
 	// held has the hosts on which room is being made for another VM, and its name.
 	held map[*host]string
 }
 
 func (f *Fleet) subject(vm *droverv1.VirtualMachine) *subject {
-	v := f.newcomer(vm)
-	v.lookAround()
+	v := f.subjectAlone(vm)
+	v.countNeighbours()
 	return v
 }
 
-// newcomer returns a subject that has yet to look around, which will do for the lasting rules.
-func (f *Fleet) newcomer(vm *droverv1.VirtualMachine) *subject {
+// subjectAlone returns a subject that has yet to look around, which will do for the lasting rules.
+func (f *Fleet) subjectAlone(vm *droverv1.VirtualMachine) *subject {
 	f.ready()
 	s := f.state
 	v := &subject{fleet: f, state: s, name: vm.GetMetadata().GetName(), vm: vm, status: vm.GetStatus(), hardware: s.Hardware(vm), group: s.Group(vm)}
 	v.source = f.byName[v.status.GetHost()]
 	v.requests = state.Requests(v.hardware)
-	v.wanted = cpu.NewRequest(v.hardware.GetCpu(), s.Config().GetSpec().GetDefaultCpuMode())
+	v.bootCPU = cpu.NewRequest(v.hardware.GetCpu(), s.Config().GetSpec().GetDefaultCpuMode())
 	if v.source != nil {
 		v.requests = quantity.Read(v.status.GetReserved(), v.requests)
-		v.frozen, v.needs = v.frozenCPU(), v.runningNeeds()
+		v.runningCPU, v.needs = v.readRunningCPU(), v.runningNeeds()
 	} else {
 		v.needs = v.bootNeeds()
 	}
@@ -71,20 +71,20 @@ func (f *Fleet) newcomer(vm *droverv1.VirtualMachine) *subject {
 	return v
 }
 
-// lookAround counts the other VMs. The VM itself does not count, wherever it is.
-func (v *subject) lookAround() {
+// countNeighbours counts the other VMs. The VM itself does not count, wherever it is.
+func (v *subject) countNeighbours() {
 	defer v.fleet.settle(v.fleet.lift(append(v.outranked(), v.fleet.residents[v.name]...)...)...)
-	v.surroundings = surroundings{company: v.findCompany(), spreads: v.countSpreads(), held: v.findHeld()}
+	v.neighbours = neighbours{affinities: v.countAffinities(), spreads: v.countSpreads(), held: v.findHeld()}
 }
 
-// frozenCPU fills in from the VM's host what a file leaves out of the VM's status, where the one
+// readRunningCPU fills in from the VM's host what a file leaves out of the VM's status, where the one
 // follows from the other.
-func (v *subject) frozenCPU() cpu.CPU {
+func (v *subject) readRunningCPU() cpu.CPU {
 	if v.status.GetCpu() == nil {
 		return cpu.CPU{}
 	}
 	guest, host := v.fleet.parse(v.status.GetCpu()), &v.source.CPU
-	guest.Mode, guest.Masked = cmp.Or(guest.Mode, v.hardware.GetCpu().GetMode()), v.wanted.Hidden(host.Features)
+	guest.Mode, guest.Masked = cmp.Or(guest.Mode, v.hardware.GetCpu().GetMode()), v.bootCPU.Hidden(host.Features)
 	guest.Architecture = cmp.Or(guest.Architecture, host.Architecture)
 	guest.Vendor = cmp.Or(guest.Vendor, host.Vendor)
 	if guest.Mode == cpu.Passthrough {

@@ -69,16 +69,16 @@ var singular = map[string]string{"are": "is", "have": "has", "lack": "lacks"}
 // cordoned, 2 lack avx2". Unlike a summary it names no amounts, so it seldom changes.
 func (v *subject) countRejections() string {
 	p := v.profile
-	if p.turnedAway == nil {
-		p.turnedAway = map[string]int{}
+	if p.rejectionCounts == nil {
+		p.rejectionCounts = map[string]int{}
 		for _, h := range v.fleet.hosts {
 			if f := v.firstBroken(h, isStatic); f != nil {
-				p.turnedAway[f.brief(v, h)]++
+				p.rejectionCounts[f.brief(v, h)]++
 			}
 		}
 	}
-	counts := maps.Clone(p.turnedAway)
-	for _, h := range p.candidates {
+	counts := maps.Clone(p.rejectionCounts)
+	for _, h := range p.suitable {
 		counts[v.firstBroken(h, isDynamic).brief(v, h)]++
 	}
 	var parts []string

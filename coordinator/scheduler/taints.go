@@ -36,9 +36,9 @@ func covers(t *droverv1.Toleration, taint *droverv1.Taint) bool {
 		(t.GetOperator() == droverv1.TolerationOperator_TOLERATION_OPERATOR_EXISTS || t.GetValue() == taint.GetValue())
 }
 
-// stay returns how long tolerations let a VM stay under a NoExecute taint, or false for no limit.
+// tolerationTime returns how long tolerations let a VM stay under a NoExecute taint, or false for no limit.
 // As in Kubernetes, the first that covers the taint decides.
-func stay(tolerations []*droverv1.Toleration, taint *droverv1.Taint) (time.Duration, bool) {
+func tolerationTime(tolerations []*droverv1.Toleration, taint *droverv1.Taint) (time.Duration, bool) {
 	for _, t := range tolerations {
 		if covers(t, taint) {
 			return time.Duration(min(max(t.GetTolerationSeconds(), 0), maxStay)) * time.Second, t.TolerationSeconds != nil
@@ -47,14 +47,14 @@ func stay(tolerations []*droverv1.Toleration, taint *droverv1.Taint) (time.Durat
 	return 0, true
 }
 
-// Overstayed returns a NoExecute taint of a VM's host that the VM no longer tolerates, or nil. Its
+// ExpiredTaint returns a NoExecute taint of a VM's host that the VM no longer tolerates, or nil. Its
 // time runs from when the taint or the VM came, whichever was later.
-func Overstayed(s *state.State, vm *droverv1.VirtualMachine, now time.Time) *droverv1.Taint {
+func ExpiredTaint(s *state.State, vm *droverv1.VirtualMachine, now time.Time) *droverv1.Taint {
 	for _, taint := range s.Host(vm.GetStatus().GetHost()).Object.GetSpec().GetTaints() {
 		if taint.GetEffect() != noExecute {
 			continue
 		}
-		allowed, limited := stay(tolerationsOf(s, vm), taint)
+		allowed, limited := tolerationTime(tolerationsOf(s, vm), taint)
 		if limited && min(now.Sub(taint.GetTimeAdded().AsTime()), now.Sub(vm.GetStatus().GetArrivalTime().AsTime())) >= allowed {
 			return taint
 		}
@@ -62,15 +62,15 @@ func Overstayed(s *state.State, vm *droverv1.VirtualMachine, now time.Time) *dro
 	return nil
 }
 
-// fleesTaint is true of a VM that a taint is evicting. To send it where it would be evicted again
+// evictedByTaint is true of a VM that a taint is evicting. To send it where it would be evicted again
 // would keep it moving for ever.
-func (v *subject) fleesTaint() bool {
+func (v *subject) evictedByTaint() bool {
 	return v.status.GetEviction().GetReason() == droverv1.EvictionReason_EVICTION_REASON_TAINT
 }
 
 func (v *subject) tolerates(taint *droverv1.Taint) bool {
-	if taint.GetEffect() == noExecute && v.fleesTaint() {
-		_, limited := stay(v.tolerations, taint)
+	if taint.GetEffect() == noExecute && v.evictedByTaint() {
+		_, limited := tolerationTime(v.tolerations, taint)
 		return !limited
 	}
 	return slices.ContainsFunc(v.tolerations, func(t *droverv1.Toleration) bool { return covers(t, taint) })

@@ -13,29 +13,29 @@ type Tie struct {
 	Bounds func(Host) (least, most int)
 	// Lead, if it is set, is by how many those near it may outnumber those near another host.
 	Lead func(own, other Host) int
-	// Founder is set if it needs none near it, provided that none has a host at all.
-	Founder bool
+	// MayBeFirst is set if it needs none near it, provided that none has a host at all.
+	MayBeFirst bool
 }
 
 // Ties returns how its rules tie it to some travellers, none of which is put anywhere, and all of
 // which will go to some hosts.
-func (x *Traveller) Ties(travellers []*Traveller, hosts []Host) (ties []Tie) {
-	x.lookAround()
+func (x *Candidate) Ties(candidates []*Candidate, hosts []Host) (ties []Tie) {
+	x.countNeighbours()
 	matching := func(s selector) (others []int) {
-		for i, other := range travellers {
+		for i, other := range candidates {
 			if other != x && s.matches(labelsOf(other.v.vm)) {
 				others = append(others, i)
 			}
 		}
 		return others
 	}
-	for _, c := range claimsOf(x.v.vm, labelsOf(x.v.vm)) {
+	for _, c := range affinityTermsOf(x.v.vm, labelsOf(x.v.vm)) {
 		if c.exclusive {
 			ties = append(ties, Tie{Others: matching(c.selector), Near: x.trial.fleet.topology(c.topologyKey).together, Bounds: func(Host) (int, int) { return 0, 0 }})
 		}
 	}
-	for _, p := range x.v.company.partners {
-		ties = append(ties, Tie{Others: matching(x.v.company.sought), Near: p.together, Bounds: p.wanting, Founder: x.v.company.first})
+	for _, p := range x.v.affinities.partners {
+		ties = append(ties, Tie{Others: matching(x.v.affinities.partnerSelector), Near: p.together, Bounds: p.partnerBounds, MayBeFirst: x.v.affinities.first})
 	}
 	for _, s := range x.v.spreads {
 		switch {
@@ -53,8 +53,8 @@ func (t *topology) together(a, b Host) bool {
 	return t.domainOf[a] != noDomain && t.domainOf[a] == t.domainOf[b]
 }
 
-// wanting gives the bounds of a required affinity, of whose partners p has the count.
-func (p perDomain) wanting(h Host) (least, most int) {
+// partnerBounds gives the bounds of a required affinity, of whose partners p has the count.
+func (p perDomain) partnerBounds(h Host) (least, most int) {
 	switch domain := p.domainOf[h]; {
 	case domain == noDomain:
 		return 0, -1

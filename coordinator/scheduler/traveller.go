@@ -14,8 +14,8 @@ import (
 // fewHosts is the most hosts whose reasons WhyNot gives in full.
 const fewHosts = 32
 
-// Traveller is a VM that a trial seeks a host for. Its questions are about the trial as it then stands.
-type Traveller struct {
+// Candidate is a VM that a trial seeks a host for. Its questions are about the trial as it then stands.
+type Candidate struct {
 	trial *Trial
 	v     *subject
 	// arrival is nil unless it is put somewhere.
@@ -23,22 +23,22 @@ type Traveller struct {
 }
 
 // Name returns the name of the VM.
-func (x *Traveller) Name() string { return x.v.name }
+func (x *Candidate) Name() string { return x.v.name }
 
 // Size returns the room that it takes.
-func (x *Traveller) Size() quantity.Resources { return x.v.requests }
+func (x *Candidate) Size() quantity.Resources { return x.v.requests }
 
-// At returns where it has been put, or Nowhere.
-func (x *Traveller) At() Host {
+// Target returns where it has been put, or Nowhere.
+func (x *Candidate) Target() Host {
 	if x.arrival == nil {
 		return Nowhere
 	}
 	return numberOf(x.arrival.host)
 }
 
-// Put counts it on a host, and no longer on one where it was put before.
-func (x *Traveller) Put(h Host) {
-	x.Take()
+// Assign counts it on a host, and no longer on one where it was put before.
+func (x *Candidate) Assign(h Host) {
+	x.Unassign()
 	if h != Nowhere {
 		f := x.trial.fleet
 		x.arrival = f.newResident(x.v.name, x.v.vm, f.hosts[h], arriving, x.v.requests)
@@ -47,8 +47,8 @@ func (x *Traveller) Put(h Host) {
 	}
 }
 
-// Take undoes Put.
-func (x *Traveller) Take() {
+// Unassign undoes Put.
+func (x *Candidate) Unassign() {
 	if x.arrival != nil {
 		x.trial.fleet.lift(x.arrival)
 		x.arrival = nil
@@ -56,11 +56,11 @@ func (x *Traveller) Take() {
 	}
 }
 
-func (x *Traveller) lookAround() {
+func (x *Candidate) countNeighbours() {
 	if f := x.trial.fleet; x.arrival != nil {
 		defer f.settle(f.lift(x.arrival)...)
 	}
-	x.v.lookAround()
+	x.v.countNeighbours()
 }
 
 func numbersOf(hosts []*host) []Host {
@@ -72,7 +72,7 @@ func numbersOf(hosts []*host) []Host {
 }
 
 // Suitable returns the hosts in service that could have it, were it not for other VMs. Its own may be one.
-func (x *Traveller) Suitable() []Host {
+func (x *Candidate) Suitable() []Host {
 	return numbersOf(x.v.passing(func(f *filter) bool { return f == &closedFilter }))
 }
 
@@ -80,37 +80,37 @@ func (x *Traveller) Suitable() []Host {
 type Shape struct{ profile *profile }
 
 // Shape returns its shape.
-func (x *Traveller) Shape() Shape { return Shape{x.v.profile} }
+func (x *Candidate) Shape() Shape { return Shape{x.v.profile} }
 
-// Fussy reports whether it has a rule that the arrival of other VMs could come to meet.
-func (x *Traveller) Fussy() bool {
-	x.lookAround()
+// DependsOnOtherVMs reports whether it has a rule that the arrival of other VMs could come to meet.
+func (x *Candidate) DependsOnOtherVMs() bool {
+	x.countNeighbours()
 	return spreadFilter.applies(x.v) || affinityFilter.applies(x.v)
 }
 
 // Feasible returns, in order, the hosts that can take it.
-func (x *Traveller) Feasible() []Host {
-	x.lookAround()
+func (x *Candidate) Feasible() []Host {
+	x.countNeighbours()
 	return numbersOf(x.v.feasible())
 }
 
 // Possible is Feasible without the rules that make it Fussy.
-func (x *Traveller) Possible() []Host {
-	x.lookAround()
+func (x *Candidate) Possible() []Host {
+	x.countNeighbours()
 	return numbersOf(x.v.passing(func(f *filter) bool { return f != &spreadFilter && f != &affinityFilter }))
 }
 
 // Best returns the host that a placement would choose, or Nowhere, and how many it chose from.
-func (x *Traveller) Best() (best Host, choices int) {
-	x.lookAround()
+func (x *Candidate) Best() (best Host, choices int) {
+	x.countNeighbours()
 	hosts := x.v.feasible()
 	return numberOf(x.v.bestOf(hosts)), len(hosts)
 }
 
-// Any returns a host that can take it, or Nowhere. It looks from one host on, and then from the first.
-func (x *Traveller) Any(from Host) Host {
-	x.lookAround()
-	candidates, passes := x.v.profile.candidates, x.v.dynamicTest()
+// FirstFeasible returns a host that can take it, or Nowhere. It looks from one host on, and then from the first.
+func (x *Candidate) FirstFeasible(from Host) Host {
+	x.countNeighbours()
+	candidates, passes := x.v.profile.suitable, x.v.dynamicTest()
 	first, _ := slices.BinarySearchFunc(candidates, from, func(h *host, from Host) int { return cmp.Compare(Host(h.index), from) })
 	for i := range candidates {
 		if h := candidates[(first+i)%len(candidates)]; passes(h) {
@@ -121,7 +121,7 @@ func (x *Traveller) Any(from Host) Host {
 }
 
 // Rank sorts hosts from Feasible, the best first.
-func (x *Traveller) Rank(hosts []Host) {
+func (x *Candidate) Rank(hosts []Host) {
 	if len(hosts) == 0 {
 		return
 	}
@@ -137,8 +137,8 @@ func (x *Traveller) Rank(hosts []Host) {
 
 // Preferences returns how well a host meets its preferred rules, beside its source: more than 0 if
 // better, and less if worse.
-func (x *Traveller) Preferences(h Host) (gain int64) {
-	x.lookAround()
+func (x *Candidate) Preferences(h Host) (gain int64) {
+	x.countNeighbours()
 	pair, ratings := []*host{x.trial.fleet.hosts[h], x.v.source}, make([]int64, 2)
 	for _, s := range scores {
 		if s.weight >= preference && s.applies(x.v) {
@@ -150,14 +150,14 @@ func (x *Traveller) Preferences(h Host) (gain int64) {
 }
 
 // Objections returns what keeps it from a host.
-func (x *Traveller) Objections(h Host) []*droverv1.Reason {
-	x.lookAround()
+func (x *Candidate) Objections(h Host) []*droverv1.Reason {
+	x.countNeighbours()
 	return x.v.reasons(x.trial.fleet.hosts[h], anyFilter)
 }
 
 // Fits reports whether a host can take it.
-func (x *Traveller) Fits(h Host) bool {
-	x.lookAround()
+func (x *Candidate) Fits(h Host) bool {
+	x.countNeighbours()
 	return x.v.firstBroken(x.trial.fleet.hosts[h], anyFilter) == nil
 }
 
@@ -166,9 +166,9 @@ func isPlacement(f *filter) bool {
 	return f == &selectorFilter || f == &nodeAffinityFilter || f == &aggregateFilter || f == &spreadFilter || f == &affinityFilter || f == &antiAffinityFilter
 }
 
-// Broken returns the rules that it breaks where it has been put or, failing that, where it runs.
-func (x *Traveller) Broken() []*droverv1.Reason {
-	x.lookAround()
+// BrokenRules returns the rules that it breaks where it has been put or, failing that, where it runs.
+func (x *Candidate) BrokenRules() []*droverv1.Reason {
+	x.countNeighbours()
 	if x.arrival != nil {
 		return x.v.reasons(x.arrival.host, isPlacement)
 	}
@@ -176,8 +176,8 @@ func (x *Traveller) Broken() []*droverv1.Reason {
 }
 
 // WhyNot says in a line why no host takes it, and by which rules.
-func (x *Traveller) WhyNot() string {
-	x.lookAround()
+func (x *Candidate) WhyNot() string {
+	x.countNeighbours()
 	f := x.trial.fleet
 	if len(x.v.feasible()) > 0 {
 		return "wherever it went, it would break another VM's rules"

@@ -13,11 +13,11 @@ import (
 // used for nothing else.
 type Trial struct {
 	fleet *Fleet
-	// lifted has the real residents that are out, by the name of the VM.
-	lifted map[string][]*resident
+	// removed has the real residents that are out, by the name of the VM.
+	removed map[string][]*resident
 	// placed has the travellers that are put somewhere, likewise.
-	placed  map[string]*Traveller
-	watches []*watch
+	placed       map[string]*Candidate
+	dependencies []*dependency
 }
 
 // Host is a host in a trial.
@@ -29,7 +29,7 @@ const Nowhere Host = -1
 // Try begins a trial in which some hosts are out of service.
 func (f *Fleet) Try(closed ...string) *Trial {
 	f.ready()
-	t := &Trial{fleet: f, lifted: map[string][]*resident{}, placed: map[string]*Traveller{}}
+	t := &Trial{fleet: f, removed: map[string][]*resident{}, placed: map[string]*Candidate{}}
 	f.closed = map[*host]bool{}
 	for _, name := range closed {
 		f.closed[f.byName[name]] = true
@@ -40,9 +40,9 @@ func (f *Fleet) Try(closed ...string) *Trial {
 // End leaves the fleet as it was found.
 func (t *Trial) End() {
 	for _, x := range t.placed {
-		x.Take()
+		x.Unassign()
 	}
-	for _, residents := range t.lifted {
+	for _, residents := range t.removed {
 		t.fleet.settle(residents...)
 	}
 	t.fleet.closed = nil
@@ -74,25 +74,25 @@ func (t *Trial) Free(h Host) quantity.Resources { return t.fleet.hosts[h].free }
 
 // Vacate takes a VM off a host, as if it had left.
 func (t *Trial) Vacate(vm, host string) {
-	t.liftWhere(vm, func(r *resident) bool { return r.host.Name == host && r.role != expected })
+	t.removeWhere(vm, func(r *resident) bool { return r.host.Name == host && r.role != expected })
 }
 
 // Release gives up the room that a job's step has reserved.
 func (t *Trial) Release(step *droverv1.Step) {
-	t.liftWhere(step.GetVm(), func(r *resident) bool { return r.host.Name == step.GetTarget() && r.role == expected })
+	t.removeWhere(step.GetVm(), func(r *resident) bool { return r.host.Name == step.GetTarget() && r.role == expected })
 }
 
-func (t *Trial) liftWhere(vm string, chosen func(*resident) bool) {
+func (t *Trial) removeWhere(vm string, chosen func(*resident) bool) {
 	for _, r := range t.fleet.residents[vm] {
 		if chosen(r) {
-			t.lifted[vm] = append(t.lifted[vm], t.fleet.lift(r)...)
+			t.removed[vm] = append(t.removed[vm], t.fleet.lift(r)...)
 		}
 	}
 }
 
 // Restore puts a VM back on its own host.
 func (t *Trial) Restore(vm string) {
-	t.lifted[vm] = slices.DeleteFunc(t.lifted[vm], func(r *resident) bool {
+	t.removed[vm] = slices.DeleteFunc(t.removed[vm], func(r *resident) bool {
 		if r.role == owned {
 			t.fleet.settle(r)
 		}
@@ -106,12 +106,12 @@ func (t *Trial) Booked(vm string) bool {
 }
 
 // Live returns a running VM as one that is to migrate.
-func (t *Trial) Live(vm *droverv1.VirtualMachine) *Traveller {
-	return &Traveller{trial: t, v: t.fleet.newcomer(vm)}
+func (t *Trial) Live(vm *droverv1.VirtualMachine) *Candidate {
+	return &Candidate{trial: t, v: t.fleet.subjectAlone(vm)}
 }
 
 // Cold returns a VM as one that is to boot afresh, from the disks that it has.
-func (t *Trial) Cold(vm *droverv1.VirtualMachine) *Traveller {
+func (t *Trial) Cold(vm *droverv1.VirtualMachine) *Candidate {
 	status := state.WithoutHost(vm.GetStatus())
 	if h := t.fleet.byName[vm.GetStatus().GetHost()]; h != nil && status.GetPools() == nil {
 		status.Pools = h.Status().GetPools()

@@ -22,11 +22,11 @@ const (
 func (p *preemptor) planOn(h *host) (Preemption, bool) {
 	leaving, lesser := p.classify(h)
 	for known := map[*resident]obstacle{}; ; {
-		victims, enough := p.fewest(h, leaving, lesser, known)
+		victims, enough := p.fewestVictims(h, leaving, lesser, known)
 		if !enough {
 			return Preemption{}, false
 		}
-		if plan, sound := p.rehearse(h, leaving, victims, known); sound {
+		if plan, valid := p.findTargets(h, leaving, victims, known); valid {
 			return plan, true
 		}
 	}
@@ -35,12 +35,12 @@ func (p *preemptor) planOn(h *host) (Preemption, bool) {
 // fits reports whether the VM could go to a host if some residents were gone.
 func (p *preemptor) fits(h *host, gone ...*resident) bool {
 	defer p.settle(p.lift(gone...)...)
-	p.v.lookAround()
+	p.v.countNeighbours()
 	return p.v.firstBroken(h, isDynamic) == nil
 }
 
-// fewest takes every lesser VM away, and gives back each that the VM still fits beside.
-func (p *preemptor) fewest(h *host, leaving, lesser []*resident, known map[*resident]obstacle) (victims []*resident, enough bool) {
+// fewestVictims takes every lesser VM away, and gives back each that the VM still fits beside.
+func (p *preemptor) fewestVictims(h *host, leaving, lesser []*resident, known map[*resident]obstacle) (victims []*resident, enough bool) {
 	order := slices.DeleteFunc(slices.Clone(lesser), func(r *resident) bool { return known[r] == fixed })
 	slices.SortStableFunc(order, func(a, b *resident) int { return cmp.Compare(known[b], known[a]) })
 	defer p.settle(p.lift(slices.Concat(leaving, order)...)...)
@@ -56,9 +56,9 @@ func (p *preemptor) fewest(h *host, leaving, lesser []*resident, known map[*resi
 	return victims, true
 }
 
-// rehearse finds the victims their targets as the real migrations will: with the VM's nomination in
+// findTargets finds the victims their targets as the real migrations will: with the VM's nomination in
 // place, and every victim still on the host. If that teaches it something, the plan is not sound.
-func (p *preemptor) rehearse(h *host, leaving, victims []*resident, known map[*resident]obstacle) (plan Preemption, sound bool) {
+func (p *preemptor) findTargets(h *host, leaving, victims []*resident, known map[*resident]obstacle) (plan Preemption, valid bool) {
 	added := []*resident{p.newResident(p.v.name, p.v.vm, h, nominated, p.v.requests)}
 	p.settle(added...)
 	defer func() { p.lift(added...) }()
@@ -69,13 +69,13 @@ func (p *preemptor) rehearse(h *host, leaving, victims []*resident, known map[*r
 	for _, r := range slices.SortedStableFunc(slices.Values(victims), func(a, b *resident) int { return cmp.Compare(b.amount.Memory, a.amount.Memory) }) {
 		vm := p.state.VM(r.name)
 		victim := Victim{VM: r.name, priority: p.priorities[r.rank]}
-		switch arrival := p.rehouse(r, func() bool { return p.fits(h, gone...) }); {
+		switch arrival := p.findTarget(r, func() bool { return p.fits(h, gone...) }); {
 		case arrival != nil:
 			victim.Target, added = arrival.host.Name, append(added, arrival)
 		case known[r] < stuck:
 			known[r] = stuck
 			return plan, false
-		case !MayStop(p.state, vm) || Awaited(p.state, vm) != nil || p.budgets.AgainstStop(vm, stopped...) != "":
+		case !MayStop(p.state, vm) || AwaitedCondition(p.state, vm) != nil || p.budgets.AgainstStop(vm, stopped...) != "":
 			known[r] = fixed
 			return plan, false
 		default:
@@ -86,8 +86,8 @@ func (p *preemptor) rehearse(h *host, leaving, victims []*resident, known map[*r
 	return plan, true
 }
 
-// rehouse settles a victim on the best target from which it is no longer in the way, if there is one.
-func (p *preemptor) rehouse(r *resident, outOfTheWay func() bool) *resident {
+// findTarget settles a victim on the best target from which it is no longer in the way, if there is one.
+func (p *preemptor) findTarget(r *resident, outOfTheWay func() bool) *resident {
 	vm := p.state.VM(r.name)
 	if vm.GetSpec().GetEvictionStrategy() == droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART {
 		return nil

@@ -44,19 +44,19 @@ func Claims(vm *droverv1.VirtualMachine) []string { return claimsOf(vm.GetSpec()
 // HasMAC reports whether a VM has a MAC address.
 func (s *State) HasMAC(mac string) bool { return get(&s.index.claims, macClaim(mac)) != "" }
 
-// Rivals returns the VMs that have the name of one, or anything that it would claim.
-func (s *State) Rivals(vm *droverv1.VirtualMachine) (rivals []*droverv1.VirtualMachine) {
+// Conflicting returns the VMs that have the name of one, or anything that it would claim.
+func (s *State) Conflicting(vm *droverv1.VirtualMachine) (conflicting []*droverv1.VirtualMachine) {
 	names := []string{vm.GetMetadata().GetName()}
 	for claim := range claims(vm) {
 		names = append(names, get(&s.index.claims, claim))
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		if rival := s.VM(name); rival != nil {
-			rivals = append(rivals, rival)
+		if other := s.VM(name); other != nil {
+			conflicting = append(conflicting, other)
 		}
 	}
-	return rivals
+	return conflicting
 }
 
 func (s *State) checkClaims(changes []Change) error {

@@ -33,7 +33,7 @@ func (h *Host) Unowned() []*droverv1.StrayDomain { return unowned(h.Status()) }
 func (s *State) Sightings(vm *droverv1.VirtualMachine) (sightings []Sighting) {
 	uid := vm.GetMetadata().GetUid()
 	for h := range lookUp(&s.index.sightings, uid+separator, s.Host) {
-		if h.Fenced() || s.Accounts(h.Name, vm) {
+		if h.Fenced() || s.Expects(h.Name, vm) {
 			continue
 		}
 		domains := h.Unowned()
@@ -42,8 +42,8 @@ func (s *State) Sightings(vm *droverv1.VirtualMachine) (sightings []Sighting) {
 	return sightings
 }
 
-// Accounts reports whether the cluster expects a host to have a domain of a VM.
-func (s *State) Accounts(host string, vm *droverv1.VirtualMachine) bool {
+// Expects reports whether the cluster expects a host to have a domain of a VM.
+func (s *State) Expects(host string, vm *droverv1.VirtualMachine) bool {
 	status := vm.GetStatus()
 	owns := status.GetHost() == host && status.GetDisposal() != droverv1.Disposal_DISPOSAL_DELETING_DISKS
 	return vm != nil && (owns || s.Unsettled(vm.GetMetadata().GetName(), host) != nil)

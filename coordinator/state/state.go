@@ -69,20 +69,20 @@ type State struct {
 func New() *State {
 	// Revision 0 means "none" in the API, so even an empty cluster is past it.
 	s := &State{revision: 1, fallback: cpu.Builtin()}
-	narrow(&s.hosts)
-	narrow(&s.vms)
-	narrow(&s.events, &s.audit)
-	narrow(s.index.tables()...)
-	narrow(&s.requests.byID)
-	narrow(&s.requests.order)
+	useSmallNodes(&s.hosts)
+	useSmallNodes(&s.vms)
+	useSmallNodes(&s.events, &s.audit)
+	useSmallNodes(s.index.tables()...)
+	useSmallNodes(&s.requests.byID)
+	useSmallNodes(&s.requests.order)
 	for _, typed := range builtIn() {
 		s.put(typed)
 	}
 	return s
 }
 
-// narrow gives busy tables small nodes, as each log entry copies every node on the way to what it changes.
-func narrow[K cmp.Ordered, V any](tables ...*btree.Map[K, V]) {
+// useSmallNodes gives busy tables small nodes, as each log entry copies every node on the way to what it changes.
+func useSmallNodes[K cmp.Ordered, V any](tables ...*btree.Map[K, V]) {
 	const degree = 6
 	for _, table := range tables {
 		*table = *btree.NewMap[K, V](degree)

@@ -27,13 +27,13 @@ func (w *world) callRoll() {
 	if !w.roll.open && vmctl.AwaitsRollCall(w.state, w.roll.number) {
 		w.roll = roll{w.state.Revision(), true}
 	}
-	owed := slices.DeleteFunc(vmctl.Roll(w.state), func(name string) bool {
+	owed := slices.DeleteFunc(vmctl.RollCallHosts(w.state), func(name string) bool {
 		s := w.host(name).stream()
 		return s != nil && s.greeted && !s.ended && s.latest.rollCall >= w.roll.number
 	})
 	if w.roll.open && len(owed) == 0 {
 		w.Seen["roll call"]++
-		w.must(w.turn(func(t *txn.Turn) (err error) { w.roll.open, err = vmctl.RollCalled(t, w.roll.number); return err }))
+		w.must(w.turn(func(t *txn.Turn) (err error) { w.roll.open, err = vmctl.EndRollCall(t, w.roll.number); return err }))
 	}
 }
 

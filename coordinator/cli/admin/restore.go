@@ -106,7 +106,7 @@ func (a *app) awaitHosts(ctx context.Context, expected []string, timeout time.Du
 		for _, host := range hosts {
 			delete(missing, host.GetMetadata().GetName())
 		}
-		ready = len(missing) == 0 && !slices.ContainsFunc(hosts, func(h *droverv1.Host) bool { return restore.Outstanding(h) != "" })
+		ready = len(missing) == 0 && !slices.ContainsFunc(hosts, func(h *droverv1.Host) bool { return restore.WhyUnknown(h) != "" })
 		if ready || time.Now().After(deadline) {
 			return hosts, ready, nil
 		}
@@ -134,7 +134,7 @@ func (a *app) showFindings(ctx context.Context, expected []string, timeout time.
 	for _, host := range hosts {
 		name := host.GetMetadata().GetName()
 		names = append(names, name)
-		t.Add(name, env.HostPhase(host), fmt.Sprint(running[name]), cmp.Or(restore.Outstanding(host), "-"))
+		t.Add(name, env.HostPhase(host), fmt.Sprint(running[name]), cmp.Or(restore.WhyUnknown(host), "-"))
 	}
 	err = t.Write(a.Stdout)
 	if len(unseen) > 0 {

@@ -21,17 +21,17 @@ const (
 	NotReady = droverv1.HostPhase_HOST_PHASE_NOT_READY
 )
 
-func notReady(d *txn.Draft, host *droverv1.Host, why string) {
+func markNotReady(d *txn.Draft, host *droverv1.Host, why string) {
 	if host.GetStatus().GetPhase() == Ready {
 		d.Warn(host, "NotReady", "not ready: %s", why)
 	}
 	host.Status.Phase, host.Status.Message = NotReady, txn.Clip(why)
 }
 
-// Hear takes in what a report says of the host itself.
-func Hear(d *txn.Draft, name string, report *nodev1.Report, catalog *droverv1.CPUCatalog) {
+// UpdateFromReport takes in what a report says of the host itself.
+func UpdateFromReport(d *txn.Draft, name string, report *nodev1.Report, catalog *droverv1.CPUCatalog) {
 	if report.GetEpoch() > d.State().Term().GetEpoch() {
-		d.OpenTerm().Epoch = d.EpochAbove(report.GetEpoch())
+		d.EditTerm().Epoch = d.EpochAbove(report.GetEpoch())
 	}
 	before, facts := d.State().Host(name), report.GetHost()
 	if before != nil && catalog == nil && len(report.GetStrays()) == 0 && object.Same(before.Status(), facts) {
@@ -51,7 +51,7 @@ func Hear(d *txn.Draft, name string, report *nodev1.Report, catalog *droverv1.CP
 	status.BootId = facts.GetBootId()
 	status.AgentStopped = facts.GetAgentStopped()
 	if facts.GetPhase() != Ready {
-		notReady(d, host, facts.GetMessage())
+		markNotReady(d, host, facts.GetMessage())
 		return
 	}
 	facts = proto.CloneOf(facts)
@@ -62,13 +62,13 @@ func Hear(d *txn.Draft, name string, report *nodev1.Report, catalog *droverv1.CP
 	if facts.GetSurvey() == nil {
 		facts.StrayDomains = straysOf(d.Turn, name, report)
 	}
-	if why := Unvouched(facts.GetSurvey()); why != "" {
+	if why := WhyUnsurveyed(facts.GetSurvey()); why != "" {
 		facts.Phase, facts.Message = NotReady, txn.Clip(why)
 	}
-	hostFacts(d, host, facts, catalog)
+	storeFacts(d, host, facts, catalog)
 }
 
-func hostFacts(d *txn.Draft, host *droverv1.Host, facts *droverv1.HostStatus, catalog *droverv1.CPUCatalog) {
+func storeFacts(d *txn.Draft, host *droverv1.Host, facts *droverv1.HostStatus, catalog *droverv1.CPUCatalog) {
 	before := d.State().Host(host.GetMetadata().GetName())
 	if id := facts.GetCpuCatalog(); catalog != nil && d.State().LacksCatalog(id) {
 		d.Catalogs = append(d.Catalogs, &storev1.Catalog{Id: id, Catalog: catalog})
@@ -117,15 +117,15 @@ func notePools(d *txn.Draft, host *droverv1.Host, facts *droverv1.HostStatus) {
 // may know better, as the report may be older than an assignment.
 func straysOf(t *txn.Turn, host string, report *nodev1.Report) (domains []*droverv1.StrayDomain) {
 	for _, stray := range report.GetStrays() {
-		if domain := stray.GetDomain(); !t.State().Accounts(host, t.State().VMWithUID(domain.GetUuid())) {
+		if domain := stray.GetDomain(); !t.State().Expects(host, t.State().VMWithUID(domain.GetUuid())) {
 			domains = append(domains, &droverv1.StrayDomain{Name: domain.GetName(), Uuid: domain.GetUuid(), State: domain.GetState(), Obstacle: txn.ClipTo(domain.GetObstacle(), 300)})
 		}
 	}
 	return domains
 }
 
-// Unvouched says why a host with a survey cannot be given work, or returns "".
-func Unvouched(survey *droverv1.Survey) string {
+// WhyUnsurveyed says why a host with a survey cannot be given work, or returns "".
+func WhyUnsurveyed(survey *droverv1.Survey) string {
 	if survey != nil && !survey.GetAnswered() {
 		return "it has yet to say which guests it runs"
 	}

@@ -16,8 +16,8 @@ import (
 const (
 	// newLeaderHold is for agents to find a leader, and for that to see how many have not.
 	newLeaderHold = 30 * time.Second
-	// atOnce is how close together hosts go silent for that to be one event.
-	atOnce = 5 * time.Minute
+	// sameEventWindow is how close together hosts go silent for that to be one event.
+	sameEventWindow = 5 * time.Minute
 
 	// The wait between attempts doubles. In it, a host that is alive can come back.
 	fenceAttempts  = 5
@@ -47,8 +47,8 @@ func FenceSilent(t *txn.Turn) error {
 		if phase == fencing || phase == Fenced || t.Now().Sub(began) < policy.GetAfter().AsDuration() {
 			continue
 		}
-		first, _ := slices.BinarySearchFunc(since, began.Add(-atOnce), time.Time.Compare)
-		last, _ := slices.BinarySearchFunc(since, began.Add(atOnce), time.Time.Compare)
+		first, _ := slices.BinarySearchFunc(since, began.Add(-sameEventWindow), time.Time.Compare)
+		last, _ := slices.BinarySearchFunc(since, began.Add(sameEventWindow), time.Time.Compare)
 		hold := ""
 		if together := last - first; together > max(1, hosts*int(policy.GetMaxSilentPercent())/100) {
 			hold = fmt.Sprintf("too many hosts have gone silent at once, so the fault is more likely the network's; drover fence %s does not wait", h.Name)
@@ -58,7 +58,7 @@ func FenceSilent(t *txn.Turn) error {
 		if wanted := policy.GetAutomatic() && !h.Status().GetAgentStopped() && worthFencing(t, h.Name); wanted {
 			steps = append(steps, func(d *txn.Draft) { considerFence(d, h, hold, policy.GetAfter().AsDuration()) })
 		} else if phase == fenceHeld || phase == fenceDue {
-			steps = append(steps, func(d *txn.Draft) { txn.CopyOf(d, h.Object).Status.Fence = nil })
+			steps = append(steps, func(d *txn.Draft) { txn.Edit(d, h.Object).Status.Fence = nil })
 		}
 	}
 	return t.UntilFull(steps)
@@ -71,7 +71,7 @@ func absenceIsPlanned(t *txn.Turn, h *state.Host) bool {
 
 // Woke has a leader that was not listening for a while hold fences back as a new one does.
 func Woke(t *txn.Turn) error {
-	return t.Decide(func(d *txn.Draft) error { d.OpenTerm().StartTime = d.Timestamp(); return nil })
+	return t.Decide(func(d *txn.Draft) error { d.EditTerm().StartTime = d.Timestamp(); return nil })
 }
 
 const newLeader = "the leader is new, and agents may still be looking for it"
@@ -82,15 +82,15 @@ func considerFence(d *txn.Draft, h *state.Host, hold string, after time.Duration
 	switch phase := fence.GetPhase(); {
 	case fence.GetAttempts() >= fenceAttempts, phase == fenceHeld && fence.GetMessage() == hold:
 	case hold != "":
-		setFence(d, txn.CopyOf(d, h.Object), fenceHeld, hold)
+		setFence(d, txn.Edit(d, h.Object), fenceHeld, hold)
 		d.Warn(h.Object, "FenceHeld", "not fenced yet: %s", hold)
 	case phase == fenceHeld && fence.GetMessage() != newLeader:
 		// When a network heals, the last hosts to reconnect look just like dead ones.
-		setFence(d, txn.CopyOf(d, h.Object), fenceDue, fmt.Sprintf("the other hosts are back, and it has %s to follow", after))
+		setFence(d, txn.Edit(d, h.Object), fenceDue, fmt.Sprintf("the other hosts are back, and it has %s to follow", after))
 	case phase == fenceDue && waited < after, phase == fenceFailed && waited < firstFenceWait<<(fence.GetAttempts()-1):
 	default:
 		silence := d.Now().Sub(h.Status().GetSilentSince().AsTime()).Truncate(time.Second)
-		beginFence(d, txn.CopyOf(d, h.Object), fmt.Sprintf("it has been silent for %s, and has highly available VMs", silence))
+		beginFence(d, txn.Edit(d, h.Object), fmt.Sprintf("it has been silent for %s, and has highly available VMs", silence))
 	}
 }
 
@@ -136,24 +136,24 @@ func failOver(d *txn.Draft, stored *droverv1.VirtualMachine) {
 	switch phase := vmctl.KnownPhase(stored); {
 	case status.GetDisposal() == vmctl.DeletingDisks:
 		if vmctl.HolderOf(d, status).Ready() {
-			vm := txn.CopyOf(d, stored)
-			vmctl.Unhost(vm, vmctl.Stopped, "")
+			vm := txn.Edit(d, stored)
+			vmctl.RemoveFromHost(vm, vmctl.Stopped, "")
 			vm.Status.Disposal = vmctl.DeleteDisks
-			vmctl.Steer(d, vm)
+			vmctl.Reconcile(d, vm)
 		}
 	case object.Departure(stored) != nil:
-		vmctl.SeenGone(d, txn.CopyOf(d, stored), vmctl.Ending{Final: true}, "its host was fenced after this: "+object.Departure(stored).GetMessage())
+		vmctl.SeenGone(d, txn.Edit(d, stored), vmctl.Ending{Final: true}, "its host was fenced after this: "+object.Departure(stored).GetMessage())
 	case phase == vmctl.Starting || phase == vmctl.Running && d.State().HighlyAvailable(stored):
-		vm := txn.CopyOf(d, stored)
+		vm := txn.Edit(d, stored)
 		StartAgain(d, vm, status.GetHost())
-		vmctl.Steer(d, vm)
+		vmctl.Reconcile(d, vm)
 	default:
-		vmctl.SeenGone(d, txn.CopyOf(d, stored), vmctl.Ending{}, "its host was fenced")
+		vmctl.SeenGone(d, txn.Edit(d, stored), vmctl.Ending{}, "its host was fenced")
 	}
 }
 
 func StartAgain(d *txn.Draft, vm *droverv1.VirtualMachine, fencedHost string) {
-	vmctl.Unhost(vm, vmctl.Pending, "")
+	vmctl.RemoveFromHost(vm, vmctl.Pending, "")
 	vm.Status.Recovering = true
 	vmctl.AwaitRollCall(d, vm)
 	d.Warn(vm, "FailingOver", "its host %s was fenced, so it is started again", fencedHost)

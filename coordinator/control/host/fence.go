@@ -26,8 +26,8 @@ const (
 // which Admit already refuses that host.
 func Fencing(h *state.Host) bool { return h != nil && h.Status().GetFence().GetPhase() == fencing }
 
-// isFor takes a fence of a host whose boot was not known to be for any.
-func isFor(fence *droverv1.Fence, boot string) bool {
+// appliesToBoot takes a fence of a host whose boot was not known to be for any.
+func appliesToBoot(fence *droverv1.Fence, boot string) bool {
 	return fence.GetBootId() == boot || fence.GetBootId() == ""
 }
 
@@ -35,7 +35,7 @@ func isFor(fence *droverv1.Fence, boot string) bool {
 func Fence(t *txn.Turn, request *droverv1.FenceRequest) (*droverv1.FenceResponse, error) {
 	name := request.GetHost()
 	_, err := t.Serve(request, func(d *txn.Draft) error {
-		host, err := txn.Open[*droverv1.Host](d, name)
+		host, err := txn.EditNamed[*droverv1.Host](d, name)
 		switch status := host.GetStatus(); {
 		case err != nil || status.GetFence().GetPhase() == Fenced:
 			return err
@@ -104,7 +104,7 @@ func FenceTried(t *txn.Turn, name string, attempt *droverv1.Fence, failure error
 // that was fenced. The same boot was never off, and may run guests that are no longer its own.
 func endFence(d *txn.Draft, host *droverv1.Host, boot string) {
 	status := host.GetStatus()
-	if fence := status.GetFence(); fence.GetPhase() == Fenced && (isFor(fence, boot) || status.GetSurvey() != nil) {
+	if fence := status.GetFence(); fence.GetPhase() == Fenced && (appliesToBoot(fence, boot) || status.GetSurvey() != nil) {
 		if fence.GetBootId() == boot {
 			d.Warn(host, "FenceWasWrong", "it has been running all along, although %s; its guests that were started elsewhere are destroyed here", fence.GetMessage())
 		}

@@ -17,7 +17,7 @@ import (
 
 func EditOrCreate(d *txn.Draft, name string) *droverv1.Host {
 	if stored := d.State().Host(name); stored != nil {
-		return txn.CopyOf(d, stored.Object)
+		return txn.Edit(d, stored.Object)
 	}
 	host := &droverv1.Host{
 		Metadata: d.NewMeta(name),
@@ -38,7 +38,7 @@ func Cordon(t *txn.Turn, request *droverv1.CordonRequest) (*droverv1.CordonRespo
 func Uncordon(t *txn.Turn, request *droverv1.UncordonRequest) (*droverv1.UncordonResponse, error) {
 	host, err := setCordon(t, request, request.GetHost(), false, func(d *txn.Draft) {
 		if request.GetReturnVms() {
-			jobctl.BringHome(d, request.GetHost())
+			jobctl.ReturnVMs(d, request.GetHost())
 		}
 	})
 	response := &droverv1.UncordonResponse{Host: host}
@@ -50,7 +50,7 @@ func Uncordon(t *txn.Turn, request *droverv1.UncordonRequest) (*droverv1.Uncordo
 
 func setCordon(t *txn.Turn, request txn.Call, name string, cordoned bool, then func(*txn.Draft)) (*droverv1.Host, error) {
 	_, err := t.Serve(request, func(d *txn.Draft) error {
-		host, err := txn.Open[*droverv1.Host](d, name)
+		host, err := txn.EditNamed[*droverv1.Host](d, name)
 		if err == nil {
 			jobctl.SetCordon(d, host, cordoned)
 			then(d)
@@ -72,7 +72,7 @@ func Delete(d *txn.Draft, host *droverv1.Host, force bool) error {
 			users = append(users, object.Describe(stored))
 		}
 		// The outcome is known, and a host that is gone for good will never say that it has tidied up.
-		status := txn.CopyOf(d, stored).GetStatus()
+		status := txn.Edit(d, stored).GetStatus()
 		status.SourceOpen = status.GetSourceOpen() && status.GetSource() != name
 		status.TargetOpen = status.GetTargetOpen() && status.GetTarget() != name
 	}
@@ -89,16 +89,16 @@ func Delete(d *txn.Draft, host *droverv1.Host, force bool) error {
 	case d.State().Restoring() && !d.State().Host(name).Fenced():
 		return apierror.New(apierror.WrongPhase, "cannot delete host %s: it may run guests that the restored cluster does not know of; fence it first", name)
 	}
-	if lost := txn.Also(jobctl.StrayOn(d.State().Host(name)), jobctl.LeftBehind(d, name)); lost != "" && !force {
+	if lost := txn.Join(jobctl.DescribeStray(d.State().Host(name)), jobctl.DescribeLeftovers(d, name)); lost != "" && !force {
 		return apierror.New(apierror.InUse, "cannot delete host %s: %s; --force deletes it anyway", name, lost)
 	} else if lost != "" {
 		d.Warn(host, "DeletedByForce", "%s", lost)
 	}
 	access.Revoke(d, droverv1.Role_ROLE_HOST, name)
-	d.Remove(txn.CopyOf(d, host))
+	d.Remove(txn.Edit(d, host))
 	for _, job := range []object.Typed{d.State().Get(state.KindDrain, name), d.State().Get(state.KindRebalance, jobctl.ReturnPrefix+name)} {
 		if job != nil {
-			d.Remove(txn.CopyOf(d, job))
+			d.Remove(txn.Edit(d, job))
 		}
 	}
 	return nil

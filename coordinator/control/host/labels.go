@@ -23,7 +23,7 @@ func Label(t *txn.Turn, request *droverv1.LabelRequest) (*droverv1.LabelResponse
 			return txn.Invalid("a label", "", violations)
 		}
 		for _, name := range request.GetHosts() {
-			host, err := txn.Open[*droverv1.Host](d, name)
+			host, err := txn.EditNamed[*droverv1.Host](d, name)
 			if err != nil {
 				return err
 			}
@@ -46,14 +46,14 @@ func relabel(meta *droverv1.ObjectMeta, request *droverv1.LabelRequest) error {
 		case isVetoKey(key):
 			meta.Labels[key] = "false"
 		case state.Discovered(key):
-			return notTheOperators(key)
+			return errNotSettable(key)
 		default:
 			delete(meta.GetLabels(), key)
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(request.GetSet())) {
 		if !setLabel(meta.GetLabels(), state.LabelKey(key), request.GetSet()[key]) {
-			return notTheOperators(state.LabelKey(key))
+			return errNotSettable(state.LabelKey(key))
 		}
 	}
 	return nil
@@ -77,7 +77,7 @@ func setLabel(labels map[string]string, key, value string) bool {
 
 func isVetoKey(key string) bool { return strings.HasPrefix(key, state.MigrationPrefix) }
 
-func notTheOperators(key string) error {
+func errNotSettable(key string) error {
 	if isVetoKey(key) {
 		return apierror.New(apierror.Invalid, `the label %s is either "true" or "false"`, key)
 	}

@@ -13,20 +13,20 @@ import (
 // Silent records that a host's agent has not been heard since a time. The host keeps its facts and its
 // VMs: silence is not death. Like Report, it may have to be given to the next turn too.
 func Silent(t *txn.Turn, name, why string, since time.Time) (unfinished bool, err error) {
-	return t.Each(append([]func(*txn.Draft){func(d *txn.Draft) {
+	return t.EachStep(append([]func(*txn.Draft){func(d *txn.Draft) {
 		host := EditOrCreate(d, name)
 		if host.GetStatus().GetAgentStopped() {
 			why = "its agent has been stopped"
 		}
-		notReady(d, host, why)
+		markNotReady(d, host, why)
 		host.Status.SilentSince = cmp.Or(host.GetStatus().GetSilentSince(), timestamppb.New(since.Truncate(time.Millisecond)))
-	}}, LoseSightOf(t, name)...))
+	}}, MarkVMsUnknown(t, name)...))
 }
 
-func LoseSightOf(t *txn.Turn, host string) (steps []func(*txn.Draft)) {
+func MarkVMsUnknown(t *txn.Turn, host string) (steps []func(*txn.Draft)) {
 	for vm := range t.State().VMsOn(host) {
 		if vm.GetStatus().GetPhase() != vmctl.Unknown {
-			steps = append(steps, func(d *txn.Draft) { vmctl.LoseSight(txn.CopyOf(d, vm)) })
+			steps = append(steps, func(d *txn.Draft) { vmctl.MarkUnknown(txn.Edit(d, vm)) })
 		}
 	}
 	return steps

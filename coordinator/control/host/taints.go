@@ -18,7 +18,7 @@ func Taint(t *txn.Turn, request *droverv1.TaintRequest) (*droverv1.TaintResponse
 		}
 		gone, found := slices.Concat(request.GetRemove(), request.GetSet()), map[*droverv1.Taint]bool{}
 		for _, name := range request.GetHosts() {
-			host, err := txn.Open[*droverv1.Host](d, name)
+			host, err := txn.EditNamed[*droverv1.Host](d, name)
 			if err != nil {
 				return err
 			}

@@ -14,7 +14,7 @@ func SetCordon(d *txn.Draft, host *droverv1.Host, cordoned bool) {
 	if cordoned {
 		d.Note(host, "Cordoned", "takes no more VMs")
 		if drain := state.Setting[*droverv1.Drain](d.State(), host.GetMetadata().GetName()); drain != nil {
-			txn.CopyOf(d, drain).Status.Superseded = true
+			txn.Edit(d, drain).Status.Superseded = true
 		}
 	} else {
 		d.Note(host, "Uncordoned", "takes VMs again")

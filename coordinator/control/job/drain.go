@@ -64,7 +64,7 @@ func Drain(t *txn.Turn, request *droverv1.DrainRequest) (*droverv1.DrainResponse
 		if drain := state.Setting[*droverv1.Drain](t.State(), host); drain != nil {
 			response.Drains = append(response.Drains, drain)
 			response.Plan.Evacuation = drain.GetStatus().GetEvacuation()
-			response.Plan.Steps = append(response.Plan.Steps, slices.DeleteFunc(slices.Clone(drain.GetStatus().GetSteps()), over)...)
+			response.Plan.Steps = append(response.Plan.Steps, slices.DeleteFunc(slices.Clone(drain.GetStatus().GetSteps()), isOver)...)
 		}
 	}
 	return response, err
@@ -73,12 +73,12 @@ func Drain(t *txn.Turn, request *droverv1.DrainRequest) (*droverv1.DrainResponse
 // openDrain cordons a host and returns its drain, with nothing waiting. If the host has not been back
 // in service since the last one, what that has done is kept, so that all of it can be undone.
 func openDrain(d *txn.Draft, name string, spec *droverv1.DrainSpec) *droverv1.Drain {
-	host, kept := txn.CopyOf(d, d.State().Host(name).Object), []droverv1.StepPhase{underWay, unconfirmed}
+	host, kept := txn.Edit(d, d.State().Host(name).Object), []droverv1.StepPhase{underWay, unconfirmed}
 	if host.GetSpec().GetUnschedulable() && !state.Setting[*droverv1.Drain](d.State(), name).GetStatus().GetSuperseded() {
 		kept = append(kept, done)
 	}
 	SetCordon(d, host, true)
-	drain, err := txn.Open[*droverv1.Drain](d, name)
+	drain, err := txn.EditNamed[*droverv1.Drain](d, name)
 	if err != nil {
 		drain = &droverv1.Drain{Metadata: d.NewMeta(name)}
 		d.Create(drain)
@@ -94,7 +94,7 @@ func deadlineOf(d *txn.Draft, steps []*droverv1.Step, timeout time.Duration) *ti
 	var needed time.Duration
 	for _, step := range inPhase(steps, waiting) {
 		vm := d.State().VM(step.GetVm())
-		needed += migration.TimeAllowed(migration.MostCargo(d, vm, slices.DeleteFunc(slices.Clone(vm.GetStatus().GetPools()), func(p *droverv1.Pool) bool { return !p.GetLocal() })), 0)
+		needed += migration.TimeAllowed(migration.MostBytesToCopy(d, vm, slices.DeleteFunc(slices.Clone(vm.GetStatus().GetPools()), func(p *droverv1.Pool) bool { return !p.GetLocal() })), 0)
 	}
 	return timestamppb.New(d.Now().Add(cmp.Or(timeout, max(leastJobTime, needed))))
 }
@@ -143,12 +143,12 @@ func firstPhase(step *droverv1.Step, spec *droverv1.DrainSpec) droverv1.StepPhas
 // planner would not count on that room.
 func replan(d *txn.Draft, drain *droverv1.Drain, quick bool) bool {
 	host, steps := drain.GetMetadata().GetName(), drain.GetStatus().GetSteps()
-	if d.Replanned[host] || slices.ContainsFunc(inPhase(steps, underWay), func(step *droverv1.Step) bool { return !joint(drain, step) }) {
+	if d.Replanned[host] || slices.ContainsFunc(inPhase(steps, underWay), func(step *droverv1.Step) bool { return !movesWithOthers(drain, step) }) {
 		return false
 	}
 	d.Replanned[host] = true
 	attempts := map[string]uint32{}
-	for _, step := range slices.DeleteFunc(slices.Clone(steps), over) {
+	for _, step := range slices.DeleteFunc(slices.Clone(steps), isOver) {
 		attempts[step.GetVm()] = step.GetAttempts()
 	}
 	takePlan(d, drain, planner.Drain{Hosts: []string{host}, Attempts: attempts, Quick: quick}.Plan(d.Fleet()), false)
@@ -156,16 +156,16 @@ func replan(d *txn.Draft, drain *droverv1.Drain, quick bool) bool {
 	return true
 }
 
-// overlooks reports whether a drain's host has a VM that it has no step for, one whose attempts are spent,
+// planIsOutdated reports whether a drain's host has a VM that it has no step for, one whose attempts are spent,
 // or one whose guest has come to be waited for or is no longer.
-func overlooks(d *txn.Draft, drain *droverv1.Drain) bool {
+func planIsOutdated(d *txn.Draft, drain *droverv1.Drain) bool {
 	planned := map[string]bool{}
 	for _, step := range drain.GetStatus().GetSteps() {
-		planned[step.GetVm()] = !over(step)
-		if step.GetPhase() == waiting && step.GetAction() == migrate && joint(drain, step) && attemptsSpent(d, step) {
+		planned[step.GetVm()] = !isOver(step)
+		if step.GetPhase() == waiting && step.GetAction() == migrate && movesWithOthers(drain, step) && attemptsSpent(d, step) {
 			return true
 		}
-		if !over(step) && step.GetPhase() != underWay && joint(drain, step) && step.GetAwaitsGuest() != (scheduler.Awaited(d.State(), d.State().VM(step.GetVm())) != nil) {
+		if !isOver(step) && step.GetPhase() != underWay && movesWithOthers(drain, step) && step.GetAwaitsGuest() != (scheduler.AwaitedCondition(d.State(), d.State().VM(step.GetVm())) != nil) {
 			return true
 		}
 	}
@@ -181,8 +181,8 @@ func attemptsSpent(d *txn.Draft, step *droverv1.Step) bool {
 	return d.State().AttemptsSpent(d.State().VM(step.GetVm()), step.GetAttempts())
 }
 
-// leftOn says why a host is not yet empty, or returns "".
-func leftOn(d *txn.Draft, host string) string {
+// whyNotEmpty says why a host is not yet empty, or returns "".
+func whyNotEmpty(d *txn.Draft, host string) string {
 	for vm := range d.State().VMsOn(host) {
 		return host + " still has " + object.Describe(vm)
 	}
@@ -194,16 +194,16 @@ func leftOn(d *txn.Draft, host string) string {
 	return ""
 }
 
-// StrayOn says which guest runs on a host that does not own it, or returns "".
-func StrayOn(h *state.Host) string {
+// DescribeStray says which guest runs on a host that does not own it, or returns "".
+func DescribeStray(h *state.Host) string {
 	if names := h.StrayGuests(); len(names) > 0 {
 		return fmt.Sprintf("%s runs the domain %s, which has Drover's mark and is not its VM; see drover describe host %[1]s", h.Name, names[0])
 	}
 	return ""
 }
 
-// LeftBehind says what a host that has been emptied still has the only copy of, or returns "".
-func LeftBehind(d *txn.Draft, host string) string {
+// DescribeLeftovers says what a host that has been emptied still has the only copy of, or returns "".
+func DescribeLeftovers(d *txn.Draft, host string) string {
 	var clauses []string
 	rest := planner.WithLeftovers(new(droverv1.Plan), d.State(), []string{host})
 	if vms := rest.GetStoppedVms(); len(vms) > 0 {
@@ -223,10 +223,10 @@ func Review(t *txn.Turn) error {
 	var steps []func(*txn.Draft)
 	for job := range t.State().ActiveJobs() {
 		if drain, ok := job.(*droverv1.Drain); ok && drain.GetStatus().GetPhase() == jobBlocked && drain.GetStatus().GetAbort() == 0 {
-			steps = append(steps, func(d *txn.Draft) { replan(d, txn.CopyOf(d, drain), true) })
+			steps = append(steps, func(d *txn.Draft) { replan(d, txn.Edit(d, drain), true) })
 		}
 	}
-	_, err := t.Each(steps)
+	_, err := t.EachStep(steps)
 	return err
 }
 

@@ -43,7 +43,7 @@ func inPhase(steps []*droverv1.Step, phases ...droverv1.StepPhase) []*droverv1.S
 	return slices.DeleteFunc(slices.Clone(steps), func(step *droverv1.Step) bool { return !slices.Contains(phases, step.GetPhase()) })
 }
 
-func over(step *droverv1.Step) bool { return step.GetPhase() == done || step.GetPhase() == dropped }
+func isOver(step *droverv1.Step) bool { return step.GetPhase() == done || step.GetPhase() == dropped }
 
 // Advance takes every drain and rebalance as far as it can go now. It goes by what the state says
 // and not by what has happened, so a new leader carries on where the last one was.
@@ -51,7 +51,7 @@ func Advance(t *txn.Turn) (unfinished bool, err error) {
 	for _, job := range slices.Collect(t.State().ActiveJobs()) {
 		for progress := true; progress; {
 			revision, plans := t.State().Revision(), len(t.Replanned)
-			unfinished, err := t.Each([]func(*txn.Draft){onJob(t, job, takeStock), onJob(t, job, beginNext)})
+			unfinished, err := t.EachStep([]func(*txn.Draft){onJob(t, job, refresh), onJob(t, job, beginNext)})
 			if unfinished || err != nil {
 				return unfinished, err
 			}
@@ -65,21 +65,21 @@ func Advance(t *txn.Turn) (unfinished bool, err error) {
 func onJob(t *txn.Turn, job object.Job, work func(*txn.Draft, object.Job)) func(*txn.Draft) {
 	return func(d *txn.Draft) {
 		if stored, _ := t.State().Get(object.KindOf(job), job.GetMetadata().GetName()).(object.Job); !object.JobEnded(stored) {
-			work(d, txn.CopyOf(d, stored))
+			work(d, txn.Edit(d, stored))
 		}
 	}
 }
 
-// takeStock brings a job's steps, its reservations and its phase up to date.
-func takeStock(d *txn.Draft, job object.Job) {
+// refresh brings a job's steps, its reservations and its phase up to date.
+func refresh(d *txn.Draft, job object.Job) {
 	status := job.GetStatus()
 	if status.GetAbort() == 0 && d.Now().After(status.GetDeadline().AsTime()) {
 		abortJob(d, job, migration.AbortDeadline)
 	}
-	setback := false
+	migrationFailed := false
 	for _, step := range status.GetSteps() {
-		if !over(step) && !follow(d, step) {
-			setback = true
+		if !isOver(step) && !followStep(d, step) {
+			migrationFailed = true
 			step.Phase = waiting
 			if status.GetAbort() != 0 || object.KindOf(job) != state.KindDrain {
 				step.Phase = dropped
@@ -87,16 +87,16 @@ func takeStock(d *txn.Draft, job object.Job) {
 		}
 	}
 	if drain, ok := job.(*droverv1.Drain); status.GetAbort() != 0 {
-		windDown(d, job)
-	} else if ok && (setback || overlooks(d, drain)) {
+		dropRemainingSteps(d, job)
+	} else if ok && (migrationFailed || planIsOutdated(d, drain)) {
 		replan(d, drain, false)
 	}
 	reserve(d, job)
-	conclude(d, job)
+	updatePhase(d, job)
 }
 
-// follow marks a step done once its VM has left. It reports false if the step's migration has failed.
-func follow(d *txn.Draft, step *droverv1.Step) bool {
+// followStep marks a step done once its VM has left. It reports false if the step's migration has failed.
+func followStep(d *txn.Draft, step *droverv1.Step) bool {
 	status := d.State().VM(step.GetVm()).GetStatus()
 	switch m := d.State().Migration(step.GetMigration()); {
 	case step.GetPhase() == underWay && step.GetAction() == migrate && m != nil && !object.Ended(m):
@@ -146,30 +146,30 @@ func roomNeeded(d *txn.Draft, step *droverv1.Step) quantity.Resources {
 	return amount
 }
 
-// conclude sets a job's phase, and ends it if nothing is left to do.
-func conclude(d *txn.Draft, job object.Job) {
+// updatePhase sets a job's phase, and ends it if nothing is left to do.
+func updatePhase(d *txn.Draft, job object.Job) {
 	status := job.GetStatus()
 	steps := status.GetSteps()
 	stuck, leftover, stray := inPhase(steps, blocked, unconfirmed), "", ""
 	if drain, ok := job.(*droverv1.Drain); ok && status.GetAbort() == 0 {
-		leftover = leftOn(d, drain.GetMetadata().GetName())
-		stray = StrayOn(d.State().Host(drain.GetMetadata().GetName()))
+		leftover = whyNotEmpty(d, drain.GetMetadata().GetName())
+		stray = DescribeStray(d.State().Host(drain.GetMetadata().GetName()))
 	}
 	switch active := inPhase(steps, waiting, underWay); {
 	case len(active) > 0 && status.GetAbort() == migration.AbortCancelled:
 		status.Phase, status.Message = jobRunning, "cancelled"
-		if !slices.ContainsFunc(active, func(step *droverv1.Step) bool { return outOfSight(d, step) == "" }) {
-			status.Phase, status.Message = jobBlocked, outOfSight(d, active[0])
+		if !slices.ContainsFunc(active, func(step *droverv1.Step) bool { return whyUnknown(d, step) == "" }) {
+			status.Phase, status.Message = jobBlocked, whyUnknown(d, active[0])
 		}
 	case len(active) > 0:
 		status.Phase = jobRunning
 		if status.GetAbort() == 0 {
-			status.Message = obstacles(stuck)
+			status.Message = describeObstacles(stuck)
 		}
 	case len(stuck) > 0 && !slices.ContainsFunc(stuck, func(step *droverv1.Step) bool { return !mayPassSoon(d, step) }):
-		status.Phase, status.Message = jobRunning, obstacles(stuck)
+		status.Phase, status.Message = jobRunning, describeObstacles(stuck)
 	case len(stuck) > 0 || stray != "" && leftover == "":
-		status.Message = cmp.Or(obstacles(stuck), stray)
+		status.Message = cmp.Or(describeObstacles(stuck), stray)
 		if status.GetPhase() != jobBlocked {
 			d.Warn(job, "Blocked", "%s", status.GetMessage())
 		}
@@ -181,9 +181,9 @@ func conclude(d *txn.Draft, job object.Job) {
 	case status.GetAbort() != 0:
 		endJob(d, job, jobFailed, status.GetMessage())
 	case len(inPhase(steps, dropped)) > 0:
-		endJob(d, job, jobFailed, obstacles(inPhase(steps, dropped)))
+		endJob(d, job, jobFailed, describeObstacles(inPhase(steps, dropped)))
 	case object.KindOf(job) == state.KindDrain:
-		endJob(d, job, jobSucceeded, txn.Also(summarize(steps), LeftBehind(d, job.GetMetadata().GetName())))
+		endJob(d, job, jobSucceeded, txn.Join(summarize(steps), DescribeLeftovers(d, job.GetMetadata().GetName())))
 	default:
 		endJob(d, job, jobSucceeded, summarize(steps))
 	}
@@ -191,7 +191,7 @@ func conclude(d *txn.Draft, job object.Job) {
 
 // mayPassSoon reports whether a step is blocked by a condition that usually ends within seconds, and is still new.
 func mayPassSoon(d *txn.Draft, step *droverv1.Step) bool {
-	c := scheduler.Awaited(d.State(), d.State().VM(step.GetVm()))
+	c := scheduler.AwaitedCondition(d.State(), d.State().VM(step.GetVm()))
 	brief := slices.Contains([]droverv1.ConditionType{vmctl.PausedByLibvirt, vmctl.ShuttingDown, vmctl.Left}, c.GetType())
 	return step.GetAwaitsGuest() && brief && d.Now().Sub(c.GetSince().AsTime()) < vmctl.PauseWait
 }
@@ -208,8 +208,8 @@ func endJob(d *txn.Draft, job object.Job, phase droverv1.JobPhase, message strin
 	}
 }
 
-// obstacles says why each of some steps is not done.
-func obstacles(steps []*droverv1.Step) string {
+// describeObstacles says why each of some steps is not done.
+func describeObstacles(steps []*droverv1.Step) string {
 	var clauses []string
 	for _, step := range steps[:min(len(steps), namedSteps)] {
 		switch step.GetPhase() {
@@ -262,9 +262,9 @@ func statusOf(job object.Job) *droverv1.JobStatus {
 
 func Stop(d *txn.Draft, stored object.Job) {
 	if !object.JobEnded(stored) && stored.GetStatus().GetAbort() == 0 {
-		job := txn.CopyOf(d, stored)
+		job := txn.Edit(d, stored)
 		abortJob(d, job, migration.AbortCancelled)
-		takeStock(d, job)
+		refresh(d, job)
 	}
 }
 
@@ -272,32 +272,32 @@ func abortJob(d *txn.Draft, job object.Job, why droverv1.AbortReason) {
 	status := job.GetStatus()
 	status.Abort, status.Message = why, "cancelled"
 	if why == migration.AbortDeadline {
-		status.Message = txn.Also("it did not finish by its deadline", obstacles(inPhase(status.GetSteps(), blocked, unconfirmed, waiting)))
+		status.Message = txn.Join("it did not finish by its deadline", describeObstacles(inPhase(status.GetSteps(), blocked, unconfirmed, waiting)))
 	}
 }
 
-// windDown drops what has not begun, and aborts the job's own migrations. A shutdown cannot be
+// dropRemainingSteps drops what has not begun, and aborts the job's own migrations. A shutdown cannot be
 // called back, so it is waited for.
-func windDown(d *txn.Draft, job object.Job) {
+func dropRemainingSteps(d *txn.Draft, job object.Job) {
 	for _, step := range job.GetStatus().GetSteps() {
 		m := d.State().Migration(step.GetMigration())
 		switch {
-		case over(step):
+		case isOver(step):
 		case step.GetPhase() != underWay || step.GetAction() == migrate && step.GetAttempts() == 0:
 			step.Phase = dropped
-		case outOfSight(d, step) != "" && d.Now().After(job.GetStatus().GetDeadline().AsTime()):
-			step.Phase, step.Message = dropped, outOfSight(d, step)
+		case whyUnknown(d, step) != "" && d.Now().After(job.GetStatus().GetDeadline().AsTime()):
+			step.Phase, step.Message = dropped, whyUnknown(d, step)
 			fallthrough
 		default:
 			if step.GetAction() == migrate {
-				vmctl.AbortMigration(txn.CopyOf(d, m), migration.AbortCancelled)
+				vmctl.AbortMigration(txn.Edit(d, m), migration.AbortCancelled)
 			}
 		}
 	}
 }
 
-// outOfSight says why nothing can be learnt of a step that is under way, or returns "".
-func outOfSight(d *txn.Draft, step *droverv1.Step) string {
+// whyUnknown says why nothing can be learnt of a step that is under way, or returns "".
+func whyUnknown(d *txn.Draft, step *droverv1.Step) string {
 	switch m := d.State().Migration(step.GetMigration()).GetStatus(); {
 	case step.GetAction() == migrate && m.GetPhase() == migration.Unresolved:
 		return "the migration of " + step.GetVm() + " is unresolved: " + m.GetMessage()

@@ -57,7 +57,7 @@ func beginRebalance(d *txn.Draft, name string, spec *droverv1.RebalanceSpec, ste
 	if len(steps) == 0 {
 		return false
 	}
-	job, err := txn.Open[*droverv1.Rebalance](d, name)
+	job, err := txn.EditNamed[*droverv1.Rebalance](d, name)
 	if err != nil {
 		job = &droverv1.Rebalance{Metadata: d.NewMeta(name)}
 		d.Create(job)
@@ -68,8 +68,8 @@ func beginRebalance(d *txn.Draft, name string, spec *droverv1.RebalanceSpec, ste
 	return true
 }
 
-// BringHome begins to migrate back the running VMs that a host's last drain moved away.
-func BringHome(d *txn.Draft, host string) {
+// ReturnVMs begins to migrate back the running VMs that a host's last drain moved away.
+func ReturnVMs(d *txn.Draft, host string) {
 	if !object.JobEnded(state.Setting[*droverv1.Rebalance](d.State(), ReturnPrefix+host)) {
 		return
 	}
@@ -87,8 +87,8 @@ func BringHome(d *txn.Draft, host string) {
 	beginRebalance(d, ReturnPrefix+host, nil, steps)
 }
 
-// homeOf returns the host that a job brings VMs back to, or "".
-func homeOf(job object.Job) string {
+// returnHost returns the host that a job brings VMs back to, or "".
+func returnHost(job object.Job) string {
 	if host, ok := strings.CutPrefix(job.GetMetadata().GetName(), ReturnPrefix); ok && object.KindOf(job) == state.KindRebalance {
 		return host
 	}

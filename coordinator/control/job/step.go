@@ -24,9 +24,9 @@ func beginNext(d *txn.Draft, job object.Job) {
 		var acted bool
 		switch {
 		case step.GetPhase() == underWay && step.GetAction() == relocate && vm.GetStatus().GetPhase() == vmctl.Pending:
-			acted = !vmctl.Unaccounted(d.Turn, vm)
+			acted = !vmctl.MayRunElsewhere(d.Turn, vm)
 			if acted {
-				land(d, job, i)
+				startOnTarget(d, job, i)
 			}
 		case step.GetPhase() != waiting || vm.GetStatus().GetHost() != step.GetSource():
 		case step.GetAction() == migrate:
@@ -47,8 +47,8 @@ func tryMigration(d *txn.Draft, job object.Job, i int, budgets *scheduler.Budget
 	vm := d.State().VM(step.GetVm())
 	switch {
 	case !d.HostReady(step.GetSource()):
-		return giveUp(d, job, step, step.GetSource()+" is not ready")
-	case joint(job, step) && attemptsSpent(d, step):
+		return abandonStep(d, job, step, step.GetSource()+" is not ready")
+	case movesWithOthers(job, step) && attemptsSpent(d, step):
 		return false
 	case waitsForResume(d, step):
 		return false
@@ -60,15 +60,15 @@ func tryMigration(d *txn.Draft, job object.Job, i int, budgets *scheduler.Budget
 		return false
 	}
 	if objection := findObjection(d, job, i); objection != "" {
-		return !mayClear(d, job, i) && giveUp(d, job, step, objection)
+		return !obstacleMayClear(d, job, i) && abandonStep(d, job, step, objection)
 	}
-	vm, former := txn.CopyOf(d, vm), vm.GetStatus().GetRebalancedFrom()
+	vm, former := txn.Edit(d, vm), vm.GetStatus().GetRebalancedFrom()
 	migration.Begin(d, vm, step.GetTarget(), &droverv1.MigrateRequest{Vm: step.GetVm()})
 	step.Phase = underWay
 	step.Reserved = nil
 	step.Migration = vm.GetStatus().GetMigration()
 	step.Attempts = step.GetAttempts() + 1
-	if object.KindOf(job) == state.KindRebalance && homeOf(job) == "" {
+	if object.KindOf(job) == state.KindRebalance && returnHost(job) == "" {
 		vm.Status.RebalancedFrom = append(slices.DeleteFunc(slices.Clone(former), func(host string) bool { return host == step.GetSource() }), step.GetSource())
 	}
 	return true
@@ -83,8 +83,8 @@ func waitsForResume(d *txn.Draft, step *droverv1.Step) bool {
 	return waits
 }
 
-// giveUp deals with a step that can no longer be done as it was planned. It reports whether the job's steps have changed.
-func giveUp(d *txn.Draft, job object.Job, step *droverv1.Step, why string) bool {
+// abandonStep deals with a step that can no longer be done as it was planned. It reports whether the job's steps have changed.
+func abandonStep(d *txn.Draft, job object.Job, step *droverv1.Step, why string) bool {
 	if drain, ok := job.(*droverv1.Drain); ok {
 		return replan(d, drain, false)
 	}
@@ -94,10 +94,10 @@ func giveUp(d *txn.Draft, job object.Job, step *droverv1.Step, why string) bool 
 	return true
 }
 
-// joint reports whether a step was planned with others as one move of many VMs, off a host or back to
+// movesWithOthers reports whether a step was planned with others as one move of many VMs, off a host or back to
 // it. Such VMs are judged by where all of them will be. Any other step is judged as things are.
-func joint(job object.Job, step *droverv1.Step) bool {
-	return homeOf(job) != "" || object.KindOf(job) == state.KindDrain && step.GetSource() == job.GetMetadata().GetName()
+func movesWithOthers(job object.Job, step *droverv1.Step) bool {
+	return returnHost(job) != "" || object.KindOf(job) == state.KindDrain && step.GetSource() == job.GetMetadata().GetName()
 }
 
 // findObjection returns what now keeps a step's VM from its target, or "".
@@ -109,8 +109,8 @@ func findObjection(d *txn.Draft, job object.Job, i int) string {
 		return step.GetTarget() + " is gone"
 	}
 	trial.Release(step)
-	if joint(job, step) {
-		vacate(d, trial)
+	if movesWithOthers(job, step) {
+		vacateSources(d, trial)
 	} else {
 		for _, later := range steps[i+1:] {
 			trial.Release(later)
@@ -129,19 +129,19 @@ func findObjection(d *txn.Draft, job object.Job, i int) string {
 	return ""
 }
 
-// vacate takes the VMs of every joint step off their sources.
-func vacate(d *txn.Draft, trial *scheduler.Trial) {
+// vacateSources takes the VMs of every joint step off their sources.
+func vacateSources(d *txn.Draft, trial *scheduler.Trial) {
 	for job := range d.State().ActiveJobs() {
 		for _, step := range job.GetStatus().GetSteps() {
-			if joint(job, step) && step.GetPhase() != blocked && step.GetPhase() != dropped {
+			if movesWithOthers(job, step) && step.GetPhase() != blocked && step.GetPhase() != dropped {
 				trial.Vacate(step.GetVm(), step.GetSource())
 			}
 		}
 	}
 }
 
-// mayClear reports whether what is in a step's way could be an earlier step's VM, or one that is leaving its target.
-func mayClear(d *txn.Draft, job object.Job, i int) bool {
+// obstacleMayClear reports whether what is in a step's way could be an earlier step's VM, or one that is leaving its target.
+func obstacleMayClear(d *txn.Draft, job object.Job, i int) bool {
 	steps := job.GetStatus().GetSteps()
 	if !d.HostReady(steps[i].GetTarget()) {
 		return false
@@ -151,7 +151,7 @@ func mayClear(d *txn.Draft, job object.Job, i int) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(inPhase(steps[:i], waiting, underWay), func(earlier *droverv1.Step) bool { return !joint(job, earlier) })
+	return slices.ContainsFunc(inPhase(steps[:i], waiting, underWay), func(earlier *droverv1.Step) bool { return !movesWithOthers(job, earlier) })
 }
 
 // tryStop reports false if the step has to wait. A VM is stopped only when no migration is left that
@@ -174,21 +174,21 @@ func tryStop(d *txn.Draft, drain *droverv1.Drain, i int, budgets *scheduler.Budg
 	if replan(d, drain, false) {
 		return true
 	}
-	vm = txn.CopyOf(d, vm)
+	vm = txn.Edit(d, vm)
 	vm.Status.Eviction = &droverv1.Eviction{Reason: vmctl.ByDrain, Host: step.GetSource(), Step: placement.FirstStep(d, vm)}
 	placement.StopEvicted(d, vm)
 	step.Phase, step.Message = underWay, ""
 	return true
 }
 
-// land starts a relocated VM on its target. If that can no longer take it, it is left to placement.
-func land(d *txn.Draft, job object.Job, i int) {
+// startOnTarget starts a relocated VM on its target. If that can no longer take it, it is left to placement.
+func startOnTarget(d *txn.Draft, job object.Job, i int) {
 	step := job.GetStatus().GetSteps()[i]
 	if objection := findObjection(d, job, i); objection != "" {
 		step.Target, step.Message = "", txn.Clip(objection)
 	} else {
 		vm := d.State().VM(step.GetVm())
-		placement.StartAt(d, txn.CopyOf(d, vm), d.Fleet().PlaceOn(vm, step.GetTarget()))
+		placement.StartAt(d, txn.Edit(d, vm), d.Fleet().PlaceOn(vm, step.GetTarget()))
 	}
 	step.Phase, step.Reserved = done, nil
 }

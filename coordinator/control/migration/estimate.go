@@ -13,8 +13,8 @@ import (
 const (
 	// gigabit is what a link is taken to carry until a migration has shown more or less.
 	gigabit = 117 << 20
-	// telling is how much a migration must have sent for its rate to say anything.
-	telling = 64 << 20
+	// leastSample is how much a migration must have sent for its rate to say anything.
+	leastSample = 64 << 20
 	// convergent is the most that a guest may dirty, as a part of the rate, for passes to shrink.
 	convergent = 0.9
 )
@@ -22,9 +22,9 @@ const (
 // Estimate says how a migration from a dry run would go. dirty is nil if it was not measured.
 func Estimate(s *state.State, m *droverv1.Migration, dirty *uint64) *droverv1.Estimate {
 	status, vm := m.GetStatus(), s.VM(m.GetSpec().GetVm())
-	e := &droverv1.Estimate{Bytes: uint64(cargo(s, vm, status.GetCopiedPools())), DirtyBytesPerSecond: dirty}
+	e := &droverv1.Estimate{Bytes: uint64(bytesToCopy(s, vm, status.GetCopiedPools())), DirtyBytesPerSecond: dirty}
 	e.BytesPerSecond, e.Basis = linkRate(s, status)
-	memory := float64(cargo(s, vm, nil))
+	memory := float64(bytesToCopy(s, vm, nil))
 	rate := float64(e.GetBytesPerSecond())
 	settings := status.GetSettings()
 	dirtying := float64(e.GetDirtyBytesPerSecond())
@@ -48,7 +48,7 @@ func linkRate(s *state.State, status *droverv1.MigrationStatus) (rate uint64, ba
 		earlier := m.GetStatus()
 		limit, _ := quantity.ParseBytes(earlier.GetSettings().GetBandwidth())
 		progress := earlier.GetProgress()
-		if sent := progress.GetSentBytes() + progress.GetDiskSentBytes(); earlier.GetSource() == status.GetSource() && limit == 0 && sent >= telling && progress.GetElapsed().AsDuration() > 0 {
+		if sent := progress.GetSentBytes() + progress.GetDiskSentBytes(); earlier.GetSource() == status.GetSource() && limit == 0 && sent >= leastSample && progress.GetElapsed().AsDuration() > 0 {
 			rate = uint64(float64(sent) / progress.GetElapsed().AsDuration().Seconds())
 			basis = "as in migration " + m.GetMetadata().GetName()
 		}

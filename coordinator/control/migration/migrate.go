@@ -29,7 +29,7 @@ func Migrate(t *txn.Turn, request *droverv1.MigrateRequest) (*droverv1.MigrateRe
 		if violations := validate.MigrationSettings("settings", request.GetSettings()); len(violations) > 0 {
 			return txn.Invalid("the request", "", violations)
 		}
-		vm, err := txn.Open[*droverv1.VirtualMachine](d, request.GetVm())
+		vm, err := txn.EditNamed[*droverv1.VirtualMachine](d, request.GetVm())
 		if err != nil {
 			return err
 		}
@@ -87,7 +87,7 @@ func CheckMovable(d *txn.Draft, vm *droverv1.VirtualMachine) error {
 
 func chooseTarget(d *txn.Draft, vm *droverv1.VirtualMachine, asked string) (string, error) {
 	name := vm.GetMetadata().GetName()
-	if c := scheduler.Barrier(vm); c != nil {
+	if c := scheduler.BlockingCondition(vm); c != nil {
 		rejected := d.Fleet().Explain(vm).GetRejected()
 		return "", apierror.New(apierror.NoFeasibleHost, "cannot migrate %s: %s", name, c.GetMessage()).
 			With(&droverv1.Explanation{Rejected: rejected[:min(len(rejected), maxRejections)]})
@@ -120,7 +120,7 @@ func remedy(vm *droverv1.VirtualMachine, rejected []*droverv1.Rejection) string 
 func Begin(d *txn.Draft, vm *droverv1.VirtualMachine, target string, request *droverv1.MigrateRequest) *droverv1.Migration {
 	m := openMigration(d, vm, vm.GetStatus().GetHost(), target, request)
 	m.Status.MayStayPaused = object.Condition(vm, vmctl.Paused) != nil
-	m.Status.Warning = txn.Also(m.GetStatus().GetWarning(), object.Condition(vm, vmctl.Checkpoints).GetMessage())
+	m.Status.Warning = txn.Join(m.GetStatus().GetWarning(), object.Condition(vm, vmctl.Checkpoints).GetMessage())
 	return m
 }
 
@@ -183,7 +183,7 @@ func openMigration(d *txn.Draft, vm *droverv1.VirtualMachine, source, target str
 			TargetJournalId: d.State().Host(target).Status().GetJournalId(),
 		},
 	}
-	tune(d, vm, m)
+	fillSettings(d, vm, m)
 	longWait := max(d.State().EvictionPolicy(vm).GetMigrationTargetInitializationTimeout().AsDuration()-leastTime/2, 0)
 	m.Status.Deadline = timestamppb.New(d.Now().Add(longWait + m.GetStatus().GetSettings().GetCompletionTimeout().AsDuration()))
 	d.Create(m)
@@ -195,7 +195,7 @@ func openMigration(d *txn.Draft, vm *droverv1.VirtualMachine, source, target str
 // Cancel asks for a migration to be given up.
 func Cancel(t *txn.Turn, request *droverv1.CancelRequest) (*droverv1.CancelResponse, error) {
 	_, err := t.Serve(request, func(d *txn.Draft) error {
-		m, err := txn.Open[*droverv1.Migration](d, request.GetMigration())
+		m, err := txn.EditNamed[*droverv1.Migration](d, request.GetMigration())
 		switch status := m.GetStatus(); {
 		case err != nil:
 			return err

@@ -31,15 +31,15 @@ const (
 )
 
 const (
-	// tidyTime is how long after its verdict, or the guest's arrival, a migration waits for a host that only has to tidy up.
-	tidyTime = 5 * time.Second
+	// cleanupWait is how long after its verdict, or the guest's arrival, a migration waits for a host that only has to tidy up.
+	cleanupWait = 5 * time.Second
 
 	untidy = " has yet to remove its stale copy, which stays paused"
 )
 
 // ObserveHandover takes in how far one end of a migration has come.
 func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen *nodev1.HandoverStatus) {
-	m := txn.CopyOf(d, stored)
+	m := txn.Edit(d, stored)
 	status := m.GetStatus()
 	problem := ""
 	if seen.GetError() != "" {
@@ -51,7 +51,7 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 		status.Progress = seen.GetProgress()
 	}
 	if warning := txn.Clip(seen.GetWarning()); target && !strings.Contains(status.GetWarning(), warning) {
-		status.Warning = txn.Also(warning, status.GetWarning())
+		status.Warning = txn.Join(warning, status.GetWarning())
 	}
 	switch stage := seen.GetStage(); {
 	case source && (stage == nodev1.Stage_STAGE_SWITCHING || stage == nodev1.Stage_STAGE_FEEDING), target && stage == nodev1.Stage_STAGE_BOUND:
@@ -67,11 +67,11 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 		status.HandedOver = true
 	case source && stage == nodev1.Stage_STAGE_KEPT:
 		recordVerdict(d, m, Stayed)
-		status.SourceOpen, status.Message = false, txn.Also(status.GetMessage(), problem)
+		status.SourceOpen, status.Message = false, txn.Join(status.GetMessage(), problem)
 	case source && stage == nodev1.Stage_STAGE_RELEASED:
 		recordVerdict(d, m, Moved)
 		status.SourceOpen, status.Downtime = false, seen.GetDowntime()
-		status.Warning = txn.Also(strings.TrimSuffix(strings.TrimSuffix(status.GetWarning(), status.GetSource()+untidy), "; "), problem)
+		status.Warning = txn.Join(strings.TrimSuffix(strings.TrimSuffix(status.GetWarning(), status.GetSource()+untidy), "; "), problem)
 	case source && stage == nodev1.Stage_STAGE_WRITTEN_OFF:
 		status.SourceOpen = false
 		writeOff(d, m, "nothing more could be learnt from "+status.GetTarget())
@@ -79,7 +79,7 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 		status.TargetCannotTell = true
 	case target && stage == nodev1.Stage_STAGE_REFUSED:
 		recordVerdict(d, m, Stayed)
-		status.TargetOpen, status.Message = false, txn.Also(status.GetMessage(), problem)
+		status.TargetOpen, status.Message = false, txn.Join(status.GetMessage(), problem)
 	case target && stage == nodev1.Stage_STAGE_MAY_HAVE_RUN:
 		recordVerdict(d, m, Moved)
 	case target && stage == nodev1.Stage_STAGE_ARRIVED:
@@ -92,7 +92,7 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 	case target && stage == nodev1.Stage_STAGE_LOST:
 		status.TargetOpen = false
 		recordVerdict(d, m, Moved)
-		lose(d, m, txn.Also("the guest was lost after the switch-over", problem))
+		endAsLost(d, m, txn.Join("the guest was lost after the switch-over", problem))
 	}
 	Advance(d, m)
 }
@@ -122,7 +122,7 @@ func recordVerdict(d *txn.Draft, m *droverv1.Migration, verdict droverv1.Verdict
 
 // vmOf may be used until a migration has ended, as its VM is neither stopped nor removed before.
 func vmOf(d *txn.Draft, m *droverv1.Migration) *droverv1.VirtualMachine {
-	return txn.CopyOf(d, d.State().VM(m.GetSpec().GetVm()))
+	return txn.Edit(d, d.State().VM(m.GetSpec().GetVm()))
 }
 
 // Advance draws the conclusions from what is known of a migration, its hosts and the time.
@@ -132,22 +132,22 @@ func Advance(d *txn.Draft, m *droverv1.Migration) {
 	}
 	status := m.GetStatus()
 	source, target := status.GetSource(), status.GetTarget()
-	tidy := !status.GetSourceOpen() && !status.GetTargetOpen() || d.Now().Sub(cmp.Or(status.GetArrivalTime(), status.GetVerdictTime()).AsTime()) >= tidyTime
+	cleanedUp := !status.GetSourceOpen() && !status.GetTargetOpen() || d.Now().Sub(cmp.Or(status.GetArrivalTime(), status.GetVerdictTime()).AsTime()) >= cleanupWait
 
 	switch verdict := status.GetVerdict(); {
 	case verdict == Undecided:
 		awaitVerdict(d, m)
 	case verdict == Moved && status.GetTargetOpen() && d.State().Host(target).Fenced():
-		lose(d, m, "the guest was lost after the switch-over, as "+target+" was fenced")
+		endAsLost(d, m, "the guest was lost after the switch-over, as "+target+" was fenced")
 	case verdict == Moved && status.GetTargetOpen() && !d.HostReady(target):
 		markUnresolved(d, m, fmt.Sprintf("%s took the guest over and has not said that it runs; %s", target, untilBack(target)))
-	case verdict == Moved && !status.GetTargetOpen() && tidy:
+	case verdict == Moved && !status.GetTargetOpen() && cleanedUp:
 		status.Message = ""
 		if status.GetSourceOpen() {
-			status.Warning = txn.Also(status.GetWarning(), source+untidy)
+			status.Warning = txn.Join(status.GetWarning(), source+untidy)
 		}
 		endMigration(d, m, succeeded)
-	case verdict == Stayed && tidy:
+	case verdict == Stayed && cleanedUp:
 		endStayed(d, m)
 	}
 }
@@ -163,9 +163,9 @@ func endStayed(d *txn.Draft, m *droverv1.Migration) {
 		endMigration(d, m, cancelled)
 		return
 	case AbortDeadline:
-		status.Message = txn.Also("it did not finish by its deadline", status.GetMessage())
+		status.Message = txn.Join("it did not finish by its deadline", status.GetMessage())
 	case abortNotReady:
-		status.Message = txn.Also("one of its hosts stopped being ready", status.GetMessage())
+		status.Message = txn.Join("one of its hosts stopped being ready", status.GetMessage())
 	default:
 	}
 	if status.GetMessage() == "" {
@@ -180,8 +180,8 @@ func endStayed(d *txn.Draft, m *droverv1.Migration) {
 	endMigration(d, m, Failed)
 }
 
-// lose ends a migration whose guest runs nowhere. The VM's host, or its fence, then gives the VM up.
-func lose(d *txn.Draft, m *droverv1.Migration, message string) {
+// endAsLost ends a migration whose guest runs nowhere. The VM's host, or its fence, then gives the VM up.
+func endAsLost(d *txn.Draft, m *droverv1.Migration, message string) {
 	if !object.Ended(m) {
 		m.Status.Message = message
 		endMigration(d, m, Failed)
@@ -214,5 +214,5 @@ func endMigration(d *txn.Draft, m *droverv1.Migration, phase droverv1.MigrationP
 	default:
 		d.Warn(vm, "MigrationFailed", "the migration %s failed: %s", route, status.GetMessage())
 	}
-	vmctl.Steer(d, vm)
+	vmctl.Reconcile(d, vm)
 }

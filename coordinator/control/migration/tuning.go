@@ -24,8 +24,8 @@ const (
 	passesAllowed = 3
 )
 
-// cargo returns how much a migration has to carry.
-func cargo(s *state.State, vm *droverv1.VirtualMachine, copied []*droverv1.Pool) (bytes quantity.Bytes) {
+// bytesToCopy returns how much a migration has to carry.
+func bytesToCopy(s *state.State, vm *droverv1.VirtualMachine, copied []*droverv1.Pool) (bytes quantity.Bytes) {
 	if vm.GetStatus().GetHost() != "" {
 		bytes, _ = quantity.ParseBytes(s.Hardware(vm).GetMemory())
 	}
@@ -36,8 +36,8 @@ func cargo(s *state.State, vm *droverv1.VirtualMachine, copied []*droverv1.Pool)
 	return bytes
 }
 
-// tune fills in a migration's settings. It warns of one that it has had to drop, and of the hazards that did not bar the target.
-func tune(d *txn.Draft, vm *droverv1.VirtualMachine, m *droverv1.Migration) {
+// fillSettings fills in a migration's settings. It warns of one that it has had to drop, and of the hazards that did not bar the target.
+func fillSettings(d *txn.Draft, vm *droverv1.VirtualMachine, m *droverv1.Migration) {
 	status := m.GetStatus()
 	settings := &droverv1.MigrationSettings{AllowThrottling: new(false), AllowPostCopy: new(false)}
 	cluster, asked := d.State().Config().GetSpec().GetMigration(), m.GetSpec().GetSettings()
@@ -48,15 +48,15 @@ func tune(d *txn.Draft, vm *droverv1.VirtualMachine, m *droverv1.Migration) {
 	settings.StallTimeout = cmp.Or(asked.GetStallTimeout(), cluster.GetStallTimeout(), durationpb.New(defaultStall))
 	bandwidth, _ := quantity.ParseBytes(settings.GetBandwidth())
 	settings.CompletionTimeout = cmp.Or(asked.GetCompletionTimeout(), cluster.GetCompletionTimeout(),
-		durationpb.New(TimeAllowed(MostCargo(d, vm, status.GetCopiedPools()), bandwidth)))
+		durationpb.New(TimeAllowed(MostBytesToCopy(d, vm, status.GetCopiedPools()), bandwidth)))
 	status.Warning = d.Fleet().Advise(vm, status.GetTarget(), settings)
 	settings.ParallelConnections = new(cmp.Or(settings.GetParallelConnections(), 1)) // a cold move has no use for more
 	status.Settings = settings
 }
 
-// MostCargo allows for disks that have filled up since they were measured, at the guest's boot.
-func MostCargo(d *txn.Draft, vm *droverv1.VirtualMachine, copied []*droverv1.Pool) quantity.Bytes {
-	full := cargo(d.State(), vm, nil)
+// MostBytesToCopy allows for disks that have filled up since they were measured, at the guest's boot.
+func MostBytesToCopy(d *txn.Draft, vm *droverv1.VirtualMachine, copied []*droverv1.Pool) quantity.Bytes {
+	full := bytesToCopy(d.State(), vm, nil)
 	for _, disk := range d.State().Hardware(vm).GetDisks() {
 		size, _ := quantity.ParseBytes(cmp.Or(disk.GetSize(), state.Setting[*droverv1.Image](d.State(), disk.GetImage()).GetSpec().GetSize()))
 		for _, pool := range copied {
@@ -65,7 +65,7 @@ func MostCargo(d *txn.Draft, vm *droverv1.VirtualMachine, copied []*droverv1.Poo
 			}
 		}
 	}
-	return max(full, cargo(d.State(), vm, copied))
+	return max(full, bytesToCopy(d.State(), vm, copied))
 }
 
 func TimeAllowed(bytes, bandwidth quantity.Bytes) time.Duration {

@@ -87,13 +87,13 @@ func writeOff(d *txn.Draft, m *droverv1.Migration, why string) {
 		stale := map[droverv1.Verdict]string{Moved: status.GetSource(), Stayed: status.GetTarget()}[status.GetVerdict()]
 		status.Warning = "copies of its disks may be left on " + stale + "; remove them once you have no use for them"
 	}
-	lose(d, m, "the guest was lost: "+why)
+	endAsLost(d, m, "the guest was lost: "+why)
 }
 
 // Resolve takes an operator's word for a verdict that no host can give.
 func Resolve(t *txn.Turn, request *droverv1.ResolveRequest) (*droverv1.ResolveResponse, error) {
 	_, err := t.Serve(request, func(d *txn.Draft) error {
-		m, err := txn.Open[*droverv1.Migration](d, request.GetMigration())
+		m, err := txn.EditNamed[*droverv1.Migration](d, request.GetMigration())
 		if err != nil {
 			return err
 		}
@@ -104,7 +104,7 @@ func Resolve(t *txn.Turn, request *droverv1.ResolveRequest) (*droverv1.ResolveRe
 		case verdict == Undecided:
 			return apierror.New(apierror.Invalid, "%s is from %s to %s; name one of those", object.Describe(m), status.GetSource(), status.GetTarget())
 		case !needsOperator(d.State(), m):
-			return apierror.New(apierror.WrongPhase, "%s needs no operator's word: %s", object.Describe(m), txn.Also("it is "+spelling.Of(status.GetPhase()), status.GetMessage()))
+			return apierror.New(apierror.WrongPhase, "%s needs no operator's word: %s", object.Describe(m), txn.Join("it is "+spelling.Of(status.GetPhase()), status.GetMessage()))
 		case verdict == Moved && targetFenced:
 			return apierror.New(apierror.WrongPhase, "cannot settle %s on %s: that is fenced; power it on, and its journal settles this", object.Describe(m), request.GetHost())
 		}

@@ -21,8 +21,8 @@ func EvictTainted(t *txn.Turn) error {
 			if status := vm.GetStatus(); status.GetPhase() != vmctl.Running || status.GetEviction().GetReason() == vmctl.ByTaint {
 				continue
 			}
-			if taint := scheduler.Overstayed(t.State(), vm, t.Now()); taint != nil {
-				steps = append(steps, func(d *txn.Draft) { evictFor(d, txn.CopyOf(d, vm), taint) })
+			if taint := scheduler.ExpiredTaint(t.State(), vm, t.Now()); taint != nil {
+				steps = append(steps, func(d *txn.Draft) { evictFor(d, txn.Edit(d, vm), taint) })
 			}
 		}
 	}
@@ -51,20 +51,20 @@ func AdvanceEvictions(t *txn.Turn) (unfinished bool, err error) {
 	var steps []func(*txn.Draft)
 	for _, vm := range vmctl.ByPriority(t, slices.Collect(t.State().Evicting())) {
 		if status := vm.GetStatus(); status.GetPhase() == vmctl.Running && status.GetMigration() == "" {
-			steps = append(steps, func(d *txn.Draft) { advanceEviction(d, txn.CopyOf(d, vm)) })
+			steps = append(steps, func(d *txn.Draft) { advanceEviction(d, txn.Edit(d, vm)) })
 		}
 	}
-	return t.Each(steps)
+	return t.EachStep(steps)
 }
 
 func advanceEviction(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	e := vm.GetStatus().GetEviction()
-	if scheduler.Overstayed(d.State(), vm, d.Now()) == nil {
+	if scheduler.ExpiredTaint(d.State(), vm, d.Now()) == nil {
 		vm.Status.Eviction = nil
 		d.Note(vm, "Spared", "it need no longer leave %s", e.GetHost())
 		return
 	}
-	awaited := scheduler.Awaited(d.State(), vm)
+	awaited := scheduler.AwaitedCondition(d.State(), vm)
 	if awaited != nil && e.GetStep() == vmctl.StepMigrate {
 		e.Step = vmctl.StepBlocked
 		d.Warn(vm, "EvictionBlocked", "it stays on %s for now: %s", e.GetHost(), awaited.GetMessage())

@@ -13,9 +13,9 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Hopefuls returns the pending VMs whose answer the changes may have altered: the highest priority
+// PendingToRetry returns the pending VMs whose answer the changes may have altered: the highest priority
 // first, and then the oldest.
-func Hopefuls(t *txn.Turn, changes []state.Change, everything bool) []*droverv1.VirtualMachine {
+func PendingToRetry(t *txn.Turn, changes []state.Change, everything bool) []*droverv1.VirtualMachine {
 	arrivals, changed := false, map[string]bool{}
 	for _, change := range changes {
 		before, _ := change.Before.(*droverv1.VirtualMachine)
@@ -35,7 +35,7 @@ func Hopefuls(t *txn.Turn, changes []state.Change, everything bool) []*droverv1.
 	var vms []*droverv1.VirtualMachine
 	if everything || arrivals {
 		for vm := range t.State().Pending() {
-			if everything || changed[vm.GetMetadata().GetName()] || mindsOthers(t, vm) {
+			if everything || changed[vm.GetMetadata().GetName()] || dependsOnOtherVMs(t, vm) {
 				vms = append(vms, vm)
 			}
 		}
@@ -67,21 +67,21 @@ func mayFree(before, after *droverv1.VirtualMachine) bool {
 	return on != "" && (was.GetHost() != is.GetHost() || was.GetNominatedHost() != is.GetNominatedHost() || redefined(before, after) || freer)
 }
 
-// mindsOthers reports whether another VM's arrival can help a pending one: as a partner, by evening
+// dependsOnOtherVMs reports whether another VM's arrival can help a pending one: as a partner, by evening
 // out a spread, or as a victim.
-func mindsOthers(t *txn.Turn, vm *droverv1.VirtualMachine) bool {
+func dependsOnOtherVMs(t *txn.Turn, vm *droverv1.VirtualMachine) bool {
 	spec := vm.GetSpec()
 	return spec.GetAffinity().GetPodAffinity() != nil || len(spec.GetTopologySpreadConstraints()) > 0 || spec.GetGroup() != "" || t.Fleet().MayPreempt(vm)
 }
 
 // Place records the choice and its reservation in one command.
 func Place(d *txn.Draft, stored *droverv1.VirtualMachine) {
-	if stored.GetStatus().GetRestartTime() != nil || vmctl.Unaccounted(d.Turn, stored) {
-		vmctl.ShowConflict(d, txn.CopyOf(d, stored))
+	if stored.GetStatus().GetRestartTime() != nil || vmctl.MayRunElsewhere(d.Turn, stored) {
+		vmctl.ShowConflict(d, txn.Edit(d, stored))
 		return
 	}
 	placement, whyNot := d.Fleet().Place(stored)
-	vm := txn.CopyOf(d, stored)
+	vm := txn.Edit(d, stored)
 	if whyNot != "" {
 		if vm.GetStatus().GetMessage() == "" {
 			d.Warn(vm, "Unschedulable", "%s", whyNot)
@@ -117,7 +117,7 @@ func StartAt(d *txn.Draft, vm *droverv1.VirtualMachine, placement scheduler.Plac
 		Recovering:     vm.GetStatus().GetRecovering(),
 		FailedTargets:  vm.GetStatus().GetFailedTargets(),
 		DriveChanges:   vm.GetStatus().GetDriveChanges(),
-		Conditions:     vmctl.Lasting(vm.GetStatus()),
+		Conditions:     vmctl.LastingConditions(vm.GetStatus()),
 	}
 	if vm.GetSpec().GetFlavor() != "" {
 		vm.Status.RunningSpec = placement.Hardware

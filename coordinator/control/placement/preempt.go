@@ -27,11 +27,11 @@ func preempt(d *txn.Draft, stored *droverv1.VirtualMachine) string {
 	if !possible || len(plan.Victims) == 0 && plan.Host != held {
 		return ""
 	}
-	vm := txn.CopyOf(d, stored)
+	vm := txn.Edit(d, stored)
 	steps, migrations := migrateVictims(d, vm, plan)
 	wait := migrations || slices.ContainsFunc(plan.Victims, func(v scheduler.Victim) bool { return vmctl.AwaitsResume(d.Turn, d.State().VM(v.VM)) })
 	for i := 0; !wait && i < len(plan.Victims); i++ {
-		victim := victimize(d, vm, plan.Victims[i].VM, vmctl.StepRelocate)
+		victim := markVictim(d, vm, plan.Victims[i].VM, vmctl.StepRelocate)
 		victim.Status.Phase = vmctl.Stopping
 		steps = append(steps, "stopping "+plan.Victims[i].VM)
 	}
@@ -73,14 +73,14 @@ func migrateVictims(d *txn.Draft, vm *droverv1.VirtualMachine, plan scheduler.Pr
 			vm.Status.PreemptionAttempts = map[string]uint32{}
 		}
 		vm.Status.PreemptionAttempts[v.VM]++
-		migration.Begin(d, victimize(d, vm, v.VM, vmctl.StepMigrate), v.Target, &droverv1.MigrateRequest{Vm: v.VM})
+		migration.Begin(d, markVictim(d, vm, v.VM, vmctl.StepMigrate), v.Target, &droverv1.MigrateRequest{Vm: v.VM})
 		begun = append(begun, "migrating "+v.VM+" to "+v.Target)
 	}
 	return begun, len(begun) > 0
 }
 
-func victimize(d *txn.Draft, preemptor *droverv1.VirtualMachine, name string, step droverv1.EvictionStep) *droverv1.VirtualMachine {
-	victim, cause := txn.CopyOf(d, d.State().VM(name)), preemptor.GetMetadata().GetName()
+func markVictim(d *txn.Draft, preemptor *droverv1.VirtualMachine, name string, step droverv1.EvictionStep) *droverv1.VirtualMachine {
+	victim, cause := txn.Edit(d, d.State().VM(name)), preemptor.GetMetadata().GetName()
 	status := victim.GetStatus()
 	if status.GetEviction() == nil { // a taint's goes on as well
 		status.Eviction = &droverv1.Eviction{Reason: vmctl.ByPreemption, Host: status.GetHost(), Cause: cause, Step: step}

@@ -33,8 +33,7 @@ func Restore(from backup.File, current *state.State, user string, now time.Time,
 	if level := from.State.Term().GetLevel(); version.Level(level) > current.Level() {
 		return nil, apierror.New(apierror.WrongPhase, "cannot restore the file: it has feature level %d, and this cluster has %d; upgrade every coordinator, and have all of them running", level, current.Level())
 	}
-	t := txn.NewDetached(from.State, nil, now, seed)
-	t.Rehearsing = true
+	t := txn.NewDetached(from.State, now, seed)
 	t.As(pki.Identity{Name: user})
 	t.State().SkipTo(max(from.State.Revision(), current.Revision()) + revisionGap)
 	steps := []func(*txn.Draft){func(d *txn.Draft) {
@@ -55,24 +54,24 @@ func Restore(from backup.File, current *state.State, user string, now time.Time,
 		}
 	}}
 	for job := range from.State.ActiveJobs() {
-		steps = append(steps, func(d *txn.Draft) { d.Remove(txn.CopyOf(d, job)) })
+		steps = append(steps, func(d *txn.Draft) { d.Remove(txn.Edit(d, job)) })
 	}
 	for m := range state.All[*droverv1.Migration](from.State) {
 		if !object.Ended(m) || m.GetStatus().GetSourceOpen() || m.GetStatus().GetTargetOpen() {
-			steps = append(steps, func(d *txn.Draft) { d.Remove(txn.CopyOf(d, m)) })
+			steps = append(steps, func(d *txn.Draft) { d.Remove(txn.Edit(d, m)) })
 		}
 	}
 	for vm := range from.State.VMs() {
-		steps = append(steps, func(d *txn.Draft) { forgetWhereabouts(txn.CopyOf(d, vm)) })
+		steps = append(steps, func(d *txn.Draft) { forgetHost(txn.Edit(d, vm)) })
 	}
 	// A host that has joined since is known to be there, and has to answer too.
 	for h := range current.Hosts() {
 		if from.State.Host(h.Name) == nil {
-			steps = append(steps, func(d *txn.Draft) { doubt(d, hostctl.EditOrCreate(d, h.Name)) })
+			steps = append(steps, func(d *txn.Draft) { markUnheard(d, hostctl.EditOrCreate(d, h.Name)) })
 		}
 	}
 	for h := range from.State.Hosts() {
-		steps = append(steps, func(d *txn.Draft) { doubt(d, txn.CopyOf(d, h.Object)) })
+		steps = append(steps, func(d *txn.Draft) { markUnheard(d, txn.Edit(d, h.Object)) })
 	}
 	for _, step := range steps {
 		if err := t.Decide(func(d *txn.Draft) error { step(d); return nil }); err != nil {
@@ -82,7 +81,7 @@ func Restore(from backup.File, current *state.State, user string, now time.Time,
 	return t.State(), nil
 }
 
-func doubt(d *txn.Draft, host *droverv1.Host) {
+func markUnheard(d *txn.Draft, host *droverv1.Host) {
 	status := host.GetStatus()
 	status.Phase, status.Message = hostctl.NotReady, "its agent has not connected since the restore"
 	status.SilentSince = d.Timestamp()
@@ -91,8 +90,8 @@ func doubt(d *txn.Draft, host *droverv1.Host) {
 	status.BootId = "" // it may have booted since, so a fence is for whichever boot it is in
 }
 
-// forgetWhereabouts keeps the arrival time, by which a later boot is told from the one that the snapshot knew.
-func forgetWhereabouts(vm *droverv1.VirtualMachine) {
+// forgetHost keeps the arrival time, by which a later boot is told from the one that the snapshot knew.
+func forgetHost(vm *droverv1.VirtualMachine) {
 	before := vm.GetStatus()
 	before.Migration = ""
 	before.Disposal = 0
@@ -102,12 +101,12 @@ func forgetWhereabouts(vm *droverv1.VirtualMachine) {
 		before.RunningSpec, before.RollCall = nil, 0
 		return
 	}
-	vmctl.Unhost(vm, vmctl.Unknown, "the cluster has been restored, and no host has said that it runs this VM")
+	vmctl.RemoveFromHost(vm, vmctl.Unknown, "the cluster has been restored, and no host has said that it runs this VM")
 	vm.Status.ArrivalTime, vm.Status.StartTime = before.GetArrivalTime(), before.GetStartTime()
 }
 
-// Outstanding says what keeps a host from counting as known after a restore, or returns "".
-func Outstanding(host *droverv1.Host) string {
+// WhyUnknown says what keeps a host from counting as known after a restore, or returns "".
+func WhyUnknown(host *droverv1.Host) string {
 	status := host.GetStatus()
 	switch {
 	case status.GetFence().GetPhase() == hostctl.Fenced:
@@ -117,7 +116,7 @@ func Outstanding(host *droverv1.Host) string {
 	case !status.GetSurvey().GetAnswered() && status.GetPhase() == hostctl.NotReady:
 		return status.GetMessage()
 	default:
-		return hostctl.Unvouched(status.GetSurvey())
+		return hostctl.WhyUnsurveyed(status.GetSurvey())
 	}
 }
 
@@ -130,7 +129,7 @@ func Confirm(t *txn.Turn, request *droverv1.ConfirmRequest) (*droverv1.ConfirmRe
 		if err := errors.Join(checkHostList(d, request.GetHosts()), checkAllKnown(d)); err != nil {
 			return apierror.New(apierror.WrongPhase, "cannot confirm the restore: %s", strings.ReplaceAll(err.Error(), "\n", ". "))
 		}
-		d.OpenTerm().Restoration.Confirmed = true
+		d.EditTerm().Restoration.Confirmed = true
 		d.Note(d.State().Config(), "RestoreConfirmed", "back at work, with %s", spelling.Count(len(request.GetHosts()), "host"))
 		return nil
 	})
@@ -148,8 +147,8 @@ func checkHostList(d *txn.Draft, given []string) error {
 			missing = append(missing, h.Name)
 		}
 	}
-	if strangers := slices.DeleteFunc(given, func(name string) bool { return d.State().Host(name) != nil }); len(strangers) > 0 {
-		return errors.New("it has not heard from " + spelling.Some(strangers, 5) + "; start the agent, or apply the host and fence it")
+	if unknown := slices.DeleteFunc(given, func(name string) bool { return d.State().Host(name) != nil }); len(unknown) > 0 {
+		return errors.New("it has not heard from " + spelling.Some(unknown, 5) + "; start the agent, or apply the host and fence it")
 	}
 	if len(missing) > 0 {
 		return errors.New("your list lacks " + spelling.Some(missing, 5))
@@ -160,7 +159,7 @@ func checkHostList(d *txn.Draft, given []string) error {
 func checkAllKnown(d *txn.Draft) error {
 	var clauses []string
 	for h := range d.State().Hosts() {
-		if why := Outstanding(h.Object); why != "" {
+		if why := WhyUnknown(h.Object); why != "" {
 			clauses = append(clauses, h.Name+" ("+txn.ClipTo(why, 300)+")")
 		}
 	}
@@ -180,12 +179,12 @@ func FinishRestore(t *txn.Turn) error {
 		switch status := vm.GetStatus(); {
 		case status.GetHost() != "":
 		case status.GetPhase() == vmctl.Unknown:
-			steps = append(steps, func(d *txn.Draft) { notFound(d, txn.CopyOf(d, vm)) })
+			steps = append(steps, func(d *txn.Draft) { notFound(d, txn.Edit(d, vm)) })
 		case vm.GetMetadata().GetDeletionTimestamp() != nil || status.GetPhase() == vmctl.Stopped && vm.GetSpec().GetPowerState() == vmctl.PowerOn:
-			steps = append(steps, func(d *txn.Draft) { vmctl.Steer(d, txn.CopyOf(d, vm)) }) // it waited for a cold move
+			steps = append(steps, func(d *txn.Draft) { vmctl.Reconcile(d, txn.Edit(d, vm)) }) // it waited for a cold move
 		}
 	}
-	return t.UntilFull(append(steps, func(d *txn.Draft) { d.OpenTerm().Restoration = nil }))
+	return t.UntilFull(append(steps, func(d *txn.Draft) { d.EditTerm().Restoration = nil }))
 }
 
 // notFound does not start a VM that a live host has let go of, as its user may have stopped or deleted it.
@@ -193,9 +192,9 @@ func notFound(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	if last := vm.GetStatus().GetLastHost(); d.State().Host(last).Fenced() && d.State().HighlyAvailable(vm) {
 		hostctl.StartAgain(d, vm, last)
 	} else if vm.GetMetadata().GetDeletionTimestamp() == nil {
-		vmctl.Unhost(vm, vmctl.Stopped, "it ran on "+last+" when the snapshot was taken, and no host has it now")
+		vmctl.RemoveFromHost(vm, vmctl.Stopped, "it ran on "+last+" when the snapshot was taken, and no host has it now")
 		vm.Spec.PowerState = vmctl.PowerOff
 		d.Warn(vm, "NotFound", "%s", vm.GetStatus().GetMessage())
 	}
-	vmctl.Steer(d, vm)
+	vmctl.Reconcile(d, vm)
 }

@@ -26,8 +26,8 @@ func JudgeStrays(t *txn.Turn, host string, before *state.Host, report *nodev1.Re
 	for _, domain := range domains {
 		steps = append(steps, func(d *txn.Draft) {
 			stored := d.State().VMWithUID(domain.GetUuid())
-			if stored != nil && !d.State().Accounts(host, stored) && !followGuest(d, stored, host, marks[domain.GetUuid()]) {
-				vmctl.ShowConflict(d, txn.CopyOf(d, stored))
+			if stored != nil && !d.State().Expects(host, stored) && !followGuest(d, stored, host, marks[domain.GetUuid()]) {
+				vmctl.ShowConflict(d, txn.Edit(d, stored))
 			}
 		})
 	}
@@ -50,7 +50,7 @@ func followGuest(d *txn.Draft, stored *droverv1.VirtualMachine, host string, fou
 	case object.Departure(stored) == nil || !d.HostReady(status.GetHost()):
 		return false
 	}
-	vm := txn.CopyOf(d, stored)
+	vm := txn.Edit(d, stored)
 	d.Warn(vm, "Followed", "it was moved from %s to %s through libvirt, and is managed there", status.GetHost(), host)
 	vm.Status.Conditions = slices.DeleteFunc(vm.Status.Conditions, func(c *droverv1.Condition) bool {
 		return c.GetType() == vmctl.Left || c.GetType() == vmctl.Saved || c.GetType() == vmctl.Conflict

@@ -39,7 +39,7 @@ func TakeInventory(t *txn.Turn, host string, inventory *nodev1.Inventory) (unfin
 	before := t.State().Host(host).Status().GetSurvey()
 	survey := &droverv1.Survey{Answered: true, Revoked: before.GetRevoked(), Obstacles: slices.Clone(inventory.GetProblems())}
 	noteStrays(t, host, survey, inventory)
-	if unfinished, err := t.Each(reconcile(t, host, survey, inventory.GetVms())); unfinished || err != nil {
+	if unfinished, err := t.EachStep(reconcile(t, host, survey, inventory.GetVms())); unfinished || err != nil {
 		return unfinished, err
 	}
 	survey.Obstacles = survey.GetObstacles()[:min(len(survey.GetObstacles()), maxObstacles)]
@@ -62,7 +62,7 @@ func reconcile(t *txn.Turn, host string, survey *droverv1.Survey, found []*drove
 	}
 	for vm := range t.State().VMsOn(host) {
 		if here[vm.GetMetadata().GetUid()] == nil && t.State().Restoring() {
-			steps = append(steps, func(d *txn.Draft) { forgetWhereabouts(txn.CopyOf(d, vm)) })
+			steps = append(steps, func(d *txn.Draft) { forgetHost(txn.Edit(d, vm)) })
 		}
 	}
 	for _, vm := range found {
@@ -104,7 +104,7 @@ func takeInDomain(d *txn.Draft, host, name string, found *droverv1.VirtualMachin
 		return "a migration of " + name + " has yet to end"
 	case status.GetHost() == host:
 		if status.GetPhase() == vmctl.Unknown {
-			vmctl.RegainSight(txn.CopyOf(d, stored))
+			vmctl.ClearUnknown(txn.Edit(d, stored))
 		}
 		return ""
 	case object.Departure(stored) != nil:

@@ -35,7 +35,7 @@ func takeBack(d *txn.Draft, host, name string, found, stored *droverv1.VirtualMa
 	if vm.GetSpec().GetFlavor() != "" || !vmctl.SameHardware(booted, vm.GetSpec()) {
 		vm.Status.RunningSpec = booted
 	}
-	if obstacle := displaceRivals(d, vm); obstacle != "" {
+	if obstacle := removeConflicting(d, vm); obstacle != "" {
 		return obstacle
 	}
 
@@ -53,7 +53,7 @@ func takeBack(d *txn.Draft, host, name string, found, stored *droverv1.VirtualMa
 		status.DriveChanges = stored.GetStatus().GetDriveChanges()
 	}
 	if stored != nil {
-		kept := txn.CopyOf(d, stored)
+		kept := txn.Edit(d, stored)
 		kept.Spec = vm.GetSpec()
 		kept.Status = status
 		kept.Metadata.Labels = vm.GetMetadata().GetLabels()
@@ -89,21 +89,21 @@ func dropDangling(d *txn.Draft, spec *droverv1.VirtualMachineSpec) (lacking []st
 	return lacking
 }
 
-// displaceRivals removes the VMs of a snapshot that have a running one's name, volumes or addresses:
+// removeConflicting removes the VMs of a snapshot that have a running one's name, volumes or addresses:
 // they were deleted or changed since. Outside a restore, they are for an operator to judge.
-func displaceRivals(d *txn.Draft, vm *droverv1.VirtualMachine) (obstacle string) {
+func removeConflicting(d *txn.Draft, vm *droverv1.VirtualMachine) (obstacle string) {
 	meta := vm.GetMetadata()
-	rivals := slices.DeleteFunc(d.State().Rivals(vm), func(rival *droverv1.VirtualMachine) bool { return rival.GetMetadata().GetUid() == meta.GetUid() })
-	for _, rival := range rivals {
-		if rival.GetStatus().GetHost() != "" || !d.State().Restoring() {
-			return fmt.Sprintf("its domain %s has the name, a volume or an address of the cluster's %s; delete that, or run virsh destroy %s", meta.GetName(), object.Describe(rival), meta.GetUid())
+	conflicting := slices.DeleteFunc(d.State().Conflicting(vm), func(other *droverv1.VirtualMachine) bool { return other.GetMetadata().GetUid() == meta.GetUid() })
+	for _, other := range conflicting {
+		if other.GetStatus().GetHost() != "" || !d.State().Restoring() {
+			return fmt.Sprintf("its domain %s has the name, a volume or an address of the cluster's %s; delete that, or run virsh destroy %s", meta.GetName(), object.Describe(other), meta.GetUid())
 		}
 	}
-	for _, rival := range rivals {
+	for _, other := range conflicting {
 		// A command of its own, as the name may be needed again.
 		if err := d.Decide(func(d *txn.Draft) error {
-			d.Warn(rival, "Superseded", "removed, as the running VM %s has its name, a volume or an address; its manifest is in the snapshot", meta.GetName())
-			d.Remove(txn.CopyOf(d, rival))
+			d.Warn(other, "Superseded", "removed, as the running VM %s has its name, a volume or an address; its manifest is in the snapshot", meta.GetName())
+			d.Remove(txn.Edit(d, other))
 			return nil
 		}); err != nil {
 			return err.Error()

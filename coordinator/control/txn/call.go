@@ -23,8 +23,8 @@ func CheckVersion(typed object.Typed, version uint64) error {
 	return nil
 }
 
-// checkAtWork keeps calls from changing anything but hosts while the cluster is being restored.
-func (t *Turn) checkAtWork(command *storev1.Command) error {
+// checkNotRestoring keeps calls from changing anything but hosts while the cluster is being restored.
+func (t *Turn) checkNotRestoring(command *storev1.Command) error {
 	if t.state.Restoring() && slices.ContainsFunc(command.GetWrites(), func(w *storev1.Write) bool { return w.GetKind() != state.KindHost }) {
 		return apierror.New(apierror.WrongPhase, "the cluster has been restored, and changes nothing but hosts until drover snapshot confirm")
 	}
@@ -56,7 +56,7 @@ func (t *Turn) Serve(request Call, plan func(*Draft) error) (created []string, e
 	}
 	d.auditCall(request)
 	command := d.command()
-	if err := t.checkAtWork(command); err != nil {
+	if err := t.checkNotRestoring(command); err != nil {
 		return nil, err
 	}
 	if size := quantity.Bytes(proto.Size(command)); size > maxCall {
@@ -95,7 +95,7 @@ func (t *Turn) DryRun(dryRun bool) *Turn {
 	base := t.state
 	t.state = base.Clone() // base is shared now, so it may not be changed again
 	t.fleet.Follow(t.state)
-	dry := NewDetached(base, t.fleet, t.now, seed)
-	dry.Rehearsing, dry.user = true, t.user
+	dry := newTurn(base, t.fleet, t.now, seed)
+	dry.detached, dry.user = true, t.user
 	return dry
 }

@@ -45,8 +45,8 @@ func (d *Draft) track(before, after object.Typed) {
 	d.byName[QualifiedName(object.KindOf(after), after.GetMetadata().GetName())] = e
 }
 
-// Open returns the draft's copy of an object, or the error that there is no such object.
-func Open[T object.Typed](d *Draft, name string) (T, error) {
+// EditNamed returns the draft's copy of an object, or the error that there is no such object.
+func EditNamed[T object.Typed](d *Draft, name string) (T, error) {
 	var typed T
 	kind := object.KindOf(typed)
 	if e := d.byName[QualifiedName(kind, name)]; e != nil {
@@ -57,11 +57,11 @@ func Open[T object.Typed](d *Draft, name string) (T, error) {
 	if !ok {
 		return typed, d.state.NotFound(kind, name)
 	}
-	return CopyOf(d, stored), nil
+	return Edit(d, stored), nil
 }
 
-// CopyOf is open for an object that has been read from the state.
-func CopyOf[T object.Typed](d *Draft, stored T) T {
+// Edit is open for an object that has been read from the state.
+func Edit[T object.Typed](d *Draft, stored T) T {
 	if e := d.byName[QualifiedName(object.KindOf(stored), stored.GetMetadata().GetName())]; e != nil {
 		typed, _ := e.After.(T)
 		return typed
@@ -79,8 +79,8 @@ func (d *Draft) Find(kind droverv1.Kind, name string) object.Typed {
 	return d.state.Get(kind, name)
 }
 
-// OpenTerm returns the draft's copy of the term.
-func (d *Draft) OpenTerm() *storev1.Term {
+// EditTerm returns the draft's copy of the term.
+func (d *Draft) EditTerm() *storev1.Term {
 	if d.Term == nil {
 		d.Term = new(storev1.Term)
 		proto.Merge(d.Term, d.state.Term())

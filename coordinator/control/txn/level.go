@@ -12,7 +12,7 @@ import (
 func (t *Turn) RaiseLevel(level version.Level) error {
 	return t.Decide(func(d *Draft) error {
 		if version.Level(d.state.Term().GetLevel()) < level {
-			d.OpenTerm().Level = uint32(level)
+			d.EditTerm().Level = uint32(level)
 		}
 		return nil
 	})

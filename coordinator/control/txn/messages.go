@@ -32,7 +32,7 @@ func ClipTo(message string, size int) string {
 	return strings.ToValidUTF8(message[:size], "") + "..."
 }
 
-func Also(message, more string) string {
+func Join(message, more string) string {
 	if message == "" || more == "" {
 		return message + more
 	}

@@ -25,10 +25,10 @@ const (
 type Turn struct {
 	base, state *state.State
 	fleet       *scheduler.Fleet
-	// Rehearsing is set in a dry run, whose decisions the fleet must not learn of.
-	Rehearsing bool
-	now        time.Time
-	random     *rand.ChaCha8
+	// detached is set in a dry run, whose decisions the fleet must not learn of.
+	detached bool
+	now      time.Time
+	random   *rand.ChaCha8
 	// user is who has made the call that is being served, if any is.
 	user pki.Identity
 
@@ -45,12 +45,19 @@ type Turn struct {
 // The fleet follows the turn. Given to the next one, after this one is committed, it saves that
 // indexing the state again.
 func NewTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byte) *Turn {
-	t := NewDetached(s, fleet, now, seed)
+	t := newTurn(s, fleet, now, seed)
 	fleet.Follow(t.state)
 	return t
 }
 
-func NewDetached(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byte) *Turn {
+// NewDetached begins a turn on a state that is not the cluster's, as a restore does. It has no fleet, and so cannot place VMs.
+func NewDetached(s *state.State, now time.Time, seed [32]byte) *Turn {
+	t := newTurn(s, nil, now, seed)
+	t.detached = true
+	return t
+}
+
+func newTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byte) *Turn {
 	now = now.UTC().Truncate(time.Millisecond)
 	return &Turn{
 		base:      s,
@@ -96,7 +103,7 @@ func (t *Turn) As(user pki.Identity) { t.user = user }
 // OpenTerm announces a new leader. The first one also fixes the cluster's epoch.
 func (t *Turn) OpenTerm(leader, apiAddress string) error {
 	return t.Decide(func(d *Draft) error {
-		term := d.OpenTerm()
+		term := d.EditTerm()
 		term.Leader = leader
 		term.ApiAddress = apiAddress
 		term.StartTime = d.Timestamp()
@@ -129,7 +136,7 @@ func (t *Turn) commit(command *storev1.Command) error {
 	t.entry.FormatVersion, t.entry.Commands = t.state.Format(), append(t.entry.Commands, command)
 	t.size += size
 	t.changes = append(t.changes, changes...)
-	if !t.Rehearsing {
+	if !t.detached {
 		t.fleet.Follow(t.state, changes...)
 	}
 	return nil
@@ -144,8 +151,8 @@ func (t *Turn) Decide(plan func(*Draft) error) error {
 	return t.commit(d.command())
 }
 
-// Each makes a command of every step, until the turn is full.
-func (t *Turn) Each(steps []func(*Draft)) (unfinished bool, err error) {
+// EachStep makes a command of every step, until the turn is full.
+func (t *Turn) EachStep(steps []func(*Draft)) (unfinished bool, err error) {
 	for _, step := range steps {
 		if t.Full() {
 			return true, nil
@@ -159,7 +166,7 @@ func (t *Turn) Each(steps []func(*Draft)) (unfinished bool, err error) {
 
 // UntilFull is each for work whose rest is found again at the next tick.
 func (t *Turn) UntilFull(steps []func(*Draft)) error {
-	_, err := t.Each(steps)
+	_, err := t.EachStep(steps)
 	return err
 }
 

@@ -76,12 +76,12 @@ func checkAdoptable(d *txn.Draft, vm *droverv1.VirtualMachine, request *droverv1
 // Release has a VM's host hand it back to libvirt.
 func Release(t *txn.Turn, request *droverv1.ReleaseRequest) (*droverv1.ReleaseResponse, error) {
 	_, err := t.Serve(request, func(d *txn.Draft) error {
-		vm, err := txn.Open[*droverv1.VirtualMachine](d, request.GetVm())
+		vm, err := txn.EditNamed[*droverv1.VirtualMachine](d, request.GetVm())
 		switch status := vm.GetStatus(); {
 		case err != nil || status.GetDisposal() == Releasing:
 			return err
-		case unsettling(vm) != nil:
-			return apierror.New(apierror.WrongPhase, "cannot release %s: %s", request.GetVm(), unsettling(vm).GetMessage())
+		case unsafeToRelease(vm) != nil:
+			return apierror.New(apierror.WrongPhase, "cannot release %s: %s", request.GetVm(), unsafeToRelease(vm).GetMessage())
 		case status.GetHost() == "" && status.GetMigration() == "" && status.GetAdoption() != nil:
 			host := cmp.Or(HolderOf(d, status), d.State().Host(status.GetLastHost()))
 			if len(status.GetAdoption().GetObstacles()) > 0 {
@@ -107,8 +107,8 @@ func Release(t *txn.Turn, request *droverv1.ReleaseRequest) (*droverv1.ReleaseRe
 	return &droverv1.ReleaseResponse{Vm: t.State().VM(request.GetVm())}, err
 }
 
-// unsettling returns a condition under which a definition made from the record could lose data or start a second copy, or nil.
-func unsettling(vm *droverv1.VirtualMachine) *droverv1.Condition {
+// unsafeToRelease returns a condition under which a definition made from the record could lose data or start a second copy, or nil.
+func unsafeToRelease(vm *droverv1.VirtualMachine) *droverv1.Condition {
 	return cmp.Or(object.Condition(vm, driveChanged), object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB), object.Condition(vm, Conflict))
 }
 

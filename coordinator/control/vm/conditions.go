@@ -59,8 +59,8 @@ func SetCondition(d *txn.Draft, vm *droverv1.VirtualMachine, conditionType drove
 	}
 }
 
-// eventful reports whether an observation may say more of a guest than its state. Nearly none does.
-func eventful(vm *droverv1.VirtualMachine, seen *nodev1.Observation) bool {
+// hasMoreThanState reports whether an observation may say more of a guest than its state. Nearly none does.
+func hasMoreThanState(vm *droverv1.VirtualMachine, seen *nodev1.Observation) bool {
 	status := vm.GetStatus()
 	return len(status.GetConditions())+len(status.GetDriveChanges())+len(seen.GetConditions())+len(seen.GetDrives().GetChanges()) > 0 || status.GetPowerRequest() != nil
 }
@@ -106,8 +106,8 @@ func drivesMessage(changes []*droverv1.DriveChange) string {
 	return strings.Join(clauses, "; ") + "; it boots from that unless you run drover start --recorded-drives"
 }
 
-// Lasting returns the conditions that outlast a boot.
-func Lasting(status *droverv1.VirtualMachineStatus) (conditions []*droverv1.Condition) {
+// LastingConditions returns the conditions that outlast a boot.
+func LastingConditions(status *droverv1.VirtualMachineStatus) (conditions []*droverv1.Condition) {
 	for _, c := range status.GetConditions() {
 		switch c.GetType() {
 		case driveChanged:
@@ -120,12 +120,12 @@ func Lasting(status *droverv1.VirtualMachineStatus) (conditions []*droverv1.Cond
 	return conditions
 }
 
-// Watch acts on the times and conflicts that VMs wait for.
-func Watch(t *txn.Turn) error {
+// CheckTimers acts on the times and conflicts that VMs wait for.
+func CheckTimers(t *txn.Turn) error {
 	var steps []func(*txn.Draft)
 	for stored := range t.State().Watched() {
 		steps = append(steps, func(d *txn.Draft) {
-			vm := txn.CopyOf(d, stored)
+			vm := txn.Edit(d, stored)
 			if !OnHold(d.Turn, vm) {
 				vm.Status.HoldTime = nil
 			}

@@ -32,8 +32,8 @@ type Volume struct {
 	// Pool is nil if it was not found.
 	Pool *droverv1.Pool
 	Size quantity.Bytes
-	// Doubt is why some host could not look.
-	Doubt error
+	// Err is why some host could not look.
+	Err error
 }
 
 // Volumes has them by their VM and their name.
@@ -116,14 +116,14 @@ func CheckDisks(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) err
 			why = fmt.Sprintf("the volume %s has been made, and Drover does not change its size to %s; resize it with qemu-img or virsh blockresize, and apply this again",
 				object.VolumeName(disk), disk.GetSize())
 		case edit.From != "":
-			status := txn.CopyOf(d, d.State().VM(edit.VM)).GetStatus()
+			status := txn.Edit(d, d.State().VM(edit.VM)).GetStatus()
 			if !slices.ContainsFunc(status.GetPools(), func(pool *droverv1.Pool) bool { return pool.GetName() == disk.GetPool() }) {
 				status.Pools = append(status.Pools, &droverv1.Pool{Name: disk.GetPool(), Id: volume.Pool.GetId(), Local: volume.Pool.GetLocal()})
 			}
 			status.Volumes = append(status.Volumes, object.VolumeName(disk))
 		}
-		if why != "" && volume.Pool == nil && volume.Doubt != nil {
-			why += " (if you have: " + apierror.Message(volume.Doubt) + ")"
+		if why != "" && volume.Pool == nil && volume.Err != nil {
+			why += " (if you have: " + apierror.Message(volume.Err) + ")"
 		}
 		if why != "" {
 			return txn.Invalid(object.Describe(given), "", validate.Violations{{Field: "spec.disks", Message: why}})

@@ -29,7 +29,7 @@ func Delete(d *txn.Draft, vm *droverv1.VirtualMachine, withDisks bool) error {
 		status.Disposal = cmp.Or(status.GetDisposal(), DeleteDisks)
 	}
 	vm.Metadata.DeletionTimestamp = cmp.Or(vm.GetMetadata().GetDeletionTimestamp(), d.Timestamp())
-	Steer(d, vm)
+	Reconcile(d, vm)
 	return nil
 }
 
@@ -47,7 +47,7 @@ func dispose(d *txn.Draft, vm *droverv1.VirtualMachine) {
 		status.Message = ""
 		status.HostGeneration++
 		if !holder.Ready() {
-			LoseSight(vm)
+			MarkUnknown(vm)
 		}
 		return
 	case status.GetDisposal() == DeletingDisks && status.GetMessage() == "" && len(OwnDisks(vm)) == len(object.Written(vm.GetSpec())):

@@ -28,7 +28,7 @@ const (
 // Start asks for a VM to run.
 func Start(t *txn.Turn, request *droverv1.StartRequest) (*droverv1.StartResponse, error) {
 	_, err := t.Serve(request, func(d *txn.Draft) error {
-		vm, err := txn.Open[*droverv1.VirtualMachine](d, request.GetVm())
+		vm, err := txn.EditNamed[*droverv1.VirtualMachine](d, request.GetVm())
 		if err != nil {
 			return err
 		}
@@ -39,7 +39,7 @@ func Start(t *txn.Turn, request *droverv1.StartRequest) (*droverv1.StartResponse
 		if vm.GetStatus().GetPhase() == Failed {
 			vm.Status.Phase = Stopped
 		}
-		Steer(d, vm)
+		Reconcile(d, vm)
 		return nil
 	})
 	return &droverv1.StartResponse{Vm: t.State().VM(request.GetVm())}, err
@@ -72,7 +72,7 @@ func prepareStart(d *txn.Draft, vm *droverv1.VirtualMachine, request *droverv1.S
 // Stop asks for a VM to be shut down.
 func Stop(t *txn.Turn, request *droverv1.StopRequest) (*droverv1.StopResponse, error) {
 	_, err := t.Serve(request, func(d *txn.Draft) error {
-		vm, err := txn.Open[*droverv1.VirtualMachine](d, request.GetVm())
+		vm, err := txn.EditNamed[*droverv1.VirtualMachine](d, request.GetVm())
 		if vm.GetStatus().GetDisposal() == Releasing {
 			return apierror.New(apierror.WrongPhase, "cannot stop %s: it is being released", request.GetVm())
 		}
@@ -80,7 +80,7 @@ func Stop(t *txn.Turn, request *droverv1.StopRequest) (*droverv1.StopResponse, e
 			return err
 		}
 		vm.Spec.PowerState = PowerOff
-		Steer(d, vm)
+		Reconcile(d, vm)
 		if !request.GetForce() || vm.GetStatus().GetHost() == "" {
 			return nil
 		}
@@ -90,8 +90,8 @@ func Stop(t *txn.Turn, request *droverv1.StopRequest) (*droverv1.StopResponse, e
 	return &droverv1.StopResponse{Vm: t.State().VM(request.GetVm())}, err
 }
 
-// Steer takes a VM one step towards what its user wants. Whatever changes either calls it.
-func Steer(d *txn.Draft, vm *droverv1.VirtualMachine) {
+// Reconcile takes a VM one step towards what its user wants. Whatever changes either calls it.
+func Reconcile(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	status := vm.GetStatus()
 	deleted := vm.GetMetadata().GetDeletionTimestamp() != nil
 	unwanted := !state.Wanted(vm)
@@ -111,7 +111,7 @@ func Steer(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	case status.GetMigration() != "":
 		// Until the migration ends, nobody knows which host to tell.
 		if m := d.State().Migration(status.GetMigration()); deleted || unwanted && !m.GetStatus().GetCold() {
-			AbortMigration(txn.CopyOf(d, m), droverv1.AbortReason_ABORT_REASON_CANCELLED)
+			AbortMigration(txn.Edit(d, m), droverv1.AbortReason_ABORT_REASON_CANCELLED)
 		}
 	case status.GetHost() != "":
 		if unwanted && KnownPhase(vm) != Stopping {
@@ -146,13 +146,13 @@ func setKnownPhase(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePha
 	}
 }
 
-func LoseSight(vm *droverv1.VirtualMachine) {
+func MarkUnknown(vm *droverv1.VirtualMachine) {
 	status := vm.GetStatus()
 	status.LastKnownPhase, status.Phase = KnownPhase(vm), Unknown
 	status.Message = "host " + status.GetHost() + " is not ready; the guest may be running"
 }
 
-func RegainSight(vm *droverv1.VirtualMachine) {
+func ClearUnknown(vm *droverv1.VirtualMachine) {
 	if status := vm.GetStatus(); status.GetPhase() == Unknown {
 		status.Phase = status.GetLastKnownPhase()
 		status.LastKnownPhase = 0
@@ -185,8 +185,8 @@ func Arrive(d *txn.Draft, vm *droverv1.VirtualMachine, host string) {
 	status.FailedMigrations = 0
 	status.HoldTime = nil
 	status.Followed = false
-	RegainSight(vm)
+	ClearUnknown(vm)
 	if !d.HostReady(host) {
-		LoseSight(vm)
+		MarkUnknown(vm)
 	}
 }

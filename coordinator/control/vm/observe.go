@@ -21,8 +21,8 @@ func Observe(d *txn.Draft, stored *droverv1.VirtualMachine, seen *nodev1.Observa
 		return
 	}
 	message, hadDeparted := txn.Clip(seen.GetMessage()), object.Departure(stored) != nil
-	if eventful(stored, seen) {
-		vm := txn.CopyOf(d, stored)
+	if hasMoreThanState(stored, seen) {
+		vm := txn.Edit(d, stored)
 		observeGuest(d, vm, seen)
 		if object.Departure(vm) != nil && !seenDeparted(d, vm, hadDeparted, seen) {
 			return
@@ -32,24 +32,24 @@ func Observe(d *txn.Draft, stored *droverv1.VirtualMachine, seen *nodev1.Observa
 	case nodev1.DomainState_DOMAIN_STATE_RUNNING:
 		// An older agent reports no platform, and has not followed the plan for one.
 		if platform := seen.GetPlatform(); (platform != nil || KnownPhase(stored) == Starting) && !object.Same(platform, stored.GetStatus().GetPlatform()) {
-			txn.CopyOf(d, stored).Status.Platform = proto.CloneOf(platform)
+			txn.Edit(d, stored).Status.Platform = proto.CloneOf(platform)
 		}
 		if phase == Starting || phase == Unknown || message != stored.GetStatus().GetMessage() || Adopting(stored) {
-			seenRunning(d, txn.CopyOf(d, stored), seen, message)
+			seenRunning(d, txn.Edit(d, stored), seen, message)
 		}
 	case nodev1.DomainState_DOMAIN_STATE_HELD_UP:
-		vm := txn.CopyOf(d, stored)
-		RegainSight(vm)
+		vm := txn.Edit(d, stored)
+		ClearUnknown(vm)
 		vm.Status.Message = message
 	case nodev1.DomainState_DOMAIN_STATE_RELEASED:
 		if stored.GetStatus().GetDisposal() == Releasing {
 			d.Note(stored, "Released", "it is a libvirt domain on %s", stored.GetStatus().GetHost())
-			d.Remove(txn.CopyOf(d, stored))
+			d.Remove(txn.Edit(d, stored))
 		}
 	case nodev1.DomainState_DOMAIN_STATE_STOPPED, nodev1.DomainState_DOMAIN_STATE_FAILED:
 		// During a migration, gone from one host is not gone.
 		if stored.GetStatus().GetMigration() == "" && stored.GetStatus().GetDisposal() != Releasing {
-			vm := txn.CopyOf(d, stored)
+			vm := txn.Edit(d, stored)
 			vm.Status.Volumes = append(slices.DeleteFunc(vm.Status.Volumes, func(v string) bool { return slices.Contains(seen.GetMade(), v) }), seen.GetMade()...)
 			SeenGone(d, vm, Ending{shutDown: seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED, mayPass: seen.GetMayPass()}, message)
 		}
@@ -67,7 +67,7 @@ func seenDeparted(d *txn.Draft, vm *droverv1.VirtualMachine, known bool, seen *n
 	if !known {
 		AwaitRollCall(d, vm)
 	}
-	return seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED && !state.Wanted(vm) && !Unaccounted(d.Turn, vm)
+	return seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED && !state.Wanted(vm) && !MayRunElsewhere(d.Turn, vm)
 }
 
 // Adopting is true until a VM's host has reported on it, which it does only once it has claimed the domain.
@@ -79,7 +79,7 @@ func seenRunning(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observa
 	if Adopting(vm) {
 		vm.Status.Adoption.Complete = true
 	}
-	RegainSight(vm)
+	ClearUnknown(vm)
 	status := vm.GetStatus()
 	status.Message = message
 	if status.GetPhase() == Starting {
@@ -96,13 +96,13 @@ func seenRunning(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observa
 	}
 }
 
-// Unhost leaves of a VM's status what outlasts a boot.
-func Unhost(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase, message string) {
+// RemoveFromHost leaves of a VM's status what outlasts a boot.
+func RemoveFromHost(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase, message string) {
 	before := vm.GetStatus()
 	status := state.WithoutHost(before)
 	status.Phase = phase
 	status.Message = message
-	status.Conditions = Lasting(before)
+	status.Conditions = LastingConditions(before)
 	vm.Status = status
 }
 
@@ -122,7 +122,7 @@ func SeenGone(d *txn.Draft, vm *droverv1.VirtualMachine, end Ending, message str
 	if Adopting(vm) {
 		before.Adoption.Complete = true
 	}
-	Unhost(vm, Stopped, message)
+	RemoveFromHost(vm, Stopped, message)
 	if before.GetStartTime() == nil && before.GetAdoption() == nil && before.GetDisposal() != DeletingDisks {
 		forgetEmptyPools(vm.GetStatus())
 	}
@@ -142,7 +142,7 @@ func SeenGone(d *txn.Draft, vm *droverv1.VirtualMachine, end Ending, message str
 	if state.Wanted(vm) || departed || !end.shutDown {
 		AwaitRollCall(d, vm)
 	}
-	Steer(d, vm)
+	Reconcile(d, vm)
 }
 
 // forgetEmptyPools frees a VM that has not booted from the storage in which it has no volume.

@@ -33,7 +33,7 @@ type PowerCall interface {
 func Power(t *txn.Turn, request PowerCall, action droverv1.PowerAction) (*droverv1.PowerRequest, error) {
 	asked := &droverv1.PowerRequest{Id: cmp.Or(request.GetRequestId(), t.NewUID()), Action: action, Deadline: timestamppb.New(t.Now().Add(requestTime))}
 	_, err := t.Serve(request, func(d *txn.Draft) error {
-		vm, err := txn.Open[*droverv1.VirtualMachine](d, request.GetVm())
+		vm, err := txn.EditNamed[*droverv1.VirtualMachine](d, request.GetVm())
 		if err != nil {
 			return err
 		}

@@ -75,7 +75,7 @@ func EndBackoffs(t *txn.Turn) error {
 	for vm := range t.State().Pending() {
 		if due := vm.GetStatus().GetRestartTime(); due != nil && !t.Now().Before(due.AsTime()) {
 			steps = append(steps, func(d *txn.Draft) {
-				status := txn.CopyOf(d, vm).GetStatus()
+				status := txn.Edit(d, vm).GetStatus()
 				status.RestartTime, status.Message = nil, ""
 			})
 		}

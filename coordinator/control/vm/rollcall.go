@@ -15,8 +15,8 @@ func AwaitRollCall(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	vm.Status.RollCall = d.State().Revision() + 1
 }
 
-// Unaccounted reports whether a VM's guest may be on a host that does not own it.
-func Unaccounted(t *txn.Turn, vm *droverv1.VirtualMachine) bool {
+// MayRunElsewhere reports whether a VM's guest may be on a host that does not own it.
+func MayRunElsewhere(t *txn.Turn, vm *droverv1.VirtualMachine) bool {
 	return vm.GetStatus().GetRollCall() != 0 || len(t.State().Sightings(vm)) > 0
 }
 
@@ -30,8 +30,8 @@ func AwaitsRollCall(s *state.State, last uint64) bool {
 	return false
 }
 
-// Roll returns the hosts that have to answer a roll call. An agent of the first release cannot.
-func Roll(s *state.State) (hosts []string) {
+// RollCallHosts returns the hosts that have to answer a roll call. An agent of the first release cannot.
+func RollCallHosts(s *state.State) (hosts []string) {
 	for h := range s.Hosts() {
 		if h.Ready() && h.Reported() && h.Level() >= version.Conditions {
 			hosts = append(hosts, h.Name)
@@ -40,7 +40,7 @@ func Roll(s *state.State) (hosts []string) {
 	return hosts
 }
 
-func calledIn(t *txn.Turn, revision uint64) (vms []*droverv1.VirtualMachine) {
+func awaitingRollCall(t *txn.Turn, revision uint64) (vms []*droverv1.VirtualMachine) {
 	for vm := range t.State().Watched() {
 		if at := vm.GetStatus().GetRollCall(); at != 0 && at <= revision {
 			vms = append(vms, vm)
@@ -49,30 +49,30 @@ func calledIn(t *txn.Turn, revision uint64) (vms []*droverv1.VirtualMachine) {
 	return vms
 }
 
-// RollCalled takes in that every host of the Roll has reported since a revision. Like Report, it may
+// EndRollCall takes in that every host of the Roll has reported since a revision. Like Report, it may
 // have to be given to the next turn too.
-func RollCalled(t *txn.Turn, revision uint64) (unfinished bool, err error) {
+func EndRollCall(t *txn.Turn, revision uint64) (unfinished bool, err error) {
 	var steps []func(*txn.Draft)
-	for _, vm := range ByPriority(t, calledIn(t, revision)) {
+	for _, vm := range ByPriority(t, awaitingRollCall(t, revision)) {
 		steps = append(steps, func(d *txn.Draft) {
-			status := txn.CopyOf(d, vm).GetStatus()
+			status := txn.Edit(d, vm).GetStatus()
 			status.RollCall = 0
 			if strings.HasPrefix(status.GetMessage(), rollWaits) {
 				status.Message = ""
 			}
 		})
 	}
-	return t.Each(steps)
+	return t.EachStep(steps)
 }
 
 const rollWaits = "it is started once it is known not to be on "
 
-// RollWaits has the VMs that only a roll call holds up say which hosts have yet to answer.
-func RollWaits(t *txn.Turn, revision uint64, hosts []string) error {
+// ShowRollCallWait has the VMs that only a roll call holds up say which hosts have yet to answer.
+func ShowRollCallWait(t *txn.Turn, revision uint64, hosts []string) error {
 	var steps []func(*txn.Draft)
-	for _, vm := range calledIn(t, revision) {
+	for _, vm := range awaitingRollCall(t, revision) {
 		if status := vm.GetStatus(); status.GetPhase() == Pending && status.GetMessage() == "" {
-			steps = append(steps, func(d *txn.Draft) { txn.CopyOf(d, vm).Status.Message = rollWaits + spelling.Some(hosts, 3) })
+			steps = append(steps, func(d *txn.Draft) { txn.Edit(d, vm).Status.Message = rollWaits + spelling.Some(hosts, 3) })
 		}
 	}
 	return t.UntilFull(steps)

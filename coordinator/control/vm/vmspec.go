@@ -17,7 +17,7 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine) (warnings []string) {
 	name := given.GetMetadata().GetName()
 	var vm *droverv1.VirtualMachine
 	if stored := d.State().VM(name); stored != nil {
-		vm = txn.CopyOf(d, stored)
+		vm = txn.Edit(d, stored)
 	} else {
 		vm = &droverv1.VirtualMachine{Metadata: d.NewMeta(name), Status: &droverv1.VirtualMachineStatus{HardwareLevel: uint32(d.State().Level())}}
 		d.Create(vm)
@@ -45,7 +45,7 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine) (warnings []string) {
 	if vm.GetStatus().GetPhase() == Failed && !proto.Equal(before, vm.GetSpec()) {
 		vm.Status.Phase = Stopped // the new spec deserves a try
 	}
-	Steer(d, vm)
+	Reconcile(d, vm)
 	return warnings
 }
 

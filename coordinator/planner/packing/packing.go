@@ -61,8 +61,8 @@ type Tie struct {
 	Others Set
 	// In is by the bin that the item is in.
 	In []Neighbourhood
-	// Founder waives Least if all the others are left out.
-	Founder bool
+	// MayBeFirst waives Least if all the others are left out.
+	MayBeFirst bool
 }
 
 // Neighbourhood is some bins, and how many of a tie's others they may hold between them.

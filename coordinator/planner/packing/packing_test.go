@@ -95,7 +95,7 @@ func broken(tie Tie, where Packing) bool {
 			return true
 		}
 	}
-	return near > in.Most || near < in.Least && (!tie.Founder || within(^Set(0)) > 0)
+	return near > in.Most || near < in.Least && (!tie.MayBeFirst || within(^Set(0)) > 0)
 }
 
 func exists(p Problem, where Packing) bool {
@@ -119,7 +119,7 @@ func smallProblem(r *rand.Rand) Problem {
 		p.Items = append(p.Items, Item{size(1+r.Int64N(2), 1+r.Int64N(3)), Set(r.Uint64()|r.Uint64()) & firstOf(len(p.Bins)), r.IntN(2)})
 	}
 	for range r.IntN(3) {
-		tie := Tie{Item: r.IntN(len(p.Items)), Founder: r.IntN(2) == 0}
+		tie := Tie{Item: r.IntN(len(p.Items)), MayBeFirst: r.IntN(2) == 0}
 		tie.Others = Set(r.Uint64()) & firstOf(len(p.Items)) &^ Only(tie.Item)
 		for b := range p.Bins {
 			in := Neighbourhood{Bins: Set(r.Uint64())&firstOf(len(p.Bins)) | Only(b), Least: r.IntN(2), Most: r.IntN(4) - 1}

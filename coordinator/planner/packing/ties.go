@@ -22,7 +22,7 @@ func (s *search) crowded(i int) bool {
 // lonely reports whether a tie's item, in a bin, can no longer get its Least.
 func (s *search) lonely(tie *Tie, bin int, p position) bool {
 	in := tie.In[bin]
-	if in.Least == 0 || tie.Founder && tie.Others&^p.left == 0 {
+	if in.Least == 0 || tie.MayBeFirst && tie.Others&^p.left == 0 {
 		return false
 	}
 	return s.nearAtBest(tie, bin, p) < in.Least
