@@ -7,13 +7,14 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hook"
-	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -24,17 +25,21 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// The ports that an agent listens on unless its configuration names others.
 const (
-	defaultDataDir     = "/var/lib/drover/agent"
-	defaultMediaDir    = "/var/lib/drover/media"
-	defaultCephConfig  = "/etc/ceph/ceph.conf"
-	maxVLAN            = 4094
-	defaultPeerPort    = "7422"
-	defaultMetricsPort = "7424"
-	defaultQEMUTLSDir  = "/etc/pki/qemu"
-	defaultReserve     = "512Mi"
-	defaultOvercommit  = 4
-	maxOvercommit      = 100
+	DefaultPeerPort    = "7422"
+	DefaultMetricsPort = "7424"
+)
+
+const (
+	defaultDataDir    = "/var/lib/drover/agent"
+	defaultMediaDir   = "/var/lib/drover/media"
+	defaultCephConfig = "/etc/ceph/ceph.conf"
+	maxVLAN           = 4094
+	defaultQEMUTLSDir = "/etc/pki/qemu"
+	defaultReserve    = "512Mi"
+	defaultOvercommit = 4
+	maxOvercommit     = 100
 )
 
 // Config is an agent's configuration, checked and with its defaults filled in.
@@ -43,18 +48,18 @@ type Config struct {
 	Credentials  *pki.Credentials
 	Coordinators []string
 	Peer         service.Endpoint
-	// LibvirtSocket is "" for whichever of libvirt's answers.
+	// LibvirtSocket is "" to use whichever of libvirt's usual sockets answers.
 	LibvirtSocket             string
 	QEMUTLSDir, MetricsListen string
 	Accelerator               droverv1.Accelerator
 	Pools                     map[string]storage.Pool
 	Media                     storage.Media
-	Networks                  map[string]Network
+	Networks                  map[string]host.Network
 	// MigrationAddress has no port.
 	MigrationAddress string
 	// OnlyMigrationAddress is set if QEMU listens on no other.
 	OnlyMigrationAddress bool
-	// QEMUUser is the one of the pools.
+	// QEMUUser is shared with the pools. It may be nil.
 	QEMUUser                        *storage.QEMUUser
 	Reserved                        quantity.Resources
 	CPUOvercommit, MemoryOvercommit float64
@@ -67,9 +72,9 @@ type Machine struct {
 	BootID     string
 	Sys        fs.FS
 	ConsoleDir string
-	// SharesDisk is for thousands of agents on one disk. Their journals do not wait for it.
+	// SharesDisk is set when thousands of simulated agents use one disk. Their journals are then not synced.
 	SharesDisk bool
-	// Handshakes, if it is set, has a place for each that may be under way with a coordinator. Simulated hosts share it.
+	// Handshakes, if it is set, limits how many TLS handshakes with coordinators are under way at once. Simulated hosts share one.
 	Handshakes chan struct{}
 	// Dialer and Listen reach the network. They are nil for TCP.
 	Dialer client.Dialer
@@ -106,18 +111,22 @@ func LoadConfig(path string) (*Config, error) {
 	if err := config.readAllowance(file, given); err != nil {
 		return nil, err
 	}
-	if config.Credentials, err = file.Credentials(given.GetTls(), pki.Host); err != nil {
+	config.Credentials, err = file.Credentials(given.GetTls(), pki.Host)
+	if err != nil {
 		return nil, err
 	}
-	if config.MetricsListen, err = file.Optional("metricsListen", given.GetMetricsListen(), defaultMetricsPort); err != nil {
+	config.MetricsListen, err = file.Optional("metricsListen", given.GetMetricsListen(), DefaultMetricsPort)
+	if err != nil {
 		return nil, err
 	}
-	if config.Peer, err = file.Endpoint("peer", given.GetPeer(), defaultPeerPort); err != nil {
+	config.Peer, err = file.Endpoint("peer", given.GetPeer(), DefaultPeerPort)
+	if err != nil {
 		return nil, err
 	}
 	config.OnlyMigrationAddress = given.GetMigrationAddress() != ""
-	if config.MigrationAddress = given.GetMigrationAddress(); config.MigrationAddress == "" {
-		config.MigrationAddress, _, _ = net.SplitHostPort(config.Peer.Advertise) // it has been checked
+	config.MigrationAddress = given.GetMigrationAddress()
+	if config.MigrationAddress == "" {
+		config.MigrationAddress, _, _ = net.SplitHostPort(config.Peer.Advertise) // Endpoint has checked it
 	} else if ip := net.ParseIP(config.MigrationAddress); ip == nil || ip.IsUnspecified() {
 		return nil, file.Errorf("migrationAddress", "%q is not an IP address of a host; give no port", config.MigrationAddress)
 	}
@@ -125,35 +134,24 @@ func LoadConfig(path string) (*Config, error) {
 		return nil, file.Errorf("coordinators", "list the address of each coordinator")
 	}
 	for i, address := range given.GetCoordinators() {
-		if address, err = file.Address(fmt.Sprintf("coordinators[%d]", i), address, client.DefaultPort); err != nil {
+		address, err = file.Address(fmt.Sprintf("coordinators[%d]", i), address, client.DefaultPort)
+		if err != nil {
 			return nil, err
 		}
 		config.Coordinators = append(config.Coordinators, address)
 	}
-	return config, config.readSite(file, given)
+	return config, config.ReadSite(file, given)
 }
 
-func (c *Config) migrationAddress() hypervisor.Address {
-	return hypervisor.Address{Host: c.MigrationAddress, Only: c.OnlyMigrationAddress}
+// KnownPools returns the directory in which the agent remembers the IDs of its pools.
+func (c *Config) KnownPools() storage.KnownIDs {
+	return storage.KnownIDs(filepath.Join(c.DataDir, "pools"))
 }
 
-// qemuUser returns nil until libvirt has said whom guests run as.
-func (c *Config) qemuUser() *hypervisor.User {
-	if c.QEMUUser == nil {
-		return nil
-	}
-	return c.QEMUUser.Load()
-}
-
-// learn tells the pools whom guests run as.
-func (c *Config) learn(facts *hypervisor.Facts) {
-	if c.QEMUUser != nil {
-		c.QEMUUser.Store(facts.QEMUUser)
-	}
-}
-
+// readAllowance reads how much of the host is offered to VMs.
 func (c *Config) readAllowance(file service.File, given *configv1.Agent) (err error) {
-	c.CPUOvercommit, c.MemoryOvercommit = cmp.Or(given.GetCpuOvercommit(), defaultOvercommit), cmp.Or(given.GetMemoryOvercommit(), 1)
+	c.CPUOvercommit = cmp.Or(given.GetCpuOvercommit(), defaultOvercommit)
+	c.MemoryOvercommit = cmp.Or(given.GetMemoryOvercommit(), 1)
 	checkRatio := func(field string, ratio float64) error {
 		if ratio < 0 || ratio > maxOvercommit {
 			return file.Errorf(field, "%g is not between 0 and %d", ratio, maxOvercommit)
@@ -172,8 +170,11 @@ func (c *Config) readAllowance(file service.File, given *configv1.Agent) (err er
 	return nil
 }
 
-func (c *Config) readSite(file service.File, given *configv1.Agent) error {
-	c.Pools, c.Networks, c.QEMUUser = map[string]storage.Pool{}, map[string]Network{}, new(storage.QEMUUser)
+// ReadSite fills in the pools and the networks from a file's content.
+func (c *Config) ReadSite(file service.File, given *configv1.Agent) error {
+	c.Pools = map[string]storage.Pool{}
+	c.Networks = map[string]host.Network{}
+	c.QEMUUser = new(storage.QEMUUser)
 	for i, pool := range given.GetPools() {
 		name, rbd := pool.GetName(), pool.GetRbd()
 		switch _, again := c.Pools[name]; {
@@ -186,7 +187,9 @@ func (c *Config) readSite(file service.File, given *configv1.Agent) error {
 		case rbd.GetSecret() == "" && cmp.Or(rbd.GetUser(), "admin") != "admin":
 			return file.Errorf(fmt.Sprintf("pools[%d].rbd", i), "libvirt takes a user other than admin only with a secret")
 		default:
-			access := domain.CephAccess{Config: file.Path(cmp.Or(rbd.GetConfig(), defaultCephConfig)), User: cmp.Or(rbd.GetUser(), "admin"), Secret: rbd.GetSecret()}
+			access := domain.CephAccess{
+				Config: file.Path(cmp.Or(rbd.GetConfig(), defaultCephConfig)), User: cmp.Or(rbd.GetUser(), "admin"), Secret: rbd.GetSecret(),
+			}
 			c.Pools[name] = storage.RBD{Name: name, CephPool: rbd.GetPool(), CephAccess: access}
 		}
 	}
@@ -197,7 +200,7 @@ func (c *Config) readSite(file service.File, given *configv1.Agent) error {
 		if network.GetVlan() > maxVLAN {
 			return file.Errorf(fmt.Sprintf("networks[%d].vlan", i), "must be from 1 to %d", maxVLAN)
 		}
-		c.Networks[network.GetName()] = Network{network.GetBridge(), uint16(network.GetVlan())}
+		c.Networks[network.GetName()] = host.Network{Bridge: network.GetBridge(), VLAN: uint16(network.GetVlan())}
 	}
 	return nil
 }

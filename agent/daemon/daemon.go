@@ -1,9 +1,15 @@
-// Package daemon is the agent of one host.
+// Package daemon assembles the agent of one host from its parts, and serves its gRPC API.
 //
-// It keeps a stream to the leader, which says all that the host should be doing. Each VM in that
-// has a worker, and each end of a migration a driver for its state machine. What they find goes
-// back up as one report. Guests depend on none of this: an agent that stops, crashes or loses its
-// libvirt touches no domain, and looks again when it is back.
+// The parts depend on each other in one direction only, and each has a lock of its own:
+//
+//	session    the stream to the leader: assignments down, reports up
+//	migration  this host's end of each migration
+//	vm         a worker for each assigned VM
+//	host       the machine's status, and what a guest needs from it
+//	storage    pools, images and other files
+//
+// Guests depend on none of this. An agent that stops, crashes or loses its libvirt touches no domain, and looks again
+// when it is back.
 package daemon
 
 import (
@@ -11,71 +17,39 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/singleflight"
+	"google.golang.org/grpc"
 
+	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
+	"github.com/drover-kvm/drover/agent/migration"
+	"github.com/drover-kvm/drover/agent/session"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/vm"
+	"github.com/drover-kvm/drover/agent/wait"
 	"github.com/drover-kvm/drover/pkg/service"
 	"github.com/drover-kvm/drover/pkg/version"
-	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// agent holds the parts. It has no state of its own, and no part refers to it.
 type agent struct {
-	config          *Config
-	hypervisor      hypervisor.Hypervisor
-	journal         *journal.Journal
-	logger          hclog.Logger
-	tasks           sync.WaitGroup
-	probes, fetches singleflight.Group
-	digests         storage.Digests
-	mtus            mtuMeter
-	// certifying is held while QEMU's certificate is replaced.
-	certifying sync.Mutex
-	// changed is raised whenever anything below changes.
-	changed beacon
-	// stale is raised when the host's facts may have: its images, or the domains that are not Drover's.
-	stale beacon
-	// relist is raised when the stray domains may have.
-	relist beacon
-
-	mu sync.Mutex
-	// host is nil until libvirt has been asked once, and facts while it does not answer.
-	host  *droverv1.HostStatus
-	facts *hypervisor.Facts
-	// instructed is set while the assignments come from a stream that is still up.
-	instructed bool
-	roster     *nodev1.Roster
-	// wantedCatalog is the ID of the one that the leader has asked for, until it is sent.
-	wantedCatalog string
-	// stopping is set once the agent has been told to, and mayStop once the leader has that on record.
-	stopping, mayStop bool
-	// epoch is the newest in the journal. survey is set while the leader wants an inventory and nothing else.
-	epoch     uint64
-	survey    *nodev1.SurveyOrder
-	inventory *nodev1.Inventory
-	// strays is nil until the domains have been listed.
-	strays []*nodev1.Stray
-	// settled has the domains that have ended, or had a worker or an end, since the listing that is under way began.
-	settled map[string]bool
-	// rollCall is the latest of this stream, and answered the latest that strays is as new as.
-	rollCall, answered uint64
-	workers            map[string]*worker // by the VM's UID
-	ends               map[string]*end    // by the migration's UID
+	config      *Config
+	hypervisor  hypervisor.Hypervisor
+	journal     *journal.Journal
+	store       *storage.Store
+	host        *host.Host
+	certificate *host.QEMUCertificate
+	workers     *vm.Workers
+	migrations  *migration.Ends
+	session     *session.Session
 }
 
 // Run runs an agent until ctx ends.
 func Run(ctx context.Context, config *Config, h hypervisor.Hypervisor) error {
 	name := config.Credentials.Identity.Name
 	config.Logger.Info("starting", "host", name, "version", version.String())
-	if err := config.Media.Open(); err != nil {
-		return fmt.Errorf("open the directory for images: %w", err)
-	}
 	j, err := journal.Open(config.DataDir, name)
 	if err != nil {
 		return err
@@ -83,16 +57,68 @@ func Run(ctx context.Context, config *Config, h hypervisor.Hypervisor) error {
 	if config.SharesDisk {
 		j.StopSyncing()
 	}
-	a := &agent{config: config, hypervisor: h, journal: j, epoch: j.Epoch(), logger: config.Logger, workers: map[string]*worker{}, ends: map[string]*end{}, settled: map[string]bool{}}
-	a.digests.Done = a.lookAgain
-	a.roster = &nodev1.Roster{Coordinators: j.Coordinators()}
-	return errors.Join(a.run(ctx), j.Close())
+	a, err := assemble(config, h, j)
+	if err == nil {
+		err = a.run(ctx)
+	}
+	return errors.Join(err, j.Close())
+}
+
+func assemble(config *Config, h hypervisor.Hypervisor, j *journal.Journal) (_ *agent, err error) {
+	a := &agent{config: config, hypervisor: h, journal: j}
+	changed := new(wait.Signal)
+	dialHost := func(name, address string) (*grpc.ClientConn, error) {
+		return config.Dialer.Connect(address, config.Credentials.ToHost(name))
+	}
+	a.store, err = storage.Open(storage.Config{
+		Pools: config.Pools, Media: config.Media, Known: config.KnownPools(), QEMU: config.QEMUUser,
+		DialHost: dialHost, Logger: config.Logger,
+		ImagesChanged: func() { a.host.Refresh() },
+		FilesChanged: func() {
+			a.host.Refresh()
+			a.workers.LookAgain()
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	a.host = host.New(host.Config{
+		Name: config.Credentials.Identity.Name, Address: config.Peer.Advertise, JournalID: j.ID(), BootID: config.BootID,
+		Accelerator: config.Accelerator, Networks: config.Networks, Sys: config.Sys, Logs: host.Logs(config.ConsoleDir),
+		Reserved: config.Reserved, CPUOvercommit: config.CPUOvercommit, MemoryOvercommit: config.MemoryOvercommit,
+		Hypervisor: h, Store: a.store, Logger: config.Logger, Changed: changed.Raise,
+	})
+	a.certificate = host.NewQEMUCertificate(a.host, host.TLSDir(config.QEMUTLSDir), host.Signer{
+		CA: config.Credentials.CA, Sign: a.signForQEMU,
+		AwaitReachable: func(ctx context.Context) error { return a.session.AwaitConnected(ctx) },
+	})
+	a.workers = vm.NewWorkers(vm.Config{
+		Hypervisor: h, Host: a.host, Store: a.store, Journal: j, DataDir: config.DataDir, Logger: config.Logger, Changed: changed.Raise,
+	})
+	a.migrations = migration.NewEnds(migration.Config{
+		Hypervisor: h, Host: a.host, Store: a.store, Workers: a.workers, Journal: j, Certificate: a.certificate,
+		Address:  hypervisor.Address{Host: config.MigrationAddress, Only: config.OnlyMigrationAddress},
+		DialHost: dialHost, BeforeStep: config.BeforeStep, Logger: config.Logger, Changed: changed.Raise,
+	})
+	a.session = session.New(session.Config{
+		Coordinators: config.Coordinators, Handshakes: config.Handshakes,
+		Dial: func(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+			return config.Dialer.Connect(address, config.Credentials.ToCoordinator(), options...)
+		},
+		Journal: j, Host: a.host, Workers: a.workers, Migrations: a.migrations, Changed: changed, Logger: config.Logger,
+	})
+	return a, nil
 }
 
 func (a *agent) run(ctx context.Context) error {
-	ctx, cancel := a.outlast(ctx)
-	defer a.tasks.Wait()
-	defer cancel()
+	ctx, cancel := a.shutdownContext(ctx)
+	var tasks sync.WaitGroup
+	defer func() {
+		cancel()
+		tasks.Wait() // the session starts workers and migrations, so it has to end first
+		a.migrations.Wait()
+		a.workers.Wait()
+	}()
 	if a.config.OnStart != nil {
 		a.config.OnStart(func() {
 			_ = a.journal.Close() // Run closes it again, and reports that error
@@ -104,14 +130,14 @@ func (a *agent) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("open the port for other agents: %w", err)
 	}
-	if err := a.recoverHandovers(ctx); err != nil {
+	if err := a.migrations.Recover(ctx); err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	a.tasks.Go(func() { a.watchHypervisor(ctx) })
-	a.tasks.Go(func() { a.followLeader(ctx) })
-	a.tasks.Go(func() { a.answerSurveys(ctx) })
-	a.tasks.Go(func() { service.KeepRenewed(ctx, a.logger, "host", a.renewOwn) })
-	a.tasks.Go(func() { service.KeepRenewed(ctx, a.logger, "qemu", a.renewQEMUs) })
+	tasks.Go(func() { a.watchLibvirt(ctx) })
+	tasks.Go(func() { a.session.Run(ctx) })
+	tasks.Go(func() { a.workers.AnswerSurveys(ctx, a.migrations.AddToInventory) })
+	tasks.Go(func() { service.KeepRenewed(ctx, a.config.Logger, "host", a.renewOwnCertificate) })
+	tasks.Go(func() { service.KeepRenewed(ctx, a.config.Logger, "qemu", a.certificate.Renew) })
 
 	servers, serving := errgroup.WithContext(ctx)
 	servers.Go(func() error {
@@ -120,7 +146,7 @@ func (a *agent) run(ctx context.Context) error {
 			return err
 		}
 		servers.Go(serve)
-		service.Supervised(serving, func() { a.update(func() {}) })
+		service.Supervised(serving, a.session.CheckAlive)
 		return nil
 	})
 	servers.Go(func() error {
@@ -132,65 +158,4 @@ func (a *agent) run(ctx context.Context) error {
 		return nil
 	})
 	return servers.Wait()
-}
-
-// update changes the agent under its lock, and tells whoever waits for that.
-func (a *agent) update(change func()) {
-	a.mu.Lock()
-	change()
-	a.mu.Unlock()
-	a.changed.raise()
-}
-
-// await returns once a condition on the agent holds, which it tests under the lock.
-func (a *agent) await(ctx context.Context, condition func() bool) error {
-	for {
-		changed := a.changed.next()
-		a.mu.Lock()
-		holds := condition()
-		a.mu.Unlock()
-		if holds {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-// beacon wakes any number of goroutines.
-type beacon struct {
-	mu     sync.Mutex
-	raised chan struct{}
-}
-
-// next returns a channel that is closed at the next raise.
-func (b *beacon) next() <-chan struct{} {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.raised == nil {
-		b.raised = make(chan struct{})
-	}
-	return b.raised
-}
-
-func (b *beacon) raise() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.raised != nil {
-		close(b.raised)
-		b.raised = nil
-	}
-}
-
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -14,18 +14,20 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Surroundings is what a host calls the things that a domain uses.
-type Surroundings struct {
+// HostNames is what a host calls the things that a domain uses.
+type HostNames struct {
 	CPU *cpu.Host
-	// Volume returns the volume at a source, or nil, and whether its pool is local.
-	Volume func(Source) (volume *droverv1.Volume, local bool)
+	// Volume returns the volume at a source, or nil if it is in no pool.
+	Volume func(Source) *droverv1.Volume
+	// IsLocal reports whether only this host sees a pool.
+	IsLocal func(pool string) bool
 	// Network returns the name of a bridge's untagged network, or "".
 	Network func(bridge string) string
 }
 
 // reader gathers a VM from a domain.
 type reader struct {
-	Surroundings
+	HostNames
 	spec     *droverv1.VirtualMachineSpec
 	adoption *droverv1.Adoption
 	warnings []string
@@ -41,7 +43,7 @@ func (r *reader) warn(format string, args ...any) {
 
 // Adopt describes a running domain as a VM. saved is the XML that it would next boot with. The VM
 // models what migration has to know, and keeps that XML for the rest.
-func Adopt(live, saved string, here Surroundings) (vm *droverv1.VirtualMachine, warnings []string, err error) {
+func Adopt(live, saved string, here HostNames) (vm *droverv1.VirtualMachine, warnings []string, err error) {
 	d, err := parse(live)
 	if err != nil {
 		return nil, nil, err
@@ -56,7 +58,7 @@ func Adopt(live, saved string, here Surroundings) (vm *droverv1.VirtualMachine, 
 	}
 	setMark(next, "")
 	r := &reader{
-		Surroundings: here,
+		HostNames: here,
 		spec:         &droverv1.VirtualMachineSpec{Vcpus: vcpusOf(d), Memory: memoryOf(d).String(), Cpu: withFeatures(next, d, here.CPU)},
 		adoption:     &droverv1.Adoption{Domain: d.Name, Cpu: withFeatures(next, d, here.CPU), MachineType: next.OS.Type.Machine, Emulated: new(next.Type == "qemu")},
 	}
@@ -137,7 +139,7 @@ func (r *reader) readOnly(what string, source Source) *droverv1.Volume {
 	if source.Path == "" {
 		return nil
 	}
-	volume, _ := r.Volume(source)
+	volume := r.Volume(source)
 	if volume == nil {
 		r.warn("%s, %s, is in no pool, so a target needs the same file at that path", what, source.Path)
 	}
@@ -154,7 +156,8 @@ func (r *reader) readBoot(os *libvirtxml.DomainOS) {
 		if source := os.NVRam.Source; source != nil && source.File != nil {
 			path = source.File.File
 		}
-		if boot.Variables, _ = r.Volume(Source{Path: path}); boot.GetVariables() != nil {
+		boot.Variables = r.Volume(Source{Path: path})
+		if boot.GetVariables() != nil {
 			boot.Firmware = droverv1.Firmware_FIRMWARE_UEFI
 		} else {
 			r.warn("its UEFI variables, %s, are in no pool, so they follow a live migration but not a boot on another host", path)
@@ -180,7 +183,7 @@ func (r *reader) readDrives(disks []libvirtxml.DomainDisk) {
 
 func (r *reader) readDisk(disk *libvirtxml.DomainDisk) {
 	source, name, driver := sourceOf(disk.Source), disk.Target.Dev, cmp.Or(disk.Driver, new(libvirtxml.DomainDiskDriver))
-	volume, local := r.Volume(source)
+	volume := r.Volume(source)
 	format, known := map[string]droverv1.DiskFormat{"raw": diskimage.Raw, "qcow2": diskimage.QCOW2}[driver.Type]
 	switch {
 	case volume == nil:
@@ -193,9 +196,10 @@ func (r *reader) readDisk(disk *libvirtxml.DomainDisk) {
 		r.obstacle("its disk %s is shareable, transient or encrypted, or has a data file", name)
 		return
 	}
-	// A copy of a local disk takes its whole chain in.
+	// A migration copies a local disk together with its backing files, so those can be anywhere.
+	local := r.IsLocal(volume.GetPool())
 	for base := disk.BackingStore; !local && base != nil && sourceOf(base.Source).Path != ""; base = base.BackingStore {
-		if other, _ := r.Volume(sourceOf(base.Source)); other.GetPool() != volume.GetPool() {
+		if other := r.Volume(sourceOf(base.Source)); other.GetPool() != volume.GetPool() {
 			r.obstacle("its disk %s has a backing file, %s, outside the pool %s", name, sourceOf(base.Source).Path, volume.GetPool())
 		}
 	}

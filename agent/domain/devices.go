@@ -26,6 +26,16 @@ type Layer struct {
 	IsFile bool
 }
 
+// LayersAt returns the layers of the drive with a target name, or nil if the drive is missing or empty.
+func (d Devices) LayersAt(target string) []Layer {
+	for _, drive := range d.Drives {
+		if drive.Target == target {
+			return drive.Layers
+		}
+	}
+	return nil
+}
+
 // ReadDevices returns those of a domain.
 func ReadDevices(definition string) (Devices, error) {
 	d, err := parse(definition)

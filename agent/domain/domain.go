@@ -31,8 +31,8 @@ func Define(vm *nodev1.Assignment, site *Site) (string, error) {
 	return d.Marshal()
 }
 
-// Plain returns the XML with which libvirt alone can boot a VM.
-func Plain(vm *nodev1.Assignment, site *Site) (string, error) {
+// DefineUnmarked returns the XML with which libvirt alone can boot a VM.
+func DefineUnmarked(vm *nodev1.Assignment, site *Site) (string, error) {
 	d, err := define(vm, site)
 	if err != nil {
 		return "", err

@@ -179,12 +179,13 @@ func TestDevicesThatTheLabCannotGive(t *testing.T) {
 }
 
 func TestAdoptNamesWhatKeepsADomainOnItsHost(t *testing.T) {
-	here := domain.Surroundings{CPU: haswell(), Network: func(string) string { return "" }, Volume: func(s domain.Source) (*droverv1.Volume, bool) {
+	here := domain.HostNames{CPU: haswell(), Network: func(string) string { return "" }, Volume: func(s domain.Source) *droverv1.Volume {
 		if name, ok := strings.CutPrefix(s.Path, "/nfs/"); ok {
-			return &droverv1.Volume{Pool: "nfs", Volume: name}, false
+			return &droverv1.Volume{Pool: "nfs", Volume: name}
 		}
-		return nil, false
+		return nil
 	}}
+	here.IsLocal = func(string) bool { return false }
 	const disk = `<disk type="file"><driver type="qcow2"/><source file="/nfs/a"/><target dev="sdb"/>`
 	for device, want := range map[string]string{
 		disk + `</disk><interface type="user"/>`:                                         "",

@@ -87,7 +87,7 @@ func (site *Site) settleFirmware(os *libvirtxml.DomainOS) {
 	}
 	switch {
 	case site.Variables == "":
-	case site.LeavesVariables:
+	case site.CanKeepVariablesOwner:
 		os.NVRam.NVRam, os.NVRam.Source = "", fileSource(site.Variables)
 	default:
 		os.NVRam.NVRam, os.NVRam.Source = site.Variables, nil

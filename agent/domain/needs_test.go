@@ -26,8 +26,8 @@ func foreign(elements, devices string) string {
 
 func adopt(t *testing.T, definition string) (*droverv1.VirtualMachine, []string) {
 	t.Helper()
-	nowhere := func(domain.Source) (*droverv1.Volume, bool) { return nil, false }
-	vm, warnings, err := domain.Adopt(definition, definition, domain.Surroundings{CPU: haswell(), Volume: nowhere, Network: func(string) string { return "lan" }})
+	nowhere := func(domain.Source) *droverv1.Volume { return nil }
+	vm, warnings, err := domain.Adopt(definition, definition, domain.HostNames{CPU: haswell(), Volume: nowhere, Network: func(string) string { return "lan" }})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -114,7 +114,7 @@ func TestAnAdoptedDomainIsRewrittenOnlyAwayFromHome(t *testing.T) {
 	}
 	assignment := &nodev1.Assignment{Spec: vm.GetSpec(), Adoption: vm.GetStatus().GetAdoption()}
 	home := &domain.Site{CPU: &cpu.Host{}, SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_SELINUX}
-	away := &domain.Site{CPU: haswell(), SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_APPARMOR, Away: true}
+	away := &domain.Site{CPU: haswell(), SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_APPARMOR, AdoptedElsewhere: true}
 	for _, own := range []string{"192.0.2.7", "5907", "selinux", `name="from-the-future"`} {
 		if !strings.Contains(define(t, assignment, home), own) || strings.Contains(define(t, assignment, away), own) {
 			t.Errorf("%s should be kept at home, and only there:\n%s", own, define(t, assignment, away))
@@ -126,7 +126,7 @@ func TestABaselineFollowsThePlan(t *testing.T) {
 	vm, here := assignment(&droverv1.CPUSpec{Mode: cpu.Baseline}), site()
 	vm.Spec.Interfaces[0].Network, vm.Spec.Boot.Firmware = "lan", droverv1.Firmware_FIRMWARE_UEFI
 	vm.Platform = &droverv1.GuestPlatform{UnnamedCpuFeatures: []string{"vmx-ept"}, AnnouncedMtus: map[string]uint32{"lan": 1400}}
-	here.Firmware, here.Variables, here.LeavesVariables = &droverv1.FirmwareImage{Path: "/code.fd", VariablesTemplate: "/vars.fd"}, "/pool/web.nvram", true
+	here.Firmware, here.Variables, here.CanKeepVariablesOwner = &droverv1.FirmwareImage{Path: "/code.fd", VariablesTemplate: "/vars.fd"}, "/pool/web.nvram", true
 	definition := strings.Join(strings.Fields(define(t, vm, here)), " ")
 	for _, want := range []string{`<mtu size="1400">`, `>/code.fd</loader>`, `<source file="/pool/web.nvram"> <seclabel model="dac" relabel="no">`, `name="f16c"`} {
 		if !strings.Contains(definition, want) {

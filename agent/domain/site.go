@@ -22,11 +22,11 @@ type Site struct {
 	Bridges map[string]string
 	// Firmware is nil if the domain keeps the UEFI image that it names, or leaves the choice to libvirt.
 	Firmware *droverv1.FirmwareImage
-	// LeavesVariables is set if libvirt can be told to leave the owner of the variables alone, as from version 8.5.
-	LeavesVariables bool
+	// CanKeepVariablesOwner is set if libvirt can be told to leave the owner of the variables alone, as from version 8.5.
+	CanKeepVariablesOwner bool
 	SecurityDriver  droverv1.SecurityDriver
-	// Away is set for an adopted domain on another host than it was found on.
-	Away bool
+	// AdoptedElsewhere is set for an adopted domain on another host than it was found on.
+	AdoptedElsewhere bool
 }
 
 // settle gives a domain a host's paths and bridges. It returns the devices that the VM does not account for.
@@ -40,7 +40,7 @@ func (site *Site) settle(d *libvirtxml.Domain) (strange []string) {
 	}
 	site.settleFirmware(d.OS)
 	site.dropForeignLabels(d)
-	if site.Away {
+	if site.AdoptedElsewhere {
 		untie(d)
 	}
 	for i := range d.Devices.Disks {

@@ -31,9 +31,9 @@ type Hypervisor interface {
 	// Facts describes the host as it is now.
 	Facts(ctx context.Context) (*Facts, error)
 	// Foreign returns the domains that have no mark of their own.
-	Foreign(ctx context.Context) ([]Foreigner, error)
+	Foreign(ctx context.Context) ([]ForeignDomain, error)
 	// Marked returns the domains that have, whether they run or are only defined.
-	Marked(ctx context.Context) ([]Listed, error)
+	Marked(ctx context.Context) ([]MarkedDomain, error)
 	// Definition returns the XML of any domain, whether it runs or is only defined.
 	Definition(ctx context.Context, uuid string) (string, error)
 	// Watch calls subscribed, and then changed for each event, until ctx ends or contact is lost.
@@ -106,15 +106,15 @@ type Facts struct {
 	Platform *droverv1.HostPlatform
 }
 
-// Foreigner is a domain that is not Drover's.
-type Foreigner struct {
+// ForeignDomain is a domain that is not Drover's.
+type ForeignDomain struct {
 	Name, UUID string
 	Running    bool
 	Memory     int64
 }
 
-// Listed is a domain with Drover's mark.
-type Listed struct {
+// MarkedDomain is a domain with Drover's mark.
+type MarkedDomain struct {
 	Name, UUID string
 	State      droverv1.StrayState
 }
@@ -247,6 +247,14 @@ type Incoming interface {
 	// Pull is Finish in post-copy. It runs the guest, and returns when that has all of its memory or the link breaks.
 	Pull(ctx context.Context, cookie []byte) ([]byte, error)
 	Close()
+}
+
+// EnsureGone destroys a domain if it exists. It returns nil only when the domain is known to be gone.
+func EnsureGone(ctx context.Context, h Hypervisor, uuid string) error {
+	if err := h.Destroy(ctx, uuid); !errors.Is(err, ErrNoDomain) {
+		return err
+	}
+	return nil
 }
 
 // DomainType is libvirt's name for an accelerator.

@@ -151,8 +151,8 @@ func (j *Journal) RecordGuest(uid string, record *storev1.GuestRecord) error {
 	return j.put(guests, uid, record)
 }
 
-// KeepBoots forgets the boots and the guests of the VMs for which keep is false.
-func (j *Journal) KeepBoots(keep func(uid string) bool) error {
+// KeepVMs forgets the boots and the guests of the VMs for which keep is false.
+func (j *Journal) KeepVMs(keep func(uid string) bool) error {
 	return errors.Join(j.keep(boots, keep), j.keep(guests, keep))
 }
 

@@ -33,7 +33,7 @@ func TestEverythingSurvivesARestart(t *testing.T) {
 		check(t, before.RecordBoot(id, &storev1.BootRecord{Generation: 3}))
 		check(t, before.RecordHandover(&storev1.HandoverRecord{Handover: &nodev1.Handover{Id: id}}))
 	}
-	check(t, before.KeepBoots(func(uid string) bool { return uid == "kept" }))
+	check(t, before.KeepVMs(func(uid string) bool { return uid == "kept" }))
 	check(t, before.ForgetHandovers("dropped"))
 	check(t, before.Close())
 

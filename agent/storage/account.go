@@ -16,24 +16,36 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
-// QEMUUser holds whom guests run as, once libvirt has said. The pools of a host share one.
+// QEMUUser holds the account that guests run as, once libvirt has reported it. All pools of a host share one.
 type QEMUUser struct {
 	atomic.Pointer[hypervisor.User]
 }
 
-// Remote reports whether the pool is on a server that may take root for nobody, as NFS does with root_squash.
+// Get returns the account, or nil if it is not known. It may be called on nil.
+func (u *QEMUUser) Get() *hypervisor.User {
+	if u == nil {
+		return nil
+	}
+	return u.Load()
+}
+
+// Set records the account. On nil it does nothing.
+func (u *QEMUUser) Set(account *hypervisor.User) {
+	if u != nil {
+		u.Store(account)
+	}
+}
+
+// Remote reports whether the pool is on a server that may treat root as nobody, as NFS does with root_squash.
 func (d Directory) Remote() bool {
 	var stat unix.Statfs_t
 	return unix.Statfs(d.Path, &stat) == nil && (stat.Type == unix.NFS_SUPER_MAGIC || stat.Type == unix.FUSE_SUPER_MAGIC)
 }
 
-// use runs work on the pool's files. On a remote pool it does so as QEMU's user, as libvirt does, and as root
-// only if that user is denied. work is told whom it runs as, or nil for root, and may be run twice.
+// use runs work on the pool's files. On a remote pool it runs as QEMU's user, as libvirt does, and again as root if that user is
+// denied. So work may run twice. Its argument is the account that it runs as, or nil for root.
 func (d Directory) use(work func(as *hypervisor.User) error) error {
-	var qemu *hypervisor.User
-	if d.QEMU != nil {
-		qemu = d.QEMU.Load()
-	}
+	qemu := d.QEMU.Get()
 	if qemu == nil || qemu.UID == 0 || !d.Remote() {
 		return work(nil)
 	}
@@ -47,13 +59,16 @@ func (d Directory) use(work func(as *hypervisor.User) error) error {
 	return err
 }
 
-// within is use for work that has a result, and starts no program.
-func within[T any](d Directory, work func() (T, error)) (result T, err error) {
-	err = d.use(func(*hypervisor.User) (err error) { result, err = work(); return err })
+// withAccess is like use, for work that returns a result and starts no program.
+func withAccess[T any](d Directory, work func() (T, error)) (result T, err error) {
+	err = d.use(func(*hypervisor.User) (err error) {
+		result, err = work()
+		return err
+	})
 	return result, err
 }
 
-// As runs work with the rights that a user has to files. That holds for its goroutine alone, and not for a program that it starts.
+// As runs work with a user's access to files. This affects only the goroutine that runs work, and not a program that it starts.
 func As(account *hypervisor.User, work func() error) error {
 	if account == nil || account.UID == os.Geteuid() {
 		return work()
@@ -72,7 +87,7 @@ func As(account *hypervisor.User, work func() error) error {
 	return <-result
 }
 
-// groupsOf returns the groups that libvirt gives QEMU. An account that only a directory service knows has just its own.
+// groupsOf returns the groups that libvirt gives QEMU. An account known only to a directory service gets just its primary group.
 func groupsOf(account *hypervisor.User) []int {
 	groups := []int{account.GID}
 	if found, err := user.LookupId(strconv.Itoa(account.UID)); err == nil {
@@ -106,22 +121,29 @@ func Grant(path string, qemu *hypervisor.User, access int) error {
 		}
 		return f.Close()
 	}
-	// To open a file can wait for the lease of a host that has died, so its mode is asked first.
+	// Opening a file on NFS can block until a dead host's lease expires, so look at its mode first.
 	if info, err := os.Stat(path); qemu == nil || err == nil && permits(info, qemu, access) {
 		return nil
 	}
 	errOwner := os.Chown(path, qemu.UID, qemu.GID)
 	if errOwner == nil || !errors.Is(As(qemu, open), fs.ErrPermission) {
-		return nil // whatever else is wrong, libvirt says so
+		return nil // libvirt will report any other problem
 	}
-	return fmt.Errorf("QEMU's user cannot open %s, and root cannot give it to that user; on its server, run chown %d:%d on it (%w)", path, qemu.UID, qemu.GID, errOwner)
+	return fmt.Errorf("QEMU's user cannot open %s, and root cannot give it to that user; on its server, run chown %d:%d on it (%w)",
+		path, qemu.UID, qemu.GID, errOwner)
 }
 
-// permits goes by the file's owner and mode alone.
+// permits reports whether a file's owner and mode give an account some access. It ignores groups and ACLs.
 func permits(info fs.FileInfo, account *hypervisor.User, access int) bool {
-	stat, _ := info.Sys().(*syscall.Stat_t)
-	owns := stat != nil && int(stat.Uid) == account.UID
-	return owns || access == os.O_RDONLY && info.Mode()&0o004 != 0
+	return ownerOf(info) == account.UID || access == os.O_RDONLY && info.Mode()&0o004 != 0
+}
+
+// ownerOf returns the ID of a file's owner, or -1.
+func ownerOf(info fs.FileInfo) int {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return int(stat.Uid)
+	}
+	return -1
 }
 
 // MayRead reports whether a file's owner and mode let QEMU's user read it.

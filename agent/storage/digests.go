@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/drover-kvm/drover/agent/wait"
 )
 
 const (
@@ -18,16 +20,16 @@ const (
 	digestRetry = time.Minute
 )
 
-// Digests has the checksums of files, each of which it reads once for as long as the file stays the same.
+// Digests caches the checksums of files. It reads a file again only when the file has changed.
 type Digests struct {
 	// Done, if it is set, is called whenever a checksum has become known.
 	Done func()
 
 	mu    sync.Mutex
 	known map[fileVersion]*digest
-	// reading lets one file be read at a time on each device, as guests are using the same storage.
-	// A server that hangs thus holds up only its own files.
-	reading map[uint64]*sync.Mutex
+	// reading allows one file to be read at a time on each device, because guests are using the same storage. A hung server therefore
+	// delays only its own files.
+	reading map[uint64]wait.SlowLock
 }
 
 type fileVersion struct {
@@ -41,7 +43,7 @@ type digest struct {
 	done chan struct{}
 }
 
-// Of returns the SHA-256 of a file, or "" if that is not known by the time that ctx ends. The reading then goes on.
+// Of returns the SHA-256 of a file, or "" if ctx ends before that is known. The file is then still read in the background.
 func (d *Digests) Of(ctx context.Context, info fs.FileInfo, open func() (*os.File, error)) string {
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	if !ok || !info.Mode().IsRegular() {
@@ -52,12 +54,10 @@ func (d *Digests) Of(ctx context.Context, info fs.FileInfo, open func() (*os.Fil
 	case <-entry.done:
 	case <-ctx.Done():
 	}
-	select {
-	case <-entry.done:
-		return entry.sum
-	default:
+	if !wait.Closed(entry.done) {
 		return ""
 	}
+	return entry.sum
 }
 
 func (d *Digests) entry(version fileVersion, open func() (*os.File, error)) *digest {
@@ -71,11 +71,11 @@ func (d *Digests) entry(version fileVersion, open func() (*os.File, error)) *dig
 	}
 	entry := &digest{done: make(chan struct{})}
 	d.known[version] = entry
-	turn := d.turnOn(version.device)
+	lock := d.readLock(version.device)
 	go func() {
-		turn.Lock()
+		lock.Lock()
 		entry.sum = readSum(open)
-		turn.Unlock()
+		lock.Unlock()
 		close(entry.done)
 		if entry.sum == "" {
 			time.AfterFunc(digestRetry, func() { d.forget(version) })
@@ -86,13 +86,13 @@ func (d *Digests) entry(version fileVersion, open func() (*os.File, error)) *dig
 	return entry
 }
 
-// turnOn is called with the lock held.
-func (d *Digests) turnOn(device uint64) *sync.Mutex {
+// readLock returns the lock of a device. The caller holds mu.
+func (d *Digests) readLock(device uint64) wait.SlowLock {
 	if d.reading == nil {
-		d.reading = map[uint64]*sync.Mutex{}
+		d.reading = map[uint64]wait.SlowLock{}
 	}
 	if d.reading[device] == nil {
-		d.reading[device] = new(sync.Mutex)
+		d.reading[device] = wait.NewSlowLock()
 	}
 	return d.reading[device]
 }

@@ -24,7 +24,7 @@ type Directory struct {
 	Name, Path string
 	// Local is set if no other host is meant to see it.
 	Local bool
-	// QEMU is whom it acts as on a server that squashes root. It may be nil.
+	// QEMU is the account that the agent uses on a server that squashes root. It may be nil.
 	QEMU *QEMUUser
 }
 
@@ -35,12 +35,15 @@ func (d Directory) wrap(err error) error {
 	return nil
 }
 
+// Traits implements Pool.
+func (d Directory) Traits() Traits { return Traits{Place: d.Path, Local: d.Local, Directory: &d} }
+
 // ID implements Pool.
 func (d Directory) ID(ctx context.Context) (string, error) {
 	if id, err := d.ReadID(ctx); id != "" || err != nil {
 		return id, err
 	}
-	write := func(f *os.File) error { _, err := f.WriteString(uuid.NewString() + "\n"); return err }
+	write := writeString(uuid.NewString() + "\n")
 	if err := d.use(func(*hypervisor.User) error { return publish(filepath.Join(d.Path, idName), 0o644, write) }); err != nil {
 		return "", d.wrap(err)
 	}
@@ -50,7 +53,7 @@ func (d Directory) ID(ctx context.Context) (string, error) {
 // ReadID implements Pool.
 func (d Directory) ReadID(context.Context) (string, error) {
 	path := filepath.Join(d.Path, idName)
-	data, err := within(d, func() ([]byte, error) { return os.ReadFile(path) })
+	data, err := withAccess(d, func() ([]byte, error) { return os.ReadFile(path) })
 	if errors.Is(err, fs.ErrNotExist) {
 		_, err = os.Stat(d.Path)
 		return "", d.wrap(err)
@@ -74,8 +77,8 @@ func (d Directory) Size(_ context.Context, volume string, format droverv1.DiskFo
 		size, _, err := Measure(path)
 		return size, err
 	}
-	header, err := within(d, func() ([]byte, error) { return readHeader(path) })
-	_, size, _ := diskimage.Inspect(header) // a boot says what is wrong with it
+	header, err := withAccess(d, func() ([]byte, error) { return readHeader(path) })
+	_, size, _ := diskimage.Inspect(header) // a bad header is reported at the boot
 	return size, err
 }
 
@@ -98,7 +101,7 @@ func (d Directory) Locate(_ context.Context, volume string) (domain.Source, erro
 	case !info.Mode().IsRegular():
 		return domain.Source{}, fmt.Errorf("volume %s of pool %s is not a regular file", volume, d.Name)
 	}
-	f, err := within(d, func() (*os.File, error) { return os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECT, 0) })
+	f, err := withAccess(d, func() (*os.File, error) { return os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECT, 0) })
 	return domain.Source{Path: path, Direct: err == nil && f.Close() == nil}, nil
 }
 
@@ -108,7 +111,7 @@ func (d Directory) Stat(volume string) (fs.FileInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	return within(d, func() (fs.FileInfo, error) { return os.Stat(path) })
+	return withAccess(d, func() (fs.FileInfo, error) { return os.Stat(path) })
 }
 
 // Open opens a volume for reading.
@@ -117,12 +120,12 @@ func (d Directory) Open(volume string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return within(d, func() (*os.File, error) { return os.Open(path) })
+	return withAccess(d, func() (*os.File, error) { return os.Open(path) })
 }
 
 // Try implements Pool. It makes the volume as Provide would.
 func (d Directory) Try(_ context.Context, qemu *hypervisor.User) error {
-	draft, err := within(d, func() (*os.File, error) { return os.CreateTemp(d.Path, draftPrefix) })
+	draft, err := withAccess(d, func() (*os.File, error) { return os.CreateTemp(d.Path, draftPrefix) })
 	if err != nil {
 		return d.wrap(err)
 	}
@@ -175,25 +178,34 @@ func (d Directory) Remove(_ context.Context, volume string) error {
 	return d.wrap(err)
 }
 
-// Free returns the space that is left for volumes.
-func (d Directory) Free() (quantity.Bytes, error) {
-	free, _, err := d.Space()
-	return free, err
-}
-
-// Space is Free, with the size of the file system.
-func (d Directory) Space() (free, whole quantity.Bytes, err error) {
+// Space returns how much is left for volumes, and the size of the file system.
+func (d Directory) Space() (free, total quantity.Bytes, err error) {
 	var stat syscall.Statfs_t
 	err = syscall.Statfs(d.Path, &stat)
-	return quantity.Bytes(stat.Bavail) * quantity.Bytes(stat.Bsize), quantity.Bytes(stat.Blocks) * quantity.Bytes(stat.Bsize), d.wrap(err)
+	block := quantity.Bytes(stat.Bsize)
+	return quantity.Bytes(stat.Bavail) * block, quantity.Bytes(stat.Blocks) * block, d.wrap(err)
 }
 
-// Holds returns the name of the volume at a path, which may lead there through links or another mount.
-func (d Directory) Holds(path string) (volume string, ok bool) {
-	path, err := filepath.EvalSymlinks(path)
-	own, errOwn := os.Stat(d.Path)
-	parent, errParent := os.Stat(filepath.Dir(path))
-	return filepath.Base(path), errors.Join(err, errOwn, errParent) == nil && os.SameFile(own, parent)
+// VolumeAt implements Pool. The path may also reach the pool through another mount.
+func (d Directory) VolumeAt(source domain.Source) (volume string, ok bool) {
+	path, err := filepath.EvalSymlinks(source.Path)
+	if err != nil {
+		return "", false
+	}
+	source.Path = path
+	return d.VolumeNamed(source)
+}
+
+// VolumeNamed implements Pool.
+func (d Directory) VolumeNamed(source domain.Source) (volume string, ok bool) {
+	folder, name := filepath.Split(source.Path)
+	return name, source.Ceph == nil && SameFile(folder, d.Path)
+}
+
+// IsVolume implements Pool.
+func (d Directory) IsVolume(source domain.Source, volume string) bool {
+	path, err := d.File(volume)
+	return err == nil && (path == source.Path || SameFile(path, source.Path))
 }
 
 func (d Directory) proofPath(proof uuid.UUID) string {

@@ -85,7 +85,10 @@ func TestAMigrationDiscardsOnlyTheVolumeThatItMade(t *testing.T) {
 	if err := first.Make(t.Context(), 0, 512); err != nil || second.Make(t.Context(), 0, 512) == nil {
 		t.Fatalf("the first gives %v, or the second overwrites it", err)
 	}
-	if _, err := os.Stat(first.Path()); second.Discard() != nil || first.Keep() != nil || first.Discard() != nil || err != nil {
+	if !first.Exists() {
+		t.Fatal("the volume was not created")
+	}
+	if err := errors.Join(second.Discard(), first.Keep(), first.Discard()); err != nil {
 		t.Fatal(err)
 	}
 	if entries, _ := os.ReadDir(pool.Path); len(entries) != 1 || entries[0].Name() != "disk" {

@@ -13,18 +13,19 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
-// The maker of a draft with this prefix holds a lock on it from just after its making, until it is removed.
+// A draft is a file that is still being written. Whoever creates one with this prefix locks it at once, and holds the lock until
+// the draft is removed.
 const lockedDraftPrefix = draftPrefix + "locked-"
 
-// A draft without a lock is abandoned once it has not been written to for this long. An agent of the
-// first release takes no lock, and only the qemu-img that it runs does.
+// An unlocked draft counts as abandoned once it has not been written to for this long. Drafts without the prefix above get longer:
+// an agent of the first release does not lock them, except while qemu-img runs.
 const (
 	lockedDraftPatience = 2 * time.Second
 	draftPatience       = 10 * time.Minute
 )
 
-// publish makes a file appear whole, unless there is one already. A link, unlike a rename, never
-// replaces what another host has just made.
+// publish creates a file that no one sees half written, unless the file exists already. It uses a link because a rename could
+// replace what another host has just created.
 func publish(path string, mode fs.FileMode, fill func(*os.File) error) error {
 	draft, err := os.CreateTemp(filepath.Dir(path), lockedDraftPrefix)
 	if err != nil {
@@ -32,12 +33,22 @@ func publish(path string, mode fs.FileMode, fill func(*os.File) error) error {
 	}
 	// QEMU locks bytes from 100 on. On storage without locks, Sweep removes nothing.
 	_ = unix.FcntlFlock(draft.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Len: 1})
-	if err = errors.Join(fill(draft), draft.Chmod(mode), draft.Sync()); err == nil {
-		if err = os.Link(draft.Name(), path); errors.Is(err, fs.ErrExist) {
+	err = errors.Join(fill(draft), draft.Chmod(mode), draft.Sync())
+	if err == nil {
+		err = os.Link(draft.Name(), path)
+		if errors.Is(err, fs.ErrExist) {
 			err = nil
 		}
 	}
 	return errors.Join(err, draft.Close(), remove(draft.Name()), syncDir(filepath.Dir(path)))
+}
+
+// writeString returns a function that fills a file with text, for publish.
+func writeString(text string) func(*os.File) error {
+	return func(f *os.File) error {
+		_, err := f.WriteString(text)
+		return err
+	}
 }
 
 // Sweep removes the drafts that a crash of any host has left in the pool.
@@ -52,7 +63,7 @@ func (d Directory) Sweep() error {
 }
 
 func (d Directory) abandoned(draft string) bool {
-	f, err := within(d, func() (*os.File, error) { return os.Open(draft) })
+	f, err := withAccess(d, func() (*os.File, error) { return os.Open(draft) })
 	if err != nil {
 		return false
 	}
@@ -62,6 +73,9 @@ func (d Directory) abandoned(draft string) bool {
 		patience = lockedDraftPatience
 	}
 	info, err := f.Stat()
+	if err != nil || time.Since(info.ModTime()) <= patience {
+		return false
+	}
 	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	return err == nil && time.Since(info.ModTime()) > patience && unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type == unix.F_UNLCK
+	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type == unix.F_UNLCK
 }

@@ -16,14 +16,15 @@ func run(ctx context.Context, program string, args ...string) ([]byte, error) {
 	return runAs(ctx, nil, program, args...)
 }
 
-// runAs takes nil for root.
+// runAs runs a program as a user, or as root if that is nil, and returns its output.
 func runAs(ctx context.Context, as *hypervisor.User, program string, args ...string) ([]byte, error) {
-	var complaint bytes.Buffer
+	var stderr bytes.Buffer
 	command := exec.CommandContext(ctx, program, args...)
-	command.Stderr, command.SysProcAttr = &complaint, &syscall.SysProcAttr{Credential: credentialOf(as)}
+	command.Stderr, command.SysProcAttr = &stderr, &syscall.SysProcAttr{Credential: credentialOf(as)}
 	output, err := command.Output()
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", strings.TrimSuffix(program+": "+strings.Join(strings.Fields(complaint.String()), " "), ": "), err)
+		said := strings.Join(strings.Fields(stderr.String()), " ")
+		return nil, fmt.Errorf("%s: %w", strings.TrimSuffix(program+": "+said, ": "), err)
 	}
 	return output, nil
 }

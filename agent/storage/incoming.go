@@ -12,26 +12,45 @@ import (
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/pkg/diskimage"
+	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Incoming is a volume that one migration makes. Until it is kept it has a second, hidden name with
-// the migration's UID. That link is the proof, even after a crash, that the volume is this attempt's to remove.
+// Incoming is a volume that one migration creates. Until it is kept, it has a second, hidden name that contains the migration's
+// UID. That link proves, even after a crash, that this migration created the volume and may remove it.
 type Incoming struct {
 	pool         Directory
 	path, hidden string
 }
 
-// Incoming returns a volume of a migration, which need not have been made.
+// Incoming returns the copy of a volume that a migration brings to this host. The copy need not exist yet.
+func (s *Store) Incoming(migration uuid.UUID, volume Volume) (Incoming, error) {
+	dir, err := s.directoryPool(volume.GetPool())
+	if err != nil {
+		return Incoming{}, err
+	}
+	return dir.Incoming(migration, volume.GetVolume())
+}
+
+// Incoming is like Store.Incoming, for a volume of this pool.
 func (d Directory) Incoming(migration uuid.UUID, volume string) (Incoming, error) {
 	path, err := d.File(volume)
 	return Incoming{d, path, filepath.Join(d.Path, incomingPrefix+migration.String()+"-"+volume)}, err
 }
 
-// Path returns where it is.
-func (in Incoming) Path() string { return in.path }
+// Exists reports whether the pool has a volume of this name, whoever created it.
+func (in Incoming) Exists() bool {
+	_, err := os.Lstat(in.path)
+	return err == nil
+}
 
-// Make makes it blank, and fails if there is a volume of that name.
+// FreeSpace returns the space that is left in the volume's pool.
+func (in Incoming) FreeSpace() (quantity.Bytes, error) {
+	free, _, err := in.pool.Space()
+	return free, err
+}
+
+// Make creates the volume, blank. It fails if a volume of that name exists.
 func (in Incoming) Make(ctx context.Context, format droverv1.DiskFormat, size uint64) error {
 	return in.pool.use(func(as *hypervisor.User) error { return in.make(ctx, as, format, size) })
 }
@@ -46,25 +65,25 @@ func (in Incoming) make(ctx context.Context, as *hypervisor.User, format droverv
 	} else {
 		err = f.Truncate(int64(size))
 	}
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
 	return errors.Join(os.Link(in.hidden, in.path), syncDir(filepath.Dir(in.path)))
 }
 
-// Open opens it for writing, if it has been made and neither kept nor discarded.
+// Open opens the volume for writing. That works only after Make, and before Keep or Discard.
 func (in Incoming) Open() (*os.File, error) {
-	return within(in.pool, func() (*os.File, error) { return os.OpenFile(in.hidden, os.O_WRONLY, 0) })
+	return withAccess(in.pool, func() (*os.File, error) { return os.OpenFile(in.hidden, os.O_WRONLY, 0) })
 }
 
-// Keep makes it a volume like any other.
+// Keep removes the hidden name, after which this is an ordinary volume.
 func (in Incoming) Keep() error { return in.remove(in.hidden) }
 
 func (in Incoming) remove(path string) error {
 	return in.pool.use(func(*hypervisor.User) error { return remove(path) })
 }
 
-// Discard removes it, and never another volume of its name.
+// Discard removes the volume if this migration created it, and leaves any other of the same name.
 func (in Incoming) Discard() error {
 	ours, err := os.Lstat(in.hidden)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -12,12 +12,12 @@ import (
 // ErrInUse marks a volume that was not removed because something else needs it.
 var ErrInUse = errors.New("it is kept")
 
-// checkUnused refuses a file that a QEMU has open, on any host that the file system's locks reach, or
-// that an overlay in the pool is based on.
+// checkUnused fails with ErrInUse if an overlay in the pool is based on a file, or if a QEMU has the file open. That includes a
+// QEMU on another host, if the file system shares its locks.
 func (d Directory) checkUnused(volume, path string) error {
 	f, err := d.Open(volume)
 	if err != nil {
-		return nil // to remove it will say what is wrong
+		return nil // the removal will report the problem
 	}
 	defer func() { _ = f.Close() }() // it was not written
 	lock := unix.Flock_t{Type: unix.F_WRLCK}
@@ -37,5 +37,5 @@ func (d Directory) checkUnused(volume, path string) error {
 }
 
 func (d Directory) list() ([]os.DirEntry, error) {
-	return within(d, func() ([]os.DirEntry, error) { return os.ReadDir(d.Path) })
+	return withAccess(d, func() ([]os.DirEntry, error) { return os.ReadDir(d.Path) })
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func TestAPoolWithoutItsMountIsNotTakenForANewOne(t *testing.T) {
-	known, pool := storage.Known(filepath.Join(t.TempDir(), "pools")), storage.Directory{Path: filepath.Join(t.TempDir(), "pool")}
+	known, pool := storage.KnownIDs(filepath.Join(t.TempDir(), "pools")), storage.Directory{Path: filepath.Join(t.TempDir(), "pool")}
 	mount := func() string {
 		t.Helper()
 		if err := errors.Join(os.RemoveAll(pool.Path), os.Mkdir(pool.Path, 0o700)); err != nil {

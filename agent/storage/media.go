@@ -19,7 +19,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Media is the directory of what guests only read: images by their checksums, and seeds by their VMs' UIDs.
+// Media is the directory of files that guests only read: images, named by their checksums, and cloud-init seeds, named by their
+// VMs' UIDs.
 type Media string
 
 var checksum = regexp.MustCompile(`^[0-9a-f]{64}$`)
@@ -30,7 +31,7 @@ var ErrBadImage = errors.New("the image is refused")
 // Open makes the directory, and removes what a crash left half made in it.
 func (m Media) Open() error {
 	err := os.MkdirAll(string(m), 0o711)
-	entries, _ := os.ReadDir(string(m)) // MkdirAll has said what is wrong
+	entries, _ := os.ReadDir(string(m)) // MkdirAll has already reported any problem
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), draftPrefix) {
 			err = errors.Join(err, remove(filepath.Join(string(m), entry.Name())))
@@ -68,7 +69,8 @@ func (m Media) RemoveImage(sum string) error {
 	return nil
 }
 
-// PutImage stores a file that stands alone. Once it has been read, wanted gives its checksum, or "" for any.
+// PutImage stores an image, which must not refer to another file. After reading the content it calls wanted, which returns the
+// expected checksum, or "" to accept any.
 func (m Media) PutImage(ctx context.Context, content io.Reader, wanted func() string) (*droverv1.ImageSpec, error) {
 	buffered := bufio.NewReader(content)
 	header, err := buffered.Peek(diskimage.HeaderSize)
@@ -83,10 +85,10 @@ func (m Media) PutImage(ctx context.Context, content io.Reader, wanted func() st
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = os.Remove(draft.Name()) }() // Open gets another chance
+	defer func() { _ = os.Remove(draft.Name()) }() // if this fails, the next Open removes it
 	hash := sha256.New()
 	length, err := io.Copy(io.MultiWriter(draft, hash), buffered)
-	if err = errors.Join(err, draft.Chmod(0o644), draft.Sync(), draft.Close()); err != nil {
+	if err := errors.Join(err, draft.Chmod(0o644), draft.Sync(), draft.Close()); err != nil {
 		return nil, err
 	}
 	sum := hex.EncodeToString(hash.Sum(nil))
@@ -94,9 +96,10 @@ func (m Media) PutImage(ctx context.Context, content io.Reader, wanted func() st
 		return nil, fmt.Errorf("%w: its SHA-256 is %s, and should be %s", ErrBadImage, sum, want)
 	}
 	if format == diskimage.QCOW2 {
-		// It names no other file, so qemu-img may see it. Leaked clusters do no harm.
+		// The image refers to no other file, so it is safe to run qemu-img on it. Leaked clusters do no harm.
 		const corrupt, unreadable, leaky = 2, 1, 3
-		if _, err := run(ctx, "qemu-img", "check", "-q", "-f", "qcow2", draft.Name()); exitedWith(err, corrupt) || exitedWith(err, unreadable) {
+		_, err := run(ctx, "qemu-img", "check", "-q", "-f", "qcow2", draft.Name())
+		if exitedWith(err, corrupt) || exitedWith(err, unreadable) {
 			return nil, fmt.Errorf("%w: qemu-img check finds it damaged or cut short", ErrBadImage)
 		} else if err != nil && !exitedWith(err, leaky) {
 			return nil, fmt.Errorf("cannot check the image: %w", err)

@@ -1,8 +1,3 @@
-// Package storage is a host's storage pools, whose volumes manifests refer to by name, and its images.
-//
-// That two hosts share a pool is proved from its contents and never assumed from its path. Each
-// pool holds a random ID, which the scheduler goes by. A copy of the pool has the same ID, so
-// before each migration the source also leaves a new proof that the target must see.
 package storage
 
 import (
@@ -18,7 +13,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// These names cannot be volumes', which begin with a letter or digit.
+// No volume can have one of these names, because the name of a volume begins with a letter or a digit.
 const (
 	idName         = ".drover-pool-id"
 	proofPrefix    = ".drover-proof-"
@@ -28,26 +23,48 @@ const (
 
 // Pool is a store of volumes.
 type Pool interface {
-	// ID returns the identity of the storage, which the first host to see it makes up.
+	// Traits says what kind of pool this is. It does no I/O.
+	Traits() Traits
+	// ID returns the identity of the storage. The first host to see the storage makes one up.
 	ID(ctx context.Context) (string, error)
-	// ReadID is ID, but returns "" for storage that has none yet, and writes nothing.
+	// ReadID is like ID, but writes nothing, and returns "" for storage that has no identity yet.
 	ReadID(ctx context.Context) (string, error)
-	// Size returns that of the disk in a volume, or fails with fs.ErrNotExist.
+
+	// Size returns the size of the disk in a volume, or fails with fs.ErrNotExist.
 	Size(ctx context.Context, volume string, format droverv1.DiskFormat) (uint64, error)
-	// Locate returns where QEMU finds a volume that exists.
+	// Locate returns where QEMU finds a volume, which must exist.
 	Locate(ctx context.Context, volume string) (domain.Source, error)
-	// Provide makes a volume appear whole, unless there is one of that name. Only then is content called.
+	// Provide creates a volume unless one of that name exists, and calls content only if it has to. No one sees it half made.
 	Provide(ctx context.Context, volume string, content func() (Content, error)) error
-	// Remove succeeds if the volume is gone already, and fails with ErrInUse for one that is needed.
+	// Remove succeeds if the volume is gone already, and fails with ErrInUse if something still needs it.
 	Remove(ctx context.Context, volume string) error
 
-	// Try proves that a guest that runs as a user could use a new volume, and leaves nothing behind.
+	// VolumeAt returns the volume that a source of a domain leads to, after following links.
+	VolumeAt(source domain.Source) (volume string, ok bool)
+	// VolumeNamed returns the volume that a source names, without following a last link. The volume need not exist.
+	VolumeNamed(source domain.Source) (volume string, ok bool)
+	// IsVolume reports whether a source and a volume are the same storage.
+	IsVolume(source domain.Source, volume string) bool
+
+	// Diagnose looks for mistakes in the pool's set-up, given how the host runs QEMU.
+	Diagnose(qemu hypervisor.User, driver droverv1.SecurityDriver) Diagnosis
+	// Try proves that a guest running as the given user could use a new volume. It leaves nothing behind.
 	Try(ctx context.Context, qemu *hypervisor.User) error
 
-	// CheckProof returns an error unless this is the storage in which another host left the proof.
-	CheckProof(ctx context.Context, proof uuid.UUID) error
+	// LeaveProof puts a marker in the pool, and RemoveProof takes it out. CheckProof fails if the marker is not there.
 	LeaveProof(ctx context.Context, proof uuid.UUID) error
+	CheckProof(ctx context.Context, proof uuid.UUID) error
 	RemoveProof(ctx context.Context, proof uuid.UUID) error
+}
+
+// Traits describes a pool.
+type Traits struct {
+	// Place says where the storage is. A pool whose place changes in the configuration counts as a new pool.
+	Place string
+	// Local is set if no other host is meant to see the pool.
+	Local bool
+	// Directory is set if the volumes are files. Only such a pool can hold kernels, UEFI variables and qcow2 disks.
+	Directory *Directory
 }
 
 // Content is what a new volume holds.
@@ -55,12 +72,12 @@ type Content struct {
 	Format droverv1.DiskFormat
 	// Size may be 0 if there is an image.
 	Size quantity.Bytes
-	// Image is the path of a file that is known to stand alone, or "".
+	// Image is the path of a file that is known to refer to no other file, or "".
 	Image       string
 	ImageFormat droverv1.DiskFormat
 }
 
-// write has qemu-img make a volume, named as that names them.
+// write has qemu-img create the volume at target, which is a path or an rbd: address.
 func (c Content) write(ctx context.Context, as *hypervisor.User, target string) error {
 	format, size := domain.FormatName(c.Format), fmt.Sprint(c.Size.WholeMiB(), "M")
 	if c.Image == "" {
@@ -82,5 +99,6 @@ func checkName(volume string) error {
 }
 
 func notShared(pool string) error {
-	return fmt.Errorf("its pool %s is not the source's storage: a proof that the source has just left is not in it; give both hosts the same storage, and not a copy", pool)
+	return fmt.Errorf("its pool %s is not the source's storage: a proof that the source has just left is not in it; "+
+		"give both hosts the same storage, and not a copy", pool)
 }

@@ -20,9 +20,9 @@ func readHeader(path string) ([]byte, error) {
 	return header, errors.Join(err, f.Close())
 }
 
-// CheckAlone returns an error unless a qcow2 file holds all of its disk.
-func (d Directory) CheckAlone(path string) error {
-	header, err := within(d, func() ([]byte, error) { return readHeader(path) })
+// CheckSelfContained returns an error if a qcow2 file keeps part of its disk in another file.
+func (d Directory) CheckSelfContained(path string) error {
+	header, err := withAccess(d, func() ([]byte, error) { return readHeader(path) })
 	if err == nil {
 		_, _, err = diskimage.Inspect(header)
 	}
@@ -35,11 +35,11 @@ type Extras struct {
 	Bitmaps   bool
 }
 
-// ReadExtras returns those of a qcow2 file.
+// ReadExtras reads the header of a qcow2 file.
 func (d Directory) ReadExtras(path string) (Extras, error) {
 	// Where QEMU's specification of qcow2 puts things.
 	const versionAt, snapshotsAt, autoclearAt, bitmapsBit, end = 4, 60, 88, 1, 96
-	header, err := within(d, func() ([]byte, error) { return readHeader(path) })
+	header, err := withAccess(d, func() ([]byte, error) { return readHeader(path) })
 	if err != nil {
 		return Extras{}, err
 	} else if len(header) < end {
@@ -51,8 +51,8 @@ func (d Directory) ReadExtras(path string) (Extras, error) {
 	}, nil
 }
 
-// Bases returns the files that a qcow2 file is based on, nearest first. It looks into a base only if the file
-// above records it as qcow2. A raw base may have been a guest's disk, so a header in it could name any file of the host's.
+// Bases returns the files that a qcow2 file is based on, nearest first. It reads the header of a base only if the file above
+// records that base as qcow2. A raw base may have been a guest's disk, so a header in it could name any file on the host.
 func (d Directory) Bases(path string) (bases []string, err error) {
 	const longestChain = 200 // libvirt's own limit
 	for range longestChain {
@@ -68,9 +68,9 @@ func (d Directory) Bases(path string) (bases []string, err error) {
 	return nil, fmt.Errorf("it is based on more than %d files", longestChain)
 }
 
-// base returns the path that a file names as its base if it looks like qcow2, or "", and the format that it records for it.
+// base returns the path and the format of a file's backing file. The path is "" if there is none, or if the file is not qcow2.
 func (d Directory) base(path string) (base, format string) {
-	f, err := within(d, func() (*os.File, error) { return os.Open(path) })
+	f, err := withAccess(d, func() (*os.File, error) { return os.Open(path) })
 	if err != nil {
 		return "", ""
 	}

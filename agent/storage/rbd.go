@@ -33,8 +33,25 @@ func (r RBD) rbd(ctx context.Context, args ...string) ([]byte, error) {
 	return output, nil
 }
 
-// says reports whether rbd failed with an errno, which is its exit status.
-func says(err error, errno syscall.Errno) bool { return exitedWith(err, int(errno)) }
+// Traits implements Pool.
+func (r RBD) Traits() Traits { return Traits{Place: r.Config + " " + r.CephPool} }
+
+// VolumeAt implements Pool.
+func (r RBD) VolumeAt(source domain.Source) (volume string, ok bool) {
+	volume, ok = strings.CutPrefix(source.Path, r.CephPool+"/")
+	return volume, ok && source.Ceph != nil
+}
+
+// VolumeNamed implements Pool. Ceph has no links.
+func (r RBD) VolumeNamed(source domain.Source) (volume string, ok bool) { return r.VolumeAt(source) }
+
+// IsVolume implements Pool.
+func (r RBD) IsVolume(source domain.Source, volume string) bool {
+	return source.Ceph != nil && source.Path == r.image(volume)
+}
+
+// failedWith reports whether rbd failed with an errno, which is its exit status.
+func failedWith(err error, errno syscall.Errno) bool { return exitedWith(err, int(errno)) }
 
 func (r RBD) image(name string) string { return r.CephPool + "/" + name }
 
@@ -43,14 +60,14 @@ func (r RBD) info(ctx context.Context, name string) ([]byte, error) {
 }
 
 func (r RBD) createEmpty(ctx context.Context, name string) error {
-	if _, err := r.rbd(ctx, "create", "--size", "0", r.image(name)); !says(err, syscall.EEXIST) {
+	if _, err := r.rbd(ctx, "create", "--size", "0", r.image(name)); !failedWith(err, syscall.EEXIST) {
 		return err
 	}
 	return nil
 }
 
 func (r RBD) remove(ctx context.Context, name string) error {
-	if _, err := r.rbd(ctx, "rm", "--no-progress", r.image(name)); !says(err, syscall.ENOENT) {
+	if _, err := r.rbd(ctx, "rm", "--no-progress", r.image(name)); !failedWith(err, syscall.ENOENT) {
 		return err
 	}
 	return nil
@@ -94,7 +111,7 @@ type imageInfo struct {
 
 func (r RBD) describe(ctx context.Context, name string) (info imageInfo, err error) {
 	output, err := r.info(ctx, name)
-	if says(err, syscall.ENOENT) {
+	if failedWith(err, syscall.ENOENT) {
 		return info, fs.ErrNotExist
 	} else if err == nil && (json.Unmarshal(output, &info) != nil || info.ID == "") {
 		err = fmt.Errorf("pool %s: rbd info gave no ID", r.Name)
@@ -108,7 +125,7 @@ func (r RBD) Locate(ctx context.Context, volume string) (domain.Source, error) {
 	if err == nil {
 		_, err = r.info(ctx, volume)
 	}
-	if says(err, syscall.ENOENT) {
+	if failedWith(err, syscall.ENOENT) {
 		err = fmt.Errorf("pool %s has no volume %s", r.Name, volume)
 	}
 	return domain.Source{Path: r.image(volume), Direct: true, Ceph: &r.CephAccess}, err
@@ -119,7 +136,7 @@ func (r RBD) Provide(ctx context.Context, volume string, content func() (Content
 	if err := checkName(volume); err != nil {
 		return err
 	}
-	if _, err := r.info(ctx, volume); !says(err, syscall.ENOENT) {
+	if _, err := r.info(ctx, volume); !failedWith(err, syscall.ENOENT) {
 		return err
 	}
 	c, err := content()
@@ -134,8 +151,10 @@ func (r RBD) Provide(ctx context.Context, volume string, content func() (Content
 	if err := r.remove(ctx, draft); err != nil {
 		return err
 	}
-	if err = c.write(ctx, nil, fmt.Sprintf("rbd:%s:id=%s:conf=%s", r.image(draft), escape(r.User), escape(r.Config))); err == nil {
-		if _, err = r.rbd(ctx, "rename", r.image(draft), r.image(volume)); says(err, syscall.EEXIST) {
+	err = c.write(ctx, nil, fmt.Sprintf("rbd:%s:id=%s:conf=%s", r.image(draft), escape(r.User), escape(r.Config)))
+	if err == nil {
+		_, err = r.rbd(ctx, "rename", r.image(draft), r.image(volume))
+		if failedWith(err, syscall.EEXIST) {
 			err = nil
 		}
 	}
@@ -148,7 +167,7 @@ func (r RBD) Remove(ctx context.Context, volume string) error {
 		return err
 	}
 	err := r.remove(ctx, volume)
-	if says(err, syscall.EBUSY) || says(err, syscall.ENOTEMPTY) {
+	if failedWith(err, syscall.EBUSY) || failedWith(err, syscall.ENOTEMPTY) {
 		err = fmt.Errorf("pool %s: %s is open or has snapshots, so %w", r.Name, volume, ErrInUse)
 	}
 	return err
@@ -173,7 +192,7 @@ func (r RBD) LeaveProof(ctx context.Context, proof uuid.UUID) error {
 // CheckProof implements Pool.
 func (r RBD) CheckProof(ctx context.Context, proof uuid.UUID) error {
 	_, err := r.info(ctx, proofPrefix+proof.String())
-	if says(err, syscall.ENOENT) {
+	if failedWith(err, syscall.ENOENT) {
 		return notShared(r.Name)
 	}
 	return err

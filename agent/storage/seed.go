@@ -29,11 +29,14 @@ func (m Media) PutSeed(uid, hostname string, given *droverv1.CloudInit) (path st
 		return "", err
 	}
 	defer func() { err = errors.Join(err, image.Cleanup()) }()
-	err = errors.Join(image.AddFile(strings.NewReader(string(metadata)), "meta-data"), image.AddFile(strings.NewReader(given.GetUserData()), "user-data"))
+	err = errors.Join(
+		image.AddFile(bytes.NewReader(metadata), "meta-data"),
+		image.AddFile(strings.NewReader(given.GetUserData()), "user-data"),
+	)
 	if network := given.GetNetworkConfig(); network != "" {
 		err = errors.Join(err, image.AddFile(strings.NewReader(network), "network-config"))
 	}
-	if err = errors.Join(err, m.RemoveSeed(uid)); err != nil {
+	if err := errors.Join(err, m.RemoveSeed(uid)); err != nil {
 		return "", err
 	}
 	return m.seedPath(uid), publish(m.seedPath(uid), 0o600, func(f *os.File) error { return image.WriteTo(f, "cidata") })
@@ -55,8 +58,9 @@ func (m Media) Seed(uid string) (*droverv1.CloudInit, error) {
 	}
 	files, err := root.GetChildren()
 	given := new(droverv1.CloudInit)
+	fields := map[string]*string{"user-data": &given.UserData, "network-config": &given.NetworkConfig}
 	for _, file := range files {
-		if field := map[string]*string{"user-data": &given.UserData, "network-config": &given.NetworkConfig}[file.Name()]; field != nil {
+		if field := fields[file.Name()]; field != nil {
 			content, errRead := io.ReadAll(file.Reader())
 			*field, err = string(content), errors.Join(err, errRead)
 		}

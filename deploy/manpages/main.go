@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra/doc"
 
 	agent "github.com/drover-kvm/drover/agent/daemon"
+	"github.com/drover-kvm/drover/agent/setup"
 	"github.com/drover-kvm/drover/coordinator/cli"
 	coordinator "github.com/drover-kvm/drover/coordinator/daemon"
 )
@@ -23,7 +24,8 @@ func main() {
 		root.DisableAutoGenTag = true
 		return doc.GenManTree(root, &doc.GenManHeader{Section: section, Source: "Drover", Manual: "Drover manual"}, os.Args[1])
 	}
-	if err := errors.Join(write(cli.Command(), "1"), write(agent.Program(nil).Command(), "8"), write(coordinator.Program().Command(), "8")); err != nil {
+	agentCommand := agent.Program(nil, setup.Commands(nil)...).Command()
+	if err := errors.Join(write(cli.Command(), "1"), write(agentCommand, "8"), write(coordinator.Program().Command(), "8")); err != nil {
 		fmt.Fprintln(os.Stderr, "manpages:", err)
 		os.Exit(1)
 	}

@@ -252,7 +252,7 @@ var clauses = []struct {
 		cookie := c.finish()
 		c.ok(errors.Join(c.in.Resume(c.ctx), c.out.Confirm(c.ctx, cookie)))
 		c.become("gone running")
-		if marked, err := c.b.Marked(c.ctx); err != nil || !slices.ContainsFunc(marked, func(d hypervisor.Listed) bool { return d.UUID == c.uuid }) {
+		if marked, err := c.b.Marked(c.ctx); err != nil || !slices.ContainsFunc(marked, func(d hypervisor.MarkedDomain) bool { return d.UUID == c.uuid }) {
 			c.Errorf("the marked domains are %v, %v", marked, err)
 		}
 	}},

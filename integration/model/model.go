@@ -213,11 +213,11 @@ func (d *domain) marked() bool {
 }
 
 // Foreign implements hypervisor.Hypervisor.
-func (h *Host) Foreign(context.Context) ([]hypervisor.Foreigner, error) {
-	return call(h, func() (found []hypervisor.Foreigner, _ error) {
+func (h *Host) Foreign(context.Context) ([]hypervisor.ForeignDomain, error) {
+	return call(h, func() (found []hypervisor.ForeignDomain, _ error) {
 		for _, d := range h.domains {
 			if !d.marked() {
-				found = append(found, hypervisor.Foreigner{Name: d.name, UUID: d.uuid, Running: true})
+				found = append(found, hypervisor.ForeignDomain{Name: d.name, UUID: d.uuid, Running: true})
 			}
 		}
 		return found, nil
@@ -225,10 +225,10 @@ func (h *Host) Foreign(context.Context) ([]hypervisor.Foreigner, error) {
 }
 
 // Marked implements hypervisor.Hypervisor.
-func (h *Host) Marked(context.Context) ([]hypervisor.Listed, error) {
-	return call(h, func() (found []hypervisor.Listed, _ error) {
+func (h *Host) Marked(context.Context) ([]hypervisor.MarkedDomain, error) {
+	return call(h, func() (found []hypervisor.MarkedDomain, _ error) {
 		for _, d := range h.domains {
-			listed := hypervisor.Listed{Name: d.name, UUID: d.uuid, State: droverv1.StrayState_STRAY_STATE_ACTIVE}
+			listed := hypervisor.MarkedDomain{Name: d.name, UUID: d.uuid, State: droverv1.StrayState_STRAY_STATE_ACTIVE}
 			if d.state.PostCopy || d.state.Paused && d.state.Held == "" {
 				listed.State = droverv1.StrayState_STRAY_STATE_IN_TRANSIT
 			}
@@ -236,7 +236,7 @@ func (h *Host) Marked(context.Context) ([]hypervisor.Listed, error) {
 				found = append(found, listed)
 			}
 		}
-		slices.SortFunc(found, func(a, b hypervisor.Listed) int { return cmp.Compare(a.UUID, b.UUID) })
+		slices.SortFunc(found, func(a, b hypervisor.MarkedDomain) int { return cmp.Compare(a.UUID, b.UUID) })
 		return found, nil
 	})
 }

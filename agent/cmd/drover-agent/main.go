@@ -7,6 +7,7 @@ import (
 	"github.com/drover-kvm/drover/agent/daemon"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/hypervisor/libvirt"
+	"github.com/drover-kvm/drover/agent/setup"
 )
 
 func connect(config *daemon.Config) hypervisor.Hypervisor {
@@ -14,5 +15,5 @@ func connect(config *daemon.Config) hypervisor.Hypervisor {
 }
 
 func main() {
-	os.Exit(daemon.Program(connect).Main(os.Args[1:], os.Stdout, os.Stderr))
+	os.Exit(daemon.Program(connect, setup.Commands(connect)...).Main(os.Args[1:], os.Stdout, os.Stderr))
 }

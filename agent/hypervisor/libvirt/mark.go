@@ -27,30 +27,30 @@ func (c *connection) setMark(domain virt.Domain, element ...string) error {
 }
 
 // Foreign implements hypervisor.Hypervisor.
-func (l *Libvirt) Foreign(ctx context.Context) ([]hypervisor.Foreigner, error) {
-	return ask(ctx, l, func(c *connection) (found []hypervisor.Foreigner, err error) {
+func (l *Libvirt) Foreign(ctx context.Context) ([]hypervisor.ForeignDomain, error) {
+	return ask(ctx, l, func(c *connection) (found []hypervisor.ForeignDomain, err error) {
 		domains, _, err := c.ConnectListAllDomains(1, 0)
 		for _, domain := range slices.DeleteFunc(domains, func(d virt.Domain) bool { return !c.unmarked(d) }) {
 			kiB, _ := c.DomainGetMaxMemory(domain) // one that has just ended has none
 
-			found = append(found, hypervisor.Foreigner{
+			found = append(found, hypervisor.ForeignDomain{
 				Name: domain.Name, UUID: uuid.UUID(domain.UUID).String(), Running: domain.ID >= 0, Memory: int64(kiB) << 10,
 			})
 		}
-		slices.SortFunc(found, func(a, b hypervisor.Foreigner) int { return cmp.Compare(a.Name, b.Name) })
+		slices.SortFunc(found, func(a, b hypervisor.ForeignDomain) int { return cmp.Compare(a.Name, b.Name) })
 		return found, err
 	})
 }
 
 // Marked implements hypervisor.Hypervisor. A domain whose mark cannot be read is listed, so that it is not overlooked.
-func (l *Libvirt) Marked(ctx context.Context) ([]hypervisor.Listed, error) {
-	return ask(ctx, l, func(c *connection) (found []hypervisor.Listed, err error) {
+func (l *Libvirt) Marked(ctx context.Context) ([]hypervisor.MarkedDomain, error) {
+	return ask(ctx, l, func(c *connection) (found []hypervisor.MarkedDomain, err error) {
 		domains, _, err := c.ConnectListAllDomains(1, 0)
 		if err != nil {
 			return nil, err
 		}
 		for _, domain := range slices.DeleteFunc(domains, c.unmarked) {
-			listed := hypervisor.Listed{Name: domain.Name, UUID: uuid.UUID(domain.UUID).String(), State: droverv1.StrayState_STRAY_STATE_ACTIVE}
+			listed := hypervisor.MarkedDomain{Name: domain.Name, UUID: uuid.UUID(domain.UUID).String(), State: droverv1.StrayState_STRAY_STATE_ACTIVE}
 			switch state, err := c.state(domain); {
 			case virt.IsNotFound(err):
 				continue
@@ -63,7 +63,7 @@ func (l *Libvirt) Marked(ctx context.Context) ([]hypervisor.Listed, error) {
 			}
 			found = append(found, listed)
 		}
-		slices.SortFunc(found, func(a, b hypervisor.Listed) int { return cmp.Compare(a.UUID, b.UUID) })
+		slices.SortFunc(found, func(a, b hypervisor.MarkedDomain) int { return cmp.Compare(a.UUID, b.UUID) })
 		return found, nil
 	})
 }

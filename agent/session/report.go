@@ -1,0 +1,111 @@
+package session
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/pkg/object"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+)
+
+const (
+	heartbeatInterval = 4 * time.Second
+	// Heartbeats are sent when the clock shows a multiple of heartbeatGrid. Those of a fleet then arrive in batches,
+	// which saves the leader most of its wake-ups.
+	heartbeatGrid = 100 * time.Millisecond
+	// switchOverPatience is the longest that a report is held back for a switch-over.
+	switchOverPatience = 200 * time.Millisecond
+)
+
+// sendReports sends whatever has changed, and heartbeats in between. It returns if sending fails, and Recv then gives the reason.
+func (s *Session) sendReports(ctx context.Context, stream nodev1.SessionService_ConnectClient) {
+	heartbeat := time.NewTimer(untilHeartbeat())
+	defer heartbeat.Stop()
+	last := new(nodev1.ConnectRequest)
+	for {
+		s.awaitSwitchOvers(ctx)
+		changed := s.config.Changed.Next()
+		now := s.snapshot()
+		if message := news(last, now); message != nil && stream.Send(message) != nil {
+			return
+		}
+		last = &nodev1.ConnectRequest{Report: now.GetReport(), Progress: now.GetProgress(), RollCall: now.GetRollCall()}
+		for quiet := true; quiet; {
+			select {
+			case <-changed:
+				quiet = false
+			case <-heartbeat.C:
+				heartbeat.Reset(untilHeartbeat())
+				s.CheckAlive()
+				if stream.Send(&nodev1.ConnectRequest{Progress: s.config.Migrations.Progress()}) != nil {
+					return
+				}
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+// news returns the smallest message that takes the leader from last to now, or nil if nothing has changed.
+func news(last, now *nodev1.ConnectRequest) *nodev1.ConnectRequest {
+	switch {
+	case now.GetCpuCatalog() != nil || !object.Same(now.GetReport(), last.GetReport()):
+		return now
+	case now.GetRollCall() != last.GetRollCall() || !maps.Equal(now.GetProgress(), last.GetProgress()):
+		return &nodev1.ConnectRequest{Progress: now.GetProgress(), RollCall: now.GetRollCall()}
+	default:
+		return nil
+	}
+}
+
+// CheckAlive takes each lock that a report needs, and so never returns in an agent that has deadlocked.
+// Such an agent must fall silent, to the leader and to systemd's watchdog.
+func (s *Session) CheckAlive() {
+	s.Connected()
+	s.config.Host.Status()
+	s.config.Workers.Count()
+	s.config.Migrations.UnderWay()
+}
+
+func untilHeartbeat() time.Duration {
+	return heartbeatInterval - time.Duration(time.Now().UnixNano())%heartbeatGrid
+}
+
+// awaitSwitchOvers holds a report back while a guest is paused for its switch-over. The leader would answer with new
+// assignments, which both ends journal, and the hand-over's own writes to the journal would have to wait for that.
+func (s *Session) awaitSwitchOvers(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, switchOverPatience)
+	defer cancel()
+	s.config.Migrations.AwaitSwitchOvers(ctx)
+}
+
+// snapshot returns everything that the agent knows, with the CPU catalog if the leader has asked for it.
+func (s *Session) snapshot() *nodev1.ConnectRequest {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for {
+		status, facts := s.config.Host.Status()
+		report, rollCall := s.config.Workers.Report()
+		// If libvirt came or went in between, a ready host could be reported without its strays.
+		if again, _ := s.config.Host.Status(); again != status {
+			continue
+		}
+		// The hand-overs are read after the VMs, so a domain that has left is never reported without its hand-over's last stage.
+		report.Handovers = s.config.Migrations.Statuses()
+		report.Host, report.Epoch = status, s.epoch
+		if s.stopping {
+			report.Host = proto.CloneOf(status)
+			report.Host.AgentStopped = true
+		}
+		message := &nodev1.ConnectRequest{Report: report, Progress: s.config.Migrations.Progress(), RollCall: rollCall}
+		if id := status.GetCpuCatalog(); id != "" && id == s.wantedCatalog {
+			message.CpuCatalog = facts.CPU.Catalog.Proto()
+			s.wantedCatalog = ""
+		}
+		return message
+	}
+}
