@@ -12,8 +12,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// plan returns what the leader planned and what the user asked for. The mode is the plan's, as the
-// cluster's default may have changed since.
+// plan returns the CPU that the leader planned, and what the user asked for. The mode comes from the plan, because the cluster's
+// default may have changed since.
 func plan(vm *nodev1.Assignment) (cpu.CPU, cpu.Request) {
 	planned := cpu.FromProto(vm.GetCpu())
 	return planned, cpu.NewRequest(vm.GetSpec().GetCpu(), planned.Mode)
@@ -39,8 +39,8 @@ func setCPU(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error {
 		fallthrough
 	default:
 		d.CPU = cpuxml.Custom(planned.Model, require, disable)
-		// libvirt's own check is against the silicon, which is not what a guest can get. FrozenCPU
-		// checks what QEMU really gave, before the guest runs.
+		// libvirt's own check compares with the physical CPU, which is not what a guest can get. Instead, FrozenCPU checks what QEMU
+		// really provided, before the guest runs.
 		d.CPU.Check = "none"
 	}
 	if planned.Mode != cpu.Passthrough && planned.AddressBits != 0 && planned.AddressBits != cpu.DefaultAddressBits {
@@ -53,7 +53,8 @@ func setCPU(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error {
 	return nil
 }
 
-// dropUnnamed takes out of a domain the features that it turns off, and that this host's libvirt or, by the plan, a peer's has no name for.
+// dropUnnamed removes the disabled features that this host's libvirt does not know by name, or that the plan says a possible
+// target's does not. libvirt refuses a domain that mentions a feature it does not know.
 func dropUnnamed(d *libvirtxml.Domain, vm *nodev1.Assignment, host *cpu.Host) {
 	if d.CPU == nil {
 		return
@@ -75,7 +76,8 @@ func FrozenCPU(live string, vm *nodev1.Assignment, host *cpu.Host) (*droverv1.CP
 		planned = got
 	} else {
 		description, err := cpuxml.ReadOne(live)
-		if description.Running = false; err == nil { // Freeze knows the host, and leaves out less
+		description.Running = false // that would drop some features, which Freeze judges better because it knows the host
+		if err == nil {
 			got, err = description.Resolve(host.Catalog)
 		}
 		if err != nil {
@@ -87,7 +89,7 @@ func FrozenCPU(live string, vm *nodev1.Assignment, host *cpu.Host) (*droverv1.CP
 	return frozen.Proto(), err
 }
 
-// CheckCPU judges a running guest against this host.
+// CheckCPU returns the reasons why this host cannot give a running guest its CPU.
 func CheckCPU(vm *nodev1.Assignment, host *cpu.Host) []string {
 	guest, request := plan(vm)
 	guest.Masked = request.Hidden(host.Features)

@@ -12,13 +12,13 @@ import (
 
 // Source is where QEMU finds a volume.
 type Source struct {
-	// Path is a file's or, with Ceph, "POOL/IMAGE".
+	// Path is the path of a file or, with Ceph, "POOL/IMAGE".
 	Path string
 	Ceph *CephAccess
 	// Direct is set if it can bypass the page cache.
 	Direct bool
-	// Format is set in a layer of a chain, and Base in each layer but the last. libvirt then does not
-	// read either from the files.
+	// Format and Base describe a chain of backing files, so that libvirt does not have to read their headers. Format is set in every
+	// layer of a chain, and Base in every layer but the last.
 	Format string
 	Base   *Source
 }
@@ -69,29 +69,50 @@ func FormatName(format droverv1.DiskFormat) string {
 	return "raw"
 }
 
-// fileSource tells libvirt to leave a file's owner alone. It would give the file back to its former owner when a domain is
-// destroyed, and on shared storage that takes it from the copy that runs on another host. So the agent sets the owner itself.
+// ParseFormat is the reverse of FormatName. It reports false for a format that Drover does not support.
+func ParseFormat(name string) (_ droverv1.DiskFormat, known bool) {
+	format, known := map[string]droverv1.DiskFormat{"raw": diskimage.Raw, "qcow2": diskimage.QCOW2}[name]
+	return format, known
+}
+
+// drivesOf returns either the read-only drives of a domain, or the others.
+func drivesOf(d *libvirtxml.Domain, readOnly bool) (elements []*libvirtxml.DomainDisk) {
+	for i := range d.Devices.Disks {
+		if element := &d.Devices.Disks[i]; (element.ReadOnly != nil) == readOnly {
+			elements = append(elements, element)
+		}
+	}
+	return elements
+}
+
+// fileSource returns a source that tells libvirt not to change the file's owner. libvirt would restore the former owner when it
+// destroys a domain, and on shared storage that would lock out the copy that runs on another host. The agent sets the owner
+// itself.
 func fileSource(path string) *libvirtxml.DomainDiskSource {
-	return &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: path, SecLabel: []libvirtxml.DomainDeviceSecLabel{{Model: "dac", Relabel: "no"}}}}
+	keepOwner := []libvirtxml.DomainDeviceSecLabel{{Model: "dac", Relabel: "no"}}
+	return &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: path, SecLabel: keepOwner}}
 }
 
 // attach points a disk of a domain at a source.
-func (s Source) attach(disk *libvirtxml.DomainDisk) {
-	disk.Source, disk.Auth, disk.BackingStore = fileSource(s.Path), nil, nil
+func (s Source) attach(element *libvirtxml.DomainDisk) {
+	element.Source = fileSource(s.Path)
+	element.Auth, element.BackingStore = nil, nil
 	if s.Ceph != nil {
-		disk.Source = &libvirtxml.DomainDiskSource{Network: &libvirtxml.DomainDiskSourceNetwork{
+		element.Source = &libvirtxml.DomainDiskSource{Network: &libvirtxml.DomainDiskSourceNetwork{
 			Protocol: "rbd", Name: s.Path, Config: &libvirtxml.DomainDiskSourceNetworkConfig{File: s.Ceph.Config},
 		}}
 	}
 	if s.Ceph != nil && s.Ceph.Secret != "" {
-		disk.Source.Network.Auth = &libvirtxml.DomainDiskAuth{Username: s.Ceph.User, Secret: &libvirtxml.DomainDiskSecret{Type: "ceph", UUID: s.Ceph.Secret}}
+		element.Source.Network.Auth = &libvirtxml.DomainDiskAuth{
+			Username: s.Ceph.User, Secret: &libvirtxml.DomainDiskSecret{Type: "ceph", UUID: s.Ceph.Secret},
+		}
 	}
-	if disk.Driver != nil && disk.Driver.Cache == "none" && !s.Direct {
-		disk.Driver.Cache, disk.Driver.IO = "writeback", ""
+	if element.Driver != nil && element.Driver.Cache == "none" && !s.Direct {
+		element.Driver.Cache, element.Driver.IO = "writeback", ""
 	}
 	if s.Format != "" {
-		disk.Driver = cmp.Or(disk.Driver, &libvirtxml.DomainDiskDriver{Name: "qemu"})
-		disk.Driver.Type, disk.BackingStore = s.Format, backingStore(s.Base)
+		element.Driver = cmp.Or(element.Driver, &libvirtxml.DomainDiskDriver{Name: "qemu"})
+		element.Driver.Type, element.BackingStore = s.Format, backingStore(s.Base)
 	}
 }
 
@@ -102,11 +123,13 @@ func backingStore(base *Source) *libvirtxml.DomainDiskBackingStore {
 	}
 	var layer libvirtxml.DomainDisk
 	base.attach(&layer)
-	return &libvirtxml.DomainDiskBackingStore{Format: &libvirtxml.DomainDiskFormat{Type: base.Format}, Source: layer.Source, BackingStore: layer.BackingStore}
+	return &libvirtxml.DomainDiskBackingStore{
+		Format: &libvirtxml.DomainDiskFormat{Type: base.Format}, Source: layer.Source, BackingStore: layer.BackingStore,
+	}
 }
 
-func ejected(disk *libvirtxml.DomainDisk) bool {
-	return disk.Source != nil && disk.Source.File != nil && disk.Source.File.File == ""
+func ejected(element *libvirtxml.DomainDisk) bool {
+	return element.Source != nil && element.Source.File != nil && element.Source.File.File == ""
 }
 
 func sourceOf(given *libvirtxml.DomainDiskSource) Source {

@@ -16,7 +16,7 @@ func limits(spec *droverv1.VirtualMachineSpec) quantity.Resources {
 	return quantity.Read(spec.GetResources().GetLimits(), quantity.Resources{})
 }
 
-// limitCPU leaves the rest of an adopted domain's tuning as it is.
+// limitCPU applies a VM's CPU limit. It leaves the rest of an adopted domain's tuning as it is.
 func limitCPU(d *libvirtxml.Domain, spec *droverv1.VirtualMachineSpec) {
 	if limit := limits(spec).CPU; limit != 0 {
 		d.CPUTune = cmp.Or(d.CPUTune, new(libvirtxml.DomainCPUTune))
@@ -25,8 +25,8 @@ func limitCPU(d *libvirtxml.Domain, spec *droverv1.VirtualMachineSpec) {
 	}
 }
 
-// MemoryLimit returns the most that a VM's QEMU may take, or 0. It is set on the paused domain and
-// kept out of the XML, where libvirt would also take it for leave to lock that much into RAM.
+// MemoryLimit returns the most memory that a VM's QEMU may use, or 0. The limit is applied to the paused domain and kept out of
+// the XML, where libvirt would also read it as permission to lock that much into RAM.
 func MemoryLimit(spec *droverv1.VirtualMachineSpec) quantity.Bytes {
 	if limits(spec).Memory == 0 {
 		return 0

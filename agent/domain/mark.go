@@ -72,7 +72,8 @@ func Recall(definition string) (*droverv1.VirtualMachine, error) {
 	if m == nil {
 		return nil, errors.New("it has no mark")
 	}
-	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(m.Manifest), vm); err != nil || vm.GetMetadata().GetUid() != m.UID || vm.GetSpec() == nil || vm.GetStatus() == nil {
+	err := protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal([]byte(m.Manifest), vm)
+	if err != nil || vm.GetMetadata().GetUid() != m.UID || vm.GetSpec() == nil || vm.GetStatus() == nil {
 		return nil, errors.Join(errors.New("its mark cannot be read"), err)
 	}
 	return vm, nil
@@ -105,7 +106,8 @@ func setMark(d *libvirtxml.Domain, element string) {
 			break
 		}
 	}
-	if d.Metadata = nil; strings.TrimSpace(metadata+element) != "" {
+	d.Metadata = nil
+	if strings.TrimSpace(metadata+element) != "" {
 		d.Metadata = &libvirtxml.DomainMetadata{XML: metadata + element}
 	}
 }

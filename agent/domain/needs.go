@@ -19,29 +19,31 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// FrozenPlatform returns what a domain that has just booted on a host has got from it, and cannot be read
-// from the domain later. Its files are those of firmware that the host does not list, and have yet to be measured.
+// FrozenPlatform returns what a domain has got from the host that it has just booted on, and that cannot be read from the domain
+// later. The files in the result are firmware that the host does not list. The caller fills in their sizes.
 func FrozenPlatform(live string, spec *droverv1.VirtualMachineSpec, host *droverv1.HostStatus) (*droverv1.GuestPlatform, error) {
 	d, err := parse(live)
 	if err != nil {
 		return nil, err
 	}
 	given := host.GetPlatform()
-	frozen := &droverv1.GuestPlatform{LibvirtVersion: host.GetLibvirtVersion(), CpuCatalog: host.GetCpuCatalog(), Mtus: map[string]uint32{}, Roms: map[string]uint32{}}
-	for _, nic := range d.Devices.Interfaces {
-		i := slices.IndexFunc(spec.GetInterfaces(), func(other *droverv1.Interface) bool { return other.GetMac() == macOf(&nic) })
+	frozen := &droverv1.GuestPlatform{
+		LibvirtVersion: host.GetLibvirtVersion(), CpuCatalog: host.GetCpuCatalog(), Mtus: map[string]uint32{}, Roms: map[string]uint32{},
+	}
+	for _, element := range d.Devices.Interfaces {
+		i := slices.IndexFunc(spec.GetInterfaces(), func(other *droverv1.Interface) bool { return other.GetMac() == macOf(&element) })
 		if i < 0 {
 			continue
 		}
 		network := spec.GetInterfaces()[i].GetNetwork()
 		mtu := given.GetMtus()[network]
-		if nic.MTU != nil {
-			mtu = min(uint32(nic.MTU.Size), cmp.Or(mtu, uint32(nic.MTU.Size)))
+		if element.MTU != nil {
+			mtu = min(uint32(element.MTU.Size), cmp.Or(mtu, uint32(element.MTU.Size)))
 		}
 		frozen.Mtus[network] = max(frozen.Mtus[network], mtu)
-		if modelOf(&nic) == "virtio" {
+		if modelOf(&element) == "virtio" {
 			offloads := hazard.OffloadsOn(host, d.OS.Type.Machine)
-			if nic.Driver != nil && nic.Driver.Name == "qemu" { // which does without vhost-net on any host
+			if element.Driver != nil && element.Driver.Name == "qemu" { // this driver never uses vhost-net
 				offloads.RingReset = hazard.NotOffered
 			}
 			offloads.AddTo(frozen)
@@ -51,7 +53,8 @@ func FrozenPlatform(live string, spec *droverv1.VirtualMachineSpec, host *drover
 	for _, name := range names {
 		frozen.Roms[name] = given.GetRoms()[name]
 	}
-	if i := slices.IndexFunc(given.GetFirmware(), func(image *droverv1.FirmwareImage) bool { return image.GetPath() == loaderOf(d) }); i >= 0 {
+	isLoader := func(image *droverv1.FirmwareImage) bool { return image.GetPath() == loaderOf(d) }
+	if i := slices.IndexFunc(given.GetFirmware(), isLoader); i >= 0 {
 		frozen.Firmware = given.GetFirmware()[i]
 	} else if loaderOf(d) != "" {
 		paths = append(paths, loaderOf(d))
@@ -62,8 +65,8 @@ func FrozenPlatform(live string, spec *droverv1.VirtualMachineSpec, host *drover
 	return frozen, nil
 }
 
-// Needs returns what a domain needs of a host now: what was frozen, and what its XML shows. The files that
-// it adds have only paths.
+// Needs returns what a domain needs of a host now: what was frozen at its boot, and what its XML shows. For the files that it
+// adds, it fills in only the path and the use.
 func Needs(frozen *droverv1.GuestPlatform, details hypervisor.Details) (*droverv1.GuestPlatform, error) {
 	d, err := parse(details.XML)
 	if err != nil {
@@ -77,7 +80,7 @@ func Needs(frozen *droverv1.GuestPlatform, details hypervisor.Details) (*droverv
 		DisabledCpuFeatures: disabledFeatures(d, details.Portable),
 		RequiredCpuFeatures: requiredOfPassthrough(d),
 		SecurityDriver:      cmp.Or(securityDriverOf(d), droverv1.SecurityDriver_SECURITY_DRIVER_NONE),
-		Tpm:                 slices.ContainsFunc(d.Devices.TPMs, func(tpm libvirtxml.DomainTPM) bool { return tpm.Backend != nil && tpm.Backend.Emulator != nil }),
+		Tpm:                 hasEmulatedTPM(d),
 		HugePages:           hugePages(d),
 	}
 	if d.CPU != nil && d.CPU.Topology != nil {
@@ -94,7 +97,8 @@ func Needs(frozen *droverv1.GuestPlatform, details hypervisor.Details) (*droverv
 	return proto.CloneOf(needs), nil
 }
 
-// disabledFeatures leaves out the sub-features of vmx that libvirt has disabled by itself, as it does not send those to a target.
+// disabledFeatures returns the CPU features that a domain turns off. It leaves out the sub-features of vmx that libvirt has
+// disabled by itself, because libvirt does not send those to a target.
 func disabledFeatures(d *libvirtxml.Domain, portable string) []string {
 	var names []string
 	for _, feature := range cmp.Or(d.CPU, new(libvirtxml.DomainCPU)).Features {
@@ -120,31 +124,15 @@ func requiredOfPassthrough(d *libvirtxml.Domain) []string {
 	return cpu.NewSet(names...).Names()
 }
 
-// SecurityDriver returns the driver whose label a domain has, or 0 if it has none or cannot be read.
-func SecurityDriver(definition string) droverv1.SecurityDriver {
-	d, err := parse(definition)
-	if err != nil {
-		return 0
-	}
-	return securityDriverOf(d)
-}
-
-func securityDriverOf(d *libvirtxml.Domain) (driver droverv1.SecurityDriver) {
-	for _, label := range d.SecLabel {
-		if label.Type != "none" {
-			driver = cmp.Or(driver, hypervisor.SecurityDriver(label.Model))
-		}
-	}
-	return driver
-}
-
-// hugePages takes pages of no given size for x86's default. It counts none if guest nodes differ in their pages.
+// hugePages returns how many huge pages a domain needs, by their size. Pages of no stated size count as 2 MiB, as on x86. If the
+// guest's NUMA nodes differ in their pages, it asks only for one page of each size.
 func hugePages(d *libvirtxml.Domain) map[string]uint32 {
 	if d.MemoryBacking == nil || d.MemoryBacking.MemoryHugePages == nil {
 		return nil
 	}
 	size := 2 * quantity.MiB
-	if pages := d.MemoryBacking.MemoryHugePages.Hugepages; len(pages) > 1 || len(pages) == 1 && (pages[0].Nodeset != "" || pages[0].Size == 0) {
+	pages := d.MemoryBacking.MemoryHugePages.Hugepages
+	if len(pages) > 1 || len(pages) == 1 && (pages[0].Nodeset != "" || pages[0].Size == 0) {
 		needed := map[string]uint32{}
 		for _, page := range pages {
 			needed[cmp.Or(quantity.Bytes(page.Size)*quantity.KiB, size).String()] = 1
@@ -159,7 +147,7 @@ func hugePages(d *libvirtxml.Domain) map[string]uint32 {
 // setMember matches a number in one of libvirt's sets, such as "0-3,^2,8", with the sign that excludes it.
 var setMember = regexp.MustCompile(`\^?\d+`)
 
-// pinning returns one more than the highest CPU and NUMA node of the host's that a domain names.
+// pinning returns how many CPUs and NUMA nodes a host must have for the numbers that a domain is pinned to.
 func pinning(d *libvirtxml.Domain) (cpus, nodes uint32) {
 	cpuSets, nodeSets := []string{d.VCPU.CPUSet}, []string{}
 	if tune := d.CPUTune; tune != nil {
@@ -192,34 +180,31 @@ func pinning(d *libvirtxml.Domain) (cpus, nodes uint32) {
 	return count(cpuSets), count(nodeSets)
 }
 
-// libvirtsOwn matches the directories that libvirt makes on any host.
-var libvirtsOwn = regexp.MustCompile(`^(/var)?/(lib|log|run)/libvirt/qemu(/|$)`)
+// hostFile is something that a domain needs at a path on its host. A disc must have the same content there.
+// Anything else only has to exist.
+type hostFile struct {
+	path string
+	disc bool
+}
 
-// filesRead returns the discs that are in a domain's drives, and what else has to be at the same path on another host.
-// A disc in Ceph has the path POOL/IMAGE.
+// filesRead returns the discs in a domain's drives, followed by whatever else must be at the same path on another host.
 func filesRead(d *libvirtxml.Domain) (files []*droverv1.File) {
-	for _, disk := range d.Devices.Disks {
-		if source := sourceOf(disk.Source); disk.ReadOnly != nil && source.Path != "" && (filepath.IsAbs(source.Path) || source.Ceph != nil) {
-			files = append(files, &droverv1.File{Use: droverv1.FileUse_FILE_USE_DISC, Path: source.Path})
+	all := []hostFile{{path: d.OS.Kernel}, {path: d.OS.Initrd}, {path: d.OS.DTB}}
+	for _, dev := range devices {
+		if dev.hostFiles != nil {
+			all = append(all, dev.hostFiles(d)...)
 		}
 	}
-	others := map[string]bool{d.OS.Kernel: true, d.OS.Initrd: true, d.OS.DTB: true}
-	for _, nic := range d.Devices.Interfaces {
-		if nic.FilterRef != nil {
-			others["/etc/libvirt/nwfilter/"+nic.FilterRef.Filter+".xml"] = true
-		}
-	}
-	for _, device := range characterDevices(d.Devices) {
-		for _, path := range device.pathsMade() {
-			if dir := filepath.Dir(path); !libvirtsOwn.MatchString(dir) {
-				others[dir] = true
-			}
+	others := map[string]bool{}
+	for _, file := range all {
+		if file.disc {
+			files = append(files, &droverv1.File{Use: droverv1.FileUse_FILE_USE_DISC, Path: file.path})
+		} else if filepath.IsAbs(file.path) {
+			others[file.path] = true
 		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(others)) {
-		if filepath.IsAbs(path) {
-			files = append(files, &droverv1.File{Use: droverv1.FileUse_FILE_USE_OTHER, Path: path})
-		}
+		files = append(files, &droverv1.File{Use: droverv1.FileUse_FILE_USE_OTHER, Path: path})
 	}
 	return files
 }

@@ -134,7 +134,7 @@ func evidentChanges(vm *nodev1.Assignment, live string) (changes []*droverv1.Dri
 func describeChange(drive domain.Drive, layers []domain.Layer, nameInPool func(domain.Source) string) *droverv1.DriveChange {
 	change := &droverv1.DriveChange{Drive: drive.Target, Volume: storage.Name(drive.Disk)}
 	for _, l := range layers {
-		format, known := map[string]droverv1.DiskFormat{"raw": diskimage.Raw, "qcow2": diskimage.QCOW2}[l.Format]
+		format, known := domain.ParseFormat(l.Format)
 		layer := &droverv1.Layer{Format: format}
 		switch volume := nameInPool(l.Source); {
 		case known && volume != "":

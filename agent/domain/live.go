@@ -14,9 +14,9 @@ type Devices struct {
 type LiveDrive struct {
 	Target   string
 	ReadOnly bool
-	// Layers has what is read and written, and then each that it is based on. An empty drive has none.
+	// Layers has the file that the guest uses, followed by its backing files. An empty drive has none.
 	Layers []Layer
-	// Job is set while libvirt copies or commits it.
+	// Job is set while libvirt copies or commits the drive.
 	Job bool
 }
 
@@ -36,26 +36,28 @@ func (d Devices) LayersAt(target string) []Layer {
 	return nil
 }
 
-// ReadDevices returns those of a domain.
+// ReadDevices lists the devices in a domain's XML.
 func ReadDevices(definition string) (Devices, error) {
 	d, err := parse(definition)
 	if err != nil {
 		return Devices{}, err
 	}
-	devices := Devices{Hostdevs: len(d.Devices.Hostdevs)}
-	for _, disk := range d.Devices.Disks {
-		devices.Drives = append(devices.Drives, LiveDrive{Target: disk.Target.Dev, ReadOnly: disk.ReadOnly != nil, Layers: layersOf(&disk), Job: disk.Mirror != nil})
+	found := Devices{Hostdevs: len(d.Devices.Hostdevs)}
+	for _, element := range d.Devices.Disks {
+		found.Drives = append(found.Drives, LiveDrive{
+			Target: element.Target.Dev, ReadOnly: element.ReadOnly != nil, Layers: layersOf(&element), Job: element.Mirror != nil,
+		})
 	}
-	for _, nic := range d.Devices.Interfaces {
-		devices.MACs = append(devices.MACs, macOf(&nic))
+	for _, element := range d.Devices.Interfaces {
+		found.MACs = append(found.MACs, macOf(&element))
 	}
-	return devices, nil
+	return found, nil
 }
 
-func layersOf(disk *libvirtxml.DomainDisk) (layers []Layer) {
-	top := &libvirtxml.DomainDiskBackingStore{Source: disk.Source, BackingStore: disk.BackingStore}
-	if disk.Driver != nil {
-		top.Format = &libvirtxml.DomainDiskFormat{Type: disk.Driver.Type}
+func layersOf(element *libvirtxml.DomainDisk) (layers []Layer) {
+	top := &libvirtxml.DomainDiskBackingStore{Source: element.Source, BackingStore: element.BackingStore}
+	if element.Driver != nil {
+		top.Format = &libvirtxml.DomainDiskFormat{Type: element.Driver.Type}
 	}
 	for store := top; store != nil && sourceOf(store.Source).Path != ""; store = store.BackingStore {
 		layer := Layer{Source: sourceOf(store.Source), IsFile: store.Source.File != nil}

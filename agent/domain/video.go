@@ -1,0 +1,45 @@
+package domain
+
+import (
+	"slices"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/version"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// video is a graphics card. It can migrate unless it renders on the host's GPU.
+var video = device{
+	name:      "graphics card",
+	migration: Depends,
+	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error {
+		if site.CPU.Architecture == cpu.X86 && len(Drives(vm)) > 0 && getsVGA(vm) {
+			d.Devices.Videos = []libvirtxml.DomainVideo{vga()}
+		}
+		return nil
+	},
+	boundTo: func(d *libvirtxml.Domain, _ HostNames) []string {
+		accelerated := func(v libvirtxml.DomainVideo) bool { return v.Model.Accel != nil && v.Model.Accel.Accel3D == "yes" }
+		return obstacleIf(slices.ContainsFunc(d.Devices.Videos, accelerated), "3D graphics on the host's GPU")
+	},
+}
+
+// getsVGA reports whether a VM boots through a BIOS and a boot loader. The boot loaders of some cloud images are reported
+// to reset a machine that has no graphics card. VMs from before feature level Platform keep the hardware that they had.
+func getsVGA(vm *nodev1.Assignment) bool {
+	boot := vm.GetSpec().GetBoot()
+	usesBootLoader := boot.GetFirmware() != droverv1.Firmware_FIRMWARE_UEFI && boot.GetKernel() == nil
+	return usesBootLoader && version.Level(vm.GetHardwareLevel()) >= version.Platform
+}
+
+// vga returns a card in a high slot, so that the other devices get the same addresses as they would without it.
+func vga() libvirtxml.DomainVideo {
+	var zero, slot uint = 0, 0x10
+	return libvirtxml.DomainVideo{
+		Model:   libvirtxml.DomainVideoModel{Type: "vga", VRam: 4096},
+		Address: &libvirtxml.DomainAddress{PCI: &libvirtxml.DomainAddressPCI{Domain: &zero, Bus: &zero, Slot: &slot, Function: &zero}},
+	}
+}
