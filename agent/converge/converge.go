@@ -1,9 +1,8 @@
 // Package converge steers a live migration from samples of its progress. It does no I/O.
 //
-// Pre-copy sends memory in passes, each of which has what the guest wrote during the last. It ends
-// once a pass fits into the allowed downtime. Whether the passes shrink is the one sign that holds
-// for every guest: a rate of dirtying says little of one that rewrites the same pages. While they do
-// not, it escalates:
+// Pre-copy sends memory in passes. Each pass sends what the guest wrote during the previous one, and the migration ends once a
+// pass fits into the allowed downtime. The only sign of convergence that holds for every guest is that the passes shrink: the
+// dirty rate says little about a guest that rewrites the same pages. While the passes do not shrink, this package escalates:
 //
 //	raise the downtime, in steps → let QEMU throttle, if permitted → post-copy, if permitted → give up
 package converge
@@ -22,23 +21,23 @@ const (
 	downtimeSteps = 10
 	stepTime      = 400 * time.Millisecond
 
-	// A pass has shrunk if it is less than this part of the smallest so far.
+	// A pass has shrunk if it is less than this fraction of the smallest pass so far.
 	shrinkage = 0.9
-	// A remedy has failed after this many passes, and this long, without that.
+	// A remedy has failed if no pass has shrunk for this many passes and this long.
 	stuckPasses = 2
 	stuckTime   = 4 * time.Second
 
 	fullThrottle = 99
-	// throttlePasses is how many passes QEMU may take to raise its throttle. It looks at every second one.
+	// throttlePasses is how many passes QEMU may take to raise its throttle, which it reconsiders every second pass.
 	throttlePasses = 6
 
-	// With post-copy permitted, this part of the time is left for it to begin.
-	lastResort = 0.8
+	// If post-copy is permitted, it begins at the latest when this fraction of the time allowed has gone.
+	postCopyAt = 0.8
 	// smoothing is the time over which the rate of sending is averaged.
 	smoothing = 2 * time.Second
 )
 
-// Sample is the hypervisor's counters. Sent includes repeats.
+// Sample is a reading of the hypervisor's counters. Sent counts a page each time that it is sent.
 type Sample struct {
 	Memory, Disk Bytes
 	// Pass counts from 1.
@@ -52,10 +51,10 @@ type Bytes struct{ Total, Remaining, Sent uint64 }
 
 // Order is what to do after a sample. The zero value is to carry on.
 type Order struct {
-	// Downtime is set when more is to be allowed.
+	// Downtime, unless it is 0, is the downtime to allow from now on.
 	Downtime time.Duration
 	PostCopy bool
-	// GiveUp says why to.
+	// GiveUp, unless it is "", is the reason to abort the migration.
 	GiveUp string
 }
 
@@ -66,16 +65,16 @@ type Pilot struct {
 	last    Sample
 	elapsed time.Duration
 	rate    float64
-	// movedAt is when the copying last got anywhere, and leastDisk the least of the disks that was left.
-	movedAt   time.Duration
-	leastDisk uint64
+	// progressAt is when the copying last made progress. leastDisk is the least that has ever been left of the disks.
+	progressAt time.Duration
+	leastDisk  uint64
 
-	// smallest is the size of the smallest pass. hope is when that was, or the throttle last rose.
+	// smallest is the size of the smallest pass. lastGain is when that pass began, or when the throttle last rose.
 	smallest uint64
-	hope     moment
+	lastGain moment
 	step     int
 	stepAt   time.Duration
-	// passSize is what the present pass began with.
+	// passSize is how much there was to send when the present pass began.
 	passSize uint64
 }
 
@@ -84,26 +83,27 @@ type moment struct {
 	pass    uint64
 }
 
-// NewPilot takes settings with their defaults filled in.
+// NewPilot returns a Pilot for settings whose defaults have been filled in.
 func NewPilot(settings *droverv1.MigrationSettings) *Pilot { return &Pilot{settings: settings} }
 
-// Observe takes in a sample from that long after the copying began.
+// Observe records a sample, taken at the given time since the copying began.
 func (p *Pilot) Observe(s Sample, elapsed time.Duration) {
 	if interval := elapsed - p.elapsed; interval > 0 {
 		sent := float64(s.Memory.Sent+s.Disk.Sent) - float64(p.last.Memory.Sent+p.last.Disk.Sent)
 		p.rate += (max(sent, 0)/interval.Seconds() - p.rate) * min(interval.Seconds()/min(elapsed, smoothing).Seconds(), 1)
 	}
-	// A guest that writes to its disks as fast as they are copied keeps the bytes flowing for ever.
+	// For disks, only a new low counts as progress. A guest that writes as fast as they are copied keeps bytes flowing for ever.
 	if s.Memory.Sent > p.last.Memory.Sent || s.Disk.Total > 0 && (p.last.Disk.Total == 0 || s.Disk.Remaining < p.leastDisk) {
-		p.movedAt, p.leastDisk = elapsed, s.Disk.Remaining
+		p.progressAt, p.leastDisk = elapsed, s.Disk.Remaining
 	}
 	if s.Pass > p.last.Pass {
-		if p.passSize = s.Memory.Remaining; p.last.Pass == 0 || float64(p.passSize) < shrinkage*float64(p.smallest) {
-			p.smallest, p.hope = p.passSize, moment{elapsed, s.Pass}
+		p.passSize = s.Memory.Remaining
+		if p.last.Pass == 0 || float64(p.passSize) < shrinkage*float64(p.smallest) {
+			p.smallest, p.lastGain = p.passSize, moment{elapsed, s.Pass}
 		}
 	}
 	if s.Throttle > p.last.Throttle {
-		p.hope = moment{elapsed, s.Pass}
+		p.lastGain = moment{elapsed, s.Pass}
 	}
 	p.last, p.elapsed = s, elapsed
 }
@@ -112,11 +112,11 @@ func (p *Pilot) Observe(s Sample, elapsed time.Duration) {
 func (p *Pilot) Steer() Order {
 	stall, completion := p.settings.GetStallTimeout().AsDuration(), p.settings.GetCompletionTimeout().AsDuration()
 	switch {
-	case p.elapsed-p.movedAt >= stall:
+	case p.elapsed-p.progressAt >= stall:
 		return Order{GiveUp: fmt.Sprintf("the copying has made no progress for %s", stall)}
 	case p.last.Pass == 0:
 		return Order{}
-	case p.settings.GetAllowPostCopy() && p.elapsed.Seconds() >= lastResort*completion.Seconds():
+	case p.settings.GetAllowPostCopy() && p.elapsed.Seconds() >= postCopyAt*completion.Seconds():
 		return Order{PostCopy: true}
 	case p.step == 0 || p.step < downtimeSteps && p.last.Pass > 1 && p.elapsed-p.stepAt >= stepTime:
 		p.step, p.stepAt = p.step+1, p.elapsed
@@ -139,7 +139,7 @@ func (p *Pilot) stuck() bool {
 	if p.settings.GetAllowThrottling() && p.last.Throttle < fullThrottle {
 		passes = throttlePasses
 	}
-	return p.last.Pass-p.hope.pass >= passes && p.elapsed-max(p.hope.elapsed, p.stepAt) >= stuckTime
+	return p.last.Pass-p.lastGain.pass >= passes && p.elapsed-max(p.lastGain.elapsed, p.stepAt) >= stuckTime
 }
 
 func (p *Pilot) whyStuck() string {
@@ -148,11 +148,12 @@ func (p *Pilot) whyStuck() string {
 	if p.settings.GetAllowThrottling() {
 		remedy = "throttling did not help, so allow post-copy"
 	}
-	return fmt.Sprintf("the guest writes to its memory as fast as the link carries it: at %.0f MiB/s the last %d MiB would pause it for %s, and %s is allowed; %s, or more downtime",
+	return fmt.Sprintf("the guest writes to its memory as fast as the link carries it: "+
+		"at %.0f MiB/s the last %d MiB would pause it for %s, and %s is allowed; %s, or more downtime",
 		p.rate/(1<<20), p.passSize>>20, needed, p.downtime(), remedy)
 }
 
-// Progress describes the last sample for people. Any activity but the ones of pre-copy is given.
+// Progress describes the last sample for people. Pass an activity of 0 during pre-copy, and it is worked out from the sample.
 func (p *Pilot) Progress(activity droverv1.Activity) *droverv1.MigrationProgress {
 	s, gain := p.last, p.rate
 	switch {

@@ -161,10 +161,12 @@ func (c *Config) readAllowance(file service.File, given *configv1.Agent) (err er
 	if err := cmp.Or(checkRatio("cpuOvercommit", c.CPUOvercommit), checkRatio("memoryOvercommit", c.MemoryOvercommit)); err != nil {
 		return err
 	}
-	if c.Reserved.Memory, err = quantity.ParseBytes(cmp.Or(given.GetReservedMemory(), defaultReserve)); err != nil {
+	c.Reserved.Memory, err = quantity.ParseBytes(cmp.Or(given.GetReservedMemory(), defaultReserve))
+	if err != nil {
 		return file.Errorf("reservedMemory", "%w", err)
 	}
-	if c.Reserved.CPU, err = quantity.ParseCPU(cmp.Or(given.GetReservedCpu(), "0")); err != nil {
+	c.Reserved.CPU, err = quantity.ParseCPU(cmp.Or(given.GetReservedCpu(), "0"))
+	if err != nil {
 		return file.Errorf("reservedCPU", "%w", err)
 	}
 	return nil

@@ -86,7 +86,8 @@ func strayBackingFiles(element *libvirtxml.DomainDisk, pool string, names HostNa
 	}
 	for base := element.BackingStore; base != nil && sourceOf(base.Source).Path != ""; base = base.BackingStore {
 		if source := sourceOf(base.Source); names.Volume(source).GetPool() != pool {
-			obstacles = append(obstacles, fmt.Sprintf("its disk %s has a backing file, %s, outside the pool %s", element.Target.Dev, source.Path, pool))
+			obstacles = append(obstacles, fmt.Sprintf("its disk %s has a backing file, %s, outside the pool %s",
+				element.Target.Dev, source.Path, pool))
 		}
 	}
 	return obstacles

@@ -17,13 +17,19 @@ const mac = "52:00:00:00:00:01"
 func haswell() *cpu.Host {
 	features := cpu.Builtin().Model("Haswell").Features.Plus(cpu.NewSet("f16c", "invtsc", "vmx", "vmx-ept"))
 	return &cpu.Host{
-		CPU:     cpu.CPU{Architecture: cpu.X86, Vendor: "Intel", Model: "Haswell", Features: features, AddressBits: 39, TSCKHz: 2_100_000, Signature: "6/60/3"},
+		CPU: cpu.CPU{
+			Architecture: cpu.X86, Vendor: "Intel", Model: "Haswell", Features: features, AddressBits: 39, TSCKHz: 2_100_000, Signature: "6/60/3",
+		},
 		Catalog: cpu.Builtin(),
 	}
 }
 
 func site() *domain.Site {
-	return &domain.Site{CPU: haswell(), Kernel: "/pool/vmlinuz", Sources: map[string]domain.Source{"vda": {Path: "/pool/root.raw", Direct: true}}, Bridges: map[string]string{mac: "br0"}}
+	return &domain.Site{
+		CPU: haswell(), Kernel: "/pool/vmlinuz", Sources: map[string]domain.Source{
+			"vda": {Path: "/pool/root.raw", Direct: true},
+		}, Bridges: map[string]string{mac: "br0"},
+	}
 }
 
 // assignment plans a VM on haswell, in a fleet that also has a Westmere.
@@ -58,8 +64,10 @@ func TestTheCPUOfEachMode(t *testing.T) {
 	}{
 		{nil, []string{`mode="host-model"`, `<maxphysaddr mode="emulate" bits="39"`, `<domain type="kvm">`}},
 		{&droverv1.CPUSpec{Features: []string{"invtsc"}}, []string{`policy="require" name="invtsc"`, `name="tsc" frequency="2100000000"`}},
-		{&droverv1.CPUSpec{Mode: cpu.Passthrough, Features: []string{"-vmx"}}, []string{`mode="host-passthrough"`, `policy="disable" name="vmx-ept"`}},
-		{&droverv1.CPUSpec{Mode: cpu.Custom, Model: "nehalem", Features: []string{"+AES"}}, []string{`>Nehalem</model>`, `policy="require" name="aes"`}},
+		{&droverv1.CPUSpec{Mode: cpu.Passthrough, Features: []string{"-vmx"}},
+			[]string{`mode="host-passthrough"`, `policy="disable" name="vmx-ept"`}},
+		{&droverv1.CPUSpec{Mode: cpu.Custom, Model: "nehalem", Features: []string{"+AES"}},
+			[]string{`>Nehalem</model>`, `policy="require" name="aes"`}},
 		{&droverv1.CPUSpec{Mode: cpu.None}, []string{`>qemu64</model>`}},
 		{&droverv1.CPUSpec{Mode: cpu.Baseline}, []string{`>Westmere</model>`, `policy="disable" name="f16c"`, `policy="disable" name="vmx"`}},
 	} {
@@ -98,9 +106,12 @@ func TestLimits(t *testing.T) {
 func TestALimitLeavesAnAdoptedDomainItsPinning(t *testing.T) {
 	vm := assignment(nil)
 	vm.Spec.Resources = &droverv1.ResourceRequirements{Limits: &droverv1.Resources{Cpu: "1"}}
-	vm.Adoption = &droverv1.Adoption{Definition: strings.Replace(define(t, vm, site()), "<cputune>", `<cputune><vcpupin vcpu="0" cpuset="3"/>`, 1)}
+	vm.Adoption = &droverv1.Adoption{
+		Definition: strings.Replace(define(t, vm, site()), "<cputune>", `<cputune><vcpupin vcpu="0" cpuset="3"/>`, 1),
+	}
 	vm.Spec.Resources.Limits.Cpu = "2"
-	if definition := define(t, vm, site()); !strings.Contains(definition, `cpuset="3"`) || !strings.Contains(definition, "<global_quota>200000<") {
+	if definition := define(t, vm, site()); !strings.Contains(definition, `cpuset="3"`) ||
+		!strings.Contains(definition, "<global_quota>200000<") {
 		t.Errorf("the pinning or the new limit is missing from\n%s", definition)
 	}
 }
@@ -125,10 +136,12 @@ func TestAGuestThatGotMoreThanItsBaselineMustNotRun(t *testing.T) {
 		return "<domain><cpu mode='custom'><model>Westmere</model>" + features + "</cpu></domain>"
 	}
 	vm := assignment(&droverv1.CPUSpec{Mode: cpu.Baseline})
-	if frozen, err := domain.FrozenCPU(live("<feature policy='require' name='ht'/>"), vm, haswell()); err != nil || cpu.NewSet(frozen.GetFeatures()...).Has("ht") {
+	if frozen, err := domain.FrozenCPU(live("<feature policy='require' name='ht'/>"), vm, haswell()); err != nil ||
+		cpu.NewSet(frozen.GetFeatures()...).Has("ht") {
 		t.Errorf("with a feature that follows from its topology: %v, %v", frozen, err)
 	}
-	if _, err := domain.FrozenCPU(live("<feature policy='require' name='f16c'/>"), vm, haswell()); err == nil || !strings.Contains(err.Error(), "added f16c") {
+	if _, err := domain.FrozenCPU(live("<feature policy='require' name='f16c'/>"), vm, haswell()); err == nil ||
+		!strings.Contains(err.Error(), "added f16c") {
 		t.Errorf("got %v", err)
 	}
 	vm = assignment(&droverv1.CPUSpec{Mode: cpu.Custom, Model: "Westmere", Features: []string{"avx"}})
@@ -142,7 +155,8 @@ func TestTheTargetJudgesAPassthroughGuestItself(t *testing.T) {
 	if reasons := domain.CheckCPU(vm, other); len(reasons) > 0 {
 		t.Errorf("an identical host is refused: %v", reasons)
 	}
-	if other.Signature = "6/63/2"; len(domain.CheckCPU(vm, other)) != 1 {
+	other.Signature = "6/63/2"
+	if len(domain.CheckCPU(vm, other)) != 1 {
 		t.Errorf("other silicon gives %v", domain.CheckCPU(vm, other))
 	}
 }
@@ -150,7 +164,9 @@ func TestTheTargetJudgesAPassthroughGuestItself(t *testing.T) {
 func TestRehomeUsesTheTargetsPathsAndBridges(t *testing.T) {
 	vm := assignment(nil)
 	definition := define(t, vm, site())
-	target := &domain.Site{Kernel: "/mnt/vmlinuz", Sources: map[string]domain.Source{"vda": {Path: "/mnt/root.raw"}}, Bridges: map[string]string{mac: "lan0"}}
+	target := &domain.Site{
+		Kernel: "/mnt/vmlinuz", Sources: map[string]domain.Source{"vda": {Path: "/mnt/root.raw"}}, Bridges: map[string]string{mac: "lan0"},
+	}
 	moved, err := domain.Rehome(definition, vm, target)
 	if err != nil || strings.Contains(moved, "/pool/") || strings.Contains(moved, "br0") || !strings.Contains(moved, `cache="writeback"`) {
 		t.Errorf("%v\n%s", err, moved)
@@ -166,7 +182,9 @@ func TestRehomeUsesTheTargetsPathsAndBridges(t *testing.T) {
 func TestDevicesThatTheLabCannotGive(t *testing.T) {
 	vm, ceph := assignment(nil), site()
 	vm.Spec.PciDevices, vm.Spec.CloudInit = []string{"0000:3b:00.1"}, &droverv1.CloudInit{UserData: "password"}
-	ceph.Sources["vda"] = domain.Source{Path: "vms/web", Direct: true, Ceph: &domain.CephAccess{Config: "/etc/ceph/ceph.conf", User: "drover", Secret: vm.GetUid()}}
+	ceph.Sources["vda"] = domain.Source{
+		Path: "vms/web", Direct: true, Ceph: &domain.CephAccess{Config: "/etc/ceph/ceph.conf", User: "drover", Secret: vm.GetUid()},
+	}
 	definition := define(t, vm, ceph)
 	for _, want := range []string{`bus="0x3b" slot="0x00" function="0x1"`, `protocol="rbd" name="vms/web"`, `username="drover"`} {
 		if !strings.Contains(definition, want) {
@@ -197,7 +215,8 @@ func TestAdoptNamesWhatKeepsADomainOnItsHost(t *testing.T) {
 		`<hostdev mode="subsystem" type="pci"/>`:                                         "a device of the host's",
 		`<tpm><backend type="emulator"/></tpm>`:                                          "persistent_state",
 	} {
-		definition := `<domain><memory>1024</memory><vcpu>1</vcpu><os><type>hvm</type></os><cpu mode="host-passthrough"/><devices>` + device + `</devices></domain>`
+		definition := `<domain><memory>1024</memory><vcpu>1</vcpu><os><type>hvm</type></os><cpu mode="host-passthrough"/><devices>` +
+			device + `</devices></domain>`
 		vm, _, err := domain.Adopt(definition, definition, here)
 		got := strings.Join(vm.GetStatus().GetAdoption().GetObstacles(), "; ")
 		if err != nil {

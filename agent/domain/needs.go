@@ -77,7 +77,7 @@ func Needs(frozen *droverv1.GuestPlatform, details hypervisor.Details) (*droverv
 		UdpSegmentation: frozen.GetUdpSegmentation(), UdpTunnels: frozen.GetUdpTunnels(), RingReset: frozen.GetRingReset(),
 		OffloadsGuessed: frozen.GetOffloadsGuessed(), Firmware: frozen.GetFirmware(),
 
-		DisabledCpuFeatures: disabledFeatures(d, details.Portable),
+		DisabledCpuFeatures: disabledFeatures(d, details.MigratableXML),
 		RequiredCpuFeatures: requiredOfPassthrough(d),
 		SecurityDriver:      cmp.Or(securityDriverOf(d), droverv1.SecurityDriver_SECURITY_DRIVER_NONE),
 		Tpm:                 hasEmulatedTPM(d),

@@ -27,7 +27,9 @@ func foreign(elements, devices string) string {
 func adopt(t *testing.T, definition string) (*droverv1.VirtualMachine, []string) {
 	t.Helper()
 	nowhere := func(domain.Source) *droverv1.Volume { return nil }
-	vm, warnings, err := domain.Adopt(definition, definition, domain.HostNames{CPU: haswell(), Volume: nowhere, Network: func(string) string { return "lan" }})
+	vm, warnings, err := domain.Adopt(definition, definition, domain.HostNames{
+		CPU: haswell(), Volume: nowhere, Network: func(string) string { return "lan" },
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,29 +39,37 @@ func adopt(t *testing.T, definition string) (*droverv1.VirtualMachine, []string)
 func TestWhatADomainNeedsOfAHost(t *testing.T) {
 	live := foreign(`<cpu mode='custom'><model>Haswell</model><topology sockets='1' cores='2' threads='1'/>
 			<feature policy='disable' name='gds-no'/><feature policy='disable' name='vmx-ept'/><feature policy='disable' name='vmx-pml'/></cpu>
-		<memoryBacking><hugepages/></memoryBacking><cputune><vcpupin vcpu='0' cpuset='2-5,^40'/></cputune><numatune><memory nodeset='1'/></numatune>
+		<memoryBacking><hugepages/></memoryBacking><cputune><vcpupin vcpu='0' cpuset='2-5,^40'/></cputune>
+		<numatune><memory nodeset='1'/></numatune>
 		<seclabel type='dynamic' model='dac'/><seclabel type='dynamic' model='apparmor'/>`,
 		`<disk type='file' device='cdrom'><source file='/iso/in.iso'/><target dev='sda'/><readonly/></disk>
 		<disk type='file' device='cdrom'><target dev='sdb'/><readonly/></disk>
 		<interface type='bridge'><mac address='`+mac+`'/><model type='virtio'/><mtu size='1400'/><filterref filter='clean-traffic'/></interface>
 		<interface type='user'><model type='e1000'/><rom file='/roms/own.rom'/></interface>
-		<serial type='file'><source path='/srv/logs/d.log'/></serial><channel type='unix'><source mode='bind' path='/run/libvirt/qemu/channel/1-d/agent'/></channel>
+		<serial type='file'><source path='/srv/logs/d.log'/></serial>
+		<channel type='unix'><source mode='bind' path='/run/libvirt/qemu/channel/1-d/agent'/></channel>
 		<video><model type='cirrus'/></video><tpm><backend type='emulator'/></tpm>`)
 	host, want := new(droverv1.HostStatus), new(droverv1.GuestPlatform)
-	if err := manifest.Unmarshal("host", []byte(`{libvirtVersion: 11.3.0, platform: {mtus: {lan: 9000}, udpSegmentation: true, udpTunnels: true, ringReset: true,
+	if err := manifest.Unmarshal("host", []byte(`{libvirtVersion: 11.3.0, platform: {mtus: {lan: 9000},
+		udpSegmentation: true, udpTunnels: true, ringReset: true,
 		roms: {bios-256k.bin: 1, efi-virtio.rom: 2, efi-e1000.rom: 3, vgabios-cirrus.bin: 4}}}`), host); err != nil {
 		t.Fatal(err)
 	}
-	if err := manifest.Unmarshal("want", []byte(`{libvirtVersion: 11.3.0, disabledCpuFeatures: [gds-no, vmx-pml], securityDriver: apparmor, mtus: {lan: 1400},
-		udpSegmentation: true, ringReset: true, roms: {bios-256k.bin: 1, efi-virtio.rom: 2, vgabios-cirrus.bin: 4}, tpm: true, multiCore: true, hostCpus: 6, numaNodes: 2, hugePages: {2Mi: 512},
-		files: [{use: Firmware, path: /roms/own.rom}, {use: Disc, path: /iso/in.iso}, {use: Other, path: /etc/libvirt/nwfilter/clean-traffic.xml}, {use: Other, path: /srv/logs}]}`), want); err != nil {
+	if err := manifest.Unmarshal("want", []byte(`{libvirtVersion: 11.3.0, disabledCpuFeatures: [gds-no, vmx-pml],
+		securityDriver: apparmor, mtus: {lan: 1400},
+		udpSegmentation: true, ringReset: true, roms: {bios-256k.bin: 1, efi-virtio.rom: 2, vgabios-cirrus.bin: 4},
+		tpm: true, multiCore: true, hostCpus: 6, numaNodes: 2, hugePages: {2Mi: 512},
+		files: [{use: Firmware, path: /roms/own.rom}, {use: Disc, path: /iso/in.iso},
+		{use: Other, path: /etc/libvirt/nwfilter/clean-traffic.xml}, {use: Other, path: /srv/logs}]}`), want); err != nil {
 		t.Fatal(err)
 	}
-	frozen, err := domain.FrozenPlatform(live, &droverv1.VirtualMachineSpec{Interfaces: []*droverv1.Interface{{Mac: mac, Network: "lan"}}}, host)
+	frozen, err := domain.FrozenPlatform(live, &droverv1.VirtualMachineSpec{
+		Interfaces: []*droverv1.Interface{{Mac: mac, Network: "lan"}},
+	}, host)
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, err := domain.Needs(frozen, hypervisor.Details{XML: live, Portable: "<feature policy='disable' name='vmx-pml'/>"})
+	got, err := domain.Needs(frozen, hypervisor.Details{XML: live, MigratableXML: "<feature policy='disable' name='vmx-pml'/>"})
 	if diff := cmp.Diff(want, got, protocmp.Transform()); err != nil || diff != "" {
 		t.Errorf("%v (-want +got):\n%s", err, diff)
 	}
@@ -96,7 +106,9 @@ func TestAdoptionNamesWhatTiesADomainToItsHost(t *testing.T) {
 		"3D graphics":                            {"", "<video><model type='virtio'><acceleration accel3d='yes'/></model></video>"},
 		"memory in a file":                       {"", "<memory model='nvdimm'><source><path>/dev/pmem0</path></source></memory>"},
 		"migratable='off'":                       {"<cpu mode='host-passthrough' migratable='off'/>", ""},
-		"invtsc":                                 {"<cpu mode='custom'><model>Haswell</model><feature policy='require' name='invtsc'/></cpu>", ""},
+		"invtsc": {
+			"<cpu mode='custom'><model>Haswell</model><feature policy='require' name='invtsc'/></cpu>", "",
+		},
 	} {
 		vm, _ := adopt(t, foreign(parts[0], parts[1]))
 		if obstacles := vm.GetStatus().GetAdoption().GetObstacles(); len(obstacles) != 1 || !strings.Contains(obstacles[0], tie) {
@@ -106,10 +118,13 @@ func TestAdoptionNamesWhatTiesADomainToItsHost(t *testing.T) {
 }
 
 func TestAnAdoptedDomainIsRewrittenOnlyAwayFromHome(t *testing.T) {
-	vm, warnings := adopt(t, foreign(`<cpu mode='custom'><model>Nehalem</model><feature policy='require' name='avx2'/><feature policy='require' name='topoext'/>
+	vm, warnings := adopt(t, foreign(`<cpu mode='custom'><model>Nehalem</model><feature policy='require' name='avx2'/>
+		<feature policy='require' name='topoext'/>
 		<feature policy='disable' name='from-the-future'/></cpu><seclabel type='dynamic' model='selinux'/>`,
-		`<input type='mouse' bus='ps2'/><graphics type='vnc' port='5907' autoport='no' listen='192.0.2.7'><listen type='address' address='192.0.2.7'/></graphics>`))
-	if got := vm.GetSpec().GetCpu().GetFeatures(); !slices.Equal(got, []string{"+avx2", "-from-the-future"}) || len(warnings) != 2 || vm.GetStatus().GetAdoption().GetObstacles() != nil {
+		`<input type='mouse' bus='ps2'/><graphics type='vnc' port='5907' autoport='no' listen='192.0.2.7'>
+		<listen type='address' address='192.0.2.7'/></graphics>`))
+	if got := vm.GetSpec().GetCpu().GetFeatures(); !slices.Equal(got, []string{"+avx2", "-from-the-future"}) || len(warnings) != 2 ||
+		vm.GetStatus().GetAdoption().GetObstacles() != nil {
 		t.Errorf("it needs %v, with the warnings %q", got, warnings)
 	}
 	assignment := &nodev1.Assignment{Spec: vm.GetSpec(), Adoption: vm.GetStatus().GetAdoption()}
@@ -126,9 +141,12 @@ func TestABaselineFollowsThePlan(t *testing.T) {
 	vm, here := assignment(&droverv1.CPUSpec{Mode: cpu.Baseline}), site()
 	vm.Spec.Interfaces[0].Network, vm.Spec.Boot.Firmware = "lan", droverv1.Firmware_FIRMWARE_UEFI
 	vm.Platform = &droverv1.GuestPlatform{UnnamedCpuFeatures: []string{"vmx-ept"}, AnnouncedMtus: map[string]uint32{"lan": 1400}}
-	here.Firmware, here.Variables, here.CanKeepVariablesOwner = &droverv1.FirmwareImage{Path: "/code.fd", VariablesTemplate: "/vars.fd"}, "/pool/web.nvram", true
+	here.Firmware = &droverv1.FirmwareImage{Path: "/code.fd", VariablesTemplate: "/vars.fd"}
+	here.Variables, here.CanKeepVariablesOwner = "/pool/web.nvram", true
 	definition := strings.Join(strings.Fields(define(t, vm, here)), " ")
-	for _, want := range []string{`<mtu size="1400">`, `>/code.fd</loader>`, `<source file="/pool/web.nvram"> <seclabel model="dac" relabel="no">`, `name="f16c"`} {
+	for _, want := range []string{
+		`<mtu size="1400">`, `>/code.fd</loader>`, `<source file="/pool/web.nvram"> <seclabel model="dac" relabel="no">`, `name="f16c"`,
+	} {
 		if !strings.Contains(definition, want) {
 			t.Errorf("%s is missing from\n%s", want, definition)
 		}
@@ -147,7 +165,9 @@ func TestArmGetsAControllerThatItsFirmwareKnows(t *testing.T) {
 }
 
 func TestOnlyABIOSGuestThatBootsFromADriveHasADisplay(t *testing.T) {
-	for boot, has := range map[*droverv1.Boot]bool{nil: true, {Firmware: droverv1.Firmware_FIRMWARE_UEFI}: false, {Kernel: new(droverv1.Volume)}: false} {
+	for boot, has := range map[*droverv1.Boot]bool{
+		nil: true, {Firmware: droverv1.Firmware_FIRMWARE_UEFI}: false, {Kernel: new(droverv1.Volume)}: false,
+	} {
 		vm := assignment(nil)
 		vm.Spec.Boot = boot
 		if strings.Contains(define(t, vm, site()), "<video") {

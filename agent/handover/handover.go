@@ -1,6 +1,6 @@
 // Package handover is the two ends of a live migration, as state machines without I/O.
 //
-// A machine says what to do next. Its driver does that one thing, and feeds back what came of it.
+// A machine says what to do next. Its driver does that one thing, and feeds back the outcome.
 // The machines keep one promise between them, whichever process dies and whichever message is lost:
 // at most one copy of the guest executes.
 //
@@ -16,8 +16,8 @@
 //	Release, or Keep if refused
 //
 // The verdict is whichever of MayHaveRun and Refused is in the target's journal. Until the source
-// has recorded FinishAsked it may keep the guest of its own accord, as the target starts nothing
-// unasked. From then on it resumes only on the target's refusal. An error is never a verdict: the
+// has recorded FinishAsked it may decide by itself to keep the guest, because the target starts nothing
+// unless asked. From then on it resumes only on the target's refusal. An error is never a verdict: the
 // source asks again, with the guest paused, for as long as it takes.
 //
 // Post-copy branches off during Perform, and is one-way:
@@ -29,8 +29,8 @@
 //	           ════════ the rest of it ═══════►
 //	Release    ◄─────── Arrived or Lost ─────── record Arrived
 //
-// Once it is Bound, the target discards only on the source's word. Once libvirt is in post-copy, the
-// source neither resumes nor removes its half until the target's part is over.
+// Once it is Bound, the target discards its half only if the source says so. Once libvirt is in post-copy,
+// the source neither resumes nor removes its half until the target's part is over.
 //
 // A target that is fenced gives no verdict, and may have run the guest. A source that can no longer
 // keep the guest is then told to write it off: it removes its copy, and never resumes it.
@@ -65,7 +65,7 @@ func Over(stage Stage) bool {
 	return stage == Kept || stage == Released || stage == WrittenOff || stage == Arrived || stage == Lost || stage == Refused
 }
 
-// InPostCopy reports whether the guest's life may hang on an end's agent and libvirt.
+// InPostCopy reports whether the guest may depend on this end's agent and libvirt to survive.
 func InPostCopy(stage Stage) bool {
 	return stage == Bound || stage == Switching || stage == Feeding || stage == Pulling
 }
@@ -83,7 +83,7 @@ const (
 
 // The actions of a source.
 const (
-	// Begin and Perform are libvirt's phases of those names. Perform may yield PostCopyWanted, and go on.
+	// Begin and Perform are libvirt's phases of those names. Perform may yield PostCopyWanted while libvirt goes on sending.
 	Begin   Action = "begin"
 	Perform Action = "perform"
 	// AskPrepare, AskFinish and AskSettle are calls to the target. The last two yield Moved or
@@ -93,21 +93,20 @@ const (
 	AskSettle  Action = "ask to settle"
 	// Dismiss tells the target, if it can be reached, that no guest is coming.
 	Dismiss Action = "dismiss"
-	// Keep ends the migration's job, and resumes the guest if that paused it. It yields PostCopying
-	// if it is too late for that.
+	// Keep ends the migration's job, and resumes the guest if the job paused it. It yields PostCopying if it is too late for that.
 	Keep Action = "keep"
 	// Release removes the source's copy.
 	Release Action = "release"
-	// Abandon does too, and leaves the disks.
+	// Abandon removes the source's copy, but keeps its disks.
 	Abandon Action = "abandon"
 	// AskBind is a call to the target.
 	AskBind Action = "ask to bind"
-	// Switch asks for post-copy. It yields PostCopying, or Done if Perform has ended without.
+	// Switch asks libvirt for post-copy. It yields PostCopying, or Done if pre-copy has completed first.
 	Switch Action = "switch to post-copy"
-	// Feed has the target run the guest, and mends a broken link. It yields Moved when the target's part
-	// is over, or Gone.
+	// Feed asks the target to run the guest, and reconnects if the link breaks. It yields Moved when the target is done, or Gone if
+	// the target has been written off.
 	Feed Action = "feed"
-	// Inspect stands in for a journal that was lost. It yields PostCopying or Done.
+	// Inspect asks libvirt whether it is in post-copy, for a source that has lost its journal. It yields PostCopying or Done.
 	Inspect Action = "inspect"
 )
 
@@ -115,9 +114,9 @@ const (
 const (
 	// Wait yields what the source has asked for, or Aborted.
 	Wait Action = "wait"
-	// WaitBound is Wait, which only the source's word aborts.
+	// WaitBound is like Wait, but is aborted only if the source gives up.
 	WaitBound Action = "wait, bound"
-	// Pull runs a guest in post-copy. It yields Done when that has all of its memory, or Gone.
+	// Pull runs a guest in post-copy. It yields Done when the guest has all of its memory, or Gone.
 	Pull Action = "pull"
 	// Check makes sure that the guest can live here, and that no domain is in its way.
 	Check Action = "check"
@@ -128,13 +127,12 @@ const (
 	Resume Action = "resume"
 	// Discard removes the incoming domain.
 	Discard Action = "discard"
-	// Recall stands in for a journal that was lost. It yields Moved if the finished domain is here
-	// or the leader says so, Stayed if the leader says that, PostCopying if the domain is in that, and
-	// otherwise Gone or a failure.
+	// Recall works out what happened, for a target that has lost its journal. It yields Moved if the finished domain is here,
+	// PostCopying if the domain is in post-copy, and the leader's verdict if there is one. Otherwise it yields Gone or a failure.
 	Recall Action = "recall"
 )
 
-// Outcome is what came of an action.
+// Outcome is the result of an action.
 type Outcome string
 
 // The outcomes.
@@ -142,7 +140,7 @@ const (
 	Done Outcome = "done"
 	// Failed may mean that the action took effect all the same.
 	Failed Outcome = "failed"
-	// Unavailable is Failed because libvirt could not be reached, which says nothing of the domain.
+	// Unavailable is a failure to reach libvirt, which says nothing about the domain.
 	Unavailable Outcome = "unavailable"
 	// Aborted means that the migration was called off before or during the action.
 	Aborted Outcome = "aborted"
@@ -165,8 +163,8 @@ type Event struct {
 	Problem string
 }
 
-// resumeTries bounds the attempts to resume a guest while libvirt answers. After them the end is
-// closed with the guest paused and the error shown, as its memory is not Drover's to throw away.
+// resumeTries limits the attempts to resume a guest that libvirt refuses. After them the end is over, with the guest paused and
+// the error shown, because Drover must not discard its memory.
 const resumeTries = 60
 
 // Progress is where one end stands.
@@ -185,8 +183,7 @@ type Progress struct {
 }
 
 func (p Progress) then(next Action) Progress {
-	p.Next, p.Recording, p.Retries, p.CannotTell = next, Fresh, 0, false
-	return p
+	return Progress{Stage: p.Stage, Next: next, Problem: p.Problem}
 }
 
 func (p Progress) record(stage Stage) Progress {
@@ -210,15 +207,15 @@ func (p Progress) outOfTries(e Event) bool { return e.Outcome == Failed && p.Ret
 // Machine is one end: it returns where that end stands after an event.
 type Machine func(Progress, Event) Progress
 
-// Start returns the machine of an end and where that stands, given the stage in a journal with an ID.
+// Start returns the machine of an end and where it stands, given the stage in the host's journal and that journal's ID.
 func Start(h *nodev1.Handover, stage Stage, journalID string) (Machine, Progress) {
-	forgot := stage == Fresh && h.GetJournalId() != journalID
+	journalLost := stage == Fresh && h.GetJournalId() != journalID
 	switch isSource := h.GetRole() == nodev1.Role_ROLE_SOURCE; {
-	case isSource && forgot:
+	case isSource && journalLost:
 		return Source, startSourceWithoutJournal()
 	case isSource:
 		return Source, startSource(stage)
-	case forgot:
+	case journalLost:
 		return Target, startTargetWithoutJournal()
 	default:
 		return Target, startTarget(stage)

@@ -87,7 +87,8 @@ func TestNoFaultsRunAGuestTwiceLoseItOrLeaveItStuck(t *testing.T) {
 
 // A search that could find nothing would prove nothing, so it is tried on protocols that are wrong.
 func TestTheSearchFindsKnownMistakes(t *testing.T) {
-	errorIsRefusal, forgetfulSource, forgetfulTarget, eagerRefusal := drover, drover, drover, drover
+	errorIsRefusal, eagerRefusal := drover, drover
+	forgetfulSource, forgetfulTarget := drover, drover
 	errorIsRefusal.source = func(p Progress, e Event) Progress {
 		if p.Next == AskFinish && e.Outcome == Failed {
 			e.Outcome = Stayed
@@ -150,7 +151,8 @@ func TestAGuestThatCannotBeResumedIsLeftPausedAndReported(t *testing.T) {
 		if p.Next != c.from.Next {
 			t.Errorf("%s was given up while libvirt was only away", c.from.Next)
 		}
-		if p = c.machine(p, Event{Failed, "no lock"}); p.Next != Record || p.Recording != c.want || !strings.Contains(p.Problem, "no lock") {
+		p = c.machine(p, Event{Failed, "no lock"})
+		if p.Next != Record || p.Recording != c.want || !strings.Contains(p.Problem, "no lock") {
 			t.Errorf("%s ended as %+v", c.from.Next, p)
 		}
 	}

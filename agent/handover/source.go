@@ -117,10 +117,11 @@ func sourceRecorded(p Progress, e Event) Progress {
 		if Over(p.Recording) || p.Recording == Feeding {
 			return p.again()
 		}
-		// The target has not been asked to finish, whatever reached the disk.
+		// Whatever reached the disk, the target has not been asked to finish, so it is safe to keep the guest.
 		return p.because(e.Problem).then(Keep)
 	}
-	switch p.Stage = p.Recording; p.Stage {
+	p.Stage = p.Recording
+	switch p.Stage {
 	case Sending:
 		return p.then(AskPrepare)
 	case FinishAsked:

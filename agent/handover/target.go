@@ -15,7 +15,7 @@ func startTarget(stage Stage) Progress {
 	}
 }
 
-// onward returns what a target does at a stage whether it has just recorded that or restarted.
+// onward returns what a target does next at its stage. That is the same whether it has just recorded the stage or has restarted.
 func (p Progress) onward() Progress {
 	switch p.Stage {
 	case Bound:
@@ -47,7 +47,7 @@ func Target(p Progress, e Event) Progress {
 		if ok {
 			return p.record(Receiving)
 		}
-		// Whatever domain is here is not this attempt's to remove.
+		// This attempt has created no domain, so it must not remove one that is here.
 		return p.because(e.Problem).record(Refused)
 	case Prepare:
 		if ok {
@@ -118,13 +118,14 @@ func targetAsked(p Progress, e Event) Progress {
 	}
 }
 
-// targetRecorded insists on a write that failed. It may have reached the disk, so until it is known
-// to have, neither verdict can be given.
+// targetRecorded retries a failed write for ever. The write may have reached the disk, so neither verdict can be given until it
+// succeeds.
 func targetRecorded(p Progress, e Event) Progress {
 	if e.Outcome != Done {
 		return p.again()
 	}
-	if p.Stage = p.Recording; p.Stage == Receiving {
+	p.Stage = p.Recording
+	if p.Stage == Receiving {
 		return p.then(Prepare)
 	}
 	return p.onward()

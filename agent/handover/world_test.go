@@ -88,7 +88,8 @@ func (s side) restarted(wiped bool, start func(Stage) Progress, blank Progress) 
 	if wiped {
 		s.journal, s.forgot = Fresh, true
 	}
-	if s.progress = start(s.journal); s.forgot && s.journal == Fresh {
+	s.progress = start(s.journal)
+	if s.forgot && s.journal == Fresh {
 		s.progress = blank
 	}
 	if s.copy == incoming && wiped {
@@ -177,7 +178,8 @@ func postCopyResults(w world) []result {
 	switch action := w.source.progress.Next; {
 	case action == AskBind:
 		after.bindSent = true
-		if results = append(results, result{after, waiting}); w.target.progress.Stage == Bound {
+		results = append(results, result{after, waiting})
+		if w.target.progress.Stage == Bound {
 			results = append(results, result{w, Done})
 		}
 	case action == Switch && w.target.copy == incoming:
@@ -187,7 +189,8 @@ func postCopyResults(w world) []result {
 		results = append(results, result{after, PostCopying}, result{after, Unavailable}, result{finished, Done})
 	case action == Feed:
 		after.pullSent = true
-		if results = append(results, result{after, waiting}); Over(w.target.progress.Stage) {
+		results = append(results, result{after, waiting})
+		if Over(w.target.progress.Stage) {
 			results = append(results, result{w, Moved})
 		}
 	case action == Inspect && w.source.copy == half:

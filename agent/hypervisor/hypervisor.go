@@ -22,32 +22,32 @@ var (
 	ErrUnavailable = errors.New("libvirt is unavailable")
 )
 
-// MarkNamespace is that of the metadata which marks a domain as Drover's.
+// MarkNamespace is the XML namespace of the mark: the metadata which says that a domain is Drover's.
 const MarkNamespace = "urn:drover:v1"
 
-// Hypervisor is one host's. It is safe for concurrent use, and outlives any connection. A call that
-// gets no answer in time fails with ErrUnavailable, and a guest that hangs delays only the calls about itself.
+// Hypervisor runs the guests of one host. It is safe for concurrent use, and reconnects by itself. A call that gets no answer in
+// time fails with ErrUnavailable. A guest that hangs delays only the calls about that guest.
 type Hypervisor interface {
 	// Facts describes the host as it is now.
 	Facts(ctx context.Context) (*Facts, error)
-	// Foreign returns the domains that have no mark of their own.
+	// Foreign returns the domains that do not have Drover's mark.
 	Foreign(ctx context.Context) ([]ForeignDomain, error)
-	// Marked returns the domains that have, whether they run or are only defined.
+	// Marked returns the domains that have Drover's mark, whether they run or are only defined.
 	Marked(ctx context.Context) ([]MarkedDomain, error)
 	// Definition returns the XML of any domain, whether it runs or is only defined.
 	Definition(ctx context.Context, uuid string) (string, error)
 	// Watch calls subscribed, and then changed for each event, until ctx ends or contact is lost.
 	Watch(ctx context.Context, subscribed func(), changed func(Event)) error
 
-	// Create makes a domain and leaves it paused before its first instruction. It has no deadline of its
-	// own, as the domain could still appear after one.
+	// Create makes a domain and leaves it paused before its first instruction. It sets no deadline, because the domain could still
+	// appear after one.
 	Create(ctx context.Context, xml string) error
 	State(ctx context.Context, uuid string) (State, error)
 	// XML returns a domain's live definition.
 	XML(ctx context.Context, uuid string) (string, error)
 	// Details returns what libvirt keeps of a domain beside its state.
 	Details(ctx context.Context, uuid string) (Details, error)
-	// DisksFull reports whether all that has paused a guest is disks without space.
+	// DisksFull reports whether a guest is paused only because a disk has run out of space.
 	DisksFull(ctx context.Context, uuid string) (bool, error)
 	// Undefine makes a domain transient. It first gives save the definition that it is to remove.
 	Undefine(ctx context.Context, uuid string, save func(definition string) error) error
@@ -62,20 +62,20 @@ type Hypervisor interface {
 	// Shutdown presses the power button, and Destroy cuts the power.
 	Shutdown(ctx context.Context, uuid string) error
 	Destroy(ctx context.Context, uuid string) error
-	// Reboot presses the power button and starts the guest again or, with force, the reset button.
+	// Reboot presses the power button and then starts the guest again. With force it presses the reset button.
 	Reboot(ctx context.Context, uuid string, force bool) error
-	// Console joins a domain's serial console until ctx ends or the domain does. With force it takes it from another.
+	// Console joins a domain's serial console until ctx or the domain ends. With force it takes the console from any other client.
 	Console(ctx context.Context, uuid string, force bool, input io.Reader, output io.Writer) error
 	// DirtyRate watches a guest for a second, and returns how many bytes of its memory it wrote to.
 	DirtyRate(ctx context.Context, uuid string) (uint64, error)
 	// DiskSize returns the size of the disk at a target of a domain.
 	DiskSize(ctx context.Context, uuid, target string) (uint64, error)
 
-	// Examine describes the domain with a name, whoever's it is.
+	// Examine describes the domain with a name, whether or not it is Drover's.
 	Examine(ctx context.Context, name string) (*Examined, error)
 	// Claim marks a domain and makes it transient. It first gives save any definition that it is to remove.
 	Claim(ctx context.Context, uuid, mark string, save func(definition string) error) error
-	// Disown defines a domain, which may be running, and takes its mark away.
+	// Disown gives a domain back to libvirt: it stores a persistent definition, and removes the mark if the domain is running.
 	Disown(ctx context.Context, uuid, definition string, autostart bool) error
 
 	// Sample returns the counters of a domain's outgoing migration.
@@ -83,8 +83,8 @@ type Hypervisor interface {
 	// AbortMigration ends a domain's outgoing migration, if it has one.
 	AbortMigration(ctx context.Context, uuid string) error
 
-	// Send runs libvirt's Begin phase, and Receive its Prepare phase. libvirt's guess at whether both
-	// hosts see the disks that are not copied is overridden, so the caller must prove that they do.
+	// Send runs libvirt's Begin phase, and Receive its Prepare phase. They turn off libvirt's own guess at whether both hosts see the
+	// disks that are not copied, so the caller must prove that they do.
 	Send(ctx context.Context, uuid string, options SendOptions) (Outgoing, Offer, error)
 	Receive(ctx context.Context, offer Offer, address Address, mode Mode) (Incoming, Destination, error)
 }
@@ -96,11 +96,11 @@ type Facts struct {
 	Memory int64
 	// MachineTypes is newest first.
 	MachineTypes []string
-	// OtherMachineTypes are of the families that Drover does not choose.
+	// OtherMachineTypes has the families that Drover never chooses, but that an adopted domain may use.
 	OtherMachineTypes                 []string
 	UEFI                              bool
 	UUID, LibvirtVersion, QEMUVersion string
-	// QEMUUser is whom guests run as, or nil if that is not known.
+	// QEMUUser is the account that guests run as, or nil if that is not known.
 	QEMUUser *User
 	// Platform has no MTUs, as the hypervisor does not know the host's networks.
 	Platform *droverv1.HostPlatform
@@ -122,8 +122,8 @@ type MarkedDomain struct {
 // Details is what libvirt keeps of a running domain.
 type Details struct {
 	XML string
-	// Portable is the XML as a migration would send it. It is set only if XML names sub-features of vmx.
-	Portable               string
+	// MigratableXML is the XML as a migration would send it. It is set only if XML names sub-features of vmx.
+	MigratableXML          string
 	Persistent             bool
 	Snapshots, Checkpoints int
 }
@@ -146,8 +146,8 @@ type State struct {
 	// Held says why it is paused, if that was not for starting or migrating. Drover leaves such a
 	// domain paused.
 	Held string
-	// PostCopy is set in either half of one. Broken is set too if libvirt has lost the link, or the
-	// connection that drove the migration. In the second case the memory goes on flowing.
+	// PostCopy is set in both halves of a post-copy. Broken is also set if libvirt has lost the link to the other host, or the client
+	// connection that drove the migration. In the second case the memory keeps flowing.
 	PostCopy, Broken bool
 	// Condition is unspecified for a guest that runs.
 	Condition droverv1.ConditionType
@@ -162,7 +162,7 @@ type Event struct {
 	UUID string
 	// End is set if the domain is gone.
 	End *End
-	// Edited is set if it has neither started nor stopped, and its devices or its health may have changed.
+	// Edited is set if the domain has neither started nor stopped, but its devices or its health may have changed.
 	Edited bool
 	// Rebooted is set if the guest has been reset, by itself or by a button.
 	Rebooted bool
@@ -177,14 +177,14 @@ type End struct {
 	Cause     string
 }
 
-// Mode is what both ends of a migration have to be told alike.
+// Mode has the options that both ends of a migration must be given alike.
 type Mode struct {
-	// Disks has the targets of those to copy.
+	// Disks has the target names of the disks to copy.
 	Disks       []string
 	Connections int32
-	// Throttling and PostCopy are permitted.
+	// Throttling and PostCopy permit those remedies, and do not start them.
 	Throttling, PostCopy bool
-	// Reconnect goes on with a post-copy that has broken.
+	// Reconnect resumes a post-copy that has broken.
 	Reconnect bool
 }
 
@@ -210,7 +210,7 @@ type Address struct {
 	Only bool
 }
 
-// Destination is where a target waits for it.
+// Destination is where a target waits for an offered domain.
 type Destination struct {
 	URI    string
 	Cookie []byte
@@ -218,14 +218,14 @@ type Destination struct {
 	WithoutPostCopy bool
 }
 
-// Outgoing is the source's half of one migration, on a connection of its own. To close it before
-// Perform has returned leaves the guest running, and after that leaves it paused.
+// Outgoing is the source's half of one migration, on a libvirt connection of its own. Closing it before Perform has returned
+// leaves the guest running. Closing it later leaves the guest paused.
 type Outgoing interface {
-	// Perform begins to send. The channel is closed once the guest is paused with all of its memory
-	// sent or in post-copy, or that has failed. Result then says which.
+	// Perform begins to send. The channel is closed when all memory has been sent, when post-copy has begun, or on a failure. Result
+	// then returns any error.
 	Perform(to Destination) <-chan struct{}
 	Result() (cookie []byte, err error)
-	// These four are for while it runs.
+	// These four may be called while Perform runs.
 	Sample(ctx context.Context) (converge.Sample, error)
 	AllowDowntime(ctx context.Context, downtime time.Duration) error
 	StartPostCopy(ctx context.Context) error
@@ -238,13 +238,14 @@ type Outgoing interface {
 	Close()
 }
 
-// Incoming is the target's half. To close it before Finish removes the domain.
+// Incoming is the target's half of one migration. Closing it before Finish removes the domain.
 type Incoming interface {
 	// Finish completes the domain and leaves it paused.
 	Finish(ctx context.Context, cookie []byte) ([]byte, error)
-	// Resume starts the guest that Finish has left paused. It is sooner than the hypervisor's, which has to connect.
+	// Resume starts the guest that Finish has left paused. It is faster than Hypervisor.Resume, which has to connect first.
 	Resume(ctx context.Context) error
-	// Pull is Finish in post-copy. It runs the guest, and returns when that has all of its memory or the link breaks.
+	// Pull takes the place of Finish in post-copy. It runs the guest, and returns when the guest has all of its memory or the link
+	// breaks.
 	Pull(ctx context.Context, cookie []byte) ([]byte, error)
 	Close()
 }
@@ -273,7 +274,7 @@ func SecurityDriver(model string) droverv1.SecurityDriver {
 	}[model]
 }
 
-// The ends of a guest that has not died.
+// The two ways in which a domain ends while its guest lives on.
 var (
 	Left  = End{Departure: droverv1.ConditionType_CONDITION_TYPE_LEFT, Cause: "the domain was migrated away through libvirt"}
 	Saved = End{Departure: droverv1.ConditionType_CONDITION_TYPE_SAVED, Cause: "the domain was saved or reverted through libvirt"}

@@ -1,8 +1,7 @@
-// Package journal is what an agent must remember across a crash: the newest assignments that it has
-// seen, the boots that it has used up, what it has learnt of guests, and how far each hand-over has come.
+// Package journal stores what an agent must remember across a crash: the position of the newest assignments that it has seen,
+// the generations that it has booted, what it knows of each guest and its latest operation, and how far each hand-over has come.
 //
-// A write has reached the disk when it returns. The journal only ever holds an agent back: nothing
-// is started because of what is in it.
+// A write is on disk when it returns. The journal only ever holds an agent back: nothing is started because of what is in it.
 package journal
 
 import (
@@ -36,11 +35,11 @@ const (
 	headerKey = "header"
 )
 
-// ErrStale is returned for a position before one that the journal has seen.
+// ErrStale is returned for assignments that are older than ones that the journal has seen.
 var ErrStale = errors.New("these assignments are older than ones already seen")
 
-// Journal is safe for concurrent use, except that the methods of its header, which are Advance, Epoch,
-// Coordinators and SetCoordinators, may have one caller at a time.
+// Journal is safe for concurrent use, except that Advance, Epoch, Coordinators and SetCoordinators must not run at the same time
+// as each other.
 type Journal struct {
 	db     *bbolt.DB
 	id     string
@@ -76,30 +75,34 @@ func (j *Journal) readHeader(host string) error {
 		j.header = &storev1.JournalHeader{FormatVersion: FormatVersion, Host: host, Id: uuid.NewString()}
 		return j.put(meta, headerKey, j.header)
 	case j.header.GetFormatVersion() > FormatVersion:
-		return fmt.Errorf("it has format %d, and this release reads formats up to %d; upgrade this drover-agent", j.header.GetFormatVersion(), FormatVersion)
+		return fmt.Errorf("it has format %d, and this release reads formats up to %d; upgrade this drover-agent",
+			j.header.GetFormatVersion(), FormatVersion)
 	case j.header.GetHost() != host:
-		return fmt.Errorf("it is the journal of host %s, and the certificate is that of %s; give each host a dataDir of its own", j.header.GetHost(), host)
+		return fmt.Errorf("it is the journal of host %s, and the certificate is that of %s; give each host a dataDir of its own",
+			j.header.GetHost(), host)
 	}
 	return nil
 }
 
-// StopSyncing is for a simulated host, whose guests do not outlive its process. It is called before any other method.
+// StopSyncing makes writes fast and no longer durable. It is for simulated hosts, whose guests end with the process. Call it
+// before any other method.
 func (j *Journal) StopSyncing() { j.db.NoSync, j.db.NoGrowSync = true, true }
 
 // Close releases the file.
 func (j *Journal) Close() error { return j.db.Close() }
 
-// ID tells this journal from every other.
+// ID returns the journal's random identity. A new one shows that the old journal was lost.
 func (j *Journal) ID() string { return j.id }
 
-// Epoch returns the newest that has been seen, or 0.
+// Epoch returns the newest epoch that has been seen, or 0.
 func (j *Journal) Epoch() uint64 { return j.header.GetPosition().GetEpoch() }
 
 // Advance records that assignments at a position have been seen, or returns ErrStale.
 func (j *Journal) Advance(to *nodev1.Position) error {
 	switch at := j.header.GetPosition(); {
 	case to.GetEpoch() < at.GetEpoch() || to.GetEpoch() == at.GetEpoch() && to.GetRevision() < at.GetRevision():
-		return fmt.Errorf("%w: epoch %d, revision %d after epoch %d, revision %d", ErrStale, to.GetEpoch(), to.GetRevision(), at.GetEpoch(), at.GetRevision())
+		return fmt.Errorf("%w: epoch %d, revision %d after epoch %d, revision %d",
+			ErrStale, to.GetEpoch(), to.GetRevision(), at.GetEpoch(), at.GetRevision())
 	case proto.Equal(to, at):
 		return nil
 	}
@@ -151,7 +154,7 @@ func (j *Journal) RecordGuest(uid string, record *storev1.GuestRecord) error {
 	return j.put(guests, uid, record)
 }
 
-// KeepVMs forgets the boots and the guests of the VMs for which keep is false.
+// KeepVMs removes the boot and guest records of every VM for which keep returns false.
 func (j *Journal) KeepVMs(keep func(uid string) bool) error {
 	return errors.Join(j.keep(boots, keep), j.keep(guests, keep))
 }

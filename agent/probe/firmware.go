@@ -47,7 +47,8 @@ func (d *descriptor) suits(qemu QEMU) bool {
 	return false
 }
 
-// firmware goes through the descriptors as libvirt does: by name, and with those in /etc in place of the distribution's.
+// firmware lists the UEFI images that suit a QEMU. Like libvirt, it orders the descriptors by name, and lets those in /etc
+// override the distribution's.
 func firmware(root fs.FS, qemu QEMU) (images []*droverv1.FirmwareImage) {
 	files := map[string]string{}
 	for _, dir := range []string{"usr/share/qemu/firmware", "etc/qemu/firmware"} {
@@ -63,7 +64,8 @@ func firmware(root fs.FS, qemu QEMU) (images []*droverv1.FirmwareImage) {
 		}
 		code, variables := d.Mapping.Code.Path, d.Mapping.Variables.Path
 		image := &droverv1.FirmwareImage{
-			Path: code, Size: size(root, code), VariablesTemplate: variables, VariablesSize: size(root, variables), SecureBoot: slices.Contains(d.Features, "secure-boot"),
+			Path: code, Size: size(root, code), VariablesTemplate: variables, VariablesSize: size(root, variables),
+			SecureBoot: slices.Contains(d.Features, "secure-boot"),
 		}
 		if image.GetSize() > 0 && image.GetVariablesSize() > 0 {
 			images = append(images, image)
@@ -72,7 +74,8 @@ func firmware(root fs.FS, qemu QEMU) (images []*droverv1.FirmwareImage) {
 	return images
 }
 
-// roms rounds each size up to a power of two, as QEMU does for the memory that holds the ROM.
+// roms returns the size of each ROM, or 0 if it is missing. It rounds up to a power of two, as QEMU does for the memory that holds
+// the ROM.
 func roms(root fs.FS, qemu QEMU, dataDirs []string) map[string]uint32 {
 	if len(dataDirs) == 0 || qemu.Architecture != cpu.X86 {
 		return nil

@@ -21,7 +21,8 @@ const (
 	ringResetFeature = 1 << 40
 )
 
-// resetsRings asks vhost-net, which libvirt uses for guests under KVM wherever it can. QEMU's own back end has the feature.
+// resetsRings reports whether the network back end can reset a virtqueue, or returns nil if that is unknown. Under KVM, libvirt
+// uses vhost-net if it is there. QEMU's own back end always can.
 func resetsRings(qemu QEMU) *bool {
 	if qemu.Emulates {
 		return new(true)
@@ -40,8 +41,8 @@ func resetsRings(qemu QEMU) *bool {
 	return new(features&ringResetFeature != 0)
 }
 
-// offloads asks the kernel as QEMU does, on a tap device that lasts for a moment and is never up.
-// It asks once, as the answer holds until the host reboots.
+// offloads reports which UDP offloads the kernel supports. Like QEMU, it tries them on a tap device, which exists for a moment and
+// is never up. The answer holds until the host reboots.
 var offloads = sync.OnceValues(func() (segmentation, tunnels *bool) {
 	tap, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {

@@ -27,14 +27,14 @@ type QEMU struct {
 	SecurityDriver                   droverv1.SecurityDriver
 }
 
-// Prober remembers the answers that cannot change while QEMU's version stays. The zero value is ready for use.
+// Prober caches the answers that can change only with QEMU's version. The zero value is ready to use.
 type Prober struct {
 	mu       sync.Mutex
 	version  string
 	dataDirs []string
 }
 
-// Platform describes the host, but for its networks and whether it can emulate a TPM.
+// Platform describes the host, except for its networks and whether it can emulate a TPM.
 func (p *Prober) Platform(ctx context.Context, qemu QEMU) *droverv1.HostPlatform {
 	platform := ReadFiles(os.DirFS("/"), qemu, p.findDataDirs(ctx, qemu))
 	platform.UdpSegmentation, platform.UdpTunnels = offloads()
@@ -42,7 +42,7 @@ func (p *Prober) Platform(ctx context.Context, qemu QEMU) *droverv1.HostPlatform
 	return platform
 }
 
-// ReadFiles is the part of Platform that the files under a root tell. dataDirs is where QEMU looks for its ROMs.
+// ReadFiles returns the part of Platform that can be read from the files under root. dataDirs is where QEMU looks for its ROMs.
 func ReadFiles(root fs.FS, qemu QEMU, dataDirs []string) *droverv1.HostPlatform {
 	return &droverv1.HostPlatform{
 		KernelVersion:  read(root, "proc/sys/kernel/osrelease"),
@@ -68,14 +68,15 @@ func (p *Prober) findDataDirs(ctx context.Context, qemu QEMU) []string {
 	return p.dataDirs
 }
 
-// mayUseUserfaultfd covers the three ways in which QEMU gets at it.
+// mayUseUserfaultfd reports whether QEMU can get a userfaultfd, which post-copy needs. There are three ways.
 func mayUseUserfaultfd(root fs.FS, qemu QEMU) bool {
 	unprivileged := read(root, "proc/sys/vm/unprivileged_userfaultfd")
 	_, noDevice := fs.Stat(root, "dev/userfaultfd")
 	switch {
 	case unprivileged == "1":
 		return true
-	case noDevice == nil && hazard.ParseVersion(qemu.LibvirtVersion) >= hazard.V(10, 1, 0) && hazard.ParseVersion(qemu.Version) >= hazard.V(8, 0, 0):
+	case noDevice == nil && hazard.ParseVersion(qemu.LibvirtVersion) >= hazard.V(10, 1, 0) &&
+		hazard.ParseVersion(qemu.Version) >= hazard.V(8, 0, 0):
 		return true // libvirt gives each QEMU the device
 	default:
 		// Root needs CAP_SYS_PTRACE, which a security driver takes away. A kernel without the sysctl has no userfaultfd.
@@ -99,7 +100,7 @@ func read(root fs.FS, name string) string {
 	return strings.TrimSpace(string(data))
 }
 
-// size returns 0 for a file that is not there. Its path is absolute.
+// size returns the size of the file at an absolute path, or 0 if there is none.
 func size(root fs.FS, path string) uint32 {
 	info, err := fs.Stat(root, strings.TrimPrefix(filepath.Clean(path), "/"))
 	if err != nil {

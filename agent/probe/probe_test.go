@@ -16,7 +16,8 @@ func blank(size int) *fstest.MapFile      { return &fstest.MapFile{Data: make([]
 
 func descriptor(code, format, machines, feature string) *fstest.MapFile {
 	return text(fmt.Sprintf(`{"interface-types": ["uefi"], "features": [%q], "targets": [{"architecture": "x86_64", "machines": [%q]}],
-		"mapping": {"executable": {"filename": %q, "format": %q}, "nvram-template": {"filename": "/vars", "format": %[4]q}}}`, feature, machines, code, format))
+		"mapping": {"executable": {"filename": %q, "format": %q}, "nvram-template": {"filename": "/vars", "format": %[4]q}}}`,
+		feature, machines, code, format))
 }
 
 func TestFirmwareIsListedAsLibvirtWouldChooseIt(t *testing.T) {
@@ -41,7 +42,8 @@ func TestFirmwareIsListedAsLibvirtWouldChooseIt(t *testing.T) {
 	if images != "/secure 400 50 true\n/code 300 50 false\n" {
 		t.Errorf("the images are\n%s", images)
 	}
-	if size, listed := p.GetRoms()["efi-e1000.rom"]; p.GetRoms()["efi-virtio.rom"] != 1024 || p.GetRoms()[hazard.BIOS] != 768 || size != 0 || !listed {
+	if size, listed := p.GetRoms()["efi-e1000.rom"]; p.GetRoms()["efi-virtio.rom"] != 1024 || p.GetRoms()[hazard.BIOS] != 768 ||
+		size != 0 || !listed {
 		t.Errorf("the ROMs are %v", p.GetRoms())
 	}
 	if p.GetLibtpmsVersion() != "0.9.2" {

@@ -48,7 +48,8 @@ func TestAFileIsGivenToQEMUOnlyIfItCannotUseIt(t *testing.T) {
 			t.Errorf("%+v: denied is %v before the grant", c, denied)
 		}
 		var stat syscall.Stat_t
-		if err := errors.Join(storage.Grant(path, qemu, c.access), storage.As(qemu, open), syscall.Stat(path, &stat)); err != nil || (stat.Uid != 0) != c.given {
+		err := errors.Join(storage.Grant(path, qemu, c.access), storage.As(qemu, open), syscall.Stat(path, &stat))
+		if err != nil || (stat.Uid != 0) != c.given {
 			t.Errorf("%+v: the owner is %d: %v", c, stat.Uid, err)
 		}
 	}

@@ -73,7 +73,8 @@ func TestACopyOfAPoolFailsTheProof(t *testing.T) {
 	if pool.CheckProof(t.Context(), proof) != nil || copied.CheckProof(t.Context(), proof) == nil {
 		t.Error("the proof does not tell the two apart")
 	}
-	if pool.RemoveProof(t.Context(), proof) != nil || pool.CheckProof(t.Context(), proof) == nil || pool.RemoveProof(t.Context(), proof) != nil {
+	if pool.RemoveProof(t.Context(), proof) != nil ||
+		pool.CheckProof(t.Context(), proof) == nil || pool.RemoveProof(t.Context(), proof) != nil {
 		t.Error("the proof is not removed, or not safely twice")
 	}
 }
@@ -115,7 +116,8 @@ func TestAVolumeThatSomethingNeedsIsKept(t *testing.T) {
 			t.Errorf("%s: %v", volume, err)
 		}
 	}
-	if err := errors.Join(open.Close(), pool.Remove(t.Context(), "open"), pool.Remove(t.Context(), "overlay"), pool.Remove(t.Context(), "base")); err != nil {
+	if err := errors.Join(open.Close(), pool.Remove(t.Context(), "open"), pool.Remove(t.Context(), "overlay"),
+		pool.Remove(t.Context(), "base")); err != nil {
 		t.Error(err)
 	}
 }

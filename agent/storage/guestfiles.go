@@ -130,7 +130,8 @@ func (s *Store) compareFile(ctx context.Context, file *droverv1.File, previous [
 		opened = previous[i]
 		file.Replaced = !found.GetAbsent() && (opened.GetSha256() == "" || opened.GetSha256() != found.GetSha256())
 	}
-	file.Size, file.Sha256, file.Absent = opened.GetSize(), opened.GetSha256(), found.GetAbsent()
+	file.Size, file.Sha256 = opened.GetSize(), opened.GetSha256()
+	file.Absent = found.GetAbsent()
 	return GuestFile{File: file, info: opened.info}
 }
 

@@ -9,8 +9,8 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
-// Examine implements hypervisor.Hypervisor. The saved XML has the passwords, or a display would lose its own at the next boot.
-// It is asked for as migratable, which leaves out what this libvirt adds by itself and an older one would refuse.
+// Examine implements hypervisor.Hypervisor. The saved XML includes passwords, because a display would otherwise lose its password
+// at the next boot. It is in migratable form, which leaves out what this libvirt adds by itself and an older one would refuse.
 func (l *Libvirt) Examine(ctx context.Context, name string) (*hypervisor.Examined, error) {
 	return ask(ctx, l, func(c *connection) (*hypervisor.Examined, error) {
 		domain, err := c.DomainLookupByName(name)
@@ -21,12 +21,13 @@ func (l *Libvirt) Examine(ctx context.Context, name string) (*hypervisor.Examine
 		saved, errSaved := c.DomainGetXMLDesc(domain, virt.DomainXMLInactive|virt.DomainXMLSecure|virt.DomainXMLMigratable)
 		autostart, errAutostart := c.DomainGetAutostart(domain)
 		snapshots, errSnapshots := c.DomainSnapshotNum(domain, 0)
-		return &hypervisor.Examined{Live: live, Saved: saved, Autostart: autostart != 0, Snapshots: int(snapshots)}, cmp.Or(errLive, errSaved, errAutostart, errSnapshots)
+		return &hypervisor.Examined{Live: live, Saved: saved, Autostart: autostart != 0, Snapshots: int(snapshots)},
+			cmp.Or(errLive, errSaved, errAutostart, errSnapshots)
 	})
 }
 
-// Claim implements hypervisor.Hypervisor. A domain that has stopped meanwhile is undefined all the
-// same, or libvirt could start it while it runs elsewhere.
+// Claim implements hypervisor.Hypervisor. It also undefines a domain that has stopped in the meantime, which libvirt could
+// otherwise start while it runs elsewhere.
 func (l *Libvirt) Claim(ctx context.Context, id, mark string, save func(string) error) error {
 	return l.tell(ctx, func(c *connection) error {
 		domain, err := c.lookUpAny(id)

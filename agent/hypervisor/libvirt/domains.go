@@ -9,11 +9,11 @@ import (
 
 // Create implements hypervisor.Hypervisor.
 func (l *Libvirt) Create(ctx context.Context, xml string) error {
-	leave, err := takePlace(ctx, l.boots, bootPlaceTime)
+	release, err := acquireSlot(ctx, l.boots, bootSlotTime)
 	if err != nil {
 		return err
 	}
-	defer leave()
+	defer release()
 	_, err = askWithoutDeadline(ctx, l, func(c *connection) (virt.Domain, error) { return c.DomainCreateXML(xml, virt.DomainStartPaused) })
 	return err
 }
@@ -31,7 +31,7 @@ func (l *Libvirt) LimitMemory(ctx context.Context, uuid string, limit int64) err
 	})
 }
 
-// Resume implements hypervisor.Hypervisor. A domain that runs already is left to.
+// Resume implements hypervisor.Hypervisor. It does nothing to a domain that is already running.
 func (l *Libvirt) Resume(ctx context.Context, uuid string) error {
 	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error {
 		if state, err := c.state(domain); err != nil || !state.Paused {
@@ -84,7 +84,7 @@ func (l *Libvirt) Reboot(ctx context.Context, uuid string, force bool) error {
 	})
 }
 
-// Console implements hypervisor.Hypervisor. It takes none of the slots, as it may last for days.
+// Console implements hypervisor.Hypervisor. It takes no slot, because it may last for days.
 func (l *Libvirt) Console(ctx context.Context, id string, force bool, input io.Reader, output io.Writer) error {
 	flags := virt.DomainConsoleSafe
 	if force {

@@ -15,7 +15,7 @@ import (
 
 const (
 	hangInterval = 3 * time.Second
-	// reviewInterval is how often every domain is called edited, for the changes that leave no other trace.
+	// reviewInterval is how often every domain is reported as edited, to catch the changes that leave no other trace.
 	reviewInterval = time.Minute
 )
 
@@ -23,9 +23,9 @@ func edited(domain virt.Domain) hypervisor.Event {
 	return hypervisor.Event{UUID: uuid.UUID(domain.UUID).String(), Edited: true}
 }
 
-// watchEdits reports a domain whenever libvirt rewrites its status file. libvirt has no event for a
-// snapshot, and a guest that ended just after one would otherwise boot again without its overlay.
-// Where the directory cannot be watched, the reviews of watchHangs remain.
+// watchEdits reports a domain as edited whenever libvirt rewrites its status file. libvirt has no event for a snapshot, and a
+// guest that ended just after one would otherwise boot again without its overlay. If the directory cannot be watched, the periodic
+// reports of watchHangs still catch the change later.
 func (l *Libvirt) watchEdits(ctx context.Context, c *connection, changed func(hypervisor.Event)) {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
@@ -52,7 +52,7 @@ func (l *Libvirt) watchEdits(ctx context.Context, c *connection, changed func(hy
 	}
 }
 
-// watchHangs reports a domain when its QEMU begins or ceases to hang, and each at every review.
+// watchHangs reports a domain as edited when its QEMU starts or stops hanging, and every domain once in each reviewInterval.
 func (l *Libvirt) watchHangs(ctx context.Context, c *connection, changed func(hypervisor.Event)) {
 	var before map[virt.UUID]bool
 	reviewed := time.Now()
@@ -64,7 +64,7 @@ func (l *Libvirt) watchHangs(ctx context.Context, c *connection, changed func(hy
 		}
 		domains, _, err := c.ConnectListAllDomains(1, virt.ConnectListDomainsActive)
 		if err != nil {
-			continue // Watch ends if the connection has
+			continue // if the connection has ended, Watch returns
 		}
 		review := time.Since(reviewed) >= reviewInterval
 		if review {

@@ -18,7 +18,7 @@ func (l *Libvirt) Watch(ctx context.Context, subscribed func(), changed func(hyp
 		return err
 	}
 	defer c.Close()
-	// Closing the socket is what ends the subscription, and the channel is read until it has.
+	// Only closing the socket ends the subscription, and the channel must be read until then.
 	defer context.AfterFunc(ctx, c.Close)()
 	subscription, unsubscribe := context.WithCancel(context.WithoutCancel(ctx))
 	defer unsubscribe()
@@ -44,7 +44,7 @@ func (l *Libvirt) Watch(ctx context.Context, subscribed func(), changed func(hyp
 	watchers.Go(func() { l.watchHangs(subscription, c, changed) })
 	subscribed()
 
-	// libvirt says "shutdown" also of a QEMU that was sent a signal. Only the event before tells them apart.
+	// libvirt also gives "shutdown" as the reason when QEMU was killed by a signal. Only the preceding event tells the two apart.
 	signalled := map[string]bool{}
 	for message := range events {
 		event := hypervisor.Event{UUID: uuid.UUID(message.Dom.UUID).String()}

@@ -33,18 +33,19 @@ func (l *Libvirt) Facts(ctx context.Context) (*hypervisor.Facts, error) {
 	if err := capabilities.Unmarshal(capabilitiesXML); err != nil {
 		return nil, fmt.Errorf("read libvirt's capabilities: %w", err)
 	}
-	silicon, err := cpuxml.ReadOne(capabilitiesXML)
+	physical, err := cpuxml.ReadOne(capabilitiesXML)
 	if err != nil {
 		return nil, fmt.Errorf("read libvirt's capabilities: %w", err)
 	}
 	facts.UUID, facts.QEMUUser = capabilities.Host.UUID, qemuUser(&capabilities)
-	if facts.MachineTypes, err = l.machineTypes(&capabilities, silicon.CPU.Architecture); err != nil {
+	facts.MachineTypes, err = l.machineTypes(&capabilities, physical.CPU.Architecture)
+	if err != nil {
 		return nil, err
 	}
 
 	var offeredXML string
 	if err := c.do(ctx, func() (err error) {
-		offeredXML, err = c.ConnectGetDomainCapabilities(nil, virt.OptString{string(silicon.CPU.Architecture)},
+		offeredXML, err = c.ConnectGetDomainCapabilities(nil, virt.OptString{string(physical.CPU.Architecture)},
 			virt.OptString{facts.MachineTypes[0]}, virt.OptString{hypervisor.DomainType(l.accelerator)}, 0)
 		return err
 	}); err != nil {
@@ -54,17 +55,19 @@ func (l *Libvirt) Facts(ctx context.Context) (*hypervisor.Facts, error) {
 	if err := offered.Unmarshal(offeredXML); err != nil {
 		return nil, fmt.Errorf("read libvirt's domain capabilities: %w", err)
 	}
-	facts.OtherMachineTypes = otherMachineTypes(&capabilities, silicon.CPU.Architecture, facts.MachineTypes)
+	facts.OtherMachineTypes = otherMachineTypes(&capabilities, physical.CPU.Architecture, facts.MachineTypes)
 	facts.UEFI = offered.OS != nil && offers(offered.OS.Enums, "firmware", "efi")
 	facts.Platform = l.prober.Platform(ctx, probe.QEMU{
-		Program: offered.Path, Version: facts.QEMUVersion, LibvirtVersion: facts.LibvirtVersion, Architecture: silicon.CPU.Architecture,
-		MachineType: facts.MachineTypes[0], RunsAsRoot: facts.QEMUUser != nil && facts.QEMUUser.UID == 0, SecurityDriver: securityDriver(&capabilities),
-		Emulates: l.accelerator == droverv1.Accelerator_ACCELERATOR_EMULATION,
+		Program: offered.Path, Version: facts.QEMUVersion, LibvirtVersion: facts.LibvirtVersion, Architecture: physical.CPU.Architecture,
+		MachineType: facts.MachineTypes[0], RunsAsRoot: facts.QEMUUser != nil && facts.QEMUUser.UID == 0,
+		SecurityDriver: securityDriver(&capabilities),
+		Emulates:       l.accelerator == droverv1.Accelerator_ACCELERATOR_EMULATION,
 	})
 	if devices := offered.Devices; devices != nil && devices.TPM != nil {
 		facts.Platform.Tpm = new(offers(devices.TPM.Enums, "backendModel", "emulator"))
 	}
-	if facts.CPU, err = l.describeCPU(ctx, c, facts.LibvirtVersion, offeredXML, &silicon); err != nil {
+	facts.CPU, err = l.describeCPU(ctx, c, facts.LibvirtVersion, offeredXML, &physical)
+	if err != nil {
 		return nil, fmt.Errorf("read libvirt's domain capabilities: %w", err)
 	}
 	return facts, nil
@@ -104,10 +107,12 @@ func dotted(version uint64) string {
 	return fmt.Sprintf("%d.%d.%d", version/1_000_000, version/1000%1000, version%1000)
 }
 
-func (l *Libvirt) describeCPU(ctx context.Context, c *connection, version, offeredXML string, silicon *cpuxml.Description) (cpu.Host, error) {
-	if !silicon.CPU.Architecture.HasModels() {
-		// There is only passthrough, so the silicon is what a guest gets.
-		whole, err := silicon.Resolve(nil)
+func (l *Libvirt) describeCPU(
+	ctx context.Context, c *connection, version, offeredXML string, physical *cpuxml.Description,
+) (cpu.Host, error) {
+	if !physical.CPU.Architecture.HasModels() {
+		// There is only passthrough, so a guest gets the physical CPU.
+		whole, err := physical.Resolve(nil)
 		return cpu.Host{CPU: whole}, err
 	}
 	offered, err := cpuxml.ReadOne(offeredXML)
@@ -119,16 +124,17 @@ func (l *Libvirt) describeCPU(ctx context.Context, c *connection, version, offer
 		return cpu.Host{}, err
 	}
 	host := cpu.Host{Catalog: catalog, Usable: offered.Usable}
-	if host.CPU, err = offered.Resolve(catalog); err != nil {
+	host.CPU, err = offered.Resolve(catalog)
+	if err != nil {
 		return host, err
 	}
 	if l.accelerator == droverv1.Accelerator_ACCELERATOR_EMULATION {
-		host.AddressBits = cpu.DefaultAddressBits // nothing of the silicon shows through
+		host.AddressBits = cpu.DefaultAddressBits // an emulated guest sees nothing of the physical CPU
 		return host, nil
 	}
-	host.AddressBits = cmp.Or(host.AddressBits, silicon.CPU.AddressBits)
-	host.TSCKHz, host.TSCScaling = silicon.CPU.TSCKHz, silicon.CPU.TSCScaling
-	host.Signature, host.Microcode = silicon.CPU.Signature, silicon.CPU.Microcode
+	host.AddressBits = cmp.Or(host.AddressBits, physical.CPU.AddressBits)
+	host.TSCKHz, host.TSCScaling = physical.CPU.TSCKHz, physical.CPU.TSCScaling
+	host.Signature, host.Microcode = physical.CPU.Signature, physical.CPU.Microcode
 	return host, nil
 }
 

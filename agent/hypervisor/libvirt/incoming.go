@@ -25,8 +25,10 @@ type incoming struct {
 	domain virt.Domain
 }
 
-// Receive implements hypervisor.Hypervisor. Giving the address spares hosts from resolving each other's names.
-func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address hypervisor.Address, mode hypervisor.Mode) (hypervisor.Incoming, hypervisor.Destination, error) {
+// Receive implements hypervisor.Hypervisor. It passes an explicit address, so that hosts need not resolve each other's names.
+func (l *Libvirt) Receive(
+	ctx context.Context, offer hypervisor.Offer, address hypervisor.Address, mode hypervisor.Mode,
+) (hypervisor.Incoming, hypervisor.Destination, error) {
 	var definition libvirtxml.Domain
 	if err := definition.Unmarshal(offer.XML); err != nil {
 		return nil, hypervisor.Destination{}, fmt.Errorf("read the domain's definition: %w", err)
@@ -57,12 +59,14 @@ func (l *Libvirt) Receive(ctx context.Context, offer hypervisor.Offer, address h
 		c.Close()
 		return nil, hypervisor.Destination{}, err
 	}
-	in := &incoming{connection: c, flags: flags, params: []virt.TypedParam{stringParam(virt.MigrateParamURI, uri[0]), stringParam(virt.MigrateParamDestName, definition.Name)}}
+	in := &incoming{connection: c, flags: flags, params: []virt.TypedParam{
+		stringParam(virt.MigrateParamURI, uri[0]), stringParam(virt.MigrateParamDestName, definition.Name),
+	}}
 	return in, hypervisor.Destination{URI: uri[0], Cookie: cookie}, nil
 }
 
-// Finish leaves both copies paused, so that the hand-over is Drover's to decide. Only this phase gets
-// the flag, as the others refuse it where post-copy is permitted.
+// Finish leaves both copies paused, so that Drover decides which one runs. Only this phase gets the flag for that, because the
+// other phases refuse it when post-copy is permitted.
 func (in *incoming) Finish(ctx context.Context, cookie []byte) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
@@ -75,7 +79,7 @@ func (in *incoming) Resume(ctx context.Context) error {
 	return in.do(ctx, func() error { return in.DomainResume(in.domain) })
 }
 
-// Pull cannot leave the guest to be resumed, as libvirt takes no such call until Finish has returned.
+// Pull has to let libvirt start the guest, because libvirt accepts no call to resume it until the post-copy has finished.
 func (in *incoming) Pull(ctx context.Context, cookie []byte) ([]byte, error) {
 	return in.finish(ctx, cookie, in.flags)
 }

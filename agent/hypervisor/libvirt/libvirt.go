@@ -25,21 +25,20 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// These keep a host that starts many guests at once within libvirtd's limits. Boots are slow, so they
-// queue apart, and never hold up the calls of a hand-over while its guest is paused.
+// These limits keep a host that starts many guests at once within libvirtd's own. Boots are slow, so they have a separate queue,
+// and never delay the calls of a hand-over while its guest is paused.
 const (
 	bootsAtOnce = 4
 	callsAtOnce = 12
 )
 
-// A boot or a call that takes longer than this gives its place to the next, so that guests that hang
-// cannot hold up the others.
+// A boot or a call that takes longer than this frees its slot for the next, so that hung guests cannot block the others.
 const (
-	bootPlaceTime = 10 * time.Second
-	callPlaceTime = 250 * time.Millisecond
+	bootSlotTime = 10 * time.Second
+	callSlotTime = 250 * time.Millisecond
 )
 
-// callTimeout is longer than libvirt waits for a domain's job, 30 s, so its own error comes first.
+// callTimeout is longer than the 30 s that libvirt waits for a domain's job, so that libvirt's own error comes first.
 const callTimeout = 45 * time.Second
 
 const (
@@ -52,7 +51,7 @@ type Libvirt struct {
 	socket       string
 	accelerator  droverv1.Accelerator
 	boots, slots *semaphore.Weighted
-	// lastRuns has a lastRun by each domain's UUID.
+	// lastRuns maps each domain's UUID to its lastRun.
 	lastRuns sync.Map
 	prober   probe.Prober
 
@@ -60,11 +59,13 @@ type Libvirt struct {
 	models modelCache
 }
 
-// New returns the libvirt behind a socket. It need not be running. Without a socket, each
-// connection is to the modular daemon for QEMU if that answers, and otherwise to the monolithic one. Beside
-// modular daemons, the monolithic socket is a proxy that keeps its clients connected when QEMU's daemon restarts.
+// New returns the libvirt behind a socket. It need not be running. If socket is "", each connection tries virtqemud first, and
+// then the monolithic libvirtd. The order matters: next to modular daemons, the monolithic socket is a proxy, which hides a
+// restart of virtqemud from its clients.
 func New(socket string, accelerator droverv1.Accelerator) *Libvirt {
-	return &Libvirt{socket: socket, accelerator: accelerator, boots: semaphore.NewWeighted(bootsAtOnce), slots: semaphore.NewWeighted(callsAtOnce)}
+	return &Libvirt{
+		socket: socket, accelerator: accelerator, boots: semaphore.NewWeighted(bootsAtOnce), slots: semaphore.NewWeighted(callsAtOnce),
+	}
 }
 
 type connection struct {
@@ -91,7 +92,7 @@ func (l *Libvirt) connect(ctx context.Context) (*connection, error) {
 	return c, nil
 }
 
-// Close says goodbye, without which libvirtd logs an error, and does not wait long for an answer.
+// Close ends the connection politely, because libvirtd otherwise logs an error. It waits a second at most.
 func (c *connection) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
@@ -101,8 +102,8 @@ func (c *connection) Close() {
 
 func (c *connection) drop() { _ = c.socket.Close() }
 
-// do runs calls, or closes the connection if ctx ends first. calls may then still be running, so
-// what they write to may be read only if do returns nil.
+// do runs calls, and closes the connection if ctx ends first. In that case calls may still be running, so the caller may read
+// their results only if do returns nil.
 func (c *connection) do(ctx context.Context, calls func() error) error {
 	result := make(chan error, 1)
 	go func() { result <- calls() }()
@@ -115,7 +116,8 @@ func (c *connection) do(ctx context.Context, calls func() error) error {
 	}
 }
 
-// translate tells an answer of libvirt's from the lack of one.
+// translate turns the client library's errors into those of package hypervisor. Anything but an answer from libvirt is
+// ErrUnavailable.
 func translate(err error) error {
 	answer, answered := errors.AsType[virt.Error](err)
 	switch {
@@ -130,14 +132,17 @@ func translate(err error) error {
 	}
 }
 
-// takePlace waits for a place in a queue, and keeps it until leave is called or the time is over.
-func takePlace(ctx context.Context, queue *semaphore.Weighted, most time.Duration) (leave func(), err error) {
+// acquireSlot waits for a slot in a queue, and holds it until release is called or the longest time has passed.
+func acquireSlot(ctx context.Context, queue *semaphore.Weighted, longest time.Duration) (release func(), err error) {
 	if err := queue.Acquire(ctx, 1); err != nil {
 		return nil, fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
 	}
-	release := sync.OnceFunc(func() { queue.Release(1) })
-	timer := time.AfterFunc(most, release)
-	return func() { timer.Stop(); release() }, nil
+	free := sync.OnceFunc(func() { queue.Release(1) })
+	timer := time.AfterFunc(longest, free)
+	return func() {
+		timer.Stop()
+		free()
+	}, nil
 }
 
 // ask runs calls on a connection made for them, within callTimeout.
@@ -169,11 +174,11 @@ func (l *Libvirt) tell(ctx context.Context, calls func(*connection) error) error
 // askDomain is ask for calls about one domain.
 func askDomain[T any](ctx context.Context, l *Libvirt, id string, calls func(*connection, virt.Domain) (T, error)) (T, error) {
 	var none T
-	leave, err := takePlace(ctx, l.slots, callPlaceTime)
+	release, err := acquireSlot(ctx, l.slots, callSlotTime)
 	if err != nil {
 		return none, err
 	}
-	defer leave()
+	defer release()
 	return ask(ctx, l, func(c *connection) (T, error) {
 		domain, err := c.lookUp(id)
 		if err != nil {
@@ -183,7 +188,7 @@ func askDomain[T any](ctx context.Context, l *Libvirt, id string, calls func(*co
 	})
 }
 
-// lookUp takes a domain that someone has defined, and that is not running, for none.
+// lookUp finds a running domain. One that is only defined counts as missing.
 func (c *connection) lookUp(id string) (virt.Domain, error) {
 	domain, err := c.lookUpAny(id)
 	if err == nil && domain.ID < 0 {

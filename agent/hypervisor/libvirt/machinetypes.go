@@ -41,7 +41,8 @@ func (l *Libvirt) machineTypes(capabilities *libvirtxml.Caps, architecture cpu.A
 		return newestFirst(types, preferred), nil
 	}
 	if domainType == "kvm" {
-		return nil, fmt.Errorf("libvirt cannot run %s guests under KVM; check that QEMU is installed and /dev/kvm is usable, or set accelerator: emulation", architecture)
+		return nil, fmt.Errorf("libvirt cannot run %s guests under KVM; "+
+			"check that QEMU is installed and /dev/kvm is usable, or set accelerator: emulation", architecture)
 	}
 	return nil, fmt.Errorf("libvirt has no QEMU for %s; install one, and restart libvirt", architecture)
 }

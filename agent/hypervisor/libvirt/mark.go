@@ -14,16 +14,19 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// unmarked is also true of a domain that was made from a copy of another's XML, with that one's mark.
+// unmarked reports whether a domain lacks a mark of its own. A domain made from a copy of another's XML has a mark with the wrong
+// UUID.
 func (c *connection) unmarked(domain virt.Domain) bool {
-	mark, err := c.DomainGetMetadata(domain, int32(virt.DomainMetadataElement), virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectCurrent)
+	mark, err := c.DomainGetMetadata(domain, int32(virt.DomainMetadataElement),
+		virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectCurrent)
 	answer, ok := errors.AsType[virt.Error](err)
 	return ok && answer.Code == uint32(virt.ErrNoDomainMetadata) || err == nil && !strings.Contains(mark, uuid.UUID(domain.UUID).String())
 }
 
-// setMark takes no element to remove it.
+// setMark replaces a running domain's mark or, given no element, removes it.
 func (c *connection) setMark(domain virt.Domain, element ...string) error {
-	return c.DomainSetMetadata(domain, int32(virt.DomainMetadataElement), element, virt.OptString{"drover"}, virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectLive)
+	return c.DomainSetMetadata(domain, int32(virt.DomainMetadataElement), element, virt.OptString{"drover"},
+		virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectLive)
 }
 
 // Foreign implements hypervisor.Hypervisor.
@@ -50,7 +53,9 @@ func (l *Libvirt) Marked(ctx context.Context) ([]hypervisor.MarkedDomain, error)
 			return nil, err
 		}
 		for _, domain := range slices.DeleteFunc(domains, c.unmarked) {
-			listed := hypervisor.MarkedDomain{Name: domain.Name, UUID: uuid.UUID(domain.UUID).String(), State: droverv1.StrayState_STRAY_STATE_ACTIVE}
+			listed := hypervisor.MarkedDomain{
+				Name: domain.Name, UUID: uuid.UUID(domain.UUID).String(), State: droverv1.StrayState_STRAY_STATE_ACTIVE,
+			}
 			switch state, err := c.state(domain); {
 			case virt.IsNotFound(err):
 				continue

@@ -22,7 +22,8 @@ type modelCache struct {
 	catalog *cpu.Catalog
 }
 
-// catalog has libvirt expand each model that QEMU knows, so the models are those of the libvirt that runs.
+// catalog returns the features of each CPU model that QEMU knows. It has libvirt expand the models, so the definitions are those
+// of the running libvirt.
 func (l *Libvirt) catalog(ctx context.Context, c *connection, version string, offered *cpuxml.Description) (*cpu.Catalog, error) {
 	names := slices.Clone(offered.Models)
 	if !slices.Contains(names, offered.CPU.Model) {
@@ -60,7 +61,8 @@ func (l *Libvirt) catalog(ctx context.Context, c *connection, version string, of
 	return catalog, nil
 }
 
-// featureNames reads libvirt's CPU map, as no call lists them. It returns none if the map cannot be read.
+// featureNames returns every CPU feature that libvirt knows, or none if that cannot be found out. No call lists them, so it reads
+// libvirt's CPU map.
 func featureNames() cpu.Set {
 	m, err := cpuxml.ReadMap(os.DirFS(cpuxml.InstalledMap))
 	if err != nil {

@@ -12,12 +12,12 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
-// QEMU takes this many percent of a guest's CPU time at first, and that many more each time. Its own
-// steps, 20 and 10, take twice as many passes to tell whether throttling will do.
+// Throttling takes firstThrottle percent of a guest's CPU time, and then throttleStep points more at each step. With QEMU's
+// defaults, 20 and 10, it takes twice as many passes to find out whether throttling is enough.
 const firstThrottle, throttleStep = 30, 20
 
-// From this version of libvirt, 8.0, a guest's write can wait for the copy of its disk. A guest that
-// writes faster than the link carries would otherwise keep the copy from ever catching up.
+// From libvirt 8.0 on, a guest's write can be made to wait until it has been copied. Without that, the copy of a disk never
+// catches up with a guest that writes faster than the link.
 const mirrorsSynchronously = 8_000_000
 
 func stringParam(name, value string) virt.TypedParam {
@@ -34,14 +34,17 @@ func translateMode(mode hypervisor.Mode) (flags virt.DomainMigrateFlags, params 
 	}
 	flags = virt.MigrateLive | virt.MigrateTLS | virt.MigrateUnsafe
 	for _, target := range mode.Disks {
-		flags, params = flags|virt.MigrateNonSharedDisk, append(params, stringParam(virt.MigrateParamMigrateDisks, target))
+		flags |= virt.MigrateNonSharedDisk
+		params = append(params, stringParam(virt.MigrateParamMigrateDisks, target))
 	}
 	if mode.Connections > 1 {
-		flags, params = flags|virt.MigrateParallel, append(params, intParam(virt.MigrateParamParallelConnections, mode.Connections))
+		flags |= virt.MigrateParallel
+		params = append(params, intParam(virt.MigrateParamParallelConnections, mode.Connections))
 	}
 	if mode.Throttling {
 		flags |= virt.MigrateAutoConverge
-		params = append(params, intParam(virt.MigrateParamAutoConvergeInitial, firstThrottle), intParam(virt.MigrateParamAutoConvergeIncrement, throttleStep))
+		params = append(params, intParam(virt.MigrateParamAutoConvergeInitial, firstThrottle),
+			intParam(virt.MigrateParamAutoConvergeIncrement, throttleStep))
 	}
 	if mode.PostCopy {
 		flags |= virt.MigratePostcopy
@@ -56,7 +59,7 @@ type outgoing struct {
 	params []virt.TypedParam
 	// onSent is called once all of the guest has been sent.
 	onSent func(virt.Domain)
-	// These are Perform's.
+	// cookie and err are the results of Perform.
 	cookie []byte
 	err    error
 }
@@ -70,19 +73,24 @@ func (l *Libvirt) Send(ctx context.Context, id string, options hypervisor.SendOp
 	o := &outgoing{connection: c, onSent: l.noteSent}
 	o.flags, o.params = translateMode(options.Mode)
 	// Change protection holds one job on the domain from Begin to Confirm.
-	o.flags, o.params = o.flags|virt.MigrateChangeProtection, append(o.params, stringParam(virt.MigrateParamTLSDestination, options.TLSName))
+	o.flags |= virt.MigrateChangeProtection
+	o.params = append(o.params, stringParam(virt.MigrateParamTLSDestination, options.TLSName))
 	if !options.Reconnect {
 		o.flags |= virt.MigrateAbortOnError
 	}
 	if options.BandwidthMiB > 0 {
-		o.params = append(o.params, virt.TypedParam{Field: virt.MigrateParamBandwidth, Value: *virt.NewTypedParamValueUllong(options.BandwidthMiB)})
+		o.params = append(o.params, virt.TypedParam{
+			Field: virt.MigrateParamBandwidth, Value: *virt.NewTypedParamValueUllong(options.BandwidthMiB),
+		})
 	}
 	var offer hypervisor.Offer
 	if err := c.do(ctx, func() (err error) {
-		if version, _ := c.ConnectGetLibVersion(); len(options.Disks) > 0 && version >= mirrorsSynchronously { // the next call fails too
+		version, _ := c.ConnectGetLibVersion() // if this call fails, so does the next
+		if len(options.Disks) > 0 && version >= mirrorsSynchronously {
 			o.flags |= virt.MigrateNonSharedSynchronousWrites
 		}
-		if o.domain, err = c.lookUp(id); err == nil {
+		o.domain, err = c.lookUp(id)
+		if err == nil {
 			offer.Cookie, offer.XML, err = c.DomainMigrateBegin3Params(o.domain, o.params, uint32(o.flags))
 		}
 		return err

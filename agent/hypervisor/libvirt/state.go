@@ -30,7 +30,8 @@ func (l *Libvirt) State(ctx context.Context, uuid string) (hypervisor.State, err
 		}
 		state.Hung = l.hung(c, domain)
 		state.NeedsResume = state.Condition == droverv1.ConditionType_CONDITION_TYPE_PAUSED && l.needsResume(c, domain)
-		if state.Condition == droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT && !state.PostCopy && !state.Hung && c.restoredPaused(domain) {
+		if state.Condition == droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT &&
+			!state.PostCopy && !state.Hung && c.restoredPaused(domain) {
 			state.Condition, state.NeedsResume = droverv1.ConditionType_CONDITION_TYPE_PAUSED, true
 		}
 		return state, nil
@@ -87,7 +88,8 @@ func pausedState(reason virt.DomainPausedReason) hypervisor.State {
 	return state
 }
 
-// hung sends QEMU nothing. A command that it never answers would take one of libvirtd's few threads for good.
+// hung reports whether a domain's QEMU hangs, without sending it anything. A command that QEMU never answers would occupy one of
+// libvirtd's few threads for good.
 func (l *Libvirt) hung(c *connection, domain virt.Domain) bool {
 	control, _, busyMillis, err := c.DomainGetControlInfo(domain, 0)
 	if err == nil && virt.DomainControlState(control) == virt.DomainControlOccupied && time.Duration(busyMillis)*time.Millisecond >= hangTime {
@@ -122,7 +124,7 @@ func (l *Libvirt) Details(ctx context.Context, uuid string) (hypervisor.Details,
 		details := hypervisor.Details{XML: live, Persistent: persistent != 0, Snapshots: int(snapshots), Checkpoints: int(checkpoints)}
 		var errPortable error
 		if strings.Contains(live, "name='vmx-") {
-			details.Portable, errPortable = c.DomainGetXMLDesc(domain, virt.DomainXMLMigratable)
+			details.MigratableXML, errPortable = c.DomainGetXMLDesc(domain, virt.DomainXMLMigratable)
 		}
 		return details, cmp.Or(errLive, errPersistent, errSnapshots, errCheckpoints, errPortable)
 	})
@@ -131,7 +133,8 @@ func (l *Libvirt) Details(ctx context.Context, uuid string) (hypervisor.Details,
 // DisksFull implements hypervisor.Hypervisor.
 func (l *Libvirt) DisksFull(ctx context.Context, uuid string) (bool, error) {
 	return askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) (bool, error) {
-		// go-libvirt does not decode a disk's error, so in a list of one it reads that as the count that follows.
+		// go-libvirt does not decode the error code of a disk. With a list of one disk, it returns that code in place of the count that
+		// follows it.
 		failures, code, err := c.DomainGetDiskErrors(domain, 1, 0)
 		return len(failures) == 1 && virt.DomainDiskErrorCode(code) == virt.DomainDiskErrorNoSpace, err
 	})

@@ -36,9 +36,12 @@ func (l *Libvirt) Sample(ctx context.Context, uuid string) (converge.Sample, err
 
 func (c *connection) sample(domain virt.Domain) (converge.Sample, error) {
 	_, stats, err := c.DomainGetJobStats(domain, 0)
+	counters := func(total, remaining, sent string) converge.Bytes {
+		return converge.Bytes{Total: stat(stats, total), Remaining: stat(stats, remaining), Sent: stat(stats, sent)}
+	}
 	return converge.Sample{
-		Memory:    converge.Bytes{Total: stat(stats, virt.DomainJobMemoryTotal), Remaining: stat(stats, virt.DomainJobMemoryRemaining), Sent: stat(stats, virt.DomainJobMemoryProcessed)},
-		Disk:      converge.Bytes{Total: stat(stats, virt.DomainJobDiskTotal), Remaining: stat(stats, virt.DomainJobDiskRemaining), Sent: stat(stats, virt.DomainJobDiskProcessed)},
+		Memory:    counters(virt.DomainJobMemoryTotal, virt.DomainJobMemoryRemaining, virt.DomainJobMemoryProcessed),
+		Disk:      counters(virt.DomainJobDiskTotal, virt.DomainJobDiskRemaining, virt.DomainJobDiskProcessed),
 		Pass:      stat(stats, virt.DomainJobMemoryIteration),
 		DirtyRate: stat(stats, virt.DomainJobMemoryDirtyRate) * stat(stats, virt.DomainJobMemoryPageSize),
 		Throttle:  uint32(stat(stats, virt.DomainJobAutoConvergeThrottle)),
@@ -52,7 +55,7 @@ func (l *Libvirt) DirtyRate(ctx context.Context, uuid string) (uint64, error) {
 		if err := c.DomainStartDirtyRateCalc(domain, 1, 0); err != nil {
 			return 0, err
 		}
-		time.Sleep(time.Second) // until which the last result may still be there
+		time.Sleep(time.Second) // before that, libvirt may still return the previous measurement
 		for range polls {
 			time.Sleep(poll)
 			records, err := c.ConnectGetAllDomainStats([]virt.Domain{domain}, uint32(virt.DomainStatsDirtyrate), 0)
