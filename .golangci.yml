@@ -106,6 +106,7 @@ linters:
             - "**/agent/handover/*.go"
             - "**/agent/converge/*.go"
             - "**/coordinator/planner/packing/*.go"
+            - "**/coordinator/query/*.go"
             - "!$test"
           deny:
             - {pkg: os, desc: a pure package does no I/O}

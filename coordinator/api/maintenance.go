@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 
+	"github.com/drover-kvm/drover/coordinator/control"
 	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -21,5 +22,16 @@ func (maintenance) Rebalance(ctx context.Context, request *droverv1.RebalanceReq
 }
 
 func (maintenance) CancelJob(ctx context.Context, request *droverv1.CancelJobRequest) (*droverv1.CancelJobResponse, error) {
+	if request.GetMaintenance() != "" {
+		return change(ctx, request, control.CancelMaintenance)
+	}
 	return change(ctx, request, jobctl.CancelJob)
+}
+
+func (maintenance) Maintain(ctx context.Context, request *droverv1.MaintainRequest) (*droverv1.MaintainResponse, error) {
+	return change(ctx, request, control.Maintain)
+}
+
+func (maintenance) ReportWork(ctx context.Context, request *droverv1.ReportWorkRequest) (*droverv1.ReportWorkResponse, error) {
+	return termOf(ctx).ReportWork(ctx, request)
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/leader"
-	"github.com/drover-kvm/drover/coordinator/planner"
+	"github.com/drover-kvm/drover/coordinator/query"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -15,7 +15,7 @@ func (m maintenance) SurveyMobility(request *droverv1.SurveyMobilityRequest, out
 		if err != nil {
 			return err
 		}
-		survey, err := planner.Survey(s, s, request)
+		survey, err := query.Mobility(s, request)
 		if err != nil {
 			return err
 		}

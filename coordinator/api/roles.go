@@ -62,7 +62,17 @@ var allowed = map[string][]pki.Role{
 	"MaintenanceService/SurveyMobility": viewers,
 	"MaintenanceService/Drain":          operators,
 	"MaintenanceService/Rebalance":      operators,
+	"MaintenanceService/Maintain":       operators,
+	"MaintenanceService/ReportWork":     operators,
 	"MaintenanceService/CancelJob":      operators,
+
+	"PlanningService/Capacity":   viewers,
+	"PlanningService/Resilience": viewers,
+	"PlanningService/Baseline":   viewers,
+	"PlanningService/CompareCPU": viewers,
+	"PlanningService/WhatIf":     viewers,
+	"PlanningService/Waves":      viewers,
+	"PlanningService/VMDefaults": viewers,
 
 	"ClusterService/GetStatus":   viewers,
 	"ClusterService/GetHealth":   viewers,

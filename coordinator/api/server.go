@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
@@ -63,6 +64,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
 	droverv1.RegisterHostServiceServer(server, hosts{router: routes})
 	droverv1.RegisterMaintenanceServiceServer(server, maintenance{router: routes})
+	droverv1.RegisterPlanningServiceServer(server, &planning{replica: r, slots: semaphore.NewWeighted(queriesAtOnce)})
 	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r, assessor: s.Assessor})
 	droverv1.RegisterMemberServiceServer(server, &members{replica: r})
 	droverv1.RegisterSnapshotServiceServer(server, &snapshots{router: routes})

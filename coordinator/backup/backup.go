@@ -25,7 +25,8 @@ func Write(w io.Writer, file File) error {
 	packed := gzip.NewWriter(w)
 	packed.Name, packed.ModTime = title, file.Time
 	// The first release's CLI reads what it saves. A restore goes by the level in the file.
-	if err := file.State.WriteAs(packed, state.FirstFormat); err != nil {
+	// It would refuse a Maintenance, which a restore voids anyway.
+	if err := file.State.Without(state.KindMaintenance).WriteAs(packed, state.FirstFormat); err != nil {
 		return err
 	}
 	return packed.Close()

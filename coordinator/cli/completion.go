@@ -88,7 +88,7 @@ func (a *app) namesFor(ctx context.Context, placeholder string) (names []string)
 		return []string{placeholder}
 	case placeholder == "KIND":
 		for _, kind := range state.Kinds() {
-			names = append(names, env.KindNames[kind][0])
+			names = append(names, env.KindName(kind))
 		}
 		return names
 	case placeholder == "CONTEXT":

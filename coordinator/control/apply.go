@@ -18,7 +18,9 @@ import (
 )
 
 // records has the kinds that only the cluster makes, and the command that has it make one.
-var records = map[droverv1.Kind]string{state.KindMigration: "migrate", state.KindDrain: "drain", state.KindRebalance: "rebalance"}
+var records = map[droverv1.Kind]string{
+	state.KindMigration: "migrate", state.KindDrain: "drain", state.KindRebalance: "rebalance", state.KindMaintenance: "maintain",
+}
 
 // IsRecord reports whether objects of a kind tell of what the cluster did, and so cannot be applied.
 func IsRecord(kind droverv1.Kind) bool { return records[kind] != "" }

@@ -38,8 +38,8 @@ func Delete(t *txn.Turn, request *droverv1.DeleteRequest) (*droverv1.DeleteRespo
 				return apierror.New(apierror.WrongPhase, "%s is kept until both of its hosts have tidied up; if one is gone for good, delete that host", object.Describe(stored))
 			}
 			d.Remove(txn.Edit(d, stored))
-		case object.Job:
-			if !object.JobEnded(stored) {
+		case object.Job, *droverv1.Maintenance:
+			if !object.Over(stored) {
 				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %[1]s", object.Describe(stored))
 			}
 			d.Remove(txn.Edit(d, stored))

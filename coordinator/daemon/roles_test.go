@@ -27,11 +27,13 @@ import (
 var whoMayCall = map[string]string{
 	"viewer operator admin coordinator": `ObjectService/Get ObjectService/List ObjectService/Watch VirtualMachineService/Explain
 		MigrationService/Follow ClusterService/GetStatus ClusterService/GetHealth ObjectService/Export MaintenanceService/SurveyMobility
-		EventService/ListEvents MemberService/ListMembers ClusterService/ListHazards`,
+		EventService/ListEvents MemberService/ListMembers ClusterService/ListHazards
+		PlanningService/Capacity PlanningService/Resilience PlanningService/Baseline PlanningService/CompareCPU
+		PlanningService/WhatIf PlanningService/Waves PlanningService/VMDefaults`,
 	"operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
 		VirtualMachineService/Reboot VirtualMachineService/Migrate VirtualMachineService/Console VirtualMachineService/ConsoleLog
 		ImageService/Upload MigrationService/Cancel HostService/Cordon HostService/Uncordon HostService/Label HostService/Taint
-		VirtualMachineService/Pause VirtualMachineService/Resume
+		VirtualMachineService/Pause VirtualMachineService/Resume MaintenanceService/Maintain MaintenanceService/ReportWork
 		HostService/Fence MaintenanceService/Drain MaintenanceService/Rebalance MaintenanceService/CancelJob`,
 	"admin coordinator": `VirtualMachineService/Adopt VirtualMachineService/Release MigrationService/Resolve HostService/AcceptPool EventService/ListAudit
 		MemberService/AddMember MemberService/RemoveMember MemberService/TransferLeadership SnapshotService/Save SnapshotService/Restore

@@ -71,6 +71,7 @@ func (o *Office) Lead(ctx context.Context) {
 		o.current.Store(t)
 		go t.keepBalance(ctx)
 		go t.raiseLevel(ctx)
+		go t.runMaintenances(ctx)
 		err = t.run(ctx)
 		o.current.Store(nil)
 	}
@@ -88,6 +89,7 @@ type Term struct {
 	calls    chan *call
 	restores chan *restoreCall
 	over     chan struct{}
+	workers  workers
 
 	// roster is replaced whenever it changes.
 	roster atomic.Pointer[nodev1.Roster]

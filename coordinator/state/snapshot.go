@@ -12,6 +12,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // WriteSnapshot writes all of s but what is derived. Equal states give equal bytes.
@@ -34,6 +35,15 @@ func (s *State) WriteAs(w io.Writer, format uint32) error {
 		}
 	}
 	return nil
+}
+
+// Without returns a copy of s that lacks the objects of a kind. No other object may refer to them.
+func (s *State) Without(kind droverv1.Kind) *State {
+	c := s.Clone()
+	for typed := range s.List(kind, "") {
+		c.store(Change{Kind: kind, Before: typed})
+	}
+	return c
 }
 
 // records yields each item after those that it refers to.

@@ -53,6 +53,11 @@ func (d *Dashboard) cancelDrain(ctx context.Context, host string, _ *http.Reques
 	return "/drains", err
 }
 
+func (d *Dashboard) cancelMaintenance(ctx context.Context, name string, _ *http.Request) (string, error) {
+	_, err := d.client.Maintenance.CancelJob(ctx, &droverv1.CancelJobRequest{Job: &droverv1.CancelJobRequest_Maintenance{Maintenance: name}})
+	return "/drains", err
+}
+
 func (d *Dashboard) uncordon(ctx context.Context, host string, _ *http.Request) (string, error) {
 	_, err := d.client.Hosts.Uncordon(ctx, &droverv1.UncordonRequest{Host: host})
 	return "/hosts/" + host, err

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/control/job/rolling"
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -20,7 +21,8 @@ type planPage struct {
 func (d *Dashboard) planPage(r *http.Request, _ *picture) (planPage, error) {
 	page := planPage{Host: r.PathValue("name")}
 	response, err := d.client.Maintenance.Drain(r.Context(), &droverv1.DrainRequest{Hosts: []string{page.Host}, DryRun: true})
-	page.Plan, page.Verdict = response.GetPlan(), planner.Verdict(response.GetPlan().GetEvacuation())
+	page.Plan = response.GetPlan()
+	page.Verdict = planner.Verdict(response.GetPlan().GetEvacuation())
 	for _, step := range response.GetPlan().GetSteps() {
 		if object.Stops(step) {
 			page.Stops = append(page.Stops, step.GetVm())
@@ -30,8 +32,10 @@ func (d *Dashboard) planPage(r *http.Request, _ *picture) (planPage, error) {
 }
 
 type drainsPage struct {
-	Drains []drain
-	Pager  pager
+	// Maintenances are those under way.
+	Maintenances []*droverv1.Maintenance
+	Drains       []drain
+	Pager        pager
 }
 
 type drain struct {
@@ -41,6 +45,7 @@ type drain struct {
 }
 
 func (*Dashboard) drainsPage(r *http.Request, p *picture) (page drainsPage, _ error) {
+	page.Maintenances = slices.Collect(rolling.Active(p.State))
 	var ended []drain
 	for _, job := range p.drains {
 		d := drain{Drain: job, Ended: object.JobEnded(job)}

@@ -6,9 +6,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -26,6 +28,8 @@ type picture struct {
 	// past has the migrations that are over, which the state lacks, and drains all of those. The latest come first.
 	past   []*droverv1.Migration
 	drains []*droverv1.Drain
+	// kinds are those that the cluster can store, and so those to watch.
+	kinds []droverv1.Kind
 
 	generations func() *generations
 	// judging is held by whoever asks the fleet.
@@ -133,7 +137,7 @@ func (m *mirror) copyAndWatch(ctx context.Context) time.Duration {
 	due := time.Now().Add(max(rest*time.Since(began), leastRest))
 	ctx, changed := context.WithCancel(ctx)
 	var watches sync.WaitGroup
-	for _, kind := range state.Kinds() {
+	for _, kind := range p.kinds {
 		watches.Go(func() {
 			defer changed()
 			for change, err := range m.client.Watch(ctx, &droverv1.WatchRequest{Kind: kind, AfterRevision: revision}) {
@@ -155,7 +159,11 @@ func (m *mirror) copy(ctx context.Context) (_ *picture, revision uint64, err err
 	if err != nil {
 		return nil, 0, err
 	}
-	p := new(picture)
+	status, err := m.client.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
+	if err != nil {
+		return nil, 0, err
+	}
+	p := &picture{kinds: query.KindsAt(version.Level(status.GetLevel()))}
 	p.State, err = state.Exported(export.Objects, export.Catalogs).Consume()
 	if err != nil {
 		return nil, 0, err

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -124,22 +125,26 @@ type tradeoff struct {
 	Gain    []string
 }
 
-func (p *picture) baselineOf(gs []*generation) (b baseline, ok bool) {
-	var cpus []*cpu.Host
-	for _, g := range gs {
-		cpus, b.Hosts = append(cpus, g.CPU), b.Hosts+len(g.Hosts)
+// baselineOf reports false if the generations have no baseline. Each generation stands in the query as one host.
+func (p *picture) baselineOf(generations []*generation) (b baseline, ok bool) {
+	var machines []*query.Machine
+	byLetter := map[string]*generation{}
+	for _, g := range generations {
+		machines = append(machines, &query.Machine{Name: g.Letter, IsHost: true, Host: *g.CPU})
+		byLetter[g.Letter] = g
+		b.Hosts += len(g.Hosts)
 	}
-	common, err := cpu.Common(cpus, p.Fallback())
-	if err != nil || !common.Architecture.HasModels() {
+	response, err := query.BaselineOf(machines, p.Fallback())
+	if err != nil {
 		return b, false
 	}
-	b.Vendor = cmp.Or(common.Vendor, string(common.Architecture))
-	b.CPU = common
-	for _, found := range cpu.Tradeoffs(cpus, common.Features) {
-		t := tradeoff{Gain: found.Gain.Names()}
-		for _, i := range found.Without {
-			t.Without = append(t.Without, gs[i])
-			t.Hosts = t.Hosts + len(gs[i].Hosts)
+	b.CPU = cpu.FromProto(response.GetCpu())
+	b.Vendor = cmp.Or(b.CPU.Vendor, string(b.CPU.Architecture))
+	for _, found := range response.GetTradeoffs() {
+		t := tradeoff{Gain: found.GetGain()}
+		for _, letter := range found.GetWithout() {
+			t.Without = append(t.Without, byLetter[letter])
+			t.Hosts += len(byLetter[letter].Hosts)
 		}
 		b.Tradeoffs = append(b.Tradeoffs, t)
 		b.MostGain = max(b.MostGain, len(t.Gain))

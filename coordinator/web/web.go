@@ -80,6 +80,7 @@ func (d *Dashboard) routes() http.Handler {
 	mux.Handle("POST /hosts/{name}/drain", d.act(d.drain))
 	mux.Handle("POST /hosts/{name}/uncordon", d.act(d.uncordon))
 	mux.Handle("POST /drains/{name}/cancel", d.act(d.cancelDrain))
+	mux.Handle("POST /maintenances/{name}/cancel", d.act(d.cancelMaintenance))
 	mux.Handle("GET /static/", http.FileServerFS(files))
 	mux.HandleFunc("GET /live", d.live)
 	mux.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {

@@ -111,6 +111,34 @@ func TestMaintenance(t *testing.T) {
 		if hosts := c.drover("get hosts -o yaml"); strings.Contains(hosts, "unschedulable: true") || strings.Contains(hosts, "drover.io/maintenance") {
 			c.Fatal("a host is still in maintenance")
 		}
+	})
+
+	c.part("the CLI and then the leader are killed half way, and the same command attaches", func(c cluster) {
+		// The command kills the CLI that runs it, the first time that it is the second host's turn.
+		dir := c.TempDir()
+		script := fmt.Sprintf(`cd %q; if [ -s serviced ] && mkdir killed; then kill -9 $PPID; exit; fi
+			echo $DROVER_HOST $(%q exec $DROVER_HOST -- virsh list --all --name) >>serviced`, dir, c.program("drover-lab"))
+		maintain := func() result {
+			return c.begin(nil, "drover", "maintain", "--all", "--max-hosts", "1", "--settle", "0s", "--exec", script)()
+		}
+		if r := maintain(); r.status != -1 {
+			c.Fatalf("the CLI was not killed: %+v", r)
+		}
+		c.revive(lab.Leader()) // an earlier part killed it
+		c.eventually("every coordinator is healthy", func() bool { return !strings.Contains(c.drover("member list"), "Unhealthy") })
+		c.kill(lab.Leader())
+		c.contains(c.drover("get maintenances --field-selector status.phase=Running"), "1/3")
+		r := maintain()
+		c.contains(c.succeeded(r), "2 hosts maintained")
+		c.contains(r.stderr, "attaching to maintenance m-")
+		serviced, err := os.ReadFile(filepath.Join(dir, "serviced"))
+		c.check(err)
+		if got := slices.Sorted(strings.FieldsSeq(string(serviced))); !slices.Equal(got, []string{"mid", "new", "old"}) {
+			c.Errorf("the hosts were not each serviced once, and empty: %q", serviced)
+		}
+		for _, b := range []boot{web, pinned} {
+			c.livesOn(b, c.vm(b.name).GetStatus().GetHost())
+		}
 		c.drover("delete vm pinned")
 	})
 

@@ -81,7 +81,9 @@ func TestOperatingACluster(t *testing.T) {
 		page, err := os.ReadFile("../../docs/api.md")
 		c.check(err)
 		script := regexp.MustCompile("(?s)```sh\n(call.*?)```").FindSubmatch(page)[1]
-		c.contains(c.bash(string(script)), "drover.v1.ObjectService", `"SERVING"`, `"feasible"`, "MIGRATION_PHASE_SUCCEEDED", "EFFECT_CREATED")
+		output := c.bash(string(script))
+		c.contains(output, "drover.v1.ObjectService", `"SERVING"`, `"feasible"`, "MIGRATION_PHASE_SUCCEEDED", "EFFECT_CREATED")
+		c.contains(output, `"percent"`, `"losses"`, `"xml"`, `"remedy"`)
 		c.livesOn(web, "b")
 	})
 

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/drover-kvm/drover/integration/lab"
+	"github.com/drover-kvm/drover/integration/lab/labtest"
 )
 
 // replicas starts a group with one VM on each host, from r1 on h1.
@@ -66,4 +68,65 @@ func TestFailedMigrationsDoNotStopTwoReplicas(t *testing.T) {
 		t.Errorf("these were stopped:\n%s", down)
 	}
 	c.succeeded(c.maintain("true", "--resume", "--max-stops", "2"))
+}
+
+func TestMaintenanceAsksWithoutACommand(t *testing.T) {
+	c := up(t, lab.Options{Simulated: 3, Coordinators: 1})
+	c.replicas("Restart")
+	maintain := func(answers string, more ...string) result {
+		return c.begin([]byte(answers), "drover", append([]string{"maintain", "--all", "--across-zones", "--settle", "0s"}, more...)...)()
+	}
+	c.failed(maintain("n\n"), 1, "nothing was done, because it would stop r1, r2 and r3")
+	c.failed(maintain("y\ny\nn\n"), 1, "the maintenance of h2 was not confirmed", "stopped with 2 hosts left")
+	c.contains(c.drover("get maintenances"), "Cancelled", "1/3")
+	c.contains(c.succeeded(maintain("y\ny\ny\n", "--resume")), "2 hosts maintained")
+}
+
+func TestMaintenanceWorksBeforeAndAfterAnUpgrade(t *testing.T) {
+	labtest.Require(t)
+	release := labtest.ReleaseDir(t, labtest.Releases(t)[0])
+	c := up(t, lab.Options{Simulated: 3, Coordinators: 1, Programs: release})
+	oldCLI := func(args string) string {
+		t.Helper()
+		return c.succeeded(c.begin(nil, filepath.Join(release, "drover"), strings.Fields(args)...)())
+	}
+	c.replicas("Restart")
+	log := filepath.Join(t.TempDir(), "running")
+	count := fmt.Sprintf("%s get vms --field-selector status.phase=Running -o name | wc -l >>%s", c.program("drover"), log)
+
+	// The released leader has no such job, so the CLI runs the waves.
+	c.failed(c.maintain(count+`; [ "$DROVER_HOST" != h2 ]`), 1, "runs the waves itself", "the command for h2 failed", "2 hosts left")
+	c.failed(c.try("get maintenances"), 1, "until the upgrade of every coordinator")
+	c.failed(c.maintain(count+`; [ "$DROVER_HOST" != h3 ]`, "--resume"), 1, "h2 is healthy, and uncordoned", "1 host left")
+
+	// The upgraded leader takes over what is left, and the released CLI copes with its job.
+	c.succeeded(c.begin(nil, "drover-lab", "upgrade", lab.Coordinator("c1").String())())
+	c.drover("wait host h1 h2 h3 --for Ready")
+	if r := c.maintain("kill -9 $PPID", "--resume"); r.status != -1 {
+		t.Fatalf("the CLI was not killed: %+v", r)
+	}
+	c.contains(c.drover("get all"), "READY-FOR-WORK")
+	c.contains(oldCLI("get events"), "wave 1: draining h3")
+	for _, args := range []string{
+		"get all", "get all -o yaml", "get drains", "get events -o json", "get events -o yaml", "audit", "audit -o json", "status",
+		"capacity", "maintain --all --dry-run", "snapshot save " + filepath.Join(t.TempDir(), "drover.snap"),
+	} {
+		oldCLI(args)
+	}
+	c.contains(c.succeeded(c.maintain(count)), "1 host maintained")
+	if got, err := os.ReadFile(log); err != nil || string(got) != strings.Repeat("2\n", 5) {
+		t.Errorf("the commands saw %q replicas running, want 2 each time; error: %v", got, err)
+	}
+	c.contains(oldCLI("maintain --all --yes --settle 0s --exec true"), "3 hosts maintained")
+}
+
+func TestMaintenanceAsTheManualDrivesItWithGrpcurl(t *testing.T) {
+	c := up(t, lab.Options{Simulated: 3, Coordinators: 1})
+	c.replicas("Restart")
+	page, err := os.ReadFile("../../docs/api.md")
+	c.check(err)
+	preamble := regexp.MustCompile("(?s)```sh\n(call.*?)\n\n").FindSubmatch(page)[1]
+	script := regexp.MustCompile("(?s)```bash\n(.*?)```").FindSubmatch(page)[1]
+	output := c.bash(fmt.Sprintf("%s\nservice_host() { echo serviced $1; }\n%s", preamble, script))
+	c.contains(output, "serviced h1", "serviced h2", "serviced h3", "JOB_PHASE_SUCCEEDED")
 }

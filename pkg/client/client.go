@@ -66,6 +66,7 @@ type Client struct {
 	Migrations  droverv1.MigrationServiceClient
 	Hosts       droverv1.HostServiceClient
 	Maintenance droverv1.MaintenanceServiceClient
+	Planning    droverv1.PlanningServiceClient
 	Images      droverv1.ImageServiceClient
 	Cluster     droverv1.ClusterServiceClient
 	Members     droverv1.MemberServiceClient
@@ -119,6 +120,7 @@ func dial(config Config, secure *tls.Config) (*Client, error) {
 	c.Migrations = droverv1.NewMigrationServiceClient(conn)
 	c.Hosts = droverv1.NewHostServiceClient(conn)
 	c.Maintenance = droverv1.NewMaintenanceServiceClient(conn)
+	c.Planning = droverv1.NewPlanningServiceClient(conn)
 	c.Images = droverv1.NewImageServiceClient(conn)
 	c.Cluster = droverv1.NewClusterServiceClient(conn)
 	c.Members = droverv1.NewMemberServiceClient(conn)

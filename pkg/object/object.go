@@ -110,6 +110,8 @@ func Noun(kind droverv1.Kind) string {
 		return "drain"
 	case droverv1.Kind_KIND_IMAGE:
 		return "image"
+	case droverv1.Kind_KIND_MAINTENANCE:
+		return "maintenance"
 	case droverv1.Kind_KIND_REBALANCE:
 		return "rebalance"
 	default:

@@ -27,6 +27,9 @@ func Over(typed Typed) bool {
 	if job, ok := typed.(Job); ok {
 		return JobEnded(job)
 	}
+	if run, ok := typed.(*droverv1.Maintenance); ok {
+		return run == nil || run.GetStatus().GetEndTime() != nil
+	}
 	m, ok := typed.(*droverv1.Migration)
 	return ok && !m.GetStatus().GetSourceOpen() && !m.GetStatus().GetTargetOpen()
 }

@@ -8,13 +8,14 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // SubjectOf names what an event is about, which may be a user, a coordinator or the whole cluster.
 func SubjectOf(e *droverv1.Event) string {
-	if KindNames[e.GetKind()] != nil {
+	if object.New(e.GetKind()) != nil {
 		return Reference(e.GetKind(), e.GetName())
 	} else if e.GetName() == "" {
 		return "-"

@@ -7,21 +7,10 @@ import (
 	"fmt"
 	"sync"
 
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
-
-// Tally says how many of a job's steps are done: "2/5".
-func Tally(job object.Job) string {
-	done := 0
-	for _, step := range object.Steps(job) {
-		if step.GetPhase() == droverv1.StepPhase_STEP_PHASE_DONE {
-			done++
-		}
-	}
-	return fmt.Sprintf("%d/%d", done, len(object.Steps(job)))
-}
 
 // FollowJobs shows the progress of some jobs, and returns them once each has ended or is blocked.
 func (a *Env) FollowJobs(ctx context.Context, kind droverv1.Kind, names ...string) ([]object.Job, error) {
@@ -55,7 +44,7 @@ func (a *Env) followJob(ctx context.Context, display *Display, kind droverv1.Kin
 				continue
 			}
 			said[step.GetVm()] = news
-			display.Notef("[%s] %s %s", Tally(job), step.GetVm(), news)
+			display.Notef("[%s] %s %s", jobctl.Tally(job), step.GetVm(), news)
 			if display.Bars != nil && step.GetPhase() == droverv1.StepPhase_STEP_PHASE_RUNNING && !object.Stops(step) {
 				bars.Go(func() { a.showMigration(following, display, step) })
 			}
@@ -109,24 +98,16 @@ func newsOf(step *droverv1.Step) string {
 	return ""
 }
 
-// ReportJobs says how jobs have ended, and is an error unless all succeeded.
+// ReportJobs says how some jobs have ended. It returns an error unless all of them succeeded.
 func (a *Env) ReportJobs(o *Output, jobs []object.Job) (failures error) {
 	for _, job := range jobs {
-		what, status := object.Describe(job), job.GetStatus()
+		failure := jobctl.Failure(job)
 		if o.Structured() {
 			failures = errors.Join(failures, a.WriteMessage(o, job))
+		} else if failure == nil {
+			a.Printf("%s succeeded: %s", ReferenceTo(job), job.GetStatus().GetMessage())
 		}
-		switch phase := status.GetPhase(); {
-		case phase == droverv1.JobPhase_JOB_PHASE_BLOCKED:
-			failures = errors.Join(failures,
-				fmt.Errorf("%s is blocked: %s\nit goes on if that changes by %s; to give it up, run drover cancel %[1]s",
-					what, status.GetMessage(), Moment(status.GetDeadline())))
-		case phase != droverv1.JobPhase_JOB_PHASE_SUCCEEDED:
-			failures = errors.Join(failures, fmt.Errorf("%s ended as %s with %s done: %s",
-				what, spelling.Of(phase), Tally(job), status.GetMessage()))
-		case !o.Structured():
-			a.Printf("%s succeeded: %s", ReferenceTo(job), status.GetMessage())
-		}
+		failures = errors.Join(failures, failure)
 	}
 	return failures
 }

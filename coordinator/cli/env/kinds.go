@@ -1,6 +1,7 @@
 package env
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -10,27 +11,33 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// KindNames has the singular names of each kind. Output uses the first.
-var KindNames = map[droverv1.Kind][]string{
-	state.KindVM:        {"vm", "virtualmachine"},
-	state.KindHost:      {"host", "node"},
-	state.KindMigration: {"migration"},
-	state.KindConfig:    {"clusterconfig", "config"},
-	state.KindAggregate: {"hostaggregate", "aggregate"},
-	state.KindFlavor:    {"flavor"},
-	state.KindClass:     {"priorityclass", "pc"},
-	state.KindBudget:    {"disruptionbudget", "budget", "pdb"},
-	state.KindGroup:     {"vmgroup", "group"},
-	state.KindDrain:     {"drain"},
-	state.KindRebalance: {"rebalance"},
-	state.KindImage:     {"image"},
+// shortNames replaces a kind's own name in output, such as vm/web.
+var shortNames = map[droverv1.Kind]string{state.KindVM: "vm"}
+
+// aliases are further names that commands accept. A kind needs none: its own name and its plural always work.
+var aliases = map[droverv1.Kind][]string{
+	state.KindHost:      {"node"},
+	state.KindConfig:    {"config"},
+	state.KindAggregate: {"aggregate"},
+	state.KindClass:     {"pc"},
+	state.KindBudget:    {"budget", "pdb"},
+	state.KindGroup:     {"group"},
 }
 
+// KindName returns what output calls a kind.
+func KindName(kind droverv1.Kind) string {
+	return cmp.Or(shortNames[kind], strings.ToLower(spelling.Of(kind)))
+}
+
+// LookUpKind returns the kind that a word names, in the singular or the plural and in any case.
 func LookUpKind(word string) (droverv1.Kind, bool) {
 	word = strings.ToLower(word)
-	for kind, names := range KindNames {
-		if slices.ContainsFunc(names, func(name string) bool { return word == name || word == name+"s" || word == name+"es" }) {
-			return kind, true
+	for _, kind := range object.Kinds() {
+		for _, name := range append([]string{KindName(kind), strings.ToLower(spelling.Of(kind))}, aliases[kind]...) {
+			stem, endsInY := strings.CutSuffix(name, "y")
+			if word == name || word == name+"s" || word == name+"es" || endsInY && word == stem+"ies" {
+				return kind, true
+			}
 		}
 	}
 	return 0, false
@@ -42,7 +49,7 @@ func ParseKind(word string) (droverv1.Kind, error) {
 	}
 	var known []string
 	for _, kind := range object.Kinds() {
-		known = append(known, KindNames[kind][0])
+		known = append(known, KindName(kind))
 	}
 	return 0, WrongCallf("%q is not a kind of object; the kinds are %s", word, spelling.List(known, "and"))
 }
@@ -72,7 +79,7 @@ func ParseNamed(args []string) (droverv1.Kind, []string, error) {
 
 // ParseNames reads the arguments of a command for one kind, before which the kind may stand.
 func ParseNames(kind droverv1.Kind, args []string) ([]string, error) {
-	if len(args) > 1 && args[0] == KindNames[kind][0] {
+	if len(args) > 1 && args[0] == KindName(kind) {
 		args = args[1:]
 	}
 	return stripKind(kind, args)
@@ -106,7 +113,7 @@ func stripKind(kind droverv1.Kind, args []string) ([]string, error) {
 	return names, nil
 }
 
-func Reference(kind droverv1.Kind, name string) string { return KindNames[kind][0] + "/" + name }
+func Reference(kind droverv1.Kind, name string) string { return KindName(kind) + "/" + name }
 
 func ReferenceTo(typed object.Typed) string {
 	return Reference(object.KindOf(typed), typed.GetMetadata().GetName())

@@ -2,13 +2,19 @@ package env
 
 import (
 	"context"
+	"fmt"
+	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/query"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 func (a *Env) GetNamed(ctx context.Context, kind droverv1.Kind, names []string) (objects []object.Typed, err error) {
-	c, err := a.Connect()
+	c, err := a.ConnectFor(ctx, kind)
 	if err != nil {
 		return nil, err
 	}
@@ -29,4 +35,26 @@ func (a *Env) Existing(ctx context.Context, kind droverv1.Kind, args []string) (
 		_, err = a.GetNamed(ctx, kind, names)
 	}
 	return names, err
+}
+
+// StoredKinds returns the kinds that the cluster can store. During an upgrade, an older coordinator refuses even to list the others.
+func (a *Env) StoredKinds(ctx context.Context) ([]droverv1.Kind, error) {
+	c, err := a.Connect()
+	if err != nil {
+		return nil, err
+	}
+	status, err := c.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
+	return query.KindsAt(version.Level(status.GetLevel())), err
+}
+
+// ConnectFor is Connect for a command about one kind. It fails if the cluster cannot store that kind yet.
+func (a *Env) ConnectFor(ctx context.Context, kind droverv1.Kind) (*client.Client, error) {
+	if state.KindLevel(kind) == version.FirstRelease {
+		return a.Connect()
+	}
+	kinds, err := a.StoredKinds(ctx)
+	if err == nil && !slices.Contains(kinds, kind) {
+		err = fmt.Errorf("the cluster has no %s until the upgrade of every coordinator; see drover status", object.Noun(kind))
+	}
+	return a.Client, err
 }

@@ -27,7 +27,10 @@ func (s *Sheet) Pairs(heading string, pairs map[string]string) { s.Line(heading,
 
 // YAML shows part of an object as a manifest would.
 func (s *Sheet) YAML(heading string, part proto.Message) {
-	if text, err := manifest.YAML(part); err == nil && proto.Size(part) > 0 {
+	if proto.Size(part) == 0 {
+		return
+	}
+	if text, err := manifest.YAML(part); err == nil {
 		s.Line(heading, slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool {
 			return strings.HasSuffix(line, ": []")
 		})...)

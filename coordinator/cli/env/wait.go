@@ -6,7 +6,9 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -18,7 +20,7 @@ import (
 type Goal struct {
 	Phase   string
 	Deleted bool
-	Uid     string
+	UID     string
 }
 
 func (g Goal) String() string {
@@ -33,7 +35,7 @@ func parseGoal(kind droverv1.Kind, condition string) (Goal, error) {
 	if strings.EqualFold(word, "delete") || strings.EqualFold(word, "deleted") {
 		return Goal{Deleted: true}, nil
 	}
-	phase, _ := phaseOf(object.New(kind))
+	phase, _ := PhaseOf(object.New(kind))
 	if phase == nil {
 		return Goal{}, WrongCallf("a %s has no phase", object.Noun(kind))
 	}
@@ -47,32 +49,40 @@ func parseGoal(kind droverv1.Kind, condition string) (Goal, error) {
 	return Goal{Phase: spelling.OfNumber(phase.Descriptor(), n)}, nil
 }
 
-func phaseOf(typed object.Typed) (phase protoreflect.Enum, message string) {
-	switch o := typed.(type) {
-	case *droverv1.VirtualMachine:
-		return o.GetStatus().GetPhase(), o.GetStatus().GetMessage()
-	case *droverv1.Host:
-		return o.GetStatus().GetPhase(), o.GetStatus().GetMessage()
-	case *droverv1.Migration:
-		return o.GetStatus().GetPhase(), o.GetStatus().GetMessage()
-	case object.Job:
-		return o.GetStatus().GetPhase(), o.GetStatus().GetMessage()
-	default:
-		return nil, ""
+// Part returns the spec or the status of an object of any kind, or nil if the kind has none.
+func Part(typed object.Typed, name protoreflect.Name) proto.Message {
+	message := typed.ProtoReflect()
+	field := message.Descriptor().Fields().ByName(name)
+	if field == nil {
+		return nil
 	}
+	return message.Get(field).Message().Interface()
 }
 
-// Final reports whether an object stays in its phase unless someone acts.
-func Final(typed object.Typed) bool {
+// PhaseOf returns status.phase and status.message of an object of any kind. The phase is nil if the kind has none.
+func PhaseOf(typed object.Typed) (phase protoreflect.Enum, message string) {
+	status := Part(typed, "status")
+	if status == nil {
+		return nil, ""
+	}
+	if withMessage, ok := status.(interface{ GetMessage() string }); ok {
+		message = withMessage.GetMessage()
+	}
+	if field := status.ProtoReflect().Descriptor().Fields().ByName("phase"); field != nil && field.Enum() != nil {
+		phase = dynamicpb.NewEnumType(field.Enum()).New(status.ProtoReflect().Get(field).Enum())
+	}
+	return phase, message
+}
+
+// isFinal reports whether an object stays in its phase unless someone acts.
+func isFinal(typed object.Typed) bool {
 	switch o := typed.(type) {
 	case *droverv1.VirtualMachine:
 		return o.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED
 	case *droverv1.Migration:
 		return object.Ended(o)
-	case object.Job:
-		return object.JobEnded(o)
 	default:
-		return false
+		return object.Over(o)
 	}
 }
 
@@ -107,14 +117,14 @@ func (a *Env) Wait(ctx context.Context, args []string, condition string, timeout
 }
 
 func (a *Env) WaitFor(ctx context.Context, kind droverv1.Kind, name string, g Goal) error {
-	c, err := a.Connect()
+	c, err := a.ConnectFor(ctx, kind)
 	if err != nil {
 		return err
 	}
 	what := object.Noun(kind) + " " + name
 	last := "no coordinator has answered"
 	err = c.WaitFor(ctx, kind, name, func(typed object.Typed) (bool, error) {
-		if typed == nil || g.Uid != "" && typed.GetMetadata().GetUid() != g.Uid {
+		if typed == nil || g.UID != "" && typed.GetMetadata().GetUid() != g.UID {
 			if g.Deleted {
 				return true, nil
 			}
@@ -124,7 +134,7 @@ func (a *Env) WaitFor(ctx context.Context, kind droverv1.Kind, name string, g Go
 			}
 			return false, fmt.Errorf("%s %q not found", object.Noun(kind), name)
 		}
-		phase, message := phaseOf(typed)
+		phase, message := PhaseOf(typed)
 		if phase == nil {
 			last = "it is still there"
 			return false, nil
@@ -133,7 +143,7 @@ func (a *Env) WaitFor(ctx context.Context, kind droverv1.Kind, name string, g Go
 		if g.Deleted || spelling.Of(phase) == g.Phase {
 			return !g.Deleted, nil
 		}
-		if Final(typed) {
+		if isFinal(typed) {
 			return false, fmt.Errorf("%s will not become %s by itself: %s", what, g, last)
 		}
 		return false, nil

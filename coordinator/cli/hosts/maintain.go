@@ -4,55 +4,36 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
+	"math"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/control/job/rolling"
 	"github.com/drover-kvm/drover/coordinator/planner"
+	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/validate"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// A host carries these labels until its maintenance is over, so that it can be resumed from anywhere.
-const (
-	stageLabel = state.MaintenanceLabel
-	// keepCordonLabel marks a host that was cordoned before, and so stays cordoned.
-	keepCordonLabel = "drover.io/maintenance-keep-cordon"
-	maxHostsLabel   = "drover.io/maintenance-max-hosts"
-)
-
-// stage is a value of stageLabel.
-type stage string
-
-const (
-	due      stage = "due"
-	down     stage = "down"
-	serviced stage = "serviced"
-)
-
-func stageOf(h *state.Host) stage {
-	value, _ := h.Label(stageLabel)
-	return stage(value)
-}
-
-// maintenance is one run of drover maintain.
-type maintenance struct {
-	*app
+// maintainFlags are the flags of drover maintain.
+type maintainFlags struct {
+	output   *env.Output
 	planning *env.Planning
 	draining *draining
-	question planner.Maintenance
+	// spec has the flags that go into the request as they are.
+	spec *droverv1.MaintenanceSpec
 
-	selector, command string
-	all, dryRun       bool
-	resume, restart   bool
-	// limited is set if --max-hosts was given.
-	limited               bool
-	settle, healthTimeout time.Duration
+	command                            string
+	dryRun                             bool
+	maxHosts, maxStops                 int
+	settle, healthTimeout, waveTimeout time.Duration
 }
 
 func (a *app) maintainCommand() *cobra.Command {
@@ -62,123 +43,134 @@ func (a *app) maintainCommand() *cobra.Command {
 		Long: "The command runs on this machine, in sh, once for each host, whose name is in $DROVER_HOST.\n" +
 			"Without one, maintain waits for you to confirm each host. It stops at the first failure.\n" +
 			"A wave stays within one zone, leaves a host in service, and stops at most one VM of a set that is\n" +
-			"spread, kept apart or in one group.",
+			"spread, kept apart or in one group.\n" +
+			"The cluster runs the waves. If this program ends early, run it again to attach to them, or give them up\n" +
+			"with drover cancel maintenance NAME.",
 		Example: `  drover maintain --selector rack=r1 --exec 'ssh "$DROVER_HOST" ./upgrade'`,
 		Args:    cobra.NoArgs,
 	}
-	m := &maintenance{app: a, planning: env.PlanningFlags(command), draining: drainFlags(command)}
-	flags, o := command.Flags(), env.OutputFlag(command)
-	flags.StringVarP(&m.selector, "selector", "l", "", "the hosts, by their `labels`")
-	flags.BoolVar(&m.all, "all", false, "every host")
-	flags.StringVar(&m.command, "exec", "", "the `command` that services a drained host")
-	flags.IntVar(&m.question.MaxHosts, "max-hosts", 10, "the most `hosts` to have down at once")
-	flags.IntVar(&m.question.MaxStops, "max-stops",
-		1, "the most `VMs` to have down at once of a set that is spread, kept apart or in one group")
-	flags.BoolVar(&m.question.AcrossZones, "across-zones", false, "let a wave have hosts of several zones")
-	flags.BoolVar(&m.question.AllAtOnce, "all-at-once", false, "let a wave have every host that is in service")
-	flags.DurationVar(&m.settle, "settle", 15*time.Second, "how long a host must stay ready after its command")
-	flags.DurationVar(&m.healthTimeout, "health-timeout", 30*time.Minute, "how long to wait for a host, and then for its stopped VMs")
-	flags.BoolVar(&m.resume, "resume", false, "go on with the hosts that an earlier run did not finish")
-	flags.BoolVar(&m.restart, "restart", false, "take every selected host, though an earlier run did not finish")
-	flags.BoolVar(&m.dryRun, "dry-run", false, "print the waves, and change nothing")
+	f := &maintainFlags{
+		output:   env.OutputFlag(command),
+		planning: env.PlanningFlags(command),
+		draining: drainFlags(command),
+		spec:     new(droverv1.MaintenanceSpec),
+	}
+	flags := command.Flags()
+	flags.StringVarP(&f.spec.Selector, "selector", "l", "", "the hosts, by their `labels`")
+	flags.BoolVar(&f.spec.All, "all", false, "every host")
+	flags.StringVar(&f.command, "exec", "", "the `command` that services a drained host")
+	flags.IntVar(&f.maxHosts, "max-hosts", rolling.DefaultMaxHosts, "the most `hosts` to have down at once")
+	flags.IntVar(&f.maxStops, "max-stops", 1, "the most `VMs` to have down at once of a set that is spread, kept apart or in one group")
+	flags.BoolVar(&f.spec.AcrossZones, "across-zones", false, "let a wave have hosts of several zones")
+	flags.BoolVar(&f.spec.AllAtOnce, "all-at-once", false, "let a wave have every host that is in service")
+	flags.DurationVar(&f.settle, "settle", rolling.DefaultSettle, "how long a host must stay ready after its command")
+	flags.DurationVar(&f.healthTimeout, "health-timeout", rolling.DefaultHealthTimeout,
+		"how long to wait for a host, and then for its stopped VMs")
+	flags.DurationVar(&f.waveTimeout, "wave-timeout", rolling.DefaultWaveTimeout, "how long one wave may take, with its commands")
+	flags.BoolVar(&f.spec.Resume, "resume", false, "go on with the hosts that an earlier run did not finish")
+	flags.BoolVar(&f.spec.Restart, "restart", false, "take every selected host, though an earlier run did not finish")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "print the waves, and change nothing")
 	command.MarkFlagsOneRequired("selector", "all", "resume")
 	command.MarkFlagsMutuallyExclusive("selector", "all")
 	command.MarkFlagsMutuallyExclusive("resume", "restart")
 	command.RunE = a.Runs(func(ctx context.Context, _ []string) error {
-		switch {
-		case flags.Changed("selector") && strings.TrimSpace(m.selector) == "":
-			return env.WrongCallf("--selector is empty; for every host, give --all")
-		case flags.Changed("exec") && strings.TrimSpace(m.command) == "":
-			return env.WrongCallf("--exec is empty; leave it out to confirm each host yourself")
-		case m.question.MaxHosts < 1:
-			return env.WrongCallf("--max-hosts must be 1 or more")
-		case m.question.MaxStops < 1:
-			return env.WrongCallf("--max-stops must be 1 or more")
-		case m.settle < 0 || m.healthTimeout <= m.settle:
-			return env.WrongCallf("--settle must be from 0s to less than --health-timeout")
-		case o.Structured() && !m.dryRun:
-			return env.WrongCallf("--output needs --dry-run")
+		if err := f.check(flags.Changed); err != nil {
+			return err
 		}
-		m.limited = flags.Changed("max-hosts")
-		return m.run(ctx, o)
+		if err := f.completeSpec(flags.Changed); err != nil {
+			return err
+		}
+		return a.maintain(ctx, f)
 	})
 	return command
 }
 
-func (m *maintenance) run(ctx context.Context, o *env.Output) error {
-	chosen, err := env.HostFilter(m.selector)
-	err = errors.Join(err, m.planning.CheckDryRun(m.dryRun))
-	if err != nil {
-		return err
+func (f *maintainFlags) check(given func(flag string) bool) error {
+	switch {
+	case given("selector") && strings.TrimSpace(f.spec.GetSelector()) == "":
+		return env.WrongCallf("--selector is empty; for every host, give --all")
+	case given("exec") && strings.TrimSpace(f.command) == "":
+		return env.WrongCallf("--exec is empty; leave it out to confirm each host yourself")
+	case f.maxHosts < 1:
+		return env.WrongCallf("--max-hosts must be 1 or more")
+	case f.maxStops < 1:
+		return env.WrongCallf("--max-stops must be 1 or more")
+	case f.settle < 0 || f.healthTimeout <= f.settle:
+		return env.WrongCallf("--settle must be from 0s to less than --health-timeout")
+	case f.output.Structured() && !f.dryRun:
+		return env.WrongCallf("--output needs --dry-run")
 	}
-	s, err := m.ClusterState(ctx, m.planning)
-	if err != nil {
-		return err
+	return f.planning.CheckDryRun(f.dryRun)
+}
+
+func (f *maintainFlags) completeSpec(given func(flag string) bool) error {
+	spec := f.spec
+	if given("max-hosts") { // otherwise the earlier run's limit applies, if there is one
+		spec.MaxHosts = uint32(min(f.maxHosts, math.MaxInt32))
 	}
-	if err := m.choose(ctx, s, chosen); err != nil {
-		return err
+	spec.MaxStops = uint32(min(f.maxStops, math.MaxInt32))
+	spec.AllowStops = f.draining.All
+	spec.DrainTimeout = f.draining.request(nil).GetSpec().GetTimeout()
+	spec.Settle = durationpb.New(f.settle)
+	spec.HealthTimeout = durationpb.New(f.healthTimeout)
+	spec.WaveTimeout = durationpb.New(f.waveTimeout)
+	for _, violation := range validate.Message(spec) {
+		if flag := map[string]string{"drainTimeout": "--timeout", "waveTimeout": "--wave-timeout"}[violation.Field]; flag != "" {
+			violation.Field = flag
+		}
+		return env.WrongCallf("%s", violation)
 	}
-	waves, err := m.question.Plan(s)
-	if err == nil {
-		err = m.writeWaves(o, waves)
-	}
-	if err != nil || m.dryRun {
-		return err
-	}
-	var steps []*droverv1.Step
-	for _, wave := range slices.DeleteFunc(waves, planner.Wave.Blocked) {
-		steps = append(steps, wave.GetSteps()...)
-	}
-	if err := m.AskToStop(ctx, &m.draining.Consent, steps); err != nil {
-		return fmt.Errorf("nothing was done, because %w", err)
-	}
-	total := len(m.question.Hosts)
-	if err := m.roll(ctx, s); err != nil {
-		return fmt.Errorf("%w\nmaintenance has stopped with %s left; to go on, run the same command with --resume",
-			err, spelling.Count(len(m.question.Hosts), "host"))
-	}
-	m.Printf("%s maintained", spelling.Count(total, "host"))
 	return nil
 }
 
-// choose fills in the hosts of the question.
-func (m *maintenance) choose(ctx context.Context, s *state.State, chosen func(*state.Host) bool) error {
-	var unfinished []string
-	for h := range s.Hosts() {
-		if !chosen(h) || m.resume && stageOf(h) == "" {
-			continue
+func (a *app) maintain(ctx context.Context, f *maintainFlags) error {
+	plan, err := a.planWaves(ctx, f)
+	if err != nil {
+		return err
+	}
+	if plan.GetRefusal() != "" && !f.dryRun {
+		return errors.New(plan.GetRefusal())
+	}
+	if err := a.writeWaves(f.output, plan.GetWaves()); err != nil || f.dryRun {
+		return err
+	}
+	var steps []*droverv1.Step
+	for _, wave := range plan.GetWaves() {
+		if !(planner.Wave{Plan: wave.GetPlan()}).Blocked() {
+			steps = append(steps, wave.GetPlan().GetSteps()...)
 		}
-		m.question.Hosts = append(m.question.Hosts, h.Name)
-		if stageOf(h) != "" {
-			unfinished = append(unfinished, h.Name)
-		}
-		if stageOf(h) == down || stageOf(h) == serviced {
-			if _, keep := h.Label(keepCordonLabel); !keep {
-				m.question.Reopened = append(m.question.Reopened, h.Name)
+	}
+	if err := a.AskToStop(ctx, &f.draining.Consent, steps); err != nil {
+		return fmt.Errorf("nothing was done, because %w", err)
+	}
+	f.spec.ConfirmedStops = f.draining.VMs
+
+	status, err := a.Client.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
+	if err != nil {
+		return err
+	}
+	var waves waveRunner = leaderRunner{a.Client}
+	if version.Level(status.GetLevel()) < version.Operations {
+		a.Notef("note: this command runs the waves itself until every coordinator is upgraded, so they stop if it does")
+		waves = &localRunner{env: a.Env, planning: f.planning}
+	}
+	return newAttendant(a, f, waves).attend(ctx)
+}
+
+func (a *app) planWaves(ctx context.Context, f *maintainFlags) (*droverv1.WavesResponse, error) {
+	return env.Query[droverv1.WavesRequest, droverv1.WavesResponse]{
+		Remote: droverv1.PlanningServiceClient.Waves,
+		Local: func(s *state.State, request *droverv1.WavesRequest) (*droverv1.WavesResponse, error) {
+			if f.planning.Offline() {
+				return query.Waves(s, request, nil)
 			}
-			m.question.First = append(m.question.First, h.Name)
-		}
-		limit, _ := h.Label(maxHostsLabel)
-		if n, _ := strconv.Atoi(limit); m.resume && !m.limited && n > 0 {
-			m.question.MaxHosts = n
-		}
-	}
-	switch {
-	case m.question.Hosts == nil && m.resume:
-		return errors.New("there is nothing to resume: no selected host has the label " + stageLabel)
-	case m.question.Hosts == nil:
-		return fmt.Errorf("no host matches the selector %q", m.selector)
-	case unfinished != nil && !m.resume && !m.restart && !m.dryRun:
-		return fmt.Errorf("an earlier run has not finished %s; give --resume to go on with it, or --restart", spelling.Some(unfinished, 5))
-	case m.planning.Offline():
-		return nil
-	}
-	// A host that has a coordinator's name is taken to run it, and the rest have to keep their quorum.
-	status, err := m.Client.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
-	for _, member := range status.GetMembers() {
-		m.question.Apart = append(m.question.Apart, member.GetName())
-	}
-	return err
+			status, err := a.Client.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
+			if err != nil {
+				return nil, err
+			}
+			return query.Waves(s, request, status.GetMembers())
+		},
+	}.Ask(ctx, a.Env, f.planning, &droverv1.WavesRequest{Spec: f.spec})
 }
 
 type waveResult struct {
@@ -187,28 +179,25 @@ type waveResult struct {
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-func (m *maintenance) writeWaves(o *env.Output, waves []planner.Wave) (err error) {
-	var result struct {
-		Waves []waveResult `json:"waves"`
+func (a *app) writeWaves(o *env.Output, waves []*droverv1.Wave) error {
+	if o.Structured() {
+		var result struct {
+			Waves []waveResult `json:"waves"`
+		}
+		for _, wave := range waves {
+			result.Waves = append(result.Waves, waveResult{wave.GetHosts(), resultOf(wave.GetPlan()), wave.GetWarnings()})
+		}
+		return env.WriteResult(a.Env, o, result)
 	}
 	for i, wave := range waves {
-		var warnings []string
-		for _, overlap := range wave.Overlaps {
-			warnings = append(warnings, overlap.String())
+		a.Printf("Wave %d of %d: %s", i+1, len(waves), spelling.List(wave.GetHosts(), "and"))
+		if err := a.writePlan(o, wave.GetPlan()); err != nil {
+			return err
 		}
-		result.Waves = append(result.Waves, waveResult{wave.Hosts, resultOf(wave.Plan), warnings})
-		if o.Structured() {
-			continue
+		for _, warning := range wave.GetWarnings() {
+			a.Printf("%s.", warning)
 		}
-		m.Printf("Wave %d of %d: %s", i+1, len(waves), spelling.List(wave.Hosts, "and"))
-		err = errors.Join(err, m.writePlan(o, wave.Plan))
-		for _, warning := range warnings {
-			m.Printf("%s.", warning)
-		}
-		m.Printf("")
+		a.Printf("")
 	}
-	if o.Structured() {
-		return env.WriteResult(m.Env, o, result)
-	}
-	return err
+	return nil
 }

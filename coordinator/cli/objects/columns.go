@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/control/job/rolling"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -30,7 +32,7 @@ func (r row) values() (values []string) {
 	return values
 }
 
-// columns returns an object's line in a listing.
+// columns returns an object's line in a listing. A kind that has no case here gets its name, phase and age.
 func columns(typed object.Typed) row {
 	r := row{{"Name", typed.GetMetadata().GetName()}}
 	switch o := typed.(type) {
@@ -65,10 +67,21 @@ func columns(typed object.Typed) row {
 			{"Progress", underWay(o)},
 		}...)
 	case object.Job:
-		r = append(r, row{{"Phase", spelling.Of(o.GetStatus().GetPhase())}, {"Done", env.Tally(o)}}...)
+		r = append(r, row{{"Phase", spelling.Of(o.GetStatus().GetPhase())}, {"Done", jobctl.Tally(o)}}...)
+	case *droverv1.Maintenance:
+		status := o.GetStatus()
+		r = append(r, row{
+			{"Phase", spelling.Of(status.GetPhase())},
+			{"Done", fmt.Sprintf("%d/%d", status.GetFinished(), int(status.GetFinished())+len(rolling.Unfinished(o)))},
+			{"Wave", fmt.Sprint(status.GetWave())},
+			{"Ready-For-Work", spelling.Some(rolling.HostsIn(o, rolling.AwaitingWork), env.ShownHosts)},
+		}...)
 	case *droverv1.ClusterConfig:
 		return append(r, settings(o)...)
 	default:
+		if phase, _ := env.PhaseOf(o); phase != nil {
+			r = append(r, field{"Phase", spelling.Of(phase)})
+		}
 		r = append(r, settings(o)...)
 	}
 	return append(r, field{"Age", env.Age(typed.GetMetadata().GetCreationTimestamp())})

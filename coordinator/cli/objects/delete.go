@@ -131,7 +131,7 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 	defer cancel()
 	for _, typed := range going {
 		if err := a.WaitFor(ctx, object.KindOf(typed), typed.GetMetadata().GetName(),
-			env.Goal{Deleted: true, Uid: typed.GetMetadata().GetUid()}); err != nil {
+			env.Goal{Deleted: true, UID: typed.GetMetadata().GetUid()}); err != nil {
 			return errors.Join(failures, err)
 		}
 		a.Printf("%s deleted", env.ReferenceTo(typed))

@@ -79,8 +79,8 @@ func (a *app) describe(ctx context.Context, typed object.Typed) error {
 	case object.Job:
 		s.job(o)
 	default:
-		message := typed.ProtoReflect()
-		s.YAML("Spec", message.Get(message.Descriptor().Fields().ByName("spec")).Message().Interface())
+		s.YAML("Spec", env.Part(typed, "spec"))
+		s.YAML("Status", env.Part(typed, "status"))
 	}
 	events, err := a.Client.ListEvents(ctx, about)
 	if err != nil {

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
-	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -54,7 +53,7 @@ func (a *app) get(ctx context.Context, args []string, options *getOptions) error
 	if len(names) > 0 && options.byLabel+options.byField != "" || len(names) > 1 && options.watch {
 		return env.WrongCallf("give names or selectors, not both, and to --watch at most one name")
 	}
-	c, err := a.Connect()
+	c, err := a.ConnectFor(ctx, kind)
 	if err != nil {
 		return err
 	}
@@ -173,13 +172,13 @@ func (a *app) watch(ctx context.Context, request *droverv1.WatchRequest, o *env.
 
 // listAll leaves out the migrations and jobs that are over, as they say nothing of the cluster today.
 func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, error) {
-	c, err := a.Connect()
+	kinds, err := a.StoredKinds(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var all []object.Typed
-	for _, kind := range state.Kinds() {
-		objects, err := c.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: selector})
+	for _, kind := range kinds {
+		objects, err := a.Client.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: selector})
 		if err != nil {
 			return nil, err
 		}

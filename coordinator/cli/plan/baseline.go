@@ -3,19 +3,15 @@ package plan
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
-	"github.com/drover-kvm/drover/pkg/cpu"
-	"github.com/drover-kvm/drover/pkg/cpu/cpuxml"
+	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 const shownTradeoffs = 5
@@ -25,12 +21,12 @@ func (a *app) cpuCommand() *cobra.Command {
 }
 
 type baselineResult struct {
-	Architecture cpu.Architecture `json:"architecture,omitempty"`
-	Vendor       string           `json:"vendor"`
-	Model        string           `json:"model"`
-	Features     []string         `json:"features"`
-	AddressBits  uint32           `json:"addressBits,omitempty"`
-	XML          string           `json:"xml"`
+	Architecture string   `json:"architecture,omitempty"`
+	Vendor       string   `json:"vendor"`
+	Model        string   `json:"model"`
+	Features     []string `json:"features"`
+	AddressBits  uint32   `json:"addressBits,omitempty"`
+	XML          string   `json:"xml"`
 	Spec         struct {
 		Mode     string   `json:"mode"`
 		Model    string   `json:"model"`
@@ -68,18 +64,15 @@ func (a *app) baselineCommand() *cobra.Command {
 	p := env.PlanningFlags(command)
 	command.Flags().StringVarP(&selector, "selector", "l", "", "only the cluster's hosts with these labels")
 	command.RunE = a.Runs(func(ctx context.Context, files []string) error {
-		catalog, err := a.Catalog(p)
+		response, err := a.baseline(ctx, files, selector, p)
 		if err != nil {
 			return err
 		}
-		hosts, err := a.baselineHosts(ctx, files, selector, p, catalog)
-		if err != nil {
-			return err
+		for _, host := range response.GetUnreportedHosts() {
+			a.Notef("warning: host %s has never reported its CPU, and is left out", host)
 		}
-		result, err := baselineOf(hosts, catalog)
+		result := baselineResultOf(response)
 		switch {
-		case err != nil:
-			return err
 		case o.Structured():
 			return env.WriteResult(a.Env, o, result)
 		case o.Format == env.FormatXML:
@@ -90,124 +83,58 @@ func (a *app) baselineCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) baselineHosts(
-	ctx context.Context, files []string, byLabel string, p *env.Planning, catalog *cpu.Catalog,
-) ([]*namedCPU, error) {
-	if len(files) > 0 {
-		if byLabel != "" || p.Offline() {
-			return nil, env.WrongCallf("give files, or a cluster's hosts with --selector or --from, and not both")
-		}
-		return a.readCPUs(files, catalog)
-	}
-	chosen, err := env.HostFilter(byLabel)
-	if err != nil {
-		return nil, err
-	}
-	s, err := a.ClusterState(ctx, p)
-	if err != nil {
-		return nil, err
-	}
-	var hosts []*namedCPU
-	for h := range s.Hosts() {
-		switch {
-		case !chosen(h):
-		case h.CPU.Features.Empty() && h.CPU.Architecture.HasModels():
-			a.Notef("warning: host %s has never reported its CPU, and is left out", h.Name)
-		default:
-			hosts = append(hosts, &namedCPU{name: h.Name, offer: true, Host: h.CPU})
-		}
-	}
-	if len(hosts) == 0 {
-		return nil, errors.New("no host with a known CPU is selected; widen --selector, or give files of virsh domcapabilities")
-	}
-	return hosts, nil
+var baselineQuery = env.Query[droverv1.BaselineRequest, droverv1.BaselineResponse]{
+	Remote: droverv1.PlanningServiceClient.Baseline,
+	Local:  query.Baseline,
 }
 
-func baselineOf(named []*namedCPU, fallback *cpu.Catalog) (*baselineResult, error) {
-	named = slices.SortedStableFunc(slices.Values(named), func(a, b *namedCPU) int { return cmp.Compare(a.name, b.name) })
-	hosts := make([]*cpu.Host, len(named))
-	for i, h := range named {
-		hosts[i] = &h.Host
+// baseline is of the CPUs in some files or, with no file, of the cluster's hosts.
+func (a *app) baseline(ctx context.Context, files []string, selector string, p *env.Planning) (*droverv1.BaselineResponse, error) {
+	if len(files) == 0 {
+		return baselineQuery.Ask(ctx, a.Env, p, &droverv1.BaselineRequest{Selector: selector})
 	}
-	common, err := cpu.Common(hosts, fallback)
+	if selector != "" || p.Offline() {
+		return nil, env.WrongCallf("give files, or a cluster's hosts with --selector or --from, and not both")
+	}
+	catalog, err := a.Catalog(p)
 	if err != nil {
-		return nil, fmt.Errorf("%w, and no guest can migrate between those: %s; take a baseline of each group", err, makes(named))
+		return nil, err
 	}
-	if !common.Architecture.HasModels() {
-		return nil, fmt.Errorf("there is no baseline on %s, where a guest can only have host-passthrough and move between identical hosts",
-			common.Architecture)
+	machines, err := a.readCPUs(files, catalog)
+	if err != nil {
+		return nil, err
 	}
-	model := cmp.Or(hosts[0].Catalog, fallback).Model(common.Model)
-	if model == nil {
-		return nil, errors.New("the CPU map has no model that these hosts can give")
-	}
-	offered := cpu.Offered(hosts)
-	require, disable := cpu.Express(model, common.Features, offered)
-	disable = disable.Minus(unsafeToName(hosts, model))
+	return query.BaselineOf(machines, catalog)
+}
 
+func baselineResultOf(response *droverv1.BaselineResponse) *baselineResult {
+	common, spec := response.GetCpu(), response.GetSpec()
 	r := &baselineResult{
-		Architecture: common.Architecture, Vendor: common.Vendor, Model: common.Model, Features: common.Features.Names(),
-		AddressBits: common.AddressBits, Tradeoffs: []tradeoff{},
+		Architecture: common.GetArchitecture(),
+		Vendor:       common.GetVendor(),
+		Model:        common.GetModel(),
+		Features:     orEmpty(common.GetFeatures()),
+		AddressBits:  common.GetAddressBits(),
+		XML:          response.GetXml(),
+		Tradeoffs:    []tradeoff{},
 	}
-	element := cpuxml.Custom(common.Model, require, disable)
-	element.Vendor = common.Vendor
-	if common.AddressBits != 0 {
-		element.MaxPhysAddr = &libvirtxml.DomainCPUMaxPhysAddr{Mode: "emulate", Bits: uint(common.AddressBits)}
-	}
-	r.XML, err = element.Marshal()
-	if err != nil {
-		return nil, err
-	}
-	r.Spec.Mode = spelling.Of(cpu.Custom)
-	r.Spec.Model = common.Model
-	r.Spec.Features = append(signed("+", require), signed("-", disable)...)
+	r.Spec.Mode = spelling.Of(spec.GetMode())
+	r.Spec.Model = spec.GetModel()
+	r.Spec.Features = orEmpty(spec.GetFeatures())
 	r.Nova.Mode = "custom"
-	r.Nova.Models = common.Model
-	r.Nova.Flags = strings.Join(r.Spec.Features, ",")
-	for _, h := range named {
-		r.Hosts = append(r.Hosts, hostLoss{h.name, h.Features.Common(offered).Minus(common.Features).Names()})
+	r.Nova.Models = spec.GetModel()
+	r.Nova.Flags = strings.Join(spec.GetFeatures(), ",")
+	for _, host := range response.GetHosts() {
+		r.Hosts = append(r.Hosts, hostLoss{host.GetName(), orEmpty(host.GetGivesUp())})
 	}
-	tradeoffs := cpu.Tradeoffs(hosts, common.Features)
-	for _, t := range tradeoffs[:min(len(tradeoffs), shownTradeoffs)] {
-		without := make([]string, len(t.Without))
-		for i, position := range t.Without {
-			without[i] = named[position].name
-		}
-		r.Tradeoffs = append(r.Tradeoffs, tradeoff{without, t.Gain.Names()})
+	for _, t := range response.GetTradeoffs()[:min(len(response.GetTradeoffs()), shownTradeoffs)] {
+		r.Tradeoffs = append(r.Tradeoffs, tradeoff{orEmpty(t.GetWithout()), orEmpty(t.GetGain())})
 	}
-	return r, nil
+	return r
 }
 
-// unsafeToName returns the features that the libvirt of one of the hosts may refuse even to turn off. It keeps
-// those that the model has always had, as a libvirt that knows the model knows them too.
-func unsafeToName(hosts []*cpu.Host, model *cpu.Model) (unsafe cpu.Set) {
-	for _, h := range hosts {
-		unsafe = unsafe.Plus(cpu.Recent().Minus(h.Names()))
-	}
-	return unsafe.Minus(model.Features.Minus(model.Added))
-}
-
-func signed(sign string, features cpu.Set) []string {
-	names := features.Names()
-	for i := range names {
-		names[i] = sign + names[i]
-	}
-	return names
-}
-
-// makes names the hosts of each architecture and vendor.
-func makes(hosts []*namedCPU) string {
-	groups := map[string][]string{}
-	for _, h := range hosts {
-		name := strings.TrimSpace(h.Vendor + " " + string(h.Architecture))
-		groups[name] = append(groups[name], h.name)
-	}
-	var parts []string
-	for _, name := range slices.Sorted(maps.Keys(groups)) {
-		parts = append(parts, fmt.Sprintf("%s (%s)", name, spelling.Some(groups[name], 20)))
-	}
-	return spelling.List(parts, "and")
-}
+// orEmpty makes a nil list appear in JSON as [], and not as null.
+func orEmpty(list []string) []string { return append([]string{}, list...) }
 
 func (a *app) writeBaseline(r *baselineResult) error {
 	section := func(title string, lines ...string) {

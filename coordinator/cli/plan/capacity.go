@@ -8,7 +8,8 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/planner"
-	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/coordinator/query"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 type capacityResult struct {
@@ -20,9 +21,9 @@ type capacitySum struct {
 	// Value is null for hosts without the label.
 	Value  *string    `json:"value"`
 	Infra  bool       `json:"infra"`
-	Hosts  int        `json:"hosts"`
-	Open   int        `json:"open"`
-	VMs    int        `json:"vms"`
+	Hosts  uint32     `json:"hosts"`
+	Open   uint32     `json:"open"`
+	VMs    uint32     `json:"vms"`
 	CPU    useOfHosts `json:"cpu"`
 	Memory useOfHosts `json:"memory"`
 }
@@ -30,20 +31,17 @@ type capacitySum struct {
 type useOfHosts struct {
 	Allocatable string `json:"allocatable"`
 	Reserved    string `json:"reserved"`
-	Percent     int    `json:"percent"`
+	Percent     uint32 `json:"percent"`
 	Free        string `json:"free"`
 }
 
-func useOf[T interface {
-	quantity.Bytes | quantity.MilliCPU
-	fmt.Stringer
-}](allocatable, reserved, free T) useOfHosts {
-	return useOfHosts{
-		allocatable.String(),
-		reserved.String(),
-		int(100*float64(min(reserved, 10*allocatable))/float64(max(allocatable, 1)) + 0.5),
-		free.String(),
-	}
+func useOf(use *droverv1.CapacityUse) useOfHosts {
+	return useOfHosts{use.GetAllocatable(), use.GetReserved(), use.GetPercent(), use.GetFree()}
+}
+
+var capacityQuery = env.Query[droverv1.CapacityRequest, droverv1.CapacityResponse]{
+	Remote: droverv1.PlanningServiceClient.Capacity,
+	Local:  query.Capacity,
 }
 
 func (u useOfHosts) String() string {
@@ -64,25 +62,16 @@ func (a *app) capacityCommand() *cobra.Command {
 	command.Flags().StringVar(&by, "by", "", "the `label` to sum by")
 	command.Flags().StringVarP(&byLabel, "selector", "l", "", "only hosts with these labels")
 	command.RunE = a.Runs(func(ctx context.Context, _ []string) error {
-		chosen, err := env.HostFilter(byLabel)
-		if err != nil {
-			return err
-		}
-		s, err := a.ClusterState(ctx, p)
+		response, err := capacityQuery.Ask(ctx, a.Env, p, &droverv1.CapacityRequest{ByLabel: by, Selector: byLabel})
 		if err != nil {
 			return err
 		}
 		result := capacityResult{Label: by, Groups: []capacitySum{}}
-		for _, sum := range planner.SumCapacity(s, by, chosen) {
-			row := capacitySum{
-				Infra: sum.Infra, Hosts: sum.Hosts, Open: sum.Open, VMs: sum.VMs,
-				CPU:    useOf(sum.Allocatable.CPU, sum.Reserved.CPU, sum.Free.CPU),
-				Memory: useOf(sum.Allocatable.Memory, sum.Reserved.Memory, sum.Free.Memory),
-			}
-			if sum.Labelled {
-				row.Value = &sum.Value
-			}
-			result.Groups = append(result.Groups, row)
+		for _, group := range response.GetGroups() {
+			result.Groups = append(result.Groups, capacitySum{
+				Value: group.Value, Infra: group.GetInfra(), Hosts: group.GetHosts(), Open: group.GetOpen(), VMs: group.GetVms(),
+				CPU: useOf(group.GetCpu()), Memory: useOf(group.GetMemory()),
+			})
 		}
 		if o.Structured() {
 			return env.WriteResult(a.Env, o, result)

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -10,10 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
-	"github.com/drover-kvm/drover/coordinator/scheduler"
-	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/pkg/cpu"
-	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -48,11 +45,11 @@ func (a *app) compareCommand() *cobra.Command {
 	}
 	o, p := env.OutputFlag(command), env.PlanningFlags(command)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
-		guests, hosts, err := a.compareOperands(ctx, args, p)
+		pairs, err := a.comparePairs(ctx, args[0], args[1], p)
 		if err != nil {
 			return err
 		}
-		result := compare(guests, hosts)
+		result := comparisonOf(pairs)
 		if o.Structured() {
 			err = env.WriteResult(a.Env, o, result)
 		} else {
@@ -65,7 +62,7 @@ func (a *app) compareCommand() *cobra.Command {
 			}
 		}
 		if !o.Structured() && result.Compatible {
-			a.Notef("note: %s are not judged; on a cluster, drover explain judges them", env.BeyondCPU)
+			a.Notef("note: %s are not judged; on a cluster, drover explain judges them", beyondCPU)
 		}
 		if err == nil && !result.Compatible {
 			return env.ErrAnswerIsNo
@@ -75,105 +72,76 @@ func (a *app) compareCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) compareOperands(ctx context.Context, args []string, p *env.Planning) (guests, hosts []*namedCPU, err error) {
-	catalog, err := a.Catalog(p)
+var compareQuery = env.Query[droverv1.CompareCPURequest, droverv1.CompareCPUResponse]{
+	Remote: droverv1.PlanningServiceClient.CompareCPU,
+	Local:  query.CompareCPU,
+}
+
+// comparePairs compares every guest of the first operand with every host of the second. A file may hold several.
+func (a *app) comparePairs(ctx context.Context, guestArg, hostArg string, p *env.Planning) (pairs []pairVerdict, _ error) {
+	if guest, host := ownerNamed(guestArg), ownerNamed(hostArg); guest != nil && host != nil {
+		response, err := compareQuery.Ask(ctx, a.Env, p, &droverv1.CompareCPURequest{Guest: guest, Host: host})
+		return []pairVerdict{pairOf(guest.GetName(), host.GetName(), response)}, err
+	}
+	guests, err := a.machinesOf(ctx, guestArg, p)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	var s *state.State
-	operand := func(arg string) ([]*namedCPU, error) {
-		word, name, _ := strings.Cut(arg, "/")
-		kind, named := env.LookUpKind(word)
-		if _, err := os.Stat(arg); err == nil || !named || strings.HasSuffix(arg, ".xml") {
-			return a.readCPUs([]string{arg}, catalog)
-		}
-		if s == nil {
-			s, err = a.ClusterState(ctx, p)
-			if err != nil {
-				return nil, err
-			}
-		}
-		return cpuInCluster(s, kind, name)
-	}
-	guests, err = operand(args[0])
-	if err == nil {
-		hosts, err = operand(args[1])
-	}
-	return guests, hosts, err
-}
-
-func cpuInCluster(s *state.State, kind droverv1.Kind, name string) ([]*namedCPU, error) {
-	c := &namedCPU{name: name}
-	switch o := s.Get(kind, name).(type) {
-	case nil:
-		return nil, s.NotFound(kind, name)
-	case *droverv1.Host:
-		c.offer, c.Host = true, s.Host(name).CPU
-	case *droverv1.VirtualMachine:
-		c.guest, c.CPU = true, scheduler.Of(s).FrozenCPU(o)
-	}
-	if c.Features.Empty() && c.Architecture.HasModels() {
-		return nil, env.WrongCallf("the CPU of %s is not known; a VM has one only while it runs", env.Reference(kind, name))
-	}
-	return []*namedCPU{c}, nil
-}
-
-func compare(guests, hosts []*namedCPU) comparison {
-	all := comparison{verdict: verdict{Compatible: true, Reasons: []string{}}, Unjudged: env.BeyondCPU}
-	var allMissing cpu.Set
-	for _, g := range guests {
-		guest := g.asGuest()
+	hosts, err := a.machinesOf(ctx, hostArg, p)
+	for _, guest := range guests {
 		for _, host := range hosts {
-			mismatch := cpu.Compare(&guest, &host.CPU)
-			var missing cpu.Set
-			if mismatch&cpu.MissingFeatures != 0 {
-				missing = cpu.Lacking(&guest, &host.CPU)
-			}
-			reasons := append(g.hypervisorReasons(host), mismatch.Reasons(&guest, &host.CPU)...)
-			for _, c := range []*namedCPU{g, host} {
-				if !c.Described() && mismatch&cpu.OtherArchitecture == 0 {
-					reasons = append(reasons, "the answer is unknown, as nothing describes the CPU of "+c.name+"; give virsh capabilities of the host")
-				}
-			}
-			v := verdict{len(reasons) == 0, missing.Names(), reasons}
-			all.Pairs = append(all.Pairs, pairVerdict{g.name, host.name, v})
-			all.Compatible = all.Compatible && v.Compatible
-			allMissing = allMissing.Plus(missing)
-			for _, reason := range v.Reasons {
-				if !slices.Contains(all.Reasons, reason) {
-					all.Reasons = append(all.Reasons, reason)
-				}
+			pairs = append(pairs, pairOf(guest.Name, host.Name, query.CompareMachines(guest, host)))
+		}
+	}
+	return pairs, err
+}
+
+// ownerNamed returns the object that an operand such as vm/db names, or nil if the operand is a file.
+func ownerNamed(arg string) *droverv1.CPUOwner {
+	word, name, _ := strings.Cut(arg, "/")
+	kind, isKind := env.LookUpKind(word)
+	if _, err := os.Stat(arg); err == nil || !isKind || strings.HasSuffix(arg, ".xml") {
+		return nil
+	}
+	return &droverv1.CPUOwner{Kind: kind, Name: name}
+}
+
+func (a *app) machinesOf(ctx context.Context, arg string, p *env.Planning) ([]*query.Machine, error) {
+	owner := ownerNamed(arg)
+	if owner == nil {
+		catalog, err := a.Catalog(p)
+		if err != nil {
+			return nil, err
+		}
+		return a.readCPUs([]string{arg}, catalog)
+	}
+	s, err := a.ClusterState(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	machine, err := query.MachineIn(s, owner)
+	if err != nil {
+		return nil, err
+	}
+	return []*query.Machine{machine}, nil
+}
+
+func pairOf(guest, host string, response *droverv1.CompareCPUResponse) pairVerdict {
+	return pairVerdict{guest, host, verdict{response.GetCompatible(), orEmpty(response.GetMissing()), orEmpty(response.GetReasons())}}
+}
+
+func comparisonOf(pairs []pairVerdict) comparison {
+	all := comparison{verdict: verdict{Compatible: true, Reasons: []string{}}, Pairs: pairs, Unjudged: beyondCPU}
+	var missing cpu.Set
+	for _, pair := range pairs {
+		all.Compatible = all.Compatible && pair.Compatible
+		missing = missing.Plus(cpu.NewSet(pair.Missing...))
+		for _, reason := range pair.Reasons {
+			if !slices.Contains(all.Reasons, reason) {
+				all.Reasons = append(all.Reasons, reason)
 			}
 		}
 	}
-	all.Missing = allMissing.Names()
+	all.Missing = missing.Names()
 	return all
-}
-
-func (c *namedCPU) hypervisorReasons(host *namedCPU) []string {
-	reasons := []string{}
-	if c.accelerator != 0 && host.accelerator != 0 && c.accelerator != host.accelerator {
-		reasons = append(reasons, fmt.Sprintf("it runs guests under %s and the guest runs under %s",
-			spelling.Of(host.accelerator), spelling.Of(c.accelerator)))
-	}
-	if c.guest && !host.mayHave(c.machine) {
-		reasons = append(reasons, fmt.Sprintf("its newest machine type is %s and the guest's is %s", host.machine, c.machine))
-	}
-	return reasons
-}
-
-// asGuest takes a host for the guest that it would boot by default.
-func (c *namedCPU) asGuest() cpu.CPU {
-	if !c.offer {
-		guest := c.CPU
-		if guest.Mode != cpu.Passthrough {
-			guest.Features = cpu.Needs(guest.Features)
-		}
-		return guest
-	}
-	request := cpu.Request{Mode: cpu.HostModel}
-	if !c.Architecture.HasModels() {
-		request.Mode = cpu.Passthrough
-	}
-	return request.Plan(&c.Host, nil, nil, 0)
 }

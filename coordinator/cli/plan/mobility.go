@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -42,14 +43,8 @@ func mobilityResultOf(survey []*droverv1.Mobility) mobilityResult {
 	for i, m := range survey {
 		stranded := m.GetReachable() == 0
 		result.VMs[i] = vmMobility{
-			m.GetVm(),
-			m.GetHost(),
-			m.GetReachable(),
-			m.GetBefore(),
-			append([]string{}, m.GetTargets()...),
-			stranded,
-			m.GetCause(),
-			m.GetRemedy(),
+			VM: m.GetVm(), Host: m.GetHost(), Reachable: m.GetReachable(), Before: m.GetBefore(), Targets: orEmpty(m.GetTargets()),
+			Stranded: stranded, Cause: m.GetCause(), Remedy: m.GetRemedy(),
 		}
 		if stranded {
 			result.Stranded++
@@ -73,13 +68,14 @@ func (a *app) mobilityCommand() *cobra.Command {
 	flags.StringArrayVar(&options.add, "add", nil, "what if the hosts in this `file` were added")
 	flags.StringSliceVar(&options.drop, "drop-feature", nil, "what if every present host lost this CPU `feature`")
 	command.RunE = a.Runs(func(ctx context.Context, files []string) error {
-		request := &droverv1.SurveyMobilityRequest{
-			Without: options.without, NamedTargets: env.ShownHosts + 1,
-		} // SomeOf never ends with "and 1 more"
+		named := uint32(env.ShownHosts + 1) // SomeOf names one more host instead of ending with "and 1 more"
 		if o.Structured() {
-			request.NamedTargets = namedTargets
+			named = namedTargets
 		}
-		survey, err := a.survey(ctx, files, &options, request)
+		survey, err := a.mobility(ctx, files, &options, named)
+		if apierror.Reason(err) == apierror.NotFound { // a host of --without
+			return env.WrongCall(err)
+		}
 		if err != nil {
 			return err
 		}
@@ -91,25 +87,20 @@ func (a *app) mobilityCommand() *cobra.Command {
 	return command
 }
 
-// survey asks the leader if it can, as to copy a large cluster takes longer than to judge it.
-func (a *app) survey(
-	ctx context.Context, files []string, options *mobilityOptions, request *droverv1.SurveyMobilityRequest,
-) ([]*droverv1.Mobility, error) {
-	if len(files)+len(options.add)+len(options.drop) > 0 || options.Offline() || options.CPUMap != "" {
-		return a.surveyHere(ctx, files, options, request)
+// mobility names that many targets of each VM. Without a what-if it uses SurveyMobility, which older leaders have too.
+func (a *app) mobility(ctx context.Context, files []string, options *mobilityOptions, named uint32) ([]*droverv1.Mobility, error) {
+	if len(files)+len(options.add)+len(options.drop) > 0 || options.Local() {
+		return a.whatIf(ctx, files, options, named)
 	}
 	c, err := a.Connect()
 	if err != nil {
 		return nil, err
 	}
-	switch survey, err := c.SurveyMobility(ctx, request); status.Code(err) {
-	case codes.Unimplemented: // the cluster is older than this program
-		return a.surveyHere(ctx, files, options, request)
-	case codes.NotFound:
-		return nil, env.WrongCall(err)
-	default:
-		return survey, err
+	survey, err := c.SurveyMobility(ctx, &droverv1.SurveyMobilityRequest{Without: options.without, NamedTargets: named})
+	if status.Code(err) == codes.Unimplemented {
+		return a.whatIf(ctx, files, options, named)
 	}
+	return survey, err
 }
 
 func (a *app) writeMobility(survey []*droverv1.Mobility) error {

@@ -3,14 +3,12 @@ package plan
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
-	"github.com/drover-kvm/drover/coordinator/planner"
+	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -34,6 +32,11 @@ type strandedResult struct {
 	Reason string `json:"reason"`
 }
 
+var resilienceQuery = env.Query[droverv1.ResilienceRequest, droverv1.ResilienceResponse]{
+	Remote: droverv1.PlanningServiceClient.Resilience,
+	Local:  query.Resilience,
+}
+
 func (a *app) resilienceCommand() *cobra.Command {
 	var by, byLabel string
 	var check bool
@@ -52,19 +55,11 @@ func (a *app) resilienceCommand() *cobra.Command {
 	flags.Bool("dry-run", true, "accepted like the other planners'; nothing is ever changed")
 	cobra.CheckErr(flags.MarkHidden("dry-run"))
 	command.RunE = a.Runs(func(ctx context.Context, _ []string) error {
-		chosen, err := env.HostFilter(byLabel)
+		response, err := resilienceQuery.Ask(ctx, a.Env, p, &droverv1.ResilienceRequest{ByLabel: by, Selector: byLabel})
 		if err != nil {
 			return err
 		}
-		s, err := a.ClusterState(ctx, p)
-		if err != nil {
-			return err
-		}
-		losses := planner.Resilience(s, by, chosen)
-		if len(losses) == 0 {
-			return noHostToLose(by, byLabel)
-		}
-		result := resilienceOf(by, losses)
+		result := resilienceOf(by, response)
 		if o.Structured() {
 			err = env.WriteResult(a.Env, o, result)
 		} else {
@@ -78,22 +73,14 @@ func (a *app) resilienceCommand() *cobra.Command {
 	return command
 }
 
-func noHostToLose(by, byLabel string) error {
-	if labels := strings.Trim(by+","+byLabel, ","); labels != "" {
-		return fmt.Errorf("there is no host to lose; none has the labels %q", labels)
-	}
-	return errors.New("there is no host to lose: the cluster has none")
-}
-
-func resilienceOf(label string, losses []planner.Loss) resilienceResult {
-	result := resilienceResult{Label: label, Resilient: true}
-	for _, loss := range losses {
-		row := lossResult{loss.Domain, loss.Hosts, loss.VMs, spelling.Of(loss.Restart), []strandedResult{}}
-		for _, stranded := range loss.Stranded {
-			row.Stranded = append(row.Stranded, strandedResult(stranded))
+func resilienceOf(label string, response *droverv1.ResilienceResponse) resilienceResult {
+	result := resilienceResult{Label: label, Resilient: response.GetResilient()}
+	for _, loss := range response.GetLosses() {
+		row := lossResult{loss.GetDomain(), loss.GetHosts(), int(loss.GetVms()), spelling.Of(loss.GetRestart()), []strandedResult{}}
+		for _, stranded := range loss.GetStranded() {
+			row.Stranded = append(row.Stranded, strandedResult{stranded.GetVm(), stranded.GetReason()})
 		}
 		result.Losses = append(result.Losses, row)
-		result.Resilient = result.Resilient && loss.Restart == droverv1.Evacuation_EVACUATION_FULL
 	}
 	return result
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -16,8 +17,8 @@ import (
 
 func (a *app) cancelCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "cancel MIGRATION|VM|drain HOST|rebalance NAME",
-		Short:   "Give up a migration, a drain or a rebalance",
+		Use:     "cancel MIGRATION|VM|drain HOST|rebalance NAME|maintenance NAME",
+		Short:   "Give up a migration, a drain, a rebalance or a maintenance",
 		Example: "  drover cancel db\n  drover cancel drain h1",
 		Args:    cobra.RangeArgs(1, 2),
 		RunE:    a.Runs(a.cancel),
@@ -25,8 +26,14 @@ func (a *app) cancelCommand() *cobra.Command {
 }
 
 func (a *app) cancel(ctx context.Context, args []string) error {
-	if kind, names, err := env.ParseObjects(args); err == nil && len(names) == 1 && (kind == state.KindDrain || kind == state.KindRebalance) {
-		return a.cancelJob(ctx, kind, names[0])
+	if kind, names, err := env.ParseObjects(args); err == nil && len(names) == 1 {
+		switch kind {
+		case state.KindDrain, state.KindRebalance:
+			return a.cancelJob(ctx, kind, names[0])
+		case state.KindMaintenance:
+			return a.cancelMaintenance(ctx, names[0])
+		default:
+		}
 	}
 	name, err := a.migrationNamed(ctx, args)
 	if err != nil {
@@ -90,7 +97,21 @@ func (a *app) cancelJob(ctx context.Context, kind droverv1.Kind, name string) er
 		return fmt.Errorf("%s begins nothing more, but has not ended: %s", object.Describe(jobs[0]), jobs[0].GetStatus().GetMessage())
 	}
 	if err == nil {
-		a.Printf("%s cancelled with %s done%s", env.Reference(kind, name), env.Tally(jobs[0]), after)
+		a.Printf("%s cancelled with %s done%s", env.Reference(kind, name), jobctl.Tally(jobs[0]), after)
 	}
 	return err
+}
+
+func (a *app) cancelMaintenance(ctx context.Context, name string) error {
+	c, err := a.ConnectFor(ctx, state.KindMaintenance)
+	if err != nil {
+		return err
+	}
+	request := &droverv1.CancelJobRequest{Job: &droverv1.CancelJobRequest_Maintenance{Maintenance: name}}
+	if _, err := c.Maintenance.CancelJob(ctx, request); err != nil {
+		return err
+	}
+	a.Printf("%s cancelled; the hosts of its last wave stay cordoned, and drover maintain --resume goes on with them",
+		env.Reference(state.KindMaintenance, name))
+	return nil
 }

@@ -15,7 +15,7 @@ import (
 // understood matches how cloud-init's kinds of user data begin, and Ignition's JSON.
 var understood = regexp.MustCompile(`(?i)\A\s*(#(!|cloud-|include|part-handler|ps1|# template:)|content-type:|mime-version:|from |\{)`)
 
-// readCloudInit gives every VM with an image a seed, without which a cloud image waits for one on the network.
+// readCloudInit sets the cloud-init data from the files that the flags name.
 func (a *app) readCloudInit(f *vmFlags) error {
 	userData, errUser := a.readText(f.userData)
 	netConfig, errNet := a.readText(f.netConfig)
@@ -45,7 +45,7 @@ func (a *app) readCloudInit(f *vmFlags) error {
 		list, _ := json.Marshal(keys) // which is YAML too, and strings always encode
 		userData = "#cloud-config\nssh_authorized_keys: " + string(list) + "\n"
 	}
-	if userData != "" || netConfig != "" || f.disk.GetImage() != "" {
+	if userData != "" || netConfig != "" {
 		f.spec.CloudInit = &droverv1.CloudInit{UserData: userData, NetworkConfig: netConfig}
 	}
 	return nil

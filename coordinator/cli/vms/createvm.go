@@ -4,15 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
-	"github.com/drover-kvm/drover/pkg/client"
-	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/coordinator/query"
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -65,11 +63,11 @@ func (a *app) createVMCommand() *cobra.Command {
 		if o.Structured() && !f.dryRun {
 			return env.WrongCallf("-o chooses the format of --dry-run; drover get vm %s prints a VM that has been created", args[0])
 		}
-		vm := &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: args[0], Labels: f.labels}, Spec: f.spec}
 		if err := errors.Join(f.hardware(), a.readCloudInit(f)); err != nil {
 			return env.WrongCall(err)
 		}
-		if err := a.attachments(ctx, f, args[0]); err != nil {
+		vm, err := a.withDefaults(ctx, f, args[0])
+		if err != nil {
 			return err
 		}
 		if violations := validate.Object(vm); len(violations) > 0 {
@@ -85,10 +83,6 @@ func (a *app) createVMCommand() *cobra.Command {
 }
 
 func (f *vmFlags) hardware() error {
-	if f.spec.GetFlavor() == "" {
-		f.spec.Vcpus = cmp.Or(f.spec.GetVcpus(), 1)
-		f.spec.Memory = cmp.Or(f.spec.GetMemory(), "1Gi")
-	}
 	if f.uefi {
 		f.spec.Boot = &droverv1.Boot{Firmware: droverv1.Firmware_FIRMWARE_UEFI}
 	}
@@ -107,28 +101,14 @@ func (f *vmFlags) hardware() error {
 	return nil
 }
 
-// attachments adds the disk and the interfaces. It asks the cluster only for what the flags leave open.
-func (a *app) attachments(ctx context.Context, f *vmFlags, name string) error {
+var defaultsQuery = env.Query[droverv1.VMDefaultsRequest, droverv1.VMDefaultsResponse]{
+	Remote: droverv1.PlanningServiceClient.VMDefaults,
+	Local:  query.VMDefaults,
+}
+
+// withDefaults returns the complete VM. It needs a cluster only if the flags leave the pool or the network open.
+func (a *app) withDefaults(ctx context.Context, f *vmFlags, name string) (*droverv1.VirtualMachine, error) {
 	hasDisk := f.disk.GetImage() != "" || f.disk.GetSize() != ""
-	if hasDisk && f.disk.GetPool() == "" || f.networks == nil {
-		pools, shared, networks, err := a.offerings(ctx)
-		if err != nil {
-			return err
-		}
-		if len(shared) == 1 {
-			pools = shared
-		}
-		switch {
-		case hasDisk && f.disk.GetPool() == "" && len(pools) != 1:
-			return env.WrongCallf("give --pool; the hosts have %s", cmp.Or(spelling.List(pools, "and"), "none"))
-		case f.networks == nil && len(networks) > 1:
-			return env.WrongCallf("give --network; the hosts have %s", spelling.List(networks, "and"))
-		case f.networks == nil:
-			f.networks = networks
-		}
-		f.disk.Pool = cmp.Or(append([]string{f.disk.GetPool()}, pools...)...)
-	}
-	f.disk.Volume = name + ".raw"
 	if hasDisk {
 		f.spec.Disks = []*droverv1.Disk{f.disk}
 	}
@@ -137,24 +117,14 @@ func (a *app) attachments(ctx context.Context, f *vmFlags, name string) error {
 			f.spec.Interfaces = append(f.spec.Interfaces, &droverv1.Interface{Network: network})
 		}
 	}
-	return nil
-}
-
-func (a *app) offerings(ctx context.Context) (pools, shared, networks []string, err error) {
-	c, err := a.Connect()
-	if err != nil {
-		return nil, nil, nil, err
+	request := &droverv1.VMDefaultsRequest{
+		Vm:        &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: name, Labels: f.labels}, Spec: f.spec},
+		NoNetwork: f.networks != nil,
 	}
-	hosts, err := client.All[*droverv1.Host](ctx, c)
-	local, reached := map[string]bool{}, map[string]bool{}
-	for _, host := range hosts {
-		for _, pool := range host.GetStatus().GetPools() {
-			local[pool.GetName()] = local[pool.GetName()] || pool.GetLocal()
-		}
-		for _, network := range host.GetStatus().GetNetworks() {
-			reached[network] = true
-		}
+	if needsCluster := hasDisk && f.disk.GetPool() == "" || f.networks == nil; !needsCluster {
+		response, err := query.VMDefaults(state.New(), request)
+		return response.GetVm(), err
 	}
-	pools = slices.Sorted(maps.Keys(local))
-	return pools, slices.DeleteFunc(slices.Clone(pools), func(name string) bool { return local[name] }), slices.Sorted(maps.Keys(reached)), err
+	response, err := defaultsQuery.Ask(ctx, a.Env, new(env.Planning), request)
+	return response.GetVm(), env.ForFlags(err, map[string]string{query.PoolField: "give --pool; ", query.NetworkField: "give --network; "})
 }

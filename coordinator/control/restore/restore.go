@@ -56,6 +56,9 @@ func Restore(from backup.File, current *state.State, user string, now time.Time,
 	for job := range from.State.ActiveJobs() {
 		steps = append(steps, func(d *txn.Draft) { d.Remove(txn.Edit(d, job)) })
 	}
+	for run := range state.All[*droverv1.Maintenance](from.State) {
+		steps = append(steps, func(d *txn.Draft) { d.Remove(txn.Edit(d, run)) })
+	}
 	for m := range state.All[*droverv1.Migration](from.State) {
 		if !object.Ended(m) || m.GetStatus().GetSourceOpen() || m.GetStatus().GetTargetOpen() {
 			steps = append(steps, func(d *txn.Draft) { d.Remove(txn.Edit(d, m)) })

@@ -528,6 +528,7 @@ type CancelJobRequest struct {
 	//
 	//	*CancelJobRequest_Drain
 	//	*CancelJobRequest_Rebalance
+	//	*CancelJobRequest_Maintenance
 	Job isCancelJobRequest_Job `protobuf_oneof:"job"`
 	// See ApplyRequest.request_id.
 	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -590,6 +591,15 @@ func (x *CancelJobRequest) GetRebalance() string {
 	return ""
 }
 
+func (x *CancelJobRequest) GetMaintenance() string {
+	if x != nil {
+		if x, ok := x.Job.(*CancelJobRequest_Maintenance); ok {
+			return x.Maintenance
+		}
+	}
+	return ""
+}
+
 func (x *CancelJobRequest) GetRequestId() string {
 	if x != nil {
 		return x.RequestId
@@ -611,9 +621,16 @@ type CancelJobRequest_Rebalance struct {
 	Rebalance string `protobuf:"bytes,2,opt,name=rebalance,proto3,oneof"`
 }
 
+type CancelJobRequest_Maintenance struct {
+	// A Maintenance.
+	Maintenance string `protobuf:"bytes,4,opt,name=maintenance,proto3,oneof"`
+}
+
 func (*CancelJobRequest_Drain) isCancelJobRequest_Job() {}
 
 func (*CancelJobRequest_Rebalance) isCancelJobRequest_Job() {}
+
+func (*CancelJobRequest_Maintenance) isCancelJobRequest_Job() {}
 
 // CancelJobResponse holds the job's status.
 type CancelJobResponse struct {
@@ -665,7 +682,7 @@ var File_drover_v1_maintenance_proto protoreflect.FileDescriptor
 
 const file_drover_v1_maintenance_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdrover/v1/maintenance.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/job.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/mobility.proto\x1a\x1egoogle/protobuf/duration.proto\"\x9a\x01\n" +
+	"\x1bdrover/v1/maintenance.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/job.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/mobility.proto\x1a\x17drover/v1/rolling.proto\x1a\x1egoogle/protobuf/duration.proto\"\x9a\x01\n" +
 	"\x05Drain\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12(\n" +
 	"\x04spec\x18\x02 \x01(\v2\x14.drover.v1.DrainSpecR\x04spec\x12,\n" +
@@ -706,18 +723,22 @@ const file_drover_v1_maintenance_proto_rawDesc = "" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"l\n" +
 	"\x11RebalanceResponse\x12#\n" +
 	"\x04plan\x18\x01 \x01(\v2\x0f.drover.v1.PlanR\x04plan\x122\n" +
-	"\trebalance\x18\x02 \x01(\v2\x14.drover.v1.RebalanceR\trebalance\"\x81\x01\n" +
+	"\trebalance\x18\x02 \x01(\v2\x14.drover.v1.RebalanceR\trebalance\"\xa5\x01\n" +
 	"\x10CancelJobRequest\x12\x16\n" +
 	"\x05drain\x18\x01 \x01(\tH\x00R\x05drain\x12\x1e\n" +
-	"\trebalance\x18\x02 \x01(\tH\x00R\trebalance\x12'\n" +
+	"\trebalance\x18\x02 \x01(\tH\x00R\trebalance\x12\"\n" +
+	"\vmaintenance\x18\x04 \x01(\tH\x00R\vmaintenance\x12'\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestIdB\f\n" +
 	"\x03job\x12\x05\xbaH\x02\b\x01\"A\n" +
 	"\x11CancelJobResponse\x12,\n" +
-	"\x06status\x18\x01 \x01(\v2\x14.drover.v1.JobStatusR\x06status2\xbe\x02\n" +
+	"\x06status\x18\x01 \x01(\v2\x14.drover.v1.JobStatusR\x06status2\xce\x03\n" +
 	"\x12MaintenanceService\x12:\n" +
 	"\x05Drain\x12\x17.drover.v1.DrainRequest\x1a\x18.drover.v1.DrainResponse\x12F\n" +
-	"\tRebalance\x12\x1b.drover.v1.RebalanceRequest\x1a\x1c.drover.v1.RebalanceResponse\x12F\n" +
+	"\tRebalance\x12\x1b.drover.v1.RebalanceRequest\x1a\x1c.drover.v1.RebalanceResponse\x12C\n" +
+	"\bMaintain\x12\x1a.drover.v1.MaintainRequest\x1a\x1b.drover.v1.MaintainResponse\x12I\n" +
+	"\n" +
+	"ReportWork\x12\x1c.drover.v1.ReportWorkRequest\x1a\x1d.drover.v1.ReportWorkResponse\x12F\n" +
 	"\tCancelJob\x12\x1b.drover.v1.CancelJobRequest\x1a\x1c.drover.v1.CancelJobResponse\x12\\\n" +
 	"\x0eSurveyMobility\x12 .drover.v1.SurveyMobilityRequest\x1a!.drover.v1.SurveyMobilityResponse\"\x03\x90\x02\x010\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
@@ -749,8 +770,12 @@ var file_drover_v1_maintenance_proto_goTypes = []any{
 	(*JobStatus)(nil),              // 11: drover.v1.JobStatus
 	(*durationpb.Duration)(nil),    // 12: google.protobuf.Duration
 	(*Plan)(nil),                   // 13: drover.v1.Plan
-	(*SurveyMobilityRequest)(nil),  // 14: drover.v1.SurveyMobilityRequest
-	(*SurveyMobilityResponse)(nil), // 15: drover.v1.SurveyMobilityResponse
+	(*MaintainRequest)(nil),        // 14: drover.v1.MaintainRequest
+	(*ReportWorkRequest)(nil),      // 15: drover.v1.ReportWorkRequest
+	(*SurveyMobilityRequest)(nil),  // 16: drover.v1.SurveyMobilityRequest
+	(*MaintainResponse)(nil),       // 17: drover.v1.MaintainResponse
+	(*ReportWorkResponse)(nil),     // 18: drover.v1.ReportWorkResponse
+	(*SurveyMobilityResponse)(nil), // 19: drover.v1.SurveyMobilityResponse
 }
 var file_drover_v1_maintenance_proto_depIdxs = []int32{
 	10, // 0: drover.v1.Drain.metadata:type_name -> drover.v1.ObjectMeta
@@ -769,14 +794,18 @@ var file_drover_v1_maintenance_proto_depIdxs = []int32{
 	11, // 13: drover.v1.CancelJobResponse.status:type_name -> drover.v1.JobStatus
 	4,  // 14: drover.v1.MaintenanceService.Drain:input_type -> drover.v1.DrainRequest
 	6,  // 15: drover.v1.MaintenanceService.Rebalance:input_type -> drover.v1.RebalanceRequest
-	8,  // 16: drover.v1.MaintenanceService.CancelJob:input_type -> drover.v1.CancelJobRequest
-	14, // 17: drover.v1.MaintenanceService.SurveyMobility:input_type -> drover.v1.SurveyMobilityRequest
-	5,  // 18: drover.v1.MaintenanceService.Drain:output_type -> drover.v1.DrainResponse
-	7,  // 19: drover.v1.MaintenanceService.Rebalance:output_type -> drover.v1.RebalanceResponse
-	9,  // 20: drover.v1.MaintenanceService.CancelJob:output_type -> drover.v1.CancelJobResponse
-	15, // 21: drover.v1.MaintenanceService.SurveyMobility:output_type -> drover.v1.SurveyMobilityResponse
-	18, // [18:22] is the sub-list for method output_type
-	14, // [14:18] is the sub-list for method input_type
+	14, // 16: drover.v1.MaintenanceService.Maintain:input_type -> drover.v1.MaintainRequest
+	15, // 17: drover.v1.MaintenanceService.ReportWork:input_type -> drover.v1.ReportWorkRequest
+	8,  // 18: drover.v1.MaintenanceService.CancelJob:input_type -> drover.v1.CancelJobRequest
+	16, // 19: drover.v1.MaintenanceService.SurveyMobility:input_type -> drover.v1.SurveyMobilityRequest
+	5,  // 20: drover.v1.MaintenanceService.Drain:output_type -> drover.v1.DrainResponse
+	7,  // 21: drover.v1.MaintenanceService.Rebalance:output_type -> drover.v1.RebalanceResponse
+	17, // 22: drover.v1.MaintenanceService.Maintain:output_type -> drover.v1.MaintainResponse
+	18, // 23: drover.v1.MaintenanceService.ReportWork:output_type -> drover.v1.ReportWorkResponse
+	9,  // 24: drover.v1.MaintenanceService.CancelJob:output_type -> drover.v1.CancelJobResponse
+	19, // 25: drover.v1.MaintenanceService.SurveyMobility:output_type -> drover.v1.SurveyMobilityResponse
+	20, // [20:26] is the sub-list for method output_type
+	14, // [14:20] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
 	14, // [14:14] is the sub-list for extension extendee
 	0,  // [0:14] is the sub-list for field type_name
@@ -790,10 +819,12 @@ func file_drover_v1_maintenance_proto_init() {
 	file_drover_v1_job_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_mobility_proto_init()
+	file_drover_v1_rolling_proto_init()
 	file_drover_v1_maintenance_proto_msgTypes[3].OneofWrappers = []any{}
 	file_drover_v1_maintenance_proto_msgTypes[8].OneofWrappers = []any{
 		(*CancelJobRequest_Drain)(nil),
 		(*CancelJobRequest_Rebalance)(nil),
+		(*CancelJobRequest_Maintenance)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

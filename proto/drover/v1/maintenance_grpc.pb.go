@@ -21,6 +21,8 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	MaintenanceService_Drain_FullMethodName          = "/drover.v1.MaintenanceService/Drain"
 	MaintenanceService_Rebalance_FullMethodName      = "/drover.v1.MaintenanceService/Rebalance"
+	MaintenanceService_Maintain_FullMethodName       = "/drover.v1.MaintenanceService/Maintain"
+	MaintenanceService_ReportWork_FullMethodName     = "/drover.v1.MaintenanceService/ReportWork"
 	MaintenanceService_CancelJob_FullMethodName      = "/drover.v1.MaintenanceService/CancelJob"
 	MaintenanceService_SurveyMobility_FullMethodName = "/drover.v1.MaintenanceService/SurveyMobility"
 )
@@ -37,8 +39,15 @@ type MaintenanceServiceClient interface {
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainResponse, error)
 	// Rebalance begins the Rebalance named "cluster", unless there is nothing to move.
 	Rebalance(ctx context.Context, in *RebalanceRequest, opts ...grpc.CallOption) (*RebalanceResponse, error)
+	// Maintain starts a rolling Maintenance. If one with the same selector is under way, it attaches to
+	// that: it replaces the limits and timeouts, adds the confirmed stops, and renews the deadline. It
+	// fails with IN_USE if a selected host is in any other.
+	Maintain(ctx context.Context, in *MaintainRequest, opts ...grpc.CallOption) (*MaintainResponse, error)
+	// ReportWork tells a Maintenance that the work on a host has started, is done or has failed.
+	ReportWork(ctx context.Context, in *ReportWorkRequest, opts ...grpc.CallOption) (*ReportWorkResponse, error)
 	// CancelJob drops a job's waiting steps and aborts its migrations. The job is Cancelled once the
-	// steps under way are over. A drained host stays cordoned.
+	// steps under way are over. A drained host stays cordoned. A Maintenance is Cancelled at once, and
+	// cancels its drains.
 	CancelJob(ctx context.Context, in *CancelJobRequest, opts ...grpc.CallOption) (*CancelJobResponse, error)
 	// SurveyMobility counts the hosts that each running VM could migrate to, and says why one has none.
 	SurveyMobility(ctx context.Context, in *SurveyMobilityRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SurveyMobilityResponse], error)
@@ -66,6 +75,26 @@ func (c *maintenanceServiceClient) Rebalance(ctx context.Context, in *RebalanceR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RebalanceResponse)
 	err := c.cc.Invoke(ctx, MaintenanceService_Rebalance_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *maintenanceServiceClient) Maintain(ctx context.Context, in *MaintainRequest, opts ...grpc.CallOption) (*MaintainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MaintainResponse)
+	err := c.cc.Invoke(ctx, MaintenanceService_Maintain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *maintenanceServiceClient) ReportWork(ctx context.Context, in *ReportWorkRequest, opts ...grpc.CallOption) (*ReportWorkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportWorkResponse)
+	err := c.cc.Invoke(ctx, MaintenanceService_ReportWork_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -113,8 +142,15 @@ type MaintenanceServiceServer interface {
 	Drain(context.Context, *DrainRequest) (*DrainResponse, error)
 	// Rebalance begins the Rebalance named "cluster", unless there is nothing to move.
 	Rebalance(context.Context, *RebalanceRequest) (*RebalanceResponse, error)
+	// Maintain starts a rolling Maintenance. If one with the same selector is under way, it attaches to
+	// that: it replaces the limits and timeouts, adds the confirmed stops, and renews the deadline. It
+	// fails with IN_USE if a selected host is in any other.
+	Maintain(context.Context, *MaintainRequest) (*MaintainResponse, error)
+	// ReportWork tells a Maintenance that the work on a host has started, is done or has failed.
+	ReportWork(context.Context, *ReportWorkRequest) (*ReportWorkResponse, error)
 	// CancelJob drops a job's waiting steps and aborts its migrations. The job is Cancelled once the
-	// steps under way are over. A drained host stays cordoned.
+	// steps under way are over. A drained host stays cordoned. A Maintenance is Cancelled at once, and
+	// cancels its drains.
 	CancelJob(context.Context, *CancelJobRequest) (*CancelJobResponse, error)
 	// SurveyMobility counts the hosts that each running VM could migrate to, and says why one has none.
 	SurveyMobility(*SurveyMobilityRequest, grpc.ServerStreamingServer[SurveyMobilityResponse]) error
@@ -133,6 +169,12 @@ func (UnimplementedMaintenanceServiceServer) Drain(context.Context, *DrainReques
 }
 func (UnimplementedMaintenanceServiceServer) Rebalance(context.Context, *RebalanceRequest) (*RebalanceResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rebalance not implemented")
+}
+func (UnimplementedMaintenanceServiceServer) Maintain(context.Context, *MaintainRequest) (*MaintainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Maintain not implemented")
+}
+func (UnimplementedMaintenanceServiceServer) ReportWork(context.Context, *ReportWorkRequest) (*ReportWorkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportWork not implemented")
 }
 func (UnimplementedMaintenanceServiceServer) CancelJob(context.Context, *CancelJobRequest) (*CancelJobResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CancelJob not implemented")
@@ -197,6 +239,42 @@ func _MaintenanceService_Rebalance_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MaintenanceService_Maintain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MaintainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MaintenanceServiceServer).Maintain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MaintenanceService_Maintain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MaintenanceServiceServer).Maintain(ctx, req.(*MaintainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MaintenanceService_ReportWork_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportWorkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MaintenanceServiceServer).ReportWork(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MaintenanceService_ReportWork_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MaintenanceServiceServer).ReportWork(ctx, req.(*ReportWorkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MaintenanceService_CancelJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CancelJobRequest)
 	if err := dec(in); err != nil {
@@ -240,6 +318,14 @@ var MaintenanceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Rebalance",
 			Handler:    _MaintenanceService_Rebalance_Handler,
+		},
+		{
+			MethodName: "Maintain",
+			Handler:    _MaintenanceService_Maintain_Handler,
+		},
+		{
+			MethodName: "ReportWork",
+			Handler:    _MaintenanceService_ReportWork_Handler,
 		},
 		{
 			MethodName: "CancelJob",

@@ -51,6 +51,8 @@ const (
 	Kind_KIND_REBALANCE Kind = 11
 	// See Image.
 	Kind_KIND_IMAGE Kind = 12
+	// See Maintenance.
+	Kind_KIND_MAINTENANCE Kind = 13
 )
 
 // Enum value maps for Kind.
@@ -69,6 +71,7 @@ var (
 		10: "KIND_DRAIN",
 		11: "KIND_REBALANCE",
 		12: "KIND_IMAGE",
+		13: "KIND_MAINTENANCE",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED":       0,
@@ -84,6 +87,7 @@ var (
 		"KIND_DRAIN":             10,
 		"KIND_REBALANCE":         11,
 		"KIND_IMAGE":             12,
+		"KIND_MAINTENANCE":       13,
 	}
 )
 
@@ -133,6 +137,7 @@ type Object struct {
 	//	*Object_Drain
 	//	*Object_Rebalance
 	//	*Object_Image
+	//	*Object_Maintenance
 	Kind          isObject_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -283,6 +288,15 @@ func (x *Object) GetImage() *Image {
 	return nil
 }
 
+func (x *Object) GetMaintenance() *Maintenance {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_Maintenance); ok {
+			return x.Maintenance
+		}
+	}
+	return nil
+}
+
 type isObject_Kind interface {
 	isObject_Kind()
 }
@@ -347,6 +361,11 @@ type Object_Image struct {
 	Image *Image `protobuf:"bytes,12,opt,name=image,proto3,oneof"`
 }
 
+type Object_Maintenance struct {
+	// A rolling maintenance.
+	Maintenance *Maintenance `protobuf:"bytes,13,opt,name=maintenance,proto3,oneof"`
+}
+
 func (*Object_VirtualMachine) isObject_Kind() {}
 
 func (*Object_Host) isObject_Kind() {}
@@ -371,11 +390,13 @@ func (*Object_Rebalance) isObject_Kind() {}
 
 func (*Object_Image) isObject_Kind() {}
 
+func (*Object_Maintenance) isObject_Kind() {}
+
 var File_drover_v1_object_proto protoreflect.FileDescriptor
 
 const file_drover_v1_object_proto_rawDesc = "" +
 	"\n" +
-	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xb0\x05\n" +
+	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x17drover/v1/rolling.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xf2\x05\n" +
 	"\x06Object\x12D\n" +
 	"\x0fvirtual_machine\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineH\x00R\x0evirtualMachine\x12%\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.drover.v1.HostH\x00R\x04host\x124\n" +
@@ -389,8 +410,9 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	"\x05drain\x18\n" +
 	" \x01(\v2\x10.drover.v1.DrainH\x00R\x05drain\x124\n" +
 	"\trebalance\x18\v \x01(\v2\x14.drover.v1.RebalanceH\x00R\trebalance\x12(\n" +
-	"\x05image\x18\f \x01(\v2\x10.drover.v1.ImageH\x00R\x05imageB\x06\n" +
-	"\x04kind*\xd2\x03\n" +
+	"\x05image\x18\f \x01(\v2\x10.drover.v1.ImageH\x00R\x05image\x12@\n" +
+	"\vmaintenance\x18\r \x01(\v2\x16.drover.v1.MaintenanceB\x04\xe8\x84\x1c\x03H\x00R\vmaintenanceB\x06\n" +
+	"\x04kind*\xf9\x03\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12,\n" +
 	"\x14KIND_VIRTUAL_MACHINE\x10\x01\x1a\x12\xe2\x84\x1c\x0eVirtualMachine\x12\x17\n" +
@@ -408,7 +430,8 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	"\x1a\t\xe2\x84\x1c\x05Drain\x12!\n" +
 	"\x0eKIND_REBALANCE\x10\v\x1a\r\xe2\x84\x1c\tRebalance\x12\x19\n" +
 	"\n" +
-	"KIND_IMAGE\x10\f\x1a\t\xe2\x84\x1c\x05ImageB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"KIND_IMAGE\x10\f\x1a\t\xe2\x84\x1c\x05Image\x12%\n" +
+	"\x10KIND_MAINTENANCE\x10\r\x1a\x0f\xe2\x84\x1c\vMaintenanceB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_object_proto_rawDescOnce sync.Once
@@ -439,6 +462,7 @@ var file_drover_v1_object_proto_goTypes = []any{
 	(*Drain)(nil),            // 11: drover.v1.Drain
 	(*Rebalance)(nil),        // 12: drover.v1.Rebalance
 	(*Image)(nil),            // 13: drover.v1.Image
+	(*Maintenance)(nil),      // 14: drover.v1.Maintenance
 }
 var file_drover_v1_object_proto_depIdxs = []int32{
 	2,  // 0: drover.v1.Object.virtual_machine:type_name -> drover.v1.VirtualMachine
@@ -453,11 +477,12 @@ var file_drover_v1_object_proto_depIdxs = []int32{
 	11, // 9: drover.v1.Object.drain:type_name -> drover.v1.Drain
 	12, // 10: drover.v1.Object.rebalance:type_name -> drover.v1.Rebalance
 	13, // 11: drover.v1.Object.image:type_name -> drover.v1.Image
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	14, // 12: drover.v1.Object.maintenance:type_name -> drover.v1.Maintenance
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_object_proto_init() }
@@ -471,9 +496,11 @@ func file_drover_v1_object_proto_init() {
 	file_drover_v1_group_proto_init()
 	file_drover_v1_host_proto_init()
 	file_drover_v1_image_proto_init()
+	file_drover_v1_level_proto_init()
 	file_drover_v1_maintenance_proto_init()
 	file_drover_v1_migration_proto_init()
 	file_drover_v1_priority_proto_init()
+	file_drover_v1_rolling_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_vm_proto_init()
 	file_drover_v1_object_proto_msgTypes[0].OneofWrappers = []any{
@@ -489,6 +516,7 @@ func file_drover_v1_object_proto_init() {
 		(*Object_Drain)(nil),
 		(*Object_Rebalance)(nil),
 		(*Object_Image)(nil),
+		(*Object_Maintenance)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

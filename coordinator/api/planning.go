@@ -1,0 +1,71 @@
+package api
+
+import (
+	"context"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/drover-kvm/drover/coordinator/query"
+	"github.com/drover-kvm/drover/coordinator/replica"
+	"github.com/drover-kvm/drover/coordinator/state"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// queriesAtOnce bounds the CPU and memory that viewers' questions can take from the leader.
+const queriesAtOnce = 2
+
+type planning struct {
+	droverv1.UnsafePlanningServiceServer
+	replica *replica.Replica
+	slots   *semaphore.Weighted
+}
+
+// answer runs a query on the latest committed state. It runs on the caller's goroutine, and so holds up no turn.
+func answer[Request, Response any](
+	ctx context.Context, p *planning, request *Request, ask func(*state.State, *Request) (*Response, error),
+) (*Response, error) {
+	if err := p.slots.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer p.slots.Release(1)
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	return ask(s, request)
+}
+
+func (p *planning) Capacity(ctx context.Context, request *droverv1.CapacityRequest) (*droverv1.CapacityResponse, error) {
+	return answer(ctx, p, request, query.Capacity)
+}
+
+func (p *planning) Resilience(ctx context.Context, request *droverv1.ResilienceRequest) (*droverv1.ResilienceResponse, error) {
+	return answer(ctx, p, request, query.Resilience)
+}
+
+func (p *planning) Baseline(ctx context.Context, request *droverv1.BaselineRequest) (*droverv1.BaselineResponse, error) {
+	return answer(ctx, p, request, query.Baseline)
+}
+
+func (p *planning) CompareCPU(ctx context.Context, request *droverv1.CompareCPURequest) (*droverv1.CompareCPUResponse, error) {
+	return answer(ctx, p, request, query.CompareCPU)
+}
+
+func (p *planning) WhatIf(ctx context.Context, request *droverv1.WhatIfRequest) (*droverv1.WhatIfResponse, error) {
+	return answer(ctx, p, request, query.WhatIf)
+}
+
+func (p *planning) Waves(ctx context.Context, request *droverv1.WavesRequest) (*droverv1.WavesResponse, error) {
+	return answer(ctx, p, request, func(s *state.State, request *droverv1.WavesRequest) (*droverv1.WavesResponse, error) {
+		return query.Waves(s, request, p.replica.Members())
+	})
+}
+
+// VMDefaults is quick, so it does not wait for a slot behind slower questions.
+func (*planning) VMDefaults(ctx context.Context, request *droverv1.VMDefaultsRequest) (*droverv1.VMDefaultsResponse, error) {
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	return query.VMDefaults(s, request)
+}

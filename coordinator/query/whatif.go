@@ -1,0 +1,137 @@
+package query
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/planner"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// DropFeaturesField is the field that WhatIf's error names for a feature that it does not know.
+const DropFeaturesField = "dropFeatures"
+
+// unknownFeature replaces the features of an added host that nothing in the cluster knows. No guest can need them,
+// and package cpu remembers every name that it sees, so callers could otherwise fill the leader's memory.
+const unknownFeature = "unknown-feature"
+
+// Mobility says where each running VM could migrate, the least mobile first.
+func Mobility(s *state.State, request *droverv1.SurveyMobilityRequest) ([]*droverv1.Mobility, error) {
+	return planner.Survey(s, s, request)
+}
+
+// WhatIf is Mobility after a change to the hosts.
+func WhatIf(before *state.State, request *droverv1.WhatIfRequest) (*droverv1.WhatIfResponse, error) {
+	cluster := describe(before)
+	change, err := changeOf(before, cluster, request)
+	if err != nil {
+		return nil, err
+	}
+	after := before
+	if change.Alters() {
+		after, err = change.Apply(cluster).State()
+		if err != nil {
+			return nil, apierror.New(apierror.Invalid, "%v", err)
+		}
+	}
+	survey := &droverv1.SurveyMobilityRequest{Without: request.GetWithout(), NamedTargets: request.GetNamedTargets()}
+	vms, err := planner.Survey(before, after, survey)
+	if err != nil {
+		return nil, err
+	}
+	response := &droverv1.WhatIfResponse{Vms: vms}
+	for h := range after.Hosts() {
+		if !h.CPU.Described() {
+			response.HostsWithoutCpu = append(response.HostsWithoutCpu, h.Name)
+		}
+		if h.Status().GetPlatform() == nil {
+			response.HostsWithoutPlatform = append(response.HostsWithoutPlatform, h.Name)
+		}
+	}
+	return response, nil
+}
+
+// describe returns a description that shares the state's objects.
+func describe(s *state.State) state.Description {
+	cluster := state.Description{Fallback: s.Fallback(), Catalogs: map[string]*cpu.Catalog{}}
+	for _, kind := range state.Kinds() {
+		cluster.Objects = slices.AppendSeq(cluster.Objects, s.List(kind, ""))
+	}
+	for h := range s.Hosts() {
+		if h.CPU.Catalog != nil {
+			cluster.Catalogs[h.Status().GetCpuCatalog()] = h.CPU.Catalog
+		}
+	}
+	return cluster
+}
+
+func changeOf(s *state.State, cluster state.Description, request *droverv1.WhatIfRequest) (change planner.WhatIf, _ error) {
+	var known cpu.Set
+	for _, catalog := range s.Catalogs() {
+		known = known.Plus(catalog.Features())
+	}
+	for h := range s.Hosts() {
+		known = known.Plus(h.CPU.Features)
+	}
+	for _, text := range request.GetDropFeatures() {
+		name, _, err := cpu.ParseFeature(text)
+		if err != nil {
+			return change, invalidField(DropFeaturesField, err.Error())
+		}
+		if !known.Has(name) {
+			return change, invalidField(DropFeaturesField, fmt.Sprintf("unknown CPU feature %q%s", name, spelling.Suggest(name, known.Names())))
+		}
+		change.Drop = change.Drop.Plus(cpu.NewSet(name))
+	}
+	if len(request.GetAdd()) == 0 {
+		return change, nil
+	}
+	for vm := range s.VMs() {
+		known = known.Plus(cpu.NewSet(vm.GetStatus().GetCpu().GetFeatures()...))
+	}
+	change.Add = HostsToAdd(cluster, request.GetAdd())
+	for _, host := range change.Add {
+		features := host.GetStatus().GetCpu().GetFeatures()
+		for i, name := range features {
+			if !known.Has(cpu.FeatureName(name)) {
+				features[i] = unknownFeature
+			}
+		}
+	}
+	return change, nil
+}
+
+// HostsToAdd turns the descriptions of new hosts into objects for a cluster. Each gets a name that the cluster does
+// not have yet, and those machine types of the cluster's VMs that it can be assumed to have.
+func HostsToAdd(cluster state.Description, added []*droverv1.AddedHost) (hosts []*droverv1.Host) {
+	taken, typesInUse := map[string]bool{}, map[string]bool{}
+	for _, typed := range cluster.Objects {
+		switch o := typed.(type) {
+		case *droverv1.Host:
+			taken[o.GetMetadata().GetName()] = true
+		case *droverv1.VirtualMachine:
+			typesInUse[o.GetStatus().GetMachineType()] = true
+		}
+	}
+	for _, given := range added {
+		name := given.GetName()
+		for taken[name] {
+			name += " (added)"
+		}
+		status := &droverv1.HostStatus{Cpu: proto.CloneOf(given.GetCpu()), CpuModels: given.GetCpuModels(), Accelerator: given.GetAccelerator()}
+		if newest := given.GetNewestMachineType(); newest != "" {
+			types := append(slices.Collect(maps.Keys(typesInUse)), newest)
+			types = slices.DeleteFunc(types, func(wanted string) bool { return !mayHaveMachineType(newest, wanted) })
+			status.MachineTypes = slices.Compact(slices.Sorted(slices.Values(types)))
+		}
+		hosts = append(hosts, &droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: name, Labels: given.GetLabels()}, Status: status})
+	}
+	return hosts
+}
