@@ -80,7 +80,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	machines, cpus, boots := &model.Fleet{Link: link}, generations(), make(pacer)
+	machines, boots := &model.Fleet{Link: link}, make(pacer)
 	go boots.run(ctx)
 	handshakes := make(chan struct{}, mostHandshakes)
 	for i := range config.Hosts {
@@ -88,7 +88,7 @@ func Run(ctx context.Context, config Config) error {
 		agent, err := config.agent(i, tlsDir, handshakes)
 		group.Go(func() error {
 			if err == nil {
-				err = daemon.Run(ctx, agent, paced{machines.Add(agent.MigrationAddress, facts(Name(i), cpus[i%len(cpus)])), boots})
+				err = daemon.Run(ctx, agent, paced{machines.Add(agent.MigrationAddress, Facts(Name(i), i)), boots})
 			}
 			if err != nil {
 				return fmt.Errorf("host %s: %w", Name(i), err)

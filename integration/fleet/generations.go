@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/google/uuid"
 
@@ -44,7 +45,7 @@ func hostCatalog() *cpu.Catalog {
 }
 
 // generations has the CPUs of purchases, with the features that libvirt's definitions give them.
-func generations() (hosts []cpu.Host) {
+var generations = sync.OnceValue(func() (hosts []cpu.Host) {
 	catalog := hostCatalog()
 	for _, name := range purchases {
 		model := catalog.Model(name)
@@ -59,7 +60,7 @@ func generations() (hosts []cpu.Host) {
 		hosts = append(hosts, h)
 	}
 	return hosts
-}
+})
 
 // machineTypes lists as many as a real QEMU has, as they are much of the size of a host.
 func machineTypes(family string) (types []string) {
@@ -71,9 +72,11 @@ func machineTypes(family string) (types []string) {
 	return types
 }
 
-func facts(name string, generation cpu.Host) *hypervisor.Facts {
+// Facts describes a simulated host. Hosts of the same generation, which is any number from 0, have the same CPU.
+func Facts(name string, generation int) *hypervisor.Facts {
 	return &hypervisor.Facts{
-		CPU: generation, CPUs: CPUs, Memory: int64(Memory), MachineTypes: machineTypes("q35"), OtherMachineTypes: machineTypes("i440fx"),
+		CPU: generations()[generation%len(purchases)], CPUs: CPUs, Memory: int64(Memory),
+		MachineTypes: machineTypes("q35"), OtherMachineTypes: machineTypes("i440fx"),
 		UUID: uuid.NewSHA1(uuid.NameSpaceDNS, []byte(name)).String(), LibvirtVersion: "12.0.0-simulated", QEMUVersion: "7.2.0-simulated",
 		Platform: platform,
 	}

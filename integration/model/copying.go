@@ -7,7 +7,7 @@ import (
 	"github.com/drover-kvm/drover/agent/converge"
 )
 
-// A guest writes to its memory at this part of the rate at which that is copied, so every migration converges.
+// A guest that is not busy writes to its memory this many times slower than the link copies it, so its migration converges.
 const dirtying = 8
 
 // Link is what memory is copied over.
@@ -37,12 +37,20 @@ func (l Link) begin(size, limit uint64) copying {
 }
 
 // advance reports whether it has sent the last of the memory.
-func (c *copying) advance() bool {
+func (c *copying) advance(busy bool) bool {
 	memory := &c.sample.Memory
-	last, sent := memory.Remaining+c.dirty <= c.step, min(c.step, memory.Remaining)
-	memory.Sent, memory.Remaining, c.dirty = memory.Sent+sent, memory.Remaining-sent, c.dirty+sent/dirtying
+	last := memory.Remaining+c.dirty <= c.step
+	sent := min(c.step, memory.Remaining)
+	memory.Sent += sent
+	memory.Remaining -= sent
+	if busy {
+		c.dirty += sent
+	} else {
+		c.dirty += sent / dirtying
+	}
 	if memory.Remaining == 0 && !last {
-		memory.Remaining, c.dirty, c.sample.Pass = c.dirty, 0, c.sample.Pass+1
+		memory.Remaining, c.dirty = c.dirty, 0
+		c.sample.Pass++
 	}
 	return last
 }

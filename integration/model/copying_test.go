@@ -9,7 +9,7 @@ func TestMemoryIsCopiedInShrinkingPasses(t *testing.T) {
 	const size = 4 << 30
 	c := Link{BytesPerSecond: 3 << 30, Pump: time.Second}.begin(size, 64<<20)
 	pumps := 1
-	for ; !c.advance(); pumps++ {
+	for ; !c.advance(false); pumps++ {
 		if pumps > 100 {
 			t.Fatalf("it does not converge: %+v", c.sample)
 		}

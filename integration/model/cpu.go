@@ -34,8 +34,10 @@ func withLiveCPU(definition string, facts *hypervisor.Facts) (string, error) {
 		features = model.Features
 	}
 	for _, f := range asked.Features {
-		if features = features.Plus(cpu.NewSet(f.Name)); f.Policy == "disable" {
+		if f.Policy == "disable" {
 			features = features.Minus(cpu.NewSet(f.Name))
+		} else {
+			features = features.Plus(cpu.NewSet(f.Name))
 		}
 	}
 	features = features.Common(host.Features)

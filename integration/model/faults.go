@@ -1,8 +1,23 @@
 package model
 
-import "slices"
+import (
+	"slices"
 
-// Disconnect is what libvirt sees of the death of the agent.
+	"github.com/drover-kvm/drover/agent/hypervisor"
+)
+
+// Connect returns another process's access to the same libvirt.
+func (h *Host) Connect() *Host { return &Host{machine: h.machine} }
+
+// Close is Disconnect for an agent whose goroutines have yet to end. Every later call through h fails.
+func (h *Host) Close() {
+	h.fleet.mu.Lock()
+	defer h.fleet.mu.Unlock()
+	h.closed = true
+	h.disconnect()
+}
+
+// Disconnect closes every connection, as the death of the agent does.
 func (h *Host) Disconnect() {
 	h.fleet.mu.Lock()
 	defer h.fleet.mu.Unlock()
@@ -21,7 +36,8 @@ func (h *Host) disconnect() {
 func (h *Host) SetDown(down bool) {
 	h.fleet.mu.Lock()
 	defer h.fleet.mu.Unlock()
-	if h.down = down; down {
+	h.down = down
+	if down {
 		h.disconnect()
 	}
 }
@@ -37,22 +53,24 @@ func (h *Host) Kill(uuids ...string) {
 	}
 }
 
-// Copy is a domain, as one who can see through libvirt finds it.
-type Copy struct {
-	UUID    string
-	Running bool
-	// Memory is zero until a migration has paused its source.
-	Memory Memory
-	// Whole is unset while some of that memory is still on another host.
-	Whole bool
+// SetHung makes the QEMU of a domain stop answering, or answer again. A migration of it stands still meanwhile.
+func (h *Host) SetHung(uuid string, hung bool) {
+	h.alter(uuid, func(d *domain) {
+		d.state.Hung = hung
+		h.tell(hypervisor.Event{UUID: uuid, Edited: true})
+	})
 }
 
-// Copies returns the host's domains, oldest first.
-func (h *Host) Copies() (copies []Copy) {
+// SetBusy makes a guest write to its memory as fast as a Link copies it, so that only post-copy can move it.
+func (h *Host) SetBusy(uuid string, busy bool) {
+	h.alter(uuid, func(d *domain) { d.busy = busy })
+}
+
+// alter changes a domain, if the host has it, whether or not libvirtd is up.
+func (h *Host) alter(uuid string, change func(*domain)) {
 	h.fleet.mu.Lock()
 	defer h.fleet.mu.Unlock()
-	for _, d := range h.domains {
-		copies = append(copies, Copy{d.uuid, !d.state.Paused, d.memory, d.whole})
+	if d := h.find(uuid); d != nil {
+		change(d)
 	}
-	return copies
 }

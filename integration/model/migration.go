@@ -11,6 +11,9 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
+// pullInterval is how often Pull looks whether the last of the memory has come.
+const pullInterval = 10 * time.Millisecond
+
 var (
 	errClosed = fmt.Errorf("%w: the connection is closed", hypervisor.ErrUnavailable)
 	migrated  = hypervisor.Left
@@ -38,9 +41,10 @@ func (h *Host) Send(_ context.Context, uuid string, options hypervisor.SendOptio
 	var offer hypervisor.Offer
 	out, err := ask(h, uuid, func(d *domain) (hypervisor.Outgoing, error) {
 		if d.job != nil || d.incoming || options.Reconnect {
-			return nil, errors.New("the domain is being migrated")
+			return nil, errMigrating
 		}
-		d.job, offer.XML = &outgoing{host: h, domain: d, copying: h.fleet.Link.begin(d.size, options.BandwidthMiB<<20), performed: make(chan struct{})}, d.definition
+		offer.XML = d.definition
+		d.job = &outgoing{host: h, domain: d, copying: h.fleet.Link.begin(d.size, options.BandwidthMiB<<20), performed: make(chan struct{})}
 		h.connections = append(h.connections, d.job)
 		return d.job, nil
 	})
@@ -61,7 +65,8 @@ func (o *outgoing) Perform(to hypervisor.Destination) <-chan struct{} {
 	fleet := o.host.fleet
 	fleet.mu.Lock()
 	defer fleet.mu.Unlock()
-	if o.peer = fleet.hosts[to.URI]; o.peer != nil {
+	o.peer = fleet.hosts[to.URI]
+	if o.peer != nil {
 		o.copy = o.peer.find(o.domain.uuid)
 	}
 	if o.copy == nil || !o.copy.incoming {
@@ -85,14 +90,14 @@ func (o *outgoing) fail(why string) {
 	}
 }
 
-// Pump moves on the migrations from this host to those that reaches is true of. It may be nil.
+// Pump advances the migrations from this host to each host for which reaches is true. A nil reaches is true of all.
 func (h *Host) Pump(reaches func(address string) bool) {
 	h.fleet.mu.Lock()
 	defer h.fleet.mu.Unlock()
 	h.pump(reaches)
 }
 
-// Pump moves on the migrations that agents are driving, in no order.
+// Pump advances the migrations that agents are driving, in no order.
 func (f *Fleet) Pump() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -105,7 +110,7 @@ func (f *Fleet) Pump() {
 
 func (h *Host) pump(reaches func(address string) bool) {
 	for _, d := range slices.Clone(h.domains) {
-		if o := d.job; o != nil && o.copy != nil && (reaches == nil || reaches(o.peer.address)) {
+		if o := d.job; o != nil && o.copy != nil && !d.state.Hung && (reaches == nil || reaches(o.peer.address)) {
 			o.pump()
 		}
 	}
@@ -119,14 +124,16 @@ func (o *outgoing) pump() {
 	case !alive:
 		o.fail("the connection was reset")
 	case !o.over:
-		if !o.advance() && !o.postCopyWanted {
+		if !o.advance(source.busy && !source.state.Paused) && !o.postCopyWanted {
 			return
 		}
 		source.state.Paused, source.state.PostCopy = true, o.postCopyWanted
-		target.memory, target.whole, target.state.PostCopy = source.memory, !o.postCopyWanted, o.postCopyWanted
+		target.memory, target.busy = source.memory, source.busy
+		target.whole, target.state.PostCopy = !o.postCopyWanted, o.postCopyWanted
 		o.finish(nil)
 	case source.state.PostCopy && !target.incoming:
-		target.whole, target.state.PostCopy, target.state.Broken = true, false, false
+		target.whole = true
+		target.state.PostCopy, target.state.Broken = false, false
 		o.peer.tell(hypervisor.Event{UUID: target.uuid})
 		if o.closed {
 			o.host.remove(source, migrated)
@@ -183,7 +190,8 @@ func (o *outgoing) Cancel(context.Context) error {
 			return errors.New("the domain is not being migrated")
 		}
 		o.fail("it was cancelled")
-		if o.domain.job = nil; o.domain.state.Held == "" {
+		o.domain.job = nil
+		if o.domain.state.Held == "" {
 			o.host.run(o.domain)
 		}
 		return nil
@@ -198,7 +206,7 @@ func (o *outgoing) close() {
 		return
 	}
 	if o.domain.state.PostCopy {
-		o.domain.state.Broken = true // and yet it goes on sending
+		o.domain.state.Broken = true // QEMU goes on sending all the same
 		return
 	}
 	o.finish(errClosed)
@@ -236,7 +244,9 @@ type incoming struct {
 }
 
 // Receive implements hypervisor.Hypervisor.
-func (h *Host) Receive(_ context.Context, offer hypervisor.Offer, _ hypervisor.Address, _ hypervisor.Mode) (hypervisor.Incoming, hypervisor.Destination, error) {
+func (h *Host) Receive(
+	_ context.Context, offer hypervisor.Offer, _ hypervisor.Address, _ hypervisor.Mode,
+) (hypervisor.Incoming, hypervisor.Destination, error) {
 	in, err := call(h, func() (hypervisor.Incoming, error) {
 		d, err := h.add(offer.XML)
 		if err != nil {
@@ -277,21 +287,29 @@ func (in *incoming) Resume(ctx context.Context) error { return in.host.Resume(ct
 
 // Pull starts the guest even if ctx has ended, so a caller that must not wait can give it one that has.
 func (in *incoming) Pull(ctx context.Context, _ []byte) ([]byte, error) {
-	_, err := in.finish(true)
-	for state := (hypervisor.State{PostCopy: true}); err == nil && state.PostCopy; state, err = in.host.State(ctx, in.domain.uuid) {
+	if _, err := in.finish(true); err != nil {
+		return nil, err
+	}
+	for {
 		select {
 		case <-ctx.Done():
 			return nil, fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, ctx.Err())
-		case <-time.After(time.Millisecond):
+		case <-time.After(pullInterval):
+		}
+		switch state, err := in.host.State(ctx, in.domain.uuid); {
+		case err != nil || !state.PostCopy:
+			return nil, err
+		case state.Broken:
+			return nil, errors.New("the post-copy has broken")
 		}
 	}
-	return nil, err
 }
 
 func (in *incoming) Close() { in.host.hangUp(in) }
 
 func (in *incoming) close() {
-	if in.closed = true; in.domain.incoming {
+	in.closed = true
+	if in.domain.incoming {
 		in.host.remove(in.domain, crashed)
 	}
 }

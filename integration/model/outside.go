@@ -8,7 +8,7 @@ type Image struct{ domain domain }
 // Save ends a guest as virsh save does or, with hypervisor.Left, as the source of virsh migrate does.
 // It returns nil unless the guest runs and no migration has it.
 func (h *Host) Save(uuid string, end hypervisor.End) (image *Image) {
-	_ = h.act(uuid, func(d *domain) error { // there is no image then
+	_ = h.command(uuid, func(d *domain) error { // an error leaves the image nil
 		if !d.state.Paused && !d.state.PostCopy && d.job == nil {
 			image = &Image{*d}
 			h.remove(d, end)
@@ -23,7 +23,8 @@ func (h *Host) Restore(image *Image) error {
 	_, err := call(h, func() (*domain, error) {
 		d, err := h.add(image.domain.definition)
 		if err == nil {
-			d.mark, d.memory, d.whole = image.domain.mark, image.domain.memory, true
+			d.mark, d.memory = image.domain.mark, image.domain.memory
+			d.whole = true
 			h.run(d)
 		}
 		return d, err

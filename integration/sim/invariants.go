@@ -32,7 +32,11 @@ func (w *world) guest(uid string) *guest {
 	return w.guests[uid]
 }
 
-func (w *world) ran(host, uid string, memory model.Memory) {
+func (w *world) observe(change model.Change) {
+	if change.Kind != model.Ran {
+		return
+	}
+	host, uid, memory := change.Copy.Host, change.Copy.UUID, change.Copy.Memory
 	g := w.guest(uid)
 	w.tell("%s runs %s", host, short(uid))
 	delete(w.host(host).departures, uid)

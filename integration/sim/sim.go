@@ -73,7 +73,7 @@ func Run(seed uint64, sabotage Sabotage) Result {
 		Result: Result{Seen: map[string]int{}}, random: rand.New(rand.NewPCG(seed, 0)), sabotage: sabotage,
 		now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), cut: map[[2]string]bool{}, guests: map[string]*guest{},
 	}
-	fleet := &model.Fleet{Ran: w.ran}
+	fleet := &model.Fleet{Observe: w.observe}
 	for i := range 3 + w.random.IntN(2) {
 		w.hosts = append(w.hosts, newHost(w, fleet, fmt.Sprint("h", i+1)))
 	}
