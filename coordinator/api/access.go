@@ -110,7 +110,7 @@ func (a *accessService) Join(ctx context.Context, request *droverv1.JoinRequest)
 	if err := cmp.Or(err, checkName(id)); err != nil {
 		return nil, err
 	}
-	// A member that has lost its disk joins again under its name, once it has been removed.
+	// A coordinator that has lost its disk can join again under its old name, but only after it has been removed.
 	for _, m := range a.replica.Members() {
 		if id.Role == pki.Coordinator && m.GetName() == id.Name {
 			return nil, apierror.New(apierror.InUse, "%s is a member already; join under another name, or run drover member remove %[1]s first",

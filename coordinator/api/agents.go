@@ -18,8 +18,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// askAgent makes calls to a host's agent. An error says what could not be done, and is never
-// UNAVAILABLE, which would have the caller try again as if a leader had been lost.
+// askAgent makes calls to a host's agent. The error says what could not be done. It is never UNAVAILABLE, which would make the
+// client retry as if the leader had been lost.
 func (r *router) askAgent(s *state.State, host, what string, calls func(nodev1.AgentServiceClient) error) error {
 	h := s.Host(host)
 	if h == nil {
@@ -44,7 +44,7 @@ func (r *router) askAgent(s *state.State, host, what string, calls func(nodev1.A
 	}
 }
 
-// runningVM returns a VM whose guest runs.
+// runningVM returns a VM, or an error if its guest is not running.
 func runningVM(s *state.State, name string) (*droverv1.VirtualMachine, error) {
 	vm := s.VM(name)
 	if vm == nil {
@@ -58,8 +58,8 @@ func runningVM(s *state.State, name string) (*droverv1.VirtualMachine, error) {
 	return vm, nil
 }
 
-// catchUp returns this coordinator's state once that has all that the leader had acknowledged. It is
-// for a call that streams to an agent, which is not worth passing through the leader.
+// catchUp returns this coordinator's state once it has every change that the leader has acknowledged. It is for calls that
+// stream to an agent, which need not pass through the leader.
 func (r *router) catchUp(ctx context.Context) (*state.State, error) {
 	var revision uint64
 	err := r.route(ctx,
@@ -75,7 +75,8 @@ func (r *router) catchUp(ctx context.Context) (*state.State, error) {
 	return r.await(ctx, func(s *state.State) bool { return s.Revision() >= revision })
 }
 
-// await returns the state once a condition holds of it, or has not for as long as an election may take.
+// await waits until a condition holds for the state, or for as long as an election may take. It returns the latest state in
+// either case.
 func (r *router) await(ctx context.Context, holds func(*state.State) bool) (*state.State, error) {
 	for deadline := time.Now().Add(electionWait); !holds(r.replica.State()) && time.Now().Before(deadline); {
 		select {
@@ -87,8 +88,8 @@ func (r *router) await(ctx context.Context, holds func(*state.State) bool) (*sta
 	return r.replica.State(), nil
 }
 
-// pump passes messages on until there are no more. A send that finds the other side gone ends it
-// too, and leaves it to that side's answer to say why.
+// pump forwards messages until there are no more. It also returns nil if the receiving side has closed, because that side's
+// answer then has the cause.
 func pump[T any](receive func() (*T, error), send func(*T) error) error {
 	for {
 		message, err := receive()

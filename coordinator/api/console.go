@@ -33,7 +33,7 @@ func (v vms) Console(user droverv1.VirtualMachineService_ConsoleServer) error {
 			return guest.Send(&nodev1.AttachRequest{Request: request})
 		}
 		go func() {
-			// What goes wrong with the typing goes wrong with the output too.
+			// An error in sending the input also ends the output, and is reported there.
 			if typeIn(&droverv1.ConsoleRequest{Vm: vm.GetMetadata().GetUid(), Input: first.GetInput(), Force: first.GetForce()}) == nil {
 				_ = pump(user.Recv, typeIn)
 			}

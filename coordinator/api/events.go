@@ -37,8 +37,8 @@ func listEvents(
 	response := new(droverv1.ListEventsResponse)
 	page := newPage(request.GetPageSize())
 	for event := range after(s, token.number) {
-		if !selects(request.GetKind(), event.GetKind()) || !selects(request.GetName(), event.GetName()) ||
-			!selects(request.GetUid(), event.GetUid()) || !selects(user, event.GetUser()) {
+		if !matchesFilter(request.GetKind(), event.GetKind()) || !matchesFilter(request.GetName(), event.GetName()) ||
+			!matchesFilter(request.GetUid(), event.GetUid()) || !matchesFilter(user, event.GetUser()) {
 			continue
 		}
 		if !page.take(event) {
@@ -51,12 +51,12 @@ func listEvents(
 	return response, nil
 }
 
-func selects[T comparable](asked, actual T) bool {
+func matchesFilter[T comparable](asked, actual T) bool {
 	var all T
 	return asked == all || asked == actual
 }
 
-// audit records what a call on the leader is about to do outside the state. What cannot be recorded is not done.
+// audit records what a call is about to do outside the state. If this fails, the caller must not go ahead.
 func audit(ctx context.Context, term *leader.Term, method string, kind droverv1.Kind, name, what string) error {
 	_, err := leader.Do(ctx, term, func(turn *txn.Turn) (*struct{}, error) { return nil, turn.Audit(method, kind, name, what) })
 	return err

@@ -12,13 +12,13 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// export is a stream under way.
+// export is the progress of one call of Export.
 type export struct {
 	part *droverv1.ExportResponse
 	room *page
-	// cpus numbers those that have been sent, by their encoding.
+	// cpus has the index of each guest CPU that has been sent, by its encoding.
 	cpus map[string]uint32
-	// hosts has the first of each make, likewise.
+	// hosts has the first host that was sent with each set of CPU and machine types, by their encoding.
 	hosts   map[string]string
 	encoded []byte
 }
@@ -94,7 +94,7 @@ func (e *export) shortenVM(vm *droverv1.VirtualMachine, item *droverv1.Exported)
 		e.cpus[string(e.encoded)] = n
 		e.part.GuestCpus = append(e.part.GuestCpus, guest)
 	}
-	status := shallow(vm.GetStatus())
+	status := shallowCopy(vm.GetStatus())
 	item.GuestCpu, status.Cpu = &n, nil
 	return &droverv1.VirtualMachine{Metadata: vm.GetMetadata(), Spec: vm.GetSpec(), Status: status}, nil
 }
@@ -110,13 +110,13 @@ func (e *export) shortenHost(host *droverv1.Host, item *droverv1.Exported) (obje
 		e.hosts[string(e.encoded)] = host.GetMetadata().GetName()
 		return host, nil
 	}
-	status := shallow(host.GetStatus())
+	status := shallowCopy(host.GetStatus())
 	object.CopyMake(status, nil)
 	return &droverv1.Host{Metadata: host.GetMetadata(), Spec: host.GetSpec(), Status: status}, nil
 }
 
-// shallow returns a copy that shares what its fields refer to.
-func shallow[M any, P interface {
+// shallowCopy copies a message, but not the messages, lists and maps in its fields.
+func shallowCopy[M any, P interface {
 	*M
 	proto.Message
 }](message P) P {

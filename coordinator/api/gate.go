@@ -21,15 +21,15 @@ import (
 )
 
 const (
-	// callerHeader describes the caller of a call that is passed on. Only a coordinator is believed.
+	// callerHeader identifies the original caller of a forwarded call. It is trusted only from a coordinator.
 	callerHeader = "drover-caller-bin"
 
-	// These bound the watches, consoles and other streams of users on one coordinator.
+	// These limit the watches, consoles and other streams that users have open on one coordinator.
 	streamsPerUser = 256
 	streamsInAll   = 4096
 )
 
-// caller is whom a call is for.
+// caller is the identity on whose behalf a call is made.
 type caller struct {
 	pki.Identity
 	Issued time.Time
@@ -49,7 +49,7 @@ func (c caller) String() string {
 	return c.Identity.String()
 }
 
-// check is made again wherever a newer state is at hand than the gate had.
+// check refuses a caller who has been revoked. It is repeated wherever a newer state is available than the gate had.
 func (c caller) check(s *state.State) error {
 	if c.Role != anonymous && c.Role != pki.Coordinator && s.Revoked(access.RoleOf(c.Role), c.Name, c.Issued) {
 		return apierror.New(apierror.Forbidden, "the certificate of %s has been revoked; it takes a new token to join again", c)
@@ -57,7 +57,7 @@ func (c caller) check(s *state.State) error {
 	return nil
 }
 
-// gate lets in the calls that their callers may make, and ends the streams of those who are revoked.
+// gate admits the calls that a caller's role allows, and ends the streams of revoked callers.
 type gate struct {
 	replica *replica.Replica
 	logger  hclog.Logger
@@ -95,7 +95,7 @@ func (g *gate) admit(ctx context.Context, method string) (context.Context, error
 		err = apierror.New(apierror.Forbidden, "%s may not call %s", c, strings.TrimPrefix(method, "/"))
 	}
 	if err != nil {
-		if c.Role.IsUser() { // an agent that has been removed tries every second, and says so in its own log
+		if c.Role.IsUser() { // a removed agent retries every second, and logs the refusal itself
 			g.logger.Warn("refused a call", "user", c.Name, "role", c.Role, "method", method)
 		}
 		return nil, err
@@ -103,9 +103,9 @@ func (g *gate) admit(ctx context.Context, method string) (context.Context, error
 	return leader.WithUser(context.WithValue(ctx, callerKey{}, c), c.Identity), nil
 }
 
-// inCallersName is the context in which a call is passed on.
-func inCallersName(ctx context.Context) context.Context {
-	header, _ := json.Marshal(callerOf(ctx)) // its time is from a certificate, and so can be written
+// onBehalfOfCaller returns the context for forwarding a call, which names the original caller.
+func onBehalfOfCaller(ctx context.Context) context.Context {
+	header, _ := json.Marshal(callerOf(ctx)) // this cannot fail, because the time comes from a certificate
 	return metadata.AppendToOutgoingContext(ctx, callerHeader, string(header))
 }
 
@@ -128,7 +128,7 @@ func (g *gate) stream(server any, inner grpc.ServerStream, info *grpc.StreamServ
 	if err := g.count(s, 1); err != nil {
 		return err
 	}
-	defer func() { _ = g.count(s, -1) }() // there is no limit to leaving
+	defer func() { _ = g.count(s, -1) }() // only opening a stream can fail
 	err = next(server, s)
 	if apierror.Reason(context.Cause(s.ctx)) == apierror.Forbidden {
 		return context.Cause(s.ctx)
@@ -156,8 +156,8 @@ func (g *gate) count(s *openStream, change int) error {
 	return nil
 }
 
-// sweep ends the streams of callers who have been revoked.
-func (g *gate) sweep(s *state.State) {
+// endRevokedStreams ends the streams of callers who have been revoked.
+func (g *gate) endRevokedStreams(s *state.State) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for open := range g.streams {

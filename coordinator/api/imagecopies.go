@@ -20,8 +20,8 @@ const (
 	copiesOfImage = 2
 	// copiesAtOnce keeps the loss of a host with many images from filling the network.
 	copiesAtOnce = 2
-	// sourcesNamed bounds the hosts that an agent is told to try.
-	sourcesNamed = 8
+	// maxSources limits the hosts that an agent is told to fetch from.
+	maxSources = 8
 
 	copyInterval = time.Second
 	copyTimeout  = 2 * time.Hour
@@ -56,14 +56,14 @@ func (r *router) copyImage(ctx context.Context, s *state.State, spec *droverv1.I
 	})
 }
 
-// shortage is an image with too few safe holders.
+// shortage is an image that too few hosts in service have.
 type shortage struct {
 	image *droverv1.Image
-	// sources are ready hosts that have it, and safe are those of them whose copy counts.
+	// sources are the ready hosts that have the image. safe are those of them whose copy counts.
 	sources, safe []*state.Host
 }
 
-// shortages returns the images that need a copy and can be had somewhere, the most endangered first.
+// shortages returns the images that need another copy and that some ready host has, those with the fewest copies first.
 func shortages(s *state.State) (short []*shortage) {
 	bySum := map[string]*shortage{}
 	for image := range state.All[*droverv1.Image](s) {
@@ -84,7 +84,7 @@ func shortages(s *state.State) (short []*shortage) {
 			if safeForImages(h) {
 				found.safe = append(found.safe, h)
 			}
-			if len(found.sources) < sourcesNamed {
+			if len(found.sources) < maxSources {
 				found.sources = append(found.sources, h)
 			}
 		}
@@ -94,8 +94,8 @@ func shortages(s *state.State) (short []*shortage) {
 	return short
 }
 
-// target chooses the host for a copy, or returns nil. It prefers those on which it has failed least,
-// and then another zone than the safe holder's.
+// target chooses the host for a new copy, or returns nil. It prefers the hosts on which the copy has failed least, and then
+// those in a zone that has no safe copy.
 func (one *shortage) target(s *state.State, failedOn map[string]int) *state.Host {
 	var best []*state.Host
 	least := 0
@@ -150,8 +150,8 @@ type imageCopy struct {
 	err error
 }
 
-// copier copies the images that have too few safe holders, for one term. All that it knows is in
-// memory: hosts report their images anyway, so the next leader finds the same work.
+// copier copies the images that are short of copies, for one term. It keeps nothing in the log: hosts report their images, so
+// the next leader finds the same work.
 type copier struct {
 	files *imageFiles
 	term  *leader.Term
@@ -190,8 +190,8 @@ func (c *copier) run(ctx context.Context, ticks <-chan time.Time) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer c.workers.Wait()
 	defer cancel()
-	// settled is the last state, if that left nothing to do. An idle cluster is then not looked at again.
-	var settled *state.State
+	// idleState is the last state that left nothing to do. It saves examining an idle cluster again.
+	var idleState *state.State
 	for {
 		select {
 		case <-ctx.Done():
@@ -203,10 +203,10 @@ func (c *copier) run(ctx context.Context, ticks <-chan time.Time) {
 		case <-ticks:
 		}
 		// A restored cluster does not know yet which hosts have what.
-		if s := c.files.router.replica.State(); s != settled && !s.Restoring() {
-			settled = nil
+		if s := c.files.router.replica.State(); s != idleState && !s.Restoring() {
+			idleState = nil
 			if !c.review(ctx, s) {
-				settled = s
+				idleState = s
 			}
 		}
 	}
@@ -215,7 +215,7 @@ func (c *copier) run(ctx context.Context, ticks <-chan time.Time) {
 // review begins the copies that are due, and reports whether any is under way or has to wait.
 func (c *copier) review(ctx context.Context, s *state.State) (busy bool) {
 	for _, running := range c.running {
-		// A host that has gone silent would keep the call waiting until its time is up.
+		// If the target or every source has gone silent, the call would otherwise wait until its timeout.
 		if !s.Host(running.target).Ready() || !slices.ContainsFunc(running.sources, func(name string) bool { return s.Host(name).Ready() }) {
 			running.cancel()
 		}

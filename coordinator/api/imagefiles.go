@@ -16,8 +16,8 @@ import (
 
 const (
 	removalTimeout = 30 * time.Second
-	// unnamedFor is how long an upload is protected while its caller has yet to apply an Image.
-	unnamedFor = time.Hour
+	// uploadProtection is how long an uploaded file is kept while its caller has yet to apply an Image for it.
+	uploadProtection = time.Hour
 )
 
 // imageFiles decides, on the leader, when hosts may delete an image's file.
@@ -31,15 +31,15 @@ type imageFiles struct {
 
 	mu   sync.Mutex
 	held map[string]*heldFile
-	// unnamed has the times of the uploads for which no Image has been applied.
+	// unnamed has the time of each upload for which no Image has been applied yet.
 	unnamed map[string]time.Time
 }
 
 type heldFile struct {
 	holders int
-	// hosts are to delete the file, unless it turns out to be needed.
+	// hosts will delete the file, unless it turns out to be needed.
 	hosts []string
-	// removal is set while they are told to, and closed afterwards.
+	// removal is non-nil while the hosts are being told to delete it, and is closed afterwards.
 	removal chan struct{}
 }
 
@@ -80,7 +80,7 @@ func (f *imageFiles) release(term *leader.Term, sum string, hosts []string) {
 		return
 	}
 	file.removal = make(chan struct{})
-	awaitsName := time.Since(f.unnamed[sum]) < unnamedFor
+	awaitsName := time.Since(f.unnamed[sum]) < uploadProtection
 	f.mu.Unlock()
 
 	if len(file.hosts) > 0 && !awaitsName {
@@ -92,8 +92,8 @@ func (f *imageFiles) release(term *leader.Term, sum string, hosts []string) {
 	close(file.removal)
 }
 
-// removeUnlessNamed leaves the file on a host that does not hear, and on all if the term is over, as
-// the next leader may have use for it. That costs only space.
+// removeUnlessNamed has hosts delete a file that no Image refers to. The file stays on a host that does not answer. It stays
+// on all if the term is over, because the next leader may need it. Either costs only space.
 func (f *imageFiles) removeUnlessNamed(term *leader.Term, sum string, hosts []string) {
 	s, err := term.Read()
 	if err != nil || f.router.office.Current() != term {
@@ -104,7 +104,7 @@ func (f *imageFiles) removeUnlessNamed(term *leader.Term, sum string, hosts []st
 			return
 		}
 	}
-	// The caller's context would not do: a call that was cancelled has to be tidied up too.
+	// This does not use the caller's context, because a cancelled call has to be cleaned up too.
 	ctx, cancel := context.WithTimeout(context.Background(), removalTimeout)
 	defer cancel()
 	var removals sync.WaitGroup
@@ -125,11 +125,11 @@ func (f *imageFiles) removeUnlessNamed(term *leader.Term, sum string, hosts []st
 func (f *imageFiles) awaitName(sum string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	maps.DeleteFunc(f.unnamed, func(_ string, since time.Time) bool { return time.Since(since) >= unnamedFor })
+	maps.DeleteFunc(f.unnamed, func(_ string, since time.Time) bool { return time.Since(since) >= uploadProtection })
 	f.unnamed[sum] = time.Now()
 }
 
-// noteApplied ends that protection for the Images among some objects that have been stored.
+// noteApplied ends the protection of the uploads that some applied Images refer to.
 func (f *imageFiles) noteApplied(objects []*droverv1.Object) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -26,10 +26,10 @@ import (
 )
 
 const (
-	// cancelGrace is how long a host may take to answer after the user has given up. Its answer tells
-	// that it will store nothing more, so that a removal cannot come too early.
+	// cancelGrace is how long a host may take to answer after the user has cancelled. Its answer shows that it will store nothing
+	// more, so the file cannot be removed before it is written.
 	cancelGrace = 5 * time.Second
-	// noChecksum is that of no file, so a host that is sent it discards what it has received.
+	// noChecksum matches no file, so a host that is sent it discards what it has received.
 	noChecksum = "none"
 )
 
@@ -39,10 +39,10 @@ type images struct {
 	files  *imageFiles
 }
 
-// Upload runs on the leader, which alone can tell whether another upload needs the same file.
+// Upload runs on the leader, because only the leader knows whether another upload needs the same file.
 func (i images) Upload(user droverv1.ImageService_UploadServer) error {
 	ctx := user.Context()
-	// What has been read of the stream cannot be sent again, so an error after that is not for route to retry.
+	// Data that has been read from the stream cannot be sent again, so route must not see, and retry, any later error.
 	var outcome error
 	if err := i.router.route(ctx,
 		func(term *leader.Term) error {
@@ -53,7 +53,7 @@ func (i images) Upload(user droverv1.ImageService_UploadServer) error {
 			return err
 		},
 		func(conn *grpc.ClientConn) error {
-			// This waits out a leader that is not there yet, or no longer.
+			// This call fails in a way that route retries if that coordinator does not lead yet, or no longer does.
 			if _, err := droverv1.NewClusterServiceClient(conn).GetStatus(ctx, new(droverv1.GetStatusRequest)); err != nil {
 				return err
 			}
@@ -95,7 +95,7 @@ type upload struct {
 
 	// name is that of the Image to create, or "".
 	name string
-	// sum is set, and held, once the whole file has been received.
+	// sum is set once the whole file has been received. From then on the upload holds it in imageFiles.
 	sum string
 	// placed has the hosts that may have got the file from this upload, and did not have it before.
 	placed []string
@@ -111,7 +111,7 @@ func (u *upload) run(ctx context.Context) error {
 	unsafe := slices.DeleteFunc(slices.Clone(hosts), safeForImages)
 	hosts = append(slices.DeleteFunc(hosts, func(h *state.Host) bool { return !safeForImages(h) }), unsafe...)
 
-	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	graceCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(cancelGrace, cancel) })()
 	defer func() {
@@ -121,7 +121,7 @@ func (u *upload) run(ctx context.Context) error {
 	}()
 
 	first := hosts[0]
-	spec, err := u.put(ctx, lingering, first)
+	spec, err := u.put(ctx, graceCtx, first)
 	if err != nil {
 		return err
 	}
@@ -131,12 +131,12 @@ func (u *upload) run(ctx context.Context) error {
 			break
 		}
 		u.notePlaced(h)
-		// The answer names the hosts that have it, and one is enough.
-		if u.router.copyImage(lingering, u.state, spec, []*state.Host{first}, h) == nil {
+		// One copy is enough for success. The response says which hosts have one.
+		if u.router.copyImage(graceCtx, u.state, spec, []*state.Host{first}, h) == nil {
 			response.Hosts = append(response.Hosts, h.Name)
 		}
 	}
-	// A VM that is made next has to be told where the image is.
+	// Wait for the hosts' reports, so that a VM that is created next can be told where the image is.
 	if _, err := u.router.await(ctx, func(s *state.State) bool { return haveImage(s, response.GetHosts(), u.sum) }); err != nil {
 		return err
 	}
@@ -160,12 +160,12 @@ func (u *upload) notePlaced(h *state.Host) {
 	}
 }
 
-// put streams the file to a host, which keeps it only if it may have its name. The call to the host
-// is made in lingering, which outlasts ctx.
-func (u *upload) put(ctx, lingering context.Context, h *state.Host) (spec *droverv1.ImageSpec, err error) {
+// put streams the file to a host, which keeps it only if the Image's name is allowed. The call to the host uses graceCtx,
+// which outlasts ctx.
+func (u *upload) put(ctx, graceCtx context.Context, h *state.Host) (spec *droverv1.ImageSpec, err error) {
 	var refusal error
 	err = u.router.askAgent(u.state, h.Name, "store the image", func(agent nodev1.AgentServiceClient) error {
-		out, err := agent.PutImage(lingering)
+		out, err := agent.PutImage(graceCtx)
 		if err != nil {
 			return err
 		}
@@ -191,8 +191,8 @@ func (u *upload) put(ctx, lingering context.Context, h *state.Host) (spec *drove
 	return spec, err
 }
 
-// pass sends the user's parts on, and returns their checksum. That is "" if the host has ended the
-// stream, and then its answer says why.
+// pass forwards the user's data to the host, and returns its checksum. That is "" if the host has ended the stream, in which
+// case its answer has the cause.
 func (u *upload) pass(out nodev1.AgentService_PutImageClient) (sum string, err error) {
 	for hash := sha256.New(); ; {
 		part, err := u.user.Recv()
@@ -213,7 +213,7 @@ func (u *upload) pass(out nodev1.AgentService_PutImageClient) (sum string, err e
 	}
 }
 
-// checkName refuses what can be seen to fail before the host has kept anything.
+// checkName refuses an upload that would change an existing Image in a forbidden way, before the host has kept the file.
 func (u *upload) checkName(ctx context.Context, sum string) error {
 	if err := context.Cause(ctx); err != nil || u.name == "" {
 		return err
@@ -228,7 +228,7 @@ func (u *upload) checkName(ctx context.Context, sum string) error {
 	return err
 }
 
-// createImage gives the file its name, if the user has asked for one and that Image is not there yet.
+// createImage creates the Image for the file, if the user has given a name and no such Image exists.
 func (u *upload) createImage(ctx context.Context, spec *droverv1.ImageSpec) (created bool, err error) {
 	if u.name == "" {
 		return false, nil

@@ -8,7 +8,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// SurveyMobility works on a state that has been committed, and so holds up no turn.
+// SurveyMobility works on a committed state, and so holds up no turn.
 func (m maintenance) SurveyMobility(request *droverv1.SurveyMobilityRequest, out droverv1.MaintenanceService_SurveyMobilityServer) error {
 	return routeStream(m.router, request, out, func(term *leader.Term, send func(*droverv1.SurveyMobilityResponse) error) error {
 		s, err := term.Read()

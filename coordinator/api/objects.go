@@ -20,7 +20,7 @@ type objects struct {
 	files  *imageFiles
 }
 
-// change has the leader decide a request with one of Turn's methods.
+// change has the leader decide a request in its turn.
 func change[Request, Response any](
 	ctx context.Context, request *Request, decide func(*txn.Turn, *Request) (*Response, error),
 ) (*Response, error) {
@@ -47,7 +47,8 @@ func (o *objects) Delete(ctx context.Context, request *droverv1.DeleteRequest) (
 	return response, err
 }
 
-// present adds to an object what is not stored with it.
+// present returns an object as the caller should see it: with live progress and discovered labels, and without secrets that
+// the role may not read.
 func present(ctx context.Context, s *state.State, typed object.Typed) object.Typed {
 	if m, ok := typed.(*droverv1.Migration); ok && !object.Ended(m) {
 		m = proto.CloneOf(m)
@@ -88,7 +89,7 @@ func (*objects) List(ctx context.Context, request *droverv1.ListRequest) (*drove
 	response := &droverv1.ListResponse{Revision: token.number}
 	page := newPage(request.GetPageSize())
 	for typed := range s.List(request.GetKind(), token.name) {
-		// A host's labels are slow to write out, and quick to look up.
+		// Listing all of a host's labels is slow and looking one up is quick, so the selector is tried first.
 		if host, ok := typed.(*droverv1.Host); ok && !selector.MatchesLabelled(host, s.Host(host.GetMetadata().GetName()).Label) {
 			continue
 		}

@@ -34,7 +34,7 @@ func (p *page) take(item proto.Message) bool {
 	return true
 }
 
-// token is where a listing goes on. It refers to no memory, so any leader can honour it.
+// token says where a listing continues. It needs no state on the server, so any leader can honour it.
 type token struct {
 	// number is the revision of a listing of objects, or the last sequence in one of events.
 	number uint64

@@ -5,24 +5,22 @@ import (
 	"context"
 	"time"
 
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/version"
-
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-
-	"github.com/drover-kvm/drover/coordinator/control/txn"
-	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// lookTimeout is how long hosts have to look for the volumes of one request.
-const lookTimeout = 15 * time.Second
+// findVolumesTimeout is how long hosts have to look for the volumes of one request.
+const findVolumesTimeout = 15 * time.Second
 
 // findVolumes asks hosts about the disks whose size or pool a request changes.
 func (r *router) findVolumes(ctx context.Context, request *droverv1.ApplyRequest) vmctl.Volumes {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	ctx, cancel := context.WithTimeout(ctx, findVolumesTimeout)
 	defer cancel()
 	s, found := r.replica.State(), vmctl.Volumes{}
 	for _, o := range request.GetObjects() {

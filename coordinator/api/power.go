@@ -4,16 +4,14 @@ import (
 	"context"
 	"time"
 
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/version"
-
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-
-	"github.com/drover-kvm/drover/coordinator/control/txn"
-	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 

@@ -34,13 +34,13 @@ const (
 	// its own, such as grpcurl, rides out an election.
 	electionWait = 4 * time.Second
 	electionPoll = 50 * time.Millisecond
-	farewell     = 250 * time.Millisecond
+	closeDelay   = 250 * time.Millisecond
 )
 
-// errReplaced has no reason, as the call may have taken effect.
+// errReplaced has no ErrorReason, because the call may have taken effect.
 var errReplaced = status.Error(codes.Unavailable, "the leader has changed")
 
-// router gets calls to the leader.
+// router gets each call to the leader.
 type router struct {
 	replica *replica.Replica
 	office  *leader.Office
@@ -50,8 +50,8 @@ type router struct {
 
 	mu    sync.Mutex
 	conns map[string]*grpc.ClientConn
-	// ledUntil is when a leader was last known.
-	ledUntil time.Time
+	// lastLeaderTime is when a leader was last known.
+	lastLeaderTime time.Time
 }
 
 func (r *router) noLeader() *apierror.Error {
@@ -64,19 +64,19 @@ func (r *router) noLeader() *apierror.Error {
 		r.replica.Name(), majority, voters)
 }
 
-// watchLeader is called often. A call does not wait for a leader that has been lacking for longer than
-// an election takes, and is not left waiting for an answer from one that has been replaced.
+// watchLeader is called often. It notes when a leader was last known, so that calls stop waiting once an election is overdue.
+// It also closes connections to a former leader, so that no call keeps waiting for its answer.
 func (r *router) watchLeader() {
 	announced := r.replica.Leader()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if announced != nil || r.ledUntil.IsZero() {
-		r.ledUntil = time.Now()
+	if announced != nil || r.lastLeaderTime.IsZero() {
+		r.lastLeaderTime = time.Now()
 	}
 	for address, conn := range r.conns {
-		if announced != nil && address != announced.GetApiAddress() || time.Since(r.ledUntil) > electionWait {
-			// A leader that has handed over has yet to answer the call that made it.
-			time.AfterFunc(farewell, func() { _ = conn.Close() })
+		if announced != nil && address != announced.GetApiAddress() || time.Since(r.lastLeaderTime) > electionWait {
+			// The delay lets a leader that has handed over answer the call that asked it to.
+			time.AfterFunc(closeDelay, func() { _ = conn.Close() })
 			delete(r.conns, address)
 		}
 	}
@@ -85,12 +85,13 @@ func (r *router) watchLeader() {
 func (r *router) leaderless() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return time.Since(r.ledUntil) > electionWait
+	return time.Since(r.lastLeaderTime) > electionWait
 }
 
-// route calls here or there, whichever leads, until one of them is available.
+// route calls here if this coordinator leads, and otherwise there, with a connection to the leader. It retries during an
+// election.
 func (r *router) route(ctx context.Context, here func(*leader.Term) error, there func(*grpc.ClientConn) error) error {
-	// A call is passed on once, so members that disagree about the leader cannot pass it in a circle.
+	// A call is forwarded only once, so members that disagree about the leader cannot pass it in a circle.
 	peer, _ := pki.Caller(ctx)
 	passedOn := peer.Role == pki.Coordinator && len(metadata.ValueFromIncomingContext(ctx, callerHeader)) > 0
 
@@ -131,12 +132,7 @@ func (r *router) connect(address string) (*grpc.ClientConn, error) {
 		return conn, nil
 	}
 	conn, err := r.dialer.Connect(address, r.creds.ToCoordinator(),
-		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-			return invoke(inCallersName(ctx), method, request, reply, conn, options...)
-		}),
-		grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
-			return open(inCallersName(ctx), desc, conn, method, options...)
-		}))
+		grpc.WithUnaryInterceptor(forwardUnary), grpc.WithStreamInterceptor(forwardStream))
 	if err != nil {
 		return nil, fmt.Errorf("connect to the leader at %s: %w", address, err)
 	}
@@ -145,6 +141,18 @@ func (r *router) connect(address string) (*grpc.ClientConn, error) {
 	}
 	r.conns[address] = conn
 	return conn, nil
+}
+
+func forwardUnary(
+	ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
+) error {
+	return invoke(onBehalfOfCaller(ctx), method, request, reply, conn, options...)
+}
+
+func forwardStream(
+	ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	return open(onBehalfOfCaller(ctx), desc, conn, method, options...)
 }
 
 func (r *router) close() {
@@ -173,11 +181,11 @@ func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 	options, _ := method.Options().(*descriptorpb.MethodOptions)
 	writes := options.GetIdempotencyLevel() != descriptorpb.MethodOptions_NO_SIDE_EFFECTS
 
-	var doubt error
+	var uncertainty error
 	attempted := func(err error) error {
 		if code := status.Code(err); writes && (code == codes.Unavailable || code == codes.Canceled) &&
 			apierror.Reason(err) != apierror.NoLeader {
-			doubt = err
+			uncertainty = err
 		}
 		return err
 	}
@@ -190,22 +198,22 @@ func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 			reply = dynamicpb.NewMessage(method.Output())
 			return attempted(conn.Invoke(ctx, info.FullMethod, message, reply))
 		})
-	if doubt != nil && status.Code(err) == codes.Unavailable {
+	if uncertainty != nil && status.Code(err) == codes.Unavailable {
 		return nil, apierror.New(apierror.OutcomeUnknown, "the leader was lost during the call, which may or may not have taken effect: %s",
 			apierror.Message(err))
 	}
 	return reply, err
 }
 
-// describeMethod takes the name of a registered method, as "/package.Service/Method".
+// describeMethod returns the descriptor of a registered method, given as "/package.Service/Method".
 func describeMethod(name string) protoreflect.MethodDescriptor {
 	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.ReplaceAll(name[1:], "/", ".")))
 	method, _ := found.(protoreflect.MethodDescriptor)
 	return method
 }
 
-// routeStream is unary's counterpart for a call that answers with a stream. Once something has been
-// sent, a change of leader ends the call, and the client resumes it.
+// routeStream routes a call that answers with a stream. Once something has been sent, a change of leader ends the call, and
+// the client resumes it.
 func routeStream[Response any](
 	r *router, request proto.Message, out grpc.ServerStreamingServer[Response], handle func(*leader.Term, func(*Response) error) error,
 ) error {

@@ -3,8 +3,8 @@
 //
 // A call passes three steps before its handler. The gate checks who the caller is, the request is
 // validated, and the call is routed: handled here if this coordinator leads, and otherwise passed to
-// the one that does, in the caller's name. Handlers therefore run only on the leader, but for consoles,
-// which any coordinator joins to an agent.
+// the one that does, in the caller's name. Handlers therefore run only on the leader. The exception is a console,
+// which any coordinator connects to an agent.
 package api
 
 import (
@@ -37,7 +37,7 @@ const (
 	maxMessage = 16 << 20
 )
 
-// Server is what the API is served from.
+// Server is everything that the API needs.
 type Server struct {
 	Credentials *pki.Credentials
 	// Authority is nil on a coordinator that lacks its key.
@@ -55,9 +55,9 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	routes := &router{replica: r, office: s.Office, creds: s.Credentials, dialer: s.Dialer, logger: s.Logger}
 	defer routes.close()
 	files := newImageFiles(routes)
-	door := &gate{replica: r, logger: s.Logger, streams: map[*openStream]bool{}, byUser: map[string]int{}}
+	callGate := &gate{replica: r, logger: s.Logger, streams: map[*openStream]bool{}, byUser: map[string]int{}}
 	server := service.NewServer(pki.OpenToJoining(s.Credentials.Server(certified...)), grpc.MaxRecvMsgSize(maxMessage),
-		grpc.ChainUnaryInterceptor(door.unary, validateUnary, routes.unary), grpc.ChainStreamInterceptor(door.stream))
+		grpc.ChainUnaryInterceptor(callGate.unary, validateUnary, routes.unary), grpc.ChainStreamInterceptor(callGate.stream))
 	droverv1.RegisterObjectServiceServer(server, &objects{router: routes, files: files})
 	droverv1.RegisterVirtualMachineServiceServer(server, vms{router: routes})
 	droverv1.RegisterImageServiceServer(server, images{router: routes, files: files})
@@ -89,7 +89,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer server.Stop()
 	ticker := time.NewTicker(healthInterval)
 	defer ticker.Stop()
-	for swept := [2]*state.State{r.State(), r.State()}; ; {
+	for checked := [2]*state.State{r.State(), r.State()}; ; {
 		select {
 		case <-ctx.Done():
 			return nil
@@ -99,16 +99,16 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 		}
 		reportHealth(checks, server, r)
 		routes.watchLeader()
-		// Twice, as a stream may be let in by one state and not yet be counted when the next is looked at.
+		// Each change is checked on two ticks, because a stream that an older state admitted may not be registered yet on the first.
 		latest := r.State()
-		if !latest.SamePrincipals(swept[0]) {
-			door.sweep(latest)
+		if !latest.SamePrincipals(checked[0]) {
+			callGate.endRevokedStreams(latest)
 		}
-		swept = [2]*state.State{swept[1], latest}
+		checked = [2]*state.State{checked[1], latest}
 	}
 }
 
-// reportHealth calls a coordinator healthy while it knows a leader, and so can get a call answered.
+// reportHealth reports a coordinator as healthy while it knows a leader, and so can get a call answered.
 func reportHealth(checks *health.Server, server *grpc.Server, r *replica.Replica) {
 	status := grpc_health_v1.HealthCheckResponse_NOT_SERVING
 	if r.Leader() != nil {

@@ -15,13 +15,14 @@ type sessions struct {
 	router *router
 }
 
-// Connect is not passed on like other calls, so that the leader sees the host's own certificate.
+// Connect is redirected instead of forwarded, so that the leader sees the host's own certificate.
 func (s *sessions) Connect(stream nodev1.SessionService_ConnectServer) error {
 	caller := callerOf(stream.Context())
 	if err := checkName(caller.Identity); err != nil {
 		return err
 	}
-	// An agent that was turned away during an election would be back with another handshake, as would thousands.
+	// During an election the agent is kept waiting. If it were refused, it would be back with a new TLS handshake, and so would
+	// thousands of others.
 	for {
 		if term := s.router.office.Current(); term != nil {
 			return term.Serve(caller.Name, caller.Issued, stream)

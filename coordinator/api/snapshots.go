@@ -56,7 +56,7 @@ func (s *snapshots) Save(request *droverv1.SaveRequest, out droverv1.SnapshotSer
 	})
 }
 
-// Restore takes in the whole file first, so that it can be given to another leader. To restore it twice does no harm.
+// Restore receives the whole file first, so that it can be sent again to a new leader. Restoring it twice does no harm.
 func (s *snapshots) Restore(in droverv1.SnapshotService_RestoreServer) error {
 	ctx := in.Context()
 	var data []byte

@@ -19,8 +19,8 @@ import (
 
 const (
 	measureTimeout = 6 * time.Second
-	// reportTime lets the report of a disc that was ejected a moment ago catch up with the request that follows it.
-	reportTime = time.Second
+	// reportDelay is how long a refused migration waits for a newer report, in case a disc was ejected just before the request.
+	reportDelay = time.Second
 )
 
 type vms struct {
@@ -40,7 +40,7 @@ func (v vms) Migrate(ctx context.Context, request *droverv1.MigrateRequest) (*dr
 	response, err := change(ctx, request, migration.Migrate)
 	if refusedForFiles(err) {
 		select {
-		case <-time.After(reportTime):
+		case <-time.After(reportDelay):
 			response, err = change(ctx, request, migration.Migrate)
 		case <-ctx.Done():
 		}

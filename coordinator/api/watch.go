@@ -11,7 +11,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// bookmarkInterval keeps the watcher of a quiet object from falling out of the kept changes.
+// bookmarkInterval is how often a watcher is told the latest revision, so that it can resume even if its objects never change.
 const bookmarkInterval = 5 * time.Second
 
 type watch struct {
@@ -19,8 +19,8 @@ type watch struct {
 	selector object.Selector
 	role     pki.Role
 	send     func(*droverv1.WatchResponse) error
-	// seen is the revision that has been looked at, and told the one that the client knows.
-	seen, told uint64
+	// seen is the last revision that has been examined, and sent the last one that the client has been told.
+	seen, sent uint64
 }
 
 func (o *objects) Watch(request *droverv1.WatchRequest, out droverv1.ObjectService_WatchServer) error {
@@ -64,7 +64,7 @@ func (o *objects) Watch(request *droverv1.WatchRequest, out droverv1.ObjectServi
 	})
 }
 
-// list sends objects without a revision: a client that loses the stream halfway has to begin again.
+// list sends the current objects. They carry no revision, so a client that loses the stream half way begins again.
 func (w *watch) list(s *state.State) error {
 	for typed := range s.List(w.kind, "") {
 		typed = censor(w.role, s.Present(typed))
@@ -79,10 +79,10 @@ func (w *watch) list(s *state.State) error {
 }
 
 func (w *watch) bookmark() error {
-	if w.told == w.seen {
+	if w.sent == w.seen {
 		return nil
 	}
-	w.told = w.seen
+	w.sent = w.seen
 	return w.send(&droverv1.WatchResponse{Type: droverv1.ChangeType_CHANGE_TYPE_BOOKMARK, Revision: w.seen})
 }
 
@@ -113,7 +113,7 @@ func (w *watch) deliver(s *state.State, changes []state.Change) error {
 		if err := w.send(response); err != nil {
 			return err
 		}
-		w.told = w.seen
+		w.sent = w.seen
 	}
 	return nil
 }

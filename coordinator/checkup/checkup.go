@@ -18,16 +18,18 @@ import (
 )
 
 const (
-	named = 10
-	// patience is how long a caller waits for an assessment before it makes do with the last.
-	patience = 3 * time.Second
-	// rest is how many times as long as an assessment took the next one waits, so that they take a tenth of a core at most.
+	maxNames = 10
+	// assessmentWait is how long a caller waits for a new assessment before it uses the previous one.
+	assessmentWait = 3 * time.Second
+	// rest is how many times as long as the last assessment took the next one waits, so that they use at most a tenth of a core.
 	rest = 10
-	// soon is well into the last third of the default lifetime, so only a renewal that is failing gets there.
-	soon = 30 * 24 * time.Hour
+	// certificateWarning is well into the last third of the default lifetime, so only a certificate whose renewal fails gets
+	// there.
+	certificateWarning = 30 * 24 * time.Hour
 )
 
-// Assessor works out what takes long, only when someone asks and never in the leader's turn.
+// Assessor finds the stranded VMs and the hosts whose loss would strand some. That is slow, so it does it only when asked, and
+// never in the leader's turn.
 type Assessor struct {
 	// Behind, if it is set, returns the coordinators that keep the feature level from rising.
 	Behind func() []string
@@ -79,7 +81,7 @@ func (a *Assessor) latest(ctx context.Context, s *state.State) assessment {
 	if running != nil {
 		select {
 		case <-running:
-		case <-time.After(patience):
+		case <-time.After(assessmentWait):
 		case <-ctx.Done():
 		}
 	}
@@ -90,12 +92,12 @@ func (a *Assessor) latest(ctx context.Context, s *state.State) assessment {
 
 // Health sums up a state.
 func (a *Assessor) Health(ctx context.Context, s *state.State) *droverv1.GetHealthResponse {
-	slow := a.latest(ctx, s)
+	assessed := a.latest(ctx, s)
 	health := &droverv1.GetHealthResponse{Hosts: map[string]uint32{}, Vms: map[string]uint32{}, Migrations: map[string]uint32{}}
-	if slow.state != nil {
-		health.AssessmentTime = timestamppb.New(slow.time)
+	if assessed.state != nil {
+		health.AssessmentTime = timestamppb.New(assessed.time)
 	}
-	found := findings{"Stranded": slow.stranded, "NotResilient": slow.notResilient}
+	found := findings{"Stranded": assessed.stranded, "NotResilient": assessed.notResilient}
 	if a.Behind != nil {
 		found[UpgradeIncomplete] = slices.Clone(a.Behind())
 	}
@@ -120,9 +122,9 @@ func (a *Assessor) Health(ctx context.Context, s *state.State) *droverv1.GetHeal
 	}
 	for p := range s.Principals() {
 		found.note("CertificateEnding",
-			p.GetRole() == droverv1.Role_ROLE_HOST && state.Active(p) && time.Until(p.GetExpiryTime().AsTime()) < soon, p.GetName())
+			p.GetRole() == droverv1.Role_ROLE_HOST && state.Active(p) && time.Until(p.GetExpiryTime().AsTime()) < certificateWarning, p.GetName())
 	}
-	health.Concerns = found.concerns(Kinds)
+	health.Concerns = found.concerns(Concerns)
 	health.Notices = found.concerns(Notices)
 	return health
 }

@@ -4,7 +4,6 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/version"
-
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -15,17 +14,18 @@ type Reason string
 const UpgradeIncomplete Reason = "UpgradeIncomplete"
 
 // AwaitsUpgrade says what a cluster lacks until all of it has this build's feature level.
-const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a guest that virsh has moved, restarts after a host's reboot or a failed boot, " +
+const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a guest that virsh has moved, " +
+	"restarts after a host's reboot or a failed boot, rolling maintenance that outlives its command, " +
 	"and the rules about firmware, networks and discs wait for every coordinator, and on a host for its agent"
 
-// Kind words a Reason.
+// Kind is a Reason with the advice that goes with it.
 type Kind struct {
 	Reason  Reason
 	Message string
 }
 
-// Kinds has every kind of concern, the most urgent first.
-var Kinds = []Kind{
+// Concerns has every kind of concern, the most urgent first.
+var Concerns = []Kind{
 	{"Restoring", "the cluster has been restored, and does nothing until drover snapshot confirm"},
 	{"VMConflict", "a host that does not own it has its domain; see drover describe vm"},
 	{"MigrationUnresolved", "a guest may be paused; drover describe migration says what settles it"},
@@ -48,7 +48,7 @@ var Kinds = []Kind{
 	{"CertificateEnding", "it has not been renewed, and ends within 30 days"},
 }
 
-// Notices has what an operator should know and may well intend.
+// Notices has what an operator should know, but may have intended.
 var Notices = []Kind{
 	{UpgradeIncomplete, "these are older than the leader, or do not answer; " + AwaitsUpgrade},
 	{"MaintenanceUnfinished", "drover maintain has not finished with it; --resume goes on"},
@@ -57,7 +57,7 @@ var Notices = []Kind{
 	{"VMCannotMigrate", "something has been done to it through libvirt, or it has suspended itself; see drover describe vm"},
 }
 
-// reasonOf has the conditions that are worth a line. The others pass in moments, or harm nothing.
+// reasonOf has the conditions of VMs that are reported. The others are brief or harmless.
 var reasonOf = map[droverv1.ConditionType]Reason{
 	droverv1.ConditionType_CONDITION_TYPE_PAUSED:             "VMPaused",
 	droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT:  "VMCannotMigrate",
@@ -74,10 +74,11 @@ var reasonOf = map[droverv1.ConditionType]Reason{
 	droverv1.ConditionType_CONDITION_TYPE_CONFLICT:           "VMConflict",
 }
 
-// findings has the names that each reason holds of.
+// findings has the names of the objects that each reason applies to.
 type findings map[Reason][]string
 
-// note takes each name once, provided that an object's reasons are noted together.
+// note records that a reason applies to an object, if it holds. It ignores a repeat of the last name, so an object's reasons
+// must be noted together.
 func (f findings) note(reason Reason, holds bool, name string) {
 	if names := f[reason]; holds && (len(names) == 0 || names[len(names)-1] != name) {
 		f[reason] = append(names, name)
@@ -88,7 +89,7 @@ func (f findings) concerns(kinds []Kind) (concerns []*droverv1.Concern) {
 	for _, kind := range kinds {
 		if names := f[kind.Reason]; len(names) > 0 {
 			concerns = append(concerns, &droverv1.Concern{
-				Reason: string(kind.Reason), Count: uint32(len(names)), Names: names[:min(len(names), named)], Message: kind.Message,
+				Reason: string(kind.Reason), Count: uint32(len(names)), Names: names[:min(len(names), maxNames)], Message: kind.Message,
 			})
 		}
 	}
@@ -102,7 +103,7 @@ func (f findings) host(h *state.Host) {
 	f.note("MaintenanceUnfinished", inMaintenance, h.Name)
 	f.note(UpgradeIncomplete, h.Level() < version.CurrentLevel(), h.Name)
 	if !h.Ready() {
-		return // what it last said may be long out of date
+		return // its last report may be long out of date
 	}
 	f.note("StrayDomain", len(h.Status().GetStrayDomains()) > 0, h.Name)
 	for _, problem := range h.Status().GetPoolProblems() {
@@ -112,7 +113,7 @@ func (f findings) host(h *state.Host) {
 
 func (f findings) vm(vm *droverv1.VirtualMachine) {
 	name, status := vm.GetMetadata().GetName(), vm.GetStatus()
-	// A VM whose boot keeps failing is down between its tries too.
+	// A VM whose boot keeps failing counts as pending while it tries again too.
 	retrying := status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING && len(status.GetFailedTargets()) > 0
 	f.note("VMFailed", status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED, name)
 	f.note("VMPending", status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING || retrying, name)

@@ -54,7 +54,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	for line := range strings.Lines(a.ExplainError(err)) {
 		line = strings.TrimSpace(line)
 		if line != "" {
-			fmt.Fprintln(stderr, "drover:", env.Plain(line))
+			fmt.Fprintln(stderr, "drover:", env.Escape(line))
 		}
 	}
 	if !a.Ran {

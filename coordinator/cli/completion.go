@@ -14,22 +14,23 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// A shell that waits longer than this for a cluster seems to hang.
+// completionTimeout is short, because a shell that waits for a cluster seems to hang.
 const completionTimeout = 2 * time.Second
 
-// namingFlags has the flags whose values are names, with the placeholder that an operand would have.
+// namingFlags has the flags whose values are names. Each maps to the placeholder that a usage line has for such a name.
 var namingFlags = map[string]string{
 	"to": "HOST", "on": "HOST", "host": "HOST", "image": "IMAGE", "flavor": "FLAVOR", "group": "GROUP", "priority-class": "PRIORITYCLASS",
 	"user": "USER", "context": "CONTEXT",
 }
 
-// addCompletion has the shell offer live names. A command's usage line says what its operands are.
+// addCompletion makes the shell complete the names of the cluster's objects. It learns what each operand is from the usage
+// line.
 func (a *app) addCompletion(command *cobra.Command) {
 	for flag, placeholder := range namingFlags {
 		if command.LocalFlags().Lookup(flag) != nil {
 			cobra.CheckErr(command.RegisterFlagCompletionFunc(flag,
 				func(c *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-					return a.offer(c.Context(), placeholder, nil, typed)
+					return a.complete(c.Context(), placeholder, nil, typed)
 				}))
 		}
 	}
@@ -38,12 +39,13 @@ func (a *app) addCompletion(command *cobra.Command) {
 	}
 	if !command.HasSubCommands() {
 		command.ValidArgsFunction = func(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-			return a.offer(command.Context(), placeholderAfter(command.Use, args), args, typed)
+			return a.complete(command.Context(), placeholderAfter(command.Use, args), args, typed)
 		}
 	}
 }
 
-// placeholderAfter returns the word of a usage line that stands for the next operand. NAME after a kind becomes that kind.
+// placeholderAfter returns the word of a usage line that stands for the next operand. For NAME, it returns the kind that was
+// typed before.
 func placeholderAfter(use string, args []string) string {
 	var words []string
 	for _, word := range strings.Fields(use)[1:] {
@@ -67,21 +69,23 @@ func placeholderAfter(use string, args []string) string {
 	return word
 }
 
-func (a *app) offer(ctx context.Context, placeholder string, given []string, typed string) (offers []string, _ cobra.ShellCompDirective) {
+func (a *app) complete(
+	ctx context.Context, placeholder string, given []string, typed string,
+) (candidates []string, _ cobra.ShellCompDirective) {
 	if strings.Contains(placeholder, "FILE") || placeholder == "GUEST" {
 		return nil, cobra.ShellCompDirectiveDefault
 	}
 	ctx, cancel := context.WithTimeout(ctx, completionTimeout)
 	defer cancel()
 	for alternative := range strings.SplitSeq(placeholder, "|") {
-		offers = append(offers, a.namesFor(ctx, alternative)...)
+		candidates = append(candidates, a.namesFor(ctx, alternative)...)
 	}
-	return slices.DeleteFunc(offers, func(name string) bool {
+	return slices.DeleteFunc(candidates, func(name string) bool {
 		return name == "" || !strings.HasPrefix(name, typed) || slices.Contains(given, name)
 	}), cobra.ShellCompDirectiveNoFileComp
 }
 
-// namesFor offers nothing if anything fails, as a shell has no place for an error.
+// namesFor returns the names that a placeholder stands for. It returns none on an error, which a shell could not show.
 func (a *app) namesFor(ctx context.Context, placeholder string) (names []string) {
 	switch {
 	case placeholder == strings.ToLower(placeholder):

@@ -19,12 +19,12 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Metrics counts what this coordinator has committed as leader, and reads the rest when it is asked.
+// Metrics counts what this coordinator has committed as leader. It reads the other figures at each scrape.
 type Metrics struct {
 	replica  *replica.Replica
 	assessor *checkup.Assessor
 
-	// Agents counts those whose first report this coordinator has taken in as leader.
+	// Agents counts the agents that have reported to this coordinator as leader.
 	Agents prometheus.Gauge
 
 	placements                  prometheus.Counter
@@ -63,7 +63,7 @@ func New(registry prometheus.Registerer, r *replica.Replica, assessor *checkup.A
 	return m
 }
 
-// Committed takes in a log entry of this leader's.
+// Committed counts the changes of a log entry that this coordinator has committed as leader.
 func (m *Metrics) Committed(changes []state.Change, took time.Duration) {
 	m.commits.Observe(took.Seconds())
 	for _, change := range changes {
@@ -126,11 +126,11 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
-	truth := map[bool]float64{true: 1}
+	asNumber := map[bool]float64{true: 1}
 	leader := m.replica.Leader().GetLeader()
 	raftTerm, index := m.replica.Position()
-	gauge(hasLeader, truth[leader != ""])
-	gauge(isLeader, truth[leader == m.replica.Name()])
+	gauge(hasLeader, asNumber[leader != ""])
+	gauge(isLeader, asNumber[leader == m.replica.Name()])
 	gauge(term, float64(raftTerm))
 	gauge(applied, float64(index))
 	if leader != m.replica.Name() {
@@ -138,7 +138,7 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	members := m.replica.Health(context.Background())
 	for _, member := range members {
-		gauge(healthy, truth[member.GetHealth().GetHealthy()], member.GetName())
+		gauge(healthy, asNumber[member.GetHealth().GetHealthy()], member.GetName())
 	}
 	gauge(tolerance, float64(replica.Tolerance(members)))
 
@@ -156,7 +156,7 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	for _, concern := range slices.Concat(health.GetConcerns(), health.GetNotices()) {
 		counts[concern.GetReason()] = concern.GetCount()
 	}
-	for _, kind := range slices.Concat(checkup.Kinds, checkup.Notices) {
+	for _, kind := range slices.Concat(checkup.Concerns, checkup.Notices) {
 		gauge(concerns, float64(counts[string(kind.Reason)]), string(kind.Reason))
 	}
 }

@@ -9,10 +9,10 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// mayAct decides which buttons are drawn. The cluster decides what is done.
+// mayAct decides only which buttons are drawn. The cluster enforces the role.
 func (d *Dashboard) mayAct() bool { return d.user.Role == pki.Operator || d.user.Role == pki.Admin }
 
-// action makes one call about the object that the path names, and returns the page that shows what follows.
+// action makes one call about the object that the path names, and returns the page to show next.
 type action func(ctx context.Context, name string, r *http.Request) (page string, err error)
 
 func (d *Dashboard) act(do action) http.Handler {
@@ -40,7 +40,7 @@ func (d *Dashboard) cancelMigration(ctx context.Context, name string, _ *http.Re
 	return "/migrations", err
 }
 
-// drain has consent to stop only the VMs that the user has seen in the plan.
+// drain allows only the stops that the user has seen in the plan.
 func (d *Dashboard) drain(ctx context.Context, host string, r *http.Request) (string, error) {
 	_, err := d.client.Maintenance.Drain(ctx, &droverv1.DrainRequest{
 		Hosts: []string{host}, Spec: &droverv1.DrainSpec{ConfirmedStops: r.PostForm["stop"]},

@@ -13,12 +13,12 @@ type alert struct {
 	Badge         badge
 	Names         []string
 	More          int
-	// Path is put before a name to link it. With a Page, all link to that.
+	// Each name links to Path followed by the name or, if Page is set, to Page.
 	Path, Page string
 }
 
-// concerns words each kind that the leader knows.
-var concerns = map[string]struct{ noun, title, tone, path, page string }{
+// concernStyles says how to show each reason that the leader may give.
+var concernStyles = map[string]struct{ noun, title, tone, path, page string }{
 	"Restoring":           {"cluster", "%s restored, and waiting for confirmation", "Failed", "", ""},
 	"MigrationUnresolved": {"migration", "%s unresolved", "Failed", "", "/migrations"},
 	"FenceFailed":         {"host", "%s could not be fenced", "Failed", "/hosts/", ""},
@@ -41,7 +41,7 @@ var concerns = map[string]struct{ noun, title, tone, path, page string }{
 	"CertificateEnding":   {"certificate", "%s about to end", "Warning", "/hosts/", ""},
 }
 
-func alertsOf(v vitals) (alerts []alert) {
+func alertsOf(v leaderReport) (alerts []alert) {
 	for _, member := range v.members {
 		if health := member.GetHealth(); !health.GetHealthy() {
 			alerts = append(alerts, alert{
@@ -50,7 +50,7 @@ func alertsOf(v vitals) (alerts []alert) {
 		}
 	}
 	for _, c := range v.health.GetConcerns() {
-		kind := concerns[c.GetReason()] // a later release may have more
+		kind := concernStyles[c.GetReason()] // a later release may have more
 		alerts = append(alerts, alert{
 			Title:  fmt.Sprintf(cmp.Or(kind.title, c.GetReason()+": %s"), spelling.Count(int(c.GetCount()), cmp.Or(kind.noun, "object"))),
 			Advice: c.GetMessage(), Badge: badgeOf(cmp.Or(kind.tone, "Warning")),

@@ -17,8 +17,8 @@ type planPage struct {
 	Stops []string
 }
 
-// planPage asks the leader, whose plan is the one that a drain would begin with.
-func (d *Dashboard) planPage(r *http.Request, _ *picture) (planPage, error) {
+// planPage asks the leader for the plan, so that it is the one that a drain would begin with.
+func (d *Dashboard) planPage(r *http.Request, _ *view) (planPage, error) {
 	page := planPage{Host: r.PathValue("name")}
 	response, err := d.client.Maintenance.Drain(r.Context(), &droverv1.DrainRequest{Hosts: []string{page.Host}, DryRun: true})
 	page.Plan = response.GetPlan()
@@ -44,7 +44,7 @@ type drain struct {
 	Ended, Unconfirmed bool
 }
 
-func (*Dashboard) drainsPage(r *http.Request, p *picture) (page drainsPage, _ error) {
+func (*Dashboard) drainsPage(r *http.Request, p *view) (page drainsPage, _ error) {
 	page.Maintenances = slices.Collect(rolling.Active(p.State))
 	var ended []drain
 	for _, job := range p.drains {

@@ -39,7 +39,7 @@ type fleetPage struct {
 	Pager  pager
 }
 
-// tally sums up some hosts.
+// tally is the sum over some hosts.
 type tally struct {
 	Hosts, NotReady, Cordoned, VMs int
 	used, allocatable              quantity.Resources
@@ -70,7 +70,7 @@ type zone struct {
 	Mix    []share
 }
 
-// share is a generation's part of a bar.
+// share is the part of a zone's bar that one generation takes.
 type share struct {
 	*generation
 	Count              int
@@ -82,7 +82,7 @@ type cardGroup struct {
 	Cards []card
 }
 
-// card is a host at a glance.
+// card is the summary of one host.
 type card struct {
 	*state.Host
 	tally
@@ -92,7 +92,7 @@ type card struct {
 	More       int
 }
 
-func (p *picture) cardOf(h *state.Host) card {
+func (p *view) cardOf(h *state.Host) card {
 	vms := slices.Collect(p.VMsOn(h.Name))
 	c := card{Host: h, Generation: p.generations().byHost[h.Name], Shown: vms[:min(len(vms), vmsPerCard)], More: max(len(vms)-vmsPerCard, 0)}
 	c.add(h, len(vms))
@@ -106,7 +106,7 @@ func (p *picture) cardOf(h *state.Host) card {
 	return c
 }
 
-// Load tells the tally's CPU from the host's.
+// Load returns the tally. A template needs it because the host and the tally both have a CPU.
 func (c card) Load() tally { return c.tally }
 
 func zoneOf(h *state.Host) string {
@@ -114,7 +114,7 @@ func zoneOf(h *state.Host) string {
 	return cmp.Or(name, noZone)
 }
 
-func (d *Dashboard) fleetPage(r *http.Request, p *picture) (page fleetPage, err error) {
+func (d *Dashboard) fleetPage(r *http.Request, p *view) (page fleetPage, err error) {
 	_, v := d.mirror.latest()
 	page = fleetPage{Assessed: v.health != nil, Alerts: alertsOf(v), Members: v.members, Generations: p.generations().all}
 	page.Migrating = len(slices.Collect(p.ActiveMigrations()))
@@ -143,7 +143,7 @@ func (d *Dashboard) fleetPage(r *http.Request, p *picture) (page fleetPage, err 
 	var hosts []*state.Host
 	for _, name := range slices.Sorted(maps.Keys(zones)) {
 		hosts = append(hosts, chosen[name]...)
-		page.Zones = append(page.Zones, zones[name].mixed(page.Generations))
+		page.Zones = append(page.Zones, zones[name].withMix(page.Generations))
 	}
 	page.Zones = page.Zones[:min(len(zones), shownZones)]
 	page.MoreZones = max(len(zones)-shownZones, 0)
@@ -158,7 +158,7 @@ func (d *Dashboard) fleetPage(r *http.Request, p *picture) (page fleetPage, err 
 	return page, nil
 }
 
-func (z *zone) mixed(all []*generation) *zone {
+func (z *zone) withMix(all []*generation) *zone {
 	from := 0.0
 	for _, g := range all {
 		if n := z.counts[g]; n > 0 {
@@ -206,7 +206,7 @@ type hostPage struct {
 	Events []*droverv1.Event
 }
 
-func (d *Dashboard) hostPage(r *http.Request, p *picture) (page hostPage, _ error) {
+func (d *Dashboard) hostPage(r *http.Request, p *view) (page hostPage, _ error) {
 	h := p.Host(r.PathValue("name"))
 	if h == nil {
 		return page, p.NotFound(state.KindHost, r.PathValue("name"))

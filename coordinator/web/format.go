@@ -28,7 +28,7 @@ func (d *Dashboard) functions() template.FuncMap {
 		"number":  number,
 		"some":    spelling.Some,
 		"bytes":   humanize.IBytes,
-		"lasted":  lasted,
+		"lasted":  formatDuration,
 		"ago":     func(t *timestamppb.Timestamp) string { return humanize.Time(t.AsTime()) },
 		"message": apierror.Message,
 	}
@@ -36,7 +36,7 @@ func (d *Dashboard) functions() template.FuncMap {
 
 func number(n int) string { return humanize.Comma(int64(n)) }
 
-func lasted(d time.Duration) string {
+func formatDuration(d time.Duration) string {
 	switch {
 	case d < time.Second:
 		return fmt.Sprint(d.Milliseconds(), " ms")
@@ -47,7 +47,7 @@ func lasted(d time.Duration) string {
 	}
 }
 
-// badge is a state in a word, and in a sign and a colour that each say how good it is.
+// badge shows a state as a word. Its colour and its sign both say how good the state is, so that colour is not needed.
 type badge struct{ Word, Tone, Sign string }
 
 func badgeOf(word string) badge {

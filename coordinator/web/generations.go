@@ -8,10 +8,10 @@ import (
 	"github.com/drover-kvm/drover/pkg/cpu"
 )
 
-// colours is how many the style sheet has. The letter tells apart the generations that share one.
+// colours is how many the style sheet has. Generations that share a colour differ in their letters.
 const colours = 8
 
-// generation is the hosts whose CPUs no guest could tell apart.
+// generation is a group of hosts whose CPUs no guest could tell apart.
 type generation struct {
 	Letter string
 	Colour int
@@ -24,7 +24,7 @@ func (g *generation) Name() string {
 	return cmp.Or(g.CPU.Model, string(g.CPU.Architecture), "not reported")
 }
 
-// generations has the poorest of each vendor first.
+// generations is all of a cluster's generations. Within a vendor, those with the fewest features come first.
 type generations struct {
 	all    []*generation
 	byHost map[string]*generation
@@ -51,7 +51,7 @@ func poorerFirst(a, b *cpu.CPU) int {
 	return cmp.Or(cmp.Compare(b.Vendor, a.Vendor), cmp.Compare(a.Features.Len(), b.Features.Len()), cmp.Compare(a.Model, b.Model))
 }
 
-// letters counts as a spreadsheet's columns do.
+// letters names a position as a spreadsheet names its columns: A to Z, then AA.
 func letters(n int) string {
 	if n < 0 {
 		return ""

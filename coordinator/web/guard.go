@@ -16,8 +16,8 @@ func IsLoopback(address string) bool {
 	return host == "localhost" || net.ParseIP(host).IsLoopback()
 }
 
-// guard keeps out other users of the machine, who lack the token, and other sites in the user's browser.
-// The token is in every link and in no cookie, as a browser gives those to every port of a host.
+// guard keeps out other users of the machine, who lack the token, and other sites in the user's browser. The token is in every
+// link. It is not in a cookie, because a browser sends cookies to every port of a host.
 func (d *Dashboard) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
@@ -41,7 +41,7 @@ func (d *Dashboard) guard(next http.Handler) http.Handler {
 	})
 }
 
-// link returns the address of a page, with a query from keys and values in turn.
+// link returns the address of a page. pairs are the keys and values of its query, alternating.
 func (d *Dashboard) link(path string, pairs ...string) string {
 	query := url.Values{tokenKey: {d.token}}
 	for pair := range slices.Chunk(pairs, 2) {

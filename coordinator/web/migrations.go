@@ -8,14 +8,14 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// shownPlots is how many of the latest migrations that are over keep their plots on the page.
+// shownPlots is how many ended migrations keep their plots on the page.
 const shownPlots = 2
 
 type migrationsPage struct {
 	Active, Recent, Past []move
 	MoreActive           int
 	Pager                pager
-	// Median and Longest are of the downtimes of all that are remembered.
+	// Median and Longest are of the downtimes of all the migrations that the cluster keeps.
 	Median, Longest time.Duration
 }
 
@@ -32,9 +32,9 @@ func (m move) Percent() int {
 	return percent(total-min(m.Progress.GetRemainingBytes()+m.Progress.GetDiskRemainingBytes(), total), total)
 }
 
-// Took is for one that is over.
+// Took returns the duration of a migration that has ended.
 func (m move) Took() string {
-	return lasted(m.GetStatus().GetEndTime().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime()))
+	return formatDuration(m.GetStatus().GetEndTime().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime()))
 }
 
 // Cancellable is true until the hosts have begun to hand the guest over.
@@ -44,7 +44,7 @@ func (m move) Cancellable() bool {
 		!status.GetPostCopy()
 }
 
-func (d *Dashboard) migrationsPage(r *http.Request, p *picture) (page migrationsPage, _ error) {
+func (d *Dashboard) migrationsPage(r *http.Request, p *view) (page migrationsPage, _ error) {
 	moveOf := func(m *droverv1.Migration) move {
 		samples := d.mirror.plots.of(m)
 		if len(samples) == 0 {

@@ -15,43 +15,44 @@ import (
 )
 
 const (
-	// rest is how many times as long as a copy took the next one waits, so that a large cluster is not kept busy.
+	// rest is how many times as long as the last copy took the mirror waits before the next, so that it cannot keep a large
+	// cluster busy.
 	rest          = 5
-	leastRest     = 100 * time.Millisecond
+	minCopyPause  = 100 * time.Millisecond
 	checkInterval = 2 * time.Second
-	callLimit     = 30 * time.Second
+	callTimeout   = 30 * time.Second
 )
 
-// picture is the cluster at one revision. It does not change.
-type picture struct {
+// view is the cluster at one revision. It does not change.
+type view struct {
 	*state.State
-	// past has the migrations that are over, which the state lacks, and drains all of those. The latest come first.
+	// past has the migrations that have ended, which an export lacks. drains has every drain. Both are newest first.
 	past   []*droverv1.Migration
 	drains []*droverv1.Drain
 	// kinds are those that the cluster can store, and so those to watch.
 	kinds []droverv1.Kind
 
 	generations func() *generations
-	// judging is held by whoever asks the fleet.
-	judging sync.Mutex
+	// fleetMu guards fleet, which is not safe for concurrent use.
+	fleetMu sync.Mutex
 	fleet   *scheduler.Fleet
 }
 
-// vitals is what the leader says of the cluster beside its objects.
-type vitals struct {
+// leaderReport is the health of the cluster and of its coordinators, as the leader last gave it.
+type leaderReport struct {
 	health  *droverv1.GetHealthResponse
 	members []*droverv1.Member
 }
 
-// mirror follows the cluster. A watch tells it when to copy the whole again, which keeps every picture consistent.
+// mirror keeps a copy of the cluster. When a watch reports a change it copies everything again, so every view is consistent.
 type mirror struct {
 	client *client.Client
 	plots  plots
 
-	mu      sync.Mutex
-	picture *picture
-	vitals  vitals
-	// heard is when the leader last answered, and outage why it has not since.
+	mu           sync.Mutex
+	view         *view
+	leaderReport leaderReport
+	// heard is when the leader last answered. outage is the error of the last call, or nil.
 	heard   time.Time
 	outage  error
 	changed chan struct{}
@@ -67,7 +68,7 @@ func (m *mirror) run(ctx context.Context) {
 	loops.Wait()
 }
 
-// repeat waits after each step for as long as that says.
+// repeat runs a step until ctx ends. The step returns how long to wait before the next.
 func repeat(ctx context.Context, step func(context.Context) time.Duration) {
 	for {
 		select {
@@ -78,7 +79,7 @@ func repeat(ctx context.Context, step func(context.Context) time.Duration) {
 	}
 }
 
-// update takes in the outcome of a call to the leader.
+// update records the outcome of a call to the leader, runs change if it succeeded, and wakes the pages.
 func (m *mirror) update(err error, change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -104,14 +105,14 @@ func (m *mirror) contact() (heard time.Time, outage error) {
 	return m.heard, m.outage
 }
 
-func (m *mirror) latest() (*picture, vitals) {
+func (m *mirror) latest() (*view, leaderReport) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.picture, m.vitals
+	return m.view, m.leaderReport
 }
 
-// await returns the latest picture, however old, or why there has never been one.
-func (m *mirror) await(ctx context.Context) (*picture, error) {
+// await returns the latest view, however old. If there has never been one, it waits for the first or returns the outage.
+func (m *mirror) await(ctx context.Context) (*view, error) {
 	for {
 		changed := m.next()
 		if p, _ := m.latest(); p != nil {
@@ -130,11 +131,11 @@ func (m *mirror) await(ctx context.Context) (*picture, error) {
 func (m *mirror) copyAndWatch(ctx context.Context) time.Duration {
 	began := time.Now()
 	p, revision, err := m.copy(ctx)
-	m.update(err, func() { m.picture = p })
+	m.update(err, func() { m.view = p })
 	if err != nil {
 		return time.Second
 	}
-	due := time.Now().Add(max(rest*time.Since(began), leastRest))
+	due := time.Now().Add(max(rest*time.Since(began), minCopyPause))
 	ctx, changed := context.WithCancel(ctx)
 	var watches sync.WaitGroup
 	for _, kind := range p.kinds {
@@ -152,8 +153,8 @@ func (m *mirror) copyAndWatch(ctx context.Context) time.Duration {
 	return time.Until(due)
 }
 
-func (m *mirror) copy(ctx context.Context) (_ *picture, revision uint64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
+func (m *mirror) copy(ctx context.Context) (_ *view, revision uint64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	export, err := m.client.Export(ctx)
 	if err != nil {
@@ -163,7 +164,7 @@ func (m *mirror) copy(ctx context.Context) (_ *picture, revision uint64, err err
 	if err != nil {
 		return nil, 0, err
 	}
-	p := &picture{kinds: query.KindsAt(version.Level(status.GetLevel()))}
+	p := &view{kinds: query.KindsAt(version.Level(status.GetLevel()))}
 	p.State, err = state.Exported(export.Objects, export.Catalogs).Consume()
 	if err != nil {
 		return nil, 0, err
@@ -188,15 +189,15 @@ func latestFirst[T interface{ GetMetadata() *droverv1.ObjectMeta }](a, b T) int 
 	return b.GetMetadata().GetCreationTimestamp().AsTime().Compare(a.GetMetadata().GetCreationTimestamp().AsTime())
 }
 
-// check also notices an outage, of which a watch says nothing while it retries.
+// check reads the cluster's health. It also detects an outage, which a watch hides while it retries.
 func (m *mirror) check(ctx context.Context) time.Duration {
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	members, err := m.client.Members.ListMembers(ctx, new(droverv1.ListMembersRequest))
 	var health *droverv1.GetHealthResponse
 	if err == nil {
 		health, err = m.client.Cluster.GetHealth(ctx, new(droverv1.GetHealthRequest))
 	}
-	m.update(err, func() { m.vitals = vitals{health, members.GetMembers()} })
+	m.update(err, func() { m.leaderReport = leaderReport{health, members.GetMembers()} })
 	return checkInterval
 }

@@ -23,7 +23,7 @@ type mobilityPage struct {
 	Baselines   []baseline
 }
 
-// guestKind is the VMs that have one CPU, and how that fares on each generation.
+// guestKind is the VMs that have the same CPU, and whether that CPU runs on each generation.
 type guestKind struct {
 	CPU   cpu.CPU
 	VMs   []string
@@ -32,7 +32,7 @@ type guestKind struct {
 	Reach int
 }
 
-// cell has a few words for the map, and the whole reasons.
+// cell is one square of the mobility map, with a few words to show and the full reasons.
 type cell struct {
 	Brief   string
 	Reasons []string
@@ -40,7 +40,7 @@ type cell struct {
 	Foreign bool
 }
 
-func (*Dashboard) mobilityPage(r *http.Request, p *picture) (mobilityPage, error) {
+func (*Dashboard) mobilityPage(r *http.Request, p *view) (mobilityPage, error) {
 	page := mobilityPage{Generations: slices.DeleteFunc(slices.Clone(p.generations().all), func(g *generation) bool {
 		return g.CPU.Architecture == ""
 	})}
@@ -58,21 +58,21 @@ func (*Dashboard) mobilityPage(r *http.Request, p *picture) (mobilityPage, error
 	}
 	for rest := page.Generations; len(rest) > 0; {
 		first := rest[0]
-		alien := func(g *generation) bool {
+		otherVendor := func(g *generation) bool {
 			return g.CPU.Vendor != first.CPU.Vendor || g.CPU.Architecture != first.CPU.Architecture
 		}
-		if b, ok := p.baselineOf(slices.DeleteFunc(slices.Clone(rest), alien)); ok {
+		if b, ok := p.baselineOf(slices.DeleteFunc(slices.Clone(rest), otherVendor)); ok {
 			page.Baselines = append(page.Baselines, b)
 		}
-		rest = slices.DeleteFunc(slices.Clone(rest), func(g *generation) bool { return !alien(g) })
+		rest = slices.DeleteFunc(slices.Clone(rest), func(g *generation) bool { return !otherVendor(g) })
 	}
 	return page, nil
 }
 
-// guestKinds relies on an export giving VMs with equal CPUs the same one.
-func (p *picture) guestKinds() (kinds []*guestKind) {
-	p.judging.Lock()
-	defer p.judging.Unlock()
+// guestKinds groups the running VMs by CPU. It compares pointers, since an export shares one CPU among VMs with equal ones.
+func (p *view) guestKinds() (kinds []*guestKind) {
+	p.fleetMu.Lock()
+	defer p.fleetMu.Unlock()
 	byCPU := map[*droverv1.CPU]*guestKind{}
 	for vm := range p.VMs() {
 		c := vm.GetStatus().GetCpu()
@@ -126,7 +126,7 @@ type tradeoff struct {
 }
 
 // baselineOf reports false if the generations have no baseline. Each generation stands in the query as one host.
-func (p *picture) baselineOf(generations []*generation) (b baseline, ok bool) {
+func (p *view) baselineOf(generations []*generation) (b baseline, ok bool) {
 	var machines []*query.Machine
 	byLetter := map[string]*generation{}
 	for _, g := range generations {

@@ -12,7 +12,7 @@ type pager struct {
 	Previous, Next string
 }
 
-// In has the links lead to a section, for a list that is not at the top of its page.
+// In makes the links lead to a section, for a list that is not at the top of its page.
 func (p pager) In(section string) pager {
 	for _, link := range []*string{&p.Previous, &p.Next} {
 		if *link != "" {

@@ -33,7 +33,7 @@ func (m *mirror) sample(ctx context.Context) time.Duration {
 	if p, _ := m.latest(); p == nil || len(slices.Collect(p.ActiveMigrations())) == 0 {
 		return sampleInterval
 	}
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	active, err := m.client.List(ctx, &droverv1.ListRequest{Kind: state.KindMigration, FieldSelector: "status.phase=Migrating"})
 	m.update(err, func() {
@@ -62,7 +62,7 @@ func (p *plots) add(uid string, sample *droverv1.MigrationProgress) {
 		}
 	case proto.Equal(samples[len(samples)-1], sample):
 		return
-	case len(samples) == keptSamples: // a long one keeps its whole length, in less detail
+	case len(samples) == keptSamples: // a long migration keeps every second sample
 		var half []*droverv1.MigrationProgress
 		for pair := range slices.Chunk(samples, 2) {
 			half = append(half, pair[0])
@@ -103,7 +103,7 @@ func plotOf(samples []*droverv1.MigrationProgress) *plot {
 		}
 		return points.String(), most
 	}
-	p := &plot{Length: lasted(length)}
+	p := &plot{Length: formatDuration(length)}
 	p.Remaining, p.MostRemaining = line((*droverv1.MigrationProgress).GetRemainingBytes)
 	p.Dirty, p.MostDirty = line((*droverv1.MigrationProgress).GetDirtyBytesPerSecond)
 	return p

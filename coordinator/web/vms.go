@@ -27,7 +27,7 @@ type vmsPage struct {
 	Pager               pager
 }
 
-func (*Dashboard) vmsPage(r *http.Request, p *picture) (vmsPage, error) {
+func (*Dashboard) vmsPage(r *http.Request, p *view) (vmsPage, error) {
 	query := r.URL.Query()
 	page := vmsPage{Name: strings.TrimSpace(query.Get("name")), Phase: query.Get("phase"), Labels: query.Get("labels")}
 	selector, err := object.ParseSelector(state.KindVM, page.Labels, "")
@@ -52,7 +52,7 @@ type vmPage struct {
 	*droverv1.VirtualMachine
 	Hardware *droverv1.VirtualMachineSpec
 	Events   []*droverv1.Event
-	// Movable is set if it runs, and is not on its way.
+	// Movable is set if the VM runs and is not migrating.
 	Movable       bool
 	Feasible, All int
 	Name, Verdict string
@@ -60,7 +60,7 @@ type vmPage struct {
 	Pager         pager
 }
 
-// verdict is a host as a place for a VM. It has a rank from 1, or reasons.
+// verdict is one host's suitability for a VM. It has either a rank, from 1, or the reasons against it.
 type verdict struct {
 	Host       string
 	Generation *generation
@@ -69,14 +69,14 @@ type verdict struct {
 	Reasons    []*droverv1.Reason
 }
 
-func (d *Dashboard) vmPage(r *http.Request, p *picture) (page vmPage, _ error) {
+func (d *Dashboard) vmPage(r *http.Request, p *view) (page vmPage, _ error) {
 	vm := p.VM(r.PathValue("name"))
 	if vm == nil {
 		return page, p.NotFound(state.KindVM, r.PathValue("name"))
 	}
-	p.judging.Lock()
+	p.fleetMu.Lock()
 	explanation := p.fleet.Explain(vm)
-	p.judging.Unlock()
+	p.fleetMu.Unlock()
 
 	status, query := vm.GetStatus(), r.URL.Query()
 	page = vmPage{
@@ -100,7 +100,8 @@ func (d *Dashboard) vmPage(r *http.Request, p *picture) (page vmPage, _ error) {
 	return page, nil
 }
 
-// eventsOf returns the latest first. If they cannot be had, one event says so, and the page is still drawn.
+// eventsOf returns an object's events, newest first. If they cannot be read, it returns one event that says so, and the page
+// is still drawn.
 func (d *Dashboard) eventsOf(r *http.Request, typed object.Typed) []*droverv1.Event {
 	ctx, cancel := context.WithTimeout(r.Context(), time.Second)
 	defer cancel()

@@ -89,21 +89,21 @@ func (d *Dashboard) routes() http.Handler {
 	return mux
 }
 
-// frame is what every page has around its own.
+// frame is the data for the layout that all pages share.
 type frame struct {
 	// Page names the template, Section its entry in the navigation, and Subject the object that it is about.
 	Page, Section, Subject string
 	User                   pki.Identity
-	// Outage says why the mirror may be behind, and Since when it was last known not to be.
+	// Outage says why the mirror may be out of date, and Since when it was last known to be current.
 	Outage error
 	Since  time.Time
-	// Still is set on a page that is not drawn again, as it is the answer to a question.
+	// Still is set on a page that must not refresh, because it answers one request.
 	Still bool
 	Body  template.HTML
 }
 
-// show serves the template of a name with what build makes of the mirror.
-func show[Page any](d *Dashboard, section, name string, build func(*http.Request, *picture) (Page, error)) http.Handler {
+// show serves the named template, with the data that build makes from the latest view.
+func show[Page any](d *Dashboard, section, name string, build func(*http.Request, *view) (Page, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p, err := d.mirror.await(r.Context())
 		var page Page
@@ -130,7 +130,7 @@ func render[Page any](d *Dashboard, w http.ResponseWriter, code int, f frame, pa
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(code)
-	_, _ = whole.WriteTo(w) // the browser has gone
+	_, _ = whole.WriteTo(w) // it fails only if the browser has gone
 }
 
 type failure struct{ Title, Message string }

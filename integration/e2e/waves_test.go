@@ -28,7 +28,9 @@ func (c cluster) replicas(strategy string) {
 
 func (c cluster) maintain(script string, more ...string) result {
 	c.Helper()
-	return c.begin(nil, "drover", append([]string{"maintain", "--all", "--across-zones", "--yes", "--settle", "0s", "--exec", script}, more...)...)()
+	return c.begin(nil, "drover", append([]string{
+		"maintain", "--all", "--across-zones", "--yes", "--settle", "0s", "--exec", script,
+	}, more...)...)()
 }
 
 func TestMaintenanceStopsOneReplicaAtATime(t *testing.T) {

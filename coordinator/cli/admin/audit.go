@@ -37,7 +37,7 @@ func (a *app) auditCommand() *cobra.Command {
 		}
 		t := env.NewTable("TIME", "USER", "CALL", "OBJECT", "CHANGE")
 		for _, e := range changes {
-			t.Add(env.Moment(e.GetTime()), e.GetUser(), e.GetReason(), env.SubjectOf(e), e.GetMessage())
+			t.Add(env.Timestamp(e.GetTime()), e.GetUser(), e.GetReason(), env.SubjectOf(e), e.GetMessage())
 		}
 		return a.WriteTable(o, t, 0)
 	})

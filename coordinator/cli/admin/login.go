@@ -56,7 +56,8 @@ func (a *app) login(ctx context.Context, servers, token string) error {
 	if all.Index(name) >= 0 && a.ContextName == "" {
 		return env.WrongCallf("%s has a context %q already; give --context with another name, or with that one to replace it", all.File, name)
 	}
-	// Each login has a directory of its own, so one that fails costs no certificate, and can be repeated with its key.
+	// Each login gets its own directory. One that fails then destroys no existing certificate, and can be repeated with the same
+	// key.
 	dir := filepath.Join("keys", name+"-"+grant.Issued.UTC().Format("20060102-150405.000000"))
 	if err := os.MkdirAll(all.File.Path(dir), 0o700); err != nil {
 		return err

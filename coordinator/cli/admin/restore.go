@@ -37,7 +37,7 @@ func (a *app) restoreCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			what := fmt.Sprintf("the snapshot of %s, with %s", file.Time.Format(time.RFC3339), census(file.State))
+			what := fmt.Sprintf("the snapshot of %s, with %s", file.Time.Format(time.RFC3339), describeSize(file.State))
 			if !yes && !a.Ask(ctx, "This replaces all that the cluster stores with "+what+". Go ahead?") {
 				return errors.New("nothing was restored; answer yes, or give --yes")
 			}
@@ -92,7 +92,8 @@ func (a *app) confirmCommand() *cobra.Command {
 	return command
 }
 
-// awaitHosts returns the hosts once all are known and the expected are among them, or the time is up.
+// awaitHosts returns the hosts once each has answered or been fenced and the expected ones are among them, or when the time is
+// up.
 func (a *app) awaitHosts(ctx context.Context, expected []string, timeout time.Duration) (hosts []*droverv1.Host, ready bool, err error) {
 	for deadline := time.Now().Add(timeout); ; time.Sleep(confirmPoll) {
 		hosts, err = client.All[*droverv1.Host](ctx, a.Client)

@@ -51,11 +51,11 @@ func (a *app) saveSnapshot(ctx context.Context, c *client.Client, args []string)
 		renameio.WithTempDir(filepath.Dir(args[0]))); err != nil {
 		return fmt.Errorf("the snapshot was not saved: %w", err)
 	}
-	a.Printf("saved revision %d to %s, with %s", file.State.Revision(), args[0], census(file.State))
+	a.Printf("saved revision %d to %s, with %s", file.State.Revision(), args[0], describeSize(file.State))
 	return nil
 }
 
-func census(s *state.State) string {
+func describeSize(s *state.State) string {
 	return spelling.Count(s.HostCount(), "host") + " and " + spelling.Count(len(slices.Collect(s.VMs())), "VM")
 }
 

@@ -93,7 +93,7 @@ func (a *app) writeConcerns(concerns []*droverv1.Concern) {
 		if more := int(concern.GetCount()) - shownNames; more > 0 {
 			names += fmt.Sprintf(" and %d more", more)
 		}
-		fmt.Fprintln(a.Stdout, env.PaletteOf(a.Stdout).Paint(env.Yellow, concern.GetReason()), env.Plain(names))
+		fmt.Fprintln(a.Stdout, env.PaletteOf(a.Stdout).Paint(env.Yellow, concern.GetReason()), env.Escape(names))
 		a.Printf("  %s", concern.GetMessage())
 	}
 }

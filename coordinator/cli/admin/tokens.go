@@ -18,14 +18,14 @@ import (
 
 var (
 	machineRoles = []droverv1.Role{droverv1.Role_ROLE_HOST, droverv1.Role_ROLE_COORDINATOR}
-	// redeemers has the command that takes a role's token. A user's is drover login.
-	redeemers = map[droverv1.Role]string{
+	// joinCommands has the command that takes a token of each role. For a user's token that is drover login.
+	joinCommands = map[droverv1.Role]string{
 		droverv1.Role_ROLE_HOST: "drover-agent join", droverv1.Role_ROLE_COORDINATOR: "drover-coordinator join",
 	}
 )
 
 func (a *app) tokenCommand() *cobra.Command {
-	create := a.invites(&cobra.Command{
+	create := a.makesToken(&cobra.Command{
 		Use: "create [NAME]", Short: "Print the command with which hosts or coordinators join",
 		Long: "Without a name, any number of new machines can join with the token until it ends. With one, it serves\n" +
 			"once, and can replace the certificate of a host that has that name.",
@@ -43,8 +43,8 @@ func (a *app) tokenCommand() *cobra.Command {
 	})
 }
 
-// invites completes a command that makes a token for one of the roles, by default the first.
-func (a *app) invites(command *cobra.Command, roles []droverv1.Role) *cobra.Command {
+// makesToken adds the flags and the work of a command that makes a token. The first of the roles is the default.
+func (a *app) makesToken(command *cobra.Command, roles []droverv1.Role) *cobra.Command {
 	var names []string
 	for _, role := range roles {
 		names = append(names, spelling.Of(role))
@@ -64,8 +64,8 @@ func (a *app) invites(command *cobra.Command, roles []droverv1.Role) *cobra.Comm
 		} else if o.Structured() {
 			return a.WriteMessage(o, response)
 		}
-		a.Notef("Run this on the %s's own machine before %s. Keep it secret.", names[i], env.Moment(response.GetExpiryTime()))
-		a.Printf("%s %s --token %s", cmp.Or(redeemers[roles[i]], "drover login"),
+		a.Notef("Run this on the %s's own machine before %s. Keep it secret.", names[i], env.Timestamp(response.GetExpiryTime()))
+		a.Printf("%s %s --token %s", cmp.Or(joinCommands[roles[i]], "drover login"),
 			cmp.Or(strings.Join(response.GetServers(), ","), a.Servers), response.GetToken())
 		return nil
 	})

@@ -34,7 +34,8 @@ func (a *app) uiCommand() *cobra.Command {
 	command.Flags().BoolVar(&noOpen, "no-open", false, "only print the URL, and open no browser")
 	command.RunE = a.Runs(func(ctx context.Context, _ []string) error {
 		if _, _, err := net.SplitHostPort(listen); err != nil || !web.IsLoopback(listen) {
-			return env.WrongCallf("--listen takes a loopback address and a port, such as 127.0.0.1:7480, as the dashboard has no TLS; from another machine, use ssh -L")
+			return env.WrongCallf("--listen takes a loopback address and a port, such as 127.0.0.1:7480, " +
+				"as the dashboard has no TLS; from another machine, use ssh -L")
 		}
 		c, err := a.Connect()
 		if err != nil {
@@ -61,7 +62,8 @@ func (a *app) uiCommand() *cobra.Command {
 	return command
 }
 
-// openBrowser goes by way of a private file, as every user of the machine can read a command's arguments.
+// openBrowser opens a URL by way of a private file. The URL has the token, and any user of the machine can read a command's
+// arguments.
 func openBrowser(url string) (remove func(), _ error) {
 	file, err := os.CreateTemp("", "drover-ui-*.html")
 	if err != nil {

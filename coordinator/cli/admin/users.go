@@ -14,7 +14,7 @@ import (
 var userRoles = []droverv1.Role{droverv1.Role_ROLE_VIEWER, droverv1.Role_ROLE_OPERATOR, droverv1.Role_ROLE_ADMIN}
 
 func (a *app) userCommand() *cobra.Command {
-	add := a.invites(&cobra.Command{
+	add := a.makesToken(&cobra.Command{
 		Use: "add NAME --role ROLE", Short: "Print the command with which a user logs in, once",
 		Example: "  drover user add deploy-bot --role operator", Args: cobra.ExactArgs(1),
 	}, userRoles)
@@ -47,8 +47,8 @@ func (a *app) listUsers(ctx context.Context, c *client.Client, o *env.Output) er
 	}
 	t := env.NewTable("NAME", "ROLE", "LOGGED-IN", "CERTIFICATE-ENDS", "REVOKED")
 	for _, user := range response.GetUsers() {
-		t.Add(user.GetName(), spelling.Of(user.GetRole()), env.Moment(user.GetJoinTime()), env.Moment(user.GetExpiryTime()),
-			env.Moment(user.GetRevocationTime()))
+		t.Add(user.GetName(), spelling.Of(user.GetRole()), env.Timestamp(user.GetJoinTime()), env.Timestamp(user.GetExpiryTime()),
+			env.Timestamp(user.GetRevocationTime()))
 	}
 	return a.WriteTable(o, t, 0)
 }

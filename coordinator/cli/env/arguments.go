@@ -20,6 +20,7 @@ func ParseChange(change string) (key, value string, remove bool, err error) {
 	return "", "", false, WrongCallf("%q is neither KEY=VALUE nor KEY-", change)
 }
 
+// ParseEnum stores the value of an enum that a word spells. The empty word gives the unspecified value.
 func ParseEnum[E interface {
 	~int32
 	protoreflect.Enum
@@ -29,7 +30,7 @@ func ParseEnum[E interface {
 	return err
 }
 
-// IfGiven returns nil for a flag that was left out.
+// IfGiven returns value if the flag was given, and otherwise nil.
 func IfGiven[T any](command *cobra.Command, flag string, value *T) *T {
 	if !command.Flags().Changed(flag) {
 		return nil

@@ -8,9 +8,10 @@ import (
 	"golang.org/x/term"
 )
 
-// Colour is a terminal's code for one. They are equally long, so cells that all have one stay aligned.
+// Colour is a terminal's code for a colour. All codes have the same length, so a column stays aligned if each cell has one.
 type Colour string
 
+// The colours.
 const (
 	Red      Colour = "31"
 	Green    Colour = "32"
@@ -18,11 +19,12 @@ const (
 	Ordinary Colour = "39"
 )
 
-// palette is whether a stream takes colour.
-type palette bool
+// Palette is true if a stream can show colour.
+type Palette bool
 
-func PaletteOf(w io.Writer) palette {
-	return palette(isTerminal(w) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
+// PaletteOf returns the palette of a stream. Only a terminal gets colour, and NO_COLOR turns that off.
+func PaletteOf(w io.Writer) Palette {
+	return Palette(isTerminal(w) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
 }
 
 func isTerminal(w io.Writer) bool {
@@ -30,15 +32,15 @@ func isTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// Paint makes text plain first.
-func (p palette) Paint(c Colour, text string) string {
+// Paint escapes text, and colours it if the stream allows that.
+func (p Palette) Paint(c Colour, text string) string {
 	if !p {
-		return Plain(text)
+		return Escape(text)
 	}
-	return "\x1b[" + string(c) + "m" + Plain(text) + "\x1b[0m"
+	return "\x1b[" + string(c) + "m" + Escape(text) + "\x1b[0m"
 }
 
-// colourOf judges a phase, or the like.
+// colourOf returns the colour for the name of a phase, a health or an event type.
 func colourOf(phase string) Colour {
 	switch first, rest, _ := strings.Cut(phase, ","); first {
 	case "Failed", "Unresolved", "Unknown", "NotReady", "Unhealthy", "Crashed":

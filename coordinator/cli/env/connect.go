@@ -13,12 +13,13 @@ import (
 	"github.com/drover-kvm/drover/pkg/pki"
 )
 
-// destination is the flags that name a cluster, and what fills in those that are not given.
+// destination says which cluster to connect to, and with which certificate.
 type destination struct {
 	ContextName, Servers string
 	files                pki.Files
 }
 
+// Declare adds the flags that choose a cluster.
 func (d *destination) Declare(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&d.ContextName, "context", "", "the `name` of the context to use (default $DROVER_CONTEXT, else the current one)")
@@ -33,7 +34,8 @@ func (d *destination) fill(servers string, files pki.Files) {
 	d.files = pki.Files{CA: cmp.Or(d.files.CA, files.CA), Cert: cmp.Or(d.files.Cert, files.Cert), Key: cmp.Or(d.files.Key, files.Key)}
 }
 
-// resolve takes flags first, then a context that is asked for by name, then the environment, and then the current context.
+// resolve fills in what the flags leave out. It takes a context that is named explicitly, or else the environment and then the
+// current context.
 func (d *destination) resolve() error {
 	d.ContextName = cmp.Or(d.ContextName, os.Getenv("DROVER_CONTEXT"))
 	if d.ContextName == "" {
@@ -51,41 +53,41 @@ func (d *destination) resolve() error {
 		d.ContextName = one.GetName()
 		d.fill(strings.Join(one.GetServers(), ","), all.File.Files(one.GetTls()))
 	} else if d.ContextName == "" && d.Servers != "" {
-		return nil // what is missing is the certificate, and loading that says so
+		return nil // only the certificate is missing, and loading it will give the better error
 	}
 	return err
 }
 
-// Connect returns the client of the cluster.
-func (a *Env) Connect() (*client.Client, error) {
-	if a.Client != nil {
-		return a.Client, nil
+// Connect returns the client of the cluster. It connects on the first call.
+func (e *Env) Connect() (*client.Client, error) {
+	if e.Client != nil {
+		return e.Client, nil
 	}
-	err := a.resolve()
+	err := e.resolve()
 	if err == nil {
-		a.Credentials, err = pki.Load(a.files)
+		e.Credentials, err = pki.Load(e.files)
 	}
 	if err == nil {
-		a.Client, err = client.Dial(client.Config{Servers: client.SplitServers(a.Servers), Credentials: a.Credentials})
+		e.Client, err = client.Dial(client.Config{Servers: client.SplitServers(e.Servers), Credentials: e.Credentials})
 	}
 	if err != nil {
 		return nil, WrongCall(err)
 	}
-	return a.Client, nil
+	return e.Client, nil
 }
 
-// Disconnect renews the user's certificate if that is due, unless the cluster has just failed them.
-func (a *Env) Disconnect(ctx context.Context, served bool) {
-	if a.Client == nil {
+// Disconnect closes the connection. If the command succeeded, it first renews the user's certificate when that is due.
+func (e *Env) Disconnect(ctx context.Context, succeeded bool) {
+	if e.Client == nil {
 		return
 	}
-	if served && a.Credentials.Identity.Role.IsUser() {
+	if succeeded && e.Credentials.Identity.Role.IsUser() {
 		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
-		if _, err := a.Client.Renew(ctx, a.Credentials); err != nil && time.Now().After(pki.RenewalTime(a.Credentials.Certificate())) {
-			a.Notef("warning: your certificate ends at %s, and cannot be renewed: %s",
-				a.Credentials.Certificate().NotAfter.Format(time.RFC3339), a.ExplainError(err))
+		if _, err := e.Client.Renew(ctx, e.Credentials); err != nil && time.Now().After(pki.RenewalTime(e.Credentials.Certificate())) {
+			e.Notef("warning: your certificate ends at %s, and cannot be renewed: %s",
+				e.Credentials.Certificate().NotAfter.Format(time.RFC3339), e.ExplainError(err))
 		}
 	}
-	_ = a.Client.Close() // every call has had its answer
+	_ = e.Client.Close() // every call has had its answer
 }

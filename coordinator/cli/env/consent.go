@@ -14,13 +14,13 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Consent is which VMs the user has agreed to have stopped.
+// Consent records which VMs the user has agreed to stop.
 type Consent struct {
 	All bool
 	VMs []string
 }
 
-// Lacks returns the VMs that some steps would stop without it.
+// Lacks returns the VMs that some steps would stop and that the consent does not cover.
 func (c *Consent) Lacks(steps []*droverv1.Step) (vms []string) {
 	for _, step := range steps {
 		begun := step.GetPhase() == droverv1.StepPhase_STEP_PHASE_RUNNING || step.GetPhase() == droverv1.StepPhase_STEP_PHASE_DONE
@@ -31,25 +31,26 @@ func (c *Consent) Lacks(steps []*droverv1.Step) (vms []string) {
 	return vms
 }
 
-// AskToStop gets what consent lacks for some steps. Its error completes "because ...".
-func (a *Env) AskToStop(ctx context.Context, c *Consent, steps []*droverv1.Step) error {
+// AskToStop asks the user about the stops that the consent does not cover, and adds them to it. The error is worded to follow
+// "because".
+func (e *Env) AskToStop(ctx context.Context, c *Consent, steps []*droverv1.Step) error {
 	vms := c.Lacks(steps)
 	if vms == nil {
 		return nil
 	}
-	if !a.Ask(ctx, "This stops "+spelling.Some(vms, 10)+". Go ahead?") {
+	if !e.Ask(ctx, "This stops "+spelling.Some(vms, 10)+". Go ahead?") {
 		return fmt.Errorf("it would stop %s; answer yes, or give --yes", spelling.Some(vms, 10))
 	}
 	c.VMs = append(c.VMs, vms...)
 	return nil
 }
 
-// Ask takes the end of the input, and Ctrl-C, for no.
-func (a *Env) Ask(ctx context.Context, question string) bool {
-	fmt.Fprint(a.Stderr, Plain(question), " [y/N] ")
+// Ask asks a question with the answer yes or no. The end of the input, and Ctrl-C, count as no.
+func (e *Env) Ask(ctx context.Context, question string) bool {
+	fmt.Fprint(e.Stderr, Escape(question), " [y/N] ")
 	answer := make(chan string, 1)
 	go func() {
-		line, _ := a.Stdin.ReadString('\n') // what was read is the answer
+		line, _ := e.Stdin.ReadString('\n') // without a line end, what was read is still the answer
 		answer <- line
 	}()
 	line := ""
@@ -58,13 +59,13 @@ func (a *Env) Ask(ctx context.Context, question string) bool {
 	case <-ctx.Done():
 	}
 	if !strings.HasSuffix(line, "\n") {
-		fmt.Fprintln(a.Stderr)
+		fmt.Fprintln(e.Stderr)
 	}
 	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(line)))
 }
 
-// AtTerminal reports whether a person is there to take an offer.
-func (a *Env) AtTerminal() bool {
-	keyboard, isFile := a.Keyboard.(*os.File)
+// AtTerminal reports whether standard input is a terminal, so that a person can answer an optional question.
+func (e *Env) AtTerminal() bool {
+	keyboard, isFile := e.Keyboard.(*os.File)
 	return isFile && term.IsTerminal(int(keyboard.Fd()))
 }

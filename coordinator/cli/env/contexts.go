@@ -12,21 +12,23 @@ import (
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 )
 
-// adminContexts is what drover-coordinator init leaves for root.
+// adminContexts is the file of contexts that drover-coordinator init writes for root.
 const adminContexts service.File = "/etc/drover/admin.yaml"
 
-// Contexts is a file of them, which need not exist.
+// Contexts is the content of a file of contexts. The file need not exist.
 type Contexts struct {
 	*configv1.Client
 	File service.File
 }
 
-// OwnContexts returns the user's file.
+// OwnContexts returns the path of the user's file of contexts.
 func OwnContexts() service.File {
 	dir, _ := os.UserConfigDir() // without a home, it is in the working directory
 	return service.File(cmp.Or(os.Getenv("DROVER_CONFIG"), filepath.Join(dir, "drover", "config.yaml")))
 }
 
+// ContextsInUse reads the user's contexts. For root without a file of its own, it reads those that drover-coordinator init
+// wrote.
 func ContextsInUse() (*Contexts, error) {
 	if file := OwnContexts(); file.Exists() || os.Getenv("DROVER_CONFIG") != "" || os.Geteuid() != 0 {
 		return ReadContexts(file)
@@ -34,6 +36,7 @@ func ContextsInUse() (*Contexts, error) {
 	return ReadContexts(adminContexts)
 }
 
+// ReadContexts reads a file of contexts. A file that does not exist has none.
 func ReadContexts(file service.File) (*Contexts, error) {
 	c := &Contexts{Client: new(configv1.Client), File: file}
 	if !file.Exists() {
@@ -50,6 +53,7 @@ func ReadContexts(file service.File) (*Contexts, error) {
 	return c, nil
 }
 
+// Names returns the names of the contexts, in the file's order.
 func (c *Contexts) Names() (names []string) {
 	for _, named := range c.GetContexts() {
 		names = append(names, named.GetName())
@@ -57,9 +61,10 @@ func (c *Contexts) Names() (names []string) {
 	return names
 }
 
+// Index returns the position of a context, or -1.
 func (c *Contexts) Index(name string) int { return slices.Index(c.Names(), name) }
 
-// Named takes the empty name for the current context.
+// Named returns a context. The empty name means the current one.
 func (c *Contexts) Named(name string) (*configv1.Context, error) {
 	name = cmp.Or(name, c.GetCurrentContext())
 	switch i := c.Index(name); {
@@ -75,6 +80,7 @@ func (c *Contexts) Named(name string) (*configv1.Context, error) {
 	}
 }
 
+// Save writes the contexts to their file.
 func (c *Contexts) Save() error {
 	return c.File.Write("The clusters that the drover command knows. A relative path is relative to this file.", c.Client)
 }

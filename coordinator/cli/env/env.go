@@ -21,9 +21,9 @@ import (
 	"github.com/drover-kvm/drover/pkg/pki"
 )
 
-// Env is one run of the command.
+// Env is the surroundings of one run of the command.
 type Env struct {
-	// Stdin reads from keyboard, which may be a terminal.
+	// Stdin buffers Keyboard, which may be a terminal. Read from Stdin, so that no input is lost.
 	Keyboard       io.Reader
 	Stdin          *bufio.Reader
 	Stdout, Stderr io.Writer
@@ -43,15 +43,17 @@ func WrongCall(err error) error { return WrongCallError{err} }
 
 func (w WrongCallError) Unwrap() error { return w.error }
 
+// WrongCallf is WrongCall for a formatted message.
 func WrongCallf(format string, args ...any) error { return WrongCall(fmt.Errorf(format, args...)) }
 
 // ErrAnswerIsNo ends a command that has printed its answer with status 1.
 var ErrAnswerIsNo = errors.New("the answer is no")
 
-func (a *Env) ExplainError(err error) string {
+// ExplainError returns the text of an error as the user should see it.
+func (e *Env) ExplainError(err error) string {
 	message := strings.TrimSpace(apierror.Message(err))
 	if status.Code(err) == codes.Unavailable && apierror.Reason(err) == 0 {
-		return fmt.Sprintf("cannot reach a coordinator at %s: %s", a.Servers, message)
+		return fmt.Sprintf("cannot reach a coordinator at %s: %s", e.Servers, message)
 	}
 	if status.Code(err) == codes.Unimplemented {
 		return "this needs an upgrade of the coordinators: " + message
@@ -59,7 +61,7 @@ func (a *Env) ExplainError(err error) string {
 	return message
 }
 
-// Parent returns a command that only holds others.
+// Parent returns a command that has only subcommands.
 func Parent(name, short string, children ...*cobra.Command) *cobra.Command {
 	var names, examples []string
 	for _, child := range children {
@@ -77,18 +79,18 @@ func Parent(name, short string, children ...*cobra.Command) *cobra.Command {
 	return command
 }
 
-// Runs adapts a command's work to cobra.
-func (a *Env) Runs(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+// Runs adapts a command's work to cobra, and records that its arguments were accepted.
+func (e *Env) Runs(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
-		a.Ran = true
+		e.Ran = true
 		return work(command.Context(), args)
 	}
 }
 
-// RunsWith is runs for work that needs the cluster at once.
-func (a *Env) RunsWith(work func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
-	return a.Runs(func(ctx context.Context, args []string) error {
-		c, err := a.Connect()
+// RunsWith is Runs for work that always needs a connection to the cluster.
+func (e *Env) RunsWith(work func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return e.Runs(func(ctx context.Context, args []string) error {
+		c, err := e.Connect()
 		if err != nil {
 			return err
 		}
@@ -96,10 +98,12 @@ func (a *Env) RunsWith(work func(ctx context.Context, c *client.Client, args []s
 	})
 }
 
-func (a *Env) Printf(format string, args ...any) {
-	fmt.Fprintln(a.Stdout, Plain(fmt.Sprintf(format, args...)))
+// Printf writes a line of the result to standard output.
+func (e *Env) Printf(format string, args ...any) {
+	fmt.Fprintln(e.Stdout, Escape(fmt.Sprintf(format, args...)))
 }
 
-func (a *Env) Notef(format string, args ...any) {
-	fmt.Fprintln(a.Stderr, Plain(fmt.Sprintf(format, args...)))
+// Notef writes a line of progress, or a warning, to standard error.
+func (e *Env) Notef(format string, args ...any) {
+	fmt.Fprintln(e.Stderr, Escape(fmt.Sprintf(format, args...)))
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/drover-kvm/drover/pkg/text"
 )
 
-// Plain spells out control characters, so that what a user or a host wrote cannot steer a terminal.
-func Plain(words string) string {
+// Escape spells out control characters, so that text from a user or a host cannot control the terminal.
+func Escape(words string) string {
 	var out strings.Builder
 	for _, r := range words {
 		if text.Steers(r) {
@@ -24,13 +24,13 @@ func Plain(words string) string {
 	return out.String()
 }
 
-// escapedYAML converts JSON to YAML, with the characters that steer a terminal escaped.
+// escapedYAML converts JSON to YAML, and escapes the characters that could control a terminal.
 func escapedYAML(json []byte) ([]byte, error) {
 	converted, err := yaml.JSONToYAML(json)
 	if err != nil || !bytes.ContainsFunc(converted, text.NeedsEscape) {
 		return converted, err
 	}
-	// The converter takes bidirectional controls for printable, and leaves out the quotes that an escape needs.
+	// The converter treats bidirectional controls as printable, so it omits the quotes that an escape needs.
 	var document yamlnode.Node
 	if err := yamlnode.Unmarshal(converted, &document); err != nil {
 		return nil, err

@@ -21,23 +21,23 @@ const (
 	stdinName = "standard input"
 
 	maxFile = 16 * quantity.MiB
-	// maxExport allows for what get all writes of the largest cluster.
+	// maxExport is enough for the output of drover get all on the largest cluster.
 	maxExport = 256 * quantity.MiB
 
-	// mostReported is how many invalid objects of one file are named.
-	mostReported = 100
+	// maxInvalidObjects is how many invalid objects of one file are reported.
+	maxInvalidObjects = 100
 )
 
-// ReadFile takes "-" for standard input. It also returns what to call the file.
-func (a *Env) ReadFile(path string) (name string, data []byte, err error) {
-	return a.readUpTo(path, maxFile)
+// ReadFile reads a file, or standard input if the path is "-". It also returns the name to use in messages.
+func (e *Env) ReadFile(path string) (name string, data []byte, err error) {
+	return e.readUpTo(path, maxFile)
 }
 
-func (a *Env) readUpTo(path string, limit quantity.Bytes) (name string, data []byte, err error) {
+func (e *Env) readUpTo(path string, limit quantity.Bytes) (name string, data []byte, err error) {
 	name = path
 	if path == "-" {
 		name = stdinName
-		data, err = text.ReadAll(name, a.Stdin, limit)
+		data, err = text.ReadAll(name, e.Stdin, limit)
 	} else {
 		data, err = text.ReadFile(path, limit)
 	}
@@ -47,13 +47,14 @@ func (a *Env) readUpTo(path string, limit quantity.Bytes) (name string, data []b
 	return name, data, nil
 }
 
-// Manifests names files, and directories of YAML and JSON files.
+// Manifests is the flags that name YAML and JSON files, and directories of them.
 type Manifests struct {
 	Paths     []string
 	recursive bool
 	limit     quantity.Bytes
 }
 
+// ManifestFlags adds --filename and --recursive.
 func ManifestFlags(command *cobra.Command) *Manifests {
 	m := &Manifests{limit: maxFile}
 	command.Flags().StringArrayVarP(&m.Paths, "filename", "f", nil, "a `file`, a directory, or - for standard input")
@@ -61,8 +62,9 @@ func ManifestFlags(command *cobra.Command) *Manifests {
 	return m
 }
 
-// filesAt leaves out hidden entries, such as .git and editors' drafts, and says what else it leaves out.
-func (a *Env) filesAt(path string, recursive bool) (files []string, err error) {
+// filesAt returns the manifests at a path. It skips hidden entries, such as .git and editors' drafts, and notes each directory
+// that it skips.
+func (e *Env) filesAt(path string, recursive bool) (files []string, err error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() || path == "-" {
 		return []string{path}, nil //nolint:nilerr // reading it says what is wrong
 	}
@@ -71,10 +73,10 @@ func (a *Env) filesAt(path string, recursive bool) (files []string, err error) {
 		switch inner := filepath.Join(path, entry.Name()); {
 		case strings.HasPrefix(entry.Name(), "."):
 		case entry.IsDir() && recursive:
-			more, errMore := a.filesAt(inner, true)
+			more, errMore := e.filesAt(inner, true)
 			files, err = append(files, more...), errors.Join(err, errMore)
 		case entry.IsDir():
-			a.Notef("%s is a directory, and is skipped without --recursive", inner)
+			e.Notef("%s is a directory, and is skipped without --recursive", inner)
 		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(inner))):
 			files = append(files, inner)
 		}
@@ -82,10 +84,10 @@ func (a *Env) filesAt(path string, recursive bool) (files []string, err error) {
 	return files, err
 }
 
-// ReadManifests returns the objects, which are all valid.
-func (a *Env) ReadManifests(m Manifests) (documents []manifest.Document, failures error) {
+// ReadManifests returns the objects in the files. It fails if any is invalid.
+func (e *Env) ReadManifests(m Manifests) (documents []manifest.Document, failures error) {
 	for _, path := range m.Paths {
-		files, err := a.filesAt(path, m.recursive)
+		files, err := e.filesAt(path, m.recursive)
 		if err != nil {
 			return nil, WrongCall(err)
 		} else if len(files) == 0 {
@@ -93,7 +95,7 @@ func (a *Env) ReadManifests(m Manifests) (documents []manifest.Document, failure
 		}
 		for _, file := range files {
 			var more []manifest.Document
-			name, data, err := a.readUpTo(file, m.limit)
+			name, data, err := e.readUpTo(file, m.limit)
 			if err == nil {
 				more, err = ParseManifest(name, data)
 			}
@@ -104,11 +106,12 @@ func (a *Env) ReadManifests(m Manifests) (documents []manifest.Document, failure
 	return documents, failures
 }
 
+// ParseManifest returns the objects in the content of one file. It fails if any is invalid.
 func ParseManifest(name string, data []byte) ([]manifest.Document, error) {
 	documents, err := manifest.Read(name, data)
 	invalid := 0
 	for _, document := range documents {
-		if invalid == mostReported {
+		if invalid == maxInvalidObjects {
 			err = errors.Join(err, fmt.Errorf("%s: the rest is not checked, after %d invalid objects", name, invalid))
 			break
 		}
@@ -131,7 +134,7 @@ func ParseManifest(name string, data []byte) ([]manifest.Document, error) {
 	return documents, nil
 }
 
-// locate returns violations as errors at their places in a file.
+// locate turns violations into errors that give their positions in the file.
 func locate(document manifest.Document, violations validate.Violations) error {
 	var mistakes []error
 	for _, v := range violations {

@@ -23,8 +23,10 @@ func SubjectOf(e *droverv1.Event) string {
 	return e.GetName()
 }
 
+// ShownHosts is how many names of a long list are printed.
 const ShownHosts = 4
 
+// PairsOf returns the entries of a map as KEY=VALUE, sorted by key.
 func PairsOf(m map[string]string) (pairs []string) {
 	for _, key := range slices.Sorted(maps.Keys(m)) {
 		pairs = append(pairs, key+"="+m[key])
@@ -32,6 +34,7 @@ func PairsOf(m map[string]string) (pairs []string) {
 	return pairs
 }
 
+// VMPhase returns a VM's phase, followed by its conditions and by what is being done to it.
 func VMPhase(vm *droverv1.VirtualMachine) string {
 	phase := spelling.Of(vm.GetStatus().GetPhase())
 	for _, c := range vm.GetStatus().GetConditions() {
@@ -49,6 +52,7 @@ func VMPhase(vm *droverv1.VirtualMachine) string {
 	return phase
 }
 
+// HostPhase returns a host's phase, followed by its fence and its cordon.
 func HostPhase(host *droverv1.Host) string {
 	phase := spelling.Of(host.GetStatus().GetPhase())
 	if fence := host.GetStatus().GetFence(); fence != nil {
@@ -60,6 +64,7 @@ func HostPhase(host *droverv1.Host) string {
 	return phase
 }
 
+// Downtime returns how long a migration paused its guest, or "" if that is not known.
 func Downtime(m *droverv1.Migration) string {
 	if m.GetStatus().GetDowntime() == nil {
 		return ""
@@ -67,7 +72,7 @@ func Downtime(m *droverv1.Migration) string {
 	return m.GetStatus().GetDowntime().AsDuration().String()
 }
 
-// Took returns how long a migration has lasted, or "" until it has ended.
+// Took returns how long a migration took, or "" if it has not ended.
 func Took(m *droverv1.Migration) string {
 	if m.GetStatus().GetEndTime() == nil {
 		return ""
@@ -75,7 +80,8 @@ func Took(m *droverv1.Migration) string {
 	return m.GetStatus().GetEndTime().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime()).Round(100 * time.Millisecond).String()
 }
 
-func Moment(t *timestamppb.Timestamp) string {
+// Timestamp formats a time for output. It returns "" for nil.
+func Timestamp(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""
 	}

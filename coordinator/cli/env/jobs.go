@@ -12,41 +12,41 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// FollowJobs shows the progress of some jobs, and returns them once each has ended or is blocked.
-func (a *Env) FollowJobs(ctx context.Context, kind droverv1.Kind, names ...string) ([]object.Job, error) {
-	display := a.NewDisplay()
+// FollowJobs shows the progress of some jobs, and returns them when each has ended or is blocked.
+func (e *Env) FollowJobs(ctx context.Context, kind droverv1.Kind, names ...string) ([]object.Job, error) {
+	display := e.NewDisplay()
 	defer display.Close()
 	jobs := make([]object.Job, len(names))
 	failures := make([]error, len(names))
 	var followers sync.WaitGroup
 	for i, name := range names {
-		followers.Go(func() { jobs[i], failures[i] = a.followJob(ctx, display, kind, name) })
+		followers.Go(func() { jobs[i], failures[i] = e.followJob(ctx, display, kind, name) })
 	}
 	followers.Wait()
 	return jobs, errors.Join(failures...)
 }
 
-func (a *Env) followJob(ctx context.Context, display *Display, kind droverv1.Kind, name string) (job object.Job, err error) {
+func (e *Env) followJob(ctx context.Context, display *Display, kind droverv1.Kind, name string) (job object.Job, err error) {
 	var bars sync.WaitGroup
 	defer bars.Wait()
 	following, stop := context.WithCancel(ctx)
 	defer stop()
 
-	what, said := object.Noun(kind)+" "+name, map[string]string{}
-	err = a.Client.WaitFor(ctx, kind, name, func(typed object.Typed) (bool, error) {
+	what, lastShown := object.Noun(kind)+" "+name, map[string]string{}
+	err = e.Client.WaitFor(ctx, kind, name, func(typed object.Typed) (bool, error) {
 		job, _ = typed.(object.Job)
 		if job == nil {
 			return false, errors.New("it has been deleted")
 		}
 		for _, step := range object.Steps(job) {
-			news := newsOf(step)
-			if news == "" || news == said[step.GetVm()] {
+			news := describeStep(step)
+			if news == "" || news == lastShown[step.GetVm()] {
 				continue
 			}
-			said[step.GetVm()] = news
+			lastShown[step.GetVm()] = news
 			display.Notef("[%s] %s %s", jobctl.Tally(job), step.GetVm(), news)
 			if display.Bars != nil && step.GetPhase() == droverv1.StepPhase_STEP_PHASE_RUNNING && !object.Stops(step) {
-				bars.Go(func() { a.showMigration(following, display, step) })
+				bars.Go(func() { e.showMigration(following, display, step) })
 			}
 		}
 		return object.JobEnded(job) || job.GetStatus().GetPhase() == droverv1.JobPhase_JOB_PHASE_BLOCKED, nil
@@ -61,18 +61,18 @@ func (a *Env) followJob(ctx context.Context, display *Display, kind droverv1.Kin
 	}
 }
 
-func (a *Env) showMigration(ctx context.Context, display *Display, step *droverv1.Step) {
+func (e *Env) showMigration(ctx context.Context, display *Display, step *droverv1.Step) {
 	bar := display.newProgress(step.GetVm(), step.GetSource(), step.GetTarget())
 	defer bar.finish()
-	for update, err := range a.Client.Follow(ctx, step.GetMigration()) {
+	for update, err := range e.Client.Follow(ctx, step.GetMigration()) {
 		if err == nil { // the job's own watch reports an outage
 			bar.show(update)
 		}
 	}
 }
 
-// newsOf completes a sentence that begins with a step's VM, or returns "" if there is nothing to say.
-func newsOf(step *droverv1.Step) string {
+// describeStep returns the rest of a sentence that begins with a step's VM, or "" if there is nothing to say.
+func describeStep(step *droverv1.Step) string {
 	switch step.GetPhase() {
 	case droverv1.StepPhase_STEP_PHASE_RUNNING:
 		if object.Stops(step) {
@@ -99,13 +99,13 @@ func newsOf(step *droverv1.Step) string {
 }
 
 // ReportJobs says how some jobs have ended. It returns an error unless all of them succeeded.
-func (a *Env) ReportJobs(o *Output, jobs []object.Job) (failures error) {
+func (e *Env) ReportJobs(o *Output, jobs []object.Job) (failures error) {
 	for _, job := range jobs {
 		failure := jobctl.Failure(job)
 		if o.Structured() {
-			failures = errors.Join(failures, a.WriteMessage(o, job))
+			failures = errors.Join(failures, e.WriteMessage(o, job))
 		} else if failure == nil {
-			a.Printf("%s succeeded: %s", ReferenceTo(job), job.GetStatus().GetMessage())
+			e.Printf("%s succeeded: %s", ReferenceTo(job), job.GetStatus().GetMessage())
 		}
 		failures = errors.Join(failures, failure)
 	}

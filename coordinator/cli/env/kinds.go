@@ -43,6 +43,7 @@ func LookUpKind(word string) (droverv1.Kind, bool) {
 	return 0, false
 }
 
+// ParseKind is LookUpKind with an error that lists the kinds.
 func ParseKind(word string) (droverv1.Kind, error) {
 	if kind, ok := LookUpKind(word); ok {
 		return kind, nil
@@ -68,7 +69,7 @@ func ParseObjects(args []string) (kind droverv1.Kind, names []string, err error)
 	return kind, names, err
 }
 
-// ParseNamed is parseObjects for a command that needs at least one name.
+// ParseNamed is ParseObjects for a command that needs at least one name.
 func ParseNamed(args []string) (droverv1.Kind, []string, error) {
 	kind, names, err := ParseObjects(args)
 	if err == nil && len(names) == 0 {
@@ -77,7 +78,7 @@ func ParseNamed(args []string) (droverv1.Kind, []string, error) {
 	return kind, names, err
 }
 
-// ParseNames reads the arguments of a command for one kind, before which the kind may stand.
+// ParseNames reads names of one kind. They may follow the kind, as in "host h1 h2", or include it, as in "host/h1".
 func ParseNames(kind droverv1.Kind, args []string) ([]string, error) {
 	if len(args) > 1 && args[0] == KindName(kind) {
 		args = args[1:]
@@ -85,7 +86,7 @@ func ParseNames(kind droverv1.Kind, args []string) ([]string, error) {
 	return stripKind(kind, args)
 }
 
-// ParseName is parseNames for exactly one.
+// ParseName is ParseNames for exactly one name.
 func ParseName(kind droverv1.Kind, args []string) (string, error) {
 	names, err := ParseNames(kind, args)
 	if err != nil {
@@ -113,8 +114,10 @@ func stripKind(kind droverv1.Kind, args []string) ([]string, error) {
 	return names, nil
 }
 
+// Reference returns KIND/NAME, as output names an object.
 func Reference(kind droverv1.Kind, name string) string { return KindName(kind) + "/" + name }
 
+// ReferenceTo is Reference for an object.
 func ReferenceTo(typed object.Typed) string {
 	return Reference(object.KindOf(typed), typed.GetMetadata().GetName())
 }

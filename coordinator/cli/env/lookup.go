@@ -13,8 +13,9 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-func (a *Env) GetNamed(ctx context.Context, kind droverv1.Kind, names []string) (objects []object.Typed, err error) {
-	c, err := a.ConnectFor(ctx, kind)
+// GetNamed returns the objects with some names. It fails if any does not exist.
+func (e *Env) GetNamed(ctx context.Context, kind droverv1.Kind, names []string) (objects []object.Typed, err error) {
+	c, err := e.ConnectFor(ctx, kind)
 	if err != nil {
 		return nil, err
 	}
@@ -28,18 +29,18 @@ func (a *Env) GetNamed(ctx context.Context, kind droverv1.Kind, names []string) 
 	return objects, nil
 }
 
-// Existing returns the names in args once all are known to exist, so that a slip in one changes nothing.
-func (a *Env) Existing(ctx context.Context, kind droverv1.Kind, args []string) ([]string, error) {
+// ExistingNames returns the names in args after checking that all exist, so that a typing error in one changes nothing.
+func (e *Env) ExistingNames(ctx context.Context, kind droverv1.Kind, args []string) ([]string, error) {
 	names, err := ParseNames(kind, args)
 	if err == nil {
-		_, err = a.GetNamed(ctx, kind, names)
+		_, err = e.GetNamed(ctx, kind, names)
 	}
 	return names, err
 }
 
 // StoredKinds returns the kinds that the cluster can store. During an upgrade, an older coordinator refuses even to list the others.
-func (a *Env) StoredKinds(ctx context.Context) ([]droverv1.Kind, error) {
-	c, err := a.Connect()
+func (e *Env) StoredKinds(ctx context.Context) ([]droverv1.Kind, error) {
+	c, err := e.Connect()
 	if err != nil {
 		return nil, err
 	}
@@ -48,13 +49,13 @@ func (a *Env) StoredKinds(ctx context.Context) ([]droverv1.Kind, error) {
 }
 
 // ConnectFor is Connect for a command about one kind. It fails if the cluster cannot store that kind yet.
-func (a *Env) ConnectFor(ctx context.Context, kind droverv1.Kind) (*client.Client, error) {
+func (e *Env) ConnectFor(ctx context.Context, kind droverv1.Kind) (*client.Client, error) {
 	if state.KindLevel(kind) == version.FirstRelease {
-		return a.Connect()
+		return e.Connect()
 	}
-	kinds, err := a.StoredKinds(ctx)
+	kinds, err := e.StoredKinds(ctx)
 	if err == nil && !slices.Contains(kinds, kind) {
 		err = fmt.Errorf("the cluster has no %s until the upgrade of every coordinator; see drover status", object.Noun(kind))
 	}
-	return a.Client, err
+	return e.Client, err
 }

@@ -11,22 +11,22 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// followPatience is how long the outcome of a migration is waited for while there is no leader.
-const followPatience = time.Minute
+// leaderlessFollowTime is how long Follow keeps waiting while the cluster has no leader.
+const leaderlessFollowTime = time.Minute
 
-// Follow returns a migration once it has ended.
-func (a *Env) Follow(ctx context.Context, m *droverv1.Migration) (*droverv1.Migration, error) {
+// Follow shows a migration's progress, and returns the migration when it has ended.
+func (e *Env) Follow(ctx context.Context, m *droverv1.Migration) (*droverv1.Migration, error) {
 	name := m.GetMetadata().GetName()
-	display := a.NewDisplay()
+	display := e.NewDisplay()
 	defer display.Close()
 	bar := display.newProgress(m.GetSpec().GetVm(), m.GetStatus().GetSource(), m.GetStatus().GetTarget())
 	defer bar.finish()
-	for heard := time.Now(); ; {
+	for lastUpdate := time.Now(); ; {
 		var failure error
-		for update, err := range a.Client.Follow(ctx, name) {
+		for update, err := range e.Client.Follow(ctx, name) {
 			failure = err
 			if err == nil {
-				m, heard = update.GetMigration(), time.Now()
+				m, lastUpdate = update.GetMigration(), time.Now()
 				bar.show(update)
 			}
 		}
@@ -35,21 +35,22 @@ func (a *Env) Follow(ctx context.Context, m *droverv1.Migration) (*droverv1.Migr
 			return m, nil
 		case ctx.Err() != nil:
 			return nil, fmt.Errorf("no longer waiting, but migration %s goes on; to give it up, run drover cancel %s", name, name)
-		case failure != nil && (apierror.Reason(failure) != apierror.NoLeader || time.Since(heard) > followPatience):
+		case failure != nil && (apierror.Reason(failure) != apierror.NoLeader || time.Since(lastUpdate) > leaderlessFollowTime):
 			return nil, fmt.Errorf("the outcome is not known; the hosts finish without a leader, and drover get migration %s will tell: %w",
 				name, failure)
 		}
 	}
 }
 
-func (a *Env) ReportMigration(o *Output, m *droverv1.Migration, dryRun bool) error {
+// ReportMigration prints the outcome of a migration. It returns an error if the migration has ended without success.
+func (e *Env) ReportMigration(o *Output, m *droverv1.Migration, dryRun bool) error {
 	vm, status := m.GetSpec().GetVm(), m.GetStatus()
 	route := fmt.Sprintf("from %s to %s", status.GetSource(), status.GetTarget())
 	if status.GetWarning() != "" {
-		a.Notef("warning: %s", status.GetWarning())
+		e.Notef("warning: %s", status.GetWarning())
 	}
 	if o.Structured() {
-		if err := a.WriteMessage(o, m); err != nil {
+		if err := e.WriteMessage(o, m); err != nil {
 			return err
 		}
 	}
@@ -60,8 +61,8 @@ func (a *Env) ReportMigration(o *Output, m *droverv1.Migration, dryRun bool) err
 		return fmt.Errorf("the migration of %s %s failed: %s", vm, route, status.GetMessage())
 	case o.Structured():
 	case dryRun:
-		a.Printf("%s would migrate %s", Reference(state.KindVM, vm), route)
-		a.Printf("%s", describeEstimate(status.GetEstimate(), status.GetSettings(), status.GetCold()))
+		e.Printf("%s would migrate %s", Reference(state.KindVM, vm), route)
+		e.Printf("%s", describeEstimate(status.GetEstimate(), status.GetSettings(), status.GetCold()))
 	case succeeded:
 		if status.GetPostCopy() {
 			route += " by post-copy"
@@ -69,9 +70,9 @@ func (a *Env) ReportMigration(o *Output, m *droverv1.Migration, dryRun bool) err
 		if Downtime(m) != "" {
 			route += ", paused for " + Downtime(m) + ","
 		}
-		a.Printf("%s migrated %s in %s", Reference(state.KindVM, vm), route, Took(m))
+		e.Printf("%s migrated %s in %s", Reference(state.KindVM, vm), route, Took(m))
 	default:
-		a.Printf("%s is migrating %s as %s", Reference(state.KindVM, vm), route, ReferenceTo(m))
+		e.Printf("%s is migrating %s as %s", Reference(state.KindVM, vm), route, ReferenceTo(m))
 	}
 	return nil
 }

@@ -22,9 +22,10 @@ import (
 	"github.com/drover-kvm/drover/pkg/text"
 )
 
-// Format is a value of --output. The empty one is for people.
+// Format is a value of --output. The empty value means text for people.
 type Format string
 
+// The formats.
 const (
 	FormatJSON Format = "json"
 	FormatYAML Format = "yaml"
@@ -37,10 +38,11 @@ const (
 type Output struct {
 	Format
 	allowed []string
-	// Separate is set once the next YAML document has to begin with "---".
+	// Separate is set if the next YAML document has to begin with "---".
 	Separate bool
 }
 
+// OutputFlag adds --output, which accepts json, yaml and any further formats.
 func OutputFlag(command *cobra.Command, more ...Format) *Output {
 	o := &Output{allowed: []string{string(FormatJSON), string(FormatYAML)}}
 	for _, f := range more {
@@ -53,8 +55,10 @@ func OutputFlag(command *cobra.Command, more ...Format) *Output {
 
 func (o *Output) String() string { return string(o.Format) }
 
+// Type implements pflag.Value.
 func (*Output) Type() string { return "format" }
 
+// Set implements pflag.Value.
 func (o *Output) Set(value string) error {
 	value = strings.ToLower(value)
 	if !slices.Contains(o.allowed, value) {
@@ -64,29 +68,32 @@ func (o *Output) Set(value string) error {
 	return nil
 }
 
+// Structured reports whether the format is JSON or YAML.
 func (o *Output) Structured() bool { return o.Format == FormatJSON || o.Format == FormatYAML }
 
-func (a *Env) Write(data []byte, err error) error {
+// Write writes data to standard output as it is, unless err is set. It takes the results of an encoder directly.
+func (e *Env) Write(data []byte, err error) error {
 	if err == nil {
-		_, err = a.Stdout.Write(data)
+		_, err = e.Stdout.Write(data)
 	}
 	return err
 }
 
-func (a *Env) WriteMessage(o *Output, message proto.Message) error {
+// WriteMessage writes a message of the API as YAML or, for any other format, as JSON.
+func (e *Env) WriteMessage(o *Output, message proto.Message) error {
 	if o.Format != FormatYAML {
-		return a.Write(manifest.JSON(message))
+		return e.Write(manifest.JSON(message))
 	}
 	// Without this, the keys of several messages would run together as one mapping.
 	if o.Separate {
-		a.Printf("---")
+		e.Printf("---")
 	}
 	o.Separate = true
-	return a.Write(manifest.YAML(message))
+	return e.Write(manifest.YAML(message))
 }
 
 // WriteMerged writes the fields of several messages as one object.
-func (a *Env) WriteMerged(o *Output, messages ...proto.Message) error {
+func (e *Env) WriteMerged(o *Output, messages ...proto.Message) error {
 	merged := map[string]json.RawMessage{}
 	for _, message := range messages {
 		data, err := manifest.JSON(message)
@@ -97,11 +104,11 @@ func (a *Env) WriteMerged(o *Output, messages ...proto.Message) error {
 			return err
 		}
 	}
-	return WriteResult(a, o, merged)
+	return WriteResult(e, o, merged)
 }
 
-// WriteResult is writeMessage for a result that is worked out here and is no part of the API.
-func WriteResult[T any](a *Env, o *Output, result T) error {
+// WriteResult is WriteMessage for a result that is a Go value with JSON tags.
+func WriteResult[T any](e *Env, o *Output, result T) error {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
@@ -111,27 +118,28 @@ func WriteResult[T any](a *Env, o *Output, result T) error {
 	}
 	escaped := text.EscapeQuoted(out.Bytes())
 	if o.Format == FormatYAML {
-		return a.Write(escapedYAML(escaped))
+		return e.Write(escapedYAML(escaped))
 	}
-	return a.Write(escaped, nil)
+	return e.Write(escaped, nil)
 }
 
-// table aligns rows of cells.
-type table struct{ Rows [][]string }
+// Table is rows of cells, written in aligned columns.
+type Table struct{ Rows [][]string }
 
 // NewTable returns a table that has only its headings.
-func NewTable(headings ...string) table { return table{[][]string{headings}} }
+func NewTable(headings ...string) Table { return Table{[][]string{headings}} }
 
-func (t *table) Add(cells ...string) { t.Rows = append(t.Rows, cells) }
+// Add appends a row.
+func (t *Table) Add(cells ...string) { t.Rows = append(t.Rows, cells) }
 
-func (t *table) Write(w io.Writer) error {
+func (t *Table) Write(w io.Writer) error {
 	var aligned bytes.Buffer
 	columns := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
 	p := PaletteOf(w)
 	for _, row := range t.Rows {
 		for i, cell := range row {
-			judged := i < len(t.Rows[0]) && slices.Contains([]string{"PHASE", "HEALTH", "TYPE"}, t.Rows[0][i])
-			fmt.Fprint(columns, (p && palette(judged)).Paint(colourOf(cell), cell), "\t")
+			coloured := i < len(t.Rows[0]) && slices.Contains([]string{"PHASE", "HEALTH", "TYPE"}, t.Rows[0][i])
+			fmt.Fprint(columns, (p && Palette(coloured)).Paint(colourOf(cell), cell), "\t")
 		}
 		fmt.Fprintln(columns)
 	}
@@ -142,19 +150,20 @@ func (t *table) Write(w io.Writer) error {
 	return errors.Join(err, out.Flush())
 }
 
-// WriteTable writes rows under their headings or, for -o name, one column of them.
-func (a *Env) WriteTable(o *Output, t table, names int) error {
+// WriteTable writes a table. For -o name, it writes only the column with the index names.
+func (e *Env) WriteTable(o *Output, t Table, names int) error {
 	if len(t.Rows) == 1 {
-		a.Notef("Nothing found.")
+		e.Notef("Nothing found.")
 	} else if o.Format != FormatName {
-		return t.Write(a.Stdout)
+		return t.Write(e.Stdout)
 	}
 	for _, row := range t.Rows[1:] {
-		a.Printf("%s", row[names])
+		e.Printf("%s", row[names])
 	}
 	return nil
 }
 
+// Age returns the time since a moment in kubectl's style, such as 5m. It returns "" for nil.
 func Age(since *timestamppb.Timestamp) string {
 	if since == nil {
 		return ""
@@ -164,7 +173,7 @@ func Age(since *timestamppb.Timestamp) string {
 
 const textWidth = 90
 
-// Wrap breaks words into lines.
+// Wrap joins words into lines that fit a terminal.
 func Wrap(words []string) []string {
 	var lines []string
 	for _, word := range words {

@@ -15,14 +15,15 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Planning is the flags of a command that works with or without a cluster.
+// Planning is the flags of a command that works on a cluster or on files that describe one.
 type Planning struct {
 	from   []string
 	cpuMap string
-	// Subject is the one VM without a host that is not ignored in those files.
+	// Subject is the VM that the command asks about. It is checked as apply would check it, even if it has no host.
 	Subject string
 }
 
+// PlanningFlags adds --from and --cpu-map.
 func PlanningFlags(command *cobra.Command) *Planning {
 	p := new(Planning)
 	command.Flags().StringArrayVar(&p.from, "from",
@@ -37,8 +38,9 @@ func (p *Planning) Offline() bool { return len(p.from) > 0 }
 // Local reports whether the answer depends on files of this machine, so that the leader cannot give it.
 func (p *Planning) Local() bool { return p.Offline() || p.cpuMap != "" }
 
-// Catalog returns the models of --cpu-map, or else those of the installed libvirt with the built-in ones that it lacks.
-func (a *Env) Catalog(p *Planning) (*cpu.Catalog, error) {
+// Catalog returns the CPU models of --cpu-map. Without that flag, it returns the installed libvirt's, completed by the
+// built-in ones.
+func (e *Env) Catalog(p *Planning) (*cpu.Catalog, error) {
 	dir := cmp.Or(p.cpuMap, cpuxml.InstalledMap)
 	m, err := cpuxml.ReadMap(os.DirFS(dir))
 	switch _, absent := os.Stat(dir); {
@@ -49,19 +51,19 @@ func (a *Env) Catalog(p *Planning) (*cpu.Catalog, error) {
 	case err == nil:
 		return m.Catalog().Or(cpu.Builtin()), nil
 	case absent == nil:
-		a.Notef("warning: the built-in CPU models are used, as %s cannot be read: %v", dir, err)
+		e.Notef("warning: the built-in CPU models are used, as %s cannot be read: %v", dir, err)
 	}
 	return cpu.Builtin(), nil
 }
 
-// DescribeCluster returns what --from describes or, without it, the cluster as it is now.
-func (a *Env) DescribeCluster(ctx context.Context, p *Planning) (cluster state.Description, err error) {
-	cluster.Fallback, err = a.Catalog(p)
+// DescribeCluster returns the objects of --from or, without that flag, an export of the cluster.
+func (e *Env) DescribeCluster(ctx context.Context, p *Planning) (cluster state.Description, err error) {
+	cluster.Fallback, err = e.Catalog(p)
 	if err != nil {
 		return cluster, err
 	}
 	if p.Offline() {
-		documents, err := a.ReadManifests(Manifests{Paths: p.from, limit: maxExport})
+		documents, err := e.ReadManifests(Manifests{Paths: p.from, limit: maxExport})
 		for _, document := range documents {
 			cluster.Objects = append(cluster.Objects, document.Object)
 		}
@@ -70,7 +72,7 @@ func (a *Env) DescribeCluster(ctx context.Context, p *Planning) (cluster state.D
 		}
 		return cluster, err
 	}
-	c, err := a.Connect()
+	c, err := e.Connect()
 	if err != nil {
 		return cluster, err
 	}
@@ -80,7 +82,7 @@ func (a *Env) DescribeCluster(ctx context.Context, p *Planning) (cluster state.D
 	return exported, err
 }
 
-// checkSubject refuses a VM without a host that apply would refuse.
+// checkSubject checks the references and CPU names of the named VM, if that has no host.
 func checkSubject(cluster state.Description, documents []manifest.Document, name string) error {
 	i := slices.IndexFunc(documents, func(d manifest.Document) bool {
 		vm, ok := d.Object.(*droverv1.VirtualMachine)
@@ -99,8 +101,9 @@ func checkSubject(cluster state.Description, documents []manifest.Document, name
 	return nil
 }
 
-func (a *Env) ClusterState(ctx context.Context, p *Planning) (*state.State, error) {
-	cluster, err := a.DescribeCluster(ctx, p)
+// ClusterState returns the state that DescribeCluster describes.
+func (e *Env) ClusterState(ctx context.Context, p *Planning) (*state.State, error) {
+	cluster, err := e.DescribeCluster(ctx, p)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +114,7 @@ func (a *Env) ClusterState(ctx context.Context, p *Planning) (*state.State, erro
 	return s, nil
 }
 
-// CheckDryRun refuses --from for a command that is to act.
+// CheckDryRun refuses --from unless the command is a dry run.
 func (p *Planning) CheckDryRun(dryRun bool) error {
 	if p.Offline() && !dryRun {
 		return WrongCallf("--from needs --dry-run, as a file has no guests to move")

@@ -18,35 +18,37 @@ import (
 
 const barSteps = 1000
 
-// Display is standard error, for several goroutines. On a terminal it has bars below its notes.
+// Display lets several goroutines write to standard error. On a terminal it shows progress bars below the notes.
 type Display struct {
 	mu    sync.Mutex
 	Notes io.Writer
 	Bars  *mpb.Progress
 }
 
-func (a *Env) NewDisplay() *Display {
-	if !isTerminal(a.Stderr) {
-		return &Display{Notes: a.Stderr}
+// NewDisplay returns a display, which the caller must close.
+func (e *Env) NewDisplay() *Display {
+	if !isTerminal(e.Stderr) {
+		return &Display{Notes: e.Stderr}
 	}
-	bars := mpb.New(mpb.WithOutput(a.Stderr), mpb.WithWidth(24))
+	bars := mpb.New(mpb.WithOutput(e.Stderr), mpb.WithWidth(24))
 	return &Display{Notes: bars, Bars: bars}
 }
 
+// Notef writes a line above the bars.
 func (d *Display) Notef(format string, args ...any) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	fmt.Fprintln(d.Notes, Plain(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(d.Notes, Escape(fmt.Sprintf(format, args...)))
 }
 
-// Close waits for every progress to finish.
+// Close waits until every bar has been finished.
 func (d *Display) Close() {
 	if d.Bars != nil {
 		d.Bars.Wait()
 	}
 }
 
-// progress shows a migration: as a bar on a terminal, and otherwise not at all unless it needs attention.
+// progress shows one migration. It is a bar on a terminal. Elsewhere it prints only what needs attention.
 type progress struct {
 	*Display
 	unresolved bool
@@ -63,7 +65,7 @@ func (d *Display) newProgress(vm, source, target string) *progress {
 	}
 	p.detail.Store(new("preparing"))
 	p.bar = d.Bars.AddBar(barSteps,
-		mpb.PrependDecorators(decor.Name(Plain(fmt.Sprintf("%s: %s -> %s", vm, source, target)))),
+		mpb.PrependDecorators(decor.Name(Escape(fmt.Sprintf("%s: %s -> %s", vm, source, target)))),
 		mpb.AppendDecorators(decor.Percentage(), decor.Any(func(decor.Statistics) string { return " " + *p.detail.Load() })),
 	)
 	return p
@@ -82,8 +84,7 @@ func (p *progress) show(update *droverv1.FollowResponse) {
 		}
 	}
 	if sample := update.GetProgress(); p.bar != nil && sample != nil {
-		// The bar stops short of its end until the guest has switched over, and goes back when the
-		// guest dirties what was sent.
+		// The bar does not reach its end before the switch-over, and goes back when the guest dirties memory that was sent.
 		total := max(sample.GetTotalBytes()+sample.GetDiskTotalBytes(), 1)
 		copied := total - min(sample.GetRemainingBytes()+sample.GetDiskRemainingBytes(), total)
 		p.bar.SetCurrent(min(int64(copied*barSteps/total), barSteps-10))
@@ -97,7 +98,7 @@ func (p *progress) finish() {
 	}
 }
 
-// DescribeProgress puts a sample into a line.
+// DescribeProgress describes a sample of a migration's progress in one line.
 func DescribeProgress(p *droverv1.MigrationProgress) string {
 	if p == nil {
 		return ""

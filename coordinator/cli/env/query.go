@@ -21,9 +21,9 @@ type Query[Request, Response any] struct {
 
 // Ask puts a question to the leader. It works the answer out here instead if the flags name files or a CPU map, or if
 // the coordinators are too old to have the RPC.
-func (q Query[Request, Response]) Ask(ctx context.Context, a *Env, p *Planning, request *Request) (*Response, error) {
+func (q Query[Request, Response]) Ask(ctx context.Context, e *Env, p *Planning, request *Request) (*Response, error) {
 	if !p.Local() {
-		c, err := a.Connect()
+		c, err := e.Connect()
 		if err != nil {
 			return nil, err
 		}
@@ -32,7 +32,7 @@ func (q Query[Request, Response]) Ask(ctx context.Context, a *Env, p *Planning, 
 			return response, err
 		}
 	}
-	s, err := a.ClusterState(ctx, p)
+	s, err := e.ClusterState(ctx, p)
 	if err != nil {
 		return nil, err
 	}

@@ -9,10 +9,10 @@ import (
 	"github.com/drover-kvm/drover/pkg/manifest"
 )
 
-// Sheet is a description: headings on the left, and one or more lines for each on the right.
-type Sheet struct{ table }
+// Sheet is the output of describe: headings on the left, and one or more lines for each on the right.
+type Sheet struct{ Table }
 
-// Line leaves out what is empty.
+// Line adds a heading with its lines. Empty lines are left out, and so is a heading that has no others.
 func (s *Sheet) Line(heading string, lines ...string) {
 	heading += ":"
 	for _, line := range lines {
@@ -23,9 +23,10 @@ func (s *Sheet) Line(heading string, lines ...string) {
 	}
 }
 
+// Pairs adds a heading with a line for each entry of a map.
 func (s *Sheet) Pairs(heading string, pairs map[string]string) { s.Line(heading, PairsOf(pairs)...) }
 
-// YAML shows part of an object as a manifest would.
+// YAML adds a heading with part of an object, written as in a manifest. It adds nothing if the part is nil or empty.
 func (s *Sheet) YAML(heading string, part proto.Message) {
 	if proto.Size(part) == 0 {
 		return

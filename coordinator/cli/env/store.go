@@ -8,15 +8,17 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-func (a *Env) WarnOf(typed object.Typed, result *droverv1.Applied) {
+// PrintWarnings prints the warnings that applying an object gave.
+func (e *Env) PrintWarnings(typed object.Typed, result *droverv1.Applied) {
 	for _, warning := range result.GetWarnings() {
-		a.Notef("warning: %s: %s", ReferenceTo(typed), warning)
+		e.Notef("warning: %s: %s", ReferenceTo(typed), warning)
 	}
 }
 
-func (a *Env) ReportApplied(typed object.Typed, result *droverv1.Applied, dryRun bool) {
-	a.WarnOf(typed, result)
-	a.Printf("%s %s%s", ReferenceTo(typed), spelling.Of(result.GetEffect()), dryRunNote(dryRun))
+// ReportApplied prints what applying an object did, with any warnings.
+func (e *Env) ReportApplied(typed object.Typed, result *droverv1.Applied, dryRun bool) {
+	e.PrintWarnings(typed, result)
+	e.Printf("%s %s%s", ReferenceTo(typed), spelling.Of(result.GetEffect()), dryRunNote(dryRun))
 }
 
 func dryRunNote(dryRun bool) string {
@@ -26,23 +28,25 @@ func dryRunNote(dryRun bool) string {
 	return ""
 }
 
-func (a *Env) Create(ctx context.Context, typed object.Typed) error {
-	return a.applyOne(ctx, typed, &droverv1.ApplyRequest{CreateOnly: true})
+// Create creates an object, and fails if it exists.
+func (e *Env) Create(ctx context.Context, typed object.Typed) error {
+	return e.applyOne(ctx, typed, &droverv1.ApplyRequest{CreateOnly: true})
 }
 
-func (a *Env) Store(ctx context.Context, typed object.Typed) error {
-	return a.applyOne(ctx, typed, new(droverv1.ApplyRequest))
+// Store creates or changes an object.
+func (e *Env) Store(ctx context.Context, typed object.Typed) error {
+	return e.applyOne(ctx, typed, new(droverv1.ApplyRequest))
 }
 
-func (a *Env) applyOne(ctx context.Context, typed object.Typed, request *droverv1.ApplyRequest) error {
-	c, err := a.Connect()
+func (e *Env) applyOne(ctx context.Context, typed object.Typed, request *droverv1.ApplyRequest) error {
+	c, err := e.Connect()
 	if err != nil {
 		return err
 	}
 	request.Objects = []*droverv1.Object{object.Wrap(typed)}
 	response, err := c.Objects.Apply(ctx, request)
 	if err == nil {
-		a.ReportApplied(typed, response.GetResults()[0], false)
+		e.ReportApplied(typed, response.GetResults()[0], false)
 	}
 	return err
 }

@@ -17,6 +17,7 @@ import (
 // Tolerations is the --toleration flag.
 type Tolerations []*droverv1.Toleration
 
+// TolerationFlag adds --toleration. purpose begins its help text.
 func TolerationFlag(command *cobra.Command, purpose string) *Tolerations {
 	ts := new(Tolerations)
 	command.Flags().Var(ts, "toleration", purpose+`, as "key=K,operator=Exists,effect=NoSchedule"; also value and tolerationSeconds`)
@@ -25,8 +26,10 @@ func TolerationFlag(command *cobra.Command, purpose string) *Tolerations {
 
 func (*Tolerations) String() string { return "" }
 
+// Type implements pflag.Value.
 func (*Tolerations) Type() string { return "toleration" }
 
+// Set implements pflag.Value. Each use of the flag adds one toleration.
 func (ts *Tolerations) Set(text string) error {
 	t := new(droverv1.Toleration)
 	for part := range strings.SplitSeq(text, ",") {
@@ -60,7 +63,7 @@ func (ts *Tolerations) Set(text string) error {
 	return nil
 }
 
-// AddTo adds those that a list lacks.
+// AddTo appends the tolerations that a list does not have yet.
 func (ts Tolerations) AddTo(list *[]*droverv1.Toleration) {
 	for _, t := range ts {
 		if !slices.ContainsFunc(*list, func(other *droverv1.Toleration) bool { return proto.Equal(t, other) }) {

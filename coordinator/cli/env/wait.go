@@ -16,7 +16,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Goal is a phase, or that the object is gone. With a UID, an object that has another is gone too.
+// Goal is what to wait for: a phase, or the deletion of the object. If UID is set, an object with another UID counts as
+// deleted.
 type Goal struct {
 	Phase   string
 	Deleted bool
@@ -74,7 +75,7 @@ func PhaseOf(typed object.Typed) (phase protoreflect.Enum, message string) {
 	return phase, message
 }
 
-// isFinal reports whether an object stays in its phase unless someone acts.
+// isFinal reports whether an object will stay in its phase unless someone acts.
 func isFinal(typed object.Typed) bool {
 	switch o := typed.(type) {
 	case *droverv1.VirtualMachine:
@@ -86,17 +87,19 @@ func isFinal(typed object.Typed) bool {
 	}
 }
 
+// WithTimeout is context.WithTimeout with a cause that is fit to print. A timeout of 0 means none.
 func WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	if timeout <= 0 {
 		return context.WithCancel(ctx)
 	}
-	// A timer and not a deadline, which the coordinator would be told of and might meet first.
+	// This uses a timer. A deadline would be sent to the coordinator, which might reach it first and give a different error.
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(timeout, func() { cancel(fmt.Errorf("timed out after %s", timeout)) })
 	return ctx, func() { timer.Stop(); cancel(nil) }
 }
 
-func (a *Env) Wait(ctx context.Context, args []string, condition string, timeout time.Duration) error {
+// Wait waits until the objects that args name meet a condition, as drover wait does.
+func (e *Env) Wait(ctx context.Context, args []string, condition string, timeout time.Duration) error {
 	kind, names, err := ParseNamed(args)
 	if err != nil {
 		return err
@@ -108,16 +111,17 @@ func (a *Env) Wait(ctx context.Context, args []string, condition string, timeout
 	ctx, cancel := WithTimeout(ctx, timeout)
 	defer cancel()
 	for _, name := range names {
-		if err := a.WaitFor(ctx, kind, name, g); err != nil {
+		if err := e.WaitFor(ctx, kind, name, g); err != nil {
 			return err
 		}
-		a.Printf("%s is %s", Reference(kind, name), g)
+		e.Printf("%s is %s", Reference(kind, name), g)
 	}
 	return nil
 }
 
-func (a *Env) WaitFor(ctx context.Context, kind droverv1.Kind, name string, g Goal) error {
-	c, err := a.ConnectFor(ctx, kind)
+// WaitFor waits until one object reaches a goal. It fails early if the object will not get there by itself.
+func (e *Env) WaitFor(ctx context.Context, kind droverv1.Kind, name string, g Goal) error {
+	c, err := e.ConnectFor(ctx, kind)
 	if err != nil {
 		return err
 	}
@@ -128,7 +132,7 @@ func (a *Env) WaitFor(ctx context.Context, kind droverv1.Kind, name string, g Go
 			if g.Deleted {
 				return true, nil
 			}
-			if kind == state.KindHost { // one that has just joined appears with its first report
+			if kind == state.KindHost { // a host that has just joined appears only with its first report
 				last = "no host of that name has reported"
 				return false, nil
 			}

@@ -15,15 +15,16 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// editTries is how often an edit is made again because someone else's came first.
-const editTries = 10
+// maxEditTries is how often an edit is tried when another client's edit comes first.
+const maxEditTries = 10
 
 func (a *app) aggregateCommand() *cobra.Command {
 	return env.Parent("aggregate", "Create and change host aggregates",
 		a.createAggregateCommand("create"), a.addHostCommand(), a.removeHostCommand(), a.setAggregateCommand())
 }
 
-// aggregateFlags returns a function that sets the flags, and any KEY=VALUE or KEY- arguments, in a spec.
+// aggregateFlags adds the flags that change an aggregate. The function that it returns applies them to a spec, along with any
+// KEY=VALUE or KEY- arguments.
 func aggregateFlags(command *cobra.Command) func(*droverv1.HostAggregateSpec, []string) error {
 	flags := command.Flags()
 	properties := flags.StringArray("property", nil, "a property, as `KEY=VALUE`")
@@ -70,7 +71,7 @@ func (a *app) createAggregateCommand(verb string) *cobra.Command {
 		if err := set(spec, args[1:]); err != nil {
 			return err
 		}
-		spec.Hosts, err = a.Existing(ctx, state.KindHost, spec.GetHosts())
+		spec.Hosts, err = a.ExistingNames(ctx, state.KindHost, spec.GetHosts())
 		if err != nil {
 			return err
 		}
@@ -98,7 +99,7 @@ func (a *app) addHostCommand() *cobra.Command {
 		Example: "  drover aggregate add-host broadwell h3 h4",
 		Args:    cobra.MinimumNArgs(2),
 		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			hosts, err := a.Existing(ctx, state.KindHost, args[1:])
+			hosts, err := a.ExistingNames(ctx, state.KindHost, args[1:])
 			if err != nil {
 				return err
 			}
@@ -151,7 +152,7 @@ func (a *app) editAggregate(ctx context.Context, name string, edit func(*droverv
 		if err == nil {
 			err = a.Store(ctx, aggregate)
 		}
-		if apierror.Reason(err) != apierror.Conflict || try == editTries {
+		if apierror.Reason(err) != apierror.Conflict || try == maxEditTries {
 			return err
 		}
 	}

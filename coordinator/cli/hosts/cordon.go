@@ -18,19 +18,19 @@ func (a *app) cordonCommand() *cobra.Command {
 }
 
 func (a *app) uncordonCommand() *cobra.Command {
-	var bringHome bool
+	var returnVMs bool
 	var returns []string
 	command := a.hostCommand("uncordon", "Let hosts take VMs again, and start those that a drain stopped",
 		func(ctx context.Context, name string) error {
-			response, err := a.Client.Hosts.Uncordon(ctx, &droverv1.UncordonRequest{Host: name, ReturnVms: bringHome})
-			if bringHome && response.GetRebalance() != "" {
+			response, err := a.Client.Hosts.Uncordon(ctx, &droverv1.UncordonRequest{Host: name, ReturnVms: returnVMs})
+			if returnVMs && response.GetRebalance() != "" {
 				returns = append(returns, response.GetRebalance())
 			}
 			return err
 		})
-	command.Flags().BoolVar(&bringHome, "return", false, "migrate back the VMs that the last drain moved away, and wait for that")
+	command.Flags().BoolVar(&returnVMs, "return", false, "migrate back the VMs that the last drain moved away, and wait for that")
 	command.PostRunE = a.Runs(func(ctx context.Context, _ []string) error {
-		if bringHome && returns == nil {
+		if returnVMs && returns == nil {
 			a.Notef("there is no VM to bring back")
 		}
 		return a.awaitRebalances(ctx, new(env.Output), returns...)
@@ -45,7 +45,7 @@ func (a *app) hostCommand(verb, short string, change func(context.Context, strin
 		Example: "  drover " + verb + " h1 h2",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			names, err := a.Existing(ctx, state.KindHost, args)
+			names, err := a.ExistingNames(ctx, state.KindHost, args)
 			if err != nil {
 				return err
 			}

@@ -21,7 +21,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// draining is what the user allows a drain.
+// draining is the flags that say what a drain may do.
 type draining struct {
 	env.Consent
 	timeout time.Duration
@@ -94,7 +94,7 @@ func (a *app) drainCommand() *cobra.Command {
 	return command
 }
 
-// moveStopped moves the disks of as many VMs as it can.
+// moveStopped moves the local disks of stopped VMs. It goes on to the next VM after a failure.
 func (a *app) moveStopped(ctx context.Context, o *env.Output, vms []string) (failures error) {
 	for _, vm := range vms {
 		response, err := a.Client.VMs.Migrate(ctx, &droverv1.MigrateRequest{Vm: vm})
@@ -152,7 +152,7 @@ func (a *app) reportBegun(o *env.Output, job object.Job) error {
 	return nil
 }
 
-// drain empties hosts, and asks again if failures make it need stops that have no consent.
+// drain empties hosts. If failed migrations make more stops necessary, it asks the user again.
 func (a *app) drain(ctx context.Context, o *env.Output, d *draining, hosts []string) error {
 	for {
 		if _, err := a.Client.Maintenance.Drain(ctx, d.request(hosts)); err != nil {

@@ -51,7 +51,7 @@ func (a *app) label(ctx context.Context, args []string) error {
 	})
 }
 
-// hostsAndChanges tells the two apart by what no name has: a '=', a ':', or a '-' at the end.
+// hostsAndChanges separates the names of hosts from the changes. A change has a '=', a ':' or a final '-', which no name has.
 func hostsAndChanges(args []string, example string) (hosts, changes []string, err error) {
 	var objects []string
 	for _, arg := range args {

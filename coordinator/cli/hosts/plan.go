@@ -65,7 +65,7 @@ func (a *app) writePlan(o *env.Output, plan *droverv1.Plan) error {
 	return err
 }
 
-// warnOfSteps names the VMs with the same warning together.
+// warnOfSteps prints each warning of the steps once, with the VMs that it applies to.
 func (a *app) warnOfSteps(steps []*droverv1.Step) {
 	vms := map[string][]string{}
 	for _, step := range steps {

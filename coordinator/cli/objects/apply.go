@@ -21,7 +21,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// One call takes this much. It is well under the API's limit, as stored objects also have a status.
+// The limits of one call of Apply. They are well under the API's, because stored objects also have a status.
 const (
 	batchObjects = 50
 	batchBytes   = 96 << 10
@@ -59,14 +59,17 @@ func (a *app) applyCommand() *cobra.Command {
 		report := func(typed object.Typed, result *droverv1.Applied) error {
 			if o.Format != "" {
 				stored = append(stored, cmp.Or(object.Unwrap(result.GetObject()), typed))
-				a.WarnOf(typed, result)
-			} else if a.ReportApplied(typed, result, *dryRun); *dryRun && result.GetEffect() == droverv1.Effect_EFFECT_CONFIGURED {
+				a.PrintWarnings(typed, result)
+				return nil
+			}
+			a.ReportApplied(typed, result, *dryRun)
+			if *dryRun && result.GetEffect() == droverv1.Effect_EFFECT_CONFIGURED {
 				return a.writeDiff(ctx, result)
 			}
 			return nil
 		}
 		if *dryRun {
-			err = a.rehearse(ctx, batches, func(result *droverv1.Applied) error { return report(object.Unwrap(result.GetObject()), result) })
+			err = a.dryRun(ctx, batches, func(result *droverv1.Applied) error { return report(object.Unwrap(result.GetObject()), result) })
 		} else {
 			err = a.apply(ctx, batches, report)
 		}
@@ -80,13 +83,13 @@ func (a *app) applyCommand() *cobra.Command {
 	return command
 }
 
-// prepareApply returns the objects in the files, in as few batches as will do.
+// prepareApply reads the files, and returns their objects in as few batches as the limits allow.
 func (a *app) prepareApply(ctx context.Context, options applyOptions) ([][]manifest.Document, error) {
 	documents, err := a.ReadManifests(*options.Manifests)
 	if err != nil {
 		return nil, err
 	}
-	documents, err = a.applicable(ctx, documents)
+	documents, err = a.prepareExported(ctx, documents)
 	if err != nil {
 		return nil, err
 	}
@@ -100,13 +103,13 @@ func (a *app) prepareApply(ctx context.Context, options applyOptions) ([][]manif
 		}
 	}
 	if len(split(documents)) > 1 {
-		slices.SortStableFunc(documents, func(x, y manifest.Document) int { return inOrderOfNeed(x.Object, y.Object) })
+		slices.SortStableFunc(documents, func(x, y manifest.Document) int { return referentsFirst(x.Object, y.Object) })
 	}
 	return split(documents), nil
 }
 
-// rehearse has the cluster check every batch, and reports only if all have passed.
-func (a *app) rehearse(ctx context.Context, batches [][]manifest.Document, report func(*droverv1.Applied) error) error {
+// dryRun has the cluster check every batch. It reports the results only if all batches pass.
+func (a *app) dryRun(ctx context.Context, batches [][]manifest.Document, report func(*droverv1.Applied) error) error {
 	var results []*droverv1.Applied
 	all := slices.Concat(batches...)
 	for _, batch := range batches {
@@ -116,7 +119,7 @@ func (a *app) rehearse(ctx context.Context, batches [][]manifest.Document, repor
 		}
 		results = append(results, more[:len(batch)]...)
 	}
-	// The cluster sees one batch at a time, and so cannot find this.
+	// The cluster sees one batch at a time, so it cannot find two VMs in different batches that claim the same thing.
 	claimants := map[string]string{}
 	for i, result := range results {
 		vm := result.GetObject().GetVirtualMachine()
@@ -137,7 +140,7 @@ func (a *app) rehearse(ctx context.Context, batches [][]manifest.Document, repor
 
 func (a *app) apply(ctx context.Context, batches [][]manifest.Document, report func(object.Typed, *droverv1.Applied) error) error {
 	if len(batches) > 1 {
-		if err := a.rehearse(ctx, batches, func(*droverv1.Applied) error { return nil }); err != nil {
+		if err := a.dryRun(ctx, batches, func(*droverv1.Applied) error { return nil }); err != nil {
 			return err
 		}
 	}
@@ -155,12 +158,13 @@ func (a *app) apply(ctx context.Context, batches [][]manifest.Document, report f
 	return nil
 }
 
-// inOrderOfNeed puts objects after those that they can refer to.
-func inOrderOfNeed(x, y object.Typed) int {
+// referentsFirst orders objects after those that they can refer to.
+func referentsFirst(x, y object.Typed) int {
 	return cmp.Compare(slices.Index(state.Kinds(), object.KindOf(x)), slices.Index(state.Kinds(), object.KindOf(y)))
 }
 
-// withReferents adds to a batch what it refers to in the others, which a dry run has not stored.
+// withReferents adds to a batch the objects of other batches that it refers to. A dry run needs them, because it stores
+// nothing.
 func withReferents(batch, all []manifest.Document) []manifest.Document {
 	batch = slices.Clone(batch)
 	for i := 0; i < len(batch); i++ {
@@ -176,9 +180,9 @@ func withReferents(batch, all []manifest.Document) []manifest.Document {
 	return batch
 }
 
-// applicable makes an export fit to apply again, to this cluster or another. As with kubectl, a
-// version guards an object that exists, and is dropped from one that does not.
-func (a *app) applicable(ctx context.Context, documents []manifest.Document) ([]manifest.Document, error) {
+// prepareExported makes exported objects fit to apply to this cluster or another. As in kubectl, a resource version guards an
+// object that exists, and is dropped from one that does not.
+func (a *app) prepareExported(ctx context.Context, documents []manifest.Document) ([]manifest.Document, error) {
 	seen := map[string]bool{}
 	for _, document := range documents {
 		name := object.Describe(document.Object)
@@ -236,7 +240,7 @@ func (a *app) applyBatch(ctx context.Context, batch []manifest.Document, dryRun 
 	}
 	response, err := a.Client.Objects.Apply(ctx, request)
 
-	// What only the cluster could check is put back at its place in the file.
+	// Errors that only the cluster could find are given their positions in the file.
 	detail, _ := apierror.Detail[*errdetails.BadRequest](err)
 	var located error
 	for _, v := range detail.GetFieldViolations() {

@@ -41,7 +41,7 @@ func columns(typed object.Typed) row {
 		r = append(r, row{
 			{"Phase", env.VMPhase(o)},
 			{"Host", o.GetStatus().GetHost()},
-			{"Size", size(spec)},
+			{"Size", vmSize(spec)},
 			{"CPU-Mode", spelling.Of(cmp.Or(o.GetStatus().GetCpu().GetMode(), spec.GetCpu().GetMode()))},
 			{"CPU-Model", cmp.Or(o.GetStatus().GetCpu().GetModel(), spec.GetCpu().GetModel())},
 		}...)
@@ -64,7 +64,7 @@ func columns(typed object.Typed) row {
 			{"Target", status.GetTarget()},
 			{"Took", env.Took(o)},
 			{"Downtime", env.Downtime(o)},
-			{"Progress", underWay(o)},
+			{"Progress", progressOf(o)},
 		}...)
 	case object.Job:
 		r = append(r, row{{"Phase", spelling.Of(o.GetStatus().GetPhase())}, {"Done", jobctl.Tally(o)}}...)
@@ -87,7 +87,7 @@ func columns(typed object.Typed) row {
 	return append(r, field{"Age", env.Age(typed.GetMetadata().GetCreationTimestamp())})
 }
 
-// columnsFor adds what -o wide shows.
+// columnsFor is columns with those that -o wide adds.
 func columnsFor(o *env.Output, typed object.Typed) row {
 	r := columns(typed)
 	if o.Format != env.FormatWide {
@@ -111,7 +111,7 @@ func columnsFor(o *env.Output, typed object.Typed) row {
 	return append(r, field{"Labels", strings.Join(env.PairsOf(typed.GetMetadata().GetLabels()), ",")})
 }
 
-// settings returns the gist of an object that is all spec.
+// settings returns the columns of a kind that has only a spec.
 func settings(typed object.Typed) row {
 	switch o := typed.(type) {
 	case *droverv1.ClusterConfig:
@@ -160,14 +160,14 @@ func settings(typed object.Typed) row {
 	}
 }
 
-func underWay(m *droverv1.Migration) string {
+func progressOf(m *droverv1.Migration) string {
 	if object.Ended(m) {
 		return ""
 	}
 	return env.DescribeProgress(m.GetStatus().GetProgress())
 }
 
-func size(spec *droverv1.VirtualMachineSpec) string {
+func vmSize(spec *droverv1.VirtualMachineSpec) string {
 	if spec.GetVcpus() == 0 {
 		return spec.GetFlavor()
 	}

@@ -17,10 +17,11 @@ func (a *app) createGroupCommand() *cobra.Command {
 	spec := new(droverv1.VMGroupSpec)
 	var policy string
 	command := &cobra.Command{
-		Use:     "group NAME",
-		Short:   "Create a VMGroup, whose rules hold for every VM that names it",
-		Example: `  drover create group tenant-a --availability-policy HighlyAvailable --toleration "key=infra,operator=Exists,effect=NoSchedule"`,
-		Args:    cobra.ExactArgs(1),
+		Use:   "group NAME",
+		Short: "Create a VMGroup, whose rules hold for every VM that names it",
+		Example: `  drover create group tenant-a --availability-policy HighlyAvailable ` +
+			`--toleration "key=infra,operator=Exists,effect=NoSchedule"`,
+		Args: cobra.ExactArgs(1),
 	}
 	flags := command.Flags()
 	tolerated := env.TolerationFlag(command, "a taint that its members tolerate")

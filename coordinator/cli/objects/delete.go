@@ -58,7 +58,7 @@ func (a *app) deletions(ctx context.Context, args []string, options *deleteOptio
 		return requests, err
 	}
 	documents, err := a.ReadManifests(*options.files)
-	slices.SortStableFunc(documents, func(x, y manifest.Document) int { return inOrderOfNeed(y.Object, x.Object) })
+	slices.SortStableFunc(documents, func(x, y manifest.Document) int { return referentsFirst(y.Object, x.Object) })
 	for _, document := range documents {
 		requests = append(requests, &droverv1.DeleteRequest{Kind: object.KindOf(document.Object), Name: document.Object.GetMetadata().GetName()})
 	}
@@ -94,7 +94,7 @@ func (a *app) delete(ctx context.Context, args []string, options *deleteOptions)
 	if _, err := a.Connect(); err != nil {
 		return err
 	}
-	// One kind at a time, as a flavor or a group can go only when its VMs have.
+	// Kinds are deleted one after the other, because a flavor or a group can be deleted only after its VMs.
 	var failures error
 	for len(requests) > 0 {
 		n := slices.IndexFunc(requests, func(r *droverv1.DeleteRequest) bool { return r.GetKind() != requests[0].GetKind() })
@@ -109,7 +109,7 @@ func (a *app) delete(ctx context.Context, args []string, options *deleteOptions)
 
 func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest, options *deleteOptions) error {
 	var failures error
-	var going []object.Typed
+	var awaited []object.Typed
 	for _, request := range requests {
 		request.DeleteDisks, request.Force = options.disks, options.force
 		switch response, err := a.Client.Objects.Delete(ctx, request); {
@@ -122,14 +122,14 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 			a.Printf("%s deleted", env.Reference(request.GetKind(), request.GetName()))
 			a.warnOfKeptDisks(ctx, options, &droverv1.ListEventsRequest{Kind: request.GetKind(), Name: request.GetName()})
 		case options.wait:
-			going = append(going, object.Unwrap(response.GetObject()))
+			awaited = append(awaited, object.Unwrap(response.GetObject()))
 		default:
 			a.Printf("%s is being deleted", env.Reference(request.GetKind(), request.GetName()))
 		}
 	}
 	ctx, cancel := env.WithTimeout(ctx, options.timeout)
 	defer cancel()
-	for _, typed := range going {
+	for _, typed := range awaited {
 		if err := a.WaitFor(ctx, object.KindOf(typed), typed.GetMetadata().GetName(),
 			env.Goal{Deleted: true, UID: typed.GetMetadata().GetUid()}); err != nil {
 			return errors.Join(failures, err)
@@ -144,7 +144,7 @@ func (a *app) warnOfKeptDisks(ctx context.Context, options *deleteOptions, about
 	if !options.disks || about.GetKind() != state.KindVM {
 		return
 	}
-	events, _ := a.Client.ListEvents(ctx, about) // drover get events has them too
+	events, _ := a.Client.ListEvents(ctx, about) // this is only a hint, and drover get events shows it too
 	if n := len(events); n > 0 && events[n-1].GetType() == droverv1.EventType_EVENT_TYPE_WARNING {
 		a.Notef("warning: %s was %s", events[n-1].GetName(), events[n-1].GetMessage())
 	}

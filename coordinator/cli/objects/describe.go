@@ -53,8 +53,8 @@ func (a *app) describe(ctx context.Context, typed object.Typed) error {
 	s := new(sheet)
 	s.Line("Name", meta.GetName())
 	s.Line("UID", meta.GetUid())
-	s.Line("Created", env.Moment(meta.GetCreationTimestamp()))
-	// A host's hundreds of CPU labels say no more than its CPU does.
+	s.Line("Created", env.Timestamp(meta.GetCreationTimestamp()))
+	// A host's hundreds of CPU labels are left out, as they repeat what the CPU lines say.
 	labels := maps.Clone(meta.GetLabels())
 	maps.DeleteFunc(labels, func(key, value string) bool {
 		return object.KindOf(typed) == state.KindHost && state.Discovered(key) && value == "true"
@@ -105,8 +105,8 @@ func (s *sheet) job(job object.Job) {
 	status := job.GetStatus()
 	s.Line("Phase", spelling.Of(status.GetPhase()))
 	s.Line("Message", status.GetMessage())
-	s.Line("Deadline", env.Moment(status.GetDeadline()))
-	s.Line("Ended", env.Moment(status.GetEndTime()))
+	s.Line("Deadline", env.Timestamp(status.GetDeadline()))
+	s.Line("Ended", env.Timestamp(status.GetEndTime()))
 	var steps []string
 	for _, step := range status.GetSteps() {
 		steps = append(steps, fmt.Sprintf("%s: %s, %s (%s)", step.GetVm(), spelling.Of(step.GetPhase()),
@@ -121,12 +121,12 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 	s.Line("Message", status.GetMessage())
 	var conditions []string
 	for _, c := range status.GetConditions() {
-		conditions = append(conditions, fmt.Sprintf("%s since %s: %s", spelling.Of(c.GetType()), env.Moment(c.GetSince()), c.GetMessage()))
+		conditions = append(conditions, fmt.Sprintf("%s since %s: %s", spelling.Of(c.GetType()), env.Timestamp(c.GetSince()), c.GetMessage()))
 	}
 	s.Line("Conditions", conditions...)
 	s.Line("Host", status.GetHost())
 	s.Line("Migration", status.GetMigration())
-	s.Line("Booted", env.Moment(status.GetStartTime()))
+	s.Line("Booted", env.Timestamp(status.GetStartTime()))
 	if e := status.GetEviction(); e != nil {
 		s.Line("Eviction", fmt.Sprintf("%s from %s (%s)",
 			spelling.Of(e.GetStep()), e.GetHost(), strings.TrimSpace(spelling.Of(e.GetReason())+" "+e.GetCause())))
@@ -135,7 +135,7 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 		s.Line("Note", "the spec has changed since the guest booted; this is what it runs with")
 	}
 	rules := vm.GetSpec()
-	s.Line("Size", size(spec))
+	s.Line("Size", vmSize(spec))
 	s.Line("Flavor", rules.GetFlavor())
 	s.Line("Group", rules.GetGroup())
 	s.Line("Priority class", rules.GetPriorityClassName())
@@ -201,7 +201,7 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	s.Line("Taints", taints...)
 	s.Line("Phase", env.HostPhase(host))
 	s.Line("Message", status.GetMessage())
-	s.Line("Silent since", env.Moment(status.GetSilentSince()))
+	s.Line("Silent since", env.Timestamp(status.GetSilentSince()))
 	s.Line("Fence", status.GetFence().GetMessage())
 	s.Line("Address", status.GetAddress())
 	s.Line("Capacity", resources(status.GetCapacity()))
@@ -250,13 +250,13 @@ func (s *sheet) migration(m *droverv1.Migration) {
 	s.Line("Source", status.GetSource())
 	s.Line("Target", status.GetTarget())
 	s.Line("Verdict", spelling.Of(status.GetVerdict()))
-	s.Line("Progress", underWay(m))
+	s.Line("Progress", progressOf(m))
 	if sample := status.GetProgress(); sample != nil && object.Ended(m) {
 		s.Line("Sent", env.Mebibytes(sample.GetSentBytes())+" of memory, and "+env.Mebibytes(sample.GetDiskSentBytes())+" of disks")
 	}
 	s.YAML("Settings", status.GetSettings())
-	s.Line("Deadline", env.Moment(status.GetDeadline()))
-	s.Line("Ended", env.Moment(status.GetEndTime()))
+	s.Line("Deadline", env.Timestamp(status.GetDeadline()))
+	s.Line("Ended", env.Timestamp(status.GetEndTime()))
 	s.Line("Took", env.Took(m))
 	s.Line("Downtime", env.Downtime(m))
 }

@@ -29,7 +29,7 @@ func (a *app) diffCommand() *cobra.Command {
 			return err
 		}
 		var answer error
-		if err := a.rehearse(ctx, batches, func(result *droverv1.Applied) error {
+		if err := a.dryRun(ctx, batches, func(result *droverv1.Applied) error {
 			if result.GetEffect() == droverv1.Effect_EFFECT_UNCHANGED {
 				return nil
 			}
@@ -47,12 +47,12 @@ func (a *app) diffCommand() *cobra.Command {
 func (a *app) writeDiff(ctx context.Context, result *droverv1.Applied) error {
 	typed := object.Unwrap(result.GetObject())
 	var before []byte
-	after, err := intent(typed)
+	after, err := userFieldsYAML(typed)
 	if err == nil && result.GetEffect() != droverv1.Effect_EFFECT_CREATED {
 		var stored []object.Typed
 		stored, err = a.GetNamed(ctx, object.KindOf(typed), []string{typed.GetMetadata().GetName()})
 		if err == nil {
-			before, err = intent(stored[0])
+			before, err = userFieldsYAML(stored[0])
 		}
 	}
 	if err != nil {
@@ -67,8 +67,8 @@ func (a *app) writeDiff(ctx context.Context, result *droverv1.Applied) error {
 	return nil
 }
 
-// intent is the YAML of what a user decides about an object.
-func intent(typed object.Typed) ([]byte, error) {
+// userFieldsYAML returns the YAML of an object's name, labels, annotations and spec.
+func userFieldsYAML(typed object.Typed) ([]byte, error) {
 	meta, bare := typed.GetMetadata(), proto.CloneOf(typed)
 	if status := bare.ProtoReflect().Descriptor().Fields().ByName("status"); status != nil {
 		bare.ProtoReflect().Clear(status)

@@ -17,7 +17,7 @@ type domainResult struct {
 	Memory  string `json:"memory"`
 }
 
-// getDomains lists the domains that are not Drover's, on some hosts or on all.
+// getDomains lists the libvirt domains that Drover does not own, on some hosts or on all.
 func (a *app) getDomains(ctx context.Context, only []string, options *getOptions) error {
 	if options.watch || options.byField != "" {
 		return env.WrongCallf("get domains takes hosts' names or labels, and no field selector or --watch")

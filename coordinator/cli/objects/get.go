@@ -110,7 +110,7 @@ func (a *app) getMixed(ctx context.Context, word string, names []string, options
 	return t.Write(a.Stdout)
 }
 
-// writeObjects takes objects with those of each kind together.
+// writeObjects writes a list of objects. Objects of one kind must be adjacent, as each kind gets its own table.
 func (a *app) writeObjects(o *env.Output, objects []object.Typed) error {
 	switch o.Format {
 	case env.FormatJSON:
@@ -170,7 +170,7 @@ func (a *app) watch(ctx context.Context, request *droverv1.WatchRequest, o *env.
 	return nil
 }
 
-// listAll leaves out the migrations and jobs that are over, as they say nothing of the cluster today.
+// listAll returns the objects of every kind, except for the migrations and jobs that have ended.
 func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, error) {
 	kinds, err := a.StoredKinds(ctx)
 	if err != nil {

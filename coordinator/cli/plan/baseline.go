@@ -148,7 +148,7 @@ func (a *app) writeBaseline(r *baselineResult) error {
 		spelling.Count(len(r.Hosts), "host"), strings.TrimSpace(r.Vendor+" "+r.Model), spelling.Count(len(r.Features), "feature"))
 	section("Features:", env.Wrap(r.Features)...)
 
-	// Hosts that give up the same go on one line, as a fleet has few kinds of CPU.
+	// Hosts that give up the same features share a line, since a fleet has few kinds of CPU.
 	alike := map[string][]string{}
 	var losses, lines []string
 	for _, h := range r.Hosts {

@@ -14,11 +14,11 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// comparison is the verdict on every pair together, and on each.
+// comparison is the overall verdict, and the verdict on each pair of a guest and a host.
 type comparison struct {
 	verdict
 	Pairs []pairVerdict `json:"pairs"`
-	// Unjudged says what a yes does not cover.
+	// Unjudged says what was not compared.
 	Unjudged string `json:"unjudged"`
 }
 

@@ -33,7 +33,7 @@ func (a *app) readCPUs(paths []string, catalog *cpu.Catalog) (machines []*query.
 	return machines, err
 }
 
-// readMachines is readCPUs for a caller that can do without some guests' CPUs.
+// readMachines is readCPUs for a caller that accepts guests without a known CPU.
 func (a *app) readMachines(paths []string, catalog *cpu.Catalog) ([]*machineInFile, error) {
 	var all []*machineInFile
 	stems := map[string]int{}
@@ -69,7 +69,7 @@ func (a *app) readMachines(paths []string, catalog *cpu.Catalog) ([]*machineInFi
 
 func stem(path string) string { return strings.TrimSuffix(filepath.Base(path), ".xml") }
 
-// isXML also takes whatever is no manifest, as the XML reader's error says best what was expected.
+// isXML is also true for anything that is not a manifest, because the XML reader's error best says what was expected.
 func isXML(data []byte) bool {
 	return bytes.HasPrefix(bytes.TrimSpace(data), []byte("<")) || !bytes.Contains(data, []byte("kind"))
 }
@@ -102,7 +102,7 @@ func (a *app) cpusInXML(file, name string, data []byte, catalog *cpu.Catalog) ([
 		}
 		m.MachineType, m.Accelerator = d.Machine, accelerators[d.DomainType]
 		if m.Architecture == "" {
-			m.Architecture = cpu.X86 // the map that has its model is x86's
+			m.Architecture = cpu.X86 // its model was found in the x86 map
 		}
 		if d.Source == cpuxml.Capabilities && m.Architecture.HasModels() {
 			a.Notef("warning: %s is the physical view of virsh capabilities, which lists features that no guest gets and lacks "+

@@ -14,7 +14,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// namedTargets keeps the output from growing with the product of VMs and hosts.
+// namedTargets limits the targets listed for each VM, so that the output does not grow with VMs times hosts.
 const namedTargets = 32
 
 type mobilityOptions struct {

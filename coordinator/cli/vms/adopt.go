@@ -16,8 +16,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// adoptionTime is how long a host is waited for to take or give back a domain.
-const adoptionTime = time.Minute
+// adoptionTimeout is how long to wait for a host to adopt or release a domain.
+const adoptionTimeout = time.Minute
 
 func (a *app) adoptCommand() *cobra.Command {
 	request := new(droverv1.AdoptRequest)
@@ -104,9 +104,9 @@ func (a *app) adopt(ctx context.Context, o *env.Output, request *droverv1.AdoptR
 	}
 }
 
-// awaitHost returns once a VM, or nil when it is gone, shows that its host has done its part.
+// awaitHost waits until done returns true for a VM. done is given nil if the VM is gone.
 func (a *app) awaitHost(ctx context.Context, name string, done func(*droverv1.VirtualMachine) bool) error {
-	ctx, cancel := env.WithTimeout(ctx, adoptionTime)
+	ctx, cancel := env.WithTimeout(ctx, adoptionTimeout)
 	defer cancel()
 	var vm *droverv1.VirtualMachine
 	err := a.Client.WaitFor(ctx, state.KindVM, name, func(typed object.Typed) (bool, error) {
@@ -126,7 +126,7 @@ func (a *app) releaseCommand() *cobra.Command {
 		Example: "  drover release db",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			names, err := a.Existing(ctx, state.KindVM, args)
+			names, err := a.ExistingNames(ctx, state.KindVM, args)
 			if err != nil {
 				return err
 			}

@@ -55,7 +55,7 @@ func (a *app) cancel(ctx context.Context, args []string) error {
 	return nil
 }
 
-// migrationNamed returns the migration that args name, or that of the VM that they name.
+// migrationNamed returns the name of the migration that args name. If they name a VM, that is its current migration.
 func (a *app) migrationNamed(ctx context.Context, args []string) (string, error) {
 	name, err := env.ParseName(state.KindMigration, args)
 	if err != nil {
@@ -77,7 +77,7 @@ func (a *app) migrationNamed(ctx context.Context, args []string) (string, error)
 	return name, nil
 }
 
-// cancelJob returns once the job will do nothing more.
+// cancelJob cancels a drain or a rebalance, and waits until it has ended or is blocked.
 func (a *app) cancelJob(ctx context.Context, kind droverv1.Kind, name string) error {
 	c, err := a.Connect()
 	if err != nil {

@@ -12,8 +12,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// understood matches how cloud-init's kinds of user data begin, and Ignition's JSON.
-var understood = regexp.MustCompile(`(?i)\A\s*(#(!|cloud-|include|part-handler|ps1|# template:)|content-type:|mime-version:|from |\{)`)
+// userDataHeader matches the beginning of each kind of user data that cloud-init accepts, and of Ignition's JSON.
+var userDataHeader = regexp.MustCompile(`(?i)\A\s*(#(!|cloud-|include|part-handler|ps1|# template:)|content-type:|mime-version:|from |\{)`)
 
 // readCloudInit sets the cloud-init data from the files that the flags name.
 func (a *app) readCloudInit(f *vmFlags) error {
@@ -22,8 +22,9 @@ func (a *app) readCloudInit(f *vmFlags) error {
 	if err := errors.Join(errUser, errNet); err != nil {
 		return err
 	}
-	if f.userData != "" && !understood.MatchString(userData) {
-		return env.WrongCallf("--user-data: cloud-init would ignore %s; its first line has to say what it is, such as #cloud-config or #!/bin/sh", f.userData)
+	if f.userData != "" && !userDataHeader.MatchString(userData) {
+		return env.WrongCallf("--user-data: cloud-init would ignore %s; "+
+			"its first line has to say what it is, such as #cloud-config or #!/bin/sh", f.userData)
 	}
 	var keys []string
 	for _, path := range f.keys {
@@ -42,7 +43,7 @@ func (a *app) readCloudInit(f *vmFlags) error {
 		}
 	}
 	if keys != nil {
-		list, _ := json.Marshal(keys) // which is YAML too, and strings always encode
+		list, _ := json.Marshal(keys) // JSON is valid YAML, and strings always encode
 		userData = "#cloud-config\nssh_authorized_keys: " + string(list) + "\n"
 	}
 	if userData != "" || netConfig != "" {
@@ -51,7 +52,7 @@ func (a *app) readCloudInit(f *vmFlags) error {
 	return nil
 }
 
-// readText returns a file as cloud-init needs it: UTF-8, with Unix line ends. No path is no text.
+// readText returns a file as cloud-init needs it: in UTF-8, with Unix line ends. It returns "" for the empty path.
 func (a *app) readText(path string) (string, error) {
 	if path == "" {
 		return "", nil

@@ -20,9 +20,9 @@ import (
 const (
 	// escapeKey is Ctrl-], as in virsh and telnet.
 	escapeKey = 0x1d
-	// quietTime is how long the output is waited for once piped input has ended.
-	quietTime = 2 * time.Second
-	// typeAhead is how many reads of the keyboard wait while no console is open.
+	// quietTimeout is how long to wait for more output after piped input has ended.
+	quietTimeout = 2 * time.Second
+	// typeAhead is how many reads of the keyboard are buffered while no console is open.
 	typeAhead = 4096
 )
 
@@ -31,9 +31,10 @@ var errLeft = errors.New("the user has left the console")
 func (a *app) consoleCommand() *cobra.Command {
 	var log, force bool
 	command := &cobra.Command{
-		Use:     "console VM",
-		Short:   "Join a guest's serial console, or print its recent output",
-		Long:    "Ctrl-] leaves the console. It follows the guest through a migration. With input that is not a\nterminal, it ends when that has, and the guest has been quiet for two seconds.",
+		Use:   "console VM",
+		Short: "Join a guest's serial console, or print its recent output",
+		Long: "Ctrl-] leaves the console. It follows the guest through a migration. With input that is not a\n" +
+			"terminal, it ends when that has, and the guest has been quiet for two seconds.",
 		Example: "  drover console web",
 		Args:    cobra.RangeArgs(1, 2),
 	}
@@ -68,20 +69,20 @@ func (a *app) console(ctx context.Context, name string, force bool) error {
 		if err != nil {
 			return err
 		}
-		defer func() { _ = term.Restore(int(terminal.Fd()), before) }() // there is no better state to leave it in
+		defer func() { _ = term.Restore(int(terminal.Fd()), before) }() // nothing more can be done if this fails
 	}
 	ctx, leave := context.WithCancel(ctx)
 	defer leave()
 	keys := a.readKeys(interactive, leave)
-	for host, err := a.settledHost(ctx, name, false); ; {
+	for host, err := a.awaitStableHost(ctx, name, false); ; {
 		if err == nil {
 			err = a.attach(ctx, &droverv1.ConsoleRequest{Vm: name, Force: force}, keys)
 		}
 		if errors.Is(err, errLeft) || ctx.Err() != nil {
 			return nil
 		}
-		// Whether libvirt ends a console with an error says nothing of whether its domain has migrated away.
-		now, _ := a.settledHost(ctx, name, true)
+		// A migration may end the console with or without an error, so only the VM's host tells whether to attach again.
+		now, _ := a.awaitStableHost(ctx, name, true)
 		if ctx.Err() != nil || now == host || now == "" {
 			return err
 		}
@@ -89,19 +90,21 @@ func (a *app) console(ctx context.Context, name string, force bool) error {
 	}
 }
 
-// settledHost returns a VM's host once the VM is not booting and, if that is asked, not between two hosts.
-func (a *app) settledHost(ctx context.Context, name string, moved bool) (host string, err error) {
+// awaitStableHost returns a VM's host once the VM has finished starting. With afterMigration, it also waits for a migration to
+// end.
+func (a *app) awaitStableHost(ctx context.Context, name string, afterMigration bool) (host string, err error) {
 	err = a.Client.WaitFor(ctx, state.KindVM, name, func(typed object.Typed) (bool, error) {
 		vm, _ := typed.(*droverv1.VirtualMachine)
 		status := vm.GetStatus()
 		host = status.GetHost()
-		return (!moved || status.GetMigration() == "") && status.GetPhase() != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING, nil
+		return (!afterMigration || status.GetMigration() == "") &&
+			status.GetPhase() != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING, nil
 	})
 	return host, err
 }
 
-// readKeys closes its channel at the end of the input. On a terminal it calls leave then, or at the
-// escape key, however much has been typed that the guest has yet to get.
+// readKeys sends what is typed, and closes the channel at the end of the input. On a terminal it calls leave at the end of the
+// input or at the escape key, even if the guest has not received everything yet.
 func (a *app) readKeys(interactive bool, leave func()) <-chan []byte {
 	keys := make(chan []byte, typeAhead)
 	go func() {
@@ -127,8 +130,8 @@ func (a *app) readKeys(interactive bool, leave func()) <-chan []byte {
 	return keys
 }
 
-// attach returns nil if the console ends from the guest's side. What the guest writes goes out as it
-// is, since a console is a terminal.
+// attach connects the keys and the output to a console. It returns nil if the guest's side ends it. The output is not escaped,
+// because a console is meant to control the terminal.
 func (a *app) attach(ctx context.Context, first *droverv1.ConsoleRequest, keys <-chan []byte) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -136,7 +139,7 @@ func (a *app) attach(ctx context.Context, first *droverv1.ConsoleRequest, keys <
 	if err != nil {
 		return err
 	}
-	_ = stream.Send(first) // Recv says why not
+	_ = stream.Send(first) // if this fails, Recv returns the cause
 	if _, err := stream.Recv(); err != nil {
 		return err
 	}
@@ -149,11 +152,11 @@ func (a *app) attach(ctx context.Context, first *droverv1.ConsoleRequest, keys <
 			if more {
 				_ = stream.Send(&droverv1.ConsoleRequest{Input: typed})
 			} else {
-				keys, quiet = nil, time.After(quietTime)
+				keys, quiet = nil, time.After(quietTimeout)
 			}
 		case <-heard:
 			if keys == nil {
-				quiet = time.After(quietTime)
+				quiet = time.After(quietTimeout)
 			}
 		case <-quiet:
 			return errLeft

@@ -15,7 +15,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// vmFlags is a VM as create vm describes it.
+// vmFlags are the flags of drover create vm.
 type vmFlags struct {
 	spec                   *droverv1.VirtualMachineSpec
 	disk                   *droverv1.Disk

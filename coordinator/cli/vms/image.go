@@ -58,7 +58,7 @@ func (a *app) imageCommand() *cobra.Command {
 			a.ReportApplied(image, &droverv1.Applied{Effect: droverv1.Effect_EFFECT_CREATED}, false)
 			return nil
 		}
-		// The hosts have the file by now, so Ctrl-C must not leave it without a name. A second one ends the program.
+		// The hosts have the file by now, so Ctrl-C must not leave it without an Image. A second Ctrl-C still ends the program.
 		return a.Store(context.WithoutCancel(ctx), image)
 	})
 	return env.Parent("image", "Import images; get, describe and delete do the rest", command)
@@ -92,25 +92,26 @@ func (a *app) importImage(ctx context.Context, name, path, wanted string) (*drov
 	if display.Bars == nil {
 		return a.upload(ctx, name, content, wanted)
 	}
-	bar := display.Bars.AddBar(size, mpb.PrependDecorators(decor.Name(env.Plain(path))),
+	bar := display.Bars.AddBar(size, mpb.PrependDecorators(decor.Name(env.Escape(path))),
 		mpb.AppendDecorators(decor.Counters(decor.SizeB1024(0), "% .0f of % .0f, "), decor.AverageSpeed(decor.SizeB1024(0), "% .0f")))
 	defer bar.Abort(true)
-	return a.upload(ctx, name, &counted{content, bar}, wanted)
+	return a.upload(ctx, name, &progressReader{content, bar}, wanted)
 }
 
-// counted moves a bar on as it is read.
-type counted struct {
+// progressReader advances a progress bar as it is read.
+type progressReader struct {
 	io.Reader
 	bar *mpb.Bar
 }
 
-func (c *counted) Read(into []byte) (int, error) {
+func (c *progressReader) Read(into []byte) (int, error) {
 	n, err := c.Reader.Read(into)
 	c.bar.IncrBy(n)
 	return n, err
 }
 
-// upload sends the checksum last, so that the host proves what it stored against what was read here.
+// upload streams a file to the cluster. The checksum goes last, so that the host can check what it stored against what was
+// read here.
 func (a *app) upload(ctx context.Context, name string, content io.Reader, wanted string) (*droverv1.UploadResponse, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -131,7 +132,7 @@ func (a *app) upload(ctx context.Context, name string, content io.Reader, wanted
 			part.Sha256 = cmp.Or(wanted, hex.EncodeToString(hash.Sum(nil)))
 		}
 		if out.Send(part) != nil {
-			break // the answer says why
+			break // CloseAndRecv returns the cause
 		}
 	}
 	return out.CloseAndRecv()

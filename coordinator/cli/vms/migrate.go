@@ -19,9 +19,10 @@ func (a *app) migrateCommand() *cobra.Command {
 	request := new(droverv1.MigrateRequest)
 	var wait bool
 	command := &cobra.Command{
-		Use:     "migrate VM [--to HOST]",
-		Short:   "Live-migrate a VM, or move a stopped one's local disks, and wait for the outcome",
-		Long:    "Migrate refuses a move that the guest would not survive, and says why. Ctrl-C stops the\nwaiting and not the migration; drover cancel does that.",
+		Use:   "migrate VM [--to HOST]",
+		Short: "Live-migrate a VM, or move a stopped one's local disks, and wait for the outcome",
+		Long: "Migrate refuses a move that the guest would not survive, and says why. Ctrl-C stops the\n" +
+			"waiting and not the migration; drover cancel does that.",
 		Example: "  drover migrate db --dry-run\n  drover migrate db --to h2 --bandwidth 100Mi",
 		Args:    cobra.RangeArgs(1, 2),
 	}

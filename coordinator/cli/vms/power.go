@@ -63,7 +63,7 @@ func (a *app) rebootCommand() *cobra.Command {
 	return command
 }
 
-// guestCommand returns a command that asks something of running guests, whose host answers at once.
+// guestCommand returns a command that makes a request of running guests, and prints the outcome for each.
 func (a *app) guestCommand(verb, short, outcome string, ask func(context.Context, string) error) *cobra.Command {
 	return &cobra.Command{
 		Use:     verb + " VM...",
@@ -71,7 +71,7 @@ func (a *app) guestCommand(verb, short, outcome string, ask func(context.Context
 		Example: "  drover " + verb + " web",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			names, err := a.Existing(ctx, state.KindVM, args)
+			names, err := a.ExistingNames(ctx, state.KindVM, args)
 			for i := 0; err == nil && i < len(names); i++ {
 				err = ask(ctx, names[i])
 				if err == nil {
@@ -92,7 +92,7 @@ func (a *app) powerCommand(verb, short, phase string, ask func(context.Context, 
 		Example: "  drover " + verb + " web db",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			names, err := a.Existing(ctx, state.KindVM, args)
+			names, err := a.ExistingNames(ctx, state.KindVM, args)
 			if err != nil {
 				return err
 			}

@@ -10,7 +10,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// tuningFlags returns a way to get the settings that were given, once the flags are parsed.
+// tuningFlags adds the flags that tune a migration. The function that it returns gives their values after parsing.
 func tuningFlags(command *cobra.Command) func() *droverv1.MigrationSettings {
 	flags := command.Flags()
 	bandwidth := flags.String("bandwidth", "", "the most `bytes` to send in a second, such as 10Mi, or 0 for no limit")
