@@ -21,12 +21,12 @@ const patience = 12
 // call is a source's request or, once it has an answer, the target's reply. Either may be lost, come
 // after the source has given up or an agent has restarted, or come twice.
 type call struct {
-	what               handover.Action
-	id                 string
-	from, to           *host
-	offer              hypervisor.Offer
-	sourceGone, paused bool
-	answer             handover.Outcome
+	what       handover.Action
+	id         string
+	from, to   *host
+	offer      hypervisor.Offer
+	sourceGone bool
+	answer     handover.Outcome
 	// origin is the request as its source holds it.
 	origin      *call
 	polls       int
@@ -38,8 +38,11 @@ func (e *end) ask(what handover.Action) handover.Outcome {
 		what = handover.AskSettle
 	}
 	if e.asking == nil || e.asking.what != what {
-		_, err := e.libvirt.State(atOnce, e.uid)
-		e.asking = &call{what: what, id: e.given.GetId(), from: e.host, to: e.world.host(e.given.GetPeer()), offer: e.offered, paused: e.paused, sourceGone: errors.Is(err, hypervisor.ErrNoDomain)}
+		_, err := e.libvirt.State(noWait, e.uid)
+		e.asking = &call{
+			what: what, id: e.given.GetId(), from: e.host, to: e.world.host(e.given.GetPeer()),
+			offer: e.offered, sourceGone: errors.Is(err, hypervisor.ErrNoDomain),
+		}
 		e.asking.origin = e.asking
 		e.calls = append(e.calls, new(*e.asking))
 	}
@@ -99,7 +102,7 @@ func (e *end) hear(c *call) handover.Outcome {
 		c.heard, e.asked[c.what] = true, true
 		e.calledOff, e.sourceGone = e.calledOff || c.what == handover.AskSettle, c.sourceGone && c.what == inquire
 		if c.what == handover.AskPrepare {
-			e.offer, e.paused = c.offer, c.paused
+			e.offer = c.offer
 		}
 	}
 	verdict, _ := handover.Verdict(e.Stage)

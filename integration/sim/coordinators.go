@@ -14,6 +14,7 @@ import (
 	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/control/restore"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/version"
@@ -24,7 +25,7 @@ import (
 // controlPlane is the coordinators' end of a link.
 const controlPlane = "coordinators"
 
-// silenceLimit is shorter than the leader's own, so that more hosts are taken for silent that are not.
+// silenceLimit is shorter than the leader's own, so that more hosts are wrongly thought to be silent.
 const silenceLimit = 4 * time.Second
 
 // coordinators stand for Raft and package leader: a committed state, and a leader that comes and goes.
@@ -33,38 +34,33 @@ type coordinators struct {
 	fleet *scheduler.Fleet
 	// leading is unset during an election, or the loss of the quorum.
 	leading bool
-	// shaky has the leader die during its next commit.
-	shaky bool
-	heard map[string]time.Time
-	tries []*fenceTry
-	roll  roll
+	// diesInCommit has the leader die during its next commit.
+	diesInCommit bool
+	heard        map[string]time.Time
+	tries        []*fenceTry
 	// upgraded is set once every coordinator has this build's feature level.
 	upgraded bool
 }
 
-// stream is an agent's to one leader. It keeps its order, and what is in it may arrive long after that leader is gone.
+// stream joins an agent to one leader. It keeps its order, and its messages may arrive long after that leader is gone.
 type stream struct {
-	up   []message
+	up   []*nodev1.Report
 	down []*nodev1.Assignments
 	// reported and sent are the latest that each end has written, and latest what the leader has read.
-	reported, latest message
+	reported, latest *nodev1.Report
 	sent             *nodev1.Assignments
 	greeted, ended   bool
-	// called is the last roll call that the agent has heard.
-	called uint64
 }
+
+// live reports whether there is a stream whose first report the leader has accepted.
+func (s *stream) live() bool { return s != nil && s.greeted && !s.ended }
 
 type fenceTry struct {
 	host    *host
 	attempt *droverv1.Fence
-	// made is set once the agent has run. The host may boot again before the result is committed.
+	// made is set once the fence agent has run. The host may boot again before the result is committed.
 	made    bool
 	failure error
-}
-
-func (w *world) found() {
-	w.state = state.New()
-	w.elect()
 }
 
 func (w *world) seed() (seed [32]byte) {
@@ -78,7 +74,7 @@ func (w *world) elect() {
 		w.heard[h.name] = w.now
 	}
 	w.tell("a leader is elected")
-	w.roll, w.upgraded = roll{}, w.upgraded || w.calm || w.chance(80)
+	w.upgraded = w.upgraded || w.calm || w.chance(80)
 	w.must(w.turn(func(t *txn.Turn) error {
 		err := t.OpenTerm("c1", "c1:7420")
 		if err == nil && w.upgraded {
@@ -88,8 +84,8 @@ func (w *world) elect() {
 	}))
 }
 
-func (w *world) depose() {
-	w.leading, w.shaky, w.tries = false, false, nil
+func (w *world) loseLeader() {
+	w.leading, w.diesInCommit, w.tries = false, false, nil
 	for _, h := range w.hosts {
 		h.hangUp()
 	}
@@ -97,7 +93,7 @@ func (w *world) depose() {
 
 var errUnknown = errors.New("the outcome is unknown")
 
-// must is for the decisions that no state may refuse.
+// must takes the error of a decision that should succeed in any state.
 func (w *world) must(err error) {
 	if err != nil && !errors.Is(err, errUnknown) {
 		w.breaks("the leader cannot decide: %v", err)
@@ -115,23 +111,22 @@ func (w *world) turn(decide func(*txn.Turn) error) error {
 	if w.must(err); len(t.Entry().GetCommands()) == 0 {
 		return refusal
 	}
-	if w.shaky && w.chance(50) {
+	if w.diesInCommit && w.chance(50) {
 		w.tell("the leader dies, and its entry is lost")
-		w.depose()
+		w.loseLeader()
 		return errUnknown
 	}
 	w.state = t.State()
-	w.watchMoved()
 	for _, command := range t.Entry().GetCommands() {
 		for _, event := range command.GetEvents() {
 			w.Seen[event.GetReason()]++
 			w.tell("%s %s: %s", event.GetReason(), event.GetName(), event.GetMessage())
 		}
 	}
-	if w.shaky {
+	if w.diesInCommit {
 		w.Seen["ambiguous commit"]++
 		w.tell("the leader dies, and its entry is committed")
-		w.depose()
+		w.loseLeader()
 		return errUnknown
 	}
 	w.instruct()
@@ -147,7 +142,7 @@ func (w *world) instruct() {
 		if hostctl.Fencing(stored) && !slices.ContainsFunc(w.tries, func(try *fenceTry) bool { return try.host == h }) {
 			w.tries = append(w.tries, &fenceTry{host: h, attempt: stored.Status().GetFence()})
 		}
-		if s := h.stream(); s != nil && s.greeted && !s.ended {
+		if s := h.stream(); s.live() {
 			next := control.Assignments(w.state, h.name)
 			if s.sent != nil {
 				s.sent.Position = next.GetPosition()
@@ -159,16 +154,16 @@ func (w *world) instruct() {
 	}
 }
 
-// takeIn gives control the latest report of a stream, which it may have had before.
-func (w *world) takeIn(h *host, s *stream) {
-	if err := hostctl.Admit(w.state, h.name, s.latest.report); err != nil {
+// readReport gives control the latest report of a stream, which may be a repeat.
+func (w *world) readReport(h *host, s *stream) {
+	if err := hostctl.Admit(w.state, h.name, s.latest); err != nil {
 		s.ended = true
 		return
 	}
 	w.heard[h.name] = w.now
 	for unfinished := true; unfinished && !s.ended && w.Broken == ""; {
 		w.must(w.turn(func(t *txn.Turn) (err error) {
-			unfinished, err = control.Report(t, h.name, s.latest.report, nil)
+			unfinished, err = control.Report(t, h.name, s.latest, nil)
 			return err
 		}))
 	}
@@ -187,8 +182,8 @@ func (w *world) tick(d time.Duration) {
 	}
 	for _, h := range w.hosts {
 		stored := w.state.Host(h.name)
-		if s := h.stream(); s != nil && s.greeted && !s.ended && !w.cut[link(h.name, controlPlane)] {
-			w.takeIn(h, s)
+		if s := h.stream(); s.live() && !w.cut[link(h.name, controlPlane)] {
+			w.readReport(h, s)
 		} else if w.now.Sub(w.heard[h.name]) > silenceLimit && stored != nil && stored.Status().GetSilentSince() == nil {
 			h.hangUp()
 			w.must(w.turn(func(t *txn.Turn) error { _, err := hostctl.Silent(t, h.name, "silent", w.heard[h.name]); return err }))
@@ -200,6 +195,15 @@ func (w *world) tick(d time.Duration) {
 	}))
 	if w.leading {
 		w.callRoll()
+	}
+}
+
+// callRoll ends a roll call once every host that has to answer is connected. Without virsh, none has a guest to own up to.
+func (w *world) callRoll() {
+	absent := slices.ContainsFunc(vmctl.RollCallHosts(w.state), func(name string) bool { return !w.host(name).stream().live() })
+	if vmctl.AwaitsRollCall(w.state, 0) && !absent {
+		w.Seen["roll call"]++
+		w.must(w.turn(func(t *txn.Turn) error { _, err := vmctl.EndRollCall(t, t.State().Revision()); return err }))
 	}
 }
 
@@ -233,8 +237,7 @@ func (w *world) restore(file backup.File) {
 	if w.must(err); err == nil {
 		w.tell("the snapshot of %s is restored", file.Time.Format("04:05"))
 		w.Seen["restore"]++
-		w.depose()
+		w.loseLeader()
 		w.state = restored
-		w.watchMoved()
 	}
 }

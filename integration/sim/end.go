@@ -19,7 +19,7 @@ const (
 	waiting handover.Outcome = ""
 )
 
-// end is a hand-over machine and its driver, which does what package daemon's does without ever blocking.
+// end is a hand-over machine and its driver, which does what the driver in agent/migration does without ever blocking.
 type end struct {
 	*host
 	handover.Progress
@@ -30,12 +30,10 @@ type end struct {
 	calledOff     bool
 	sending
 	receiving
-	// paused is set if the guest was when the migration began.
-	paused bool
 }
 
 func (h *host) startEnd(given *nodev1.Handover, status *nodev1.HandoverStatus) {
-	e := &end{host: h, given: given, uid: given.GetVm().GetUid(), began: h.now, paused: status.GetPaused()}
+	e := &end{host: h, given: given, uid: given.GetVm().GetUid(), began: h.now}
 	e.machine, e.Progress = handover.Start(given, status.GetStage(), h.journal.id)
 	if e.follow(given); e.Next == handover.Stop {
 		e.Problem = status.GetError()
@@ -55,7 +53,7 @@ func (e *end) follow(word *nodev1.Handover) {
 }
 
 func (e *end) status(stage handover.Stage) *nodev1.HandoverStatus {
-	return &nodev1.HandoverStatus{Id: e.given.GetId(), Stage: stage, Error: e.Problem, CannotTell: e.CannotTell, Paused: e.paused}
+	return &nodev1.HandoverStatus{Id: e.given.GetId(), Stage: stage, Error: e.Problem, CannotTell: e.CannotTell}
 }
 
 func (e *end) isSource() bool   { return e.given.GetRole() == nodev1.Role_ROLE_SOURCE }
@@ -111,7 +109,7 @@ func (e *end) destroy() handover.Outcome {
 	if e.given.GetCold() {
 		return handover.Done
 	}
-	if err := e.libvirt.Destroy(atOnce, e.uid); !errors.Is(err, hypervisor.ErrNoDomain) {
+	if err := e.libvirt.Destroy(noWait, e.uid); !errors.Is(err, hypervisor.ErrNoDomain) {
 		return outcome(err)
 	}
 	return handover.Done

@@ -3,9 +3,11 @@ package sim
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/coordinator/backup"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 )
 
 // victim is most often a host that is in the middle of a migration.
@@ -34,17 +36,18 @@ func (w *world) faults() []func() {
 				h.killQEMU(pick(w, h.libvirt.Copies()).UUID)
 			}
 		},
-		func() { w.sever(w.victim().name, controlPlane) },
-		func() { w.sever(w.victim().name, w.victim().name) },
+		func() { w.cutLink(w.victim().name, controlPlane) },
+		func() { w.cutLink(w.victim().name, w.victim().name) },
 		func() {
 			h := w.victim()
 			for _, other := range w.hosts {
-				w.sever(h.name, other.name)
+				w.cutLink(h.name, other.name)
 			}
-			w.sever(h.name, controlPlane)
+			w.cutLink(h.name, controlPlane)
 		},
-		func() { w.tell("the leader is lost"); w.depose() },
-		func() { w.shaky = w.leading },
+		func() { w.tell("the leader is lost"); w.loseLeader() },
+		func() { w.diesInCommit = w.leading },
+		w.freezeLeader,
 		func() {
 			if h := w.victim(); w.chance(30) {
 				h.crashAgent()
@@ -70,7 +73,22 @@ func (h *host) crashAgent() {
 	h.killAgent()
 }
 
-func (w *world) sever(a, b string) {
+// freezeLeader stops the leader for a while. When it wakes, it notices that as package leader does.
+func (w *world) freezeLeader() {
+	if !w.leading {
+		return
+	}
+	w.tell("the leader is frozen")
+	w.Seen["frozen leader"]++
+	w.now = w.now.Add(time.Duration(10+w.random.IntN(50)) * time.Second)
+	for _, h := range w.hosts {
+		h.hangUp()
+		w.heard[h.name] = w.now
+	}
+	w.must(w.turn(hostctl.Woke))
+}
+
+func (w *world) cutLink(a, b string) {
 	if a != b {
 		w.tell("the link between %s and %s is cut", a, b)
 		w.cut[link(a, b)] = true
@@ -83,8 +101,6 @@ func (w *world) repair() {
 	switch links := slices.SortedFunc(maps.Keys(w.cut), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }); {
 	case !w.leading:
 		w.elect()
-	case len(w.known) > 0 && w.chance(15):
-		w.undo(pick(w, w.known))
 	case len(links) > 0 && w.chance(30):
 		mended := pick(w, links)
 		w.tell("the link between %s and %s is back", mended[0], mended[1])
@@ -107,15 +123,12 @@ func (h *host) revive() {
 	}
 }
 
-func (w *world) mend() {
+func (w *world) repairAll() {
 	clear(w.cut)
-	if w.shaky = false; !w.leading {
+	if w.diesInCommit = false; !w.leading {
 		w.elect()
 	}
 	for _, h := range w.hosts {
 		h.revive()
-	}
-	for _, g := range w.known {
-		w.undo(g)
 	}
 }

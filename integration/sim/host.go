@@ -8,15 +8,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/agent/handover"
-	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/integration/model"
 	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// atOnce has ended, so that the model never waits.
-var atOnce = func() context.Context {
+// noWait is a context that has already ended, so that the model never waits.
+var noWait = func() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	return ctx
@@ -30,11 +29,9 @@ type host struct {
 	on, down bool
 	boots    int
 	journal  journal
-	// disks has the local volumes, by the VM's UID: the migration that is making each, or "".
+	// disks has the local volumes, by the VM's UID. The value is the migration that is still copying it, or "".
 	disks map[string]string
-	// departures is what libvirt's log says of the guests that have left or been saved.
-	departures map[string]hypervisor.End
-	agent      *agent
+	agent *agent
 }
 
 type journal struct {
@@ -49,12 +46,12 @@ type record struct {
 	status *nodev1.HandoverStatus
 }
 
-// agent is what package daemon keeps in memory.
+// agent is what a real agent keeps in memory.
 type agent struct {
-	stream     *stream
-	instructed bool
-	workers    []*worker
-	ends       []*end
+	stream    *stream
+	connected bool
+	workers   []*worker
+	ends      []*end
 	// served are the peers' calls that have arrived, and have not been answered.
 	served    []*call
 	survey    *nodev1.SurveyOrder
@@ -62,7 +59,7 @@ type agent struct {
 }
 
 func newHost(w *world, fleet *model.Fleet, name string) *host {
-	h := &host{world: w, name: name, libvirt: fleet.Add(name, nil), disks: map[string]string{}, departures: map[string]hypervisor.End{}}
+	h := &host{world: w, name: name, libvirt: fleet.Add(name, nil), disks: map[string]string{}}
 	h.newJournal()
 	return h
 }
@@ -124,14 +121,11 @@ func (h *host) hangUp() {
 	}
 }
 
-// pump seldom finishes the copying of a guest that is about to switch to post-copy, as that is a busy one.
+// pump copies memory. A guest that may use post-copy stands for a busy one, so its pre-copy seldom finishes.
 func (h *host) pump() {
 	if h.agent != nil && slices.ContainsFunc(h.agent.ends, func(e *end) bool {
 		return e.performed != nil && e.given.GetSettings().GetAllowPostCopy() && !e.switched
 	}) && h.chance(95) {
-		return
-	}
-	if slices.ContainsFunc(h.libvirt.Copies(), func(c model.Copy) bool { return h.guest(c.UUID).hung }) {
 		return
 	}
 	h.libvirt.Pump(func(peer string) bool { return !h.cut[link(h.name, peer)] })
@@ -147,22 +141,19 @@ func (h *host) exchange() {
 			a.stream = new(stream)
 		}
 	case s.ended && (len(s.down) == 0 || h.chance(30)):
-		a.stream, a.instructed = nil, false
+		a.stream, a.connected = nil, false
 	case !reachable:
 	case len(s.down) > 0 && h.chance(60):
 		next := s.down[0]
-		if h.calm || h.chance(95) { // or else it comes twice
+		if h.calm || h.chance(95) { // otherwise it is delivered again
 			s.down = s.down[1:]
 		}
 		h.accept(next)
 	case len(s.up) > 0 && !s.ended && h.chance(60):
 		s.latest, s.up = s.up[0], s.up[1:]
-		h.takeIn(h, s)
+		h.readReport(h, s)
 	default:
-		if h.roll.open && !s.ended && h.chance(70) {
-			s.called = h.roll.number
-		}
-		if next := (message{h.report(), s.called}); next.rollCall != s.reported.rollCall || !proto.Equal(next.report, s.reported.report) {
+		if next := h.report(); !proto.Equal(next, s.reported) {
 			s.reported, s.up = next, append(s.up, next)
 		}
 	}
@@ -177,7 +168,7 @@ func (h *host) report() *nodev1.Report {
 		status.Pools = []*droverv1.Pool{h.pool(localPool), h.pool(sharedPool)}
 		status.Level = uint32(version.CurrentLevel())
 	}
-	report := &nodev1.Report{Host: status, Epoch: h.journal.position.GetEpoch(), Inventory: h.agent.inventory, Strays: h.strays()}
+	report := &nodev1.Report{Host: status, Epoch: h.journal.position.GetEpoch(), Inventory: h.agent.inventory}
 	for _, w := range h.agent.workers {
 		if w.seen != nil {
 			report.Vms = append(report.Vms, w.seen)
@@ -201,13 +192,13 @@ func (h *host) pool(name string) *droverv1.Pool {
 func (h *host) accept(assignments *nodev1.Assignments) {
 	a, at, to := h.agent, h.journal.position, assignments.GetPosition()
 	if to.GetEpoch() < at.GetEpoch() || to.GetEpoch() == at.GetEpoch() && to.GetRevision() < at.GetRevision() {
-		a.stream, a.instructed = nil, false
+		a.stream, a.connected = nil, false
 		return
 	}
 	if to.GetEpoch() != at.GetEpoch() || assignments.GetSurvey() == nil {
 		a.inventory = nil
 	}
-	h.journal.position, a.instructed, a.survey = to, true, assignments.GetSurvey()
+	h.journal.position, a.connected, a.survey = to, true, assignments.GetSurvey()
 	for _, word := range slices.Concat(a.survey.GetStrays(), assignments.GetHandovers()) {
 		if e := h.end(word.GetId()); e != nil {
 			e.follow(word)

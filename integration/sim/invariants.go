@@ -21,7 +21,6 @@ type guest struct {
 	excused bool
 	// unwanted is set once a user has asked for it to be stopped or deleted.
 	unwanted, hasDisk bool
-	outsider
 }
 
 func (w *world) guest(uid string) *guest {
@@ -39,12 +38,9 @@ func (w *world) observe(change model.Change) {
 	host, uid, memory := change.Copy.Host, change.Copy.UUID, change.Copy.Memory
 	g := w.guest(uid)
 	w.tell("%s runs %s", host, short(uid))
-	delete(w.host(host).departures, uid)
 	switch {
 	case memory.Runs == 0:
-		g.excused, g.paused, g.image = false, false, nil
-	case g.paused && !w.journalLost:
-		w.stale = fmt.Sprintf("%s has resumed %s, which a person has paused", host, short(uid))
+		g.excused = false
 	case memory != g.memory:
 		w.stale = fmt.Sprintf("%s has resumed a stale copy of %s", host, short(uid))
 	}
@@ -80,7 +76,7 @@ func (h *host) eachEnd(visit func(uid string, stage handover.Stage, here bool)) 
 	}
 }
 
-// excuseAll is for the loss of the host's power or journal.
+// excuseAll excuses the guests that may not survive the loss of the host's power or journal.
 func (h *host) excuseAll() {
 	for _, c := range h.libvirt.Copies() {
 		h.guest(c.UUID).excused = h.guest(c.UUID).excused || c.Memory == h.guest(c.UUID).memory
@@ -88,8 +84,8 @@ func (h *host) excuseAll() {
 	h.eachEnd(func(uid string, _ handover.Stage, _ bool) { h.guest(uid).excused = true })
 }
 
-// excuseBound is for the loss of the host's connections to libvirt, which ends an incoming QEMU that
-// has yet to run. In post-copy, the source cannot take the guest back.
+// excuseBound excuses the guests that may not survive the loss of the host's connections to libvirt. That ends an
+// incoming QEMU which has yet to run, and in post-copy the source cannot take the guest back.
 func (h *host) excuseBound() {
 	h.eachEnd(func(uid string, stage handover.Stage, here bool) {
 		if here && (stage == handover.Bound || stage == handover.Pulling) && !h.runs(uid) {
@@ -102,7 +98,7 @@ func (h *host) runs(uid string) bool {
 	return slices.ContainsFunc(h.libvirt.Copies(), func(c model.Copy) bool { return c.UUID == uid && c.Running })
 }
 
-// killQEMU is no excuse on a target before the switch-over.
+// killQEMU excuses the guest, unless this is a target's copy before the switch-over.
 func (h *host) killQEMU(uid string) {
 	h.tell("the QEMU of %s on %s dies", short(uid), h.name)
 	early := false
@@ -113,15 +109,15 @@ func (h *host) killQEMU(uid string) {
 	h.libvirt.Kill(uid)
 }
 
-// checkSafety is what has to hold after every step.
+// checkSafety checks what has to hold after every step.
 func (w *world) checkSafety() {
-	w.watchMoved()
 	copies := make([][]model.Copy, len(w.hosts))
 	for i, h := range w.hosts {
 		copies[i] = h.libvirt.Copies()
 	}
 	for _, g := range w.known {
-		running, alive, disk := 0, g.image != nil, false
+		running := 0
+		var alive, disk bool
 		for i, h := range w.hosts {
 			_, here := h.disks[g.uid]
 			for _, c := range copies[i] {
@@ -166,7 +162,8 @@ func (w *world) unrest() string {
 		case vm.GetMetadata().GetDeletionTimestamp() != nil:
 			return name + " is still being deleted"
 		case phase == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING && w.drained && status.GetRestartTime() == nil:
-		case status.GetRestartTime() != nil && w.host(status.GetLastHost()).lacksDisk(vm): // it is tried for ever, in case the disk comes back
+		case status.GetRestartTime() != nil && w.host(status.GetLastHost()).lacksDisk(vm):
+		// Its boot is tried for ever, in case the disk comes back.
 		case phase == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPED && vm.GetSpec().GetPowerState() == droverv1.PowerState_POWER_STATE_STOPPED:
 		case phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING && phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED:
 			return fmt.Sprintf("%s is %s: %s", name, phase, status.GetMessage())

@@ -1,10 +1,14 @@
-// Package sim runs a whole cluster on one goroutine, under faults, from a seed.
+// Package sim searches for a history in which a hand-over goes wrong. It runs a cluster on one goroutine, so a seed
+// always replays exactly.
 //
-// The state, the scheduler, control, the hand-over machines and the domains' marks are the product's own,
-// and the hypervisor is package model. What the product does with goroutines, sockets and files is done
-// here in steps: a seeded choice picks which host acts, which message arrives, what a user asks for and
-// what breaks. The invariants are checked after each step. Then the faults stop, an operator follows the
-// runbook, and the cluster has to come to rest with everything where it says.
+// The state, the scheduler, control, the hand-over machines and the domains' marks are the product's own, and the
+// hypervisor is package model. The code that drives the machines is a copy of the agent's, cut into steps that never
+// block. A seeded choice picks which host takes a step, which message arrives, what a user asks for and what breaks.
+// The invariants are checked after each step. Then the faults stop, an operator follows the runbook, and the cluster
+// has to come to rest with every guest where the record says.
+//
+// The rest of the agent is left out: boots are one step, and nobody pauses a guest or uses virsh. Package inprocess
+// tests those with the real agent.
 package sim
 
 import (
@@ -14,12 +18,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/integration/model"
 )
 
 const (
 	stormSteps = 5000
-	// calmRounds are each a second long.
+	// calmRounds is how many seconds the cluster has to come to rest.
 	calmRounds = 900
 )
 
@@ -32,11 +37,9 @@ const (
 	ErrorIsRefusal Sabotage = "an error is a refusal"
 	// SilenceIsDeath takes a silent host for fenced.
 	SilenceIsDeath Sabotage = "silence is death"
-	// GoneIsDead has agents say nothing of guests that have left, or that have come unasked.
-	GoneIsDead Sabotage = "a guest that is gone is dead"
 )
 
-// Result is what came of a seed.
+// Result is the outcome of one seed.
 type Result struct {
 	// Broken is the invariant that was broken, or "".
 	Broken string
@@ -54,16 +57,16 @@ type world struct {
 	calm     bool
 
 	hosts []*host
-	// cut has the links that are down, by both of their ends in order.
+	// cut has the links that are down. A link is the names of its two ends, sorted.
 	cut map[[2]string]bool
 	// calls are on their way between agents, in no order.
 	calls []*call
 	coordinators
 	users
 	guests map[string]*guest
-	// known has the same in order.
+	// known has the same guests in a fixed order.
 	known []*guest
-	// stale is set once a copy has run that should not have.
+	// stale describes a copy that has run with out-of-date memory, if one has.
 	stale string
 }
 
@@ -77,7 +80,8 @@ func Run(seed uint64, sabotage Sabotage) Result {
 	for i := range 3 + w.random.IntN(2) {
 		w.hosts = append(w.hosts, newHost(w, fleet, fmt.Sprint("h", i+1)))
 	}
-	w.found()
+	w.state = state.New()
+	w.elect()
 	// A fourth host joins late, and so may be newer than a snapshot.
 	for _, h := range w.hosts[:3] {
 		h.powerOn()
@@ -89,7 +93,7 @@ func Run(seed uint64, sabotage Sabotage) Result {
 
 func (w *world) storm() {
 	// Each seed has its own few kinds of fault, as all at once would leave little to break.
-	faults := slices.DeleteFunc(append(w.faults(), w.interference()...), func(func()) bool { return w.chance(50) })
+	faults := slices.DeleteFunc(w.faults(), func(func()) bool { return w.chance(50) })
 	faultRate := 1 + w.random.IntN(3)
 	for step := 0; step < stormSteps && w.Broken == ""; step++ {
 		h := pick(w, w.hosts)
@@ -122,9 +126,8 @@ func (w *world) settle() {
 	w.tell("the faults stop")
 	unrest := "it has not begun"
 	for round := 0; round < calmRounds && w.Broken == "" && unrest != ""; round++ {
-		w.mend()
+		w.repairAll()
 		w.followRunbook()
-		w.settleDepartures()
 		for _, h := range w.hosts {
 			for range 4 {
 				h.exchange()

@@ -51,9 +51,10 @@ func TestNoHistoryRunsAGuestTwiceLosesItOrFailsToSettle(t *testing.T) {
 
 	// Seeds that never got anywhere would pass too.
 	for _, what := range []string{
-		"Migrated", "MigrationFailed", "MigrationUnresolved", "MigrationResolved", "Fenced", "FenceFailed", "FenceHeld", "FailingOver", "Found", "Recovered",
+		"Migrated", "MigrationFailed", "MigrationUnresolved", "MigrationResolved",
+		"Fenced", "FenceFailed", "FenceHeld", "FailingOver", "Found", "Recovered",
 		"STAGE_FEEDING", "STAGE_LOST", "STAGE_WRITTEN_OFF", "restore", "ambiguous commit", "lost call", "late call", "repeated call",
-		"Followed", "Conflict", "Saved", "Paused", "Unresponsive", "roll call", "frozen leader",
+		"roll call", "frozen leader",
 	} {
 		if seen[what] == 0 && !t.Failed() {
 			t.Errorf("no seed led to %q", what)
@@ -75,7 +76,7 @@ func TestASeedReplays(t *testing.T) {
 }
 
 func TestWithASafetyRuleOffAGuestRunsTwice(t *testing.T) {
-	for _, sabotage := range []sim.Sabotage{sim.ErrorIsRefusal, sim.SilenceIsDeath, sim.GoneIsDead} {
+	for _, sabotage := range []sim.Sabotage{sim.ErrorIsRefusal, sim.SilenceIsDeath} {
 		t.Run(string(sabotage), func(t *testing.T) {
 			for n := range uint64(300) {
 				if result := sim.Run(n, sabotage); strings.HasSuffix(result.Broken, "runs twice") {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -25,8 +26,9 @@ func (e *end) dropOutgoing() {
 }
 
 func (e *end) asSource() handover.Outcome {
+	abortable := []handover.Action{handover.Begin, handover.AskPrepare, handover.Perform, handover.AskBind, handover.Switch}
 	switch action := e.Next; {
-	case e.calledOff && !e.switched && (action == handover.Begin || action == handover.AskPrepare || action == handover.Perform || action == handover.AskBind || action == handover.Switch):
+	case e.calledOff && !e.switched && slices.Contains(abortable, action):
 		e.asking = nil
 		return handover.Aborted
 	case action == handover.Begin:
@@ -51,15 +53,14 @@ func (e *end) asSource() handover.Outcome {
 }
 
 func (e *end) begin() handover.Outcome {
-	state, err := e.libvirt.State(atOnce, e.uid)
+	state, err := e.libvirt.State(noWait, e.uid)
 	switch _, hasDisk := e.disks[e.uid]; {
-	case e.copiesDisk() && !hasDisk, state.Paused && (state.Held == "" || !e.given.GetMayStayPaused()), err == nil && (e.given.GetCold() || e.guest(e.uid).hung):
+	case e.copiesDisk() && !hasDisk, state.Paused, err == nil && e.given.GetCold():
 		return handover.Failed
 	case e.given.GetCold() && errors.Is(err, hypervisor.ErrNoDomain):
 		return handover.Done
 	case err == nil:
-		e.paused = state.Paused
-		e.outgoing, e.offered, err = e.libvirt.Send(atOnce, e.uid, hypervisor.SendOptions{})
+		e.outgoing, e.offered, err = e.libvirt.Send(noWait, e.uid, hypervisor.SendOptions{})
 	}
 	return outcome(err)
 }
@@ -73,12 +74,12 @@ func (e *end) perform() handover.Outcome {
 	}
 	if e.Next == handover.Switch && !e.switched {
 		e.switched = true
-		_ = e.outgoing.StartPostCopy(atOnce) // Perform's result says how that went
+		_ = e.outgoing.StartPostCopy(noWait) // Perform's result says how that went
 	}
 	select {
 	case <-e.performed:
 	default:
-		if e.Next == handover.Perform && e.given.GetSettings().GetAllowPostCopy() && !e.paused {
+		if e.Next == handover.Perform && e.given.GetSettings().GetAllowPostCopy() {
 			return handover.PostCopyWanted
 		}
 		return waiting
@@ -90,7 +91,7 @@ func (e *end) perform() handover.Outcome {
 }
 
 func (e *end) inspect() handover.Outcome {
-	switch state, err := e.libvirt.State(atOnce, e.uid); {
+	switch state, err := e.libvirt.State(noWait, e.uid); {
 	case state.PostCopy:
 		return handover.PostCopying
 	case errors.Is(err, hypervisor.ErrNoDomain):
@@ -128,12 +129,12 @@ func (e *end) keep() handover.Outcome {
 		return result
 	}
 	if e.outgoing != nil {
-		_ = e.outgoing.Cancel(atOnce) // what libvirt shows afterwards is what counts
+		_ = e.outgoing.Cancel(noWait) // what libvirt shows afterwards is what counts
 		e.dropOutgoing()
 	}
-	state, err := e.libvirt.State(atOnce, e.uid)
-	if err == nil && state.Paused && state.Held == "" && !e.paused {
-		err = e.libvirt.Resume(atOnce, e.uid)
+	state, err := e.libvirt.State(noWait, e.uid)
+	if err == nil && state.Paused && state.Held == "" {
+		err = e.libvirt.Resume(noWait, e.uid)
 	}
 	if errors.Is(err, hypervisor.ErrNoDomain) {
 		return handover.Done

@@ -8,7 +8,7 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
-// orphanTime is package daemon's.
+// orphanTime is the same as the real agent's.
 const orphanTime = 30 * time.Second
 
 // receiving is a target's part of an end.
@@ -41,9 +41,8 @@ func (e *end) asTarget() handover.Outcome {
 		if e.copiesDisk() {
 			e.disks[e.uid] = e.given.GetId()
 		}
-		delete(e.departures, e.uid)
 		if !cold {
-			e.incoming, _, err = e.libvirt.Receive(atOnce, e.offer, hypervisor.Address{Host: e.name}, hypervisor.Mode{})
+			e.incoming, _, err = e.libvirt.Receive(noWait, e.offer, hypervisor.Address{Host: e.name}, hypervisor.Mode{})
 		}
 		e.prepared = err == nil
 		return outcome(err)
@@ -51,7 +50,7 @@ func (e *end) asTarget() handover.Outcome {
 		if cold {
 			return handover.Done
 		}
-		_, err := e.incoming.Finish(atOnce, nil)
+		_, err := e.incoming.Finish(noWait, nil)
 		return outcome(err)
 	case handover.Pull:
 		return e.pull()
@@ -90,7 +89,7 @@ func (e *end) wait() handover.Outcome {
 }
 
 func (e *end) recall() handover.Outcome {
-	switch state, err := e.libvirt.State(atOnce, e.uid); {
+	switch state, err := e.libvirt.State(noWait, e.uid); {
 	case state.PostCopy:
 		return handover.PostCopying
 	case errors.Is(err, hypervisor.ErrUnavailable):
@@ -110,7 +109,7 @@ func (e *end) recall() handover.Outcome {
 
 func (e *end) check() handover.Outcome {
 	_, hasDisk := e.disks[e.uid]
-	switch _, err := e.libvirt.State(atOnce, e.uid); {
+	switch _, err := e.libvirt.State(noWait, e.uid); {
 	case e.calledOff:
 		return handover.Aborted
 	case err == nil || e.copiesDisk() && hasDisk:
@@ -134,11 +133,7 @@ func (e *end) resume() handover.Outcome {
 	} else if e.given.GetCold() {
 		return handover.Done
 	}
-	goOn := e.libvirt.Resume
-	if e.paused || e.latest.GetPaused() && e.given.GetJournalId() != e.journal.id {
-		goOn = e.libvirt.Pause // the model does not carry a pause over
-	}
-	err := goOn(atOnce, e.uid)
+	err := e.libvirt.Resume(noWait, e.uid)
 	if errors.Is(err, hypervisor.ErrNoDomain) {
 		return handover.Gone
 	}
@@ -147,13 +142,13 @@ func (e *end) resume() handover.Outcome {
 
 func (e *end) pull() handover.Outcome {
 	if e.incoming != nil {
-		_, _ = e.incoming.Pull(atOnce, nil) // what libvirt shows afterwards is what counts
+		_, _ = e.incoming.Pull(noWait, nil) // what libvirt shows afterwards is what counts
 		e.dropIncoming()
 	}
 	if e.keepCopy(); e.lastHope.IsZero() || !e.sourceGone && !e.latest.GetWriteOff() {
 		e.lastHope = e.now
 	}
-	switch state, err := e.libvirt.State(atOnce, e.uid); {
+	switch state, err := e.libvirt.State(noWait, e.uid); {
 	case errors.Is(err, hypervisor.ErrNoDomain):
 		return handover.Gone
 	case err != nil || !state.PostCopy:

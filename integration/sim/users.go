@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/backup"
 	"github.com/drover-kvm/drover/coordinator/control"
@@ -27,7 +26,7 @@ type users struct {
 	snapshots []backup.File
 	// retry is a call whose outcome is unknown.
 	retry func(*txn.Turn) error
-	// drained and journalLost allow what only they can lead to.
+	// drained and journalLost are set once that has happened. They allow stops and leftovers that would otherwise be errors.
 	drained, journalLost bool
 }
 
@@ -96,11 +95,12 @@ func (w *world) create() {
 	send(w, control.Apply, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(vm)}, RequestId: w.requestID()})
 }
 
-// followRunbook does what the cluster's messages ask of a person. None of it is sent again, as it may not stay true.
+// followRunbook does what the manual asks of an operator. The leader refuses a Resolve that it does not need.
+// None of these calls is retried, as what they vouch for may not stay true.
 func (w *world) followRunbook() {
 	defer func() { w.retry = nil }()
 	for _, m := range slices.Collect(w.state.ActiveMigrations()) {
-		if status := m.GetStatus(); strings.Contains(status.GetMessage(), "drover resolve") {
+		if status := m.GetStatus(); status.GetPhase() == migration.Unresolved {
 			on := status.GetSource()
 			if !w.state.Host(status.GetTarget()).Fenced() && !w.host(on).holds(status.GetVmUid()) {
 				on = status.GetTarget()
@@ -132,18 +132,17 @@ func (h *host) holds(uid string) bool {
 	return slices.ContainsFunc(h.libvirt.Copies(), func(c model.Copy) bool { return c.UUID == uid && c.Memory == h.guest(uid).memory })
 }
 
-// removeLeftovers is for the paused domains that a survey finds and no journal explains: one that a crash
-// left between its making and its start, or one of a migration whose journal is lost.
+// removeLeftovers ends the paused domains that a restored cluster finds, of migrations whose journal was lost.
 func (h *host) removeLeftovers() {
-	if h.Seen["restore"] == 0 || h.agent == nil || h.down {
+	if h.Seen["restore"] == 0 || !h.journalLost || h.agent == nil || h.down {
 		return
 	}
 	for _, c := range h.libvirt.Copies() {
 		working := slices.ContainsFunc(h.agent.workers, func(w *worker) bool {
-			return w.vm.GetUid() == c.UUID && (w.booting != nil || w.vm.GetAction() != nodev1.Action_ACTION_KEEP)
+			return w.vm.GetUid() == c.UUID && w.vm.GetAction() != nodev1.Action_ACTION_KEEP
 		})
-		surveyed := h.agent.inventory != nil || h.calm && h.agent.instructed
-		if (!c.Running || !c.Whole) && surveyed && !working && !h.handingOver(c.UUID) && (c.Memory.Runs == 0 && c.Whole || h.journalLost) {
+		surveyed := h.agent.inventory != nil || h.calm && h.agent.connected
+		if (!c.Running || !c.Whole) && surveyed && !working && !h.handingOver(c.UUID) {
 			h.Seen["leftover"]++
 			h.killQEMU(c.UUID)
 		}

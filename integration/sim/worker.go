@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,18 +8,15 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
-	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// worker is package daemon's, with a boot in three steps that a crash can come between.
+// worker boots or stops one guest, each in a single step, and reports whether it has a domain.
 type worker struct {
 	*host
 	vm   *nodev1.Assignment
 	seen *nodev1.Observation
-	// booting is the assignment of a boot that is under way.
-	booting *nodev1.Assignment
 }
 
 func (h *host) assignWorkers(vms []*nodev1.Assignment) {
@@ -42,91 +38,50 @@ func (h *host) assignWorkers(vms []*nodev1.Assignment) {
 }
 
 func (w *worker) step() {
-	vm := cmp.Or(w.booting, w.vm)
-	uid := vm.GetUid()
-	if w.booting == nil && (w.agent.survey != nil || w.handingOver(uid)) {
+	uid, action := w.vm.GetUid(), w.vm.GetAction()
+	if w.agent.survey != nil || w.handingOver(uid) {
 		return
 	}
 	gone := nodev1.DomainState_DOMAIN_STATE_FAILED
-	switch vm.GetAction() {
-	case nodev1.Action_ACTION_START:
-		if !w.boot(vm) {
-			return
-		}
-	case nodev1.Action_ACTION_STOP:
-		if gone = nodev1.DomainState_DOMAIN_STATE_STOPPED; w.libvirt.Destroy(atOnce, uid) == nil {
+	switch {
+	case action == nodev1.Action_ACTION_STOP:
+		gone = nodev1.DomainState_DOMAIN_STATE_STOPPED
+		if w.libvirt.Destroy(noWait, uid) == nil {
 			w.stoppedOnOrder(uid)
 		}
-	default:
-	}
-	seen := &nodev1.Observation{Uid: uid, Generation: vm.GetGeneration(), State: nodev1.DomainState_DOMAIN_STATE_RUNNING}
-	has := func(c droverv1.ConditionType) {
-		seen.Conditions = append(seen.Conditions, &droverv1.Condition{Type: c, Message: spelling.Of(c)})
-	}
-	state, err := w.libvirt.State(atOnce, uid)
-	switch end, departed := w.departures[uid]; {
-	case !errors.Is(err, hypervisor.ErrNoDomain):
-		if state.Condition != 0 {
-			has(state.Condition)
+	case action == nodev1.Action_ACTION_START && w.journal.boots[uid] < w.vm.GetGeneration():
+		if !w.agent.connected {
+			return
 		}
-		if w.guest(uid).hung {
-			has(droverv1.ConditionType_CONDITION_TYPE_UNRESPONSIVE)
-		}
-	case !departed || w.sabotage == GoneIsDead:
-		seen.State, seen.Message = gone, "it is gone"
-	case vm.GetAction() == nodev1.Action_ACTION_STOP:
-		seen.State = gone
-		has(end.Departure)
-	default:
-		seen.State = nodev1.DomainState_DOMAIN_STATE_HELD_UP
-		has(end.Departure)
+		w.journal.boots[uid] = w.vm.GetGeneration()
+		w.boot()
 	}
-	if vm.GetGeneration() == w.vm.GetGeneration() {
-		w.seen = seen
+	w.seen = &nodev1.Observation{Uid: uid, Generation: w.vm.GetGeneration(), State: nodev1.DomainState_DOMAIN_STATE_RUNNING}
+	if _, err := w.libvirt.State(noWait, uid); errors.Is(err, hypervisor.ErrNoDomain) {
+		w.seen.State, w.seen.Message = gone, "it is gone"
 	}
 }
 
-// boot reports whether it has done all that it will.
-func (w *worker) boot(vm *nodev1.Assignment) bool {
-	uid := vm.GetUid()
-	if w.journal.boots[uid] >= vm.GetGeneration() {
-		w.booting = nil
-		_ = w.libvirt.Resume(atOnce, uid) // what the worker then sees says how that went
-		return true
-	}
-	if w.booting != nil {
-		w.journal.boots[uid] = vm.GetGeneration()
-		return false
-	}
-	if !w.agent.instructed {
-		return false
-	}
+func (w *worker) boot() {
+	vm, uid := w.vm, w.vm.GetUid()
 	if w.state.Restoring() && w.journal.position.GetEpoch() == w.state.Term().GetEpoch() {
 		w.breaks("%s starts %s before the restore is confirmed", w.name, vm.GetVm())
 	}
-	delete(w.departures, uid)
-	if w.guest(uid).unseen {
-		w.Seen["image lock"]++
-		w.journal.boots[uid] = vm.GetGeneration()
-		return true
-	}
-	if live, err := w.libvirt.XML(atOnce, uid); err == nil {
+	if live, err := w.libvirt.XML(noWait, uid); err == nil {
 		if generation, _ := domain.Generation(live); generation != vm.GetGeneration() {
 			w.breaks("%s is to start %s, and has a domain of it from before", w.name, vm.GetVm())
 		}
-	} else if _, here := w.disks[uid]; isLocal(vm.GetSpec()) && !here && len(vm.GetVolumes()) > 0 {
-		w.journal.boots[uid] = vm.GetGeneration() // a disk that it has run with is not made anew
-		return true
-	} else {
-		mark, err := domain.Mark(vm)
-		w.must(errors.Join(err, w.libvirt.Create(atOnce, fmt.Sprintf("<domain><name>%s</name><uuid>%s</uuid><metadata>%s</metadata></domain>", uid, uid, mark))))
-		w.tell("%s makes a domain of %s (%s)", w.name, vm.GetVm(), short(uid))
-		if isLocal(vm.GetSpec()) {
-			w.disks[uid], w.guest(uid).hasDisk = "", true
-		}
+		return
 	}
-	w.booting = vm
-	return false
+	if isLocal(vm.GetSpec()) {
+		if _, here := w.disks[uid]; !here && len(vm.GetVolumes()) > 0 {
+			return // a disk that it has run with is not made anew
+		}
+		w.disks[uid], w.guest(uid).hasDisk = "", true
+	}
+	mark, err := domain.Mark(vm)
+	definition := fmt.Sprintf("<domain><name>%s</name><uuid>%s</uuid><metadata>%s</metadata></domain>", uid, uid, mark)
+	w.must(errors.Join(err, w.libvirt.Create(noWait, definition), w.libvirt.Resume(noWait, uid)))
 }
 
 func isLocal(spec *droverv1.VirtualMachineSpec) bool {
