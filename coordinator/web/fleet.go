@@ -164,7 +164,7 @@ func (z *zone) withMix(all []*generation) *zone {
 		if n := z.counts[g]; n > 0 {
 			width := 100 * float64(n) / float64(z.Hosts)
 			z.Mix = append(z.Mix, share{g, n, from, width, from + width/2})
-			from = from + width
+			from += width
 		}
 	}
 	return z

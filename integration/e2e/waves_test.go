@@ -20,7 +20,8 @@ func (c cluster) replicas(strategy string) {
 		name := fmt.Sprint("r", i+1)
 		others := strings.Replace(strings.Join(c.lab.Hosts(), " "), host, "", 1)
 		c.drover("cordon %s", others)
-		c.apply(fmt.Sprintf("{apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: %s}, spec: {vcpus: 1, memory: 1Gi, cpu: {mode: none}, group: service, evictionStrategy: %s}}", name, strategy))
+		c.apply(fmt.Sprintf("{apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: %s}, "+
+			"spec: {vcpus: 1, memory: 1Gi, cpu: {mode: none}, group: service, evictionStrategy: %s}}", name, strategy))
 		c.drover("wait vm %s --for Running", name)
 		c.drover("uncordon %s", others)
 	}

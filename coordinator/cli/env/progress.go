@@ -118,4 +118,5 @@ func DescribeProgress(p *droverv1.MigrationProgress) string {
 	return strings.Join(append(parts, "about "+p.GetTimeLeft().AsDuration().Round(time.Second).String()), ", ")
 }
 
+// Mebibytes rounds a number of bytes to whole MiB.
 func Mebibytes(n uint64) string { return fmt.Sprintf("%d MiB", (n+1<<19)>>20) }

@@ -108,7 +108,7 @@ func (at *attendant) leave(ctx context.Context, cause error) error {
 		cause = errors.New("no longer waiting")
 	case errors.As(cause, new(declinedError)) && !at.attached:
 		err := at.runner.cancel(ctx, at.name)
-		if err == nil {
+		if err == nil || apierror.Reason(err) == apierror.WrongPhase { // it may have ended meanwhile
 			return at.stopped(cause)
 		}
 		cause = errors.Join(cause, err)

@@ -1,6 +1,7 @@
 package hosts
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -114,13 +115,12 @@ func (f *maintainFlags) completeSpec(given func(flag string) bool) error {
 	spec.Settle = durationpb.New(f.settle)
 	spec.HealthTimeout = durationpb.New(f.healthTimeout)
 	spec.WaveTimeout = durationpb.New(f.waveTimeout)
-	for _, violation := range validate.Message(spec) {
-		if flag := map[string]string{"drainTimeout": "--timeout", "waveTimeout": "--wave-timeout"}[violation.Field]; flag != "" {
-			violation.Field = flag
-		}
-		return env.WrongCallf("%s", violation)
+	violations := validate.Message(spec)
+	if len(violations) == 0 {
+		return nil
 	}
-	return nil
+	flag := map[string]string{"drainTimeout": "--timeout", "waveTimeout": "--wave-timeout"}[violations[0].Field]
+	return env.WrongCallf("%s", validate.Violation{Field: cmp.Or(flag, violations[0].Field), Message: violations[0].Message})
 }
 
 func (a *app) maintain(ctx context.Context, f *maintainFlags) error {

@@ -225,7 +225,7 @@ func split(documents []manifest.Document) (batches [][]manifest.Document) {
 		size += proto.Size(document.Object)
 		if last < 0 || len(batches[last]) == batchObjects || size > batchBytes {
 			batches = append(batches, nil)
-			last = last + 1
+			last++
 			size = proto.Size(document.Object)
 		}
 		batches[last] = append(batches[last], document)
