@@ -2,6 +2,7 @@ package control_test
 
 import (
 	"bytes"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/job/rolling"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -467,4 +469,39 @@ func TestAMaintenanceWaitsForTheUpgradeOfEveryCoordinator(t *testing.T) {
 	m := &maintainer{cluster: firstRelease(t)}
 	_, err := m.tryMaintain(hostsNamed("a"))
 	m.refused(err, apierror.WrongPhase, "until the upgrade of every coordinator")
+}
+
+// BenchmarkMaintenanceInTheTurn measures the calls that a maintenance of 5,000 hosts makes in the leader's turn.
+func BenchmarkMaintenanceInTheTurn(b *testing.B) {
+	var described state.Description
+	for i := range 5000 {
+		meta := &droverv1.ObjectMeta{Name: fmt.Sprint("host-", i), Labels: map[string]string{state.MaintenanceLabel: "due"}}
+		described.Objects = append(described.Objects, &droverv1.Host{Metadata: meta, Spec: new(droverv1.HostSpec)})
+	}
+	s, err := described.Consume()
+	if err != nil {
+		b.Fatal(err)
+	}
+	m := &maintainer{cluster: &cluster{tester: b, state: s, fleet: scheduler.Of(s), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}}
+	request := &droverv1.MaintainRequest{Spec: &droverv1.MaintenanceSpec{Resume: true}}
+	measure := func(name string, decide func(*txn.Turn) error) {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				b.StopTimer()
+				turn := txn.NewTurn(m.state, scheduler.Of(m.state), m.now, [32]byte{})
+				b.StartTimer()
+				if err := decide(turn); err != nil || len(turn.Changes()) == 0 {
+					b.Fatalf("nothing was stored: %v", err)
+				}
+			}
+		})
+	}
+	measure("start", func(t *txn.Turn) error { _, err := control.Maintain(t, request); return err })
+
+	response, err := m.tryMaintain(request.GetSpec())
+	m.ok(err)
+	name := response.GetMaintenance().GetMetadata().GetName()
+	m.commit(m.next(name))
+	wave := m.next(name)
+	measure("wave", func(t *txn.Turn) error { return control.StoreStep(t, wave) })
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/drover-kvm/drover/integration/lab"
 	"github.com/drover-kvm/drover/integration/lab/labtest"
+	"github.com/drover-kvm/drover/pkg/pki"
 )
 
 // replicas starts a group with one VM on each host, from r1 on h1.
@@ -132,4 +134,20 @@ func TestMaintenanceAsTheManualDrivesItWithGrpcurl(t *testing.T) {
 	script := regexp.MustCompile("(?s)```bash\n(.*?)```").FindSubmatch(page)[1]
 	output := c.bash(fmt.Sprintf("%s\nservice_host() { echo serviced $1; }\n%s", preamble, script))
 	c.contains(output, "serviced h1", "serviced h2", "serviced h3", "JOB_PHASE_SUCCEEDED")
+}
+
+func TestMaintenanceOnTheDashboard(t *testing.T) {
+	c := up(t, lab.Options{Simulated: 3, Coordinators: 1})
+	if r := c.maintain("kill -9 $PPID", "--max-hosts", "1"); r.status != -1 {
+		t.Fatalf("the CLI was not killed: %+v", r)
+	}
+	name := filepath.Base(strings.TrimSpace(c.drover("get maintenances -o name")))
+	c.contains(c.drover("describe maintenance %s", name), "phase: Working", "worker: process", "WaveStarted")
+	operator, _ := c.dashboard(pki.Operator)
+	_, page := c.ask(operator, http.MethodGet, "/drains", nil)
+	c.contains(page, "Maintenance "+name, "2 hosts in later waves", "h1 is Working", "Cancel the maintenance")
+	c.ask(operator, http.MethodPost, "/maintenances/"+name+"/cancel", nil)
+	c.drover("wait maintenance %s --for Cancelled", name)
+	c.contains(c.drover("cancel maintenance %s", name), "cancelled")
+	c.drover("delete maintenance %s", name)
 }
