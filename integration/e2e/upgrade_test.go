@@ -219,7 +219,7 @@ func (u *rollout) useCLI(cli string) {
 	u.contains(u.run(cli, "resilience"), "Every VM could restart")
 	u.contains(u.run(cli, "cpu baseline"), "The baseline of 2 hosts")
 	u.contains(u.run(cli, "cpu compare vm/web host/%s", other), "web can run on "+other)
-	u.contains(u.run(cli, "create vm dry --disk-size 1Mi --dry-run"), "pool: shared", "volume: dry.raw")
+	u.contains(u.run(cli, "create vm dry --disk-size 1Mi --dry-run"), "pool: lab", "volume: dry.raw", "network: lab")
 	u.contains(u.run(cli, "maintain --all --dry-run"), "Wave 2 of 2")
 	u.contains(u.run(cli, "drain %s --dry-run", u.webHost), "web", firmwareVM(u.webHost))
 
