@@ -53,7 +53,8 @@ func TestEveryExampleOfAClusterConfigKeepsTheEvictionPolicy(t *testing.T) {
 			if !clusterConfig.MatchString(example) {
 				continue
 			}
-			if found++; !policy.MatchString(example) {
+			found++
+			if !policy.MatchString(example) {
 				t.Errorf("%s has a ClusterConfig without an evictionPolicy:\n%s", name, example)
 			}
 		}

@@ -46,7 +46,8 @@ func install(t *testing.T, example, old, changed string) string {
 func TestTheCoordinatorsExample(t *testing.T) {
 	config, err := coordinator.LoadConfig(install(t, "coordinator.yaml", "", ""))
 	check(t, err)
-	if config.API.Listen != ":7420" || config.API.Advertise != "192.0.2.11:7420" || config.Raft.Advertise != "192.0.2.11:7421" || len(config.InitialMembers) != 3 {
+	if config.API.Listen != ":7420" || config.API.Advertise != "192.0.2.11:7420" || config.Raft.Advertise != "192.0.2.11:7421" ||
+		len(config.InitialMembers) != 3 {
 		t.Errorf("got %+v", config)
 	}
 }

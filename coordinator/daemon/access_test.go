@@ -26,7 +26,8 @@ func filesIn(dir string) pki.Files {
 // join uses a new key each time.
 func (c *cluster) join(token, name string) (*pki.Credentials, error) {
 	files := filesIn(c.TempDir())
-	if _, err := client.Join(c.ctx(), client.Joining{Servers: c.members[0].config.API.Advertise, Token: token, Name: name, Files: files}); err != nil {
+	_, err := client.Join(c.ctx(), client.Joining{Servers: c.members[0].config.API.Advertise, Token: token, Name: name, Files: files})
+	if err != nil {
 		return nil, err
 	}
 	return pki.Load(files)
@@ -55,7 +56,8 @@ func TestWhatATokenIsGoodFor(t *testing.T) {
 	parts := strings.Split(forHosts, ".")
 	parts[2] = strings.Split(c.token(droverv1.Role_ROLE_COORDINATOR, ""), ".")[2]
 	c.cannotJoin(strings.Join(parts, "."), "c9", "not one of this cluster's")
-	c.cannotJoin(must(must(pki.NewAuthority()).Token(pki.Grant{Identity: pki.Identity{Role: pki.Host}})), "h3", "not the cluster which made the token")
+	c.cannotJoin(must(must(pki.NewAuthority()).Token(pki.Grant{Identity: pki.Identity{Role: pki.Host}})),
+		"h3", "not the cluster which made the token")
 
 	must(c.admin().Access.RevokeTokens(c.ctx(), new(droverv1.RevokeTokensRequest)))
 	c.cannotJoin(forHosts, "h3", "has been revoked")
@@ -121,7 +123,8 @@ func TestTheAuditTrailNamesWhoAndWhatAndNoSecret(t *testing.T) {
 	_, followers := c.roles()
 	const secret = "correct-horse"
 	token := c.token(droverv1.Role_ROLE_OPERATOR, "bot")
-	operator, viewer := c.clientOf(must(c.join(token, "")), followers[0]), c.clientOf(c.issue(pki.Viewer, "wall"), followers[1])
+	operator := c.clientOf(must(c.join(token, "")), followers[0])
+	viewer := c.clientOf(c.issue(pki.Viewer, "wall"), followers[1])
 	request := applyOf("web", "a")
 	must(operator.Objects.Apply(c.ctx(), request))
 	request.GetObjects()[0].GetVirtualMachine().Spec.CloudInit = &droverv1.CloudInit{UserData: "#cloud-config\npassword: " + secret}
@@ -142,12 +145,14 @@ func TestTheAuditTrailNamesWhoAndWhatAndNoSecret(t *testing.T) {
 	told := fmt.Sprint(must(viewer.List(c.ctx(), list)), must(client.Get[*droverv1.VirtualMachine](c.ctx(), viewer, "web")),
 		must(viewer.ListEvents(c.ctx(), new(droverv1.ListEventsRequest))), must(c.admin().ListAudit(c.ctx(), new(droverv1.ListAuditRequest))))
 	for change, err := range viewer.Watch(c.ctx(), &droverv1.WatchRequest{Kind: state.KindVM}) {
-		if told += must(change, err).String(); change.GetObject() != nil {
+		told += must(change, err).String()
+		if change.GetObject() != nil {
 			break
 		}
 	}
 	told += fmt.Sprint(must(viewer.Export(c.ctx())).Objects)
-	if told += c.log.String(); strings.Contains(told, secret) || strings.Contains(told, token) || strings.Count(told, "(hidden)") != 4 {
+	told += c.log.String()
+	if strings.Contains(told, secret) || strings.Contains(told, token) || strings.Count(told, "(hidden)") != 4 {
 		t.Errorf("a viewer, the trail and the log have: %s", told)
 	}
 }

@@ -29,7 +29,9 @@ func TestListsArePagedAndSelected(t *testing.T) {
 	for i := range 7 {
 		must(admin.Objects.Apply(c.ctx(), applyOf(fmt.Sprint("vm", i), []string{"even", "odd"}[i%2])))
 	}
-	request := &droverv1.ListRequest{Kind: state.KindVM, LabelSelector: "app in (even)", FieldSelector: "status.phase=Stopped,metadata.name!=vm2", PageSize: 2}
+	request := &droverv1.ListRequest{
+		Kind: state.KindVM, LabelSelector: "app in (even)", FieldSelector: "status.phase=Stopped,metadata.name!=vm2", PageSize: 2,
+	}
 	var pages []string
 	for more := true; more; more = request.GetPageToken() != "" {
 		page := must(admin.Objects.List(c.ctx(), request))
@@ -42,7 +44,8 @@ func TestListsArePagedAndSelected(t *testing.T) {
 		t.Errorf("the pages are %s", got)
 	}
 	for _, bad := range []*droverv1.ListRequest{
-		{}, {Kind: 99}, {Kind: state.KindVM, LabelSelector: "a in"}, {Kind: state.KindVM, FieldSelector: "status.colour=red"}, {Kind: state.KindVM, PageToken: "?"},
+		{}, {Kind: 99}, {Kind: state.KindVM, LabelSelector: "a in"}, {Kind: state.KindVM, FieldSelector: "status.colour=red"},
+		{Kind: state.KindVM, PageToken: "?"},
 	} {
 		if _, err := admin.Objects.List(c.ctx(), bad); status.Code(err) != codes.InvalidArgument {
 			t.Errorf("%v: got %v", bad, err)
@@ -56,13 +59,16 @@ func TestAFollowerPassesOnAnswersAndErrorsWhole(t *testing.T) {
 	admin := c.admin(followers[0])
 	created := must(admin.Objects.Apply(c.ctx(), applyOf("web", "a"))).GetResults()[0].GetObject()
 	must(admin.Objects.Apply(c.ctx(), applyOf("web", "b")))
-	if _, err := admin.Objects.Apply(c.ctx(), &droverv1.ApplyRequest{Objects: []*droverv1.Object{created}}); status.Code(err) != codes.Aborted || apierror.Reason(err) != apierror.Conflict {
+	if _, err := admin.Objects.Apply(c.ctx(), &droverv1.ApplyRequest{
+		Objects: []*droverv1.Object{created},
+	}); status.Code(err) != codes.Aborted || apierror.Reason(err) != apierror.Conflict {
 		t.Errorf("an old version gives %v", err)
 	}
 	invalid := applyOf("db", "a")
 	invalid.GetObjects()[0].GetVirtualMachine().Spec.Cpu = &droverv1.CPUSpec{Features: []string{"avx3"}}
 	_, err := admin.Objects.Apply(c.ctx(), invalid)
-	if detail, _ := apierror.Detail[*errdetails.BadRequest](err); len(detail.GetFieldViolations()) != 1 || detail.GetFieldViolations()[0].GetField() != "objects[0].spec.cpu.features[0]" {
+	detail, _ := apierror.Detail[*errdetails.BadRequest](err)
+	if len(detail.GetFieldViolations()) != 1 || detail.GetFieldViolations()[0].GetField() != "objects[0].spec.cpu.features[0]" {
 		t.Errorf("an unknown feature gives %v with %v", err, detail)
 	}
 }
@@ -143,7 +149,9 @@ func TestAMemberThatMissedTheLogCatchesUpFromASnapshot(t *testing.T) {
 		must(admin.Objects.Apply(c.ctx(), applyOf(fmt.Sprint("vm", i), "a")))
 	}
 	hasSnapshot := func(m *member) bool {
-		return slices.ContainsFunc(must(filepath.Glob(m.config.DataDir+"/snapshots/*")), func(path string) bool { return !strings.HasSuffix(path, ".tmp") })
+		return slices.ContainsFunc(must(filepath.Glob(m.config.DataDir+"/snapshots/*")), func(path string) bool {
+			return !strings.HasSuffix(path, ".tmp")
+		})
 	}
 	c.eventually("the leader has a snapshot", func() bool { return hasSnapshot(leader) })
 	c.start(behind)
@@ -153,7 +161,8 @@ func TestAMemberThatMissedTheLogCatchesUpFromASnapshot(t *testing.T) {
 	// Only the member that was behind has the last entry now, so it must lead.
 	c.takeDown(leader)
 	c.start(followers[1])
-	if leader, _ = c.roles(); leader != behind {
+	leader, _ = c.roles()
+	if leader != behind {
 		t.Fatalf("%s leads", leader.config.Credentials.Identity)
 	}
 	if vms := must(client.All[*droverv1.VirtualMachine](c.ctx(), admin)); len(vms) != 21 {
@@ -183,7 +192,8 @@ func TestAnAgentIsSentToTheLeaderAndGivenItsVMs(t *testing.T) {
 	admin := c.admin()
 	must(admin.Objects.Apply(c.ctx(), applyOf("web", "a")))
 	must(admin.VMs.Start(c.ctx(), &droverv1.StartRequest{Vm: "web"}))
-	if told := must(stream.Recv()).GetAssignments(); len(told.GetVms()) != 1 || told.GetVms()[0].GetAction() != nodev1.Action_ACTION_START || told.GetPosition().GetEpoch() == 0 {
+	told := must(stream.Recv()).GetAssignments()
+	if len(told.GetVms()) != 1 || told.GetVms()[0].GetAction() != nodev1.Action_ACTION_START || told.GetPosition().GetEpoch() == 0 {
 		t.Errorf("the agent is told %v", told)
 	}
 	if err := stream.CloseSend(); err != nil {

@@ -133,7 +133,8 @@ func (c *cluster) start(m *member) {
 	done := make(chan error)
 	go func() { done <- daemon.Serve(ctx, m.config, duplicate(m.api), duplicate(m.raft)) }()
 	m.stop = func() {
-		if cancel(); <-done != nil {
+		cancel()
+		if <-done != nil {
 			c.Errorf("%s did not stop cleanly", m.config.Credentials.Identity)
 		}
 	}
@@ -177,7 +178,8 @@ func (c *cluster) clientOf(creds *pki.Credentials, members ...*member) *client.C
 
 // dial returns a bare connection, which retries nothing.
 func (c *cluster) dial(m *member, creds *pki.Credentials) *grpc.ClientConn {
-	conn := must(grpc.NewClient(m.config.API.Advertise, grpc.WithNoProxy(), grpc.WithTransportCredentials(credentials.NewTLS(creds.ToCoordinator()))))
+	conn := must(grpc.NewClient(m.config.API.Advertise, grpc.WithNoProxy(),
+		grpc.WithTransportCredentials(credentials.NewTLS(creds.ToCoordinator()))))
 	c.Cleanup(func() { _ = conn.Close() })
 	return conn
 }

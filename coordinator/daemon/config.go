@@ -67,19 +67,24 @@ func LoadConfig(path string) (*Config, error) {
 	if given.GetJoin() && len(given.GetInitialMembers()) > 0 {
 		return nil, file.Errorf("join", "a coordinator either forms a cluster with initialMembers, or joins one; leave one of them out")
 	}
-	if config.MetricsListen, err = file.Optional("metricsListen", given.GetMetricsListen(), defaultMetricsPort); err != nil {
+	config.MetricsListen, err = file.Optional("metricsListen", given.GetMetricsListen(), defaultMetricsPort)
+	if err != nil {
 		return nil, err
 	}
-	if config.Authority, err = readAuthority(file, given); err != nil {
+	config.Authority, err = readAuthority(file, given)
+	if err != nil {
 		return nil, err
 	}
-	if config.Credentials, err = file.Credentials(given.GetTls(), pki.Coordinator); err != nil {
+	config.Credentials, err = file.Credentials(given.GetTls(), pki.Coordinator)
+	if err != nil {
 		return nil, err
 	}
-	if config.API, err = file.Endpoint("api", given.GetApi(), client.DefaultPort); err != nil {
+	config.API, err = file.Endpoint("api", given.GetApi(), client.DefaultPort)
+	if err != nil {
 		return nil, err
 	}
-	if config.InitialMembers, err = readMembers(file, given.GetInitialMembers(), config.Credentials.Identity.Name); err != nil {
+	config.InitialMembers, err = readMembers(file, given.GetInitialMembers(), config.Credentials.Identity.Name)
+	if err != nil {
 		return nil, err
 	}
 
@@ -91,7 +96,8 @@ func LoadConfig(path string) (*Config, error) {
 	} else if raft.GetListen() == "" && raft.GetAdvertise() == "" {
 		raft.Advertise, _, _ = net.SplitHostPort(config.API.Advertise)
 	}
-	if config.Raft, err = file.Endpoint("raft", raft, replica.DefaultPort); err != nil {
+	config.Raft, err = file.Endpoint("raft", raft, replica.DefaultPort)
+	if err != nil {
 		return nil, err
 	}
 	if self < 0 && !given.GetJoin() {
@@ -113,14 +119,16 @@ func readAuthority(file service.File, given *configv1.Coordinator) (*pki.Authori
 		return nil, file.Errorf("authorityKey", "%w", err)
 	}
 	if lifetime := given.GetCertificateLifetime(); lifetime != nil {
-		if authority.Lifetime = lifetime.AsDuration(); authority.Lifetime < leastLifetime {
+		authority.Lifetime = lifetime.AsDuration()
+		if authority.Lifetime < leastLifetime {
 			return nil, file.Errorf("certificateLifetime", "must be at least %s", leastLifetime)
 		}
 	}
 	data, _ := os.ReadFile(files.Cert) // Credentials says what is wrong with it
 	if own, err := pki.ParseCertificate(data); err == nil && time.Now().After(own.NotAfter) {
 		if id, _ := pki.IdentityOf(own); id.Role == pki.Coordinator {
-			if data, err = authority.Sign(id, own.PublicKey, time.Now()); err == nil {
+			data, err = authority.Sign(id, own.PublicKey, time.Now())
+			if err == nil {
 				err = pki.WriteFile(files.Cert, data, 0o644)
 			}
 			return authority, err

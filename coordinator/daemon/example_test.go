@@ -20,12 +20,14 @@ func TestTheGoExampleOfTheManualWorksFromAnotherModule(t *testing.T) {
 	c.roles()
 
 	const module = "github.com/drover-kvm/drover"
-	run := exec.CommandContext(t.Context(), "sh", "-ec", `go mod init example 2>/dev/null; go mod edit -require "$1@v0.0.0" -replace "$1=$2"; go run .`, "sh", module, checkout)
+	run := exec.CommandContext(t.Context(),
+		"sh", "-ec", `go mod init example 2>/dev/null; go mod edit -require "$1@v0.0.0" -replace "$1=$2"; go run .`, "sh", module, checkout)
 	run.Dir = dir
 	// With the flags of make build, it finds the libraries compiled.
 	run.Env = append(run.Environ(), "GOPROXY=off", "CGO_ENABLED=0", "GOFLAGS=-mod=mod -trimpath -gcflags=all=-dwarf=false",
 		"DROVER_SERVERS="+c.members[0].config.API.Advertise, "DROVER_CA="+files.CA, "DROVER_CERT="+files.Cert, "DROVER_KEY="+files.Key)
-	if output, err := run.CombinedOutput(); err != nil || !regexp.MustCompile(`(?m)^example is Pending\nit cannot move: .*example`).Match(output) {
+	output, err := run.CombinedOutput()
+	if err != nil || !regexp.MustCompile(`(?m)^example is Pending\nit cannot move: .*example`).Match(output) {
 		t.Errorf("%v:\n%s", err, output)
 	}
 }

@@ -16,7 +16,8 @@ func TestAWatcherThatDoesNotReadHoldsUpNobodyAndIsNotKeptFor(t *testing.T) {
 	c := newCluster(t, 1)
 	admin := c.admin()
 	request := &droverv1.WatchRequest{Kind: droverv1.Kind_KIND_VIRTUAL_MACHINE}
-	stalled, eager := must(c.admin().Objects.Watch(c.Context(), request)), must(admin.Objects.Watch(c.Context(), request))
+	stalled := must(c.admin().Objects.Watch(c.Context(), request))
+	eager := must(admin.Objects.Watch(c.Context(), request))
 	must(stalled.Recv())
 	must(eager.Recv())
 	apply := func(request *droverv1.ApplyRequest) {

@@ -22,7 +22,8 @@ func prepareRecover(flags *flag.FlagSet) service.Work {
 	sure := flags.Bool("others-are-gone", false, "confirm that the other coordinators will never start again with their data")
 	return func(_ context.Context, call service.Call) error {
 		if !*sure {
-			return errors.New("nothing was changed. If the other coordinators can be started, do that. If not, make sure that they never will be with their data, and give --others-are-gone")
+			return errors.New("nothing was changed. If the other coordinators can be started, do that. " +
+				"If not, make sure that they never will be with their data, and give --others-are-gone")
 		}
 		config, err := LoadConfig(string(call.File))
 		if err != nil {
@@ -33,7 +34,8 @@ func prepareRecover(flags *flag.FlagSet) service.Work {
 			err = errors.Join(err, giveToService(config.DataDir))
 		}
 		if err == nil {
-			fmt.Fprintf(call.Stdout, "%s is the only coordinator now, without %s. It may lack the latest changes, so it begins as a restored cluster: start it, and run drover snapshot confirm\n",
+			fmt.Fprintf(call.Stdout, "%s is the only coordinator now, without %s. "+
+				"It may lack the latest changes, so it begins as a restored cluster: start it, and run drover snapshot confirm\n",
 				config.Credentials.Identity.Name, cmp.Or(spelling.List(others, "and"), "any other"))
 		}
 		return err

@@ -48,10 +48,19 @@ func Program() service.Program[*Config] {
 
 func commands() []service.Command {
 	return []service.Command{
-		{Name: "init", Example: "init --advertise 192.0.2.11", Summary: "make a new cluster of this one coordinator, with its authority and an admin", Prepare: prepareInit},
-		{Name: "join", Example: "join 192.0.2.11 --token drover1.…", Operands: "SERVER --token TOKEN", Summary: "make this machine another coordinator of a cluster", Prepare: prepareJoin},
+		{
+			Name: "init", Example: "init --advertise 192.0.2.11",
+			Summary: "make a new cluster of this one coordinator, with its authority and an admin", Prepare: prepareInit,
+		},
+		{
+			Name: "join", Example: "join 192.0.2.11 --token drover1.…", Operands: "SERVER --token TOKEN",
+			Summary: "make this machine another coordinator of a cluster", Prepare: prepareJoin,
+		},
 		{Name: "admin", Summary: "give root a new admin's certificate, which takes only the authority's key", Prepare: prepareAdmin},
-		{Name: "recover", Example: "recover --others-are-gone", Summary: "make this coordinator, which is stopped, the only member, after the loss of the quorum", Prepare: prepareRecover},
+		{
+			Name: "recover", Example: "recover --others-are-gone",
+			Summary: "make this coordinator, which is stopped, the only member, after the loss of the quorum", Prepare: prepareRecover,
+		},
 	}
 }
 
@@ -69,7 +78,8 @@ func setupFlags(flags *flag.FlagSet) *setup {
 
 func (s *setup) check(file service.File, towards string) error {
 	if file.Exists() {
-		return fmt.Errorf("%s exists, so this machine has been set up already; to begin again, remove that, the directory coordinator beside it and the data directory", file)
+		return fmt.Errorf("%s exists, so this machine has been set up already; "+
+			"to begin again, remove that, the directory coordinator beside it and the data directory", file)
 	}
 	if _, err := os.Stat(filepath.Join(cmp.Or(s.DataDir, defaultDataDir), "raft.db")); err == nil {
 		return fmt.Errorf("%s holds the log of an earlier coordinator; move it away, or give --data-dir", cmp.Or(s.DataDir, defaultDataDir))
@@ -155,13 +165,16 @@ func prepareInit(flags *flag.FlagSet) service.Work {
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(call.Stdout, "Made a cluster of one coordinator, %s, at %s.\nKeep a copy of %s in a safe place.\n", s.Name, config.API.Advertise, call.File.Path("coordinator"))
+		fmt.Fprintf(call.Stdout, "Made a cluster of one coordinator, %s, at %s.\nKeep a copy of %s in a safe place.\n",
+			s.Name, config.API.Advertise, call.File.Path("coordinator"))
 		token, err := authority.Token(pki.Grant{Identity: pki.Identity{Role: pki.Host}, Issued: time.Now(), Expires: time.Now().Add(time.Hour)})
-		if err = cmp.Or(err, makeAdmin(call, config, "admin")); err == nil {
+		err = cmp.Or(err, makeAdmin(call, config, "admin"))
+		if err == nil {
 			_, err = s.Start(ctx, call)
 		}
 		if err == nil {
-			fmt.Fprintf(call.Stdout, "\nWithin the hour, run this as root on each host:\n\n  drover-agent join %s --token %s\n", config.API.Advertise, token)
+			fmt.Fprintf(call.Stdout, "\nWithin the hour, run this as root on each host:\n\n  drover-agent join %s --token %s\n",
+				config.API.Advertise, token)
 		}
 		return err
 	}
@@ -187,8 +200,10 @@ func makeAdmin(call service.Call, config *Config, name string) error {
 	if err != nil {
 		return err
 	}
-	file, contexts := service.File(call.File.Path(adminConfig)), []*configv1.Context{{Name: "default", Servers: []string{config.API.Advertise}, Tls: tls}}
-	if err := file.Write("The drover command reads this file if the user has none of their own.", &configv1.Client{CurrentContext: "default", Contexts: contexts}); err != nil {
+	file := service.File(call.File.Path(adminConfig))
+	contexts := []*configv1.Context{{Name: "default", Servers: []string{config.API.Advertise}, Tls: tls}}
+	if err := file.Write("The drover command reads this file if the user has none of their own.",
+		&configv1.Client{CurrentContext: "default", Contexts: contexts}); err != nil {
 		return err
 	}
 	if call.Usual {
@@ -217,7 +232,8 @@ func prepareJoin(flags *flag.FlagSet) service.Work {
 		if err != nil {
 			return err
 		}
-		if err := cmp.Or(service.CheckToken(token, pki.Coordinator), s.check(call.File, cmp.Or(client.SplitServers(call.Args[0])...))); err != nil {
+		if err := cmp.Or(service.CheckToken(token, pki.Coordinator),
+			s.check(call.File, cmp.Or(client.SplitServers(call.Args[0])...))); err != nil {
 			return err
 		}
 		tls, files, err := call.File.Identity(string(pki.Coordinator))

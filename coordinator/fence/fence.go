@@ -36,7 +36,8 @@ func (f File) Off(ctx context.Context, host string) error {
 	}
 	var failures []string
 	for _, d := range devices {
-		if err = d.off(ctx); err == nil {
+		err = d.off(ctx)
+		if err == nil {
 			return nil
 		}
 		failures = append(failures, d.name+": "+err.Error())
@@ -84,7 +85,8 @@ const saysOff = "Status: OFF"
 var (
 	statusLine = regexp.MustCompile(`(?m)^Status:.*$`)
 	// badOptions matches how agents and their argument parsers complain of their options.
-	badOptions = regexp.MustCompile(`(?im)^\W*usage\b|please use '-h'|parse error|\b(unknown|unrecogni[sz]ed|invalid|illegal) (option|argument|parameter)`)
+	badOptions = regexp.MustCompile(`(?im)^\W*usage\b|please use '-h'|parse error|` +
+		`\b(unknown|unrecogni[sz]ed|invalid|illegal) (option|argument|parameter)`)
 )
 
 // offAlready reports whether a failed off met a host that was off, which some controllers refuse to
@@ -112,7 +114,10 @@ func (d device) run(ctx context.Context, action string) (answer, error) {
 	}
 	fmt.Fprintf(&input, "action=%s\n", action)
 	command := exec.CommandContext(ctx, d.program)
-	command.Stdin, command.Stdout, command.Stderr, command.WaitDelay = &input, &output, &output, time.Second
+	command.Stdin = &input
+	command.Stdout = &output
+	command.Stderr = &output
+	command.WaitDelay = time.Second
 	// Its helpers, such as ipmitool, must not cut the power after the attempt has been given up.
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
@@ -141,7 +146,8 @@ func (d device) excerpt(output string) string {
 	for _, secret := range secrets {
 		output = strings.ReplaceAll(output, secret, "***")
 	}
-	if output = strings.Join(strings.Fields(output), " "); output == "" {
+	output = strings.Join(strings.Fields(output), " ")
+	if output == "" {
 		return ""
 	}
 	return ": " + strings.ToValidUTF8(output[max(0, len(output)-quoted):], "")

@@ -68,28 +68,32 @@ devices:
 func TestAFailedOffIsAFenceOnlyIfTheStatusSaysOffInBothWays(t *testing.T) {
 	const refused = "could not cut the power (exit status 1): Failed: conflict"
 	for name, c := range map[string]struct{ options, off, status, want string }{
-		"off already":                {status: `echo "Status: OFF"; exit 2`},
-		"DOS line ends":              {status: `printf 'Status: OFF\r\n'; exit 2`},
-		"much output after it":       {status: `echo "Status: OFF"; seq 1000; exit 2`},
-		"a secret within the words":  {options: "username: OFF", status: `echo "Status: OFF"; exit 2`},
-		"only the exit status":       {status: `exit 2`, want: refused},
-		"only the words":             {status: `echo "Status: OFF"; exit 1`, want: refused},
-		"the words and success":      {status: `echo "Status: OFF"`, want: refused},
-		"on":                         {status: `echo "Status: ON"`, want: refused},
-		"one of two plugs on":        {status: `echo "Status: ON"; echo "Status: OFF"; exit 2`, want: refused},
-		"a longer word":              {status: `echo "Status: OFFLINE"; exit 2`, want: refused},
-		"within a sentence":          {status: `echo "status prints Status: OFF"; exit 2`, want: refused},
-		"over two lines":             {status: `printf 'Status:\nOFF\n'; exit 2`, want: refused},
-		"an example in the help":     {status: `printf 'Prints:\n  Status: OFF\n'; exit 2`, want: refused},
-		"usage":                      {status: `printf 'Usage: agent\nStatus: OFF\n'; exit 2`, want: refused},
-		"an option that is ignored":  {status: `echo "Parse error: Ignoring unknown option 'plugg=3'" >&2; echo "Status: OFF"; exit 2`, want: refused},
+		"off already":               {status: `echo "Status: OFF"; exit 2`},
+		"DOS line ends":             {status: `printf 'Status: OFF\r\n'; exit 2`},
+		"much output after it":      {status: `echo "Status: OFF"; seq 1000; exit 2`},
+		"a secret within the words": {options: "username: OFF", status: `echo "Status: OFF"; exit 2`},
+		"only the exit status":      {status: `exit 2`, want: refused},
+		"only the words":            {status: `echo "Status: OFF"; exit 1`, want: refused},
+		"the words and success":     {status: `echo "Status: OFF"`, want: refused},
+		"on":                        {status: `echo "Status: ON"`, want: refused},
+		"one of two plugs on":       {status: `echo "Status: ON"; echo "Status: OFF"; exit 2`, want: refused},
+		"a longer word":             {status: `echo "Status: OFFLINE"; exit 2`, want: refused},
+		"within a sentence":         {status: `echo "status prints Status: OFF"; exit 2`, want: refused},
+		"over two lines":            {status: `printf 'Status:\nOFF\n'; exit 2`, want: refused},
+		"an example in the help":    {status: `printf 'Prints:\n  Status: OFF\n'; exit 2`, want: refused},
+		"usage":                     {status: `printf 'Usage: agent\nStatus: OFF\n'; exit 2`, want: refused},
+		"an option that is ignored": {
+			status: `echo "Parse error: Ignoring unknown option 'plugg=3'" >&2; echo "Status: OFF"; exit 2`, want: refused,
+		},
 		"an option that off rejects": {off: `echo "unrecognized option"`, status: `echo "Status: OFF"; exit 2`, want: "unrecognized option"},
 		"an option that is repeated": {options: `plug: "Status: OFF"`, status: `echo "$input" | sed -n 's/^plug=//p'; exit 2`, want: refused},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			write(t, dir, "agent", "#!/bin/sh\ninput=$(cat)\ncase $input in\n*action=off) "+c.off+"\necho Failed: conflict; exit 1;;\n*) "+c.status+";;\nesac\n", 0o700)
-			file := write(t, dir, "fencing.yaml", "devices: [{agent: ./agent, options: {password: hunter2}, hosts: [{name: a, options: {"+c.options+"}}]}]", 0o600)
+			write(t, dir, "agent",
+				"#!/bin/sh\ninput=$(cat)\ncase $input in\n*action=off) "+c.off+"\necho Failed: conflict; exit 1;;\n*) "+c.status+";;\nesac\n", 0o700)
+			file := write(t, dir, "fencing.yaml",
+				"devices: [{agent: ./agent, options: {password: hunter2}, hosts: [{name: a, options: {"+c.options+"}}]}]", 0o600)
 			says(t, fence.File(file).Off(t.Context(), "a"), c.want)
 		})
 	}

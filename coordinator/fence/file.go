@@ -14,6 +14,7 @@ import (
 
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/service"
+	"github.com/drover-kvm/drover/pkg/text"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 )
 
@@ -57,7 +58,8 @@ func (f File) read() (*configv1.Fencing, error) {
 			if h.GetName() == "" || slices.ContainsFunc(d.GetHosts()[:j], func(other *configv1.FencedHost) bool {
 				return other.GetName() == h.GetName() || maps.Equal(other.GetOptions(), h.GetOptions())
 			}) {
-				return nil, service.File(f).Errorf(field, "a host needs a name and options that no other of this device has, or the wrong one would be cut off")
+				return nil, service.File(f).Errorf(field,
+					"a host needs a name and options that no other of this device has, or the wrong one would be cut off")
 			}
 			if err := f.checkOptions(field, h.GetOptions()); err != nil {
 				return nil, err
@@ -70,18 +72,21 @@ func (f File) read() (*configv1.Fencing, error) {
 // unquoted keeps only the place of a mistake, as its text may hold a password.
 func (f File) unquoted(err error) error {
 	if mistake, ok := errors.AsType[*manifest.Error](err); ok {
-		return fmt.Errorf("%s: not what is expected here; the file has devices, each an agent, options and hosts, and each host a name and options", mistake.Position)
-	} else if errors.As(err, new(*os.PathError)) || strings.Contains(err.Error(), "larger than the limit") {
+		return fmt.Errorf("%s: not what is expected here; "+
+			"the file has devices, each an agent, options and hosts, and each host a name and options", mistake.Position)
+	} else if errors.As(err, new(*os.PathError)) || errors.Is(err, text.ErrTooLarge) {
 		return err
 	}
-	return fmt.Errorf("%s is not one document of YAML%s; put passwords in quotes, and indent with spaces", f, regexp.MustCompile(`: line \d+`).FindString(err.Error()))
+	return fmt.Errorf("%s is not one document of YAML%s; put passwords in quotes, and indent with spaces",
+		f, regexp.MustCompile(`: line \d+`).FindString(err.Error()))
 }
 
 func (f File) checkOptions(field string, options map[string]string) error {
 	for key, value := range options {
 		switch {
 		case !optionName.MatchString(key):
-			return service.File(f).Errorf(field+".options", "a name is not an option's; write them as the agent takes them on its standard input, such as ip or password")
+			return service.File(f).Errorf(field+".options",
+				"a name is not an option's; write them as the agent takes them on its standard input, such as ip or password")
 		case key == "action" || key == "option" || strings.ReplaceAll(key, "-", "_") == "missing_as_off":
 			return service.File(f).Errorf(field+".options", "%s cannot be set: the power is always cut, and read back", key)
 		case strings.ContainsAny(value, "\r\n"):
@@ -120,7 +125,8 @@ func (f File) devices(host string) (devices []device, err error) {
 			found := device{name: filepath.Base(d.GetAgent()), options: map[string]string{}}
 			maps.Copy(found.options, d.GetOptions())
 			maps.Copy(found.options, h.GetOptions())
-			if found.program, err = f.program(d.GetAgent()); err == nil {
+			found.program, err = f.program(d.GetAgent())
+			if err == nil {
 				devices = append(devices, found)
 			}
 		}

@@ -57,7 +57,8 @@ func (f *feed) after(revision uint64) ([]state.Change, <-chan struct{}, error) {
 	latest := f.state.Revision()
 	oldest := latest - uint64(len(f.changes))
 	if revision < oldest || revision > latest {
-		return nil, nil, apierror.New(apierror.RevisionGone, "a watch can resume from revisions %d to %d, and not from %d; list again", oldest, latest, revision)
+		return nil, nil, apierror.New(apierror.RevisionGone, "a watch can resume from revisions %d to %d, and not from %d; list again",
+			oldest, latest, revision)
 	}
 	return slices.Clip(f.changes[revision-oldest:]), f.more, nil
 }

@@ -115,11 +115,13 @@ func (f *fsm) stage(index uint64, part *storev1.Replacement) error {
 		f.staged = nil
 		return errors.New("the restore was interrupted")
 	}
-	if f.staged = append(f.staged, part.GetData()...); !part.GetLast() {
+	f.staged = append(f.staged, part.GetData()...)
+	if !part.GetLast() {
 		return nil
 	}
 	file, err := backup.Read(bytes.NewReader(f.staged))
-	if f.staged = nil; err != nil {
+	f.staged = nil
+	if err != nil {
 		return f.fail(fmt.Errorf("the restore that ends in log entry %d: %w", index, err))
 	}
 	f.feed.reset(file.State)

@@ -19,7 +19,8 @@ func (r *Replica) AgreeLevel(ctx context.Context, raise func(version.Level) erro
 			behind = append(behind, members[i].GetName())
 		}
 	}
-	if r.behind.Store(&behind); len(behind) > 0 {
+	r.behind.Store(&behind)
+	if len(behind) > 0 {
 		return nil
 	}
 	r.reconfiguring.Lock()

@@ -79,12 +79,14 @@ func (r *Replica) Health(ctx context.Context) []*droverv1.Member {
 	members, applied := r.Members(), r.raft.AppliedIndex()
 	for i, answer := range r.probeAll(ctx, members) {
 		health, status := &droverv1.MemberHealth{Version: answer.status.GetVersion()}, answer.status
-		if members[i].Health = health; answer.err != nil {
+		members[i].Health = health
+		if answer.err != nil {
 			health.Message = answer.err.Error()
 			continue
 		}
 		health.Level = new(status.GetLevel())
-		switch health.Lag = new(applied - min(applied, status.GetAppliedIndex())); {
+		health.Lag = new(applied - min(applied, status.GetAppliedIndex()))
+		switch {
 		case status.GetBlank():
 			health.Message = "it has no log; " + rejoin(members[i].GetName())
 		case status.GetLeader() != r.name:
@@ -115,7 +117,8 @@ func (r *Replica) meet(ctx context.Context) {
 func find(members []*droverv1.Member, name string) (*droverv1.Member, error) {
 	var names []string
 	for _, m := range members {
-		if names = append(names, m.GetName()); m.GetName() == name {
+		names = append(names, m.GetName())
+		if m.GetName() == name {
 			return m, nil
 		}
 	}
@@ -196,7 +199,8 @@ func (r *Replica) Remove(ctx context.Context, name string) error {
 	if voters, majority := Quorum(rest); voters == 0 {
 		return apierror.New(apierror.WrongPhase, "cannot remove %s: it is the only coordinator with a vote", name)
 	} else if leaving.GetVoter() && Tolerance(rest) < 0 {
-		return apierror.New(apierror.WrongPhase, "cannot remove %s: %d of the other %d would have to be healthy, and they are not; mend or remove those first", name, majority, voters)
+		return apierror.New(apierror.WrongPhase,
+			"cannot remove %s: %d of the other %d would have to be healthy, and they are not; mend or remove those first", name, majority, voters)
 	}
 	if name == r.name {
 		if _, err := r.passLeadership(rest, ""); err != nil {
@@ -222,7 +226,8 @@ func (r *Replica) passLeadership(members []*droverv1.Member, name string) (strin
 		return m.GetName() == r.name || !m.GetVoter() || !m.GetHealth().GetHealthy() || name != "" && m.GetName() != name
 	})
 	if len(fit) == 0 && name == "" {
-		return "", apierror.New(apierror.WrongPhase, "the leadership cannot be passed on: no other coordinator is healthy and has a vote; see drover member list")
+		return "", apierror.New(apierror.WrongPhase,
+			"the leadership cannot be passed on: no other coordinator is healthy and has a vote; see drover member list")
 	} else if len(fit) == 0 {
 		m, err := find(members, name)
 		if err == nil {
@@ -231,7 +236,8 @@ func (r *Replica) passLeadership(members []*droverv1.Member, name string) (strin
 		return "", err
 	}
 	next := slices.MinFunc(fit, func(a, b *droverv1.Member) int { return cmp.Compare(a.GetHealth().GetLag(), b.GetHealth().GetLag()) })
-	return next.GetName(), r.reconfigured(r.raft.LeadershipTransferToServer(raft.ServerID(next.GetName()), raft.ServerAddress(next.GetRaftAddress())))
+	return next.GetName(), r.reconfigured(r.raft.LeadershipTransferToServer(raft.ServerID(next.GetName()),
+		raft.ServerAddress(next.GetRaftAddress())))
 }
 
 func (r *Replica) reconfigured(future raft.Future) error {

@@ -40,7 +40,8 @@ func (r *Replica) probe(ctx context.Context, m *droverv1.Member, wanted purpose)
 	if err := protodelim.UnmarshalFrom(bufio.NewReader(conn), status); err != nil {
 		return answer{err: fmt.Errorf("it does not answer at %s: %w", m.GetRaftAddress(), err)}
 	}
-	if r.apiAddresses.Store(m.GetName(), status.GetApiAddress()); !status.GetBlank() {
+	r.apiAddresses.Store(m.GetName(), status.GetApiAddress())
+	if !status.GetBlank() {
 		_ = r.store.keep(met, m.GetName()) // a failure stops this member
 	}
 	return answer{status: status}
@@ -57,7 +58,10 @@ func (r *Replica) probeAll(ctx context.Context, members []*droverv1.Member) []an
 }
 
 func (r *Replica) describe(caller string) *nodev1.MemberStatus {
-	status := &nodev1.MemberStatus{Version: version.String(), Level: uint32(version.CurrentLevel()), Blank: r.store.blank(), Met: r.store.has(met, caller), ApiAddress: r.apiAddress(r.name)}
+	status := &nodev1.MemberStatus{
+		Version: version.String(), Level: uint32(version.CurrentLevel()), Blank: r.store.blank(), Met: r.store.has(met, caller),
+		ApiAddress: r.apiAddress(r.name),
+	}
 	if r.started.Load() {
 		_, leader := r.raft.LeaderWithID()
 		status.Leader, status.AppliedIndex = string(leader), r.raft.AppliedIndex()

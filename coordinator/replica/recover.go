@@ -34,12 +34,14 @@ func Recover(config Config, restore func(*state.State) (*state.State, error)) (o
 	self := raft.Server{ID: config.options().LocalID, Address: raft.ServerAddress(config.Address)}
 	for _, server := range before.Servers {
 		if server.ID != self.ID {
-			if others = append(others, string(server.ID)); s.keep(dismissed, string(server.ID)) != nil {
+			others = append(others, string(server.ID))
+			if s.keep(dismissed, string(server.ID)) != nil {
 				return nil, f.failure()
 			}
 		}
 	}
-	err = raft.RecoverCluster(config.options(), recovering{f, restore}, s, s, s.snapshots, transport, raft.Configuration{Servers: []raft.Server{self}})
+	err = raft.RecoverCluster(config.options(), recovering{f, restore}, s, s, s.snapshots, transport,
+		raft.Configuration{Servers: []raft.Server{self}})
 	return others, cmp.Or(f.failure(), err)
 }
 

@@ -59,7 +59,9 @@ type Config struct {
 func (c Config) options() *raft.Config {
 	options := raft.DefaultConfig()
 	options.LocalID, options.Logger = raft.ServerID(c.Credentials.Identity.Name), c.Logger
-	options.HeartbeatTimeout, options.ElectionTimeout, options.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
+	options.HeartbeatTimeout = electionTimeout
+	options.ElectionTimeout = electionTimeout
+	options.LeaderLeaseTimeout = electionTimeout
 	options.SnapshotThreshold, options.TrailingLogs = c.SnapshotThreshold, c.SnapshotThreshold
 	options.SnapshotInterval = 5 * time.Second // how often the threshold is looked at
 	options.ShutdownOnRemove = false
@@ -88,11 +90,14 @@ type Replica struct {
 func Open(ctx context.Context, config Config) (_ *Replica, err error) {
 	r := &Replica{name: config.Credentials.Identity.Name, fsm: newFSM(config.Logger)}
 	r.apiAddresses.Store(r.name, config.APIAddress)
-	if r.store, err = openStore(config.Dir, config.Logger, r.fsm.fail); err != nil {
+	r.store, err = openStore(config.Dir, config.Logger, r.fsm.fail)
+	if err != nil {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
 	r.stream = newStream(config, r)
-	r.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{Stream: r.stream, MaxPool: 3, Timeout: ioTimeout, Logger: config.Logger})
+	r.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: r.stream, MaxPool: 3, Timeout: ioTimeout, Logger: config.Logger,
+	})
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, r.Close())
@@ -130,7 +135,8 @@ func (r *Replica) form(ctx context.Context, config Config, logs raft.LogStore) e
 	}
 	for i, answer := range r.probeAll(ctx, config.InitialMembers) {
 		if answer.status.GetMet() {
-			return fmt.Errorf("%s is empty, and %s says that this member has had a log; %s", config.Dir, config.InitialMembers[i].GetName(), rejoin(r.name))
+			return fmt.Errorf("%s is empty, and %s says that this member has had a log; %s",
+				config.Dir, config.InitialMembers[i].GetName(), rejoin(r.name))
 		}
 	}
 	if err := raft.BootstrapCluster(config.options(), logs, r.store, r.store.snapshots, r.transport, members); err != nil {
@@ -170,7 +176,8 @@ func (r *Replica) Run(ctx context.Context, lead func(context.Context)) error {
 			return r.fsm.failure()
 		case leading := <-r.raft.LeaderCh():
 			// Two wins in a row mean that a loss between them was missed, so a term ends either way.
-			if endTerm(); leading {
+			endTerm()
+			if leading {
 				endTerm = r.beginTerm(ctx, lead)
 			}
 		}
@@ -206,7 +213,8 @@ func (r *Replica) commit(entry *storev1.Entry, d Decision) error {
 		r.fsm.proposed.Store(&proposal{d, data})
 	}
 	future := r.raft.Apply(data, ioTimeout)
-	if err := future.Error(); errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrEnqueueTimeout) || errors.Is(err, raft.ErrLeadershipTransferInProgress) {
+	if err := future.Error(); errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrEnqueueTimeout) ||
+		errors.Is(err, raft.ErrLeadershipTransferInProgress) {
 		return r.noLeader(err)
 	} else if err != nil {
 		return apierror.New(apierror.OutcomeUnknown, "the change may or may not have been made: %v", err)

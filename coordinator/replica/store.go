@@ -51,7 +51,10 @@ func openStore(dir string, logger hclog.Logger, fail func(error) error) (*store,
 		return nil, s.damaged(errors.New("raft.db is missing or empty"))
 	}
 	err = guard(func() (err error) {
-		if s.BoltStore, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType}}); err == nil {
+		s.BoltStore, err = raftboltdb.New(raftboltdb.Options{
+			Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType},
+		})
+		if err == nil {
 			err = s.verify()
 		}
 		return err
@@ -122,7 +125,8 @@ func (s *store) damaged(cause error) error {
 }
 
 func (s *store) unwritable(cause error) error {
-	return fmt.Errorf("cannot write to %s: %w. Nothing that was acknowledged is lost; start this coordinator again once its disk has room and works", s.dir, cause)
+	return fmt.Errorf("cannot write to %s: %w. Nothing that was acknowledged is lost; "+
+		"start this coordinator again once its disk has room and works", s.dir, cause)
 }
 
 func (s *store) written(err error) error {
@@ -188,7 +192,9 @@ type snapshotStore struct {
 	store *store
 }
 
-func (s snapshotStore) Create(version raft.SnapshotVersion, index, term uint64, members raft.Configuration, membersIndex uint64, transport raft.Transport) (raft.SnapshotSink, error) {
+func (s snapshotStore) Create(
+	version raft.SnapshotVersion, index, term uint64, members raft.Configuration, membersIndex uint64, transport raft.Transport,
+) (raft.SnapshotSink, error) {
 	sink, err := s.SnapshotStore.Create(version, index, term, members, membersIndex, transport)
 	return snapshotSink{sink, s.store}, s.store.written(err)
 }

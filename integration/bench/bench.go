@@ -48,13 +48,24 @@ type Suite struct {
 // Suites returns all that can be measured.
 func Suites() []Suite {
 	return []Suite{
-		{"placement", "Time VMs from their creation to their committed placement", Options{Hosts: 5000, VMs: 10_000, Shape: Plain}, false, measurePlacement},
+		{"placement", "Time VMs from their creation to their committed placement", Options{
+			Hosts: 5000, VMs: 10_000, Shape: Plain,
+		}, false, measurePlacement},
 		{"memory", "Weigh the coordinator, without agents and with them", Options{Hosts: 5000, VMs: 10_000}, false, measureMemory},
-		{"idle", "Watch the leader of a fleet in which nothing happens", Options{Hosts: 5000, VMs: 10_000, Duration: 30 * time.Second}, false, measureIdle},
+		{"idle", "Watch the leader of a fleet in which nothing happens", Options{
+			Hosts: 5000, VMs: 10_000, Duration: 30 * time.Second,
+		}, false, measureIdle},
 		{"takeover", "Kill the leader, and time the agents' return", Options{Hosts: 5000, VMs: 10_000}, false, measureTakeover},
-		{"scale", "Compare a large cluster with one a tenth of its size, plan on it, and restart it", Options{Hosts: 5000, VMs: 50_000}, false, measureScale},
-		{"soak", "Create, delete, drain and change leaders, and see what grows", Options{Hosts: 500, VMs: 5000, Duration: 10 * time.Minute}, false, measureSoak},
-		{"footprint", "Weigh an idle coordinator, and an idle agent on real libvirt", Options{Duration: 30 * time.Second}, true, measureFootprint},
+		{
+			"scale", "Compare a large cluster with one a tenth of its size, plan on it, and restart it", Options{Hosts: 5000, VMs: 50_000},
+			false, measureScale,
+		},
+		{"soak", "Create, delete, drain and change leaders, and see what grows", Options{
+			Hosts: 500, VMs: 5000, Duration: 10 * time.Minute,
+		}, false, measureSoak},
+		{
+			"footprint", "Weigh an idle coordinator, and an idle agent on real libvirt", Options{Duration: 30 * time.Second}, true, measureFootprint,
+		},
 		{"migration", "Move a real guest with drover migrate and with virsh migrate, in turn", Options{Rounds: 40}, true, measureMigration},
 		{"drain", "Move six real guests with drover drain and with a loop of virsh migrate, in turn", Options{Rounds: 4}, true, measureDrain},
 	}
@@ -71,8 +82,12 @@ type run struct {
 // Run measures once, and leaves nothing behind.
 func (s Suite) Run(ctx context.Context, o Options) (_ Report, err error) {
 	d := s.Defaults
-	o.Hosts, o.VMs, o.Shape = cmp.Or(o.Hosts, d.Hosts), cmp.Or(o.VMs, d.VMs), cmp.Or(o.Shape, Plain)
-	o.Duration, o.Rounds, o.Log = cmp.Or(o.Duration, d.Duration), cmp.Or(o.Rounds, d.Rounds), cmp.Or(o.Log, hclog.NewNullLogger())
+	o.Hosts = cmp.Or(o.Hosts, d.Hosts)
+	o.VMs = cmp.Or(o.VMs, d.VMs)
+	o.Shape = cmp.Or(o.Shape, Plain)
+	o.Duration = cmp.Or(o.Duration, d.Duration)
+	o.Rounds = cmp.Or(o.Rounds, d.Rounds)
+	o.Log = cmp.Or(o.Log, hclog.NewNullLogger())
 	if o.BinDir == "" {
 		self, err := os.Executable()
 		if err != nil {
@@ -90,7 +105,8 @@ func (s Suite) Run(ctx context.Context, o Options) (_ Report, err error) {
 	if d.Shape != "" {
 		r.report.Shape = o.Shape
 	}
-	if r.dir, err = os.MkdirTemp("", "drover-bench-"); err != nil {
+	r.dir, err = os.MkdirTemp("", "drover-bench-")
+	if err != nil {
 		return Report{}, err
 	}
 	err = s.measure(ctx, r)

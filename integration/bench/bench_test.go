@@ -60,7 +60,8 @@ func TestAWrongPlacementIsFound(t *testing.T) {
 			vms = append(vms, test.shape.vm(i))
 			vms[i].Status = &droverv1.VirtualMachineStatus{Host: test.host(i)}
 		}
-		if err := test.shape.verify(vms, 100, len(vms)); (err == nil) != (test.want == "") || err != nil && !strings.Contains(err.Error(), test.want) {
+		err := test.shape.verify(vms, 100, len(vms))
+		if (err == nil) != (test.want == "") || err != nil && !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%s: got %v, want %q", test.shape, err, test.want)
 		}
 	}

@@ -31,7 +31,8 @@ func measureMemory(ctx context.Context, r *run) error {
 		if _, err := g.place(ctx, r.VMs); err != nil {
 			return err
 		}
-		if alone, err = g.usage(ctx, coordinator); err != nil {
+		alone, err = g.usage(ctx, coordinator)
+		if err != nil {
 			return err
 		}
 		if err := errors.Join(g.profile(ctx, g.first(), 1)(), g.lab.Revive(ctx, lab.Fleet()), g.awaitRunning(ctx)); err != nil {
@@ -66,7 +67,8 @@ func measureIdle(ctx context.Context, r *run) error {
 		}
 		// The first reading of the metrics has the cluster assessed, which the pause leaves out.
 		first, err := g.read(ctx, leader, "/metrics", applied)
-		if err = errors.Join(err, sleep(ctx, min(r.Duration, 10*time.Second))); err != nil {
+		err = errors.Join(err, sleep(ctx, min(r.Duration, 10*time.Second)))
+		if err != nil {
 			return err
 		}
 		finish := g.profile(ctx, leader, int(r.Duration.Seconds()))
@@ -84,7 +86,8 @@ func measureIdle(ctx context.Context, r *run) error {
 
 func measureFootprint(ctx context.Context, r *run) error {
 	return r.withHosts(ctx, func(g *rig) error {
-		if err := errors.Join(sleep(ctx, r.Duration), g.awaitNone(ctx, droverv1.Kind_KIND_HOST, "status.phase!=Ready", pollInterval)); err != nil {
+		err := errors.Join(sleep(ctx, r.Duration), g.awaitNone(ctx, droverv1.Kind_KIND_HOST, "status.phase!=Ready", pollInterval))
+		if err != nil {
 			return err
 		}
 		coordinator, errCoordinator := g.usage(ctx, lab.Coordinator(g.first()))

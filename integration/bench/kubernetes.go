@@ -72,7 +72,8 @@ func (r *run) measurePeer(ctx context.Context) (result peerResult, err error) {
 		MaxIdleConnsPerHost: clients, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, // its certificates are its own work
 	}}}
 	defer k.stop()
-	if result.version, err = k.start(ctx); err != nil {
+	result.version, err = k.start(ctx)
+	if err != nil {
 		return result, err
 	}
 	if err := errors.Join(fromClients(ctx, r.Hosts, k.createNode), sleep(ctx, 3*time.Second)); err != nil { // the scheduler catches up
@@ -104,10 +105,12 @@ func (k *kubernetes) start(ctx context.Context) (version string, err error) {
 	cert, key := authority.Files() // any pair will do to sign tokens that nobody asks for
 	for name, text := range map[string]string{
 		"accounts.pem": string(cert), "accounts.key": string(key), "tokens.csv": k.token + ",bench,1,system:masters\n",
-		"kubeconfig": fmt.Sprintf(`{"apiVersion": "v1", "kind": "Config", "current-context": "bench", "users": [{"name": "bench", "user": {"token": %q}}],
+		"kubeconfig": fmt.Sprintf(`{"apiVersion": "v1", "kind": "Config", "current-context": "bench",
+			"users": [{"name": "bench", "user": {"token": %q}}],
 			"clusters": [{"name": "bench", "cluster": {"server": %q, "insecure-skip-tls-verify": true}}],
 			"contexts": [{"name": "bench", "context": {"cluster": "bench", "user": "bench"}}]}`, k.token, k.url("https", apiPort)),
-		"scheduler.json": `{"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "leaderElection": {"leaderElect": false},
+		"scheduler.json": `{"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
+			"leaderElection": {"leaderElect": false},
 			"clientConnection": {"kubeconfig": "kubeconfig", "qps": 10000, "burst": 10000}}`,
 	} {
 		if err := os.WriteFile(filepath.Join(k.dir, name), []byte(text), 0o600); err != nil {
@@ -116,8 +119,10 @@ func (k *kubernetes) start(ctx context.Context) (version string, err error) {
 	}
 	etcd := k.url("http", etcdPort)
 	if err := errors.Join(
-		k.spawn("etcd", "--data-dir=etcd", "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd, "--listen-peer-urls="+k.url("http", etcdPeerPort)),
-		k.serve(ctx, "kube-apiserver", apiPort, "--etcd-servers="+etcd, "--cert-dir=certs", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
+		k.spawn("etcd", "--data-dir=etcd", "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
+			"--listen-peer-urls="+k.url("http", etcdPeerPort)),
+		k.serve(ctx, "kube-apiserver", apiPort, "--etcd-servers="+etcd, "--cert-dir=certs", "--advertise-address=127.0.0.1",
+			"--endpoint-reconciler-type=none",
 			"--token-auth-file=tokens.csv", "--service-cluster-ip-range=198.18.0.0/24",
 			"--service-account-issuer=bench", "--service-account-key-file=accounts.pem", "--service-account-signing-key-file=accounts.key",
 			"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,DefaultTolerationSeconds",
@@ -125,7 +130,8 @@ func (k *kubernetes) start(ctx context.Context) (version string, err error) {
 	); err != nil {
 		return "", err
 	}
-	if err := k.serve(ctx, "kube-scheduler", schedulerPort, "--config=scheduler.json", "--authorization-always-allow-paths=/metrics,/readyz"); err != nil {
+	if err := k.serve(ctx, "kube-scheduler", schedulerPort, "--config=scheduler.json",
+		"--authorization-always-allow-paths=/metrics,/readyz"); err != nil {
 		return "", err
 	}
 	var info struct{ GitVersion string }
@@ -137,12 +143,14 @@ func (k *kubernetes) start(ctx context.Context) (version string, err error) {
 func (k *kubernetes) spawn(program string, args ...string) error {
 	path, errPath := filepath.Abs(filepath.Join(k.bin, program))
 	log, err := os.Create(filepath.Join(k.dir, program+".log"))
-	if err = errors.Join(errPath, err); err != nil {
+	err = errors.Join(errPath, err)
+	if err != nil {
 		return err
 	}
 	cmd := &exec.Cmd{Path: path, Args: append([]string{program}, args...), Dir: k.dir, Env: []string{}, Stdout: log, Stderr: log}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err = cmd.Start(); err == nil {
+	err = cmd.Start()
+	if err == nil {
 		k.processes = append(k.processes, cmd)
 	}
 	return errors.Join(err, log.Close())
@@ -176,7 +184,8 @@ func (k *kubernetes) call(ctx context.Context, method string, port int, path, bo
 	if err != nil {
 		return nil, err
 	}
-	if request.Header.Set("Content-Type", "application/json"); port == apiPort {
+	request.Header.Set("Content-Type", "application/json")
+	if port == apiPort {
 		request.Header.Set("Authorization", "Bearer "+k.token)
 	}
 	return fetch(k.http, request)
@@ -194,7 +203,8 @@ func (k *kubernetes) createPod(ctx context.Context, shape Shape, i int) error {
 	spec, rule := shape.vm(i).GetSpec(), ""
 	switch shape {
 	case Spread:
-		rule = fmt.Sprintf(`, "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": %q, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": %s}]`,
+		rule = fmt.Sprintf(`, "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": %q,
+			"whenUnsatisfiable": "DoNotSchedule", "labelSelector": %s}]`,
 			lab.ZoneLabel, protojson.Format(spec.GetTopologySpreadConstraints()[0].GetLabelSelector()))
 	case Apart:
 		rule = `, "affinity": ` + protojson.Format(spec.GetAffinity())

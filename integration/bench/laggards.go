@@ -52,7 +52,9 @@ func (l *laggards) renew(ctx context.Context, round int) error {
 	taint := &droverv1.Taint{Key: stalledHost, Effect: droverv1.TaintEffect_TAINT_EFFECT_NO_SCHEDULE}
 	host.Status.Uuid, host.Status.JournalId = "", stalledHost
 	if err := errors.Join(
-		l.apply(ctx, &droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: stalledHost}, Spec: &droverv1.HostSpec{Taints: []*droverv1.Taint{taint}}}),
+		l.apply(ctx, &droverv1.Host{
+			Metadata: &droverv1.ObjectMeta{Name: stalledHost}, Spec: &droverv1.HostSpec{Taints: []*droverv1.Taint{taint}},
+		}),
 		l.stallAgent(ctx, host.GetStatus()),
 	); err != nil {
 		return err
@@ -60,7 +62,8 @@ func (l *laggards) renew(ctx context.Context, round int) error {
 	for i := range stalledVMs {
 		vm := Plain.vm(i)
 		vm.Metadata = &droverv1.ObjectMeta{Name: fmt.Sprint(stalledHost, i)}
-		vm.Spec.NodeSelector, vm.Spec.Tolerations = map[string]string{hostLabel: stalledHost}, []*droverv1.Toleration{{Key: stalledHost}}
+		vm.Spec.NodeSelector = map[string]string{hostLabel: stalledHost}
+		vm.Spec.Tolerations = []*droverv1.Toleration{{Key: stalledHost}}
 		vm.Spec.CloudInit = &droverv1.CloudInit{UserData: fmt.Sprintln("#cloud-config\n#", round, strings.Repeat("x", 30_000))}
 		if err := l.apply(ctx, vm); err != nil {
 			return err
@@ -93,7 +96,8 @@ func (l *laggards) stallAgent(ctx context.Context, status *droverv1.HostStatus) 
 		return err
 	}
 	l.running.Go(func() {
-		for message := (&nodev1.ConnectRequest{Report: &nodev1.Report{Host: status}}); stream.Send(message) == nil && sleep(ctx, time.Second) == nil; {
+		for message := (&nodev1.ConnectRequest{Report: &nodev1.Report{Host: status}}); stream.Send(message) == nil &&
+			sleep(ctx, time.Second) == nil; {
 			message = new(nodev1.ConnectRequest)
 		}
 	})

@@ -131,13 +131,17 @@ func measureMigration(ctx context.Context, r *run) error {
 		for round := range r.Rounds {
 			source, target := pair[round%2], pair[(round+1)%2]
 			migrate, err := g.prepareVirsh(ctx, theirs[0].name, source, target)
-			if err = errors.Join(err,
-				drover.watch(ctx, ours[0], func() error { return g.drover(ctx, "migrate", ours[0].name, "--to", target) }), g.arrived(ctx, target, ours...),
+			err = errors.Join(err,
+				drover.watch(ctx, ours[0], func() error {
+					return g.drover(ctx, "migrate", ours[0].name, "--to", target)
+				}), g.arrived(ctx, target, ours...),
 				virsh.watch(ctx, theirs[0], migrate), g.arrived(ctx, target, theirs...),
-			); err != nil {
+			)
+			if err != nil {
 				return err
 			}
-			r.Log.Info("moved", "round", round+1, "drover", drover.took[round], "down", drover.down[round], "virsh", virsh.took[round], "down", virsh.down[round])
+			r.Log.Info("moved", "round", round+1, "drover", drover.took[round], "down", drover.down[round], "virsh", virsh.took[round],
+				"down", virsh.down[round])
 		}
 		r.compare("drover migrate", "virsh migrate", drover.took, virsh.took).atMost(1.1)
 		r.add("downtimeMilliseconds", "the guest's silence under drover, median", inMilliseconds(median(drover.down)), milliseconds)
@@ -165,14 +169,16 @@ func measureDrain(ctx context.Context, r *run) error {
 		for round := range r.Rounds {
 			source, target := pair[round%2], pair[(round+1)%2]
 			drain, err := timed(func() error { return g.drover(ctx, "drain", source) })
-			if err = errors.Join(err, g.arrived(ctx, target, ours...), g.drover(ctx, "uncordon", source)); err != nil {
+			err = errors.Join(err, g.arrived(ctx, target, ours...), g.drover(ctx, "uncordon", source))
+			if err != nil {
 				return err
 			}
 			var loop time.Duration
 			for _, t := range theirs {
 				migrate, errPrepare := g.prepareVirsh(ctx, t.name, source, target)
 				took, err := timed(migrate)
-				if loop += took; errors.Join(errPrepare, err) != nil {
+				loop += took
+				if errors.Join(errPrepare, err) != nil {
 					return errors.Join(errPrepare, err)
 				}
 			}

@@ -28,7 +28,8 @@ func (g *rig) fill(ctx context.Context, count int) (total time.Duration, _ error
 	const burst = 5000
 	for ; count > 0; count -= burst {
 		took, err := g.place(ctx, min(count, burst))
-		if total += took; err == nil {
+		total += took
+		if err == nil {
 			err = g.awaitRunning(ctx)
 		}
 		if err != nil {
@@ -57,7 +58,8 @@ func measurePlacement(ctx context.Context, r *run) error {
 	if err := r.withLab(ctx, lab.Options{Simulated: r.Hosts, Coordinators: 1}, func(g *rig) (err error) {
 		finish := g.profile(ctx, g.first(), 3)
 		placed, err = g.place(ctx, r.VMs)
-		if err = errors.Join(err, finish()); err != nil {
+		err = errors.Join(err, finish())
+		if err != nil {
 			return err
 		}
 		return g.verify(ctx)

@@ -33,7 +33,8 @@ type rig struct {
 
 // withLab runs work on a lab that is made for it.
 func (r *run) withLab(ctx context.Context, options lab.Options, work func(*rig) error) (err error) {
-	if options.Dir, err = os.MkdirTemp(r.dir, ""); err != nil {
+	options.Dir, err = os.MkdirTemp(r.dir, "")
+	if err != nil {
 		return err
 	}
 	options.BinDir = r.BinDir
@@ -47,7 +48,8 @@ func (r *run) withLab(ctx context.Context, options lab.Options, work func(*rig) 
 	if err != nil {
 		return err
 	}
-	if err = work(&rig{run: r, lab: l, client: c}); err != nil && ctx.Err() == nil {
+	err = work(&rig{run: r, lab: l, client: c})
+	if err != nil && ctx.Err() == nil {
 		err = fmt.Errorf("%w\n%s", err, l.LogTails(5))
 	}
 	return errors.Join(err, c.Close())
@@ -131,7 +133,8 @@ func fetch(c *http.Client, request *http.Request) ([]byte, error) {
 		return nil, err
 	}
 	body, err := io.ReadAll(response.Body)
-	if err = errors.Join(err, response.Body.Close()); err == nil && response.StatusCode >= http.StatusMultipleChoices {
+	err = errors.Join(err, response.Body.Close())
+	if err == nil && response.StatusCode >= http.StatusMultipleChoices {
 		err = fmt.Errorf("%s %s: %s: %s", request.Method, request.URL, response.Status, body)
 	}
 	return body, err
@@ -173,7 +176,8 @@ func (g *rig) profile(ctx context.Context, coordinator string, seconds int) (fin
 	}
 	save := func(kind, path string) error {
 		data, err := g.get(ctx, coordinator, "/debug/pprof/"+path)
-		if err = errors.Join(err, os.MkdirAll(g.Profiles, 0o755)); err != nil {
+		err = errors.Join(err, os.MkdirAll(g.Profiles, 0o755))
+		if err != nil {
 			return err
 		}
 		return os.WriteFile(filepath.Join(g.Profiles, fmt.Sprintf("%s-%s.%s.pprof", g.report.Suite, g.Shape, kind)), data, 0o644)

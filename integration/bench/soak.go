@@ -61,7 +61,9 @@ func measureSoak(ctx context.Context, r *run) error {
 		laggards := &laggards{rig: g}
 		defer laggards.close()
 		repeat(min(drainInterval, r.Duration/2), s.drain)
-		repeat(min(electionInterval, r.Duration/leastElections), func(ctx context.Context, i int) error { return errors.Join(s.elect(ctx), laggards.renew(ctx, i)) })
+		repeat(min(electionInterval, r.Duration/leastElections), func(ctx context.Context, i int) error {
+			return errors.Join(s.elect(ctx), laggards.renew(ctx, i))
+		})
 		repeat(r.Duration/samples, func(ctx context.Context, _ int) error { return s.sample(ctx) })
 		if err := group.Wait(); err != nil {
 			return err
@@ -74,7 +76,9 @@ func measureSoak(ctx context.Context, r *run) error {
 // wait, the workers would leave the simulated hosts no CPU time for boots and migrations.
 func (s *soak) replace(ctx context.Context, worker, round int) error {
 	oldest := worker + churners*round
-	if _, err := s.client.Objects.Delete(ctx, &droverv1.DeleteRequest{Kind: droverv1.Kind_KIND_VIRTUAL_MACHINE, Name: vmName(oldest)}); err != nil {
+	if _, err := s.client.Objects.Delete(ctx, &droverv1.DeleteRequest{
+		Kind: droverv1.Kind_KIND_VIRTUAL_MACHINE, Name: vmName(oldest),
+	}); err != nil {
 		if apierror.Reason(err) != apierror.WrongPhase && apierror.Reason(err) != apierror.InUse {
 			return err
 		}
@@ -118,10 +122,14 @@ func (s *soak) sample(ctx context.Context) error {
 		if err := errors.Join(errHeap, errGoroutines, errUsage); err != nil {
 			return err
 		}
-		most = reading{max(most.heapMiB, heap/(1<<20)), max(most.residentMiB, used.residentMiB), max(most.goroutines, goroutines), max(most.storeMiB, sizeMiB(s.lab.StoreDir(name)))}
+		most = reading{
+			max(most.heapMiB, heap/(1<<20)), max(most.residentMiB, used.residentMiB), max(most.goroutines, goroutines),
+			max(most.storeMiB, sizeMiB(s.lab.StoreDir(name))),
+		}
 	}
 	s.samples = append(s.samples, most)
-	s.Log.Info("soaking", "heapMiB", int(most.heapMiB), "residentMiB", int(most.residentMiB), "goroutines", most.goroutines, "storeMiB", int(most.storeMiB))
+	s.Log.Info("soaking", "heapMiB", int(most.heapMiB), "residentMiB", int(most.residentMiB), "goroutines", most.goroutines,
+		"storeMiB", int(most.storeMiB))
 	return nil
 }
 

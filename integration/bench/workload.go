@@ -73,7 +73,9 @@ func (s Shape) vm(i int) *droverv1.VirtualMachine {
 		}}
 	case Apart:
 		spec.Affinity = &droverv1.Affinity{PodAntiAffinity: &droverv1.PodAffinity{
-			RequiredDuringSchedulingIgnoredDuringExecution: []*droverv1.PodAffinityTerm{{TopologyKey: hostLabel, LabelSelector: &droverv1.LabelSelector{MatchLabels: app}}},
+			RequiredDuringSchedulingIgnoredDuringExecution: []*droverv1.PodAffinityTerm{
+				{TopologyKey: hostLabel, LabelSelector: &droverv1.LabelSelector{MatchLabels: app}},
+			},
 		}}
 	case Plain:
 	}
@@ -89,7 +91,9 @@ func (s Shape) verify(vms []*droverv1.VirtualMachine, hosts, count int) error {
 	type share struct{ app, domain string }
 	onHost, inZone := map[share]int{}, map[share]int{}
 	for _, vm := range vms {
-		name, app, host := vm.GetMetadata().GetName(), vm.GetMetadata().GetLabels()[appLabel], vm.GetStatus().GetHost()
+		name := vm.GetMetadata().GetName()
+		app := vm.GetMetadata().GetLabels()[appLabel]
+		host := vm.GetStatus().GetHost()
 		load[host]++
 		onHost[share{app, host}]++
 		inZone[share{app, zones[host]}]++

@@ -81,18 +81,23 @@ func (s *story) boot(ctx context.Context) (err error) {
 		manifests = slices.Concat(manifests, []byte("---\n"), document)
 	}
 	// A cordon steers the guests to new. Unlike a selector, it does not narrow a baseline.
-	for _, command := range []string{"cordon old mid", "apply -f -", "wait vm web db --for Running --timeout 2m", "uncordon old mid", "get vms"} {
+	for _, command := range []string{
+		"cordon old mid", "apply -f -", "wait vm web db --for Running --timeout 2m", "uncordon old mid", "get vms",
+	} {
 		if err := s.run(ctx, manifests, strings.Fields(command)...); err != nil {
 			return err
 		}
 	}
-	if s.web, err = s.lab.GuestClient(movable); err != nil {
+	s.web, err = s.lab.GuestClient(movable)
+	if err != nil {
 		return err
 	}
-	if s.bootID, err = s.web.Wait(ctx); err != nil {
+	s.bootID, err = s.web.Wait(ctx)
+	if err != nil {
 		return err
 	}
-	if s.host, err = s.locate(ctx, movable); err != nil {
+	s.host, err = s.locate(ctx, movable)
+	if err != nil {
 		return err
 	}
 	s.say("virsh has %s on %s, and its Linux answers with the boot ID %s.", movable, s.host, s.bootID)
@@ -167,13 +172,15 @@ func (s *story) moveBy(ctx context.Context, command ...string) error {
 		return err
 	}
 	from := s.host
-	if s.host, err = s.locate(ctx, movable); err != nil {
+	s.host, err = s.locate(ctx, movable)
+	if err != nil {
 		return err
 	}
 	if bootID != s.bootID || s.host == from {
 		return fmt.Errorf("%s was on %s with the boot ID %s, and is on %s with %s", movable, from, s.bootID, s.host, bootID)
 	}
-	s.say("virsh has %s on %s. It is the same boot (%.8s), and was unreachable for %s.", movable, s.host, bootID, outage.Round(time.Millisecond))
+	s.say("virsh has %s on %s. It is the same boot (%.8s), and was unreachable for %s.",
+		movable, s.host, bootID, outage.Round(time.Millisecond))
 	return nil
 }
 
@@ -201,7 +208,9 @@ func (s *story) run(ctx context.Context, stdin []byte, args ...string) error {
 	command.Env = append(command.Environ(), s.lab.Env()...)
 	// Ctrl-C then reaches the demo alone, which ends the command, and is not taken for its failure.
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(stdin), s.out, s.out
+	command.Stdin = bytes.NewReader(stdin)
+	command.Stdout = s.out
+	command.Stderr = s.out
 	if err := command.Run(); err != nil {
 		return fmt.Errorf("drover %s: %w", args[0], err)
 	}

@@ -17,7 +17,8 @@ import (
 const installed = `<domain type='qemu'>
   <name>Legacy_App</name>
   <description>kept &amp; cared for</description>
-  <metadata><libosinfo:libosinfo xmlns:libosinfo="http://libosinfo.org/xmlns/libvirt/domain/1.0"><libosinfo:os id="debian12"/></libosinfo:libosinfo></metadata>
+  <metadata><libosinfo:libosinfo xmlns:libosinfo="http://libosinfo.org/xmlns/libvirt/domain/1.0">
+    <libosinfo:os id="debian12"/></libosinfo:libosinfo></metadata>
   <memory unit='MiB'>192</memory>
   <os><type machine='pc'>hvm</type><kernel>/run/lab/pool/vmlinuz</kernel><initrd>/run/lab/pool/initrd</initrd><cmdline>%s</cmdline></os>
   <features><acpi/><apic/></features>
@@ -58,7 +59,8 @@ func TestAdoption(t *testing.T) {
 	c.virsh("a", "autostart", domain)
 	c.virsh("a", "start", domain)
 	legacy := &ledger{boot: c.awaitGuest("legacy-app")}
-	uuid, mac := strings.TrimSpace(c.virsh("a", "domuuid", domain)), regexp.MustCompile(`52:54:[0-9a-f:]+`).FindString(c.virsh("a", "domiflist", domain))
+	uuid := strings.TrimSpace(c.virsh("a", "domuuid", domain))
+	mac := regexp.MustCompile(`52:54:[0-9a-f:]+`).FindString(c.virsh("a", "domiflist", domain))
 	alive := func(c cluster, host string) {
 		c.Helper()
 		if got, id := c.copies(domain), c.awaitGuest("legacy-app").id; got != host+":running" || id != legacy.id {

@@ -88,7 +88,9 @@ func (c cluster) begin(stdin []byte, program string, args ...string) func() resu
 	var stdout, stderr bytes.Buffer
 	command := exec.CommandContext(c.ctx(), c.program(program), args...)
 	command.Env = append(command.Environ(), c.lab.Env()...)
-	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(stdin), &stdout, &stderr
+	command.Stdin = bytes.NewReader(stdin)
+	command.Stdout = &stdout
+	command.Stderr = &stderr
 	c.check(command.Start())
 	return func() result {
 		c.Helper()

@@ -57,7 +57,10 @@ func travellers() []traveller {
 		{"none", spec(cpu.None, ""), map[string]string{"old": all, "mid": all, "new": all}},
 		{"westmere", spec(cpu.Custom, "Westmere"), map[string]string{"old": all}},
 		// Emulation lacks those four features of a Haswell.
-		{"haswell", spec(cpu.Custom, "haswell-notsx", "-pcid", "-X2APIC", "-tsc_deadline_timer", "-invpcid"), map[string]string{"mid": newer, "new": newer}},
+		{
+			"haswell", spec(cpu.Custom, "haswell-notsx", "-pcid", "-X2APIC", "-tsc_deadline_timer", "-invpcid"),
+			map[string]string{"mid": newer, "new": newer},
+		},
 		{"baseline-changed", spec(cpu.Baseline, "", "+AVX2", "-sse4a"), map[string]string{"new": newer}},
 		{"host-model-changed", spec(cpu.HostModel, "", "-adx", "-clflushopt", "-clwb", "-smap", "-vaes"), map[string]string{"new": newer}},
 		{"passthrough-changed", spec(cpu.Passthrough, "", "-avx2"), map[string]string{"new": newest}},
@@ -129,7 +132,8 @@ func (c cluster) tour(name string, spec *droverv1.CPUSpec, home string, reach []
 func (c cluster) executes(b boot, frozen cpu.Set) {
 	c.Helper()
 	executed, err := b.AVX2(c.ctx())
-	if c.check(err); executed != frozen.Has("avx2") {
+	c.check(err)
+	if executed != frozen.Has("avx2") {
 		c.Fatalf("the guest executes AVX2: %t; its status has avx2: %t", executed, frozen.Has("avx2"))
 	}
 }
@@ -216,13 +220,15 @@ func TestDiscovery(t *testing.T) {
 		}
 		c.check(json.Unmarshal([]byte(c.drover("cpu baseline -o json")), &live))
 		c.check(json.Unmarshal([]byte(c.drover("cpu baseline -o json %s", strings.Join(files, " "))), &offline))
-		if live.Model != offline.Model || !slices.Equal(live.Features, offline.Features) || !cpu.NewSet(live.Features...).Equal(c.hostFeatures("old")) {
+		if live.Model != offline.Model || !slices.Equal(live.Features, offline.Features) ||
+			!cpu.NewSet(live.Features...).Equal(c.hostFeatures("old")) {
 			c.Errorf("the cluster's is %+v, and the files' %+v", live, offline)
 		}
 		// libvirt's default check is against this machine's silicon, which an emulated guest does not run on.
 		element := strings.Replace(offline.XML, "<cpu ", "<cpu check='none' ", 1)
 		path := filepath.Join(dir, "domain.xml")
-		c.check(os.WriteFile(path, []byte("<domain type='qemu'><name>probe</name><memory unit='MiB'>32</memory><os><type>hvm</type></os>"+element+"</domain>"), 0o600))
+		c.check(os.WriteFile(path,
+			[]byte("<domain type='qemu'><name>probe</name><memory unit='MiB'>32</memory><os><type>hvm</type></os>"+element+"</domain>"), 0o600))
 		c.virsh("new", "create", "--paused", path)
 		if got := c.featuresIn(c.virsh("new", "dumpxml", "probe")); !slices.Equal(got.Names(), offline.Features) {
 			c.Errorf("the XML gives %s, want %v", got, offline.Features)

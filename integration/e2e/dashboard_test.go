@@ -27,7 +27,8 @@ func TestTheDashboardInABrowser(t *testing.T) {
 	c.place(vm, "new")
 	web := c.awaitGuest("web")
 	db := idler("db", false)
-	db.Spec.Cpu, db.Spec.EvictionStrategy = &droverv1.CPUSpec{Mode: cpu.HostModel}, droverv1.EvictionStrategy_EVICTION_STRATEGY_LIVE_MIGRATE_ONLY
+	db.Spec.Cpu = &droverv1.CPUSpec{Mode: cpu.HostModel}
+	db.Spec.EvictionStrategy = droverv1.EvictionStrategy_EVICTION_STRATEGY_LIVE_MIGRATE_ONLY
 	c.place(db, "new")
 
 	c.part("the fleet is kept up to date, with what needs attention first", func(c cluster) {
@@ -51,7 +52,8 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		page.press("nav a", "VMs")
 		page.shoot("vms")
 		page.press("td a, th a", "^web$")
-		if page.await("#annotations", `<b>bold</b>`); page.has("#planted") {
+		page.await("#annotations", `<b>bold</b>`)
+		if page.has("#planted") {
 			c.Error("an annotation has become an element")
 		}
 		page.shoot("vm")
@@ -59,7 +61,8 @@ func TestTheDashboardInABrowser(t *testing.T) {
 
 	c.part("a migration begins on the VM's page", func(c cluster) {
 		page := browser.on(c)
-		c.apply(`{apiVersion: drover/v1, kind: ClusterConfig, metadata: {name: default}, spec: {evictionPolicy: {}, migration: {bandwidth: 24Mi}}}`)
+		c.apply(`{apiVersion: drover/v1, kind: ClusterConfig, metadata: {name: default},` +
+			` spec: {evictionPolicy: {}, migration: {bandwidth: 24Mi}}}`)
 		page.press("#on-old button", "Migrate here")
 		page.await(".move figure", "memory remaining")
 		page.await("#past tr", `web\s+new\s+old[\s\S]*Succeeded[\s\S]*\d (ms|s)`)
@@ -146,7 +149,8 @@ func (c cluster) ask(dashboard, method, path string, alter func(*http.Request)) 
 	base.Path, base.RawQuery = path, base.RawQuery+"&"+query
 	request, err := http.NewRequestWithContext(c.ctx(), method, base.String(), nil)
 	c.check(err)
-	if request.Header.Set("Origin", "http://"+base.Host); alter != nil {
+	request.Header.Set("Origin", "http://"+base.Host)
+	if alter != nil {
 		alter(request)
 	}
 	response, err := new(http.Transport).RoundTrip(request)

@@ -51,7 +51,8 @@ func TestADebianCloudImage(t *testing.T) {
 	c.eventually("cloud-init is done", func() bool { return strings.Contains(c.drover("console deb --log"), "cloud-init is done") })
 
 	const facts = "hostname; cat /proc/sys/kernel/random/boot_id; sha256sum </data; ls /sys/firmware/efi/efivars | grep -c ^Mine-"
-	c.shell(`head -c 8M /dev/urandom >/data; sync; printf '\7\0\0\0hello' >/sys/firmware/efi/efivars/Mine-12345678-1234-1234-1234-123456789abc`)
+	c.shell(`head -c 8M /dev/urandom >/data; sync; ` +
+		`printf '\7\0\0\0hello' >/sys/firmware/efi/efivars/Mine-12345678-1234-1234-1234-123456789abc`)
 	before, source := c.shell("("+facts+") | xargs"), c.vm("deb").GetStatus().GetHost()
 	if !strings.HasPrefix(before, "deb ") || !strings.HasSuffix(before, " 1") {
 		c.Fatalf("the guest says %q", before)
@@ -69,7 +70,8 @@ func TestADebianCloudImage(t *testing.T) {
 	c.drover("start deb --wait")
 	c.runsOn("deb", source)
 	was, is := strings.Fields(before), strings.Fields(c.shell("("+facts+") | xargs"))
-	if was[1], is[1] = "", ""; fmt.Sprint(was) != fmt.Sprint(is) {
+	was[1], is[1] = "", ""
+	if fmt.Sprint(was) != fmt.Sprint(is) {
 		c.Fatalf("the guest said %q, and after a cold move %q", was, is)
 	}
 }

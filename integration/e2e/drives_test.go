@@ -23,7 +23,8 @@ func (c cluster) write(b boot, text string) {
 func (c cluster) reads(name, want string) {
 	c.Helper()
 	got, err := c.awaitGuest(name).ReadDisk(c.ctx(), 0, len(want))
-	if c.check(err); string(got) != want {
+	c.check(err)
+	if string(got) != want {
 		c.Fatalf("%s reads %q from its disk, want %q", name, got, want)
 	}
 }

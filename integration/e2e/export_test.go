@@ -13,7 +13,9 @@ import (
 // There are several parts, and more hosts and VMs than there are CPUs.
 func TestAnExportHasWhatListingsHave(t *testing.T) {
 	c := up(t, lab.Options{Simulated: 30, Coordinators: 1})
-	c.bash(`for i in $(seq 600); do echo "--- {apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: v$i}, spec: {vcpus: 1, memory: 1Gi}}"; done | drover apply -f -`)
+	c.bash(`for i in $(seq 600); do
+		echo "--- {apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: v$i}, spec: {vcpus: 1, memory: 1Gi}}"
+	done | drover apply -f -`)
 	c.eventually("every VM runs", func() bool { return c.drover("get vms --field-selector status.phase!=Running -o name") == "" })
 	client, err := c.lab.Client()
 	c.check(err)
@@ -26,7 +28,8 @@ func TestAnExportHasWhatListingsHave(t *testing.T) {
 	}
 	for _, kind := range []droverv1.Kind{droverv1.Kind_KIND_HOST, droverv1.Kind_KIND_VIRTUAL_MACHINE} {
 		listed, err := client.List(c.ctx(), &droverv1.ListRequest{Kind: kind})
-		if c.check(err); len(listed) < 30 {
+		c.check(err)
+		if len(listed) < 30 {
 			c.Fatalf("only %d are listed", len(listed))
 		}
 		for _, want := range listed {

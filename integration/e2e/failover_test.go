@@ -17,7 +17,9 @@ import (
 func idler(name string, highlyAvailable bool) *droverv1.VirtualMachine {
 	return &droverv1.VirtualMachine{
 		Metadata: &droverv1.ObjectMeta{Name: name},
-		Spec:     &droverv1.VirtualMachineSpec{Vcpus: 1, Memory: "64Mi", HighlyAvailable: &highlyAvailable, TerminationGracePeriodSeconds: new(uint32(0))},
+		Spec: &droverv1.VirtualMachineSpec{
+			Vcpus: 1, Memory: "64Mi", HighlyAvailable: &highlyAvailable, TerminationGracePeriodSeconds: new(uint32(0)),
+		},
 	}
 }
 
@@ -54,7 +56,8 @@ func TestFailover(t *testing.T) {
 		log, err := os.ReadFile(filepath.Join(c.lab.Dir(), "logs", "coordinator-c1.log"))
 		c.check(err)
 		told := c.drover("describe host a") + c.drover("get all -o yaml") + string(log)
-		if c.contains(told, "unable to log in", "--confirm-off"); strings.Contains(told, wrong) {
+		c.contains(told, "unable to log in", "--confirm-off")
+		if strings.Contains(told, wrong) {
 			c.Error("the password is shown")
 		}
 	})
@@ -82,7 +85,8 @@ func TestFailover(t *testing.T) {
 
 func TestAHostThatWasNotOffAfterAll(t *testing.T) {
 	c := up(t, pair())
-	c.succeeded(c.begin([]byte("{apiVersion: drover/v1, kind: ClusterConfig, metadata: {name: default}, spec: {failover: {automatic: false}}}"), "drover", "apply", "-f", "-")())
+	c.succeeded(c.begin([]byte("{apiVersion: drover/v1, kind: ClusterConfig, metadata: {name: default}, "+
+		"spec: {failover: {automatic: false}}}"), "drover", "apply", "-f", "-")())
 	c.place(idler("moved", true), "a")
 	c.place(idler("plain", false), "a")
 	c.failed(c.try("fence a --confirm-off"), 1, "it is ready")
@@ -104,7 +108,8 @@ func TestATargetThatDiesWithoutAVerdict(t *testing.T) {
 	for _, pool := range []string{lab.Pool, lab.LocalPool} {
 		c.part("on the pool "+pool, func(c cluster) {
 			vm := idler(pool, false)
-			vm.Spec.Disks, vm.Spec.RestartPolicy = []*droverv1.Disk{{Pool: pool, Volume: "disk", Size: "1Mi"}}, droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE
+			vm.Spec.Disks = []*droverv1.Disk{{Pool: pool, Volume: "disk", Size: "1Mi"}}
+			vm.Spec.RestartPolicy = droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE
 			c.place(vm, "a")
 			booted := c.virsh("a", "domid", pool)
 			hold, err := c.lab.Hold("b", string(handover.Finish))

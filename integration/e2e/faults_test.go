@@ -54,7 +54,8 @@ func TestAFaultWhileMemoryIsCopiedLeavesTheGuestOnItsSource(t *testing.T) {
 
 	c.part("a pool that is only a copy", func(c cluster) {
 		pool := "/run/lab/pool"
-		_, err := c.lab.Output(c.ctx(), "b", "sh", "-ec", `cp -a --sparse=always "$0" "$1"; mount --bind "$1" "$0"`, pool, filepath.Join(c.TempDir(), "copy"))
+		_, err := c.lab.Output(c.ctx(), "b", "sh",
+			"-ec", `cp -a --sparse=always "$0" "$1"; mount --bind "$1" "$0"`, pool, filepath.Join(c.TempDir(), "copy"))
 		c.check(err)
 		c.failed(c.try("migrate web"), 1, "is not the source's storage")
 		_, err = c.lab.Output(c.ctx(), "b", "umount", pool)

@@ -20,7 +20,8 @@ func TestTheLifeOfAVM(t *testing.T) {
 	c.drover("cordon b")
 
 	c.part("the domain is transient", func(c cluster) {
-		c.contains(strings.Join(strings.Fields(c.virsh("a", "dominfo", "web")), " "), "Persistent: no", "UUID: "+c.vm("web").GetMetadata().GetUid())
+		c.contains(strings.Join(strings.Fields(c.virsh("a", "dominfo", "web")), " "), "Persistent: no",
+			"UUID: "+c.vm("web").GetMetadata().GetUid())
 	})
 
 	for _, part := range []lab.Target{lab.Agent("a"), lab.Libvirtd("a")} {
@@ -114,6 +115,7 @@ func TestTheLifeOfAVM(t *testing.T) {
 func (c cluster) createForeign(host, name string) {
 	c.Helper()
 	path := filepath.Join(c.TempDir(), "domain.xml")
-	c.check(os.WriteFile(path, []byte("<domain type='qemu'><name>"+name+"</name><memory unit='MiB'>32</memory><os><type>hvm</type></os></domain>"), 0o600))
+	c.check(os.WriteFile(path,
+		[]byte("<domain type='qemu'><name>"+name+"</name><memory unit='MiB'>32</memory><os><type>hvm</type></os></domain>"), 0o600))
 	c.virsh(host, "create", path)
 }

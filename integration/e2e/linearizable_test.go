@@ -97,8 +97,10 @@ func (h *history) play(ctx context.Context, id int, c *client.Client) {
 			h.add(id, access{name: name}, effect{read: stored.GetMetadata().GetLabels()["value"]}, called)
 		}
 		in, meta := access{name: name, write: fmt.Sprintf("%d-%d", id, n)}, &droverv1.ObjectMeta{Name: name}
-		if meta.Labels = map[string]string{"value": in.write}; random.IntN(2) == 0 {
-			in.expect, meta.ResourceVersion = stored.GetMetadata().GetLabels()["value"], stored.GetMetadata().GetResourceVersion()
+		meta.Labels = map[string]string{"value": in.write}
+		if random.IntN(2) == 0 {
+			in.expect = stored.GetMetadata().GetLabels()["value"]
+			meta.ResourceVersion = stored.GetMetadata().GetResourceVersion()
 		}
 		if err == nil || apierror.Reason(err) == apierror.NotFound {
 			flavor := &droverv1.Flavor{Metadata: meta, Spec: &droverv1.FlavorSpec{Vcpus: 1, Memory: "1Gi"}}
@@ -137,7 +139,8 @@ func TestConcurrentCallsAreLinearizable(t *testing.T) {
 	for round := range 6 {
 		progress()
 		leader, err := c.lab.Leader(c.ctx())
-		if c.check(err); round%2 == 0 {
+		c.check(err)
+		if round%2 == 0 {
 			c.kill(lab.Coordinator(leader))
 			progress()
 			c.revive(lab.Leader())

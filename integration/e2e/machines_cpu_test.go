@@ -53,7 +53,8 @@ func (m machines) testCPUs() {
 func (m machines) verdict(b boot, target string) (refusal string) {
 	m.Helper()
 	m.awaitReady(m.lab.Hosts()...)
-	feasible, dryRun := slices.Contains(m.feasible(b.name), target), m.try("migrate %s --to %s --dry-run", b.name, target)
+	feasible := slices.Contains(m.feasible(b.name), target)
+	dryRun := m.try("migrate %s --to %s --dry-run", b.name, target)
 	m.Logf("the verdict: %s", strings.TrimSpace(dryRun.stdout+dryRun.stderr))
 	if feasible != (dryRun.status == 0) {
 		m.Fatalf("explain finds %s feasible: %t; the dry run's exit status is %d", target, feasible, dryRun.status)
@@ -71,7 +72,8 @@ func (m machines) travels(b boot, target string) {
 	m.check(err)
 	m.migrate(b, target)
 	after, err := b.AVX2(m.ctx())
-	if m.check(err); after != before {
+	m.check(err)
+	if after != before {
 		m.Errorf("the guest executed AVX2: %t; it does now: %t", before, after)
 	}
 }

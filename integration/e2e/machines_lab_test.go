@@ -27,7 +27,8 @@ func (m machines) droverLab(stdin string, args ...string) result {
 func (m machines) testExec() {
 	const awkward = `it's "$HOME" * ` + "`id`;\n~."
 	for _, machine := range []string{bookworm, trixie, lab.NFS} {
-		got := m.droverLab(awkward, "exec", machine, "--", "sh", "-c", `id -un; uname -n; printf '[%s]' "$@"; cat; echo oh >&2; exit 7`, "sh", awkward, "")
+		got := m.droverLab(awkward, "exec", machine, "--", "sh", "-c", `id -un; uname -n; printf '[%s]' "$@"; cat; echo oh >&2; exit 7`,
+			"sh", awkward, "")
 		if want := (result{"root\n" + machine + "\n[" + awkward + "][]" + awkward, "oh\n", 7}); got != want {
 			m.Errorf("on %s, got %+v, want %+v", machine, got, want)
 		}
@@ -52,7 +53,8 @@ func (m machines) testDaemons() {
 			m.livesOn(b, host)
 		}
 	}
-	m.contains(m.lab.LogTails(200), "agent-bookworm.log ends", "agent-trixie.log ends", "drover-agent.service: Main process exited, code=killed")
+	m.contains(m.lab.LogTails(200), "agent-bookworm.log ends", "agent-trixie.log ends",
+		"drover-agent.service: Main process exited, code=killed")
 }
 
 // reaches reports whether a place can connect to the agent of a host.

@@ -45,7 +45,8 @@ func (m machines) testPostCopy() {
 		m.same("the sysctl", m.on(bookworm, "sysctl", "-n", "vm.unprivileged_userfaultfd"), "0")
 		b := m.guestOn(m.portable("pre-copied"), trixie)
 		said, events := m.migrateWatched(b, bookworm, "--allow-post-copy")
-		if m.contains(said, "userfaultfd"); strings.Contains(events, "Post-copy") {
+		m.contains(said, "userfaultfd")
+		if strings.Contains(events, "Post-copy") {
 			m.Errorf("libvirt saw a post-copy:\n%s", events)
 		}
 	})

@@ -100,7 +100,9 @@ func (m machines) patiently(format string, args ...any) result {
 	m.Helper()
 	var stdout, stderr strings.Builder
 	command := exec.CommandContext(m.longCtx(), m.program("drover"), strings.Fields(fmt.Sprintf(format, args...))...)
-	command.Env, command.Stdout, command.Stderr = append(command.Environ(), m.lab.Env()...), &stdout, &stderr
+	command.Env = append(command.Environ(), m.lab.Env()...)
+	command.Stdout = &stdout
+	command.Stderr = &stderr
 	if err := command.Run(); !errors.As(err, new(*exec.ExitError)) {
 		m.check(err)
 	}

@@ -173,7 +173,8 @@ func (c cluster) survives(web boot, p phase, f fault, pool string) boot {
 
 	if f.name == targetsQEMU && p.switched {
 		c.eventually("it has been started again", func() bool { return c.vm("web").GetStatus().GetStartTime().AsTime().After(booted) })
-		if c.contains(c.drover("describe vm web"), "Restarting"); p.name != "running" {
+		c.contains(c.drover("describe vm web"), "Restarting")
+		if p.name != "running" {
 			c.contains(c.drover("describe migration %s", migration), "the guest was lost")
 			// The guest is not known to have run on the copy, so the original is kept until someone has looked.
 			if pool == lab.LocalPool {
@@ -192,7 +193,9 @@ func (c cluster) survives(web boot, p phase, f fault, pool string) boot {
 		if ports := c.on(h, "ss", "--listening", "--tcp", "--no-header", "sport > :49000"); ports != "" {
 			c.Errorf("%s still listens: %s", h, ports)
 		}
-		volumes := slices.DeleteFunc(strings.Fields(c.on(h, "ls", "-A", localPool(h))), func(name string) bool { return name == ".drover-pool-id" })
+		volumes := slices.DeleteFunc(strings.Fields(c.on(h, "ls", "-A", localPool(h))), func(name string) bool {
+			return name == ".drover-pool-id"
+		})
 		if want := pool == lab.LocalPool && h == host; len(volumes) > 1 || want != (len(volumes) == 1) {
 			c.Errorf("the local pool of %s holds %v", h, volumes)
 		}

@@ -12,7 +12,8 @@ func TestTheLeaderSurveysMobilityAsTheCommandDoes(t *testing.T) {
 	c := up(t, lab.Options{Simulated: 30, Coordinators: 3})
 	c.bash(`modes=(baseline host-model host-passthrough)
 		for i in $(seq 1100); do
-			echo "--- {apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: v$i}, spec: {vcpus: 1, memory: 1Gi, cpu: {mode: ${modes[i%3]}}}}"
+			echo "--- {apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: v$i}," \
+				"spec: {vcpus: 1, memory: 1Gi, cpu: {mode: ${modes[i%3]}}}}"
 		done | drover apply -f -`)
 	c.eventually("every VM runs", func() bool { return c.drover("get vms --field-selector status.phase!=Running -o name") == "" })
 	if survey := c.drover("mobility"); strings.Contains(survey, "stranded") {

@@ -19,7 +19,8 @@ import (
 var metricsPorts = map[string]string{"c1": "7423", "a": "7424", "b": "7424"}
 
 func (c cluster) scrape(place string) string {
-	return c.on("net", "curl", "--silent", "--fail", "--noproxy", "*", fmt.Sprintf("http://%s:%s/metrics", c.lab.Address(place), metricsPorts[place]))
+	return c.on("net", "curl", "--silent", "--fail",
+		"--noproxy", "*", fmt.Sprintf("http://%s:%s/metrics", c.lab.Address(place), metricsPorts[place]))
 }
 
 func (c cluster) metric(place, series string) float64 {
@@ -34,7 +35,8 @@ func (c cluster) metric(place, series string) float64 {
 }
 
 func (c cluster) checkHost(host string) result {
-	return c.begin(nil, "drover-lab", "exec", host, "--", c.program("drover-agent"), "check", "--config", filepath.Join(c.lab.Dir(), "hosts", host, "agent.yaml"))()
+	return c.begin(nil, "drover-lab", "exec", host, "--", c.program("drover-agent"), "check",
+		"--config", filepath.Join(c.lab.Dir(), "hosts", host, "agent.yaml"))()
 }
 
 // bash runs a script with the lab's environment and programs.
@@ -88,7 +90,10 @@ func TestOperatingACluster(t *testing.T) {
 	})
 
 	c.part("the metrics count what happened, and have what the alerts ask for", func(c cluster) {
-		for _, series := range []string{"drover_placements_total", `drover_migrations_total{result="Succeeded"}`, "drover_migration_downtime_seconds_count", `drover_vms{phase="Running"}`} {
+		for _, series := range []string{
+			"drover_placements_total", `drover_migrations_total{result="Succeeded"}`, "drover_migration_downtime_seconds_count",
+			`drover_vms{phase="Running"}`,
+		} {
 			if got := c.metric("c1", series); got != 1 {
 				c.Errorf("%s is %v", series, got)
 			}
@@ -121,13 +126,15 @@ func TestOperatingACluster(t *testing.T) {
 			drover audit flavor two
 			drover user revoke bot
 			bot get vms || true`),
-			"flavor/two created", `"kind": "Flavor"`, "-  vcpus: 1\n+  vcpus: 2", "diff exits with 1", "a\nb\n:4", "LIBVIRT", "flavor/one deleted", "bot   Delete  flavor/two", "has been revoked")
+			"flavor/two created", `"kind": "Flavor"`, "-  vcpus: 1\n+  vcpus: 2", "diff exits with 1", "a\nb\n:4", "LIBVIRT", "flavor/one deleted",
+			"bot   Delete  flavor/two", "has been revoked")
 	})
 
 	c.part("a file too large for one call still applies whole or not at all", func(c cluster) {
 		c.contains(c.bash(`
 			for i in $(seq 120); do
-				echo "--- {apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: v$i, labels: {set: y}}, spec: {vcpus: 1, memory: 64Mi, powerState: Stopped,
+				echo "--- {apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: v$i, labels: {set: y}},
+					spec: {vcpus: 1, memory: 64Mi, powerState: Stopped,
 					interfaces: [{network: lab}], disks: [{pool: shared, volume: v$i.raw, size: 1Mi}]}}" | tr -d '\t\n'; echo
 			done >vms.yaml
 			sed s/v120.raw/v1.raw/ vms.yaml | drover apply -f - || true

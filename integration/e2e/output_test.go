@@ -83,7 +83,8 @@ var decoders = map[string]func(io.Reader) decoder{
 // addresses: those that the coordinators advertise are valid only within the lab's network namespace.
 func (c cluster) login(config service.File, user string) {
 	c.Helper()
-	c.bash(fmt.Sprintf(`DROVER_CONFIG=%s drover login %s --token "$(drover user add %s --role viewer | grep -o 'drover1.*')"`, config, c.lab.Servers()[0], user))
+	c.bash(fmt.Sprintf(`DROVER_CONFIG=%s drover login %s --token "$(drover user add %s --role viewer | grep -o 'drover1.*')"`,
+		config, c.lab.Servers()[0], user))
 	stored := new(configv1.Client)
 	c.check(config.Read(stored))
 	for _, context := range stored.GetContexts() {
@@ -94,9 +95,11 @@ func (c cluster) login(config service.File, user string) {
 
 func TestEveryCommandWritesJSONAndYAML(t *testing.T) {
 	const hostile = "a\u009b2J\u202eb\u0085"
-	c, dir := up(t, lab.Options{Hosts: []lab.Host{{Name: "h1"}, {Name: "h2"}, {Name: "h3"}}, Coordinators: 1}), t.TempDir()
+	c := up(t, lab.Options{Hosts: []lab.Host{{Name: "h1"}, {Name: "h2"}, {Name: "h3"}}, Coordinators: 1})
+	dir := t.TempDir()
 	c.check(os.WriteFile(filepath.Join(dir, "vms.yaml"), []byte(`
-- {apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: web, annotations: {note: "a\u009b2J\u202eb\u0085"}}, spec: {vcpus: 1, memory: 128Mi, cpu: {mode: baseline}}}
+- {apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: web, annotations: {note: "a\u009b2J\u202eb\u0085"}},
+   spec: {vcpus: 1, memory: 128Mi, cpu: {mode: baseline}}}
 - {apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: db}, spec: {vcpus: 1, memory: 128Mi, cpu: {mode: baseline}}}
 `), 0o600))
 	c.drover("apply -f %s/vms.yaml", dir)
@@ -115,7 +118,8 @@ func TestEveryCommandWritesJSONAndYAML(t *testing.T) {
 				c.Run(command+" "+args+" -o "+format, func(t *testing.T) {
 					c := cluster{t, c.lab}
 					c.drover("uncordon h2 h3")
-					output := c.bash(config + "DIR=" + dir + "; drover " + command + " " + args + " -o " + format + " 2>$DIR/stderr || { cat $DIR/stderr; exit 1; }")
+					output := c.bash(config + "DIR=" + dir + "; drover " + command + " " + args + " -o " + format +
+						" 2>$DIR/stderr || { cat $DIR/stderr; exit 1; }")
 					c.isStructured(output, newDecoder)
 					if format == "yaml" && json.Valid([]byte(output)) && len(output) > len("{}\n") {
 						t.Errorf("this is JSON:\n%s", output)

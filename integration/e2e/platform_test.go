@@ -53,7 +53,8 @@ func (c cluster) takesLargePackets(b boot) {
 	data := bytes.Repeat([]byte("large "), 20_000)
 	c.check(b.WriteDisk(c.ctx(), 0, data))
 	got, err := b.ReadDisk(c.ctx(), 0, len(data))
-	if c.check(err); !bytes.Equal(got, data) {
+	c.check(err)
+	if !bytes.Equal(got, data) {
 		c.Fatal("the guest has other data than it was sent")
 	}
 }
@@ -66,7 +67,8 @@ func TestNetworksAndSettingsThatDiffer(t *testing.T) {
 		migration := c.slowMigration(web, "b")
 		connections := strings.Count(c.on("a", "ss", "--tcp", "--numeric"), c.lab.Address("b").String()+":49")
 		c.drover("cancel web")
-		if c.failed(migration(), 1, "cancelled"); connections != 3 {
+		c.failed(migration(), 1, "cancelled")
+		if connections != 3 {
 			c.Errorf("the source had %d connections to the target's QEMU, want its main one and two more", connections)
 		}
 		c.livesOn(web, "a")
@@ -124,7 +126,8 @@ func TestDiscsAndFirmwareThatDiffer(t *testing.T) {
 		c.check(os.Rename(draft, filepath.Join(c.lab.LocalPoolDir(host), "tools.iso")))
 	}
 	putDisc(c, "a", "disc")
-	c.place(c.idlerWith("kiosk", "boot: {firmware: UEFI}, disks: [{pool: lab, volume: kiosk.raw, size: 8Mi}], cdroms: [{pool: %s, volume: tools.iso}]", lab.LocalPool), "a")
+	c.place(c.idlerWith("kiosk", "boot: {firmware: UEFI}, disks: [{pool: lab, volume: kiosk.raw, size: 8Mi}], cdroms: [{pool: %s, "+
+		"volume: tools.iso}]", lab.LocalPool), "a")
 
 	c.part("a target needs the disc, by its content", func(c cluster) {
 		c.awaitVerdict("kiosk", "it lacks the disc local/tools.iso")
@@ -210,7 +213,8 @@ func TestAnAdoptedDomainKeepsWhatItNeeds(t *testing.T) {
 	c.on("weak", "mkdir", logs)
 	c.define("a", `<domain type='qemu'><name>calc</name><memory unit='MiB'>64</memory><os><type machine='q35'>hvm</type></os>
 		<cpu mode='custom'><model>Nehalem</model><feature name='xsave'/><feature name='avx'/><feature name='avx2'/></cpu>
-		<devices><serial type='file'><source path='`+logs+`/serial'/></serial><graphics type='vnc' port='5907' listen='`+c.lab.Address("a").String()+`'/></devices></domain>`)
+		<devices><serial type='file'><source path='`+logs+`/serial'/></serial><graphics type='vnc' port='5907' listen='`+
+		c.lab.Address("a").String()+`'/></devices></domain>`)
 	c.virsh("a", "start", "calc")
 	adopted := c.try("adopt a calc")
 	c.contains(c.succeeded(adopted)+adopted.stderr, "will listen on 127.0.0.1")

@@ -29,7 +29,8 @@ func TestAPoolThatIsNotMounted(t *testing.T) {
 	bare := c.TempDir()
 	unmount := func(c cluster) { c.on("a", "mount", "--bind", bare, sharedPool) }
 	onA := func(c cluster, name string) {
-		c.succeeded(c.tryApply(c.idlerWith(name, "nodeSelector: {kubernetes.io/hostname: a}, disks: [{pool: lab, volume: %s.raw, size: 8Mi}]", name)))
+		c.succeeded(c.tryApply(c.idlerWith(name, "nodeSelector: {kubernetes.io/hostname: a}, disks: [{pool: lab, volume: %s.raw, size: 8Mi}]",
+			name)))
 	}
 	unused := func(c cluster, name string) {
 		c.Helper()
@@ -84,7 +85,8 @@ func TestNothingIsLostOrLeftBehind(t *testing.T) {
 
 	// These are made first, as an agent takes some seconds to come across them.
 	abandoned := []string{filepath.Join(c.lab.PoolDir(), ".drover-new-locked-1"), filepath.Join(c.lab.LocalPoolDir("b"), ".drover-new-2")}
-	recent, locked := filepath.Join(c.lab.PoolDir(), ".drover-new-3"), filepath.Join(c.lab.PoolDir(), ".drover-new-locked-4")
+	recent := filepath.Join(c.lab.PoolDir(), ".drover-new-3")
+	locked := filepath.Join(c.lab.PoolDir(), ".drover-new-locked-4")
 	c.check(os.WriteFile(recent, nil, 0o600))
 	// It is locked before it has a draft's name, so that no agent finds it unlocked.
 	c.check(os.WriteFile(filepath.Join(c.lab.PoolDir(), "next"), nil, 0o600))
@@ -97,7 +99,9 @@ func TestNothingIsLostOrLeftBehind(t *testing.T) {
 
 	c.part("a new VM does not show the console of a deleted one", func(c cluster) {
 		c.boot("web", cpu.Baseline, "a")
-		c.eventually("the guest has written to its console", func() bool { return strings.Contains(c.drover("console web --log"), guest.ReadyMessage) })
+		c.eventually("the guest has written to its console", func() bool {
+			return strings.Contains(c.drover("console web --log"), guest.ReadyMessage)
+		})
 		c.drover("delete vm web")
 		c.place(idler("web", false), "a")
 		running := c.drover("console web --log")
@@ -111,7 +115,8 @@ func TestNothingIsLostOrLeftBehind(t *testing.T) {
 	withDisk := func(c cluster, pool, size string) result {
 		return c.tryApply(c.idlerWith("crm", "powerState: Stopped, disks: [{pool: %s, volume: crm.raw, size: %s}]", pool, size))
 	}
-	shared, local := filepath.Join(c.lab.PoolDir(), "crm.raw"), filepath.Join(c.lab.LocalPoolDir("a"), "crm.raw")
+	shared := filepath.Join(c.lab.PoolDir(), "crm.raw")
+	local := filepath.Join(c.lab.LocalPoolDir("a"), "crm.raw")
 
 	c.part("a new size is refused until the volume has it", func(c cluster) {
 		c.place(c.idlerWith("crm", "disks: [{pool: lab, volume: crm.raw, size: 8Mi}]"), "a")

@@ -30,7 +30,8 @@ func newStopwatch(b *testing.B) *stopwatch {
 }
 
 func (s *stopwatch) check(err error) {
-	if s.Helper(); err != nil {
+	s.Helper()
+	if err != nil {
 		s.Fatal(err)
 	}
 }
@@ -63,9 +64,12 @@ func BenchmarkWritesAfterTheLeadersDeath(b *testing.B) {
 					err = s.lab.Cut(b.Context(), leader)
 				}
 				s.check(err)
-				s.apply(&droverv1.Flavor{Metadata: &droverv1.ObjectMeta{Name: "f"}, Spec: &droverv1.FlavorSpec{Vcpus: uint32(len(s.times)%200 + 1), Memory: "1Gi"}})
+				s.apply(&droverv1.Flavor{
+					Metadata: &droverv1.ObjectMeta{Name: "f"}, Spec: &droverv1.FlavorSpec{Vcpus: uint32(len(s.times)%200 + 1), Memory: "1Gi"},
+				})
 				s.times = append(s.times, time.Since(began))
-				if s.check(s.lab.Heal(b.Context())); how == "killed" {
+				s.check(s.lab.Heal(b.Context()))
+				if how == "killed" {
 					s.check(s.lab.Revive(b.Context(), lab.Leader()))
 				}
 				s.awaitMembers()
@@ -78,7 +82,8 @@ func BenchmarkWritesAfterTheLeadersDeath(b *testing.B) {
 func (s *stopwatch) awaitMembers() {
 	for {
 		members, err := s.client.Members.ListMembers(s.Context(), new(droverv1.ListMembersRequest))
-		if s.check(err); members.GetFailureTolerance() > 0 {
+		s.check(err)
+		if members.GetFailureTolerance() > 0 {
 			return
 		}
 		time.Sleep(100 * time.Millisecond)

@@ -42,7 +42,8 @@ func TestARestoredClusterBelievesItsHosts(t *testing.T) {
 		c.runsOn("moved", "b")
 		c.runsOn("newer", "b")
 		untouched(c)
-		if after := c.vm("newer"); !proto.Equal(after.GetSpec(), before.GetSpec()) || !proto.Equal(after.GetStatus().GetCpu(), before.GetStatus().GetCpu()) ||
+		after := c.vm("newer")
+		if !proto.Equal(after.GetSpec(), before.GetSpec()) || !proto.Equal(after.GetStatus().GetCpu(), before.GetStatus().GetCpu()) ||
 			after.GetMetadata().GetUid() != before.GetMetadata().GetUid() || after.GetMetadata().GetLabels()["app"] != "db" {
 			c.Errorf("the VM was %v\nand is %v", before, after)
 		}
@@ -71,7 +72,8 @@ func TestARestoredClusterBelievesItsHosts(t *testing.T) {
 	c.part("and once more, by offline recovery", func(c cluster) {
 		c.drover("snapshot restore %s --yes", file)
 		c.kill(lab.Leader())
-		c.contains(c.on("c1", c.program("drover-coordinator"), "recover", "--others-are-gone", "--config", "/run/lab/coordinators/c1/coordinator.yaml"), "c1 is the only coordinator")
+		c.contains(c.on("c1", c.program("drover-coordinator"), "recover", "--others-are-gone", "--config",
+			"/run/lab/coordinators/c1/coordinator.yaml"), "c1 is the only coordinator")
 		c.revive(lab.Leader())
 		backAtWork(c)
 	})

@@ -104,7 +104,9 @@ func TestScheduling(t *testing.T) {
 		flavor := "{apiVersion: drover/v1, kind: Flavor, metadata: {name: ssd}, spec: {vcpus: 2, memory: 160Mi, extraSpecs: {disk: ssd}}}"
 		c.succeeded(c.begin([]byte(flavor), "drover", "apply", "-f", "-")())
 		vm := c.ruled("sized", "flavor: ssd, group: acme")
-		vm.Spec.Vcpus, vm.Spec.Memory, vm.Spec.Cpu = 0, "", nil
+		vm.Spec.Vcpus = 0
+		vm.Spec.Memory = ""
+		vm.Spec.Cpu = nil
 		c.succeeded(c.tryApply(vm))
 		c.await("sized", "Running")
 		c.runsOn("sized", "new")

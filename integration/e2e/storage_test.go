@@ -106,7 +106,9 @@ func (c cluster) awaitSpace() {
 func TestStorage(t *testing.T) {
 	c := up(t, pair())
 	files := c.TempDir()
-	raw, image, overlay := filepath.Join(files, "raw"), filepath.Join(files, "image"), filepath.Join(files, "overlay")
+	raw := filepath.Join(files, "raw")
+	image := filepath.Join(files, "image")
+	overlay := filepath.Join(files, "overlay")
 	c.check(os.WriteFile(raw, append(make([]byte, 32<<20), content(0, 0)...), 0o600))
 	c.run("qemu-img", "convert", "-f", "raw", "-O", "qcow2", raw, image)
 
@@ -127,7 +129,9 @@ func TestStorage(t *testing.T) {
 	// The guest has all that has to follow it: a local disk, UEFI variables, a CD-ROM and a seed.
 	vm := c.ruled("web", "restartPolicy: OnFailure, cdroms: [{image: disc}], cloudInit: {userData: secret}")
 	vm.Spec.Boot.Firmware, vm.Spec.Memory = droverv1.Firmware_FIRMWARE_UEFI, "256Mi"
-	vm.Spec.Disks[0].Pool, vm.Spec.Disks[0].Image, vm.Spec.Disks[0].Format = lab.LocalPool, "base", droverv1.DiskFormat_DISK_FORMAT_QCOW2
+	vm.Spec.Disks[0].Pool = lab.LocalPool
+	vm.Spec.Disks[0].Image = "base"
+	vm.Spec.Disks[0].Format = droverv1.DiskFormat_DISK_FORMAT_QCOW2
 	c.place(vm, "a")
 	web := &ledger{boot: c.awaitGuest("web")}
 	if got, err := web.ReadDisk(c.ctx(), 32<<20, blockSize); err != nil || !bytes.Equal(got, content(0, 0)) {

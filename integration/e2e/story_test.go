@@ -21,7 +21,8 @@ func TestTheDemo(t *testing.T) {
 	if err := demo.Run(c.ctx(), c.lab, filepath.Join(labtest.BinDir(t), "drover"), &transcript); err != nil {
 		t.Fatalf("%v\n%s", err, &transcript)
 	}
-	c.contains(transcript.String(), "virsh has web on old. It is the same boot", "cannot migrate db to old: it lacks", "avx2", "virsh has nothing on new")
+	c.contains(transcript.String(), "virsh has web on old. It is the same boot", "cannot migrate db to old: it lacks",
+		"avx2", "virsh has nothing on new")
 	c.runsOn("web", "new")
 	c.runsOn("db", "new")
 }
@@ -40,7 +41,8 @@ func TestTheMainJob(t *testing.T) {
 		c.drover("migrate web --to old")
 		c.livesOn(web, "old")
 		read, err := web.ReadDisk(c.ctx(), 4096, len(written))
-		if c.check(err); !bytes.Equal(read, written) {
+		c.check(err)
+		if !bytes.Equal(read, written) {
 			c.Errorf("read %q on old", read)
 		}
 	})
@@ -84,7 +86,8 @@ func TestTheMainJob(t *testing.T) {
 
 	c.part("no libvirtd listens on the network", func(c cluster) {
 		listening, err := c.lab.Output(c.ctx(), "old", "ss", "--listening", "--tcp", "--numeric", "--no-header")
-		if c.check(err); strings.Count(listening, "LISTEN") != 2 || !strings.Contains(listening, ":7422") || !strings.Contains(listening, ":7424") {
+		c.check(err)
+		if strings.Count(listening, "LISTEN") != 2 || !strings.Contains(listening, ":7422") || !strings.Contains(listening, ":7424") {
 			c.Errorf("want the agent's port and that of its metrics alone, got:\n%s", listening)
 		}
 	})
@@ -93,16 +96,20 @@ func TestTheMainJob(t *testing.T) {
 		leader, err := c.lab.Leader(c.ctx())
 		c.check(err)
 		follower := c.lab.Servers()[slices.IndexFunc(c.lab.Coordinators(), func(name string) bool { return name != leader })]
-		c.contains(c.succeeded(c.grpcurl("", follower, "list")), "drover.v1.VirtualMachineService", "drover.v1.ObjectService", "grpc.health.v1.Health")
+		c.contains(c.succeeded(c.grpcurl("", follower, "list")), "drover.v1.VirtualMachineService", "drover.v1.ObjectService",
+			"grpc.health.v1.Health")
 		c.contains(c.succeeded(c.grpcurl("", follower, "describe", "drover.v1.VirtualMachine")), "VirtualMachineSpec spec")
 		c.contains(c.succeeded(c.grpcurl("{}", follower, "grpc.health.v1.Health/Check")), `"SERVING"`)
-		c.contains(c.grpcurl(`{"vm": "db", "target": "old"}`, follower, "drover.v1.VirtualMachineService/Migrate").stderr, "FailedPrecondition", "NO_FEASIBLE_HOST", `"rule": "cpu"`)
+		c.contains(c.grpcurl(`{"vm": "db", "target": "old"}`, follower, "drover.v1.VirtualMachineService/Migrate").stderr,
+			"FailedPrecondition", "NO_FEASIBLE_HOST", `"rule": "cpu"`)
 
 		var response struct {
 			Migration struct{ Metadata struct{ Name string } }
 		}
-		c.check(json.Unmarshal([]byte(c.succeeded(c.grpcurl(`{"vm": "web", "target": "mid"}`, follower, "drover.v1.VirtualMachineService/Migrate"))), &response))
-		c.contains(c.succeeded(c.grpcurl(`{"migration": "`+response.Migration.Metadata.Name+`"}`, follower, "drover.v1.MigrationService/Follow")), "MIGRATION_PHASE_SUCCEEDED")
+		c.check(json.Unmarshal([]byte(c.succeeded(c.grpcurl(`{"vm": "web", "target": "mid"}`, follower,
+			"drover.v1.VirtualMachineService/Migrate"))), &response))
+		c.contains(c.succeeded(c.grpcurl(`{"migration": "`+response.Migration.Metadata.Name+`"}`, follower,
+			"drover.v1.MigrationService/Follow")), "MIGRATION_PHASE_SUCCEEDED")
 		c.livesOn(web, "mid")
 	})
 

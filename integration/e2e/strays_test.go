@@ -20,7 +20,9 @@ func (c cluster) tryVirshMigrate(name, source, target string, flags ...string) (
 		c.check(err)
 		return "qemu+unix:///system?socket=" + socket
 	}
-	args := []string{"--connect", uri(source), "migrate", "--live", "--unsafe", name, uri(target), "--migrateuri", "tcp://" + c.lab.Address(target).String()}
+	args := []string{
+		"--connect", uri(source), "migrate", "--live", "--unsafe", name, uri(target), "--migrateuri", "tcp://" + c.lab.Address(target).String(),
+	}
 	output, err := exec.CommandContext(c.ctx(), "virsh", slices.Concat(args, flags)...).CombinedOutput()
 	return string(output), err
 }
@@ -142,9 +144,11 @@ func TestGuestsThatVirshMoves(t *testing.T) {
 
 	c.part("a copy onto other storage is a conflict, and nothing is started", func(c cluster) {
 		c.place(c.idlerWith("db", "highlyAvailable: true, disks: [{pool: local, volume: db.raw, size: 8Mi}]"), "a")
-		copied, definition := filepath.Join(c.lab.LocalPoolDir("b"), "db.raw"), filepath.Join(c.TempDir(), "db.xml")
+		copied := filepath.Join(c.lab.LocalPoolDir("b"), "db.raw")
+		definition := filepath.Join(c.TempDir(), "db.xml")
 		c.check(os.WriteFile(copied, make([]byte, 8<<20), 0o600))
-		c.check(os.WriteFile(definition, []byte(strings.ReplaceAll(c.virsh("a", "dumpxml", "--migratable", "db"), localPool("a"), localPool("b"))), 0o600))
+		c.check(os.WriteFile(definition,
+			[]byte(strings.ReplaceAll(c.virsh("a", "dumpxml", "--migratable", "db"), localPool("a"), localPool("b"))), 0o600))
 		c.moveByVirsh("db", "a", "b", "--copy-storage-all", "--xml", definition)
 		c.awaitCondition("db", "Conflict", "its pool local is not the storage")
 		c.awaitStatus("VMConflict db")

@@ -39,7 +39,9 @@ func hostCatalog() *cpu.Catalog {
 	var models []cpu.Model
 	for _, name := range builtin.ModelNames() {
 		model := builtin.Model(name)
-		models = append(models, cpu.Model{Name: name, Vendor: model.Vendor, OnRequest: model.OnRequest, Features: model.Features.Minus(model.Added)})
+		models = append(models, cpu.Model{
+			Name: name, Vendor: model.Vendor, OnRequest: model.OnRequest, Features: model.Features.Minus(model.Added),
+		})
 	}
 	return cpu.NewCatalog(models, builtin.Features())
 }
@@ -50,7 +52,8 @@ var generations = sync.OnceValue(func() (hosts []cpu.Host) {
 	for _, name := range purchases {
 		model := catalog.Model(name)
 		h := cpu.Host{Catalog: catalog, CPU: cpu.CPU{
-			Architecture: cpu.X86, Vendor: model.Vendor, Model: name, AddressBits: 46, Features: model.Features.Plus(cpu.NewSet("hypervisor", "ssbd")),
+			Architecture: cpu.X86, Vendor: model.Vendor, Model: name, AddressBits: 46,
+			Features: model.Features.Plus(cpu.NewSet("hypervisor", "ssbd")),
 		}}
 		for _, other := range catalog.ModelNames() {
 			if h.Features.Contains(catalog.Model(other).Features) {
@@ -84,6 +87,7 @@ func Facts(name string, generation int) *hypervisor.Facts {
 
 // platform is the same for every host, and has no hazard.
 var platform = &droverv1.HostPlatform{
-	KernelVersion: "6.12.0-simulated", SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_NONE, UdpSegmentation: new(true), UdpTunnels: new(false),
-	RingReset: new(true), Userfaultfd: new(true), Tpm: new(false), Roms: map[string]uint32{hazard.BIOS: 256 << 10},
+	KernelVersion: "6.12.0-simulated", SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_NONE, UdpSegmentation: new(true),
+	UdpTunnels: new(false),
+	RingReset:  new(true), Userfaultfd: new(true), Tpm: new(false), Roms: map[string]uint32{hazard.BIOS: 256 << 10},
 }

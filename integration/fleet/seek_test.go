@@ -36,13 +36,16 @@ func newStage(t *testing.T) stage {
 }
 
 func (s stage) check(err error) {
-	if s.Helper(); err != nil {
+	s.Helper()
+	if err != nil {
 		s.Fatal(err)
 	}
 }
 
 func (s stage) runAgent(coordinators ...string) {
-	config := Config{Hosts: 1, Dir: s.TempDir(), Pool: storage.Directory{Name: "pool", Path: s.TempDir()}, Authority: s.authority, Coordinators: coordinators, Log: hclog.NewNullLogger()}
+	config := Config{Hosts: 1, Dir: s.TempDir(), Pool: storage.Directory{
+		Name: "pool", Path: s.TempDir(),
+	}, Authority: s.authority, Coordinators: coordinators, Log: hclog.NewNullLogger()}
 	var running sync.WaitGroup
 	s.Cleanup(running.Wait)
 	running.Go(func() {

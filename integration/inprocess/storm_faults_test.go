@@ -137,9 +137,10 @@ func (s *storm) interference() []func() {
 func (s *storm) isLeftAlone(g *guest) bool {
 	status, errStatus := s.Admin.Cluster.GetStatus(s.briefly(), new(droverv1.GetStatusRequest))
 	migrations, err := client.All[*droverv1.Migration](s.briefly(), s.Admin)
-	return errStatus == nil && err == nil && status.GetRestoration() == nil && !slices.ContainsFunc(migrations, func(m *droverv1.Migration) bool {
-		return m.GetSpec().GetVm() == g.Name && (!object.Ended(m) || m.GetStatus().GetSourceOpen() || m.GetStatus().GetTargetOpen())
-	})
+	return errStatus == nil && err == nil && status.GetRestoration() == nil &&
+		!slices.ContainsFunc(migrations, func(m *droverv1.Migration) bool {
+			return m.GetSpec().GetVm() == g.Name && (!object.Ended(m) || m.GetStatus().GetSourceOpen() || m.GetStatus().GetTargetOpen())
+		})
 }
 
 func (s *storm) noteMove(g *guest, to *host) {

@@ -211,6 +211,8 @@ func (h *Host) Drain(ctx context.Context, allowStops bool) error {
 	c := h.cluster
 	c.Tell("a user asks to drain %s", h)
 	c.safety.set(func() { c.safety.stopsAllowed = c.safety.stopsAllowed || allowStops })
-	_, err := c.Admin.Maintenance.Drain(ctx, &droverv1.DrainRequest{Hosts: []string{h.Name}, Spec: &droverv1.DrainSpec{AllowStops: allowStops}})
+	_, err := c.Admin.Maintenance.Drain(ctx, &droverv1.DrainRequest{
+		Hosts: []string{h.Name}, Spec: &droverv1.DrainSpec{AllowStops: allowStops},
+	})
 	return err
 }

@@ -51,12 +51,14 @@ func (l *Lab) furnishCoordinator(authority *pki.Authority, name string) error {
 
 func (l *Lab) configureAgent(host string) error {
 	return writeConfig(l.dir.host(host, agentConfig), &configv1.Agent{
-		DataDir:       inside.host(host, "data"),
-		Tls:           tlsIn(inside.host(host)),
-		Coordinators:  l.apiAddresses(),
-		Peer:          &configv1.Endpoint{Listen: l.endpoint(host, peerPort).String()},
-		Accelerator:   l.plan.Accelerator,
-		Pools:         []*configv1.Pool{{Name: Pool, Path: inside.path(poolDir), Shared: true}, {Name: LocalPool, Path: inside.host(host, localPoolDir)}},
+		DataDir:      inside.host(host, "data"),
+		Tls:          tlsIn(inside.host(host)),
+		Coordinators: l.apiAddresses(),
+		Peer:         &configv1.Endpoint{Listen: l.endpoint(host, peerPort).String()},
+		Accelerator:  l.plan.Accelerator,
+		Pools: []*configv1.Pool{
+			{Name: Pool, Path: inside.path(poolDir), Shared: true}, {Name: LocalPool, Path: inside.host(host, localPoolDir)},
+		},
 		QemuTlsDir:    "/etc/libvirt/tls",
 		MetricsListen: l.Address(host).String(),
 		MediaDir:      inside.host(host, "media"),

@@ -31,7 +31,8 @@ func (l *Lab) startInNamespaces(ctx context.Context, place string, cmd *exec.Cmd
 	if err != nil {
 		return err
 	}
-	if cmd.Dir, err = filepath.Abs(cmd.Dir); err != nil {
+	cmd.Dir, err = filepath.Abs(cmd.Dir)
+	if err != nil {
 		return err
 	}
 	cmd.Env = slices.Concat(cmd.Environ(), l.Env(), []string{

@@ -107,7 +107,8 @@ func (l *Lab) GuestClient(name string) (*guest.Client, error) {
 // guestAddress gives each name the address that goes with its line in a file that only grows.
 func (l *Lab) guestAddress(name string) (netip.Addr, error) {
 	if !vmName.MatchString(name) {
-		return netip.Addr{}, usagef("cannot name a guest %q: use 1 to 63 lower-case letters, digits, '-' or '.', with a letter or digit at each end", name)
+		return netip.Addr{}, usagef(
+			"cannot name a guest %q: use 1 to 63 lower-case letters, digits, '-' or '.', with a letter or digit at each end", name)
 	}
 	file, err := os.OpenFile(l.dir.path(guestsFile), os.O_RDWR|os.O_APPEND, 0)
 	if err != nil {

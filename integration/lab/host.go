@@ -57,7 +57,9 @@ func (l *Lab) furnishHost(authority *pki.Authority, host Host) error {
 	}
 	etc := l.dir.host(host.Name, libvirtConfigDir)
 	// libvirtd does not start without the directory, which the agent fills.
-	for _, dir := range []string{filepath.Join(etc, "tls"), l.LocalPoolDir(host.Name), l.dir.host(host.Name, libvirtStateDir), l.dir.host(host.Name, libvirtLogDir)} {
+	for _, dir := range []string{
+		filepath.Join(etc, "tls"), l.LocalPoolDir(host.Name), l.dir.host(host.Name, libvirtStateDir), l.dir.host(host.Name, libvirtLogDir),
+	} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}

@@ -101,7 +101,9 @@ func (m machines) enter(ctx context.Context, name string, cmd *exec.Cmd) error {
 	line := strings.Join(words, " ") + "; exit $?"
 	key := machine.Key(inside.path(adminDir, sshKeyFile))
 	// The command need not exist on the real machine, where exec.Command has looked for it.
-	cmd.Path, cmd.Err, cmd.Dir = systemProgram("ssh"), nil, "/"
+	cmd.Path = systemProgram("ssh")
+	cmd.Err = nil
+	cmd.Dir = "/"
 	cmd.Args = append([]string{"ssh"}, key.SSHArguments(m.Address(name), isTerminal(cmd.Stdin) && isTerminal(cmd.Stdout), line)...)
 	return m.startInNamespaces(ctx, name, cmd)
 }

@@ -81,7 +81,8 @@ func hostRoots(ctx context.Context, cache debian.Cache, o Options) ([]debian.Roo
 	roots := make([]debian.Root, len(o.Hosts))
 	for i, host := range o.Hosts {
 		recipe := debian.Recipe{Name: "host", Release: o.Machines.releaseOf(host.Name), Packages: slices.Concat(needs, hostPackages)}
-		if roots[i], err = cache.Root(ctx, recipe, o.Log); err != nil {
+		roots[i], err = cache.Root(ctx, recipe, o.Log)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -130,7 +131,8 @@ func (m machines) assemble(ctx context.Context, name string, hardware machine.Ma
 	if err := seed.Save(m.dir.host(name, seedFile)); err != nil {
 		return err
 	}
-	if err := runTool(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", hardware.Root.Disk(), m.dir.host(name, diskFile)); err != nil {
+	if err := runTool(ctx, "qemu-img", "create", "-q", "-f", "qcow2",
+		"-F", "raw", "-b", hardware.Root.Disk(), m.dir.host(name, diskFile)); err != nil {
 		return err
 	}
 	return m.saveHardware(name, hardware)

@@ -43,7 +43,9 @@ func (m machines) chooseNesting(ctx context.Context, o Options, root debian.Root
 
 // bootNestedGuest boots a machine without a network, and the guest in it as far as its ready message.
 func (m machines) bootNestedGuest(ctx context.Context, limit time.Duration, hardware machine.Machine) error {
-	hardware.MemoryMiB, hardware.Init, hardware.Seed = 1024, "/probe/init", m.dir.path(poolDir, "probe.tar")
+	hardware.MemoryMiB = 1024
+	hardware.Init = "/probe/init"
+	hardware.Seed = m.dir.path(poolDir, "probe.tar")
 	var seed machine.Seed
 	seed.Write(hardware.Init, nestingProbe, 0o755)
 	seed.Copy("/probe/kernel", m.dir.path(poolDir, kernelVolume), 0)

@@ -18,7 +18,8 @@ func TestMachinesProbeForNestedKVM(t *testing.T) {
 	must(t, l.BootNestedGuest(t.Context(), 5*time.Minute, o))
 
 	o.Hosts = []lab.Host{{Name: "cannot", Lacks: []string{"svm"}}}
-	if err := l.BootNestedGuest(t.Context(), 5*time.Minute, o); err == nil || !strings.Contains(err.Error(), "ended before the guest had booted") {
+	err := l.BootNestedGuest(t.Context(), 5*time.Minute, o)
+	if err == nil || !strings.Contains(err.Error(), "ended before the guest had booted") {
 		t.Errorf("a CPU without virtualisation: got %v", err)
 	}
 }

@@ -31,11 +31,14 @@ func (m machines) furnishBMCs() error {
 		controller := m.bmcOf(host)
 		controller.Password = rand.Text()[:bmc.MaxPassword]
 		// To start a machine takes the lab's real path, which the supervisor binds into the new place.
-		control := fmt.Sprintf("%s %s --dir %s %s", shellQuote(filepath.Join(m.plan.BinDir, labProgram)), ChassisCommand, shellQuote(m.Dir()), host)
+		control := fmt.Sprintf("%s %s --dir %s %s",
+			shellQuote(filepath.Join(m.plan.BinDir, labProgram)), ChassisCommand, shellQuote(m.Dir()), host)
 		if err := controller.Furnish(m.dir.host(host, bmcDir), control); err != nil {
 			return err
 		}
-		devices = append(devices, &configv1.FenceDevice{Agent: bmc.FenceAgent, Options: controller.FenceOptions(), Hosts: []*configv1.FencedHost{{Name: host}}})
+		devices = append(devices, &configv1.FenceDevice{
+			Agent: bmc.FenceAgent, Options: controller.FenceOptions(), Hosts: []*configv1.FencedHost{{Name: host}},
+		})
 	}
 	return m.writeFencing(devices...)
 }

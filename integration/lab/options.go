@@ -110,11 +110,13 @@ func (o Options) complete() (Options, error) {
 		o.BinDir = filepath.Dir(self)
 	}
 	var err error
-	if o.BinDir, err = filepath.Abs(o.BinDir); err != nil {
+	o.BinDir, err = filepath.Abs(o.BinDir)
+	if err != nil {
 		return o, err
 	}
 	if o.Machines != nil {
-		if o.Machines, err = o.Machines.complete(o.BinDir); err != nil {
+		o.Machines, err = o.Machines.complete(o.BinDir)
+		if err != nil {
 			return o, err
 		}
 	}

@@ -16,7 +16,8 @@ func (l *Lab) LocalPoolDir(host string) string { return l.dir.host(host, localPo
 func (l *Lab) stockPool(ctx context.Context, o Options) error {
 	source := kernel.Dir(o.KernelDir)
 	if source == "" {
-		if source = kernel.Dir(filepath.Join(o.BinDir, "lab-kernel")); !source.Complete() {
+		source = kernel.Dir(filepath.Join(o.BinDir, "lab-kernel"))
+		if !source.Complete() {
 			source = kernel.Dir(l.dir.path(kernelDir))
 		}
 	}

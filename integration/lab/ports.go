@@ -14,7 +14,8 @@ func FreePorts(count int) (first uint16, err error) {
 		first, err = uint16(least+rand.N(most-least)), nil
 		for i := 0; i < count && err == nil; i++ {
 			var listener net.Listener
-			if listener, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", int(first)+i)); err == nil {
+			listener, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", int(first)+i))
+			if err == nil {
 				err = listener.Close()
 			}
 		}

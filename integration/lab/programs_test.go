@@ -20,7 +20,9 @@ func TestADaemonKeepsItsProgramUntilItIsUpgraded(t *testing.T) {
 	o := small()
 	o.Programs = other
 	l := labtest.Up(t, o)
-	ctx, agent, coordinator := t.Context(), lab.Agent("only"), lab.Coordinator("c1")
+	ctx := t.Context()
+	agent := lab.Agent("only")
+	coordinator := lab.Coordinator("c1")
 	runsFrom := func(daemon lab.Target, want string) {
 		t.Helper()
 		pid, err := l.PID(ctx, daemon)

@@ -180,7 +180,8 @@ func (l *Lab) Leader(ctx context.Context) (string, error) {
 		}
 		return l.withClient(func(c *client.Client) error {
 			cluster, err := c.Cluster.GetStatus(ctx, &droverv1.GetStatusRequest{})
-			if leader = cluster.GetLeader(); err == nil && !s.running(Coordinator(leader)) {
+			leader = cluster.GetLeader()
+			if err == nil && !s.running(Coordinator(leader)) {
 				return fmt.Errorf("the cluster names %q, which is not running", leader)
 			}
 			return err

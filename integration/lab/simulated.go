@@ -121,7 +121,9 @@ func (l *Lab) labelZones(ctx context.Context) error {
 	defer func() { _ = c.Close() }()
 	var hosts []*droverv1.Object
 	for i, name := range l.plan.Hosts {
-		hosts = append(hosts, object.Wrap(&droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: name, Labels: map[string]string{ZoneLabel: fleet.Zone(i)}}}))
+		hosts = append(hosts, object.Wrap(&droverv1.Host{
+			Metadata: &droverv1.ObjectMeta{Name: name, Labels: map[string]string{ZoneLabel: fleet.Zone(i)}},
+		}))
 	}
 	for some := range slices.Chunk(hosts, perCall) {
 		if _, err := c.Objects.Apply(ctx, &droverv1.ApplyRequest{Objects: some}); err != nil {

@@ -56,7 +56,9 @@ func featuresGrow(t *testing.T, l *lab.Lab) {
 func commandsRun(t *testing.T, l *lab.Lab) {
 	dir := t.TempDir()
 	cmd := exec.Command(filepath.Join(labtest.BinDir(t), "drover-lab"), "exec", "mid", "--", "sh", "-c", "cat >note; virsh hostname; exit 7")
-	cmd.Dir, cmd.Env, cmd.Stdin = dir, append(os.Environ(), l.Env()...), strings.NewReader("hello")
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), l.Env()...)
+	cmd.Stdin = strings.NewReader("hello")
 	output, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 7 || strings.TrimSpace(string(output)) != "mid" {
 		t.Errorf("got %q, %v; want mid and exit status 7", output, err)
@@ -185,7 +187,8 @@ func leaderReturns(t *testing.T, l *lab.Lab) {
 
 func probeJudges(t *testing.T, l *lab.Lab) {
 	must(t, l.BootGuest(t.Context(), time.Minute, "-accel", "tcg", "-cpu", "qemu64"))
-	if err := l.BootGuest(t.Context(), 200*time.Millisecond, "-accel", "tcg", "-S"); err == nil || !strings.Contains(err.Error(), "did not boot") {
+	err := l.BootGuest(t.Context(), 200*time.Millisecond, "-accel", "tcg", "-S")
+	if err == nil || !strings.Contains(err.Error(), "did not boot") {
 		t.Errorf("a CPU that never runs: got %v", err)
 	}
 }

@@ -28,7 +28,10 @@ func (l *Lab) launchSupervisor(c *claim, o Options) (*supervisor.Lifeline, error
 	}
 	defer func() { _ = log.Close() }()
 	cmd := exec.Command(filepath.Join(l.plan.BinDir, labProgram), SuperviseCommand, "--dir", l.Dir(), "--lifetime", o.Lifetime.String())
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", daemonEnv(), log, log
+	cmd.Dir = "/"
+	cmd.Env = daemonEnv()
+	cmd.Stdout = log
+	cmd.Stderr = log
 	// Either keeps the terminal's signals away. Linux may share the CPUs between sessions first, so
 	// simulated hosts give way only to the clients in their own.
 	ownSession := o.Detach || !l.Simulated()

@@ -48,7 +48,8 @@ func Fleet() Target { return Target{kind: fleetKind} }
 func ParseTarget(text string) (Target, error) {
 	prefix, name, _ := strings.Cut(text, "/")
 	t := Target{kind(prefix), name}
-	if text == Leader().String() || text == Fleet().String() || name != "" && slices.Contains([]kind{agentKind, libvirtdKind, hostKind, coordinatorKind}, t.kind) {
+	if text == Leader().String() || text == Fleet().String() ||
+		name != "" && slices.Contains([]kind{agentKind, libvirtdKind, hostKind, coordinatorKind}, t.kind) {
 		return t, nil
 	}
 	return Target{}, usagef("%q is not a target; use agent/HOST, libvirtd/HOST, host/HOST, coordinator/NAME, leader or fleet", text)

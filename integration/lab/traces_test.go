@@ -35,7 +35,8 @@ func TestLabsRunSideBySideAndLeaveNoTrace(t *testing.T) {
 	if diff := cmp.Diff(before, machine(t)); diff != "" {
 		t.Errorf("the labs changed the machine (-before +now):\n%s", diff)
 	}
-	if _, err := lab.Up(t.Context(), labtest.Options(t, lab.Options{Dir: first.Dir()})); err == nil || !strings.Contains(err.Error(), "holds a lab") {
+	if _, err := lab.Up(t.Context(), labtest.Options(t, lab.Options{Dir: first.Dir()})); err == nil ||
+		!strings.Contains(err.Error(), "holds a lab") {
 		t.Errorf("a second lab in one directory: got %v", err)
 	}
 

@@ -44,7 +44,8 @@ func Up(ctx context.Context, options Options) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = l.furnish(ctx, o); err == nil {
+	err = l.furnish(ctx, o)
+	if err == nil {
 		err = l.launch(ctx, o, c)
 	}
 	c.close()
@@ -58,7 +59,9 @@ func (l *Lab) planHosts(ctx context.Context, o Options) error {
 	if err := errors.Join(CheckMachine(), checkPrograms(o.BinDir, labProgram, guestProgram, agentProgram, coordinatorProgram)); err != nil {
 		return err
 	}
-	l.plan.Agent, l.plan.Libvirtd, l.plan.QEMU = filepath.Join(o.BinDir, agentProgram), systemProgram("libvirtd"), systemProgram(qemuProgram)
+	l.plan.Agent = filepath.Join(o.BinDir, agentProgram)
+	l.plan.Libvirtd = systemProgram("libvirtd")
+	l.plan.QEMU = systemProgram(qemuProgram)
 	if o.Hooks {
 		l.plan.Agent = filepath.Join(o.BinDir, hooksDir, agentProgram)
 	}
@@ -105,7 +108,8 @@ func (l *Lab) launch(ctx context.Context, o Options, c *claim) error {
 	if err != nil {
 		return err
 	}
-	if err = l.boot(ctx); err == nil {
+	err = l.boot(ctx)
+	if err == nil {
 		err = l.awaitReady(ctx, l.daemons()...)
 	}
 	switch {

@@ -110,7 +110,8 @@ func (c *clause) states() string {
 func (c *clause) become(want string) {
 	c.Helper()
 	for c.states() != want {
-		if time.Sleep(20 * time.Millisecond); c.ctx.Err() != nil {
+		time.Sleep(20 * time.Millisecond)
+		if c.ctx.Err() != nil {
 			c.ctx = c.Context()
 			c.Fatalf("the copies are %q, want %q", c.states(), want)
 		}
@@ -120,7 +121,8 @@ func (c *clause) become(want string) {
 // prepare boots the domain and takes it through Begin and Prepare. A slow one takes long to send.
 func (c *clause) prepare(slow bool, mode hypervisor.Mode) {
 	c.Helper()
-	options, size := hypervisor.SendOptions{Mode: mode, TLSName: pki.Identity{Role: pki.Host, Name: "b"}.ServerName()}, 32
+	options := hypervisor.SendOptions{Mode: mode, TLSName: pki.Identity{Role: pki.Host, Name: "b"}.ServerName()}
+	size := 32
 	if slow {
 		options.BandwidthMiB, size = 1, 2048
 	}
@@ -243,7 +245,8 @@ var clauses = []struct {
 		c.ok(c.a.Create(c.ctx, c.definition(32)))
 		c.ok(errors.Join(c.a.Mark(c.ctx, c.uuid, c.mark("second")), c.a.Resume(c.ctx, c.uuid)))
 		out, offer, err := c.a.Send(c.ctx, c.uuid, hypervisor.SendOptions{})
-		if c.ok(err); !strings.Contains(offer.XML, "second") || strings.Contains(offer.XML, "first") {
+		c.ok(err)
+		if !strings.Contains(offer.XML, "second") || strings.Contains(offer.XML, "first") {
 			c.Errorf("the offer is %s", offer.XML)
 		}
 		out.Close()
@@ -252,7 +255,8 @@ var clauses = []struct {
 		cookie := c.finish()
 		c.ok(errors.Join(c.in.Resume(c.ctx), c.out.Confirm(c.ctx, cookie)))
 		c.become("gone running")
-		if marked, err := c.b.Marked(c.ctx); err != nil || !slices.ContainsFunc(marked, func(d hypervisor.MarkedDomain) bool { return d.UUID == c.uuid }) {
+		if marked, err := c.b.Marked(c.ctx); err != nil ||
+			!slices.ContainsFunc(marked, func(d hypervisor.MarkedDomain) bool { return d.UUID == c.uuid }) {
 			c.Errorf("the marked domains are %v, %v", marked, err)
 		}
 	}},

@@ -47,10 +47,12 @@ func (e *end) ask(what handover.Action) handover.Outcome {
 		e.calls = append(e.calls, new(*e.asking))
 	}
 	c := e.asking
-	if c.polls++; c.answer == waiting && c.polls < patience {
+	c.polls++
+	if c.answer == waiting && c.polls < patience {
 		return waiting
 	}
-	if e.asking = nil; c.answer == waiting {
+	e.asking = nil
+	if c.answer == waiting {
 		return handover.Failed
 	}
 	return c.answer
@@ -58,7 +60,8 @@ func (e *end) ask(what handover.Action) handover.Outcome {
 
 func (w *world) deliver(i int) {
 	c := w.calls[i]
-	if c.slow = c.slow || w.chance(3); c.slow && !w.calm && w.chance(97) {
+	c.slow = c.slow || w.chance(3)
+	if c.slow && !w.calm && w.chance(97) {
 		return
 	}
 	if w.calm || w.chance(95) {
@@ -83,7 +86,8 @@ func (w *world) deliver(i int) {
 func (h *host) serve() {
 	h.agent.served = slices.DeleteFunc(h.agent.served, func(c *call) bool {
 		if e := h.end(c.id); e != nil {
-			if c.answer = e.hear(c); c.answer != waiting {
+			c.answer = e.hear(c)
+			if c.answer != waiting {
 				c.slow = false
 				h.calls = append(h.calls, c)
 				return true

@@ -35,7 +35,8 @@ type end struct {
 func (h *host) startEnd(given *nodev1.Handover, status *nodev1.HandoverStatus) {
 	e := &end{host: h, given: given, uid: given.GetVm().GetUid(), began: h.now}
 	e.machine, e.Progress = handover.Start(given, status.GetStage(), h.journal.id)
-	if e.follow(given); e.Next == handover.Stop {
+	e.follow(given)
+	if e.Next == handover.Stop {
 		e.Problem = status.GetError()
 	}
 	h.agent.ends = append(h.agent.ends, e)
@@ -49,7 +50,8 @@ func (h *host) end(id string) *end {
 }
 
 func (e *end) follow(word *nodev1.Handover) {
-	e.latest, e.calledOff = word, e.calledOff || word.GetAbort() || word.GetWriteOff() || word.GetVerdict() == stayed
+	e.latest = word
+	e.calledOff = e.calledOff || word.GetAbort() || word.GetWriteOff() || word.GetVerdict() == stayed
 }
 
 func (e *end) status(stage handover.Stage) *nodev1.HandoverStatus {
@@ -64,7 +66,9 @@ func (e *end) step() {
 	var result handover.Outcome
 	switch {
 	case e.Next == handover.Record:
-		e.journal.handovers = append(slices.DeleteFunc(e.journal.handovers, func(r *record) bool { return r.given.GetId() == e.given.GetId() }), &record{e.given, e.status(e.Recording)})
+		e.journal.handovers = append(slices.DeleteFunc(e.journal.handovers, func(r *record) bool {
+			return r.given.GetId() == e.given.GetId()
+		}), &record{e.given, e.status(e.Recording)})
 		e.Seen[e.Recording.String()]++
 		e.tell("%s records %s for %s", e.name, e.Recording, e.given.GetVm().GetName())
 		result = handover.Done
@@ -83,7 +87,8 @@ func (e *end) step() {
 	if result == handover.Failed || result == handover.Unavailable {
 		event.Problem = string(e.Next) + ": " + string(result)
 	}
-	if e.Progress = e.machine(e.Progress, event); e.Next == handover.Stop {
+	e.Progress = e.machine(e.Progress, event)
+	if e.Next == handover.Stop {
 		e.dropOutgoing()
 		e.dropIncoming()
 	}

@@ -125,7 +125,8 @@ func (h *host) revive() {
 
 func (w *world) repairAll() {
 	clear(w.cut)
-	if w.diesInCommit = false; !w.leading {
+	w.diesInCommit = false
+	if !w.leading {
 		w.elect()
 	}
 	for _, h := range w.hosts {

@@ -86,7 +86,8 @@ func (h *host) powerOff() {
 }
 
 func (h *host) setDown(down bool) {
-	if h.down = down; down && h.agent != nil {
+	h.down = down
+	if down && h.agent != nil {
 		h.agent.inventory = nil
 		for _, w := range h.agent.workers {
 			w.seen = nil
@@ -160,10 +161,17 @@ func (h *host) exchange() {
 }
 
 func (h *host) report() *nodev1.Report {
-	status := &droverv1.HostStatus{Phase: droverv1.HostPhase_HOST_PHASE_NOT_READY, Message: "libvirt is down", JournalId: h.journal.id, BootId: fmt.Sprint(h.boots)}
+	status := &droverv1.HostStatus{
+		Phase: droverv1.HostPhase_HOST_PHASE_NOT_READY, Message: "libvirt is down", JournalId: h.journal.id, BootId: fmt.Sprint(h.boots),
+	}
 	if !h.down {
-		status.Phase, status.Message, status.AgentVersion, status.Uuid, status.Address = droverv1.HostPhase_HOST_PHASE_READY, "", "sim", h.name, h.name
-		status.Allocatable, status.MachineTypes = &droverv1.Resources{Cpu: "16", Memory: "3Gi"}, []string{"pc-q35-7.2"}
+		status.Phase = droverv1.HostPhase_HOST_PHASE_READY
+		status.Message = ""
+		status.AgentVersion = "sim"
+		status.Uuid = h.name
+		status.Address = h.name
+		status.Allocatable = &droverv1.Resources{Cpu: "16", Memory: "3Gi"}
+		status.MachineTypes = []string{"pc-q35-7.2"}
 		status.Cpu = &droverv1.CPU{Architecture: "x86_64", Vendor: "Intel", Model: "Nehalem", Features: []string{"sse4.2"}}
 		status.Pools = []*droverv1.Pool{h.pool(localPool), h.pool(sharedPool)}
 		status.Level = uint32(version.CurrentLevel())
@@ -198,7 +206,9 @@ func (h *host) accept(assignments *nodev1.Assignments) {
 	if to.GetEpoch() != at.GetEpoch() || assignments.GetSurvey() == nil {
 		a.inventory = nil
 	}
-	h.journal.position, a.connected, a.survey = to, true, assignments.GetSurvey()
+	h.journal.position = to
+	a.connected = true
+	a.survey = assignments.GetSurvey()
 	for _, word := range slices.Concat(a.survey.GetStrays(), assignments.GetHandovers()) {
 		if e := h.end(word.GetId()); e != nil {
 			e.follow(word)
@@ -211,7 +221,8 @@ func (h *host) accept(assignments *nodev1.Assignments) {
 	}
 	a.ends = slices.DeleteFunc(a.ends, func(e *end) bool {
 		id := e.given.GetId()
-		if !handover.Over(e.Stage) || slices.ContainsFunc(assignments.GetHandovers(), func(listed *nodev1.Handover) bool { return listed.GetId() == id }) {
+		if !handover.Over(e.Stage) ||
+			slices.ContainsFunc(assignments.GetHandovers(), func(listed *nodev1.Handover) bool { return listed.GetId() == id }) {
 			return false
 		}
 		h.journal.handovers = slices.DeleteFunc(h.journal.handovers, func(r *record) bool { return r.given.GetId() == id })

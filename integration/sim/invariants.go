@@ -122,7 +122,8 @@ func (w *world) checkSafety() {
 			_, here := h.disks[g.uid]
 			for _, c := range copies[i] {
 				if c.UUID == g.uid {
-					if alive = alive || c.Memory == g.memory; c.Running {
+					alive = alive || c.Memory == g.memory
+					if c.Running {
 						running++
 					}
 				}
@@ -164,8 +165,10 @@ func (w *world) unrest() string {
 		case phase == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING && w.drained && status.GetRestartTime() == nil:
 		case status.GetRestartTime() != nil && w.host(status.GetLastHost()).lacksDisk(vm):
 		// Its boot is tried for ever, in case the disk comes back.
-		case phase == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPED && vm.GetSpec().GetPowerState() == droverv1.PowerState_POWER_STATE_STOPPED:
-		case phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING && phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED:
+		case phase == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPED &&
+			vm.GetSpec().GetPowerState() == droverv1.PowerState_POWER_STATE_STOPPED:
+		case phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING &&
+			phase != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED:
 			return fmt.Sprintf("%s is %s: %s", name, phase, status.GetMessage())
 		case phase == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING && !w.host(status.GetHost()).runs(vm.GetMetadata().GetUid()):
 			return name + " is said to run on " + status.GetHost() + ", and does not"
@@ -199,7 +202,9 @@ func (h *host) unrest() string {
 		return fmt.Sprintf("its VMs take %v, and %v is reserved", reserved, stored.Used)
 	}
 	for _, c := range h.libvirt.Copies() {
-		if !c.Running || !c.Whole || !slices.ContainsFunc(vms, func(vm *droverv1.VirtualMachine) bool { return vm.GetMetadata().GetUid() == c.UUID }) {
+		if !c.Running || !c.Whole || !slices.ContainsFunc(vms, func(vm *droverv1.VirtualMachine) bool {
+			return vm.GetMetadata().GetUid() == c.UUID
+		}) {
 			return fmt.Sprintf("it has a leftover: %+v", c)
 		}
 	}

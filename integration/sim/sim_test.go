@@ -22,7 +22,8 @@ var (
 func TestNoHistoryRunsAGuestTwiceLosesItOrFailsToSettle(t *testing.T) {
 	if *seed != 0 {
 		result := sim.Run(*seed, "")
-		if t.Log("\n" + strings.Join(result.Story, "\n")); result.Broken != "" {
+		t.Log("\n" + strings.Join(result.Story, "\n"))
+		if result.Broken != "" {
 			t.Fail()
 		}
 		return

@@ -109,7 +109,8 @@ func (e *end) feed() handover.Outcome {
 		return handover.Gone
 	case !e.pulling:
 		result := e.ask(askPull)
-		if e.pulling = result == handover.Moved || result == handover.Stayed; result == waiting {
+		e.pulling = result == handover.Moved || result == handover.Stayed
+		if result == waiting {
 			return waiting
 		}
 		return handover.Failed

@@ -14,7 +14,8 @@ func (h *host) answerSurvey() {
 	h.assignWorkers(nil)
 	inventory := &nodev1.Inventory{Epoch: h.journal.position.GetEpoch()}
 	for _, e := range a.ends {
-		inventory.Handovers, inventory.Stages = append(inventory.Handovers, e.given), append(inventory.Stages, e.Stage)
+		inventory.Handovers = append(inventory.Handovers, e.given)
+		inventory.Stages = append(inventory.Stages, e.Stage)
 	}
 	listed, err := h.libvirt.Marked(noWait)
 	h.must(err)

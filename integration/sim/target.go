@@ -128,7 +128,8 @@ func (e *end) keepCopy() {
 }
 
 func (e *end) resume() handover.Outcome {
-	if e.keepCopy(); e.given.GetCold() && e.given.GetJournalId() != e.journal.id {
+	e.keepCopy()
+	if e.given.GetCold() && e.given.GetJournalId() != e.journal.id {
 		return handover.Gone
 	} else if e.given.GetCold() {
 		return handover.Done
@@ -145,7 +146,8 @@ func (e *end) pull() handover.Outcome {
 		_, _ = e.incoming.Pull(noWait, nil) // what libvirt shows afterwards is what counts
 		e.dropIncoming()
 	}
-	if e.keepCopy(); e.lastHope.IsZero() || !e.sourceGone && !e.latest.GetWriteOff() {
+	e.keepCopy()
+	if e.lastHope.IsZero() || !e.sourceGone && !e.latest.GetWriteOff() {
 		e.lastHope = e.now
 	}
 	switch state, err := e.libvirt.State(noWait, e.uid); {

@@ -32,7 +32,8 @@ func All[T object.Typed](ctx context.Context, c *Client) ([]T, error) {
 // List returns the objects on every page of a listing.
 func (c *Client) List(ctx context.Context, request *droverv1.ListRequest) ([]object.Typed, error) {
 	var objects []object.Typed
-	for request = proto.CloneOf(request); ; {
+	request = proto.CloneOf(request)
+	for {
 		page, err := c.Objects.List(ctx, request)
 		if err != nil {
 			return nil, err
@@ -40,7 +41,8 @@ func (c *Client) List(ctx context.Context, request *droverv1.ListRequest) ([]obj
 		for _, o := range page.GetObjects() {
 			objects = append(objects, object.Unwrap(o))
 		}
-		if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
+		request.PageToken = page.GetNextPageToken()
+		if request.GetPageToken() == "" {
 			return objects, nil
 		}
 	}
@@ -71,7 +73,8 @@ func allEvents(filter *droverv1.ListEventsRequest, ask func() (eventPage, error)
 			return nil, err
 		}
 		events = append(events, page.GetEvents()...)
-		if filter.PageToken = page.GetNextPageToken(); filter.GetPageToken() == "" {
+		filter.PageToken = page.GetNextPageToken()
+		if filter.GetPageToken() == "" {
 			return events, nil
 		}
 	}

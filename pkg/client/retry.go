@@ -15,7 +15,9 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 )
 
-func (c *Client) retryUnary(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+func (c *Client) retryUnary(
+	ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
+) error {
 	if message, ok := request.(proto.Message); ok {
 		request = WithRequestID(message)
 	}
@@ -55,8 +57,7 @@ type retrier struct {
 
 // again waits and reports true if the attempt that ended with err is worth repeating.
 func (r *retrier) again(ctx context.Context, err error) bool {
-	// gRPC calls a refused certificate unavailable too, and tells it apart only in words.
-	if status.Code(err) != codes.Unavailable || strings.Contains(err.Error(), "tls: ") {
+	if status.Code(err) != codes.Unavailable || isRefusedHandshake(err) {
 		return false
 	}
 	if r.since.IsZero() {
@@ -76,3 +77,7 @@ func (r *retrier) again(ctx context.Context, err error) bool {
 
 // recovered ends the outage, so that the next one gets the whole patience.
 func (r *retrier) recovered() { r.since = time.Time{} }
+
+// isRefusedHandshake reports whether one end has refused the other's certificate, which no retry will cure. gRPC gives
+// that the code Unavailable, like an outage, and keeps only the text of the TLS error. This is the one place that reads it.
+func isRefusedHandshake(err error) bool { return strings.Contains(err.Error(), "tls: ") }

@@ -62,7 +62,9 @@ func (c *Client) WaitFor(ctx context.Context, kind droverv1.Kind, name string, d
 }
 
 // resume yields the messages of a stream, which it opens again after an outage.
-func resume[T any](ctx context.Context, c *Client, open func(context.Context) (grpc.ServerStreamingClient[T], error), seen func(*T)) iter.Seq2[*T, error] {
+func resume[T any](
+	ctx context.Context, c *Client, open func(context.Context) (grpc.ServerStreamingClient[T], error), seen func(*T),
+) iter.Seq2[*T, error] {
 	return func(yield func(*T, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -72,13 +74,15 @@ func resume[T any](ctx context.Context, c *Client, open func(context.Context) (g
 				var message *T
 				began := time.Now()
 				// A stream that has lasted has ended the last outage, even if it had nothing to say.
-				if message, err = stream.Recv(); err == nil || time.Since(began) > time.Second {
+				message, err = stream.Recv()
+				if err == nil || time.Since(began) > time.Second {
 					retry.recovered()
 				}
 				if err != nil {
 					break
 				}
-				if seen(message); !yield(message, nil) {
+				seen(message)
+				if !yield(message, nil) {
 					return
 				}
 			}

@@ -30,7 +30,8 @@ func TestEachOutageOfAQuietStreamGetsTheWholePatience(t *testing.T) {
 			opened, got := 0, codes.OK
 			for _, err := range resume(t.Context(), &Client{patience: defaultPatience},
 				func(context.Context) (grpc.ServerStreamingClient[struct{}], error) {
-					if opened++; opened == 100 {
+					opened++
+					if opened == 100 {
 						return quiet{end: io.EOF}, nil
 					}
 					return quiet{lasts: lasts, end: status.Error(codes.Unavailable, "the leader has changed")}, nil

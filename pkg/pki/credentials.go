@@ -49,7 +49,8 @@ func Load(files Files) (*Credentials, error) {
 			return nil, fmt.Errorf("no %s is given, and every connection uses mutual TLS", f.what)
 		}
 		var err error
-		if *f.into, err = os.ReadFile(f.path); err != nil {
+		*f.into, err = os.ReadFile(f.path)
+		if err != nil {
 			return nil, fmt.Errorf("read the %s: %w", f.what, err)
 		}
 	}

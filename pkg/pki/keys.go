@@ -24,7 +24,8 @@ func NewKey() ([]byte, error) {
 func KeyAt(path string) ([]byte, error) {
 	key, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if key, err = NewKey(); err == nil {
+		key, err = NewKey()
+		if err == nil {
 			err = WriteFile(path, key, 0o600)
 		}
 	}

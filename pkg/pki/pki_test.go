@@ -36,7 +36,9 @@ func handshake(t *testing.T, client, server *tls.Config) error {
 
 func TestWhoMayConnectToWhom(t *testing.T) {
 	ours, theirs := must(pki.NewAuthority()), must(pki.NewAuthority())
-	c1, h1, h2 := issue(ours, pki.Coordinator, "c1"), issue(ours, pki.Host, "h1"), issue(ours, pki.Host, "h2")
+	c1 := issue(ours, pki.Coordinator, "c1")
+	h1 := issue(ours, pki.Host, "h1")
+	h2 := issue(ours, pki.Host, "h2")
 	anonymous, stranger := h1.ToCoordinator(), h1.ToCoordinator()
 	anonymous.GetClientCertificate, stranger.GetClientCertificate = nil, issue(theirs, pki.Host, "h1").ToCoordinator().GetClientCertificate
 
@@ -88,7 +90,9 @@ func TestATokenCannotBeChangedOrUsedLate(t *testing.T) {
 	grant.Role = pki.Admin
 	parts, forged := strings.Split(token, "."), strings.Split(must(must(pki.NewAuthority()).Token(grant)), ".")
 	parts[2] = forged[2]
-	for name, bad := range map[string]string{"changed": strings.Join(parts, "."), "another's": strings.Join(forged, "."), "cut short": token[:len(token)-1], "empty": ""} {
+	for name, bad := range map[string]string{
+		"changed": strings.Join(parts, "."), "another's": strings.Join(forged, "."), "cut short": token[:len(token)-1], "empty": "",
+	} {
 		if _, err := authority.Redeem(bad, now); err == nil {
 			t.Errorf("one that is %s is taken", name)
 		}

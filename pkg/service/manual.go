@@ -18,7 +18,8 @@ func (p Program[C]) usage(flags *flag.FlagSet, command Command) {
 	if command.Name != "" {
 		fmt.Fprintf(out, "Usage: %s [FLAGS]\n  %s\n", strings.TrimSpace(p.Name+" "+command.Name+" "+command.Operands), command.Summary)
 	} else {
-		fmt.Fprintf(out, "Usage: %s [COMMAND] [FLAGS]\n  %s\n\nWithout a command, it runs until it is stopped. Each command has its own --help.\n", p.Name, p.Summary)
+		fmt.Fprintf(out, "Usage: %s [COMMAND] [FLAGS]\n  %s\n\nWithout a command, it runs until it is stopped. "+
+			"Each command has its own --help.\n", p.Name, p.Summary)
 		for _, command := range p.Commands {
 			fmt.Fprintf(out, "  %-8s %s\n", command.Name, command.Summary)
 		}

@@ -21,7 +21,9 @@ import (
 func NewRegistry(creds *pki.Credentials) *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	promauto.With(registry).NewGauge(prometheus.GaugeOpts{Name: "drover_build_info", Help: "The version.", ConstLabels: prometheus.Labels{"version": version.String()}}).Set(1)
+	promauto.With(registry).NewGauge(prometheus.GaugeOpts{
+		Name: "drover_build_info", Help: "The version.", ConstLabels: prometheus.Labels{"version": version.String()},
+	}).Set(1)
 	ReportExpiry(registry, string(creds.Identity.Role), func() time.Time { return creds.Certificate().NotAfter })
 	if authority, err := pki.ParseCertificate(creds.CA()); err == nil {
 		ReportExpiry(registry, "authority", func() time.Time { return authority.NotAfter })
@@ -32,13 +34,16 @@ func NewRegistry(creds *pki.Credentials) *prometheus.Registry {
 // ReportExpiry adds the end of a certificate.
 func ReportExpiry(registry prometheus.Registerer, certificate string, end func() time.Time) {
 	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "drover_certificate_expiry_timestamp_seconds", Help: "When a certificate ends, or 0 if there is none.", ConstLabels: prometheus.Labels{"certificate": certificate},
+		Name: "drover_certificate_expiry_timestamp_seconds", Help: "When a certificate ends, or 0 if there is none.",
+		ConstLabels: prometheus.Labels{"certificate": certificate},
 	}, func() float64 { return float64(max(end().Unix(), 0)) })
 }
 
 // OpenMetrics opens an address, if there is one, and returns what answers for /metrics there until ctx ends.
 // profiles, unless it is nil, gets what is under /debug/pprof.
-func OpenMetrics(ctx context.Context, address string, registry *prometheus.Registry, profiles http.Handler) (serve func() error, err error) {
+func OpenMetrics(
+	ctx context.Context, address string, registry *prometheus.Registry, profiles http.Handler,
+) (serve func() error, err error) {
 	if address == "" {
 		return func() error { return nil }, nil
 	}

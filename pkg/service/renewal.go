@@ -17,7 +17,10 @@ func KeepRenewed(ctx context.Context, logger hclog.Logger, what string, renew fu
 		wait := min(max(time.Until(next), time.Second), time.Hour)
 		if err == nil {
 			retry, complaint = time.Second, ""
-		} else if wait, retry = retry, min(2*retry, 5*time.Minute); ctx.Err() == nil && err.Error() != complaint {
+		} else {
+			wait, retry = retry, min(2*retry, 5*time.Minute)
+		}
+		if err != nil && ctx.Err() == nil && err.Error() != complaint {
 			complaint = err.Error()
 			logger.Warn("cannot renew a certificate", "certificate", what, "error", apierror.Message(err))
 		}

@@ -82,12 +82,17 @@ func (p Program[C]) Main(args []string, stdout, stderr io.Writer) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the program at once
-	if call.File, call.Usual = File(*path), *path == p.DefaultConfig; len(call.Args) > 0 && command.Operands == "" {
+	call.File, call.Usual = File(*path), *path == p.DefaultConfig
+	if len(call.Args) > 0 && command.Operands == "" {
 		err = Wrongf("unexpected argument %q; see %s --help", call.Args[0], p.Name)
-	} else if err = work(ctx, call); err == nil {
+	} else {
+		err = work(ctx, call)
+	}
+	if err == nil {
 		return 0
 	}
-	if fmt.Fprintf(stderr, "%s: %v\n", p.Name, err); errors.As(err, new(WrongCall)) {
+	fmt.Fprintf(stderr, "%s: %v\n", p.Name, err)
+	if errors.As(err, new(WrongCall)) {
 		return 2
 	}
 	return 1

@@ -26,7 +26,8 @@ func SetupFlags(flags *flag.FlagSet) *Setup {
 	machine, _, _ = strings.Cut(strings.ToLower(machine), ".")
 	flags.StringVar(&s.Name, "name", "", "its `name` in the cluster (default: this machine's)")
 	s.Name = machine
-	flags.StringVar(&s.Advertise, "advertise", "", "the `address` at which the others reach it (default: this machine's, on the route to them)")
+	flags.StringVar(&s.Advertise, "advertise",
+		"", "the `address` at which the others reach it (default: this machine's, on the route to them)")
 	flags.StringVar(&s.DataDir, "data-dir", "", "the `directory` for what it stores (default: under /var/lib/drover)")
 	flags.BoolVar(&s.noStart, "no-start", false, "do not start its systemd service")
 	return s

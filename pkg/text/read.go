@@ -1,6 +1,7 @@
 package text
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -8,11 +9,14 @@ import (
 	"github.com/drover-kvm/drover/pkg/quantity"
 )
 
+// ErrTooLarge marks input that is over its limit.
+var ErrTooLarge = errors.New("larger than the limit")
+
 // ReadAll reads no more than a limit, so that a wrong file or an endless pipe is refused quickly.
 func ReadAll(name string, r io.Reader, limit quantity.Bytes) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if err == nil && quantity.Bytes(len(data)) > limit {
-		return nil, fmt.Errorf("%s is larger than the limit of %sB", name, limit)
+		return nil, fmt.Errorf("%s is %w of %sB", name, ErrTooLarge, limit)
 	}
 	return data, err
 }

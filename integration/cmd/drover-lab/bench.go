@@ -38,7 +38,8 @@ hosts, and need root. The other suites simulate theirs.`,
 	}
 	flags := cmd.PersistentFlags()
 	flags.StringVarP(&call.output, "output", "o", "text", "the `format`: text, or json with a line for each suite")
-	flags.StringVar(&call.options.Peer, "peer", "", "compare placement and memory with the etcd, kube-apiserver and kube-scheduler in this `directory`")
+	flags.StringVar(&call.options.Peer, "peer",
+		"", "compare placement and memory with the etcd, kube-apiserver and kube-scheduler in this `directory`")
 	flags.StringVar(&call.options.Profiles, "profiles", "", "write the coordinator's profiles into this `directory`")
 	flags.BoolVar(&call.options.Emulate, "emulate", false, "never use KVM")
 	for _, suite := range bench.Suites() {
@@ -102,7 +103,11 @@ func (c *benchCall) run(cmd *cobra.Command, suite bench.Suite, o bench.Options) 
 	if !slices.Contains([]string{"text", "json"}, c.output) {
 		return lab.UsageError(fmt.Sprintf("there is no format %q; use text or json", c.output))
 	}
-	if o.Peer, o.Profiles, o.Emulate, o.Log = c.options.Peer, c.options.Profiles, c.options.Emulate, progress(cmd); o.Peer != "" {
+	o.Peer = c.options.Peer
+	o.Profiles = c.options.Profiles
+	o.Emulate = c.options.Emulate
+	o.Log = progress(cmd)
+	if o.Peer != "" {
 		if err := bench.CheckPeer(o.Peer); err != nil {
 			return err
 		}

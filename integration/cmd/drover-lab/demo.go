@@ -29,19 +29,22 @@ func demoCommand() *cobra.Command {
 			if emulate {
 				options.Accelerator = droverv1.Accelerator_ACCELERATOR_EMULATION
 			}
-			if options.Dir, err = os.MkdirTemp("", "drover-demo-"); err != nil {
+			options.Dir, err = os.MkdirTemp("", "drover-demo-")
+			if err != nil {
 				return err
 			}
 			began := time.Now()
 			l, err := lab.Up(cmd.Context(), options)
 			var errDown error
 			if err == nil {
-				if err = demo.Run(cmd.Context(), l, filepath.Join(filepath.Dir(self), "drover"), cmd.OutOrStdout()); err != nil && cmd.Context().Err() == nil {
+				err = demo.Run(cmd.Context(), l, filepath.Join(filepath.Dir(self), "drover"), cmd.OutOrStdout())
+				if err != nil && cmd.Context().Err() == nil {
 					cmd.PrintErrln(l.LogTails(15))
 				}
 				errDown = l.Down()
 			}
-			switch errDown = errors.Join(errDown, os.RemoveAll(options.Dir)); {
+			errDown = errors.Join(errDown, os.RemoveAll(options.Dir))
+			switch {
 			case errDown != nil:
 				return errors.Join(err, errDown)
 			case cmd.Context().Err() != nil:
@@ -49,7 +52,8 @@ func demoCommand() *cobra.Command {
 			case err != nil:
 				return err
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "\nDone in %s, and the lab is removed. To explore one yourself: make lab\n", time.Since(began).Round(time.Second))
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "\nDone in %s, and the lab is removed. To explore one yourself: make lab\n",
+				time.Since(began).Round(time.Second))
 			return err
 		},
 	}

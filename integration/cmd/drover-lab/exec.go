@@ -32,7 +32,9 @@ In a lab of machines, a host and the NFS server nfs have their own files, and th
 		},
 		RunE: onLab(dir, func(l *lab.Lab, cmd *cobra.Command, args []string) error {
 			child := exec.CommandContext(cmd.Context(), args[1], args[2:]...)
-			child.Stdin, child.Stdout, child.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+			child.Stdin = cmd.InOrStdin()
+			child.Stdout = cmd.OutOrStdout()
+			child.Stderr = cmd.ErrOrStderr()
 			child.Cancel = func() error { return child.Process.Signal(syscall.SIGTERM) }
 			child.WaitDelay = grace
 			if err := l.Start(cmd.Context(), args[0], child); err != nil {

@@ -12,7 +12,9 @@ import (
 // hiddenCommands are those that a lab runs itself, so that it needs no further programs.
 func hiddenCommands(dir *string) []*cobra.Command {
 	var lifetime time.Duration
-	supervise := hidden(lab.SuperviseCommand, func(cmd *cobra.Command, _ []string) error { return lab.Supervise(cmd.Context(), *dir, lifetime) })
+	supervise := hidden(lab.SuperviseCommand, func(cmd *cobra.Command, _ []string) error {
+		return lab.Supervise(cmd.Context(), *dir, lifetime)
+	})
 	supervise.Flags().DurationVar(&lifetime, "lifetime", 0, "")
 	chassis := hidden(lab.ChassisCommand, onLab(dir, func(l *lab.Lab, cmd *cobra.Command, args []string) error {
 		return l.ControlChassis(cmd.Context(), args[0], args[1:], cmd.OutOrStdout())

@@ -42,7 +42,8 @@ func TestExitStatus(t *testing.T) {
 		var stdout, stderr strings.Builder
 		status := run(t.Context(), strings.Fields(test.args), &stdout, &stderr)
 		if status != test.status || stdout.Len() > 0 || !strings.Contains(stderr.String(), test.stderr) {
-			t.Errorf("%s: got status %d, stdout %q and stderr %q; want %d, nothing and %q", test.args, status, &stdout, &stderr, test.status, test.stderr)
+			t.Errorf("%s: got status %d, stdout %q and stderr %q; want %d, nothing and %q",
+				test.args, status, &stdout, &stderr, test.status, test.stderr)
 		}
 	}
 }

@@ -47,7 +47,8 @@ The machines run on this machine's KVM if a nested guest boots on that, and unde
 				options.Hosts = append(options.Hosts, lab.ParseHost(host))
 			}
 			var err error
-			if options.Machines, err = machines.options(); err != nil {
+			options.Machines, err = machines.options()
+			if err != nil {
 				return err
 			}
 			l, err := lab.Up(cmd.Context(), options)
@@ -71,8 +72,10 @@ The machines run on this machine's KVM if a nested guest boots on that, and unde
 	flags.StringVar(&options.Programs, "programs", "", "start the agents and coordinators from this `directory`, such as a release's")
 	flags.DurationVar(&options.Lifetime, "lifetime", 0, "remove the lab after this time, such as 30m (default never)")
 	flags.BoolVar(&machines.wanted, "machines", false, "make each host a whole Debian machine")
-	flags.StringArrayVar(&machines.releases, "debian", nil, "the release of all machines or of one, as `[HOST=]RELEASE`: 12 or 13 (default 13)")
-	flags.StringVar(&machines.packages, "packages", "", "the `directory` of the machines' .deb files (default: dist, beside this program's directory)")
+	flags.StringArrayVar(&machines.releases,
+		"debian", nil, "the release of all machines or of one, as `[HOST=]RELEASE`: 12 or 13 (default 13)")
+	flags.StringVar(&machines.packages, "packages",
+		"", "the `directory` of the machines' .deb files (default: dist, beside this program's directory)")
 	return cmd
 }
 

@@ -36,6 +36,7 @@ The agent of a machine is upgraded by installing packages, which restart it.`,
 		},
 	}
 	cmd.Flags().StringVar(&programs, "programs", "", "the `directory` of the program (default: that of the drover-lab which started the lab)")
-	cmd.Flags().StringVar(&packages, "packages", "", "for a machine, the `directory` of the .deb files (default: the one that the lab was started from)")
+	cmd.Flags().StringVar(&packages, "packages",
+		"", "for a machine, the `directory` of the .deb files (default: the one that the lab was started from)")
 	return cmd
 }

@@ -68,7 +68,8 @@ func (c Cache) Root(ctx context.Context, recipe Recipe, log hclog.Logger) (Root,
 	if root.complete() {
 		return root, nil
 	}
-	log.Info("building a root file system, which takes a few minutes once", "for", recipe.Name, "debian", int(recipe.Release), "into", string(c))
+	log.Info("building a root file system, which takes a few minutes once",
+		"for", recipe.Name, "debian", int(recipe.Release), "into", string(c))
 	if err := c.build(ctx, recipe, root); err != nil {
 		return "", fmt.Errorf("build a root of Debian %d: %w", recipe.Release, err)
 	}

@@ -63,7 +63,8 @@ func parts(ctx context.Context, pkg string, found []string) ([]string, error) {
 	}
 	for _, match := range kernelPart.FindAllStringSubmatch(listing, -1) {
 		if part := match[1]; !slices.Contains(found, part) {
-			if found, err = parts(ctx, part, append(found, part)); err != nil {
+			found, err = parts(ctx, part, append(found, part))
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -87,7 +87,9 @@ func TestInitrdHoldsEachNeededModuleAfterItsDependencies(t *testing.T) {
 			t.Errorf("%s is not an ELF file", header.Name)
 		}
 	}
-	want := []string{"modules", "modules/00-failover.ko", "modules/01-net_failover.ko", "modules/02-virtio_net.ko", "modules/03-virtio_blk.ko", "init"}
+	want := []string{
+		"modules", "modules/00-failover.ko", "modules/01-net_failover.ko", "modules/02-virtio_net.ko", "modules/03-virtio_blk.ko", "init",
+	}
 	if diff := cmp.Diff(want, names); diff != "" || !d.Complete() {
 		t.Errorf("complete: %t; the initrd (-want +got):\n%s", d.Complete(), diff)
 	}
@@ -107,7 +109,8 @@ func TestResolveFindsAnImageAndItsModulesOnUbuntu(t *testing.T) {
 echo "$2"
 case $2 in
 linux-image-virtual) echo '  Depends: linux-image-6.8.0-1-generic' ;;
-linux-image-6*) printf '  %s\n' 'Depends: kmod' 'Depends: linux-base' 'Depends: linux-modules-6.8.0-1-generic' 'Suggests: linux-modules-extra-6.8.0-1-generic' ;;
+linux-image-6*) printf '  %s\n' 'Depends: kmod' 'Depends: linux-base' \
+  'Depends: linux-modules-6.8.0-1-generic' 'Suggests: linux-modules-extra-6.8.0-1-generic' ;;
 linux-modules-6*) printf '%s\n' ' |Depends: linux-image-6.8.0-1-generic' '  Depends: linux-image-unsigned-6.8.0-1-generic' ;;
 *) exit 100 ;;
 esac

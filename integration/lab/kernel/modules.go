@@ -34,7 +34,8 @@ func loadOrder(root fs.FS, wanted []string) ([]module, error) {
 	var add func(names []string) error
 	add = func(names []string) error {
 		for _, name := range names {
-			if name = moduleName(name); present[name] {
+			name = moduleName(name)
+			if present[name] {
 				continue
 			}
 			present[name] = true
@@ -85,10 +86,12 @@ func moduleName(file string) string {
 }
 
 func readModule(root fs.FS, file string) (object []byte, needs []string, err error) {
-	if object, err = fs.ReadFile(root, file); err != nil {
+	object, err = fs.ReadFile(root, file)
+	if err != nil {
 		return nil, nil, err
 	}
-	if object, err = decompress(object, path.Ext(file)); err != nil {
+	object, err = decompress(object, path.Ext(file))
+	if err != nil {
 		return nil, nil, err
 	}
 	needs, err = dependencies(object)

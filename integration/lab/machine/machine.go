@@ -65,7 +65,9 @@ func (m Machine) processor() []string {
 	// An emulated machine keeps a real core busy for each of its own.
 	accelerator, cpu, count := "tcg", "max", "1"
 	if m.KVM {
-		accelerator, cpu, count = "kvm", "host", "2"
+		accelerator = "kvm"
+		cpu = "host"
+		count = "2"
 	}
 	for _, feature := range m.Lacks {
 		cpu += "," + feature + "=off"
@@ -91,7 +93,8 @@ func (m Machine) kernelParameters() string {
 		parameters += " mitigations=off" // An emulated CPU does not speculate.
 	}
 	// The seed is unpacked before systemd starts, so that it can hold units and an fstab. A root has no hostname.
-	return fmt.Sprintf(`%s init=/bin/sh -- -c "test -e /etc/hostname || tar -xmf /dev/vdb -C /; exec %s"`, parameters, cmp.Or(m.Init, "/sbin/init"))
+	return fmt.Sprintf(`%s init=/bin/sh -- -c "test -e /etc/hostname || tar -xmf /dev/vdb -C /; exec %s"`, parameters,
+		cmp.Or(m.Init, "/sbin/init"))
 }
 
 // macOf is an address that neither a guest of libvirt's nor a bridge of the lab has.

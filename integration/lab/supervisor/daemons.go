@@ -67,7 +67,9 @@ func (s *service) Spawn(d Daemon, _ *none) error {
 	}
 	defer func() { _ = output.Close() }()
 	cmd := exec.Command(d.Command[0], d.Command[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = d.Env, output, output
+	cmd.Env = d.Env
+	cmd.Stdout = output
+	cmd.Stderr = output
 	if d.Bare {
 		cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{s.lock}, &unix.SysProcAttr{Pdeathsig: unix.SIGKILL}
 		err = cmd.Start()

@@ -34,7 +34,9 @@ func (s *service) plug(site *site) error {
 	port := portOf(site.address.Addr())
 	err = hub.place.Door().InNetwork(func() error {
 		cable := netlink.NewVeth(netlink.NewLinkAttrs())
-		cable.Name, cable.PeerName, cable.PeerNamespace = port, uplink, netlink.NsPid(door)
+		cable.Name = port
+		cable.PeerName = uplink
+		cable.PeerNamespace = netlink.NsPid(door)
 		if err := netlink.LinkAdd(cable); err != nil {
 			return fmt.Errorf("add a veth pair: %w", err)
 		}

@@ -55,7 +55,9 @@ func (s *service) Boot(wanted Site, _ *none) error {
 		return fmt.Errorf("%s is running already", wanted.Name)
 	}
 	init := exec.Command("/proc/self/exe", s.config.InitArguments...)
-	init.Args[0], init.Stderr, init.ExtraFiles = os.Args[0], os.Stderr, []*os.File{s.lock}
+	init.Args[0] = os.Args[0]
+	init.Stderr = os.Stderr
+	init.ExtraFiles = []*os.File{s.lock}
 	p, err := place.Start(init, wanted.Spec)
 	if err != nil {
 		return fmt.Errorf("start %s: %w", wanted.Name, err)
