@@ -100,7 +100,7 @@ func (ws *Workers) takeInventory(ctx context.Context, listHandovers ListHandover
 	return nil
 }
 
-// retireForSurvey retires all workers. It first lets each finish its step and cancels its boot, so that no domain can
+// retireForSurvey retires all workers. It first lets each finish its step and cancels its boot or operation, so that no domain can
 // appear after the inventory has been taken.
 func (ws *Workers) retireForSurvey(ctx context.Context) error {
 	ws.mu.Lock()
@@ -108,7 +108,7 @@ func (ws *Workers) retireForSurvey(ctx context.Context) error {
 	ws.mu.Unlock()
 	for _, w := range workers {
 		w.stepping.Lock()
-		err := w.cancelBoot(ctx)
+		err := errors.Join(w.cancelBoot(ctx), w.cancelOperation())
 		w.stepping.Unlock()
 		if err != nil {
 			return err

@@ -3,6 +3,7 @@ package vm
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/agent/wait"
+	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -45,6 +47,9 @@ type worker struct {
 	// stepping is held during a step, and guards current.
 	stepping wait.SlowLock
 	current  generation
+	// operation is set from when a handler starts until its result is journalled. It is written with both locks held,
+	// and may be read with either.
+	operation *runningOperation
 }
 
 // shared is what a worker exchanges with other goroutines. It is replaced when the VM's generation changes.
@@ -94,7 +99,7 @@ func (w *worker) assign(vm *nodev1.Assignment) {
 	}
 	w.shared.vm = vm
 	onlyWatching := vm.GetAction() == nodev1.Action_ACTION_KEEP && previous.GetAction() == vm.GetAction()
-	if w.shared.seen == nil || !onlyWatching || awaitsHost(vm) {
+	if w.shared.seen == nil || !onlyWatching || object.UnderWay(vm.GetOperation()) || w.operation != nil {
 		w.poke()
 	}
 }
@@ -188,6 +193,10 @@ func (w *worker) step(ctx context.Context) finding {
 		}
 		return finding{wait: retryInterval}
 	}
+	if hasEnded(f.seen) && w.operation != nil {
+		// Once the leader hears of the end, it may start the VM elsewhere. The handler must have let go of its disks by then.
+		f = retrying("its domain is gone", errStillOperating)
+	}
 	if hasEnded(f.seen) {
 		w.store.RemoveSeed(w.uid)
 	}
@@ -202,7 +211,7 @@ func (w *worker) publish(vm *nodev1.Assignment, seen *nodev1.Observation) {
 	seen.Uid, seen.Generation = w.uid, vm.GetGeneration()
 	seen.Made = slices.Clone(w.current.created)
 	seen.Drives = w.current.record.GetDrives()
-	seen.PowerRequest = w.current.record.GetPowerRequest()
+	seen.OperationResult = w.operationResult()
 	seen.Platform = w.current.needs
 	w.set.mu.Update(func() {
 		if w.set.facts != nil && w.shared.vm.GetGeneration() == vm.GetGeneration() {
@@ -217,7 +226,7 @@ func (w *worker) enterGeneration(ctx context.Context, number uint64) error {
 	if w.current.record != nil && w.current.record.GetGeneration() == number {
 		return nil
 	}
-	if err := w.cancelBoot(ctx); err != nil {
+	if err := errors.Join(w.cancelBoot(ctx), w.cancelOperation()); err != nil {
 		return err
 	}
 	record, err := w.set.journal.Guest(w.uid)
@@ -257,6 +266,13 @@ func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 			return retrying("its definition cannot be removed from libvirt", err), nil
 		}
 	}
+	if err := w.advanceOperation(ctx, vm, fresh); err != nil {
+		return finding{}, err
+	}
+	// A domain that a handler is still changing must not be given away, and its disks must not be deleted.
+	if w.operation != nil && (vm.GetAction() == nodev1.Action_ACTION_RELEASE || vm.GetAction() == nodev1.Action_ACTION_DELETE_DISKS) {
+		return retrying("it has to wait", errStillOperating), nil
+	}
 	mayRun := fresh && !vm.GetContested()
 	switch vm.GetAction() {
 	case nodev1.Action_ACTION_START:
@@ -272,9 +288,6 @@ func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 		}
 		return found(domainStopped, strings.Join(kept, "; ")), nil
 	default:
-		if err := w.serveRequest(ctx, vm, fresh); err != nil {
-			return finding{}, err
-		}
 		w.equip(ctx, vm)
 		return w.look(ctx, vm, mayRun)
 	}

@@ -38,6 +38,7 @@ var allowed = map[string][]pki.Role{
 	"VirtualMachineService/Start":      operators,
 	"VirtualMachineService/Stop":       operators,
 	"VirtualMachineService/Reboot":     operators,
+	"VirtualMachineService/Operate":    operators,
 	"VirtualMachineService/Pause":      operators,
 	"VirtualMachineService/Resume":     operators,
 	"VirtualMachineService/Migrate":    operators,

@@ -31,7 +31,8 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 	}
 	for vm := range s.VMsOn(host) {
 		assignment := assignmentOf(vm)
-		assignment.PowerRequest = vm.GetStatus().GetPowerRequest()
+		assignment.Operation = vm.GetStatus().GetOperation()
+		assignment.PauseOrdered = vm.GetStatus().GetPauseOrdered()
 		assignment.PendingReboot = vm.GetStatus().GetPendingReboot()
 		assignment.Contested = object.Condition(vm, vmctl.Conflict) != nil
 		assignment.Followed = vm.GetStatus().GetFollowed()

@@ -7,16 +7,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/backup"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/version"
-
-	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
-
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-
-	"github.com/drover-kvm/drover/coordinator/control/restore"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 )
 
 func TestNothingNewIsStoredUntilEveryCoordinatorHasItsLevel(t *testing.T) {
@@ -26,7 +22,7 @@ func TestNothingNewIsStoredUntilEveryCoordinatorHasItsLevel(t *testing.T) {
 	c.run("web", "1Gi", onShared, "a")
 	c.finds("web", isPaused)
 	c.harbours("b", "web")
-	c.refused(c.ask(droverv1.PowerAction_POWER_ACTION_PAUSE, ""), apierror.WrongPhase, "upgrade of every coordinator")
+	c.refused(c.ask(pauseAction, ""), apierror.WrongPhase, "upgrade of every coordinator")
 	c.reboot("a")
 	c.sees("web", domainFailed)
 	for _, data := range c.log {
@@ -58,7 +54,7 @@ func TestAnAgentIsGivenOnlyWhatItUnderstands(t *testing.T) {
 	c.refused(err, apierror.NoFeasibleHost, "its agent is too old")
 	c.finds("web")
 	c.move("web", "b")
-	c.refused(c.ask(droverv1.PowerAction_POWER_ACTION_PAUSE, ""), apierror.WrongPhase, "upgrade of the agent of b")
+	c.refused(c.ask(pauseAction, ""), apierror.WrongPhase, "upgrade of the agent of b")
 }
 
 func TestASnapshotIsRestoredOnlyIntoAClusterOfItsLevel(t *testing.T) {

@@ -84,45 +84,6 @@ func TestAPlannedAbsenceHoldsNoFenceBack(t *testing.T) {
 	c.fenceIs("a", "Fencing")
 }
 
-func (c *cluster) ask(action droverv1.PowerAction, id string) error {
-	return c.turn(func(t *txn.Turn) error {
-		_, err := vmctl.Power(t, &droverv1.RebootRequest{Vm: "web", RequestId: id}, action)
-		return err
-	})
-}
-
-func TestARebootHappensOnceAndOutlastsAMigration(t *testing.T) {
-	c := ranked(t, "8Gi", "8Gi")
-	c.run("web", "1Gi", "", "a")
-	c.ok(c.ask(droverv1.PowerAction_POWER_ACTION_REBOOT, "r1"))
-	_, err := c.migrate("web", "b")
-	c.refused(err, apierror.WrongPhase, "has yet to answer a request to reboot it")
-
-	c.observes("web", &nodev1.Observation{PowerRequest: &droverv1.PowerRequest{Id: "r1"}})
-	c.ok(c.ask(droverv1.PowerAction_POWER_ACTION_REBOOT, "r1"))
-	if !c.state.VM("web").GetStatus().GetPowerRequest().GetEnded() {
-		t.Error("the retry has asked again")
-	}
-	c.move("web", "b")
-	c.sees("web", domainStopped)
-	c.is("web", "Starting on a")
-
-	c.sees("web", domainRunning)
-	c.ok(c.ask(droverv1.PowerAction_POWER_ACTION_REBOOT, "r2"))
-	c.observes("web", &nodev1.Observation{PowerRequest: &droverv1.PowerRequest{Id: "r2"}, Rebooted: "r2"})
-	c.sees("web", domainStopped)
-	c.is("web", "Stopped")
-}
-
-func TestARequestThatNoHostAnswersEnds(t *testing.T) {
-	c := ranked(t, "8Gi", "8Gi")
-	c.run("web", "1Gi", "", "a")
-	c.ok(c.ask(droverv1.PowerAction_POWER_ACTION_PAUSE, ""))
-	c.pass(61 * time.Second)
-	c.told("cannot pause it: a has not answered")
-	c.move("web", "b")
-}
-
 func TestAHostWithTheOnlyCopyOfSomethingIsDeletedOnlyByForce(t *testing.T) {
 	c := withLocalDisk(t)
 	digest := strings.Repeat("a", 64)

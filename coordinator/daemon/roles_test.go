@@ -33,7 +33,7 @@ var whoMayCall = map[string]string{
 	"operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
 		VirtualMachineService/Reboot VirtualMachineService/Migrate VirtualMachineService/Console VirtualMachineService/ConsoleLog
 		ImageService/Upload MigrationService/Cancel HostService/Cordon HostService/Uncordon HostService/Label HostService/Taint
-		VirtualMachineService/Pause VirtualMachineService/Resume MaintenanceService/Maintain MaintenanceService/ReportWork
+		VirtualMachineService/Operate VirtualMachineService/Pause VirtualMachineService/Resume MaintenanceService/Maintain MaintenanceService/ReportWork
 		HostService/Fence MaintenanceService/Drain MaintenanceService/Rebalance MaintenanceService/CancelJob`,
 	"admin coordinator": `VirtualMachineService/Adopt VirtualMachineService/Release MigrationService/Resolve HostService/AcceptPool EventService/ListAudit
 		MemberService/AddMember MemberService/RemoveMember MemberService/TransferLeadership SnapshotService/Save SnapshotService/Restore

@@ -116,7 +116,7 @@ func (x *index) identify(change Change) {
 func watched(vm *droverv1.VirtualMachine) bool {
 	status := vm.GetStatus()
 	return status.GetRollCall() != 0 || status.GetHoldTime() != nil || status.GetPendingReboot() != "" ||
-		status.GetPowerRequest() != nil && !status.GetPowerRequest().GetEnded() || object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_CONFLICT) != nil
+		object.UnderWay(status.GetOperation()) || object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_CONFLICT) != nil
 }
 
 func lookUp[V any](table *names, prefix string, find func(string) V) iter.Seq[V] {

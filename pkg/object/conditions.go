@@ -33,11 +33,6 @@ func Departure(vm *droverv1.VirtualMachine) *droverv1.Condition {
 	return cmp.Or(Condition(vm, droverv1.ConditionType_CONDITION_TYPE_LEFT), Condition(vm, droverv1.ConditionType_CONDITION_TYPE_SAVED))
 }
 
-// OrdersPause reports whether a request is for a pause, and has not failed.
-func OrdersPause(request *droverv1.PowerRequest) bool {
-	return request.GetAction() == droverv1.PowerAction_POWER_ACTION_PAUSE && request.GetError() == ""
-}
-
 // HostBound reports whether a VM has a drive with a file outside the pools, which only its last host is known to have.
 func HostBound(vm *droverv1.VirtualMachine) bool {
 	return slices.ContainsFunc(vm.GetStatus().GetDriveChanges(), (*droverv1.DriveChange).GetHostBound)

@@ -37,52 +37,6 @@ func (a *app) stopCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) pauseCommand() *cobra.Command {
-	return a.guestCommand("pause", "Stop guests' CPUs; they keep their memory, and can migrate", "paused",
-		func(ctx context.Context, name string) error {
-			_, err := a.Client.VMs.Pause(ctx, &droverv1.PauseRequest{Vm: name})
-			return err
-		})
-}
-
-func (a *app) resumeCommand() *cobra.Command {
-	return a.guestCommand("resume", "Let guests run that are paused or suspended", "resumed", func(ctx context.Context, name string) error {
-		_, err := a.Client.VMs.Resume(ctx, &droverv1.ResumeRequest{Vm: name})
-		return err
-	})
-}
-
-func (a *app) rebootCommand() *cobra.Command {
-	var force bool
-	command := a.guestCommand("reboot", "Ask guests to reboot, on the same host and with the same hardware", "rebooting",
-		func(ctx context.Context, name string) error {
-			_, err := a.Client.VMs.Reboot(ctx, &droverv1.RebootRequest{Vm: name, Force: force})
-			return err
-		})
-	command.Flags().BoolVar(&force, "force", false, "reset them at once")
-	return command
-}
-
-// guestCommand returns a command that makes a request of running guests, and prints the outcome for each.
-func (a *app) guestCommand(verb, short, outcome string, ask func(context.Context, string) error) *cobra.Command {
-	return &cobra.Command{
-		Use:     verb + " VM...",
-		Short:   short,
-		Example: "  drover " + verb + " web",
-		Args:    cobra.MinimumNArgs(1),
-		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			names, err := a.ExistingNames(ctx, state.KindVM, args)
-			for i := 0; err == nil && i < len(names); i++ {
-				err = ask(ctx, names[i])
-				if err == nil {
-					a.Printf("%s is %s", env.Reference(state.KindVM, names[i]), outcome)
-				}
-			}
-			return err
-		}),
-	}
-}
-
 func (a *app) powerCommand(verb, short, phase string, ask func(context.Context, string) (*droverv1.VirtualMachine, error)) *cobra.Command {
 	var wait bool
 	var timeout time.Duration

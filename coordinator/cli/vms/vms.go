@@ -2,6 +2,8 @@
 package vms
 
 import (
+	"slices"
+
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
@@ -13,10 +15,10 @@ type app struct{ *env.Env }
 // Commands returns the top-level commands of this package.
 func Commands(e *env.Env) []*cobra.Command {
 	a := &app{e}
-	return []*cobra.Command{
-		a.startCommand(), a.stopCommand(), a.rebootCommand(), a.pauseCommand(), a.resumeCommand(), a.consoleCommand(),
+	return slices.Concat([]*cobra.Command{a.startCommand(), a.stopCommand()}, a.operationCommands(), []*cobra.Command{
+		a.consoleCommand(),
 		a.migrateCommand(), a.cancelCommand(), a.resolveCommand(), a.imageCommand(), a.adoptCommand(), a.releaseCommand(),
-	}
+	})
 }
 
 // CreateCommand returns drover create vm.

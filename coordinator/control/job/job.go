@@ -192,7 +192,7 @@ func updatePhase(d *txn.Draft, job object.Job) {
 // mayPassSoon reports whether a step is blocked by a condition that usually ends within seconds, and is still new.
 func mayPassSoon(d *txn.Draft, step *droverv1.Step) bool {
 	c := scheduler.AwaitedCondition(d.State(), d.State().VM(step.GetVm()))
-	brief := slices.Contains([]droverv1.ConditionType{vmctl.PausedByLibvirt, vmctl.ShuttingDown, vmctl.Left}, c.GetType())
+	brief := slices.Contains([]droverv1.ConditionType{vmctl.PausedByLibvirt, vmctl.ShuttingDown, vmctl.Left, vmctl.Operating}, c.GetType())
 	return step.GetAwaitsGuest() && brief && d.Now().Sub(c.GetSince().AsTime()) < vmctl.PauseWait
 }
 

@@ -70,8 +70,8 @@ func CheckMovable(d *txn.Draft, vm *droverv1.VirtualMachine) error {
 	if status.GetPhase() != vmctl.Running {
 		return apierror.New(apierror.WrongPhase, "cannot migrate %s: only a running VM can migrate, and it is %s", name, vmctl.DescribePhase(status))
 	}
-	if vmctl.Outstanding(status) {
-		return apierror.New(apierror.WrongPhase, "cannot migrate %s: its host has yet to answer a request to %s it", name, spelling.Of(status.GetPowerRequest().GetAction()))
+	if c := object.Condition(vm, vmctl.Operating); c != nil {
+		return apierror.New(apierror.WrongPhase, "cannot migrate %s: %s", name, c.GetMessage())
 	}
 	if vmctl.Adopting(vm) || status.GetDisposal() == vmctl.Releasing {
 		return apierror.New(apierror.WrongPhase, "cannot migrate %s: it is being adopted or released", name)

@@ -63,7 +63,7 @@ func redefined(before, after *droverv1.VirtualMachine) bool {
 func mayFree(before, after *droverv1.VirtualMachine) bool {
 	was, is := before.GetStatus(), after.GetStatus()
 	on := cmp.Or(was.GetHost(), was.GetNominatedHost())
-	freer := was.GetHoldTime() != nil && is.GetHoldTime() == nil || len(is.GetConditions()) < len(was.GetConditions()) || vmctl.Outstanding(was) && !vmctl.Outstanding(is)
+	freer := was.GetHoldTime() != nil && is.GetHoldTime() == nil || len(is.GetConditions()) < len(was.GetConditions())
 	return on != "" && (was.GetHost() != is.GetHost() || was.GetNominatedHost() != is.GetNominatedHost() || redefined(before, after) || freer)
 }
 
@@ -116,6 +116,7 @@ func StartAt(d *txn.Draft, vm *droverv1.VirtualMachine, placement scheduler.Plac
 		Restarts:       vm.GetStatus().GetRestarts(),
 		Recovering:     vm.GetStatus().GetRecovering(),
 		FailedTargets:  vm.GetStatus().GetFailedTargets(),
+		EarlierResults: vm.GetStatus().GetEarlierResults(),
 		DriveChanges:   vm.GetStatus().GetDriveChanges(),
 		Conditions:     vmctl.LastingConditions(vm.GetStatus()),
 	}

@@ -55,9 +55,7 @@ func followGuest(d *txn.Draft, stored *droverv1.VirtualMachine, host string, fou
 	vm.Status.Conditions = slices.DeleteFunc(vm.Status.Conditions, func(c *droverv1.Condition) bool {
 		return c.GetType() == vmctl.Left || c.GetType() == vmctl.Saved || c.GetType() == vmctl.Conflict
 	})
-	if vmctl.Outstanding(status) {
-		vmctl.EndRequest(d, vm, "the guest left "+status.GetHost()+", so it may or may not have been done")
-	}
+	vmctl.GiveUpOperation(d, vm, "the guest left "+status.GetHost())
 	vmctl.Arrive(d, vm, host)
 	vm.Status.Followed = true
 	if state.Wanted(vm) {

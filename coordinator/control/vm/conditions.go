@@ -42,7 +42,7 @@ func SetCondition(d *txn.Draft, vm *droverv1.VirtualMachine, conditionType drove
 	case c == nil && message == "" || d.State().Level() < version.Conditions:
 	case message == "":
 		status.Conditions = slices.DeleteFunc(status.Conditions, func(other *droverv1.Condition) bool { return other == c })
-		if conditionType != ShuttingDown && conditionType != rebooting {
+		if conditionType != ShuttingDown && conditionType != rebooting && conditionType != Operating {
 			d.Note(vm, "ConditionEnded", "it no longer has the condition %s", name)
 		}
 	case c != nil:
@@ -53,7 +53,7 @@ func SetCondition(d *txn.Draft, vm *droverv1.VirtualMachine, conditionType drove
 		slices.SortFunc(status.Conditions, func(a, b *droverv1.Condition) int { return cmp.Compare(a.GetType(), b.GetType()) })
 		if !object.BarsMigration(c) {
 			d.Note(vm, name, "%s", message)
-		} else if conditionType != ShuttingDown {
+		} else if conditionType != ShuttingDown && conditionType != Operating {
 			d.Warn(vm, name, "%s", message)
 		}
 	}
@@ -62,7 +62,8 @@ func SetCondition(d *txn.Draft, vm *droverv1.VirtualMachine, conditionType drove
 // hasMoreThanState reports whether an observation may say more of a guest than its state. Nearly none does.
 func hasMoreThanState(vm *droverv1.VirtualMachine, seen *nodev1.Observation) bool {
 	status := vm.GetStatus()
-	return len(status.GetConditions())+len(status.GetDriveChanges())+len(seen.GetConditions())+len(seen.GetDrives().GetChanges()) > 0 || status.GetPowerRequest() != nil
+	return len(status.GetConditions())+len(status.GetDriveChanges())+len(seen.GetConditions())+len(seen.GetDrives().GetChanges()) > 0 ||
+		hasOpenOperation(status) || status.GetPauseOrdered()
 }
 
 // observeGuest takes in a guest's conditions and drives, and what has come of a request.
@@ -73,7 +74,7 @@ func observeGuest(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observ
 	}
 	messages := map[droverv1.ConditionType]string{driveChanged: drivesMessage(status.GetDriveChanges())}
 	for _, c := range status.GetConditions() {
-		if t := c.GetType(); t != Conflict && t != rebooting && t != driveChanged {
+		if t := c.GetType(); t != Conflict && t != rebooting && t != Operating && t != driveChanged {
 			messages[t] = ""
 		}
 	}
@@ -86,7 +87,8 @@ func observeGuest(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observ
 	for _, conditionType := range slices.Sorted(maps.Keys(messages)) {
 		SetCondition(d, vm, conditionType, messages[conditionType])
 	}
-	observeRequest(d, vm, seen)
+	observeOperation(d, vm, seen)
+	observePower(d, vm, seen)
 	holdForPause(d, vm, waitedFor)
 }
 
@@ -129,7 +131,8 @@ func CheckTimers(t *txn.Turn) error {
 			if !OnHold(d.Turn, vm) {
 				vm.Status.HoldTime = nil
 			}
-			expireRequest(d, vm)
+			expireOperation(d, vm)
+			expireReboot(d, vm)
 			ShowConflict(d, vm)
 		})
 	}

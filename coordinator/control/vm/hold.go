@@ -25,7 +25,7 @@ func OnHold(t *txn.Turn, vm *droverv1.VirtualMachine) bool {
 }
 
 func pausedByOthers(vm *droverv1.VirtualMachine) bool {
-	return object.Condition(vm, Paused) != nil && !object.OrdersPause(vm.GetStatus().GetPowerRequest())
+	return object.Condition(vm, Paused) != nil && !vm.GetStatus().GetPauseOrdered()
 }
 
 // AwaitsResume reports whether a VM should be neither migrated nor stopped yet, as whoever has paused it may be about to resume it.

@@ -99,6 +99,7 @@ func seenRunning(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observa
 // RemoveFromHost leaves of a VM's status what outlasts a boot.
 func RemoveFromHost(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase, message string) {
 	before := vm.GetStatus()
+	archiveOperation(before)
 	status := state.WithoutHost(before)
 	status.Phase = phase
 	status.Message = message

@@ -64,6 +64,8 @@ const (
 	ConditionType_CONDITION_TYPE_REBOOTING ConditionType = 17
 	// It has been paused since its last migration, and its QEMU cannot migrate it again until it has run.
 	ConditionType_CONDITION_TYPE_NEEDS_RESUME ConditionType = 18
+	// It has an operation under way. It is not moved until that has ended.
+	ConditionType_CONDITION_TYPE_OPERATING ConditionType = 19
 )
 
 // Enum value maps for ConditionType.
@@ -88,6 +90,7 @@ var (
 		16: "CONDITION_TYPE_CONFLICT",
 		17: "CONDITION_TYPE_REBOOTING",
 		18: "CONDITION_TYPE_NEEDS_RESUME",
+		19: "CONDITION_TYPE_OPERATING",
 	}
 	ConditionType_value = map[string]int32{
 		"CONDITION_TYPE_UNSPECIFIED":        0,
@@ -109,6 +112,7 @@ var (
 		"CONDITION_TYPE_CONFLICT":           16,
 		"CONDITION_TYPE_REBOOTING":          17,
 		"CONDITION_TYPE_NEEDS_RESUME":       18,
+		"CONDITION_TYPE_OPERATING":          19,
 	}
 )
 
@@ -137,67 +141,6 @@ func (x ConditionType) Number() protoreflect.EnumNumber {
 // Deprecated: Use ConditionType.Descriptor instead.
 func (ConditionType) EnumDescriptor() ([]byte, []int) {
 	return file_drover_v1_condition_proto_rawDescGZIP(), []int{0}
-}
-
-// PowerAction is what a PowerRequest asks for.
-type PowerAction int32
-
-const (
-	// Not used.
-	PowerAction_POWER_ACTION_UNSPECIFIED PowerAction = 0
-	// Press the power button, and start the guest again.
-	PowerAction_POWER_ACTION_REBOOT PowerAction = 1
-	// Press the reset button.
-	PowerAction_POWER_ACTION_RESET PowerAction = 2
-	// Stop its CPUs.
-	PowerAction_POWER_ACTION_PAUSE PowerAction = 3
-	// Let them run, or wake a guest that has suspended itself.
-	PowerAction_POWER_ACTION_RESUME PowerAction = 4
-)
-
-// Enum value maps for PowerAction.
-var (
-	PowerAction_name = map[int32]string{
-		0: "POWER_ACTION_UNSPECIFIED",
-		1: "POWER_ACTION_REBOOT",
-		2: "POWER_ACTION_RESET",
-		3: "POWER_ACTION_PAUSE",
-		4: "POWER_ACTION_RESUME",
-	}
-	PowerAction_value = map[string]int32{
-		"POWER_ACTION_UNSPECIFIED": 0,
-		"POWER_ACTION_REBOOT":      1,
-		"POWER_ACTION_RESET":       2,
-		"POWER_ACTION_PAUSE":       3,
-		"POWER_ACTION_RESUME":      4,
-	}
-)
-
-func (x PowerAction) Enum() *PowerAction {
-	p := new(PowerAction)
-	*p = x
-	return p
-}
-
-func (x PowerAction) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (PowerAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_condition_proto_enumTypes[1].Descriptor()
-}
-
-func (PowerAction) Type() protoreflect.EnumType {
-	return &file_drover_v1_condition_proto_enumTypes[1]
-}
-
-func (x PowerAction) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use PowerAction.Descriptor instead.
-func (PowerAction) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_condition_proto_rawDescGZIP(), []int{1}
 }
 
 // Condition is something that is true of a guest now, and that its phase does not say.
@@ -402,88 +345,6 @@ func (x *Layer) GetFormat() DiskFormat {
 	return DiskFormat_DISK_FORMAT_UNSPECIFIED
 }
 
-// PowerRequest is something that a user has asked of a running guest. Its host does it at most once.
-type PowerRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Tells it from every other.
-	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// What to do.
-	Action PowerAction `protobuf:"varint,2,opt,name=action,proto3,enum=drover.v1.PowerAction" json:"action,omitempty"`
-	// When it is given up if its host has not answered.
-	Deadline *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	// It has been carried out, or has failed.
-	Ended bool `protobuf:"varint,4,opt,name=ended,proto3" json:"ended,omitempty"`
-	// Why it has failed.
-	Error         string `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *PowerRequest) Reset() {
-	*x = PowerRequest{}
-	mi := &file_drover_v1_condition_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *PowerRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*PowerRequest) ProtoMessage() {}
-
-func (x *PowerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_condition_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use PowerRequest.ProtoReflect.Descriptor instead.
-func (*PowerRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_condition_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *PowerRequest) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *PowerRequest) GetAction() PowerAction {
-	if x != nil {
-		return x.Action
-	}
-	return PowerAction_POWER_ACTION_UNSPECIFIED
-}
-
-func (x *PowerRequest) GetDeadline() *timestamppb.Timestamp {
-	if x != nil {
-		return x.Deadline
-	}
-	return nil
-}
-
-func (x *PowerRequest) GetEnded() bool {
-	if x != nil {
-		return x.Ended
-	}
-	return false
-}
-
-func (x *PowerRequest) GetError() string {
-	if x != nil {
-		return x.Error
-	}
-	return ""
-}
-
 var File_drover_v1_condition_proto protoreflect.FileDescriptor
 
 const file_drover_v1_condition_proto_rawDesc = "" +
@@ -502,13 +363,7 @@ const file_drover_v1_condition_proto_rawDesc = "" +
 	"\x05Layer\x12\x16\n" +
 	"\x06volume\x18\x01 \x01(\tR\x06volume\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12-\n" +
-	"\x06format\x18\x03 \x01(\x0e2\x15.drover.v1.DiskFormatR\x06format\"\xb2\x01\n" +
-	"\fPowerRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
-	"\x06action\x18\x02 \x01(\x0e2\x16.drover.v1.PowerActionR\x06action\x126\n" +
-	"\bdeadline\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x14\n" +
-	"\x05ended\x18\x04 \x01(\bR\x05ended\x12\x14\n" +
-	"\x05error\x18\x05 \x01(\tR\x05error*\x8e\a\n" +
+	"\x06format\x18\x03 \x01(\x0e2\x15.drover.v1.DiskFormatR\x06format*\xbb\a\n" +
 	"\rConditionType\x12\x1e\n" +
 	"\x1aCONDITION_TYPE_UNSPECIFIED\x10\x00\x12%\n" +
 	"\x15CONDITION_TYPE_PAUSED\x10\x01\x1a\n" +
@@ -530,15 +385,8 @@ const file_drover_v1_condition_proto_rawDesc = "" +
 	"\x14CONDITION_TYPE_SAVED\x10\x0f\x1a\t\xe2\x84\x1c\x05Saved\x12)\n" +
 	"\x17CONDITION_TYPE_CONFLICT\x10\x10\x1a\f\xe2\x84\x1c\bConflict\x12+\n" +
 	"\x18CONDITION_TYPE_REBOOTING\x10\x11\x1a\r\xe2\x84\x1c\tRebooting\x120\n" +
-	"\x1bCONDITION_TYPE_NEEDS_RESUME\x10\x12\x1a\x0f\xe2\x84\x1c\vNeedsResume*\xbb\x01\n" +
-	"\vPowerAction\x12\x1c\n" +
-	"\x18POWER_ACTION_UNSPECIFIED\x10\x00\x12#\n" +
-	"\x13POWER_ACTION_REBOOT\x10\x01\x1a\n" +
-	"\xe2\x84\x1c\x06reboot\x12!\n" +
-	"\x12POWER_ACTION_RESET\x10\x02\x1a\t\xe2\x84\x1c\x05reset\x12!\n" +
-	"\x12POWER_ACTION_PAUSE\x10\x03\x1a\t\xe2\x84\x1c\x05pause\x12#\n" +
-	"\x13POWER_ACTION_RESUME\x10\x04\x1a\n" +
-	"\xe2\x84\x1c\x06resumeB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x1bCONDITION_TYPE_NEEDS_RESUME\x10\x12\x1a\x0f\xe2\x84\x1c\vNeedsResume\x12+\n" +
+	"\x18CONDITION_TYPE_OPERATING\x10\x13\x1a\r\xe2\x84\x1c\tOperatingB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_condition_proto_rawDescOnce sync.Once
@@ -552,30 +400,26 @@ func file_drover_v1_condition_proto_rawDescGZIP() []byte {
 	return file_drover_v1_condition_proto_rawDescData
 }
 
-var file_drover_v1_condition_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_drover_v1_condition_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_drover_v1_condition_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_drover_v1_condition_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_drover_v1_condition_proto_goTypes = []any{
 	(ConditionType)(0),            // 0: drover.v1.ConditionType
-	(PowerAction)(0),              // 1: drover.v1.PowerAction
-	(*Condition)(nil),             // 2: drover.v1.Condition
-	(*DriveChange)(nil),           // 3: drover.v1.DriveChange
-	(*Layer)(nil),                 // 4: drover.v1.Layer
-	(*PowerRequest)(nil),          // 5: drover.v1.PowerRequest
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
-	(DiskFormat)(0),               // 7: drover.v1.DiskFormat
+	(*Condition)(nil),             // 1: drover.v1.Condition
+	(*DriveChange)(nil),           // 2: drover.v1.DriveChange
+	(*Layer)(nil),                 // 3: drover.v1.Layer
+	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
+	(DiskFormat)(0),               // 5: drover.v1.DiskFormat
 }
 var file_drover_v1_condition_proto_depIdxs = []int32{
 	0, // 0: drover.v1.Condition.type:type_name -> drover.v1.ConditionType
-	6, // 1: drover.v1.Condition.since:type_name -> google.protobuf.Timestamp
-	4, // 2: drover.v1.DriveChange.layers:type_name -> drover.v1.Layer
-	7, // 3: drover.v1.Layer.format:type_name -> drover.v1.DiskFormat
-	1, // 4: drover.v1.PowerRequest.action:type_name -> drover.v1.PowerAction
-	6, // 5: drover.v1.PowerRequest.deadline:type_name -> google.protobuf.Timestamp
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	4, // 1: drover.v1.Condition.since:type_name -> google.protobuf.Timestamp
+	3, // 2: drover.v1.DriveChange.layers:type_name -> drover.v1.Layer
+	5, // 3: drover.v1.Layer.format:type_name -> drover.v1.DiskFormat
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_condition_proto_init() }
@@ -590,8 +434,8 @@ func file_drover_v1_condition_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_condition_proto_rawDesc), len(file_drover_v1_condition_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   4,
+			NumEnums:      1,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

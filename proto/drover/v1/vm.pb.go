@@ -1141,9 +1141,7 @@ type VirtualMachineStatus struct {
 	Conditions []*Condition `protobuf:"bytes,26,rep,name=conditions,proto3" json:"conditions,omitempty"`
 	// The drives that someone has pointed elsewhere through libvirt. The VM boots with them as they are here.
 	DriveChanges []*DriveChange `protobuf:"bytes,27,rep,name=drive_changes,json=driveChanges,proto3" json:"drive_changes,omitempty"`
-	// The latest that was made of this boot.
-	PowerRequest *PowerRequest `protobuf:"bytes,28,opt,name=power_request,json=powerRequest,proto3" json:"power_request,omitempty"`
-	// While it has the condition Rebooting, the ID of the request.
+	// While it has the condition Rebooting, the ID of the operation.
 	PendingReboot string `protobuf:"bytes,29,opt,name=pending_reboot,json=pendingReboot,proto3" json:"pending_reboot,omitempty"`
 	// While it is Stopping: its power is cut without a grace period.
 	ForceStop bool `protobuf:"varint,30,opt,name=force_stop,json=forceStop,proto3" json:"force_stop,omitempty"`
@@ -1164,6 +1162,12 @@ type VirtualMachineStatus struct {
 	Platform *GuestPlatform `protobuf:"bytes,37,opt,name=platform,proto3" json:"platform,omitempty"`
 	// The cluster's feature level when the VM was created. The VM keeps the default devices of that level.
 	HardwareLevel uint32 `protobuf:"varint,38,opt,name=hardware_level,json=hardwareLevel,proto3" json:"hardware_level,omitempty"`
+	// The latest operation of this boot.
+	Operation *Operation `protobuf:"bytes,50,opt,name=operation,proto3" json:"operation,omitempty"`
+	// The results of a few operations before that one, newest first.
+	EarlierResults []*OperationResult `protobuf:"bytes,51,rep,name=earlier_results,json=earlierResults,proto3" json:"earlier_results,omitempty"`
+	// The guest is paused, or about to be, because Drover was asked to pause it. A stop ends only such a pause.
+	PauseOrdered  bool `protobuf:"varint,52,opt,name=pause_ordered,json=pauseOrdered,proto3" json:"pause_ordered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1387,13 +1391,6 @@ func (x *VirtualMachineStatus) GetDriveChanges() []*DriveChange {
 	return nil
 }
 
-func (x *VirtualMachineStatus) GetPowerRequest() *PowerRequest {
-	if x != nil {
-		return x.PowerRequest
-	}
-	return nil
-}
-
 func (x *VirtualMachineStatus) GetPendingReboot() string {
 	if x != nil {
 		return x.PendingReboot
@@ -1464,11 +1461,32 @@ func (x *VirtualMachineStatus) GetHardwareLevel() uint32 {
 	return 0
 }
 
+func (x *VirtualMachineStatus) GetOperation() *Operation {
+	if x != nil {
+		return x.Operation
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetEarlierResults() []*OperationResult {
+	if x != nil {
+		return x.EarlierResults
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetPauseOrdered() bool {
+	if x != nil {
+		return x.PauseOrdered
+	}
+	return false
+}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
 	"\n" +
-	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
+	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
 	"\x0eVirtualMachine\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.drover.v1.VirtualMachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12?\n" +
@@ -1541,7 +1559,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\"?\n" +
 	"\tInterface\x12 \n" +
 	"\anetwork\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\anetwork\x12\x10\n" +
-	"\x03mac\x18\x02 \x01(\tR\x03mac\"\x90\x0f\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"\x82\x10\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -1573,8 +1591,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\n" +
 	"conditions\x18\x1a \x03(\v2\x14.drover.v1.ConditionB\x04\xe8\x84\x1c\x01R\n" +
 	"conditions\x12A\n" +
-	"\rdrive_changes\x18\x1b \x03(\v2\x16.drover.v1.DriveChangeB\x04\xe8\x84\x1c\x01R\fdriveChanges\x12B\n" +
-	"\rpower_request\x18\x1c \x01(\v2\x17.drover.v1.PowerRequestB\x04\xe8\x84\x1c\x01R\fpowerRequest\x12+\n" +
+	"\rdrive_changes\x18\x1b \x03(\v2\x16.drover.v1.DriveChangeB\x04\xe8\x84\x1c\x01R\fdriveChanges\x12+\n" +
 	"\x0epending_reboot\x18\x1d \x01(\tB\x04\xe8\x84\x1c\x01R\rpendingReboot\x12#\n" +
 	"\n" +
 	"force_stop\x18\x1e \x01(\bB\x04\xe8\x84\x1c\x01R\tforceStop\x12!\n" +
@@ -1587,10 +1604,13 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x0eplacement_time\x18# \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\rplacementTime\x12 \n" +
 	"\bfollowed\x18$ \x01(\bB\x04\xe8\x84\x1c\x01R\bfollowed\x12:\n" +
 	"\bplatform\x18% \x01(\v2\x18.drover.v1.GuestPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x12+\n" +
-	"\x0ehardware_level\x18& \x01(\rB\x04\xe8\x84\x1c\x02R\rhardwareLevel\x1aE\n" +
+	"\x0ehardware_level\x18& \x01(\rB\x04\xe8\x84\x1c\x02R\rhardwareLevel\x128\n" +
+	"\toperation\x182 \x01(\v2\x14.drover.v1.OperationB\x04\xe8\x84\x1c\x03R\toperation\x12I\n" +
+	"\x0fearlier_results\x183 \x03(\v2\x1a.drover.v1.OperationResultB\x04\xe8\x84\x1c\x03R\x0eearlierResults\x12)\n" +
+	"\rpause_ordered\x184 \x01(\bB\x04\xe8\x84\x1c\x03R\fpauseOrdered\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*\xa9\x01\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01J\x04\b\x1c\x10\x1d*\xa9\x01\n" +
 	"\rRestartPolicy\x12\x1e\n" +
 	"\x1aRESTART_POLICY_UNSPECIFIED\x10\x00\x12#\n" +
 	"\x14RESTART_POLICY_NEVER\x10\x01\x1a\t\xe2\x84\x1c\x05Never\x12,\n" +
@@ -1671,8 +1691,9 @@ var file_drover_v1_vm_proto_goTypes = []any{
 	(*Adoption)(nil),                 // 31: drover.v1.Adoption
 	(*Condition)(nil),                // 32: drover.v1.Condition
 	(*DriveChange)(nil),              // 33: drover.v1.DriveChange
-	(*PowerRequest)(nil),             // 34: drover.v1.PowerRequest
-	(*GuestPlatform)(nil),            // 35: drover.v1.GuestPlatform
+	(*GuestPlatform)(nil),            // 34: drover.v1.GuestPlatform
+	(*Operation)(nil),                // 35: drover.v1.Operation
+	(*OperationResult)(nil),          // 36: drover.v1.OperationResult
 }
 var file_drover_v1_vm_proto_depIdxs = []int32{
 	17, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
@@ -1716,15 +1737,16 @@ var file_drover_v1_vm_proto_depIdxs = []int32{
 	4,  // 38: drover.v1.VirtualMachineStatus.disposal:type_name -> drover.v1.Disposal
 	32, // 39: drover.v1.VirtualMachineStatus.conditions:type_name -> drover.v1.Condition
 	33, // 40: drover.v1.VirtualMachineStatus.drive_changes:type_name -> drover.v1.DriveChange
-	34, // 41: drover.v1.VirtualMachineStatus.power_request:type_name -> drover.v1.PowerRequest
-	28, // 42: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
-	28, // 43: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
-	35, // 44: drover.v1.VirtualMachineStatus.platform:type_name -> drover.v1.GuestPlatform
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	28, // 41: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
+	28, // 42: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
+	34, // 43: drover.v1.VirtualMachineStatus.platform:type_name -> drover.v1.GuestPlatform
+	35, // 44: drover.v1.VirtualMachineStatus.operation:type_name -> drover.v1.Operation
+	36, // 45: drover.v1.VirtualMachineStatus.earlier_results:type_name -> drover.v1.OperationResult
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }
@@ -1740,6 +1762,7 @@ func file_drover_v1_vm_proto_init() {
 	file_drover_v1_image_proto_init()
 	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
+	file_drover_v1_operation_proto_init()
 	file_drover_v1_platform_proto_init()
 	file_drover_v1_priority_proto_init()
 	file_drover_v1_rules_proto_init()

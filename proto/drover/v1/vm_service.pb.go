@@ -471,6 +471,125 @@ func (*RebootResponse) Descriptor() ([]byte, []int) {
 	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{7}
 }
 
+// OperateRequest says what to do to which VM.
+type OperateRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM's name.
+	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// See ApplyRequest.request_id. It also becomes the ID of the operation.
+	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// What to do.
+	Action        *OperationAction `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OperateRequest) Reset() {
+	*x = OperateRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OperateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OperateRequest) ProtoMessage() {}
+
+func (x *OperateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OperateRequest.ProtoReflect.Descriptor instead.
+func (*OperateRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *OperateRequest) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+func (x *OperateRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *OperateRequest) GetAction() *OperationAction {
+	if x != nil {
+		return x.Action
+	}
+	return nil
+}
+
+// OperateResponse is the answer to an operation that has succeeded.
+type OperateResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM after the operation.
+	Vm *VirtualMachine `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// The operation's result.
+	Result        *OperationResult `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OperateResponse) Reset() {
+	*x = OperateResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OperateResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OperateResponse) ProtoMessage() {}
+
+func (x *OperateResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OperateResponse.ProtoReflect.Descriptor instead.
+func (*OperateResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *OperateResponse) GetVm() *VirtualMachine {
+	if x != nil {
+		return x.Vm
+	}
+	return nil
+}
+
+func (x *OperateResponse) GetResult() *OperationResult {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
 // PauseRequest names the VM to pause.
 type PauseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -484,7 +603,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -496,7 +615,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -509,7 +628,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{8}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PauseRequest) GetVm() string {
@@ -537,7 +656,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -549,7 +668,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -562,7 +681,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PauseResponse) GetVm() *VirtualMachine {
@@ -585,7 +704,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +716,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +729,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ResumeRequest) GetVm() string {
@@ -638,7 +757,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -650,7 +769,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -663,7 +782,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{11}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ResumeResponse) GetVm() *VirtualMachine {
@@ -688,7 +807,7 @@ type ConsoleRequest struct {
 
 func (x *ConsoleRequest) Reset() {
 	*x = ConsoleRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +819,7 @@ func (x *ConsoleRequest) String() string {
 func (*ConsoleRequest) ProtoMessage() {}
 
 func (x *ConsoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +832,7 @@ func (x *ConsoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleRequest.ProtoReflect.Descriptor instead.
 func (*ConsoleRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{12}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ConsoleRequest) GetVm() string {
@@ -748,7 +867,7 @@ type ConsoleResponse struct {
 
 func (x *ConsoleResponse) Reset() {
 	*x = ConsoleResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +879,7 @@ func (x *ConsoleResponse) String() string {
 func (*ConsoleResponse) ProtoMessage() {}
 
 func (x *ConsoleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +892,7 @@ func (x *ConsoleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleResponse.ProtoReflect.Descriptor instead.
 func (*ConsoleResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{13}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ConsoleResponse) GetOutput() []byte {
@@ -794,7 +913,7 @@ type ConsoleLogRequest struct {
 
 func (x *ConsoleLogRequest) Reset() {
 	*x = ConsoleLogRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -806,7 +925,7 @@ func (x *ConsoleLogRequest) String() string {
 func (*ConsoleLogRequest) ProtoMessage() {}
 
 func (x *ConsoleLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -819,7 +938,7 @@ func (x *ConsoleLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleLogRequest.ProtoReflect.Descriptor instead.
 func (*ConsoleLogRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{14}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ConsoleLogRequest) GetVm() string {
@@ -840,7 +959,7 @@ type ConsoleLogResponse struct {
 
 func (x *ConsoleLogResponse) Reset() {
 	*x = ConsoleLogResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -852,7 +971,7 @@ func (x *ConsoleLogResponse) String() string {
 func (*ConsoleLogResponse) ProtoMessage() {}
 
 func (x *ConsoleLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -865,7 +984,7 @@ func (x *ConsoleLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleLogResponse.ProtoReflect.Descriptor instead.
 func (*ConsoleLogResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{15}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ConsoleLogResponse) GetOutput() []byte {
@@ -894,7 +1013,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1025,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1038,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{16}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AdoptRequest) GetHost() string {
@@ -970,7 +1089,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +1101,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +1114,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{17}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AdoptResponse) GetVm() *VirtualMachine {
@@ -1025,7 +1144,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1156,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1169,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{18}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReleaseRequest) GetVm() string {
@@ -1078,7 +1197,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1090,7 +1209,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1103,7 +1222,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{19}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReleaseResponse) GetVm() *VirtualMachine {
@@ -1126,7 +1245,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1138,7 +1257,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1151,7 +1270,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{20}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ExplainRequest) GetVm() string {
@@ -1179,7 +1298,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1191,7 +1310,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1204,7 +1323,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{21}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ExplainResponse) GetExplanation() *Explanation {
@@ -1229,7 +1348,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1360,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1373,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{22}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Explanation) GetFeasible() []string {
@@ -1295,7 +1414,7 @@ type Rating struct {
 
 func (x *Rating) Reset() {
 	*x = Rating{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1307,7 +1426,7 @@ func (x *Rating) String() string {
 func (*Rating) ProtoMessage() {}
 
 func (x *Rating) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1320,7 +1439,7 @@ func (x *Rating) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rating.ProtoReflect.Descriptor instead.
 func (*Rating) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{23}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Rating) GetHost() string {
@@ -1364,7 +1483,7 @@ type Score struct {
 
 func (x *Score) Reset() {
 	*x = Score{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1376,7 +1495,7 @@ func (x *Score) String() string {
 func (*Score) ProtoMessage() {}
 
 func (x *Score) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1389,7 +1508,7 @@ func (x *Score) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Score.ProtoReflect.Descriptor instead.
 func (*Score) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{24}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Score) GetRule() string {
@@ -1419,7 +1538,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1431,7 +1550,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1444,7 +1563,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{25}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Rejection) GetHost() string {
@@ -1474,7 +1593,7 @@ type Reason struct {
 
 func (x *Reason) Reset() {
 	*x = Reason{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1605,7 @@ func (x *Reason) String() string {
 func (*Reason) ProtoMessage() {}
 
 func (x *Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1618,7 @@ func (x *Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reason.ProtoReflect.Descriptor instead.
 func (*Reason) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{26}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Reason) GetRule() string {
@@ -1520,7 +1639,7 @@ var File_drover_v1_vm_service_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1adrover/v1/vm_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19drover/v1/migration.proto\x1a\x15drover/v1/rules.proto\x1a\x12drover/v1/vm.proto\"x\n" +
+	"\x1adrover/v1/vm_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x15drover/v1/rules.proto\x1a\x12drover/v1/vm.proto\"x\n" +
 	"\fStartRequest\x12\x16\n" +
 	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
 	"\n" +
@@ -1549,7 +1668,15 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\x05force\x18\x02 \x01(\bR\x05force\x12'\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"\x10\n" +
-	"\x0eRebootResponse\"O\n" +
+	"\x0eRebootResponse\"\x8d\x01\n" +
+	"\x0eOperateRequest\x12\x16\n" +
+	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12:\n" +
+	"\x06action\x18\x03 \x01(\v2\x1a.drover.v1.OperationActionB\x06\xbaH\x03\xc8\x01\x01R\x06action\"p\n" +
+	"\x0fOperateResponse\x12)\n" +
+	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\x122\n" +
+	"\x06result\x18\x02 \x01(\v2\x1a.drover.v1.OperationResultR\x06result\"O\n" +
 	"\fPauseRequest\x12\x16\n" +
 	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
 	"\n" +
@@ -1611,12 +1738,13 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\areasons\x18\x02 \x03(\v2\x11.drover.v1.ReasonR\areasons\"6\n" +
 	"\x06Reason\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage2\xe3\x05\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage2\xa5\x06\n" +
 	"\x15VirtualMachineService\x12:\n" +
 	"\x05Start\x12\x17.drover.v1.StartRequest\x1a\x18.drover.v1.StartResponse\x127\n" +
 	"\x04Stop\x12\x16.drover.v1.StopRequest\x1a\x17.drover.v1.StopResponse\x12@\n" +
 	"\aMigrate\x12\x19.drover.v1.MigrateRequest\x1a\x1a.drover.v1.MigrateResponse\x12=\n" +
-	"\x06Reboot\x12\x18.drover.v1.RebootRequest\x1a\x19.drover.v1.RebootResponse\x12:\n" +
+	"\x06Reboot\x12\x18.drover.v1.RebootRequest\x1a\x19.drover.v1.RebootResponse\x12@\n" +
+	"\aOperate\x12\x19.drover.v1.OperateRequest\x1a\x1a.drover.v1.OperateResponse\x12:\n" +
 	"\x05Pause\x12\x17.drover.v1.PauseRequest\x1a\x18.drover.v1.PauseResponse\x12=\n" +
 	"\x06Resume\x12\x18.drover.v1.ResumeRequest\x1a\x19.drover.v1.ResumeResponse\x12D\n" +
 	"\aConsole\x12\x19.drover.v1.ConsoleRequest\x1a\x1a.drover.v1.ConsoleResponse(\x010\x01\x12N\n" +
@@ -1638,7 +1766,7 @@ func file_drover_v1_vm_service_proto_rawDescGZIP() []byte {
 	return file_drover_v1_vm_service_proto_rawDescData
 }
 
-var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_drover_v1_vm_service_proto_goTypes = []any{
 	(*StartRequest)(nil),       // 0: drover.v1.StartRequest
 	(*StartResponse)(nil),      // 1: drover.v1.StartResponse
@@ -1648,73 +1776,82 @@ var file_drover_v1_vm_service_proto_goTypes = []any{
 	(*MigrateResponse)(nil),    // 5: drover.v1.MigrateResponse
 	(*RebootRequest)(nil),      // 6: drover.v1.RebootRequest
 	(*RebootResponse)(nil),     // 7: drover.v1.RebootResponse
-	(*PauseRequest)(nil),       // 8: drover.v1.PauseRequest
-	(*PauseResponse)(nil),      // 9: drover.v1.PauseResponse
-	(*ResumeRequest)(nil),      // 10: drover.v1.ResumeRequest
-	(*ResumeResponse)(nil),     // 11: drover.v1.ResumeResponse
-	(*ConsoleRequest)(nil),     // 12: drover.v1.ConsoleRequest
-	(*ConsoleResponse)(nil),    // 13: drover.v1.ConsoleResponse
-	(*ConsoleLogRequest)(nil),  // 14: drover.v1.ConsoleLogRequest
-	(*ConsoleLogResponse)(nil), // 15: drover.v1.ConsoleLogResponse
-	(*AdoptRequest)(nil),       // 16: drover.v1.AdoptRequest
-	(*AdoptResponse)(nil),      // 17: drover.v1.AdoptResponse
-	(*ReleaseRequest)(nil),     // 18: drover.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),    // 19: drover.v1.ReleaseResponse
-	(*ExplainRequest)(nil),     // 20: drover.v1.ExplainRequest
-	(*ExplainResponse)(nil),    // 21: drover.v1.ExplainResponse
-	(*Explanation)(nil),        // 22: drover.v1.Explanation
-	(*Rating)(nil),             // 23: drover.v1.Rating
-	(*Score)(nil),              // 24: drover.v1.Score
-	(*Rejection)(nil),          // 25: drover.v1.Rejection
-	(*Reason)(nil),             // 26: drover.v1.Reason
-	(*VirtualMachine)(nil),     // 27: drover.v1.VirtualMachine
-	(*MigrationSettings)(nil),  // 28: drover.v1.MigrationSettings
-	(*Migration)(nil),          // 29: drover.v1.Migration
-	(*Toleration)(nil),         // 30: drover.v1.Toleration
+	(*OperateRequest)(nil),     // 8: drover.v1.OperateRequest
+	(*OperateResponse)(nil),    // 9: drover.v1.OperateResponse
+	(*PauseRequest)(nil),       // 10: drover.v1.PauseRequest
+	(*PauseResponse)(nil),      // 11: drover.v1.PauseResponse
+	(*ResumeRequest)(nil),      // 12: drover.v1.ResumeRequest
+	(*ResumeResponse)(nil),     // 13: drover.v1.ResumeResponse
+	(*ConsoleRequest)(nil),     // 14: drover.v1.ConsoleRequest
+	(*ConsoleResponse)(nil),    // 15: drover.v1.ConsoleResponse
+	(*ConsoleLogRequest)(nil),  // 16: drover.v1.ConsoleLogRequest
+	(*ConsoleLogResponse)(nil), // 17: drover.v1.ConsoleLogResponse
+	(*AdoptRequest)(nil),       // 18: drover.v1.AdoptRequest
+	(*AdoptResponse)(nil),      // 19: drover.v1.AdoptResponse
+	(*ReleaseRequest)(nil),     // 20: drover.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),    // 21: drover.v1.ReleaseResponse
+	(*ExplainRequest)(nil),     // 22: drover.v1.ExplainRequest
+	(*ExplainResponse)(nil),    // 23: drover.v1.ExplainResponse
+	(*Explanation)(nil),        // 24: drover.v1.Explanation
+	(*Rating)(nil),             // 25: drover.v1.Rating
+	(*Score)(nil),              // 26: drover.v1.Score
+	(*Rejection)(nil),          // 27: drover.v1.Rejection
+	(*Reason)(nil),             // 28: drover.v1.Reason
+	(*VirtualMachine)(nil),     // 29: drover.v1.VirtualMachine
+	(*MigrationSettings)(nil),  // 30: drover.v1.MigrationSettings
+	(*Migration)(nil),          // 31: drover.v1.Migration
+	(*OperationAction)(nil),    // 32: drover.v1.OperationAction
+	(*OperationResult)(nil),    // 33: drover.v1.OperationResult
+	(*Toleration)(nil),         // 34: drover.v1.Toleration
 }
 var file_drover_v1_vm_service_proto_depIdxs = []int32{
-	27, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
-	27, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
-	28, // 2: drover.v1.MigrateRequest.settings:type_name -> drover.v1.MigrationSettings
-	29, // 3: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
-	27, // 4: drover.v1.PauseResponse.vm:type_name -> drover.v1.VirtualMachine
-	27, // 5: drover.v1.ResumeResponse.vm:type_name -> drover.v1.VirtualMachine
-	27, // 6: drover.v1.AdoptResponse.vm:type_name -> drover.v1.VirtualMachine
-	27, // 7: drover.v1.ReleaseResponse.vm:type_name -> drover.v1.VirtualMachine
-	30, // 8: drover.v1.ExplainRequest.tolerations:type_name -> drover.v1.Toleration
-	22, // 9: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
-	25, // 10: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
-	23, // 11: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
-	24, // 12: drover.v1.Rating.scores:type_name -> drover.v1.Score
-	26, // 13: drover.v1.Rating.warnings:type_name -> drover.v1.Reason
-	26, // 14: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
-	0,  // 15: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
-	2,  // 16: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
-	4,  // 17: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
-	6,  // 18: drover.v1.VirtualMachineService.Reboot:input_type -> drover.v1.RebootRequest
-	8,  // 19: drover.v1.VirtualMachineService.Pause:input_type -> drover.v1.PauseRequest
-	10, // 20: drover.v1.VirtualMachineService.Resume:input_type -> drover.v1.ResumeRequest
-	12, // 21: drover.v1.VirtualMachineService.Console:input_type -> drover.v1.ConsoleRequest
-	14, // 22: drover.v1.VirtualMachineService.ConsoleLog:input_type -> drover.v1.ConsoleLogRequest
-	16, // 23: drover.v1.VirtualMachineService.Adopt:input_type -> drover.v1.AdoptRequest
-	18, // 24: drover.v1.VirtualMachineService.Release:input_type -> drover.v1.ReleaseRequest
-	20, // 25: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
-	1,  // 26: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
-	3,  // 27: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
-	5,  // 28: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
-	7,  // 29: drover.v1.VirtualMachineService.Reboot:output_type -> drover.v1.RebootResponse
-	9,  // 30: drover.v1.VirtualMachineService.Pause:output_type -> drover.v1.PauseResponse
-	11, // 31: drover.v1.VirtualMachineService.Resume:output_type -> drover.v1.ResumeResponse
-	13, // 32: drover.v1.VirtualMachineService.Console:output_type -> drover.v1.ConsoleResponse
-	15, // 33: drover.v1.VirtualMachineService.ConsoleLog:output_type -> drover.v1.ConsoleLogResponse
-	17, // 34: drover.v1.VirtualMachineService.Adopt:output_type -> drover.v1.AdoptResponse
-	19, // 35: drover.v1.VirtualMachineService.Release:output_type -> drover.v1.ReleaseResponse
-	21, // 36: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
-	26, // [26:37] is the sub-list for method output_type
-	15, // [15:26] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	29, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
+	29, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
+	30, // 2: drover.v1.MigrateRequest.settings:type_name -> drover.v1.MigrationSettings
+	31, // 3: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
+	32, // 4: drover.v1.OperateRequest.action:type_name -> drover.v1.OperationAction
+	29, // 5: drover.v1.OperateResponse.vm:type_name -> drover.v1.VirtualMachine
+	33, // 6: drover.v1.OperateResponse.result:type_name -> drover.v1.OperationResult
+	29, // 7: drover.v1.PauseResponse.vm:type_name -> drover.v1.VirtualMachine
+	29, // 8: drover.v1.ResumeResponse.vm:type_name -> drover.v1.VirtualMachine
+	29, // 9: drover.v1.AdoptResponse.vm:type_name -> drover.v1.VirtualMachine
+	29, // 10: drover.v1.ReleaseResponse.vm:type_name -> drover.v1.VirtualMachine
+	34, // 11: drover.v1.ExplainRequest.tolerations:type_name -> drover.v1.Toleration
+	24, // 12: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
+	27, // 13: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
+	25, // 14: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
+	26, // 15: drover.v1.Rating.scores:type_name -> drover.v1.Score
+	28, // 16: drover.v1.Rating.warnings:type_name -> drover.v1.Reason
+	28, // 17: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
+	0,  // 18: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
+	2,  // 19: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
+	4,  // 20: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
+	6,  // 21: drover.v1.VirtualMachineService.Reboot:input_type -> drover.v1.RebootRequest
+	8,  // 22: drover.v1.VirtualMachineService.Operate:input_type -> drover.v1.OperateRequest
+	10, // 23: drover.v1.VirtualMachineService.Pause:input_type -> drover.v1.PauseRequest
+	12, // 24: drover.v1.VirtualMachineService.Resume:input_type -> drover.v1.ResumeRequest
+	14, // 25: drover.v1.VirtualMachineService.Console:input_type -> drover.v1.ConsoleRequest
+	16, // 26: drover.v1.VirtualMachineService.ConsoleLog:input_type -> drover.v1.ConsoleLogRequest
+	18, // 27: drover.v1.VirtualMachineService.Adopt:input_type -> drover.v1.AdoptRequest
+	20, // 28: drover.v1.VirtualMachineService.Release:input_type -> drover.v1.ReleaseRequest
+	22, // 29: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
+	1,  // 30: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
+	3,  // 31: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
+	5,  // 32: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
+	7,  // 33: drover.v1.VirtualMachineService.Reboot:output_type -> drover.v1.RebootResponse
+	9,  // 34: drover.v1.VirtualMachineService.Operate:output_type -> drover.v1.OperateResponse
+	11, // 35: drover.v1.VirtualMachineService.Pause:output_type -> drover.v1.PauseResponse
+	13, // 36: drover.v1.VirtualMachineService.Resume:output_type -> drover.v1.ResumeResponse
+	15, // 37: drover.v1.VirtualMachineService.Console:output_type -> drover.v1.ConsoleResponse
+	17, // 38: drover.v1.VirtualMachineService.ConsoleLog:output_type -> drover.v1.ConsoleLogResponse
+	19, // 39: drover.v1.VirtualMachineService.Adopt:output_type -> drover.v1.AdoptResponse
+	21, // 40: drover.v1.VirtualMachineService.Release:output_type -> drover.v1.ReleaseResponse
+	23, // 41: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
+	30, // [30:42] is the sub-list for method output_type
+	18, // [18:30] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_service_proto_init() }
@@ -1723,16 +1860,17 @@ func file_drover_v1_vm_service_proto_init() {
 		return
 	}
 	file_drover_v1_migration_proto_init()
+	file_drover_v1_operation_proto_init()
 	file_drover_v1_rules_proto_init()
 	file_drover_v1_vm_proto_init()
-	file_drover_v1_vm_service_proto_msgTypes[24].OneofWrappers = []any{}
+	file_drover_v1_vm_service_proto_msgTypes[26].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_vm_service_proto_rawDesc), len(file_drover_v1_vm_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const (
 	VirtualMachineService_Stop_FullMethodName       = "/drover.v1.VirtualMachineService/Stop"
 	VirtualMachineService_Migrate_FullMethodName    = "/drover.v1.VirtualMachineService/Migrate"
 	VirtualMachineService_Reboot_FullMethodName     = "/drover.v1.VirtualMachineService/Reboot"
+	VirtualMachineService_Operate_FullMethodName    = "/drover.v1.VirtualMachineService/Operate"
 	VirtualMachineService_Pause_FullMethodName      = "/drover.v1.VirtualMachineService/Pause"
 	VirtualMachineService_Resume_FullMethodName     = "/drover.v1.VirtualMachineService/Resume"
 	VirtualMachineService_Console_FullMethodName    = "/drover.v1.VirtualMachineService/Console"
@@ -48,6 +49,10 @@ type VirtualMachineServiceClient interface {
 	Migrate(ctx context.Context, in *MigrateRequest, opts ...grpc.CallOption) (*MigrateResponse, error)
 	// Reboot asks a running guest to reboot. It keeps its host and its hardware.
 	Reboot(ctx context.Context, in *RebootRequest, opts ...grpc.CallOption) (*RebootResponse, error)
+	// Operate has a running guest's host carry out an action once, and waits for the result. If the action failed, or its outcome
+	// is unknown, the call fails with FAILED_PRECONDITION and an OperationResult. The operation goes on if the caller hangs up.
+	// Reboot, Pause and Resume are short forms of this call.
+	Operate(ctx context.Context, in *OperateRequest, opts ...grpc.CallOption) (*OperateResponse, error)
 	// Pause stops a guest's CPUs, and returns once its host has.
 	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
 	// Resume lets a guest run that is paused, by whoever or whatever, and returns once its host has.
@@ -106,6 +111,16 @@ func (c *virtualMachineServiceClient) Reboot(ctx context.Context, in *RebootRequ
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RebootResponse)
 	err := c.cc.Invoke(ctx, VirtualMachineService_Reboot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *virtualMachineServiceClient) Operate(ctx context.Context, in *OperateRequest, opts ...grpc.CallOption) (*OperateResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(OperateResponse)
+	err := c.cc.Invoke(ctx, VirtualMachineService_Operate_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -201,6 +216,10 @@ type VirtualMachineServiceServer interface {
 	Migrate(context.Context, *MigrateRequest) (*MigrateResponse, error)
 	// Reboot asks a running guest to reboot. It keeps its host and its hardware.
 	Reboot(context.Context, *RebootRequest) (*RebootResponse, error)
+	// Operate has a running guest's host carry out an action once, and waits for the result. If the action failed, or its outcome
+	// is unknown, the call fails with FAILED_PRECONDITION and an OperationResult. The operation goes on if the caller hangs up.
+	// Reboot, Pause and Resume are short forms of this call.
+	Operate(context.Context, *OperateRequest) (*OperateResponse, error)
 	// Pause stops a guest's CPUs, and returns once its host has.
 	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
 	// Resume lets a guest run that is paused, by whoever or whatever, and returns once its host has.
@@ -236,6 +255,9 @@ func (UnimplementedVirtualMachineServiceServer) Migrate(context.Context, *Migrat
 }
 func (UnimplementedVirtualMachineServiceServer) Reboot(context.Context, *RebootRequest) (*RebootResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Reboot not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) Operate(context.Context, *OperateRequest) (*OperateResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Operate not implemented")
 }
 func (UnimplementedVirtualMachineServiceServer) Pause(context.Context, *PauseRequest) (*PauseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
@@ -347,6 +369,24 @@ func _VirtualMachineService_Reboot_Handler(srv interface{}, ctx context.Context,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(VirtualMachineServiceServer).Reboot(ctx, req.(*RebootRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _VirtualMachineService_Operate_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(OperateRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VirtualMachineServiceServer).Operate(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VirtualMachineService_Operate_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VirtualMachineServiceServer).Operate(ctx, req.(*OperateRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -488,6 +528,10 @@ var VirtualMachineService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Reboot",
 			Handler:    _VirtualMachineService_Reboot_Handler,
+		},
+		{
+			MethodName: "Operate",
+			Handler:    _VirtualMachineService_Operate_Handler,
 		},
 		{
 			MethodName: "Pause",

@@ -42,7 +42,7 @@ type AgentServiceClient interface {
 	Attach(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AttachRequest, AttachResponse], error)
 	// Tail returns the end of what a guest has written to its console on this host.
 	Tail(ctx context.Context, in *TailRequest, opts ...grpc.CallOption) (*TailResponse, error)
-	// Restart reboots a guest, for a cluster whose feature level has no PowerRequest.
+	// Restart reboots a guest, for a cluster whose feature level has no operations.
 	Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*RestartResponse, error)
 	// Measure watches a guest write to its memory for a second.
 	Measure(ctx context.Context, in *MeasureRequest, opts ...grpc.CallOption) (*MeasureResponse, error)
@@ -185,7 +185,7 @@ type AgentServiceServer interface {
 	Attach(grpc.BidiStreamingServer[AttachRequest, AttachResponse]) error
 	// Tail returns the end of what a guest has written to its console on this host.
 	Tail(context.Context, *TailRequest) (*TailResponse, error)
-	// Restart reboots a guest, for a cluster whose feature level has no PowerRequest.
+	// Restart reboots a guest, for a cluster whose feature level has no operations.
 	Restart(context.Context, *RestartRequest) (*RestartResponse, error)
 	// Measure watches a guest write to its memory for a second.
 	Measure(context.Context, *MeasureRequest) (*MeasureResponse, error)

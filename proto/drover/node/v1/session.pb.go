@@ -991,8 +991,6 @@ type Assignment struct {
 	Volumes []string `protobuf:"bytes,13,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	// See VirtualMachineStatus. They are set while the guest has yet to boot.
 	DriveChanges []*v1.DriveChange `protobuf:"bytes,14,rep,name=drive_changes,json=driveChanges,proto3" json:"drive_changes,omitempty"`
-	// The latest. It is carried out unless it has ended.
-	PowerRequest *v1.PowerRequest `protobuf:"bytes,15,opt,name=power_request,json=powerRequest,proto3" json:"power_request,omitempty"`
 	// The ID of a reboot that has yet to be seen.
 	PendingReboot string `protobuf:"bytes,16,opt,name=pending_reboot,json=pendingReboot,proto3" json:"pending_reboot,omitempty"`
 	// Another host has a domain of it, so it is not resumed unasked.
@@ -1003,6 +1001,10 @@ type Assignment struct {
 	Platform *v1.GuestPlatform `protobuf:"bytes,19,opt,name=platform,proto3" json:"platform,omitempty"`
 	// As in the VM's status.
 	HardwareLevel uint32 `protobuf:"varint,20,opt,name=hardware_level,json=hardwareLevel,proto3" json:"hardware_level,omitempty"`
+	// The VM's latest operation. The host carries it out unless it has a result, or is of another generation.
+	Operation *v1.Operation `protobuf:"bytes,21,opt,name=operation,proto3" json:"operation,omitempty"`
+	// As in the VM's status.
+	PauseOrdered  bool `protobuf:"varint,22,opt,name=pause_ordered,json=pauseOrdered,proto3" json:"pause_ordered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1135,13 +1137,6 @@ func (x *Assignment) GetDriveChanges() []*v1.DriveChange {
 	return nil
 }
 
-func (x *Assignment) GetPowerRequest() *v1.PowerRequest {
-	if x != nil {
-		return x.PowerRequest
-	}
-	return nil
-}
-
 func (x *Assignment) GetPendingReboot() string {
 	if x != nil {
 		return x.PendingReboot
@@ -1175,6 +1170,20 @@ func (x *Assignment) GetHardwareLevel() uint32 {
 		return x.HardwareLevel
 	}
 	return 0
+}
+
+func (x *Assignment) GetOperation() *v1.Operation {
+	if x != nil {
+		return x.Operation
+	}
+	return nil
+}
+
+func (x *Assignment) GetPauseOrdered() bool {
+	if x != nil {
+		return x.PauseOrdered
+	}
+	return false
 }
 
 // ImageSource is an image, and where to get it.
@@ -1627,16 +1636,16 @@ type Observation struct {
 	Conditions []*v1.Condition `protobuf:"bytes,8,rep,name=conditions,proto3" json:"conditions,omitempty"`
 	// Unset if the drives have not been looked at in this generation.
 	Drives *Drives `protobuf:"bytes,9,opt,name=drives,proto3" json:"drives,omitempty"`
-	// The latest that has been tried, with only its ID and its error.
-	PowerRequest *v1.PowerRequest `protobuf:"bytes,10,opt,name=power_request,json=powerRequest,proto3" json:"power_request,omitempty"`
 	// The ID of the reboot that has been seen to happen.
 	Rebooted string `protobuf:"bytes,11,opt,name=rebooted,proto3" json:"rebooted,omitempty"`
 	// The boot has failed for a cause that may pass by itself, such as an image or a pool that cannot be reached.
 	MayPass bool `protobuf:"varint,12,opt,name=may_pass,json=mayPass,proto3" json:"may_pass,omitempty"`
 	// What the guest needs of a host. Unset if that could not be looked at.
-	Platform      *v1.GuestPlatform `protobuf:"bytes,13,opt,name=platform,proto3" json:"platform,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Platform *v1.GuestPlatform `protobuf:"bytes,13,opt,name=platform,proto3" json:"platform,omitempty"`
+	// The result of the latest operation that the host has begun in this generation. Unset while one is running.
+	OperationResult *v1.OperationResult `protobuf:"bytes,14,opt,name=operation_result,json=operationResult,proto3" json:"operation_result,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Observation) Reset() {
@@ -1732,13 +1741,6 @@ func (x *Observation) GetDrives() *Drives {
 	return nil
 }
 
-func (x *Observation) GetPowerRequest() *v1.PowerRequest {
-	if x != nil {
-		return x.PowerRequest
-	}
-	return nil
-}
-
 func (x *Observation) GetRebooted() string {
 	if x != nil {
 		return x.Rebooted
@@ -1756,6 +1758,13 @@ func (x *Observation) GetMayPass() bool {
 func (x *Observation) GetPlatform() *v1.GuestPlatform {
 	if x != nil {
 		return x.Platform
+	}
+	return nil
+}
+
+func (x *Observation) GetOperationResult() *v1.OperationResult {
+	if x != nil {
+		return x.OperationResult
 	}
 	return nil
 }
@@ -1919,7 +1928,7 @@ var File_drover_node_v1_session_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xba\x02\n" +
+	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xba\x02\n" +
 	"\x0eConnectRequest\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.drover.node.v1.ReportR\x06report\x126\n" +
 	"\vcpu_catalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\n" +
@@ -1967,7 +1976,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x03vms\x18\x02 \x03(\v2\x19.drover.v1.VirtualMachineR\x03vms\x126\n" +
 	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x12-\n" +
 	"\x06stages\x18\x04 \x03(\x0e2\x15.drover.node.v1.StageR\x06stages\x12\x1a\n" +
-	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xe0\a\n" +
+	"\bproblems\x18\x05 \x03(\tR\bproblems\"\x81\b\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -1986,19 +1995,20 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x06labels\x18\v \x03(\v2&.drover.node.v1.Assignment.LabelsEntryR\x06labels\x12=\n" +
 	"\farrival_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\varrivalTime\x12\x18\n" +
 	"\avolumes\x18\r \x03(\tR\avolumes\x12;\n" +
-	"\rdrive_changes\x18\x0e \x03(\v2\x16.drover.v1.DriveChangeR\fdriveChanges\x12<\n" +
-	"\rpower_request\x18\x0f \x01(\v2\x17.drover.v1.PowerRequestR\fpowerRequest\x12%\n" +
+	"\rdrive_changes\x18\x0e \x03(\v2\x16.drover.v1.DriveChangeR\fdriveChanges\x12%\n" +
 	"\x0epending_reboot\x18\x10 \x01(\tR\rpendingReboot\x12\x1c\n" +
 	"\tcontested\x18\x11 \x01(\bR\tcontested\x12\x1a\n" +
 	"\bfollowed\x18\x12 \x01(\bR\bfollowed\x124\n" +
 	"\bplatform\x18\x13 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\x12%\n" +
-	"\x0ehardware_level\x18\x14 \x01(\rR\rhardwareLevel\x1aV\n" +
+	"\x0ehardware_level\x18\x14 \x01(\rR\rhardwareLevel\x122\n" +
+	"\toperation\x18\x15 \x01(\v2\x14.drover.v1.OperationR\toperation\x12#\n" +
+	"\rpause_ordered\x18\x16 \x01(\bR\fpauseOrdered\x1aV\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb7\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\x0f\x10\x10\"\xb7\x01\n" +
 	"\vImageSource\x12(\n" +
 	"\x04spec\x18\x01 \x01(\v2\x14.drover.v1.ImageSpecR\x04spec\x12B\n" +
 	"\aholders\x18\x02 \x03(\v2(.drover.node.v1.ImageSource.HoldersEntryR\aholders\x1a:\n" +
@@ -2042,7 +2052,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x06strays\x18\x06 \x03(\v2\x15.drover.node.v1.StrayB\x04\xe8\x84\x1c\x01R\x06strays\"b\n" +
 	"\x05Stray\x12.\n" +
 	"\x06domain\x18\x01 \x01(\v2\x16.drover.v1.StrayDomainR\x06domain\x12)\n" +
-	"\x02vm\x18\x02 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\x80\x05\n" +
+	"\x02vm\x18\x02 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\x8f\x05\n" +
 	"\vObservation\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1e\n" +
 	"\n" +
@@ -2057,15 +2067,15 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\n" +
 	"conditions\x18\b \x03(\v2\x14.drover.v1.ConditionB\x04\xe8\x84\x1c\x01R\n" +
 	"conditions\x124\n" +
-	"\x06drives\x18\t \x01(\v2\x16.drover.node.v1.DrivesB\x04\xe8\x84\x1c\x01R\x06drives\x12B\n" +
-	"\rpower_request\x18\n" +
-	" \x01(\v2\x17.drover.v1.PowerRequestB\x04\xe8\x84\x1c\x01R\fpowerRequest\x12 \n" +
+	"\x06drives\x18\t \x01(\v2\x16.drover.node.v1.DrivesB\x04\xe8\x84\x1c\x01R\x06drives\x12 \n" +
 	"\brebooted\x18\v \x01(\tB\x04\xe8\x84\x1c\x01R\brebooted\x12\x1f\n" +
 	"\bmay_pass\x18\f \x01(\bB\x04\xe8\x84\x1c\x01R\amayPass\x12:\n" +
-	"\bplatform\x18\r \x01(\v2\x18.drover.v1.GuestPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x1a<\n" +
+	"\bplatform\x18\r \x01(\v2\x18.drover.v1.GuestPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x12K\n" +
+	"\x10operation_result\x18\x0e \x01(\v2\x1a.drover.v1.OperationResultB\x04\xe8\x84\x1c\x03R\x0foperationResult\x1a<\n" +
 	"\x0ePoolSizesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\":\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01J\x04\b\n" +
+	"\x10\v\":\n" +
 	"\x06Drives\x120\n" +
 	"\achanges\x18\x01 \x03(\v2\x16.drover.v1.DriveChangeR\achanges\"\xa7\x02\n" +
 	"\x0eHandoverStatus\x12\x0e\n" +
@@ -2172,16 +2182,17 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	(*v1.CPU)(nil),                // 35: drover.v1.CPU
 	(*v1.Adoption)(nil),           // 36: drover.v1.Adoption
 	(*v1.DriveChange)(nil),        // 37: drover.v1.DriveChange
-	(*v1.PowerRequest)(nil),       // 38: drover.v1.PowerRequest
-	(*v1.GuestPlatform)(nil),      // 39: drover.v1.GuestPlatform
+	(*v1.GuestPlatform)(nil),      // 38: drover.v1.GuestPlatform
+	(*v1.Operation)(nil),          // 39: drover.v1.Operation
 	(*v1.ImageSpec)(nil),          // 40: drover.v1.ImageSpec
 	(*v1.MigrationSettings)(nil),  // 41: drover.v1.MigrationSettings
 	(v1.Verdict)(0),               // 42: drover.v1.Verdict
 	(*v1.HostStatus)(nil),         // 43: drover.v1.HostStatus
 	(*v1.StrayDomain)(nil),        // 44: drover.v1.StrayDomain
 	(*v1.Condition)(nil),          // 45: drover.v1.Condition
-	(*v1.MigrationProgress)(nil),  // 46: drover.v1.MigrationProgress
-	(v1.HazardEffect)(0),          // 47: drover.v1.HazardEffect
+	(*v1.OperationResult)(nil),    // 46: drover.v1.OperationResult
+	(*v1.MigrationProgress)(nil),  // 47: drover.v1.MigrationProgress
+	(v1.HazardEffect)(0),          // 48: drover.v1.HazardEffect
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
 	17, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
@@ -2209,8 +2220,8 @@ var file_drover_node_v1_session_proto_depIdxs = []int32{
 	25, // 22: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
 	32, // 23: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
 	37, // 24: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
-	38, // 25: drover.node.v1.Assignment.power_request:type_name -> drover.v1.PowerRequest
-	39, // 26: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
+	38, // 25: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
+	39, // 26: drover.node.v1.Assignment.operation:type_name -> drover.v1.Operation
 	40, // 27: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
 	26, // 28: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
 	1,  // 29: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
@@ -2233,16 +2244,16 @@ var file_drover_node_v1_session_proto_depIdxs = []int32{
 	28, // 46: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
 	45, // 47: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
 	20, // 48: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
-	38, // 49: drover.node.v1.Observation.power_request:type_name -> drover.v1.PowerRequest
-	39, // 50: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
+	38, // 49: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
+	46, // 50: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
 	37, // 51: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
 	3,  // 52: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
 	30, // 53: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	46, // 54: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	46, // 55: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	47, // 54: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	47, // 55: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
 	32, // 56: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
 	15, // 57: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	47, // 58: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
+	48, // 58: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
 	4,  // 59: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
 	7,  // 60: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
 	5,  // 61: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse

@@ -251,10 +251,10 @@ type GuestRecord struct {
 	Drives *v1.Drives `protobuf:"bytes,2,opt,name=drives,proto3" json:"drives,omitempty"`
 	// Left or Saved, while the domain is away.
 	Departure *v11.Condition `protobuf:"bytes,3,opt,name=departure,proto3" json:"departure,omitempty"`
-	// The latest that has been begun.
-	PowerRequest  *v11.PowerRequest `protobuf:"bytes,4,opt,name=power_request,json=powerRequest,proto3" json:"power_request,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The result of the latest operation that was begun. It is Unknown from before the operation begins until it has ended.
+	OperationResult *v11.OperationResult `protobuf:"bytes,5,opt,name=operation_result,json=operationResult,proto3" json:"operation_result,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *GuestRecord) Reset() {
@@ -308,9 +308,9 @@ func (x *GuestRecord) GetDeparture() *v11.Condition {
 	return nil
 }
 
-func (x *GuestRecord) GetPowerRequest() *v11.PowerRequest {
+func (x *GuestRecord) GetOperationResult() *v11.OperationResult {
 	if x != nil {
-		return x.PowerRequest
+		return x.OperationResult
 	}
 	return nil
 }
@@ -319,7 +319,7 @@ var File_drover_store_v1_journal_proto protoreflect.FileDescriptor
 
 const file_drover_store_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1ddrover/store/v1/journal.proto\x12\x0fdrover.store.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\"\xb4\x01\n" +
+	"\x1ddrover/store/v1/journal.proto\x12\x0fdrover.store.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x19drover/v1/operation.proto\"\xb4\x01\n" +
 	"\rJournalHeader\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x124\n" +
@@ -337,14 +337,14 @@ const file_drover_store_v1_journal_proto_rawDesc = "" +
 	"\x04made\x18\x05 \x03(\tR\x04made\"~\n" +
 	"\x0eHandoverRecord\x124\n" +
 	"\bhandover\x18\x01 \x01(\v2\x18.drover.node.v1.HandoverR\bhandover\x126\n" +
-	"\x06status\x18\x02 \x01(\v2\x1e.drover.node.v1.HandoverStatusR\x06status\"\xcf\x01\n" +
+	"\x06status\x18\x02 \x01(\v2\x1e.drover.node.v1.HandoverStatusR\x06status\"\xde\x01\n" +
 	"\vGuestRecord\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12.\n" +
 	"\x06drives\x18\x02 \x01(\v2\x16.drover.node.v1.DrivesR\x06drives\x122\n" +
-	"\tdeparture\x18\x03 \x01(\v2\x14.drover.v1.ConditionR\tdeparture\x12<\n" +
-	"\rpower_request\x18\x04 \x01(\v2\x17.drover.v1.PowerRequestR\fpowerRequestB<Z:github.com/drover-kvm/drover/proto/drover/store/v1;storev1b\x06proto3"
+	"\tdeparture\x18\x03 \x01(\v2\x14.drover.v1.ConditionR\tdeparture\x12E\n" +
+	"\x10operation_result\x18\x05 \x01(\v2\x1a.drover.v1.OperationResultR\x0foperationResultJ\x04\b\x04\x10\x05B<Z:github.com/drover-kvm/drover/proto/drover/store/v1;storev1b\x06proto3"
 
 var (
 	file_drover_store_v1_journal_proto_rawDescOnce sync.Once
@@ -360,17 +360,17 @@ func file_drover_store_v1_journal_proto_rawDescGZIP() []byte {
 
 var file_drover_store_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_drover_store_v1_journal_proto_goTypes = []any{
-	(*JournalHeader)(nil),     // 0: drover.store.v1.JournalHeader
-	(*BootRecord)(nil),        // 1: drover.store.v1.BootRecord
-	(*HandoverRecord)(nil),    // 2: drover.store.v1.HandoverRecord
-	(*GuestRecord)(nil),       // 3: drover.store.v1.GuestRecord
-	(*v1.Position)(nil),       // 4: drover.node.v1.Position
-	(*v11.CPU)(nil),           // 5: drover.v1.CPU
-	(*v1.Handover)(nil),       // 6: drover.node.v1.Handover
-	(*v1.HandoverStatus)(nil), // 7: drover.node.v1.HandoverStatus
-	(*v1.Drives)(nil),         // 8: drover.node.v1.Drives
-	(*v11.Condition)(nil),     // 9: drover.v1.Condition
-	(*v11.PowerRequest)(nil),  // 10: drover.v1.PowerRequest
+	(*JournalHeader)(nil),       // 0: drover.store.v1.JournalHeader
+	(*BootRecord)(nil),          // 1: drover.store.v1.BootRecord
+	(*HandoverRecord)(nil),      // 2: drover.store.v1.HandoverRecord
+	(*GuestRecord)(nil),         // 3: drover.store.v1.GuestRecord
+	(*v1.Position)(nil),         // 4: drover.node.v1.Position
+	(*v11.CPU)(nil),             // 5: drover.v1.CPU
+	(*v1.Handover)(nil),         // 6: drover.node.v1.Handover
+	(*v1.HandoverStatus)(nil),   // 7: drover.node.v1.HandoverStatus
+	(*v1.Drives)(nil),           // 8: drover.node.v1.Drives
+	(*v11.Condition)(nil),       // 9: drover.v1.Condition
+	(*v11.OperationResult)(nil), // 10: drover.v1.OperationResult
 }
 var file_drover_store_v1_journal_proto_depIdxs = []int32{
 	4,  // 0: drover.store.v1.JournalHeader.position:type_name -> drover.node.v1.Position
@@ -379,7 +379,7 @@ var file_drover_store_v1_journal_proto_depIdxs = []int32{
 	7,  // 3: drover.store.v1.HandoverRecord.status:type_name -> drover.node.v1.HandoverStatus
 	8,  // 4: drover.store.v1.GuestRecord.drives:type_name -> drover.node.v1.Drives
 	9,  // 5: drover.store.v1.GuestRecord.departure:type_name -> drover.v1.Condition
-	10, // 6: drover.store.v1.GuestRecord.power_request:type_name -> drover.v1.PowerRequest
+	10, // 6: drover.store.v1.GuestRecord.operation_result:type_name -> drover.v1.OperationResult
 	7,  // [7:7] is the sub-list for method output_type
 	7,  // [7:7] is the sub-list for method input_type
 	7,  // [7:7] is the sub-list for extension type_name

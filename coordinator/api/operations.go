@@ -1,0 +1,98 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
+	"github.com/drover-kvm/drover/coordinator/leader"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/version"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+func (v vms) Operate(ctx context.Context, request *droverv1.OperateRequest) (*droverv1.OperateResponse, error) {
+	return v.operate(ctx, request, request.GetAction())
+}
+
+func (v vms) Pause(ctx context.Context, request *droverv1.PauseRequest) (*droverv1.PauseResponse, error) {
+	done, err := v.operate(ctx, request, &droverv1.OperationAction{Kind: &droverv1.OperationAction_Pause{Pause: new(droverv1.PauseAction)}})
+	return &droverv1.PauseResponse{Vm: done.GetVm()}, err
+}
+
+func (v vms) Resume(ctx context.Context, request *droverv1.ResumeRequest) (*droverv1.ResumeResponse, error) {
+	done, err := v.operate(ctx, request, &droverv1.OperationAction{Kind: &droverv1.OperationAction_Resume{Resume: new(droverv1.ResumeAction)}})
+	return &droverv1.ResumeResponse{Vm: done.GetVm()}, err
+}
+
+func (v vms) Reboot(ctx context.Context, request *droverv1.RebootRequest) (*droverv1.RebootResponse, error) {
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	if txn.CheckLevel(s, version.Operations, "", s.VM(request.GetVm()).GetStatus().GetHost()) != nil {
+		return new(droverv1.RebootResponse), v.rebootDirectly(ctx, s, request)
+	}
+	action := &droverv1.OperationAction{Kind: &droverv1.OperationAction_Reboot{Reboot: new(droverv1.RebootAction)}}
+	if request.GetForce() {
+		action.Kind = &droverv1.OperationAction_Reset_{Reset_: new(droverv1.ResetAction)}
+	}
+	_, err = v.operate(ctx, request, action)
+	return new(droverv1.RebootResponse), err
+}
+
+// operate stores an operation and waits for its result. If the leader changes, the caller's retry finds the same operation.
+func (v vms) operate(ctx context.Context, call vmctl.OperationCall, action *droverv1.OperationAction) (*droverv1.OperateResponse, error) {
+	term := termOf(ctx)
+	asked, err := leader.Do(ctx, term, func(turn *txn.Turn) (*droverv1.Operation, error) { return vmctl.Operate(turn, call, action) })
+	for err == nil {
+		vm := v.router.replica.State().VM(call.GetVm())
+		if result := vmctl.ResultOf(vm, asked.GetId()); result != nil {
+			return &droverv1.OperateResponse{Vm: vm, Result: result}, errorOf(result, object.ActionVerb(action)+" "+call.GetVm())
+		}
+		select {
+		case <-time.After(followInterval):
+		case <-term.Over():
+			err = leader.ErrOver
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return nil, err
+}
+
+// errorOf returns the error for an operation that has not succeeded, or nil. An unknown outcome does not get the reason
+// OutcomeUnknown, because clients retry on that, and a retry would learn nothing more.
+func errorOf(result *droverv1.OperationResult, what string) error {
+	switch result.GetOutcome() {
+	case droverv1.OperationOutcome_OPERATION_OUTCOME_SUCCEEDED:
+		return nil
+	case droverv1.OperationOutcome_OPERATION_OUTCOME_FAILED:
+		return apierror.New(apierror.WrongPhase, "cannot %s: %s", what, result.GetMessage()).With(result)
+	default:
+		return apierror.New(apierror.WrongPhase, "the request to %s has no result: %s", what, result.GetMessage()).With(result)
+	}
+}
+
+// rebootDirectly is the first release's reboot, for as long as a coordinator or the VM's agent is of that release.
+func (v vms) rebootDirectly(ctx context.Context, s *state.State, request *droverv1.RebootRequest) error {
+	vm, err := runningVM(s, request.GetVm())
+	if err != nil {
+		return err
+	}
+	if status := vm.GetStatus(); status.GetMigration() != "" ||
+		status.GetPhase() != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
+		return apierror.New(apierror.WrongPhase, "cannot reboot %s: it is migrating or shutting down", request.GetVm())
+	}
+	if err := audit(ctx, termOf(ctx), "Reboot", state.KindVM, request.GetVm(), "asked for a reboot"); err != nil {
+		return err
+	}
+	return v.router.askAgent(s, vm.GetStatus().GetHost(), "reboot "+request.GetVm(), func(agent nodev1.AgentServiceClient) error {
+		_, err := agent.Restart(ctx, &nodev1.RestartRequest{Uid: vm.GetMetadata().GetUid(), Force: request.GetForce()})
+		return err
+	})
+}
