@@ -22,9 +22,13 @@ func (c *cluster) GetStatus(ctx context.Context, _ *droverv1.GetStatusRequest) (
 		return nil, err
 	}
 	return &droverv1.GetStatusResponse{
-		Leader: c.replica.Name(), Members: c.replica.Members(), Revision: s.Revision(), Version: version.String(),
+		Leader:      c.replica.Name(),
+		Members:     c.replica.Members(),
+		Revision:    s.Revision(),
+		Version:     version.String(),
 		Restoration: s.Term().GetRestoration(),
-		Level:       uint32(s.Level()), LeaderLevel: uint32(version.CurrentLevel()),
+		Level:       uint32(s.Level()),
+		LeaderLevel: uint32(version.CurrentLevel()),
 	}, nil
 }
 

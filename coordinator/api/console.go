@@ -22,8 +22,8 @@ func (v vms) Console(user droverv1.VirtualMachineService_ConsoleServer) error {
 	if err != nil {
 		return err
 	}
-	v.router.logger.Info("audit", "user", callerOf(user.Context()).Name, "method", "Console", "kind", "VirtualMachine", "name",
-		first.GetVm(), "detail", "joined its console")
+	v.router.logger.Info("audit", "user", callerOf(user.Context()).Name, "method", "Console",
+		"kind", "VirtualMachine", "name", first.GetVm(), "detail", "joined its console")
 	return v.router.askAgent(s, vm.GetStatus().GetHost(), "use the console of "+first.GetVm(), func(agent nodev1.AgentServiceClient) error {
 		guest, err := agent.Attach(user.Context())
 		if err != nil {

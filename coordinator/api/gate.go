@@ -144,13 +144,15 @@ func (g *gate) count(s *openStream, change int) error {
 			return apierror.New(apierror.Limit, "a user may have %d watches and other streams open, and all together %d; close some",
 				streamsPerUser, streamsInAll)
 		}
-		g.users, g.byUser[c.Name] = g.users+change, g.byUser[c.Name]+change
+		g.users += change
+		g.byUser[c.Name] += change
 		if g.byUser[c.Name] == 0 {
 			delete(g.byUser, c.Name)
 		}
 	}
-	g.streams[s] = true
-	if change < 0 {
+	if change > 0 {
+		g.streams[s] = true
+	} else {
 		delete(g.streams, s)
 	}
 	return nil

@@ -183,8 +183,8 @@ func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 
 	var uncertainty error
 	attempted := func(err error) error {
-		if code := status.Code(err); writes && (code == codes.Unavailable || code == codes.Canceled) &&
-			apierror.Reason(err) != apierror.NoLeader {
+		interrupted := status.Code(err) == codes.Unavailable || status.Code(err) == codes.Canceled
+		if writes && interrupted && apierror.Reason(err) != apierror.NoLeader {
 			uncertainty = err
 		}
 		return err

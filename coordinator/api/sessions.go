@@ -28,8 +28,8 @@ func (s *sessions) Connect(stream nodev1.SessionService_ConnectServer) error {
 			return term.Serve(caller.Name, caller.Issued, stream)
 		}
 		if announced := s.router.replica.Leader(); announced != nil && announced.GetLeader() != s.router.replica.Name() {
-			return apierror.New(apierror.NoLeader, "the leader is %s",
-				announced.GetLeader()).With(&nodev1.Redirect{Address: announced.GetApiAddress()})
+			redirect := &nodev1.Redirect{Address: announced.GetApiAddress()}
+			return apierror.New(apierror.NoLeader, "the leader is %s", announced.GetLeader()).With(redirect)
 		}
 		if s.router.leaderless() {
 			return s.router.noLeader()

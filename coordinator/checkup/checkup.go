@@ -113,16 +113,16 @@ func (a *Assessor) Health(ctx context.Context, s *state.State) *droverv1.GetHeal
 	}
 	for m := range s.ActiveMigrations() {
 		health.Migrations[spelling.Of(m.GetStatus().GetPhase())]++
-		found.note("MigrationUnresolved", m.GetStatus().GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_UNRESOLVED,
-			m.GetMetadata().GetName())
+		unresolved := m.GetStatus().GetPhase() == droverv1.MigrationPhase_MIGRATION_PHASE_UNRESOLVED
+		found.note("MigrationUnresolved", unresolved, m.GetMetadata().GetName())
 	}
 	for job := range s.ActiveJobs() {
-		found.note("DrainBlocked", object.KindOf(job) == state.KindDrain && job.GetStatus().GetPhase() == droverv1.JobPhase_JOB_PHASE_BLOCKED,
-			job.GetMetadata().GetName())
+		blocked := object.KindOf(job) == state.KindDrain && job.GetStatus().GetPhase() == droverv1.JobPhase_JOB_PHASE_BLOCKED
+		found.note("DrainBlocked", blocked, job.GetMetadata().GetName())
 	}
 	for p := range s.Principals() {
-		found.note("CertificateEnding",
-			p.GetRole() == droverv1.Role_ROLE_HOST && state.Active(p) && time.Until(p.GetExpiryTime().AsTime()) < certificateWarning, p.GetName())
+		ending := p.GetRole() == droverv1.Role_ROLE_HOST && state.Active(p) && time.Until(p.GetExpiryTime().AsTime()) < certificateWarning
+		found.note("CertificateEnding", ending, p.GetName())
 	}
 	health.Concerns = found.concerns(Concerns)
 	health.Notices = found.concerns(Notices)

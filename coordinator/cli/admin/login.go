@@ -34,10 +34,10 @@ func (a *app) loginCommand() *cobra.Command {
 func (a *app) login(ctx context.Context, servers, token string) error {
 	if token == "-" {
 		_, data, err := a.ReadFile("-")
-		token = string(data)
 		if err != nil {
 			return err
 		}
+		token = string(data)
 	}
 	grant, _, err := pki.ReadToken(token)
 	if err != nil {

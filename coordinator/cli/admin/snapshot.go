@@ -47,8 +47,8 @@ func (a *app) saveSnapshot(ctx context.Context, c *client.Client, args []string)
 	if info, err := os.Stat(args[0]); err == nil && !info.Mode().IsRegular() {
 		return env.WrongCallf("%s is not a regular file; name one, or - for standard output", args[0])
 	}
-	if err := renameio.WriteFile(args[0], data, 0o600, renameio.WithStaticPermissions(0o600),
-		renameio.WithTempDir(filepath.Dir(args[0]))); err != nil {
+	options := []renameio.Option{renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(args[0]))}
+	if err := renameio.WriteFile(args[0], data, 0o600, options...); err != nil {
 		return fmt.Errorf("the snapshot was not saved: %w", err)
 	}
 	a.Printf("saved revision %d to %s, with %s", file.State.Revision(), args[0], describeSize(file.State))

@@ -26,8 +26,8 @@ type Planning struct {
 // PlanningFlags adds --from and --cpu-map.
 func PlanningFlags(command *cobra.Command) *Planning {
 	p := new(Planning)
-	command.Flags().StringArrayVar(&p.from, "from",
-		nil, "plan on the objects in a `file`, such as 'drover get all -o yaml' writes, and not on a cluster")
+	command.Flags().StringArrayVar(&p.from, "from", nil,
+		"plan on the objects in a `file`, such as 'drover get all -o yaml' writes, and not on a cluster")
 	command.Flags().StringVar(&p.cpuMap, "cpu-map", "", "libvirt's cpu_map `directory` (default: the installed one, else a built-in table)")
 	return p
 }

@@ -85,8 +85,9 @@ func (a *app) drainCommand() *cobra.Command {
 		if err := a.drain(ctx, o, d, hosts); err != nil {
 			return err
 		}
-		if vms := plan.GetStoppedVms(); moveStopped ||
-			len(vms) > 0 && !d.All && a.AtTerminal() && a.Ask(ctx, "Move the disks of "+spelling.Some(vms, 10)+" too?") {
+		vms := plan.GetStoppedVms()
+		offer := len(vms) > 0 && !d.All && a.AtTerminal()
+		if moveStopped || offer && a.Ask(ctx, "Move the disks of "+spelling.Some(vms, 10)+" too?") {
 			return a.moveStopped(ctx, o, vms)
 		}
 		return nil

@@ -130,8 +130,8 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 	ctx, cancel := env.WithTimeout(ctx, options.timeout)
 	defer cancel()
 	for _, typed := range awaited {
-		if err := a.WaitFor(ctx, object.KindOf(typed), typed.GetMetadata().GetName(),
-			env.Goal{Deleted: true, UID: typed.GetMetadata().GetUid()}); err != nil {
+		gone := env.Goal{Deleted: true, UID: typed.GetMetadata().GetUid()}
+		if err := a.WaitFor(ctx, object.KindOf(typed), typed.GetMetadata().GetName(), gone); err != nil {
 			return errors.Join(failures, err)
 		}
 		a.Printf("%s deleted", env.ReferenceTo(typed))

@@ -145,8 +145,8 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 		NodeSelector: rules.GetNodeSelector(), Affinity: rules.GetAffinity(),
 		Tolerations: rules.GetTolerations(), TopologySpreadConstraints: rules.GetTopologySpreadConstraints(),
 	})
-	s.Line("CPU asked for", strings.Join(strings.Fields(spelling.Of(spec.GetCpu().GetMode())+" "+spec.GetCpu().GetModel()+" "+
-		strings.Join(spec.GetCpu().GetFeatures(), " ")), " "))
+	asked := append([]string{spelling.Of(spec.GetCpu().GetMode()), spec.GetCpu().GetModel()}, spec.GetCpu().GetFeatures()...)
+	s.Line("CPU asked for", strings.Join(slices.DeleteFunc(asked, func(word string) bool { return word == "" }), " "))
 	s.cpu(status.GetCpu())
 	s.Line("Machine type", status.GetMachineType())
 	s.Line("Accelerator", spelling.Of(status.GetAccelerator()))

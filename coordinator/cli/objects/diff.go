@@ -60,8 +60,8 @@ func (a *app) writeDiff(ctx context.Context, result *droverv1.Applied) error {
 	}
 	colours := map[byte]env.Colour{'-': env.Red, '+': env.Green, ' ': env.Ordinary, '@': env.Ordinary, '\\': env.Ordinary}
 	p := env.PaletteOf(a.Stdout)
-	for line := range strings.Lines(udiff.Unified("live/"+env.ReferenceTo(typed), "applied/"+env.ReferenceTo(typed),
-		string(before), string(after))) {
+	diff := udiff.Unified("live/"+env.ReferenceTo(typed), "applied/"+env.ReferenceTo(typed), string(before), string(after))
+	for line := range strings.Lines(diff) {
 		fmt.Fprintln(a.Stdout, p.Paint(colours[line[0]], strings.TrimSuffix(line, "\n")))
 	}
 	return nil

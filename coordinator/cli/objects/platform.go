@@ -19,9 +19,11 @@ func (s *sheet) hostPlatform(p *droverv1.HostPlatform) {
 	s.Line("Security driver", spelling.Of(p.GetSecurityDriver()))
 	s.Line("MTUs", env.Wrap(counts(p.GetMtus()))...)
 	s.Line("Offloads", offloads(p.GetUdpSegmentation(), p.GetUdpTunnels(), p.GetRingReset())...)
-	s.Line("Post-copy", map[bool]string{
-		true: "it can be a target", false: "its QEMU may not use userfaultfd; see drover-agent check",
-	}[p.GetUserfaultfd()])
+	if p.GetUserfaultfd() {
+		s.Line("Post-copy", "it can be a target")
+	} else {
+		s.Line("Post-copy", "its QEMU may not use userfaultfd; see drover-agent check")
+	}
 	var images []string
 	for _, image := range p.GetFirmware() {
 		images = append(images, describeFirmware(image))

@@ -53,8 +53,8 @@ func (a *app) capacityCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "capacity [--by LABEL]",
 		Short: "Sum what hosts have and what VMs reserve, by any label",
-		Long: "Hosts labelled " + planner.InfraLabel +
-			" are counted apart. What is free is on the\nopen hosts: those that are ready and not cordoned.",
+		Long: "Hosts labelled " + planner.InfraLabel + " are counted apart. What is free is on the\n" +
+			"open hosts: those that are ready and not cordoned.",
 		Example: "  drover capacity --by topology.kubernetes.io/zone",
 		Args:    cobra.NoArgs,
 	}

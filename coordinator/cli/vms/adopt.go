@@ -49,9 +49,8 @@ func (a *app) adoptCommand() *cobra.Command {
 			}
 		}
 		for _, domain := range domains {
-			if err := a.adopt(ctx, o, &droverv1.AdoptRequest{
-				Host: host, Domain: domain, Name: request.GetName(), DryRun: request.GetDryRun(),
-			}); err != nil {
+			one := &droverv1.AdoptRequest{Host: host, Domain: domain, Name: request.GetName(), DryRun: request.GetDryRun()}
+			if err := a.adopt(ctx, o, one); err != nil {
 				failures = errors.Join(failures, errors.New(apierror.Message(err)))
 			}
 		}
