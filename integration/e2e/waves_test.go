@@ -151,3 +151,37 @@ func TestMaintenanceOnTheDashboard(t *testing.T) {
 	c.contains(c.drover("cancel maintenance %s", name), "cancelled")
 	c.drover("delete maintenance %s", name)
 }
+
+func TestMaintenanceRunsACommandOnceThoughTwoAreAttachedAndTheCoordinatorRestarts(t *testing.T) {
+	c := up(t, lab.Options{Simulated: 3, Coordinators: 1})
+	dir := t.TempDir()
+	script := fmt.Sprintf(`cd %q; echo $DROVER_HOST >>begun; until [ -e go-on ]; do sleep 0.1; done`, dir)
+	args := []string{"maintain", "--all", "--max-hosts", "1", "--settle", "0s", "--exec", script}
+	begun := func() string {
+		hosts, _ := os.ReadFile(filepath.Join(dir, "begun"))
+		return string(hosts)
+	}
+	first := c.begin(nil, "drover", args...)
+	c.eventually("the first command runs", func() bool { return begun() != "" })
+	second := c.begin(nil, "drover", args...)
+	c.eventually("the second CLI has attached", func() bool { return strings.Count(c.drover("audit"), " Maintain ") == 2 })
+
+	// The outage lasts until a client has given up, which the commands have to outlast.
+	c.kill(lab.Coordinator("c1"))
+	c.check(os.WriteFile(filepath.Join(dir, "go-on"), nil, 0o600))
+	c.failed(c.try("get hosts"), 1, "cannot reach a coordinator")
+	c.revive(lab.Coordinator("c1"))
+	c.contains(c.succeeded(first()), "3 hosts maintained")
+	c.contains(c.succeeded(second()), "3 hosts maintained")
+	if got := begun(); got != "h1\nh2\nh3\n" {
+		t.Errorf("the command ran for %q", got)
+	}
+}
+
+func TestMaintenanceGoesOnAfterAnInterrupt(t *testing.T) {
+	c := up(t, lab.Options{Simulated: 3, Coordinators: 1})
+	c.failed(c.maintain("kill -INT $PPID; exec sleep 60", "--max-hosts", "1"), 1, "no longer waiting", "drover cancel maintenance m-")
+	c.contains(c.drover("get maintenances"), "Running")
+	c.failed(c.try("maintain -l kubernetes.io/hostname=h3 --exec true"), 1, "is under way as maintenance m-")
+	c.contains(c.succeeded(c.maintain("true", "--restart")), "3 hosts maintained")
+}
