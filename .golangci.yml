@@ -107,6 +107,7 @@ linters:
             - "**/agent/converge/*.go"
             - "**/coordinator/planner/packing/*.go"
             - "**/coordinator/query/*.go"
+            - "**/coordinator/control/job/rolling/*.go"
             - "!$test"
           deny:
             - {pkg: os, desc: a pure package does no I/O}
@@ -132,4 +133,4 @@ linters:
     rules:
       # The clock and global randomness are forbidden in the pure packages only.
       - linters: [forbidigo]
-        path-except: ^(pkg/(cpu|hazard)|coordinator/(state|scheduler|planner|planner/packing|control)|agent/(domain|handover|converge))/[^/]+\.go$
+        path-except: ^(pkg/(cpu|hazard)|coordinator/(state|scheduler|planner|planner/packing|control|control/job/rolling|query)|agent/(domain|handover|converge))/[^/]+\.go$
