@@ -62,6 +62,46 @@ linters:
           deny:
             - {pkg: github.com/drover-kvm/drover/coordinator, desc: agent and coordinator never import each other}
             - {pkg: github.com/drover-kvm/drover/integration, desc: the product does not depend on its lab}
+        # Each part of the agent imports only those before it: storage, host, vm, migration, session, daemon, setup.
+        agent-storage:
+          files: ["**/agent/storage/*.go"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/agent/host, desc: host depends on storage}
+            - {pkg: github.com/drover-kvm/drover/agent/vm, desc: vm depends on storage}
+            - {pkg: github.com/drover-kvm/drover/agent/migration, desc: migration depends on storage}
+            - {pkg: github.com/drover-kvm/drover/agent/session, desc: session depends on storage}
+            - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: daemon depends on storage}
+            - {pkg: github.com/drover-kvm/drover/agent/setup, desc: setup depends on storage}
+        agent-host:
+          files: ["**/agent/host/*.go"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/agent/vm, desc: vm depends on host}
+            - {pkg: github.com/drover-kvm/drover/agent/migration, desc: migration depends on host}
+            - {pkg: github.com/drover-kvm/drover/agent/session, desc: session depends on host}
+            - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: daemon depends on host}
+            - {pkg: github.com/drover-kvm/drover/agent/setup, desc: setup depends on host}
+        agent-vm:
+          files: ["**/agent/vm/*.go"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/agent/migration, desc: migration depends on vm}
+            - {pkg: github.com/drover-kvm/drover/agent/session, desc: session depends on vm}
+            - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: daemon depends on vm}
+            - {pkg: github.com/drover-kvm/drover/agent/setup, desc: setup depends on vm}
+        agent-migration:
+          files: ["**/agent/migration/*.go"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/agent/session, desc: session depends on migration}
+            - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: daemon depends on migration}
+            - {pkg: github.com/drover-kvm/drover/agent/setup, desc: setup depends on migration}
+        agent-session:
+          files: ["**/agent/session/*.go"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: daemon depends on session}
+            - {pkg: github.com/drover-kvm/drover/agent/setup, desc: setup depends on session}
+        agent-daemon:
+          files: ["**/agent/daemon/*.go"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/agent/setup, desc: setup depends on daemon}
         coordinator:
           files: ["**/coordinator/**/*.go"]
           deny:
@@ -125,6 +165,12 @@ linters:
             - {pkg: github.com/drover-kvm/drover/coordinator/leader, desc: a pure package imports none that does I/O}
             - {pkg: github.com/drover-kvm/drover/coordinator/replica, desc: a pure package imports none that does I/O}
             - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/agent/host, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/agent/vm, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/agent/migration, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/agent/session, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/agent/setup, desc: a pure package imports none that does I/O}
+            - {pkg: github.com/drover-kvm/drover/agent/wait, desc: a pure package imports none that does I/O}
             - {pkg: github.com/drover-kvm/drover/agent/journal, desc: a pure package imports none that does I/O}
             - {pkg: github.com/drover-kvm/drover/agent/storage, desc: a pure package imports none that does I/O}
             - {pkg: github.com/drover-kvm/drover/agent/hypervisor/libvirt, desc: a pure package imports none that does I/O}
