@@ -143,9 +143,9 @@ type User struct{ UID, GID int }
 // State is what a domain that exists is doing.
 type State struct {
 	Paused bool
-	// Held says why it is paused, if that was not for starting or migrating. Drover leaves such a
-	// domain paused.
-	Held string
+	// Held is set if it was paused by a client of libvirt, an I/O error or a crash, and not for a migration.
+	// Recovering from a migration never resumes such a guest. Condition says which it was.
+	Held bool
 	// PostCopy is set in both halves of a post-copy. Broken is also set if libvirt has lost the link to the other host, or the client
 	// connection that drove the migration. In the second case the memory keeps flowing.
 	PostCopy, Broken bool

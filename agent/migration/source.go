@@ -347,7 +347,7 @@ func (s *source) keep(ctx context.Context) handover.Event {
 	switch {
 	case state.PostCopy:
 		return postCopying
-	case err == nil && state.Paused && state.Held == "" && !s.staysPaused():
+	case err == nil && state.Paused && !state.Held && !s.staysPaused():
 		err = s.hypervisor.Resume(ctx, s.uid)
 	}
 	if errors.Is(err, hypervisor.ErrNoDomain) {

@@ -132,8 +132,8 @@ func (t *target) reconstruct(ctx context.Context) handover.Event {
 	if relayed := t.relayedVerdict(); relayed != droverv1.Verdict_VERDICT_UNSPECIFIED {
 		return verdictEvent(relayed, nil)
 	}
-	// A paused domain has a reason in Held once it has been finished, and none while it is still incoming.
-	if err == nil && (!state.Paused || state.Held != "") {
+	// A paused domain is Held once it has been finished, and not while it is still incoming.
+	if err == nil && (!state.Paused || state.Held) {
 		return handover.Event{Outcome: handover.Moved}
 	}
 	event := outcome(errors.New("its journal was lost, so it cannot tell whether the guest ran here"))

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/drover-kvm/drover/agent/host"
@@ -19,6 +18,13 @@ import (
 
 // conditionInterval is how often a worker looks at a guest that has a condition, because some conditions end without an event.
 const conditionInterval = 5 * time.Second
+
+// holdReasons completes the message of a paused guest, which is all that a leader of the first release can show.
+var holdReasons = map[droverv1.ConditionType]string{
+	paused:          "through libvirt",
+	pausedByIOError: "by an error of its storage",
+	crashed:         "after a crash",
+}
 
 // look reports on a guest that should be running.
 func (w *worker) look(ctx context.Context, vm *nodev1.Assignment, mayRun bool) (finding, error) {
@@ -37,8 +43,10 @@ func (w *worker) look(ctx context.Context, vm *nodev1.Assignment, mayRun bool) (
 	}
 
 	f := found(domainRunning, "")
-	if state.Paused {
-		f.seen.Message = strings.TrimSpace("the guest is paused " + state.Held)
+	if state.Held {
+		f.seen.Message = "the guest is paused " + holdReasons[state.Condition]
+	} else if state.Paused {
+		f.seen.Message = "the guest is paused"
 	}
 	f.seen.Conditions = conditions
 	switch {

@@ -236,7 +236,7 @@ func (ws *Workers) BeginHandover(uid string) (awaitWorker func()) {
 	return func() {
 		if w != nil {
 			w.stepping.Lock()
-			w.stepping.Unlock()
+			defer w.stepping.Unlock()
 		}
 	}
 }

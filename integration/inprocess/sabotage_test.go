@@ -54,7 +54,7 @@ type meddling struct {
 }
 
 func (m meddling) Details(ctx context.Context, uuid string) (hypervisor.Details, error) {
-	if state, err := m.State(ctx, uuid); err == nil && state.Held != "" {
+	if state, err := m.State(ctx, uuid); err == nil && state.Held {
 		m.once.Do(func() { _ = m.meddle(m.Hypervisor, ctx, uuid) }) // the test waits for its effect
 	}
 	return m.Hypervisor.Details(ctx, uuid)

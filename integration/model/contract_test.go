@@ -93,7 +93,7 @@ func describe(state hypervisor.State, err error) string {
 		return "feeding"
 	case state.PostCopy:
 		return "pulling"
-	case state.Held != "":
+	case state.Held:
 		return "held"
 	case state.Paused:
 		return "paused"

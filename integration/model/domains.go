@@ -37,7 +37,7 @@ func (h *Host) Marked(context.Context) ([]hypervisor.MarkedDomain, error) {
 	return call(h, func() (found []hypervisor.MarkedDomain, _ error) {
 		for _, d := range h.domains {
 			listed := hypervisor.MarkedDomain{Name: d.name, UUID: d.uuid, State: droverv1.StrayState_STRAY_STATE_ACTIVE}
-			if d.state.PostCopy || d.state.Paused && d.state.Held == "" {
+			if d.state.PostCopy || d.state.Paused && !d.state.Held {
 				listed.State = droverv1.StrayState_STRAY_STATE_IN_TRANSIT
 			}
 			if d.marked() {
@@ -68,7 +68,7 @@ func (h *Host) Pause(_ context.Context, uuid string) error {
 		if d.incoming || d.job != nil || d.state.PostCopy {
 			return errMigrating
 		}
-		d.state.Paused, d.state.Held = true, held
+		d.state.Paused, d.state.Held = true, true
 		h.observe(Change{Kind: Paused}, d)
 		h.tell(hypervisor.Event{UUID: d.uuid})
 		return nil
@@ -86,21 +86,18 @@ func (h *Host) Create(_ context.Context, definition string) error {
 		if err == nil {
 			h.fleet.boots++
 			d.memory = Memory{Boot: h.fleet.boots}
-			d.whole, d.state.Held = true, held
+			d.whole, d.state.Held = true, true
 		}
 		return d, err
 	})
 	return err
 }
 
-// held is the reason that libvirt gives for a domain that a client has paused, or has created paused.
-const held = "through libvirt"
-
 // State implements hypervisor.Hypervisor.
 func (h *Host) State(_ context.Context, uuid string) (hypervisor.State, error) {
 	return ask(h, uuid, func(d *domain) (hypervisor.State, error) {
 		state := d.state
-		if state.Held != "" {
+		if state.Held {
 			state.Condition = droverv1.ConditionType_CONDITION_TYPE_PAUSED
 		} else if state.Paused {
 			state.Condition = droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT

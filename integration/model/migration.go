@@ -191,7 +191,7 @@ func (o *outgoing) Cancel(context.Context) error {
 		}
 		o.fail("it was cancelled")
 		o.domain.job = nil
-		if o.domain.state.Held == "" {
+		if !o.domain.state.Held {
 			o.host.run(o.domain)
 		}
 		return nil
@@ -274,7 +274,7 @@ func (in *incoming) finish(postCopy bool) ([]byte, error) {
 		case postCopy:
 			in.host.run(d)
 		default:
-			d.state.Held = held
+			d.state.Held = true
 		}
 		d.incoming = false
 		return nil, nil

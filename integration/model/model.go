@@ -179,7 +179,7 @@ func (h *Host) remove(d *domain, end hypervisor.End) {
 func (h *Host) run(d *domain) {
 	if d.state.Paused {
 		h.observe(Change{Kind: Ran}, d)
-		d.state.Paused, d.state.Held = false, ""
+		d.state.Paused, d.state.Held = false, false
 		d.memory.Runs++
 		h.tell(hypervisor.Event{UUID: d.uuid})
 	}

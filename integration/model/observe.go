@@ -56,7 +56,7 @@ func (h *Host) Copies() (copies []Copy) {
 func (h *Host) describe(d *domain) Copy {
 	return Copy{
 		Host: h.address, Name: d.name, UUID: d.uuid,
-		Running: !d.state.Paused, Held: d.state.Held != "", Incoming: d.incoming, Memory: d.memory, Whole: d.whole,
+		Running: !d.state.Paused, Held: d.state.Held, Incoming: d.incoming, Memory: d.memory, Whole: d.whole,
 	}
 }
 

@@ -134,7 +134,7 @@ func (e *end) keep() handover.Outcome {
 		e.dropOutgoing()
 	}
 	state, err := e.libvirt.State(noWait, e.uid)
-	if err == nil && state.Paused && state.Held == "" {
+	if err == nil && state.Paused && !state.Held {
 		err = e.libvirt.Resume(noWait, e.uid)
 	}
 	if errors.Is(err, hypervisor.ErrNoDomain) {

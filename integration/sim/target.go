@@ -100,7 +100,7 @@ func (e *end) recall() handover.Outcome {
 		return handover.Moved
 	case err != nil:
 		return handover.Gone
-	case !state.Paused || state.Held != "":
+	case !state.Paused || state.Held:
 		return handover.Moved
 	default:
 		return handover.Failed

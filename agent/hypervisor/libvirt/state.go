@@ -76,11 +76,11 @@ func pausedState(reason virt.DomainPausedReason) hypervisor.State {
 	case virt.DomainPausedPostcopyFailed:
 		state.PostCopy, state.Broken = true, true
 	case virt.DomainPausedUser:
-		state.Held, state.Condition = "through libvirt", droverv1.ConditionType_CONDITION_TYPE_PAUSED
+		state.Held, state.Condition = true, droverv1.ConditionType_CONDITION_TYPE_PAUSED
 	case virt.DomainPausedIoerror:
-		state.Held, state.Condition = "by an error of its storage", droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_IO_ERROR
+		state.Held, state.Condition = true, droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_IO_ERROR
 	case virt.DomainPausedWatchdog, virt.DomainPausedCrashed:
-		state.Held, state.Condition = "after a crash", droverv1.ConditionType_CONDITION_TYPE_CRASHED
+		state.Held, state.Condition = true, droverv1.ConditionType_CONDITION_TYPE_CRASHED
 	case virt.DomainPausedShuttingDown:
 		state.Condition = droverv1.ConditionType_CONDITION_TYPE_SHUTTING_DOWN
 	default:
