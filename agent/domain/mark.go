@@ -10,6 +10,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/pkg/trait"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -34,11 +35,9 @@ func Mark(vm *nodev1.Assignment) (string, error) {
 			Platform: vm.GetPlatform(), HardwareLevel: vm.GetHardwareLevel(),
 		},
 	})
-	if described.GetSpec().GetCloudInit() != nil {
-		described.Spec.CloudInit = new(droverv1.CloudInit)
-	}
+	described = trait.WithoutSecrets(described, "")
 	if adoption := described.GetStatus().GetAdoption(); adoption != nil {
-		adoption.Definition, adoption.Complete = "", true
+		adoption.Complete = true
 	}
 	manifest, err := protojson.Marshal(described)
 	if err != nil {

@@ -14,7 +14,7 @@ type maintenance struct {
 }
 
 func (maintenance) Drain(ctx context.Context, request *droverv1.DrainRequest) (*droverv1.DrainResponse, error) {
-	return change(ctx, request, jobctl.Drain)
+	return termOf(ctx).Drain(ctx, request)
 }
 
 func (maintenance) Rebalance(ctx context.Context, request *droverv1.RebalanceRequest) (*droverv1.RebalanceResponse, error) {

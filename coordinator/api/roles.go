@@ -3,10 +3,9 @@ package api
 import (
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
+	"github.com/drover-kvm/drover/pkg/trait"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -115,26 +114,8 @@ const hidden = "(hidden)"
 // censor returns an object as a role may see it. It comes before any selector, which could otherwise test a secret.
 func censor(role pki.Role, typed object.Typed) object.Typed {
 	vm, ok := typed.(*droverv1.VirtualMachine)
-	if !ok || role != pki.Viewer || len(secretsOf(vm)) == 0 {
+	if !ok || role != pki.Viewer {
 		return typed
 	}
-	vm = proto.CloneOf(vm)
-	for _, secret := range secretsOf(vm) {
-		if *secret != "" {
-			*secret = hidden
-		}
-	}
-	return vm
-}
-
-func secretsOf(vm *droverv1.VirtualMachine) (secrets []*string) {
-	for _, spec := range []*droverv1.VirtualMachineSpec{vm.GetSpec(), vm.GetStatus().GetRunningSpec()} {
-		if seed := spec.GetCloudInit(); seed != nil {
-			secrets = append(secrets, &seed.UserData, &seed.NetworkConfig)
-		}
-	}
-	if adoption := vm.GetStatus().GetAdoption(); adoption != nil {
-		secrets = append(secrets, &adoption.Definition) // it may have a display's password
-	}
-	return secrets
+	return trait.WithoutSecrets(vm, hidden)
 }

@@ -17,16 +17,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// records has the kinds that only the cluster makes, and the command that has it make one.
-var records = map[droverv1.Kind]string{
-	state.KindMigration: "migrate", state.KindDrain: "drain", state.KindRebalance: "rebalance", state.KindMaintenance: "maintain",
-}
-
-// IsRecord reports whether objects of a kind tell of what the cluster did, and so cannot be applied.
-func IsRecord(kind droverv1.Kind) bool { return records[kind] != "" }
-
-// CheckApply finds what is wrong with a request whatever the state. It is slow beside the rest of
-// Apply, so it is apart, to be run outside the turn.
+// CheckApply validates a request as far as that is possible without the state. It is much slower than Apply, so callers
+// run it before they enter the turn.
 func CheckApply(request *droverv1.ApplyRequest) error {
 	seen := map[string]bool{}
 	for i, o := range request.GetObjects() {
@@ -35,8 +27,10 @@ func CheckApply(request *droverv1.ApplyRequest) error {
 			return apierror.New(apierror.Invalid, "objects[%d] is empty", i)
 		}
 		violations := validate.Object(typed)
-		if command := records[object.KindOf(typed)]; command != "" {
-			violations = validate.Violations{{Field: "kind", Message: fmt.Sprintf("a %s is a record and cannot be applied; begin one with drover %s", spelling.Of(object.KindOf(typed)), command)}}
+		if command := state.Describe(object.KindOf(typed)).RecordOf; command != "" {
+			kind := spelling.Of(object.KindOf(typed))
+			message := fmt.Sprintf("a %s is a record and cannot be applied; begin one with drover %s", kind, command)
+			violations = validate.Violations{{Field: "kind", Message: message}}
 		}
 		if seen[object.Describe(typed)] {
 			violations = append(violations, validate.Violation{Field: "metadata.name", Message: "is given to two objects of this kind"})
@@ -54,7 +48,7 @@ func Apply(t *txn.Turn, request *droverv1.ApplyRequest) (*droverv1.ApplyResponse
 	return ApplyKnowing(t, request, nil)
 }
 
-// ApplyKnowing is Apply with what hosts have said of the request's DiskEdits.
+// ApplyKnowing is Apply for a request that resizes or moves volumes. found has what hosts have said of those volumes.
 func ApplyKnowing(t *txn.Turn, request *droverv1.ApplyRequest, found vmctl.Volumes) (*droverv1.ApplyResponse, error) {
 	t = t.DryRun(request.GetDryRun())
 	retry, before := t.State().Request(request.GetRequestId()) != nil, t.State().Revision()

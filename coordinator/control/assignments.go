@@ -138,7 +138,8 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 	return h
 }
 
-// passthroughOn returns a guest's CPU as its target, which has only its own libvirt's names, has to judge it.
+// passthroughOn returns a guest's CPU in the feature names of the target's libvirt, which are the only ones that the
+// target knows.
 func passthroughOn(s *state.State, target *state.Host, vm *droverv1.VirtualMachine) *droverv1.CPU {
 	request, guest := cpu.NewRequest(object.RunningSpec(vm).GetCpu(), 0), cpu.FromProto(vm.GetStatus().GetCpu())
 	guest.Masked = request.Hidden(target.CPU.Features)
@@ -146,7 +147,7 @@ func passthroughOn(s *state.State, target *state.Host, vm *droverv1.VirtualMachi
 	return guest.Proto()
 }
 
-// HostsConcerned returns the hosts whose assignments a change may alter. Some may be "".
+// HostsConcerned returns the hosts whose assignments a change may alter. The list may have empty names and repeats.
 func HostsConcerned(s *state.State, change state.Change) (hosts []string) {
 	for _, typed := range []object.Typed{change.Before, change.After} {
 		switch o := typed.(type) {

@@ -9,9 +9,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -21,8 +24,11 @@ import (
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/version"
+
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -36,14 +42,17 @@ type tester interface {
 // replaying entries from their bytes.
 type cluster struct {
 	tester
-	state *state.State
-	fleet *scheduler.Fleet
-	now   time.Time
-	turns uint64
-	facts map[string]*droverv1.HostStatus
-	log   [][]byte
+	state   *state.State
+	fleet   *scheduler.Fleet
+	backlog txn.Backlog
+	now     time.Time
+	turns   uint64
+	facts   map[string]*droverv1.HostStatus
+	log     [][]byte
 	// slowRoll leaves roll calls to the test. Otherwise every host answers at once.
 	slowRoll bool
+	// slowPlans leaves the plans that drains ask for to the test. Otherwise each is made at once.
+	slowPlans bool
 }
 
 func newCluster(t tester) *cluster {
@@ -58,7 +67,10 @@ func (c *cluster) raiseLevel() {
 
 // firstRelease returns a cluster in which some coordinator has yet to be upgraded.
 func firstRelease(t tester) *cluster {
-	c := &cluster{tester: t, state: state.New(), fleet: scheduler.Of(state.New()), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), facts: map[string]*droverv1.HostStatus{}}
+	c := &cluster{
+		tester: t, state: state.New(), fleet: scheduler.Of(state.New()), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
+		facts: map[string]*droverv1.HostStatus{},
+	}
 	c.ok(c.turn(func(t *txn.Turn) error { return t.OpenTerm("c1", "192.0.2.1:7420") }))
 	return c
 }
@@ -83,8 +95,9 @@ func (c *cluster) turn(decide func(*txn.Turn) error) error {
 	var seed [32]byte
 	copy(seed[:], fmt.Sprint(c.turns))
 	turn := txn.NewTurn(c.state, c.fleet, c.now, seed)
+	turn.Resume(&c.backlog)
 	refusal := decide(turn)
-	_, err := control.Settle(turn, false)
+	unfinished, err := control.Settle(turn, false)
 	c.ok(err)
 	if len(turn.Entry().GetCommands()) > 0 {
 		data, err := proto.Marshal(turn.Entry())
@@ -97,7 +110,33 @@ func (c *cluster) turn(decide func(*txn.Turn) error) error {
 	if !c.slowRoll && vmctl.AwaitsRollCall(c.state, 0) {
 		c.callRoll()
 	}
+	if _, wanted := c.backlog.NextPlan(); wanted && !c.slowPlans {
+		c.takePlan(c.makePlan())
+	} else if unfinished {
+		c.ok(c.turn(func(*txn.Turn) error { return nil }))
+	}
 	return refusal
+}
+
+func (c *cluster) makePlan() jobctl.Plan {
+	request, wanted := c.backlog.NextPlan()
+	if !wanted {
+		c.Fatalf("no drain has asked for a plan")
+	}
+	return jobctl.MakePlan(scheduler.Of(c.state), request)
+}
+
+func (c *cluster) takePlan(plan jobctl.Plan) {
+	c.ok(c.turn(func(t *txn.Turn) error { return jobctl.TakePlan(t, plan) }))
+}
+
+// planAndDrain is the leader's Drain, all in one turn.
+func planAndDrain(t *txn.Turn, request *droverv1.DrainRequest) (*droverv1.DrainResponse, error) {
+	plan, err := jobctl.PlanDrain(t.Fleet(), request)
+	if err != nil {
+		return nil, err
+	}
+	return jobctl.Drain(t, request, plan)
 }
 
 func (c *cluster) callRoll() {
@@ -116,7 +155,9 @@ func (c *cluster) replay(s *state.State, data []byte) *state.State {
 	return s
 }
 
-func call[Request, Response any](c *cluster, method func(*txn.Turn, *Request) (*Response, error), request *Request) (response *Response, err error) {
+func call[Request, Response any](
+	c *cluster, method func(*txn.Turn, *Request) (*Response, error), request *Request,
+) (response *Response, err error) {
 	c.Helper()
 	err = c.turn(func(t *txn.Turn) (err error) { response, err = method(t, request); return err })
 	return response, err
@@ -131,7 +172,8 @@ func (c *cluster) pass(d time.Duration) {
 func (c *cluster) join(name, model, memory string) {
 	m := cpu.Builtin().Model(model)
 	c.facts[name] = &droverv1.HostStatus{
-		Phase: droverv1.HostPhase_HOST_PHASE_READY, AgentVersion: "test", Level: uint32(version.CurrentLevel()), Uuid: name, JournalId: name, BootId: "1", Address: name + ":7422",
+		Phase: droverv1.HostPhase_HOST_PHASE_READY, AgentVersion: "test", Level: uint32(version.CurrentLevel()), Uuid: name,
+		JournalId: name, BootId: "1", Address: name + ":7422",
 		Allocatable:  &droverv1.Resources{Cpu: "64", Memory: memory},
 		Cpu:          &droverv1.CPU{Architecture: "x86_64", Vendor: m.Vendor, Model: model, Features: m.Features.Names()},
 		MachineTypes: []string{"pc-q35-7.2"}, Networks: []string{"lan"}, Pools: []*droverv1.Pool{{Name: "shared", Id: "1"}},
@@ -188,7 +230,8 @@ func (c *cluster) apply(manifests ...string) error {
 
 // vm returns the manifest of a VM that reserves exactly that memory.
 func vm(name, memory, more string) string {
-	return fmt.Sprintf("{apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: %s}, spec: {vcpus: 1, memory: 1Gi, resources: {requests: {memory: %s}}, %s}}", name, memory, more)
+	return fmt.Sprintf("{apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: %s}, spec: {vcpus: 1, memory: 1Gi, "+
+		"resources: {requests: {memory: %s}}, %s}}", name, memory, more)
 }
 
 // run boots a VM on a host, by cordoning the others meanwhile.

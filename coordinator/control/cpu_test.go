@@ -85,7 +85,9 @@ func TestABaselineDropsWhatTheNewerHostLacks(t *testing.T) {
 
 func TestWhichHostsCountInABaseline(t *testing.T) {
 	c := newCluster(t)
-	for name, model := range map[string]string{"home": "Skylake-Server", "down": "Broadwell", "amd": "Opteron_G3", "excluded": "Westmere", "full": "Haswell"} {
+	for name, model := range map[string]string{
+		"home": "Skylake-Server", "down": "Broadwell", "amd": "Opteron_G3", "excluded": "Westmere", "full": "Haswell",
+	} {
 		c.join(name, model, "8Gi")
 	}
 	c.refresh("full", func(h *droverv1.HostStatus) { h.Allocatable.Memory, h.Cpu.AddressBits = "0", 46 })
@@ -160,7 +162,8 @@ func TestAVetoIsKeptUntilItIsLifted(t *testing.T) {
 	c := threeHosts(t)
 	c.refresh("b", without("avx2"))
 	c.ok(label(c, &droverv1.LabelRequest{Set: map[string]string{key: "true"}}))
-	c.refused(label(c, &droverv1.LabelRequest{Set: map[string]string{"cpu-feature.node.kubevirt.io/avx2": "true"}}), apierror.Invalid, "cannot be changed")
+	c.refused(label(c, &droverv1.LabelRequest{Set: map[string]string{"cpu-feature.node.kubevirt.io/avx2": "true"}}), apierror.Invalid,
+		"cannot be changed")
 	c.cannotMove("web", "b", "it lacks avx2")
 }
 

@@ -14,8 +14,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// crossCheck finds what is wrong with an object beside the others. It is called when all of a
-// request's are in the draft, so their order does not matter.
+// crossCheck validates an object against the other objects. It runs once all of a request's objects are in the draft,
+// so their order in the request does not matter.
 func crossCheck(d *txn.Draft, given object.Typed) (violations validate.Violations) {
 	for _, r := range state.References(given) {
 		if d.Find(r.Kind, r.Name) == nil {
@@ -24,7 +24,8 @@ func crossCheck(d *txn.Draft, given object.Typed) (violations validate.Violation
 	}
 	switch o := given.(type) {
 	case *droverv1.VirtualMachine:
-		violations = slices.Concat(violations, d.State().UnknownCPUNames(o.GetSpec().GetCpu()), vmctl.CheckMedia(d, o.GetSpec()), vmctl.CheckAdopted(d, o))
+		violations = slices.Concat(violations, d.State().UnknownCPUNames(o.GetSpec().GetCpu()), vmctl.CheckMedia(d, o.GetSpec()),
+			vmctl.CheckAdopted(d, o))
 		if flavor, ok := d.Find(state.KindFlavor, o.GetSpec().GetFlavor()).(*droverv1.Flavor); ok {
 			violations = append(violations, validate.Limits(state.Sized(o.GetSpec(), flavor))...)
 		}
@@ -35,11 +36,7 @@ func crossCheck(d *txn.Draft, given object.Typed) (violations validate.Violation
 	case *droverv1.HostAggregate:
 		violations = checkDefaultCPU(d, o)
 	case *droverv1.PriorityClass:
-		if original, builtIn := state.New().Get(state.KindClass, o.GetMetadata().GetName()).(*droverv1.PriorityClass); builtIn && !proto.Equal(original.GetSpec(), o.GetSpec()) {
-			violations = append(violations, validate.Violation{Field: "spec", Message: "this class is built in, and cannot be changed"})
-		} else if !builtIn && o.GetSpec().GetValue() > state.MaxPriority {
-			violations = append(violations, validate.Violation{Field: "spec.value", Message: fmt.Sprint("must be at most ", state.MaxPriority)})
-		}
+		violations = checkClass(o)
 	}
 	return violations
 }
@@ -69,15 +66,12 @@ func checkDefaultCPU(d *txn.Draft, given *droverv1.HostAggregate) (violations va
 	for other := range state.All[*droverv1.HostAggregate](d.State()) {
 		names = append(names, other.GetMetadata().GetName())
 	}
-	for _, e := range d.Edits {
-		if e.Before == nil && object.KindOf(e.After) == state.KindAggregate {
-			names = append(names, e.After.GetMetadata().GetName())
-		}
-	}
+	names = append(names, d.Created(state.KindAggregate)...)
 	for _, name := range names {
 		other, _ := d.Find(state.KindAggregate, name).(*droverv1.HostAggregate)
 		theirs := other.GetSpec()
-		agrees := theirs.GetDefaultCpuMode() == 0 || theirs.GetDefaultCpuMode() == spec.GetDefaultCpuMode() && theirs.GetDefaultCpuModel() == spec.GetDefaultCpuModel()
+		agrees := theirs.GetDefaultCpuMode() == 0 ||
+			theirs.GetDefaultCpuMode() == spec.GetDefaultCpuMode() && theirs.GetDefaultCpuModel() == spec.GetDefaultCpuModel()
 		if i := slices.IndexFunc(spec.GetHosts(), func(host string) bool { return !agrees && slices.Contains(theirs.GetHosts(), host) }); i >= 0 {
 			violations = append(violations, validate.Violation{
 				Field:   fmt.Sprintf("spec.hosts[%d]", i),
@@ -86,4 +80,16 @@ func checkDefaultCPU(d *txn.Draft, given *droverv1.HostAggregate) (violations va
 		}
 	}
 	return violations
+}
+
+func checkClass(given *droverv1.PriorityClass) validate.Violations {
+	builtIn := state.Setting[*droverv1.PriorityClass](state.New(), given.GetMetadata().GetName())
+	switch {
+	case builtIn != nil && !proto.Equal(builtIn.GetSpec(), given.GetSpec()):
+		return validate.Violations{{Field: "spec", Message: "this class is built in, and cannot be changed"}}
+	case builtIn == nil && given.GetSpec().GetValue() > state.MaxPriority:
+		return validate.Violations{{Field: "spec.value", Message: fmt.Sprint("must be at most ", state.MaxPriority)}}
+	default:
+		return nil
+	}
 }

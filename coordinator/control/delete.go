@@ -22,7 +22,7 @@ func Delete(t *txn.Turn, request *droverv1.DeleteRequest) (*droverv1.DeleteRespo
 		if err := txn.CheckVersion(stored, request.GetResourceVersion()); err != nil {
 			return err
 		}
-		if kind := request.GetKind(); d.User().Role == pki.Operator && (kind == state.KindHost || kind == state.KindConfig) {
+		if kind := request.GetKind(); d.User().Role == pki.Operator && state.Describe(kind).AdminDeletes {
 			return access.ForAdmins("delete a " + object.Noun(kind))
 		}
 		switch stored := stored.(type) {
@@ -32,10 +32,12 @@ func Delete(t *txn.Turn, request *droverv1.DeleteRequest) (*droverv1.DeleteRespo
 			return hostctl.Delete(d, stored, request.GetForce())
 		case *droverv1.Migration:
 			if !object.Ended(stored) {
-				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %s", object.Describe(stored), request.GetName())
+				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %s",
+					object.Describe(stored), request.GetName())
 			}
 			if status := stored.GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() {
-				return apierror.New(apierror.WrongPhase, "%s is kept until both of its hosts have tidied up; if one is gone for good, delete that host", object.Describe(stored))
+				return apierror.New(apierror.WrongPhase,
+					"%s is kept until both of its hosts have tidied up; if one is gone for good, delete that host", object.Describe(stored))
 			}
 			d.Remove(txn.Edit(d, stored))
 		case object.Job, *droverv1.Maintenance:

@@ -12,6 +12,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -25,7 +26,7 @@ var allowStops = &droverv1.DrainSpec{AllowStops: true}
 
 func (c *cluster) drain(spec *droverv1.DrainSpec, hosts ...string) {
 	c.Helper()
-	_, err := call(c, jobctl.Drain, &droverv1.DrainRequest{Hosts: hosts, Spec: spec})
+	_, err := call(c, planAndDrain, &droverv1.DrainRequest{Hosts: hosts, Spec: spec})
 	c.ok(err)
 }
 
@@ -54,7 +55,7 @@ func (c *cluster) drainIs(phase, phrase string) {
 	c.job(state.KindDrain, "a", phase, phrase)
 }
 
-func (c *cluster) review() { c.ok(c.turn(jobctl.Review)) }
+func (c *cluster) review() { c.ok(c.turn(func(t *txn.Turn) error { jobctl.Review(t); return nil })) }
 
 func (c *cluster) configure(spec string) {
 	c.Helper()
@@ -113,7 +114,8 @@ func TestEachEvictionStrategyInADrain(t *testing.T) {
 				c.ends("web", false)
 			}
 			c.doing("web stops")
-			if forced := control.Assignments(c.state, "a").GetVms()[0].GetSpec().TerminationGracePeriodSeconds != nil; forced != (test.policy == "null") {
+			forced := control.Assignments(c.state, "a").GetVms()[0].GetSpec().TerminationGracePeriodSeconds != nil
+			if forced != (test.policy == "null") {
 				t.Errorf("forced is %v", forced)
 			}
 			c.sees("web", domainStopped)
@@ -198,7 +200,8 @@ func TestCancellingAbortsMigrationsAndFreesTheTargets(t *testing.T) {
 			c.drain(allowStops, "a")
 			cancel(c)
 			c.reserved("4Gi 2Gi")
-			if m := c.state.Migration(c.state.VM("x").GetStatus().GetMigration()); m.GetStatus().GetAbort() != droverv1.AbortReason_ABORT_REASON_CANCELLED {
+			m := c.state.Migration(c.state.VM("x").GetStatus().GetMigration())
+			if m.GetStatus().GetAbort() != droverv1.AbortReason_ABORT_REASON_CANCELLED {
 				t.Errorf("it goes on: %v", m)
 			}
 			c.ends("x", false)
@@ -273,7 +276,9 @@ func TestADrainKeepsToBudgets(t *testing.T) {
 	c.drainIs("Blocked", "y is blocked: its eviction strategy is Restart; the disruption budget db does not let it be stopped")
 
 	c = budgeted("maxUnavailable: 1", "evictionStrategy: Relocate")
-	_, err := call(c, hostctl.Label, &droverv1.LabelRequest{Hosts: []string{"b"}, Remove: []string{state.MigrationPrefix + c.state.VM("x").GetStatus().GetCpu().GetModel()}})
+	_, err := call(c, hostctl.Label, &droverv1.LabelRequest{
+		Hosts: []string{"b"}, Remove: []string{state.MigrationPrefix + c.state.VM("x").GetStatus().GetCpu().GetModel()},
+	})
 	c.ok(err)
 	c.drain(allowStops, "a")
 	c.doing("x stops")
@@ -287,7 +292,8 @@ func TestADrainKeepsToBudgets(t *testing.T) {
 
 func TestVMsThatMustBeTogetherLeaveAndReturnTogether(t *testing.T) {
 	c := ranked(t, "4Gi", "1536Mi", "2Gi")
-	const together = "affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}]}}"
+	const together = "affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, " +
+		"labelSelector: {matchLabels: {app: db}}}]}}"
 	c.member("x", together)
 	c.member("y", together)
 	c.run("stoppable", "2Gi", "evictionStrategy: Restart", "a")

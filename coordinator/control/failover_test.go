@@ -92,7 +92,9 @@ func TestOnlyAVMThatCouldRunElsewhereHasItsHostFenced(t *testing.T) {
 			c.report("a", new(nodev1.Report))
 			c.ok(c.apply("{apiVersion: drover/v1, kind: VMGroup, metadata: {name: g}, spec: {availabilityPolicy: HighlyAvailable}}",
 				"{apiVersion: drover/v1, kind: ClusterConfig, metadata: {name: default}, spec: {failover: {"+each.config+"}}}"))
-			_, err := call(c, hostctl.Label, &droverv1.LabelRequest{Hosts: []string{"a", "b"}, Set: map[string]string{"topology.kubernetes.io/zone": "z"}})
+			_, err := call(c, hostctl.Label, &droverv1.LabelRequest{
+				Hosts: []string{"a", "b"}, Set: map[string]string{"topology.kubernetes.io/zone": "z"},
+			})
 			c.ok(err)
 			c.run("web", "1Gi", each.spec, "a")
 			c.silence("a")

@@ -63,7 +63,8 @@ func crowd(t *testing.T, r *rand.Rand) *cluster {
 		c.ok(c.apply(vm(name, size, "evictionStrategy: Restart"+pick("", onA))))
 		term := "topologyKey: " + pick("zone", "kubernetes.io/hostname") + ", labelSelector: {matchLabels: {app: " + pick("x", "y") + "}}"
 		required := ": {requiredDuringSchedulingIgnoredDuringExecution: [{" + term + "}]}},"
-		rules := pick("", "", "", "affinity: {podAffinity"+required, "affinity: {podAntiAffinity"+required, "topologySpreadConstraints: [{maxSkew: 1, "+term+"}],")
+		rules := pick("", "", "", "affinity: {podAffinity"+required, "affinity: {podAntiAffinity"+required,
+			"topologySpreadConstraints: [{maxSkew: 1, "+term+"}],")
 		rules += " evictionStrategy: " + pick("LiveMigrate", "LiveMigrate", "Relocate", "Restart", "LiveMigrateOnly")
 		if c.state.VM(name).GetStatus().GetHost() != "" {
 			ruled = append(ruled, strings.Replace(vm(name, size, rules), "}, spec", ", labels: {app: "+pick("x", "y", "z")+"}}, spec", 1))
@@ -88,7 +89,7 @@ func TestAnUndisturbedJobMakesTheMigrationsOfItsPlan(t *testing.T) {
 		c.cooperate()
 		if seed%4 != 0 {
 			c = crowd(t, r)
-			response, err := call(c, jobctl.Drain, &droverv1.DrainRequest{Hosts: []string{"a", "b"}[:1+seed%4/3], Spec: allowStops})
+			response, err := call(c, planAndDrain, &droverv1.DrainRequest{Hosts: []string{"a", "b"}[:1+seed%4/3], Spec: allowStops})
 			c.ok(err)
 			plan = response.GetPlan()
 			c.cooperate()

@@ -10,7 +10,6 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
-	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -52,7 +51,8 @@ func TestSilenceIsNotDeath(t *testing.T) {
 	c.is("new", "Unknown on a")
 	_, err := call(c, control.Delete, &droverv1.DeleteRequest{Kind: state.KindHost, Name: "a"})
 	c.refused(err, apierror.InUse, "VM new and VM web")
-	if told := control.Assignments(c.state, "a").GetVms(); told[0].GetAction() != nodev1.Action_ACTION_START || told[1].GetAction() != nodev1.Action_ACTION_STOP {
+	told := control.Assignments(c.state, "a").GetVms()
+	if told[0].GetAction() != nodev1.Action_ACTION_START || told[1].GetAction() != nodev1.Action_ACTION_STOP {
 		t.Errorf("a is told %v", told)
 	}
 	c.sees("web", domainStopped)
@@ -130,9 +130,6 @@ func TestAnEntryStaysSmallHoweverMuchIsDue(t *testing.T) {
 		c.ok(c.apply(strings.ReplaceAll(strings.Join(manifests, "\n---\n"), "requests: {", "requests: {cpu: 1m, ")))
 	}
 	c.join("a", "Icelake-Server", "8Gi")
-	for unfinished := true; unfinished; {
-		c.ok(c.turn(func(turn *txn.Turn) (err error) { unfinished, err = control.Settle(turn, true); return err }))
-	}
 	c.reserved("1000Mi")
 	for _, entry := range c.log {
 		if len(entry) > 512<<10 {

@@ -7,6 +7,7 @@ import (
 	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/control/job/rolling"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -93,7 +94,7 @@ func ReportWork(t *txn.Turn, request *droverv1.ReportWorkRequest, workerGone fun
 		return err
 	})
 	if err == nil && step != nil {
-		err = sendRequests(t, step)
+		err = sendRequests(t, step, nil)
 	}
 	return new(droverv1.ReportWorkResponse), err
 }
@@ -124,13 +125,22 @@ func cancelRun(d *txn.Draft, run *droverv1.Maintenance) {
 	}
 }
 
+// PlanStep returns the plan for the drain that a step begins, or nil if it begins none. It runs outside the turn.
+func PlanStep(s *state.State, step *rolling.Step) *droverv1.Plan {
+	if step.Drain == nil {
+		return nil
+	}
+	plan, _ := jobctl.PlanDrain(scheduler.Of(s), step.Drain) // SendStep meets the same refusal, and records it
+	return plan
+}
+
 // SendStep carries out the requests of a step that rolling.Next decided outside the turn, unless the step has become
 // stale. If a request is refused, the maintenance fails with that reason.
-func SendStep(t *txn.Turn, step *rolling.Step) error {
+func SendStep(t *txn.Turn, step *rolling.Step, plan *droverv1.Plan) error {
 	if step.Stale(t.State()) {
 		return nil
 	}
-	refusal := sendRequests(t, step)
+	refusal := sendRequests(t, step, plan)
 	if refusal == nil {
 		return nil
 	}
@@ -150,12 +160,12 @@ func StoreStep(t *txn.Turn, step *rolling.Step) error {
 	})
 }
 
-func sendRequests(t *txn.Turn, step *rolling.Step) (err error) {
+func sendRequests(t *txn.Turn, step *rolling.Step, plan *droverv1.Plan) (err error) {
 	if step.Label != nil {
 		_, err = hostctl.Label(t, step.Label)
 	}
 	if step.Drain != nil && err == nil {
-		_, err = jobctl.Drain(t, step.Drain)
+		_, err = jobctl.Drain(t, step.Drain, plan)
 	}
 	if step.Uncordon != nil && err == nil {
 		_, err = hostctl.Uncordon(t, step.Uncordon)

@@ -73,7 +73,7 @@ func (m *maintainer) next(name string) *rolling.Step {
 }
 
 func (m *maintainer) commit(step *rolling.Step) {
-	m.ok(m.turn(func(t *txn.Turn) error { return control.SendStep(t, step) }))
+	m.ok(m.turn(func(t *txn.Turn) error { return control.SendStep(t, step, control.PlanStep(m.state, step)) }))
 	m.ok(m.turn(func(t *txn.Turn) error { return control.StoreStep(t, step) }))
 }
 

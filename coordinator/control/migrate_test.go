@@ -150,7 +150,8 @@ func TestASourceThatDiesAfterTheSwitchOverIsOnlyAWarning(t *testing.T) {
 	c.reserved("6Gi 6Gi 0")
 
 	c.report("a", new(nodev1.Report))
-	if told := control.Assignments(c.state, "a"); len(told.GetVms()) != 0 || told.GetHandovers()[0].GetVerdict() != droverv1.Verdict_VERDICT_MOVED {
+	told := control.Assignments(c.state, "a")
+	if len(told.GetVms()) != 0 || told.GetHandovers()[0].GetVerdict() != droverv1.Verdict_VERDICT_MOVED {
 		t.Errorf("a is told %v", told)
 	}
 	_, err := c.migrate("web", "a")

@@ -19,7 +19,6 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
-	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -73,7 +72,9 @@ func (c *cluster) harbours(host, name string) {
 	meta := &droverv1.ObjectMeta{Name: name, Uid: vm.GetMetadata().GetUid()}
 	c.report(host, &nodev1.Report{Strays: []*nodev1.Stray{{
 		Domain: &droverv1.StrayDomain{Name: name, Uuid: meta.GetUid(), State: droverv1.StrayState_STRAY_STATE_ACTIVE},
-		Vm:     &droverv1.VirtualMachine{Metadata: meta, Spec: vm.GetSpec(), Status: &droverv1.VirtualMachineStatus{Pools: c.facts[host].GetPools()}},
+		Vm: &droverv1.VirtualMachine{
+			Metadata: meta, Spec: vm.GetSpec(), Status: &droverv1.VirtualMachineStatus{Pools: c.facts[host].GetPools()},
+		},
 	}}})
 }
 
@@ -111,7 +112,8 @@ func TestAGuestIsNotFollowedIfThatCouldBeWrong(t *testing.T) {
 			c.observes("web", &nodev1.Observation{State: domainStopped}, hasLeft)
 			c.pass(time.Hour)
 			c.is("web", "Unknown on a")
-			if message := object.Condition(c.state.VM("web"), droverv1.ConditionType_CONDITION_TYPE_CONFLICT).GetMessage(); !strings.Contains(message, why) {
+			message := object.Condition(c.state.VM("web"), droverv1.ConditionType_CONDITION_TYPE_CONFLICT).GetMessage()
+			if !strings.Contains(message, why) {
 				t.Errorf("the conflict says %q", message)
 			}
 			c.drain(nil, "b")
@@ -158,7 +160,9 @@ func TestAGuestThatHasVanishedIsLookedForBeforeItIsStarted(t *testing.T) {
 func TestAStartWaitsForAConflictToEnd(t *testing.T) {
 	c := settledCluster(t, "a", "b")
 	c.run("web", "1Gi", onShared, "a")
-	defined := &droverv1.StrayDomain{Name: "web", Uuid: c.state.VM("web").GetMetadata().GetUid(), State: droverv1.StrayState_STRAY_STATE_DEFINED}
+	defined := &droverv1.StrayDomain{
+		Name: "web", Uuid: c.state.VM("web").GetMetadata().GetUid(), State: droverv1.StrayState_STRAY_STATE_DEFINED,
+	}
 	c.report("b", &nodev1.Report{Strays: []*nodev1.Stray{{Domain: defined}}})
 	c.sees("web", domainFailed)
 	c.silence("b")
@@ -174,7 +178,9 @@ func TestAStartWaitsForAConflictToEnd(t *testing.T) {
 func TestAChangedDriveOutlastsAStop(t *testing.T) {
 	c := ranked(t, "8Gi", "16Gi")
 	c.run("web", "1Gi", onShared, "a")
-	overlay := &droverv1.DriveChange{Drive: "vda", Volume: "shared/v", HostBound: true, Layers: []*droverv1.Layer{{Path: "/backup/top"}, {Volume: "v"}}}
+	overlay := &droverv1.DriveChange{
+		Drive: "vda", Volume: "shared/v", HostBound: true, Layers: []*droverv1.Layer{{Path: "/backup/top"}, {Volume: "v"}},
+	}
 	c.observes("web", &nodev1.Observation{Drives: &nodev1.Drives{Changes: []*droverv1.DriveChange{overlay}}})
 	_, err := c.migrate("web", "b")
 	c.refused(err, apierror.NoFeasibleHost, "its drive vda last wrote to /backup/top")
@@ -275,13 +281,18 @@ func TestOnlyTheVMOfAStrayIsHeldUp(t *testing.T) {
 
 func TestAnOverlayIsNotDroppedByAReleaseOrANewPool(t *testing.T) {
 	c := withLocalDisk(t)
-	c.observes("web", &nodev1.Observation{Drives: &nodev1.Drives{Changes: []*droverv1.DriveChange{{Drive: "vda", Volume: "own/v", Layers: []*droverv1.Layer{{Volume: "top"}}}}}})
+	c.observes("web", &nodev1.Observation{
+		Drives: &nodev1.Drives{Changes: []*droverv1.DriveChange{{Drive: "vda", Volume: "own/v", Layers: []*droverv1.Layer{{Volume: "top"}}}}},
+	})
 	_, err := call(c, vmctl.Release, &droverv1.ReleaseRequest{Vm: "web"})
 	c.refused(err, apierror.WrongPhase, "its drive vda last wrote to top")
 
 	request := c.request(vm("web", "1Gi", "disks: [{pool: shared, volume: v, size: 4Gi}]"))
 	copied := vmctl.Volumes{{"web", "shared/v"}: {Pool: c.state.Host("a").Pool("shared"), Size: 4 << 30}}
-	c.refused(c.turn(func(t *txn.Turn) error { _, err := control.ApplyKnowing(t, request, copied); return err }), apierror.Invalid, "merge that back first")
+	c.refused(c.turn(func(t *txn.Turn) error {
+		_, err := control.ApplyKnowing(t, request, copied)
+		return err
+	}), apierror.Invalid, "merge that back first")
 }
 
 func TestAGuestThatLeavesWhileADrainStopsItIsNotStartedAgain(t *testing.T) {
@@ -308,7 +319,7 @@ func TestAPlanNamesAStrayGuestAndWhatOnlyADeadHostAlsoHas(t *testing.T) {
 	c.report("c", new(nodev1.Report))
 	c.silence("c")
 	c.harbours("b", "web")
-	response, err := call(c, jobctl.Drain, &droverv1.DrainRequest{Hosts: []string{"b"}, DryRun: true})
+	response, err := call(c, planAndDrain, &droverv1.DrainRequest{Hosts: []string{"b"}, DryRun: true})
 	want := &droverv1.Plan{Evacuation: droverv1.Evacuation_EVACUATION_IMPOSSIBLE, LastImages: []string{"base"}, StrayGuests: []string{"b/web"}}
 	c.ok(err)
 	if !proto.Equal(response.GetPlan(), want) {

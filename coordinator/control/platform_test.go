@@ -35,7 +35,9 @@ func (c *cluster) hasCatalog(host string, catalog *cpu.Catalog) {
 func (c *cluster) needs(name string, platform *droverv1.GuestPlatform) {
 	c.Helper()
 	vm := c.state.VM(name)
-	seen := &nodev1.Observation{Uid: vm.GetMetadata().GetUid(), Generation: vm.GetStatus().GetHostGeneration(), State: domainRunning, Platform: platform}
+	seen := &nodev1.Observation{
+		Uid: vm.GetMetadata().GetUid(), Generation: vm.GetStatus().GetHostGeneration(), State: domainRunning, Platform: platform,
+	}
 	c.report(vm.GetStatus().GetHost(), &nodev1.Report{Vms: []*nodev1.Observation{seen}})
 }
 
@@ -76,11 +78,13 @@ func TestOtherModesShareOnlyTheMachineType(t *testing.T) {
 	c := mixedFleet(t)
 	c.ok(c.apply(vm("web", "1Gi", "cpu: {mode: custom, model: EPYC, features: [-gds-no]}, interfaces: [{network: lan}], "+uefi)))
 	given := control.Assignments(c.state, "newer").GetVms()[0]
-	if plan := given.GetPlatform(); given.GetMachineType() != "pc-q35-8.1" || len(plan.GetAnnouncedMtus()) > 0 || plan.GetFirmware().GetPath() != largeOVMF.GetPath() {
+	plan := given.GetPlatform()
+	if given.GetMachineType() != "pc-q35-8.1" || len(plan.GetAnnouncedMtus()) > 0 || plan.GetFirmware().GetPath() != largeOVMF.GetPath() {
 		t.Fatalf("the plan is %s with %v", given.GetMachineType(), plan)
 	}
 	c.needs("web", &droverv1.GuestPlatform{
-		LibvirtVersion: "11.3.0", DisabledCpuFeatures: []string{"gds-no"}, Mtus: map[string]uint32{"lan": 9000}, UdpSegmentation: true, Firmware: largeOVMF,
+		LibvirtVersion: "11.3.0", DisabledCpuFeatures: []string{"gds-no"}, Mtus: map[string]uint32{"lan": 9000}, UdpSegmentation: true,
+		Firmware: largeOVMF,
 	})
 	for _, reason := range []string{"has no name for gds-no", "an MTU of 1500", "USO", "no firmware like the guest's /4M.fd"} {
 		c.cannotMove("web", "older", reason)
@@ -108,7 +112,9 @@ func TestAnOlderAgentIsATargetWithAWarning(t *testing.T) {
 	c.join("b", "EPYC", "8Gi")
 	c.refresh("b", func(h *droverv1.HostStatus) { h.Level, h.Platform = 0, nil })
 	c.run("web", "1Gi", "interfaces: [{network: lan}]", "a")
-	c.needs("web", &droverv1.GuestPlatform{LibvirtVersion: "9.0.0", Mtus: map[string]uint32{"lan": 1500}, SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_NONE})
+	c.needs("web", &droverv1.GuestPlatform{
+		LibvirtVersion: "9.0.0", Mtus: map[string]uint32{"lan": 1500}, SecurityDriver: droverv1.SecurityDriver_SECURITY_DRIVER_NONE,
+	})
 	c.move("web", "b")
 	c.told("not judged for lack of facts: mtu")
 

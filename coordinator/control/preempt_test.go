@@ -18,7 +18,8 @@ const (
 	high   = "priorityClassName: high"
 
 	onA   = ", nodeSelector: {kubernetes.io/hostname: a}"
-	apart = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}]}}"
+	apart = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, " +
+		"labelSelector: {matchLabels: {app: db}}}]}}"
 )
 
 func setting(kind, name, spec string) string {
@@ -31,7 +32,8 @@ func ranked(t tester, sizes ...string) *cluster {
 	for i, size := range sizes {
 		c.join(string(rune('a'+i)), "Haswell", size)
 	}
-	c.ok(c.apply(setting("PriorityClass", "low", "value: -5"), setting("PriorityClass", "middle", "value: 10"), setting("PriorityClass", "high", "value: 20")))
+	c.ok(c.apply(setting("PriorityClass", "low", "value: -5"), setting("PriorityClass", "middle", "value: 10"),
+		setting("PriorityClass", "high", "value: 20")))
 	return c
 }
 
@@ -132,7 +134,8 @@ func TestWhoDoesNotPreempt(t *testing.T) {
 	c := ranked(t, "4Gi")
 	c.run("x", "4Gi", middle, "a")
 	c.ok(c.apply(setting("PriorityClass", "patient", "value: 99, preemptionPolicy: Never")))
-	c.ok(c.apply(vm("equal", "4Gi", middle), vm("by-class", "4Gi", "priorityClassName: patient"), vm("by-itself", "4Gi", high+", preemptionPolicy: Never"),
+	c.ok(c.apply(vm("equal", "4Gi", middle), vm("by-class", "4Gi", "priorityClassName: patient"),
+		vm("by-itself", "4Gi", high+", preemptionPolicy: Never"),
 		vm("hopeless", "5Gi", high)))
 	c.doing("")
 
@@ -244,7 +247,8 @@ func TestAVictimIsSentOutOfTheZoneThatItCrowds(t *testing.T) {
 	c.run("big", "4Gi", low, "a")
 	c.run("web", "1Gi", low, "a")
 	c.ok(c.apply(labelled("web", "1Gi", "web", low)))
-	c.ok(c.apply(labelled("boss", "8Gi", "web", high+", topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, labelSelector: {matchLabels: {app: web}}}]")))
+	c.ok(c.apply(labelled(
+		"boss", "8Gi", "web", high+", topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, labelSelector: {matchLabels: {app: web}}}]")))
 	c.doing("big>b, web>c")
 }
 
@@ -266,7 +270,8 @@ func TestPreemptionAlwaysComesToRest(t *testing.T) {
 		for i := range 8 {
 			rules := pick("", "", onA, ", "+apart, ", "+strings.Replace(apart, "podAntiAffinity", "podAffinity", 1),
 				", topologySpreadConstraints: [{maxSkew: 1, topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}]")
-			class := []string{low, middle, high}[min(i/3+rapid.IntRange(0, 1).Draw(t, "rank"), 2)] + pick("", "", ", evictionStrategy: LiveMigrateOnly")
+			class := []string{low, middle, high}[min(i/3+rapid.IntRange(0, 1).Draw(t, "rank"), 2)] + pick(
+				"", "", ", evictionStrategy: LiveMigrateOnly")
 			c.ok(c.apply(labelled(fmt.Sprint("vm", i), pick("1Gi", "2Gi", "3Gi", "5Gi"), pick("db", "web"), class+rules)))
 			c.runToRest(t, well)
 		}

@@ -40,7 +40,9 @@ func TestAnyHistoryKeepsTheBooks(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"apply": func(t *rapid.T) {
 				more := fmt.Sprintf("interfaces: [{network: lan}], disks: [{pool: shared, volume: v%d}]", rapid.IntRange(1, 4).Draw(t, "volume"))
-				more += rapid.SampledFrom([]string{"", ", priorityClassName: control-plane", ", priorityClassName: api-critical, " + apart, ", evictionStrategy: LiveMigrateOnly"}).Draw(t, "rules")
+				more += rapid.SampledFrom([]string{
+					"", ", priorityClassName: control-plane", ", priorityClassName: api-critical, " + apart, ", evictionStrategy: LiveMigrateOnly",
+				}).Draw(t, "rules")
 				_ = c.apply(vm(anyVM.Draw(t, "vm"), fmt.Sprint(rapid.IntRange(1, 3).Draw(t, "GiB"), "Gi"), more))
 			},
 			"start": func(t *rapid.T) {
@@ -157,7 +159,9 @@ func (c *cluster) audit(s *state.State) {
 		same("the migration of its VM", []string{s.VM(m.GetSpec().GetVm()).GetStatus().GetMigration()}, []string{m.GetMetadata().GetName()})
 	}
 	for h := range s.Hosts() {
-		same("VMs on "+h.Name, names(s.VMsOn(h.Name), nil), names(s.VMs(), func(vm *droverv1.VirtualMachine) bool { return vm.GetStatus().GetHost() == h.Name }))
+		same("VMs on "+h.Name, names(s.VMsOn(h.Name), nil), names(s.VMs(), func(vm *droverv1.VirtualMachine) bool {
+			return vm.GetStatus().GetHost() == h.Name
+		}))
 		same("migrations on "+h.Name, names(s.MigrationsOn(h.Name), nil), names(slices.Values(all), func(m *droverv1.Migration) bool {
 			status := m.GetStatus()
 			return (status.GetSourceOpen() || status.GetTargetOpen()) && (status.GetSource() == h.Name || status.GetTarget() == h.Name)

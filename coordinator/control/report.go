@@ -11,9 +11,9 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Report takes in all that a host's agent knows. catalog defines the CPU models that the report
-// refers to. Taking in the same report again changes nothing, so if the turn fills up first, which
-// it reports, the rest is done by giving it to the next.
+// Report applies everything that a host's agent has reported. catalog defines the CPU models that the report refers to.
+// Applying a report twice changes nothing, so if it is unfinished because the turn became full, the caller gives the
+// same report to the next turn.
 func Report(t *txn.Turn, host string, report *nodev1.Report, catalog *droverv1.CPUCatalog) (unfinished bool, err error) {
 	before := t.State().Host(host)
 	report = state.AtLevel(report, t.State().Level())
@@ -28,8 +28,8 @@ func Report(t *txn.Turn, host string, report *nodev1.Report, catalog *droverv1.C
 		}
 	}
 
-	// Hand-overs come first, as they decide whose VM an observation is about. They come from the
-	// journal, so they hold even while libvirt is down.
+	// Hand-overs come first, because they decide which host owns a VM. The agent reads them from its journal, so they
+	// are valid even while its libvirt is down.
 	var steps []func(*txn.Draft)
 	for m := range t.State().MigrationsOn(host) {
 		for _, seen := range report.GetHandovers() {

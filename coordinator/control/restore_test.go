@@ -9,7 +9,6 @@ import (
 	"github.com/drover-kvm/drover/coordinator/backup"
 	"github.com/drover-kvm/drover/coordinator/control"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
-	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/control/restore"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -36,7 +35,9 @@ func (c *cluster) marked(name string) *droverv1.VirtualMachine {
 	status := vm.GetStatus()
 	return proto.CloneOf(&droverv1.VirtualMachine{
 		Metadata: &droverv1.ObjectMeta{Name: name, Uid: vm.GetMetadata().GetUid()}, Spec: object.RunningSpec(vm),
-		Status: &droverv1.VirtualMachineStatus{HostGeneration: status.GetHostGeneration(), ArrivalTime: status.GetArrivalTime(), Cpu: status.GetCpu()},
+		Status: &droverv1.VirtualMachineStatus{
+			HostGeneration: status.GetHostGeneration(), ArrivalTime: status.GetArrivalTime(), Cpu: status.GetCpu(),
+		},
 	})
 }
 
@@ -58,7 +59,7 @@ func TestARestoreVoidsJobsAndFencesAndWaitsForEveryHost(t *testing.T) {
 	c.run("web", "1Gi", ha, "a")
 	c.run("db", "1Gi", ha, "c")
 	web := c.marked("web")
-	_, err := call(c, jobctl.Drain, &droverv1.DrainRequest{Hosts: []string{"a"}})
+	_, err := call(c, planAndDrain, &droverv1.DrainRequest{Hosts: []string{"a"}})
 	c.ok(err)
 	c.silence("c")
 	c.pass(time.Minute)

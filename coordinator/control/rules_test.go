@@ -47,7 +47,8 @@ func TestWhatIsReferredToMustExistAndStay(t *testing.T) {
 	c.ok(c.apply(member, setting("VMGroup", "team", high), setting("Flavor", "small", "vcpus: 1, memory: 2Gi")))
 	c.reserved("2188Mi")
 	for _, used := range []*droverv1.DeleteRequest{
-		{Kind: state.KindFlavor, Name: "small"}, {Kind: state.KindGroup, Name: "team"}, {Kind: state.KindClass, Name: "high"}, {Kind: state.KindClass, Name: "control-plane"},
+		{Kind: state.KindFlavor, Name: "small"}, {Kind: state.KindGroup, Name: "team"}, {Kind: state.KindClass, Name: "high"},
+		{Kind: state.KindClass, Name: "control-plane"},
 	} {
 		_, err := call(c, control.Delete, used)
 		c.refused(err, apierror.InUse, "cannot delete")
@@ -64,7 +65,8 @@ func TestWhatIsReferredToMustExistAndStay(t *testing.T) {
 func TestAnAggregateSetsTheDefaultCPU(t *testing.T) {
 	c := ranked(t, "8Gi", "8Gi")
 	c.ok(c.apply(setting("HostAggregate", "old", "hosts: [a], defaultCPUMode: custom, defaultCPUModel: Westmere")))
-	c.refused(c.apply(setting("HostAggregate", "all", "hosts: [b, a], defaultCPUMode: baseline")), apierror.Invalid, "spec.hosts[1]: a is also in the aggregate old")
+	c.refused(c.apply(setting("HostAggregate", "all", "hosts: [b, a], defaultCPUMode: baseline")), apierror.Invalid,
+		"spec.hosts[1]: a is also in the aggregate old")
 	c.run("inside", "1Gi", "", "a")
 	c.run("own", "1Gi", "cpu: {mode: host-model}", "a")
 	c.run("outside", "1Gi", "", "b")

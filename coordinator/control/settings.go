@@ -14,7 +14,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// applySetting stores an object that is all spec.
+// applySetting stores an object that has a spec and no status.
 func applySetting(d *txn.Draft, given object.Typed) {
 	kind, name := object.KindOf(given), given.GetMetadata().GetName()
 	typed := object.New(kind)
@@ -42,14 +42,17 @@ func applyConfig(d *txn.Draft, given *droverv1.ClusterConfig) (warnings []string
 
 func applyAggregate(d *txn.Draft, given *droverv1.HostAggregate) (warnings []string) {
 	applySetting(d, given)
-	absent := slices.DeleteFunc(slices.Clone(given.GetSpec().GetHosts()), func(name string) bool { return d.Find(state.KindHost, name) != nil })
+	absent := slices.DeleteFunc(slices.Clone(given.GetSpec().GetHosts()), func(name string) bool {
+		return d.Find(state.KindHost, name) != nil
+	})
 	if len(absent) > 0 {
 		warnings = append(warnings, "the cluster has no host "+spelling.Some(absent, 5)+" yet")
 	}
 	return warnings
 }
 
-// deleteSetting puts the cluster's settings back as they were at first, and removes any other.
+// deleteSetting resets the ClusterConfig to its defaults. It removes any other setting, unless that is built in or in
+// use.
 func deleteSetting(d *txn.Draft, stored object.Typed) error {
 	kind, name := object.KindOf(stored), stored.GetMetadata().GetName()
 	if original := state.New().Get(kind, name); kind == state.KindConfig {
@@ -59,12 +62,8 @@ func deleteSetting(d *txn.Draft, stored object.Typed) error {
 		return apierror.New(apierror.InUse, "cannot delete %s: it is built in", object.Describe(stored))
 	}
 	var users []string
-	for _, userKind := range []droverv1.Kind{state.KindGroup, state.KindVM} {
-		for user := range d.State().List(userKind, "") {
-			if slices.ContainsFunc(state.References(user), func(r state.Reference) bool { return r.Kind == kind && r.Name == name }) {
-				users = append(users, object.Describe(user))
-			}
-		}
+	for user := range d.State().UsersOf(kind, name) {
+		users = append(users, object.Describe(user))
 	}
 	if len(users) > 0 {
 		return apierror.New(apierror.InUse, "cannot delete %s: it is in use by %s", object.Describe(stored), spelling.Some(users, 5))

@@ -24,7 +24,9 @@ func withLocalDisk(t *testing.T) *cluster {
 	}
 	c.ok(c.apply(vm("web", "1Gi", "disks: [{pool: own, volume: v, size: 4Gi}]")))
 	meta := c.state.VM("web").GetMetadata()
-	c.report("a", &nodev1.Report{Vms: []*nodev1.Observation{{Uid: meta.GetUid(), Generation: 1, State: domainRunning, PoolSizes: map[string]uint64{"own": 2 << 30}}}})
+	c.report("a", &nodev1.Report{
+		Vms: []*nodev1.Observation{{Uid: meta.GetUid(), Generation: 1, State: domainRunning, PoolSizes: map[string]uint64{"own": 2 << 30}}},
+	})
 	c.is("web", "Running on a")
 	return c
 }
@@ -104,7 +106,8 @@ func TestPostCopyCannotBeCancelledAndHasNoDeadline(t *testing.T) {
 	c.configure("evictionPolicy: {}, migration: {allowPostCopy: true, parallelConnections: 4}")
 	c.run("web", "1Gi", "", "a")
 	m := c.begin("web", "b")
-	if settings := control.Assignments(c.state, "b").GetHandovers()[0].GetSettings(); settings.GetParallelConnections() != 1 || !settings.GetAllowPostCopy() {
+	settings := control.Assignments(c.state, "b").GetHandovers()[0].GetSettings()
+	if settings.GetParallelConnections() != 1 || !settings.GetAllowPostCopy() {
 		t.Errorf("the target is told %v", settings)
 	}
 	c.reaches(m, "b", nodev1.Stage_STAGE_BOUND, "")
@@ -137,7 +140,8 @@ func TestAnImageIsFixedAndFitsItsDisks(t *testing.T) {
 	c.refused(c.apply(vm("web", "1Gi", "disks: [{pool: shared, volume: v, image: base}]")), apierror.Invalid, `image "base" not found`)
 	c.ok(c.apply(image("a")))
 	c.refused(c.apply(image("b")), apierror.Invalid, "cannot be changed")
-	c.refused(c.apply(vm("web", "1Gi", "disks: [{pool: shared, volume: v, image: base, size: 1Gi}]")), apierror.Invalid, "at least the image's")
+	c.refused(c.apply(vm("web", "1Gi", "disks: [{pool: shared, volume: v, image: base, size: 1Gi}]")), apierror.Invalid,
+		"at least the image's")
 	c.refused(c.apply(vm("web", "1Gi", "cdroms: [{image: base}]")), apierror.Invalid, "not an ISO file")
 }
 

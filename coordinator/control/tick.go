@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
-	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/placement"
 	"github.com/drover-kvm/drover/coordinator/control/restore"
@@ -16,11 +15,13 @@ import (
 const keptMigrations = 1000
 
 // Tick acts on silent hosts, on deadlines and on tolerations that have run out, and forgets the oldest migrations.
+// Settle has to follow it.
 func Tick(t *txn.Turn) error {
 	if t.State().Restoring() {
 		return nil
 	}
-	if err := errors.Join(restore.FinishRestore(t), hostctl.FenceSilent(t), placement.EvictTainted(t), vmctl.EndBackoffs(t), vmctl.CheckTimers(t)); err != nil {
+	err := errors.Join(restore.FinishRestore(t), hostctl.FenceSilent(t), placement.EvictTainted(t), vmctl.EndBackoffs(t), vmctl.CheckTimers(t))
+	if err != nil {
 		return err
 	}
 	for _, m := range slices.Collect(t.State().ActiveMigrations()) {
@@ -34,9 +35,10 @@ func Tick(t *txn.Turn) error {
 	if err := hostctl.VacateFenced(t); err != nil {
 		return err
 	}
-	if _, err := jobctl.Advance(t); err != nil {
-		return err
-	}
+	backlog := t.Backlog()
+	backlog.Jobs.Request()
+	placement.Retry(t, backlog.Pending.AtTick)
+	backlog.Pending.AtTick = txn.RetryNone
 	return t.Decide(func(d *txn.Draft) error {
 		history, n := d.State().History()
 		for m := range history {

@@ -24,11 +24,11 @@ const (
 	staleLimit   = silenceLimit / 2
 	// findLimit is how long agents have to find a new leader. They take 15 s to give up one that has vanished.
 	findLimit = 20 * time.Second
-	// arrivalGap extends that for as long as they keep coming, as those that are left may only be in the queue.
+	// arrivalGap extends findLimit for as long as agents keep arriving, since the rest may only be queueing.
 	arrivalGap = 10 * time.Second
 	// reconnectLimit lets an agent restart without its host leaving Ready.
 	reconnectLimit = 3 * time.Second
-	// longestTick is the longest between two ticks of a leader that has been listening all the while.
+	// A gap between two ticks that is longer than longestTick means that this process was frozen.
 	longestTick = 5 * time.Second
 )
 
@@ -36,7 +36,7 @@ const (
 type agents struct {
 	// news has a value while there is something for a turn to take.
 	news chan struct{}
-	// greeted counts the sessions that are.
+	// greeted counts the sessions whose first report has been accepted.
 	greeted prometheus.Gauge
 
 	mu       sync.Mutex
@@ -50,7 +50,7 @@ type agents struct {
 	lastTick, woke time.Time
 }
 
-// absence is when, and why, a host without a session will be called silent.
+// absence describes a host that has no session: when it will be called silent, and why.
 type absence struct {
 	since, deadline time.Time
 	why             string
@@ -59,7 +59,10 @@ type absence struct {
 }
 
 func newAgents(s *state.State, now time.Time, greeted prometheus.Gauge) *agents {
-	a := &agents{lastTick: now, greeted: greeted, news: make(chan struct{}, 1), sessions: map[string]*session{}, unread: map[*session]bool{}, absent: map[string]absence{}}
+	a := &agents{
+		lastTick: now, greeted: greeted, news: make(chan struct{}, 1), sessions: map[string]*session{}, unread: map[*session]bool{},
+		absent: map[string]absence{},
+	}
 	for host := range s.Hosts() {
 		if status := host.Status(); status.GetSilentSince() == nil && (host.Ready() || status.GetBootId() != "") {
 			a.absent[host.Name] = absence{now, now.Add(findLimit), "its agent has not connected to the new leader", true}
@@ -75,8 +78,8 @@ func (a *agents) wake() {
 	}
 }
 
-// join keeps the session that is there, unless that has missed a heartbeat. If it is alive, two machines
-// have one name, and to let them take turns would give both the same VMs.
+// join adds a session. If the host has one already that has not missed a heartbeat, the new one is refused: two
+// machines then have the same name, and letting them take turns would give both the same VMs.
 func (a *agents) join(s *session) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -123,7 +126,7 @@ func (a *agents) markUnreadLocked(s *session) {
 	}
 }
 
-// takeReports returns the sessions that are due their first assignments.
+// takeReports applies the unread reports. It returns the sessions that should now get their first assignments.
 func (t *Term) takeReports(turn *txn.Turn) (greet []*session) {
 	a := t.agents
 	a.mu.Lock()
@@ -164,7 +167,8 @@ func (t *Term) takeReports(turn *txn.Turn) (greet []*session) {
 	return greet
 }
 
-// tick returns the time since the last. A machine that is suspended may stop one of its clocks, so it goes by both.
+// tick returns the time since the last tick. A suspended machine may stop either its monotonic or its wall clock, so it
+// uses both.
 func (a *agents) tick(now time.Time) time.Duration {
 	gap := max(now.Sub(a.lastTick), now.Round(0).Sub(a.lastTick.Round(0)))
 	a.lastTick = now
@@ -174,7 +178,8 @@ func (a *agents) tick(now time.Time) time.Duration {
 	return gap
 }
 
-// noticeSilence counts only the silence that this leader was there to hear.
+// noticeSilence marks hosts as not ready whose agents have not been heard. Time during which this leader was frozen
+// does not count.
 func (t *Term) noticeSilence(turn *txn.Turn) {
 	a, now := t.agents, time.Now()
 	a.mu.Lock()

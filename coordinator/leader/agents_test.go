@@ -26,7 +26,9 @@ func TestANewLeaderWaitsForAgentsAsLongAsTheyKeepComing(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		term := &Term{logger: hclog.NewNullLogger(), fleet: scheduler.Of(s), agents: newAgents(s, time.Now(), prometheus.NewGauge(prometheus.GaugeOpts{}))}
+		term := &Term{
+			logger: hclog.NewNullLogger(), fleet: scheduler.Of(s), agents: newAgents(s, time.Now(), prometheus.NewGauge(prometheus.GaugeOpts{})),
+		}
 		turn := term.newTurn(s)
 		arrive := func(host string) {
 			agent := &session{host: host, heard: time.Now(), report: &nodev1.Report{Host: ready}, end: func(error) {}}
@@ -64,11 +66,15 @@ func TestANewLeaderWaitsForAgentsAsLongAsTheyKeepComing(t *testing.T) {
 func TestALeaderThatWasFrozenCountsSilenceFromItsWaking(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ready := &droverv1.HostStatus{Phase: droverv1.HostPhase_HOST_PHASE_READY}
-		s, err := state.Description{Objects: []object.Typed{&droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: "h"}, Spec: new(droverv1.HostSpec), Status: ready}}}.State()
+		s, err := state.Description{
+			Objects: []object.Typed{&droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: "h"}, Spec: new(droverv1.HostSpec), Status: ready}},
+		}.State()
 		if err != nil {
 			t.Fatal(err)
 		}
-		term := &Term{logger: hclog.NewNullLogger(), fleet: scheduler.Of(s), agents: newAgents(s, time.Now(), prometheus.NewGauge(prometheus.GaugeOpts{}))}
+		term := &Term{
+			logger: hclog.NewNullLogger(), fleet: scheduler.Of(s), agents: newAgents(s, time.Now(), prometheus.NewGauge(prometheus.GaugeOpts{})),
+		}
 		time.Sleep(time.Minute)
 		turn, woke := term.newTurn(s), time.Now()
 		for term.noticeSilence(turn); turn.State().Host("h").Ready(); term.noticeSilence(turn) {
@@ -77,8 +83,10 @@ func TestALeaderThatWasFrozenCountsSilenceFromItsWaking(t *testing.T) {
 		if waited := time.Since(woke); waited != findLimit {
 			t.Errorf("the host was given up %s after the leader woke", waited)
 		}
-		if since := turn.State().Host("h").Status().GetSilentSince().AsTime(); !since.Equal(woke) || !turn.State().Term().GetStartTime().AsTime().Equal(woke) {
-			t.Errorf("the leader woke at %s, has listened since %s, and counts silence from %s", woke, turn.State().Term().GetStartTime().AsTime(), since)
+		since := turn.State().Host("h").Status().GetSilentSince().AsTime()
+		if !since.Equal(woke) || !turn.State().Term().GetStartTime().AsTime().Equal(woke) {
+			t.Errorf("the leader woke at %s, has listened since %s, and counts silence from %s",
+				woke, turn.State().Term().GetStartTime().AsTime(), since)
 		}
 	})
 }

@@ -18,8 +18,8 @@ type Fencer interface {
 	Off(ctx context.Context, host string) error
 }
 
-// fences runs a fence agent for each host that the committed state says is being fenced, and for no
-// longer than it says so. Its methods are called by the turns' goroutine alone.
+// fences runs a fence agent for each host that is being fenced in the committed state, and stops it when that changes.
+// Only the turns' goroutine calls its methods.
 type fences struct {
 	term    *Term
 	fencer  Fencer

@@ -4,6 +4,8 @@
 // control, commits the resulting entry, and only then answers callers and instructs agents. Whatever
 // arrives during one commit is decided meanwhile, and shares the next. Liveness and progress stay
 // here, in memory, and never reach the log.
+//
+// Every caller waits for the turn, so nothing slow runs in it. Plans are made by other goroutines, on a committed state.
 package leader
 
 import (
@@ -25,10 +27,10 @@ import (
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
-// Office is this coordinator's place as leader, which is vacant most of the time on most of them.
+// Office runs a Term whenever this coordinator is elected.
 type Office struct {
 	Replica *replica.Replica
-	// APIAddress is where others are told to reach its holder.
+	// APIAddress is where agents and other coordinators are told to reach this one when it leads.
 	APIAddress string
 	Fencing    Fencer
 	Metrics    *metrics.Metrics
@@ -37,7 +39,8 @@ type Office struct {
 	current atomic.Pointer[Term]
 }
 
-// Pulse returns once the leader's goroutine has taken a call, if this coordinator leads.
+// Pulse checks that the leader's goroutine is alive. It returns once that has served an empty call, or at once if this
+// coordinator does not lead.
 func (o *Office) Pulse(ctx context.Context) {
 	if t := o.Current(); t != nil {
 		_, _ = Do(ctx, t, func(*txn.Turn) (*struct{}, error) { return nil, nil }) // a refusal is a sign of life too
@@ -50,7 +53,10 @@ func (o *Office) Current() *Term { return o.current.Load() }
 // Lead runs one term, until ctx ends or a commit fails.
 func (o *Office) Lead(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
-	t := &Term{replica: o.Replica, logger: o.Logger, metrics: o.Metrics, calls: make(chan *call), restores: make(chan *restoreCall), over: make(chan struct{})}
+	t := &Term{
+		replica: o.Replica, logger: o.Logger, metrics: o.Metrics,
+		calls: make(chan *call), restores: make(chan *restoreCall), over: make(chan struct{}), draining: make(chan struct{}, 1),
+	}
 	t.fences = &fences{term: t, fencer: o.Fencing, tries: map[string]*try{}}
 	defer t.fences.running.Wait()
 	defer cancel()
@@ -78,7 +84,7 @@ func (o *Office) Lead(ctx context.Context) {
 	o.Logger.Info("no longer leading", "reason", err)
 }
 
-// Term is one unbroken spell of leadership.
+// Term is the time from this coordinator's election until it loses the lead.
 type Term struct {
 	replica  *replica.Replica
 	logger   hclog.Logger
@@ -97,11 +103,13 @@ type Term struct {
 	// open is the round that is being decided, on top of the one that is being committed. Either may be nil.
 	open, committing *round
 	rollCall         rollCall
-	// placeAll is set while some pending VMs may not have been tried against the present state.
-	placeAll bool
-	// These are of the last review.
-	reviewTime     time.Time
-	reviewRevision uint64
+	backlog          txn.Backlog
+	// settleAll is set if the next turn has to look at every pending VM, eviction and job.
+	settleAll bool
+	planner   drainPlanner
+	// draining has a value while a call to Drain is being served.
+	draining   chan struct{}
+	lastReview time.Time
 }
 
 type call struct {
@@ -126,7 +134,7 @@ func (t *Term) Read() (*state.State, error) {
 
 type userKey struct{}
 
-// WithUser has what is decided for a call put down to a user.
+// WithUser attributes the decisions of a call to a user.
 func WithUser(ctx context.Context, user pki.Identity) context.Context {
 	return context.WithValue(ctx, userKey{}, user)
 }
@@ -164,7 +172,9 @@ func Do[R any](ctx context.Context, t *Term, decide func(*txn.Turn) (*R, error))
 }
 
 func (t *Term) newTurn(base *state.State) *txn.Turn {
-	return txn.NewTurn(base, t.fleet, time.Now(), Seed())
+	turn := txn.NewTurn(base, t.fleet, time.Now(), Seed())
+	turn.Resume(&t.backlog)
+	return turn
 }
 
 // Seed returns the randomness that package control is given.

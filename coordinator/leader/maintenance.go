@@ -56,7 +56,7 @@ func (t *Term) stepMaintenances(ctx context.Context) (progress bool) {
 		if step == nil {
 			continue
 		}
-		err := t.commitStep(ctx, step)
+		err := t.commitStep(ctx, step, control.PlanStep(s, step))
 		if ctx.Err() == nil {
 			t.check("advance "+object.Describe(run), err)
 		}
@@ -65,8 +65,8 @@ func (t *Term) stepMaintenances(ctx context.Context) (progress bool) {
 	return progress
 }
 
-func (t *Term) commitStep(ctx context.Context, step *rolling.Step) error {
-	_, err := Do(ctx, t, func(turn *txn.Turn) (*struct{}, error) { return nil, control.SendStep(turn, step) })
+func (t *Term) commitStep(ctx context.Context, step *rolling.Step, plan *droverv1.Plan) error {
+	_, err := Do(ctx, t, func(turn *txn.Turn) (*struct{}, error) { return nil, control.SendStep(turn, step, plan) })
 	if err == nil {
 		_, err = Do(ctx, t, func(turn *txn.Turn) (*struct{}, error) { return nil, control.StoreStep(turn, step) })
 	}

@@ -36,7 +36,7 @@ func (t *Term) Restore(ctx context.Context, file backup.File) (*droverv1.Restora
 	return r.result, nil
 }
 
-// replace always returns an error: why the term ends.
+// replace swaps in the restored state. It always returns an error, which says why the term ends.
 func (t *Term) replace(ctx context.Context, r *restoreCall) error {
 	for t.committing != nil {
 		if err := t.afterCommit(ctx, <-t.committing.outcome); err != nil {

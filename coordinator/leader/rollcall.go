@@ -83,7 +83,8 @@ func (s *session) hasAnswered(number uint64) bool {
 	return s.answered >= number
 }
 
-// taken notes that control has taken in all of a report, which came with the answer to a roll call.
+// taken records that a report has been applied in full. rollCall is the last roll call that the agent had answered when
+// it sent the report.
 func (s *session) taken(report *nodev1.Report, rollCall uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

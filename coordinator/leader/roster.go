@@ -21,9 +21,12 @@ const (
 	spreadStep = 500
 )
 
-// updateRoster tells every agent if the roster has changed. It also takes their reports in again, as a new level stores more of them.
+// updateRoster sends the roster to every agent if it has changed. It also applies their reports again, since a higher
+// feature level stores more of them.
 func (t *Term) updateRoster(committed *state.State) {
-	roster := &nodev1.Roster{Coordinators: t.replica.APIAddresses(), RevokedHosts: map[string]*timestamppb.Timestamp{}, Files: committed.WantedFiles()}
+	roster := &nodev1.Roster{
+		Coordinators: t.replica.APIAddresses(), RevokedHosts: map[string]*timestamppb.Timestamp{}, Files: committed.WantedFiles(),
+	}
 	roster.Level = uint32(committed.Level())
 	roster.RedialSpread = durationpb.New(min(time.Duration(committed.HostCount()/spreadStep*spreadStep)*spreadPerHost, mostSpread))
 	for p := range committed.Principals() {

@@ -12,10 +12,10 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// session is one agent's stream. Each direction keeps only the latest, so a slow agent holds nothing up.
+// session is one agent's stream. Only the latest message is kept in each direction, so a slow agent holds nothing up.
 type session struct {
 	host string
-	// issued is when its certificate was.
+	// issued is when the agent's certificate was issued.
 	issued time.Time
 	end    context.CancelCauseFunc
 	offers chan *state.State
@@ -45,7 +45,10 @@ type session struct {
 func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService_ConnectServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	s := &session{host: host, issued: issued, end: end, offers: make(chan *state.State, 1), wants: make(chan string, 1), rollCalls: make(chan uint64, 1), heard: time.Now()}
+	s := &session{
+		host: host, issued: issued, end: end, offers: make(chan *state.State, 1), wants: make(chan string, 1), rollCalls: make(chan uint64, 1),
+		heard: time.Now(),
+	}
 	if err := t.agents.join(s); err != nil {
 		return err
 	}
@@ -92,7 +95,9 @@ func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService
 // sameOrders ignores the revision, which moves with every change to the cluster.
 func sameOrders(a, b *nodev1.Assignments) bool {
 	position := &nodev1.Position{Epoch: b.GetPosition().GetEpoch(), Revision: a.GetPosition().GetRevision()}
-	return object.Same(a, &nodev1.Assignments{Position: position, Vms: b.GetVms(), Handovers: b.GetHandovers(), Survey: b.GetSurvey(), MayStop: b.GetMayStop()})
+	return object.Same(a, &nodev1.Assignments{
+		Position: position, Vms: b.GetVms(), Handovers: b.GetHandovers(), Survey: b.GetSurvey(), MayStop: b.GetMayStop(),
+	})
 }
 
 func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) error {
@@ -111,8 +116,9 @@ func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) e
 	}
 }
 
-// take reports whether a message has a report for control. Nearly every agent has a catalog that the
-// cluster knows, so it is sent only on request: a fleet's would be most of the work of a new leader.
+// take stores a message, and reports whether it has a report to apply. If the report refers to a CPU catalog that the
+// cluster lacks, take asks for that first. Agents do not send catalogs unasked, as they would be most of a new leader's
+// work.
 func (s *session) take(message *nodev1.ConnectRequest, committed *state.State) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -153,7 +159,8 @@ func (s *session) lastHeard() time.Time {
 // offer is called by the turns' goroutine alone.
 func (s *session) offer(committed *state.State) { replace(s.offers, committed) }
 
-// replace puts a value in place of any that waits in a channel of one, which has no other sender.
+// replace puts a value into a channel of capacity one, discarding any that waits there. The channel must have no other
+// sender.
 func replace[T any](slot chan T, value T) {
 	select {
 	case <-slot:

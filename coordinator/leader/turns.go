@@ -27,7 +27,7 @@ type round struct {
 	// greet has the sessions that are due their first assignments.
 	greet  []*session
 	ticked bool
-	// outcome gets that of the commit, once the calls have been answered.
+	// outcome receives the result of the commit, once the calls have been answered.
 	outcome chan error
 }
 
@@ -41,13 +41,13 @@ func (r *round) answer(err error) {
 	}
 }
 
-// run has one commit under way at most, and begins none after one that has failed. So nothing that
-// was decided on top of an entry takes effect, or is told to anyone, unless that entry does.
+// run takes turns until the term ends. At most one commit is under way, and none begins after one has failed. So a
+// decision that builds on an earlier entry takes effect, and is told to anyone, only if that entry does.
 func (t *Term) run(ctx context.Context) (err error) {
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
 	defer func() { err = cmp.Or(t.abandon(), err) }()
-	t.placeAll = true
+	t.settleAll = true
 	t.fences.resume(ctx, t.replica.State())
 	for err == nil {
 		calls, news, ticks := t.calls, t.agents.news, ticker.C
@@ -110,8 +110,8 @@ func (t *Term) decide(next *call, tick bool) {
 		t.review(r.Turn)
 	}
 	t.advanceRollCall(r.Turn, tick)
-	if t.placeAll {
-		t.settle(r.Turn, true)
+	if t.settleAll {
+		t.settle(r.Turn) // before the calls, so that VMs which have waited get the room first
 	}
 	if next == nil {
 		next = t.nextCall()
@@ -119,7 +119,7 @@ func (t *Term) decide(next *call, tick bool) {
 	for ; next != nil; next = t.nextCall() {
 		next.err, r.calls = next.run(r.Turn), append(r.calls, next)
 	}
-	t.settle(r.Turn, false)
+	t.settle(r.Turn)
 }
 
 // nextCall returns nil if none waits, or if it should go on waiting.
@@ -140,7 +140,7 @@ func (t *Term) commit() {
 	t.open, t.committing = nil, r
 	go func() {
 		var err error
-		// A refusal, like an instruction, is only as good as the leader that gives it.
+		// Even a refusal must come from a real leader, so a turn without writes is confirmed with a quorum.
 		switch began := time.Now(); {
 		case r.writes():
 			err = t.replica.Commit(r.Turn)
@@ -155,7 +155,8 @@ func (t *Term) commit() {
 	}()
 }
 
-// afterCommit acts on a commit, once it has set the next one going.
+// afterCommit starts the next commit, and then acts on the one that has finished: it instructs agents, runs fences and
+// begins plans.
 func (t *Term) afterCommit(ctx context.Context, err error) error {
 	r, committed := t.committing, t.replica.State()
 	t.committing = nil
@@ -172,31 +173,29 @@ func (t *Term) afterCommit(ctx context.Context, err error) error {
 	t.agents.instruct(committed, r.Changes(), r.greet)
 	t.fences.follow(ctx, committed, r.Changes())
 	if r.State().Term() != r.Base().Term() { // the epoch or the restoration has changed
-		t.placeAll = true
+		t.settleAll = true
 		t.agents.revisit(committed, t.agents.connected())
 	} else if r.ticked {
 		t.agents.revisit(committed, restore.Revisited(committed))
 	}
-	if t.rollCall.due(committed) {
+	t.planNext(ctx, committed, r.Changes())
+	if t.rollCall.due(committed) || t.backlog.Unfinished() && !committed.Restoring() {
 		t.agents.wake()
 	}
 	return nil
 }
 
 func (t *Term) review(turn *txn.Turn) {
-	if revision := turn.State().Revision(); revision != t.reviewRevision && time.Since(t.reviewTime) >= reviewInterval && !turn.Full() {
-		t.reviewTime, t.reviewRevision = time.Now(), revision
-		t.check("review drains", jobctl.Review(turn))
+	if t.backlog.ReviewDue && time.Since(t.lastReview) >= reviewInterval {
+		t.backlog.ReviewDue, t.lastReview = false, time.Now()
+		jobctl.Review(turn)
 	}
 }
 
-func (t *Term) settle(turn *txn.Turn, everything bool) {
-	unfinished, err := control.Settle(turn, everything)
+func (t *Term) settle(turn *txn.Turn) {
+	_, err := control.Settle(turn, t.settleAll)
 	t.check("place VMs", err)
-	t.placeAll = unfinished || t.placeAll && !everything
-	if t.placeAll {
-		t.agents.wake()
-	}
+	t.settleAll = false
 }
 
 // check logs a decision that the state refused. Nothing of it was committed.
@@ -209,10 +208,12 @@ func (t *Term) check(what string, err error) {
 func (t *Term) log(turn *txn.Turn) {
 	for _, command := range turn.Entry().GetCommands() {
 		for _, event := range command.GetEvents() {
-			t.logger.Info(event.GetReason(), "kind", object.Noun(event.GetKind()), "name", event.GetName(), "detail", event.GetMessage(), "user", cmp.Or(event.GetUser(), "-"))
+			t.logger.Info(event.GetReason(), "kind", object.Noun(event.GetKind()), "name", event.GetName(), "detail", event.GetMessage(),
+				"user", cmp.Or(event.GetUser(), "-"))
 		}
 		for _, line := range command.GetAudit() {
-			t.logger.Info("audit", "user", line.GetUser(), "method", line.GetReason(), "kind", spelling.Of(line.GetKind()), "name", line.GetName(), "detail", line.GetMessage())
+			t.logger.Info("audit", "user", line.GetUser(), "method", line.GetReason(), "kind", spelling.Of(line.GetKind()), "name", line.GetName(),
+				"detail", line.GetMessage())
 		}
 	}
 }

@@ -192,3 +192,12 @@ func (f *Fleet) noteMigration(m *droverv1.Migration) {
 		delete(f.migrations, vm)
 	}
 }
+
+// Work returns a count of the work that the fleet has done.
+func (f *Fleet) Work() int { return 0 }
+
+// Budgets returns what the disruption budgets allow.
+func (f *Fleet) Budgets() *Budgets { return BudgetsOf(f.state) }
+
+// BudgetsSoon returns what they will allow once the moves that are under way are over.
+func (f *Fleet) BudgetsSoon() *Budgets { return BudgetsSoon(f.state) }

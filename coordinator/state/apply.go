@@ -88,7 +88,8 @@ func (s *State) propose(writes []*storev1.Write) ([]Change, error) {
 
 // Conflict is the error for a change that was based on an old version of an object.
 func Conflict(kind droverv1.Kind, name string, version uint64) error {
-	return apierror.New(apierror.Conflict, "%s %s has changed since version %d was read; read it again, or leave out resourceVersion", object.Noun(kind), name, version)
+	return apierror.New(apierror.Conflict, "%s %s has changed since version %d was read; read it again, or leave out resourceVersion",
+		object.Noun(kind), name, version)
 }
 
 // store updates the tables and all that is derived from them. Everything old goes before anything

@@ -27,6 +27,7 @@ type index struct {
 	hostsByUUID      names // UUID, host
 	pending          names // creation time, VM
 	evicting         names // VM
+	restarting       names // host, VM: while it is pending and waits for that host
 	claims           names // a volume, MAC address or PCI device
 	migrationsByHost names // host, migration: while either end is open
 	active           names // migration: until it has ended
@@ -38,7 +39,7 @@ type index struct {
 func (x *index) tables() []*names {
 	return []*names{
 		&x.vmsByHost, &x.vmsByUID, &x.watched, &x.sightings, &x.strayHosts, &x.hostsByUUID,
-		&x.pending, &x.evicting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.files, &x.jobs,
+		&x.pending, &x.evicting, &x.restarting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.files, &x.jobs,
 	}
 }
 
@@ -67,6 +68,9 @@ func (x *index) update(typed object.Typed, operation listing) {
 		}
 		if o.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING {
 			operation(&x.pending, fmt.Sprintf("%020d%s", meta.GetCreationTimestamp().GetSeconds(), name), name)
+			if e := o.GetStatus().GetEviction(); e.GetStep() == droverv1.EvictionStep_EVICTION_STEP_RESTART {
+				operation(&x.restarting, e.GetHost()+separator+name, name)
+			}
 		}
 		if watched(o) {
 			operation(&x.watched, name, name)
@@ -165,12 +169,21 @@ func (s *State) ActiveMigrations() iter.Seq[*droverv1.Migration] {
 	return lookUp(&s.index.active, "", s.Migration)
 }
 
-// ActiveJobs yields the drains that have not ended, and then the rebalances.
-func (s *State) ActiveJobs() iter.Seq[object.Job] {
-	return lookUp(&s.index.jobs, "", func(key string) object.Job {
-		job, _ := get(&s.settings, key).(object.Job)
-		return job
-	})
+// RestartingOn yields the pending VMs that were stopped on a host and may start only there.
+func (s *State) RestartingOn(host string) iter.Seq[*droverv1.VirtualMachine] {
+	return lookUp(&s.index.restarting, host+separator, s.VM)
+}
+
+// ActiveJobs yields the jobs that have not ended, by kind and name.
+func (s *State) ActiveJobs() iter.Seq[object.Job] { return lookUp(&s.index.jobs, "", s.Job) }
+
+// ActiveJobKeys returns a key for each of ActiveJobs.
+func (s *State) ActiveJobKeys() []string { return s.index.jobs.Keys() }
+
+// Job returns the job with a key from ActiveJobKeys, or nil.
+func (s *State) Job(key string) object.Job {
+	job, _ := get(&s.settings, key).(object.Job)
+	return job
 }
 
 // History yields, oldest first, the migrations that are wholly over, and says how many there are.

@@ -116,7 +116,9 @@ func (h *Host) offers(name string) bool {
 
 // Labels returns all of the host's labels.
 func (h *Host) Labels() map[string]string {
-	keys := []string{HostnameLabel, osLabel, architectureLabel, vendorPrefix + h.CPU.Vendor, hostModelPrefix + h.CPU.Model, MigrationPrefix + h.CPU.Model}
+	keys := []string{
+		HostnameLabel, osLabel, architectureLabel, vendorPrefix + h.CPU.Vendor, hostModelPrefix + h.CPU.Model, MigrationPrefix + h.CPU.Model,
+	}
 	keys = slices.AppendSeq(keys, maps.Keys(h.Status().GetHardware()))
 	for _, feature := range h.CPU.Features.Names() {
 		keys = append(keys, featurePrefix+feature)

@@ -3,7 +3,6 @@ package state
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -62,7 +61,8 @@ func (h *Host) Level() version.Level {
 
 func checkTerm(term *storev1.Term) error {
 	if version.Level(term.GetLevel()) > version.CurrentLevel() {
-		return fmt.Errorf("the cluster has feature level %d, and this release has %d: %w", term.GetLevel(), version.CurrentLevel(), ErrNewerFormat)
+		return fmt.Errorf("the cluster has feature level %d, and this release has %d: %w",
+			term.GetLevel(), version.CurrentLevel(), ErrNewerFormat)
 	}
 	return nil
 }
@@ -70,7 +70,7 @@ func checkTerm(term *storev1.Term) error {
 // checkUnderstood refuses a command that the other coordinators may apply and this one cannot.
 func checkUnderstood(command *storev1.Command) error {
 	for _, w := range command.GetWrites() {
-		if !slices.Contains(Kinds(), w.GetKind()) {
+		if Describe(w.GetKind()).Kind == droverv1.Kind_KIND_UNSPECIFIED {
 			return fmt.Errorf("%q is of kind %d, which this release does not know: %w", w.GetName(), w.GetKind(), ErrNewerFormat)
 		}
 	}

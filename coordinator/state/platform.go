@@ -75,7 +75,8 @@ func BootFiles(spec *droverv1.VirtualMachineSpec) (files []*droverv1.File) {
 // listFiles indexes the files that a VM reads, or would at its next boot.
 func (x *index) listFiles(vm *droverv1.VirtualMachine, operation listing) {
 	status := vm.GetStatus()
-	for _, f := range slices.Concat(BootFiles(object.RunningSpec(vm)), status.GetAdoption().GetNeeds().GetFiles(), status.GetPlatform().GetFiles()) {
+	for _, f := range slices.Concat(BootFiles(object.RunningSpec(vm)), status.GetAdoption().GetNeeds().GetFiles(),
+		status.GetPlatform().GetFiles()) {
 		storage := f.GetPoolId()
 		if f.GetLocal() {
 			storage = "" // every host reports on its local pools, so the file is listed once and not for each host

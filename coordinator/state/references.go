@@ -1,6 +1,7 @@
 package state
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/drover-kvm/drover/pkg/cpu"
@@ -14,27 +15,60 @@ type Reference struct {
 	Field string
 	Kind  droverv1.Kind
 	Name  string
+	// Value points to the field, if the object is still valid without it.
+	Value *string
 }
 
 // References returns the objects that one needs.
-func References(typed object.Typed) (references []Reference) {
-	add := func(field string, kind droverv1.Kind, name string) {
-		if name != "" {
-			references = append(references, Reference{field, kind, name})
-		}
+func References(typed object.Typed) []Reference {
+	find := Describe(object.KindOf(typed)).references
+	if find == nil {
+		return nil
 	}
-	switch o := typed.(type) {
-	case *droverv1.VirtualMachine:
-		add("spec.flavor", KindFlavor, o.GetSpec().GetFlavor())
-		add("spec.group", KindGroup, o.GetSpec().GetGroup())
-		add("spec.priorityClassName", KindClass, o.GetSpec().GetPriorityClassName())
-		for _, image := range slices.Concat(object.Images(o.GetSpec()), object.Images(o.GetStatus().GetRunningSpec())) {
-			add("spec", KindImage, image)
-		}
-	case *droverv1.VMGroup:
-		add("spec.priorityClassName", KindClass, o.GetSpec().GetPriorityClassName())
+	return slices.DeleteFunc(find(typed), func(r Reference) bool { return r.Name == "" })
+}
+
+func optional(field string, kind droverv1.Kind, value *string) Reference {
+	return Reference{field, kind, *value, value}
+}
+
+func vmReferences(typed object.Typed) []Reference {
+	vm, _ := typed.(*droverv1.VirtualMachine)
+	spec := vm.GetSpec()
+	if spec == nil {
+		return nil
+	}
+	references := []Reference{
+		optional("spec.flavor", KindFlavor, &spec.Flavor),
+		optional("spec.group", KindGroup, &spec.Group),
+		optional("spec.priorityClassName", KindClass, &spec.PriorityClassName),
+	}
+	for _, image := range slices.Concat(object.Images(spec), object.Images(vm.GetStatus().GetRunningSpec())) {
+		references = append(references, Reference{Field: "spec", Kind: KindImage, Name: image})
 	}
 	return references
+}
+
+func groupReferences(typed object.Typed) []Reference {
+	group, _ := typed.(*droverv1.VMGroup)
+	return []Reference{{Field: "spec.priorityClassName", Kind: KindClass, Name: group.GetSpec().GetPriorityClassName()}}
+}
+
+// UsersOf yields the objects that refer to one.
+func (s *State) UsersOf(kind droverv1.Kind, name string) iter.Seq[object.Typed] {
+	names := func(r Reference) bool { return r.Kind == kind && r.Name == name }
+	return func(yield func(object.Typed) bool) {
+		for _, info := range kinds {
+			if info.references == nil {
+				continue
+			}
+			for user := range s.List(info.Kind, "") {
+				if slices.ContainsFunc(info.references(user), names) && !yield(user) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Dangling returns the references of an object that lead to nothing in s.

@@ -79,6 +79,14 @@ func All[T object.Typed](s *State) iter.Seq[T] {
 	}
 }
 
+// HasBudgets reports whether the cluster has any disruption budget.
+func (s *State) HasBudgets() bool {
+	for range s.List(KindBudget, "") {
+		return true
+	}
+	return false
+}
+
 // Config returns the cluster's settings.
 func (s *State) Config() *droverv1.ClusterConfig {
 	return Setting[*droverv1.ClusterConfig](s, configName)

@@ -37,7 +37,9 @@ func (s *State) Sightings(vm *droverv1.VirtualMachine) (sightings []Sighting) {
 			continue
 		}
 		domains := h.Unowned()
-		sightings = append(sightings, Sighting{h, domains[slices.IndexFunc(domains, func(d *droverv1.StrayDomain) bool { return d.GetUuid() == uid })]})
+		sightings = append(sightings, Sighting{
+			h, domains[slices.IndexFunc(domains, func(d *droverv1.StrayDomain) bool { return d.GetUuid() == uid })],
+		})
 	}
 	return sightings
 }

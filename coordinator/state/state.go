@@ -21,28 +21,6 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// The kinds, by shorter names.
-const (
-	KindVM          = droverv1.Kind_KIND_VIRTUAL_MACHINE
-	KindHost        = droverv1.Kind_KIND_HOST
-	KindMigration   = droverv1.Kind_KIND_MIGRATION
-	KindConfig      = droverv1.Kind_KIND_CLUSTER_CONFIG
-	KindAggregate   = droverv1.Kind_KIND_HOST_AGGREGATE
-	KindFlavor      = droverv1.Kind_KIND_FLAVOR
-	KindClass       = droverv1.Kind_KIND_PRIORITY_CLASS
-	KindBudget      = droverv1.Kind_KIND_DISRUPTION_BUDGET
-	KindGroup       = droverv1.Kind_KIND_VM_GROUP
-	KindDrain       = droverv1.Kind_KIND_DRAIN
-	KindRebalance   = droverv1.Kind_KIND_REBALANCE
-	KindMaintenance = droverv1.Kind_KIND_MAINTENANCE
-	KindImage       = droverv1.Kind_KIND_IMAGE
-)
-
-// Kinds returns every kind, each after those that it can refer to.
-func Kinds() []droverv1.Kind {
-	return []droverv1.Kind{KindConfig, KindClass, KindFlavor, KindGroup, KindBudget, KindImage, KindHost, KindAggregate, KindVM, KindMigration, KindDrain, KindRebalance, KindMaintenance}
-}
-
 // State is a cluster at one revision.
 type State struct {
 	revision uint64

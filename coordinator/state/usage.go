@@ -14,7 +14,9 @@ import (
 // Requests returns what a VM reserves, given a valid spec that has its size.
 func Requests(spec *droverv1.VirtualMachineSpec) quantity.Resources {
 	memory, _ := quantity.ParseBytes(spec.GetMemory())
-	whole := quantity.Resources{CPU: quantity.CPU * quantity.MilliCPU(spec.GetVcpus()), Memory: memory + quantity.Overhead(spec.GetVcpus(), memory)}
+	whole := quantity.Resources{
+		CPU: quantity.CPU * quantity.MilliCPU(spec.GetVcpus()), Memory: memory + quantity.Overhead(spec.GetVcpus(), memory),
+	}
 	whole.CPU = min(whole.CPU, quantity.Read(spec.GetResources().GetLimits(), whole).CPU)
 	whole.Memory = quantity.Bytes(whole.Memory.WholeMiB()) * quantity.MiB
 	return quantity.Read(spec.GetResources().GetRequests(), whole)
@@ -86,7 +88,8 @@ func (s *State) checkCapacity(changes []Change) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(growth)) {
 		if host := s.Host(name); host == nil || !host.HasRoom(growth[name]) {
-			return apierror.New(apierror.NoFeasibleHost, "host %s has no room for %s CPU and %s of memory", name, growth[name].CPU, growth[name].Memory)
+			return apierror.New(apierror.NoFeasibleHost, "host %s has no room for %s CPU and %s of memory",
+				name, growth[name].CPU, growth[name].Memory)
 		}
 	}
 	return nil
@@ -96,5 +99,6 @@ func (s *State) checkCapacity(changes []Change) error {
 func foundRunning(before object.Typed, vm *droverv1.VirtualMachine) bool {
 	host, _ := Reservation(before)
 	was, _ := before.(*droverv1.VirtualMachine)
-	return host == "" && vm.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING || object.Departure(was) != nil
+	return host == "" && vm.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING ||
+		object.Departure(was) != nil
 }

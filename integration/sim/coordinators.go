@@ -30,8 +30,11 @@ const silenceLimit = 4 * time.Second
 
 // coordinators stand for Raft and package leader: a committed state, and a leader that comes and goes.
 type coordinators struct {
-	state *state.State
-	fleet *scheduler.Fleet
+	state   *state.State
+	fleet   *scheduler.Fleet
+	backlog txn.Backlog
+	// plan is being made for a drain, outside the turns.
+	plan *jobctl.Plan
 	// leading is unset during an election, or the loss of the quorum.
 	leading bool
 	// diesInCommit has the leader die during its next commit.
@@ -73,6 +76,7 @@ func (w *world) elect() {
 	for _, h := range w.hosts {
 		w.heard[h.name] = w.now
 	}
+	w.backlog, w.plan = txn.Backlog{}, nil
 	w.tell("a leader is elected")
 	w.upgraded = w.upgraded || w.calm || w.chance(80)
 	w.must(w.turn(func(t *txn.Turn) error {
@@ -106,6 +110,7 @@ func (w *world) turn(decide func(*txn.Turn) error) error {
 		return errUnknown
 	}
 	t := txn.NewTurn(w.state, w.fleet, w.now, w.seed())
+	t.Resume(&w.backlog)
 	refusal := decide(t)
 	_, err := control.Settle(t, false)
 	if w.must(err); len(t.Entry().GetCommands()) == 0 {
@@ -191,7 +196,8 @@ func (w *world) tick(d time.Duration) {
 	}
 	w.must(w.turn(func(t *txn.Turn) error {
 		_, err := control.Settle(t, true)
-		return errors.Join(err, control.Tick(t), jobctl.Review(t))
+		jobctl.Review(t)
+		return errors.Join(err, control.Tick(t), w.takePlan(t))
 	}))
 	if w.leading {
 		w.callRoll()
@@ -240,4 +246,25 @@ func (w *world) restore(file backup.File) {
 		w.loseLeader()
 		w.state = restored
 	}
+}
+
+// takePlan gives the turn the plan that was begun at an earlier tick, and begins the next.
+func (w *world) takePlan(t *txn.Turn) (err error) {
+	if w.plan != nil {
+		err = jobctl.TakePlan(t, *w.plan)
+		w.plan = nil
+	}
+	if request, wanted := w.backlog.NextPlan(); wanted {
+		w.plan = new(jobctl.MakePlan(scheduler.Of(w.state), request))
+	}
+	return err
+}
+
+// drain plans on the committed state, as the leader does.
+func (w *world) drain(t *txn.Turn, request *droverv1.DrainRequest) (*droverv1.DrainResponse, error) {
+	plan, err := jobctl.PlanDrain(scheduler.Of(w.state), request)
+	if err != nil {
+		return nil, err
+	}
+	return jobctl.Drain(t, request, plan)
 }

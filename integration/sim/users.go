@@ -8,7 +8,6 @@ import (
 	"github.com/drover-kvm/drover/coordinator/backup"
 	"github.com/drover-kvm/drover/coordinator/control"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
-	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/restore"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
@@ -74,7 +73,7 @@ func (w *world) use() {
 		send(w, vmctl.Start, &droverv1.StartRequest{Vm: name, RequestId: id})
 	case n < 92:
 		w.drained = true
-		send(w, jobctl.Drain, &droverv1.DrainRequest{Hosts: []string{h.name}, Spec: &droverv1.DrainSpec{AllowStops: true}, RequestId: id})
+		send(w, w.drain, &droverv1.DrainRequest{Hosts: []string{h.name}, Spec: &droverv1.DrainSpec{AllowStops: true}, RequestId: id})
 	case n < 95:
 		send(w, hostctl.Uncordon, &droverv1.UncordonRequest{Host: h.name, RequestId: id})
 	default:

@@ -12,7 +12,6 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
-	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -126,8 +125,7 @@ func (a *app) planDrain(ctx context.Context, p *env.Planning, request *droverv1.
 		if err != nil {
 			return nil, err
 		}
-		response, err := jobctl.Drain(txn.NewTurn(s, scheduler.Of(s), time.Now(), [32]byte{}), request)
-		return response.GetPlan(), err
+		return jobctl.PlanDrain(scheduler.Of(s), request)
 	}
 	c, err := a.Connect()
 	if err != nil {

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
-	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/manifest"
@@ -196,7 +195,7 @@ func (a *app) prepareExported(ctx context.Context, documents []manifest.Document
 		return nil, err
 	}
 	documents = slices.DeleteFunc(documents, func(document manifest.Document) bool {
-		exported := control.IsRecord(object.KindOf(document.Object)) && document.Object.GetMetadata().GetUid() != ""
+		exported := state.IsRecord(object.KindOf(document.Object)) && document.Object.GetMetadata().GetUid() != ""
 		if exported {
 			a.Notef("%s is a record, and is skipped", env.ReferenceTo(document.Object))
 		}

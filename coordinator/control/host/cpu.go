@@ -10,8 +10,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// reportLostFeatures names the guests that could live on a host before it lost features, as after
-// a microcode update, and those among them that now have nowhere to go.
+// reportLostFeatures warns if a host has lost CPU features, as after a microcode update. It names the guests that the
+// host can no longer take, and those that now have no target at all.
 func reportLostFeatures(d *txn.Draft, host *droverv1.Host, before *state.Host) {
 	now := cpu.FromProto(host.GetStatus().GetCpu())
 	lost := before.CPU.Features.Minus(now.Features)

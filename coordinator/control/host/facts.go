@@ -12,10 +12,10 @@ import (
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// The phases of a host.
 const (
 	Ready    = droverv1.HostPhase_HOST_PHASE_READY
 	NotReady = droverv1.HostPhase_HOST_PHASE_NOT_READY
@@ -28,7 +28,7 @@ func markNotReady(d *txn.Draft, host *droverv1.Host, why string) {
 	host.Status.Phase, host.Status.Message = NotReady, txn.Clip(why)
 }
 
-// UpdateFromReport takes in what a report says of the host itself.
+// UpdateFromReport stores what a report says about the host itself.
 func UpdateFromReport(d *txn.Draft, name string, report *nodev1.Report, catalog *droverv1.CPUCatalog) {
 	if report.GetEpoch() > d.State().Term().GetEpoch() {
 		d.EditTerm().Epoch = d.EpochAbove(report.GetEpoch())
@@ -39,7 +39,7 @@ func UpdateFromReport(d *txn.Draft, name string, report *nodev1.Report, catalog 
 	}
 	host := EditOrCreate(d, name)
 	status := host.GetStatus()
-	// It may hold guests of an earlier cluster, or of this one from after its snapshot.
+	// A host that is new to the cluster may run guests of an earlier cluster, or guests that are newer than a restored snapshot.
 	if (before == nil || !before.Reported()) && status.GetSurvey() == nil && (report.GetEpoch() != 0 || d.State().Restoring()) {
 		status.Survey = new(droverv1.Survey)
 	}
@@ -71,7 +71,7 @@ func UpdateFromReport(d *txn.Draft, name string, report *nodev1.Report, catalog 
 func storeFacts(d *txn.Draft, host *droverv1.Host, facts *droverv1.HostStatus, catalog *droverv1.CPUCatalog) {
 	before := d.State().Host(host.GetMetadata().GetName())
 	if id := facts.GetCpuCatalog(); catalog != nil && d.State().LacksCatalog(id) {
-		d.Catalogs = append(d.Catalogs, &storev1.Catalog{Id: id, Catalog: catalog})
+		d.AddCatalog(id, catalog)
 	}
 	if host.GetStatus().GetPhase() != Ready && facts.GetPhase() == Ready {
 		d.Note(host, "Ready", "ready, with libvirt %s and QEMU %s", facts.GetLibvirtVersion(), facts.GetQemuVersion())
@@ -89,7 +89,7 @@ func storeFacts(d *txn.Draft, host *droverv1.Host, facts *droverv1.HostStatus, c
 	}
 }
 
-// notePools tells of the problems of a host's pools that have begun or ended.
+// notePools records an event for each problem of a host's pools that has begun or ended.
 func notePools(d *txn.Draft, host *droverv1.Host, facts *droverv1.HostStatus) {
 	had := map[string]droverv1.PoolFault{}
 	for _, problem := range host.GetStatus().GetPoolProblems() {
@@ -104,7 +104,8 @@ func notePools(d *txn.Draft, host *droverv1.Host, facts *droverv1.HostStatus) {
 	for _, pool := range facts.GetPools() {
 		for _, old := range host.GetStatus().GetPools() {
 			if old.GetName() == pool.GetName() && old.GetId() != pool.GetId() {
-				d.Warn(host, "PoolReplaced", "pool %s is other storage than before; if its mount is missing, mount it and run drover pool accept", pool.GetName())
+				d.Warn(host, "PoolReplaced", "pool %s is other storage than before; if its mount is missing, mount it and run drover pool accept",
+					pool.GetName())
 			}
 		}
 	}
@@ -113,18 +114,20 @@ func notePools(d *txn.Draft, host *droverv1.Host, facts *droverv1.HostStatus) {
 	}
 }
 
-// straysOf returns what is stored of the domains that a host has reported as not its own. The cluster
-// may know better, as the report may be older than an assignment.
+// straysOf returns the domains that a host has reported as not its own. It leaves out those that the cluster expects
+// there, since the report may be older than an assignment.
 func straysOf(t *txn.Turn, host string, report *nodev1.Report) (domains []*droverv1.StrayDomain) {
 	for _, stray := range report.GetStrays() {
 		if domain := stray.GetDomain(); !t.State().Expects(host, t.State().VMWithUID(domain.GetUuid())) {
-			domains = append(domains, &droverv1.StrayDomain{Name: domain.GetName(), Uuid: domain.GetUuid(), State: domain.GetState(), Obstacle: txn.ClipTo(domain.GetObstacle(), 300)})
+			domains = append(domains, &droverv1.StrayDomain{
+				Name: domain.GetName(), Uuid: domain.GetUuid(), State: domain.GetState(), Obstacle: txn.ClipTo(domain.GetObstacle(), 300),
+			})
 		}
 	}
 	return domains
 }
 
-// WhyUnsurveyed says why a host with a survey cannot be given work, or returns "".
+// WhyUnsurveyed says why a host's survey keeps it from being given work, or returns "".
 func WhyUnsurveyed(survey *droverv1.Survey) string {
 	if survey != nil && !survey.GetAnswered() {
 		return "it has yet to say which guests it runs"

@@ -7,19 +7,22 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/pkg/version"
+
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
+
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 const (
-	// newLeaderHold is for agents to find a leader, and for that to see how many have not.
+	// newLeaderHold gives agents time to find a new leader, and the leader time to see how many are missing.
 	newLeaderHold = 30 * time.Second
-	// sameEventWindow is how close together hosts go silent for that to be one event.
+	// Hosts that go silent within sameEventWindow of each other are taken to have a common cause.
 	sameEventWindow = 5 * time.Minute
 
-	// The wait between attempts doubles. In it, a host that is alive can come back.
+	// The wait between attempts doubles. A host that is alive can reconnect during it.
 	fenceAttempts  = 5
 	firstFenceWait = 10 * time.Second
 )
@@ -49,11 +52,11 @@ func FenceSilent(t *txn.Turn) error {
 		}
 		first, _ := slices.BinarySearchFunc(since, began.Add(-sameEventWindow), time.Time.Compare)
 		last, _ := slices.BinarySearchFunc(since, began.Add(sameEventWindow), time.Time.Compare)
-		hold := ""
+		var hold droverv1.FenceHold
 		if together := last - first; together > max(1, hosts*int(policy.GetMaxSilentPercent())/100) {
-			hold = fmt.Sprintf("too many hosts have gone silent at once, so the fault is more likely the network's; drover fence %s does not wait", h.Name)
+			hold = droverv1.FenceHold_FENCE_HOLD_MANY_SILENT
 		} else if t.Now().Sub(t.State().Term().GetStartTime().AsTime()) < max(newLeaderHold, policy.GetAfter().AsDuration()) {
-			hold = newLeader
+			hold = droverv1.FenceHold_FENCE_HOLD_NEW_LEADER
 		}
 		if wanted := policy.GetAutomatic() && !h.Status().GetAgentStopped() && worthFencing(t, h.Name); wanted {
 			steps = append(steps, func(d *txn.Draft) { considerFence(d, h, hold, policy.GetAfter().AsDuration()) })
@@ -64,27 +67,25 @@ func FenceSilent(t *txn.Turn) error {
 	return t.UntilFull(steps)
 }
 
-// absenceIsPlanned is true of a host whose silence says nothing of the network: its agent was stopped, or it was drained.
+// absenceIsPlanned reports whether a host's agent was stopped or the host was drained. Its silence then says nothing
+// about the network.
 func absenceIsPlanned(t *txn.Turn, h *state.Host) bool {
 	return h.Status().GetAgentStopped() || h.Object.GetSpec().GetUnschedulable() && len(slices.Collect(t.State().VMsOn(h.Name))) == 0
 }
 
-// Woke has a leader that was not listening for a while hold fences back as a new one does.
+// Woke is for a leader that was frozen for a while. It then holds fences back as a new leader does.
 func Woke(t *txn.Turn) error {
 	return t.Decide(func(d *txn.Draft) error { d.EditTerm().StartTime = d.Timestamp(); return nil })
 }
 
-const newLeader = "the leader is new, and agents may still be looking for it"
-
-func considerFence(d *txn.Draft, h *state.Host, hold string, after time.Duration) {
+func considerFence(d *txn.Draft, h *state.Host, hold droverv1.FenceHold, after time.Duration) {
 	fence := h.Status().GetFence()
 	waited := d.Now().Sub(fence.GetTime().AsTime())
 	switch phase := fence.GetPhase(); {
-	case fence.GetAttempts() >= fenceAttempts, phase == fenceHeld && fence.GetMessage() == hold:
-	case hold != "":
-		setFence(d, txn.Edit(d, h.Object), fenceHeld, hold)
-		d.Warn(h.Object, "FenceHeld", "not fenced yet: %s", hold)
-	case phase == fenceHeld && fence.GetMessage() != newLeader:
+	case fence.GetAttempts() >= fenceAttempts:
+	case hold != 0:
+		holdFence(d, h, hold)
+	case phase == fenceHeld && fence.GetHold() != droverv1.FenceHold_FENCE_HOLD_NEW_LEADER:
 		// When a network heals, the last hosts to reconnect look just like dead ones.
 		setFence(d, txn.Edit(d, h.Object), fenceDue, fmt.Sprintf("the other hosts are back, and it has %s to follow", after))
 	case phase == fenceDue && waited < after, phase == fenceFailed && waited < firstFenceWait<<(fence.GetAttempts()-1):
@@ -94,7 +95,23 @@ func considerFence(d *txn.Draft, h *state.Host, hold string, after time.Duration
 	}
 }
 
-// worthFencing reports whether a highly available VM waits for a host, and could run without it.
+func holdFence(d *txn.Draft, h *state.Host, hold droverv1.FenceHold) {
+	why := "the leader is new, and agents may still be looking for it"
+	if hold == droverv1.FenceHold_FENCE_HOLD_MANY_SILENT {
+		why = fmt.Sprintf("too many hosts have gone silent at once, so the fault is more likely the network's; drover fence %s does not wait",
+			h.Name)
+	}
+	// A cluster below the level that stores the reason keeps its first message.
+	if fence := h.Status().GetFence(); fence.GetPhase() == fenceHeld && (fence.GetHold() == hold || d.State().Level() < version.Operations) {
+		return
+	}
+	host := txn.Edit(d, h.Object)
+	setFence(d, host, fenceHeld, why)
+	host.Status.Fence.Hold = hold
+	d.Warn(host, "FenceHeld", "not fenced yet: %s", why)
+}
+
+// worthFencing reports whether a host has a highly available VM that could start on another host.
 func worthFencing(t *txn.Turn, host string) bool {
 	vms := slices.Collect(t.State().VMsOn(host))
 	for m := range t.State().MigrationsOn(host) {
@@ -103,15 +120,12 @@ func worthFencing(t *txn.Turn, host string) bool {
 		}
 	}
 	return slices.ContainsFunc(vms, func(vm *droverv1.VirtualMachine) bool {
-		status := vm.GetStatus()
-		tied := slices.ContainsFunc(status.GetPools(), (*droverv1.Pool).GetLocal) || len(object.RunningSpec(vm).GetPciDevices()) > 0 || len(status.GetAdoption().GetObstacles()) > 0 ||
-			object.HostBound(vm)
-		return t.State().HighlyAvailable(vm) && state.Wanted(vm) && !tied && !vmctl.Adopting(vm) && object.Departure(vm) == nil
+		return t.State().HighlyAvailable(vm) && state.Wanted(vm) && !isPinned(vm) && !vmctl.Adopting(vm) && object.Departure(vm) == nil
 	})
 }
 
-// VacateFenced takes the VMs off fenced hosts, the most important first. One that is migrating waits
-// for its verdict. One that is being adopted or released stays, as that host's libvirt may start it.
+// VacateFenced takes the VMs off fenced hosts, the most important first. A migrating VM waits for the outcome of its
+// migration. A VM that is being adopted or released stays, because that host's libvirt may start it.
 func VacateFenced(t *txn.Turn) error {
 	if t.State().Restoring() {
 		return nil
@@ -142,7 +156,8 @@ func failOver(d *txn.Draft, stored *droverv1.VirtualMachine) {
 			vmctl.Reconcile(d, vm)
 		}
 	case object.Departure(stored) != nil:
-		vmctl.SeenGone(d, txn.Edit(d, stored), vmctl.Ending{Final: true}, "its host was fenced after this: "+object.Departure(stored).GetMessage())
+		vmctl.SeenGone(d, txn.Edit(d, stored), vmctl.Ending{Final: true},
+			"its host was fenced after this: "+object.Departure(stored).GetMessage())
 	case phase == vmctl.Starting || phase == vmctl.Running && d.State().HighlyAvailable(stored):
 		vm := txn.Edit(d, stored)
 		StartAgain(d, vm, status.GetHost())
@@ -152,9 +167,17 @@ func failOver(d *txn.Draft, stored *droverv1.VirtualMachine) {
 	}
 }
 
+// StartAgain makes a VM pending after its host has been fenced.
 func StartAgain(d *txn.Draft, vm *droverv1.VirtualMachine, fencedHost string) {
 	vmctl.RemoveFromHost(vm, vmctl.Pending, "")
 	vm.Status.Recovering = true
 	vmctl.AwaitRollCall(d, vm)
 	d.Warn(vm, "FailingOver", "its host %s was fenced, so it is started again", fencedHost)
+}
+
+// isPinned reports whether a VM can start only on its present host.
+func isPinned(vm *droverv1.VirtualMachine) bool {
+	status := vm.GetStatus()
+	localDisks := slices.ContainsFunc(status.GetPools(), (*droverv1.Pool).GetLocal) || object.HostBound(vm)
+	return localDisks || len(object.RunningSpec(vm).GetPciDevices()) > 0 || len(status.GetAdoption().GetObstacles()) > 0
 }

@@ -14,6 +14,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// The phases of a fence.
 const (
 	fenceHeld   = droverv1.FencePhase_FENCE_PHASE_HELD
 	fenceDue    = droverv1.FencePhase_FENCE_PHASE_DUE
@@ -22,11 +23,11 @@ const (
 	Fenced      = droverv1.FencePhase_FENCE_PHASE_FENCED
 )
 
-// Fencing reports whether the leader is to cut a host's power. It does so only on a committed state, in
+// Fencing reports whether the leader should cut a host's power. The leader asks this only of a committed state, in
 // which Admit already refuses that host.
 func Fencing(h *state.Host) bool { return h != nil && h.Status().GetFence().GetPhase() == fencing }
 
-// appliesToBoot takes a fence of a host whose boot was not known to be for any.
+// appliesToBoot reports whether the fence targets this boot. A fence with no boot ID targets every boot.
 func appliesToBoot(fence *droverv1.Fence, boot string) bool {
 	return fence.GetBootId() == boot || fence.GetBootId() == ""
 }
@@ -42,7 +43,8 @@ func Fence(t *txn.Turn, request *droverv1.FenceRequest) (*droverv1.FenceResponse
 		case request.GetConfirmOff() && d.User().Role == pki.Operator:
 			return access.ForAdmins("vouch that a host is off")
 		case status.GetPhase() == Ready:
-			return apierror.New(apierror.WrongPhase, "cannot fence %s: it is ready; drain it or, if it has just died, wait until it is NotReady", name)
+			return apierror.New(apierror.WrongPhase, "cannot fence %s: it is ready; drain it or, if it has just died, wait until it is NotReady",
+				name)
 		case request.GetConfirmOff() && status.GetSilentSince() == nil && status.GetBootId() != "":
 			return apierror.New(apierror.WrongPhase, "%s is not off: its agent is connected", name)
 		case request.GetConfirmOff():
@@ -79,8 +81,8 @@ func markFenced(d *txn.Draft, host *droverv1.Host, proof string) {
 	d.Warn(host, "Fenced", "fenced: %s", proof)
 }
 
-// FenceTried takes in what came of cutting a host's power: nil if that was read back as off. It counts
-// only for the very attempt that it was made for.
+// FenceTried records the result of an attempt to cut a host's power. failure is nil if the power was read back as off.
+// The result is ignored if the host's fence has changed since the attempt began.
 func FenceTried(t *txn.Turn, name string, attempt *droverv1.Fence, failure error) error {
 	if h := t.State().Host(name); !Fencing(h) || !proto.Equal(h.Status().GetFence(), attempt) {
 		return nil
@@ -91,7 +93,8 @@ func FenceTried(t *txn.Turn, name string, attempt *droverv1.Fence, failure error
 			markFenced(d, host, "its power was read back as off")
 			return nil
 		}
-		setFence(d, host, fenceFailed, fmt.Sprintf("%v; drover fence %s tries again, and with --confirm-off takes your word that it is off", failure, name))
+		setFence(d, host,
+			fenceFailed, fmt.Sprintf("%v; drover fence %s tries again, and with --confirm-off takes your word that it is off", failure, name))
 		d.Warn(host, "FenceFailed", "not fenced: %s", host.GetStatus().GetFence().GetMessage())
 		return nil
 	}); err != nil {
@@ -100,13 +103,14 @@ func FenceTried(t *txn.Turn, name string, attempt *droverv1.Fence, failure error
 	return VacateFenced(t)
 }
 
-// endFence is for a host whose agent has been heard. Another boot runs none of the guests of the one
-// that was fenced. The same boot was never off, and may run guests that are no longer its own.
+// endFence clears the fence of a host whose agent has reported. If the host has booted since, it runs none of its old
+// guests. If not, it was never off and may run guests that are now elsewhere, so it is surveyed.
 func endFence(d *txn.Draft, host *droverv1.Host, boot string) {
 	status := host.GetStatus()
 	if fence := status.GetFence(); fence.GetPhase() == Fenced && (appliesToBoot(fence, boot) || status.GetSurvey() != nil) {
 		if fence.GetBootId() == boot {
-			d.Warn(host, "FenceWasWrong", "it has been running all along, although %s; its guests that were started elsewhere are destroyed here", fence.GetMessage())
+			d.Warn(host, "FenceWasWrong", "it has been running all along, although %s; its guests that were started elsewhere are destroyed here",
+				fence.GetMessage())
 		}
 		status.Survey = &droverv1.Survey{Revoked: true}
 	}

@@ -15,6 +15,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// EditOrCreate returns the draft's copy of a host. It adds the host if the cluster does not have it yet.
 func EditOrCreate(d *txn.Draft, name string) *droverv1.Host {
 	if stored := d.State().Host(name); stored != nil {
 		return txn.Edit(d, stored.Object)
@@ -61,6 +62,7 @@ func setCordon(t *txn.Turn, request txn.Call, name string, cordoned bool, then f
 	return host, err
 }
 
+// Delete removes a host that has no VMs, migrations or reservations, and revokes its certificates.
 func Delete(d *txn.Draft, host *droverv1.Host, force bool) error {
 	name := host.GetMetadata().GetName()
 	var users []string
@@ -78,8 +80,9 @@ func Delete(d *txn.Draft, host *droverv1.Host, force bool) error {
 	}
 	for job := range d.State().ActiveJobs() {
 		for held := range state.Reservations(job) {
-			if held == name && !slices.Contains(users, "room reserved by "+object.Describe(job)) {
+			if held == name {
 				users = append(users, "room reserved by "+object.Describe(job))
+				break
 			}
 		}
 	}
@@ -87,7 +90,8 @@ func Delete(d *txn.Draft, host *droverv1.Host, force bool) error {
 	case len(users) > 0:
 		return apierror.New(apierror.InUse, "cannot delete host %s: it has %s", name, spelling.Some(users, 5))
 	case d.State().Restoring() && !d.State().Host(name).Fenced():
-		return apierror.New(apierror.WrongPhase, "cannot delete host %s: it may run guests that the restored cluster does not know of; fence it first", name)
+		return apierror.New(apierror.WrongPhase,
+			"cannot delete host %s: it may run guests that the restored cluster does not know of; fence it first", name)
 	}
 	if lost := txn.Join(jobctl.DescribeStray(d.State().Host(name)), jobctl.DescribeLeftovers(d, name)); lost != "" && !force {
 		return apierror.New(apierror.InUse, "cannot delete host %s: %s; --force deletes it anyway", name, lost)
@@ -104,8 +108,8 @@ func Delete(d *txn.Draft, host *droverv1.Host, force bool) error {
 	return nil
 }
 
-// Apply stores the operator's labels, and leaves out those that an export picked up from the
-// status. A veto stays until it is set to "true".
+// Apply stores the labels, taints and cordon of a host's manifest. It ignores the discovered labels that an exported
+// manifest has. A veto stays until its label is set to "true".
 func Apply(d *txn.Draft, given *droverv1.Host) (warnings []string) {
 	host := EditOrCreate(d, given.GetMetadata().GetName())
 	facts := d.State().NewHost(host)

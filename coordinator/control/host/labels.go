@@ -59,13 +59,13 @@ func relabel(meta *droverv1.ObjectMeta, request *droverv1.LabelRequest) error {
 	return nil
 }
 
-// setLabel reports false for a label that is not the operator's to set.
+// setLabel sets a label, or reports false if it is one that only the host's agent can report.
 func setLabel(labels map[string]string, key, value string) bool {
 	switch {
 	case isVetoKey(key) && strings.EqualFold(value, "false"):
 		labels[key] = "false"
 	case isVetoKey(key) && strings.EqualFold(value, "true"):
-		// Lifting a veto leaves it to the features again.
+		// Without the veto, the label follows from the host's CPU features again.
 		maps.DeleteFunc(labels, func(other, _ string) bool { return strings.EqualFold(other, key) })
 	case state.Discovered(key):
 		return false

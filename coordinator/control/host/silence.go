@@ -10,8 +10,8 @@ import (
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 )
 
-// Silent records that a host's agent has not been heard since a time. The host keeps its facts and its
-// VMs: silence is not death. Like Report, it may have to be given to the next turn too.
+// Silent records that a host's agent has not been heard since a given time. The host keeps its facts and its VMs,
+// because they may well be running. If this is unfinished, the caller repeats it in the next turn.
 func Silent(t *txn.Turn, name, why string, since time.Time) (unfinished bool, err error) {
 	return t.EachStep(append([]func(*txn.Draft){func(d *txn.Draft) {
 		host := EditOrCreate(d, name)
@@ -23,6 +23,7 @@ func Silent(t *txn.Turn, name, why string, since time.Time) (unfinished bool, er
 	}}, MarkVMsUnknown(t, name)...))
 }
 
+// MarkVMsUnknown returns a step for each VM on a host, which gives it the phase Unknown.
 func MarkVMsUnknown(t *txn.Turn, host string) (steps []func(*txn.Draft)) {
 	for vm := range t.State().VMsOn(host) {
 		if vm.GetStatus().GetPhase() != vmctl.Unknown {

@@ -32,7 +32,7 @@ func Taint(t *txn.Turn, request *droverv1.TaintRequest) (*droverv1.TaintResponse
 			}
 			setTaints(d, host, append(kept, request.GetSet()...))
 		}
-		// As with kubectl, since a slip in the key would otherwise leave a taint that is thought gone.
+		// Removing a taint that is not there is an error, as in kubectl. A mistyped key would otherwise go unnoticed.
 		for _, taint := range request.GetRemove() {
 			if !found[taint] {
 				return apierror.New(apierror.NotFound, "none of these hosts has a taint %q with that effect", taint.GetKey())
@@ -43,7 +43,7 @@ func Taint(t *txn.Turn, request *droverv1.TaintRequest) (*droverv1.TaintResponse
 	return new(droverv1.TaintResponse), err
 }
 
-// setTaints keeps the time of each taint that the host has already, as tolerations count from it.
+// setTaints replaces a host's taints. Those that it has already keep their time, from which tolerations count.
 func setTaints(d *txn.Draft, host *droverv1.Host, taints []*droverv1.Taint) {
 	before := host.GetSpec().GetTaints()
 	host.Spec.Taints = nil
@@ -52,8 +52,11 @@ func setTaints(d *txn.Draft, host *droverv1.Host, taints []*droverv1.Taint) {
 		text := scheduler.FormatTaint(taint)
 		if i := slices.IndexFunc(before, func(old *droverv1.Taint) bool { return scheduler.FormatTaint(old) == text }); i >= 0 {
 			taint = before[i]
-		} else if d.Note(host, "Tainted", "has the taint %s", text); taint.GetEffect() == droverv1.TaintEffect_TAINT_EFFECT_NO_EXECUTE {
-			taint.TimeAdded = d.Timestamp()
+		} else {
+			d.Note(host, "Tainted", "has the taint %s", text)
+			if taint.GetEffect() == droverv1.TaintEffect_TAINT_EFFECT_NO_EXECUTE {
+				taint.TimeAdded = d.Timestamp()
+			}
 		}
 		host.Spec.Taints = append(host.Spec.Taints, taint)
 	}

@@ -6,6 +6,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// SetCordon cordons or uncordons a host. Uncordoning cancels its drain.
 func SetCordon(d *txn.Draft, host *droverv1.Host, cordoned bool) {
 	if host.GetSpec().GetUnschedulable() == cordoned {
 		return

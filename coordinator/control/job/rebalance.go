@@ -12,14 +12,14 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// A rebalance is the cluster's, or brings VMs back to the host whose name follows the prefix.
+// The names of rebalances. One that brings VMs back to a host has the prefix and then the name of the host.
 const (
 	clusterRebalance = "cluster"
 	ReturnPrefix     = "return-"
 )
 
-// Rebalance begins to carry out a plan from planner.Rebalance. That looks at every VM, so it is run
-// outside the turn, and its plan may be a moment old.
+// Rebalance begins a job with a plan from planner.Rebalance. The plan is made outside the turn, so it may be a moment
+// old.
 func Rebalance(t *txn.Turn, request *droverv1.RebalanceRequest, plan *droverv1.Plan) (*droverv1.RebalanceResponse, error) {
 	response := &droverv1.RebalanceResponse{Plan: plan}
 	if request.GetDryRun() {
@@ -33,7 +33,8 @@ func Rebalance(t *txn.Turn, request *droverv1.RebalanceRequest, plan *droverv1.P
 		var steps []*droverv1.Step
 		for _, step := range plan.GetSteps() {
 			if step.GetAction() == migrate {
-				steps = append(steps, migrationStep(step.GetVm(), step.GetSource(), step.GetTarget(), txn.ClipTo(step.GetReason(), reasonsSize/len(plan.GetSteps()))))
+				steps = append(steps,
+					migrationStep(step.GetVm(), step.GetSource(), step.GetTarget(), txn.ClipTo(step.GetReason(), reasonsSize/len(plan.GetSteps()))))
 			}
 		}
 		begun = beginRebalance(d, clusterRebalance, d.State().RebalanceSpec(request.GetSpec()), steps)

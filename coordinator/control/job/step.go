@@ -15,66 +15,76 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// beginNext begins the first of a job's steps that need not wait. A plan is only advice: each step is
-// judged again, by the rules and budgets of the moment.
-func beginNext(d *txn.Draft, job object.Job) {
-	budgets, traffic := scheduler.BudgetsOf(d.State()), migration.CountTraffic(d)
+// beginNext begins the first of a job's steps that does not have to wait. Each step is judged again first, by the rules
+// and budgets as they are now.
+func beginNext(d *txn.Draft, job object.Job, justPlanned bool) {
+	budgets, traffic := d.Fleet().Budgets(), migration.CountTraffic(d)
 	for i, step := range job.GetStatus().GetSteps() {
 		vm := d.State().VM(step.GetVm())
-		var acted bool
+		result := stepWaits
 		switch {
 		case step.GetPhase() == underWay && step.GetAction() == relocate && vm.GetStatus().GetPhase() == vmctl.Pending:
-			acted = !vmctl.MayRunElsewhere(d.Turn, vm)
-			if acted {
+			if !vmctl.MayRunElsewhere(d.Turn, vm) {
 				startOnTarget(d, job, i)
+				result = stepChanged
 			}
-		case step.GetPhase() != waiting || vm.GetStatus().GetHost() != step.GetSource():
-		case step.GetAction() == migrate:
-			acted = traffic.Admits(step.GetSource(), step.GetTarget()) && tryMigration(d, job, i, budgets)
-		default:
-			drain, _ := job.(*droverv1.Drain)
-			acted = tryStop(d, drain, i, budgets)
+		case step.GetPhase() != waiting || vm.GetStatus().GetHost() != step.GetSource() || awaitsPlan(d, job):
+		case step.GetAction() != migrate:
+			result = tryStop(d, job, i, budgets, justPlanned)
+		case traffic.Admits(step.GetSource(), step.GetTarget()):
+			result = tryMigration(d, job, i, budgets)
 		}
-		if acted {
+		drain, isDrain := job.(*droverv1.Drain)
+		// A drain that has just been planned does not ask again, so a step that the planner got wrong cannot keep it busy.
+		if result == stepChanged || result == needsPlan && isDrain && !justPlanned && requestPlan(d, drain) {
 			return
 		}
 	}
 }
 
-// tryMigration reports false if the step has to wait.
-func tryMigration(d *txn.Draft, job object.Job, i int, budgets *scheduler.Budgets) bool {
+// stepResult is what came of trying a step.
+type stepResult int
+
+const (
+	stepWaits stepResult = iota
+	stepChanged
+	// needsPlan means that the step's drain has to be planned again first.
+	needsPlan
+)
+
+func tryMigration(d *txn.Draft, job object.Job, i int, budgets *scheduler.Budgets) stepResult {
 	step := job.GetStatus().GetSteps()[i]
 	vm := d.State().VM(step.GetVm())
 	switch {
 	case !d.HostReady(step.GetSource()):
-		return abandonStep(d, job, step, step.GetSource()+" is not ready")
-	case movesWithOthers(job, step) && attemptsSpent(d, step):
-		return false
-	case waitsForResume(d, step):
-		return false
-	case migration.CheckMovable(d, vm) != nil || vmctl.OnHold(d.Turn, vm) || awaitsRestart(d, step.GetTarget()):
-		return false
-	case d.HostReady(step.GetTarget()) && d.State().Unsettled(step.GetVm(), step.GetTarget()) != nil:
-		return false
-	case !budgets.MayMigrate(vm):
-		return false
+		return abandonStep(job, step, step.GetSource()+" is not ready")
+	case movesWithOthers(job, step) && attemptsSpent(d, step),
+		waitsForResume(d, step),
+		migration.CheckMovable(d, vm) != nil || vmctl.OnHold(d.Turn, vm) || awaitsRestart(d, step.GetTarget()),
+		d.HostReady(step.GetTarget()) && d.State().Unsettled(step.GetVm(), step.GetTarget()) != nil,
+		!budgets.MayMigrate(vm):
+		return stepWaits
 	}
 	if objection := findObjection(d, job, i); objection != "" {
-		return !obstacleMayClear(d, job, i) && abandonStep(d, job, step, objection)
+		if obstacleMayClear(d, job, i) {
+			return stepWaits
+		}
+		return abandonStep(job, step, objection)
 	}
-	vm, former := txn.Edit(d, vm), vm.GetStatus().GetRebalancedFrom()
-	migration.Begin(d, vm, step.GetTarget(), &droverv1.MigrateRequest{Vm: step.GetVm()})
-	step.Phase = underWay
-	step.Reserved = nil
-	step.Migration = vm.GetStatus().GetMigration()
-	step.Attempts = step.GetAttempts() + 1
+	vm, formerHosts := txn.Edit(d, vm), slices.Clone(vm.GetStatus().GetRebalancedFrom())
+	m := migration.Begin(d, vm, step.GetTarget(), &droverv1.MigrateRequest{Vm: step.GetVm()})
+	release(step)
+	step.Phase, step.Migration = underWay, m.GetMetadata().GetName()
+	step.Attempts++
 	if object.KindOf(job) == state.KindRebalance && returnHost(job) == "" {
-		vm.Status.RebalancedFrom = append(slices.DeleteFunc(slices.Clone(former), func(host string) bool { return host == step.GetSource() }), step.GetSource())
+		formerHosts = slices.DeleteFunc(formerHosts, func(host string) bool { return host == step.GetSource() })
+		vm.Status.RebalancedFrom = slices.Concat(formerHosts, []string{step.GetSource()})
 	}
-	return true
+	return stepChanged
 }
 
-// waitsForResume also has the step say so.
+// waitsForResume reports whether someone has just paused the step's VM and may be about to resume it. If so, it says
+// that in the step's message.
 func waitsForResume(d *txn.Draft, step *droverv1.Step) bool {
 	waits := vmctl.AwaitsResume(d.Turn, d.State().VM(step.GetVm()))
 	if waits {
@@ -83,24 +93,23 @@ func waitsForResume(d *txn.Draft, step *droverv1.Step) bool {
 	return waits
 }
 
-// abandonStep deals with a step that can no longer be done as it was planned. It reports whether the job's steps have changed.
-func abandonStep(d *txn.Draft, job object.Job, step *droverv1.Step, why string) bool {
-	if drain, ok := job.(*droverv1.Drain); ok {
-		return replan(d, drain, false)
+// abandonStep deals with a step that can no longer be done as planned. A drain plans again, and any other job drops it.
+func abandonStep(job object.Job, step *droverv1.Step, why string) stepResult {
+	if object.KindOf(job) == state.KindDrain {
+		return needsPlan
 	}
-	step.Phase = dropped
-	step.Reserved = nil
-	step.Message = txn.Clip(why)
-	return true
+	release(step)
+	step.Phase, step.Message = dropped, txn.Clip(why)
+	return stepChanged
 }
 
-// movesWithOthers reports whether a step was planned with others as one move of many VMs, off a host or back to
-// it. Such VMs are judged by where all of them will be. Any other step is judged as things are.
+// movesWithOthers reports whether a step is part of a plan that moves many VMs off one host, or back to it. Such a step
+// is judged by where all of those VMs will be. Any other step is judged by where VMs are now.
 func movesWithOthers(job object.Job, step *droverv1.Step) bool {
 	return returnHost(job) != "" || object.KindOf(job) == state.KindDrain && step.GetSource() == job.GetMetadata().GetName()
 }
 
-// findObjection returns what now keeps a step's VM from its target, or "".
+// findObjection says why a step's target cannot take its VM now, or returns "".
 func findObjection(d *txn.Draft, job object.Job, i int) string {
 	steps := job.GetStatus().GetSteps()
 	step, trial := steps[i], d.Fleet().Try()
@@ -129,7 +138,7 @@ func findObjection(d *txn.Draft, job object.Job, i int) string {
 	return ""
 }
 
-// vacateSources takes the VMs of every joint step off their sources.
+// vacateSources takes every VM that movesWithOthers off its source, in a trial.
 func vacateSources(d *txn.Draft, trial *scheduler.Trial) {
 	for job := range d.State().ActiveJobs() {
 		for _, step := range job.GetStatus().GetSteps() {
@@ -140,7 +149,8 @@ func vacateSources(d *txn.Draft, trial *scheduler.Trial) {
 	}
 }
 
-// obstacleMayClear reports whether what is in a step's way could be an earlier step's VM, or one that is leaving its target.
+// obstacleMayClear reports whether a step should wait rather than give up, because a VM is leaving its target or an
+// earlier step has yet to make room.
 func obstacleMayClear(d *txn.Draft, job object.Job, i int) bool {
 	steps := job.GetStatus().GetSteps()
 	if !d.HostReady(steps[i].GetTarget()) {
@@ -151,37 +161,47 @@ func obstacleMayClear(d *txn.Draft, job object.Job, i int) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(inPhase(steps[:i], waiting, underWay), func(earlier *droverv1.Step) bool { return !movesWithOthers(job, earlier) })
+	return slices.ContainsFunc(inPhase(steps[:i], waiting, underWay), func(earlier *droverv1.Step) bool {
+		return !movesWithOthers(job, earlier)
+	})
 }
 
-// tryStop reports false if the step has to wait. A VM is stopped only when no migration is left that
-// could change the need, and only if a plan made this moment still says so.
-func tryStop(d *txn.Draft, drain *droverv1.Drain, i int, budgets *scheduler.Budgets) bool {
+// tryStop stops a VM of a drain, but only when no migration is left that could make the stop needless, and only if a new
+// plan still calls for it.
+func tryStop(d *txn.Draft, drain object.Job, i int, budgets *scheduler.Budgets, justPlanned bool) stepResult {
 	steps := drain.GetStatus().GetSteps()
 	step, vm := steps[i], d.State().VM(steps[i].GetVm())
 	switch {
-	case slices.ContainsFunc(inPhase(steps, waiting, underWay), func(other *droverv1.Step) bool { return other.GetAction() == migrate }):
-		return false
+	case slices.ContainsFunc(steps, isActiveMigration):
+		return stepWaits
 	case !d.HostReady(step.GetSource()):
-		return replan(d, drain, false)
+		return needsPlan
 	case len(inPhase(steps[:i], waiting)) > 0 || migration.CheckMovable(d, vm) != nil || waitsForResume(d, step):
-		return false
+		return stepWaits
 	}
 	if against := budgets.AgainstStop(vm); against != "" {
 		step.Message = "it waits for the disruption budget " + against
-		return scheduler.BudgetsSoon(d.State()).AgainstStop(vm) != "" && replan(d, drain, false)
+		if d.Fleet().BudgetsSoon().AgainstStop(vm) != "" {
+			return needsPlan
+		}
+		return stepWaits
 	}
-	if replan(d, drain, false) {
-		return true
+	if !justPlanned {
+		return needsPlan
 	}
 	vm = txn.Edit(d, vm)
 	vm.Status.Eviction = &droverv1.Eviction{Reason: vmctl.ByDrain, Host: step.GetSource(), Step: placement.FirstStep(d, vm)}
 	placement.StopEvicted(d, vm)
 	step.Phase, step.Message = underWay, ""
-	return true
+	return stepChanged
 }
 
-// startOnTarget starts a relocated VM on its target. If that can no longer take it, it is left to placement.
+func isActiveMigration(step *droverv1.Step) bool {
+	return step.GetAction() == migrate && (step.GetPhase() == waiting || step.GetPhase() == underWay)
+}
+
+// startOnTarget starts a relocated VM on its target. If the target can no longer take it, it is placed like any pending
+// VM.
 func startOnTarget(d *txn.Draft, job object.Job, i int) {
 	step := job.GetStatus().GetSteps()[i]
 	if objection := findObjection(d, job, i); objection != "" {
@@ -190,5 +210,6 @@ func startOnTarget(d *txn.Draft, job object.Job, i int) {
 		vm := d.State().VM(step.GetVm())
 		placement.StartAt(d, txn.Edit(d, vm), d.Fleet().PlaceOn(vm, step.GetTarget()))
 	}
-	step.Phase, step.Reserved = done, nil
+	release(step)
+	step.Phase = done
 }

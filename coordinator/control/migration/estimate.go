@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	// gigabit is what a link is taken to carry until a migration has shown more or less.
+	// gigabit is the rate, in bytes a second, that is assumed until a migration has measured one.
 	gigabit = 117 << 20
 	// leastSample is how much a migration must have sent for its rate to say anything.
 	leastSample = 64 << 20
-	// convergent is the most that a guest may dirty, as a part of the rate, for passes to shrink.
+	// convergent is the highest ratio of dirty rate to link rate at which each pass is still shorter than the last.
 	convergent = 0.9
 )
 
@@ -35,7 +35,8 @@ func Estimate(s *state.State, m *droverv1.Migration, dirty *uint64) *droverv1.Es
 	if e.GetConverges() {
 		seconds = (float64(e.GetBytes())-memory)/rate + memory/(rate-dirtying)
 	}
-	if (e.GetConverges() || settings.GetAllowThrottling()) && seconds < settings.GetCompletionTimeout().AsDuration().Seconds() || settings.GetAllowPostCopy() {
+	inTime := seconds < settings.GetCompletionTimeout().AsDuration().Seconds()
+	if (e.GetConverges() || settings.GetAllowThrottling()) && inTime || settings.GetAllowPostCopy() {
 		e.Duration = durationpb.New(time.Duration(seconds * float64(time.Second)).Round(100 * time.Millisecond))
 	}
 	return e
@@ -48,7 +49,8 @@ func linkRate(s *state.State, status *droverv1.MigrationStatus) (rate uint64, ba
 		earlier := m.GetStatus()
 		limit, _ := quantity.ParseBytes(earlier.GetSettings().GetBandwidth())
 		progress := earlier.GetProgress()
-		if sent := progress.GetSentBytes() + progress.GetDiskSentBytes(); earlier.GetSource() == status.GetSource() && limit == 0 && sent >= leastSample && progress.GetElapsed().AsDuration() > 0 {
+		sent := progress.GetSentBytes() + progress.GetDiskSentBytes()
+		if earlier.GetSource() == status.GetSource() && limit == 0 && sent >= leastSample && progress.GetElapsed().AsDuration() > 0 {
 			rate = uint64(float64(sent) / progress.GetElapsed().AsDuration().Seconds())
 			basis = "as in migration " + m.GetMetadata().GetName()
 		}

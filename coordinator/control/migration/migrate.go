@@ -46,8 +46,9 @@ func Migrate(t *txn.Turn, request *droverv1.MigrateRequest) (*droverv1.MigrateRe
 		if err != nil {
 			return err
 		}
-		// Whoever asks for this move wants it even if the guest has been paused a moment ago.
-		Begin(d, vm, target, request).Status.MayStayPaused = txn.CheckLevel(d.State(), version.Conditions, "", vm.GetStatus().GetHost(), target) == nil
+		// A user who asks for a move wants it even if the guest was paused a moment ago.
+		m := Begin(d, vm, target, request)
+		m.Status.MayStayPaused = txn.CheckLevel(d.State(), version.Conditions, "", vm.GetStatus().GetHost(), target) == nil
 		return nil
 	})
 	if err != nil {
@@ -60,6 +61,7 @@ func Migrate(t *txn.Turn, request *droverv1.MigrateRequest) (*droverv1.MigrateRe
 	return &droverv1.MigrateResponse{Migration: t.State().Migration(name)}, nil
 }
 
+// CheckMovable returns why a VM cannot begin a live migration now, whatever the target.
 func CheckMovable(d *txn.Draft, vm *droverv1.VirtualMachine) error {
 	name, status := vm.GetMetadata().GetName(), vm.GetStatus()
 	if status.GetMigration() != "" {
@@ -68,7 +70,8 @@ func CheckMovable(d *txn.Draft, vm *droverv1.VirtualMachine) error {
 			name, strings.TrimSuffix(" to "+target, " to "), status.GetMigration())
 	}
 	if status.GetPhase() != vmctl.Running {
-		return apierror.New(apierror.WrongPhase, "cannot migrate %s: only a running VM can migrate, and it is %s", name, vmctl.DescribePhase(status))
+		return apierror.New(apierror.WrongPhase, "cannot migrate %s: only a running VM can migrate, and it is %s",
+			name, vmctl.DescribePhase(status))
 	}
 	if c := object.Condition(vm, vmctl.Operating); c != nil {
 		return apierror.New(apierror.WrongPhase, "cannot migrate %s: %s", name, c.GetMessage())
@@ -80,7 +83,8 @@ func CheckMovable(d *txn.Draft, vm *droverv1.VirtualMachine) error {
 		return apierror.New(apierror.WrongPhase, "cannot migrate %s: its host %s is not ready", name, status.GetHost())
 	}
 	if m := d.State().Unsettled(name, status.GetHost()); m != nil {
-		return apierror.New(apierror.AlreadyMigrating, "cannot migrate %s: %s has yet to finish with %s", name, status.GetHost(), object.Describe(m))
+		return apierror.New(apierror.AlreadyMigrating, "cannot migrate %s: %s has yet to finish with %s",
+			name, status.GetHost(), object.Describe(m))
 	}
 	return nil
 }
@@ -98,7 +102,8 @@ func chooseTarget(d *txn.Draft, vm *droverv1.VirtualMachine, asked string) (stri
 			return asked, nil
 		}
 		rejected := []*droverv1.Rejection{{Host: asked, Reasons: reasons}}
-		return "", apierror.New(apierror.NoFeasibleHost, "cannot migrate %s to %s: %s%s", name, asked, scheduler.Clauses(reasons), remedy(vm, rejected)).
+		return "", apierror.New(apierror.NoFeasibleHost, "cannot migrate %s to %s: %s%s",
+			name, asked, scheduler.Clauses(reasons), remedy(vm, rejected)).
 			With(&droverv1.Explanation{Rejected: rejected})
 	}
 	if target := d.Fleet().Target(vm); target != "" {
@@ -109,7 +114,7 @@ func chooseTarget(d *txn.Draft, vm *droverv1.VirtualMachine, asked string) (stri
 		With(&droverv1.Explanation{Rejected: rejected[:min(len(rejected), maxRejections)]})
 }
 
-// remedy offers a way out only where the guest's CPU is in the way. The other reasons show theirs.
+// remedy suggests a way out if the guest's CPU is the obstacle. The other reasons include their own remedies.
 func remedy(vm *droverv1.VirtualMachine, rejected []*droverv1.Rejection) string {
 	if !slices.ContainsFunc(rejected, scheduler.CPU.Rejects) {
 		return ""
@@ -117,6 +122,7 @@ func remedy(vm *droverv1.VirtualMachine, rejected []*droverv1.Rejection) string 
 	return "; " + scheduler.CPURemedy(vm)
 }
 
+// Begin starts a live migration to a target that has been judged fit, and reserves room there.
 func Begin(d *txn.Draft, vm *droverv1.VirtualMachine, target string, request *droverv1.MigrateRequest) *droverv1.Migration {
 	m := openMigration(d, vm, vm.GetStatus().GetHost(), target, request)
 	m.Status.MayStayPaused = object.Condition(vm, vmctl.Paused) != nil
@@ -129,23 +135,29 @@ func beginColdMove(d *txn.Draft, vm *droverv1.VirtualMachine, request *droverv1.
 	name, status := request.GetVm(), vm.GetStatus()
 	source := vmctl.HolderOf(d, status)
 	isLocal := func(disk *droverv1.Disk) bool {
-		return slices.ContainsFunc(status.GetPools(), func(pool *droverv1.Pool) bool { return pool.GetLocal() && pool.GetName() == disk.GetPool() })
+		return slices.ContainsFunc(status.GetPools(), func(pool *droverv1.Pool) bool {
+			return pool.GetLocal() && pool.GetName() == disk.GetPool()
+		})
 	}
 	switch {
 	case !slices.ContainsFunc(vmctl.OwnDisks(vm), isLocal):
-		return apierror.New(apierror.WrongPhase, "cannot migrate %s: it is %s and has not run with any local disk of its spec, so there is nothing to move", name, spelling.Of(status.GetPhase()))
+		return apierror.New(apierror.WrongPhase, "cannot migrate %s: it is %s and has not run with any local disk of its spec, "+
+			"so there is nothing to move", name, spelling.Of(status.GetPhase()))
 	case !source.Ready():
 		return apierror.New(apierror.WrongPhase, "cannot move %s: no host that has its disks is ready", name)
 	case d.State().Unsettled(name, source.Name) != nil:
 		return apierror.New(apierror.AlreadyMigrating, "cannot move %s: %s has yet to finish with its last migration", name, source.Name)
 	}
-	// The scheduler lets a VM that names a migration have its disks copied.
+	// The scheduler allows disks to be copied only for a VM that has a migration, so it gets a placeholder for now.
 	status.Migration = name
 	target := request.GetTarget()
 	if target == "" {
-		feasible := slices.DeleteFunc(d.Fleet().Explain(vm).GetFeasible(), func(host string) bool { return len(d.Fleet().CopiedPools(vm, host)) == 0 })
+		feasible := slices.DeleteFunc(d.Fleet().Explain(vm).GetFeasible(), func(host string) bool {
+			return len(d.Fleet().CopiedPools(vm, host)) == 0
+		})
 		if len(feasible) == 0 {
-			return apierror.New(apierror.NoFeasibleHost, "cannot move %s: no other host can take it; %s", name, scheduler.Summarize(d.Fleet().Explain(vm).GetRejected()))
+			return apierror.New(apierror.NoFeasibleHost, "cannot move %s: no other host can take it; %s",
+				name, scheduler.Summarize(d.Fleet().Explain(vm).GetRejected()))
 		}
 		target = feasible[0]
 	}
@@ -203,7 +215,8 @@ func Cancel(t *txn.Turn, request *droverv1.CancelRequest) (*droverv1.CancelRespo
 		case object.Ended(m):
 			return apierror.New(apierror.WrongPhase, "cannot cancel %s: it has ended as %s", object.Describe(m), spelling.Of(status.GetPhase()))
 		case status.GetPostCopy() && status.GetVerdict() != Stayed:
-			return apierror.New(apierror.WrongPhase, "cannot cancel %s: it is in post-copy, and the guest needs both hosts until that ends", object.Describe(m))
+			return apierror.New(apierror.WrongPhase, "cannot cancel %s: it is in post-copy, and the guest needs both hosts until that ends",
+				object.Describe(m))
 		case status.GetVerdict() == Moved:
 			return apierror.New(apierror.WrongPhase, "cannot cancel %s: the guest has switched over to %s", object.Describe(m), status.GetTarget())
 		default:

@@ -14,6 +14,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// The phases, verdicts and reasons for an abort, by shorter names.
 const (
 	Migrating  = droverv1.MigrationPhase_MIGRATION_PHASE_MIGRATING
 	Unresolved = droverv1.MigrationPhase_MIGRATION_PHASE_UNRESOLVED
@@ -31,13 +32,13 @@ const (
 )
 
 const (
-	// cleanupWait is how long after its verdict, or the guest's arrival, a migration waits for a host that only has to tidy up.
+	// cleanupWait is how long a migration with a known outcome waits for its hosts to clean up, before it ends anyway.
 	cleanupWait = 5 * time.Second
 
 	untidy = " has yet to remove its stale copy, which stays paused"
 )
 
-// ObserveHandover takes in how far one end of a migration has come.
+// ObserveHandover records how far one end of a migration has come.
 func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen *nodev1.HandoverStatus) {
 	m := txn.Edit(d, stored)
 	status := m.GetStatus()
@@ -63,7 +64,8 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 	case target && stage == nodev1.Stage_STAGE_PULLING:
 		status.PostCopy = true
 		recordVerdict(d, m, Moved)
-	case source && stage == nodev1.Stage_STAGE_FINISH_ASKED && (problem != "" || status.GetTargetCannotTell()) && status.GetVerdict() == Undecided:
+	case source && stage == nodev1.Stage_STAGE_FINISH_ASKED && (problem != "" || status.GetTargetCannotTell()) &&
+		status.GetVerdict() == Undecided:
 		status.HandedOver = true
 	case source && stage == nodev1.Stage_STAGE_KEPT:
 		recordVerdict(d, m, Stayed)
@@ -97,8 +99,8 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 	Advance(d, m)
 }
 
-// recordVerdict is where a VM changes hands. Its reservation and the migration's trade places in
-// the same command.
+// recordVerdict records which host has the guest. If it has moved, the VM gets its new host, and the migration's
+// reservation moves to the source in the same command.
 func recordVerdict(d *txn.Draft, m *droverv1.Migration, verdict droverv1.Verdict) {
 	status := m.GetStatus()
 	if status.GetVerdict() != Undecided {
@@ -113,14 +115,15 @@ func recordVerdict(d *txn.Draft, m *droverv1.Migration, verdict droverv1.Verdict
 	}
 	vm := vmOf(d, m)
 	for _, copied := range status.GetCopiedPools() {
-		vm.Status.Pools = append(slices.DeleteFunc(vm.Status.Pools, func(p *droverv1.Pool) bool { return p.GetName() == copied.GetName() }), copied)
+		vm.Status.Pools = slices.DeleteFunc(vm.Status.Pools, func(p *droverv1.Pool) bool { return p.GetName() == copied.GetName() })
+		vm.Status.Pools = append(vm.Status.Pools, copied)
 	}
 	if !status.GetCold() {
 		vmctl.Arrive(d, vm, status.GetTarget())
 	}
 }
 
-// vmOf may be used until a migration has ended, as its VM is neither stopped nor removed before.
+// vmOf returns the draft's copy of a migration's VM. The VM is sure to exist only until the migration has ended.
 func vmOf(d *txn.Draft, m *droverv1.Migration) *droverv1.VirtualMachine {
 	return txn.Edit(d, d.State().VM(m.GetSpec().GetVm()))
 }
@@ -132,7 +135,8 @@ func Advance(d *txn.Draft, m *droverv1.Migration) {
 	}
 	status := m.GetStatus()
 	source, target := status.GetSource(), status.GetTarget()
-	cleanedUp := !status.GetSourceOpen() && !status.GetTargetOpen() || d.Now().Sub(cmp.Or(status.GetArrivalTime(), status.GetVerdictTime()).AsTime()) >= cleanupWait
+	knownFor := d.Now().Sub(cmp.Or(status.GetArrivalTime(), status.GetVerdictTime()).AsTime())
+	cleanedUp := !status.GetSourceOpen() && !status.GetTargetOpen() || knownFor >= cleanupWait
 
 	switch verdict := status.GetVerdict(); {
 	case verdict == Undecided:
@@ -180,7 +184,7 @@ func endStayed(d *txn.Draft, m *droverv1.Migration) {
 	endMigration(d, m, Failed)
 }
 
-// endAsLost ends a migration whose guest runs nowhere. The VM's host, or its fence, then gives the VM up.
+// endAsLost ends a migration whose guest runs nowhere. The VM leaves its host when that reports it gone, or is fenced.
 func endAsLost(d *txn.Draft, m *droverv1.Migration, message string) {
 	if !object.Ended(m) {
 		m.Status.Message = message

@@ -12,6 +12,7 @@ type Traffic struct {
 	from, to map[string]int32
 }
 
+// CountTraffic counts the migrations that use bandwidth now.
 func CountTraffic(d *txn.Draft) Traffic {
 	t := Traffic{limits: d.State().MigrationLimits(), from: map[string]int32{}, to: map[string]int32{}}
 	for m := range d.State().ActiveMigrations() {
@@ -25,6 +26,7 @@ func CountTraffic(d *txn.Draft) Traffic {
 	return t
 }
 
+// Admits reports whether the cluster's limits allow one more migration between two hosts.
 func (t Traffic) Admits(source, target string) bool {
 	return t.all < t.limits.GetPerCluster() && t.from[source] < t.limits.GetPerSource() && t.to[target] < t.limits.GetPerTarget()
 }

@@ -18,9 +18,9 @@ const (
 	timePerGiB      = 150 * time.Second
 	defaultStall    = 150 * time.Second
 	defaultDowntime = 500 * time.Millisecond
-	// leastTime leaves a small guest's target half of it to prepare. A target that may take longer adds to it.
+	// leastTime is the shortest time limit. Half of it is for the target to prepare. A longer timeout for that is added on.
 	leastTime = time.Minute
-	// passesAllowed is how many times a limited link may carry it all.
+	// passesAllowed is how many full copies the time limit allows for, if the bandwidth is limited.
 	passesAllowed = 3
 )
 
@@ -36,7 +36,8 @@ func bytesToCopy(s *state.State, vm *droverv1.VirtualMachine, copied []*droverv1
 	return bytes
 }
 
-// fillSettings fills in a migration's settings. It warns of one that it has had to drop, and of the hazards that did not bar the target.
+// fillSettings completes a migration's settings from the cluster's and the defaults. It warns of settings that the
+// hosts cannot use, and of hazards that did not rule out the target.
 func fillSettings(d *txn.Draft, vm *droverv1.VirtualMachine, m *droverv1.Migration) {
 	status := m.GetStatus()
 	settings := &droverv1.MigrationSettings{AllowThrottling: new(false), AllowPostCopy: new(false)}
@@ -54,7 +55,7 @@ func fillSettings(d *txn.Draft, vm *droverv1.VirtualMachine, m *droverv1.Migrati
 	status.Settings = settings
 }
 
-// MostBytesToCopy allows for disks that have filled up since they were measured, at the guest's boot.
+// MostBytesToCopy is bytesToCopy if the disks have filled up since they were measured, which was when the guest booted.
 func MostBytesToCopy(d *txn.Draft, vm *droverv1.VirtualMachine, copied []*droverv1.Pool) quantity.Bytes {
 	full := bytesToCopy(d.State(), vm, nil)
 	for _, disk := range d.State().Hardware(vm).GetDisks() {
@@ -68,6 +69,7 @@ func MostBytesToCopy(d *txn.Draft, vm *droverv1.VirtualMachine, copied []*drover
 	return max(full, bytesToCopy(d.State(), vm, copied))
 }
 
+// TimeAllowed returns the default time limit for copying that many bytes. A bandwidth of 0 means no limit.
 func TimeAllowed(bytes, bandwidth quantity.Bytes) time.Duration {
 	allowed := max(leastTime, timePerGiB/1024*time.Duration(bytes/quantity.MiB))
 	if bandwidth > 0 {

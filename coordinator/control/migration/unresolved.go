@@ -25,18 +25,22 @@ func awaitVerdict(d *txn.Draft, m *droverv1.Migration) {
 	switch targetFenced := d.State().Host(target).Fenced(); {
 	case needsOperator(d.State(), m) && targetFenced:
 		markUnresolved(d, m, fmt.Sprintf("%s was fenced before it said whether the guest ran there, so either host may have the current disks. "+
-			"Power %[1]s on, and this settles by itself. To start from the disks on %s, without what the guest may have written since, run drover resolve %s --on %[2]s",
+			"Power %[1]s on, and this settles by itself. "+
+			"To start from the disks on %s, without what the guest may have written since, run drover resolve %s --on %[2]s",
 			target, source, name))
 	case needsOperator(d.State(), m):
-		markUnresolved(d, m, fmt.Sprintf("%s has lost its journal and has no copy, so it cannot tell whether the guest ran there. Look in its /var/log/libvirt/qemu/%s.log. "+
-			"If the guest cannot have run, drover resolve %s --on %s resumes it. If it may have, drover resolve %[3]s --on %[1]s discards its memory",
+		markUnresolved(d, m, fmt.Sprintf(
+			"%s has lost its journal and has no copy, so it cannot tell whether the guest ran there. Look in its /var/log/libvirt/qemu/%s.log. "+
+				"If the guest cannot have run, drover resolve %s --on %s resumes it. "+
+				"If it may have, drover resolve %[3]s --on %[1]s discards its memory",
 			target, m.GetSpec().GetVm(), name, source))
 	case d.State().Host(source).Fenced() && (targetFenced || status.GetTargetCannotTell()):
 		writeOff(d, m, source+" was fenced, and "+target+" does not have it")
 	case TargetWrittenOff(d.State(), m) && (status.GetHandedOver() || !d.HostReady(source)):
 		markUnresolved(d, m, fmt.Sprintf("%s has yet to say what became of its copy; %s", source, untilBack(source)))
 	case !d.HostReady(source) && !d.HostReady(target):
-		markUnresolved(d, m, fmt.Sprintf("neither %s nor %s is ready; it settles when either agent is back, or both hosts are fenced", source, target))
+		markUnresolved(d,
+			m, fmt.Sprintf("neither %s nor %s is ready; it settles when either agent is back, or both hosts are fenced", source, target))
 	case status.GetHandedOver() && (!status.GetPostCopy() || !d.HostReady(target)):
 		markUnresolved(d, m, fmt.Sprintf("the guest is paused on %s until %s says whether it took over; %s", source, target, untilBack(target)))
 	}
@@ -53,8 +57,8 @@ func markUnresolved(d *txn.Draft, m *droverv1.Migration, message string) {
 	}
 }
 
-// needsOperator is true when no host will ever give a verdict, and something hangs on it: which disks
-// are current, or the memory of a guest that may be resumed.
+// needsOperator reports whether no host will ever give a verdict although one is needed: to know which disks are
+// current, or whether the guest may be resumed.
 func needsOperator(s *state.State, m *droverv1.Migration) bool {
 	status := m.GetStatus()
 	sourceFenced, targetFenced := s.Host(status.GetSource()).Fenced(), s.Host(status.GetTarget()).Fenced()
@@ -68,8 +72,8 @@ func needsOperator(s *state.State, m *droverv1.Migration) bool {
 	}
 }
 
-// TargetWrittenOff is whether the source is to stop waiting for the target. The leader does not give
-// the verdict itself, as the source may have heard a refusal that it has not, and be running the guest.
+// TargetWrittenOff reports whether the source should stop waiting for the target. The leader does not give the verdict
+// itself, because the source may have heard a refusal that the leader has not, and may be running the guest.
 func TargetWrittenOff(s *state.State, m *droverv1.Migration) bool {
 	switch status := m.GetStatus(); status.GetVerdict() {
 	case Undecided:
@@ -79,7 +83,7 @@ func TargetWrittenOff(s *state.State, m *droverv1.Migration) bool {
 	}
 }
 
-// writeOff ends a migration of which no copy is left that could run.
+// writeOff ends a migration after which neither host has a copy of the guest that could run.
 func writeOff(d *txn.Draft, m *droverv1.Migration, why string) {
 	status := m.GetStatus()
 	recordVerdict(d, m, cmp.Or(status.GetResolution(), Moved))
@@ -90,7 +94,7 @@ func writeOff(d *txn.Draft, m *droverv1.Migration, why string) {
 	endAsLost(d, m, "the guest was lost: "+why)
 }
 
-// Resolve takes an operator's word for a verdict that no host can give.
+// Resolve accepts an operator's verdict on a migration that no host can decide.
 func Resolve(t *txn.Turn, request *droverv1.ResolveRequest) (*droverv1.ResolveResponse, error) {
 	_, err := t.Serve(request, func(d *txn.Draft) error {
 		m, err := txn.EditNamed[*droverv1.Migration](d, request.GetMigration())
@@ -102,11 +106,14 @@ func Resolve(t *txn.Turn, request *droverv1.ResolveRequest) (*droverv1.ResolveRe
 		targetFenced := d.State().Host(status.GetTarget()).Fenced()
 		switch {
 		case verdict == Undecided:
-			return apierror.New(apierror.Invalid, "%s is from %s to %s; name one of those", object.Describe(m), status.GetSource(), status.GetTarget())
+			return apierror.New(apierror.Invalid, "%s is from %s to %s; name one of those",
+				object.Describe(m), status.GetSource(), status.GetTarget())
 		case !needsOperator(d.State(), m):
-			return apierror.New(apierror.WrongPhase, "%s needs no operator's word: %s", object.Describe(m), txn.Join("it is "+spelling.Of(status.GetPhase()), status.GetMessage()))
+			return apierror.New(apierror.WrongPhase, "%s needs no operator's word: %s",
+				object.Describe(m), txn.Join("it is "+spelling.Of(status.GetPhase()), status.GetMessage()))
 		case verdict == Moved && targetFenced:
-			return apierror.New(apierror.WrongPhase, "cannot settle %s on %s: that is fenced; power it on, and its journal settles this", object.Describe(m), request.GetHost())
+			return apierror.New(apierror.WrongPhase, "cannot settle %s on %s: that is fenced; power it on, and its journal settles this",
+				object.Describe(m), request.GetHost())
 		}
 		d.Warn(vmOf(d, m), "MigrationResolved", "%s is settled on %s, on an operator's word", object.Describe(m), request.GetHost())
 		// A guest resumes only if its target is there to say that it has no copy, and it has all of its memory.

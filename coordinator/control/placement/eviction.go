@@ -10,7 +10,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// EvictTainted begins to evict the running VMs that have overstayed a NoExecute taint.
+// EvictTainted begins to evict the running VMs that no longer tolerate a NoExecute taint of their host.
 func EvictTainted(t *txn.Turn) error {
 	var steps []func(*txn.Draft)
 	for h := range t.State().Hosts() {
@@ -35,6 +35,7 @@ func evictFor(d *txn.Draft, vm *droverv1.VirtualMachine, taint *droverv1.Taint) 
 	d.Warn(vm, "Evicting", "it must leave %s, which has the taint %s", e.GetHost(), e.GetCause())
 }
 
+// FirstStep returns how a VM's eviction strategy begins an eviction.
 func FirstStep(d *txn.Draft, vm *droverv1.VirtualMachine) droverv1.EvictionStep {
 	switch d.State().EvictionPolicy(vm).GetEvictionStrategy() {
 	case droverv1.EvictionStrategy_EVICTION_STRATEGY_UNSPECIFIED:
@@ -46,16 +47,27 @@ func FirstStep(d *txn.Draft, vm *droverv1.VirtualMachine) droverv1.EvictionStep 
 	}
 }
 
-// AdvanceEvictions goes from the highest priority down, so that the most important get the first targets.
-func AdvanceEvictions(t *txn.Turn) (unfinished bool, err error) {
-	var steps []func(*txn.Draft)
-	for _, vm := range vmctl.ByPriority(t, slices.Collect(t.State().Evicting())) {
-		if status := vm.GetStatus(); status.GetPhase() == vmctl.Running && status.GetMigration() == "" {
-			steps = append(steps, func(d *txn.Draft) { advanceEviction(d, txn.Edit(d, vm)) })
+// AdvanceEvictions takes the evictions further. It goes from the highest priority down, so the most important VMs get the
+// first targets.
+func AdvanceEvictions(t *txn.Turn) error {
+	list := func() (names []string) {
+		for _, vm := range vmctl.ByPriority(t, slices.Collect(t.State().Evicting())) {
+			names = append(names, vm.GetMetadata().GetName())
 		}
+		return names
 	}
-	return t.EachStep(steps)
+	return t.Continue(&t.Backlog().Evictions, list, func(name string) error {
+		vm := t.State().VM(name)
+		if status := vm.GetStatus(); status.GetEviction() == nil || status.GetPhase() != vmctl.Running || status.GetMigration() != "" {
+			return nil
+		}
+		t.Spend(evictionWork)
+		return t.Decide(func(d *txn.Draft) error { advanceEviction(d, txn.Edit(d, vm)); return nil })
+	})
 }
+
+// evictionWork is what it costs to copy a VM and compare the copy. See txn.Turn.Spend.
+const evictionWork = 2000
 
 func advanceEviction(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	e := vm.GetStatus().GetEviction()
@@ -98,7 +110,8 @@ func StopEvicted(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	}
 }
 
-// migrateAway begins a migration or waits for its turn to. It reports false if there can be none.
+// migrateAway begins a migration, or leaves the VM to wait for one. It reports false if the VM cannot be migrated at
+// all.
 func migrateAway(d *txn.Draft, vm *droverv1.VirtualMachine) bool {
 	e := vm.GetStatus().GetEviction()
 	if d.State().AttemptsSpent(vm, e.GetAttempts()) {

@@ -10,7 +10,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Explain judges every host for a VM. It needs no turn, and indexes the state for itself.
+// Explain judges every host for a VM. It builds its own index of the state, and so runs outside the turn.
 func Explain(s *state.State, request *droverv1.ExplainRequest) (*droverv1.ExplainResponse, error) {
 	if violations := validate.Tolerations("tolerations", request.GetTolerations()); len(violations) > 0 {
 		return nil, txn.Invalid("the request", "", violations)

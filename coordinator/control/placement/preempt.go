@@ -11,25 +11,27 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// preempt takes the next step towards room for a VM that fits nowhere, and returns the host to hold
-// for it, or "".
+// preempt takes the next step towards making room for a VM that fits nowhere. It returns the host to hold for the VM,
+// or "".
 //
-// No plan is stored. A step begins the migrations of a fresh plan, which reserves their targets, and
-// when they are over the next step plans again. A VM is stopped only by a plan with no migration left
-// in it, so never for one that then turns out not to work.
+// No plan is stored. Each step makes a fresh plan and begins its migrations, and the next step follows when they are
+// over. Victims are stopped only when the plan has no migrations left, so a failed migration never makes a stop
+// pointless.
 func preempt(d *txn.Draft, stored *droverv1.VirtualMachine) string {
 	held := stored.GetStatus().GetNominatedHost()
 	if stepUnderWay(d, held) {
 		return held
 	}
 	plan, possible := d.Fleet().Preempt(stored)
-	// Room that is coming free anyway is not held: it goes to the highest that wants it.
+	// Room that is coming free anyway is not held, so that it goes to the pending VM with the highest priority.
 	if !possible || len(plan.Victims) == 0 && plan.Host != held {
 		return ""
 	}
 	vm := txn.Edit(d, stored)
 	steps, migrations := migrateVictims(d, vm, plan)
-	wait := migrations || slices.ContainsFunc(plan.Victims, func(v scheduler.Victim) bool { return vmctl.AwaitsResume(d.Turn, d.State().VM(v.VM)) })
+	wait := migrations || slices.ContainsFunc(plan.Victims, func(v scheduler.Victim) bool {
+		return vmctl.AwaitsResume(d.Turn, d.State().VM(v.VM))
+	})
 	for i := 0; !wait && i < len(plan.Victims); i++ {
 		victim := markVictim(d, vm, plan.Victims[i].VM, vmctl.StepRelocate)
 		victim.Status.Phase = vmctl.Stopping
@@ -60,12 +62,12 @@ func stepUnderWay(d *txn.Draft, host string) bool {
 
 // migrateVictims begins those of a plan's migrations that need not wait, and reports whether it has any.
 func migrateVictims(d *txn.Draft, vm *droverv1.VirtualMachine, plan scheduler.Preemption) (begun []string, some bool) {
-	budgets := scheduler.BudgetsOf(d.State())
+	budgets := d.Fleet().Budgets()
 	for _, v := range plan.Victims {
 		if v.Target == "" {
 			continue
 		}
-		// A later target was chosen with this VM on its own, so none goes ahead of one that waits.
+		// Later targets were chosen on the assumption that this victim has moved, so they wait if it has to.
 		if victim := d.State().VM(v.VM); migration.CheckMovable(d, victim) != nil || vmctl.OnHold(d.Turn, victim) || !budgets.Migrate(victim) {
 			return begun, true
 		}
@@ -82,7 +84,7 @@ func migrateVictims(d *txn.Draft, vm *droverv1.VirtualMachine, plan scheduler.Pr
 func markVictim(d *txn.Draft, preemptor *droverv1.VirtualMachine, name string, step droverv1.EvictionStep) *droverv1.VirtualMachine {
 	victim, cause := txn.Edit(d, d.State().VM(name)), preemptor.GetMetadata().GetName()
 	status := victim.GetStatus()
-	if status.GetEviction() == nil { // a taint's goes on as well
+	if status.GetEviction() == nil { // an eviction for a taint continues unchanged
 		status.Eviction = &droverv1.Eviction{Reason: vmctl.ByPreemption, Host: status.GetHost(), Cause: cause, Step: step}
 	}
 	d.Warn(victim, "Preempted", "%s, of higher priority, needs its room on %s", cause, status.GetHost())

@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -10,7 +11,6 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/coordinator/backup"
-	"github.com/drover-kvm/drover/coordinator/control/access"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
@@ -20,33 +20,34 @@ import (
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/version"
-	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// revisionGap keeps the versions that clients hold from the lost history from being given out again.
+// revisionGap is skipped at a restore, so that no resource version from the lost history is given out again.
 const revisionGap = 1_000_000_000
 
 // Restore returns the state that is to replace current. It keeps what users wanted, and forgets what
 // the cluster was doing and where VMs ran, as any of that may have changed since.
 func Restore(from backup.File, current *state.State, user string, now time.Time, seed [32]byte) (*state.State, error) {
 	if level := from.State.Term().GetLevel(); version.Level(level) > current.Level() {
-		return nil, apierror.New(apierror.WrongPhase, "cannot restore the file: it has feature level %d, and this cluster has %d; upgrade every coordinator, and have all of them running", level, current.Level())
+		return nil, apierror.New(apierror.WrongPhase, "cannot restore the file: it has feature level %d, and this cluster has %d; "+
+			"upgrade every coordinator, and have all of them running", level, current.Level())
 	}
 	t := txn.NewDetached(from.State, now, seed)
 	t.As(pki.Identity{Name: user})
 	t.State().SkipTo(max(from.State.Revision(), current.Revision()) + revisionGap)
 	steps := []func(*txn.Draft){func(d *txn.Draft) {
-		d.Term = &storev1.Term{
-			Leader: current.Term().GetLeader(), ApiAddress: current.Term().GetApiAddress(), StartTime: d.Timestamp(), Level: uint32(current.Level()),
-			Epoch:       d.EpochAbove(max(current.Term().GetEpoch(), from.State.Term().GetEpoch())),
-			Restoration: &droverv1.Restoration{SnapshotTime: timestamppb.New(from.Time), Time: d.Timestamp()},
-		}
+		term := d.EditTerm()
+		proto.Reset(term)
+		term.Leader, term.ApiAddress = current.Term().GetLeader(), current.Term().GetApiAddress()
+		term.StartTime, term.Level = d.Timestamp(), uint32(current.Level())
+		term.Epoch = d.EpochAbove(max(current.Term().GetEpoch(), from.State.Term().GetEpoch()))
+		term.Restoration = &droverv1.Restoration{SnapshotTime: timestamppb.New(from.Time), Time: d.Timestamp()}
 		d.Warn(d.State().Config(), "Restored", "restored to how it was at %s", from.Time.UTC().Format(time.RFC3339))
 		d.AuditLine("Restore", 0, "", "the snapshot of "+from.Time.UTC().Format(time.RFC3339))
-		// Who has been revoked since stays so.
+		// Users and hosts that were revoked after the snapshot stay revoked.
 		for p := range current.Principals() {
-			kept := access.EditPrincipal(d, p.GetRole(), p.GetName())
+			kept := d.EditPrincipal(p.GetRole(), p.GetName())
 			if revoked := kept.GetRevocationTime(); !revoked.AsTime().After(p.GetRevocationTime().AsTime()) {
 				proto.Reset(kept)
 				proto.Merge(kept, p)
@@ -67,7 +68,7 @@ func Restore(from backup.File, current *state.State, user string, now time.Time,
 	for vm := range from.State.VMs() {
 		steps = append(steps, func(d *txn.Draft) { forgetHost(txn.Edit(d, vm)) })
 	}
-	// A host that has joined since is known to be there, and has to answer too.
+	// A host that joined after the snapshot has to report too.
 	for h := range current.Hosts() {
 		if from.State.Host(h.Name) == nil {
 			steps = append(steps, func(d *txn.Draft) { markUnheard(d, hostctl.EditOrCreate(d, h.Name)) })
@@ -93,7 +94,8 @@ func markUnheard(d *txn.Draft, host *droverv1.Host) {
 	status.BootId = "" // it may have booted since, so a fence is for whichever boot it is in
 }
 
-// forgetHost keeps the arrival time, by which a later boot is told from the one that the snapshot knew.
+// forgetHost forgets where a VM ran. It keeps the arrival time, which tells a later boot from the one that the snapshot
+// knew.
 func forgetHost(vm *droverv1.VirtualMachine) {
 	before := vm.GetStatus()
 	before.Migration = ""
@@ -108,16 +110,14 @@ func forgetHost(vm *droverv1.VirtualMachine) {
 	vm.Status.ArrivalTime, vm.Status.StartTime = before.GetArrivalTime(), before.GetStartTime()
 }
 
-// WhyUnknown says what keeps a host from counting as known after a restore, or returns "".
+// WhyUnknown says why a restored cluster does not yet know what a host runs, or returns "".
 func WhyUnknown(host *droverv1.Host) string {
 	status := host.GetStatus()
 	switch {
 	case status.GetFence().GetPhase() == hostctl.Fenced:
 		return ""
-	case status.GetSurvey() == nil:
-		return status.GetMessage() // it has been applied since, and its agent has not connected
-	case !status.GetSurvey().GetAnswered() && status.GetPhase() == hostctl.NotReady:
-		return status.GetMessage()
+	case status.GetPhase() == hostctl.NotReady && !status.GetSurvey().GetAnswered():
+		return cmp.Or(status.GetMessage(), "it is not ready")
 	default:
 		return hostctl.WhyUnsurveyed(status.GetSurvey())
 	}
@@ -172,7 +172,7 @@ func checkAllKnown(d *txn.Draft) error {
 	return nil
 }
 
-// FinishRestore settles, after the confirmation, the VMs that no host has.
+// FinishRestore deals with the VMs that no host has reported, once an operator has confirmed the restore.
 func FinishRestore(t *txn.Turn) error {
 	if !t.State().Term().GetRestoration().GetConfirmed() {
 		return nil
@@ -183,14 +183,16 @@ func FinishRestore(t *txn.Turn) error {
 		case status.GetHost() != "":
 		case status.GetPhase() == vmctl.Unknown:
 			steps = append(steps, func(d *txn.Draft) { notFound(d, txn.Edit(d, vm)) })
-		case vm.GetMetadata().GetDeletionTimestamp() != nil || status.GetPhase() == vmctl.Stopped && vm.GetSpec().GetPowerState() == vmctl.PowerOn:
+		case vm.GetMetadata().GetDeletionTimestamp() != nil ||
+			status.GetPhase() == vmctl.Stopped && vm.GetSpec().GetPowerState() == vmctl.PowerOn:
 			steps = append(steps, func(d *txn.Draft) { vmctl.Reconcile(d, txn.Edit(d, vm)) }) // it waited for a cold move
 		}
 	}
 	return t.UntilFull(append(steps, func(d *txn.Draft) { d.EditTerm().Restoration = nil }))
 }
 
-// notFound does not start a VM that a live host has let go of, as its user may have stopped or deleted it.
+// notFound handles a VM that no host runs after a restore. It is started again only if its last host was fenced.
+// Otherwise its user may have stopped or deleted it since the snapshot.
 func notFound(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	if last := vm.GetStatus().GetLastHost(); d.State().Host(last).Fenced() && d.State().HighlyAvailable(vm) {
 		hostctl.StartAgain(d, vm, last)

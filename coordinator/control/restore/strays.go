@@ -13,7 +13,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// JudgeStrays returns a step for each VM that a host has a domain of and does not own, or had before a report.
+// JudgeStrays returns a step for each VM whose domain is on a host that does not own it, or was there before this
+// report.
 func JudgeStrays(t *txn.Turn, host string, before *state.Host, report *nodev1.Report) (steps []func(*txn.Draft)) {
 	marks := map[string]*droverv1.VirtualMachine{}
 	for _, stray := range report.GetStrays() {
@@ -41,7 +42,8 @@ func followGuest(d *txn.Draft, stored *droverv1.VirtualMachine, host string, fou
 	switch {
 	case found.GetStatus() == nil || len(sightings) != 1 || sightings[0].Host.Name != host || vmctl.ObstacleOf(stored, sightings[0]) != "":
 		return false
-	case status.GetRollCall() != 0 || status.GetMigration() != "" || status.GetDisposal() == vmctl.Releasing || status.GetDisposal() == vmctl.DeletingDisks || d.State().Restoring():
+	case status.GetRollCall() != 0 || status.GetMigration() != "" || d.State().Restoring(),
+		status.GetDisposal() == vmctl.Releasing || status.GetDisposal() == vmctl.DeletingDisks:
 		return false
 	case status.GetHost() == "":
 		found = proto.CloneOf(found)
@@ -64,8 +66,8 @@ func followGuest(d *txn.Draft, stored *droverv1.VirtualMachine, host string, fou
 	return true
 }
 
-// Revisited returns the hosts whose reports wait for something other than those hosts: a survey, or a
-// guest that may come to be followed. The leader takes those in again at each tick, and instructs them again.
+// Revisited returns the hosts whose last report may lead to something new without the host reporting again: those with
+// a survey, and those with a guest that may yet be followed. The leader applies their reports again at each tick.
 func Revisited(s *state.State) []string {
 	hosts := Surveyed(s)
 	for h := range s.HostsWithStrays() {
@@ -74,7 +76,7 @@ func Revisited(s *state.State) []string {
 	return hosts
 }
 
-// Reopens reports whether something that was set aside in the reports of the HostsConcerned may count after a change.
+// Reopens reports whether a change can give new meaning to the last reports of the hosts that it concerns.
 func Reopens(change state.Change) bool {
 	vm, _ := change.After.(*droverv1.VirtualMachine)
 	return change.Kind == state.KindMigration || object.Departure(vm) != nil

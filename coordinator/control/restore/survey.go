@@ -19,8 +19,7 @@ import (
 // maxObstacles keeps a host within the size of a log entry.
 const maxObstacles = 20
 
-// Surveyed returns the hosts whose surveys wait for something other than their own reports. The leader
-// takes those in again at each tick, and instructs them again.
+// Surveyed returns the hosts whose survey waits for something other than their own report.
 func Surveyed(s *state.State) (hosts []string) {
 	for h := range s.Hosts() {
 		if survey := h.Status().GetSurvey(); len(survey.GetObstacles()) > 0 || survey != nil && !s.Restoring() {
@@ -30,8 +29,8 @@ func Surveyed(s *state.State) (hosts []string) {
 	return hosts
 }
 
-// TakeInventory makes the cluster agree with what a host has. It reports unfinished after any change
-// to the survey, as the host's phase follows from that when its report is next taken in.
+// TakeInventory makes the cluster agree with the domains that a surveyed host has. It reports unfinished after any
+// change to the survey, because the host's phase is updated only when its report is applied again.
 func TakeInventory(t *txn.Turn, host string, inventory *nodev1.Inventory) (unfinished bool, err error) {
 	if inventory.GetEpoch() != t.State().Term().GetEpoch() {
 		return false, nil
@@ -93,12 +92,13 @@ func namesByUID(t *txn.Turn) map[string]string {
 	return names
 }
 
-// takeInDomain takes in one domain, or says why it cannot.
+// takeInDomain gives one domain of a surveyed host its VM, or says why it cannot.
 func takeInDomain(d *txn.Draft, host, name string, found *droverv1.VirtualMachine, survey *droverv1.Survey) (obstacle string) {
 	uid, stored := found.GetMetadata().GetUid(), d.State().VM(name)
 	if stored.GetMetadata().GetUid() != uid {
 		stored = nil
 	}
+	sameBoot := proto.Equal(stored.GetStatus().GetPlacementTime(), found.GetStatus().GetArrivalTime())
 	switch status := stored.GetStatus(); {
 	case status.GetMigration() != "" || stored != nil && d.State().Unsettled(name, host) != nil:
 		return "a migration of " + name + " has yet to end"
@@ -109,7 +109,7 @@ func takeInDomain(d *txn.Draft, host, name string, found *droverv1.VirtualMachin
 		return ""
 	case object.Departure(stored) != nil:
 		return "" // once the survey is over it is a stray, and may be followed
-	case status.GetHost() != "" && survey.GetRevoked() && !d.State().Restoring() && !proto.Equal(status.GetPlacementTime(), found.GetStatus().GetArrivalTime()):
+	case status.GetHost() != "" && survey.GetRevoked() && !d.State().Restoring() && !sameBoot:
 		survey.StaleVms = append(survey.StaleVms, uid)
 		return fmt.Sprintf("its copy of %s is being destroyed, as that VM is now on %s", name, status.GetHost())
 	case status.GetHost() != "":
@@ -138,7 +138,8 @@ func noteStrays(t *txn.Turn, host string, survey *droverv1.Survey, inventory *no
 			stray.Open = true
 		}
 		if stray.GetOpen() {
-			survey.Obstacles = append(survey.Obstacles, fmt.Sprintf("a migration of %s between it and %s has yet to end", h.GetVm().GetName(), h.GetPeer()))
+			survey.Obstacles = append(survey.Obstacles,
+				fmt.Sprintf("a migration of %s between it and %s has yet to end", h.GetVm().GetName(), h.GetPeer()))
 		}
 		if !slices.ContainsFunc(known, func(m *droverv1.Migration) bool { return m.GetMetadata().GetUid() == h.GetId() && !object.Ended(m) }) {
 			survey.Migrations = append(survey.Migrations, stray)
@@ -146,7 +147,8 @@ func noteStrays(t *txn.Turn, host string, survey *droverv1.Survey, inventory *no
 	}
 }
 
-// SurveyOrder passes on to each stray end what its peer has said, as for a migration that is on record.
+// SurveyOrder tells a surveyed host which stale guests to destroy. For each migration that the cluster has no record
+// of, it passes on what the other host has reported.
 func SurveyOrder(s *state.State, survey *droverv1.Survey) *nodev1.SurveyOrder {
 	order := &nodev1.SurveyOrder{Destroy: survey.GetStaleVms()}
 	for _, stray := range survey.GetMigrations() {

@@ -16,13 +16,15 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// takeBack gives a host the VM of a domain that it has been found to run. stored is the VM if the
-// cluster has it. What the domain's mark says wins over that, if the guest booted later.
+// takeBack records that a host runs a guest that the cluster did not expect there. found is the VM as the domain's mark
+// describes it, and stored is the cluster's record, or nil. If the guest booted after that record was made, the mark
+// wins.
 func takeBack(d *txn.Draft, host, name string, found, stored *droverv1.VirtualMachine) (obstacle string) {
 	vm := proto.CloneOf(found)
 	vm.Metadata.Name = name
 	booted := proto.CloneOf(found.GetSpec())
-	newer := stored == nil || d.State().Restoring() && found.GetStatus().GetArrivalTime().AsTime().After(stored.GetStatus().GetArrivalTime().AsTime())
+	arrivedLater := found.GetStatus().GetArrivalTime().AsTime().After(stored.GetStatus().GetArrivalTime().AsTime())
+	newer := stored == nil || d.State().Restoring() && arrivedLater
 	lacking := dropDangling(d, vm.GetSpec())
 	if violations := validate.Object(vm); len(violations) > 0 {
 		return fmt.Sprintf("the mark of its domain %s is not a valid VM: %s", name, violations[0])
@@ -71,16 +73,16 @@ func takeBack(d *txn.Draft, host, name string, found, stored *droverv1.VirtualMa
 	return ""
 }
 
-// dropDangling takes out of a booted spec what the cluster does not have, and names that. An image
-// stays, as its disk has been made. A flavor that stays stands for the size again.
+// dropDangling removes from a booted spec the references to objects that the cluster lacks, and returns their names. An
+// image stays, because its disk has been made. If the flavor exists, it replaces the explicit size again.
 func dropDangling(d *txn.Draft, spec *droverv1.VirtualMachineSpec) (lacking []string) {
 	for _, r := range state.References(&droverv1.VirtualMachine{Spec: spec}) {
 		if d.State().Get(r.Kind, r.Name) != nil {
 			continue
 		}
 		lacking = append(lacking, object.Noun(r.Kind)+" "+r.Name)
-		if field := map[droverv1.Kind]*string{state.KindFlavor: &spec.Flavor, state.KindGroup: &spec.Group, state.KindClass: &spec.PriorityClassName}[r.Kind]; field != nil {
-			*field = ""
+		if r.Value != nil {
+			*r.Value = ""
 		}
 	}
 	if spec.GetFlavor() != "" {
@@ -89,20 +91,25 @@ func dropDangling(d *txn.Draft, spec *droverv1.VirtualMachineSpec) (lacking []st
 	return lacking
 }
 
-// removeConflicting removes the VMs of a snapshot that have a running one's name, volumes or addresses:
-// they were deleted or changed since. Outside a restore, they are for an operator to judge.
+// removeConflicting removes the VMs of a restored snapshot that have a running VM's name, volumes or addresses, since
+// they must have been deleted or changed after the snapshot. Outside a restore it removes nothing, and reports the
+// conflict.
 func removeConflicting(d *txn.Draft, vm *droverv1.VirtualMachine) (obstacle string) {
 	meta := vm.GetMetadata()
-	conflicting := slices.DeleteFunc(d.State().Conflicting(vm), func(other *droverv1.VirtualMachine) bool { return other.GetMetadata().GetUid() == meta.GetUid() })
+	conflicting := slices.DeleteFunc(d.State().Conflicting(vm), func(other *droverv1.VirtualMachine) bool {
+		return other.GetMetadata().GetUid() == meta.GetUid()
+	})
 	for _, other := range conflicting {
 		if other.GetStatus().GetHost() != "" || !d.State().Restoring() {
-			return fmt.Sprintf("its domain %s has the name, a volume or an address of the cluster's %s; delete that, or run virsh destroy %s", meta.GetName(), object.Describe(other), meta.GetUid())
+			return fmt.Sprintf("its domain %s has the name, a volume or an address of the cluster's %s; delete that, or run virsh destroy %s",
+				meta.GetName(), object.Describe(other), meta.GetUid())
 		}
 	}
 	for _, other := range conflicting {
 		// A command of its own, as the name may be needed again.
 		if err := d.Decide(func(d *txn.Draft) error {
-			d.Warn(other, "Superseded", "removed, as the running VM %s has its name, a volume or an address; its manifest is in the snapshot", meta.GetName())
+			d.Warn(other, "Superseded", "removed, as the running VM %s has its name, a volume or an address; its manifest is in the snapshot",
+				meta.GetName())
 			d.Remove(txn.Edit(d, other))
 			return nil
 		}); err != nil {

@@ -16,6 +16,7 @@ func (t *Turn) Audit(method string, kind droverv1.Kind, name, what string) error
 	return t.Decide(func(d *Draft) error { d.AuditLine(method, kind, name, what); return nil })
 }
 
+// AuditLine adds a line to the audit log, in the name of the turn's user.
 func (d *Draft) AuditLine(method string, kind droverv1.Kind, name, what string) {
 	d.audit = append(d.audit, &droverv1.Event{
 		Type: droverv1.EventType_EVENT_TYPE_NORMAL, User: d.user.Name, Reason: method, Kind: kind, Name: name, Message: Clip(what),
@@ -28,24 +29,24 @@ func (d *Draft) auditCall(request Call) {
 		return
 	}
 	method := strings.TrimSuffix(string(request.ProtoReflect().Descriptor().Name()), "Request")
-	for _, e := range d.Edits {
+	for _, e := range d.edits {
 		what := "created"
 		if e.removed {
 			what = "deleted"
-		} else if e.Before != nil {
-			if proto.Equal(e.Before, e.After) {
+		} else if e.before != nil {
+			if proto.Equal(e.before, e.after) {
 				continue
 			}
-			what = "changed " + spelling.Some(changedFields(e.Before.ProtoReflect(), e.After.ProtoReflect()), 10)
+			what = "changed " + spelling.Some(changedFields(e.before.ProtoReflect(), e.after.ProtoReflect()), 10)
 		}
-		d.AuditLine(method, object.KindOf(e.After), e.After.GetMetadata().GetName(), what)
+		d.AuditLine(method, object.KindOf(e.after), e.after.GetMetadata().GetName(), what)
 	}
-	if d.Term != nil {
+	if d.term != nil {
 		d.AuditLine(method, 0, "", "changed the cluster")
 	}
 }
 
-// changedFields names fields such as spec.memory. Their values may be secret.
+// changedFields returns paths such as spec.memory. It leaves out the values, which may be secret.
 func changedFields(before, after protoreflect.Message) (paths []string) {
 	parts := before.Descriptor().Fields()
 	for i := range parts.Len() {

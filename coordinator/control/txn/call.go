@@ -15,7 +15,7 @@ import (
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 )
 
-// CheckVersion enforces a resource_version that the caller gave.
+// CheckVersion returns a conflict if the caller gave a resource version and the object has another.
 func CheckVersion(typed object.Typed, version uint64) error {
 	if meta := typed.GetMetadata(); version != 0 && version != meta.GetResourceVersion() {
 		return state.Conflict(object.KindOf(typed), meta.GetName(), version)
@@ -37,8 +37,8 @@ type Call interface {
 	GetRequestId() string
 }
 
-// Serve is decide for a call, which takes effect once however often it is sent. It returns the
-// names of the objects that the call created, now or the first time.
+// Serve is Decide for a call, which takes effect once however often it is sent with the same request ID. It returns the
+// qualified names of the objects that the call created, now or the first time.
 func (t *Turn) Serve(request Call, plan func(*Draft) error) (created []string, err error) {
 	digest, err := digestOf(request)
 	if err != nil {
@@ -46,7 +46,8 @@ func (t *Turn) Serve(request Call, plan func(*Draft) error) (created []string, e
 	}
 	if earlier := t.state.Request(request.GetRequestId()); earlier != nil {
 		if !bytes.Equal(earlier.GetDigest(), digest) {
-			return nil, apierror.New(apierror.RequestIDReused, "the request ID %q was used for a different request; give each its own", request.GetRequestId())
+			return nil, apierror.New(apierror.RequestIDReused, "the request ID %q was used for a different request; give each its own",
+				request.GetRequestId())
 		}
 		return earlier.GetCreated(), nil
 	}
@@ -60,7 +61,8 @@ func (t *Turn) Serve(request Call, plan func(*Draft) error) (created []string, e
 		return nil, err
 	}
 	if size := quantity.Bytes(proto.Size(command)); size > maxCall {
-		return nil, apierror.New(apierror.Invalid, "this call would store %d KiB at once, and the limit is %s; split it", size/quantity.KiB, maxCall)
+		return nil, apierror.New(apierror.Invalid, "this call would store %d KiB at once, and the limit is %s; split it",
+			size/quantity.KiB, maxCall)
 	}
 	for _, w := range command.GetWrites() {
 		if w.GetVersion() == 0 && t.state.Get(w.GetKind(), w.GetName()) == nil {
@@ -85,7 +87,7 @@ func digestOf(request Call) ([]byte, error) {
 	return sum[:16], nil
 }
 
-// DryRun returns a turn whose decisions go nowhere if dryRun is set, and otherwise t.
+// DryRun returns a turn whose decisions are thrown away if dryRun is set. Otherwise it returns t.
 func (t *Turn) DryRun(dryRun bool) *Turn {
 	if !dryRun {
 		return t

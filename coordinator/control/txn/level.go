@@ -8,7 +8,7 @@ import (
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 )
 
-// RaiseLevel records that every coordinator has a feature level. From then on an older one stops.
+// RaiseLevel records that every coordinator has reached a feature level. An older coordinator stops when it reads that.
 func (t *Turn) RaiseLevel(level version.Level) error {
 	return t.Decide(func(d *Draft) error {
 		if version.Level(d.state.Term().GetLevel()) < level {
@@ -18,7 +18,8 @@ func (t *Turn) RaiseLevel(level version.Level) error {
 	})
 }
 
-// CheckLevel refuses something that the coordinators, or the agents of some hosts, are too old for.
+// CheckLevel returns an error if the coordinators, or the agents of the given hosts, are below a feature level. The
+// error says "cannot", followed by what.
 func CheckLevel(s *state.State, level version.Level, what string, hosts ...string) error {
 	if s.Level() < level {
 		return apierror.New(apierror.WrongPhase, "cannot %s until the upgrade of every coordinator; see drover status", what)

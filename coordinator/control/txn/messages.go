@@ -9,13 +9,16 @@ import (
 	"github.com/drover-kvm/drover/pkg/validate"
 )
 
-// Invalid is the error for violations in what. Their fields get the prefix.
+// Invalid returns the error for an object or request that breaks some rules. The prefix goes before the path of each
+// field in the error's details.
 func Invalid(what, prefix string, violations validate.Violations) error {
 	detail := new(errdetails.BadRequest)
 	var clauses []string
 	for _, v := range violations[:min(len(violations), 10)] {
 		clauses = append(clauses, Clip(v.String()))
-		detail.FieldViolations = append(detail.FieldViolations, &errdetails.BadRequest_FieldViolation{Field: Clip(prefix + v.Field), Description: Clip(v.Message)})
+		detail.FieldViolations = append(detail.FieldViolations, &errdetails.BadRequest_FieldViolation{
+			Field: Clip(prefix + v.Field), Description: Clip(v.Message),
+		})
 	}
 	return apierror.New(apierror.Invalid, "%.100s is invalid: %s", what, strings.Join(clauses, "; ")).With(detail)
 }
@@ -23,8 +26,10 @@ func Invalid(what, prefix string, violations validate.Violations) error {
 // MaxMessage bounds the text that is stored in an event or taken from an agent.
 const MaxMessage = 4096
 
+// Clip shortens a message to MaxMessage bytes.
 func Clip(message string) string { return ClipTo(message, MaxMessage) }
 
+// ClipTo shortens a message to about that many bytes.
 func ClipTo(message string, size int) string {
 	if len(message) <= size {
 		return message
@@ -32,6 +37,7 @@ func ClipTo(message string, size int) string {
 	return strings.ToValidUTF8(message[:size], "") + "..."
 }
 
+// Join puts a semicolon between two messages. Either may be empty.
 func Join(message, more string) string {
 	if message == "" || more == "" {
 		return message + more

@@ -25,27 +25,28 @@ const (
 type Turn struct {
 	base, state *state.State
 	fleet       *scheduler.Fleet
-	// detached is set in a dry run, whose decisions the fleet must not learn of.
+	// detached is set if the decisions will not be committed to the fleet's history, so the fleet must not follow them.
 	detached bool
 	now      time.Time
 	random   *rand.ChaCha8
-	// user is who has made the call that is being served, if any is.
-	user pki.Identity
+	user     pki.Identity
 
 	entry   *storev1.Entry
 	size    quantity.Bytes
 	changes []state.Change
-	// Considered counts the changes that Settle has looked at.
-	Considered int
-	// Replanned has the hosts whose drains have been planned again.
-	Replanned map[string]bool
+	// taken counts the changes that TakeChanges has returned.
+	taken int
+
+	backlog *Backlog
+	// workBefore is the fleet's count of work when the turn began, and spent is the work that Spend has counted since.
+	workBefore, spent int
 }
 
-// NewTurn begins a turn on a state, which it leaves as it is. UIDs and addresses come from the seed.
-// The fleet follows the turn. Given to the next one, after this one is committed, it saves that
-// indexing the state again.
+// NewTurn begins a turn on a state, which it leaves unchanged. UIDs and addresses come from the seed. The fleet follows
+// the turn's decisions. Passing the same fleet to the next turn saves indexing the state again.
 func NewTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byte) *Turn {
 	t := newTurn(s, fleet, now, seed)
+	t.workBefore = fleet.Work()
 	fleet.Follow(t.state)
 	return t
 }
@@ -60,13 +61,13 @@ func NewDetached(s *state.State, now time.Time, seed [32]byte) *Turn {
 func newTurn(s *state.State, fleet *scheduler.Fleet, now time.Time, seed [32]byte) *Turn {
 	now = now.UTC().Truncate(time.Millisecond)
 	return &Turn{
-		base:      s,
-		state:     s.Clone(),
-		fleet:     fleet,
-		now:       now,
-		Replanned: map[string]bool{},
-		random:    rand.NewChaCha8(seed),
-		entry:     &storev1.Entry{FormatVersion: s.Format(), Time: timestamppb.New(now)},
+		base:    s,
+		state:   s.Clone(),
+		fleet:   fleet,
+		now:     now,
+		backlog: new(Backlog),
+		random:  rand.NewChaCha8(seed),
+		entry:   &storev1.Entry{FormatVersion: s.Format(), Time: timestamppb.New(now)},
 	}
 }
 
@@ -94,10 +95,17 @@ func (t *Turn) Entry() *storev1.Entry { return t.entry }
 // Changes returns what those decisions do to objects.
 func (t *Turn) Changes() []state.Change { return t.changes }
 
-// Full reports whether further work should wait for the next turn.
+// TakeChanges returns the changes that it has not returned before.
+func (t *Turn) TakeChanges() []state.Change {
+	changes := t.changes[t.taken:]
+	t.taken = len(t.changes)
+	return changes
+}
+
+// Full reports whether the entry is so large that further work should wait for the next turn.
 func (t *Turn) Full() bool { return t.size >= fullEntry }
 
-// As has what follows put down to a user, or to the cluster itself if that is empty.
+// As attributes the decisions that follow to a user, or to the cluster itself if the identity is empty.
 func (t *Turn) As(user pki.Identity) { t.user = user }
 
 // OpenTerm announces a new leader. The first one also fixes the cluster's epoch.
@@ -114,8 +122,9 @@ func (t *Turn) OpenTerm(leader, apiAddress string) error {
 	})
 }
 
-// EpochAbove goes by the time, so that a cluster that is made again outranks the one that its agents
-// knew. The low bits are random, so that two with the same idea of the time still differ.
+// EpochAbove returns a new epoch that is greater than a known one. It is based on the time, so a cluster that is formed
+// again outranks the one that its agents knew. Its low bits are random, so two clusters with the same clock still
+// differ.
 func (t *Turn) EpochAbove(known uint64) uint64 {
 	const randomBits = 16
 	return max(uint64(t.now.UnixMilli()), known>>randomBits+1)<<randomBits | t.random.Uint64()%(1<<randomBits)
@@ -142,7 +151,7 @@ func (t *Turn) commit(command *storev1.Command) error {
 	return nil
 }
 
-// Decide commits what plan drafts, unless it fails.
+// Decide adds one command to the entry, with the changes that plan makes to a draft. If plan fails, nothing is added.
 func (t *Turn) Decide(plan func(*Draft) error) error {
 	d := &Draft{Turn: t}
 	if err := plan(d); err != nil {
@@ -151,7 +160,7 @@ func (t *Turn) Decide(plan func(*Draft) error) error {
 	return t.commit(d.command())
 }
 
-// EachStep makes a command of every step, until the turn is full.
+// EachStep makes a command of every step. It reports unfinished if the turn became Full first.
 func (t *Turn) EachStep(steps []func(*Draft)) (unfinished bool, err error) {
 	for _, step := range steps {
 		if t.Full() {
@@ -164,14 +173,17 @@ func (t *Turn) EachStep(steps []func(*Draft)) (unfinished bool, err error) {
 	return false, nil
 }
 
-// UntilFull is each for work whose rest is found again at the next tick.
+// UntilFull is EachStep for work that the next tick will find again if it is left undone.
 func (t *Turn) UntilFull(steps []func(*Draft)) error {
 	_, err := t.EachStep(steps)
 	return err
 }
 
+// NewUID returns a random UUID from the turn's seed.
 func (t *Turn) NewUID() string { return uuid.Must(uuid.NewRandomFromReader(t.random)).String() }
 
+// Timestamp returns Now as a message.
 func (t *Turn) Timestamp() *timestamppb.Timestamp { return t.entry.GetTime() }
 
-func (d *Draft) HostReady(host string) bool { return d.state.Host(host).Ready() }
+// HostReady reports whether a host exists and can be given work.
+func (t *Turn) HostReady(host string) bool { return t.state.Host(host).Ready() }

@@ -3,7 +3,6 @@ package vm
 import (
 	"cmp"
 	"regexp"
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -12,13 +11,14 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/trait"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 var notInName = regexp.MustCompile(`[^a-z0-9.]+`)
 
-// Adopt makes a VM of what a host's agent has found. The agent then takes the domain from libvirt.
+// Adopt creates a VM for a libvirt domain that a host's agent has described. The agent then takes the domain over.
 func Adopt(t *txn.Turn, request *droverv1.AdoptRequest, found *droverv1.VirtualMachine) (*droverv1.AdoptResponse, error) {
 	t = t.DryRun(request.GetDryRun())
 	name := cmp.Or(request.GetName(), strings.Trim(notInName.ReplaceAllString(strings.ToLower(request.GetDomain()), "-"), "-."))
@@ -33,7 +33,7 @@ func Adopt(t *txn.Turn, request *droverv1.AdoptRequest, found *droverv1.VirtualM
 		status.Phase, status.Host, status.Adoption.Host = Running, host.Name, host.Name
 		status.ArrivalTime, status.PlacementTime = d.Timestamp(), d.Timestamp()
 		status.Reserved, status.Volumes = state.Requests(vm.GetSpec()).Proto(), VolumesOf(vm.GetSpec())
-		// A domain that was released may come back, and a host boots each generation once.
+		// The same domain may have been adopted and released before, and a host never boots a generation twice.
 		status.HostGeneration = d.State().Revision()
 		for _, pool := range status.GetPools() {
 			if host.Pool(pool.GetName()) == nil {
@@ -60,12 +60,14 @@ func checkAdoptable(d *txn.Draft, vm *droverv1.VirtualMachine, request *droverv1
 	for h := range d.State().Hosts() {
 		for _, other := range h.Status().GetForeignDomains() {
 			if other.GetUuid() == vm.GetMetadata().GetUid() && h.Name != request.GetHost() {
-				return apierror.New(apierror.InUse, "cannot adopt %s: %s has a domain with its UUID too, and could run it a second time; remove %s there with virsh first", request.GetDomain(), h.Name, other.GetName())
+				return apierror.New(apierror.InUse, "cannot adopt %s: %s has a domain with its UUID too, and could run it a second time; "+
+					"remove %s there with virsh first", request.GetDomain(), h.Name, other.GetName())
 			}
 		}
 	}
 	if d.State().VM(vm.GetMetadata().GetName()) != nil {
-		return apierror.New(apierror.InUse, "cannot adopt %s: there is a %s already; give it another name", request.GetDomain(), object.Describe(vm))
+		return apierror.New(apierror.InUse, "cannot adopt %s: there is a %s already; give it another name",
+			request.GetDomain(), object.Describe(vm))
 	}
 	if violations := validate.Object(vm); len(violations) > 0 {
 		return txn.Invalid("the domain "+request.GetDomain()+", as a VM,", "", violations)
@@ -107,26 +109,22 @@ func Release(t *txn.Turn, request *droverv1.ReleaseRequest) (*droverv1.ReleaseRe
 	return &droverv1.ReleaseResponse{Vm: t.State().VM(request.GetVm())}, err
 }
 
-// unsafeToRelease returns a condition under which a definition made from the record could lose data or start a second copy, or nil.
+// unsafeToRelease returns a condition under which releasing the VM could lose data or start a second copy, or nil.
 func unsafeToRelease(vm *droverv1.VirtualMachine) *droverv1.Condition {
 	return cmp.Or(object.Condition(vm, driveChanged), object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB), object.Condition(vm, Conflict),
 		object.Condition(vm, Operating))
 }
 
-// CheckAdopted refuses a change that an adopted VM's own XML would not follow.
-func CheckAdopted(d *txn.Draft, given *droverv1.VirtualMachine) (violations validate.Violations) {
+// CheckAdopted refuses a change to an adopted VM's devices, because it boots from its own XML and would not get them.
+func CheckAdopted(d *txn.Draft, given *droverv1.VirtualMachine) validate.Violations {
 	stored := d.State().VM(given.GetMetadata().GetName())
 	if stored.GetStatus().GetAdoption() == nil {
 		return nil
 	}
-	devices := func(spec *droverv1.VirtualMachineSpec) proto.Message {
-		return &droverv1.VirtualMachineSpec{
-			Boot: spec.GetBoot(), Disks: spec.GetDisks(), Cdroms: spec.GetCdroms(), Interfaces: spec.GetInterfaces(),
-			CloudInit: spec.GetCloudInit(), PciDevices: slices.Clone(spec.GetPciDevices()),
-		}
+	changed, _ := d.Find(state.KindVM, given.GetMetadata().GetName()).(*droverv1.VirtualMachine)
+	if trait.Equal(stored.GetSpec(), changed.GetSpec(), droverv1.Trait_TRAIT_DEVICE) {
+		return nil
 	}
-	if changed, _ := d.Find(state.KindVM, given.GetMetadata().GetName()).(*droverv1.VirtualMachine); !proto.Equal(devices(stored.GetSpec()), devices(changed.GetSpec())) {
-		violations = append(violations, validate.Violation{Field: "spec", Message: "an adopted VM keeps its boot and its devices; to change them, release it, edit the domain, and adopt it again"})
-	}
-	return violations
+	const message = "an adopted VM keeps its boot and its devices; to change them, release it, edit the domain, and adopt it again"
+	return validate.Violations{{Field: "spec", Message: message}}
 }

@@ -17,6 +17,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// The types of condition, by shorter names.
 const (
 	Paused          = droverv1.ConditionType_CONDITION_TYPE_PAUSED
 	PausedByLibvirt = droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT
@@ -32,7 +33,7 @@ const (
 // maxCondition keeps all of a VM's conditions small in the log.
 const maxCondition = 1000
 
-// SetCondition gives a VM a condition or, with no message, takes it away.
+// SetCondition gives a VM a condition. An empty message removes the condition.
 func SetCondition(d *txn.Draft, vm *droverv1.VirtualMachine, conditionType droverv1.ConditionType, message string) {
 	status := vm.GetStatus()
 	name := spelling.Of(conditionType)
@@ -59,7 +60,8 @@ func SetCondition(d *txn.Draft, vm *droverv1.VirtualMachine, conditionType drove
 	}
 }
 
-// hasMoreThanState reports whether an observation may say more of a guest than its state. Nearly none does.
+// hasMoreThanState reports whether a VM or an observation has conditions, drive changes or a request. Most have none,
+// and are spared a copy.
 func hasMoreThanState(vm *droverv1.VirtualMachine, seen *nodev1.Observation) bool {
 	status := vm.GetStatus()
 	return len(status.GetConditions())+len(status.GetDriveChanges())+len(seen.GetConditions())+len(seen.GetDrives().GetChanges()) > 0 ||
@@ -92,7 +94,7 @@ func observeGuest(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observ
 	holdForPause(d, vm, waitedFor)
 }
 
-// drivesMessage is that of DriveChanged while no guest is there for an agent to describe.
+// drivesMessage returns the message of the condition DriveChanged for a VM that has no running guest.
 func drivesMessage(changes []*droverv1.DriveChange) string {
 	var clauses []string
 	for _, change := range changes {
@@ -100,7 +102,8 @@ func drivesMessage(changes []*droverv1.DriveChange) string {
 		if layers := change.GetLayers(); len(layers) > 0 {
 			file = cmp.Or(layers[0].GetPath(), layers[0].GetVolume())
 		}
-		clauses = append(clauses, fmt.Sprintf("its drive %s last wrote to %s, and not to %s", change.GetDrive(), file, cmp.Or(change.GetVolume(), "the file of its definition")))
+		clauses = append(clauses, fmt.Sprintf("its drive %s last wrote to %s, and not to %s",
+			change.GetDrive(), file, cmp.Or(change.GetVolume(), "the file of its definition")))
 	}
 	if len(clauses) == 0 {
 		return ""
@@ -113,7 +116,9 @@ func LastingConditions(status *droverv1.VirtualMachineStatus) (conditions []*dro
 	for _, c := range status.GetConditions() {
 		switch c.GetType() {
 		case driveChanged:
-			conditions = append(conditions, &droverv1.Condition{Type: driveChanged, Since: c.GetSince(), Message: txn.ClipTo(drivesMessage(status.GetDriveChanges()), maxCondition)})
+			conditions = append(conditions, &droverv1.Condition{
+				Type: driveChanged, Since: c.GetSince(), Message: txn.ClipTo(drivesMessage(status.GetDriveChanges()), maxCondition),
+			})
 		case Conflict:
 			conditions = append(conditions, c)
 		default:
@@ -122,7 +127,7 @@ func LastingConditions(status *droverv1.VirtualMachineStatus) (conditions []*dro
 	return conditions
 }
 
-// CheckTimers acts on the times and conflicts that VMs wait for.
+// CheckTimers ends the holds and requests of VMs whose time is up, and updates their conflicts.
 func CheckTimers(t *txn.Turn) error {
 	var steps []func(*txn.Draft)
 	for stored := range t.State().Watched() {

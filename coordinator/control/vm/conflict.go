@@ -9,7 +9,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// ObstacleOf says what keeps a VM from a host that has its domain, or returns "".
+// ObstacleOf says why a VM cannot be given to a host on which its domain has been seen, or returns "".
 func ObstacleOf(vm *droverv1.VirtualMachine, s state.Sighting) string {
 	for _, pool := range vm.GetStatus().GetPools() {
 		if s.Host.Pool(pool.GetName()).GetId() != pool.GetId() {
@@ -19,7 +19,7 @@ func ObstacleOf(vm *droverv1.VirtualMachine, s state.Sighting) string {
 	return s.Domain.GetObstacle()
 }
 
-// ShowConflict keeps the condition in step with where a VM's domain has been seen.
+// ShowConflict sets or clears the condition Conflict, according to where else a VM's domain has been seen.
 func ShowConflict(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	var clauses []string
 	for _, s := range d.State().Sightings(vm) {
@@ -27,7 +27,8 @@ func ShowConflict(d *txn.Draft, vm *droverv1.VirtualMachine) {
 		case droverv1.StrayState_STRAY_STATE_IN_TRANSIT:
 			clauses = append(clauses, fmt.Sprintf("libvirt is migrating, starting or restoring it on %s", s.Host.Name))
 		case droverv1.StrayState_STRAY_STATE_DEFINED:
-			clauses = append(clauses, fmt.Sprintf("%s has a definition that could start it a second time; run virsh undefine --keep-nvram %s there", s.Host.Name, name))
+			clauses = append(clauses,
+				fmt.Sprintf("%s has a definition that could start it a second time; run virsh undefine --keep-nvram %s there", s.Host.Name, name))
 		default:
 			clause := fmt.Sprintf("it runs on %s, which does not own it", s.Host.Name)
 			if obstacle := ObstacleOf(vm, s); obstacle != "" {

@@ -32,17 +32,17 @@ type Volume struct {
 	// Pool is nil if it was not found.
 	Pool *droverv1.Pool
 	Size quantity.Bytes
-	// Err is why some host could not look.
+	// Err says why some host could not look for it.
 	Err error
 }
 
-// Volumes has them by their VM and their name.
+// Volumes maps the Key of each DiskEdit to what was found.
 type Volumes map[[2]string]Volume
 
-// Key returns the edit's in Volumes.
+// Key returns the names of the VM and of the volume.
 func (e DiskEdit) Key() [2]string { return [2]string{e.VM, object.VolumeName(e.Disk)} }
 
-// DiskEdits returns those that a manifest makes to the stored VM.
+// DiskEdits returns the changes that a manifest makes to the size or the pool of the stored VM's volumes.
 func DiskEdits(s *state.State, given *droverv1.VirtualMachine) (edits []DiskEdit) {
 	stored := s.VM(given.GetMetadata().GetName())
 	made, wanted := stored.GetStatus().GetVolumes(), VolumesOf(given.GetSpec())
@@ -82,7 +82,7 @@ func sizeOf(disk *droverv1.Disk) quantity.Bytes {
 	return size
 }
 
-// Hosts returns those to ask for the volume: one for each storage that the VM could use it in.
+// Hosts returns the hosts to ask about the volume: one for each storage in which the VM could use it.
 func (e DiskEdit) Hosts(s *state.State) (hosts []*state.Host) {
 	status := s.VM(e.VM).GetStatus()
 	all := slices.Collect(s.Hosts())
@@ -102,34 +102,48 @@ func (e DiskEdit) Hosts(s *state.State) (hosts []*state.Host) {
 	return hosts
 }
 
-// CheckDisks refuses the edits that would not happen, and ties the VM to the storage of a volume that has been moved.
+// CheckDisks refuses a manifest that resizes or moves a volume, unless that has been done already. If a volume has been
+// moved, it records the VM's new storage.
 func CheckDisks(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) error {
 	for _, edit := range DiskEdits(d.State(), given) {
-		disk, volume, why := edit.Disk, found[edit.Key()], ""
-		switch {
-		case slices.ContainsFunc(d.State().VM(edit.VM).GetStatus().GetDriveChanges(), func(c *droverv1.DriveChange) bool { return c.GetVolume() == edit.From+"/"+disk.GetVolume() }):
-			why = fmt.Sprintf("not all of the data of %s/%s is in that volume, as its drive has been changed; merge that back first", edit.From, disk.GetVolume())
-		case volume.Pool == nil && edit.From != "":
-			why = fmt.Sprintf("the volume %s is in the pool %s, and would be blank in %s; Drover does not move it, so copy it there while the VM is stopped, and apply this again",
-				disk.GetVolume(), edit.From, disk.GetPool())
-		case volume.Pool == nil || sizeOf(disk) != 0 && volume.Size != sizeOf(disk) && (edit.From == "" || sizeOf(disk) != sizeOf(inPool(d.State().VM(edit.VM), disk, edit.From))):
-			why = fmt.Sprintf("the volume %s has been made, and Drover does not change its size to %s; resize it with qemu-img or virsh blockresize, and apply this again",
-				object.VolumeName(disk), disk.GetSize())
-		case edit.From != "":
-			status := txn.Edit(d, d.State().VM(edit.VM)).GetStatus()
-			if !slices.ContainsFunc(status.GetPools(), func(pool *droverv1.Pool) bool { return pool.GetName() == disk.GetPool() }) {
-				status.Pools = append(status.Pools, &droverv1.Pool{Name: disk.GetPool(), Id: volume.Pool.GetId(), Local: volume.Pool.GetLocal()})
+		stored, disk, volume := d.State().VM(edit.VM), edit.Disk, found[edit.Key()]
+		if why := edit.whyRefused(stored, volume); why != "" {
+			if volume.Pool == nil && volume.Err != nil {
+				why += " (if you have: " + apierror.Message(volume.Err) + ")"
 			}
-			status.Volumes = append(status.Volumes, object.VolumeName(disk))
-		}
-		if why != "" && volume.Pool == nil && volume.Err != nil {
-			why += " (if you have: " + apierror.Message(volume.Err) + ")"
-		}
-		if why != "" {
 			return txn.Invalid(object.Describe(given), "", validate.Violations{{Field: "spec.disks", Message: why}})
 		}
+		if edit.From == "" {
+			continue
+		}
+		status := txn.Edit(d, stored).GetStatus()
+		if !slices.ContainsFunc(status.GetPools(), func(pool *droverv1.Pool) bool { return pool.GetName() == disk.GetPool() }) {
+			status.Pools = append(status.Pools, &droverv1.Pool{Name: disk.GetPool(), Id: volume.Pool.GetId(), Local: volume.Pool.GetLocal()})
+		}
+		status.Volumes = append(status.Volumes, object.VolumeName(disk))
 	}
 	return nil
+}
+
+// whyRefused returns "" if the volume already is as the edit describes it.
+func (e DiskEdit) whyRefused(stored *droverv1.VirtualMachine, volume Volume) string {
+	disk, former := e.Disk, e.From+"/"+e.Disk.GetVolume()
+	driveChanged := slices.ContainsFunc(stored.GetStatus().GetDriveChanges(), func(c *droverv1.DriveChange) bool {
+		return c.GetVolume() == former
+	})
+	newSize := sizeOf(disk) != 0 && (e.From == "" || sizeOf(disk) != sizeOf(inPool(stored, disk, e.From)))
+	switch {
+	case driveChanged:
+		return fmt.Sprintf("not all of the data of %s is in that volume, as its drive has been changed; merge that back first", former)
+	case volume.Pool == nil && e.From != "":
+		return fmt.Sprintf("the volume %s is in the pool %s, and would be blank in %s; "+
+			"Drover does not move it, so copy it there while the VM is stopped, and apply this again", disk.GetVolume(), e.From, disk.GetPool())
+	case volume.Pool == nil || newSize && volume.Size != sizeOf(disk):
+		return fmt.Sprintf("the volume %s has been made, and Drover does not change its size to %s; "+
+			"resize it with qemu-img or virsh blockresize, and apply this again", object.VolumeName(disk), disk.GetSize())
+	default:
+		return ""
+	}
 }
 
 func inPool(vm *droverv1.VirtualMachine, disk *droverv1.Disk, pool string) *droverv1.Disk {
@@ -141,7 +155,8 @@ func imageWarnings(vm *droverv1.VirtualMachine, before *droverv1.VirtualMachineS
 	for _, disk := range vm.GetSpec().GetDisks() {
 		name := object.VolumeName(disk)
 		if disk.GetImage() != "" && disk.GetImage() != sameVolume(before, disk).GetImage() && slices.Contains(vm.GetStatus().GetVolumes(), name) {
-			warnings = append(warnings, fmt.Sprintf("the volume %s has been made, so it keeps its data and is not made again from the image %s", name, disk.GetImage()))
+			warnings = append(warnings,
+				fmt.Sprintf("the volume %s has been made, so it keeps its data and is not made again from the image %s", name, disk.GetImage()))
 		}
 	}
 	return warnings

@@ -13,12 +13,14 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// What becomes of a VM that is being removed, by shorter names.
 const (
 	DeleteDisks   = droverv1.Disposal_DISPOSAL_DELETE_DISKS
 	DeletingDisks = droverv1.Disposal_DISPOSAL_DELETING_DISKS
 	Releasing     = droverv1.Disposal_DISPOSAL_RELEASE
 )
 
+// Delete begins to remove a VM. It is gone once its guest has stopped and, if withDisks is set, its disks are deleted.
 func Delete(d *txn.Draft, vm *droverv1.VirtualMachine, withDisks bool) error {
 	switch status := vm.GetStatus(); {
 	case status.GetDisposal() == Releasing && status.GetMessage() == "":
@@ -33,8 +35,8 @@ func Delete(d *txn.Draft, vm *droverv1.VirtualMachine, withDisks bool) error {
 	return nil
 }
 
-// dispose finishes with a deleted VM that runs nowhere. Its disks go in a step of their own, so that
-// the order to delete them is never given to a host while any could be running it.
+// dispose finishes the deletion of a VM that runs nowhere. Its disks are deleted in a separate step, so no host is told
+// to delete them while any host could still be running the guest.
 func dispose(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	status := vm.GetStatus()
 	switch holder := HolderOf(d, status); {
@@ -64,6 +66,7 @@ func dispose(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	d.Remove(vm)
 }
 
+// VolumesOf returns POOL/VOLUME for each volume that a VM writes to.
 func VolumesOf(spec *droverv1.VirtualMachineSpec) (names []string) {
 	for _, disk := range object.Written(spec) {
 		names = append(names, object.VolumeName(disk))
@@ -71,7 +74,8 @@ func VolumesOf(spec *droverv1.VirtualMachineSpec) (names []string) {
 	return names
 }
 
-// OwnDisks returns the volumes that may be deleted with a VM. To name one in a spec does not make it the VM's.
+// OwnDisks returns the volumes that may be deleted with a VM: those that it has run with. Naming a volume in a spec is
+// not enough.
 func OwnDisks(vm *droverv1.VirtualMachine) []*droverv1.Disk {
 	return slices.DeleteFunc(slices.Clone(object.Written(vm.GetSpec())), func(disk *droverv1.Disk) bool {
 		return !slices.Contains(vm.GetStatus().GetVolumes(), object.VolumeName(disk))
@@ -82,7 +86,8 @@ func OwnDisks(vm *droverv1.VirtualMachine) []*droverv1.Disk {
 func noteDisks(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observation) {
 	status, spec := vm.GetStatus(), object.RunningSpec(vm)
 	for _, disk := range spec.GetDisks() {
-		if name := object.VolumeName(disk); disk.GetImage() != "" && !slices.Contains(status.GetVolumes(), name) && !slices.Contains(seen.GetMade(), name) {
+		name := object.VolumeName(disk)
+		if disk.GetImage() != "" && !slices.Contains(status.GetVolumes(), name) && !slices.Contains(seen.GetMade(), name) {
 			d.Warn(vm, "VolumeReused", "the volume %s was there already, and is used as it is and not made from the image %s", name, disk.GetImage())
 		}
 	}
@@ -94,7 +99,8 @@ func noteDisks(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observati
 	}
 }
 
-// HolderOf returns a host that has all of a VM's storage, or nil. One that is ready comes first, and then its last.
+// HolderOf returns a host that has all of a VM's storage, or nil. It prefers a ready host, and among those the VM's
+// last.
 func HolderOf(d *txn.Draft, status *droverv1.VirtualMachineStatus) (holder *state.Host) {
 	if len(status.GetPools()) == 0 {
 		return nil

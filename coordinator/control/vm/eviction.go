@@ -4,6 +4,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// The reasons for an eviction and its steps, by shorter names.
 const (
 	ByTaint      = droverv1.EvictionReason_EVICTION_REASON_TAINT
 	ByPreemption = droverv1.EvictionReason_EVICTION_REASON_PREEMPTION
@@ -16,7 +17,7 @@ const (
 	StepBlocked  = droverv1.EvictionStep_EVICTION_STEP_BLOCKED
 )
 
-// afterStop returns what is left of an eviction once its VM has been stopped.
+// afterStop returns the eviction if it still says where the VM may start after its stop, and otherwise nil.
 func afterStop(e *droverv1.Eviction) *droverv1.Eviction {
 	if e != nil && e.GetReason() != ByPreemption && e.GetStep() != StepMigrate && e.GetStep() != StepBlocked {
 		return e

@@ -11,14 +11,14 @@ import (
 )
 
 const (
-	// PauseWait is how long the end of someone else's pause is waited for. A backup's is over in seconds.
+	// PauseWait is how long the cluster waits for someone else's pause to end. A backup tool pauses a guest for seconds.
 	PauseWait = time.Minute
 	// The wait after a failed migration doubles, so that a passing fault does not use up every attempt.
 	firstRetryWait = 5 * time.Second
 	lastRetryWait  = time.Minute
 )
 
-// OnHold reports whether the cluster should not yet begin to migrate a VM of its own accord.
+// OnHold reports whether the cluster has to wait before it migrates a VM unasked, after a pause or a failed migration.
 func OnHold(t *txn.Turn, vm *droverv1.VirtualMachine) bool {
 	until := vm.GetStatus().GetHoldTime()
 	return until != nil && t.Now().Before(until.AsTime())
@@ -28,7 +28,8 @@ func pausedByOthers(vm *droverv1.VirtualMachine) bool {
 	return object.Condition(vm, Paused) != nil && !vm.GetStatus().GetPauseOrdered()
 }
 
-// AwaitsResume reports whether a VM should be neither migrated nor stopped yet, as whoever has paused it may be about to resume it.
+// AwaitsResume reports whether someone else has just paused a VM and may be about to resume it. Until then, the cluster
+// neither migrates nor stops it.
 func AwaitsResume(t *txn.Turn, vm *droverv1.VirtualMachine) bool {
 	return pausedByOthers(vm) && OnHold(t, vm)
 }
@@ -45,6 +46,7 @@ func holdForPause(d *txn.Draft, vm *droverv1.VirtualMachine, wasPaused bool) {
 	}
 }
 
+// HoldAfterFailure makes a VM wait before its next automatic migration.
 func HoldAfterFailure(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	status := vm.GetStatus()
 	status.FailedMigrations++

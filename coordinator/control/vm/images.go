@@ -28,6 +28,7 @@ func Holders(s *state.State, sha256 string) (hosts []*state.Host) {
 	return hosts
 }
 
+// ImageSources returns, for each image of a spec, its definition and some hosts to fetch it from.
 func ImageSources(s *state.State, spec *droverv1.VirtualMachineSpec) map[string]*nodev1.ImageSource {
 	sources := map[string]*nodev1.ImageSource{}
 	for _, name := range object.Images(spec) {
@@ -42,25 +43,32 @@ func ImageSources(s *state.State, spec *droverv1.VirtualMachineSpec) map[string]
 	return sources
 }
 
+// CheckImage refuses a change to the content of an image.
 func CheckImage(d *txn.Draft, given *droverv1.Image) validate.Violations {
-	if stored := state.Setting[*droverv1.Image](d.State(), given.GetMetadata().GetName()); stored != nil && !proto.Equal(stored.GetSpec(), given.GetSpec()) {
+	stored := state.Setting[*droverv1.Image](d.State(), given.GetMetadata().GetName())
+	if stored != nil && !proto.Equal(stored.GetSpec(), given.GetSpec()) {
 		return validate.Violations{{Field: "spec", Message: "an image's content cannot be changed; delete it, or use another name"}}
 	}
 	return nil
 }
 
-// CheckMedia holds a VM's disks and drives against the images that they name.
+// CheckMedia checks a VM's disks and CD-ROM drives against the images that they name.
 func CheckMedia(d *txn.Draft, spec *droverv1.VirtualMachineSpec) (violations validate.Violations) {
 	for i, disk := range spec.GetDisks() {
 		image, _ := d.Find(state.KindImage, disk.GetImage()).(*droverv1.Image)
 		needed, _ := quantity.ParseBytes(image.GetSpec().GetSize())
 		if size, err := quantity.ParseBytes(disk.GetSize()); err == nil && size < needed {
-			violations = append(violations, validate.Violation{Field: fmt.Sprintf("spec.disks[%d].size", i), Message: fmt.Sprintf("must be at least the image's, %d MiB", needed.WholeMiB())})
+			violations = append(violations, validate.Violation{
+				Field: fmt.Sprintf("spec.disks[%d].size", i), Message: fmt.Sprintf("must be at least the image's, %d MiB", needed.WholeMiB()),
+			})
 		}
 	}
 	for i, cdrom := range spec.GetCdroms() {
-		if image, _ := d.Find(state.KindImage, cdrom.GetImage()).(*droverv1.Image); image.GetSpec().GetFormat() == droverv1.DiskFormat_DISK_FORMAT_QCOW2 {
-			violations = append(violations, validate.Violation{Field: fmt.Sprintf("spec.cdroms[%d].image", i), Message: "is a qcow2 disk, and not an ISO file"})
+		if image, _ := d.Find(state.KindImage,
+			cdrom.GetImage()).(*droverv1.Image); image.GetSpec().GetFormat() == droverv1.DiskFormat_DISK_FORMAT_QCOW2 {
+			violations = append(violations, validate.Violation{
+				Field: fmt.Sprintf("spec.cdroms[%d].image", i), Message: "is a qcow2 disk, and not an ISO file",
+			})
 		}
 	}
 	return violations

@@ -12,6 +12,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// The phases and power states of a VM, by shorter names.
 const (
 	Pending  = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING
 	Starting = droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STARTING
@@ -90,7 +91,8 @@ func Stop(t *txn.Turn, request *droverv1.StopRequest) (*droverv1.StopResponse, e
 	return &droverv1.StopResponse{Vm: t.State().VM(request.GetVm())}, err
 }
 
-// Reconcile takes a VM one step towards what its user wants. Whatever changes either calls it.
+// Reconcile takes a VM one step towards the state that its user wants. Call it after any change to the VM's spec or
+// phase.
 func Reconcile(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	status := vm.GetStatus()
 	deleted := vm.GetMetadata().GetDeletionTimestamp() != nil
@@ -129,7 +131,8 @@ func Reconcile(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	}
 }
 
-// KnownPhase looks through Unknown: a host's silence does not change what it has been told.
+// KnownPhase returns a VM's phase or, if that is Unknown, its phase before. A silent host still has the orders that it
+// had.
 func KnownPhase(vm *droverv1.VirtualMachine) droverv1.VirtualMachinePhase {
 	return knownPhaseOf(vm.GetStatus())
 }
@@ -146,12 +149,14 @@ func setKnownPhase(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePha
 	}
 }
 
+// MarkUnknown gives a VM the phase Unknown, because its host is not ready.
 func MarkUnknown(vm *droverv1.VirtualMachine) {
 	status := vm.GetStatus()
 	status.LastKnownPhase, status.Phase = KnownPhase(vm), Unknown
 	status.Message = "host " + status.GetHost() + " is not ready; the guest may be running"
 }
 
+// ClearUnknown undoes MarkUnknown.
 func ClearUnknown(vm *droverv1.VirtualMachine) {
 	if status := vm.GetStatus(); status.GetPhase() == Unknown {
 		status.Phase = status.GetLastKnownPhase()
@@ -160,6 +165,7 @@ func ClearUnknown(vm *droverv1.VirtualMachine) {
 	}
 }
 
+// ByPriority sorts VMs in place, the highest priority first, and returns them.
 func ByPriority(t *txn.Turn, vms []*droverv1.VirtualMachine) []*droverv1.VirtualMachine {
 	slices.SortStableFunc(vms, func(a, b *droverv1.VirtualMachine) int {
 		return cmp.Compare(t.State().Class(b).GetValue(), t.State().Class(a).GetValue())
@@ -167,7 +173,7 @@ func ByPriority(t *txn.Turn, vms []*droverv1.VirtualMachine) []*droverv1.Virtual
 	return vms
 }
 
-// AbortMigration tells both hosts to give up. Which of them has the guest is still for them to say.
+// AbortMigration tells both hosts to give a migration up. They still decide which of them has the guest.
 func AbortMigration(m *droverv1.Migration, why droverv1.AbortReason) {
 	if status := m.GetStatus(); status.GetVerdict() == droverv1.Verdict_VERDICT_UNSPECIFIED && status.GetAbort() == 0 {
 		status.Abort = why

@@ -15,7 +15,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Observe takes in what a VM's host has seen of it.
+// Observe records what a VM's host has seen of it. An observation of an earlier generation is ignored.
 func Observe(d *txn.Draft, stored *droverv1.VirtualMachine, seen *nodev1.Observation) {
 	if seen.GetGeneration() != stored.GetStatus().GetHostGeneration() {
 		return
@@ -31,7 +31,8 @@ func Observe(d *txn.Draft, stored *droverv1.VirtualMachine, seen *nodev1.Observa
 	switch phase := stored.GetStatus().GetPhase(); seen.GetState() {
 	case nodev1.DomainState_DOMAIN_STATE_RUNNING:
 		// An older agent reports no platform, and has not followed the plan for one.
-		if platform := seen.GetPlatform(); (platform != nil || KnownPhase(stored) == Starting) && !object.Same(platform, stored.GetStatus().GetPlatform()) {
+		if platform := seen.GetPlatform(); (platform != nil || KnownPhase(stored) == Starting) &&
+			!object.Same(platform, stored.GetStatus().GetPlatform()) {
 			txn.Edit(d, stored).Status.Platform = proto.CloneOf(platform)
 		}
 		if phase == Starting || phase == Unknown || message != stored.GetStatus().GetMessage() || Adopting(stored) {
@@ -47,18 +48,19 @@ func Observe(d *txn.Draft, stored *droverv1.VirtualMachine, seen *nodev1.Observa
 			d.Remove(txn.Edit(d, stored))
 		}
 	case nodev1.DomainState_DOMAIN_STATE_STOPPED, nodev1.DomainState_DOMAIN_STATE_FAILED:
-		// During a migration, gone from one host is not gone.
+		// During a migration, a guest that is gone from one host may be on the other.
 		if stored.GetStatus().GetMigration() == "" && stored.GetStatus().GetDisposal() != Releasing {
 			vm := txn.Edit(d, stored)
-			vm.Status.Volumes = append(slices.DeleteFunc(vm.Status.Volumes, func(v string) bool { return slices.Contains(seen.GetMade(), v) }), seen.GetMade()...)
+			vm.Status.Volumes = slices.DeleteFunc(vm.Status.Volumes, func(v string) bool { return slices.Contains(seen.GetMade(), v) })
+			vm.Status.Volumes = append(vm.Status.Volumes, seen.GetMade()...)
 			SeenGone(d, vm, Ending{shutDown: seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED, mayPass: seen.GetMayPass()}, message)
 		}
 	default:
 	}
 }
 
-// seenDeparted keeps a guest that has left or been saved on its host, as Unknown: it has not died.
-// It reports true once a user's stop may give the guest up, as no host has it.
+// seenDeparted handles a guest that was migrated or saved through libvirt. It has not died, so it keeps its host and
+// becomes Unknown. The result is true if its user has stopped it and no host has it, so that it can be given up.
 func seenDeparted(d *txn.Draft, vm *droverv1.VirtualMachine, known bool, seen *nodev1.Observation) bool {
 	status := vm.GetStatus()
 	status.LastKnownPhase = KnownPhase(vm)
@@ -70,7 +72,7 @@ func seenDeparted(d *txn.Draft, vm *droverv1.VirtualMachine, known bool, seen *n
 	return seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED && !state.Wanted(vm) && !MayRunElsewhere(d.Turn, vm)
 }
 
-// Adopting is true until a VM's host has reported on it, which it does only once it has claimed the domain.
+// Adopting reports whether the host of an adopted VM has yet to take the domain over from libvirt.
 func Adopting(vm *droverv1.VirtualMachine) bool {
 	return vm.GetStatus().GetAdoption() != nil && !vm.GetStatus().GetAdoption().GetComplete()
 }
@@ -96,7 +98,7 @@ func seenRunning(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observa
 	}
 }
 
-// RemoveFromHost leaves of a VM's status what outlasts a boot.
+// RemoveFromHost takes a VM off its host, and keeps only the part of its status that outlasts a boot.
 func RemoveFromHost(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase, message string) {
 	before := vm.GetStatus()
 	archiveOperation(before)
@@ -116,6 +118,7 @@ type Ending struct {
 	Final bool
 }
 
+// SeenGone records that a VM's guest has ended, and starts it again if its policy says so.
 func SeenGone(d *txn.Draft, vm *droverv1.VirtualMachine, end Ending, message string) {
 	before := vm.GetStatus()
 	asked := KnownPhase(vm) == Stopping
@@ -146,7 +149,8 @@ func SeenGone(d *txn.Draft, vm *droverv1.VirtualMachine, end Ending, message str
 	Reconcile(d, vm)
 }
 
-// forgetEmptyPools frees a VM that has not booted from the storage in which it has no volume.
+// forgetEmptyPools is for a VM whose boot has failed. It forgets the pools in which no volume was made, so that other
+// hosts can be tried.
 func forgetEmptyPools(status *droverv1.VirtualMachineStatus) {
 	status.Pools = slices.DeleteFunc(status.Pools, func(pool *droverv1.Pool) bool {
 		return !slices.ContainsFunc(status.GetVolumes(), func(volume string) bool { return strings.HasPrefix(volume, pool.GetName()+"/") })

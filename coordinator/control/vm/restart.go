@@ -10,7 +10,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// The waits before restarts are Kubernetes', but begin lower.
+// The waits before restarts follow Kubernetes, except that the first is shorter.
 const (
 	firstBackoff = time.Second
 	lastBackoff  = 5 * time.Minute
@@ -20,7 +20,7 @@ const (
 	promptBackoff = 15 * time.Second
 )
 
-// restart makes a VM pending that has ended unasked, and reports false if it should stay as it is.
+// restart makes a VM pending again after its guest has ended unasked. It reports false if the VM's policy says not to.
 func restart(d *txn.Draft, vm *droverv1.VirtualMachine, before *droverv1.VirtualMachineStatus, end Ending) bool {
 	status, policy := vm.GetStatus(), vm.GetSpec().GetRestartPolicy()
 	if policy == 0 && d.State().HighlyAvailable(vm) {
@@ -32,7 +32,8 @@ func restart(d *txn.Draft, vm *droverv1.VirtualMachine, before *droverv1.Virtual
 		status.Message = "its host has rebooted"
 	case ran && end.shutDown && before.GetPendingReboot() != "":
 		status.Message = "it has shut down for its reboot"
-	case ran && (policy == droverv1.RestartPolicy_RESTART_POLICY_ALWAYS || policy == droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE && !end.shutDown):
+	case ran &&
+		(policy == droverv1.RestartPolicy_RESTART_POLICY_ALWAYS || policy == droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE && !end.shutDown):
 		if d.Now().Sub(before.GetStartTime().AsTime()) < steadyTime {
 			status.Restarts = before.GetRestarts()
 		}
@@ -42,7 +43,7 @@ func restart(d *txn.Draft, vm *droverv1.VirtualMachine, before *droverv1.Virtual
 		if before.GetRestarts() < promptTries {
 			wait = min(wait, promptBackoff)
 		}
-		// Once the turn has come back to a host that has failed, all of them get another.
+		// If this host has failed before, all have been tried, so the list starts afresh.
 		if !slices.Contains(before.GetFailedTargets(), before.GetHost()) {
 			status.FailedTargets = before.GetFailedTargets()
 		}
@@ -66,10 +67,11 @@ func backoff(tries uint32) time.Duration { return min(firstBackoff<<min(tries, 1
 // hostRebooted reports whether a VM's host has rebooted since it got the VM.
 func hostRebooted(t *txn.Turn, status *droverv1.VirtualMachineStatus) bool {
 	rebooted := t.State().Host(status.GetHost()).Status().GetRebootTime()
-	return rebooted != nil && rebooted.AsTime().After(status.GetArrivalTime().AsTime()) && rebooted.AsTime().After(status.GetStartTime().AsTime())
+	return rebooted != nil && rebooted.AsTime().After(status.GetArrivalTime().AsTime()) &&
+		rebooted.AsTime().After(status.GetStartTime().AsTime())
 }
 
-// EndBackoffs lets the VMs be placed whose wait is over.
+// EndBackoffs releases the pending VMs whose wait before a restart is over.
 func EndBackoffs(t *txn.Turn) error {
 	var steps []func(*txn.Draft)
 	for vm := range t.State().Pending() {

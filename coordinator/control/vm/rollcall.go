@@ -1,7 +1,7 @@
 package vm
 
 import (
-	"strings"
+	"cmp"
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -10,7 +10,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// AwaitRollCall keeps a VM from starting until every ready host has said anew that it does not have it.
+// AwaitRollCall keeps a VM from starting until every ready host has reported again that it has no domain of the VM.
 func AwaitRollCall(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	vm.Status.RollCall = d.State().Revision() + 1
 }
@@ -49,15 +49,15 @@ func awaitingRollCall(t *txn.Turn, revision uint64) (vms []*droverv1.VirtualMach
 	return vms
 }
 
-// EndRollCall takes in that every host of the Roll has reported since a revision. Like Report, it may
-// have to be given to the next turn too.
+// EndRollCall records that every host of RollCallHosts has reported since a revision. If it is unfinished, the caller
+// repeats it in the next turn.
 func EndRollCall(t *txn.Turn, revision uint64) (unfinished bool, err error) {
 	var steps []func(*txn.Draft)
 	for _, vm := range ByPriority(t, awaitingRollCall(t, revision)) {
 		steps = append(steps, func(d *txn.Draft) {
 			status := txn.Edit(d, vm).GetStatus()
 			status.RollCall = 0
-			if strings.HasPrefix(status.GetMessage(), rollWaits) {
+			if waitsOnlyForRollCall(status) {
 				status.Message = ""
 			}
 		})
@@ -65,15 +65,18 @@ func EndRollCall(t *txn.Turn, revision uint64) (unfinished bool, err error) {
 	return t.EachStep(steps)
 }
 
-const rollWaits = "it is started once it is known not to be on "
-
-// ShowRollCallWait has the VMs that only a roll call holds up say which hosts have yet to answer.
+// ShowRollCallWait names the hosts that have yet to answer, in the message of each VM that waits only for them.
 func ShowRollCallWait(t *txn.Turn, revision uint64, hosts []string) error {
+	message := "it is started once it is known not to be on " + spelling.Some(hosts, 3)
 	var steps []func(*txn.Draft)
 	for _, vm := range awaitingRollCall(t, revision) {
-		if status := vm.GetStatus(); status.GetPhase() == Pending && status.GetMessage() == "" {
-			steps = append(steps, func(d *txn.Draft) { txn.Edit(d, vm).Status.Message = rollWaits + spelling.Some(hosts, 3) })
+		if status := vm.GetStatus(); waitsOnlyForRollCall(status) {
+			steps = append(steps, func(d *txn.Draft) { txn.Edit(d, vm).Status.Message = cmp.Or(status.GetMessage(), message) })
 		}
 	}
 	return t.UntilFull(steps)
+}
+
+func waitsOnlyForRollCall(status *droverv1.VirtualMachineStatus) bool {
+	return status.GetPhase() == Pending && status.GetRestartTime() == nil
 }

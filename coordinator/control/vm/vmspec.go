@@ -10,9 +10,11 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/trait"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// Apply creates a VM from a manifest, or changes its spec. A running guest keeps the hardware that it booted with.
 func Apply(d *txn.Draft, given *droverv1.VirtualMachine) (warnings []string) {
 	name := given.GetMetadata().GetName()
 	var vm *droverv1.VirtualMachine
@@ -49,16 +51,9 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine) (warnings []string) {
 	return warnings
 }
 
-// SameHardware ignores the fields that take effect at once.
+// SameHardware reports whether two specs differ only in fields that take effect without a restart.
 func SameHardware(a, b *droverv1.VirtualMachineSpec) bool {
-	hardware := func(spec *droverv1.VirtualMachineSpec) *droverv1.VirtualMachineSpec {
-		return &droverv1.VirtualMachineSpec{
-			Vcpus: spec.GetVcpus(), Memory: spec.GetMemory(), Resources: spec.GetResources(), Cpu: spec.GetCpu(),
-			Boot: spec.GetBoot(), Disks: spec.GetDisks(), Interfaces: spec.GetInterfaces(),
-			Cdroms: spec.GetCdroms(), CloudInit: spec.GetCloudInit(), PciDevices: spec.GetPciDevices(),
-		}
-	}
-	return proto.Equal(hardware(a), hardware(b))
+	return trait.Equal(a, b, droverv1.Trait_TRAIT_HARDWARE)
 }
 
 // assignMACs gives each interface without an address the one that it had on that network, or a new one.

@@ -234,12 +234,12 @@ var File_drover_v1_adoption_proto protoreflect.FileDescriptor
 
 const file_drover_v1_adoption_proto_rawDesc = "" +
 	"\n" +
-	"\x18drover/v1/adoption.proto\x12\tdrover.v1\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/level.proto\x1a\x18drover/v1/platform.proto\"\xf9\x02\n" +
+	"\x18drover/v1/adoption.proto\x12\tdrover.v1\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/level.proto\x1a\x18drover/v1/platform.proto\x1a\x15drover/v1/trait.proto\"\x80\x03\n" +
 	"\bAdoption\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
-	"\x06domain\x18\x02 \x01(\tR\x06domain\x12\x1e\n" +
+	"\x06domain\x18\x02 \x01(\tR\x06domain\x12%\n" +
 	"\n" +
-	"definition\x18\x03 \x01(\tR\n" +
+	"definition\x18\x03 \x01(\tB\x05\xb2\x85\x1c\x01\x05R\n" +
 	"definition\x12\x1c\n" +
 	"\tautostart\x18\x04 \x01(\bR\tautostart\x12\x16\n" +
 	"\x06drives\x18\x05 \x03(\tR\x06drives\x12\x1c\n" +
@@ -294,6 +294,7 @@ func file_drover_v1_adoption_proto_init() {
 	file_drover_v1_cpu_proto_init()
 	file_drover_v1_level_proto_init()
 	file_drover_v1_platform_proto_init()
+	file_drover_v1_trait_proto_init()
 	file_drover_v1_adoption_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -24,6 +24,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// FenceHold is why a silent host is not fenced yet.
+type FenceHold int32
+
+const (
+	// It is not held, or the reason was not recorded.
+	FenceHold_FENCE_HOLD_UNSPECIFIED FenceHold = 0
+	// So many hosts went silent together that the network is the likelier cause.
+	FenceHold_FENCE_HOLD_MANY_SILENT FenceHold = 1
+	// The leader is new, and agents may still be looking for it.
+	FenceHold_FENCE_HOLD_NEW_LEADER FenceHold = 2
+)
+
+// Enum value maps for FenceHold.
+var (
+	FenceHold_name = map[int32]string{
+		0: "FENCE_HOLD_UNSPECIFIED",
+		1: "FENCE_HOLD_MANY_SILENT",
+		2: "FENCE_HOLD_NEW_LEADER",
+	}
+	FenceHold_value = map[string]int32{
+		"FENCE_HOLD_UNSPECIFIED": 0,
+		"FENCE_HOLD_MANY_SILENT": 1,
+		"FENCE_HOLD_NEW_LEADER":  2,
+	}
+)
+
+func (x FenceHold) Enum() *FenceHold {
+	p := new(FenceHold)
+	*p = x
+	return p
+}
+
+func (x FenceHold) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (FenceHold) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_fence_proto_enumTypes[0].Descriptor()
+}
+
+func (FenceHold) Type() protoreflect.EnumType {
+	return &file_drover_v1_fence_proto_enumTypes[0]
+}
+
+func (x FenceHold) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use FenceHold.Descriptor instead.
+func (FenceHold) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_fence_proto_rawDescGZIP(), []int{0}
+}
+
 // FencePhase is how far a fence has come.
 type FencePhase int32
 
@@ -73,11 +126,11 @@ func (x FencePhase) String() string {
 }
 
 func (FencePhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_fence_proto_enumTypes[0].Descriptor()
+	return file_drover_v1_fence_proto_enumTypes[1].Descriptor()
 }
 
 func (FencePhase) Type() protoreflect.EnumType {
-	return &file_drover_v1_fence_proto_enumTypes[0]
+	return &file_drover_v1_fence_proto_enumTypes[1]
 }
 
 func (x FencePhase) Number() protoreflect.EnumNumber {
@@ -86,11 +139,11 @@ func (x FencePhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FencePhase.Descriptor instead.
 func (FencePhase) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_fence_proto_rawDescGZIP(), []int{0}
+	return file_drover_v1_fence_proto_rawDescGZIP(), []int{1}
 }
 
-// FailoverPolicy says when a silent host is fenced without being asked, which it is only for the
-// sake of a highly available VM.
+// FailoverPolicy says when Drover fences a silent host automatically. It does so only if the host runs
+// a highly available VM that could start elsewhere.
 type FailoverPolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Default: true.
@@ -169,7 +222,9 @@ type Fence struct {
 	// When it came to this phase.
 	Time *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
 	// Who asked for it. Empty if it is automatic.
-	User          string `protobuf:"bytes,6,opt,name=user,proto3" json:"user,omitempty"`
+	User string `protobuf:"bytes,6,opt,name=user,proto3" json:"user,omitempty"`
+	// Why it is in the phase Held.
+	Hold          FenceHold `protobuf:"varint,7,opt,name=hold,proto3,enum=drover.v1.FenceHold" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -246,11 +301,18 @@ func (x *Fence) GetUser() string {
 	return ""
 }
 
+func (x *Fence) GetHold() FenceHold {
+	if x != nil {
+		return x.Hold
+	}
+	return FenceHold_FENCE_HOLD_UNSPECIFIED
+}
+
 var File_drover_v1_fence_proto protoreflect.FileDescriptor
 
 const file_drover_v1_fence_proto_rawDesc = "" +
 	"\n" +
-	"\x15drover/v1/fence.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x02\n" +
+	"\x15drover/v1/fence.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x15drover/v1/level.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x02\n" +
 	"\x0eFailoverPolicy\x12!\n" +
 	"\tautomatic\x18\x01 \x01(\bH\x00R\tautomatic\x88\x01\x01\x12\x8b\x01\n" +
 	"\x05after\x18\x02 \x01(\v2\x19.google.protobuf.DurationBZ\xbaHW\xba\x01T\n" +
@@ -259,14 +321,20 @@ const file_drover_v1_fence_proto_rawDesc = "" +
 	"\x12max_silent_percent\x12\x15must be from 0 to 100\x1a\x18this >= 0 && this <= 100H\x01R\x10maxSilentPercent\x88\x01\x01B\f\n" +
 	"\n" +
 	"_automaticB\x15\n" +
-	"\x13_max_silent_percent\"\xc7\x01\n" +
+	"\x13_max_silent_percent\"\xf7\x01\n" +
 	"\x05Fence\x12+\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x15.drover.v1.FencePhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x17\n" +
 	"\aboot_id\x18\x03 \x01(\tR\x06bootId\x12\x1a\n" +
 	"\battempts\x18\x04 \x01(\rR\battempts\x12.\n" +
 	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
-	"\x04user\x18\x06 \x01(\tR\x04user*\xe4\x01\n" +
+	"\x04user\x18\x06 \x01(\tR\x04user\x12.\n" +
+	"\x04hold\x18\a \x01(\x0e2\x14.drover.v1.FenceHoldB\x04\xe8\x84\x1c\x03R\x04hold*}\n" +
+	"\tFenceHold\x12\x1a\n" +
+	"\x16FENCE_HOLD_UNSPECIFIED\x10\x00\x12*\n" +
+	"\x16FENCE_HOLD_MANY_SILENT\x10\x01\x1a\x0e\xe2\x84\x1c\n" +
+	"ManySilent\x12(\n" +
+	"\x15FENCE_HOLD_NEW_LEADER\x10\x02\x1a\r\xe2\x84\x1c\tNewLeader*\xe4\x01\n" +
 	"\n" +
 	"FencePhase\x12\x1b\n" +
 	"\x17FENCE_PHASE_UNSPECIFIED\x10\x00\x12#\n" +
@@ -289,24 +357,26 @@ func file_drover_v1_fence_proto_rawDescGZIP() []byte {
 	return file_drover_v1_fence_proto_rawDescData
 }
 
-var file_drover_v1_fence_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_drover_v1_fence_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_drover_v1_fence_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_drover_v1_fence_proto_goTypes = []any{
-	(FencePhase)(0),               // 0: drover.v1.FencePhase
-	(*FailoverPolicy)(nil),        // 1: drover.v1.FailoverPolicy
-	(*Fence)(nil),                 // 2: drover.v1.Fence
-	(*durationpb.Duration)(nil),   // 3: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
+	(FenceHold)(0),                // 0: drover.v1.FenceHold
+	(FencePhase)(0),               // 1: drover.v1.FencePhase
+	(*FailoverPolicy)(nil),        // 2: drover.v1.FailoverPolicy
+	(*Fence)(nil),                 // 3: drover.v1.Fence
+	(*durationpb.Duration)(nil),   // 4: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
 }
 var file_drover_v1_fence_proto_depIdxs = []int32{
-	3, // 0: drover.v1.FailoverPolicy.after:type_name -> google.protobuf.Duration
-	0, // 1: drover.v1.Fence.phase:type_name -> drover.v1.FencePhase
-	4, // 2: drover.v1.Fence.time:type_name -> google.protobuf.Timestamp
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4, // 0: drover.v1.FailoverPolicy.after:type_name -> google.protobuf.Duration
+	1, // 1: drover.v1.Fence.phase:type_name -> drover.v1.FencePhase
+	5, // 2: drover.v1.Fence.time:type_name -> google.protobuf.Timestamp
+	0, // 3: drover.v1.Fence.hold:type_name -> drover.v1.FenceHold
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_fence_proto_init() }
@@ -314,6 +384,7 @@ func file_drover_v1_fence_proto_init() {
 	if File_drover_v1_fence_proto != nil {
 		return
 	}
+	file_drover_v1_level_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_fence_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
@@ -321,7 +392,7 @@ func file_drover_v1_fence_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_fence_proto_rawDesc), len(file_drover_v1_fence_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,

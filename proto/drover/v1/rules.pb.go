@@ -1172,11 +1172,11 @@ var File_drover_v1_rules_proto protoreflect.FileDescriptor
 
 const file_drover_v1_rules_proto_rawDesc = "" +
 	"\n" +
-	"\x15drover/v1/rules.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
-	"\bAffinity\x12<\n" +
-	"\rnode_affinity\x18\x01 \x01(\v2\x17.drover.v1.NodeAffinityR\fnodeAffinity\x129\n" +
-	"\fpod_affinity\x18\x02 \x01(\v2\x16.drover.v1.PodAffinityR\vpodAffinity\x12B\n" +
-	"\x11pod_anti_affinity\x18\x03 \x01(\v2\x16.drover.v1.PodAffinityR\x0fpodAntiAffinity\"\xa9\x02\n" +
+	"\x15drover/v1/rules.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/spelling.proto\x1a\x15drover/v1/trait.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdc\x01\n" +
+	"\bAffinity\x12C\n" +
+	"\rnode_affinity\x18\x01 \x01(\v2\x17.drover.v1.NodeAffinityB\x05\xb2\x85\x1c\x01\x03R\fnodeAffinity\x12@\n" +
+	"\fpod_affinity\x18\x02 \x01(\v2\x16.drover.v1.PodAffinityB\x05\xb2\x85\x1c\x01\x04R\vpodAffinity\x12I\n" +
+	"\x11pod_anti_affinity\x18\x03 \x01(\v2\x16.drover.v1.PodAffinityB\x05\xb2\x85\x1c\x01\x04R\x0fpodAntiAffinity\"\xa9\x02\n" +
 	"\fNodeAffinity\x12\x84\x01\n" +
 	"3required_during_scheduling_ignored_during_execution\x18\x01 \x01(\v2\x17.drover.v1.NodeSelectorR.requiredDuringSchedulingIgnoredDuringExecution\x12\x91\x01\n" +
 	"4preferred_during_scheduling_ignored_during_execution\x18\x02 \x03(\v2\".drover.v1.PreferredSchedulingTermR/preferredDuringSchedulingIgnoredDuringExecution\"e\n" +
@@ -1345,6 +1345,7 @@ func file_drover_v1_rules_proto_init() {
 		return
 	}
 	file_drover_v1_spelling_proto_init()
+	file_drover_v1_trait_proto_init()
 	file_drover_v1_rules_proto_msgTypes[10].OneofWrappers = []any{}
 	file_drover_v1_rules_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
