@@ -71,9 +71,10 @@ func (s *Store) knownID(name string) string {
 // smoothed repeats the free space that was last reported until the true figure differs by a tenth.
 // Every change in a host's status is a write to the cluster's log.
 func (h Health) smoothed(previous *droverv1.HostStatus) *droverv1.Pool {
+	free, _ := quantity.ParseBytes(h.GetFree())
 	for _, last := range previous.GetPools() {
 		was, _ := quantity.ParseBytes(last.GetFree())
-		if last.GetName() == h.GetName() && last.GetId() == h.GetId() && max(was-h.FreeSpace, h.FreeSpace-was) < was/10 {
+		if last.GetName() == h.GetName() && last.GetId() == h.GetId() && max(was-free, free-was) < was/10 {
 			return last
 		}
 	}
@@ -120,7 +121,8 @@ func (s *Store) probe(ctx context.Context, name string) (Health, error) {
 	health.FreeSpace, health.TotalSpace, err = dir.Space()
 	if dir.Local {
 		health.Local = true
-		health.Free = (health.FreeSpace / quantity.MiB * quantity.MiB).String()
+		// The leader has reserved the space of the copies that are arriving, and would otherwise count it twice.
+		health.Free = ((health.FreeSpace + dir.incomingSpace()) / quantity.MiB * quantity.MiB).String()
 	}
 	return health, err
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/uuid"
 
@@ -36,6 +37,18 @@ func (s *Store) Incoming(migration uuid.UUID, volume Volume) (Incoming, error) {
 func (d Directory) Incoming(migration uuid.UUID, volume string) (Incoming, error) {
 	path, err := d.File(volume)
 	return Incoming{d, path, filepath.Join(d.Path, incomingPrefix+migration.String()+"-"+volume)}, err
+}
+
+// incomingSpace returns the space that unfinished copies take in the pool. A file that cannot be measured counts as empty.
+func (d Directory) incomingSpace() (space quantity.Bytes) {
+	entries, _ := d.list()
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), incomingPrefix) {
+			_, used, _ := Measure(filepath.Join(d.Path, entry.Name()))
+			space += quantity.Bytes(used)
+		}
+	}
+	return space
 }
 
 // Exists reports whether the pool has a volume of this name, whoever created it.

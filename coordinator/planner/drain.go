@@ -7,9 +7,11 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
+
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -35,7 +37,7 @@ type Drain struct {
 	Quick bool
 }
 
-// Plan has a step for every VM on the hosts, and for those that make room. What the hosts' present
+// Plan returns a step for every VM on the hosts, and for any VM that moves to make room. Room that the hosts' present
 // drains have reserved counts as free. A step that is under way already has the phase Running.
 func (d Drain) Plan(fleet *scheduler.Fleet) *droverv1.Plan {
 	best, others := d.planWith(fleet, tactic{})
@@ -78,13 +80,15 @@ func (d Drain) planWith(fleet *scheduler.Fleet, t tactic) (*droverv1.Plan, []tac
 	}
 }
 
-// lessHarmful reports whether a plan spares the highest priority at which the two differ more of its stops.
+// lessHarmful reports whether one plan stops fewer VMs than another, at the highest priority at which they differ.
 func lessHarmful(s *state.State, plan, than *droverv1.Plan) bool {
 	harm := map[int32]int{}
 	for sign, p := range map[int]*droverv1.Plan{1: plan, -1: than} {
 		for _, step := range p.GetSteps() {
 			// Any number of relocations is better than one stop.
-			harm[s.Class(s.VM(step.GetVm())).GetValue()] += sign * map[droverv1.Action]int{relocate: 1, stop: 1 << 16, blocked: 1<<16 + 1}[step.GetAction()]
+			harm[s.Class(s.VM(step.GetVm())).GetValue()] += sign * map[droverv1.Action]int{
+				relocate: 1, stop: 1 << 16, blocked: 1<<16 + 1,
+			}[step.GetAction()]
 		}
 	}
 	for _, priority := range slices.Backward(slices.Sorted(maps.Keys(harm))) {
@@ -98,12 +102,12 @@ func lessHarmful(s *state.State, plan, than *droverv1.Plan) bool {
 type evacuator struct {
 	Drain
 	assignment
-	// mustStop are stopped whatever room there is.
+	// mustStop has the VMs that are stopped however much room there is.
 	mustStop []*evacuee
 	steps    []*droverv1.Step
 }
 
-// smallFleet bounds the guests times the hosts for which a plan is made more than once.
+// smallFleet bounds the evacuees times the hosts for which a plan is made more than once.
 const smallFleet = 200_000
 
 func (e *evacuator) otherTactics() (tactics []tactic) {
@@ -120,14 +124,15 @@ func (e *evacuator) otherTactics() (tactics []tactic) {
 	return tactics
 }
 
-// plan adds the VMs that it finds blocked to those that are staying.
+// plan makes one attempt. It adds the VMs that turn out to be blocked to staying, and reports whether the plan is still
+// valid with them in place.
 func (e *evacuator) plan(staying map[string]*droverv1.Step) (plan *droverv1.Plan, valid bool) {
-	// Several drains run side by side, and none could wait for another's shifts.
+	// Room is made only for a single drain. Several run side by side, and cannot wait for each other's moves.
 	e.mayMakeRoom = len(e.Hosts) == 1
 	if e.Quick {
 		e.budget = quick
 	}
-	budgets := scheduler.BudgetsSoon(e.state)
+	budgets := e.trial.BudgetsSoon()
 	for _, host := range e.Hosts {
 		for _, step := range object.Steps(e.state.Get(state.KindDrain, host)) {
 			e.trial.Release(step)
@@ -183,13 +188,15 @@ func (e *evacuator) validBeside(staying map[string]*droverv1.Step) bool {
 	return e.valid() && !slices.ContainsFunc(e.evacuees, func(g *evacuee) bool { return g.assigned() && g.BrokenRules() != nil })
 }
 
-// fixedStep returns the step of a VM about which there is nothing to decide, or nil.
+// fixedStep returns the step of a VM that leaves no choice, such as one that is migrating already. Otherwise it returns
+// nil.
 func (e *evacuator) fixedStep(vm *droverv1.VirtualMachine) *droverv1.Step {
 	status := vm.GetStatus()
 	step := &droverv1.Step{Vm: vm.GetMetadata().GetName(), Source: status.GetHost(), Phase: droverv1.StepPhase_STEP_PHASE_RUNNING}
 	awaited := scheduler.AwaitedCondition(e.state, vm)
 	switch m := e.state.Migration(status.GetMigration()).GetStatus(); {
-	case !e.state.Host(status.GetHost()).Ready() || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN && awaited == nil:
+	case !e.state.Host(status.GetHost()).Ready() ||
+		status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN && awaited == nil:
 		step.Action = blocked
 		step.Phase = 0
 		step.Reason = "its host is not ready, so it can be neither moved nor stopped"
@@ -223,7 +230,7 @@ func (e *evacuator) attemptsSpent(vm *droverv1.VirtualMachine) bool {
 	return e.state.AttemptsSpent(vm, e.Attempts[vm.GetMetadata().GetName()])
 }
 
-func (e *evacuator) addEvacuee(vm *droverv1.VirtualMachine, budgets *scheduler.Budgets) {
+func (e *evacuator) addEvacuee(vm *droverv1.VirtualMachine, budgets *disruption.Budgets) {
 	g := &evacuee{Candidate: e.trial.Live(vm), vm: vm, stopPenalty: noPenalty}
 	if !scheduler.MayStop(e.state, vm) || budgets.AgainstStop(vm) != "" {
 		g.stopPenalty = unstoppable
@@ -247,8 +254,9 @@ func (e *evacuator) addEvacuee(vm *droverv1.VirtualMachine, budgets *scheduler.B
 	}
 }
 
-// describe turns the housing into steps. What the budgets can spare goes to the least important VMs.
-func (e *evacuator) describe(budgets *scheduler.Budgets) {
+// describe turns the assignment into steps. Where the budgets allow only some stops, the least important VMs are
+// stopped.
+func (e *evacuator) describe(budgets *disruption.Budgets) {
 	add := func(g *evacuee, action droverv1.Action, reason string) {
 		e.steps = append(e.steps, &droverv1.Step{
 			Vm: g.Name(), Action: action, Source: g.vm.GetStatus().GetHost(), Target: e.trial.Name(g.Target()), Reason: reason, Warning: g.Warning(),
@@ -256,7 +264,8 @@ func (e *evacuator) describe(budgets *scheduler.Budgets) {
 	}
 	for _, s := range e.shifts {
 		e.steps = append(e.steps, &droverv1.Step{
-			Vm: s.Name(), Action: migrate, Source: s.source, Target: e.trial.Name(s.Target()), Reason: fmt.Sprintf("it makes room on %s for %s", s.source, s.evacuee),
+			Vm: s.Name(), Action: migrate, Source: s.source, Target: e.trial.Name(s.Target()),
+			Reason:  fmt.Sprintf("it makes room on %s for %s", s.source, s.evacuee),
 			Warning: s.Warning(),
 		})
 	}
@@ -315,7 +324,8 @@ func (e *evacuator) whyNotLive(g *evacuee) string {
 var verdicts = map[droverv1.Evacuation]string{
 	droverv1.Evacuation_EVACUATION_FULL:       "A full evacuation: every VM that may move has a target.",
 	droverv1.Evacuation_EVACUATION_IMPOSSIBLE: "No full evacuation exists. This plan keeps the most important VMs running.",
-	droverv1.Evacuation_EVACUATION_UNDECIDED:  "The search used up its budget, so a full evacuation may exist. This plan keeps the most important VMs running.",
+	droverv1.Evacuation_EVACUATION_UNDECIDED: "The search used up its budget, so a full evacuation may exist. " +
+		"This plan keeps the most important VMs running.",
 }
 
 // Verdict says in words what a search has reached, or nothing for a plan that needed none.

@@ -40,7 +40,8 @@ func (m model) checkDrain(plan *droverv1.Plan, drained ...int) error {
 		i, target := number(step.GetVm()), number(step.GetTarget())
 		hasTarget := step.GetAction() == migrate || step.GetAction() == relocate
 		switch {
-		case seen[i] || number(step.GetSource()) != m.vms[i].host || step.GetReason() == "" || hasTarget != (target != off) || slices.Contains(drained, target):
+		case seen[i] || number(step.GetSource()) != m.vms[i].host || step.GetReason() == "" || hasTarget != (target != off) ||
+			slices.Contains(drained, target):
 			return fmt.Errorf("malformed: %v", step)
 		case slices.Contains(drained, m.vms[i].host):
 			leaving = append(leaving, step)
@@ -172,7 +173,9 @@ func hiddenEvacuation(seed int) model {
 	var homes layout
 	for i := range 30 {
 		home := 1 + r.IntN(8)
-		v := vm{cpus: 1 + r.IntN(8), gib: 1 + r.IntN(32), generation: r.IntN(m.hosts[home].generation + 1), zone: off, app: fmt.Sprint("a", r.IntN(8))}
+		v := vm{
+			cpus: 1 + r.IntN(8), gib: 1 + r.IntN(32), generation: r.IntN(m.hosts[home].generation + 1), zone: off, app: fmt.Sprint("a", r.IntN(8)),
+		}
 		m.hosts[home].cpus, m.hosts[home].gib = m.hosts[home].cpus+v.cpus, m.hosts[home].gib+v.gib
 		m.vms, homes = append(m.vms, v), append(homes, home)
 		m.vms[i].strategy = liveMigrate
@@ -214,7 +217,8 @@ func TestSaysWhenItsBudgetEnded(t *testing.T) {
 	m.hosts = append(m.hosts, slices.Repeat([]host{{cpus: 100, gib: 525}}, 8)...)
 	m.vms[31].gib += 2
 	plan := planner.Drain{Hosts: []string{hostName(0)}, Quick: true}.Plan(scheduler.Of(m.state(t)))
-	if err := m.checkDrain(plan, 0); err != nil || plan.GetEvacuation() != droverv1.Evacuation_EVACUATION_UNDECIDED || plan.GetSteps()[30].GetAction() != migrate {
+	err := m.checkDrain(plan, 0)
+	if err != nil || plan.GetEvacuation() != droverv1.Evacuation_EVACUATION_UNDECIDED || plan.GetSteps()[30].GetAction() != migrate {
 		t.Errorf("%v: %v", err, plan)
 	}
 }
@@ -234,7 +238,10 @@ func fleetOf(hosts, room int) model {
 	for h := range hosts {
 		m.hosts = append(m.hosts, host{zone: h % 3, generation: 3 - h%4})
 		for range map[bool]int{true: 200, false: 20}[h == 0] {
-			v := vm{host: h, cpus: 1 << r.IntN(3), generation: r.IntN(m.hosts[h].generation + 1), priority: r.IntN(priorities), zone: pick(r, off, off, off, off, 0, 1), strategy: liveMigrate}
+			v := vm{
+				host: h, cpus: 1 << r.IntN(3), generation: r.IntN(m.hosts[h].generation + 1), priority: r.IntN(priorities),
+				zone: pick(r, off, off, off, off, 0, 1), strategy: liveMigrate,
+			}
 			v.gib, v.app = v.cpus<<r.IntN(3), fmt.Sprint("a", r.IntN(2*hosts))
 			v.rule = rule{pick(r, noRule, noRule, apart), v.app, false}
 			m.vms = append(m.vms, v)
@@ -303,13 +310,16 @@ func TestPlansThatTheFirstSearchMisses(t *testing.T) {
 		want string
 	}{
 		"room is made for the important before the rest take it": {
-			model{sized(99, 8, 4), []vm{with(plain(0, 8), func(v *vm) { v.priority = 1 }), plain(0, 4), plain(1, 4)}, off}, "[2 migrate 0 migrate 1 stop]",
+			model{
+				sized(99, 8, 4), []vm{with(plain(0, 8), func(v *vm) { v.priority = 1 }), plain(0, 4), plain(1, 4)}, off,
+			}, "[2 migrate 0 migrate 1 stop]",
 		},
 		"room is made for one before its equals take it": {
 			model{sized(99, 8, 4, 4), []vm{plain(0, 8), plain(0, 4), plain(1, 4)}, off}, "[2 migrate 0 migrate 1 migrate]",
 		},
 		"one goes cold so that another can migrate": {
-			model{append(sized(99, 4), host{cpus: 9, gib: 4}), []vm{with(modern, func(v *vm) { v.strategy = coldFallback }), modern}, off}, "[1 migrate 0 relocate]",
+			model{append(sized(99, 4), host{cpus: 9, gib: 4}), []vm{with(modern, func(v *vm) { v.strategy = coldFallback }), modern}, off},
+			"[1 migrate 0 relocate]",
 		},
 		"the room goes where a budget would otherwise block": {
 			model{sized(99, 4), []vm{budgeted, budgeted, plain(0, 2), plain(0, 2)}, 1}, "[0 migrate 1 stop 2 stop 3 stop]",

@@ -58,7 +58,8 @@ func TestEveryWaveIsAValidDrainOfWhatTheLastLeft(t *testing.T) {
 			if err := m.checkDrain(wave.Plan, numbers(wave.Hosts)...); err != nil {
 				t.Fatalf("seed %d, wave %v: %v\n%+v", seed, wave, err, m)
 			}
-			if len(wave.Hosts) > 3 || slices.Contains(wave.Hosts, hostName(0)) && slices.Contains(wave.Hosts, hostName(1)) || wave.Blocked() && len(wave.Hosts) > 1 {
+			if len(wave.Hosts) > 3 || slices.Contains(wave.Hosts, hostName(0)) && slices.Contains(wave.Hosts, hostName(1)) ||
+				wave.Blocked() && len(wave.Hosts) > 1 {
 				t.Fatalf("seed %d: these may not share a wave: %v", seed, wave)
 			}
 			done, shared = append(done, wave.Hosts...), shared+len(wave.Hosts)-1
@@ -113,7 +114,8 @@ func (m model) rebalance(t *testing.T, left map[string][]string) (after model, m
 			}
 			continue
 		}
-		if m.vms[i].strategy == restart || !m.admits(m.layout(), i, number(step.GetTarget()), true) || slices.Contains(left[step.GetVm()], step.GetTarget()) {
+		if m.vms[i].strategy == restart || !m.admits(m.layout(), i, number(step.GetTarget()), true) ||
+			slices.Contains(left[step.GetVm()], step.GetTarget()) {
 			t.Fatalf("it may not go there: %v\n%+v", step, m)
 		}
 		m = m.after([]*droverv1.Step{step})

@@ -40,7 +40,9 @@ func WithLeftovers(plan *droverv1.Plan, s *state.State, hosts []string) *droverv
 		status := vm.GetStatus()
 		pinned := object.HostBound(vm) && slices.Contains(hosts, status.GetLastHost()) ||
 			len(status.GetAdoption().GetObstacles()) > 0 && slices.Contains(hosts, status.GetAdoption().GetHost())
-		if status.GetHost() == "" && (pinned || slices.ContainsFunc(status.GetPools(), func(pool *droverv1.Pool) bool { return onlyHere(pool.GetId()) })) {
+		if status.GetHost() == "" && (pinned || slices.ContainsFunc(status.GetPools(), func(pool *droverv1.Pool) bool {
+			return onlyHere(pool.GetId())
+		})) {
 			plan.StoppedVms = append(plan.StoppedVms, vm.GetMetadata().GetName())
 		}
 	}

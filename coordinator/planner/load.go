@@ -18,15 +18,15 @@ func sharesOf(part, whole quantity.Resources) shares {
 	return shares{float64(part.CPU) / float64(max(whole.CPU, 1)), float64(part.Memory) / float64(max(whole.Memory, 1))}
 }
 
-// hostGroup is hosts between which VMs can move, directly or by way of others. Each has its own mean, so
-// that hosts that are set aside do not make the rest look full.
+// hostGroup is a set of hosts between which VMs can move, directly or by way of others. Each group has its own mean, so
+// hosts that are set aside do not make the rest look full.
 type hostGroup struct {
 	hosts     []*hostLoad
 	mean      shares
 	tolerance float64
 }
 
-// hostLoad weighs one host.
+// hostLoad is what one host has reserved.
 type hostLoad struct {
 	*hostGroup
 	host              scheduler.Host
@@ -34,7 +34,7 @@ type hostLoad struct {
 	vms               []*runningVM
 }
 
-// imbalance is how a host stands with some VMs.
+// imbalance is how far a host is from the mean of its group.
 type imbalance struct {
 	// peak is how far its fullest resource is above the mean.
 	peak     float64
@@ -43,7 +43,7 @@ type imbalance struct {
 	over, under float64
 }
 
-// after returns the load after one VM has left and another has come. Either may be nil.
+// after returns the host's imbalance once one VM has left and another has come. Either may be nil.
 func (s *hostLoad) after(leaving, coming *runningVM) (l imbalance) {
 	used, largest := s.used, quantity.Resources{}
 	count := func(size quantity.Resources) {
@@ -65,7 +65,7 @@ func (s *hostLoad) after(leaving, coming *runningVM) (l imbalance) {
 		if r == 0 || all[r]-mean > l.peak {
 			l.peak, l.resource = all[r]-mean, r
 		}
-		// VMs come whole, so a host is not too full for the sake of one.
+		// VMs cannot be split, so a host counts as too full only if it would reach the mean without its largest.
 		if rest[r] >= mean {
 			l.over += max(all[r]-mean-s.tolerance, 0)
 		}
@@ -74,7 +74,7 @@ func (s *hostLoad) after(leaving, coming *runningVM) (l imbalance) {
 	return l
 }
 
-// scarcest returns the resource that the basin has used most of. It alone says whether a host is too empty.
+// scarcest returns the resource that the group has used most of. Only that one decides whether a host is too empty.
 func (b *hostGroup) scarcest() int { return slices.Index(b.mean[:], slices.Max(b.mean[:])) }
 
 func (s *hostLoad) shortfall(used quantity.Resources) float64 {
@@ -83,10 +83,11 @@ func (s *hostLoad) shortfall(used quantity.Resources) float64 {
 }
 
 func (s *hostLoad) percent(r int) string {
-	return fmt.Sprintf("%.0f%% of its %s reserved, and the mean is %.0f%%", 100*sharesOf(s.used, s.allocatable)[r], resourceNames[r], 100*s.mean[r])
+	return fmt.Sprintf("%.0f%% of its %s reserved, and the mean is %.0f%%",
+		100*sharesOf(s.used, s.allocatable)[r], resourceNames[r], 100*s.mean[r])
 }
 
-// groups sorts the hosts that VMs could go to.
+// hostGroups divides the hosts that VMs could go to into groups.
 func (r *rebalancer) hostGroups() (groups []*hostGroup) {
 	loads, shapes := make([]*hostLoad, r.trial.Size()), map[scheduler.Shape]bool{}
 	unsized := r.unsized()
@@ -120,7 +121,8 @@ func (r *rebalancer) hostGroups() (groups []*hostGroup) {
 	return groups
 }
 
-// unsized returns a test for the hosts of a file that leave out an amount which others state. They have no load to speak of.
+// unsized returns a test for the hosts of a --from file that leave out a size which other hosts state. Their load is
+// unknown.
 func (r *rebalancer) unsized() func(scheduler.Host) bool {
 	cpu, memory := false, false
 	for h := range r.state.Hosts() {
@@ -152,11 +154,10 @@ func (b *hostGroup) findMean() {
 	b.mean = shares{used[0] / max(all[0], 1), used[1] / max(all[1], 1)}
 }
 
-// evenOutLoad brings hosts towards the mean of their basin.
+// evenOutLoad brings hosts towards the mean of their group.
 //
-// A move must relieve a host that is over, or fill one that is under, and may leave its target not
-// over and its source not under. So a host that has received a VM is never over again, and one that
-// has given a VM is never under. No VM can return, as that would take one or the other.
+// A move must relieve a host that is too full, or fill one that is too empty. It must not make its target too full or
+// its source too empty. Moving the VM back would need one of those, so VMs do not move back and forth.
 func (r *rebalancer) evenOutLoad() {
 	for _, b := range r.hostGroups() {
 		for progress := true; progress; {
@@ -222,7 +223,7 @@ func (r *rebalancer) relieve(source *hostLoad) bool {
 	return false
 }
 
-// options returns a VM's moves to the first few of some hosts that are worth it.
+// options returns a VM's worthwhile moves to the first few of some targets.
 func (r *rebalancer) options(x *runningVM, source *hostLoad, targets []*hostLoad) (options []option) {
 	before, after := source.after(nil, nil), source.after(x, nil)
 	if after.under > 0 || len(targets) == 0 {
@@ -230,7 +231,8 @@ func (r *rebalancer) options(x *runningVM, source *hostLoad, targets []*hostLoad
 	}
 	feasible := r.targets(x)
 	for _, target := range targets {
-		if _, ok := slices.BinarySearch(feasible, target.host); !ok || slices.Contains(x.vm.GetStatus().GetRebalancedFrom(), r.trial.Name(target.host)) {
+		_, ok := slices.BinarySearch(feasible, target.host)
+		if !ok || slices.Contains(x.vm.GetStatus().GetRebalancedFrom(), r.trial.Name(target.host)) {
 			continue
 		}
 		was, is := target.after(nil, nil), target.after(nil, x)

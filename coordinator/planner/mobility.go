@@ -14,7 +14,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// manyHosts is the size of a fleet from which a stranded VM's own host makes no difference to the words for it.
+// In a fleet of more than manyHosts, all stranded VMs of one shape are given the same reason, whatever their own host.
 const manyHosts = 32
 
 // WhatIf is a change to the fleet that has not been made.
@@ -33,7 +33,9 @@ func Survey(before, after *state.State, request *droverv1.SurveyMobilityRequest)
 			return nil, after.NotFound(state.KindHost, name)
 		}
 	}
-	s := mobilitySurvey{now: scheduler.Of(before), without: without, named: int(request.GetNamedTargets()), reasons: map[strandedKey]strandedReason{}}
+	s := mobilitySurvey{
+		now: scheduler.Of(before), without: without, named: int(request.GetNamedTargets()), reasons: map[strandedKey]strandedReason{},
+	}
 	s.then = s.now
 	if after != before {
 		s.then = scheduler.Of(after)
@@ -57,7 +59,7 @@ type mobilitySurvey struct {
 	reasons   map[strandedKey]strandedReason
 }
 
-// whyStranded is why a VM is stranded. In a large fleet, that is the same for VMs of one shape.
+// strandedReason is why a VM has no target.
 type strandedReason struct {
 	cause string
 	// nearest is the host that is nearest to being a target, or nil.
@@ -110,7 +112,8 @@ func (s *mobilitySurvey) whyStranded(vm *droverv1.VirtualMachine, reach schedule
 	obstacles := s.then.Obstacles(vm)
 	p.cause = scheduler.Summarize(append(removed, obstacles...))
 	for _, r := range obstacles {
-		if !scheduler.CurrentHost.Rejects(r) && !slices.Contains(s.without, r.GetHost()) && (p.nearest == nil || len(r.GetReasons()) < len(p.nearest.GetReasons())) {
+		if !scheduler.CurrentHost.Rejects(r) && !slices.Contains(s.without, r.GetHost()) &&
+			(p.nearest == nil || len(r.GetReasons()) < len(p.nearest.GetReasons())) {
 			p.nearest = r
 		}
 	}

@@ -82,11 +82,15 @@ func (m model) state(t testing.TB) *state.State {
 	t.Helper()
 	var objects []object.Typed
 	for p := range priorities {
-		objects = append(objects, &droverv1.PriorityClass{Metadata: &droverv1.ObjectMeta{Name: fmt.Sprint("p", p)}, Spec: &droverv1.PriorityClassSpec{Value: int32(p)}})
+		objects = append(objects, &droverv1.PriorityClass{
+			Metadata: &droverv1.ObjectMeta{Name: fmt.Sprint("p", p)}, Spec: &droverv1.PriorityClassSpec{Value: int32(p)},
+		})
 	}
 	if m.spare >= 0 {
 		objects = append(objects, &droverv1.DisruptionBudget{
-			Metadata: &droverv1.ObjectMeta{Name: "x"}, Spec: &droverv1.DisruptionBudgetSpec{Selector: selecting("x"), MaxUnavailable: fmt.Sprint(m.spare)},
+			Metadata: &droverv1.ObjectMeta{Name: "x"}, Spec: &droverv1.DisruptionBudgetSpec{
+				Selector: selecting("x"), MaxUnavailable: fmt.Sprint(m.spare),
+			},
 		})
 	}
 	for h, given := range m.hosts {
@@ -118,7 +122,9 @@ func (v vm) object(name string) *droverv1.VirtualMachine {
 		spec.NodeSelector = map[string]string{"zone": fmt.Sprint(v.zone)}
 	}
 	key := map[bool]string{false: "kubernetes.io/hostname", true: "zone"}[v.rule.byZone]
-	terms := &droverv1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []*droverv1.PodAffinityTerm{{TopologyKey: key, LabelSelector: selecting(v.rule.app)}}}
+	terms := &droverv1.PodAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: []*droverv1.PodAffinityTerm{{TopologyKey: key, LabelSelector: selecting(v.rule.app)}},
+	}
 	switch v.rule.kind {
 	case noRule:
 	case apart:
@@ -126,7 +132,9 @@ func (v vm) object(name string) *droverv1.VirtualMachine {
 	case together:
 		spec.Affinity = &droverv1.Affinity{PodAffinity: terms}
 	case spread:
-		spec.TopologySpreadConstraints = []*droverv1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: key, LabelSelector: selecting(v.rule.app)}}
+		spec.TopologySpreadConstraints = []*droverv1.TopologySpreadConstraint{
+			{MaxSkew: 1, TopologyKey: key, LabelSelector: selecting(v.rule.app)},
+		}
 	}
 	return &droverv1.VirtualMachine{
 		Metadata: &droverv1.ObjectMeta{Name: name, Labels: map[string]string{"app": v.app}}, Spec: spec,
@@ -144,7 +152,10 @@ func randomModel(r *rand.Rand, hosts, leaving, others int) model {
 	}
 	m.hosts[0].generation = 2
 	for i := range leaving + others {
-		v := vm{cpus: 1 + r.IntN(2), gib: 1 + r.IntN(4), priority: r.IntN(priorities), app: pick(r, "x", "y", "z"), zone: pick(r, off, off, off, off, off, off, 0, 1)}
+		v := vm{
+			cpus: 1 + r.IntN(2), gib: 1 + r.IntN(4), priority: r.IntN(priorities), app: pick(r, "x", "y", "z"),
+			zone: pick(r, off, off, off, off, off, off, 0, 1),
+		}
 		if i >= leaving {
 			v.host = 1 + r.IntN(hosts-1)
 		}

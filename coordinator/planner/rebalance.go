@@ -73,7 +73,7 @@ func (r *rebalancer) targets(x *runningVM) []scheduler.Host {
 	return untried(r.trial, x.Candidate, x.vm)
 }
 
-// fixBrokenRules moves the tenants that break a rule, and returns those that still do.
+// fixBrokenRules moves the VMs that break a rule, and returns those that still do.
 func (r *rebalancer) fixBrokenRules(vms []*runningVM) (broken []*runningVM) {
 	before := len(r.steps)
 	for _, x := range vms {

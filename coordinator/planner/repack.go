@@ -1,14 +1,16 @@
 package planner
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/planner/packing"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/quantity"
 )
 
-// subproblem is the part of a housing that one search rearranges.
+// subproblem is the part of an assignment that one search rearranges.
 type subproblem struct {
 	evacuees []*evacuee
 	hosts    []scheduler.Host
@@ -17,8 +19,8 @@ type subproblem struct {
 	partial bool
 }
 
-// subproblemFor gathers what stands between some guests and a host: their mates and hosts, the guests on
-// those hosts, and so on.
+// subproblemFor collects what stands between some evacuees and a host: their possible hosts, the evacuees that are
+// related to them or assigned to those hosts, and so on.
 func (h *assignment) subproblemFor(waiting []*evacuee) *subproblem {
 	q := &subproblem{evacuees: slices.Clone(waiting[:min(len(waiting), packing.Limit/2)])}
 	admit := func(g *evacuee) {
@@ -43,14 +45,15 @@ func (h *assignment) subproblemFor(waiting []*evacuee) *subproblem {
 	return q
 }
 
-// grow admits the mates and the rivals of the quarter's guests, from an index on.
+// grow admits the evacuees that are related to the subproblem's, or compete with them for a host. It begins at an
+// index.
 func (q *subproblem) grow(from int, h *assignment, admit func(*evacuee)) {
 	for i := from; i < len(q.evacuees); i++ {
 		g := q.evacuees[i]
 		for _, related := range g.related {
 			admit(related)
 		}
-		// Where there are too many hosts, each guest gets a share of them.
+		// Where there are too many hosts, each evacuee gets a share of them.
 		hosts := g.possible
 		if len(hosts) > packing.Limit {
 			hosts, q.partial = roomiest(h.trial, hosts, packing.Limit/8), true
@@ -90,8 +93,8 @@ func roomiest(trial *scheduler.Trial, hosts []scheduler.Host, n int) (best []sch
 	return best
 }
 
-// repack searches for a housing that has more of the waiting guests, and applies it. Given how many of
-// a tier have no host, spare says how many may be left without.
+// repack searches for an assignment that includes more of the waiting evacuees, and applies it. spare is given the
+// number of a tier that have no host now, and returns how many may be left without one.
 func (h *assignment) repack(waiting []*evacuee, spare func(tier, unassigned int) int) packing.Result {
 	q := h.subproblemFor(waiting)
 	h.budget -= packing.Effort(len(q.evacuees) * h.trial.Size() * 8)
@@ -144,7 +147,7 @@ func (q *subproblem) apply(p packing.Packing) {
 	}
 }
 
-// problemOf describes a quarter whose guests are unseated.
+// problemOf describes a subproblem whose evacuees are unassigned.
 func (h *assignment) problemOf(q *subproblem) (p packing.Problem) {
 	for _, host := range q.hosts {
 		p.Bins = append(p.Bins, h.trial.Free(host))
@@ -164,6 +167,7 @@ func (h *assignment) problemOf(q *subproblem) (p packing.Problem) {
 		}
 		p.Items = append(p.Items, item)
 	}
+	p.Extras = h.extrasOf(q)
 	return p
 }
 
@@ -192,8 +196,8 @@ func (q *subproblem) tieOf(item int, given scheduler.Tie) packing.Tie {
 	return tie
 }
 
-// overfull reports whether the guests need more than all of their hosts have. It is the one proof
-// that holds for a housing of any size.
+// overfull reports whether the evacuees together need more than their possible hosts have free. That proves an
+// assignment of any size impossible.
 func (h *assignment) overfull() bool {
 	defer unassign(h.evacuees)()
 	var needed, free quantity.Resources
@@ -204,4 +208,28 @@ func (h *assignment) overfull() bool {
 		free = free.Plus(h.trial.Free(host).AtMost(needed))
 	}
 	return !needed.FitsIn(free)
+}
+
+// extrasOf returns the named amounts that a subproblem's evacuees need, such as space in pools.
+func (h *assignment) extrasOf(q *subproblem) (extras []packing.Extra) {
+	needs := map[state.AmountName][]int64{}
+	for i, g := range q.evacuees {
+		if len(g.possible) == 0 {
+			continue
+		}
+		for name, need := range g.Amounts(g.possible[0]) { // it needs the same of every host but its own
+			if needs[name] == nil {
+				needs[name] = make([]int64, len(q.evacuees))
+			}
+			needs[name][i] = need
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(needs)) {
+		extra := packing.Extra{Need: needs[name]}
+		for _, host := range q.hosts {
+			extra.Free = append(extra.Free, h.trial.Left(host, name))
+		}
+		extras = append(extras, extra)
+	}
+	return extras
 }

@@ -65,8 +65,8 @@ func lose(fleet *scheduler.Fleet, domain string, hosts []string) Loss {
 	return loss
 }
 
-// firstFit gives each guest the next host that takes it, and undoes that unless it makes a sound
-// housing. It is a proof like any other, and most fleets need no better.
+// firstFit gives each evacuee the next host that takes it. It reports whether that made a valid assignment, and undoes
+// it if not. This is fast, and enough for most fleets.
 func (h *assignment) firstFit() bool {
 	undo, at := unassign(h.evacuees), scheduler.Host(0)
 	for _, g := range h.evacuees {

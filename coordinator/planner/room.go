@@ -10,16 +10,16 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// hostsToClear bounds how many hosts are tried for one guest.
+// hostsToClear bounds how many hosts are tried for one evacuee.
 const hostsToClear = 16
 
-// shift is a VM that migrates between two other hosts, to make room for a guest.
+// shift is a VM that migrates between two other hosts, to make room for an evacuee.
 type shift struct {
 	*scheduler.Candidate
 	source, evacuee string
 }
 
-// makeRoomForAll makes room for those of some guests that have no host.
+// makeRoomForAll makes room for those of some evacuees that have no host.
 func (h *assignment) makeRoomForAll(evacuees []*evacuee) {
 	before := len(h.shifts)
 	for _, g := range evacuees {
@@ -38,12 +38,14 @@ func (h *assignment) makeRoomForAll(evacuees []*evacuee) {
 	}
 }
 
-// makeRoom houses a guest on a host by shifting the smallest VM that will do or, failing that, a few.
+// makeRoom assigns an evacuee on a host by shifting the smallest VM that will do or, failing that, a few.
 func (h *assignment) makeRoom(g *evacuee, host scheduler.Host) bool {
 	name := h.trial.Name(host)
 	var residents []*droverv1.VirtualMachine
 	for vm := range h.state.VMsOn(name) {
-		if mayMoveUnforced(h.state, h.trial, vm) && !slices.ContainsFunc(h.shifts, func(s shift) bool { return s.Name() == vm.GetMetadata().GetName() }) {
+		if mayMoveUnforced(h.state, h.trial, vm) && !slices.ContainsFunc(h.shifts, func(s shift) bool {
+			return s.Name() == vm.GetMetadata().GetName()
+		}) {
 			residents = append(residents, vm)
 		}
 	}
@@ -69,7 +71,7 @@ func (h *assignment) fitsWithout(g *evacuee, host scheduler.Host, vms ...*drover
 	return g.Fits(host)
 }
 
-// clear shifts VMs off a host, in order, until a guest fits. If it never does, nothing has changed.
+// clear shifts VMs off a host, in order, until an evacuee fits. If it never does, nothing has changed.
 func (h *assignment) clear(g *evacuee, host scheduler.Host, vms ...*droverv1.VirtualMachine) bool {
 	var shifts []shift
 	for _, vm := range vms {
@@ -102,7 +104,8 @@ func (h *assignment) clear(g *evacuee, host scheduler.Host, vms ...*droverv1.Vir
 	return false
 }
 
-// shift goes before any guest has left, so it must suit the cluster both then and afterwards.
+// shift moves a VM out of an evacuee's way. That happens before any evacuee has left its host, so the target has to
+// suit the cluster both then and afterwards.
 func (h *assignment) shift(x *scheduler.Candidate, vm *droverv1.VirtualMachine) bool {
 	h.budget -= packing.Effort(10_000 + 40*h.trial.Size())
 	if x.DependsOnOtherVMs() {
@@ -122,14 +125,17 @@ func (h *assignment) shift(x *scheduler.Candidate, vm *droverv1.VirtualMachine) 
 // mayMoveUnforced reports whether a VM may be migrated when nothing forces it off its host.
 func mayMoveUnforced(s *state.State, trial *scheduler.Trial, vm *droverv1.VirtualMachine) bool {
 	status := vm.GetStatus()
-	return status.GetPhase() == running && status.GetMigration() == "" && status.GetEviction() == nil && !trial.Booked(vm.GetMetadata().GetName()) &&
+	return status.GetPhase() == running && status.GetMigration() == "" && status.GetEviction() == nil &&
+		!trial.Booked(vm.GetMetadata().GetName()) &&
 		s.EvictionPolicy(vm).GetEvictionStrategy() != restartStrategy
 }
 
-// untried returns the feasible targets to which a VM's migration has not failed. A move that nothing
-// forces would otherwise be tried for ever.
+// untried returns a VM's feasible targets, without those to which its migration has failed. An optional move would
+// otherwise be tried for ever.
 func untried(trial *scheduler.Trial, x *scheduler.Candidate, vm *droverv1.VirtualMachine) []scheduler.Host {
-	return slices.DeleteFunc(x.Feasible(), func(h scheduler.Host) bool { return slices.Contains(vm.GetStatus().GetFailedTargets(), trial.Name(h)) })
+	return slices.DeleteFunc(x.Feasible(), func(h scheduler.Host) bool {
+		return slices.Contains(vm.GetStatus().GetFailedTargets(), trial.Name(h))
+	})
 }
 
 // cheapestFirst goes by the memory that a migration has to carry.

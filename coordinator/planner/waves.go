@@ -205,10 +205,13 @@ func (p wavePlanner) delayOf(alone Wave) delay {
 func (p wavePlanner) waveOf(d Drain) Wave {
 	s, plan := p.fleet.State(), d.Plan(p.fleet)
 	inSet := func(step *droverv1.Step) bool { return p.outages.sets.Of(s.VM(step.GetVm())) != nil }
-	return Wave{Hosts: d.Hosts, Plan: plan, Overlaps: p.outages.overlaps(s, d.Hosts, plan.GetSteps()), HasSets: slices.ContainsFunc(plan.GetSteps(), inSet)}
+	return Wave{
+		Hosts: d.Hosts, Plan: plan, Overlaps: p.outages.overlaps(s, d.Hosts, plan.GetSteps()),
+		HasSets: slices.ContainsFunc(plan.GetSteps(), inSet),
+	}
 }
 
-// asGentleAs reports whether each VM that does not migrate fares no worse than in the other waves.
+// asGentleAs reports whether the wave stops or blocks no VM that the other waves would not.
 func (w Wave) asGentleAs(others ...Wave) bool {
 	fate := map[string]int{}
 	for _, other := range others {
@@ -234,19 +237,27 @@ func carryOut(fleet *scheduler.Fleet, steps []*droverv1.Step, reopened []string)
 			vm.Status.MachineType = placement.MachineType
 			vm.Status.Reserved = placement.Requests.Proto()
 		}
-		command.Writes = append(command.Writes, &storev1.Write{Kind: state.KindVM, Name: step.GetVm(), Version: vm.GetMetadata().GetResourceVersion(), Object: object.Wrap(vm)})
+		command.Writes = append(command.Writes, &storev1.Write{
+			Kind: state.KindVM, Name: step.GetVm(), Version: vm.GetMetadata().GetResourceVersion(), Object: object.Wrap(vm),
+		})
 	}
 	for _, name := range reopened {
 		if host := proto.CloneOf(s.Host(name).Object); host.GetSpec().GetUnschedulable() {
 			host.Spec.Unschedulable = nil
-			command.Writes = append(command.Writes, &storev1.Write{Kind: state.KindHost, Name: name, Version: host.GetMetadata().GetResourceVersion(), Object: object.Wrap(host)})
+			command.Writes = append(command.Writes, &storev1.Write{
+				Kind: state.KindHost, Name: name, Version: host.GetMetadata().GetResourceVersion(), Object: object.Wrap(host),
+			})
 		}
 	}
 	// The plan took over what the hosts' drains had reserved.
 	for _, step := range steps {
 		drain := s.Get(state.KindDrain, step.GetSource())
-		if drain != nil && !slices.ContainsFunc(command.GetWrites(), func(w *storev1.Write) bool { return w.GetKind() == state.KindDrain && w.GetName() == step.GetSource() }) {
-			command.Writes = append(command.Writes, &storev1.Write{Kind: state.KindDrain, Name: step.GetSource(), Version: drain.GetMetadata().GetResourceVersion()})
+		if drain != nil && !slices.ContainsFunc(command.GetWrites(), func(w *storev1.Write) bool {
+			return w.GetKind() == state.KindDrain && w.GetName() == step.GetSource()
+		}) {
+			command.Writes = append(command.Writes, &storev1.Write{
+				Kind: state.KindDrain, Name: step.GetSource(), Version: drain.GetMetadata().GetResourceVersion(),
+			})
 		}
 	}
 	changes, err := s.Apply(command, nil)

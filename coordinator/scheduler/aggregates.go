@@ -30,22 +30,24 @@ func extraSpecsOf(s *state.State, vm *droverv1.VirtualMachine) (specs []extraSpe
 	return specs
 }
 
-func (h *host) fails(spec extraSpec) bool {
-	return !slices.ContainsFunc(h.properties[spec.property], spec.test)
+func failsSpec(h *host, spec extraSpec) bool {
+	return !slices.ContainsFunc(h.Properties[spec.property], spec.test)
 }
 
 var aggregateFilter = filter{
 	rule:    Aggregate,
 	lasting: true,
 	static:  true,
-	passes:  func(v *subject, h *host) bool { return !slices.ContainsFunc(v.extraSpecs, h.fails) },
+	passes: func(v *subject, h *host) bool {
+		return !slices.ContainsFunc(v.extraSpecs, func(spec extraSpec) bool { return failsSpec(h, spec) })
+	},
 	reasons: func(v *subject, h *host) (reasons []string) {
 		for _, spec := range v.extraSpecs {
-			if !h.fails(spec) {
+			if !failsSpec(h, spec) {
 				continue
 			}
 			has := fmt.Sprintf("it is in no aggregate with the property %s", spec.property)
-			if values := h.properties[spec.property]; len(values) > 0 {
+			if values := h.Properties[spec.property]; len(values) > 0 {
 				has = fmt.Sprintf("its aggregates have %s=%s", spec.property, strings.Join(values, ","))
 			}
 			reasons = append(reasons, fmt.Sprintf("%s, and flavor %s wants %q", has, v.vm.GetSpec().GetFlavor(), spec.text))

@@ -40,7 +40,8 @@ var restartHostFilter = filter{
 
 // restartHost returns the host that an evicted VM waits for, or "".
 func (v *subject) restartHost() string {
-	if e := v.status.GetEviction(); !v.migrating() && e.GetStep() == droverv1.EvictionStep_EVICTION_STEP_RESTART && v.fleet.byName[e.GetHost()] != nil {
+	e := v.status.GetEviction()
+	if !v.migrating() && e.GetStep() == droverv1.EvictionStep_EVICTION_STEP_RESTART && v.fleet.index.Host(e.GetHost()) != nil {
 		return e.GetHost()
 	}
 	return ""
@@ -75,7 +76,7 @@ var closedFilter = filter{
 // A trial is about later, when a host has tidied up.
 var unsettledFilter = filter{
 	rule:    Unsettled,
-	applies: func(v *subject) bool { return len(v.fleet.migrations[v.name]) > 0 && v.fleet.closed == nil },
+	applies: func(v *subject) bool { return v.fleet.index.HasOpenMigration(v.name) && v.fleet.closed == nil },
 	passes:  func(v *subject, h *host) bool { return v.state.Unsettled(v.name, h.Name) == nil },
 	reasons: func(v *subject, h *host) []string {
 		return one(fmt.Sprintf("its part in migration %s of this VM is not over", v.state.Unsettled(v.name, h.Name).GetMetadata().GetName()))

@@ -47,11 +47,11 @@ func (v *subject) knowsCPU(h *host) bool { return v.runningCPU.Described() && h.
 
 // bootCPUOn returns the CPU that the VM would boot with on a host, whose aggregates may set the default.
 func (v *subject) bootCPUOn(h *host) *cpu.Request {
-	if h.defaultCPU == nil || v.hardware.GetCpu().GetMode() != 0 {
+	if h.DefaultCPU == nil || v.hardware.GetCpu().GetMode() != 0 {
 		return &v.bootCPU
 	}
 	wanted := v.bootCPU
-	wanted.Mode, wanted.Model = h.defaultCPU.GetDefaultCpuMode(), h.defaultCPU.GetDefaultCpuModel()
+	wanted.Mode, wanted.Model = h.DefaultCPU.GetDefaultCpuMode(), h.DefaultCPU.GetDefaultCpuModel()
 	return &wanted
 }
 
@@ -79,7 +79,8 @@ var vetoFilter = filter{
 	static:  true,
 	passes:  func(v *subject, h *host) bool { return !v.migrating() || !h.Vetoes(v.runningCPU.Model) },
 	reasons: func(v *subject, _ *host) []string {
-		return one(fmt.Sprintf("an operator has vetoed it for guests of this CPU model, with the label %s%s=false", state.MigrationPrefix, v.runningCPU.Model))
+		return one(fmt.Sprintf("an operator has vetoed it for guests of this CPU model, with the label %s%s=false",
+			state.MigrationPrefix, v.runningCPU.Model))
 	},
 	brief: briefly("are vetoed for the guest's CPU model"),
 }

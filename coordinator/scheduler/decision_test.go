@@ -23,7 +23,9 @@ func largeFleet(b *testing.B, rule string) (*state.State, func(app int) *droverv
 		return documents[0].Object
 	}
 	member := func(app int) *droverv1.VirtualMachine {
-		vm, _ := read(strings.ReplaceAll(`{apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: new, labels: {app: APP}}, spec: {vcpus: 2, memory: 4Gi, `+rule+`}}`, "APP", fmt.Sprint("app", app))).(*droverv1.VirtualMachine)
+		text := `{apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: new, labels: {app: APP}}, ` +
+			`spec: {vcpus: 2, memory: 4Gi, ` + rule + `}}`
+		vm, _ := read(strings.ReplaceAll(text, "APP", fmt.Sprint("app", app))).(*droverv1.VirtualMachine)
 		return vm
 	}
 	var cluster state.Description
@@ -56,7 +58,10 @@ func BenchmarkDecision(b *testing.B) {
 	for _, shape := range [][2]string{
 		{"plain", ""},
 		{"spread", "topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, " + selector + "}]"},
-		{"apart", "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, " + selector + "}]}}"},
+		{
+			"apart", "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, " +
+				selector + "}]}}",
+		},
 	} {
 		s, member := largeFleet(b, shape[1])
 		vms := make([]*droverv1.VirtualMachine, 500)

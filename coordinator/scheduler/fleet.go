@@ -1,44 +1,43 @@
 package scheduler
 
 import (
-	"cmp"
-	"slices"
-
+	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
+	"github.com/drover-kvm/drover/coordinator/scheduler/index"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
-	"github.com/drover-kvm/drover/pkg/extraspec"
 	"github.com/drover-kvm/drover/pkg/hazard"
-	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Fleet is a state, indexed for deciding. It holds nothing that does not follow from the state, and
-// builds each part when it is first needed. Even a question changes it, so it is for one goroutine.
+// The index's types, by shorter names.
+type (
+	host     = index.Host
+	resident = index.Resident
+)
+
+// Fleet answers scheduling questions about one state, and follows that state as it changes. It builds its index and its
+// caches when they are first needed. Even a question changes it, so only one goroutine may use it at a time.
 type Fleet struct {
 	state    *state.State
 	revision uint64
+	index    *index.Index
+	ledger   *disruption.Ledger
 
-	// hosts is by name, and nil until it is needed.
-	hosts  []*host
-	byName map[string]*host
-	// factsStale is set when hosts have changed, or anything else that profiles depend on.
-	factsStale  bool
-	topologies  map[string]*topology
-	profiles    map[string]*profile
-	overrides   hazard.Overrides
-	cpus        map[*droverv1.CPU]cpu.CPU
+	// profiles is by shape. It and classes last for one epoch of the index.
+	epoch     int
+	profiles  map[string]*profile
+	classes   classifier
+	overrides hazard.Overrides
+
+	// scoreCaches last for one version of the index. touched lists the hosts whose room has changed since the oldest was made.
+	version     int
 	scoreCaches map[scoreCacheKey]*scoreCache
-	// encodedNeeds has the part of a shape that stands for a guest's platform.
-	encodedNeeds map[*droverv1.GuestPlatform]key
-	// touched has, in order, the hosts whose room has changed since the oldest standing.
-	touched []*host
+	touched     []*host
 
-	census *census
-	// residents, migrations and bookings are by the name of the VM.
-	residents  map[string][]*resident
-	migrations map[string][]string
-	bookings   map[string][]booking
+	// The state keeps one copy of each CPU and platform, so these are looked up by their addresses.
+	cpus         boundedCache[*droverv1.CPU, cpu.CPU]
+	encodedNeeds boundedCache[*droverv1.GuestPlatform, key]
+
 	// closed has the hosts that a trial has taken out of service. It is nil outside a trial.
 	closed map[*host]bool
 
@@ -49,155 +48,67 @@ type Fleet struct {
 	}
 }
 
-// host is small, as every decision reads every one.
-type host struct {
-	index int32
-	free  quantity.Resources
-	// perCPU and perByte turn amounts into shares of what it can allocate.
-	perCPU, perByte float32
-	*facts
-}
-
-type facts struct {
-	// Host's Used is out of date. host.free is not.
-	*state.Host
-	residents []*resident
-	// properties and defaultCPU come from its aggregates.
-	properties map[string][]string
-	defaultCPU *droverv1.HostAggregateSpec
-}
-
 // Of returns the fleet of a state.
-func Of(s *state.State) *Fleet { return &Fleet{state: s, revision: s.Revision()} }
+func Of(s *state.State) *Fleet {
+	f := &Fleet{state: s, revision: s.Revision(), index: index.New(s), ledger: disruption.NewLedger(s)}
+	f.index.OnRoomChange = f.touch
+	return f
+}
 
 // State returns the state that the fleet is at.
 func (f *Fleet) State() *state.State { return f.state }
 
 // Size returns the number of hosts.
-func (f *Fleet) Size() int { f.ready(); return len(f.hosts) }
+func (f *Fleet) Size() int { return f.state.HostCount() }
 
-// Follow moves the fleet on to a later state of the same history, given the changes between the two.
-// If those are not all of them, it starts afresh.
-func (f *Fleet) Follow(s *state.State, changes ...state.Change) {
-	if f.revision+uint64(len(changes)) != s.Revision() {
-		f.hosts = nil
-	}
-	f.state, f.revision = s, s.Revision()
-	for _, change := range changes {
-		if f.hosts == nil {
-			return
-		}
-		switch o := cmp.Or(change.After, change.Before).(type) {
-		case *droverv1.VirtualMachine:
-			f.recount(o.GetMetadata().GetName())
-		case *droverv1.Migration:
-			f.noteMigration(o)
-			f.recount(o.GetSpec().GetVm())
-		case object.Job:
-			f.rebook(o, object.Steps(change.Before), object.Steps(change.After))
-		case *droverv1.Host:
-			f.factsStale = true
-			if change.Before == nil || change.After == nil {
-				f.hosts = nil
-			}
-		default:
-			f.factsStale = true
-		}
-	}
-}
+// Work returns how much the fleet has done since it was made, in units of about 10 ns.
+func (f *Fleet) Work() int { return f.index.Work }
 
-// ready builds whatever is missing or stale.
-func (f *Fleet) ready() {
-	if f.hosts == nil {
-		f.build()
-	}
-	if f.factsStale {
-		f.readFacts()
-	}
-}
-
-func (f *Fleet) build() {
-	all := slices.Collect(f.state.Hosts())
-	dense := make([]host, len(all))
-	f.hosts, f.byName = make([]*host, len(all)), make(map[string]*host, len(all))
-	for i, h := range all {
-		dense[i] = host{index: int32(i), facts: &facts{Host: h}}
-		f.hosts[i], f.byName[h.Name] = &dense[i], &dense[i]
-	}
-	f.census = newCensus()
-	f.residents = map[string][]*resident{}
-	f.migrations = map[string][]string{}
-	f.factsStale = true
-	f.bookings = map[string][]booking{}
-	f.forgetScores()
-	for _, h := range all {
-		for m := range f.state.MigrationsOn(h.Name) {
-			f.noteMigration(m)
-		}
-	}
-	for vm := range f.state.VMs() {
-		f.recount(vm.GetMetadata().GetName())
-	}
-	for name := range f.migrations {
-		f.recount(name) // its VM may be gone
-	}
-	for job := range f.state.ActiveJobs() {
-		f.rebook(job, nil, object.Steps(job))
-	}
-}
-
-func (f *Fleet) readFacts() {
-	f.factsStale = false
-	f.topologies = map[string]*topology{}
-	f.profiles = map[string]*profile{}
-	f.overrides = f.state.Hazards()
-	f.forgetScores()
-	for _, h := range f.hosts {
-		h.Host = f.state.Host(h.Name)
-		h.properties = nil
-		h.defaultCPU = nil
-		h.free = h.Free()
-		h.perCPU, h.perByte = 1/float32(max(h.Allocatable.CPU, 1)), 1/float32(max(h.Allocatable.Memory, 1))
-	}
-	for aggregate := range state.All[*droverv1.HostAggregate](f.state) {
-		for _, name := range aggregate.GetSpec().GetHosts() {
-			if h := f.byName[name]; h != nil {
-				h.join(aggregate.GetSpec())
-			}
-		}
-	}
-}
-
-func (h *host) join(aggregate *droverv1.HostAggregateSpec) {
-	if h.properties == nil {
-		h.properties = map[string][]string{}
-	}
-	for key, property := range aggregate.GetProperties() {
-		h.properties[key] = append(h.properties[key], extraspec.Values(property)...)
-	}
-	if h.defaultCPU == nil && aggregate.GetDefaultCpuMode() != 0 {
-		h.defaultCPU = aggregate
-	}
-}
-
-// noteMigration keeps track of the migrations of which an end is open.
-func (f *Fleet) noteMigration(m *droverv1.Migration) {
-	name, vm := m.GetMetadata().GetName(), m.GetSpec().GetVm()
-	open := slices.DeleteFunc(f.migrations[vm], func(other string) bool { return other == name })
-	if status := f.state.Migration(name).GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() {
-		open = append(open, name)
-	}
-	f.migrations[vm] = open
-	if len(open) == 0 {
-		delete(f.migrations, vm)
-	}
-}
-
-// Work returns a count of the work that the fleet has done.
-func (f *Fleet) Work() int { return 0 }
-
-// Budgets returns what the disruption budgets allow.
-func (f *Fleet) Budgets() *Budgets { return BudgetsOf(f.state) }
+// Budgets returns what the disruption budgets allow now.
+func (f *Fleet) Budgets() *disruption.Budgets { return f.ledger.Now() }
 
 // BudgetsSoon returns what they will allow once the moves that are under way are over.
-func (f *Fleet) BudgetsSoon() *Budgets { return BudgetsSoon(f.state) }
+func (f *Fleet) BudgetsSoon() *disruption.Budgets { return f.ledger.Soon() }
+
+// Follow moves the fleet on to a later state of the same history, given the changes between the two. If some are missing,
+// it starts afresh.
+func (f *Fleet) Follow(s *state.State, changes ...state.Change) {
+	if f.revision+uint64(len(changes)) == s.Revision() {
+		f.index.Follow(s, changes)
+		f.ledger.Follow(s, changes)
+	} else {
+		f.index.Reset(s)
+		f.ledger = disruption.NewLedger(s)
+	}
+	f.state, f.revision = s, s.Revision()
+}
+
+// Prepare builds the index, and drops the caches that are out of date. Every question does this first, so call it only
+// to do that work at a better time.
+func (f *Fleet) Prepare() {
+	f.index.Build()
+	if f.epoch != f.index.Epoch() {
+		f.epoch = f.index.Epoch()
+		f.profiles, f.classes = map[string]*profile{}, classifier{}
+		f.overrides = f.state.Hazards()
+	}
+	if f.version != f.index.Version() {
+		f.version = f.index.Version()
+		f.forgetScores()
+	}
+}
+
+// boundedCache remembers the results of a function, and forgets them all when it has too many.
+type boundedCache[K comparable, V any] map[K]V
+
+func (c *boundedCache[K, V]) get(k K, compute func(K) V) V {
+	value, known := (*c)[k]
+	if !known {
+		if len(*c) == maxProfiles || *c == nil {
+			*c = boundedCache[K, V]{}
+		}
+		value = compute(k)
+		(*c)[k] = value
+	}
+	return value
+}

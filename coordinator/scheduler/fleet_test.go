@@ -31,20 +31,24 @@ func expand(t *rapid.T, template string) string {
 }
 
 const (
-	anyHost = `{apiVersion: drover/v1, kind: Host, metadata: {name: h(1|2|3|4|5), labels: {(|zone: a,|zone: a,|zone: b,) (|size: "(1|2|big)")}},
+	anyHost = `{apiVersion: drover/v1, kind: Host,
+		metadata: {name: h(1|2|3|4|5), labels: {(|zone: a,|zone: a,|zone: b,) (|size: "(1|2|big)")}},
 		spec: {unschedulable: (false|false|false|true), taints: [(||{key: t, effect: (NoSchedule|PreferNoSchedule)})]},
 		status: {allocatable: {memory: (4|16)Gi}}}`
 
 	selector = `labelSelector: (` +
-		`{matchLabels: {app: (x|y)}}|{matchExpressions: [{key: (app|tier), operator: (In|NotIn), values: [x(|, y)]}]}|{matchExpressions: [{key: tier, operator: (Exists|DoesNotExist)}]}` +
+		`{matchLabels: {app: (x|y)}}|{matchExpressions: [{key: (app|tier), operator: (In|NotIn), values: [x(|, y)]}]}` +
+		`|{matchExpressions: [{key: tier, operator: (Exists|DoesNotExist)}]}` +
 		`), matchLabelKeys: [(||tier)]`
 	term   = `{topologyKey: (zone|kubernetes.io/hostname), ` + selector + `}`
 	policy = `maxSkew: (1|2), minDomains: (1|1|3), nodeAffinityPolicy: (Honor|Ignore), nodeTaintsPolicy: (Honor|Ignore), ` + selector
 
 	anyVM = `{apiVersion: drover/v1, kind: VirtualMachine, metadata: {name: vm(1|2|3|4|5|6|7), labels: {app: (x|y), (|tier: (x|y))}},
-		spec: {vcpus: 1, memory: 1Gi, resources: {requests: {memory: (1|2)Gi}}, nodeSelector: {(|||zone: a)}, tolerations: [(|{key: t, operator: Exists})],
+		spec: {vcpus: 1, memory: 1Gi, resources: {requests: {memory: (1|2)Gi}}, nodeSelector: {(|||zone: a)},
+		tolerations: [(|{key: t, operator: Exists})],
 		affinity: {
-			(|||nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: size, operator: (Gt|Lt|NotIn), values: ["(1|2)"]}]}]}},)
+			(|||nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {
+				nodeSelectorTerms: [{matchExpressions: [{key: size, operator: (Gt|Lt|NotIn), values: ["(1|2)"]}]}]}},)
 			podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [(|||` + term + `(|, ` + term + `))],
 				preferredDuringSchedulingIgnoredDuringExecution: [(||{weight: 7, podAffinityTerm: ` + term + `})]},
 			podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [(||` + term + `)]}},
@@ -116,7 +120,9 @@ func (h *history) step() {
 		h.write([]object.Typed{&droverv1.Migration{
 			Metadata: &droverv1.ObjectMeta{Name: vm.GetMetadata().GetName()},
 			Spec:     &droverv1.MigrationSpec{Vm: vm.GetMetadata().GetName()},
-			Status:   &droverv1.MigrationStatus{Source: status.GetHost(), Target: target, SourceOpen: true, TargetOpen: true, Reserved: status.GetReserved()},
+			Status: &droverv1.MigrationStatus{
+				Source: status.GetHost(), Target: target, SourceOpen: true, TargetOpen: true, Reserved: status.GetReserved(),
+			},
 		}})
 	case m.GetStatus().GetVerdict() == 0 && rapid.Bool().Draw(h.T, "succeeds"):
 		m.Status.Verdict, status.Host = droverv1.Verdict_VERDICT_MOVED, m.GetStatus().GetTarget()
@@ -124,6 +130,20 @@ func (h *history) step() {
 	default:
 		h.write(nil, m)
 	}
+}
+
+// removeHost takes a host away, unless it is the last or has a VM.
+func (h *history) removeHost() {
+	name := h.someHost()
+	if h.state.HostCount() > 1 && len(slices.Collect(h.state.VMsOn(name)))+len(slices.Collect(h.state.MigrationsOn(name))) == 0 {
+		h.write(nil, h.state.Host(name).Object)
+	}
+}
+
+// putAggregate changes the CPU that some hosts give by default.
+func (h *history) putAggregate() {
+	h.write([]object.Typed{h.draw(`{apiVersion: drover/v1, kind: HostAggregate, metadata: {name: a},
+		spec: {hosts: [h(1|2|3), h(4|5)], (|defaultCPUMode: baseline)}}`)})
 }
 
 func (h *history) compare() {
@@ -153,8 +173,8 @@ func TestTheIndexedSchedulerAgreesWithTheReference(t *testing.T) {
 			putHost()
 			h.putVM()
 		}
-		for range 25 {
-			rapid.SampledFrom([]func(){h.step, h.step, h.step, h.putVM, putHost}).Draw(t, "change")()
+		for range 30 {
+			rapid.SampledFrom([]func(){h.step, h.step, h.step, h.putVM, putHost, h.removeHost, h.putAggregate}).Draw(t, "change")()
 			h.compare()
 		}
 	})

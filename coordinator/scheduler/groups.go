@@ -1,6 +1,10 @@
 package scheduler
 
-import droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+import (
+	"github.com/drover-kvm/drover/coordinator/scheduler/selector"
+
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
 
 // A group adds to its members' own rules. These keys are both labels and taints of dedicated hosts.
 const (
@@ -43,14 +47,16 @@ func groupSpread(vm *droverv1.VirtualMachine, group *droverv1.VMGroupSpec) (spre
 	if group.GetAvailabilityPolicy() != droverv1.AvailabilityPolicy_AVAILABILITY_POLICY_HIGHLY_AVAILABLE {
 		return spread{}, false
 	}
-	component := &droverv1.Requirement{Key: componentKey, Operator: doesNotExist}
+	component := &droverv1.Requirement{Key: componentKey, Operator: droverv1.Operator_OPERATOR_DOES_NOT_EXIST}
 	if app, ok := vm.GetMetadata().GetLabels()[componentKey]; ok {
-		component.Operator, component.Values = in, []string{app}
+		component.Operator, component.Values = droverv1.Operator_OPERATOR_IN, []string{app}
 	}
 	return spread{
-		selector: selectorOf([]*droverv1.Requirement{{Key: groupKey, Operator: in, Values: []string{vm.GetSpec().GetGroup()}}, component}),
-		// A zone that is all another group's would otherwise count as empty for ever, and stop this
-		// component at one member in each of the rest.
+		selector: selector.Of([]*droverv1.Requirement{
+			{Key: selector.GroupKey, Operator: droverv1.Operator_OPERATOR_IN, Values: []string{vm.GetSpec().GetGroup()}}, component,
+		}),
+		// Taints are honoured. A zone whose hosts all belong to another group would otherwise stay empty for ever, and
+		// limit this component to one member in each other zone.
 		TopologySpreadConstraint: &droverv1.TopologySpreadConstraint{MaxSkew: 1, TopologyKey: zoneKey, NodeTaintsPolicy: honor},
 	}, true
 }

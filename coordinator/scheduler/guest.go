@@ -27,19 +27,21 @@ func BlockingCondition(vm *droverv1.VirtualMachine) *droverv1.Condition {
 	return nil
 }
 
-// AwaitedCondition returns a condition whose end an eviction has to wait for, or nil. It is one that someone
-// can mend, so a VM that should migrate is not stopped for it, or one under which no stop is safe.
+// AwaitedCondition returns a condition that an eviction has to wait for, or nil. Either no stop is safe under it, or
+// someone can mend it, and a VM that should migrate is not stopped for that.
 func AwaitedCondition(s *state.State, vm *droverv1.VirtualMachine) *droverv1.Condition {
 	for _, c := range vm.GetStatus().GetConditions() {
 		switch c.GetType() {
-		case droverv1.ConditionType_CONDITION_TYPE_CONFLICT, droverv1.ConditionType_CONDITION_TYPE_LEFT, droverv1.ConditionType_CONDITION_TYPE_SAVED,
+		case droverv1.ConditionType_CONDITION_TYPE_CONFLICT, droverv1.ConditionType_CONDITION_TYPE_LEFT,
+			droverv1.ConditionType_CONDITION_TYPE_SAVED,
 			droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB,
 			droverv1.ConditionType_CONDITION_TYPE_OPERATING:
 			return c
 		case droverv1.ConditionType_CONDITION_TYPE_CRASHED, droverv1.ConditionType_CONDITION_TYPE_SUSPENDED, internalSnapshots:
 		default:
 			strategy := s.EvictionPolicy(vm).GetEvictionStrategy()
-			if object.BarsMigration(c) && strategy != droverv1.EvictionStrategy_EVICTION_STRATEGY_UNSPECIFIED && strategy != droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART {
+			if object.BarsMigration(c) && strategy != droverv1.EvictionStrategy_EVICTION_STRATEGY_UNSPECIFIED &&
+				strategy != droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART {
 				return c
 			}
 		}
@@ -60,7 +62,7 @@ var guestFilter = filter{
 	static: true,
 	applies: func(v *subject) bool {
 		return v.blockingCondition() != nil && v.blockingCondition().GetType() != internalSnapshots
-	}, // that is a mooring
+	}, // devicesFilter has that one
 	passes:  func(*subject, *host) bool { return false },
 	reasons: func(v *subject, _ *host) []string { return one(v.blockingCondition().GetMessage()) },
 	brief: func(v *subject, _ *host) string {

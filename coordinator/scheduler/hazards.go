@@ -45,7 +45,9 @@ func (v *subject) moveTo(h *host) hazard.Move {
 		move.Source = v.source.Facts()
 		move.CPU = v.runningCPU
 		move.MachineType = v.status.GetMachineType()
-		move.CopiesDisks = slices.ContainsFunc(v.pools, func(need poolNeed) bool { return need.local && !compatible(need.id, h.Pool(need.name).GetId()) })
+		move.CopiesDisks = slices.ContainsFunc(v.pools, func(need poolNeed) bool {
+			return need.local && !compatible(need.id, h.Pool(need.name).GetId())
+		})
 	}
 	return move
 }
@@ -126,11 +128,13 @@ func (v *subject) platformIsCurrent() bool {
 // appendSource adds what a hazard may depend on of the host that a guest leaves.
 func (v *subject) appendSource(k key) key {
 	source := v.source.Status()
-	k = k.text(source.GetLibvirtVersion(), source.GetQemuVersion(), source.GetCpuCatalog(), source.GetPlatform().GetKernelVersion(), source.GetPlatform().GetLibtpmsVersion())
+	k = k.text(source.GetLibvirtVersion(), source.GetQemuVersion(), source.GetCpuCatalog(), source.GetPlatform().GetKernelVersion(),
+		source.GetPlatform().GetLibtpmsVersion())
 	return k.number(v.source.CPU.AddressBits).flags(v.source.CPU.Features.Has("pku"))
 }
 
-// advise returns all that does not bar a target, and changes the settings of a migration to those that it can use.
+// advise returns the hazards that do not rule out a target. It also changes the settings to those that the two hosts
+// can use.
 func (v *subject) advise(h *host, settings *droverv1.MigrationSettings) hazard.Report {
 	move := v.moveTo(h)
 	report := move.Judge(hazard.Refuse, hazard.Warn)
@@ -156,20 +160,20 @@ func (v *subject) adviseByDefault(h *host) hazard.Report {
 // Advise returns what a migration to a feasible host has to warn of, or "". It takes out of the settings
 // what the two hosts cannot use, and sets the number of connections.
 func (f *Fleet) Advise(vm *droverv1.VirtualMachine, host string, settings *droverv1.MigrationSettings) string {
-	return f.subjectAlone(vm).advise(f.byName[host], settings).Warning(host)
+	return f.subjectAlone(vm).advise(f.index.Host(host), settings).Warning(host)
 }
 
-// Warning returns the hazards of a migration to where it has been put, or "".
+// Warning describes the hazards of a migration to its target, or returns "".
 func (x *Candidate) Warning() string {
 	if x.arrival == nil || !x.v.migrating() {
 		return ""
 	}
-	return x.v.adviseByDefault(x.arrival.host).Warning(x.arrival.host.Name)
+	return x.v.adviseByDefault(x.arrival.Host).Warning(x.arrival.Host.Name)
 }
 
 // warningScores has, for each host, minus the number of its warnings.
 func (v *subject) warningScores() []int64 {
-	return v.perHostOnce(&v.profile.warningScores, func(h *host) int64 {
+	return v.profile.warningScores.get(v.fleet.index, func(h *host) int64 {
 		move := v.moveTo(h)
 		return -int64(len(move.Judge(hazard.Warn).Findings))
 	})

@@ -25,7 +25,8 @@ var acceleratorFilter = filter{
 		return compatible(v.accelerator(), h.Status().GetAccelerator()) || !v.migrating() && v.accelerator() == emulation
 	},
 	reasons: func(v *subject, h *host) []string {
-		return one(fmt.Sprintf("it runs guests under %s and the guest runs under %s", spelling.Of(h.Status().GetAccelerator()), spelling.Of(v.accelerator())))
+		return one(fmt.Sprintf("it runs guests under %s and the guest runs under %s",
+			spelling.Of(h.Status().GetAccelerator()), spelling.Of(v.accelerator())))
 	},
 	brief: briefly("have another accelerator"),
 }
@@ -72,8 +73,8 @@ func hasMachineType(h *host, machine string) bool {
 	return len(types) == 0 || slices.Contains(types, machine) || slices.Contains(h.Status().GetOtherMachineTypes(), machine)
 }
 
-// commonMachineType returns the newest of h's machine types that the most peers have. A guest with
-// interfaces also takes an older one to do without the offloads that only some of the kernels have.
+// commonMachineType returns the newest of a host's machine types among those that the most peers have. For a guest with
+// interfaces, a peer counts only if it would offer the same offloads with that type.
 func (v *subject) commonMachineType(h *host, peers []hostClass) string {
 	best, fewest := "", 0
 	mindsOffloads := len(v.hardware.GetInterfaces()) > 0

@@ -9,10 +9,12 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// key is values in a row, each with its length, so that two keys are equal only if their values are.
+// key is a sequence of values in bytes. Each has its length before it, so two keys are equal only if their values are.
 type key []byte
 
-func (k key) number(n uint32) key { return binary.AppendUvarint(k, uint64(n)) }
+func (k key) number(n uint32) key { return k.wide(uint64(n)) }
+
+func (k key) wide(n uint64) key { return binary.AppendUvarint(k, n) }
 
 func (k key) count(n int) key { return k.number(uint32(n)) }
 
@@ -40,7 +42,7 @@ func (k key) labels(labels map[string]string) key {
 	return k
 }
 
-// message tells one that is nil from one that is empty.
+// message adds a whole message. A nil message differs from an empty one.
 func (k key) message(m proto.Message) key {
 	if !m.ProtoReflect().IsValid() {
 		return k.flags(false)

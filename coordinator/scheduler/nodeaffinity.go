@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler/selector"
+
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -25,7 +27,8 @@ var selectorFilter = filter{
 		return hasLabels(h, v.vm.GetSpec().GetNodeSelector()) && hasLabels(h, v.group.GetNodeSelector())
 	},
 	reasons: func(v *subject, h *host) []string {
-		return append(missingLabels(h, v.vm.GetSpec().GetNodeSelector(), "the VM's"), missingLabels(h, v.group.GetNodeSelector(), "its group's")...)
+		return append(missingLabels(h, v.vm.GetSpec().GetNodeSelector(), "the VM's"),
+			missingLabels(h, v.group.GetNodeSelector(), "its group's")...)
 	},
 	brief: briefly(didNotMatch),
 }
@@ -56,13 +59,13 @@ var nodeAffinityFilter = filter{
 	static:  true,
 	passes: func(v *subject, h *host) bool {
 		terms := v.requiredTerms()
-		return len(terms) == 0 || slices.ContainsFunc(terms, h.matches)
+		return len(terms) == 0 || slices.ContainsFunc(terms, func(term *droverv1.NodeSelectorTerm) bool { return matchesTerm(h, term) })
 	},
 	reasons: func(v *subject, h *host) []string {
 		var unmet []string
 		for _, term := range v.requiredTerms() {
-			if r := h.firstUnmet(term); r != nil {
-				unmet = append(unmet, phrase(r))
+			if r := firstUnmet(h, term); r != nil {
+				unmet = append(unmet, selector.Phrase(r))
 			} else {
 				unmet = append(unmet, "an empty term")
 			}
@@ -76,18 +79,18 @@ func (v *subject) requiredTerms() []*droverv1.NodeSelectorTerm {
 	return v.vm.GetSpec().GetAffinity().GetNodeAffinity().GetRequiredDuringSchedulingIgnoredDuringExecution().GetNodeSelectorTerms()
 }
 
-func (h *host) matches(term *droverv1.NodeSelectorTerm) bool {
-	return len(term.GetMatchExpressions())+len(term.GetMatchFields()) > 0 && h.firstUnmet(term) == nil
+func matchesTerm(h *host, term *droverv1.NodeSelectorTerm) bool {
+	return len(term.GetMatchExpressions())+len(term.GetMatchFields()) > 0 && firstUnmet(h, term) == nil
 }
 
-func (h *host) firstUnmet(term *droverv1.NodeSelectorTerm) *droverv1.Requirement {
+func firstUnmet(h *host, term *droverv1.NodeSelectorTerm) *droverv1.Requirement {
 	for _, r := range term.GetMatchExpressions() {
-		if value, present := h.Label(r.GetKey()); !meets(r, value, present) {
+		if value, present := h.Label(r.GetKey()); !selector.Meets(r, value, present) {
 			return r
 		}
 	}
 	for _, r := range term.GetMatchFields() {
-		if !meets(r, h.Name, true) {
+		if !selector.Meets(r, h.Name, true) {
 			return r
 		}
 	}
@@ -95,10 +98,10 @@ func (h *host) firstUnmet(term *droverv1.NodeSelectorTerm) *droverv1.Requirement
 }
 
 func (v *subject) preferences() []int64 {
-	return v.perHostOnce(&v.profile.preferences, func(h *host) int64 {
+	return v.profile.preferences.get(v.fleet.index, func(h *host) int64 {
 		sum := dedication(h, v.vm.GetSpec().GetGroup())
 		for _, term := range v.vm.GetSpec().GetAffinity().GetNodeAffinity().GetPreferredDuringSchedulingIgnoredDuringExecution() {
-			if h.matches(term.GetPreference()) {
+			if matchesTerm(h, term.GetPreference()) {
 				sum += int64(term.GetWeight())
 			}
 		}
@@ -112,9 +115,9 @@ func prefersHosts(v *subject) bool { return len(v.preferences()) > 0 }
 func rateNodeAffinity(v *subject, hosts []*host, ratings []int64) {
 	weights, most := v.preferences(), int64(1)
 	for _, h := range hosts {
-		most = max(most, weights[h.index])
+		most = max(most, weights[h.Index])
 	}
 	for i, h := range hosts {
-		ratings[i] = weights[h.index] * maxScore / most
+		ratings[i] = weights[h.Index] * maxScore / most
 	}
 }

@@ -30,14 +30,14 @@ func (f *Fleet) Place(vm *droverv1.VirtualMachine) (placement Placement, whyNot 
 	v := f.subject(vm)
 	h := v.best()
 	if h == nil {
-		return Placement{}, v.countRejections()
+		return Placement{}, v.whyNoHost()
 	}
 	return v.placementOn(h), ""
 }
 
 // PlaceOn returns the placement of a VM on a host that has been judged fit for it.
 func (f *Fleet) PlaceOn(vm *droverv1.VirtualMachine, host string) Placement {
-	return f.subjectAlone(vm).placementOn(f.byName[host])
+	return f.subjectAlone(vm).placementOn(f.index.Host(host))
 }
 
 func (v *subject) placementOn(h *host) Placement {

@@ -80,8 +80,8 @@ func (v *subject) commonMTUs(h *host, peers []hostClass) (least map[string]uint3
 	return least
 }
 
-// unnamedFeatures returns the features that a baseline would turn off by name, and that a peer's libvirt may not know.
-// The guest gets none of them anyway, as its model and its machine type are ones that the peer has too.
+// unnamedFeatures returns the features that a baseline must not turn off by name, because a peer's libvirt may not know
+// the name. The guest does not get them anyway, since the peer has its model and machine type too.
 func unnamedFeatures(h *host, peers []hostClass, guest *cpu.CPU) []string {
 	var unnamed cpu.Set
 	for _, peer := range peers {
@@ -108,6 +108,7 @@ func offloadsDiffer(a, b *host, machine string) bool {
 // samePlatform reports whether two hosts would give a baseline the same choices.
 func samePlatform(a, b *droverv1.HostPlatform) bool {
 	sameImage := func(x, y *droverv1.FirmwareImage) bool { return proto.Equal(x, y) }
-	return a == b || a != nil && b != nil && maps.Equal(a.GetMtus(), b.GetMtus()) && slices.EqualFunc(a.GetFirmware(), b.GetFirmware(), sameImage) &&
-		a.GetUdpSegmentation() == b.GetUdpSegmentation() && a.GetUdpTunnels() == b.GetUdpTunnels() && a.GetRingReset() == b.GetRingReset()
+	return a == b ||
+		a != nil && b != nil && maps.Equal(a.GetMtus(), b.GetMtus()) && slices.EqualFunc(a.GetFirmware(), b.GetFirmware(), sameImage) &&
+			a.GetUdpSegmentation() == b.GetUdpSegmentation() && a.GetUdpTunnels() == b.GetUdpTunnels() && a.GetRingReset() == b.GetRingReset()
 }

@@ -5,6 +5,9 @@ import (
 	"math"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
+	"github.com/drover-kvm/drover/coordinator/scheduler/index"
+
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -13,6 +16,9 @@ const Held Rule = "held"
 
 // maxPlans bounds how many hosts' plans are compared. They are tried in order of promise.
 const maxPlans = 64
+
+// classifyWork is what it costs to look up one resident's VM. See Fleet.Work.
+const classifyWork = 40
 
 // Preemption is a way to make room for a VM. It has no victims if those that are leaving anyway make enough.
 type Preemption struct {
@@ -33,8 +39,8 @@ func (p Preemption) Stops() bool {
 	return slices.ContainsFunc(p.Victims, func(v Victim) bool { return v.Target == "" })
 }
 
-// cost orders plans. Any number of migrations is better than one stop. After that the lower the
-// victims the better, and then the fewer.
+// cost orders plans. Any number of migrations is better than one stop. After that, victims of lower priority are
+// better, and then fewer victims.
 func (p Preemption) cost() []int64 {
 	const stops, migrations = 0, 2
 	cost := []int64{math.MinInt64, 0, math.MinInt64, 0}
@@ -48,18 +54,18 @@ func (p Preemption) cost() []int64 {
 	return cost
 }
 
-func (f *Fleet) priority(r rank) int32 {
-	return f.state.Class(&droverv1.VirtualMachine{Spec: &droverv1.VirtualMachineSpec{PriorityClassName: r.class, Group: r.group}}).GetValue()
+func (f *Fleet) priority(r index.Rank) int32 {
+	return f.state.Class(&droverv1.VirtualMachine{Spec: &droverv1.VirtualMachineSpec{PriorityClassName: r.Class, Group: r.Group}}).GetValue()
 }
 
 // MayPreempt reports whether a VM's policy lets it preempt, and any VM with a host is below it.
 func (f *Fleet) MayPreempt(vm *droverv1.VirtualMachine) bool {
-	f.ready()
+	f.Prepare()
 	class := f.state.Class(vm)
 	if cmp.Or(vm.GetSpec().GetPreemptionPolicy(), class.GetPreemptionPolicy()) == droverv1.PreemptionPolicy_PREEMPTION_POLICY_NEVER {
 		return false
 	}
-	for r := range f.census.ranks {
+	for r := range f.index.Ranks() {
 		if f.priority(r) < class.GetValue() {
 			return true
 		}
@@ -67,18 +73,19 @@ func (f *Fleet) MayPreempt(vm *droverv1.VirtualMachine) bool {
 	return false
 }
 
-// Preempt seeks the cheapest way to make room for a VM that no host can take. It keeps to the host
-// that the VM is nominated for, unless that would take a stop that another would not. Each of the
-// plan's migrations can be begun now, in its order.
+// Preempt finds the cheapest way to make room for a VM that no host can take. It stays with the host that the VM is
+// nominated for, unless that needs a stop and another host does not. The plan's migrations can all begin now, in order.
 func (f *Fleet) Preempt(vm *droverv1.VirtualMachine) (best Preemption, found bool) {
 	if !f.MayPreempt(vm) {
 		return best, false
 	}
-	p := &preemptor{Fleet: f, v: f.subjectAlone(vm), budgets: BudgetsOf(f.state), priorities: map[rank]int32{}, own: f.state.Class(vm).GetValue()}
-	for r := range f.census.ranks {
+	p := &preemptor{
+		Fleet: f, v: f.subjectAlone(vm), budgets: f.Budgets(), priorities: map[index.Rank]int32{}, own: f.state.Class(vm).GetValue(),
+	}
+	for r := range f.index.Ranks() {
 		p.priorities[r] = f.priority(r)
 	}
-	defer f.settle(f.lift(f.residents[p.v.name]...)...)
+	defer f.index.Add(f.index.Remove(f.index.ResidentsOf(p.v.name)...)...)
 
 	plans := 0
 	for _, h := range p.promising() {
@@ -102,19 +109,20 @@ type preemptor struct {
 	*Fleet
 	v          *subject
 	own        int32
-	budgets    *Budgets
-	priorities map[rank]int32
+	budgets    *disruption.Budgets
+	priorities map[index.Rank]int32
 }
 
-// promising returns the hosts that would have room without their lesser VMs, those with the lowest first.
+// promising returns the hosts that would have room without their VMs of lower priority. Those with the lowest victims
+// come first.
 func (p *preemptor) promising() []*host {
 	var hosts []*host
 	lowest := map[*host]int64{}
-	for _, h := range p.v.profile.suitable {
+	for _, h := range p.v.profile.suitable.hosts {
 		leaving, lesser := p.classify(h)
-		free := h.free
+		free := h.Room
 		for _, r := range slices.Concat(leaving, lesser) {
-			free = free.Plus(r.amount)
+			free = free.Plus(r.Size)
 		}
 		switch {
 		case len(leaving)+len(lesser) == 0 || !p.v.requests.FitsIn(free):
@@ -124,7 +132,7 @@ func (p *preemptor) promising() []*host {
 		case len(leaving) > 0:
 			lowest[h] = math.MinInt64 + 1
 		default:
-			lowest[h] = int64(p.priorities[lesser[len(lesser)-1].rank])
+			lowest[h] = int64(p.priorities[lesser[len(lesser)-1].Rank])
 		}
 		hosts = append(hosts, h)
 	}
@@ -132,45 +140,47 @@ func (p *preemptor) promising() []*host {
 	return hosts
 }
 
-// classify returns the residents that are on their way out, and those that could be made to go. These
-// are in the order in which to spare them: the highest first and then, so that few have to go, the smallest.
+// classify returns the residents that are leaving anyway, and those that could be made to leave. The latter are in the
+// order in which to spare them: the highest priority first and then the smallest, so that few have to go.
 func (p *preemptor) classify(h *host) (leaving, lesser []*resident) {
-	for _, r := range h.residents {
-		if r.role == departed {
+	p.index.Work += classifyWork * len(h.Residents)
+	for _, r := range h.Residents {
+		if r.Role == index.Departed {
 			leaving = append(leaving, r)
 		}
-		if r.role != owned {
+		if r.Role != index.Owned {
 			continue
 		}
-		status := p.state.VM(r.name).GetStatus()
+		status := p.state.VM(r.Name).GetStatus()
 		if status.GetMigration() != "" || status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPING {
 			leaving = append(leaving, r)
-		} else if p.priorities[r.rank] < p.own && status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
+		} else if p.priorities[r.Rank] < p.own && status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_RUNNING {
 			lesser = append(lesser, r)
 		}
 	}
 	slices.SortFunc(lesser, func(a, b *resident) int {
-		return cmp.Or(cmp.Compare(p.priorities[b.rank], p.priorities[a.rank]),
-			cmp.Compare(a.amount.Memory, b.amount.Memory), cmp.Compare(a.amount.CPU, b.amount.CPU), cmp.Compare(a.name, b.name))
+		return cmp.Or(cmp.Compare(p.priorities[b.Rank], p.priorities[a.Rank]),
+			cmp.Compare(a.Size.Memory, b.Size.Memory), cmp.Compare(a.Size.CPU, b.Size.CPU), cmp.Compare(a.Name, b.Name))
 	})
 	return leaving, lesser
 }
 
-// findHeld is called without the nominees that the VM outranks.
+// findHeld returns the hosts on which room is being made for other VMs. The caller has removed the nominees that this
+// VM outranks.
 func (v *subject) findHeld() (held map[*host]string) {
-	for r := range v.fleet.census.nominees {
+	for r := range v.fleet.index.Nominees() {
 		if held == nil {
 			held = map[*host]string{}
 		}
-		held[r.host] = min(cmp.Or(held[r.host], r.name), r.name)
+		held[r.Host] = min(cmp.Or(held[r.Host], r.Name), r.Name)
 	}
 	return held
 }
 
-// outranked returns the nominees of lower priority, which are nothing to this VM.
+// outranked returns the nominees of lower priority. This VM may ignore them.
 func (v *subject) outranked() (nominees []*resident) {
-	for r := range v.fleet.census.nominees {
-		if v.fleet.priority(r.rank) < v.state.Class(v.vm).GetValue() {
+	for r := range v.fleet.index.Nominees() {
+		if v.fleet.priority(r.Rank) < v.state.Class(v.vm).GetValue() {
 			nominees = append(nominees, r)
 		}
 	}

@@ -1,112 +1,102 @@
 package scheduler
 
 import (
-	"fmt"
+	"slices"
 
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+	"github.com/drover-kvm/drover/coordinator/scheduler/index"
 )
 
 // maxProfiles bounds the memory that profiles take. A fleet's VMs have few shapes.
 const maxProfiles = 256
 
-// profile is what the static rules say of every host, for all the VMs of one shape. It lasts until a
-// host or a setting changes. All but candidates is worked out when it is first needed.
+// profile is what the static rules say of every host, for all the VMs of one shape. When a host changes, only that host is
+// judged again. All but suitable is worked out when it is first needed.
 type profile struct {
-	// suitable pass every static filter.
-	suitable []*host
-	// admitted pass every lasting filter but CurrentHost, which alone of those is not static.
-	admitted []*host
-	// rejectionCounts counts those that are no candidates by the brief of their first broken filter.
+	// suitable has the hosts that pass every static filter.
+	suitable hostList
+	// admitted has the hosts that pass every static filter that is lasting.
+	admitted hostList
+	// admittedLater is admitted for a VM that has yet to boot, as it will be once it runs.
+	admittedLater hostList
+	// briefs has the brief of each host's first broken static filter, and rejectionCounts the number of hosts with each.
+	briefs          index.Memo[string]
 	rejectionCounts map[string]int
 
-	// These are by the index of the host.
-	preferences, softTaints, reach, warningScores []int64
-	// classes has one host of each kind that the lasting rules admit.
+	preferences, softTaints, warningScores hostNumbers
+
+	// classes and reach are for one version of the index.
+	version int
 	classes []hostClass
-	// domains is by the topology keys and policies of a spread constraint.
-	domains map[string]*eligibility
-}
-
-// appendShape adds all that a static rule may depend on. It is equal for VMs that can share a profile.
-func (v *subject) appendShape(k key) key {
-	spec := v.vm.GetSpec()
-	k = k.number(v.hardware.GetVcpus()).message(v.hardware.GetCpu()).text(spec.GetFlavor(), spec.GetGroup(), v.restartHost(), v.pinnedTo())
-	k = k.labels(spec.GetNodeSelector()).message(spec.GetAffinity().GetNodeAffinity()).flags(v.migrating(), v.evictedByTaint(), v.copiesDisks(), v.needsUEFI())
-	k = k.number(uint32(v.blockingCondition().GetType())).number(uint32(v.level()))
-	k = k.count(len(v.tolerations))
-	for _, toleration := range v.tolerations {
-		k = k.message(toleration)
-	}
-	k = k.count(len(v.hardware.GetInterfaces()))
-	for _, nic := range v.hardware.GetInterfaces() {
-		k = k.text(nic.GetNetwork())
-	}
-	k = v.appendNeeds(k.text(v.machineType()).number(uint32(v.accelerator())))
-	if v.migrating() {
-		k = v.appendSource(v.runningCPU.AppendKey(k))
-	}
-	for _, need := range v.pools {
-		k = fmt.Append(k, need)
-	}
-	return k
-}
-
-// appendNeeds encodes each reported platform once. The state keeps one copy of those that are equal, so a fleet has few.
-func (v *subject) appendNeeds(k key) key {
-	f := v.fleet
-	if !v.platformIsCurrent() {
-		return k.message(v.needs)
-	}
-	if f.encodedNeeds[v.needs] == nil {
-		if len(f.encodedNeeds) == maxProfiles || f.encodedNeeds == nil {
-			f.encodedNeeds = map[*droverv1.GuestPlatform]key{}
-		}
-		f.encodedNeeds[v.needs] = key(nil).message(v.needs)
-	}
-	return append(k, f.encodedNeeds[v.needs]...)
+	reach   []int64
+	// eligible is by the topology keys and policies of a spread constraint.
+	eligible map[string]*eligibility
 }
 
 func (f *Fleet) profileOf(v *subject) *profile {
-	shape := v.appendShape(f.scratch.shape[:0])
-	f.scratch.shape = shape
-	if p := f.profiles[string(shape)]; p != nil {
-		return p
-	}
-	name := string(shape)
-	if len(f.profiles) == maxProfiles {
-		clear(f.profiles)
-	}
-	p := &profile{domains: map[string]*eligibility{}}
-	for _, h := range f.hosts {
-		if v.firstBroken(h, isStatic) == nil {
-			p.suitable = append(p.suitable, h)
+	f.scratch.shape = v.appendShape(f.scratch.shape[:0])
+	p := f.profiles[string(f.scratch.shape)]
+	if p == nil {
+		if len(f.profiles) == maxProfiles {
+			clear(f.profiles)
 		}
+		p = &profile{eligible: map[string]*eligibility{}}
+		f.profiles[string(f.scratch.shape)] = p
 	}
-	f.profiles[name] = p
+	if p.version != f.version {
+		p.version = f.version
+		p.classes, p.reach = nil, nil
+		p.suitable.update(f.index, func(h *host) bool { return v.firstBroken(h, isStatic) == nil })
+	}
 	return p
 }
 
-// perHostOnce returns the profile's numbers for every host, working them out the first time. They
-// are empty if all are zero.
-func (v *subject) perHostOnce(kept *[]int64, number func(*host) int64) []int64 {
-	if *kept == nil {
-		numbers, some := make([]int64, len(v.fleet.hosts)), false
-		for i, h := range v.fleet.hosts {
-			numbers[i] = number(h)
-			some = some || numbers[i] != 0
-		}
-		*kept = []int64{}
-		if some {
-			*kept = numbers
-		}
-	}
-	return *kept
+// hostList is the hosts that pass a test.
+type hostList struct {
+	// hosts is in the order of the index, and has is by the index of the host.
+	hosts []*host
+	has   []bool
+	memo  index.Memo[bool]
 }
 
-// rateBy rates hosts by numbers from perHostOnce, of which more is better.
+func (l *hostList) update(x *index.Index, test func(*host) bool) {
+	has, changed := l.memo.Values(x, test)
+	if !changed {
+		return
+	}
+	l.hosts, l.has = nil, has
+	for i, h := range x.Hosts {
+		if has[i] {
+			l.hosts = append(l.hosts, h)
+		}
+	}
+}
+
+// hostNumbers is a number for each host, for a score to go by.
+type hostNumbers struct {
+	memo    index.Memo[int64]
+	allZero bool
+}
+
+// get returns the numbers by the index of the host, or nil if all are zero.
+func (n *hostNumbers) get(x *index.Index, number func(*host) int64) []int64 {
+	numbers, changed := n.memo.Values(x, number)
+	if changed {
+		n.allZero = allZero(numbers)
+	}
+	if n.allZero {
+		return nil
+	}
+	return numbers
+}
+
+func allZero(numbers []int64) bool {
+	return !slices.ContainsFunc(numbers, func(n int64) bool { return n != 0 })
+}
+
+// rateBy rates hosts by their numbers, of which more is better.
 func rateBy(numbers []int64, hosts []*host, ratings []int64) {
 	for i, h := range hosts {
-		ratings[i] = numbers[h.index]
+		ratings[i] = numbers[h.Index]
 	}
 	stretch(ratings)
 }

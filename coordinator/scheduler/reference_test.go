@@ -60,7 +60,9 @@ func selects(selector *droverv1.LabelSelector, ownKeys []string, owner, vm *drov
 	}
 	for _, key := range ownKeys {
 		if value, ok := owner.GetMetadata().GetLabels()[key]; ok {
-			theirs.MatchExpressions = append(theirs.MatchExpressions, meta.LabelSelectorRequirement{Key: key, Operator: "In", Values: []string{value}})
+			theirs.MatchExpressions = append(theirs.MatchExpressions, meta.LabelSelectorRequirement{
+				Key: key, Operator: "In", Values: []string{value},
+			})
 		}
 	}
 	compiled, _ := meta.LabelSelectorAsSelector(theirs)
@@ -82,7 +84,8 @@ func every[T any](items []T, holds func(T) bool) bool {
 }
 
 var operators = map[string]selection.Operator{
-	"In": selection.In, "NotIn": selection.NotIn, "Exists": selection.Exists, "DoesNotExist": selection.DoesNotExist, "Gt": selection.GreaterThan, "Lt": selection.LessThan,
+	"In": selection.In, "NotIn": selection.NotIn, "Exists": selection.Exists, "DoesNotExist": selection.DoesNotExist,
+	"Gt": selection.GreaterThan, "Lt": selection.LessThan,
 }
 
 func (r reference) suits(h *state.Host) bool {
@@ -111,11 +114,15 @@ func (r reference) together(h *state.Host) bool {
 		return every(terms, func(term *droverv1.PodAffinityTerm) bool { return finds(term, r.vm, vm) })
 	}
 	first := partner(r.vm) && every(r.others, func(o placed) bool {
-		return !partner(o.vm) || every(terms, func(term *droverv1.PodAffinityTerm) bool { return !sameDomain(term.GetTopologyKey(), o.host, o.host) })
+		return !partner(o.vm) || every(terms, func(term *droverv1.PodAffinityTerm) bool {
+			return !sameDomain(term.GetTopologyKey(), o.host, o.host)
+		})
 	})
 	return every(terms, func(term *droverv1.PodAffinityTerm) bool {
 		key := term.GetTopologyKey()
-		return sameDomain(key, h, h) && (first || slices.ContainsFunc(r.others, func(o placed) bool { return partner(o.vm) && sameDomain(key, h, o.host) }))
+		return sameDomain(key, h, h) && (first || slices.ContainsFunc(r.others, func(o placed) bool {
+			return partner(o.vm) && sameDomain(key, h, o.host)
+		}))
 	})
 }
 
@@ -138,7 +145,8 @@ func (r reference) spread(h *state.Host) bool {
 		counts := map[string]int32{}
 		for host := range r.s.Hosts() {
 			if !every(all, func(c *droverv1.TopologySpreadConstraint) bool { return sameDomain(c.GetTopologyKey(), host, host) }) ||
-				spelling.Of(c.GetNodeAffinityPolicy()) != "Ignore" && !r.suits(host) || spelling.Of(c.GetNodeTaintsPolicy()) == "Honor" && !r.tolerates(host) {
+				spelling.Of(c.GetNodeAffinityPolicy()) != "Ignore" && !r.suits(host) ||
+				spelling.Of(c.GetNodeTaintsPolicy()) == "Honor" && !r.tolerates(host) {
 				continue
 			}
 			domain, _ := host.Label(c.GetTopologyKey())

@@ -16,18 +16,18 @@ const (
 
 var resourcesFilter = filter{
 	rule:   Resources,
-	passes: func(v *subject, h *host) bool { return v.requests.FitsIn(h.free) },
+	passes: func(v *subject, h *host) bool { return v.requests.FitsIn(h.Room) },
 	reasons: func(v *subject, h *host) (reasons []string) {
-		if free := max(h.free.CPU, 0); v.requests.CPU > free {
+		if free := max(h.Room.CPU, 0); v.requests.CPU > free {
 			reasons = append(reasons, fmt.Sprintf("it has %s CPU free and the VM needs %s", free, v.requests.CPU))
 		}
-		if free := max(h.free.Memory, 0); v.requests.Memory > free {
+		if free := max(h.Room.Memory, 0); v.requests.Memory > free {
 			reasons = append(reasons, fmt.Sprintf("it has %s of memory free and the VM needs %s", free, v.requests.Memory))
 		}
 		return reasons
 	},
 	brief: func(v *subject, h *host) string {
-		if v.requests.Memory > max(h.free.Memory, 0) {
+		if v.requests.Memory > max(h.Room.Memory, 0) {
 			return "have too little free memory"
 		}
 		return "have too little free CPU"
@@ -53,8 +53,8 @@ var vcpusFilter = filter{
 func rateBalance(v *subject, hosts []*host, ratings []int64) {
 	pack := v.state.Config().GetSpec().GetBalance() == droverv1.Balance_BALANCE_PACK
 	for i, h := range hosts {
-		left := h.free.Minus(v.requests)
-		share := float32(float32(max(left.CPU, 0))*h.perCPU) + float32(float32(max(left.Memory, 0))*h.perByte)
+		left := h.Room.Minus(v.requests)
+		share := float32(float32(max(left.CPU, 0))*h.PerCPU) + float32(float32(max(left.Memory, 0))*h.PerByte)
 		ratings[i] = int64(share*(maxScore/2) + 0.5)
 		if pack {
 			ratings[i] = maxScore - ratings[i]

@@ -6,10 +6,12 @@
 // disagree. Each rule has a file, and words its reasons only when someone asks. The package only
 // proposes: state.Apply checks the room again when it commits a choice.
 //
-// A decision looks at every host, and is fast because little is left to do for each. What depends
-// only on the host and the VM's shape is kept in a profile. What depends on other VMs is counted as
-// they come and go, in the census, and turned into one number for each domain before the scan. For a VM
-// without preferences the scores are kept too, in a standing.
+// A decision looks at every host, and is fast because little is left to do for each:
+//
+//   - A static rule depends only on the host and on the VM's shape. Its verdicts are kept in a profile, which all VMs of
+//     that shape share.
+//   - Package index counts other VMs as they come and go. A rule about them becomes one number for each domain.
+//   - For a VM without preferences, the scores are cached too.
 package scheduler
 
 import (
@@ -39,11 +41,11 @@ type filter struct {
 	applies func(*subject) bool
 	passes  func(*subject, *host) bool
 
-	// These are called for a host that does not pass. A reason is a clause about it: "it is
-	// cordoned". brief completes a count of such hosts: "3 are cordoned".
+	// reasons and brief are called for a host that does not pass. A reason is a clause about that host, as in
+	// "it is cordoned". A brief follows a number of hosts, as in "3 are cordoned".
 	reasons func(*subject, *host) []string
 	brief   func(*subject, *host) string
-	// named is in place of reasons, for a filter that stands for several rules.
+	// named replaces reasons in a filter that stands for several rules, each with its own name.
 	named func(*subject, *host) []*droverv1.Reason
 }
 
@@ -76,6 +78,7 @@ var filters = []*filter{
 	&unsettledFilter,
 	&heldFilter,
 	&resourcesFilter,
+	&poolSpaceFilter,
 	&spreadFilter,
 	&affinityFilter,
 	&antiAffinityFilter,
@@ -92,6 +95,9 @@ type score struct {
 }
 
 const maxScore = 1000
+
+// What it costs to prepare a subject, and to find why one host rejects it. See Fleet.Work.
+const subjectWork, rejectionWork = 600, 20
 
 // One point in a tier outweighs all that the tiers below it can give.
 const (
@@ -118,12 +124,13 @@ func (v *subject) feasible() []*host { return v.passing(anyFilter) }
 
 // passing is feasible with only those of the dynamic filters that are in a class.
 func (v *subject) passing(class func(*filter) bool) []*host {
-	v.fleet.scratch.hosts = append(v.fleet.scratch.hosts[:0], v.profile.suitable...)
+	v.fleet.scratch.hosts = append(v.fleet.scratch.hosts[:0], v.profile.suitable.hosts...)
 	hosts := v.fleet.scratch.hosts
 	for _, f := range filters {
 		if f.static || !class(f) || !f.appliesTo(v) {
 			continue
 		}
+		v.fleet.index.Work += len(hosts)
 		kept := 0
 		for _, h := range hosts {
 			if f.passes(v, h) {
@@ -153,11 +160,17 @@ func isDynamic(f *filter) bool { return !f.static }
 
 // totals returns the weighted score of each host, and shows each rule's ratings to the observer.
 func (v *subject) totals(hosts []*host, observe func(Rule, []int64)) []int64 {
+	return v.totalsOf(hosts, func(*score) bool { return true }, observe)
+}
+
+func (v *subject) totalsOf(hosts []*host, chosen func(*score) bool, observe func(Rule, []int64)) []int64 {
 	totals, ratings := zeroed(&v.fleet.scratch.totals, len(hosts)), zeroed(&v.fleet.scratch.ratings, len(hosts))
-	for _, s := range scores {
-		if !s.applies(v) {
+	for i := range scores {
+		s := &scores[i]
+		if !chosen(s) || !s.applies(v) {
 			continue
 		}
+		v.fleet.index.Work += len(hosts)
 		s.rate(v, hosts, ratings)
 		for i, rating := range ratings {
 			totals[i] += s.weight * rating
@@ -214,7 +227,7 @@ func (v *subject) reasons(h *host, class func(*filter) bool) []*droverv1.Reason 
 }
 
 func (v *subject) rejections(class func(*filter) bool) (rejected []*droverv1.Rejection) {
-	for _, h := range v.fleet.hosts {
+	for _, h := range v.fleet.index.Hosts {
 		if reasons := v.reasons(h, class); len(reasons) > 0 {
 			rejected = append(rejected, &droverv1.Rejection{Host: h.Name, Reasons: reasons})
 		}
@@ -233,7 +246,7 @@ func (f *Fleet) Target(vm *droverv1.VirtualMachine) string {
 // TargetSoon reports whether a host is closed to a VM only by a preemption or a migration that is under way.
 func (f *Fleet) TargetSoon(vm *droverv1.VirtualMachine) bool {
 	v := f.subject(vm)
-	return slices.ContainsFunc(v.profile.suitable, func(h *host) bool {
+	return slices.ContainsFunc(v.profile.suitable.hosts, func(h *host) bool {
 		return v.firstBroken(h, func(f *filter) bool { return !f.static && f.rule != Held && f.rule != Unsettled }) == nil
 	})
 }
@@ -241,7 +254,7 @@ func (f *Fleet) TargetSoon(vm *droverv1.VirtualMachine) bool {
 // Judge returns every reason why a VM cannot go to a host, which must exist.
 func (f *Fleet) Judge(vm *droverv1.VirtualMachine, host string) []*droverv1.Reason {
 	v := f.subject(vm)
-	return v.reasons(f.byName[host], anyFilter)
+	return v.reasons(f.index.Host(host), anyFilter)
 }
 
 // Explain judges every host: as a target for a VM that has a host, and otherwise as its first.

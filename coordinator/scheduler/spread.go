@@ -5,7 +5,10 @@ import (
 	"math"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler/index"
+	"github.com/drover-kvm/drover/coordinator/scheduler/selector"
 	"github.com/drover-kvm/drover/pkg/spelling"
+
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -17,33 +20,34 @@ const (
 	ignore = droverv1.InclusionPolicy_INCLUSION_POLICY_IGNORE
 )
 
-// spread is a constraint, and how the VMs that it selects lie now.
+// spread is a constraint, with a count of the VMs that it selects in each domain.
 type spread struct {
 	*droverv1.TopologySpreadConstraint
-	selector selector
+	selector selector.Selector
 	soft     bool
 
-	perDomain
+	index.PerDomain
 	*eligibility
-	// least is the count of the emptiest domain, and most what a domain may have and still take the VM.
+	// least is the count of the emptiest domain. A domain with more than most cannot take the VM.
 	least, most int32
 }
 
 // eligibility is the hosts that count for a constraint, and their domains.
 type eligibility struct {
-	// hosts is by the index of the host.
-	hosts   []bool
+	counted hostList
+	// domains is for one version of the index.
 	domains []int32
+	version int
 }
 
 // spreadsOf returns a VM's constraints, with nothing counted.
 func spreadsOf(vm *droverv1.VirtualMachine, group *droverv1.VMGroupSpec) []spread {
-	own := labelsOf(vm)
+	own := selector.LabelsOf(vm)
 	var spreads []spread
 	for _, c := range vm.GetSpec().GetTopologySpreadConstraints() {
 		spreads = append(spreads, spread{
 			TopologySpreadConstraint: c,
-			selector:                 newSelector(c.GetLabelSelector(), own, c.GetMatchLabelKeys(), nil),
+			selector:                 selector.New(c.GetLabelSelector(), own, c.GetMatchLabelKeys(), nil),
 			soft:                     c.GetWhenUnsatisfiable() == droverv1.WhenUnsatisfiable_WHEN_UNSATISFIABLE_SCHEDULE_ANYWAY,
 		})
 	}
@@ -54,7 +58,7 @@ func spreadsOf(vm *droverv1.VirtualMachine, group *droverv1.VMGroupSpec) []sprea
 }
 
 func (v *subject) countSpreads() []spread {
-	own, spreads := labelsOf(v.vm), spreadsOf(v.vm, v.group)
+	own, spreads := selector.LabelsOf(v.vm), spreadsOf(v.vm, v.group)
 	for i := range spreads {
 		// A host counts only if it has the keys of all the constraints that are as hard as this one.
 		var keys []string
@@ -71,43 +75,47 @@ func (v *subject) countSpreads() []spread {
 func (v *subject) eligible(s *spread, keys []string) *eligibility {
 	byAffinity, byTaints := s.GetNodeAffinityPolicy() != ignore, s.GetNodeTaintsPolicy() == honor
 	name := fmt.Sprint(s.GetTopologyKey(), keys, byAffinity, byTaints)
-	if e := v.profile.domains[name]; e != nil {
+	e, x := v.profile.eligible[name], v.fleet.index
+	if e == nil {
+		e = new(eligibility)
+		v.profile.eligible[name] = e
+	}
+	if e.version == x.Version() {
 		return e
 	}
-	f := v.fleet
-	e, t := &eligibility{hosts: make([]bool, len(f.hosts))}, f.topology(s.GetTopologyKey())
-	for i, h := range f.hosts {
-		e.hosts[i] = !slices.ContainsFunc(keys, func(key string) bool { return f.topology(key).domainOf[i] == noDomain }) &&
-			(!byAffinity || selectorFilter.passes(v, h) && nodeAffinityFilter.passes(v, h)) &&
-			(!byTaints || taintFilter.passes(v, h))
-		if e.hosts[i] {
-			e.domains = append(e.domains, t.domainOf[i])
-		}
+	e.counted.update(x, func(h *host) bool {
+		lacksKey := slices.ContainsFunc(keys, func(key string) bool { _, has := h.Label(key); return !has })
+		selected := !byAffinity || selectorFilter.passes(v, h) && nodeAffinityFilter.passes(v, h)
+		return !lacksKey && selected && (!byTaints || taintFilter.passes(v, h))
+	})
+	e.domains, e.version = nil, x.Version()
+	domainOf := x.Topology(s.GetTopologyKey()).DomainOf
+	for _, h := range e.counted.hosts {
+		e.domains = append(e.domains, domainOf[h.Index])
 	}
 	slices.Sort(e.domains)
 	e.domains = slices.Compact(e.domains)
-	v.profile.domains[name] = e
 	return e
 }
 
-func (s *spread) count(v *subject, e *eligibility, own labels) {
-	s.perDomain, s.eligibility = v.fleet.perDomain(s.GetTopologyKey()), e
+func (s *spread) count(v *subject, e *eligibility, own selector.Labels) {
+	s.PerDomain, s.eligibility = v.fleet.index.PerDomain(s.GetTopologyKey()), e
 	// In Kubernetes an empty selector counts nothing here, though it matches everything elsewhere.
-	if len(s.selector.requirements) > 0 {
-		for _, c := range v.fleet.census.matching(s.selector).entries {
-			if e.hosts[c.host] {
-				s.n[s.domainOf[c.host]] += c.n
+	if s.selector.HasRequirements() {
+		for _, c := range v.fleet.index.Matching(s.selector) {
+			if e.counted.has[c.Host.Index] {
+				s.N[s.DomainOf[c.Host.Index]] += c.N
 			}
 		}
 	}
 	if s.enoughDomains() {
 		s.least = math.MaxInt32
 		for _, domain := range e.domains {
-			s.least = min(s.least, s.n[domain])
+			s.least = min(s.least, s.N[domain])
 		}
 	}
 	s.most = s.least + min(s.GetMaxSkew(), math.MaxInt32-s.least)
-	if s.selector.matches(own) {
+	if s.selector.Matches(own) {
 		s.most--
 	}
 }
@@ -115,7 +123,7 @@ func (s *spread) count(v *subject, e *eligibility, own labels) {
 func (s *spread) enoughDomains() bool { return len(s.domains) >= max(int(s.GetMinDomains()), 1) }
 
 func (s *spread) forbids(h *host) bool {
-	n, inDomain := s.at(h)
+	n, inDomain := s.At(h)
 	return !s.soft && (!inDomain || n > s.most)
 }
 
@@ -132,16 +140,16 @@ var spreadFilter = filter{
 	},
 	reasons: func(v *subject, h *host) (reasons []string) {
 		for _, s := range v.spreads {
-			switch n, inDomain := s.at(h); {
+			switch n, inDomain := s.At(h); {
 			case !s.forbids(h):
 			case !inDomain:
-				reasons = append(reasons, fmt.Sprintf("it lacks the label %s, over which the VM is spread", s.key))
+				reasons = append(reasons, fmt.Sprintf("it lacks the label %s, over which the VM is spread", s.Key))
 			case len(s.domains) < int(s.GetMinDomains()):
 				reasons = append(reasons, fmt.Sprintf("%s has %s with %s, maxSkew is %d, and there are only %d of the %d minDomains",
-					s.where(h), spelling.Count(int(n), "VM"), s.selector.text, s.GetMaxSkew(), len(s.domains), s.GetMinDomains()))
+					s.Where(h), spelling.Count(int(n), "VM"), s.selector.String(), s.GetMaxSkew(), len(s.domains), s.GetMinDomains()))
 			default:
 				reasons = append(reasons, fmt.Sprintf("%s has %s with %s, the emptiest domain has %d, and maxSkew is %d",
-					s.where(h), spelling.Count(int(n), "VM"), s.selector.text, s.least, s.GetMaxSkew()))
+					s.Where(h), spelling.Count(int(n), "VM"), s.selector.String(), s.least, s.GetMaxSkew()))
 			}
 		}
 		return reasons
@@ -165,7 +173,7 @@ func rateSpread(v *subject, hosts []*host, ratings []int64) {
 		}
 		weight := int64(100 * math.Log(float64(len(s.domains)+2)))
 		for i, h := range hosts {
-			if n, inDomain := s.at(h); !inDomain {
+			if n, inDomain := s.At(h); !inDomain {
 				ratings[i] = unranked
 			} else if ratings[i] != unranked {
 				ratings[i] -= weight * int64(n)

@@ -6,8 +6,11 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler/index"
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
+
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -71,7 +74,9 @@ func (v *subject) diskPools(h *host) (pools []*droverv1.Pool) {
 // CopiedPools returns the pools of a host into which a VM's disks have to be copied.
 func (f *Fleet) CopiedPools(vm *droverv1.VirtualMachine, host string) []*droverv1.Pool {
 	v := f.subjectAlone(vm)
-	return slices.DeleteFunc(v.diskPools(f.byName[host]), func(pool *droverv1.Pool) bool { return compatible(pool.GetId(), v.poolOf(pool.GetName()).GetId()) })
+	return slices.DeleteFunc(v.diskPools(f.index.Host(host)), func(pool *droverv1.Pool) bool {
+		return compatible(pool.GetId(), v.poolOf(pool.GetName()).GetId())
+	})
 }
 
 // copiesDisks is true of a VM that a migration moves, and not of one that only boots.
@@ -119,7 +124,8 @@ var storageFilter = filter{
 			case otherStorage:
 				reasons = append(reasons, fmt.Sprintf("its pool %s is not the storage that holds the VM's disks", need.name))
 			case noSpace:
-				reasons = append(reasons, fmt.Sprintf("its pool %s has %s free, and the VM's disks take %d MiB", need.name, h.Pool(need.name).GetFree(), need.size.WholeMiB()))
+				reasons = append(reasons,
+					fmt.Sprintf("its pool %s has %s free, and the VM's disks take %d MiB", need.name, h.Pool(need.name).GetFree(), need.size.WholeMiB()))
 			}
 		}
 		return reasons
@@ -127,8 +133,8 @@ var storageFilter = filter{
 	brief: briefly("lack the VM's storage"),
 }
 
-// onceRunning returns the subject as it is once it runs, when its local disks no longer hold it to one host.
-// Nor do its discs, which can be ejected or copied.
+// onceRunning returns the subject as it will be once it runs. Its local disks can then be copied, and its discs
+// ejected, so neither ties it to one host.
 func (v *subject) onceRunning() *subject {
 	free := *v
 	free.pools = slices.Clone(v.pools)
@@ -151,4 +157,55 @@ func whyNoPool(h *host, name string) string {
 		}
 	}
 	return "it has no pool " + name
+}
+
+// copySpace returns the pool space that the VM's disks need if it moves to a host. It is nil if none is copied.
+func (v *subject) copySpace(h *host) (space state.Amounts) {
+	for _, need := range v.pools {
+		if v.copies(need) && !compatible(need.id, h.Pool(need.name).GetId()) {
+			space = space.Plus(state.Amounts{state.PoolSpace(need.name): int64(need.size)})
+		}
+	}
+	return space
+}
+
+func (v *subject) copies(need poolNeed) bool { return need.local && need.size > 0 && v.copiesDisks() }
+
+// CopySpace returns the pool space that a move of a VM to a host has to reserve there.
+func (f *Fleet) CopySpace(vm *droverv1.VirtualMachine, host string) state.Amounts {
+	return f.subjectAlone(vm).copySpace(f.index.Host(host))
+}
+
+// crowdedOut reports whether a host's pool would have space for the VM's disks, if other moves had not reserved it.
+func (v *subject) crowdedOut(h *host, need poolNeed) bool {
+	space := state.PoolSpace(need.name)
+	return h.Reserved[space] > 0 && v.faultOf(h, need) == noFault && v.copySpace(h)[space] > max(h.Left(space), 0)
+}
+
+// poolSpaceFilter is apart from storageFilter because reservations come and go, so its verdicts cannot be kept.
+var poolSpaceFilter = filter{
+	rule:    Storage,
+	applies: func(v *subject) bool { return slices.ContainsFunc(v.pools, v.copies) },
+	passes: func(v *subject, h *host) bool {
+		return len(h.Reserved) == 0 || !slices.ContainsFunc(v.pools, func(need poolNeed) bool { return v.crowdedOut(h, need) })
+	},
+	reasons: func(v *subject, h *host) (reasons []string) {
+		for _, need := range v.pools {
+			if v.crowdedOut(h, need) {
+				reserved := quantity.Bytes(h.Reserved[state.PoolSpace(need.name)])
+				reasons = append(reasons,
+					fmt.Sprintf("its pool %s has %s free, other moves have reserved %d MiB of that, and the VM's disks take %d MiB",
+						need.name, h.Pool(need.name).GetFree(), reserved.WholeMiB(), need.size.WholeMiB()))
+			}
+		}
+		return reasons
+	},
+	brief: briefly("have too little pool space left"),
+}
+
+// arrivalOn returns the resident that the VM would be on the target of a move.
+func (v *subject) arrivalOn(h *host, size quantity.Resources) *resident {
+	r := index.NewResident(v.vm, h, index.Arriving, size)
+	r.Amounts = v.copySpace(h)
+	return r
 }

@@ -36,7 +36,7 @@ type subject struct {
 	neighbours
 }
 
-// neighbours is what the other VMs mean for this one.
+// neighbours is what the rules need to know about the other VMs.
 type neighbours struct {
 	affinities affinities
 	spreads    []spread
@@ -50,12 +50,15 @@ func (f *Fleet) subject(vm *droverv1.VirtualMachine) *subject {
 	return v
 }
 
-// subjectAlone returns a subject that has yet to look around, which will do for the lasting rules.
+// subjectAlone returns a subject whose neighbours have not been counted. That is enough for the static rules.
 func (f *Fleet) subjectAlone(vm *droverv1.VirtualMachine) *subject {
-	f.ready()
+	f.Prepare()
+	f.index.Work += subjectWork
 	s := f.state
-	v := &subject{fleet: f, state: s, name: vm.GetMetadata().GetName(), vm: vm, status: vm.GetStatus(), hardware: s.Hardware(vm), group: s.Group(vm)}
-	v.source = f.byName[v.status.GetHost()]
+	v := &subject{
+		fleet: f, state: s, name: vm.GetMetadata().GetName(), vm: vm, status: vm.GetStatus(), hardware: s.Hardware(vm), group: s.Group(vm),
+	}
+	v.source = f.index.Host(v.status.GetHost())
 	v.requests = state.Requests(v.hardware)
 	v.bootCPU = cpu.NewRequest(v.hardware.GetCpu(), s.Config().GetSpec().GetDefaultCpuMode())
 	if v.source != nil {
@@ -73,17 +76,17 @@ func (f *Fleet) subjectAlone(vm *droverv1.VirtualMachine) *subject {
 
 // countNeighbours counts the other VMs. The VM itself does not count, wherever it is.
 func (v *subject) countNeighbours() {
-	defer v.fleet.settle(v.fleet.lift(append(v.outranked(), v.fleet.residents[v.name]...)...)...)
+	defer v.fleet.index.Add(v.fleet.index.Remove(append(v.outranked(), v.fleet.index.ResidentsOf(v.name)...)...)...)
 	v.neighbours = neighbours{affinities: v.countAffinities(), spreads: v.countSpreads(), held: v.findHeld()}
 }
 
-// readRunningCPU fills in from the VM's host what a file leaves out of the VM's status, where the one
-// follows from the other.
+// readRunningCPU returns the CPU of a running guest. A VM in a --from file may leave facts out, which are then taken
+// from its host.
 func (v *subject) readRunningCPU() cpu.CPU {
 	if v.status.GetCpu() == nil {
 		return cpu.CPU{}
 	}
-	guest, host := v.fleet.parse(v.status.GetCpu()), &v.source.CPU
+	guest, host := v.fleet.cpus.get(v.status.GetCpu(), cpu.FromProto), &v.source.CPU
 	guest.Mode, guest.Masked = cmp.Or(guest.Mode, v.hardware.GetCpu().GetMode()), v.bootCPU.Hidden(host.Features)
 	guest.Architecture = cmp.Or(guest.Architecture, host.Architecture)
 	guest.Vendor = cmp.Or(guest.Vendor, host.Vendor)
@@ -95,16 +98,3 @@ func (v *subject) readRunningCPU() cpu.CPU {
 }
 
 func (v *subject) migrating() bool { return v.source != nil }
-
-// parse remembers what it has read, as the VMs of an export share their CPUs.
-func (f *Fleet) parse(c *droverv1.CPU) cpu.CPU {
-	parsed, known := f.cpus[c]
-	if !known {
-		if len(f.cpus) == maxProfiles || f.cpus == nil {
-			f.cpus = map[*droverv1.CPU]cpu.CPU{}
-		}
-		parsed = cpu.FromProto(c)
-		f.cpus[c] = parsed
-	}
-	return parsed
-}

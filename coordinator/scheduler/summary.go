@@ -62,27 +62,34 @@ func Summarize(rejected []*droverv1.Rejection) string {
 	return "rejected " + strings.Join(parts, ", ")
 }
 
-// singular turns the start of a brief into what one host does.
+// singular has the verb that a brief begins with when it is about one host.
 var singular = map[string]string{"are": "is", "have": "has", "lack": "lacks"}
 
 // countRejections says why no host is feasible, as Kubernetes does: "0/5 hosts are available: 3 are
 // cordoned, 2 lack avx2". Unlike a summary it names no amounts, so it seldom changes.
 func (v *subject) countRejections() string {
-	p := v.profile
-	if p.rejectionCounts == nil {
-		p.rejectionCounts = map[string]int{}
-		for _, h := range v.fleet.hosts {
-			if f := v.firstBroken(h, isStatic); f != nil {
-				p.rejectionCounts[f.brief(v, h)]++
-			}
+	p, x := v.profile, v.fleet.index
+	briefs, changed := p.briefs.Values(x, func(h *host) string {
+		if f := v.firstBroken(h, isStatic); f != nil {
+			return f.brief(v, h)
 		}
+		return ""
+	})
+	if changed {
+		p.rejectionCounts = map[string]int{}
+		for _, brief := range briefs {
+			p.rejectionCounts[brief]++
+		}
+		delete(p.rejectionCounts, "")
 	}
+	x.Work += rejectionWork * len(p.suitable.hosts)
 	counts := maps.Clone(p.rejectionCounts)
-	for _, h := range p.suitable {
+	for _, h := range p.suitable.hosts {
 		counts[v.firstBroken(h, isDynamic).brief(v, h)]++
 	}
 	var parts []string
-	for _, brief := range slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) }) {
+	commonestFirst := func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) }
+	for _, brief := range slices.SortedFunc(maps.Keys(counts), commonestFirst) {
 		n := counts[brief]
 		if verb, rest, _ := strings.Cut(brief, " "); n == 1 && singular[verb] != "" {
 			brief = singular[verb] + " " + rest
@@ -92,5 +99,18 @@ func (v *subject) countRejections() string {
 	if len(parts) == 0 {
 		parts = one("the cluster has no hosts")
 	}
-	return fmt.Sprintf("0/%d hosts are available: %s", len(v.fleet.hosts), strings.Join(parts, ", "))
+	return fmt.Sprintf("0/%d hosts are available: %s", len(v.fleet.index.Hosts), strings.Join(parts, ", "))
+}
+
+// whyNoHost is countRejections for a placement. Many pending VMs often lack room alike, so the answer is kept for all of
+// one shape and size until some host's room changes.
+func (v *subject) whyNoHost() string {
+	if slices.ContainsFunc(filters, func(f *filter) bool { return !f.static && f != &resourcesFilter && f.appliesTo(v) }) {
+		return v.countRejections()
+	}
+	cache := v.cachedScores()
+	if cache.whyNoHost == "" {
+		cache.whyNoHost = v.countRejections()
+	}
+	return cache.whyNoHost
 }

@@ -62,8 +62,8 @@ func ExpiredTaint(s *state.State, vm *droverv1.VirtualMachine, now time.Time) *d
 	return nil
 }
 
-// evictedByTaint is true of a VM that a taint is evicting. To send it where it would be evicted again
-// would keep it moving for ever.
+// evictedByTaint reports whether a taint is evicting the VM. It must not go to a host that would evict it again, or it
+// would move for ever.
 func (v *subject) evictedByTaint() bool {
 	return v.status.GetEviction().GetReason() == droverv1.EvictionReason_EVICTION_REASON_TAINT
 }
@@ -103,7 +103,7 @@ var taintFilter = filter{
 
 // softTaints counts against each host the PreferNoSchedule taints that the VM does not tolerate.
 func (v *subject) softTaints() []int64 {
-	return v.perHostOnce(&v.profile.softTaints, func(h *host) (n int64) {
+	return v.profile.softTaints.get(v.fleet.index, func(h *host) (n int64) {
 		for _, taint := range h.Object.GetSpec().GetTaints() {
 			if taint.GetEffect() == preferNoSchedule && !v.tolerates(taint) {
 				n--

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
+	"github.com/drover-kvm/drover/coordinator/scheduler/index"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/quantity"
+
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -15,7 +18,7 @@ type Trial struct {
 	fleet *Fleet
 	// removed has the real residents that are out, by the name of the VM.
 	removed map[string][]*resident
-	// placed has the travellers that are put somewhere, likewise.
+	// placed has the candidates that are assigned, by name.
 	placed       map[string]*Candidate
 	dependencies []*dependency
 }
@@ -28,11 +31,11 @@ const Nowhere Host = -1
 
 // Try begins a trial in which some hosts are out of service.
 func (f *Fleet) Try(closed ...string) *Trial {
-	f.ready()
+	f.Prepare()
 	t := &Trial{fleet: f, removed: map[string][]*resident{}, placed: map[string]*Candidate{}}
 	f.closed = map[*host]bool{}
 	for _, name := range closed {
-		f.closed[f.byName[name]] = true
+		f.closed[f.index.Host(name)] = true
 	}
 	return t
 }
@@ -43,19 +46,19 @@ func (t *Trial) End() {
 		x.Unassign()
 	}
 	for _, residents := range t.removed {
-		t.fleet.settle(residents...)
+		t.fleet.index.Add(residents...)
 	}
 	t.fleet.closed = nil
 }
 
 // Host returns the host with a name, or Nowhere.
-func (t *Trial) Host(name string) Host { return numberOf(t.fleet.byName[name]) }
+func (t *Trial) Host(name string) Host { return numberOf(t.fleet.index.Host(name)) }
 
 func numberOf(h *host) Host {
 	if h == nil {
 		return Nowhere
 	}
-	return Host(h.index)
+	return Host(h.Index)
 }
 
 // Name returns the name of a host, or "" for Nowhere.
@@ -63,29 +66,35 @@ func (t *Trial) Name(h Host) string {
 	if h == Nowhere {
 		return ""
 	}
-	return t.fleet.hosts[h].Name
+	return t.fleet.index.Hosts[h].Name
 }
 
-// Size returns the number of hosts. Theirs run from 0, in the order of their names.
-func (t *Trial) Size() int { return len(t.fleet.hosts) }
+// Size returns the number of hosts. They are numbered from 0, in the order of their names.
+func (t *Trial) Size() int { return len(t.fleet.index.Hosts) }
 
 // Free returns the room on a host as things now stand.
-func (t *Trial) Free(h Host) quantity.Resources { return t.fleet.hosts[h].free }
+func (t *Trial) Free(h Host) quantity.Resources { return t.fleet.index.Hosts[h].Room }
+
+// Left returns how much of a named amount a host has left as things now stand.
+func (t *Trial) Left(h Host, name state.AmountName) int64 { return t.fleet.index.Hosts[h].Left(name) }
+
+// BudgetsSoon is that of the trial's fleet.
+func (t *Trial) BudgetsSoon() *disruption.Budgets { return t.fleet.BudgetsSoon() }
 
 // Vacate takes a VM off a host, as if it had left.
 func (t *Trial) Vacate(vm, host string) {
-	t.removeWhere(vm, func(r *resident) bool { return r.host.Name == host && r.role != expected })
+	t.removeWhere(vm, func(r *resident) bool { return r.Host.Name == host && r.Role != index.Expected })
 }
 
 // Release gives up the room that a job's step has reserved.
 func (t *Trial) Release(step *droverv1.Step) {
-	t.removeWhere(step.GetVm(), func(r *resident) bool { return r.host.Name == step.GetTarget() && r.role == expected })
+	t.removeWhere(step.GetVm(), func(r *resident) bool { return r.Host.Name == step.GetTarget() && r.Role == index.Expected })
 }
 
 func (t *Trial) removeWhere(vm string, chosen func(*resident) bool) {
-	for _, r := range t.fleet.residents[vm] {
+	for _, r := range t.fleet.index.ResidentsOf(vm) {
 		if chosen(r) {
-			t.removed[vm] = append(t.removed[vm], t.fleet.lift(r)...)
+			t.removed[vm] = append(t.removed[vm], t.fleet.index.Remove(r)...)
 		}
 	}
 }
@@ -93,27 +102,27 @@ func (t *Trial) removeWhere(vm string, chosen func(*resident) bool) {
 // Restore puts a VM back on its own host.
 func (t *Trial) Restore(vm string) {
 	t.removed[vm] = slices.DeleteFunc(t.removed[vm], func(r *resident) bool {
-		if r.role == owned {
-			t.fleet.settle(r)
+		if r.Role == index.Owned {
+			t.fleet.index.Add(r)
 		}
-		return r.role == owned
+		return r.Role == index.Owned
 	})
 }
 
 // Booked reports whether a job has reserved a target for a VM.
 func (t *Trial) Booked(vm string) bool {
-	return slices.ContainsFunc(t.fleet.residents[vm], func(r *resident) bool { return r.role == expected && r.present })
+	return slices.ContainsFunc(t.fleet.index.ResidentsOf(vm), func(r *resident) bool { return r.Role == index.Expected && r.Present() })
 }
 
-// Live returns a running VM as one that is to migrate.
+// Live returns the candidate for a live migration of a running VM.
 func (t *Trial) Live(vm *droverv1.VirtualMachine) *Candidate {
 	return &Candidate{trial: t, v: t.fleet.subjectAlone(vm)}
 }
 
-// Cold returns a VM as one that is to boot afresh, from the disks that it has.
+// Cold returns the candidate for stopping a VM and booting it elsewhere from the same disks.
 func (t *Trial) Cold(vm *droverv1.VirtualMachine) *Candidate {
 	status := state.WithoutHost(vm.GetStatus())
-	if h := t.fleet.byName[vm.GetStatus().GetHost()]; h != nil && status.GetPools() == nil {
+	if h := t.fleet.index.Host(vm.GetStatus().GetHost()); h != nil && status.GetPools() == nil {
 		status.Pools = h.Status().GetPools()
 	}
 	// The guest goes on with a file that has been deleted, but could not boot without it.

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"cmp"
+
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -33,10 +35,7 @@ func (s *State) Apply(command *storev1.Command, now *timestamppb.Timestamp) ([]C
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkCapacity(changes); err != nil {
-		return nil, err
-	}
-	if err := s.checkClaims(changes); err != nil {
+	if err := cmp.Or(s.checkCapacity(changes), s.checkAmounts(changes), s.checkClaims(changes)); err != nil {
 		return nil, err
 	}
 
@@ -99,6 +98,7 @@ func (s *State) store(changes ...Change) {
 		if change.Before != nil {
 			s.index.update(change.Before, unlist)
 			s.account(change.Before, release)
+			s.accountAmounts(change.Before, -1)
 		}
 		s.index.identify(change)
 	}
@@ -110,6 +110,7 @@ func (s *State) store(changes ...Change) {
 		s.put(change.After)
 		s.index.update(change.After, list)
 		s.account(change.After, reserve)
+		s.accountAmounts(change.After, 1)
 	}
 }
 
@@ -125,7 +126,7 @@ func (s *State) put(typed object.Typed) {
 		ShareLists(o.GetStatus())
 		host := s.NewHost(o)
 		if before := s.Host(name); before != nil {
-			host.Used = before.Used
+			host.Used, host.UsedAmounts = before.Used, before.UsedAmounts
 		}
 		s.hosts.Set(name, host)
 	default:

@@ -10,7 +10,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// claims yields what only one VM may have, in the words of an error message.
+// claims yields the things that a VM has and no other may have, such as "volume shared/db".
 func claims(vm *droverv1.VirtualMachine) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, spec := range []*droverv1.VirtualMachineSpec{vm.GetSpec(), vm.GetStatus().GetRunningSpec()} {
@@ -44,7 +44,7 @@ func Claims(vm *droverv1.VirtualMachine) []string { return claimsOf(vm.GetSpec()
 // HasMAC reports whether a VM has a MAC address.
 func (s *State) HasMAC(mac string) bool { return get(&s.index.claims, macClaim(mac)) != "" }
 
-// Conflicting returns the VMs that have the name of one, or anything that it would claim.
+// Conflicting returns the VMs that have a VM's name, or any of its claims.
 func (s *State) Conflicting(vm *droverv1.VirtualMachine) (conflicting []*droverv1.VirtualMachine) {
 	names := []string{vm.GetMetadata().GetName()}
 	for claim := range claims(vm) {

@@ -12,7 +12,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Description is a cluster as a file or a listing gives it, for planning away from the leader.
+// Description is a cluster as a file or an export gives it, for planning without a leader.
 type Description struct {
 	Objects []object.Typed
 	// Catalogs has CPU models by the IDs that hosts refer to, and Fallback those of other hosts.

@@ -18,8 +18,9 @@ type Host struct {
 	CPU    cpu.Host
 
 	Capacity, Allocatable quantity.Resources
-	// Used is derived from VMs and migrations, and never stored.
-	Used quantity.Resources
+	// Used and UsedAmounts are derived from VMs, migrations and jobs, and never stored.
+	Used        quantity.Resources
+	UsedAmounts Amounts
 
 	// models defines the CPU models in the host's labels.
 	models *cpu.Catalog

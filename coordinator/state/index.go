@@ -108,7 +108,7 @@ func (x *index) update(typed object.Typed, operation listing) {
 	}
 }
 
-// identify is apart from update, as a UID never changes and most writes are spared this table.
+// identify keeps the index of UIDs. It is apart from update because a UID never changes, so most writes can skip it.
 func (x *index) identify(change Change) {
 	if vm, isVM := change.Before.(*droverv1.VirtualMachine); isVM && change.After == nil {
 		x.vmsByUID.Delete(vm.GetMetadata().GetUid())

@@ -45,8 +45,9 @@ func (s *State) LacksCatalog(id string) bool {
 	return id != "" && (catalog == nil || !catalog.Complete() && catalog.ID() != id)
 }
 
-// putCatalog parses the hosts again that had an earlier, incomplete copy.
+// putCatalog stores a catalog. If it replaces an incomplete copy, the hosts that use it are parsed again.
 func (s *State) putCatalog(id string, catalog *cpu.Catalog) {
+	s.lastCatalog = catalog
 	if _, replaced := s.catalogs.Set(id, catalog); !replaced {
 		return
 	}
@@ -102,3 +103,6 @@ func (s *State) WantedFiles() (files []*droverv1.File) {
 	}
 	return files
 }
+
+// SameCatalogs is true only if no catalog has been stored since an earlier state.
+func (s *State) SameCatalogs(earlier *State) bool { return s.lastCatalog == earlier.lastCatalog }

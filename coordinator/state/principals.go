@@ -7,7 +7,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// principalKey gives users of every role one set of names.
+// principalKey files users of all roles together, so that a name belongs to one user.
 func principalKey(role droverv1.Role, name string) string {
 	if role == droverv1.Role_ROLE_VIEWER || role == droverv1.Role_ROLE_OPERATOR {
 		role = droverv1.Role_ROLE_ADMIN
@@ -15,8 +15,8 @@ func principalKey(role droverv1.Role, name string) string {
 	return role.String() + separator + name
 }
 
-// Principal returns what is known of the certificates of a user, in any role, or of a host, or nil.
-// Without a role or a name, it stands for all tokens.
+// Principal returns what is known of the certificates of a user or a host, or nil. The principal with no role and no
+// name stands for all tokens.
 func (s *State) Principal(role droverv1.Role, name string) *droverv1.Principal {
 	return get(&s.principals, principalKey(role, name))
 }

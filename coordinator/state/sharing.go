@@ -45,7 +45,7 @@ func share(list *[]string) {
 	}
 }
 
-// platforms is lists for the platforms of hosts and guests, by their encoding.
+// platforms has one copy of each platform of a host or a guest, by its encoding.
 var platforms = struct {
 	sync.Mutex
 	hosts  map[string]*droverv1.HostPlatform

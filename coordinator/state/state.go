@@ -33,6 +33,8 @@ type State struct {
 	settings btree.Map[string, object.Typed]
 	catalogs btree.Map[string, *cpu.Catalog]
 	fallback *cpu.Catalog
+	// lastCatalog is the one that was stored last.
+	lastCatalog *cpu.Catalog
 
 	index    index
 	events   btree.Map[uint64, *droverv1.Event]

@@ -72,7 +72,8 @@ func (s *State) account(typed object.Typed, operation accounting) {
 	}
 }
 
-// checkCapacity looks only at what grows, so that a host that has shrunk can still lose its VMs.
+// checkCapacity refuses changes that reserve more than a host has. It checks only what grows, so VMs can still leave a
+// host that has shrunk.
 func (s *State) checkCapacity(changes []Change) error {
 	growth := map[string]quantity.Resources{}
 	for _, change := range changes {
@@ -95,7 +96,8 @@ func (s *State) checkCapacity(changes []Change) error {
 	return nil
 }
 
-// foundRunning is true of a VM that gets a host without being started there: it was adopted, found in a survey, or followed.
+// foundRunning reports whether a change records a guest that runs on its host already, because it was adopted, found in
+// a survey or followed. Such a guest cannot be refused for lack of room.
 func foundRunning(before object.Typed, vm *droverv1.VirtualMachine) bool {
 	host, _ := Reservation(before)
 	was, _ := before.(*droverv1.VirtualMachine)

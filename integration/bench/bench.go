@@ -60,6 +60,9 @@ func Suites() []Suite {
 			"scale", "Compare a large cluster with one a tenth of its size, plan on it, and restart it", Options{Hosts: 5000, VMs: 50_000},
 			false, measureScale,
 		},
+		{"busy", "Time a write while the leader drains hosts, retries pending VMs, or sees hosts change", Options{
+			Hosts: 5000, VMs: 7000, Duration: 15 * time.Second,
+		}, false, measureBusy},
 		{"soak", "Create, delete, drain and change leaders, and see what grows", Options{
 			Hosts: 500, VMs: 5000, Duration: 10 * time.Minute,
 		}, false, measureSoak},

@@ -23,6 +23,7 @@ func TestTheSuitesDoTheirWork(t *testing.T) {
 		{"placement", Options{Hosts: 100, VMs: 250, Shape: Apart}, "perSecond"},
 		{"scale", Options{Hosts: 40, VMs: 200}, "restartSeconds"},
 		{"idle", Options{Hosts: 20, VMs: 40, Duration: time.Second}, "cores"},
+		{"busy", Options{Hosts: 4, VMs: 40, Duration: 300 * time.Millisecond}, "hostChangesMilliseconds"},
 		{"soak", Options{Hosts: 10, VMs: 20, Duration: 10 * time.Second}, "heapGrowth"},
 	} {
 		t.Run(test.suite+"-"+string(test.options.Shape), func(t *testing.T) {

@@ -70,7 +70,8 @@ func closestModel(want *CPU, hosts []*Host, fallback *Catalog) string {
 	plain := &CPU{Vendor: want.Vendor, Features: withoutVMXDetails(want.Features)}
 	best, bestCost := DefaultModel, -1
 	for _, name := range catalogs[0].ModelNames() {
-		if cost, ok := modelCost(name, plain, ceiling, catalogs); ok && (bestCost < 0 || cost < bestCost || cost == bestCost && len(name) < len(best)) {
+		cost, ok := modelCost(name, plain, ceiling, catalogs)
+		if ok && (bestCost < 0 || cost < bestCost || cost == bestCost && len(name) < len(best)) {
 			best, bestCost = name, cost
 		}
 	}

@@ -13,7 +13,10 @@ import (
 // -rapid.seed tries other cases.
 func init() { _ = flag.Set("rapid.seed", "1") }
 
-var intel = []string{"Nehalem", "Westmere-IBRS", "SandyBridge", "IvyBridge", "Haswell-noTSX", "Haswell", "Broadwell-IBRS", "Skylake-Server", "Cascadelake-Server", "Icelake-Server"}
+var intel = []string{
+	"Nehalem", "Westmere-IBRS", "SandyBridge", "IvyBridge", "Haswell-noTSX", "Haswell", "Broadwell-IBRS", "Skylake-Server",
+	"Cascadelake-Server", "Icelake-Server",
+}
 
 func hostOf(model string, extra ...string) *cpu.Host {
 	m := cpu.Builtin().Model(model)
@@ -21,7 +24,9 @@ func hostOf(model string, extra ...string) *cpu.Host {
 }
 
 var anyHost = rapid.Custom(func(t *rapid.T) *cpu.Host {
-	optional := rapid.SliceOf(rapid.SampledFrom([]string{"invtsc", "vmx", "vmx-ept", "ssbd", "pdpe1gb", "from-the-future", "aes", "hle", "rtm", "pcid"}))
+	optional := rapid.SliceOf(rapid.SampledFrom([]string{
+		"invtsc", "vmx", "vmx-ept", "ssbd", "pdpe1gb", "from-the-future", "aes", "hle", "rtm", "pcid",
+	}))
 	h := hostOf(rapid.SampledFrom(intel).Draw(t, "model"), optional.Draw(t, "added")...)
 	h.Features = h.Features.Minus(cpu.NewSet(optional.Draw(t, "hidden")...))
 	h.AddressBits = rapid.SampledFrom([]uint32{0, 39, 46, 52}).Draw(t, "bits")

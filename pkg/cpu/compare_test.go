@@ -21,7 +21,8 @@ func TestEveryMismatchHasWordsAndFeaturesAreJudgedExactly(t *testing.T) {
 		}
 		m := cpu.Compare(&guest, &target.CPU)
 		lacks := slices.ContainsFunc(guest.Features.Names(), func(name string) bool {
-			idle := strings.HasPrefix(name, "vmx-") && !guest.Features.Has("vmx") || cpu.Needs(cpu.NewSet(name)).Empty() && cpu.Needs(cpu.NewSet(name, "svm")).Has(name) && !guest.Features.Has("svm")
+			idle := strings.HasPrefix(name, "vmx-") && !guest.Features.Has("vmx") ||
+				cpu.Needs(cpu.NewSet(name)).Empty() && cpu.Needs(cpu.NewSet(name, "svm")).Has(name) && !guest.Features.Has("svm")
 			return !idle && !slices.Contains(target.Features.Names(), name)
 		})
 		if lacks != (m&cpu.MissingFeatures != 0) || (m == 0) != (len(m.Reasons(&guest, &target.CPU)) == 0) {

@@ -51,7 +51,9 @@ func NewRequest(spec *droverv1.CPUSpec, defaultMode Mode) Request {
 			remove = append(remove, name)
 		}
 	}
-	return Request{Mode: cmp.Or(spec.GetMode(), defaultMode, HostModel), Model: spec.GetModel(), Add: NewSet(add...), Remove: NewSet(remove...)}
+	return Request{
+		Mode: cmp.Or(spec.GetMode(), defaultMode, HostModel), Model: spec.GetModel(), Add: NewSet(add...), Remove: NewSet(remove...),
+	}
 }
 
 // Fits reports whether a guest can boot on a host. Models come from fallback if the host has no catalog.

@@ -56,7 +56,8 @@ func PassthroughCPU(guest cpu.CPU, booted, target *Host) cpu.CPU {
 
 // passesThroughTwin reports whether a guest is host-passthrough, and a host has the silicon and microcode that it booted on.
 func passesThroughTwin(guest *cpu.CPU, host *Host) bool {
-	return guest.Mode == cpu.Passthrough && guest.Signature != "" && guest.Signature == host.CPU.Signature && guest.Microcode == host.CPU.Microcode
+	return guest.Mode == cpu.Passthrough && guest.Signature != "" && guest.Signature == host.CPU.Signature &&
+		guest.Microcode == host.CPU.Microcode
 }
 
 // invisible returns those of another host's features that this one's libvirt could not report if it had them.
@@ -80,7 +81,8 @@ func checkPassthroughFeatures(m *Move) result {
 	case source == 0 || target == 0:
 		return unknown
 	case target < source:
-		return found("it does not report %s, which the guest has had since it booted, and its QEMU %s is older", doubtful, m.Target.Status.GetQemuVersion())
+		return found("it does not report %s, which the guest has had since it booted, and its QEMU %s is older",
+			doubtful, m.Target.Status.GetQemuVersion())
 	}
 	return safe
 }
@@ -104,7 +106,8 @@ func checkPKULeak(m *Move) result {
 	case m.Source.kernel() == 0:
 		return unknown
 	case m.Source.kernel() < V(5, 17, 0):
-		return found("the source's kernel %s may have leaked the state of PKU into the guest, which could then hang", m.Source.platform().GetKernelVersion())
+		return found("the source's kernel %s may have leaked the state of PKU into the guest, which could then hang",
+			m.Source.platform().GetKernelVersion())
 	}
 	return safe
 }
@@ -140,7 +143,8 @@ func checkNestedVMX(m *Move) result {
 	case source == 0 || target == 0:
 		return unknown
 	case target.within(first, fixed) && !source.within(first, fixed), source.within(first, fixed) && target < first:
-		return found("its libvirt %s and the source's %s disagree on the sub-features of the guest's vmx", m.Target.Status.GetLibvirtVersion(), m.Source.Status.GetLibvirtVersion())
+		return found("its libvirt %s and the source's %s disagree on the sub-features of the guest's vmx",
+			m.Target.Status.GetLibvirtVersion(), m.Source.Status.GetLibvirtVersion())
 	}
 	return safe
 }
@@ -152,7 +156,8 @@ func checkHT(m *Move) result {
 	case source == 0 || target == 0:
 		return unknown
 	case (source < V(10, 0, 0)) != (target < V(10, 0, 0)):
-		return found("its QEMU %s and the source's %s disagree on the feature ht for a guest with several cores", m.Target.Status.GetQemuVersion(), m.Source.Status.GetQemuVersion())
+		return found("its QEMU %s and the source's %s disagree on the feature ht for a guest with several cores",
+			m.Target.Status.GetQemuVersion(), m.Source.Status.GetQemuVersion())
 	}
 	return safe
 }
@@ -166,7 +171,8 @@ func checkPDCM(m *Move) result {
 	case source == 0 || target == 0:
 		return unknown
 	case (source == V(10, 1, 0)) != (target == V(10, 1, 0)):
-		return found("its QEMU %s and the source's %s may disagree on pdcm and arch-capabilities", m.Target.Status.GetQemuVersion(), m.Source.Status.GetQemuVersion())
+		return found("its QEMU %s and the source's %s may disagree on pdcm and arch-capabilities",
+			m.Target.Status.GetQemuVersion(), m.Source.Status.GetQemuVersion())
 	}
 	return safe
 }

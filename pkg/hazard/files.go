@@ -47,7 +47,9 @@ func checkFiles(m *Move) (all result) {
 }
 
 func describeFile(file *droverv1.File) string {
-	use := map[droverv1.FileUse]string{droverv1.FileUse_FILE_USE_DISC: "the disc ", droverv1.FileUse_FILE_USE_FIRMWARE: "the firmware "}[file.GetUse()]
+	use := map[droverv1.FileUse]string{
+		droverv1.FileUse_FILE_USE_DISC: "the disc ", droverv1.FileUse_FILE_USE_FIRMWARE: "the firmware ",
+	}[file.GetUse()]
 	return use + cmp.Or(file.GetPath(), file.GetPool()+"/"+file.GetVolume())
 }
 
@@ -57,7 +59,8 @@ func checkSharedFile(guest *droverv1.File) result {
 	case guest.GetAbsent():
 		return found("it lacks %s, which was deleted while the guest was using it", describeFile(guest))
 	case guest.GetReplaced() && guest.GetUse() == droverv1.FileUse_FILE_USE_DISC:
-		return found("it would open another file for %s, which was replaced while the guest was using it, and is not known to have the same content", describeFile(guest))
+		return found("it would open another file for %s, which was replaced while the guest was using it, "+
+			"and is not known to have the same content", describeFile(guest))
 	}
 	return safe
 }

@@ -153,7 +153,8 @@ func List(overrides Overrides) []*droverv1.Hazard {
 	for i := range rules {
 		rule := &rules[i]
 		list[i] = &droverv1.Hazard{
-			Name: string(rule.name), Condition: rule.condition, Effect: overrides.effect(rule), DefaultEffect: rule.effect, Remedy: rule.remedy, Source: rule.source,
+			Name: string(rule.name), Condition: rule.condition, Effect: overrides.effect(rule), DefaultEffect: rule.effect, Remedy: rule.remedy,
+			Source: rule.source,
 		}
 	}
 	return list

@@ -26,8 +26,10 @@ const (
 		platform: {kernelVersion: 6.12.0, securityDriver: apparmor, mtus: {lan: 1500}, udpSegmentation: true, udpTunnels: true, userfaultfd: true,
 			firmware: [{path: /4M.fd, size: 4000, variablesSize: 500}], roms: {vga.bin: 65536}, tpm: true, libtpmsVersion: 0.10.1, apicv: true}}`
 	goodGuest = `{libvirtVersion: 12.0.0, disabledCpuFeatures: [gds-no], securityDriver: apparmor, mtus: {lan: 1500}, udpSegmentation: true,
-		firmware: {path: /4M.fd, size: 4000, variablesSize: 500}, roms: {vga.bin: 65536}, tpm: true, multiCore: true, hostCpus: 8, numaNodes: 2, hugePages: {2Mi: 512},
-		files: [{use: Disc, pool: local, volume: tools.iso, poolId: source, size: 9, sha256: aaaa}, {use: Other, pool: nfs, volume: vmlinuz, poolId: shared}]}`
+		firmware: {path: /4M.fd, size: 4000, variablesSize: 500}, roms: {vga.bin: 65536},
+		tpm: true, multiCore: true, hostCpus: 8, numaNodes: 2, hugePages: {2Mi: 512},
+		files: [{use: Disc, pool: local, volume: tools.iso, poolId: source, size: 9, sha256: aaaa},
+			{use: Other, pool: nfs, volume: vmlinuz, poolId: shared}]}`
 )
 
 // story is how a move differs from the good one. A list in it replaces the good one's.
@@ -61,8 +63,10 @@ func (s story) move(t *testing.T) (*hazard.Move, *droverv1.MigrationSettings) {
 		return hazard.Host{Status: status, CPU: cpu.Host{CPU: cpu.FromProto(status.GetCpu()), Catalog: cpu.Builtin()}}
 	}
 	m := &hazard.Move{
-		Live: true, Guest: read(t, new(droverv1.GuestPlatform), goodGuest, s.guest), Source: host("source", s.source), Target: host("target", s.target),
-		CPU: cpu.CPU{Mode: cpu.HostModel, Features: cpu.NewSet("aes", "pdcm", "vmx")}, MachineType: "pc-q35-9.0", Memory: 64 * quantity.GiB, CopiesDisks: true,
+		Live: true, Guest: read(t, new(droverv1.GuestPlatform), goodGuest, s.guest), Source: host("source", s.source),
+		Target: host("target", s.target),
+		CPU:    cpu.CPU{Mode: cpu.HostModel, Features: cpu.NewSet("aes", "pdcm", "vmx")}, MachineType: "pc-q35-9.0", Memory: 64 * quantity.GiB,
+		CopiesDisks: true,
 	}
 	if s.change != nil {
 		s.change(m)
@@ -110,10 +114,18 @@ var cases = []struct {
 	story
 }{
 	{"cpu-feature-names", hazard.Refuse, "has no name for gds-no", story{change: withoutNames("gds-no")}},
-	{"cpu-feature-names", hazard.Refuse, "libvirt 9.0.0 has no name for gds-no", story{target: "libvirtVersion: 9.0.0", change: func(m *hazard.Move) { m.Target.CPU.Catalog = nil }}},
+	{"cpu-feature-names", hazard.Refuse, "libvirt 9.0.0 has no name for gds-no", story{
+		target: "libvirtVersion: 9.0.0", change: func(m *hazard.Move) { m.Target.CPU.Catalog = nil },
+	}},
 	{"cpu-feature-names", 0, "", story{change: withoutNames("rfds-no")}},
-	{"cpu-feature-names", hazard.Refuse, "has no name for gds-no", story{change: func(m *hazard.Move) { passthrough(m); withoutNames("gds-no")(m) }}},
-	{"cpu-feature-names", hazard.Refuse, "has no name for lam", story{guest: "requiredCpuFeatures: [lam]", change: func(m *hazard.Move) { passthrough(m); withoutNames("lam")(m) }}},
+	{"cpu-feature-names", hazard.Refuse, "has no name for gds-no", story{change: func(m *hazard.Move) {
+		passthrough(m)
+		withoutNames("gds-no")(m)
+	}}},
+	{"cpu-feature-names", hazard.Refuse, "has no name for lam", story{guest: "requiredCpuFeatures: [lam]", change: func(m *hazard.Move) {
+		passthrough(m)
+		withoutNames("lam")(m)
+	}}},
 	{"cpu-feature-names", 0, "", story{change: func(m *hazard.Move) { passthrough(m); withoutNames("aes")(m) }}},
 	{"passthrough-features", hazard.Refuse, "does not report lam", story{target: "qemuVersion: 7.2.22", change: passesThrough("lam")}},
 	{"passthrough-features", 0, "", story{change: passesThrough("lam")}},
@@ -128,10 +140,16 @@ var cases = []struct {
 	{"security-driver", hazard.Refuse, "is none, and the guest has a label of apparmor", story{target: "platform: {securityDriver: none}"}},
 	{"security-driver", hazard.Refuse, "is selinux", story{target: "platform: {securityDriver: selinux}"}},
 	{"security-driver", 0, "", story{guest: "securityDriver: none"}},
-	{"firmware-size", hazard.Refuse, "/4M.fd has 2000 bytes and the guest's has 4000", story{target: "platform: {firmware: [{path: /4M.fd, size: 2000, variablesSize: 500}]}"}},
-	{"firmware-size", hazard.Refuse, "no firmware like", story{target: "platform: {firmware: [{path: /secure.fd, size: 4000, variablesSize: 500, secureBoot: true}]}"}},
+	{"firmware-size", hazard.Refuse, "/4M.fd has 2000 bytes and the guest's has 4000", story{
+		target: "platform: {firmware: [{path: /4M.fd, size: 2000, variablesSize: 500}]}",
+	}},
+	{"firmware-size", hazard.Refuse, "no firmware like", story{
+		target: "platform: {firmware: [{path: /secure.fd, size: 4000, variablesSize: 500, secureBoot: true}]}",
+	}},
 	{"firmware-size", 0, "", story{target: "platform: {firmware: [{path: /elsewhere.fd, size: 4000, variablesSize: 500}]}"}},
-	{"firmware-size", hazard.Refuse, "fits the guest's variables of 500 bytes", story{target: "platform: {firmware: [{path: /4M.fd, size: 4000, variablesSize: 128}]}", change: boots}},
+	{"firmware-size", hazard.Refuse, "fits the guest's variables of 500 bytes", story{
+		target: "platform: {firmware: [{path: /4M.fd, size: 4000, variablesSize: 128}]}", change: boots,
+	}},
 	{"firmware-size", 0, "", story{target: "platform: {firmware: [{path: /4M.fd, size: 4100, variablesSize: 500}]}", change: boots}},
 	{"rom-size", hazard.Refuse, "vga.bin takes 131072 bytes", story{target: "platform: {roms: {vga.bin: 131072}}"}},
 	{"rom-size", hazard.Refuse, "lacks the firmware vga.bin", story{target: "platform: {roms: {vga.bin: 0}}"}},
@@ -139,8 +157,12 @@ var cases = []struct {
 	{"files", hazard.Refuse, "has 8 bytes and the guest's has 9", story{target: "files: [{pool: local, volume: tools.iso, size: 8}]"}},
 	{"files", hazard.Refuse, "other content", story{target: "files: [{pool: local, volume: tools.iso, size: 9, sha256: bbbb}]"}},
 	{"files", 0, "", story{target: "files: [{pool: local, volume: tools.iso, size: 8}]", change: boots}},
-	{"files", hazard.Refuse, "nfs/a.iso, which was deleted", story{guest: "files: [{use: Disc, pool: nfs, volume: a.iso, poolId: shared, absent: true}]"}},
-	{"files", hazard.Refuse, "nfs/a.iso, which was replaced", story{guest: "files: [{use: Disc, pool: nfs, volume: a.iso, poolId: shared, replaced: true}]"}},
+	{"files", hazard.Refuse, "nfs/a.iso, which was deleted", story{
+		guest: "files: [{use: Disc, pool: nfs, volume: a.iso, poolId: shared, absent: true}]",
+	}},
+	{"files", hazard.Refuse, "nfs/a.iso, which was replaced", story{
+		guest: "files: [{use: Disc, pool: nfs, volume: a.iso, poolId: shared, replaced: true}]",
+	}},
 	{"files", 0, "", story{guest: "files: [{use: Other, pool: nfs, volume: initrd, poolId: shared, replaced: true}]"}},
 	{"tpm", hazard.Refuse, "cannot emulate a TPM", story{target: "platform: {tpm: false}"}},
 	{"huge-pages", hazard.Refuse, "512 huge pages of 2Mi and the guest needs 513", story{guest: "hugePages: {2Mi: 513}"}},
@@ -149,13 +171,17 @@ var cases = []struct {
 	{"pinning", hazard.Refuse, "bound to node 2", story{guest: "numaNodes: 3"}},
 	{"older-qemu", hazard.Warn, "10.0.3 is older than the source's 10.2.0", story{target: "qemuVersion: 10.0.3"}},
 	{"older-qemu", 0, "", story{source: "qemuVersion: 10.2.4"}},
-	{"passthrough-kernel", hazard.Warn, "6.1.0 and the source's is 6.12.0", story{target: "platform: {kernelVersion: 6.1.0}", change: passthrough}},
+	{"passthrough-kernel", hazard.Warn, "6.1.0 and the source's is 6.12.0", story{
+		target: "platform: {kernelVersion: 6.1.0}", change: passthrough,
+	}},
 	{"passthrough-kernel", 0, "", story{target: "platform: {kernelVersion: 6.1.0}"}},
 	{"pku-leak", hazard.Warn, "5.15.0-91", story{source: "cpu: {features: [pku]}, platform: {kernelVersion: 5.15.0-91}"}},
 	{"pku-leak", 0, "", story{source: "cpu: {features: [pku]}, platform: {kernelVersion: 5.17.0}"}},
 	{"apicv-timer", hazard.Warn, "6.5.11", story{target: "platform: {kernelVersion: 6.5.11-8-pve}"}},
 	{"apicv-timer", 0, "", story{target: "platform: {kernelVersion: 6.5.13}"}},
-	{"address-width", hazard.Warn, "39 physical address bits", story{target: "cpu: {addressBits: 39}", change: func(m *hazard.Move) { m.MachineType = "pc-q35-rhel9.4.0" }}},
+	{"address-width", hazard.Warn, "39 physical address bits", story{target: "cpu: {addressBits: 39}", change: func(m *hazard.Move) {
+		m.MachineType = "pc-q35-rhel9.4.0"
+	}}},
 	{"address-width", 0, "", story{target: "cpu: {addressBits: 39}"}},
 	{"libtpms", hazard.Warn, "libtpms 0.9.2", story{target: "platform: {libtpmsVersion: 0.9.2}"}},
 	{"libtpms", 0, "", story{source: "platform: {libtpmsVersion: 0.9.2}"}},
@@ -173,9 +199,13 @@ var cases = []struct {
 	{"post-copy-resume", hazard.Warn, "its libvirt 11.3.0", story{settings: postCopy, target: "libvirtVersion: 11.3.0"}},
 	{"post-copy-resume", hazard.Warn, "the source's libvirt 8.0.0", story{settings: postCopy, source: "libvirtVersion: 8.0.0"}},
 	{"post-copy-resume", 0, "", story{settings: postCopy, source: "libvirtVersion: 11.3.0"}},
-	{"parallel-post-copy", hazard.Drop, "so one connection is used", story{settings: postCopy + ", parallelConnections: 4", source: "qemuVersion: 10.0.0"}},
+	{"parallel-post-copy", hazard.Drop, "so one connection is used", story{
+		settings: postCopy + ", parallelConnections: 4", source: "qemuVersion: 10.0.0",
+	}},
 	{"parallel-post-copy", 0, "", story{settings: postCopy + ", parallelConnections: 4"}},
-	{"parallel-target", hazard.Drop, "so one connection is used", story{settings: "parallelConnections: 2", source: "qemuVersion: 8.2.0", target: "qemuVersion: 9.2.0"}},
+	{"parallel-target", hazard.Drop, "so one connection is used", story{
+		settings: "parallelConnections: 2", source: "qemuVersion: 8.2.0", target: "qemuVersion: 9.2.0",
+	}},
 	{"parallel-target", 0, "", story{settings: "parallelConnections: 2", source: "qemuVersion: 8.2.0", target: "qemuVersion: 9.2.1"}},
 	{"tls-rekey", hazard.Warn, "a guest of 64Gi", story{settings: "parallelConnections: 1"}},
 	{"tls-rekey", hazard.Warn, "GnuTLS", story{settings: postCopy, source: "qemuVersion: 10.0.0"}},
@@ -190,7 +220,8 @@ func TestEachRule(t *testing.T) {
 	for i, c := range cases {
 		t.Run(fmt.Sprint(c.rule, i), func(t *testing.T) {
 			report := judge(c.move(t))
-			if got := finding(report, c.rule); got.Effect != c.effect || !strings.Contains(got.Message, c.says) || slices.Contains(report.Unjudged, c.rule) {
+			if got := finding(report, c.rule); got.Effect != c.effect || !strings.Contains(got.Message, c.says) ||
+				slices.Contains(report.Unjudged, c.rule) {
 				t.Errorf("got %+v, want %s with %q", report, c.effect, c.says)
 			}
 			m, settings := c.move(t)
@@ -213,7 +244,10 @@ func TestAHostThatReportsNothingIsNotRefusedAndNotCleared(t *testing.T) {
 	m.Target = hazard.Host{Status: &droverv1.HostStatus{AgentVersion: "old", Pools: m.Target.Status.GetPools()}}
 	m.Memory = quantity.GiB
 	report := judge(m, settings)
-	for _, rule := range []hazard.Name{"cpu-feature-names", "mtu", "offloads", "security-driver", "firmware-size", "rom-size", "files", "tpm", "huge-pages", "pinning", "userfaultfd"} {
+	for _, rule := range []hazard.Name{
+		"cpu-feature-names", "mtu", "offloads", "security-driver", "firmware-size", "rom-size", "files", "tpm", "huge-pages",
+		"pinning", "userfaultfd",
+	} {
 		if !slices.Contains(report.Unjudged, rule) {
 			t.Errorf("%s is not among the unjudged, %v", rule, report.Unjudged)
 		}
@@ -269,7 +303,8 @@ func TestANewerLibvirtDoesNotMakeTwinsDiffer(t *testing.T) {
 		guest.Mode = cpu.Passthrough
 		guest = hazard.PassthroughCPU(guest, c.booted, c.target)
 		if (cpu.Compare(&guest, &c.target.CPU.CPU) == 0) != c.same {
-			t.Errorf("%s under %v and %s under %v: want the same to be %v", c.booted.CPU.Features, c.booted.Status, c.target.CPU.Features, c.target.Status, c.same)
+			t.Errorf("%s under %v and %s under %v: want the same to be %v",
+				c.booted.CPU.Features, c.booted.Status, c.target.CPU.Features, c.target.Status, c.same)
 		}
 	}
 }
@@ -299,7 +334,9 @@ func TestOffloadsAreCertainOnlyIfTheHostAndTheMachineTypeAreKnown(t *testing.T) 
 		{"platform: {ringReset: false}", "pc-q35-7.2", hazard.Offloads{}},
 		{"", "pc-q35-7.1", hazard.Offloads{}},
 		{"", "pc-q35-7.2", hazard.Offloads{RingReset: hazard.PerhapsOffered}},
-		{"platform: {ringReset: true, udpSegmentation: true}", "pc-q35-jammy", hazard.Offloads{RingReset: hazard.PerhapsOffered, UDPSegmentation: hazard.PerhapsOffered}},
+		{"platform: {ringReset: true, udpSegmentation: true}", "pc-q35-jammy", hazard.Offloads{
+			RingReset: hazard.PerhapsOffered, UDPSegmentation: hazard.PerhapsOffered,
+		}},
 	} {
 		if got := hazard.OffloadsOn(read(t, new(droverv1.HostStatus), "{qemuVersion: 8.2.2}", c.host), c.machine); got != c.want {
 			t.Errorf("%s on {%s}: got %+v, want %+v", c.machine, c.host, got, c.want)

@@ -79,7 +79,8 @@ func checkOlderQEMU(m *Move) result {
 	case source == 0 || target == 0:
 		return unknown
 	case target.release() < source.release():
-		return found("its QEMU %s is older than the source's %s, so the move may fail", m.Target.Status.GetQemuVersion(), m.Source.Status.GetQemuVersion())
+		return found("its QEMU %s is older than the source's %s, so the move may fail",
+			m.Target.Status.GetQemuVersion(), m.Source.Status.GetQemuVersion())
 	}
 	return safe
 }

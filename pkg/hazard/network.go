@@ -14,7 +14,8 @@ func checkMTU(m *Move) (all result) {
 		case guest == 0 || target == 0:
 			all = all.and(unknown)
 		case target < guest:
-			all = all.and(found("its network %s has an MTU of %d and the guest has had %d since it booted, so large packets would vanish", network, target, guest))
+			all = all.and(found("its network %s has an MTU of %d and the guest has had %d since it booted, so large packets would vanish",
+				network, target, guest))
 		}
 	}
 	return all
@@ -90,9 +91,11 @@ func require(needed bool, fact *bool, problem string) result {
 
 func checkOffloads(m *Move) result {
 	p := m.Target.platform()
-	all := require(m.Guest.GetUdpSegmentation(), p.UdpSegmentation, "its kernel cannot offload the segmentation of UDP (USO), which the guest's interfaces offer").
+	all := require(m.Guest.GetUdpSegmentation(), p.UdpSegmentation,
+		"its kernel cannot offload the segmentation of UDP (USO), which the guest's interfaces offer").
 		and(require(m.Guest.GetUdpTunnels(), p.UdpTunnels, "its kernel cannot offload UDP tunnels, which the guest's interfaces offer")).
-		and(require(m.Guest.GetRingReset(), p.RingReset, "its kernel's vhost-net lacks the virtio feature RING_RESET, which the guest's interfaces offer"))
+		and(require(m.Guest.GetRingReset(), p.RingReset,
+			"its kernel's vhost-net lacks the virtio feature RING_RESET, which the guest's interfaces offer"))
 	if !m.Guest.GetOffloadsGuessed() {
 		return all
 	}

@@ -33,9 +33,10 @@ var rules = []rule{
 	},
 	{
 		name: "passthrough-features", effect: Refuse, check: checkPassthroughFeatures,
-		condition: "A host-passthrough guest has a feature that the target's libvirt cannot name, and its QEMU is older. The guest may lose it, and crash.",
-		remedy:    "upgrade libvirt and QEMU there, or restart the VM with cpu.mode baseline",
-		source:    "libvirt's CPU map, which follows QEMU's; libvirt checks no feature of such a guest",
+		condition: "A host-passthrough guest has a feature that the target's libvirt cannot name, and its QEMU is older. " +
+			"The guest may lose it, and crash.",
+		remedy: "upgrade libvirt and QEMU there, or restart the VM with cpu.mode baseline",
+		source: "libvirt's CPU map, which follows QEMU's; libvirt checks no feature of such a guest",
 	},
 	{
 		name: "mtu", effect: Refuse, check: checkMTU,
@@ -51,15 +52,17 @@ var rules = []rule{
 	},
 	{
 		name: "security-driver", effect: Refuse, atBoot: true, check: checkSecurityDriver,
-		condition: "AppArmor or SELinux confines the guest, and the target has the other or neither. If that is allowed, the guest loses its label.",
-		remedy:    "give both hosts the same security_driver in qemu.conf",
-		source:    "libvirt's virSecurityManagerCheckModel",
+		condition: "AppArmor or SELinux confines the guest, and the target has the other or neither. " +
+			"If that is allowed, the guest loses its label.",
+		remedy: "give both hosts the same security_driver in qemu.conf",
+		source: "libvirt's virSecurityManagerCheckModel",
 	},
 	{
 		name: "firmware-size", effect: Refuse, atBoot: true, check: checkFirmware,
-		condition: "The target has no UEFI image of the size of the guest's or, for a boot, none that fits the guest's variables. The move fails.",
-		remedy:    "install the same build of OVMF there",
-		source:    "QEMU's qemu_ram_resize; seen in the lab",
+		condition: "The target has no UEFI image of the size of the guest's or, for a boot, none that fits the guest's variables. " +
+			"The move fails.",
+		remedy: "install the same build of OVMF there",
+		source: "QEMU's qemu_ram_resize; seen in the lab",
 	},
 	{
 		name: "rom-size", effect: Refuse, check: checkROMs,
@@ -105,9 +108,10 @@ var rules = []rule{
 	},
 	{
 		name: "pku-leak", effect: Warn, check: checkPKULeak,
-		condition: "The source has PKU and a kernel before 5.17, and the guest has no PKU. The kernel may leak PKU's state into it, and it then hangs on the target.",
-		remedy:    "make sure that the source's kernel has commit ad856280ddea, or stop the VM and start it there",
-		source:    "Linux's commit ad856280ddea",
+		condition: "The source has PKU and a kernel before 5.17, and the guest has no PKU. " +
+			"The kernel may leak PKU's state into it, and it then hangs on the target.",
+		remedy: "make sure that the source's kernel has commit ad856280ddea, or stop the VM and start it there",
+		source: "Linux's commit ad856280ddea",
 	},
 	{
 		name: "apicv-timer", effect: Warn, check: checkAPICvTimer,
@@ -117,9 +121,10 @@ var rules = []rule{
 	},
 	{
 		name: "address-width", effect: Warn, check: checkAddressWidth,
-		condition: "The guest's machine type, one of RHEL's or Ubuntu's -hpb, gives it its host's address width, and the target's is narrower. The guest may crash.",
-		remedy:    "stop the VM and start it there",
-		source:    "QEMU's target/i386/host-cpu.c, where host-phys-bits overrides phys-bits",
+		condition: "The guest's machine type, one of RHEL's or Ubuntu's -hpb, gives it its host's address width, and the target's is narrower. " +
+			"The guest may crash.",
+		remedy: "stop the VM and start it there",
+		source: "QEMU's target/i386/host-cpu.c, where host-phys-bits overrides phys-bits",
 	},
 	{
 		name: "libtpms", effect: Warn, check: checkLibtpms,
@@ -135,9 +140,10 @@ var rules = []rule{
 	},
 	{
 		name: "qemu-ht", effect: Warn, check: checkHT,
-		condition: "A guest with several cores or threads in a socket crosses QEMU 10.0, which adds the feature ht, to a libvirt before 11.10. The move fails.",
-		remedy:    "upgrade libvirt there, or give the guest a socket for each vCPU",
-		source:    "libvirt's NEWS for 11.10.0",
+		condition: "A guest with several cores or threads in a socket crosses QEMU 10.0, which adds the feature ht, to a libvirt before 11.10. " +
+			"The move fails.",
+		remedy: "upgrade libvirt there, or give the guest a socket for each vCPU",
+		source: "libvirt's NEWS for 11.10.0",
 	},
 	{
 		name: "qemu-pdcm", effect: Warn, check: checkPDCM,
@@ -161,9 +167,10 @@ var rules = []rule{
 	},
 	{
 		name: PostCopyResume, effect: Warn, checkSettings: checkPostCopyResume, drop: dropPostCopy,
-		condition: "Post-copy is permitted, and a host's libvirt is before 8.5, or the target's is 11.2 or 11.3. If the link breaks, the guest stays paused.",
-		remedy:    "upgrade libvirt to 11.4 or later, or do not permit post-copy",
-		source:    "libvirt's NEWS for 8.5.0 and 11.4.0",
+		condition: "Post-copy is permitted, and a host's libvirt is before 8.5, or the target's is 11.2 or 11.3. " +
+			"If the link breaks, the guest stays paused.",
+		remedy: "upgrade libvirt to 11.4 or later, or do not permit post-copy",
+		source: "libvirt's NEWS for 8.5.0 and 11.4.0",
 	},
 	{
 		name: "parallel-post-copy", effect: Drop, checkSettings: checkParallelPostCopy, drop: dropParallel,
@@ -179,8 +186,9 @@ var rules = []rule{
 	},
 	{
 		name: "tls-rekey", effect: Warn, checkSettings: checkRekey, drop: dropSingleConnection,
-		condition: "A guest of 8 GiB or more moves over one connection. After some 32 GiB, TLS changes its key, and a bug in GnuTLS can then crash the source's QEMU.",
-		remedy:    "use parallel connections, and do not permit post-copy",
-		source:    "GnuTLS's issue 1717; libvirt's NEWS for 11.6.0",
+		condition: "A guest of 8 GiB or more moves over one connection. " +
+			"After some 32 GiB, TLS changes its key, and a bug in GnuTLS can then crash the source's QEMU.",
+		remedy: "use parallel connections, and do not permit post-copy",
+		source: "GnuTLS's issue 1717; libvirt's NEWS for 11.6.0",
 	},
 }

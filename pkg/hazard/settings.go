@@ -91,7 +91,8 @@ func checkParallelTarget(m *Move, settings *droverv1.MigrationSettings) result {
 // checkRekey takes every GnuTLS for affected: neither Debian 12 nor 13 has the fix, and there is no probe for it.
 func checkRekey(m *Move, settings *droverv1.MigrationSettings) result {
 	if settings.GetParallelConnections() == 1 && m.Memory >= rekeyMemory {
-		return found("a guest of %s may send enough over one connection for TLS to change its key, at which a bug in GnuTLS can crash its QEMU", m.Memory)
+		return found("a guest of %s may send enough over one connection for TLS to change its key, at which a bug in GnuTLS can crash its QEMU",
+			m.Memory)
 	}
 	return safe
 }

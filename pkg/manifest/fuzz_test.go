@@ -13,8 +13,10 @@ import (
 func FuzzRead(f *testing.F) {
 	for _, seed := range []string{
 		clean, "\xff\xfek\x00:\x00", "a: &a [*a]", "---\n---\n[]",
-		`{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "drover/v1", "kind": "Host", "metadata": {"name": "h", "labels": {"a": true}}, "status": {"allocatable": {"cpu": 8}}}]}`,
-		"{apiVersion: drover/v1, kind: ClusterConfig, metadata: &m {name: default}, spec: {evictionPolicy: {<<: {migrationTargetInitializationTimeout: 1h30m}}}}",
+		`{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "drover/v1", "kind": "Host", ` +
+			`"metadata": {"name": "h", "labels": {"a": true}}, "status": {"allocatable": {"cpu": 8}}}]}`,
+		"{apiVersion: drover/v1, kind: ClusterConfig, metadata: &m {name: default}, " +
+			"spec: {evictionPolicy: {<<: {migrationTargetInitializationTimeout: 1h30m}}}}",
 	} {
 		f.Add([]byte(seed))
 	}

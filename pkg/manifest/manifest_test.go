@@ -33,8 +33,10 @@ spec:
 `
 
 var web = &droverv1.VirtualMachine{
-	Metadata: &droverv1.ObjectMeta{Name: "web", Labels: map[string]string{"version": "1.10", "public": "yes"}, Annotations: map[string]string{"owner": "Zoë"}},
-	Spec:     &droverv1.VirtualMachineSpec{Vcpus: 2, Memory: "1073741824", Cpu: &droverv1.CPUSpec{Mode: droverv1.CPUMode_CPU_MODE_HOST_MODEL}},
+	Metadata: &droverv1.ObjectMeta{
+		Name: "web", Labels: map[string]string{"version": "1.10", "public": "yes"}, Annotations: map[string]string{"owner": "Zoë"},
+	},
+	Spec: &droverv1.VirtualMachineSpec{Vcpus: 2, Memory: "1073741824", Cpu: &droverv1.CPUSpec{Mode: droverv1.CPUMode_CPU_MODE_HOST_MODEL}},
 }
 
 func TestEverySpellingGivesTheSameObject(t *testing.T) {
@@ -74,11 +76,12 @@ func TestEverySpellingGivesTheSameObject(t *testing.T) {
 func TestAMistakeIsGivenWithItsPlace(t *testing.T) {
 	change := func(old, changed string) string { return strings.Replace(clean, old, changed, 1) }
 	for text, want := range map[string]string{
-		change("vcpus", "vcpu"):                 "f:8:3: spec.vcpu: unknown field; did you mean cpu or vcpus?",
-		change("2", "two"):                      `f:8:10: spec.vcpus: "two" is not a whole number`,
-		change("2", "-1"):                       `"-1" is not a whole number`,
-		change("2", "[2]"):                      "expected a single value, found a list",
-		change("host-model", "host"):            `f:10:15: spec.cpu.mode: "host" is not one of host-model, host-passthrough, custom, baseline or none`,
+		change("vcpus", "vcpu"): "f:8:3: spec.vcpu: unknown field; did you mean cpu or vcpus?",
+		change("2", "two"):      `f:8:10: spec.vcpus: "two" is not a whole number`,
+		change("2", "-1"):       `"-1" is not a whole number`,
+		change("2", "[2]"):      "expected a single value, found a list",
+		change("host-model",
+			"host"): `f:10:15: spec.cpu.mode: "host" is not one of host-model, host-passthrough, custom, baseline or none`,
 		change("{mode: host-model}", "custom"):  `spec.cpu: expected a mapping, found "custom"`,
 		change("drover/v1", "v1"):               "f:1:13: apiVersion: must be drover/v1",
 		change("VirtualMachine", "Pod"):         `f:2:7: kind: "Pod" is not one of`,
@@ -108,7 +111,9 @@ func TestAListThatHoldsItselfIsRefusedOnASmallStack(t *testing.T) {
 }
 
 func TestWhatIsWrittenReadsBackTheSame(t *testing.T) {
-	awkward := rapid.SampledFrom([]string{"", "null", "~", "no", "1e3", "0x10", "52:54:00:12:34:56", "a: b", "- a", " a ", "#", "<<", "2030-01-02", "\ufeff", "a\n\ufeffb\r\n"})
+	awkward := rapid.SampledFrom([]string{
+		"", "null", "~", "no", "1e3", "0x10", "52:54:00:12:34:56", "a: b", "- a", " a ", "#", "<<", "2030-01-02", "\ufeff", "a\n\ufeffb\r\n",
+	})
 	text := rapid.OneOf(awkward, rapid.String())
 	rapid.Check(t, func(t *rapid.T) {
 		vm := proto.CloneOf(web)

@@ -66,7 +66,8 @@ func (l landmarks) checkRuns(text []byte) error {
 			}
 		}
 		if values > maxRun {
-			return fmt.Errorf("from line %d on, it has more than the limit of %d values %s", 1+bytes.Count(text[:start], []byte("\n")), maxRun, l.within)
+			return fmt.Errorf("from line %d on, it has more than the limit of %d values %s",
+				1+bytes.Count(text[:start], []byte("\n")), maxRun, l.within)
 		}
 	}
 	return nil

@@ -21,7 +21,8 @@ func Condition(vm *droverv1.VirtualMachine, conditionType droverv1.ConditionType
 // BarsMigration reports whether a condition keeps its guest from migrating. One that is unknown does.
 func BarsMigration(c *droverv1.Condition) bool {
 	switch c.GetType() {
-	case droverv1.ConditionType_CONDITION_TYPE_PAUSED, droverv1.ConditionType_CONDITION_TYPE_CHECKPOINTS, droverv1.ConditionType_CONDITION_TYPE_REBOOTING:
+	case droverv1.ConditionType_CONDITION_TYPE_PAUSED, droverv1.ConditionType_CONDITION_TYPE_CHECKPOINTS,
+		droverv1.ConditionType_CONDITION_TYPE_REBOOTING:
 		return false
 	default:
 		return true

@@ -22,7 +22,8 @@ func Labels(field string, labels map[string]string) Violations {
 func LabelKey(field, key string) Violations {
 	var vs Violations
 	if len(content.IsLabelKey(key)) > 0 {
-		vs.add(field, "%q is not a key: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end, after an optional DNS name and '/'", key)
+		vs.add(field, "%q is not a key: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end, "+
+			"after an optional DNS name and '/'", key)
 	}
 	return vs
 }

@@ -109,7 +109,8 @@ func Object(typed object.Typed) Violations {
 	case *droverv1.Flavor:
 		vs.flavor(o.GetSpec())
 	case *droverv1.VMGroup:
-		vs = slices.Concat(vs, Labels("spec.nodeSelector", o.GetSpec().GetNodeSelector()), Tolerations("spec.tolerations", o.GetSpec().GetTolerations()))
+		vs = slices.Concat(vs, Labels("spec.nodeSelector", o.GetSpec().GetNodeSelector()),
+			Tolerations("spec.tolerations", o.GetSpec().GetTolerations()))
 	case *droverv1.DisruptionBudget:
 		vs.budget(o.GetSpec())
 	}
@@ -128,7 +129,8 @@ func tooLarge(typed object.Typed) (vs Violations) {
 	}
 	if vm, ok := typed.(*droverv1.VirtualMachine); ok {
 		spec := vm.GetSpec()
-		n := len(spec.GetNodeSelector()) + len(spec.GetTolerations()) + len(spec.GetTopologySpreadConstraints()) + entries(spec.GetAffinity().ProtoReflect())
+		n := len(spec.GetNodeSelector()) + len(spec.GetTolerations()) + len(spec.GetTopologySpreadConstraints()) +
+			entries(spec.GetAffinity().ProtoReflect())
 		if n > maxRules {
 			vs.add("spec", "has %d placement rules, and the limit is %d", n, maxRules)
 		}

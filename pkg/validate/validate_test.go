@@ -13,7 +13,8 @@ import (
 
 func violations(t *testing.T, metadata, spec string) string {
 	t.Helper()
-	text := fmt.Sprintf("{apiVersion: drover/v1, kind: VirtualMachine, metadata: {<<: {name: a}, %s}, spec: {<<: {vcpus: 1, memory: 1Gi}, %s}}", metadata, spec)
+	text := fmt.Sprintf(
+		"{apiVersion: drover/v1, kind: VirtualMachine, metadata: {<<: {name: a}, %s}, spec: {<<: {vcpus: 1, memory: 1Gi}, %s}}", metadata, spec)
 	documents, err := manifest.Read("f", []byte(text))
 	if err != nil {
 		t.Fatal(err)
@@ -71,9 +72,15 @@ func TestInvalidVMs(t *testing.T) {
 		{"", "flavor: small", "spec.vcpus: comes from the flavor"},
 		{"", "resources: {requests: {cpu: 2}, limits: {cpu: 1}}", "spec.resources.limits.cpu: must be at least the request"},
 		{"", "resources: {limits: {memory: 512Mi}}", "spec.resources.limits.memory"},
-		{"", "affinity: {nodeAffinity: {" + preferred + ": [{weight: 0, preference: {}}]}}", "spec.affinity.nodeAffinity." + preferred + "[0].weight"},
+		{
+			"", "affinity: {nodeAffinity: {" + preferred + ": [{weight: 0, preference: {}}]}}",
+			"spec.affinity.nodeAffinity." + preferred + "[0].weight",
+		},
 		{"", "affinity: {podAntiAffinity: {" + preferred + ": [{weight: 101, podAffinityTerm: {topologyKey: a}}]}}", "[0].weight"},
-		{"", nodeTerm("matchExpressions: [{key: a, operator: Gt, values: [many]}]"), "nodeSelectorTerms[0].matchExpressions[0].values: Gt needs one whole number"},
+		{
+			"", nodeTerm("matchExpressions: [{key: a, operator: Gt, values: [many]}]"),
+			"nodeSelectorTerms[0].matchExpressions[0].values: Gt needs one whole number",
+		},
 		{"", nodeTerm("matchExpressions: [{key: a, operator: Lt, values: [1, 2]}]"), "Lt needs one whole number"},
 		{"", nodeTerm("matchExpressions: [{key: a, operator: In}]"), "In needs at least one value"},
 		{"", nodeTerm("matchExpressions: [{key: a, operator: Exists, values: [b]}]"), "Exists takes no values"},

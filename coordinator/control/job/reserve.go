@@ -1,6 +1,8 @@
 package job
 
 import (
+	"slices"
+
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -8,26 +10,45 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// reserve gives each waiting step of the jobs, in order, as much room on its target as is free or was the jobs'
-// already.
+// reserve gives each waiting step of the jobs, in order, as much room on its target as is free or was the jobs' already.
 func reserve(d *txn.Draft, jobs ...object.Job) {
-	theirs, taken := map[string]quantity.Resources{}, map[string]quantity.Resources{}
+	// These are what the jobs have given back to each host, less what they have taken again.
+	room, amounts := map[string]quantity.Resources{}, map[string]state.Amounts{}
 	for _, job := range jobs {
-		for host, amount := range state.Reservations(d.State().Get(object.KindOf(job), job.GetMetadata().GetName())) {
-			theirs[host] = theirs[host].Plus(amount)
+		stored := d.State().Get(object.KindOf(job), job.GetMetadata().GetName())
+		for host, held := range state.Reservations(stored) {
+			room[host] = room[host].Plus(held)
+		}
+		for host, held := range state.ReservedAmounts(stored) {
+			amounts[host] = amounts[host].Plus(held)
 		}
 	}
 	for _, job := range jobs {
 		for _, step := range job.GetStatus().GetSteps() {
+			release(step)
 			target := d.State().Host(step.GetTarget())
 			holds := step.GetPhase() == waiting || step.GetPhase() == underWay && step.GetAction() == relocate
-			step.Reserved = nil
-			if holds && target != nil && !awaitsRestart(d, target.Name) {
-				amount := roomNeeded(d, step).AtMost(target.Free().Plus(theirs[target.Name]).Minus(taken[target.Name]))
-				step.Reserved, taken[target.Name] = amount.Proto(), taken[target.Name].Plus(amount)
+			if !holds || target == nil || awaitsRestart(d, target.Name) {
+				continue
 			}
+			size := roomNeeded(d, step).AtMost(target.Free().Plus(room[target.Name]))
+			step.Reserved, room[target.Name] = size.Proto(), room[target.Name].Minus(size)
+			for name, needed := range amountsNeeded(d, step) {
+				free := target.Offers(name) - target.UsedAmounts[name] + amounts[target.Name][name]
+				step.ReservedAmounts = state.Amounts{name: max(min(needed, free), 0)}.Plus(step.GetReservedAmounts())
+			}
+			amounts[target.Name] = amounts[target.Name].Minus(step.GetReservedAmounts())
 		}
 	}
+}
+
+// amountsNeeded returns the named amounts that a step's VM will take on its target.
+func amountsNeeded(d *txn.Draft, step *droverv1.Step) state.Amounts {
+	vm := d.State().VM(step.GetVm())
+	if step.GetAction() != migrate || !slices.ContainsFunc(vm.GetStatus().GetPools(), (*droverv1.Pool).GetLocal) {
+		return nil
+	}
+	return d.Fleet().CopySpace(vm, step.GetTarget())
 }
 
 // roomNeeded returns what a step's VM will take on its target.
@@ -54,4 +75,4 @@ func awaitsRestart(d *txn.Draft, host string) bool {
 }
 
 // release gives up what a step has reserved.
-func release(step *droverv1.Step) { step.Reserved = nil }
+func release(step *droverv1.Step) { step.Reserved, step.ReservedAmounts = nil, nil }

@@ -7,11 +7,14 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/placement"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
+
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
+
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -52,7 +55,7 @@ const (
 	needsPlan
 )
 
-func tryMigration(d *txn.Draft, job object.Job, i int, budgets *scheduler.Budgets) stepResult {
+func tryMigration(d *txn.Draft, job object.Job, i int, budgets *disruption.Budgets) stepResult {
 	step := job.GetStatus().GetSteps()[i]
 	vm := d.State().VM(step.GetVm())
 	switch {
@@ -168,7 +171,7 @@ func obstacleMayClear(d *txn.Draft, job object.Job, i int) bool {
 
 // tryStop stops a VM of a drain, but only when no migration is left that could make the stop needless, and only if a new
 // plan still calls for it.
-func tryStop(d *txn.Draft, drain object.Job, i int, budgets *scheduler.Budgets, justPlanned bool) stepResult {
+func tryStop(d *txn.Draft, drain object.Job, i int, budgets *disruption.Budgets, justPlanned bool) stepResult {
 	steps := drain.GetStatus().GetSteps()
 	step, vm := steps[i], d.State().VM(steps[i].GetVm())
 	switch {

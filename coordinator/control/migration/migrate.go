@@ -189,6 +189,7 @@ func openMigration(d *txn.Draft, vm *droverv1.VirtualMachine, source, target str
 			Cold:            status.GetHost() == "",
 			CopiedPools:     d.Fleet().CopiedPools(vm, target),
 			Reserved:        status.GetReserved(),
+			ReservedAmounts: d.Fleet().CopySpace(vm, target),
 			VmUid:           vm.GetMetadata().GetUid(),
 			HostGeneration:  status.GetHostGeneration(),
 			SourceJournalId: d.State().Host(source).Status().GetJournalId(),

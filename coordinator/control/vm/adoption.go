@@ -111,7 +111,8 @@ func Release(t *txn.Turn, request *droverv1.ReleaseRequest) (*droverv1.ReleaseRe
 
 // unsafeToRelease returns a condition under which releasing the VM could lose data or start a second copy, or nil.
 func unsafeToRelease(vm *droverv1.VirtualMachine) *droverv1.Condition {
-	return cmp.Or(object.Condition(vm, driveChanged), object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB), object.Condition(vm, Conflict),
+	return cmp.Or(object.Condition(vm, driveChanged), object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB),
+		object.Condition(vm, Conflict),
 		object.Condition(vm, Operating))
 }
 

@@ -61,7 +61,7 @@ func (f *filler) extend(from int, sum quantity.Resources) bool {
 		i := f.order[k]
 		if size := f.Items[i].Size; size.FitsIn(free) && f.twin[i]&f.left&^f.content[f.bin] == 0 {
 			f.put(i, f.bin)
-			if (!f.tied.has(i) || !f.crowded(i)) && f.extend(k+1, sum.Plus(size)) {
+			if (!f.tied.has(i) || !f.crowded(i) && !f.lacksExtra(i)) && f.extend(k+1, sum.Plus(size)) {
 				return true
 			}
 			f.take(i)

@@ -42,6 +42,8 @@ type Problem struct {
 	Bins  []quantity.Resources
 	Items []Item
 	Ties  []Tie
+	// Extras are further dimensions, which only some items need.
+	Extras []Extra
 	// Spare is how many items of each tier may be left out.
 	Spare []int
 	// Accept has the last word on a packing. It may only object to where tied items are.
@@ -53,6 +55,12 @@ type Item struct {
 	Size quantity.Resources
 	Bins Set
 	Tier int
+}
+
+// Extra is something besides CPU and memory that bins have a limited amount of.
+type Extra struct {
+	// Free is by the bin, and Need by the item.
+	Free, Need []int64
 }
 
 // Tie limits how many of some others are near an item.

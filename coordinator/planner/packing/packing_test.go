@@ -46,7 +46,9 @@ func (f family) problem(seed uint64) Problem {
 		p.Items, p.Bins[home] = append(p.Items, item), p.Bins[home].Plus(item.Size)
 	}
 	for b, bin := range p.Bins {
-		p.Bins[b] = bin.Plus(quantity.Resources{CPU: bin.CPU * quantity.MilliCPU(f.slack) / 1000, Memory: bin.Memory * quantity.Bytes(f.slack) / 1000})
+		p.Bins[b] = bin.Plus(quantity.Resources{
+			CPU: bin.CPU * quantity.MilliCPU(f.slack) / 1000, Memory: bin.Memory * quantity.Bytes(f.slack) / 1000,
+		})
 	}
 	return p
 }

@@ -49,6 +49,14 @@ func newSearch(p Problem) *search {
 			s.tiesOf[i] = append(s.tiesOf[i], tie)
 		}
 	}
+	// An item that needs an extra counts as tied, so the shortcuts that go by size alone leave it out.
+	for _, extra := range p.Extras {
+		for i, need := range extra.Need {
+			if need > 0 {
+				s.tied |= Only(i)
+			}
+		}
+	}
 	for i, item := range p.Items {
 		s.bySize, s.tiers[item.Tier] = append(s.bySize, i), s.tiers[item.Tier]|Only(i)
 		for b := range item.Bins.all() {
@@ -104,3 +112,15 @@ func (s *search) pack(left, open Set) bool {
 func (s *search) put(i, bin int) { s.where[i], s.content[bin] = bin, s.content[bin]|Only(i) }
 
 func (s *search) take(i int) { s.where[i], s.content[s.where[i]] = Out, s.content[s.where[i]]&^Only(i) }
+
+// lacksExtra reports whether an item that has just been put into a bin needs more of an extra than is left there.
+func (s *search) lacksExtra(item int) bool {
+	bin := s.where[item]
+	return slices.ContainsFunc(s.Extras, func(extra Extra) bool {
+		var needed int64
+		for i := range s.content[bin].all() {
+			needed += extra.Need[i]
+		}
+		return extra.Need[item] > 0 && needed > extra.Free[bin]
+	})
+}

@@ -716,7 +716,8 @@ type Pool struct {
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// It is the host's own, so a migration copies disks from and to it.
 	Local bool `protobuf:"varint,3,opt,name=local,proto3" json:"local,omitempty"`
-	// For a local pool of a host: its free space, to within a tenth.
+	// For a local pool of a host: its free space, to within a tenth. Disks that are still being copied in
+	// do not count against it, because their migrations have reserved the space.
 	Free string `protobuf:"bytes,4,opt,name=free,proto3" json:"free,omitempty"`
 	// In a VM's status: the size of its disks in the pool.
 	Size          string `protobuf:"bytes,5,opt,name=size,proto3" json:"size,omitempty"`

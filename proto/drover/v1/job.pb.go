@@ -383,9 +383,11 @@ type Step struct {
 	// It is blocked by a condition of the guest, and is planned again when that ends.
 	AwaitsGuest bool `protobuf:"varint,11,opt,name=awaits_guest,json=awaitsGuest,proto3" json:"awaits_guest,omitempty"`
 	// What a migration to the planned target would warn of.
-	Warning       string `protobuf:"bytes,12,opt,name=warning,proto3" json:"warning,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Warning string `protobuf:"bytes,12,opt,name=warning,proto3" json:"warning,omitempty"`
+	// What it holds on the target beside CPU and memory. See MigrationStatus.reserved_amounts.
+	ReservedAmounts map[string]int64 `protobuf:"bytes,13,rep,name=reserved_amounts,json=reservedAmounts,proto3" json:"reserved_amounts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
@@ -500,6 +502,13 @@ func (x *Step) GetWarning() string {
 		return x.Warning
 	}
 	return ""
+}
+
+func (x *Step) GetReservedAmounts() map[string]int64 {
+	if x != nil {
+		return x.ReservedAmounts
+	}
+	return nil
 }
 
 // JobStatus is the progress of a Drain or a Rebalance.
@@ -625,7 +634,7 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"stoppedVms\x12\x1f\n" +
 	"\vlast_images\x18\x04 \x03(\tR\n" +
 	"lastImages\x12!\n" +
-	"\fstray_guests\x18\x05 \x03(\tR\vstrayGuests\"\x84\x03\n" +
+	"\fstray_guests\x18\x05 \x03(\tR\vstrayGuests\"\x9f\x04\n" +
 	"\x04Step\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12)\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x11.drover.v1.ActionR\x06action\x12\x16\n" +
@@ -639,7 +648,11 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"\breserved\x18\n" +
 	" \x01(\v2\x14.drover.v1.ResourcesR\breserved\x12'\n" +
 	"\fawaits_guest\x18\v \x01(\bB\x04\xe8\x84\x1c\x01R\vawaitsGuest\x12\x1e\n" +
-	"\awarning\x18\f \x01(\tB\x04\xe8\x84\x1c\x02R\awarning\"\xf1\x02\n" +
+	"\awarning\x18\f \x01(\tB\x04\xe8\x84\x1c\x02R\awarning\x12U\n" +
+	"\x10reserved_amounts\x18\r \x03(\v2$.drover.v1.Step.ReservedAmountsEntryB\x04\xe8\x84\x1c\x03R\x0freservedAmounts\x1aB\n" +
+	"\x14ReservedAmountsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xf1\x02\n" +
 	"\tJobStatus\x12)\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x13.drover.v1.JobPhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12%\n" +
@@ -696,7 +709,7 @@ func file_drover_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_drover_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_drover_v1_job_proto_goTypes = []any{
 	(Evacuation)(0),               // 0: drover.v1.Evacuation
 	(Action)(0),                   // 1: drover.v1.Action
@@ -705,27 +718,29 @@ var file_drover_v1_job_proto_goTypes = []any{
 	(*Plan)(nil),                  // 4: drover.v1.Plan
 	(*Step)(nil),                  // 5: drover.v1.Step
 	(*JobStatus)(nil),             // 6: drover.v1.JobStatus
-	(*Resources)(nil),             // 7: drover.v1.Resources
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(AbortReason)(0),              // 9: drover.v1.AbortReason
+	nil,                           // 7: drover.v1.Step.ReservedAmountsEntry
+	(*Resources)(nil),             // 8: drover.v1.Resources
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(AbortReason)(0),              // 10: drover.v1.AbortReason
 }
 var file_drover_v1_job_proto_depIdxs = []int32{
 	5,  // 0: drover.v1.Plan.steps:type_name -> drover.v1.Step
 	0,  // 1: drover.v1.Plan.evacuation:type_name -> drover.v1.Evacuation
 	1,  // 2: drover.v1.Step.action:type_name -> drover.v1.Action
 	2,  // 3: drover.v1.Step.phase:type_name -> drover.v1.StepPhase
-	7,  // 4: drover.v1.Step.reserved:type_name -> drover.v1.Resources
-	3,  // 5: drover.v1.JobStatus.phase:type_name -> drover.v1.JobPhase
-	5,  // 6: drover.v1.JobStatus.steps:type_name -> drover.v1.Step
-	0,  // 7: drover.v1.JobStatus.evacuation:type_name -> drover.v1.Evacuation
-	8,  // 8: drover.v1.JobStatus.deadline:type_name -> google.protobuf.Timestamp
-	9,  // 9: drover.v1.JobStatus.abort:type_name -> drover.v1.AbortReason
-	8,  // 10: drover.v1.JobStatus.end_time:type_name -> google.protobuf.Timestamp
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	8,  // 4: drover.v1.Step.reserved:type_name -> drover.v1.Resources
+	7,  // 5: drover.v1.Step.reserved_amounts:type_name -> drover.v1.Step.ReservedAmountsEntry
+	3,  // 6: drover.v1.JobStatus.phase:type_name -> drover.v1.JobPhase
+	5,  // 7: drover.v1.JobStatus.steps:type_name -> drover.v1.Step
+	0,  // 8: drover.v1.JobStatus.evacuation:type_name -> drover.v1.Evacuation
+	9,  // 9: drover.v1.JobStatus.deadline:type_name -> google.protobuf.Timestamp
+	10, // 10: drover.v1.JobStatus.abort:type_name -> drover.v1.AbortReason
+	9,  // 11: drover.v1.JobStatus.end_time:type_name -> google.protobuf.Timestamp
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_job_proto_init() }
@@ -743,7 +758,7 @@ func file_drover_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_job_proto_rawDesc), len(file_drover_v1_job_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -556,8 +556,11 @@ type MigrationStatus struct {
 	Resolution Verdict `protobuf:"varint,28,opt,name=resolution,proto3,enum=drover.v1.Verdict" json:"resolution,omitempty"`
 	// A guest that someone has paused is moved, and stays paused. Otherwise its source refuses it.
 	MayStayPaused bool `protobuf:"varint,29,opt,name=may_stay_paused,json=mayStayPaused,proto3" json:"may_stay_paused,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// What it holds on the target beside CPU and memory, while that is open. "pool/NAME" is the bytes
+	// of the disks that are copied into a local pool.
+	ReservedAmounts map[string]int64 `protobuf:"bytes,30,rep,name=reserved_amounts,json=reservedAmounts,proto3" json:"reserved_amounts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *MigrationStatus) Reset() {
@@ -791,6 +794,13 @@ func (x *MigrationStatus) GetMayStayPaused() bool {
 		return x.MayStayPaused
 	}
 	return false
+}
+
+func (x *MigrationStatus) GetReservedAmounts() map[string]int64 {
+	if x != nil {
+		return x.ReservedAmounts
+	}
+	return nil
 }
 
 // MigrationProgress is a sample of the copying. Only the last is stored.
@@ -1386,7 +1396,7 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x0fallow_post_copy\x18\a \x01(\bH\x02R\rallowPostCopy\x88\x01\x01B\x17\n" +
 	"\x15_parallel_connectionsB\x13\n" +
 	"\x11_allow_throttlingB\x12\n" +
-	"\x10_allow_post_copy\"\xed\t\n" +
+	"\x10_allow_post_copy\"\x93\v\n" +
 	"\x0fMigrationStatus\x12/\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x19.drover.v1.MigrationPhaseR\x05phase\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x16\n" +
@@ -1422,7 +1432,11 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\n" +
 	"resolution\x18\x1c \x01(\x0e2\x12.drover.v1.VerdictR\n" +
 	"resolution\x12,\n" +
-	"\x0fmay_stay_paused\x18\x1d \x01(\bB\x04\xe8\x84\x1c\x01R\rmayStayPaused\"\x82\x05\n" +
+	"\x0fmay_stay_paused\x18\x1d \x01(\bB\x04\xe8\x84\x1c\x01R\rmayStayPaused\x12`\n" +
+	"\x10reserved_amounts\x18\x1e \x03(\v2/.drover.v1.MigrationStatus.ReservedAmountsEntryB\x04\xe8\x84\x1c\x03R\x0freservedAmounts\x1aB\n" +
+	"\x14ReservedAmountsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x82\x05\n" +
 	"\x11MigrationProgress\x12\x1f\n" +
 	"\vtotal_bytes\x18\x01 \x01(\x04R\n" +
 	"totalBytes\x12'\n" +
@@ -1512,7 +1526,7 @@ func file_drover_v1_migration_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_migration_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_v1_migration_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_drover_v1_migration_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_drover_v1_migration_proto_goTypes = []any{
 	(MigrationPhase)(0),           // 0: drover.v1.MigrationPhase
 	(Verdict)(0),                  // 1: drover.v1.Verdict
@@ -1530,54 +1544,56 @@ var file_drover_v1_migration_proto_goTypes = []any{
 	(*CancelResponse)(nil),        // 13: drover.v1.CancelResponse
 	(*ResolveRequest)(nil),        // 14: drover.v1.ResolveRequest
 	(*ResolveResponse)(nil),       // 15: drover.v1.ResolveResponse
-	(*ObjectMeta)(nil),            // 16: drover.v1.ObjectMeta
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(*Resources)(nil),             // 19: drover.v1.Resources
-	(*Pool)(nil),                  // 20: drover.v1.Pool
+	nil,                           // 16: drover.v1.MigrationStatus.ReservedAmountsEntry
+	(*ObjectMeta)(nil),            // 17: drover.v1.ObjectMeta
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*Resources)(nil),             // 20: drover.v1.Resources
+	(*Pool)(nil),                  // 21: drover.v1.Pool
 }
 var file_drover_v1_migration_proto_depIdxs = []int32{
-	16, // 0: drover.v1.Migration.metadata:type_name -> drover.v1.ObjectMeta
+	17, // 0: drover.v1.Migration.metadata:type_name -> drover.v1.ObjectMeta
 	5,  // 1: drover.v1.Migration.spec:type_name -> drover.v1.MigrationSpec
 	7,  // 2: drover.v1.Migration.status:type_name -> drover.v1.MigrationStatus
 	6,  // 3: drover.v1.MigrationSpec.settings:type_name -> drover.v1.MigrationSettings
-	17, // 4: drover.v1.MigrationSettings.max_downtime:type_name -> google.protobuf.Duration
-	17, // 5: drover.v1.MigrationSettings.completion_timeout:type_name -> google.protobuf.Duration
-	17, // 6: drover.v1.MigrationSettings.stall_timeout:type_name -> google.protobuf.Duration
+	18, // 4: drover.v1.MigrationSettings.max_downtime:type_name -> google.protobuf.Duration
+	18, // 5: drover.v1.MigrationSettings.completion_timeout:type_name -> google.protobuf.Duration
+	18, // 6: drover.v1.MigrationSettings.stall_timeout:type_name -> google.protobuf.Duration
 	0,  // 7: drover.v1.MigrationStatus.phase:type_name -> drover.v1.MigrationPhase
-	18, // 8: drover.v1.MigrationStatus.deadline:type_name -> google.protobuf.Timestamp
-	18, // 9: drover.v1.MigrationStatus.verdict_time:type_name -> google.protobuf.Timestamp
-	18, // 10: drover.v1.MigrationStatus.end_time:type_name -> google.protobuf.Timestamp
-	17, // 11: drover.v1.MigrationStatus.downtime:type_name -> google.protobuf.Duration
+	19, // 8: drover.v1.MigrationStatus.deadline:type_name -> google.protobuf.Timestamp
+	19, // 9: drover.v1.MigrationStatus.verdict_time:type_name -> google.protobuf.Timestamp
+	19, // 10: drover.v1.MigrationStatus.end_time:type_name -> google.protobuf.Timestamp
+	18, // 11: drover.v1.MigrationStatus.downtime:type_name -> google.protobuf.Duration
 	1,  // 12: drover.v1.MigrationStatus.verdict:type_name -> drover.v1.Verdict
 	2,  // 13: drover.v1.MigrationStatus.abort:type_name -> drover.v1.AbortReason
-	19, // 14: drover.v1.MigrationStatus.reserved:type_name -> drover.v1.Resources
+	20, // 14: drover.v1.MigrationStatus.reserved:type_name -> drover.v1.Resources
 	6,  // 15: drover.v1.MigrationStatus.settings:type_name -> drover.v1.MigrationSettings
-	20, // 16: drover.v1.MigrationStatus.copied_pools:type_name -> drover.v1.Pool
+	21, // 16: drover.v1.MigrationStatus.copied_pools:type_name -> drover.v1.Pool
 	8,  // 17: drover.v1.MigrationStatus.progress:type_name -> drover.v1.MigrationProgress
 	9,  // 18: drover.v1.MigrationStatus.estimate:type_name -> drover.v1.Estimate
-	18, // 19: drover.v1.MigrationStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	19, // 19: drover.v1.MigrationStatus.arrival_time:type_name -> google.protobuf.Timestamp
 	1,  // 20: drover.v1.MigrationStatus.resolution:type_name -> drover.v1.Verdict
-	3,  // 21: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
-	17, // 22: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
-	17, // 23: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
-	17, // 24: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
-	17, // 25: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
-	4,  // 26: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
-	8,  // 27: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
-	4,  // 28: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
-	4,  // 29: drover.v1.ResolveResponse.migration:type_name -> drover.v1.Migration
-	10, // 30: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
-	12, // 31: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
-	14, // 32: drover.v1.MigrationService.Resolve:input_type -> drover.v1.ResolveRequest
-	11, // 33: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
-	13, // 34: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
-	15, // 35: drover.v1.MigrationService.Resolve:output_type -> drover.v1.ResolveResponse
-	33, // [33:36] is the sub-list for method output_type
-	30, // [30:33] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	16, // 21: drover.v1.MigrationStatus.reserved_amounts:type_name -> drover.v1.MigrationStatus.ReservedAmountsEntry
+	3,  // 22: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
+	18, // 23: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
+	18, // 24: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
+	18, // 25: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
+	18, // 26: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
+	4,  // 27: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
+	8,  // 28: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
+	4,  // 29: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
+	4,  // 30: drover.v1.ResolveResponse.migration:type_name -> drover.v1.Migration
+	10, // 31: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
+	12, // 32: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
+	14, // 33: drover.v1.MigrationService.Resolve:input_type -> drover.v1.ResolveRequest
+	11, // 34: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
+	13, // 35: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
+	15, // 36: drover.v1.MigrationService.Resolve:output_type -> drover.v1.ResolveResponse
+	34, // [34:37] is the sub-list for method output_type
+	31, // [31:34] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_migration_proto_init() }
@@ -1597,7 +1613,7 @@ func file_drover_v1_migration_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_migration_proto_rawDesc), len(file_drover_v1_migration_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

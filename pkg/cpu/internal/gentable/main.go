@@ -62,7 +62,8 @@ func generate(dir, olderDir, output string) error {
 				features = slices.Concat(features, []string{"dropped:"}, dropped)
 			}
 		}
-		table = fmt.Appendln(table, "model", model.Name, cmp.Or(strings.ReplaceAll(model.Vendor, " ", "_"), "-"), use, strings.Join(features, " "))
+		table = fmt.Appendln(table,
+			"model", model.Name, cmp.Or(strings.ReplaceAll(model.Vendor, " ", "_"), "-"), use, strings.Join(features, " "))
 	}
 	return os.WriteFile(output, table, 0o644)
 }

@@ -22,45 +22,45 @@ const (
 type evacuee struct {
 	*scheduler.Candidate
 	vm *droverv1.VirtualMachine
-	// cold is set if it goes by a stop and a start, and mayGoCold if it will should it find no live target.
+	// cold is set if it moves by a stop and a start. mayGoCold is set if it will do so should it find no live target.
 	cold, mayGoCold bool
 	// stopPenalty puts it ahead of others of its priority.
 	stopPenalty stopPenalty
-
 	// tier is 0 for the most important.
 	tier int
-	// possible has the hosts that could take it if no other guest were in the way.
+
+	// possible has the hosts that could take it if no other evacuee were in the way.
 	possible []scheduler.Host
-	// related have a rule about it, or it about them.
+	// related has the evacuees that it has a rule about, or that have one about it.
 	related         []*evacuee
 	dependsOnOthers bool
-	// choices is how many hosts its own was the best of, or 0 if the search chose it.
+	// choices is how many hosts its target was the best of, or 0 if the search chose the target.
 	choices int
 }
 
-// stopPenalty is what speaks against stopping a guest.
+// stopPenalty says how bad it is to stop an evacuee, apart from its priority.
 type stopPenalty int64
 
 const (
 	noPenalty stopPenalty = iota
-	// underBudget is under a budget that does not let all of its guests be stopped.
+	// underBudget is under a budget that does not let all of its evacuees be stopped.
 	underBudget
 	unstoppable
 )
 
-// tactic is what a search tries first. Each finds housings that the others miss.
+// tactic is what a search tries first. Each finds assignments that the others miss.
 type tactic struct {
-	// roomFirst makes room for the guests that have no host at all before the others take it.
+	// roomFirst begins with the evacuees that fit nowhere, and makes room for them before the others take it.
 	roomFirst bool
-	// coldFirst seeks hosts for all that may go cold as if they did.
+	// coldFirst plans a restart for every evacuee that allows one, and turns those into migrations afterwards.
 	coldFirst bool
 }
 
 func (g *evacuee) assigned() bool { return g.Target() != nowhere }
 
-// assignment finds hosts for guests, all together. They have been taken off their own.
+// assignment finds hosts for a set of evacuees together. They have been taken off their own hosts in the trial.
 //
-// A housing is sound if no guest breaks a rule once all have arrived. Between its steps, it always is.
+// An assignment is valid if no evacuee breaks a rule once all have arrived. Every method leaves it valid.
 type assignment struct {
 	state    *state.State
 	trial    *scheduler.Trial
@@ -72,7 +72,8 @@ type assignment struct {
 	budget      packing.Effort
 }
 
-// solve houses every guest, or else as many of each tier as it can without cost to a higher one.
+// solve gives every evacuee a host. If it cannot, it assigns as many of each tier as it can without cost to a higher
+// tier.
 func (h *assignment) solve() droverv1.Evacuation {
 	tiers := h.rank()
 	flexible := where(h.evacuees, func(g *evacuee) bool { return g.mayGoCold })
@@ -106,7 +107,7 @@ func (h *assignment) solve() droverv1.Evacuation {
 	return h.verdict(result)
 }
 
-// preferLive lets those migrate after all that can, to where they were to start or elsewhere.
+// preferLive turns planned restarts back into live migrations where that is possible.
 func (h *assignment) preferLive(evacuees []*evacuee) {
 	for _, g := range where(evacuees, func(g *evacuee) bool { return h.coldFirst && g.cold && g.assigned() }) {
 		cold, target := g.Candidate, g.Target()
@@ -126,7 +127,7 @@ func (h *assignment) preferLive(evacuees []*evacuee) {
 	}
 }
 
-// verdict takes the result of the search for all of the guests.
+// verdict says whether the evacuation is full. result is that of the search for a full one.
 func (h *assignment) verdict(result packing.Result) droverv1.Evacuation {
 	switch {
 	case !slices.ContainsFunc(h.evacuees, func(g *evacuee) bool { return !g.assigned() }):
@@ -138,7 +139,7 @@ func (h *assignment) verdict(result packing.Result) droverv1.Evacuation {
 	}
 }
 
-// rank sorts the guests into tiers, and returns how many there are.
+// rank sorts the evacuees into tiers, and returns how many there are.
 func (h *assignment) rank() (tiers int) {
 	importance := func(g *evacuee) int64 {
 		return int64(h.state.Class(g.vm).GetValue())*int64(unstoppable+1) + int64(g.stopPenalty)
@@ -159,7 +160,7 @@ func (h *assignment) planRestart(g *evacuee) {
 	g.mayGoCold = false
 }
 
-// findOptions works out what is open to each guest, and whom it is tied to.
+// findOptions works out the possible hosts of each evacuee, and which evacuees are related.
 func (h *assignment) findOptions() {
 	defer unassign(h.evacuees)()
 	for _, g := range h.evacuees {
@@ -191,7 +192,7 @@ func candidatesOf(evacuees []*evacuee) []*scheduler.Candidate {
 	return candidates
 }
 
-// hostsOf returns the hosts that are possible for any of the guests.
+// hostsOf returns the hosts that are possible for any of the evacuees.
 func (h *assignment) hostsOf(evacuees []*evacuee) (hosts []scheduler.Host) {
 	seen := make([]bool, h.trial.Size())
 	for _, g := range evacuees {
@@ -204,7 +205,7 @@ func (h *assignment) hostsOf(evacuees []*evacuee) (hosts []scheduler.Host) {
 	return hosts
 }
 
-// unassign takes guests off their new hosts, and returns how to put them back as they were.
+// unassign takes evacuees off their new hosts, and returns how to put them back as they were.
 func unassign(evacuees []*evacuee) (undo func()) {
 	were := make([]scheduler.Host, len(evacuees))
 	for i, g := range evacuees {
@@ -222,7 +223,8 @@ func where(evacuees []*evacuee, chosen func(*evacuee) bool) []*evacuee {
 	return slices.DeleteFunc(slices.Clone(evacuees), func(g *evacuee) bool { return !chosen(g) })
 }
 
-// waiting returns the guests above a tier that have no host and might have, the lowest first.
+// waiting returns the evacuees of the first few tiers that have no host yet but could have one, the least important
+// first.
 func (h *assignment) waiting(below int) []*evacuee {
 	waiting := where(h.evacuees, func(g *evacuee) bool { return g.tier < below && !g.assigned() && len(g.possible) > 0 })
 	slices.Reverse(waiting)
@@ -237,7 +239,7 @@ func largestFirst(a, b *evacuee) int {
 	return cmp.Or(cmp.Compare(len(a.possible), len(b.possible)), smallestFirst(b, a))
 }
 
-// assignGreedily gives each guest that has none the host that a placement would. That is all that most drains need.
+// assignGreedily gives each unassigned evacuee the host that a placement would choose. Most drains need nothing more.
 func (h *assignment) assignGreedily(evacuees []*evacuee, order func(a, b *evacuee) int) {
 	evacuees = where(evacuees, func(g *evacuee) bool { return !g.assigned() && len(g.possible) > 0 })
 	slices.SortStableFunc(evacuees, order)
@@ -255,7 +257,7 @@ func (h *assignment) assignGreedily(evacuees []*evacuee, order func(a, b *evacue
 	}
 	for breaker := h.ruleBreaker(); breaker != nil; breaker = h.ruleBreaker() {
 		if !slices.Contains(evacuees, breaker) {
-			// One that was housed before is upset, by a newcomer among its mates.
+			// A new arrival has made an evacuee that was assigned earlier break a rule.
 			i := slices.IndexFunc(evacuees, func(g *evacuee) bool { return g.assigned() && slices.Contains(breaker.related, g) })
 			if i < 0 {
 				undo()
@@ -267,7 +269,7 @@ func (h *assignment) assignGreedily(evacuees []*evacuee, order func(a, b *evacue
 	}
 }
 
-// ruleBreaker returns a guest that makes the housing unsound, or nil.
+// ruleBreaker returns an evacuee that makes the assignment invalid, or nil.
 func (h *assignment) ruleBreaker() *evacuee {
 	for _, g := range slices.Backward(h.evacuees) {
 		if g.assigned() && g.dependsOnOthers && g.BrokenRules() != nil {
@@ -279,7 +281,8 @@ func (h *assignment) ruleBreaker() *evacuee {
 
 func (h *assignment) valid() bool { return h.ruleBreaker() == nil }
 
-// arrivals returns the housed guests in an order in which, as far as can be, each meets its rules when it arrives.
+// arrivals returns the assigned evacuees in the order in which to move them. As far as possible, each meets its rules
+// when it arrives.
 func (h *assignment) arrivals() (order []*evacuee) {
 	left, hosts := where(h.evacuees, (*evacuee).assigned), map[*evacuee]scheduler.Host{}
 	for _, g := range left {
@@ -296,7 +299,7 @@ func (h *assignment) arrivals() (order []*evacuee) {
 	return order
 }
 
-// assignByTier starts again, and lets each tier have what it can before the next is looked at.
+// assignByTier starts afresh, and does its best for each tier before it looks at the next.
 func (h *assignment) assignByTier(tiers int) {
 	unassign(h.evacuees)
 	for tier := range tiers {
@@ -316,7 +319,7 @@ func (h *assignment) assignByTier(tiers int) {
 	}
 }
 
-// fill houses as many of a tier as it can, and no fewer of the higher ones than there are.
+// fill assigns as many evacuees of a tier as it can, while keeping as many of each higher tier assigned.
 func (h *assignment) fill(tier int, peers []*evacuee) {
 	fresh := where(peers, func(g *evacuee) bool { return !g.assigned() })
 	h.assignGreedily(fresh, largestFirst)

@@ -1,9 +1,14 @@
 package scheduler
 
-import "slices"
+import (
+	"slices"
 
-// TryMove moves a running VM to the first of some hosts that leaves no other VM breaking a rule that it
-// kept. It reports whether there was one.
+	"github.com/drover-kvm/drover/coordinator/scheduler/index"
+	"github.com/drover-kvm/drover/coordinator/scheduler/selector"
+)
+
+// TryMove moves a running VM to the first of some hosts on which it makes no other VM break a rule. It reports whether
+// there was such a host.
 func (x *Candidate) TryMove(hosts ...Host) bool {
 	if len(hosts) == 0 {
 		return false
@@ -20,34 +25,34 @@ func (x *Candidate) TryMove(hosts ...Host) bool {
 	return false
 }
 
-// UndoMove undoes Shift.
+// UndoMove undoes TryMove.
 func (x *Candidate) UndoMove() {
 	x.Unassign()
 	x.trial.Restore(x.v.name)
 }
 
-// dependency is the VMs whose required affinity or spread depends on where those with some labels are.
+// dependency lists the VMs whose required affinity or spread depends on where the VMs that a selector matches are.
 type dependency struct {
-	selector selector
+	selector selector.Selector
 	vms      []string
 }
 
 func (t *Trial) findDependencies() []*dependency {
 	dependencies, byText := []*dependency{}, map[string]*dependency{}
 	for vm := range t.fleet.state.VMs() {
-		add := func(s selector) {
-			if byText[s.text] == nil {
-				byText[s.text] = &dependency{selector: s}
-				dependencies = append(dependencies, byText[s.text])
+		add := func(s selector.Selector) {
+			if byText[s.String()] == nil {
+				byText[s.String()] = &dependency{selector: s}
+				dependencies = append(dependencies, byText[s.String()])
 			}
-			byText[s.text].vms = append(byText[s.text].vms, vm.GetMetadata().GetName())
+			byText[s.String()].vms = append(byText[s.String()].vms, vm.GetMetadata().GetName())
 		}
 		if vm.GetStatus().GetHost() == "" {
 			continue
 		}
-		for _, c := range affinityTermsOf(vm, labelsOf(vm)) {
-			if c.required {
-				add(c.selector)
+		for _, c := range index.TermsOf(vm) {
+			if c.Required {
+				add(c.Selector)
 			}
 		}
 		for _, s := range spreadsOf(vm, t.fleet.state.Group(vm)) {
@@ -67,14 +72,16 @@ func (x *Candidate) dependents() (dependents []*Candidate) {
 	}
 	var names []string
 	for _, w := range t.dependencies {
-		if w.selector.matches(labelsOf(x.v.vm)) {
+		if w.selector.Matches(selector.LabelsOf(x.v.vm)) {
 			names = append(names, w.vms...)
 		}
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		other := t.placed[name]
-		if other == nil && slices.ContainsFunc(t.fleet.residents[name], func(r *resident) bool { return r.role == owned && r.present }) {
+		if other == nil && slices.ContainsFunc(t.fleet.index.ResidentsOf(name), func(r *resident) bool {
+			return r.Role == index.Owned && r.Present()
+		}) {
 			other = t.Live(t.fleet.state.VM(name))
 		}
 		if name != x.v.name && other != nil && other.BrokenRules() == nil {

@@ -1,0 +1,110 @@
+package scheduler
+
+import (
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/scheduler/index"
+	"github.com/drover-kvm/drover/pkg/cpu"
+)
+
+// Mobility is the score that boots a guest which takes its host's CPU where it will have the most targets.
+const Mobility Rule = "mobility"
+
+// hostClass stands for hosts that would all boot the same guest. It embeds the first of them.
+type hostClass struct {
+	*host
+	members []*host
+}
+
+func alike(a, b *index.Details) bool {
+	sameCPU := a.CPU.Identical(&b.CPU.CPU) && a.CPU.Catalog == b.CPU.Catalog && a.DefaultCPU == b.DefaultCPU
+	x, y := a.Status(), b.Status()
+	return sameCPU && x.GetAccelerator() == y.GetAccelerator() && slices.Equal(x.GetMachineTypes(), y.GetMachineTypes()) &&
+		samePlatform(x.GetPlatform(), y.GetPlatform())
+}
+
+// classifier gives hosts that are alike the same number.
+type classifier struct {
+	// examples has, for each number, the facts that some host had when it got that number.
+	examples []*index.Details
+	numbers  index.Memo[int]
+}
+
+func (c *classifier) numberOf(h *host) int {
+	number := slices.IndexFunc(c.examples, func(example *index.Details) bool { return alike(example, h.Details) })
+	if number < 0 {
+		number = len(c.examples)
+		c.examples = append(c.examples, &index.Details{Host: h.Host, DefaultCPU: h.DefaultCPU})
+	}
+	return number
+}
+
+// hostClasses groups the hosts on which the lasting rules would let a VM run that has yet to boot. It does not matter
+// whether they are full, cordoned or silent now.
+func (v *subject) hostClasses() []hostClass {
+	f, p := v.fleet, v.profile
+	if p.classes != nil {
+		return p.classes
+	}
+	running := v.onceRunning()
+	p.admittedLater.update(f.index, func(h *host) bool { return running.firstBroken(h, isLasting) == nil })
+	numbers, _ := f.classes.numbers.Values(f.index, f.classes.numberOf)
+	positions := slices.Repeat([]int{-1}, len(f.classes.examples))
+	for _, h := range p.admittedLater.hosts {
+		at := &positions[numbers[h.Index]]
+		if *at < 0 {
+			*at, p.classes = len(p.classes), append(p.classes, hostClass{host: h})
+		}
+		p.classes[*at].members = append(p.classes[*at].members, h)
+	}
+	return p.classes
+}
+
+// peers returns the classes of host that a guest booted on h should be able to migrate to.
+func (v *subject) peers(h *host) (peers []hostClass) {
+	for _, class := range v.hostClasses() {
+		if class.CPU.SameMake(&h.CPU.CPU) && compatible(class.Status().GetAccelerator(), h.Status().GetAccelerator()) {
+			peers = append(peers, class)
+		}
+	}
+	return peers
+}
+
+// reach rates each host by how many others the guest could migrate to if it booted there. It is empty if there are none.
+func (v *subject) reach() []int64 {
+	if v.profile.reach != nil {
+		return v.profile.reach
+	}
+	targets := make([]int64, len(v.fleet.index.Hosts))
+	for _, class := range v.hostClasses() {
+		wanted, n := v.bootCPUOn(class.host), 0
+		guest := wanted.Plan(&class.CPU, nil, v.state.Fallback(), 0)
+		guest.Masked = wanted.Hidden(class.CPU.Features)
+		for _, peer := range v.peers(class.host) {
+			if wanted.Mode == cpu.Baseline || cpu.Compare(&guest, &peer.CPU.CPU) == 0 {
+				n += len(peer.members)
+			}
+		}
+		for _, h := range class.members {
+			targets[h.Index] = int64(n - 1)
+		}
+	}
+	v.profile.reach = []int64{}
+	if !allZero(targets) {
+		stretch(targets)
+		v.profile.reach = targets
+	}
+	return v.profile.reach
+}
+
+func takesHostsCPU(v *subject) bool {
+	hostsCPU := v.bootCPU.Mode == cpu.HostModel || v.bootCPU.Mode == cpu.Passthrough
+	return hostsCPU && !v.migrating() && len(v.hostClasses()) > 1 && len(v.reach()) > 0
+}
+
+func rateMobility(v *subject, hosts []*host, ratings []int64) {
+	reach := v.reach()
+	for i, h := range hosts {
+		ratings[i] = reach[h.Index]
+	}
+}
