@@ -25,6 +25,8 @@ linters:
     - gocognit
     - gocritic
     - godox
+    - importas
+    - lll
     - misspell
     - nilnesserr
     - nolintlint
@@ -41,6 +43,13 @@ linters:
       default-signifies-exhaustive: true
     gocognit:
       min-complexity: 30
+    lll:
+      line-length: 140
+    importas:
+      # A variable is often called vm, host or job, so these packages are not.
+      no-unaliased: true
+      alias:
+        - {pkg: github.com/drover-kvm/drover/coordinator/control/(vm|host|job), alias: "${1}ctl"}
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -107,6 +116,56 @@ linters:
           deny:
             - {pkg: github.com/drover-kvm/drover/agent, desc: agent and coordinator never import each other}
             - {pkg: github.com/drover-kvm/drover/integration, desc: the product does not depend on its lab}
+        # Each part of control imports only those before it: txn, access, vm, migration, placement, job, host, restore.
+        control-txn:
+          files: ["**/coordinator/control/txn/**"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/access, desc: access comes after txn}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/vm, desc: vm comes after txn}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/migration, desc: migration comes after txn}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/placement, desc: placement comes after txn}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/job, desc: job comes after txn}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/host, desc: host comes after txn}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/restore, desc: restore comes after txn}
+        control-access:
+          files: ["**/coordinator/control/access/**"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/vm, desc: vm comes after access}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/migration, desc: migration comes after access}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/placement, desc: placement comes after access}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/job, desc: job comes after access}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/host, desc: host comes after access}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/restore, desc: restore comes after access}
+        control-vm:
+          files: ["**/coordinator/control/vm/**"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/migration, desc: migration comes after vm}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/placement, desc: placement comes after vm}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/job, desc: job comes after vm}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/host, desc: host comes after vm}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/restore, desc: restore comes after vm}
+        control-migration:
+          files: ["**/coordinator/control/migration/**"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/placement, desc: placement comes after migration}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/job, desc: job comes after migration}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/host, desc: host comes after migration}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/restore, desc: restore comes after migration}
+        control-placement:
+          files: ["**/coordinator/control/placement/**"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/job, desc: job comes after placement}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/host, desc: host comes after placement}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/restore, desc: restore comes after placement}
+        control-job:
+          files: ["**/coordinator/control/job/**"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/host, desc: host comes after job}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/restore, desc: restore comes after job}
+        control-host:
+          files: ["**/coordinator/control/host/**"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/restore, desc: restore comes after host}
         shared:
           files: ["**/pkg/**/*.go"]
           deny:
@@ -138,16 +197,15 @@ linters:
           files:
             - "**/pkg/cpu/*.go"
             - "**/pkg/hazard/*.go"
+            - "**/pkg/trait/*.go"
             - "**/coordinator/state/*.go"
-            - "**/coordinator/scheduler/*.go"
-            - "**/coordinator/planner/*.go"
-            - "**/coordinator/control/*.go"
+            - "**/coordinator/scheduler/**"
+            - "**/coordinator/planner/**"
+            - "**/coordinator/control/**"
             - "**/agent/domain/*.go"
             - "**/agent/handover/*.go"
             - "**/agent/converge/*.go"
-            - "**/coordinator/planner/packing/*.go"
             - "**/coordinator/query/*.go"
-            - "**/coordinator/control/job/rolling/*.go"
             - "!$test"
           deny:
             - {pkg: os, desc: a pure package does no I/O}
@@ -179,4 +237,4 @@ linters:
     rules:
       # The clock and global randomness are forbidden in the pure packages only.
       - linters: [forbidigo]
-        path-except: ^(pkg/(cpu|hazard)|coordinator/(state|scheduler|planner|planner/packing|control|control/job/rolling|query)|agent/(domain|handover|converge))/[^/]+\.go$
+        path-except: ^(pkg/(cpu|hazard|trait)|coordinator/(state|scheduler|planner|control|query)(/.+)?|agent/(domain|handover|converge))/[^/]+\.go$

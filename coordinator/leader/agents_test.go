@@ -77,7 +77,8 @@ func TestALeaderThatWasFrozenCountsSilenceFromItsWaking(t *testing.T) {
 		}
 		time.Sleep(time.Minute)
 		turn, woke := term.newTurn(s), time.Now()
-		for term.noticeSilence(turn); turn.State().Host("h").Ready(); term.noticeSilence(turn) {
+		term.noticeSilence(turn)
+		for ; turn.State().Host("h").Ready(); term.noticeSilence(turn) {
 			time.Sleep(tickInterval)
 		}
 		if waited := time.Since(woke); waited != findLimit {

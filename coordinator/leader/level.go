@@ -10,7 +10,11 @@ import (
 
 // raiseLevel runs until the cluster has this build's feature level, or the term ends.
 func (t *Term) raiseLevel(ctx context.Context) {
-	for t.agreeLevel(ctx); t.replica.State().Level() < version.CurrentLevel(); t.agreeLevel(ctx) {
+	for {
+		t.agreeLevel(ctx)
+		if t.replica.State().Level() >= version.CurrentLevel() {
+			return
+		}
 		select {
 		case <-t.over:
 			return

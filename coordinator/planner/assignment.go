@@ -288,7 +288,8 @@ func (h *assignment) arrivals() (order []*evacuee) {
 	for _, g := range left {
 		hosts[g] = g.Target()
 	}
-	for unassign(left); len(left) > 0; {
+	unassign(left)
+	for len(left) > 0 {
 		i := slices.IndexFunc(left, func(g *evacuee) bool { return g.dependsOnOthers && g.Fits(hosts[g]) })
 		if i < 0 {
 			i = max(slices.IndexFunc(left, func(g *evacuee) bool { return !g.dependsOnOthers }), 0)

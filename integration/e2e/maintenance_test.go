@@ -101,7 +101,8 @@ func TestMaintenance(t *testing.T) {
 		c.succeeded(maintain("--resume"))
 		for _, host := range c.lab.Hosts() {
 			domains, err := os.ReadFile(filepath.Join(dir, host))
-			if c.check(err); string(domains) != "\n" {
+			c.check(err)
+			if string(domains) != "\n" {
 				c.Errorf("%s was not serviced once, and empty: %q", host, domains)
 			}
 		}
@@ -162,7 +163,8 @@ func TestMaintenance(t *testing.T) {
 		c.succeeded(r)
 		c.contains(r.stderr, "in attempt 2", "the target did not get ready", "it has used up its 2 migration attempts")
 		c.await("web", "Running")
-		if c.runsOn("web", "new"); strings.Contains(r.stderr, "attempt 3") || c.awaitGuest("web").id == web.id {
+		c.runsOn("web", "new")
+		if strings.Contains(r.stderr, "attempt 3") || c.awaitGuest("web").id == web.id {
 			c.Errorf("it was not restarted after two attempts:\n%s", r.stderr)
 		}
 	})

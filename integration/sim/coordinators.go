@@ -72,7 +72,9 @@ func (w *world) seed() (seed [32]byte) {
 }
 
 func (w *world) elect() {
-	w.leading, w.fleet, w.heard = true, scheduler.Of(w.state), map[string]time.Time{}
+	w.leading = true
+	w.fleet = scheduler.Of(w.state)
+	w.heard = map[string]time.Time{}
 	for _, h := range w.hosts {
 		w.heard[h.name] = w.now
 	}
@@ -89,7 +91,9 @@ func (w *world) elect() {
 }
 
 func (w *world) loseLeader() {
-	w.leading, w.diesInCommit, w.tries = false, false, nil
+	w.leading = false
+	w.diesInCommit = false
+	w.tries = nil
 	for _, h := range w.hosts {
 		h.hangUp()
 	}
@@ -113,7 +117,8 @@ func (w *world) turn(decide func(*txn.Turn) error) error {
 	t.Resume(&w.backlog)
 	refusal := decide(t)
 	_, err := control.Settle(t, false)
-	if w.must(err); len(t.Entry().GetCommands()) == 0 {
+	w.must(err)
+	if len(t.Entry().GetCommands()) == 0 {
 		return refusal
 	}
 	if w.diesInCommit && w.chance(50) {
@@ -182,7 +187,8 @@ func (w *world) readReport(h *host, s *stream) {
 }
 
 func (w *world) tick(d time.Duration) {
-	if w.now = w.now.Add(d); !w.leading {
+	w.now = w.now.Add(d)
+	if !w.leading {
 		return
 	}
 	for _, h := range w.hosts {
@@ -221,7 +227,8 @@ func (w *world) advanceFences() {
 	case w.sabotage == SilenceIsDeath:
 		try.made = true
 	default:
-		if try.made = true; !w.calm && w.chance(25) {
+		try.made = true
+		if !w.calm && w.chance(25) {
 			try.failure = errors.New("the device does not answer")
 		}
 		if try.failure == nil || w.chance(50) {
@@ -240,7 +247,8 @@ func (w *world) restore(file backup.File) {
 		}
 	}
 	restored, err := restore.Restore(file, current, "operator", now, w.seed())
-	if w.must(err); err == nil {
+	w.must(err)
+	if err == nil {
 		w.tell("the snapshot of %s is restored", file.Time.Format("04:05"))
 		w.Seen["restore"]++
 		w.loseLeader()

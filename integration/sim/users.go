@@ -34,7 +34,8 @@ func send[Request, Response any](w *world, method func(*txn.Turn, *Request) (*Re
 }
 
 func (w *world) send(call func(*txn.Turn) error) {
-	if w.retry = nil; errors.Is(w.turn(call), errUnknown) {
+	w.retry = nil
+	if errors.Is(w.turn(call), errUnknown) {
 		w.retry = call
 	}
 }

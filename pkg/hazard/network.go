@@ -101,10 +101,10 @@ func checkOffloads(m *Move) result {
 	}
 	// It may have any that its machine type has, on a host of which nothing is known but its QEMU.
 	most := OffloadsOn(&droverv1.HostStatus{QemuVersion: m.Source.Status.GetQemuVersion()}, m.MachineType)
-	for i, has := range []bool{p.GetUdpSegmentation(), p.GetUdpTunnels(), p.GetRingReset()} {
-		if most.all()[i] != NotOffered && !has {
-			return all.and(unknown)
-		}
+	missing := func(offer Offer, has bool) bool { return offer != NotOffered && !has }
+	if missing(most.UDPSegmentation, p.GetUdpSegmentation()) || missing(most.UDPTunnels, p.GetUdpTunnels()) ||
+		missing(most.RingReset, p.GetRingReset()) {
+		return all.and(unknown)
 	}
 	return all
 }
