@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  timeout: 10m
+  timeout: 45m # CI runs it at the lowest priority, beside the tests
 
 issues:
   max-issues-per-linter: 0

@@ -1,12 +1,15 @@
 # make demo       watch guests move between three real libvirt hosts on this machine
 # make lab        leave that cluster up to explore; make lab-down removes it
 # make lab-machines  the same with whole Debian machines as hosts; LABFLAGS go to drover-lab up
-# make test       run every test; the real-lab tests need root or sudo
+# make test-quick  run the tests that need no lab and no root: unit, in-process and simulation
+# make test       run those and the real-lab tests, which need root or sudo
+# make test-all   run make test and then every slow target below, which takes hours
 # make test-debian  boot and migrate a full Debian cloud image, which takes minutes
 # make test-faults  every fault in every phase of a migration, on real hosts, which takes longer
 # make test-package  follow docs/install.md in fresh Debian containers, then upgrade under a guest
 # make test-machines  test the packages on whole machines of Debian 12 and 13, which takes over an hour
 # make sim        play 10,000 seeds of the simulation, or SEEDS=n
+# make storms     play 1,000 storms of random faults on real agents and coordinators, or STORMS=n
 # make bench      measure every figure of docs/performance.md, with Kubernetes from PEER=dir or the PATH
 # make build      put the programs in bin/
 # make install    put them, their units and manuals under PREFIX, by default /usr/local
@@ -22,21 +25,24 @@ TESTFLAGS ?=
 PREFIX    ?= /usr/local
 ARCH      ?= $(shell go env GOARCH)
 SEEDS     ?= 10000
+STORMS    ?= 1000
 PEER      ?= $(dir $(shell command -v kube-scheduler))
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
+SLOW_TARGETS  := test sim storms test-faults test-debian test-package test-machines
 SUDO          := $(if $(filter 0,$(shell id -u)),,sudo)
 COMMA         := ,
 PROTOVALIDATE := github.com/bufbuild/protovalidate@v1.2.2
 PROTO_TOOLS   := bin/tools/buf bin/tools/protoc-gen-go bin/include/buf/validate/validate.proto
 
-# The programs, the tools and the linters are compiled alike, so that they share Go's build cache.
+# The programs, the tools, the linters and the tests are compiled alike, so that they share Go's build cache.
 # Debug information is slow to make, and a stack trace does not need it.
 STATIC := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false"
 
 LINK   := -X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)
 
-.PHONY: build install deb rpm staged older-deb test-package hooks releases demo lab lab-down lab-setup lab-machines machines-setup test test-debian test-machines test-faults sim bench lint compatible generate clean
+.PHONY: build install deb rpm staged older-deb test-package hooks releases demo lab lab-down lab-setup lab-machines machines-setup
+.PHONY: test-quick test test-all test-debian test-machines test-faults sim storms bench lint compatible generate clean
 
 build:
 	@echo "Building into bin/" >&2
@@ -81,21 +87,32 @@ lab-machines: machines-setup deb
 lab-down:
 	@$(SUDO) bin/drover-lab down --dir '$(LAB)'
 
+test-quick:
+	@$(STATIC) go test -short $(TESTFLAGS) ./...
+
 test: build
-	@MAKE='$(MAKE)' integration/run-tests $(TESTFLAGS)
+	@$(STATIC) MAKE='$(MAKE)' integration/run-tests $(TESTFLAGS)
+
+# One after the other, even with -j, as some fail beside other load. A failure does not stop the rest.
+test-all:
+	@failed=; for target in $(SLOW_TARGETS); do $(MAKE) --no-print-directory $$target || failed="$$failed $$target"; done; \
+		if [ -n "$$failed" ]; then echo "Failed:$$failed" >&2; exit 1; fi
 
 sim:
-	go test -count=1 -v -timeout 0 ./integration/sim -seeds $(SEEDS)
+	$(STATIC) go test -count=1 -v -timeout 0 ./integration/sim -seeds $(SEEDS)
+
+storms:
+	$(STATIC) go test -count=1 -timeout 0 -run Storm ./integration/inprocess -seeds $(STORMS)
 
 bench: lab-setup
 	@$(SUDO) bin/drover-lab bench all $(if $(PEER),--peer '$(PEER)')
 
 test-faults: lab-setup hooks
-	DROVER_BIN='$(CURDIR)/bin' go test -count=1 -v -timeout 60m -parallel 2 -run EveryFault \
+	$(STATIC) DROVER_BIN='$(CURDIR)/bin' go test -count=1 -v -timeout 60m -parallel 2 -run EveryFault \
 		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN') ./integration/e2e -all-faults
 
 test-debian: lab-setup bin/debian.qcow2
-	DROVER_BIN='$(CURDIR)/bin' DROVER_DEBIAN='$(CURDIR)/bin/debian.qcow2' go test -count=1 -v -timeout 20m -run Debian \
+	$(STATIC) DROVER_BIN='$(CURDIR)/bin' DROVER_DEBIAN='$(CURDIR)/bin/debian.qcow2' go test -count=1 -v -timeout 20m -run Debian \
 		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN$(COMMA)DROVER_DEBIAN') ./integration/e2e
 
 # Tests install these packages first, and then upgrade to those in dist/.
@@ -109,7 +126,7 @@ test-package: bin/debian.qcow2 older-deb
 
 test-machines: machines-setup older-deb
 	@$(MAKE) --no-print-directory deb
-	DROVER_BIN='$(CURDIR)/bin' DROVER_MACHINES='$(CURDIR)/bin/older' go test -count=1 -v -p 1 -timeout 3h -run '^TestMachines' $(TESTFLAGS) \
+	$(STATIC) DROVER_BIN='$(CURDIR)/bin' DROVER_MACHINES='$(CURDIR)/bin/older' go test -count=1 -v -p 1 -timeout 3h -run '^TestMachines' $(TESTFLAGS) \
 		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN$(COMMA)DROVER_MACHINES$(COMMA)DROVER_MACHINES_LAB') ./integration/lab ./integration/e2e
 
 bin/debian.qcow2: integration/build-debian

@@ -60,12 +60,15 @@ func (c cluster) check(err error) {
 	}
 }
 
+// eventually asks less often the longer it has waited. Most conditions start a program, which takes CPU time from the guests.
 func (c cluster) eventually(what string, holds func() bool) {
 	c.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	for began := time.Now(); !holds(); {
+		waited := time.Since(began)
+		if waited > patience {
 			c.Fatalf("gave up waiting until %s", what)
 		}
+		time.Sleep(min(50*time.Millisecond+waited/20, 300*time.Millisecond))
 	}
 }
 

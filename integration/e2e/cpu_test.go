@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/drover-kvm/drover/integration/lab"
@@ -14,14 +15,22 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+var installedCPUs = sync.OnceValues(func() (*cpu.Catalog, error) {
+	installed, err := cpuxml.ReadMap(os.DirFS("/usr/share/libvirt/cpu_map"))
+	if err != nil {
+		return nil, err
+	}
+	return installed.Catalog(), nil
+})
+
 // featuresIn expands XML from virsh with the installed CPU map, which the agents do not read.
 func (c cluster) featuresIn(document string) cpu.Set {
 	c.Helper()
-	installed, err := cpuxml.ReadMap(os.DirFS("/usr/share/libvirt/cpu_map"))
+	installed, err := installedCPUs()
 	c.check(err)
 	description, err := cpuxml.ReadOne(document)
 	c.check(err)
-	resolved, err := description.Resolve(installed.Catalog())
+	resolved, err := description.Resolve(installed)
 	c.check(err)
 	return resolved.Features
 }
@@ -38,19 +47,19 @@ func (c cluster) feasible(name string) []string {
 	return explanation.Feasible
 }
 
-// traveller is a kind of guest. reach has, for each host to boot it on, the hosts that it can live on.
-type traveller struct {
+// guestKind is a kind of guest. reach has, for each host to boot it on, the hosts that it can live on.
+type guestKind struct {
 	name  string
 	cpu   *droverv1.CPUSpec
 	reach map[string]string
 }
 
-func travellers() []traveller {
+func guestKinds() []guestKind {
 	const all, newer, newest = "old mid new twin", "mid new twin", "new twin"
 	spec := func(mode cpu.Mode, model string, features ...string) *droverv1.CPUSpec {
 		return &droverv1.CPUSpec{Mode: mode, Model: model, Features: features}
 	}
-	return []traveller{
+	return []guestKind{
 		{"host-model", spec(cpu.HostModel, ""), map[string]string{"old": all, "mid": newer, "new": newest}},
 		{"passthrough", spec(cpu.Passthrough, ""), map[string]string{"old": "old", "mid": "mid", "new": newest}},
 		{"baseline", spec(cpu.Baseline, ""), map[string]string{"old": all, "mid": all, "new": all}},
@@ -73,7 +82,7 @@ func TestEveryVerdictIsWhatHappens(t *testing.T) {
 	c := upAlone(t, lab.Options{Hosts: append(lab.DefaultHosts(), lab.Host{Name: "twin"}), Coordinators: 1})
 	for _, home := range []string{"old", "mid", "new"} {
 		c.part("born on "+home, func(c cluster) {
-			for _, kind := range travellers() {
+			for _, kind := range guestKinds() {
 				if kind.reach[home] == "" {
 					continue
 				}

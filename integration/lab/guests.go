@@ -37,8 +37,9 @@ const (
 	leastMemory  = 128 * quantity.MiB
 
 	// A panic is printed and reboots the guest, which changes its boot ID. The timer check guards against
-	// broken hardware, and misfires when the machine is busy.
-	kernelParameters = "console=ttyS0 quiet panic=1 oops=panic no_timer_check"
+	// broken hardware, and misfires when the machine is busy. Testing the ciphers and relocating the kernel
+	// would take a fifth of an emulated boot.
+	kernelParameters = "console=ttyS0 quiet panic=1 oops=panic no_timer_check cryptomgr.notests nokaslr"
 )
 
 var vmName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$`)

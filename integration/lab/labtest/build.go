@@ -12,9 +12,10 @@ import (
 )
 
 // BinDir returns the directory of Drover's programs: DROVER_BIN, or else bin/test in the checkout,
-// which the first call brings up to date. It needs neither root nor libvirt.
+// which the first call brings up to date. It needs neither root nor libvirt. With -short it skips the test.
 func BinDir(tb testing.TB) string {
 	tb.Helper()
+	skipIfShort(tb)
 	dir, err := binDir()
 	if err != nil {
 		tb.Fatalf("build Drover's programs: %v", err)
@@ -65,7 +66,8 @@ func build(root, dir string) error {
 		{"-o", dir + "/", "./agent/cmd/...", "./coordinator/cmd/...", "./integration/cmd/..."},
 		{"-o", dir + "/hooks/", "-tags", "hooks", "./agent/cmd/..."},
 	} {
-		cmd := exec.Command("go", append([]string{"build", "-trimpath", "-buildvcs=false"}, what...)...)
+		// With the flags of make build, it finds the libraries compiled.
+		cmd := exec.Command("go", append([]string{"build", "-trimpath", "-gcflags=all=-dwarf=false", "-buildvcs=false"}, what...)...)
 		cmd.Dir = root
 		cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOAMD64=v1") // Both for the guest's sake.
 		if output, err := cmd.CombinedOutput(); err != nil {

@@ -16,12 +16,21 @@ import (
 const tailLines = 40
 
 // Require skips the test where no lab can run, and says why. With CI=true it fails the test instead.
+// With -short it always skips.
 func Require(tb testing.TB) {
 	tb.Helper()
+	skipIfShort(tb)
 	if err := lab.CheckMachine(); err != nil && os.Getenv("CI") == "true" {
 		tb.Fatalf("CI must run the tests that need a lab, but %v", err)
 	} else if err != nil {
 		tb.Skip(err)
+	}
+}
+
+func skipIfShort(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("-short leaves out the tests that run the built programs")
 	}
 }
 
