@@ -45,7 +45,7 @@ func published(t *testing.T) map[string]string {
 	return texts
 }
 
-// Apply replaces the whole spec, so whoever copies an example without a policy has drains cut the power.
+// Apply replaces the whole spec. If a user copied an example without an eviction policy, drains would cut their guests' power.
 func TestEveryExampleOfAClusterConfigKeepsTheEvictionPolicy(t *testing.T) {
 	found := 0
 	for name, text := range published(t) {

@@ -1,4 +1,4 @@
-// Package backup is the file of drover snapshot save: a snapshot of the state in gzip, whose header has
+// Package backup reads and writes the file of drover snapshot save. That is a snapshot of the state in gzip, whose header has
 // the time and whose checksum covers all of it.
 package backup
 
@@ -24,7 +24,7 @@ type File struct {
 func Write(w io.Writer, file File) error {
 	packed := gzip.NewWriter(w)
 	packed.Name, packed.ModTime = title, file.Time
-	// The first release's CLI reads what it saves. A restore goes by the level in the file.
+	// The first release's CLI checks the file that it saves, and knows only this format. A restore checks the feature level instead.
 	// It would refuse a Maintenance, which a restore voids anyway.
 	if err := file.State.Without(state.KindMaintenance).WriteAs(packed, state.FirstFormat); err != nil {
 		return err

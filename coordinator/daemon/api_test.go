@@ -125,7 +125,7 @@ func TestWithoutAQuorumNothingIsReadOrWritten(t *testing.T) {
 	serving := func() bool {
 		return must(grpc_health_v1.NewHealthClient(conn).Check(c.ctx(), nil)).GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING
 	}
-	// Health trails an election a little, so until it has been good, bad does not mean that the leader has stepped down.
+	// Health lags behind an election. Only after it has been good does bad health show that the leader has stepped down.
 	c.eventually("the leader calls itself healthy", serving)
 	c.takeDown(followers[2])
 	c.eventually("the leader has stepped down", func() bool { return !serving() })

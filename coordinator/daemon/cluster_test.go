@@ -80,7 +80,7 @@ func newCluster(t *testing.T, size int) *cluster {
 	return c
 }
 
-// newMember returns one that would wait to be added, and has not been started.
+// newMember returns a member that has not been started. Without InitialMembers, it waits to be added.
 func (c *cluster) newMember(name string) *member {
 	m := &member{api: c.listen(), raft: c.listen(), stop: func() {}}
 	m.config = &daemon.Config{

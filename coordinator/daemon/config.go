@@ -36,7 +36,7 @@ type Config struct {
 	InitialMembers    []*droverv1.Member
 	SnapshotThreshold uint64
 	Fencing           leader.Fencer
-	// Authority is nil without its key.
+	// Authority is nil if the configuration does not give its key.
 	Authority     *pki.Authority
 	MetricsListen string
 	Profiling     bool
@@ -88,7 +88,7 @@ func LoadConfig(path string) (*Config, error) {
 		return nil, err
 	}
 
-	// Raft's address need not be repeated: it is this member's in the list, or else on the API's host.
+	// Raft's address defaults to this member's entry in initialMembers, or else to the API's host.
 	raft := &configv1.Endpoint{Listen: given.GetRaft().GetListen(), Advertise: given.GetRaft().GetAdvertise()}
 	self := slices.IndexFunc(config.InitialMembers, func(m *droverv1.Member) bool { return m.GetName() == config.Credentials.Identity.Name })
 	if self >= 0 {
@@ -106,7 +106,7 @@ func LoadConfig(path string) (*Config, error) {
 	return config, nil
 }
 
-// readAuthority also replaces the coordinator's own certificate if that ended while it was stopped.
+// readAuthority loads the authority. It also renews the coordinator's own certificate, if that expired while it was stopped.
 func readAuthority(file service.File, given *configv1.Coordinator) (*pki.Authority, error) {
 	if given.GetAuthorityKey() == "" {
 		return nil, nil
@@ -124,7 +124,7 @@ func readAuthority(file service.File, given *configv1.Coordinator) (*pki.Authori
 			return nil, file.Errorf("certificateLifetime", "must be at least %s", leastLifetime)
 		}
 	}
-	data, _ := os.ReadFile(files.Cert) // Credentials says what is wrong with it
+	data, _ := os.ReadFile(files.Cert) // File.Credentials reports an unreadable file later
 	if own, err := pki.ParseCertificate(data); err == nil && time.Now().After(own.NotAfter) {
 		if id, _ := pki.IdentityOf(own); id.Role == pki.Coordinator {
 			data, err = authority.Sign(id, own.PublicKey, time.Now())

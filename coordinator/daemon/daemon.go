@@ -35,7 +35,7 @@ func Run(ctx context.Context, config *Config) error {
 	return Serve(ctx, config, apiListener, raftListener)
 }
 
-// Serve is Run on listeners that are open already. It closes them.
+// Serve runs a coordinator on listeners that are already open, and closes them.
 func Serve(ctx context.Context, config *Config, apiListener, raftListener net.Listener) error {
 	config.Logger.Info("starting", "name", config.Credentials.Identity.Name, "version", version.String(), "api", config.API.Advertise)
 	member, err := replica.Open(ctx, config.replica(raftListener))
@@ -75,7 +75,7 @@ func (c *Config) profiles() http.Handler {
 	return routes
 }
 
-// renew has a coordinator sign its own next certificate.
+// renew signs the coordinator's own next certificate, once that is due.
 func (c *Config) renew(context.Context) (next time.Time, err error) {
 	creds := c.Credentials
 	err = creds.Reload()

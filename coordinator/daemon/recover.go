@@ -42,7 +42,7 @@ func prepareRecover(flags *flag.FlagSet) service.Work {
 	}
 }
 
-// Recover makes a stopped coordinator a restored cluster of its own, and returns the members that it leaves behind.
+// Recover turns a stopped coordinator into a restored cluster of one, and returns the members that it leaves behind.
 func Recover(config *Config) (others []string, err error) {
 	return replica.Recover(config.replica(nil), func(s *state.State) (*state.State, error) {
 		file := backup.File{State: s, Time: s.Term().GetStartTime().AsTime()}

@@ -55,7 +55,7 @@ func everyMethod(yield func(protoreflect.MethodDescriptor) bool) {
 	}
 }
 
-// letsIn sends an empty request. Any answer to that but the gate's means that the gate was passed.
+// letsIn sends an empty request, and reports whether the access check let it through to any other answer.
 func (c *cluster) letsIn(conn *grpc.ClientConn, method protoreflect.MethodDescriptor) bool {
 	ctx, cancel := context.WithCancel(c.ctx())
 	defer cancel()

@@ -25,9 +25,9 @@ import (
 )
 
 const (
-	// account is whom the package's unit runs as.
+	// account is the user that the packaged systemd unit runs as.
 	account = "drover"
-	// elsewhere is an address for documentation, to which the default route leads.
+	// elsewhere is an address reserved for documentation. The route to it is the default route.
 	elsewhere = "192.0.2.1"
 
 	authorityKey = "coordinator/ca.key"
@@ -64,7 +64,7 @@ func commands() []service.Command {
 	}
 }
 
-// setup adds to the flags that the agent has too.
+// setup has the coordinator's own flags, beside those that it shares with the agent.
 type setup struct {
 	*service.Setup
 	raft string
@@ -98,7 +98,7 @@ func (s *setup) check(file service.File, towards string) error {
 	return nil
 }
 
-// finish writes the configuration last, as its being there says that the rest is.
+// finish writes the configuration last, because that file marks the setup as complete.
 func (s *setup) finish(call service.Call, tls *configv1.TLS, key []byte, joining bool) (*Config, error) {
 	host, port, _ := net.SplitHostPort(client.WithPort(s.Advertise, client.DefaultPort))
 	config := &configv1.Coordinator{
@@ -125,7 +125,7 @@ func (s *setup) finish(call service.Call, tls *configv1.TLS, key []byte, joining
 	return LoadConfig(string(call.File))
 }
 
-// giveToService does nothing where no package has made the account.
+// giveToService makes the service's account the owner of a directory tree. It does nothing if no package has created that account.
 func giveToService(dir string) error {
 	owner, err := user.Lookup(account)
 	if errors.As(err, new(user.UnknownUserError)) {

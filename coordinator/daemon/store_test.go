@@ -19,7 +19,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// bulky returns a request for a VM that takes 60 KiB, and most of that compressed.
+// bulky returns a request for a VM that takes 60 KiB and hardly compresses.
 func bulky(name string) *droverv1.ApplyRequest {
 	request, noise := applyOf(name, "a"), ""
 	for len(noise) < 60<<10 {

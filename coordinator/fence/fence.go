@@ -1,7 +1,7 @@
 // Package fence cuts the power of hosts, through the fence agents of ClusterLabs.
 //
 // What an agent needs, passwords included, is in one file on each coordinator and goes to the agent on
-// its standard input. None of it is in the cluster's state or in arguments, and secrets are blotted out
+// its standard input. None of it is in the cluster's state or in arguments, and secrets are masked out
 // of what the agent prints. Nothing that a manifest says can choose a program or an option.
 package fence
 
@@ -22,7 +22,7 @@ import (
 const (
 	// actionTimeout allows for the agents' own waits, 20 s for the power and 5 s for each login.
 	actionTimeout = time.Minute
-	// statusOff is how an agent ends when it has read the power as off.
+	// statusOff is an agent's exit status when it has read the power as off.
 	statusOff = 2
 	// quoted is how much of an agent's output goes into an error.
 	quoted = 300
@@ -58,8 +58,8 @@ type answer struct {
 	output string
 }
 
-// off cuts the power and reads it back. An agent also ends with statusOff when it does not like its
-// options, so that status is enough only if the agent has just taken the same options for off.
+// off cuts the power and reads it back. An agent also exits with statusOff when it rejects its
+// options. So that status is proof only if the agent has just accepted the same options for the action "off".
 func (d device) off(ctx context.Context) error {
 	cut, err := d.run(ctx, "off")
 	if err != nil {
@@ -89,8 +89,8 @@ var (
 		`\b(unknown|unrecogni[sz]ed|invalid|illegal) (option|argument|parameter)`)
 )
 
-// offAlready reports whether a failed off met a host that was off, which some controllers refuse to
-// switch off again. The status has to say so in a line of its own, and in no line say anything else.
+// offAlready reports whether "off" failed only because the host was already off, which some controllers treat as an
+// error. Agents say that only in their output: it must have a line "Status: OFF", and no other status line.
 func (d device) offAlready(cut, read answer) bool {
 	if read.status != statusOff || badOptions.MatchString(cut.output) || badOptions.MatchString(read.output) {
 		return false

@@ -28,7 +28,7 @@ func says(t *testing.T, err error, want string) {
 	}
 }
 
-// agent repeats its input, as a verbose one does, and ends as that says for the action.
+// agent echoes its input, as a verbose fence agent does. Its options say how it exits for each action.
 const agent = `#!/bin/sh
 [ $# = 0 ] || exit 9
 input=$(cat); echo "$input"

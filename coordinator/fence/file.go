@@ -69,7 +69,7 @@ func (f File) read() (*configv1.Fencing, error) {
 	return fencing, nil
 }
 
-// unquoted keeps only the place of a mistake, as its text may hold a password.
+// unquoted reduces a parser's error to its position, because the text that it quotes may hold a password.
 func (f File) unquoted(err error) error {
 	if mistake, ok := errors.AsType[*manifest.Error](err); ok {
 		return fmt.Errorf("%s: not what is expected here; "+
@@ -96,7 +96,7 @@ func (f File) checkOptions(field string, options map[string]string) error {
 	return nil
 }
 
-// program also looks where the agents are installed, which an unprivileged user's PATH lacks.
+// program finds a fence agent. It also looks in /usr/sbin, which an unprivileged user's PATH lacks.
 func (f File) program(agent string) (string, error) {
 	if strings.Contains(agent, "/") {
 		return exec.LookPath(service.File(f).Path(agent))

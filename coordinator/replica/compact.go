@@ -10,7 +10,7 @@ const (
 	leastBacklog    = 16 << 20
 )
 
-// compact takes a snapshot once the log since the last is as large as that was. Raft only counts
+// compact takes a snapshot once the log has grown by as many bytes as the last snapshot has. Raft only counts
 // entries, and a busy cluster's are a thousand times the size of a quiet one's. So a restart reads at
 // most twice the state, and snapshots at most double what is written.
 func (r *Replica) compact(ctx context.Context) {
@@ -23,7 +23,7 @@ func (r *Replica) compact(ctx context.Context) {
 		if backlog := r.fsm.backlogBytes.Load(); backlog < leastBacklog || backlog < r.store.lastSnapshot().Size {
 			continue
 		}
-		// A member that is further behind than half of the backlog is as well off with the snapshot.
+		// Keep half of the backlog. A member that is further behind catches up as quickly from the snapshot.
 		usual := r.raft.ReloadableConfig()
 		short := usual
 		short.TrailingLogs = min(usual.TrailingLogs, uint64(r.fsm.backlogEntries.Load()/2))

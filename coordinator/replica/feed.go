@@ -8,7 +8,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 )
 
-// keptChanges is the least that a watch can fall behind and still resume.
+// A watch that is at most keptChanges behind can always resume.
 const keptChanges = 4096
 
 // feed holds the latest state and the changes that led to it. Every member has one, so a watch can

@@ -18,11 +18,11 @@ import (
 )
 
 // fsm applies the log. After an entry or a snapshot that it cannot read it applies nothing more,
-// as to skip one would leave this member with a state of its own.
+// because skipping one would make this member's state differ from the others'.
 type fsm struct {
 	feed   *feed
 	logger hclog.Logger
-	// staged is the parts so far of a file that is to replace the state.
+	// staged collects the parts of a snapshot file that is being restored through the log.
 	staged []byte
 	// proposed is the entry that this member is committing as leader.
 	proposed atomic.Pointer[proposal]
@@ -34,7 +34,7 @@ type fsm struct {
 	err      error
 }
 
-// Decision is a log entry, and what applying it to a state has been found to give.
+// Decision is a log entry, with the state that the leader applied it to, and the resulting state and changes.
 type Decision interface {
 	Entry() *storev1.Entry
 	Base() *state.State

@@ -10,7 +10,7 @@ import (
 )
 
 // AgreeLevel calls raise with this build's feature level if every member says that it has that too.
-// No member can be added meanwhile. One that does not answer may be of any release.
+// No member can be added meanwhile. A member that does not answer counts as older, as it may run any release.
 func (r *Replica) AgreeLevel(ctx context.Context, raise func(version.Level) error) error {
 	var behind []string
 	members := r.Members()

@@ -23,7 +23,7 @@ const (
 	maxLag = 250
 	// catchUpTime is how long a new member may go without progress.
 	catchUpTime = 30 * time.Second
-	// meetInterval is how often a member looks for members that it has yet to note as having a log.
+	// meetInterval is how often a member probes the members that it knows nothing about yet.
 	meetInterval = 2 * time.Second
 )
 
@@ -74,7 +74,7 @@ func Tolerance(members []*droverv1.Member) int {
 	return healthy - majority
 }
 
-// Health is Members with what each says of itself. It is for the leader to call.
+// Health returns the members, each with its health from a fresh probe. Only the leader may call it.
 func (r *Replica) Health(ctx context.Context) []*droverv1.Member {
 	members, applied := r.Members(), r.raft.AppliedIndex()
 	for i, answer := range r.probeAll(ctx, members) {
@@ -100,7 +100,7 @@ func (r *Replica) Health(ctx context.Context) []*droverv1.Member {
 	return members
 }
 
-// meet learns of every other member that it has a log, and where its API is.
+// meet keeps probing each other member until it knows that the member has a log, and where its API is.
 func (r *Replica) meet(ctx context.Context) {
 	for {
 		r.probeAll(ctx, slices.DeleteFunc(r.Members(), func(m *droverv1.Member) bool {
@@ -125,7 +125,7 @@ func find(members []*droverv1.Member, name string) (*droverv1.Member, error) {
 	return nil, apierror.New(apierror.NotFound, "there is no coordinator %.100q; the members are %s", name, spelling.List(names, "and"))
 }
 
-// Add takes in a blank coordinator without a vote, and gives it one once it has caught up.
+// Add makes a coordinator with no log a member. It gets its vote once it has caught up.
 func (r *Replica) Add(ctx context.Context, name, address string) error {
 	r.reconfiguring.Lock()
 	defer r.reconfiguring.Unlock()
@@ -186,7 +186,7 @@ func (r *Replica) catchUp(ctx context.Context, m *droverv1.Member) error {
 	return errStalled
 }
 
-// Remove takes a member out. A leader that is to go passes the leadership on, and leaves that to the next.
+// Remove takes a member out. If that is the leader itself, it hands the leadership over, and the next leader removes it.
 func (r *Replica) Remove(ctx context.Context, name string) error {
 	r.reconfiguring.Lock()
 	defer r.reconfiguring.Unlock()

@@ -16,7 +16,7 @@ import (
 
 const probeTimeout = 2 * time.Second
 
-// answer is what came of a probe.
+// answer is the result of a probe.
 type answer struct {
 	status *nodev1.MemberStatus
 	err    error

@@ -10,7 +10,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 )
 
-// Recover makes a member that is stopped a cluster of its own, with its state passed through restore. That
+// Recover turns a stopped member into a cluster of one, with its state passed through restore. That
 // state has all of the member's log, committed or not, and may lack what the others acknowledged without it.
 // It returns the members that are left behind. Listener is not used.
 func Recover(config Config, restore func(*state.State) (*state.State, error)) (others []string, err error) {

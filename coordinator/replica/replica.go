@@ -32,7 +32,7 @@ const DefaultPort = "7421"
 const (
 	cachedEntries = 64
 	ioTimeout     = 10 * time.Second
-	// electionTimeout has a leader's death noticed within three times as long.
+	// A leader's death is noticed within three times electionTimeout.
 	electionTimeout = 500 * time.Millisecond
 	// partSize keeps the entries of a restore under 512 KiB.
 	partSize = 256 << 10
@@ -43,7 +43,7 @@ type Config struct {
 	Dir string
 	// Credentials also give the member its name.
 	Credentials *pki.Credentials
-	// Listener takes the other members' connections, which they make to Address.
+	// Listener accepts the other members' connections. They dial Address.
 	Listener net.Listener
 	Address  string
 	// Dialer connects to the other members.
@@ -76,13 +76,13 @@ type Replica struct {
 	store     *store
 	stream    *stream
 	transport *raft.NetworkTransport
-	// apiAddresses has, by name, what each member last said.
+	// apiAddresses has, by member name, the API address that each last announced.
 	apiAddresses sync.Map
-	// started is set once raft is.
+	// started is set once the field raft may be used.
 	started atomic.Bool
 	// reconfiguring is held for a change of members, or of their level.
 	reconfiguring sync.Mutex
-	// behind has the members that last kept the level from rising.
+	// behind has the members that kept the feature level from rising at the last check.
 	behind atomic.Pointer[[]string]
 }
 
@@ -126,8 +126,8 @@ func Open(ctx context.Context, config Config) (_ *Replica, err error) {
 	return r, nil
 }
 
-// form begins a new cluster. A member that has lost its log must not come back as if it had never had
-// one: with its vote, another that lacks acknowledged entries could be elected.
+// form begins a new cluster, unless another member remembers this one. A member that has lost its log must not
+// start afresh: its vote could elect a member that lacks acknowledged entries.
 func (r *Replica) form(ctx context.Context, config Config, logs raft.LogStore) error {
 	var members raft.Configuration
 	for _, m := range config.InitialMembers {
@@ -201,7 +201,7 @@ func (r *Replica) beginTerm(ctx context.Context, lead func(context.Context)) (en
 	return func() { cancel(); <-done }
 }
 
-// Commit replicates a decision's entry. Its state then is this member's, and may no longer be changed.
+// Commit replicates a decision's entry. The decision's state becomes this member's, so the caller must not change it afterwards.
 func (r *Replica) Commit(d Decision) error { return r.commit(d.Entry(), d) }
 
 func (r *Replica) commit(entry *storev1.Entry, d Decision) error {

@@ -25,7 +25,7 @@ var termKey = []byte("CurrentTerm")
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // store is a member's files. It gives each log entry a checksum, which bbolt does not, and stops the
-// member at the first write that fails or entry that is damaged. Raft would carry on without.
+// member at the first failed write or damaged entry. Raft itself would carry on.
 type store struct {
 	*raftboltdb.BoltStore
 	snapshots raft.SnapshotStore
@@ -68,7 +68,7 @@ func openStore(dir string, logger hclog.Logger, fail func(error) error) (*store,
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return nil, fmt.Errorf("%s is in use by another drover-coordinator", path)
 	case fresh:
-		_ = os.Remove(path) // half made, it would count as damaged
+		_ = os.Remove(path) // a half-made file would count as damaged
 		return nil, s.unwritable(err)
 	case errors.As(err, new(*os.PathError)):
 		return nil, s.unwritable(err)
@@ -177,7 +177,7 @@ func (s *store) DeleteRange(first, last uint64) error {
 
 func (s *store) Set(key, value []byte) error { return s.written(s.BoltStore.Set(key, value)) }
 
-// SetUint64 says what is wrong before it returns, as Raft panics at once if it cannot store its term.
+// SetUint64 logs a failure before it returns, because Raft panics at once if it cannot store its term.
 func (s *store) SetUint64(key []byte, value uint64) error {
 	err := s.written(s.BoltStore.SetUint64(key, value))
 	if err != nil {
@@ -215,14 +215,14 @@ func (s snapshotSink) Close() error { return s.store.written(s.SnapshotSink.Clos
 type note string
 
 const (
-	// met is a member that it has spoken Raft with.
+	// met marks a member that is known to have had a log.
 	met note = "met/"
-	// dismissed is one that an offline recovery has left behind.
+	// dismissed marks a member that an offline recovery has left behind.
 	dismissed note = "dismissed/"
 )
 
 func (s *store) has(n note, member string) bool {
-	value, _ := s.Get([]byte(string(n) + member)) // the error is that there is none
+	value, _ := s.Get([]byte(string(n) + member)) // an error means that there is no such note
 	return len(value) > 0
 }
 

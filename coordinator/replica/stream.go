@@ -22,7 +22,7 @@ type purpose string
 
 const (
 	forRaft purpose = "drover-raft"
-	// forProbe is answered with a MemberStatus. So is forInvite, after which a blank member takes Raft's connections.
+	// forProbe and forInvite are answered with a MemberStatus. A member without a log accepts Raft only after forInvite.
 	forProbe  purpose = "drover-probe"
 	forInvite purpose = "drover-invite"
 )
@@ -73,7 +73,7 @@ func (s *stream) greet(conn *tls.Conn) {
 	caller := nameOf(conn)
 	if wanted := purpose(conn.ConnectionState().NegotiatedProtocol); wanted == forProbe || wanted == forInvite {
 		s.invited.CompareAndSwap(false, wanted == forInvite)
-		_, _ = protodelim.MarshalTo(conn, r.describe(caller)) // the caller reports a lack of an answer
+		_, _ = protodelim.MarshalTo(conn, r.describe(caller)) // if this fails, the caller reports that it got no answer
 	} else if s.admits(caller) && conn.SetDeadline(time.Time{}) == nil && r.store.keep(met, caller) == nil {
 		select {
 		case s.accepted <- conn:
@@ -84,8 +84,8 @@ func (s *stream) greet(conn *tls.Conn) {
 	_ = conn.Close()
 }
 
-// admits keeps a blank member from voting under a name that has voted before, and the members that a
-// recovery left behind from overwriting it.
+// admits reports whether a caller may speak Raft. A member without a log admits nobody until it is invited, as it may
+// have voted before under the same name. A recovered member refuses those that it left behind, which would overwrite it.
 func (s *stream) admits(caller string) bool {
 	r := s.replica
 	if !r.started.Load() || r.store.blank() && !s.invited.Load() {
@@ -111,7 +111,7 @@ func (s *stream) Accept() (net.Conn, error) {
 func (s *stream) Addr() net.Addr { return s.address }
 
 func (s *stream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	// Raft waits for a dial even to shut down, and an election for no longer than this.
+	// Raft cannot shut down during a dial, and an election does not wait longer than probeTimeout anyway.
 	ctx, cancel := context.WithTimeout(context.Background(), min(timeout, probeTimeout))
 	defer cancel()
 	conn, err := s.dial(ctx, string(address), forRaft)

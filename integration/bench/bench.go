@@ -16,13 +16,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 )
 
-// Options size a suite. What is left out has the size of the suite's goal.
+// Options size a suite. A field that is left out takes the size that the suite's goal is stated for.
 type Options struct {
 	Hosts, VMs int
 	Shape      Shape
 	// Peer is a directory with etcd, kube-apiserver and kube-scheduler, if they are to be measured too.
 	Peer string
-	// Duration is that of a suite that watches a cluster.
+	// Duration is how long a suite watches a cluster, if it does.
 	Duration time.Duration
 	// Rounds is how often real guests are moved.
 	Rounds int
@@ -74,10 +74,10 @@ func Suites() []Suite {
 	}
 }
 
-// run is one suite at work.
+// run is one run of a suite.
 type run struct {
 	Options
-	// dir takes its labs, and goes with them.
+	// dir holds its labs, and is removed with them.
 	dir    string
 	report Report
 }

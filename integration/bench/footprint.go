@@ -20,7 +20,7 @@ func (g *rig) restartAlone(ctx context.Context) error {
 	return g.lab.Revive(ctx, lab.Coordinator(g.first()))
 }
 
-// measureMemory first has the coordinator do what the peer does, which has no kubelets either.
+// measureMemory first measures the coordinator without agents, to compare with a Kubernetes that has no kubelets.
 func measureMemory(ctx context.Context, r *run) error {
 	var alone, connected usage
 	if err := r.withLab(ctx, lab.Options{Simulated: r.Hosts, Coordinators: 1}, func(g *rig) (err error) {
@@ -65,7 +65,7 @@ func measureIdle(ctx context.Context, r *run) error {
 		if err != nil {
 			return err
 		}
-		// The first reading of the metrics has the cluster assessed, which the pause leaves out.
+		// The first read of the metrics triggers a health check of the cluster. The pause keeps that out of the measurement.
 		first, err := g.read(ctx, leader, "/metrics", applied)
 		err = errors.Join(err, sleep(ctx, min(r.Duration, 10*time.Second)))
 		if err != nil {

@@ -69,7 +69,7 @@ func (r *run) measurePeer(ctx context.Context) (result peerResult, err error) {
 		return result, err
 	}
 	k := &kubernetes{bin: r.Peer, dir: r.dir, token: rand.Text(), firstPort: int(port), http: &http.Client{Transport: &http.Transport{
-		MaxIdleConnsPerHost: clients, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, // its certificates are its own work
+		MaxIdleConnsPerHost: clients, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, // it makes its own certificates
 	}}}
 	defer k.stop()
 	result.version, err = k.start(ctx)
@@ -198,7 +198,7 @@ func (k *kubernetes) createNode(ctx context.Context, i int) error {
 	return err
 }
 
-// createPod takes the requests and the rule from the VM, as Drover spells them as Kubernetes does.
+// createPod takes the requests and the rule from the VM, since Drover and Kubernetes spell them alike.
 func (k *kubernetes) createPod(ctx context.Context, shape Shape, i int) error {
 	spec, rule := shape.vm(i).GetSpec(), ""
 	switch shape {

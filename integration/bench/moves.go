@@ -36,7 +36,7 @@ type traveller struct {
 	name, boot string
 }
 
-// boot starts guests on the first host. Those that are released are virsh's to move.
+// boot starts guests on the first host. Those that Drover releases are then moved with virsh.
 func (g *rig) boot(ctx context.Context, prefix string, count int, release bool) (guests []traveller, err error) {
 	if err := g.drover(ctx, "cordon", pair[1]); err != nil {
 		return nil, err

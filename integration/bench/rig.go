@@ -65,7 +65,7 @@ func (r *run) withFleet(ctx context.Context, coordinators int, work func(*rig) e
 	})
 }
 
-// first names the only coordinator of most labs.
+// first returns the name of the first coordinator, which in most labs is the only one.
 func (g *rig) first() string { return g.lab.Coordinators()[0] }
 
 func (g *rig) apply(ctx context.Context, typed object.Typed) error {
@@ -168,8 +168,8 @@ func (g *rig) read(ctx context.Context, coordinator, path, prefix string) (float
 	return value, err
 }
 
-// profile has the coordinator's CPU sampled for some seconds from now, if profiles are wanted. The
-// function that it returns waits for that, and takes the heap's too.
+// profile samples the coordinator's CPU for some seconds from now, if profiles are wanted. The
+// function that it returns waits for that, and takes a heap profile too.
 func (g *rig) profile(ctx context.Context, coordinator string, seconds int) (finish func() error) {
 	if g.Profiles == "" {
 		return func() error { return nil }

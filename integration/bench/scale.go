@@ -9,7 +9,7 @@ import (
 	"github.com/drover-kvm/drover/integration/lab"
 )
 
-// measureScale takes all that is asked of the largest cluster from one, as that takes minutes to fill.
+// measureScale takes every figure of the largest cluster from a single lab, because that takes minutes to fill.
 func measureScale(ctx context.Context, r *run) error {
 	const factor = 10
 	if err := r.Shape.check(r.Hosts/factor, r.VMs/factor); err != nil {

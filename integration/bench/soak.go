@@ -20,7 +20,7 @@ import (
 
 const (
 	churners = 4
-	// samples is how many are taken in a soak of any length.
+	// samples is how many readings are taken in a soak of any length.
 	samples       = 60
 	drainInterval = 5 * time.Second
 	// A short soak has a few changes of leader too.
@@ -34,7 +34,7 @@ type soak struct {
 	samples                             []reading
 }
 
-// reading has the most that any coordinator holds.
+// reading has the highest usage of any coordinator.
 type reading struct{ heapMiB, residentMiB, goroutines, storeMiB float64 }
 
 // measureSoak hands leadership over, and kills nobody, as a restart would hide a leak.

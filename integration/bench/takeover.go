@@ -12,7 +12,7 @@ import (
 const agentsMetric = "drover_agents_connected"
 
 func measureTakeover(ctx context.Context, r *run) error {
-	// A host that is going to be given up has been by then.
+	// By this time, a new leader has marked NotReady every host that it is going to.
 	const verdict = 30 * time.Second
 	return r.withFleet(ctx, 3, func(g *rig) error {
 		before, err := g.client.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
@@ -46,7 +46,7 @@ func measureTakeover(ctx context.Context, r *run) error {
 	})
 }
 
-// hostsLostSince counts those that have changed since a revision. Nothing else would change one in a fleet at rest.
+// hostsLostSince counts the hosts that have changed since a revision. Nothing else would change one in a fleet at rest.
 func (g *rig) hostsLostSince(ctx context.Context, revision uint64) (lost int, err error) {
 	hosts, err := g.client.List(ctx, &droverv1.ListRequest{Kind: droverv1.Kind_KIND_HOST})
 	for _, host := range hosts {

@@ -18,13 +18,13 @@ type Shape string
 // Every VM belongs to an app.
 const (
 	Plain Shape = "plain"
-	// Spread keeps each app level over the zones.
+	// Spread spreads each app evenly over the zones.
 	Spread Shape = "spread"
 	// Apart keeps an app's VMs on different hosts.
 	Apart Shape = "apart"
 )
 
-// Shapes returns them all.
+// Shapes returns every shape.
 func Shapes() []Shape { return []Shape{Plain, Spread, Apart} }
 
 const (

@@ -37,7 +37,7 @@ func (c cluster) dashboard(role pki.Role) (url string, stop func()) {
 	return strings.TrimSpace(line), stop
 }
 
-// tab is a page of headless Chromium, which is worked by keyboard alone.
+// tab is a page of headless Chromium, which the test operates by keyboard alone.
 type tab struct {
 	cluster
 	page *rod.Page

@@ -235,7 +235,7 @@ func (c cluster) runsOn(name, host string) {
 	}
 }
 
-// livesOn is runsOn for a guest that must also still be the same boot.
+// livesOn checks what runsOn does, and also that the guest has not rebooted.
 func (c cluster) livesOn(b boot, host string) {
 	c.Helper()
 	c.runsOn(b.name, host)

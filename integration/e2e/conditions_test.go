@@ -132,7 +132,7 @@ func TestPausedGuests(t *testing.T) {
 		c.virsh("a", "suspend", "web")
 		c.awaitCondition("web", "Paused", "")
 		c.drover("drain a --yes --wait=false")
-		// The leader has had a turn with the drain by the time that another VM has started.
+		// Once another VM has started, the leader has also had a turn to work on the drain.
 		c.succeeded(c.tryApply(idler("other", false)))
 		c.await("other", "Running")
 		c.shows("web", "a:paused")

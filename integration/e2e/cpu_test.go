@@ -121,7 +121,7 @@ func (c cluster) tour(name string, spec *droverv1.CPUSpec, home string, reach []
 		}
 		missing := frozen.Features.Minus(c.hostFeatures(host)).Names()
 		c.failed(c.try("migrate %s --to %s", name, host), 1, missing...)
-		if spec.GetMode() != cpu.Passthrough { // libvirt would send that one to its death
+		if spec.GetMode() != cpu.Passthrough { // libvirt would move such a guest without a check, and it would crash
 			c.contains(c.virshMigrate(name, home, host), append(missing, "missing features")...)
 			c.awaitNoConditions(name) // the target had its domain for a moment
 		}
@@ -163,7 +163,7 @@ func TestPassthroughOnKVM(t *testing.T) {
 	} else if err := device.Close(); err != nil {
 		t.Fatal(err)
 	}
-	// KVM emulates tsc-deadline, so it is there to hide whatever the silicon.
+	// KVM emulates tsc-deadline, so a host can be made to lack it on any real CPU.
 	c := up(t, lab.Options{
 		Hosts:        []lab.Host{{Name: "a"}, {Name: "b"}, {Name: "less", Lacks: []string{"tsc-deadline"}}},
 		Coordinators: 1,

@@ -140,7 +140,7 @@ func (c cluster) apply(manifest string) {
 	c.succeeded(c.begin([]byte(manifest), "drover", "apply", "-f", "-")())
 }
 
-// ask makes a request of a dashboard as its own pages would, but for what alter does.
+// ask makes a request of a dashboard as its own pages would. alter may change the request first.
 func (c cluster) ask(dashboard, method, path string, alter func(*http.Request)) (status int, body string) {
 	c.Helper()
 	base, err := url.Parse(dashboard)

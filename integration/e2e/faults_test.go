@@ -149,7 +149,7 @@ func (c cluster) signalAgent(host, signal string) {
 	c.check(err)
 }
 
-// unread reports whether a host's agent has been sent more by a peer than a keepalive would be.
+// unread reports whether a host's agent has more unread bytes from a peer than a keepalive has.
 func (c cluster) unread(host string) bool {
 	c.Helper()
 	sockets, err := c.lab.Output(c.ctx(), host, "ss", "--tcp", "--no-header", "state", "established", "sport = :7422")

@@ -15,7 +15,7 @@ func (m machines) testCPUs() {
 	for _, kind := range []struct {
 		name string
 		spec *droverv1.CPUSpec
-		// mustMove is for a CPU that both releases can give. For the others, Drover's verdict only has to be true.
+		// mustMove is set for a CPU that both Debian releases can provide. For the others, Drover's verdict only has to be true.
 		mustMove bool
 	}{
 		{"baseline", &droverv1.CPUSpec{Mode: cpu.Baseline}, true},
@@ -85,7 +85,7 @@ func (m machines) confirmRefusal(b boot, source, refusal string, mode cpu.Mode) 
 	m.livesOn(b, source)
 	if mode == cpu.Passthrough {
 		// libvirt checks nothing for this mode, and a guest lives until it uses what it has lost. So the
-		// outcome below proves nothing, and it is the hosts' own descriptions that must bear Drover out.
+		// outcome below proves nothing, and it is the hosts' own descriptions that must confirm Drover's verdict.
 		differences := m.cpuDifferences()
 		m.Logf("by virsh, the hosts' CPUs differ in %v", differences)
 		if !slices.ContainsFunc(differences, func(feature string) bool { return strings.Contains(refusal, feature) }) {

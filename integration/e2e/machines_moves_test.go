@@ -68,7 +68,7 @@ func (m machines) postCopies(name, target string) {
 	m.contains(events, "Suspended Post-copy")
 }
 
-// migrateWatched is migrate, and also returns the events that virsh saw on the source.
+// migrateWatched migrates a guest, and also returns the events that virsh saw on the source.
 func (m machines) migrateWatched(b boot, target string, flags ...string) (said, events string) {
 	m.Helper()
 	source, log := otherMachine(target), "/run/events-"+b.name

@@ -24,13 +24,13 @@ const (
 	trixie   = "trixie"
 )
 
-// machinePatience is patience for what includes the boot of an emulated machine, or an NFS lease.
+// machinePatience is the limit of a wait that includes the boot of an emulated machine, or an NFS lease.
 const machinePatience = 12 * time.Minute
 
 // machines is a cluster whose hosts are whole machines.
 type machines struct {
 	cluster
-	// undo has what the running subtest has left for afterwards.
+	// undo has the clean-up steps of the running subtest.
 	undo *[]func(machines)
 }
 
@@ -69,7 +69,7 @@ func upMachines(t *testing.T) machines {
 	})}
 }
 
-// run is part for a subtest on which the later ones do not depend.
+// run runs a subtest that later ones do not depend on, so its failure does not end the test.
 func (m machines) run(name string, test func(machines)) {
 	m.Run(name, func(t *testing.T) {
 		part := machines{cluster{t, m.lab}, new([]func(machines))}
@@ -82,7 +82,7 @@ func (m machines) run(name string, test func(machines)) {
 	})
 }
 
-// afterwards is Cleanup for a step that runs commands, which need the subtest's context to be still alive.
+// afterwards registers a clean-up step. Unlike Cleanup, it runs while the subtest's context is alive, as commands need that.
 func (m machines) afterwards(step func(machines)) { *m.undo = append(*m.undo, step) }
 
 func otherMachine(host string) string {
@@ -95,7 +95,7 @@ func (m machines) longCtx() context.Context {
 	return ctx
 }
 
-// patiently is try for a command that waits for a machine.
+// patiently runs a command as try does, with enough time to wait for a machine.
 func (m machines) patiently(format string, args ...any) result {
 	m.Helper()
 	var stdout, stderr strings.Builder
@@ -109,7 +109,7 @@ func (m machines) patiently(format string, args ...any) result {
 	return result{stdout.String(), stderr.String(), command.ProcessState.ExitCode()}
 }
 
-// until is eventually for a condition that takes long, and costs a machine some of its CPU to check.
+// until waits for a slow condition. It asks seldom, as each check takes CPU time from a machine.
 func (m machines) until(what string, holds func() bool) {
 	m.Helper()
 	for deadline := time.Now().Add(machinePatience); !holds(); time.Sleep(time.Second) {
@@ -172,7 +172,7 @@ func (m machines) launch(vm *droverv1.VirtualMachine, host string) {
 	m.runsOn(name, host)
 }
 
-// guestOn is launch for a guest that the test can reach.
+// guestOn launches a guest that the test can reach.
 func (m machines) guestOn(vm *droverv1.VirtualMachine, host string) boot {
 	m.Helper()
 	m.launch(vm, host)

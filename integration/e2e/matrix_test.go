@@ -17,7 +17,7 @@ import (
 
 var allFaults = flag.Bool("all-faults", false, "try every fault in every phase, and not each in one")
 
-// move is a migration that a fault is about to meet.
+// move is a migration that a fault is about to hit.
 type move struct {
 	cluster
 	source, target string
@@ -71,7 +71,7 @@ var phases = []phase{
 
 type fault struct {
 	name string
-	// usual is the phase that it is tried in when not all are.
+	// usual is the one phase that it is tried in without -all-faults.
 	usual  string
 	inject func(*move)
 }
@@ -84,7 +84,7 @@ func crash(part func(*move) lab.Target) func(*move) {
 	}
 }
 
-// cutOff lasts until the host is missed.
+// cutOff cuts a host off until the cluster has marked it NotReady.
 func cutOff(host func(*move) string) func(*move) {
 	return func(m *move) {
 		m.check(m.lab.Cut(m.ctx(), host(m), m.lab.Coordinators()...))
@@ -120,7 +120,7 @@ var faults = []fault{
 	{"the link between the hosts", "switched", func(m *move) {
 		m.check(m.lab.Cut(m.ctx(), m.source, m.target))
 		m.carryOn()
-		// It lasts until the hosts have done without it, or for longer than any of their connections does.
+		// The cut lasts until the hosts have finished without the link, or until all of their connections have timed out.
 		for began := time.Now(); time.Since(began) < 20*time.Second && m.migrating(); {
 			if copies := m.copies("web"); strings.Count(copies, "running") > 1 {
 				m.Fatalf("virsh shows %q", copies)

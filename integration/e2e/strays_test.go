@@ -27,7 +27,7 @@ func (c cluster) tryVirshMigrate(name, source, target string, flags ...string) (
 	return string(output), err
 }
 
-// moveByVirsh is tryVirshMigrate for a migration that must succeed.
+// moveByVirsh migrates a domain with virsh, and fails the test if that fails.
 func (c cluster) moveByVirsh(name, source, target string, flags ...string) {
 	c.Helper()
 	// The lab has no virtlogd, which would make the console's log on the target.

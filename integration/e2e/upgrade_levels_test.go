@@ -64,7 +64,7 @@ func (u *rollout) checkUpgradeStatus() {
 
 func (u *rollout) checkPause() {
 	hasOldCoordinator := slices.ContainsFunc(u.lab.Coordinators(), func(name string) bool { return !u.upgraded[lab.Coordinator(name)] })
-	// Host a comes first. Once its VM has paused, a refusal on b can only be for the sake of b's agent.
+	// Host a comes first. Once its VM has paused, a refusal on b can only be caused by b's agent.
 	for _, host := range u.lab.Hosts() {
 		if hasOldCoordinator || !u.upgraded[lab.Agent(host)] {
 			u.failed(u.try("pause %s", firmwareVM(host)), 1, "upgrade")

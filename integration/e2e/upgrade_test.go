@@ -73,7 +73,7 @@ func (u *rollout) oldCLI() string { return filepath.Join(u.release, "drover") }
 
 func (u *rollout) newCLI() string { return u.program("drover") }
 
-// run is drover for a chosen build of the CLI.
+// run runs a command that must succeed, with a chosen build of the CLI.
 func (u *rollout) run(cli, format string, args ...any) string {
 	u.Helper()
 	command := fmt.Sprintf(format, args...)
@@ -84,7 +84,7 @@ func (u *rollout) run(cli, format string, args ...any) string {
 	return r.stdout
 }
 
-// subtest is part for a rollout, whose methods report to the subtest while it runs.
+// subtest runs a part of the test. Meanwhile the rollout's methods report to that part.
 func (u *rollout) subtest(name string, test func()) {
 	outer := u.cluster
 	defer func() { u.cluster = outer }()

@@ -166,7 +166,7 @@ func TestMaintenanceRunsACommandOnceThoughTwoAreAttachedAndTheCoordinatorRestart
 	second := c.begin(nil, "drover", args...)
 	c.eventually("the second CLI has attached", func() bool { return strings.Count(c.drover("audit"), " Maintain ") == 2 })
 
-	// The outage lasts until a client has given up, which the commands have to outlast.
+	// The outage lasts until an ordinary client has given up. The commands have to keep trying for longer.
 	c.kill(lab.Coordinator("c1"))
 	c.check(os.WriteFile(filepath.Join(dir, "go-on"), nil, 0o600))
 	c.failed(c.try("get hosts"), 1, "cannot reach a coordinator")

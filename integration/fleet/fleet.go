@@ -31,7 +31,7 @@ const (
 	pumpInterval = 100 * time.Millisecond
 	// A host keeps open its journal, its port and its stream. The spare files are for migrations.
 	filesPerHost, spareFiles = 3, 1000
-	// mostHandshakes keeps the hosts from timing out for want of a CPU that each real one would have.
+	// mostHandshakes limits the concurrent TLS handshakes, which would time out on the few CPUs that all hosts share.
 	mostHandshakes = 64
 	mostHosts      = 1 << 16
 )
@@ -73,7 +73,7 @@ func Run(ctx context.Context, config Config) error {
 	if config.Hosts >= leastToGiveWay {
 		giveWay()
 	}
-	// Finding an operator's certificates, the agents make none for their QEMUs.
+	// An agent that finds an operator's certificates makes none for its QEMU.
 	tlsDir := filepath.Join(config.Dir, "qemu")
 	ca, _ := config.Authority.Files()
 	if err := errors.Join(os.MkdirAll(tlsDir, 0o755), os.WriteFile(filepath.Join(tlsDir, "ca-cert.pem"), ca, 0o644)); err != nil {
@@ -84,7 +84,7 @@ func Run(ctx context.Context, config Config) error {
 	go boots.run(ctx)
 	handshakes := make(chan struct{}, mostHandshakes)
 	for i := range config.Hosts {
-		// Made here, one by one, agents come no faster than the process can get them connected.
+		// Making the agents one by one keeps them from starting faster than the process can connect them.
 		agent, err := config.agent(i, tlsDir, handshakes)
 		group.Go(func() error {
 			if err == nil {

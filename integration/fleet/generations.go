@@ -20,7 +20,7 @@ const (
 	Zones  = 10
 )
 
-// purchases is dealt out to the hosts in turn. Its length has no factor in common with Zones, so every zone has every CPU.
+// purchases has the CPU models that the hosts get in turn. Its length has no factor in common with Zones, so every zone has every CPU.
 var purchases = []string{
 	"Broadwell-noTSX-IBRS", "Skylake-Server-noTSX-IBRS", "Icelake-Server-noTSX", "Cascadelake-Server-noTSX", "EPYC-Rome",
 	"Haswell-noTSX-IBRS", "EPYC-Milan",
@@ -65,7 +65,7 @@ var generations = sync.OnceValue(func() (hosts []cpu.Host) {
 	return hosts
 })
 
-// machineTypes lists as many as a real QEMU has, as they are much of the size of a host.
+// machineTypes lists as many as a real QEMU has, because the list is much of the size of a stored host.
 func machineTypes(family string) (types []string) {
 	for major := 7; major >= 2; major-- {
 		for minor := 2; minor >= 0; minor-- {

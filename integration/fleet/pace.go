@@ -12,13 +12,13 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
-// A smaller fleet takes too little to matter, and would only be starved on a busy machine.
+// A fleet with fewer hosts keeps its priority. It uses too little CPU to matter, and would be starved on a busy machine.
 const leastToGiveWay = 200
 
-// giveWay leaves this process the CPU time that no other wants, where the kernel allows that. Real
+// giveWay gives this process idle priority, where the kernel allows that. Real
 // hosts have processors of their own, and take nothing from the coordinators and their clients.
 func giveWay() {
-	threads, _ := os.ReadDir("/proc/self/task") // later ones take after these
+	threads, _ := os.ReadDir("/proc/self/task") // later threads inherit their priority
 	for _, thread := range threads {
 		if id, err := strconv.Atoi(thread.Name()); err == nil {
 			_ = unix.SchedSetAttr(id, &unix.SchedAttr{Policy: unix.SCHED_IDLE}, 0)
@@ -47,7 +47,7 @@ type paced struct {
 	pacer pacer
 }
 
-// XML is what an agent asks for last before it writes a new domain's, which is most of the work.
+// XML waits for the pacer if there is no such domain. An agent asks for that just before the costly part of a boot.
 func (h paced) XML(ctx context.Context, uuid string) (string, error) {
 	definition, err := h.Hypervisor.XML(ctx, uuid)
 	if errors.Is(err, hypervisor.ErrNoDomain) {

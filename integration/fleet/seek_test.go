@@ -102,7 +102,7 @@ func redirect(to *port) error {
 	return apierror.New(apierror.NoLeader, "another leads").With(&nodev1.Redirect{Address: to.address()})
 }
 
-// lead gives an agent its assignments and a spread that no test outlasts.
+// lead gives an agent its assignments, and tells it to wait longer than any test before it looks for a new leader.
 func lead(agent stream) error {
 	return agent.Send(&nodev1.ConnectResponse{
 		Assignments: &nodev1.Assignments{Position: &nodev1.Position{Epoch: 1}, MayStop: true},

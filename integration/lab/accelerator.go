@@ -40,7 +40,7 @@ func (l *Lab) tryKVM(ctx context.Context, hosts []Host) error {
 	}
 	cpu := "host"
 	if reflect.DeepEqual(hosts, DefaultHosts()) {
-		// Hiding a feature makes hosts differ only if KVM has it to give, whatever the silicon has.
+		// Hiding a feature makes hosts differ only if KVM can provide that feature, whatever the real CPU has.
 		cpu += ",avx2=on,adx=on,enforce=on"
 	}
 	// Under some hypervisors /dev/kvm opens, runs firmware and then hangs on Linux.

@@ -63,7 +63,7 @@ func (l *Lab) endpoint(place string, port uint16) netip.AddrPort {
 	return netip.AddrPortFrom(l.Address(place), port)
 }
 
-// apiAddresses are those at which the coordinators are reached from inside the lab.
+// apiAddresses returns the coordinators' addresses as seen from inside the lab.
 func (l *Lab) apiAddresses() []string {
 	var addresses []string
 	for _, name := range l.plan.Coordinators {

@@ -30,7 +30,7 @@ func tlsIn(dir string) *configv1.TLS {
 	return &configv1.TLS{Ca: files.CA, Cert: files.Cert, Key: files.Key}
 }
 
-// Authority returns what has signed the lab's certificates.
+// Authority returns the authority that signed the lab's certificates.
 func (l *Lab) Authority() (*pki.Authority, error) {
 	cert, errCert := os.ReadFile(l.Admin().CA)
 	key, errKey := os.ReadFile(l.dir.coordinator(l.plan.Coordinators[0], authorityKeyFile))

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// claim is the file that marks a directory as a lab's. Nothing is ever removed from one without it.
-// Up locks it and the lab's processes inherit that lock, so whoever gets it knows them to be gone.
+// claim is the file that marks a directory as a lab's. Nothing is ever removed from a directory that has no claim.
+// Up locks it and the lab's processes inherit that lock, so whoever gets the lock knows that they are all gone.
 type claim struct {
 	dir  layout
 	file *os.File

@@ -20,7 +20,7 @@ func Down(dir string) error {
 	return l.Down()
 }
 
-// Down is the function Down for this lab.
+// Down removes this lab, as the function Down does.
 func (l *Lab) Down() error {
 	c, err := openClaim(l.dir)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -52,7 +52,7 @@ func (l *Lab) Output(ctx context.Context, place, program string, args ...string)
 	return collect(cmd, strings.Join(cmd.Args, " ")+" on "+place, func() error { return l.Start(ctx, place, cmd) })
 }
 
-// collect has start start cmd, and returns what Output does. An error calls the command what.
+// collect starts cmd with the function start, and returns its output as Output does. Errors use what as the command's name.
 func collect(cmd *exec.Cmd, what string, start func() error) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr

@@ -38,7 +38,7 @@ func (l *Lab) Revive(ctx context.Context, t Target) error {
 	return l.revive(ctx, t, down)
 }
 
-// ReviveAs is Revive for a whole host, which from now on lacks host.Lacks and nothing else.
+// ReviveAs revives a whole host with another CPU. From now on it lacks the features in host.Lacks, and no others.
 func (l *Lab) ReviveAs(ctx context.Context, host Host) error {
 	t := WholeHost(host.Name)
 	down, err := l.toRevive(ctx, t)
@@ -54,7 +54,7 @@ func (l *Lab) ReviveAs(ctx context.Context, host Host) error {
 	return l.revive(ctx, t, down)
 }
 
-// PID returns the ID of a daemon's process. In a machine, that is the ID which it has there.
+// PID returns the ID of a daemon's process. For a daemon in a machine, that is its ID inside the machine.
 func (l *Lab) PID(ctx context.Context, t Target) (int, error) {
 	s, err := l.status(ctx, t)
 	if err == nil && !s.running(t) {

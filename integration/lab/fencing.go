@@ -51,7 +51,7 @@ func (l *Lab) furnishFencing() error {
 }
 
 // FenceAgent does what a fence agent of ClusterLabs does with its standard input, and returns its exit
-// status. To cut the power is to kill everything on the host.
+// status. It cuts the power by killing everything on the host.
 func (l *Lab) FenceAgent(ctx context.Context, stdin io.Reader) (exit int, err error) {
 	const statusOff = 2
 	input, errInput := io.ReadAll(stdin)

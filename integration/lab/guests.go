@@ -105,7 +105,7 @@ func (l *Lab) GuestClient(name string) (*guest.Client, error) {
 	return guest.NewClient(address, l.DialContext), nil
 }
 
-// guestAddress gives each name the address that goes with its line in a file that only grows.
+// guestAddress gives each name a lasting address, derived from the name's line number in an append-only file.
 func (l *Lab) guestAddress(name string) (netip.Addr, error) {
 	if !vmName.MatchString(name) {
 		return netip.Addr{}, usagef(

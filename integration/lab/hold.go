@@ -6,13 +6,13 @@ import (
 	"path/filepath"
 )
 
-// hooksDir is that of the agent with hooks in BinDir, and that of a host's holds in its own directory.
+// hooksDir names two directories: the one in BinDir with the agent that has hooks, and each host's own for its holds.
 const hooksDir = "hooks"
 
 // Hold stops an agent before a step of any hand-over, in a lab with Options.Hooks.
 type Hold struct{ path string }
 
-// Hold sets one. The point is a handover.Action, or the name of a stage that is about to be recorded.
+// Hold makes a host's agent stop at a point. The point is a handover.Action, or the name of a stage that is about to be recorded.
 func (l *Lab) Hold(host, point string) (Hold, error) {
 	path := l.dir.host(host, hooksDir, point)
 	return Hold{path}, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, nil, 0o644))

@@ -76,7 +76,7 @@ func (n namespaces) fitCPU(host Host) error {
 	return os.WriteFile(n.dir.host(host.Name, emulatorFile), []byte(emulatorScript(n.plan.QEMU, host.Lacks)), 0o644)
 }
 
-// site describes a place as far as all are alike.
+// site returns the settings that all places have in common.
 func (l *Lab) site(name string) supervisor.Site {
 	return supervisor.Site{
 		Name:    name,

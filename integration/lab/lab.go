@@ -104,7 +104,7 @@ func (l *Lab) Servers() []string { return slices.Clone(l.plan.Servers) }
 // Accelerator is what executes the lab's guests.
 func (l *Lab) Accelerator() droverv1.Accelerator { return l.plan.Accelerator }
 
-// Engine is Accelerator in a word, or "simulated". For machines, it also says what executes those.
+// Engine names the accelerator for people, or is "simulated". In a lab of machines it also says what executes the machines.
 func (l *Lab) Engine() string {
 	if l.Simulated() {
 		return "simulated"

@@ -21,7 +21,7 @@ import (
 //
 // A machine is one QEMU, the daemon host/NAME of the place that has its name. That place stands for
 // its case and its cable: it has the tap, any cuts, and the ssh of each command that runs in the
-// machine. So to halt the place is to cut the power, and that ends those commands too.
+// machine. So halting the place cuts the power, and ends those commands too.
 type machines struct{ *Lab }
 
 // What a machine keeps in its directory.
@@ -81,7 +81,7 @@ func (m machines) powerOn(ctx context.Context, name string) error {
 	return m.supervisor.Spawn(ctx, supervisor.Daemon{ID: qemu.id(), Command: command, Env: daemonEnv(), Log: m.dir.log(qemu.logName())})
 }
 
-// enter turns cmd into the ssh that runs it.
+// enter rewrites cmd into an ssh command that runs it in the machine.
 func (m machines) enter(ctx context.Context, name string, cmd *exec.Cmd) error {
 	if err := m.checkPlace(name); err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 
 // Machines describes hosts that are whole machines. No field is required.
 type Machines struct {
-	// Release is that of the hosts which Releases does not name. Default: the latest.
+	// Release is the Debian release of the hosts that Releases does not name. Default: the latest.
 	Release  debian.Release
 	Releases map[string]debian.Release
 	// Packages holds Drover's .deb files. Default: dist, beside BinDir.

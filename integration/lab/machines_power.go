@@ -16,7 +16,7 @@ import (
 // ChassisCommand is the hidden command of drover-lab that calls ControlChassis with its arguments.
 const ChassisCommand = "chassis"
 
-// bmcOf returns a host's BMC, less its password. It is on the switch, which is never cut off or down.
+// bmcOf returns a host's BMC, without its password. It is on the switch, which is never cut off or down.
 func (m machines) bmcOf(host string) bmc.BMC {
 	return bmc.BMC{Dir: inside.host(host, bmcDir), Endpoint: m.endpoint(Net, firstBMCPort+uint16(slices.Index(m.plan.Hosts, host)))}
 }
@@ -30,7 +30,7 @@ func (m machines) furnishBMCs() error {
 	for _, host := range m.plan.Hosts {
 		controller := m.bmcOf(host)
 		controller.Password = rand.Text()[:bmc.MaxPassword]
-		// To start a machine takes the lab's real path, which the supervisor binds into the new place.
+		// Starting a machine needs the lab's real path, which the supervisor binds into the new place.
 		control := fmt.Sprintf("%s %s --dir %s %s",
 			shellQuote(filepath.Join(m.plan.BinDir, labProgram)), ChassisCommand, shellQuote(m.Dir()), host)
 		if err := controller.Furnish(m.dir.host(host, bmcDir), control); err != nil {
@@ -54,7 +54,7 @@ func (m machines) startBMCs(ctx context.Context) error {
 	return nil
 }
 
-// checkBMCs fails if one has ended, which would otherwise show only at the first fence.
+// checkBMCs fails if a BMC has exited, which would otherwise show only at the first fence.
 func (m machines) checkBMCs(ctx context.Context) error {
 	s, err := m.status(ctx)
 	if err != nil {

@@ -36,18 +36,18 @@ type Options struct {
 	Machines *Machines
 	// Coordinators is 1, 3 or 5. Default: 3.
 	Coordinators int
-	// Accelerator is used without question. Default: KVM if the guest boots on it, else emulation.
-	// With Machines it is what runs those, and guests always run on their machine's KVM.
+	// Accelerator, if it is set, is used without a probe. Default: KVM if the guest boots on it, else emulation.
+	// With Machines it runs the machines, and guests always run on their machine's KVM.
 	Accelerator droverv1.Accelerator
 	// Lifetime is the time after which the lab removes itself. Default: no limit.
 	Lifetime time.Duration
 	// Detach lets the lab outlive this process. Without it, the lab removes itself when this process dies.
 	Detach bool
-	// CertificateLifetime is that of all but the admin's. Default: a year.
+	// CertificateLifetime applies to every certificate but the admin's. Default: a year.
 	CertificateLifetime time.Duration
 	// Hooks runs the agents that Hold can stop, from the directory hooks in BinDir.
 	Hooks bool
-	// Log is told of progress. Default: nobody is.
+	// Log gets messages about progress. Default: none are logged.
 	Log hclog.Logger
 }
 

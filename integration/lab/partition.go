@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// Cut has a host or coordinator and some others, or all of them, drop each other's packets. The rules
-// are nftables' in their own namespaces. Guests, and clients on the machine, still get through.
+// Cut drops all packets between one host or coordinator and some others, or all others. It adds
+// nftables rules in the lab's own namespaces. Guests, and clients on the machine, still get through.
 func (l *Lab) Cut(ctx context.Context, name string, others ...string) error {
 	all := slices.Concat(l.plan.Hosts, l.plan.Coordinators)
 	if len(others) == 0 {
@@ -28,11 +28,11 @@ func (l *Lab) Cut(ctx context.Context, name string, others ...string) error {
 			addresses = append(addresses, l.Address(other))
 		}
 	}
-	// One end does it all, so the other may be down.
+	// All rules are added at one end, so the other may be down.
 	return l.nft(ctx, name, l.runnerOf(name).cutRules(name, addresses))
 }
 
-// Heal undoes every Cut. A host that is killed forgets its own.
+// Heal undoes every Cut. A host that is killed loses its rules.
 func (l *Lab) Heal(ctx context.Context) error {
 	s, err := l.status(ctx)
 	for _, place := range slices.Concat(slices.DeleteFunc(l.Hosts(), func(host string) bool { return !s.hostUp(host) }), l.plan.Coordinators) {

@@ -11,7 +11,7 @@ import (
 type pace struct{ limit, attempt, interval time.Duration }
 
 // briskPace is for a lab that needs a few seconds when it is healthy, even on a busy machine.
-// One of thousands of hosts is given longer, and asked less often.
+// A lab with thousands of hosts is given longer, and asked less often.
 func briskPace(hosts int) pace {
 	scale := time.Duration(1 + hosts/1000)
 	return pace{limit: scale * time.Minute, attempt: 10 * time.Second, interval: scale * 50 * time.Millisecond}

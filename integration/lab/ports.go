@@ -7,7 +7,7 @@ import (
 )
 
 // FreePorts returns the first of a row of ports on 127.0.0.1 that nothing listens on. They lie below
-// those that Linux gives to connections, so one that is closed for a restart is still free afterwards.
+// the ports that Linux picks for outgoing connections, so one that is closed for a restart is still free afterwards.
 func FreePorts(count int) (first uint16, err error) {
 	const least, most, tries = 10_000, 32_000, 100
 	for range tries {

@@ -52,7 +52,7 @@ func (s status) hostUp(name string) bool {
 	return ok || s.running(WholeHost(name))
 }
 
-// watch is poll for a condition that depends on which daemons run.
+// watch polls a condition that depends on which daemons run.
 func (l *Lab) watch(ctx context.Context, what string, attempt func(context.Context, status) error, about ...Target) error {
 	return poll(ctx, what, l.hostRunner().pace(), func(ctx context.Context) error {
 		s, err := l.status(ctx, about...)
@@ -65,7 +65,7 @@ func (l *Lab) watch(ctx context.Context, what string, attempt func(context.Conte
 	})
 }
 
-// withClient is for one attempt of a poll, which it ends if there can be no client.
+// withClient makes calls during one attempt of a poll. It ends the poll if no client can be made.
 func (l *Lab) withClient(calls func(*client.Client) error) error {
 	c, err := l.Client()
 	if err != nil {
@@ -124,7 +124,7 @@ func (l *Lab) coordinatorReady(ctx context.Context, s status, name string) error
 	return err
 }
 
-// hostReady judges an agent or a libvirtd: by the cluster's word where that can be had.
+// hostReady checks an agent or a libvirtd. It asks the cluster if that can answer, and otherwise the daemon itself.
 func (l *Lab) hostReady(ctx context.Context, s status, t Target) error {
 	if s.quorum && s.running(Agent(t.name)) && s.running(Libvirtd(t.name)) {
 		host, err := l.hostStatus(ctx, t.name)

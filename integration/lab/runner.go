@@ -31,7 +31,7 @@ type runner interface {
 
 	// enter starts a user's command.
 	enter(ctx context.Context, place string, cmd *exec.Cmd) error
-	// cutRules returns the nftables commands, for the namespaces of a place, that part it from some addresses.
+	// cutRules returns the nftables commands, for the namespaces of a place, that cut it off from some addresses.
 	cutRules(place string, others []netip.Addr) string
 	// cutTable is the one table that those commands add to.
 	cutTable() string

@@ -32,7 +32,7 @@ const (
 	portsEach
 )
 
-// Simulated reports whether the lab's hosts are.
+// Simulated reports whether the lab's hosts are simulated.
 func (l *Lab) Simulated() bool { return l.plan.FirstPort != 0 }
 
 func (l *Lab) refuseSimulated(what string) error {
@@ -67,7 +67,7 @@ func (l *Lab) planSimulated(o Options) (err error) {
 	return err
 }
 
-// configureSimulated leaves all that bears on speed at its default.
+// configureSimulated leaves every setting that affects speed at its default.
 func (l *Lab) configureSimulated(name string) *configv1.Coordinator {
 	config := &configv1.Coordinator{
 		DataDir:       l.dir.coordinator(name, "data"),
@@ -133,7 +133,7 @@ func (l *Lab) labelZones(ctx context.Context) error {
 	return nil
 }
 
-// RunFleet is the life of the process that holds a simulated lab's hosts.
+// RunFleet is the main function of the process that holds a simulated lab's hosts.
 func (l *Lab) RunFleet(ctx context.Context) error {
 	authority, err := l.Authority()
 	if err != nil {

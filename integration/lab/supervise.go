@@ -32,14 +32,14 @@ func (l *Lab) launchSupervisor(c *claim, o Options) (*supervisor.Lifeline, error
 	cmd.Env = daemonEnv()
 	cmd.Stdout = log
 	cmd.Stderr = log
-	// Either keeps the terminal's signals away. Linux may share the CPUs between sessions first, so
-	// simulated hosts give way only to the clients in their own.
+	// A new session or a new process group keeps the terminal's signals away. Linux may share the CPUs between sessions first, so
+	// the idle priority of simulated hosts yields only to clients in the same session.
 	ownSession := o.Detach || !l.Simulated()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: ownSession, Setpgid: !ownSession}
 	return supervisor.Launch(cmd, l.Dir(), c.file)
 }
 
-// Supervise is the life of the supervisor that Up starts for the lab in dir.
+// Supervise is the main function of the supervisor that Up starts for the lab in dir.
 func Supervise(ctx context.Context, dir string, lifetime time.Duration) error {
 	return supervisor.Run(ctx, supervisor.Config{
 		InitArguments: []string{InitCommand},

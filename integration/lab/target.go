@@ -38,7 +38,7 @@ func WholeHost(name string) Target { return Target{hostKind, name} }
 // Coordinator is one coordinator.
 func Coordinator(name string) Target { return Target{coordinatorKind, name} }
 
-// Leader is the coordinator that leads when killing, and every coordinator that is down when reviving.
+// Leader means, to Kill, the coordinator that leads. To Revive it means every coordinator that is down.
 func Leader() Target { return Target{kind: leaderKind} }
 
 // Fleet is all the hosts of a simulated lab, guests included.
@@ -100,7 +100,7 @@ func (l *Lab) daemons() []Target {
 	return all
 }
 
-// spawn starts one of those.
+// spawn starts a daemon.
 func (l *Lab) spawn(ctx context.Context, t Target) error {
 	program, err := l.program(t)
 	if err != nil {

@@ -32,7 +32,7 @@ const DefaultPort = "7420"
 const (
 	defaultPatience = 5 * time.Second
 	dialTimeout     = 3 * time.Second
-	// window is how much a server may send ahead.
+	// window is how many bytes a server may send before the client has read them.
 	window = 1 << 20
 )
 
@@ -104,7 +104,7 @@ func dial(config Config, secure *tls.Config) (*Client, error) {
 	}
 	conn, err := grpc.NewClient("drover:///"+secure.ServerName, append(options,
 		grpc.WithResolvers(servers),
-		// Taking turns moves a retry away from a member that is cut off from the rest.
+		// With round robin, a retry goes to another member, in case this one is cut off from the rest.
 		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]}`),
 		grpc.WithTransportCredentials(credentials.NewTLS(secure)),
 		// This is also how long TCP waits for an acknowledgement, so a call to a machine that has died is soon sent to another.
@@ -133,7 +133,7 @@ func dial(config Config, secure *tls.Config) (*Client, error) {
 // Close ends the client's connections.
 func (c *Client) Close() error { return c.conn.Close() }
 
-// DialOptions suit any connection within a cluster: it goes through no proxy, notices a peer that
+// DialOptions returns the options for any connection within a cluster. Such a connection goes through no proxy, notices a peer that
 // has vanished, and comes back soon after the peer does.
 func DialOptions() []grpc.DialOption {
 	return []grpc.DialOption{

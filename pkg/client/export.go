@@ -15,7 +15,7 @@ import (
 // Export is a whole cluster at one revision. droverv1.ExportResponse says what it leaves out.
 type Export struct {
 	Revision uint64
-	// VMs with equal CPUs share one, as do hosts.
+	// Objects with equal CPUs share one CPU message, so callers must not change it.
 	Objects  []object.Typed
 	Catalogs map[string]*droverv1.CPUCatalog
 }

@@ -12,17 +12,17 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Joining is a token, and what its bearer wants for it.
+// Joining describes a request to join a cluster with a token.
 type Joining struct {
 	// Servers are coordinators, as HOST[:PORT],...
 	Servers, Token string
-	// Name counts if the token gives none.
+	// Name is the name to join under, unless the token fixes one.
 	Name string
-	// Files get the identity. A key that is there already is used.
+	// Files is where the credentials are written. An existing key is reused.
 	Files pki.Files
 }
 
-// Join has a key that never leaves this machine certified. It sends the token only to the cluster that made it.
+// Join gets a certificate for a key that never leaves this machine. It sends the token only to the cluster that made it.
 func Join(ctx context.Context, j Joining) (*droverv1.JoinResponse, error) {
 	_, pinned, err := pki.ReadToken(j.Token)
 	if err != nil {
@@ -65,8 +65,8 @@ func SplitServers(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
-// Renew has a certificate replaced, in use and in its file, if two thirds of its life are over. It
-// first takes up one that someone else has put there. It returns when the next renewal is due.
+// Renew replaces a certificate, in memory and in its file, if two thirds of its life are over. It first reloads
+// the file, in case someone else has replaced it. It returns when the next renewal is due.
 func (c *Client) Renew(ctx context.Context, creds *pki.Credentials) (next time.Time, err error) {
 	errReload := creds.Reload()
 	if due := pki.RenewalTime(creds.Certificate()); time.Now().Before(due) {

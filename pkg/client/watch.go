@@ -73,7 +73,7 @@ func resume[T any](
 			for err == nil {
 				var message *T
 				began := time.Now()
-				// A stream that has lasted has ended the last outage, even if it had nothing to say.
+				// A stream that stayed open for a while shows that the last outage is over, even if it sent nothing.
 				message, err = stream.Recv()
 				if err == nil || time.Since(began) > time.Second {
 					retry.recovered()

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// DefaultLifetime is that of a certificate, unless its authority has another.
+	// DefaultLifetime is how long a certificate is valid, unless Authority.Lifetime is changed.
 	DefaultLifetime = 365 * 24 * time.Hour
-	// ClockSkew is how long before it is issued a certificate begins.
+	// ClockSkew is how far a certificate is backdated, for peers whose clocks are behind.
 	ClockSkew = time.Hour
 
 	authorityLifetime = 20 * DefaultLifetime
@@ -27,7 +27,7 @@ const (
 
 // Authority signs a cluster's certificates and tokens.
 type Authority struct {
-	// Lifetime is that of the certificates that it signs.
+	// Lifetime is how long the certificates that it signs are valid.
 	Lifetime time.Duration
 
 	cert *x509.Certificate
@@ -80,7 +80,7 @@ func (a *Authority) Issue(id Identity) (PEM, error) {
 	return PEM{CA: a.pem.CA, Cert: cert, Key: keyPEM}, err
 }
 
-// Sign returns a certificate in PEM, of which IssueTime gives the time.
+// Sign returns a certificate in PEM. IssueTime reads the given time back from it.
 func (a *Authority) Sign(id Identity, key crypto.PublicKey, issued time.Time) ([]byte, error) {
 	serial, err := rand.Int(rand.Reader, new(big.Int).Lsh(big.NewInt(1), serialBits))
 	if err != nil {
@@ -110,7 +110,7 @@ func (a *Authority) Sign(id Identity, key crypto.PublicKey, issued time.Time) ([
 	return encodeCertificate(der), nil
 }
 
-// IssueTime returns when a certificate was signed: to the microsecond if by Sign, and otherwise when it begins.
+// IssueTime returns when a certificate was signed. That is exact to the microsecond if Sign made it, and otherwise its NotBefore.
 func IssueTime(cert *x509.Certificate) time.Time {
 	exact := time.UnixMicro(new(big.Int).Rsh(cert.SerialNumber, serialBits).Int64())
 	if exact.Add(-ClockSkew).Unix() == cert.NotBefore.Unix() {

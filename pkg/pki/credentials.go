@@ -28,7 +28,7 @@ func WriteFile(path string, data []byte, mode os.FileMode) error {
 	return renameio.WriteFile(path, data, mode, renameio.WithStaticPermissions(mode), renameio.WithTempDir(filepath.Dir(path)))
 }
 
-// Credentials let one identity take part in mutual TLS. Its configurations always use the latest certificate.
+// Credentials let one identity take part in mutual TLS. Their TLS configurations always use the latest certificate.
 type Credentials struct {
 	Identity Identity
 
@@ -81,7 +81,7 @@ func (p PEM) Credentials() (*Credentials, error) {
 	if err != nil {
 		return nil, err
 	}
-	// With the authority's own certificate, one who has only its fingerprint can check a coordinator's.
+	// Send the authority's certificate too, so that a joining host, which knows only its fingerprint, can verify a coordinator.
 	if chain := chains[0]; id.Role == Coordinator {
 		pair.Certificate = append(pair.Certificate, chain[len(chain)-1].Raw)
 	}
@@ -90,13 +90,13 @@ func (p PEM) Credentials() (*Credentials, error) {
 	return c, nil
 }
 
-// Certificate returns the one that is in use.
+// Certificate returns the certificate that is in use.
 func (c *Credentials) Certificate() *x509.Certificate { return c.pair.Load().Leaf }
 
 // CA returns the authority's certificate, in PEM.
 func (c *Credentials) CA() []byte { return c.ca }
 
-// SigningRequest asks for the key that is in use to be certified again.
+// SigningRequest returns a request for a new certificate of the key that is in use.
 func (c *Credentials) SigningRequest() ([]byte, error) {
 	return signingRequest(c.pair.Load().PrivateKey)
 }
@@ -117,7 +117,7 @@ func (c *Credentials) Replace(cert []byte) error {
 	return c.take(next)
 }
 
-// Reload takes up a certificate and key that someone else has put into the files.
+// Reload starts to use a certificate and key that someone else has put into the files.
 func (c *Credentials) Reload() error {
 	if c.files.Cert == "" {
 		return nil

@@ -47,7 +47,7 @@ func (id Identity) String() string { return string(id.Role) + " " + id.Name }
 // AnyCoordinator is the TLS server name that every coordinator's certificate carries.
 const AnyCoordinator = "coordinator.drover"
 
-// ServerName is the TLS server name that only this identity's certificate carries. A host's QEMU has its host's.
+// ServerName is the TLS server name that only this identity's certificate carries. A QEMU uses its host's name.
 func (id Identity) ServerName() string {
 	if id.Role == QEMU {
 		id.Role = Host

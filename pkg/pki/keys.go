@@ -32,7 +32,7 @@ func KeyAt(path string) ([]byte, error) {
 	return key, err
 }
 
-// SigningRequest proves to the authority that its sender has a key from NewKey.
+// SigningRequest returns a certificate request in DER for a key from NewKey. It proves that the sender has that key.
 func SigningRequest(key []byte) ([]byte, error) {
 	block, _ := pem.Decode(key)
 	if block == nil {
@@ -49,7 +49,7 @@ func signingRequest(key crypto.PrivateKey) ([]byte, error) {
 	return x509.CreateCertificateRequest(rand.Reader, new(x509.CertificateRequest), key)
 }
 
-// ParseSigningRequest returns a request whose sender has its key.
+// ParseSigningRequest reads a certificate request, and checks that its sender has the key.
 func ParseSigningRequest(der []byte) (*x509.CertificateRequest, error) {
 	request, err := x509.ParseCertificateRequest(der)
 	if err == nil {

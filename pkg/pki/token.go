@@ -25,10 +25,10 @@ const (
 
 var tokenEncoding = base64.RawURLEncoding
 
-// ErrNotAToken never quotes the text, which may be most of one.
+// ErrNotAToken is the error for a malformed token. It does not quote the text, which may be most of a real one.
 var ErrNotAToken = errors.New("that is not a whole token; copy it again")
 
-// Grant is what a token's bearer may become. The name may be empty.
+// Grant is the identity that a token's bearer may take. The name may be empty.
 type Grant struct {
 	Identity
 	Issued, Expires time.Time
@@ -48,7 +48,7 @@ func (a *Authority) Token(g Grant) (string, error) {
 	return signed + "." + tokenEncoding.EncodeToString(mac.Sum(nil)[:macSize]), err
 }
 
-// Redeem returns the grant of a token that this authority made, and that has not ended.
+// Redeem returns the grant of a token that this authority made, and that has not expired.
 func (a *Authority) Redeem(token string, now time.Time) (Grant, error) {
 	g, _, err := ReadToken(token)
 	if err != nil {

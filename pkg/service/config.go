@@ -89,7 +89,7 @@ func (f File) Endpoint(field string, e *configv1.Endpoint, defaultPort string) (
 	return Endpoint{listen, advertise}, nil
 }
 
-// Optional is Address for a field that may be left out.
+// Optional is like Address, but returns "" for a field that is left out.
 func (f File) Optional(field, address, defaultPort string) (string, error) {
 	if address == "" {
 		return "", nil
@@ -125,7 +125,7 @@ func (f File) Write(comment string, config proto.Message) error {
 	return pki.WriteFile(string(f), append([]byte("# "+comment+"\n"), text...), 0o644)
 }
 
-// Identity returns where a role's files go beside the configuration, as that names them and as paths.
+// Identity returns where a role's credentials go, beside the configuration: as the configuration names them, and as full paths.
 func (f File) Identity(role string) (*configv1.TLS, pki.Files, error) {
 	named := &configv1.TLS{Ca: role + "/ca.pem", Cert: role + "/cert.pem", Key: role + "/key.pem"}
 	err := errors.Join(os.MkdirAll(filepath.Dir(string(f)), 0o755), os.MkdirAll(f.Path(role), 0o700))

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 )
 
-// window is how much a peer may send ahead. It fills 10 Gbit/s at a round trip of 3 ms.
+// window is how many bytes a peer may send before they are read. It fills 10 Gbit/s at a round trip of 3 ms.
 const window = 4 << 20
 
 // NewServer returns a gRPC server that has the TLS of pki.Credentials.Server.
@@ -24,7 +24,7 @@ func NewServer(config *tls.Config, options ...grpc.ServerOption) *grpc.Server {
 	)...)
 }
 
-// Guard has a server ask authorize about every call, before any interceptor that is given after it.
+// Guard returns options that make a server call authorize for every call, before any interceptor that is added later.
 func Guard(authorize func(ctx context.Context, method string) error) []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {

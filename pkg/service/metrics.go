@@ -31,7 +31,7 @@ func NewRegistry(creds *pki.Credentials) *prometheus.Registry {
 	return registry
 }
 
-// ReportExpiry adds the end of a certificate.
+// ReportExpiry adds a metric for the time at which a certificate expires.
 func ReportExpiry(registry prometheus.Registerer, certificate string, end func() time.Time) {
 	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "drover_certificate_expiry_timestamp_seconds", Help: "When a certificate ends, or 0 if there is none.",
@@ -39,8 +39,8 @@ func ReportExpiry(registry prometheus.Registerer, certificate string, end func()
 	}, func() float64 { return float64(max(end().Unix(), 0)) })
 }
 
-// OpenMetrics opens an address, if there is one, and returns what answers for /metrics there until ctx ends.
-// profiles, unless it is nil, gets what is under /debug/pprof.
+// OpenMetrics listens on an address, unless that is "". It returns a function that serves /metrics there until ctx ends.
+// profiles, unless it is nil, serves /debug/pprof.
 func OpenMetrics(
 	ctx context.Context, address string, registry *prometheus.Registry, profiles http.Handler,
 ) (serve func() error, err error) {

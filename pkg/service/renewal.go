@@ -9,7 +9,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 )
 
-// KeepRenewed calls renew until ctx ends: at once, then when that has said, and at least every hour, which
+// KeepRenewed calls renew until ctx ends: at once, then at the time that it returns, and at least every hour, which
 // also notices a clock that has been set. After a failure it waits from a second up to five minutes.
 func KeepRenewed(ctx context.Context, logger hclog.Logger, what string, renew func(context.Context) (next time.Time, err error)) {
 	for retry, complaint := time.Second, ""; ; {

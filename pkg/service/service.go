@@ -18,32 +18,32 @@ import (
 	"github.com/drover-kvm/drover/pkg/version"
 )
 
-// Program is a daemon whose configuration, once checked, is a C.
+// Program describes a daemon. C is the type of its checked configuration.
 type Program[C any] struct {
 	Name, Summary string
 	DefaultConfig string
 	Load          func(path string) (C, error)
 	// Run works until ctx ends.
 	Run func(ctx context.Context, config C) error
-	// Commands are what the program does in place of Run if its first argument names one.
+	// Commands are the subcommands. If the first argument names one, it runs in place of Run.
 	Commands []Command
 }
 
-// Command is a task that ends.
+// Command is a subcommand, such as join or check.
 type Command struct {
-	// Operands is how its arguments are written, if it takes any.
+	// Operands describes its arguments for the usage line, or is "" if it takes none.
 	Name, Operands, Summary, Example string
 	// Prepare declares the command's own flags.
 	Prepare func(*flag.FlagSet) Work
 }
 
-// Work is a command, once its flags have been read.
+// Work carries out a command, after its flags have been parsed.
 type Work func(context.Context, Call) error
 
-// Call is how a command was called.
+// Call has the arguments and streams that a command was called with.
 type Call struct {
 	Program string
-	// File need not exist. Usual is set if it is the one that the program reads by default.
+	// File is the configuration file, which need not exist. Usual is set if that is the default path.
 	File   File
 	Usual  bool
 	Args   []string
@@ -65,7 +65,7 @@ func (p Program[C]) Main(args []string, stdout, stderr io.Writer) int {
 		command, args = p.Commands[i], args[1:]
 	}
 	work := command.Prepare(flags)
-	flags.Usage = func() {} // --help is a result, and a wrong flag has been named
+	flags.Usage = func() {} // --help succeeds, and the flag package has already reported a wrong flag
 	call := Call{Program: p.Name, Stdin: os.Stdin, Stdout: stdout}
 	err := flags.Parse(args)
 	for ; err == nil && flags.NArg() > 0; err = flags.Parse(flags.Args()[1:]) {

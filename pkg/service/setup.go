@@ -13,13 +13,13 @@ import (
 	"github.com/drover-kvm/drover/pkg/pki"
 )
 
-// Setup is what the commands that make a daemon's configuration have in common.
+// Setup has the flags that are shared by the commands which write a daemon's configuration.
 type Setup struct {
 	Name, Advertise, DataDir string
 	noStart                  bool
 }
 
-// SetupFlags declares their flags.
+// SetupFlags declares those flags.
 func SetupFlags(flags *flag.FlagSet) *Setup {
 	s := new(Setup)
 	machine, _ := os.Hostname() // the name is checked

@@ -16,7 +16,7 @@ import (
 // the watchdog each time that alive returns, so a daemon that is stuck is restarted.
 func Supervised(ctx context.Context, alive func()) {
 	if told, _ := systemd.SdNotify(false, systemd.SdNotifyReady); !told {
-		return // systemd says so if it was waiting
+		return // either systemd did not start the daemon, or it reports the missing notice itself
 	}
 	limit, _ := systemd.SdWatchdogEnabled(false)
 	for limit > 0 {

@@ -17,7 +17,7 @@ const (
 	// headroom is the memory that a working set must leave to the rest of the guest.
 	headroom = 8 << 20
 	tick     = 10 * time.Millisecond
-	// stall is the longest wait for a CPU that is made up for. Pages are so cheap to dirty that a fast
+	// stall is the longest delay that the dirtier catches up on. Pages are so cheap to dirty that a fast
 	// CPU could do a second's worth in the 10 ms that QEMU's throttle leaves it, and never be slowed.
 	stall = 5 * tick
 )

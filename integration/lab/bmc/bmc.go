@@ -74,12 +74,12 @@ func (b BMC) Furnish(dir, control string) error {
 	)
 }
 
-// Arguments are those of the Program that plays b.
+// Arguments returns the arguments with which Program simulates b.
 func (b BMC) Arguments() []string {
 	return []string{"-n", "-c", filepath.Join(b.Dir, configFile), "-f", filepath.Join(b.Dir, commandsFile), "-s", b.Dir}
 }
 
-// FenceOptions are those with which FenceAgent reaches b.
+// FenceOptions returns the options with which FenceAgent reaches b.
 func (b BMC) FenceOptions() map[string]string {
 	return map[string]string{
 		"ip": b.Endpoint.Addr().String(), "ipport": strconv.Itoa(int(b.Endpoint.Port())), "username": User, "password": b.Password,
@@ -91,7 +91,7 @@ func (b BMC) FenceOptions() map[string]string {
 // Chassis is the power supply of one machine.
 type Chassis interface {
 	Powered(context.Context) (bool, error)
-	// SetPower returns once the power is cut, or the machine has begun to boot. If it is so already, it does nothing.
+	// SetPower returns once the power is cut, or the machine has begun to boot. If the power is already in that state, it does nothing.
 	SetPower(ctx context.Context, on bool) error
 }
 

@@ -41,7 +41,7 @@ func Needs(ctx context.Context, packages []string) ([]string, error) {
 	return needs, nil
 }
 
-// firstChoices reads a list such as "a (>= 1), b | c" as apt would on an empty system, less Drover's own packages.
+// firstChoices reads a list such as "a (>= 1), b | c" as apt would on an empty system, without Drover's own packages.
 func firstChoices(relations string) []string {
 	var names []string
 	for relation := range strings.SplitSeq(relations, ",") {

@@ -19,7 +19,7 @@ import (
 	"github.com/ulikunitz/xz"
 )
 
-// object is the least ELF file that has a .modinfo section.
+// object is the smallest ELF file that has a .modinfo section.
 func object(t *testing.T, depends string) []byte {
 	t.Helper()
 	const header, section = 64, 64

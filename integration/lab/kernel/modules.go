@@ -14,7 +14,7 @@ import (
 	"github.com/ulikunitz/xz"
 )
 
-// drivers are those of the guest's bus, network card, disk and power button.
+// drivers are the modules for the guest's bus, network card, disk and power button.
 var drivers = []string{"virtio_pci", "virtio_net", "virtio_blk", "evdev", "button"}
 
 // module is a driver, ready to be loaded.

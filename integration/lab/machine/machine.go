@@ -39,7 +39,7 @@ type Machine struct {
 	Journals map[string]string
 }
 
-// Arguments are those of the QEMU that runs m. Its console is QEMU's standard output. QEMU starts m
+// Arguments returns the arguments of the QEMU that runs m. Its console is QEMU's standard output. QEMU starts m
 // again if it reboots, and exits if it powers off.
 func (m Machine) Arguments() []string {
 	args := slices.Concat(m.processor(), m.drives(), []string{
@@ -62,7 +62,7 @@ func (m Machine) Arguments() []string {
 }
 
 func (m Machine) processor() []string {
-	// An emulated machine keeps a real core busy for each of its own.
+	// Each CPU of an emulated machine keeps a real core busy.
 	accelerator, cpu, count := "tcg", "max", "1"
 	if m.KVM {
 		accelerator = "kvm"

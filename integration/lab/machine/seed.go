@@ -27,7 +27,7 @@ func (s *Seed) add(path string, header tar.Header, content []byte) {
 	s.entries = append(s.entries, entry{header, content})
 }
 
-// Write adds a file of root's.
+// Write adds a file that root owns.
 func (s *Seed) Write(path, content string, mode fs.FileMode) {
 	s.add(path, tar.Header{Mode: int64(mode)}, []byte(content))
 }
@@ -44,7 +44,7 @@ func (s *Seed) Mkdir(path string, owner int) {
 	s.add(path+"/", tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, Uid: owner, Gid: owner}, nil)
 }
 
-// enable has a unit, whose file is in dir, start with another.
+// enable makes a unit, whose file is in dir, start together with another unit.
 func (s *Seed) enable(other, dir, unit string) {
 	s.add("/etc/systemd/system/"+other+".wants/"+unit, tar.Header{Typeflag: tar.TypeSymlink, Linkname: dir + "/" + unit}, nil)
 }

@@ -11,12 +11,12 @@ type Key string
 
 func (k Key) public() string { return string(k) + ".pub" }
 
-// KeygenArguments are those with which ssh-keygen makes k.
+// KeygenArguments returns the arguments with which ssh-keygen makes k.
 func (k Key) KeygenArguments() []string {
 	return []string{"-q", "-t", "ed25519", "-N", "", "-C", "drover-lab", "-f", string(k)}
 }
 
-// SSHArguments are those with which ssh has root's shell run a line on the machine at an address.
+// SSHArguments returns the arguments with which ssh runs a line of shell, as root, on the machine at an address.
 func (k Key) SSHArguments(address netip.Addr, terminal bool, line string) []string {
 	args := []string{"-F", "none", "-i", string(k), "-e", "none", "-T"}
 	if terminal {
@@ -28,7 +28,7 @@ func (k Key) SSHArguments(address netip.Addr, terminal bool, line string) []stri
 		"StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "GlobalKnownHostsFile=/dev/null",
 		// A login takes a second or more on an emulated CPU, so commands share one.
 		"KexAlgorithms=curve25519-sha256", "ControlMaster=auto", "ControlPersist=yes", "ControlPath=" + SharedConnection,
-		// A machine that resets says no goodbye, and a busy one can be silent for a long time.
+		// A machine that resets does not close its connections, and a busy one can be silent for a long time.
 		"ConnectTimeout=45", "ServerAliveInterval=10", "ServerAliveCountMax=12",
 	} {
 		args = append(args, "-o", option)

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Door lets any process of root's into a running place. It is the process ID of the place's init.
+// Door lets any process that runs as root into a running place. It is the process ID of the place's init.
 type Door int
 
 // Start starts cmd in the place, as a child of this process. Without a cmd.Dir it starts in /.
