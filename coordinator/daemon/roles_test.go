@@ -33,9 +33,11 @@ var whoMayCall = map[string]string{
 	"operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
 		VirtualMachineService/Reboot VirtualMachineService/Migrate VirtualMachineService/Console VirtualMachineService/ConsoleLog
 		ImageService/Upload MigrationService/Cancel HostService/Cordon HostService/Uncordon HostService/Label HostService/Taint
-		VirtualMachineService/Operate VirtualMachineService/Pause VirtualMachineService/Resume MaintenanceService/Maintain MaintenanceService/ReportWork
+		VirtualMachineService/Operate VirtualMachineService/Pause VirtualMachineService/Resume
+		MaintenanceService/Maintain MaintenanceService/ReportWork
 		HostService/Fence MaintenanceService/Drain MaintenanceService/Rebalance MaintenanceService/CancelJob`,
-	"admin coordinator": `VirtualMachineService/Adopt VirtualMachineService/Release MigrationService/Resolve HostService/AcceptPool EventService/ListAudit
+	"admin coordinator": `VirtualMachineService/Adopt VirtualMachineService/Release MigrationService/Resolve
+		HostService/AcceptPool EventService/ListAudit
 		MemberService/AddMember MemberService/RemoveMember MemberService/TransferLeadership SnapshotService/Save SnapshotService/Restore
 		SnapshotService/Confirm AccessService/CreateToken AccessService/RevokeTokens AccessService/ListUsers AccessService/RevokeUser`,
 	"viewer operator admin host":                    `AccessService/Renew`,
@@ -133,12 +135,17 @@ func TestAnOperatorCannotReachAHost(t *testing.T) {
 		}),
 		"the settings": {Objects: []*droverv1.Object{object.Wrap(&droverv1.ClusterConfig{Metadata: &droverv1.ObjectMeta{Name: "default"}})}},
 	} {
-		if _, err := operator.Objects.Apply(c.ctx(), request); status.Code(err) != codes.InvalidArgument && status.Code(err) != codes.PermissionDenied {
+		_, err := operator.Objects.Apply(c.ctx(), request)
+		if status.Code(err) != codes.InvalidArgument && status.Code(err) != codes.PermissionDenied {
 			t.Errorf("%s: got %v", what, err)
 		}
 	}
-	must(operator.Objects.Apply(c.ctx(), with(func(s *droverv1.VirtualMachineSpec) { s.Disks = []*droverv1.Disk{{Pool: "p", Volume: "web.raw"}} })))
-	must(c.admin().Objects.Apply(c.ctx(), &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(&droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: "h1"}})}}))
+	must(operator.Objects.Apply(c.ctx(), with(func(s *droverv1.VirtualMachineSpec) {
+		s.Disks = []*droverv1.Disk{{Pool: "p", Volume: "web.raw"}}
+	})))
+	must(c.admin().Objects.Apply(c.ctx(), &droverv1.ApplyRequest{
+		Objects: []*droverv1.Object{object.Wrap(&droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: "h1"}})},
+	}))
 	_, errFence := operator.Hosts.Fence(c.ctx(), &droverv1.FenceRequest{Host: "h1", ConfirmOff: true})
 	_, errDelete := operator.Objects.Delete(c.ctx(), &droverv1.DeleteRequest{Kind: state.KindHost, Name: "h1"})
 	if apierror.Reason(errFence) != apierror.Forbidden || apierror.Reason(errDelete) != apierror.Forbidden {

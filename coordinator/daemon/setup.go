@@ -27,8 +27,8 @@ import (
 const (
 	// account is the user that the packaged systemd unit runs as.
 	account = "drover"
-	// elsewhere is an address reserved for documentation. The route to it is the default route.
-	elsewhere = "192.0.2.1"
+	// documentationAddress is an address reserved for documentation. The route to it is the default route.
+	documentationAddress = "192.0.2.1"
 
 	authorityKey = "coordinator/ca.key"
 	adminConfig  = "admin.yaml"
@@ -146,7 +146,7 @@ func giveToService(dir string) error {
 func prepareInit(flags *flag.FlagSet) service.Work {
 	s := setupFlags(flags)
 	return func(ctx context.Context, call service.Call) error {
-		if err := s.check(call.File, elsewhere); err != nil {
+		if err := s.check(call.File, documentationAddress); err != nil {
 			return err
 		}
 		if service.File(call.File.Path(authorityKey)).Exists() {

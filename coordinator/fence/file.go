@@ -43,7 +43,7 @@ func (f File) read() (*configv1.Fencing, error) {
 	}
 	fencing := new(configv1.Fencing)
 	if err := service.File(f).Read(fencing); err != nil {
-		return nil, f.unquoted(err)
+		return nil, f.withoutSecrets(err)
 	}
 	for i, d := range fencing.GetDevices() {
 		field := fmt.Sprintf("devices[%d]", i)
@@ -69,8 +69,8 @@ func (f File) read() (*configv1.Fencing, error) {
 	return fencing, nil
 }
 
-// unquoted reduces a parser's error to its position, because the text that it quotes may hold a password.
-func (f File) unquoted(err error) error {
+// withoutSecrets reduces a parser's error to its position, because the text that it quotes may hold a password.
+func (f File) withoutSecrets(err error) error {
 	if mistake, ok := errors.AsType[*manifest.Error](err); ok {
 		return fmt.Errorf("%s: not what is expected here; "+
 			"the file has devices, each an agent, options and hosts, and each host a name and options", mistake.Position)

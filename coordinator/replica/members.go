@@ -23,8 +23,8 @@ const (
 	maxLag = 250
 	// catchUpTime is how long a new member may go without progress.
 	catchUpTime = 30 * time.Second
-	// meetInterval is how often a member probes the members that it knows nothing about yet.
-	meetInterval = 2 * time.Second
+	// discoveryInterval is how often a member probes the members that it knows nothing about yet.
+	discoveryInterval = 2 * time.Second
 )
 
 // Members returns the cluster's members, by name.
@@ -88,7 +88,7 @@ func (r *Replica) Health(ctx context.Context) []*droverv1.Member {
 		health.Lag = new(applied - min(applied, status.GetAppliedIndex()))
 		switch {
 		case status.GetBlank():
-			health.Message = "it has no log; " + rejoin(members[i].GetName())
+			health.Message = "it has no log; " + rejoinAdvice(members[i].GetName())
 		case status.GetLeader() != r.name:
 			health.Message = "it does not follow the leader"
 		case health.GetLag() > maxLag:
@@ -100,14 +100,14 @@ func (r *Replica) Health(ctx context.Context) []*droverv1.Member {
 	return members
 }
 
-// meet keeps probing each other member until it knows that the member has a log, and where its API is.
-func (r *Replica) meet(ctx context.Context) {
+// discoverMembers keeps probing each other member until it knows that the member has a log, and where its API is.
+func (r *Replica) discoverMembers(ctx context.Context) {
 	for {
 		r.probeAll(ctx, slices.DeleteFunc(r.Members(), func(m *droverv1.Member) bool {
-			return m.GetName() == r.name || r.store.has(met, m.GetName()) && m.GetApiAddress() != ""
+			return m.GetName() == r.name || r.store.has(hadLog, m.GetName()) && m.GetApiAddress() != ""
 		}))
 		select {
-		case <-time.After(meetInterval):
+		case <-time.After(discoveryInterval):
 		case <-ctx.Done():
 			return
 		}
@@ -150,18 +150,18 @@ func (r *Replica) Add(ctx context.Context, name, address string) error {
 	}
 	id := raft.ServerID(name)
 	r.probe(ctx, newcomer, forInvite) // catchUp asks again
-	if err := r.reconfigured(r.raft.AddNonvoter(id, raft.ServerAddress(address), 0, ioTimeout)); err != nil {
+	if err := r.awaitChange(r.raft.AddNonvoter(id, raft.ServerAddress(address), 0, ioTimeout)); err != nil {
 		return err
 	}
 	if err := r.catchUp(ctx, newcomer); errors.Is(err, errStalled) {
-		if err := r.reconfigured(r.raft.RemoveServer(id, 0, ioTimeout)); err != nil {
+		if err := r.awaitChange(r.raft.RemoveServer(id, 0, ioTimeout)); err != nil {
 			return err
 		}
 		return refuse("%v for %s, and has been removed again; look at its log", err, catchUpTime)
 	} else if err != nil {
 		return err
 	}
-	return r.reconfigured(r.raft.AddVoter(id, raft.ServerAddress(address), 0, ioTimeout))
+	return r.awaitChange(r.raft.AddVoter(id, raft.ServerAddress(address), 0, ioTimeout))
 }
 
 var errStalled = errors.New("it has not caught up")
@@ -208,7 +208,7 @@ func (r *Replica) Remove(ctx context.Context, name string) error {
 		}
 		return r.noLeader(errors.New("it is to be removed"))
 	}
-	return r.reconfigured(r.raft.RemoveServer(raft.ServerID(name), 0, ioTimeout))
+	return r.awaitChange(r.raft.RemoveServer(raft.ServerID(name), 0, ioTimeout))
 }
 
 // Transfer hands the leadership to a member or, with no name, to the healthy one that lags least.
@@ -236,11 +236,11 @@ func (r *Replica) passLeadership(members []*droverv1.Member, name string) (strin
 		return "", err
 	}
 	next := slices.MinFunc(fit, func(a, b *droverv1.Member) int { return cmp.Compare(a.GetHealth().GetLag(), b.GetHealth().GetLag()) })
-	return next.GetName(), r.reconfigured(r.raft.LeadershipTransferToServer(raft.ServerID(next.GetName()),
+	return next.GetName(), r.awaitChange(r.raft.LeadershipTransferToServer(raft.ServerID(next.GetName()),
 		raft.ServerAddress(next.GetRaftAddress())))
 }
 
-func (r *Replica) reconfigured(future raft.Future) error {
+func (r *Replica) awaitChange(future raft.Future) error {
 	switch err := future.Error(); {
 	case err == nil:
 		return nil

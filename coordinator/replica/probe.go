@@ -16,39 +16,39 @@ import (
 
 const probeTimeout = 2 * time.Second
 
-// answer is the result of a probe.
-type answer struct {
+// probeResult is the result of a probe.
+type probeResult struct {
 	status *nodev1.MemberStatus
 	err    error
 }
 
-func (r *Replica) probe(ctx context.Context, m *droverv1.Member, wanted purpose) answer {
+func (r *Replica) probe(ctx context.Context, m *droverv1.Member, wanted purpose) probeResult {
 	if m.GetName() == r.name {
-		return answer{status: r.describe("")}
+		return probeResult{status: r.describe("")}
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	conn, err := r.stream.dial(ctx, m.GetRaftAddress(), wanted)
 	if err != nil {
-		return answer{err: fmt.Errorf("it does not answer at %s: %w", m.GetRaftAddress(), err)}
+		return probeResult{err: fmt.Errorf("it does not answer at %s: %w", m.GetRaftAddress(), err)}
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	if nameOf(conn) != m.GetName() {
-		return answer{err: fmt.Errorf("the coordinator at %s is %s", m.GetRaftAddress(), nameOf(conn))}
+		return probeResult{err: fmt.Errorf("the coordinator at %s is %s", m.GetRaftAddress(), nameOf(conn))}
 	}
 	status := new(nodev1.MemberStatus)
 	if err := protodelim.UnmarshalFrom(bufio.NewReader(conn), status); err != nil {
-		return answer{err: fmt.Errorf("it does not answer at %s: %w", m.GetRaftAddress(), err)}
+		return probeResult{err: fmt.Errorf("it does not answer at %s: %w", m.GetRaftAddress(), err)}
 	}
 	r.apiAddresses.Store(m.GetName(), status.GetApiAddress())
 	if !status.GetBlank() {
-		_ = r.store.keep(met, m.GetName()) // a failure stops this member
+		_ = r.store.remember(hadLog, m.GetName()) // a failure stops this member
 	}
-	return answer{status: status}
+	return probeResult{status: status}
 }
 
-func (r *Replica) probeAll(ctx context.Context, members []*droverv1.Member) []answer {
-	answers := make([]answer, len(members))
+func (r *Replica) probeAll(ctx context.Context, members []*droverv1.Member) []probeResult {
+	answers := make([]probeResult, len(members))
 	var probes sync.WaitGroup
 	for i, m := range members {
 		probes.Go(func() { answers[i] = r.probe(ctx, m, forProbe) })
@@ -59,7 +59,7 @@ func (r *Replica) probeAll(ctx context.Context, members []*droverv1.Member) []an
 
 func (r *Replica) describe(caller string) *nodev1.MemberStatus {
 	status := &nodev1.MemberStatus{
-		Version: version.String(), Level: uint32(version.CurrentLevel()), Blank: r.store.blank(), Met: r.store.has(met, caller),
+		Version: version.String(), Level: uint32(version.CurrentLevel()), Blank: r.store.blank(), Met: r.store.has(hadLog, caller),
 		ApiAddress: r.apiAddress(r.name),
 	}
 	if r.started.Load() {

@@ -25,7 +25,7 @@ func Recover(config Config, restore func(*state.State) (*state.State, error)) (o
 	}
 	_, transport := raft.NewInmemTransport(raft.ServerAddress(config.Address))
 	var before raft.Configuration
-	if err := guard(func() (err error) {
+	if err := catchPanic(func() (err error) {
 		before, err = raft.GetConfiguration(config.options(), newFSM(config.Logger), s, s, s.snapshots, transport)
 		return err
 	}); err != nil {
@@ -35,7 +35,7 @@ func Recover(config Config, restore func(*state.State) (*state.State, error)) (o
 	for _, server := range before.Servers {
 		if server.ID != self.ID {
 			others = append(others, string(server.ID))
-			if s.keep(dismissed, string(server.ID)) != nil {
+			if s.remember(leftBehind, string(server.ID)) != nil {
 				return nil, f.failure()
 			}
 		}

@@ -112,11 +112,11 @@ func Open(ctx context.Context, config Config) (_ *Replica, err error) {
 	case len(config.InitialMembers) == 0:
 		config.Logger.Info("waiting to be added", "command", "drover member add "+r.name+" "+config.Address)
 	default:
-		if err := r.form(ctx, config, logs); err != nil {
+		if err := r.bootstrap(ctx, config, logs); err != nil {
 			return nil, err
 		}
 	}
-	if err := guard(func() (err error) {
+	if err := catchPanic(func() (err error) {
 		r.raft, err = raft.NewRaft(config.options(), r.fsm, logs, r.store, r.store.snapshots, r.transport)
 		return err
 	}); err != nil {
@@ -126,9 +126,9 @@ func Open(ctx context.Context, config Config) (_ *Replica, err error) {
 	return r, nil
 }
 
-// form begins a new cluster, unless another member remembers this one. A member that has lost its log must not
+// bootstrap begins a new cluster, unless another member remembers this one. A member that has lost its log must not
 // start afresh: its vote could elect a member that lacks acknowledged entries.
-func (r *Replica) form(ctx context.Context, config Config, logs raft.LogStore) error {
+func (r *Replica) bootstrap(ctx context.Context, config Config, logs raft.LogStore) error {
 	var members raft.Configuration
 	for _, m := range config.InitialMembers {
 		members.Servers = append(members.Servers, raft.Server{ID: raft.ServerID(m.GetName()), Address: raft.ServerAddress(m.GetRaftAddress())})
@@ -136,7 +136,7 @@ func (r *Replica) form(ctx context.Context, config Config, logs raft.LogStore) e
 	for i, answer := range r.probeAll(ctx, config.InitialMembers) {
 		if answer.status.GetMet() {
 			return fmt.Errorf("%s is empty, and %s says that this member has had a log; %s",
-				config.Dir, config.InitialMembers[i].GetName(), rejoin(r.name))
+				config.Dir, config.InitialMembers[i].GetName(), rejoinAdvice(r.name))
 		}
 	}
 	if err := raft.BootstrapCluster(config.options(), logs, r.store, r.store.snapshots, r.transport, members); err != nil {
@@ -145,7 +145,7 @@ func (r *Replica) form(ctx context.Context, config Config, logs raft.LogStore) e
 	return nil
 }
 
-func rejoin(name string) string {
+func rejoinAdvice(name string) string {
 	return fmt.Sprintf("run drover member remove %s, start it with an empty data directory and join: true, and run drover member add", name)
 }
 
@@ -164,7 +164,7 @@ func (r *Replica) Close() error {
 func (r *Replica) Run(ctx context.Context, lead func(context.Context)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var chores sync.WaitGroup
-	chores.Go(func() { r.meet(ctx) })
+	chores.Go(func() { r.discoverMembers(ctx) })
 	chores.Go(func() { r.compact(ctx) })
 	endTerm := func() {}
 	defer func() { cancel(); endTerm(); chores.Wait() }()

@@ -50,7 +50,7 @@ func openStore(dir string, logger hclog.Logger, fail func(error) error) (*store,
 	if found, _ := files.List(); fresh && len(found) > 0 || err == nil && info.Size() == 0 {
 		return nil, s.damaged(errors.New("raft.db is missing or empty"))
 	}
-	err = guard(func() (err error) {
+	err = catchPanic(func() (err error) {
 		s.BoltStore, err = raftboltdb.New(raftboltdb.Options{
 			Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType},
 		})
@@ -77,8 +77,8 @@ func openStore(dir string, logger hclog.Logger, fail func(error) error) (*store,
 	}
 }
 
-// guard turns a panic into an error. That is how bbolt and Raft report a file that makes no sense.
-func guard(read func() error) (err error) {
+// catchPanic turns a panic into an error. That is how bbolt and Raft report a file that makes no sense.
+func catchPanic(read func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -129,7 +129,7 @@ func (s *store) unwritable(cause error) error {
 		"start this coordinator again once its disk has room and works", s.dir, cause)
 }
 
-func (s *store) written(err error) error {
+func (s *store) checkWrite(err error) error {
 	if err != nil {
 		return s.fail(s.unwritable(err))
 	}
@@ -153,7 +153,7 @@ func (s *store) read(index uint64, log *raft.Log) error {
 }
 
 func (s *store) GetLog(index uint64, log *raft.Log) error {
-	err := guard(func() error { return s.read(index, log) })
+	err := catchPanic(func() error { return s.read(index, log) })
 	if err != nil && !errors.Is(err, raft.ErrLogNotFound) && !errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
 		return s.fail(s.damaged(fmt.Errorf("log entry %d: %w", index, err)))
 	}
@@ -168,18 +168,18 @@ func (s *store) StoreLogs(logs []*raft.Log) error {
 		summed[i] = new(*log)
 		summed[i].Extensions = checksum(log)
 	}
-	return s.written(guard(func() error { return s.BoltStore.StoreLogs(summed) }))
+	return s.checkWrite(catchPanic(func() error { return s.BoltStore.StoreLogs(summed) }))
 }
 
 func (s *store) DeleteRange(first, last uint64) error {
-	return s.written(guard(func() error { return s.BoltStore.DeleteRange(first, last) }))
+	return s.checkWrite(catchPanic(func() error { return s.BoltStore.DeleteRange(first, last) }))
 }
 
-func (s *store) Set(key, value []byte) error { return s.written(s.BoltStore.Set(key, value)) }
+func (s *store) Set(key, value []byte) error { return s.checkWrite(s.BoltStore.Set(key, value)) }
 
 // SetUint64 logs a failure before it returns, because Raft panics at once if it cannot store its term.
 func (s *store) SetUint64(key []byte, value uint64) error {
-	err := s.written(s.BoltStore.SetUint64(key, value))
+	err := s.checkWrite(s.BoltStore.SetUint64(key, value))
 	if err != nil {
 		s.logger.Error(err.Error())
 	}
@@ -196,7 +196,7 @@ func (s snapshotStore) Create(
 	version raft.SnapshotVersion, index, term uint64, members raft.Configuration, membersIndex uint64, transport raft.Transport,
 ) (raft.SnapshotSink, error) {
 	sink, err := s.SnapshotStore.Create(version, index, term, members, membersIndex, transport)
-	return snapshotSink{sink, s.store}, s.store.written(err)
+	return snapshotSink{sink, s.store}, s.store.checkWrite(err)
 }
 
 type snapshotSink struct {
@@ -206,19 +206,19 @@ type snapshotSink struct {
 
 func (s snapshotSink) Write(data []byte) (int, error) {
 	n, err := s.SnapshotSink.Write(data)
-	return n, s.store.written(err)
+	return n, s.store.checkWrite(err)
 }
 
-func (s snapshotSink) Close() error { return s.store.written(s.SnapshotSink.Close()) }
+func (s snapshotSink) Close() error { return s.store.checkWrite(s.SnapshotSink.Close()) }
 
 // note is something that a member remembers of another, beside Raft's own keys.
 type note string
 
 const (
-	// met marks a member that is known to have had a log.
-	met note = "met/"
-	// dismissed marks a member that an offline recovery has left behind.
-	dismissed note = "dismissed/"
+	// hadLog marks a member that is known to have had a log.
+	hadLog note = "met/"
+	// leftBehind marks a member that an offline recovery has left behind.
+	leftBehind note = "dismissed/"
 )
 
 func (s *store) has(n note, member string) bool {
@@ -226,7 +226,7 @@ func (s *store) has(n note, member string) bool {
 	return len(value) > 0
 }
 
-func (s *store) keep(n note, member string) error {
+func (s *store) remember(n note, member string) error {
 	if s.has(n, member) {
 		return nil
 	}

@@ -57,13 +57,13 @@ func newStream(config Config, r *Replica) *stream {
 				time.Sleep(pollInterval) // out of files, most likely
 				continue
 			}
-			go s.greet(tls.Server(conn, server))
+			go s.serveConn(tls.Server(conn, server))
 		}
 	}()
 	return s
 }
 
-func (s *stream) greet(conn *tls.Conn) {
+func (s *stream) serveConn(conn *tls.Conn) {
 	r := s.replica
 	_ = conn.SetDeadline(time.Now().Add(ioTimeout)) // if that fails, so does the handshake
 	if conn.Handshake() != nil {
@@ -74,7 +74,7 @@ func (s *stream) greet(conn *tls.Conn) {
 	if wanted := purpose(conn.ConnectionState().NegotiatedProtocol); wanted == forProbe || wanted == forInvite {
 		s.invited.CompareAndSwap(false, wanted == forInvite)
 		_, _ = protodelim.MarshalTo(conn, r.describe(caller)) // if this fails, the caller reports that it got no answer
-	} else if s.admits(caller) && conn.SetDeadline(time.Time{}) == nil && r.store.keep(met, caller) == nil {
+	} else if s.admits(caller) && conn.SetDeadline(time.Time{}) == nil && r.store.remember(hadLog, caller) == nil {
 		select {
 		case s.accepted <- conn:
 			return
@@ -91,7 +91,7 @@ func (s *stream) admits(caller string) bool {
 	if !r.started.Load() || r.store.blank() && !s.invited.Load() {
 		return false
 	}
-	return !r.store.has(dismissed, caller) || slices.ContainsFunc(r.Members(), func(m *droverv1.Member) bool { return m.GetName() == caller })
+	return !r.store.has(leftBehind, caller) || slices.ContainsFunc(r.Members(), func(m *droverv1.Member) bool { return m.GetName() == caller })
 }
 
 func nameOf(conn *tls.Conn) string {

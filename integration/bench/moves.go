@@ -30,19 +30,19 @@ func (r *run) withHosts(ctx context.Context, work func(*rig) error) error {
 	})
 }
 
-// traveller is a real guest, which must come through every move without a reboot.
-type traveller struct {
+// realGuest is a real guest, which must come through every move without a reboot.
+type realGuest struct {
 	*guest.Client
 	name, boot string
 }
 
 // boot starts guests on the first host. Those that Drover releases are then moved with virsh.
-func (g *rig) boot(ctx context.Context, prefix string, count int, release bool) (guests []traveller, err error) {
+func (g *rig) boot(ctx context.Context, prefix string, count int, release bool) (guests []realGuest, err error) {
 	if err := g.drover(ctx, "cordon", pair[1]); err != nil {
 		return nil, err
 	}
 	for i := range count {
-		t := traveller{name: fmt.Sprint(prefix, i)}
+		t := realGuest{name: fmt.Sprint(prefix, i)}
 		vm, err := g.lab.Guest(t.name)
 		if err == nil {
 			err = g.apply(ctx, vm)
@@ -90,7 +90,7 @@ func (g *rig) prepareVirsh(ctx context.Context, name, source, target string) (mi
 }
 
 // arrived checks a move with libvirt and the guests, and waits until Drover has tidied up after it.
-func (g *rig) arrived(ctx context.Context, host string, guests ...traveller) error {
+func (g *rig) arrived(ctx context.Context, host string, guests ...realGuest) error {
 	for _, t := range guests {
 		if state, err := g.lab.Output(ctx, host, "virsh", "domstate", t.name); state != "running" {
 			return errors.Join(fmt.Errorf("%s does not run on %s", t.name, host), err)
@@ -113,7 +113,7 @@ func (g *rig) arrived(ctx context.Context, host string, guests ...traveller) err
 // moves is the samples of one way to move guests.
 type moves struct{ took, down []time.Duration }
 
-func (m *moves) watch(ctx context.Context, t traveller, move func() error) error {
+func (m *moves) watch(ctx context.Context, t realGuest, move func() error) error {
 	var took time.Duration
 	down, err := t.Outage(ctx, func() (err error) { took, err = timed(move); return err })
 	m.took, m.down = append(m.took, took), append(m.down, down)

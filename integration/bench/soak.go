@@ -58,17 +58,17 @@ func measureSoak(ctx context.Context, r *run) error {
 		for worker := range churners {
 			repeat(20*time.Millisecond, func(ctx context.Context, i int) error { return s.replace(ctx, worker, i) })
 		}
-		laggards := &laggards{rig: g}
-		defer laggards.close()
+		stalled := &stalledReaders{rig: g}
+		defer stalled.close()
 		repeat(min(drainInterval, r.Duration/2), s.drain)
 		repeat(min(electionInterval, r.Duration/leastElections), func(ctx context.Context, i int) error {
-			return errors.Join(s.elect(ctx), laggards.renew(ctx, i))
+			return errors.Join(s.elect(ctx), stalled.renew(ctx, i))
 		})
 		repeat(r.Duration/samples, func(ctx context.Context, _ int) error { return s.sample(ctx) })
 		if err := group.Wait(); err != nil {
 			return err
 		}
-		return s.sumUp()
+		return s.summarize()
 	})
 }
 
@@ -144,9 +144,9 @@ func sizeMiB(dir string) (size float64) {
 	return size
 }
 
-// sumUp compares the last third with the middle one. The first is left for logs and caches to fill.
+// summarize compares the last third with the middle one. The first is left for logs and caches to fill.
 // It goes by medians, as a reading during a change of leader may be half as much again, or far less.
-func (s *soak) sumUp() error {
+func (s *soak) summarize() error {
 	third := len(s.samples) / 3
 	if third == 0 {
 		return errors.New("the soak was too short for three readings")

@@ -55,7 +55,7 @@ func TestAdoption(t *testing.T) {
 	base := filepath.Join(c.TempDir(), "base.raw")
 	c.check(os.WriteFile(base, append(make([]byte, 32<<20), content(0, 0)...), 0o600))
 	c.on("a", "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", base, localPool("a")+"/legacy.qcow2")
-	c.define("a", fmt.Sprintf(installed, c.ruled("legacy-app", "").GetSpec().GetBoot().GetCmdline(), localPool("a"), supervisor.Bridge))
+	c.define("a", fmt.Sprintf(installed, c.guestWith("legacy-app", "").GetSpec().GetBoot().GetCmdline(), localPool("a"), supervisor.Bridge))
 	c.virsh("a", "autostart", domain)
 	c.virsh("a", "start", domain)
 	legacy := &ledger{boot: c.awaitGuest("legacy-app")}
@@ -89,7 +89,7 @@ func TestAdoption(t *testing.T) {
 	})
 
 	c.part("a VM that only names its disk cannot delete it", func(c cluster) {
-		thief := c.ruled("thief", "nodeSelector: {kubernetes.io/hostname: a}")
+		thief := c.guestWith("thief", "nodeSelector: {kubernetes.io/hostname: a}")
 		thief.Spec.Disks[0].Pool, thief.Spec.Disks[0].Volume = lab.LocalPool, "legacy.qcow2"
 		c.succeeded(c.tryApply(thief))
 		c.await("thief", "Failed")

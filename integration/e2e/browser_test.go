@@ -77,18 +77,18 @@ func (t tab) await(selector, pattern string) *rod.Element {
 	return element
 }
 
-// strike focuses an element and types a key.
-func (t tab) strike(selector, pattern string, key input.Key) {
+// typeKey focuses an element and types a key.
+func (t tab) typeKey(selector, pattern string, key input.Key) {
 	t.Helper()
 	t.check(t.await(selector, pattern).Focus())
 	t.check(t.page.Keyboard.Type(key))
 }
 
-// press strikes Enter on a link or a button, and waits for the next page.
+// press types Enter on a link or a button, and waits for the next page.
 func (t tab) press(selector, pattern string) {
 	t.Helper()
 	loaded := t.page.Context(t.ctx()).WaitNavigation(proto.PageLifecycleEventNameLoad)
-	t.strike(selector, pattern, input.Enter)
+	t.typeKey(selector, pattern, input.Enter)
 	loaded()
 }
 
@@ -99,8 +99,8 @@ func (t tab) has(selector string) bool {
 	return found
 }
 
-// shoot saves a picture of the page, if DROVER_SCREENSHOTS names a directory for them.
-func (t tab) shoot(name string) {
+// screenshot saves a picture of the page, if DROVER_SCREENSHOTS names a directory for them.
+func (t tab) screenshot(name string) {
 	if dir := os.Getenv("DROVER_SCREENSHOTS"); dir != "" {
 		picture, err := t.page.Screenshot(true, nil)
 		t.check(err)

@@ -17,10 +17,10 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// idlerWith returns an idler with more in its spec, given as YAML.
-func (c cluster) idlerWith(name, format string, args ...any) *droverv1.VirtualMachine {
+// firmwareOnlyWith returns a VM that runs only its firmware, with more in its spec, given as YAML.
+func (c cluster) firmwareOnlyWith(name, format string, args ...any) *droverv1.VirtualMachine {
 	c.Helper()
-	vm, more := idler(name, false), new(droverv1.VirtualMachineSpec)
+	vm, more := firmwareOnly(name, false), new(droverv1.VirtualMachineSpec)
 	c.check(manifest.Unmarshal(name, fmt.Appendf(nil, "{"+format+"}", args...), more))
 	proto.Merge(vm.GetSpec(), more)
 	return vm
@@ -133,7 +133,7 @@ func TestPausedGuests(t *testing.T) {
 		c.awaitCondition("web", "Paused", "")
 		c.drover("drain a --yes --wait=false")
 		// Once another VM has started, the leader has also had a turn to work on the drain.
-		c.succeeded(c.tryApply(idler("other", false)))
+		c.succeeded(c.tryApply(firmwareOnly("other", false)))
 		c.await("other", "Running")
 		c.shows("web", "a:paused")
 		c.virsh("a", "resume", "web")
@@ -190,7 +190,7 @@ func TestHungGuests(t *testing.T) {
 		if i == 0 {
 			grace = 1
 		}
-		c.succeeded(c.tryApply(c.idlerWith(name, "%s, terminationGracePeriodSeconds: %d", small, grace)))
+		c.succeeded(c.tryApply(c.firmwareOnlyWith(name, "%s, terminationGracePeriodSeconds: %d", small, grace)))
 		names = append(names, name)
 	}
 	all := strings.Join(names, " ")
@@ -212,7 +212,7 @@ func TestHungGuests(t *testing.T) {
 			c.signalQEMU("a", name, "STOP")
 		}
 		c.drover("stop %s", all)
-		c.place(c.idlerWith("healthy", small), "a")
+		c.place(c.firmwareOnlyWith("healthy", small), "a")
 		c.drover("migrate healthy")
 		c.runsOn("healthy", "b")
 	})
@@ -228,7 +228,7 @@ func TestHungGuests(t *testing.T) {
 	})
 
 	c.part("a stop ends one that hangs in the middle of a migration", func(c cluster) {
-		c.place(c.ruled("web", ""), "a")
+		c.place(c.guestWith("web", ""), "a")
 		migration := c.slowMigration(c.awaitGuest("web"), "b")
 		c.signalQEMU("a", "web", "STOP")
 		c.drover("stop web")

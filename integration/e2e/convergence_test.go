@@ -45,7 +45,7 @@ func TestABusyGuestOnASlowLink(t *testing.T) {
 		c.slow("a", "b", "80mbit")
 		migration := c.begin(nil, "drover", "migrate", "web", "--allow-post-copy", "--parallel", "2", "--completion-timeout", "5s")
 		c.eventually("the guest runs on b", func() bool { return c.copies("web", "b") == "b:running" })
-		undo := c.deafen("a", "b")
+		undo := c.dropPackets("a", "b")
 		c.failed(c.try("cancel web"), 1, "it is in post-copy")
 		if got := c.copies("web"); got != "a:paused b:running" {
 			c.Fatalf("virsh shows %q", got)

@@ -91,18 +91,18 @@ func TestEveryVerdictIsWhatHappens(t *testing.T) {
 				vm.Spec.Cpu, vm.Spec.TerminationGracePeriodSeconds = kind.cpu, new(uint32(0))
 				vm.Spec.Resources = &droverv1.ResourceRequirements{Requests: &droverv1.Resources{Cpu: "100m"}}
 				c.place(vm, home)
-				// The tours begin once all are placed, so no cordon is in their way.
+				// The migrations begin once all are placed, so no cordon is in their way.
 				c.Run(kind.name, func(t *testing.T) {
 					t.Parallel()
-					cluster{t, c.lab}.tour(name, kind.cpu, home, strings.Fields(kind.reach[home]))
+					cluster{t, c.lab}.migrateEverywhere(name, kind.cpu, home, strings.Fields(kind.reach[home]))
 				})
 			}
 		})
 	}
 }
 
-// tour takes a guest to every host that it can reach and home again, and has the rest refuse it.
-func (c cluster) tour(name string, spec *droverv1.CPUSpec, home string, reach []string) {
+// migrateEverywhere takes a guest to every host that it can reach and home again, and has the rest refuse it.
+func (c cluster) migrateEverywhere(name string, spec *droverv1.CPUSpec, home string, reach []string) {
 	defer c.drover("delete vm %s", name)
 	guest, frozen := c.awaitGuest(name), cpu.FromProto(c.vm(name).GetStatus().GetCpu())
 

@@ -26,7 +26,7 @@ func TestTheDashboardInABrowser(t *testing.T) {
 	vm.Metadata.Annotations["note"] = markup
 	c.place(vm, "new")
 	web := c.awaitGuest("web")
-	db := idler("db", false)
+	db := firmwareOnly("db", false)
 	db.Spec.Cpu = &droverv1.CPUSpec{Mode: cpu.HostModel}
 	db.Spec.EvictionStrategy = droverv1.EvictionStrategy_EVICTION_STRATEGY_LIVE_MIGRATE_ONLY
 	c.place(db, "new")
@@ -35,7 +35,7 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		page := browser.on(c)
 		page.await(".card", `new[\s\S]*db\s+web`)
 		page.await("#attention", `1 VM stranded\s+db`)
-		page.shoot("fleet")
+		page.screenshot("fleet")
 	})
 
 	c.part("the map says what is missing", func(c cluster) {
@@ -43,20 +43,20 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		page.press("nav a", "Mobility")
 		page.await(".map tr", `host-model[\s\S]*db[\s\S]*✕[\s\S]*✕[\s\S]*survives`)
 		page.await(".tradeoff", `− 1 host`)
-		page.shoot("mobility")
+		page.screenshot("mobility")
 	})
 
 	c.part("markup stays text", func(c cluster) {
 		page := browser.on(c)
 		c.failed(c.begin(nil, "drover", "label", "host", "old", "note="+markup)(), 2, "is not a label's value")
 		page.press("nav a", "VMs")
-		page.shoot("vms")
+		page.screenshot("vms")
 		page.press("td a, th a", "^web$")
 		page.await("#annotations", `<b>bold</b>`)
 		if page.has("#planted") {
 			c.Error("an annotation has become an element")
 		}
-		page.shoot("vm")
+		page.screenshot("vm")
 	})
 
 	c.part("a migration begins on the VM's page", func(c cluster) {
@@ -66,7 +66,7 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		page.press("#on-old button", "Migrate here")
 		page.await(".move figure", "memory remaining")
 		page.await("#past tr", `web\s+new\s+old[\s\S]*Succeeded[\s\S]*\d (ms|s)`)
-		page.shoot("migrations")
+		page.screenshot("migrations")
 		c.livesOn(web, "old")
 		c.apply(`{apiVersion: drover/v1, kind: ClusterConfig, metadata: {name: default}, spec: {evictionPolicy: {}}}`)
 	})
@@ -74,10 +74,10 @@ func TestTheDashboardInABrowser(t *testing.T) {
 	c.part("a drain is planned, confirmed and watched", func(c cluster) {
 		page := browser.on(c)
 		page.press("#past a", "^old$")
-		page.shoot("host")
+		page.screenshot("host")
 		page.press("#plan", "Plan a drain")
 		page.await("form tr", `web[\s\S]*migrate`)
-		page.shoot("plan")
+		page.screenshot("plan")
 		c.livesOn(web, "old")
 		page.press("#confirm", "drain old")
 		page.await("#drain-old .title", "Succeeded")
@@ -94,7 +94,7 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		page.press("#plan", "Plan a drain")
 		page.press("#confirm", "drain new")
 		page.await("#drain-new .title", "Blocked")
-		page.shoot("drains")
+		page.screenshot("drains")
 		page.press("#drain-new button", "Cancel the drain")
 		page.await("#drain-new .title", "Cancelled")
 		c.runsOn("db", "new")
@@ -107,11 +107,11 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		page.press("#drain-new a", "^new$")
 		page.press("#plan", "Plan a drain")
 		page.await("form tr", `db[\s\S]*stop`)
-		page.shoot("consent")
-		page.strike("#confirm", "drain new", input.Enter)
+		page.screenshot("consent")
+		page.typeKey("#confirm", "drain new", input.Enter)
 		page.await("label:has(#consent:focus:invalid)", "this stops db")
 		c.runsOn("db", "new")
-		page.strike("#consent", ".*", input.Space)
+		page.typeKey("#consent", ".*", input.Space)
 		page.press("#confirm", "drain new")
 		page.await("#drain-new .title", "Succeeded")
 		c.shows("db", "", "new")
@@ -127,7 +127,7 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		c.kill(lab.Coordinator("c1"))
 		page.await("#outage", "No contact with the cluster since")
 		page.await("#drain-old", "Succeeded")
-		page.shoot("outage")
+		page.screenshot("outage")
 		c.revive(lab.Coordinator("c1"))
 		c.eventually("the warning has gone", func() bool { return !page.has("#outage") })
 		stop()

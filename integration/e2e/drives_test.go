@@ -90,7 +90,7 @@ func TestDrivesThatVirshChanges(t *testing.T) {
 	})
 
 	c.part("an overlay outside the pools outlasts a crash, and ties the VM to its host", func(c cluster) {
-		c.place(c.idlerWith("db", "restartPolicy: OnFailure, disks: [{pool: lab, volume: db.raw, size: 8Mi}]"), "a")
+		c.place(c.firmwareOnlyWith("db", "restartPolicy: OnFailure, disks: [{pool: lab, volume: db.raw, size: 8Mi}]"), "a")
 		const overlay = "/var/lib/libvirt/db.overlay"
 		c.addOverlay("a", "db", overlay)
 		c.awaitCondition("db", "DriveChanged", overlay)
@@ -118,7 +118,7 @@ func TestDrivesThatVirshChanges(t *testing.T) {
 		volume := func(host string) string { return filepath.Join(c.lab.LocalPoolDir(host), "erp.qcow2") }
 		c.run("qemu-img", "create", "-f", "qcow2", volume("a"), "8M")
 		c.run("qemu-img", "snapshot", "-c", "before-upgrade", volume("a"))
-		c.place(c.idlerWith("erp", "disks: [{pool: %s, volume: erp.qcow2, format: qcow2}]", lab.LocalPool), "a")
+		c.place(c.firmwareOnlyWith("erp", "disks: [{pool: %s, volume: erp.qcow2, format: qcow2}]", lab.LocalPool), "a")
 		c.refusesToMigrate("erp", "internal snapshot")
 		c.runsOn("erp", "a")
 
@@ -129,7 +129,7 @@ func TestDrivesThatVirshChanges(t *testing.T) {
 	})
 
 	c.part("an overlay outlasts a failover", func(c cluster) {
-		c.place(c.idlerWith("pay", "highlyAvailable: true, disks: [{pool: lab, volume: pay.raw, size: 8Mi}]"), "a")
+		c.place(c.firmwareOnlyWith("pay", "highlyAvailable: true, disks: [{pool: lab, volume: pay.raw, size: 8Mi}]"), "a")
 		c.addOverlay("a", "pay", sharedPool+"/pay.overlay")
 		c.awaitCondition("pay", "DriveChanged", "pay.overlay")
 		c.kill(lab.WholeHost("a"))
@@ -141,7 +141,7 @@ func TestDrivesThatVirshChanges(t *testing.T) {
 	})
 
 	c.part("a snapshot that libvirt keeps holds a VM until it is deleted", func(c cluster) {
-		c.place(c.idlerWith("crm", "disks: [{pool: lab, volume: crm.qcow2, format: qcow2, size: 8Mi}]"), "a")
+		c.place(c.firmwareOnlyWith("crm", "disks: [{pool: lab, volume: crm.qcow2, format: qcow2, size: 8Mi}]"), "a")
 		c.virsh("a", "snapshot-create-as", "crm", "kept")
 		c.failed(c.try("migrate crm"), 1, "snapshot")
 		c.awaitCondition("crm", "Snapshots", "1 snapshot")

@@ -13,8 +13,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// idler is a VM that runs only its firmware.
-func idler(name string, highlyAvailable bool) *droverv1.VirtualMachine {
+// firmwareOnly is a VM that runs only its firmware.
+func firmwareOnly(name string, highlyAvailable bool) *droverv1.VirtualMachine {
 	return &droverv1.VirtualMachine{
 		Metadata: &droverv1.ObjectMeta{Name: name},
 		Spec: &droverv1.VirtualMachineSpec{
@@ -40,7 +40,7 @@ func TestFailover(t *testing.T) {
 	vm := c.guestManifest("web", cpu.HostModel)
 	vm.Spec.HighlyAvailable = new(true)
 	c.place(vm, "a")
-	c.place(idler("plain", false), "a")
+	c.place(firmwareOnly("plain", false), "a")
 	web := c.awaitGuest("web")
 	fencing, err := os.ReadFile(c.lab.FencingFile())
 	c.check(err)
@@ -87,8 +87,8 @@ func TestAHostThatWasNotOffAfterAll(t *testing.T) {
 	c := up(t, pair())
 	c.succeeded(c.begin([]byte("{apiVersion: drover/v1, kind: ClusterConfig, metadata: {name: default}, "+
 		"spec: {failover: {automatic: false}}}"), "drover", "apply", "-f", "-")())
-	c.place(idler("moved", true), "a")
-	c.place(idler("plain", false), "a")
+	c.place(firmwareOnly("moved", true), "a")
+	c.place(firmwareOnly("plain", false), "a")
 	c.failed(c.try("fence a --confirm-off"), 1, "it is ready")
 
 	c.kill(lab.Agent("a"))
@@ -107,7 +107,7 @@ func TestATargetThatDiesWithoutAVerdict(t *testing.T) {
 	c := up(t, lab.Options{Hosts: pair().Hosts, Coordinators: 1, Hooks: true})
 	for _, pool := range []string{lab.Pool, lab.LocalPool} {
 		c.part("on the pool "+pool, func(c cluster) {
-			vm := idler(pool, false)
+			vm := firmwareOnly(pool, false)
 			vm.Spec.Disks = []*droverv1.Disk{{Pool: pool, Volume: "disk", Size: "1Mi"}}
 			vm.Spec.RestartPolicy = droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE
 			c.place(vm, "a")
@@ -142,7 +142,7 @@ func TestATargetThatDiesWithoutAVerdict(t *testing.T) {
 
 func TestAHungLibvirtdDoesNotSilenceItsAgent(t *testing.T) {
 	c := up(t, pair())
-	c.place(idler("web", true), "a")
+	c.place(firmwareOnly("web", true), "a")
 	signal := func(name string) { c.on("a", "sh", "-c", `kill -s "$0" "$(cat /run/libvirtd.pid)"`, name) }
 	signal("STOP")
 	c.await("web", "Unknown")

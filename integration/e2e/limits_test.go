@@ -83,7 +83,7 @@ func TestLimits(t *testing.T) {
 		}
 	}
 
-	c.place(c.ruled("limited", "resources: {limits: {cpu: 900m, memory: 256Mi}}"), "a")
+	c.place(c.guestWith("limited", "resources: {limits: {cpu: 900m, memory: 256Mi}}"), "a")
 	guest := c.awaitGuest("limited")
 	for _, host := range []string{"a", "b"} {
 		if host != "a" {

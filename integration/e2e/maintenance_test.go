@@ -18,8 +18,8 @@ func (c cluster) configure(spec string) {
 	c.succeeded(c.begin([]byte(manifest), "drover", "apply", "-f", "-")())
 }
 
-// deafen makes a host's packets for another vanish, and returns how to undo it. Both stay ready.
-func (c cluster) deafen(host, to string) (undo func()) {
+// dropPackets makes a host's packets for another vanish, and returns how to undo it. Both stay ready.
+func (c cluster) dropPackets(host, to string) (undo func()) {
 	c.Helper()
 	address := c.lab.Address(to).String()
 	device := c.deviceTo(host, to)
@@ -43,13 +43,13 @@ func (c cluster) isOff(name string) {
 
 func TestMaintenance(t *testing.T) {
 	c := up(t, lab.Options{})
-	unmovable := c.ruled("db", "")
+	unmovable := c.guestWith("db", "")
 	unmovable.Spec.Cpu.Mode = cpu.HostModel
-	c.place(c.ruled("web", ""), "new")
+	c.place(c.guestWith("web", ""), "new")
 	c.place(unmovable, "new")
 	// It is pinned once it has booted, so that its baseline is the whole fleet's.
-	c.place(c.ruled("pinned", ""), "new")
-	c.succeeded(c.tryApply(c.ruled("pinned", "evictionStrategy: LiveMigrateOnly, nodeSelector: {kubernetes.io/hostname: new}")))
+	c.place(c.guestWith("pinned", ""), "new")
+	c.succeeded(c.tryApply(c.guestWith("pinned", "evictionStrategy: LiveMigrateOnly, nodeSelector: {kubernetes.io/hostname: new}")))
 	web, pinned := c.awaitGuest("web"), c.awaitGuest("pinned")
 
 	c.part("a drain asks before it stops a guest", func(c cluster) {
@@ -66,7 +66,7 @@ func TestMaintenance(t *testing.T) {
 		c.livesOn(web, "mid")
 		c.isOff("db")
 		c.contains(c.drover("cancel drain new"), "cancelled with 2/3 done")
-		c.succeeded(c.tryApply(c.ruled("pinned", "")))
+		c.succeeded(c.tryApply(c.guestWith("pinned", "")))
 		c.drover("uncordon new --return")
 		c.await("db", "Running")
 		c.runsOn("db", "new")
@@ -92,9 +92,12 @@ func TestMaintenance(t *testing.T) {
 	c.part("every host is maintained in turn, with a failure on the way, and no guest reboots", func(c cluster) {
 		// The command lists a host's domains, and fails the first time that it is mid's turn.
 		dir := c.TempDir()
-		script := fmt.Sprintf(`cd %q; [ $DROVER_HOST != mid ] || ! mkdir failed || exit 3; %q exec $DROVER_HOST -- virsh list --all --name >>$DROVER_HOST`, dir, c.program("drover-lab"))
+		script := fmt.Sprintf(`cd %q; [ $DROVER_HOST != mid ] || ! mkdir failed || exit 3; `+
+			`%q exec $DROVER_HOST -- virsh list --all --name >>$DROVER_HOST`, dir, c.program("drover-lab"))
 		maintain := func(more ...string) result {
-			return c.begin(nil, "drover", append([]string{"maintain", "--all", "--max-hosts", "1", "--settle", "0s", "--exec", script}, more...)...)()
+			return c.begin(nil, "drover", append([]string{
+				"maintain", "--all", "--max-hosts", "1", "--settle", "0s", "--exec", script,
+			}, more...)...)()
 		}
 		c.failed(maintain(), 1, "the command for mid failed", "--resume")
 		c.failed(maintain(), 1, "an earlier run has not finished")
@@ -109,7 +112,8 @@ func TestMaintenance(t *testing.T) {
 		for _, b := range []boot{web, pinned} {
 			c.livesOn(b, c.vm(b.name).GetStatus().GetHost())
 		}
-		if hosts := c.drover("get hosts -o yaml"); strings.Contains(hosts, "unschedulable: true") || strings.Contains(hosts, "drover.io/maintenance") {
+		if hosts := c.drover("get hosts -o yaml"); strings.Contains(hosts, "unschedulable: true") ||
+			strings.Contains(hosts, "drover.io/maintenance") {
 			c.Fatal("a host is still in maintenance")
 		}
 	})
@@ -145,7 +149,7 @@ func TestMaintenance(t *testing.T) {
 
 	c.part("the cluster mends a broken rule by itself", func(c cluster) {
 		wanted := map[bool]string{true: "mid", false: "old"}[c.vm("web").GetStatus().GetHost() == "old"]
-		c.succeeded(c.tryApply(c.ruled("web", "nodeSelector: {kubernetes.io/hostname: "+wanted+"}")))
+		c.succeeded(c.tryApply(c.guestWith("web", "nodeSelector: {kubernetes.io/hostname: "+wanted+"}")))
 		c.configure("evictionPolicy: {}, rebalanceInterval: 10s")
 		c.eventually("web has moved", func() bool { return c.vm("web").GetStatus().GetHost() == wanted })
 		c.drover("wait rebalance cluster --for Succeeded")
@@ -154,11 +158,11 @@ func TestMaintenance(t *testing.T) {
 	})
 
 	c.part("a target hangs until the attempts run out", func(c cluster) {
-		c.succeeded(c.tryApply(c.ruled("web", "evictionStrategy: Relocate")))
+		c.succeeded(c.tryApply(c.guestWith("web", "evictionStrategy: Relocate")))
 		c.configure("evictionPolicy: {maxMigrationAttemptsPerVM: 2, migrationTargetInitializationTimeout: 1s}")
 		source := c.vm("web").GetStatus().GetHost()
 		c.drover("cordon old mid")
-		defer c.deafen(source, "new")()
+		defer c.dropPackets(source, "new")()
 		r := c.try("drain %s --yes", source)
 		c.succeeded(r)
 		c.contains(r.stderr, "in attempt 2", "the target did not get ready", "it has used up its 2 migration attempts")

@@ -56,7 +56,7 @@ func TestCertificatesRenewThemselves(t *testing.T) {
 	options := pair()
 	options.CertificateLifetime = 45 * time.Second
 	c := up(t, options)
-	c.place(idler("idle", false), "a")
+	c.place(firmwareOnly("idle", false), "a")
 	c.drover("migrate idle")
 	ends := func(place, certificate string) float64 {
 		return c.metric(place, `drover_certificate_expiry_timestamp_seconds{certificate="`+certificate+`"}`)
@@ -144,7 +144,7 @@ func TestOperatingACluster(t *testing.T) {
 
 	c.part("a disk that a guest has made look like qcow2 leads to no host file", func(c cluster) {
 		c.on("a", "qemu-img", "create", "-q", "-f", "qcow2", "-b", "/etc/passwd", "-F", "raw", filepath.Join(c.lab.PoolDir(), "trap.raw"), "1M")
-		trap := idler("trap", false)
+		trap := firmwareOnly("trap", false)
 		trap.Spec.Disks = []*droverv1.Disk{{Pool: lab.Pool, Volume: "trap.raw", Format: droverv1.DiskFormat_DISK_FORMAT_QCOW2}}
 		c.succeeded(c.tryApply(trap))
 		c.await("trap", "Failed")

@@ -126,7 +126,7 @@ func TestDiscsAndFirmwareThatDiffer(t *testing.T) {
 		c.check(os.Rename(draft, filepath.Join(c.lab.LocalPoolDir(host), "tools.iso")))
 	}
 	putDisc(c, "a", "disc")
-	c.place(c.idlerWith("kiosk", "boot: {firmware: UEFI}, disks: [{pool: lab, volume: kiosk.raw, size: 8Mi}], cdroms: [{pool: %s, "+
+	c.place(c.firmwareOnlyWith("kiosk", "boot: {firmware: UEFI}, disks: [{pool: lab, volume: kiosk.raw, size: 8Mi}], cdroms: [{pool: %s, "+
 		"volume: tools.iso}]", lab.LocalPool), "a")
 
 	c.part("a target needs the disc, by its content", func(c cluster) {
@@ -180,7 +180,7 @@ func TestADiscInASharedPoolHasToBeTheOneInTheDrive(t *testing.T) {
 		c.check(os.Rename(disc+".draft", disc))
 	}
 	putDisc("disc")
-	c.place(c.idlerWith("kiosk", "cdroms: [{pool: %s, volume: tools.iso}]", lab.Pool), "a")
+	c.place(c.firmwareOnlyWith("kiosk", "cdroms: [{pool: %s, volume: tools.iso}]", lab.Pool), "a")
 	c.awaitTarget("kiosk", "b")
 
 	putDisc("else")
@@ -197,7 +197,7 @@ func TestADiscInASharedPoolHasToBeTheOneInTheDrive(t *testing.T) {
 	c.part("a link that is made to lead elsewhere replaces the disc", func(c cluster) {
 		link := filepath.Join(c.lab.PoolDir(), "current.iso")
 		c.check(os.Symlink("tools.iso", link))
-		c.place(c.idlerWith("linked", "cdroms: [{pool: %s, volume: current.iso}]", lab.Pool), "a")
+		c.place(c.firmwareOnlyWith("linked", "cdroms: [{pool: %s, volume: current.iso}]", lab.Pool), "a")
 		c.awaitTarget("linked", "b")
 		c.check(os.WriteFile(filepath.Join(c.lab.PoolDir(), "next.iso"), bytes.Repeat([]byte("next"), 1<<18), 0o644))
 		c.check(os.Remove(link))

@@ -29,7 +29,8 @@ func TestAPoolThatIsNotMounted(t *testing.T) {
 	bare := c.TempDir()
 	unmount := func(c cluster) { c.on("a", "mount", "--bind", bare, sharedPool) }
 	onA := func(c cluster, name string) {
-		c.succeeded(c.tryApply(c.idlerWith(name, "nodeSelector: {kubernetes.io/hostname: a}, disks: [{pool: lab, volume: %s.raw, size: 8Mi}]",
+		c.succeeded(c.tryApply(c.firmwareOnlyWith(name,
+			"nodeSelector: {kubernetes.io/hostname: a}, disks: [{pool: lab, volume: %s.raw, size: 8Mi}]",
 			name)))
 	}
 	unused := func(c cluster, name string) {
@@ -103,7 +104,7 @@ func TestNothingIsLostOrLeftBehind(t *testing.T) {
 			return strings.Contains(c.drover("console web --log"), guest.ReadyMessage)
 		})
 		c.drover("delete vm web")
-		c.place(idler("web", false), "a")
+		c.place(firmwareOnly("web", false), "a")
 		running := c.drover("console web --log")
 		c.drover("stop web --wait")
 		if log := running + c.drover("console web --log"); strings.Contains(log, guest.ReadyMessage) {
@@ -113,13 +114,13 @@ func TestNothingIsLostOrLeftBehind(t *testing.T) {
 	})
 
 	withDisk := func(c cluster, pool, size string) result {
-		return c.tryApply(c.idlerWith("crm", "powerState: Stopped, disks: [{pool: %s, volume: crm.raw, size: %s}]", pool, size))
+		return c.tryApply(c.firmwareOnlyWith("crm", "powerState: Stopped, disks: [{pool: %s, volume: crm.raw, size: %s}]", pool, size))
 	}
 	shared := filepath.Join(c.lab.PoolDir(), "crm.raw")
 	local := filepath.Join(c.lab.LocalPoolDir("a"), "crm.raw")
 
 	c.part("a new size is refused until the volume has it", func(c cluster) {
-		c.place(c.idlerWith("crm", "disks: [{pool: lab, volume: crm.raw, size: 8Mi}]"), "a")
+		c.place(c.firmwareOnlyWith("crm", "disks: [{pool: lab, volume: crm.raw, size: 8Mi}]"), "a")
 		c.drover("stop crm --wait")
 		c.check(os.WriteFile(shared, append([]byte("precious"), make([]byte, 8<<20-8)...), 0o600))
 		c.failed(withDisk(c, lab.Pool, "16Mi"), 2, "does not change its size")

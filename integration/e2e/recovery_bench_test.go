@@ -93,7 +93,7 @@ func (s *stopwatch) awaitMembers() {
 // It times from the death of a host, which closes no connection, until its VM has been given to another.
 func BenchmarkFailover(b *testing.B) {
 	s := newStopwatch(b)
-	s.apply(idler("web", true))
+	s.apply(firmwareOnly("web", true))
 	await := func(holds func(*droverv1.VirtualMachineStatus) bool) (host string) {
 		s.check(s.client.WaitFor(b.Context(), droverv1.Kind_KIND_VIRTUAL_MACHINE, "web", func(typed object.Typed) (bool, error) {
 			vm, _ := typed.(*droverv1.VirtualMachine)

@@ -38,9 +38,9 @@ func TestVMsComeBack(t *testing.T) {
 	c := up(t, pair())
 
 	c.part("after their host's reboot, unless their policy is Never or they were stopped", func(c cluster) {
-		c.place(idler("plain", false), "a")
-		c.place(c.idlerWith("never", "restartPolicy: Never"), "a")
-		c.place(idler("stopped", false), "a")
+		c.place(firmwareOnly("plain", false), "a")
+		c.place(c.firmwareOnlyWith("never", "restartPolicy: Never"), "a")
+		c.place(firmwareOnly("stopped", false), "a")
 		c.drover("stop stopped --wait")
 		c.drover("cordon b")
 		c.kill(lab.WholeHost("a"))
@@ -55,7 +55,7 @@ func TestVMsComeBack(t *testing.T) {
 	})
 
 	c.part("after a fence, once the storage has dropped the dead host's lock", func(c cluster) {
-		c.place(c.idlerWith("pay", "highlyAvailable: true, disks: [{pool: lab, volume: pay.raw, size: 8Mi}]"), "a")
+		c.place(c.firmwareOnlyWith("pay", "highlyAvailable: true, disks: [{pool: lab, volume: pay.raw, size: 8Mi}]"), "a")
 		c.kill(lab.WholeHost("a"))
 		unlock := c.lockImage(filepath.Join(c.lab.PoolDir(), "pay.raw"))
 		c.await("pay", "Unknown")
@@ -74,7 +74,7 @@ func TestVMsComeBack(t *testing.T) {
 
 	c.part("after a reboot that a migration has turned into a power-off", func(c cluster) {
 		// The firmware ignores the power button, so the reboot is still to come when the guest migrates.
-		c.place(idler("slow", false), "a")
+		c.place(firmwareOnly("slow", false), "a")
 		c.drover("reboot slow")
 		c.drover("migrate slow")
 		booted := c.virsh("b", "domid", "slow")
@@ -91,7 +91,7 @@ func TestVMsComeBack(t *testing.T) {
 
 	image := c.imageFile("base")
 	c.drover("image import base %s", image)
-	fresh := c.idlerWith("fresh", "nodeSelector: {kubernetes.io/hostname: b}, disks: [{pool: lab, volume: fresh.raw, image: base}]")
+	fresh := c.firmwareOnlyWith("fresh", "nodeSelector: {kubernetes.io/hostname: b}, disks: [{pool: lab, volume: fresh.raw, image: base}]")
 
 	c.part("but not after a stop has called off the boot", func(c cluster) {
 		c.signalAgent("a", "STOP")
@@ -133,7 +133,7 @@ func TestACoordinatorThatIsInterrupted(t *testing.T) {
 
 		c.eventually("a carries out orders again", func() bool { return c.try("resume web").status == 0 })
 		c.drover("wait host a b --for Ready --timeout %s", patience)
-		c.outlastRestart("a")
+		c.awaitRestartWindow("a")
 		c.livesOn(web, "a")
 		if described := c.drover("describe host a"); strings.Contains(described, "Fenc") {
 			c.Errorf("a fence was considered:\n%s", described)

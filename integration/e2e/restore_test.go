@@ -14,14 +14,14 @@ import (
 func TestARestoredClusterBelievesItsHosts(t *testing.T) {
 	c := up(t, pair())
 	file := filepath.Join(c.TempDir(), "old.snap")
-	c.place(idler("moved", true), "a")
-	c.place(idler("deleted", true), "a")
+	c.place(firmwareOnly("moved", true), "a")
+	c.place(firmwareOnly("deleted", true), "a")
 	c.drover("snapshot save %s", file)
 	c.contains(c.drover("snapshot inspect %s -o json", file), `"VirtualMachine": 2`)
 
 	c.drover("migrate moved --to b")
 	c.drover("delete vm deleted")
-	newer := idler("newer", false)
+	newer := firmwareOnly("newer", false)
 	newer.Metadata.Labels = map[string]string{"app": "db"}
 	newer.Spec.CloudInit = &droverv1.CloudInit{UserData: "#cloud-config\nhostname: <newer>\n"}
 	newer.Spec.Disks = []*droverv1.Disk{{Pool: lab.LocalPool, Volume: "newer", Size: "1Mi"}}

@@ -13,8 +13,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// ruled returns the lab's guest with more in its spec, given as YAML.
-func (c cluster) ruled(name, more string) *droverv1.VirtualMachine {
+// guestWith returns the lab's guest with more in its spec, given as YAML.
+func (c cluster) guestWith(name, more string) *droverv1.VirtualMachine {
 	c.Helper()
 	vm := c.guestManifest(name, cpu.Baseline)
 	c.check(manifest.Unmarshal("rules", []byte("{terminationGracePeriodSeconds: 1, "+more+"}"), vm.GetSpec()))
@@ -35,7 +35,7 @@ func TestScheduling(t *testing.T) {
 	const onMid = "nodeSelector: {kubernetes.io/hostname: mid}"
 
 	c.part("a VM is Pending until a host is labelled", func(c cluster) {
-		c.succeeded(c.tryApply(c.ruled("picky", "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: "+
+		c.succeeded(c.tryApply(c.guestWith("picky", "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: "+
 			"{nodeSelectorTerms: [{matchExpressions: [{key: gen, operator: Gt, values: [3]}]}]}}}")))
 		c.drover("label host old mid gen=3")
 		c.contains(c.drover("describe vm picky"), "Pending", "0/3 hosts are available: 3 didn't match the VM's node affinity/selector")
@@ -49,11 +49,11 @@ func TestScheduling(t *testing.T) {
 		c.drover("delete vm picky")
 	})
 
-	c.place(c.ruled("batch", whole), "mid")
+	c.place(c.guestWith("batch", whole), "mid")
 	batch := c.awaitGuest("batch")
 
 	c.part("room is made by a migration", func(c cluster) {
-		c.succeeded(c.tryApply(c.ruled("api", "priorityClassName: api-critical, "+onMid+", "+whole)))
+		c.succeeded(c.tryApply(c.guestWith("api", "priorityClassName: api-critical, "+onMid+", "+whole)))
 		c.await("api", "Running")
 		c.runsOn("api", "mid")
 		c.livesOn(batch, "new")
@@ -61,7 +61,7 @@ func TestScheduling(t *testing.T) {
 	})
 
 	c.part("and by a stop, where a victim cannot move", func(c cluster) {
-		c.succeeded(c.tryApply(c.ruled("etcd", "priorityClassName: system-datastore, "+onMid)))
+		c.succeeded(c.tryApply(c.guestWith("etcd", "priorityClassName: system-datastore, "+onMid)))
 		c.await("etcd", "Running")
 		c.runsOn("etcd", "mid")
 		if got := c.copies("api"); got != "" {
@@ -103,7 +103,7 @@ func TestScheduling(t *testing.T) {
 		}
 		flavor := "{apiVersion: drover/v1, kind: Flavor, metadata: {name: ssd}, spec: {vcpus: 2, memory: 160Mi, extraSpecs: {disk: ssd}}}"
 		c.succeeded(c.begin([]byte(flavor), "drover", "apply", "-f", "-")())
-		vm := c.ruled("sized", "flavor: ssd, group: acme")
+		vm := c.guestWith("sized", "flavor: ssd, group: acme")
 		vm.Spec.Vcpus = 0
 		vm.Spec.Memory = ""
 		vm.Spec.Cpu = nil

@@ -127,7 +127,7 @@ func TestStorage(t *testing.T) {
 	})
 
 	// The guest has all that has to follow it: a local disk, UEFI variables, a CD-ROM and a seed.
-	vm := c.ruled("web", "restartPolicy: OnFailure, cdroms: [{image: disc}], cloudInit: {userData: secret}")
+	vm := c.guestWith("web", "restartPolicy: OnFailure, cdroms: [{image: disc}], cloudInit: {userData: secret}")
 	vm.Spec.Boot.Firmware, vm.Spec.Memory = droverv1.Firmware_FIRMWARE_UEFI, "256Mi"
 	vm.Spec.Disks[0].Pool = lab.LocalPool
 	vm.Spec.Disks[0].Image = "base"

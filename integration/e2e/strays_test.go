@@ -45,11 +45,11 @@ func (c cluster) awaitHost(name, host string) {
 	c.awaitNoConditions(name)
 }
 
-// outlastRestart returns once a VM that had been taken for dead would have been started again. It
+// awaitRestartWindow returns once a VM that had been taken for dead would have been started again. It
 // destroys another highly available VM on host, and waits for that one's restart.
-func (c cluster) outlastRestart(host string) {
+func (c cluster) awaitRestartWindow(host string) {
 	c.Helper()
-	c.place(idler("witness", true), host)
+	c.place(firmwareOnly("witness", true), host)
 	c.virsh(host, "destroy", "witness")
 	c.eventually("the witness runs again", func() bool {
 		return c.vm("witness").GetStatus().GetRestarts() == 1 && strings.HasSuffix(c.copies("witness"), ":running")
@@ -59,7 +59,7 @@ func (c cluster) outlastRestart(host string) {
 
 func TestGuestsThatVirshMoves(t *testing.T) {
 	c := up(t, pair())
-	c.place(c.ruled("web", "highlyAvailable: true"), "a")
+	c.place(c.guestWith("web", "highlyAvailable: true"), "a")
 	web := c.awaitGuest("web")
 
 	c.part("a migration is followed", func(c cluster) {
@@ -89,7 +89,7 @@ func TestGuestsThatVirshMoves(t *testing.T) {
 		c.kill(lab.Agent("a"))
 		c.moveByVirsh("web", "b", "a")
 		c.awaitStatus("VMLeft web")
-		c.outlastRestart("b")
+		c.awaitRestartWindow("b")
 		c.shows("web", "a:running")
 		c.revive(lab.Agent("a"))
 		c.awaitHost("web", "a")
@@ -114,7 +114,7 @@ func TestGuestsThatVirshMoves(t *testing.T) {
 		c.awaitCondition("web", "Saved", "")
 		c.kill(lab.Agent("a"))
 		c.revive(lab.Agent("a"))
-		c.outlastRestart("a")
+		c.awaitRestartWindow("a")
 		c.isOff("web")
 		c.awaitStatus("VMLeft web")
 		c.virsh("a", "restore", file)
@@ -143,7 +143,7 @@ func TestGuestsThatVirshMoves(t *testing.T) {
 	})
 
 	c.part("a copy onto other storage is a conflict, and nothing is started", func(c cluster) {
-		c.place(c.idlerWith("db", "highlyAvailable: true, disks: [{pool: local, volume: db.raw, size: 8Mi}]"), "a")
+		c.place(c.firmwareOnlyWith("db", "highlyAvailable: true, disks: [{pool: local, volume: db.raw, size: 8Mi}]"), "a")
 		copied := filepath.Join(c.lab.LocalPoolDir("b"), "db.raw")
 		definition := filepath.Join(c.TempDir(), "db.xml")
 		c.check(os.WriteFile(copied, make([]byte, 8<<20), 0o600))
@@ -152,7 +152,7 @@ func TestGuestsThatVirshMoves(t *testing.T) {
 		c.moveByVirsh("db", "a", "b", "--copy-storage-all", "--xml", definition)
 		c.awaitCondition("db", "Conflict", "its pool local is not the storage")
 		c.awaitStatus("VMConflict db")
-		c.outlastRestart("a")
+		c.awaitRestartWindow("a")
 		c.shows("db", "b:running")
 	})
 

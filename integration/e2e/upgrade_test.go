@@ -114,7 +114,7 @@ func (u *rollout) step(name string, change func()) {
 func (u *rollout) createVMs() {
 	for _, host := range u.lab.Hosts() {
 		u.run(u.oldCLI(), "cordon %s", otherOfPair(host))
-		u.apply(u.oldCLI(), idler(firmwareVM(host), false))
+		u.apply(u.oldCLI(), firmwareOnly(firmwareVM(host), false))
 		u.run(u.oldCLI(), "wait vm %s --for Running --timeout %s", firmwareVM(host), patience)
 		if host == "a" {
 			u.apply(u.oldCLI(), u.guestManifest("web", cpu.HostModel))

@@ -31,9 +31,9 @@ const (
 	pumpInterval = 100 * time.Millisecond
 	// A host keeps open its journal, its port and its stream. The spare files are for migrations.
 	filesPerHost, spareFiles = 3, 1000
-	// mostHandshakes limits the concurrent TLS handshakes, which would time out on the few CPUs that all hosts share.
-	mostHandshakes = 64
-	mostHosts      = 1 << 16
+	// maxHandshakes limits the concurrent TLS handshakes, which would time out on the few CPUs that all hosts share.
+	maxHandshakes = 64
+	maxHosts      = 1 << 16
 )
 
 // link is 25 Gbit/s.
@@ -55,8 +55,8 @@ type Config struct {
 
 // CheckSize says why one process cannot hold a fleet, or returns nil if it can.
 func CheckSize(hosts int) error {
-	if hosts < 1 || hosts > mostHosts {
-		return fmt.Errorf("a simulated fleet has from 1 to %d hosts, not %d", mostHosts, hosts)
+	if hosts < 1 || hosts > maxHosts {
+		return fmt.Errorf("a simulated fleet has from 1 to %d hosts, not %d", maxHosts, hosts)
 	}
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
@@ -70,8 +70,8 @@ func CheckSize(hosts int) error {
 
 // Run runs a fleet until ctx ends or an agent fails.
 func Run(ctx context.Context, config Config) error {
-	if config.Hosts >= leastToGiveWay {
-		giveWay()
+	if config.Hosts >= leastHostsToYield {
+		lowerPriority()
 	}
 	// An agent that finds an operator's certificates makes none for its QEMU.
 	tlsDir := filepath.Join(config.Dir, "qemu")
@@ -82,7 +82,7 @@ func Run(ctx context.Context, config Config) error {
 	group, ctx := errgroup.WithContext(ctx)
 	machines, boots := &model.Fleet{Link: link}, make(pacer)
 	go boots.run(ctx)
-	handshakes := make(chan struct{}, mostHandshakes)
+	handshakes := make(chan struct{}, maxHandshakes)
 	for i := range config.Hosts {
 		// Making the agents one by one keeps them from starting faster than the process can connect them.
 		agent, err := config.agent(i, tlsDir, handshakes)

@@ -20,8 +20,8 @@ const (
 	Zones  = 10
 )
 
-// purchases has the CPU models that the hosts get in turn. Its length has no factor in common with Zones, so every zone has every CPU.
-var purchases = []string{
+// cpuModels has the CPU models that the hosts get in turn. Its length has no factor in common with Zones, so every zone has every CPU.
+var cpuModels = []string{
 	"Broadwell-noTSX-IBRS", "Skylake-Server-noTSX-IBRS", "Icelake-Server-noTSX", "Cascadelake-Server-noTSX", "EPYC-Rome",
 	"Haswell-noTSX-IBRS", "EPYC-Milan",
 }
@@ -46,10 +46,10 @@ func hostCatalog() *cpu.Catalog {
 	return cpu.NewCatalog(models, builtin.Features())
 }
 
-// generations has the CPUs of purchases, with the features that libvirt's definitions give them.
+// generations has the CPUs of cpuModels, with the features that libvirt's definitions give them.
 var generations = sync.OnceValue(func() (hosts []cpu.Host) {
 	catalog := hostCatalog()
-	for _, name := range purchases {
+	for _, name := range cpuModels {
 		model := catalog.Model(name)
 		h := cpu.Host{Catalog: catalog, CPU: cpu.CPU{
 			Architecture: cpu.X86, Vendor: model.Vendor, Model: name, AddressBits: 46,
@@ -78,7 +78,7 @@ func machineTypes(family string) (types []string) {
 // Facts describes a simulated host. Hosts of the same generation, which is any number from 0, have the same CPU.
 func Facts(name string, generation int) *hypervisor.Facts {
 	return &hypervisor.Facts{
-		CPU: generations()[generation%len(purchases)], CPUs: CPUs, Memory: int64(Memory),
+		CPU: generations()[generation%len(cpuModels)], CPUs: CPUs, Memory: int64(Memory),
 		MachineTypes: machineTypes("q35"), OtherMachineTypes: machineTypes("i440fx"),
 		UUID: uuid.NewSHA1(uuid.NameSpaceDNS, []byte(name)).String(), LibvirtVersion: "12.0.0-simulated", QEMUVersion: "7.2.0-simulated",
 		Platform: platform,

@@ -13,11 +13,11 @@ import (
 )
 
 // A fleet with fewer hosts keeps its priority. It uses too little CPU to matter, and would be starved on a busy machine.
-const leastToGiveWay = 200
+const leastHostsToYield = 200
 
-// giveWay gives this process idle priority, where the kernel allows that. Real
+// lowerPriority gives this process idle priority, where the kernel allows that. Real
 // hosts have processors of their own, and take nothing from the coordinators and their clients.
-func giveWay() {
+func lowerPriority() {
 	threads, _ := os.ReadDir("/proc/self/task") // later threads inherit their priority
 	for _, thread := range threads {
 		if id, err := strconv.Atoi(thread.Name()); err == nil {

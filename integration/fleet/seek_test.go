@@ -21,28 +21,28 @@ import (
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
-// stage has one real agent, and coordinators that say what a test tells them to.
-type stage struct {
+// harness has one real agent, and coordinators that say what a test tells them to.
+type harness struct {
 	*testing.T
 	authority *pki.Authority
 }
 
-func newStage(t *testing.T) stage {
+func newHarness(t *testing.T) harness {
 	t.Parallel()
 	authority, err := pki.NewAuthority()
-	s := stage{t, authority}
+	s := harness{t, authority}
 	s.check(err)
 	return s
 }
 
-func (s stage) check(err error) {
+func (s harness) check(err error) {
 	s.Helper()
 	if err != nil {
 		s.Fatal(err)
 	}
 }
 
-func (s stage) runAgent(coordinators ...string) {
+func (s harness) runAgent(coordinators ...string) {
 	config := Config{Hosts: 1, Dir: s.TempDir(), Pool: storage.Directory{
 		Name: "pool", Path: s.TempDir(),
 	}, Authority: s.authority, Coordinators: coordinators, Log: hclog.NewNullLogger()}
@@ -69,7 +69,7 @@ func (p *port) Accept() (net.Conn, error) {
 
 func (p *port) address() string { return p.Addr().String() }
 
-func (s stage) listen() *port {
+func (s harness) listen() *port {
 	listener, err := new(net.ListenConfig).Listen(s.Context(), "tcp", "127.0.0.1:0")
 	s.check(err)
 	s.Cleanup(func() { _ = listener.Close() })
@@ -87,7 +87,7 @@ type coordinator struct {
 func (c *coordinator) Connect(agent stream) error { return c.connect(c.calls.Add(1), agent) }
 
 // serve numbers the calls from 1.
-func (s stage) serve(p *port, connect func(call int32, agent stream) error) {
+func (s harness) serve(p *port, connect func(call int32, agent stream) error) {
 	pem, err := s.authority.Issue(pki.Identity{Role: pki.Coordinator, Name: "c1"})
 	s.check(err)
 	credentials, err := pem.Credentials()
@@ -110,7 +110,7 @@ func lead(agent stream) error {
 	})
 }
 
-func (s stage) await(what string, done <-chan struct{}) {
+func (s harness) await(what string, done <-chan struct{}) {
 	select {
 	case <-done:
 	case <-time.After(time.Minute):
@@ -119,7 +119,7 @@ func (s stage) await(what string, done <-chan struct{}) {
 }
 
 func TestAnAgentDoesNotWaitOutAFrozenLeader(t *testing.T) {
-	s := newStage(t)
+	s := newHarness(t)
 	frozen, next, found := s.listen(), s.listen(), make(chan struct{})
 	var gaveUp atomic.Bool
 	go func() {
@@ -142,7 +142,7 @@ func TestAnAgentDoesNotWaitOutAFrozenLeader(t *testing.T) {
 }
 
 func TestASlowLeaderIsAskedForOneHandshake(t *testing.T) {
-	s := newStage(t)
+	s := newHarness(t)
 	slow, follower, found := s.listen(), s.listen(), make(chan struct{})
 	s.serve(follower, func(call int32, _ stream) error {
 		if call == 2 {
@@ -162,7 +162,7 @@ func TestASlowLeaderIsAskedForOneHandshake(t *testing.T) {
 }
 
 func TestAnAgentWhoseStreamBreaksDoesNotWaitForTheCrowd(t *testing.T) {
-	s := newStage(t)
+	s := newHarness(t)
 	leader, back := s.listen(), make(chan struct{})
 	s.serve(leader, func(call int32, agent stream) error {
 		if call == 3 {

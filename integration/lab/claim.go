@@ -20,14 +20,14 @@ type claim struct {
 	file *os.File
 }
 
-// deed is the content of a claim.
-type deed struct {
+// claimRecord is the content of a claim.
+type claimRecord struct {
 	// Made counts the directories that Up made: the lab's own, then its parents.
 	Made int
 }
 
-// stake claims dir for a new lab.
-func stake(dir layout) (*claim, error) {
+// newClaim claims dir for a new lab.
+func newClaim(dir layout) (*claim, error) {
 	entries, err := os.ReadDir(string(dir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -39,7 +39,7 @@ func stake(dir layout) (*claim, error) {
 	if len(entries) > 0 {
 		return nil, fmt.Errorf("%s is not empty; choose a new or empty directory", dir)
 	}
-	var d deed
+	var d claimRecord
 	for path := string(dir); !exists(path); path = filepath.Dir(path) {
 		d.Made++
 	}
@@ -76,7 +76,7 @@ func openClaim(dir layout) (*claim, error) {
 
 // await returns once no process of the lab is left.
 func (c *claim) await(ctx context.Context) error {
-	return poll(ctx, "the lab's processes to end", briskPace(0), func(context.Context) error {
+	return poll(ctx, "the lab's processes to end", defaultPace(0), func(context.Context) error {
 		return unix.Flock(int(c.file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	})
 }
@@ -91,7 +91,7 @@ func (c *claim) clear() error {
 	if current, _ := os.Stat(c.dir.path(claimFile)); !os.SameFile(held, current) {
 		return nil
 	}
-	var d deed
+	var d claimRecord
 	if err := json.NewDecoder(c.file).Decode(&d); err != nil && !errors.Is(err, io.EOF) {
 		return fmt.Errorf("read %s: %w", c.file.Name(), err)
 	}

@@ -44,7 +44,7 @@ func TestDownRemovesOnlyWhatTheLabMade(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			root := t.TempDir()
 			dir := layout(filepath.Join(root, test.dir))
-			c, err := stake(dir)
+			c, err := newClaim(dir)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -68,7 +68,7 @@ func TestDownRemovesOnlyWhatTheLabMade(t *testing.T) {
 func TestOtherDirectoriesAreLeftAlone(t *testing.T) {
 	dir := layout(t.TempDir())
 	touch(t, dir.path(envFile))
-	if _, err := stake(dir); err == nil || !strings.Contains(err.Error(), "not empty") {
+	if _, err := newClaim(dir); err == nil || !strings.Contains(err.Error(), "not empty") {
 		t.Errorf("stake: got %v, want a refusal", err)
 	}
 	if err := Down(string(dir)); err != nil {

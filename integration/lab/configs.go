@@ -21,7 +21,7 @@ const (
 	snapshotThreshold = 16
 )
 
-func (l *Lab) furnishCoordinator(authority *pki.Authority, name string) error {
+func (l *Lab) prepareCoordinator(authority *pki.Authority, name string) error {
 	if err := issue(authority, pki.Identity{Role: pki.Coordinator, Name: name}, l.dir.coordinator(name)); err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func (l *Lab) ReviveAs(ctx context.Context, host Host) error {
 	if err := checkFeatures(ctx, l.plan.QEMU, host); err != nil {
 		return err
 	}
-	if err := l.hostRunner().fitCPU(host); err != nil {
+	if err := l.hostRunner().setCPU(host); err != nil {
 		return err
 	}
 	return l.revive(ctx, t, down)
@@ -94,7 +94,7 @@ func (l *Lab) toRevive(ctx context.Context, t Target) ([]Target, error) {
 func (l *Lab) revive(ctx context.Context, t Target, down []Target) error {
 	if down[0].kind != coordinatorKind {
 		// Otherwise the Ready that ends the wait could date from before the kill.
-		if err := l.awaitMissed(ctx, cmp.Or(t.name, l.plan.Hosts[0])); err != nil {
+		if err := l.awaitNotReady(ctx, cmp.Or(t.name, l.plan.Hosts[0])); err != nil {
 			return err
 		}
 	}

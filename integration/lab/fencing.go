@@ -36,7 +36,7 @@ func (l *Lab) writeFencing(devices ...*configv1.FenceDevice) error {
 	return os.WriteFile(l.FencingFile(), text, 0o600)
 }
 
-func (l *Lab) furnishFencing() error {
+func (l *Lab) prepareFencing() error {
 	password := rand.Text()
 	device := &configv1.FenceDevice{Agent: "./" + fenceProgram, Options: map[string]string{"password": password}}
 	for _, host := range l.plan.Hosts {

@@ -115,14 +115,14 @@ func (l *Lab) guestAddress(name string) (netip.Addr, error) {
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	line, err := enrol(file, name)
+	line, err := findOrAppend(file, name)
 	if err := errors.Join(err, file.Close()); err != nil {
 		return netip.Addr{}, fmt.Errorf("find an address for %s: %w", name, err)
 	}
 	return nth(firstGuest, line), nil
 }
 
-func enrol(file *os.File, name string) (line int, err error) {
+func findOrAppend(file *os.File, name string) (line int, err error) {
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX); err != nil {
 		return 0, err
 	}

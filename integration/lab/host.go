@@ -51,7 +51,7 @@ const (
 
 const libvirtSocket = "/run/libvirt/libvirt-sock"
 
-func (l *Lab) furnishHost(authority *pki.Authority, host Host) error {
+func (l *Lab) prepareHost(authority *pki.Authority, host Host) error {
 	if err := issue(authority, pki.Identity{Role: pki.Host, Name: host.Name}, l.dir.host(host.Name)); err != nil {
 		return err
 	}
@@ -67,12 +67,12 @@ func (l *Lab) furnishHost(authority *pki.Authority, host Host) error {
 	return errors.Join(
 		os.WriteFile(etc+"/libvirtd.conf", fmt.Appendf(nil, libvirtdConf, uuid.New()), 0o644),
 		os.WriteFile(etc+"/qemu.conf", []byte(qemuConf), 0o644),
-		namespaces{l}.fitCPU(host),
+		namespaces{l}.setCPU(host),
 		l.configureAgent(host.Name),
 	)
 }
 
-func (n namespaces) fitCPU(host Host) error {
+func (n namespaces) setCPU(host Host) error {
 	return os.WriteFile(n.dir.host(host.Name, emulatorFile), []byte(emulatorScript(n.plan.QEMU, host.Lacks)), 0o644)
 }
 

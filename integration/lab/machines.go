@@ -48,7 +48,7 @@ func (m machines) saveHardware(name string, hardware machine.Machine) error {
 	return os.WriteFile(m.dir.host(name, hardwareFile), text, 0o644)
 }
 
-func (m machines) fitCPU(host Host) error {
+func (m machines) setCPU(host Host) error {
 	hardware, err := m.hardware(host.Name)
 	if err != nil {
 		return err

@@ -54,7 +54,7 @@ func (m machines) bootAndAwait(ctx context.Context, name, condition string) erro
 	qemu := WholeHost(name)
 	err := m.watch(ctx, "the machine "+name+" to boot", func(ctx context.Context, s status) error {
 		if !s.running(qemu) {
-			return hopeless{fmt.Errorf("the QEMU of the machine %s ended with %s", name, s.daemons[qemu.id()].Exit)}
+			return permanent{fmt.Errorf("the QEMU of the machine %s ended with %s", name, s.daemons[qemu.id()].Exit)}
 		}
 		_, err := m.script(ctx, name, condition, nil, condition+" >&2")
 		return err

@@ -25,7 +25,7 @@ func bmcID(host string) supervisor.DaemonID {
 	return supervisor.DaemonID{Place: Net, Name: "bmc-" + host}
 }
 
-func (m machines) furnishBMCs() error {
+func (m machines) prepareBMCs() error {
 	var devices []*configv1.FenceDevice
 	for _, host := range m.plan.Hosts {
 		controller := m.bmcOf(host)
@@ -33,7 +33,7 @@ func (m machines) furnishBMCs() error {
 		// Starting a machine needs the lab's real path, which the supervisor binds into the new place.
 		control := fmt.Sprintf("%s %s --dir %s %s",
 			shellQuote(filepath.Join(m.plan.BinDir, labProgram)), ChassisCommand, shellQuote(m.Dir()), host)
-		if err := controller.Furnish(m.dir.host(host, bmcDir), control); err != nil {
+		if err := controller.WriteFiles(m.dir.host(host, bmcDir), control); err != nil {
 			return err
 		}
 		devices = append(devices, &configv1.FenceDevice{

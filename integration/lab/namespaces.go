@@ -12,13 +12,13 @@ import (
 // namespaces runs each daemon as a process of the supervisor, on the real machine's kernel and files.
 type namespaces struct{ *Lab }
 
-func (n namespaces) furnishHosts(ctx context.Context, authority *pki.Authority, o Options) error {
+func (n namespaces) prepareHosts(ctx context.Context, authority *pki.Authority, o Options) error {
 	n.plan.Accelerator = n.chooseAccelerator(ctx, o)
-	if err := n.furnishFencing(); err != nil {
+	if err := n.prepareFencing(); err != nil {
 		return err
 	}
 	for _, host := range o.Hosts {
-		if err := n.furnishHost(authority, host); err != nil {
+		if err := n.prepareHost(authority, host); err != nil {
 			return err
 		}
 	}
@@ -68,4 +68,4 @@ func (n namespaces) cutRules(_ string, others []netip.Addr) string {
 	return script
 }
 
-func (n namespaces) pace() pace { return briskPace(len(n.plan.Hosts)) }
+func (n namespaces) pace() pace { return defaultPace(len(n.plan.Hosts)) }

@@ -10,15 +10,15 @@ import (
 // pace is how long a wait and each of its attempts may take, and the pause between attempts.
 type pace struct{ limit, attempt, interval time.Duration }
 
-// briskPace is for a lab that needs a few seconds when it is healthy, even on a busy machine.
+// defaultPace is for a lab that needs a few seconds when it is healthy, even on a busy machine.
 // A lab with thousands of hosts is given longer, and asked less often.
-func briskPace(hosts int) pace {
+func defaultPace(hosts int) pace {
 	scale := time.Duration(1 + hosts/1000)
 	return pace{limit: scale * time.Minute, attempt: 10 * time.Second, interval: scale * 50 * time.Millisecond}
 }
 
-// hopeless marks an error that no further attempt will cure.
-type hopeless struct{ error }
+// permanent marks an error that no further attempt will cure.
+type permanent struct{ error }
 
 // poll repeats attempt until it succeeds. If time runs out, it reports the last obstacle.
 func poll(ctx context.Context, what string, p pace, attempt func(context.Context) error) error {
@@ -29,7 +29,7 @@ func poll(ctx context.Context, what string, p pace, attempt func(context.Context
 		attemptCtx, cancel := context.WithTimeout(ctx, p.attempt)
 		err := attempt(attemptCtx)
 		cancel()
-		if end, ok := errors.AsType[hopeless](err); ok {
+		if end, ok := errors.AsType[permanent](err); ok {
 			return end.error
 		}
 		if err == nil {

@@ -12,8 +12,8 @@ import (
 // LocalPoolDir returns the directory of a host's LocalPool. A machine has MachineLocalPoolDir instead.
 func (l *Lab) LocalPoolDir(host string) string { return l.dir.host(host, localPoolDir) }
 
-// stockPool puts the guest's kernel and initial RAM disk into the pool.
-func (l *Lab) stockPool(ctx context.Context, o Options) error {
+// fillPool puts the guest's kernel and initial RAM disk into the pool.
+func (l *Lab) fillPool(ctx context.Context, o Options) error {
 	source := kernel.Dir(o.KernelDir)
 	if source == "" {
 		source = kernel.Dir(filepath.Join(o.BinDir, "lab-kernel"))

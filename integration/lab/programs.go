@@ -30,8 +30,8 @@ func (l *Lab) Upgrade(ctx context.Context, t Target, programs string) error {
 	return l.runnerOf(t.name).upgrade(ctx, t, programs)
 }
 
-// furnishPrograms has every agent and coordinator start from the directory programs.
-func (l *Lab) furnishPrograms(programs string) error {
+// preparePrograms has every agent and coordinator start from the directory programs.
+func (l *Lab) preparePrograms(programs string) error {
 	if err := os.Mkdir(l.dir.path(programsDir), 0o755); err != nil {
 		return err
 	}

@@ -57,7 +57,7 @@ func (l *Lab) watch(ctx context.Context, what string, attempt func(context.Conte
 	return poll(ctx, what, l.hostRunner().pace(), func(ctx context.Context) error {
 		s, err := l.status(ctx, about...)
 		if errors.Is(err, supervisor.ErrGone) {
-			return hopeless{err}
+			return permanent{err}
 		} else if err != nil {
 			return err
 		}
@@ -69,7 +69,7 @@ func (l *Lab) watch(ctx context.Context, what string, attempt func(context.Conte
 func (l *Lab) withClient(calls func(*client.Client) error) error {
 	c, err := l.Client()
 	if err != nil {
-		return hopeless{err}
+		return permanent{err}
 	}
 	defer func() { _ = c.Close() }()
 	return calls(c)
@@ -83,7 +83,7 @@ func (l *Lab) awaitReady(ctx context.Context, daemons ...Target) error {
 			for _, d := range daemons {
 				if exit := s.daemons[d.id()].Exit; exit != "" {
 					culprit = d
-					return hopeless{fmt.Errorf("%s ended with %s", d, exit)}
+					return permanent{fmt.Errorf("%s ended with %s", d, exit)}
 				}
 			}
 			switch t.kind {
@@ -108,13 +108,13 @@ func (l *Lab) awaitReady(ctx context.Context, daemons ...Target) error {
 func (l *Lab) coordinatorReady(ctx context.Context, s status, name string) error {
 	admin, err := pki.Load(l.Admin())
 	if err != nil {
-		return hopeless{err}
+		return permanent{err}
 	}
 	// A new connection each time, because gRPC would back off from a port that was closed at first.
 	server := l.plan.Servers[slices.Index(l.plan.Coordinators, name)]
 	conn, err := grpc.NewClient(server, grpc.WithTransportCredentials(credentials.NewTLS(admin.ToCoordinator())), grpc.WithNoProxy())
 	if err != nil {
-		return hopeless{err}
+		return permanent{err}
 	}
 	defer func() { _ = conn.Close() }()
 	health, err := healthv1.NewHealthClient(conn).Check(ctx, &healthv1.HealthCheckRequest{})
@@ -144,8 +144,8 @@ func (l *Lab) hostReady(ctx context.Context, s status, t Target) error {
 	return conn.Close()
 }
 
-// awaitMissed returns once the cluster, if it can answer, no longer takes a host for Ready.
-func (l *Lab) awaitMissed(ctx context.Context, name string) error {
+// awaitNotReady returns once the cluster, if it can answer, no longer takes a host for Ready.
+func (l *Lab) awaitNotReady(ctx context.Context, name string) error {
 	return l.watch(ctx, "the cluster to miss host "+name, func(ctx context.Context, s status) error {
 		if !s.quorum {
 			return nil
@@ -176,7 +176,7 @@ func (l *Lab) Leader(ctx context.Context) (string, error) {
 	var leader string
 	err := l.watch(ctx, "a leader", func(ctx context.Context, s status) error {
 		if !s.quorum {
-			return hopeless{errors.New("too few coordinators are running to have a leader; revive some")}
+			return permanent{errors.New("too few coordinators are running to have a leader; revive some")}
 		}
 		return l.withClient(func(c *client.Client) error {
 			cluster, err := c.Cluster.GetStatus(ctx, &droverv1.GetStatusRequest{})

@@ -12,14 +12,14 @@ import (
 // runner is all that differs between a host in namespaces and a host that is a whole machine.
 // Its callers have checked that the target exists.
 type runner interface {
-	// furnishHosts writes the files of the hosts, and the coordinators' means of fencing them.
-	furnishHosts(context.Context, *pki.Authority, Options) error
+	// prepareHosts writes the files of the hosts, and the coordinators' means of fencing them.
+	prepareHosts(context.Context, *pki.Authority, Options) error
 	// firstBoot starts every host with its agent. The switch and the coordinators run already.
 	firstBoot(context.Context) error
 	// powerOn starts a host that is down, and with it its libvirtd and its agent.
 	powerOn(ctx context.Context, host string) error
-	// fitCPU sets the features that a host lacks from its next boot.
-	fitCPU(Host) error
+	// setCPU sets the features that a host lacks from its next boot.
+	setCPU(Host) error
 
 	// observe adds to s those daemons of a host that are not the supervisor's own.
 	observe(ctx context.Context, s status, host string) error

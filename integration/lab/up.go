@@ -40,11 +40,11 @@ func Up(ctx context.Context, options Options) (*Lab, error) {
 		return nil, err
 	}
 
-	c, err := stake(l.dir)
+	c, err := newClaim(l.dir)
 	if err != nil {
 		return nil, err
 	}
-	err = l.furnish(ctx, o)
+	err = l.prepare(ctx, o)
 	if err == nil {
 		err = l.launch(ctx, o, c)
 	}
@@ -71,12 +71,12 @@ func (l *Lab) planHosts(ctx context.Context, o Options) error {
 	return checkFeatures(ctx, l.plan.QEMU, o.Hosts...)
 }
 
-// furnish writes all that the lab's processes will read.
-func (l *Lab) furnish(ctx context.Context, o Options) error {
+// prepare writes all that the lab's processes will read.
+func (l *Lab) prepare(ctx context.Context, o Options) error {
 	if err := os.Mkdir(l.dir.path(logsDir), 0o755); err != nil {
 		return err
 	}
-	if err := l.furnishPrograms(o.Programs); err != nil {
+	if err := l.preparePrograms(o.Programs); err != nil {
 		return err
 	}
 	authority, err := pki.NewAuthority()
@@ -88,17 +88,17 @@ func (l *Lab) furnish(ctx context.Context, o Options) error {
 	}
 	authority.Lifetime = cmp.Or(o.CertificateLifetime, authority.Lifetime)
 	for _, name := range l.plan.Coordinators {
-		if err := l.furnishCoordinator(authority, name); err != nil {
+		if err := l.prepareCoordinator(authority, name); err != nil {
 			return err
 		}
 	}
 	if l.Simulated() {
 		return nil
 	}
-	if err := l.stockPool(ctx, o); err != nil {
+	if err := l.fillPool(ctx, o); err != nil {
 		return err
 	}
-	return l.hostRunner().furnishHosts(ctx, authority, o)
+	return l.hostRunner().prepareHosts(ctx, authority, o)
 }
 
 func (l *Lab) launch(ctx context.Context, o Options, c *claim) error {

@@ -60,9 +60,9 @@ type BMC struct {
 	Password string
 }
 
-// Furnish writes the controller's files into dir, which is b.Dir as this process sees it. The line of
+// WriteFiles writes the controller's files into dir, which is b.Dir as this process sees it. The line of
 // shell in control must pass the arguments that are added to it on to Control.
-func (b BMC) Furnish(dir, control string) error {
+func (b BMC) WriteFiles(dir, control string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}

@@ -40,7 +40,7 @@ func (d Door) enter(which int, f func() error) error {
 	}
 	defer func() { _ = unix.Close(pidfd) }()
 
-	return onDoomedThread(func() error {
+	return onThrowawayThread(func() error {
 		// Threads share a root and a working directory, which setns has to change.
 		if err := unix.Unshare(unix.CLONE_FS); err != nil {
 			return fmt.Errorf("detach a thread: %w", err)
@@ -52,9 +52,9 @@ func (d Door) enter(which int, f func() error) error {
 	})
 }
 
-// onDoomedThread calls f on a thread that ends with it, so that no other goroutine ever runs in the
+// onThrowawayThread calls f on a thread that ends with it, so that no other goroutine ever runs in the
 // namespaces that f joined.
-func onDoomedThread(f func() error) error {
+func onThrowawayThread(f func() error) error {
 	result := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
@@ -64,7 +64,7 @@ func onDoomedThread(f func() error) error {
 		}
 		// The main thread cannot end. Holding it here makes the next attempt land on another.
 		defer runtime.UnlockOSThread()
-		result <- onDoomedThread(f)
+		result <- onThrowawayThread(f)
 	}()
 	return <-result
 }

@@ -32,7 +32,7 @@ func Init() error {
 		return fmt.Errorf("read the place's spec: %w", err)
 	}
 	answer := json.NewEncoder(os.Stdout)
-	if err := furnish(spec); err != nil {
+	if err := prepare(spec); err != nil {
 		return errors.Join(err, answer.Encode(outcome{Failure: err.Error()}))
 	}
 	if err := answer.Encode(outcome{}); err != nil {

@@ -16,8 +16,8 @@ import (
 // bootID backs the place's own /proc/sys/kernel/random/boot_id, so that each start is a new boot.
 const bootID = "/run/boot-id"
 
-// furnish turns a fresh copy of the machine's namespaces into what spec describes.
-func furnish(spec Spec) error {
+// prepare turns a fresh copy of the machine's namespaces into what spec describes.
+func prepare(spec Spec) error {
 	if err := unix.Sethostname([]byte(spec.Hostname)); err != nil {
 		return fmt.Errorf("set the hostname: %w", err)
 	}
@@ -69,7 +69,7 @@ func replace(binds map[string]string, files map[string]File, hidden []string) er
 	}
 
 	for path, source := range sources {
-		if err := graft(pathOf(source), path, fs.ModeDir); err != nil {
+		if err := bindAt(pathOf(source), path, fs.ModeDir); err != nil {
 			return err
 		}
 	}
@@ -101,7 +101,7 @@ func shadow(dir string, leaveOut []string) error {
 		if slices.Contains(leaveOut, entry.Name()) {
 			continue
 		}
-		err := graft(filepath.Join(pathOf(original), entry.Name()), filepath.Join(dir, entry.Name()), entry.Type())
+		err := bindAt(filepath.Join(pathOf(original), entry.Name()), filepath.Join(dir, entry.Name()), entry.Type())
 		if err != nil && !errors.Is(err, fs.ErrNotExist) { // Entries of /run come and go.
 			return err
 		}
@@ -109,8 +109,8 @@ func shadow(dir string, leaveOut []string) error {
 	return nil
 }
 
-// graft makes source, a file of the given kind, appear at the new path target.
-func graft(source, target string, kind fs.FileMode) error {
+// bindAt makes source, a file of the given kind, appear at the new path target.
+func bindAt(source, target string, kind fs.FileMode) error {
 	var err error
 	switch kind {
 	case fs.ModeSymlink:

@@ -22,14 +22,14 @@ const (
 	stalledVMs = 8
 )
 
-// laggards are watchers and an agent that stay connected to the leader, and never read what it sends.
-type laggards struct {
+// stalledReaders are watchers and an agent that stay connected to the leader, and never read what it sends.
+type stalledReaders struct {
 	*rig
 	hangUp  context.CancelFunc
 	running sync.WaitGroup
 }
 
-func (l *laggards) close() {
+func (l *stalledReaders) close() {
 	if l.hangUp != nil {
 		l.hangUp()
 		l.running.Wait()
@@ -37,7 +37,7 @@ func (l *laggards) close() {
 }
 
 // renew connects them to the present leader.
-func (l *laggards) renew(ctx context.Context, round int) error {
+func (l *stalledReaders) renew(ctx context.Context, round int) error {
 	l.close()
 	ctx, l.hangUp = context.WithCancel(ctx)
 	for range stalledWatchers {
@@ -72,7 +72,7 @@ func (l *laggards) renew(ctx context.Context, round int) error {
 	return nil
 }
 
-func (l *laggards) stallAgent(ctx context.Context, status *droverv1.HostStatus) error {
+func (l *stalledReaders) stallAgent(ctx context.Context, status *droverv1.HostStatus) error {
 	authority, errAuthority := l.lab.Authority()
 	leader, errLeader := l.lab.Leader(ctx)
 	if err := errors.Join(errAuthority, errLeader); err != nil {

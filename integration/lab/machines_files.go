@@ -42,7 +42,7 @@ var hostPackages = []string{"apparmor", "libvirt-clients", "nfs-common", "curl"}
 
 var nfsRecipe = debian.Recipe{Name: "nfs", Release: debian.Latest, Packages: []string{"nfs-kernel-server", "curl"}}
 
-func (m machines) furnishHosts(ctx context.Context, _ *pki.Authority, o Options) error {
+func (m machines) prepareHosts(ctx context.Context, _ *pki.Authority, o Options) error {
 	cache := debian.Cache(o.Machines.CacheDir)
 	roots, err := hostRoots(ctx, cache, o)
 	if err != nil {
@@ -65,7 +65,7 @@ func (m machines) furnishHosts(ctx context.Context, _ *pki.Authority, o Options)
 			return err
 		}
 	}
-	return m.furnishBMCs()
+	return m.prepareBMCs()
 }
 
 // hostRoots returns the root of each of o.Hosts.
