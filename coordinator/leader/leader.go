@@ -62,6 +62,7 @@ func (o *Office) Lead(ctx context.Context) {
 	defer cancel()
 	t.agents = newAgents(o.Replica.State(), time.Now(), o.Metrics.Agents)
 	t.fleet = scheduler.Of(o.Replica.State())
+	t.fleet.Prepare() // now, so that no turn has to
 	defer close(t.over)
 
 	turn := t.newTurn(o.Replica.State())
