@@ -45,7 +45,7 @@ func SumCapacity(s *state.State, byLabel string, chosen func(*state.Host) bool) 
 		sum.Hosts, sum.VMs = sum.Hosts+1, sum.VMs+len(slices.Collect(s.VMsOn(h.Name)))
 		sum.Allocatable, sum.Reserved = sum.Allocatable.Plus(allocatable), sum.Reserved.Plus(h.Used)
 		if free := allocatable.Minus(h.Used); h.Ready() && !h.Object.GetSpec().GetUnschedulable() {
-			sum.Open = sum.Open + 1
+			sum.Open++
 			sum.Free = sum.Free.Plus(quantity.Resources{CPU: max(free.CPU, 0), Memory: max(free.Memory, 0)})
 		}
 	}

@@ -245,8 +245,8 @@ func fleetOf(hosts, room int) model {
 			v.gib, v.app = v.cpus<<r.IntN(3), fmt.Sprint("a", r.IntN(2*hosts))
 			v.rule = rule{pick(r, noRule, noRule, apart), v.app, false}
 			m.vms = append(m.vms, v)
-			m.hosts[h].cpus = m.hosts[h].cpus + v.cpus
-			m.hosts[h].gib = m.hosts[h].gib + v.gib
+			m.hosts[h].cpus += v.cpus
+			m.hosts[h].gib += v.gib
 		}
 		m.hosts[h].cpus, m.hosts[h].gib = m.hosts[h].cpus+room, m.hosts[h].gib+2*room
 	}

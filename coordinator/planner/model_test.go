@@ -163,8 +163,8 @@ func randomModel(r *rand.Rand, hosts, leaving, others int) model {
 		v.strategy = pick(r, liveMigrate, liveMigrate, liveMigrate, restart, migrateOnly, coldFallback)
 		v.rule = rule{pick(r, noRule, noRule, noRule, noRule, apart, together, spread), pick(r, v.app, v.app, "x"), r.IntN(2) == 0}
 		m.vms = append(m.vms, v)
-		m.hosts[v.host].cpus = m.hosts[v.host].cpus + v.cpus
-		m.hosts[v.host].gib = m.hosts[v.host].gib + v.gib
+		m.hosts[v.host].cpus += v.cpus
+		m.hosts[v.host].gib += v.gib
 	}
 	return m
 }

@@ -24,7 +24,7 @@ type affinities struct {
 	first bool
 
 	rivals []rivals
-	// weights has a sum of weights for each topology.
+	// weights has, for each topology, the sum of the preferred terms' weights in each domain.
 	weights []index.PerDomain
 }
 

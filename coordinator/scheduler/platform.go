@@ -108,7 +108,10 @@ func offloadsDiffer(a, b *host, machine string) bool {
 // samePlatform reports whether two hosts would give a baseline the same choices.
 func samePlatform(a, b *droverv1.HostPlatform) bool {
 	sameImage := func(x, y *droverv1.FirmwareImage) bool { return proto.Equal(x, y) }
-	return a == b ||
-		a != nil && b != nil && maps.Equal(a.GetMtus(), b.GetMtus()) && slices.EqualFunc(a.GetFirmware(), b.GetFirmware(), sameImage) &&
-			a.GetUdpSegmentation() == b.GetUdpSegmentation() && a.GetUdpTunnels() == b.GetUdpTunnels() && a.GetRingReset() == b.GetRingReset()
+	if a == b || a == nil || b == nil {
+		return a == b
+	}
+	sameOffloads := a.GetUdpSegmentation() == b.GetUdpSegmentation() && a.GetUdpTunnels() == b.GetUdpTunnels() &&
+		a.GetRingReset() == b.GetRingReset()
+	return sameOffloads && maps.Equal(a.GetMtus(), b.GetMtus()) && slices.EqualFunc(a.GetFirmware(), b.GetFirmware(), sameImage)
 }

@@ -26,7 +26,7 @@ type subject struct {
 	pools       []poolNeed
 	tolerations []*droverv1.Toleration
 	extraSpecs  []extraSpec
-	// bootCPU is the CPU that it would boot with, aggregates aside, and frozen the one that it runs with.
+	// bootCPU is the CPU that it asks for, unless a host's aggregate sets the default. runningCPU is the one that it has.
 	bootCPU    cpu.Request
 	runningCPU cpu.CPU
 	// needs is what it needs of a host beside a CPU. It is nil if there is nothing.

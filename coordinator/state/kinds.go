@@ -91,7 +91,7 @@ func (c Change) AffectsPlacement() bool {
 		return false
 	case whenEdited:
 		return c.Before != nil && c.After != nil && c.Before.GetMetadata().GetGeneration() != c.After.GetMetadata().GetGeneration()
-	default:
-		return true
+	case always:
 	}
+	return true
 }

@@ -85,7 +85,7 @@ func (g *rig) whilePlacing(ctx context.Context, work func() error) (took time.Du
 	for more := true; more; more = err == nil && len(done) == 0 {
 		var wait time.Duration
 		wait, err = timed(func() error { return g.apply(ctx, Plain.vm(g.created)) })
-		g.created = g.created + 1
+		g.created++
 		waits = append(waits, wait)
 		err = errors.Join(err, sleep(ctx, pollInterval))
 	}

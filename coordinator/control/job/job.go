@@ -81,7 +81,7 @@ func advance(t *txn.Turn, job object.Job, justPlanned bool) error {
 func refresh(d *txn.Draft, job object.Job, justPlanned bool) {
 	status := job.GetStatus()
 	if status.GetAbort() == 0 && d.Now().After(status.GetDeadline().AsTime()) {
-		abortJob(d, job, migration.AbortDeadline)
+		abortJob(job, migration.AbortDeadline)
 	}
 	migrationFailed := false
 	for _, step := range status.GetSteps() {
@@ -157,12 +157,12 @@ func statusOf(job object.Job) *droverv1.JobStatus {
 func Stop(d *txn.Draft, stored object.Job) {
 	if !object.JobEnded(stored) && stored.GetStatus().GetAbort() == 0 {
 		job := txn.Edit(d, stored)
-		abortJob(d, job, migration.AbortCancelled)
+		abortJob(job, migration.AbortCancelled)
 		refresh(d, job, false)
 	}
 }
 
-func abortJob(d *txn.Draft, job object.Job, why droverv1.AbortReason) {
+func abortJob(job object.Job, why droverv1.AbortReason) {
 	status := job.GetStatus()
 	status.Abort, status.Message = why, "cancelled"
 	if why == migration.AbortDeadline {

@@ -31,8 +31,8 @@ func Observe(d *txn.Draft, stored *droverv1.VirtualMachine, seen *nodev1.Observa
 	switch phase := stored.GetStatus().GetPhase(); seen.GetState() {
 	case nodev1.DomainState_DOMAIN_STATE_RUNNING:
 		// An older agent reports no platform, and has not followed the plan for one.
-		if platform := seen.GetPlatform(); (platform != nil || KnownPhase(stored) == Starting) &&
-			!object.Same(platform, stored.GetStatus().GetPlatform()) {
+		platform := seen.GetPlatform()
+		if (platform != nil || KnownPhase(stored) == Starting) && !object.Same(platform, stored.GetStatus().GetPlatform()) {
 			txn.Edit(d, stored).Status.Platform = proto.CloneOf(platform)
 		}
 		if phase == Starting || phase == Unknown || message != stored.GetStatus().GetMessage() || Adopting(stored) {

@@ -32,8 +32,8 @@ func restart(d *txn.Draft, vm *droverv1.VirtualMachine, before *droverv1.Virtual
 		status.Message = "its host has rebooted"
 	case ran && end.shutDown && before.GetPendingReboot() != "":
 		status.Message = "it has shut down for its reboot"
-	case ran &&
-		(policy == droverv1.RestartPolicy_RESTART_POLICY_ALWAYS || policy == droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE && !end.shutDown):
+	case ran && policy == droverv1.RestartPolicy_RESTART_POLICY_ALWAYS,
+		ran && policy == droverv1.RestartPolicy_RESTART_POLICY_ON_FAILURE && !end.shutDown:
 		if d.Now().Sub(before.GetStartTime().AsTime()) < steadyTime {
 			status.Restarts = before.GetRestarts()
 		}

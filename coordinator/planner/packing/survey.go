@@ -27,9 +27,9 @@ func (s *search) survey(left, open Set) (*outlook, bool) {
 	for b := range open.all() {
 		for i := range (s.takes[b] & left).all() {
 			if !s.tied.has(i) || s.welcome(i, b, here) {
-				o.homes[i] = o.homes[i] | Only(b)
-				o.guests[b] = o.guests[b] | Only(i)
-				o.open = o.open | Only(b)
+				o.homes[i] |= Only(b)
+				o.guests[b] |= Only(i)
+				o.open |= Only(b)
 			}
 		}
 		o.room[b] = s.Bins[b].AtMost(s.sizeOf(o.guests[b]))

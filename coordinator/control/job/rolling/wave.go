@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/drover-kvm/drover/coordinator/control/job"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -161,7 +161,7 @@ func (d *decision) drainWave() {
 			d.report(jobRunning, fmt.Sprintf("wave %d: draining %s", d.status.GetWave(), spelling.List(hosts, "and")))
 			return
 		case drain.GetStatus().GetPhase() != jobSucceeded:
-			failures = append(failures, job.Failure(drain).Error())
+			failures = append(failures, jobctl.Failure(drain).Error())
 			unplanned = append(unplanned, d.unplannedStops(drain)...)
 		}
 	}
