@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/integration/inprocess"
@@ -41,6 +42,8 @@ func (b blind) Watch(ctx context.Context, subscribed func(), changed func(hyperv
 func TestAnAgentThatTakesGoneForDeadRunsAGuestTwice(t *testing.T) {
 	inprocess.Run(t, sabotaged(func(h hypervisor.Hypervisor) hypervisor.Hypervisor { return blind{h} }), func(c *cluster) {
 		web := c.Boot("web", inprocess.HighlyAvailable)
+		// A worker that is still busy with the boot could miss the guest before the event comes, and read the truth in libvirt's log.
+		time.Sleep(time.Second)
 		web.VirshMigrate(c.HostOtherThan(web.RunsOn()))
 		c.AwaitViolation(inprocess.RunsTwice)
 	})
