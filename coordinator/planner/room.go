@@ -38,7 +38,7 @@ func (h *assignment) makeRoomForAll(evacuees []*evacuee) {
 	}
 }
 
-// makeRoom assigns an evacuee on a host by shifting the smallest VM that will do or, failing that, a few.
+// makeRoom assigns an evacuee to a host by shifting the smallest VM that will do or, failing that, a few.
 func (h *assignment) makeRoom(g *evacuee, host scheduler.Host) bool {
 	name := h.trial.Name(host)
 	var residents []*droverv1.VirtualMachine

@@ -20,7 +20,7 @@ const fewHosts = 32
 type Candidate struct {
 	trial *Trial
 	v     *subject
-	// arrival is nil unless it is put somewhere.
+	// arrival is nil unless it is assigned to a host.
 	arrival *resident
 }
 
@@ -52,7 +52,7 @@ func (x *Candidate) Assign(h Host) {
 	}
 }
 
-// Unassign undoes Put.
+// Unassign undoes Assign.
 func (x *Candidate) Unassign() {
 	if x.arrival != nil {
 		x.trial.fleet.index.Remove(x.arrival)
