@@ -15,7 +15,7 @@ import (
 var cdrom = device{
 	name:      "CD-ROM drive",
 	field:     "cdroms",
-	migration: Always,
+	migration: always,
 	define:    defineCDROMs,
 	localize: func(d *libvirtxml.Domain, site *Site) []string {
 		for _, element := range readOnlyDrives(d) {

@@ -15,7 +15,7 @@ import (
 // It can migrate unless it is connected to a device, a pipe or a socket of the host's. Every VM has one serial port.
 var characterDevice = device{
 	name:      "serial port or channel",
-	migration: Depends,
+	migration: depends,
 	define: func(d *libvirtxml.Domain, _ *nodev1.Assignment, site *Site) error {
 		serial := libvirtxml.DomainSerial{Source: &libvirtxml.DomainChardevSource{Pty: new(libvirtxml.DomainChardevSourcePty)}}
 		if site.ConsoleLog != "" {

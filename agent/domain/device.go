@@ -19,9 +19,9 @@ type device struct {
 	name string
 	// field is the field of VirtualMachineSpec that gives a VM such devices, or "" if only an adopted domain can have one.
 	field string
-	// hotPlug is set if QEMU can add and remove the device, as Drover defines it, while the guest runs.
+	// hotPlug is set if libvirt can attach such a device to a running guest. For a kind that Drover defines, it is about that model.
 	hotPlug   bool
-	migration Migration
+	migration mobility
 
 	// define adds the VM's devices of this kind to a new domain.
 	define func(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error
@@ -30,39 +30,21 @@ type device struct {
 	// hostFiles returns what another host must have at the same paths.
 	hostFiles func(d *libvirtxml.Domain) []hostFile
 
-	// boundTo describes each of the domain's devices that ties it to its host. It is nil if, and only if, migration is Always.
+	// boundTo describes each of the domain's devices that ties it to its host. It is nil if, and only if, migration is always.
 	boundTo func(d *libvirtxml.Domain, names HostNames) []string
 	// adopt adds the domain's devices to the VM that it becomes, and warns of what will differ on another host.
 	adopt func(d *libvirtxml.Domain, into *adopter)
 }
 
-// Migration says whether a guest with some kind of device can leave its host.
-type Migration string
+// mobility says whether a guest with some kind of device can leave its host.
+type mobility string
 
-// The values of Migration.
 const (
-	Always Migration = "yes"
-	// Depends means that it depends on what the device is connected to.
-	Depends Migration = "depends"
-	Never   Migration = "no"
+	always mobility = "yes"
+	// depends means that it depends on what the device is connected to.
+	depends mobility = "depends"
+	never   mobility = "no"
 )
-
-// Kind is what a kind of device says about itself.
-type Kind struct {
-	Name string
-	// Field is the field of VirtualMachineSpec that gives a VM such devices, or "".
-	Field     string
-	HotPlug   bool
-	Migration Migration
-}
-
-// Kinds describes every kind of device.
-func Kinds() (kinds []Kind) {
-	for _, dev := range devices {
-		kinds = append(kinds, Kind{Name: dev.name, Field: dev.field, HotPlug: dev.hotPlug, Migration: dev.migration})
-	}
-	return kinds
-}
 
 // obstacleIf returns the one obstacle "it has WHAT" if has is set, for the boundTo of a simple device.
 func obstacleIf(has bool, what string) []string {

@@ -15,7 +15,7 @@ var disk = device{
 	name:      "disk",
 	field:     "disks",
 	hotPlug:   true,
-	migration: Depends,
+	migration: depends,
 	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, _ *Site) error {
 		for _, drive := range Drives(vm) {
 			if drive.Disk == nil {

@@ -10,7 +10,7 @@ import (
 // display is a VNC or SPICE server. It never holds a guest back, but its address and port may not exist on another host.
 var display = device{
 	name:      "display",
-	migration: Always,
+	migration: always,
 	localize: func(d *libvirtxml.Domain, site *Site) []string {
 		if site.AdoptedElsewhere {
 			for _, server := range displayServers(d.Devices) {

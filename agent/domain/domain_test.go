@@ -179,6 +179,20 @@ func TestRehomeUsesTheTargetsPathsAndBridges(t *testing.T) {
 	}
 }
 
+func TestDrivesHaveTheirStoredNamesInTheDomainAndInItsMark(t *testing.T) {
+	vm, here := assignment(nil), site()
+	vm.Spec.Disks = []*droverv1.Disk{{Pool: "nfs", Volume: "data"}}
+	vm.DriveNames = []*droverv1.DriveName{{Target: "vdc", Drive: &droverv1.DriveName_Disk{Disk: "nfs/data"}}}
+	here.Sources = map[string]domain.Source{"vdc": {Path: "/nfs/data"}}
+	definition := define(t, vm, here)
+	if devices, err := domain.ReadDevices(definition); err != nil || len(devices.Drives) != 1 || len(devices.LayersAt("vdc")) != 1 {
+		t.Errorf("the domain has %v, %v", devices, err)
+	}
+	if recalled, err := domain.Recall(definition); err != nil || len(recalled.GetStatus().GetDriveNames()) != 1 {
+		t.Errorf("the mark gives %v, %v", recalled, err)
+	}
+}
+
 func TestDevicesThatTheLabCannotGive(t *testing.T) {
 	vm, ceph := assignment(nil), site()
 	vm.Spec.PciDevices, vm.Spec.CloudInit = []string{"0000:3b:00.1"}, &droverv1.CloudInit{UserData: "password"}

@@ -6,6 +6,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/pkg/diskimage"
+	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -34,31 +35,22 @@ type Drive struct {
 	CDROM  *droverv1.CDROM
 }
 
-// Drives returns those of a VM.
+// Drives returns a VM's disks, then its CD-ROM drives, and then its seed, each with its stored name.
 func Drives(vm *nodev1.Assignment) (drives []Drive) {
 	spec := vm.GetSpec()
-	for i, disk := range spec.GetDisks() {
-		drives = append(drives, Drive{Target: letters("vd", i), Disk: disk})
+	for _, listed := range spec.GetDisks() {
+		drives = append(drives, Drive{Disk: listed})
 	}
-	for i, cdrom := range spec.GetCdroms() {
-		drives = append(drives, Drive{Target: letters("sd", i), CDROM: cdrom})
-	}
-	for i, target := range vm.GetAdoption().GetDrives() {
-		if i < len(drives) {
-			drives[i].Target = target
-		}
+	for _, listed := range spec.GetCdroms() {
+		drives = append(drives, Drive{CDROM: listed})
 	}
 	if spec.GetCloudInit() != nil {
-		drives = append(drives, Drive{Target: letters("vd", len(spec.GetDisks()))})
+		drives = append(drives, Drive{})
+	}
+	for i, name := range object.DriveNames(spec, vm.GetAdoption(), vm.GetDriveNames()) {
+		drives[i].Target = name.GetTarget()
 	}
 	return drives
-}
-
-func letters(prefix string, i int) string {
-	if i >= 26 {
-		prefix = letters(prefix, i/26-1)
-	}
-	return prefix + string(rune('a'+i%26))
 }
 
 // FormatName is what libvirt and QEMU call a format.

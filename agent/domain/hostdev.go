@@ -13,7 +13,7 @@ var hostDevice = device{
 	name:      "host device",
 	field:     "pci_devices",
 	hotPlug:   true,
-	migration: Never,
+	migration: never,
 	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, _ *Site) error {
 		for _, text := range vm.GetSpec().GetPciDevices() {
 			var segment, bus, slot, function uint

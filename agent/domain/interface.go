@@ -18,7 +18,7 @@ var nic = device{
 	name:      "network interface",
 	field:     "interfaces",
 	hotPlug:   true,
-	migration: Depends,
+	migration: depends,
 	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, _ *Site) error {
 		for _, listed := range vm.GetSpec().GetInterfaces() {
 			d.Devices.Interfaces = append(d.Devices.Interfaces, libvirtxml.DomainInterface{

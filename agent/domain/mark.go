@@ -15,7 +15,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// mark is the metadata that says a domain is Drover's. It has enough to make the VM again.
+// mark is the metadata which says that a domain is Drover's. It holds enough to rebuild the VM if the cluster loses it.
 type mark struct {
 	XMLName    xml.Name `xml:"urn:drover:v1 vm"`
 	UID        string   `xml:"uid,attr"`
@@ -31,8 +31,8 @@ func Mark(vm *nodev1.Assignment) (string, error) {
 		Metadata: &droverv1.ObjectMeta{Name: vm.GetVm(), Uid: vm.GetUid(), Labels: vm.GetLabels()},
 		Spec:     vm.GetSpec(),
 		Status: &droverv1.VirtualMachineStatus{
-			HostGeneration: vm.GetGeneration(), Cpu: vm.GetCpu(), MachineType: vm.GetMachineType(), ArrivalTime: vm.GetArrivalTime(), Adoption: vm.GetAdoption(),
-			Platform: vm.GetPlatform(), HardwareLevel: vm.GetHardwareLevel(),
+			HostGeneration: vm.GetGeneration(), Cpu: vm.GetCpu(), MachineType: vm.GetMachineType(), ArrivalTime: vm.GetArrivalTime(),
+			Adoption: vm.GetAdoption(), Platform: vm.GetPlatform(), HardwareLevel: vm.GetHardwareLevel(), DriveNames: vm.GetDriveNames(),
 		},
 	})
 	described = trait.WithoutSecrets(described, "")
@@ -65,7 +65,7 @@ func Generation(definition string) (uint64, bool) {
 	return 0, false
 }
 
-// Recall returns the VM that a domain's mark describes, without what Mark leaves out.
+// Recall returns the VM that a domain's mark describes. Its secrets are empty.
 func Recall(definition string) (*droverv1.VirtualMachine, error) {
 	m, vm := markOf(definition), new(droverv1.VirtualMachine)
 	if m == nil {

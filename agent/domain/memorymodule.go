@@ -10,7 +10,7 @@ import (
 var memoryModule = device{
 	name:      "memory module",
 	hotPlug:   true,
-	migration: Depends,
+	migration: depends,
 	boundTo: func(d *libvirtxml.Domain, _ HostNames) []string {
 		inFile := func(m libvirtxml.DomainMemorydev) bool { return m.Source != nil && m.Source.Path != "" }
 		return obstacleIf(slices.ContainsFunc(d.Devices.Memorydevs, inFile), "memory in a file of the host's")

@@ -11,7 +11,7 @@ var seed = device{
 	name:      "cloud-init seed",
 	field:     "cloud_init",
 	hotPlug:   true,
-	migration: Always,
+	migration: always,
 	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, _ *Site) error {
 		for _, drive := range Drives(vm) {
 			if drive.Disk == nil && drive.CDROM == nil {

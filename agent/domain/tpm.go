@@ -10,7 +10,7 @@ import (
 // tpm is a Trusted Platform Module. It can migrate if it is emulated.
 var tpm = device{
 	name:      "TPM",
-	migration: Depends,
+	migration: depends,
 	boundTo: func(d *libvirtxml.Domain, _ HostNames) []string {
 		physical := func(t libvirtxml.DomainTPM) bool { return t.Backend != nil && t.Backend.Emulator == nil }
 		return obstacleIf(slices.ContainsFunc(d.Devices.TPMs, physical), "a TPM of the host's")

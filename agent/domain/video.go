@@ -14,7 +14,7 @@ import (
 // video is a graphics card. It can migrate unless it renders on the host's GPU.
 var video = device{
 	name:      "graphics card",
-	migration: Depends,
+	migration: depends,
 	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error {
 		if site.CPU.Architecture == cpu.X86 && len(Drives(vm)) > 0 && getsVGA(vm) {
 			d.Devices.Videos = []libvirtxml.DomainVideo{vga()}

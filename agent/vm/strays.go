@@ -127,7 +127,8 @@ func (in Inspector) describeStray(ctx context.Context, uid string) (*droverv1.Vi
 		return nil, err
 	}
 	adoption := vm.GetStatus().GetAdoption()
-	for _, drive := range domain.Drives(&nodev1.Assignment{Spec: vm.GetSpec(), Adoption: adoption}) {
+	marked := &nodev1.Assignment{Spec: vm.GetSpec(), Adoption: adoption, DriveNames: vm.GetStatus().GetDriveNames()}
+	for _, drive := range domain.Drives(marked) {
 		layers := devices.LayersAt(drive.Target)
 		isVolume := func(l domain.Layer) bool { return in.store.IsVolume(l.Source, drive.Disk) }
 		if drive.Disk != nil && len(layers) > 0 && !slices.ContainsFunc(layers, isVolume) {

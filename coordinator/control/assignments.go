@@ -83,6 +83,7 @@ func assignmentOf(vm *droverv1.VirtualMachine) *nodev1.Assignment {
 		MachineType:   status.GetMachineType(),
 		Platform:      status.GetPlatform(),
 		HardwareLevel: status.GetHardwareLevel(),
+		DriveNames:    status.GetDriveNames(),
 	}
 }
 

@@ -72,6 +72,9 @@ var guestFilter = filter{
 
 // level returns the feature level that an agent needs to understand all of the VM.
 func (v *subject) level() version.Level {
+	if v.migrating() && !object.NamedByPosition(v.vm) {
+		return version.Operations
+	}
 	if len(v.status.GetDriveChanges()) > 0 || object.Condition(v.vm, droverv1.ConditionType_CONDITION_TYPE_PAUSED) != nil {
 		return version.Conditions
 	}
@@ -83,6 +86,6 @@ var agentLevelFilter = filter{
 	static:  true,
 	applies: func(v *subject) bool { return v.level() > version.FirstRelease },
 	passes:  func(v *subject, h *host) bool { return h.Level() >= v.level() },
-	reasons: because("its agent is too old for a guest that is paused or has a changed drive; upgrade it"),
+	reasons: because("its agent is too old for a guest that is paused, has a changed drive or has had a drive removed; upgrade it"),
 	brief:   briefly("need an upgrade of their agent"),
 }

@@ -16,6 +16,7 @@ func WithoutHost(status *droverv1.VirtualMachineStatus) *droverv1.VirtualMachine
 		Pools:          status.GetPools(),
 		Volumes:        status.GetVolumes(),
 		DriveChanges:   status.GetDriveChanges(),
+		DriveNames:     status.GetDriveNames(),
 		EarlierResults: status.GetEarlierResults(),
 		Adoption:       status.GetAdoption(),
 		Disposal:       status.GetDisposal(),

@@ -54,6 +54,7 @@ func StartAt(d *txn.Draft, vm *droverv1.VirtualMachine, placement scheduler.Plac
 		Restarts:       vm.GetStatus().GetRestarts(),
 		Recovering:     vm.GetStatus().GetRecovering(),
 		FailedTargets:  vm.GetStatus().GetFailedTargets(),
+		DriveNames:     vmctl.NameDrives(vm, placement.Host),
 		EarlierResults: vm.GetStatus().GetEarlierResults(),
 		DriveChanges:   vm.GetStatus().GetDriveChanges(),
 		Conditions:     vmctl.LastingConditions(vm.GetStatus()),

@@ -11,6 +11,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -92,6 +93,9 @@ func seenRunning(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observa
 			status.Restarts = 0 // those were tries to boot, and no crashes
 		}
 		status.FailedTargets, status.Recovering = nil, false
+		if d.State().Host(status.GetHost()).Level() < version.Operations {
+			status.DriveNames = nil // an older agent has named the drives by their positions
+		}
 		noteDisks(d, vm, seen)
 		d.Note(vm, "Started", "booted on %s with a %s CPU: %s with %s", status.GetHost(),
 			spelling.Of(status.GetCpu().GetMode()), status.GetCpu().GetModel(), spelling.Count(len(status.GetCpu().GetFeatures()), "feature"))

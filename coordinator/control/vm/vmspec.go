@@ -31,6 +31,9 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine) (warnings []string) {
 	vm.Spec.PowerState = cmp.Or(vm.GetSpec().GetPowerState(), before.GetPowerState(), PowerOn)
 	assignMACs(d, vm.GetSpec().GetInterfaces(), before.GetInterfaces())
 	warnings = imageWarnings(vm, before)
+	if !SameHardware(before, vm.GetSpec()) {
+		recordDriveNames(vm.GetStatus(), booted)
+	}
 
 	// A cold move goes by the disks that it began with.
 	vm.Status.RunningSpec = nil

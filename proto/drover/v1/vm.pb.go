@@ -1167,7 +1167,9 @@ type VirtualMachineStatus struct {
 	// The results of a few operations before that one, newest first.
 	EarlierResults []*OperationResult `protobuf:"bytes,51,rep,name=earlier_results,json=earlierResults,proto3" json:"earlier_results,omitempty"`
 	// The guest is paused, or about to be, because Drover was asked to pause it. A stop ends only such a pause.
-	PauseOrdered  bool `protobuf:"varint,52,opt,name=pause_ordered,json=pauseOrdered,proto3" json:"pause_ordered,omitempty"`
+	PauseOrdered bool `protobuf:"varint,52,opt,name=pause_ordered,json=pauseOrdered,proto3" json:"pause_ordered,omitempty"`
+	// The names that its drives have, or had at its last boot. If there are none, they follow from the positions in the spec.
+	DriveNames    []*DriveName `protobuf:"bytes,53,rep,name=drive_names,json=driveNames,proto3" json:"drive_names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1482,6 +1484,126 @@ func (x *VirtualMachineStatus) GetPauseOrdered() bool {
 	return false
 }
 
+func (x *VirtualMachineStatus) GetDriveNames() []*DriveName {
+	if x != nil {
+		return x.DriveNames
+	}
+	return nil
+}
+
+// DriveName is libvirt's name for one drive of a VM. It is stored, so that removing a drive renames no other.
+type DriveName struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name, such as "vdb".
+	Target string `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
+	// Which drive has it.
+	//
+	// Types that are valid to be assigned to Drive:
+	//
+	//	*DriveName_Disk
+	//	*DriveName_Cdrom
+	//	*DriveName_Seed
+	Drive         isDriveName_Drive `protobuf_oneof:"drive"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DriveName) Reset() {
+	*x = DriveName{}
+	mi := &file_drover_v1_vm_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DriveName) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DriveName) ProtoMessage() {}
+
+func (x *DriveName) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DriveName.ProtoReflect.Descriptor instead.
+func (*DriveName) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *DriveName) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *DriveName) GetDrive() isDriveName_Drive {
+	if x != nil {
+		return x.Drive
+	}
+	return nil
+}
+
+func (x *DriveName) GetDisk() string {
+	if x != nil {
+		if x, ok := x.Drive.(*DriveName_Disk); ok {
+			return x.Disk
+		}
+	}
+	return ""
+}
+
+func (x *DriveName) GetCdrom() string {
+	if x != nil {
+		if x, ok := x.Drive.(*DriveName_Cdrom); ok {
+			return x.Cdrom
+		}
+	}
+	return ""
+}
+
+func (x *DriveName) GetSeed() bool {
+	if x != nil {
+		if x, ok := x.Drive.(*DriveName_Seed); ok {
+			return x.Seed
+		}
+	}
+	return false
+}
+
+type isDriveName_Drive interface {
+	isDriveName_Drive()
+}
+
+type DriveName_Disk struct {
+	// The disk with this volume, as POOL/VOLUME.
+	Disk string `protobuf:"bytes,2,opt,name=disk,proto3,oneof"`
+}
+
+type DriveName_Cdrom struct {
+	// The CD-ROM drive with this image, or with this volume as POOL/VOLUME.
+	Cdrom string `protobuf:"bytes,3,opt,name=cdrom,proto3,oneof"`
+}
+
+type DriveName_Seed struct {
+	// The cloud-init seed.
+	Seed bool `protobuf:"varint,4,opt,name=seed,proto3,oneof"`
+}
+
+func (*DriveName_Disk) isDriveName_Drive() {}
+
+func (*DriveName_Cdrom) isDriveName_Drive() {}
+
+func (*DriveName_Seed) isDriveName_Drive() {}
+
 var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
@@ -1559,7 +1681,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\r\xbaH\x05\x82\x01\x02\x10\x01\xb2\x85\x1c\x01\x01R\x06format\"L\n" +
 	"\tInterface\x12&\n" +
 	"\anetwork\x18\x01 \x01(\tB\f\xbaH\x03\xc8\x01\x01\xb2\x85\x1c\x02\x01\x03R\anetwork\x12\x17\n" +
-	"\x03mac\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x03mac\"\x82\x10\n" +
+	"\x03mac\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x03mac\"\xbf\x10\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -1607,10 +1729,18 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x0ehardware_level\x18& \x01(\rB\x04\xe8\x84\x1c\x02R\rhardwareLevel\x128\n" +
 	"\toperation\x182 \x01(\v2\x14.drover.v1.OperationB\x04\xe8\x84\x1c\x03R\toperation\x12I\n" +
 	"\x0fearlier_results\x183 \x03(\v2\x1a.drover.v1.OperationResultB\x04\xe8\x84\x1c\x03R\x0eearlierResults\x12)\n" +
-	"\rpause_ordered\x184 \x01(\bB\x04\xe8\x84\x1c\x03R\fpauseOrdered\x1aE\n" +
+	"\rpause_ordered\x184 \x01(\bB\x04\xe8\x84\x1c\x03R\fpauseOrdered\x12;\n" +
+	"\vdrive_names\x185 \x03(\v2\x14.drover.v1.DriveNameB\x04\xe8\x84\x1c\x03R\n" +
+	"driveNames\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01J\x04\b\x1c\x10\x1d*\xa9\x01\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01J\x04\b\x1c\x10\x1d\"p\n" +
+	"\tDriveName\x12\x16\n" +
+	"\x06target\x18\x01 \x01(\tR\x06target\x12\x14\n" +
+	"\x04disk\x18\x02 \x01(\tH\x00R\x04disk\x12\x16\n" +
+	"\x05cdrom\x18\x03 \x01(\tH\x00R\x05cdrom\x12\x14\n" +
+	"\x04seed\x18\x04 \x01(\bH\x00R\x04seedB\a\n" +
+	"\x05drive*\xa9\x01\n" +
 	"\rRestartPolicy\x12\x1e\n" +
 	"\x1aRESTART_POLICY_UNSPECIFIED\x10\x00\x12#\n" +
 	"\x14RESTART_POLICY_NEVER\x10\x01\x1a\t\xe2\x84\x1c\x05Never\x12,\n" +
@@ -1655,7 +1785,7 @@ func file_drover_v1_vm_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_vm_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_drover_v1_vm_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_drover_v1_vm_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_drover_v1_vm_proto_goTypes = []any{
 	(RestartPolicy)(0),               // 0: drover.v1.RestartPolicy
 	(PowerState)(0),                  // 1: drover.v1.PowerState
@@ -1672,81 +1802,83 @@ var file_drover_v1_vm_proto_goTypes = []any{
 	(*Disk)(nil),                     // 12: drover.v1.Disk
 	(*Interface)(nil),                // 13: drover.v1.Interface
 	(*VirtualMachineStatus)(nil),     // 14: drover.v1.VirtualMachineStatus
-	nil,                              // 15: drover.v1.VirtualMachineSpec.NodeSelectorEntry
-	nil,                              // 16: drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
-	(*ObjectMeta)(nil),               // 17: drover.v1.ObjectMeta
-	(*CPUSpec)(nil),                  // 18: drover.v1.CPUSpec
-	(PreemptionPolicy)(0),            // 19: drover.v1.PreemptionPolicy
-	(EvictionStrategy)(0),            // 20: drover.v1.EvictionStrategy
-	(*Affinity)(nil),                 // 21: drover.v1.Affinity
-	(*Toleration)(nil),               // 22: drover.v1.Toleration
-	(*TopologySpreadConstraint)(nil), // 23: drover.v1.TopologySpreadConstraint
-	(*Resources)(nil),                // 24: drover.v1.Resources
-	(DiskFormat)(0),                  // 25: drover.v1.DiskFormat
-	(*CPU)(nil),                      // 26: drover.v1.CPU
-	(Accelerator)(0),                 // 27: drover.v1.Accelerator
-	(*timestamppb.Timestamp)(nil),    // 28: google.protobuf.Timestamp
-	(*Pool)(nil),                     // 29: drover.v1.Pool
-	(*Eviction)(nil),                 // 30: drover.v1.Eviction
-	(*Adoption)(nil),                 // 31: drover.v1.Adoption
-	(*Condition)(nil),                // 32: drover.v1.Condition
-	(*DriveChange)(nil),              // 33: drover.v1.DriveChange
-	(*GuestPlatform)(nil),            // 34: drover.v1.GuestPlatform
-	(*Operation)(nil),                // 35: drover.v1.Operation
-	(*OperationResult)(nil),          // 36: drover.v1.OperationResult
+	(*DriveName)(nil),                // 15: drover.v1.DriveName
+	nil,                              // 16: drover.v1.VirtualMachineSpec.NodeSelectorEntry
+	nil,                              // 17: drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
+	(*ObjectMeta)(nil),               // 18: drover.v1.ObjectMeta
+	(*CPUSpec)(nil),                  // 19: drover.v1.CPUSpec
+	(PreemptionPolicy)(0),            // 20: drover.v1.PreemptionPolicy
+	(EvictionStrategy)(0),            // 21: drover.v1.EvictionStrategy
+	(*Affinity)(nil),                 // 22: drover.v1.Affinity
+	(*Toleration)(nil),               // 23: drover.v1.Toleration
+	(*TopologySpreadConstraint)(nil), // 24: drover.v1.TopologySpreadConstraint
+	(*Resources)(nil),                // 25: drover.v1.Resources
+	(DiskFormat)(0),                  // 26: drover.v1.DiskFormat
+	(*CPU)(nil),                      // 27: drover.v1.CPU
+	(Accelerator)(0),                 // 28: drover.v1.Accelerator
+	(*timestamppb.Timestamp)(nil),    // 29: google.protobuf.Timestamp
+	(*Pool)(nil),                     // 30: drover.v1.Pool
+	(*Eviction)(nil),                 // 31: drover.v1.Eviction
+	(*Adoption)(nil),                 // 32: drover.v1.Adoption
+	(*Condition)(nil),                // 33: drover.v1.Condition
+	(*DriveChange)(nil),              // 34: drover.v1.DriveChange
+	(*GuestPlatform)(nil),            // 35: drover.v1.GuestPlatform
+	(*Operation)(nil),                // 36: drover.v1.Operation
+	(*OperationResult)(nil),          // 37: drover.v1.OperationResult
 }
 var file_drover_v1_vm_proto_depIdxs = []int32{
-	17, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
+	18, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
 	6,  // 1: drover.v1.VirtualMachine.spec:type_name -> drover.v1.VirtualMachineSpec
 	14, // 2: drover.v1.VirtualMachine.status:type_name -> drover.v1.VirtualMachineStatus
 	9,  // 3: drover.v1.VirtualMachineSpec.resources:type_name -> drover.v1.ResourceRequirements
-	18, // 4: drover.v1.VirtualMachineSpec.cpu:type_name -> drover.v1.CPUSpec
-	15, // 5: drover.v1.VirtualMachineSpec.node_selector:type_name -> drover.v1.VirtualMachineSpec.NodeSelectorEntry
+	19, // 4: drover.v1.VirtualMachineSpec.cpu:type_name -> drover.v1.CPUSpec
+	16, // 5: drover.v1.VirtualMachineSpec.node_selector:type_name -> drover.v1.VirtualMachineSpec.NodeSelectorEntry
 	1,  // 6: drover.v1.VirtualMachineSpec.power_state:type_name -> drover.v1.PowerState
 	10, // 7: drover.v1.VirtualMachineSpec.boot:type_name -> drover.v1.Boot
 	12, // 8: drover.v1.VirtualMachineSpec.disks:type_name -> drover.v1.Disk
 	13, // 9: drover.v1.VirtualMachineSpec.interfaces:type_name -> drover.v1.Interface
-	19, // 10: drover.v1.VirtualMachineSpec.preemption_policy:type_name -> drover.v1.PreemptionPolicy
-	20, // 11: drover.v1.VirtualMachineSpec.eviction_strategy:type_name -> drover.v1.EvictionStrategy
-	21, // 12: drover.v1.VirtualMachineSpec.affinity:type_name -> drover.v1.Affinity
-	22, // 13: drover.v1.VirtualMachineSpec.tolerations:type_name -> drover.v1.Toleration
-	23, // 14: drover.v1.VirtualMachineSpec.topology_spread_constraints:type_name -> drover.v1.TopologySpreadConstraint
+	20, // 10: drover.v1.VirtualMachineSpec.preemption_policy:type_name -> drover.v1.PreemptionPolicy
+	21, // 11: drover.v1.VirtualMachineSpec.eviction_strategy:type_name -> drover.v1.EvictionStrategy
+	22, // 12: drover.v1.VirtualMachineSpec.affinity:type_name -> drover.v1.Affinity
+	23, // 13: drover.v1.VirtualMachineSpec.tolerations:type_name -> drover.v1.Toleration
+	24, // 14: drover.v1.VirtualMachineSpec.topology_spread_constraints:type_name -> drover.v1.TopologySpreadConstraint
 	8,  // 15: drover.v1.VirtualMachineSpec.cdroms:type_name -> drover.v1.CDROM
 	7,  // 16: drover.v1.VirtualMachineSpec.cloud_init:type_name -> drover.v1.CloudInit
 	0,  // 17: drover.v1.VirtualMachineSpec.restart_policy:type_name -> drover.v1.RestartPolicy
-	24, // 18: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
-	24, // 19: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
+	25, // 18: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
+	25, // 19: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
 	11, // 20: drover.v1.Boot.kernel:type_name -> drover.v1.Volume
 	11, // 21: drover.v1.Boot.initrd:type_name -> drover.v1.Volume
 	2,  // 22: drover.v1.Boot.firmware:type_name -> drover.v1.Firmware
 	11, // 23: drover.v1.Boot.variables:type_name -> drover.v1.Volume
-	25, // 24: drover.v1.Disk.format:type_name -> drover.v1.DiskFormat
+	26, // 24: drover.v1.Disk.format:type_name -> drover.v1.DiskFormat
 	3,  // 25: drover.v1.VirtualMachineStatus.phase:type_name -> drover.v1.VirtualMachinePhase
-	26, // 26: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
-	27, // 27: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
-	24, // 28: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
-	28, // 29: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
+	27, // 26: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
+	28, // 27: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
+	25, // 28: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
+	29, // 29: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
 	6,  // 30: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
-	29, // 31: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
+	30, // 31: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
 	3,  // 32: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
-	28, // 33: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
-	30, // 34: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
-	16, // 35: drover.v1.VirtualMachineStatus.preemption_attempts:type_name -> drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
-	31, // 36: drover.v1.VirtualMachineStatus.adoption:type_name -> drover.v1.Adoption
-	28, // 37: drover.v1.VirtualMachineStatus.restart_time:type_name -> google.protobuf.Timestamp
+	29, // 33: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	31, // 34: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
+	17, // 35: drover.v1.VirtualMachineStatus.preemption_attempts:type_name -> drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
+	32, // 36: drover.v1.VirtualMachineStatus.adoption:type_name -> drover.v1.Adoption
+	29, // 37: drover.v1.VirtualMachineStatus.restart_time:type_name -> google.protobuf.Timestamp
 	4,  // 38: drover.v1.VirtualMachineStatus.disposal:type_name -> drover.v1.Disposal
-	32, // 39: drover.v1.VirtualMachineStatus.conditions:type_name -> drover.v1.Condition
-	33, // 40: drover.v1.VirtualMachineStatus.drive_changes:type_name -> drover.v1.DriveChange
-	28, // 41: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
-	28, // 42: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
-	34, // 43: drover.v1.VirtualMachineStatus.platform:type_name -> drover.v1.GuestPlatform
-	35, // 44: drover.v1.VirtualMachineStatus.operation:type_name -> drover.v1.Operation
-	36, // 45: drover.v1.VirtualMachineStatus.earlier_results:type_name -> drover.v1.OperationResult
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	33, // 39: drover.v1.VirtualMachineStatus.conditions:type_name -> drover.v1.Condition
+	34, // 40: drover.v1.VirtualMachineStatus.drive_changes:type_name -> drover.v1.DriveChange
+	29, // 41: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
+	29, // 42: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
+	35, // 43: drover.v1.VirtualMachineStatus.platform:type_name -> drover.v1.GuestPlatform
+	36, // 44: drover.v1.VirtualMachineStatus.operation:type_name -> drover.v1.Operation
+	37, // 45: drover.v1.VirtualMachineStatus.earlier_results:type_name -> drover.v1.OperationResult
+	15, // 46: drover.v1.VirtualMachineStatus.drive_names:type_name -> drover.v1.DriveName
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }
@@ -1769,13 +1901,18 @@ func file_drover_v1_vm_proto_init() {
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_trait_proto_init()
 	file_drover_v1_vm_proto_msgTypes[1].OneofWrappers = []any{}
+	file_drover_v1_vm_proto_msgTypes[10].OneofWrappers = []any{
+		(*DriveName_Disk)(nil),
+		(*DriveName_Cdrom)(nil),
+		(*DriveName_Seed)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_vm_proto_rawDesc), len(file_drover_v1_vm_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1004,7 +1004,9 @@ type Assignment struct {
 	// The VM's latest operation. The host carries it out unless it has a result, or is of another generation.
 	Operation *v1.Operation `protobuf:"bytes,21,opt,name=operation,proto3" json:"operation,omitempty"`
 	// As in the VM's status.
-	PauseOrdered  bool `protobuf:"varint,22,opt,name=pause_ordered,json=pauseOrdered,proto3" json:"pause_ordered,omitempty"`
+	PauseOrdered bool `protobuf:"varint,22,opt,name=pause_ordered,json=pauseOrdered,proto3" json:"pause_ordered,omitempty"`
+	// As in the VM's status.
+	DriveNames    []*v1.DriveName `protobuf:"bytes,23,rep,name=drive_names,json=driveNames,proto3" json:"drive_names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1184,6 +1186,13 @@ func (x *Assignment) GetPauseOrdered() bool {
 		return x.PauseOrdered
 	}
 	return false
+}
+
+func (x *Assignment) GetDriveNames() []*v1.DriveName {
+	if x != nil {
+		return x.DriveNames
+	}
+	return nil
 }
 
 // ImageSource is an image, and where to get it.
@@ -1976,7 +1985,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x03vms\x18\x02 \x03(\v2\x19.drover.v1.VirtualMachineR\x03vms\x126\n" +
 	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x12-\n" +
 	"\x06stages\x18\x04 \x03(\x0e2\x15.drover.node.v1.StageR\x06stages\x12\x1a\n" +
-	"\bproblems\x18\x05 \x03(\tR\bproblems\"\x81\b\n" +
+	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xb8\b\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -2002,7 +2011,9 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\bplatform\x18\x13 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\x12%\n" +
 	"\x0ehardware_level\x18\x14 \x01(\rR\rhardwareLevel\x122\n" +
 	"\toperation\x18\x15 \x01(\v2\x14.drover.v1.OperationR\toperation\x12#\n" +
-	"\rpause_ordered\x18\x16 \x01(\bR\fpauseOrdered\x1aV\n" +
+	"\rpause_ordered\x18\x16 \x01(\bR\fpauseOrdered\x125\n" +
+	"\vdrive_names\x18\x17 \x03(\v2\x14.drover.v1.DriveNameR\n" +
+	"driveNames\x1aV\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\x1a9\n" +
@@ -2184,15 +2195,16 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	(*v1.DriveChange)(nil),        // 37: drover.v1.DriveChange
 	(*v1.GuestPlatform)(nil),      // 38: drover.v1.GuestPlatform
 	(*v1.Operation)(nil),          // 39: drover.v1.Operation
-	(*v1.ImageSpec)(nil),          // 40: drover.v1.ImageSpec
-	(*v1.MigrationSettings)(nil),  // 41: drover.v1.MigrationSettings
-	(v1.Verdict)(0),               // 42: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 43: drover.v1.HostStatus
-	(*v1.StrayDomain)(nil),        // 44: drover.v1.StrayDomain
-	(*v1.Condition)(nil),          // 45: drover.v1.Condition
-	(*v1.OperationResult)(nil),    // 46: drover.v1.OperationResult
-	(*v1.MigrationProgress)(nil),  // 47: drover.v1.MigrationProgress
-	(v1.HazardEffect)(0),          // 48: drover.v1.HazardEffect
+	(*v1.DriveName)(nil),          // 40: drover.v1.DriveName
+	(*v1.ImageSpec)(nil),          // 41: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 42: drover.v1.MigrationSettings
+	(v1.Verdict)(0),               // 43: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 44: drover.v1.HostStatus
+	(*v1.StrayDomain)(nil),        // 45: drover.v1.StrayDomain
+	(*v1.Condition)(nil),          // 46: drover.v1.Condition
+	(*v1.OperationResult)(nil),    // 47: drover.v1.OperationResult
+	(*v1.MigrationProgress)(nil),  // 48: drover.v1.MigrationProgress
+	(v1.HazardEffect)(0),          // 49: drover.v1.HazardEffect
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
 	17, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
@@ -2222,47 +2234,48 @@ var file_drover_node_v1_session_proto_depIdxs = []int32{
 	37, // 24: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
 	38, // 25: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
 	39, // 26: drover.node.v1.Assignment.operation:type_name -> drover.v1.Operation
-	40, // 27: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
-	26, // 28: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
-	1,  // 29: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	14, // 30: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	41, // 31: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
-	30, // 32: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	42, // 33: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	30, // 34: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	30, // 35: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
-	27, // 36: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
-	43, // 37: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	19, // 38: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	21, // 39: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	13, // 40: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
-	18, // 41: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
-	44, // 42: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
-	33, // 43: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
-	2,  // 44: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	35, // 45: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	28, // 46: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
-	45, // 47: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
-	20, // 48: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
-	38, // 49: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
-	46, // 50: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
-	37, // 51: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
-	3,  // 52: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	30, // 53: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	47, // 54: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	47, // 55: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	32, // 56: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
-	15, // 57: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	48, // 58: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
-	4,  // 59: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	7,  // 60: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
-	5,  // 61: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	8,  // 62: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
-	61, // [61:63] is the sub-list for method output_type
-	59, // [59:61] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	40, // 27: drover.node.v1.Assignment.drive_names:type_name -> drover.v1.DriveName
+	41, // 28: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	26, // 29: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 30: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	14, // 31: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	42, // 32: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	30, // 33: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	43, // 34: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	30, // 35: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	30, // 36: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
+	27, // 37: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
+	44, // 38: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	19, // 39: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	21, // 40: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	13, // 41: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
+	18, // 42: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
+	45, // 43: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
+	33, // 44: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
+	2,  // 45: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	35, // 46: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	28, // 47: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	46, // 48: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
+	20, // 49: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
+	38, // 50: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
+	47, // 51: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
+	37, // 52: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
+	3,  // 53: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	30, // 54: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	48, // 55: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	48, // 56: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	32, // 57: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
+	15, // 58: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	49, // 59: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
+	4,  // 60: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	7,  // 61: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
+	5,  // 62: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	8,  // 63: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
+	62, // [62:64] is the sub-list for method output_type
+	60, // [60:62] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }
