@@ -28,7 +28,7 @@ const (
 	hasCheckpoints  = droverv1.ConditionType_CONDITION_TYPE_CHECKPOINTS
 )
 
-// Inspector compares running domains with their VMs. It has no state, and changes nothing.
+// Inspector compares running domains with their VMs. It has no state, and its methods change nothing.
 type Inspector struct {
 	hypervisor hypervisor.Hypervisor
 	host       *host.Host

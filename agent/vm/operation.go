@@ -121,7 +121,7 @@ func (ws *Workers) CheckIdle(uid string) error {
 }
 
 // carryOut checks that the guest can take its operation, and calls the handler.
-func (in Inspector) carryOut(ctx context.Context, vm *nodev1.Assignment) error {
+func (w *worker) carryOut(ctx context.Context, vm *nodev1.Assignment) error {
 	operation := vm.GetOperation()
 	handle := handlers[object.ActionKind(operation.GetAction())]
 	if handle == nil {
@@ -132,14 +132,14 @@ func (in Inspector) carryOut(ctx context.Context, vm *nodev1.Assignment) error {
 	}
 	asking, cancel := context.WithTimeout(ctx, qemuTimeout)
 	defer cancel()
-	state, err := in.hypervisor.State(asking, vm.GetUid())
+	state, err := w.hypervisor.State(asking, vm.GetUid())
 	if err != nil {
 		return fmt.Errorf("%v", err) //nolint:errorlint // nothing has been done yet, so this must not count as an unknown outcome
 	}
 	if state.Hung {
 		return errors.New("its QEMU does not answer")
 	}
-	return handle(ctx, guest{Inspector: in, vm: vm, state: state}, operation.GetAction())
+	return handle(ctx, guest{Inspector: w.Inspector, vm: vm, state: state}, operation.GetAction())
 }
 
 // resultOf turns a handler's error into a result. A call that got no answer may still take effect, so its outcome is unknown.
