@@ -53,7 +53,8 @@ func NamedByPosition(vm *droverv1.VirtualMachine) bool {
 		return true
 	}
 	byPosition := DriveNames(RunningSpec(vm), vm.GetStatus().GetAdoption(), nil)
-	return slices.EqualFunc(stored, byPosition, func(a, b *droverv1.DriveName) bool { return sameDrive(a, b) && a.GetTarget() == b.GetTarget() })
+	same := func(a, b *droverv1.DriveName) bool { return sameDrive(a, b) && a.GetTarget() == b.GetTarget() }
+	return slices.EqualFunc(stored, byPosition, same)
 }
 
 func unnamedDrives(spec *droverv1.VirtualMachineSpec) (names []*droverv1.DriveName) {
