@@ -22,8 +22,10 @@ func TestADiscIsPolledWithoutAskingLibvirt(t *testing.T) {
 		f.assign(vm)
 
 		time.Sleep(10 * host.RefreshInterval)
-		if files := f.seen().GetPlatform().GetFiles(); len(files) != 1 || files[0].GetAbsent() || f.guest.looks != 1 {
-			f.Fatalf("after %d looks, the guest's files are %v", f.guest.looks, files)
+		files, looks := f.seen().GetPlatform().GetFiles(), 0
+		f.guest.with(func() { looks = f.guest.looks })
+		if len(files) != 1 || files[0].GetAbsent() || looks != 1 {
+			f.Fatalf("after %d looks, the guest's files are %v", looks, files)
 		}
 		f.check(os.Remove(disc))
 		time.Sleep(host.RefreshInterval)
