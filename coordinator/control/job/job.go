@@ -118,6 +118,7 @@ func followStep(d *txn.Draft, step *droverv1.Step) bool {
 			step.Message = "something else took it off " + step.GetSource()
 		}
 		step.Phase, step.Target = done, status.GetHost()
+		release(step)
 	case step.GetPhase() == underWay && step.GetAction() == migrate:
 		step.Message = fmt.Sprintf("its migration to %s did not succeed: %s", step.GetTarget(), m.GetStatus().GetMessage())
 		return false
