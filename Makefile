@@ -90,8 +90,9 @@ lab-down:
 test-quick:
 	@$(STATIC) go test -short $(TESTFLAGS) ./...
 
+# With $(MAKE) in its recipe, make -n would run the tests.
 test: build
-	@$(STATIC) MAKE='$(MAKE)' integration/run-tests $(TESTFLAGS)
+	@$(STATIC) MAKE='$(MAKE_COMMAND)' integration/run-tests $(TESTFLAGS)
 
 # One after the other, even with -j, as some fail beside other load. A failure does not stop the rest.
 test-all:
