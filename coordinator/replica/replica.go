@@ -97,6 +97,9 @@ func Open(ctx context.Context, config Config) (_ *Replica, err error) {
 	r.stream = newStream(config, r)
 	r.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: r.stream, MaxPool: 3, Timeout: ioTimeout, Logger: config.Logger,
+		// Pipelining is off. In Raft 1.7.3 a pipeline can deadlock when a follower rejects a request while more are
+		// queued, and Shutdown then never returns. The leader commits one entry at a time, so it has little to overlap.
+		MaxRPCsInFlight: 1,
 	})
 	defer func() {
 		if err != nil {
