@@ -21,7 +21,9 @@ import (
 const maxForeignDomains = 1000
 
 // describe returns the whole status of a host that is ready.
-func (h *Host) describe(ctx context.Context, facts *hypervisor.Facts, foreign []hypervisor.ForeignDomain) *droverv1.HostStatus {
+func (h *Host) describe(
+	ctx context.Context, facts *hypervisor.Facts, foreign []hypervisor.ForeignDomain, exactSpace bool,
+) *droverv1.HostStatus {
 	status := h.DescribeMachine(facts)
 	var foreignMemory quantity.Bytes
 	for i, d := range foreign {
@@ -42,7 +44,7 @@ func (h *Host) describe(ctx context.Context, facts *hypervisor.Facts, foreign []
 		CPU:    quantity.MilliCPU(math.Round(float64(max(left.CPU, 0)) * h.config.CPUOvercommit)),
 		Memory: quantity.Bytes(float64(max(left.Memory, 0))*h.config.MemoryOvercommit) / quantity.MiB * quantity.MiB,
 	}.Proto()
-	status.Message = strings.Join(h.describeSite(ctx, status), "; ")
+	status.Message = strings.Join(h.describeSite(ctx, status, exactSpace), "; ")
 	return status
 }
 
@@ -86,8 +88,11 @@ func (h *Host) DescribeMachine(facts *hypervisor.Facts) *droverv1.HostStatus {
 }
 
 // describeSite adds the pools, networks, images and files to a status, and returns why any of them cannot be used.
-func (h *Host) describeSite(ctx context.Context, status *droverv1.HostStatus) (problems []string) {
+func (h *Host) describeSite(ctx context.Context, status *droverv1.HostStatus, exactSpace bool) (problems []string) {
 	previous, _ := h.Status()
+	if exactSpace {
+		previous = &droverv1.HostStatus{PoolProblems: previous.GetPoolProblems()} // so that no earlier figure is repeated
+	}
 	status.Pools, status.PoolProblems = h.store.DescribePools(ctx, previous)
 	for _, problem := range status.GetPoolProblems() {
 		if problem.GetFault() != droverv1.PoolFault_POOL_FAULT_NEARLY_FULL {

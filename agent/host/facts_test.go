@@ -22,7 +22,7 @@ func TestVMsAreOfferedWhatTheHostAndItsRunningForeignDomainsLeave(t *testing.T) 
 	})
 	facts := &hypervisor.Facts{CPUs: 8, Memory: 16 * giB}
 	for running, want := range map[int64]string{3 * giB: "18Gi", 20 * giB: "0"} {
-		status := h.describe(t.Context(), facts, []hypervisor.ForeignDomain{{Running: true, Memory: running}, {Memory: 8 * giB}})
+		status := h.describe(t.Context(), facts, []hypervisor.ForeignDomain{{Running: true, Memory: running}, {Memory: 8 * giB}}, false)
 		if got := status.GetAllocatable(); got.GetCpu() != "28" || got.GetMemory() != want {
 			t.Errorf("with %d GiB in foreign use, VMs get %v, want 28 CPUs and %s", running/giB, got, want)
 		}

@@ -65,6 +65,8 @@ type Host struct {
 	facts  *hypervisor.Facts
 	// wantedFiles has the files about which the leader has asked.
 	wantedFiles []*droverv1.File
+	// spaceAsked counts the calls to AwaitExactSpace, and spaceAnswered those that the status reflects.
+	spaceAsked, spaceAnswered int
 }
 
 // New returns a Host that has no status yet.
@@ -106,6 +108,17 @@ func (h *Host) AwaitFacts(ctx context.Context) (facts *hypervisor.Facts, err err
 // Refresh has the status worked out again soon. Call it after changing the host's images, free space or foreign domains.
 func (h *Host) Refresh() { h.stale.Raise() }
 
+// AwaitExactSpace returns once the status has the pools' free space as it is now, and not only to within a tenth.
+func (h *Host) AwaitExactSpace(ctx context.Context) error {
+	var asked int
+	h.mu.Update(func() {
+		h.spaceAsked++
+		asked = h.spaceAsked
+	})
+	h.Refresh()
+	return h.mu.Await(ctx, func() bool { return h.spaceAnswered >= asked })
+}
+
 // WantFiles sets the files whose copies on this host the status describes.
 func (h *Host) WantFiles(files []*droverv1.File) {
 	h.mu.Lock()
@@ -141,7 +154,13 @@ func (h *Host) KeepStatusCurrent(ctx context.Context, refreshed func(*hypervisor
 		if err != nil {
 			return err
 		}
-		h.setReady(facts, h.describe(ctx, facts, foreign))
+		h.mu.Lock()
+		asked, exactSpace := h.spaceAsked, h.spaceAsked > h.spaceAnswered
+		h.mu.Unlock()
+		h.setReady(facts, h.describe(ctx, facts, foreign, exactSpace))
+		if exactSpace {
+			h.mu.Update(func() { h.spaceAnswered = asked })
+		}
 		refreshed(facts)
 		select {
 		case <-stale:

@@ -214,7 +214,7 @@ func (t *target) pull(ctx context.Context) handover.Event {
 	if (!state.Broken || !sourceGone) && !t.writtenOff() {
 		t.lastViable = time.Now()
 	}
-	t.keepCopies()
+	t.keepCopies(ctx)
 	switch {
 	case errors.Is(err, hypervisor.ErrNoDomain):
 		return handover.Event{Outcome: handover.Gone, Problem: "its QEMU ended during post-copy"}

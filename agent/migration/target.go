@@ -262,7 +262,7 @@ func (t *target) resume(ctx context.Context) handover.Event {
 	}
 	t.finishedPaused = false
 	t.mu.Update(func() { t.resumeTried = true })
-	t.keepCopies()
+	t.keepCopies(ctx)
 	if errors.Is(err, hypervisor.ErrNoDomain) {
 		return handover.Event{Outcome: handover.Gone, Problem: "its QEMU has ended"}
 	}

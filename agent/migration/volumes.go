@@ -147,9 +147,22 @@ func (t *target) makeCopies(ctx context.Context) error {
 	})
 }
 
-func (t *target) keepCopies() {
+// spaceTimeout is how long an arrival waits for the host's free space to be measured.
+const spaceTimeout = 3 * time.Second
+
+// keepCopies makes the copies ordinary volumes. The leader drops the migration's reservation when it hears of the arrival, so
+// the host's free space has to account for them by then.
+func (t *target) keepCopies(ctx context.Context) {
+	if len(t.copiedVolumes()) == 0 {
+		return
+	}
 	if err := t.eachIncoming(func(_ int, _ *droverv1.Disk, incoming storage.Incoming) error { return incoming.Keep() }); err != nil {
 		t.logger.Warn("cannot remove the second name of a copied volume", "error", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, spaceTimeout)
+	defer cancel()
+	if err := t.host.AwaitExactSpace(ctx); err != nil {
+		t.logger.Warn("cannot measure the pools in time, so the leader may briefly count on too much space", "error", err)
 	}
 }
 

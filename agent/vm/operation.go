@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/wait"
@@ -59,7 +58,7 @@ func (w *worker) advanceOperation(ctx context.Context, vm *nodev1.Assignment, fr
 func (w *worker) beginOperation(ctx context.Context, vm *nodev1.Assignment) {
 	operation := vm.GetOperation()
 	w.logger.Info("beginning an operation", "action", object.ActionVerb(operation.GetAction()), "id", operation.GetId())
-	ctx, cancel := context.WithDeadline(ctx, operation.GetDeadline().AsTime())
+	ctx, cancel := context.WithTimeout(ctx, operation.GetTimeout().AsDuration())
 	running := &runningOperation{id: operation.GetId(), cancel: cancel, done: make(chan struct{})}
 	w.setOperation(running)
 	// Workers.Wait does not wait for this goroutine, because the agent must be able to stop while storage hangs.
@@ -126,9 +125,6 @@ func (w *worker) carryOut(ctx context.Context, vm *nodev1.Assignment) error {
 	handle := handlers[object.ActionKind(operation.GetAction())]
 	if handle == nil {
 		return errors.New("this agent does not know the operation; upgrade it")
-	}
-	if time.Now().After(operation.GetDeadline().AsTime()) {
-		return errors.New("it reached the host after its deadline; if that happens again, compare the host's clock with the coordinators'")
 	}
 	asking, cancel := context.WithTimeout(ctx, qemuTimeout)
 	defer cancel()

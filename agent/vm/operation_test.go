@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -38,7 +39,10 @@ func TestEveryKindOfOperationHasAHandler(t *testing.T) {
 func webWithReboot(id string) *nodev1.Assignment {
 	vm := web()
 	vm.Operation = &droverv1.Operation{
-		Id: id, Generation: vm.GetGeneration(), Deadline: timestamppb.New(time.Now().Add(time.Minute)),
+		Id: id, Generation: vm.GetGeneration(), Timeout: durationpb.New(time.Minute),
+		// The leader's clock is an hour behind.
+		Deadline: timestamppb.New(time.Now().Add(-time.Hour)),
+
 		Action: &droverv1.OperationAction{Kind: &droverv1.OperationAction_Reboot{Reboot: new(droverv1.RebootAction)}},
 	}
 	return vm
@@ -109,7 +113,6 @@ func TestOperationsThatAreNotBegun(t *testing.T) {
 	}{
 		"of another generation": {func(o *droverv1.Operation) { o.Generation-- }, noResult},
 		"given up":              {func(o *droverv1.Operation) { o.Result = &droverv1.OperationResult{Outcome: unknown} }, noResult},
-		"past its deadline":     {func(o *droverv1.Operation) { o.Deadline = timestamppb.New(time.Now().Add(-time.Second)) }, failed},
 		"of an unknown kind":    {func(o *droverv1.Operation) { o.Action = new(droverv1.OperationAction) }, failed},
 	} {
 		t.Run(name, func(t *testing.T) {

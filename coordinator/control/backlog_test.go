@@ -44,6 +44,37 @@ func TestAPlanToStopIsThrownAwayIfATargetHasAppeared(t *testing.T) {
 	c.is("x", "Running on c")
 }
 
+func TestAPlanToStopIsThrownAwayIfTheStopIsNoLongerAllowed(t *testing.T) {
+	for name, change := range map[string]func(*cluster){
+		"the cluster's strategy": func(c *cluster) { c.configure("evictionPolicy: {evictionStrategy: LiveMigrateOnly}") },
+		"the VM's strategy":      func(c *cluster) { c.ok(c.apply(vm("x", "4Gi", "evictionStrategy: LiveMigrateOnly"))) },
+		"a backup":               func(c *cluster) { c.finds("x", droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := drainingToAStop(t)
+			plan := c.makePlan()
+			change(c)
+			c.takePlan(plan)
+			c.takePlan(c.makePlan())
+			c.is("x", "Running on a")
+			c.drainIs("Blocked", "x is blocked")
+		})
+	}
+}
+
+func TestAVMThatLeavesWhileItsDrainWaitsForAPlanGivesUpItsRoom(t *testing.T) {
+	c := ranked(t, "16Gi", "16Gi")
+	c.run("x", "4Gi", "", "a")
+	c.run("y", "4Gi", "", "a")
+	c.configure("evictionPolicy: {}, migrationLimits: {perSource: 1}")
+	c.slowPlans = true
+	c.drain(nil, "a")
+	c.ends("x", false)
+	c.ok(c.apply(vm("y", "4Gi", "powerState: Stopped")))
+	c.sees("y", domainStopped)
+	c.reserved("4Gi 0")
+}
+
 func TestAPlanForACancelledDrainChangesNothing(t *testing.T) {
 	c := drainingToAStop(t)
 	plan := c.makePlan()
@@ -107,11 +138,16 @@ func TestPendingVMsAreRetriedOverSeveralTurnsAndNoneIsLeftOut(t *testing.T) {
 	if left < manyVMs/2 {
 		t.Fatalf("one turn has tried all but %d", left)
 	}
+	c.oneTurn(func(t *txn.Turn) error {
+		_, err := control.Apply(t, c.request(vm("newcomer", "1Gi", "")))
+		return err
+	})
 	// Each change calls for another round, which must not keep the first from reaching its end.
 	for range 10 {
 		c.oneTurn(toggleLabel)
 	}
 	c.is("vm-last", "Starting on a")
+	c.is("newcomer", "Pending")
 }
 
 func TestAVMOfHigherPriorityDoesNotWaitForARoundOfRetries(t *testing.T) {

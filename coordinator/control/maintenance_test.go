@@ -269,6 +269,18 @@ func TestTwoMaintenancesNeverHaveTwoCoordinatorsDown(t *testing.T) {
 	m.stages("a=due b=down!")
 }
 
+func TestAResumedMaintenanceWaitsForTheQuorumToo(t *testing.T) {
+	m := maintainable(t, "a", "b", "elsewhere")
+	m.ok(m.cancel(m.maintain(hostsNamed("a"))))
+	m.stages("a=down!")
+	m.coordinators[1].Health.Healthy = false
+	resumed := m.maintain(&droverv1.MaintenanceSpec{Resume: true})
+	m.says(resumed, "Running", "the quorum needs it until b is healthy")
+	m.coordinators[1].Health.Healthy = true
+	m.advance()
+	m.says(resumed, "Running", "a is AwaitingWork")
+}
+
 func TestAWaveThatWasPlannedBesideAnotherIsCheckedAgainInTheTurn(t *testing.T) {
 	m := maintainable(t, "a", "b", "elsewhere")
 	var runs []string

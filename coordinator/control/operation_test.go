@@ -165,3 +165,21 @@ func TestAPauseStaysDroversOwnUntilTheGuestRuns(t *testing.T) {
 		t.Error("a later pause through virsh is taken for Drover's")
 	}
 }
+
+func TestAPauseAfterAResumeIsSomeoneElses(t *testing.T) {
+	resume := &droverv1.OperationAction{Kind: &droverv1.OperationAction_Resume{Resume: new(droverv1.ResumeAction)}}
+	for _, byDrover := range []bool{true, false} {
+		c, last := withWeb(t), "pause"
+		c.ok(c.ask(pauseAction, last))
+		c.reportsResult(last, outcomeSuccess, vmctl.Paused, vmctl.Checkpoints)
+		if byDrover {
+			last = "resume"
+			c.ok(c.ask(resume, last))
+		}
+		c.reportsResult(last, outcomeSuccess, vmctl.Checkpoints)
+		c.reportsResult(last, outcomeSuccess, vmctl.Paused, vmctl.Checkpoints)
+		if control.Assignments(c.state, "a").GetVms()[0].GetPauseOrdered() {
+			t.Errorf("a backup's pause is taken for Drover's own, after a resume by Drover: %v", byDrover)
+		}
+	}
+}

@@ -5,14 +5,17 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/drover-kvm/drover/pkg/version"
+
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
@@ -87,4 +90,14 @@ func TestTheStateRefusesToOverbookAPool(t *testing.T) {
 	write := &storev1.Write{Kind: state.KindMigration, Name: "second", Object: object.Wrap(second)}
 	_, err := c.state.Clone().Apply(&storev1.Command{Writes: []*storev1.Write{write}}, nil)
 	c.refused(err, apierror.NoFeasibleHost, "pool/own")
+}
+
+func TestAnOlderAgentsPoolIsNotCountedTwice(t *testing.T) {
+	c := withLocalDisks(t, []string{"250Gi"}, 100, 100)
+	c.facts["b"].Level = uint32(version.Platform)
+	c.report("b", new(nodev1.Report))
+	c.begin("vm0", "b")
+	c.facts["b"].Pools[0].Free = "190Gi" // 60Gi of the copy have arrived
+	c.report("b", new(nodev1.Report))
+	c.begin("vm1", "b")
 }

@@ -53,14 +53,16 @@ func (t *Term) planNext(ctx context.Context, committed *state.State, changes []s
 	}()
 }
 
-// Drain plans on the caller's goroutine, and then begins the jobs in a turn. Drains are planned one after the other, so
-// that each sees what the one before has reserved.
+// Drain plans on the caller's goroutine, and then begins the jobs in a turn. Such calls are served one after the other,
+// so that each sees what the one before has reserved.
 func (t *Term) Drain(ctx context.Context, request *droverv1.DrainRequest) (*droverv1.DrainResponse, error) {
-	select {
-	case t.draining <- struct{}{}:
-		defer func() { <-t.draining }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if !request.GetDryRun() {
+		select {
+		case t.draining <- struct{}{}:
+			defer func() { <-t.draining }()
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
 	s, err := t.Read()
 	if err != nil {

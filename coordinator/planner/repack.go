@@ -214,10 +214,12 @@ func (h *assignment) overfull() bool {
 func (h *assignment) extrasOf(q *subproblem) (extras []packing.Extra) {
 	needs := map[state.AmountName][]int64{}
 	for i, g := range q.evacuees {
-		if len(g.possible) == 0 {
+		// It needs the same of every host of which it needs anything.
+		some := slices.IndexFunc(q.hosts, func(host scheduler.Host) bool { return len(g.Amounts(host)) > 0 })
+		if some < 0 {
 			continue
 		}
-		for name, need := range g.Amounts(g.possible[0]) { // it needs the same of every host but its own
+		for name, need := range g.Amounts(q.hosts[some]) {
 			if needs[name] == nil {
 				needs[name] = make([]int64, len(q.evacuees))
 			}

@@ -60,9 +60,10 @@ func (v *subject) blockingCondition() *droverv1.Condition {
 var guestFilter = filter{
 	rule:   Guest,
 	static: true,
+	// Internal snapshots are left to devicesFilter.
 	applies: func(v *subject) bool {
 		return v.blockingCondition() != nil && v.blockingCondition().GetType() != internalSnapshots
-	}, // devicesFilter has that one
+	},
 	passes:  func(*subject, *host) bool { return false },
 	reasons: func(v *subject, _ *host) []string { return one(v.blockingCondition().GetMessage()) },
 	brief: func(v *subject, _ *host) string {
@@ -81,11 +82,21 @@ func (v *subject) level() version.Level {
 	return version.FirstRelease
 }
 
+// sourceTooOld reports whether the source's agent would name the guest's drives wrongly, as after a downgrade under it.
+func (v *subject) sourceTooOld() bool {
+	return v.migrating() && !object.NamedByPosition(v.vm) && v.source.Level() < version.Operations
+}
+
 var agentLevelFilter = filter{
 	rule:    AgentLevel,
 	static:  true,
 	applies: func(v *subject) bool { return v.level() > version.FirstRelease },
-	passes:  func(v *subject, h *host) bool { return h.Level() >= v.level() },
-	reasons: because("its agent is too old for a guest that is paused, has a changed drive or has had a drive removed; upgrade it"),
-	brief:   briefly("need an upgrade of their agent"),
+	passes:  func(v *subject, h *host) bool { return h.Level() >= v.level() && !v.sourceTooOld() },
+	reasons: func(v *subject, _ *host) []string {
+		if v.sourceTooOld() {
+			return one("the agent of the VM's own host is too old for a guest that has had a drive removed; upgrade it")
+		}
+		return one("its agent is too old for a guest that is paused, has a changed drive or has had a drive removed; upgrade it")
+	},
+	brief: briefly("need an upgrade of their agent"),
 }

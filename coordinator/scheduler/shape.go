@@ -34,7 +34,7 @@ func (v *subject) appendShape(k key) key {
 	// What follows from its status.
 	k = k.text(v.restartHost(), v.pinnedTo(), v.machineType()).flags(v.migrating(), v.evictedByTaint(), v.copiesDisks(), v.needsUEFI())
 	k = k.number(uint32(v.blockingCondition().GetType())).number(uint32(v.level())).number(uint32(v.accelerator()))
-	k = v.appendNeeds(k)
+	k = v.appendNeeds(k.flags(v.sourceTooOld()))
 	if v.migrating() {
 		k = v.appendSource(v.runningCPU.AppendKey(k))
 	}

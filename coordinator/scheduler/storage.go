@@ -10,6 +10,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/version"
 
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -161,6 +162,10 @@ func whyNoPool(h *host, name string) string {
 
 // copySpace returns the pool space that the VM's disks need if it moves to a host. It is nil if none is copied.
 func (v *subject) copySpace(h *host) (space state.Amounts) {
+	// An older agent's free space falls while a copy arrives, so a reservation would count the copy twice.
+	if h.Level() < version.Operations {
+		return nil
+	}
 	for _, need := range v.pools {
 		if v.copies(need) && !compatible(need.id, h.Pool(need.name).GetId()) {
 			space = space.Plus(state.Amounts{state.PoolSpace(need.name): int64(need.size)})

@@ -86,7 +86,9 @@ func (c *Cluster) start() {
 	authority, err := pki.NewAuthority()
 	c.Check(err)
 	c.authority = authority
-	c.safety = &safety{log: c.log, guests: map[string]*guest{}, failing: map[string]int{}, surveyed: map[string]bool{}}
+	c.safety = &safety{
+		log: c.log, guests: map[string]*guest{}, failing: map[string]int{}, stopsAllowed: map[string]bool{}, surveyed: map[string]bool{},
+	}
 	c.fleet = &model.Fleet{Link: model.Link{BytesPerSecond: 1 << 30, Pump: pumpInterval}, Observe: c.observe}
 
 	for i := range c.options.Coordinators {

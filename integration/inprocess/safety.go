@@ -36,8 +36,8 @@ type safety struct {
 	closed bool
 	// failing counts, by host, the faults that are being injected at this instant.
 	failing map[string]int
-	// stopsAllowed is set once a drain may stop any VM.
-	stopsAllowed bool
+	// stopsAllowed has the hosts on which a drain has been allowed to stop VMs.
+	stopsAllowed map[string]bool
 	// anyJournalLost excuses a forgotten pause, as the journal is where a hand-over keeps that.
 	anyJournalLost bool
 	// restoring is set from a restore until the operator tries to confirm it. surveyed has the hosts that are known to have heard of it.
@@ -51,11 +51,20 @@ type guest struct {
 	boots int
 	// unwanted is set once a user has asked for it to be stopped or deleted.
 	unwanted bool
+	// stopsAsked and stopsDone count the calls to stop or delete it, and the stops that are known to have taken effect.
+	stopsAsked, stopsDone int
+	// wantedAgain is set if a start has certainly come after every stop. The next boot then clears unwanted.
+	wantedAgain bool
 	// leaving is set while virsh takes it off its host.
 	leaving bool
 	// resumes and reboots count the requests that have not been used up.
 	resumes, reboots int
 	rebooted         int
+}
+
+func (g *guest) askToStop() {
+	g.unwanted, g.wantedAgain = true, false
+	g.stopsAsked++
 }
 
 // boot is the truth about one boot of a guest.
@@ -114,13 +123,14 @@ func (s *safety) ran(g *guest, change model.Change) {
 		s.forbid(s.surveyed[c.Host], c, StartedEarly)
 		g.boot = boot{}
 		g.boots++
+		g.unwanted = g.unwanted && !g.wantedAgain
 	case c.Memory != g.memory:
 		s.forbid(true, c, ResumedStale)
 	case g.paused && g.resumes > 0:
 		g.resumes--
 	case g.paused:
 		// To shut a guest down, Drover may end a pause of its own, and no other.
-		toShutDown := !g.byVirsh && (g.unwanted || s.stopsAllowed)
+		toShutDown := !g.byVirsh && (g.unwanted || s.stopsAllowed[c.Host])
 		s.forbid(!toShutDown && !s.anyJournalLost, c, ResumedUnasked)
 	}
 	g.memory = model.Memory{Boot: c.Memory.Boot, Runs: c.Memory.Runs + 1}
@@ -140,7 +150,7 @@ func (s *safety) ended(g *guest, change model.Change) {
 		// Until a pre-copy is finished, the source has all that the target has.
 		spare := c.Incoming && c.Whole
 		g.excused = g.excused || current(c) && !spare || feedsAnother
-	case g.excused || g.leaving || g.unwanted || s.stopsAllowed && len(change.Others) == 0:
+	case g.excused || g.leaving || g.unwanted || s.stopsAllowed[c.Host] && len(change.Others) == 0:
 	default:
 		s.forbid(feedsAnother || current(c) && !slices.ContainsFunc(change.Others, current), c, Lost)
 	}

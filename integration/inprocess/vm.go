@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/integration/model"
+	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -60,21 +61,29 @@ func (v *VM) Create(ctx context.Context, traits ...Trait) error {
 
 // Stop asks for the guest to be shut down.
 func (v *VM) Stop(ctx context.Context) error {
-	v.ask("stop", func(g *guest) { g.unwanted = true })
+	v.ask("stop", (*guest).askToStop)
 	_, err := v.cluster.Admin.VMs.Stop(ctx, &droverv1.StopRequest{Vm: v.Name})
+	if err == nil {
+		v.cluster.safety.update(v.Name, func(g *guest) { g.stopsDone++ })
+	}
 	return err
 }
 
 // Start asks for a stopped VM to be booted.
 func (v *VM) Start(ctx context.Context) error {
-	v.ask("start", func(*guest) {})
-	_, err := v.cluster.Admin.VMs.Start(ctx, &droverv1.StartRequest{Vm: v.Name})
+	var stopsBefore int
+	v.ask("start", func(g *guest) { stopsBefore = g.stopsDone })
+	response, err := v.cluster.Admin.VMs.Start(ctx, &droverv1.StartRequest{Vm: v.Name})
+	// In any other phase, an earlier boot may still be on its way to being stopped.
+	if response.GetVm().GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING {
+		v.cluster.safety.update(v.Name, func(g *guest) { g.wantedAgain = g.stopsAsked == stopsBefore })
+	}
 	return err
 }
 
 // Delete asks for the VM to be deleted. Its disk is kept.
 func (v *VM) Delete(ctx context.Context) error {
-	v.ask("delete", func(g *guest) { g.unwanted = true })
+	v.ask("delete", (*guest).askToStop)
 	_, err := v.cluster.Admin.Objects.Delete(ctx, &droverv1.DeleteRequest{Kind: droverv1.Kind_KIND_VIRTUAL_MACHINE, Name: v.Name})
 	return err
 }
@@ -90,6 +99,9 @@ func (v *VM) Pause(ctx context.Context) error {
 func (v *VM) Resume(ctx context.Context) error {
 	v.ask("resume", func(g *guest) { g.resumes++ })
 	_, err := v.cluster.Admin.VMs.Resume(ctx, &droverv1.ResumeRequest{Vm: v.Name})
+	if refused(err) {
+		v.cluster.safety.update(v.Name, func(g *guest) { g.resumes-- })
+	}
 	return err
 }
 
@@ -97,7 +109,16 @@ func (v *VM) Resume(ctx context.Context) error {
 func (v *VM) Reboot(ctx context.Context) error {
 	v.ask("reboot", func(g *guest) { g.reboots++ })
 	_, err := v.cluster.Admin.VMs.Reboot(ctx, &droverv1.RebootRequest{Vm: v.Name})
+	if refused(err) {
+		v.cluster.safety.update(v.Name, func(g *guest) { g.reboots-- })
+	}
 	return err
+}
+
+// refused reports whether a call was turned away before any operation was stored for it.
+func refused(err error) bool {
+	_, hasResult := apierror.Detail[*droverv1.OperationResult](err)
+	return apierror.Reason(err) == apierror.WrongPhase && !hasResult
 }
 
 func (v *VM) ask(what string, note func(*guest)) {
@@ -206,11 +227,11 @@ func (m *Migration) AwaitPhase(phase droverv1.MigrationPhase) {
 	}
 }
 
-// Drain begins to empty a host. With allowStops, the safety rules let the cluster stop any VM from now on.
+// Drain begins to empty a host. With allowStops, the safety rules let the cluster stop any VM there from now on.
 func (h *Host) Drain(ctx context.Context, allowStops bool) error {
 	c := h.cluster
 	c.Tell("a user asks to drain %s", h)
-	c.safety.set(func() { c.safety.stopsAllowed = c.safety.stopsAllowed || allowStops })
+	c.safety.set(func() { c.safety.stopsAllowed[h.Name] = c.safety.stopsAllowed[h.Name] || allowStops })
 	_, err := c.Admin.Maintenance.Drain(ctx, &droverv1.DrainRequest{
 		Hosts: []string{h.Name}, Spec: &droverv1.DrainSpec{AllowStops: allowStops},
 	})

@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -77,13 +76,14 @@ func MakePlan(fleet *scheduler.Fleet, request txn.PlanRequest) Plan {
 }
 
 // TakePlan gives a drain its new plan, and takes the drain as far as it can go. If the plan is outdated already, the
-// request stays in the backlog.
+// request goes to the back of the backlog.
 func TakePlan(t *txn.Turn, made Plan) error {
-	if made.isOutdated(t) {
-		return nil
-	}
 	backlog := t.Backlog()
 	backlog.Plans = slices.DeleteFunc(backlog.Plans, func(request txn.PlanRequest) bool { return request == made.request })
+	if made.isOutdated(t) {
+		backlog.RequestPlan(made.request)
+		return nil
+	}
 	if made.plan == nil {
 		backlog.Jobs.Request()
 		return nil
@@ -105,19 +105,47 @@ func TakePlan(t *txn.Turn, made Plan) error {
 // Migrations need no such check, because each is judged again when it begins.
 func (p Plan) isOutdated(t *txn.Turn) bool {
 	now := t.State()
-	version := func(s *state.State) uint64 {
-		return state.Setting[*droverv1.Drain](s, p.request.Host).GetMetadata().GetResourceVersion()
-	}
 	if now.Revision() == p.from.Revision() {
 		return false
 	}
-	targetChanged := func(step *droverv1.Step) bool {
-		was, is := p.from.Host(step.GetTarget()), now.Host(step.GetTarget())
-		return step.GetAction() == relocate && (is == nil || !proto.Equal(was.Object, is.Object) || !was.Free().FitsIn(is.Free()))
+	changed := func(kind droverv1.Kind, name string) bool {
+		return versionOf(now.Get(kind, name)) != versionOf(p.from.Get(kind, name))
 	}
-	hasTarget := func(name string) bool { return now.VM(name) != nil && t.Fleet().Target(now.VM(name)) != "" }
-	return version(now) != version(p.from) || slices.ContainsFunc(p.plan.GetSteps(), targetChanged) ||
-		slices.ContainsFunc(p.trapped, hasTarget)
+	if changed(state.KindDrain, p.request.Host) {
+		return true
+	}
+	arriving := map[string]quantity.Resources{}
+	for _, step := range p.plan.GetSteps() {
+		if !object.Stops(step) {
+			continue
+		}
+		vm := now.VM(step.GetVm())
+		if changed(state.KindVM, step.GetVm()) || versionOf(now.Config()) != versionOf(p.from.Config()) {
+			return true
+		}
+		if slices.Contains(p.trapped, step.GetVm()) && t.Fleet().Target(vm) != "" {
+			return true
+		}
+		if target := step.GetTarget(); step.GetAction() == relocate {
+			arriving[target] = arriving[target].Plus(roomNeeded(now, step))
+			if changed(state.KindHost, target) || hasLostRoom(p.from.Host(target), now.Host(target), arriving[target]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func versionOf(typed object.Typed) uint64 {
+	if typed == nil {
+		return 0
+	}
+	return typed.GetMetadata().GetResourceVersion()
+}
+
+// hasLostRoom reports whether a host has less room than it had, and too little for what is to come.
+func hasLostRoom(was, is *state.Host, needed quantity.Resources) bool {
+	return !was.Free().FitsIn(is.Free()) && !is.HasRoom(needed)
 }
 
 // planIsOutdated reports whether a drain's steps no longer match its host. That is so if a VM has no step, if a VM has

@@ -31,7 +31,7 @@ func reserve(d *txn.Draft, jobs ...object.Job) {
 			if !holds || target == nil || awaitsRestart(d, target.Name) {
 				continue
 			}
-			size := roomNeeded(d, step).AtMost(target.Free().Plus(room[target.Name]))
+			size := roomNeeded(d.State(), step).AtMost(target.Free().Plus(room[target.Name]))
 			step.Reserved, room[target.Name] = size.Proto(), room[target.Name].Minus(size)
 			for name, needed := range amountsNeeded(d, step) {
 				free := target.Offers(name) - target.UsedAmounts[name] + amounts[target.Name][name]
@@ -52,10 +52,10 @@ func amountsNeeded(d *txn.Draft, step *droverv1.Step) state.Amounts {
 }
 
 // roomNeeded returns what a step's VM will take on its target.
-func roomNeeded(d *txn.Draft, step *droverv1.Step) quantity.Resources {
-	vm := d.State().VM(step.GetVm())
+func roomNeeded(s *state.State, step *droverv1.Step) quantity.Resources {
+	vm := s.VM(step.GetVm())
 	if step.GetAction() == relocate {
-		return state.Requests(d.State().Hardware(&droverv1.VirtualMachine{Spec: vm.GetSpec()}))
+		return state.Requests(s.Hardware(&droverv1.VirtualMachine{Spec: vm.GetSpec()}))
 	}
 	_, amount := state.Reservation(vm)
 	return amount

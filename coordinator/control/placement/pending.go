@@ -119,7 +119,8 @@ func enqueue(queue *txn.PendingQueue, entries []txn.QueuedVM) {
 	}
 }
 
-// PlacePending tries the queued VMs in order. Once the turn is Busy, it tries only those that have changed themselves.
+// PlacePending tries the queued VMs in order, until the turn is Busy. VMs that have changed themselves are tried even
+// then, but never ahead of one that is before them in the queue.
 func PlacePending(t *txn.Turn) (err error) {
 	queue := &t.Backlog().Pending
 	if queue.Next != txn.RetryNone && !slices.ContainsFunc(queue.VMs, func(entry txn.QueuedVM) bool { return !entry.Changed }) {
@@ -127,15 +128,15 @@ func PlacePending(t *txn.Turn) (err error) {
 		queue.Next = txn.RetryNone
 	}
 	retried := false
-	queue.VMs = slices.DeleteFunc(queue.VMs, func(entry txn.QueuedVM) bool {
-		if err != nil || t.Full() || !entry.Changed && retried && t.Busy() {
-			return false
+	for len(queue.VMs) > 0 && err == nil && !t.Full() {
+		entry := queue.VMs[0]
+		if !entry.Changed && retried && t.Busy() {
+			break
 		}
-		retried = retried || !entry.Changed
+		queue.VMs, retried = queue.VMs[1:], retried || !entry.Changed
 		if vm := t.State().VM(entry.Name); vm.GetStatus().GetPhase() == vmctl.Pending {
 			err = t.Decide(func(d *txn.Draft) error { place(d, vm); return nil })
 		}
-		return true
-	})
+	}
 	return err
 }

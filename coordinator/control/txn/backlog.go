@@ -66,7 +66,7 @@ type QueuedVM struct {
 	Priority int32
 	// Created is in seconds of Unix time.
 	Created int64
-	// Changed is set if the VM itself is new or has changed. It is then tried even in a Busy turn.
+	// Changed is set if the VM itself is new or has changed. Its try is then the direct result of a call or a report.
 	Changed bool
 }
 

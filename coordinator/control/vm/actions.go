@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -28,7 +29,7 @@ var operationKinds = map[protoreflect.Name]operationKind{
 	"reboot": {timeout: time.Minute, begun: expectReboot, ended: rebootAnswered},
 	"reset":  {timeout: time.Minute},
 	"pause":  {timeout: time.Minute, begun: orderPause, ended: pauseAnswered},
-	"resume": {timeout: time.Minute, obstacle: secondCopy},
+	"resume": {timeout: time.Minute, obstacle: secondCopy, ended: resumeAnswered},
 }
 
 // rebootWindow is how long after a request to reboot Drover restarts a guest that turns itself off instead.
@@ -66,9 +67,22 @@ func pauseAnswered(_ *txn.Draft, vm *droverv1.VirtualMachine, result *droverv1.O
 	vm.Status.PauseOrdered = result.GetOutcome() == outcomeSucceeded
 }
 
+// resumeAnswered gives up the claim to a pause if the guest may have been resumed.
+func resumeAnswered(_ *txn.Draft, vm *droverv1.VirtualMachine, result *droverv1.OperationResult) {
+	if result.GetOutcome() != outcomeFailed {
+		vm.Status.PauseOrdered = false
+	}
+}
+
 // secondCopy refuses to let a guest run while another host has a domain of the same VM.
 func secondCopy(vm *droverv1.VirtualMachine, _ *droverv1.OperationAction) string {
 	return object.Condition(vm, Conflict).GetMessage()
+}
+
+// aboutDisks has the conditions that say nothing of whether a guest runs.
+var aboutDisks = []droverv1.ConditionType{
+	Checkpoints, driveChanged, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB,
+	droverv1.ConditionType_CONDITION_TYPE_SNAPSHOTS, droverv1.ConditionType_CONDITION_TYPE_INTERNAL_SNAPSHOTS,
 }
 
 // observePower notices that a guest has rebooted, or that it runs again after a pause.
@@ -77,7 +91,10 @@ func observePower(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observ
 	if seen.GetRebooted() == status.GetPendingReboot() {
 		clearReboot(d, vm)
 	}
-	if !object.UnderWay(status.GetOperation()) && len(seen.GetConditions()) == 0 {
+	mayBePaused := slices.ContainsFunc(seen.GetConditions(), func(c *droverv1.Condition) bool {
+		return !slices.Contains(aboutDisks, c.GetType())
+	})
+	if !object.UnderWay(status.GetOperation()) && !mayBePaused {
 		status.PauseOrdered = false // a later pause is someone else's
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
@@ -62,7 +63,7 @@ func Operate(t *txn.Turn, call OperationCall, action *droverv1.OperationAction) 
 		}
 		archiveOperation(status)
 		operation.Generation = status.GetHostGeneration()
-		operation.Deadline = timestamppb.New(d.Now().Add(rules.timeout))
+		operation.Deadline, operation.Timeout = timestamppb.New(d.Now().Add(rules.timeout)), durationpb.New(rules.timeout)
 		status.Operation = operation
 		SetCondition(d, vm, Operating, "its host has yet to answer a request to "+object.ActionVerb(action)+" it")
 		d.Note(vm, "OperationBegun", "asked %s to %s it", status.GetHost(), object.ActionVerb(action))

@@ -10,6 +10,7 @@ import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -89,12 +90,14 @@ type Operation struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The VM's host_generation when it was asked for. No other boot or host of the VM carries it out.
 	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
-	// The host does not begin it after this time. If no result has arrived by then, its outcome is Unknown.
+	// If no result has arrived by this time, by the leader's clock, its outcome is Unknown.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// What to do.
 	Action *OperationAction `protobuf:"bytes,4,opt,name=action,proto3" json:"action,omitempty"`
 	// Unset while it is under way.
-	Result        *OperationResult `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
+	Result *OperationResult `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
+	// How long the host works on it. The host does not go by the deadline, because its clock may differ.
+	Timeout       *durationpb.Duration `protobuf:"bytes,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -160,6 +163,13 @@ func (x *Operation) GetAction() *OperationAction {
 func (x *Operation) GetResult() *OperationResult {
 	if x != nil {
 		return x.Result
+	}
+	return nil
+}
+
+func (x *Operation) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
 	}
 	return nil
 }
@@ -501,7 +511,7 @@ var File_drover_v1_operation_proto protoreflect.FileDescriptor
 
 const file_drover_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/v1/operation.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdb\x01\n" +
+	"\x19drover/v1/operation.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x02\n" +
 	"\tOperation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
 	"\n" +
@@ -509,7 +519,8 @@ const file_drover_v1_operation_proto_rawDesc = "" +
 	"generation\x126\n" +
 	"\bdeadline\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x122\n" +
 	"\x06action\x18\x04 \x01(\v2\x1a.drover.v1.OperationActionR\x06action\x122\n" +
-	"\x06result\x18\x05 \x01(\v2\x1a.drover.v1.OperationResultR\x06result\"\xe6\x01\n" +
+	"\x06result\x18\x05 \x01(\v2\x1a.drover.v1.OperationResultR\x06result\x123\n" +
+	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xe6\x01\n" +
 	"\x0fOperationAction\x121\n" +
 	"\x06reboot\x18\x01 \x01(\v2\x17.drover.v1.RebootActionH\x00R\x06reboot\x12.\n" +
 	"\x05reset\x18\x02 \x01(\v2\x16.drover.v1.ResetActionH\x00R\x05reset\x12.\n" +
@@ -555,21 +566,23 @@ var file_drover_v1_operation_proto_goTypes = []any{
 	(*ResumeAction)(nil),          // 6: drover.v1.ResumeAction
 	(*OperationResult)(nil),       // 7: drover.v1.OperationResult
 	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 9: google.protobuf.Duration
 }
 var file_drover_v1_operation_proto_depIdxs = []int32{
 	8, // 0: drover.v1.Operation.deadline:type_name -> google.protobuf.Timestamp
 	2, // 1: drover.v1.Operation.action:type_name -> drover.v1.OperationAction
 	7, // 2: drover.v1.Operation.result:type_name -> drover.v1.OperationResult
-	3, // 3: drover.v1.OperationAction.reboot:type_name -> drover.v1.RebootAction
-	4, // 4: drover.v1.OperationAction.reset:type_name -> drover.v1.ResetAction
-	5, // 5: drover.v1.OperationAction.pause:type_name -> drover.v1.PauseAction
-	6, // 6: drover.v1.OperationAction.resume:type_name -> drover.v1.ResumeAction
-	0, // 7: drover.v1.OperationResult.outcome:type_name -> drover.v1.OperationOutcome
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	9, // 3: drover.v1.Operation.timeout:type_name -> google.protobuf.Duration
+	3, // 4: drover.v1.OperationAction.reboot:type_name -> drover.v1.RebootAction
+	4, // 5: drover.v1.OperationAction.reset:type_name -> drover.v1.ResetAction
+	5, // 6: drover.v1.OperationAction.pause:type_name -> drover.v1.PauseAction
+	6, // 7: drover.v1.OperationAction.resume:type_name -> drover.v1.ResumeAction
+	0, // 8: drover.v1.OperationResult.outcome:type_name -> drover.v1.OperationOutcome
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_operation_proto_init() }

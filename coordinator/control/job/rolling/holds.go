@@ -70,8 +70,11 @@ func (o others) holdOn(host string) *hold {
 	case o.draining != nil:
 		// Runs drain in turn, because a run can count only the stops of another that have already happened.
 		return &hold{reason: "waiting for the drains of " + object.Describe(o.draining), byRun: true}
-	case labelledDown(h):
+	case stageOf(h) == stageServiced || labelledDown(h) && !o.hasHealthyCoordinator(host):
 		return nil
+	case labelledDown(h):
+		// An earlier run left it before its work was done, and its coordinator still runs.
+		return o.holdOnCoordinator(host)
 	}
 	if h := o.holdOnCoordinator(host); h != nil {
 		return h
@@ -83,6 +86,10 @@ func (o others) holdOn(host string) *hold {
 		}
 	}
 	return nil
+}
+
+func (o others) hasHealthyCoordinator(host string) bool {
+	return slices.ContainsFunc(o.coordinators, func(m *droverv1.Member) bool { return m.GetName() == host && m.GetHealth().GetHealthy() })
 }
 
 // holdOnCoordinator protects the quorum. A host with a coordinator's name is assumed to run that coordinator.
