@@ -143,7 +143,7 @@ func TestPendingVMsAreRetriedOverSeveralTurnsAndNoneIsLeftOut(t *testing.T) {
 		return err
 	})
 	// Each change calls for another round, which must not keep the first from reaching its end.
-	for range 10 {
+	for range 2 * manyVMs / (manyVMs - left) {
 		c.oneTurn(toggleLabel)
 	}
 	c.is("vm-last", "Starting on a")

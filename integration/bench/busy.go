@@ -179,7 +179,7 @@ func (g *rig) timeWrites(ctx context.Context, key, label string, work func(conte
 			})
 		},
 	}
-	finishProfile := g.profile(ctx, g.first(), int(g.Duration.Seconds()))
+	finishProfile := g.profile(ctx, g.first(), int(g.Duration.Seconds())) // that of the last scenario is kept
 	done := make(chan error, 1)
 	go func() { done <- work(ctx) }()
 	var waits []time.Duration

@@ -3,6 +3,7 @@ package placement
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
@@ -72,7 +73,7 @@ func Retry(t *txn.Turn, which txn.Retry) {
 	queue := &t.Backlog().Pending
 	queue.Next = max(queue.Next, which)
 	next := slices.IndexFunc(queue.VMs, func(entry txn.QueuedVM) bool { return !entry.Changed })
-	if which != txn.RetryNone && next >= 0 {
+	if which != txn.RetryNone && next >= 0 && queue.VMs[next].Priority < queue.Top {
 		priority := queue.VMs[next].Priority
 		enqueue(queue, slices.DeleteFunc(listPending(t, which), func(entry txn.QueuedVM) bool { return entry.Priority <= priority }))
 	}
@@ -107,8 +108,12 @@ func enqueue(queue *txn.PendingQueue, entries []txn.QueuedVM) {
 	order := func(a, b txn.QueuedVM) int {
 		return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Created, b.Created), cmp.Compare(a.Name, b.Name))
 	}
+	if len(queue.VMs) == 0 {
+		queue.Top = math.MinInt32
+	}
 	all := append(queue.VMs, entries...) //nolint:gocritic // the queue is rebuilt in place
 	slices.SortFunc(all, order)
+	queue.Top = max(queue.Top, all[0].Priority)
 	queue.VMs = all[:0]
 	for _, entry := range all {
 		if last := len(queue.VMs) - 1; last >= 0 && order(queue.VMs[last], entry) == 0 {

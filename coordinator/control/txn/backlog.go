@@ -2,8 +2,8 @@ package txn
 
 import "slices"
 
-// turnWork is how much work makes a turn Busy. It takes about 5 ms. See scheduler.Fleet.Work for the unit.
-const turnWork = 400_000
+// turnWork is how much work makes a turn Busy. It takes about 2 ms. See scheduler.Fleet.Work for the unit.
+const turnWork = 150_000
 
 // Backlog is the work that a leader carries from one turn to the next. It is never stored, because a new leader looks
 // at everything once.
@@ -56,6 +56,8 @@ func (b *Backlog) NextPlan() (PlanRequest, bool) {
 type PendingQueue struct {
 	// VMs has the highest priority first, and then the oldest.
 	VMs []QueuedVM
+	// Top is the highest priority that has been queued since the queue was last empty.
+	Top int32
 	// Next says which VMs to queue once these have been tried, and AtTick which to queue after the next tick.
 	Next, AtTick Retry
 }
