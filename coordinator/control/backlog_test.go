@@ -5,14 +5,12 @@ import (
 	"testing"
 	"time"
 
-	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
-
-	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
-
 	"github.com/drover-kvm/drover/coordinator/control"
+	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // drainingToAStop has a drain of a whose one VM fits nowhere, and which waits for the plan that will confirm the stop.

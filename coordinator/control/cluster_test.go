@@ -9,12 +9,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
-	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
-
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
-
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -24,11 +22,8 @@ import (
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/version"
-
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
-
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 

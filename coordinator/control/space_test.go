@@ -5,18 +5,15 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/drover-kvm/drover/pkg/version"
-
-	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
-
+	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // withLocalDisks runs a VM on a for each size, in GiB, of a local disk. The other hosts' pools have that much free.

@@ -11,7 +11,6 @@ import (
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/version"
-
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 

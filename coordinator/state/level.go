@@ -9,9 +9,7 @@ import (
 
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/version"
-
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
-
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
