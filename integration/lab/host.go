@@ -104,6 +104,8 @@ func (l *Lab) hostSite(name string) (supervisor.Site, error) {
 	site.Spec.Binds["/var/log/libvirt"] = l.dir.host(name, libvirtLogDir)
 	// libvirt caches what it has learnt of QEMU, which may have other features after the next boot.
 	site.Spec.Hidden = append(site.Spec.Hidden, "/var/cache/libvirt", "/run/libvirtd.pid")
+	// libvirt would probe this emulator at every start, which takes longer than probing the one that guests use.
+	site.Spec.Hidden = append(site.Spec.Hidden, "/usr/bin/qemu-system-i386")
 
 	// libvirtd looks up the accounts that it was built for before it reads qemu.conf, and they come
 	// only with the package that also starts it on the machine.
