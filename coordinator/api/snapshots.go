@@ -69,14 +69,15 @@ func (s *snapshots) Restore(in droverv1.SnapshotService_RestoreServer) error {
 	}); err != nil {
 		return err
 	}
-	response := new(droverv1.RestoreResponse)
+	var response *droverv1.RestoreResponse
 	if err := s.router.route(ctx,
 		func(term *leader.Term) error {
 			file, err := backup.Read(bytes.NewReader(data))
 			if err != nil {
 				return apierror.New(apierror.Invalid, "cannot restore the file: %v", err)
 			}
-			response.Restoration, err = term.Restore(ctx, file)
+			restoration, err := term.Restore(ctx, file)
+			response = &droverv1.RestoreResponse{Restoration: restoration}
 			return err
 		},
 		func(conn *grpc.ClientConn) (err error) {

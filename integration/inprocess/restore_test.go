@@ -56,3 +56,21 @@ func TestARestoreSettlesAHandOverThatItsSnapshotDoesNotKnow(t *testing.T) {
 		expectUndisturbed(c, db, target)
 	})
 }
+
+// A follower first passes the file to the dead leader. In some of the rounds it then wins the election, and restores the file itself.
+func TestARestoreOutlastsAnElection(t *testing.T) {
+	inprocess.Run(t, threeCoordinators, func(c *cluster) {
+		guest := c.Boot("guest")
+		host := guest.RunsOn()
+		snapshot := c.Save()
+		for range 6 {
+			c.Leader().Kill()
+			c.Check(c.Restore(c.Context(), snapshot))
+			c.Repair()
+			time.Sleep(time.Minute)
+			c.Check(c.Confirm(c.Context()))
+			c.AwaitRest()
+		}
+		expectUndisturbed(c, guest, host)
+	})
+}
