@@ -142,6 +142,7 @@ func (s *safety) ended(g *guest, change model.Change) {
 	c := change.Copy
 	current := func(c model.Copy) bool { return c.Memory == g.memory && c.Memory.Boot != 0 }
 	feedsAnother := slices.ContainsFunc(change.Others, func(other model.Copy) bool { return current(other) && !other.Whole })
+	onlyStaleOthers := !slices.ContainsFunc(change.Others, func(other model.Copy) bool { return other.Incoming || current(other) })
 	if current(c) {
 		g.locked = false
 	}
@@ -150,7 +151,9 @@ func (s *safety) ended(g *guest, change model.Change) {
 		// Until a pre-copy is finished, the source has all that the target has.
 		spare := c.Incoming && c.Whole
 		g.excused = g.excused || current(c) && !spare || feedsAnother
-	case g.excused || g.leaving || g.unwanted || s.stopsAllowed[c.Host] && len(change.Others) == 0:
+	case g.excused || g.leaving || g.unwanted:
+	case s.stopsAllowed[c.Host] && (len(change.Others) == 0 || change.End.ShutDown && onlyStaleOthers):
+		// A drain may shut a guest down while the source of an earlier migration has yet to remove its copy.
 	default:
 		s.forbid(feedsAnother || current(c) && !slices.ContainsFunc(change.Others, current), c, Lost)
 	}
