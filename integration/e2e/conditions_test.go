@@ -153,7 +153,7 @@ func TestPausedGuests(t *testing.T) {
 	})
 
 	c.part("a full disk pauses a guest until there is room, and no write is lost", func(c cluster) {
-		c.on("a", "sh", "-ec", `id=$(cat $0/.drover-pool-id); mount -t tmpfs -o size=80m tmpfs $0; echo $id >$0/.drover-pool-id`, localPool("a"))
+		c.shrinkLocalPool("a", "80m")
 		vm := c.guestManifest("db", cpu.Baseline)
 		vm.Spec.Disks[0].Pool = lab.LocalPool
 		c.place(vm, "a")

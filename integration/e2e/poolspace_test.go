@@ -12,7 +12,7 @@ import (
 
 func TestADrainSendsOnlyTheDisksThatFit(t *testing.T) {
 	c := up(t, pair())
-	c.on("b", "sh", "-ec", `id=$(cat $0/.drover-pool-id); mount -t tmpfs -o size=30m tmpfs $0; echo $id >$0/.drover-pool-id`, localPool("b"))
+	c.shrinkLocalPool("b", "30m")
 	// A new agent measures its pools at once.
 	c.kill(lab.Agent("b"))
 	c.revive(lab.Agent("b"))

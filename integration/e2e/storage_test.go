@@ -144,7 +144,7 @@ func TestStorage(t *testing.T) {
 	})
 
 	c.part("a target without the space refuses, and one that runs out of it keeps nothing", func(c cluster) {
-		c.on("b", "sh", "-ec", `id=$(cat $0/.drover-pool-id); mount -t tmpfs -o size=64k tmpfs $0; echo $id >$0/.drover-pool-id`, localPool("b"))
+		c.shrinkLocalPool("b", "64k")
 		c.writing(web, func() { c.failed(c.try("migrate web"), 1, "free, and the VM's disks take") })
 		c.on("b", "mount", "-o", "remount,size=40m", localPool("b"))
 		c.awaitSpace()
@@ -205,4 +205,11 @@ func TestStorage(t *testing.T) {
 			c.Errorf("a keeps %s", left)
 		}
 	})
+}
+
+// shrinkLocalPool mounts an empty file system of that size over a host's local pool, and keeps the pool's identity.
+func (c cluster) shrinkLocalPool(host, size string) {
+	c.Helper()
+	c.on(host, "sh", "-ec", `id=$(cat $0/.drover-pool-id); mount -t tmpfs -o size=$1 tmpfs $0; echo $id >$0/.drover-pool-id`,
+		localPool(host), size)
 }
