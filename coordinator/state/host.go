@@ -13,9 +13,10 @@ var unlimited = quantity.Resources{CPU: math.MaxInt64 / 4, Memory: math.MaxInt64
 
 // Host is a host with its facts parsed once, as every decision reads them for every host.
 type Host struct {
-	Object *droverv1.Host
-	Name   string
-	CPU    cpu.Host
+	Object  *droverv1.Host
+	Name    string
+	CPU     cpu.Host
+	StackID StackID
 
 	Capacity, Allocatable quantity.Resources
 	// Used and UsedAmounts are derived from VMs, migrations and jobs, and never stored.
@@ -33,6 +34,7 @@ func (s *State) NewHost(o *droverv1.Host) *Host {
 		Object:      o,
 		Name:        o.GetMetadata().GetName(),
 		CPU:         cpu.Host{CPU: cpu.FromProto(status.GetCpu()), Catalog: s.Catalog(status.GetCpuCatalog()), Usable: status.GetCpuModels()},
+		StackID:     StackOf(status),
 		Capacity:    quantity.Read(status.GetCapacity(), unlimited),
 		Allocatable: quantity.Read(status.GetAllocatable(), unlimited),
 		models:      s.fallback,

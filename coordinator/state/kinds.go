@@ -19,6 +19,8 @@ const (
 	KindDrain       = droverv1.Kind_KIND_DRAIN
 	KindRebalance   = droverv1.Kind_KIND_REBALANCE
 	KindMaintenance = droverv1.Kind_KIND_MAINTENANCE
+	KindRehearsal   = droverv1.Kind_KIND_REHEARSAL
+	KindClosedPair  = droverv1.Kind_KIND_CLOSED_PAIR
 	KindImage       = droverv1.Kind_KIND_IMAGE
 )
 
@@ -60,6 +62,8 @@ var kinds = []KindInfo{
 	{Kind: KindDrain, RecordOf: "drain"},
 	{Kind: KindRebalance, RecordOf: "rebalance"},
 	{Kind: KindMaintenance, RecordOf: "maintain", placement: never},
+	{Kind: KindRehearsal, RecordOf: "rehearse"},
+	{Kind: KindClosedPair, RecordOf: "migrate", AdminDeletes: true},
 }
 
 // Kinds returns every kind, each after those that it can refer to.

@@ -114,6 +114,10 @@ func Noun(kind droverv1.Kind) string {
 		return "maintenance"
 	case droverv1.Kind_KIND_REBALANCE:
 		return "rebalance"
+	case droverv1.Kind_KIND_REHEARSAL:
+		return "rehearsal"
+	case droverv1.Kind_KIND_CLOSED_PAIR:
+		return "closed pair"
 	default:
 		return spelling.Of(kind)
 	}

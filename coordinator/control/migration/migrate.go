@@ -190,6 +190,8 @@ func openMigration(d *txn.Draft, vm *droverv1.VirtualMachine, source, target str
 			CopiedPools:     d.Fleet().CopiedPools(vm, target),
 			Reserved:        status.GetReserved(),
 			ReservedAmounts: d.Fleet().CopySpace(vm, target),
+			SourceStack:     d.State().Host(source).Stack(),
+			TargetStack:     d.State().Host(target).Stack(),
 			VmUid:           vm.GetMetadata().GetUid(),
 			HostGeneration:  status.GetHostGeneration(),
 			SourceJournalId: d.State().Host(source).Status().GetJournalId(),

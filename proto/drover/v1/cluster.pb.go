@@ -153,9 +153,11 @@ type ClusterConfigSpec struct {
 	// When silent hosts are fenced.
 	Failover *FailoverPolicy `protobuf:"bytes,8,opt,name=failover,proto3" json:"failover,omitempty"`
 	// What to do about some hazards in place of their defaults, by their names.
-	Hazards       map[string]HazardEffect `protobuf:"bytes,9,rep,name=hazards,proto3" json:"hazards,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=drover.v1.HazardEffect"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Hazards map[string]HazardEffect `protobuf:"bytes,9,rep,name=hazards,proto3" json:"hazards,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=drover.v1.HazardEffect"`
+	// Rehearse the fleet's moves whenever a host joins or its stack changes. Default: false.
+	RehearseNewHosts bool `protobuf:"varint,10,opt,name=rehearse_new_hosts,json=rehearseNewHosts,proto3" json:"rehearse_new_hosts,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ClusterConfigSpec) Reset() {
@@ -249,6 +251,13 @@ func (x *ClusterConfigSpec) GetHazards() map[string]HazardEffect {
 		return x.Hazards
 	}
 	return nil
+}
+
+func (x *ClusterConfigSpec) GetRehearseNewHosts() bool {
+	if x != nil {
+		return x.RehearseNewHosts
+	}
+	return false
 }
 
 // MigrationLimits count every migration, but never hold back a user's own or a preemption's.
@@ -744,7 +753,7 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\rClusterConfig\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.drover.v1.ClusterConfigSpecR\x04spec:c\xbaH`\x1a^\n" +
-	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\xe7\x06\n" +
+	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\x9b\a\n" +
 	"\x11ClusterConfigSpec\x12\x8d\x01\n" +
 	"\x10default_cpu_mode\x18\x01 \x01(\x0e2\x12.drover.v1.CPUModeBO\xbaHL\xba\x01D\n" +
 	"\x10default_cpu_mode\x12%cannot be custom, which needs a model\x1a\tthis != 3\x82\x01\x02\x10\x01R\x0edefaultCPUMode\x12B\n" +
@@ -756,7 +765,9 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\x12rebalance_interval\x12\x18must be from 10s to 168h\x1a3this >= duration('10s') && this <= duration('168h')R\x11rebalanceInterval\x12:\n" +
 	"\tmigration\x18\a \x01(\v2\x1c.drover.v1.MigrationSettingsR\tmigration\x125\n" +
 	"\bfailover\x18\b \x01(\v2\x19.drover.v1.FailoverPolicyR\bfailover\x12I\n" +
-	"\ahazards\x18\t \x03(\v2).drover.v1.ClusterConfigSpec.HazardsEntryB\x04\xe8\x84\x1c\x02R\ahazards\x1aS\n" +
+	"\ahazards\x18\t \x03(\v2).drover.v1.ClusterConfigSpec.HazardsEntryB\x04\xe8\x84\x1c\x02R\ahazards\x122\n" +
+	"\x12rehearse_new_hosts\x18\n" +
+	" \x01(\bB\x04\xe8\x84\x1c\x03R\x10rehearseNewHosts\x1aS\n" +
 	"\fHazardsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +
 	"\x05value\x18\x02 \x01(\x0e2\x17.drover.v1.HazardEffectR\x05value:\x028\x01\"\x83\x03\n" +

@@ -434,7 +434,9 @@ type HostStatus struct {
 	// What it gives guests beside its CPU.
 	Platform *HostPlatform `protobuf:"bytes,33,opt,name=platform,proto3" json:"platform,omitempty"`
 	// Its copies of the files that VMs read from storage which it does not share. One that is left out is unknown.
-	Files         []*File `protobuf:"bytes,34,rep,name=files,proto3" json:"files,omitempty"`
+	Files []*File `protobuf:"bytes,34,rep,name=files,proto3" json:"files,omitempty"`
+	// It has joined or its stack has changed, and the rehearsals that the ClusterConfig asks for have yet to be queued.
+	RehearsalDue  bool `protobuf:"varint,35,opt,name=rehearsal_due,json=rehearsalDue,proto3" json:"rehearsal_due,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -705,6 +707,13 @@ func (x *HostStatus) GetFiles() []*File {
 		return x.Files
 	}
 	return nil
+}
+
+func (x *HostStatus) GetRehearsalDue() bool {
+	if x != nil {
+		return x.RehearsalDue
+	}
+	return false
 }
 
 // Pool is a storage pool as one host sees it.
@@ -1600,7 +1609,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\xd2\v\n" +
+	"\x0e_unschedulable\"\xfd\v\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -1641,7 +1650,8 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\vreboot_time\x18  \x01(\v2\x1a.google.protobuf.TimestampB\x04\xe8\x84\x1c\x01R\n" +
 	"rebootTime\x129\n" +
 	"\bplatform\x18! \x01(\v2\x17.drover.v1.HostPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x12+\n" +
-	"\x05files\x18\" \x03(\v2\x0f.drover.v1.FileB\x04\xe8\x84\x1c\x02R\x05files\x1a;\n" +
+	"\x05files\x18\" \x03(\v2\x0f.drover.v1.FileB\x04\xe8\x84\x1c\x02R\x05files\x12)\n" +
+	"\rrehearsal_due\x18# \x01(\bB\x04\xe8\x84\x1c\x03R\frehearsalDue\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +

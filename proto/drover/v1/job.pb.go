@@ -386,8 +386,10 @@ type Step struct {
 	Warning string `protobuf:"bytes,12,opt,name=warning,proto3" json:"warning,omitempty"`
 	// What it holds on the target beside CPU and memory. See MigrationStatus.reserved_amounts.
 	ReservedAmounts map[string]int64 `protobuf:"bytes,13,rep,name=reserved_amounts,json=reservedAmounts,proto3" json:"reserved_amounts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// A rehearsal has shown that the migration works. Otherwise that is only reasoned from the rules.
+	Rehearsed     bool `protobuf:"varint,14,opt,name=rehearsed,proto3" json:"rehearsed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
@@ -509,6 +511,13 @@ func (x *Step) GetReservedAmounts() map[string]int64 {
 		return x.ReservedAmounts
 	}
 	return nil
+}
+
+func (x *Step) GetRehearsed() bool {
+	if x != nil {
+		return x.Rehearsed
+	}
+	return false
 }
 
 // JobStatus is the progress of a Drain or a Rebalance.
@@ -634,7 +643,7 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"stoppedVms\x12\x1f\n" +
 	"\vlast_images\x18\x04 \x03(\tR\n" +
 	"lastImages\x12!\n" +
-	"\fstray_guests\x18\x05 \x03(\tR\vstrayGuests\"\x9f\x04\n" +
+	"\fstray_guests\x18\x05 \x03(\tR\vstrayGuests\"\xc3\x04\n" +
 	"\x04Step\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12)\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x11.drover.v1.ActionR\x06action\x12\x16\n" +
@@ -649,7 +658,8 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	" \x01(\v2\x14.drover.v1.ResourcesR\breserved\x12'\n" +
 	"\fawaits_guest\x18\v \x01(\bB\x04\xe8\x84\x1c\x01R\vawaitsGuest\x12\x1e\n" +
 	"\awarning\x18\f \x01(\tB\x04\xe8\x84\x1c\x02R\awarning\x12U\n" +
-	"\x10reserved_amounts\x18\r \x03(\v2$.drover.v1.Step.ReservedAmountsEntryB\x04\xe8\x84\x1c\x03R\x0freservedAmounts\x1aB\n" +
+	"\x10reserved_amounts\x18\r \x03(\v2$.drover.v1.Step.ReservedAmountsEntryB\x04\xe8\x84\x1c\x03R\x0freservedAmounts\x12\"\n" +
+	"\trehearsed\x18\x0e \x01(\bB\x04\xe8\x84\x1c\x03R\trehearsed\x1aB\n" +
 	"\x14ReservedAmountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xf1\x02\n" +

@@ -24,6 +24,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Compression is how memory is compressed on its way.
+type Compression int32
+
+const (
+	// Drover chooses.
+	Compression_COMPRESSION_UNSPECIFIED Compression = 0
+	// It is not.
+	Compression_COMPRESSION_NONE Compression = 1
+	// With zstd, which needs libvirt 9.4 and parallel connections.
+	Compression_COMPRESSION_ZSTD Compression = 2
+)
+
+// Enum value maps for Compression.
+var (
+	Compression_name = map[int32]string{
+		0: "COMPRESSION_UNSPECIFIED",
+		1: "COMPRESSION_NONE",
+		2: "COMPRESSION_ZSTD",
+	}
+	Compression_value = map[string]int32{
+		"COMPRESSION_UNSPECIFIED": 0,
+		"COMPRESSION_NONE":        1,
+		"COMPRESSION_ZSTD":        2,
+	}
+)
+
+func (x Compression) Enum() *Compression {
+	p := new(Compression)
+	*p = x
+	return p
+}
+
+func (x Compression) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Compression) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_migration_proto_enumTypes[0].Descriptor()
+}
+
+func (Compression) Type() protoreflect.EnumType {
+	return &file_drover_v1_migration_proto_enumTypes[0]
+}
+
+func (x Compression) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Compression.Descriptor instead.
+func (Compression) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{0}
+}
+
 // MigrationPhase is how far a migration has come.
 type MigrationPhase int32
 
@@ -74,11 +127,11 @@ func (x MigrationPhase) String() string {
 }
 
 func (MigrationPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_migration_proto_enumTypes[0].Descriptor()
+	return file_drover_v1_migration_proto_enumTypes[1].Descriptor()
 }
 
 func (MigrationPhase) Type() protoreflect.EnumType {
-	return &file_drover_v1_migration_proto_enumTypes[0]
+	return &file_drover_v1_migration_proto_enumTypes[1]
 }
 
 func (x MigrationPhase) Number() protoreflect.EnumNumber {
@@ -87,7 +140,7 @@ func (x MigrationPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MigrationPhase.Descriptor instead.
 func (MigrationPhase) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_migration_proto_rawDescGZIP(), []int{0}
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{1}
 }
 
 // Verdict is the one decision of a migration. It never changes.
@@ -127,11 +180,11 @@ func (x Verdict) String() string {
 }
 
 func (Verdict) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_migration_proto_enumTypes[1].Descriptor()
+	return file_drover_v1_migration_proto_enumTypes[2].Descriptor()
 }
 
 func (Verdict) Type() protoreflect.EnumType {
-	return &file_drover_v1_migration_proto_enumTypes[1]
+	return &file_drover_v1_migration_proto_enumTypes[2]
 }
 
 func (x Verdict) Number() protoreflect.EnumNumber {
@@ -140,7 +193,7 @@ func (x Verdict) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Verdict.Descriptor instead.
 func (Verdict) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_migration_proto_rawDescGZIP(), []int{1}
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{2}
 }
 
 // AbortReason is why a migration is being given up.
@@ -184,11 +237,11 @@ func (x AbortReason) String() string {
 }
 
 func (AbortReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_migration_proto_enumTypes[2].Descriptor()
+	return file_drover_v1_migration_proto_enumTypes[3].Descriptor()
 }
 
 func (AbortReason) Type() protoreflect.EnumType {
-	return &file_drover_v1_migration_proto_enumTypes[2]
+	return &file_drover_v1_migration_proto_enumTypes[3]
 }
 
 func (x AbortReason) Number() protoreflect.EnumNumber {
@@ -197,7 +250,7 @@ func (x AbortReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AbortReason.Descriptor instead.
 func (AbortReason) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_migration_proto_rawDescGZIP(), []int{2}
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{3}
 }
 
 // Activity is what a migration's copying is at.
@@ -249,11 +302,11 @@ func (x Activity) String() string {
 }
 
 func (Activity) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_migration_proto_enumTypes[3].Descriptor()
+	return file_drover_v1_migration_proto_enumTypes[4].Descriptor()
 }
 
 func (Activity) Type() protoreflect.EnumType {
-	return &file_drover_v1_migration_proto_enumTypes[3]
+	return &file_drover_v1_migration_proto_enumTypes[4]
 }
 
 func (x Activity) Number() protoreflect.EnumNumber {
@@ -262,7 +315,7 @@ func (x Activity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Activity.Descriptor instead.
 func (Activity) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_migration_proto_rawDescGZIP(), []int{3}
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{4}
 }
 
 // Migration is one attempt to move a running VM, or the local disks of a stopped one. The latest thousand that have ended are kept.
@@ -412,6 +465,8 @@ type MigrationSettings struct {
 	// The guest may move before its memory has. Until that has followed, the loss of either host loses
 	// the guest. Default: false.
 	AllowPostCopy *bool `protobuf:"varint,7,opt,name=allow_post_copy,json=allowPostCopy,proto3,oneof" json:"allow_post_copy,omitempty"`
+	// How memory is compressed. Default: zstd where both hosts have it and the link is the limit, and otherwise none.
+	Compression   Compression `protobuf:"varint,8,opt,name=compression,proto3,enum=drover.v1.Compression" json:"compression,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -495,6 +550,13 @@ func (x *MigrationSettings) GetAllowPostCopy() bool {
 	return false
 }
 
+func (x *MigrationSettings) GetCompression() Compression {
+	if x != nil {
+		return x.Compression
+	}
+	return Compression_COMPRESSION_UNSPECIFIED
+}
+
 // MigrationStatus is what is known of a migration.
 type MigrationStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -559,8 +621,14 @@ type MigrationStatus struct {
 	// What it holds on the target beside CPU and memory, while that is open. "pool/NAME" is the bytes
 	// of the disks that are copied into a local pool.
 	ReservedAmounts map[string]int64 `protobuf:"bytes,30,rep,name=reserved_amounts,json=reservedAmounts,proto3" json:"reserved_amounts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// What the target saw of the guest afterwards. It may arrive after the migration has ended.
+	Survival *Survival `protobuf:"bytes,31,opt,name=survival,proto3" json:"survival,omitempty"`
+	// The source's stack when the migration began.
+	SourceStack *Stack `protobuf:"bytes,32,opt,name=source_stack,json=sourceStack,proto3" json:"source_stack,omitempty"`
+	// The target's.
+	TargetStack   *Stack `protobuf:"bytes,33,opt,name=target_stack,json=targetStack,proto3" json:"target_stack,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MigrationStatus) Reset() {
@@ -799,6 +867,27 @@ func (x *MigrationStatus) GetMayStayPaused() bool {
 func (x *MigrationStatus) GetReservedAmounts() map[string]int64 {
 	if x != nil {
 		return x.ReservedAmounts
+	}
+	return nil
+}
+
+func (x *MigrationStatus) GetSurvival() *Survival {
+	if x != nil {
+		return x.Survival
+	}
+	return nil
+}
+
+func (x *MigrationStatus) GetSourceStack() *Stack {
+	if x != nil {
+		return x.SourceStack
+	}
+	return nil
+}
+
+func (x *MigrationStatus) GetTargetStack() *Stack {
+	if x != nil {
+		return x.TargetStack
 	}
 	return nil
 }
@@ -1373,7 +1462,7 @@ var File_drover_v1_migration_proto protoreflect.FileDescriptor
 
 const file_drover_v1_migration_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/v1/migration.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n" +
+	"\x19drover/v1/migration.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/spelling.proto\x1a\x18drover/v1/survival.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n" +
 	"\tMigration\x121\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaR\bmetadata\x12,\n" +
 	"\x04spec\x18\x02 \x01(\v2\x18.drover.v1.MigrationSpecR\x04spec\x122\n" +
@@ -1381,7 +1470,7 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\rMigrationSpec\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x128\n" +
-	"\bsettings\x18\x03 \x01(\v2\x1c.drover.v1.MigrationSettingsR\bsettings\"\xcf\x06\n" +
+	"\bsettings\x18\x03 \x01(\v2\x1c.drover.v1.MigrationSettingsR\bsettings\"\x97\a\n" +
 	"\x11MigrationSettings\x12\x1c\n" +
 	"\tbandwidth\x18\x01 \x01(\tR\tbandwidth\x12\x9d\x01\n" +
 	"\fmax_downtime\x18\x02 \x01(\v2\x19.google.protobuf.DurationB_\xbaH\\\xba\x01Y\n" +
@@ -1393,10 +1482,11 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x14parallel_connections\x18\x05 \x01(\x05BK\xbaHH\xba\x01E\n" +
 	"\x14parallel_connections\x12\x14must be from 1 to 16\x1a\x17this >= 1 && this <= 16H\x00R\x13parallelConnections\x88\x01\x01\x12.\n" +
 	"\x10allow_throttling\x18\x06 \x01(\bH\x01R\x0fallowThrottling\x88\x01\x01\x12+\n" +
-	"\x0fallow_post_copy\x18\a \x01(\bH\x02R\rallowPostCopy\x88\x01\x01B\x17\n" +
+	"\x0fallow_post_copy\x18\a \x01(\bH\x02R\rallowPostCopy\x88\x01\x01\x12F\n" +
+	"\vcompression\x18\b \x01(\x0e2\x16.drover.v1.CompressionB\f\xbaH\x05\x82\x01\x02\x10\x01\xe8\x84\x1c\x03R\vcompressionB\x17\n" +
 	"\x15_parallel_connectionsB\x13\n" +
 	"\x11_allow_throttlingB\x12\n" +
-	"\x10_allow_post_copy\"\x93\v\n" +
+	"\x10_allow_post_copy\"\xc0\f\n" +
 	"\x0fMigrationStatus\x12/\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x19.drover.v1.MigrationPhaseR\x05phase\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x16\n" +
@@ -1433,7 +1523,10 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"resolution\x18\x1c \x01(\x0e2\x12.drover.v1.VerdictR\n" +
 	"resolution\x12,\n" +
 	"\x0fmay_stay_paused\x18\x1d \x01(\bB\x04\xe8\x84\x1c\x01R\rmayStayPaused\x12`\n" +
-	"\x10reserved_amounts\x18\x1e \x03(\v2/.drover.v1.MigrationStatus.ReservedAmountsEntryB\x04\xe8\x84\x1c\x03R\x0freservedAmounts\x1aB\n" +
+	"\x10reserved_amounts\x18\x1e \x03(\v2/.drover.v1.MigrationStatus.ReservedAmountsEntryB\x04\xe8\x84\x1c\x03R\x0freservedAmounts\x125\n" +
+	"\bsurvival\x18\x1f \x01(\v2\x13.drover.v1.SurvivalB\x04\xe8\x84\x1c\x03R\bsurvival\x129\n" +
+	"\fsource_stack\x18  \x01(\v2\x10.drover.v1.StackB\x04\xe8\x84\x1c\x03R\vsourceStack\x129\n" +
+	"\ftarget_stack\x18! \x01(\v2\x10.drover.v1.StackB\x04\xe8\x84\x1c\x03R\vtargetStack\x1aB\n" +
 	"\x14ReservedAmountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x82\x05\n" +
@@ -1480,7 +1573,11 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"E\n" +
 	"\x0fResolveResponse\x122\n" +
-	"\tmigration\x18\x01 \x01(\v2\x14.drover.v1.MigrationR\tmigration*\x93\x02\n" +
+	"\tmigration\x18\x01 \x01(\v2\x14.drover.v1.MigrationR\tmigration*j\n" +
+	"\vCompression\x12\x1b\n" +
+	"\x17COMPRESSION_UNSPECIFIED\x10\x00\x12\x1e\n" +
+	"\x10COMPRESSION_NONE\x10\x01\x1a\b\xe2\x84\x1c\x04none\x12\x1e\n" +
+	"\x10COMPRESSION_ZSTD\x10\x02\x1a\b\xe2\x84\x1c\x04zstd*\x93\x02\n" +
 	"\x0eMigrationPhase\x12\x1f\n" +
 	"\x1bMIGRATION_PHASE_UNSPECIFIED\x10\x00\x12,\n" +
 	"\x19MIGRATION_PHASE_MIGRATING\x10\x01\x1a\r\xe2\x84\x1c\tMigrating\x12,\n" +
@@ -1525,75 +1622,82 @@ func file_drover_v1_migration_proto_rawDescGZIP() []byte {
 	return file_drover_v1_migration_proto_rawDescData
 }
 
-var file_drover_v1_migration_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_drover_v1_migration_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_drover_v1_migration_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_drover_v1_migration_proto_goTypes = []any{
-	(MigrationPhase)(0),           // 0: drover.v1.MigrationPhase
-	(Verdict)(0),                  // 1: drover.v1.Verdict
-	(AbortReason)(0),              // 2: drover.v1.AbortReason
-	(Activity)(0),                 // 3: drover.v1.Activity
-	(*Migration)(nil),             // 4: drover.v1.Migration
-	(*MigrationSpec)(nil),         // 5: drover.v1.MigrationSpec
-	(*MigrationSettings)(nil),     // 6: drover.v1.MigrationSettings
-	(*MigrationStatus)(nil),       // 7: drover.v1.MigrationStatus
-	(*MigrationProgress)(nil),     // 8: drover.v1.MigrationProgress
-	(*Estimate)(nil),              // 9: drover.v1.Estimate
-	(*FollowRequest)(nil),         // 10: drover.v1.FollowRequest
-	(*FollowResponse)(nil),        // 11: drover.v1.FollowResponse
-	(*CancelRequest)(nil),         // 12: drover.v1.CancelRequest
-	(*CancelResponse)(nil),        // 13: drover.v1.CancelResponse
-	(*ResolveRequest)(nil),        // 14: drover.v1.ResolveRequest
-	(*ResolveResponse)(nil),       // 15: drover.v1.ResolveResponse
-	nil,                           // 16: drover.v1.MigrationStatus.ReservedAmountsEntry
-	(*ObjectMeta)(nil),            // 17: drover.v1.ObjectMeta
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(*Resources)(nil),             // 20: drover.v1.Resources
-	(*Pool)(nil),                  // 21: drover.v1.Pool
+	(Compression)(0),              // 0: drover.v1.Compression
+	(MigrationPhase)(0),           // 1: drover.v1.MigrationPhase
+	(Verdict)(0),                  // 2: drover.v1.Verdict
+	(AbortReason)(0),              // 3: drover.v1.AbortReason
+	(Activity)(0),                 // 4: drover.v1.Activity
+	(*Migration)(nil),             // 5: drover.v1.Migration
+	(*MigrationSpec)(nil),         // 6: drover.v1.MigrationSpec
+	(*MigrationSettings)(nil),     // 7: drover.v1.MigrationSettings
+	(*MigrationStatus)(nil),       // 8: drover.v1.MigrationStatus
+	(*MigrationProgress)(nil),     // 9: drover.v1.MigrationProgress
+	(*Estimate)(nil),              // 10: drover.v1.Estimate
+	(*FollowRequest)(nil),         // 11: drover.v1.FollowRequest
+	(*FollowResponse)(nil),        // 12: drover.v1.FollowResponse
+	(*CancelRequest)(nil),         // 13: drover.v1.CancelRequest
+	(*CancelResponse)(nil),        // 14: drover.v1.CancelResponse
+	(*ResolveRequest)(nil),        // 15: drover.v1.ResolveRequest
+	(*ResolveResponse)(nil),       // 16: drover.v1.ResolveResponse
+	nil,                           // 17: drover.v1.MigrationStatus.ReservedAmountsEntry
+	(*ObjectMeta)(nil),            // 18: drover.v1.ObjectMeta
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*Resources)(nil),             // 21: drover.v1.Resources
+	(*Pool)(nil),                  // 22: drover.v1.Pool
+	(*Survival)(nil),              // 23: drover.v1.Survival
+	(*Stack)(nil),                 // 24: drover.v1.Stack
 }
 var file_drover_v1_migration_proto_depIdxs = []int32{
-	17, // 0: drover.v1.Migration.metadata:type_name -> drover.v1.ObjectMeta
-	5,  // 1: drover.v1.Migration.spec:type_name -> drover.v1.MigrationSpec
-	7,  // 2: drover.v1.Migration.status:type_name -> drover.v1.MigrationStatus
-	6,  // 3: drover.v1.MigrationSpec.settings:type_name -> drover.v1.MigrationSettings
-	18, // 4: drover.v1.MigrationSettings.max_downtime:type_name -> google.protobuf.Duration
-	18, // 5: drover.v1.MigrationSettings.completion_timeout:type_name -> google.protobuf.Duration
-	18, // 6: drover.v1.MigrationSettings.stall_timeout:type_name -> google.protobuf.Duration
-	0,  // 7: drover.v1.MigrationStatus.phase:type_name -> drover.v1.MigrationPhase
-	19, // 8: drover.v1.MigrationStatus.deadline:type_name -> google.protobuf.Timestamp
-	19, // 9: drover.v1.MigrationStatus.verdict_time:type_name -> google.protobuf.Timestamp
-	19, // 10: drover.v1.MigrationStatus.end_time:type_name -> google.protobuf.Timestamp
-	18, // 11: drover.v1.MigrationStatus.downtime:type_name -> google.protobuf.Duration
-	1,  // 12: drover.v1.MigrationStatus.verdict:type_name -> drover.v1.Verdict
-	2,  // 13: drover.v1.MigrationStatus.abort:type_name -> drover.v1.AbortReason
-	20, // 14: drover.v1.MigrationStatus.reserved:type_name -> drover.v1.Resources
-	6,  // 15: drover.v1.MigrationStatus.settings:type_name -> drover.v1.MigrationSettings
-	21, // 16: drover.v1.MigrationStatus.copied_pools:type_name -> drover.v1.Pool
-	8,  // 17: drover.v1.MigrationStatus.progress:type_name -> drover.v1.MigrationProgress
-	9,  // 18: drover.v1.MigrationStatus.estimate:type_name -> drover.v1.Estimate
-	19, // 19: drover.v1.MigrationStatus.arrival_time:type_name -> google.protobuf.Timestamp
-	1,  // 20: drover.v1.MigrationStatus.resolution:type_name -> drover.v1.Verdict
-	16, // 21: drover.v1.MigrationStatus.reserved_amounts:type_name -> drover.v1.MigrationStatus.ReservedAmountsEntry
-	3,  // 22: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
-	18, // 23: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
-	18, // 24: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
-	18, // 25: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
-	18, // 26: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
-	4,  // 27: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
-	8,  // 28: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
-	4,  // 29: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
-	4,  // 30: drover.v1.ResolveResponse.migration:type_name -> drover.v1.Migration
-	10, // 31: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
-	12, // 32: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
-	14, // 33: drover.v1.MigrationService.Resolve:input_type -> drover.v1.ResolveRequest
-	11, // 34: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
-	13, // 35: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
-	15, // 36: drover.v1.MigrationService.Resolve:output_type -> drover.v1.ResolveResponse
-	34, // [34:37] is the sub-list for method output_type
-	31, // [31:34] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	18, // 0: drover.v1.Migration.metadata:type_name -> drover.v1.ObjectMeta
+	6,  // 1: drover.v1.Migration.spec:type_name -> drover.v1.MigrationSpec
+	8,  // 2: drover.v1.Migration.status:type_name -> drover.v1.MigrationStatus
+	7,  // 3: drover.v1.MigrationSpec.settings:type_name -> drover.v1.MigrationSettings
+	19, // 4: drover.v1.MigrationSettings.max_downtime:type_name -> google.protobuf.Duration
+	19, // 5: drover.v1.MigrationSettings.completion_timeout:type_name -> google.protobuf.Duration
+	19, // 6: drover.v1.MigrationSettings.stall_timeout:type_name -> google.protobuf.Duration
+	0,  // 7: drover.v1.MigrationSettings.compression:type_name -> drover.v1.Compression
+	1,  // 8: drover.v1.MigrationStatus.phase:type_name -> drover.v1.MigrationPhase
+	20, // 9: drover.v1.MigrationStatus.deadline:type_name -> google.protobuf.Timestamp
+	20, // 10: drover.v1.MigrationStatus.verdict_time:type_name -> google.protobuf.Timestamp
+	20, // 11: drover.v1.MigrationStatus.end_time:type_name -> google.protobuf.Timestamp
+	19, // 12: drover.v1.MigrationStatus.downtime:type_name -> google.protobuf.Duration
+	2,  // 13: drover.v1.MigrationStatus.verdict:type_name -> drover.v1.Verdict
+	3,  // 14: drover.v1.MigrationStatus.abort:type_name -> drover.v1.AbortReason
+	21, // 15: drover.v1.MigrationStatus.reserved:type_name -> drover.v1.Resources
+	7,  // 16: drover.v1.MigrationStatus.settings:type_name -> drover.v1.MigrationSettings
+	22, // 17: drover.v1.MigrationStatus.copied_pools:type_name -> drover.v1.Pool
+	9,  // 18: drover.v1.MigrationStatus.progress:type_name -> drover.v1.MigrationProgress
+	10, // 19: drover.v1.MigrationStatus.estimate:type_name -> drover.v1.Estimate
+	20, // 20: drover.v1.MigrationStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	2,  // 21: drover.v1.MigrationStatus.resolution:type_name -> drover.v1.Verdict
+	17, // 22: drover.v1.MigrationStatus.reserved_amounts:type_name -> drover.v1.MigrationStatus.ReservedAmountsEntry
+	23, // 23: drover.v1.MigrationStatus.survival:type_name -> drover.v1.Survival
+	24, // 24: drover.v1.MigrationStatus.source_stack:type_name -> drover.v1.Stack
+	24, // 25: drover.v1.MigrationStatus.target_stack:type_name -> drover.v1.Stack
+	4,  // 26: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
+	19, // 27: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
+	19, // 28: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
+	19, // 29: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
+	19, // 30: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
+	5,  // 31: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
+	9,  // 32: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
+	5,  // 33: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
+	5,  // 34: drover.v1.ResolveResponse.migration:type_name -> drover.v1.Migration
+	11, // 35: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
+	13, // 36: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
+	15, // 37: drover.v1.MigrationService.Resolve:input_type -> drover.v1.ResolveRequest
+	12, // 38: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
+	14, // 39: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
+	16, // 40: drover.v1.MigrationService.Resolve:output_type -> drover.v1.ResolveResponse
+	38, // [38:41] is the sub-list for method output_type
+	35, // [35:38] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_migration_proto_init() }
@@ -1604,7 +1708,9 @@ func file_drover_v1_migration_proto_init() {
 	file_drover_v1_host_proto_init()
 	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
+	file_drover_v1_platform_proto_init()
 	file_drover_v1_spelling_proto_init()
+	file_drover_v1_survival_proto_init()
 	file_drover_v1_migration_proto_msgTypes[2].OneofWrappers = []any{}
 	file_drover_v1_migration_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
@@ -1612,7 +1718,7 @@ func file_drover_v1_migration_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_migration_proto_rawDesc), len(file_drover_v1_migration_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -148,7 +148,9 @@ type Mobility struct {
 	// Why it is stranded.
 	Cause string `protobuf:"bytes,6,opt,name=cause,proto3" json:"cause,omitempty"`
 	// What would free it.
-	Remedy        string `protobuf:"bytes,7,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	Remedy string `protobuf:"bytes,7,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	// How many of its targets a rehearsal vouches for. The others are only reasoned from the rules.
+	Rehearsed     uint32 `protobuf:"varint,8,opt,name=rehearsed,proto3" json:"rehearsed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -232,6 +234,13 @@ func (x *Mobility) GetRemedy() string {
 	return ""
 }
 
+func (x *Mobility) GetRehearsed() uint32 {
+	if x != nil {
+		return x.Rehearsed
+	}
+	return 0
+}
+
 var File_drover_v1_mobility_proto protoreflect.FileDescriptor
 
 const file_drover_v1_mobility_proto_rawDesc = "" +
@@ -242,7 +251,7 @@ const file_drover_v1_mobility_proto_rawDesc = "" +
 	"\rnamed_targets\x18\x02 \x01(\rB\a\xbaH\x04*\x02\x18 R\fnamedTargets\"U\n" +
 	"\x16SurveyMobilityResponse\x12%\n" +
 	"\x03vms\x18\x01 \x03(\v2\x13.drover.v1.MobilityR\x03vms\x12\x14\n" +
-	"\x05first\x18\x02 \x01(\bR\x05first\"\xac\x01\n" +
+	"\x05first\x18\x02 \x01(\bR\x05first\"\xca\x01\n" +
 	"\bMobility\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1c\n" +
@@ -250,7 +259,8 @@ const file_drover_v1_mobility_proto_rawDesc = "" +
 	"\x06before\x18\x04 \x01(\rR\x06before\x12\x18\n" +
 	"\atargets\x18\x05 \x03(\tR\atargets\x12\x14\n" +
 	"\x05cause\x18\x06 \x01(\tR\x05cause\x12\x16\n" +
-	"\x06remedy\x18\a \x01(\tR\x06remedyB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x06remedy\x18\a \x01(\tR\x06remedy\x12\x1c\n" +
+	"\trehearsed\x18\b \x01(\rR\trehearsedB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_mobility_proto_rawDescOnce sync.Once

@@ -53,6 +53,10 @@ const (
 	Kind_KIND_IMAGE Kind = 12
 	// See Maintenance.
 	Kind_KIND_MAINTENANCE Kind = 13
+	// See Rehearsal.
+	Kind_KIND_REHEARSAL Kind = 14
+	// See ClosedPair.
+	Kind_KIND_CLOSED_PAIR Kind = 15
 )
 
 // Enum value maps for Kind.
@@ -72,6 +76,8 @@ var (
 		11: "KIND_REBALANCE",
 		12: "KIND_IMAGE",
 		13: "KIND_MAINTENANCE",
+		14: "KIND_REHEARSAL",
+		15: "KIND_CLOSED_PAIR",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED":       0,
@@ -88,6 +94,8 @@ var (
 		"KIND_REBALANCE":         11,
 		"KIND_IMAGE":             12,
 		"KIND_MAINTENANCE":       13,
+		"KIND_REHEARSAL":         14,
+		"KIND_CLOSED_PAIR":       15,
 	}
 )
 
@@ -138,6 +146,8 @@ type Object struct {
 	//	*Object_Rebalance
 	//	*Object_Image
 	//	*Object_Maintenance
+	//	*Object_Rehearsal
+	//	*Object_ClosedPair
 	Kind          isObject_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -297,6 +307,24 @@ func (x *Object) GetMaintenance() *Maintenance {
 	return nil
 }
 
+func (x *Object) GetRehearsal() *Rehearsal {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_Rehearsal); ok {
+			return x.Rehearsal
+		}
+	}
+	return nil
+}
+
+func (x *Object) GetClosedPair() *ClosedPair {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_ClosedPair); ok {
+			return x.ClosedPair
+		}
+	}
+	return nil
+}
+
 type isObject_Kind interface {
 	isObject_Kind()
 }
@@ -366,6 +394,16 @@ type Object_Maintenance struct {
 	Maintenance *Maintenance `protobuf:"bytes,13,opt,name=maintenance,proto3,oneof"`
 }
 
+type Object_Rehearsal struct {
+	// A rehearsal of a move.
+	Rehearsal *Rehearsal `protobuf:"bytes,14,opt,name=rehearsal,proto3,oneof"`
+}
+
+type Object_ClosedPair struct {
+	// A pair of stacks between which no guest migrates.
+	ClosedPair *ClosedPair `protobuf:"bytes,15,opt,name=closed_pair,json=closedPair,proto3,oneof"`
+}
+
 func (*Object_VirtualMachine) isObject_Kind() {}
 
 func (*Object_Host) isObject_Kind() {}
@@ -392,11 +430,15 @@ func (*Object_Image) isObject_Kind() {}
 
 func (*Object_Maintenance) isObject_Kind() {}
 
+func (*Object_Rehearsal) isObject_Kind() {}
+
+func (*Object_ClosedPair) isObject_Kind() {}
+
 var File_drover_v1_object_proto protoreflect.FileDescriptor
 
 const file_drover_v1_object_proto_rawDesc = "" +
 	"\n" +
-	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x17drover/v1/rolling.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xf2\x05\n" +
+	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x19drover/v1/rehearsal.proto\x1a\x17drover/v1/rolling.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xee\x06\n" +
 	"\x06Object\x12D\n" +
 	"\x0fvirtual_machine\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineH\x00R\x0evirtualMachine\x12%\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.drover.v1.HostH\x00R\x04host\x124\n" +
@@ -411,8 +453,11 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	" \x01(\v2\x10.drover.v1.DrainH\x00R\x05drain\x124\n" +
 	"\trebalance\x18\v \x01(\v2\x14.drover.v1.RebalanceH\x00R\trebalance\x12(\n" +
 	"\x05image\x18\f \x01(\v2\x10.drover.v1.ImageH\x00R\x05image\x12@\n" +
-	"\vmaintenance\x18\r \x01(\v2\x16.drover.v1.MaintenanceB\x04\xe8\x84\x1c\x03H\x00R\vmaintenanceB\x06\n" +
-	"\x04kind*\xf9\x03\n" +
+	"\vmaintenance\x18\r \x01(\v2\x16.drover.v1.MaintenanceB\x04\xe8\x84\x1c\x03H\x00R\vmaintenance\x12:\n" +
+	"\trehearsal\x18\x0e \x01(\v2\x14.drover.v1.RehearsalB\x04\xe8\x84\x1c\x03H\x00R\trehearsal\x12>\n" +
+	"\vclosed_pair\x18\x0f \x01(\v2\x15.drover.v1.ClosedPairB\x04\xe8\x84\x1c\x03H\x00R\n" +
+	"closedPairB\x06\n" +
+	"\x04kind*\xc2\x04\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12,\n" +
 	"\x14KIND_VIRTUAL_MACHINE\x10\x01\x1a\x12\xe2\x84\x1c\x0eVirtualMachine\x12\x17\n" +
@@ -431,7 +476,10 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	"\x0eKIND_REBALANCE\x10\v\x1a\r\xe2\x84\x1c\tRebalance\x12\x19\n" +
 	"\n" +
 	"KIND_IMAGE\x10\f\x1a\t\xe2\x84\x1c\x05Image\x12%\n" +
-	"\x10KIND_MAINTENANCE\x10\r\x1a\x0f\xe2\x84\x1c\vMaintenanceB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x10KIND_MAINTENANCE\x10\r\x1a\x0f\xe2\x84\x1c\vMaintenance\x12!\n" +
+	"\x0eKIND_REHEARSAL\x10\x0e\x1a\r\xe2\x84\x1c\tRehearsal\x12$\n" +
+	"\x10KIND_CLOSED_PAIR\x10\x0f\x1a\x0e\xe2\x84\x1c\n" +
+	"ClosedPairB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_object_proto_rawDescOnce sync.Once
@@ -463,6 +511,8 @@ var file_drover_v1_object_proto_goTypes = []any{
 	(*Rebalance)(nil),        // 12: drover.v1.Rebalance
 	(*Image)(nil),            // 13: drover.v1.Image
 	(*Maintenance)(nil),      // 14: drover.v1.Maintenance
+	(*Rehearsal)(nil),        // 15: drover.v1.Rehearsal
+	(*ClosedPair)(nil),       // 16: drover.v1.ClosedPair
 }
 var file_drover_v1_object_proto_depIdxs = []int32{
 	2,  // 0: drover.v1.Object.virtual_machine:type_name -> drover.v1.VirtualMachine
@@ -478,11 +528,13 @@ var file_drover_v1_object_proto_depIdxs = []int32{
 	12, // 10: drover.v1.Object.rebalance:type_name -> drover.v1.Rebalance
 	13, // 11: drover.v1.Object.image:type_name -> drover.v1.Image
 	14, // 12: drover.v1.Object.maintenance:type_name -> drover.v1.Maintenance
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	15, // 13: drover.v1.Object.rehearsal:type_name -> drover.v1.Rehearsal
+	16, // 14: drover.v1.Object.closed_pair:type_name -> drover.v1.ClosedPair
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_object_proto_init() }
@@ -500,6 +552,7 @@ func file_drover_v1_object_proto_init() {
 	file_drover_v1_maintenance_proto_init()
 	file_drover_v1_migration_proto_init()
 	file_drover_v1_priority_proto_init()
+	file_drover_v1_rehearsal_proto_init()
 	file_drover_v1_rolling_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_vm_proto_init()
@@ -517,6 +570,8 @@ func file_drover_v1_object_proto_init() {
 		(*Object_Rebalance)(nil),
 		(*Object_Image)(nil),
 		(*Object_Maintenance)(nil),
+		(*Object_Rehearsal)(nil),
+		(*Object_ClosedPair)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -341,6 +341,61 @@ func (x *HostPlatform) GetRingReset() bool {
 	return false
 }
 
+// Stack is what a host runs guests with: its CPU, kernel, QEMU, libvirt, firmware and security driver.
+type Stack struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Equal for hosts that are alike in all of those.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The main parts, for people.
+	Description   string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stack) Reset() {
+	*x = Stack{}
+	mi := &file_drover_v1_platform_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stack) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stack) ProtoMessage() {}
+
+func (x *Stack) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_platform_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stack.ProtoReflect.Descriptor instead.
+func (*Stack) Descriptor() ([]byte, []int) {
+	return file_drover_v1_platform_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Stack) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Stack) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
 // GuestPlatform is what a guest needs of a host beside its CPU. All but its files, CPU sets and CPU names is frozen when it boots.
 type GuestPlatform struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -384,13 +439,15 @@ type GuestPlatform struct {
 	OffloadsGuessed bool `protobuf:"varint,19,opt,name=offloads_guessed,json=offloadsGuessed,proto3" json:"offloads_guessed,omitempty"`
 	// The CPU features that a host-passthrough guest's definition asks for by name.
 	RequiredCpuFeatures []string `protobuf:"bytes,20,rep,name=required_cpu_features,json=requiredCpuFeatures,proto3" json:"required_cpu_features,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// The models of its devices, sorted, such as "disk virtio" and "video vga".
+	DeviceModels  []string `protobuf:"bytes,21,rep,name=device_models,json=deviceModels,proto3" json:"device_models,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GuestPlatform) Reset() {
 	*x = GuestPlatform{}
-	mi := &file_drover_v1_platform_proto_msgTypes[1]
+	mi := &file_drover_v1_platform_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +459,7 @@ func (x *GuestPlatform) String() string {
 func (*GuestPlatform) ProtoMessage() {}
 
 func (x *GuestPlatform) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_platform_proto_msgTypes[1]
+	mi := &file_drover_v1_platform_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +472,7 @@ func (x *GuestPlatform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GuestPlatform.ProtoReflect.Descriptor instead.
 func (*GuestPlatform) Descriptor() ([]byte, []int) {
-	return file_drover_v1_platform_proto_rawDescGZIP(), []int{1}
+	return file_drover_v1_platform_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *GuestPlatform) GetLibvirtVersion() string {
@@ -558,6 +615,13 @@ func (x *GuestPlatform) GetRequiredCpuFeatures() []string {
 	return nil
 }
 
+func (x *GuestPlatform) GetDeviceModels() []string {
+	if x != nil {
+		return x.DeviceModels
+	}
+	return nil
+}
+
 // FirmwareImage is one build of UEFI.
 type FirmwareImage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -577,7 +641,7 @@ type FirmwareImage struct {
 
 func (x *FirmwareImage) Reset() {
 	*x = FirmwareImage{}
-	mi := &file_drover_v1_platform_proto_msgTypes[2]
+	mi := &file_drover_v1_platform_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -589,7 +653,7 @@ func (x *FirmwareImage) String() string {
 func (*FirmwareImage) ProtoMessage() {}
 
 func (x *FirmwareImage) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_platform_proto_msgTypes[2]
+	mi := &file_drover_v1_platform_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -602,7 +666,7 @@ func (x *FirmwareImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FirmwareImage.ProtoReflect.Descriptor instead.
 func (*FirmwareImage) Descriptor() ([]byte, []int) {
-	return file_drover_v1_platform_proto_rawDescGZIP(), []int{2}
+	return file_drover_v1_platform_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *FirmwareImage) GetPath() string {
@@ -669,7 +733,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_drover_v1_platform_proto_msgTypes[3]
+	mi := &file_drover_v1_platform_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +745,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_platform_proto_msgTypes[3]
+	mi := &file_drover_v1_platform_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +758,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_drover_v1_platform_proto_rawDescGZIP(), []int{3}
+	return file_drover_v1_platform_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *File) GetUse() FileUse {
@@ -788,7 +852,7 @@ type Hazard struct {
 
 func (x *Hazard) Reset() {
 	*x = Hazard{}
-	mi := &file_drover_v1_platform_proto_msgTypes[4]
+	mi := &file_drover_v1_platform_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +864,7 @@ func (x *Hazard) String() string {
 func (*Hazard) ProtoMessage() {}
 
 func (x *Hazard) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_platform_proto_msgTypes[4]
+	mi := &file_drover_v1_platform_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +877,7 @@ func (x *Hazard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hazard.ProtoReflect.Descriptor instead.
 func (*Hazard) Descriptor() ([]byte, []int) {
-	return file_drover_v1_platform_proto_rawDescGZIP(), []int{4}
+	return file_drover_v1_platform_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Hazard) GetName() string {
@@ -862,7 +926,7 @@ var File_drover_v1_platform_proto protoreflect.FileDescriptor
 
 const file_drover_v1_platform_proto_rawDesc = "" +
 	"\n" +
-	"\x18drover/v1/platform.proto\x12\tdrover.v1\x1a\x18drover/v1/spelling.proto\"\xd2\x05\n" +
+	"\x18drover/v1/platform.proto\x12\tdrover.v1\x1a\x15drover/v1/level.proto\x1a\x18drover/v1/spelling.proto\"\xd2\x05\n" +
 	"\fHostPlatform\x12%\n" +
 	"\x0ekernel_version\x18\x01 \x01(\tR\rkernelVersion\x12B\n" +
 	"\x0fsecurity_driver\x18\x02 \x01(\x0e2\x19.drover.v1.SecurityDriverR\x0esecurityDriver\x125\n" +
@@ -889,7 +953,10 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\f_udp_tunnelsB\x0e\n" +
 	"\f_userfaultfdB\x06\n" +
 	"\x04_tpmB\r\n" +
-	"\v_ring_reset\"\x95\t\n" +
+	"\v_ring_reset\"9\n" +
+	"\x05Stack\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\"\xc0\t\n" +
 	"\rGuestPlatform\x12'\n" +
 	"\x0flibvirt_version\x18\x01 \x01(\tR\x0elibvirtVersion\x12\x1f\n" +
 	"\vcpu_catalog\x18\x02 \x01(\tR\n" +
@@ -917,7 +984,8 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\n" +
 	"ring_reset\x18\x12 \x01(\bR\tringReset\x12)\n" +
 	"\x10offloads_guessed\x18\x13 \x01(\bR\x0foffloadsGuessed\x122\n" +
-	"\x15required_cpu_features\x18\x14 \x03(\tR\x13requiredCpuFeatures\x1a7\n" +
+	"\x15required_cpu_features\x18\x14 \x03(\tR\x13requiredCpuFeatures\x12)\n" +
+	"\rdevice_models\x18\x15 \x03(\tB\x04\xe8\x84\x1c\x03R\fdeviceModels\x1a7\n" +
 	"\tMtusEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a@\n" +
@@ -988,35 +1056,36 @@ func file_drover_v1_platform_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_platform_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_drover_v1_platform_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_drover_v1_platform_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_drover_v1_platform_proto_goTypes = []any{
 	(SecurityDriver)(0),   // 0: drover.v1.SecurityDriver
 	(FileUse)(0),          // 1: drover.v1.FileUse
 	(HazardEffect)(0),     // 2: drover.v1.HazardEffect
 	(*HostPlatform)(nil),  // 3: drover.v1.HostPlatform
-	(*GuestPlatform)(nil), // 4: drover.v1.GuestPlatform
-	(*FirmwareImage)(nil), // 5: drover.v1.FirmwareImage
-	(*File)(nil),          // 6: drover.v1.File
-	(*Hazard)(nil),        // 7: drover.v1.Hazard
-	nil,                   // 8: drover.v1.HostPlatform.MtusEntry
-	nil,                   // 9: drover.v1.HostPlatform.RomsEntry
-	nil,                   // 10: drover.v1.GuestPlatform.MtusEntry
-	nil,                   // 11: drover.v1.GuestPlatform.AnnouncedMtusEntry
-	nil,                   // 12: drover.v1.GuestPlatform.RomsEntry
-	nil,                   // 13: drover.v1.GuestPlatform.HugePagesEntry
+	(*Stack)(nil),         // 4: drover.v1.Stack
+	(*GuestPlatform)(nil), // 5: drover.v1.GuestPlatform
+	(*FirmwareImage)(nil), // 6: drover.v1.FirmwareImage
+	(*File)(nil),          // 7: drover.v1.File
+	(*Hazard)(nil),        // 8: drover.v1.Hazard
+	nil,                   // 9: drover.v1.HostPlatform.MtusEntry
+	nil,                   // 10: drover.v1.HostPlatform.RomsEntry
+	nil,                   // 11: drover.v1.GuestPlatform.MtusEntry
+	nil,                   // 12: drover.v1.GuestPlatform.AnnouncedMtusEntry
+	nil,                   // 13: drover.v1.GuestPlatform.RomsEntry
+	nil,                   // 14: drover.v1.GuestPlatform.HugePagesEntry
 }
 var file_drover_v1_platform_proto_depIdxs = []int32{
 	0,  // 0: drover.v1.HostPlatform.security_driver:type_name -> drover.v1.SecurityDriver
-	8,  // 1: drover.v1.HostPlatform.mtus:type_name -> drover.v1.HostPlatform.MtusEntry
-	5,  // 2: drover.v1.HostPlatform.firmware:type_name -> drover.v1.FirmwareImage
-	9,  // 3: drover.v1.HostPlatform.roms:type_name -> drover.v1.HostPlatform.RomsEntry
+	9,  // 1: drover.v1.HostPlatform.mtus:type_name -> drover.v1.HostPlatform.MtusEntry
+	6,  // 2: drover.v1.HostPlatform.firmware:type_name -> drover.v1.FirmwareImage
+	10, // 3: drover.v1.HostPlatform.roms:type_name -> drover.v1.HostPlatform.RomsEntry
 	0,  // 4: drover.v1.GuestPlatform.security_driver:type_name -> drover.v1.SecurityDriver
-	10, // 5: drover.v1.GuestPlatform.mtus:type_name -> drover.v1.GuestPlatform.MtusEntry
-	11, // 6: drover.v1.GuestPlatform.announced_mtus:type_name -> drover.v1.GuestPlatform.AnnouncedMtusEntry
-	5,  // 7: drover.v1.GuestPlatform.firmware:type_name -> drover.v1.FirmwareImage
-	12, // 8: drover.v1.GuestPlatform.roms:type_name -> drover.v1.GuestPlatform.RomsEntry
-	6,  // 9: drover.v1.GuestPlatform.files:type_name -> drover.v1.File
-	13, // 10: drover.v1.GuestPlatform.huge_pages:type_name -> drover.v1.GuestPlatform.HugePagesEntry
+	11, // 5: drover.v1.GuestPlatform.mtus:type_name -> drover.v1.GuestPlatform.MtusEntry
+	12, // 6: drover.v1.GuestPlatform.announced_mtus:type_name -> drover.v1.GuestPlatform.AnnouncedMtusEntry
+	6,  // 7: drover.v1.GuestPlatform.firmware:type_name -> drover.v1.FirmwareImage
+	13, // 8: drover.v1.GuestPlatform.roms:type_name -> drover.v1.GuestPlatform.RomsEntry
+	7,  // 9: drover.v1.GuestPlatform.files:type_name -> drover.v1.File
+	14, // 10: drover.v1.GuestPlatform.huge_pages:type_name -> drover.v1.GuestPlatform.HugePagesEntry
 	1,  // 11: drover.v1.File.use:type_name -> drover.v1.FileUse
 	2,  // 12: drover.v1.Hazard.effect:type_name -> drover.v1.HazardEffect
 	2,  // 13: drover.v1.Hazard.default_effect:type_name -> drover.v1.HazardEffect
@@ -1032,6 +1101,7 @@ func file_drover_v1_platform_proto_init() {
 	if File_drover_v1_platform_proto != nil {
 		return
 	}
+	file_drover_v1_level_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_platform_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
@@ -1040,7 +1110,7 @@ func file_drover_v1_platform_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_platform_proto_rawDesc), len(file_drover_v1_platform_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -10,6 +10,7 @@ import (
 	v1 "github.com/drover-kvm/drover/proto/drover/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -37,7 +38,9 @@ type PrepareRequest struct {
 	// The guest is paused, and stays so.
 	Paused bool `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
 	// What the guest needs of a host at this moment. A source that sets this also heeds without_post_copy.
-	Platform      *v1.GuestPlatform `protobuf:"bytes,6,opt,name=platform,proto3" json:"platform,omitempty"`
+	Platform *v1.GuestPlatform `protobuf:"bytes,6,opt,name=platform,proto3" json:"platform,omitempty"`
+	// What the guest was doing.
+	Signs         *GuestSigns `protobuf:"bytes,7,opt,name=signs,proto3" json:"signs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -110,6 +113,13 @@ func (x *PrepareRequest) GetPaused() bool {
 func (x *PrepareRequest) GetPlatform() *v1.GuestPlatform {
 	if x != nil {
 		return x.Platform
+	}
+	return nil
+}
+
+func (x *PrepareRequest) GetSigns() *GuestSigns {
+	if x != nil {
+		return x.Signs
 	}
 	return nil
 }
@@ -875,6 +885,244 @@ func (*WriteVolumeResponse) Descriptor() ([]byte, []int) {
 	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
+// TryPrepareRequest offers the real guest.
+type TryPrepareRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its ID is the UID of the rehearsal.
+	Prepare       *PrepareRequest `protobuf:"bytes,1,opt,name=prepare,proto3" json:"prepare,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TryPrepareRequest) Reset() {
+	*x = TryPrepareRequest{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TryPrepareRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TryPrepareRequest) ProtoMessage() {}
+
+func (x *TryPrepareRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TryPrepareRequest.ProtoReflect.Descriptor instead.
+func (*TryPrepareRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *TryPrepareRequest) GetPrepare() *PrepareRequest {
+	if x != nil {
+		return x.Prepare
+	}
+	return nil
+}
+
+// TryPrepareResponse says whether the target could prepare.
+type TryPrepareResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why it could not, or "".
+	Refusal       string `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TryPrepareResponse) Reset() {
+	*x = TryPrepareResponse{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TryPrepareResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TryPrepareResponse) ProtoMessage() {}
+
+func (x *TryPrepareResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TryPrepareResponse.ProtoReflect.Descriptor instead.
+func (*TryPrepareResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *TryPrepareResponse) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
+}
+
+// ReceiveCanaryRequest is one round of a canary's migration.
+type ReceiveCanaryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first round: the canary's definition. Its ID is the UID of the rehearsal.
+	Prepare *PrepareRequest `protobuf:"bytes,1,opt,name=prepare,proto3" json:"prepare,omitempty"`
+	// In the second: libvirt's cookie, from the Perform phase.
+	Cookie []byte `protobuf:"bytes,2,opt,name=cookie,proto3" json:"cookie,omitempty"`
+	// In the second: why Perform failed, or "".
+	Error string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// In the second: the canary's own program runs, so the target can expect its heartbeat.
+	Beating       bool `protobuf:"varint,4,opt,name=beating,proto3" json:"beating,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReceiveCanaryRequest) Reset() {
+	*x = ReceiveCanaryRequest{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReceiveCanaryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReceiveCanaryRequest) ProtoMessage() {}
+
+func (x *ReceiveCanaryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReceiveCanaryRequest.ProtoReflect.Descriptor instead.
+func (*ReceiveCanaryRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ReceiveCanaryRequest) GetPrepare() *PrepareRequest {
+	if x != nil {
+		return x.Prepare
+	}
+	return nil
+}
+
+func (x *ReceiveCanaryRequest) GetCookie() []byte {
+	if x != nil {
+		return x.Cookie
+	}
+	return nil
+}
+
+func (x *ReceiveCanaryRequest) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *ReceiveCanaryRequest) GetBeating() bool {
+	if x != nil {
+		return x.Beating
+	}
+	return false
+}
+
+// ReceiveCanaryResponse is the answer to one round.
+type ReceiveCanaryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first round: where to send the canary.
+	Prepared *PrepareResponse `protobuf:"bytes,1,opt,name=prepared,proto3" json:"prepared,omitempty"`
+	// Set if the round has failed. No other follows.
+	Fault v1.Fault `protobuf:"varint,2,opt,name=fault,proto3,enum=drover.v1.Fault" json:"fault,omitempty"`
+	// The cause of that.
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// In the second round: how long the target took to finish and resume the canary.
+	Finishing     *durationpb.Duration `protobuf:"bytes,4,opt,name=finishing,proto3" json:"finishing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReceiveCanaryResponse) Reset() {
+	*x = ReceiveCanaryResponse{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReceiveCanaryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReceiveCanaryResponse) ProtoMessage() {}
+
+func (x *ReceiveCanaryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReceiveCanaryResponse.ProtoReflect.Descriptor instead.
+func (*ReceiveCanaryResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ReceiveCanaryResponse) GetPrepared() *PrepareResponse {
+	if x != nil {
+		return x.Prepared
+	}
+	return nil
+}
+
+func (x *ReceiveCanaryResponse) GetFault() v1.Fault {
+	if x != nil {
+		return x.Fault
+	}
+	return v1.Fault(0)
+}
+
+func (x *ReceiveCanaryResponse) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *ReceiveCanaryResponse) GetFinishing() *durationpb.Duration {
+	if x != nil {
+		return x.Finishing
+	}
+	return nil
+}
+
 // GetImageRequest names an image.
 type GetImageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -886,7 +1134,7 @@ type GetImageRequest struct {
 
 func (x *GetImageRequest) Reset() {
 	*x = GetImageRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[15]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +1146,7 @@ func (x *GetImageRequest) String() string {
 func (*GetImageRequest) ProtoMessage() {}
 
 func (x *GetImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[15]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +1159,7 @@ func (x *GetImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetImageRequest.ProtoReflect.Descriptor instead.
 func (*GetImageRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetImageRequest) GetSha256() string {
@@ -932,7 +1180,7 @@ type GetImageResponse struct {
 
 func (x *GetImageResponse) Reset() {
 	*x = GetImageResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[16]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -944,7 +1192,7 @@ func (x *GetImageResponse) String() string {
 func (*GetImageResponse) ProtoMessage() {}
 
 func (x *GetImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[16]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -957,7 +1205,7 @@ func (x *GetImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetImageResponse.ProtoReflect.Descriptor instead.
 func (*GetImageResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetImageResponse) GetData() []byte {
@@ -971,7 +1219,7 @@ var File_drover_node_v1_peer_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/platform.proto\"\xdd\x01\n" +
+	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/platform.proto\x1a\x19drover/v1/rehearsal.proto\x1a\x1egoogle/protobuf/duration.proto\"\x8f\x02\n" +
 	"\x0ePrepareRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -979,7 +1227,8 @@ const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\x06cookie\x18\x03 \x01(\fR\x06cookie\x126\n" +
 	"\avolumes\x18\x04 \x03(\v2\x1c.drover.node.v1.CopiedVolumeR\avolumes\x12\x16\n" +
 	"\x06paused\x18\x05 \x01(\bR\x06paused\x124\n" +
-	"\bplatform\x18\x06 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\"d\n" +
+	"\bplatform\x18\x06 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\x120\n" +
+	"\x05signs\x18\a \x01(\v2\x1a.drover.node.v1.GuestSignsR\x05signs\"d\n" +
 	"\fCopiedVolume\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x16\n" +
 	"\x06volume\x18\x02 \x01(\tR\x06volume\x12\x12\n" +
@@ -1021,7 +1270,21 @@ const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\x06volume\x18\x02 \x01(\rR\x06volume\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\"\x15\n" +
-	"\x13WriteVolumeResponse\")\n" +
+	"\x13WriteVolumeResponse\"M\n" +
+	"\x11TryPrepareRequest\x128\n" +
+	"\aprepare\x18\x01 \x01(\v2\x1e.drover.node.v1.PrepareRequestR\aprepare\".\n" +
+	"\x12TryPrepareResponse\x12\x18\n" +
+	"\arefusal\x18\x01 \x01(\tR\arefusal\"\x98\x01\n" +
+	"\x14ReceiveCanaryRequest\x128\n" +
+	"\aprepare\x18\x01 \x01(\v2\x1e.drover.node.v1.PrepareRequestR\aprepare\x12\x16\n" +
+	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x14\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\x12\x18\n" +
+	"\abeating\x18\x04 \x01(\bR\abeating\"\xcf\x01\n" +
+	"\x15ReceiveCanaryResponse\x12;\n" +
+	"\bprepared\x18\x01 \x01(\v2\x1f.drover.node.v1.PrepareResponseR\bprepared\x12&\n" +
+	"\x05fault\x18\x02 \x01(\x0e2\x10.drover.v1.FaultR\x05fault\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x127\n" +
+	"\tfinishing\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\tfinishing\")\n" +
 	"\x0fGetImageRequest\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\"&\n" +
 	"\x10GetImageResponse\x12\x12\n" +
@@ -1048,58 +1311,71 @@ func file_drover_node_v1_peer_proto_rawDescGZIP() []byte {
 	return file_drover_node_v1_peer_proto_rawDescData
 }
 
-var file_drover_node_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_drover_node_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_drover_node_v1_peer_proto_goTypes = []any{
-	(*PrepareRequest)(nil),      // 0: drover.node.v1.PrepareRequest
-	(*CopiedVolume)(nil),        // 1: drover.node.v1.CopiedVolume
-	(*PrepareResponse)(nil),     // 2: drover.node.v1.PrepareResponse
-	(*FinishRequest)(nil),       // 3: drover.node.v1.FinishRequest
-	(*FinishResponse)(nil),      // 4: drover.node.v1.FinishResponse
-	(*SettleRequest)(nil),       // 5: drover.node.v1.SettleRequest
-	(*SettleResponse)(nil),      // 6: drover.node.v1.SettleResponse
-	(*BindRequest)(nil),         // 7: drover.node.v1.BindRequest
-	(*BindResponse)(nil),        // 8: drover.node.v1.BindResponse
-	(*ReconnectRequest)(nil),    // 9: drover.node.v1.ReconnectRequest
-	(*ReconnectResponse)(nil),   // 10: drover.node.v1.ReconnectResponse
-	(*InquireRequest)(nil),      // 11: drover.node.v1.InquireRequest
-	(*InquireResponse)(nil),     // 12: drover.node.v1.InquireResponse
-	(*WriteVolumeRequest)(nil),  // 13: drover.node.v1.WriteVolumeRequest
-	(*WriteVolumeResponse)(nil), // 14: drover.node.v1.WriteVolumeResponse
-	(*GetImageRequest)(nil),     // 15: drover.node.v1.GetImageRequest
-	(*GetImageResponse)(nil),    // 16: drover.node.v1.GetImageResponse
-	(*v1.GuestPlatform)(nil),    // 17: drover.v1.GuestPlatform
-	(v1.Verdict)(0),             // 18: drover.v1.Verdict
-	(*HandoverStatus)(nil),      // 19: drover.node.v1.HandoverStatus
+	(*PrepareRequest)(nil),        // 0: drover.node.v1.PrepareRequest
+	(*CopiedVolume)(nil),          // 1: drover.node.v1.CopiedVolume
+	(*PrepareResponse)(nil),       // 2: drover.node.v1.PrepareResponse
+	(*FinishRequest)(nil),         // 3: drover.node.v1.FinishRequest
+	(*FinishResponse)(nil),        // 4: drover.node.v1.FinishResponse
+	(*SettleRequest)(nil),         // 5: drover.node.v1.SettleRequest
+	(*SettleResponse)(nil),        // 6: drover.node.v1.SettleResponse
+	(*BindRequest)(nil),           // 7: drover.node.v1.BindRequest
+	(*BindResponse)(nil),          // 8: drover.node.v1.BindResponse
+	(*ReconnectRequest)(nil),      // 9: drover.node.v1.ReconnectRequest
+	(*ReconnectResponse)(nil),     // 10: drover.node.v1.ReconnectResponse
+	(*InquireRequest)(nil),        // 11: drover.node.v1.InquireRequest
+	(*InquireResponse)(nil),       // 12: drover.node.v1.InquireResponse
+	(*WriteVolumeRequest)(nil),    // 13: drover.node.v1.WriteVolumeRequest
+	(*WriteVolumeResponse)(nil),   // 14: drover.node.v1.WriteVolumeResponse
+	(*TryPrepareRequest)(nil),     // 15: drover.node.v1.TryPrepareRequest
+	(*TryPrepareResponse)(nil),    // 16: drover.node.v1.TryPrepareResponse
+	(*ReceiveCanaryRequest)(nil),  // 17: drover.node.v1.ReceiveCanaryRequest
+	(*ReceiveCanaryResponse)(nil), // 18: drover.node.v1.ReceiveCanaryResponse
+	(*GetImageRequest)(nil),       // 19: drover.node.v1.GetImageRequest
+	(*GetImageResponse)(nil),      // 20: drover.node.v1.GetImageResponse
+	(*v1.GuestPlatform)(nil),      // 21: drover.v1.GuestPlatform
+	(*GuestSigns)(nil),            // 22: drover.node.v1.GuestSigns
+	(v1.Verdict)(0),               // 23: drover.v1.Verdict
+	(*HandoverStatus)(nil),        // 24: drover.node.v1.HandoverStatus
+	(v1.Fault)(0),                 // 25: drover.v1.Fault
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
 }
 var file_drover_node_v1_peer_proto_depIdxs = []int32{
 	1,  // 0: drover.node.v1.PrepareRequest.volumes:type_name -> drover.node.v1.CopiedVolume
-	17, // 1: drover.node.v1.PrepareRequest.platform:type_name -> drover.v1.GuestPlatform
-	18, // 2: drover.node.v1.FinishResponse.verdict:type_name -> drover.v1.Verdict
-	18, // 3: drover.node.v1.SettleResponse.verdict:type_name -> drover.v1.Verdict
-	0,  // 4: drover.node.v1.ReconnectRequest.prepare:type_name -> drover.node.v1.PrepareRequest
-	2,  // 5: drover.node.v1.ReconnectResponse.prepared:type_name -> drover.node.v1.PrepareResponse
-	19, // 6: drover.node.v1.InquireResponse.status:type_name -> drover.node.v1.HandoverStatus
-	0,  // 7: drover.node.v1.PeerService.Prepare:input_type -> drover.node.v1.PrepareRequest
-	3,  // 8: drover.node.v1.PeerService.Finish:input_type -> drover.node.v1.FinishRequest
-	5,  // 9: drover.node.v1.PeerService.Settle:input_type -> drover.node.v1.SettleRequest
-	7,  // 10: drover.node.v1.PeerService.Bind:input_type -> drover.node.v1.BindRequest
-	9,  // 11: drover.node.v1.PeerService.Reconnect:input_type -> drover.node.v1.ReconnectRequest
-	11, // 12: drover.node.v1.PeerService.Inquire:input_type -> drover.node.v1.InquireRequest
-	13, // 13: drover.node.v1.PeerService.WriteVolume:input_type -> drover.node.v1.WriteVolumeRequest
-	15, // 14: drover.node.v1.PeerService.GetImage:input_type -> drover.node.v1.GetImageRequest
-	2,  // 15: drover.node.v1.PeerService.Prepare:output_type -> drover.node.v1.PrepareResponse
-	4,  // 16: drover.node.v1.PeerService.Finish:output_type -> drover.node.v1.FinishResponse
-	6,  // 17: drover.node.v1.PeerService.Settle:output_type -> drover.node.v1.SettleResponse
-	8,  // 18: drover.node.v1.PeerService.Bind:output_type -> drover.node.v1.BindResponse
-	10, // 19: drover.node.v1.PeerService.Reconnect:output_type -> drover.node.v1.ReconnectResponse
-	12, // 20: drover.node.v1.PeerService.Inquire:output_type -> drover.node.v1.InquireResponse
-	14, // 21: drover.node.v1.PeerService.WriteVolume:output_type -> drover.node.v1.WriteVolumeResponse
-	16, // 22: drover.node.v1.PeerService.GetImage:output_type -> drover.node.v1.GetImageResponse
-	15, // [15:23] is the sub-list for method output_type
-	7,  // [7:15] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	21, // 1: drover.node.v1.PrepareRequest.platform:type_name -> drover.v1.GuestPlatform
+	22, // 2: drover.node.v1.PrepareRequest.signs:type_name -> drover.node.v1.GuestSigns
+	23, // 3: drover.node.v1.FinishResponse.verdict:type_name -> drover.v1.Verdict
+	23, // 4: drover.node.v1.SettleResponse.verdict:type_name -> drover.v1.Verdict
+	0,  // 5: drover.node.v1.ReconnectRequest.prepare:type_name -> drover.node.v1.PrepareRequest
+	2,  // 6: drover.node.v1.ReconnectResponse.prepared:type_name -> drover.node.v1.PrepareResponse
+	24, // 7: drover.node.v1.InquireResponse.status:type_name -> drover.node.v1.HandoverStatus
+	0,  // 8: drover.node.v1.TryPrepareRequest.prepare:type_name -> drover.node.v1.PrepareRequest
+	0,  // 9: drover.node.v1.ReceiveCanaryRequest.prepare:type_name -> drover.node.v1.PrepareRequest
+	2,  // 10: drover.node.v1.ReceiveCanaryResponse.prepared:type_name -> drover.node.v1.PrepareResponse
+	25, // 11: drover.node.v1.ReceiveCanaryResponse.fault:type_name -> drover.v1.Fault
+	26, // 12: drover.node.v1.ReceiveCanaryResponse.finishing:type_name -> google.protobuf.Duration
+	0,  // 13: drover.node.v1.PeerService.Prepare:input_type -> drover.node.v1.PrepareRequest
+	3,  // 14: drover.node.v1.PeerService.Finish:input_type -> drover.node.v1.FinishRequest
+	5,  // 15: drover.node.v1.PeerService.Settle:input_type -> drover.node.v1.SettleRequest
+	7,  // 16: drover.node.v1.PeerService.Bind:input_type -> drover.node.v1.BindRequest
+	9,  // 17: drover.node.v1.PeerService.Reconnect:input_type -> drover.node.v1.ReconnectRequest
+	11, // 18: drover.node.v1.PeerService.Inquire:input_type -> drover.node.v1.InquireRequest
+	13, // 19: drover.node.v1.PeerService.WriteVolume:input_type -> drover.node.v1.WriteVolumeRequest
+	19, // 20: drover.node.v1.PeerService.GetImage:input_type -> drover.node.v1.GetImageRequest
+	2,  // 21: drover.node.v1.PeerService.Prepare:output_type -> drover.node.v1.PrepareResponse
+	4,  // 22: drover.node.v1.PeerService.Finish:output_type -> drover.node.v1.FinishResponse
+	6,  // 23: drover.node.v1.PeerService.Settle:output_type -> drover.node.v1.SettleResponse
+	8,  // 24: drover.node.v1.PeerService.Bind:output_type -> drover.node.v1.BindResponse
+	10, // 25: drover.node.v1.PeerService.Reconnect:output_type -> drover.node.v1.ReconnectResponse
+	12, // 26: drover.node.v1.PeerService.Inquire:output_type -> drover.node.v1.InquireResponse
+	14, // 27: drover.node.v1.PeerService.WriteVolume:output_type -> drover.node.v1.WriteVolumeResponse
+	20, // 28: drover.node.v1.PeerService.GetImage:output_type -> drover.node.v1.GetImageResponse
+	21, // [21:29] is the sub-list for method output_type
+	13, // [13:21] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_peer_proto_init() }
@@ -1108,13 +1384,14 @@ func file_drover_node_v1_peer_proto_init() {
 		return
 	}
 	file_drover_node_v1_session_proto_init()
+	file_drover_node_v1_watch_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_peer_proto_rawDesc), len(file_drover_node_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

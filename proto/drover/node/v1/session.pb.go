@@ -752,7 +752,11 @@ type Assignments struct {
 	// Set while the leader cannot vouch for the host's guests. There are then no VMs.
 	Survey *SurveyOrder `protobuf:"bytes,4,opt,name=survey,proto3" json:"survey,omitempty"`
 	// It is on record that the agent is stopping.
-	MayStop       bool `protobuf:"varint,5,opt,name=may_stop,json=mayStop,proto3" json:"may_stop,omitempty"`
+	MayStop bool `protobuf:"varint,5,opt,name=may_stop,json=mayStop,proto3" json:"may_stop,omitempty"`
+	// The rehearsals that it is an end of. One that is left out is given up.
+	Rehearsals []*RehearsalOrder `protobuf:"bytes,6,rep,name=rehearsals,proto3" json:"rehearsals,omitempty"`
+	// The guests that have migrated to it, and whose survival the leader has yet to hear of.
+	Watches       []*WatchOrder `protobuf:"bytes,7,rep,name=watches,proto3" json:"watches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -822,6 +826,75 @@ func (x *Assignments) GetMayStop() bool {
 	return false
 }
 
+func (x *Assignments) GetRehearsals() []*RehearsalOrder {
+	if x != nil {
+		return x.Rehearsals
+	}
+	return nil
+}
+
+func (x *Assignments) GetWatches() []*WatchOrder {
+	if x != nil {
+		return x.Watches
+	}
+	return nil
+}
+
+// RehearsalOrder gives a host one end of a rehearsal.
+type RehearsalOrder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The migration that is tried. Its ID is the UID of the rehearsal.
+	Move *Handover `protobuf:"bytes,1,opt,name=move,proto3" json:"move,omitempty"`
+	// See RehearsalSpec.
+	CanaryOnly    bool `protobuf:"varint,2,opt,name=canary_only,json=canaryOnly,proto3" json:"canary_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RehearsalOrder) Reset() {
+	*x = RehearsalOrder{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RehearsalOrder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RehearsalOrder) ProtoMessage() {}
+
+func (x *RehearsalOrder) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RehearsalOrder.ProtoReflect.Descriptor instead.
+func (*RehearsalOrder) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *RehearsalOrder) GetMove() *Handover {
+	if x != nil {
+		return x.Move
+	}
+	return nil
+}
+
+func (x *RehearsalOrder) GetCanaryOnly() bool {
+	if x != nil {
+		return x.CanaryOnly
+	}
+	return false
+}
+
 // SurveyOrder asks for an Inventory. The host lets go of its VMs without touching them, and forgets no hand-over.
 type SurveyOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -836,7 +909,7 @@ type SurveyOrder struct {
 
 func (x *SurveyOrder) Reset() {
 	*x = SurveyOrder{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +921,7 @@ func (x *SurveyOrder) String() string {
 func (*SurveyOrder) ProtoMessage() {}
 
 func (x *SurveyOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +934,7 @@ func (x *SurveyOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyOrder.ProtoReflect.Descriptor instead.
 func (*SurveyOrder) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SurveyOrder) GetDestroy() []string {
@@ -897,7 +970,7 @@ type Inventory struct {
 
 func (x *Inventory) Reset() {
 	*x = Inventory{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[9]
+	mi := &file_drover_node_v1_session_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +982,7 @@ func (x *Inventory) String() string {
 func (*Inventory) ProtoMessage() {}
 
 func (x *Inventory) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[9]
+	mi := &file_drover_node_v1_session_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +995,7 @@ func (x *Inventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inventory.ProtoReflect.Descriptor instead.
 func (*Inventory) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{9}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Inventory) GetEpoch() uint64 {
@@ -1013,7 +1086,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[10]
+	mi := &file_drover_node_v1_session_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1098,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[10]
+	mi := &file_drover_node_v1_session_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1111,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{10}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Assignment) GetName() string {
@@ -1208,7 +1281,7 @@ type ImageSource struct {
 
 func (x *ImageSource) Reset() {
 	*x = ImageSource{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[11]
+	mi := &file_drover_node_v1_session_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1293,7 @@ func (x *ImageSource) String() string {
 func (*ImageSource) ProtoMessage() {}
 
 func (x *ImageSource) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[11]
+	mi := &file_drover_node_v1_session_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1306,7 @@ func (x *ImageSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageSource.ProtoReflect.Descriptor instead.
 func (*ImageSource) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{11}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ImageSource) GetSpec() *v1.ImageSpec {
@@ -1303,7 +1376,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[12]
+	mi := &file_drover_node_v1_session_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1388,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[12]
+	mi := &file_drover_node_v1_session_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1401,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{12}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Handover) GetId() string {
@@ -1492,14 +1565,18 @@ type Report struct {
 	// In answer to a SurveyOrder.
 	Inventory *Inventory `protobuf:"bytes,5,opt,name=inventory,proto3" json:"inventory,omitempty"`
 	// The domains with Drover's mark for which the agent has neither an assignment nor a hand-over.
-	Strays        []*Stray `protobuf:"bytes,6,rep,name=strays,proto3" json:"strays,omitempty"`
+	Strays []*Stray `protobuf:"bytes,6,rep,name=strays,proto3" json:"strays,omitempty"`
+	// The rehearsals that have ended, of those that it is the source of.
+	Rehearsals []*RehearsalResult `protobuf:"bytes,7,rep,name=rehearsals,proto3" json:"rehearsals,omitempty"`
+	// The watches that have ended.
+	Watches       []*WatchResult `protobuf:"bytes,8,rep,name=watches,proto3" json:"watches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[13]
+	mi := &file_drover_node_v1_session_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1511,7 +1588,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[13]
+	mi := &file_drover_node_v1_session_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1524,7 +1601,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{13}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Report) GetHost() *v1.HostStatus {
@@ -1569,6 +1646,20 @@ func (x *Report) GetStrays() []*Stray {
 	return nil
 }
 
+func (x *Report) GetRehearsals() []*RehearsalResult {
+	if x != nil {
+		return x.Rehearsals
+	}
+	return nil
+}
+
+func (x *Report) GetWatches() []*WatchResult {
+	if x != nil {
+		return x.Watches
+	}
+	return nil
+}
+
 // Stray is a domain that the host was not given.
 type Stray struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1582,7 +1673,7 @@ type Stray struct {
 
 func (x *Stray) Reset() {
 	*x = Stray{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[14]
+	mi := &file_drover_node_v1_session_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1594,7 +1685,7 @@ func (x *Stray) String() string {
 func (*Stray) ProtoMessage() {}
 
 func (x *Stray) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[14]
+	mi := &file_drover_node_v1_session_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1607,7 +1698,7 @@ func (x *Stray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stray.ProtoReflect.Descriptor instead.
 func (*Stray) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{14}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Stray) GetDomain() *v1.StrayDomain {
@@ -1659,7 +1750,7 @@ type Observation struct {
 
 func (x *Observation) Reset() {
 	*x = Observation{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[15]
+	mi := &file_drover_node_v1_session_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1671,7 +1762,7 @@ func (x *Observation) String() string {
 func (*Observation) ProtoMessage() {}
 
 func (x *Observation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[15]
+	mi := &file_drover_node_v1_session_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1684,7 +1775,7 @@ func (x *Observation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Observation.ProtoReflect.Descriptor instead.
 func (*Observation) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{15}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Observation) GetUid() string {
@@ -1789,7 +1880,7 @@ type Drives struct {
 
 func (x *Drives) Reset() {
 	*x = Drives{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[16]
+	mi := &file_drover_node_v1_session_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1801,7 +1892,7 @@ func (x *Drives) String() string {
 func (*Drives) ProtoMessage() {}
 
 func (x *Drives) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[16]
+	mi := &file_drover_node_v1_session_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1814,7 +1905,7 @@ func (x *Drives) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drives.ProtoReflect.Descriptor instead.
 func (*Drives) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{16}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Drives) GetChanges() []*v1.DriveChange {
@@ -1842,14 +1933,16 @@ type HandoverStatus struct {
 	// The guest was paused when the migration began, and neither end resumes it.
 	Paused bool `protobuf:"varint,7,opt,name=paused,proto3" json:"paused,omitempty"`
 	// Target only: a setting that it has had to drop.
-	Warning       string `protobuf:"bytes,8,opt,name=warning,proto3" json:"warning,omitempty"`
+	Warning string `protobuf:"bytes,8,opt,name=warning,proto3" json:"warning,omitempty"`
+	// Target only: the error is what its QEMU said. The source's error is then only the broken connection that followed.
+	QemuRefused   bool `protobuf:"varint,9,opt,name=qemu_refused,json=qemuRefused,proto3" json:"qemu_refused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HandoverStatus) Reset() {
 	*x = HandoverStatus{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[17]
+	mi := &file_drover_node_v1_session_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1861,7 +1954,7 @@ func (x *HandoverStatus) String() string {
 func (*HandoverStatus) ProtoMessage() {}
 
 func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[17]
+	mi := &file_drover_node_v1_session_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1874,7 +1967,7 @@ func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverStatus.ProtoReflect.Descriptor instead.
 func (*HandoverStatus) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{17}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HandoverStatus) GetId() string {
@@ -1933,11 +2026,18 @@ func (x *HandoverStatus) GetWarning() string {
 	return ""
 }
 
+func (x *HandoverStatus) GetQemuRefused() bool {
+	if x != nil {
+		return x.QemuRefused
+	}
+	return false
+}
+
 var File_drover_node_v1_session_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xba\x02\n" +
+	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x1edrover/node/v1/rehearsal.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xba\x02\n" +
 	"\x0eConnectRequest\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.drover.node.v1.ReportR\x06report\x126\n" +
 	"\vcpu_catalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\n" +
@@ -1970,13 +2070,21 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\"<\n" +
 	"\bPosition\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x04R\brevision\"\xf9\x01\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\"\xef\x02\n" +
 	"\vAssignments\x124\n" +
 	"\bposition\x18\x01 \x01(\v2\x18.drover.node.v1.PositionR\bposition\x12,\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1a.drover.node.v1.AssignmentR\x03vms\x126\n" +
 	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x123\n" +
 	"\x06survey\x18\x04 \x01(\v2\x1b.drover.node.v1.SurveyOrderR\x06survey\x12\x19\n" +
-	"\bmay_stop\x18\x05 \x01(\bR\amayStop\"Y\n" +
+	"\bmay_stop\x18\x05 \x01(\bR\amayStop\x12>\n" +
+	"\n" +
+	"rehearsals\x18\x06 \x03(\v2\x1e.drover.node.v1.RehearsalOrderR\n" +
+	"rehearsals\x124\n" +
+	"\awatches\x18\a \x03(\v2\x1a.drover.node.v1.WatchOrderR\awatches\"_\n" +
+	"\x0eRehearsalOrder\x12,\n" +
+	"\x04move\x18\x01 \x01(\v2\x18.drover.node.v1.HandoverR\x04move\x12\x1f\n" +
+	"\vcanary_only\x18\x02 \x01(\bR\n" +
+	"canaryOnly\"Y\n" +
 	"\vSurveyOrder\x12\x18\n" +
 	"\adestroy\x18\x01 \x03(\tR\adestroy\x120\n" +
 	"\x06strays\x18\x02 \x03(\v2\x18.drover.node.v1.HandoverR\x06strays\"\xd1\x01\n" +
@@ -2053,14 +2161,18 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\ahazards\x18\x15 \x03(\v2%.drover.node.v1.Handover.HazardsEntryR\ahazards\x1aS\n" +
 	"\fHazardsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +
-	"\x05value\x18\x02 \x01(\x0e2\x17.drover.v1.HazardEffectR\x05value:\x028\x01\"\xa4\x02\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x17.drover.v1.HazardEffectR\x05value:\x028\x01\"\xa8\x03\n" +
 	"\x06Report\x12)\n" +
 	"\x04host\x18\x01 \x01(\v2\x15.drover.v1.HostStatusR\x04host\x12-\n" +
 	"\x03vms\x18\x02 \x03(\v2\x1b.drover.node.v1.ObservationR\x03vms\x12<\n" +
 	"\thandovers\x18\x03 \x03(\v2\x1e.drover.node.v1.HandoverStatusR\thandovers\x12\x14\n" +
 	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\x127\n" +
 	"\tinventory\x18\x05 \x01(\v2\x19.drover.node.v1.InventoryR\tinventory\x123\n" +
-	"\x06strays\x18\x06 \x03(\v2\x15.drover.node.v1.StrayB\x04\xe8\x84\x1c\x01R\x06strays\"b\n" +
+	"\x06strays\x18\x06 \x03(\v2\x15.drover.node.v1.StrayB\x04\xe8\x84\x1c\x01R\x06strays\x12E\n" +
+	"\n" +
+	"rehearsals\x18\a \x03(\v2\x1f.drover.node.v1.RehearsalResultB\x04\xe8\x84\x1c\x03R\n" +
+	"rehearsals\x12;\n" +
+	"\awatches\x18\b \x03(\v2\x1b.drover.node.v1.WatchResultB\x04\xe8\x84\x1c\x03R\awatches\"b\n" +
 	"\x05Stray\x12.\n" +
 	"\x06domain\x18\x01 \x01(\v2\x16.drover.v1.StrayDomainR\x06domain\x12)\n" +
 	"\x02vm\x18\x02 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\x8f\x05\n" +
@@ -2088,7 +2200,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01J\x04\b\n" +
 	"\x10\v\":\n" +
 	"\x06Drives\x120\n" +
-	"\achanges\x18\x01 \x03(\v2\x16.drover.v1.DriveChangeR\achanges\"\xa7\x02\n" +
+	"\achanges\x18\x01 \x03(\v2\x16.drover.v1.DriveChangeR\achanges\"\xca\x02\n" +
 	"\x0eHandoverStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05stage\x18\x02 \x01(\x0e2\x15.drover.node.v1.StageR\x05stage\x12\x14\n" +
@@ -2098,7 +2210,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\vcannot_tell\x18\x06 \x01(\bR\n" +
 	"cannotTell\x12\x16\n" +
 	"\x06paused\x18\a \x01(\bR\x06paused\x12\x18\n" +
-	"\awarning\x18\b \x01(\tR\awarning*\x81\x01\n" +
+	"\awarning\x18\b \x01(\tR\awarning\x12!\n" +
+	"\fqemu_refused\x18\t \x01(\bR\vqemuRefused*\x81\x01\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fACTION_START\x10\x01\x12\x0f\n" +
@@ -2153,7 +2266,7 @@ func file_drover_node_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_node_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_drover_node_v1_session_proto_goTypes = []any{
 	(Action)(0),                   // 0: drover.node.v1.Action
 	(Role)(0),                     // 1: drover.node.v1.Role
@@ -2167,115 +2280,124 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	(*Redirect)(nil),              // 9: drover.node.v1.Redirect
 	(*Position)(nil),              // 10: drover.node.v1.Position
 	(*Assignments)(nil),           // 11: drover.node.v1.Assignments
-	(*SurveyOrder)(nil),           // 12: drover.node.v1.SurveyOrder
-	(*Inventory)(nil),             // 13: drover.node.v1.Inventory
-	(*Assignment)(nil),            // 14: drover.node.v1.Assignment
-	(*ImageSource)(nil),           // 15: drover.node.v1.ImageSource
-	(*Handover)(nil),              // 16: drover.node.v1.Handover
-	(*Report)(nil),                // 17: drover.node.v1.Report
-	(*Stray)(nil),                 // 18: drover.node.v1.Stray
-	(*Observation)(nil),           // 19: drover.node.v1.Observation
-	(*Drives)(nil),                // 20: drover.node.v1.Drives
-	(*HandoverStatus)(nil),        // 21: drover.node.v1.HandoverStatus
-	nil,                           // 22: drover.node.v1.ConnectRequest.ProgressEntry
-	nil,                           // 23: drover.node.v1.Roster.RevokedHostsEntry
-	nil,                           // 24: drover.node.v1.Assignment.ImagesEntry
-	nil,                           // 25: drover.node.v1.Assignment.LabelsEntry
-	nil,                           // 26: drover.node.v1.ImageSource.HoldersEntry
-	nil,                           // 27: drover.node.v1.Handover.HazardsEntry
-	nil,                           // 28: drover.node.v1.Observation.PoolSizesEntry
-	(*v1.CPUCatalog)(nil),         // 29: drover.v1.CPUCatalog
-	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
-	(*v1.File)(nil),               // 31: drover.v1.File
-	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
-	(*v1.VirtualMachine)(nil),     // 33: drover.v1.VirtualMachine
-	(*v1.VirtualMachineSpec)(nil), // 34: drover.v1.VirtualMachineSpec
-	(*v1.CPU)(nil),                // 35: drover.v1.CPU
-	(*v1.Adoption)(nil),           // 36: drover.v1.Adoption
-	(*v1.DriveChange)(nil),        // 37: drover.v1.DriveChange
-	(*v1.GuestPlatform)(nil),      // 38: drover.v1.GuestPlatform
-	(*v1.Operation)(nil),          // 39: drover.v1.Operation
-	(*v1.DriveName)(nil),          // 40: drover.v1.DriveName
-	(*v1.ImageSpec)(nil),          // 41: drover.v1.ImageSpec
-	(*v1.MigrationSettings)(nil),  // 42: drover.v1.MigrationSettings
-	(v1.Verdict)(0),               // 43: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 44: drover.v1.HostStatus
-	(*v1.StrayDomain)(nil),        // 45: drover.v1.StrayDomain
-	(*v1.Condition)(nil),          // 46: drover.v1.Condition
-	(*v1.OperationResult)(nil),    // 47: drover.v1.OperationResult
-	(*v1.MigrationProgress)(nil),  // 48: drover.v1.MigrationProgress
-	(v1.HazardEffect)(0),          // 49: drover.v1.HazardEffect
+	(*RehearsalOrder)(nil),        // 12: drover.node.v1.RehearsalOrder
+	(*SurveyOrder)(nil),           // 13: drover.node.v1.SurveyOrder
+	(*Inventory)(nil),             // 14: drover.node.v1.Inventory
+	(*Assignment)(nil),            // 15: drover.node.v1.Assignment
+	(*ImageSource)(nil),           // 16: drover.node.v1.ImageSource
+	(*Handover)(nil),              // 17: drover.node.v1.Handover
+	(*Report)(nil),                // 18: drover.node.v1.Report
+	(*Stray)(nil),                 // 19: drover.node.v1.Stray
+	(*Observation)(nil),           // 20: drover.node.v1.Observation
+	(*Drives)(nil),                // 21: drover.node.v1.Drives
+	(*HandoverStatus)(nil),        // 22: drover.node.v1.HandoverStatus
+	nil,                           // 23: drover.node.v1.ConnectRequest.ProgressEntry
+	nil,                           // 24: drover.node.v1.Roster.RevokedHostsEntry
+	nil,                           // 25: drover.node.v1.Assignment.ImagesEntry
+	nil,                           // 26: drover.node.v1.Assignment.LabelsEntry
+	nil,                           // 27: drover.node.v1.ImageSource.HoldersEntry
+	nil,                           // 28: drover.node.v1.Handover.HazardsEntry
+	nil,                           // 29: drover.node.v1.Observation.PoolSizesEntry
+	(*v1.CPUCatalog)(nil),         // 30: drover.v1.CPUCatalog
+	(*durationpb.Duration)(nil),   // 31: google.protobuf.Duration
+	(*v1.File)(nil),               // 32: drover.v1.File
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*WatchOrder)(nil),            // 34: drover.node.v1.WatchOrder
+	(*v1.VirtualMachine)(nil),     // 35: drover.v1.VirtualMachine
+	(*v1.VirtualMachineSpec)(nil), // 36: drover.v1.VirtualMachineSpec
+	(*v1.CPU)(nil),                // 37: drover.v1.CPU
+	(*v1.Adoption)(nil),           // 38: drover.v1.Adoption
+	(*v1.DriveChange)(nil),        // 39: drover.v1.DriveChange
+	(*v1.GuestPlatform)(nil),      // 40: drover.v1.GuestPlatform
+	(*v1.Operation)(nil),          // 41: drover.v1.Operation
+	(*v1.DriveName)(nil),          // 42: drover.v1.DriveName
+	(*v1.ImageSpec)(nil),          // 43: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 44: drover.v1.MigrationSettings
+	(v1.Verdict)(0),               // 45: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 46: drover.v1.HostStatus
+	(*RehearsalResult)(nil),       // 47: drover.node.v1.RehearsalResult
+	(*WatchResult)(nil),           // 48: drover.node.v1.WatchResult
+	(*v1.StrayDomain)(nil),        // 49: drover.v1.StrayDomain
+	(*v1.Condition)(nil),          // 50: drover.v1.Condition
+	(*v1.OperationResult)(nil),    // 51: drover.v1.OperationResult
+	(*v1.MigrationProgress)(nil),  // 52: drover.v1.MigrationProgress
+	(v1.HazardEffect)(0),          // 53: drover.v1.HazardEffect
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
-	17, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
-	29, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
-	22, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
+	18, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
+	30, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
+	23, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
 	11, // 3: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
 	6,  // 4: drover.node.v1.ConnectResponse.roster:type_name -> drover.node.v1.Roster
-	23, // 5: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
-	30, // 6: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
-	31, // 7: drover.node.v1.Roster.files:type_name -> drover.v1.File
-	32, // 8: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
+	24, // 5: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
+	31, // 6: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
+	32, // 7: drover.node.v1.Roster.files:type_name -> drover.v1.File
+	33, // 8: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
 	10, // 9: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
-	14, // 10: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
-	16, // 11: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
-	12, // 12: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
-	16, // 13: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
-	33, // 14: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
-	16, // 15: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
-	3,  // 16: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
-	0,  // 17: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
-	34, // 18: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
-	35, // 19: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
-	24, // 20: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
-	36, // 21: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
-	25, // 22: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
-	32, // 23: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
-	37, // 24: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
-	38, // 25: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
-	39, // 26: drover.node.v1.Assignment.operation:type_name -> drover.v1.Operation
-	40, // 27: drover.node.v1.Assignment.drive_names:type_name -> drover.v1.DriveName
-	41, // 28: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
-	26, // 29: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
-	1,  // 30: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	14, // 31: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	42, // 32: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
-	30, // 33: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	43, // 34: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	30, // 35: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	30, // 36: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
-	27, // 37: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
-	44, // 38: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	19, // 39: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	21, // 40: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	13, // 41: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
-	18, // 42: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
-	45, // 43: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
-	33, // 44: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
-	2,  // 45: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	35, // 46: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	28, // 47: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
-	46, // 48: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
-	20, // 49: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
-	38, // 50: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
-	47, // 51: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
-	37, // 52: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
-	3,  // 53: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	30, // 54: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	48, // 55: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	48, // 56: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	32, // 57: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
-	15, // 58: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	49, // 59: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
-	4,  // 60: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	7,  // 61: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
-	5,  // 62: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	8,  // 63: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
-	62, // [62:64] is the sub-list for method output_type
-	60, // [60:62] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	15, // 10: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
+	17, // 11: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
+	13, // 12: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
+	12, // 13: drover.node.v1.Assignments.rehearsals:type_name -> drover.node.v1.RehearsalOrder
+	34, // 14: drover.node.v1.Assignments.watches:type_name -> drover.node.v1.WatchOrder
+	17, // 15: drover.node.v1.RehearsalOrder.move:type_name -> drover.node.v1.Handover
+	17, // 16: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
+	35, // 17: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
+	17, // 18: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
+	3,  // 19: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
+	0,  // 20: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
+	36, // 21: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
+	37, // 22: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
+	25, // 23: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
+	38, // 24: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
+	26, // 25: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
+	33, // 26: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
+	39, // 27: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
+	40, // 28: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
+	41, // 29: drover.node.v1.Assignment.operation:type_name -> drover.v1.Operation
+	42, // 30: drover.node.v1.Assignment.drive_names:type_name -> drover.v1.DriveName
+	43, // 31: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	27, // 32: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 33: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	15, // 34: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	44, // 35: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	31, // 36: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	45, // 37: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	31, // 38: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	31, // 39: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
+	28, // 40: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
+	46, // 41: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	20, // 42: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	22, // 43: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	14, // 44: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
+	19, // 45: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
+	47, // 46: drover.node.v1.Report.rehearsals:type_name -> drover.node.v1.RehearsalResult
+	48, // 47: drover.node.v1.Report.watches:type_name -> drover.node.v1.WatchResult
+	49, // 48: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
+	35, // 49: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
+	2,  // 50: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	37, // 51: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	29, // 52: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	50, // 53: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
+	21, // 54: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
+	40, // 55: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
+	51, // 56: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
+	39, // 57: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
+	3,  // 58: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	31, // 59: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	52, // 60: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	52, // 61: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	33, // 62: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
+	16, // 63: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	53, // 64: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
+	4,  // 65: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	7,  // 66: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
+	5,  // 67: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	8,  // 68: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
+	67, // [67:69] is the sub-list for method output_type
+	65, // [65:67] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }
@@ -2283,13 +2405,15 @@ func file_drover_node_v1_session_proto_init() {
 	if File_drover_node_v1_session_proto != nil {
 		return
 	}
+	file_drover_node_v1_rehearsal_proto_init()
+	file_drover_node_v1_watch_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_session_proto_rawDesc), len(file_drover_node_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
