@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,6 +31,7 @@ func TestLab(t *testing.T) {
 	}{
 		{"each host has more features than the one before", featuresGrow},
 		{"commands run in places", commandsRun},
+		{"a link is slowed and freed", linkIsSlowed},
 		{"a guest works, and outlives its host's daemons", guestWorks},
 		{"a host dies with its guests and returns with another CPU", hostReturns},
 		{"the leader dies and returns", leaderReturns},
@@ -68,6 +70,42 @@ func commandsRun(t *testing.T, l *lab.Lab) {
 	}
 	if _, err := l.Output(t.Context(), "nowhere", "true"); err == nil || !strings.Contains(err.Error(), "old, mid, new") {
 		t.Errorf("got %v, want an error that lists the places", err)
+	}
+}
+
+func linkIsSlowed(t *testing.T, l *lab.Lab) {
+	const rate, size = 8 * lab.Megabit, 1 << 20
+	ctx := t.Context()
+	listener, err := l.ListenIn(ctx, lab.Net)
+	must(t, err)
+	defer func() { _ = listener.Close() }()
+	send := func() time.Duration {
+		conn, err := l.DialFrom(ctx, "old", listener.Addr().String())
+		must(t, err)
+		began := time.Now()
+		go func() {
+			_, _ = conn.Write(make([]byte, size)) // the reader counts what arrives
+			_ = conn.Close()
+		}()
+		accepted, err := listener.Accept()
+		must(t, err)
+		defer func() { _ = accepted.Close() }()
+		if n, err := io.Copy(io.Discard, accepted); n != size {
+			t.Fatalf("%d of %d bytes arrived: %v", n, size, err)
+		}
+		return time.Since(began)
+	}
+
+	must(t, l.LimitLink(ctx, lab.Gigabit))
+	must(t, l.LimitLink(ctx, rate, "old"))
+	// A busy machine can only make it slower.
+	if took := send(); took < 800*time.Millisecond {
+		t.Errorf("1 MiB took only %s at 8 Mbit/s", took)
+	}
+	must(t, l.LimitLink(ctx, lab.Unlimited))
+	must(t, l.LimitLink(ctx, lab.Unlimited))
+	if limited, err := l.LinkIsLimited(ctx, "old"); limited || err != nil {
+		t.Errorf("the limit is still there: %t, %v", limited, err)
 	}
 }
 

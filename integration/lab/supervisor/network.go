@@ -17,8 +17,8 @@ const (
 	Switch = "net"
 	// Tap is the tap device of a site that has one.
 	Tap = "tap0"
-
-	uplink = "eth0"
+	// Uplink is a place's end of its cable to the switch.
+	Uplink = "eth0"
 )
 
 // plug gives a new site its bridge, and joins that to the switch with a veth pair.
@@ -35,7 +35,7 @@ func (s *service) plug(site *site) error {
 	err = hub.place.Door().InNetwork(func() error {
 		cable := netlink.NewVeth(netlink.NewLinkAttrs())
 		cable.Name = port
-		cable.PeerName = uplink
+		cable.PeerName = Uplink
 		cable.PeerNamespace = netlink.NsPid(door)
 		if err := netlink.LinkAdd(cable); err != nil {
 			return fmt.Errorf("add a veth pair: %w", err)
@@ -46,7 +46,7 @@ func (s *service) plug(site *site) error {
 		return err
 	}
 	return door.InNetwork(func() error {
-		if err := attach(uplink); err != nil || !site.hasTap {
+		if err := attach(Uplink); err != nil || !site.hasTap {
 			return err
 		}
 		return addTap()
