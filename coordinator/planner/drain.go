@@ -259,14 +259,15 @@ func (e *evacuator) addEvacuee(vm *droverv1.VirtualMachine, budgets *disruption.
 func (e *evacuator) describe(budgets *disruption.Budgets) {
 	add := func(g *evacuee, action droverv1.Action, reason string) {
 		e.steps = append(e.steps, &droverv1.Step{
-			Vm: g.Name(), Action: action, Source: g.vm.GetStatus().GetHost(), Target: e.trial.Name(g.Target()), Reason: reason, Warning: g.Warning(),
+			Vm: g.Name(), Action: action, Source: g.vm.GetStatus().GetHost(), Target: e.trial.Name(g.Target()), Reason: reason,
+			Warning: g.Warning(), Rehearsed: g.Rehearsed(),
 		})
 	}
 	for _, s := range e.shifts {
 		e.steps = append(e.steps, &droverv1.Step{
 			Vm: s.Name(), Action: migrate, Source: s.source, Target: e.trial.Name(s.Target()),
 			Reason:  fmt.Sprintf("it makes room on %s for %s", s.source, s.evacuee),
-			Warning: s.Warning(),
+			Warning: s.Warning(), Rehearsed: s.Rehearsed(),
 		})
 	}
 	for _, g := range e.arrivals() {
@@ -284,6 +285,8 @@ func (e *evacuator) describe(budgets *disruption.Budgets) {
 		why := e.whyNotLive(g)
 		if !scheduler.MayStop(e.state, g.vm) {
 			add(g, blocked, why+"; its eviction strategy is LiveMigrateOnly")
+		} else if slices.Contains(e.evacuees, g) && g.HeldByVerdict() {
+			add(g, blocked, why+"; it is not stopped for that")
 		} else if against := budgets.Stop(g.vm); against != "" {
 			add(g, blocked, why+"; the disruption budget "+against+" does not let it be stopped")
 		} else if strategy := e.strategy(g.vm); strategy == relocateStrategy || strategy == noPolicy {

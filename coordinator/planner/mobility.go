@@ -74,12 +74,15 @@ type strandedKey struct {
 func (s *mobilitySurvey) mobility(vm *droverv1.VirtualMachine) *droverv1.Mobility {
 	reach := s.then.Reach(vm)
 	m := &droverv1.Mobility{Vm: vm.GetMetadata().GetName(), Host: vm.GetStatus().GetHost(), Reachable: uint32(reach.Len())}
-	m.Before = m.GetReachable()
+	m.Before, m.Rehearsed = m.GetReachable(), uint32(reach.RehearsedLen())
 	if s.now != s.then {
 		m.Before = uint32(s.now.Reach(vm).Len())
 	}
 	var removed []*droverv1.Rejection
 	for _, name := range s.without {
+		if reach.Rehearsed(name) {
+			m.Rehearsed = m.GetRehearsed() - 1
+		}
 		if reach.Has(name) {
 			m.Reachable = m.GetReachable() - 1
 			removed = append(removed, &droverv1.Rejection{Host: name, Reasons: []*droverv1.Reason{{Message: "it is left out"}}})
@@ -159,6 +162,10 @@ func remedy(vm *droverv1.VirtualMachine, nearest *droverv1.Rejection) string {
 		return "share the VM's pools with " + host
 	case scheduler.Network:
 		return "give " + host + " the VM's networks"
+	case scheduler.Rehearsal:
+		return fmt.Sprintf("mend the cause, and run drover migrate %s --to %s --rehearse", vm.GetMetadata().GetName(), host)
+	case scheduler.ClosedPair:
+		return "find out why the guest died, and then run drover reopen"
 	case scheduler.MachineType:
 		return "stop and start the VM to give it a machine type that all hosts have, or upgrade QEMU on " + host
 	default:

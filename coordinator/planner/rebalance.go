@@ -65,7 +65,8 @@ func (r *rebalancer) add(x *runningVM, action droverv1.Action, reason string) {
 		r.moves++
 	}
 	r.steps = append(r.steps, &droverv1.Step{
-		Vm: x.Name(), Action: action, Source: r.trial.Name(x.source), Target: r.trial.Name(x.Target()), Reason: reason, Warning: x.Warning(),
+		Vm: x.Name(), Action: action, Source: r.trial.Name(x.source), Target: r.trial.Name(x.Target()), Reason: reason,
+		Warning: x.Warning(), Rehearsed: x.Rehearsed(),
 	})
 }
 

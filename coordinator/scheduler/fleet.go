@@ -3,6 +3,8 @@ package scheduler
 import (
 	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
 	"github.com/drover-kvm/drover/coordinator/scheduler/index"
+	"github.com/drover-kvm/drover/coordinator/scheduler/shapekey"
+	"github.com/drover-kvm/drover/coordinator/scheduler/verdict"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/hazard"
@@ -23,11 +25,12 @@ type Fleet struct {
 	index    *index.Index
 	ledger   *disruption.Ledger
 
-	// profiles is by shape. It and classes last for one epoch of the index.
+	// profiles is by shape. It and the three fields after it last for one epoch of the index.
 	epoch     int
 	profiles  map[string]*profile
 	classes   classifier
 	overrides hazard.Overrides
+	verdicts  *verdict.Book
 
 	// scoreCaches last for one version of the index. touched lists the hosts whose room has changed since the oldest was made.
 	version     int
@@ -36,7 +39,7 @@ type Fleet struct {
 
 	// The state keeps one copy of each CPU and platform, so these are looked up by their addresses.
 	cpus         boundedCache[*droverv1.CPU, cpu.CPU]
-	encodedNeeds boundedCache[*droverv1.GuestPlatform, key]
+	encodedNeeds boundedCache[*droverv1.GuestPlatform, shapekey.Key]
 
 	// closed has the hosts that a trial has taken out of service. It is nil outside a trial.
 	closed map[*host]bool
@@ -44,7 +47,7 @@ type Fleet struct {
 	scratch struct {
 		hosts           []*host
 		totals, ratings []int64
-		shape           key
+		shape           shapekey.Key
 	}
 }
 
@@ -90,7 +93,7 @@ func (f *Fleet) Prepare() {
 	if f.epoch != f.index.Epoch() {
 		f.epoch = f.index.Epoch()
 		f.profiles, f.classes = map[string]*profile{}, classifier{}
-		f.overrides = f.state.Hazards()
+		f.overrides, f.verdicts = f.state.Hazards(), verdict.Read(f.state)
 	}
 	if f.version != f.index.Version() {
 		f.version = f.index.Version()

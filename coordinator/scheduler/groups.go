@@ -2,15 +2,12 @@ package scheduler
 
 import (
 	"github.com/drover-kvm/drover/coordinator/scheduler/selector"
-
+	"github.com/drover-kvm/drover/coordinator/scheduler/tolerance"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// A group adds to its members' own rules. These keys are both labels and taints of dedicated hosts.
+// A highly available group spreads the members of each component over the zones.
 const (
-	controlPlaneKey = "drover.io/control-plane"
-	dedicatedKey    = "drover.io/group"
-
 	zoneKey      = "topology.kubernetes.io/zone"
 	componentKey = "app"
 )
@@ -21,22 +18,15 @@ const (
 	ownGroupWeight     = 100
 )
 
-func groupTolerations(name string, group *droverv1.VMGroupSpec) []*droverv1.Toleration {
-	if name == "" {
-		return nil
-	}
-	return append([]*droverv1.Toleration{{Key: controlPlaneKey, Value: "true"}, {Key: dedicatedKey, Value: name}}, group.GetTolerations()...)
-}
-
 // dedication is how much a member of a group prefers a host.
 func dedication(h *host, group string) (weight int64) {
 	if group == "" {
 		return 0
 	}
-	if value, _ := h.Label(controlPlaneKey); value == "true" {
+	if value, _ := h.Label(tolerance.ControlPlaneKey); value == "true" {
 		weight += controlPlaneWeight
 	}
-	if value, _ := h.Label(dedicatedKey); value == group {
+	if value, _ := h.Label(tolerance.DedicatedKey); value == group {
 		weight += ownGroupWeight
 	}
 	return weight

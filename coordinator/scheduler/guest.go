@@ -35,7 +35,7 @@ func AwaitedCondition(s *state.State, vm *droverv1.VirtualMachine) *droverv1.Con
 		case droverv1.ConditionType_CONDITION_TYPE_CONFLICT, droverv1.ConditionType_CONDITION_TYPE_LEFT,
 			droverv1.ConditionType_CONDITION_TYPE_SAVED,
 			droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB,
-			droverv1.ConditionType_CONDITION_TYPE_OPERATING:
+			droverv1.ConditionType_CONDITION_TYPE_OPERATING, droverv1.ConditionType_CONDITION_TYPE_REHEARSING:
 			return c
 		case droverv1.ConditionType_CONDITION_TYPE_CRASHED, droverv1.ConditionType_CONDITION_TYPE_SUSPENDED, internalSnapshots:
 		default:

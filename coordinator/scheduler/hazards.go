@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler/shapekey"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/hazard"
@@ -126,11 +127,11 @@ func (v *subject) platformIsCurrent() bool {
 }
 
 // appendSource adds what a hazard may depend on of the host that a guest leaves.
-func (v *subject) appendSource(k key) key {
+func (v *subject) appendSource(k shapekey.Key) shapekey.Key {
 	source := v.source.Status()
-	k = k.text(source.GetLibvirtVersion(), source.GetQemuVersion(), source.GetCpuCatalog(), source.GetPlatform().GetKernelVersion(),
+	k = k.Text(source.GetLibvirtVersion(), source.GetQemuVersion(), source.GetCpuCatalog(), source.GetPlatform().GetKernelVersion(),
 		source.GetPlatform().GetLibtpmsVersion())
-	return k.number(v.source.CPU.AddressBits).flags(v.source.CPU.Features.Has("pku"))
+	return k.Number(v.source.CPU.AddressBits).Flags(v.source.CPU.Features.Has("pku"))
 }
 
 // advise returns the hazards that do not rule out a target. It also changes the settings to those that the two hosts

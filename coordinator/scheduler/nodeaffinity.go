@@ -1,13 +1,10 @@
 package scheduler
 
 import (
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/scheduler/selector"
-
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -24,33 +21,13 @@ var selectorFilter = filter{
 	lasting: true,
 	static:  true,
 	passes: func(v *subject, h *host) bool {
-		return hasLabels(h, v.vm.GetSpec().GetNodeSelector()) && hasLabels(h, v.group.GetNodeSelector())
+		return selector.HostHas(h.Host, v.vm.GetSpec().GetNodeSelector()) && selector.HostHas(h.Host, v.group.GetNodeSelector())
 	},
 	reasons: func(v *subject, h *host) []string {
-		return append(missingLabels(h, v.vm.GetSpec().GetNodeSelector(), "the VM's"),
-			missingLabels(h, v.group.GetNodeSelector(), "its group's")...)
+		return append(selector.HostLacks(h.Host, v.vm.GetSpec().GetNodeSelector(), "the VM's"),
+			selector.HostLacks(h.Host, v.group.GetNodeSelector(), "its group's")...)
 	},
 	brief: briefly(didNotMatch),
-}
-
-func hasLabels(h *host, wanted map[string]string) bool {
-	for key, want := range wanted {
-		if value, ok := h.Label(key); !ok || value != want {
-			return false
-		}
-	}
-	return true
-}
-
-func missingLabels(h *host, wanted map[string]string, whose string) (reasons []string) {
-	for _, key := range slices.Sorted(maps.Keys(wanted)) {
-		if value, ok := h.Label(key); !ok {
-			reasons = append(reasons, fmt.Sprintf("it lacks the label %s=%s of %s nodeSelector", key, wanted[key], whose))
-		} else if value != wanted[key] {
-			reasons = append(reasons, fmt.Sprintf("its label %s is %q and %s nodeSelector wants %q", key, value, whose, wanted[key]))
-		}
-	}
-	return reasons
 }
 
 var nodeAffinityFilter = filter{
@@ -59,12 +36,12 @@ var nodeAffinityFilter = filter{
 	static:  true,
 	passes: func(v *subject, h *host) bool {
 		terms := v.requiredTerms()
-		return len(terms) == 0 || slices.ContainsFunc(terms, func(term *droverv1.NodeSelectorTerm) bool { return matchesTerm(h, term) })
+		return len(terms) == 0 || slices.ContainsFunc(terms, func(term *droverv1.NodeSelectorTerm) bool { return selector.HostMatches(h.Host, term) })
 	},
 	reasons: func(v *subject, h *host) []string {
 		var unmet []string
 		for _, term := range v.requiredTerms() {
-			if r := firstUnmet(h, term); r != nil {
+			if r := selector.FirstUnmet(h.Host, term); r != nil {
 				unmet = append(unmet, selector.Phrase(r))
 			} else {
 				unmet = append(unmet, "an empty term")
@@ -79,29 +56,11 @@ func (v *subject) requiredTerms() []*droverv1.NodeSelectorTerm {
 	return v.vm.GetSpec().GetAffinity().GetNodeAffinity().GetRequiredDuringSchedulingIgnoredDuringExecution().GetNodeSelectorTerms()
 }
 
-func matchesTerm(h *host, term *droverv1.NodeSelectorTerm) bool {
-	return len(term.GetMatchExpressions())+len(term.GetMatchFields()) > 0 && firstUnmet(h, term) == nil
-}
-
-func firstUnmet(h *host, term *droverv1.NodeSelectorTerm) *droverv1.Requirement {
-	for _, r := range term.GetMatchExpressions() {
-		if value, present := h.Label(r.GetKey()); !selector.Meets(r, value, present) {
-			return r
-		}
-	}
-	for _, r := range term.GetMatchFields() {
-		if !selector.Meets(r, h.Name, true) {
-			return r
-		}
-	}
-	return nil
-}
-
 func (v *subject) preferences() []int64 {
 	return v.profile.preferences.get(v.fleet.index, func(h *host) int64 {
 		sum := dedication(h, v.vm.GetSpec().GetGroup())
 		for _, term := range v.vm.GetSpec().GetAffinity().GetNodeAffinity().GetPreferredDuringSchedulingIgnoredDuringExecution() {
-			if matchesTerm(h, term.GetPreference()) {
+			if selector.HostMatches(h.Host, term.GetPreference()) {
 				sum += int64(term.GetWeight())
 			}
 		}

@@ -18,6 +18,8 @@ type profile struct {
 	admitted hostList
 	// admittedLater is admitted for a VM that has yet to boot, as it will be once it runs.
 	admittedLater hostList
+	// rehearsed has those of admitted that a rehearsal vouches for, and rehearsable what admitted would have without any rehearsal.
+	rehearsed, rehearsable hostList
 	// briefs has the brief of each host's first broken static filter, and rejectionCounts the number of hosts with each.
 	briefs          index.Memo[string]
 	rejectionCounts map[string]int

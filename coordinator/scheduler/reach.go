@@ -21,6 +21,7 @@ func (f *Fleet) Reach(vm *droverv1.VirtualMachine) Reach {
 	p.admitted.update(f.index, func(h *host) bool {
 		return p.suitable.has[h.Index] || v.firstBroken(h, func(f *filter) bool { return f.lasting && f.static }) == nil
 	})
+	p.rehearsed.update(f.index, func(h *host) bool { return p.admitted.has[h.Index] && v.rehearsalOn(h) != nil })
 	return Reach{Shape{p}, v.source, f.index}
 }
 
@@ -41,6 +42,20 @@ func (r Reach) Len() int {
 		return len(r.Shape.profile.admitted.hosts) - 1
 	}
 	return len(r.Shape.profile.admitted.hosts)
+}
+
+// Rehearsed reports whether a host is within reach, and a rehearsal vouches for that.
+func (r Reach) Rehearsed(name string) bool {
+	return r.Has(name) && r.Shape.profile.rehearsed.has[r.index.Host(name).Index]
+}
+
+// RehearsedLen returns for how many hosts that is so.
+func (r Reach) RehearsedLen() int {
+	rehearsed := &r.Shape.profile.rehearsed
+	if r.source != nil && rehearsed.has[r.source.Index] {
+		return len(rehearsed.hosts) - 1
+	}
+	return len(rehearsed.hosts)
 }
 
 // Names yields the hosts that are within reach, by name.

@@ -73,6 +73,8 @@ var filters = []*filter{
 	&storageFilter,
 	&networkFilter,
 	&hazardFilter,
+	&closedPairFilter,
+	&rehearsalFilter,
 	&agentLevelFilter,
 	&uuidFilter,
 	&unsettledFilter,
@@ -269,6 +271,7 @@ func (f *Fleet) Explain(vm *droverv1.VirtualMachine) *droverv1.Explanation {
 	for i, h := range hosts {
 		advice := v.adviseByDefault(h)
 		ratings[i] = &droverv1.Rating{Host: h.Name, Warnings: reasonsFor(advice.Findings), Unjudged: advice.UnjudgedNames()}
+		ratings[i].Rehearsal = v.rehearsalOn(h).GetMetadata().GetName()
 		order[i] = i
 	}
 	totals := v.totals(hosts, func(rule Rule, scores []int64) {

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler/tolerance"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -31,6 +32,9 @@ type subject struct {
 	runningCPU cpu.CPU
 	// needs is what it needs of a host beside a CPU. It is nil if there is nothing.
 	needs *droverv1.GuestPlatform
+
+	// hardwareID is worked out when a verdict first needs it.
+	hardwareID state.HardwareID
 
 	profile *profile
 	neighbours
@@ -68,7 +72,7 @@ func (f *Fleet) subjectAlone(vm *droverv1.VirtualMachine) *subject {
 		v.needs = v.bootNeeds()
 	}
 	v.pools = v.poolNeeds()
-	v.tolerations = tolerationsOf(s, vm)
+	v.tolerations = tolerance.Of(s, vm)
 	v.extraSpecs = extraSpecsOf(s, vm)
 	v.profile = f.profileOf(v)
 	return v

@@ -33,6 +33,7 @@ type index struct {
 	active           names // migration: until it has ended
 	history          names // version: once it has ended and both ends are over
 	files            names // a file that a VM reads, which is also the value; VM
+	rehearsing       names // rehearsal: while it is running
 	jobs             names // kind and name, which is also the value: until it has ended
 }
 
@@ -40,6 +41,7 @@ func (x *index) tables() []*names {
 	return []*names{
 		&x.vmsByHost, &x.vmsByUID, &x.watched, &x.sightings, &x.strayHosts, &x.hostsByUUID,
 		&x.pending, &x.evicting, &x.restarting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.files, &x.jobs,
+		&x.rehearsing,
 	}
 }
 
@@ -100,6 +102,10 @@ func (x *index) update(typed object.Typed, operation listing) {
 			operation(&x.active, name, name)
 		} else if !open {
 			operation(&x.history, fmt.Sprintf("%020d", meta.GetResourceVersion()), name)
+		}
+	case *droverv1.Rehearsal:
+		if o.GetStatus().GetPhase() == droverv1.RehearsalPhase_REHEARSAL_PHASE_RUNNING {
+			operation(&x.rehearsing, name, name)
 		}
 	case object.Job:
 		if key := settingKey(object.KindOf(o), name); !object.JobEnded(o) {

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
-	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/tolerance"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -196,7 +196,7 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 		pools = append(pools, pool.GetName()+" ("+pool.GetId()+", "+kind+")")
 	}
 	for _, taint := range host.GetSpec().GetTaints() {
-		taints = append(taints, scheduler.FormatTaint(taint))
+		taints = append(taints, tolerance.FormatTaint(taint))
 	}
 	s.Line("Taints", taints...)
 	s.Line("Phase", env.HostPhase(host))

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
-	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/tolerance"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -49,8 +49,8 @@ func setTaints(d *txn.Draft, host *droverv1.Host, taints []*droverv1.Taint) {
 	host.Spec.Taints = nil
 	for _, given := range taints {
 		taint := &droverv1.Taint{Key: given.GetKey(), Value: given.GetValue(), Effect: given.GetEffect()}
-		text := scheduler.FormatTaint(taint)
-		if i := slices.IndexFunc(before, func(old *droverv1.Taint) bool { return scheduler.FormatTaint(old) == text }); i >= 0 {
+		text := tolerance.FormatTaint(taint)
+		if i := slices.IndexFunc(before, func(old *droverv1.Taint) bool { return tolerance.FormatTaint(old) == text }); i >= 0 {
 			taint = before[i]
 		} else {
 			d.Note(host, "Tainted", "has the taint %s", text)
@@ -62,7 +62,7 @@ func setTaints(d *txn.Draft, host *droverv1.Host, taints []*droverv1.Taint) {
 	}
 	for _, old := range before {
 		if !slices.Contains(host.GetSpec().GetTaints(), old) {
-			d.Note(host, "Untainted", "no longer has the taint %s", scheduler.FormatTaint(old))
+			d.Note(host, "Untainted", "no longer has the taint %s", tolerance.FormatTaint(old))
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/tolerance"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -21,7 +22,7 @@ func EvictTainted(t *txn.Turn) error {
 			if status := vm.GetStatus(); status.GetPhase() != vmctl.Running || status.GetEviction().GetReason() == vmctl.ByTaint {
 				continue
 			}
-			if taint := scheduler.ExpiredTaint(t.State(), vm, t.Now()); taint != nil {
+			if taint := tolerance.ExpiredTaint(t.State(), vm, t.Now()); taint != nil {
 				steps = append(steps, func(d *txn.Draft) { evictFor(d, txn.Edit(d, vm), taint) })
 			}
 		}
@@ -30,7 +31,7 @@ func EvictTainted(t *txn.Turn) error {
 }
 
 func evictFor(d *txn.Draft, vm *droverv1.VirtualMachine, taint *droverv1.Taint) {
-	e := &droverv1.Eviction{Reason: vmctl.ByTaint, Host: vm.GetStatus().GetHost(), Cause: scheduler.FormatTaint(taint), Step: FirstStep(d, vm)}
+	e := &droverv1.Eviction{Reason: vmctl.ByTaint, Host: vm.GetStatus().GetHost(), Cause: tolerance.FormatTaint(taint), Step: FirstStep(d, vm)}
 	vm.Status.Eviction = e
 	d.Warn(vm, "Evicting", "it must leave %s, which has the taint %s", e.GetHost(), e.GetCause())
 }
@@ -71,7 +72,7 @@ const evictionWork = 2000
 
 func advanceEviction(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	e := vm.GetStatus().GetEviction()
-	if scheduler.ExpiredTaint(d.State(), vm, d.Now()) == nil {
+	if tolerance.ExpiredTaint(d.State(), vm, d.Now()) == nil {
 		vm.Status.Eviction = nil
 		d.Note(vm, "Spared", "it need no longer leave %s", e.GetHost())
 		return
@@ -123,11 +124,21 @@ func migrateAway(d *txn.Draft, vm *droverv1.VirtualMachine) bool {
 	}
 	target := d.Fleet().Target(vm)
 	if target == "" {
-		return d.Fleet().TargetSoon(vm)
+		return d.Fleet().TargetSoon(vm) || waitsForVerdict(d, vm)
 	}
 	if traffic.Admits(e.GetHost(), target) {
 		e.Step, e.Attempts = vmctl.StepMigrate, e.GetAttempts()+1
 		migration.Begin(d, vm, target, &droverv1.MigrateRequest{Vm: vm.GetMetadata().GetName()})
 	}
 	return true
+}
+
+// waitsForVerdict blocks an eviction that only a failed rehearsal or a closed pair keeps from migrating, and reports whether it did.
+func waitsForVerdict(d *txn.Draft, vm *droverv1.VirtualMachine) bool {
+	e, held := vm.GetStatus().GetEviction(), d.Fleet().HeldByVerdict(vm)
+	if held && e.GetStep() != vmctl.StepBlocked {
+		e.Step = vmctl.StepBlocked
+		d.Warn(vm, "EvictionBlocked", "it stays on %s for now: %s", e.GetHost(), scheduler.Summarize(d.Fleet().Explain(vm).GetRejected()))
+	}
+	return held
 }

@@ -67,8 +67,12 @@ func (x *Index) Follow(s *state.State, changes []state.Change) {
 			x.followHost(o.GetMetadata().GetName())
 		case *droverv1.HostAggregate:
 			x.followAggregate(change)
-		case *droverv1.ClusterConfig:
+		case *droverv1.ClusterConfig, *droverv1.ClosedPair:
 			x.newEpoch()
+		case *droverv1.Rehearsal:
+			if state.HasVerdict(o) {
+				x.newEpoch()
+			}
 		}
 	}
 	for _, change := range changes {

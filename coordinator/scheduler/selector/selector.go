@@ -1,4 +1,4 @@
-// Package selector matches the labels of VMs, as Kubernetes matches those of pods.
+// Package selector matches the labels of VMs and hosts, as Kubernetes matches those of pods and nodes.
 package selector
 
 import (
