@@ -436,7 +436,9 @@ type HostStatus struct {
 	// Its copies of the files that VMs read from storage which it does not share. One that is left out is unknown.
 	Files []*File `protobuf:"bytes,34,rep,name=files,proto3" json:"files,omitempty"`
 	// It has joined or its stack has changed, and the rehearsals that the ClusterConfig asks for have yet to be queued.
-	RehearsalDue  bool `protobuf:"varint,35,opt,name=rehearsal_due,json=rehearsalDue,proto3" json:"rehearsal_due,omitempty"`
+	RehearsalDue bool `protobuf:"varint,35,opt,name=rehearsal_due,json=rehearsalDue,proto3" json:"rehearsal_due,omitempty"`
+	// The last change of its stack.
+	StackChange   *StackChange `protobuf:"bytes,40,opt,name=stack_change,json=stackChange,proto3" json:"stack_change,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -716,6 +718,86 @@ func (x *HostStatus) GetRehearsalDue() bool {
 	return false
 }
 
+func (x *HostStatus) GetStackChange() *StackChange {
+	if x != nil {
+		return x.StackChange
+	}
+	return nil
+}
+
+// StackChange is what an upgrade did to a host. Changes within a day of each other count as one, as packages and a reboot do.
+type StackChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it last changed.
+	Time *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// What it was before.
+	From *Stack `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	// The CPU features that it can no longer give guests.
+	LostFeatures []string `protobuf:"bytes,3,rep,name=lost_features,json=lostFeatures,proto3" json:"lost_features,omitempty"`
+	// Those that it can give only since.
+	GainedFeatures []string `protobuf:"bytes,4,rep,name=gained_features,json=gainedFeatures,proto3" json:"gained_features,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *StackChange) Reset() {
+	*x = StackChange{}
+	mi := &file_drover_v1_host_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StackChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StackChange) ProtoMessage() {}
+
+func (x *StackChange) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_host_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StackChange.ProtoReflect.Descriptor instead.
+func (*StackChange) Descriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *StackChange) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *StackChange) GetFrom() *Stack {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *StackChange) GetLostFeatures() []string {
+	if x != nil {
+		return x.LostFeatures
+	}
+	return nil
+}
+
+func (x *StackChange) GetGainedFeatures() []string {
+	if x != nil {
+		return x.GainedFeatures
+	}
+	return nil
+}
+
 // Pool is a storage pool as one host sees it.
 type Pool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -736,7 +818,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_drover_v1_host_proto_msgTypes[3]
+	mi := &file_drover_v1_host_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +830,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[3]
+	mi := &file_drover_v1_host_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +843,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{3}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Pool) GetName() string {
@@ -816,7 +898,7 @@ type StrayDomain struct {
 
 func (x *StrayDomain) Reset() {
 	*x = StrayDomain{}
-	mi := &file_drover_v1_host_proto_msgTypes[4]
+	mi := &file_drover_v1_host_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +910,7 @@ func (x *StrayDomain) String() string {
 func (*StrayDomain) ProtoMessage() {}
 
 func (x *StrayDomain) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[4]
+	mi := &file_drover_v1_host_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +923,7 @@ func (x *StrayDomain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StrayDomain.ProtoReflect.Descriptor instead.
 func (*StrayDomain) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{4}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StrayDomain) GetName() string {
@@ -889,7 +971,7 @@ type PoolProblem struct {
 
 func (x *PoolProblem) Reset() {
 	*x = PoolProblem{}
-	mi := &file_drover_v1_host_proto_msgTypes[5]
+	mi := &file_drover_v1_host_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -901,7 +983,7 @@ func (x *PoolProblem) String() string {
 func (*PoolProblem) ProtoMessage() {}
 
 func (x *PoolProblem) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[5]
+	mi := &file_drover_v1_host_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -914,7 +996,7 @@ func (x *PoolProblem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolProblem.ProtoReflect.Descriptor instead.
 func (*PoolProblem) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{5}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PoolProblem) GetPool() string {
@@ -958,7 +1040,7 @@ type CordonRequest struct {
 
 func (x *CordonRequest) Reset() {
 	*x = CordonRequest{}
-	mi := &file_drover_v1_host_proto_msgTypes[6]
+	mi := &file_drover_v1_host_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -970,7 +1052,7 @@ func (x *CordonRequest) String() string {
 func (*CordonRequest) ProtoMessage() {}
 
 func (x *CordonRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[6]
+	mi := &file_drover_v1_host_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1065,7 @@ func (x *CordonRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CordonRequest.ProtoReflect.Descriptor instead.
 func (*CordonRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{6}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CordonRequest) GetHost() string {
@@ -1011,7 +1093,7 @@ type CordonResponse struct {
 
 func (x *CordonResponse) Reset() {
 	*x = CordonResponse{}
-	mi := &file_drover_v1_host_proto_msgTypes[7]
+	mi := &file_drover_v1_host_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1023,7 +1105,7 @@ func (x *CordonResponse) String() string {
 func (*CordonResponse) ProtoMessage() {}
 
 func (x *CordonResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[7]
+	mi := &file_drover_v1_host_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1036,7 +1118,7 @@ func (x *CordonResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CordonResponse.ProtoReflect.Descriptor instead.
 func (*CordonResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{7}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CordonResponse) GetHost() *Host {
@@ -1061,7 +1143,7 @@ type UncordonRequest struct {
 
 func (x *UncordonRequest) Reset() {
 	*x = UncordonRequest{}
-	mi := &file_drover_v1_host_proto_msgTypes[8]
+	mi := &file_drover_v1_host_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1073,7 +1155,7 @@ func (x *UncordonRequest) String() string {
 func (*UncordonRequest) ProtoMessage() {}
 
 func (x *UncordonRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[8]
+	mi := &file_drover_v1_host_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1086,7 +1168,7 @@ func (x *UncordonRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UncordonRequest.ProtoReflect.Descriptor instead.
 func (*UncordonRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{8}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *UncordonRequest) GetHost() string {
@@ -1123,7 +1205,7 @@ type UncordonResponse struct {
 
 func (x *UncordonResponse) Reset() {
 	*x = UncordonResponse{}
-	mi := &file_drover_v1_host_proto_msgTypes[9]
+	mi := &file_drover_v1_host_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1135,7 +1217,7 @@ func (x *UncordonResponse) String() string {
 func (*UncordonResponse) ProtoMessage() {}
 
 func (x *UncordonResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[9]
+	mi := &file_drover_v1_host_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1148,7 +1230,7 @@ func (x *UncordonResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UncordonResponse.ProtoReflect.Descriptor instead.
 func (*UncordonResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{9}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *UncordonResponse) GetHost() *Host {
@@ -1183,7 +1265,7 @@ type LabelRequest struct {
 
 func (x *LabelRequest) Reset() {
 	*x = LabelRequest{}
-	mi := &file_drover_v1_host_proto_msgTypes[10]
+	mi := &file_drover_v1_host_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1195,7 +1277,7 @@ func (x *LabelRequest) String() string {
 func (*LabelRequest) ProtoMessage() {}
 
 func (x *LabelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[10]
+	mi := &file_drover_v1_host_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1208,7 +1290,7 @@ func (x *LabelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelRequest.ProtoReflect.Descriptor instead.
 func (*LabelRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{10}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LabelRequest) GetHosts() []string {
@@ -1248,7 +1330,7 @@ type LabelResponse struct {
 
 func (x *LabelResponse) Reset() {
 	*x = LabelResponse{}
-	mi := &file_drover_v1_host_proto_msgTypes[11]
+	mi := &file_drover_v1_host_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1260,7 +1342,7 @@ func (x *LabelResponse) String() string {
 func (*LabelResponse) ProtoMessage() {}
 
 func (x *LabelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[11]
+	mi := &file_drover_v1_host_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1273,7 +1355,7 @@ func (x *LabelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelResponse.ProtoReflect.Descriptor instead.
 func (*LabelResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{11}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{12}
 }
 
 // TaintRequest changes all of the hosts or none.
@@ -1293,7 +1375,7 @@ type TaintRequest struct {
 
 func (x *TaintRequest) Reset() {
 	*x = TaintRequest{}
-	mi := &file_drover_v1_host_proto_msgTypes[12]
+	mi := &file_drover_v1_host_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1305,7 +1387,7 @@ func (x *TaintRequest) String() string {
 func (*TaintRequest) ProtoMessage() {}
 
 func (x *TaintRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[12]
+	mi := &file_drover_v1_host_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1318,7 +1400,7 @@ func (x *TaintRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaintRequest.ProtoReflect.Descriptor instead.
 func (*TaintRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{12}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TaintRequest) GetHosts() []string {
@@ -1358,7 +1440,7 @@ type TaintResponse struct {
 
 func (x *TaintResponse) Reset() {
 	*x = TaintResponse{}
-	mi := &file_drover_v1_host_proto_msgTypes[13]
+	mi := &file_drover_v1_host_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1452,7 @@ func (x *TaintResponse) String() string {
 func (*TaintResponse) ProtoMessage() {}
 
 func (x *TaintResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[13]
+	mi := &file_drover_v1_host_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1465,7 @@ func (x *TaintResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaintResponse.ProtoReflect.Descriptor instead.
 func (*TaintResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{13}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{14}
 }
 
 // FenceRequest names the host to fence.
@@ -1401,7 +1483,7 @@ type FenceRequest struct {
 
 func (x *FenceRequest) Reset() {
 	*x = FenceRequest{}
-	mi := &file_drover_v1_host_proto_msgTypes[14]
+	mi := &file_drover_v1_host_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1413,7 +1495,7 @@ func (x *FenceRequest) String() string {
 func (*FenceRequest) ProtoMessage() {}
 
 func (x *FenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[14]
+	mi := &file_drover_v1_host_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1426,7 +1508,7 @@ func (x *FenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FenceRequest.ProtoReflect.Descriptor instead.
 func (*FenceRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{14}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FenceRequest) GetHost() string {
@@ -1461,7 +1543,7 @@ type FenceResponse struct {
 
 func (x *FenceResponse) Reset() {
 	*x = FenceResponse{}
-	mi := &file_drover_v1_host_proto_msgTypes[15]
+	mi := &file_drover_v1_host_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1473,7 +1555,7 @@ func (x *FenceResponse) String() string {
 func (*FenceResponse) ProtoMessage() {}
 
 func (x *FenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[15]
+	mi := &file_drover_v1_host_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1486,7 +1568,7 @@ func (x *FenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FenceResponse.ProtoReflect.Descriptor instead.
 func (*FenceResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{15}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FenceResponse) GetHost() *Host {
@@ -1509,7 +1591,7 @@ type AcceptPoolRequest struct {
 
 func (x *AcceptPoolRequest) Reset() {
 	*x = AcceptPoolRequest{}
-	mi := &file_drover_v1_host_proto_msgTypes[16]
+	mi := &file_drover_v1_host_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1521,7 +1603,7 @@ func (x *AcceptPoolRequest) String() string {
 func (*AcceptPoolRequest) ProtoMessage() {}
 
 func (x *AcceptPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[16]
+	mi := &file_drover_v1_host_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1534,7 +1616,7 @@ func (x *AcceptPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptPoolRequest.ProtoReflect.Descriptor instead.
 func (*AcceptPoolRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{16}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AcceptPoolRequest) GetHost() string {
@@ -1562,7 +1644,7 @@ type AcceptPoolResponse struct {
 
 func (x *AcceptPoolResponse) Reset() {
 	*x = AcceptPoolResponse{}
-	mi := &file_drover_v1_host_proto_msgTypes[17]
+	mi := &file_drover_v1_host_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1656,7 @@ func (x *AcceptPoolResponse) String() string {
 func (*AcceptPoolResponse) ProtoMessage() {}
 
 func (x *AcceptPoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_host_proto_msgTypes[17]
+	mi := &file_drover_v1_host_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1669,7 @@ func (x *AcceptPoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptPoolResponse.ProtoReflect.Descriptor instead.
 func (*AcceptPoolResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{17}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AcceptPoolResponse) GetId() string {
@@ -1609,7 +1691,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\xfd\v\n" +
+	"\x0e_unschedulable\"\xbe\f\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -1651,10 +1733,16 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"rebootTime\x129\n" +
 	"\bplatform\x18! \x01(\v2\x17.drover.v1.HostPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x12+\n" +
 	"\x05files\x18\" \x03(\v2\x0f.drover.v1.FileB\x04\xe8\x84\x1c\x02R\x05files\x12)\n" +
-	"\rrehearsal_due\x18# \x01(\bB\x04\xe8\x84\x1c\x03R\frehearsalDue\x1a;\n" +
+	"\rrehearsal_due\x18# \x01(\bB\x04\xe8\x84\x1c\x03R\frehearsalDue\x12?\n" +
+	"\fstack_change\x18( \x01(\v2\x16.drover.v1.StackChangeB\x04\xe8\x84\x1c\x03R\vstackChange\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb1\x01\n" +
+	"\vStackChange\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12$\n" +
+	"\x04from\x18\x02 \x01(\v2\x10.drover.v1.StackR\x04from\x12#\n" +
+	"\rlost_features\x18\x03 \x03(\tR\flostFeatures\x12'\n" +
+	"\x0fgained_features\x18\x04 \x03(\tR\x0egainedFeatures\"h\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
@@ -1758,7 +1846,7 @@ func file_drover_v1_host_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_drover_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_drover_v1_host_proto_goTypes = []any{
 	(StrayState)(0),               // 0: drover.v1.StrayState
 	(PoolFault)(0),                // 1: drover.v1.PoolFault
@@ -1767,80 +1855,85 @@ var file_drover_v1_host_proto_goTypes = []any{
 	(*Host)(nil),                  // 4: drover.v1.Host
 	(*HostSpec)(nil),              // 5: drover.v1.HostSpec
 	(*HostStatus)(nil),            // 6: drover.v1.HostStatus
-	(*Pool)(nil),                  // 7: drover.v1.Pool
-	(*StrayDomain)(nil),           // 8: drover.v1.StrayDomain
-	(*PoolProblem)(nil),           // 9: drover.v1.PoolProblem
-	(*CordonRequest)(nil),         // 10: drover.v1.CordonRequest
-	(*CordonResponse)(nil),        // 11: drover.v1.CordonResponse
-	(*UncordonRequest)(nil),       // 12: drover.v1.UncordonRequest
-	(*UncordonResponse)(nil),      // 13: drover.v1.UncordonResponse
-	(*LabelRequest)(nil),          // 14: drover.v1.LabelRequest
-	(*LabelResponse)(nil),         // 15: drover.v1.LabelResponse
-	(*TaintRequest)(nil),          // 16: drover.v1.TaintRequest
-	(*TaintResponse)(nil),         // 17: drover.v1.TaintResponse
-	(*FenceRequest)(nil),          // 18: drover.v1.FenceRequest
-	(*FenceResponse)(nil),         // 19: drover.v1.FenceResponse
-	(*AcceptPoolRequest)(nil),     // 20: drover.v1.AcceptPoolRequest
-	(*AcceptPoolResponse)(nil),    // 21: drover.v1.AcceptPoolResponse
-	nil,                           // 22: drover.v1.HostStatus.HardwareEntry
-	nil,                           // 23: drover.v1.LabelRequest.SetEntry
-	(*ObjectMeta)(nil),            // 24: drover.v1.ObjectMeta
-	(*Taint)(nil),                 // 25: drover.v1.Taint
-	(*Resources)(nil),             // 26: drover.v1.Resources
-	(*CPU)(nil),                   // 27: drover.v1.CPU
-	(*Domain)(nil),                // 28: drover.v1.Domain
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
-	(*Fence)(nil),                 // 30: drover.v1.Fence
-	(*Survey)(nil),                // 31: drover.v1.Survey
-	(*HostPlatform)(nil),          // 32: drover.v1.HostPlatform
-	(*File)(nil),                  // 33: drover.v1.File
+	(*StackChange)(nil),           // 7: drover.v1.StackChange
+	(*Pool)(nil),                  // 8: drover.v1.Pool
+	(*StrayDomain)(nil),           // 9: drover.v1.StrayDomain
+	(*PoolProblem)(nil),           // 10: drover.v1.PoolProblem
+	(*CordonRequest)(nil),         // 11: drover.v1.CordonRequest
+	(*CordonResponse)(nil),        // 12: drover.v1.CordonResponse
+	(*UncordonRequest)(nil),       // 13: drover.v1.UncordonRequest
+	(*UncordonResponse)(nil),      // 14: drover.v1.UncordonResponse
+	(*LabelRequest)(nil),          // 15: drover.v1.LabelRequest
+	(*LabelResponse)(nil),         // 16: drover.v1.LabelResponse
+	(*TaintRequest)(nil),          // 17: drover.v1.TaintRequest
+	(*TaintResponse)(nil),         // 18: drover.v1.TaintResponse
+	(*FenceRequest)(nil),          // 19: drover.v1.FenceRequest
+	(*FenceResponse)(nil),         // 20: drover.v1.FenceResponse
+	(*AcceptPoolRequest)(nil),     // 21: drover.v1.AcceptPoolRequest
+	(*AcceptPoolResponse)(nil),    // 22: drover.v1.AcceptPoolResponse
+	nil,                           // 23: drover.v1.HostStatus.HardwareEntry
+	nil,                           // 24: drover.v1.LabelRequest.SetEntry
+	(*ObjectMeta)(nil),            // 25: drover.v1.ObjectMeta
+	(*Taint)(nil),                 // 26: drover.v1.Taint
+	(*Resources)(nil),             // 27: drover.v1.Resources
+	(*CPU)(nil),                   // 28: drover.v1.CPU
+	(*Domain)(nil),                // 29: drover.v1.Domain
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(*Fence)(nil),                 // 31: drover.v1.Fence
+	(*Survey)(nil),                // 32: drover.v1.Survey
+	(*HostPlatform)(nil),          // 33: drover.v1.HostPlatform
+	(*File)(nil),                  // 34: drover.v1.File
+	(*Stack)(nil),                 // 35: drover.v1.Stack
 }
 var file_drover_v1_host_proto_depIdxs = []int32{
-	24, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
+	25, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
 	5,  // 1: drover.v1.Host.spec:type_name -> drover.v1.HostSpec
 	6,  // 2: drover.v1.Host.status:type_name -> drover.v1.HostStatus
-	25, // 3: drover.v1.HostSpec.taints:type_name -> drover.v1.Taint
+	26, // 3: drover.v1.HostSpec.taints:type_name -> drover.v1.Taint
 	2,  // 4: drover.v1.HostStatus.phase:type_name -> drover.v1.HostPhase
-	26, // 5: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
-	26, // 6: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
-	27, // 7: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
+	27, // 5: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
+	27, // 6: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
+	28, // 7: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
 	3,  // 8: drover.v1.HostStatus.accelerator:type_name -> drover.v1.Accelerator
-	7,  // 9: drover.v1.HostStatus.pools:type_name -> drover.v1.Pool
-	22, // 10: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
-	28, // 11: drover.v1.HostStatus.foreign_domains:type_name -> drover.v1.Domain
-	29, // 12: drover.v1.HostStatus.silent_since:type_name -> google.protobuf.Timestamp
-	30, // 13: drover.v1.HostStatus.fence:type_name -> drover.v1.Fence
-	31, // 14: drover.v1.HostStatus.survey:type_name -> drover.v1.Survey
-	8,  // 15: drover.v1.HostStatus.stray_domains:type_name -> drover.v1.StrayDomain
-	9,  // 16: drover.v1.HostStatus.pool_problems:type_name -> drover.v1.PoolProblem
-	29, // 17: drover.v1.HostStatus.reboot_time:type_name -> google.protobuf.Timestamp
-	32, // 18: drover.v1.HostStatus.platform:type_name -> drover.v1.HostPlatform
-	33, // 19: drover.v1.HostStatus.files:type_name -> drover.v1.File
-	0,  // 20: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
-	1,  // 21: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
-	4,  // 22: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	4,  // 23: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	23, // 24: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
-	25, // 25: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
-	25, // 26: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
-	4,  // 27: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
-	10, // 28: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	12, // 29: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	14, // 30: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
-	16, // 31: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
-	18, // 32: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
-	20, // 33: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
-	11, // 34: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	13, // 35: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	15, // 36: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
-	17, // 37: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
-	19, // 38: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
-	21, // 39: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
-	34, // [34:40] is the sub-list for method output_type
-	28, // [28:34] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	8,  // 9: drover.v1.HostStatus.pools:type_name -> drover.v1.Pool
+	23, // 10: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
+	29, // 11: drover.v1.HostStatus.foreign_domains:type_name -> drover.v1.Domain
+	30, // 12: drover.v1.HostStatus.silent_since:type_name -> google.protobuf.Timestamp
+	31, // 13: drover.v1.HostStatus.fence:type_name -> drover.v1.Fence
+	32, // 14: drover.v1.HostStatus.survey:type_name -> drover.v1.Survey
+	9,  // 15: drover.v1.HostStatus.stray_domains:type_name -> drover.v1.StrayDomain
+	10, // 16: drover.v1.HostStatus.pool_problems:type_name -> drover.v1.PoolProblem
+	30, // 17: drover.v1.HostStatus.reboot_time:type_name -> google.protobuf.Timestamp
+	33, // 18: drover.v1.HostStatus.platform:type_name -> drover.v1.HostPlatform
+	34, // 19: drover.v1.HostStatus.files:type_name -> drover.v1.File
+	7,  // 20: drover.v1.HostStatus.stack_change:type_name -> drover.v1.StackChange
+	30, // 21: drover.v1.StackChange.time:type_name -> google.protobuf.Timestamp
+	35, // 22: drover.v1.StackChange.from:type_name -> drover.v1.Stack
+	0,  // 23: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
+	1,  // 24: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
+	4,  // 25: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	4,  // 26: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	24, // 27: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	26, // 28: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
+	26, // 29: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
+	4,  // 30: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
+	11, // 31: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	13, // 32: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	15, // 33: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	17, // 34: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
+	19, // 35: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
+	21, // 36: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
+	12, // 37: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	14, // 38: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	16, // 39: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	18, // 40: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
+	20, // 41: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
+	22, // 42: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
+	37, // [37:43] is the sub-list for method output_type
+	31, // [31:37] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }
@@ -1864,7 +1957,7 @@ func file_drover_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_host_proto_rawDesc), len(file_drover_v1_host_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
