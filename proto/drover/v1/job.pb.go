@@ -9,6 +9,7 @@ package droverv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -286,7 +287,11 @@ type Plan struct {
 	// The images that no other host has.
 	LastImages []string `protobuf:"bytes,4,rep,name=last_images,json=lastImages,proto3" json:"last_images,omitempty"`
 	// The guests that run on the drained hosts and are not their VMs, as HOST/DOMAIN. They block the drain.
-	StrayGuests   []string `protobuf:"bytes,5,rep,name=stray_guests,json=strayGuests,proto3" json:"stray_guests,omitempty"`
+	StrayGuests []string `protobuf:"bytes,5,rep,name=stray_guests,json=strayGuests,proto3" json:"stray_guests,omitempty"`
+	// How long the migrations would take in all. Unset if there are none. It does not include the shutdowns of VMs that stop.
+	Duration *durationpb.Duration `protobuf:"bytes,6,opt,name=duration,proto3" json:"duration,omitempty"`
+	// Its range.
+	DurationRange *Range `protobuf:"bytes,7,opt,name=duration_range,json=durationRange,proto3" json:"duration_range,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -352,6 +357,20 @@ func (x *Plan) GetLastImages() []string {
 func (x *Plan) GetStrayGuests() []string {
 	if x != nil {
 		return x.StrayGuests
+	}
+	return nil
+}
+
+func (x *Plan) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
+}
+
+func (x *Plan) GetDurationRange() *Range {
+	if x != nil {
+		return x.DurationRange
 	}
 	return nil
 }
@@ -633,7 +652,7 @@ var File_drover_v1_job_proto protoreflect.FileDescriptor
 
 const file_drover_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x13drover/v1/job.proto\x12\tdrover.v1\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc9\x01\n" +
+	"\x13drover/v1/job.proto\x12\tdrover.v1\x1a\x18drover/v1/forecast.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x02\n" +
 	"\x04Plan\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.drover.v1.StepR\x05steps\x125\n" +
 	"\n" +
@@ -643,7 +662,9 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"stoppedVms\x12\x1f\n" +
 	"\vlast_images\x18\x04 \x03(\tR\n" +
 	"lastImages\x12!\n" +
-	"\fstray_guests\x18\x05 \x03(\tR\vstrayGuests\"\xc3\x04\n" +
+	"\fstray_guests\x18\x05 \x03(\tR\vstrayGuests\x125\n" +
+	"\bduration\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bduration\x127\n" +
+	"\x0eduration_range\x18\a \x01(\v2\x10.drover.v1.RangeR\rdurationRange\"\xc3\x04\n" +
 	"\x04Step\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12)\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x11.drover.v1.ActionR\x06action\x12\x16\n" +
@@ -729,28 +750,32 @@ var file_drover_v1_job_proto_goTypes = []any{
 	(*Step)(nil),                  // 5: drover.v1.Step
 	(*JobStatus)(nil),             // 6: drover.v1.JobStatus
 	nil,                           // 7: drover.v1.Step.ReservedAmountsEntry
-	(*Resources)(nil),             // 8: drover.v1.Resources
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(AbortReason)(0),              // 10: drover.v1.AbortReason
+	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
+	(*Range)(nil),                 // 9: drover.v1.Range
+	(*Resources)(nil),             // 10: drover.v1.Resources
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(AbortReason)(0),              // 12: drover.v1.AbortReason
 }
 var file_drover_v1_job_proto_depIdxs = []int32{
 	5,  // 0: drover.v1.Plan.steps:type_name -> drover.v1.Step
 	0,  // 1: drover.v1.Plan.evacuation:type_name -> drover.v1.Evacuation
-	1,  // 2: drover.v1.Step.action:type_name -> drover.v1.Action
-	2,  // 3: drover.v1.Step.phase:type_name -> drover.v1.StepPhase
-	8,  // 4: drover.v1.Step.reserved:type_name -> drover.v1.Resources
-	7,  // 5: drover.v1.Step.reserved_amounts:type_name -> drover.v1.Step.ReservedAmountsEntry
-	3,  // 6: drover.v1.JobStatus.phase:type_name -> drover.v1.JobPhase
-	5,  // 7: drover.v1.JobStatus.steps:type_name -> drover.v1.Step
-	0,  // 8: drover.v1.JobStatus.evacuation:type_name -> drover.v1.Evacuation
-	9,  // 9: drover.v1.JobStatus.deadline:type_name -> google.protobuf.Timestamp
-	10, // 10: drover.v1.JobStatus.abort:type_name -> drover.v1.AbortReason
-	9,  // 11: drover.v1.JobStatus.end_time:type_name -> google.protobuf.Timestamp
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	8,  // 2: drover.v1.Plan.duration:type_name -> google.protobuf.Duration
+	9,  // 3: drover.v1.Plan.duration_range:type_name -> drover.v1.Range
+	1,  // 4: drover.v1.Step.action:type_name -> drover.v1.Action
+	2,  // 5: drover.v1.Step.phase:type_name -> drover.v1.StepPhase
+	10, // 6: drover.v1.Step.reserved:type_name -> drover.v1.Resources
+	7,  // 7: drover.v1.Step.reserved_amounts:type_name -> drover.v1.Step.ReservedAmountsEntry
+	3,  // 8: drover.v1.JobStatus.phase:type_name -> drover.v1.JobPhase
+	5,  // 9: drover.v1.JobStatus.steps:type_name -> drover.v1.Step
+	0,  // 10: drover.v1.JobStatus.evacuation:type_name -> drover.v1.Evacuation
+	11, // 11: drover.v1.JobStatus.deadline:type_name -> google.protobuf.Timestamp
+	12, // 12: drover.v1.JobStatus.abort:type_name -> drover.v1.AbortReason
+	11, // 13: drover.v1.JobStatus.end_time:type_name -> google.protobuf.Timestamp
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_job_proto_init() }
@@ -758,6 +783,7 @@ func file_drover_v1_job_proto_init() {
 	if File_drover_v1_job_proto != nil {
 		return
 	}
+	file_drover_v1_forecast_proto_init()
 	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_migration_proto_init()

@@ -318,6 +318,71 @@ func (Activity) EnumDescriptor() ([]byte, []int) {
 	return file_drover_v1_migration_proto_rawDescGZIP(), []int{4}
 }
 
+// Ending is how the copying of a migration ends.
+type Ending int32
+
+const (
+	// Not known.
+	Ending_ENDING_UNSPECIFIED Ending = 0
+	// It catches up with the guest.
+	Ending_ENDING_CONVERGES Ending = 1
+	// It catches up once the guest has been slowed.
+	Ending_ENDING_THROTTLED Ending = 2
+	// The guest moves before its memory.
+	Ending_ENDING_POST_COPY Ending = 3
+	// It is given up, as the passes no longer shrink.
+	Ending_ENDING_STUCK Ending = 4
+	// It is given up at its deadline.
+	Ending_ENDING_LATE Ending = 5
+)
+
+// Enum value maps for Ending.
+var (
+	Ending_name = map[int32]string{
+		0: "ENDING_UNSPECIFIED",
+		1: "ENDING_CONVERGES",
+		2: "ENDING_THROTTLED",
+		3: "ENDING_POST_COPY",
+		4: "ENDING_STUCK",
+		5: "ENDING_LATE",
+	}
+	Ending_value = map[string]int32{
+		"ENDING_UNSPECIFIED": 0,
+		"ENDING_CONVERGES":   1,
+		"ENDING_THROTTLED":   2,
+		"ENDING_POST_COPY":   3,
+		"ENDING_STUCK":       4,
+		"ENDING_LATE":        5,
+	}
+)
+
+func (x Ending) Enum() *Ending {
+	p := new(Ending)
+	*p = x
+	return p
+}
+
+func (x Ending) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Ending) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_migration_proto_enumTypes[5].Descriptor()
+}
+
+func (Ending) Type() protoreflect.EnumType {
+	return &file_drover_v1_migration_proto_enumTypes[5]
+}
+
+func (x Ending) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Ending.Descriptor instead.
+func (Ending) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_migration_proto_rawDescGZIP(), []int{5}
+}
+
 // Migration is one attempt to move a running VM, or the local disks of a stopped one. The latest thousand that have ended are kept.
 type Migration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -458,7 +523,7 @@ type MigrationSettings struct {
 	CompletionTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=completion_timeout,json=completionTimeout,proto3" json:"completion_timeout,omitempty"`
 	// How long it may go without sending anything. Default: 150s.
 	StallTimeout *durationpb.Duration `protobuf:"bytes,4,opt,name=stall_timeout,json=stallTimeout,proto3" json:"stall_timeout,omitempty"`
-	// For memory. Default: 2, or 1 where post-copy or the hosts need that.
+	// For memory. Default: from 2 to 8, as the link and the CPUs call for, or 1 where post-copy or the hosts need that.
 	ParallelConnections *int32 `protobuf:"varint,5,opt,name=parallel_connections,json=parallelConnections,proto3,oneof" json:"parallel_connections,omitempty"`
 	// The guest's CPUs may be slowed. Default: false.
 	AllowThrottling *bool `protobuf:"varint,6,opt,name=allow_throttling,json=allowThrottling,proto3,oneof" json:"allow_throttling,omitempty"`
@@ -606,7 +671,7 @@ type MigrationStatus struct {
 	PostCopy bool `protobuf:"varint,22,opt,name=post_copy,json=postCopy,proto3" json:"post_copy,omitempty"`
 	// The last sample. In the answers of Get and List, the latest.
 	Progress *MigrationProgress `protobuf:"bytes,23,opt,name=progress,proto3" json:"progress,omitempty"`
-	// Only in the answer to a dry run.
+	// The forecast, as it was when the migration began. Below feature level 3, only the answer to a dry run has it.
 	Estimate *Estimate `protobuf:"bytes,24,opt,name=estimate,proto3" json:"estimate,omitempty"`
 	// When the target reported that the guest runs there with all of its memory.
 	ArrivalTime *timestamppb.Timestamp `protobuf:"bytes,25,opt,name=arrival_time,json=arrivalTime,proto3" json:"arrival_time,omitempty"`
@@ -1068,8 +1133,24 @@ type Estimate struct {
 	DirtyBytesPerSecond *uint64 `protobuf:"varint,4,opt,name=dirty_bytes_per_second,json=dirtyBytesPerSecond,proto3,oneof" json:"dirty_bytes_per_second,omitempty"`
 	// The copying would catch up with the guest, without throttling or post-copy.
 	Converges bool `protobuf:"varint,5,opt,name=converges,proto3" json:"converges,omitempty"`
-	// Unset if it would be given up.
-	Duration      *durationpb.Duration `protobuf:"bytes,6,opt,name=duration,proto3" json:"duration,omitempty"`
+	// From the request to the outcome. Unset if it would be given up.
+	Duration *durationpb.Duration `protobuf:"bytes,6,opt,name=duration,proto3" json:"duration,omitempty"`
+	// How long the guest would be paused. Unset if it would be given up, or if the VM is stopped.
+	Downtime *durationpb.Duration `protobuf:"bytes,7,opt,name=downtime,proto3" json:"downtime,omitempty"`
+	// The range of the duration.
+	DurationRange *Range `protobuf:"bytes,8,opt,name=duration_range,json=durationRange,proto3" json:"duration_range,omitempty"`
+	// The range of the downtime.
+	DowntimeRange *Range `protobuf:"bytes,9,opt,name=downtime_range,json=downtimeRange,proto3" json:"downtime_range,omitempty"`
+	// How the copying would end.
+	Ending Ending `protobuf:"varint,10,opt,name=ending,proto3,enum=drover.v1.Ending" json:"ending,omitempty"`
+	// What would cross the link, repeats included.
+	SentBytes uint64 `protobuf:"varint,11,opt,name=sent_bytes,json=sentBytes,proto3" json:"sent_bytes,omitempty"`
+	// What was known of the guest.
+	Reading *Reading `protobuf:"bytes,12,opt,name=reading,proto3" json:"reading,omitempty"`
+	// What the link carried in a short test just before. It is 0 if there was none.
+	ProbedBytesPerSecond uint64 `protobuf:"varint,13,opt,name=probed_bytes_per_second,json=probedBytesPerSecond,proto3" json:"probed_bytes_per_second,omitempty"`
+	// What was not known, and has widened the ranges.
+	Unknown       []string `protobuf:"bytes,14,rep,name=unknown,proto3" json:"unknown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1142,6 +1223,62 @@ func (x *Estimate) GetConverges() bool {
 func (x *Estimate) GetDuration() *durationpb.Duration {
 	if x != nil {
 		return x.Duration
+	}
+	return nil
+}
+
+func (x *Estimate) GetDowntime() *durationpb.Duration {
+	if x != nil {
+		return x.Downtime
+	}
+	return nil
+}
+
+func (x *Estimate) GetDurationRange() *Range {
+	if x != nil {
+		return x.DurationRange
+	}
+	return nil
+}
+
+func (x *Estimate) GetDowntimeRange() *Range {
+	if x != nil {
+		return x.DowntimeRange
+	}
+	return nil
+}
+
+func (x *Estimate) GetEnding() Ending {
+	if x != nil {
+		return x.Ending
+	}
+	return Ending_ENDING_UNSPECIFIED
+}
+
+func (x *Estimate) GetSentBytes() uint64 {
+	if x != nil {
+		return x.SentBytes
+	}
+	return 0
+}
+
+func (x *Estimate) GetReading() *Reading {
+	if x != nil {
+		return x.Reading
+	}
+	return nil
+}
+
+func (x *Estimate) GetProbedBytesPerSecond() uint64 {
+	if x != nil {
+		return x.ProbedBytesPerSecond
+	}
+	return 0
+}
+
+func (x *Estimate) GetUnknown() []string {
+	if x != nil {
+		return x.Unknown
 	}
 	return nil
 }
@@ -1462,7 +1599,7 @@ var File_drover_v1_migration_proto protoreflect.FileDescriptor
 
 const file_drover_v1_migration_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/v1/migration.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/spelling.proto\x1a\x18drover/v1/survival.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n" +
+	"\x19drover/v1/migration.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/forecast.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/spelling.proto\x1a\x18drover/v1/survival.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n" +
 	"\tMigration\x121\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaR\bmetadata\x12,\n" +
 	"\x04spec\x18\x02 \x01(\v2\x18.drover.v1.MigrationSpecR\x04spec\x122\n" +
@@ -1547,14 +1684,24 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\ttime_left\x18\v \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\x12D\n" +
 	"\x10allowed_downtime\x18\f \x01(\v2\x19.google.protobuf.DurationR\x0fallowedDowntime\x12)\n" +
 	"\x10throttle_percent\x18\r \x01(\rR\x0fthrottlePercent\x123\n" +
-	"\aelapsed\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\aelapsed\"\x8a\x02\n" +
+	"\aelapsed\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\aelapsed\"\xac\x05\n" +
 	"\bEstimate\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\x12(\n" +
 	"\x10bytes_per_second\x18\x02 \x01(\x04R\x0ebytesPerSecond\x12\x14\n" +
 	"\x05basis\x18\x03 \x01(\tR\x05basis\x128\n" +
 	"\x16dirty_bytes_per_second\x18\x04 \x01(\x04H\x00R\x13dirtyBytesPerSecond\x88\x01\x01\x12\x1c\n" +
 	"\tconverges\x18\x05 \x01(\bR\tconverges\x125\n" +
-	"\bduration\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bdurationB\x19\n" +
+	"\bduration\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12;\n" +
+	"\bdowntime\x18\a \x01(\v2\x19.google.protobuf.DurationB\x04\xe8\x84\x1c\x03R\bdowntime\x12=\n" +
+	"\x0eduration_range\x18\b \x01(\v2\x10.drover.v1.RangeB\x04\xe8\x84\x1c\x03R\rdurationRange\x12=\n" +
+	"\x0edowntime_range\x18\t \x01(\v2\x10.drover.v1.RangeB\x04\xe8\x84\x1c\x03R\rdowntimeRange\x12/\n" +
+	"\x06ending\x18\n" +
+	" \x01(\x0e2\x11.drover.v1.EndingB\x04\xe8\x84\x1c\x03R\x06ending\x12#\n" +
+	"\n" +
+	"sent_bytes\x18\v \x01(\x04B\x04\xe8\x84\x1c\x03R\tsentBytes\x122\n" +
+	"\areading\x18\f \x01(\v2\x12.drover.v1.ReadingB\x04\xe8\x84\x1c\x03R\areading\x12;\n" +
+	"\x17probed_bytes_per_second\x18\r \x01(\x04B\x04\xe8\x84\x1c\x03R\x14probedBytesPerSecond\x12\x1e\n" +
+	"\aunknown\x18\x0e \x03(\tB\x04\xe8\x84\x1c\x03R\aunknownB\x19\n" +
 	"\x17_dirty_bytes_per_second\"5\n" +
 	"\rFollowRequest\x12$\n" +
 	"\tmigration\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\tmigration\"~\n" +
@@ -1604,7 +1751,14 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x13ACTIVITY_THROTTLING\x10\x03\x1a\x0e\xe2\x84\x1c\n" +
 	"Throttling\x12$\n" +
 	"\x12ACTIVITY_POST_COPY\x10\x04\x1a\f\xe2\x84\x1c\bPostCopy\x121\n" +
-	"\x19ACTIVITY_POST_COPY_BROKEN\x10\x05\x1a\x12\xe2\x84\x1c\x0ePostCopyBroken2\xd9\x01\n" +
+	"\x19ACTIVITY_POST_COPY_BROKEN\x10\x05\x1a\x12\xe2\x84\x1c\x0ePostCopyBroken*\xc6\x01\n" +
+	"\x06Ending\x12\x16\n" +
+	"\x12ENDING_UNSPECIFIED\x10\x00\x12#\n" +
+	"\x10ENDING_CONVERGES\x10\x01\x1a\r\xe2\x84\x1c\tConverges\x12#\n" +
+	"\x10ENDING_THROTTLED\x10\x02\x1a\r\xe2\x84\x1c\tThrottled\x12\"\n" +
+	"\x10ENDING_POST_COPY\x10\x03\x1a\f\xe2\x84\x1c\bPostCopy\x12\x1b\n" +
+	"\fENDING_STUCK\x10\x04\x1a\t\xe2\x84\x1c\x05Stuck\x12\x19\n" +
+	"\vENDING_LATE\x10\x05\x1a\b\xe2\x84\x1c\x04Late2\xd9\x01\n" +
 	"\x10MigrationService\x12D\n" +
 	"\x06Follow\x12\x18.drover.v1.FollowRequest\x1a\x19.drover.v1.FollowResponse\"\x03\x90\x02\x010\x01\x12=\n" +
 	"\x06Cancel\x12\x18.drover.v1.CancelRequest\x1a\x19.drover.v1.CancelResponse\x12@\n" +
@@ -1622,7 +1776,7 @@ func file_drover_v1_migration_proto_rawDescGZIP() []byte {
 	return file_drover_v1_migration_proto_rawDescData
 }
 
-var file_drover_v1_migration_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_drover_v1_migration_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
 var file_drover_v1_migration_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_drover_v1_migration_proto_goTypes = []any{
 	(Compression)(0),              // 0: drover.v1.Compression
@@ -1630,74 +1784,82 @@ var file_drover_v1_migration_proto_goTypes = []any{
 	(Verdict)(0),                  // 2: drover.v1.Verdict
 	(AbortReason)(0),              // 3: drover.v1.AbortReason
 	(Activity)(0),                 // 4: drover.v1.Activity
-	(*Migration)(nil),             // 5: drover.v1.Migration
-	(*MigrationSpec)(nil),         // 6: drover.v1.MigrationSpec
-	(*MigrationSettings)(nil),     // 7: drover.v1.MigrationSettings
-	(*MigrationStatus)(nil),       // 8: drover.v1.MigrationStatus
-	(*MigrationProgress)(nil),     // 9: drover.v1.MigrationProgress
-	(*Estimate)(nil),              // 10: drover.v1.Estimate
-	(*FollowRequest)(nil),         // 11: drover.v1.FollowRequest
-	(*FollowResponse)(nil),        // 12: drover.v1.FollowResponse
-	(*CancelRequest)(nil),         // 13: drover.v1.CancelRequest
-	(*CancelResponse)(nil),        // 14: drover.v1.CancelResponse
-	(*ResolveRequest)(nil),        // 15: drover.v1.ResolveRequest
-	(*ResolveResponse)(nil),       // 16: drover.v1.ResolveResponse
-	nil,                           // 17: drover.v1.MigrationStatus.ReservedAmountsEntry
-	(*ObjectMeta)(nil),            // 18: drover.v1.ObjectMeta
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*Resources)(nil),             // 21: drover.v1.Resources
-	(*Pool)(nil),                  // 22: drover.v1.Pool
-	(*Survival)(nil),              // 23: drover.v1.Survival
-	(*Stack)(nil),                 // 24: drover.v1.Stack
+	(Ending)(0),                   // 5: drover.v1.Ending
+	(*Migration)(nil),             // 6: drover.v1.Migration
+	(*MigrationSpec)(nil),         // 7: drover.v1.MigrationSpec
+	(*MigrationSettings)(nil),     // 8: drover.v1.MigrationSettings
+	(*MigrationStatus)(nil),       // 9: drover.v1.MigrationStatus
+	(*MigrationProgress)(nil),     // 10: drover.v1.MigrationProgress
+	(*Estimate)(nil),              // 11: drover.v1.Estimate
+	(*FollowRequest)(nil),         // 12: drover.v1.FollowRequest
+	(*FollowResponse)(nil),        // 13: drover.v1.FollowResponse
+	(*CancelRequest)(nil),         // 14: drover.v1.CancelRequest
+	(*CancelResponse)(nil),        // 15: drover.v1.CancelResponse
+	(*ResolveRequest)(nil),        // 16: drover.v1.ResolveRequest
+	(*ResolveResponse)(nil),       // 17: drover.v1.ResolveResponse
+	nil,                           // 18: drover.v1.MigrationStatus.ReservedAmountsEntry
+	(*ObjectMeta)(nil),            // 19: drover.v1.ObjectMeta
+	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*Resources)(nil),             // 22: drover.v1.Resources
+	(*Pool)(nil),                  // 23: drover.v1.Pool
+	(*Survival)(nil),              // 24: drover.v1.Survival
+	(*Stack)(nil),                 // 25: drover.v1.Stack
+	(*Range)(nil),                 // 26: drover.v1.Range
+	(*Reading)(nil),               // 27: drover.v1.Reading
 }
 var file_drover_v1_migration_proto_depIdxs = []int32{
-	18, // 0: drover.v1.Migration.metadata:type_name -> drover.v1.ObjectMeta
-	6,  // 1: drover.v1.Migration.spec:type_name -> drover.v1.MigrationSpec
-	8,  // 2: drover.v1.Migration.status:type_name -> drover.v1.MigrationStatus
-	7,  // 3: drover.v1.MigrationSpec.settings:type_name -> drover.v1.MigrationSettings
-	19, // 4: drover.v1.MigrationSettings.max_downtime:type_name -> google.protobuf.Duration
-	19, // 5: drover.v1.MigrationSettings.completion_timeout:type_name -> google.protobuf.Duration
-	19, // 6: drover.v1.MigrationSettings.stall_timeout:type_name -> google.protobuf.Duration
+	19, // 0: drover.v1.Migration.metadata:type_name -> drover.v1.ObjectMeta
+	7,  // 1: drover.v1.Migration.spec:type_name -> drover.v1.MigrationSpec
+	9,  // 2: drover.v1.Migration.status:type_name -> drover.v1.MigrationStatus
+	8,  // 3: drover.v1.MigrationSpec.settings:type_name -> drover.v1.MigrationSettings
+	20, // 4: drover.v1.MigrationSettings.max_downtime:type_name -> google.protobuf.Duration
+	20, // 5: drover.v1.MigrationSettings.completion_timeout:type_name -> google.protobuf.Duration
+	20, // 6: drover.v1.MigrationSettings.stall_timeout:type_name -> google.protobuf.Duration
 	0,  // 7: drover.v1.MigrationSettings.compression:type_name -> drover.v1.Compression
 	1,  // 8: drover.v1.MigrationStatus.phase:type_name -> drover.v1.MigrationPhase
-	20, // 9: drover.v1.MigrationStatus.deadline:type_name -> google.protobuf.Timestamp
-	20, // 10: drover.v1.MigrationStatus.verdict_time:type_name -> google.protobuf.Timestamp
-	20, // 11: drover.v1.MigrationStatus.end_time:type_name -> google.protobuf.Timestamp
-	19, // 12: drover.v1.MigrationStatus.downtime:type_name -> google.protobuf.Duration
+	21, // 9: drover.v1.MigrationStatus.deadline:type_name -> google.protobuf.Timestamp
+	21, // 10: drover.v1.MigrationStatus.verdict_time:type_name -> google.protobuf.Timestamp
+	21, // 11: drover.v1.MigrationStatus.end_time:type_name -> google.protobuf.Timestamp
+	20, // 12: drover.v1.MigrationStatus.downtime:type_name -> google.protobuf.Duration
 	2,  // 13: drover.v1.MigrationStatus.verdict:type_name -> drover.v1.Verdict
 	3,  // 14: drover.v1.MigrationStatus.abort:type_name -> drover.v1.AbortReason
-	21, // 15: drover.v1.MigrationStatus.reserved:type_name -> drover.v1.Resources
-	7,  // 16: drover.v1.MigrationStatus.settings:type_name -> drover.v1.MigrationSettings
-	22, // 17: drover.v1.MigrationStatus.copied_pools:type_name -> drover.v1.Pool
-	9,  // 18: drover.v1.MigrationStatus.progress:type_name -> drover.v1.MigrationProgress
-	10, // 19: drover.v1.MigrationStatus.estimate:type_name -> drover.v1.Estimate
-	20, // 20: drover.v1.MigrationStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	22, // 15: drover.v1.MigrationStatus.reserved:type_name -> drover.v1.Resources
+	8,  // 16: drover.v1.MigrationStatus.settings:type_name -> drover.v1.MigrationSettings
+	23, // 17: drover.v1.MigrationStatus.copied_pools:type_name -> drover.v1.Pool
+	10, // 18: drover.v1.MigrationStatus.progress:type_name -> drover.v1.MigrationProgress
+	11, // 19: drover.v1.MigrationStatus.estimate:type_name -> drover.v1.Estimate
+	21, // 20: drover.v1.MigrationStatus.arrival_time:type_name -> google.protobuf.Timestamp
 	2,  // 21: drover.v1.MigrationStatus.resolution:type_name -> drover.v1.Verdict
-	17, // 22: drover.v1.MigrationStatus.reserved_amounts:type_name -> drover.v1.MigrationStatus.ReservedAmountsEntry
-	23, // 23: drover.v1.MigrationStatus.survival:type_name -> drover.v1.Survival
-	24, // 24: drover.v1.MigrationStatus.source_stack:type_name -> drover.v1.Stack
-	24, // 25: drover.v1.MigrationStatus.target_stack:type_name -> drover.v1.Stack
+	18, // 22: drover.v1.MigrationStatus.reserved_amounts:type_name -> drover.v1.MigrationStatus.ReservedAmountsEntry
+	24, // 23: drover.v1.MigrationStatus.survival:type_name -> drover.v1.Survival
+	25, // 24: drover.v1.MigrationStatus.source_stack:type_name -> drover.v1.Stack
+	25, // 25: drover.v1.MigrationStatus.target_stack:type_name -> drover.v1.Stack
 	4,  // 26: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
-	19, // 27: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
-	19, // 28: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
-	19, // 29: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
-	19, // 30: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
-	5,  // 31: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
-	9,  // 32: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
-	5,  // 33: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
-	5,  // 34: drover.v1.ResolveResponse.migration:type_name -> drover.v1.Migration
-	11, // 35: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
-	13, // 36: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
-	15, // 37: drover.v1.MigrationService.Resolve:input_type -> drover.v1.ResolveRequest
-	12, // 38: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
-	14, // 39: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
-	16, // 40: drover.v1.MigrationService.Resolve:output_type -> drover.v1.ResolveResponse
-	38, // [38:41] is the sub-list for method output_type
-	35, // [35:38] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	20, // 27: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
+	20, // 28: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
+	20, // 29: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
+	20, // 30: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
+	20, // 31: drover.v1.Estimate.downtime:type_name -> google.protobuf.Duration
+	26, // 32: drover.v1.Estimate.duration_range:type_name -> drover.v1.Range
+	26, // 33: drover.v1.Estimate.downtime_range:type_name -> drover.v1.Range
+	5,  // 34: drover.v1.Estimate.ending:type_name -> drover.v1.Ending
+	27, // 35: drover.v1.Estimate.reading:type_name -> drover.v1.Reading
+	6,  // 36: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
+	10, // 37: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
+	6,  // 38: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
+	6,  // 39: drover.v1.ResolveResponse.migration:type_name -> drover.v1.Migration
+	12, // 40: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
+	14, // 41: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
+	16, // 42: drover.v1.MigrationService.Resolve:input_type -> drover.v1.ResolveRequest
+	13, // 43: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
+	15, // 44: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
+	17, // 45: drover.v1.MigrationService.Resolve:output_type -> drover.v1.ResolveResponse
+	43, // [43:46] is the sub-list for method output_type
+	40, // [40:43] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_migration_proto_init() }
@@ -1705,6 +1867,7 @@ func file_drover_v1_migration_proto_init() {
 	if File_drover_v1_migration_proto != nil {
 		return
 	}
+	file_drover_v1_forecast_proto_init()
 	file_drover_v1_host_proto_init()
 	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
@@ -1718,7 +1881,7 @@ func file_drover_v1_migration_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_migration_proto_rawDesc), len(file_drover_v1_migration_proto_rawDesc)),
-			NumEnums:      5,
+			NumEnums:      6,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -10,6 +10,7 @@ import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,6 +22,59 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
+
+// RolloutEffect is how a rollout hinders a guest.
+type RolloutEffect int32
+
+const (
+	// Not used.
+	RolloutEffect_ROLLOUT_EFFECT_UNSPECIFIED RolloutEffect = 0
+	// It has targets now, and would have none during or after the rollout.
+	RolloutEffect_ROLLOUT_EFFECT_STRANDED RolloutEffect = 1
+	// It can migrate to an upgraded host, and from there to none that has yet to be upgraded.
+	RolloutEffect_ROLLOUT_EFFECT_ONE_WAY RolloutEffect = 2
+)
+
+// Enum value maps for RolloutEffect.
+var (
+	RolloutEffect_name = map[int32]string{
+		0: "ROLLOUT_EFFECT_UNSPECIFIED",
+		1: "ROLLOUT_EFFECT_STRANDED",
+		2: "ROLLOUT_EFFECT_ONE_WAY",
+	}
+	RolloutEffect_value = map[string]int32{
+		"ROLLOUT_EFFECT_UNSPECIFIED": 0,
+		"ROLLOUT_EFFECT_STRANDED":    1,
+		"ROLLOUT_EFFECT_ONE_WAY":     2,
+	}
+)
+
+func (x RolloutEffect) Enum() *RolloutEffect {
+	p := new(RolloutEffect)
+	*p = x
+	return p
+}
+
+func (x RolloutEffect) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RolloutEffect) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_planning_proto_enumTypes[0].Descriptor()
+}
+
+func (RolloutEffect) Type() protoreflect.EnumType {
+	return &file_drover_v1_planning_proto_enumTypes[0]
+}
+
+func (x RolloutEffect) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RolloutEffect.Descriptor instead.
+func (RolloutEffect) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{0}
+}
 
 // CapacityRequest says which hosts to sum, and how to group them.
 type CapacityRequest struct {
@@ -974,9 +1028,13 @@ type WhatIfRequest struct {
 	// Every present host loses these CPU features.
 	DropFeatures []string `protobuf:"bytes,3,rep,name=drop_features,json=dropFeatures,proto3" json:"drop_features,omitempty"`
 	// How many of each VM's targets to name.
-	NamedTargets  uint32 `protobuf:"varint,4,opt,name=named_targets,json=namedTargets,proto3" json:"named_targets,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	NamedTargets uint32 `protobuf:"varint,4,opt,name=named_targets,json=namedTargets,proto3" json:"named_targets,omitempty"`
+	// The other hosts get the software of this one, one after the other. It does not go with without, add or drop_features.
+	UpgradeLike string `protobuf:"bytes,5,opt,name=upgrade_like,json=upgradeLike,proto3" json:"upgrade_like,omitempty"`
+	// With upgrade_like: only these hosts do.
+	UpgradeSelector string `protobuf:"bytes,6,opt,name=upgrade_selector,json=upgradeSelector,proto3" json:"upgrade_selector,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *WhatIfRequest) Reset() {
@@ -1035,6 +1093,20 @@ func (x *WhatIfRequest) GetNamedTargets() uint32 {
 		return x.NamedTargets
 	}
 	return 0
+}
+
+func (x *WhatIfRequest) GetUpgradeLike() string {
+	if x != nil {
+		return x.UpgradeLike
+	}
+	return ""
+}
+
+func (x *WhatIfRequest) GetUpgradeSelector() string {
+	if x != nil {
+		return x.UpgradeSelector
+	}
+	return ""
 }
 
 // AddedHost is a host that the cluster does not have yet. A fact that is left out rejects no VM.
@@ -1137,8 +1209,10 @@ type WhatIfResponse struct {
 	HostsWithoutCpu []string `protobuf:"bytes,2,rep,name=hosts_without_cpu,json=hostsWithoutCpu,proto3" json:"hosts_without_cpu,omitempty"`
 	// The hosts whose firmware, networks and versions were not judged, because they have no status.platform.
 	HostsWithoutPlatform []string `protobuf:"bytes,3,rep,name=hosts_without_platform,json=hostsWithoutPlatform,proto3" json:"hosts_without_platform,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Set for upgrade_like.
+	Rollout       *Rollout `protobuf:"bytes,4,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WhatIfResponse) Reset() {
@@ -1192,6 +1266,159 @@ func (x *WhatIfResponse) GetHostsWithoutPlatform() []string {
 	return nil
 }
 
+func (x *WhatIfResponse) GetRollout() *Rollout {
+	if x != nil {
+		return x.Rollout
+	}
+	return nil
+}
+
+// Rollout is what would come of giving other hosts the software of one.
+type Rollout struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The hosts that would change.
+	Hosts []string `protobuf:"bytes,1,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// What the upgrade did to the host that has had it. Unset if that is not known. The other hosts then keep their CPU features.
+	Change *StackChange `protobuf:"bytes,2,opt,name=change,proto3" json:"change,omitempty"`
+	// The guests that would be stranded, and then those that would be one-way.
+	Risks         []*RolloutRisk `protobuf:"bytes,3,rep,name=risks,proto3" json:"risks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rollout) Reset() {
+	*x = Rollout{}
+	mi := &file_drover_v1_planning_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rollout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rollout) ProtoMessage() {}
+
+func (x *Rollout) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_planning_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
+func (*Rollout) Descriptor() ([]byte, []int) {
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Rollout) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *Rollout) GetChange() *StackChange {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+func (x *Rollout) GetRisks() []*RolloutRisk {
+	if x != nil {
+		return x.Risks
+	}
+	return nil
+}
+
+// RolloutRisk is a guest that a rollout would hinder.
+type RolloutRisk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// The host that it runs on.
+	Host string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	// What would happen to it.
+	Effect RolloutEffect `protobuf:"varint,3,opt,name=effect,proto3,enum=drover.v1.RolloutEffect" json:"effect,omitempty"`
+	// Why.
+	Cause string `protobuf:"bytes,4,opt,name=cause,proto3" json:"cause,omitempty"`
+	// What would prevent it.
+	Remedy        string `protobuf:"bytes,5,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RolloutRisk) Reset() {
+	*x = RolloutRisk{}
+	mi := &file_drover_v1_planning_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RolloutRisk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RolloutRisk) ProtoMessage() {}
+
+func (x *RolloutRisk) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_planning_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RolloutRisk.ProtoReflect.Descriptor instead.
+func (*RolloutRisk) Descriptor() ([]byte, []int) {
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *RolloutRisk) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+func (x *RolloutRisk) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *RolloutRisk) GetEffect() RolloutEffect {
+	if x != nil {
+		return x.Effect
+	}
+	return RolloutEffect_ROLLOUT_EFFECT_UNSPECIFIED
+}
+
+func (x *RolloutRisk) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *RolloutRisk) GetRemedy() string {
+	if x != nil {
+		return x.Remedy
+	}
+	return ""
+}
+
 // WavesRequest describes a rolling maintenance.
 type WavesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1203,7 +1430,7 @@ type WavesRequest struct {
 
 func (x *WavesRequest) Reset() {
 	*x = WavesRequest{}
-	mi := &file_drover_v1_planning_proto_msgTypes[18]
+	mi := &file_drover_v1_planning_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1442,7 @@ func (x *WavesRequest) String() string {
 func (*WavesRequest) ProtoMessage() {}
 
 func (x *WavesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[18]
+	mi := &file_drover_v1_planning_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1455,7 @@ func (x *WavesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WavesRequest.ProtoReflect.Descriptor instead.
 func (*WavesRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{18}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WavesRequest) GetSpec() *MaintenanceSpec {
@@ -1246,14 +1473,18 @@ type WavesResponse struct {
 	// The Maintenance under way that Maintain would attach to, if there is one.
 	AttachesTo string `protobuf:"bytes,2,opt,name=attaches_to,json=attachesTo,proto3" json:"attaches_to,omitempty"`
 	// Why Maintain would refuse this spec now, if it would.
-	Refusal       string `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal string `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// How long the migrations and the settling of all waves would take. It does not include the work on the hosts.
+	Duration *durationpb.Duration `protobuf:"bytes,4,opt,name=duration,proto3" json:"duration,omitempty"`
+	// Its range.
+	DurationRange *Range `protobuf:"bytes,5,opt,name=duration_range,json=durationRange,proto3" json:"duration_range,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WavesResponse) Reset() {
 	*x = WavesResponse{}
-	mi := &file_drover_v1_planning_proto_msgTypes[19]
+	mi := &file_drover_v1_planning_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1496,7 @@ func (x *WavesResponse) String() string {
 func (*WavesResponse) ProtoMessage() {}
 
 func (x *WavesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[19]
+	mi := &file_drover_v1_planning_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1509,7 @@ func (x *WavesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WavesResponse.ProtoReflect.Descriptor instead.
 func (*WavesResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{19}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WavesResponse) GetWaves() []*Wave {
@@ -1302,6 +1533,20 @@ func (x *WavesResponse) GetRefusal() string {
 	return ""
 }
 
+func (x *WavesResponse) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
+}
+
+func (x *WavesResponse) GetDurationRange() *Range {
+	if x != nil {
+		return x.DurationRange
+	}
+	return nil
+}
+
 // Wave is some hosts that can be down together.
 type Wave struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1317,7 +1562,7 @@ type Wave struct {
 
 func (x *Wave) Reset() {
 	*x = Wave{}
-	mi := &file_drover_v1_planning_proto_msgTypes[20]
+	mi := &file_drover_v1_planning_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1574,7 @@ func (x *Wave) String() string {
 func (*Wave) ProtoMessage() {}
 
 func (x *Wave) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[20]
+	mi := &file_drover_v1_planning_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1587,7 @@ func (x *Wave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wave.ProtoReflect.Descriptor instead.
 func (*Wave) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{20}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Wave) GetHosts() []string {
@@ -1382,7 +1627,7 @@ type VMDefaultsRequest struct {
 
 func (x *VMDefaultsRequest) Reset() {
 	*x = VMDefaultsRequest{}
-	mi := &file_drover_v1_planning_proto_msgTypes[21]
+	mi := &file_drover_v1_planning_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1394,7 +1639,7 @@ func (x *VMDefaultsRequest) String() string {
 func (*VMDefaultsRequest) ProtoMessage() {}
 
 func (x *VMDefaultsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[21]
+	mi := &file_drover_v1_planning_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1407,7 +1652,7 @@ func (x *VMDefaultsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VMDefaultsRequest.ProtoReflect.Descriptor instead.
 func (*VMDefaultsRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{21}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *VMDefaultsRequest) GetVm() *VirtualMachine {
@@ -1435,7 +1680,7 @@ type VMDefaultsResponse struct {
 
 func (x *VMDefaultsResponse) Reset() {
 	*x = VMDefaultsResponse{}
-	mi := &file_drover_v1_planning_proto_msgTypes[22]
+	mi := &file_drover_v1_planning_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1692,7 @@ func (x *VMDefaultsResponse) String() string {
 func (*VMDefaultsResponse) ProtoMessage() {}
 
 func (x *VMDefaultsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[22]
+	mi := &file_drover_v1_planning_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1460,7 +1705,7 @@ func (x *VMDefaultsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VMDefaultsResponse.ProtoReflect.Descriptor instead.
 func (*VMDefaultsResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{22}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *VMDefaultsResponse) GetVm() *VirtualMachine {
@@ -1474,7 +1719,7 @@ var File_drover_v1_planning_proto protoreflect.FileDescriptor
 
 const file_drover_v1_planning_proto_rawDesc = "" +
 	"\n" +
-	"\x18drover/v1/planning.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x13drover/v1/job.proto\x1a\x18drover/v1/mobility.proto\x1a\x16drover/v1/object.proto\x1a\x17drover/v1/rolling.proto\x1a\x12drover/v1/vm.proto\"H\n" +
+	"\x18drover/v1/planning.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/forecast.proto\x1a\x14drover/v1/host.proto\x1a\x13drover/v1/job.proto\x1a\x18drover/v1/mobility.proto\x1a\x16drover/v1/object.proto\x1a\x17drover/v1/rolling.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\"H\n" +
 	"\x0fCapacityRequest\x12\x19\n" +
 	"\bby_label\x18\x01 \x01(\tR\abyLabel\x12\x1a\n" +
 	"\bselector\x18\x02 \x01(\tR\bselector\"D\n" +
@@ -1537,12 +1782,14 @@ const file_drover_v1_planning_proto_rawDesc = "" +
 	"compatible\x18\x01 \x01(\bR\n" +
 	"compatible\x12\x18\n" +
 	"\amissing\x18\x02 \x03(\tR\amissing\x12\x18\n" +
-	"\areasons\x18\x03 \x03(\tR\areasons\"\xaf\x01\n" +
+	"\areasons\x18\x03 \x03(\tR\areasons\"\x88\x02\n" +
 	"\rWhatIfRequest\x12\x18\n" +
 	"\awithout\x18\x01 \x03(\tR\awithout\x121\n" +
 	"\x03add\x18\x02 \x03(\v2\x14.drover.v1.AddedHostB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x03add\x12#\n" +
 	"\rdrop_features\x18\x03 \x03(\tR\fdropFeatures\x12,\n" +
-	"\rnamed_targets\x18\x04 \x01(\rB\a\xbaH\x04*\x02\x18 R\fnamedTargets\"\xc7\x02\n" +
+	"\rnamed_targets\x18\x04 \x01(\rB\a\xbaH\x04*\x02\x18 R\fnamedTargets\x12!\n" +
+	"\fupgrade_like\x18\x05 \x01(\tR\vupgradeLike\x124\n" +
+	"\x10upgrade_selector\x18\x06 \x01(\tB\t\xbaH\x06r\x04\x18\x80\x80\x04R\x0fupgradeSelector\"\xc7\x02\n" +
 	"\tAddedHost\x12\x1a\n" +
 	"\x04name\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04name\x128\n" +
 	"\x06labels\x18\x02 \x03(\v2 .drover.v1.AddedHost.LabelsEntryR\x06labels\x12 \n" +
@@ -1553,18 +1800,31 @@ const file_drover_v1_planning_proto_rawDesc = "" +
 	"\x13newest_machine_type\x18\x06 \x01(\tR\x11newestMachineType\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc7\x01\n" +
 	"\x0eWhatIfResponse\x12%\n" +
 	"\x03vms\x18\x01 \x03(\v2\x13.drover.v1.MobilityR\x03vms\x12*\n" +
 	"\x11hosts_without_cpu\x18\x02 \x03(\tR\x0fhostsWithoutCpu\x124\n" +
-	"\x16hosts_without_platform\x18\x03 \x03(\tR\x14hostsWithoutPlatform\"F\n" +
+	"\x16hosts_without_platform\x18\x03 \x03(\tR\x14hostsWithoutPlatform\x12,\n" +
+	"\arollout\x18\x04 \x01(\v2\x12.drover.v1.RolloutR\arollout\"}\n" +
+	"\aRollout\x12\x14\n" +
+	"\x05hosts\x18\x01 \x03(\tR\x05hosts\x12.\n" +
+	"\x06change\x18\x02 \x01(\v2\x16.drover.v1.StackChangeR\x06change\x12,\n" +
+	"\x05risks\x18\x03 \x03(\v2\x16.drover.v1.RolloutRiskR\x05risks\"\x91\x01\n" +
+	"\vRolloutRisk\x12\x0e\n" +
+	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x12\n" +
+	"\x04host\x18\x02 \x01(\tR\x04host\x120\n" +
+	"\x06effect\x18\x03 \x01(\x0e2\x18.drover.v1.RolloutEffectR\x06effect\x12\x14\n" +
+	"\x05cause\x18\x04 \x01(\tR\x05cause\x12\x16\n" +
+	"\x06remedy\x18\x05 \x01(\tR\x06remedy\"F\n" +
 	"\fWavesRequest\x126\n" +
-	"\x04spec\x18\x01 \x01(\v2\x1a.drover.v1.MaintenanceSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\"q\n" +
+	"\x04spec\x18\x01 \x01(\v2\x1a.drover.v1.MaintenanceSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\"\xe1\x01\n" +
 	"\rWavesResponse\x12%\n" +
 	"\x05waves\x18\x01 \x03(\v2\x0f.drover.v1.WaveR\x05waves\x12\x1f\n" +
 	"\vattaches_to\x18\x02 \x01(\tR\n" +
 	"attachesTo\x12\x18\n" +
-	"\arefusal\x18\x03 \x01(\tR\arefusal\"]\n" +
+	"\arefusal\x18\x03 \x01(\tR\arefusal\x125\n" +
+	"\bduration\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bduration\x127\n" +
+	"\x0eduration_range\x18\x05 \x01(\v2\x10.drover.v1.RangeR\rdurationRange\"]\n" +
 	"\x04Wave\x12\x14\n" +
 	"\x05hosts\x18\x01 \x03(\tR\x05hosts\x12#\n" +
 	"\x04plan\x18\x02 \x01(\v2\x0f.drover.v1.PlanR\x04plan\x12\x1a\n" +
@@ -1574,7 +1834,12 @@ const file_drover_v1_planning_proto_rawDesc = "" +
 	"\n" +
 	"no_network\x18\x02 \x01(\bR\tnoNetwork\"?\n" +
 	"\x12VMDefaultsResponse\x12)\n" +
-	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm2\x9a\x04\n" +
+	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm*\x82\x01\n" +
+	"\rRolloutEffect\x12\x1e\n" +
+	"\x1aROLLOUT_EFFECT_UNSPECIFIED\x10\x00\x12)\n" +
+	"\x17ROLLOUT_EFFECT_STRANDED\x10\x01\x1a\f\xe2\x84\x1c\bStranded\x12&\n" +
+	"\x16ROLLOUT_EFFECT_ONE_WAY\x10\x02\x1a\n" +
+	"\xe2\x84\x1c\x06OneWay2\x9a\x04\n" +
 	"\x0fPlanningService\x12H\n" +
 	"\bCapacity\x12\x1a.drover.v1.CapacityRequest\x1a\x1b.drover.v1.CapacityResponse\"\x03\x90\x02\x01\x12N\n" +
 	"\n" +
@@ -1599,85 +1864,98 @@ func file_drover_v1_planning_proto_rawDescGZIP() []byte {
 	return file_drover_v1_planning_proto_rawDescData
 }
 
-var file_drover_v1_planning_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_drover_v1_planning_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_drover_v1_planning_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_drover_v1_planning_proto_goTypes = []any{
-	(*CapacityRequest)(nil),    // 0: drover.v1.CapacityRequest
-	(*CapacityResponse)(nil),   // 1: drover.v1.CapacityResponse
-	(*CapacityGroup)(nil),      // 2: drover.v1.CapacityGroup
-	(*CapacityUse)(nil),        // 3: drover.v1.CapacityUse
-	(*ResilienceRequest)(nil),  // 4: drover.v1.ResilienceRequest
-	(*ResilienceResponse)(nil), // 5: drover.v1.ResilienceResponse
-	(*HostLoss)(nil),           // 6: drover.v1.HostLoss
-	(*StrandedVM)(nil),         // 7: drover.v1.StrandedVM
-	(*BaselineRequest)(nil),    // 8: drover.v1.BaselineRequest
-	(*BaselineResponse)(nil),   // 9: drover.v1.BaselineResponse
-	(*BaselineHost)(nil),       // 10: drover.v1.BaselineHost
-	(*BaselineTradeoff)(nil),   // 11: drover.v1.BaselineTradeoff
-	(*CompareCPURequest)(nil),  // 12: drover.v1.CompareCPURequest
-	(*CPUOwner)(nil),           // 13: drover.v1.CPUOwner
-	(*CompareCPUResponse)(nil), // 14: drover.v1.CompareCPUResponse
-	(*WhatIfRequest)(nil),      // 15: drover.v1.WhatIfRequest
-	(*AddedHost)(nil),          // 16: drover.v1.AddedHost
-	(*WhatIfResponse)(nil),     // 17: drover.v1.WhatIfResponse
-	(*WavesRequest)(nil),       // 18: drover.v1.WavesRequest
-	(*WavesResponse)(nil),      // 19: drover.v1.WavesResponse
-	(*Wave)(nil),               // 20: drover.v1.Wave
-	(*VMDefaultsRequest)(nil),  // 21: drover.v1.VMDefaultsRequest
-	(*VMDefaultsResponse)(nil), // 22: drover.v1.VMDefaultsResponse
-	nil,                        // 23: drover.v1.AddedHost.LabelsEntry
-	(Evacuation)(0),            // 24: drover.v1.Evacuation
-	(*CPU)(nil),                // 25: drover.v1.CPU
-	(*CPUSpec)(nil),            // 26: drover.v1.CPUSpec
-	(Kind)(0),                  // 27: drover.v1.Kind
-	(Accelerator)(0),           // 28: drover.v1.Accelerator
-	(*Mobility)(nil),           // 29: drover.v1.Mobility
-	(*MaintenanceSpec)(nil),    // 30: drover.v1.MaintenanceSpec
-	(*Plan)(nil),               // 31: drover.v1.Plan
-	(*VirtualMachine)(nil),     // 32: drover.v1.VirtualMachine
+	(RolloutEffect)(0),          // 0: drover.v1.RolloutEffect
+	(*CapacityRequest)(nil),     // 1: drover.v1.CapacityRequest
+	(*CapacityResponse)(nil),    // 2: drover.v1.CapacityResponse
+	(*CapacityGroup)(nil),       // 3: drover.v1.CapacityGroup
+	(*CapacityUse)(nil),         // 4: drover.v1.CapacityUse
+	(*ResilienceRequest)(nil),   // 5: drover.v1.ResilienceRequest
+	(*ResilienceResponse)(nil),  // 6: drover.v1.ResilienceResponse
+	(*HostLoss)(nil),            // 7: drover.v1.HostLoss
+	(*StrandedVM)(nil),          // 8: drover.v1.StrandedVM
+	(*BaselineRequest)(nil),     // 9: drover.v1.BaselineRequest
+	(*BaselineResponse)(nil),    // 10: drover.v1.BaselineResponse
+	(*BaselineHost)(nil),        // 11: drover.v1.BaselineHost
+	(*BaselineTradeoff)(nil),    // 12: drover.v1.BaselineTradeoff
+	(*CompareCPURequest)(nil),   // 13: drover.v1.CompareCPURequest
+	(*CPUOwner)(nil),            // 14: drover.v1.CPUOwner
+	(*CompareCPUResponse)(nil),  // 15: drover.v1.CompareCPUResponse
+	(*WhatIfRequest)(nil),       // 16: drover.v1.WhatIfRequest
+	(*AddedHost)(nil),           // 17: drover.v1.AddedHost
+	(*WhatIfResponse)(nil),      // 18: drover.v1.WhatIfResponse
+	(*Rollout)(nil),             // 19: drover.v1.Rollout
+	(*RolloutRisk)(nil),         // 20: drover.v1.RolloutRisk
+	(*WavesRequest)(nil),        // 21: drover.v1.WavesRequest
+	(*WavesResponse)(nil),       // 22: drover.v1.WavesResponse
+	(*Wave)(nil),                // 23: drover.v1.Wave
+	(*VMDefaultsRequest)(nil),   // 24: drover.v1.VMDefaultsRequest
+	(*VMDefaultsResponse)(nil),  // 25: drover.v1.VMDefaultsResponse
+	nil,                         // 26: drover.v1.AddedHost.LabelsEntry
+	(Evacuation)(0),             // 27: drover.v1.Evacuation
+	(*CPU)(nil),                 // 28: drover.v1.CPU
+	(*CPUSpec)(nil),             // 29: drover.v1.CPUSpec
+	(Kind)(0),                   // 30: drover.v1.Kind
+	(Accelerator)(0),            // 31: drover.v1.Accelerator
+	(*Mobility)(nil),            // 32: drover.v1.Mobility
+	(*StackChange)(nil),         // 33: drover.v1.StackChange
+	(*MaintenanceSpec)(nil),     // 34: drover.v1.MaintenanceSpec
+	(*durationpb.Duration)(nil), // 35: google.protobuf.Duration
+	(*Range)(nil),               // 36: drover.v1.Range
+	(*Plan)(nil),                // 37: drover.v1.Plan
+	(*VirtualMachine)(nil),      // 38: drover.v1.VirtualMachine
 }
 var file_drover_v1_planning_proto_depIdxs = []int32{
-	2,  // 0: drover.v1.CapacityResponse.groups:type_name -> drover.v1.CapacityGroup
-	3,  // 1: drover.v1.CapacityGroup.cpu:type_name -> drover.v1.CapacityUse
-	3,  // 2: drover.v1.CapacityGroup.memory:type_name -> drover.v1.CapacityUse
-	6,  // 3: drover.v1.ResilienceResponse.losses:type_name -> drover.v1.HostLoss
-	24, // 4: drover.v1.HostLoss.restart:type_name -> drover.v1.Evacuation
-	7,  // 5: drover.v1.HostLoss.stranded:type_name -> drover.v1.StrandedVM
-	25, // 6: drover.v1.BaselineResponse.cpu:type_name -> drover.v1.CPU
-	26, // 7: drover.v1.BaselineResponse.spec:type_name -> drover.v1.CPUSpec
-	10, // 8: drover.v1.BaselineResponse.hosts:type_name -> drover.v1.BaselineHost
-	11, // 9: drover.v1.BaselineResponse.tradeoffs:type_name -> drover.v1.BaselineTradeoff
-	13, // 10: drover.v1.CompareCPURequest.guest:type_name -> drover.v1.CPUOwner
-	13, // 11: drover.v1.CompareCPURequest.host:type_name -> drover.v1.CPUOwner
-	27, // 12: drover.v1.CPUOwner.kind:type_name -> drover.v1.Kind
-	16, // 13: drover.v1.WhatIfRequest.add:type_name -> drover.v1.AddedHost
-	23, // 14: drover.v1.AddedHost.labels:type_name -> drover.v1.AddedHost.LabelsEntry
-	25, // 15: drover.v1.AddedHost.cpu:type_name -> drover.v1.CPU
-	28, // 16: drover.v1.AddedHost.accelerator:type_name -> drover.v1.Accelerator
-	29, // 17: drover.v1.WhatIfResponse.vms:type_name -> drover.v1.Mobility
-	30, // 18: drover.v1.WavesRequest.spec:type_name -> drover.v1.MaintenanceSpec
-	20, // 19: drover.v1.WavesResponse.waves:type_name -> drover.v1.Wave
-	31, // 20: drover.v1.Wave.plan:type_name -> drover.v1.Plan
-	32, // 21: drover.v1.VMDefaultsRequest.vm:type_name -> drover.v1.VirtualMachine
-	32, // 22: drover.v1.VMDefaultsResponse.vm:type_name -> drover.v1.VirtualMachine
-	0,  // 23: drover.v1.PlanningService.Capacity:input_type -> drover.v1.CapacityRequest
-	4,  // 24: drover.v1.PlanningService.Resilience:input_type -> drover.v1.ResilienceRequest
-	8,  // 25: drover.v1.PlanningService.Baseline:input_type -> drover.v1.BaselineRequest
-	12, // 26: drover.v1.PlanningService.CompareCPU:input_type -> drover.v1.CompareCPURequest
-	15, // 27: drover.v1.PlanningService.WhatIf:input_type -> drover.v1.WhatIfRequest
-	18, // 28: drover.v1.PlanningService.Waves:input_type -> drover.v1.WavesRequest
-	21, // 29: drover.v1.PlanningService.VMDefaults:input_type -> drover.v1.VMDefaultsRequest
-	1,  // 30: drover.v1.PlanningService.Capacity:output_type -> drover.v1.CapacityResponse
-	5,  // 31: drover.v1.PlanningService.Resilience:output_type -> drover.v1.ResilienceResponse
-	9,  // 32: drover.v1.PlanningService.Baseline:output_type -> drover.v1.BaselineResponse
-	14, // 33: drover.v1.PlanningService.CompareCPU:output_type -> drover.v1.CompareCPUResponse
-	17, // 34: drover.v1.PlanningService.WhatIf:output_type -> drover.v1.WhatIfResponse
-	19, // 35: drover.v1.PlanningService.Waves:output_type -> drover.v1.WavesResponse
-	22, // 36: drover.v1.PlanningService.VMDefaults:output_type -> drover.v1.VMDefaultsResponse
-	30, // [30:37] is the sub-list for method output_type
-	23, // [23:30] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	3,  // 0: drover.v1.CapacityResponse.groups:type_name -> drover.v1.CapacityGroup
+	4,  // 1: drover.v1.CapacityGroup.cpu:type_name -> drover.v1.CapacityUse
+	4,  // 2: drover.v1.CapacityGroup.memory:type_name -> drover.v1.CapacityUse
+	7,  // 3: drover.v1.ResilienceResponse.losses:type_name -> drover.v1.HostLoss
+	27, // 4: drover.v1.HostLoss.restart:type_name -> drover.v1.Evacuation
+	8,  // 5: drover.v1.HostLoss.stranded:type_name -> drover.v1.StrandedVM
+	28, // 6: drover.v1.BaselineResponse.cpu:type_name -> drover.v1.CPU
+	29, // 7: drover.v1.BaselineResponse.spec:type_name -> drover.v1.CPUSpec
+	11, // 8: drover.v1.BaselineResponse.hosts:type_name -> drover.v1.BaselineHost
+	12, // 9: drover.v1.BaselineResponse.tradeoffs:type_name -> drover.v1.BaselineTradeoff
+	14, // 10: drover.v1.CompareCPURequest.guest:type_name -> drover.v1.CPUOwner
+	14, // 11: drover.v1.CompareCPURequest.host:type_name -> drover.v1.CPUOwner
+	30, // 12: drover.v1.CPUOwner.kind:type_name -> drover.v1.Kind
+	17, // 13: drover.v1.WhatIfRequest.add:type_name -> drover.v1.AddedHost
+	26, // 14: drover.v1.AddedHost.labels:type_name -> drover.v1.AddedHost.LabelsEntry
+	28, // 15: drover.v1.AddedHost.cpu:type_name -> drover.v1.CPU
+	31, // 16: drover.v1.AddedHost.accelerator:type_name -> drover.v1.Accelerator
+	32, // 17: drover.v1.WhatIfResponse.vms:type_name -> drover.v1.Mobility
+	19, // 18: drover.v1.WhatIfResponse.rollout:type_name -> drover.v1.Rollout
+	33, // 19: drover.v1.Rollout.change:type_name -> drover.v1.StackChange
+	20, // 20: drover.v1.Rollout.risks:type_name -> drover.v1.RolloutRisk
+	0,  // 21: drover.v1.RolloutRisk.effect:type_name -> drover.v1.RolloutEffect
+	34, // 22: drover.v1.WavesRequest.spec:type_name -> drover.v1.MaintenanceSpec
+	23, // 23: drover.v1.WavesResponse.waves:type_name -> drover.v1.Wave
+	35, // 24: drover.v1.WavesResponse.duration:type_name -> google.protobuf.Duration
+	36, // 25: drover.v1.WavesResponse.duration_range:type_name -> drover.v1.Range
+	37, // 26: drover.v1.Wave.plan:type_name -> drover.v1.Plan
+	38, // 27: drover.v1.VMDefaultsRequest.vm:type_name -> drover.v1.VirtualMachine
+	38, // 28: drover.v1.VMDefaultsResponse.vm:type_name -> drover.v1.VirtualMachine
+	1,  // 29: drover.v1.PlanningService.Capacity:input_type -> drover.v1.CapacityRequest
+	5,  // 30: drover.v1.PlanningService.Resilience:input_type -> drover.v1.ResilienceRequest
+	9,  // 31: drover.v1.PlanningService.Baseline:input_type -> drover.v1.BaselineRequest
+	13, // 32: drover.v1.PlanningService.CompareCPU:input_type -> drover.v1.CompareCPURequest
+	16, // 33: drover.v1.PlanningService.WhatIf:input_type -> drover.v1.WhatIfRequest
+	21, // 34: drover.v1.PlanningService.Waves:input_type -> drover.v1.WavesRequest
+	24, // 35: drover.v1.PlanningService.VMDefaults:input_type -> drover.v1.VMDefaultsRequest
+	2,  // 36: drover.v1.PlanningService.Capacity:output_type -> drover.v1.CapacityResponse
+	6,  // 37: drover.v1.PlanningService.Resilience:output_type -> drover.v1.ResilienceResponse
+	10, // 38: drover.v1.PlanningService.Baseline:output_type -> drover.v1.BaselineResponse
+	15, // 39: drover.v1.PlanningService.CompareCPU:output_type -> drover.v1.CompareCPUResponse
+	18, // 40: drover.v1.PlanningService.WhatIf:output_type -> drover.v1.WhatIfResponse
+	22, // 41: drover.v1.PlanningService.Waves:output_type -> drover.v1.WavesResponse
+	25, // 42: drover.v1.PlanningService.VMDefaults:output_type -> drover.v1.VMDefaultsResponse
+	36, // [36:43] is the sub-list for method output_type
+	29, // [29:36] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_planning_proto_init() }
@@ -1686,11 +1964,13 @@ func file_drover_v1_planning_proto_init() {
 		return
 	}
 	file_drover_v1_cpu_proto_init()
+	file_drover_v1_forecast_proto_init()
 	file_drover_v1_host_proto_init()
 	file_drover_v1_job_proto_init()
 	file_drover_v1_mobility_proto_init()
 	file_drover_v1_object_proto_init()
 	file_drover_v1_rolling_proto_init()
+	file_drover_v1_spelling_proto_init()
 	file_drover_v1_vm_proto_init()
 	file_drover_v1_planning_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
@@ -1698,13 +1978,14 @@ func file_drover_v1_planning_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_planning_proto_rawDesc), len(file_drover_v1_planning_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   24,
+			NumEnums:      1,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_drover_v1_planning_proto_goTypes,
 		DependencyIndexes: file_drover_v1_planning_proto_depIdxs,
+		EnumInfos:         file_drover_v1_planning_proto_enumTypes,
 		MessageInfos:      file_drover_v1_planning_proto_msgTypes,
 	}.Build()
 	File_drover_v1_planning_proto = out.File

@@ -43,7 +43,7 @@ type PlanningServiceClient interface {
 	Baseline(ctx context.Context, in *BaselineRequest, opts ...grpc.CallOption) (*BaselineResponse, error)
 	// CompareCPU says whether a guest's CPU can run on a host.
 	CompareCPU(ctx context.Context, in *CompareCPURequest, opts ...grpc.CallOption) (*CompareCPUResponse, error)
-	// WhatIf says where each running VM could migrate if hosts were added or removed, or lost CPU features.
+	// WhatIf says where each running VM could migrate if hosts were added, removed or upgraded, or lost CPU features.
 	WhatIf(ctx context.Context, in *WhatIfRequest, opts ...grpc.CallOption) (*WhatIfResponse, error)
 	// Waves plans a rolling maintenance. MaintenanceService.Maintain carries one out.
 	Waves(ctx context.Context, in *WavesRequest, opts ...grpc.CallOption) (*WavesResponse, error)
@@ -144,7 +144,7 @@ type PlanningServiceServer interface {
 	Baseline(context.Context, *BaselineRequest) (*BaselineResponse, error)
 	// CompareCPU says whether a guest's CPU can run on a host.
 	CompareCPU(context.Context, *CompareCPURequest) (*CompareCPUResponse, error)
-	// WhatIf says where each running VM could migrate if hosts were added or removed, or lost CPU features.
+	// WhatIf says where each running VM could migrate if hosts were added, removed or upgraded, or lost CPU features.
 	WhatIf(context.Context, *WhatIfRequest) (*WhatIfResponse, error)
 	// Waves plans a rolling maintenance. MaintenanceService.Maintain carries one out.
 	Waves(context.Context, *WavesRequest) (*WavesResponse, error)

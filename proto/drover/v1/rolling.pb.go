@@ -252,9 +252,11 @@ type MaintenanceSpec struct {
 	// How long to wait for a host and its stopped VMs to come back, and for what holds up a wave. Default: 30m.
 	HealthTimeout *durationpb.Duration `protobuf:"bytes,13,opt,name=health_timeout,json=healthTimeout,proto3" json:"health_timeout,omitempty"`
 	// How long one wave may take, including the wait for its turn and for the work. Default: 168h.
-	WaveTimeout   *durationpb.Duration `protobuf:"bytes,14,opt,name=wave_timeout,json=waveTimeout,proto3" json:"wave_timeout,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	WaveTimeout *durationpb.Duration `protobuf:"bytes,14,opt,name=wave_timeout,json=waveTimeout,proto3" json:"wave_timeout,omitempty"`
+	// Go on even if the upgrade that the first wave has had would strand guests, or make them one-way.
+	AllowStranding bool `protobuf:"varint,15,opt,name=allow_stranding,json=allowStranding,proto3" json:"allow_stranding,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *MaintenanceSpec) Reset() {
@@ -385,6 +387,13 @@ func (x *MaintenanceSpec) GetWaveTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *MaintenanceSpec) GetAllowStranding() bool {
+	if x != nil {
+		return x.AllowStranding
+	}
+	return false
+}
+
 // MaintenanceStatus is the progress of a Maintenance.
 type MaintenanceStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -414,9 +423,13 @@ type MaintenanceStatus struct {
 	// its name, and its spec with more confirmed_stops.
 	UnconfirmedStops []*Step `protobuf:"bytes,12,rep,name=unconfirmed_stops,json=unconfirmedStops,proto3" json:"unconfirmed_stops,omitempty"`
 	// Set while a safety rule holds up the wave. The message says which.
-	Wait          *MaintenanceWait `protobuf:"bytes,13,opt,name=wait,proto3" json:"wait,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Wait *MaintenanceWait `protobuf:"bytes,13,opt,name=wait,proto3" json:"wait,omitempty"`
+	// The hosts whose stack the work has changed, until the rest of the rollout has been checked against them.
+	Upgraded []string `protobuf:"bytes,14,rep,name=upgraded,proto3" json:"upgraded,omitempty"`
+	// That check has been made, or waived.
+	RolloutChecked bool `protobuf:"varint,15,opt,name=rollout_checked,json=rolloutChecked,proto3" json:"rollout_checked,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *MaintenanceStatus) Reset() {
@@ -540,6 +553,20 @@ func (x *MaintenanceStatus) GetWait() *MaintenanceWait {
 	return nil
 }
 
+func (x *MaintenanceStatus) GetUpgraded() []string {
+	if x != nil {
+		return x.Upgraded
+	}
+	return nil
+}
+
+func (x *MaintenanceStatus) GetRolloutChecked() bool {
+	if x != nil {
+		return x.RolloutChecked
+	}
+	return false
+}
+
 // MaintenanceWait is a wait for a safety rule.
 type MaintenanceWait struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -611,7 +638,9 @@ type WaveHost struct {
 	// While it settles: since when it has been ready without a break.
 	ReadySince *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=ready_since,json=readySince,proto3" json:"ready_since,omitempty"`
 	// After its work: when it fails unless it and its stopped VMs are back.
-	Deadline      *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Deadline *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// The ID of its stack before the work.
+	Stack         string `protobuf:"bytes,8,opt,name=stack,proto3" json:"stack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -693,6 +722,13 @@ func (x *WaveHost) GetDeadline() *timestamppb.Timestamp {
 		return x.Deadline
 	}
 	return nil
+}
+
+func (x *WaveHost) GetStack() string {
+	if x != nil {
+		return x.Stack
+	}
+	return ""
 }
 
 // MaintainRequest starts a maintenance, or attaches to one.
@@ -950,7 +986,8 @@ const file_drover_v1_rolling_proto_rawDesc = "" +
 	"\vMaintenance\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12.\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1a.drover.v1.MaintenanceSpecR\x04spec\x124\n" +
-	"\x06status\x18\x03 \x01(\v2\x1c.drover.v1.MaintenanceStatusR\x06status\"\xec\t\n" +
+	"\x06status\x18\x03 \x01(\v2\x1c.drover.v1.MaintenanceStatusR\x06status\"\x95\n" +
+	"\n" +
 	"\x0fMaintenanceSpec\x12%\n" +
 	"\bselector\x18\x01 \x01(\tB\t\xbaH\x06r\x04\x18\x80\x80\x04R\bselector\x12\x10\n" +
 	"\x03all\x18\x02 \x01(\bR\x03all\x12\x16\n" +
@@ -969,10 +1006,11 @@ const file_drover_v1_rolling_proto_rawDesc = "" +
 	"\x06settle\x18\f \x01(\v2\x19.google.protobuf.DurationR\x06settle\x12@\n" +
 	"\x0ehealth_timeout\x18\r \x01(\v2\x19.google.protobuf.DurationR\rhealthTimeout\x12\xa1\x01\n" +
 	"\fwave_timeout\x18\x0e \x01(\v2\x19.google.protobuf.DurationBc\xbaH`\xba\x01]\n" +
-	"\fwave_timeout\x12\x18must be from 1s to 8760h\x1a3this >= duration('1s') && this <= duration('8760h')R\vwaveTimeout:\xe8\x03\xbaH\xe4\x03\x1a\x8f\x01\n" +
+	"\fwave_timeout\x12\x18must be from 1s to 8760h\x1a3this >= duration('1s') && this <= duration('8760h')R\vwaveTimeout\x12'\n" +
+	"\x0fallow_stranding\x18\x0f \x01(\bR\x0eallowStranding:\xe8\x03\xbaH\xe4\x03\x1a\x8f\x01\n" +
 	"\x11maintenance.hosts\x12,needs either selector or all, or else resume\x1aLthis.all ? this.selector == '' : (this.selector.trim() != '' || this.resume)\x1aT\n" +
 	"\x12maintenance.resume\x12\x1ecannot both resume and restart\x1a\x1e!(this.resume && this.restart)\x1a\xf9\x01\n" +
-	"\x12maintenance.settle\x121settle must be from 0s to less than healthTimeout\x1a\xaf\x01(!has(this.settle) || this.settle >= duration('0s')) && (has(this.settle) ? this.settle : duration('15s')) < (has(this.health_timeout) ? this.health_timeout : duration('30m'))\"\x88\x04\n" +
+	"\x12maintenance.settle\x121settle must be from 0s to less than healthTimeout\x1a\xaf\x01(!has(this.settle) || this.settle >= duration('0s')) && (has(this.settle) ? this.settle : duration('15s')) < (has(this.health_timeout) ? this.health_timeout : duration('30m'))\"\xcd\x04\n" +
 	"\x11MaintenanceStatus\x12)\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x13.drover.v1.JobPhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x126\n" +
@@ -987,10 +1025,12 @@ const file_drover_v1_rolling_proto_rawDesc = "" +
 	" \x03(\v2\x0f.drover.v1.StepR\x05stops\x12!\n" +
 	"\fdrain_rounds\x18\v \x01(\rR\vdrainRounds\x12<\n" +
 	"\x11unconfirmed_stops\x18\f \x03(\v2\x0f.drover.v1.StepR\x10unconfirmedStops\x12.\n" +
-	"\x04wait\x18\r \x01(\v2\x1a.drover.v1.MaintenanceWaitR\x04wait\"[\n" +
+	"\x04wait\x18\r \x01(\v2\x1a.drover.v1.MaintenanceWaitR\x04wait\x12\x1a\n" +
+	"\bupgraded\x18\x0e \x03(\tR\bupgraded\x12'\n" +
+	"\x0frollout_checked\x18\x0f \x01(\bR\x0erolloutChecked\"[\n" +
 	"\x0fMaintenanceWait\x126\n" +
 	"\bdeadline\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x10\n" +
-	"\x03vms\x18\x02 \x03(\tR\x03vms\"\x96\x02\n" +
+	"\x03vms\x18\x02 \x03(\tR\x03vms\"\xac\x02\n" +
 	"\bWaveHost\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x18.drover.v1.WaveHostPhaseR\x05phase\x12\x18\n" +
@@ -1000,7 +1040,8 @@ const file_drover_v1_rolling_proto_rawDesc = "" +
 	"keepCordon\x12;\n" +
 	"\vready_since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"readySince\x126\n" +
-	"\bdeadline\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\x94\x01\n" +
+	"\bdeadline\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x14\n" +
+	"\x05stack\x18\b \x01(\tR\x05stack\"\x94\x01\n" +
 	"\x0fMaintainRequest\x126\n" +
 	"\x04spec\x18\x01 \x01(\v2\x1a.drover.v1.MaintenanceSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12'\n" +
 	"\n" +

@@ -10,6 +10,7 @@ import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -434,8 +435,11 @@ type VirtualMachineSpec struct {
 	// If its host goes silent, that is fenced, and the VM is started on another. Default: whether its
 	// group is HighlyAvailable.
 	HighlyAvailable *bool `protobuf:"varint,23,opt,name=highly_available,json=highlyAvailable,proto3,oneof" json:"highly_available,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The longest pause that the guest bears in a migration. One that cannot keep to it is refused. Left out of an
+	// apply, it stays as it is, and 0s removes it. Default: none.
+	MaxPause      *durationpb.Duration `protobuf:"bytes,24,opt,name=max_pause,json=maxPause,proto3" json:"max_pause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VirtualMachineSpec) Reset() {
@@ -627,6 +631,13 @@ func (x *VirtualMachineSpec) GetHighlyAvailable() bool {
 		return *x.HighlyAvailable
 	}
 	return false
+}
+
+func (x *VirtualMachineSpec) GetMaxPause() *durationpb.Duration {
+	if x != nil {
+		return x.MaxPause
+	}
+	return nil
 }
 
 // CloudInit is the files of a NoCloud seed. A viewer sees "(hidden)" in their place.
@@ -1169,7 +1180,9 @@ type VirtualMachineStatus struct {
 	// The guest is paused, or about to be, because Drover was asked to pause it. A stop ends only such a pause.
 	PauseOrdered bool `protobuf:"varint,52,opt,name=pause_ordered,json=pauseOrdered,proto3" json:"pause_ordered,omitempty"`
 	// The names that its drives have, or had at its last boot. If there are none, they follow from the positions in the spec.
-	DriveNames    []*DriveName `protobuf:"bytes,53,rep,name=drive_names,json=driveNames,proto3" json:"drive_names,omitempty"`
+	DriveNames []*DriveName `protobuf:"bytes,53,rep,name=drive_names,json=driveNames,proto3" json:"drive_names,omitempty"`
+	// For a VM with a max_pause: what its moves are judged by. It is replaced only when the guest's load has changed much.
+	Reading       *Reading `protobuf:"bytes,60,opt,name=reading,proto3" json:"reading,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1491,6 +1504,13 @@ func (x *VirtualMachineStatus) GetDriveNames() []*DriveName {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetReading() *Reading {
+	if x != nil {
+		return x.Reading
+	}
+	return nil
+}
+
 // DriveName is libvirt's name for one drive of a VM. It is stored, so that removing a drive renames no other.
 type DriveName struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1608,11 +1628,11 @@ var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
 	"\n" +
-	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x15drover/v1/trait.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
+	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x18drover/v1/forecast.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x15drover/v1/trait.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
 	"\x0eVirtualMachine\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.drover.v1.VirtualMachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12?\n" +
-	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\xb1\f\n" +
+	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\x80\x0e\n" +
 	"\x12VirtualMachineSpec\x12$\n" +
 	"\x05vcpus\x18\x01 \x01(\rB\x0e\xbaH\x05*\x03\x18\xff\x01\xb2\x85\x1c\x02\x01\x03R\x05vcpus\x12\x1d\n" +
 	"\x06memory\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x06memory\x12D\n" +
@@ -1642,7 +1662,9 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x0erestart_policy\x18\x15 \x01(\x0e2\x18.drover.v1.RestartPolicyB\r\xbaH\x05\x82\x01\x02\x10\x01\xb2\x85\x1c\x01\x04R\rrestartPolicy\x120\n" +
 	"\vpci_devices\x18\x16 \x03(\tB\x0f\xbaH\x05\x92\x01\x02\x10\x10\xb2\x85\x1c\x03\x01\x02\x03R\n" +
 	"pciDevices\x125\n" +
-	"\x10highly_available\x18\x17 \x01(\bB\x05\xb2\x85\x1c\x01\x04H\x01R\x0fhighlyAvailable\x88\x01\x01\x1a?\n" +
+	"\x10highly_available\x18\x17 \x01(\bB\x05\xb2\x85\x1c\x01\x04H\x01R\x0fhighlyAvailable\x88\x01\x01\x12\xcc\x01\n" +
+	"\tmax_pause\x18\x18 \x01(\v2\x19.google.protobuf.DurationB\x93\x01\xbaH\x86\x01\xba\x01\x82\x01\n" +
+	"\tmax_pause\x12'must be from 10ms to 1m, or 0s for none\x1aLthis == duration('0s') || this >= duration('10ms') && this <= duration('1m')\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x04R\bmaxPause\x1a?\n" +
 	"\x11NodeSelectorEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B#\n" +
@@ -1681,7 +1703,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\r\xbaH\x05\x82\x01\x02\x10\x01\xb2\x85\x1c\x01\x01R\x06format\"L\n" +
 	"\tInterface\x12&\n" +
 	"\anetwork\x18\x01 \x01(\tB\f\xbaH\x03\xc8\x01\x01\xb2\x85\x1c\x02\x01\x03R\anetwork\x12\x17\n" +
-	"\x03mac\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x03mac\"\xbf\x10\n" +
+	"\x03mac\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x03mac\"\xf3\x10\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -1731,7 +1753,8 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x0fearlier_results\x183 \x03(\v2\x1a.drover.v1.OperationResultB\x04\xe8\x84\x1c\x03R\x0eearlierResults\x12)\n" +
 	"\rpause_ordered\x184 \x01(\bB\x04\xe8\x84\x1c\x03R\fpauseOrdered\x12;\n" +
 	"\vdrive_names\x185 \x03(\v2\x14.drover.v1.DriveNameB\x04\xe8\x84\x1c\x03R\n" +
-	"driveNames\x1aE\n" +
+	"driveNames\x122\n" +
+	"\areading\x18< \x01(\v2\x12.drover.v1.ReadingB\x04\xe8\x84\x1c\x03R\areading\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01J\x04\b\x1c\x10\x1d\"p\n" +
@@ -1812,19 +1835,21 @@ var file_drover_v1_vm_proto_goTypes = []any{
 	(*Affinity)(nil),                 // 22: drover.v1.Affinity
 	(*Toleration)(nil),               // 23: drover.v1.Toleration
 	(*TopologySpreadConstraint)(nil), // 24: drover.v1.TopologySpreadConstraint
-	(*Resources)(nil),                // 25: drover.v1.Resources
-	(DiskFormat)(0),                  // 26: drover.v1.DiskFormat
-	(*CPU)(nil),                      // 27: drover.v1.CPU
-	(Accelerator)(0),                 // 28: drover.v1.Accelerator
-	(*timestamppb.Timestamp)(nil),    // 29: google.protobuf.Timestamp
-	(*Pool)(nil),                     // 30: drover.v1.Pool
-	(*Eviction)(nil),                 // 31: drover.v1.Eviction
-	(*Adoption)(nil),                 // 32: drover.v1.Adoption
-	(*Condition)(nil),                // 33: drover.v1.Condition
-	(*DriveChange)(nil),              // 34: drover.v1.DriveChange
-	(*GuestPlatform)(nil),            // 35: drover.v1.GuestPlatform
-	(*Operation)(nil),                // 36: drover.v1.Operation
-	(*OperationResult)(nil),          // 37: drover.v1.OperationResult
+	(*durationpb.Duration)(nil),      // 25: google.protobuf.Duration
+	(*Resources)(nil),                // 26: drover.v1.Resources
+	(DiskFormat)(0),                  // 27: drover.v1.DiskFormat
+	(*CPU)(nil),                      // 28: drover.v1.CPU
+	(Accelerator)(0),                 // 29: drover.v1.Accelerator
+	(*timestamppb.Timestamp)(nil),    // 30: google.protobuf.Timestamp
+	(*Pool)(nil),                     // 31: drover.v1.Pool
+	(*Eviction)(nil),                 // 32: drover.v1.Eviction
+	(*Adoption)(nil),                 // 33: drover.v1.Adoption
+	(*Condition)(nil),                // 34: drover.v1.Condition
+	(*DriveChange)(nil),              // 35: drover.v1.DriveChange
+	(*GuestPlatform)(nil),            // 36: drover.v1.GuestPlatform
+	(*Operation)(nil),                // 37: drover.v1.Operation
+	(*OperationResult)(nil),          // 38: drover.v1.OperationResult
+	(*Reading)(nil),                  // 39: drover.v1.Reading
 }
 var file_drover_v1_vm_proto_depIdxs = []int32{
 	18, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
@@ -1845,40 +1870,42 @@ var file_drover_v1_vm_proto_depIdxs = []int32{
 	8,  // 15: drover.v1.VirtualMachineSpec.cdroms:type_name -> drover.v1.CDROM
 	7,  // 16: drover.v1.VirtualMachineSpec.cloud_init:type_name -> drover.v1.CloudInit
 	0,  // 17: drover.v1.VirtualMachineSpec.restart_policy:type_name -> drover.v1.RestartPolicy
-	25, // 18: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
-	25, // 19: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
-	11, // 20: drover.v1.Boot.kernel:type_name -> drover.v1.Volume
-	11, // 21: drover.v1.Boot.initrd:type_name -> drover.v1.Volume
-	2,  // 22: drover.v1.Boot.firmware:type_name -> drover.v1.Firmware
-	11, // 23: drover.v1.Boot.variables:type_name -> drover.v1.Volume
-	26, // 24: drover.v1.Disk.format:type_name -> drover.v1.DiskFormat
-	3,  // 25: drover.v1.VirtualMachineStatus.phase:type_name -> drover.v1.VirtualMachinePhase
-	27, // 26: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
-	28, // 27: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
-	25, // 28: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
-	29, // 29: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
-	6,  // 30: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
-	30, // 31: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
-	3,  // 32: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
-	29, // 33: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
-	31, // 34: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
-	17, // 35: drover.v1.VirtualMachineStatus.preemption_attempts:type_name -> drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
-	32, // 36: drover.v1.VirtualMachineStatus.adoption:type_name -> drover.v1.Adoption
-	29, // 37: drover.v1.VirtualMachineStatus.restart_time:type_name -> google.protobuf.Timestamp
-	4,  // 38: drover.v1.VirtualMachineStatus.disposal:type_name -> drover.v1.Disposal
-	33, // 39: drover.v1.VirtualMachineStatus.conditions:type_name -> drover.v1.Condition
-	34, // 40: drover.v1.VirtualMachineStatus.drive_changes:type_name -> drover.v1.DriveChange
-	29, // 41: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
-	29, // 42: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
-	35, // 43: drover.v1.VirtualMachineStatus.platform:type_name -> drover.v1.GuestPlatform
-	36, // 44: drover.v1.VirtualMachineStatus.operation:type_name -> drover.v1.Operation
-	37, // 45: drover.v1.VirtualMachineStatus.earlier_results:type_name -> drover.v1.OperationResult
-	15, // 46: drover.v1.VirtualMachineStatus.drive_names:type_name -> drover.v1.DriveName
-	47, // [47:47] is the sub-list for method output_type
-	47, // [47:47] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	25, // 18: drover.v1.VirtualMachineSpec.max_pause:type_name -> google.protobuf.Duration
+	26, // 19: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
+	26, // 20: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
+	11, // 21: drover.v1.Boot.kernel:type_name -> drover.v1.Volume
+	11, // 22: drover.v1.Boot.initrd:type_name -> drover.v1.Volume
+	2,  // 23: drover.v1.Boot.firmware:type_name -> drover.v1.Firmware
+	11, // 24: drover.v1.Boot.variables:type_name -> drover.v1.Volume
+	27, // 25: drover.v1.Disk.format:type_name -> drover.v1.DiskFormat
+	3,  // 26: drover.v1.VirtualMachineStatus.phase:type_name -> drover.v1.VirtualMachinePhase
+	28, // 27: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
+	29, // 28: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
+	26, // 29: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
+	30, // 30: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
+	6,  // 31: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
+	31, // 32: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
+	3,  // 33: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
+	30, // 34: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	32, // 35: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
+	17, // 36: drover.v1.VirtualMachineStatus.preemption_attempts:type_name -> drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
+	33, // 37: drover.v1.VirtualMachineStatus.adoption:type_name -> drover.v1.Adoption
+	30, // 38: drover.v1.VirtualMachineStatus.restart_time:type_name -> google.protobuf.Timestamp
+	4,  // 39: drover.v1.VirtualMachineStatus.disposal:type_name -> drover.v1.Disposal
+	34, // 40: drover.v1.VirtualMachineStatus.conditions:type_name -> drover.v1.Condition
+	35, // 41: drover.v1.VirtualMachineStatus.drive_changes:type_name -> drover.v1.DriveChange
+	30, // 42: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
+	30, // 43: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
+	36, // 44: drover.v1.VirtualMachineStatus.platform:type_name -> drover.v1.GuestPlatform
+	37, // 45: drover.v1.VirtualMachineStatus.operation:type_name -> drover.v1.Operation
+	38, // 46: drover.v1.VirtualMachineStatus.earlier_results:type_name -> drover.v1.OperationResult
+	15, // 47: drover.v1.VirtualMachineStatus.drive_names:type_name -> drover.v1.DriveName
+	39, // 48: drover.v1.VirtualMachineStatus.reading:type_name -> drover.v1.Reading
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }
@@ -1890,6 +1917,7 @@ func file_drover_v1_vm_proto_init() {
 	file_drover_v1_condition_proto_init()
 	file_drover_v1_cpu_proto_init()
 	file_drover_v1_eviction_proto_init()
+	file_drover_v1_forecast_proto_init()
 	file_drover_v1_host_proto_init()
 	file_drover_v1_image_proto_init()
 	file_drover_v1_level_proto_init()

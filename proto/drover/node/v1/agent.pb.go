@@ -10,6 +10,7 @@ import (
 	v1 "github.com/drover-kvm/drover/proto/drover/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -23,6 +24,364 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// ReadGuestsRequest names some guests.
+type ReadGuestsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The guests.
+	Guests []*GuestToRead `protobuf:"bytes,1,rep,name=guests,proto3" json:"guests,omitempty"`
+	// How long to watch a guest at most. One that soon stops writing to new pages is watched for less.
+	Patience      *durationpb.Duration `protobuf:"bytes,2,opt,name=patience,proto3" json:"patience,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadGuestsRequest) Reset() {
+	*x = ReadGuestsRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadGuestsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadGuestsRequest) ProtoMessage() {}
+
+func (x *ReadGuestsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadGuestsRequest.ProtoReflect.Descriptor instead.
+func (*ReadGuestsRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *ReadGuestsRequest) GetGuests() []*GuestToRead {
+	if x != nil {
+		return x.Guests
+	}
+	return nil
+}
+
+func (x *ReadGuestsRequest) GetPatience() *durationpb.Duration {
+	if x != nil {
+		return x.Patience
+	}
+	return nil
+}
+
+// GuestToRead names a guest.
+type GuestToRead struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its UUID.
+	Uid string `protobuf:"bytes,1,opt,name=uid,proto3" json:"uid,omitempty"`
+	// Its disks that a migration may have to copy.
+	Disks []*v1.Disk `protobuf:"bytes,2,rep,name=disks,proto3" json:"disks,omitempty"`
+	// It is stopped, so it has only disks.
+	Stopped       bool `protobuf:"varint,3,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GuestToRead) Reset() {
+	*x = GuestToRead{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GuestToRead) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GuestToRead) ProtoMessage() {}
+
+func (x *GuestToRead) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GuestToRead.ProtoReflect.Descriptor instead.
+func (*GuestToRead) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *GuestToRead) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *GuestToRead) GetDisks() []*v1.Disk {
+	if x != nil {
+		return x.Disks
+	}
+	return nil
+}
+
+func (x *GuestToRead) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
+	}
+	return false
+}
+
+// ReadGuestsResponse holds the readings.
+type ReadGuestsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By UUID. A guest that is not here is left out.
+	Readings      map[string]*v1.Reading `protobuf:"bytes,1,rep,name=readings,proto3" json:"readings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadGuestsResponse) Reset() {
+	*x = ReadGuestsResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadGuestsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadGuestsResponse) ProtoMessage() {}
+
+func (x *ReadGuestsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadGuestsResponse.ProtoReflect.Descriptor instead.
+func (*ReadGuestsResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ReadGuestsResponse) GetReadings() map[string]*v1.Reading {
+	if x != nil {
+		return x.Readings
+	}
+	return nil
+}
+
+// ProbeLinkRequest names the other host.
+type ProbeLinkRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// The address of its agent.
+	Address       string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProbeLinkRequest) Reset() {
+	*x = ProbeLinkRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProbeLinkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProbeLinkRequest) ProtoMessage() {}
+
+func (x *ProbeLinkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProbeLinkRequest.ProtoReflect.Descriptor instead.
+func (*ProbeLinkRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ProbeLinkRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *ProbeLinkRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+// ProbeLinkResponse holds a rate.
+type ProbeLinkResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// See AbsorbResponse.
+	BytesPerSecond uint64 `protobuf:"varint,1,opt,name=bytes_per_second,json=bytesPerSecond,proto3" json:"bytes_per_second,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ProbeLinkResponse) Reset() {
+	*x = ProbeLinkResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProbeLinkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProbeLinkResponse) ProtoMessage() {}
+
+func (x *ProbeLinkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProbeLinkResponse.ProtoReflect.Descriptor instead.
+func (*ProbeLinkResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ProbeLinkResponse) GetBytesPerSecond() uint64 {
+	if x != nil {
+		return x.BytesPerSecond
+	}
+	return 0
+}
+
+// AbsorbRequest is a part of the test.
+type AbsorbRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Anything.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AbsorbRequest) Reset() {
+	*x = AbsorbRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AbsorbRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AbsorbRequest) ProtoMessage() {}
+
+func (x *AbsorbRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AbsorbRequest.ProtoReflect.Descriptor instead.
+func (*AbsorbRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *AbsorbRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// AbsorbResponse holds a rate.
+type AbsorbResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How fast the parts arrived. It is 0 if guests reach this host at another address, and so perhaps over another link.
+	BytesPerSecond uint64 `protobuf:"varint,1,opt,name=bytes_per_second,json=bytesPerSecond,proto3" json:"bytes_per_second,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *AbsorbResponse) Reset() {
+	*x = AbsorbResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AbsorbResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AbsorbResponse) ProtoMessage() {}
+
+func (x *AbsorbResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AbsorbResponse.ProtoReflect.Descriptor instead.
+func (*AbsorbResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *AbsorbResponse) GetBytesPerSecond() uint64 {
+	if x != nil {
+		return x.BytesPerSecond
+	}
+	return 0
+}
+
 // AttachRequest is typing.
 type AttachRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -34,7 +393,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[0]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46,7 +405,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[0]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -59,7 +418,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{0}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AttachRequest) GetRequest() *v1.ConsoleRequest {
@@ -80,7 +439,7 @@ type AttachResponse struct {
 
 func (x *AttachResponse) Reset() {
 	*x = AttachResponse{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[1]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -92,7 +451,7 @@ func (x *AttachResponse) String() string {
 func (*AttachResponse) ProtoMessage() {}
 
 func (x *AttachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[1]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -105,7 +464,7 @@ func (x *AttachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
 func (*AttachResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{1}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AttachResponse) GetOutput() []byte {
@@ -130,7 +489,7 @@ type TailRequest struct {
 
 func (x *TailRequest) Reset() {
 	*x = TailRequest{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[2]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -142,7 +501,7 @@ func (x *TailRequest) String() string {
 func (*TailRequest) ProtoMessage() {}
 
 func (x *TailRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[2]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -155,7 +514,7 @@ func (x *TailRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TailRequest.ProtoReflect.Descriptor instead.
 func (*TailRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{2}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TailRequest) GetName() string {
@@ -190,7 +549,7 @@ type TailResponse struct {
 
 func (x *TailResponse) Reset() {
 	*x = TailResponse{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[3]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -202,7 +561,7 @@ func (x *TailResponse) String() string {
 func (*TailResponse) ProtoMessage() {}
 
 func (x *TailResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[3]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -215,7 +574,7 @@ func (x *TailResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TailResponse.ProtoReflect.Descriptor instead.
 func (*TailResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TailResponse) GetOutput() []byte {
@@ -238,7 +597,7 @@ type RestartRequest struct {
 
 func (x *RestartRequest) Reset() {
 	*x = RestartRequest{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[4]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -250,7 +609,7 @@ func (x *RestartRequest) String() string {
 func (*RestartRequest) ProtoMessage() {}
 
 func (x *RestartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[4]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -263,7 +622,7 @@ func (x *RestartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartRequest.ProtoReflect.Descriptor instead.
 func (*RestartRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RestartRequest) GetUid() string {
@@ -289,7 +648,7 @@ type RestartResponse struct {
 
 func (x *RestartResponse) Reset() {
 	*x = RestartResponse{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[5]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -301,7 +660,7 @@ func (x *RestartResponse) String() string {
 func (*RestartResponse) ProtoMessage() {}
 
 func (x *RestartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[5]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -314,7 +673,7 @@ func (x *RestartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartResponse.ProtoReflect.Descriptor instead.
 func (*RestartResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 // MeasureRequest names a domain.
@@ -328,7 +687,7 @@ type MeasureRequest struct {
 
 func (x *MeasureRequest) Reset() {
 	*x = MeasureRequest{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[6]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -340,7 +699,7 @@ func (x *MeasureRequest) String() string {
 func (*MeasureRequest) ProtoMessage() {}
 
 func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[6]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -353,7 +712,7 @@ func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureRequest.ProtoReflect.Descriptor instead.
 func (*MeasureRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MeasureRequest) GetUid() string {
@@ -374,7 +733,7 @@ type MeasureResponse struct {
 
 func (x *MeasureResponse) Reset() {
 	*x = MeasureResponse{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[7]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +745,7 @@ func (x *MeasureResponse) String() string {
 func (*MeasureResponse) ProtoMessage() {}
 
 func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[7]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +758,7 @@ func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureResponse.ProtoReflect.Descriptor instead.
 func (*MeasureResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MeasureResponse) GetDirtyBytesPerSecond() uint64 {
@@ -420,7 +779,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[8]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -432,7 +791,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[8]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -445,7 +804,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *InspectRequest) GetDomain() string {
@@ -468,7 +827,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[9]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -480,7 +839,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[9]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -493,7 +852,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *InspectResponse) GetVm() *v1.VirtualMachine {
@@ -521,7 +880,7 @@ type PutImageRequest struct {
 
 func (x *PutImageRequest) Reset() {
 	*x = PutImageRequest{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[10]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -533,7 +892,7 @@ func (x *PutImageRequest) String() string {
 func (*PutImageRequest) ProtoMessage() {}
 
 func (x *PutImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[10]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -546,7 +905,7 @@ func (x *PutImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutImageRequest.ProtoReflect.Descriptor instead.
 func (*PutImageRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PutImageRequest) GetPart() *v1.UploadRequest {
@@ -567,7 +926,7 @@ type PutImageResponse struct {
 
 func (x *PutImageResponse) Reset() {
 	*x = PutImageResponse{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[11]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +938,7 @@ func (x *PutImageResponse) String() string {
 func (*PutImageResponse) ProtoMessage() {}
 
 func (x *PutImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[11]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +951,7 @@ func (x *PutImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutImageResponse.ProtoReflect.Descriptor instead.
 func (*PutImageResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PutImageResponse) GetSpec() *v1.ImageSpec {
@@ -613,7 +972,7 @@ type FetchImageRequest struct {
 
 func (x *FetchImageRequest) Reset() {
 	*x = FetchImageRequest{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[12]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -625,7 +984,7 @@ func (x *FetchImageRequest) String() string {
 func (*FetchImageRequest) ProtoMessage() {}
 
 func (x *FetchImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[12]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -638,7 +997,7 @@ func (x *FetchImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchImageRequest.ProtoReflect.Descriptor instead.
 func (*FetchImageRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FetchImageRequest) GetImage() *ImageSource {
@@ -657,7 +1016,7 @@ type FetchImageResponse struct {
 
 func (x *FetchImageResponse) Reset() {
 	*x = FetchImageResponse{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[13]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +1028,7 @@ func (x *FetchImageResponse) String() string {
 func (*FetchImageResponse) ProtoMessage() {}
 
 func (x *FetchImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[13]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +1041,7 @@ func (x *FetchImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchImageResponse.ProtoReflect.Descriptor instead.
 func (*FetchImageResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 // RemoveImageRequest names an image.
@@ -696,7 +1055,7 @@ type RemoveImageRequest struct {
 
 func (x *RemoveImageRequest) Reset() {
 	*x = RemoveImageRequest{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[14]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +1067,7 @@ func (x *RemoveImageRequest) String() string {
 func (*RemoveImageRequest) ProtoMessage() {}
 
 func (x *RemoveImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[14]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +1080,7 @@ func (x *RemoveImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImageRequest.ProtoReflect.Descriptor instead.
 func (*RemoveImageRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RemoveImageRequest) GetSha256() string {
@@ -740,7 +1099,7 @@ type RemoveImageResponse struct {
 
 func (x *RemoveImageResponse) Reset() {
 	*x = RemoveImageResponse{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[15]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -752,7 +1111,7 @@ func (x *RemoveImageResponse) String() string {
 func (*RemoveImageResponse) ProtoMessage() {}
 
 func (x *RemoveImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[15]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -765,7 +1124,7 @@ func (x *RemoveImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImageResponse.ProtoReflect.Descriptor instead.
 func (*RemoveImageResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 // FindVolumeRequest names a volume.
@@ -779,7 +1138,7 @@ type FindVolumeRequest struct {
 
 func (x *FindVolumeRequest) Reset() {
 	*x = FindVolumeRequest{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[16]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +1150,7 @@ func (x *FindVolumeRequest) String() string {
 func (*FindVolumeRequest) ProtoMessage() {}
 
 func (x *FindVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[16]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +1163,7 @@ func (x *FindVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindVolumeRequest.ProtoReflect.Descriptor instead.
 func (*FindVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *FindVolumeRequest) GetDisk() *v1.Disk {
@@ -827,7 +1186,7 @@ type FindVolumeResponse struct {
 
 func (x *FindVolumeResponse) Reset() {
 	*x = FindVolumeResponse{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[17]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +1198,7 @@ func (x *FindVolumeResponse) String() string {
 func (*FindVolumeResponse) ProtoMessage() {}
 
 func (x *FindVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[17]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +1211,7 @@ func (x *FindVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindVolumeResponse.ProtoReflect.Descriptor instead.
 func (*FindVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *FindVolumeResponse) GetFound() bool {
@@ -880,7 +1239,7 @@ type RememberPoolRequest struct {
 
 func (x *RememberPoolRequest) Reset() {
 	*x = RememberPoolRequest{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[18]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -892,7 +1251,7 @@ func (x *RememberPoolRequest) String() string {
 func (*RememberPoolRequest) ProtoMessage() {}
 
 func (x *RememberPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[18]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -905,7 +1264,7 @@ func (x *RememberPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RememberPoolRequest.ProtoReflect.Descriptor instead.
 func (*RememberPoolRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RememberPoolRequest) GetPool() string {
@@ -926,7 +1285,7 @@ type RememberPoolResponse struct {
 
 func (x *RememberPoolResponse) Reset() {
 	*x = RememberPoolResponse{}
-	mi := &file_drover_node_v1_agent_proto_msgTypes[19]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1297,7 @@ func (x *RememberPoolResponse) String() string {
 func (*RememberPoolResponse) ProtoMessage() {}
 
 func (x *RememberPoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_agent_proto_msgTypes[19]
+	mi := &file_drover_node_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1310,7 @@ func (x *RememberPoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RememberPoolResponse.ProtoReflect.Descriptor instead.
 func (*RememberPoolResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RememberPoolResponse) GetId() string {
@@ -965,7 +1324,28 @@ var File_drover_node_v1_agent_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x1adrover/node/v1/agent.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x15drover/v1/image.proto\x1a\x12drover/v1/vm.proto\x1a\x1adrover/v1/vm_service.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"D\n" +
+	"\x1adrover/node/v1/agent.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x18drover/v1/forecast.proto\x1a\x15drover/v1/image.proto\x1a\x12drover/v1/vm.proto\x1a\x1adrover/v1/vm_service.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x7f\n" +
+	"\x11ReadGuestsRequest\x123\n" +
+	"\x06guests\x18\x01 \x03(\v2\x1b.drover.node.v1.GuestToReadR\x06guests\x125\n" +
+	"\bpatience\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\bpatience\"`\n" +
+	"\vGuestToRead\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\tR\x03uid\x12%\n" +
+	"\x05disks\x18\x02 \x03(\v2\x0f.drover.v1.DiskR\x05disks\x12\x18\n" +
+	"\astopped\x18\x03 \x01(\bR\astopped\"\xb3\x01\n" +
+	"\x12ReadGuestsResponse\x12L\n" +
+	"\breadings\x18\x01 \x03(\v20.drover.node.v1.ReadGuestsResponse.ReadingsEntryR\breadings\x1aO\n" +
+	"\rReadingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.drover.v1.ReadingR\x05value:\x028\x01\"@\n" +
+	"\x10ProbeLinkRequest\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"=\n" +
+	"\x11ProbeLinkResponse\x12(\n" +
+	"\x10bytes_per_second\x18\x01 \x01(\x04R\x0ebytesPerSecond\"#\n" +
+	"\rAbsorbRequest\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\":\n" +
+	"\x0eAbsorbResponse\x12(\n" +
+	"\x10bytes_per_second\x18\x01 \x01(\x04R\x0ebytesPerSecond\"D\n" +
 	"\rAttachRequest\x123\n" +
 	"\arequest\x18\x01 \x01(\v2\x19.drover.v1.ConsoleRequestR\arequest\"(\n" +
 	"\x0eAttachResponse\x12\x16\n" +
@@ -1007,12 +1387,15 @@ const file_drover_node_v1_agent_proto_rawDesc = "" +
 	"\x13RememberPoolRequest\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\"&\n" +
 	"\x14RememberPoolResponse\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id2\xb0\x06\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id2\xd7\a\n" +
 	"\fAgentService\x12K\n" +
 	"\x06Attach\x12\x1d.drover.node.v1.AttachRequest\x1a\x1e.drover.node.v1.AttachResponse(\x010\x01\x12A\n" +
 	"\x04Tail\x12\x1b.drover.node.v1.TailRequest\x1a\x1c.drover.node.v1.TailResponse\x12J\n" +
 	"\aRestart\x12\x1e.drover.node.v1.RestartRequest\x1a\x1f.drover.node.v1.RestartResponse\x12J\n" +
-	"\aMeasure\x12\x1e.drover.node.v1.MeasureRequest\x1a\x1f.drover.node.v1.MeasureResponse\x12J\n" +
+	"\aMeasure\x12\x1e.drover.node.v1.MeasureRequest\x1a\x1f.drover.node.v1.MeasureResponse\x12S\n" +
+	"\n" +
+	"ReadGuests\x12!.drover.node.v1.ReadGuestsRequest\x1a\".drover.node.v1.ReadGuestsResponse\x12P\n" +
+	"\tProbeLink\x12 .drover.node.v1.ProbeLinkRequest\x1a!.drover.node.v1.ProbeLinkResponse\x12J\n" +
 	"\aInspect\x12\x1e.drover.node.v1.InspectRequest\x1a\x1f.drover.node.v1.InspectResponse\x12O\n" +
 	"\bPutImage\x12\x1f.drover.node.v1.PutImageRequest\x1a .drover.node.v1.PutImageResponse(\x01\x12S\n" +
 	"\n" +
@@ -1020,7 +1403,9 @@ const file_drover_node_v1_agent_proto_rawDesc = "" +
 	"\vRemoveImage\x12\".drover.node.v1.RemoveImageRequest\x1a#.drover.node.v1.RemoveImageResponse\x12S\n" +
 	"\n" +
 	"FindVolume\x12!.drover.node.v1.FindVolumeRequest\x1a\".drover.node.v1.FindVolumeResponse\x12Y\n" +
-	"\fRememberPool\x12#.drover.node.v1.RememberPoolRequest\x1a$.drover.node.v1.RememberPoolResponseB:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
+	"\fRememberPool\x12#.drover.node.v1.RememberPoolRequest\x1a$.drover.node.v1.RememberPoolResponse2X\n" +
+	"\vLinkService\x12I\n" +
+	"\x06Absorb\x12\x1d.drover.node.v1.AbsorbRequest\x1a\x1e.drover.node.v1.AbsorbResponse(\x01B:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
 
 var (
 	file_drover_node_v1_agent_proto_rawDescOnce sync.Once
@@ -1034,69 +1419,90 @@ func file_drover_node_v1_agent_proto_rawDescGZIP() []byte {
 	return file_drover_node_v1_agent_proto_rawDescData
 }
 
-var file_drover_node_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_drover_node_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_drover_node_v1_agent_proto_goTypes = []any{
-	(*AttachRequest)(nil),         // 0: drover.node.v1.AttachRequest
-	(*AttachResponse)(nil),        // 1: drover.node.v1.AttachResponse
-	(*TailRequest)(nil),           // 2: drover.node.v1.TailRequest
-	(*TailResponse)(nil),          // 3: drover.node.v1.TailResponse
-	(*RestartRequest)(nil),        // 4: drover.node.v1.RestartRequest
-	(*RestartResponse)(nil),       // 5: drover.node.v1.RestartResponse
-	(*MeasureRequest)(nil),        // 6: drover.node.v1.MeasureRequest
-	(*MeasureResponse)(nil),       // 7: drover.node.v1.MeasureResponse
-	(*InspectRequest)(nil),        // 8: drover.node.v1.InspectRequest
-	(*InspectResponse)(nil),       // 9: drover.node.v1.InspectResponse
-	(*PutImageRequest)(nil),       // 10: drover.node.v1.PutImageRequest
-	(*PutImageResponse)(nil),      // 11: drover.node.v1.PutImageResponse
-	(*FetchImageRequest)(nil),     // 12: drover.node.v1.FetchImageRequest
-	(*FetchImageResponse)(nil),    // 13: drover.node.v1.FetchImageResponse
-	(*RemoveImageRequest)(nil),    // 14: drover.node.v1.RemoveImageRequest
-	(*RemoveImageResponse)(nil),   // 15: drover.node.v1.RemoveImageResponse
-	(*FindVolumeRequest)(nil),     // 16: drover.node.v1.FindVolumeRequest
-	(*FindVolumeResponse)(nil),    // 17: drover.node.v1.FindVolumeResponse
-	(*RememberPoolRequest)(nil),   // 18: drover.node.v1.RememberPoolRequest
-	(*RememberPoolResponse)(nil),  // 19: drover.node.v1.RememberPoolResponse
-	(*v1.ConsoleRequest)(nil),     // 20: drover.v1.ConsoleRequest
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*v1.VirtualMachine)(nil),     // 22: drover.v1.VirtualMachine
-	(*v1.UploadRequest)(nil),      // 23: drover.v1.UploadRequest
-	(*v1.ImageSpec)(nil),          // 24: drover.v1.ImageSpec
-	(*ImageSource)(nil),           // 25: drover.node.v1.ImageSource
-	(*v1.Disk)(nil),               // 26: drover.v1.Disk
+	(*ReadGuestsRequest)(nil),     // 0: drover.node.v1.ReadGuestsRequest
+	(*GuestToRead)(nil),           // 1: drover.node.v1.GuestToRead
+	(*ReadGuestsResponse)(nil),    // 2: drover.node.v1.ReadGuestsResponse
+	(*ProbeLinkRequest)(nil),      // 3: drover.node.v1.ProbeLinkRequest
+	(*ProbeLinkResponse)(nil),     // 4: drover.node.v1.ProbeLinkResponse
+	(*AbsorbRequest)(nil),         // 5: drover.node.v1.AbsorbRequest
+	(*AbsorbResponse)(nil),        // 6: drover.node.v1.AbsorbResponse
+	(*AttachRequest)(nil),         // 7: drover.node.v1.AttachRequest
+	(*AttachResponse)(nil),        // 8: drover.node.v1.AttachResponse
+	(*TailRequest)(nil),           // 9: drover.node.v1.TailRequest
+	(*TailResponse)(nil),          // 10: drover.node.v1.TailResponse
+	(*RestartRequest)(nil),        // 11: drover.node.v1.RestartRequest
+	(*RestartResponse)(nil),       // 12: drover.node.v1.RestartResponse
+	(*MeasureRequest)(nil),        // 13: drover.node.v1.MeasureRequest
+	(*MeasureResponse)(nil),       // 14: drover.node.v1.MeasureResponse
+	(*InspectRequest)(nil),        // 15: drover.node.v1.InspectRequest
+	(*InspectResponse)(nil),       // 16: drover.node.v1.InspectResponse
+	(*PutImageRequest)(nil),       // 17: drover.node.v1.PutImageRequest
+	(*PutImageResponse)(nil),      // 18: drover.node.v1.PutImageResponse
+	(*FetchImageRequest)(nil),     // 19: drover.node.v1.FetchImageRequest
+	(*FetchImageResponse)(nil),    // 20: drover.node.v1.FetchImageResponse
+	(*RemoveImageRequest)(nil),    // 21: drover.node.v1.RemoveImageRequest
+	(*RemoveImageResponse)(nil),   // 22: drover.node.v1.RemoveImageResponse
+	(*FindVolumeRequest)(nil),     // 23: drover.node.v1.FindVolumeRequest
+	(*FindVolumeResponse)(nil),    // 24: drover.node.v1.FindVolumeResponse
+	(*RememberPoolRequest)(nil),   // 25: drover.node.v1.RememberPoolRequest
+	(*RememberPoolResponse)(nil),  // 26: drover.node.v1.RememberPoolResponse
+	nil,                           // 27: drover.node.v1.ReadGuestsResponse.ReadingsEntry
+	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
+	(*v1.Disk)(nil),               // 29: drover.v1.Disk
+	(*v1.ConsoleRequest)(nil),     // 30: drover.v1.ConsoleRequest
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
+	(*v1.VirtualMachine)(nil),     // 32: drover.v1.VirtualMachine
+	(*v1.UploadRequest)(nil),      // 33: drover.v1.UploadRequest
+	(*v1.ImageSpec)(nil),          // 34: drover.v1.ImageSpec
+	(*ImageSource)(nil),           // 35: drover.node.v1.ImageSource
+	(*v1.Reading)(nil),            // 36: drover.v1.Reading
 }
 var file_drover_node_v1_agent_proto_depIdxs = []int32{
-	20, // 0: drover.node.v1.AttachRequest.request:type_name -> drover.v1.ConsoleRequest
-	21, // 1: drover.node.v1.TailRequest.creation_time:type_name -> google.protobuf.Timestamp
-	22, // 2: drover.node.v1.InspectResponse.vm:type_name -> drover.v1.VirtualMachine
-	23, // 3: drover.node.v1.PutImageRequest.part:type_name -> drover.v1.UploadRequest
-	24, // 4: drover.node.v1.PutImageResponse.spec:type_name -> drover.v1.ImageSpec
-	25, // 5: drover.node.v1.FetchImageRequest.image:type_name -> drover.node.v1.ImageSource
-	26, // 6: drover.node.v1.FindVolumeRequest.disk:type_name -> drover.v1.Disk
-	0,  // 7: drover.node.v1.AgentService.Attach:input_type -> drover.node.v1.AttachRequest
-	2,  // 8: drover.node.v1.AgentService.Tail:input_type -> drover.node.v1.TailRequest
-	4,  // 9: drover.node.v1.AgentService.Restart:input_type -> drover.node.v1.RestartRequest
-	6,  // 10: drover.node.v1.AgentService.Measure:input_type -> drover.node.v1.MeasureRequest
-	8,  // 11: drover.node.v1.AgentService.Inspect:input_type -> drover.node.v1.InspectRequest
-	10, // 12: drover.node.v1.AgentService.PutImage:input_type -> drover.node.v1.PutImageRequest
-	12, // 13: drover.node.v1.AgentService.FetchImage:input_type -> drover.node.v1.FetchImageRequest
-	14, // 14: drover.node.v1.AgentService.RemoveImage:input_type -> drover.node.v1.RemoveImageRequest
-	16, // 15: drover.node.v1.AgentService.FindVolume:input_type -> drover.node.v1.FindVolumeRequest
-	18, // 16: drover.node.v1.AgentService.RememberPool:input_type -> drover.node.v1.RememberPoolRequest
-	1,  // 17: drover.node.v1.AgentService.Attach:output_type -> drover.node.v1.AttachResponse
-	3,  // 18: drover.node.v1.AgentService.Tail:output_type -> drover.node.v1.TailResponse
-	5,  // 19: drover.node.v1.AgentService.Restart:output_type -> drover.node.v1.RestartResponse
-	7,  // 20: drover.node.v1.AgentService.Measure:output_type -> drover.node.v1.MeasureResponse
-	9,  // 21: drover.node.v1.AgentService.Inspect:output_type -> drover.node.v1.InspectResponse
-	11, // 22: drover.node.v1.AgentService.PutImage:output_type -> drover.node.v1.PutImageResponse
-	13, // 23: drover.node.v1.AgentService.FetchImage:output_type -> drover.node.v1.FetchImageResponse
-	15, // 24: drover.node.v1.AgentService.RemoveImage:output_type -> drover.node.v1.RemoveImageResponse
-	17, // 25: drover.node.v1.AgentService.FindVolume:output_type -> drover.node.v1.FindVolumeResponse
-	19, // 26: drover.node.v1.AgentService.RememberPool:output_type -> drover.node.v1.RememberPoolResponse
-	17, // [17:27] is the sub-list for method output_type
-	7,  // [7:17] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	1,  // 0: drover.node.v1.ReadGuestsRequest.guests:type_name -> drover.node.v1.GuestToRead
+	28, // 1: drover.node.v1.ReadGuestsRequest.patience:type_name -> google.protobuf.Duration
+	29, // 2: drover.node.v1.GuestToRead.disks:type_name -> drover.v1.Disk
+	27, // 3: drover.node.v1.ReadGuestsResponse.readings:type_name -> drover.node.v1.ReadGuestsResponse.ReadingsEntry
+	30, // 4: drover.node.v1.AttachRequest.request:type_name -> drover.v1.ConsoleRequest
+	31, // 5: drover.node.v1.TailRequest.creation_time:type_name -> google.protobuf.Timestamp
+	32, // 6: drover.node.v1.InspectResponse.vm:type_name -> drover.v1.VirtualMachine
+	33, // 7: drover.node.v1.PutImageRequest.part:type_name -> drover.v1.UploadRequest
+	34, // 8: drover.node.v1.PutImageResponse.spec:type_name -> drover.v1.ImageSpec
+	35, // 9: drover.node.v1.FetchImageRequest.image:type_name -> drover.node.v1.ImageSource
+	29, // 10: drover.node.v1.FindVolumeRequest.disk:type_name -> drover.v1.Disk
+	36, // 11: drover.node.v1.ReadGuestsResponse.ReadingsEntry.value:type_name -> drover.v1.Reading
+	7,  // 12: drover.node.v1.AgentService.Attach:input_type -> drover.node.v1.AttachRequest
+	9,  // 13: drover.node.v1.AgentService.Tail:input_type -> drover.node.v1.TailRequest
+	11, // 14: drover.node.v1.AgentService.Restart:input_type -> drover.node.v1.RestartRequest
+	13, // 15: drover.node.v1.AgentService.Measure:input_type -> drover.node.v1.MeasureRequest
+	0,  // 16: drover.node.v1.AgentService.ReadGuests:input_type -> drover.node.v1.ReadGuestsRequest
+	3,  // 17: drover.node.v1.AgentService.ProbeLink:input_type -> drover.node.v1.ProbeLinkRequest
+	15, // 18: drover.node.v1.AgentService.Inspect:input_type -> drover.node.v1.InspectRequest
+	17, // 19: drover.node.v1.AgentService.PutImage:input_type -> drover.node.v1.PutImageRequest
+	19, // 20: drover.node.v1.AgentService.FetchImage:input_type -> drover.node.v1.FetchImageRequest
+	21, // 21: drover.node.v1.AgentService.RemoveImage:input_type -> drover.node.v1.RemoveImageRequest
+	23, // 22: drover.node.v1.AgentService.FindVolume:input_type -> drover.node.v1.FindVolumeRequest
+	25, // 23: drover.node.v1.AgentService.RememberPool:input_type -> drover.node.v1.RememberPoolRequest
+	5,  // 24: drover.node.v1.LinkService.Absorb:input_type -> drover.node.v1.AbsorbRequest
+	8,  // 25: drover.node.v1.AgentService.Attach:output_type -> drover.node.v1.AttachResponse
+	10, // 26: drover.node.v1.AgentService.Tail:output_type -> drover.node.v1.TailResponse
+	12, // 27: drover.node.v1.AgentService.Restart:output_type -> drover.node.v1.RestartResponse
+	14, // 28: drover.node.v1.AgentService.Measure:output_type -> drover.node.v1.MeasureResponse
+	2,  // 29: drover.node.v1.AgentService.ReadGuests:output_type -> drover.node.v1.ReadGuestsResponse
+	4,  // 30: drover.node.v1.AgentService.ProbeLink:output_type -> drover.node.v1.ProbeLinkResponse
+	16, // 31: drover.node.v1.AgentService.Inspect:output_type -> drover.node.v1.InspectResponse
+	18, // 32: drover.node.v1.AgentService.PutImage:output_type -> drover.node.v1.PutImageResponse
+	20, // 33: drover.node.v1.AgentService.FetchImage:output_type -> drover.node.v1.FetchImageResponse
+	22, // 34: drover.node.v1.AgentService.RemoveImage:output_type -> drover.node.v1.RemoveImageResponse
+	24, // 35: drover.node.v1.AgentService.FindVolume:output_type -> drover.node.v1.FindVolumeResponse
+	26, // 36: drover.node.v1.AgentService.RememberPool:output_type -> drover.node.v1.RememberPoolResponse
+	6,  // 37: drover.node.v1.LinkService.Absorb:output_type -> drover.node.v1.AbsorbResponse
+	25, // [25:38] is the sub-list for method output_type
+	12, // [12:25] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_agent_proto_init() }
@@ -1111,9 +1517,9 @@ func file_drover_node_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_agent_proto_rawDesc), len(file_drover_node_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   28,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   2,
 		},
 		GoTypes:           file_drover_node_v1_agent_proto_goTypes,
 		DependencyIndexes: file_drover_node_v1_agent_proto_depIdxs,

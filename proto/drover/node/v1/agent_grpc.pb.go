@@ -23,6 +23,8 @@ const (
 	AgentService_Tail_FullMethodName         = "/drover.node.v1.AgentService/Tail"
 	AgentService_Restart_FullMethodName      = "/drover.node.v1.AgentService/Restart"
 	AgentService_Measure_FullMethodName      = "/drover.node.v1.AgentService/Measure"
+	AgentService_ReadGuests_FullMethodName   = "/drover.node.v1.AgentService/ReadGuests"
+	AgentService_ProbeLink_FullMethodName    = "/drover.node.v1.AgentService/ProbeLink"
 	AgentService_Inspect_FullMethodName      = "/drover.node.v1.AgentService/Inspect"
 	AgentService_PutImage_FullMethodName     = "/drover.node.v1.AgentService/PutImage"
 	AgentService_FetchImage_FullMethodName   = "/drover.node.v1.AgentService/FetchImage"
@@ -46,6 +48,10 @@ type AgentServiceClient interface {
 	Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*RestartResponse, error)
 	// Measure watches a guest write to its memory for a second.
 	Measure(ctx context.Context, in *MeasureRequest, opts ...grpc.CallOption) (*MeasureResponse, error)
+	// ReadGuests measures what migrations of some guests would have to carry. It needs feature level 3.
+	ReadGuests(ctx context.Context, in *ReadGuestsRequest, opts ...grpc.CallOption) (*ReadGuestsResponse, error)
+	// ProbeLink sends to another host for a fraction of a second. It needs feature level 3 of both.
+	ProbeLink(ctx context.Context, in *ProbeLinkRequest, opts ...grpc.CallOption) (*ProbeLinkResponse, error)
 	// Inspect describes a domain that is not Drover's as a VM, and changes nothing.
 	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error)
 	// PutImage stores an image.
@@ -105,6 +111,26 @@ func (c *agentServiceClient) Measure(ctx context.Context, in *MeasureRequest, op
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(MeasureResponse)
 	err := c.cc.Invoke(ctx, AgentService_Measure_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) ReadGuests(ctx context.Context, in *ReadGuestsRequest, opts ...grpc.CallOption) (*ReadGuestsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadGuestsResponse)
+	err := c.cc.Invoke(ctx, AgentService_ReadGuests_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) ProbeLink(ctx context.Context, in *ProbeLinkRequest, opts ...grpc.CallOption) (*ProbeLinkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ProbeLinkResponse)
+	err := c.cc.Invoke(ctx, AgentService_ProbeLink_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -189,6 +215,10 @@ type AgentServiceServer interface {
 	Restart(context.Context, *RestartRequest) (*RestartResponse, error)
 	// Measure watches a guest write to its memory for a second.
 	Measure(context.Context, *MeasureRequest) (*MeasureResponse, error)
+	// ReadGuests measures what migrations of some guests would have to carry. It needs feature level 3.
+	ReadGuests(context.Context, *ReadGuestsRequest) (*ReadGuestsResponse, error)
+	// ProbeLink sends to another host for a fraction of a second. It needs feature level 3 of both.
+	ProbeLink(context.Context, *ProbeLinkRequest) (*ProbeLinkResponse, error)
 	// Inspect describes a domain that is not Drover's as a VM, and changes nothing.
 	Inspect(context.Context, *InspectRequest) (*InspectResponse, error)
 	// PutImage stores an image.
@@ -222,6 +252,12 @@ func (UnimplementedAgentServiceServer) Restart(context.Context, *RestartRequest)
 }
 func (UnimplementedAgentServiceServer) Measure(context.Context, *MeasureRequest) (*MeasureResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Measure not implemented")
+}
+func (UnimplementedAgentServiceServer) ReadGuests(context.Context, *ReadGuestsRequest) (*ReadGuestsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadGuests not implemented")
+}
+func (UnimplementedAgentServiceServer) ProbeLink(context.Context, *ProbeLinkRequest) (*ProbeLinkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ProbeLink not implemented")
 }
 func (UnimplementedAgentServiceServer) Inspect(context.Context, *InspectRequest) (*InspectResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Inspect not implemented")
@@ -319,6 +355,42 @@ func _AgentService_Measure_Handler(srv interface{}, ctx context.Context, dec fun
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AgentServiceServer).Measure(ctx, req.(*MeasureRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_ReadGuests_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadGuestsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).ReadGuests(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_ReadGuests_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).ReadGuests(ctx, req.(*ReadGuestsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_ProbeLink_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ProbeLinkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).ProbeLink(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_ProbeLink_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).ProbeLink(ctx, req.(*ProbeLinkRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -440,6 +512,14 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AgentService_Measure_Handler,
 		},
 		{
+			MethodName: "ReadGuests",
+			Handler:    _AgentService_ReadGuests_Handler,
+		},
+		{
+			MethodName: "ProbeLink",
+			Handler:    _AgentService_ProbeLink_Handler,
+		},
+		{
 			MethodName: "Inspect",
 			Handler:    _AgentService_Inspect_Handler,
 		},
@@ -470,6 +550,107 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "PutImage",
 			Handler:       _AgentService_PutImage_Handler,
+			ClientStreams: true,
+		},
+	},
+	Metadata: "drover/node/v1/agent.proto",
+}
+
+const (
+	LinkService_Absorb_FullMethodName = "/drover.node.v1.LinkService/Absorb"
+)
+
+// LinkServiceClient is the client API for LinkService service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// LinkService is the other end of AgentService.ProbeLink. Only hosts may call it.
+type LinkServiceClient interface {
+	// Absorb discards what it is sent, and answers as soon as it knows how fast that arrives.
+	Absorb(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[AbsorbRequest, AbsorbResponse], error)
+}
+
+type linkServiceClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewLinkServiceClient(cc grpc.ClientConnInterface) LinkServiceClient {
+	return &linkServiceClient{cc}
+}
+
+func (c *linkServiceClient) Absorb(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[AbsorbRequest, AbsorbResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &LinkService_ServiceDesc.Streams[0], LinkService_Absorb_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[AbsorbRequest, AbsorbResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type LinkService_AbsorbClient = grpc.ClientStreamingClient[AbsorbRequest, AbsorbResponse]
+
+// LinkServiceServer is the server API for LinkService service.
+// All implementations must embed UnimplementedLinkServiceServer
+// for forward compatibility.
+//
+// LinkService is the other end of AgentService.ProbeLink. Only hosts may call it.
+type LinkServiceServer interface {
+	// Absorb discards what it is sent, and answers as soon as it knows how fast that arrives.
+	Absorb(grpc.ClientStreamingServer[AbsorbRequest, AbsorbResponse]) error
+	mustEmbedUnimplementedLinkServiceServer()
+}
+
+// UnimplementedLinkServiceServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedLinkServiceServer struct{}
+
+func (UnimplementedLinkServiceServer) Absorb(grpc.ClientStreamingServer[AbsorbRequest, AbsorbResponse]) error {
+	return status.Error(codes.Unimplemented, "method Absorb not implemented")
+}
+func (UnimplementedLinkServiceServer) mustEmbedUnimplementedLinkServiceServer() {}
+func (UnimplementedLinkServiceServer) testEmbeddedByValue()                     {}
+
+// UnsafeLinkServiceServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to LinkServiceServer will
+// result in compilation errors.
+type UnsafeLinkServiceServer interface {
+	mustEmbedUnimplementedLinkServiceServer()
+}
+
+func RegisterLinkServiceServer(s grpc.ServiceRegistrar, srv LinkServiceServer) {
+	// If the following call panics, it indicates UnimplementedLinkServiceServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&LinkService_ServiceDesc, srv)
+}
+
+func _LinkService_Absorb_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(LinkServiceServer).Absorb(&grpc.GenericServerStream[AbsorbRequest, AbsorbResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type LinkService_AbsorbServer = grpc.ClientStreamingServer[AbsorbRequest, AbsorbResponse]
+
+// LinkService_ServiceDesc is the grpc.ServiceDesc for LinkService service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var LinkService_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "drover.node.v1.LinkService",
+	HandlerType: (*LinkServiceServer)(nil),
+	Methods:     []grpc.MethodDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Absorb",
+			Handler:       _LinkService_Absorb_Handler,
 			ClientStreams: true,
 		},
 	},
