@@ -21,11 +21,12 @@ import (
 func (a *agent) newServer() *grpc.Server {
 	server := service.NewServer(a.config.Credentials.Server(pki.Host, pki.Coordinator), service.Guard(a.authorize)...)
 	nodev1.RegisterPeerServiceServer(server, &peerServer{Peer: a.migrations.Peer(), store: a.store})
-	nodev1.RegisterAgentServiceServer(server, &agentServer{hypervisor: a.hypervisor, store: a.store, workers: a.workers})
+	nodev1.RegisterAgentServiceServer(server, &agentServer{config: a.config, hypervisor: a.hypervisor, store: a.store, workers: a.workers})
+	nodev1.RegisterLinkServiceServer(server, newAbsorber(a.config))
 	return server
 }
 
-// authorize lets coordinators call only AgentService, and hosts whose certificates are not revoked only PeerService.
+// authorize lets coordinators call only AgentService, and hosts whose certificates are not revoked only the others.
 func (a *agent) authorize(ctx context.Context, method string) error {
 	caller, err := pki.Caller(ctx)
 	forCoordinators := strings.HasPrefix(method, "/"+nodev1.AgentService_ServiceDesc.ServiceName+"/")
@@ -57,6 +58,7 @@ func (p *peerServer) GetImage(request *nodev1.GetImageRequest, out nodev1.PeerSe
 // agentServer answers the coordinators.
 type agentServer struct {
 	nodev1.UnsafeAgentServiceServer
+	config     *Config
 	hypervisor hypervisor.Hypervisor
 	store      *storage.Store
 	workers    *vm.Workers

@@ -68,6 +68,8 @@ type Hypervisor interface {
 	Console(ctx context.Context, uuid string, force bool, input io.Reader, output io.Writer) error
 	// DirtyRate watches a guest for a second, and returns how many bytes of its memory it wrote to.
 	DirtyRate(ctx context.Context, uuid string) (uint64, error)
+	// MemoryUse watches a guest for at most as long as patience, and returns how much of its memory it uses and writes to.
+	MemoryUse(ctx context.Context, uuid string, patience time.Duration) (*droverv1.Reading, error)
 	// DiskSize returns the size of the disk at a target of a domain.
 	DiskSize(ctx context.Context, uuid, target string) (uint64, error)
 
