@@ -130,6 +130,7 @@ func (c *QEMUCertificate) Renew(ctx context.Context) (next time.Time, err error)
 	if c.dir.BelongsToOperator() {
 		return time.Now().Add(time.Hour), nil
 	}
+	defer c.provideDHParams()
 	ca := c.signer.CA()
 	if due, _ := c.dir.Validity(ca); time.Now().Before(due) {
 		return due, nil
@@ -137,6 +138,13 @@ func (c *QEMUCertificate) Renew(ctx context.Context) (next time.Time, err error)
 	err = c.dir.install(ca, facts.QEMUUser, func(request []byte) ([]byte, error) { return c.signer.Sign(ctx, request) })
 	next, _ = c.dir.Validity(ca)
 	return next, err
+}
+
+// provideDHParams only warns of a failure, because migrations work without the file.
+func (c *QEMUCertificate) provideDHParams() {
+	if err := c.dir.provideDHParams(); err != nil {
+		c.host.config.Logger.Warn("cannot give QEMU its Diffie-Hellman parameters, so migrations to this host start slowly", "error", err)
+	}
 }
 
 // Ensure gets a certificate now if QEMU has none that is valid. A migration can come before the first routine renewal.

@@ -140,6 +140,13 @@ func (c *checklist) site(config *daemon.Config, facts *hypervisor.Facts) {
 		c.item("QEMU's certificate", "until "+end.Format(time.DateOnly), err,
 			"start the agent, which gets one from the cluster; its log says if it cannot; QEMU's user has to be able to enter the directory")
 	}
+	if path, exists := files.DHParams(); err == nil && !exists {
+		remedy := "restart the agent, which writes it"
+		if files.BelongsToOperator() {
+			remedy = "openssl genpkey -genparam -algorithm DH -pkeyopt group:ffdhe2048 -out " + path
+		}
+		c.warn("QEMU's TLS parameters", "there is no "+path+", so QEMU takes time to make some for every migration to this host", remedy)
+	}
 }
 
 // port checks that the agent's port is free, or that the agent itself answers on it.
