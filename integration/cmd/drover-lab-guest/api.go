@@ -22,6 +22,10 @@ func newAPI(d disk) http.Handler {
 		return []byte(outcome + "\n"), err
 	}))
 	mux.Handle("GET /neighbour", endpoint(askNeighbour))
+	mux.Handle("POST /churn", endpoint(churn))
+	mux.Handle("POST /doom", endpoint(doom))
+	mux.Handle("POST /agent", endpoint(startAgent))
+	mux.Handle("POST /pvpanic", endpoint(func(*http.Request) ([]byte, error) { return nil, loadModules(isPanicDriver) }))
 	mux.Handle("GET /dirty", endpoint(func(*http.Request) ([]byte, error) {
 		return fmt.Appendln(nil, memory.dirtied.Load()), nil
 	}))

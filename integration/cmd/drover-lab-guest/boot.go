@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -23,7 +24,7 @@ func boot() error {
 			return fmt.Errorf("mount %s: %w", dir, err)
 		}
 	}
-	if err := loadModules("/modules"); err != nil {
+	if err := loadModules(func(name string) bool { return !isPanicDriver(name) }); err != nil {
 		return err
 	}
 	// The kernel hands init the parameters that it does not know as environment variables.
@@ -35,12 +36,19 @@ func boot() error {
 	return nil
 }
 
-func loadModules(dir string) error {
+// isPanicDriver picks the modules that are loaded only on request, because with them libvirt ends a guest that panics.
+func isPanicDriver(name string) bool { return strings.Contains(name, "pvpanic") }
+
+func loadModules(wanted func(name string) bool) error {
+	const dir = "/modules"
 	modules, err := os.ReadDir(dir)
 	if err != nil {
 		return err
 	}
 	for _, module := range modules {
+		if !wanted(module.Name()) {
+			continue
+		}
 		object, err := os.ReadFile(filepath.Join(dir, module.Name()))
 		if err != nil {
 			return err

@@ -32,6 +32,19 @@ const (
 	AVX2Illegal = "SIGILL"
 )
 
+// Death is a way in which the guest can be made to fail.
+type Death string
+
+// The deaths.
+const (
+	// Panic panics the kernel, which then spins.
+	Panic Death = "panic"
+	// Reboot resets the machine.
+	Reboot Death = "reboot"
+	// Halt stops the CPU with interrupts off.
+	Halt Death = "halt"
+)
+
 // Dialer connects into the network that a guest is on.
 type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
 
@@ -96,6 +109,22 @@ func (c *Client) Dirtied(ctx context.Context) (int64, error) {
 	return strconv.ParseInt(count, 10, 64)
 }
 
+// Churn makes the guest fill size bytes of its memory, and free them again.
+func (c *Client) Churn(ctx context.Context, size int64) error {
+	return c.post(ctx, fmt.Sprintf("/churn?size=%d", size))
+}
+
+// Doom makes the guest fail as soon as it has migrated.
+func (c *Client) Doom(ctx context.Context, how Death) error {
+	return c.post(ctx, "/doom?how="+string(how))
+}
+
+// ReportPanics loads the driver through which the guest's kernel tells QEMU of a panic.
+func (c *Client) ReportPanics(ctx context.Context) error { return c.post(ctx, "/pvpanic") }
+
+// StartAgent makes the guest answer libvirt's requests for the time, on a channel that its domain must have.
+func (c *Client) StartAgent(ctx context.Context) error { return c.post(ctx, "/agent") }
+
 // WriteDisk writes data to the guest's first disk, and returns once the disk has been flushed.
 func (c *Client) WriteDisk(ctx context.Context, offset int64, data []byte) error {
 	_, err := c.call(ctx, http.MethodPut, fmt.Sprintf("/disk?offset=%d", offset), data)
@@ -116,6 +145,11 @@ func (c *Client) AVX2(ctx context.Context) (bool, error) {
 // PowerOff asks the guest to switch itself off, which it does just after answering.
 func (c *Client) PowerOff(ctx context.Context) error {
 	_, err := c.text(ctx, http.MethodPost, "/power-off")
+	return err
+}
+
+func (c *Client) post(ctx context.Context, path string) error {
+	_, err := c.call(ctx, http.MethodPost, path, nil)
 	return err
 }
 

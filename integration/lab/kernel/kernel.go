@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
@@ -22,11 +24,15 @@ func (d Dir) Image() string { return filepath.Join(string(d), "vmlinuz") }
 
 func (d Dir) modules() string { return filepath.Join(string(d), "modules") }
 
-// Complete reports whether a fetch into d has finished.
+// driverList is the file that names the drivers which were wanted when d was filled.
+func (d Dir) driverList() string { return filepath.Join(string(d), "drivers") }
+
+// Complete reports whether a fetch into d has finished, for the drivers that the guest needs now.
 func (d Dir) Complete() bool {
 	_, image := os.Stat(d.Image())
 	_, modules := os.Stat(d.modules())
-	return image == nil && modules == nil
+	list, _ := os.ReadFile(d.driverList())
+	return image == nil && modules == nil && slices.Equal(strings.Fields(string(list)), drivers)
 }
 
 // Fetch downloads and unpacks a kernel into d, unless one is there. Concurrent calls take turns.
@@ -82,7 +88,7 @@ func (d Dir) take(root fs.FS) error {
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(d.modules(), 0o755); err != nil {
+	if err := errors.Join(os.RemoveAll(d.driverList()), os.RemoveAll(d.modules()), os.MkdirAll(d.modules(), 0o755)); err != nil {
 		return err
 	}
 	for i, m := range modules {
@@ -91,6 +97,9 @@ func (d Dir) take(root fs.FS) error {
 			return err
 		}
 	}
-	// The image comes last and at once, as it marks d complete.
-	return renameio.WriteFile(d.Image(), image, 0o644, renameio.WithTempDir(string(d)))
+	if err := renameio.WriteFile(d.Image(), image, 0o644, renameio.WithTempDir(string(d))); err != nil {
+		return err
+	}
+	// The list comes last, as it marks d complete.
+	return os.WriteFile(d.driverList(), []byte(strings.Join(drivers, "\n")+"\n"), 0o644)
 }

@@ -56,10 +56,12 @@ func compressed[W io.WriteCloser](t *testing.T, data []byte, newWriter func(io.W
 func packages(t *testing.T) fstest.MapFS {
 	t.Helper()
 	const dir = "usr/lib/modules/6.0/"
+	const builtIn = "kernel/virtio.ko\nkernel/virtio_pci.ko\nkernel/evdev.ko\nkernel/button.ko\n" +
+		"kernel/virtio_balloon.ko\nkernel/virtio_console.ko\nkernel/pvpanic-mmio.ko\n"
 	newZstd := func(w io.Writer) (*zstd.Encoder, error) { return zstd.NewWriter(w) }
 	return fstest.MapFS{
 		"boot/vmlinuz-6.0":                 {Data: []byte("image")},
-		dir + "modules.builtin":            {Data: []byte("kernel/virtio.ko\nkernel/virtio_pci.ko\nkernel/evdev.ko\nkernel/button.ko\n")},
+		dir + "modules.builtin":            {Data: []byte(builtIn)},
 		dir + "kernel/virtio_net.ko.xz":    {Data: compressed(t, object(t, "virtio,net-failover"), xz.NewWriter)},
 		dir + "kernel/net-failover.ko.zst": {Data: compressed(t, object(t, "failover"), newZstd)},
 		dir + "kernel/failover.ko":         {Data: object(t, "")},
@@ -92,6 +94,15 @@ func TestInitrdHoldsEachNeededModuleAfterItsDependencies(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, names); diff != "" || !d.Complete() {
 		t.Errorf("complete: %t; the initrd (-want +got):\n%s", d.Complete(), diff)
+	}
+}
+
+func TestADirectoryFilledForOtherDriversIsNotComplete(t *testing.T) {
+	d := Dir(t.TempDir())
+	must(t, d.take(packages(t)))
+	must(t, os.WriteFile(d.driverList(), []byte("virtio_pci\n"), 0o644))
+	if d.Complete() {
+		t.Error("it would not be fetched again")
 	}
 }
 

@@ -14,8 +14,8 @@ import (
 	"github.com/ulikunitz/xz"
 )
 
-// drivers are the modules for the guest's bus, network card, disk and power button.
-var drivers = []string{"virtio_pci", "virtio_net", "virtio_blk", "evdev", "button"}
+// drivers are the modules for the guest's bus, network card, disk, power button, balloon, agent's channel and panic device.
+var drivers = []string{"virtio_pci", "virtio_net", "virtio_blk", "evdev", "button", "virtio_balloon", "virtio_console", "pvpanic_mmio"}
 
 // module is a driver, ready to be loaded.
 type module struct {
