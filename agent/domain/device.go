@@ -12,6 +12,7 @@ import (
 // adopting a domain all go through this list, so a new kind needs only its file and an entry here.
 var devices = []device{
 	disk, cdrom, seed, nic, hostDevice, filesystem, sharedMemory, memoryModule, input, smartcard, video, tpm, characterDevice, display,
+	balloon,
 }
 
 // device describes one kind of device. Any of its functions may be nil.
@@ -45,6 +46,13 @@ const (
 	depends mobility = "depends"
 	never   mobility = "no"
 )
+
+// rootBusSlot returns a fixed PCI address. libvirt fills the root bus from its first slot, so a device in a high one leaves the others
+// the addresses that they would have without it.
+func rootBusSlot(slot uint) *libvirtxml.DomainAddress {
+	var zero uint
+	return &libvirtxml.DomainAddress{PCI: &libvirtxml.DomainAddressPCI{Domain: &zero, Bus: &zero, Slot: &slot, Function: &zero}}
+}
 
 // obstacleIf returns the one obstacle "it has WHAT" if has is set, for the boundTo of a simple device.
 func obstacleIf(has bool, what string) []string {

@@ -25,7 +25,9 @@ type Site struct {
 	// CanKeepVariablesOwner is set if libvirt can be told not to change the owner of the UEFI variables, which it can from version
 	// 8.5.
 	CanKeepVariablesOwner bool
-	SecurityDriver        droverv1.SecurityDriver
+	// CanReportFreePages is set if a balloon can have free-page reporting, which needs libvirt 6.9 and QEMU 5.1.
+	CanReportFreePages bool
+	SecurityDriver     droverv1.SecurityDriver
 	// AdoptedElsewhere is set for a domain that was adopted on another host.
 	AdoptedElsewhere bool
 }

@@ -35,11 +35,6 @@ func getsVGA(vm *nodev1.Assignment) bool {
 	return usesBootLoader && version.Level(vm.GetHardwareLevel()) >= version.Platform
 }
 
-// vga returns a card in a high slot, so that the other devices get the same addresses as they would without it.
 func vga() libvirtxml.DomainVideo {
-	var zero, slot uint = 0, 0x10
-	return libvirtxml.DomainVideo{
-		Model:   libvirtxml.DomainVideoModel{Type: "vga", VRam: 4096},
-		Address: &libvirtxml.DomainAddress{PCI: &libvirtxml.DomainAddressPCI{Domain: &zero, Bus: &zero, Slot: &slot, Function: &zero}},
-	}
+	return libvirtxml.DomainVideo{Model: libvirtxml.DomainVideoModel{Type: "vga", VRam: 4096}, Address: rootBusSlot(0x10)}
 }

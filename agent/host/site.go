@@ -33,6 +33,8 @@ func (h *Host) Site(ctx context.Context, vm *nodev1.Assignment, facts *hyperviso
 		SecurityDriver:        facts.Platform.GetSecurityDriver(),
 		AdoptedElsewhere:      h.AdoptedElsewhere(vm.GetAdoption()),
 		CanKeepVariablesOwner: hazard.ParseVersion(facts.LibvirtVersion) >= hazard.V(8, 5, 0),
+		CanReportFreePages: hazard.ParseVersion(facts.LibvirtVersion) >= hazard.V(6, 9, 0) &&
+			hazard.ParseVersion(facts.QEMUVersion) >= hazard.V(5, 1, 0),
 	}
 	// libvirt opens the console's file before it creates the directory.
 	if err := os.MkdirAll(filepath.Dir(site.ConsoleLog), 0o755); err != nil {
