@@ -186,6 +186,8 @@ type Mode struct {
 	Connections int32
 	// Throttling and PostCopy permit those remedies, and do not start them.
 	Throttling, PostCopy bool
+	// Zstd asks for compression. The ends need not agree on it: it is used only if both the Offer and the Destination say so.
+	Zstd bool
 	// Reconnect resumes a post-copy that has broken.
 	Reconnect bool
 }
@@ -202,6 +204,8 @@ type SendOptions struct {
 type Offer struct {
 	XML    string
 	Cookie []byte
+	// Zstd is set if the source wants to compress memory, and can.
+	Zstd bool
 }
 
 // Address is where a target receives guests.
@@ -218,6 +222,8 @@ type Destination struct {
 	Cookie []byte
 	// WithoutPostCopy is set if the target has prepared without it, although the source permits it.
 	WithoutPostCopy bool
+	// Zstd is set if the target expects compressed memory.
+	Zstd bool
 }
 
 // Outgoing is the source's half of one migration, on a libvirt connection of its own. Closing it before Perform has returned

@@ -231,6 +231,7 @@ func (e *end) mode() hypervisor.Mode {
 		Connections: settings.GetParallelConnections(),
 		Throttling:  settings.GetAllowThrottling(),
 		PostCopy:    settings.GetAllowPostCopy() && !e.withoutPostCopy,
+		Zstd:        settings.GetCompression() == droverv1.Compression_COMPRESSION_ZSTD,
 	}
 	for _, disk := range e.copiedVolumes() {
 		if target := e.driveOf(disk); target != "" {

@@ -53,6 +53,7 @@ func (p *Peer) Prepare(ctx context.Context, request *nodev1.PrepareRequest) (*no
 		if e.destination != nil {
 			answer.Uri, answer.Cookie = e.destination.URI, e.destination.Cookie
 			answer.WithoutPostCopy = e.destination.WithoutPostCopy
+			answer.Zstd = e.destination.Zstd
 		}
 		answer.Refused = e.status.GetStage() == handover.Refused
 		return e.destination != nil || answer.GetRefused()

@@ -238,6 +238,7 @@ func (s *source) askPrepare(ctx context.Context) error {
 	defer cancel()
 	answer, err := peer.Prepare(ctx, &nodev1.PrepareRequest{
 		Id: s.given.GetId(), DomainXml: s.offer.XML, Cookie: s.offer.Cookie, Volumes: s.copies, Paused: s.paused, Platform: s.needs,
+		Zstd: s.offer.Zstd,
 	})
 	if err != nil {
 		return fmt.Errorf("the target did not get ready: %w", err)
@@ -246,7 +247,9 @@ func (s *source) askPrepare(ctx context.Context) error {
 		s.cancel(errCancelled) // the target reports why
 	}
 	s.withoutPostCopy = answer.GetWithoutPostCopy()
-	s.destination = hypervisor.Destination{URI: answer.GetUri(), Cookie: answer.GetCookie(), WithoutPostCopy: s.withoutPostCopy}
+	s.destination = hypervisor.Destination{
+		URI: answer.GetUri(), Cookie: answer.GetCookie(), WithoutPostCopy: s.withoutPostCopy, Zstd: answer.GetZstd(),
+	}
 	return nil
 }
 

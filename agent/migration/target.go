@@ -113,7 +113,7 @@ func (t *target) takeCall(bound bool) (event handover.Event) {
 		event.Outcome = handover.PrepareWanted
 		t.prepared = true
 		t.paused = call.GetPaused()
-		t.offer = hypervisor.Offer{XML: call.GetDomainXml(), Cookie: call.GetCookie()}
+		t.offer = hypervisor.Offer{XML: call.GetDomainXml(), Cookie: call.GetCookie(), Zstd: call.GetZstd()}
 		t.copies = call.GetVolumes()
 		t.needs = cmp.Or(call.GetPlatform(), t.given.GetVm().GetPlatform())
 		t.sourceSentNeeds = call.GetPlatform() != nil

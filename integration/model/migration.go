@@ -43,7 +43,7 @@ func (h *Host) Send(_ context.Context, uuid string, options hypervisor.SendOptio
 		if d.job != nil || d.incoming || options.Reconnect {
 			return nil, errMigrating
 		}
-		offer.XML = d.definition
+		offer.XML, offer.Zstd = d.definition, options.Zstd
 		d.job = &outgoing{host: h, domain: d, copying: h.fleet.Link.begin(d.size, options.BandwidthMiB<<20), performed: make(chan struct{})}
 		h.connections = append(h.connections, d.job)
 		return d.job, nil
@@ -71,6 +71,8 @@ func (o *outgoing) Perform(to hypervisor.Destination) <-chan struct{} {
 	}
 	if o.copy == nil || !o.copy.incoming {
 		o.fail("the connection was refused")
+	} else if to.Zstd != o.copy.zstd {
+		o.fail("only one end compresses")
 	}
 	return o.performed
 }
@@ -245,19 +247,20 @@ type incoming struct {
 
 // Receive implements hypervisor.Hypervisor.
 func (h *Host) Receive(
-	_ context.Context, offer hypervisor.Offer, _ hypervisor.Address, _ hypervisor.Mode,
+	_ context.Context, offer hypervisor.Offer, _ hypervisor.Address, mode hypervisor.Mode,
 ) (hypervisor.Incoming, hypervisor.Destination, error) {
+	zstd := offer.Zstd && mode.Zstd
 	in, err := call(h, func() (hypervisor.Incoming, error) {
 		d, err := h.add(offer.XML)
 		if err != nil {
 			return nil, err
 		}
-		d.incoming = true
+		d.incoming, d.zstd = true, zstd
 		in := &incoming{host: h, domain: d}
 		h.connections = append(h.connections, in)
 		return in, nil
 	})
-	return in, hypervisor.Destination{URI: h.address}, err
+	return in, hypervisor.Destination{URI: h.address, Zstd: zstd}, err
 }
 
 func (in *incoming) finish(postCopy bool) ([]byte, error) {

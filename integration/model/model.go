@@ -70,6 +70,8 @@ type domain struct {
 	incoming, whole bool
 	// busy is set if the guest writes to its memory as fast as a migration copies it.
 	busy bool
+	// zstd is set if it expects compressed memory.
+	zstd bool
 	job  *outgoing
 }
 

@@ -48,7 +48,13 @@ func (l *Libvirt) Receive(
 	params = append(params, stringParam(virt.MigrateParamURI, "tcp://"+host), stringParam(virt.MigrateParamDestXML, offer.XML))
 	var cookie []byte
 	var uri virt.OptString
+	var zstd bool
 	err = c.do(ctx, func() (err error) {
+		version, _ := c.ConnectGetLibVersion() // if this call fails, so does the next
+		zstd = offer.Zstd && usesZstd(mode, version)
+		if zstd {
+			flags, params = withZstd(flags, params)
+		}
 		cookie, uri, err = c.DomainMigratePrepare3Params(params, offer.Cookie, uint32(flags))
 		return err
 	})
@@ -62,7 +68,7 @@ func (l *Libvirt) Receive(
 	in := &incoming{connection: c, flags: flags, params: []virt.TypedParam{
 		stringParam(virt.MigrateParamURI, uri[0]), stringParam(virt.MigrateParamDestName, definition.Name),
 	}}
-	return in, hypervisor.Destination{URI: uri[0], Cookie: cookie}, nil
+	return in, hypervisor.Destination{URI: uri[0], Cookie: cookie, Zstd: zstd}, nil
 }
 
 // Finish leaves both copies paused, so that Drover decides which one runs. Only this phase gets the flag for that, because the

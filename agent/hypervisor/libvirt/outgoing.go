@@ -20,6 +20,18 @@ const firstThrottle, throttleStep = 30, 20
 // catches up with a guest that writes faster than the link.
 const mirrorsSynchronously = 8_000_000
 
+// compressesInParallel is the first libvirt that has zstd.
+const compressesInParallel = 9_004_000
+
+// usesZstd reports whether a libvirt of some version can and should compress a migration.
+func usesZstd(mode hypervisor.Mode, version uint64) bool {
+	return mode.Zstd && mode.Connections > 1 && !mode.Reconnect && version >= compressesInParallel
+}
+
+func withZstd(flags virt.DomainMigrateFlags, params []virt.TypedParam) (virt.DomainMigrateFlags, []virt.TypedParam) {
+	return flags | virt.MigrateCompressed, append(params, stringParam(virt.MigrateParamCompression, "zstd"))
+}
+
 func stringParam(name, value string) virt.TypedParam {
 	return virt.TypedParam{Field: name, Value: *virt.NewTypedParamValueString(value)}
 }
@@ -89,6 +101,7 @@ func (l *Libvirt) Send(ctx context.Context, id string, options hypervisor.SendOp
 		if len(options.Disks) > 0 && version >= mirrorsSynchronously {
 			o.flags |= virt.MigrateNonSharedSynchronousWrites
 		}
+		offer.Zstd = usesZstd(options.Mode, version)
 		o.domain, err = c.lookUp(id)
 		if err == nil {
 			offer.Cookie, offer.XML, err = c.DomainMigrateBegin3Params(o.domain, o.params, uint32(o.flags))
@@ -105,6 +118,9 @@ func (o *outgoing) Perform(to hypervisor.Destination) <-chan struct{} {
 	o.params = append(o.params, stringParam(virt.MigrateParamURI, to.URI))
 	if to.WithoutPostCopy {
 		o.flags &^= virt.MigratePostcopy
+	}
+	if to.Zstd {
+		o.flags, o.params = withZstd(o.flags, o.params)
 	}
 	performed := make(chan struct{})
 	go func() {

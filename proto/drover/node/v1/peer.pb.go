@@ -40,7 +40,9 @@ type PrepareRequest struct {
 	// What the guest needs of a host at this moment. A source that sets this also heeds without_post_copy.
 	Platform *v1.GuestPlatform `protobuf:"bytes,6,opt,name=platform,proto3" json:"platform,omitempty"`
 	// What the guest was doing.
-	Signs         *GuestSigns `protobuf:"bytes,7,opt,name=signs,proto3" json:"signs,omitempty"`
+	Signs *GuestSigns `protobuf:"bytes,7,opt,name=signs,proto3" json:"signs,omitempty"`
+	// The source wants to compress memory with zstd, and does so if the target agrees.
+	Zstd          bool `protobuf:"varint,8,opt,name=zstd,proto3" json:"zstd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -122,6 +124,13 @@ func (x *PrepareRequest) GetSigns() *GuestSigns {
 		return x.Signs
 	}
 	return nil
+}
+
+func (x *PrepareRequest) GetZstd() bool {
+	if x != nil {
+		return x.Zstd
+	}
+	return false
 }
 
 // CopiedVolume is one that the target has to make.
@@ -208,8 +217,10 @@ type PrepareResponse struct {
 	Refused bool `protobuf:"varint,3,opt,name=refused,proto3" json:"refused,omitempty"`
 	// The incoming QEMU cannot take a post-copy, although the settings permit one.
 	WithoutPostCopy bool `protobuf:"varint,4,opt,name=without_post_copy,json=withoutPostCopy,proto3" json:"without_post_copy,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The incoming QEMU expects memory that is compressed with zstd.
+	Zstd          bool `protobuf:"varint,5,opt,name=zstd,proto3" json:"zstd,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PrepareResponse) Reset() {
@@ -266,6 +277,13 @@ func (x *PrepareResponse) GetRefused() bool {
 func (x *PrepareResponse) GetWithoutPostCopy() bool {
 	if x != nil {
 		return x.WithoutPostCopy
+	}
+	return false
+}
+
+func (x *PrepareResponse) GetZstd() bool {
+	if x != nil {
+		return x.Zstd
 	}
 	return false
 }
@@ -1219,7 +1237,7 @@ var File_drover_node_v1_peer_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/platform.proto\x1a\x19drover/v1/rehearsal.proto\x1a\x1egoogle/protobuf/duration.proto\"\x8f\x02\n" +
+	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/platform.proto\x1a\x19drover/v1/rehearsal.proto\x1a\x1egoogle/protobuf/duration.proto\"\xa3\x02\n" +
 	"\x0ePrepareRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -1228,17 +1246,19 @@ const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\avolumes\x18\x04 \x03(\v2\x1c.drover.node.v1.CopiedVolumeR\avolumes\x12\x16\n" +
 	"\x06paused\x18\x05 \x01(\bR\x06paused\x124\n" +
 	"\bplatform\x18\x06 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\x120\n" +
-	"\x05signs\x18\a \x01(\v2\x1a.drover.node.v1.GuestSignsR\x05signs\"d\n" +
+	"\x05signs\x18\a \x01(\v2\x1a.drover.node.v1.GuestSignsR\x05signs\x12\x12\n" +
+	"\x04zstd\x18\b \x01(\bR\x04zstd\"d\n" +
 	"\fCopiedVolume\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x16\n" +
 	"\x06volume\x18\x02 \x01(\tR\x06volume\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x14\n" +
-	"\x05space\x18\x04 \x01(\x04R\x05space\"\x81\x01\n" +
+	"\x05space\x18\x04 \x01(\x04R\x05space\"\x95\x01\n" +
 	"\x0fPrepareResponse\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12\x16\n" +
 	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x18\n" +
 	"\arefused\x18\x03 \x01(\bR\arefused\x12*\n" +
-	"\x11without_post_copy\x18\x04 \x01(\bR\x0fwithoutPostCopy\"T\n" +
+	"\x11without_post_copy\x18\x04 \x01(\bR\x0fwithoutPostCopy\x12\x12\n" +
+	"\x04zstd\x18\x05 \x01(\bR\x04zstd\"T\n" +
 	"\rFinishRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x1b\n" +
