@@ -37,13 +37,13 @@ type realGuest struct {
 }
 
 // boot starts guests on the first host. Those that Drover releases are then moved with virsh.
-func (g *rig) boot(ctx context.Context, prefix string, count int, release bool) (guests []realGuest, err error) {
+func (g *rig) boot(ctx context.Context, prefix string, count int, release bool, options ...lab.GuestOption) (guests []realGuest, err error) {
 	if err := g.drover(ctx, "cordon", pair[1]); err != nil {
 		return nil, err
 	}
 	for i := range count {
 		t := realGuest{name: fmt.Sprint(prefix, i)}
-		vm, err := g.lab.Guest(t.name)
+		vm, err := g.lab.Guest(t.name, options...)
 		if err == nil {
 			err = g.apply(ctx, vm)
 		}
@@ -81,12 +81,20 @@ func (g *rig) uri(ctx context.Context, host string) (string, error) {
 // prepareVirsh allows the downtime with which Drover begins, and returns a migration with Drover's flags.
 func (g *rig) prepareVirsh(ctx context.Context, name, source, target string) (migrate func() error, err error) {
 	const firstDowntime = "50"
+	migrate, err = g.virshMigrate(ctx, name, source, target,
+		"--change-protection", "--abort-on-error", "--parallel", "--parallel-connections", strconv.Itoa(hazard.DefaultConnections))
+	return migrate, errors.Join(err, g.virsh(ctx, source, "migrate-setmaxdowntime", name, firstDowntime))
+}
+
+// virshMigrate returns virsh migrate --live --tls with some more flags. It adds the three that the lab needs, where a bind mount
+// is the shared storage and no certificate has a host's address.
+func (g *rig) virshMigrate(ctx context.Context, name, source, target string, flags ...string) (migrate func() error, err error) {
 	uri, err := g.uri(ctx, target)
-	return func() error {
-		return g.virsh(ctx, source, "migrate", name, uri, "--live", "--tls", "--unsafe", "--change-protection", "--abort-on-error",
-			"--parallel", "--parallel-connections", strconv.Itoa(hazard.DefaultConnections),
-			"--tls-destination", pki.Identity{Role: pki.Host, Name: target}.ServerName(), "--migrateuri", "tcp://"+g.lab.Address(target).String())
-	}, errors.Join(err, g.virsh(ctx, source, "migrate-setmaxdowntime", name, firstDowntime))
+	args := append([]string{
+		"migrate", name, uri, "--live", "--tls", "--unsafe", "--migrateuri", "tcp://" + g.lab.Address(target).String(),
+		"--tls-destination", pki.Identity{Role: pki.Host, Name: target}.ServerName(),
+	}, flags...)
+	return func() error { return g.virsh(ctx, source, args...) }, err
 }
 
 // arrived checks a move with libvirt and the guests, and waits until Drover has tidied up after it.
@@ -107,47 +115,6 @@ func (g *rig) arrived(ctx context.Context, host string, guests ...realGuest) err
 			}
 		}
 		return true, err
-	})
-}
-
-// moves is the samples of one way to move guests.
-type moves struct{ took, down []time.Duration }
-
-func (m *moves) watch(ctx context.Context, t realGuest, move func() error) error {
-	var took time.Duration
-	down, err := t.Outage(ctx, func() (err error) { took, err = timed(move); return err })
-	m.took, m.down = append(m.took, took), append(m.down, down)
-	return err
-}
-
-func measureMigration(ctx context.Context, r *run) error {
-	return r.withHosts(ctx, func(g *rig) error {
-		ours, errOurs := g.boot(ctx, "drover", 1, false)
-		theirs, errTheirs := g.boot(ctx, "virsh", 1, true)
-		if err := errors.Join(errOurs, errTheirs); err != nil {
-			return err
-		}
-		var drover, virsh moves
-		for round := range r.Rounds {
-			source, target := pair[round%2], pair[(round+1)%2]
-			migrate, err := g.prepareVirsh(ctx, theirs[0].name, source, target)
-			err = errors.Join(err,
-				drover.watch(ctx, ours[0], func() error {
-					return g.drover(ctx, "migrate", ours[0].name, "--to", target)
-				}), g.arrived(ctx, target, ours...),
-				virsh.watch(ctx, theirs[0], migrate), g.arrived(ctx, target, theirs...),
-			)
-			if err != nil {
-				return err
-			}
-			r.Log.Info("moved", "round", round+1, "drover", drover.took[round], "down", drover.down[round], "virsh", virsh.took[round],
-				"down", virsh.down[round])
-		}
-		r.compare("drover migrate", "virsh migrate", drover.took, virsh.took).atMost(1.1)
-		r.add("downtimeMilliseconds", "the guest's silence under drover, median", inMilliseconds(median(drover.down)), milliseconds)
-		r.add("virshDowntimeMilliseconds", "under virsh", inMilliseconds(median(virsh.down)), milliseconds)
-		r.add("extraDowntimeMilliseconds", "difference", inMilliseconds(median(drover.down)-median(virsh.down)), milliseconds).atMost(10)
-		return nil
 	})
 }
 

@@ -158,6 +158,9 @@ func (l *Lab) bootHosts(ctx context.Context, names ...string) error {
 	return group.Wait()
 }
 
+// QEMUTLSDir is where the machine finds the certificates of the QEMU of a host in namespaces.
+func (l *Lab) QEMUTLSDir(host string) string { return l.dir.host(host, libvirtConfigDir, "tls") }
+
 // LibvirtSocket returns a path at which the machine reaches a host's libvirtd, until that host is killed.
 func (l *Lab) LibvirtSocket(ctx context.Context, host string) (string, error) {
 	if err := l.check(Libvirtd(host)); err != nil {
