@@ -205,6 +205,7 @@ linters:
             - "**/agent/domain/*.go"
             - "**/agent/handover/*.go"
             - "**/agent/converge/*.go"
+            - "**/agent/survival/judge.go"
             - "**/coordinator/query/*.go"
             - "!$test"
           deny:

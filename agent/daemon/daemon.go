@@ -4,6 +4,7 @@
 //
 //	session    the stream to the leader: assignments down, reports up
 //	migration  this host's end of each migration
+//	survival   the watch of each guest that has just arrived
 //	vm         a worker for each assigned VM
 //	host       the machine's status, and what a guest needs from it
 //	storage    pools, images and other files
@@ -27,6 +28,7 @@ import (
 	"github.com/drover-kvm/drover/agent/migration"
 	"github.com/drover-kvm/drover/agent/session"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/survival"
 	"github.com/drover-kvm/drover/agent/vm"
 	"github.com/drover-kvm/drover/agent/wait"
 	"github.com/drover-kvm/drover/pkg/service"
@@ -42,6 +44,7 @@ type agent struct {
 	host        *host.Host
 	certificate *host.QEMUCertificate
 	workers     *vm.Workers
+	watches     *survival.Watches
 	migrations  *migration.Ends
 	session     *session.Session
 }
@@ -95,8 +98,9 @@ func assemble(config *Config, h hypervisor.Hypervisor, j *journal.Journal) (_ *a
 	a.workers = vm.NewWorkers(vm.Config{
 		Hypervisor: h, Host: a.host, Store: a.store, Journal: j, DataDir: config.DataDir, Logger: config.Logger, Changed: changed.Raise,
 	})
+	a.watches = survival.NewWatches(survival.Config{Hypervisor: h, Logger: config.Logger, Changed: changed.Raise})
 	a.migrations = migration.NewEnds(migration.Config{
-		Hypervisor: h, Host: a.host, Store: a.store, Workers: a.workers, Journal: j, Certificate: a.certificate,
+		Hypervisor: h, Host: a.host, Store: a.store, Workers: a.workers, Journal: j, Certificate: a.certificate, Watches: a.watches,
 		Address:  hypervisor.Address{Host: config.MigrationAddress, Only: config.OnlyMigrationAddress},
 		DialHost: dialHost, BeforeStep: config.BeforeStep, Logger: config.Logger, Changed: changed.Raise,
 	})
@@ -105,7 +109,8 @@ func assemble(config *Config, h hypervisor.Hypervisor, j *journal.Journal) (_ *a
 		Dial: func(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 			return config.Dialer.Connect(address, config.Credentials.ToCoordinator(), options...)
 		},
-		Journal: j, Host: a.host, Workers: a.workers, Migrations: a.migrations, Changed: changed, Logger: config.Logger,
+		Journal: j, Host: a.host, Workers: a.workers, Migrations: a.migrations, Watches: a.watches,
+		Changed: changed, Logger: config.Logger,
 	})
 	return a, nil
 }
@@ -117,6 +122,7 @@ func (a *agent) run(ctx context.Context) error {
 		cancel()
 		tasks.Wait() // the session starts workers and migrations, so it has to end first
 		a.migrations.Wait()
+		a.watches.Wait()
 		a.workers.Wait()
 	}()
 	if a.config.OnStart != nil {

@@ -24,6 +24,7 @@ func (a *agent) watchLibvirt(ctx context.Context) {
 		// In this order, no report shows a ready host without its domains.
 		a.host.SetNotReady(cause)
 		a.workers.LibvirtLost()
+		a.watches.LibvirtLost()
 		if !wait.Sleep(ctx, reconnectInterval) {
 			return
 		}
@@ -36,7 +37,7 @@ func (a *agent) followLibvirt(ctx context.Context) error {
 	subscribed, watching := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(watching)
-		lose(a.hypervisor.Watch(ctx, func() { close(subscribed) }, a.workers.DomainChanged))
+		lose(a.hypervisor.Watch(ctx, func() { close(subscribed) }, a.domainChanged))
 	}()
 	// The workers look at their domains only once events are flowing, so that no change falls in between.
 	select {
@@ -48,6 +49,11 @@ func (a *agent) followLibvirt(ctx context.Context) error {
 	}
 	<-watching
 	return context.Cause(ctx)
+}
+
+func (a *agent) domainChanged(event hypervisor.Event) {
+	a.watches.DomainChanged(event)
+	a.workers.DomainChanged(event)
 }
 
 // keepDescribing keeps the strays and the host's status current until libvirt fails. The host becomes ready only after

@@ -22,7 +22,7 @@ import (
 
 const (
 	// One page is sampled in each stretch of memory, within these bounds on their number.
-	stretch                  = 512 << 10
+	stretch                   = 512 << 10
 	leastSamples, mostSamples = 1024, 16384
 
 	// A guest is watched for at least settleTime, if the caller can wait. After that it is watched only while it writes to new pages.

@@ -70,6 +70,10 @@ type Hypervisor interface {
 	DirtyRate(ctx context.Context, uuid string) (uint64, error)
 	// MemoryUse watches a guest for at most as long as patience, and returns how much of its memory it uses and writes to.
 	MemoryUse(ctx context.Context, uuid string, patience time.Duration) (*droverv1.Reading, error)
+	// Vitals reads what a guest has been doing. It sends nothing to a QEMU that hangs.
+	Vitals(ctx context.Context, uuid string) (Vitals, error)
+	// AskAgent asks a guest's agent a question that changes nothing. It can take seconds if that is silent.
+	AskAgent(ctx context.Context, uuid string) (AgentReply, error)
 	// DiskSize returns the size of the disk at a target of a domain.
 	DiskSize(ctx context.Context, uuid, target string) (uint64, error)
 
@@ -168,12 +172,16 @@ type Event struct {
 	Edited bool
 	// Rebooted is set if the guest has been reset, by itself or by a button.
 	Rebooted bool
+	// Panicked is set if the guest's kernel has told QEMU of a panic.
+	Panicked bool
 }
 
 // End is how a domain ended.
 type End struct {
 	// ShutDown is set if the guest turned itself off.
 	ShutDown bool
+	// Failed is set if its QEMU ended without warning: it crashed, or was sent SIGKILL.
+	Failed bool
 	// Departure is Left or Saved if the guest lives on, on another host or in a file.
 	Departure droverv1.ConditionType
 	Cause     string

@@ -19,6 +19,7 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/survival"
 	"github.com/drover-kvm/drover/agent/vm"
 	"github.com/drover-kvm/drover/agent/wait"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -33,6 +34,7 @@ type Config struct {
 	Workers     *vm.Workers
 	Journal     *journal.Journal
 	Certificate *host.QEMUCertificate
+	Watches     *survival.Watches
 	// Address is where this host's QEMU receives guests.
 	Address hypervisor.Address
 	// DialHost connects to another host's agent.

@@ -112,7 +112,7 @@ func (s *source) feed(ctx context.Context) handover.Event {
 func (s *source) askPull(ctx context.Context, peer nodev1.PeerServiceClient) error {
 	asking, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
-	_, err := peer.Finish(asking, &nodev1.FinishRequest{Id: s.given.GetId(), Cookie: s.cookie, PostCopy: true})
+	_, err := peer.Finish(asking, &nodev1.FinishRequest{Id: s.given.GetId(), Cookie: s.cookie, PostCopy: true, Signs: s.signs()})
 	s.pulling = err == nil
 	if s.pulling && s.downtime == nil && s.outgoing != nil {
 		copying, _ := s.outgoing.Downtime(ctx) // QEMU may not have this figure yet
@@ -198,6 +198,9 @@ func (t *target) pull(ctx context.Context) handover.Event {
 		t.resumeTried = true
 	})
 	if t.incoming != nil {
+		if t.prepared { // an agent that has restarted has missed the guest's first moments
+			t.expectGuest()
+		}
 		pulling, giveUp := context.WithCancel(ctx)
 		go func() {
 			defer giveUp()
@@ -210,6 +213,9 @@ func (t *target) pull(ctx context.Context) handover.Event {
 		t.dropIncoming()
 	}
 	state, err := t.hypervisor.State(ctx, t.uid)
+	if state.Broken || t.writtenOff() {
+		t.config.Watches.Excuse(t.given.GetId(), "its post-copy lost the link or the source")
+	}
 	// If the source's power is cut, the connection does not break, so a write-off counts too.
 	if (!state.Broken || !sourceGone) && !t.writtenOff() {
 		t.lastViable = time.Now()

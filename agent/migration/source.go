@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -50,6 +51,8 @@ type source struct {
 	began, pausedAt time.Time
 	// pulling is set once the target has been told that post-copy is under way.
 	pulling bool
+	// agentAnsweredAt is when the guest's agent last answered, or nil.
+	agentAnsweredAt atomic.Pointer[time.Time]
 }
 
 func newSource(e *end) *source {
@@ -266,7 +269,7 @@ func (s *source) askFinish(ctx context.Context) handover.Event {
 	}
 	asking, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
-	answer, err := peer.Finish(asking, &nodev1.FinishRequest{Id: s.given.GetId(), Cookie: s.cookie})
+	answer, err := peer.Finish(asking, &nodev1.FinishRequest{Id: s.given.GetId(), Cookie: s.cookie, Signs: s.signs()})
 	s.cookie = answer.GetCookie()
 	if answer.GetVerdict() == droverv1.Verdict_VERDICT_MOVED && s.outgoing != nil {
 		s.recordFinalFigures(ctx)

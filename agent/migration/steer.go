@@ -55,6 +55,9 @@ func (s *source) perform(ctx context.Context) handover.Event {
 	s.pilot = converge.NewPilot(settings)
 	s.began = time.Now()
 	s.performed = s.outgoing.Perform(s.destination)
+	copying, stopAsking := context.WithCancel(ctx)
+	defer stopAsking()
+	go s.followAgent(copying)
 	for s.nextTick(s.wanted) {
 		sample, err := s.outgoing.Sample(ctx)
 		if err != nil {

@@ -244,6 +244,7 @@ func (t *target) finish(ctx context.Context) error {
 	if t.given.GetCold() {
 		return nil // each volume was synced before WriteVolume returned
 	}
+	t.expectGuest()
 	cookie, err := t.incoming.Finish(ctx, t.cookie)
 	t.mu.Update(func() { t.finishCookie = cookie })
 	if err == nil {
@@ -262,6 +263,7 @@ func (t *target) resume(ctx context.Context) handover.Event {
 	}
 	t.finishedPaused = false
 	t.mu.Update(func() { t.resumeTried = true })
+	t.config.Watches.Begin(ctx, t.given.GetId())
 	t.keepCopies(ctx)
 	if errors.Is(err, hypervisor.ErrNoDomain) {
 		return handover.Event{Outcome: handover.Gone, Problem: "its QEMU has ended"}

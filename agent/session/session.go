@@ -18,6 +18,7 @@ import (
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/journal"
 	"github.com/drover-kvm/drover/agent/migration"
+	"github.com/drover-kvm/drover/agent/survival"
 	"github.com/drover-kvm/drover/agent/vm"
 	"github.com/drover-kvm/drover/agent/wait"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -39,7 +40,8 @@ type Config struct {
 	Host       *host.Host
 	Workers    *vm.Workers
 	Migrations *migration.Ends
-	// Changed is raised by the three above whenever the report may have changed.
+	Watches    *survival.Watches
+	// Changed is raised by the parts above whenever the report may have changed.
 	Changed *wait.Signal
 	Logger  hclog.Logger
 }
@@ -170,6 +172,7 @@ func (s *Session) accept(ctx context.Context, assignments *nodev1.Assignments) e
 		s.epoch = assignments.GetPosition().GetEpoch()
 		s.mayStop = assignments.GetMayStop()
 		forgotten = s.config.Migrations.Assign(ctx, assignments)
+		s.config.Watches.Assign(ctx, assignments)
 		s.config.Workers.Assign(ctx, assignments)
 	})
 	if assignments.GetSurvey() != nil {

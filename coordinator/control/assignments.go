@@ -23,6 +23,7 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 	for m := range s.MigrationsOn(host) {
 		assignments.Handovers = append(assignments.Handovers, handover(s, m, host))
 	}
+	assignments.Watches = migration.WatchOrders(s, host)
 	h := s.Host(host)
 	assignments.MayStop = h != nil && h.Status().GetAgentStopped()
 	if h != nil && h.Status().GetSurvey() != nil {

@@ -3,6 +3,7 @@ package control
 import (
 	"github.com/drover-kvm/drover/coordinator/control/access"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -38,6 +39,10 @@ func Delete(t *txn.Turn, request *droverv1.DeleteRequest) (*droverv1.DeleteRespo
 			if status := stored.GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() {
 				return apierror.New(apierror.WrongPhase,
 					"%s is kept until both of its hosts have tidied up; if one is gone for good, delete that host", object.Describe(stored))
+			}
+			if stored.GetStatus().GetSurvival().GetOutcome() == migration.Watching {
+				return apierror.New(apierror.WrongPhase,
+					"%s is kept until its target has said whether the guest survived; try again in a few seconds", object.Describe(stored))
 			}
 			d.Remove(txn.Edit(d, stored))
 		case object.Job, *droverv1.Maintenance:

@@ -38,6 +38,7 @@ func Report(t *txn.Turn, host string, report *nodev1.Report, catalog *droverv1.C
 			}
 		}
 	}
+	steps = append(steps, migration.ObserveWatches(t.State(), host, report.GetWatches())...)
 	if left, err := t.EachStep(steps); err != nil || left || !ready {
 		return unfinished || left, err
 	}

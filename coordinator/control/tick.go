@@ -32,7 +32,7 @@ func Tick(t *txn.Turn) error {
 			return err
 		}
 	}
-	if err := hostctl.VacateFenced(t); err != nil {
+	if err := errors.Join(migration.ExpireWatches(t), hostctl.VacateFenced(t)); err != nil {
 		return err
 	}
 	backlog := t.Backlog()
@@ -46,7 +46,9 @@ func Tick(t *txn.Turn) error {
 			if n < keptMigrations {
 				break
 			}
-			d.Remove(txn.Edit(d, m))
+			if m.GetStatus().GetSurvival().GetOutcome() != migration.Watching {
+				d.Remove(txn.Edit(d, m))
+			}
 		}
 		return nil
 	})

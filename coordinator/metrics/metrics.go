@@ -27,9 +27,9 @@ type Metrics struct {
 	// Agents counts the agents that have reported to this coordinator as leader.
 	Agents prometheus.Gauge
 
-	placements                  prometheus.Counter
-	migrations, fences          *prometheus.CounterVec
-	duration, downtime, commits prometheus.Histogram
+	placements                    prometheus.Counter
+	migrations, survivals, fences *prometheus.CounterVec
+	duration, downtime, commits   prometheus.Histogram
 }
 
 // New registers a coordinator's metrics.
@@ -54,10 +54,12 @@ func New(registry prometheus.Registerer, r *replica.Replica, assessor *checkup.A
 			Name: "drover_placements_total", Help: "VMs that have been given a host to start on.",
 		}),
 		migrations: results("drover_migrations_total", "Migrations that have ended.", "Succeeded", "Failed", "Cancelled"),
-		fences:     results("drover_fences_total", "Attempts to fence a host that have ended.", "Fenced", "FenceFailed"),
-		duration:   histogram("drover_migration_duration_seconds", "How long migrations that succeeded took.", 1, 4096),
-		downtime:   histogram("drover_migration_downtime_seconds", "How long they paused the guest.", 0.005, 20.48),
-		commits:    histogram("drover_raft_commit_duration_seconds", "How long a log entry took to commit.", 0.0005, 2.048),
+		survivals: results("drover_migration_survivals_total", "Watches of migrated guests that have ended.",
+			"Survived", "Unknown", "Reset", "Died"),
+		fences:   results("drover_fences_total", "Attempts to fence a host that have ended.", "Fenced", "FenceFailed"),
+		duration: histogram("drover_migration_duration_seconds", "How long migrations that succeeded took.", 1, 4096),
+		downtime: histogram("drover_migration_downtime_seconds", "How long they paused the guest.", 0.005, 20.48),
+		commits:  histogram("drover_raft_commit_duration_seconds", "How long a log entry took to commit.", 0.0005, 2.048),
 	}
 	registry.MustRegister(m)
 	return m
@@ -74,8 +76,14 @@ func (m *Metrics) Committed(changes []state.Change, took time.Duration) {
 				m.placements.Inc()
 			}
 		case *droverv1.Migration:
-			if before, _ := change.Before.(*droverv1.Migration); object.Ended(after) && !object.Ended(before) {
+			before, _ := change.Before.(*droverv1.Migration)
+			if object.Ended(after) && !object.Ended(before) {
 				m.ended(after)
+			}
+			const watching = droverv1.SurvivalOutcome_SURVIVAL_OUTCOME_WATCHING
+			if outcome := after.GetStatus().GetSurvival().GetOutcome(); outcome != watching &&
+				before.GetStatus().GetSurvival().GetOutcome() == watching {
+				m.survivals.WithLabelValues(spelling.Of(outcome)).Inc()
 			}
 		case *droverv1.Host:
 			before, _ := change.Before.(*droverv1.Host)

@@ -32,6 +32,7 @@ type index struct {
 	migrationsByHost names // host, migration: while either end is open
 	active           names // migration: until it has ended
 	history          names // version: once it has ended and both ends are over
+	watches          names // target, migration: until it is known whether the guest has survived
 	files            names // a file that a VM reads, which is also the value; VM
 	rehearsing       names // rehearsal: while it is running
 	jobs             names // kind and name, which is also the value: until it has ended
@@ -41,7 +42,7 @@ func (x *index) tables() []*names {
 	return []*names{
 		&x.vmsByHost, &x.vmsByUID, &x.watched, &x.sightings, &x.strayHosts, &x.hostsByUUID,
 		&x.pending, &x.evicting, &x.restarting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.files, &x.jobs,
-		&x.rehearsing,
+		&x.rehearsing, &x.watches,
 	}
 }
 
@@ -97,6 +98,9 @@ func (x *index) update(typed object.Typed, operation listing) {
 		if open {
 			operation(&x.migrationsByHost, status.GetSource()+separator+name, name)
 			operation(&x.migrationsByHost, status.GetTarget()+separator+name, name)
+		}
+		if status.GetSurvival().GetOutcome() == droverv1.SurvivalOutcome_SURVIVAL_OUTCOME_WATCHING {
+			operation(&x.watches, status.GetTarget()+separator+name, name)
 		}
 		if !object.Ended(o) {
 			operation(&x.active, name, name)
@@ -173,6 +177,16 @@ func (s *State) MigrationsOn(host string) iter.Seq[*droverv1.Migration] {
 // ActiveMigrations yields the migrations that have not ended.
 func (s *State) ActiveMigrations() iter.Seq[*droverv1.Migration] {
 	return lookUp(&s.index.active, "", s.Migration)
+}
+
+// Watches yields the migrations whose targets have yet to say whether the guest has survived.
+func (s *State) Watches() iter.Seq[*droverv1.Migration] {
+	return lookUp(&s.index.watches, "", s.Migration)
+}
+
+// WatchesOn yields those of Watches that have a host as their target.
+func (s *State) WatchesOn(host string) iter.Seq[*droverv1.Migration] {
+	return lookUp(&s.index.watches, host+separator, s.Migration)
 }
 
 // RestartingOn yields the pending VMs that were stopped on a host and may start only there.

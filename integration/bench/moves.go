@@ -97,7 +97,7 @@ func (g *rig) virshMigrate(ctx context.Context, name, source, target string, fla
 	return func() error { return g.virsh(ctx, source, args...) }, err
 }
 
-// arrived checks a move with libvirt and the guests, and waits until Drover has tidied up after it.
+// arrived checks a move with libvirt and the guests, and waits until Drover has tidied up and watched the guests.
 func (g *rig) arrived(ctx context.Context, host string, guests ...realGuest) error {
 	for _, t := range guests {
 		if state, err := g.lab.Output(ctx, host, "virsh", "domstate", t.name); state != "running" {
@@ -110,7 +110,8 @@ func (g *rig) arrived(ctx context.Context, host string, guests ...realGuest) err
 	return until(ctx, "every migration is over", pollInterval, func(ctx context.Context) (bool, error) {
 		migrations, err := client.All[*droverv1.Migration](ctx, g.client)
 		for _, m := range migrations {
-			if m.GetStatus().GetSourceOpen() || m.GetStatus().GetTargetOpen() {
+			if status := m.GetStatus(); status.GetSourceOpen() || status.GetTargetOpen() ||
+				status.GetSurvival().GetOutcome() == droverv1.SurvivalOutcome_SURVIVAL_OUTCOME_WATCHING {
 				return false, err
 			}
 		}

@@ -108,6 +108,8 @@ func (s *safety) observe(change model.Change) {
 			s.forbid(g.reboots == 0, c, RebootedTwice)
 			g.reboots--
 			g.rebooted++
+		case model.Doomed:
+			g.excused = true
 		case model.Ended:
 			s.log.tell("%s ends on %s: %s", c.Name, c.Host, change.End.Cause)
 			s.ended(g, change)

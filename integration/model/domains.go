@@ -95,15 +95,17 @@ func (h *Host) Create(_ context.Context, definition string) error {
 
 // State implements hypervisor.Hypervisor.
 func (h *Host) State(_ context.Context, uuid string) (hypervisor.State, error) {
-	return ask(h, uuid, func(d *domain) (hypervisor.State, error) {
-		state := d.state
-		if state.Held {
-			state.Condition = droverv1.ConditionType_CONDITION_TYPE_PAUSED
-		} else if state.Paused {
-			state.Condition = droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT
-		}
-		return state, nil
-	})
+	return ask(h, uuid, func(d *domain) (hypervisor.State, error) { return d.describeState(), nil })
+}
+
+func (d *domain) describeState() hypervisor.State {
+	state := d.state
+	if state.Held {
+		state.Condition = droverv1.ConditionType_CONDITION_TYPE_PAUSED
+	} else if state.Paused {
+		state.Condition = droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT
+	}
+	return state
 }
 
 // XML implements hypervisor.Hypervisor.

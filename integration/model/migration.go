@@ -17,7 +17,7 @@ const pullInterval = 10 * time.Millisecond
 var (
 	errClosed = fmt.Errorf("%w: the connection is closed", hypervisor.ErrUnavailable)
 	migrated  = hypervisor.Left
-	crashed   = hypervisor.End{Cause: "QEMU ended unexpectedly"}
+	crashed   = hypervisor.End{Failed: true, Cause: "QEMU ended unexpectedly"}
 )
 
 // outgoing is a domain's job, and the connection that drives it.
@@ -131,6 +131,7 @@ func (o *outgoing) pump() {
 		}
 		source.state.Paused, source.state.PostCopy = true, o.postCopyWanted
 		target.memory, target.busy = source.memory, source.busy
+		target.hasAgent, target.fate = source.hasAgent, o.peer.fate
 		target.whole, target.state.PostCopy = !o.postCopyWanted, o.postCopyWanted
 		o.finish(nil)
 	case source.state.PostCopy && !target.incoming:

@@ -51,6 +51,8 @@ type machine struct {
 	// connections is what the agent has open.
 	connections []connection
 	watcher     *watcher
+	// fate is that of the guests that migrate here.
+	fate Fate
 }
 
 type connection interface{ close() }
@@ -73,6 +75,11 @@ type domain struct {
 	// zstd is set if it expects compressed memory.
 	zstd bool
 	job  *outgoing
+
+	fate     Fate
+	hasAgent bool
+	// answers counts those of its balloon driver.
+	answers uint64
 }
 
 // Add returns a new host, which the others reach at an address.
@@ -184,6 +191,7 @@ func (h *Host) run(d *domain) {
 		d.state.Paused, d.state.Held = false, false
 		d.memory.Runs++
 		h.tell(hypervisor.Event{UUID: d.uuid})
+		h.meetFate(d)
 	}
 }
 

@@ -30,6 +30,8 @@ const (
 	// Paused is a client's pause, and not a migration's.
 	Paused
 	Rebooted
+	// Doomed is reported just before a guest ends because of its Fate.
+	Doomed
 	Ended
 )
 

@@ -56,6 +56,8 @@ func (l *Libvirt) Watch(ctx context.Context, subscribed func(), changed func(hyp
 			event.End = describeEnd(virt.DomainEventStoppedDetailType(message.Detail), signalled[event.UUID])
 			delete(signalled, event.UUID)
 			l.lastRuns.Delete(message.Dom.UUID)
+		case virt.DomainEventCrashed:
+			event.Panicked = true
 		case virt.DomainEventResumed:
 			l.noteRunning(message.Dom)
 		default:
@@ -79,7 +81,7 @@ func describeEnd(detail virt.DomainEventStoppedDetailType, signalled bool) *hype
 	case virt.DomainEventStoppedMigrated:
 		return &hypervisor.Left
 	case virt.DomainEventStoppedFailed:
-		return &hypervisor.End{Cause: "QEMU ended unexpectedly"}
+		return &hypervisor.End{Failed: true, Cause: "QEMU ended unexpectedly"}
 	default:
 		return &hypervisor.Saved
 	}

@@ -64,6 +64,7 @@ func columns(typed object.Typed) row {
 			{"Target", status.GetTarget()},
 			{"Took", env.Took(o)},
 			{"Downtime", env.Downtime(o)},
+			{"Survival", spelling.Of(status.GetSurvival().GetOutcome())},
 			{"Progress", progressOf(o)},
 		}...)
 	case object.Job:

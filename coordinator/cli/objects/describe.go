@@ -259,6 +259,9 @@ func (s *sheet) migration(m *droverv1.Migration) {
 	s.Line("Ended", env.Timestamp(status.GetEndTime()))
 	s.Line("Took", env.Took(m))
 	s.Line("Downtime", env.Downtime(m))
+	if seen := status.GetSurvival(); seen != nil {
+		s.Line("Survival", strings.TrimSuffix(spelling.Of(seen.GetOutcome())+": "+seen.GetMessage(), ": "))
+	}
 }
 
 func (s *sheet) cpu(c *droverv1.CPU) {

@@ -87,6 +87,7 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 	case target && stage == nodev1.Stage_STAGE_ARRIVED:
 		recordVerdict(d, m, Moved)
 		status.TargetOpen, status.ArrivalTime = false, d.Timestamp()
+		beginWatch(d, m)
 		if problem != "" && !object.Ended(m) {
 			status.Message = problem + "; it is paused there, and virsh resume tries again"
 			endMigration(d, m, Failed)
@@ -94,6 +95,7 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 	case target && stage == nodev1.Stage_STAGE_LOST:
 		status.TargetOpen = false
 		recordVerdict(d, m, Moved)
+		beginWatch(d, m)
 		endAsLost(d, m, txn.Join("the guest was lost after the switch-over", problem))
 	}
 	Advance(d, m)

@@ -39,8 +39,6 @@ type PrepareRequest struct {
 	Paused bool `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
 	// What the guest needs of a host at this moment. A source that sets this also heeds without_post_copy.
 	Platform *v1.GuestPlatform `protobuf:"bytes,6,opt,name=platform,proto3" json:"platform,omitempty"`
-	// What the guest was doing.
-	Signs *GuestSigns `protobuf:"bytes,7,opt,name=signs,proto3" json:"signs,omitempty"`
 	// The source wants to compress memory with zstd, and does so if the target agrees.
 	Zstd          bool `protobuf:"varint,8,opt,name=zstd,proto3" json:"zstd,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -115,13 +113,6 @@ func (x *PrepareRequest) GetPaused() bool {
 func (x *PrepareRequest) GetPlatform() *v1.GuestPlatform {
 	if x != nil {
 		return x.Platform
-	}
-	return nil
-}
-
-func (x *PrepareRequest) GetSigns() *GuestSigns {
-	if x != nil {
-		return x.Signs
 	}
 	return nil
 }
@@ -296,7 +287,9 @@ type FinishRequest struct {
 	// libvirt's cookie.
 	Cookie []byte `protobuf:"bytes,2,opt,name=cookie,proto3" json:"cookie,omitempty"`
 	// Post-copy has begun.
-	PostCopy      bool `protobuf:"varint,3,opt,name=post_copy,json=postCopy,proto3" json:"post_copy,omitempty"`
+	PostCopy bool `protobuf:"varint,3,opt,name=post_copy,json=postCopy,proto3" json:"post_copy,omitempty"`
+	// What the guest was doing just before its pause.
+	Signs         *GuestSigns `protobuf:"bytes,4,opt,name=signs,proto3" json:"signs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -350,6 +343,13 @@ func (x *FinishRequest) GetPostCopy() bool {
 		return x.PostCopy
 	}
 	return false
+}
+
+func (x *FinishRequest) GetSigns() *GuestSigns {
+	if x != nil {
+		return x.Signs
+	}
+	return nil
 }
 
 // FinishResponse holds the verdict.
@@ -1237,7 +1237,7 @@ var File_drover_node_v1_peer_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/platform.proto\x1a\x19drover/v1/rehearsal.proto\x1a\x1egoogle/protobuf/duration.proto\"\xa3\x02\n" +
+	"\x19drover/node/v1/peer.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/platform.proto\x1a\x19drover/v1/rehearsal.proto\x1a\x1egoogle/protobuf/duration.proto\"\xf1\x01\n" +
 	"\x0ePrepareRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -1245,8 +1245,7 @@ const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\x06cookie\x18\x03 \x01(\fR\x06cookie\x126\n" +
 	"\avolumes\x18\x04 \x03(\v2\x1c.drover.node.v1.CopiedVolumeR\avolumes\x12\x16\n" +
 	"\x06paused\x18\x05 \x01(\bR\x06paused\x124\n" +
-	"\bplatform\x18\x06 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\x120\n" +
-	"\x05signs\x18\a \x01(\v2\x1a.drover.node.v1.GuestSignsR\x05signs\x12\x12\n" +
+	"\bplatform\x18\x06 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\x12\x12\n" +
 	"\x04zstd\x18\b \x01(\bR\x04zstd\"d\n" +
 	"\fCopiedVolume\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x16\n" +
@@ -1258,11 +1257,12 @@ const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x18\n" +
 	"\arefused\x18\x03 \x01(\bR\arefused\x12*\n" +
 	"\x11without_post_copy\x18\x04 \x01(\bR\x0fwithoutPostCopy\x12\x12\n" +
-	"\x04zstd\x18\x05 \x01(\bR\x04zstd\"T\n" +
+	"\x04zstd\x18\x05 \x01(\bR\x04zstd\"\x86\x01\n" +
 	"\rFinishRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x1b\n" +
-	"\tpost_copy\x18\x03 \x01(\bR\bpostCopy\"V\n" +
+	"\tpost_copy\x18\x03 \x01(\bR\bpostCopy\x120\n" +
+	"\x05signs\x18\x04 \x01(\v2\x1a.drover.node.v1.GuestSignsR\x05signs\"V\n" +
 	"\x0eFinishResponse\x12,\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x12.drover.v1.VerdictR\averdict\x12\x16\n" +
 	"\x06cookie\x18\x02 \x01(\fR\x06cookie\"\x1f\n" +
@@ -1364,7 +1364,7 @@ var file_drover_node_v1_peer_proto_goTypes = []any{
 var file_drover_node_v1_peer_proto_depIdxs = []int32{
 	1,  // 0: drover.node.v1.PrepareRequest.volumes:type_name -> drover.node.v1.CopiedVolume
 	21, // 1: drover.node.v1.PrepareRequest.platform:type_name -> drover.v1.GuestPlatform
-	22, // 2: drover.node.v1.PrepareRequest.signs:type_name -> drover.node.v1.GuestSigns
+	22, // 2: drover.node.v1.FinishRequest.signs:type_name -> drover.node.v1.GuestSigns
 	23, // 3: drover.node.v1.FinishResponse.verdict:type_name -> drover.v1.Verdict
 	23, // 4: drover.node.v1.SettleResponse.verdict:type_name -> drover.v1.Verdict
 	0,  // 5: drover.node.v1.ReconnectRequest.prepare:type_name -> drover.node.v1.PrepareRequest

@@ -26,9 +26,7 @@ const (
 type WatchOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The UID of the migration.
-	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The UID of the VM.
-	VmUid         string `protobuf:"bytes,2,opt,name=vm_uid,json=vmUid,proto3" json:"vm_uid,omitempty"`
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -66,13 +64,6 @@ func (*WatchOrder) Descriptor() ([]byte, []int) {
 func (x *WatchOrder) GetId() string {
 	if x != nil {
 		return x.Id
-	}
-	return ""
-}
-
-func (x *WatchOrder) GetVmUid() string {
-	if x != nil {
-		return x.VmUid
 	}
 	return ""
 }
@@ -182,11 +173,10 @@ var File_drover_node_v1_watch_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_watch_proto_rawDesc = "" +
 	"\n" +
-	"\x1adrover/node/v1/watch.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/survival.proto\"3\n" +
+	"\x1adrover/node/v1/watch.proto\x12\x0edrover.node.v1\x1a\x18drover/v1/survival.proto\"\x1c\n" +
 	"\n" +
 	"WatchOrder\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x15\n" +
-	"\x06vm_uid\x18\x02 \x01(\tR\x05vmUid\"N\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"N\n" +
 	"\vWatchResult\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12/\n" +
 	"\bsurvival\x18\x02 \x01(\v2\x13.drover.v1.SurvivalR\bsurvival\"3\n" +
