@@ -27,26 +27,19 @@ func Mobility(s *state.State, request *droverv1.SurveyMobilityRequest) ([]*drove
 	return planner.Survey(s, s, request)
 }
 
-// WhatIf is Mobility after a change to the hosts.
+// WhatIf is Mobility after a change to the hosts. For an upgrade, the answer has the rollout in its place.
 func WhatIf(before *state.State, request *droverv1.WhatIfRequest) (*droverv1.WhatIfResponse, error) {
-	cluster := describe(before)
-	change, err := changeOf(before, cluster, request)
+	response := new(droverv1.WhatIfResponse)
+	var after *state.State
+	var err error
+	if request.GetUpgradeLike() != "" || request.GetUpgradeSelector() != "" {
+		response.Rollout, after, err = rollOut(before, request)
+	} else {
+		after, response.Vms, err = alter(before, request)
+	}
 	if err != nil {
 		return nil, err
 	}
-	after := before
-	if change.Alters() {
-		after, err = change.Apply(cluster).State()
-		if err != nil {
-			return nil, apierror.New(apierror.Invalid, "%v", err)
-		}
-	}
-	survey := &droverv1.SurveyMobilityRequest{Without: request.GetWithout(), NamedTargets: request.GetNamedTargets()}
-	vms, err := planner.Survey(before, after, survey)
-	if err != nil {
-		return nil, err
-	}
-	response := &droverv1.WhatIfResponse{Vms: vms}
 	for h := range after.Hosts() {
 		if !h.CPU.Described() {
 			response.HostsWithoutCpu = append(response.HostsWithoutCpu, h.Name)
@@ -56,6 +49,25 @@ func WhatIf(before *state.State, request *droverv1.WhatIfRequest) (*droverv1.Wha
 		}
 	}
 	return response, nil
+}
+
+// alter adds the hosts of a request and drops its features, and returns the state and the mobility afterwards.
+func alter(before *state.State, request *droverv1.WhatIfRequest) (*state.State, []*droverv1.Mobility, error) {
+	cluster := describe(before)
+	change, err := changeOf(before, cluster, request)
+	if err != nil {
+		return nil, nil, err
+	}
+	after := before
+	if change.Alters() {
+		after, err = change.Apply(cluster).State()
+		if err != nil {
+			return nil, nil, apierror.New(apierror.Invalid, "%v", err)
+		}
+	}
+	survey := &droverv1.SurveyMobilityRequest{Without: request.GetWithout(), NamedTargets: request.GetNamedTargets()}
+	vms, err := planner.Survey(before, after, survey)
+	return after, vms, err
 }
 
 // describe returns a description that shares the state's objects.

@@ -15,14 +15,18 @@ type Reach struct {
 }
 
 // Reach returns that of a VM. It is valid until the fleet follows a change.
-func (f *Fleet) Reach(vm *droverv1.VirtualMachine) Reach {
-	v := f.subjectAlone(vm)
-	p := v.profile
+func (f *Fleet) Reach(vm *droverv1.VirtualMachine) Reach { return f.subjectAlone(vm).targetsInReach() }
+
+func (v *subject) targetsInReach() Reach {
+	f, p := v.fleet, v.profile
 	p.admitted.update(f.index, func(h *host) bool {
 		return p.suitable.has[h.Index] || v.firstBroken(h, func(f *filter) bool { return f.lasting && f.static }) == nil
 	})
 	p.rehearsed.update(f.index, func(h *host) bool { return p.admitted.has[h.Index] && v.rehearsalOn(h) != nil })
-	return Reach{Shape{p}, v.source, f.index}
+	if v.source == nil {
+		return Reach{Shape{p}, nil, f.index}
+	}
+	return Reach{Shape{p}, f.index.Host(v.source.Name), f.index} // a supposed source is not the index's own
 }
 
 func (r Reach) admits(h *host) bool { return h != nil && r.Shape.profile.admitted.has[h.Index] }

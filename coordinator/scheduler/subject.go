@@ -57,12 +57,20 @@ func (f *Fleet) subject(vm *droverv1.VirtualMachine) *subject {
 // subjectAlone returns a subject whose neighbours have not been counted. That is enough for the static rules.
 func (f *Fleet) subjectAlone(vm *droverv1.VirtualMachine) *subject {
 	f.Prepare()
+	v := f.subjectOn(vm, f.index.Host(vm.GetStatus().GetHost()))
+	v.profile = f.profileOf(v)
+	return v
+}
+
+// subjectOn returns a subject that has no profile yet. source is nil for a VM without a host.
+func (f *Fleet) subjectOn(vm *droverv1.VirtualMachine, source *host) *subject {
+	f.Prepare()
 	f.index.Work += subjectWork
 	s := f.state
 	v := &subject{
 		fleet: f, state: s, name: vm.GetMetadata().GetName(), vm: vm, status: vm.GetStatus(), hardware: s.Hardware(vm), group: s.Group(vm),
 	}
-	v.source = f.index.Host(v.status.GetHost())
+	v.source = source
 	v.requests = state.Requests(v.hardware)
 	v.bootCPU = cpu.NewRequest(v.hardware.GetCpu(), s.Config().GetSpec().GetDefaultCpuMode())
 	if v.source != nil {
@@ -74,7 +82,6 @@ func (f *Fleet) subjectAlone(vm *droverv1.VirtualMachine) *subject {
 	v.pools = v.poolNeeds()
 	v.tolerations = tolerance.Of(s, vm)
 	v.extraSpecs = extraSpecsOf(s, vm)
-	v.profile = f.profileOf(v)
 	return v
 }
 

@@ -70,6 +70,8 @@ func (a *app) maintainCommand() *cobra.Command {
 	flags.DurationVar(&f.waveTimeout, "wave-timeout", rolling.DefaultWaveTimeout, "how long one wave may take, with its commands")
 	flags.BoolVar(&f.spec.Resume, "resume", false, "go on with the hosts that an earlier run did not finish")
 	flags.BoolVar(&f.spec.Restart, "restart", false, "take every selected host, though an earlier run did not finish")
+	flags.BoolVar(&f.spec.AllowStranding, "allow-stranding", false,
+		"go on even if the first wave's upgrade, on the other hosts, would strand guests or make them one-way")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the waves, and change nothing")
 	command.MarkFlagsOneRequired("selector", "all", "resume")
 	command.MarkFlagsMutuallyExclusive("selector", "all")

@@ -20,6 +20,7 @@ const namedTargets = 32
 type mobilityOptions struct {
 	*env.Planning
 	without, add, drop []string
+	like, selector     string
 }
 
 type mobilityResult struct {
@@ -59,7 +60,8 @@ func (a *app) mobilityCommand() *cobra.Command {
 		Short: "Count the hosts that each running VM can reach, stranded VMs first",
 		Long: "A host is within reach if the VM could migrate there were it ready, uncordoned and empty.\n" +
 			"Files of libvirt's XML stand in for a cluster: domains are the VMs, and the rest the hosts.",
-		Example: "  drover mobility --without h7 --add new-server.xml\n  drover mobility --drop-feature hle --drop-feature rtm",
+		Example: "  drover mobility --without h7 --add new-server.xml\n  drover mobility --drop-feature hle --drop-feature rtm\n" +
+			"  drover mobility --upgrade-like h1",
 	}
 	o := env.OutputFlag(command)
 	options := mobilityOptions{Planning: env.PlanningFlags(command)}
@@ -67,7 +69,12 @@ func (a *app) mobilityCommand() *cobra.Command {
 	flags.StringSliceVar(&options.without, "without", nil, "what if this `host` were gone")
 	flags.StringArrayVar(&options.add, "add", nil, "what if the hosts in this `file` were added")
 	flags.StringSliceVar(&options.drop, "drop-feature", nil, "what if every present host lost this CPU `feature`")
+	flags.StringVar(&options.like, "upgrade-like", "", "name the guests that giving the other hosts this `host`'s software would hinder")
+	flags.StringVarP(&options.selector, "selector", "l", "", "with --upgrade-like: upgrade only the hosts with these `labels`")
 	command.RunE = a.Runs(func(ctx context.Context, files []string) error {
+		if flags.Changed("upgrade-like") || flags.Changed("selector") {
+			return a.upgradeLike(ctx, o, files, &options)
+		}
 		named := uint32(env.ShownHosts + 1) // SomeOf names one more host instead of ending with "and 1 more"
 		if o.Structured() {
 			named = namedTargets

@@ -52,13 +52,17 @@ func (a *app) whatIf(ctx context.Context, files []string, options *mobilityOptio
 	if err != nil {
 		return nil, env.ForFlags(err, map[string]string{query.DropFeaturesField: "--drop-feature: "})
 	}
+	a.noteUnjudged(response)
+	return response.GetVms(), nil
+}
+
+func (a *app) noteUnjudged(response *droverv1.WhatIfResponse) {
 	if hosts := withoutUnknownHost(response.GetHostsWithoutCpu()); len(hosts) > 0 {
 		a.Notef("warning: CPUs are not judged on %s, as nothing describes them", spelling.Some(hosts, env.ShownHosts))
 	}
 	if hosts := withoutUnknownHost(response.GetHostsWithoutPlatform()); len(hosts) > 0 {
 		a.Notef("note: %s are not judged on %s, for lack of status.platform", beyondCPU, spelling.Some(hosts, env.ShownHosts))
 	}
-	return response.GetVms(), nil
 }
 
 func withoutUnknownHost(hosts []string) []string {

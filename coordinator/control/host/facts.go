@@ -83,6 +83,7 @@ func storeFacts(d *txn.Draft, host *droverv1.Host, facts *droverv1.HostStatus, c
 		}
 	}
 	notePools(d, host, facts)
+	facts.StackChange = lastStackChange(d, before, facts)
 	host.Status = facts
 	if before != nil {
 		reportLostFeatures(d, host, before)

@@ -159,6 +159,7 @@ func (d *decision) awaitRestarts(host *droverv1.WaveHost) {
 		return
 	}
 	host.Phase = Done
+	d.noteUpgrade(host)
 	d.status.Finished++
 	d.removeLabels(host.GetName())
 	d.note("HostMaintained", host.GetName()+" is finished")

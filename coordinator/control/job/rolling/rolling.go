@@ -9,7 +9,7 @@
 // ordinary API requests that go with it. The leader carries those out in its turns. In a cluster that cannot store runs
 // yet, the CLI keeps the run in memory and sends the requests, so there is one implementation of the decisions.
 //
-// Next plans waves, which is slow, and so is called outside the leader's turn. The rest is cheap.
+// Next plans waves and checks the rollout of an upgrade, which is slow, and so is called outside the leader's turn. The rest is cheap.
 //
 // Each host's progress is also kept in its labels, which outlast the run. That is how a later run resumes.
 package rolling
@@ -148,6 +148,8 @@ func Next(s *state.State, run *droverv1.Maintenance, coordinators []*droverv1.Me
 		d.fail("it did not finish a wave within %s: %s", d.spec.GetWaveTimeout().AsDuration(), d.status.GetMessage())
 	case !d.status.GetLabelled():
 		d.labelDueHosts()
+	case BetweenWaves(run) && len(d.status.GetUpgraded()) > 0:
+		d.checkRollout()
 	case BetweenWaves(run):
 		d.openWave()
 	case HostsIn(run, Draining) != nil:

@@ -29,6 +29,9 @@ type Selection struct {
 	Replaces []*droverv1.Maintenance
 	// Refusal says why the spec can be planned but not started, or is nil.
 	Refusal error
+
+	// upgraded has the hosts that an earlier run has upgraded, if the rest of the rollout has yet to pass its check against them.
+	upgraded []string
 }
 
 // Select finds the hosts of a spec, and the runs that already have some of them.
@@ -77,6 +80,9 @@ func Select(s *state.State, spec *droverv1.MaintenanceSpec) (*Selection, error) 
 	case unfinished != nil && !spec.GetResume():
 		selection.Refusal = apierror.New(apierror.WrongPhase,
 			"an earlier run has not finished %s; give --resume to go on with it, or --restart", spelling.Some(unfinished, 5))
+	}
+	if unfinished != nil {
+		selection.upgraded = uncheckedUpgrades(s, selection.Hosts)
 	}
 	selection.Spec = selection.withDefaults(s, spec)
 	return selection, nil
@@ -131,6 +137,7 @@ func Start(selection *Selection, meta *droverv1.ObjectMeta, now time.Time) *drov
 	run := proto.CloneOf(selection.AttachTo)
 	if run == nil {
 		status := &droverv1.MaintenanceStatus{Phase: jobRunning, Message: "labelling the hosts", Due: selection.Hosts}
+		status.Upgraded = selection.upgraded
 		run = &droverv1.Maintenance{Metadata: meta, Status: status}
 	} else {
 		earlier := run.GetSpec()

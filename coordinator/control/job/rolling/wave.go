@@ -72,7 +72,7 @@ func (d *decision) openWave() {
 	d.status.Due = slices.DeleteFunc(d.status.GetDue(), func(name string) bool { return slices.Contains(wave.Hosts, name) })
 	for _, name := range wave.Hosts {
 		h := d.state.Host(name)
-		host := &droverv1.WaveHost{Name: name, Phase: Draining, KeepCordon: keepsCordon(h)}
+		host := &droverv1.WaveHost{Name: name, Phase: Draining, KeepCordon: keepsCordon(h), Stack: stackBeforeWork(h)}
 		if stageOf(h) == stageServiced {
 			d.beginSettling(host)
 		}
