@@ -72,7 +72,7 @@ func Memory(ctx context.Context, pid int, size uint64, patience time.Duration) (
 		if due > patience || !wait.Sleep(ctx, due-time.Since(began)) {
 			break
 		}
-		within, before := time.Since(began), count
+		within, before := time.Since(began).Round(time.Millisecond), count
 		now, err := s.look()
 		if err != nil {
 			break // the guest has left, and the looks so far still hold
@@ -83,7 +83,7 @@ func Memory(ctx context.Context, pid int, size uint64, patience time.Duration) (
 				count++
 			}
 		}
-		reading.Written = append(reading.Written, &droverv1.Written{Within: durationpb.New(within.Round(time.Millisecond)), Bytes: s.scale(count)})
+		reading.Written = append(reading.Written, &droverv1.Written{Within: durationpb.New(within), Bytes: s.scale(count)})
 		if due >= settleTime && count <= before+before/10+2 {
 			break
 		}

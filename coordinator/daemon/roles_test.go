@@ -44,7 +44,7 @@ var whoMayCall = map[string]string{
 	"nobody viewer operator admin coordinator host": `AccessService/Join`,
 	"host": `SessionService/Connect SessionService/Check`,
 	// These are served by agents, or on the Raft port.
-	"": `PeerService AgentService`,
+	"": `PeerService AgentService LinkService`,
 }
 
 func everyMethod(yield func(protoreflect.MethodDescriptor) bool) {
