@@ -207,6 +207,7 @@ linters:
             - "**/agent/converge/*.go"
             - "**/agent/survival/judge.go"
             - "**/coordinator/query/*.go"
+            - "**/coordinator/forecast/*.go"
             - "!$test"
           deny:
             - {pkg: os, desc: a pure package does no I/O}
@@ -238,4 +239,4 @@ linters:
     rules:
       # The clock and global randomness are forbidden in the pure packages only.
       - linters: [forbidigo]
-        path-except: ^(pkg/(cpu|hazard|trait)|coordinator/(state|scheduler|planner|control|query)(/.+)?|agent/(domain|handover|converge))/[^/]+\.go$
+        path-except: ^(pkg/(cpu|hazard|trait)|coordinator/(state|scheduler|planner|control|query|forecast)(/.+)?|agent/(domain|handover|converge))/[^/]+\.go$

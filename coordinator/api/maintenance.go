@@ -5,20 +5,30 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/forecast"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 type maintenance struct {
 	droverv1.UnsafeMaintenanceServiceServer
-	router *router
+	router    *router
+	forecasts *forecaster
 }
 
-func (maintenance) Drain(ctx context.Context, request *droverv1.DrainRequest) (*droverv1.DrainResponse, error) {
-	return termOf(ctx).Drain(ctx, request)
+func (m maintenance) Drain(ctx context.Context, request *droverv1.DrainRequest) (*droverv1.DrainResponse, error) {
+	response, err := termOf(ctx).Drain(ctx, request)
+	if err == nil {
+		m.forecasts.timePlan(ctx, response.GetPlan(), forecast.Drain, request.GetDryRun())
+	}
+	return response, err
 }
 
-func (maintenance) Rebalance(ctx context.Context, request *droverv1.RebalanceRequest) (*droverv1.RebalanceResponse, error) {
-	return termOf(ctx).Rebalance(ctx, request)
+func (m maintenance) Rebalance(ctx context.Context, request *droverv1.RebalanceRequest) (*droverv1.RebalanceResponse, error) {
+	response, err := termOf(ctx).Rebalance(ctx, request)
+	if err == nil {
+		m.forecasts.timePlan(ctx, response.GetPlan(), forecast.Rebalance, request.GetDryRun())
+	}
+	return response, err
 }
 
 func (maintenance) CancelJob(ctx context.Context, request *droverv1.CancelJobRequest) (*droverv1.CancelJobResponse, error) {

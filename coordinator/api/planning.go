@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -16,8 +17,9 @@ const queriesAtOnce = 2
 
 type planning struct {
 	droverv1.UnsafePlanningServiceServer
-	replica *replica.Replica
-	slots   *semaphore.Weighted
+	replica   *replica.Replica
+	forecasts *forecaster
+	slots     *semaphore.Weighted
 }
 
 // answer runs a query on the latest committed state. It runs on the caller's goroutine, and so holds up no turn.
@@ -57,7 +59,9 @@ func (p *planning) WhatIf(ctx context.Context, request *droverv1.WhatIfRequest) 
 
 func (p *planning) Waves(ctx context.Context, request *droverv1.WavesRequest) (*droverv1.WavesResponse, error) {
 	return answer(ctx, p, request, func(s *state.State, request *droverv1.WavesRequest) (*droverv1.WavesResponse, error) {
-		return query.Waves(s, request, p.replica.Members())
+		return query.Waves(s, request, p.replica.Members(), func(plans ...*droverv1.Plan) forecast.Readings {
+			return p.forecasts.readPlans(ctx, s, plans...)
+		})
 	})
 }
 

@@ -55,16 +55,17 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	routes := &router{replica: r, office: s.Office, creds: s.Credentials, dialer: s.Dialer, logger: s.Logger}
 	defer routes.close()
 	files := newImageFiles(routes)
+	forecasts := &forecaster{router: routes, dryRuns: map[string]dryRun{}}
 	callGate := &gate{replica: r, logger: s.Logger, streams: map[*openStream]bool{}, byUser: map[string]int{}}
 	server := service.NewServer(pki.OpenToJoining(s.Credentials.Server(certified...)), grpc.MaxRecvMsgSize(maxMessage),
 		grpc.ChainUnaryInterceptor(callGate.unary, validateUnary, routes.unary), grpc.ChainStreamInterceptor(callGate.stream))
 	droverv1.RegisterObjectServiceServer(server, &objects{router: routes, files: files})
-	droverv1.RegisterVirtualMachineServiceServer(server, vms{router: routes})
+	droverv1.RegisterVirtualMachineServiceServer(server, vms{router: routes, forecasts: forecasts})
 	droverv1.RegisterImageServiceServer(server, images{router: routes, files: files})
 	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
 	droverv1.RegisterHostServiceServer(server, hosts{router: routes})
-	droverv1.RegisterMaintenanceServiceServer(server, maintenance{router: routes})
-	droverv1.RegisterPlanningServiceServer(server, &planning{replica: r, slots: semaphore.NewWeighted(queriesAtOnce)})
+	droverv1.RegisterMaintenanceServiceServer(server, maintenance{router: routes, forecasts: forecasts})
+	droverv1.RegisterPlanningServiceServer(server, &planning{replica: r, forecasts: forecasts, slots: semaphore.NewWeighted(queriesAtOnce)})
 	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r, assessor: s.Assessor})
 	droverv1.RegisterMemberServiceServer(server, &members{replica: r})
 	droverv1.RegisterSnapshotServiceServer(server, &snapshots{router: routes})
@@ -78,11 +79,12 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	reportHealth(checks, server, r)
 	routes.watchLeader()
 
-	var copying sync.WaitGroup
-	defer copying.Wait()
+	var background sync.WaitGroup
+	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	copying.Go(func() { files.keepCopies(ctx) })
+	background.Go(func() { files.keepCopies(ctx) })
+	background.Go(func() { forecasts.run(ctx) })
 
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -17,15 +18,13 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const (
-	measureTimeout = 6 * time.Second
-	// reportDelay is how long a refused migration waits for a newer report, in case a disc was ejected just before the request.
-	reportDelay = time.Second
-)
+// reportDelay is how long a refused migration waits for a newer report, in case a disc was ejected just before the request.
+const reportDelay = time.Second
 
 type vms struct {
 	droverv1.UnsafeVirtualMachineServiceServer
-	router *router
+	router    *router
+	forecasts *forecaster
 }
 
 func (vms) Start(ctx context.Context, request *droverv1.StartRequest) (*droverv1.StartResponse, error) {
@@ -38,37 +37,31 @@ func (vms) Stop(ctx context.Context, request *droverv1.StopRequest) (*droverv1.S
 
 func (v vms) Migrate(ctx context.Context, request *droverv1.MigrateRequest) (*droverv1.MigrateResponse, error) {
 	response, err := change(ctx, request, migration.Migrate)
-	if refusedForFiles(err) {
+	if refusedFor(scheduler.Rule(hazard.Files), err) {
 		select {
 		case <-time.After(reportDelay):
 			response, err = change(ctx, request, migration.Migrate)
 		case <-ctx.Done():
 		}
 	}
-	s, m := v.router.replica.State(), response.GetMigration()
-	if err != nil || !request.GetDryRun() || s.VM(request.GetVm()) == nil {
+	// A guest that is refused for its pause may have calmed down since it was last read.
+	if !refusedFor(scheduler.MaxPause, err) && (err != nil || !request.GetDryRun()) {
 		return response, err
 	}
-	var dirty *uint64
-	if !m.GetStatus().GetCold() {
-		ctx, cancel := context.WithTimeout(ctx, measureTimeout)
-		defer cancel()
-		// The estimate says so if there is no measurement.
-		_ = v.router.askAgent(s, m.GetStatus().GetSource(), "measure", func(agent nodev1.AgentServiceClient) error {
-			answer, err := agent.Measure(ctx, &nodev1.MeasureRequest{Uid: m.GetStatus().GetVmUid()})
-			if err == nil {
-				dirty = new(answer.GetDirtyBytesPerSecond())
-			}
-			return err
-		})
+	host := cmp.Or(response.GetMigration().GetStatus().GetSource(), v.router.replica.State().VM(request.GetVm()).GetStatus().GetHost())
+	reading, replaced := v.forecasts.readAfresh(ctx, request.GetVm(), host)
+	if replaced {
+		response, err = change(ctx, request, migration.Migrate)
 	}
-	m.Status.Estimate = migration.Estimate(s, m, dirty)
-	return response, nil
+	if err == nil && request.GetDryRun() {
+		v.forecasts.completeDryRun(ctx, response.GetMigration(), reading)
+	}
+	return response, err
 }
 
-func refusedForFiles(err error) bool {
+func refusedFor(rule scheduler.Rule, err error) bool {
 	explanation, _ := apierror.Detail[*droverv1.Explanation](err)
-	return slices.ContainsFunc(explanation.GetRejected(), scheduler.Rule(hazard.Files).Rejects)
+	return slices.ContainsFunc(explanation.GetRejected(), rule.Rejects)
 }
 
 func (v vms) Adopt(ctx context.Context, request *droverv1.AdoptRequest) (*droverv1.AdoptResponse, error) {

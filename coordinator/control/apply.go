@@ -6,6 +6,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control/access"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -117,11 +118,17 @@ func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes) (warning
 		if err := vmctl.CheckDisks(d, given, found); err != nil {
 			return nil, err
 		}
+		if err := txn.CheckLevel(d.State(), version.Operations, "set maxPause"); err != nil && given.GetSpec().GetMaxPause().AsDuration() > 0 {
+			return nil, err
+		}
 		return vmctl.Apply(d, given), nil
 	case *droverv1.Host:
 		return hostctl.Apply(d, given), nil
 	case *droverv1.ClusterConfig:
 		if err := txn.CheckLevel(d.State(), version.Platform, "override hazards"); err != nil && len(given.GetSpec().GetHazards()) > 0 {
+			return nil, err
+		}
+		if err := migration.CheckSettings(d.State(), given.GetSpec().GetMigration()); err != nil {
 			return nil, err
 		}
 		return applyConfig(d, given), nil

@@ -73,7 +73,7 @@ func TestAViewerGetsFromTheLeaderWhatAnExportGives(t *testing.T) {
 
 	everyHost := &droverv1.WavesRequest{Spec: &droverv1.MaintenanceSpec{All: true, MaxHosts: 1}}
 	waves := answersAlike(c, s, everyHost, api.Waves, func(s *state.State, request *droverv1.WavesRequest) (*droverv1.WavesResponse, error) {
-		return query.Waves(s, request, nil)
+		return query.Waves(s, request, nil, nil)
 	})
 	if len(waves.GetWaves()) != 2 {
 		t.Errorf("the waves are %v", waves)

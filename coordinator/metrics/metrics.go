@@ -30,6 +30,8 @@ type Metrics struct {
 	placements                    prometheus.Counter
 	migrations, survivals, fences *prometheus.CounterVec
 	duration, downtime, commits   prometheus.Histogram
+	forecastErrors                *prometheus.HistogramVec
+	forecasts                     *prometheus.CounterVec
 }
 
 // New registers a coordinator's metrics.
@@ -61,6 +63,7 @@ func New(registry prometheus.Registerer, r *replica.Replica, assessor *checkup.A
 		downtime: histogram("drover_migration_downtime_seconds", "How long they paused the guest.", 0.005, 20.48),
 		commits:  histogram("drover_raft_commit_duration_seconds", "How long a log entry took to commit.", 0.0005, 2.048),
 	}
+	m.registerForecasts(factory)
 	registry.MustRegister(m)
 	return m
 }
@@ -103,6 +106,7 @@ func (m *Metrics) ended(migration *droverv1.Migration) {
 		return
 	}
 	m.duration.Observe(status.GetEndTime().AsTime().Sub(migration.GetMetadata().GetCreationTimestamp().AsTime()).Seconds())
+	m.compareForecast(migration)
 	if status.GetDowntime() != nil {
 		m.downtime.Observe(status.GetDowntime().AsDuration().Seconds())
 	}

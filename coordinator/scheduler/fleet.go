@@ -1,6 +1,9 @@
 package scheduler
 
 import (
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
 	"github.com/drover-kvm/drover/coordinator/scheduler/index"
 	"github.com/drover-kvm/drover/coordinator/scheduler/shapekey"
@@ -41,6 +44,10 @@ type Fleet struct {
 	cpus         boundedCache[*droverv1.CPU, cpu.CPU]
 	encodedNeeds boundedCache[*droverv1.GuestPlatform, shapekey.Key]
 
+	// history is nil until it is needed, and again once a migration has ended. asked is set by Ask.
+	history *forecast.History
+	asked   *droverv1.MigrationSettings
+
 	// closed has the hosts that a trial has taken out of service. It is nil outside a trial.
 	closed map[*host]bool
 
@@ -76,7 +83,11 @@ func (f *Fleet) BudgetsSoon() *disruption.Budgets { return f.ledger.Soon() }
 // Follow moves the fleet on to a later state of the same history, given the changes between the two. If some are missing,
 // it starts afresh.
 func (f *Fleet) Follow(s *state.State, changes ...state.Change) {
-	if f.revision+uint64(len(changes)) == s.Revision() {
+	complete := f.revision+uint64(len(changes)) == s.Revision()
+	if !complete || slices.ContainsFunc(changes, forecast.Alters) {
+		f.history = nil
+	}
+	if complete {
 		f.index.Follow(s, changes)
 		f.ledger.Follow(s, changes)
 	} else {

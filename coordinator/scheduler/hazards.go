@@ -6,11 +6,11 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/scheduler/shapekey"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/hazard"
-	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -140,8 +140,9 @@ func (v *subject) advise(h *host, settings *droverv1.MigrationSettings) hazard.R
 	move := v.moveTo(h)
 	report := move.Judge(hazard.Refuse, hazard.Warn)
 	if move.Live {
-		move.Memory, _ = quantity.ParseBytes(v.hardware.GetMemory())
-		tuned := move.Tune(settings)
+		tuning := forecast.NewMove(v.state, v.vm, v.source.Name, h.Name, nil)
+		tuning.Settings = settings
+		tuned := v.fleet.History().Tune(tuning)
 		report.Findings = append(report.Findings, tuned.Findings...)
 		report.Unjudged = append(report.Unjudged, tuned.Unjudged...)
 		if !v.knowsCPU(h) {
@@ -153,13 +154,11 @@ func (v *subject) advise(h *host, settings *droverv1.MigrationSettings) hazard.R
 
 // adviseByDefault is advise for a migration with the cluster's settings.
 func (v *subject) adviseByDefault(h *host) hazard.Report {
-	settings := new(droverv1.MigrationSettings)
-	proto.Merge(settings, v.state.Config().GetSpec().GetMigration())
-	return v.advise(h, settings)
+	return v.advise(h, forecast.Settings(v.state, v.vm, nil))
 }
 
 // Advise returns what a migration to a feasible host has to warn of, or "". It takes out of the settings
-// what the two hosts cannot use, and sets the number of connections.
+// what the two hosts cannot use, and chooses what they leave open.
 func (f *Fleet) Advise(vm *droverv1.VirtualMachine, host string, settings *droverv1.MigrationSettings) string {
 	return f.subjectAlone(vm).advise(f.index.Host(host), settings).Warning(host)
 }

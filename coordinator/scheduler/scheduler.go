@@ -77,6 +77,7 @@ var filters = []*filter{
 	&rehearsalFilter,
 	&agentLevelFilter,
 	&uuidFilter,
+	&pauseFilter,
 	&unsettledFilter,
 	&heldFilter,
 	&resourcesFilter,

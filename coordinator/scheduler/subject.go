@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 
+	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/scheduler/tolerance"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
@@ -35,6 +36,9 @@ type subject struct {
 
 	// hardwareID is worked out when a verdict first needs it.
 	hardwareID state.HardwareID
+
+	// pauses is made when it is first needed.
+	pauses *forecast.PauseJudge
 
 	profile *profile
 	neighbours

@@ -75,7 +75,7 @@ func (x *Candidate) Rehearsed() bool {
 	return x.arrival != nil && verdict.Passed(x.v.rehearsalOn(x.arrival.Host))
 }
 
-// HeldByVerdict reports whether a host in service could take a running VM, but for a failed rehearsal or a closed pair.
+// HeldByVerdict reports whether a host in service could take a running VM, but for a failed rehearsal, a closed pair or its maxPause.
 // Someone can mend or lift those, so a VM that should migrate is not stopped for them.
 func (f *Fleet) HeldByVerdict(vm *droverv1.VirtualMachine) bool { return f.subject(vm).heldByVerdict() }
 
@@ -86,8 +86,8 @@ func (x *Candidate) HeldByVerdict() bool {
 }
 
 func (v *subject) heldByVerdict() bool {
-	isVerdict := func(f *filter) bool { return f == &closedPairFilter || f == &rehearsalFilter }
-	return v.hasVerdicts() && slices.ContainsFunc(v.fleet.index.Hosts, func(h *host) bool {
+	isVerdict := func(f *filter) bool { return f == &closedPairFilter || f == &rehearsalFilter || f == &pauseFilter }
+	return (v.hasVerdicts() || pauseFilter.applies(v)) && slices.ContainsFunc(v.fleet.index.Hosts, func(h *host) bool {
 		return v.firstBroken(h, isVerdict) != nil && v.firstBroken(h, func(f *filter) bool { return !isVerdict(f) }) == nil
 	})
 }

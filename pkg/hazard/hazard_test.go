@@ -210,6 +210,13 @@ var cases = []struct {
 	{"tls-rekey", hazard.Warn, "a guest of 64Gi", story{settings: "parallelConnections: 1"}},
 	{"tls-rekey", hazard.Warn, "GnuTLS", story{settings: postCopy, source: "qemuVersion: 10.0.0"}},
 	{"tls-rekey", 0, "", story{settings: "parallelConnections: 1", change: func(m *hazard.Move) { m.Memory = 4 * quantity.GiB }}},
+	{"zstd", 0, "", story{settings: "compression: zstd", source: "level: 3", target: "level: 3"}},
+	{"zstd", hazard.Drop, "so memory is not compressed", story{settings: "compression: zstd", target: "libvirtVersion: 9.3.0"}},
+	{"zstd", hazard.Drop, "the source's libvirt", story{settings: "compression: zstd", source: "libvirtVersion: 9.0.0"}},
+	{"zstd", hazard.Drop, "too old for zstd", story{settings: "compression: zstd", target: "level: 3"}},
+	{"zstd", hazard.Drop, "needs parallel connections", story{
+		settings: "compression: zstd, " + postCopy, source: "level: 3, qemuVersion: 10.0.0", target: "level: 3",
+	}},
 }
 
 func TestEachRule(t *testing.T) {

@@ -191,4 +191,10 @@ var rules = []rule{
 		remedy: "use parallel connections, and do not permit post-copy",
 		source: "GnuTLS's issue 1717; libvirt's NEWS for 11.6.0",
 	},
+	{
+		name: "zstd", effect: Drop, checkSettings: checkZstd, drop: dropCompression,
+		condition: "Compression with zstd is asked for over one connection, or a host has a libvirt before 9.4 or an older agent.",
+		remedy:    "upgrade libvirt and Drover on both hosts, and use parallel connections",
+		source:    "libvirt's NEWS for 9.4.0",
+	},
 }

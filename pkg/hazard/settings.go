@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -95,4 +96,39 @@ func checkRekey(m *Move, settings *droverv1.MigrationSettings) result {
 			m.Memory)
 	}
 	return safe
+}
+
+// CanCompress reports whether a migration with settings that have been tuned can use zstd.
+func (m *Move) CanCompress(settings *droverv1.MigrationSettings) bool {
+	return m.againstZstd(settings) == ""
+}
+
+// againstZstd takes a version that is unknown for an old one, as nothing is lost by that but time.
+func (m *Move) againstZstd(settings *droverv1.MigrationSettings) string {
+	old := func(h *Host) bool {
+		return h.Status.GetAgentVersion() != "" && version.Level(h.Status.GetLevel()) < version.Operations
+	}
+	switch {
+	case m.Target.libvirt() < V(9, 4, 0):
+		return "its libvirt is not known to have zstd, which came with 9.4"
+	case m.Source.libvirt() < V(9, 4, 0):
+		return "the source's libvirt is not known to have zstd, which came with 9.4"
+	case old(&m.Target) || old(&m.Source):
+		return "the agent of one of the hosts is too old for zstd"
+	case settings.GetParallelConnections() < 2:
+		return "zstd needs parallel connections"
+	}
+	return ""
+}
+
+func checkZstd(m *Move, settings *droverv1.MigrationSettings) result {
+	if settings.GetCompression() != droverv1.Compression_COMPRESSION_ZSTD {
+		return safe
+	}
+	return result{problem: m.againstZstd(settings)}
+}
+
+func dropCompression(settings *droverv1.MigrationSettings) string {
+	settings.Compression = droverv1.Compression_COMPRESSION_NONE
+	return "memory is not compressed"
 }

@@ -62,7 +62,9 @@ func (e *Env) ReportMigration(o *Output, m *droverv1.Migration, dryRun bool) err
 	case o.Structured():
 	case dryRun:
 		e.Printf("%s would migrate %s", Reference(state.KindVM, vm), route)
-		e.Printf("%s", describeEstimate(status.GetEstimate(), status.GetSettings(), status.GetCold()))
+		for _, line := range DescribeEstimate(status) {
+			e.Printf("%s", line)
+		}
 	case succeeded:
 		if status.GetPostCopy() {
 			route += " by post-copy"
@@ -75,25 +77,4 @@ func (e *Env) ReportMigration(o *Output, m *droverv1.Migration, dryRun bool) err
 		e.Printf("%s is migrating %s as %s", Reference(state.KindVM, vm), route, ReferenceTo(m))
 	}
 	return nil
-}
-
-func describeEstimate(e *droverv1.Estimate, settings *droverv1.MigrationSettings, cold bool) string {
-	dirtying := ""
-	if e.DirtyBytesPerSecond != nil {
-		dirtying = ", and the guest writes " + Mebibytes(e.GetDirtyBytesPerSecond()) + "/s"
-	} else if !cold {
-		dirtying = ", if the guest is idle, which was not measured"
-	}
-	outcome := "it converges in about " + e.GetDuration().AsDuration().String()
-	switch {
-	case e.GetDuration() == nil && e.GetConverges():
-		outcome = "it would not finish by its deadline"
-	case e.GetDuration() == nil:
-		outcome = "it does not converge, and would be given up; allow throttling or post-copy"
-	case !e.GetConverges() && settings.GetAllowThrottling():
-		outcome = "it does not converge without throttling, and takes about " + e.GetDuration().AsDuration().String()
-	case !e.GetConverges():
-		outcome = "it does not converge without post-copy, and takes about " + e.GetDuration().AsDuration().String()
-	}
-	return fmt.Sprintf("%s at %s/s (%s)%s: %s", Mebibytes(e.GetBytes()), Mebibytes(e.GetBytesPerSecond()), e.GetBasis(), dirtying, outcome)
 }

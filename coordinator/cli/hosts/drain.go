@@ -12,6 +12,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -125,7 +126,9 @@ func (a *app) planDrain(ctx context.Context, p *env.Planning, request *droverv1.
 		if err != nil {
 			return nil, err
 		}
-		return jobctl.PlanDrain(scheduler.Of(s), request)
+		plan, err := jobctl.PlanDrain(scheduler.Of(s), request)
+		forecast.Learn(s).TimePlan(s, plan, forecast.Drain, nil)
+		return plan, err
 	}
 	c, err := a.Connect()
 	if err != nil {

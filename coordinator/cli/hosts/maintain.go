@@ -133,7 +133,7 @@ func (a *app) maintain(ctx context.Context, f *maintainFlags) error {
 	if plan.GetRefusal() != "" && !f.dryRun {
 		return errors.New(plan.GetRefusal())
 	}
-	if err := a.writeWaves(f.output, plan.GetWaves()); err != nil || f.dryRun {
+	if err := a.writeWaves(f.output, plan); err != nil || f.dryRun {
 		return err
 	}
 	var steps []*droverv1.Step
@@ -164,13 +164,13 @@ func (a *app) planWaves(ctx context.Context, f *maintainFlags) (*droverv1.WavesR
 		Remote: droverv1.PlanningServiceClient.Waves,
 		Local: func(s *state.State, request *droverv1.WavesRequest) (*droverv1.WavesResponse, error) {
 			if f.planning.Offline() {
-				return query.Waves(s, request, nil)
+				return query.Waves(s, request, nil, nil)
 			}
 			status, err := a.Client.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
 			if err != nil {
 				return nil, err
 			}
-			return query.Waves(s, request, status.GetMembers())
+			return query.Waves(s, request, status.GetMembers(), nil)
 		},
 	}.Ask(ctx, a.Env, f.planning, &droverv1.WavesRequest{Spec: f.spec})
 }
@@ -181,11 +181,14 @@ type waveResult struct {
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-func (a *app) writeWaves(o *env.Output, waves []*droverv1.Wave) error {
+func (a *app) writeWaves(o *env.Output, plan *droverv1.WavesResponse) error {
+	waves := plan.GetWaves()
 	if o.Structured() {
 		var result struct {
 			Waves []waveResult `json:"waves"`
+			timeResult
 		}
+		result.timeResult = timeResultOf(plan.GetDuration(), plan.GetDurationRange())
 		for _, wave := range waves {
 			result.Waves = append(result.Waves, waveResult{wave.GetHosts(), resultOf(wave.GetPlan()), wave.GetWarnings()})
 		}
@@ -200,6 +203,10 @@ func (a *app) writeWaves(o *env.Output, waves []*droverv1.Wave) error {
 			a.Printf("%s.", warning)
 		}
 		a.Printf("")
+	}
+	if plan.GetDuration().AsDuration() > 0 {
+		a.Printf("In all, migrating and settling take about %s, beside the work on the hosts.",
+			env.Expected(plan.GetDuration(), plan.GetDurationRange()))
 	}
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -18,6 +20,26 @@ type planResult struct {
 	StoppedVMs  []string     `json:"stoppedVMs,omitempty"`
 	LastImages  []string     `json:"lastImages,omitempty"`
 	StrayGuests []string     `json:"strayGuests,omitempty"`
+	timeResult
+}
+
+// timeResult is a forecast of a total time.
+type timeResult struct {
+	Duration      string       `json:"duration,omitempty"`
+	DurationRange *rangeResult `json:"durationRange,omitempty"`
+}
+
+type rangeResult struct {
+	Low  string `json:"low"`
+	High string `json:"high"`
+}
+
+func timeResultOf(likely *durationpb.Duration, expected *droverv1.Range) timeResult {
+	if likely == nil {
+		return timeResult{}
+	}
+	bounds := &rangeResult{expected.GetLow().AsDuration().String(), expected.GetHigh().AsDuration().String()}
+	return timeResult{likely.AsDuration().String(), bounds}
 }
 
 type stepResult struct {
@@ -31,6 +53,7 @@ type stepResult struct {
 
 func resultOf(plan *droverv1.Plan) planResult {
 	result := planResult{Evacuation: spelling.Of(plan.GetEvacuation()), Steps: []stepResult{}}
+	result.timeResult = timeResultOf(plan.GetDuration(), plan.GetDurationRange())
 	result.StoppedVMs = plan.GetStoppedVms()
 	result.LastImages = plan.GetLastImages()
 	result.StrayGuests = plan.GetStrayGuests()
@@ -61,6 +84,9 @@ func (a *app) writePlan(o *env.Output, plan *droverv1.Plan) error {
 	a.warnOfSteps(plan.GetSteps())
 	if verdict := planner.Verdict(plan.GetEvacuation()); verdict != "" {
 		a.Printf("%s", verdict)
+	}
+	if plan.GetDuration() != nil {
+		a.Printf("The migrations take about %s.", env.Expected(plan.GetDuration(), plan.GetDurationRange()))
 	}
 	return err
 }

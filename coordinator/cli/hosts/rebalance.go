@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/validate"
@@ -62,7 +63,9 @@ func (a *app) rebalance(ctx context.Context, p *env.Planning, request *droverv1.
 		if err != nil {
 			return nil, err
 		}
-		return &droverv1.RebalanceResponse{Plan: planner.Rebalance(s, request.GetSpec())}, nil
+		plan := planner.Rebalance(s, request.GetSpec())
+		forecast.Learn(s).TimePlan(s, plan, forecast.Rebalance, nil)
+		return &droverv1.RebalanceResponse{Plan: plan}, nil
 	}
 	c, err := a.Connect()
 	if err != nil {

@@ -257,6 +257,7 @@ func (s *sheet) migration(m *droverv1.Migration) {
 	s.YAML("Settings", status.GetSettings())
 	s.Line("Deadline", env.Timestamp(status.GetDeadline()))
 	s.Line("Ended", env.Timestamp(status.GetEndTime()))
+	s.Line("Forecast", env.DescribeEstimate(status)...)
 	s.Line("Took", env.Took(m))
 	s.Line("Downtime", env.Downtime(m))
 	if seen := status.GetSurvival(); seen != nil {

@@ -42,7 +42,10 @@ func (a *app) migrateCommand() *cobra.Command {
 		if flags.Changed("to") && request.GetTarget() == "" {
 			return env.WrongCallf("--to is empty; name a host, or leave it out to have one chosen")
 		}
-		request.Settings = settings()
+		request.Settings, err = settings()
+		if err != nil {
+			return err
+		}
 		response, err := a.beginMigration(ctx, request, p)
 		if err != nil {
 			return err
@@ -78,9 +81,5 @@ func (a *app) beginMigration(ctx context.Context, request *droverv1.MigrateReque
 	if err != nil {
 		return nil, err
 	}
-	response, err := migration.Migrate(txn.NewTurn(s, scheduler.Of(s), time.Now(), [32]byte{}), request)
-	if err == nil {
-		response.Migration.Status.Estimate = migration.Estimate(s, response.GetMigration(), nil)
-	}
-	return response, err
+	return migration.Migrate(txn.NewTurn(s, scheduler.Of(s), time.Now(), [32]byte{}), request)
 }

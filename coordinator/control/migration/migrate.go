@@ -29,6 +29,10 @@ func Migrate(t *txn.Turn, request *droverv1.MigrateRequest) (*droverv1.MigrateRe
 		if violations := validate.MigrationSettings("settings", request.GetSettings()); len(violations) > 0 {
 			return txn.Invalid("the request", "", violations)
 		}
+		if err := CheckSettings(d.State(), request.GetSettings()); err != nil {
+			return err
+		}
+		defer d.Fleet().Ask(request.GetSettings())()
 		vm, err := txn.EditNamed[*droverv1.VirtualMachine](d, request.GetVm())
 		if err != nil {
 			return err
@@ -199,6 +203,10 @@ func openMigration(d *txn.Draft, vm *droverv1.VirtualMachine, source, target str
 		},
 	}
 	fillSettings(d, vm, m)
+	// This goes by what is stored. The leader replaces it a moment later if it can read the guest.
+	if move, ok := MoveOf(d.State(), vm, m); ok && d.State().Level() >= version.Operations {
+		m.Status.Estimate = d.Fleet().History().Estimate(move)
+	}
 	longWait := max(d.State().EvictionPolicy(vm).GetMigrationTargetInitializationTimeout().AsDuration()-leastTime/2, 0)
 	m.Status.Deadline = timestamppb.New(d.Now().Add(longWait + m.GetStatus().GetSettings().GetCompletionTimeout().AsDuration()))
 	d.Create(m)

@@ -4,20 +4,19 @@ import (
 	"cmp"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 const (
-	// timePerGiB and defaultStall are KubeVirt's, and defaultDowntime is Nova's.
-	timePerGiB      = 150 * time.Second
-	defaultStall    = 150 * time.Second
-	defaultDowntime = 500 * time.Millisecond
+	// timePerGiB is KubeVirt's.
+	timePerGiB = 150 * time.Second
 	// leastTime is the shortest time limit. Half of it is for the target to prepare. A longer timeout for that is added on.
 	leastTime = time.Minute
 	// passesAllowed is how many full copies the time limit allows for, if the bandwidth is limited.
@@ -36,22 +35,27 @@ func bytesToCopy(s *state.State, vm *droverv1.VirtualMachine, copied []*droverv1
 	return bytes
 }
 
+// CheckSettings refuses settings that the cluster cannot store yet, and would drop without a word.
+func CheckSettings(s *state.State, settings *droverv1.MigrationSettings) error {
+	if settings.GetCompression() != forecast.Zstd {
+		return nil
+	}
+	return txn.CheckLevel(s, version.Operations, "compress migrations")
+}
+
 // fillSettings completes a migration's settings from the cluster's and the defaults. It warns of settings that the
 // hosts cannot use, and of hazards that did not rule out the target.
 func fillSettings(d *txn.Draft, vm *droverv1.VirtualMachine, m *droverv1.Migration) {
 	status := m.GetStatus()
-	settings := &droverv1.MigrationSettings{AllowThrottling: new(false), AllowPostCopy: new(false)}
-	cluster, asked := d.State().Config().GetSpec().GetMigration(), m.GetSpec().GetSettings()
-	proto.Merge(settings, cluster)
-	proto.Merge(settings, asked)
-	// Merge would mix the seconds of one duration with the nanoseconds of another.
-	settings.MaxDowntime = cmp.Or(asked.GetMaxDowntime(), cluster.GetMaxDowntime(), durationpb.New(defaultDowntime))
-	settings.StallTimeout = cmp.Or(asked.GetStallTimeout(), cluster.GetStallTimeout(), durationpb.New(defaultStall))
+	settings := forecast.Settings(d.State(), vm, m.GetSpec().GetSettings())
 	bandwidth, _ := quantity.ParseBytes(settings.GetBandwidth())
-	settings.CompletionTimeout = cmp.Or(asked.GetCompletionTimeout(), cluster.GetCompletionTimeout(),
+	settings.CompletionTimeout = cmp.Or(settings.GetCompletionTimeout(),
 		durationpb.New(TimeAllowed(MostBytesToCopy(d, vm, status.GetCopiedPools()), bandwidth)))
 	status.Warning = d.Fleet().Advise(vm, status.GetTarget(), settings)
 	settings.ParallelConnections = new(cmp.Or(settings.GetParallelConnections(), 1)) // a cold move has no use for more
+	if status.GetCold() {
+		settings.Compression = forecast.Uncompressed
+	}
 	status.Settings = settings
 }
 

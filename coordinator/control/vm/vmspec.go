@@ -29,6 +29,11 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine) (warnings []string) {
 	before, booted := vm.GetSpec(), object.RunningSpec(vm)
 	vm.Spec = proto.CloneOf(given.GetSpec())
 	vm.Spec.PowerState = cmp.Or(vm.GetSpec().GetPowerState(), before.GetPowerState(), PowerOn)
+	// A client that does not know the field leaves it out, so only 0s removes it.
+	vm.Spec.MaxPause = cmp.Or(vm.GetSpec().GetMaxPause(), before.GetMaxPause())
+	if vm.GetSpec().GetMaxPause().AsDuration() == 0 {
+		vm.Spec.MaxPause, vm.Status.Reading = nil, nil
+	}
 	assignMACs(d, vm.GetSpec().GetInterfaces(), before.GetInterfaces())
 	warnings = imageWarnings(vm, before)
 	if !SameHardware(before, vm.GetSpec()) {

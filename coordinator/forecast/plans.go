@@ -1,0 +1,55 @@
+package forecast
+
+import (
+	"slices"
+
+	"github.com/drover-kvm/drover/coordinator/state"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Job is the kind of job that carries a plan out.
+type Job int
+
+// The kinds of job.
+const (
+	Drain Job = iota
+	Rebalance
+)
+
+// Readings has what has just been measured of some guests, by the UID of the VM.
+type Readings map[string]*droverv1.Reading
+
+// TimePlan sets how long a plan's migrations would take in all.
+func (h *History) TimePlan(s *state.State, plan *droverv1.Plan, job Job, readings Readings) {
+	var moves []Move
+	for _, step := range plan.GetSteps() {
+		vm, target := s.VM(step.GetVm()), s.Host(step.GetTarget())
+		if step.GetAction() != droverv1.Action_ACTION_MIGRATE || vm == nil || target == nil || s.Host(step.GetSource()) == nil {
+			continue
+		}
+		copied := slices.DeleteFunc(slices.Clone(vm.GetStatus().GetPools()), func(pool *droverv1.Pool) bool {
+			return !pool.GetLocal() || pool.GetId() == target.Pool(pool.GetName()).GetId()
+		})
+		m := NewMove(s, vm, step.GetSource(), step.GetTarget(), copied)
+		m.Settings, m.Reading = Settings(s, vm, nil), readings[vm.GetMetadata().GetUid()]
+		h.Tune(m)
+		moves = append(moves, m)
+	}
+	if moves != nil {
+		plan.Duration, plan.DurationRange = h.total(s.MigrationLimits(), moves, job)
+	}
+}
+
+// TimeWaves sets the time of each wave, and of all of them with the time for which each settles.
+func (h *History) TimeWaves(s *state.State, response *droverv1.WavesResponse, spec *droverv1.MaintenanceSpec, readings Readings) {
+	var likely float64
+	var expected interval
+	for _, wave := range response.GetWaves() {
+		plan, settle := wave.GetPlan(), spec.GetSettle().AsDuration().Seconds()
+		h.TimePlan(s, plan, Drain, readings)
+		likely += settle + plan.GetDuration().AsDuration().Seconds()
+		expected.low += settle + plan.GetDurationRange().GetLow().AsDuration().Seconds()
+		expected.high += settle + plan.GetDurationRange().GetHigh().AsDuration().Seconds()
+	}
+	response.Duration, response.DurationRange = duration(likely), expected.proto()
+}
