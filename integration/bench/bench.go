@@ -74,6 +74,10 @@ func Suites() []Suite {
 			Rounds: 6,
 		}, true, measureFreedMove},
 		{"drain", "Move six real guests with drover drain and with a loop of virsh migrate, in turn", Options{Rounds: 4}, true, measureDrain},
+		{
+			"forecast", "Compare dry runs with the real moves that follow, for mixed guests, loads and links", Options{Rounds: 40},
+			true, measureForecast,
+		},
 	}
 }
 
