@@ -130,8 +130,13 @@ func (p *Pilot) Steer() Order {
 	}
 }
 
-func (p *Pilot) downtime() time.Duration {
-	return max(p.settings.GetMaxDowntime().AsDuration()*time.Duration(p.step)/downtimeSteps, time.Millisecond)
+// FirstDowntime returns the downtime to allow before the first sample.
+func (p *Pilot) FirstDowntime() time.Duration { return p.downtimeAt(1) }
+
+func (p *Pilot) downtime() time.Duration { return p.downtimeAt(p.step) }
+
+func (p *Pilot) downtimeAt(step int) time.Duration {
+	return max(p.settings.GetMaxDowntime().AsDuration()*time.Duration(step)/downtimeSteps, time.Millisecond)
 }
 
 func (p *Pilot) stuck() bool {

@@ -241,7 +241,7 @@ type Outgoing interface {
 	// then returns any error.
 	Perform(to Destination) <-chan struct{}
 	Result() (cookie []byte, err error)
-	// These four may be called while Perform runs.
+	// These four may be called while Perform runs, and AllowDowntime also before it.
 	Sample(ctx context.Context) (converge.Sample, error)
 	AllowDowntime(ctx context.Context, downtime time.Duration) error
 	StartPostCopy(ctx context.Context) error

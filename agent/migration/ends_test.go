@@ -12,21 +12,29 @@ import (
 
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/host"
+	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
 	"github.com/drover-kvm/drover/agent/vm"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+type libvirtDown struct{ hypervisor.Hypervisor }
+
+func (libvirtDown) Facts(context.Context) (*hypervisor.Facts, error) {
+	return nil, hypervisor.ErrUnavailable
+}
+
 // withTarget runs a test on a host that has just been made the target of a migration whose source never calls.
-// Such a target needs neither libvirt nor storage.
+// Such a target needs no storage, and can do without libvirt.
 func withTarget(t *testing.T, test func(t *testing.T, ends *Ends, h *nodev1.Handover)) {
 	synctest.Test(t, func(t *testing.T) {
 		j, err := journal.Open(t.TempDir(), "h1")
 		if err != nil {
 			t.Fatal(err)
 		}
-		ends := NewEnds(Config{Host: host.New(host.Config{}), Workers: vm.NewWorkers(vm.Config{}), Journal: j, Logger: hclog.NewNullLogger()})
+		here := host.New(host.Config{Hypervisor: libvirtDown{}})
+		ends := NewEnds(Config{Host: here, Workers: vm.NewWorkers(vm.Config{}), Journal: j, Logger: hclog.NewNullLogger()})
 		h := &nodev1.Handover{
 			Id: uuid.NewString(), Role: nodev1.Role_ROLE_TARGET, Vm: &nodev1.Assignment{Uid: "web"},
 			JournalId: j.ID(), Timeout: durationpb.New(time.Minute),

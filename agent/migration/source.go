@@ -62,8 +62,10 @@ func newSource(e *end) *source {
 func (s *source) do(ctx context.Context, action handover.Action) handover.Event {
 	switch action {
 	case handover.Begin:
+		s.connectEarly()
 		return s.unlessCancelled(s.begin)
 	case handover.AskPrepare:
+		defer s.limitDowntimeEarly(ctx)()
 		return s.unlessCancelled(s.askPrepare)
 	case handover.Perform:
 		if s.given.GetCold() {
@@ -126,6 +128,13 @@ func (s *source) peer() (nodev1.PeerServiceClient, error) {
 		s.conn, s.connAddress = conn, address
 	}
 	return nodev1.NewPeerServiceClient(s.conn), nil
+}
+
+// connectEarly lets the handshake with the target run while the source begins. If it fails, so does the first call.
+func (s *source) connectEarly() {
+	if _, err := s.peer(); err == nil {
+		s.conn.Connect()
+	}
 }
 
 // begin checks that the VM can leave, and runs libvirt's Begin phase.

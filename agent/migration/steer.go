@@ -3,6 +3,7 @@ package migration
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -39,6 +40,21 @@ func (s *source) nextTick(ctx context.Context) bool {
 	case <-time.After(sampleInterval):
 		return true
 	}
+}
+
+// limitDowntimeEarly sets the first limit while the target prepares, and returns a function that waits for that. Otherwise
+// QEMU's default of 300 ms would hold until the first sample, by when a small guest on a fast link is paused already.
+func (s *source) limitDowntimeEarly(ctx context.Context) (await func()) {
+	var setting sync.WaitGroup
+	if s.outgoing != nil {
+		setting.Go(func() {
+			ctx, cancel := context.WithTimeout(ctx, s.given.GetPrepareTimeout().AsDuration())
+			defer cancel()
+			err := s.outgoing.AllowDowntime(ctx, s.pilot.FirstDowntime())
+			s.logger.Debug("limited the downtime", "error", err) // the pilot orders it again
+		})
+	}
+	return setting.Wait
 }
 
 // perform sends the guest's memory and steers the transfer. If it gives up, it leaves libvirt's job running, and Keep aborts that.

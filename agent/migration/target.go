@@ -30,6 +30,7 @@ type target struct {
 	// leader's record.
 	needs           *droverv1.GuestPlatform
 	sourceSentNeeds bool
+	recent          recentFacts
 	// logStart is the size that QEMU's log had before this migration's QEMU started.
 	logStart int64
 	// prepared is set once the source's call to prepare has been taken up.
@@ -43,6 +44,7 @@ type target struct {
 func (t *target) do(ctx context.Context, action handover.Action) handover.Event {
 	switch action {
 	case handover.Wait:
+		t.askFactsEarly()
 		return t.awaitSource(t.wanted, false)
 	case handover.WaitBound:
 		return t.awaitSource(ctx, true)
@@ -162,7 +164,7 @@ func (t *target) check(ctx context.Context) error {
 		return err
 	}
 	vm := t.given.GetVm()
-	facts, err := t.host.AskFacts(ctx)
+	facts, err := t.askFacts(ctx)
 	if err := cmp.Or(err, t.config.Certificate.Ensure(ctx)); err != nil {
 		return err
 	}
@@ -220,7 +222,7 @@ func (t *target) startQEMU(ctx context.Context) (destination hypervisor.Destinat
 
 // rehome replaces the source's paths and bridges in the offered XML with this host's.
 func (t *target) rehome(ctx context.Context) error {
-	facts, err := t.host.AskFacts(ctx)
+	facts, err := t.askFacts(ctx)
 	if err != nil {
 		return err
 	}
