@@ -181,7 +181,7 @@ func (e *evidence) balloonAnsweredBefore() bool {
 
 // balloonAnswers ignores the first answer, which may have been given on the source.
 func (e *evidence) balloonAnswers() bool {
-	return e.balloonAnsweredBefore() && e.latest().BalloonAnswer > e.readings[0].BalloonAnswer
+	return len(e.readings) > 0 && e.latest().BalloonAnswer > e.readings[0].BalloonAnswer
 }
 
 func (e *evidence) makesRequests() bool { return e.latest().Requests > e.settled().Requests }

@@ -76,9 +76,12 @@ func TestJudge(t *testing.T) {
 		after   time.Duration
 		message string
 	}{
-		"its balloon answers":           {[]behaviour{answers}, survived, shortestWatch, "balloon"},
-		"it is busy, and answers":       {[]behaviour{answers, spinning}, survived, shortestWatch, "balloon"},
-		"its balloon is asked slowly":   {[]behaviour{balloonUntil(ever, 5*s)}, survived, 5 * s, "balloon"},
+		"its balloon answers":         {[]behaviour{answers}, survived, shortestWatch, "balloon"},
+		"it is busy, and answers":     {[]behaviour{answers, spinning}, survived, shortestWatch, "balloon"},
+		"its balloon is asked slowly": {[]behaviour{balloonUntil(ever, 5*s)}, survived, 5 * s, "balloon"},
+		"it is still booting": {
+			[]behaviour{spinning, from(4*s, func(_ *evidence, v *hypervisor.Vitals) { v.BalloonAnswer = 1004 })}, survived, 4 * s, "balloon",
+		},
 		"its agent answers":             {[]behaviour{agentReplies(hypervisor.AgentAnswered, s)}, survived, shortestWatch, "agent answers"},
 		"its agent answers late":        {[]behaviour{answers, agentReplies(hypervisor.AgentAnswered, 9*s)}, survived, 9 * s, "agent answers"},
 		"it only sends packets":         {[]behaviour{spinning, requestsUntil(ever)}, survived, 2 * s, "network"},

@@ -107,8 +107,15 @@ func TestAdoption(t *testing.T) {
 		c.failed(c.try("adopt a odd"), 1, "has its UUID")
 	})
 
-	c.part("it migrates, with the whole chain of its disk", func(c cluster) {
-		c.writing(legacy, func() { c.drover("migrate legacy-app") })
+	c.part("it migrates, with the whole chain of its disk, and its agent answers", func(c cluster) {
+		c.check(legacy.StartAgent(c.ctx()))
+		var migrated string
+		c.writing(legacy, func() { migrated = c.drover("migrate legacy-app -o json") })
+		c.contains(c.survivalOf(migrated), "Survived: its guest agent answers")
+		// The lab's QEMU runs as root, which is one taint.
+		if info := c.dominfo("b", domain); strings.Count(info, "tainted") != 1 {
+			c.Errorf("asking its agent has tainted it: %s", info)
+		}
 		c.check(os.Remove(base))
 		alive(c, "b")
 		if got, err := legacy.ReadDisk(c.ctx(), 32<<20, blockSize); err != nil || string(got) != string(content(0, 0)) {

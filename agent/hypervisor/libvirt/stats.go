@@ -20,6 +20,8 @@ func stat(stats []virt.TypedParam, name string) uint64 {
 	switch value := stats[i].Value.I.(type) {
 	case uint64:
 		return value
+	case uint32:
+		return uint64(value)
 	case int64:
 		return uint64(max(value, 0))
 	case int32:

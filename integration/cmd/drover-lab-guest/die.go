@@ -1,10 +1,14 @@
 package main
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
+	"slices"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -40,11 +44,33 @@ func doom(r *http.Request) ([]byte, error) {
 	}
 	changes := os.NewFile(uintptr(links), "changes of links")
 	go func() {
-		_, err := changes.Read(make([]byte, pageSize))
+		err := awaitAnnouncement(changes)
 		if err == nil {
 			err = die()
 		}
 		fmt.Fprintln(os.Stderr, "drover-lab-guest: fail on purpose:", err)
 	}()
 	return nil, nil
+}
+
+func awaitAnnouncement(changes io.Reader) error {
+	const notifyPeers = 4 // IFLA_EVENT_NOTIFY_PEERS of linux/if_link.h
+	isAnnouncement := func(a syscall.NetlinkRouteAttr) bool {
+		return a.Attr.Type == unix.IFLA_EVENT && binary.NativeEndian.Uint32(a.Value) == notifyPeers
+	}
+	for buffer := make([]byte, 2*pageSize); ; {
+		n, err := changes.Read(buffer)
+		if err != nil {
+			return err
+		}
+		messages, err := syscall.ParseNetlinkMessage(buffer[:n])
+		if err != nil {
+			return err
+		}
+		for _, message := range messages {
+			if attributes, _ := syscall.ParseNetlinkRouteAttr(&message); slices.ContainsFunc(attributes, isAnnouncement) {
+				return nil
+			}
+		}
+	}
 }
