@@ -58,7 +58,7 @@ func TestMemoryTellsUsedAndWrittenPagesFromTheRest(t *testing.T) {
 		}
 	})
 
-	reading, err := gauge.Memory(ctx, os.Getpid(), size, time.Second)
+	reading, err := gauge.Memory(ctx, os.Getpid(), size, 3*time.Second)
 	must(t, err)
 	near := func(got uint64, want float64) bool { return math.Abs(float64(got)-want) < mebibyte }
 	written := reading.GetWritten()

@@ -25,8 +25,8 @@ const (
 	stretch                   = 512 << 10
 	leastSamples, mostSamples = 1024, 16384
 
-	// A guest is watched for at least settleTime, if the caller can wait. After that it is watched only while it writes to new pages.
-	settleTime = time.Second
+	// A guest is watched for at least this part of the caller's patience, and after that only while it writes to new pages.
+	leastWatched = 0.2
 
 	// The bits of an entry of /proc/PID/pagemap.
 	pagePresent, pageSwapped = 1 << 63, 1 << 62
@@ -84,7 +84,7 @@ func Memory(ctx context.Context, pid int, size uint64, patience time.Duration) (
 			}
 		}
 		reading.Written = append(reading.Written, &droverv1.Written{Within: durationpb.New(within), Bytes: s.scale(count)})
-		if due >= settleTime && count <= before+before/10+2 {
+		if due.Seconds() >= leastWatched*patience.Seconds() && count <= before+before/10+2 {
 			break
 		}
 	}

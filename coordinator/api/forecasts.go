@@ -101,7 +101,7 @@ func (f *forecaster) store(ctx context.Context, term *leader.Term, decide func(*
 	}
 }
 
-// readPlans takes a glance at the guests that some plans would migrate.
+// readPlans has a short look at the guests that some plans would migrate.
 func (f *forecaster) readPlans(ctx context.Context, s *state.State, plans ...*droverv1.Plan) forecast.Readings {
 	byHost := map[string][]*droverv1.VirtualMachine{}
 	for _, plan := range plans {
@@ -114,7 +114,7 @@ func (f *forecaster) readPlans(ctx context.Context, s *state.State, plans ...*dr
 	if len(byHost) > hostsAtOnce {
 		return nil
 	}
-	return f.readHosts(ctx, s, byHost, glance)
+	return f.readHosts(ctx, s, byHost, shortWatch)
 }
 
 func (f *forecaster) readHosts(
@@ -137,7 +137,7 @@ func (f *forecaster) readHosts(
 	return all
 }
 
-// timePlan sets a plan's total time. With measure, it first takes a glance at its guests.
+// timePlan sets a plan's total time. With measure, it first has its guests read.
 func (f *forecaster) timePlan(ctx context.Context, plan *droverv1.Plan, job forecast.Job, measure bool) {
 	s := f.router.replica.State()
 	var readings forecast.Readings

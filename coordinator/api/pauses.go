@@ -39,7 +39,7 @@ func (f *forecaster) keepReadings(ctx context.Context, term *leader.Term, unread
 		}
 		if len(byHost) > 0 {
 			history := forecast.Learn(s)
-			for uid, reading := range f.readHosts(ctx, s, byHost, shortWatch) {
+			for uid, reading := range f.readHosts(ctx, s, byHost, longestWatch) {
 				if vm := s.VMWithUID(uid); worthStoring(s, history, vm, reading) {
 					f.store(ctx, term, func(turn *txn.Turn) error { return migration.StoreReading(turn, vm, reading) })
 				}
@@ -58,7 +58,7 @@ func (f *forecaster) keepReadings(ctx context.Context, term *leader.Term, unread
 
 func worthStoring(s *state.State, history *forecast.History, vm *droverv1.VirtualMachine, reading *droverv1.Reading) bool {
 	stored := vm.GetStatus().GetReading()
-	if !forecast.Differ(stored, reading) {
+	if reading.GetWritten() == nil || !forecast.Differ(stored, reading) {
 		return false
 	}
 	age := time.Since(stored.GetTime().AsTime())

@@ -15,9 +15,9 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// How long an agent may watch a guest: beside a migration that has begun, for a plan, and for a dry run.
+// How long an agent may watch a guest: beside a migration that has begun, for a plan, and otherwise. An idle one takes a fifth.
 const (
-	glance       = 200 * time.Millisecond
+	glance       = 500 * time.Millisecond
 	shortWatch   = time.Second
 	longestWatch = 3 * time.Second
 )
@@ -26,13 +26,15 @@ const (
 	// answerTime is how long an agent has to answer, beyond the time for which it watches.
 	answerTime   = 3 * time.Second
 	probeTimeout = 2 * time.Second
+	// watchedAtOnce is how many guests an agent watches at the same time.
+	watchedAtOnce = 32
 )
 
 // readGuests asks a host about some of its VMs, and returns the readings by UID. A forecast can do without any, so there is no error.
 func (r *router) readGuests(
 	ctx context.Context, s *state.State, host string, patience time.Duration, vms ...*droverv1.VirtualMachine,
 ) (readings map[string]*droverv1.Reading) {
-	ctx, cancel := context.WithTimeout(ctx, patience+answerTime)
+	ctx, cancel := context.WithTimeout(ctx, patience*time.Duration(1+len(vms)/watchedAtOnce)+answerTime)
 	defer cancel()
 	request := &nodev1.ReadGuestsRequest{Patience: durationpb.New(patience)}
 	for _, vm := range vms {

@@ -16,7 +16,7 @@ const UpgradeIncomplete Reason = "UpgradeIncomplete"
 // AwaitsUpgrade says what a cluster lacks until all of it has this build's feature level.
 const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a guest that virsh has moved, " +
 	"restarts after a host's reboot or a failed boot, rolling maintenance that outlives its command, reserved pool space, " +
-	"and the rules about firmware, networks and discs wait for every coordinator, and on a host for its agent"
+	"maxPause, compression, and the rules about firmware, networks and discs wait for every coordinator, and on a host for its agent"
 
 // Kind is a Reason with the advice that goes with it.
 type Kind struct {

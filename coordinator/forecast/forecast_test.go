@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -188,7 +189,7 @@ func TestAGuestThatWasNotReadIsAsInItsLastMove(t *testing.T) {
 	last := w.past[0].(*droverv1.Migration)
 	last.Spec.Vm, last.Status.VmUid = "db", "db"
 	w.near("what is sent", float64(w.estimate(nil).GetSentBytes())/mebibyte, 1000)
-	w.vm.Status.StartTime = timestamppb.New(w.now.Add(1))
+	w.vm.Status.StartTime = timestamppb.New(w.now.Add(time.Second))
 	w.near("what is sent after another boot", float64(w.estimate(nil).GetSentBytes())/mebibyte, 4096)
 }
 
@@ -244,14 +245,16 @@ func TestZstdIsNotChosenForAnOlderAgentOrAfterItHasFailed(t *testing.T) {
 	w.hosts["b"].AgentVersion = ""
 	failure := w.moved("a", "b", 110)
 	failure.Phase, failure.Settings.Compression = droverv1.MigrationPhase_MIGRATION_PHASE_FAILED, forecast.Zstd
-	if failed := w.tuned("{}"); older != "2 NONE" || failed != "2 NONE" {
-		t.Errorf("got %s for an older agent, and %s after a failure", older, failed)
+	givenUp := w.tuned("{}")
+	failure.Progress = nil
+	if failed := w.tuned("{}"); older != "2 NONE" || givenUp != "2 ZSTD" || failed != "2 NONE" {
+		t.Errorf("got %s for an older agent, %s after a move that was given up, and %s after one that sent nothing", older, givenUp, failed)
 	}
 }
 
 func TestALongestPauseIsKeptOrRefused(t *testing.T) {
 	w := newWorld(t)
-	w.moved("a", "b", 100) // its pause was 70 ms
+	w.moved("a", "b", 100) // its pause was 90 ms
 	objection := func(bears float64, r *droverv1.Reading, asked *droverv1.MigrationSettings) string {
 		w.vm.Spec.MaxPause, w.vm.Status.Reading = seconds(bears), r
 		s := w.state()
@@ -259,9 +262,9 @@ func TestALongestPauseIsKeptOrRefused(t *testing.T) {
 	}
 	busy := reading(1000, 500, 60)
 	for want, got := range map[string]string{
-		"the hand-over alone can pause the guest for 105ms, and it bears 50ms": objection(0.05, nil, nil),
+		"the hand-over alone can pause the guest for 135ms, and it bears 50ms": objection(0.05, nil, nil),
 		"writes to 60 MiB in a second, so at 100 MiB/s it would be paused for": objection(0.3, busy, nil),
-		"ask for at most 195ms": objection(0.3, nil, &droverv1.MigrationSettings{MaxDowntime: seconds(0.5)}),
+		"ask for at most 165ms": objection(0.3, nil, &droverv1.MigrationSettings{MaxDowntime: seconds(0.5)}),
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("got %q, want %q", got, want)
@@ -280,7 +283,7 @@ func TestALongestPauseIsKeptOrRefused(t *testing.T) {
 	w.vm.Spec.MaxPause = seconds(0.3)
 	m := w.move("a", "b")
 	w.history().Tune(m)
-	w.near("the allowed downtime", m.Settings.GetMaxDowntime().AsDuration().Seconds(), 0.195)
+	w.near("the allowed downtime", m.Settings.GetMaxDowntime().AsDuration().Seconds(), 0.165)
 }
 
 func TestAPlanKeepsToTheLimitsAndSharesLinks(t *testing.T) {

@@ -88,7 +88,7 @@ type point struct{ time, bytes float64 }
 func (h *History) guestOf(m Move) guest {
 	last := h.lastOf[m.VM.GetMetadata().GetUid()]
 	if last == nil || last.migration.GetSpec().GetVm() != m.VM.GetMetadata().GetName() ||
-		last.end.Before(m.VM.GetStatus().GetStartTime().AsTime()) {
+		last.end < secondsOf(m.VM.GetStatus().GetStartTime()) {
 		last = new(sample)
 	}
 	before := last.migration.GetStatus()

@@ -3,7 +3,8 @@ package forecast
 import (
 	"cmp"
 	"slices"
-	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -22,7 +23,7 @@ type History struct {
 	moves, canaries samples
 	// lastOf has each VM's last move, by its UID.
 	lastOf map[string]*sample
-	// zstdFailed has the hosts whose last compressed migration failed.
+	// zstdFailed has the hosts whose last compressed migration failed before it sent anything, as with a QEMU built without zstd.
 	zstdFailed map[string]bool
 
 	costs   map[string]costs
@@ -43,7 +44,8 @@ type sample struct {
 	route
 	// migration is nil for a canary.
 	migration *droverv1.Migration
-	end       time.Time
+	// end is in seconds since 1970.
+	end float64
 	// setup is all of its time but the copying, which lasts until the guest runs on the target.
 	setup, copying, pause float64
 	// sent crossed the link. empty is the memory that was only looked at.
@@ -67,7 +69,8 @@ func Learn(s *state.State) *History {
 	for m := range past {
 		status := m.GetStatus()
 		if status.GetSettings().GetCompression() == Zstd && status.GetAbort() == droverv1.AbortReason_ABORT_REASON_UNSPECIFIED {
-			h.zstdFailed[status.GetSource()], h.zstdFailed[status.GetTarget()] = !succeeded(m), !succeeded(m)
+			failed := !succeeded(m) && status.GetProgress().GetSentBytes() == 0
+			h.zstdFailed[status.GetSource()], h.zstdFailed[status.GetTarget()] = failed, failed
 		}
 		// The figures of a post-copy end at the switch, and a stopped VM's disks go through the agents and not through QEMU.
 		if succeeded(m) && !status.GetPostCopy() && !status.GetCold() && status.GetProgress().GetElapsed().AsDuration() > 0 {
@@ -78,7 +81,7 @@ func Learn(s *state.State) *History {
 	for r := range state.All[*droverv1.Rehearsal](s) {
 		if figures := r.GetStatus().GetCanary(); figures.GetCopying().AsDuration() > 0 {
 			canaries = append(canaries, sample{
-				route: route{r.GetSpec().GetSource(), r.GetSpec().GetTarget()}, end: r.GetStatus().GetEndTime().AsTime(),
+				route: route{r.GetSpec().GetSource(), r.GetSpec().GetTarget()}, end: secondsOf(r.GetStatus().GetEndTime()),
 				setup: figures.GetSetup().AsDuration().Seconds(), copying: figures.GetCopying().AsDuration().Seconds(),
 				pause: figures.GetDowntime().AsDuration().Seconds(), sent: float64(figures.GetSentBytes()),
 				limit: limitOf(r.GetStatus().GetSettings()),
@@ -116,16 +119,22 @@ func limitOf(settings *droverv1.MigrationSettings) float64 {
 	return float64(limit)
 }
 
+func secondsOf(t *timestamppb.Timestamp) float64 {
+	return float64(t.GetSeconds()) + float64(t.GetNanos())/1e9
+}
+
+func newestFirst(a, b *sample) int { return cmp.Compare(b.end, a.end) }
+
 // recorded returns the time from a migration's creation to its end.
 func recorded(m *droverv1.Migration) float64 {
-	return m.GetStatus().GetEndTime().AsTime().Sub(m.GetMetadata().GetCreationTimestamp().AsTime()).Seconds()
+	return secondsOf(m.GetStatus().GetEndTime()) - secondsOf(m.GetMetadata().GetCreationTimestamp())
 }
 
 func sampleOf(m *droverv1.Migration) sample {
 	status, progress := m.GetStatus(), m.GetStatus().GetProgress()
 	reading, memory := status.GetEstimate().GetReading(), float64(progress.GetSentBytes())
 	s := sample{
-		route: route{status.GetSource(), status.GetTarget()}, migration: m, end: status.GetEndTime().AsTime(),
+		route: route{status.GetSource(), status.GetTarget()}, migration: m, end: secondsOf(status.GetEndTime()),
 		copying: progress.GetElapsed().AsDuration().Seconds(), pause: status.GetDowntime().AsDuration().Seconds(),
 		disks: float64(progress.GetDiskTotalBytes()), limit: limitOf(status.GetSettings()),
 		probed: float64(status.GetEstimate().GetProbedBytesPerSecond()),
@@ -147,17 +156,18 @@ func arrange(list []sample) samples {
 	for i := range list {
 		arranged.all[len(list)-1-i] = &list[i]
 	}
-	slices.SortStableFunc(arranged.all, func(a, b *sample) int { return b.end.Compare(a.end) })
+	slices.SortStableFunc(arranged.all, newestFirst)
 	for i, s := range arranged.all {
 		arranged.from[s.source] = append(arranged.from[s.source], s)
 		arranged.to[s.target] = append(arranged.to[s.target], s)
 		var out, in float64
 		for _, other := range arranged.all[max(i-neighbours, 0):min(i+neighbours+1, len(list))] {
-			if other.source == s.source {
-				out += s.overlap(other)
+			overlap := s.overlap(other)
+			if overlap > 0 && other.source == s.source {
+				out += overlap
 			}
-			if other.target == s.target {
-				in += s.overlap(other)
+			if overlap > 0 && other.target == s.target {
+				in += overlap
 			}
 		}
 		s.sharing = max(out, in, 1)
@@ -167,7 +177,7 @@ func arrange(list []sample) samples {
 
 // overlap returns the part of a sample's copying during which another's went on too.
 func (s *sample) overlap(other *sample) float64 {
-	later := other.end.Sub(s.end).Seconds()
+	later := other.end - s.end
 	return max(min(0, later)-max(-s.copying, later-other.copying), 0) / s.copying
 }
 
@@ -206,7 +216,7 @@ func (list samples) near(r route, n nearness) []*sample {
 		collect(list.from[r.source], func(*sample) bool { return true })
 		collect(list.to[r.target], func(s *sample) bool { return s.source != r.source })
 	}
-	slices.SortStableFunc(found, func(a, b *sample) int { return b.end.Compare(a.end) })
+	slices.SortStableFunc(found, newestFirst)
 	return found[:min(len(found), lookBack)]
 }
 

@@ -21,7 +21,7 @@ const (
 	// leastSent is how much a sample must have sent for its rate to say anything.
 	leastSent = 16 * mebibyte
 	// queued is what waits in the sockets when the guest is paused, and has to arrive before it can run.
-	queued = 3 * mebibyte
+	queued = 5 * mebibyte
 
 	// A figure is the median of at most enough samples. Those of hosts further off are added while there are fewer than few.
 	few, enough = 3, 9
@@ -73,7 +73,7 @@ func (h *History) learnRate(l *link, r route) {
 	var bounds []*sample
 	for n := samePair; n <= anyHost && l.measured == nil; n++ {
 		all := slices.Concat(h.moves.near(r, n), h.canaries.near(r, n))
-		slices.SortStableFunc(all, func(a, b *sample) int { return b.end.Compare(a.end) })
+		slices.SortStableFunc(all, newestFirst)
 		for _, s := range all {
 			switch {
 			case s.sent < leastSent:

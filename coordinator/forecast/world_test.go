@@ -76,7 +76,7 @@ func (w *world) moved(source, target string, rate float64) *droverv1.MigrationSt
 		Spec:     &droverv1.MigrationSpec{Vm: "other"},
 		Status: &droverv1.MigrationStatus{
 			Phase: droverv1.MigrationPhase_MIGRATION_PHASE_SUCCEEDED, Source: source, Target: target, VmUid: "other",
-			EndTime: timestamppb.New(w.now), Downtime: seconds(0.04 + 3/rate), Settings: new(droverv1.MigrationSettings),
+			EndTime: timestamppb.New(w.now), Downtime: seconds(0.04 + 5/rate), Settings: new(droverv1.MigrationSettings),
 			Progress: &droverv1.MigrationProgress{TotalBytes: 4096 * mebibyte, SentBytes: 4096 * mebibyte, Elapsed: copying},
 		},
 	}

@@ -2,9 +2,14 @@ package e2e
 
 import (
 	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/integration/lab"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/manifest"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // slow limits the link from one host to another, with tc.
@@ -19,7 +24,7 @@ func TestABusyGuestOnASlowLink(t *testing.T) {
 	web := &ledger{boot: c.boot("web", cpu.HostModel, "a")}
 
 	c.part("on shared storage it loses no write", func(c cluster) {
-		c.contains(c.drover("migrate web --dry-run"), "it converges in about")
+		c.contains(c.drover("migrate web --dry-run"), "of memory in use", "by a test of the link", "it converges in about")
 		c.writing(web, func() { c.drover("migrate web") })
 		c.livesOn(web.boot, "b")
 	})
@@ -59,5 +64,27 @@ func TestABusyGuestOnASlowLink(t *testing.T) {
 		c.settled()
 		c.livesOn(web.boot, "b")
 		c.audit(web)
+	})
+
+	c.part("a longest pause is refused beforehand, or kept", func(c cluster) {
+		bear := func(pause time.Duration) {
+			vm := c.vm("web")
+			vm.Metadata.ResourceVersion, vm.Spec.MaxPause = 0, durationpb.New(pause)
+			c.succeeded(c.tryApply(vm))
+		}
+		bear(400 * time.Millisecond)
+		c.failed(c.try("migrate web --dry-run"), 1, "it bears 400ms")
+		c.failed(c.try("migrate web"), 1, "it bears 400ms")
+
+		const bearable = 5 * time.Second
+		bear(bearable)
+		documents, err := manifest.Read("the outcome", []byte(c.drover("migrate web -o json")))
+		c.check(err)
+		m, _ := documents[0].Object.(*droverv1.Migration)
+		if pause := m.GetStatus().GetDowntime().AsDuration(); pause == 0 || pause > bearable {
+			c.Fatalf("the guest was paused for %s", pause)
+		}
+		c.livesOn(web.boot, "a")
+		c.contains(c.drover("describe migration %s", m.GetMetadata().GetName()), "Forecast:", "of memory in use", "is paused for about")
 	})
 }

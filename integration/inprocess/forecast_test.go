@@ -72,7 +72,7 @@ func TestEveryCallerRefusesAMoveThatWouldPauseAGuestTooLong(t *testing.T) {
 		db.SetBusy(false)
 		response, err := c.Admin.VMs.Migrate(c.Context(), &droverv1.MigrateRequest{Vm: "db"})
 		c.Check(err)
-		expect(c, "the downtime allowed", response.GetMigration().GetStatus().GetSettings().GetMaxDowntime().AsDuration(), 200*time.Millisecond)
+		expect(c, "the downtime allowed", response.GetMigration().GetStatus().GetSettings().GetMaxDowntime().AsDuration(), 173*time.Millisecond)
 		c.AwaitRest()
 		expectUndisturbed(c, db, c.Host(response.GetMigration().GetStatus().GetTarget()))
 	})

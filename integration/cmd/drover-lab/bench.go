@@ -27,8 +27,8 @@ func benchCommand() *cobra.Command {
 		Short: "Measure Drover against its goals, on labs made for the purpose",
 		Long: `Measure Drover against its goals, on labs that are made in $TMPDIR and removed afterwards.
 
-A goal that is missed is reported, and is no failure. footprint, migration, freed and drain run
-real hosts, and need root. The other suites simulate theirs.`,
+A goal that is missed is reported, and is no failure. footprint, migration, freed, drain and
+forecast run real hosts, and need root. The other suites simulate theirs.`,
 		Example: `  drover-lab bench placement --hosts 500 --vms 5000 --shape apart -o json
   sudo drover-lab bench all --peer /opt/kubernetes/bin`,
 		Args: cobra.NoArgs,
