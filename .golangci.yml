@@ -71,13 +71,14 @@ linters:
           deny:
             - {pkg: github.com/drover-kvm/drover/coordinator, desc: agent and coordinator never import each other}
             - {pkg: github.com/drover-kvm/drover/integration, desc: the product does not depend on its lab}
-        # Each part of the agent imports only those before it: storage, host, vm, migration, session, daemon, setup.
+        # Each part of the agent imports only those before it: storage, host, vm, migration, rehearsal, session, daemon, setup.
         agent-storage:
           files: ["**/agent/storage/*.go"]
           deny:
             - {pkg: github.com/drover-kvm/drover/agent/host, desc: host depends on storage}
             - {pkg: github.com/drover-kvm/drover/agent/vm, desc: vm depends on storage}
             - {pkg: github.com/drover-kvm/drover/agent/migration, desc: migration depends on storage}
+            - {pkg: github.com/drover-kvm/drover/agent/rehearsal, desc: rehearsal depends on storage}
             - {pkg: github.com/drover-kvm/drover/agent/session, desc: session depends on storage}
             - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: daemon depends on storage}
             - {pkg: github.com/drover-kvm/drover/agent/setup, desc: setup depends on storage}
@@ -86,6 +87,7 @@ linters:
           deny:
             - {pkg: github.com/drover-kvm/drover/agent/vm, desc: vm depends on host}
             - {pkg: github.com/drover-kvm/drover/agent/migration, desc: migration depends on host}
+            - {pkg: github.com/drover-kvm/drover/agent/rehearsal, desc: rehearsal depends on host}
             - {pkg: github.com/drover-kvm/drover/agent/session, desc: session depends on host}
             - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: daemon depends on host}
             - {pkg: github.com/drover-kvm/drover/agent/setup, desc: setup depends on host}
@@ -93,15 +95,23 @@ linters:
           files: ["**/agent/vm/*.go"]
           deny:
             - {pkg: github.com/drover-kvm/drover/agent/migration, desc: migration depends on vm}
+            - {pkg: github.com/drover-kvm/drover/agent/rehearsal, desc: rehearsal depends on vm}
             - {pkg: github.com/drover-kvm/drover/agent/session, desc: session depends on vm}
             - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: daemon depends on vm}
             - {pkg: github.com/drover-kvm/drover/agent/setup, desc: setup depends on vm}
         agent-migration:
           files: ["**/agent/migration/*.go"]
           deny:
+            - {pkg: github.com/drover-kvm/drover/agent/rehearsal, desc: rehearsal depends on migration}
             - {pkg: github.com/drover-kvm/drover/agent/session, desc: session depends on migration}
             - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: daemon depends on migration}
             - {pkg: github.com/drover-kvm/drover/agent/setup, desc: setup depends on migration}
+        agent-rehearsal:
+          files: ["**/agent/rehearsal/*.go"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/agent/session, desc: session depends on rehearsal}
+            - {pkg: github.com/drover-kvm/drover/agent/daemon, desc: daemon depends on rehearsal}
+            - {pkg: github.com/drover-kvm/drover/agent/setup, desc: setup depends on rehearsal}
         agent-session:
           files: ["**/agent/session/*.go"]
           deny:
@@ -116,13 +126,14 @@ linters:
           deny:
             - {pkg: github.com/drover-kvm/drover/agent, desc: agent and coordinator never import each other}
             - {pkg: github.com/drover-kvm/drover/integration, desc: the product does not depend on its lab}
-        # Each part of control imports only those before it: txn, access, vm, migration, placement, job, host, restore.
+        # Each part of control imports only those before it: txn, access, vm, migration, rehearsal, placement, job, host, restore.
         control-txn:
           files: ["**/coordinator/control/txn/**"]
           deny:
             - {pkg: github.com/drover-kvm/drover/coordinator/control/access, desc: access comes after txn}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/vm, desc: vm comes after txn}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/migration, desc: migration comes after txn}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/rehearsal, desc: rehearsal comes after txn}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/placement, desc: placement comes after txn}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/job, desc: job comes after txn}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/host, desc: host comes after txn}
@@ -132,6 +143,7 @@ linters:
           deny:
             - {pkg: github.com/drover-kvm/drover/coordinator/control/vm, desc: vm comes after access}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/migration, desc: migration comes after access}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/rehearsal, desc: rehearsal comes after access}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/placement, desc: placement comes after access}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/job, desc: job comes after access}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/host, desc: host comes after access}
@@ -140,6 +152,7 @@ linters:
           files: ["**/coordinator/control/vm/**"]
           deny:
             - {pkg: github.com/drover-kvm/drover/coordinator/control/migration, desc: migration comes after vm}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/rehearsal, desc: rehearsal comes after vm}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/placement, desc: placement comes after vm}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/job, desc: job comes after vm}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/host, desc: host comes after vm}
@@ -147,10 +160,18 @@ linters:
         control-migration:
           files: ["**/coordinator/control/migration/**"]
           deny:
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/rehearsal, desc: rehearsal comes after migration}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/placement, desc: placement comes after migration}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/job, desc: job comes after migration}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/host, desc: host comes after migration}
             - {pkg: github.com/drover-kvm/drover/coordinator/control/restore, desc: restore comes after migration}
+        control-rehearsal:
+          files: ["**/coordinator/control/rehearsal/**"]
+          deny:
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/placement, desc: placement comes after rehearsal}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/job, desc: job comes after rehearsal}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/host, desc: host comes after rehearsal}
+            - {pkg: github.com/drover-kvm/drover/coordinator/control/restore, desc: restore comes after rehearsal}
         control-placement:
           files: ["**/coordinator/control/placement/**"]
           deny:

@@ -3,6 +3,7 @@
 // The parts depend on each other in one direction only, and each has a lock of its own:
 //
 //	session    the stream to the leader: assignments down, reports up
+//	rehearsal  this host's end of each rehearsal of a move
 //	migration  this host's end of each migration
 //	survival   the watch of each guest that has just arrived
 //	vm         a worker for each assigned VM
@@ -26,6 +27,7 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
 	"github.com/drover-kvm/drover/agent/migration"
+	"github.com/drover-kvm/drover/agent/rehearsal"
 	"github.com/drover-kvm/drover/agent/session"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/agent/survival"
@@ -46,6 +48,7 @@ type agent struct {
 	workers     *vm.Workers
 	watches     *survival.Watches
 	migrations  *migration.Ends
+	rehearsals  *rehearsal.Rehearsals
 	session     *session.Session
 }
 
@@ -99,17 +102,21 @@ func assemble(config *Config, h hypervisor.Hypervisor, j *journal.Journal) (_ *a
 		Hypervisor: h, Host: a.host, Store: a.store, Journal: j, DataDir: config.DataDir, Logger: config.Logger, Changed: changed.Raise,
 	})
 	a.watches = survival.NewWatches(survival.Config{Hypervisor: h, Logger: config.Logger, Changed: changed.Raise})
+	address := hypervisor.Address{Host: config.MigrationAddress, Only: config.OnlyMigrationAddress}
 	a.migrations = migration.NewEnds(migration.Config{
 		Hypervisor: h, Host: a.host, Store: a.store, Workers: a.workers, Journal: j, Certificate: a.certificate, Watches: a.watches,
-		Address:  hypervisor.Address{Host: config.MigrationAddress, Only: config.OnlyMigrationAddress},
-		DialHost: dialHost, BeforeStep: config.BeforeStep, Logger: config.Logger, Changed: changed.Raise,
+		Address: address, DialHost: dialHost, BeforeStep: config.BeforeStep, Logger: config.Logger, Changed: changed.Raise,
+	})
+	a.rehearsals = rehearsal.New(rehearsal.Config{
+		Hypervisor: h, Host: a.host, Store: a.store, Workers: a.workers, Migrations: a.migrations, Journal: j, Certificate: a.certificate,
+		Address: address, DialHost: dialHost, BeforeStep: config.BeforeStep, Logger: config.Logger, Changed: changed.Raise,
 	})
 	a.session = session.New(session.Config{
 		Coordinators: config.Coordinators, Handshakes: config.Handshakes,
 		Dial: func(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 			return config.Dialer.Connect(address, config.Credentials.ToCoordinator(), options...)
 		},
-		Journal: j, Host: a.host, Workers: a.workers, Migrations: a.migrations, Watches: a.watches,
+		Journal: j, Host: a.host, Workers: a.workers, Migrations: a.migrations, Watches: a.watches, Rehearsals: a.rehearsals,
 		Changed: changed, Logger: config.Logger,
 	})
 	return a, nil
@@ -121,6 +128,7 @@ func (a *agent) run(ctx context.Context) error {
 	defer func() {
 		cancel()
 		tasks.Wait() // the session starts workers and migrations, so it has to end first
+		a.rehearsals.Wait()
 		a.migrations.Wait()
 		a.watches.Wait()
 		a.workers.Wait()
@@ -136,10 +144,11 @@ func (a *agent) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("open the port for other agents: %w", err)
 	}
-	if err := a.migrations.Recover(ctx); err != nil {
+	if err := errors.Join(a.rehearsals.Recover(), a.migrations.Recover(ctx)); err != nil {
 		return errors.Join(err, listener.Close())
 	}
 	tasks.Go(func() { a.watchLibvirt(ctx) })
+	tasks.Go(func() { a.rehearsals.KeepTidy(ctx) })
 	tasks.Go(func() { a.session.Run(ctx) })
 	tasks.Go(func() { a.workers.AnswerSurveys(ctx, a.migrations.AddToInventory) })
 	tasks.Go(func() { service.KeepRenewed(ctx, a.config.Logger, "host", a.renewOwnCertificate) })

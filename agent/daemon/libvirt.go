@@ -25,6 +25,7 @@ func (a *agent) watchLibvirt(ctx context.Context) {
 		a.host.SetNotReady(cause)
 		a.workers.LibvirtLost()
 		a.watches.LibvirtLost()
+		a.rehearsals.LibvirtLost()
 		if !wait.Sleep(ctx, reconnectInterval) {
 			return
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/migration"
+	"github.com/drover-kvm/drover/agent/rehearsal"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/agent/vm"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -20,7 +21,7 @@ import (
 
 func (a *agent) newServer() *grpc.Server {
 	server := service.NewServer(a.config.Credentials.Server(pki.Host, pki.Coordinator), service.Guard(a.authorize)...)
-	nodev1.RegisterPeerServiceServer(server, &peerServer{Peer: a.migrations.Peer(), store: a.store})
+	nodev1.RegisterPeerServiceServer(server, &peerServer{Peer: a.migrations.Peer(), Target: a.rehearsals.Target(), store: a.store})
 	nodev1.RegisterAgentServiceServer(server, &agentServer{config: a.config, hypervisor: a.hypervisor, store: a.store, workers: a.workers})
 	nodev1.RegisterLinkServiceServer(server, newAbsorber(a.config))
 	return server
@@ -44,6 +45,7 @@ func (a *agent) authorize(ctx context.Context, method string) error {
 type peerServer struct {
 	nodev1.UnsafePeerServiceServer
 	*migration.Peer
+	*rehearsal.Target
 	store *storage.Store
 }
 

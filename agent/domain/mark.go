@@ -20,6 +20,8 @@ type mark struct {
 	XMLName    xml.Name `xml:"urn:drover:v1 vm"`
 	UID        string   `xml:"uid,attr"`
 	Generation uint64   `xml:"generation,attr"`
+	// Rehearsal is set, and the manifest empty, in a domain that only a rehearsal has made.
+	Rehearsal string `xml:"rehearsal,attr,omitempty"`
 	// Manifest is a VirtualMachine in JSON.
 	Manifest string `xml:"manifest"`
 }

@@ -81,6 +81,7 @@ func Needs(frozen *droverv1.GuestPlatform, details hypervisor.Details) (*droverv
 		RequiredCpuFeatures: requiredOfPassthrough(d),
 		SecurityDriver:      cmp.Or(securityDriverOf(d), droverv1.SecurityDriver_SECURITY_DRIVER_NONE),
 		Tpm:                 hasEmulatedTPM(d),
+		DeviceModels:        deviceModels(d),
 		HugePages:           hugePages(d),
 	}
 	if d.CPU != nil && d.CPU.Topology != nil {

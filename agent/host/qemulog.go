@@ -14,7 +14,7 @@ func (l Logs) qemuLog(name string) string {
 	return filepath.Join(string(l), filepath.Base(name+".log"))
 }
 
-// QEMULogSize returns the present size of a domain's log, to pass to QEMUError later.
+// QEMULogSize returns the present size of a domain's log, to pass to QEMUComplaint later.
 func (l Logs) QEMULogSize(name string) int64 {
 	if info, err := os.Stat(l.qemuLog(name)); err == nil {
 		return info.Size()
@@ -27,11 +27,38 @@ var (
 	qemuLine = regexp.MustCompile(`(?m)^(?:\S+Z )?qemu-[-\w]+: (.*)$`)
 	// brokenStream matches what QEMU logs when the source has hung up. That is the effect of a failure, and not its cause.
 	brokenStream = regexp.MustCompile(`Input/output error|-5\b|TLS|multifd|[Cc]hannel|[Cc]onnection|end-of-file`)
+	// badCertificate matches what it logs when it does not accept the source.
+	badCertificate = regexp.MustCompile(`[Cc]ertificate`)
 )
 
-// QEMUError returns the first error that a domain's QEMU has logged after an offset, or "". It is only ever shown to people.
-// When an incoming QEMU refuses a guest, the source sees just a broken connection, and the cause is found only here.
-func (l Logs) QEMUError(name string, offset int64) string {
+// Complaint is an error that a QEMU has logged. When an incoming QEMU refuses a guest, the source sees just a broken connection,
+// and the cause is found only here.
+type Complaint struct {
+	About Subject
+	line  string
+}
+
+// Subject is what a complaint seems to be about. It is guessed from QEMU's words, so it may decide what people are told and whom a
+// failed rehearsal is blamed on, but never what happens to a guest.
+type Subject int
+
+// The subjects.
+const (
+	// Nothing means that QEMU has logged no cause of its own.
+	Nothing Subject = iota
+	TheHandshake
+	TheGuest
+)
+
+func (c Complaint) String() string {
+	if c.About == Nothing {
+		return ""
+	}
+	return "its QEMU said: " + c.line
+}
+
+// QEMUComplaint returns the first error that a domain's QEMU has logged after an offset.
+func (l Logs) QEMUComplaint(name string, offset int64) Complaint {
 	tail, _ := ReadTail(l.qemuLog(name)) // an unreadable log counts as empty
 	if grown := l.QEMULogSize(name) - offset; 0 <= grown && grown < int64(len(tail)) {
 		tail = tail[int64(len(tail))-grown:]
@@ -39,13 +66,20 @@ func (l Logs) QEMUError(name string, offset int64) string {
 	for _, match := range qemuLine.FindAllSubmatch(tail, -1) {
 		switch line := string(match[1]); {
 		case strings.Contains(line, "warning: ") || strings.HasPrefix(line, "terminating on signal") || strings.HasPrefix(line, "info: "):
+		case badCertificate.MatchString(line):
+			return Complaint{TheHandshake, line}
 		case brokenStream.MatchString(line):
-			return ""
+			return Complaint{}
 		default:
-			return "its QEMU said: " + line
+			return Complaint{TheGuest, line}
 		}
 	}
-	return ""
+	return Complaint{}
+}
+
+// Remove deletes the logs of a domain that will never exist again.
+func (l Logs) Remove(name, uid string) {
+	_, _ = os.Remove(l.qemuLog(name)), os.Remove(l.Console(name, uid)) // a log that stays costs only space
 }
 
 // Departure returns how a domain last ended if that was by a migration or a save, and otherwise nil.

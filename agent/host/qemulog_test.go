@@ -35,10 +35,11 @@ func TestOnlyTheCauseOfThisMigrationsFailureIsQuoted(t *testing.T) {
 	const earlier = qemu + "an earlier failure\n"
 	for added, want := range map[string]string{
 		"": "",
+		qemu + "TLS: the certificate has expired\n":                    "its QEMU said: TLS: the certificate has expired",
 		qemu + "warning: harmless\n" + qemu + "Size mismatch\n":        "its QEMU said: Size mismatch",
 		qemu + "load failed: Input/output error\n" + qemu + "effect\n": "",
 	} {
-		if got := logsWith(t, earlier+added).QEMUError("web", int64(len(earlier))); got != want {
+		if got := logsWith(t, earlier+added).QEMUComplaint("web", int64(len(earlier))).String(); got != want {
 			t.Errorf("%q gives %q, want %q", added, got, want)
 		}
 	}

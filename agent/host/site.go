@@ -22,8 +22,15 @@ import (
 )
 
 // Site finds a VM's volumes and networks on this host, fetches the images of its CD-ROMs, and writes its cloud-init seed.
-// For a guest that is already running, live has its devices, so that ejected discs are skipped. For a boot, live is nil.
-func (h *Host) Site(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts, live *domain.Devices) (*domain.Site, error) {
+func (h *Host) Site(ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts) (*domain.Site, error) {
+	return h.IncomingSite(ctx, vm, facts, nil, h.store.Grant)
+}
+
+// IncomingSite is Site for a guest that runs elsewhere. live has its devices, so that ejected discs are skipped. grant is called for
+// each of its files that QEMU has to open.
+func (h *Host) IncomingSite(
+	ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts, live *domain.Devices, grant storage.Granter,
+) (*domain.Site, error) {
 	site := &domain.Site{
 		Accelerator:           h.config.Accelerator,
 		CPU:                   &facts.CPU,
@@ -40,10 +47,10 @@ func (h *Host) Site(ctx context.Context, vm *nodev1.Assignment, facts *hyperviso
 	if err := os.MkdirAll(filepath.Dir(site.ConsoleLog), 0o755); err != nil {
 		return nil, err
 	}
-	if err := h.findBootFiles(ctx, vm.GetSpec(), site); err != nil {
+	if err := h.findBootFiles(ctx, vm.GetSpec(), site, grant); err != nil {
 		return nil, err
 	}
-	if err := h.findDrives(ctx, vm, live, site); err != nil {
+	if err := h.findDrives(ctx, vm, live, site, grant); err != nil {
 		return nil, err
 	}
 	for _, nic := range vm.GetSpec().GetInterfaces() {
@@ -56,7 +63,7 @@ func (h *Host) Site(ctx context.Context, vm *nodev1.Assignment, facts *hyperviso
 	return site, nil
 }
 
-func (h *Host) findBootFiles(ctx context.Context, spec *droverv1.VirtualMachineSpec, site *domain.Site) (err error) {
+func (h *Host) findBootFiles(ctx context.Context, spec *droverv1.VirtualMachineSpec, site *domain.Site, grant storage.Granter) (err error) {
 	site.Kernel, err = h.existingFile(ctx, spec.GetBoot().GetKernel())
 	if err != nil {
 		return err
@@ -69,7 +76,7 @@ func (h *Host) findBootFiles(ctx context.Context, spec *droverv1.VirtualMachineS
 	if err != nil {
 		return err
 	}
-	return h.store.Grant(domain.Source{Path: site.Variables}, os.O_RDWR)
+	return grant(domain.Source{Path: site.Variables}, os.O_RDWR)
 }
 
 // existingFile returns the path of a volume that must be a file and must exist, or "" if volume is nil.
@@ -81,12 +88,14 @@ func (h *Host) existingFile(ctx context.Context, volume *droverv1.Volume) (strin
 	return path, err
 }
 
-func (h *Host) findDrives(ctx context.Context, vm *nodev1.Assignment, live *domain.Devices, site *domain.Site) (err error) {
+func (h *Host) findDrives(
+	ctx context.Context, vm *nodev1.Assignment, live *domain.Devices, site *domain.Site, grant storage.Granter,
+) (err error) {
 	for _, drive := range domain.Drives(vm) {
 		if live != nil && drive.CDROM != nil && len(live.LayersAt(drive.Target)) == 0 {
 			continue
 		}
-		site.Sources[drive.Target], err = h.store.DriveSource(ctx, vm, drive)
+		site.Sources[drive.Target], err = h.store.DriveSource(ctx, vm, drive, grant)
 		if err != nil {
 			return err
 		}

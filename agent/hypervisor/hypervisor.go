@@ -6,6 +6,7 @@ package hypervisor
 
 import (
 	"context"
+	"encoding/xml"
 	"errors"
 	"io"
 	"time"
@@ -123,6 +124,17 @@ type ForeignDomain struct {
 type MarkedDomain struct {
 	Name, UUID string
 	State      droverv1.StrayState
+	// Rehearsal is the ID of the rehearsal that has made it, if one has. It is then no VM's guest, whatever its UUID.
+	Rehearsal string
+}
+
+// RehearsalIn returns the ID of the rehearsal that a mark names, or "".
+func RehearsalIn(mark string) string {
+	var element struct {
+		Rehearsal string `xml:"rehearsal,attr"`
+	}
+	_ = xml.Unmarshal([]byte(mark), &element) // a mark that cannot be read is taken for a VM's
+	return element.Rehearsal
 }
 
 // Details is what libvirt keeps of a running domain.

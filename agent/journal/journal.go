@@ -1,5 +1,6 @@
 // Package journal stores what an agent must remember across a crash: the position of the newest assignments that it has seen,
-// the generations that it has booted, what it knows of each guest and its latest operation, and how far each hand-over has come.
+// the generations that it has booted, what it knows of each guest and its latest operation, how far each hand-over has come,
+// and the rehearsals that it has to clean up after.
 //
 // A write is on disk when it returns. The journal only ever holds an agent back: nothing is started because of what is in it.
 package journal
@@ -27,10 +28,11 @@ const FormatVersion = 1
 type bucket string
 
 const (
-	meta      bucket = "meta"
-	boots     bucket = "boots"     // by the VM's UID
-	guests    bucket = "guests"    // likewise
-	handovers bucket = "handovers" // by the migration's UID
+	meta       bucket = "meta"
+	boots      bucket = "boots"      // by the VM's UID
+	guests     bucket = "guests"     // likewise
+	handovers  bucket = "handovers"  // by the migration's UID
+	rehearsals bucket = "rehearsals" // by the rehearsal's UID
 
 	headerKey = "header"
 )
@@ -188,6 +190,24 @@ func (j *Journal) RecordHandover(record *storev1.HandoverRecord) error {
 
 // ForgetHandovers removes records.
 func (j *Journal) ForgetHandovers(ids ...string) error { return j.remove(handovers, ids...) }
+
+// Rehearsals returns the rehearsals that may have left something on this host.
+func (j *Journal) Rehearsals() (map[uuid.UUID]*nodev1.RehearsalOrder, error) {
+	orders := map[uuid.UUID]*nodev1.RehearsalOrder{}
+	return orders, j.each(rehearsals, func(key string, data []byte) error {
+		id, err := uuid.Parse(key)
+		orders[id] = new(nodev1.RehearsalOrder)
+		return errors.Join(err, proto.Unmarshal(data, orders[id]))
+	})
+}
+
+// RecordRehearsal says that a rehearsal is about to make something.
+func (j *Journal) RecordRehearsal(id uuid.UUID, order *nodev1.RehearsalOrder) error {
+	return j.put(rehearsals, id.String(), order)
+}
+
+// ForgetRehearsal says that all of that has been removed.
+func (j *Journal) ForgetRehearsal(id uuid.UUID) error { return j.remove(rehearsals, id.String()) }
 
 func (j *Journal) get(b bucket, key string, into proto.Message) (found bool, err error) {
 	err = j.db.View(func(tx *bbolt.Tx) error {

@@ -58,6 +58,8 @@ type end struct {
 	// withoutPostCopy is set if the settings permit post-copy but the target cannot take it. warning then says why.
 	withoutPostCopy bool
 	warning         string
+	// qemuRefused is set on a target whose QEMU has logged why it did not take the guest.
+	qemuRefused bool
 }
 
 // exchange is how a target's gRPC handlers and its driver talk. The handlers put the source's calls here, and wait for the results.
@@ -83,15 +85,19 @@ type driver interface {
 	close()
 }
 
-// start adds an end and runs it from the stage in status. The caller holds mu.
-func (es *Ends) start(ctx context.Context, h *nodev1.Handover, status *nodev1.HandoverStatus) {
+func (es *Ends) newEnd(h *nodev1.Handover, status *nodev1.HandoverStatus) *end {
 	config := &es.config
-	e := &end{
+	return &end{
 		config: config, hypervisor: config.Hypervisor, host: config.Host, store: config.Store,
 		logger: config.Logger.With("vm", h.GetVm().GetName(), "peer", h.GetPeer()),
 		given:  h, uid: h.GetVm().GetUid(),
 		mu: &es.mu, status: status, paused: status.GetPaused(),
 	}
+}
+
+// start adds an end and runs it from the stage in status. The caller holds mu.
+func (es *Ends) start(ctx context.Context, h *nodev1.Handover, status *nodev1.HandoverStatus) {
+	config, e := &es.config, es.newEnd(h, status)
 	e.wanted, e.cancel = context.WithCancelCause(ctx)
 	e.follow(h)
 	es.ends[h.GetId()] = e
@@ -217,6 +223,7 @@ func stepName(p handover.Progress) string {
 func (e *end) describe(stage handover.Stage, problem string) *nodev1.HandoverStatus {
 	status := &nodev1.HandoverStatus{
 		Id: e.given.GetId(), Stage: stage, Error: problem, Downtime: e.downtime, Paused: e.paused, Warning: e.warning,
+		QemuRefused: e.qemuRefused,
 	}
 	if handover.Over(stage) {
 		status.Progress = e.sample

@@ -237,6 +237,13 @@ func (s *source) sendOptions() hypervisor.SendOptions {
 	return hypervisor.SendOptions{Mode: s.mode(), TLSName: target.ServerName(), BandwidthMiB: uint64(bandwidth.WholeMiB())}
 }
 
+func (s *source) prepareRequest() *nodev1.PrepareRequest {
+	return &nodev1.PrepareRequest{
+		Id: s.given.GetId(), DomainXml: s.offer.XML, Cookie: s.offer.Cookie, Volumes: s.copies, Paused: s.paused, Platform: s.needs,
+		Zstd: s.offer.Zstd,
+	}
+}
+
 func (s *source) askPrepare(ctx context.Context) error {
 	peer, err := s.peer()
 	if err != nil {
@@ -248,10 +255,7 @@ func (s *source) askPrepare(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.given.GetPrepareTimeout().AsDuration())
 	defer cancel()
-	answer, err := peer.Prepare(ctx, &nodev1.PrepareRequest{
-		Id: s.given.GetId(), DomainXml: s.offer.XML, Cookie: s.offer.Cookie, Volumes: s.copies, Paused: s.paused, Platform: s.needs,
-		Zstd: s.offer.Zstd,
-	})
+	answer, err := peer.Prepare(ctx, s.prepareRequest())
 	if err != nil {
 		return fmt.Errorf("the target did not get ready: %w", err)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/handover"
+	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/hazard"
@@ -51,7 +52,13 @@ func (t *target) do(ctx context.Context, action handover.Action) handover.Event 
 	case handover.Recall:
 		return t.reconstruct(ctx)
 	case handover.Check:
-		return t.unlessCancelled(t.check)
+		return t.unlessCancelled(func(ctx context.Context) error {
+			// A rehearsal of this move may still be clearing up its domain and its copies.
+			if err := t.config.Workers.AwaitUnheld(ctx, t.uid); err != nil {
+				return err
+			}
+			return t.check(ctx)
+		})
 	case handover.Prepare:
 		return outcome(t.receive(ctx))
 	case handover.Finish:
@@ -64,7 +71,8 @@ func (t *target) do(ctx context.Context, action handover.Action) handover.Event 
 		received := t.incoming != nil
 		event := outcome(t.discard(ctx))
 		if received && event.Outcome == handover.Done {
-			event.Problem = t.host.Logs().QEMUError(t.given.GetVm().GetName(), t.logStart)
+			complaint := t.host.Logs().QEMUComplaint(t.given.GetVm().GetName(), t.logStart)
+			event.Problem, t.qemuRefused = complaint.String(), complaint.About == host.TheGuest
 		}
 		return event
 	default:
@@ -111,16 +119,18 @@ func (t *target) takeCall(bound bool) (event handover.Event) {
 	case t.bindAsked:
 		event.Outcome = handover.PostCopyWanted
 	case t.prepareCall != nil && !t.prepared:
-		call := t.prepareCall
-		event.Outcome = handover.PrepareWanted
-		t.prepared = true
-		t.paused = call.GetPaused()
-		t.offer = hypervisor.Offer{XML: call.GetDomainXml(), Cookie: call.GetCookie(), Zstd: call.GetZstd()}
-		t.copies = call.GetVolumes()
-		t.needs = cmp.Or(call.GetPlatform(), t.given.GetVm().GetPlatform())
-		t.sourceSentNeeds = call.GetPlatform() != nil
+		event.Outcome, t.prepared = handover.PrepareWanted, true
+		t.takeOffer(t.prepareCall)
 	}
 	return event
+}
+
+func (t *target) takeOffer(call *nodev1.PrepareRequest) {
+	t.paused = call.GetPaused()
+	t.offer = hypervisor.Offer{XML: call.GetDomainXml(), Cookie: call.GetCookie(), Zstd: call.GetZstd()}
+	t.copies = call.GetVolumes()
+	t.needs = cmp.Or(call.GetPlatform(), t.given.GetVm().GetPlatform())
+	t.sourceSentNeeds = call.GetPlatform() != nil
 }
 
 // reconstruct works out what became of the guest, for a target that has lost its journal.
@@ -183,7 +193,7 @@ func (t *target) receive(ctx context.Context) error {
 	var destination hypervisor.Destination
 	err := t.makeCopies(ctx)
 	if err == nil && !t.given.GetCold() {
-		err = t.rehome(t.wanted)
+		err = t.rehome(t.wanted, t.store.Grant)
 		if err == nil {
 			destination, err = t.startQEMU(ctx)
 		}
@@ -221,7 +231,7 @@ func (t *target) startQEMU(ctx context.Context) (destination hypervisor.Destinat
 }
 
 // rehome replaces the source's paths and bridges in the offered XML with this host's.
-func (t *target) rehome(ctx context.Context) error {
+func (t *target) rehome(ctx context.Context, grant storage.Granter) error {
 	facts, err := t.askFacts(ctx)
 	if err != nil {
 		return err
@@ -230,7 +240,7 @@ func (t *target) rehome(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	site, err := t.host.Site(ctx, t.given.GetVm(), facts, &devices)
+	site, err := t.host.IncomingSite(ctx, t.given.GetVm(), facts, &devices, grant)
 	if err != nil {
 		return err
 	}

@@ -97,6 +97,7 @@ func (s *Session) snapshot() *nodev1.ConnectRequest {
 		// The hand-overs are read after the VMs, so a domain that has left is never reported without its hand-over's last stage.
 		report.Handovers = s.config.Migrations.Statuses()
 		report.Watches = s.config.Watches.Results()
+		report.Rehearsals = s.config.Rehearsals.Results()
 		report.Host, report.Epoch = status, s.epoch
 		if s.stopping {
 			report.Host = proto.CloneOf(status)

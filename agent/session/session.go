@@ -18,6 +18,7 @@ import (
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/journal"
 	"github.com/drover-kvm/drover/agent/migration"
+	"github.com/drover-kvm/drover/agent/rehearsal"
 	"github.com/drover-kvm/drover/agent/survival"
 	"github.com/drover-kvm/drover/agent/vm"
 	"github.com/drover-kvm/drover/agent/wait"
@@ -41,6 +42,7 @@ type Config struct {
 	Workers    *vm.Workers
 	Migrations *migration.Ends
 	Watches    *survival.Watches
+	Rehearsals *rehearsal.Rehearsals
 	// Changed is raised by the parts above whenever the report may have changed.
 	Changed *wait.Signal
 	Logger  hclog.Logger
@@ -173,6 +175,7 @@ func (s *Session) accept(ctx context.Context, assignments *nodev1.Assignments) e
 		s.mayStop = assignments.GetMayStop()
 		forgotten = s.config.Migrations.Assign(ctx, assignments)
 		s.config.Watches.Assign(ctx, assignments)
+		s.config.Rehearsals.Assign(ctx, assignments.GetRehearsals())
 		s.config.Workers.Assign(ctx, assignments)
 	})
 	if assignments.GetSurvey() != nil {

@@ -114,23 +114,32 @@ func credentialOf(account *hypervisor.User) *syscall.Credential {
 
 // Grant lets QEMU's user open a file with os.O_RDONLY or os.O_RDWR. It changes the file's owner only if it has to.
 func Grant(path string, qemu *hypervisor.User, access int) error {
-	open := func() error {
+	if hasAccess(path, qemu, access) {
+		return nil
+	}
+	errOwner := os.Chown(path, qemu.UID, qemu.GID)
+	if errOwner == nil || mayOpen(path, qemu, access) {
+		return nil
+	}
+	return fmt.Errorf("QEMU's user cannot open %s, and root cannot give it to that user; on its server, run chown %d:%d on it (%w)",
+		path, qemu.UID, qemu.GID, errOwner)
+}
+
+// hasAccess goes by a file's mode. Opening a file on NFS can block until a dead host's lease expires.
+func hasAccess(path string, qemu *hypervisor.User, access int) bool {
+	info, err := os.Stat(path)
+	return qemu == nil || err == nil && permits(info, qemu, access)
+}
+
+// mayOpen reports false only if QEMU's user is denied a file. libvirt will report any other problem.
+func mayOpen(path string, qemu *hypervisor.User, access int) bool {
+	return hasAccess(path, qemu, access) || !errors.Is(As(qemu, func() error {
 		f, err := os.OpenFile(path, access|syscall.O_NONBLOCK, 0)
 		if err != nil {
 			return err
 		}
 		return f.Close()
-	}
-	// Opening a file on NFS can block until a dead host's lease expires, so look at its mode first.
-	if info, err := os.Stat(path); qemu == nil || err == nil && permits(info, qemu, access) {
-		return nil
-	}
-	errOwner := os.Chown(path, qemu.UID, qemu.GID)
-	if errOwner == nil || !errors.Is(As(qemu, open), fs.ErrPermission) {
-		return nil // libvirt will report any other problem
-	}
-	return fmt.Errorf("QEMU's user cannot open %s, and root cannot give it to that user; on its server, run chown %d:%d on it (%w)",
-		path, qemu.UID, qemu.GID, errOwner)
+	}), fs.ErrPermission)
 }
 
 // permits reports whether a file's owner and mode give an account some access. It ignores groups and ACLs.

@@ -126,9 +126,11 @@ func PoolNamed(pools []*droverv1.Pool, name string) *droverv1.Pool {
 	return nil
 }
 
-// DriveSource returns where QEMU finds the data of a drive, and makes sure that QEMU can open it.
+// DriveSource returns where QEMU finds the data of a drive, and has grant make sure that QEMU can open it.
 // It fetches the image of a CD-ROM, and writes the cloud-init seed.
-func (s *Store) DriveSource(ctx context.Context, vm *nodev1.Assignment, drive domain.Drive) (source domain.Source, err error) {
+func (s *Store) DriveSource(
+	ctx context.Context, vm *nodev1.Assignment, drive domain.Drive, grant Granter,
+) (source domain.Source, err error) {
 	access := os.O_RDWR
 	switch change := changeOf(vm, drive.Disk); {
 	case change != nil:
@@ -136,10 +138,11 @@ func (s *Store) DriveSource(ctx context.Context, vm *nodev1.Assignment, drive do
 	case drive.Disk != nil:
 		source, err = s.Locate(ctx, drive.Disk)
 		if err == nil && vm.GetAdoption() != nil && drive.Disk.GetFormat() == diskimage.QCOW2 {
-			err = s.grantBackingFiles(drive.Disk, source.Path)
+			err = s.grantBackingFiles(drive.Disk, source.Path, grant)
 		}
 	case drive.CDROM == nil:
 		source.Path, err = s.config.Media.PutSeed(vm.GetUid(), vm.GetVm(), vm.GetSpec().GetCloudInit())
+		grant = s.Grant // the seed is this host's own
 	case drive.CDROM.GetImage() != "":
 		source.Path, err = s.FetchImage(ctx, vm.GetImages()[drive.CDROM.GetImage()])
 		return source, err
@@ -150,11 +153,11 @@ func (s *Store) DriveSource(ctx context.Context, vm *nodev1.Assignment, drive do
 	if err != nil {
 		return source, err
 	}
-	return source, s.Grant(source, access)
+	return source, grant(source, access)
 }
 
 // grantBackingFiles lets QEMU's user read the files that an adopted overlay is based on.
-func (s *Store) grantBackingFiles(disk *droverv1.Disk, path string) error {
+func (s *Store) grantBackingFiles(disk *droverv1.Disk, path string, grant Granter) error {
 	dir, err := s.directoryPool(disk.GetPool())
 	if err != nil {
 		return nil // only files have backing files
@@ -164,7 +167,7 @@ func (s *Store) grantBackingFiles(disk *droverv1.Disk, path string) error {
 		return fmt.Errorf("the volume %s: %w", disk.GetVolume(), err)
 	}
 	for _, base := range bases {
-		if err := s.Grant(domain.Source{Path: base}, os.O_RDONLY); err != nil {
+		if err := grant(domain.Source{Path: base}, os.O_RDONLY); err != nil {
 			return err
 		}
 	}

@@ -203,6 +203,20 @@ func (s *Store) Grant(source domain.Source, access int) error {
 	return Grant(source.Path, s.config.QEMU.Get(), access)
 }
 
+// Granter is Store.Grant or Store.CheckGranted.
+type Granter func(source domain.Source, access int) error
+
+// ErrNotGranted is CheckGranted's error.
+var ErrNotGranted = errors.New("a migration would change its owner, and a rehearsal does not")
+
+// CheckGranted is Grant for a rehearsal. It changes nothing, and returns ErrNotGranted if QEMU's user cannot open the source as it is.
+func (s *Store) CheckGranted(source domain.Source, access int) error {
+	if source.Ceph == nil && source.Path != "" && !mayOpen(source.Path, s.config.QEMU.Get(), access) {
+		return fmt.Errorf("QEMU's user cannot open %s; %w", source.Path, ErrNotGranted)
+	}
+	return nil
+}
+
 // RemoveSeed removes the cloud-init seed of a guest that is no longer here, because it can hold secrets.
 func (s *Store) RemoveSeed(uid string) {
 	if err := s.config.Media.RemoveSeed(uid); err != nil {

@@ -124,7 +124,7 @@ func (w *worker) disown(ctx context.Context, vm *nodev1.Assignment, facts *hyper
 	if err := w.checkDrives(ctx, vm); err != nil {
 		return err
 	}
-	site, err := w.host.Site(ctx, vm, facts, nil)
+	site, err := w.host.Site(ctx, vm, facts)
 	if err != nil {
 		return err
 	}

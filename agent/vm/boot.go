@@ -123,7 +123,7 @@ func (w *worker) define(ctx context.Context, attempt *bootAttempt, facts *hyperv
 	if err != nil {
 		return err
 	}
-	site, err := w.host.Site(ctx, vm, facts, nil)
+	site, err := w.host.Site(ctx, vm, facts)
 	if err != nil {
 		return err
 	}

@@ -79,7 +79,7 @@ func (ws *Workers) listStrays(ctx context.Context) error {
 		return err
 	}
 	ws.mu.Lock()
-	listed = slices.DeleteFunc(listed, func(d hypervisor.MarkedDomain) bool { return ws.accountedFor(d.UUID) })
+	listed = slices.DeleteFunc(listed, func(d hypervisor.MarkedDomain) bool { return ws.accountedFor(d.UUID) || d.Rehearsal != "" })
 	// Before the first assignments, all of the host's own guests look like strays, and describing them would be wasted.
 	describe := ws.fresh
 	ws.mu.Unlock()

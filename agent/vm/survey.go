@@ -72,7 +72,7 @@ func (ws *Workers) takeInventory(ctx context.Context, listHandovers ListHandover
 	}
 	for _, d := range listed {
 		uid := d.UUID
-		if busy[uid] || d.State == droverv1.StrayState_STRAY_STATE_DEFINED {
+		if busy[uid] || d.Rehearsal != "" || d.State == droverv1.StrayState_STRAY_STATE_DEFINED {
 			continue
 		}
 		if slices.Contains(order.GetDestroy(), uid) {

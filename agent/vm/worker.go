@@ -174,7 +174,7 @@ func (w *worker) step(ctx context.Context) finding {
 	defer w.stepping.Unlock()
 	w.set.mu.Lock()
 	vm, facts, fresh := w.shared.vm, w.set.facts, w.set.fresh
-	standAside := w.set.handovers[w.uid] > 0 || w.set.survey.order != nil
+	standAside := w.set.handovers[w.uid] > 0 || w.set.held[w.uid] > 0 || w.set.survey.order != nil
 	w.set.mu.Unlock()
 	// A stop is tried even when libvirt seems down. If all of libvirtd's threads are waiting for hung guests, it can still
 	// destroy a domain, and that is what frees them.

@@ -51,6 +51,8 @@ type Workers struct {
 	workers map[string]*worker // by the VM's UID
 	// handovers counts the hand-overs under way, by the VM's UID.
 	handovers map[string]int
+	// held counts the calls to Hold that have not been released, by the VM's UID.
+	held map[string]int
 	// facts is nil while libvirt does not answer.
 	facts *hypervisor.Facts
 	// fresh is set while the assignments come from a stream that is still up.
@@ -69,6 +71,7 @@ func NewWorkers(config Config) *Workers {
 		mu:        wait.Monitor{OnUpdate: config.Changed},
 		workers:   map[string]*worker{},
 		handovers: map[string]int{},
+		held:      map[string]int{},
 		strays:    strays{outdated: map[string]bool{}},
 	}
 }

@@ -37,6 +37,7 @@ func (h *Host) Marked(context.Context) ([]hypervisor.MarkedDomain, error) {
 	return call(h, func() (found []hypervisor.MarkedDomain, _ error) {
 		for _, d := range h.domains {
 			listed := hypervisor.MarkedDomain{Name: d.name, UUID: d.uuid, State: droverv1.StrayState_STRAY_STATE_ACTIVE}
+			listed.Rehearsal = hypervisor.RehearsalIn(d.mark)
 			if d.state.PostCopy || d.state.Paused && !d.state.Held {
 				listed.State = droverv1.StrayState_STRAY_STATE_IN_TRANSIT
 			}

@@ -17,10 +17,19 @@ import (
 // unmarked reports whether a domain lacks a mark of its own. A domain made from a copy of another's XML has a mark with the wrong
 // UUID.
 func (c *connection) unmarked(domain virt.Domain) bool {
+	_, marked := c.readMark(domain)
+	return !marked
+}
+
+// readMark returns "" and true for a domain whose mark cannot be read.
+func (c *connection) readMark(domain virt.Domain) (mark string, marked bool) {
 	mark, err := c.DomainGetMetadata(domain, int32(virt.DomainMetadataElement),
 		virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectCurrent)
 	answer, ok := errors.AsType[virt.Error](err)
-	return ok && answer.Code == uint32(virt.ErrNoDomainMetadata) || err == nil && !strings.Contains(mark, uuid.UUID(domain.UUID).String())
+	if ok && answer.Code == uint32(virt.ErrNoDomainMetadata) {
+		return "", false
+	}
+	return mark, err != nil || strings.Contains(mark, uuid.UUID(domain.UUID).String())
 }
 
 // setMark replaces a running domain's mark or, given no element, removes it.
@@ -52,9 +61,14 @@ func (l *Libvirt) Marked(ctx context.Context) ([]hypervisor.MarkedDomain, error)
 		if err != nil {
 			return nil, err
 		}
-		for _, domain := range slices.DeleteFunc(domains, c.unmarked) {
+		for _, domain := range domains {
+			mark, marked := c.readMark(domain)
+			if !marked {
+				continue
+			}
 			listed := hypervisor.MarkedDomain{
 				Name: domain.Name, UUID: uuid.UUID(domain.UUID).String(), State: droverv1.StrayState_STRAY_STATE_ACTIVE,
+				Rehearsal: hypervisor.RehearsalIn(mark),
 			}
 			switch state, err := c.state(domain); {
 			case virt.IsNotFound(err):

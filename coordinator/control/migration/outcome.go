@@ -81,6 +81,9 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 		status.TargetCannotTell = true
 	case target && stage == nodev1.Stage_STAGE_REFUSED:
 		recordVerdict(d, m, Stayed)
+		if seen.GetQemuRefused() {
+			status.Message = "" // the source saw only the connection break
+		}
 		status.TargetOpen, status.Message = false, txn.Join(status.GetMessage(), problem)
 	case target && stage == nodev1.Stage_STAGE_MAY_HAVE_RUN:
 		recordVerdict(d, m, Moved)

@@ -1308,7 +1308,7 @@ const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\x0fGetImageRequest\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\"&\n" +
 	"\x10GetImageResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xf7\x04\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xae\x06\n" +
 	"\vPeerService\x12J\n" +
 	"\aPrepare\x12\x1e.drover.node.v1.PrepareRequest\x1a\x1f.drover.node.v1.PrepareResponse\x12G\n" +
 	"\x06Finish\x12\x1d.drover.node.v1.FinishRequest\x1a\x1e.drover.node.v1.FinishResponse\x12G\n" +
@@ -1316,7 +1316,10 @@ const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\x04Bind\x12\x1b.drover.node.v1.BindRequest\x1a\x1c.drover.node.v1.BindResponse\x12P\n" +
 	"\tReconnect\x12 .drover.node.v1.ReconnectRequest\x1a!.drover.node.v1.ReconnectResponse\x12J\n" +
 	"\aInquire\x12\x1e.drover.node.v1.InquireRequest\x1a\x1f.drover.node.v1.InquireResponse\x12X\n" +
-	"\vWriteVolume\x12\".drover.node.v1.WriteVolumeRequest\x1a#.drover.node.v1.WriteVolumeResponse(\x01\x12O\n" +
+	"\vWriteVolume\x12\".drover.node.v1.WriteVolumeRequest\x1a#.drover.node.v1.WriteVolumeResponse(\x01\x12S\n" +
+	"\n" +
+	"TryPrepare\x12!.drover.node.v1.TryPrepareRequest\x1a\".drover.node.v1.TryPrepareResponse\x12`\n" +
+	"\rReceiveCanary\x12$.drover.node.v1.ReceiveCanaryRequest\x1a%.drover.node.v1.ReceiveCanaryResponse(\x010\x01\x12O\n" +
 	"\bGetImage\x12\x1f.drover.node.v1.GetImageRequest\x1a .drover.node.v1.GetImageResponse0\x01B:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
 
 var (
@@ -1382,17 +1385,21 @@ var file_drover_node_v1_peer_proto_depIdxs = []int32{
 	9,  // 17: drover.node.v1.PeerService.Reconnect:input_type -> drover.node.v1.ReconnectRequest
 	11, // 18: drover.node.v1.PeerService.Inquire:input_type -> drover.node.v1.InquireRequest
 	13, // 19: drover.node.v1.PeerService.WriteVolume:input_type -> drover.node.v1.WriteVolumeRequest
-	19, // 20: drover.node.v1.PeerService.GetImage:input_type -> drover.node.v1.GetImageRequest
-	2,  // 21: drover.node.v1.PeerService.Prepare:output_type -> drover.node.v1.PrepareResponse
-	4,  // 22: drover.node.v1.PeerService.Finish:output_type -> drover.node.v1.FinishResponse
-	6,  // 23: drover.node.v1.PeerService.Settle:output_type -> drover.node.v1.SettleResponse
-	8,  // 24: drover.node.v1.PeerService.Bind:output_type -> drover.node.v1.BindResponse
-	10, // 25: drover.node.v1.PeerService.Reconnect:output_type -> drover.node.v1.ReconnectResponse
-	12, // 26: drover.node.v1.PeerService.Inquire:output_type -> drover.node.v1.InquireResponse
-	14, // 27: drover.node.v1.PeerService.WriteVolume:output_type -> drover.node.v1.WriteVolumeResponse
-	20, // 28: drover.node.v1.PeerService.GetImage:output_type -> drover.node.v1.GetImageResponse
-	21, // [21:29] is the sub-list for method output_type
-	13, // [13:21] is the sub-list for method input_type
+	15, // 20: drover.node.v1.PeerService.TryPrepare:input_type -> drover.node.v1.TryPrepareRequest
+	17, // 21: drover.node.v1.PeerService.ReceiveCanary:input_type -> drover.node.v1.ReceiveCanaryRequest
+	19, // 22: drover.node.v1.PeerService.GetImage:input_type -> drover.node.v1.GetImageRequest
+	2,  // 23: drover.node.v1.PeerService.Prepare:output_type -> drover.node.v1.PrepareResponse
+	4,  // 24: drover.node.v1.PeerService.Finish:output_type -> drover.node.v1.FinishResponse
+	6,  // 25: drover.node.v1.PeerService.Settle:output_type -> drover.node.v1.SettleResponse
+	8,  // 26: drover.node.v1.PeerService.Bind:output_type -> drover.node.v1.BindResponse
+	10, // 27: drover.node.v1.PeerService.Reconnect:output_type -> drover.node.v1.ReconnectResponse
+	12, // 28: drover.node.v1.PeerService.Inquire:output_type -> drover.node.v1.InquireResponse
+	14, // 29: drover.node.v1.PeerService.WriteVolume:output_type -> drover.node.v1.WriteVolumeResponse
+	16, // 30: drover.node.v1.PeerService.TryPrepare:output_type -> drover.node.v1.TryPrepareResponse
+	18, // 31: drover.node.v1.PeerService.ReceiveCanary:output_type -> drover.node.v1.ReceiveCanaryResponse
+	20, // 32: drover.node.v1.PeerService.GetImage:output_type -> drover.node.v1.GetImageResponse
+	23, // [23:33] is the sub-list for method output_type
+	13, // [13:23] is the sub-list for method input_type
 	13, // [13:13] is the sub-list for extension type_name
 	13, // [13:13] is the sub-list for extension extendee
 	0,  // [0:13] is the sub-list for field type_name

@@ -19,14 +19,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	PeerService_Prepare_FullMethodName     = "/drover.node.v1.PeerService/Prepare"
-	PeerService_Finish_FullMethodName      = "/drover.node.v1.PeerService/Finish"
-	PeerService_Settle_FullMethodName      = "/drover.node.v1.PeerService/Settle"
-	PeerService_Bind_FullMethodName        = "/drover.node.v1.PeerService/Bind"
-	PeerService_Reconnect_FullMethodName   = "/drover.node.v1.PeerService/Reconnect"
-	PeerService_Inquire_FullMethodName     = "/drover.node.v1.PeerService/Inquire"
-	PeerService_WriteVolume_FullMethodName = "/drover.node.v1.PeerService/WriteVolume"
-	PeerService_GetImage_FullMethodName    = "/drover.node.v1.PeerService/GetImage"
+	PeerService_Prepare_FullMethodName       = "/drover.node.v1.PeerService/Prepare"
+	PeerService_Finish_FullMethodName        = "/drover.node.v1.PeerService/Finish"
+	PeerService_Settle_FullMethodName        = "/drover.node.v1.PeerService/Settle"
+	PeerService_Bind_FullMethodName          = "/drover.node.v1.PeerService/Bind"
+	PeerService_Reconnect_FullMethodName     = "/drover.node.v1.PeerService/Reconnect"
+	PeerService_Inquire_FullMethodName       = "/drover.node.v1.PeerService/Inquire"
+	PeerService_WriteVolume_FullMethodName   = "/drover.node.v1.PeerService/WriteVolume"
+	PeerService_TryPrepare_FullMethodName    = "/drover.node.v1.PeerService/TryPrepare"
+	PeerService_ReceiveCanary_FullMethodName = "/drover.node.v1.PeerService/ReceiveCanary"
+	PeerService_GetImage_FullMethodName      = "/drover.node.v1.PeerService/GetImage"
 )
 
 // PeerServiceClient is the client API for PeerService service.
@@ -50,6 +52,11 @@ type PeerServiceClient interface {
 	Inquire(ctx context.Context, in *InquireRequest, opts ...grpc.CallOption) (*InquireResponse, error)
 	// WriteVolume fills a volume that Prepare has made, in a cold move.
 	WriteVolume(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteVolumeRequest, WriteVolumeResponse], error)
+	// TryPrepare is Prepare in a rehearsal. The target has given the incoming domain up again when it answers.
+	TryPrepare(ctx context.Context, in *TryPrepareRequest, opts ...grpc.CallOption) (*TryPrepareResponse, error)
+	// ReceiveCanary takes a rehearsal's canary, in two rounds: it prepares, and then finishes and watches. The target removes
+	// the canary before its last answer, or when the stream breaks.
+	ReceiveCanary(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ReceiveCanaryRequest, ReceiveCanaryResponse], error)
 	// GetImage sends an image.
 	GetImage(ctx context.Context, in *GetImageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetImageResponse], error)
 }
@@ -135,9 +142,32 @@ func (c *peerServiceClient) WriteVolume(ctx context.Context, opts ...grpc.CallOp
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PeerService_WriteVolumeClient = grpc.ClientStreamingClient[WriteVolumeRequest, WriteVolumeResponse]
 
+func (c *peerServiceClient) TryPrepare(ctx context.Context, in *TryPrepareRequest, opts ...grpc.CallOption) (*TryPrepareResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TryPrepareResponse)
+	err := c.cc.Invoke(ctx, PeerService_TryPrepare_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerServiceClient) ReceiveCanary(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ReceiveCanaryRequest, ReceiveCanaryResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &PeerService_ServiceDesc.Streams[1], PeerService_ReceiveCanary_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReceiveCanaryRequest, ReceiveCanaryResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PeerService_ReceiveCanaryClient = grpc.BidiStreamingClient[ReceiveCanaryRequest, ReceiveCanaryResponse]
+
 func (c *peerServiceClient) GetImage(ctx context.Context, in *GetImageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetImageResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &PeerService_ServiceDesc.Streams[1], PeerService_GetImage_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &PeerService_ServiceDesc.Streams[2], PeerService_GetImage_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -175,6 +205,11 @@ type PeerServiceServer interface {
 	Inquire(context.Context, *InquireRequest) (*InquireResponse, error)
 	// WriteVolume fills a volume that Prepare has made, in a cold move.
 	WriteVolume(grpc.ClientStreamingServer[WriteVolumeRequest, WriteVolumeResponse]) error
+	// TryPrepare is Prepare in a rehearsal. The target has given the incoming domain up again when it answers.
+	TryPrepare(context.Context, *TryPrepareRequest) (*TryPrepareResponse, error)
+	// ReceiveCanary takes a rehearsal's canary, in two rounds: it prepares, and then finishes and watches. The target removes
+	// the canary before its last answer, or when the stream breaks.
+	ReceiveCanary(grpc.BidiStreamingServer[ReceiveCanaryRequest, ReceiveCanaryResponse]) error
 	// GetImage sends an image.
 	GetImage(*GetImageRequest, grpc.ServerStreamingServer[GetImageResponse]) error
 	mustEmbedUnimplementedPeerServiceServer()
@@ -207,6 +242,12 @@ func (UnimplementedPeerServiceServer) Inquire(context.Context, *InquireRequest) 
 }
 func (UnimplementedPeerServiceServer) WriteVolume(grpc.ClientStreamingServer[WriteVolumeRequest, WriteVolumeResponse]) error {
 	return status.Error(codes.Unimplemented, "method WriteVolume not implemented")
+}
+func (UnimplementedPeerServiceServer) TryPrepare(context.Context, *TryPrepareRequest) (*TryPrepareResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TryPrepare not implemented")
+}
+func (UnimplementedPeerServiceServer) ReceiveCanary(grpc.BidiStreamingServer[ReceiveCanaryRequest, ReceiveCanaryResponse]) error {
+	return status.Error(codes.Unimplemented, "method ReceiveCanary not implemented")
 }
 func (UnimplementedPeerServiceServer) GetImage(*GetImageRequest, grpc.ServerStreamingServer[GetImageResponse]) error {
 	return status.Error(codes.Unimplemented, "method GetImage not implemented")
@@ -347,6 +388,31 @@ func _PeerService_WriteVolume_Handler(srv interface{}, stream grpc.ServerStream)
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PeerService_WriteVolumeServer = grpc.ClientStreamingServer[WriteVolumeRequest, WriteVolumeResponse]
 
+func _PeerService_TryPrepare_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TryPrepareRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).TryPrepare(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_TryPrepare_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).TryPrepare(ctx, req.(*TryPrepareRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PeerService_ReceiveCanary_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(PeerServiceServer).ReceiveCanary(&grpc.GenericServerStream[ReceiveCanaryRequest, ReceiveCanaryResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type PeerService_ReceiveCanaryServer = grpc.BidiStreamingServer[ReceiveCanaryRequest, ReceiveCanaryResponse]
+
 func _PeerService_GetImage_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(GetImageRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -389,11 +455,21 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Inquire",
 			Handler:    _PeerService_Inquire_Handler,
 		},
+		{
+			MethodName: "TryPrepare",
+			Handler:    _PeerService_TryPrepare_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "WriteVolume",
 			Handler:       _PeerService_WriteVolume_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "ReceiveCanary",
+			Handler:       _PeerService_ReceiveCanary_Handler,
+			ServerStreams: true,
 			ClientStreams: true,
 		},
 		{
