@@ -1,0 +1,44 @@
+package migration
+
+import (
+	"fmt"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/state"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// closePair bars migrations between the stacks of one whose guest did not survive. what says what became of the guest.
+func closePair(d *txn.Draft, m *droverv1.Migration, what string) {
+	status := m.GetStatus()
+	name := PairOf(m)
+	if status.GetSourceStack() == nil || d.Find(state.KindClosedPair, name) != nil {
+		return
+	}
+	pair := &droverv1.ClosedPair{Metadata: d.NewMeta(name), Spec: &droverv1.ClosedPairSpec{
+		SourceStack: status.GetSourceStack(), TargetStack: status.GetTargetStack(), Migration: m.GetMetadata().GetName(),
+		Message: txn.Clip(fmt.Sprintf("%s did not survive its migration from %s to %s: %s",
+			m.GetSpec().GetVm(), status.GetSource(), status.GetTarget(), what)),
+	}}
+	d.Create(pair)
+	d.Warn(pair, "PairClosed", "no guest migrates from the stack of %s to that of %s until drover reopen %s, as %s",
+		status.GetSource(), status.GetTarget(), name, pair.GetSpec().GetMessage())
+}
+
+// PairOf names the pair of stacks of a migration.
+func PairOf(m *droverv1.Migration) string {
+	return state.PairName(state.StackID(m.GetStatus().GetSourceStack().GetId()), state.StackID(m.GetStatus().GetTargetStack().GetId()))
+}
+
+// Reopen lets guests migrate between a closed pair of stacks again.
+func Reopen(t *txn.Turn, request *droverv1.ReopenRequest) (*droverv1.ReopenResponse, error) {
+	_, err := t.Serve(request, func(d *txn.Draft) error {
+		pair, err := txn.EditNamed[*droverv1.ClosedPair](d, request.GetPair())
+		if err == nil {
+			d.Note(pair, "PairReopened", "guests may migrate between its stacks again")
+			d.Remove(pair)
+		}
+		return err
+	})
+	return new(droverv1.ReopenResponse), err
+}
