@@ -52,6 +52,10 @@ var allowed = map[string][]pki.Role{
 	"MigrationService/Cancel":  operators,
 	"MigrationService/Resolve": admins,
 
+	"RehearsalService/Rehearse":      operators,
+	"RehearsalService/RehearseFleet": operators,
+	"RehearsalService/Reopen":        admins,
+
 	"HostService/Cordon":     operators,
 	"HostService/Uncordon":   operators,
 	"HostService/Label":      operators,

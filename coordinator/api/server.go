@@ -63,6 +63,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	droverv1.RegisterVirtualMachineServiceServer(server, vms{router: routes, forecasts: forecasts})
 	droverv1.RegisterImageServiceServer(server, images{router: routes, files: files})
 	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
+	droverv1.RegisterRehearsalServiceServer(server, rehearsals{})
 	droverv1.RegisterHostServiceServer(server, hosts{router: routes})
 	droverv1.RegisterMaintenanceServiceServer(server, maintenance{router: routes, forecasts: forecasts})
 	droverv1.RegisterPlanningServiceServer(server, &planning{replica: r, forecasts: forecasts, slots: semaphore.NewWeighted(queriesAtOnce)})

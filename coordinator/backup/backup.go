@@ -25,8 +25,7 @@ func Write(w io.Writer, file File) error {
 	packed := gzip.NewWriter(w)
 	packed.Name, packed.ModTime = title, file.Time
 	// The first release's CLI checks the file that it saves, and knows only this format. A restore checks the feature level instead.
-	// It would refuse a Maintenance, which a restore voids anyway.
-	if err := file.State.Without(state.KindMaintenance).WriteAs(packed, state.FirstFormat); err != nil {
+	if err := file.State.WriteAs(packed, state.FirstFormat); err != nil {
 		return err
 	}
 	return packed.Close()

@@ -120,6 +120,12 @@ func (a *Assessor) Health(ctx context.Context, s *state.State) *droverv1.GetHeal
 		blocked := object.KindOf(job) == state.KindDrain && job.GetStatus().GetPhase() == droverv1.JobPhase_JOB_PHASE_BLOCKED
 		found.note("DrainBlocked", blocked, job.GetMetadata().GetName())
 	}
+	for pair := range state.All[*droverv1.ClosedPair](s) {
+		found.note("PairClosed", true, pair.GetMetadata().GetName())
+	}
+	for r := range state.All[*droverv1.Rehearsal](s) {
+		found.note("RehearsalFailed", r.GetStatus().GetPhase() == droverv1.RehearsalPhase_REHEARSAL_PHASE_FAILED, r.GetMetadata().GetName())
+	}
 	for p := range s.Principals() {
 		ending := p.GetRole() == droverv1.Role_ROLE_HOST && state.Active(p) && time.Until(p.GetExpiryTime().AsTime()) < certificateWarning
 		found.note("CertificateEnding", ending, p.GetName())

@@ -15,6 +15,7 @@ const UpgradeIncomplete Reason = "UpgradeIncomplete"
 
 // AwaitsUpgrade says what a cluster lacks until all of it has this build's feature level.
 const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a guest that virsh has moved, " +
+	"rehearsals, the watch after a move, " +
 	"restarts after a host's reboot or a failed boot, rolling maintenance that outlives its command, reserved pool space, " +
 	"maxPause, compression, and the rules about firmware, networks and discs wait for every coordinator, and on a host for its agent"
 
@@ -29,6 +30,7 @@ var Concerns = []Kind{
 	{"Restoring", "the cluster has been restored, and does nothing until drover snapshot confirm"},
 	{"VMConflict", "a host that does not own it has its domain; see drover describe vm"},
 	{"MigrationUnresolved", "a guest may be paused; drover describe migration says what settles it"},
+	{"PairClosed", "a guest did not survive a migration between these stacks, so no other makes one; see drover describe closedpair"},
 	{"FenceFailed", "its VMs cannot start elsewhere; see drover describe host"},
 	{"VMPausedByIOError", "a disk is full or has failed; see drover describe vm"},
 	{"PoolGone", "the pool is not the storage that the host knew, and is not used; see drover describe host"},
@@ -40,6 +42,7 @@ var Concerns = []Kind{
 	{"VMFailed", "see drover describe vm"},
 	{"VMPending", "no host can take it, or it waits to be started again; see drover describe vm and drover explain vm"},
 	{"DrainBlocked", "see drover describe drain"},
+	{"RehearsalFailed", "such a move would fail, and is not made; see drover describe rehearsal"},
 	{"StrayDomain", "it has a domain with Drover's mark that it was not given; see drover describe host"},
 	{"PoolNearlyFull", "less than a twentieth of the pool is free, and a guest that cannot write is paused"},
 	{"DriveChanged", "its data is not all in its volumes, so it cannot migrate; see drover describe vm"},

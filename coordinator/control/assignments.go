@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/rehearsal"
 	"github.com/drover-kvm/drover/coordinator/control/restore"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -29,6 +30,11 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 	if h != nil && h.Status().GetSurvey() != nil {
 		assignments.Survey = restore.SurveyOrder(s, h.Status().GetSurvey())
 		return assignments
+	}
+	for r := range s.RunningRehearsals() {
+		if order := rehearsalOrder(s, r, host); order != nil {
+			assignments.Rehearsals = append(assignments.Rehearsals, order)
+		}
 	}
 	for vm := range s.VMsOn(host) {
 		assignment := assignmentOf(vm)
@@ -120,14 +126,7 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 	// After the verdict there is only tidying up to do, and the VM may have changed or gone.
 	if status.GetVerdict() == migration.Undecided {
 		vm := s.VM(m.GetSpec().GetVm())
-		h.Vm = assignmentOf(vm)
-		h.Vm.Images = vmctl.ImageSources(s, h.GetVm().GetSpec())
-		if target := s.Host(host); host == status.GetTarget() && target != nil {
-			h.Hazards = s.Hazards()
-			if h.GetVm().GetCpu().GetMode() == cpu.Passthrough {
-				h.Vm.Cpu = passthroughOn(s, target, vm)
-			}
-		}
+		describeGuest(s, h, vm, host)
 		if !state.Wanted(vm) && host == status.GetSource() {
 			h.StopWithin = durationpb.New(object.GracePeriod(h.GetVm().GetSpec()))
 		}
@@ -138,6 +137,42 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 	}
 	h.Vm.Generation = status.GetHostGeneration()
 	return h
+}
+
+// describeGuest gives one end of a migration what it has to know of the VM.
+func describeGuest(s *state.State, h *nodev1.Handover, vm *droverv1.VirtualMachine, host string) {
+	h.Vm = assignmentOf(vm)
+	h.Vm.Images = vmctl.ImageSources(s, h.GetVm().GetSpec())
+	if target := s.Host(host); h.GetRole() == nodev1.Role_ROLE_TARGET && target != nil {
+		h.Hazards = s.Hazards()
+		if h.GetVm().GetCpu().GetMode() == cpu.Passthrough {
+			h.Vm.Cpu = passthroughOn(s, target, vm)
+		}
+	}
+}
+
+// rehearsalOrder returns a host's end of a rehearsal, or nil if it has none or the guest has left the source.
+func rehearsalOrder(s *state.State, r *droverv1.Rehearsal, host string) *nodev1.RehearsalOrder {
+	spec, vm := r.GetSpec(), rehearsal.GuestOf(s, r)
+	if vm == nil || host != spec.GetSource() && host != spec.GetTarget() {
+		return nil
+	}
+	h := &nodev1.Handover{
+		Id: r.GetMetadata().GetUid(), Role: nodev1.Role_ROLE_SOURCE, Peer: spec.GetTarget(), Settings: r.GetStatus().GetSettings(),
+		Timeout: durationpb.New(rehearsal.TimeAllowed(s)), PrepareTimeout: s.EvictionPolicy(nil).GetMigrationTargetInitializationTimeout(),
+		MayStayPaused: true,
+	}
+	if host == spec.GetTarget() {
+		h.Role, h.Peer = nodev1.Role_ROLE_TARGET, spec.GetSource()
+	}
+	if peer := s.Host(h.GetPeer()); peer != nil {
+		h.PeerAddress = peer.Status().GetAddress()
+	}
+	for _, pool := range r.GetStatus().GetCopiedPools() {
+		h.CopiedPools = append(h.CopiedPools, pool.GetName())
+	}
+	describeGuest(s, h, vm, host)
+	return &nodev1.RehearsalOrder{Move: h, CanaryOnly: spec.GetCanaryOnly()}
 }
 
 // passthroughOn returns a guest's CPU in the feature names of the target's libvirt, which are the only ones that the
@@ -157,6 +192,8 @@ func HostsConcerned(s *state.State, change state.Change) (hosts []string) {
 			hosts = append(hosts, o.GetStatus().GetHost())
 		case *droverv1.Migration:
 			hosts = append(hosts, o.GetStatus().GetSource(), o.GetStatus().GetTarget())
+		case *droverv1.Rehearsal:
+			hosts = append(hosts, o.GetSpec().GetSource(), o.GetSpec().GetTarget())
 		case *droverv1.Host: // its survey, its fence or its address may be new
 			hosts = append(hosts, o.GetMetadata().GetName())
 			for m := range s.MigrationsOn(o.GetMetadata().GetName()) {

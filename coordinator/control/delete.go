@@ -4,6 +4,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/access"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/rehearsal"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -45,6 +46,8 @@ func Delete(t *txn.Turn, request *droverv1.DeleteRequest) (*droverv1.DeleteRespo
 					"%s is kept until its target has said whether the guest survived; try again in a few seconds", object.Describe(stored))
 			}
 			d.Remove(txn.Edit(d, stored))
+		case *droverv1.Rehearsal:
+			rehearsal.Delete(d, stored)
 		case object.Job, *droverv1.Maintenance:
 			if !object.Over(stored) {
 				return apierror.New(apierror.WrongPhase, "%s has not ended; to give it up, run drover cancel %[1]s", object.Describe(stored))

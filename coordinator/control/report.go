@@ -3,6 +3,7 @@ package control
 import (
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/rehearsal"
 	"github.com/drover-kvm/drover/coordinator/control/restore"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
@@ -41,6 +42,10 @@ func Report(t *txn.Turn, host string, report *nodev1.Report, catalog *droverv1.C
 	steps = append(steps, migration.ObserveWatches(t.State(), host, report.GetWatches())...)
 	if left, err := t.EachStep(steps); err != nil || left || !ready {
 		return unfinished || left, err
+	}
+
+	if left, err := rehearsal.Observe(t, host, report.GetRehearsals()); err != nil || left {
+		return left, err
 	}
 
 	if t.State().Host(host).Status().GetSurvey() != nil {

@@ -7,6 +7,7 @@ import (
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/placement"
+	"github.com/drover-kvm/drover/coordinator/control/rehearsal"
 	"github.com/drover-kvm/drover/coordinator/control/restore"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
@@ -32,7 +33,7 @@ func Tick(t *txn.Turn) error {
 			return err
 		}
 	}
-	if err := errors.Join(migration.ExpireWatches(t), hostctl.VacateFenced(t)); err != nil {
+	if err := errors.Join(migration.ExpireWatches(t), hostctl.VacateFenced(t), rehearsal.Tick(t)); err != nil {
 		return err
 	}
 	backlog := t.Backlog()

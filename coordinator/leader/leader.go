@@ -56,6 +56,7 @@ func (o *Office) Lead(ctx context.Context) {
 	t := &Term{
 		replica: o.Replica, logger: o.Logger, metrics: o.Metrics,
 		calls: make(chan *call), restores: make(chan *restoreCall), over: make(chan struct{}), draining: make(chan struct{}, 1),
+		covering: make(chan struct{}, 1),
 	}
 	t.fences = &fences{term: t, fencer: o.Fencing, tries: map[string]*try{}}
 	defer t.fences.running.Wait()
@@ -77,6 +78,7 @@ func (o *Office) Lead(ctx context.Context) {
 		o.Logger.Info("leading", "revision", o.Replica.State().Revision())
 		o.current.Store(t)
 		go t.keepBalance(ctx)
+		go t.rehearseNewHosts(ctx)
 		go t.raiseLevel(ctx)
 		go t.runMaintenances(ctx)
 		err = t.run(ctx)
@@ -108,9 +110,9 @@ type Term struct {
 	// settleAll is set if the next turn has to look at every pending VM, eviction and job.
 	settleAll bool
 	planner   drainPlanner
-	// draining has a value while a call to Drain is being served.
-	draining   chan struct{}
-	lastReview time.Time
+	// draining has a value while a call to Drain is being served, and covering while one to RehearseFleet is.
+	draining, covering chan struct{}
+	lastReview         time.Time
 }
 
 type call struct {

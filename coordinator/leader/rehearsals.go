@@ -68,7 +68,7 @@ const hostsPerCover = 100
 
 func hasQueuedRehearsals(s *state.State) bool {
 	for r := range state.All[*droverv1.Rehearsal](s) {
-		if !object.Over(r) {
+		if !object.RehearsalEnded(r) {
 			return true
 		}
 	}

@@ -273,6 +273,7 @@ func (f *Fleet) Explain(vm *droverv1.VirtualMachine) *droverv1.Explanation {
 		advice := v.adviseByDefault(h)
 		ratings[i] = &droverv1.Rating{Host: h.Name, Warnings: reasonsFor(advice.Findings), Unjudged: advice.UnjudgedNames()}
 		ratings[i].Rehearsal = v.rehearsalOn(h).GetMetadata().GetName()
+		ratings[i].Reasoned = v.migrating() && ratings[i].GetRehearsal() == ""
 		order[i] = i
 	}
 	totals := v.totals(hosts, func(rule Rule, scores []int64) {

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"slices"
+	"sync"
 
 	"google.golang.org/protobuf/encoding/protodelim"
 
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/version"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -21,8 +24,12 @@ func (s *State) WriteSnapshot(w io.Writer) error { return s.WriteAs(w, s.Format(
 // WriteAs is WriteSnapshot with a format of the caller's choice. The formats differ only in who will read them.
 func (s *State) WriteAs(w io.Writer, format uint32) error {
 	header := &storev1.SnapshotHeader{FormatVersion: format, Revision: s.revision, Term: s.term}
-	for range s.records() {
-		header.Records++
+	for record := range s.records() {
+		if typed := object.Unwrap(record.GetObject()); typed != nil && laterKinds()[object.KindOf(typed)] {
+			header.LaterRecords++
+		} else {
+			header.Records++
+		}
 	}
 	var options protodelim.MarshalOptions
 	options.Deterministic = true
@@ -37,16 +44,25 @@ func (s *State) WriteAs(w io.Writer, format uint32) error {
 	return nil
 }
 
-// Without returns a copy of s that lacks the objects of a kind. No other object may refer to them.
-func (s *State) Without(kind droverv1.Kind) *State {
+// Without returns a copy of s that lacks some of its objects. No other object may refer to them.
+func (s *State) Without(objects ...object.Typed) *State {
 	c := s.Clone()
-	for typed := range s.List(kind, "") {
-		c.store(Change{Kind: kind, Before: typed})
+	for _, typed := range objects {
+		c.store(Change{Kind: object.KindOf(typed), Before: typed})
 	}
 	return c
 }
 
-// records yields each item after those that it refers to.
+// laterKinds says of each kind whether it came after the first release.
+var laterKinds = sync.OnceValue(func() map[droverv1.Kind]bool {
+	later := map[droverv1.Kind]bool{}
+	for _, kind := range Kinds() {
+		later[kind] = KindLevel(kind) > version.FirstRelease
+	}
+	return later
+})
+
+// records yields everything that is stored. See SnapshotHeader.later_records for why some objects come last.
 func (s *State) records() iter.Seq[*storev1.SnapshotRecord] {
 	return func(yield func(*storev1.SnapshotRecord) bool) {
 		more := true
@@ -54,11 +70,14 @@ func (s *State) records() iter.Seq[*storev1.SnapshotRecord] {
 		for id, catalog := range s.catalogs.Scan {
 			add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Catalog{Catalog: &storev1.Catalog{Id: id, Catalog: catalog.Proto()}}})
 		}
-		for _, kind := range Kinds() {
-			for typed := range s.List(kind, "") {
-				add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Object{Object: object.Wrap(typed)}})
+		addObjects := func(later bool) {
+			for _, kind := range slices.DeleteFunc(Kinds(), func(kind droverv1.Kind) bool { return laterKinds()[kind] != later }) {
+				for typed := range s.List(kind, "") {
+					add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Object{Object: object.Wrap(typed)}})
+				}
 			}
 		}
+		addObjects(false)
 		for event := range s.Events(0) {
 			add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Event{Event: event}})
 		}
@@ -71,6 +90,7 @@ func (s *State) records() iter.Seq[*storev1.SnapshotRecord] {
 		for event := range s.Audit(0) {
 			add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Audit{Audit: event}})
 		}
+		addObjects(true)
 	}
 }
 
@@ -86,14 +106,15 @@ func ReadSnapshot(r io.Reader) (*State, error) {
 	}
 	s := New()
 	s.revision, s.term = header.GetRevision(), header.GetTerm()
-	for i := range header.GetRecords() {
+	records := header.GetRecords() + header.GetLaterRecords()
+	for i := range records {
 		record := new(storev1.SnapshotRecord)
 		err := protodelim.UnmarshalFrom(buffered, record)
 		if err == nil {
 			err = s.restore(record)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("read record %d of the snapshot's %d: %w", i+1, header.GetRecords(), err)
+			return nil, fmt.Errorf("read record %d of the snapshot's %d: %w", i+1, records, err)
 		}
 	}
 	return s, nil

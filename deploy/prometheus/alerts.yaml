@@ -36,8 +36,14 @@ groups:
         annotations:
           summary: "{{ $labels.reason }} will not settle by itself. See drover status."
 
+      - alert: DroverGuestDidNotSurvive
+        expr: max(drover_concerns{reason="PairClosed"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A guest died of its migration, and such moves are barred. See drover get closedpairs -o wide.
+
       - alert: DroverDegraded
-        expr: max by (reason) (drover_concerns{reason=~"HostNotReady|VMFailed|VMPending|VMUnresponsive|VMCrashed|VMLeft|DrainBlocked|StrayDomain|PoolNearlyFull"}) > 0
+        expr: max by (reason) (drover_concerns{reason=~"HostNotReady|VMFailed|VMPending|VMUnresponsive|VMCrashed|VMLeft|DrainBlocked|RehearsalFailed|StrayDomain|PoolNearlyFull"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -64,6 +64,7 @@ type Client struct {
 	Objects     droverv1.ObjectServiceClient
 	VMs         droverv1.VirtualMachineServiceClient
 	Migrations  droverv1.MigrationServiceClient
+	Rehearsals  droverv1.RehearsalServiceClient
 	Hosts       droverv1.HostServiceClient
 	Maintenance droverv1.MaintenanceServiceClient
 	Planning    droverv1.PlanningServiceClient
@@ -118,6 +119,7 @@ func dial(config Config, secure *tls.Config) (*Client, error) {
 	c.Objects = droverv1.NewObjectServiceClient(conn)
 	c.VMs = droverv1.NewVirtualMachineServiceClient(conn)
 	c.Migrations = droverv1.NewMigrationServiceClient(conn)
+	c.Rehearsals = droverv1.NewRehearsalServiceClient(conn)
 	c.Hosts = droverv1.NewHostServiceClient(conn)
 	c.Maintenance = droverv1.NewMaintenanceServiceClient(conn)
 	c.Planning = droverv1.NewPlanningServiceClient(conn)

@@ -14,6 +14,12 @@ func Ended(m *droverv1.Migration) bool {
 	}
 }
 
+// RehearsalEnded reports whether a rehearsal's outcome is final.
+func RehearsalEnded(r *droverv1.Rehearsal) bool {
+	phase := r.GetStatus().GetPhase()
+	return phase != droverv1.RehearsalPhase_REHEARSAL_PHASE_PENDING && phase != droverv1.RehearsalPhase_REHEARSAL_PHASE_RUNNING
+}
+
 // RunningSpec returns the spec that a VM booted with, if it has a host, and otherwise its spec.
 func RunningSpec(vm *droverv1.VirtualMachine) *droverv1.VirtualMachineSpec {
 	if spec := vm.GetStatus().GetRunningSpec(); spec != nil {

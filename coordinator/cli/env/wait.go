@@ -82,6 +82,8 @@ func isFinal(typed object.Typed) bool {
 		return o.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_FAILED
 	case *droverv1.Migration:
 		return object.Ended(o)
+	case *droverv1.Rehearsal:
+		return object.RehearsalEnded(o)
 	default:
 		return object.Over(o)
 	}

@@ -49,6 +49,7 @@ type stepResult struct {
 	Target  string `json:"target"`
 	Reason  string `json:"reason"`
 	Warning string `json:"warning,omitempty"`
+	Basis   basis  `json:"basis,omitempty"`
 }
 
 func resultOf(plan *droverv1.Plan) planResult {
@@ -59,10 +60,29 @@ func resultOf(plan *droverv1.Plan) planResult {
 	result.StrayGuests = plan.GetStrayGuests()
 	for _, step := range plan.GetSteps() {
 		result.Steps = append(result.Steps, stepResult{
-			step.GetVm(), spelling.Of(step.GetAction()), step.GetSource(), step.GetTarget(), step.GetReason(), step.GetWarning(),
+			step.GetVm(), spelling.Of(step.GetAction()), step.GetSource(), step.GetTarget(), step.GetReason(), step.GetWarning(), basisOf(step),
 		})
 	}
 	return result
+}
+
+// basis is what says that a migration will work.
+type basis string
+
+const (
+	rehearsed basis = "rehearsed"
+	reasoned  basis = "reasoned"
+)
+
+func basisOf(step *droverv1.Step) basis {
+	switch {
+	case step.GetAction() != droverv1.Action_ACTION_MIGRATE:
+		return ""
+	case step.GetRehearsed():
+		return rehearsed
+	default:
+		return reasoned
+	}
 }
 
 func (a *app) writePlan(o *env.Output, plan *droverv1.Plan) error {
@@ -82,6 +102,7 @@ func (a *app) writePlan(o *env.Output, plan *droverv1.Plan) error {
 	}
 	err := t.Write(a.Stdout)
 	a.warnOfSteps(plan.GetSteps())
+	a.sayWhatIsRehearsed(plan.GetSteps())
 	if verdict := planner.Verdict(plan.GetEvacuation()); verdict != "" {
 		a.Printf("%s", verdict)
 	}
@@ -89,6 +110,22 @@ func (a *app) writePlan(o *env.Output, plan *droverv1.Plan) error {
 		a.Printf("The migrations take about %s.", env.Expected(plan.GetDuration(), plan.GetDurationRange()))
 	}
 	return err
+}
+
+// sayWhatIsRehearsed names the migrations that only the rules vouch for.
+func (a *app) sayWhatIsRehearsed(steps []*droverv1.Step) {
+	vms := map[basis][]string{}
+	for _, step := range steps {
+		vms[basisOf(step)] = append(vms[basisOf(step)], step.GetVm())
+	}
+	switch {
+	case len(vms[rehearsed]) > 0 && len(vms[reasoned]) > 0:
+		a.Printf("The migrations are rehearsed, but for these, which are only reasoned: %s.", spelling.Some(vms[reasoned], env.ShownHosts))
+	case len(vms[rehearsed]) > 0:
+		a.Printf("Every migration is rehearsed.")
+	case len(vms[reasoned]) > 0:
+		a.Printf("The migrations are only reasoned. drover rehearse tries them with canaries.")
+	}
 }
 
 // warnOfSteps prints each warning of the steps once, with the VMs that it applies to.

@@ -8,6 +8,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/control/job/rolling"
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -67,6 +68,15 @@ func columns(typed object.Typed) row {
 			{"Survival", spelling.Of(status.GetSurvival().GetOutcome())},
 			{"Progress", progressOf(o)},
 		}...)
+	case *droverv1.Rehearsal:
+		spec := o.GetSpec()
+		r = append(r, row{
+			{"VM", spec.GetVm()},
+			{"Phase", spelling.Of(o.GetStatus().GetPhase())},
+			{"Source", spec.GetSource()},
+			{"Target", spec.GetTarget()},
+			{"Fault", spelling.Of(o.GetStatus().GetFault())},
+		}...)
 	case object.Job:
 		r = append(r, row{{"Phase", spelling.Of(o.GetStatus().GetPhase())}, {"Done", jobctl.Tally(o)}}...)
 	case *droverv1.Maintenance:
@@ -105,9 +115,14 @@ func columnsFor(o *env.Output, typed object.Typed) row {
 			{"libvirt", status.GetLibvirtVersion()},
 			{"QEMU", status.GetQemuVersion()},
 			{"Agent", status.GetAgentVersion()},
+			{"Stack", string(state.StackOf(status))},
 		}...)
 	case *droverv1.Migration:
 		r = append(r, field{"Message", o.GetStatus().GetMessage()})
+	case *droverv1.Rehearsal:
+		r = append(r, field{"Message", o.GetStatus().GetMessage()})
+	case *droverv1.ClosedPair:
+		r = append(r, field{"Message", o.GetSpec().GetMessage()})
 	}
 	return append(r, field{"Labels", strings.Join(env.PairsOf(typed.GetMetadata().GetLabels()), ",")})
 }
@@ -122,6 +137,13 @@ func settings(typed object.Typed) row {
 			{"Default-CPU-Mode", spelling.Of(spec.GetDefaultCpuMode())},
 			{"Balance", spelling.Of(spec.GetBalance())},
 			{"Eviction", strategy},
+		}
+	case *droverv1.ClosedPair:
+		spec := o.GetSpec()
+		return row{
+			{"From", spec.GetSourceStack().GetDescription()},
+			{"To", spec.GetTargetStack().GetDescription()},
+			{"Migration", spec.GetMigration()},
 		}
 	case *droverv1.Image:
 		return row{

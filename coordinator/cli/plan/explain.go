@@ -44,6 +44,11 @@ func (a *app) explainCommand() *cobra.Command {
 				t.Add(host, verdict, score.GetRule(), fmt.Sprintf("scores %d of 1000", score.GetScore()))
 				host, verdict = "", ""
 			}
+			if rehearsal := rating.GetRehearsal(); rehearsal != "" {
+				t.Add("", "rehearsed", "rehearsal", "a canary with its hardware has made such a move, in "+rehearsal)
+			} else if rating.GetReasoned() {
+				t.Add("", "reasoned", "-", "no rule is against it, and no such move has been rehearsed")
+			}
 			for _, warning := range rating.GetWarnings() {
 				t.Add("", "warning", warning.GetRule(), warning.GetMessage())
 			}

@@ -32,6 +32,7 @@ type vmMobility struct {
 	VM        string   `json:"vm"`
 	Host      string   `json:"host"`
 	Reachable uint32   `json:"reachable"`
+	Rehearsed uint32   `json:"rehearsed"`
 	Before    uint32   `json:"before"`
 	Targets   []string `json:"targets"`
 	Stranded  bool     `json:"stranded"`
@@ -45,7 +46,7 @@ func mobilityResultOf(survey []*droverv1.Mobility) mobilityResult {
 		stranded := m.GetReachable() == 0
 		result.VMs[i] = vmMobility{
 			VM: m.GetVm(), Host: m.GetHost(), Reachable: m.GetReachable(), Before: m.GetBefore(), Targets: orEmpty(m.GetTargets()),
-			Stranded: stranded, Cause: m.GetCause(), Remedy: m.GetRemedy(),
+			Rehearsed: m.GetRehearsed(), Stranded: stranded, Cause: m.GetCause(), Remedy: m.GetRemedy(),
 		}
 		if stranded {
 			result.Stranded++
@@ -115,7 +116,7 @@ func (a *app) writeMobility(survey []*droverv1.Mobility) error {
 		a.Notef("No VM is running.")
 		return nil
 	}
-	t, stranded := env.NewTable("VM", "HOST", "REACHABLE", "TARGETS"), 0
+	t, stranded := env.NewTable("VM", "HOST", "REACHABLE", "REHEARSED", "TARGETS"), 0
 	for _, m := range survey {
 		reachable := fmt.Sprint(m.GetReachable())
 		targets := spelling.SomeOf(m.GetTargets(), env.ShownHosts, int(m.GetReachable()))
@@ -125,7 +126,7 @@ func (a *app) writeMobility(survey []*droverv1.Mobility) error {
 		if m.GetReachable() == 0 {
 			targets, stranded = "none: stranded", stranded+1
 		}
-		t.Add(m.GetVm(), m.GetHost(), reachable, targets)
+		t.Add(m.GetVm(), m.GetHost(), reachable, fmt.Sprint(m.GetRehearsed()), targets)
 	}
 	err := t.Write(a.Stdout)
 	for _, m := range survey[:stranded] {

@@ -17,13 +17,13 @@ import (
 
 func (a *app) migrateCommand() *cobra.Command {
 	request := new(droverv1.MigrateRequest)
-	var wait bool
+	var wait, rehearse bool
 	command := &cobra.Command{
 		Use:   "migrate VM [--to HOST]",
 		Short: "Live-migrate a VM, or move a stopped one's local disks, and wait for the outcome",
 		Long: "Migrate refuses a move that the guest would not survive, and says why. Ctrl-C stops the\n" +
 			"waiting and not the migration; drover cancel does that.",
-		Example: "  drover migrate db --dry-run\n  drover migrate db --to h2 --bandwidth 100Mi",
+		Example: "  drover migrate db --dry-run\n  drover migrate db --to h2 --rehearse\n  drover migrate db --to h2 --bandwidth 100Mi",
 		Args:    cobra.RangeArgs(1, 2),
 	}
 	flags := command.Flags()
@@ -33,6 +33,8 @@ func (a *app) migrateCommand() *cobra.Command {
 	settings := tuningFlags(command)
 	flags.BoolVar(&request.DryRun, "dry-run", false,
 		"say where it would go and how long that would take, or why it cannot, and change nothing")
+	flags.BoolVar(&rehearse, "rehearse", false,
+		"have the target prepare for the guest, move a canary with its hardware, and leave the guest as it is")
 	flags.BoolVar(&wait, "wait", true, "wait for the outcome")
 	command.RunE = a.Runs(func(ctx context.Context, args []string) (err error) {
 		request.Vm, err = env.ParseName(state.KindVM, args)
@@ -45,6 +47,9 @@ func (a *app) migrateCommand() *cobra.Command {
 		request.Settings, err = settings()
 		if err != nil {
 			return err
+		}
+		if rehearse {
+			return a.rehearseMove(ctx, o, p, request, wait)
 		}
 		response, err := a.beginMigration(ctx, request, p)
 		if err != nil {

@@ -43,12 +43,12 @@ func (a *app) rehearseMove(ctx context.Context, o *env.Output, p *env.Planning, 
 	}
 	vm, route, message := move.GetVm(), routeOf(r), r.GetStatus().GetMessage()
 	switch {
-	case object.Over(r) && !state.HasVerdict(r):
+	case object.RehearsalEnded(r) && !state.HasVerdict(r):
 		return fmt.Errorf("it is not known whether %s can migrate %s: %s", vm, route, message)
-	case object.Over(r) && !verdict.Passed(r):
+	case object.RehearsalEnded(r) && !verdict.Passed(r):
 		return fmt.Errorf("%s would fail to migrate %s: %s", vm, route, message)
 	case o.Structured():
-	case object.Over(r):
+	case object.RehearsalEnded(r):
 		a.Printf("%s can migrate %s: %s", env.Reference(state.KindVM, vm), route, message)
 	default:
 		a.Printf("the move of %s %s is being rehearsed as %s", env.Reference(state.KindVM, vm), route, env.ReferenceTo(r))
@@ -69,7 +69,7 @@ func (a *app) awaitRehearsal(ctx context.Context, r *droverv1.Rehearsal) (*drove
 			return false, fmt.Errorf("the rehearsal %s has been deleted, or replaced by a later one", name)
 		}
 		r = latest
-		return object.Over(r), nil
+		return object.RehearsalEnded(r), nil
 	})
 	if err != nil && ctx.Err() != nil {
 		return nil, fmt.Errorf("no longer waiting, but the rehearsal goes on; drover get rehearsal %s will tell", name)
@@ -203,7 +203,7 @@ func (a *app) writeCanaries(rehearsals []*droverv1.Rehearsal, result *droverv1.R
 
 func (a *app) reopenCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "reopen PAIR...",
+		Use:   "reopen CLOSEDPAIR...",
 		Short: "Let guests migrate between two stacks again, after one did not survive that",
 		Long: "drover get closedpairs lists the pairs, and drover describe closedpair says what happened.\n" +
 			"Find the cause first: the next guest may die of it too. Only an admin can reopen a pair.",

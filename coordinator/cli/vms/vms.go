@@ -17,7 +17,8 @@ func Commands(e *env.Env) []*cobra.Command {
 	a := &app{e}
 	return slices.Concat([]*cobra.Command{a.startCommand(), a.stopCommand()}, a.operationCommands(), []*cobra.Command{
 		a.consoleCommand(),
-		a.migrateCommand(), a.cancelCommand(), a.resolveCommand(), a.imageCommand(), a.adoptCommand(), a.releaseCommand(),
+		a.migrateCommand(), a.rehearseCommand(), a.reopenCommand(), a.cancelCommand(), a.resolveCommand(),
+		a.imageCommand(), a.adoptCommand(), a.releaseCommand(),
 	})
 }
 

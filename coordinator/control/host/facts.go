@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -84,6 +85,8 @@ func storeFacts(d *txn.Draft, host *droverv1.Host, facts *droverv1.HostStatus, c
 	}
 	notePools(d, host, facts)
 	facts.StackChange = lastStackChange(d, before, facts)
+	isNew := before == nil || before.StackID != state.StackOf(facts)
+	facts.RehearsalDue = d.State().Config().GetSpec().GetRehearseNewHosts() && (isNew || host.GetStatus().GetRehearsalDue())
 	host.Status = facts
 	if before != nil {
 		reportLostFeatures(d, host, before)

@@ -63,7 +63,8 @@ func updatePhase(d *txn.Draft, job object.Job) {
 func mayPassSoon(d *txn.Draft, step *droverv1.Step) bool {
 	c := scheduler.AwaitedCondition(d.State(), d.State().VM(step.GetVm()))
 	brief := slices.Contains([]droverv1.ConditionType{vmctl.PausedByLibvirt, vmctl.ShuttingDown, vmctl.Left, vmctl.Operating}, c.GetType())
-	return step.GetAwaitsGuest() && brief && d.Now().Sub(c.GetSince().AsTime()) < vmctl.PauseWait
+	isNew := d.Now().Sub(c.GetSince().AsTime()) < vmctl.PauseWait
+	return step.GetAwaitsGuest() && (brief && isNew || c.GetType() == vmctl.Rehearsing) // a rehearsal has a deadline of its own
 }
 
 func endJob(d *txn.Draft, job object.Job, phase droverv1.JobPhase, message string) {

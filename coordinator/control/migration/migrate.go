@@ -77,7 +77,7 @@ func CheckMovable(d *txn.Draft, vm *droverv1.VirtualMachine) error {
 		return apierror.New(apierror.WrongPhase, "cannot migrate %s: only a running VM can migrate, and it is %s",
 			name, vmctl.DescribePhase(status))
 	}
-	if c := object.Condition(vm, vmctl.Operating); c != nil {
+	if c := vmctl.Busy(vm); c != nil {
 		return apierror.New(apierror.WrongPhase, "cannot migrate %s: %s", name, c.GetMessage())
 	}
 	if vmctl.Adopting(vm) || status.GetDisposal() == vmctl.Releasing {

@@ -93,6 +93,18 @@ func PlanCover(s *state.State, request *droverv1.RehearseFleetRequest) (Cover, e
 	return p.Cover, nil
 }
 
+// DescribeCover is RehearseFleet's dry run for a cluster that is only described.
+func DescribeCover(s *state.State, request *droverv1.RehearseFleetRequest) (*droverv1.RehearseFleetResponse, error) {
+	cover, err := PlanCover(s, request)
+	return cover.response(cover.canaries), err
+}
+
+func (c Cover) response(queued []*droverv1.Rehearsal) *droverv1.RehearseFleetResponse {
+	return &droverv1.RehearseFleetResponse{
+		Rehearsals: slices.Concat(c.underWay, queued), Kinds: c.kinds, Passed: c.passed, Failed: c.failed, Gaps: c.gaps,
+	}
+}
+
 func compareKinds(a, b verdict.Kind) int {
 	return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.Target, b.Target), cmp.Compare(a.Hardware, b.Hardware))
 }
@@ -105,7 +117,7 @@ func (p *coverPlanner) readRehearsals() (queued map[verdict.Kind]bool) {
 			p.tries[host]++
 			p.suspects[host] = p.suspects[host] || r.GetStatus().GetPhase() == failed
 		}
-		if !object.Over(r) {
+		if !object.RehearsalEnded(r) {
 			queued[verdict.KindOf(r)], p.underWay = true, append(p.underWay, r)
 			delete(p.wanted, r.GetSpec().GetTarget())
 		}

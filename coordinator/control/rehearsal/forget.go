@@ -38,7 +38,7 @@ func forgetOutdated(d *txn.Draft, latest *droverv1.Rehearsal) {
 	var kept []*droverv1.Rehearsal
 	for r := range state.All[*droverv1.Rehearsal](d.State()) {
 		switch {
-		case !object.Over(r):
+		case !object.RehearsalEnded(r):
 		case replaces(latest, r):
 			d.Remove(txn.Edit(d, r))
 		default:

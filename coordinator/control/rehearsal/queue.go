@@ -2,7 +2,6 @@ package rehearsal
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -131,10 +130,7 @@ func RehearseFleet(t *txn.Turn, request *droverv1.RehearseFleetRequest, cover Co
 	if err == nil && !request.GetDryRun() {
 		err = BeginPending(t)
 	}
-	return &droverv1.RehearseFleetResponse{
-		Rehearsals: slices.Concat(cover.underWay, named(t.State(), created)),
-		Kinds:      cover.kinds, Passed: cover.passed, Failed: cover.failed, Gaps: cover.gaps,
-	}, err
+	return cover.response(named(t.State(), created)), err
 }
 
 // DueHosts returns the ready hosts that the cluster's settings want rehearsed.

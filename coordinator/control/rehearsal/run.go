@@ -28,7 +28,7 @@ func TimeAllowed(s *state.State) time.Duration {
 func Tick(t *txn.Turn) error {
 	var steps []func(*txn.Draft)
 	for r := range state.All[*droverv1.Rehearsal](t.State()) {
-		if object.Over(r) && hasLapsed(t, r) {
+		if object.RehearsalEnded(r) && hasLapsed(t, r) {
 			steps = append(steps, func(d *txn.Draft) { d.Remove(txn.Edit(d, r)) })
 		} else if why := whyPointless(t, r); why != "" {
 			steps = append(steps, func(d *txn.Draft) { end(d, txn.Edit(d, r), inconclusive, why) })
@@ -42,7 +42,7 @@ func Tick(t *txn.Turn) error {
 
 // whyPointless says why a rehearsal that has not ended cannot give a verdict any more, or returns "".
 func whyPointless(t *txn.Turn, r *droverv1.Rehearsal) string {
-	if object.Over(r) {
+	if object.RehearsalEnded(r) {
 		return ""
 	}
 	spec, status := r.GetSpec(), r.GetStatus()
@@ -56,15 +56,15 @@ func whyPointless(t *txn.Turn, r *droverv1.Rehearsal) string {
 		return "the stack of one of its hosts has changed"
 	case status.GetPhase() == running && t.Now().After(status.GetDeadline().AsTime()):
 		return "it did not end by its deadline"
-	case guestOf(t.State(), r) == nil:
+	case GuestOf(t.State(), r) == nil:
 		return spec.GetVm() + " no longer runs on " + spec.GetSource()
 	default:
 		return ""
 	}
 }
 
-// guestOf returns a rehearsal's VM if that still runs as it did when the rehearsal was asked for, and otherwise nil.
-func guestOf(s *state.State, r *droverv1.Rehearsal) *droverv1.VirtualMachine {
+// GuestOf returns a rehearsal's VM if that still runs as it did when the rehearsal was asked for, and otherwise nil.
+func GuestOf(s *state.State, r *droverv1.Rehearsal) *droverv1.VirtualMachine {
 	vm := s.VMWithUID(r.GetStatus().GetVmUid())
 	if vm.GetStatus().GetHostGeneration() != r.GetStatus().GetHostGeneration() || vmctl.KnownPhase(vm) != vmctl.Running {
 		return nil
@@ -113,7 +113,7 @@ func begin(d *txn.Draft, r *droverv1.Rehearsal) {
 		end(d, r, inconclusive, why)
 		return
 	}
-	if spec, vm := r.GetSpec(), guestOf(d.State(), r); !spec.GetCanaryOnly() {
+	if spec, vm := r.GetSpec(), GuestOf(d.State(), r); !spec.GetCanaryOnly() {
 		if err := migration.CheckMovable(d, vm); err != nil || d.State().Unsettled(spec.GetVm(), spec.GetTarget()) != nil {
 			end(d, r, inconclusive, spec.GetVm()+" has become busy with a migration or an operation")
 			return

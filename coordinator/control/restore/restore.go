@@ -60,6 +60,17 @@ func Restore(from backup.File, current *state.State, user string, now time.Time,
 	for run := range state.All[*droverv1.Maintenance](from.State) {
 		steps = append(steps, func(d *txn.Draft) { d.Remove(txn.Edit(d, run)) })
 	}
+	for r := range state.All[*droverv1.Rehearsal](from.State) {
+		if !object.RehearsalEnded(r) {
+			steps = append(steps, func(d *txn.Draft) { d.Remove(txn.Edit(d, r)) })
+		}
+	}
+	// What has killed a guest since the snapshot would kill the next one too.
+	for pair := range state.All[*droverv1.ClosedPair](current) {
+		if name := pair.GetMetadata().GetName(); from.State.Get(state.KindClosedPair, name) == nil {
+			steps = append(steps, func(d *txn.Draft) { d.Create(&droverv1.ClosedPair{Metadata: d.NewMeta(name), Spec: pair.GetSpec()}) })
+		}
+	}
 	for m := range state.All[*droverv1.Migration](from.State) {
 		if !object.Ended(m) || m.GetStatus().GetSourceOpen() || m.GetStatus().GetTargetOpen() {
 			steps = append(steps, func(d *txn.Draft) { d.Remove(txn.Edit(d, m)) })

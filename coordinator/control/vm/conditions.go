@@ -27,6 +27,7 @@ const (
 	Left            = droverv1.ConditionType_CONDITION_TYPE_LEFT
 	Saved           = droverv1.ConditionType_CONDITION_TYPE_SAVED
 	Conflict        = droverv1.ConditionType_CONDITION_TYPE_CONFLICT
+	Rehearsing      = droverv1.ConditionType_CONDITION_TYPE_REHEARSING
 	rebooting       = droverv1.ConditionType_CONDITION_TYPE_REBOOTING
 )
 
@@ -43,7 +44,7 @@ func SetCondition(d *txn.Draft, vm *droverv1.VirtualMachine, conditionType drove
 	case c == nil && message == "" || d.State().Level() < version.Conditions:
 	case message == "":
 		status.Conditions = slices.DeleteFunc(status.Conditions, func(other *droverv1.Condition) bool { return other == c })
-		if conditionType != ShuttingDown && conditionType != rebooting && conditionType != Operating {
+		if !isRoutine(conditionType) && conditionType != rebooting {
 			d.Note(vm, "ConditionEnded", "it no longer has the condition %s", name)
 		}
 	case c != nil:
@@ -54,10 +55,15 @@ func SetCondition(d *txn.Draft, vm *droverv1.VirtualMachine, conditionType drove
 		slices.SortFunc(status.Conditions, func(a, b *droverv1.Condition) int { return cmp.Compare(a.GetType(), b.GetType()) })
 		if !object.BarsMigration(c) {
 			d.Note(vm, name, "%s", message)
-		} else if conditionType != ShuttingDown && conditionType != Operating {
+		} else if !isRoutine(conditionType) {
 			d.Warn(vm, name, "%s", message)
 		}
 	}
+}
+
+// isRoutine reports whether a condition is too ordinary for an event.
+func isRoutine(t droverv1.ConditionType) bool {
+	return t == ShuttingDown || t == Operating || t == Rehearsing
 }
 
 // hasMoreThanState reports whether a VM or an observation has conditions, drive changes or a request. Most have none,
@@ -76,7 +82,7 @@ func observeGuest(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observ
 	}
 	messages := map[droverv1.ConditionType]string{driveChanged: drivesMessage(status.GetDriveChanges())}
 	for _, c := range status.GetConditions() {
-		if t := c.GetType(); t != Conflict && t != rebooting && t != Operating && t != driveChanged {
+		if t := c.GetType(); t != Conflict && t != rebooting && t != Operating && t != Rehearsing && t != driveChanged {
 			messages[t] = ""
 		}
 	}

@@ -86,8 +86,13 @@ func operationObstacle(vm *droverv1.VirtualMachine) string {
 	case status.GetMigration() != "":
 		return "it is migrating; wait for that, or run drover cancel " + status.GetMigration()
 	default:
-		return object.Condition(vm, Operating).GetMessage()
+		return Busy(vm).GetMessage()
 	}
+}
+
+// Busy returns the condition of a VM that has an operation or a rehearsal under way, or nil.
+func Busy(vm *droverv1.VirtualMachine) *droverv1.Condition {
+	return cmp.Or(object.Condition(vm, Operating), object.Condition(vm, Rehearsing))
 }
 
 // levelOfAction returns the feature level that the coordinators and the VM's agent need for an action.

@@ -1408,8 +1408,10 @@ type Rating struct {
 	Warnings []*Reason `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The rules that could not be applied, as a fact is unknown.
 	Unjudged []string `protobuf:"bytes,4,rep,name=unjudged,proto3" json:"unjudged,omitempty"`
-	// The rehearsal which has shown that a migration to it works. Without one, that is only reasoned from the rules.
-	Rehearsal     string `protobuf:"bytes,5,opt,name=rehearsal,proto3" json:"rehearsal,omitempty"`
+	// The rehearsal which has shown that a migration to it works.
+	Rehearsal string `protobuf:"bytes,5,opt,name=rehearsal,proto3" json:"rehearsal,omitempty"`
+	// The VM would migrate, and only the rules say that this works.
+	Reasoned      bool `protobuf:"varint,6,opt,name=reasoned,proto3" json:"reasoned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1477,6 +1479,13 @@ func (x *Rating) GetRehearsal() string {
 		return x.Rehearsal
 	}
 	return ""
+}
+
+func (x *Rating) GetReasoned() bool {
+	if x != nil {
+		return x.Reasoned
+	}
+	return false
 }
 
 // Score is one rule's rating of a host.
@@ -1732,13 +1741,14 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\vExplanation\x12\x1a\n" +
 	"\bfeasible\x18\x01 \x03(\tR\bfeasible\x120\n" +
 	"\brejected\x18\x02 \x03(\v2\x14.drover.v1.RejectionR\brejected\x12+\n" +
-	"\aratings\x18\x03 \x03(\v2\x11.drover.v1.RatingR\aratings\"\xaf\x01\n" +
+	"\aratings\x18\x03 \x03(\v2\x11.drover.v1.RatingR\aratings\"\xcb\x01\n" +
 	"\x06Rating\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12(\n" +
 	"\x06scores\x18\x02 \x03(\v2\x10.drover.v1.ScoreR\x06scores\x12-\n" +
 	"\bwarnings\x18\x03 \x03(\v2\x11.drover.v1.ReasonR\bwarnings\x12\x1a\n" +
 	"\bunjudged\x18\x04 \x03(\tR\bunjudged\x12\x1c\n" +
-	"\trehearsal\x18\x05 \x01(\tR\trehearsal\"@\n" +
+	"\trehearsal\x18\x05 \x01(\tR\trehearsal\x12\x1a\n" +
+	"\breasoned\x18\x06 \x01(\bR\breasoned\"@\n" +
 	"\x05Score\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x19\n" +
 	"\x05score\x18\x02 \x01(\x05H\x00R\x05score\x88\x01\x01B\b\n" +

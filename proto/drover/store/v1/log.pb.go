@@ -558,7 +558,10 @@ type SnapshotHeader struct {
 	// The latest leader.
 	Term *Term `protobuf:"bytes,3,opt,name=term,proto3" json:"term,omitempty"`
 	// How many records follow.
-	Records       uint64 `protobuf:"varint,4,opt,name=records,proto3" json:"records,omitempty"`
+	Records uint64 `protobuf:"varint,4,opt,name=records,proto3" json:"records,omitempty"`
+	// How many follow those. They are the objects of kinds that came after the first release, whose CLI checks a file that it has
+	// saved, and stops reading before them.
+	LaterRecords  uint64 `protobuf:"varint,5,opt,name=later_records,json=laterRecords,proto3" json:"later_records,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -617,6 +620,13 @@ func (x *SnapshotHeader) GetTerm() *Term {
 func (x *SnapshotHeader) GetRecords() uint64 {
 	if x != nil {
 		return x.Records
+	}
+	return 0
+}
+
+func (x *SnapshotHeader) GetLaterRecords() uint64 {
+	if x != nil {
+		return x.LaterRecords
 	}
 	return 0
 }
@@ -820,12 +830,13 @@ const file_drover_store_v1_log_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x128\n" +
 	"\vrestoration\x18\x05 \x01(\v2\x16.drover.v1.RestorationR\vrestoration\x12\x14\n" +
-	"\x05level\x18\x06 \x01(\rR\x05level\"\x98\x01\n" +
+	"\x05level\x18\x06 \x01(\rR\x05level\"\xbd\x01\n" +
 	"\x0eSnapshotHeader\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12)\n" +
 	"\x04term\x18\x03 \x01(\v2\x15.drover.store.v1.TermR\x04term\x12\x18\n" +
-	"\arecords\x18\x04 \x01(\x04R\arecords\"\xbb\x02\n" +
+	"\arecords\x18\x04 \x01(\x04R\arecords\x12#\n" +
+	"\rlater_records\x18\x05 \x01(\x04R\flaterRecords\"\xbb\x02\n" +
 	"\x0eSnapshotRecord\x124\n" +
 	"\acatalog\x18\x01 \x01(\v2\x18.drover.store.v1.CatalogH\x00R\acatalog\x12+\n" +
 	"\x06object\x18\x02 \x01(\v2\x11.drover.v1.ObjectH\x00R\x06object\x12(\n" +
