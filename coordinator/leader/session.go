@@ -92,12 +92,12 @@ func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService
 	}
 }
 
-// sameOrders ignores the revision, which moves with every change to the cluster.
-func sameOrders(a, b *nodev1.Assignments) bool {
-	position := &nodev1.Position{Epoch: b.GetPosition().GetEpoch(), Revision: a.GetPosition().GetRevision()}
-	return object.Same(a, &nodev1.Assignments{
-		Position: position, Vms: b.GetVms(), Handovers: b.GetHandovers(), Survey: b.GetSurvey(), MayStop: b.GetMayStop(),
-	})
+// sameOrders ignores the revision, which moves with every change to the cluster. No one else may be reading next.
+func sameOrders(sent, next *nodev1.Assignments) bool {
+	revision := next.GetPosition().GetRevision()
+	defer func() { next.Position.Revision = revision }()
+	next.Position.Revision = sent.GetPosition().GetRevision()
+	return object.Same(sent, next)
 }
 
 func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) error {
