@@ -196,8 +196,9 @@ func (s *source) sendCanary() (*droverv1.CanaryFigures, error) {
 	if err != nil {
 		return nil, s.callError(err)
 	}
-	prepare := &nodev1.PrepareRequest{Id: s.move.GetId(), DomainXml: offer.XML, Cookie: offer.Cookie, Platform: s.move.GetVm().GetPlatform()}
-	ready, err := s.round(stream, &nodev1.ReceiveCanaryRequest{Prepare: prepare})
+	ready, err := s.round(stream, &nodev1.ReceiveCanaryRequest{Prepare: &nodev1.PrepareRequest{
+		Id: s.move.GetId(), DomainXml: offer.XML, Cookie: offer.Cookie, Zstd: offer.Zstd, Platform: s.move.GetVm().GetPlatform(),
+	}})
 	if err != nil {
 		return nil, err
 	}
@@ -205,7 +206,8 @@ func (s *source) sendCanary() (*droverv1.CanaryFigures, error) {
 	figures := &droverv1.CanaryFigures{Setup: durationpb.New(time.Since(began))}
 	began = time.Now()
 	sent := &nodev1.ReceiveCanaryRequest{Beating: beating}
-	sent.Cookie, err = s.perform(outgoing, hypervisor.Destination{URI: ready.GetPrepared().GetUri(), Cookie: ready.GetPrepared().GetCookie()})
+	to := ready.GetPrepared()
+	sent.Cookie, err = s.perform(outgoing, hypervisor.Destination{URI: to.GetUri(), Cookie: to.GetCookie(), Zstd: to.GetZstd()})
 	figures.Copying = durationpb.New(time.Since(began))
 	if errors.Is(err, hypervisor.ErrUnavailable) {
 		return nil, fmt.Errorf("%s: %w", cannotSend, err)

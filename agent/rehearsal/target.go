@@ -121,13 +121,15 @@ func (e *end) receiveCanary(call *nodev1.PrepareRequest, stream nodev1.PeerServi
 		return nil, err
 	}
 	mode := canaryMode(e.Migrations.Trial(e.wanted, e.move).Mode(), c)
-	incoming, to, err := e.Hypervisor.Receive(e.running, hypervisor.Offer{XML: c.XML, Cookie: call.GetCookie()}, e.Address, mode)
+	offer := hypervisor.Offer{XML: c.XML, Cookie: call.GetCookie(), Zstd: call.GetZstd()}
+	incoming, to, err := e.Hypervisor.Receive(e.running, offer, e.Address, mode)
 	if err != nil {
 		return nil, blame(droverv1.Fault_FAULT_HOSTS, here+" cannot start a QEMU for a canary", err)
 	}
 	defer incoming.Close()
 	e.reached(CanaryAwaited)
-	if err := stream.Send(&nodev1.ReceiveCanaryResponse{Prepared: &nodev1.PrepareResponse{Uri: to.URI, Cookie: to.Cookie}}); err != nil {
+	prepared := &nodev1.PrepareResponse{Uri: to.URI, Cookie: to.Cookie, Zstd: to.Zstd}
+	if err := stream.Send(&nodev1.ReceiveCanaryResponse{Prepared: prepared}); err != nil {
 		return nil, err
 	}
 	sent, err := e.awaitRound(stream)
