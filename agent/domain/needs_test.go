@@ -59,6 +59,7 @@ func TestWhatADomainNeedsOfAHost(t *testing.T) {
 		securityDriver: apparmor, mtus: {lan: 1400},
 		udpSegmentation: true, ringReset: true, roms: {bios-256k.bin: 1, efi-virtio.rom: 2, vgabios-cirrus.bin: 4},
 		tpm: true, multiCore: true, hostCpus: 6, numaNodes: 2, hugePages: {2Mi: 512},
+		deviceModels: [cdrom, interface e1000, interface virtio, tpm, video cirrus],
 		files: [{use: Firmware, path: /roms/own.rom}, {use: Disc, path: /iso/in.iso},
 		{use: Other, path: /etc/libvirt/nwfilter/clean-traffic.xml}, {use: Other, path: /srv/logs}]}`), want); err != nil {
 		t.Fatal(err)

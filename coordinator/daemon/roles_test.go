@@ -32,11 +32,12 @@ var whoMayCall = map[string]string{
 		PlanningService/WhatIf PlanningService/Waves PlanningService/VMDefaults`,
 	"operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
 		VirtualMachineService/Reboot VirtualMachineService/Migrate VirtualMachineService/Console VirtualMachineService/ConsoleLog
+		RehearsalService/Rehearse RehearsalService/RehearseFleet
 		ImageService/Upload MigrationService/Cancel HostService/Cordon HostService/Uncordon HostService/Label HostService/Taint
 		VirtualMachineService/Operate VirtualMachineService/Pause VirtualMachineService/Resume
 		MaintenanceService/Maintain MaintenanceService/ReportWork
 		HostService/Fence MaintenanceService/Drain MaintenanceService/Rebalance MaintenanceService/CancelJob`,
-	"admin coordinator": `VirtualMachineService/Adopt VirtualMachineService/Release MigrationService/Resolve
+	"admin coordinator": `VirtualMachineService/Adopt VirtualMachineService/Release MigrationService/Resolve RehearsalService/Reopen
 		HostService/AcceptPool EventService/ListAudit
 		MemberService/AddMember MemberService/RemoveMember MemberService/TransferLeadership SnapshotService/Save SnapshotService/Restore
 		SnapshotService/Confirm AccessService/CreateToken AccessService/RevokeTokens AccessService/ListUsers AccessService/RevokeUser`,

@@ -83,6 +83,9 @@ func refresh(d *txn.Draft, job object.Job, justPlanned bool) {
 	if status.GetAbort() == 0 && d.Now().After(status.GetDeadline().AsTime()) {
 		abortJob(job, migration.AbortDeadline)
 	}
+	if casualty := findCasualty(d, job); status.GetAbort() == 0 && casualty != "" {
+		status.Abort, status.Message = droverv1.AbortReason_ABORT_REASON_CASUALTY, txn.Clip(casualty)
+	}
 	migrationFailed := false
 	for _, step := range status.GetSteps() {
 		if !isOver(step) && !followStep(d, step) {

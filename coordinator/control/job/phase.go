@@ -36,6 +36,9 @@ func updatePhase(d *txn.Draft, job object.Job) {
 		if status.GetAbort() == 0 {
 			status.Message = describeObstacles(stuck)
 		}
+		if scout := findScout(d, job); scout != nil && status.GetAbort() == 0 && len(inPhase(steps, waiting)) > 0 {
+			status.Message = txn.Join(status.GetMessage(), scout.GetSpec().GetVm()+" goes first, to see that a guest survives such a move")
+		}
 	case len(stuck) > 0 && !slices.ContainsFunc(stuck, func(step *droverv1.Step) bool { return !mayPassSoon(d, step) }):
 		status.Phase, status.Message = jobRunning, describeObstacles(stuck)
 	case len(stuck) > 0 || stray != "" && leftover == "":

@@ -20,6 +20,7 @@ import (
 // and budgets as they are now.
 func beginNext(d *txn.Draft, job object.Job, justPlanned bool) {
 	budgets, traffic := d.Fleet().Budgets(), migration.CountTraffic(d)
+	heldBack := awaitsPlan(d, job) || findScout(d, job) != nil
 	for i, step := range job.GetStatus().GetSteps() {
 		vm := d.State().VM(step.GetVm())
 		result := stepWaits
@@ -29,7 +30,7 @@ func beginNext(d *txn.Draft, job object.Job, justPlanned bool) {
 				startOnTarget(d, job, i)
 				result = stepChanged
 			}
-		case step.GetPhase() != waiting || vm.GetStatus().GetHost() != step.GetSource() || awaitsPlan(d, job):
+		case step.GetPhase() != waiting || vm.GetStatus().GetHost() != step.GetSource() || heldBack:
 		case step.GetAction() != migrate:
 			result = tryStop(d, job, i, budgets, justPlanned)
 		case traffic.Admits(step.GetSource(), step.GetTarget()):

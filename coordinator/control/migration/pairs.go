@@ -8,6 +8,33 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// closePairIfFatal acts on the outcome of a watch. One reset may be the guest's own reboot. A second in a row, of another guest
+// between the same stacks, is taken for a crash.
+func closePairIfFatal(d *txn.Draft, m *droverv1.Migration) {
+	switch survival := m.GetStatus().GetSurvival(); survival.GetOutcome() {
+	case Died:
+		closePair(d, m, survival.GetMessage())
+	case WasReset:
+		last := lastWatched(d.State(), PairOf(m))
+		if last.GetStatus().GetSurvival().GetOutcome() == WasReset && last.GetStatus().GetVmUid() != m.GetStatus().GetVmUid() {
+			closePair(d, m, "it was reset, as "+last.GetSpec().GetVm()+" was after the migration before it")
+		}
+	default:
+	}
+}
+
+// lastWatched returns the latest migration between a pair of stacks whose guest was seen to survive or not, or nil.
+func lastWatched(s *state.State, pair string) (last *droverv1.Migration) {
+	for m := range state.All[*droverv1.Migration](s) {
+		outcome := m.GetStatus().GetSurvival().GetOutcome()
+		conclusive := outcome == Survived || outcome == WasReset || outcome == Died
+		if conclusive && PairOf(m) == pair && m.GetStatus().GetVerdictTime().AsTime().After(last.GetStatus().GetVerdictTime().AsTime()) {
+			last = m
+		}
+	}
+	return last
+}
+
 // closePair bars migrations between the stacks of one whose guest did not survive. what says what became of the guest.
 func closePair(d *txn.Draft, m *droverv1.Migration, what string) {
 	status := m.GetStatus()

@@ -25,12 +25,16 @@ const (
 // watchTimeout is how long a leader waits for the result of a watch, which takes its target 15 s at most.
 const watchTimeout = time.Minute
 
+// IsWatched reports whether a migration's target will watch the guest once it has arrived.
+func IsWatched(s *state.State, m *droverv1.Migration) bool {
+	target := s.Host(m.GetStatus().GetTarget())
+	return !m.GetStatus().GetCold() && s.Level() >= version.Operations && target != nil && target.Level() >= version.Operations
+}
+
 // beginWatch notes that a target has had a running guest, and so owes its word on whether that lived.
 func beginWatch(d *txn.Draft, m *droverv1.Migration) {
-	status := m.GetStatus()
-	target := d.State().Host(status.GetTarget())
-	if !status.GetCold() && d.State().Level() >= version.Operations && target != nil && target.Level() >= version.Operations {
-		status.Survival = &droverv1.Survival{Outcome: Watching}
+	if IsWatched(d.State(), m) {
+		m.Status.Survival = &droverv1.Survival{Outcome: Watching}
 	}
 }
 
@@ -100,4 +104,5 @@ func recordSurvival(d *txn.Draft, m *droverv1.Migration, s *droverv1.Survival) {
 		d.Warn(vm, spelling.Of(outcome)+"AfterMigration", "just after its migration from %s to %s, %s",
 			status.GetSource(), status.GetTarget(), s.GetMessage())
 	}
+	closePairIfFatal(d, m)
 }

@@ -208,6 +208,8 @@ const (
 	AbortReason_ABORT_REASON_DEADLINE AbortReason = 2
 	// One of its hosts stopped being ready.
 	AbortReason_ABORT_REASON_HOST_NOT_READY AbortReason = 3
+	// Only for a job: one of its guests died or was reset just after its migration.
+	AbortReason_ABORT_REASON_CASUALTY AbortReason = 4
 )
 
 // Enum value maps for AbortReason.
@@ -217,12 +219,14 @@ var (
 		1: "ABORT_REASON_CANCELLED",
 		2: "ABORT_REASON_DEADLINE",
 		3: "ABORT_REASON_HOST_NOT_READY",
+		4: "ABORT_REASON_CASUALTY",
 	}
 	AbortReason_value = map[string]int32{
 		"ABORT_REASON_UNSPECIFIED":    0,
 		"ABORT_REASON_CANCELLED":      1,
 		"ABORT_REASON_DEADLINE":       2,
 		"ABORT_REASON_HOST_NOT_READY": 3,
+		"ABORT_REASON_CASUALTY":       4,
 	}
 )
 
@@ -1738,12 +1742,13 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x0eVERDICT_STAYED\x10\x01\x1a\n" +
 	"\xe2\x84\x1c\x06Stayed\x12\x1c\n" +
-	"\rVERDICT_MOVED\x10\x02\x1a\t\xe2\x84\x1c\x05Moved*\xb2\x01\n" +
+	"\rVERDICT_MOVED\x10\x02\x1a\t\xe2\x84\x1c\x05Moved*\xdb\x01\n" +
 	"\vAbortReason\x12\x1c\n" +
 	"\x18ABORT_REASON_UNSPECIFIED\x10\x00\x12)\n" +
 	"\x16ABORT_REASON_CANCELLED\x10\x01\x1a\r\xe2\x84\x1c\tCancelled\x12'\n" +
 	"\x15ABORT_REASON_DEADLINE\x10\x02\x1a\f\xe2\x84\x1c\bDeadline\x121\n" +
-	"\x1bABORT_REASON_HOST_NOT_READY\x10\x03\x1a\x10\xe2\x84\x1c\fHostNotReady*\x84\x02\n" +
+	"\x1bABORT_REASON_HOST_NOT_READY\x10\x03\x1a\x10\xe2\x84\x1c\fHostNotReady\x12'\n" +
+	"\x15ABORT_REASON_CASUALTY\x10\x04\x1a\f\xe2\x84\x1c\bCasualty*\x84\x02\n" +
 	"\bActivity\x12\x18\n" +
 	"\x14ACTIVITY_UNSPECIFIED\x10\x00\x12,\n" +
 	"\x16ACTIVITY_COPYING_DISKS\x10\x01\x1a\x10\xe2\x84\x1c\fCopyingDisks\x12.\n" +
