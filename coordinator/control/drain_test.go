@@ -70,13 +70,15 @@ func (c *cluster) member(name, more string) {
 }
 
 func TestADrainReservesItsTargetsAndKeepsToTheLimits(t *testing.T) {
-	c := ranked(t, "8Gi", "4Gi")
+	c := ranked(t, "8Gi", "5Gi")
 	for i, class := range []string{low, middle, high, low} {
 		c.run(fmt.Sprint("vm", i), "1Gi", class, "a")
 	}
+	c.run("scout", "1Gi", "priorityClassName: control-plane", "a")
 	c.drain(nil, "a")
+	c.ends("scout", true)
 	c.doing("vm1>b, vm2>b")
-	c.reserved("4Gi 4Gi")
+	c.reserved("4Gi 5Gi")
 	c.ok(c.apply(vm("newcomer", "1Gi", high+", preemptionPolicy: Never")))
 	c.is("newcomer", "Pending")
 
@@ -88,8 +90,8 @@ func TestADrainReservesItsTargetsAndKeepsToTheLimits(t *testing.T) {
 		c.drainIs("Running", "")
 		c.ends(name, true)
 	}
-	c.drainIs("Succeeded", "4 VMs moved")
-	c.reserved("0 4Gi")
+	c.drainIs("Succeeded", "5 VMs moved")
+	c.reserved("0 5Gi")
 }
 
 func TestEachEvictionStrategyInADrain(t *testing.T) {
@@ -193,13 +195,14 @@ func TestCancellingAbortsMigrationsAndFreesTheTargets(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := ranked(t, "8Gi", "8Gi")
-			for _, name := range []string{"x", "y", "z"} {
+			for _, name := range []string{"scout", "x", "y", "z"} {
 				c.run(name, "1Gi", "", "a")
 			}
 			c.run("stoppable", "1Gi", "evictionStrategy: Restart", "a")
 			c.drain(allowStops, "a")
+			c.ends("scout", true)
 			cancel(c)
-			c.reserved("4Gi 2Gi")
+			c.reserved("4Gi 3Gi")
 			m := c.state.Migration(c.state.VM("x").GetStatus().GetMigration())
 			if m.GetStatus().GetAbort() != droverv1.AbortReason_ABORT_REASON_CANCELLED {
 				t.Errorf("it goes on: %v", m)
@@ -210,7 +213,7 @@ func TestCancellingAbortsMigrationsAndFreesTheTargets(t *testing.T) {
 			c.drainIs("Cancelled", "")
 			c.pass(2 * time.Hour)
 			c.doing("")
-			c.reserved("3Gi 1Gi")
+			c.reserved("3Gi 2Gi")
 		})
 	}
 }
@@ -298,12 +301,16 @@ func TestVMsThatMustBeTogetherLeaveAndReturnTogether(t *testing.T) {
 	c.member("y", together)
 	c.run("stoppable", "2Gi", "evictionStrategy: Restart", "a")
 	c.drain(allowStops, "a")
-	c.doing("x>c, y>c")
+	c.doing("x>c")
+	c.ends("x", true)
+	c.doing("y>c")
 	c.cooperate()
 	c.drainIs("Succeeded", "2 VMs moved, 1 stopped")
 	c.uncordon("a", true)
 	c.is("stoppable", "Starting on a")
-	c.doing("x>a, y>a")
+	c.doing("x>a")
+	c.ends("x", true)
+	c.doing("y>a")
 	c.cooperate()
 	c.job(state.KindRebalance, "return-a", "Succeeded", "2 VMs moved")
 }

@@ -1,7 +1,6 @@
 package control_test
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
 	"testing"
@@ -10,7 +9,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/drover-kvm/drover/coordinator/backup"
 	"github.com/drover-kvm/drover/coordinator/control"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/job/rolling"
@@ -449,19 +447,6 @@ func TestEveryMaintenanceEnds(t *testing.T) {
 		}
 		m.stages("a=down!")
 	})
-}
-
-func TestASavedSnapshotHasNoMaintenanceForTheFirstReleaseToRefuse(t *testing.T) {
-	m := maintainable(t)
-	run := m.maintain(hostsNamed("a"))
-	var saved bytes.Buffer
-	m.ok(backup.Write(&saved, m.save()))
-	file, err := backup.Read(&saved)
-	m.ok(err)
-	if file.State.Get(state.KindMaintenance, run) != nil || m.named(run) == nil || file.State.Revision() != m.state.Revision() {
-		t.Errorf("the file has %v at revision %d, and the cluster %v",
-			file.State.Get(state.KindMaintenance, run), file.State.Revision(), m.named(run))
-	}
 }
 
 func TestOnlyTheNewestMaintenancesAreKept(t *testing.T) {

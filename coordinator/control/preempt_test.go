@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/drover-kvm/drover/coordinator/control/migration"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -53,8 +54,23 @@ func (c *cluster) doing(want string) {
 	}
 }
 
-// ends has a VM's migration succeed or fail.
+// ends has a VM's migration fail, or succeed with a guest that survives.
 func (c *cluster) ends(name string, well bool) {
+	c.Helper()
+	m := c.endsUnwatched(name, well)
+	if well {
+		c.watched(m, migration.Survived)
+	}
+}
+
+// watched has a migration's target report what it saw of the guest.
+func (c *cluster) watched(m *droverv1.Migration, outcome droverv1.SurvivalOutcome) {
+	c.Helper()
+	result := &nodev1.WatchResult{Id: m.GetMetadata().GetUid(), Survival: &droverv1.Survival{Outcome: outcome, Message: "so it seemed"}}
+	c.report(m.GetStatus().GetTarget(), &nodev1.Report{Watches: []*nodev1.WatchResult{result}})
+}
+
+func (c *cluster) endsUnwatched(name string, well bool) *droverv1.Migration {
 	c.Helper()
 	m := c.state.Migration(c.state.VM(name).GetStatus().GetMigration())
 	target := nodev1.Stage_STAGE_REFUSED
@@ -67,6 +83,7 @@ func (c *cluster) ends(name string, well bool) {
 	if until := c.state.VM(name).GetStatus().GetHoldTime(); until != nil {
 		c.pass(until.AsTime().Sub(c.now))
 	}
+	return m
 }
 
 func TestRoomIsMadeByMovingAndHeldForTheVMItIsMadeFor(t *testing.T) {

@@ -120,11 +120,11 @@ func (a *app) sayWhatIsRehearsed(steps []*droverv1.Step) {
 	}
 	switch {
 	case len(vms[rehearsed]) > 0 && len(vms[reasoned]) > 0:
-		a.Printf("The migrations are rehearsed, but for these, which are only reasoned: %s.", spelling.Some(vms[reasoned], env.ShownHosts))
+		a.Notef("note: the migrations are rehearsed, but for these, which are only reasoned: %s", spelling.Some(vms[reasoned], env.ShownHosts))
 	case len(vms[rehearsed]) > 0:
-		a.Printf("Every migration is rehearsed.")
+		a.Notef("note: every migration is rehearsed")
 	case len(vms[reasoned]) > 0:
-		a.Printf("The migrations are only reasoned. drover rehearse tries them with canaries.")
+		a.Notef("note: the migrations are only reasoned; drover rehearse tries them with canaries")
 	}
 }
 

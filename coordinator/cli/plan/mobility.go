@@ -3,6 +3,7 @@ package plan
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
@@ -116,7 +117,11 @@ func (a *app) writeMobility(survey []*droverv1.Mobility) error {
 		a.Notef("No VM is running.")
 		return nil
 	}
-	t, stranded := env.NewTable("VM", "HOST", "REACHABLE", "REHEARSED", "TARGETS"), 0
+	t, stranded := env.NewTable("VM", "HOST", "REACHABLE", "TARGETS"), 0
+	anyRehearsed := slices.ContainsFunc(survey, func(m *droverv1.Mobility) bool { return m.GetRehearsed() > 0 })
+	if anyRehearsed {
+		t = env.NewTable("VM", "HOST", "REACHABLE", "TARGETS", "REHEARSED")
+	}
 	for _, m := range survey {
 		reachable := fmt.Sprint(m.GetReachable())
 		targets := spelling.SomeOf(m.GetTargets(), env.ShownHosts, int(m.GetReachable()))
@@ -126,9 +131,16 @@ func (a *app) writeMobility(survey []*droverv1.Mobility) error {
 		if m.GetReachable() == 0 {
 			targets, stranded = "none: stranded", stranded+1
 		}
-		t.Add(m.GetVm(), m.GetHost(), reachable, fmt.Sprint(m.GetRehearsed()), targets)
+		row := []string{m.GetVm(), m.GetHost(), reachable, targets}
+		if anyRehearsed {
+			row = append(row, fmt.Sprintf("%d of %d", m.GetRehearsed(), m.GetReachable()))
+		}
+		t.Add(row...)
 	}
 	err := t.Write(a.Stdout)
+	if !anyRehearsed && stranded < len(survey) {
+		a.Notef("note: these moves are only reasoned; drover rehearse tries them with canaries")
+	}
 	for _, m := range survey[:stranded] {
 		fmt.Fprintln(a.Stdout)
 		a.Printf("%s is stranded on %s.", m.GetVm(), m.GetHost())

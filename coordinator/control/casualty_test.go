@@ -1,0 +1,122 @@
+package control_test
+
+import (
+	"bytes"
+	"testing"
+	"time"
+
+	"github.com/drover-kvm/drover/coordinator/backup"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
+	"github.com/drover-kvm/drover/coordinator/control/restore"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// threeToDrain has the VMs x, y and z on a, and a drain of a that may stop them.
+func threeToDrain(t *testing.T) *cluster {
+	c := ranked(t, "8Gi", "8Gi")
+	for _, name := range []string{"x", "y", "z"} {
+		c.run(name, "1Gi", "", "a")
+	}
+	c.drain(allowStops, "a")
+	return c
+}
+
+func (c *cluster) closedPairs() (names []string) {
+	for pair := range state.All[*droverv1.ClosedPair](c.state) {
+		names = append(names, pair.GetMetadata().GetName())
+	}
+	return names
+}
+
+func TestADrainWaitsUntilItsFirstGuestHasBeenWatched(t *testing.T) {
+	for _, outcome := range []droverv1.SurvivalOutcome{migration.Survived, migration.SurvivalUnknown} {
+		c := threeToDrain(t)
+		c.doing("x>b")
+		m := c.endsUnwatched("x", true)
+		c.doing("")
+		c.drainIs("Running", "x goes first")
+		c.watched(m, outcome)
+		c.doing("y>b, z>b")
+	}
+}
+
+func TestADrainGoesOnIfNothingIsHeardOfTheWatch(t *testing.T) {
+	c := threeToDrain(t)
+	c.endsUnwatched("x", true)
+	c.pass(2 * time.Minute)
+	c.doing("y>b, z>b")
+}
+
+func TestAGuestThatDiesHaltsTheDrainAndClosesThePair(t *testing.T) {
+	c := threeToDrain(t)
+	c.watched(c.endsUnwatched("x", true), migration.Died)
+	c.drainIs("Failed", "x did not survive its migration to b")
+	c.doing("")
+	_, err := c.migrate("y", "b")
+	c.refused(err, apierror.NoFeasibleHost, "drover reopen "+c.closedPairs()[0])
+
+	// Neither a new drain nor a taint stops a guest for it, and it bars no boot.
+	c.pass(time.Second)
+	c.drain(allowStops, "a")
+	c.drainIs("Blocked", "it is not stopped for that")
+	c.ok(c.apply(`{apiVersion: drover/v1, kind: Host, metadata: {name: a},
+		spec: {unschedulable: true, taints: [{key: k, effect: NoExecute}]}}`))
+	c.pass(time.Second)
+	c.doing("")
+	c.is("y", "Running on a")
+	c.ok(c.apply(vm("fresh", "1Gi", "")))
+	c.is("fresh", "Starting on b")
+
+	_, err = call(c, migration.Reopen, &droverv1.ReopenRequest{Pair: c.closedPairs()[0]})
+	c.ok(err)
+	c.review()
+	c.cooperate()
+	c.drainIs("Succeeded", "3 VMs moved")
+}
+
+func TestALaterDeathAbortsTheMigrationsUnderWay(t *testing.T) {
+	c := threeToDrain(t)
+	c.ends("x", true)
+	c.watched(c.endsUnwatched("y", true), migration.Died)
+	if m := c.state.Migration(c.state.VM("z").GetStatus().GetMigration()); m.GetStatus().GetAbort() == 0 {
+		t.Errorf("it goes on: %v", m)
+	}
+	c.ends("z", false)
+	c.drainIs("Failed", "y did not survive")
+}
+
+func TestOneResetHaltsADrainAndASecondClosesThePair(t *testing.T) {
+	c := threeToDrain(t)
+	c.watched(c.endsUnwatched("x", true), migration.WasReset)
+	c.drainIs("Failed", "if the guest only rebooted, ask again")
+	if closed := c.closedPairs(); closed != nil {
+		t.Fatalf("one reset has closed %v", closed)
+	}
+	c.pass(time.Second)
+	c.drain(nil, "a")
+	c.doing("y>b")
+	c.watched(c.endsUnwatched("y", true), migration.WasReset)
+	if c.closedPairs() == nil {
+		t.Error("two resets in a row have closed no pair")
+	}
+}
+
+func TestAClosedPairIsSavedAndOutlastsARestore(t *testing.T) {
+	c := threeToDrain(t)
+	before := c.save()
+	c.watched(c.endsUnwatched("x", true), migration.Died)
+	var saved bytes.Buffer
+	c.ok(backup.Write(&saved, c.save()))
+	file, err := backup.Read(&saved)
+	c.ok(err)
+	if name := c.closedPairs()[0]; file.State.Get(state.KindClosedPair, name) == nil {
+		t.Errorf("the file lacks the pair %s", name)
+	}
+	c.state, err = restore.Restore(before, c.state, "test", c.now, [32]byte{})
+	c.ok(err)
+	if c.closedPairs() == nil {
+		t.Error("restoring an earlier snapshot has reopened the pair")
+	}
+}
