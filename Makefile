@@ -109,7 +109,7 @@ bench: lab-setup
 	@$(SUDO) bin/drover-lab bench all $(if $(PEER),--peer '$(PEER)')
 
 test-faults: lab-setup hooks
-	$(STATIC) DROVER_BIN='$(CURDIR)/bin' go test -count=1 -v -timeout 60m -parallel 2 -run EveryFault \
+	$(STATIC) DROVER_BIN='$(CURDIR)/bin' go test -count=1 -v -timeout 60m -parallel 2 -run 'EveryFault|Rehearsals' \
 		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN') ./integration/e2e -all-faults
 
 test-debian: lab-setup bin/debian.qcow2

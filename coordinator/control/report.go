@@ -18,6 +18,11 @@ import (
 func Report(t *txn.Turn, host string, report *nodev1.Report, catalog *droverv1.CPUCatalog) (unfinished bool, err error) {
 	before := t.State().Host(host)
 	report = state.AtLevel(report, t.State().Level())
+	if before != nil && before.Status().GetJournalId() != report.GetHost().GetJournalId() {
+		if err := vmctl.GiveUpForgottenOperations(t, host); err != nil {
+			return false, err
+		}
+	}
 	if err := t.Decide(func(d *txn.Draft) error { hostctl.UpdateFromReport(d, host, report, catalog); return nil }); err != nil {
 		return false, err
 	}

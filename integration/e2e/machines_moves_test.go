@@ -40,6 +40,22 @@ func (m machines) carriesItsDisk(vm *droverv1.VirtualMachine, volume func(host s
 	}
 }
 
+// testRehearsal has a canary run on KVM and under AppArmor, between two releases of QEMU.
+func (m machines) testRehearsal() {
+	b := m.guestOn(m.portable("rehearsed"), bookworm)
+	for _, target := range []string{trixie, bookworm} {
+		owners := m.sh(lab.NFS, "stat -c '%%n %%u:%%g %%a' %s/*", lab.MachinePoolDir)
+		m.contains(m.succeeded(m.patiently("migrate rehearsed --to %s --rehearse -o yaml", target)), "phase: Passed", "sentBytes: 5")
+		m.same("the files of the pool", m.sh(lab.NFS, "stat -c '%%n %%u:%%g %%a' %s/*", lab.MachinePoolDir), owners)
+		for _, host := range m.lab.Hosts() {
+			m.same("what is left on "+host, m.sh(host, "virsh list --all --name | grep canary; "+
+				"find /var/lib/drover* /var/log/libvirt /etc/apparmor.d/libvirt -name '*canary*' -o -name 'rehearsal-*'"), "")
+		}
+		m.write(b, "rehearsed towards "+target)
+		m.migrate(b, target)
+	}
+}
+
 func (m machines) testPostCopy() {
 	m.run("to-stock-bookworm", func(m machines) {
 		m.same("the sysctl", m.on(bookworm, "sysctl", "-n", "vm.unprivileged_userfaultfd"), "0")

@@ -15,7 +15,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-var allFaults = flag.Bool("all-faults", false, "try every fault in every phase, and not each in one")
+var allFaults = flag.Bool("all-faults", false, "try every fault in every phase and not each in one, and every rehearsal")
 
 // move is a migration that a fault is about to hit.
 type move struct {

@@ -31,17 +31,20 @@ func inBackground(call func() error) (result func() error) {
 }
 
 func TestARebootIsNotRepeatedByAnAgentThatRestarts(t *testing.T) {
-	inprocess.Run(t, oneHost, func(c *cluster) {
-		web, h := c.Boot("web"), c.Hosts[0]
-		reached := h.At(inprocess.AfterReboot, h.KillAgent)
-		result := inBackground(func() error { return web.Reboot(c.Context()) })
-		c.Await("the guest has rebooted", reached)
+	t.Parallel()
+	for name, kill := range map[string]func(*host){"with its journal": (*host).KillAgent, "without": (*host).LoseJournal} {
+		subtest(t, name, oneHost, func(c *cluster) {
+			web, h := c.Boot("web"), c.Hosts[0]
+			reached := h.At(inprocess.AfterReboot, func() { kill(h) })
+			result := inBackground(func() error { return web.Reboot(c.Context()) })
+			c.Await("the guest has rebooted", reached)
 
-		h.StartAgent()
-		c.Tell("the call ends with %v", result())
-		c.AwaitRest()
-		expect(c, "the reboots", web.Reboots(), 1)
-	})
+			h.StartAgent()
+			c.Tell("the call ends with %v", result())
+			c.AwaitRest()
+			expect(c, "the reboots", web.Reboots(), 1)
+		})
+	}
 }
 
 func TestARebootThatDidNotHappenIsNotReportedAsDone(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -81,6 +82,9 @@ func (h *Host) unrest(status *droverv1.HostStatus, vms []*droverv1.VirtualMachin
 		if !owned || !c.Whole || !c.Running && !h.cluster.VM(c.Name).pausedOnPurpose(c) {
 			return fmt.Errorf("%s has a leftover: %+v", h, c)
 		}
+	}
+	if scratch, _ := filepath.Glob(filepath.Join(h.cluster.dir, h.Name, "media", "rehearsal-*")); scratch != nil {
+		return fmt.Errorf("%s has the files of a rehearsal: %v", h, scratch)
 	}
 	for _, name := range h.Volumes() {
 		if strings.HasPrefix(name, ".drover-incoming-") && !h.cluster.AnyJournalLost() {

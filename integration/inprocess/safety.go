@@ -3,6 +3,7 @@ package inprocess
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/drover-kvm/drover/integration/model"
@@ -93,6 +94,9 @@ func (s *safety) update(name string, change func(*guest)) {
 
 func (s *safety) observe(change model.Change) {
 	c := change.Copy
+	if strings.HasPrefix(c.Name, "drover-canary-") {
+		return // it is no one's guest; AwaitRest checks that it is removed
+	}
 	s.update(c.Name, func(g *guest) {
 		switch change.Kind {
 		case model.Made:

@@ -17,7 +17,7 @@ var faultPoints = func() []inprocess.Point {
 		inprocess.BeforePause, inprocess.AfterPause, inprocess.BeforeReboot, inprocess.AfterReboot,
 		inprocess.BeforeRecording(handover.Pulling), inprocess.Before(handover.Pull), inprocess.Before(handover.Keep),
 	})
-	for _, at := range slices.Concat(preCopySteps, preCopySteps, postCopySteps) {
+	for _, at := range slices.Concat(preCopySteps, preCopySteps, postCopySteps, rehearsalSteps) {
 		points = append(points, at.point)
 	}
 	return points

@@ -137,6 +137,9 @@ func (s *storm) use() {
 	switch n := s.random.IntN(100); {
 	case n < 3:
 		s.create()
+	case n < 9:
+		s.Tell("a user asks to rehearse a move of %s", g)
+		_, err = s.Admin.Rehearsals.Rehearse(ctx, &droverv1.RehearseRequest{Vm: g.Name})
 	case n < 55:
 		postCopy := s.chance(25)
 		g.SetBusy(postCopy)

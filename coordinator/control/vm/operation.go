@@ -156,6 +156,17 @@ func GiveUpOperation(d *txn.Draft, vm *droverv1.VirtualMachine, why string) {
 	}
 }
 
+// GiveUpForgottenOperations is for a host that has lost its journal, and would otherwise carry out its operations a second time.
+// It leaves none for a later turn, because the host is instructed after this one.
+func GiveUpForgottenOperations(t *txn.Turn, host string) (err error) {
+	for _, vm := range slices.Collect(t.State().VMsOn(host)) {
+		if err == nil && object.UnderWay(vm.GetStatus().GetOperation()) {
+			err = t.Decide(func(d *txn.Draft) error { GiveUpOperation(d, txn.Edit(d, vm), host+" has lost its journal"); return nil })
+		}
+	}
+	return err
+}
+
 // expireOperation gives up on an operation at its deadline. The host may have carried it out all the same.
 func expireOperation(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	if status := vm.GetStatus(); d.Now().After(status.GetOperation().GetDeadline().AsTime()) {
