@@ -203,12 +203,12 @@ func (s *source) sendCanary() (*droverv1.CanaryFigures, error) {
 		return nil, err
 	}
 
-	figures := &droverv1.CanaryFigures{Setup: durationpb.New(time.Since(began))}
+	figures := &droverv1.CanaryFigures{Setup: inMilliseconds(time.Since(began))}
 	began = time.Now()
 	sent := &nodev1.ReceiveCanaryRequest{Beating: beating}
 	to := ready.GetPrepared()
 	sent.Cookie, err = s.perform(outgoing, hypervisor.Destination{URI: to.GetUri(), Cookie: to.GetCookie(), Zstd: to.GetZstd()})
-	figures.Copying = durationpb.New(time.Since(began))
+	figures.Copying = inMilliseconds(time.Since(began))
 	if errors.Is(err, hypervisor.ErrUnavailable) {
 		return nil, fmt.Errorf("%s: %w", cannotSend, err)
 	} else if err != nil {
@@ -222,10 +222,13 @@ func (s *source) sendCanary() (*droverv1.CanaryFigures, error) {
 	sample, errSample := outgoing.Sample(s.wanted)
 	paused, errPause := outgoing.Downtime(s.wanted)
 	if errSample == nil && errPause == nil {
-		figures.SentBytes, figures.Downtime = sample.Memory.Sent+sample.Disk.Sent, durationpb.New(paused+arrived.GetFinishing().AsDuration())
+		figures.SentBytes, figures.Downtime = sample.Memory.Sent+sample.Disk.Sent, inMilliseconds(paused+arrived.GetFinishing().AsDuration())
 	}
+	_ = outgoing.Confirm(s.wanted, nil) // this only spares libvirt's log a warning, as the clean-up removes the canary anyway
 	return figures, nil
 }
+
+func inMilliseconds(d time.Duration) *durationpb.Duration { return durationpb.New(d.Round(time.Millisecond)) }
 
 // round sends one message about the canary, and returns the answer unless that is a failure.
 func (s *source) round(

@@ -51,3 +51,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, reason: VMPausedByIOError}
             exp_annotations: {summary: VMPausedByIOError will not settle by itself. See drover status.}
+
+  - name: a guest that did not survive, at once
+    interval: 1m
+    input_series:
+      - {series: 'drover_concerns{instance="c1",reason="PairClosed"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: DroverGuestDidNotSurvive, eval_time: 0m}
+      - alertname: DroverGuestDidNotSurvive
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "A guest died of its migration, and such moves are barred. See drover get closedpairs -o wide."}

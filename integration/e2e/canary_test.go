@@ -14,7 +14,7 @@ import (
 // desktop is an adopted domain with devices that Drover never defines.
 const desktop = `<domain type='qemu'><name>desktop</name><genid/><memory unit='MiB'>256</memory><vcpu current='2'>4</vcpu>
   <iothreads>1</iothreads><os><type machine='pc'>hvm</type></os><features><acpi/><apic/></features>
-  <cpu mode='host-model'><topology sockets='2' cores='2' threads='1'/><numa><cell cpus='0-3' memory='256' unit='MiB'/></numa></cpu>
+  <cpu mode='host-model'><topology sockets='2' cores='2' threads='1'/></cpu>
   <devices>
     <controller type='scsi' model='virtio-scsi'><driver iothread='1'/></controller>
     <disk type='file'><driver type='raw'/><source file='/run/lab/pool/desktop.raw'/><target dev='sda' bus='scsi'/></disk>
