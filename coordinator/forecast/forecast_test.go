@@ -102,6 +102,8 @@ func TestALinkWhoseSpeedHasChangedIsFollowed(t *testing.T) {
 	if low := w.estimate(idle).GetDurationRange().GetLow().AsDuration().Seconds(); low < 15 {
 		t.Errorf("after two slow moves the range begins at %.1f s", low)
 	}
+	faster := w.estimate(idle, func(m *forecast.Move) { m.Probed = 170 * mebibyte })
+	w.near("the rate after a test finds the link faster", float64(faster.GetBytesPerSecond())/mebibyte, 170)
 }
 
 func TestACanaryTeachesTheLinkOnlyIfItSentEnough(t *testing.T) {

@@ -161,10 +161,9 @@ func (l *link) handoverOf(s *sample) float64 {
 // how moves have compared with tests that found about the same.
 func (l *link) tested(probed float64) *link {
 	// A migration is no faster than the test, nor than before, unless the link has become far faster.
-	const farFaster = 3
-	guess := probed
+	guess, farFaster := probed, sameLink
 	if probed > sameLink*gigabit {
-		guess = max(0.7*probed, sameLink*gigabit)
+		guess, farFaster = max(0.7*probed, sameLink*gigabit), 3
 	}
 	if !l.assumed && probed < farFaster*l.rate && l.measured[0].probed == 0 {
 		guess = min(probed, l.rate)
