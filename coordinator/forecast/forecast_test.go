@@ -305,13 +305,12 @@ func TestAPlanKeepsToTheLimitsAndSharesLinks(t *testing.T) {
 	}
 	const fixed, sending = 1.24, 10.24
 	for name, c := range map[string][2]float64{
-		"one move":                    {total(forecast.Rebalance, "ab"), fixed + sending},
-		"two on links of their own":   {total(forecast.Rebalance, "ab", "cd"), fixed + sending},
-		"two from one host":           {total(forecast.Rebalance, "ab", "ac"), fixed + 2*sending},
-		"two to one host":             {total(forecast.Rebalance, "ab", "cb"), fixed + 2*sending},
-		"three, of which one waits":   {total(forecast.Rebalance, "ab", "ac", "ad"), 2*fixed + 3*sending},
-		"a drain watches its first":   {total(forecast.Drain, "ab", "ac", "ad"), 2*fixed + 3*sending + 2},
-		"but nothing waits after one": {total(forecast.Drain, "ab"), fixed + sending},
+		"one move":                         {total(forecast.Drain, "ab"), fixed + sending},
+		"two drains on links of their own": {total(forecast.Drain, "ab", "cd"), fixed + sending},
+		"two drains to one host":           {total(forecast.Drain, "ab", "cb"), fixed + 2*sending},
+		"a job's first guest goes alone":   {total(forecast.Rebalance, "ab", "cd"), 2*(fixed+sending) + 2},
+		"the next two share their link":    {total(forecast.Drain, "ab", "ac", "ad"), 2*fixed + 3*sending + 2},
+		"and a fourth waits for the limit": {total(forecast.Drain, "ab", "ac", "ad", "ab"), 3*fixed + 4*sending + 2},
 	} {
 		if math.Abs(c[0]-c[1]) > 0.3 {
 			t.Errorf("%s: got %.2f s, want %.2f s", name, c[0], c[1])

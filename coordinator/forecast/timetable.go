@@ -7,24 +7,32 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// watchTime is how long a drain waits to hear that its first guest to a stack has survived.
+// watchTime is how long a job waits to hear that its first guest between two stacks has survived.
 const watchTime = 2.0
+
+// scouting is a job's moves between two stacks. A drain is named after its host, and a plan has only one rebalance.
+type scouting struct {
+	job            string
+	source, target state.StackID
+}
 
 // task is a move of a plan.
 type task struct {
 	route
-	// watched is the same for the moves of which the first goes alone. It is empty if none does.
-	watched string
+	// scouting is the same for the moves of which the first goes alone. first is set for that one, once it has begun.
+	scouting scouting
+	first    bool
 	// fixed is the time that it takes whatever else is under way. work is how long it would then send for with the link to itself, and
 	// demand is the most of the link that it can use, as its limit on bandwidth may not let it have all.
 	fixed, work, demand float64
 }
 
 // total returns how long some moves would take in all, if they began in their order as the cluster's limits allow. Moves that leave
-// or reach the same host share its link. In a drain, the first guest that a host sends to a stack goes alone, and is watched.
+// or reach the same host share its link. A job begins nothing else until its first guest between two stacks has been watched.
 func (h *History) total(limits *droverv1.MigrationLimits, moves []Move, job Job) (*durationpb.Duration, *droverv1.Range) {
 	leaving := map[string]int32{}
 	for _, m := range moves {
@@ -46,8 +54,9 @@ func (h *History) total(limits *droverv1.MigrationLimits, moves []Move, job Job)
 		}
 		t := task{route: m.route(), work: c.sent / whole, demand: min(cmp.Or(limitOf(m.Settings), whole)/whole, 1)}
 		t.fixed = max(o.total(c)-c.sent/min(o.link.rate, t.demand*whole), 0)
+		t.scouting = scouting{source: m.Source.StackID, target: m.Target.StackID}
 		if job == Drain {
-			t.watched = m.Source.Name + " " + string(m.Target.StackID)
+			t.scouting.job = m.Source.Name
 		}
 		bounds, _ := h.rangesOf(o, c, false)
 		for i, factor := range []float64{bounds.low / o.total(c), 1, bounds.high / o.total(c)} {
@@ -68,12 +77,16 @@ type timetable struct {
 	now              float64
 	waiting, running []task
 	from, to         map[string]int32
-	// opens has when the moves behind a first guest may begin, which is never while that is under way.
+	scouted          map[scouting]bool
+	// opens has when a job may go on after a first guest, which is never while that is under way.
 	opens map[string]float64
 }
 
 func runTasks(tasks []task, limits *droverv1.MigrationLimits) float64 {
-	t := timetable{limits: limits, waiting: tasks, from: map[string]int32{}, to: map[string]int32{}, opens: map[string]float64{}}
+	t := timetable{
+		limits: limits, waiting: tasks,
+		from: map[string]int32{}, to: map[string]int32{}, scouted: map[scouting]bool{}, opens: map[string]float64{},
+	}
 	for len(t.waiting)+len(t.running) > 0 {
 		t.advance(t.begin())
 	}
@@ -88,13 +101,13 @@ func (t *timetable) begin() (untilOpen float64) {
 			t.from[next.source] >= max(t.limits.GetPerSource(), 1) || t.to[next.target] >= max(t.limits.GetPerTarget(), 1) {
 			return false
 		}
-		opens, tried := t.opens[next.watched]
-		if opens > t.now+instant {
+		if opens := t.opens[next.scouting.job]; opens > t.now+instant {
 			untilOpen = min(untilOpen, opens-t.now)
 			return false
 		}
-		if !tried && next.watched != "" {
-			t.opens[next.watched] = math.Inf(1)
+		if !t.scouted[next.scouting] {
+			next.first, t.scouted[next.scouting] = true, true
+			t.opens[next.scouting.job] = math.Inf(1)
 		}
 		t.from[next.source]++
 		t.to[next.target]++
@@ -138,8 +151,8 @@ func (t *timetable) advance(longest float64) {
 		}
 		t.from[r.source]--
 		t.to[r.target]--
-		if math.IsInf(t.opens[r.watched], 1) {
-			t.opens[r.watched] = t.now + watchTime
+		if r.first {
+			t.opens[r.scouting.job] = t.now + watchTime
 		}
 		return true
 	})
