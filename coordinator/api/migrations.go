@@ -13,6 +13,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// followInterval is how often a follower looks at the progress, which is not in the log.
 const followInterval = 50 * time.Millisecond
 
 type migrations struct {
@@ -47,7 +48,12 @@ func (m *migrations) Follow(request *droverv1.FollowRequest, out droverv1.Migrat
 				}
 				sent = next
 			}
+			changes, committed, _ := m.router.replica.ChangesAfter(s.Revision()) // after an error, the ticker brings the next look
+			if len(changes) > 0 {
+				continue
+			}
 			select {
+			case <-committed:
 			case <-ticker.C:
 			case <-term.Over():
 				return leader.ErrOver
