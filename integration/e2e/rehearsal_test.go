@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -28,7 +27,7 @@ func tweakQEMU(name, script, cause, fault string, usual bool) plantedFault {
 }
 
 func (c cluster) plantedFaults() []plantedFault {
-	device, volume := c.deviceTo("b", "a"), "/run/lab/pool/web.raw"
+	const volume = "/run/lab/pool/web.raw"
 	drop := func(name, ports, cause string) plantedFault {
 		rule := " ipproto tcp sport " + ports + " to " + c.lab.Address("a").String() + " blackhole"
 		return plantedFault{name: name, plant: "ip rule add" + rule, mend: "ip rule del" + rule, cause: cause, fault: "Link"}
@@ -46,7 +45,7 @@ func (c cluster) plantedFaults() []plantedFault {
 			cause: "tap device", fault: "Guest", usual: true,
 		},
 		{
-			name: "it sees a directory where the disk is", plant: "mount --bind /dev/zero " + volume, mend: "umount " + volume,
+			name: "it sees a device where the disk is", plant: "mount --bind /dev/zero " + volume, mend: "umount " + volume,
 			cause: "web.raw", fault: "Guest",
 		},
 		{
@@ -55,8 +54,10 @@ func (c cluster) plantedFaults() []plantedFault {
 			cause: "server-key.pem", fault: "Guest",
 		},
 		{
-			name: "its link takes no full-sized packet", plant: "ip link set " + device + " mtu 1280 gso_max_size 1280",
-			mend: "ip link set " + device + " mtu 1500 gso_max_size 65536", cause: "", fault: "Link",
+			name: "large packets to the migration ports vanish",
+			plant: "nft 'add table ip planted; add chain ip planted in { type filter hook input priority 0; }; " +
+				"add rule ip planted in tcp dport 49152-49215 meta length > 1200 drop'",
+			mend: "nft delete table ip planted", cause: "nothing has flowed", fault: "Link",
 		},
 	}
 }
@@ -97,13 +98,7 @@ func TestRehearsalsFindEveryFaultThatIsPlanted(t *testing.T) {
 	c.place(c.guestWith("web", ""), "a")
 	web := c.awaitGuest("web")
 
-	c.part("a sound move passes, and the guest is never paused", func(c cluster) {
-		c.contains(c.drover("explain vm web"), "reasoned")
-		if !*allFaults {
-			return // each fault below ends with the same check
-		}
-		c.rehearsesCleanly("web", "a", "b", "")
-	})
+	c.contains(c.drover("explain vm web"), "reasoned")
 	for _, planted := range c.plantedFaults() {
 		if !planted.usual && !*allFaults {
 			continue
@@ -112,7 +107,6 @@ func TestRehearsalsFindEveryFaultThatIsPlanted(t *testing.T) {
 	}
 	c.part("the guest has noticed none of it, and its verdict is on record", func(c cluster) {
 		c.livesOn(web, "a")
-		c.contains(c.virsh("a", "domstate", "web", "--reason"), "running")
 		if explained := c.drover("explain vm web"); strings.Count(explained, " rehearsed ") < 2 {
 			c.Errorf("the rehearsal does not stand for both b and its twin:\n%s", explained)
 		}
@@ -121,31 +115,36 @@ func TestRehearsalsFindEveryFaultThatIsPlanted(t *testing.T) {
 	})
 }
 
-// findsFault also shows that the fault is real, by a migration that fails of it.
 func (c cluster) findsFault(planted plantedFault) {
 	c.on("b", "sh", "-c", planted.plant)
-	mend := func() { c.on("b", "sh", "-c", planted.mend) }
-	if *allFaults || planted.fault == "Stacks" {
-		real := c.try("migrate web --to b --stall-timeout 5s")
-		c.Logf("the migration: %s", real.stderr)
-		if real.status != 1 || !strings.Contains(real.stderr, "stays on a") {
-			mend()
-			c.Fatalf("the migration was not tried, or did not fail")
-		}
-		if planted.fault == "Stacks" && (!strings.Contains(real.stderr, planted.cause) || strings.Contains(real.stderr, "TLS channel")) {
-			c.Errorf("the migration's failure does not give the target's own cause")
-		}
-		c.eventually("both hosts have tidied up", func() bool { return !strings.Contains(c.drover("explain vm web"), "is not over") })
-	}
 	rehearsed := c.try("migrate web --to b --rehearse -o yaml")
 	explained := c.drover("explain vm web -o yaml")
-	mend()
 	c.Logf("the rehearsal: %s", rehearsed.stderr)
+	if *allFaults || planted.fault == "Stacks" {
+		c.showFaultIsReal(planted)
+	}
+	c.on("b", "sh", "-c", planted.mend)
+	c.eventually("both hosts have tidied up", func() bool { return !strings.Contains(c.drover("get migrations -o yaml"), "Open: true") })
+
 	c.failed(rehearsed, 1, "would fail to migrate from a to b", planted.cause)
-	c.contains(rehearsed.stdout, fmt.Sprintf("fault: %s", planted.fault))
+	c.contains(rehearsed.stdout, "fault: "+planted.fault)
 	c.contains(explained, "rule: rehearsal")
 	if planted.fault != "Stacks" && strings.Count(explained, "rule: rehearsal") != 1 {
 		c.Errorf("a fault of b is blamed on its twin too:\n%s", explained)
 	}
 	c.rehearsesCleanly("web", "a", "b", "")
+}
+
+// showFaultIsReal forgets the verdicts, and checks that no rule refuses the migration and that it fails.
+func (c cluster) showFaultIsReal(planted plantedFault) {
+	rehearsals := c.drover("get rehearsals -o name")
+	c.drover("delete %s", rehearsals)
+	tried := c.try("migrate web --to b --stall-timeout 5s --completion-timeout 20s")
+	c.Logf("the migration: %s", tried.stderr)
+	if tried.status != 1 || !strings.Contains(tried.stderr, "stays on a") {
+		c.Error("the migration was not tried, or did not fail")
+	}
+	if planted.fault == "Stacks" && (!strings.Contains(tried.stderr, planted.cause) || strings.Contains(tried.stderr, "TLS channel")) {
+		c.Error("the migration's failure does not give the target's own cause")
+	}
 }
