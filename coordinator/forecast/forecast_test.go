@@ -117,6 +117,10 @@ func TestACanaryTeachesTheLinkOnlyIfItSentEnough(t *testing.T) {
 	figures.SentBytes = 48 * mebibyte
 	w.rateIs(24, "1 canary")
 	w.near("the time", w.estimate(reading(240, 0, 0)).GetDuration().AsDuration().Seconds(), 3.3+0.2+10+1.5)
+	pause := func() float64 { return w.estimate(reading(240, 0, 0)).GetDowntime().AsDuration().Seconds() }
+	short := pause()
+	figures.Downtime = seconds(0.3)
+	w.near("what a canary with a long last copy adds to the pause", pause()-short, 0.02)
 }
 
 func TestTheGuestDecidesHowTheCopyingEnds(t *testing.T) {

@@ -143,7 +143,7 @@ func (h *History) learnOverheads(l *link, r route) {
 // handoverOf takes the last copy out of a sample's pause. Nothing records that copy, so it is worked out from what the guest wrote.
 func (l *link) handoverOf(s *sample) float64 {
 	if s.migration == nil {
-		return s.pause
+		return min(s.pause, usualHandover) // a canary's pause includes a last copy of unknown size, so it says only "at most"
 	}
 	status := s.migration.GetStatus()
 	rate := max(l.rateOf(s), s.probed/sameLink, 1)

@@ -37,6 +37,20 @@ func TestEveryMigrationKeepsAForecastWithAReading(t *testing.T) {
 	})
 }
 
+func TestTheMoveOfAStoppedVMIsForecastFromItsDisks(t *testing.T) {
+	inprocess.Run(t, oneCoordinator, func(c *cluster) {
+		db := c.Boot("db", inprocess.LocalDisk)
+		c.Check(db.Stop(c.Context()))
+		db.AwaitPhase(stopped)
+		response, err := c.Admin.VMs.Migrate(c.Context(), &droverv1.MigrateRequest{Vm: "db", DryRun: true})
+		c.Check(err)
+		e := response.GetMigration().GetStatus().GetEstimate()
+		if _, measured := e.GetReading().GetDiskBytes()[inprocess.LocalPool]; !measured || e.GetDuration() == nil || e.GetDowntime() != nil {
+			c.Fatalf("the forecast is %v", e)
+		}
+	})
+}
+
 func TestEveryCallerRefusesAMoveThatWouldPauseAGuestTooLong(t *testing.T) {
 	inprocess.Run(t, oneCoordinator, func(c *cluster) {
 		db := c.Boot("db", func(spec *droverv1.VirtualMachineSpec) { spec.MaxPause = durationpb.New(300 * time.Millisecond) })
