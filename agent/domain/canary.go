@@ -189,7 +189,8 @@ func recordFirstPort(list *libvirtxml.DomainDeviceList, log string) bool {
 		list.Serials = []libvirtxml.DomainSerial{{Source: silent(nil)}}
 	}
 	first := &list.Serials[0]
-	if target := first.Target; target != nil && (cmp.Or(target.Type, "isa-serial") != "isa-serial" || target.Port != nil && *target.Port != 0) {
+	target := cmp.Or(first.Target, new(libvirtxml.DomainSerialTarget))
+	if cmp.Or(target.Type, "isa-serial") != "isa-serial" || target.Port != nil && *target.Port != 0 {
 		return false
 	}
 	first.Log = &libvirtxml.DomainChardevLog{File: log, Append: "on"}

@@ -27,7 +27,8 @@ const furnished = `<domain type='kvm' xmlns:qemu='http://libvirt.org/schemas/dom
 <disk type='network' device='disk'><driver name='qemu' type='raw' queues='4'/><source protocol='rbd' name='own/image'/>
 <target dev='sda' bus='scsi'/><serial>own</serial></disk>
 <controller type='scsi' model='virtio-scsi'/>
-<interface type='bridge'><mac address='52:54:00:aa:aa:aa'/><source bridge='own0'/><model type='e1000e'/><filterref filter='own'/></interface>
+<interface type='bridge'><mac address='52:54:00:aa:aa:aa'/><source bridge='own0'/>
+<model type='e1000e'/><filterref filter='own'/></interface>
 <serial type='file'><source path='/pool/own.log'/><log file='/var/log/own'/></serial>
 <channel type='unix'><source mode='bind' path='/pool/own.sock'/><target type='virtio' name='org.qemu.guest_agent.0'/></channel>
 <tpm model='tpm-crb'><backend type='emulator' version='2.0' persistent_state='yes'><encryption secret='own'/></backend></tpm>

@@ -228,7 +228,9 @@ func (s *source) sendCanary() (*droverv1.CanaryFigures, error) {
 	return figures, nil
 }
 
-func inMilliseconds(d time.Duration) *durationpb.Duration { return durationpb.New(d.Round(time.Millisecond)) }
+func inMilliseconds(d time.Duration) *durationpb.Duration {
+	return durationpb.New(d.Round(time.Millisecond))
+}
 
 // round sends one message about the canary, and returns the answer unless that is a failure.
 func (s *source) round(

@@ -36,7 +36,8 @@ var nodeAffinityFilter = filter{
 	static:  true,
 	passes: func(v *subject, h *host) bool {
 		terms := v.requiredTerms()
-		return len(terms) == 0 || slices.ContainsFunc(terms, func(term *droverv1.NodeSelectorTerm) bool { return selector.HostMatches(h.Host, term) })
+		matches := func(term *droverv1.NodeSelectorTerm) bool { return selector.HostMatches(h.Host, term) }
+		return len(terms) == 0 || slices.ContainsFunc(terms, matches)
 	},
 	reasons: func(v *subject, h *host) []string {
 		var unmet []string

@@ -93,20 +93,7 @@ func (x *index) update(typed object.Typed, operation listing) {
 			operation(&x.strayHosts, name, name)
 		}
 	case *droverv1.Migration:
-		status := o.GetStatus()
-		open := status.GetSourceOpen() || status.GetTargetOpen()
-		if open {
-			operation(&x.migrationsByHost, status.GetSource()+separator+name, name)
-			operation(&x.migrationsByHost, status.GetTarget()+separator+name, name)
-		}
-		if status.GetSurvival().GetOutcome() == droverv1.SurvivalOutcome_SURVIVAL_OUTCOME_WATCHING {
-			operation(&x.watches, status.GetTarget()+separator+name, name)
-		}
-		if !object.Ended(o) {
-			operation(&x.active, name, name)
-		} else if !open {
-			operation(&x.history, fmt.Sprintf("%020d", meta.GetResourceVersion()), name)
-		}
+		x.listMigration(o, operation)
 	case *droverv1.Rehearsal:
 		if o.GetStatus().GetPhase() == droverv1.RehearsalPhase_REHEARSAL_PHASE_RUNNING {
 			operation(&x.rehearsing, name, name)
@@ -115,6 +102,25 @@ func (x *index) update(typed object.Typed, operation listing) {
 		if key := settingKey(object.KindOf(o), name); !object.JobEnded(o) {
 			operation(&x.jobs, key, key)
 		}
+	}
+}
+
+func (x *index) listMigration(m *droverv1.Migration, operation listing) {
+	meta := m.GetMetadata()
+	name := meta.GetName()
+	status := m.GetStatus()
+	open := status.GetSourceOpen() || status.GetTargetOpen()
+	if open {
+		operation(&x.migrationsByHost, status.GetSource()+separator+name, name)
+		operation(&x.migrationsByHost, status.GetTarget()+separator+name, name)
+	}
+	if status.GetSurvival().GetOutcome() == droverv1.SurvivalOutcome_SURVIVAL_OUTCOME_WATCHING {
+		operation(&x.watches, status.GetTarget()+separator+name, name)
+	}
+	if !object.Ended(m) {
+		operation(&x.active, name, name)
+	} else if !open {
+		operation(&x.history, fmt.Sprintf("%020d", meta.GetResourceVersion()), name)
 	}
 }
 

@@ -3,6 +3,7 @@ package e2e
 import (
 	"io/fs"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -62,6 +63,8 @@ func (c cluster) plantedFaults() []plantedFault {
 	}
 }
 
+var madeByRehearsal = regexp.MustCompile(`^(drover-canary|rehearsal|\.drover-incoming|\.drover-proof)-`)
+
 // leftByRehearsals lists the domains, devices and files of rehearsals that the lab's hosts still have.
 func (c cluster) leftByRehearsals() (left []string) {
 	c.Helper()
@@ -71,9 +74,7 @@ func (c cluster) leftByRehearsals() (left []string) {
 		})...)
 	}
 	c.check(filepath.WalkDir(c.lab.Dir(), func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && path != c.lab.Dir() && slices.ContainsFunc([]string{"canary", "rehearsal-", "incoming-", "proof"}, func(word string) bool {
-			return strings.Contains(entry.Name(), word)
-		}) {
+		if err == nil && madeByRehearsal.MatchString(entry.Name()) {
 			left = append(left, path)
 		}
 		return nil // a file may vanish meanwhile

@@ -25,7 +25,8 @@ func (a *app) rehearseMove(ctx context.Context, o *env.Output, p *env.Planning, 
 	if err != nil {
 		return err
 	}
-	response, err := c.Rehearsals.Rehearse(ctx, &droverv1.RehearseRequest{Vm: move.GetVm(), Target: move.GetTarget(), Settings: move.GetSettings()})
+	request := &droverv1.RehearseRequest{Vm: move.GetVm(), Target: move.GetTarget(), Settings: move.GetSettings()}
+	response, err := c.Rehearsals.Rehearse(ctx, request)
 	r := response.GetRehearsal()
 	if err == nil && wait {
 		r, err = a.awaitRehearsal(ctx, r)
@@ -134,7 +135,9 @@ func (a *app) planCanaries(
 }
 
 // runCanaries waits for the rehearsals of a plan and of the rounds that follow. It returns all that ran, with the figures as they are then.
-func (a *app) runCanaries(ctx context.Context, p *env.Planning, plan *droverv1.RehearseFleetResponse) (*droverv1.RehearseFleetResponse, error) {
+func (a *app) runCanaries(
+	ctx context.Context, p *env.Planning, plan *droverv1.RehearseFleetResponse,
+) (*droverv1.RehearseFleetResponse, error) {
 	var ended []*droverv1.Rehearsal
 	gaps := plan.GetGaps()
 	for round := 1; len(plan.GetRehearsals()) > 0 && round <= fleetRounds; round++ {

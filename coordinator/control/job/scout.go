@@ -30,7 +30,8 @@ func findScout(d *txn.Draft, job object.Job) *droverv1.Migration {
 	proven := map[string]bool{}
 	for m := range migrationsOf(d, job) {
 		switch status := m.GetStatus(); {
-		case status.GetSurvival().GetOutcome() == migration.Watching, status.GetPhase() == migration.Migrating && migration.IsWatched(d.State(), m):
+		case status.GetSurvival().GetOutcome() == migration.Watching,
+			status.GetPhase() == migration.Migrating && migration.IsWatched(d.State(), m):
 			open = append(open, m)
 		case status.GetSurvival() != nil:
 			proven[migration.PairOf(m)] = true

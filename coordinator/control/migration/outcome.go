@@ -81,10 +81,7 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 		status.TargetCannotTell = true
 	case target && stage == nodev1.Stage_STAGE_REFUSED:
 		recordVerdict(d, m, Stayed)
-		if seen.GetQemuRefused() {
-			status.Message = "" // the source saw only the connection break
-		}
-		status.TargetOpen, status.Message = false, txn.Join(status.GetMessage(), problem)
+		status.TargetOpen, status.Message = false, withRefusal(status.GetMessage(), problem, seen)
 	case target && stage == nodev1.Stage_STAGE_MAY_HAVE_RUN:
 		recordVerdict(d, m, Moved)
 	case target && stage == nodev1.Stage_STAGE_ARRIVED:
@@ -102,6 +99,15 @@ func ObserveHandover(d *txn.Draft, stored *droverv1.Migration, host string, seen
 		endAsLost(d, m, txn.Join("the guest was lost after the switch-over", problem))
 	}
 	Advance(d, m)
+}
+
+// withRefusal adds the target's problem to a message. If its QEMU has given the cause, the source saw only the connection break,
+// and that is left out.
+func withRefusal(message, problem string, seen *nodev1.HandoverStatus) string {
+	if seen.GetQemuRefused() {
+		return problem
+	}
+	return txn.Join(message, problem)
 }
 
 // recordVerdict records which host has the guest. If it has moved, the VM gets its new host, and the migration's

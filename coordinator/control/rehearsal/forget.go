@@ -57,7 +57,8 @@ func forgetOutdated(d *txn.Draft, latest *droverv1.Rehearsal) {
 func replaces(latest, earlier *droverv1.Rehearsal) bool {
 	now, then := latest.GetStatus(), earlier.GetStatus()
 	sameHosts := latest.GetSpec().GetSource() == earlier.GetSpec().GetSource() && latest.GetSpec().GetTarget() == earlier.GetSpec().GetTarget()
-	sameStacks := now.GetSourceStack().GetId() == then.GetSourceStack().GetId() && now.GetTargetStack().GetId() == then.GetTargetStack().GetId()
+	sameStacks := now.GetSourceStack().GetId() == then.GetSourceStack().GetId() &&
+		now.GetTargetStack().GetId() == then.GetTargetStack().GetId()
 	if !sameHosts || !sameStacks || !state.HasVerdict(earlier) {
 		return false
 	}

@@ -161,7 +161,10 @@ func GiveUpOperation(d *txn.Draft, vm *droverv1.VirtualMachine, why string) {
 func GiveUpForgottenOperations(t *txn.Turn, host string) (err error) {
 	for _, vm := range slices.Collect(t.State().VMsOn(host)) {
 		if err == nil && object.UnderWay(vm.GetStatus().GetOperation()) {
-			err = t.Decide(func(d *txn.Draft) error { GiveUpOperation(d, txn.Edit(d, vm), host+" has lost its journal"); return nil })
+			err = t.Decide(func(d *txn.Draft) error {
+				GiveUpOperation(d, txn.Edit(d, vm), host+" has lost its journal")
+				return nil
+			})
 		}
 	}
 	return err
