@@ -69,7 +69,7 @@ func Suites() []Suite {
 		{
 			"footprint", "Weigh an idle coordinator, and an idle agent on real libvirt", Options{Duration: 30 * time.Second}, true, measureFootprint,
 		},
-		{"migration", "Move an idle guest with drover, with plain virsh and with tuned virsh, in turn", Options{Rounds: 40}, true, measureIdleMove},
+		{"migration", "Move an idle guest with drover, plain virsh and tuned virsh, in turn", Options{Rounds: 40}, true, measureIdleMove},
 		{"freed", "Move a guest that has freed its memory over 1 Gbit/s, with drover and with virsh, in turn", Options{
 			Rounds: 6,
 		}, true, measureFreedMove},

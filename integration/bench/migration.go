@@ -88,7 +88,8 @@ func (r *run) addRatio(key, label string, ours, theirs *mover) *Figure {
 // addExtraDowntime reports a peer's median downtime, and how much longer Drover's is.
 func (r *run) addExtraDowntime(key, label string, ours, theirs *mover) *Figure {
 	r.add(key+"DowntimeMilliseconds", label, inMilliseconds(median(theirs.down)), milliseconds)
-	return r.add(key+"ExtraDowntimeMilliseconds", "  drover's is longer by", inMilliseconds(median(ours.down)-median(theirs.down)), milliseconds)
+	extra := median(ours.down) - median(theirs.down)
+	return r.add(key+"ExtraDowntimeMilliseconds", "  drover's is longer by", inMilliseconds(extra), milliseconds)
 }
 
 func measureIdleMove(ctx context.Context, r *run) error {

@@ -1,17 +1,17 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os/exec"
-	"strconv"
+	"slices"
 	"time"
 
 	"github.com/drover-kvm/drover/integration/lab"
 	"github.com/drover-kvm/drover/integration/lab/guest"
 	"github.com/drover-kvm/drover/pkg/client"
-	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/pki"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -37,7 +37,9 @@ type realGuest struct {
 }
 
 // boot starts guests on the first host. Those that Drover releases are then moved with virsh.
-func (g *rig) boot(ctx context.Context, prefix string, count int, release bool, options ...lab.GuestOption) (guests []realGuest, err error) {
+func (g *rig) boot(
+	ctx context.Context, prefix string, count int, release bool, options ...lab.GuestOption,
+) (guests []realGuest, err error) {
 	if err := g.drover(ctx, "cordon", pair[1]); err != nil {
 		return nil, err
 	}
@@ -81,9 +83,31 @@ func (g *rig) uri(ctx context.Context, host string) (string, error) {
 // prepareVirsh allows the downtime with which Drover begins, and returns a migration with Drover's flags.
 func (g *rig) prepareVirsh(ctx context.Context, name, source, target string) (migrate func() error, err error) {
 	const firstDowntime = "50"
-	migrate, err = g.virshMigrate(ctx, name, source, target,
-		"--change-protection", "--abort-on-error", "--parallel", "--parallel-connections", strconv.Itoa(hazard.DefaultConnections))
+	flags, err := g.latestFlags(ctx)
+	if err != nil {
+		return nil, err
+	}
+	migrate, err = g.virshMigrate(ctx, name, source, target, flags...)
 	return migrate, errors.Join(err, g.virsh(ctx, source, "migrate-setmaxdowntime", name, firstDowntime))
+}
+
+// latestFlags returns virsh's flags for the streams and the compression that Drover has chosen for its latest migration.
+func (g *rig) latestFlags(ctx context.Context) ([]string, error) {
+	migrations, err := client.All[*droverv1.Migration](ctx, g.client)
+	if err != nil || len(migrations) == 0 {
+		return nil, cmp.Or(err, errors.New("virsh has no migration of Drover's to take its flags from"))
+	}
+	settings := slices.MaxFunc(migrations, func(a, b *droverv1.Migration) int {
+		return cmp.Compare(a.GetMetadata().GetResourceVersion(), b.GetMetadata().GetResourceVersion())
+	}).GetStatus().GetSettings()
+	flags := []string{"--change-protection", "--abort-on-error"}
+	if streams := settings.GetParallelConnections(); streams > 1 {
+		flags = append(flags, "--parallel", "--parallel-connections", fmt.Sprint(streams))
+	}
+	if settings.GetCompression() == droverv1.Compression_COMPRESSION_ZSTD {
+		flags = append(flags, "--compressed", "--comp-methods", "zstd")
+	}
+	return flags, nil
 }
 
 // virshMigrate returns virsh migrate --live --tls with some more flags. It adds the three that the lab needs, where a bind mount

@@ -109,6 +109,11 @@ func TestAGuestBeforeDuringAndAfterItsMove(t *testing.T) {
 		c.contains(c.survivalOf(c.try("migrate web -o json").stdout), "Died: its kernel panicked")
 		c.await("web", "Failed")
 		c.contains(c.drover("describe vm web"), "DiedAfterMigration")
+		for _, result := range []string{"Survived", "Died"} {
+			if got := c.metric("c1", `drover_migration_survivals_total{result="`+result+`"}`); got != 1 {
+				c.Errorf("the metric counts %s %v times", result, got)
+			}
+		}
 		if copies := c.copies("web"); strings.Contains(copies, "running") {
 			c.Errorf("virsh shows %q", copies)
 		}

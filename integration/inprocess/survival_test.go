@@ -35,7 +35,10 @@ func awaitSeen(c *cluster, m *inprocess.Migration, want droverv1.SurvivalOutcome
 
 func TestAMigrationRecordsWhatBecameOfItsGuest(t *testing.T) {
 	t.Parallel()
-	const paused = droverv1.ConditionType_CONDITION_TYPE_PAUSED
+	pause := func(v *inprocess.VM) {
+		v.VirshSuspend()
+		v.AwaitCondition(droverv1.ConditionType_CONDITION_TYPE_PAUSED)
+	}
 	asIs, busy, withAgent := func(*inprocess.VM) {}, func(v *inprocess.VM) { v.SetBusy(true) }, (*inprocess.VM).StartGuestAgent
 	for name, story := range map[string]struct {
 		fate    model.Fate
@@ -47,7 +50,7 @@ func TestAMigrationRecordsWhatBecameOfItsGuest(t *testing.T) {
 		"it lives with an agent":     {model.Lives, withAgent, migration.Survived, "guest agent"},
 		"it lives after post-copy":   {model.Lives, busy, migration.Survived, "balloon"},
 		"it is idle":                 {model.Idles, asIs, migration.SurvivalUnknown, "idle"},
-		"it was paused":              {model.Hangs, func(v *inprocess.VM) { v.VirshSuspend(); v.AwaitCondition(paused) }, migration.SurvivalUnknown, "paused"},
+		"it was paused":              {model.Hangs, pause, migration.SurvivalUnknown, "paused"},
 		"it resets":                  {model.Resets, asIs, migration.WasReset, "reset"},
 		"it panics":                  {model.Panics, asIs, migration.Died, "panicked"},
 		"it panics in post-copy":     {model.Panics, busy, migration.Died, "panicked"},
@@ -66,7 +69,8 @@ func TestAMigrationRecordsWhatBecameOfItsGuest(t *testing.T) {
 			}
 			events, err := c.Admin.Events.ListEvents(c.Context(), new(droverv1.ListEventsRequest))
 			c.Check(err)
-			if warned := strings.Contains(events.String(), "AfterMigration"); warned != (story.want == migration.Died || story.want == migration.WasReset) {
+			wantWarning := story.want == migration.Died || story.want == migration.WasReset
+			if strings.Contains(events.String(), "AfterMigration") != wantWarning {
 				c.Errorf("the events are %v", events)
 			}
 		})
@@ -105,6 +109,13 @@ func TestWhatHappensDuringAWatch(t *testing.T) {
 		"libvirtd dies":     {func(s scene) { s.target.KillLibvirt() }, migration.SurvivalUnknown, "lost touch"},
 		"the host dies":     {func(s scene) { s.target.PowerOff() }, migration.SurvivalUnknown, "did not say"},
 		"the agent returns": {func(s scene) { s.target.KillAgent(); s.target.StartAgent() }, migration.SurvivalUnknown, "restarted"},
+		"the host is fenced": {func(s scene) {
+			s.target.PowerOff()
+			s.Await("it is fenced", func() bool {
+				_, err := s.Admin.Hosts.Fence(s.Context(), &droverv1.FenceRequest{Host: s.target.Name})
+				return err == nil
+			})
+		}, migration.SurvivalUnknown, "fenced"},
 		"the leader is away for long": {func(s scene) {
 			s.Coordinators[0].Kill()
 			time.Sleep(5 * time.Minute)
