@@ -53,6 +53,9 @@ func (m machines) testRehearsal() {
 		}
 		m.write(b, "rehearsed towards "+target)
 		m.migrate(b, target)
+		watched := "get migrations --field-selector spec.vm=rehearsed,status.target=" + target
+		m.until("the watch has ended", func() bool { return !strings.Contains(m.drover("%s", watched), "Watching") })
+		m.contains(m.drover("%s", watched), "Survived")
 	}
 }
 
