@@ -6,9 +6,8 @@ import (
 	"maps"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
+	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/scheduler/verdict"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -218,8 +217,7 @@ func (p *coverPlanner) add(vm *droverv1.VirtualMachine, target string) {
 	}
 	r := propose(p.from, vm, target)
 	r.Spec.CanaryOnly, r.Status.CopiedPools = true, p.fleet.CopiedPools(vm, target)
-	r.Status.Settings = new(droverv1.MigrationSettings)
-	proto.Merge(r.GetStatus().GetSettings(), p.from.Config().GetSpec().GetMigration())
+	r.Status.Settings = forecast.Settings(p.from, vm, nil)
 	p.fleet.Advise(vm, target, r.GetStatus().GetSettings())
 	p.canaries = append(p.canaries, r)
 	p.tries[r.GetSpec().GetSource()]++
