@@ -159,6 +159,21 @@ func TestEveryFaultInEveryPhase(t *testing.T) {
 	}
 }
 
+// forgivesDeath checks what the watch made of a QEMU that was killed after the switch-over, and reopens the pair if that closed it.
+func (c cluster) forgivesDeath(p phase, migration string) {
+	seen := c.survivalOf(c.drover("get migration %s -o json", migration))
+	switch p.name {
+	case "post-copy":
+		c.contains(seen, "Unknown")
+	case "running": // the watch may have ended before the kill
+	default:
+		c.contains(seen, "Died")
+	}
+	for pair := range strings.FieldsSeq(c.drover("get closedpairs -o name")) {
+		c.drover("reopen %s", pair)
+	}
+}
+
 // survives returns the guest that runs afterwards.
 func (c cluster) survives(web boot, p phase, f fault, pool string) boot {
 	m := &move{cluster: c, source: c.vm("web").GetStatus().GetHost(), target: "a"}
@@ -183,6 +198,7 @@ func (c cluster) survives(web boot, p phase, f fault, pool string) boot {
 				c.check(os.Remove(originals[0]))
 			}
 		}
+		c.forgivesDeath(p, migration)
 		web = c.awaitGuest("web")
 	}
 	host := c.vm("web").GetStatus().GetHost()
