@@ -35,11 +35,23 @@ type Drain struct {
 	Attempts map[string]uint32
 	// Quick shortens the search, for a question that is asked often.
 	Quick bool
+
+	// spared has the steps of the VMs that stay because only a verdict keeps them from migrating.
+	spared map[string]*droverv1.Step
 }
 
 // Plan returns a step for every VM on the hosts, and for any VM that moves to make room. Room that the hosts' present
 // drains have reserved counts as free. A step that is under way already has the phase Running.
 func (d Drain) Plan(fleet *scheduler.Fleet) *droverv1.Plan {
+	plan := d.best(fleet)
+	if !mayOweStopsToVerdicts(fleet.State(), plan) {
+		return plan
+	}
+	return d.spare(fleet, plan)
+}
+
+// best returns the least harmful of the plans that the tactics give.
+func (d Drain) best(fleet *scheduler.Fleet) *droverv1.Plan {
 	best, others := d.planWith(fleet, tactic{})
 	d.Quick = true
 	for _, t := range others {
@@ -64,6 +76,7 @@ func (d Drain) Plan(fleet *scheduler.Fleet) *droverv1.Plan {
 func (d Drain) planWith(fleet *scheduler.Fleet, t tactic) (*droverv1.Plan, []tactic) {
 	// A blocked VM stays, which can upset a plan that was made as if it left.
 	staying := map[string]*droverv1.Step{}
+	maps.Copy(staying, d.spared)
 	evacuation := droverv1.Evacuation_EVACUATION_FULL
 	for {
 		e := &evacuator{Drain: d, assignment: assignment{state: fleet.State(), trial: fleet.Try(d.Hosts...), tactic: t, budget: thorough}}
@@ -254,6 +267,9 @@ func (e *evacuator) addEvacuee(vm *droverv1.VirtualMachine, budgets *disruption.
 	}
 }
 
+// startsAgain follows why a VM is stopped, in its step's reason.
+const startsAgain = "; it starts again when "
+
 // describe turns the assignment into steps. Where the budgets allow only some stops, the least important VMs are
 // stopped.
 func (e *evacuator) describe(budgets *disruption.Budgets) {
@@ -285,14 +301,12 @@ func (e *evacuator) describe(budgets *disruption.Budgets) {
 		why := e.whyNotLive(g)
 		if !scheduler.MayStop(e.state, g.vm) {
 			add(g, blocked, why+"; its eviction strategy is LiveMigrateOnly")
-		} else if slices.Contains(e.evacuees, g) && g.HeldByVerdict() {
-			add(g, blocked, why+"; it is not stopped for that")
 		} else if against := budgets.Stop(g.vm); against != "" {
 			add(g, blocked, why+"; the disruption budget "+against+" does not let it be stopped")
 		} else if strategy := e.strategy(g.vm); strategy == relocateStrategy || strategy == noPolicy {
-			add(g, stop, why+"; it starts again when a host has room")
+			add(g, stop, why+startsAgain+"a host has room")
 		} else {
-			add(g, stop, why+"; it starts again when "+g.vm.GetStatus().GetHost()+" is uncordoned")
+			add(g, stop, why+startsAgain+g.vm.GetStatus().GetHost()+" is uncordoned")
 		}
 	}
 }

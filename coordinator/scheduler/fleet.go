@@ -50,6 +50,8 @@ type Fleet struct {
 
 	// closed has the hosts that a trial has taken out of service. It is nil outside a trial.
 	closed map[*host]bool
+	// lenient is set by IgnoreVerdicts.
+	lenient bool
 
 	scratch struct {
 		hosts           []*host

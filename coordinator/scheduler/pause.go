@@ -11,7 +11,7 @@ const MaxPause Rule = "max-pause"
 // pauseFilter is not lasting, as it goes by the load of the guest and of the link.
 var pauseFilter = filter{
 	rule:    MaxPause,
-	applies: func(v *subject) bool { return v.migrating() && forecast.LimitsPause(v.vm) },
+	applies: func(v *subject) bool { return v.migrating() && !v.fleet.lenient && forecast.LimitsPause(v.vm) },
 	passes:  func(v *subject, h *host) bool { return v.pauseObjection(h) == "" },
 	reasons: func(v *subject, h *host) []string { return one(v.pauseObjection(h)) },
 	brief:   briefly("would pause the guest for longer than its maxPause"),

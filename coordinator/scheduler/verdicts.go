@@ -37,7 +37,9 @@ var rehearsalFilter = filter{
 	brief:   briefly("have failed a rehearsal"),
 }
 
-func (v *subject) hasVerdicts() bool { return v.migrating() && !v.fleet.verdicts.Empty() }
+func (v *subject) hasVerdicts() bool {
+	return v.migrating() && !v.fleet.lenient && !v.fleet.verdicts.Empty()
+}
 
 func (v *subject) asMove(h *host) verdict.Move {
 	if v.hardwareID == "" {
@@ -77,19 +79,18 @@ func (x *Candidate) Rehearsed() bool {
 
 // HeldByVerdict reports whether a host in service could take a running VM, but for a failed rehearsal, a closed pair or its maxPause.
 // Someone can mend or lift those, so a VM that should migrate is not stopped for them.
-func (f *Fleet) HeldByVerdict(vm *droverv1.VirtualMachine) bool { return f.subject(vm).heldByVerdict() }
-
-// HeldByVerdict is that of the fleet, as the trial stands.
-func (x *Candidate) HeldByVerdict() bool {
-	x.countNeighbours()
-	return x.v.heldByVerdict()
-}
-
-func (v *subject) heldByVerdict() bool {
+func (f *Fleet) HeldByVerdict(vm *droverv1.VirtualMachine) bool {
+	v := f.subject(vm)
 	isVerdict := func(f *filter) bool { return f == &closedPairFilter || f == &rehearsalFilter || f == &pauseFilter }
-	return (v.hasVerdicts() || pauseFilter.applies(v)) && slices.ContainsFunc(v.fleet.index.Hosts, func(h *host) bool {
+	return (v.hasVerdicts() || pauseFilter.applies(v)) && slices.ContainsFunc(f.index.Hosts, func(h *host) bool {
 		return v.firstBroken(h, isVerdict) != nil && v.firstBroken(h, func(f *filter) bool { return !isVerdict(f) }) == nil
 	})
+}
+
+// IgnoreVerdicts lifts the three rules of HeldByVerdict until undo is called.
+func (f *Fleet) IgnoreVerdicts() (undo func()) {
+	f.lenient = true
+	return func() { f.lenient = false }
 }
 
 // Rehearsable returns the hosts that would be within a running VM's Reach if no rehearsal had failed. Its own may be among

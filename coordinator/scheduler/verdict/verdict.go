@@ -91,6 +91,9 @@ func Passed(r *droverv1.Rehearsal) bool {
 // Empty reports whether the book says nothing about any move.
 func (b *Book) Empty() bool { return len(b.closed)+len(b.byKind)+len(b.failures) == 0 }
 
+// Objects reports whether the book bars any move.
+func (b *Book) Objects() bool { return len(b.closed)+len(b.failures) > 0 }
+
 // SinglesOut reports whether some verdict on moves from a host is not its twins' too, and whether one is about a single VM.
 func (b *Book) SinglesOut(source, vmUID string) (host, vm bool) {
 	return len(b.failures[source]) > 0, slices.ContainsFunc(b.failures[source], func(r *droverv1.Rehearsal) bool {
