@@ -1,6 +1,7 @@
 package domain_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -79,7 +80,7 @@ func TestATargetMakesTheSameCanaryFromTheOneThatItIsOffered(t *testing.T) {
 
 func TestADomainThatIsOnlyPreparedTouchesNothingOfTheRunningGuests(t *testing.T) {
 	var copied []string
-	xml, err := domain.ForRehearsal(furnished, rehearsal, func(path string) (string, error) {
+	xml, err := domain.ForRehearsal(furnished, rehearsal, nil, func(path string) (string, error) {
 		copied = append(copied, path)
 		return "/scratch/copy", nil
 	})
@@ -92,5 +93,19 @@ func TestADomainThatIsOnlyPreparedTouchesNothingOfTheRunningGuests(t *testing.T)
 	_, mark, _ := strings.Cut(xml, "<metadata>")
 	if _, err := domain.Recall(xml); err == nil || hypervisor.RehearsalIn(mark) != rehearsal.String() {
 		t.Errorf("its mark describes a VM, or names no rehearsal:\n%s", xml)
+	}
+}
+
+func TestARehearsalLabelsOnlyItsOwnDisks(t *testing.T) {
+	const guest = `<domain type='kvm'><memory>1</memory><vcpu>1</vcpu><os><type>hvm</type></os><devices>
+		<disk type='file'><source file='/shared/root'/><target dev='vda'/></disk>
+		<disk type='file'><source file='/local/copy'/><target dev='vdb'/></disk></devices>%s</domain>`
+	for label, want := range map[string]int{"": 0, "<seclabel type='dynamic' model='selinux' relabel='yes'/>": 1} {
+		xml, err := domain.ForRehearsal(fmt.Sprintf(guest, label), uuid.New(), []string{"/local/copy"}, nil)
+		shared, copied, _ := strings.Cut(xml, "/local/copy")
+		const kept = `<seclabel model="selinux" relabel="no">`
+		if err != nil || strings.Count(shared, kept) != want || strings.Contains(copied, kept) {
+			t.Errorf("%v in %s", err, xml)
+		}
 	}
 }

@@ -2,6 +2,7 @@ package domain
 
 import (
 	"encoding/xml"
+	"slices"
 
 	"github.com/google/uuid"
 	"libvirt.org/go/libvirtxml"
@@ -16,10 +17,10 @@ func markAsRehearsal(d *libvirtxml.Domain, rehearsal uuid.UUID) error {
 
 // ForRehearsal returns the XML of a migrating domain, changed so that preparing for it and giving it up again touches nothing that
 // the running guest owns. libvirt changes the owner of a kernel and may write to UEFI variables, so scratchCopy is called for each
-// such file, and returns the path to use in its place.
+// such file, and returns the path to use in its place. copies has the paths of the disks that belong to the rehearsal.
 //
 // The TPM is left out. Its state is named after the domain's UUID, and libvirt could delete it. The canary tries the TPM instead.
-func ForRehearsal(definition string, rehearsal uuid.UUID, scratchCopy func(path string) (string, error)) (string, error) {
+func ForRehearsal(definition string, rehearsal uuid.UUID, copies []string, scratchCopy func(path string) (string, error)) (string, error) {
 	d, err := parse(definition)
 	if err != nil {
 		return "", err
@@ -38,12 +39,29 @@ func ForRehearsal(definition string, rehearsal uuid.UUID, scratchCopy func(path 
 			source.File = fileSource(source.File.File).File
 		}
 	}
+	keepSELinuxLabels(d, copies)
 	d.Devices.TPMs = nil
 	dropCreatedFiles(d.Devices)
 	if err := markAsRehearsal(d, rehearsal); err != nil {
 		return "", err
 	}
 	return d.Marshal()
+}
+
+// keepSELinuxLabels keeps libvirt from giving the running guest's disks the label of another QEMU, which on storage that holds
+// labels would lock the guest out. libvirt refuses the element on a host without SELinux.
+func keepSELinuxLabels(d *libvirtxml.Domain, copies []string) {
+	relabels := func(l libvirtxml.DomainSecLabel) bool { return l.Model == "selinux" && l.Relabel == "yes" }
+	if !slices.ContainsFunc(d.SecLabel, relabels) {
+		return
+	}
+	for _, drive := range d.Devices.Disks {
+		if drive.Source != nil && drive.Source.File != nil && drive.Source.File.File != "" && !slices.Contains(copies, drive.Source.File.File) {
+			file := drive.Source.File
+			file.SecLabel = slices.DeleteFunc(file.SecLabel, func(l libvirtxml.DomainDeviceSecLabel) bool { return l.Model == "selinux" })
+			file.SecLabel = append(file.SecLabel, libvirtxml.DomainDeviceSecLabel{Model: "selinux", Relabel: "no"})
+		}
+	}
 }
 
 // bootFiles points at the paths of the files that are loaded into a guest. Some may be "".

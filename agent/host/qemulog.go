@@ -27,6 +27,8 @@ var (
 	qemuLine = regexp.MustCompile(`(?m)^(?:\S+Z )?qemu-[-\w]+: (.*)$`)
 	// brokenStream matches what QEMU logs when the source has hung up. That is the effect of a failure, and not its cause.
 	brokenStream = regexp.MustCompile(`Input/output error|-5\b|TLS|multifd|[Cc]hannel|[Cc]onnection|end-of-file`)
+	// inMemory matches a line that says only where loading stopped. The cause comes before it, or else after.
+	inMemory = regexp.MustCompile(`^error while loading state (section id \d+\(ram\)|for instance \w+ of device 'ram')$`)
 	// badCertificate matches what it logs when it does not accept the source.
 	badCertificate = regexp.MustCompile(`[Cc]ertificate`)
 )
@@ -66,6 +68,7 @@ func (l Logs) QEMUComplaint(name string, offset int64) Complaint {
 	for _, match := range qemuLine.FindAllSubmatch(tail, -1) {
 		switch line := string(match[1]); {
 		case strings.Contains(line, "warning: ") || strings.HasPrefix(line, "terminating on signal") || strings.HasPrefix(line, "info: "):
+		case inMemory.MatchString(line):
 		case badCertificate.MatchString(line):
 			return Complaint{TheHandshake, line}
 		case brokenStream.MatchString(line):

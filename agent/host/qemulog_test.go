@@ -35,6 +35,7 @@ func TestOnlyTheCauseOfThisMigrationsFailureIsQuoted(t *testing.T) {
 	const earlier = qemu + "an earlier failure\n"
 	for added, want := range map[string]string{
 		"": "",
+		qemu + "error while loading state section id 2(ram)\n" + qemu + "load of migration failed: Input/output error\n": "",
 		qemu + "TLS: the certificate has expired\n":                    "its QEMU said: TLS: the certificate has expired",
 		qemu + "warning: harmless\n" + qemu + "Size mismatch\n":        "its QEMU said: Size mismatch",
 		qemu + "load failed: Input/output error\n" + qemu + "effect\n": "",

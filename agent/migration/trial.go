@@ -51,7 +51,7 @@ func (t Trial) Withdraw(ctx context.Context) error {
 // connection that made it, which is closed when Prepare returns. The caller removes whatever remains of it, and calls Discard.
 //
 // It changes the owner of no file that the guest has. If a migration would have to, the error is storage.ErrNotGranted.
-func (t Trial) Prepare(ctx context.Context, call *nodev1.PrepareRequest, disguise func(xml string) (string, error)) error {
+func (t Trial) Prepare(ctx context.Context, call *nodev1.PrepareRequest, disguise Disguise) error {
 	to := &target{end: t.end}
 	defer to.close()
 	to.takeOffer(call)
@@ -61,8 +61,10 @@ func (t Trial) Prepare(ctx context.Context, call *nodev1.PrepareRequest, disguis
 	if err := to.makeCopies(ctx); err != nil {
 		return err
 	}
+	var copies []string
 	for _, disk := range to.copiedVolumes() {
 		path, err := to.store.Path(disk)
+		copies = append(copies, path)
 		if err := errors.Join(err, to.store.Grant(domain.Source{Path: path}, os.O_RDWR)); err != nil {
 			return err
 		}
@@ -71,13 +73,16 @@ func (t Trial) Prepare(ctx context.Context, call *nodev1.PrepareRequest, disguis
 	if err != nil {
 		return err
 	}
-	to.offer.XML, err = disguise(to.offer.XML)
+	to.offer.XML, err = disguise(to.offer.XML, copies)
 	if err != nil {
 		return err
 	}
 	_, err = to.startQEMU(ctx)
 	return err
 }
+
+// Disguise changes the XML of the guest that a trial prepares for. copies has the paths of the disks that were made for the trial.
+type Disguise func(xml string, copies []string) (string, error)
 
 // Discard removes the copies of the disks that Prepare has made, and the cloud-init seed unless the guest itself is here.
 func (t Trial) Discard(ctx context.Context) error {

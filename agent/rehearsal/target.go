@@ -66,8 +66,8 @@ func (t *Target) TryPrepare(ctx context.Context, request *nodev1.TryPrepareReque
 	}
 	notBegun := t.set.work(e, func() {
 		// Preparing is not cut short, because a domain that libvirt was still creating could appear after the clean-up.
-		err = e.Migrations.Trial(e.wanted, e.move).Prepare(e.running, request.GetPrepare(), func(xml string) (string, error) {
-			return domain.ForRehearsal(xml, e.id, e.Store.Scratch(e.id).Copy)
+		err = e.Migrations.Trial(e.wanted, e.move).Prepare(e.running, request.GetPrepare(), func(xml string, copies []string) (string, error) {
+			return domain.ForRehearsal(xml, e.id, copies, e.Store.Scratch(e.id).Copy)
 		})
 		e.reached(Prepared)
 	})
