@@ -2,14 +2,18 @@ package control_test
 
 import (
 	"bytes"
+	"strings"
 	"testing"
 	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/coordinator/backup"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/restore"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -31,14 +35,23 @@ func (c *cluster) closedPairs() (names []string) {
 }
 
 func TestADrainWaitsUntilItsFirstGuestHasBeenWatched(t *testing.T) {
-	for _, outcome := range []droverv1.SurvivalOutcome{migration.Survived, migration.SurvivalUnknown} {
+	for _, test := range []struct {
+		outcome droverv1.SurvivalOutcome
+		watched time.Duration
+		next    string
+	}{
+		{migration.Survived, 2 * time.Second, "y>b, z>b"},
+		{migration.SurvivalUnknown, 15 * time.Second, "y>b, z>b"}, // idle
+		{migration.SurvivalUnknown, time.Second / 2, "y>b"},       // paused
+	} {
 		c := threeToDrain(t)
 		c.doing("x>b")
 		m := c.endsUnwatched("x", true)
 		c.doing("")
 		c.drainIs("Running", "x goes first")
-		c.watched(m, outcome)
-		c.doing("y>b, z>b")
+		survival := &droverv1.Survival{Outcome: test.outcome, Watched: durationpb.New(test.watched)}
+		c.report("b", &nodev1.Report{Watches: []*nodev1.WatchResult{{Id: m.GetMetadata().GetUid(), Survival: survival}}})
+		c.doing(test.next)
 	}
 }
 
@@ -46,7 +59,84 @@ func TestADrainGoesOnIfNothingIsHeardOfTheWatch(t *testing.T) {
 	c := threeToDrain(t)
 	c.endsUnwatched("x", true)
 	c.pass(2 * time.Minute)
-	c.doing("y>b, z>b")
+	c.doing("y>b")
+}
+
+func twoHostsToDrain(t *testing.T) *cluster {
+	c := ranked(t, "8Gi", "8Gi", "8Gi")
+	c.run("x", "1Gi", "", "a")
+	c.run("x2", "1Gi", "", "a")
+	c.run("y", "1Gi", "", "b")
+	c.drain(allowStops, "a", "b")
+	return c
+}
+
+func TestDrainsShareTheirFirstGuest(t *testing.T) {
+	c := twoHostsToDrain(t)
+	c.doing("x>c")
+	c.ends("x", true)
+	c.doing("x2>c, y>c")
+
+	c = twoHostsToDrain(t)
+	c.watched(c.endsUnwatched("x", true), migration.Died)
+	c.pass(time.Second)
+	c.doing("")
+	c.is("y", "Running on b")
+}
+
+func TestADeathAbortsTheMigrationsOfOtherDrains(t *testing.T) {
+	c := twoHostsToDrain(t)
+	c.ends("x", true)
+	c.watched(c.endsUnwatched("x2", true), migration.Died)
+	m := c.endsUnwatched("y", false)
+	if got := c.state.Migration(m.GetMetadata().GetName()).GetStatus().GetMessage(); !strings.Contains(got, "another guest did not survive") {
+		t.Errorf("it ended with %q", got)
+	}
+	c.pass(time.Minute)
+	c.is("y", "Running on b")
+}
+
+func TestResetsFarApartCloseNoPair(t *testing.T) {
+	c := threeToDrain(t)
+	c.watched(c.endsUnwatched("x", true), migration.WasReset)
+	c.pass(2 * time.Hour)
+	c.drain(nil, "a")
+	c.watched(c.endsUnwatched("y", true), migration.WasReset)
+	if closed := c.closedPairs(); closed != nil {
+		t.Errorf("they have closed %v", closed)
+	}
+}
+
+func TestADrainShutsNothingDownBecauseOfAVerdict(t *testing.T) {
+	const nearDB = "affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: " +
+		"[{labelSelector: {matchLabels: {app: db}}, topologyKey: kubernetes.io/hostname}]}}"
+	for name, setUp := range map[string]func(*cluster){
+		"its own, if it may relocate": func(c *cluster) {
+			c.run("x", "1Gi", "evictionStrategy: Relocate", "a")
+			c.tries("x", "b", linkFault)
+			c.tries("x", "c", linkFault)
+		},
+		"on a move that makes room": func(c *cluster) {
+			c.run("x", "4Gi", "", "a")
+			c.run("y", "2Gi", "", "b")
+			c.tries("y", "c", linkFault)
+		},
+		"on its companion": func(c *cluster) {
+			c.ok(c.apply(db("d", "")))
+			c.sees("d", nodev1.DomainState_DOMAIN_STATE_RUNNING)
+			c.run("x", "1Gi", nearDB, "a")
+			c.tries("d", "b", linkFault)
+			c.tries("d", "c", linkFault)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := ranked(t, "8Gi", "4Gi", "3Gi")
+			setUp(c)
+			c.drain(allowStops, "a")
+			c.drainIs("Blocked", "it is not stopped for that")
+			c.is("x", "Running on a")
+		})
+	}
 }
 
 func TestAGuestThatDiesHaltsTheDrainAndClosesThePair(t *testing.T) {

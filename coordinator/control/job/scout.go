@@ -3,9 +3,13 @@ package job
 import (
 	"fmt"
 	"iter"
+	"maps"
+	"slices"
+	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -23,26 +27,61 @@ func migrationsOf(d *txn.Draft, job object.Job) iter.Seq[*droverv1.Migration] {
 	}
 }
 
-// findScout returns a migration that the rest of a job waits for, or nil. The first guest that a job sends between two stacks goes
+// findScout returns a migration that the rest of a job waits for, or nil. The first guest that any job sends between two stacks goes
 // alone and is watched, so that if the move kills it, no second guest has gone.
 func findScout(d *txn.Draft, job object.Job) *droverv1.Migration {
-	var open []*droverv1.Migration
-	proven := map[string]bool{}
-	for m := range migrationsOf(d, job) {
-		switch status := m.GetStatus(); {
-		case status.GetSurvival().GetOutcome() == migration.Watching,
-			status.GetPhase() == migration.Migrating && migration.IsWatched(d.State(), m):
-			open = append(open, m)
-		case status.GetSurvival() != nil:
-			proven[migration.PairOf(m)] = true
+	scouts := map[string]*droverv1.Migration{} // by the pairs that the job uses, and that are not known to be proven
+	for _, step := range job.GetStatus().GetSteps() {
+		source, target := d.State().Host(step.GetSource()), d.State().Host(step.GetTarget())
+		if step.GetAction() == migrate && !isOver(step) && source != nil && target != nil {
+			scouts[state.PairName(source.StackID, target.StackID)] = nil
 		}
 	}
-	for _, m := range open {
-		if !proven[migration.PairOf(m)] {
-			return m
+	for m := range migrationsOf(d, job) {
+		scouts[migration.PairOf(m)] = nil
+	}
+	learnFrom := func(job object.Job) {
+		d.Spend(scanWork * (len(job.GetStatus().GetSteps()) + 1))
+		for m := range migrationsOf(d, job) {
+			pair := migration.PairOf(m)
+			if scout, used := scouts[pair]; proves(m) {
+				delete(scouts, pair)
+			} else if used && scout == nil && awaitsWatch(d.State(), m) {
+				scouts[pair] = m
+			}
+		}
+	}
+	learnFrom(job)
+	for other := range d.State().ActiveJobs() {
+		if len(scouts) == 0 {
+			break
+		}
+		learnFrom(other)
+	}
+	for _, pair := range slices.Sorted(maps.Keys(scouts)) {
+		if scouts[pair] != nil {
+			return scouts[pair]
 		}
 	}
 	return nil
+}
+
+// scanWork is what it costs to look at one step for a scout. See txn.Turn.Spend.
+const scanWork = 5
+
+func awaitsWatch(s *state.State, m *droverv1.Migration) bool {
+	status := m.GetStatus()
+	return status.GetSurvival().GetOutcome() == migration.Watching || status.GetPhase() == migration.Migrating && migration.IsWatched(s, m)
+}
+
+// quietWatch is how long a guest must have run without a mishap, if it gave no sign of life, for others to follow it.
+const quietWatch = 10 * time.Second
+
+// proves reports whether other guests may follow a migration's. One that stayed paused, or whose watch was lost, has shown nothing.
+func proves(m *droverv1.Migration) bool {
+	survival := m.GetStatus().GetSurvival()
+	return survival.GetOutcome() == migration.Survived ||
+		survival.GetOutcome() == migration.SurvivalUnknown && survival.GetWatched().AsDuration() >= quietWatch
 }
 
 // findCasualty says which guest of a job died or was reset just after its migration, or returns "".

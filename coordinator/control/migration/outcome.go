@@ -179,6 +179,8 @@ func endStayed(d *txn.Draft, m *droverv1.Migration) {
 		return
 	case AbortDeadline:
 		status.Message = txn.Join("it did not finish by its deadline", status.GetMessage())
+	case abortCasualty:
+		status.Message = txn.Join("another guest did not survive a migration between the same stacks", status.GetMessage())
 	case abortNotReady:
 		status.Message = txn.Join("one of its hosts stopped being ready", status.GetMessage())
 	default:

@@ -2,21 +2,29 @@ package migration
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+const (
+	abortCasualty = droverv1.AbortReason_ABORT_REASON_CASUALTY
+	resetMemory   = time.Hour
+)
+
 // closePairIfFatal acts on the outcome of a watch. One reset may be the guest's own reboot. A second in a row, of another guest
-// between the same stacks, is taken for a crash.
+// between the same stacks and within resetMemory, is taken for a crash.
 func closePairIfFatal(d *txn.Draft, m *droverv1.Migration) {
 	switch survival := m.GetStatus().GetSurvival(); survival.GetOutcome() {
 	case Died:
 		closePair(d, m, survival.GetMessage())
 	case WasReset:
 		last := lastWatched(d.State(), PairOf(m))
-		if last.GetStatus().GetSurvival().GetOutcome() == WasReset && last.GetStatus().GetVmUid() != m.GetStatus().GetVmUid() {
+		recent := d.Now().Sub(last.GetStatus().GetVerdictTime().AsTime()) < resetMemory
+		if recent && last.GetStatus().GetSurvival().GetOutcome() == WasReset && last.GetStatus().GetVmUid() != m.GetStatus().GetVmUid() {
 			closePair(d, m, "it was reset, as "+last.GetSpec().GetVm()+" was after the migration before it")
 		}
 	default:
@@ -35,7 +43,8 @@ func lastWatched(s *state.State, pair string) (last *droverv1.Migration) {
 	return last
 }
 
-// closePair bars migrations between the stacks of one whose guest did not survive. what says what became of the guest.
+// closePair bars migrations between the stacks of one whose guest did not survive, and aborts those under way. what says what
+// became of the guest.
 func closePair(d *txn.Draft, m *droverv1.Migration, what string) {
 	status := m.GetStatus()
 	name := PairOf(m)
@@ -48,6 +57,11 @@ func closePair(d *txn.Draft, m *droverv1.Migration, what string) {
 			m.GetSpec().GetVm(), status.GetSource(), status.GetTarget(), what)),
 	}}
 	d.Create(pair)
+	for other := range d.State().ActiveMigrations() {
+		if its := other.GetStatus(); PairOf(other) == name && !its.GetCold() && its.GetVerdict() == 0 && its.GetAbort() == 0 {
+			vmctl.AbortMigration(txn.Edit(d, other), abortCasualty)
+		}
+	}
 	d.Warn(pair, "PairClosed", "no guest migrates from the stack of %s to that of %s until drover reopen %s, as %s",
 		status.GetSource(), status.GetTarget(), name, pair.GetSpec().GetMessage())
 }

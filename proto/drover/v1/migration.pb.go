@@ -208,7 +208,7 @@ const (
 	AbortReason_ABORT_REASON_DEADLINE AbortReason = 2
 	// One of its hosts stopped being ready.
 	AbortReason_ABORT_REASON_HOST_NOT_READY AbortReason = 3
-	// Only for a job: one of its guests died or was reset just after its migration.
+	// A job's guest, or one that moved between the same stacks, did not survive its migration.
 	AbortReason_ABORT_REASON_CASUALTY AbortReason = 4
 )
 
