@@ -63,6 +63,9 @@ func ApplyKnowing(t *txn.Turn, request *droverv1.ApplyRequest, found vmctl.Volum
 			if request.GetCreateOnly() && d.State().Get(object.KindOf(given), given.GetMetadata().GetName()) != nil {
 				return apierror.New(apierror.InUse, "%s exists already; choose another name, or change it with drover apply", object.Describe(given))
 			}
+			if config, ok := given.(*droverv1.ClusterConfig); ok {
+				given = keepUnseen(config, d.State().Config().GetSpec(), version.Level(request.GetLevel()))
+			}
 			results[i].Warnings, err = applyObject(d, given, found)
 			if err != nil {
 				return err
@@ -126,6 +129,9 @@ func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes) (warning
 		return hostctl.Apply(d, given), nil
 	case *droverv1.ClusterConfig:
 		if err := txn.CheckLevel(d.State(), version.Platform, "override hazards"); err != nil && len(given.GetSpec().GetHazards()) > 0 {
+			return nil, err
+		}
+		if err := txn.CheckLevel(d.State(), version.Operations, "rehearse new hosts"); err != nil && given.GetSpec().GetRehearseNewHosts() {
 			return nil, err
 		}
 		if err := migration.CheckSettings(d.State(), given.GetSpec().GetMigration()); err != nil {

@@ -40,6 +40,7 @@ var structured = map[string][]string{
 	"migrate":          {"web --dry-run", "web"},
 	"mobility":         {""},
 	"rebalance":        {"--dry-run", ""},
+	"rehearse":         {"--dry-run", ""},
 	"resilience":       {""},
 	"snapshot inspect": {"$DIR/snapshot", "$DIR/snapshot --objects"},
 	"status":           {""},

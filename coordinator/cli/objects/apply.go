@@ -17,6 +17,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -233,7 +234,7 @@ func split(documents []manifest.Document) (batches [][]manifest.Document) {
 }
 
 func (a *app) applyBatch(ctx context.Context, batch []manifest.Document, dryRun bool) ([]*droverv1.Applied, error) {
-	request := &droverv1.ApplyRequest{DryRun: dryRun}
+	request := &droverv1.ApplyRequest{DryRun: dryRun, Level: uint32(version.CurrentLevel())}
 	for _, document := range batch {
 		request.Objects = append(request.Objects, object.Wrap(document.Object))
 	}
