@@ -101,7 +101,7 @@ func TestARehearsalLabelsOnlyItsOwnDisks(t *testing.T) {
 		<disk type='file'><source file='/shared/root'/><target dev='vda'/></disk>
 		<disk type='file'><source file='/local/copy'/><target dev='vdb'/></disk></devices>%s</domain>`
 	for label, want := range map[string]int{"": 0, "<seclabel type='dynamic' model='selinux' relabel='yes'/>": 1} {
-		xml, err := domain.ForRehearsal(fmt.Sprintf(guest, label), uuid.New(), []string{"/local/copy"}, nil)
+		xml, err := domain.ForRehearsal(fmt.Sprintf(guest, label), uuid.UUID{1}, []string{"/local/copy"}, nil)
 		shared, copied, _ := strings.Cut(xml, "/local/copy")
 		const kept = `<seclabel model="selinux" relabel="no">`
 		if err != nil || strings.Count(shared, kept) != want || strings.Contains(copied, kept) {
