@@ -5,7 +5,7 @@
 # make test       run those and the real-lab tests, which need root or sudo
 # make test-all   run make test and then every slow target below, which takes hours
 # make test-debian  boot and migrate a full Debian cloud image, which takes minutes
-# make test-faults  every fault in every phase of a migration, on real hosts, which takes longer
+# make test-faults  every fault in every phase of a migration or a rehearsal, on real hosts, which takes longer
 # make test-package  follow docs/install.md in fresh Debian containers, then upgrade under a guest
 # make test-machines  test the packages on whole machines of Debian 12 and 13, which takes over an hour
 # make sim        play 10,000 seeds of the simulation, or SEEDS=n
