@@ -257,13 +257,16 @@ func (s *source) perform(outgoing hypervisor.Outgoing, to hypervisor.Destination
 			return nil, context.Cause(s.wanted)
 		case <-time.After(4 * pollInterval):
 		}
-		sample, err := outgoing.Sample(s.wanted)
+		// A QEMU may hang when its target dies, and libvirt then answers nothing about it.
+		ctx, cancel := context.WithTimeout(s.wanted, stallTime)
+		sample, err := outgoing.Sample(ctx)
 		if now := sample.Memory.Sent + sample.Disk.Sent; err == nil && now > sent {
 			sent, progressAt = now, time.Now()
 		}
 		if sample.Pass > 1 {
-			_ = outgoing.AllowDowntime(s.wanted, canaryDowntime) // it fails if the job has just ended
+			_ = outgoing.AllowDowntime(ctx, canaryDowntime) // it fails if the job has just ended
 		}
+		cancel()
 	}
 	return nil, fmt.Errorf("nothing has flowed to %s for %s, as when a firewall drops the packets or the path's MTU is too small",
 		to.URI, stallTime)

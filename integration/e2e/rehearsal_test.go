@@ -140,7 +140,8 @@ func (c cluster) findsFault(planted plantedFault) {
 func (c cluster) showFaultIsReal(planted plantedFault) {
 	rehearsals := c.drover("get rehearsals -o name")
 	c.drover("delete %s", rehearsals)
-	tried := c.try("migrate web --to b --stall-timeout 5s --completion-timeout 20s")
+	// A QEMU 7.2 that sends over several connections can hang when its target refuses the guest.
+	tried := c.try("migrate web --to b --parallel 1 --stall-timeout 5s --completion-timeout 20s")
 	c.Logf("the migration: %s", tried.stderr)
 	if tried.status != 1 || !strings.Contains(tried.stderr, "stays on a") {
 		c.Error("the migration was not tried, or did not fail")
@@ -148,4 +149,23 @@ func (c cluster) showFaultIsReal(planted plantedFault) {
 	if planted.fault == "Stacks" && (!strings.Contains(tried.stderr, planted.cause) || strings.Contains(tried.stderr, "TLS channel")) {
 		c.Error("the migration's failure does not give the target's own cause")
 	}
+}
+
+func TestRehearsalsEndThoughTheCanaryHangs(t *testing.T) {
+	if !*allFaults {
+		t.Skip("make test-faults runs it")
+	}
+	c := up(t, lab.Options{Coordinators: 1, Hosts: []lab.Host{{Name: "a"}, {Name: "b"}}})
+	c.place(c.guestWith("web", ""), "a")
+	web := c.awaitGuest("web")
+	rehearsed := c.begin(nil, "drover", "migrate", "web", "--to", "b", "--rehearse", "--bandwidth", "1Mi")
+	var canary string
+	c.eventually("the canary is being sent", func() bool {
+		canary = strings.TrimSpace(c.on("a", "sh", "-c", "virsh list --name | grep canary || true"))
+		return canary != "" && strings.Contains(c.virsh("a", "domjobinfo", canary), "Memory processed")
+	})
+	c.signalQEMU("a", canary, "STOP")
+	c.failed(rehearsed(), 1, "nothing has flowed")
+	c.rehearsesCleanly("web", "a", "b", "")
+	c.livesOn(web, "a")
 }
