@@ -57,6 +57,7 @@ func TestTheMainJob(t *testing.T) {
 	})
 
 	c.part("bad input changes nothing", func(c cluster) {
+		c.eventually("the earlier moves have been watched", func() bool { return !strings.Contains(c.drover("get migrations"), "Watching") })
 		before := c.drover("status -o json")
 		c.failed(c.try("migrate wbe"), 1, `VM "wbe" not found`, "did you mean web?")
 		c.failed(c.try("migrate web --to nowhere"), 1, `host "nowhere" not found`)
