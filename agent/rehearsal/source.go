@@ -191,7 +191,11 @@ func (s *source) sendCanary() (*droverv1.CanaryFigures, error) {
 	if err != nil {
 		return nil, blame(droverv1.Fault_FAULT_HOSTS, cannotSend, err)
 	}
-	defer outgoing.Close()
+	defer func() {
+		// libvirt 9.0 can crash if a domain is destroyed while it still sends it for a connection that has closed.
+		_ = hypervisor.EnsureGone(s.running, s.Hypervisor, c.uuid) // the clean-up tries again
+		outgoing.Close()
+	}()
 	stream, err := s.peer.ReceiveCanary(s.wanted)
 	if err != nil {
 		return nil, s.callError(err)
@@ -246,28 +250,44 @@ func (s *source) round(
 	return answer, nil
 }
 
-// perform sends the canary's memory. If it gives up, the clean-up ends the job by destroying the canary.
+// perform sends the canary's memory. If it gives up, the job goes on until the canary is destroyed.
 func (s *source) perform(outgoing hypervisor.Outgoing, to hypervisor.Destination) (cookie []byte, err error) {
-	performed, progressAt := outgoing.Perform(to), time.Now()
-	for sent := uint64(0); time.Since(progressAt) < stallTime; {
+	progress := make(chan struct{}, 1)
+	go s.follow(outgoing, outgoing.Perform(to), progress)
+	for {
 		select {
-		case <-performed:
-			return outgoing.Result()
+		case _, going := <-progress:
+			if !going {
+				return outgoing.Result()
+			}
 		case <-s.wanted.Done():
 			return nil, context.Cause(s.wanted)
+		case <-time.After(stallTime):
+			return nil, fmt.Errorf("nothing has flowed to %s for %s, as when a firewall drops the packets or the path's MTU is too small",
+				to.URI, stallTime)
+		}
+	}
+}
+
+// follow signals progress whenever more has been sent, and closes it once the job is over. It has a goroutine of its own because a
+// QEMU may hang when its target dies, and libvirt then answers nothing about it.
+func (s *source) follow(outgoing hypervisor.Outgoing, performed <-chan struct{}, progress chan<- struct{}) {
+	for sent := uint64(0); ; {
+		select {
+		case <-performed:
+			close(progress)
+			return
+		case <-s.wanted.Done():
+			return
 		case <-time.After(4 * pollInterval):
 		}
-		// A QEMU may hang when its target dies, and libvirt then answers nothing about it.
-		ctx, cancel := context.WithTimeout(s.wanted, stallTime)
-		sample, err := outgoing.Sample(ctx)
-		if now := sample.Memory.Sent + sample.Disk.Sent; err == nil && now > sent {
-			sent, progressAt = now, time.Now()
+		sample, err := outgoing.Sample(s.running)
+		if now := sample.Memory.Sent + sample.Disk.Sent; err == nil && now > sent && len(progress) == 0 {
+			sent = now
+			progress <- struct{}{}
 		}
 		if sample.Pass > 1 {
-			_ = outgoing.AllowDowntime(ctx, canaryDowntime) // it fails if the job has just ended
+			_ = outgoing.AllowDowntime(s.running, canaryDowntime) // it fails if the job has just ended
 		}
-		cancel()
 	}
-	return nil, fmt.Errorf("nothing has flowed to %s for %s, as when a firewall drops the packets or the path's MTU is too small",
-		to.URI, stallTime)
 }
