@@ -35,7 +35,7 @@ func TestABusyGuestOnASlowLink(t *testing.T) {
 
 	// This is field case P4.
 	c.part("by default the migration is given up", func(c cluster) {
-		c.contains(c.drover("migrate web --dry-run --bandwidth 30Mi"), "it does not converge")
+		c.contains(c.drover("migrate web --dry-run --bandwidth 10Mi"), "it does not converge")
 		c.failed(c.try("migrate web"), 1, "stays on b", "as fast as the link carries it", "500ms is allowed")
 		c.livesOn(web.boot, "b")
 	})
