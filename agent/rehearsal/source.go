@@ -192,7 +192,7 @@ func (s *source) sendCanary() (*droverv1.CanaryFigures, error) {
 		return nil, blame(droverv1.Fault_FAULT_HOSTS, cannotSend, err)
 	}
 	defer func() {
-		// libvirt 9.0 can crash if a domain is destroyed while it still sends it for a connection that has closed.
+		// This ends the job, and any call inside libvirt that waits for a QEMU that hangs.
 		_ = hypervisor.EnsureGone(s.running, s.Hypervisor, c.uuid) // the clean-up tries again
 		outgoing.Close()
 	}()
@@ -223,12 +223,14 @@ func (s *source) sendCanary() (*droverv1.CanaryFigures, error) {
 	if err != nil {
 		return nil, err
 	}
-	sample, errSample := outgoing.Sample(s.wanted)
-	paused, errPause := outgoing.Downtime(s.wanted)
+	ctx, cancel := context.WithTimeout(s.wanted, stallTime) // the verdict no longer depends on this end's QEMU
+	defer cancel()
+	sample, errSample := outgoing.Sample(ctx)
+	paused, errPause := outgoing.Downtime(ctx)
 	if errSample == nil && errPause == nil {
 		figures.SentBytes, figures.Downtime = sample.Memory.Sent+sample.Disk.Sent, inMilliseconds(paused+arrived.GetFinishing().AsDuration())
 	}
-	_ = outgoing.Confirm(s.wanted, nil) // this only spares libvirt's log a warning, as the clean-up removes the canary anyway
+	_ = outgoing.Confirm(ctx, nil) // this only spares libvirt's log a warning, as the clean-up removes the canary anyway
 	return figures, nil
 }
 

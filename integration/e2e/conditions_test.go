@@ -233,11 +233,7 @@ func TestHungGuests(t *testing.T) {
 		c.signalQEMU("a", "web", "STOP")
 		c.drover("stop web")
 		c.eventually("the guest is gone", func() bool {
-			// libvirtd 9.0 sometimes crashes when a migrating domain is destroyed. On a real host, systemd restarts it.
-			if _, err := c.lab.PID(c.ctx(), lab.Libvirtd("a")); err != nil {
-				c.Log("libvirtd has died")
-				c.revive(lab.Libvirtd("a"))
-			}
+			c.reviveCrashedLibvirtd("a")
 			if c.vm("web").GetStatus().GetPhase() != droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPED {
 				return false
 			}
@@ -247,4 +243,15 @@ func TestHungGuests(t *testing.T) {
 		c.failed(migration(), 1)
 		c.shows("web", "", "b")
 	})
+}
+
+// reviveCrashedLibvirtd does what systemd would, and reports whether it had to. libvirtd 9.0 sometimes crashes when a migrating domain
+// is destroyed.
+func (c cluster) reviveCrashedLibvirtd(host string) bool {
+	_, err := c.lab.PID(c.ctx(), lab.Libvirtd(host))
+	if err != nil {
+		c.Log("libvirtd has died")
+		c.revive(lab.Libvirtd(host))
+	}
+	return err != nil
 }
