@@ -56,7 +56,7 @@ func TestRehearsalsRefuseNoSoundMove(t *testing.T) {
 		c.define("a", desktop)
 		c.virsh("a", "start", "desktop")
 		c.drover("adopt a desktop")
-		c.rehearsesCleanly("desktop", "a", "b", "")
+		c.rehearsesCleanly("desktop", "")
 		c.contains(c.drover("get rehearsals -o yaml"), "sentBytes: 5") // some 50 MB, so its program has run
 		c.drover("migrate desktop")
 	})
@@ -64,7 +64,7 @@ func TestRehearsalsRefuseNoSoundMove(t *testing.T) {
 	c.place(c.firmwareOnlyWith("plain", "cpu: {mode: host-passthrough}"), "a")
 	c.part("no disk, and each setting", func(c cluster) {
 		for _, flags := range []string{"--parallel 1", "--parallel 4 --allow-throttling", "--allow-post-copy", "--bandwidth 2Mi"} {
-			c.rehearsesCleanly("plain", "a", "b", flags)
+			c.rehearsesCleanly("plain", flags)
 		}
 	})
 

@@ -82,11 +82,11 @@ func (c cluster) leftByRehearsals() (left []string) {
 	return left
 }
 
-// rehearsesCleanly checks that a rehearsal passes, and leaves no trace.
-func (c cluster) rehearsesCleanly(name, from, to, flags string) {
+// rehearsesCleanly checks that a rehearsal from a to b passes, and leaves no trace.
+func (c cluster) rehearsesCleanly(name, flags string) {
 	c.Helper()
-	c.contains(c.drover("migrate %s --to %s --rehearse %s", name, to, flags), "can migrate from "+from+" to "+to)
-	c.runsOn(name, from)
+	c.contains(c.drover("migrate %s --to b --rehearse %s", name, flags), "can migrate from a to b")
+	c.runsOn(name, "a")
 	if left := c.leftByRehearsals(); len(left) > 0 {
 		c.Fatalf("the rehearsal has left %v", left)
 	}
@@ -136,7 +136,7 @@ func (c cluster) findsFault(planted plantedFault) {
 	if planted.fault != "Stacks" && strings.Count(explained, "rule: rehearsal") != 1 {
 		c.Errorf("a fault of b is blamed on its twin too:\n%s", explained)
 	}
-	c.rehearsesCleanly("web", "a", "b", "")
+	c.rehearsesCleanly("web", "")
 }
 
 // lostLibvirtd reports whether a rehearsal has no verdict because destroying its canary crashed libvirtd on a.
@@ -183,6 +183,6 @@ func TestRehearsalsEndThoughTheCanaryHangs(t *testing.T) {
 	if said := rehearsed(); !c.lostLibvirtd(said) && said.status != 0 {
 		c.failed(said, 1, "nothing has flowed")
 	}
-	c.rehearsesCleanly("web", "a", "b", "")
+	c.rehearsesCleanly("web", "")
 	c.livesOn(web, "a")
 }
