@@ -39,7 +39,8 @@ func (c cluster) cover(host, path string, content []byte) (undo func()) {
 
 func (c cluster) setMTU(host, mtu string) {
 	c.Helper()
-	c.on(host, "ip", "link", "set", "eth0", "mtu", mtu)
+	// A bridge takes the least MTU of its ports. Lowering that of the uplink would cut off the agent's open connection.
+	c.on(host, "ip", "link", "add", "narrow", "mtu", mtu, "master", supervisor.Bridge, "type", "veth")
 }
 
 func (c cluster) bridgeMTU(host string) string {
