@@ -5,6 +5,8 @@ import (
 	"io"
 
 	virt "github.com/digitalocean/go-libvirt"
+
+	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
 // Create implements hypervisor.Hypervisor.
@@ -60,6 +62,9 @@ func (l *Libvirt) Shutdown(ctx context.Context, uuid string) error {
 
 // Destroy implements hypervisor.Hypervisor.
 func (l *Libvirt) Destroy(ctx context.Context, uuid string) error {
+	if l.departure(uuid) != nil {
+		return hypervisor.ErrNoDomain
+	}
 	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error { return c.DomainDestroy(domain) })
 }
 

@@ -53,7 +53,9 @@ type Libvirt struct {
 	boots, slots *semaphore.Weighted
 	// lastRuns maps each domain's UUID to its lastRun.
 	lastRuns sync.Map
-	prober   probe.Prober
+	// departing has the domains that libvirt is removing after a migration. See departure.
+	departing sync.Map
+	prober    probe.Prober
 
 	mu     sync.Mutex
 	models modelCache
@@ -174,6 +176,9 @@ func (l *Libvirt) tell(ctx context.Context, calls func(*connection) error) error
 // askDomain is ask for calls about one domain.
 func askDomain[T any](ctx context.Context, l *Libvirt, id string, calls func(*connection, virt.Domain) (T, error)) (T, error) {
 	var none T
+	if err := l.awaitDeparture(ctx, id); err != nil {
+		return none, err
+	}
 	release, err := acquireSlot(ctx, l.slots, callSlotTime)
 	if err != nil {
 		return none, err

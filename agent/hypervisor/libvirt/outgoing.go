@@ -66,14 +66,15 @@ func translateMode(mode hypervisor.Mode) (flags virt.DomainMigrateFlags, params 
 
 type outgoing struct {
 	*connection
-	domain virt.Domain
-	flags  virt.DomainMigrateFlags
-	params []virt.TypedParam
-	// onSent is called once all of the guest has been sent.
-	onSent func(virt.Domain)
+	libvirt *Libvirt
+	domain  virt.Domain
+	flags   virt.DomainMigrateFlags
+	params  []virt.TypedParam
 	// cookie and err are the results of Perform.
 	cookie []byte
 	err    error
+	// departing is set if Confirm has returned before libvirt answered it.
+	departing bool
 }
 
 // Send implements hypervisor.Hypervisor.
@@ -82,7 +83,7 @@ func (l *Libvirt) Send(ctx context.Context, id string, options hypervisor.SendOp
 	if err != nil {
 		return nil, hypervisor.Offer{}, err
 	}
-	o := &outgoing{connection: c, onSent: l.noteSent}
+	o := &outgoing{connection: c, libvirt: l}
 	o.flags, o.params = translateMode(options.Mode)
 	// Change protection holds one job on the domain from Begin to Confirm.
 	o.flags |= virt.MigrateChangeProtection
@@ -127,7 +128,7 @@ func (o *outgoing) Perform(to hypervisor.Destination) <-chan struct{} {
 		defer close(performed)
 		o.cookie, o.err = o.DomainMigratePerform3Params(o.domain, nil, o.params, to.Cookie, o.flags)
 		if o.err == nil {
-			o.onSent(o.domain)
+			o.libvirt.noteSent(o.domain)
 		}
 	}()
 	return performed
@@ -167,10 +168,6 @@ func (o *outgoing) Downtime(ctx context.Context) (time.Duration, error) {
 		return 0, errors.New("libvirt has no statistics of the migration")
 	}
 	return time.Duration(stat(stats, virt.DomainJobDowntime)) * time.Millisecond, nil
-}
-
-func (o *outgoing) Confirm(ctx context.Context, cookie []byte) error {
-	return o.do(ctx, func() error { return o.DomainMigrateConfirm3Params(o.domain, o.params, cookie, uint32(o.flags), 0) })
 }
 
 func (o *outgoing) Cancel(ctx context.Context) error {
