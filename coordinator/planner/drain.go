@@ -38,11 +38,14 @@ type Drain struct {
 
 	// spared has the steps of the VMs that stay because only a verdict keeps them from migrating.
 	spared map[string]*droverv1.Step
+	// causes says why the VM does not migrate, for each step that shuts one down.
+	causes map[*droverv1.Step]string
 }
 
 // Plan returns a step for every VM on the hosts, and for any VM that moves to make room. Room that the hosts' present
 // drains have reserved counts as free. A step that is under way already has the phase Running.
 func (d Drain) Plan(fleet *scheduler.Fleet) *droverv1.Plan {
+	d.causes = map[*droverv1.Step]string{}
 	plan := d.best(fleet)
 	if !mayOweStopsToVerdicts(fleet.State(), plan) {
 		return plan
@@ -267,9 +270,6 @@ func (e *evacuator) addEvacuee(vm *droverv1.VirtualMachine, budgets *disruption.
 	}
 }
 
-// startsAgain follows why a VM is stopped, in its step's reason.
-const startsAgain = "; it starts again when "
-
 // describe turns the assignment into steps. Where the budgets allow only some stops, the least important VMs are
 // stopped.
 func (e *evacuator) describe(budgets *disruption.Budgets) {
@@ -278,6 +278,10 @@ func (e *evacuator) describe(budgets *disruption.Budgets) {
 			Vm: g.Name(), Action: action, Source: g.vm.GetStatus().GetHost(), Target: e.trial.Name(g.Target()), Reason: reason,
 			Warning: g.Warning(), Rehearsed: g.Rehearsed(),
 		})
+	}
+	shutDown := func(g *evacuee, action droverv1.Action, cause, sequel string) {
+		add(g, action, cause+sequel)
+		e.causes[e.steps[len(e.steps)-1]] = cause
 	}
 	for _, s := range e.shifts {
 		e.steps = append(e.steps, &droverv1.Step{
@@ -288,7 +292,7 @@ func (e *evacuator) describe(budgets *disruption.Budgets) {
 	}
 	for _, g := range e.arrivals() {
 		if g.cold {
-			add(g, relocate, e.whyNotLive(g))
+			shutDown(g, relocate, e.whyNotLive(g), "")
 		} else {
 			add(g, migrate, g.whyThere())
 		}
@@ -304,9 +308,9 @@ func (e *evacuator) describe(budgets *disruption.Budgets) {
 		} else if against := budgets.Stop(g.vm); against != "" {
 			add(g, blocked, why+"; the disruption budget "+against+" does not let it be stopped")
 		} else if strategy := e.strategy(g.vm); strategy == relocateStrategy || strategy == noPolicy {
-			add(g, stop, why+startsAgain+"a host has room")
+			shutDown(g, stop, why, "; it starts again when a host has room")
 		} else {
-			add(g, stop, why+startsAgain+g.vm.GetStatus().GetHost()+" is uncordoned")
+			shutDown(g, stop, why, "; it starts again when "+g.vm.GetStatus().GetHost()+" is uncordoned")
 		}
 	}
 }

@@ -2,7 +2,6 @@ package planner
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
@@ -36,7 +35,7 @@ func (d Drain) spare(fleet *scheduler.Fleet, plan *droverv1.Plan) *droverv1.Plan
 		for _, step := range plan.GetSteps() {
 			if shutsDown(step) && wouldMigrate[step.GetVm()] {
 				d.spared[step.GetVm()] = &droverv1.Step{
-					Vm: step.GetVm(), Action: blocked, Source: step.GetSource(), Reason: whySpared(fleet, step),
+					Vm: step.GetVm(), Action: blocked, Source: step.GetSource(), Reason: d.whySpared(fleet, step),
 				}
 			}
 		}
@@ -47,8 +46,8 @@ func (d Drain) spare(fleet *scheduler.Fleet, plan *droverv1.Plan) *droverv1.Plan
 	}
 }
 
-func whySpared(fleet *scheduler.Fleet, step *droverv1.Step) string {
-	why, _, _ := strings.Cut(step.GetReason(), startsAgain)
+func (d Drain) whySpared(fleet *scheduler.Fleet, step *droverv1.Step) string {
+	why := d.causes[step]
 	if !fleet.HeldByVerdict(fleet.State().VM(step.GetVm())) {
 		why += "; it could if a failed rehearsal, a closed pair or a maxPause did not bar another VM's move"
 	}
