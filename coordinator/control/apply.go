@@ -64,7 +64,7 @@ func ApplyKnowing(t *txn.Turn, request *droverv1.ApplyRequest, found vmctl.Volum
 				return apierror.New(apierror.InUse, "%s exists already; choose another name, or change it with drover apply", object.Describe(given))
 			}
 			if config, ok := given.(*droverv1.ClusterConfig); ok {
-				given = keepUnseen(config, d.State().Config().GetSpec(), version.Level(request.GetLevel()))
+				given = state.KeepLater(config, d.State().Config(), version.Level(request.GetLevel()))
 			}
 			results[i].Warnings, err = applyObject(d, given, found)
 			if err != nil {

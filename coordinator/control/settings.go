@@ -1,7 +1,6 @@
 package control
 
 import (
-	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -12,7 +11,6 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
-	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -31,22 +29,6 @@ func applySetting(d *txn.Draft, given object.Typed) {
 	}
 	txn.CopyMeta(typed, given)
 	message.Set(fields.ByName("spec"), proto.Clone(given).ProtoReflect().Mutable(fields.ByName("spec")))
-}
-
-// keepUnseen returns a config with what is stored in the fields that a client of some level cannot know, where it leaves them out.
-func keepUnseen(given *droverv1.ClusterConfig, stored *droverv1.ClusterConfigSpec, client version.Level) *droverv1.ClusterConfig {
-	spec := new(droverv1.ClusterConfigSpec)
-	if client < version.Platform && len(given.GetSpec().GetHazards()) == 0 {
-		spec.Hazards = maps.Clone(stored.GetHazards())
-	}
-	if client < version.Operations {
-		spec.RehearseNewHosts = stored.GetRehearseNewHosts()
-		if compression := stored.GetMigration().GetCompression(); compression != 0 {
-			spec.Migration = &droverv1.MigrationSettings{Compression: compression}
-		}
-	}
-	proto.Merge(spec, given.GetSpec())
-	return &droverv1.ClusterConfig{Metadata: given.GetMetadata(), Spec: spec}
 }
 
 func applyConfig(d *txn.Draft, given *droverv1.ClusterConfig) (warnings []string) {

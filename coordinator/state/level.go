@@ -116,3 +116,30 @@ func strip(message protoreflect.Message, level version.Level) {
 		}
 	}
 }
+
+// KeepLater returns a message that a client of some level has sent, with what is stored in the later fields that it leaves out.
+func KeepLater[M proto.Message](given, stored M, client version.Level) M {
+	given = proto.CloneOf(given)
+	keepLater(given.ProtoReflect(), proto.Clone(stored).ProtoReflect(), client)
+	return given
+}
+
+func keepLater(given, stored protoreflect.Message, client version.Level) (kept bool) {
+	for field, value := range stored.Range {
+		switch {
+		case levelOf(field) > client && !given.Has(field):
+			given.Set(field, value)
+			kept = true
+		case field.Message() == nil || field.Cardinality() == protoreflect.Repeated:
+		case given.Has(field):
+			kept = keepLater(given.Mutable(field).Message(), value.Message(), client) || kept
+		default:
+			// An absent message can mean something else than an empty one, so it is made only to hold a later field.
+			if inner := given.NewField(field); keepLater(inner.Message(), value.Message(), client) {
+				given.Set(field, inner)
+				kept = true
+			}
+		}
+	}
+	return kept
+}
