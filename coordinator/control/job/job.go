@@ -84,7 +84,7 @@ func refresh(d *txn.Draft, job object.Job, justPlanned bool) {
 		abortJob(job, migration.AbortDeadline)
 	}
 	if casualty := findCasualty(d, job); status.GetAbort() == 0 && casualty != "" {
-		status.Abort, status.Message = droverv1.AbortReason_ABORT_REASON_CASUALTY, txn.Clip(casualty)
+		status.Abort, status.Message = migration.AbortCasualty, txn.Clip(casualty)
 	}
 	migrationFailed := false
 	for _, step := range status.GetSteps() {

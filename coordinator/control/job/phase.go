@@ -36,7 +36,7 @@ func updatePhase(d *txn.Draft, job object.Job) {
 		if status.GetAbort() == 0 {
 			status.Message = describeObstacles(stuck)
 		}
-		if scout := findScout(d, job); scout != nil && status.GetAbort() == 0 && len(inPhase(steps, waiting)) > 0 {
+		if scout := findScout(d, job); scout != nil && status.GetAbort() == 0 {
 			status.Message = txn.Join(status.GetMessage(), scout.GetSpec().GetVm()+" goes first, to see that a guest survives such a move")
 		}
 	case len(stuck) > 0 && !slices.ContainsFunc(stuck, func(step *droverv1.Step) bool { return !mayPassSoon(d, step) }):

@@ -30,19 +30,23 @@ func migrationsOf(d *txn.Draft, job object.Job) iter.Seq[*droverv1.Migration] {
 // findScout returns a migration that the rest of a job waits for, or nil. The first guest that any job sends between two stacks goes
 // alone and is watched, so that if the move kills it, no second guest has gone.
 func findScout(d *txn.Draft, job object.Job) *droverv1.Migration {
+	steps := job.GetStatus().GetSteps()
+	if !slices.ContainsFunc(steps, func(step *droverv1.Step) bool { return step.GetPhase() == waiting }) {
+		return nil
+	}
 	scouts := map[string]*droverv1.Migration{} // by the pairs that the job uses, and that are not known to be proven
-	for _, step := range job.GetStatus().GetSteps() {
+	for _, step := range steps {
 		source, target := d.State().Host(step.GetSource()), d.State().Host(step.GetTarget())
 		if step.GetAction() == migrate && !isOver(step) && source != nil && target != nil {
 			scouts[state.PairName(source.StackID, target.StackID)] = nil
 		}
 	}
-	for m := range migrationsOf(d, job) {
+	own := slices.Collect(migrationsOf(d, job))
+	for _, m := range own {
 		scouts[migration.PairOf(m)] = nil
 	}
-	learnFrom := func(job object.Job) {
-		d.Spend(scanWork * (len(job.GetStatus().GetSteps()) + 1))
-		for m := range migrationsOf(d, job) {
+	learnFrom := func(migrations iter.Seq[*droverv1.Migration]) {
+		for m := range migrations {
 			pair := migration.PairOf(m)
 			if scout, used := scouts[pair]; proves(m) {
 				delete(scouts, pair)
@@ -51,12 +55,15 @@ func findScout(d *txn.Draft, job object.Job) *droverv1.Migration {
 			}
 		}
 	}
-	learnFrom(job)
+	learnFrom(slices.Values(own))
 	for other := range d.State().ActiveJobs() {
 		if len(scouts) == 0 {
 			break
 		}
-		learnFrom(other)
+		if other.GetMetadata().GetUid() != job.GetMetadata().GetUid() {
+			d.Spend(scanWork * (len(other.GetStatus().GetSteps()) + 1))
+			learnFrom(migrationsOf(d, other))
+		}
 	}
 	for _, pair := range slices.Sorted(maps.Keys(scouts)) {
 		if scouts[pair] != nil {

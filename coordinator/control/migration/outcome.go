@@ -27,6 +27,7 @@ const (
 	Moved     = droverv1.Verdict_VERDICT_MOVED
 
 	AbortCancelled = droverv1.AbortReason_ABORT_REASON_CANCELLED
+	AbortCasualty  = droverv1.AbortReason_ABORT_REASON_CASUALTY
 	AbortDeadline  = droverv1.AbortReason_ABORT_REASON_DEADLINE
 	abortNotReady  = droverv1.AbortReason_ABORT_REASON_HOST_NOT_READY
 )
@@ -179,7 +180,7 @@ func endStayed(d *txn.Draft, m *droverv1.Migration) {
 		return
 	case AbortDeadline:
 		status.Message = txn.Join("it did not finish by its deadline", status.GetMessage())
-	case abortCasualty:
+	case AbortCasualty:
 		status.Message = txn.Join("another guest did not survive a migration between the same stacks", status.GetMessage())
 	case abortNotReady:
 		status.Message = txn.Join("one of its hosts stopped being ready", status.GetMessage())

@@ -10,10 +10,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const (
-	abortCasualty = droverv1.AbortReason_ABORT_REASON_CASUALTY
-	resetMemory   = time.Hour
-)
+const resetMemory = time.Hour
 
 // closePairIfFatal acts on the outcome of a watch. One reset may be the guest's own reboot. A second in a row, of another guest
 // between the same stacks and within resetMemory, is taken for a crash.
@@ -58,8 +55,8 @@ func closePair(d *txn.Draft, m *droverv1.Migration, what string) {
 	}}
 	d.Create(pair)
 	for other := range d.State().ActiveMigrations() {
-		if its := other.GetStatus(); PairOf(other) == name && !its.GetCold() && its.GetVerdict() == 0 && its.GetAbort() == 0 {
-			vmctl.AbortMigration(txn.Edit(d, other), abortCasualty)
+		if PairOf(other) == name && !other.GetStatus().GetCold() {
+			vmctl.AbortMigration(txn.Edit(d, other), AbortCasualty)
 		}
 	}
 	d.Warn(pair, "PairClosed", "no guest migrates from the stack of %s to that of %s until drover reopen %s, as %s",
