@@ -45,12 +45,18 @@ func (m machines) testRehearsal() {
 	b := m.guestOn(m.portable("rehearsed"), bookworm)
 	for _, target := range []string{trixie, bookworm} {
 		owners := m.sh(lab.NFS, "stat -c '%%n %%u:%%g %%a' %s/*", lab.MachinePoolDir)
+		profiles := func(host string) string {
+			return m.sh(host, "find /etc/apparmor.d/libvirt -type f ! -name '*%s*' | sort", m.vm("rehearsed").GetMetadata().GetUid())
+		}
+		before := map[string]string{bookworm: profiles(bookworm), trixie: profiles(trixie)}
 		m.contains(m.succeeded(m.patiently("migrate rehearsed --to %s --rehearse -o yaml", target)), "phase: Passed", "sentBytes: 5")
 		m.same("the files of the pool", m.sh(lab.NFS, "stat -c '%%n %%u:%%g %%a' %s/*", lab.MachinePoolDir), owners)
 		for _, host := range m.lab.Hosts() {
-			m.same("what is left on "+host, m.sh(host, "virsh list --all --name | grep canary; "+
-				"find /var/lib/drover* /var/log/libvirt /etc/apparmor.d/libvirt -name '*canary*' -o -name 'rehearsal-*'"), "")
+			m.same("what is left on "+host, m.sh(host, "virsh list --all --name | sed -n /canary/p; "+
+				"find /var/lib/drover* /var/lib/libvirt /var/log/libvirt -name '*canary*' -o -name 'rehearsal-*'"), "")
+			m.same("the AppArmor profiles on "+host, profiles(host), before[host])
 		}
+		m.contains(m.succeeded(m.patiently("migrate rehearsed --dry-run -o yaml")), "usedBytes:", "within: 0.") // QEMU's own look takes 1s
 		m.write(b, "rehearsed towards "+target)
 		m.migrate(b, target)
 		watched := "get migrations --field-selector spec.vm=rehearsed,status.target=" + target
