@@ -84,6 +84,24 @@ func TestDrainsShareTheirFirstGuest(t *testing.T) {
 	c.is("y", "Running on b")
 }
 
+func TestADrainWaitsForTheWatchOfOneThatHasEnded(t *testing.T) {
+	for outcome, next := range map[droverv1.SurvivalOutcome]string{migration.Survived: "y>c, y2>c", migration.Died: ""} {
+		c := ranked(t, "8Gi", "8Gi", "8Gi")
+		c.run("x", "1Gi", "", "a")
+		c.run("y", "1Gi", "", "b")
+		c.run("y2", "1Gi", "", "b")
+		c.drain(allowStops, "a", "b")
+		c.pass(time.Second)
+		m := c.endsUnwatched("x", true)
+		c.drainIs("Succeeded", "1 VM moved")
+		c.pass(time.Second)
+		c.doing("")
+		c.watched(m, outcome)
+		c.pass(time.Second)
+		c.doing(next)
+	}
+}
+
 func TestADeathAbortsTheMigrationsOfOtherDrains(t *testing.T) {
 	c := twoHostsToDrain(t)
 	c.ends("x", true)

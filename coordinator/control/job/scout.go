@@ -45,24 +45,15 @@ func findScout(d *txn.Draft, job object.Job) *droverv1.Migration {
 	for _, m := range own {
 		scouts[migration.PairOf(m)] = nil
 	}
-	learnFrom := func(migrations iter.Seq[*droverv1.Migration]) {
-		for m := range migrations {
-			pair := migration.PairOf(m)
-			if scout, used := scouts[pair]; proves(m) {
-				delete(scouts, pair)
-			} else if used && scout == nil && awaitsWatch(d.State(), m) {
-				scouts[pair] = m
-			}
+	for m := range evidence(d, job, own) {
+		pair := migration.PairOf(m)
+		if scout, used := scouts[pair]; proves(m) {
+			delete(scouts, pair)
+		} else if used && scout == nil && awaitsWatch(d.State(), m) {
+			scouts[pair] = m
 		}
-	}
-	learnFrom(slices.Values(own))
-	for other := range d.State().ActiveJobs() {
 		if len(scouts) == 0 {
 			break
-		}
-		if other.GetMetadata().GetUid() != job.GetMetadata().GetUid() {
-			d.Spend(scanWork * (len(other.GetStatus().GetSteps()) + 1))
-			learnFrom(migrationsOf(d, other))
 		}
 	}
 	for _, pair := range slices.Sorted(maps.Keys(scouts)) {
@@ -73,7 +64,41 @@ func findScout(d *txn.Draft, job object.Job) *droverv1.Migration {
 	return nil
 }
 
-// scanWork is what it costs to look at one step for a scout. See txn.Turn.Spend.
+// evidence yields the migrations that may tell a job whether guests survive: its own, those of the other jobs, and any whose watch has
+// overlapped with it. A job ends before the watch of its last guest does, so the jobs alone would not have them all.
+func evidence(d *txn.Draft, job object.Job, own []*droverv1.Migration) iter.Seq[*droverv1.Migration] {
+	return func(yield func(*droverv1.Migration) bool) {
+		sources := []iter.Seq[*droverv1.Migration]{slices.Values(own), d.State().Watches(), watchedDuring(d, job)}
+		for other := range d.State().ActiveJobs() {
+			sources = append(sources, migrationsOf(d, other))
+		}
+		for _, migrations := range sources {
+			for m := range migrations {
+				d.Spend(scanWork)
+				if !yield(m) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// watchedDuring yields the migrations that are over, and whose watch has ended since a job began.
+func watchedDuring(d *txn.Draft, job object.Job) iter.Seq[*droverv1.Migration] {
+	began := job.GetMetadata().GetCreationTimestamp().AsTime()
+	return func(yield func(*droverv1.Migration) bool) {
+		past, count := d.State().History()
+		d.Spend(count)
+		for m := range past {
+			status := m.GetStatus()
+			if status.GetArrivalTime().AsTime().Add(status.GetSurvival().GetWatched().AsDuration()).After(began) && !yield(m) {
+				return
+			}
+		}
+	}
+}
+
+// scanWork is what it costs to look at one migration for a scout. See txn.Turn.Spend.
 const scanWork = 5
 
 func awaitsWatch(s *state.State, m *droverv1.Migration) bool {
