@@ -251,10 +251,11 @@ func TestZstdIsNotChosenForAnOlderAgentOrAfterItHasFailed(t *testing.T) {
 	w.hosts["b"].AgentVersion = ""
 	failure := w.moved("a", "b", 110)
 	failure.Phase, failure.Settings.Compression = droverv1.MigrationPhase_MIGRATION_PHASE_FAILED, forecast.Zstd
+	failure.Progress, failure.Message = nil, "its pool is full"
 	givenUp := w.tuned("{}")
-	failure.Progress = nil
+	failure.Message = "Parameter 'multifd-compression' does not accept value 'zstd'"
 	if failed := w.tuned("{}"); older != "2 NONE" || givenUp != "2 ZSTD" || failed != "2 NONE" {
-		t.Errorf("got %s for an older agent, %s after a move that was given up, and %s after one that sent nothing", older, givenUp, failed)
+		t.Errorf("got %s for an older agent, %s after another failure, and %s after one of zstd", older, givenUp, failed)
 	}
 }
 

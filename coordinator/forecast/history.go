@@ -3,6 +3,7 @@ package forecast
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -23,7 +24,7 @@ type History struct {
 	moves, canaries samples
 	// lastOf has each VM's last move, by its UID.
 	lastOf map[string]*sample
-	// zstdFailed has the hosts whose last compressed migration failed before it sent anything, as with a QEMU built without zstd.
+	// zstdFailed has the hosts whose last compressed migration failed of zstd, as with a QEMU built without it.
 	zstdFailed map[string]bool
 
 	costs   map[string]costs
@@ -69,7 +70,7 @@ func Learn(s *state.State) *History {
 	for m := range past {
 		status := m.GetStatus()
 		if status.GetSettings().GetCompression() == Zstd && status.GetAbort() == droverv1.AbortReason_ABORT_REASON_UNSPECIFIED {
-			failed := !succeeded(m) && status.GetProgress().GetSentBytes() == 0
+			failed := !succeeded(m) && strings.Contains(status.GetMessage(), "zstd")
 			h.zstdFailed[status.GetSource()], h.zstdFailed[status.GetTarget()] = failed, failed
 		}
 		// The figures of a post-copy end at the switch, and a stopped VM's disks go through the agents and not through QEMU.

@@ -2,6 +2,7 @@ package forecast
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -19,7 +20,7 @@ const (
 // Readings has what has just been measured of some guests, by the UID of the VM.
 type Readings map[string]*droverv1.Reading
 
-// TimePlan sets how long a plan's migrations would take in all.
+// TimePlan sets how long a plan's migrations would take in all, and warns of each that would be given up.
 func (h *History) TimePlan(s *state.State, plan *droverv1.Plan, job Job, readings Readings) {
 	var moves []Move
 	for _, step := range plan.GetSteps() {
@@ -33,6 +34,9 @@ func (h *History) TimePlan(s *state.State, plan *droverv1.Plan, job Job, reading
 		m := NewMove(s, vm, step.GetSource(), step.GetTarget(), copied)
 		m.Settings, m.Reading = Settings(s, vm, nil), readings[vm.GetMetadata().GetUid()]
 		h.Tune(m)
+		if !h.outlookOf(m).play().finishes() {
+			step.Warning = strings.TrimPrefix(step.GetWarning()+"; the migration is forecast to be given up; see drover migrate --dry-run", "; ")
+		}
 		moves = append(moves, m)
 	}
 	if moves != nil {

@@ -32,7 +32,7 @@ func (a *app) migrateCommand() *cobra.Command {
 	flags.StringVar(&request.Target, "to", "", "the target `host` (default: the best one)")
 	settings := tuningFlags(command)
 	flags.BoolVar(&request.DryRun, "dry-run", false,
-		"say where it would go and how long that would take, or why it cannot, and change nothing")
+		"say where it would go and how long that would take, or why it cannot, and move nothing")
 	flags.BoolVar(&rehearse, "rehearse", false,
 		"have the target prepare for the guest, move a canary with its hardware, and leave the guest as it is")
 	flags.BoolVar(&wait, "wait", true, "wait for the outcome")
