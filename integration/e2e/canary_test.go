@@ -72,6 +72,12 @@ func TestRehearsalsRefuseNoSoundMove(t *testing.T) {
 		c.contains(c.drover("rehearse"), "2 of 2")
 		c.contains(c.drover("rehearse --again"), "plain", "desktop", "Passed")
 		c.contains(c.drover("mobility"), "1 of 1")
+		c.contains(c.drover("rehearse b"), "Passed")
+		c.kill(lab.Agent("b"))
+		c.drover("wait host b --for NotReady --timeout %s", patience)
+		c.failed(c.try("rehearse b"), 1, "left out")
+		c.revive(lab.Agent("b"))
+		c.awaitTarget("plain", "b")
 	})
 
 	for step, host := range map[rehearsal.Step]string{

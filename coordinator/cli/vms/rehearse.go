@@ -112,7 +112,10 @@ func (a *app) rehearseCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.reportCanaries(o, result, *wait && !request.GetDryRun())
+		if err := a.reportCanaries(o, result); err != nil || !*wait || request.GetDryRun() {
+			return err
+		}
+		return judgeCanaries(result, request.GetHosts())
 	})
 	return command
 }
@@ -139,7 +142,6 @@ func (a *app) runCanaries(
 	ctx context.Context, p *env.Planning, plan *droverv1.RehearseFleetResponse,
 ) (*droverv1.RehearseFleetResponse, error) {
 	var ended []*droverv1.Rehearsal
-	gaps := plan.GetGaps()
 	for round := 1; len(plan.GetRehearsals()) > 0 && round <= fleetRounds; round++ {
 		a.Notef("Waiting for %s.", spelling.Count(len(plan.GetRehearsals()), "rehearsal"))
 		for _, queued := range plan.GetRehearsals() {
@@ -155,38 +157,44 @@ func (a *app) runCanaries(
 			return nil, err
 		}
 	}
-	plan.Rehearsals, plan.Gaps = ended, gaps
+	plan.Rehearsals = ended
 	plan.Failed = slices.DeleteFunc(plan.GetFailed(), func(standing *droverv1.Rehearsal) bool {
 		return slices.ContainsFunc(ended, func(r *droverv1.Rehearsal) bool { return r.GetMetadata().GetUid() == standing.GetMetadata().GetUid() })
 	})
 	return plan, nil
 }
 
-// reportCanaries prints a plan or its outcome. An outcome is an error unless every kind of move has passed, and no canary has failed.
-func (a *app) reportCanaries(o *env.Output, result *droverv1.RehearseFleetResponse, isOutcome bool) error {
-	for _, gap := range result.GetGaps() {
-		a.Notef("warning: %s", gap)
-	}
-	all := slices.Concat(result.GetRehearsals(), result.GetFailed())
-	if o.Structured() {
-		if err := a.WriteMessage(o, result); err != nil {
-			return err
-		}
-	} else if err := a.writeCanaries(all, result); err != nil {
-		return err
-	}
+// judgeCanaries returns an error unless every kind of move has passed, no canary has failed, and each named host has had one.
+func judgeCanaries(outcome *droverv1.RehearseFleetResponse, named []string) error {
+	all := slices.Concat(outcome.GetRehearsals(), outcome.GetFailed())
 	failed := slices.ContainsFunc(all, func(r *droverv1.Rehearsal) bool { return state.HasVerdict(r) && !verdict.Passed(r) })
-	if isOutcome && (failed || result.GetPassed() < result.GetKinds()) {
+	if failed || outcome.GetPassed() < outcome.GetKinds() || outcome.GetKinds() == 0 && len(outcome.GetGaps()) > 0 {
 		return env.ErrAnswerIsNo
+	}
+	for _, host := range named {
+		passedThere := func(r *droverv1.Rehearsal) bool {
+			return verdict.Passed(r) && (r.GetSpec().GetTarget() == host || r.GetSpec().GetSource() == host)
+		}
+		if !slices.ContainsFunc(all, passedThere) {
+			return fmt.Errorf("no canary has moved to or from %s; it must be ready, and a running VM must be able to migrate there", host)
+		}
 	}
 	return nil
 }
 
-func (a *app) writeCanaries(rehearsals []*droverv1.Rehearsal, result *droverv1.RehearseFleetResponse) error {
+// reportCanaries prints a plan or its outcome.
+func (a *app) reportCanaries(o *env.Output, result *droverv1.RehearseFleetResponse) error {
+	for _, gap := range result.GetGaps() {
+		a.Notef("warning: %s", gap)
+	}
+	if o.Structured() {
+		return a.WriteMessage(o, result)
+	}
 	if result.GetKinds() == 0 {
-		a.Printf("No running VM could migrate anywhere, so there is nothing to rehearse.")
+		a.Printf("No running VM could migrate between the hosts that can rehearse, so there is nothing to try.")
 		return nil
 	}
+	rehearsals := slices.Concat(result.GetRehearsals(), result.GetFailed())
 	if len(rehearsals) > 0 {
 		t := env.NewTable("SOURCE", "TARGET", "HARDWARE OF", "RESULT", "CAUSE")
 		for _, r := range rehearsals {
