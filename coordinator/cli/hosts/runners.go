@@ -78,6 +78,10 @@ func (r *localRunner) maintain(ctx context.Context, request *droverv1.MaintainRe
 	if err != nil {
 		return nil, err
 	}
+	if request.GetSpec().GetResume() {
+		r.env.Notef("warning: until all coordinators are upgraded, the hosts that an earlier run has upgraded are not checked again; " +
+			"see drover mobility --upgrade-like")
+	}
 	r.run = rolling.Start(selection, &droverv1.ObjectMeta{Name: "local"}, time.Now())
 	return &droverv1.MaintainResponse{Maintenance: r.run}, nil
 }
