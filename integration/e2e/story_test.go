@@ -57,7 +57,7 @@ func TestTheMainJob(t *testing.T) {
 	})
 
 	c.part("bad input changes nothing", func(c cluster) {
-		c.eventually("the earlier moves have been watched", func() bool { return !strings.Contains(c.drover("get migrations"), "Watching") })
+		c.awaitWatches()
 		before := c.drover("status -o json")
 		c.failed(c.try("migrate wbe"), 1, `VM "wbe" not found`, "did you mean web?")
 		c.failed(c.try("migrate web --to nowhere"), 1, `host "nowhere" not found`)
@@ -129,6 +129,7 @@ func TestTheMainJob(t *testing.T) {
 			return len(snapshots) >= len(c.lab.Coordinators())
 		})
 		c.drover("cordon mid")
+		c.awaitWatches()
 		before := c.drover("get all -o yaml") + c.drover("get migrations -o yaml")
 		for _, name := range c.lab.Coordinators() {
 			c.kill(lab.Coordinator(name))

@@ -35,6 +35,12 @@ func (c cluster) survivalOf(migrated string) string {
 	return spelling.Of(seen.GetOutcome()) + ": " + seen.GetMessage()
 }
 
+// awaitWatches waits for the results of all watches, which are the last writes that migrations cause.
+func (c cluster) awaitWatches() {
+	c.Helper()
+	c.eventually("the earlier moves have been watched", func() bool { return !strings.Contains(c.drover("get migrations"), "Watching") })
+}
+
 // virshNumber returns the number that follows a label in the output of virsh, or 0.
 func (c cluster) virshNumber(host, label string, args ...string) int {
 	c.Helper()
@@ -48,7 +54,7 @@ func (c cluster) virshNumber(host, label string, args ...string) int {
 }
 
 func TestAGuestBeforeDuringAndAfterItsMove(t *testing.T) {
-	c := up(t, pair())
+	c := upAlone(t, pair()) // a guest that is to panic has 1.5 s for that
 	vm, err := c.lab.Guest("web", lab.WithLocalDisk())
 	c.check(err)
 	c.place(vm, "a")
