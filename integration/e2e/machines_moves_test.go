@@ -56,7 +56,9 @@ func (m machines) testRehearsal() {
 				"find /var/lib/drover* /var/lib/libvirt /var/log/libvirt -name '*canary*' -o -name 'rehearsal-*'"), "")
 			m.same("the AppArmor profiles on "+host, profiles(host), before[host])
 		}
-		m.contains(m.succeeded(m.patiently("migrate rehearsed --dry-run -o yaml")), "usedBytes:", "within: 0.") // QEMU's own look takes 1s
+		if forecast := m.succeeded(m.patiently("migrate rehearsed --dry-run -o yaml")); strings.Count(forecast, "within:") < 2 {
+			m.Errorf("the agent has not read the guest's pages itself, as QEMU gives only one figure:\n%s", forecast)
+		}
 		m.write(b, "rehearsed towards "+target)
 		m.migrate(b, target)
 		watched := "get migrations --field-selector spec.vm=rehearsed,status.target=" + target
