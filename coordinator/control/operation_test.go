@@ -166,6 +166,24 @@ func TestAPauseStaysDroversOwnUntilTheGuestRuns(t *testing.T) {
 	}
 }
 
+func TestAPauseOfAPausedGuestStaysWhoseItWas(t *testing.T) {
+	for _, byDrover := range []bool{true, false} {
+		c := withWeb(t)
+		if byDrover {
+			c.ok(c.ask(pauseAction, "first"))
+			c.reportsResult("first", outcomeSuccess, vmctl.Paused)
+		} else {
+			c.finds("web", isPaused)
+		}
+		c.ok(c.ask(pauseAction, "again"))
+		asked := c.state.VM("web").GetStatus().GetPauseOrdered()
+		c.reportsResult("again", outcomeSuccess, vmctl.Paused)
+		if answered := c.state.VM("web").GetStatus().GetPauseOrdered(); asked != byDrover || answered != byDrover {
+			t.Errorf("paused by Drover: %t; taken for its own when asked: %t, and when answered: %t", byDrover, asked, answered)
+		}
+	}
+}
+
 func TestAPauseAfterAResumeIsSomeoneElses(t *testing.T) {
 	resume := &droverv1.OperationAction{Kind: &droverv1.OperationAction_Resume{Resume: new(droverv1.ResumeAction)}}
 	for _, byDrover := range []bool{true, false} {

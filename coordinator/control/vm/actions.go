@@ -60,11 +60,17 @@ func clearReboot(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	SetCondition(d, vm, rebooting, "")
 }
 
-func orderPause(_ *txn.Draft, vm *droverv1.VirtualMachine) { vm.Status.PauseOrdered = true }
+// orderPause leaves a pause that someone else has made as theirs.
+func orderPause(_ *txn.Draft, vm *droverv1.VirtualMachine) {
+	vm.Status.PauseOrdered = !pausedByOthers(vm)
+}
 
 // pauseAnswered claims a pause as Drover's only if that is certain. A stop ends Drover's own pause, and must not end a backup's.
 func pauseAnswered(_ *txn.Draft, vm *droverv1.VirtualMachine, result *droverv1.OperationResult) {
-	vm.Status.PauseOrdered = result.GetOutcome() == outcomeSucceeded
+	operation := vm.GetStatus().GetOperation()
+	asked := operation.GetDeadline().AsTime().Add(-operation.GetTimeout().AsDuration())
+	wasTheirs := pausedByOthers(vm) && !object.Condition(vm, Paused).GetSince().AsTime().After(asked)
+	vm.Status.PauseOrdered = result.GetOutcome() == outcomeSucceeded && !wasTheirs
 }
 
 // resumeAnswered gives up the claim to a pause if the guest may have been resumed.
