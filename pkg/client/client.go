@@ -69,6 +69,8 @@ type Client struct {
 	Maintenance droverv1.MaintenanceServiceClient
 	Planning    droverv1.PlanningServiceClient
 	Images      droverv1.ImageServiceClient
+	Volumes     droverv1.VolumeServiceClient
+	Backups     droverv1.BackupServiceClient
 	Cluster     droverv1.ClusterServiceClient
 	Members     droverv1.MemberServiceClient
 	Snapshots   droverv1.SnapshotServiceClient
@@ -124,6 +126,8 @@ func dial(config Config, secure *tls.Config) (*Client, error) {
 	c.Maintenance = droverv1.NewMaintenanceServiceClient(conn)
 	c.Planning = droverv1.NewPlanningServiceClient(conn)
 	c.Images = droverv1.NewImageServiceClient(conn)
+	c.Volumes = droverv1.NewVolumeServiceClient(conn)
+	c.Backups = droverv1.NewBackupServiceClient(conn)
 	c.Cluster = droverv1.NewClusterServiceClient(conn)
 	c.Members = droverv1.NewMemberServiceClient(conn)
 	c.Snapshots = droverv1.NewSnapshotServiceClient(conn)

@@ -133,3 +133,16 @@ func BackingFormat(start []byte) string {
 	}
 	return ""
 }
+
+// RefersOnlyTo reports whether a file is qcow2 and refers to one backing file of that format, or to none if base is "".
+func RefersOnlyTo(start []byte, base string) bool {
+	if BackingFile(start) != base || base != "" && BackingFormat(start) != "qcow2" || len(start) < qcow2Header {
+		return false
+	}
+	alone := bytes.Clone(start[:qcow2Header])
+	if base != "" {
+		binary.BigEndian.PutUint64(alone[backingFileAt:], 0)
+	}
+	format, _, err := Inspect(alone)
+	return err == nil && format == QCOW2
+}

@@ -64,7 +64,7 @@ func unnamedDrives(spec *droverv1.VirtualMachineSpec) (names []*droverv1.DriveNa
 	for _, cdrom := range spec.GetCdroms() {
 		disc := cdrom.GetImage()
 		if disc == "" {
-			disc = cdrom.GetPool() + "/" + cdrom.GetVolume()
+			disc = cdrom.GetPool() + "/" + cdrom.GetVolume() // which is "/" for an empty drive
 		}
 		names = append(names, &droverv1.DriveName{Drive: &droverv1.DriveName_Cdrom{Cdrom: disc}})
 	}

@@ -116,6 +116,8 @@ func Noun(kind droverv1.Kind) string {
 		return "rebalance"
 	case droverv1.Kind_KIND_REHEARSAL:
 		return "rehearsal"
+	case droverv1.Kind_KIND_BACKUP:
+		return "backup"
 	case droverv1.Kind_KIND_CLOSED_PAIR:
 		return "closed pair"
 	default:

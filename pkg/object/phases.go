@@ -28,10 +28,13 @@ func RunningSpec(vm *droverv1.VirtualMachine) *droverv1.VirtualMachineSpec {
 	return vm.GetSpec()
 }
 
-// Over reports whether an object is a job or a migration that says nothing of the cluster today.
+// Over reports whether an object is a job, a backup or a migration that says nothing of the cluster today.
 func Over(typed Typed) bool {
 	if job, ok := typed.(Job); ok {
 		return JobEnded(job)
+	}
+	if backup, ok := typed.(*droverv1.Backup); ok {
+		return backup.GetStatus().GetPhase() != droverv1.BackupPhase_BACKUP_PHASE_RUNNING
 	}
 	if run, ok := typed.(*droverv1.Maintenance); ok {
 		return run == nil || run.GetStatus().GetEndTime() != nil

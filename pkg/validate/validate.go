@@ -113,6 +113,8 @@ func Object(typed object.Typed) Violations {
 			Tolerations("spec.tolerations", o.GetSpec().GetTolerations()))
 	case *droverv1.DisruptionBudget:
 		vs.budget(o.GetSpec())
+	case *droverv1.BackupPolicy:
+		vs.backupPolicy(o.GetSpec())
 	}
 	return vs
 }

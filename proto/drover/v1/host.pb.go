@@ -23,6 +23,63 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// PoolType is what a pool's volumes are.
+type PoolType int32
+
+const (
+	// The agent has not said.
+	PoolType_POOL_TYPE_UNSPECIFIED PoolType = 0
+	// Files in a directory.
+	PoolType_POOL_TYPE_DIRECTORY PoolType = 1
+	// Images in a pool of Ceph.
+	PoolType_POOL_TYPE_RBD PoolType = 2
+	// Block devices that exist already, named by their WWNs.
+	PoolType_POOL_TYPE_LUNS PoolType = 3
+)
+
+// Enum value maps for PoolType.
+var (
+	PoolType_name = map[int32]string{
+		0: "POOL_TYPE_UNSPECIFIED",
+		1: "POOL_TYPE_DIRECTORY",
+		2: "POOL_TYPE_RBD",
+		3: "POOL_TYPE_LUNS",
+	}
+	PoolType_value = map[string]int32{
+		"POOL_TYPE_UNSPECIFIED": 0,
+		"POOL_TYPE_DIRECTORY":   1,
+		"POOL_TYPE_RBD":         2,
+		"POOL_TYPE_LUNS":        3,
+	}
+)
+
+func (x PoolType) Enum() *PoolType {
+	p := new(PoolType)
+	*p = x
+	return p
+}
+
+func (x PoolType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PoolType) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_host_proto_enumTypes[0].Descriptor()
+}
+
+func (PoolType) Type() protoreflect.EnumType {
+	return &file_drover_v1_host_proto_enumTypes[0]
+}
+
+func (x PoolType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PoolType.Descriptor instead.
+func (PoolType) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{0}
+}
+
 // StrayState is what a stray domain is doing.
 type StrayState int32
 
@@ -64,11 +121,11 @@ func (x StrayState) String() string {
 }
 
 func (StrayState) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_host_proto_enumTypes[0].Descriptor()
+	return file_drover_v1_host_proto_enumTypes[1].Descriptor()
 }
 
 func (StrayState) Type() protoreflect.EnumType {
-	return &file_drover_v1_host_proto_enumTypes[0]
+	return &file_drover_v1_host_proto_enumTypes[1]
 }
 
 func (x StrayState) Number() protoreflect.EnumNumber {
@@ -77,7 +134,7 @@ func (x StrayState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StrayState.Descriptor instead.
 func (StrayState) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{0}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{1}
 }
 
 // PoolFault is a kind of PoolProblem.
@@ -121,11 +178,11 @@ func (x PoolFault) String() string {
 }
 
 func (PoolFault) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_host_proto_enumTypes[1].Descriptor()
+	return file_drover_v1_host_proto_enumTypes[2].Descriptor()
 }
 
 func (PoolFault) Type() protoreflect.EnumType {
-	return &file_drover_v1_host_proto_enumTypes[1]
+	return &file_drover_v1_host_proto_enumTypes[2]
 }
 
 func (x PoolFault) Number() protoreflect.EnumNumber {
@@ -134,7 +191,7 @@ func (x PoolFault) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PoolFault.Descriptor instead.
 func (PoolFault) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{1}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{2}
 }
 
 // HostPhase says whether a host can be given work.
@@ -174,11 +231,11 @@ func (x HostPhase) String() string {
 }
 
 func (HostPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_host_proto_enumTypes[2].Descriptor()
+	return file_drover_v1_host_proto_enumTypes[3].Descriptor()
 }
 
 func (HostPhase) Type() protoreflect.EnumType {
-	return &file_drover_v1_host_proto_enumTypes[2]
+	return &file_drover_v1_host_proto_enumTypes[3]
 }
 
 func (x HostPhase) Number() protoreflect.EnumNumber {
@@ -187,7 +244,7 @@ func (x HostPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HostPhase.Descriptor instead.
 func (HostPhase) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{2}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{3}
 }
 
 // Accelerator is what executes a guest's instructions. A running guest cannot change it.
@@ -227,11 +284,11 @@ func (x Accelerator) String() string {
 }
 
 func (Accelerator) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_host_proto_enumTypes[3].Descriptor()
+	return file_drover_v1_host_proto_enumTypes[4].Descriptor()
 }
 
 func (Accelerator) Type() protoreflect.EnumType {
-	return &file_drover_v1_host_proto_enumTypes[3]
+	return &file_drover_v1_host_proto_enumTypes[4]
 }
 
 func (x Accelerator) Number() protoreflect.EnumNumber {
@@ -240,7 +297,7 @@ func (x Accelerator) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Accelerator.Descriptor instead.
 func (Accelerator) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_host_proto_rawDescGZIP(), []int{3}
+	return file_drover_v1_host_proto_rawDescGZIP(), []int{4}
 }
 
 // Host is a machine that runs guests. It appears when its agent first connects, or earlier if it is applied.
@@ -811,7 +868,13 @@ type Pool struct {
 	// do not count against it, because their migrations have reserved the space.
 	Free string `protobuf:"bytes,4,opt,name=free,proto3" json:"free,omitempty"`
 	// In a VM's status: the size of its disks in the pool.
-	Size          string `protobuf:"bytes,5,opt,name=size,proto3" json:"size,omitempty"`
+	Size string `protobuf:"bytes,5,opt,name=size,proto3" json:"size,omitempty"`
+	// For a pool of a host: what its volumes are.
+	Type PoolType `protobuf:"varint,6,opt,name=type,proto3,enum=drover.v1.PoolType" json:"type,omitempty"`
+	// For a directory of a host: the size of its file system.
+	Capacity string `protobuf:"bytes,7,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	// For a pool of LUNs: the WWNs of those that the host sees, in order.
+	Luns          []string `protobuf:"bytes,8,rep,name=luns,proto3" json:"luns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -879,6 +942,27 @@ func (x *Pool) GetSize() string {
 		return x.Size
 	}
 	return ""
+}
+
+func (x *Pool) GetType() PoolType {
+	if x != nil {
+		return x.Type
+	}
+	return PoolType_POOL_TYPE_UNSPECIFIED
+}
+
+func (x *Pool) GetCapacity() string {
+	if x != nil {
+		return x.Capacity
+	}
+	return ""
+}
+
+func (x *Pool) GetLuns() []string {
+	if x != nil {
+		return x.Luns
+	}
+	return nil
 }
 
 // StrayDomain is a domain with Drover's mark on a host that was not given it.
@@ -1742,13 +1826,16 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12$\n" +
 	"\x04from\x18\x02 \x01(\v2\x10.drover.v1.StackR\x04from\x12#\n" +
 	"\rlost_features\x18\x03 \x03(\tR\flostFeatures\x12'\n" +
-	"\x0fgained_features\x18\x04 \x03(\tR\x0egainedFeatures\"h\n" +
+	"\x0fgained_features\x18\x04 \x03(\tR\x0egainedFeatures\"\xd3\x01\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
 	"\x05local\x18\x03 \x01(\bR\x05local\x12\x12\n" +
 	"\x04free\x18\x04 \x01(\tR\x04free\x12\x12\n" +
-	"\x04size\x18\x05 \x01(\tR\x04size\"~\n" +
+	"\x04size\x18\x05 \x01(\tR\x04size\x12-\n" +
+	"\x04type\x18\x06 \x01(\x0e2\x13.drover.v1.PoolTypeB\x04\xe8\x84\x1c\x03R\x04type\x12 \n" +
+	"\bcapacity\x18\a \x01(\tB\x04\xe8\x84\x1c\x03R\bcapacity\x12\x18\n" +
+	"\x04luns\x18\b \x03(\tB\x04\xe8\x84\x1c\x03R\x04luns\"~\n" +
 	"\vStrayDomain\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12+\n" +
@@ -1803,7 +1890,12 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\x04host\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04host\x12\x1a\n" +
 	"\x04pool\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04pool\"$\n" +
 	"\x12AcceptPoolResponse\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id*\x9e\x01\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id*\x87\x01\n" +
+	"\bPoolType\x12\x19\n" +
+	"\x15POOL_TYPE_UNSPECIFIED\x10\x00\x12&\n" +
+	"\x13POOL_TYPE_DIRECTORY\x10\x01\x1a\r\xe2\x84\x1c\tdirectory\x12\x1a\n" +
+	"\rPOOL_TYPE_RBD\x10\x02\x1a\a\xe2\x84\x1c\x03rbd\x12\x1c\n" +
+	"\x0ePOOL_TYPE_LUNS\x10\x03\x1a\b\xe2\x84\x1c\x04luns*\x9e\x01\n" +
 	"\n" +
 	"StrayState\x12\x1b\n" +
 	"\x17STRAY_STATE_UNSPECIFIED\x10\x00\x12\"\n" +
@@ -1845,95 +1937,97 @@ func file_drover_v1_host_proto_rawDescGZIP() []byte {
 	return file_drover_v1_host_proto_rawDescData
 }
 
-var file_drover_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_drover_v1_host_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_drover_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_drover_v1_host_proto_goTypes = []any{
-	(StrayState)(0),               // 0: drover.v1.StrayState
-	(PoolFault)(0),                // 1: drover.v1.PoolFault
-	(HostPhase)(0),                // 2: drover.v1.HostPhase
-	(Accelerator)(0),              // 3: drover.v1.Accelerator
-	(*Host)(nil),                  // 4: drover.v1.Host
-	(*HostSpec)(nil),              // 5: drover.v1.HostSpec
-	(*HostStatus)(nil),            // 6: drover.v1.HostStatus
-	(*StackChange)(nil),           // 7: drover.v1.StackChange
-	(*Pool)(nil),                  // 8: drover.v1.Pool
-	(*StrayDomain)(nil),           // 9: drover.v1.StrayDomain
-	(*PoolProblem)(nil),           // 10: drover.v1.PoolProblem
-	(*CordonRequest)(nil),         // 11: drover.v1.CordonRequest
-	(*CordonResponse)(nil),        // 12: drover.v1.CordonResponse
-	(*UncordonRequest)(nil),       // 13: drover.v1.UncordonRequest
-	(*UncordonResponse)(nil),      // 14: drover.v1.UncordonResponse
-	(*LabelRequest)(nil),          // 15: drover.v1.LabelRequest
-	(*LabelResponse)(nil),         // 16: drover.v1.LabelResponse
-	(*TaintRequest)(nil),          // 17: drover.v1.TaintRequest
-	(*TaintResponse)(nil),         // 18: drover.v1.TaintResponse
-	(*FenceRequest)(nil),          // 19: drover.v1.FenceRequest
-	(*FenceResponse)(nil),         // 20: drover.v1.FenceResponse
-	(*AcceptPoolRequest)(nil),     // 21: drover.v1.AcceptPoolRequest
-	(*AcceptPoolResponse)(nil),    // 22: drover.v1.AcceptPoolResponse
-	nil,                           // 23: drover.v1.HostStatus.HardwareEntry
-	nil,                           // 24: drover.v1.LabelRequest.SetEntry
-	(*ObjectMeta)(nil),            // 25: drover.v1.ObjectMeta
-	(*Taint)(nil),                 // 26: drover.v1.Taint
-	(*Resources)(nil),             // 27: drover.v1.Resources
-	(*CPU)(nil),                   // 28: drover.v1.CPU
-	(*Domain)(nil),                // 29: drover.v1.Domain
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
-	(*Fence)(nil),                 // 31: drover.v1.Fence
-	(*Survey)(nil),                // 32: drover.v1.Survey
-	(*HostPlatform)(nil),          // 33: drover.v1.HostPlatform
-	(*File)(nil),                  // 34: drover.v1.File
-	(*Stack)(nil),                 // 35: drover.v1.Stack
+	(PoolType)(0),                 // 0: drover.v1.PoolType
+	(StrayState)(0),               // 1: drover.v1.StrayState
+	(PoolFault)(0),                // 2: drover.v1.PoolFault
+	(HostPhase)(0),                // 3: drover.v1.HostPhase
+	(Accelerator)(0),              // 4: drover.v1.Accelerator
+	(*Host)(nil),                  // 5: drover.v1.Host
+	(*HostSpec)(nil),              // 6: drover.v1.HostSpec
+	(*HostStatus)(nil),            // 7: drover.v1.HostStatus
+	(*StackChange)(nil),           // 8: drover.v1.StackChange
+	(*Pool)(nil),                  // 9: drover.v1.Pool
+	(*StrayDomain)(nil),           // 10: drover.v1.StrayDomain
+	(*PoolProblem)(nil),           // 11: drover.v1.PoolProblem
+	(*CordonRequest)(nil),         // 12: drover.v1.CordonRequest
+	(*CordonResponse)(nil),        // 13: drover.v1.CordonResponse
+	(*UncordonRequest)(nil),       // 14: drover.v1.UncordonRequest
+	(*UncordonResponse)(nil),      // 15: drover.v1.UncordonResponse
+	(*LabelRequest)(nil),          // 16: drover.v1.LabelRequest
+	(*LabelResponse)(nil),         // 17: drover.v1.LabelResponse
+	(*TaintRequest)(nil),          // 18: drover.v1.TaintRequest
+	(*TaintResponse)(nil),         // 19: drover.v1.TaintResponse
+	(*FenceRequest)(nil),          // 20: drover.v1.FenceRequest
+	(*FenceResponse)(nil),         // 21: drover.v1.FenceResponse
+	(*AcceptPoolRequest)(nil),     // 22: drover.v1.AcceptPoolRequest
+	(*AcceptPoolResponse)(nil),    // 23: drover.v1.AcceptPoolResponse
+	nil,                           // 24: drover.v1.HostStatus.HardwareEntry
+	nil,                           // 25: drover.v1.LabelRequest.SetEntry
+	(*ObjectMeta)(nil),            // 26: drover.v1.ObjectMeta
+	(*Taint)(nil),                 // 27: drover.v1.Taint
+	(*Resources)(nil),             // 28: drover.v1.Resources
+	(*CPU)(nil),                   // 29: drover.v1.CPU
+	(*Domain)(nil),                // 30: drover.v1.Domain
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
+	(*Fence)(nil),                 // 32: drover.v1.Fence
+	(*Survey)(nil),                // 33: drover.v1.Survey
+	(*HostPlatform)(nil),          // 34: drover.v1.HostPlatform
+	(*File)(nil),                  // 35: drover.v1.File
+	(*Stack)(nil),                 // 36: drover.v1.Stack
 }
 var file_drover_v1_host_proto_depIdxs = []int32{
-	25, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
-	5,  // 1: drover.v1.Host.spec:type_name -> drover.v1.HostSpec
-	6,  // 2: drover.v1.Host.status:type_name -> drover.v1.HostStatus
-	26, // 3: drover.v1.HostSpec.taints:type_name -> drover.v1.Taint
-	2,  // 4: drover.v1.HostStatus.phase:type_name -> drover.v1.HostPhase
-	27, // 5: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
-	27, // 6: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
-	28, // 7: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
-	3,  // 8: drover.v1.HostStatus.accelerator:type_name -> drover.v1.Accelerator
-	8,  // 9: drover.v1.HostStatus.pools:type_name -> drover.v1.Pool
-	23, // 10: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
-	29, // 11: drover.v1.HostStatus.foreign_domains:type_name -> drover.v1.Domain
-	30, // 12: drover.v1.HostStatus.silent_since:type_name -> google.protobuf.Timestamp
-	31, // 13: drover.v1.HostStatus.fence:type_name -> drover.v1.Fence
-	32, // 14: drover.v1.HostStatus.survey:type_name -> drover.v1.Survey
-	9,  // 15: drover.v1.HostStatus.stray_domains:type_name -> drover.v1.StrayDomain
-	10, // 16: drover.v1.HostStatus.pool_problems:type_name -> drover.v1.PoolProblem
-	30, // 17: drover.v1.HostStatus.reboot_time:type_name -> google.protobuf.Timestamp
-	33, // 18: drover.v1.HostStatus.platform:type_name -> drover.v1.HostPlatform
-	34, // 19: drover.v1.HostStatus.files:type_name -> drover.v1.File
-	7,  // 20: drover.v1.HostStatus.stack_change:type_name -> drover.v1.StackChange
-	30, // 21: drover.v1.StackChange.time:type_name -> google.protobuf.Timestamp
-	35, // 22: drover.v1.StackChange.from:type_name -> drover.v1.Stack
-	0,  // 23: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
-	1,  // 24: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
-	4,  // 25: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	4,  // 26: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	24, // 27: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
-	26, // 28: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
-	26, // 29: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
-	4,  // 30: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
-	11, // 31: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	13, // 32: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	15, // 33: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
-	17, // 34: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
-	19, // 35: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
-	21, // 36: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
-	12, // 37: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	14, // 38: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	16, // 39: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
-	18, // 40: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
-	20, // 41: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
-	22, // 42: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
-	37, // [37:43] is the sub-list for method output_type
-	31, // [31:37] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	26, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
+	6,  // 1: drover.v1.Host.spec:type_name -> drover.v1.HostSpec
+	7,  // 2: drover.v1.Host.status:type_name -> drover.v1.HostStatus
+	27, // 3: drover.v1.HostSpec.taints:type_name -> drover.v1.Taint
+	3,  // 4: drover.v1.HostStatus.phase:type_name -> drover.v1.HostPhase
+	28, // 5: drover.v1.HostStatus.capacity:type_name -> drover.v1.Resources
+	28, // 6: drover.v1.HostStatus.allocatable:type_name -> drover.v1.Resources
+	29, // 7: drover.v1.HostStatus.cpu:type_name -> drover.v1.CPU
+	4,  // 8: drover.v1.HostStatus.accelerator:type_name -> drover.v1.Accelerator
+	9,  // 9: drover.v1.HostStatus.pools:type_name -> drover.v1.Pool
+	24, // 10: drover.v1.HostStatus.hardware:type_name -> drover.v1.HostStatus.HardwareEntry
+	30, // 11: drover.v1.HostStatus.foreign_domains:type_name -> drover.v1.Domain
+	31, // 12: drover.v1.HostStatus.silent_since:type_name -> google.protobuf.Timestamp
+	32, // 13: drover.v1.HostStatus.fence:type_name -> drover.v1.Fence
+	33, // 14: drover.v1.HostStatus.survey:type_name -> drover.v1.Survey
+	10, // 15: drover.v1.HostStatus.stray_domains:type_name -> drover.v1.StrayDomain
+	11, // 16: drover.v1.HostStatus.pool_problems:type_name -> drover.v1.PoolProblem
+	31, // 17: drover.v1.HostStatus.reboot_time:type_name -> google.protobuf.Timestamp
+	34, // 18: drover.v1.HostStatus.platform:type_name -> drover.v1.HostPlatform
+	35, // 19: drover.v1.HostStatus.files:type_name -> drover.v1.File
+	8,  // 20: drover.v1.HostStatus.stack_change:type_name -> drover.v1.StackChange
+	31, // 21: drover.v1.StackChange.time:type_name -> google.protobuf.Timestamp
+	36, // 22: drover.v1.StackChange.from:type_name -> drover.v1.Stack
+	0,  // 23: drover.v1.Pool.type:type_name -> drover.v1.PoolType
+	1,  // 24: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
+	2,  // 25: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
+	5,  // 26: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	5,  // 27: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	25, // 28: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	27, // 29: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
+	27, // 30: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
+	5,  // 31: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
+	12, // 32: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	14, // 33: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	16, // 34: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	18, // 35: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
+	20, // 36: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
+	22, // 37: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
+	13, // 38: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	15, // 39: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	17, // 40: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	19, // 41: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
+	21, // 42: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
+	23, // 43: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
+	38, // [38:44] is the sub-list for method output_type
+	32, // [32:38] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }
@@ -1956,7 +2050,7 @@ func file_drover_v1_host_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_host_proto_rawDesc), len(file_drover_v1_host_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -81,7 +81,9 @@ type Image struct {
 	// Its identity.
 	Metadata *ObjectMeta `protobuf:"bytes,1,opt,name=metadata,proto3" json:"metadata,omitempty"`
 	// Its content, which cannot be changed.
-	Spec          *ImageSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	Spec *ImageSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	// Output only, from Get and List.
+	Status        *ImageStatus `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -130,6 +132,68 @@ func (x *Image) GetSpec() *ImageSpec {
 	return nil
 }
 
+func (x *Image) GetStatus() *ImageStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+// ImageStatus says where an image is.
+type ImageStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many hosts have it.
+	Copies uint32 `protobuf:"varint,1,opt,name=copies,proto3" json:"copies,omitempty"`
+	// The first hundred of them.
+	Hosts         []string `protobuf:"bytes,2,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageStatus) Reset() {
+	*x = ImageStatus{}
+	mi := &file_drover_v1_image_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageStatus) ProtoMessage() {}
+
+func (x *ImageStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_image_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageStatus.ProtoReflect.Descriptor instead.
+func (*ImageStatus) Descriptor() ([]byte, []int) {
+	return file_drover_v1_image_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ImageStatus) GetCopies() uint32 {
+	if x != nil {
+		return x.Copies
+	}
+	return 0
+}
+
+func (x *ImageStatus) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
 // ImageSpec describes the content of an image.
 type ImageSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -145,7 +209,7 @@ type ImageSpec struct {
 
 func (x *ImageSpec) Reset() {
 	*x = ImageSpec{}
-	mi := &file_drover_v1_image_proto_msgTypes[1]
+	mi := &file_drover_v1_image_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -157,7 +221,7 @@ func (x *ImageSpec) String() string {
 func (*ImageSpec) ProtoMessage() {}
 
 func (x *ImageSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_image_proto_msgTypes[1]
+	mi := &file_drover_v1_image_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -170,7 +234,7 @@ func (x *ImageSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageSpec.ProtoReflect.Descriptor instead.
 func (*ImageSpec) Descriptor() ([]byte, []int) {
-	return file_drover_v1_image_proto_rawDescGZIP(), []int{1}
+	return file_drover_v1_image_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ImageSpec) GetSha256() string {
@@ -209,7 +273,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_drover_v1_image_proto_msgTypes[2]
+	mi := &file_drover_v1_image_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -221,7 +285,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_image_proto_msgTypes[2]
+	mi := &file_drover_v1_image_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -234,7 +298,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_image_proto_rawDescGZIP(), []int{2}
+	return file_drover_v1_image_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *UploadRequest) GetData() []byte {
@@ -274,7 +338,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_drover_v1_image_proto_msgTypes[3]
+	mi := &file_drover_v1_image_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -286,7 +350,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_image_proto_msgTypes[3]
+	mi := &file_drover_v1_image_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -299,7 +363,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_image_proto_rawDescGZIP(), []int{3}
+	return file_drover_v1_image_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *UploadResponse) GetSpec() *ImageSpec {
@@ -327,10 +391,14 @@ var File_drover_v1_image_proto protoreflect.FileDescriptor
 
 const file_drover_v1_image_proto_rawDesc = "" +
 	"\n" +
-	"\x15drover/v1/image.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\"t\n" +
+	"\x15drover/v1/image.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\"\xac\x01\n" +
 	"\x05Image\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x120\n" +
-	"\x04spec\x18\x02 \x01(\v2\x14.drover.v1.ImageSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\"\xca\x01\n" +
+	"\x04spec\x18\x02 \x01(\v2\x14.drover.v1.ImageSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x126\n" +
+	"\x06status\x18\x03 \x01(\v2\x16.drover.v1.ImageStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\";\n" +
+	"\vImageStatus\x12\x16\n" +
+	"\x06copies\x18\x01 \x01(\rR\x06copies\x12\x14\n" +
+	"\x05hosts\x18\x02 \x03(\tR\x05hosts\"\xca\x01\n" +
 	"\tImageSpec\x12p\n" +
 	"\x06sha256\x18\x01 \x01(\tBX\xbaHU\xba\x01R\n" +
 	"\x06sha256\x12(must be 64 lower-case hexadecimal digits\x1a\x1ethis.matches('^[0-9a-f]{64}$')R\x06sha256\x127\n" +
@@ -365,27 +433,29 @@ func file_drover_v1_image_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_image_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_drover_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_drover_v1_image_proto_goTypes = []any{
 	(DiskFormat)(0),        // 0: drover.v1.DiskFormat
 	(*Image)(nil),          // 1: drover.v1.Image
-	(*ImageSpec)(nil),      // 2: drover.v1.ImageSpec
-	(*UploadRequest)(nil),  // 3: drover.v1.UploadRequest
-	(*UploadResponse)(nil), // 4: drover.v1.UploadResponse
-	(*ObjectMeta)(nil),     // 5: drover.v1.ObjectMeta
+	(*ImageStatus)(nil),    // 2: drover.v1.ImageStatus
+	(*ImageSpec)(nil),      // 3: drover.v1.ImageSpec
+	(*UploadRequest)(nil),  // 4: drover.v1.UploadRequest
+	(*UploadResponse)(nil), // 5: drover.v1.UploadResponse
+	(*ObjectMeta)(nil),     // 6: drover.v1.ObjectMeta
 }
 var file_drover_v1_image_proto_depIdxs = []int32{
-	5, // 0: drover.v1.Image.metadata:type_name -> drover.v1.ObjectMeta
-	2, // 1: drover.v1.Image.spec:type_name -> drover.v1.ImageSpec
-	0, // 2: drover.v1.ImageSpec.format:type_name -> drover.v1.DiskFormat
-	2, // 3: drover.v1.UploadResponse.spec:type_name -> drover.v1.ImageSpec
-	3, // 4: drover.v1.ImageService.Upload:input_type -> drover.v1.UploadRequest
-	4, // 5: drover.v1.ImageService.Upload:output_type -> drover.v1.UploadResponse
-	5, // [5:6] is the sub-list for method output_type
-	4, // [4:5] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	6, // 0: drover.v1.Image.metadata:type_name -> drover.v1.ObjectMeta
+	3, // 1: drover.v1.Image.spec:type_name -> drover.v1.ImageSpec
+	2, // 2: drover.v1.Image.status:type_name -> drover.v1.ImageStatus
+	0, // 3: drover.v1.ImageSpec.format:type_name -> drover.v1.DiskFormat
+	3, // 4: drover.v1.UploadResponse.spec:type_name -> drover.v1.ImageSpec
+	4, // 5: drover.v1.ImageService.Upload:input_type -> drover.v1.UploadRequest
+	5, // 6: drover.v1.ImageService.Upload:output_type -> drover.v1.UploadResponse
+	6, // [6:7] is the sub-list for method output_type
+	5, // [5:6] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_image_proto_init() }
@@ -401,7 +471,7 @@ func file_drover_v1_image_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_image_proto_rawDesc), len(file_drover_v1_image_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

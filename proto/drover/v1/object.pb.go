@@ -57,6 +57,10 @@ const (
 	Kind_KIND_REHEARSAL Kind = 14
 	// See ClosedPair.
 	Kind_KIND_CLOSED_PAIR Kind = 15
+	// See Backup.
+	Kind_KIND_BACKUP Kind = 16
+	// See BackupPolicy.
+	Kind_KIND_BACKUP_POLICY Kind = 17
 )
 
 // Enum value maps for Kind.
@@ -78,6 +82,8 @@ var (
 		13: "KIND_MAINTENANCE",
 		14: "KIND_REHEARSAL",
 		15: "KIND_CLOSED_PAIR",
+		16: "KIND_BACKUP",
+		17: "KIND_BACKUP_POLICY",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED":       0,
@@ -96,6 +102,8 @@ var (
 		"KIND_MAINTENANCE":       13,
 		"KIND_REHEARSAL":         14,
 		"KIND_CLOSED_PAIR":       15,
+		"KIND_BACKUP":            16,
+		"KIND_BACKUP_POLICY":     17,
 	}
 )
 
@@ -148,6 +156,8 @@ type Object struct {
 	//	*Object_Maintenance
 	//	*Object_Rehearsal
 	//	*Object_ClosedPair
+	//	*Object_Backup
+	//	*Object_BackupPolicy
 	Kind          isObject_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -325,6 +335,24 @@ func (x *Object) GetClosedPair() *ClosedPair {
 	return nil
 }
 
+func (x *Object) GetBackup() *Backup {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_Backup); ok {
+			return x.Backup
+		}
+	}
+	return nil
+}
+
+func (x *Object) GetBackupPolicy() *BackupPolicy {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_BackupPolicy); ok {
+			return x.BackupPolicy
+		}
+	}
+	return nil
+}
+
 type isObject_Kind interface {
 	isObject_Kind()
 }
@@ -404,6 +432,16 @@ type Object_ClosedPair struct {
 	ClosedPair *ClosedPair `protobuf:"bytes,15,opt,name=closed_pair,json=closedPair,proto3,oneof"`
 }
 
+type Object_Backup struct {
+	// A backup of a VM.
+	Backup *Backup `protobuf:"bytes,16,opt,name=backup,proto3,oneof"`
+}
+
+type Object_BackupPolicy struct {
+	// A schedule of backups.
+	BackupPolicy *BackupPolicy `protobuf:"bytes,17,opt,name=backup_policy,json=backupPolicy,proto3,oneof"`
+}
+
 func (*Object_VirtualMachine) isObject_Kind() {}
 
 func (*Object_Host) isObject_Kind() {}
@@ -434,11 +472,15 @@ func (*Object_Rehearsal) isObject_Kind() {}
 
 func (*Object_ClosedPair) isObject_Kind() {}
 
+func (*Object_Backup) isObject_Kind() {}
+
+func (*Object_BackupPolicy) isObject_Kind() {}
+
 var File_drover_v1_object_proto protoreflect.FileDescriptor
 
 const file_drover_v1_object_proto_rawDesc = "" +
 	"\n" +
-	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x19drover/v1/rehearsal.proto\x1a\x17drover/v1/rolling.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xee\x06\n" +
+	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x16drover/v1/backup.proto\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x19drover/v1/rehearsal.proto\x1a\x17drover/v1/rolling.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xe7\a\n" +
 	"\x06Object\x12D\n" +
 	"\x0fvirtual_machine\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineH\x00R\x0evirtualMachine\x12%\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.drover.v1.HostH\x00R\x04host\x124\n" +
@@ -456,8 +498,10 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	"\vmaintenance\x18\r \x01(\v2\x16.drover.v1.MaintenanceB\x04\xe8\x84\x1c\x03H\x00R\vmaintenance\x12:\n" +
 	"\trehearsal\x18\x0e \x01(\v2\x14.drover.v1.RehearsalB\x04\xe8\x84\x1c\x03H\x00R\trehearsal\x12>\n" +
 	"\vclosed_pair\x18\x0f \x01(\v2\x15.drover.v1.ClosedPairB\x04\xe8\x84\x1c\x03H\x00R\n" +
-	"closedPairB\x06\n" +
-	"\x04kind*\xc2\x04\n" +
+	"closedPair\x121\n" +
+	"\x06backup\x18\x10 \x01(\v2\x11.drover.v1.BackupB\x04\xe8\x84\x1c\x03H\x00R\x06backup\x12D\n" +
+	"\rbackup_policy\x18\x11 \x01(\v2\x17.drover.v1.BackupPolicyB\x04\xe8\x84\x1c\x03H\x00R\fbackupPolicyB\x06\n" +
+	"\x04kind*\x89\x05\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12,\n" +
 	"\x14KIND_VIRTUAL_MACHINE\x10\x01\x1a\x12\xe2\x84\x1c\x0eVirtualMachine\x12\x17\n" +
@@ -479,7 +523,10 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	"\x10KIND_MAINTENANCE\x10\r\x1a\x0f\xe2\x84\x1c\vMaintenance\x12!\n" +
 	"\x0eKIND_REHEARSAL\x10\x0e\x1a\r\xe2\x84\x1c\tRehearsal\x12$\n" +
 	"\x10KIND_CLOSED_PAIR\x10\x0f\x1a\x0e\xe2\x84\x1c\n" +
-	"ClosedPairB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"ClosedPair\x12\x1b\n" +
+	"\vKIND_BACKUP\x10\x10\x1a\n" +
+	"\xe2\x84\x1c\x06Backup\x12(\n" +
+	"\x12KIND_BACKUP_POLICY\x10\x11\x1a\x10\xe2\x84\x1c\fBackupPolicyB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_object_proto_rawDescOnce sync.Once
@@ -513,6 +560,8 @@ var file_drover_v1_object_proto_goTypes = []any{
 	(*Maintenance)(nil),      // 14: drover.v1.Maintenance
 	(*Rehearsal)(nil),        // 15: drover.v1.Rehearsal
 	(*ClosedPair)(nil),       // 16: drover.v1.ClosedPair
+	(*Backup)(nil),           // 17: drover.v1.Backup
+	(*BackupPolicy)(nil),     // 18: drover.v1.BackupPolicy
 }
 var file_drover_v1_object_proto_depIdxs = []int32{
 	2,  // 0: drover.v1.Object.virtual_machine:type_name -> drover.v1.VirtualMachine
@@ -530,11 +579,13 @@ var file_drover_v1_object_proto_depIdxs = []int32{
 	14, // 12: drover.v1.Object.maintenance:type_name -> drover.v1.Maintenance
 	15, // 13: drover.v1.Object.rehearsal:type_name -> drover.v1.Rehearsal
 	16, // 14: drover.v1.Object.closed_pair:type_name -> drover.v1.ClosedPair
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	17, // 15: drover.v1.Object.backup:type_name -> drover.v1.Backup
+	18, // 16: drover.v1.Object.backup_policy:type_name -> drover.v1.BackupPolicy
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_object_proto_init() }
@@ -542,6 +593,7 @@ func file_drover_v1_object_proto_init() {
 	if File_drover_v1_object_proto != nil {
 		return
 	}
+	file_drover_v1_backup_proto_init()
 	file_drover_v1_cluster_proto_init()
 	file_drover_v1_eviction_proto_init()
 	file_drover_v1_flavor_proto_init()
@@ -572,6 +624,8 @@ func file_drover_v1_object_proto_init() {
 		(*Object_Maintenance)(nil),
 		(*Object_Rehearsal)(nil),
 		(*Object_ClosedPair)(nil),
+		(*Object_Backup)(nil),
+		(*Object_BackupPolicy)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

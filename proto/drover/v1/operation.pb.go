@@ -82,22 +82,28 @@ func (OperationOutcome) EnumDescriptor() ([]byte, []int) {
 	return file_drover_v1_operation_proto_rawDescGZIP(), []int{0}
 }
 
-// Operation is a piece of work on a running VM. The VM's host carries it out at most once, and journals the result.
-// A VM has one operation under way at a time, and none while it migrates.
+// Operation is a piece of work on a VM. A VM has one under way at a time, and none while it migrates.
+//
+// A running guest's host presses a button at most once, and journals the result. Work on disks is also done for a stopped VM,
+// and outlasts its guest and its host: whichever host has the storage finishes it or undoes it, and the VM does not boot until then.
 type Operation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The request ID of the call that asked for it, or a random one.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The VM's host_generation when it was asked for. No other boot or host of the VM carries it out.
 	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
-	// If no result has arrived by this time, by the leader's clock, its outcome is Unknown.
+	// If no result has arrived by this time, by the leader's clock, its outcome is Unknown. Work on disks is cancelled then.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// What to do.
 	Action *OperationAction `protobuf:"bytes,4,opt,name=action,proto3" json:"action,omitempty"`
 	// Unset while it is under way.
 	Result *OperationResult `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
 	// How long the host works on it. The host does not go by the deadline, because its clock may differ.
-	Timeout       *durationpb.Duration `protobuf:"bytes,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Set if it is work on disks.
+	Work *DiskWork `protobuf:"bytes,7,opt,name=work,proto3" json:"work,omitempty"`
+	// Output only, while work on disks is under way.
+	Progress      *OperationProgress `protobuf:"bytes,8,opt,name=progress,proto3" json:"progress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -174,6 +180,147 @@ func (x *Operation) GetTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *Operation) GetWork() *DiskWork {
+	if x != nil {
+		return x.Work
+	}
+	return nil
+}
+
+func (x *Operation) GetProgress() *OperationProgress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+// DiskWork is what the leader has decided about work on disks.
+type DiskWork struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A UUID that names whatever the work makes in the pools, so that any host can tell what to undo.
+	Tag string `protobuf:"bytes,1,opt,name=tag,proto3" json:"tag,omitempty"`
+	// The host that does it. It is empty while the work waits for a guest to stop, or for a host that has the storage.
+	Host string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	// The host that was asked for, if any.
+	WantedHost string `protobuf:"bytes,3,opt,name=wanted_host,json=wantedHost,proto3" json:"wanted_host,omitempty"`
+	// Why it has been called off, if it has. It still succeeds if it was past undoing.
+	CancelReason string `protobuf:"bytes,4,opt,name=cancel_reason,json=cancelReason,proto3" json:"cancel_reason,omitempty"`
+	// The pool that it copies into or restores from, if the action names one.
+	Pool string `protobuf:"bytes,5,opt,name=pool,proto3" json:"pool,omitempty"`
+	// The ID of that pool's storage, once a host has been chosen.
+	PoolId string `protobuf:"bytes,6,opt,name=pool_id,json=poolId,proto3" json:"pool_id,omitempty"`
+	// That storage is the host's own.
+	PoolLocal bool `protobuf:"varint,7,opt,name=pool_local,json=poolLocal,proto3" json:"pool_local,omitempty"`
+	// The most bytes that it copies in a second, or 0 for no limit.
+	Bandwidth uint64 `protobuf:"varint,8,opt,name=bandwidth,proto3" json:"bandwidth,omitempty"`
+	// It carries out the first of the VM's pending changes.
+	Pending bool `protobuf:"varint,9,opt,name=pending,proto3" json:"pending,omitempty"`
+	// It has been called off because its guest has ended.
+	Interrupted   bool `protobuf:"varint,10,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskWork) Reset() {
+	*x = DiskWork{}
+	mi := &file_drover_v1_operation_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskWork) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskWork) ProtoMessage() {}
+
+func (x *DiskWork) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_operation_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskWork.ProtoReflect.Descriptor instead.
+func (*DiskWork) Descriptor() ([]byte, []int) {
+	return file_drover_v1_operation_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DiskWork) GetTag() string {
+	if x != nil {
+		return x.Tag
+	}
+	return ""
+}
+
+func (x *DiskWork) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *DiskWork) GetWantedHost() string {
+	if x != nil {
+		return x.WantedHost
+	}
+	return ""
+}
+
+func (x *DiskWork) GetCancelReason() string {
+	if x != nil {
+		return x.CancelReason
+	}
+	return ""
+}
+
+func (x *DiskWork) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *DiskWork) GetPoolId() string {
+	if x != nil {
+		return x.PoolId
+	}
+	return ""
+}
+
+func (x *DiskWork) GetPoolLocal() bool {
+	if x != nil {
+		return x.PoolLocal
+	}
+	return false
+}
+
+func (x *DiskWork) GetBandwidth() uint64 {
+	if x != nil {
+		return x.Bandwidth
+	}
+	return 0
+}
+
+func (x *DiskWork) GetPending() bool {
+	if x != nil {
+		return x.Pending
+	}
+	return false
+}
+
+func (x *DiskWork) GetInterrupted() bool {
+	if x != nil {
+		return x.Interrupted
+	}
+	return false
+}
+
 // OperationAction is what an operation does.
 type OperationAction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -185,6 +332,17 @@ type OperationAction struct {
 	//	*OperationAction_Reset_
 	//	*OperationAction_Pause
 	//	*OperationAction_Resume
+	//	*OperationAction_GrowDisk
+	//	*OperationAction_MoveDisk
+	//	*OperationAction_AttachDisk
+	//	*OperationAction_DetachDisk
+	//	*OperationAction_ChangeDisc
+	//	*OperationAction_CreateSnapshot
+	//	*OperationAction_RevertSnapshot
+	//	*OperationAction_DeleteSnapshot
+	//	*OperationAction_Clone
+	//	*OperationAction_BackUp
+	//	*OperationAction_RestoreBackup
 	Kind          isOperationAction_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -192,7 +350,7 @@ type OperationAction struct {
 
 func (x *OperationAction) Reset() {
 	*x = OperationAction{}
-	mi := &file_drover_v1_operation_proto_msgTypes[1]
+	mi := &file_drover_v1_operation_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -204,7 +362,7 @@ func (x *OperationAction) String() string {
 func (*OperationAction) ProtoMessage() {}
 
 func (x *OperationAction) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_operation_proto_msgTypes[1]
+	mi := &file_drover_v1_operation_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -217,7 +375,7 @@ func (x *OperationAction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OperationAction.ProtoReflect.Descriptor instead.
 func (*OperationAction) Descriptor() ([]byte, []int) {
-	return file_drover_v1_operation_proto_rawDescGZIP(), []int{1}
+	return file_drover_v1_operation_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *OperationAction) GetKind() isOperationAction_Kind {
@@ -263,6 +421,105 @@ func (x *OperationAction) GetResume() *ResumeAction {
 	return nil
 }
 
+func (x *OperationAction) GetGrowDisk() *GrowDiskAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_GrowDisk); ok {
+			return x.GrowDisk
+		}
+	}
+	return nil
+}
+
+func (x *OperationAction) GetMoveDisk() *MoveDiskAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_MoveDisk); ok {
+			return x.MoveDisk
+		}
+	}
+	return nil
+}
+
+func (x *OperationAction) GetAttachDisk() *AttachDiskAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_AttachDisk); ok {
+			return x.AttachDisk
+		}
+	}
+	return nil
+}
+
+func (x *OperationAction) GetDetachDisk() *DetachDiskAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_DetachDisk); ok {
+			return x.DetachDisk
+		}
+	}
+	return nil
+}
+
+func (x *OperationAction) GetChangeDisc() *ChangeDiscAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_ChangeDisc); ok {
+			return x.ChangeDisc
+		}
+	}
+	return nil
+}
+
+func (x *OperationAction) GetCreateSnapshot() *CreateSnapshotAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_CreateSnapshot); ok {
+			return x.CreateSnapshot
+		}
+	}
+	return nil
+}
+
+func (x *OperationAction) GetRevertSnapshot() *RevertSnapshotAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_RevertSnapshot); ok {
+			return x.RevertSnapshot
+		}
+	}
+	return nil
+}
+
+func (x *OperationAction) GetDeleteSnapshot() *DeleteSnapshotAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_DeleteSnapshot); ok {
+			return x.DeleteSnapshot
+		}
+	}
+	return nil
+}
+
+func (x *OperationAction) GetClone() *CloneAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_Clone); ok {
+			return x.Clone
+		}
+	}
+	return nil
+}
+
+func (x *OperationAction) GetBackUp() *BackUpAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_BackUp); ok {
+			return x.BackUp
+		}
+	}
+	return nil
+}
+
+func (x *OperationAction) GetRestoreBackup() *RestoreBackupAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_RestoreBackup); ok {
+			return x.RestoreBackup
+		}
+	}
+	return nil
+}
+
 type isOperationAction_Kind interface {
 	isOperationAction_Kind()
 }
@@ -287,6 +544,61 @@ type OperationAction_Resume struct {
 	Resume *ResumeAction `protobuf:"bytes,4,opt,name=resume,proto3,oneof"`
 }
 
+type OperationAction_GrowDisk struct {
+	// Make a disk larger.
+	GrowDisk *GrowDiskAction `protobuf:"bytes,5,opt,name=grow_disk,json=growDisk,proto3,oneof"`
+}
+
+type OperationAction_MoveDisk struct {
+	// Move a disk to another pool.
+	MoveDisk *MoveDiskAction `protobuf:"bytes,6,opt,name=move_disk,json=moveDisk,proto3,oneof"`
+}
+
+type OperationAction_AttachDisk struct {
+	// Add a disk.
+	AttachDisk *AttachDiskAction `protobuf:"bytes,7,opt,name=attach_disk,json=attachDisk,proto3,oneof"`
+}
+
+type OperationAction_DetachDisk struct {
+	// Take a disk away.
+	DetachDisk *DetachDiskAction `protobuf:"bytes,8,opt,name=detach_disk,json=detachDisk,proto3,oneof"`
+}
+
+type OperationAction_ChangeDisc struct {
+	// Change or eject a disc.
+	ChangeDisc *ChangeDiscAction `protobuf:"bytes,9,opt,name=change_disc,json=changeDisc,proto3,oneof"`
+}
+
+type OperationAction_CreateSnapshot struct {
+	// Take a snapshot.
+	CreateSnapshot *CreateSnapshotAction `protobuf:"bytes,10,opt,name=create_snapshot,json=createSnapshot,proto3,oneof"`
+}
+
+type OperationAction_RevertSnapshot struct {
+	// Go back to a snapshot.
+	RevertSnapshot *RevertSnapshotAction `protobuf:"bytes,11,opt,name=revert_snapshot,json=revertSnapshot,proto3,oneof"`
+}
+
+type OperationAction_DeleteSnapshot struct {
+	// Delete a snapshot.
+	DeleteSnapshot *DeleteSnapshotAction `protobuf:"bytes,12,opt,name=delete_snapshot,json=deleteSnapshot,proto3,oneof"`
+}
+
+type OperationAction_Clone struct {
+	// Copy the VM.
+	Clone *CloneAction `protobuf:"bytes,13,opt,name=clone,proto3,oneof"`
+}
+
+type OperationAction_BackUp struct {
+	// Write a backup.
+	BackUp *BackUpAction `protobuf:"bytes,14,opt,name=back_up,json=backUp,proto3,oneof"`
+}
+
+type OperationAction_RestoreBackup struct {
+	// Fill the VM's volumes from a backup.
+	RestoreBackup *RestoreBackupAction `protobuf:"bytes,15,opt,name=restore_backup,json=restoreBackup,proto3,oneof"`
+}
+
 func (*OperationAction_Reboot) isOperationAction_Kind() {}
 
 func (*OperationAction_Reset_) isOperationAction_Kind() {}
@@ -294,6 +606,28 @@ func (*OperationAction_Reset_) isOperationAction_Kind() {}
 func (*OperationAction_Pause) isOperationAction_Kind() {}
 
 func (*OperationAction_Resume) isOperationAction_Kind() {}
+
+func (*OperationAction_GrowDisk) isOperationAction_Kind() {}
+
+func (*OperationAction_MoveDisk) isOperationAction_Kind() {}
+
+func (*OperationAction_AttachDisk) isOperationAction_Kind() {}
+
+func (*OperationAction_DetachDisk) isOperationAction_Kind() {}
+
+func (*OperationAction_ChangeDisc) isOperationAction_Kind() {}
+
+func (*OperationAction_CreateSnapshot) isOperationAction_Kind() {}
+
+func (*OperationAction_RevertSnapshot) isOperationAction_Kind() {}
+
+func (*OperationAction_DeleteSnapshot) isOperationAction_Kind() {}
+
+func (*OperationAction_Clone) isOperationAction_Kind() {}
+
+func (*OperationAction_BackUp) isOperationAction_Kind() {}
+
+func (*OperationAction_RestoreBackup) isOperationAction_Kind() {}
 
 // RebootAction has no parameters.
 type RebootAction struct {
@@ -304,7 +638,7 @@ type RebootAction struct {
 
 func (x *RebootAction) Reset() {
 	*x = RebootAction{}
-	mi := &file_drover_v1_operation_proto_msgTypes[2]
+	mi := &file_drover_v1_operation_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +650,7 @@ func (x *RebootAction) String() string {
 func (*RebootAction) ProtoMessage() {}
 
 func (x *RebootAction) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_operation_proto_msgTypes[2]
+	mi := &file_drover_v1_operation_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +663,7 @@ func (x *RebootAction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootAction.ProtoReflect.Descriptor instead.
 func (*RebootAction) Descriptor() ([]byte, []int) {
-	return file_drover_v1_operation_proto_rawDescGZIP(), []int{2}
+	return file_drover_v1_operation_proto_rawDescGZIP(), []int{3}
 }
 
 // ResetAction has no parameters.
@@ -341,7 +675,7 @@ type ResetAction struct {
 
 func (x *ResetAction) Reset() {
 	*x = ResetAction{}
-	mi := &file_drover_v1_operation_proto_msgTypes[3]
+	mi := &file_drover_v1_operation_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +687,7 @@ func (x *ResetAction) String() string {
 func (*ResetAction) ProtoMessage() {}
 
 func (x *ResetAction) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_operation_proto_msgTypes[3]
+	mi := &file_drover_v1_operation_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +700,7 @@ func (x *ResetAction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetAction.ProtoReflect.Descriptor instead.
 func (*ResetAction) Descriptor() ([]byte, []int) {
-	return file_drover_v1_operation_proto_rawDescGZIP(), []int{3}
+	return file_drover_v1_operation_proto_rawDescGZIP(), []int{4}
 }
 
 // PauseAction has no parameters.
@@ -378,7 +712,7 @@ type PauseAction struct {
 
 func (x *PauseAction) Reset() {
 	*x = PauseAction{}
-	mi := &file_drover_v1_operation_proto_msgTypes[4]
+	mi := &file_drover_v1_operation_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -390,7 +724,7 @@ func (x *PauseAction) String() string {
 func (*PauseAction) ProtoMessage() {}
 
 func (x *PauseAction) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_operation_proto_msgTypes[4]
+	mi := &file_drover_v1_operation_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -403,7 +737,7 @@ func (x *PauseAction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseAction.ProtoReflect.Descriptor instead.
 func (*PauseAction) Descriptor() ([]byte, []int) {
-	return file_drover_v1_operation_proto_rawDescGZIP(), []int{4}
+	return file_drover_v1_operation_proto_rawDescGZIP(), []int{5}
 }
 
 // ResumeAction has no parameters.
@@ -415,7 +749,7 @@ type ResumeAction struct {
 
 func (x *ResumeAction) Reset() {
 	*x = ResumeAction{}
-	mi := &file_drover_v1_operation_proto_msgTypes[5]
+	mi := &file_drover_v1_operation_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -427,7 +761,7 @@ func (x *ResumeAction) String() string {
 func (*ResumeAction) ProtoMessage() {}
 
 func (x *ResumeAction) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_operation_proto_msgTypes[5]
+	mi := &file_drover_v1_operation_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -440,7 +774,7 @@ func (x *ResumeAction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeAction.ProtoReflect.Descriptor instead.
 func (*ResumeAction) Descriptor() ([]byte, []int) {
-	return file_drover_v1_operation_proto_rawDescGZIP(), []int{5}
+	return file_drover_v1_operation_proto_rawDescGZIP(), []int{6}
 }
 
 // OperationResult is how an operation ended.
@@ -450,7 +784,7 @@ type OperationResult struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Whether it took effect.
 	Outcome OperationOutcome `protobuf:"varint,2,opt,name=outcome,proto3,enum=drover.v1.OperationOutcome" json:"outcome,omitempty"`
-	// Why it failed, or why that is unknown.
+	// Why it failed, why that is unknown, or what to know about a success.
 	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -458,7 +792,7 @@ type OperationResult struct {
 
 func (x *OperationResult) Reset() {
 	*x = OperationResult{}
-	mi := &file_drover_v1_operation_proto_msgTypes[6]
+	mi := &file_drover_v1_operation_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -470,7 +804,7 @@ func (x *OperationResult) String() string {
 func (*OperationResult) ProtoMessage() {}
 
 func (x *OperationResult) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_operation_proto_msgTypes[6]
+	mi := &file_drover_v1_operation_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -483,7 +817,7 @@ func (x *OperationResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OperationResult.ProtoReflect.Descriptor instead.
 func (*OperationResult) Descriptor() ([]byte, []int) {
-	return file_drover_v1_operation_proto_rawDescGZIP(), []int{6}
+	return file_drover_v1_operation_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *OperationResult) GetId() string {
@@ -511,7 +845,7 @@ var File_drover_v1_operation_proto protoreflect.FileDescriptor
 
 const file_drover_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/v1/operation.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x02\n" +
+	"\x19drover/v1/operation.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/diskwork.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf3\x02\n" +
 	"\tOperation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
 	"\n" +
@@ -520,12 +854,43 @@ const file_drover_v1_operation_proto_rawDesc = "" +
 	"\bdeadline\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x122\n" +
 	"\x06action\x18\x04 \x01(\v2\x1a.drover.v1.OperationActionR\x06action\x122\n" +
 	"\x06result\x18\x05 \x01(\v2\x1a.drover.v1.OperationResultR\x06result\x123\n" +
-	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xe6\x01\n" +
+	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12'\n" +
+	"\x04work\x18\a \x01(\v2\x13.drover.v1.DiskWorkR\x04work\x128\n" +
+	"\bprogress\x18\b \x01(\v2\x1c.drover.v1.OperationProgressR\bprogress\"\x9c\x02\n" +
+	"\bDiskWork\x12\x10\n" +
+	"\x03tag\x18\x01 \x01(\tR\x03tag\x12\x12\n" +
+	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1f\n" +
+	"\vwanted_host\x18\x03 \x01(\tR\n" +
+	"wantedHost\x12#\n" +
+	"\rcancel_reason\x18\x04 \x01(\tR\fcancelReason\x12\x12\n" +
+	"\x04pool\x18\x05 \x01(\tR\x04pool\x12\x17\n" +
+	"\apool_id\x18\x06 \x01(\tR\x06poolId\x12\x1d\n" +
+	"\n" +
+	"pool_local\x18\a \x01(\bR\tpoolLocal\x12\x1c\n" +
+	"\tbandwidth\x18\b \x01(\x04R\tbandwidth\x12\x18\n" +
+	"\apending\x18\t \x01(\bR\apending\x12 \n" +
+	"\vinterrupted\x18\n" +
+	" \x01(\bR\vinterrupted\"\xab\a\n" +
 	"\x0fOperationAction\x121\n" +
 	"\x06reboot\x18\x01 \x01(\v2\x17.drover.v1.RebootActionH\x00R\x06reboot\x12.\n" +
 	"\x05reset\x18\x02 \x01(\v2\x16.drover.v1.ResetActionH\x00R\x05reset\x12.\n" +
 	"\x05pause\x18\x03 \x01(\v2\x16.drover.v1.PauseActionH\x00R\x05pause\x121\n" +
-	"\x06resume\x18\x04 \x01(\v2\x17.drover.v1.ResumeActionH\x00R\x06resumeB\r\n" +
+	"\x06resume\x18\x04 \x01(\v2\x17.drover.v1.ResumeActionH\x00R\x06resume\x128\n" +
+	"\tgrow_disk\x18\x05 \x01(\v2\x19.drover.v1.GrowDiskActionH\x00R\bgrowDisk\x128\n" +
+	"\tmove_disk\x18\x06 \x01(\v2\x19.drover.v1.MoveDiskActionH\x00R\bmoveDisk\x12>\n" +
+	"\vattach_disk\x18\a \x01(\v2\x1b.drover.v1.AttachDiskActionH\x00R\n" +
+	"attachDisk\x12>\n" +
+	"\vdetach_disk\x18\b \x01(\v2\x1b.drover.v1.DetachDiskActionH\x00R\n" +
+	"detachDisk\x12>\n" +
+	"\vchange_disc\x18\t \x01(\v2\x1b.drover.v1.ChangeDiscActionH\x00R\n" +
+	"changeDisc\x12J\n" +
+	"\x0fcreate_snapshot\x18\n" +
+	" \x01(\v2\x1f.drover.v1.CreateSnapshotActionH\x00R\x0ecreateSnapshot\x12J\n" +
+	"\x0frevert_snapshot\x18\v \x01(\v2\x1f.drover.v1.RevertSnapshotActionH\x00R\x0erevertSnapshot\x12J\n" +
+	"\x0fdelete_snapshot\x18\f \x01(\v2\x1f.drover.v1.DeleteSnapshotActionH\x00R\x0edeleteSnapshot\x12.\n" +
+	"\x05clone\x18\r \x01(\v2\x16.drover.v1.CloneActionH\x00R\x05clone\x122\n" +
+	"\aback_up\x18\x0e \x01(\v2\x17.drover.v1.BackUpActionH\x00R\x06backUp\x12G\n" +
+	"\x0erestore_backup\x18\x0f \x01(\v2\x1e.drover.v1.RestoreBackupActionH\x00R\rrestoreBackupB\r\n" +
 	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x0e\n" +
 	"\fRebootAction\"\r\n" +
 	"\vResetAction\"\r\n" +
@@ -555,34 +920,60 @@ func file_drover_v1_operation_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_operation_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_drover_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_drover_v1_operation_proto_goTypes = []any{
 	(OperationOutcome)(0),         // 0: drover.v1.OperationOutcome
 	(*Operation)(nil),             // 1: drover.v1.Operation
-	(*OperationAction)(nil),       // 2: drover.v1.OperationAction
-	(*RebootAction)(nil),          // 3: drover.v1.RebootAction
-	(*ResetAction)(nil),           // 4: drover.v1.ResetAction
-	(*PauseAction)(nil),           // 5: drover.v1.PauseAction
-	(*ResumeAction)(nil),          // 6: drover.v1.ResumeAction
-	(*OperationResult)(nil),       // 7: drover.v1.OperationResult
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 9: google.protobuf.Duration
+	(*DiskWork)(nil),              // 2: drover.v1.DiskWork
+	(*OperationAction)(nil),       // 3: drover.v1.OperationAction
+	(*RebootAction)(nil),          // 4: drover.v1.RebootAction
+	(*ResetAction)(nil),           // 5: drover.v1.ResetAction
+	(*PauseAction)(nil),           // 6: drover.v1.PauseAction
+	(*ResumeAction)(nil),          // 7: drover.v1.ResumeAction
+	(*OperationResult)(nil),       // 8: drover.v1.OperationResult
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
+	(*OperationProgress)(nil),     // 11: drover.v1.OperationProgress
+	(*GrowDiskAction)(nil),        // 12: drover.v1.GrowDiskAction
+	(*MoveDiskAction)(nil),        // 13: drover.v1.MoveDiskAction
+	(*AttachDiskAction)(nil),      // 14: drover.v1.AttachDiskAction
+	(*DetachDiskAction)(nil),      // 15: drover.v1.DetachDiskAction
+	(*ChangeDiscAction)(nil),      // 16: drover.v1.ChangeDiscAction
+	(*CreateSnapshotAction)(nil),  // 17: drover.v1.CreateSnapshotAction
+	(*RevertSnapshotAction)(nil),  // 18: drover.v1.RevertSnapshotAction
+	(*DeleteSnapshotAction)(nil),  // 19: drover.v1.DeleteSnapshotAction
+	(*CloneAction)(nil),           // 20: drover.v1.CloneAction
+	(*BackUpAction)(nil),          // 21: drover.v1.BackUpAction
+	(*RestoreBackupAction)(nil),   // 22: drover.v1.RestoreBackupAction
 }
 var file_drover_v1_operation_proto_depIdxs = []int32{
-	8, // 0: drover.v1.Operation.deadline:type_name -> google.protobuf.Timestamp
-	2, // 1: drover.v1.Operation.action:type_name -> drover.v1.OperationAction
-	7, // 2: drover.v1.Operation.result:type_name -> drover.v1.OperationResult
-	9, // 3: drover.v1.Operation.timeout:type_name -> google.protobuf.Duration
-	3, // 4: drover.v1.OperationAction.reboot:type_name -> drover.v1.RebootAction
-	4, // 5: drover.v1.OperationAction.reset:type_name -> drover.v1.ResetAction
-	5, // 6: drover.v1.OperationAction.pause:type_name -> drover.v1.PauseAction
-	6, // 7: drover.v1.OperationAction.resume:type_name -> drover.v1.ResumeAction
-	0, // 8: drover.v1.OperationResult.outcome:type_name -> drover.v1.OperationOutcome
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	9,  // 0: drover.v1.Operation.deadline:type_name -> google.protobuf.Timestamp
+	3,  // 1: drover.v1.Operation.action:type_name -> drover.v1.OperationAction
+	8,  // 2: drover.v1.Operation.result:type_name -> drover.v1.OperationResult
+	10, // 3: drover.v1.Operation.timeout:type_name -> google.protobuf.Duration
+	2,  // 4: drover.v1.Operation.work:type_name -> drover.v1.DiskWork
+	11, // 5: drover.v1.Operation.progress:type_name -> drover.v1.OperationProgress
+	4,  // 6: drover.v1.OperationAction.reboot:type_name -> drover.v1.RebootAction
+	5,  // 7: drover.v1.OperationAction.reset:type_name -> drover.v1.ResetAction
+	6,  // 8: drover.v1.OperationAction.pause:type_name -> drover.v1.PauseAction
+	7,  // 9: drover.v1.OperationAction.resume:type_name -> drover.v1.ResumeAction
+	12, // 10: drover.v1.OperationAction.grow_disk:type_name -> drover.v1.GrowDiskAction
+	13, // 11: drover.v1.OperationAction.move_disk:type_name -> drover.v1.MoveDiskAction
+	14, // 12: drover.v1.OperationAction.attach_disk:type_name -> drover.v1.AttachDiskAction
+	15, // 13: drover.v1.OperationAction.detach_disk:type_name -> drover.v1.DetachDiskAction
+	16, // 14: drover.v1.OperationAction.change_disc:type_name -> drover.v1.ChangeDiscAction
+	17, // 15: drover.v1.OperationAction.create_snapshot:type_name -> drover.v1.CreateSnapshotAction
+	18, // 16: drover.v1.OperationAction.revert_snapshot:type_name -> drover.v1.RevertSnapshotAction
+	19, // 17: drover.v1.OperationAction.delete_snapshot:type_name -> drover.v1.DeleteSnapshotAction
+	20, // 18: drover.v1.OperationAction.clone:type_name -> drover.v1.CloneAction
+	21, // 19: drover.v1.OperationAction.back_up:type_name -> drover.v1.BackUpAction
+	22, // 20: drover.v1.OperationAction.restore_backup:type_name -> drover.v1.RestoreBackupAction
+	0,  // 21: drover.v1.OperationResult.outcome:type_name -> drover.v1.OperationOutcome
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_operation_proto_init() }
@@ -590,12 +981,24 @@ func file_drover_v1_operation_proto_init() {
 	if File_drover_v1_operation_proto != nil {
 		return
 	}
+	file_drover_v1_diskwork_proto_init()
 	file_drover_v1_spelling_proto_init()
-	file_drover_v1_operation_proto_msgTypes[1].OneofWrappers = []any{
+	file_drover_v1_operation_proto_msgTypes[2].OneofWrappers = []any{
 		(*OperationAction_Reboot)(nil),
 		(*OperationAction_Reset_)(nil),
 		(*OperationAction_Pause)(nil),
 		(*OperationAction_Resume)(nil),
+		(*OperationAction_GrowDisk)(nil),
+		(*OperationAction_MoveDisk)(nil),
+		(*OperationAction_AttachDisk)(nil),
+		(*OperationAction_DetachDisk)(nil),
+		(*OperationAction_ChangeDisc)(nil),
+		(*OperationAction_CreateSnapshot)(nil),
+		(*OperationAction_RevertSnapshot)(nil),
+		(*OperationAction_DeleteSnapshot)(nil),
+		(*OperationAction_Clone)(nil),
+		(*OperationAction_BackUp)(nil),
+		(*OperationAction_RestoreBackup)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -603,7 +1006,7 @@ func file_drover_v1_operation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_operation_proto_rawDesc), len(file_drover_v1_operation_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

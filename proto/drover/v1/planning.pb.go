@@ -1615,7 +1615,8 @@ func (x *Wave) GetWarnings() []string {
 type VMDefaultsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unless it has a flavor, it gets 1 vCPU and 1Gi. A disk gets the only pool, or else the only shared
-	// one, and the volume NAME.raw (NAME-2.raw for the second). A VM with an image gets a cloud-init
+	// one, and the volume NAME.raw (NAME-2.raw for the second), with a suffix if a pool may have one
+	// of that name. A VM with an image gets a cloud-init
 	// seed, and one with no interface gets one on the only network. If the hosts have several pools or
 	// networks, the call fails with a BadRequest that lists them.
 	Vm *VirtualMachine `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`

@@ -383,7 +383,8 @@ func (x *VirtualMachine) GetStatus() *VirtualMachineStatus {
 	return nil
 }
 
-// VirtualMachineSpec describes a guest. A change to its hardware takes effect when it next boots.
+// VirtualMachineSpec describes a guest. A change to its hardware takes effect when it next boots, except for a disk
+// that grows, moves or is added, and a disc that is changed.
 type VirtualMachineSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of virtual CPUs. Give this and memory, or a flavor.
@@ -422,7 +423,7 @@ type VirtualMachineSpec struct {
 	Tolerations []*Toleration `protobuf:"bytes,17,rep,name=tolerations,proto3" json:"tolerations,omitempty"`
 	// As in a Kubernetes pod.
 	TopologySpreadConstraints []*TopologySpreadConstraint `protobuf:"bytes,18,rep,name=topology_spread_constraints,json=topologySpreadConstraints,proto3" json:"topology_spread_constraints,omitempty"`
-	// Drives with a disc in them. The firmware tries them after the first disk.
+	// CD-ROM drives. The firmware tries them after the first disk.
 	Cdroms []*CDROM `protobuf:"bytes,19,rep,name=cdroms,proto3" json:"cdroms,omitempty"`
 	// Given to the guest as a read-only NoCloud disk, after its others.
 	CloudInit *CloudInit `protobuf:"bytes,20,opt,name=cloud_init,json=cloudInit,proto3" json:"cloud_init,omitempty"`
@@ -703,7 +704,9 @@ type CDROM struct {
 	// See Volume.pool.
 	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
 	// See Volume.volume.
-	Volume        string `protobuf:"bytes,3,opt,name=volume,proto3" json:"volume,omitempty"`
+	Volume string `protobuf:"bytes,3,opt,name=volume,proto3" json:"volume,omitempty"`
+	// The drive has no disc.
+	Empty         bool `protobuf:"varint,4,opt,name=empty,proto3" json:"empty,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -757,6 +760,13 @@ func (x *CDROM) GetVolume() string {
 		return x.Volume
 	}
 	return ""
+}
+
+func (x *CDROM) GetEmpty() bool {
+	if x != nil {
+		return x.Empty
+	}
+	return false
 }
 
 // ResourceRequirements says what a VM reserves, and what it may use.
@@ -955,7 +965,7 @@ func (x *Volume) GetVolume() string {
 }
 
 // Disk is a volume that one VM writes to. If it is not there, it is made from the image or the size.
-// An existing one is never changed to match them, so a new size or pool is refused unless the volume has it.
+// Applying a larger size or another pool to one that exists is a pending change: the stored spec shows it once it is done.
 type Disk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A pool in the agents' configuration.
@@ -1173,7 +1183,7 @@ type VirtualMachineStatus struct {
 	Platform *GuestPlatform `protobuf:"bytes,37,opt,name=platform,proto3" json:"platform,omitempty"`
 	// The cluster's feature level when the VM was created. The VM keeps the default devices of that level.
 	HardwareLevel uint32 `protobuf:"varint,38,opt,name=hardware_level,json=hardwareLevel,proto3" json:"hardware_level,omitempty"`
-	// The latest operation of this boot.
+	// The latest operation of this boot or, while the VM has no host, the latest work on its disks.
 	Operation *Operation `protobuf:"bytes,50,opt,name=operation,proto3" json:"operation,omitempty"`
 	// The results of a few operations before that one, newest first.
 	EarlierResults []*OperationResult `protobuf:"bytes,51,rep,name=earlier_results,json=earlierResults,proto3" json:"earlier_results,omitempty"`
@@ -1182,9 +1192,13 @@ type VirtualMachineStatus struct {
 	// The names that its drives have, or had at its last boot. If there are none, they follow from the positions in the spec.
 	DriveNames []*DriveName `protobuf:"bytes,53,rep,name=drive_names,json=driveNames,proto3" json:"drive_names,omitempty"`
 	// For a VM with a max_pause: what its moves are judged by. It is replaced only when the guest's load has changed much.
-	Reading       *Reading `protobuf:"bytes,60,opt,name=reading,proto3" json:"reading,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reading *Reading `protobuf:"bytes,60,opt,name=reading,proto3" json:"reading,omitempty"`
+	// Its snapshots, and what else is known of its volumes.
+	Storage *VolumeRecord `protobuf:"bytes,61,opt,name=storage,proto3" json:"storage,omitempty"`
+	// While it is Starting: the pool space that is held for the disks that its host has to make, by "pool/NAME".
+	ReservedAmounts map[string]int64 `protobuf:"bytes,62,rep,name=reserved_amounts,json=reservedAmounts,proto3" json:"reserved_amounts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *VirtualMachineStatus) Reset() {
@@ -1511,6 +1525,111 @@ func (x *VirtualMachineStatus) GetReading() *Reading {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetStorage() *VolumeRecord {
+	if x != nil {
+		return x.Storage
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetReservedAmounts() map[string]int64 {
+	if x != nil {
+		return x.ReservedAmounts
+	}
+	return nil
+}
+
+// VolumeRecord is what is known of a VM's volumes. It outlasts a boot.
+type VolumeRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Snapshots []*DiskSnapshot `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
+	// Some volume is more than one file, as after a snapshot. An agent below feature level 3 would boot its oldest.
+	Layered bool `protobuf:"varint,2,opt,name=layered,proto3" json:"layered,omitempty"`
+	// What apply has asked for and has yet to be done, in order.
+	Pending []*OperationAction `protobuf:"bytes,3,rep,name=pending,proto3" json:"pending,omitempty"`
+	// By the name of a pool: the checkpoint from which the disks record their changes for the next backup there.
+	Checkpoints map[string]string `protobuf:"bytes,4,rep,name=checkpoints,proto3" json:"checkpoints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// While the VM is a clone whose volumes have yet to be filled, the VM that it is copied from.
+	CloningFrom string `protobuf:"bytes,5,opt,name=cloning_from,json=cloningFrom,proto3" json:"cloning_from,omitempty"`
+	// How often the guest has ended during the first pending change.
+	Interruptions uint32 `protobuf:"varint,6,opt,name=interruptions,proto3" json:"interruptions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VolumeRecord) Reset() {
+	*x = VolumeRecord{}
+	mi := &file_drover_v1_vm_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeRecord) ProtoMessage() {}
+
+func (x *VolumeRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeRecord.ProtoReflect.Descriptor instead.
+func (*VolumeRecord) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *VolumeRecord) GetSnapshots() []*DiskSnapshot {
+	if x != nil {
+		return x.Snapshots
+	}
+	return nil
+}
+
+func (x *VolumeRecord) GetLayered() bool {
+	if x != nil {
+		return x.Layered
+	}
+	return false
+}
+
+func (x *VolumeRecord) GetPending() []*OperationAction {
+	if x != nil {
+		return x.Pending
+	}
+	return nil
+}
+
+func (x *VolumeRecord) GetCheckpoints() map[string]string {
+	if x != nil {
+		return x.Checkpoints
+	}
+	return nil
+}
+
+func (x *VolumeRecord) GetCloningFrom() string {
+	if x != nil {
+		return x.CloningFrom
+	}
+	return ""
+}
+
+func (x *VolumeRecord) GetInterruptions() uint32 {
+	if x != nil {
+		return x.Interruptions
+	}
+	return 0
+}
+
 // DriveName is libvirt's name for one drive of a VM. It is stored, so that removing a drive renames no other.
 type DriveName struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1530,7 +1649,7 @@ type DriveName struct {
 
 func (x *DriveName) Reset() {
 	*x = DriveName{}
-	mi := &file_drover_v1_vm_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1661,7 @@ func (x *DriveName) String() string {
 func (*DriveName) ProtoMessage() {}
 
 func (x *DriveName) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1674,7 @@ func (x *DriveName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveName.ProtoReflect.Descriptor instead.
 func (*DriveName) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_proto_rawDescGZIP(), []int{10}
+	return file_drover_v1_vm_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DriveName) GetTarget() string {
@@ -1628,7 +1747,7 @@ var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
 	"\n" +
-	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/eviction.proto\x1a\x18drover/v1/forecast.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x15drover/v1/trait.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
+	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/diskwork.proto\x1a\x18drover/v1/eviction.proto\x1a\x18drover/v1/forecast.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x15drover/v1/trait.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
 	"\x0eVirtualMachine\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.drover.v1.VirtualMachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12?\n" +
@@ -1674,12 +1793,13 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\tuser_data\x18\x01 \x01(\tBJ\xbaHB\xba\x01?\n" +
 	"\tuser_data\x12\x16must be at most 32 KiB\x1a\x1asize(bytes(this)) <= 32768\xb2\x85\x1c\x01\x05R\buserData\x12t\n" +
 	"\x0enetwork_config\x18\x02 \x01(\tBM\xbaHE\xba\x01B\n" +
-	"\x0enetwork_config\x12\x15must be at most 8 KiB\x1a\x19size(bytes(this)) <= 8192\xb2\x85\x1c\x01\x05R\rnetworkConfig\"\xfb\x01\n" +
+	"\x0enetwork_config\x12\x15must be at most 8 KiB\x1a\x19size(bytes(this)) <= 8192\xb2\x85\x1c\x01\x05R\rnetworkConfig\"\xe1\x02\n" +
 	"\x05CDROM\x12\x1b\n" +
 	"\x05image\x18\x01 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x05image\x12\x1a\n" +
 	"\x04pool\x18\x02 \x01(\tB\x06\xb2\x85\x1c\x02\x01\x03R\x04pool\x12\x1e\n" +
-	"\x06volume\x18\x03 \x01(\tB\x06\xb2\x85\x1c\x02\x01\x03R\x06volume:\x98\x01\xbaH\x94\x01\x1a\x91\x01\n" +
-	"\fcdrom.source\x12,give either an image, or a pool and a volume\x1aS(this.image == '') != (this.pool == '') && (this.pool == '') == (this.volume == '')\"v\n" +
+	"\x06volume\x18\x03 \x01(\tB\x06\xb2\x85\x1c\x02\x01\x03R\x06volume\x12\x1f\n" +
+	"\x05empty\x18\x04 \x01(\bB\t\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x01R\x05empty:\xdd\x01\xbaH\xd9\x01\x1a\xd6\x01\n" +
+	"\fcdrom.source\x126give either an image, or a pool and a volume, or empty\x1a\x8d\x01this.empty ? this.image + this.pool + this.volume == '' : (this.image == '') != (this.pool == '') && (this.pool == '') == (this.volume == '')\"v\n" +
 	"\x14ResourceRequirements\x120\n" +
 	"\brequests\x18\x01 \x01(\v2\x14.drover.v1.ResourcesR\brequests\x12,\n" +
 	"\x06limits\x18\x02 \x01(\v2\x14.drover.v1.ResourcesR\x06limits\"\xd3\x04\n" +
@@ -1703,7 +1823,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\r\xbaH\x05\x82\x01\x02\x10\x01\xb2\x85\x1c\x01\x01R\x06format\"L\n" +
 	"\tInterface\x12&\n" +
 	"\anetwork\x18\x01 \x01(\tB\f\xbaH\x03\xc8\x01\x01\xb2\x85\x1c\x02\x01\x03R\anetwork\x12\x17\n" +
-	"\x03mac\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x03mac\"\xf3\x10\n" +
+	"\x03mac\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x03mac\"\xd7\x12\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -1754,10 +1874,25 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\rpause_ordered\x184 \x01(\bB\x04\xe8\x84\x1c\x03R\fpauseOrdered\x12;\n" +
 	"\vdrive_names\x185 \x03(\v2\x14.drover.v1.DriveNameB\x04\xe8\x84\x1c\x03R\n" +
 	"driveNames\x122\n" +
-	"\areading\x18< \x01(\v2\x12.drover.v1.ReadingB\x04\xe8\x84\x1c\x03R\areading\x1aE\n" +
+	"\areading\x18< \x01(\v2\x12.drover.v1.ReadingB\x04\xe8\x84\x1c\x03R\areading\x127\n" +
+	"\astorage\x18= \x01(\v2\x17.drover.v1.VolumeRecordB\x04\xe8\x84\x1c\x03R\astorage\x12e\n" +
+	"\x10reserved_amounts\x18> \x03(\v24.drover.v1.VirtualMachineStatus.ReservedAmountsEntryB\x04\xe8\x84\x1c\x03R\x0freservedAmounts\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01J\x04\b\x1c\x10\x1d\"p\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1aB\n" +
+	"\x14ReservedAmountsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01J\x04\b\x1c\x10\x1d\"\xea\x02\n" +
+	"\fVolumeRecord\x125\n" +
+	"\tsnapshots\x18\x01 \x03(\v2\x17.drover.v1.DiskSnapshotR\tsnapshots\x12\x18\n" +
+	"\alayered\x18\x02 \x01(\bR\alayered\x124\n" +
+	"\apending\x18\x03 \x03(\v2\x1a.drover.v1.OperationActionR\apending\x12J\n" +
+	"\vcheckpoints\x18\x04 \x03(\v2(.drover.v1.VolumeRecord.CheckpointsEntryR\vcheckpoints\x12!\n" +
+	"\fcloning_from\x18\x05 \x01(\tR\vcloningFrom\x12$\n" +
+	"\rinterruptions\x18\x06 \x01(\rR\rinterruptions\x1a>\n" +
+	"\x10CheckpointsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
 	"\tDriveName\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x14\n" +
 	"\x04disk\x18\x02 \x01(\tH\x00R\x04disk\x12\x16\n" +
@@ -1808,7 +1943,7 @@ func file_drover_v1_vm_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_vm_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_drover_v1_vm_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_drover_v1_vm_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_drover_v1_vm_proto_goTypes = []any{
 	(RestartPolicy)(0),               // 0: drover.v1.RestartPolicy
 	(PowerState)(0),                  // 1: drover.v1.PowerState
@@ -1825,87 +1960,97 @@ var file_drover_v1_vm_proto_goTypes = []any{
 	(*Disk)(nil),                     // 12: drover.v1.Disk
 	(*Interface)(nil),                // 13: drover.v1.Interface
 	(*VirtualMachineStatus)(nil),     // 14: drover.v1.VirtualMachineStatus
-	(*DriveName)(nil),                // 15: drover.v1.DriveName
-	nil,                              // 16: drover.v1.VirtualMachineSpec.NodeSelectorEntry
-	nil,                              // 17: drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
-	(*ObjectMeta)(nil),               // 18: drover.v1.ObjectMeta
-	(*CPUSpec)(nil),                  // 19: drover.v1.CPUSpec
-	(PreemptionPolicy)(0),            // 20: drover.v1.PreemptionPolicy
-	(EvictionStrategy)(0),            // 21: drover.v1.EvictionStrategy
-	(*Affinity)(nil),                 // 22: drover.v1.Affinity
-	(*Toleration)(nil),               // 23: drover.v1.Toleration
-	(*TopologySpreadConstraint)(nil), // 24: drover.v1.TopologySpreadConstraint
-	(*durationpb.Duration)(nil),      // 25: google.protobuf.Duration
-	(*Resources)(nil),                // 26: drover.v1.Resources
-	(DiskFormat)(0),                  // 27: drover.v1.DiskFormat
-	(*CPU)(nil),                      // 28: drover.v1.CPU
-	(Accelerator)(0),                 // 29: drover.v1.Accelerator
-	(*timestamppb.Timestamp)(nil),    // 30: google.protobuf.Timestamp
-	(*Pool)(nil),                     // 31: drover.v1.Pool
-	(*Eviction)(nil),                 // 32: drover.v1.Eviction
-	(*Adoption)(nil),                 // 33: drover.v1.Adoption
-	(*Condition)(nil),                // 34: drover.v1.Condition
-	(*DriveChange)(nil),              // 35: drover.v1.DriveChange
-	(*GuestPlatform)(nil),            // 36: drover.v1.GuestPlatform
-	(*Operation)(nil),                // 37: drover.v1.Operation
-	(*OperationResult)(nil),          // 38: drover.v1.OperationResult
-	(*Reading)(nil),                  // 39: drover.v1.Reading
+	(*VolumeRecord)(nil),             // 15: drover.v1.VolumeRecord
+	(*DriveName)(nil),                // 16: drover.v1.DriveName
+	nil,                              // 17: drover.v1.VirtualMachineSpec.NodeSelectorEntry
+	nil,                              // 18: drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
+	nil,                              // 19: drover.v1.VirtualMachineStatus.ReservedAmountsEntry
+	nil,                              // 20: drover.v1.VolumeRecord.CheckpointsEntry
+	(*ObjectMeta)(nil),               // 21: drover.v1.ObjectMeta
+	(*CPUSpec)(nil),                  // 22: drover.v1.CPUSpec
+	(PreemptionPolicy)(0),            // 23: drover.v1.PreemptionPolicy
+	(EvictionStrategy)(0),            // 24: drover.v1.EvictionStrategy
+	(*Affinity)(nil),                 // 25: drover.v1.Affinity
+	(*Toleration)(nil),               // 26: drover.v1.Toleration
+	(*TopologySpreadConstraint)(nil), // 27: drover.v1.TopologySpreadConstraint
+	(*durationpb.Duration)(nil),      // 28: google.protobuf.Duration
+	(*Resources)(nil),                // 29: drover.v1.Resources
+	(DiskFormat)(0),                  // 30: drover.v1.DiskFormat
+	(*CPU)(nil),                      // 31: drover.v1.CPU
+	(Accelerator)(0),                 // 32: drover.v1.Accelerator
+	(*timestamppb.Timestamp)(nil),    // 33: google.protobuf.Timestamp
+	(*Pool)(nil),                     // 34: drover.v1.Pool
+	(*Eviction)(nil),                 // 35: drover.v1.Eviction
+	(*Adoption)(nil),                 // 36: drover.v1.Adoption
+	(*Condition)(nil),                // 37: drover.v1.Condition
+	(*DriveChange)(nil),              // 38: drover.v1.DriveChange
+	(*GuestPlatform)(nil),            // 39: drover.v1.GuestPlatform
+	(*Operation)(nil),                // 40: drover.v1.Operation
+	(*OperationResult)(nil),          // 41: drover.v1.OperationResult
+	(*Reading)(nil),                  // 42: drover.v1.Reading
+	(*DiskSnapshot)(nil),             // 43: drover.v1.DiskSnapshot
+	(*OperationAction)(nil),          // 44: drover.v1.OperationAction
 }
 var file_drover_v1_vm_proto_depIdxs = []int32{
-	18, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
+	21, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
 	6,  // 1: drover.v1.VirtualMachine.spec:type_name -> drover.v1.VirtualMachineSpec
 	14, // 2: drover.v1.VirtualMachine.status:type_name -> drover.v1.VirtualMachineStatus
 	9,  // 3: drover.v1.VirtualMachineSpec.resources:type_name -> drover.v1.ResourceRequirements
-	19, // 4: drover.v1.VirtualMachineSpec.cpu:type_name -> drover.v1.CPUSpec
-	16, // 5: drover.v1.VirtualMachineSpec.node_selector:type_name -> drover.v1.VirtualMachineSpec.NodeSelectorEntry
+	22, // 4: drover.v1.VirtualMachineSpec.cpu:type_name -> drover.v1.CPUSpec
+	17, // 5: drover.v1.VirtualMachineSpec.node_selector:type_name -> drover.v1.VirtualMachineSpec.NodeSelectorEntry
 	1,  // 6: drover.v1.VirtualMachineSpec.power_state:type_name -> drover.v1.PowerState
 	10, // 7: drover.v1.VirtualMachineSpec.boot:type_name -> drover.v1.Boot
 	12, // 8: drover.v1.VirtualMachineSpec.disks:type_name -> drover.v1.Disk
 	13, // 9: drover.v1.VirtualMachineSpec.interfaces:type_name -> drover.v1.Interface
-	20, // 10: drover.v1.VirtualMachineSpec.preemption_policy:type_name -> drover.v1.PreemptionPolicy
-	21, // 11: drover.v1.VirtualMachineSpec.eviction_strategy:type_name -> drover.v1.EvictionStrategy
-	22, // 12: drover.v1.VirtualMachineSpec.affinity:type_name -> drover.v1.Affinity
-	23, // 13: drover.v1.VirtualMachineSpec.tolerations:type_name -> drover.v1.Toleration
-	24, // 14: drover.v1.VirtualMachineSpec.topology_spread_constraints:type_name -> drover.v1.TopologySpreadConstraint
+	23, // 10: drover.v1.VirtualMachineSpec.preemption_policy:type_name -> drover.v1.PreemptionPolicy
+	24, // 11: drover.v1.VirtualMachineSpec.eviction_strategy:type_name -> drover.v1.EvictionStrategy
+	25, // 12: drover.v1.VirtualMachineSpec.affinity:type_name -> drover.v1.Affinity
+	26, // 13: drover.v1.VirtualMachineSpec.tolerations:type_name -> drover.v1.Toleration
+	27, // 14: drover.v1.VirtualMachineSpec.topology_spread_constraints:type_name -> drover.v1.TopologySpreadConstraint
 	8,  // 15: drover.v1.VirtualMachineSpec.cdroms:type_name -> drover.v1.CDROM
 	7,  // 16: drover.v1.VirtualMachineSpec.cloud_init:type_name -> drover.v1.CloudInit
 	0,  // 17: drover.v1.VirtualMachineSpec.restart_policy:type_name -> drover.v1.RestartPolicy
-	25, // 18: drover.v1.VirtualMachineSpec.max_pause:type_name -> google.protobuf.Duration
-	26, // 19: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
-	26, // 20: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
+	28, // 18: drover.v1.VirtualMachineSpec.max_pause:type_name -> google.protobuf.Duration
+	29, // 19: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
+	29, // 20: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
 	11, // 21: drover.v1.Boot.kernel:type_name -> drover.v1.Volume
 	11, // 22: drover.v1.Boot.initrd:type_name -> drover.v1.Volume
 	2,  // 23: drover.v1.Boot.firmware:type_name -> drover.v1.Firmware
 	11, // 24: drover.v1.Boot.variables:type_name -> drover.v1.Volume
-	27, // 25: drover.v1.Disk.format:type_name -> drover.v1.DiskFormat
+	30, // 25: drover.v1.Disk.format:type_name -> drover.v1.DiskFormat
 	3,  // 26: drover.v1.VirtualMachineStatus.phase:type_name -> drover.v1.VirtualMachinePhase
-	28, // 27: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
-	29, // 28: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
-	26, // 29: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
-	30, // 30: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
+	31, // 27: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
+	32, // 28: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
+	29, // 29: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
+	33, // 30: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
 	6,  // 31: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
-	31, // 32: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
+	34, // 32: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
 	3,  // 33: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
-	30, // 34: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
-	32, // 35: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
-	17, // 36: drover.v1.VirtualMachineStatus.preemption_attempts:type_name -> drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
-	33, // 37: drover.v1.VirtualMachineStatus.adoption:type_name -> drover.v1.Adoption
-	30, // 38: drover.v1.VirtualMachineStatus.restart_time:type_name -> google.protobuf.Timestamp
+	33, // 34: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	35, // 35: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
+	18, // 36: drover.v1.VirtualMachineStatus.preemption_attempts:type_name -> drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
+	36, // 37: drover.v1.VirtualMachineStatus.adoption:type_name -> drover.v1.Adoption
+	33, // 38: drover.v1.VirtualMachineStatus.restart_time:type_name -> google.protobuf.Timestamp
 	4,  // 39: drover.v1.VirtualMachineStatus.disposal:type_name -> drover.v1.Disposal
-	34, // 40: drover.v1.VirtualMachineStatus.conditions:type_name -> drover.v1.Condition
-	35, // 41: drover.v1.VirtualMachineStatus.drive_changes:type_name -> drover.v1.DriveChange
-	30, // 42: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
-	30, // 43: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
-	36, // 44: drover.v1.VirtualMachineStatus.platform:type_name -> drover.v1.GuestPlatform
-	37, // 45: drover.v1.VirtualMachineStatus.operation:type_name -> drover.v1.Operation
-	38, // 46: drover.v1.VirtualMachineStatus.earlier_results:type_name -> drover.v1.OperationResult
-	15, // 47: drover.v1.VirtualMachineStatus.drive_names:type_name -> drover.v1.DriveName
-	39, // 48: drover.v1.VirtualMachineStatus.reading:type_name -> drover.v1.Reading
-	49, // [49:49] is the sub-list for method output_type
-	49, // [49:49] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	37, // 40: drover.v1.VirtualMachineStatus.conditions:type_name -> drover.v1.Condition
+	38, // 41: drover.v1.VirtualMachineStatus.drive_changes:type_name -> drover.v1.DriveChange
+	33, // 42: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
+	33, // 43: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
+	39, // 44: drover.v1.VirtualMachineStatus.platform:type_name -> drover.v1.GuestPlatform
+	40, // 45: drover.v1.VirtualMachineStatus.operation:type_name -> drover.v1.Operation
+	41, // 46: drover.v1.VirtualMachineStatus.earlier_results:type_name -> drover.v1.OperationResult
+	16, // 47: drover.v1.VirtualMachineStatus.drive_names:type_name -> drover.v1.DriveName
+	42, // 48: drover.v1.VirtualMachineStatus.reading:type_name -> drover.v1.Reading
+	15, // 49: drover.v1.VirtualMachineStatus.storage:type_name -> drover.v1.VolumeRecord
+	19, // 50: drover.v1.VirtualMachineStatus.reserved_amounts:type_name -> drover.v1.VirtualMachineStatus.ReservedAmountsEntry
+	43, // 51: drover.v1.VolumeRecord.snapshots:type_name -> drover.v1.DiskSnapshot
+	44, // 52: drover.v1.VolumeRecord.pending:type_name -> drover.v1.OperationAction
+	20, // 53: drover.v1.VolumeRecord.checkpoints:type_name -> drover.v1.VolumeRecord.CheckpointsEntry
+	54, // [54:54] is the sub-list for method output_type
+	54, // [54:54] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }
@@ -1916,6 +2061,7 @@ func file_drover_v1_vm_proto_init() {
 	file_drover_v1_adoption_proto_init()
 	file_drover_v1_condition_proto_init()
 	file_drover_v1_cpu_proto_init()
+	file_drover_v1_diskwork_proto_init()
 	file_drover_v1_eviction_proto_init()
 	file_drover_v1_forecast_proto_init()
 	file_drover_v1_host_proto_init()
@@ -1929,7 +2075,7 @@ func file_drover_v1_vm_proto_init() {
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_trait_proto_init()
 	file_drover_v1_vm_proto_msgTypes[1].OneofWrappers = []any{}
-	file_drover_v1_vm_proto_msgTypes[10].OneofWrappers = []any{
+	file_drover_v1_vm_proto_msgTypes[11].OneofWrappers = []any{
 		(*DriveName_Disk)(nil),
 		(*DriveName_Cdrom)(nil),
 		(*DriveName_Seed)(nil),
@@ -1940,7 +2086,7 @@ func file_drover_v1_vm_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_vm_proto_rawDesc), len(file_drover_v1_vm_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   13,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

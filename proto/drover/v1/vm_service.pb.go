@@ -479,7 +479,13 @@ type OperateRequest struct {
 	// See ApplyRequest.request_id. It also becomes the ID of the operation.
 	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// What to do.
-	Action        *OperationAction `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`
+	Action *OperationAction `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`
+	// Return once the operation is stored. The VM's status then has its progress, and later its result.
+	NoWait bool `protobuf:"varint,4,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
+	// For work on disks: the most that it copies in a second, such as "100Mi". Default: no limit.
+	Bandwidth string `protobuf:"bytes,5,opt,name=bandwidth,proto3" json:"bandwidth,omitempty"`
+	// For work on the disks of a stopped VM: the host that does it, and so whose local pool is meant. Default: the VM's last, if it can.
+	Host          string `protobuf:"bytes,6,opt,name=host,proto3" json:"host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,12 +541,143 @@ func (x *OperateRequest) GetAction() *OperationAction {
 	return nil
 }
 
+func (x *OperateRequest) GetNoWait() bool {
+	if x != nil {
+		return x.NoWait
+	}
+	return false
+}
+
+func (x *OperateRequest) GetBandwidth() string {
+	if x != nil {
+		return x.Bandwidth
+	}
+	return ""
+}
+
+func (x *OperateRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+// CancelOperationRequest names a VM.
+type CancelOperationRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM's name.
+	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// If it is given, only the operation with this ID is cancelled.
+	Operation     string `protobuf:"bytes,3,opt,name=operation,proto3" json:"operation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelOperationRequest) Reset() {
+	*x = CancelOperationRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelOperationRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelOperationRequest) ProtoMessage() {}
+
+func (x *CancelOperationRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelOperationRequest.ProtoReflect.Descriptor instead.
+func (*CancelOperationRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *CancelOperationRequest) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+func (x *CancelOperationRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *CancelOperationRequest) GetOperation() string {
+	if x != nil {
+		return x.Operation
+	}
+	return ""
+}
+
+// CancelOperationResponse holds the VM.
+type CancelOperationResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its operation may still be under way.
+	Vm            *VirtualMachine `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelOperationResponse) Reset() {
+	*x = CancelOperationResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelOperationResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelOperationResponse) ProtoMessage() {}
+
+func (x *CancelOperationResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelOperationResponse.ProtoReflect.Descriptor instead.
+func (*CancelOperationResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CancelOperationResponse) GetVm() *VirtualMachine {
+	if x != nil {
+		return x.Vm
+	}
+	return nil
+}
+
 // OperateResponse is the answer to an operation that has succeeded.
 type OperateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The VM after the operation.
 	Vm *VirtualMachine `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
-	// The operation's result.
+	// The operation's result. With no_wait, it may have only its ID.
 	Result        *OperationResult `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -548,7 +685,7 @@ type OperateResponse struct {
 
 func (x *OperateResponse) Reset() {
 	*x = OperateResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -560,7 +697,7 @@ func (x *OperateResponse) String() string {
 func (*OperateResponse) ProtoMessage() {}
 
 func (x *OperateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -573,7 +710,7 @@ func (x *OperateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OperateResponse.ProtoReflect.Descriptor instead.
 func (*OperateResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *OperateResponse) GetVm() *VirtualMachine {
@@ -603,7 +740,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -615,7 +752,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -628,7 +765,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PauseRequest) GetVm() string {
@@ -656,7 +793,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +805,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +818,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{11}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PauseResponse) GetVm() *VirtualMachine {
@@ -704,7 +841,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +853,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +866,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{12}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ResumeRequest) GetVm() string {
@@ -757,7 +894,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +906,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +919,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{13}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ResumeResponse) GetVm() *VirtualMachine {
@@ -807,7 +944,7 @@ type ConsoleRequest struct {
 
 func (x *ConsoleRequest) Reset() {
 	*x = ConsoleRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +956,7 @@ func (x *ConsoleRequest) String() string {
 func (*ConsoleRequest) ProtoMessage() {}
 
 func (x *ConsoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +969,7 @@ func (x *ConsoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleRequest.ProtoReflect.Descriptor instead.
 func (*ConsoleRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{14}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ConsoleRequest) GetVm() string {
@@ -867,7 +1004,7 @@ type ConsoleResponse struct {
 
 func (x *ConsoleResponse) Reset() {
 	*x = ConsoleResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +1016,7 @@ func (x *ConsoleResponse) String() string {
 func (*ConsoleResponse) ProtoMessage() {}
 
 func (x *ConsoleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +1029,7 @@ func (x *ConsoleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleResponse.ProtoReflect.Descriptor instead.
 func (*ConsoleResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{15}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ConsoleResponse) GetOutput() []byte {
@@ -913,7 +1050,7 @@ type ConsoleLogRequest struct {
 
 func (x *ConsoleLogRequest) Reset() {
 	*x = ConsoleLogRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -925,7 +1062,7 @@ func (x *ConsoleLogRequest) String() string {
 func (*ConsoleLogRequest) ProtoMessage() {}
 
 func (x *ConsoleLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -938,7 +1075,7 @@ func (x *ConsoleLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleLogRequest.ProtoReflect.Descriptor instead.
 func (*ConsoleLogRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{16}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ConsoleLogRequest) GetVm() string {
@@ -959,7 +1096,7 @@ type ConsoleLogResponse struct {
 
 func (x *ConsoleLogResponse) Reset() {
 	*x = ConsoleLogResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1108,7 @@ func (x *ConsoleLogResponse) String() string {
 func (*ConsoleLogResponse) ProtoMessage() {}
 
 func (x *ConsoleLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1121,7 @@ func (x *ConsoleLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleLogResponse.ProtoReflect.Descriptor instead.
 func (*ConsoleLogResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{17}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ConsoleLogResponse) GetOutput() []byte {
@@ -1013,7 +1150,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1162,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1175,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{18}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AdoptRequest) GetHost() string {
@@ -1089,7 +1226,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1101,7 +1238,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1114,7 +1251,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{19}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AdoptResponse) GetVm() *VirtualMachine {
@@ -1144,7 +1281,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1293,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1306,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{20}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReleaseRequest) GetVm() string {
@@ -1197,7 +1334,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1346,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1359,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{21}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReleaseResponse) GetVm() *VirtualMachine {
@@ -1245,7 +1382,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +1394,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +1407,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{22}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ExplainRequest) GetVm() string {
@@ -1298,7 +1435,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1447,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1460,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{23}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ExplainResponse) GetExplanation() *Explanation {
@@ -1348,7 +1485,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1360,7 +1497,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1373,7 +1510,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{24}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Explanation) GetFeasible() []string {
@@ -1418,7 +1555,7 @@ type Rating struct {
 
 func (x *Rating) Reset() {
 	*x = Rating{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1567,7 @@ func (x *Rating) String() string {
 func (*Rating) ProtoMessage() {}
 
 func (x *Rating) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1580,7 @@ func (x *Rating) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rating.ProtoReflect.Descriptor instead.
 func (*Rating) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{25}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Rating) GetHost() string {
@@ -1501,7 +1638,7 @@ type Score struct {
 
 func (x *Score) Reset() {
 	*x = Score{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1513,7 +1650,7 @@ func (x *Score) String() string {
 func (*Score) ProtoMessage() {}
 
 func (x *Score) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1526,7 +1663,7 @@ func (x *Score) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Score.ProtoReflect.Descriptor instead.
 func (*Score) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{26}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Score) GetRule() string {
@@ -1556,7 +1693,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[27]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1705,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[27]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1718,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{27}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Rejection) GetHost() string {
@@ -1611,7 +1748,7 @@ type Reason struct {
 
 func (x *Reason) Reset() {
 	*x = Reason{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[28]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +1760,7 @@ func (x *Reason) String() string {
 func (*Reason) ProtoMessage() {}
 
 func (x *Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[28]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +1773,7 @@ func (x *Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reason.ProtoReflect.Descriptor instead.
 func (*Reason) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{28}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Reason) GetRule() string {
@@ -1686,12 +1823,22 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\x05force\x18\x02 \x01(\bR\x05force\x12'\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"\x10\n" +
-	"\x0eRebootResponse\"\x8d\x01\n" +
+	"\x0eRebootResponse\"\xd8\x01\n" +
 	"\x0eOperateRequest\x12\x16\n" +
 	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12:\n" +
-	"\x06action\x18\x03 \x01(\v2\x1a.drover.v1.OperationActionB\x06\xbaH\x03\xc8\x01\x01R\x06action\"p\n" +
+	"\x06action\x18\x03 \x01(\v2\x1a.drover.v1.OperationActionB\x06\xbaH\x03\xc8\x01\x01R\x06action\x12\x17\n" +
+	"\ano_wait\x18\x04 \x01(\bR\x06noWait\x12\x1c\n" +
+	"\tbandwidth\x18\x05 \x01(\tR\tbandwidth\x12\x12\n" +
+	"\x04host\x18\x06 \x01(\tR\x04host\"w\n" +
+	"\x16CancelOperationRequest\x12\x16\n" +
+	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12\x1c\n" +
+	"\toperation\x18\x03 \x01(\tR\toperation\"D\n" +
+	"\x17CancelOperationResponse\x12)\n" +
+	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"p\n" +
 	"\x0fOperateResponse\x12)\n" +
 	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\x122\n" +
 	"\x06result\x18\x02 \x01(\v2\x1a.drover.v1.OperationResultR\x06result\"O\n" +
@@ -1758,13 +1905,14 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\areasons\x18\x02 \x03(\v2\x11.drover.v1.ReasonR\areasons\"6\n" +
 	"\x06Reason\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage2\xa5\x06\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage2\xff\x06\n" +
 	"\x15VirtualMachineService\x12:\n" +
 	"\x05Start\x12\x17.drover.v1.StartRequest\x1a\x18.drover.v1.StartResponse\x127\n" +
 	"\x04Stop\x12\x16.drover.v1.StopRequest\x1a\x17.drover.v1.StopResponse\x12@\n" +
 	"\aMigrate\x12\x19.drover.v1.MigrateRequest\x1a\x1a.drover.v1.MigrateResponse\x12=\n" +
 	"\x06Reboot\x12\x18.drover.v1.RebootRequest\x1a\x19.drover.v1.RebootResponse\x12@\n" +
-	"\aOperate\x12\x19.drover.v1.OperateRequest\x1a\x1a.drover.v1.OperateResponse\x12:\n" +
+	"\aOperate\x12\x19.drover.v1.OperateRequest\x1a\x1a.drover.v1.OperateResponse\x12X\n" +
+	"\x0fCancelOperation\x12!.drover.v1.CancelOperationRequest\x1a\".drover.v1.CancelOperationResponse\x12:\n" +
 	"\x05Pause\x12\x17.drover.v1.PauseRequest\x1a\x18.drover.v1.PauseResponse\x12=\n" +
 	"\x06Resume\x12\x18.drover.v1.ResumeRequest\x1a\x19.drover.v1.ResumeResponse\x12D\n" +
 	"\aConsole\x12\x19.drover.v1.ConsoleRequest\x1a\x1a.drover.v1.ConsoleResponse(\x010\x01\x12N\n" +
@@ -1786,92 +1934,97 @@ func file_drover_v1_vm_service_proto_rawDescGZIP() []byte {
 	return file_drover_v1_vm_service_proto_rawDescData
 }
 
-var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_drover_v1_vm_service_proto_goTypes = []any{
-	(*StartRequest)(nil),       // 0: drover.v1.StartRequest
-	(*StartResponse)(nil),      // 1: drover.v1.StartResponse
-	(*StopRequest)(nil),        // 2: drover.v1.StopRequest
-	(*StopResponse)(nil),       // 3: drover.v1.StopResponse
-	(*MigrateRequest)(nil),     // 4: drover.v1.MigrateRequest
-	(*MigrateResponse)(nil),    // 5: drover.v1.MigrateResponse
-	(*RebootRequest)(nil),      // 6: drover.v1.RebootRequest
-	(*RebootResponse)(nil),     // 7: drover.v1.RebootResponse
-	(*OperateRequest)(nil),     // 8: drover.v1.OperateRequest
-	(*OperateResponse)(nil),    // 9: drover.v1.OperateResponse
-	(*PauseRequest)(nil),       // 10: drover.v1.PauseRequest
-	(*PauseResponse)(nil),      // 11: drover.v1.PauseResponse
-	(*ResumeRequest)(nil),      // 12: drover.v1.ResumeRequest
-	(*ResumeResponse)(nil),     // 13: drover.v1.ResumeResponse
-	(*ConsoleRequest)(nil),     // 14: drover.v1.ConsoleRequest
-	(*ConsoleResponse)(nil),    // 15: drover.v1.ConsoleResponse
-	(*ConsoleLogRequest)(nil),  // 16: drover.v1.ConsoleLogRequest
-	(*ConsoleLogResponse)(nil), // 17: drover.v1.ConsoleLogResponse
-	(*AdoptRequest)(nil),       // 18: drover.v1.AdoptRequest
-	(*AdoptResponse)(nil),      // 19: drover.v1.AdoptResponse
-	(*ReleaseRequest)(nil),     // 20: drover.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),    // 21: drover.v1.ReleaseResponse
-	(*ExplainRequest)(nil),     // 22: drover.v1.ExplainRequest
-	(*ExplainResponse)(nil),    // 23: drover.v1.ExplainResponse
-	(*Explanation)(nil),        // 24: drover.v1.Explanation
-	(*Rating)(nil),             // 25: drover.v1.Rating
-	(*Score)(nil),              // 26: drover.v1.Score
-	(*Rejection)(nil),          // 27: drover.v1.Rejection
-	(*Reason)(nil),             // 28: drover.v1.Reason
-	(*VirtualMachine)(nil),     // 29: drover.v1.VirtualMachine
-	(*MigrationSettings)(nil),  // 30: drover.v1.MigrationSettings
-	(*Migration)(nil),          // 31: drover.v1.Migration
-	(*OperationAction)(nil),    // 32: drover.v1.OperationAction
-	(*OperationResult)(nil),    // 33: drover.v1.OperationResult
-	(*Toleration)(nil),         // 34: drover.v1.Toleration
+	(*StartRequest)(nil),            // 0: drover.v1.StartRequest
+	(*StartResponse)(nil),           // 1: drover.v1.StartResponse
+	(*StopRequest)(nil),             // 2: drover.v1.StopRequest
+	(*StopResponse)(nil),            // 3: drover.v1.StopResponse
+	(*MigrateRequest)(nil),          // 4: drover.v1.MigrateRequest
+	(*MigrateResponse)(nil),         // 5: drover.v1.MigrateResponse
+	(*RebootRequest)(nil),           // 6: drover.v1.RebootRequest
+	(*RebootResponse)(nil),          // 7: drover.v1.RebootResponse
+	(*OperateRequest)(nil),          // 8: drover.v1.OperateRequest
+	(*CancelOperationRequest)(nil),  // 9: drover.v1.CancelOperationRequest
+	(*CancelOperationResponse)(nil), // 10: drover.v1.CancelOperationResponse
+	(*OperateResponse)(nil),         // 11: drover.v1.OperateResponse
+	(*PauseRequest)(nil),            // 12: drover.v1.PauseRequest
+	(*PauseResponse)(nil),           // 13: drover.v1.PauseResponse
+	(*ResumeRequest)(nil),           // 14: drover.v1.ResumeRequest
+	(*ResumeResponse)(nil),          // 15: drover.v1.ResumeResponse
+	(*ConsoleRequest)(nil),          // 16: drover.v1.ConsoleRequest
+	(*ConsoleResponse)(nil),         // 17: drover.v1.ConsoleResponse
+	(*ConsoleLogRequest)(nil),       // 18: drover.v1.ConsoleLogRequest
+	(*ConsoleLogResponse)(nil),      // 19: drover.v1.ConsoleLogResponse
+	(*AdoptRequest)(nil),            // 20: drover.v1.AdoptRequest
+	(*AdoptResponse)(nil),           // 21: drover.v1.AdoptResponse
+	(*ReleaseRequest)(nil),          // 22: drover.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),         // 23: drover.v1.ReleaseResponse
+	(*ExplainRequest)(nil),          // 24: drover.v1.ExplainRequest
+	(*ExplainResponse)(nil),         // 25: drover.v1.ExplainResponse
+	(*Explanation)(nil),             // 26: drover.v1.Explanation
+	(*Rating)(nil),                  // 27: drover.v1.Rating
+	(*Score)(nil),                   // 28: drover.v1.Score
+	(*Rejection)(nil),               // 29: drover.v1.Rejection
+	(*Reason)(nil),                  // 30: drover.v1.Reason
+	(*VirtualMachine)(nil),          // 31: drover.v1.VirtualMachine
+	(*MigrationSettings)(nil),       // 32: drover.v1.MigrationSettings
+	(*Migration)(nil),               // 33: drover.v1.Migration
+	(*OperationAction)(nil),         // 34: drover.v1.OperationAction
+	(*OperationResult)(nil),         // 35: drover.v1.OperationResult
+	(*Toleration)(nil),              // 36: drover.v1.Toleration
 }
 var file_drover_v1_vm_service_proto_depIdxs = []int32{
-	29, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
-	29, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
-	30, // 2: drover.v1.MigrateRequest.settings:type_name -> drover.v1.MigrationSettings
-	31, // 3: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
-	32, // 4: drover.v1.OperateRequest.action:type_name -> drover.v1.OperationAction
-	29, // 5: drover.v1.OperateResponse.vm:type_name -> drover.v1.VirtualMachine
-	33, // 6: drover.v1.OperateResponse.result:type_name -> drover.v1.OperationResult
-	29, // 7: drover.v1.PauseResponse.vm:type_name -> drover.v1.VirtualMachine
-	29, // 8: drover.v1.ResumeResponse.vm:type_name -> drover.v1.VirtualMachine
-	29, // 9: drover.v1.AdoptResponse.vm:type_name -> drover.v1.VirtualMachine
-	29, // 10: drover.v1.ReleaseResponse.vm:type_name -> drover.v1.VirtualMachine
-	34, // 11: drover.v1.ExplainRequest.tolerations:type_name -> drover.v1.Toleration
-	24, // 12: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
-	27, // 13: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
-	25, // 14: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
-	26, // 15: drover.v1.Rating.scores:type_name -> drover.v1.Score
-	28, // 16: drover.v1.Rating.warnings:type_name -> drover.v1.Reason
-	28, // 17: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
-	0,  // 18: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
-	2,  // 19: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
-	4,  // 20: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
-	6,  // 21: drover.v1.VirtualMachineService.Reboot:input_type -> drover.v1.RebootRequest
-	8,  // 22: drover.v1.VirtualMachineService.Operate:input_type -> drover.v1.OperateRequest
-	10, // 23: drover.v1.VirtualMachineService.Pause:input_type -> drover.v1.PauseRequest
-	12, // 24: drover.v1.VirtualMachineService.Resume:input_type -> drover.v1.ResumeRequest
-	14, // 25: drover.v1.VirtualMachineService.Console:input_type -> drover.v1.ConsoleRequest
-	16, // 26: drover.v1.VirtualMachineService.ConsoleLog:input_type -> drover.v1.ConsoleLogRequest
-	18, // 27: drover.v1.VirtualMachineService.Adopt:input_type -> drover.v1.AdoptRequest
-	20, // 28: drover.v1.VirtualMachineService.Release:input_type -> drover.v1.ReleaseRequest
-	22, // 29: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
-	1,  // 30: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
-	3,  // 31: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
-	5,  // 32: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
-	7,  // 33: drover.v1.VirtualMachineService.Reboot:output_type -> drover.v1.RebootResponse
-	9,  // 34: drover.v1.VirtualMachineService.Operate:output_type -> drover.v1.OperateResponse
-	11, // 35: drover.v1.VirtualMachineService.Pause:output_type -> drover.v1.PauseResponse
-	13, // 36: drover.v1.VirtualMachineService.Resume:output_type -> drover.v1.ResumeResponse
-	15, // 37: drover.v1.VirtualMachineService.Console:output_type -> drover.v1.ConsoleResponse
-	17, // 38: drover.v1.VirtualMachineService.ConsoleLog:output_type -> drover.v1.ConsoleLogResponse
-	19, // 39: drover.v1.VirtualMachineService.Adopt:output_type -> drover.v1.AdoptResponse
-	21, // 40: drover.v1.VirtualMachineService.Release:output_type -> drover.v1.ReleaseResponse
-	23, // 41: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
-	30, // [30:42] is the sub-list for method output_type
-	18, // [18:30] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	31, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
+	31, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
+	32, // 2: drover.v1.MigrateRequest.settings:type_name -> drover.v1.MigrationSettings
+	33, // 3: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
+	34, // 4: drover.v1.OperateRequest.action:type_name -> drover.v1.OperationAction
+	31, // 5: drover.v1.CancelOperationResponse.vm:type_name -> drover.v1.VirtualMachine
+	31, // 6: drover.v1.OperateResponse.vm:type_name -> drover.v1.VirtualMachine
+	35, // 7: drover.v1.OperateResponse.result:type_name -> drover.v1.OperationResult
+	31, // 8: drover.v1.PauseResponse.vm:type_name -> drover.v1.VirtualMachine
+	31, // 9: drover.v1.ResumeResponse.vm:type_name -> drover.v1.VirtualMachine
+	31, // 10: drover.v1.AdoptResponse.vm:type_name -> drover.v1.VirtualMachine
+	31, // 11: drover.v1.ReleaseResponse.vm:type_name -> drover.v1.VirtualMachine
+	36, // 12: drover.v1.ExplainRequest.tolerations:type_name -> drover.v1.Toleration
+	26, // 13: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
+	29, // 14: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
+	27, // 15: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
+	28, // 16: drover.v1.Rating.scores:type_name -> drover.v1.Score
+	30, // 17: drover.v1.Rating.warnings:type_name -> drover.v1.Reason
+	30, // 18: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
+	0,  // 19: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
+	2,  // 20: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
+	4,  // 21: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
+	6,  // 22: drover.v1.VirtualMachineService.Reboot:input_type -> drover.v1.RebootRequest
+	8,  // 23: drover.v1.VirtualMachineService.Operate:input_type -> drover.v1.OperateRequest
+	9,  // 24: drover.v1.VirtualMachineService.CancelOperation:input_type -> drover.v1.CancelOperationRequest
+	12, // 25: drover.v1.VirtualMachineService.Pause:input_type -> drover.v1.PauseRequest
+	14, // 26: drover.v1.VirtualMachineService.Resume:input_type -> drover.v1.ResumeRequest
+	16, // 27: drover.v1.VirtualMachineService.Console:input_type -> drover.v1.ConsoleRequest
+	18, // 28: drover.v1.VirtualMachineService.ConsoleLog:input_type -> drover.v1.ConsoleLogRequest
+	20, // 29: drover.v1.VirtualMachineService.Adopt:input_type -> drover.v1.AdoptRequest
+	22, // 30: drover.v1.VirtualMachineService.Release:input_type -> drover.v1.ReleaseRequest
+	24, // 31: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
+	1,  // 32: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
+	3,  // 33: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
+	5,  // 34: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
+	7,  // 35: drover.v1.VirtualMachineService.Reboot:output_type -> drover.v1.RebootResponse
+	11, // 36: drover.v1.VirtualMachineService.Operate:output_type -> drover.v1.OperateResponse
+	10, // 37: drover.v1.VirtualMachineService.CancelOperation:output_type -> drover.v1.CancelOperationResponse
+	13, // 38: drover.v1.VirtualMachineService.Pause:output_type -> drover.v1.PauseResponse
+	15, // 39: drover.v1.VirtualMachineService.Resume:output_type -> drover.v1.ResumeResponse
+	17, // 40: drover.v1.VirtualMachineService.Console:output_type -> drover.v1.ConsoleResponse
+	19, // 41: drover.v1.VirtualMachineService.ConsoleLog:output_type -> drover.v1.ConsoleLogResponse
+	21, // 42: drover.v1.VirtualMachineService.Adopt:output_type -> drover.v1.AdoptResponse
+	23, // 43: drover.v1.VirtualMachineService.Release:output_type -> drover.v1.ReleaseResponse
+	25, // 44: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
+	32, // [32:45] is the sub-list for method output_type
+	19, // [19:32] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_service_proto_init() }
@@ -1883,14 +2036,14 @@ func file_drover_v1_vm_service_proto_init() {
 	file_drover_v1_operation_proto_init()
 	file_drover_v1_rules_proto_init()
 	file_drover_v1_vm_proto_init()
-	file_drover_v1_vm_service_proto_msgTypes[26].OneofWrappers = []any{}
+	file_drover_v1_vm_service_proto_msgTypes[28].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_vm_service_proto_rawDesc), len(file_drover_v1_vm_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

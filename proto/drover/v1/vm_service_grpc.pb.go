@@ -19,18 +19,19 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	VirtualMachineService_Start_FullMethodName      = "/drover.v1.VirtualMachineService/Start"
-	VirtualMachineService_Stop_FullMethodName       = "/drover.v1.VirtualMachineService/Stop"
-	VirtualMachineService_Migrate_FullMethodName    = "/drover.v1.VirtualMachineService/Migrate"
-	VirtualMachineService_Reboot_FullMethodName     = "/drover.v1.VirtualMachineService/Reboot"
-	VirtualMachineService_Operate_FullMethodName    = "/drover.v1.VirtualMachineService/Operate"
-	VirtualMachineService_Pause_FullMethodName      = "/drover.v1.VirtualMachineService/Pause"
-	VirtualMachineService_Resume_FullMethodName     = "/drover.v1.VirtualMachineService/Resume"
-	VirtualMachineService_Console_FullMethodName    = "/drover.v1.VirtualMachineService/Console"
-	VirtualMachineService_ConsoleLog_FullMethodName = "/drover.v1.VirtualMachineService/ConsoleLog"
-	VirtualMachineService_Adopt_FullMethodName      = "/drover.v1.VirtualMachineService/Adopt"
-	VirtualMachineService_Release_FullMethodName    = "/drover.v1.VirtualMachineService/Release"
-	VirtualMachineService_Explain_FullMethodName    = "/drover.v1.VirtualMachineService/Explain"
+	VirtualMachineService_Start_FullMethodName           = "/drover.v1.VirtualMachineService/Start"
+	VirtualMachineService_Stop_FullMethodName            = "/drover.v1.VirtualMachineService/Stop"
+	VirtualMachineService_Migrate_FullMethodName         = "/drover.v1.VirtualMachineService/Migrate"
+	VirtualMachineService_Reboot_FullMethodName          = "/drover.v1.VirtualMachineService/Reboot"
+	VirtualMachineService_Operate_FullMethodName         = "/drover.v1.VirtualMachineService/Operate"
+	VirtualMachineService_CancelOperation_FullMethodName = "/drover.v1.VirtualMachineService/CancelOperation"
+	VirtualMachineService_Pause_FullMethodName           = "/drover.v1.VirtualMachineService/Pause"
+	VirtualMachineService_Resume_FullMethodName          = "/drover.v1.VirtualMachineService/Resume"
+	VirtualMachineService_Console_FullMethodName         = "/drover.v1.VirtualMachineService/Console"
+	VirtualMachineService_ConsoleLog_FullMethodName      = "/drover.v1.VirtualMachineService/ConsoleLog"
+	VirtualMachineService_Adopt_FullMethodName           = "/drover.v1.VirtualMachineService/Adopt"
+	VirtualMachineService_Release_FullMethodName         = "/drover.v1.VirtualMachineService/Release"
+	VirtualMachineService_Explain_FullMethodName         = "/drover.v1.VirtualMachineService/Explain"
 )
 
 // VirtualMachineServiceClient is the client API for VirtualMachineService service.
@@ -49,10 +50,13 @@ type VirtualMachineServiceClient interface {
 	Migrate(ctx context.Context, in *MigrateRequest, opts ...grpc.CallOption) (*MigrateResponse, error)
 	// Reboot asks a running guest to reboot. It keeps its host and its hardware.
 	Reboot(ctx context.Context, in *RebootRequest, opts ...grpc.CallOption) (*RebootResponse, error)
-	// Operate has a running guest's host carry out an action once, and waits for the result. If the action failed, or its outcome
+	// Operate has a host carry out an action, and waits for the result. It presses a guest's buttons, changes disks, takes, reverts
+	// and deletes snapshots, and clones. If the action failed, or its outcome
 	// is unknown, the call fails with FAILED_PRECONDITION and an OperationResult. The operation goes on if the caller hangs up.
 	// Reboot, Pause and Resume are short forms of this call.
 	Operate(ctx context.Context, in *OperateRequest, opts ...grpc.CallOption) (*OperateResponse, error)
+	// CancelOperation calls off the work on a VM's disks, and drops its pending changes. It does not wait.
+	CancelOperation(ctx context.Context, in *CancelOperationRequest, opts ...grpc.CallOption) (*CancelOperationResponse, error)
 	// Pause stops a guest's CPUs, and returns once its host has.
 	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
 	// Resume lets a guest run that is paused, by whoever or whatever, and returns once its host has.
@@ -121,6 +125,16 @@ func (c *virtualMachineServiceClient) Operate(ctx context.Context, in *OperateRe
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(OperateResponse)
 	err := c.cc.Invoke(ctx, VirtualMachineService_Operate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *virtualMachineServiceClient) CancelOperation(ctx context.Context, in *CancelOperationRequest, opts ...grpc.CallOption) (*CancelOperationResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CancelOperationResponse)
+	err := c.cc.Invoke(ctx, VirtualMachineService_CancelOperation_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -216,10 +230,13 @@ type VirtualMachineServiceServer interface {
 	Migrate(context.Context, *MigrateRequest) (*MigrateResponse, error)
 	// Reboot asks a running guest to reboot. It keeps its host and its hardware.
 	Reboot(context.Context, *RebootRequest) (*RebootResponse, error)
-	// Operate has a running guest's host carry out an action once, and waits for the result. If the action failed, or its outcome
+	// Operate has a host carry out an action, and waits for the result. It presses a guest's buttons, changes disks, takes, reverts
+	// and deletes snapshots, and clones. If the action failed, or its outcome
 	// is unknown, the call fails with FAILED_PRECONDITION and an OperationResult. The operation goes on if the caller hangs up.
 	// Reboot, Pause and Resume are short forms of this call.
 	Operate(context.Context, *OperateRequest) (*OperateResponse, error)
+	// CancelOperation calls off the work on a VM's disks, and drops its pending changes. It does not wait.
+	CancelOperation(context.Context, *CancelOperationRequest) (*CancelOperationResponse, error)
 	// Pause stops a guest's CPUs, and returns once its host has.
 	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
 	// Resume lets a guest run that is paused, by whoever or whatever, and returns once its host has.
@@ -258,6 +275,9 @@ func (UnimplementedVirtualMachineServiceServer) Reboot(context.Context, *RebootR
 }
 func (UnimplementedVirtualMachineServiceServer) Operate(context.Context, *OperateRequest) (*OperateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Operate not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) CancelOperation(context.Context, *CancelOperationRequest) (*CancelOperationResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CancelOperation not implemented")
 }
 func (UnimplementedVirtualMachineServiceServer) Pause(context.Context, *PauseRequest) (*PauseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
@@ -387,6 +407,24 @@ func _VirtualMachineService_Operate_Handler(srv interface{}, ctx context.Context
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(VirtualMachineServiceServer).Operate(ctx, req.(*OperateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _VirtualMachineService_CancelOperation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CancelOperationRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VirtualMachineServiceServer).CancelOperation(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VirtualMachineService_CancelOperation_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VirtualMachineServiceServer).CancelOperation(ctx, req.(*CancelOperationRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -532,6 +570,10 @@ var VirtualMachineService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Operate",
 			Handler:    _VirtualMachineService_Operate_Handler,
+		},
+		{
+			MethodName: "CancelOperation",
+			Handler:    _VirtualMachineService_CancelOperation_Handler,
 		},
 		{
 			MethodName: "Pause",

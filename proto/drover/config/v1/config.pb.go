@@ -844,7 +844,7 @@ func (x *Member) GetAddress() string {
 	return ""
 }
 
-// Pool is a store of volumes: a directory, or a pool of Ceph.
+// Pool is a store of volumes: a directory, a pool of Ceph, or some LUNs of a SAN.
 type Pool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What manifests call it.
@@ -855,7 +855,9 @@ type Pool struct {
 	// where a local pool's disks would be copied.
 	Shared bool `protobuf:"varint,3,opt,name=shared,proto3" json:"shared,omitempty"`
 	// In place of a path.
-	Rbd           *RBD `protobuf:"bytes,4,opt,name=rbd,proto3" json:"rbd,omitempty"`
+	Rbd *RBD `protobuf:"bytes,4,opt,name=rbd,proto3" json:"rbd,omitempty"`
+	// In place of a path: the WWNs of the block devices that VMs may have. A "*" stands for any digits.
+	Luns          []string `protobuf:"bytes,5,rep,name=luns,proto3" json:"luns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -914,6 +916,13 @@ func (x *Pool) GetShared() bool {
 func (x *Pool) GetRbd() *RBD {
 	if x != nil {
 		return x.Rbd
+	}
+	return nil
+}
+
+func (x *Pool) GetLuns() []string {
+	if x != nil {
+		return x.Luns
 	}
 	return nil
 }
@@ -1243,12 +1252,13 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\tadvertise\x18\x02 \x01(\tR\tadvertise\"6\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"o\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x83\x01\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
 	"\x06shared\x18\x03 \x01(\bR\x06shared\x12'\n" +
-	"\x03rbd\x18\x04 \x01(\v2\x15.drover.config.v1.RBDR\x03rbd\"]\n" +
+	"\x03rbd\x18\x04 \x01(\v2\x15.drover.config.v1.RBDR\x03rbd\x12\x12\n" +
+	"\x04luns\x18\x05 \x03(\tR\x04luns\"]\n" +
 	"\x03RBD\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\tR\x06config\x12\x12\n" +

@@ -1179,7 +1179,9 @@ type FindVolumeResponse struct {
 	// It is there.
 	Found bool `protobuf:"varint,1,opt,name=found,proto3" json:"found,omitempty"`
 	// The size of the disk in it.
-	Size          uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Size uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	// It begins with the header of a qcow2 file.
+	LooksQcow2    bool `protobuf:"varint,3,opt,name=looks_qcow2,json=looksQcow2,proto3" json:"looks_qcow2,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1226,6 +1228,13 @@ func (x *FindVolumeResponse) GetSize() uint64 {
 		return x.Size
 	}
 	return 0
+}
+
+func (x *FindVolumeResponse) GetLooksQcow2() bool {
+	if x != nil {
+		return x.LooksQcow2
+	}
+	return false
 }
 
 // RememberPoolRequest names a pool.
@@ -1320,11 +1329,516 @@ func (x *RememberPoolResponse) GetId() string {
 	return ""
 }
 
+// ListPoolRequest names a pool.
+type ListPoolRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Pool          string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPoolRequest) Reset() {
+	*x = ListPoolRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPoolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPoolRequest) ProtoMessage() {}
+
+func (x *ListPoolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPoolRequest.ProtoReflect.Descriptor instead.
+func (*ListPoolRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ListPoolRequest) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+// ListPoolResponse describes it as this host sees it.
+type ListPoolResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// See PoolInfo.
+	Capacity uint64 `protobuf:"varint,1,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	// See PoolInfo.
+	Free uint64 `protobuf:"varint,2,opt,name=free,proto3" json:"free,omitempty"`
+	// They have no pool, host, state or VM. The message says what the host knows to need one.
+	Volumes       []*v1.VolumeInfo `protobuf:"bytes,3,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPoolResponse) Reset() {
+	*x = ListPoolResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPoolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPoolResponse) ProtoMessage() {}
+
+func (x *ListPoolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPoolResponse.ProtoReflect.Descriptor instead.
+func (*ListPoolResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ListPoolResponse) GetCapacity() uint64 {
+	if x != nil {
+		return x.Capacity
+	}
+	return 0
+}
+
+func (x *ListPoolResponse) GetFree() uint64 {
+	if x != nil {
+		return x.Free
+	}
+	return 0
+}
+
+func (x *ListPoolResponse) GetVolumes() []*v1.VolumeInfo {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+// RemoveVolumeRequest names a volume.
+type RemoveVolumeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The volume.
+	Volume        *v1.Volume `protobuf:"bytes,1,opt,name=volume,proto3" json:"volume,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveVolumeRequest) Reset() {
+	*x = RemoveVolumeRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveVolumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveVolumeRequest) ProtoMessage() {}
+
+func (x *RemoveVolumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveVolumeRequest.ProtoReflect.Descriptor instead.
+func (*RemoveVolumeRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *RemoveVolumeRequest) GetVolume() *v1.Volume {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+// RemoveVolumeResponse is empty.
+type RemoveVolumeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveVolumeResponse) Reset() {
+	*x = RemoveVolumeResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveVolumeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveVolumeResponse) ProtoMessage() {}
+
+func (x *RemoveVolumeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveVolumeResponse.ProtoReflect.Descriptor instead.
+func (*RemoveVolumeResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{30}
+}
+
+// ReadBackupsRequest names a pool.
+type ReadBackupsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Pool string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	// Read only this backup, and its VM too.
+	Backup        string `protobuf:"bytes,2,opt,name=backup,proto3" json:"backup,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadBackupsRequest) Reset() {
+	*x = ReadBackupsRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadBackupsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadBackupsRequest) ProtoMessage() {}
+
+func (x *ReadBackupsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadBackupsRequest.ProtoReflect.Descriptor instead.
+func (*ReadBackupsRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ReadBackupsRequest) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *ReadBackupsRequest) GetBackup() string {
+	if x != nil {
+		return x.Backup
+	}
+	return ""
+}
+
+// ReadBackupsResponse is one backup.
+type ReadBackupsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As its manifest has it.
+	Backup *v1.Backup `protobuf:"bytes,1,opt,name=backup,proto3" json:"backup,omitempty"`
+	// Its VM, if the request names the backup.
+	Vm *v1.VirtualMachine `protobuf:"bytes,2,opt,name=vm,proto3" json:"vm,omitempty"`
+	// In place of those: why it cannot be read.
+	Problem       string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadBackupsResponse) Reset() {
+	*x = ReadBackupsResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadBackupsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadBackupsResponse) ProtoMessage() {}
+
+func (x *ReadBackupsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadBackupsResponse.ProtoReflect.Descriptor instead.
+func (*ReadBackupsResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ReadBackupsResponse) GetBackup() *v1.Backup {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
+func (x *ReadBackupsResponse) GetVm() *v1.VirtualMachine {
+	if x != nil {
+		return x.Vm
+	}
+	return nil
+}
+
+func (x *ReadBackupsResponse) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+// CheckBackupRequest names a backup.
+type CheckBackupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As the cluster has it.
+	Backup        *v1.Backup `protobuf:"bytes,1,opt,name=backup,proto3" json:"backup,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckBackupRequest) Reset() {
+	*x = CheckBackupRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckBackupRequest) ProtoMessage() {}
+
+func (x *CheckBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckBackupRequest.ProtoReflect.Descriptor instead.
+func (*CheckBackupRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *CheckBackupRequest) GetBackup() *v1.Backup {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
+// CheckBackupResponse is progress or, at the end, what is wrong.
+type CheckBackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How far the check has come.
+	Progress *v1.OperationProgress `protobuf:"bytes,1,opt,name=progress,proto3" json:"progress,omitempty"`
+	// What is missing or has changed.
+	Damage string `protobuf:"bytes,2,opt,name=damage,proto3" json:"damage,omitempty"`
+	// The backup that has the damage: this one, or one that it is based on.
+	Damaged       string `protobuf:"bytes,3,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckBackupResponse) Reset() {
+	*x = CheckBackupResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckBackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckBackupResponse) ProtoMessage() {}
+
+func (x *CheckBackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckBackupResponse.ProtoReflect.Descriptor instead.
+func (*CheckBackupResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *CheckBackupResponse) GetProgress() *v1.OperationProgress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+func (x *CheckBackupResponse) GetDamage() string {
+	if x != nil {
+		return x.Damage
+	}
+	return ""
+}
+
+func (x *CheckBackupResponse) GetDamaged() string {
+	if x != nil {
+		return x.Damaged
+	}
+	return ""
+}
+
+// RemoveBackupRequest names a backup.
+type RemoveBackupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As the cluster has it.
+	Backup        *v1.Backup `protobuf:"bytes,1,opt,name=backup,proto3" json:"backup,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveBackupRequest) Reset() {
+	*x = RemoveBackupRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveBackupRequest) ProtoMessage() {}
+
+func (x *RemoveBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveBackupRequest.ProtoReflect.Descriptor instead.
+func (*RemoveBackupRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *RemoveBackupRequest) GetBackup() *v1.Backup {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
+// RemoveBackupResponse is empty.
+type RemoveBackupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveBackupResponse) Reset() {
+	*x = RemoveBackupResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveBackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveBackupResponse) ProtoMessage() {}
+
+func (x *RemoveBackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveBackupResponse.ProtoReflect.Descriptor instead.
+func (*RemoveBackupResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{36}
+}
+
 var File_drover_node_v1_agent_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x1adrover/node/v1/agent.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x18drover/v1/forecast.proto\x1a\x15drover/v1/image.proto\x1a\x12drover/v1/vm.proto\x1a\x1adrover/v1/vm_service.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x7f\n" +
+	"\x1adrover/node/v1/agent.proto\x12\x0edrover.node.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x16drover/v1/backup.proto\x1a\x18drover/v1/diskwork.proto\x1a\x18drover/v1/forecast.proto\x1a\x15drover/v1/image.proto\x1a\x12drover/v1/vm.proto\x1a\x1adrover/v1/vm_service.proto\x1a\x16drover/v1/volume.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x7f\n" +
 	"\x11ReadGuestsRequest\x123\n" +
 	"\x06guests\x18\x01 \x03(\v2\x1b.drover.node.v1.GuestToReadR\x06guests\x125\n" +
 	"\bpatience\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\bpatience\"`\n" +
@@ -1380,14 +1894,41 @@ const file_drover_node_v1_agent_proto_rawDesc = "" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\"\x15\n" +
 	"\x13RemoveImageResponse\"8\n" +
 	"\x11FindVolumeRequest\x12#\n" +
-	"\x04disk\x18\x01 \x01(\v2\x0f.drover.v1.DiskR\x04disk\">\n" +
+	"\x04disk\x18\x01 \x01(\v2\x0f.drover.v1.DiskR\x04disk\"_\n" +
 	"\x12FindVolumeResponse\x12\x14\n" +
 	"\x05found\x18\x01 \x01(\bR\x05found\x12\x12\n" +
-	"\x04size\x18\x02 \x01(\x04R\x04size\")\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x1f\n" +
+	"\vlooks_qcow2\x18\x03 \x01(\bR\n" +
+	"looksQcow2\")\n" +
 	"\x13RememberPoolRequest\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\"&\n" +
 	"\x14RememberPoolResponse\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id2\xd7\a\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"%\n" +
+	"\x0fListPoolRequest\x12\x12\n" +
+	"\x04pool\x18\x01 \x01(\tR\x04pool\"s\n" +
+	"\x10ListPoolResponse\x12\x1a\n" +
+	"\bcapacity\x18\x01 \x01(\x04R\bcapacity\x12\x12\n" +
+	"\x04free\x18\x02 \x01(\x04R\x04free\x12/\n" +
+	"\avolumes\x18\x03 \x03(\v2\x15.drover.v1.VolumeInfoR\avolumes\"@\n" +
+	"\x13RemoveVolumeRequest\x12)\n" +
+	"\x06volume\x18\x01 \x01(\v2\x11.drover.v1.VolumeR\x06volume\"\x16\n" +
+	"\x14RemoveVolumeResponse\"@\n" +
+	"\x12ReadBackupsRequest\x12\x12\n" +
+	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x16\n" +
+	"\x06backup\x18\x02 \x01(\tR\x06backup\"\x85\x01\n" +
+	"\x13ReadBackupsResponse\x12)\n" +
+	"\x06backup\x18\x01 \x01(\v2\x11.drover.v1.BackupR\x06backup\x12)\n" +
+	"\x02vm\x18\x02 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\x12\x18\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\"?\n" +
+	"\x12CheckBackupRequest\x12)\n" +
+	"\x06backup\x18\x01 \x01(\v2\x11.drover.v1.BackupR\x06backup\"\x81\x01\n" +
+	"\x13CheckBackupResponse\x128\n" +
+	"\bprogress\x18\x01 \x01(\v2\x1c.drover.v1.OperationProgressR\bprogress\x12\x16\n" +
+	"\x06damage\x18\x02 \x01(\tR\x06damage\x12\x18\n" +
+	"\adamaged\x18\x03 \x01(\tR\adamaged\"@\n" +
+	"\x13RemoveBackupRequest\x12)\n" +
+	"\x06backup\x18\x01 \x01(\v2\x11.drover.v1.BackupR\x06backup\"\x16\n" +
+	"\x14RemoveBackupResponse2\x90\v\n" +
 	"\fAgentService\x12K\n" +
 	"\x06Attach\x12\x1d.drover.node.v1.AttachRequest\x1a\x1e.drover.node.v1.AttachResponse(\x010\x01\x12A\n" +
 	"\x04Tail\x12\x1b.drover.node.v1.TailRequest\x1a\x1c.drover.node.v1.TailResponse\x12J\n" +
@@ -1403,7 +1944,12 @@ const file_drover_node_v1_agent_proto_rawDesc = "" +
 	"\vRemoveImage\x12\".drover.node.v1.RemoveImageRequest\x1a#.drover.node.v1.RemoveImageResponse\x12S\n" +
 	"\n" +
 	"FindVolume\x12!.drover.node.v1.FindVolumeRequest\x1a\".drover.node.v1.FindVolumeResponse\x12Y\n" +
-	"\fRememberPool\x12#.drover.node.v1.RememberPoolRequest\x1a$.drover.node.v1.RememberPoolResponse2X\n" +
+	"\fRememberPool\x12#.drover.node.v1.RememberPoolRequest\x1a$.drover.node.v1.RememberPoolResponse\x12M\n" +
+	"\bListPool\x12\x1f.drover.node.v1.ListPoolRequest\x1a .drover.node.v1.ListPoolResponse\x12Y\n" +
+	"\fRemoveVolume\x12#.drover.node.v1.RemoveVolumeRequest\x1a$.drover.node.v1.RemoveVolumeResponse\x12X\n" +
+	"\vReadBackups\x12\".drover.node.v1.ReadBackupsRequest\x1a#.drover.node.v1.ReadBackupsResponse0\x01\x12X\n" +
+	"\vCheckBackup\x12\".drover.node.v1.CheckBackupRequest\x1a#.drover.node.v1.CheckBackupResponse0\x01\x12Y\n" +
+	"\fRemoveBackup\x12#.drover.node.v1.RemoveBackupRequest\x1a$.drover.node.v1.RemoveBackupResponse2X\n" +
 	"\vLinkService\x12I\n" +
 	"\x06Absorb\x12\x1d.drover.node.v1.AbsorbRequest\x1a\x1e.drover.node.v1.AbsorbResponse(\x01B:Z8github.com/drover-kvm/drover/proto/drover/node/v1;nodev1b\x06proto3"
 
@@ -1419,7 +1965,7 @@ func file_drover_node_v1_agent_proto_rawDescGZIP() []byte {
 	return file_drover_node_v1_agent_proto_rawDescData
 }
 
-var file_drover_node_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_drover_node_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_drover_node_v1_agent_proto_goTypes = []any{
 	(*ReadGuestsRequest)(nil),     // 0: drover.node.v1.ReadGuestsRequest
 	(*GuestToRead)(nil),           // 1: drover.node.v1.GuestToRead
@@ -1448,61 +1994,92 @@ var file_drover_node_v1_agent_proto_goTypes = []any{
 	(*FindVolumeResponse)(nil),    // 24: drover.node.v1.FindVolumeResponse
 	(*RememberPoolRequest)(nil),   // 25: drover.node.v1.RememberPoolRequest
 	(*RememberPoolResponse)(nil),  // 26: drover.node.v1.RememberPoolResponse
-	nil,                           // 27: drover.node.v1.ReadGuestsResponse.ReadingsEntry
-	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
-	(*v1.Disk)(nil),               // 29: drover.v1.Disk
-	(*v1.ConsoleRequest)(nil),     // 30: drover.v1.ConsoleRequest
-	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
-	(*v1.VirtualMachine)(nil),     // 32: drover.v1.VirtualMachine
-	(*v1.UploadRequest)(nil),      // 33: drover.v1.UploadRequest
-	(*v1.ImageSpec)(nil),          // 34: drover.v1.ImageSpec
-	(*ImageSource)(nil),           // 35: drover.node.v1.ImageSource
-	(*v1.Reading)(nil),            // 36: drover.v1.Reading
+	(*ListPoolRequest)(nil),       // 27: drover.node.v1.ListPoolRequest
+	(*ListPoolResponse)(nil),      // 28: drover.node.v1.ListPoolResponse
+	(*RemoveVolumeRequest)(nil),   // 29: drover.node.v1.RemoveVolumeRequest
+	(*RemoveVolumeResponse)(nil),  // 30: drover.node.v1.RemoveVolumeResponse
+	(*ReadBackupsRequest)(nil),    // 31: drover.node.v1.ReadBackupsRequest
+	(*ReadBackupsResponse)(nil),   // 32: drover.node.v1.ReadBackupsResponse
+	(*CheckBackupRequest)(nil),    // 33: drover.node.v1.CheckBackupRequest
+	(*CheckBackupResponse)(nil),   // 34: drover.node.v1.CheckBackupResponse
+	(*RemoveBackupRequest)(nil),   // 35: drover.node.v1.RemoveBackupRequest
+	(*RemoveBackupResponse)(nil),  // 36: drover.node.v1.RemoveBackupResponse
+	nil,                           // 37: drover.node.v1.ReadGuestsResponse.ReadingsEntry
+	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
+	(*v1.Disk)(nil),               // 39: drover.v1.Disk
+	(*v1.ConsoleRequest)(nil),     // 40: drover.v1.ConsoleRequest
+	(*timestamppb.Timestamp)(nil), // 41: google.protobuf.Timestamp
+	(*v1.VirtualMachine)(nil),     // 42: drover.v1.VirtualMachine
+	(*v1.UploadRequest)(nil),      // 43: drover.v1.UploadRequest
+	(*v1.ImageSpec)(nil),          // 44: drover.v1.ImageSpec
+	(*ImageSource)(nil),           // 45: drover.node.v1.ImageSource
+	(*v1.VolumeInfo)(nil),         // 46: drover.v1.VolumeInfo
+	(*v1.Volume)(nil),             // 47: drover.v1.Volume
+	(*v1.Backup)(nil),             // 48: drover.v1.Backup
+	(*v1.OperationProgress)(nil),  // 49: drover.v1.OperationProgress
+	(*v1.Reading)(nil),            // 50: drover.v1.Reading
 }
 var file_drover_node_v1_agent_proto_depIdxs = []int32{
 	1,  // 0: drover.node.v1.ReadGuestsRequest.guests:type_name -> drover.node.v1.GuestToRead
-	28, // 1: drover.node.v1.ReadGuestsRequest.patience:type_name -> google.protobuf.Duration
-	29, // 2: drover.node.v1.GuestToRead.disks:type_name -> drover.v1.Disk
-	27, // 3: drover.node.v1.ReadGuestsResponse.readings:type_name -> drover.node.v1.ReadGuestsResponse.ReadingsEntry
-	30, // 4: drover.node.v1.AttachRequest.request:type_name -> drover.v1.ConsoleRequest
-	31, // 5: drover.node.v1.TailRequest.creation_time:type_name -> google.protobuf.Timestamp
-	32, // 6: drover.node.v1.InspectResponse.vm:type_name -> drover.v1.VirtualMachine
-	33, // 7: drover.node.v1.PutImageRequest.part:type_name -> drover.v1.UploadRequest
-	34, // 8: drover.node.v1.PutImageResponse.spec:type_name -> drover.v1.ImageSpec
-	35, // 9: drover.node.v1.FetchImageRequest.image:type_name -> drover.node.v1.ImageSource
-	29, // 10: drover.node.v1.FindVolumeRequest.disk:type_name -> drover.v1.Disk
-	36, // 11: drover.node.v1.ReadGuestsResponse.ReadingsEntry.value:type_name -> drover.v1.Reading
-	7,  // 12: drover.node.v1.AgentService.Attach:input_type -> drover.node.v1.AttachRequest
-	9,  // 13: drover.node.v1.AgentService.Tail:input_type -> drover.node.v1.TailRequest
-	11, // 14: drover.node.v1.AgentService.Restart:input_type -> drover.node.v1.RestartRequest
-	13, // 15: drover.node.v1.AgentService.Measure:input_type -> drover.node.v1.MeasureRequest
-	0,  // 16: drover.node.v1.AgentService.ReadGuests:input_type -> drover.node.v1.ReadGuestsRequest
-	3,  // 17: drover.node.v1.AgentService.ProbeLink:input_type -> drover.node.v1.ProbeLinkRequest
-	15, // 18: drover.node.v1.AgentService.Inspect:input_type -> drover.node.v1.InspectRequest
-	17, // 19: drover.node.v1.AgentService.PutImage:input_type -> drover.node.v1.PutImageRequest
-	19, // 20: drover.node.v1.AgentService.FetchImage:input_type -> drover.node.v1.FetchImageRequest
-	21, // 21: drover.node.v1.AgentService.RemoveImage:input_type -> drover.node.v1.RemoveImageRequest
-	23, // 22: drover.node.v1.AgentService.FindVolume:input_type -> drover.node.v1.FindVolumeRequest
-	25, // 23: drover.node.v1.AgentService.RememberPool:input_type -> drover.node.v1.RememberPoolRequest
-	5,  // 24: drover.node.v1.LinkService.Absorb:input_type -> drover.node.v1.AbsorbRequest
-	8,  // 25: drover.node.v1.AgentService.Attach:output_type -> drover.node.v1.AttachResponse
-	10, // 26: drover.node.v1.AgentService.Tail:output_type -> drover.node.v1.TailResponse
-	12, // 27: drover.node.v1.AgentService.Restart:output_type -> drover.node.v1.RestartResponse
-	14, // 28: drover.node.v1.AgentService.Measure:output_type -> drover.node.v1.MeasureResponse
-	2,  // 29: drover.node.v1.AgentService.ReadGuests:output_type -> drover.node.v1.ReadGuestsResponse
-	4,  // 30: drover.node.v1.AgentService.ProbeLink:output_type -> drover.node.v1.ProbeLinkResponse
-	16, // 31: drover.node.v1.AgentService.Inspect:output_type -> drover.node.v1.InspectResponse
-	18, // 32: drover.node.v1.AgentService.PutImage:output_type -> drover.node.v1.PutImageResponse
-	20, // 33: drover.node.v1.AgentService.FetchImage:output_type -> drover.node.v1.FetchImageResponse
-	22, // 34: drover.node.v1.AgentService.RemoveImage:output_type -> drover.node.v1.RemoveImageResponse
-	24, // 35: drover.node.v1.AgentService.FindVolume:output_type -> drover.node.v1.FindVolumeResponse
-	26, // 36: drover.node.v1.AgentService.RememberPool:output_type -> drover.node.v1.RememberPoolResponse
-	6,  // 37: drover.node.v1.LinkService.Absorb:output_type -> drover.node.v1.AbsorbResponse
-	25, // [25:38] is the sub-list for method output_type
-	12, // [12:25] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	38, // 1: drover.node.v1.ReadGuestsRequest.patience:type_name -> google.protobuf.Duration
+	39, // 2: drover.node.v1.GuestToRead.disks:type_name -> drover.v1.Disk
+	37, // 3: drover.node.v1.ReadGuestsResponse.readings:type_name -> drover.node.v1.ReadGuestsResponse.ReadingsEntry
+	40, // 4: drover.node.v1.AttachRequest.request:type_name -> drover.v1.ConsoleRequest
+	41, // 5: drover.node.v1.TailRequest.creation_time:type_name -> google.protobuf.Timestamp
+	42, // 6: drover.node.v1.InspectResponse.vm:type_name -> drover.v1.VirtualMachine
+	43, // 7: drover.node.v1.PutImageRequest.part:type_name -> drover.v1.UploadRequest
+	44, // 8: drover.node.v1.PutImageResponse.spec:type_name -> drover.v1.ImageSpec
+	45, // 9: drover.node.v1.FetchImageRequest.image:type_name -> drover.node.v1.ImageSource
+	39, // 10: drover.node.v1.FindVolumeRequest.disk:type_name -> drover.v1.Disk
+	46, // 11: drover.node.v1.ListPoolResponse.volumes:type_name -> drover.v1.VolumeInfo
+	47, // 12: drover.node.v1.RemoveVolumeRequest.volume:type_name -> drover.v1.Volume
+	48, // 13: drover.node.v1.ReadBackupsResponse.backup:type_name -> drover.v1.Backup
+	42, // 14: drover.node.v1.ReadBackupsResponse.vm:type_name -> drover.v1.VirtualMachine
+	48, // 15: drover.node.v1.CheckBackupRequest.backup:type_name -> drover.v1.Backup
+	49, // 16: drover.node.v1.CheckBackupResponse.progress:type_name -> drover.v1.OperationProgress
+	48, // 17: drover.node.v1.RemoveBackupRequest.backup:type_name -> drover.v1.Backup
+	50, // 18: drover.node.v1.ReadGuestsResponse.ReadingsEntry.value:type_name -> drover.v1.Reading
+	7,  // 19: drover.node.v1.AgentService.Attach:input_type -> drover.node.v1.AttachRequest
+	9,  // 20: drover.node.v1.AgentService.Tail:input_type -> drover.node.v1.TailRequest
+	11, // 21: drover.node.v1.AgentService.Restart:input_type -> drover.node.v1.RestartRequest
+	13, // 22: drover.node.v1.AgentService.Measure:input_type -> drover.node.v1.MeasureRequest
+	0,  // 23: drover.node.v1.AgentService.ReadGuests:input_type -> drover.node.v1.ReadGuestsRequest
+	3,  // 24: drover.node.v1.AgentService.ProbeLink:input_type -> drover.node.v1.ProbeLinkRequest
+	15, // 25: drover.node.v1.AgentService.Inspect:input_type -> drover.node.v1.InspectRequest
+	17, // 26: drover.node.v1.AgentService.PutImage:input_type -> drover.node.v1.PutImageRequest
+	19, // 27: drover.node.v1.AgentService.FetchImage:input_type -> drover.node.v1.FetchImageRequest
+	21, // 28: drover.node.v1.AgentService.RemoveImage:input_type -> drover.node.v1.RemoveImageRequest
+	23, // 29: drover.node.v1.AgentService.FindVolume:input_type -> drover.node.v1.FindVolumeRequest
+	25, // 30: drover.node.v1.AgentService.RememberPool:input_type -> drover.node.v1.RememberPoolRequest
+	27, // 31: drover.node.v1.AgentService.ListPool:input_type -> drover.node.v1.ListPoolRequest
+	29, // 32: drover.node.v1.AgentService.RemoveVolume:input_type -> drover.node.v1.RemoveVolumeRequest
+	31, // 33: drover.node.v1.AgentService.ReadBackups:input_type -> drover.node.v1.ReadBackupsRequest
+	33, // 34: drover.node.v1.AgentService.CheckBackup:input_type -> drover.node.v1.CheckBackupRequest
+	35, // 35: drover.node.v1.AgentService.RemoveBackup:input_type -> drover.node.v1.RemoveBackupRequest
+	5,  // 36: drover.node.v1.LinkService.Absorb:input_type -> drover.node.v1.AbsorbRequest
+	8,  // 37: drover.node.v1.AgentService.Attach:output_type -> drover.node.v1.AttachResponse
+	10, // 38: drover.node.v1.AgentService.Tail:output_type -> drover.node.v1.TailResponse
+	12, // 39: drover.node.v1.AgentService.Restart:output_type -> drover.node.v1.RestartResponse
+	14, // 40: drover.node.v1.AgentService.Measure:output_type -> drover.node.v1.MeasureResponse
+	2,  // 41: drover.node.v1.AgentService.ReadGuests:output_type -> drover.node.v1.ReadGuestsResponse
+	4,  // 42: drover.node.v1.AgentService.ProbeLink:output_type -> drover.node.v1.ProbeLinkResponse
+	16, // 43: drover.node.v1.AgentService.Inspect:output_type -> drover.node.v1.InspectResponse
+	18, // 44: drover.node.v1.AgentService.PutImage:output_type -> drover.node.v1.PutImageResponse
+	20, // 45: drover.node.v1.AgentService.FetchImage:output_type -> drover.node.v1.FetchImageResponse
+	22, // 46: drover.node.v1.AgentService.RemoveImage:output_type -> drover.node.v1.RemoveImageResponse
+	24, // 47: drover.node.v1.AgentService.FindVolume:output_type -> drover.node.v1.FindVolumeResponse
+	26, // 48: drover.node.v1.AgentService.RememberPool:output_type -> drover.node.v1.RememberPoolResponse
+	28, // 49: drover.node.v1.AgentService.ListPool:output_type -> drover.node.v1.ListPoolResponse
+	30, // 50: drover.node.v1.AgentService.RemoveVolume:output_type -> drover.node.v1.RemoveVolumeResponse
+	32, // 51: drover.node.v1.AgentService.ReadBackups:output_type -> drover.node.v1.ReadBackupsResponse
+	34, // 52: drover.node.v1.AgentService.CheckBackup:output_type -> drover.node.v1.CheckBackupResponse
+	36, // 53: drover.node.v1.AgentService.RemoveBackup:output_type -> drover.node.v1.RemoveBackupResponse
+	6,  // 54: drover.node.v1.LinkService.Absorb:output_type -> drover.node.v1.AbsorbResponse
+	37, // [37:55] is the sub-list for method output_type
+	19, // [19:37] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_agent_proto_init() }
@@ -1517,7 +2094,7 @@ func file_drover_node_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_agent_proto_rawDesc), len(file_drover_node_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

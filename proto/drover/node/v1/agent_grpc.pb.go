@@ -31,6 +31,11 @@ const (
 	AgentService_RemoveImage_FullMethodName  = "/drover.node.v1.AgentService/RemoveImage"
 	AgentService_FindVolume_FullMethodName   = "/drover.node.v1.AgentService/FindVolume"
 	AgentService_RememberPool_FullMethodName = "/drover.node.v1.AgentService/RememberPool"
+	AgentService_ListPool_FullMethodName     = "/drover.node.v1.AgentService/ListPool"
+	AgentService_RemoveVolume_FullMethodName = "/drover.node.v1.AgentService/RemoveVolume"
+	AgentService_ReadBackups_FullMethodName  = "/drover.node.v1.AgentService/ReadBackups"
+	AgentService_CheckBackup_FullMethodName  = "/drover.node.v1.AgentService/CheckBackup"
+	AgentService_RemoveBackup_FullMethodName = "/drover.node.v1.AgentService/RemoveBackup"
 )
 
 // AgentServiceClient is the client API for AgentService service.
@@ -64,6 +69,16 @@ type AgentServiceClient interface {
 	FindVolume(ctx context.Context, in *FindVolumeRequest, opts ...grpc.CallOption) (*FindVolumeResponse, error)
 	// RememberPool takes the storage that is in a pool's place for that pool.
 	RememberPool(ctx context.Context, in *RememberPoolRequest, opts ...grpc.CallOption) (*RememberPoolResponse, error)
+	// ListPool describes a pool and its volumes. It and the calls below need feature level 3.
+	ListPool(ctx context.Context, in *ListPoolRequest, opts ...grpc.CallOption) (*ListPoolResponse, error)
+	// RemoveVolume deletes a volume, unless something on this host or in its pool needs it.
+	RemoveVolume(ctx context.Context, in *RemoveVolumeRequest, opts ...grpc.CallOption) (*RemoveVolumeResponse, error)
+	// ReadBackups reads the manifests of the backups in a pool.
+	ReadBackups(ctx context.Context, in *ReadBackupsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadBackupsResponse], error)
+	// CheckBackup compares a backup and its bases with their checksums.
+	CheckBackup(ctx context.Context, in *CheckBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CheckBackupResponse], error)
+	// RemoveBackup deletes a backup's files, unless another in the pool is based on them.
+	RemoveBackup(ctx context.Context, in *RemoveBackupRequest, opts ...grpc.CallOption) (*RemoveBackupResponse, error)
 }
 
 type agentServiceClient struct {
@@ -200,6 +215,74 @@ func (c *agentServiceClient) RememberPool(ctx context.Context, in *RememberPoolR
 	return out, nil
 }
 
+func (c *agentServiceClient) ListPool(ctx context.Context, in *ListPoolRequest, opts ...grpc.CallOption) (*ListPoolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListPoolResponse)
+	err := c.cc.Invoke(ctx, AgentService_ListPool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) RemoveVolume(ctx context.Context, in *RemoveVolumeRequest, opts ...grpc.CallOption) (*RemoveVolumeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveVolumeResponse)
+	err := c.cc.Invoke(ctx, AgentService_RemoveVolume_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) ReadBackups(ctx context.Context, in *ReadBackupsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadBackupsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[2], AgentService_ReadBackups_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReadBackupsRequest, ReadBackupsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_ReadBackupsClient = grpc.ServerStreamingClient[ReadBackupsResponse]
+
+func (c *agentServiceClient) CheckBackup(ctx context.Context, in *CheckBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CheckBackupResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[3], AgentService_CheckBackup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[CheckBackupRequest, CheckBackupResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_CheckBackupClient = grpc.ServerStreamingClient[CheckBackupResponse]
+
+func (c *agentServiceClient) RemoveBackup(ctx context.Context, in *RemoveBackupRequest, opts ...grpc.CallOption) (*RemoveBackupResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveBackupResponse)
+	err := c.cc.Invoke(ctx, AgentService_RemoveBackup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AgentServiceServer is the server API for AgentService service.
 // All implementations must embed UnimplementedAgentServiceServer
 // for forward compatibility.
@@ -231,6 +314,16 @@ type AgentServiceServer interface {
 	FindVolume(context.Context, *FindVolumeRequest) (*FindVolumeResponse, error)
 	// RememberPool takes the storage that is in a pool's place for that pool.
 	RememberPool(context.Context, *RememberPoolRequest) (*RememberPoolResponse, error)
+	// ListPool describes a pool and its volumes. It and the calls below need feature level 3.
+	ListPool(context.Context, *ListPoolRequest) (*ListPoolResponse, error)
+	// RemoveVolume deletes a volume, unless something on this host or in its pool needs it.
+	RemoveVolume(context.Context, *RemoveVolumeRequest) (*RemoveVolumeResponse, error)
+	// ReadBackups reads the manifests of the backups in a pool.
+	ReadBackups(*ReadBackupsRequest, grpc.ServerStreamingServer[ReadBackupsResponse]) error
+	// CheckBackup compares a backup and its bases with their checksums.
+	CheckBackup(*CheckBackupRequest, grpc.ServerStreamingServer[CheckBackupResponse]) error
+	// RemoveBackup deletes a backup's files, unless another in the pool is based on them.
+	RemoveBackup(context.Context, *RemoveBackupRequest) (*RemoveBackupResponse, error)
 	mustEmbedUnimplementedAgentServiceServer()
 }
 
@@ -276,6 +369,21 @@ func (UnimplementedAgentServiceServer) FindVolume(context.Context, *FindVolumeRe
 }
 func (UnimplementedAgentServiceServer) RememberPool(context.Context, *RememberPoolRequest) (*RememberPoolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RememberPool not implemented")
+}
+func (UnimplementedAgentServiceServer) ListPool(context.Context, *ListPoolRequest) (*ListPoolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListPool not implemented")
+}
+func (UnimplementedAgentServiceServer) RemoveVolume(context.Context, *RemoveVolumeRequest) (*RemoveVolumeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveVolume not implemented")
+}
+func (UnimplementedAgentServiceServer) ReadBackups(*ReadBackupsRequest, grpc.ServerStreamingServer[ReadBackupsResponse]) error {
+	return status.Error(codes.Unimplemented, "method ReadBackups not implemented")
+}
+func (UnimplementedAgentServiceServer) CheckBackup(*CheckBackupRequest, grpc.ServerStreamingServer[CheckBackupResponse]) error {
+	return status.Error(codes.Unimplemented, "method CheckBackup not implemented")
+}
+func (UnimplementedAgentServiceServer) RemoveBackup(context.Context, *RemoveBackupRequest) (*RemoveBackupResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveBackup not implemented")
 }
 func (UnimplementedAgentServiceServer) mustEmbedUnimplementedAgentServiceServer() {}
 func (UnimplementedAgentServiceServer) testEmbeddedByValue()                      {}
@@ -492,6 +600,82 @@ func _AgentService_RememberPool_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentService_ListPool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListPoolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).ListPool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_ListPool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).ListPool(ctx, req.(*ListPoolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_RemoveVolume_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveVolumeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).RemoveVolume(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_RemoveVolume_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).RemoveVolume(ctx, req.(*RemoveVolumeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_ReadBackups_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ReadBackupsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AgentServiceServer).ReadBackups(m, &grpc.GenericServerStream[ReadBackupsRequest, ReadBackupsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_ReadBackupsServer = grpc.ServerStreamingServer[ReadBackupsResponse]
+
+func _AgentService_CheckBackup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(CheckBackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AgentServiceServer).CheckBackup(m, &grpc.GenericServerStream[CheckBackupRequest, CheckBackupResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_CheckBackupServer = grpc.ServerStreamingServer[CheckBackupResponse]
+
+func _AgentService_RemoveBackup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveBackupRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).RemoveBackup(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_RemoveBackup_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).RemoveBackup(ctx, req.(*RemoveBackupRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AgentService_ServiceDesc is the grpc.ServiceDesc for AgentService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -539,6 +723,18 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "RememberPool",
 			Handler:    _AgentService_RememberPool_Handler,
 		},
+		{
+			MethodName: "ListPool",
+			Handler:    _AgentService_ListPool_Handler,
+		},
+		{
+			MethodName: "RemoveVolume",
+			Handler:    _AgentService_RemoveVolume_Handler,
+		},
+		{
+			MethodName: "RemoveBackup",
+			Handler:    _AgentService_RemoveBackup_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -551,6 +747,16 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "PutImage",
 			Handler:       _AgentService_PutImage_Handler,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "ReadBackups",
+			Handler:       _AgentService_ReadBackups_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "CheckBackup",
+			Handler:       _AgentService_CheckBackup_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "drover/node/v1/agent.proto",

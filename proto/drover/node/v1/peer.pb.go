@@ -134,7 +134,13 @@ type CopiedVolume struct {
 	// The size of the disk in it or, in a cold move, of its file.
 	Size uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
 	// The most space that the copy can take.
-	Space         uint64 `protobuf:"varint,4,opt,name=space,proto3" json:"space,omitempty"`
+	Space uint64 `protobuf:"varint,4,opt,name=space,proto3" json:"space,omitempty"`
+	// If it has snapshots: its files, which are all copied as they are, but for the head in a live migration.
+	Files []*CopiedFile `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty"`
+	// In a live migration: the file among those that the guest writes to.
+	Head string `protobuf:"bytes,6,opt,name=head,proto3" json:"head,omitempty"`
+	// The file that the head is based on.
+	HeadBase      string `protobuf:"bytes,7,opt,name=head_base,json=headBase,proto3" json:"head_base,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -197,6 +203,82 @@ func (x *CopiedVolume) GetSpace() uint64 {
 	return 0
 }
 
+func (x *CopiedVolume) GetFiles() []*CopiedFile {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *CopiedVolume) GetHead() string {
+	if x != nil {
+		return x.Head
+	}
+	return ""
+}
+
+func (x *CopiedVolume) GetHeadBase() string {
+	if x != nil {
+		return x.HeadBase
+	}
+	return ""
+}
+
+// CopiedFile is one file of a volume that has snapshots.
+type CopiedFile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name in the pool.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its size.
+	Size          uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopiedFile) Reset() {
+	*x = CopiedFile{}
+	mi := &file_drover_node_v1_peer_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopiedFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopiedFile) ProtoMessage() {}
+
+func (x *CopiedFile) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_peer_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopiedFile.ProtoReflect.Descriptor instead.
+func (*CopiedFile) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CopiedFile) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CopiedFile) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
 // PrepareResponse says where to send memory.
 type PrepareResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -216,7 +298,7 @@ type PrepareResponse struct {
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[2]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -228,7 +310,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[2]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -241,7 +323,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{2}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *PrepareResponse) GetUri() string {
@@ -296,7 +378,7 @@ type FinishRequest struct {
 
 func (x *FinishRequest) Reset() {
 	*x = FinishRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[3]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -308,7 +390,7 @@ func (x *FinishRequest) String() string {
 func (*FinishRequest) ProtoMessage() {}
 
 func (x *FinishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[3]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -321,7 +403,7 @@ func (x *FinishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishRequest.ProtoReflect.Descriptor instead.
 func (*FinishRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{3}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *FinishRequest) GetId() string {
@@ -365,7 +447,7 @@ type FinishResponse struct {
 
 func (x *FinishResponse) Reset() {
 	*x = FinishResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[4]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +459,7 @@ func (x *FinishResponse) String() string {
 func (*FinishResponse) ProtoMessage() {}
 
 func (x *FinishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[4]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +472,7 @@ func (x *FinishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishResponse.ProtoReflect.Descriptor instead.
 func (*FinishResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{4}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *FinishResponse) GetVerdict() v1.Verdict {
@@ -418,7 +500,7 @@ type SettleRequest struct {
 
 func (x *SettleRequest) Reset() {
 	*x = SettleRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[5]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -430,7 +512,7 @@ func (x *SettleRequest) String() string {
 func (*SettleRequest) ProtoMessage() {}
 
 func (x *SettleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[5]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -443,7 +525,7 @@ func (x *SettleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleRequest.ProtoReflect.Descriptor instead.
 func (*SettleRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SettleRequest) GetId() string {
@@ -464,7 +546,7 @@ type SettleResponse struct {
 
 func (x *SettleResponse) Reset() {
 	*x = SettleResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[6]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +558,7 @@ func (x *SettleResponse) String() string {
 func (*SettleResponse) ProtoMessage() {}
 
 func (x *SettleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[6]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +571,7 @@ func (x *SettleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleResponse.ProtoReflect.Descriptor instead.
 func (*SettleResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SettleResponse) GetVerdict() v1.Verdict {
@@ -510,7 +592,7 @@ type BindRequest struct {
 
 func (x *BindRequest) Reset() {
 	*x = BindRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[7]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +604,7 @@ func (x *BindRequest) String() string {
 func (*BindRequest) ProtoMessage() {}
 
 func (x *BindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[7]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -535,7 +617,7 @@ func (x *BindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BindRequest.ProtoReflect.Descriptor instead.
 func (*BindRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *BindRequest) GetId() string {
@@ -556,7 +638,7 @@ type BindResponse struct {
 
 func (x *BindResponse) Reset() {
 	*x = BindResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[8]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +650,7 @@ func (x *BindResponse) String() string {
 func (*BindResponse) ProtoMessage() {}
 
 func (x *BindResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[8]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +663,7 @@ func (x *BindResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BindResponse.ProtoReflect.Descriptor instead.
 func (*BindResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *BindResponse) GetBound() bool {
@@ -602,7 +684,7 @@ type ReconnectRequest struct {
 
 func (x *ReconnectRequest) Reset() {
 	*x = ReconnectRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[9]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -614,7 +696,7 @@ func (x *ReconnectRequest) String() string {
 func (*ReconnectRequest) ProtoMessage() {}
 
 func (x *ReconnectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[9]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -627,7 +709,7 @@ func (x *ReconnectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReconnectRequest.ProtoReflect.Descriptor instead.
 func (*ReconnectRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReconnectRequest) GetPrepare() *PrepareRequest {
@@ -648,7 +730,7 @@ type ReconnectResponse struct {
 
 func (x *ReconnectResponse) Reset() {
 	*x = ReconnectResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[10]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +742,7 @@ func (x *ReconnectResponse) String() string {
 func (*ReconnectResponse) ProtoMessage() {}
 
 func (x *ReconnectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[10]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +755,7 @@ func (x *ReconnectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReconnectResponse.ProtoReflect.Descriptor instead.
 func (*ReconnectResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReconnectResponse) GetPrepared() *PrepareResponse {
@@ -696,7 +778,7 @@ type InquireRequest struct {
 
 func (x *InquireRequest) Reset() {
 	*x = InquireRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[11]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +790,7 @@ func (x *InquireRequest) String() string {
 func (*InquireRequest) ProtoMessage() {}
 
 func (x *InquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[11]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +803,7 @@ func (x *InquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InquireRequest.ProtoReflect.Descriptor instead.
 func (*InquireRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *InquireRequest) GetId() string {
@@ -751,7 +833,7 @@ type InquireResponse struct {
 
 func (x *InquireResponse) Reset() {
 	*x = InquireResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[12]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -763,7 +845,7 @@ func (x *InquireResponse) String() string {
 func (*InquireResponse) ProtoMessage() {}
 
 func (x *InquireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[12]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -776,7 +858,7 @@ func (x *InquireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InquireResponse.ProtoReflect.Descriptor instead.
 func (*InquireResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *InquireResponse) GetStatus() *HandoverStatus {
@@ -803,14 +885,18 @@ type WriteVolumeRequest struct {
 	// Where the data goes.
 	Offset uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	// The data.
-	Data          []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	Data []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	// In the first: which of the volume's files this is, if it has several.
+	File string `protobuf:"bytes,5,opt,name=file,proto3" json:"file,omitempty"`
+	// In the last: the SHA-256 of the file's data, each part after its offset. The target reads its copy back and compares.
+	Checksum      []byte `protobuf:"bytes,6,opt,name=checksum,proto3" json:"checksum,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WriteVolumeRequest) Reset() {
 	*x = WriteVolumeRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[13]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +908,7 @@ func (x *WriteVolumeRequest) String() string {
 func (*WriteVolumeRequest) ProtoMessage() {}
 
 func (x *WriteVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[13]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +921,7 @@ func (x *WriteVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteVolumeRequest.ProtoReflect.Descriptor instead.
 func (*WriteVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WriteVolumeRequest) GetId() string {
@@ -866,6 +952,20 @@ func (x *WriteVolumeRequest) GetData() []byte {
 	return nil
 }
 
+func (x *WriteVolumeRequest) GetFile() string {
+	if x != nil {
+		return x.File
+	}
+	return ""
+}
+
+func (x *WriteVolumeRequest) GetChecksum() []byte {
+	if x != nil {
+		return x.Checksum
+	}
+	return nil
+}
+
 // WriteVolumeResponse says that it is all on disk.
 type WriteVolumeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -875,7 +975,7 @@ type WriteVolumeResponse struct {
 
 func (x *WriteVolumeResponse) Reset() {
 	*x = WriteVolumeResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[14]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -887,7 +987,7 @@ func (x *WriteVolumeResponse) String() string {
 func (*WriteVolumeResponse) ProtoMessage() {}
 
 func (x *WriteVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[14]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -900,7 +1000,7 @@ func (x *WriteVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteVolumeResponse.ProtoReflect.Descriptor instead.
 func (*WriteVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 // TryPrepareRequest offers the real guest.
@@ -914,7 +1014,7 @@ type TryPrepareRequest struct {
 
 func (x *TryPrepareRequest) Reset() {
 	*x = TryPrepareRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[15]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -926,7 +1026,7 @@ func (x *TryPrepareRequest) String() string {
 func (*TryPrepareRequest) ProtoMessage() {}
 
 func (x *TryPrepareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[15]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -939,7 +1039,7 @@ func (x *TryPrepareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TryPrepareRequest.ProtoReflect.Descriptor instead.
 func (*TryPrepareRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TryPrepareRequest) GetPrepare() *PrepareRequest {
@@ -960,7 +1060,7 @@ type TryPrepareResponse struct {
 
 func (x *TryPrepareResponse) Reset() {
 	*x = TryPrepareResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[16]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1072,7 @@ func (x *TryPrepareResponse) String() string {
 func (*TryPrepareResponse) ProtoMessage() {}
 
 func (x *TryPrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[16]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1085,7 @@ func (x *TryPrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TryPrepareResponse.ProtoReflect.Descriptor instead.
 func (*TryPrepareResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TryPrepareResponse) GetRefusal() string {
@@ -1012,7 +1112,7 @@ type ReceiveCanaryRequest struct {
 
 func (x *ReceiveCanaryRequest) Reset() {
 	*x = ReceiveCanaryRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[17]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1024,7 +1124,7 @@ func (x *ReceiveCanaryRequest) String() string {
 func (*ReceiveCanaryRequest) ProtoMessage() {}
 
 func (x *ReceiveCanaryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[17]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1037,7 +1137,7 @@ func (x *ReceiveCanaryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveCanaryRequest.ProtoReflect.Descriptor instead.
 func (*ReceiveCanaryRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ReceiveCanaryRequest) GetPrepare() *PrepareRequest {
@@ -1085,7 +1185,7 @@ type ReceiveCanaryResponse struct {
 
 func (x *ReceiveCanaryResponse) Reset() {
 	*x = ReceiveCanaryResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[18]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1097,7 +1197,7 @@ func (x *ReceiveCanaryResponse) String() string {
 func (*ReceiveCanaryResponse) ProtoMessage() {}
 
 func (x *ReceiveCanaryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[18]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1110,7 +1210,7 @@ func (x *ReceiveCanaryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveCanaryResponse.ProtoReflect.Descriptor instead.
 func (*ReceiveCanaryResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReceiveCanaryResponse) GetPrepared() *PrepareResponse {
@@ -1152,7 +1252,7 @@ type GetImageRequest struct {
 
 func (x *GetImageRequest) Reset() {
 	*x = GetImageRequest{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[19]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1264,7 @@ func (x *GetImageRequest) String() string {
 func (*GetImageRequest) ProtoMessage() {}
 
 func (x *GetImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[19]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1277,7 @@ func (x *GetImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetImageRequest.ProtoReflect.Descriptor instead.
 func (*GetImageRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetImageRequest) GetSha256() string {
@@ -1198,7 +1298,7 @@ type GetImageResponse struct {
 
 func (x *GetImageResponse) Reset() {
 	*x = GetImageResponse{}
-	mi := &file_drover_node_v1_peer_proto_msgTypes[20]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1210,7 +1310,7 @@ func (x *GetImageResponse) String() string {
 func (*GetImageResponse) ProtoMessage() {}
 
 func (x *GetImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_peer_proto_msgTypes[20]
+	mi := &file_drover_node_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1223,7 +1323,7 @@ func (x *GetImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetImageResponse.ProtoReflect.Descriptor instead.
 func (*GetImageResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_drover_node_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetImageResponse) GetData() []byte {
@@ -1246,12 +1346,19 @@ const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"\avolumes\x18\x04 \x03(\v2\x1c.drover.node.v1.CopiedVolumeR\avolumes\x12\x16\n" +
 	"\x06paused\x18\x05 \x01(\bR\x06paused\x124\n" +
 	"\bplatform\x18\x06 \x01(\v2\x18.drover.v1.GuestPlatformR\bplatform\x12\x12\n" +
-	"\x04zstd\x18\b \x01(\bR\x04zstd\"d\n" +
+	"\x04zstd\x18\b \x01(\bR\x04zstd\"\xc7\x01\n" +
 	"\fCopiedVolume\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x16\n" +
 	"\x06volume\x18\x02 \x01(\tR\x06volume\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x14\n" +
-	"\x05space\x18\x04 \x01(\x04R\x05space\"\x95\x01\n" +
+	"\x05space\x18\x04 \x01(\x04R\x05space\x120\n" +
+	"\x05files\x18\x05 \x03(\v2\x1a.drover.node.v1.CopiedFileR\x05files\x12\x12\n" +
+	"\x04head\x18\x06 \x01(\tR\x04head\x12\x1b\n" +
+	"\thead_base\x18\a \x01(\tR\bheadBase\"4\n" +
+	"\n" +
+	"CopiedFile\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size\"\x95\x01\n" +
 	"\x0fPrepareResponse\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12\x16\n" +
 	"\x06cookie\x18\x02 \x01(\fR\x06cookie\x12\x18\n" +
@@ -1284,12 +1391,14 @@ const file_drover_node_v1_peer_proto_rawDesc = "" +
 	"sourceGone\"a\n" +
 	"\x0fInquireResponse\x126\n" +
 	"\x06status\x18\x01 \x01(\v2\x1e.drover.node.v1.HandoverStatusR\x06status\x12\x16\n" +
-	"\x06cookie\x18\x02 \x01(\fR\x06cookie\"h\n" +
+	"\x06cookie\x18\x02 \x01(\fR\x06cookie\"\x98\x01\n" +
 	"\x12WriteVolumeRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06volume\x18\x02 \x01(\rR\x06volume\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\"\x15\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\x12\x12\n" +
+	"\x04file\x18\x05 \x01(\tR\x04file\x12\x1a\n" +
+	"\bchecksum\x18\x06 \x01(\fR\bchecksum\"\x15\n" +
 	"\x13WriteVolumeResponse\"M\n" +
 	"\x11TryPrepareRequest\x128\n" +
 	"\aprepare\x18\x01 \x01(\v2\x1e.drover.node.v1.PrepareRequestR\aprepare\".\n" +
@@ -1334,75 +1443,77 @@ func file_drover_node_v1_peer_proto_rawDescGZIP() []byte {
 	return file_drover_node_v1_peer_proto_rawDescData
 }
 
-var file_drover_node_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_drover_node_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_drover_node_v1_peer_proto_goTypes = []any{
 	(*PrepareRequest)(nil),        // 0: drover.node.v1.PrepareRequest
 	(*CopiedVolume)(nil),          // 1: drover.node.v1.CopiedVolume
-	(*PrepareResponse)(nil),       // 2: drover.node.v1.PrepareResponse
-	(*FinishRequest)(nil),         // 3: drover.node.v1.FinishRequest
-	(*FinishResponse)(nil),        // 4: drover.node.v1.FinishResponse
-	(*SettleRequest)(nil),         // 5: drover.node.v1.SettleRequest
-	(*SettleResponse)(nil),        // 6: drover.node.v1.SettleResponse
-	(*BindRequest)(nil),           // 7: drover.node.v1.BindRequest
-	(*BindResponse)(nil),          // 8: drover.node.v1.BindResponse
-	(*ReconnectRequest)(nil),      // 9: drover.node.v1.ReconnectRequest
-	(*ReconnectResponse)(nil),     // 10: drover.node.v1.ReconnectResponse
-	(*InquireRequest)(nil),        // 11: drover.node.v1.InquireRequest
-	(*InquireResponse)(nil),       // 12: drover.node.v1.InquireResponse
-	(*WriteVolumeRequest)(nil),    // 13: drover.node.v1.WriteVolumeRequest
-	(*WriteVolumeResponse)(nil),   // 14: drover.node.v1.WriteVolumeResponse
-	(*TryPrepareRequest)(nil),     // 15: drover.node.v1.TryPrepareRequest
-	(*TryPrepareResponse)(nil),    // 16: drover.node.v1.TryPrepareResponse
-	(*ReceiveCanaryRequest)(nil),  // 17: drover.node.v1.ReceiveCanaryRequest
-	(*ReceiveCanaryResponse)(nil), // 18: drover.node.v1.ReceiveCanaryResponse
-	(*GetImageRequest)(nil),       // 19: drover.node.v1.GetImageRequest
-	(*GetImageResponse)(nil),      // 20: drover.node.v1.GetImageResponse
-	(*v1.GuestPlatform)(nil),      // 21: drover.v1.GuestPlatform
-	(*GuestSigns)(nil),            // 22: drover.node.v1.GuestSigns
-	(v1.Verdict)(0),               // 23: drover.v1.Verdict
-	(*HandoverStatus)(nil),        // 24: drover.node.v1.HandoverStatus
-	(v1.Fault)(0),                 // 25: drover.v1.Fault
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*CopiedFile)(nil),            // 2: drover.node.v1.CopiedFile
+	(*PrepareResponse)(nil),       // 3: drover.node.v1.PrepareResponse
+	(*FinishRequest)(nil),         // 4: drover.node.v1.FinishRequest
+	(*FinishResponse)(nil),        // 5: drover.node.v1.FinishResponse
+	(*SettleRequest)(nil),         // 6: drover.node.v1.SettleRequest
+	(*SettleResponse)(nil),        // 7: drover.node.v1.SettleResponse
+	(*BindRequest)(nil),           // 8: drover.node.v1.BindRequest
+	(*BindResponse)(nil),          // 9: drover.node.v1.BindResponse
+	(*ReconnectRequest)(nil),      // 10: drover.node.v1.ReconnectRequest
+	(*ReconnectResponse)(nil),     // 11: drover.node.v1.ReconnectResponse
+	(*InquireRequest)(nil),        // 12: drover.node.v1.InquireRequest
+	(*InquireResponse)(nil),       // 13: drover.node.v1.InquireResponse
+	(*WriteVolumeRequest)(nil),    // 14: drover.node.v1.WriteVolumeRequest
+	(*WriteVolumeResponse)(nil),   // 15: drover.node.v1.WriteVolumeResponse
+	(*TryPrepareRequest)(nil),     // 16: drover.node.v1.TryPrepareRequest
+	(*TryPrepareResponse)(nil),    // 17: drover.node.v1.TryPrepareResponse
+	(*ReceiveCanaryRequest)(nil),  // 18: drover.node.v1.ReceiveCanaryRequest
+	(*ReceiveCanaryResponse)(nil), // 19: drover.node.v1.ReceiveCanaryResponse
+	(*GetImageRequest)(nil),       // 20: drover.node.v1.GetImageRequest
+	(*GetImageResponse)(nil),      // 21: drover.node.v1.GetImageResponse
+	(*v1.GuestPlatform)(nil),      // 22: drover.v1.GuestPlatform
+	(*GuestSigns)(nil),            // 23: drover.node.v1.GuestSigns
+	(v1.Verdict)(0),               // 24: drover.v1.Verdict
+	(*HandoverStatus)(nil),        // 25: drover.node.v1.HandoverStatus
+	(v1.Fault)(0),                 // 26: drover.v1.Fault
+	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
 }
 var file_drover_node_v1_peer_proto_depIdxs = []int32{
 	1,  // 0: drover.node.v1.PrepareRequest.volumes:type_name -> drover.node.v1.CopiedVolume
-	21, // 1: drover.node.v1.PrepareRequest.platform:type_name -> drover.v1.GuestPlatform
-	22, // 2: drover.node.v1.FinishRequest.signs:type_name -> drover.node.v1.GuestSigns
-	23, // 3: drover.node.v1.FinishResponse.verdict:type_name -> drover.v1.Verdict
-	23, // 4: drover.node.v1.SettleResponse.verdict:type_name -> drover.v1.Verdict
-	0,  // 5: drover.node.v1.ReconnectRequest.prepare:type_name -> drover.node.v1.PrepareRequest
-	2,  // 6: drover.node.v1.ReconnectResponse.prepared:type_name -> drover.node.v1.PrepareResponse
-	24, // 7: drover.node.v1.InquireResponse.status:type_name -> drover.node.v1.HandoverStatus
-	0,  // 8: drover.node.v1.TryPrepareRequest.prepare:type_name -> drover.node.v1.PrepareRequest
-	0,  // 9: drover.node.v1.ReceiveCanaryRequest.prepare:type_name -> drover.node.v1.PrepareRequest
-	2,  // 10: drover.node.v1.ReceiveCanaryResponse.prepared:type_name -> drover.node.v1.PrepareResponse
-	25, // 11: drover.node.v1.ReceiveCanaryResponse.fault:type_name -> drover.v1.Fault
-	26, // 12: drover.node.v1.ReceiveCanaryResponse.finishing:type_name -> google.protobuf.Duration
-	0,  // 13: drover.node.v1.PeerService.Prepare:input_type -> drover.node.v1.PrepareRequest
-	3,  // 14: drover.node.v1.PeerService.Finish:input_type -> drover.node.v1.FinishRequest
-	5,  // 15: drover.node.v1.PeerService.Settle:input_type -> drover.node.v1.SettleRequest
-	7,  // 16: drover.node.v1.PeerService.Bind:input_type -> drover.node.v1.BindRequest
-	9,  // 17: drover.node.v1.PeerService.Reconnect:input_type -> drover.node.v1.ReconnectRequest
-	11, // 18: drover.node.v1.PeerService.Inquire:input_type -> drover.node.v1.InquireRequest
-	13, // 19: drover.node.v1.PeerService.WriteVolume:input_type -> drover.node.v1.WriteVolumeRequest
-	15, // 20: drover.node.v1.PeerService.TryPrepare:input_type -> drover.node.v1.TryPrepareRequest
-	17, // 21: drover.node.v1.PeerService.ReceiveCanary:input_type -> drover.node.v1.ReceiveCanaryRequest
-	19, // 22: drover.node.v1.PeerService.GetImage:input_type -> drover.node.v1.GetImageRequest
-	2,  // 23: drover.node.v1.PeerService.Prepare:output_type -> drover.node.v1.PrepareResponse
-	4,  // 24: drover.node.v1.PeerService.Finish:output_type -> drover.node.v1.FinishResponse
-	6,  // 25: drover.node.v1.PeerService.Settle:output_type -> drover.node.v1.SettleResponse
-	8,  // 26: drover.node.v1.PeerService.Bind:output_type -> drover.node.v1.BindResponse
-	10, // 27: drover.node.v1.PeerService.Reconnect:output_type -> drover.node.v1.ReconnectResponse
-	12, // 28: drover.node.v1.PeerService.Inquire:output_type -> drover.node.v1.InquireResponse
-	14, // 29: drover.node.v1.PeerService.WriteVolume:output_type -> drover.node.v1.WriteVolumeResponse
-	16, // 30: drover.node.v1.PeerService.TryPrepare:output_type -> drover.node.v1.TryPrepareResponse
-	18, // 31: drover.node.v1.PeerService.ReceiveCanary:output_type -> drover.node.v1.ReceiveCanaryResponse
-	20, // 32: drover.node.v1.PeerService.GetImage:output_type -> drover.node.v1.GetImageResponse
-	23, // [23:33] is the sub-list for method output_type
-	13, // [13:23] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	22, // 1: drover.node.v1.PrepareRequest.platform:type_name -> drover.v1.GuestPlatform
+	2,  // 2: drover.node.v1.CopiedVolume.files:type_name -> drover.node.v1.CopiedFile
+	23, // 3: drover.node.v1.FinishRequest.signs:type_name -> drover.node.v1.GuestSigns
+	24, // 4: drover.node.v1.FinishResponse.verdict:type_name -> drover.v1.Verdict
+	24, // 5: drover.node.v1.SettleResponse.verdict:type_name -> drover.v1.Verdict
+	0,  // 6: drover.node.v1.ReconnectRequest.prepare:type_name -> drover.node.v1.PrepareRequest
+	3,  // 7: drover.node.v1.ReconnectResponse.prepared:type_name -> drover.node.v1.PrepareResponse
+	25, // 8: drover.node.v1.InquireResponse.status:type_name -> drover.node.v1.HandoverStatus
+	0,  // 9: drover.node.v1.TryPrepareRequest.prepare:type_name -> drover.node.v1.PrepareRequest
+	0,  // 10: drover.node.v1.ReceiveCanaryRequest.prepare:type_name -> drover.node.v1.PrepareRequest
+	3,  // 11: drover.node.v1.ReceiveCanaryResponse.prepared:type_name -> drover.node.v1.PrepareResponse
+	26, // 12: drover.node.v1.ReceiveCanaryResponse.fault:type_name -> drover.v1.Fault
+	27, // 13: drover.node.v1.ReceiveCanaryResponse.finishing:type_name -> google.protobuf.Duration
+	0,  // 14: drover.node.v1.PeerService.Prepare:input_type -> drover.node.v1.PrepareRequest
+	4,  // 15: drover.node.v1.PeerService.Finish:input_type -> drover.node.v1.FinishRequest
+	6,  // 16: drover.node.v1.PeerService.Settle:input_type -> drover.node.v1.SettleRequest
+	8,  // 17: drover.node.v1.PeerService.Bind:input_type -> drover.node.v1.BindRequest
+	10, // 18: drover.node.v1.PeerService.Reconnect:input_type -> drover.node.v1.ReconnectRequest
+	12, // 19: drover.node.v1.PeerService.Inquire:input_type -> drover.node.v1.InquireRequest
+	14, // 20: drover.node.v1.PeerService.WriteVolume:input_type -> drover.node.v1.WriteVolumeRequest
+	16, // 21: drover.node.v1.PeerService.TryPrepare:input_type -> drover.node.v1.TryPrepareRequest
+	18, // 22: drover.node.v1.PeerService.ReceiveCanary:input_type -> drover.node.v1.ReceiveCanaryRequest
+	20, // 23: drover.node.v1.PeerService.GetImage:input_type -> drover.node.v1.GetImageRequest
+	3,  // 24: drover.node.v1.PeerService.Prepare:output_type -> drover.node.v1.PrepareResponse
+	5,  // 25: drover.node.v1.PeerService.Finish:output_type -> drover.node.v1.FinishResponse
+	7,  // 26: drover.node.v1.PeerService.Settle:output_type -> drover.node.v1.SettleResponse
+	9,  // 27: drover.node.v1.PeerService.Bind:output_type -> drover.node.v1.BindResponse
+	11, // 28: drover.node.v1.PeerService.Reconnect:output_type -> drover.node.v1.ReconnectResponse
+	13, // 29: drover.node.v1.PeerService.Inquire:output_type -> drover.node.v1.InquireResponse
+	15, // 30: drover.node.v1.PeerService.WriteVolume:output_type -> drover.node.v1.WriteVolumeResponse
+	17, // 31: drover.node.v1.PeerService.TryPrepare:output_type -> drover.node.v1.TryPrepareResponse
+	19, // 32: drover.node.v1.PeerService.ReceiveCanary:output_type -> drover.node.v1.ReceiveCanaryResponse
+	21, // 33: drover.node.v1.PeerService.GetImage:output_type -> drover.node.v1.GetImageResponse
+	24, // [24:34] is the sub-list for method output_type
+	14, // [14:24] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_peer_proto_init() }
@@ -1418,7 +1529,7 @@ func file_drover_node_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_peer_proto_rawDesc), len(file_drover_node_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -50,7 +50,7 @@ type PeerServiceClient interface {
 	Reconnect(ctx context.Context, in *ReconnectRequest, opts ...grpc.CallOption) (*ReconnectResponse, error)
 	// Inquire says how far the target has come, once its part is over or a second has passed.
 	Inquire(ctx context.Context, in *InquireRequest, opts ...grpc.CallOption) (*InquireResponse, error)
-	// WriteVolume fills a volume that Prepare has made, in a cold move.
+	// WriteVolume fills a file that Prepare has made: any in a cold move, and otherwise one that the guest does not write to.
 	WriteVolume(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteVolumeRequest, WriteVolumeResponse], error)
 	// TryPrepare is Prepare in a rehearsal. The target has given the incoming domain up again when it answers.
 	TryPrepare(ctx context.Context, in *TryPrepareRequest, opts ...grpc.CallOption) (*TryPrepareResponse, error)
@@ -203,7 +203,7 @@ type PeerServiceServer interface {
 	Reconnect(context.Context, *ReconnectRequest) (*ReconnectResponse, error)
 	// Inquire says how far the target has come, once its part is over or a second has passed.
 	Inquire(context.Context, *InquireRequest) (*InquireResponse, error)
-	// WriteVolume fills a volume that Prepare has made, in a cold move.
+	// WriteVolume fills a file that Prepare has made: any in a cold move, and otherwise one that the guest does not write to.
 	WriteVolume(grpc.ClientStreamingServer[WriteVolumeRequest, WriteVolumeResponse]) error
 	// TryPrepare is Prepare in a rehearsal. The target has given the incoming domain up again when it answers.
 	TryPrepare(context.Context, *TryPrepareRequest) (*TryPrepareResponse, error)

@@ -42,6 +42,8 @@ const (
 	Action_ACTION_DELETE_DISKS Action = 4
 	// Hand it back to libvirt.
 	Action_ACTION_RELEASE Action = 5
+	// Do the work on its disks. It runs nowhere.
+	Action_ACTION_WORK Action = 6
 )
 
 // Enum value maps for Action.
@@ -53,6 +55,7 @@ var (
 		3: "ACTION_STOP",
 		4: "ACTION_DELETE_DISKS",
 		5: "ACTION_RELEASE",
+		6: "ACTION_WORK",
 	}
 	Action_value = map[string]int32{
 		"ACTION_UNSPECIFIED":  0,
@@ -61,6 +64,7 @@ var (
 		"ACTION_STOP":         3,
 		"ACTION_DELETE_DISKS": 4,
 		"ACTION_RELEASE":      5,
+		"ACTION_WORK":         6,
 	}
 )
 
@@ -320,7 +324,9 @@ type ConnectRequest struct {
 	// The latest samples, by the UID of the migration.
 	Progress map[string]*v1.MigrationProgress `protobuf:"bytes,3,rep,name=progress,proto3" json:"progress,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The latest roll call of this stream that the last report answers.
-	RollCall      uint64 `protobuf:"varint,4,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
+	RollCall uint64 `protobuf:"varint,4,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
+	// How far the work on disks has come, by the UID of the VM.
+	Work          map[string]*v1.OperationProgress `protobuf:"bytes,5,rep,name=work,proto3" json:"work,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -381,6 +387,13 @@ func (x *ConnectRequest) GetRollCall() uint64 {
 		return x.RollCall
 	}
 	return 0
+}
+
+func (x *ConnectRequest) GetWork() map[string]*v1.OperationProgress {
+	if x != nil {
+		return x.Work
+	}
+	return nil
 }
 
 // ConnectResponse is a message from the leader.
@@ -1079,7 +1092,9 @@ type Assignment struct {
 	// As in the VM's status.
 	PauseOrdered bool `protobuf:"varint,22,opt,name=pause_ordered,json=pauseOrdered,proto3" json:"pause_ordered,omitempty"`
 	// As in the VM's status.
-	DriveNames    []*v1.DriveName `protobuf:"bytes,23,rep,name=drive_names,json=driveNames,proto3" json:"drive_names,omitempty"`
+	DriveNames []*v1.DriveName `protobuf:"bytes,23,rep,name=drive_names,json=driveNames,proto3" json:"drive_names,omitempty"`
+	// Set while the operation is work on disks that this host is to do.
+	Work          *WorkOrder `protobuf:"bytes,24,opt,name=work,proto3" json:"work,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1268,6 +1283,213 @@ func (x *Assignment) GetDriveNames() []*v1.DriveName {
 	return nil
 }
 
+func (x *Assignment) GetWork() *WorkOrder {
+	if x != nil {
+		return x.Work
+	}
+	return nil
+}
+
+// WorkOrder is what a host needs for work on disks, beside the operation. It leaves the host no choices.
+type WorkOrder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM's hardware once the work has succeeded.
+	Spec *v1.VirtualMachineSpec `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	// The names of its drives then.
+	DriveNames []*v1.DriveName `protobuf:"bytes,2,rep,name=drive_names,json=driveNames,proto3" json:"drive_names,omitempty"`
+	// The volumes that the work reads or changes.
+	Disks []*v1.Disk `protobuf:"bytes,3,rep,name=disks,proto3" json:"disks,omitempty"`
+	// What becomes of each of those, in a growth, a move or a clone. In an attachment or a restore, the volumes to make.
+	Results []*v1.Disk `protobuf:"bytes,4,rep,name=results,proto3" json:"results,omitempty"`
+	// The ID of the snapshot that the action names.
+	Snapshot string `protobuf:"bytes,5,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// The backup to write or to restore.
+	Backup *v1.Backup `protobuf:"bytes,6,opt,name=backup,proto3" json:"backup,omitempty"`
+	// For a backup: what its manifest holds.
+	Manifest *v1.VirtualMachine `protobuf:"bytes,7,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	// For a backup: the checkpoint that it replaces, if any.
+	OldCheckpoint string `protobuf:"bytes,8,opt,name=old_checkpoint,json=oldCheckpoint,proto3" json:"old_checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkOrder) Reset() {
+	*x = WorkOrder{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkOrder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkOrder) ProtoMessage() {}
+
+func (x *WorkOrder) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkOrder.ProtoReflect.Descriptor instead.
+func (*WorkOrder) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *WorkOrder) GetSpec() *v1.VirtualMachineSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *WorkOrder) GetDriveNames() []*v1.DriveName {
+	if x != nil {
+		return x.DriveNames
+	}
+	return nil
+}
+
+func (x *WorkOrder) GetDisks() []*v1.Disk {
+	if x != nil {
+		return x.Disks
+	}
+	return nil
+}
+
+func (x *WorkOrder) GetResults() []*v1.Disk {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *WorkOrder) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
+func (x *WorkOrder) GetBackup() *v1.Backup {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
+func (x *WorkOrder) GetManifest() *v1.VirtualMachine {
+	if x != nil {
+		return x.Manifest
+	}
+	return nil
+}
+
+func (x *WorkOrder) GetOldCheckpoint() string {
+	if x != nil {
+		return x.OldCheckpoint
+	}
+	return ""
+}
+
+// WorkResult is what a host has found at the end of work on disks, whatever its outcome.
+type WorkResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pools of the VM's volumes, with their storage and the space that the volumes take.
+	Pools []*v1.Pool `protobuf:"bytes,1,rep,name=pools,proto3" json:"pools,omitempty"`
+	// The VM's volumes that exist, as POOL/VOLUME.
+	Volumes []string `protobuf:"bytes,2,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// See VolumeRecord. It is unset if the volumes could not be looked at, and so are the fields above.
+	Layered *bool `protobuf:"varint,3,opt,name=layered,proto3,oneof" json:"layered,omitempty"`
+	// The backup that was written.
+	Backup *v1.BackupStatus `protobuf:"bytes,4,opt,name=backup,proto3" json:"backup,omitempty"`
+	// As pools, for the volumes of a clone.
+	ClonePools []*v1.Pool `protobuf:"bytes,5,rep,name=clone_pools,json=clonePools,proto3" json:"clone_pools,omitempty"`
+	// It has failed because the guest has ended.
+	Interrupted   bool `protobuf:"varint,6,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkResult) Reset() {
+	*x = WorkResult{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkResult) ProtoMessage() {}
+
+func (x *WorkResult) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkResult.ProtoReflect.Descriptor instead.
+func (*WorkResult) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *WorkResult) GetPools() []*v1.Pool {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+func (x *WorkResult) GetVolumes() []string {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *WorkResult) GetLayered() bool {
+	if x != nil && x.Layered != nil {
+		return *x.Layered
+	}
+	return false
+}
+
+func (x *WorkResult) GetBackup() *v1.BackupStatus {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
+func (x *WorkResult) GetClonePools() []*v1.Pool {
+	if x != nil {
+		return x.ClonePools
+	}
+	return nil
+}
+
+func (x *WorkResult) GetInterrupted() bool {
+	if x != nil {
+		return x.Interrupted
+	}
+	return false
+}
+
 // ImageSource is an image, and where to get it.
 type ImageSource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1281,7 +1503,7 @@ type ImageSource struct {
 
 func (x *ImageSource) Reset() {
 	*x = ImageSource{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[12]
+	mi := &file_drover_node_v1_session_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1515,7 @@ func (x *ImageSource) String() string {
 func (*ImageSource) ProtoMessage() {}
 
 func (x *ImageSource) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[12]
+	mi := &file_drover_node_v1_session_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1528,7 @@ func (x *ImageSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageSource.ProtoReflect.Descriptor instead.
 func (*ImageSource) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{12}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ImageSource) GetSpec() *v1.ImageSpec {
@@ -1376,7 +1598,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[13]
+	mi := &file_drover_node_v1_session_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1610,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[13]
+	mi := &file_drover_node_v1_session_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1623,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{13}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Handover) GetId() string {
@@ -1576,7 +1798,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[14]
+	mi := &file_drover_node_v1_session_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1810,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[14]
+	mi := &file_drover_node_v1_session_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1823,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{14}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Report) GetHost() *v1.HostStatus {
@@ -1673,7 +1895,7 @@ type Stray struct {
 
 func (x *Stray) Reset() {
 	*x = Stray{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[15]
+	mi := &file_drover_node_v1_session_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1685,7 +1907,7 @@ func (x *Stray) String() string {
 func (*Stray) ProtoMessage() {}
 
 func (x *Stray) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[15]
+	mi := &file_drover_node_v1_session_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1698,7 +1920,7 @@ func (x *Stray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stray.ProtoReflect.Descriptor instead.
 func (*Stray) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{15}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Stray) GetDomain() *v1.StrayDomain {
@@ -1744,13 +1966,17 @@ type Observation struct {
 	Platform *v1.GuestPlatform `protobuf:"bytes,13,opt,name=platform,proto3" json:"platform,omitempty"`
 	// The result of the latest operation that the host has begun in this generation. Unset while one is running.
 	OperationResult *v1.OperationResult `protobuf:"bytes,14,opt,name=operation_result,json=operationResult,proto3" json:"operation_result,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Goes with the result of work on disks.
+	WorkResult *WorkResult `protobuf:"bytes,15,opt,name=work_result,json=workResult,proto3" json:"work_result,omitempty"`
+	// In answer to a start: the raw disks that look like qcow2 files, as POOL/VOLUME.
+	Misread       []string `protobuf:"bytes,16,rep,name=misread,proto3" json:"misread,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Observation) Reset() {
 	*x = Observation{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[16]
+	mi := &file_drover_node_v1_session_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +1988,7 @@ func (x *Observation) String() string {
 func (*Observation) ProtoMessage() {}
 
 func (x *Observation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[16]
+	mi := &file_drover_node_v1_session_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +2001,7 @@ func (x *Observation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Observation.ProtoReflect.Descriptor instead.
 func (*Observation) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{16}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Observation) GetUid() string {
@@ -1869,18 +2095,34 @@ func (x *Observation) GetOperationResult() *v1.OperationResult {
 	return nil
 }
 
+func (x *Observation) GetWorkResult() *WorkResult {
+	if x != nil {
+		return x.WorkResult
+	}
+	return nil
+}
+
+func (x *Observation) GetMisread() []string {
+	if x != nil {
+		return x.Misread
+	}
+	return nil
+}
+
 // Drives is how a guest's drives compare with its spec.
 type Drives struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Those that differ.
-	Changes       []*v1.DriveChange `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	Changes []*v1.DriveChange `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	// See VolumeRecord.
+	Layered       bool `protobuf:"varint,2,opt,name=layered,proto3" json:"layered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Drives) Reset() {
 	*x = Drives{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[17]
+	mi := &file_drover_node_v1_session_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +2134,7 @@ func (x *Drives) String() string {
 func (*Drives) ProtoMessage() {}
 
 func (x *Drives) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[17]
+	mi := &file_drover_node_v1_session_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +2147,7 @@ func (x *Drives) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drives.ProtoReflect.Descriptor instead.
 func (*Drives) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{17}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Drives) GetChanges() []*v1.DriveChange {
@@ -1913,6 +2155,13 @@ func (x *Drives) GetChanges() []*v1.DriveChange {
 		return x.Changes
 	}
 	return nil
+}
+
+func (x *Drives) GetLayered() bool {
+	if x != nil {
+		return x.Layered
+	}
+	return false
 }
 
 // HandoverStatus is how far one end of a migration has come.
@@ -1942,7 +2191,7 @@ type HandoverStatus struct {
 
 func (x *HandoverStatus) Reset() {
 	*x = HandoverStatus{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[18]
+	mi := &file_drover_node_v1_session_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1954,7 +2203,7 @@ func (x *HandoverStatus) String() string {
 func (*HandoverStatus) ProtoMessage() {}
 
 func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[18]
+	mi := &file_drover_node_v1_session_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1967,7 +2216,7 @@ func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverStatus.ProtoReflect.Descriptor instead.
 func (*HandoverStatus) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{18}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *HandoverStatus) GetId() string {
@@ -2037,16 +2286,20 @@ var File_drover_node_v1_session_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x1edrover/node/v1/rehearsal.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xba\x02\n" +
+	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x1edrover/node/v1/rehearsal.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x18drover/v1/adoption.proto\x1a\x16drover/v1/backup.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/diskwork.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcf\x03\n" +
 	"\x0eConnectRequest\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.drover.node.v1.ReportR\x06report\x126\n" +
 	"\vcpu_catalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\n" +
 	"cpuCatalog\x12H\n" +
 	"\bprogress\x18\x03 \x03(\v2,.drover.node.v1.ConnectRequest.ProgressEntryR\bprogress\x12\x1b\n" +
-	"\troll_call\x18\x04 \x01(\x04R\brollCall\x1aY\n" +
+	"\troll_call\x18\x04 \x01(\x04R\brollCall\x12<\n" +
+	"\x04work\x18\x05 \x03(\v2(.drover.node.v1.ConnectRequest.WorkEntryR\x04work\x1aY\n" +
 	"\rProgressEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
-	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.MigrationProgressR\x05value:\x028\x01\"\xc4\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.MigrationProgressR\x05value:\x028\x01\x1aU\n" +
+	"\tWorkEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
+	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.OperationProgressR\x05value:\x028\x01\"\xc4\x01\n" +
 	"\x0fConnectResponse\x12=\n" +
 	"\vassignments\x18\x01 \x01(\v2\x1b.drover.node.v1.AssignmentsR\vassignments\x12.\n" +
 	"\x06roster\x18\x02 \x01(\v2\x16.drover.node.v1.RosterR\x06roster\x12%\n" +
@@ -2093,7 +2346,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x03vms\x18\x02 \x03(\v2\x19.drover.v1.VirtualMachineR\x03vms\x126\n" +
 	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x12-\n" +
 	"\x06stages\x18\x04 \x03(\x0e2\x15.drover.node.v1.StageR\x06stages\x12\x1a\n" +
-	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xb8\b\n" +
+	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xe7\b\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -2121,13 +2374,35 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\toperation\x18\x15 \x01(\v2\x14.drover.v1.OperationR\toperation\x12#\n" +
 	"\rpause_ordered\x18\x16 \x01(\bR\fpauseOrdered\x125\n" +
 	"\vdrive_names\x18\x17 \x03(\v2\x14.drover.v1.DriveNameR\n" +
-	"driveNames\x1aV\n" +
+	"driveNames\x12-\n" +
+	"\x04work\x18\x18 \x01(\v2\x19.drover.node.v1.WorkOrderR\x04work\x1aV\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\x0f\x10\x10\"\xb7\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\x0f\x10\x10\"\xec\x02\n" +
+	"\tWorkOrder\x121\n" +
+	"\x04spec\x18\x01 \x01(\v2\x1d.drover.v1.VirtualMachineSpecR\x04spec\x125\n" +
+	"\vdrive_names\x18\x02 \x03(\v2\x14.drover.v1.DriveNameR\n" +
+	"driveNames\x12%\n" +
+	"\x05disks\x18\x03 \x03(\v2\x0f.drover.v1.DiskR\x05disks\x12)\n" +
+	"\aresults\x18\x04 \x03(\v2\x0f.drover.v1.DiskR\aresults\x12\x1a\n" +
+	"\bsnapshot\x18\x05 \x01(\tR\bsnapshot\x12)\n" +
+	"\x06backup\x18\x06 \x01(\v2\x11.drover.v1.BackupR\x06backup\x125\n" +
+	"\bmanifest\x18\a \x01(\v2\x19.drover.v1.VirtualMachineR\bmanifest\x12%\n" +
+	"\x0eold_checkpoint\x18\b \x01(\tR\roldCheckpoint\"\xfd\x01\n" +
+	"\n" +
+	"WorkResult\x12%\n" +
+	"\x05pools\x18\x01 \x03(\v2\x0f.drover.v1.PoolR\x05pools\x12\x18\n" +
+	"\avolumes\x18\x02 \x03(\tR\avolumes\x12\x1d\n" +
+	"\alayered\x18\x03 \x01(\bH\x00R\alayered\x88\x01\x01\x12/\n" +
+	"\x06backup\x18\x04 \x01(\v2\x17.drover.v1.BackupStatusR\x06backup\x120\n" +
+	"\vclone_pools\x18\x05 \x03(\v2\x0f.drover.v1.PoolR\n" +
+	"clonePools\x12 \n" +
+	"\vinterrupted\x18\x06 \x01(\bR\vinterruptedB\n" +
+	"\n" +
+	"\b_layered\"\xb7\x01\n" +
 	"\vImageSource\x12(\n" +
 	"\x04spec\x18\x01 \x01(\v2\x14.drover.v1.ImageSpecR\x04spec\x12B\n" +
 	"\aholders\x18\x02 \x03(\v2(.drover.node.v1.ImageSource.HoldersEntryR\aholders\x1a:\n" +
@@ -2175,7 +2450,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\awatches\x18\b \x03(\v2\x1b.drover.node.v1.WatchResultB\x04\xe8\x84\x1c\x03R\awatches\"b\n" +
 	"\x05Stray\x12.\n" +
 	"\x06domain\x18\x01 \x01(\v2\x16.drover.v1.StrayDomainR\x06domain\x12)\n" +
-	"\x02vm\x18\x02 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\x8f\x05\n" +
+	"\x02vm\x18\x02 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\xf2\x05\n" +
 	"\vObservation\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1e\n" +
 	"\n" +
@@ -2194,13 +2469,17 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\brebooted\x18\v \x01(\tB\x04\xe8\x84\x1c\x01R\brebooted\x12\x1f\n" +
 	"\bmay_pass\x18\f \x01(\bB\x04\xe8\x84\x1c\x01R\amayPass\x12:\n" +
 	"\bplatform\x18\r \x01(\v2\x18.drover.v1.GuestPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x12K\n" +
-	"\x10operation_result\x18\x0e \x01(\v2\x1a.drover.v1.OperationResultB\x04\xe8\x84\x1c\x03R\x0foperationResult\x1a<\n" +
+	"\x10operation_result\x18\x0e \x01(\v2\x1a.drover.v1.OperationResultB\x04\xe8\x84\x1c\x03R\x0foperationResult\x12A\n" +
+	"\vwork_result\x18\x0f \x01(\v2\x1a.drover.node.v1.WorkResultB\x04\xe8\x84\x1c\x03R\n" +
+	"workResult\x12\x1e\n" +
+	"\amisread\x18\x10 \x03(\tB\x04\xe8\x84\x1c\x03R\amisread\x1a<\n" +
 	"\x0ePoolSizesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01J\x04\b\n" +
-	"\x10\v\":\n" +
+	"\x10\v\"Z\n" +
 	"\x06Drives\x120\n" +
-	"\achanges\x18\x01 \x03(\v2\x16.drover.v1.DriveChangeR\achanges\"\xca\x02\n" +
+	"\achanges\x18\x01 \x03(\v2\x16.drover.v1.DriveChangeR\achanges\x12\x1e\n" +
+	"\alayered\x18\x02 \x01(\bB\x04\xe8\x84\x1c\x03R\alayered\"\xca\x02\n" +
 	"\x0eHandoverStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05stage\x18\x02 \x01(\x0e2\x15.drover.node.v1.StageR\x05stage\x12\x14\n" +
@@ -2211,14 +2490,15 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"cannotTell\x12\x16\n" +
 	"\x06paused\x18\a \x01(\bR\x06paused\x12\x18\n" +
 	"\awarning\x18\b \x01(\tR\awarning\x12!\n" +
-	"\fqemu_refused\x18\t \x01(\bR\vqemuRefused*\x81\x01\n" +
+	"\fqemu_refused\x18\t \x01(\bR\vqemuRefused*\x92\x01\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fACTION_START\x10\x01\x12\x0f\n" +
 	"\vACTION_KEEP\x10\x02\x12\x0f\n" +
 	"\vACTION_STOP\x10\x03\x12\x17\n" +
 	"\x13ACTION_DELETE_DISKS\x10\x04\x12\x12\n" +
-	"\x0eACTION_RELEASE\x10\x05*>\n" +
+	"\x0eACTION_RELEASE\x10\x05\x12\x0f\n" +
+	"\vACTION_WORK\x10\x06*>\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROLE_SOURCE\x10\x01\x12\x0f\n" +
@@ -2266,7 +2546,7 @@ func file_drover_node_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_node_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_drover_node_v1_session_proto_goTypes = []any{
 	(Action)(0),                   // 0: drover.node.v1.Action
 	(Role)(0),                     // 1: drover.node.v1.Role
@@ -2284,120 +2564,141 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	(*SurveyOrder)(nil),           // 13: drover.node.v1.SurveyOrder
 	(*Inventory)(nil),             // 14: drover.node.v1.Inventory
 	(*Assignment)(nil),            // 15: drover.node.v1.Assignment
-	(*ImageSource)(nil),           // 16: drover.node.v1.ImageSource
-	(*Handover)(nil),              // 17: drover.node.v1.Handover
-	(*Report)(nil),                // 18: drover.node.v1.Report
-	(*Stray)(nil),                 // 19: drover.node.v1.Stray
-	(*Observation)(nil),           // 20: drover.node.v1.Observation
-	(*Drives)(nil),                // 21: drover.node.v1.Drives
-	(*HandoverStatus)(nil),        // 22: drover.node.v1.HandoverStatus
-	nil,                           // 23: drover.node.v1.ConnectRequest.ProgressEntry
-	nil,                           // 24: drover.node.v1.Roster.RevokedHostsEntry
-	nil,                           // 25: drover.node.v1.Assignment.ImagesEntry
-	nil,                           // 26: drover.node.v1.Assignment.LabelsEntry
-	nil,                           // 27: drover.node.v1.ImageSource.HoldersEntry
-	nil,                           // 28: drover.node.v1.Handover.HazardsEntry
-	nil,                           // 29: drover.node.v1.Observation.PoolSizesEntry
-	(*v1.CPUCatalog)(nil),         // 30: drover.v1.CPUCatalog
-	(*durationpb.Duration)(nil),   // 31: google.protobuf.Duration
-	(*v1.File)(nil),               // 32: drover.v1.File
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(*WatchOrder)(nil),            // 34: drover.node.v1.WatchOrder
-	(*v1.VirtualMachine)(nil),     // 35: drover.v1.VirtualMachine
-	(*v1.VirtualMachineSpec)(nil), // 36: drover.v1.VirtualMachineSpec
-	(*v1.CPU)(nil),                // 37: drover.v1.CPU
-	(*v1.Adoption)(nil),           // 38: drover.v1.Adoption
-	(*v1.DriveChange)(nil),        // 39: drover.v1.DriveChange
-	(*v1.GuestPlatform)(nil),      // 40: drover.v1.GuestPlatform
-	(*v1.Operation)(nil),          // 41: drover.v1.Operation
-	(*v1.DriveName)(nil),          // 42: drover.v1.DriveName
-	(*v1.ImageSpec)(nil),          // 43: drover.v1.ImageSpec
-	(*v1.MigrationSettings)(nil),  // 44: drover.v1.MigrationSettings
-	(v1.Verdict)(0),               // 45: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 46: drover.v1.HostStatus
-	(*RehearsalResult)(nil),       // 47: drover.node.v1.RehearsalResult
-	(*WatchResult)(nil),           // 48: drover.node.v1.WatchResult
-	(*v1.StrayDomain)(nil),        // 49: drover.v1.StrayDomain
-	(*v1.Condition)(nil),          // 50: drover.v1.Condition
-	(*v1.OperationResult)(nil),    // 51: drover.v1.OperationResult
-	(*v1.MigrationProgress)(nil),  // 52: drover.v1.MigrationProgress
-	(v1.HazardEffect)(0),          // 53: drover.v1.HazardEffect
+	(*WorkOrder)(nil),             // 16: drover.node.v1.WorkOrder
+	(*WorkResult)(nil),            // 17: drover.node.v1.WorkResult
+	(*ImageSource)(nil),           // 18: drover.node.v1.ImageSource
+	(*Handover)(nil),              // 19: drover.node.v1.Handover
+	(*Report)(nil),                // 20: drover.node.v1.Report
+	(*Stray)(nil),                 // 21: drover.node.v1.Stray
+	(*Observation)(nil),           // 22: drover.node.v1.Observation
+	(*Drives)(nil),                // 23: drover.node.v1.Drives
+	(*HandoverStatus)(nil),        // 24: drover.node.v1.HandoverStatus
+	nil,                           // 25: drover.node.v1.ConnectRequest.ProgressEntry
+	nil,                           // 26: drover.node.v1.ConnectRequest.WorkEntry
+	nil,                           // 27: drover.node.v1.Roster.RevokedHostsEntry
+	nil,                           // 28: drover.node.v1.Assignment.ImagesEntry
+	nil,                           // 29: drover.node.v1.Assignment.LabelsEntry
+	nil,                           // 30: drover.node.v1.ImageSource.HoldersEntry
+	nil,                           // 31: drover.node.v1.Handover.HazardsEntry
+	nil,                           // 32: drover.node.v1.Observation.PoolSizesEntry
+	(*v1.CPUCatalog)(nil),         // 33: drover.v1.CPUCatalog
+	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
+	(*v1.File)(nil),               // 35: drover.v1.File
+	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
+	(*WatchOrder)(nil),            // 37: drover.node.v1.WatchOrder
+	(*v1.VirtualMachine)(nil),     // 38: drover.v1.VirtualMachine
+	(*v1.VirtualMachineSpec)(nil), // 39: drover.v1.VirtualMachineSpec
+	(*v1.CPU)(nil),                // 40: drover.v1.CPU
+	(*v1.Adoption)(nil),           // 41: drover.v1.Adoption
+	(*v1.DriveChange)(nil),        // 42: drover.v1.DriveChange
+	(*v1.GuestPlatform)(nil),      // 43: drover.v1.GuestPlatform
+	(*v1.Operation)(nil),          // 44: drover.v1.Operation
+	(*v1.DriveName)(nil),          // 45: drover.v1.DriveName
+	(*v1.Disk)(nil),               // 46: drover.v1.Disk
+	(*v1.Backup)(nil),             // 47: drover.v1.Backup
+	(*v1.Pool)(nil),               // 48: drover.v1.Pool
+	(*v1.BackupStatus)(nil),       // 49: drover.v1.BackupStatus
+	(*v1.ImageSpec)(nil),          // 50: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 51: drover.v1.MigrationSettings
+	(v1.Verdict)(0),               // 52: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 53: drover.v1.HostStatus
+	(*RehearsalResult)(nil),       // 54: drover.node.v1.RehearsalResult
+	(*WatchResult)(nil),           // 55: drover.node.v1.WatchResult
+	(*v1.StrayDomain)(nil),        // 56: drover.v1.StrayDomain
+	(*v1.Condition)(nil),          // 57: drover.v1.Condition
+	(*v1.OperationResult)(nil),    // 58: drover.v1.OperationResult
+	(*v1.MigrationProgress)(nil),  // 59: drover.v1.MigrationProgress
+	(*v1.OperationProgress)(nil),  // 60: drover.v1.OperationProgress
+	(v1.HazardEffect)(0),          // 61: drover.v1.HazardEffect
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
-	18, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
-	30, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
-	23, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
-	11, // 3: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
-	6,  // 4: drover.node.v1.ConnectResponse.roster:type_name -> drover.node.v1.Roster
-	24, // 5: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
-	31, // 6: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
-	32, // 7: drover.node.v1.Roster.files:type_name -> drover.v1.File
-	33, // 8: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
-	10, // 9: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
-	15, // 10: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
-	17, // 11: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
-	13, // 12: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
-	12, // 13: drover.node.v1.Assignments.rehearsals:type_name -> drover.node.v1.RehearsalOrder
-	34, // 14: drover.node.v1.Assignments.watches:type_name -> drover.node.v1.WatchOrder
-	17, // 15: drover.node.v1.RehearsalOrder.move:type_name -> drover.node.v1.Handover
-	17, // 16: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
-	35, // 17: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
-	17, // 18: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
-	3,  // 19: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
-	0,  // 20: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
-	36, // 21: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
-	37, // 22: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
-	25, // 23: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
-	38, // 24: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
-	26, // 25: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
-	33, // 26: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
-	39, // 27: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
-	40, // 28: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
-	41, // 29: drover.node.v1.Assignment.operation:type_name -> drover.v1.Operation
-	42, // 30: drover.node.v1.Assignment.drive_names:type_name -> drover.v1.DriveName
-	43, // 31: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
-	27, // 32: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
-	1,  // 33: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	15, // 34: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	44, // 35: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
-	31, // 36: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	45, // 37: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	31, // 38: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	31, // 39: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
-	28, // 40: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
-	46, // 41: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	20, // 42: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	22, // 43: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	14, // 44: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
-	19, // 45: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
-	47, // 46: drover.node.v1.Report.rehearsals:type_name -> drover.node.v1.RehearsalResult
-	48, // 47: drover.node.v1.Report.watches:type_name -> drover.node.v1.WatchResult
-	49, // 48: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
-	35, // 49: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
-	2,  // 50: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	37, // 51: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	29, // 52: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
-	50, // 53: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
-	21, // 54: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
-	40, // 55: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
-	51, // 56: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
-	39, // 57: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
-	3,  // 58: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	31, // 59: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	52, // 60: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	52, // 61: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	33, // 62: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
-	16, // 63: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	53, // 64: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
-	4,  // 65: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	7,  // 66: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
-	5,  // 67: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	8,  // 68: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
-	67, // [67:69] is the sub-list for method output_type
-	65, // [65:67] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	20, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
+	33, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
+	25, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
+	26, // 3: drover.node.v1.ConnectRequest.work:type_name -> drover.node.v1.ConnectRequest.WorkEntry
+	11, // 4: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
+	6,  // 5: drover.node.v1.ConnectResponse.roster:type_name -> drover.node.v1.Roster
+	27, // 6: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
+	34, // 7: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
+	35, // 8: drover.node.v1.Roster.files:type_name -> drover.v1.File
+	36, // 9: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
+	10, // 10: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
+	15, // 11: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
+	19, // 12: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
+	13, // 13: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
+	12, // 14: drover.node.v1.Assignments.rehearsals:type_name -> drover.node.v1.RehearsalOrder
+	37, // 15: drover.node.v1.Assignments.watches:type_name -> drover.node.v1.WatchOrder
+	19, // 16: drover.node.v1.RehearsalOrder.move:type_name -> drover.node.v1.Handover
+	19, // 17: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
+	38, // 18: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
+	19, // 19: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
+	3,  // 20: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
+	0,  // 21: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
+	39, // 22: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
+	40, // 23: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
+	28, // 24: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
+	41, // 25: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
+	29, // 26: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
+	36, // 27: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
+	42, // 28: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
+	43, // 29: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
+	44, // 30: drover.node.v1.Assignment.operation:type_name -> drover.v1.Operation
+	45, // 31: drover.node.v1.Assignment.drive_names:type_name -> drover.v1.DriveName
+	16, // 32: drover.node.v1.Assignment.work:type_name -> drover.node.v1.WorkOrder
+	39, // 33: drover.node.v1.WorkOrder.spec:type_name -> drover.v1.VirtualMachineSpec
+	45, // 34: drover.node.v1.WorkOrder.drive_names:type_name -> drover.v1.DriveName
+	46, // 35: drover.node.v1.WorkOrder.disks:type_name -> drover.v1.Disk
+	46, // 36: drover.node.v1.WorkOrder.results:type_name -> drover.v1.Disk
+	47, // 37: drover.node.v1.WorkOrder.backup:type_name -> drover.v1.Backup
+	38, // 38: drover.node.v1.WorkOrder.manifest:type_name -> drover.v1.VirtualMachine
+	48, // 39: drover.node.v1.WorkResult.pools:type_name -> drover.v1.Pool
+	49, // 40: drover.node.v1.WorkResult.backup:type_name -> drover.v1.BackupStatus
+	48, // 41: drover.node.v1.WorkResult.clone_pools:type_name -> drover.v1.Pool
+	50, // 42: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	30, // 43: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 44: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	15, // 45: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	51, // 46: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	34, // 47: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	52, // 48: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	34, // 49: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	34, // 50: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
+	31, // 51: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
+	53, // 52: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	22, // 53: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	24, // 54: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	14, // 55: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
+	21, // 56: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
+	54, // 57: drover.node.v1.Report.rehearsals:type_name -> drover.node.v1.RehearsalResult
+	55, // 58: drover.node.v1.Report.watches:type_name -> drover.node.v1.WatchResult
+	56, // 59: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
+	38, // 60: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
+	2,  // 61: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	40, // 62: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	32, // 63: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	57, // 64: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
+	23, // 65: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
+	43, // 66: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
+	58, // 67: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
+	17, // 68: drover.node.v1.Observation.work_result:type_name -> drover.node.v1.WorkResult
+	42, // 69: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
+	3,  // 70: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	34, // 71: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	59, // 72: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	59, // 73: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	60, // 74: drover.node.v1.ConnectRequest.WorkEntry.value:type_name -> drover.v1.OperationProgress
+	36, // 75: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
+	18, // 76: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	61, // 77: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
+	4,  // 78: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	7,  // 79: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
+	5,  // 80: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	8,  // 81: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
+	80, // [80:82] is the sub-list for method output_type
+	78, // [78:80] is the sub-list for method input_type
+	78, // [78:78] is the sub-list for extension type_name
+	78, // [78:78] is the sub-list for extension extendee
+	0,  // [0:78] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }
@@ -2407,13 +2708,14 @@ func file_drover_node_v1_session_proto_init() {
 	}
 	file_drover_node_v1_rehearsal_proto_init()
 	file_drover_node_v1_watch_proto_init()
+	file_drover_node_v1_session_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_session_proto_rawDesc), len(file_drover_node_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   26,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

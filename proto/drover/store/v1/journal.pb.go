@@ -253,8 +253,10 @@ type GuestRecord struct {
 	Departure *v11.Condition `protobuf:"bytes,3,opt,name=departure,proto3" json:"departure,omitempty"`
 	// The result of the latest operation that was begun. It is Unknown from before the operation begins until it has ended.
 	OperationResult *v11.OperationResult `protobuf:"bytes,5,opt,name=operation_result,json=operationResult,proto3" json:"operation_result,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Goes with the result of work on disks.
+	WorkResult    *v1.WorkResult `protobuf:"bytes,6,opt,name=work_result,json=workResult,proto3" json:"work_result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GuestRecord) Reset() {
@@ -315,11 +317,109 @@ func (x *GuestRecord) GetOperationResult() *v11.OperationResult {
 	return nil
 }
 
+func (x *GuestRecord) GetWorkResult() *v1.WorkResult {
+	if x != nil {
+		return x.WorkResult
+	}
+	return nil
+}
+
+// WorkRecord is how far a host has come with work on a VM's disks.
+type WorkRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The work's tag.
+	Tag string `protobuf:"bytes,1,opt,name=tag,proto3" json:"tag,omitempty"`
+	// How often it has been begun.
+	Tries uint32 `protobuf:"varint,2,opt,name=tries,proto3" json:"tries,omitempty"`
+	// The host may have paused the guest for it.
+	Paused bool `protobuf:"varint,3,opt,name=paused,proto3" json:"paused,omitempty"`
+	// It is past undoing.
+	Committed bool `protobuf:"varint,4,opt,name=committed,proto3" json:"committed,omitempty"`
+	// The host may have begun a copy or a merge through libvirt for it.
+	HasJob bool `protobuf:"varint,5,opt,name=has_job,json=hasJob,proto3" json:"has_job,omitempty"`
+	// The backup that it has written.
+	Backup        *v11.BackupStatus `protobuf:"bytes,6,opt,name=backup,proto3" json:"backup,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkRecord) Reset() {
+	*x = WorkRecord{}
+	mi := &file_drover_store_v1_journal_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkRecord) ProtoMessage() {}
+
+func (x *WorkRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_store_v1_journal_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkRecord.ProtoReflect.Descriptor instead.
+func (*WorkRecord) Descriptor() ([]byte, []int) {
+	return file_drover_store_v1_journal_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *WorkRecord) GetTag() string {
+	if x != nil {
+		return x.Tag
+	}
+	return ""
+}
+
+func (x *WorkRecord) GetTries() uint32 {
+	if x != nil {
+		return x.Tries
+	}
+	return 0
+}
+
+func (x *WorkRecord) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *WorkRecord) GetCommitted() bool {
+	if x != nil {
+		return x.Committed
+	}
+	return false
+}
+
+func (x *WorkRecord) GetHasJob() bool {
+	if x != nil {
+		return x.HasJob
+	}
+	return false
+}
+
+func (x *WorkRecord) GetBackup() *v11.BackupStatus {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
 var File_drover_store_v1_journal_proto protoreflect.FileDescriptor
 
 const file_drover_store_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x1ddrover/store/v1/journal.proto\x12\x0fdrover.store.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x19drover/v1/operation.proto\"\xb4\x01\n" +
+	"\x1ddrover/store/v1/journal.proto\x12\x0fdrover.store.v1\x1a\x1cdrover/node/v1/session.proto\x1a\x16drover/v1/backup.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x19drover/v1/operation.proto\"\xb4\x01\n" +
 	"\rJournalHeader\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x124\n" +
@@ -337,14 +437,24 @@ const file_drover_store_v1_journal_proto_rawDesc = "" +
 	"\x04made\x18\x05 \x03(\tR\x04made\"~\n" +
 	"\x0eHandoverRecord\x124\n" +
 	"\bhandover\x18\x01 \x01(\v2\x18.drover.node.v1.HandoverR\bhandover\x126\n" +
-	"\x06status\x18\x02 \x01(\v2\x1e.drover.node.v1.HandoverStatusR\x06status\"\xde\x01\n" +
+	"\x06status\x18\x02 \x01(\v2\x1e.drover.node.v1.HandoverStatusR\x06status\"\x9b\x02\n" +
 	"\vGuestRecord\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12.\n" +
 	"\x06drives\x18\x02 \x01(\v2\x16.drover.node.v1.DrivesR\x06drives\x122\n" +
 	"\tdeparture\x18\x03 \x01(\v2\x14.drover.v1.ConditionR\tdeparture\x12E\n" +
-	"\x10operation_result\x18\x05 \x01(\v2\x1a.drover.v1.OperationResultR\x0foperationResultJ\x04\b\x04\x10\x05B<Z:github.com/drover-kvm/drover/proto/drover/store/v1;storev1b\x06proto3"
+	"\x10operation_result\x18\x05 \x01(\v2\x1a.drover.v1.OperationResultR\x0foperationResult\x12;\n" +
+	"\vwork_result\x18\x06 \x01(\v2\x1a.drover.node.v1.WorkResultR\n" +
+	"workResultJ\x04\b\x04\x10\x05\"\xb4\x01\n" +
+	"\n" +
+	"WorkRecord\x12\x10\n" +
+	"\x03tag\x18\x01 \x01(\tR\x03tag\x12\x14\n" +
+	"\x05tries\x18\x02 \x01(\rR\x05tries\x12\x16\n" +
+	"\x06paused\x18\x03 \x01(\bR\x06paused\x12\x1c\n" +
+	"\tcommitted\x18\x04 \x01(\bR\tcommitted\x12\x17\n" +
+	"\ahas_job\x18\x05 \x01(\bR\x06hasJob\x12/\n" +
+	"\x06backup\x18\x06 \x01(\v2\x17.drover.v1.BackupStatusR\x06backupB<Z:github.com/drover-kvm/drover/proto/drover/store/v1;storev1b\x06proto3"
 
 var (
 	file_drover_store_v1_journal_proto_rawDescOnce sync.Once
@@ -358,33 +468,38 @@ func file_drover_store_v1_journal_proto_rawDescGZIP() []byte {
 	return file_drover_store_v1_journal_proto_rawDescData
 }
 
-var file_drover_store_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_drover_store_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_drover_store_v1_journal_proto_goTypes = []any{
 	(*JournalHeader)(nil),       // 0: drover.store.v1.JournalHeader
 	(*BootRecord)(nil),          // 1: drover.store.v1.BootRecord
 	(*HandoverRecord)(nil),      // 2: drover.store.v1.HandoverRecord
 	(*GuestRecord)(nil),         // 3: drover.store.v1.GuestRecord
-	(*v1.Position)(nil),         // 4: drover.node.v1.Position
-	(*v11.CPU)(nil),             // 5: drover.v1.CPU
-	(*v1.Handover)(nil),         // 6: drover.node.v1.Handover
-	(*v1.HandoverStatus)(nil),   // 7: drover.node.v1.HandoverStatus
-	(*v1.Drives)(nil),           // 8: drover.node.v1.Drives
-	(*v11.Condition)(nil),       // 9: drover.v1.Condition
-	(*v11.OperationResult)(nil), // 10: drover.v1.OperationResult
+	(*WorkRecord)(nil),          // 4: drover.store.v1.WorkRecord
+	(*v1.Position)(nil),         // 5: drover.node.v1.Position
+	(*v11.CPU)(nil),             // 6: drover.v1.CPU
+	(*v1.Handover)(nil),         // 7: drover.node.v1.Handover
+	(*v1.HandoverStatus)(nil),   // 8: drover.node.v1.HandoverStatus
+	(*v1.Drives)(nil),           // 9: drover.node.v1.Drives
+	(*v11.Condition)(nil),       // 10: drover.v1.Condition
+	(*v11.OperationResult)(nil), // 11: drover.v1.OperationResult
+	(*v1.WorkResult)(nil),       // 12: drover.node.v1.WorkResult
+	(*v11.BackupStatus)(nil),    // 13: drover.v1.BackupStatus
 }
 var file_drover_store_v1_journal_proto_depIdxs = []int32{
-	4,  // 0: drover.store.v1.JournalHeader.position:type_name -> drover.node.v1.Position
-	5,  // 1: drover.store.v1.BootRecord.cpu:type_name -> drover.v1.CPU
-	6,  // 2: drover.store.v1.HandoverRecord.handover:type_name -> drover.node.v1.Handover
-	7,  // 3: drover.store.v1.HandoverRecord.status:type_name -> drover.node.v1.HandoverStatus
-	8,  // 4: drover.store.v1.GuestRecord.drives:type_name -> drover.node.v1.Drives
-	9,  // 5: drover.store.v1.GuestRecord.departure:type_name -> drover.v1.Condition
-	10, // 6: drover.store.v1.GuestRecord.operation_result:type_name -> drover.v1.OperationResult
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	5,  // 0: drover.store.v1.JournalHeader.position:type_name -> drover.node.v1.Position
+	6,  // 1: drover.store.v1.BootRecord.cpu:type_name -> drover.v1.CPU
+	7,  // 2: drover.store.v1.HandoverRecord.handover:type_name -> drover.node.v1.Handover
+	8,  // 3: drover.store.v1.HandoverRecord.status:type_name -> drover.node.v1.HandoverStatus
+	9,  // 4: drover.store.v1.GuestRecord.drives:type_name -> drover.node.v1.Drives
+	10, // 5: drover.store.v1.GuestRecord.departure:type_name -> drover.v1.Condition
+	11, // 6: drover.store.v1.GuestRecord.operation_result:type_name -> drover.v1.OperationResult
+	12, // 7: drover.store.v1.GuestRecord.work_result:type_name -> drover.node.v1.WorkResult
+	13, // 8: drover.store.v1.WorkRecord.backup:type_name -> drover.v1.BackupStatus
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_drover_store_v1_journal_proto_init() }
@@ -398,7 +513,7 @@ func file_drover_store_v1_journal_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_store_v1_journal_proto_rawDesc), len(file_drover_store_v1_journal_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
