@@ -198,6 +198,7 @@ linters:
           deny:
             - {pkg: github.com/drover-kvm/drover/coordinator/cli/objects, desc: commands share code only through cli/env}
             - {pkg: github.com/drover-kvm/drover/coordinator/cli/vms, desc: commands share code only through cli/env}
+            - {pkg: github.com/drover-kvm/drover/coordinator/cli/storage, desc: commands share code only through cli/env}
             - {pkg: github.com/drover-kvm/drover/coordinator/cli/hosts, desc: commands share code only through cli/env}
             - {pkg: github.com/drover-kvm/drover/coordinator/cli/plan, desc: commands share code only through cli/env}
             - {pkg: github.com/drover-kvm/drover/coordinator/cli/admin, desc: commands share code only through cli/env}

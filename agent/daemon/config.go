@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
@@ -177,11 +178,26 @@ func (c *Config) ReadSite(file service.File, given *configv1.Agent) error {
 	c.Pools = map[string]storage.Pool{}
 	c.Networks = map[string]host.Network{}
 	c.QEMUUser = new(storage.QEMUUser)
+	return cmp.Or(c.readPools(file, given), c.readNetworks(file, given))
+}
+
+func (c *Config) readPools(file service.File, given *configv1.Agent) error {
 	for i, pool := range given.GetPools() {
 		name, rbd := pool.GetName(), pool.GetRbd()
+		places := slices.DeleteFunc([]bool{pool.GetPath() != "", rbd != nil, len(pool.GetLuns()) > 0}, func(given bool) bool { return !given })
 		switch _, again := c.Pools[name]; {
-		case again || name == "" || (pool.GetPath() == "") == (rbd == nil):
-			return file.Errorf(fmt.Sprintf("pools[%d]", i), "a pool needs a name of its own and a path, or rbd in place of that")
+		case again || name == "" || len(places) != 1:
+			return file.Errorf(fmt.Sprintf("pools[%d]", i), "a pool needs a name of its own and a path, or rbd or luns in place of that")
+		case len(pool.GetLuns()) > 0:
+			luns := storage.LUNs{Name: name, Sys: os.DirFS("/sys"), Dev: "/dev"}
+			for j, text := range pool.GetLuns() {
+				wwn, ok := storage.NormalWWN(text)
+				if !ok {
+					return file.Errorf(fmt.Sprintf("pools[%d].luns[%d]", i, j), "%q is not a WWN of 16 or 32 hexadecimal digits; see lsblk -o NAME,WWN", text)
+				}
+				luns.Offered = append(luns.Offered, wwn)
+			}
+			c.Pools[name] = luns
 		case rbd == nil:
 			c.Pools[name] = storage.Directory{Name: name, Path: file.Path(pool.GetPath()), Local: !pool.GetShared(), QEMU: c.QEMUUser}
 		case !object.IsPlainName(rbd.GetPool()):
@@ -195,6 +211,10 @@ func (c *Config) ReadSite(file service.File, given *configv1.Agent) error {
 			c.Pools[name] = storage.RBD{Name: name, CephPool: rbd.GetPool(), CephAccess: access}
 		}
 	}
+	return nil
+}
+
+func (c *Config) readNetworks(file service.File, given *configv1.Agent) error {
 	for i, network := range given.GetNetworks() {
 		if _, again := c.Networks[network.GetName()]; again || network.GetName() == "" || network.GetBridge() == "" {
 			return file.Errorf(fmt.Sprintf("networks[%d]", i), "a network needs a name of its own and a bridge")

@@ -7,6 +7,7 @@
 //	migration  this host's end of each migration
 //	survival   the watch of each guest that has just arrived
 //	vm         a worker for each assigned VM
+//	diskwork   the operations on a VM's disks
 //	host       the machine's status, and what a guest needs from it
 //	storage    pools, images and other files
 //
@@ -99,7 +100,8 @@ func assemble(config *Config, h hypervisor.Hypervisor, j *journal.Journal) (_ *a
 		AwaitReachable: func(ctx context.Context) error { return a.session.AwaitConnected(ctx) },
 	})
 	a.workers = vm.NewWorkers(vm.Config{
-		Hypervisor: h, Host: a.host, Store: a.store, Journal: j, DataDir: config.DataDir, Logger: config.Logger, Changed: changed.Raise,
+		Hypervisor: h, Host: a.host, Store: a.store, Journal: j, DataDir: config.DataDir,
+		BeforeStep: config.BeforeStep, Logger: config.Logger, Changed: changed.Raise,
 	})
 	a.watches = survival.NewWatches(survival.Config{Hypervisor: h, Logger: config.Logger, Changed: changed.Raise})
 	address := hypervisor.Address{Host: config.MigrationAddress, Only: config.OnlyMigrationAddress}

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/drover-kvm/drover/agent/gauge"
-	"github.com/drover-kvm/drover/agent/storage"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -56,11 +55,7 @@ func (s *agentServer) allocated(ctx context.Context, disks []*droverv1.Disk) map
 	}
 	byPool := map[string]uint64{}
 	for _, disk := range disks {
-		path, err := s.store.Path(disk)
-		if err != nil {
-			return nil
-		}
-		_, space, err := storage.Measure(path)
+		space, err := s.store.Space(disk)
 		if err != nil {
 			return nil
 		}

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/migration"
 	"github.com/drover-kvm/drover/agent/rehearsal"
@@ -22,7 +23,9 @@ import (
 func (a *agent) newServer() *grpc.Server {
 	server := service.NewServer(a.config.Credentials.Server(pki.Host, pki.Coordinator), service.Guard(a.authorize)...)
 	nodev1.RegisterPeerServiceServer(server, &peerServer{Peer: a.migrations.Peer(), Target: a.rehearsals.Target(), store: a.store})
-	nodev1.RegisterAgentServiceServer(server, &agentServer{config: a.config, hypervisor: a.hypervisor, store: a.store, workers: a.workers})
+	nodev1.RegisterAgentServiceServer(server, &agentServer{
+		config: a.config, hypervisor: a.hypervisor, host: a.host, store: a.store, workers: a.workers,
+	})
 	nodev1.RegisterLinkServiceServer(server, newAbsorber(a.config))
 	return server
 }
@@ -62,6 +65,7 @@ type agentServer struct {
 	nodev1.UnsafeAgentServiceServer
 	config     *Config
 	hypervisor hypervisor.Hypervisor
+	host       *host.Host
 	store      *storage.Store
 	workers    *vm.Workers
 }
@@ -145,8 +149,8 @@ func (s *agentServer) FetchImage(ctx context.Context, request *nodev1.FetchImage
 	return new(nodev1.FetchImageResponse), refusal(err)
 }
 
-func (s *agentServer) RemoveImage(_ context.Context, request *nodev1.RemoveImageRequest) (*nodev1.RemoveImageResponse, error) {
-	return new(nodev1.RemoveImageResponse), refusal(s.store.RemoveImage(request.GetSha256()))
+func (s *agentServer) RemoveImage(ctx context.Context, request *nodev1.RemoveImageRequest) (*nodev1.RemoveImageResponse, error) {
+	return new(nodev1.RemoveImageResponse), refusal(s.store.RemoveImage(ctx, request.GetSha256()))
 }
 
 func (s *agentServer) RememberPool(ctx context.Context, request *nodev1.RememberPoolRequest) (*nodev1.RememberPoolResponse, error) {
@@ -165,5 +169,5 @@ func (s *agentServer) FindVolume(ctx context.Context, request *nodev1.FindVolume
 	if errors.Is(err, fs.ErrNotExist) {
 		return new(nodev1.FindVolumeResponse), nil
 	}
-	return &nodev1.FindVolumeResponse{Found: true, Size: size}, refusal(err)
+	return &nodev1.FindVolumeResponse{Found: true, Size: size, LooksQcow2: s.store.LooksQCOW2(request.GetDisk())}, refusal(err)
 }

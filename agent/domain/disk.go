@@ -18,15 +18,9 @@ var disk = device{
 	migration: depends,
 	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, _ *Site) error {
 		for _, drive := range Drives(vm) {
-			if drive.Disk == nil {
-				continue
+			if drive.Disk != nil {
+				d.Devices.Disks = append(d.Devices.Disks, writableDrive(drive))
 			}
-			d.Devices.Disks = append(d.Devices.Disks, libvirtxml.DomainDisk{
-				Device: "disk",
-				// Without discards, the copy of a sparse disk would take up its full size.
-				Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: FormatName(drive.Disk.GetFormat()), Cache: "none", Discard: "unmap"},
-				Target: &libvirtxml.DomainDiskTarget{Dev: drive.Target, Bus: "virtio"},
-			})
 		}
 		return nil
 	},
@@ -56,6 +50,15 @@ var disk = device{
 			}
 		}
 	},
+}
+
+func writableDrive(drive Drive) libvirtxml.DomainDisk {
+	return libvirtxml.DomainDisk{
+		Device: "disk",
+		// Without discards, the copy of a sparse disk would take up its full size.
+		Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: FormatName(drive.Disk.GetFormat()), Cache: "none", Discard: "unmap"},
+		Target: &libvirtxml.DomainDiskTarget{Dev: drive.Target, Bus: "virtio"},
+	}
 }
 
 func writableDrives(d *libvirtxml.Domain) []*libvirtxml.DomainDisk { return drivesOf(d, false) }

@@ -116,5 +116,6 @@ func newDomain(vm *nodev1.Assignment, site *Site) (*libvirtxml.Domain, error) {
 			return nil, err
 		}
 	}
+	addPorts(d, vm)
 	return d, nil
 }

@@ -16,12 +16,22 @@ type Source struct {
 	// Path is the path of a file or, with Ceph, "POOL/IMAGE".
 	Path string
 	Ceph *CephAccess
+	// Block is set if the path is that of a block device.
+	Block bool
 	// Direct is set if it can bypass the page cache.
 	Direct bool
 	// Format and Base describe a chain of backing files, so that libvirt does not have to read their headers. Format is set in every
 	// layer of a chain, and Base in every layer but the last.
 	Format string
 	Base   *Source
+}
+
+// Files returns the paths of the source and its chain, if they are files.
+func (s Source) Files() (paths []string) {
+	for layer := &s; layer != nil && layer.Ceph == nil && !layer.Block && layer.Path != ""; layer = layer.Base {
+		paths = append(paths, layer.Path)
+	}
+	return paths
 }
 
 // CephAccess is how a host reaches a Ceph cluster. Secret may be "".
@@ -89,7 +99,12 @@ func fileSource(path string) *libvirtxml.DomainDiskSource {
 func (s Source) attach(element *libvirtxml.DomainDisk) {
 	element.Source = fileSource(s.Path)
 	element.Auth, element.BackingStore = nil, nil
-	if s.Ceph != nil {
+	switch {
+	case s.Path == "":
+		element.Source = nil
+	case s.Block:
+		element.Source = &libvirtxml.DomainDiskSource{Block: &libvirtxml.DomainDiskSourceBlock{Dev: s.Path}}
+	case s.Ceph != nil:
 		element.Source = &libvirtxml.DomainDiskSource{Network: &libvirtxml.DomainDiskSourceNetwork{
 			Protocol: "rbd", Name: s.Path, Config: &libvirtxml.DomainDiskSourceNetworkConfig{File: s.Ceph.Config},
 		}}

@@ -18,6 +18,8 @@ type LiveDrive struct {
 	Layers []Layer
 	// Job is set while libvirt copies or commits the drive.
 	Job bool
+	// Ready is set once that job has caught up with the guest, and waits to be ended.
+	Ready bool
 }
 
 // Layer is one source of a drive.
@@ -27,13 +29,16 @@ type Layer struct {
 }
 
 // LayersAt returns the layers of the drive with a target name, or nil if the drive is missing or empty.
-func (d Devices) LayersAt(target string) []Layer {
+func (d Devices) LayersAt(target string) []Layer { return d.DriveAt(target).Layers }
+
+// DriveAt returns the drive with a target name, or the zero value.
+func (d Devices) DriveAt(target string) LiveDrive {
 	for _, drive := range d.Drives {
 		if drive.Target == target {
-			return drive.Layers
+			return drive
 		}
 	}
-	return nil
+	return LiveDrive{}
 }
 
 // ReadDevices lists the devices in a domain's XML.
@@ -46,6 +51,7 @@ func ReadDevices(definition string) (Devices, error) {
 	for _, element := range d.Devices.Disks {
 		found.Drives = append(found.Drives, LiveDrive{
 			Target: element.Target.Dev, ReadOnly: element.ReadOnly != nil, Layers: layersOf(&element), Job: element.Mirror != nil,
+			Ready: element.Mirror != nil && element.Mirror.Ready == "yes",
 		})
 	}
 	for _, element := range d.Devices.Interfaces {

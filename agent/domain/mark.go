@@ -41,11 +41,25 @@ func Mark(vm *nodev1.Assignment) (string, error) {
 	if adoption := described.GetStatus().GetAdoption(); adoption != nil {
 		adoption.Complete = true
 	}
+	return markFor(described, vm.GetGeneration())
+}
+
+// Remark returns the mark of a running domain whose drives have changed.
+func Remark(live string, spec *droverv1.VirtualMachineSpec, names []*droverv1.DriveName) (string, error) {
+	described, err := Recall(live)
+	if err != nil {
+		return "", err
+	}
+	described.Spec, described.Status.DriveNames = spec, names
+	return markFor(trait.WithoutSecrets(described, ""), markOf(live).Generation)
+}
+
+func markFor(described *droverv1.VirtualMachine, generation uint64) (string, error) {
 	manifest, err := protojson.Marshal(described)
 	if err != nil {
 		return "", err
 	}
-	element, err := xml.Marshal(mark{UID: vm.GetUid(), Generation: vm.GetGeneration(), Manifest: string(manifest)})
+	element, err := xml.Marshal(mark{UID: described.GetMetadata().GetUid(), Generation: generation, Manifest: string(manifest)})
 	return string(element), err
 }
 

@@ -2,6 +2,7 @@ package domain
 
 import (
 	"fmt"
+	"slices"
 
 	"libvirt.org/go/libvirtxml"
 
@@ -36,17 +37,23 @@ func vcpusOf(d *libvirtxml.Domain) uint32 {
 	return uint32(d.VCPU.Value)
 }
 
-// Files returns the paths of a domain's drives and of their backing files.
-func Files(definition string) (paths []string) {
+// Sources returns a domain's drives with their backing files, and its kernel, its initrd and its UEFI variables.
+func Sources(definition string) (sources []Source) {
 	d, err := parse(definition)
 	if err != nil {
 		return nil
 	}
+	sources = []Source{{Path: d.OS.Kernel}, {Path: d.OS.Initrd}}
+	if d.OS.NVRam != nil {
+		sources = append(sources, Source{Path: d.OS.NVRam.NVRam}, sourceOf(d.OS.NVRam.Source))
+	}
 	for _, element := range d.Devices.Disks {
-		paths = append(paths, sourceOf(element.Source).Path)
-		for base := element.BackingStore; base != nil; base = base.BackingStore {
-			paths = append(paths, sourceOf(base.Source).Path)
+		for _, layer := range layersOf(&element) {
+			sources = append(sources, layer.Source)
+		}
+		if element.Mirror != nil {
+			sources = append(sources, sourceOf(element.Mirror.Source))
 		}
 	}
-	return paths
+	return slices.DeleteFunc(sources, func(source Source) bool { return source.Path == "" })
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
-	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -150,7 +149,7 @@ func (h *Host) ProvideFirmware(ctx context.Context, vm *nodev1.Assignment, facts
 		return nil, err
 	}
 	return image, pool.Provide(ctx, variables.GetVolume(), func() (storage.Content, error) {
-		return storage.Content{Format: diskimage.Raw, Image: image.GetVariablesTemplate(), ImageFormat: diskimage.Raw}, nil
+		return storage.Content{From: storage.Origin{Address: image.GetVariablesTemplate()}}, nil
 	})
 }
 

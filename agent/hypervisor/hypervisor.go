@@ -202,7 +202,9 @@ type End struct {
 // Mode has the options that both ends of a migration must be given alike.
 type Mode struct {
 	// Disks has the target names of the disks to copy.
-	Disks       []string
+	Disks []string
+	// HeadsOnly is set if the target already has the files that those are based on.
+	HeadsOnly   bool
 	Connections int32
 	// Throttling and PostCopy permit those remedies, and do not start them.
 	Throttling, PostCopy bool

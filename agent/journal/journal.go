@@ -31,6 +31,7 @@ const (
 	meta       bucket = "meta"
 	boots      bucket = "boots"      // by the VM's UID
 	guests     bucket = "guests"     // likewise
+	work       bucket = "work"       // likewise
 	handovers  bucket = "handovers"  // by the migration's UID
 	rehearsals bucket = "rehearsals" // by the rehearsal's UID
 
@@ -156,9 +157,21 @@ func (j *Journal) RecordGuest(uid string, record *storev1.GuestRecord) error {
 	return j.put(guests, uid, record)
 }
 
-// KeepVMs removes the boot and guest records of every VM for which keep returns false.
+// Work returns what was last recorded of work on a VM's disks. Its tag is "" if nothing was.
+func (j *Journal) Work(uid string) (*storev1.WorkRecord, error) {
+	record := new(storev1.WorkRecord)
+	_, err := j.get(work, uid, record)
+	return record, err
+}
+
+// RecordWork replaces that record.
+func (j *Journal) RecordWork(uid string, record *storev1.WorkRecord) error {
+	return j.put(work, uid, record)
+}
+
+// KeepVMs removes the records of every VM for which keep returns false.
 func (j *Journal) KeepVMs(keep func(uid string) bool) error {
-	return errors.Join(j.keep(boots, keep), j.keep(guests, keep))
+	return errors.Join(j.keep(boots, keep), j.keep(guests, keep), j.keep(work, keep))
 }
 
 func (j *Journal) keep(b bucket, keep func(key string) bool) error {

@@ -55,6 +55,8 @@ type end struct {
 	// The remaining fields belong to the goroutine that drives the end. paused is journalled with every stage.
 	downtime *durationpb.Duration
 	paused   bool
+	// copies describes the volumes that are copied, once the source has measured them.
+	copies []*nodev1.CopiedVolume
 	// withoutPostCopy is set if the settings permit post-copy but the target cannot take it. warning then says why.
 	withoutPostCopy bool
 	warning         string
@@ -65,6 +67,8 @@ type end struct {
 // exchange is how a target's gRPC handlers and its driver talk. The handlers put the source's calls here, and wait for the results.
 type exchange struct {
 	prepareCall *nodev1.PrepareRequest
+	// expected has the files that the source has yet to send. It is nil until the target has made room for them.
+	expected map[sentFile]bool
 	// destination is the result of prepareCall.
 	destination *hypervisor.Destination
 	finishCall  *nodev1.FinishRequest
@@ -235,6 +239,7 @@ func (e *end) describe(stage handover.Stage, problem string) *nodev1.HandoverSta
 func (e *end) mode() hypervisor.Mode {
 	settings := e.given.GetSettings()
 	mode := hypervisor.Mode{
+		HeadsOnly:   headsOnly(e.copies),
 		Connections: settings.GetParallelConnections(),
 		Throttling:  settings.GetAllowThrottling(),
 		PostCopy:    settings.GetAllowPostCopy() && !e.withoutPostCopy,

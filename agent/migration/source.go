@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -42,7 +43,6 @@ type source struct {
 	offer       hypervisor.Offer
 	destination hypervisor.Destination
 	cookie      []byte
-	copies      []*nodev1.CopiedVolume
 	needs       *droverv1.GuestPlatform
 
 	pilot *converge.Pilot
@@ -69,7 +69,7 @@ func (s *source) do(ctx context.Context, action handover.Action) handover.Event 
 		return s.unlessCancelled(s.askPrepare)
 	case handover.Perform:
 		if s.given.GetCold() {
-			return s.unlessCancelled(s.sendVolumes)
+			return s.unlessCancelled(s.sendFiles)
 		}
 		return s.perform(ctx)
 	case handover.AskBind:
@@ -253,9 +253,7 @@ func (s *source) askPrepare(ctx context.Context) error {
 	if err := s.withProof(ctx, storage.Pool.LeaveProof); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.given.GetPrepareTimeout().AsDuration())
-	defer cancel()
-	answer, err := peer.Prepare(ctx, s.prepareRequest())
+	answer, err := s.prepareTarget(ctx, peer)
 	if err != nil {
 		return fmt.Errorf("the target did not get ready: %w", err)
 	}
@@ -267,6 +265,31 @@ func (s *source) askPrepare(ctx context.Context) error {
 		URI: answer.GetUri(), Cookie: answer.GetCookie(), WithoutPostCopy: s.withoutPostCopy, Zstd: answer.GetZstd(),
 	}
 	return nil
+}
+
+// prepareTarget makes the call to prepare. If the guest has snapshots, the target answers only once it has their files, and its time
+// to get ready counts from then.
+func (s *source) prepareTarget(ctx context.Context, peer nodev1.PeerServiceClient) (*nodev1.PrepareResponse, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	defer cancel(nil)
+	sending.Go(func() {
+		if !s.given.GetCold() {
+			// A target that refuses the guest also refuses its files, and has the better reason.
+			if err := s.sendFiles(ctx); err != nil && wait.Sleep(ctx, settleTimeout) {
+				cancel(err)
+			}
+		}
+		if wait.Sleep(ctx, s.given.GetPrepareTimeout().AsDuration()) {
+			cancel(context.DeadlineExceeded)
+		}
+	})
+	answer, err := peer.Prepare(ctx, s.prepareRequest())
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	return answer, nil
 }
 
 func (s *source) removeProof(ctx context.Context) {

@@ -26,7 +26,6 @@ type target struct {
 	offer    hypervisor.Offer
 	incoming hypervisor.Incoming
 	cookie   []byte
-	copies   []*nodev1.CopiedVolume
 	// needs is what the guest needs of this host. sourceSentNeeds is set if the source has just worked that out. Otherwise it is the
 	// leader's record.
 	needs           *droverv1.GuestPlatform
@@ -192,6 +191,9 @@ func (t *target) check(ctx context.Context) error {
 func (t *target) receive(ctx context.Context) error {
 	var destination hypervisor.Destination
 	err := t.makeCopies(ctx)
+	if err == nil {
+		err = t.awaitLayers()
+	}
 	if err == nil && !t.given.GetCold() {
 		err = t.rehome(t.wanted, t.store.Grant)
 		if err == nil {
@@ -238,6 +240,9 @@ func (t *target) rehome(ctx context.Context, grant storage.Granter) error {
 	}
 	devices, err := domain.ReadDevices(t.offer.XML)
 	if err != nil {
+		return err
+	}
+	if err := t.checkHeads(devices); err != nil {
 		return err
 	}
 	site, err := t.host.IncomingSite(ctx, t.given.GetVm(), facts, &devices, grant)

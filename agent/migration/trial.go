@@ -58,7 +58,7 @@ func (t Trial) Prepare(ctx context.Context, call *nodev1.PrepareRequest, disguis
 	if err := to.check(to.wanted); err != nil {
 		return err
 	}
-	if err := to.makeCopies(ctx); err != nil {
+	if err := to.makeStandIns(ctx); err != nil {
 		return err
 	}
 	var copies []string

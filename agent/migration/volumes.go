@@ -1,23 +1,19 @@
 package migration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
 
-	"github.com/drover-kvm/drover/agent/converge"
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/storage"
-	"github.com/drover-kvm/drover/agent/wait"
-	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -68,12 +64,19 @@ func (e *end) withProof(ctx context.Context, use func(storage.Pool, context.Cont
 // measure describes the volumes that are to be copied.
 func (s *source) measure(ctx context.Context) (volumes []*nodev1.CopiedVolume, err error) {
 	for _, disk := range s.copiedVolumes() {
-		path, err := s.store.Path(disk)
-		if err != nil {
+		path, errPath := s.store.Path(disk)
+		layers, err := s.store.Layers(disk)
+		if err := cmp.Or(errPath, err); err != nil {
 			return nil, err
 		}
 		volume := &nodev1.CopiedVolume{Pool: disk.GetPool(), Volume: disk.GetVolume()}
-		volume.Size, volume.Space, err = storage.Measure(path)
+		volume.Size, _, err = storage.Measure(path)
+		if err == nil {
+			volume.Space, err = layers.Space()
+		}
+		if err == nil && layers.Layered() {
+			err = s.describeLayers(layers, volume)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -140,7 +143,9 @@ func (t *target) checkRoom() error {
 
 func (t *target) makeCopies(ctx context.Context) error {
 	return t.eachIncoming(func(i int, disk *droverv1.Disk, incoming storage.Incoming) error {
-		if t.given.GetCold() {
+		if len(t.copies[i].GetFiles()) > 0 {
+			return t.makeLayers(ctx, disk, t.copies[i], incoming)
+		} else if t.given.GetCold() {
 			return incoming.Make(ctx, diskimage.Raw, t.copies[i].GetSize())
 		}
 		return incoming.Make(ctx, disk.GetFormat(), t.copies[i].GetSize())
@@ -193,93 +198,4 @@ func (s *source) removeOriginals(ctx context.Context) handover.Event {
 		kept = append(kept, err.Error())
 	}
 	return handover.Event{Outcome: handover.Done, Problem: strings.Join(kept, "; ")}
-}
-
-// sendVolumes is Perform for a VM that is stopped.
-func (s *source) sendVolumes(ctx context.Context) error {
-	var progress converge.Sample
-	for _, volume := range s.copies {
-		progress.Disk.Total += volume.GetSize()
-	}
-	s.began, progress.Disk.Remaining = time.Now(), progress.Disk.Total
-	limit, sampled := float64(s.sendOptions().BandwidthMiB<<20), s.began
-	for i := range s.copies {
-		if err := s.sendVolume(ctx, i, func(size, sent int) {
-			progress.Disk.Remaining -= uint64(size)
-			progress.Disk.Sent += uint64(sent)
-			if limit > 0 {
-				wait.Sleep(ctx, time.Duration(float64(progress.Disk.Sent)/limit*float64(time.Second))-time.Since(s.began))
-			}
-			if time.Since(sampled) >= sampleInterval || progress.Disk.Remaining == 0 {
-				s.observe(progress, 0)
-				sampled = time.Now()
-			}
-		}); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *source) sendVolume(ctx context.Context, i int, advanced func(size, sent int)) error {
-	peer, err := s.peer()
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	out, err := peer.WriteVolume(ctx)
-	if err != nil {
-		return err
-	}
-	err = out.Send(&nodev1.WriteVolumeRequest{Id: s.given.GetId(), Volume: uint32(i)})
-	if err == nil {
-		open := func() (*os.File, error) { return s.store.OpenVolume(s.copies[i]) }
-		err = storage.ReadParts(open, func(offset uint64, size int, data []byte) error {
-			advanced(size, len(data))
-			if data == nil {
-				return ctx.Err()
-			}
-			return out.Send(&nodev1.WriteVolumeRequest{Offset: offset, Data: data})
-		})
-	}
-	if err == nil || errors.Is(err, io.EOF) { // the answer says why the target stopped reading
-		_, err = out.CloseAndRecv()
-	}
-	return err
-}
-
-// WriteVolume receives one volume of a VM that is stopped.
-func (p *Peer) WriteVolume(in nodev1.PeerService_WriteVolumeServer) error {
-	first, err := in.Recv()
-	if err != nil {
-		return err
-	}
-	e, err := p.find(in.Context(), first.GetId())
-	if err != nil {
-		return err
-	}
-	var file *os.File
-	if err := e.eachIncoming(func(i int, _ *droverv1.Disk, incoming storage.Incoming) (err error) {
-		if i == int(first.GetVolume()) && e.given.GetCold() {
-			file, err = incoming.Open()
-		}
-		return err
-	}); err != nil || file == nil {
-		return apierror.New(apierror.WrongPhase, "%v", errors.Join(errors.New("it does not expect that volume"), err))
-	}
-	for err == nil {
-		var part *nodev1.WriteVolumeRequest
-		part, err = in.Recv()
-		if err == nil {
-			_, err = file.WriteAt(part.GetData(), int64(part.GetOffset()))
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		err = file.Sync()
-	}
-	if err := errors.Join(err, file.Close()); err != nil {
-		return apierror.New(apierror.WrongPhase, "the target cannot store the copy: %v", err)
-	}
-	return in.SendAndClose(new(nodev1.WriteVolumeResponse))
 }

@@ -32,7 +32,7 @@ func (s *Session) sendReports(ctx context.Context, stream nodev1.SessionService_
 		if message := news(last, now); message != nil && stream.Send(message) != nil {
 			return
 		}
-		last = &nodev1.ConnectRequest{Report: now.GetReport(), Progress: now.GetProgress(), RollCall: now.GetRollCall()}
+		last = &nodev1.ConnectRequest{Report: now.GetReport(), Progress: now.GetProgress(), Work: now.GetWork(), RollCall: now.GetRollCall()}
 		for quiet := true; quiet; {
 			select {
 			case <-changed:
@@ -40,7 +40,7 @@ func (s *Session) sendReports(ctx context.Context, stream nodev1.SessionService_
 			case <-heartbeat.C:
 				heartbeat.Reset(untilHeartbeat())
 				s.CheckAlive()
-				if stream.Send(&nodev1.ConnectRequest{Progress: s.config.Migrations.Progress()}) != nil {
+				if stream.Send(&nodev1.ConnectRequest{Progress: s.config.Migrations.Progress(), Work: s.config.Workers.Progress()}) != nil {
 					return
 				}
 			case <-ctx.Done():
@@ -55,8 +55,9 @@ func news(last, now *nodev1.ConnectRequest) *nodev1.ConnectRequest {
 	switch {
 	case now.GetCpuCatalog() != nil || !object.Same(now.GetReport(), last.GetReport()):
 		return now
-	case now.GetRollCall() != last.GetRollCall() || !maps.Equal(now.GetProgress(), last.GetProgress()):
-		return &nodev1.ConnectRequest{Progress: now.GetProgress(), RollCall: now.GetRollCall()}
+	case now.GetRollCall() != last.GetRollCall() || !maps.Equal(now.GetProgress(), last.GetProgress()),
+		!maps.Equal(now.GetWork(), last.GetWork()):
+		return &nodev1.ConnectRequest{Progress: now.GetProgress(), Work: now.GetWork(), RollCall: now.GetRollCall()}
 	default:
 		return nil
 	}
@@ -103,7 +104,7 @@ func (s *Session) snapshot() *nodev1.ConnectRequest {
 			report.Host = proto.CloneOf(status)
 			report.Host.AgentStopped = true
 		}
-		message := &nodev1.ConnectRequest{Report: report, Progress: s.config.Migrations.Progress(), RollCall: rollCall}
+		message := &nodev1.ConnectRequest{Report: report, Progress: s.config.Migrations.Progress(), Work: s.config.Workers.Progress(), RollCall: rollCall}
 		if id := status.GetCpuCatalog(); id != "" && id == s.wantedCatalog {
 			message.CpuCatalog = facts.CPU.Catalog.Proto()
 			s.wantedCatalog = ""

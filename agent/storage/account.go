@@ -42,9 +42,9 @@ func (d Directory) Remote() bool {
 	return unix.Statfs(d.Path, &stat) == nil && (stat.Type == unix.NFS_SUPER_MAGIC || stat.Type == unix.FUSE_SUPER_MAGIC)
 }
 
-// use runs work on the pool's files. On a remote pool it runs as QEMU's user, as libvirt does, and again as root if that user is
+// Use runs work on the pool's files. On a remote pool it runs as QEMU's user, as libvirt does, and again as root if that user is
 // denied. So work may run twice. Its argument is the account that it runs as, or nil for root.
-func (d Directory) use(work func(as *hypervisor.User) error) error {
+func (d Directory) Use(work func(as *hypervisor.User) error) error {
 	qemu := d.QEMU.Get()
 	if qemu == nil || qemu.UID == 0 || !d.Remote() {
 		return work(nil)
@@ -59,9 +59,9 @@ func (d Directory) use(work func(as *hypervisor.User) error) error {
 	return err
 }
 
-// withAccess is like use, for work that returns a result and starts no program.
+// withAccess is like Use, for work that returns a result and starts no program.
 func withAccess[T any](d Directory, work func() (T, error)) (result T, err error) {
-	err = d.use(func(*hypervisor.User) (err error) {
+	err = d.Use(func(*hypervisor.User) (err error) {
 		result, err = work()
 		return err
 	})

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,7 +37,9 @@ func (d Directory) wrap(err error) error {
 }
 
 // Traits implements Pool.
-func (d Directory) Traits() Traits { return Traits{Place: d.Path, Local: d.Local, Directory: &d} }
+func (d Directory) Traits() Traits {
+	return Traits{Type: droverv1.PoolType_POOL_TYPE_DIRECTORY, Place: d.Path, Local: d.Local, Directory: &d}
+}
 
 // ID implements Pool.
 func (d Directory) ID(ctx context.Context) (string, error) {
@@ -44,7 +47,7 @@ func (d Directory) ID(ctx context.Context) (string, error) {
 		return id, err
 	}
 	write := writeString(uuid.NewString() + "\n")
-	if err := d.use(func(*hypervisor.User) error { return publish(filepath.Join(d.Path, idName), 0o644, write) }); err != nil {
+	if err := d.Use(func(*hypervisor.User) error { return publish(filepath.Join(d.Path, idName), 0o644, write) }); err != nil {
 		return "", d.wrap(err)
 	}
 	return d.ReadID(ctx)
@@ -69,10 +72,17 @@ func (d Directory) ReadID(context.Context) (string, error) {
 
 // Size implements Pool.
 func (d Directory) Size(_ context.Context, volume string, format droverv1.DiskFormat) (uint64, error) {
-	path, err := d.File(volume)
+	layers, err := d.Layers(volume)
+	if err == nil {
+		_, err = d.Stat(volume) // a retired volume keeps its layers for a moment
+	}
 	if err != nil {
 		return 0, err
 	}
+	return d.diskSize(layers.Path(layers.Head()), layers.Format(layers.Head(), format))
+}
+
+func (d Directory) diskSize(path string, format droverv1.DiskFormat) (uint64, error) {
 	if format != diskimage.QCOW2 {
 		size, _, err := Measure(path)
 		return size, err
@@ -89,6 +99,21 @@ func (d Directory) File(volume string) (string, error) {
 
 // Locate implements Pool.
 func (d Directory) Locate(_ context.Context, volume string) (domain.Source, error) {
+	first, err := d.locateFile(volume)
+	if err != nil {
+		return first, err
+	}
+	layers, err := d.Layers(volume)
+	if err != nil {
+		return domain.Source{}, err
+	} else if layers.Head() == volume {
+		return first, nil
+	}
+	return layers.Source(layers.Head())
+}
+
+// locateFile is Locate for a volume's first file alone.
+func (d Directory) locateFile(volume string) (domain.Source, error) {
 	path, err := d.File(volume)
 	if err != nil {
 		return domain.Source{}, err
@@ -101,8 +126,42 @@ func (d Directory) Locate(_ context.Context, volume string) (domain.Source, erro
 	case !info.Mode().IsRegular():
 		return domain.Source{}, fmt.Errorf("volume %s of pool %s is not a regular file", volume, d.Name)
 	}
+	return domain.Source{Path: path, Direct: d.allowsDirectIO(path)}, nil
+}
+
+func (d Directory) allowsDirectIO(path string) bool {
 	f, err := withAccess(d, func() (*os.File, error) { return os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECT, 0) })
-	return domain.Source{Path: path, Direct: err == nil && f.Close() == nil}, nil
+	return err == nil && f.Close() == nil
+}
+
+// Origin implements Pool.
+func (d Directory) Origin(_ context.Context, volume string, format droverv1.DiskFormat, snapshot string) (Origin, error) {
+	layers, err := d.Layers(volume)
+	if err != nil {
+		return Origin{}, err
+	}
+	file := layers.Head()
+	if snapshot != "" {
+		file = layers.Snapshot(snapshot)
+	}
+	if file == "" {
+		return Origin{}, fmt.Errorf("the volume %s/%s does not have the snapshot; was it merged through libvirt, or replaced?", d.Name, volume)
+	}
+	chain, err := layers.Chain(file)
+	origin := Origin{Address: layers.Path(file), Format: layers.Format(file, format)}
+	origin.Whole = len(chain) == 1 && (origin.Format != diskimage.QCOW2 || d.CheckSelfContained(origin.Address) == nil)
+	return origin, err
+}
+
+// Grow implements Pool.
+func (d Directory) Grow(ctx context.Context, volume string, format droverv1.DiskFormat, size uint64) error {
+	head, err := d.Origin(ctx, volume, format, "")
+	if err != nil {
+		return err
+	}
+	return d.wrap(d.Use(func(as *hypervisor.User) error {
+		return cmp.Or(Content{Format: head.Format, Size: quantity.Bytes(size)}.resize(ctx, as, head.Address), Sync(head.Address))
+	}))
 }
 
 // Stat describes the file of a volume.
@@ -138,7 +197,7 @@ func (d Directory) Try(_ context.Context, qemu *hypervisor.User) error {
 	} else if _, errStat := os.Stat(draft.Name()); err == nil && errStat != nil {
 		err = fmt.Errorf("libvirt, as root, cannot look at a new file: %w", errStat)
 	}
-	return d.wrap(errors.Join(err, d.use(func(*hypervisor.User) error { return remove(draft.Name()) })))
+	return d.wrap(errors.Join(err, d.Use(func(*hypervisor.User) error { return remove(draft.Name()) })))
 }
 
 // Provide implements Pool.
@@ -147,11 +206,13 @@ func (d Directory) Provide(ctx context.Context, volume string, content func() (C
 	if _, missing := os.Lstat(path); err != nil || missing == nil {
 		return err
 	}
+	// A new first file under an old volume's layers would be corrupt from the start.
+	if _, missing := os.Lstat(path + indexSuffix); missing == nil {
+		return fmt.Errorf("pool %s has the snapshots of a volume %s, but not its first file; put that back, or delete the volume", d.Name, volume)
+	}
 	c, err := content()
 	if err == nil {
-		err = d.use(func(as *hypervisor.User) error {
-			return publish(path, 0o600, func(f *os.File) error { return c.fill(ctx, as, f) })
-		})
+		err = d.create(ctx, path, c)
 	}
 	if err != nil {
 		return fmt.Errorf("make volume %s in pool %s: %w", volume, d.Name, err)
@@ -159,23 +220,48 @@ func (d Directory) Provide(ctx context.Context, volume string, content func() (C
 	return nil
 }
 
-func (c Content) fill(ctx context.Context, as *hypervisor.User, f *os.File) error {
-	if c.Image == "" && c.Format != diskimage.QCOW2 {
-		return f.Truncate(c.Size.WholeMiB() * int64(quantity.MiB))
-	}
-	return c.write(ctx, as, f.Name())
-}
-
 // Remove implements Pool.
-func (d Directory) Remove(_ context.Context, volume string) error {
+func (d Directory) Remove(ctx context.Context, volume string) error {
 	path, err := d.File(volume)
 	if err == nil {
-		err = d.checkUnused(volume, path)
+		err = d.wrap(d.checkUnused(volume, path))
 	}
 	if err == nil {
-		err = d.use(func(*hypervisor.User) error { return remove(path) })
+		err = d.removeFile(volume)
 	}
-	return d.wrap(err)
+	if err != nil {
+		return err
+	}
+	return d.Purge(ctx, volume)
+}
+
+// Retire implements Pool.
+func (d Directory) Retire(_ context.Context, volume string) error {
+	path, err := d.File(volume)
+	if err != nil {
+		return err
+	}
+	return d.wrap(d.Use(func(*hypervisor.User) error {
+		return cmp.Or(os.Rename(path, filepath.Join(d.Path, retiredPrefix+volume)), Sync(d.Path))
+	}))
+}
+
+// Purge implements Pool. The index goes last, because it keeps a new volume of that name from being made under old layers.
+func (d Directory) Purge(_ context.Context, volume string) error {
+	if _, err := d.Stat(volume); !errors.Is(err, fs.ErrNotExist) {
+		return cmp.Or(err, d.removeFile(retiredPrefix+volume))
+	}
+	files, err := (&Layers{dir: d, volume: volume}).Files()
+	for _, file := range append(files, retiredPrefix+volume, volume+indexSuffix) {
+		if err == nil {
+			err = d.removeFile(file)
+		}
+	}
+	return err
+}
+
+func (d Directory) removeFile(name string) error {
+	return d.wrap(d.Use(func(*hypervisor.User) error { return remove(filepath.Join(d.Path, name)) }))
 }
 
 // Space returns how much is left for volumes, and the size of the file system.
@@ -204,8 +290,8 @@ func (d Directory) VolumeNamed(source domain.Source) (volume string, ok bool) {
 
 // IsVolume implements Pool.
 func (d Directory) IsVolume(source domain.Source, volume string) bool {
-	path, err := d.File(volume)
-	return err == nil && (path == source.Path || SameFile(path, source.Path))
+	layers, err := d.Layers(volume)
+	return err == nil && (layers.Path(layers.Head()) == source.Path || SameFile(layers.Path(layers.Head()), source.Path))
 }
 
 func (d Directory) proofPath(proof uuid.UUID) string {
@@ -214,18 +300,21 @@ func (d Directory) proofPath(proof uuid.UUID) string {
 
 // LeaveProof implements Pool.
 func (d Directory) LeaveProof(_ context.Context, proof uuid.UUID) error {
-	return d.wrap(d.use(func(*hypervisor.User) error { return os.WriteFile(d.proofPath(proof), nil, 0o644) }))
+	return d.wrap(d.Use(func(*hypervisor.User) error {
+		return cmp.Or(os.WriteFile(d.proofPath(proof), nil, 0o644), Sync(d.Path))
+	}))
 }
 
 // CheckProof implements Pool.
 func (d Directory) CheckProof(_ context.Context, proof uuid.UUID) error {
-	if _, err := os.Stat(d.proofPath(proof)); err != nil {
+	_, err := os.Stat(d.proofPath(proof))
+	if errors.Is(err, fs.ErrNotExist) {
 		return notShared(d.Name)
 	}
-	return nil
+	return d.wrap(err)
 }
 
 // RemoveProof implements Pool.
 func (d Directory) RemoveProof(_ context.Context, proof uuid.UUID) error {
-	return d.wrap(d.use(func(*hypervisor.User) error { return remove(d.proofPath(proof)) }))
+	return d.wrap(d.Use(func(*hypervisor.User) error { return remove(d.proofPath(proof)) }))
 }

@@ -40,11 +40,12 @@ func (s *Store) contentOf(ctx context.Context, vm *nodev1.Assignment, disk *drov
 			"put it back or, to begin afresh, give the disk another volume", Name(disk))
 	}
 	content.Format = disk.GetFormat()
-	content.Size, _ = quantity.ParseBytes(disk.GetSize()) // a disk with no size gets its image's
+	size, _ := quantity.ParseBytes(disk.GetSize()) // a disk with no size gets its image's
+	content.Size = quantity.Bytes(size.WholeMiB()) * quantity.MiB
 	if disk.GetImage() != "" {
 		image := vm.GetImages()[disk.GetImage()]
-		content.ImageFormat = image.GetSpec().GetFormat()
-		content.Image, err = s.FetchImage(ctx, image)
+		content.From = Origin{Format: image.GetSpec().GetFormat(), Whole: true, Image: image.GetSpec().GetSha256()}
+		content.From.Address, err = s.FetchImage(ctx, image)
 	}
 	return content, err
 }
@@ -58,7 +59,7 @@ func (s *Store) RefuseBackingFiles(vm *nodev1.Assignment) error {
 			continue
 		}
 		if pool, ok := s.config.Pools[disk.GetPool()]; ok && pool.Traits().Directory == nil {
-			return fmt.Errorf("pool %s is Ceph's, whose volumes are raw; leave out the disk's format", disk.GetPool())
+			return fmt.Errorf("pool %s is not a directory, so its volumes are raw; leave out the disk's format", disk.GetPool())
 		}
 		// Locate reports a missing volume later, with a better message.
 		if err := s.CheckSelfContained(disk); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -99,12 +100,24 @@ func (s *Store) LocalSizes(spec *droverv1.VirtualMachineSpec) map[string]uint64 
 	sizes := map[string]uint64{}
 	for _, disk := range object.Written(spec) {
 		if s.IsLocal(disk.GetPool()) {
-			path, _ := s.Path(disk)
-			_, space, _ := Measure(path) // a file that cannot be measured counts as empty
+			space, _ := s.Space(disk) // a file that cannot be measured counts as empty
 			sizes[disk.GetPool()] += space
 		}
 	}
 	return sizes
+}
+
+// Space returns the space that a volume of a directory takes, with its snapshots.
+func (s *Store) Space(volume Volume) (uint64, error) {
+	dir, err := s.directoryPool(volume.GetPool())
+	if err != nil {
+		return 0, err
+	}
+	layers, err := dir.Layers(volume.GetVolume())
+	if err != nil {
+		return 0, err
+	}
+	return layers.Space()
 }
 
 // PoolsOf lists the pools that a VM writes to, each with the space that its files take there.
@@ -113,6 +126,17 @@ func (s *Store) PoolsOf(spec *droverv1.VirtualMachineSpec) (pools []*droverv1.Po
 	for _, disk := range object.Written(spec) {
 		if PoolNamed(pools, disk.GetPool()) == nil {
 			pools = append(pools, &droverv1.Pool{Name: disk.GetPool(), Size: quantity.Bytes(sizes[disk.GetPool()]).String()})
+		}
+	}
+	return pools
+}
+
+// DescribeStorage is PoolsOf for some disks, with the storage that each pool is. It leaves out a pool that does not answer.
+func (s *Store) DescribeStorage(ctx context.Context, disks []*droverv1.Disk) (pools []*droverv1.Pool) {
+	for _, pool := range s.PoolsOf(&droverv1.VirtualMachineSpec{Disks: disks}) {
+		if here, err := s.Probe(ctx, pool.GetName()); err == nil {
+			pool.Id, pool.Local = here.GetId(), here.GetLocal()
+			pools = append(pools, pool)
 		}
 	}
 	return pools
@@ -143,6 +167,8 @@ func (s *Store) DriveSource(
 	case drive.CDROM == nil:
 		source.Path, err = s.config.Media.PutSeed(vm.GetUid(), vm.GetVm(), vm.GetSpec().GetCloudInit())
 		grant = s.Grant // the seed is this host's own
+	case drive.CDROM.GetEmpty():
+		return source, nil
 	case drive.CDROM.GetImage() != "":
 		source.Path, err = s.FetchImage(ctx, vm.GetImages()[drive.CDROM.GetImage()])
 		return source, err
@@ -199,7 +225,7 @@ func (s *Store) ChangedSource(ctx context.Context, change *droverv1.DriveChange,
 		source := domain.Source{Path: layer.GetPath()}
 		_, err := os.Stat(source.Path)
 		if layer.GetVolume() != "" {
-			source, err = s.Locate(ctx, &droverv1.Volume{Pool: pool, Volume: layer.GetVolume()})
+			source, err = s.locateFile(ctx, &droverv1.Volume{Pool: pool, Volume: layer.GetVolume()})
 		}
 		if err != nil {
 			return domain.Source{}, refuse(fmt.Errorf("a file of it is missing (%w)", err))
@@ -215,4 +241,12 @@ func (s *Store) ChangedSource(ctx context.Context, change *droverv1.DriveChange,
 		return domain.Source{}, refuse(errors.New("is not made of raw and qcow2 files"))
 	}
 	return *chain, nil
+}
+
+// locateFile is Locate for a layer of a changed drive, which is one file whatever snapshots its volume has.
+func (s *Store) locateFile(ctx context.Context, volume Volume) (domain.Source, error) {
+	if dir, err := s.directoryPool(volume.GetPool()); err == nil {
+		return dir.locateFile(volume.GetVolume())
+	}
+	return s.Locate(ctx, volume)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -27,7 +28,12 @@ const (
 // publish creates a file that no one sees half written, unless the file exists already. It uses a link because a rename could
 // replace what another host has just created.
 func publish(path string, mode fs.FileMode, fill func(*os.File) error) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), lockedDraftPrefix)
+	return publishAs(uuid.Nil, path, mode, fill)
+}
+
+// publishAs is publish with a tag in the name of the draft.
+func publishAs(tag uuid.UUID, path string, mode fs.FileMode, fill func(*os.File) error) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), lockedDraftPrefix+tag.String())
 	if err != nil {
 		return err
 	}
@@ -40,7 +46,18 @@ func publish(path string, mode fs.FileMode, fill func(*os.File) error) error {
 			err = nil
 		}
 	}
-	return errors.Join(err, draft.Close(), remove(draft.Name()), syncDir(filepath.Dir(path)))
+	return errors.Join(err, draft.Close(), remove(draft.Name()), Sync(filepath.Dir(path)))
+}
+
+// replace gives a file new content, and never leaves it with a part of that.
+func (d Directory) replace(path string, mode fs.FileMode, content []byte) error {
+	return d.wrap(d.Use(func(*hypervisor.User) error {
+		next := filepath.Join(d.Path, draftPrefix+uuid.NewString())
+		if err := publish(next, mode, writeString(string(content))); err != nil {
+			return err
+		}
+		return errors.Join(os.Rename(next, path), remove(next), Sync(d.Path))
+	}))
 }
 
 // writeString returns a function that fills a file with text, for publish.
@@ -52,14 +69,22 @@ func writeString(text string) func(*os.File) error {
 }
 
 // Sweep removes the drafts that a crash of any host has left in the pool.
-func (d Directory) Sweep() error {
+func (d Directory) Sweep() error { return d.removeDrafts(draftPrefix, d.abandoned) }
+
+// RemoveDrafts removes at once the drafts of some work that has ended, which may be large.
+func (d Directory) RemoveDrafts(tag uuid.UUID) error {
+	return d.removeDrafts(lockedDraftPrefix+tag.String(), func(string) bool { return true })
+}
+
+func (d Directory) removeDrafts(prefix string, unwanted func(path string) bool) error {
 	entries, err := d.list()
+	err = d.wrap(err)
 	for _, entry := range entries {
-		if path := filepath.Join(d.Path, entry.Name()); strings.HasPrefix(entry.Name(), draftPrefix) && d.abandoned(path) {
-			err = errors.Join(err, d.use(func(*hypervisor.User) error { return remove(path) }))
+		if strings.HasPrefix(entry.Name(), prefix) && unwanted(filepath.Join(d.Path, entry.Name())) {
+			err = errors.Join(err, d.removeFile(entry.Name()))
 		}
 	}
-	return d.wrap(err)
+	return err
 }
 
 func (d Directory) abandoned(draft string) bool {

@@ -5,7 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os/exec"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -18,15 +23,46 @@ func run(ctx context.Context, program string, args ...string) ([]byte, error) {
 
 // runAs runs a program as a user, or as root if that is nil, and returns its output.
 func runAs(ctx context.Context, as *hypervisor.User, program string, args ...string) ([]byte, error) {
+	var output bytes.Buffer
+	err := runInto(ctx, as, &output, program, args...)
+	return output.Bytes(), err
+}
+
+// runInto ends the program if the agent dies, so that it does not go on writing to what the next agent cleans up.
+func runInto(ctx context.Context, as *hypervisor.User, output io.Writer, program string, args ...string) error {
+	// The kernel sends that signal when the thread that started the program ends, and As ends threads.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	var stderr bytes.Buffer
 	command := exec.CommandContext(ctx, program, args...)
-	command.Stderr, command.SysProcAttr = &stderr, &syscall.SysProcAttr{Credential: credentialOf(as)}
-	output, err := command.Output()
-	if err != nil {
+	command.Stdout, command.Stderr = output, &stderr
+	command.SysProcAttr = &syscall.SysProcAttr{Credential: credentialOf(as), Pdeathsig: syscall.SIGKILL}
+	if err := command.Run(); err != nil {
 		said := strings.Join(strings.Fields(stderr.String()), " ")
-		return nil, fmt.Errorf("%s: %w", strings.TrimSuffix(program+": "+said, ": "), err)
+		return fmt.Errorf("%s: %w", strings.TrimSuffix(program+": "+said, ": "), err)
 	}
-	return output, nil
+	return nil
+}
+
+// QEMUImg runs a command of qemu-img as a user, or as root if that is nil. advanced, if it is set, is told what fraction is done.
+func QEMUImg(ctx context.Context, as *hypervisor.User, advanced func(fraction float64), args ...string) error {
+	if advanced == nil {
+		return runInto(ctx, as, io.Discard, "qemu-img", args...)
+	}
+	return runInto(ctx, as, progressBar(advanced), "qemu-img", slices.Insert(args, 1, "-p")...)
+}
+
+// progressBar reads what qemu-img prints with -p, such as "(12.50/100%)". It skips a figure that a write has cut in two.
+type progressBar func(fraction float64)
+
+var percentDone = regexp.MustCompile(`\((\d+\.\d+)/100%\)\s*$`)
+
+func (advanced progressBar) Write(output []byte) (int, error) {
+	if found := percentDone.FindSubmatch(output); found != nil {
+		percent, _ := strconv.ParseFloat(string(found[1]), 64) // the pattern has checked it
+		advanced(percent / 100)
+	}
+	return len(output), nil
 }
 
 func exitedWith(err error, status int) bool {

@@ -9,12 +9,13 @@ import (
 	"syscall"
 )
 
-func syncDir(path string) error {
-	dir, err := os.Open(path)
+// Sync puts on disk what any program has written to a file, or the names in a directory.
+func Sync(path string) error {
+	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return errors.Join(f.Sync(), f.Close())
 }
 
 func remove(path string) error {

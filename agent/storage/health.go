@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -68,17 +70,19 @@ func (s *Store) knownID(name string) string {
 	return id
 }
 
-// smoothed repeats the free space that was last reported until the true figure differs by a tenth.
-// Every change in a host's status is a write to the cluster's log.
+// smoothed repeats the figures that were last reported until a true one differs by a tenth. Every change in a host's status is a
+// write to the cluster's log, and some file systems have a size that changes with each write.
 func (h Health) smoothed(previous *droverv1.HostStatus) *droverv1.Pool {
-	free, _ := quantity.ParseBytes(h.GetFree())
-	for _, last := range previous.GetPools() {
-		was, _ := quantity.ParseBytes(last.GetFree())
-		if last.GetName() == h.GetName() && last.GetId() == h.GetId() && max(was-free, free-was) < was/10 {
-			return last
+	last, pool := PoolNamed(previous.GetPools(), h.GetName()), proto.CloneOf(h.Pool)
+	steady := func(now, before string) string {
+		is, _ := quantity.ParseBytes(now)
+		if was, _ := quantity.ParseBytes(before); last.GetId() == h.GetId() && max(was-is, is-was) < was/10 {
+			return before
 		}
+		return now
 	}
-	return h.Pool
+	pool.Free, pool.Capacity = steady(h.GetFree(), last.GetFree()), steady(h.GetCapacity(), last.GetCapacity())
+	return pool
 }
 
 func (h Health) nearlyFull(previous *droverv1.HostStatus) bool {
@@ -110,7 +114,14 @@ func (s *Store) probe(ctx context.Context, name string) (Health, error) {
 	if err == nil && id == "" {
 		id, err = s.config.Known.Accept(ctx, name, pool)
 	}
-	health := Health{Pool: &droverv1.Pool{Name: name, Id: id}}
+	health := Health{Pool: &droverv1.Pool{Name: name, Id: id, Type: pool.Traits().Type}}
+	if err == nil && health.GetType() == droverv1.PoolType_POOL_TYPE_LUNS {
+		var listing Listing
+		listing, err = pool.List(ctx)
+		for _, lun := range listing.Volumes {
+			health.Luns = append(health.Luns, lun.GetName())
+		}
+	}
 	dir := pool.Traits().Directory
 	if err != nil || dir == nil {
 		return health, err
@@ -119,6 +130,7 @@ func (s *Store) probe(ctx context.Context, name string) (Health, error) {
 		s.config.Logger.Debug("cannot remove what a crash has left", "error", err)
 	}
 	health.FreeSpace, health.TotalSpace, err = dir.Space()
+	health.Capacity = (health.TotalSpace / quantity.MiB * quantity.MiB).String()
 	if dir.Local {
 		health.Local = true
 		// The leader has reserved the space of the copies that are arriving, and would otherwise count it twice.

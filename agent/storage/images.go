@@ -75,9 +75,18 @@ func (s *Store) PutImage(ctx context.Context, content io.Reader, wantedSum func(
 	return spec, err
 }
 
-// RemoveImage removes an image if it is here, and announces the change.
-func (s *Store) RemoveImage(sum string) error {
+// RemoveImage removes an image from this host and from its pools, and announces the change.
+func (s *Store) RemoveImage(ctx context.Context, sum string) error {
 	defer s.config.ImagesChanged()
+	if _, here := s.config.Media.Image(sum); !here {
+		return nil
+	}
+	for _, name := range s.poolNames() {
+		forget := func(ctx context.Context) (bool, error) { return true, s.config.Pools[name].ForgetImage(ctx, sum) }
+		if _, err := WithTimeout(ctx, forget); err != nil {
+			s.config.Logger.Warn("cannot remove a pool's copy of an image", "pool", name, "error", err)
+		}
+	}
 	return s.config.Media.RemoveImage(sum)
 }
 

@@ -61,5 +61,5 @@ func (k KnownIDs) Accept(ctx context.Context, name string, pool Pool) (string, e
 	if err := publish(next, 0o600, writeString(id+"\n"+pool.Traits().Place)); err != nil {
 		return "", err
 	}
-	return id, errors.Join(os.Rename(next, k.path(name)), syncDir(string(k)))
+	return id, errors.Join(os.Rename(next, k.path(name)), Sync(string(k)))
 }

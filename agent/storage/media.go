@@ -110,5 +110,5 @@ func (m Media) PutImage(ctx context.Context, content io.Reader, wanted func() st
 		return nil, err
 	}
 	spec := &droverv1.ImageSpec{Sha256: sum, Format: format, Size: quantity.Bytes(cmp.Or(size, uint64(length))).String()}
-	return spec, errors.Join(os.Rename(draft.Name(), filepath.Join(string(m), sum)), syncDir(string(m)))
+	return spec, errors.Join(os.Rename(draft.Name(), filepath.Join(string(m), sum)), Sync(string(m)))
 }

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -9,7 +10,6 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
-	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -19,6 +19,8 @@ const (
 	proofPrefix    = ".drover-proof-"
 	draftPrefix    = ".drover-new-"
 	incomingPrefix = ".drover-incoming-"
+	retiredPrefix  = ".drover-retired-"
+	imagePrefix    = ".drover-image-"
 )
 
 // Pool is a store of volumes.
@@ -36,8 +38,21 @@ type Pool interface {
 	Locate(ctx context.Context, volume string) (domain.Source, error)
 	// Provide creates a volume unless one of that name exists, and calls content only if it has to. No one sees it half made.
 	Provide(ctx context.Context, volume string, content func() (Content, error)) error
-	// Remove succeeds if the volume is gone already, and fails with ErrInUse if something still needs it.
+	// List describes the pool and its volumes.
+	List(ctx context.Context) (Listing, error)
+	// Origin returns what to copy a volume from: one of its snapshots or, given "", the volume as it is.
+	Origin(ctx context.Context, volume string, format droverv1.DiskFormat, snapshot string) (Origin, error)
+	// Grow enlarges a volume that no guest has open.
+	Grow(ctx context.Context, volume string, format droverv1.DiskFormat, size uint64) error
+	// Remove deletes a volume with its snapshots. It succeeds if the volume is gone already, and fails with ErrInUse if something
+	// still needs it.
 	Remove(ctx context.Context, volume string) error
+	// Retire takes a volume's name away at once, so that no guest can boot from it. Purge then frees its space, which can be slow.
+	// Purge also removes what a crash has left of a volume that was being made.
+	Retire(ctx context.Context, volume string) error
+	Purge(ctx context.Context, volume string) error
+	// ForgetImage removes the pool's own copy of an image, if it has one. The volumes that were made from it lose nothing.
+	ForgetImage(ctx context.Context, sum string) error
 
 	// VolumeAt returns the volume that a source of a domain leads to, after following links.
 	VolumeAt(source domain.Source) (volume string, ok bool)
@@ -51,7 +66,8 @@ type Pool interface {
 	// Try proves that a guest running as the given user could use a new volume. It leaves nothing behind.
 	Try(ctx context.Context, qemu *hypervisor.User) error
 
-	// LeaveProof puts a marker in the pool, and RemoveProof takes it out. CheckProof fails if the marker is not there.
+	// LeaveProof puts a marker in the pool, and RemoveProof takes it out. CheckProof fails with ErrNoProof if the marker is
+	// known not to be there.
 	LeaveProof(ctx context.Context, proof uuid.UUID) error
 	CheckProof(ctx context.Context, proof uuid.UUID) error
 	RemoveProof(ctx context.Context, proof uuid.UUID) error
@@ -59,36 +75,15 @@ type Pool interface {
 
 // Traits describes a pool.
 type Traits struct {
+	Type droverv1.PoolType
 	// Place says where the storage is. A pool whose place changes in the configuration counts as a new pool.
 	Place string
 	// Local is set if no other host is meant to see the pool.
 	Local bool
 	// Directory is set if the volumes are files. Only such a pool can hold kernels, UEFI variables and qcow2 disks.
 	Directory *Directory
-}
-
-// Content is what a new volume holds.
-type Content struct {
-	Format droverv1.DiskFormat
-	// Size may be 0 if there is an image.
-	Size quantity.Bytes
-	// Image is the path of a file that is known to refer to no other file, or "".
-	Image       string
-	ImageFormat droverv1.DiskFormat
-}
-
-// write has qemu-img create the volume at target, which is a path or an rbd: address.
-func (c Content) write(ctx context.Context, as *hypervisor.User, target string) error {
-	format, size := domain.FormatName(c.Format), fmt.Sprint(c.Size.WholeMiB(), "M")
-	if c.Image == "" {
-		_, err := runAs(ctx, as, "qemu-img", "create", "-q", "-f", format, target, size)
-		return err
-	}
-	_, err := runAs(ctx, as, "qemu-img", "convert", "-f", domain.FormatName(c.ImageFormat), "-O", format, c.Image, target)
-	if err == nil && c.Size > 0 {
-		_, err = runAs(ctx, as, "qemu-img", "resize", "-q", "-f", format, target, size)
-	}
-	return err
+	// Ceph is set if the volumes are images of Ceph, which has snapshots of its own.
+	Ceph *RBD
 }
 
 func checkName(volume string) error {
@@ -98,7 +93,9 @@ func checkName(volume string) error {
 	return nil
 }
 
+// ErrNoProof is the answer of CheckProof for a marker that is not there.
+var ErrNoProof = errors.New("a proof that the source has just left is not in it")
+
 func notShared(pool string) error {
-	return fmt.Errorf("its pool %s is not the source's storage: a proof that the source has just left is not in it; "+
-		"give both hosts the same storage, and not a copy", pool)
+	return fmt.Errorf("its pool %s is not the source's storage: %w; give both hosts the same storage, and not a copy", pool, ErrNoProof)
 }

@@ -29,16 +29,18 @@ func (d Directory) CheckSelfContained(path string) error {
 	return err
 }
 
-// Extras is what a qcow2 file holds beside its disk, which libvirt's copy of the disk leaves out.
+// Extras is what a qcow2 file holds beside its disk.
 type Extras struct {
+	// Snapshots counts the internal ones, which libvirt's copy of the disk leaves out.
 	Snapshots int
-	Bitmaps   bool
+	// MayHaveBitmaps is set for the version of qcow2 that can store them.
+	MayHaveBitmaps bool
 }
 
 // ReadExtras reads the header of a qcow2 file.
 func (d Directory) ReadExtras(path string) (Extras, error) {
 	// Where QEMU's specification of qcow2 puts things.
-	const versionAt, snapshotsAt, autoclearAt, bitmapsBit, end = 4, 60, 88, 1, 96
+	const versionAt, snapshotsAt, end = 4, 60, 72
 	header, err := withAccess(d, func() ([]byte, error) { return readHeader(path) })
 	if err != nil {
 		return Extras{}, err
@@ -46,8 +48,8 @@ func (d Directory) ReadExtras(path string) (Extras, error) {
 		return Extras{}, errors.New("its qcow2 header is cut short")
 	}
 	return Extras{
-		Snapshots: int(binary.BigEndian.Uint32(header[snapshotsAt:])),
-		Bitmaps:   binary.BigEndian.Uint32(header[versionAt:]) > 2 && binary.BigEndian.Uint64(header[autoclearAt:])&bitmapsBit != 0,
+		Snapshots:      int(binary.BigEndian.Uint32(header[snapshotsAt:])),
+		MayHaveBitmaps: binary.BigEndian.Uint32(header[versionAt:]) > 2,
 	}, nil
 }
 

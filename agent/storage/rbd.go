@@ -34,7 +34,9 @@ func (r RBD) rbd(ctx context.Context, args ...string) ([]byte, error) {
 }
 
 // Traits implements Pool.
-func (r RBD) Traits() Traits { return Traits{Place: r.Config + " " + r.CephPool} }
+func (r RBD) Traits() Traits {
+	return Traits{Type: droverv1.PoolType_POOL_TYPE_RBD, Place: r.Config + " " + r.CephPool, Ceph: &r}
+}
 
 // VolumeAt implements Pool.
 func (r RBD) VolumeAt(source domain.Source) (volume string, ok bool) {
@@ -147,18 +149,15 @@ func (r RBD) Provide(ctx context.Context, volume string, content func() (Content
 		return fmt.Errorf("pool %s is Ceph's, whose volumes are raw", r.Name)
 	}
 	// The draft is named after the volume, so that the next try removes what a crash has left.
-	draft, escape := draftPrefix+volume, strings.NewReplacer(":", `\:`, "@", `\@`, "=", `\=`).Replace
-	if err := r.remove(ctx, draft); err != nil {
+	draft := draftPrefix + volume
+	if err := r.purge(ctx, draft); err != nil {
 		return err
 	}
-	err = c.write(ctx, nil, fmt.Sprintf("rbd:%s:id=%s:conf=%s", r.image(draft), escape(r.User), escape(r.Config)))
+	err = r.fill(ctx, draft, c)
 	if err == nil {
-		_, err = r.rbd(ctx, "rename", r.image(draft), r.image(volume))
-		if failedWith(err, syscall.EEXIST) {
-			err = nil
-		}
+		err = r.rename(ctx, draft, volume)
 	}
-	return errors.Join(err, r.remove(context.WithoutCancel(ctx), draft))
+	return errors.Join(err, r.purge(context.WithoutCancel(ctx), draft))
 }
 
 // Remove implements Pool.
@@ -166,7 +165,19 @@ func (r RBD) Remove(ctx context.Context, volume string) error {
 	if err := checkName(volume); err != nil {
 		return err
 	}
-	err := r.remove(ctx, volume)
+	snapshots, others, err := r.Snapshots(ctx, volume)
+	if failedWith(err, syscall.ENOENT) {
+		return nil
+	}
+	// If the volume has to stay, so do its snapshots.
+	if open, errOpen := r.IsOpen(ctx, volume); err == nil && errOpen == nil && !open && !others {
+		for _, id := range snapshots {
+			err = errors.Join(err, r.RemoveSnapshot(ctx, volume, id))
+		}
+	}
+	if err == nil {
+		err = r.remove(ctx, volume)
+	}
 	if failedWith(err, syscall.EBUSY) || failedWith(err, syscall.ENOTEMPTY) {
 		err = fmt.Errorf("pool %s: %s is open or has snapshots, so %w", r.Name, volume, ErrInUse)
 	}

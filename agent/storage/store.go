@@ -24,6 +24,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -166,6 +167,25 @@ func (s *Store) IsVolume(source domain.Source, volume Volume) bool {
 	return ok && pool.IsVolume(source, volume.GetVolume())
 }
 
+// CheckRoom returns an error unless a pool has room for some bytes, beside its reserve. Only a directory can tell.
+func (s *Store) CheckRoom(pool string, needed quantity.Bytes) error {
+	dir, err := s.directoryPool(pool)
+	if err != nil {
+		return nil
+	}
+	free, total, err := dir.Space()
+	if reserve := Reserve(total); err == nil && free < needed+reserve {
+		err = fmt.Errorf("pool %s is too full: it has %d MiB free, and this needs %d MiB and leaves %d MiB for guests",
+			pool, free/quantity.MiB, needed.WholeMiB(), reserve.WholeMiB())
+	}
+	return err
+}
+
+// Reserve is the space that copies leave free in a file system of some size, so that its guests can go on writing.
+func Reserve(total quantity.Bytes) quantity.Bytes {
+	return min(max(total/100, quantity.MiB), 512*quantity.MiB)
+}
+
 // IsMedia reports whether a path is that of an image or a seed.
 func (s *Store) IsMedia(path string) bool {
 	return SameFile(filepath.Dir(path), string(s.config.Media))
@@ -197,10 +217,12 @@ func (s *Store) findVolume(source domain.Source, nameIn func(Pool, domain.Source
 
 // Grant lets QEMU's user open a source with os.O_RDONLY or os.O_RDWR. A source that is not a file needs nothing.
 func (s *Store) Grant(source domain.Source, access int) error {
-	if source.Ceph != nil || source.Path == "" {
-		return nil
+	for _, path := range source.Files() {
+		if err := Grant(path, s.config.QEMU.Get(), access); err != nil {
+			return err
+		}
 	}
-	return Grant(source.Path, s.config.QEMU.Get(), access)
+	return nil
 }
 
 // Granter is Store.Grant or Store.CheckGranted.
@@ -211,8 +233,10 @@ var ErrNotGranted = errors.New("a migration would change its owner, and a rehear
 
 // CheckGranted is Grant for a rehearsal. It changes nothing, and returns ErrNotGranted if QEMU's user cannot open the source as it is.
 func (s *Store) CheckGranted(source domain.Source, access int) error {
-	if source.Ceph == nil && source.Path != "" && !mayOpen(source.Path, s.config.QEMU.Get(), access) {
-		return fmt.Errorf("QEMU's user cannot open %s; %w", source.Path, ErrNotGranted)
+	for _, path := range source.Files() {
+		if !mayOpen(path, s.config.QEMU.Get(), access) {
+			return fmt.Errorf("QEMU's user cannot open %s; %w", path, ErrNotGranted)
+		}
 	}
 	return nil
 }

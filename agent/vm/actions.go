@@ -26,7 +26,7 @@ type guest struct {
 	state hypervisor.State
 }
 
-// handlers has an entry for each field of OperationAction. A test fails if one is missing.
+// handlers has an entry for each field of OperationAction that is not work on disks. A test fails if one is missing.
 var handlers = map[protoreflect.Name]handler{
 	"reboot": quick(reboot),
 	"reset":  quick(reset),

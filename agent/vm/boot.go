@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -59,6 +61,7 @@ func (w *worker) start(ctx context.Context, vm *nodev1.Assignment, mayRun bool) 
 	f, err := w.look(ctx, vm, mayRun)
 	if f.seen != nil {
 		f.seen.Cpu, f.seen.PoolSizes = boot.GetCpu(), w.store.LocalSizes(vm.GetSpec())
+		f.seen.Misread = w.store.Misread(vm.GetSpec().GetDisks())
 	}
 	return f, err
 }
@@ -116,6 +119,7 @@ func (w *worker) define(ctx context.Context, attempt *bootAttempt, facts *hyperv
 	if err := w.store.ProvideDisks(ctx, vm, attempt.noteCreated); err != nil {
 		return err
 	}
+	w.awaitSpace(ctx, vm, attempt)
 	if err := w.store.RefuseBackingFiles(vm); err != nil {
 		return err
 	}
@@ -141,6 +145,19 @@ func (w *worker) define(ctx context.Context, attempt *bootAttempt, facts *hyperv
 	}
 	// Cancelling this call would not stop libvirt, and then no one could tell whether the domain may still appear.
 	return w.hypervisor.Create(attempt.workerContext, definition)
+}
+
+// awaitSpace has the host's free space account for the local disks that a boot has made from images. The leader drops their
+// reservation when it hears that the guest runs.
+func (w *worker) awaitSpace(ctx context.Context, vm *nodev1.Assignment, attempt *bootAttempt) {
+	_, created := attempt.progress()
+	if slices.ContainsFunc(vm.GetSpec().GetDisks(), func(disk *droverv1.Disk) bool {
+		return disk.GetImage() != "" && w.store.IsLocal(disk.GetPool()) && slices.Contains(created, storage.Name(disk))
+	}) {
+		ctx, cancel := context.WithTimeout(ctx, storage.AnswerTimeout)
+		defer cancel()
+		_ = w.host.AwaitExactSpace(ctx) // the next report corrects it
+	}
 }
 
 // bootedAs reports whether a domain was booted for the generation of an assignment.

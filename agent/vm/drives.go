@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"path/filepath"
 	"slices"
 
 	"github.com/drover-kvm/drover/agent/domain"
@@ -71,6 +70,8 @@ func compareOtherDevices(e *Examination, spec *droverv1.VirtualMachineSpec, devi
 
 func (in Inspector) compareDrive(e *Examination, drive domain.Drive, layers []domain.Layer) {
 	local := in.store.IsLocal(drive.Disk.GetPool())
+	files, _ := in.store.Layers(drive.Disk) // IsVolume is false of a volume whose index cannot be read
+	e.drives.Layered = e.drives.GetLayered() || files.Layered()
 	switch {
 	case drive.CDROM != nil && len(layers) > 0 && !in.isDisc(layers[0].Source, drive.CDROM):
 		e.add(deviceChanged, "its drive %s holds %s, which is not the VM's disc; eject that, or put the VM's back",
@@ -82,7 +83,7 @@ func (in Inspector) compareDrive(e *Examination, drive domain.Drive, layers []do
 	case len(layers) == 0:
 	case !in.store.IsVolume(layers[0].Source, drive.Disk):
 		in.noteChange(e, drive, "the volume "+storage.Name(drive.Disk), layers)
-	case local && drive.Disk.GetFormat() == diskimage.QCOW2:
+	case local && drive.Disk.GetFormat() == diskimage.QCOW2 && !files.Layered():
 		in.noteExtras(e, drive)
 	}
 }
@@ -104,9 +105,6 @@ func (in Inspector) noteExtras(e *Examination, drive domain.Drive) {
 		e.add(internalSnapshots, "its disk %s (%s) has %s, which a live copy would drop; "+
 			"stop the VM and migrate it then, or delete them with qemu-img snapshot",
 			drive.Target, storage.Name(drive.Disk), spelling.Count(extras.Snapshots, "internal snapshot"))
-	case extras.Bitmaps:
-		e.add(hasCheckpoints, "a live copy of its disk %s drops its dirty bitmaps, so the next backup may have to be a full one",
-			drive.Target)
 	}
 }
 
@@ -123,7 +121,7 @@ func evidentChanges(vm *nodev1.Assignment, live string) (changes []*droverv1.Dri
 	devices, _ := domain.ReadDevices(live) // CompareDevices reports XML that cannot be read
 	for _, drive := range domain.Drives(vm) {
 		layers := devices.LayersAt(drive.Target)
-		if drive.Disk != nil && len(layers) > 0 && filepath.Base(layers[0].Path) != drive.Disk.GetVolume() {
+		if drive.Disk != nil && len(layers) > 0 && storage.IsEvidentlyNot(layers[0], drive.Disk) {
 			changes = append(changes, describeChange(drive, layers, func(domain.Source) string { return "" }))
 		}
 	}

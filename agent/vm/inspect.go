@@ -72,9 +72,8 @@ var stateMessages = map[droverv1.ConditionType]string{
 	shuttingDown:    "the guest is shutting down",
 }
 
-// Examine finds a guest's conditions, given its state. It asks libvirt nothing more about a guest that hangs,
-// because from libvirt 11 on those calls would block.
-func (in Inspector) Examine(ctx context.Context, vm *nodev1.Assignment, state hypervisor.State) (e Examination, err error) {
+// examineState finds the conditions that follow from a guest's state alone.
+func examineState(state hypervisor.State) (e Examination) {
 	if state.Condition != 0 {
 		e.add(state.Condition, "%s", stateMessages[state.Condition])
 	}
@@ -84,6 +83,15 @@ func (in Inspector) Examine(ctx context.Context, vm *nodev1.Assignment, state hy
 	}
 	if state.Hung {
 		e.add(unresponsive, "its QEMU does not answer; look at its storage, or end it with drover stop --force")
+	}
+	return e
+}
+
+// Examine finds a guest's conditions, given its state. It asks libvirt nothing more about a guest that hangs,
+// because from libvirt 11 on those calls would block.
+func (in Inspector) Examine(ctx context.Context, vm *nodev1.Assignment, state hypervisor.State) (Examination, error) {
+	e := examineState(state)
+	if state.Hung {
 		return e, nil
 	}
 	details, err := in.hypervisor.Details(ctx, vm.GetUid())

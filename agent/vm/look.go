@@ -38,12 +38,16 @@ func (w *worker) look(ctx context.Context, vm *nodev1.Assignment, mayRun bool) (
 	} else if err != nil {
 		return finding{}, err
 	}
-	if state.Condition == pausedByIOError && !state.Hung && mayRun {
+	// Other work than a backup may be switching a drive over, and relies on the pause.
+	switching := vm.GetWork() != nil && vm.GetOperation().GetAction().GetBackUp() == nil
+	if state.Condition == pausedByIOError && !state.Hung && mayRun && !switching {
 		w.resumeIfRoom(ctx, vm)
 	}
 
 	f := found(domainRunning, "")
-	if state.Held {
+	if state.Paused && len(conditions) == 0 {
+		return finding{seen: f.seen, wait: retryInterval}, nil // work on its disks has paused it for a moment
+	} else if state.Held {
 		f.seen.Message = "the guest is paused " + holdReasons[state.Condition]
 	} else if state.Paused {
 		f.seen.Message = "the guest is paused"
@@ -67,7 +71,13 @@ func (w *worker) review(ctx context.Context, vm *nodev1.Assignment, state hyperv
 	if err := w.remember(func(r *storev1.GuestRecord) { r.Departure = nil }); err != nil {
 		return nil, err
 	}
+	if vm.GetWork() != nil {
+		return w.reviewDuringWork(state), nil
+	}
 	e, err := w.Examine(ctx, vm, state)
+	if len(e.drives.GetChanges()) > 0 && w.followMerges(ctx, vm, e.Details.XML) {
+		e, err = w.Examine(ctx, vm, state)
+	}
 	if err != nil || e.drives == nil {
 		return e.conditions, cmp.Or(err, w.addDriveChanges(e.evidentChanges))
 	}

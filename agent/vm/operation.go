@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/drover-kvm/drover/agent/diskwork"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/wait"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -13,42 +14,54 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-var errStillOperating = errors.New("an operation on it has yet to end")
+var (
+	errStillOperating = errors.New("an operation on it has yet to end")
+	errNotWanted      = errors.New("the leader no longer asks for it")
+)
 
 // runningOperation is an operation whose handler has been started. The handler runs in a goroutine of its own,
 // so that the worker goes on watching the guest, and can stop it, however long the operation takes.
 type runningOperation struct {
 	id     string
-	cancel context.CancelFunc
-	// done is closed once result is set.
-	done   chan struct{}
-	result *droverv1.OperationResult
+	cancel context.CancelCauseFunc
+	// work is set if the operation is work on disks.
+	work *diskwork.Work
+	// done is closed once the results are set.
+	done       chan struct{}
+	result     *droverv1.OperationResult
+	workResult *nodev1.WorkResult
 }
 
 // advanceOperation journals the result of an operation that has ended, cancels one that is no longer wanted, and begins a new one.
 //
-// An operation is carried out at most once. Its outcome is journalled as unknown before it begins, and an agent that
+// The press of a button is carried out at most once. Its outcome is journalled as unknown before it begins, and an agent that
 // restarts reports that record and does not begin the operation again.
 func (w *worker) advanceOperation(ctx context.Context, vm *nodev1.Assignment, fresh bool) error {
 	if err := w.collectOperation(); err != nil {
 		return err
 	}
 	operation := vm.GetOperation()
-	wanted := object.UnderWay(operation) && operation.GetGeneration() == vm.GetGeneration() && vm.GetAction() == nodev1.Action_ACTION_KEEP
+	wanted := object.UnderWay(operation) && operation.GetGeneration() == vm.GetGeneration() &&
+		(vm.GetWork() != nil || operation.GetWork() == nil && vm.GetAction() == nodev1.Action_ACTION_KEEP)
 	if w.operation != nil {
 		if !wanted || operation.GetId() != w.operation.id {
-			w.operation.cancel() // the worker is poked when the handler returns
+			w.operation.cancel(errNotWanted) // the worker is poked when the handler returns
 		}
+		w.operation.follow(operation)
 		return nil
 	}
 	if !wanted || !fresh || w.current.record.GetOperationResult().GetId() == operation.GetId() {
+		return nil
+	}
+	if vm.GetWork() != nil {
+		w.beginWork(ctx, vm)
 		return nil
 	}
 	interrupted := &droverv1.OperationResult{
 		Id: operation.GetId(), Outcome: droverv1.OperationOutcome_OPERATION_OUTCOME_UNKNOWN,
 		Message: "the agent was interrupted, so it may or may not have been done",
 	}
-	if err := w.remember(func(r *storev1.GuestRecord) { r.OperationResult = interrupted }); err != nil {
+	if err := w.remember(func(r *storev1.GuestRecord) { r.OperationResult, r.WorkResult = interrupted, nil }); err != nil {
 		return err
 	}
 	w.beginOperation(ctx, vm)
@@ -59,7 +72,7 @@ func (w *worker) beginOperation(ctx context.Context, vm *nodev1.Assignment) {
 	operation := vm.GetOperation()
 	w.logger.Info("beginning an operation", "action", object.ActionVerb(operation.GetAction()), "id", operation.GetId())
 	ctx, cancel := context.WithTimeout(ctx, operation.GetTimeout().AsDuration())
-	running := &runningOperation{id: operation.GetId(), cancel: cancel, done: make(chan struct{})}
+	running := &runningOperation{id: operation.GetId(), cancel: func(error) { cancel() }, done: make(chan struct{})}
 	w.setOperation(running)
 	// Workers.Wait does not wait for this goroutine, because the agent must be able to stop while storage hangs.
 	go func() {
@@ -81,7 +94,9 @@ func (w *worker) collectOperation() error {
 	if w.operation == nil || !wait.Closed(w.operation.done) {
 		return nil
 	}
-	if err := w.remember(func(r *storev1.GuestRecord) { r.OperationResult = w.operation.result }); err != nil {
+	if err := w.remember(func(r *storev1.GuestRecord) {
+		r.OperationResult, r.WorkResult = w.operation.result, w.operation.workResult
+	}); err != nil {
 		return err
 	}
 	w.setOperation(nil)
@@ -93,7 +108,7 @@ func (w *worker) cancelOperation() error {
 	if w.operation == nil {
 		return nil
 	}
-	w.operation.cancel()
+	w.operation.cancel(errNotWanted)
 	if !wait.Closed(w.operation.done) {
 		return errStillOperating
 	}

@@ -63,7 +63,9 @@ func (ws *Workers) KeepStraysCurrent(ctx context.Context, listed func()) error {
 
 // accountedFor reports whether a worker or a hand-over reports on a domain. The caller holds mu.
 func (ws *Workers) accountedFor(uid string) bool {
-	return ws.workers[uid] != nil || ws.handovers[uid] > 0
+	// A worker that only works on the disks of a stopped VM does not.
+	w := ws.workers[uid]
+	return w != nil && w.shared.vm.GetAction() != nodev1.Action_ACTION_WORK || ws.handovers[uid] > 0
 }
 
 func (ws *Workers) listStrays(ctx context.Context) error {

@@ -99,7 +99,7 @@ func (w *worker) assign(vm *nodev1.Assignment) {
 	}
 	w.shared.vm = vm
 	onlyWatching := vm.GetAction() == nodev1.Action_ACTION_KEEP && previous.GetAction() == vm.GetAction()
-	if w.shared.seen == nil || !onlyWatching || object.UnderWay(vm.GetOperation()) || w.operation != nil {
+	if w.shared.seen == nil || !onlyWatching || object.UnderWay(vm.GetOperation()) || w.operation != nil || previous.GetWork() != nil {
 		w.poke()
 	}
 }
@@ -212,6 +212,9 @@ func (w *worker) publish(vm *nodev1.Assignment, seen *nodev1.Observation) {
 	seen.Made = slices.Clone(w.current.created)
 	seen.Drives = w.current.record.GetDrives()
 	seen.OperationResult = w.operationResult()
+	if seen.GetOperationResult() != nil && vm.GetWork() != nil {
+		seen.WorkResult = w.current.record.GetWorkResult()
+	}
 	seen.Platform = w.current.needs
 	w.set.mu.Update(func() {
 		if w.set.facts != nil && w.shared.vm.GetGeneration() == vm.GetGeneration() {
@@ -279,6 +282,8 @@ func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 		return w.start(ctx, vm, mayRun)
 	case nodev1.Action_ACTION_STOP:
 		return w.stop(ctx, vm, mayRun)
+	case nodev1.Action_ACTION_WORK:
+		return found(nodev1.DomainState_DOMAIN_STATE_UNSPECIFIED, ""), nil // it has only a result to report
 	case nodev1.Action_ACTION_RELEASE:
 		return w.release(ctx, vm, facts)
 	case nodev1.Action_ACTION_DELETE_DISKS:

@@ -16,6 +16,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/drover-kvm/drover/agent/diskwork"
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
@@ -33,6 +34,8 @@ type Config struct {
 	// DataDir is where the definitions that are removed from libvirt are saved.
 	DataDir string
 	Logger  hclog.Logger
+	// BeforeStep is passed on to work on disks.
+	BeforeStep func(ctx context.Context, step string)
 	// Changed is called whenever the result of Report may have changed.
 	Changed func()
 }
@@ -41,6 +44,7 @@ type Config struct {
 type Workers struct {
 	Inspector
 	journal *journal.Journal
+	work    diskwork.Config
 	dataDir string
 	logger  hclog.Logger
 	tasks   sync.WaitGroup
@@ -66,6 +70,10 @@ func NewWorkers(config Config) *Workers {
 	return &Workers{
 		Inspector: Inspector{hypervisor: config.Hypervisor, host: config.Host, store: config.Store},
 		journal:   config.Journal,
+		work: diskwork.Config{
+			Hypervisor: config.Hypervisor, Host: config.Host, Store: config.Store, Journal: config.Journal,
+			BeforeStep: config.BeforeStep, Changed: config.Changed,
+		},
 		dataDir:   config.DataDir,
 		logger:    config.Logger,
 		mu:        wait.Monitor{OnUpdate: config.Changed},
@@ -116,6 +124,9 @@ func (ws *Workers) setWorkers(ctx context.Context, vms []*nodev1.Assignment) {
 		}
 		w.retire()
 		delete(ws.workers, uid)
+		if w.shared.vm.GetAction() == nodev1.Action_ACTION_WORK {
+			continue
+		}
 		ws.strays.drop(uid)
 		if !hasEnded(w.shared.seen) {
 			ws.relist.Raise()
@@ -136,7 +147,9 @@ func (ws *Workers) startWorker(ctx context.Context, vm *nodev1.Assignment) {
 		stepping:  wait.NewSlowLock(),
 	}
 	ws.workers[w.uid] = w
-	ws.strays.drop(w.uid)
+	if vm.GetAction() != nodev1.Action_ACTION_WORK {
+		ws.strays.drop(w.uid)
+	}
 	ws.tasks.Go(func() { w.run(ctx) })
 }
 
@@ -212,7 +225,7 @@ func (ws *Workers) DomainChanged(event hypervisor.Event) {
 	defer ws.mu.Unlock()
 	w, lifecycle := ws.workers[event.UUID], !event.Edited && !event.Rebooted
 	switch {
-	case w == nil && lifecycle && ws.handovers[event.UUID] == 0:
+	case lifecycle && !ws.accountedFor(event.UUID):
 		// The domain is a stray or a foreign one.
 		ws.host.Refresh()
 		ws.relist.Raise()

@@ -3,7 +3,6 @@ package libvirt
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -25,8 +24,7 @@ func (c *connection) unmarked(domain virt.Domain) bool {
 func (c *connection) readMark(domain virt.Domain) (mark string, marked bool) {
 	mark, err := c.DomainGetMetadata(domain, int32(virt.DomainMetadataElement),
 		virt.OptString{hypervisor.MarkNamespace}, virt.DomainAffectCurrent)
-	answer, ok := errors.AsType[virt.Error](err)
-	if ok && answer.Code == uint32(virt.ErrNoDomainMetadata) {
+	if hasCode(err, virt.ErrNoDomainMetadata) {
 		return "", false
 	}
 	return mark, err != nil || strings.Contains(mark, uuid.UUID(domain.UUID).String())

@@ -45,8 +45,12 @@ func translateMode(mode hypervisor.Mode) (flags virt.DomainMigrateFlags, params 
 		return virt.MigrateLive | virt.MigrateTLS | virt.MigratePostcopy | virt.MigratePostcopyResume, nil
 	}
 	flags = virt.MigrateLive | virt.MigrateTLS | virt.MigrateUnsafe
+	copying := virt.MigrateNonSharedDisk
+	if mode.HeadsOnly {
+		copying = virt.MigrateNonSharedInc
+	}
 	for _, target := range mode.Disks {
-		flags |= virt.MigrateNonSharedDisk
+		flags |= copying
 		params = append(params, stringParam(virt.MigrateParamMigrateDisks, target))
 	}
 	if mode.Connections > 1 {

@@ -49,7 +49,11 @@ func newAPI(d disk) http.Handler {
 		if err != nil {
 			return nil, err
 		}
-		return d.read(offset, length)
+		return d.orOther(r).read(offset, length)
+	}))
+	mux.Handle("GET /disk-size", endpoint(func(r *http.Request) ([]byte, error) {
+		size, err := d.orOther(r).size()
+		return fmt.Appendln(nil, size), err
 	}))
 	mux.Handle("PUT /disk", endpoint(func(r *http.Request) ([]byte, error) {
 		offset, err := number(r, "offset")
@@ -60,7 +64,7 @@ func newAPI(d disk) http.Handler {
 		if err != nil {
 			return nil, err
 		}
-		return nil, d.write(offset, data)
+		return nil, d.orOther(r).write(offset, data)
 	}))
 	mux.HandleFunc("POST /power-off", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Length", "0")

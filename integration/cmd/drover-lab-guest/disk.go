@@ -5,13 +5,32 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
 
 // disk is the path of a block device.
 type disk string
+
+// orOther returns the disk beside d that a request names, such as vdb, or else d.
+func (d disk) orOther(r *http.Request) disk {
+	if name := r.URL.Query().Get("device"); name != "" {
+		return disk(filepath.Join(filepath.Dir(string(d)), filepath.Base(name)))
+	}
+	return d
+}
+
+func (d disk) size() (int64, error) {
+	device, err := os.Open(string(d))
+	if err != nil {
+		return 0, err
+	}
+	size, err := device.Seek(0, io.SeekEnd)
+	return size, errors.Join(err, device.Close())
+}
 
 func (d disk) write(offset int64, data []byte) error {
 	device, err := d.open(os.O_WRONLY, offset, int64(len(data)))

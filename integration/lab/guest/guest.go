@@ -53,6 +53,8 @@ type Client struct {
 	address netip.Addr
 	dial    Dialer
 	http    *http.Client
+	// device is the guest's name for the disk that the client uses, or "" for the first.
+	device string
 }
 
 // NewClient returns a client of the guest at address.
@@ -125,15 +127,31 @@ func (c *Client) ReportPanics(ctx context.Context) error { return c.post(ctx, "/
 // StartAgent makes the guest answer libvirt's requests for the time, on a channel that its domain must have.
 func (c *Client) StartAgent(ctx context.Context) error { return c.post(ctx, "/agent") }
 
-// WriteDisk writes data to the guest's first disk, and returns once the disk has been flushed.
+// OnDisk returns a client that uses another of the guest's disks than its first, such as vdb.
+func (c *Client) OnDisk(device string) *Client {
+	other := *c
+	other.device = device
+	return &other
+}
+
+// DiskSize returns the size of the guest's disk, as its kernel has it.
+func (c *Client) DiskSize(ctx context.Context) (int64, error) {
+	size, err := c.text(ctx, http.MethodGet, "/disk-size?device="+c.device)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(size, 10, 64)
+}
+
+// WriteDisk writes data to the guest's disk, and returns once the disk has been flushed.
 func (c *Client) WriteDisk(ctx context.Context, offset int64, data []byte) error {
-	_, err := c.call(ctx, http.MethodPut, fmt.Sprintf("/disk?offset=%d", offset), data)
+	_, err := c.call(ctx, http.MethodPut, fmt.Sprintf("/disk?device=%s&offset=%d", c.device, offset), data)
 	return err
 }
 
-// ReadDisk reads from the guest's first disk, bypassing the guest's cache.
+// ReadDisk reads from the guest's disk, bypassing the guest's cache.
 func (c *Client) ReadDisk(ctx context.Context, offset int64, length int) ([]byte, error) {
-	return c.call(ctx, http.MethodGet, fmt.Sprintf("/disk?offset=%d&length=%d", offset, length), nil)
+	return c.call(ctx, http.MethodGet, fmt.Sprintf("/disk?device=%s&offset=%d&length=%d", c.device, offset, length), nil)
 }
 
 // AVX2 has the guest execute an AVX2 instruction, and reports false if that raised SIGILL.
