@@ -7,6 +7,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -47,13 +48,37 @@ func (o *objects) Delete(ctx context.Context, request *droverv1.DeleteRequest) (
 	return response, err
 }
 
+// listedHolders bounds the names of hosts in the status of an image.
+const listedHolders = 100
+
 // present returns an object as the caller should see it: with live progress and discovered labels, and without secrets that
 // the role may not read.
 func present(ctx context.Context, s *state.State, typed object.Typed) object.Typed {
-	if m, ok := typed.(*droverv1.Migration); ok && !object.Ended(m) {
-		m = proto.CloneOf(m)
-		m.Status.Progress = termOf(ctx).Progress(m)
-		return m
+	switch o := typed.(type) {
+	case *droverv1.Migration:
+		if !object.Ended(o) {
+			o = proto.CloneOf(o)
+			o.Status.Progress = termOf(ctx).Progress(o)
+		}
+		return o
+	case *droverv1.VirtualMachine:
+		if state.WorkOf(o) != nil {
+			o = proto.CloneOf(o)
+			o.Status.Operation.Progress, typed = termOf(ctx).WorkProgress(o), o
+		}
+	case *droverv1.Backup:
+		if vmctl.IsBeingWritten(s, o) {
+			o = proto.CloneOf(o)
+			o.Status.Progress = termOf(ctx).WorkProgress(s.VMWithUID(o.GetStatus().GetVmUid()))
+		}
+		return o
+	case *droverv1.Image:
+		holders := vmctl.Holders(s, o.GetSpec().GetSha256())
+		status := &droverv1.ImageStatus{Copies: uint32(len(holders))}
+		for _, h := range holders[:min(len(holders), listedHolders)] {
+			status.Hosts = append(status.Hosts, h.Name)
+		}
+		return &droverv1.Image{Metadata: o.GetMetadata(), Spec: o.GetSpec(), Status: status}
 	}
 	return censor(callerOf(ctx).Role, s.Present(typed))
 }

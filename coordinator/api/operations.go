@@ -16,7 +16,26 @@ import (
 )
 
 func (v vms) Operate(ctx context.Context, request *droverv1.OperateRequest) (*droverv1.OperateResponse, error) {
-	return v.operate(ctx, request, request.GetAction())
+	term, action := termOf(ctx), request.GetAction()
+	if !vmctl.IsWork(action) {
+		return v.operate(ctx, request, action)
+	}
+	var taken vmctl.Taken
+	if s := v.router.replica.State(); action.GetClone() != nil && s.VM(request.GetVm()) != nil {
+		taken = v.router.takenNames(ctx, s, object.Written(vmctl.CloneSpec(s, s.VM(request.GetVm()), action.GetClone())))
+	}
+	id, err := leader.Do(ctx, term, func(turn *txn.Turn) (*string, error) {
+		id, err := vmctl.Work(turn, request, taken)
+		return &id, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return v.awaitResult(ctx, request, action, *id)
+}
+
+func (vms) CancelOperation(ctx context.Context, request *droverv1.CancelOperationRequest) (*droverv1.CancelOperationResponse, error) {
+	return change(ctx, request, vmctl.CancelOperation)
 }
 
 func (v vms) Pause(ctx context.Context, request *droverv1.PauseRequest) (*droverv1.PauseResponse, error) {
@@ -47,22 +66,32 @@ func (v vms) Reboot(ctx context.Context, request *droverv1.RebootRequest) (*drov
 
 // operate stores an operation and waits for its result. If the leader changes, the caller's retry finds the same operation.
 func (v vms) operate(ctx context.Context, call vmctl.OperationCall, action *droverv1.OperationAction) (*droverv1.OperateResponse, error) {
-	term := termOf(ctx)
-	asked, err := leader.Do(ctx, term, func(turn *txn.Turn) (*droverv1.Operation, error) { return vmctl.Operate(turn, call, action) })
-	for err == nil {
+	asked, err := leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*droverv1.Operation, error) { return vmctl.Operate(turn, call, action) })
+	if err != nil {
+		return nil, err
+	}
+	return v.awaitResult(ctx, call, action, asked.GetId())
+}
+
+func (v vms) awaitResult(
+	ctx context.Context, call vmctl.OperationCall, action *droverv1.OperationAction, id string,
+) (*droverv1.OperateResponse, error) {
+	request, _ := call.(*droverv1.OperateRequest)
+	for {
 		vm := v.router.replica.State().VM(call.GetVm())
-		if result := vmctl.ResultOf(vm, asked.GetId()); result != nil {
-			return &droverv1.OperateResponse{Vm: vm, Result: result}, errorOf(result, object.ActionVerb(action)+" "+call.GetVm())
+		if result := vmctl.ResultOf(vm, id); result != nil {
+			return &droverv1.OperateResponse{Vm: vm, Result: result}, errorOf(result, vmctl.DescribeAction(action, call.GetVm()))
+		} else if request.GetNoWait() {
+			return &droverv1.OperateResponse{Vm: vm, Result: &droverv1.OperationResult{Id: id}}, nil
 		}
 		select {
 		case <-time.After(followInterval):
-		case <-term.Over():
-			err = leader.ErrOver
+		case <-termOf(ctx).Over():
+			return nil, leader.ErrOver
 		case <-ctx.Done():
-			err = ctx.Err()
+			return nil, ctx.Err()
 		}
 	}
-	return nil, err
 }
 
 // errorOf returns the error for an operation that has not succeeded, or nil. An unknown outcome does not get the reason

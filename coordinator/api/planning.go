@@ -3,12 +3,15 @@ package api
 import (
 	"context"
 
+	"github.com/google/uuid"
 	"golang.org/x/sync/semaphore"
 
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -17,6 +20,7 @@ const queriesAtOnce = 2
 
 type planning struct {
 	droverv1.UnsafePlanningServiceServer
+	router    *router
 	replica   *replica.Replica
 	forecasts *forecaster
 	slots     *semaphore.Weighted
@@ -66,10 +70,25 @@ func (p *planning) Waves(ctx context.Context, request *droverv1.WavesRequest) (*
 }
 
 // VMDefaults is quick, so it does not wait for a slot behind slower questions.
-func (*planning) VMDefaults(ctx context.Context, request *droverv1.VMDefaultsRequest) (*droverv1.VMDefaultsResponse, error) {
+func (p *planning) VMDefaults(ctx context.Context, request *droverv1.VMDefaultsRequest) (*droverv1.VMDefaultsResponse, error) {
 	s, err := termOf(ctx).Read()
 	if err != nil {
 		return nil, err
 	}
-	return query.VMDefaults(s, request)
+	response, err := query.VMDefaults(s, request)
+	if err != nil {
+		return nil, err
+	}
+	// A deleted VM of the same name may have left a disk, which the new one must not boot.
+	named := new(droverv1.VirtualMachineSpec)
+	for i, disk := range response.GetVm().GetSpec().GetDisks() {
+		if request.GetVm().GetSpec().GetDisks()[i].GetVolume() == "" {
+			named.Disks = append(named.Disks, disk)
+		}
+	}
+	if boot := response.GetVm().GetSpec().GetBoot(); boot.GetVariables() == nil {
+		named.Boot = boot
+	}
+	vmctl.AvoidTaken(s, named, p.router.takenNames(ctx, s, object.Written(named)), uuid.NewString())
+	return response, nil
 }

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -15,39 +14,56 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// findVolumesTimeout is how long hosts have to look for the volumes of one request.
-const findVolumesTimeout = 15 * time.Second
+const (
+	// findVolumesTimeout is how long hosts have to look for the volumes of one request.
+	findVolumesTimeout = 15 * time.Second
+	// hintTimeout is how long they have for questions that only lead to a warning or to another name, and maxHints how many of
+	// those one request asks.
+	hintTimeout = 2 * time.Second
+	maxHints    = 16
+)
 
-// findVolumes asks hosts about the disks whose size or pool a request changes.
+// findVolumes asks hosts about the disks whose size or pool a request changes, and about some that it gives to VMs.
 func (r *router) findVolumes(ctx context.Context, request *droverv1.ApplyRequest) vmctl.Volumes {
 	ctx, cancel := context.WithTimeout(ctx, findVolumesTimeout)
 	defer cancel()
-	s, found := r.replica.State(), vmctl.Volumes{}
+	hinting, cancelHints := context.WithTimeout(ctx, hintTimeout)
+	defer cancelHints()
+	s, found, hints := r.replica.State(), vmctl.Volumes{}, 0
 	for _, o := range request.GetObjects() {
 		for _, edit := range vmctl.DiskEdits(s, o.GetVirtualMachine()) {
-			found[edit.Key()] = r.findVolume(ctx, s, edit)
+			if !edit.Given {
+				found[edit.Key()] = r.findVolume(ctx, s, edit)
+			} else if hints < maxHints {
+				found[edit.Key()], hints = r.findVolume(hinting, s, edit), hints+1
+			}
 		}
 	}
 	return found
 }
 
-func (r *router) findVolume(ctx context.Context, s *state.State, edit vmctl.DiskEdit) (volume vmctl.Volume) {
-	what := "look for " + object.VolumeName(edit.Disk)
+func (r *router) findVolume(ctx context.Context, s *state.State, edit vmctl.DiskEdit) vmctl.Volume {
 	for _, h := range edit.Hosts(s) {
-		var answer *nodev1.FindVolumeResponse
-		err := txn.CheckLevel(s, version.Conditions, what, h.Name)
-		if err == nil {
-			err = r.askAgent(s, h.Name, what, func(agent nodev1.AgentServiceClient) (err error) {
-				answer, err = agent.FindVolume(ctx, &nodev1.FindVolumeRequest{Disk: edit.Disk})
-				return err
-			})
+		// If a host does not answer, the work itself finds out what is there.
+		if answer, _ := r.askForVolume(ctx, s, h, edit.Disk); answer.GetFound() {
+			return vmctl.Volume{Pool: h.Pool(edit.Disk.GetPool()), Size: quantity.Bytes(answer.GetSize()), LooksQCOW2: answer.GetLooksQcow2()}
 		}
-		if answer.GetFound() {
-			return vmctl.Volume{Pool: h.Pool(edit.Disk.GetPool()), Size: quantity.Bytes(answer.GetSize())}
-		}
-		volume.Err = cmp.Or(volume.Err, err)
 	}
-	return volume
+	return vmctl.Volume{}
+}
+
+func (r *router) askForVolume(
+	ctx context.Context, s *state.State, h *state.Host, disk *droverv1.Disk,
+) (answer *nodev1.FindVolumeResponse, err error) {
+	what := "look for " + object.VolumeName(disk)
+	if err := txn.CheckLevel(s, version.Conditions, what, h.Name); err != nil {
+		return nil, err
+	}
+	err = r.askAgent(s, h.Name, what, func(agent nodev1.AgentServiceClient) (err error) {
+		answer, err = agent.FindVolume(ctx, &nodev1.FindVolumeRequest{Disk: disk})
+		return err
+	})
+	return answer, err
 }
 
 func (h hosts) AcceptPool(ctx context.Context, request *droverv1.AcceptPoolRequest) (*droverv1.AcceptPoolResponse, error) {

@@ -62,11 +62,15 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	droverv1.RegisterObjectServiceServer(server, &objects{router: routes, files: files})
 	droverv1.RegisterVirtualMachineServiceServer(server, vms{router: routes, forecasts: forecasts})
 	droverv1.RegisterImageServiceServer(server, images{router: routes, files: files})
+	droverv1.RegisterVolumeServiceServer(server, volumes{router: routes})
+	droverv1.RegisterBackupServiceServer(server, backupService{router: routes})
 	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
 	droverv1.RegisterRehearsalServiceServer(server, rehearsals{})
 	droverv1.RegisterHostServiceServer(server, hosts{router: routes})
 	droverv1.RegisterMaintenanceServiceServer(server, maintenance{router: routes, forecasts: forecasts})
-	droverv1.RegisterPlanningServiceServer(server, &planning{replica: r, forecasts: forecasts, slots: semaphore.NewWeighted(queriesAtOnce)})
+	droverv1.RegisterPlanningServiceServer(server, &planning{
+		replica: r, router: routes, forecasts: forecasts, slots: semaphore.NewWeighted(queriesAtOnce),
+	})
 	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r, assessor: s.Assessor})
 	droverv1.RegisterMemberServiceServer(server, &members{replica: r})
 	droverv1.RegisterSnapshotServiceServer(server, &snapshots{router: routes})
@@ -85,6 +89,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	background.Go(func() { files.keepCopies(ctx) })
+	background.Go(func() { backupService{router: routes}.removeFiles(ctx) })
 	background.Go(func() { forecasts.run(ctx) })
 
 	failed := make(chan error, 1)

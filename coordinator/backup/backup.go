@@ -1,4 +1,4 @@
-// Package backup reads and writes the file of drover snapshot save. That is a snapshot of the state in gzip, whose header has
+// Package backup reads and writes the file of drover cluster snapshot save. That is a snapshot of the state in gzip, whose header has
 // the time and whose checksum covers all of it.
 package backup
 
@@ -35,7 +35,7 @@ func Write(w io.Writer, file File) error {
 func Read(r io.Reader) (File, error) {
 	packed, err := gzip.NewReader(r)
 	if err != nil || packed.Name != title {
-		return File{}, errors.New("it is not a file from drover snapshot save")
+		return File{}, errors.New("it is not a file from drover cluster snapshot save")
 	}
 	s, err := state.ReadSnapshot(packed)
 	if errors.Is(err, state.ErrNewerFormat) {

@@ -130,6 +130,7 @@ func (a *Assessor) Health(ctx context.Context, s *state.State) *droverv1.GetHeal
 		ending := p.GetRole() == droverv1.Role_ROLE_HOST && state.Active(p) && time.Until(p.GetExpiryTime().AsTime()) < certificateWarning
 		found.note("CertificateEnding", ending, p.GetName())
 	}
+	found.storage(s)
 	health.Concerns = found.concerns(Concerns)
 	health.Notices = found.concerns(Notices)
 	return health

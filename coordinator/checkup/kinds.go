@@ -1,7 +1,11 @@
 package checkup
 
 import (
+	"time"
+
+	"github.com/drover-kvm/drover/coordinator/control/backups"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -17,6 +21,7 @@ const UpgradeIncomplete Reason = "UpgradeIncomplete"
 const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a guest that virsh has moved, " +
 	"rehearsals, the watch after a move, " +
 	"restarts after a host's reboot or a failed boot, rolling maintenance that outlives its command, reserved pool space, " +
+	"changes to disks, snapshots, backups, " +
 	"maxPause, compression, and the rules about firmware, networks and discs wait for every coordinator, and on a host for its agent"
 
 // Kind is a Reason with the advice that goes with it.
@@ -27,7 +32,7 @@ type Kind struct {
 
 // Concerns has every kind of concern, the most urgent first.
 var Concerns = []Kind{
-	{"Restoring", "the cluster has been restored, and does nothing until drover snapshot confirm"},
+	{"Restoring", "the cluster has been restored, and does nothing until drover cluster snapshot confirm"},
 	{"VMConflict", "a host that does not own it has its domain; see drover describe vm"},
 	{"MigrationUnresolved", "a guest may be paused; drover describe migration says what settles it"},
 	{"PairClosed", "a guest did not survive a migration between these stacks, so no other makes one; see drover describe closedpair"},
@@ -42,6 +47,8 @@ var Concerns = []Kind{
 	{"VMFailed", "see drover describe vm"},
 	{"VMPending", "no host can take it, or it waits to be started again; see drover describe vm and drover explain vm"},
 	{"DrainBlocked", "see drover describe drain"},
+	{"BackupDamaged", "it cannot be restored; see drover describe backup"},
+	{"BackupOverdue", "the policy's backup of the VM has not succeeded in time; see drover backup list"},
 	{"RehearsalFailed", "such a move would fail, and is not made; see drover describe rehearsal"},
 	{"StrayDomain", "it has a domain with Drover's mark that it was not given; see drover describe host"},
 	{"PoolNearlyFull", "less than a twentieth of the pool is free, and a guest that cannot write is paused"},
@@ -56,6 +63,7 @@ var Notices = []Kind{
 	{UpgradeIncomplete, "these are older than the leader, or do not answer; " + AwaitsUpgrade},
 	{"MaintenanceUnfinished", "drover maintain has not finished with it; --resume goes on"},
 	{"NoEvictionPolicy", "the ClusterConfig has no eviction policy, so drains and taints cut the power of VMs that set no strategy"},
+	{"PoolOvercommitted", "its disks could grow to more than it holds; see drover get pools"},
 	{"VMPaused", "drover resume lets it run"},
 	{"VMCannotMigrate", "something has been done to it through libvirt, or it has suspended itself; see drover describe vm"},
 }
@@ -122,5 +130,23 @@ func (f findings) vm(vm *droverv1.VirtualMachine) {
 	f.note("VMPending", status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING || retrying, name)
 	for _, c := range status.GetConditions() {
 		f.note(reasonOf[c.GetType()], true, name)
+	}
+}
+
+// storage notes the backups that need attention, and each overcommitted pool once.
+func (f findings) storage(s *state.State) {
+	f["BackupOverdue"] = backups.Overdue(s, time.Now())
+	for backup := range state.All[*droverv1.Backup](s) {
+		f.note("BackupDamaged", backup.GetStatus().GetPhase() == droverv1.BackupPhase_BACKUP_PHASE_DAMAGED, backup.GetMetadata().GetName())
+	}
+	seen := map[string]bool{}
+	for h := range s.Hosts() {
+		for _, pool := range h.Status().GetPools() {
+			if promised := s.Promised(pool.GetId()); promised > 0 && !seen[pool.GetId()] {
+				seen[pool.GetId()] = true
+				capacity, err := quantity.ParseBytes(pool.GetCapacity())
+				f.note("PoolOvercommitted", err == nil && promised > capacity, h.Name+"/"+pool.GetName())
+			}
+		}
 	}
 }

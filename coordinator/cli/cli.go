@@ -3,7 +3,7 @@
 // Results go to standard output, and progress and errors to standard error. The exit status is 0
 // for success, 1 for a refusal or a failure, and 2 for a wrong call or input that cannot be read.
 //
-// This package has the root command and shell completion. The other commands are in objects, vms, hosts, plan
+// This package has the root command and shell completion. The other commands are in objects, vms, storage, hosts, plan
 // and admin, which do not import each other. What they share is in env.
 package cli
 
@@ -27,6 +27,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/cli/hosts"
 	"github.com/drover-kvm/drover/coordinator/cli/objects"
 	"github.com/drover-kvm/drover/coordinator/cli/plan"
+	"github.com/drover-kvm/drover/coordinator/cli/storage"
 	"github.com/drover-kvm/drover/coordinator/cli/vms"
 	"github.com/drover-kvm/drover/pkg/version"
 )
@@ -93,6 +94,7 @@ func (a *app) root() *cobra.Command {
 	}
 	group("Objects", objects.Commands(a.Env, vms.CreateCommand(a.Env), hosts.CreateAggregateCommand(a.Env))...)
 	group("VMs", vms.Commands(a.Env)...)
+	group("Storage", storage.Commands(a.Env, admin.FormerSnapshotCommands(a.Env))...)
 	group("Hosts", hosts.Commands(a.Env)...)
 	group("The control plane", admin.ControlPlaneCommands(a.Env)...)
 	group("Access", admin.AccessCommands(a.Env)...)

@@ -118,13 +118,14 @@ func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes) (warning
 	}
 	switch given := given.(type) {
 	case *droverv1.VirtualMachine:
-		if err := vmctl.CheckDisks(d, given, found); err != nil {
+		empty := slices.ContainsFunc(given.GetSpec().GetCdroms(), (*droverv1.CDROM).GetEmpty)
+		if err := txn.CheckLevel(d.State(), version.Operations, "leave a CD-ROM drive empty"); err != nil && empty {
 			return nil, err
 		}
 		if err := txn.CheckLevel(d.State(), version.Operations, "set maxPause"); err != nil && given.GetSpec().GetMaxPause().AsDuration() > 0 {
 			return nil, err
 		}
-		return vmctl.Apply(d, given), nil
+		return vmctl.Apply(d, given, found)
 	case *droverv1.Host:
 		return hostctl.Apply(d, given), nil
 	case *droverv1.ClusterConfig:

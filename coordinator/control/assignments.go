@@ -64,9 +64,23 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 		default:
 			assignment.Action = nodev1.Action_ACTION_KEEP
 		}
-		assignments.Vms = append(assignments.Vms, assignment)
+		assignments.Vms = append(assignments.Vms, withWork(s, assignment, vm, host))
+	}
+	for vm := range s.WorkingOn(host) {
+		assignment := assignmentOf(vm)
+		assignment.Action, assignment.Operation = nodev1.Action_ACTION_WORK, vm.GetStatus().GetOperation()
+		assignments.Vms = append(assignments.Vms, withWork(s, assignment, vm, host))
 	}
 	return assignments
+}
+
+// withWork adds to an assignment the work on the VM's disks, if that is the host's to do.
+func withWork(s *state.State, assignment *nodev1.Assignment, vm *droverv1.VirtualMachine, host string) *nodev1.Assignment {
+	assignment.Work = vmctl.OrderFor(s, vm, host)
+	if assignment.GetWork() != nil {
+		assignment.Volumes, assignment.Images = vm.GetStatus().GetVolumes(), vmctl.ImageSources(s, assignment.GetWork().GetSpec())
+	}
+	return assignment
 }
 
 func assignmentOf(vm *droverv1.VirtualMachine) *nodev1.Assignment {
@@ -189,7 +203,7 @@ func HostsConcerned(s *state.State, change state.Change) (hosts []string) {
 	for _, typed := range []object.Typed{change.Before, change.After} {
 		switch o := typed.(type) {
 		case *droverv1.VirtualMachine:
-			hosts = append(hosts, o.GetStatus().GetHost())
+			hosts = append(hosts, cmp.Or(o.GetStatus().GetHost(), state.WorkOf(o).GetHost()))
 		case *droverv1.Migration:
 			hosts = append(hosts, o.GetStatus().GetSource(), o.GetStatus().GetTarget())
 		case *droverv1.Rehearsal:

@@ -2,6 +2,7 @@ package control
 
 import (
 	"github.com/drover-kvm/drover/coordinator/control/access"
+	"github.com/drover-kvm/drover/coordinator/control/backups"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/rehearsal"
@@ -46,6 +47,8 @@ func Delete(t *txn.Turn, request *droverv1.DeleteRequest) (*droverv1.DeleteRespo
 					"%s is kept until its target has said whether the guest survived; try again in a few seconds", object.Describe(stored))
 			}
 			d.Remove(txn.Edit(d, stored))
+		case *droverv1.Backup:
+			return backups.Delete(d, stored)
 		case *droverv1.Rehearsal:
 			rehearsal.Delete(d, stored)
 		case object.Job, *droverv1.Maintenance:

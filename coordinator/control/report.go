@@ -67,5 +67,10 @@ func Report(t *txn.Turn, host string, report *nodev1.Report, catalog *droverv1.C
 			steps = append(steps, func(d *txn.Draft) { vmctl.Observe(d, vm, seen) })
 		}
 	}
+	for vm := range t.State().WorkingOn(host) {
+		if seen := observations[vm.GetMetadata().GetUid()]; seen != nil {
+			steps = append(steps, func(d *txn.Draft) { vmctl.ObserveWork(d, vm, seen) })
+		}
+	}
 	return t.EachStep(append(steps, restore.JudgeStrays(t, host, before, report)...))
 }

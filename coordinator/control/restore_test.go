@@ -77,7 +77,7 @@ func TestARestoreVoidsJobsAndFencesAndWaitsForEveryHost(t *testing.T) {
 	if orders := control.Assignments(c.state, "b"); len(orders.GetVms())+len(orders.GetHandovers()) > 0 || orders.GetSurvey() == nil {
 		t.Errorf("b is told %v", orders)
 	}
-	c.refused(c.apply(vm("new", "1Gi", "")), apierror.WrongPhase, "drover snapshot confirm")
+	c.refused(c.apply(vm("new", "1Gi", "")), apierror.WrongPhase, "drover cluster snapshot confirm")
 	_, err = call(c, control.Delete, &droverv1.DeleteRequest{Kind: state.KindHost, Name: "c"})
 	c.refused(err, apierror.WrongPhase, "fence it first")
 	c.refused(c.confirm("a", "b", "c"), apierror.WrongPhase, "it waits for c")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/control/backups"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/placement"
@@ -33,7 +34,7 @@ func Tick(t *txn.Turn) error {
 			return err
 		}
 	}
-	if err := errors.Join(migration.ExpireWatches(t), hostctl.VacateFenced(t), rehearsal.Tick(t)); err != nil {
+	if err := errors.Join(migration.ExpireWatches(t), hostctl.VacateFenced(t), rehearsal.Tick(t), backups.FailAbandoned(t)); err != nil {
 		return err
 	}
 	backlog := t.Backlog()

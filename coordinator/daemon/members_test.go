@@ -123,7 +123,7 @@ func TestOneSurvivorIsRecoveredAndTheOldMajorityCannotOverwriteIt(t *testing.T) 
 	alone := c.admin(survivor)
 	c.has(alone, "web")
 	_, err = alone.Objects.Apply(c.ctx(), applyOf("db", "a"))
-	c.refused(err, "drover snapshot confirm")
+	c.refused(err, "drover cluster snapshot confirm")
 	must(alone.Snapshots.Confirm(c.ctx(), new(droverv1.ConfirmRequest)))
 
 	for _, m := range others {

@@ -35,7 +35,7 @@ func prepareRecover(flags *flag.FlagSet) service.Work {
 		}
 		if err == nil {
 			fmt.Fprintf(call.Stdout, "%s is the only coordinator now, without %s. "+
-				"It may lack the latest changes, so it begins as a restored cluster: start it, and run drover snapshot confirm\n",
+				"It may lack the latest changes, so it begins as a restored cluster: start it, and run drover cluster snapshot confirm\n",
 				config.Credentials.Identity.Name, cmp.Or(spelling.List(others, "and"), "any other"))
 		}
 		return err

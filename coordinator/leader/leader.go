@@ -80,6 +80,7 @@ func (o *Office) Lead(ctx context.Context) {
 		go t.keepBalance(ctx)
 		go t.rehearseNewHosts(ctx)
 		go t.raiseLevel(ctx)
+		go t.applyBackupPolicies(ctx)
 		go t.runMaintenances(ctx)
 		err = t.run(ctx)
 		o.current.Store(nil)

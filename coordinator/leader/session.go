@@ -33,6 +33,7 @@ type session struct {
 	// catalog is the one that the report refers to, until the state has it.
 	catalog  *droverv1.CPUCatalog
 	progress map[string]*droverv1.MigrationProgress
+	work     map[string]*droverv1.OperationProgress
 	// withheld is set while a newer report waits for its catalog.
 	withheld bool
 	// read is the last report that control has taken in whole.
@@ -122,7 +123,7 @@ func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) e
 func (s *session) take(message *nodev1.ConnectRequest, committed *state.State) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.heard, s.progress = time.Now(), message.GetProgress()
+	s.heard, s.progress, s.work = time.Now(), message.GetProgress(), message.GetWork()
 	report := message.GetReport()
 	id := report.GetHost().GetCpuCatalog()
 	switch {
@@ -170,14 +171,25 @@ func replace[T any](slot chan T, value T) {
 }
 
 // Progress returns the latest sample of a migration, or nil.
-func (t *Term) Progress(m *droverv1.Migration) *droverv1.MigrationProgress {
+func (t *Term) Progress(m *droverv1.Migration) (progress *droverv1.MigrationProgress) {
+	t.inSession(m.GetStatus().GetSource(), func(s *session) { progress = s.progress[m.GetMetadata().GetUid()] })
+	return progress
+}
+
+// WorkProgress returns how far the work on a VM's disks has come, or nil.
+func (t *Term) WorkProgress(vm *droverv1.VirtualMachine) (progress *droverv1.OperationProgress) {
+	t.inSession(state.WorkOf(vm).GetHost(), func(s *session) { progress = s.work[vm.GetMetadata().GetUid()] })
+	return progress
+}
+
+// inSession calls read with the session of a host locked, if it has one.
+func (t *Term) inSession(host string, read func(*session)) {
 	t.agents.mu.Lock()
-	s := t.agents.sessions[m.GetStatus().GetSource()]
+	s := t.agents.sessions[host]
 	t.agents.mu.Unlock()
-	if s == nil {
-		return nil
+	if s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		read(s)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.progress[m.GetMetadata().GetUid()]
 }

@@ -2,7 +2,6 @@ package query
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -39,7 +38,7 @@ func VMDefaults(s *state.State, request *droverv1.VMDefaultsRequest) (*droverv1.
 			}
 			disk.Pool = pools[0]
 		}
-		disk.Volume = cmp.Or(disk.GetVolume(), volumeName(vm.GetMetadata().GetName(), i))
+		disk.Volume = cmp.Or(disk.GetVolume(), state.VolumeNameFor(vm.GetMetadata().GetName(), i, disk.GetFormat()))
 		// Without a seed, a cloud image waits for one on the network.
 		if disk.GetImage() != "" && spec.GetCloudInit() == nil {
 			spec.CloudInit = new(droverv1.CloudInit)
@@ -53,13 +52,6 @@ func VMDefaults(s *state.State, request *droverv1.VMDefaultsRequest) (*droverv1.
 		spec.Interfaces = []*droverv1.Interface{{Network: networks[0]}}
 	}
 	return &droverv1.VMDefaultsResponse{Vm: vm}, nil
-}
-
-func volumeName(vm string, position int) string {
-	if position == 0 {
-		return vm + ".raw"
-	}
-	return fmt.Sprintf("%s-%d.raw", vm, position+1)
 }
 
 // poolChoices returns the shared pool if there is exactly one, and otherwise every pool.

@@ -73,7 +73,8 @@ var guestFilter = filter{
 
 // level returns the feature level that an agent needs to understand all of the VM.
 func (v *subject) level() version.Level {
-	if v.migrating() && !object.NamedByPosition(v.vm) {
+	if v.migrating() && !object.NamedByPosition(v.vm) || state.HasSnapshots(v.vm) ||
+		slices.ContainsFunc(v.hardware.GetCdroms(), (*droverv1.CDROM).GetEmpty) {
 		return version.Operations
 	}
 	if len(v.status.GetDriveChanges()) > 0 || object.Condition(v.vm, droverv1.ConditionType_CONDITION_TYPE_PAUSED) != nil {
@@ -84,7 +85,7 @@ func (v *subject) level() version.Level {
 
 // sourceTooOld reports whether the source's agent would name the guest's drives wrongly, as after a downgrade under it.
 func (v *subject) sourceTooOld() bool {
-	return v.migrating() && !object.NamedByPosition(v.vm) && v.source.Level() < version.Operations
+	return v.migrating() && v.level() == version.Operations && v.source.Level() < version.Operations
 }
 
 var agentLevelFilter = filter{
@@ -94,9 +95,9 @@ var agentLevelFilter = filter{
 	passes:  func(v *subject, h *host) bool { return h.Level() >= v.level() && !v.sourceTooOld() },
 	reasons: func(v *subject, _ *host) []string {
 		if v.sourceTooOld() {
-			return one("the agent of the VM's own host is too old for a guest that has had a drive removed; upgrade it")
+			return one("the agent of the VM's own host is too old for a guest that has snapshots or an empty drive, or has had a drive removed; upgrade it")
 		}
-		return one("its agent is too old for a guest that is paused, has a changed drive or has had a drive removed; upgrade it")
+		return one("its agent is too old for a guest that is paused, has snapshots or an empty or changed drive, or has had a drive removed; upgrade it")
 	},
 	brief: briefly("need an upgrade of their agent"),
 }

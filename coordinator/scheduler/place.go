@@ -23,6 +23,8 @@ type Placement struct {
 	Platform *droverv1.GuestPlatform
 	// Pools is the storage that holds the VM's disks from now on.
 	Pools []*droverv1.Pool
+	// Space is what its new disks need in the host's local pools.
+	Space state.Amounts
 }
 
 // Place returns the best placement for a VM that has no host. If there is none, it says in a line why.
@@ -56,6 +58,7 @@ func (v *subject) placementOn(h *host) Placement {
 		MachineType: cmp.Or(v.machineType(), v.commonMachineType(h, peers)),
 		Accelerator: cmp.Or(v.accelerator(), h.Status().GetAccelerator()),
 		Pools:       v.diskPools(h),
+		Space:       v.copySpace(h),
 	}
 }
 

@@ -28,7 +28,7 @@ func (v *subject) appendShape(k shapekey.Key) shapekey.Key {
 		k = v.appendVerdicts(v.appendSource(v.runningCPU.AppendKey(k)))
 	}
 	for _, need := range v.pools {
-		k = k.Text(need.name, need.id).Flags(need.hasDisks, need.local).Wide(uint64(need.size))
+		k = k.Text(need.name, need.id, need.wwns).Flags(need.hasDisks, need.local).Wide(uint64(need.size)).Wide(uint64(need.fresh))
 	}
 	return k
 }

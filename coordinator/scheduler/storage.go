@@ -25,7 +25,10 @@ type poolNeed struct {
 	// pool of the name will do for it.
 	id    string
 	local bool
-	size  quantity.Bytes
+	// size is what a copy of the disks takes, and fresh what those take that the boot has to make.
+	size, fresh quantity.Bytes
+	// wwns is the result of state.WWNs.
+	wwns string
 }
 
 func (v *subject) poolNeeds() []poolNeed {
@@ -41,6 +44,10 @@ func (v *subject) poolNeeds() []poolNeed {
 		if need.local {
 			need.size, _ = quantity.ParseBytes(pool.GetSize())
 		}
+		if !v.copiesDisks() {
+			need.fresh = v.state.NewSpace(v.vm, need.name)
+		}
+		need.wwns = state.WWNs(v.hardware, need.name)
 		add(need)
 	}
 	for _, file := range v.needs.GetFiles() {
@@ -90,22 +97,32 @@ const (
 	noPool
 	otherStorage
 	noSpace
+	noLUN
 )
 
 func (v *subject) faultOf(h *host, need poolNeed) poolFault {
 	switch pool := h.Pool(need.name); {
 	case pool == nil && (h.Reported() || len(h.Status().GetPools()) > 0):
 		return noPool
-	case compatible(need.id, pool.GetId()):
-		return noFault
-	case !need.local || !pool.GetLocal() || !v.copiesDisks():
+	case state.MissingLUN(pool, need.wwns) != "":
+		return noLUN
+	case !compatible(need.id, pool.GetId()) && (!need.local || !pool.GetLocal() || !v.copiesDisks()):
 		return otherStorage
+	case need.spaceIn(pool) > 0 && int64(need.spaceIn(pool)) > h.Offers(state.PoolSpace(need.name)):
+		return noSpace
 	default:
-		if free, err := quantity.ParseBytes(pool.GetFree()); err == nil && free < need.size {
-			return noSpace
-		}
 		return noFault
 	}
+}
+
+// spaceIn returns what the VM's disks would newly take in a pool that can have them. Only a local pool's space is known.
+func (need poolNeed) spaceIn(pool *droverv1.Pool) quantity.Bytes {
+	if !compatible(need.id, pool.GetId()) {
+		return need.size
+	} else if pool.GetLocal() {
+		return need.fresh
+	}
+	return 0
 }
 
 var storageFilter = filter{
@@ -124,8 +141,10 @@ var storageFilter = filter{
 			case otherStorage:
 				reasons = append(reasons, fmt.Sprintf("its pool %s is not the storage that holds the VM's disks", need.name))
 			case noSpace:
-				reasons = append(reasons,
-					fmt.Sprintf("its pool %s has %s free, and the VM's disks take %d MiB", need.name, h.Pool(need.name).GetFree(), need.size.WholeMiB()))
+				reasons = append(reasons, fmt.Sprintf("its pool %s has %s free, and the VM's disks take %d MiB",
+					need.name, h.Pool(need.name).GetFree(), need.spaceIn(h.Pool(need.name)).WholeMiB()))
+			case noLUN:
+				reasons = append(reasons, fmt.Sprintf("its pool %s does not have the LUN %s", need.name, state.MissingLUN(h.Pool(need.name), need.wwns)))
 			}
 		}
 		return reasons
@@ -143,6 +162,7 @@ func (v *subject) onceRunning() *subject {
 		free.needs.Files = nil
 	}
 	for i, need := range free.pools {
+		free.pools[i].fresh = 0
 		if need.local {
 			free.pools[i].id = ""
 		}
@@ -159,21 +179,23 @@ func whyNoPool(h *host, name string) string {
 	return "it has no pool " + name
 }
 
-// copySpace returns the pool space that the VM's disks need if it moves to a host. It is nil if none is copied.
+// copySpace returns the pool space that the VM's disks need if it moves to a host or boots there, or nil.
 func (v *subject) copySpace(h *host) (space state.Amounts) {
 	// An older agent's free space falls while a copy arrives, so a reservation would count the copy twice.
 	if h.Level() < version.Operations {
 		return nil
 	}
 	for _, need := range v.pools {
-		if v.copies(need) && !compatible(need.id, h.Pool(need.name).GetId()) {
-			space = space.Plus(state.Amounts{state.PoolSpace(need.name): int64(need.size)})
+		if size := need.spaceIn(h.Pool(need.name)); v.copies(need) && size > 0 {
+			space = space.Plus(state.Amounts{state.PoolSpace(need.name): int64(size)})
 		}
 	}
 	return space
 }
 
-func (v *subject) copies(need poolNeed) bool { return need.local && need.size > 0 && v.copiesDisks() }
+func (v *subject) copies(need poolNeed) bool {
+	return need.fresh > 0 || need.local && need.size > 0 && v.copiesDisks()
+}
 
 // CopySpace returns the pool space that a move of a VM to a host has to reserve there.
 func (f *Fleet) CopySpace(vm *droverv1.VirtualMachine, host string) state.Amounts {
@@ -199,7 +221,7 @@ var poolSpaceFilter = filter{
 				reserved := quantity.Bytes(h.Reserved[state.PoolSpace(need.name)])
 				reasons = append(reasons,
 					fmt.Sprintf("its pool %s has %s free, other moves have reserved %d MiB of that, and the VM's disks take %d MiB",
-						need.name, h.Pool(need.name).GetFree(), reserved.WholeMiB(), need.size.WholeMiB()))
+						need.name, h.Pool(need.name).GetFree(), reserved.WholeMiB(), need.spaceIn(h.Pool(need.name)).WholeMiB()))
 			}
 		}
 		return reasons

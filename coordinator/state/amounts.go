@@ -53,9 +53,15 @@ func (h *Host) Offers(name AmountName) int64 {
 }
 
 // ReservedAmounts yields the named amounts that an object holds, and their hosts. A migration holds them until its target
-// has finished with it, and a job holds them for each step that waits.
+// has finished with it, a job for each step that waits, and a VM until it has booted.
 func ReservedAmounts(typed object.Typed) iter.Seq2[string, Amounts] {
 	return func(yield func(string, Amounts) bool) {
+		if vm, isVM := typed.(*droverv1.VirtualMachine); isVM {
+			if status := vm.GetStatus(); len(status.GetReservedAmounts()) > 0 {
+				yield(status.GetHost(), status.GetReservedAmounts())
+			}
+			return
+		}
 		m, _ := typed.(*droverv1.Migration)
 		if status := m.GetStatus(); status.GetTargetOpen() && len(status.GetReservedAmounts()) > 0 {
 			yield(status.GetTarget(), status.GetReservedAmounts())

@@ -101,6 +101,7 @@ func (s *State) store(changes ...Change) {
 			s.accountAmounts(change.Before, -1)
 		}
 		s.index.identify(change)
+		s.accountPromises(change)
 	}
 	for _, change := range changes {
 		if change.After == nil {

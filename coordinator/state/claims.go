@@ -18,12 +18,15 @@ func claims(vm *droverv1.VirtualMachine) iter.Seq[string] {
 				return
 			}
 		}
+		if volume := IncomingVolume(vm); volume != "" {
+			yield(volumeClaim(volume))
+		}
 	}
 }
 
 func claimsOf(spec *droverv1.VirtualMachineSpec) (claims []string) {
 	for _, disk := range object.Written(spec) {
-		claims = append(claims, "volume "+disk.GetPool()+"/"+disk.GetVolume())
+		claims = append(claims, volumeClaim(object.VolumeName(disk)))
 	}
 	for _, nic := range spec.GetInterfaces() {
 		if nic.GetMac() != "" {
@@ -35,6 +38,8 @@ func claimsOf(spec *droverv1.VirtualMachineSpec) (claims []string) {
 	}
 	return claims
 }
+
+func volumeClaim(volume string) string { return "volume " + volume }
 
 func macClaim(mac string) string { return "MAC address " + mac }
 

@@ -35,6 +35,9 @@ type index struct {
 	watches          names // target, migration: until it is known whether the guest has survived
 	files            names // a file that a VM reads, which is also the value; VM
 	rehearsing       names // rehearsal: while it is running
+	working          names // host, VM: while the VM has no host, and that one works on its disks
+	backupsByVM      names // the UID of a VM, creation time, backup
+	openBackups      names // backup: while it is being written or deleted
 	jobs             names // kind and name, which is also the value: until it has ended
 }
 
@@ -42,7 +45,7 @@ func (x *index) tables() []*names {
 	return []*names{
 		&x.vmsByHost, &x.vmsByUID, &x.watched, &x.sightings, &x.strayHosts, &x.hostsByUUID,
 		&x.pending, &x.evicting, &x.restarting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.files, &x.jobs,
-		&x.rehearsing, &x.watches,
+		&x.rehearsing, &x.watches, &x.working, &x.backupsByVM, &x.openBackups,
 	}
 }
 
@@ -68,6 +71,8 @@ func (x *index) update(typed object.Typed, operation listing) {
 			if o.GetStatus().GetEviction() != nil {
 				operation(&x.evicting, name, name)
 			}
+		} else if host := WorkOf(o).GetHost(); host != "" {
+			operation(&x.working, host+separator+name, name)
 		}
 		if o.GetStatus().GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING {
 			operation(&x.pending, fmt.Sprintf("%020d%s", meta.GetCreationTimestamp().GetSeconds(), name), name)
@@ -94,6 +99,8 @@ func (x *index) update(typed object.Typed, operation listing) {
 		}
 	case *droverv1.Migration:
 		x.listMigration(o, operation)
+	case *droverv1.Backup:
+		x.listBackup(o, operation)
 	case *droverv1.Rehearsal:
 		if o.GetStatus().GetPhase() == droverv1.RehearsalPhase_REHEARSAL_PHASE_RUNNING {
 			operation(&x.rehearsing, name, name)
@@ -136,6 +143,7 @@ func (x *index) identify(change Change) {
 func watched(vm *droverv1.VirtualMachine) bool {
 	status := vm.GetStatus()
 	return status.GetRollCall() != 0 || status.GetHoldTime() != nil || status.GetPendingReboot() != "" ||
+		len(status.GetStorage().GetPending()) > 0 || status.GetStorage().GetCloningFrom() != "" ||
 		object.UnderWay(status.GetOperation()) || object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_CONFLICT) != nil
 }
 
@@ -155,7 +163,7 @@ func (s *State) VMWithUID(uid string) *droverv1.VirtualMachine {
 	return s.VM(get(&s.index.vmsByUID, uid))
 }
 
-// Watched yields the VMs that wait for a time, a roll call or the end of a conflict.
+// Watched yields the VMs that wait for a time, a roll call, work on their disks or the end of a conflict.
 func (s *State) Watched() iter.Seq[*droverv1.VirtualMachine] {
 	return lookUp(&s.index.watched, "", s.VM)
 }

@@ -43,7 +43,11 @@ func vmReferences(typed object.Typed) []Reference {
 		optional("spec.group", KindGroup, &spec.Group),
 		optional("spec.priorityClassName", KindClass, &spec.PriorityClassName),
 	}
-	for _, image := range slices.Concat(object.Images(spec), object.Images(vm.GetStatus().GetRunningSpec())) {
+	var arriving []string
+	if action := vm.GetStatus().GetOperation().GetAction(); WorkOf(vm) != nil {
+		arriving = []string{action.GetAttachDisk().GetImage(), action.GetChangeDisc().GetImage()}
+	}
+	for _, image := range slices.Concat(object.Images(spec), object.Images(vm.GetStatus().GetRunningSpec()), arriving) {
 		references = append(references, Reference{Field: "spec", Kind: KindImage, Name: image})
 	}
 	return references

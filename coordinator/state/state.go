@@ -16,6 +16,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -36,7 +37,9 @@ type State struct {
 	// lastCatalog is the one that was stored last.
 	lastCatalog *cpu.Catalog
 
-	index    index
+	index index
+	// promised is derived like the index. See Promised.
+	promised btree.Map[string, quantity.Bytes]
 	events   btree.Map[uint64, *droverv1.Event]
 	audit    btree.Map[uint64, *droverv1.Event]
 	requests requestLog
@@ -82,6 +85,7 @@ func (s *State) Clone() *State {
 	c.catalogs = *c.catalogs.Copy()
 	c.events = *c.events.Copy()
 	c.audit, c.principals = *c.audit.Copy(), *c.principals.Copy()
+	c.promised = *c.promised.Copy()
 	c.index.detach()
 	c.requests.detach()
 	return &c

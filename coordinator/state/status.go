@@ -18,6 +18,7 @@ func WithoutHost(status *droverv1.VirtualMachineStatus) *droverv1.VirtualMachine
 		DriveChanges:   status.GetDriveChanges(),
 		DriveNames:     status.GetDriveNames(),
 		EarlierResults: status.GetEarlierResults(),
+		Storage:        status.GetStorage(),
 		Adoption:       status.GetAdoption(),
 		Disposal:       status.GetDisposal(),
 	}

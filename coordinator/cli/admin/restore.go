@@ -25,8 +25,8 @@ func (a *app) restoreCommand() *cobra.Command {
 		Use:   "restore FILE",
 		Short: "Replace all that the cluster stores with a snapshot",
 		Long: "Guests run on. The cluster asks every host what it runs, believes that over the snapshot, and\n" +
-			"starts, moves and destroys nothing until drover snapshot confirm.",
-		Example: "  drover snapshot restore drover.snap && drover snapshot confirm",
+			"starts, moves and destroys nothing until drover cluster snapshot confirm.",
+		Example: "  drover cluster snapshot restore drover.snap && drover cluster snapshot confirm",
 		Args:    cobra.ExactArgs(1),
 		RunE: a.Runs(func(ctx context.Context, args []string) error {
 			data, file, err := a.readSnapshot(args[0])
@@ -44,7 +44,7 @@ func (a *app) restoreCommand() *cobra.Command {
 			if _, err := c.Restore(ctx, data); err != nil {
 				return err
 			}
-			a.Printf("restored %s; drover snapshot confirm puts the cluster back to work", what)
+			a.Printf("restored %s; drover cluster snapshot confirm puts the cluster back to work", what)
 			return nil
 		}),
 	}
@@ -61,7 +61,7 @@ func (a *app) confirmCommand() *cobra.Command {
 		Long: "Confirm waits until each host has said what it runs or has been fenced, and shows what was found.\n" +
 			"A host that joined after the snapshot and is silent now is not known to the cluster, which could\n" +
 			"start its guests a second time. Name every host to have your list checked, or look at the one shown.",
-		Example: "  drover snapshot confirm h1 h2 h3",
+		Example: "  drover cluster snapshot confirm h1 h2 h3",
 		RunE: a.RunsWith(func(ctx context.Context, c *client.Client, given []string) error {
 			status, err := c.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
 			if err != nil {

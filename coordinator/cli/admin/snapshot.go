@@ -22,14 +22,14 @@ import (
 	"github.com/drover-kvm/drover/pkg/spelling"
 )
 
-func (a *app) snapshotCommand() *cobra.Command {
-	return env.Parent("snapshot", "Back up and restore all that the cluster stores", &cobra.Command{
+func (a *app) snapshotCommands() []*cobra.Command {
+	return []*cobra.Command{{
 		Use:     "save FILE",
 		Short:   "Write a snapshot, which holds cloud-init data too, to a file that only you can read",
-		Example: "  drover snapshot save drover.snap",
+		Example: "  drover cluster snapshot save drover.snap",
 		Args:    cobra.ExactArgs(1),
 		RunE:    a.RunsWith(a.saveSnapshot),
-	}, a.inspectCommand(), a.restoreCommand(), a.confirmCommand())
+	}, a.inspectCommand(), a.restoreCommand(), a.confirmCommand()}
 }
 
 func (a *app) saveSnapshot(ctx context.Context, c *client.Client, args []string) error {
@@ -88,7 +88,7 @@ func (a *app) inspectCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "inspect FILE",
 		Short:   "Check a snapshot and say what it holds, without a cluster",
-		Example: "  drover snapshot inspect drover.snap\n  drover snapshot inspect drover.snap --objects > cluster.yaml",
+		Example: "  drover cluster snapshot inspect drover.snap\n  drover cluster snapshot inspect drover.snap --objects > cluster.yaml",
 		Args:    cobra.ExactArgs(1),
 	}
 	o := env.OutputFlag(command)

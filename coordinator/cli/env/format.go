@@ -87,3 +87,29 @@ func Timestamp(t *timestamppb.Timestamp) string {
 	}
 	return t.AsTime().Format(time.RFC3339)
 }
+
+// BackupKind says whether a backup is a full one. It returns "" for one that has no files.
+func BackupKind(backup *droverv1.Backup) string {
+	switch status := backup.GetStatus(); {
+	case len(status.GetFiles()) == 0:
+		return ""
+	case status.GetBase() == "":
+		return "full"
+	default:
+		return "incremental"
+	}
+}
+
+// BackupNote returns a backup's progress, or what is wrong with it.
+func BackupNote(backup *droverv1.Backup) string {
+	switch status := backup.GetStatus(); {
+	case backup.GetMetadata().GetDeletionTimestamp() != nil:
+		return "being deleted"
+	case status.GetPhase() == droverv1.BackupPhase_BACKUP_PHASE_RUNNING:
+		return DescribeWork(status.GetProgress())
+	case status.GetPhase() == droverv1.BackupPhase_BACKUP_PHASE_SUCCEEDED:
+		return ""
+	default:
+		return status.GetMessage()
+	}
+}

@@ -50,13 +50,16 @@ func (a *app) applyCommand() *cobra.Command {
 	options := applyFlags(command)
 	o := env.OutputFlag(command, env.FormatName)
 	dryRun := command.Flags().Bool("dry-run", false, "check, show a diff of what exists, and change nothing")
+	wait := command.Flags().Bool("wait", false, "return only when the disks have been grown, moved and attached; Ctrl-C then cancels that")
 	command.RunE = a.Runs(func(ctx context.Context, _ []string) error {
 		batches, err := a.prepareApply(ctx, options)
 		if err != nil {
 			return err
 		}
 		var stored []object.Typed
+		var vms []*droverv1.VirtualMachine
 		report := func(typed object.Typed, result *droverv1.Applied) error {
+			vms = append(vms, result.GetObject().GetVirtualMachine())
 			if o.Format != "" {
 				stored = append(stored, cmp.Or(object.Unwrap(result.GetObject()), typed))
 				a.PrintWarnings(typed, result)
@@ -73,6 +76,7 @@ func (a *app) applyCommand() *cobra.Command {
 		} else {
 			err = a.apply(ctx, batches, report)
 		}
+		err = errors.Join(err, a.followChanges(ctx, vms, *wait && !*dryRun))
 		if len(stored) == 1 && o.Structured() {
 			return errors.Join(err, a.WriteMessage(o, stored[0]))
 		} else if stored != nil {

@@ -77,6 +77,14 @@ func columns(typed object.Typed) row {
 			{"Target", spec.GetTarget()},
 			{"Fault", spelling.Of(o.GetStatus().GetFault())},
 		}...)
+	case *droverv1.Backup:
+		r = append(r, row{
+			{"VM", o.GetSpec().GetVm()},
+			{"Phase", spelling.Of(o.GetStatus().GetPhase())},
+			{"Pool", o.GetSpec().GetPool()},
+			{"Kind", env.BackupKind(o)},
+			{"Stored", env.Size(o.GetStatus().GetBytes())},
+		}...)
 	case object.Job:
 		r = append(r, row{{"Phase", spelling.Of(o.GetStatus().GetPhase())}, {"Done", jobctl.Tally(o)}}...)
 	case *droverv1.Maintenance:
@@ -121,6 +129,8 @@ func columnsFor(o *env.Output, typed object.Typed) row {
 		r = append(r, field{"Message", o.GetStatus().GetMessage()})
 	case *droverv1.Rehearsal:
 		r = append(r, field{"Message", o.GetStatus().GetMessage()})
+	case *droverv1.Backup:
+		r = append(r, field{"Message", env.BackupNote(o)})
 	case *droverv1.ClosedPair:
 		r = append(r, field{"Message", o.GetSpec().GetMessage()})
 	}
@@ -150,6 +160,13 @@ func settings(typed object.Typed) row {
 			{"Format", cmp.Or(spelling.Of(o.GetSpec().GetFormat()), "raw")},
 			{"Size", o.GetSpec().GetSize()},
 			{"SHA-256", fmt.Sprintf("%.12s", o.GetSpec().GetSha256())},
+			{"Copies", fmt.Sprint(o.GetStatus().GetCopies())},
+			{"Hosts", spelling.SomeOf(o.GetStatus().GetHosts(), env.ShownHosts, int(o.GetStatus().GetCopies()))},
+		}
+	case *droverv1.BackupPolicy:
+		spec := o.GetSpec()
+		return row{
+			{"Schedule", spec.GetSchedule()}, {"Pool", spec.GetPool()}, {"Keep", fmt.Sprint(spec.GetKeep())}, {"Suspended", fmt.Sprint(spec.GetSuspend())},
 		}
 	case *droverv1.Flavor:
 		return row{

@@ -19,7 +19,7 @@ import (
 
 type deleteOptions struct {
 	files                              *env.Manifests
-	byLabel                            string
+	byLabel, host                      string
 	wait, ignoreNotFound, disks, force bool
 	timeout                            time.Duration
 }
@@ -27,7 +27,7 @@ type deleteOptions struct {
 func (a *app) deleteCommand() *cobra.Command {
 	var options deleteOptions
 	command := &cobra.Command{
-		Use:     "delete KIND NAME... | KIND -l LABELS | -f FILE",
+		Use:     "delete KIND NAME... | KIND -l LABELS | -f FILE | volume POOL/VOLUME...",
 		Short:   "Delete objects; a VM is shut down first, and its disks are kept unless --disks",
 		Example: "  drover delete vm web --disks\n  drover delete vms -l app=demo",
 		RunE:    a.Runs(func(ctx context.Context, args []string) error { return a.delete(ctx, args, &options) }),
@@ -35,6 +35,7 @@ func (a *app) deleteCommand() *cobra.Command {
 	flags := command.Flags()
 	options.files = env.ManifestFlags(command)
 	flags.StringVarP(&options.byLabel, "selector", "l", "", "delete the objects of the kind that have these labels, such as app=api")
+	flags.StringVar(&options.host, "host", "", "the `host` whose local pool has the volume")
 	flags.BoolVar(&options.disks, "disks", false, "delete the VMs' disks too")
 	flags.BoolVar(&options.force, "force", false, "delete a host even if it has the only copy of a disk or an image, or runs a stray guest")
 	flags.BoolVar(&options.wait, "wait", true, "return only when the objects are gone")
@@ -87,6 +88,9 @@ func (a *app) deletionsByLabel(ctx context.Context, word, selector string) (requ
 }
 
 func (a *app) delete(ctx context.Context, args []string, options *deleteOptions) error {
+	if len(args) > 0 && isWord(args[0], "volume") {
+		return a.deleteVolumes(ctx, args[1:], options)
+	}
 	requests, err := a.deletions(ctx, args, options)
 	if err != nil {
 		return err
@@ -120,7 +124,7 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 			return errors.Join(failures, err)
 		case response.GetObject() == nil:
 			a.Printf("%s deleted", env.Reference(request.GetKind(), request.GetName()))
-			a.warnOfKeptDisks(ctx, options, &droverv1.ListEventsRequest{Kind: request.GetKind(), Name: request.GetName()})
+			a.nameKeptDisks(ctx, &droverv1.ListEventsRequest{Kind: request.GetKind(), Name: request.GetName()})
 		case options.wait:
 			awaited = append(awaited, object.Unwrap(response.GetObject()))
 		default:
@@ -135,17 +139,23 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 			return errors.Join(failures, err)
 		}
 		a.Printf("%s deleted", env.ReferenceTo(typed))
-		a.warnOfKeptDisks(ctx, options, &droverv1.ListEventsRequest{Kind: object.KindOf(typed), Uid: typed.GetMetadata().GetUid()})
+		a.nameKeptDisks(ctx, &droverv1.ListEventsRequest{Kind: object.KindOf(typed), Uid: typed.GetMetadata().GetUid()})
 	}
 	return failures
 }
 
-func (a *app) warnOfKeptDisks(ctx context.Context, options *deleteOptions, about *droverv1.ListEventsRequest) {
-	if !options.disks || about.GetKind() != state.KindVM {
+// nameKeptDisks says which disks a VM that has just been deleted leaves behind.
+func (a *app) nameKeptDisks(ctx context.Context, about *droverv1.ListEventsRequest) {
+	if about.GetKind() != state.KindVM {
 		return
 	}
 	events, _ := a.Client.ListEvents(ctx, about) // this is only a hint, and drover get events shows it too
-	if n := len(events); n > 0 && events[n-1].GetType() == droverv1.EventType_EVENT_TYPE_WARNING {
-		a.Notef("warning: %s was %s", events[n-1].GetName(), events[n-1].GetMessage())
+	if len(events) == 0 {
+		return
+	}
+	if last := events[len(events)-1]; last.GetType() == droverv1.EventType_EVENT_TYPE_WARNING {
+		a.Notef("warning: %s was %s", last.GetName(), last.GetMessage())
+	} else if _, kept, found := strings.Cut(last.GetMessage(), "kept: "); found {
+		a.Notef("the disks of %s are kept: %s; drover delete volume removes them", last.GetName(), kept)
 	}
 }

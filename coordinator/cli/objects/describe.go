@@ -124,6 +124,7 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 		conditions = append(conditions, fmt.Sprintf("%s since %s: %s", spelling.Of(c.GetType()), env.Timestamp(c.GetSince()), c.GetMessage()))
 	}
 	s.Line("Conditions", conditions...)
+	s.storage(vm)
 	s.Line("Host", status.GetHost())
 	s.Line("Migration", status.GetMigration())
 	s.Line("Booted", env.Timestamp(status.GetStartTime()))

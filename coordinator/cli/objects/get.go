@@ -21,13 +21,16 @@ type getOptions struct {
 	output           *env.Output
 	byLabel, byField string
 	watch            bool
+	// These select pools and volumes.
+	pool, host string
+	orphans    bool
 }
 
 func (a *app) getCommand() *cobra.Command {
 	var options getOptions
 	command := &cobra.Command{
 		Use:   "get KIND [NAME...]",
-		Short: "List vms, hosts, migrations, events, objects of any other kind, or all",
+		Short: "List vms, hosts, migrations, pools, volumes, events, objects of any other kind, or all",
 		Example: "  drover get vms -l app=api --field-selector status.host=h1\n" +
 			"  drover get all -o yaml > cluster.yaml    # a file for --from",
 		Args: cobra.MinimumNArgs(1),
@@ -37,13 +40,25 @@ func (a *app) getCommand() *cobra.Command {
 	command.Flags().StringVarP(&options.byLabel, "selector", "l", "", "only objects with these labels, such as app=api")
 	command.Flags().StringVar(&options.byField, "field-selector", "", "only objects with these fields, such as status.phase=Running")
 	command.Flags().BoolVarP(&options.watch, "watch", "w", false, "go on printing objects as they change")
+	command.Flags().StringVar(&options.pool, "pool", "", "only the volumes in the pool of this `name`")
+	command.Flags().StringVar(&options.host, "host", "", "only the pools or volumes that this `host` can reach")
+	command.Flags().BoolVar(&options.orphans, "orphans", false, "only the volumes that nothing needs")
 	return command
 }
 
 func (a *app) get(ctx context.Context, args []string, options *getOptions) error {
-	if word := strings.ToLower(args[0]); word == "domains" || word == "domain" {
+	switch word := strings.ToLower(args[0]); {
+	case isWord(word, "pool"):
+		return a.getPools(ctx, args[1:], options)
+	case isWord(word, "volume"):
+		return a.getVolumes(ctx, args[1:], options)
+	case options.pool+options.host != "" || options.orphans:
+		return env.WrongCallf("--pool, --host and --orphans are for get volumes and get pools")
+	case isWord(word, "snapshot"):
+		return env.WrongCallf("snapshots belong to their VMs; run drover snapshot list")
+	case isWord(word, "domain"):
 		return a.getDomains(ctx, args[1:], options)
-	} else if word == "all" || word == "events" || word == "event" {
+	case word == "all" || isWord(word, "event"):
 		return a.getMixed(ctx, word, args[1:], options)
 	}
 	kind, names, err := env.ParseObjects(args)

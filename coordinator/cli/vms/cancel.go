@@ -1,6 +1,7 @@
 package vms
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -17,8 +19,8 @@ import (
 
 func (a *app) cancelCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "cancel MIGRATION|VM|drain HOST|rebalance NAME|maintenance NAME",
-		Short:   "Give up a migration, a drain, a rebalance or a maintenance",
+		Use:     "cancel MIGRATION|VM|backup NAME|drain HOST|rebalance NAME|maintenance NAME",
+		Short:   "Give up a migration, the work on a VM's disks, a backup, a drain, a rebalance or a maintenance",
 		Example: "  drover cancel db\n  drover cancel drain h1",
 		Args:    cobra.RangeArgs(1, 2),
 		RunE:    a.Runs(a.cancel),
@@ -32,8 +34,13 @@ func (a *app) cancel(ctx context.Context, args []string) error {
 			return a.cancelJob(ctx, kind, names[0])
 		case state.KindMaintenance:
 			return a.cancelMaintenance(ctx, names[0])
+		case state.KindBackup:
+			return a.cancelBackup(ctx, names[0])
 		default:
 		}
+	}
+	if vm := a.workingVM(ctx, args); vm != nil {
+		return a.cancelWork(ctx, vm, "")
 	}
 	name, err := a.migrationNamed(ctx, args)
 	if err != nil {
@@ -113,5 +120,59 @@ func (a *app) cancelMaintenance(ctx context.Context, name string) error {
 	}
 	a.Printf("%s cancelled; the hosts of its last wave stay cordoned, and drover maintain --resume goes on with them",
 		env.Reference(state.KindMaintenance, name))
+	return nil
+}
+
+// workingVM returns the VM that args name if it has work on its disks to cancel, and otherwise nil.
+func (a *app) workingVM(ctx context.Context, args []string) *droverv1.VirtualMachine {
+	name, errName := env.ParseName(state.KindVM, args)
+	c, err := a.Connect()
+	if errName != nil || err != nil {
+		return nil // the search for a migration reports both
+	}
+	vm, _ := client.Get[*droverv1.VirtualMachine](ctx, c, name)
+	record := vm.GetStatus().GetStorage()
+	if state.WorkOf(vm) != nil || record.GetCloningFrom() != "" || len(record.GetPending()) > 0 && vm.GetStatus().GetMigration() == "" {
+		return vm
+	}
+	return nil
+}
+
+func (a *app) cancelBackup(ctx context.Context, name string) error {
+	c, err := a.ConnectFor(ctx, state.KindBackup)
+	if err != nil {
+		return err
+	}
+	backup, err := client.Get[*droverv1.Backup](ctx, c, name)
+	if err != nil {
+		return err
+	} else if object.Over(backup) {
+		return fmt.Errorf("cannot cancel %s: it has ended as %s", object.Describe(backup), spelling.Of(backup.GetStatus().GetPhase()))
+	}
+	vm, err := client.Get[*droverv1.VirtualMachine](ctx, c, backup.GetSpec().GetVm())
+	if err != nil {
+		return err
+	}
+	return a.cancelWork(ctx, vm, backup.GetMetadata().GetUid())
+}
+
+// cancelWork calls off the work on a VM's disks, or only the operation with an ID, and waits until that has been undone.
+func (a *app) cancelWork(ctx context.Context, vm *droverv1.VirtualMachine, only string) error {
+	name, operation := vm.GetMetadata().GetName(), vm.GetStatus().GetOperation()
+	response, err := a.Client.VMs.CancelOperation(ctx, &droverv1.CancelOperationRequest{Vm: name, Operation: only})
+	if err != nil {
+		return err
+	} else if state.WorkOf(vm) == nil {
+		a.Printf("%s: its pending changes are cancelled", env.ReferenceTo(vm))
+		return nil
+	}
+	what := vmctl.DescribeAction(operation.GetAction(), name)
+	switch result, err := a.FollowWork(ctx, cmp.Or(response.GetVm(), vm), operation.GetId(), what); {
+	case err == nil:
+		return fmt.Errorf("too late: the request to %s has been carried out", what)
+	case result == nil && operation.GetAction().GetRestoreBackup() == nil: // a restore that is cancelled removes its VM
+		return err
+	}
+	a.Printf("%s: the request to %s is cancelled", env.ReferenceTo(vm), what)
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -19,6 +20,7 @@ import (
 type vmFlags struct {
 	spec                   *droverv1.VirtualMachineSpec
 	disk                   *droverv1.Disk
+	diskFormat             string
 	labels                 map[string]string
 	networks, cdroms, keys []string
 	userData, netConfig    string
@@ -40,6 +42,7 @@ func (a *app) createVMCommand() *cobra.Command {
 	flags.StringVar(&f.spec.Flavor, "flavor", "", "a flavor's `name`, in place of those two")
 	flags.StringVar(&f.disk.Image, "image", "", "the `name` of the image to make the disk from")
 	flags.StringVar(&f.disk.Size, "disk-size", "", "the disk's `size` (default: the image's)")
+	flags.StringVar(&f.diskFormat, "disk-format", "", "raw or qcow2, which has incremental backups (default raw)")
 	flags.StringVar(&f.disk.Pool, "pool", "", "the `name` of its pool (default: the only one, or the only shared one)")
 	flags.StringArrayVar(&f.cdroms, "cdrom", nil, "an `image` for a CD-ROM drive")
 	flags.StringArrayVar(&f.networks, "network", nil, "a network's `name`, or none (default: the only one)")
@@ -73,6 +76,11 @@ func (a *app) createVMCommand() *cobra.Command {
 		if violations := validate.Object(vm); len(violations) > 0 {
 			return env.WrongCallf("%s", violations[0])
 		}
+		for _, disk := range vm.GetSpec().GetDisks() {
+			if usual := state.VolumeNameFor(args[0], 0, disk.GetFormat()); disk.GetVolume() != usual {
+				a.Notef("its disk is %s, as %s may be a deleted VM's; see drover get volumes", object.VolumeName(disk), usual)
+			}
+		}
 		if f.dryRun {
 			o.Format = cmp.Or(o.Format, env.FormatYAML)
 			return a.WriteMessage(o, vm)
@@ -95,6 +103,9 @@ func (f *vmFlags) hardware() error {
 			return env.WrongCallf("--cpu-mode: %w", err)
 		}
 	}
+	if err := env.ParseEnum(&f.disk.Format, f.diskFormat); err != nil {
+		return env.WrongCallf("--disk-format: %w", err)
+	}
 	if err := env.ParseEnum(&f.spec.RestartPolicy, f.restartPolicy); err != nil {
 		return env.WrongCallf("--restart-policy: %w", err)
 	}
@@ -106,7 +117,7 @@ var defaultsQuery = env.Query[droverv1.VMDefaultsRequest, droverv1.VMDefaultsRes
 	Local:  query.VMDefaults,
 }
 
-// withDefaults returns the complete VM. It needs a cluster only if the flags leave the pool or the network open.
+// withDefaults returns the complete VM. A dry run needs a cluster only if the flags leave the pool or the network open.
 func (a *app) withDefaults(ctx context.Context, f *vmFlags, name string) (*droverv1.VirtualMachine, error) {
 	hasDisk := f.disk.GetImage() != "" || f.disk.GetSize() != ""
 	if hasDisk {
@@ -121,7 +132,7 @@ func (a *app) withDefaults(ctx context.Context, f *vmFlags, name string) (*drove
 		Vm:        &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: name, Labels: f.labels}, Spec: f.spec},
 		NoNetwork: f.networks != nil,
 	}
-	if needsCluster := hasDisk && f.disk.GetPool() == "" || f.networks == nil; !needsCluster {
+	if needsCluster := hasDisk && (f.disk.GetPool() == "" || !f.dryRun) || f.networks == nil; !needsCluster {
 		response, err := query.VMDefaults(state.New(), request)
 		return response.GetVm(), err
 	}

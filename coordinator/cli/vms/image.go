@@ -8,7 +8,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
-	"os"
 	"regexp"
 	"strings"
 
@@ -30,9 +29,9 @@ var sha256Text = regexp.MustCompile(`^[0-9a-f]{64}$`)
 func (a *app) imageCommand() *cobra.Command {
 	var wanted string
 	command := &cobra.Command{
-		Use:     "import NAME FILE|-",
+		Use:     "import NAME FILE|URL|-",
 		Short:   "Store a qcow2, raw or ISO file in the cluster",
-		Long:    "The file goes to two hosts, and the others fetch it when a VM needs it.",
+		Long:    "This program downloads a URL. The file goes to two hosts, and the others fetch it when a VM needs it.",
 		Example: "  drover image import debian-12 debian-12-genericcloud-amd64.qcow2",
 		Args:    cobra.ExactArgs(2),
 	}
@@ -67,14 +66,12 @@ func (a *app) imageCommand() *cobra.Command {
 func (a *app) importImage(ctx context.Context, name, path, wanted string) (*droverv1.UploadResponse, error) {
 	content, size := a.Stdin, int64(0)
 	if path != "-" {
-		file, err := os.Open(path)
+		file, length, err := openImage(ctx, path)
 		if err != nil {
-			return nil, env.WrongCall(err)
+			return nil, err
 		}
 		defer func() { _ = file.Close() }() // it was only read
-		if info, err := file.Stat(); err == nil {
-			size = info.Size()
-		}
+		size = length
 		content = bufio.NewReader(file)
 	}
 	header, err := content.Peek(diskimage.HeaderSize)

@@ -144,6 +144,8 @@ func beginColdMove(d *txn.Draft, vm *droverv1.VirtualMachine, request *droverv1.
 		})
 	}
 	switch {
+	case vmctl.Busy(vm) != nil:
+		return apierror.New(apierror.WrongPhase, "cannot move %s: %s", name, vmctl.Busy(vm).GetMessage())
 	case !slices.ContainsFunc(vmctl.OwnDisks(vm), isLocal):
 		return apierror.New(apierror.WrongPhase, "cannot migrate %s: it is %s and has not run with any local disk of its spec, "+
 			"so there is nothing to move", name, spelling.Of(status.GetPhase()))

@@ -46,7 +46,8 @@ func needsTry(before, after *droverv1.VirtualMachine) bool {
 		return false
 	}
 	was := before.GetStatus()
-	heldBack := was.GetRestartTime() != nil || was.GetRollCall() != 0 || object.Condition(before, vmctl.Conflict) != nil
+	heldBack := was.GetRestartTime() != nil || was.GetRollCall() != 0 || object.Condition(before, vmctl.Conflict) != nil ||
+		vmctl.Busy(before) != nil && vmctl.Busy(after) == nil
 	return was.GetPhase() != vmctl.Pending || heldBack || redefined(before, after)
 }
 
@@ -64,7 +65,8 @@ func mayMakeRoom(before, after *droverv1.VirtualMachine) bool {
 	moved := was.GetHost() != is.GetHost() || was.GetNominatedHost() != is.GetNominatedHost()
 	holdEnded := was.GetHoldTime() != nil && is.GetHoldTime() == nil
 	conditionEnded := len(is.GetConditions()) < len(was.GetConditions())
-	return moved || holdEnded || conditionEnded || redefined(before, after)
+	spaceFreed := len(is.GetReservedAmounts()) < len(was.GetReservedAmounts())
+	return moved || spaceFreed || holdEnded || conditionEnded || redefined(before, after)
 }
 
 // Retry has some of the pending VMs tried again. If an earlier round of tries is under way, that is finished first, so

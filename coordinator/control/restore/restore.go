@@ -113,6 +113,7 @@ func forgetHost(vm *droverv1.VirtualMachine) {
 	before.Disposal = 0
 	before.NominatedHost = ""
 	before.Eviction = nil
+	vmctl.ForgetWork(vm)
 	if before.GetHost() == "" {
 		before.RunningSpec, before.RollCall = nil, 0
 		return

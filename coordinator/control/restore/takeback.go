@@ -44,6 +44,7 @@ func takeBack(d *txn.Draft, host, name string, found, stored *droverv1.VirtualMa
 	status := vm.GetStatus()
 	status.Phase = vmctl.Running
 	status.Host = host
+	status.Storage = proto.CloneOf(stored.GetStatus().GetStorage())
 	status.Reserved = state.Requests(booted).Proto()
 	status.Volumes = vmctl.VolumesOf(booted)
 	status.PlacementTime = status.GetArrivalTime()

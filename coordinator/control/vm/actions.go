@@ -24,7 +24,7 @@ type operationKind struct {
 	ended func(*txn.Draft, *droverv1.VirtualMachine, *droverv1.OperationResult)
 }
 
-// operationKinds has an entry for each field of OperationAction. A test fails if one is missing.
+// operationKinds has an entry for each field of OperationAction that is not work on disks. A test fails if one is missing.
 var operationKinds = map[protoreflect.Name]operationKind{
 	"reboot": {timeout: time.Minute, begun: expectReboot, ended: rebootAnswered},
 	"reset":  {timeout: time.Minute},

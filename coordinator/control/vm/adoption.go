@@ -84,6 +84,9 @@ func Release(t *txn.Turn, request *droverv1.ReleaseRequest) (*droverv1.ReleaseRe
 			return err
 		case unsafeToRelease(vm) != nil:
 			return apierror.New(apierror.WrongPhase, "cannot release %s: %s", request.GetVm(), unsafeToRelease(vm).GetMessage())
+		case state.HasSnapshots(vm):
+			return apierror.New(apierror.WrongPhase, "cannot release %s: libvirt would not know of its snapshots; "+
+				"run drover snapshot delete %[1]s --all first", request.GetVm())
 		case status.GetHost() == "" && status.GetMigration() == "" && status.GetAdoption() != nil:
 			host := cmp.Or(HolderOf(d, status), d.State().Host(status.GetLastHost()))
 			if len(status.GetAdoption().GetObstacles()) > 0 {

@@ -71,7 +71,8 @@ func isRoutine(t droverv1.ConditionType) bool {
 func hasMoreThanState(vm *droverv1.VirtualMachine, seen *nodev1.Observation) bool {
 	status := vm.GetStatus()
 	return len(status.GetConditions())+len(status.GetDriveChanges())+len(seen.GetConditions())+len(seen.GetDrives().GetChanges()) > 0 ||
-		hasOpenOperation(status) || status.GetPauseOrdered()
+		hasOpenOperation(status) || status.GetPauseOrdered() ||
+		seen.GetDrives().GetLayered() && !status.GetStorage().GetLayered()
 }
 
 // observeGuest takes in a guest's conditions and drives, and what has come of a request.
@@ -79,6 +80,9 @@ func observeGuest(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observ
 	status, waitedFor := vm.GetStatus(), pausedByOthers(vm)
 	if seen.GetDrives() != nil {
 		status.DriveChanges = proto.CloneOf(seen.GetDrives()).GetChanges()
+	}
+	if seen.GetDrives().GetLayered() && status.GetOperation().GetWork() == nil { // a cluster that has been restored may not know
+		noteLayered(vm, true)
 	}
 	messages := map[droverv1.ConditionType]string{driveChanged: drivesMessage(status.GetDriveChanges())}
 	for _, c := range status.GetConditions() {
@@ -133,7 +137,7 @@ func LastingConditions(status *droverv1.VirtualMachineStatus) (conditions []*dro
 	return conditions
 }
 
-// CheckTimers ends the holds and requests of VMs whose time is up, and updates their conflicts.
+// CheckTimers ends the holds and requests of VMs whose time is up, updates their conflicts, and takes the work on their disks further.
 func CheckTimers(t *txn.Turn) error {
 	var steps []func(*txn.Draft)
 	for stored := range t.State().Watched() {
@@ -145,6 +149,9 @@ func CheckTimers(t *txn.Turn) error {
 			expireOperation(d, vm)
 			expireReboot(d, vm)
 			ShowConflict(d, vm)
+			if workOf(stored) != nil || stored.GetStatus().GetStorage() != nil {
+				Reconcile(d, vm)
+			}
 		})
 	}
 	return t.UntilFull(steps)

@@ -6,25 +6,30 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/validate"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // askedHosts bounds the hosts that are asked for one volume.
 const askedHosts = 8
 
-// DiskEdit is a new size or pool for a volume that a VM has. Drover neither grows nor moves a volume,
-// so it is accepted only if that has been done already.
+// DiskEdit is a new size or pool for a volume that a VM has, or a volume that it is given and that has to exist already.
 type DiskEdit struct {
 	VM   string
 	Disk *droverv1.Disk
 	// From is the pool that the volume was in, or "" if it is the size that is new.
 	From string
+	// Given is set for a raw disk that is new to the VM, and has neither a size nor an image.
+	Given bool
 }
 
 // Volume is what hosts have said of the volume of a DiskEdit.
@@ -32,8 +37,8 @@ type Volume struct {
 	// Pool is nil if it was not found.
 	Pool *droverv1.Pool
 	Size quantity.Bytes
-	// Err says why some host could not look for it.
-	Err error
+	// LooksQCOW2 is set if it has the header of such a file.
+	LooksQCOW2 bool
 }
 
 // Volumes maps the Key of each DiskEdit to what was found.
@@ -42,7 +47,7 @@ type Volumes map[[2]string]Volume
 // Key returns the names of the VM and of the volume.
 func (e DiskEdit) Key() [2]string { return [2]string{e.VM, object.VolumeName(e.Disk)} }
 
-// DiskEdits returns the changes that a manifest makes to the size or the pool of the stored VM's volumes.
+// DiskEdits returns the volumes of a manifest that hosts have to be asked about.
 func DiskEdits(s *state.State, given *droverv1.VirtualMachine) (edits []DiskEdit) {
 	stored := s.VM(given.GetMetadata().GetName())
 	made, wanted := stored.GetStatus().GetVolumes(), VolumesOf(given.GetSpec())
@@ -60,21 +65,20 @@ func DiskEdits(s *state.State, given *droverv1.VirtualMachine) (edits []DiskEdit
 		for _, name := range made {
 			if pool, volume, _ := strings.Cut(name, "/"); old == nil && volume == disk.GetVolume() && !slices.Contains(wanted, name) {
 				edit.From = pool
-				edits = append(edits, edit)
 				break
 			}
+		}
+		edit.Given = edit.From == "" && old == nil && disk.GetSize()+disk.GetImage() == "" && !isQCOW2(disk.GetFormat()) &&
+			!isVariables(given.GetSpec(), disk)
+		if edit.From != "" || edit.Given {
+			edits = append(edits, edit)
 		}
 	}
 	return edits
 }
 
 func sameVolume(spec *droverv1.VirtualMachineSpec, disk *droverv1.Disk) *droverv1.Disk {
-	for _, other := range object.Written(spec) {
-		if object.VolumeName(other) == object.VolumeName(disk) {
-			return other
-		}
-	}
-	return nil
+	return diskNamed(spec, object.VolumeName(disk))
 }
 
 func sizeOf(disk *droverv1.Disk) quantity.Bytes {
@@ -102,52 +106,154 @@ func (e DiskEdit) Hosts(s *state.State) (hosts []*state.Host) {
 	return hosts
 }
 
-// CheckDisks refuses a manifest that resizes or moves a volume, unless that has been done already. If a volume has been
-// moved, it records the VM's new storage.
-func CheckDisks(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) error {
+// diskPlan is how a manifest's disks are taken in.
+type diskPlan struct {
+	// spec is the manifest's, with the sizes and the pools that the volumes really have. So the VM can boot, move or be deleted by its
+	// stored spec at any time, whatever becomes of the changes.
+	spec     *droverv1.VirtualMachineSpec
+	changes  []*droverv1.OperationAction
+	warnings []string
+}
+
+// planDisks turns each new size and pool in a manifest into a pending change, or refuses the manifest.
+func planDisks(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (*diskPlan, error) {
+	plan, stored := &diskPlan{spec: proto.CloneOf(given.GetSpec())}, d.State().VM(given.GetMetadata().GetName())
+	refuse := func(why string) error {
+		return txn.Invalid(object.Describe(given), "", validate.Violations{{Field: "spec.disks", Message: why}})
+	}
+	if stored.GetStatus().GetStorage().GetCloningFrom() != "" || workOf(stored) != nil && actionOf(stored).GetRestoreBackup() != nil {
+		return nil, apierror.New(apierror.WrongPhase, "cannot change %s: %s", object.Describe(given), Busy(stored).GetMessage())
+	}
+	variables := object.Variables(given.GetSpec())
 	for _, edit := range DiskEdits(d.State(), given) {
-		stored, disk, volume := d.State().VM(edit.VM), edit.Disk, found[edit.Key()]
-		if why := edit.whyRefused(stored, volume); why != "" {
-			if volume.Pool == nil && volume.Err != nil {
-				why += " (if you have: " + apierror.Message(volume.Err) + ")"
-			}
-			return txn.Invalid(object.Describe(given), "", validate.Violations{{Field: "spec.disks", Message: why}})
+		volume := found[edit.Key()]
+		var err error
+		switch {
+		case edit.Given && volume.LooksQCOW2:
+			plan.warnings = append(plan.warnings, object.MisreadWarning(object.VolumeName(edit.Disk)))
+		case edit.Given:
+		case edit.From == "":
+			err = plan.resize(d, stored, edit.Disk, diskNamed(plan.spec, object.VolumeName(edit.Disk)), volume)
+		case volume.Pool != nil && !plan.isMoving(stored, edit):
+			err = plan.acceptMoved(d, stored, edit, volume)
+		case isVariables(given.GetSpec(), edit.Disk):
+			variables = &droverv1.Volume{Pool: edit.From, Volume: edit.Disk.GetVolume()}
+			plan.moveVariables(stored, edit)
+		default:
+			err = plan.move(d, stored, edit)
 		}
-		if edit.From == "" {
-			continue
+		if err != nil {
+			return nil, refuse(apierror.Message(err))
 		}
-		status := txn.Edit(d, stored).GetStatus()
-		if !slices.ContainsFunc(status.GetPools(), func(pool *droverv1.Pool) bool { return pool.GetName() == disk.GetPool() }) {
-			status.Pools = append(status.Pools, &droverv1.Pool{Name: disk.GetPool(), Id: volume.Pool.GetId(), Local: volume.Pool.GetLocal()})
+	}
+	if len(plan.changes) > 0 && given.GetSpec().GetBoot().GetVariables() != nil {
+		plan.spec.Boot.Variables = variables
+	}
+	keepVariables(plan.spec, variables)
+	if why := checkSnapshotsKept(stored, plan.spec); why != "" {
+		return nil, refuse(why)
+	}
+	return plan, nil
+}
+
+// add checks a change as far as that can be done before its turn comes.
+func (p *diskPlan) add(d *txn.Draft, stored *droverv1.VirtualMachine, action *droverv1.OperationAction) error {
+	what := DescribeAction(action, "it")
+	if err := txn.CheckLevel(d.State(), version.Operations, what, stored.GetStatus().GetHost()); err != nil {
+		return err
+	}
+	if err := checkWork(d, stored, action, new(droverv1.DiskWork)); err != nil {
+		return fmt.Errorf("cannot %s: %s", what, apierror.Message(err))
+	}
+	p.changes = append(p.changes, action)
+	return nil
+}
+
+// resize plans to give a disk of the stored VM the size that the manifest wants. planned is its entry in the plan's spec.
+func (p *diskPlan) resize(d *txn.Draft, stored *droverv1.VirtualMachine, wanted, planned *droverv1.Disk, volume Volume) error {
+	name := object.VolumeName(planned)
+	old := cmp.Or(diskNamed(stored.GetSpec(), name), diskNamed(object.RunningSpec(stored), name))
+	has := cmp.Or(volume.Size, sizeOf(old))
+	switch {
+	case volume.Pool != nil && sizeOf(wanted).WholeMiB() == volume.Size.WholeMiB(): // someone has resized it
+		return nil
+	case sizeOf(wanted) < has:
+		return fmt.Errorf("the volume %s has %s, and a disk cannot shrink to %s", name, has, wanted.GetSize())
+	case old == nil:
+		return fmt.Errorf("the volume %s has been made; give it back to the VM first, and then grow it", name)
+	}
+	planned.Size = old.GetSize()
+	grow := &droverv1.GrowDiskAction{Disk: name, Size: wanted.GetSize()}
+	return p.add(d, stored, &droverv1.OperationAction{Kind: &droverv1.OperationAction_GrowDisk{GrowDisk: grow}})
+}
+
+func (e DiskEdit) former() string { return e.From + "/" + e.Disk.GetVolume() }
+
+func (e DiskEdit) moveAction() *droverv1.OperationAction {
+	move := &droverv1.MoveDiskAction{Disk: e.former(), Pool: e.Disk.GetPool(), Format: cmp.Or(e.Disk.GetFormat(), diskimage.Raw)}
+	return &droverv1.OperationAction{Kind: &droverv1.OperationAction_MoveDisk{MoveDisk: move}}
+}
+
+// isMoving reports whether the volume that hosts have found is the unfinished copy of this very move.
+func (*diskPlan) isMoving(stored *droverv1.VirtualMachine, edit DiskEdit) bool {
+	move := actionOf(stored).GetMoveDisk()
+	return workOf(stored) != nil && move.GetDisk() == edit.former() && move.GetPool() == edit.Disk.GetPool()
+}
+
+func (p *diskPlan) move(d *txn.Draft, stored *droverv1.VirtualMachine, edit DiskEdit) error {
+	if err := checkUnchanged(stored, edit); err != nil {
+		return err
+	}
+	old, planned := diskNamed(object.RunningSpec(stored), edit.former()), diskNamed(p.spec, object.VolumeName(edit.Disk))
+	if old == nil {
+		return fmt.Errorf("the volume %s is in the pool %s, and would be blank in %s; give it back to the VM first, and then move it",
+			edit.Disk.GetVolume(), edit.From, edit.Disk.GetPool())
+	}
+	planned.Pool, planned.Format = old.GetPool(), old.GetFormat()
+	if sizeOf(edit.Disk) != 0 && sizeOf(edit.Disk) != sizeOf(old) {
+		if err := p.resize(d, stored, edit.Disk, planned, Volume{}); err != nil {
+			return err
 		}
-		status.Volumes = append(status.Volumes, object.VolumeName(disk))
+	}
+	if p.isMoving(stored, edit) {
+		return nil
+	}
+	return p.add(d, stored, edit.moveAction())
+}
+
+// moveVariables plans to move the UEFI variables, which follow the first disk unless the spec names them.
+func (p *diskPlan) moveVariables(stored *droverv1.VirtualMachine, edit DiskEdit) {
+	p.changes = append(p.changes, edit.moveAction())
+	if stored.GetStatus().GetHost() != "" {
+		p.warnings = append(p.warnings, "its UEFI variables stay in the pool "+edit.From+" until it is next stopped")
+	}
+}
+
+func checkUnchanged(stored *droverv1.VirtualMachine, edit DiskEdit) error {
+	if slices.ContainsFunc(stored.GetStatus().GetDriveChanges(), func(c *droverv1.DriveChange) bool { return c.GetVolume() == edit.former() }) {
+		return fmt.Errorf("not all of the data of %s is in that volume, as its drive has been changed; merge that back first", edit.former())
 	}
 	return nil
 }
 
-// whyRefused returns "" if the volume already is as the edit describes it.
-func (e DiskEdit) whyRefused(stored *droverv1.VirtualMachine, volume Volume) string {
-	disk, former := e.Disk, e.From+"/"+e.Disk.GetVolume()
-	driveChanged := slices.ContainsFunc(stored.GetStatus().GetDriveChanges(), func(c *droverv1.DriveChange) bool {
-		return c.GetVolume() == former
-	})
-	newSize := sizeOf(disk) != 0 && (e.From == "" || sizeOf(disk) != sizeOf(inPool(stored, disk, e.From)))
-	switch {
-	case driveChanged:
-		return fmt.Sprintf("not all of the data of %s is in that volume, as its drive has been changed; merge that back first", former)
-	case volume.Pool == nil && e.From != "":
-		return fmt.Sprintf("the volume %s is in the pool %s, and would be blank in %s; "+
-			"Drover does not move it, so copy it there while the VM is stopped, and apply this again", disk.GetVolume(), e.From, disk.GetPool())
-	case volume.Pool == nil || newSize && volume.Size != sizeOf(disk):
-		return fmt.Sprintf("the volume %s has been made, and Drover does not change its size to %s; "+
-			"resize it with qemu-img or virsh blockresize, and apply this again", object.VolumeName(disk), disk.GetSize())
-	default:
-		return ""
+// acceptMoved records that someone has copied a stopped VM's volume to another pool. A copy of a running guest's would be stale.
+func (p *diskPlan) acceptMoved(d *txn.Draft, stored *droverv1.VirtualMachine, edit DiskEdit, volume Volume) error {
+	disk, name := edit.Disk, object.VolumeName(edit.Disk)
+	resized := sizeOf(disk) != 0 && sizeOf(disk) != sizeOf(diskNamed(stored.GetSpec(), edit.former()))
+	switch err := checkUnchanged(stored, edit); {
+	case err != nil:
+		return err
+	case stored.GetStatus().GetHost() != "" || workOf(stored) != nil || resized && volume.Size != sizeOf(disk):
+		return fmt.Errorf("the pool %s has a volume %s already, which Drover will not overwrite; delete it if it is stale",
+			disk.GetPool(), disk.GetVolume())
 	}
-}
-
-func inPool(vm *droverv1.VirtualMachine, disk *droverv1.Disk, pool string) *droverv1.Disk {
-	return sameVolume(vm.GetSpec(), &droverv1.Disk{Pool: pool, Volume: disk.GetVolume()})
+	status := txn.Edit(d, stored).GetStatus()
+	if poolNamed(status.GetPools(), disk.GetPool()) == nil {
+		status.Pools = append(status.Pools, &droverv1.Pool{Name: disk.GetPool(), Id: volume.Pool.GetId(), Local: volume.Pool.GetLocal()})
+	}
+	status.Volumes = append(status.Volumes, name)
+	p.warnings = append(p.warnings, fmt.Sprintf("the volume %s exists, so it is used as it is and %s is not moved", name, edit.former()))
+	return nil
 }
 
 // imageWarnings names the disks whose new image will not be used.

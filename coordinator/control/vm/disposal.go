@@ -3,6 +3,7 @@ package vm
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -23,12 +24,17 @@ const (
 // Delete begins to remove a VM. It is gone once its guest has stopped and, if withDisks is set, its disks are deleted.
 func Delete(d *txn.Draft, vm *droverv1.VirtualMachine, withDisks bool) error {
 	switch status := vm.GetStatus(); {
+	case status.GetStorage().GetCloningFrom() != "":
+		return apierror.New(apierror.WrongPhase, "cannot delete %s: %s", vm.GetMetadata().GetName(), Busy(vm).GetMessage())
 	case status.GetDisposal() == Releasing && status.GetMessage() == "":
 		return apierror.New(apierror.WrongPhase, "cannot delete %s: it is being released", vm.GetMetadata().GetName())
 	case status.GetDisposal() == Releasing:
 		status.Disposal = 0 // its host has said that it cannot
 	case withDisks && (len(status.GetPools()) > 0 || status.GetLastHost() != "" && len(object.Written(vm.GetSpec())) > 0):
 		status.Disposal = cmp.Or(status.GetDisposal(), DeleteDisks)
+	}
+	if workOf(vm) != nil && vm.GetStatus().GetOperation().GetId() != mergeID(vm) {
+		cancelWork(d, vm, "the VM is being deleted")
 	}
 	vm.Metadata.DeletionTimestamp = cmp.Or(vm.GetMetadata().GetDeletionTimestamp(), d.Timestamp())
 	Reconcile(d, vm)
@@ -39,6 +45,9 @@ func Delete(d *txn.Draft, vm *droverv1.VirtualMachine, withDisks bool) error {
 // to delete them while any host could still be running the guest.
 func dispose(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	status := vm.GetStatus()
+	if workOf(vm) != nil || mergeBeforeDeletion(d, vm) {
+		return
+	}
 	switch holder := HolderOf(d, status); {
 	case status.GetDisposal() == DeleteDisks && len(d.State().Sightings(vm)) > 0:
 		d.Warn(vm, "Deleted", "deleted; its disks are kept, as %s has a domain of it", d.State().Sightings(vm)[0].Host.Name)
@@ -60,8 +69,10 @@ func dispose(d *txn.Draft, vm *droverv1.VirtualMachine) {
 		d.Warn(vm, "Deleted", "deleted, but not all of its disks: %s", cmp.Or(status.GetMessage(), "those that it never ran with are kept"))
 	case status.GetDisposal() == DeleteDisks:
 		d.Warn(vm, "Deleted", "deleted; its disks are kept, as no host has their storage")
+	case len(status.GetVolumes()) > 0:
+		d.Note(vm, "Deleted", "deleted; its disks are kept: %s", strings.Join(status.GetVolumes(), ", "))
 	default:
-		d.Note(vm, "Deleted", "deleted; its disks are kept")
+		d.Note(vm, "Deleted", "deleted")
 	}
 	d.Remove(vm)
 }
@@ -91,6 +102,9 @@ func noteDisks(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observati
 			d.Warn(vm, "VolumeReused", "the volume %s was there already, and is used as it is and not made from the image %s", name, disk.GetImage())
 		}
 	}
+	for _, volume := range seen.GetMisread() {
+		d.Warn(vm, "VolumeMisread", "%s", object.MisreadWarning(volume))
+	}
 	status.Volumes = VolumesOf(spec)
 	for _, pool := range status.GetPools() {
 		if size, measured := seen.GetPoolSizes()[pool.GetName()]; measured {
@@ -107,7 +121,7 @@ func HolderOf(d *txn.Draft, status *droverv1.VirtualMachineStatus) (holder *stat
 	}
 	for h := range d.State().Hosts() {
 		switch {
-		case slices.ContainsFunc(status.GetPools(), func(pool *droverv1.Pool) bool { return h.Pool(pool.GetName()).GetId() != pool.GetId() }):
+		case !hasStorage(h, status.GetPools()):
 		case h.Ready() && h.Name == status.GetLastHost():
 			return h
 		case holder == nil || h.Ready() && !holder.Ready():

@@ -53,9 +53,13 @@ func CheckImage(d *txn.Draft, given *droverv1.Image) validate.Violations {
 }
 
 // CheckMedia checks a VM's disks and CD-ROM drives against the images that they name.
-func CheckMedia(d *txn.Draft, spec *droverv1.VirtualMachineSpec) (violations validate.Violations) {
+func CheckMedia(d *txn.Draft, spec *droverv1.VirtualMachineSpec) validate.Violations {
+	return checkMedia(spec, d.Find)
+}
+
+func checkMedia(spec *droverv1.VirtualMachineSpec, find func(droverv1.Kind, string) object.Typed) (violations validate.Violations) {
 	for i, disk := range spec.GetDisks() {
-		image, _ := d.Find(state.KindImage, disk.GetImage()).(*droverv1.Image)
+		image, _ := find(state.KindImage, disk.GetImage()).(*droverv1.Image)
 		needed, _ := quantity.ParseBytes(image.GetSpec().GetSize())
 		if size, err := quantity.ParseBytes(disk.GetSize()); err == nil && size < needed {
 			violations = append(violations, validate.Violation{
@@ -64,8 +68,7 @@ func CheckMedia(d *txn.Draft, spec *droverv1.VirtualMachineSpec) (violations val
 		}
 	}
 	for i, cdrom := range spec.GetCdroms() {
-		if image, _ := d.Find(state.KindImage,
-			cdrom.GetImage()).(*droverv1.Image); image.GetSpec().GetFormat() == droverv1.DiskFormat_DISK_FORMAT_QCOW2 {
+		if image, _ := find(state.KindImage, cdrom.GetImage()).(*droverv1.Image); image.GetSpec().GetFormat() == droverv1.DiskFormat_DISK_FORMAT_QCOW2 {
 			violations = append(violations, validate.Violation{
 				Field: fmt.Sprintf("spec.cdroms[%d].image", i), Message: "is a qcow2 disk, and not an ISO file",
 			})

@@ -95,7 +95,6 @@ func Stop(t *txn.Turn, request *droverv1.StopRequest) (*droverv1.StopResponse, e
 // phase.
 func Reconcile(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	status := vm.GetStatus()
-	deleted := vm.GetMetadata().GetDeletionTimestamp() != nil
 	unwanted := !state.Wanted(vm)
 	if unwanted {
 		status.Eviction = nil
@@ -108,6 +107,10 @@ func Reconcile(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	} else if KnownPhase(vm) != Stopping {
 		status.ForceStop = false
 	}
+	if !unwanted || status.GetHost() == "" { // a guest that is to stop gets no new work
+		advanceWork(d, vm)
+	}
+	deleted := vm.GetMetadata().GetDeletionTimestamp() != nil
 	switch {
 	case status.GetDisposal() == Releasing:
 	case status.GetMigration() != "":
@@ -117,6 +120,7 @@ func Reconcile(d *txn.Draft, vm *droverv1.VirtualMachine) {
 		}
 	case status.GetHost() != "":
 		if unwanted && KnownPhase(vm) != Stopping {
+			interruptWork(vm)
 			setKnownPhase(vm, Stopping)
 			d.Note(vm, "Stopping", "shutting down on %s", status.GetHost())
 		}

@@ -56,7 +56,11 @@ func Observe(d *txn.Draft, stored *droverv1.VirtualMachine, seen *nodev1.Observa
 			vm.Status.Volumes = append(vm.Status.Volumes, seen.GetMade()...)
 			SeenGone(d, vm, Ending{shutDown: seen.GetState() == nodev1.DomainState_DOMAIN_STATE_STOPPED, mayPass: seen.GetMayPass()}, message)
 		}
+		return
 	default:
+	}
+	if len(stored.GetStatus().GetStorage().GetPending()) > 0 {
+		beginPending(d, txn.Edit(d, stored))
 	}
 }
 
@@ -87,7 +91,7 @@ func seenRunning(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observa
 	status.Message = message
 	if status.GetPhase() == Starting {
 		status.Phase = Running
-		status.StartTime = d.Timestamp()
+		status.StartTime, status.ReservedAmounts = d.Timestamp(), nil
 		status.Cpu = cmp.Or(seen.GetCpu(), status.GetCpu())
 		if len(status.GetFailedTargets()) > 0 {
 			status.Restarts = 0 // those were tries to boot, and no crashes
@@ -105,11 +109,20 @@ func seenRunning(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observa
 // RemoveFromHost takes a VM off its host, and keeps only the part of its status that outlasts a boot.
 func RemoveFromHost(vm *droverv1.VirtualMachine, phase droverv1.VirtualMachinePhase, message string) {
 	before := vm.GetStatus()
-	archiveOperation(before)
+	interruptWork(vm)
+	work := workOf(vm)
+	if work == nil {
+		archiveOperation(before)
+	}
 	status := state.WithoutHost(before)
 	status.Phase = phase
 	status.Message = message
 	status.Conditions = LastingConditions(before)
+	if work != nil { // it goes on with the drives that it began with, once Reconcile has found it a host
+		work.Host = ""
+		status.Operation, status.RunningSpec = before.GetOperation(), before.GetRunningSpec()
+		status.Conditions = append(status.Conditions, object.Condition(vm, Operating))
+	}
 	vm.Status = status
 }
 

@@ -138,7 +138,11 @@ func observeOperation(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Ob
 	if operation == nil || reported.GetId() != operation.GetId() {
 		return
 	}
-	if object.UnderWay(operation) || operation.GetResult().GetOutcome() == outcomeUnknown && reported.GetOutcome() != outcomeUnknown {
+	if operation.GetWork() != nil {
+		if workOf(vm).GetHost() != "" {
+			endWork(d, vm, proto.CloneOf(reported), seen.GetWorkResult())
+		}
+	} else if object.UnderWay(operation) || operation.GetResult().GetOutcome() == outcomeUnknown && reported.GetOutcome() != outcomeUnknown {
 		endOperation(d, vm, proto.CloneOf(reported))
 	}
 }
@@ -149,9 +153,12 @@ func hasOpenOperation(status *droverv1.VirtualMachineStatus) bool {
 	return object.UnderWay(operation) || operation.GetResult().GetOutcome() == outcomeUnknown
 }
 
-// GiveUpOperation records that the outcome of a VM's operation is unknown, if it has one under way.
+// GiveUpOperation records that the outcome of a VM's operation is unknown, if it has one under way. Work on disks is only called off,
+// because a host can always find out how far that has come.
 func GiveUpOperation(d *txn.Draft, vm *droverv1.VirtualMachine, why string) {
-	if operation := vm.GetStatus().GetOperation(); object.UnderWay(operation) {
+	if workOf(vm) != nil {
+		cancelWork(d, vm, why)
+	} else if operation := vm.GetStatus().GetOperation(); object.UnderWay(operation) {
 		endOperation(d, vm, unknownResult(operation.GetId(), why))
 	}
 }
@@ -160,7 +167,7 @@ func GiveUpOperation(d *txn.Draft, vm *droverv1.VirtualMachine, why string) {
 // It leaves none for a later turn, because the host is instructed after this one.
 func GiveUpForgottenOperations(t *txn.Turn, host string) (err error) {
 	for _, vm := range slices.Collect(t.State().VMsOn(host)) {
-		if err == nil && object.UnderWay(vm.GetStatus().GetOperation()) {
+		if err == nil && object.UnderWay(vm.GetStatus().GetOperation()) && workOf(vm) == nil {
 			err = t.Decide(func(d *txn.Draft) error {
 				GiveUpOperation(d, txn.Edit(d, vm), host+" has lost its journal")
 				return nil
@@ -173,6 +180,7 @@ func GiveUpForgottenOperations(t *txn.Turn, host string) (err error) {
 // expireOperation gives up on an operation at its deadline. The host may have carried it out all the same.
 func expireOperation(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	if status := vm.GetStatus(); d.Now().After(status.GetOperation().GetDeadline().AsTime()) {
+		cancelWork(d, vm, "it has run out of time")
 		GiveUpOperation(d, vm, status.GetHost()+" has not answered")
 	}
 }

@@ -10,12 +10,18 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/trait"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Apply creates a VM from a manifest, or changes its spec. A running guest keeps the hardware that it booted with.
-func Apply(d *txn.Draft, given *droverv1.VirtualMachine) (warnings []string) {
+// Apply creates a VM from a manifest, or changes its spec. found is what hosts have said of the volumes in its DiskEdits.
+// A running guest keeps the hardware that it booted with, except for the changes to its drives that can be made live.
+func Apply(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (warnings []string, err error) {
+	edits, err := planDisks(d, given, found)
+	if err != nil {
+		return nil, err
+	}
 	name := given.GetMetadata().GetName()
 	var vm *droverv1.VirtualMachine
 	if stored := d.State().VM(name); stored != nil {
@@ -27,7 +33,7 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine) (warnings []string) {
 	txn.CopyMeta(vm, given)
 
 	before, booted := vm.GetSpec(), object.RunningSpec(vm)
-	vm.Spec = proto.CloneOf(given.GetSpec())
+	vm.Spec = edits.spec
 	vm.Spec.PowerState = cmp.Or(vm.GetSpec().GetPowerState(), before.GetPowerState(), PowerOn)
 	// A client that does not know the field leaves it out, so only 0s removes it.
 	vm.Spec.MaxPause = cmp.Or(vm.GetSpec().GetMaxPause(), before.GetMaxPause())
@@ -35,28 +41,45 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine) (warnings []string) {
 		vm.Spec.MaxPause, vm.Status.Reading = nil, nil
 	}
 	assignMACs(d, vm.GetSpec().GetInterfaces(), before.GetInterfaces())
-	warnings = imageWarnings(vm, before)
+	warnings = slices.Concat(edits.warnings, imageWarnings(vm, before), overcommitWarnings(d.State(), vm, given.GetSpec()))
 	if !SameHardware(before, vm.GetSpec()) {
 		recordDriveNames(vm.GetStatus(), booted)
 	}
 
-	// A cold move goes by the disks that it began with.
-	vm.Status.RunningSpec = nil
-	if vm.GetStatus().GetHost() != "" || vm.GetStatus().GetMigration() != "" {
-		flavor, _ := d.Find(state.KindFlavor, vm.GetSpec().GetFlavor()).(*droverv1.Flavor)
-		changed := !SameHardware(booted, state.Sized(vm.GetSpec(), flavor))
-		if changed || vm.GetSpec().GetFlavor() != "" {
-			vm.Status.RunningSpec = booted
+	if changes := slices.Concat(edits.changes, hotChanges(d.State(), vm, before)); len(changes) > 0 {
+		queue(vm, changes)
+		d.Note(vm, "ChangesPending", "asked for %s to its drives", spelling.Count(len(changes), "change"))
+	}
+	setRunningSpec(d, vm, booted)
+	for _, change := range vm.GetStatus().GetStorage().GetPending() {
+		if change.GetAttachDisk() != nil || change.GetChangeDisc() != nil {
+			booted = withDrives(booted, change)
 		}
-		if changed {
-			warnings = append(warnings, "the guest keeps the hardware that it booted with until it is stopped and started")
-		}
+	}
+	if status := vm.GetStatus(); (status.GetHost() != "" || status.GetMigration() != "") && !SameHardware(booted, sized(d, vm.GetSpec())) {
+		warnings = append(warnings, "the guest keeps the hardware that it booted with until it is stopped and started")
 	}
 	if vm.GetStatus().GetPhase() == Failed && !proto.Equal(before, vm.GetSpec()) {
 		vm.Status.Phase = Stopped // the new spec deserves a try
 	}
 	Reconcile(d, vm)
-	return warnings
+	return warnings, nil
+}
+
+func sized(d *txn.Draft, spec *droverv1.VirtualMachineSpec) *droverv1.VirtualMachineSpec {
+	flavor, _ := d.Find(state.KindFlavor, spec.GetFlavor()).(*droverv1.Flavor)
+	return state.Sized(spec, flavor)
+}
+
+// setRunningSpec records the hardware that a VM has, if that is not simply its spec. A cold move and work on disks also go by the
+// hardware that they began with.
+func setRunningSpec(d *txn.Draft, vm *droverv1.VirtualMachine, running *droverv1.VirtualMachineSpec) {
+	status := vm.GetStatus()
+	status.RunningSpec = nil
+	inUse := status.GetHost() != "" || status.GetMigration() != "" || status.GetOperation().GetWork() != nil
+	if inUse && (vm.GetSpec().GetFlavor() != "" || !SameHardware(running, sized(d, vm.GetSpec()))) {
+		status.RunningSpec = running
+	}
 }
 
 // SameHardware reports whether two specs differ only in fields that take effect without a restart.

@@ -114,7 +114,7 @@ func (x *Index) recount(name string) {
 		}
 	}
 	host, size := state.Reservation(vm)
-	add(host, Owned, size, nil)
+	add(host, Owned, size, vm.GetStatus().GetReservedAmounts())
 	add(vm.GetStatus().GetNominatedHost(), Nominated, quantity.Resources{}, nil)
 	for _, migration := range x.migrations[name] {
 		m := x.state.Migration(migration)
