@@ -98,7 +98,11 @@ func (s Shelf) checkShape(l link) error {
 
 // CheckBase returns why a volume's changes cannot be stored on top of a file of a backup, or nil. It reads only headers.
 func (s Shelf) CheckBase(base *droverv1.Backup, file, volume string) error {
-	if fileNamed(base, file).GetVolume() != volume {
+	// A volume keeps its name when it moves to another pool.
+	namesakes := slices.DeleteFunc(slices.Clone(base.GetStatus().GetFiles()), func(other *droverv1.BackupFile) bool {
+		return filepath.Base(other.GetVolume()) != filepath.Base(volume)
+	})
+	if fileNamed(base, file).GetVolume() != volume && (len(namesakes) != 1 || namesakes[0].GetFile() != file) {
 		return fmt.Errorf("backup %s does not have it", base.GetMetadata().GetName())
 	}
 	links, err := s.chain(base, file)
