@@ -13,6 +13,7 @@ peer:
 pools:
   - {name: shared, path: /srv/drover/shared, shared: true} # such as an NFS mount
   - {name: local, path: /var/lib/libvirt/images}
+  # - {name: san, luns: ["6001405a1b2c3d4e*"]} # the WWNs of block devices that VMs may have
 
 networks:
   - {name: lan, bridge: br0}
