@@ -223,6 +223,7 @@ linters:
             - "**/coordinator/state/*.go"
             - "**/coordinator/scheduler/**"
             - "**/coordinator/planner/**"
+            - "**/coordinator/inventory/*.go"
             - "**/coordinator/control/**"
             - "**/agent/domain/*.go"
             - "**/agent/handover/*.go"
@@ -261,4 +262,4 @@ linters:
     rules:
       # The clock and global randomness are forbidden in the pure packages only.
       - linters: [forbidigo]
-        path-except: ^(pkg/(cpu|hazard|trait)|coordinator/(state|scheduler|planner|control|query|forecast)(/.+)?|agent/(domain|handover|converge))/[^/]+\.go$
+        path-except: ^(pkg/(cpu|hazard|trait)|coordinator/(state|scheduler|planner|inventory|control|query|forecast)(/.+)?|agent/(domain|handover|converge))/[^/]+\.go$

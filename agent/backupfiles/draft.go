@@ -129,7 +129,8 @@ func (d Draft) putManifests(ctx context.Context, m *storev1.BackupManifest) erro
 	whole, errWhole := protojson.MarshalOptions{Multiline: true}.Marshal(m)
 	meta := m.GetVm().GetMetadata()
 	vm, errVM := manifest.YAML(&droverv1.VirtualMachine{
-		Metadata: &droverv1.ObjectMeta{Name: meta.GetName(), Labels: meta.GetLabels(), Annotations: meta.GetAnnotations()}, Spec: m.GetVm().GetSpec(),
+		Metadata: &droverv1.ObjectMeta{Name: meta.GetName(), Labels: meta.GetLabels(), Annotations: meta.GetAnnotations()},
+		Spec:     m.GetVm().GetSpec(),
 	})
 	if err := cmp.Or(errWhole, errVM, d.Put(manifestName, append(whole, '\n')), d.Put(vmName, vm)); err != nil {
 		return err

@@ -193,7 +193,8 @@ func (c *Config) readPools(file service.File, given *configv1.Agent) error {
 			for j, text := range pool.GetLuns() {
 				wwn, ok := storage.NormalWWN(text)
 				if !ok {
-					return file.Errorf(fmt.Sprintf("pools[%d].luns[%d]", i, j), "%q is not a WWN of 16 or 32 hexadecimal digits; see lsblk -o NAME,WWN", text)
+					return file.Errorf(fmt.Sprintf("pools[%d].luns[%d]", i, j),
+						"%q is not a WWN of 16 or 32 hexadecimal digits; see lsblk -o NAME,WWN", text)
 				}
 				luns.Offered = append(luns.Offered, wwn)
 			}

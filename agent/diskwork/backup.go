@@ -52,6 +52,7 @@ func (w *Work) backUp(ctx context.Context) error {
 	if err := draft.Begin(backup.GetMetadata().GetName()); err != nil {
 		return err
 	}
+	w.reach("planned")
 	write := w.backUpStopped
 	if w.live != nil {
 		write = w.backUpRunning

@@ -150,8 +150,8 @@ func (w *Work) restore(ctx context.Context) error {
 		return err
 	}
 	for i, file := range files {
-		content := storage.Content{From: shelf.Origin(backup.GetMetadata().GetName(), file), Pace: w.pace("restoring "+file.GetFile(), file.GetSize())}
-		if err := w.fill(ctx, w.order.GetResults()[i], content); err != nil {
+		from, pace := shelf.Origin(backup.GetMetadata().GetName(), file), w.pace("restoring "+file.GetFile(), file.GetSize())
+		if err := w.fill(ctx, w.order.GetResults()[i], storage.Content{From: from, Pace: pace}); err != nil {
 			return err
 		}
 	}

@@ -91,6 +91,13 @@ func (w *Work) checkDisks(ctx context.Context) error {
 	if err := w.store.CheckPools(ctx, slices.Concat(disks, w.order.GetResults())); err != nil {
 		return err
 	}
+	for _, disk := range disks {
+		if layers, _ := w.store.Layers(disk); layers != nil { // the task reports an index that cannot be read
+			if _, err := layers.Follow(""); err != nil {
+				return err
+			}
+		}
+	}
 	if w.live == nil {
 		return w.checkStopped(ctx)
 	} else if w.drives == nil {

@@ -91,9 +91,14 @@ func (w *Work) merge(ctx context.Context, disk *droverv1.Disk, layers *storage.L
 	if err := w.look(); err != nil {
 		return err
 	}
+	// A merge that only tidies up cannot be cancelled, so it must not be held to less than the guest writes.
+	var bandwidth uint64
+	if w.vm.GetOperation().GetAction().GetDeleteSnapshot() != nil {
+		bandwidth = w.plan.GetBandwidth()
+	}
 	if !w.guestHas(disk, m.Top) {
 		_, space, _ := storage.Measure(layers.Path(m.Top)) // it only scales the progress
-		if err := layers.Commit(ctx, m, w.pace(step, space)); err != nil {
+		if err := layers.Commit(ctx, m, storage.Pace{Advanced: w.pace(step, space).Advanced, Bandwidth: bandwidth}); err != nil {
 			return err
 		}
 		w.reach("merged")
@@ -113,7 +118,7 @@ func (w *Work) merge(ctx context.Context, disk *droverv1.Disk, layers *storage.L
 	if err := w.expectJob(); err != nil {
 		return err
 	}
-	if err := w.drives.Commit(w.alive, w.uid, target, top, chain[at+1].Path, w.plan.GetBandwidth()); err != nil {
+	if err := w.drives.Commit(w.alive, w.uid, target, top, chain[at+1].Path, bandwidth); err != nil {
 		return err
 	}
 	switch ready, err := w.awaitJob(ctx, target, step); {

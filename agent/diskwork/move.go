@@ -145,6 +145,9 @@ func (w *Work) mirror(ctx context.Context, layers *storage.Layers) error {
 
 func (w *Work) copyBelowHead(ctx context.Context, layers *storage.Layers, size uint64) error {
 	chain, err := layers.Chain(layers.Head())
+	if err == nil && len(chain) == 1 {
+		return storage.PulledError(w.order.GetDisks()[0].GetVolume())
+	}
 	if err := cmp.Or(err, w.copyFiles(ctx, layers, true)); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -227,7 +228,7 @@ func (w *Work) followGuest(ctx context.Context) error {
 	for _, disk := range w.order.GetDisks() {
 		source, running := w.written(disk)
 		layers, _ := w.store.Layers(disk) // the attempt reports an index that cannot be read
-		if running && layers != nil {
+		if running && layers != nil && filepath.Base(source.Path) != layers.Head() {
 			if _, err := layers.Follow(source.Path); err != nil {
 				return err
 			}

@@ -25,6 +25,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/drover-kvm/drover/agent/backupfiles"
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
@@ -252,7 +253,9 @@ func (w *Work) findings(failure error) *nodev1.WorkResult {
 	result, spec := &nodev1.WorkResult{Interrupted: errors.Is(failure, errGuestGone)}, w.vm.GetSpec()
 	ctx, cancel := context.WithTimeout(w.alive, storage.AnswerTimeout)
 	defer cancel()
-	if failure == nil {
+	if damage, isDamage := errors.AsType[*backupfiles.Damage](failure); isDamage {
+		result.Damaged, result.Damage = damage.Backup, damage.What
+	} else if failure == nil {
 		spec, result.Backup = w.order.GetSpec(), w.record.GetBackup()
 		if w.vm.GetOperation().GetAction().GetClone() != nil {
 			result.ClonePools = w.store.DescribeStorage(ctx, w.order.GetResults())

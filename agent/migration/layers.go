@@ -36,6 +36,8 @@ func (s *source) describeLayers(layers *storage.Layers, volume *nodev1.CopiedVol
 	volume.Head = chain[0]
 	if len(chain) > 1 {
 		volume.HeadBase = chain[1]
+	} else if chain[0] != volume.GetVolume() {
+		return storage.PulledError(volume.GetVolume())
 	}
 	return nil
 }

@@ -104,7 +104,9 @@ func (s *Session) snapshot() *nodev1.ConnectRequest {
 			report.Host = proto.CloneOf(status)
 			report.Host.AgentStopped = true
 		}
-		message := &nodev1.ConnectRequest{Report: report, Progress: s.config.Migrations.Progress(), Work: s.config.Workers.Progress(), RollCall: rollCall}
+		message := &nodev1.ConnectRequest{
+			Report: report, Progress: s.config.Migrations.Progress(), Work: s.config.Workers.Progress(), RollCall: rollCall,
+		}
 		if id := status.GetCpuCatalog(); id != "" && id == s.wantedCatalog {
 			message.CpuCatalog = facts.CPU.Catalog.Proto()
 			s.wantedCatalog = ""

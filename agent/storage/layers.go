@@ -141,7 +141,11 @@ func (l *Layers) parent(file string) (parent, format string, err error) {
 		return "", "", nil
 	}
 	path, format := l.dir.base(l.Path(file))
-	if parent = filepath.Base(path); path == "" || !l.Owns(parent) {
+	if path == "" && l.dir.startsAsQCOW2(l.Path(file)) {
+		return "", "", nil // someone has pulled the files below into it
+	}
+	parent = filepath.Base(path)
+	if path == "" || !l.Owns(parent) {
 		return "", "", fmt.Errorf("pool %s: %s is missing, or is not based on another file of %s", l.dir.Name, file, l.volume)
 	}
 	return parent, format, nil
@@ -167,7 +171,7 @@ func (l *Layers) Source(file string) (domain.Source, error) {
 		source := domain.Source{Path: l.Path(name), Base: base}
 		if i > 0 {
 			_, source.Format, _ = l.parent(chain[i-1]) // Chain has read it
-		} else if base != nil {
+		} else if name != l.volume {
 			source.Format = "qcow2"
 		}
 		base = &source
@@ -193,7 +197,9 @@ func (l *Layers) LayerName(id string) string { return l.volume + layerMark + id 
 // AddLayer makes an empty qcow2 file on top of another. first is the format of the volume's first file.
 func (l *Layers) AddLayer(ctx context.Context, file, parent string, first droverv1.DiskFormat, size uint64) error {
 	return l.dir.wrap(l.dir.Use(func(as *hypervisor.User) error {
-		return publish(l.Path(file), 0o600, func(f *os.File) error { return createOverlay(ctx, as, f.Name(), parent, l.Format(parent, first), size) })
+		return publish(l.Path(file), 0o600, func(f *os.File) error {
+			return createOverlay(ctx, as, f.Name(), parent, l.Format(parent, first), size)
+		})
 	}))
 }
 
@@ -247,21 +253,42 @@ func (l *Layers) Unpin(ids ...string) error {
 	})
 }
 
-// Follow corrects the head of a volume whose guest writes to a file further down its chain. That is so if a new head was
-// never handed to QEMU, or if the head has been merged. The snapshots in that file and above it are forgotten, because the guest
-// has changed what they are made of. Follow reports false if the path is not such a file.
-func (l *Layers) Follow(written string) (changed bool, err error) {
-	file := filepath.Base(written)
-	if !l.Layered() || file == l.Head() || !l.Owns(file) || !SameFile(written, l.Path(file)) {
-		return false, nil
+// Follow corrects the index after a merge that it does not know of, and returns the snapshots which that has destroyed: those made of
+// a file that has been written to. written is the path that a guest writes to, or "". That file becomes the head, which also
+// takes back a new head that was never handed to QEMU.
+func (l *Layers) Follow(written string) (lost []string, err error) {
+	head := l.Head()
+	if !l.Layered() {
+		return nil, nil
+	} else if file := filepath.Base(written); l.Owns(file) && SameFile(written, l.Path(file)) {
+		head = file
 	}
-	return true, l.change(func(index *storev1.Layers) {
-		index.Head = file
-		maps.DeleteFunc(index.Snapshots, func(_, held string) bool {
-			chain, _ := l.Chain(held) // as far as it can be read
-			return slices.Contains(chain, file)
-		})
+	chain, err := l.Chain(head)
+	if err != nil {
+		return nil, err
+	}
+	err = l.change(func(index *storev1.Layers) {
+		index.Head = head
+		for _, id := range l.Snapshots() {
+			if held, _ := l.Chain(l.Snapshot(id)); slices.Contains(held, head) || l.isOverwritten(held, chain) { // as far as it can be read
+				lost = append(lost, id)
+				delete(index.Snapshots, id)
+			}
+		}
 	})
+	return lost, err
+}
+
+// isOverwritten reports whether a snapshot's chain has a file into which another has been merged, and lacks that other.
+func (l *Layers) isOverwritten(held, chain []string) bool {
+	before := l.index.GetChain()
+	for i, merged := range before {
+		into := slices.IndexFunc(before[i:], func(file string) bool { return slices.Contains(chain, file) })
+		if into > 0 && slices.Contains(held, before[i+into]) && !slices.Contains(held, merged) {
+			return true
+		}
+	}
+	return false
 }
 
 // change edits the index, and returns once that is on disk.
@@ -269,6 +296,9 @@ func (l *Layers) change(edit func(*storev1.Layers)) error {
 	next := &Layers{l.dir, l.volume, &storev1.Layers{Head: l.Head(), Snapshots: map[string]string{}}}
 	maps.Copy(next.index.Snapshots, l.index.GetSnapshots())
 	edit(next.index)
+	if next.Layered() {
+		next.index.Chain, _ = next.Chain(next.Head()) // whoever needs a file that cannot be read reports it
+	}
 	if proto.Equal(next.index, l.index) {
 		return nil
 	}
@@ -289,6 +319,11 @@ func (l *Layers) save() error {
 		return err
 	}
 	return l.dir.replace(path, 0o644, append(data, '\n'))
+}
+
+// PulledError is for a live copy of a volume whose head is based on none of its other files.
+func PulledError(volume string) error {
+	return fmt.Errorf("the files of %s have been pulled into its newest through libvirt, so it can move only while the VM is stopped", volume)
 }
 
 // IndexName returns the name of the volume's index.

@@ -78,9 +78,10 @@ func (d Directory) describe(volume string) *droverv1.VolumeInfo {
 // LooksQCOW2 reports whether a volume's first file begins as a qcow2 file does.
 func (d Directory) LooksQCOW2(volume string) bool {
 	path, err := d.File(volume)
-	if err != nil {
-		return false
-	}
+	return err == nil && d.startsAsQCOW2(path)
+}
+
+func (d Directory) startsAsQCOW2(path string) bool {
 	header, _ := withAccess(d, func() ([]byte, error) { return readHeader(path) }) // what cannot be read looks like nothing
 	format, _, _ := diskimage.Inspect(header)
 	return format == diskimage.QCOW2

@@ -218,7 +218,7 @@ func (l LUNs) IsVolume(source domain.Source, volume string) bool {
 // Diagnose implements Pool.
 func (l LUNs) Diagnose(hypervisor.User, droverv1.SecurityDriver) (diagnosis Diagnosis) {
 	if devices, _ := l.devices(); len(devices) == 0 { // Try reports an error
-		diagnosis.Warnings = []Warning{{"the host sees none of its LUNs", "log in to the SAN, and compare lsblk -o NAME,WWN with the pool's luns"}}
+		diagnosis.Warnings = []Warning{{"the host sees none of its LUNs", "log in to the SAN, and compare lsblk -o NAME,WWN with its luns"}}
 	}
 	return diagnosis
 }

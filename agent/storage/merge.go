@@ -42,7 +42,7 @@ func (l *Layers) children() (map[string][]string, error) {
 	return children, nil
 }
 
-// Prune removes the files that neither the head nor a snapshot needs.
+// Prune removes the layers that neither the head nor a snapshot needs. The first file stays, as it gives the volume its name.
 func (l *Layers) Prune() error {
 	needed, err := l.children()
 	if err != nil {
@@ -50,7 +50,7 @@ func (l *Layers) Prune() error {
 	}
 	files, err := l.Files()
 	for _, file := range files {
-		if _, isNeeded := needed[file]; !isNeeded {
+		if _, isNeeded := needed[file]; !isNeeded && file != l.volume {
 			err = errors.Join(err, l.dir.removeFile(file))
 		}
 	}
@@ -112,7 +112,8 @@ func (l *Layers) Merged(ctx context.Context, m Merge, first droverv1.DiskFormat)
 			break
 		}
 		err = l.dir.Use(func(as *hypervisor.User) error {
-			return QEMUImg(ctx, as, nil, "rebase", "-u", "-f", "qcow2", "-b", m.Base, "-F", domain.FormatName(l.Format(m.Base, first)), l.Path(child))
+			format := domain.FormatName(l.Format(m.Base, first))
+			return QEMUImg(ctx, as, nil, "rebase", "-u", "-f", "qcow2", "-b", m.Base, "-F", format, l.Path(child))
 		})
 	}
 	return err

@@ -45,11 +45,12 @@ func (w *worker) look(ctx context.Context, vm *nodev1.Assignment, mayRun bool) (
 	}
 
 	f := found(domainRunning, "")
-	if state.Paused && len(conditions) == 0 {
+	switch {
+	case state.Paused && len(conditions) == 0:
 		return finding{seen: f.seen, wait: retryInterval}, nil // work on its disks has paused it for a moment
-	} else if state.Held {
+	case state.Held:
 		f.seen.Message = "the guest is paused " + holdReasons[state.Condition]
-	} else if state.Paused {
+	case state.Paused:
 		f.seen.Message = "the guest is paused"
 	}
 	f.seen.Conditions = conditions
@@ -75,12 +76,17 @@ func (w *worker) review(ctx context.Context, vm *nodev1.Assignment, state hyperv
 		return w.reviewDuringWork(state), nil
 	}
 	e, err := w.Examine(ctx, vm, state)
-	if len(e.drives.GetChanges()) > 0 && w.followMerges(ctx, vm, e.Details.XML) {
+	lost := w.current.record.GetDrives().GetLostSnapshots()
+	if e.drives.GetLayered() {
+		lost = slices.Concat(lost, w.followMerges(ctx, vm, e.Details.XML))
+	}
+	if len(e.drives.GetChanges()) > 0 && e.drives.GetLayered() {
 		e, err = w.Examine(ctx, vm, state)
 	}
 	if err != nil || e.drives == nil {
 		return e.conditions, cmp.Or(err, w.addDriveChanges(e.evidentChanges))
 	}
+	e.drives.LostSnapshots = lost
 	w.updateNeeds(ctx, vm, e.Details)
 	if e.Details.Persistent {
 		err := w.hypervisor.Undefine(ctx, w.uid, w.saveDefinition("undefined"))

@@ -22,8 +22,10 @@ var (
 // runningOperation is an operation whose handler has been started. The handler runs in a goroutine of its own,
 // so that the worker goes on watching the guest, and can stop it, however long the operation takes.
 type runningOperation struct {
-	id     string
-	cancel context.CancelCauseFunc
+	// calledOff is set once the leader has cancelled it.
+	calledOff bool
+	id        string
+	cancel    context.CancelCauseFunc
 	// work is set if the operation is work on disks.
 	work *diskwork.Work
 	// done is closed once the results are set.
@@ -47,7 +49,7 @@ func (w *worker) advanceOperation(ctx context.Context, vm *nodev1.Assignment, fr
 		if !wanted || operation.GetId() != w.operation.id {
 			w.operation.cancel(errNotWanted) // the worker is poked when the handler returns
 		}
-		w.operation.follow(operation)
+		w.operation.follow(operation, w.logger)
 		return nil
 	}
 	if !wanted || !fresh || w.current.record.GetOperationResult().GetId() == operation.GetId() {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/drover-kvm/drover/agent/diskwork"
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -22,7 +24,7 @@ func (w *worker) beginWork(ctx context.Context, vm *nodev1.Assignment) {
 	w.logger.Info("working on its disks", "action", object.ActionVerb(operation.GetAction()), "id", operation.GetId())
 	wanted, cancel := context.WithCancelCause(ctx)
 	running := &runningOperation{id: operation.GetId(), cancel: cancel, done: make(chan struct{}), work: diskwork.New(config, vm)}
-	running.follow(operation)
+	running.follow(operation, w.logger)
 	w.setOperation(running)
 	// Workers.Wait does not wait for this goroutine, because the agent must be able to stop while storage hangs.
 	go func() {
@@ -34,8 +36,10 @@ func (w *worker) beginWork(ctx context.Context, vm *nodev1.Assignment) {
 }
 
 // follow calls the work off if the leader has.
-func (r *runningOperation) follow(operation *droverv1.Operation) {
-	if reason := operation.GetWork().GetCancelReason(); reason != "" {
+func (r *runningOperation) follow(operation *droverv1.Operation, logger hclog.Logger) {
+	if reason := operation.GetWork().GetCancelReason(); reason != "" && !r.calledOff {
+		logger.Info("calling off the work on its disks", "reason", reason)
+		r.calledOff = true
 		r.cancel(errors.New(reason))
 	}
 }
@@ -48,24 +52,24 @@ func (w *worker) reviewDuringWork(state hypervisor.State) []*droverv1.Condition 
 	return examineState(state).conditions
 }
 
-// followMerges corrects the index of each volume whose head someone has merged through libvirt, and reports whether there was one.
-// The guest's data is then all in the volume again, and the next boot must not put the stale head back on top of it.
-func (w *worker) followMerges(ctx context.Context, vm *nodev1.Assignment, live string) bool {
-	followed, err := storage.Ask(ctx, w.store, "merges of "+w.uid, func() (followed bool, err error) {
+// followMerges corrects the index of each volume that someone has merged through libvirt, and returns the snapshots that this has
+// destroyed. If it was the head, the next boot must not put that stale file back on top of the guest's data.
+func (w *worker) followMerges(ctx context.Context, vm *nodev1.Assignment, live string) []string {
+	lost, err := storage.Ask(ctx, w.store, "merges of "+w.uid, func() (lost []string, err error) {
 		devices, err := domain.ReadDevices(live)
 		for _, drive := range domain.Drives(vm) {
 			chain := devices.LayersAt(drive.Target)
 			if layers, _ := w.store.Layers(drive.Disk); layers != nil && len(chain) > 0 {
-				changed, errFollow := layers.Follow(chain[0].Path)
-				followed, err = followed || changed, cmp.Or(err, errFollow)
+				ids, errFollow := layers.Follow(chain[0].Path)
+				lost, err = append(lost, ids...), cmp.Or(err, errFollow)
 			}
 		}
-		return followed, err
+		return lost, err
 	})
-	if followed || err != nil {
-		w.logger.Warn("a disk has been merged through libvirt, which destroys the snapshots in the merged files", "error", err)
+	if len(lost) > 0 || err != nil {
+		w.logger.Warn("following a merge that was made through libvirt", "snapshots_lost", lost, "error", err)
 	}
-	return followed && err == nil
+	return lost
 }
 
 // Progress returns how far the work on disks has come, by the UID of the VM.

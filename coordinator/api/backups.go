@@ -219,7 +219,7 @@ func (b backupService) removeFiles(ctx context.Context) {
 		if term == nil {
 			continue
 		}
-		due := slices.DeleteFunc(backups.Removable(s), func(backup *droverv1.Backup) bool { return !nextTry[backup.GetMetadata().GetUid()].IsZero() })
+		due := slices.DeleteFunc(backups.Removable(s), func(b *droverv1.Backup) bool { return !nextTry[b.GetMetadata().GetUid()].IsZero() })
 		eachAtOnce(due, func(_ int, backup *droverv1.Backup) { b.remove(ctx, term, s, backup) })
 		for _, backup := range due {
 			nextTry[backup.GetMetadata().GetUid()] = time.Now().Add(removalRetry)
@@ -237,7 +237,8 @@ func (b backupService) remove(ctx context.Context, term *leader.Term, s *state.S
 	}); err != nil {
 		problem = apierror.Message(err)
 	}
-	if _, err := leader.Do(ctx, term, func(turn *txn.Turn) (*struct{}, error) { return nil, backups.Removed(turn, backup, problem) }); err != nil {
+	record := func(turn *txn.Turn) (*struct{}, error) { return nil, backups.Removed(turn, backup, problem) }
+	if _, err := leader.Do(ctx, term, record); err != nil {
 		b.router.logger.Debug("cannot record the removal of a backup", "error", err)
 	}
 }

@@ -66,7 +66,9 @@ func (r *router) askOfStore(s *state.State, h *state.Host, what string, calls fu
 	return r.askAgent(s, h.Name, what, calls)
 }
 
-func (r *router) listPool(ctx context.Context, s *state.State, store *inventory.Store, h *state.Host) (listing *nodev1.ListPoolResponse, err error) {
+func (r *router) listPool(
+	ctx context.Context, s *state.State, store *inventory.Store, h *state.Host,
+) (listing *nodev1.ListPoolResponse, err error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	err = r.askOfStore(s, h, "list the pool "+store.GetName(), func(agent nodev1.AgentServiceClient) error {
@@ -105,7 +107,9 @@ type storeListing struct {
 
 // listVolumes asks the hosts about some stores, and judges their volumes by a state that is newer than the answers. A VM that was
 // created in between would otherwise seem to have left orphans.
-func (v volumes) listVolumes(ctx context.Context, s *state.State, stores []*inventory.Store, name string) (*droverv1.ListVolumesResponse, error) {
+func (v volumes) listVolumes(
+	ctx context.Context, s *state.State, stores []*inventory.Store, name string,
+) (*droverv1.ListVolumesResponse, error) {
 	found := make([]storeListing, len(stores))
 	eachAtOnce(stores, func(i int, store *inventory.Store) {
 		hosts := append([]*state.Host{store.Reader()}, store.Witnesses()...)
@@ -128,7 +132,8 @@ func (v volumes) listVolumes(ctx context.Context, s *state.State, stores []*inve
 			response.Warnings = append(response.Warnings, apierror.Message(f.err))
 			continue
 		}
-		response.Items = append(response.Items, slices.DeleteFunc(needs.Volumes(f.store, f.listings, f.silent), func(info *droverv1.VolumeInfo) bool {
+		all := needs.Volumes(f.store, f.listings, f.silent)
+		response.Items = append(response.Items, slices.DeleteFunc(all, func(info *droverv1.VolumeInfo) bool {
 			return name != "" && info.GetName() != name
 		})...)
 	}
@@ -183,7 +188,8 @@ func (v volumes) DeleteVolume(ctx context.Context, request *droverv1.DeleteVolum
 		return nil, err
 	}
 	err = v.router.askOfStore(s, stores[0].Reader(), "delete "+name, func(agent nodev1.AgentServiceClient) error {
-		_, err := agent.RemoveVolume(ctx, &nodev1.RemoveVolumeRequest{Volume: &droverv1.Volume{Pool: request.GetPool(), Volume: request.GetVolume()}})
+		orphan := &droverv1.Volume{Pool: request.GetPool(), Volume: request.GetVolume()}
+		_, err := agent.RemoveVolume(ctx, &nodev1.RemoveVolumeRequest{Volume: orphan})
 		return err
 	})
 	return &droverv1.DeleteVolumeResponse{Volume: volume}, err
@@ -207,7 +213,7 @@ func soleOrphan(name string, found *droverv1.ListVolumesResponse) (*droverv1.Vol
 	case volume.GetState() == droverv1.VolumeState_VOLUME_STATE_ORPHAN:
 		return volume, nil
 	case volume.GetVm() != "":
-		return nil, apierror.New(apierror.InUse, "cannot delete %s: it belongs to VM %s; detach it, or delete the VM, first", name, volume.GetVm())
+		return nil, apierror.New(apierror.InUse, "cannot delete %s: it belongs to VM %s; first detach it or delete the VM", name, volume.GetVm())
 	default:
 		return nil, apierror.New(apierror.InUse, "cannot delete %s: %s", name, volume.GetMessage())
 	}

@@ -112,6 +112,6 @@ func (store *Store) Describe(s *state.State, listing *nodev1.ListPoolResponse, p
 			growth += volume.GetSize() - min(volume.GetUsed(), volume.GetSize())
 		}
 	}
-	info.Overcommitted = info.GetCapacity() > 0 && growth > info.GetFree()
+	info.Overcommitted = info.GetCapacity() > 0 && (growth > info.GetFree() || info.GetPromised() > info.GetCapacity())
 	return info
 }

@@ -80,7 +80,8 @@ func (n Needs) addVM(vm *droverv1.VirtualMachine) {
 	// A layer outside its disk's pool is known only by its path, and any volume of that name could be it.
 	for _, change := range status.GetDriveChanges() {
 		for _, layer := range change.GetLayers() {
-			n.add(cmp.Or(layer.GetVolume(), path.Base(layer.GetPath())), need{why: "it holds data of the changed drive " + change.GetDrive() + " of " + name})
+			why := "it holds data of the changed drive " + change.GetDrive() + " of " + name
+			n.add(cmp.Or(layer.GetVolume(), path.Base(layer.GetPath())), need{why: why})
 		}
 	}
 	if pool, volume, found := strings.Cut(state.IncomingVolume(vm), "/"); found {

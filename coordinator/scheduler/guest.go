@@ -95,9 +95,11 @@ var agentLevelFilter = filter{
 	passes:  func(v *subject, h *host) bool { return h.Level() >= v.level() && !v.sourceTooOld() },
 	reasons: func(v *subject, _ *host) []string {
 		if v.sourceTooOld() {
-			return one("the agent of the VM's own host is too old for a guest that has snapshots or an empty drive, or has had a drive removed; upgrade it")
+			return one("the agent of the VM's own host is too old for a guest that has snapshots or an empty drive, " +
+				"or has had a drive removed; upgrade it")
 		}
-		return one("its agent is too old for a guest that is paused, has snapshots or an empty or changed drive, or has had a drive removed; upgrade it")
+		return one("its agent is too old for a guest that is paused, has snapshots or an empty or changed drive, " +
+			"or has had a drive removed; upgrade it")
 	},
 	brief: briefly("need an upgrade of their agent"),
 }

@@ -144,7 +144,7 @@ var storageFilter = filter{
 				reasons = append(reasons, fmt.Sprintf("its pool %s has %s free, and the VM's disks take %d MiB",
 					need.name, h.Pool(need.name).GetFree(), need.spaceIn(h.Pool(need.name)).WholeMiB()))
 			case noLUN:
-				reasons = append(reasons, fmt.Sprintf("its pool %s does not have the LUN %s", need.name, state.MissingLUN(h.Pool(need.name), need.wwns)))
+				reasons = append(reasons, "its pool "+need.name+" does not have the LUN "+state.MissingLUN(h.Pool(need.name), need.wwns))
 			}
 		}
 		return reasons

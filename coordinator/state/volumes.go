@@ -73,12 +73,16 @@ func (s *State) NewSpace(vm *droverv1.VirtualMachine, pool string) (space quanti
 	return space
 }
 
+// IsWWN reports whether a volume's name is one that a LUN could have.
+func IsWWN(volume string) bool {
+	return (len(volume) == 16 || len(volume) == 32) && strings.Trim(volume, "0123456789abcdef") == ""
+}
+
 // WWNs returns the volumes that a spec has in a pool and that could be LUNs, joined by spaces.
 func WWNs(spec *droverv1.VirtualMachineSpec, pool string) (wwns string) {
 	for _, disk := range spec.GetDisks() {
-		name := disk.GetVolume()
-		if disk.GetPool() == pool && (len(name) == 16 || len(name) == 32) && strings.Trim(name, "0123456789abcdef") == "" {
-			wwns += " " + name
+		if disk.GetPool() == pool && IsWWN(disk.GetVolume()) {
+			wwns += " " + disk.GetVolume()
 		}
 	}
 	return wwns

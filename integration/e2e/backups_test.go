@@ -51,7 +51,7 @@ func (c cluster) backUp(s *scribe, whyFull string) (b backedUp) {
 }
 
 func TestBackups(t *testing.T) {
-	c := up(t, pair())
+	c := up(t, hooked())
 	web := c.newScribe("web", lab.Pool, "qcow2")
 	c.check(web.WriteDisk(c.ctx(), blocks*blockSize, []byte(strings.Repeat("data", 3<<20))))
 	var full, last backedUp
@@ -84,11 +84,12 @@ func TestBackups(t *testing.T) {
 	})
 	c.part("a drain waits for one, and a cancelled one leaves nothing", func(c cluster) {
 		host := c.vm("web").GetStatus().GetHost()
-		slow := c.begin(nil, "drover", "backup", "create", "web", "--pool", "lab", "--full", "--name", "slow", "--bandwidth", "64Ki")
-		c.eventually("it is copying", func() bool { return strings.Contains(c.drover("backup list web"), "copying") })
+		slow, release := c.heldAt(host, "copying", "backup create web --pool lab --name slow")
 		drain := c.begin(nil, "drover", "drain", host, "--yes")
 		c.eventually("the drain waits", func() bool { return strings.Contains(c.try("describe drain %s", host).stdout, "backup slow") })
 		c.drover("cancel backup/slow")
+		c.eventually("the agent has heard of it", func() bool { return strings.Contains(c.lab.LogTails(20), "calling off the work") })
+		release()
 		c.failed(slow(), 1, "cancelled")
 		c.succeeded(drain())
 		c.drover("uncordon %s", host)
@@ -110,9 +111,9 @@ func TestBackups(t *testing.T) {
 		whole, err := os.ReadFile(path)
 		c.check(err)
 		c.check(os.WriteFile(path, append(whole[:len(whole)-1:len(whole)-1], ^whole[len(whole)-1]), 0))
-		c.failed(c.try("backup verify %s", last.name()), 1, full.name(), "checksum")
-		c.awaitStatusWith("BackupDamaged")
 		c.failed(c.try("backup restore %s --as copy --pool lab", last.name()), 1, "checksum")
+		c.awaitStatusWith("BackupDamaged")
+		c.failed(c.try("backup verify %s", last.name()), 1, full.name(), "checksum")
 		c.eventually("the VM is gone again", func() bool { return c.try("get vm copy").status != 0 })
 		c.sharedHolds("")
 		c.check(os.WriteFile(path, whole, 0))

@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/drover-kvm/drover/integration/lab"
@@ -74,14 +75,33 @@ func TestSnapshots(t *testing.T) {
 		c.sharedHolds("web.img")
 	})
 	c.part("a merge through virsh is followed, and a deleted VM leaves whole files", func(c cluster) {
-		c.snapshot(web, "merged")
+		c.snapshot(web, "lower")
+		upper := c.snapshot(web, "upper")
+		middle := sharedPool + "/web.img@" + c.vm("web").GetStatus().GetStorage().GetSnapshots()[0].GetId() + ".qcow2"
+		c.scribbling(web, func() { c.virsh("a", "blockcommit", "web", "vda", "--top", middle, "--wait") })
+		c.eventually("the loss is known", func() bool { return strings.Contains(c.drover("snapshot list web"), "not whole") })
+		c.failed(c.try("snapshot revert web lower --yes"), 1, "merged through libvirt")
+		c.copyIsFrom(upper, "clone web copy --snapshot upper")
 		c.scribbling(web, func() { c.virsh("a", "blockcommit", "web", "vda", "--active", "--pivot", "--wait") })
-		c.eventually("the pool has forgotten the snapshot", func() bool { return c.volume("lab/web.img").GetSnapshots() == 0 })
+		c.eventually("both are lost", func() bool { return strings.Count(c.drover("snapshot list web"), "not whole") == 2 })
 		c.awaitNoConditions("web")
 		c.snapshot(web, "last")
 		c.drover("delete vm web")
 		c.sharedHolds("web.img")
 		c.isFrom(web.now(), "the volume", c.readImage(filepath.Join(c.lab.PoolDir(), "web.img"), "raw"))
+	})
+	c.part("a pull through virsh loses nothing", func(c cluster) {
+		db := c.newScribe("db", lab.Pool, "raw")
+		taken := c.snapshot(db, "one")
+		c.scribbling(db, func() { c.virsh("a", "blockpull", "db", "vda", "--wait") })
+		c.copyIsFrom(taken, "clone db copy --snapshot one")
+		c.drover("snapshot delete db one")
+		c.drover("stop db --wait")
+		c.drover("start db --wait")
+		c.rebooted(db)
+		c.findsOnItsDisk(db, db.now())
+		c.drover("delete vm db --disks")
+		c.sharedHolds("web.img")
 	})
 	c.part("UEFI variables are in a snapshot", func(c cluster) {
 		vm := c.firmwareOnlyWith("efi", "powerState: Stopped, disks: [{pool: lab, volume: efi.raw, size: 8Mi}]")

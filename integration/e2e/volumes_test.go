@@ -5,6 +5,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -105,7 +106,7 @@ func TestChangingDisks(t *testing.T) {
 	})
 	c.part("a detached volume is an orphan, which can be attached or deleted", func(c cluster) {
 		c.failed(c.try("delete volume lab/data.qcow2"), 1, "web")
-		c.drover("disk detach web vdb")
+		c.succeeded(c.edit("web", func(spec *droverv1.VirtualMachineSpec) { spec.Disks = slices.Delete(spec.Disks, 1, 2) }))
 		c.drover("migrate web")
 		c.livesOn(web.boot, "b")
 		if got := c.volume("lab/data.qcow2"); got.GetState() != droverv1.VolumeState_VOLUME_STATE_ORPHAN || got.GetSize() != 8<<20 {
@@ -120,10 +121,10 @@ func TestChangingDisks(t *testing.T) {
 		if got, err := web.OnDisk("vdb").ReadDisk(c.ctx(), 0, 8); string(got) != "precious" {
 			c.Errorf("the guest reads %q, %v", got, err)
 		}
+		c.drover("disk detach web data.qcow2")
 	})
 	c.part("a stopped VM's disks change too", func(c cluster) {
 		c.drover("stop web --wait")
-		c.drover("disk detach web data.qcow2")
 		c.contains(c.try("disk attach web lab/data.qcow2").stderr, "looks like a qcow2")
 		c.drover("disk detach web data.qcow2")
 		c.drover("delete volume lab/data.qcow2")

@@ -95,7 +95,7 @@ var deaths = []death{
 // TestEveryFaultDuringWorkOnDisks tries each kind of work with one death at one point, and with -all-faults with each at each.
 func TestEveryFaultDuringWorkOnDisks(t *testing.T) {
 	if !*allFaults {
-		c := up(t, lab.Options{Hosts: pair().Hosts, Coordinators: 1, Hooks: true})
+		c := up(t, hooked())
 		web := c.newScribe("web", lab.Pool, "qcow2")
 		for i, work := range diskWorks {
 			c.dieDuring(web, work, work.points[1], deaths[i%3])
@@ -106,7 +106,7 @@ func TestEveryFaultDuringWorkOnDisks(t *testing.T) {
 	t.Parallel()
 	for _, how := range deaths {
 		t.Run(how.name, func(t *testing.T) {
-			c := up(t, lab.Options{Hosts: pair().Hosts, Coordinators: 1, Hooks: true})
+			c := up(t, hooked())
 			web := c.newScribe("web", lab.Pool, "qcow2")
 			c.drover("cordon b")
 			for _, work := range diskWorks {
@@ -121,15 +121,24 @@ func TestEveryFaultDuringWorkOnDisks(t *testing.T) {
 	}
 }
 
+func hooked() lab.Options { return lab.Options{Hosts: pair().Hosts, Coordinators: 1, Hooks: true} }
+
+// heldAt begins a command, and returns once a host's agent has stopped at a point of the work.
+func (c cluster) heldAt(host, point, command string) (wait func() result, release func()) {
+	c.Helper()
+	hold, err := c.lab.Hold(host, "work-"+point)
+	c.check(err)
+	wait = c.begin(nil, "drover", strings.Fields(command)...)
+	c.eventually("the agent has come to "+point, hold.Reached)
+	return wait, func() { c.check(hold.Release()) }
+}
+
 // interrupt runs a command, and inflicts a death once the agent of a has come to a point.
 func (c cluster) interrupt(command, point string, how death) result {
 	c.Helper()
-	hold, err := c.lab.Hold("a", "work-"+point)
-	c.check(err)
-	running := c.begin(nil, "drover", strings.Fields(command)...)
-	c.eventually("the agent has come to "+point, hold.Reached)
-	how.inflict(c, func() { c.check(hold.Release()) })
-	return running()
+	wait, release := c.heldAt("a", point, command)
+	how.inflict(c, release)
+	return wait()
 }
 
 func (c cluster) dieDuring(web *scribe, work diskWork, point string, how death) {
@@ -189,7 +198,7 @@ func (c cluster) onlyTheDiskIsLeft() {
 }
 
 func TestAFullPoolDuringWorkOnDisks(t *testing.T) {
-	c := up(t, pair())
+	c := up(t, hooked())
 	c.shrinkLocalPool("a", "48m")
 	web := c.newScribe("web", lab.Pool, "qcow2")
 	c.check(web.WriteDisk(c.ctx(), blocks*blockSize, []byte(strings.Repeat("data", 2<<20))))
@@ -213,6 +222,14 @@ func TestAFullPoolDuringWorkOnDisks(t *testing.T) {
 				fill(c)
 				refused(c, c.try("%s", command))
 				c.eventually("there is no copy", func() bool { return c.try("get vm copy").status != 0 })
+				if strings.HasPrefix(command, "backup create") { // QEMU copies so small a disk before a limit takes hold
+					running, release := c.heldAt("a", "planned", command)
+					fill(c)
+					c.on("a", "truncate", "--size", "-4M", filler)
+					release()
+					refused(c, running())
+					return
+				}
 				running := c.begin(nil, "drover", strings.Fields(command+" --bandwidth 1Mi")...)
 				c.eventually("it has begun to write", func() bool {
 					return c.on("a", "find", localPool("a"), "-type", "f", "-size", "+500k") != ""

@@ -17,7 +17,8 @@ func ControlPlaneCommands(e *env.Env) []*cobra.Command {
 	a := &app{e}
 	snapshot := env.Parent("snapshot", "Back up and restore all that the control plane stores", a.snapshotCommands()...)
 	snapshot.Long = "These hold the cluster's objects, and no VM's disks. For those, see drover snapshot and drover backup."
-	return []*cobra.Command{a.statusCommand(), a.uiCommand(), a.memberCommand(), env.Parent("cluster", "Save and restore the control plane", snapshot)}
+	cluster := env.Parent("cluster", "Save and restore the control plane", snapshot)
+	return []*cobra.Command{a.statusCommand(), a.uiCommand(), a.memberCommand(), cluster}
 }
 
 // FormerSnapshotCommands returns the commands of drover cluster snapshot, hidden, for their first spelling under drover snapshot.

@@ -166,7 +166,8 @@ func settings(typed object.Typed) row {
 	case *droverv1.BackupPolicy:
 		spec := o.GetSpec()
 		return row{
-			{"Schedule", spec.GetSchedule()}, {"Pool", spec.GetPool()}, {"Keep", fmt.Sprint(spec.GetKeep())}, {"Suspended", fmt.Sprint(spec.GetSuspend())},
+			{"Schedule", spec.GetSchedule()}, {"Pool", spec.GetPool()}, {"Keep", fmt.Sprint(spec.GetKeep())},
+			{"Suspended", fmt.Sprint(spec.GetSuspend())},
 		}
 	case *droverv1.Flavor:
 		return row{

@@ -170,7 +170,7 @@ func (a *app) listSnapshotsCommand() *cobra.Command {
 			for _, s := range vm.GetStatus().GetStorage().GetSnapshots() {
 				name := vm.GetMetadata().GetName()
 				result.Items = append(result.Items, listedSnapshot{name, s.GetName(), s.GetTime().AsTime(), s.GetVolumes(), s.GetDeleting()})
-				note := map[bool]string{true: "its deletion has not ended"}[s.GetDeleting()]
+				note := map[bool]string{true: "not whole; it can only be deleted"}[s.GetDeleting()]
 				t.Add(name, s.GetName(), env.Timestamp(s.GetTime()), spelling.Some(s.GetVolumes(), 3), note)
 			}
 		}

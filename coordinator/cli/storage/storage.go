@@ -91,7 +91,9 @@ func (a *app) report(ctx context.Context, vm string, done bool, f *workFlags, fo
 }
 
 // workAndReport is work and then report.
-func (a *app) workAndReport(ctx context.Context, vm string, action *droverv1.OperationAction, f *workFlags, format string, args ...any) error {
+func (a *app) workAndReport(
+	ctx context.Context, vm string, action *droverv1.OperationAction, f *workFlags, format string, args ...any,
+) error {
 	done, err := a.work(ctx, vm, action, f)
 	if err != nil {
 		return err

@@ -32,7 +32,7 @@ func openImage(ctx context.Context, source string) (content io.ReadCloser, size 
 	if err != nil {
 		return nil, 0, env.WrongCall(err)
 	}
-	response, err := http.DefaultClient.Do(request) //nolint:bodyclose // the caller closes it
+	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return nil, 0, err
 	}

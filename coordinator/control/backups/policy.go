@@ -20,7 +20,7 @@ import (
 const (
 	defaultConcurrency = 4
 	longestGrace       = 6 * time.Hour
-	// The wait after a backup that has failed doubles from firstRetry, and never passes the next time in the schedule.
+	// The wait after a backup that has failed grows eightfold from firstRetry, and never passes the next time in the schedule.
 	firstRetry = 30 * time.Second
 	// keptFailures is how many failed backups of a VM a policy keeps the records of.
 	keptFailures = 3
@@ -176,7 +176,7 @@ func NewPlan(s *state.State, now time.Time) (plan Plan) {
 // on a host that one is at work on.
 func isIdle(s *state.State, vm *droverv1.VirtualMachine) bool {
 	status := vm.GetStatus()
-	drain := state.Setting[*droverv1.Drain](s, status.GetHost())
+	drain := state.Setting[*droverv1.Drain](s, cmp.Or(status.GetHost(), status.GetLastHost()))
 	draining := drain != nil && !object.JobEnded(drain) && drain.GetStatus().GetPhase() != droverv1.JobPhase_JOB_PHASE_BLOCKED
 	return vmctl.WorkObstacle(vm) == "" && status.GetPhase() != vmctl.Pending && !draining
 }

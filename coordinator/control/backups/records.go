@@ -5,7 +5,6 @@ package backups
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -103,10 +102,8 @@ func Removed(t *txn.Turn, removed *droverv1.Backup, problem string) error {
 	})
 }
 
-// Verified records the result of a check. If it has found damage, that also marks the backup which has it, and every other
-// that is based on that one.
+// Verified records the result of a check. damage is "" if it has found none.
 func Verified(t *txn.Turn, checked *droverv1.Backup, damaged, damage string) error {
-	s := t.State()
 	if damage == "" {
 		return edit(t, checked, func(d *txn.Draft, backup *droverv1.Backup) {
 			if backup.GetStatus().GetPhase() == vmctl.BackupDamaged {
@@ -115,18 +112,7 @@ func Verified(t *txn.Turn, checked *droverv1.Backup, damaged, damage string) err
 			backup.Status.VerifyTime = d.Timestamp()
 		})
 	}
-	var err error
-	for _, other := range slices.Collect(s.BackupsOf(checked.GetStatus().GetVmUid())) {
-		affected := other.GetMetadata().GetName() == checked.GetMetadata().GetName() ||
-			slices.ContainsFunc(s.BackupChain(other), func(b *droverv1.Backup) bool { return b.GetMetadata().GetName() == damaged })
-		if affected && len(other.GetStatus().GetFiles()) > 0 {
-			err = errors.Join(err, edit(t, other, func(d *txn.Draft, backup *droverv1.Backup) {
-				backup.Status.Phase, backup.Status.Message = vmctl.BackupDamaged, txn.Clip("in "+damaged+": "+damage)
-				d.Warn(backup, "BackupDamaged", "it cannot be restored: %s", backup.GetStatus().GetMessage())
-			}))
-		}
-	}
-	return err
+	return edit(t, checked, func(d *txn.Draft, backup *droverv1.Backup) { vmctl.MarkDamaged(d, backup, damaged, damage) })
 }
 
 // Add records a backup that a host has found in a pool, and reports whether it is new. It belongs to no policy, so none deletes it.

@@ -130,6 +130,9 @@ func whyNotEmpty(d *txn.Draft, host string) string {
 	for vm := range d.State().VMsOn(host) {
 		return host + " still has " + object.Describe(vm)
 	}
+	for vm := range d.State().WorkingOn(host) {
+		return host + " is working on the disks of " + object.Describe(vm)
+	}
 	for m := range d.State().MigrationsOn(host) {
 		if d.State().Unsettled(m.GetSpec().GetVm(), host) != nil {
 			return host + " has yet to finish with " + object.Describe(m)
@@ -146,7 +149,7 @@ func DescribeStray(h *state.Host) string {
 	return ""
 }
 
-// DescribeLeftovers names the disks and images of which a host has the only copy, or returns "".
+// DescribeLeftovers names the disks, images and backups of which a host has the only copy, or returns "".
 func DescribeLeftovers(d *txn.Draft, host string) string {
 	var clauses []string
 	rest := planner.WithLeftovers(new(droverv1.Plan), d.State(), []string{host})
@@ -155,6 +158,16 @@ func DescribeLeftovers(d *txn.Draft, host string) string {
 	}
 	if images := rest.GetLastImages(); len(images) > 0 {
 		clauses = append(clauses, "the only copy of the image "+spelling.Some(images, namedSteps))
+	}
+	var backups []string
+	for backup := range state.All[*droverv1.Backup](d.State()) {
+		if storage := backup.GetStatus().GetStorage(); storage.GetLocal() && len(backup.GetStatus().GetFiles()) > 0 &&
+			d.State().Host(host).Pool(storage.GetName()).GetId() == storage.GetId() {
+			backups = append(backups, backup.GetMetadata().GetName())
+		}
+	}
+	if len(backups) > 0 {
+		clauses = append(clauses, "the only copy of the backup "+spelling.Some(backups, namedSteps))
 	}
 	if len(clauses) == 0 {
 		return ""

@@ -62,12 +62,13 @@ func updatePhase(d *txn.Draft, job object.Job) {
 	}
 }
 
-// mayPassSoon reports whether a step is blocked by a new condition of a kind that usually ends within seconds.
+// mayPassSoon reports whether a step is blocked by a new condition of a kind that usually ends within seconds, or by a rehearsal
+// or work on disks, which have deadlines of their own.
 func mayPassSoon(d *txn.Draft, step *droverv1.Step) bool {
 	c := scheduler.AwaitedCondition(d.State(), d.State().VM(step.GetVm()))
 	brief := slices.Contains([]droverv1.ConditionType{vmctl.PausedByLibvirt, vmctl.ShuttingDown, vmctl.Left, vmctl.Operating}, c.GetType())
 	isNew := d.Now().Sub(c.GetSince().AsTime()) < vmctl.PauseWait
-	return step.GetAwaitsGuest() && (brief && isNew || c.GetType() == vmctl.Rehearsing) // a rehearsal has a deadline of its own
+	return step.GetAwaitsGuest() && (brief && isNew || c.GetType() == vmctl.Rehearsing || state.WorkOf(d.State().VM(step.GetVm())) != nil)
 }
 
 func endJob(d *txn.Draft, job object.Job, phase droverv1.JobPhase, message string) {

@@ -26,7 +26,8 @@ func CheckVersion(typed object.Typed, version uint64) error {
 // checkNotRestoring keeps calls from changing anything but hosts while the cluster is being restored.
 func (t *Turn) checkNotRestoring(command *storev1.Command) error {
 	if t.state.Restoring() && slices.ContainsFunc(command.GetWrites(), func(w *storev1.Write) bool { return w.GetKind() != state.KindHost }) {
-		return apierror.New(apierror.WrongPhase, "the cluster has been restored, and changes nothing but hosts until drover cluster snapshot confirm")
+		return apierror.New(apierror.WrongPhase,
+			"the cluster has been restored, and changes nothing but hosts until drover cluster snapshot confirm")
 	}
 	return nil
 }

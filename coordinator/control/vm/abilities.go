@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -90,4 +92,30 @@ func typeOfPool(s *state.State, name string) droverv1.PoolType {
 		}
 	}
 	return 0
+}
+
+// checkLUNs returns an error if some disk is a LUN that another VM has through a pool of another name. Nothing else would keep
+// two hosts from writing to it.
+func checkLUNs(d *txn.Draft, vm string, disks ...*droverv1.Disk) error {
+	for _, disk := range disks {
+		if !state.IsWWN(disk.GetVolume()) || typeOfPool(d.State(), disk.GetPool()) != lunPool {
+			continue
+		}
+		others := slices.Collect(d.State().VMs())
+		for _, name := range d.Created(state.KindVM) {
+			created, _ := d.Find(state.KindVM, name).(*droverv1.VirtualMachine)
+			others = append(others, created)
+		}
+		for _, other := range others {
+			has := slices.Concat(other.GetSpec().GetDisks(), object.RunningSpec(other).GetDisks())
+			if workOf(other) != nil {
+				has = append(has, attached(actionOf(other).GetAttachDisk()))
+			}
+			same := func(theirs *droverv1.Disk) bool { return theirs.GetVolume() == disk.GetVolume() }
+			if name := other.GetMetadata().GetName(); name != vm && slices.ContainsFunc(has, same) {
+				return apierror.New(apierror.InUse, "VM %s cannot have the LUN %s, which belongs to VM %s", vm, disk.GetVolume(), name)
+			}
+		}
+	}
+	return nil
 }

@@ -3,6 +3,7 @@ package vm
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -149,7 +150,8 @@ func chooseBase(s *state.State, vm *droverv1.VirtualMachine, backup *droverv1.Ba
 func orderBackup(s *state.State, vm *droverv1.VirtualMachine, order *nodev1.WorkOrder) {
 	orderAll(s, vm, order)
 	status := vm.GetStatus()
-	order.Backup, order.OldCheckpoint = s.Backup(actionOf(vm).GetBackUp().GetBackup()), status.GetStorage().GetCheckpoints()[workOf(vm).GetPool()]
+	order.Backup = s.Backup(actionOf(vm).GetBackUp().GetBackup())
+	order.OldCheckpoint = status.GetStorage().GetCheckpoints()[workOf(vm).GetPool()]
 	// The drives are those of the guest, whose disks are copied. The rest is what it would next boot with, and has a size even where
 	// its flavor is unknown.
 	spec, running := proto.CloneOf(vm.GetSpec()), object.RunningSpec(vm)
@@ -196,4 +198,18 @@ func FailBackup(d *txn.Draft, backup *droverv1.Backup, why string) {
 func IsBeingWritten(s *state.State, backup *droverv1.Backup) bool {
 	vm := s.VMWithUID(backup.GetStatus().GetVmUid())
 	return workOf(vm) != nil && actionOf(vm).GetBackUp().GetBackup() == backup.GetMetadata().GetName()
+}
+
+// MarkDamaged records that the check of one backup has found damage in it or in a base. Every backup that needs those files is marked.
+func MarkDamaged(d *txn.Draft, checked *droverv1.Backup, damaged, damage string) {
+	s := d.State()
+	for other := range s.BackupsOf(checked.GetStatus().GetVmUid()) {
+		affected := other.GetMetadata().GetName() == checked.GetMetadata().GetName() ||
+			slices.ContainsFunc(s.BackupChain(other), func(b *droverv1.Backup) bool { return b.GetMetadata().GetName() == damaged })
+		if affected && len(other.GetStatus().GetFiles()) > 0 {
+			backup := txn.Edit(d, other)
+			backup.Status.Phase, backup.Status.Message = BackupDamaged, txn.Clip("in "+damaged+": "+damage)
+			d.Warn(backup, "BackupDamaged", "it cannot be restored: %s", backup.GetStatus().GetMessage())
+		}
+	}
 }

@@ -72,7 +72,7 @@ func hasMoreThanState(vm *droverv1.VirtualMachine, seen *nodev1.Observation) boo
 	status := vm.GetStatus()
 	return len(status.GetConditions())+len(status.GetDriveChanges())+len(seen.GetConditions())+len(seen.GetDrives().GetChanges()) > 0 ||
 		hasOpenOperation(status) || status.GetPauseOrdered() ||
-		seen.GetDrives().GetLayered() && !status.GetStorage().GetLayered()
+		seen.GetDrives().GetLayered() && !status.GetStorage().GetLayered() || len(newlyLost(vm, seen)) > 0
 }
 
 // observeGuest takes in a guest's conditions and drives, and what has come of a request.
@@ -83,6 +83,10 @@ func observeGuest(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observ
 	}
 	if seen.GetDrives().GetLayered() && status.GetOperation().GetWork() == nil { // a cluster that has been restored may not know
 		noteLayered(vm, true)
+	}
+	for _, snapshot := range newlyLost(vm, seen) {
+		snapshot.Deleting = true
+		d.Warn(vm, "SnapshotLost", "a merge through libvirt has destroyed the snapshot %s; delete what is left of it", snapshot.GetName())
 	}
 	messages := map[droverv1.ConditionType]string{driveChanged: drivesMessage(status.GetDriveChanges())}
 	for _, c := range status.GetConditions() {

@@ -153,7 +153,7 @@ func planDisks(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (*di
 	if why := checkSnapshotsKept(stored, plan.spec); why != "" {
 		return nil, refuse(why)
 	}
-	return plan, nil
+	return plan, checkLUNs(d, given.GetMetadata().GetName(), plan.spec.GetDisks()...)
 }
 
 // add checks a change as far as that can be done before its turn comes.
@@ -230,7 +230,8 @@ func (p *diskPlan) moveVariables(stored *droverv1.VirtualMachine, edit DiskEdit)
 }
 
 func checkUnchanged(stored *droverv1.VirtualMachine, edit DiskEdit) error {
-	if slices.ContainsFunc(stored.GetStatus().GetDriveChanges(), func(c *droverv1.DriveChange) bool { return c.GetVolume() == edit.former() }) {
+	changed := func(c *droverv1.DriveChange) bool { return c.GetVolume() == edit.former() }
+	if slices.ContainsFunc(stored.GetStatus().GetDriveChanges(), changed) {
 		return fmt.Errorf("not all of the data of %s is in that volume, as its drive has been changed; merge that back first", edit.former())
 	}
 	return nil

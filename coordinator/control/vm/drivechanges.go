@@ -146,7 +146,7 @@ func takeNewDrives(d *txn.Draft, vm *droverv1.VirtualMachine, action *droverv1.O
 		return
 	}
 	// What apply has asked for is in the spec already, unless a later apply has changed it again.
-	byApply := status.GetOperation().GetWork().GetPending() && (action.GetAttachDisk() != nil || action.GetChangeDisc() != nil)
+	byApply := status.GetOperation().GetWork().GetPending() && isHot(action)
 	if !byApply {
 		vm.Spec = withDrives(vm.GetSpec(), action)
 	}
@@ -174,7 +174,8 @@ func checkSpec(s *state.State, vm *droverv1.VirtualMachine, action *droverv1.Ope
 	changed := &droverv1.VirtualMachine{Metadata: vm.GetMetadata(), Spec: withDrives(vm.GetSpec(), action)}
 	violations := validate.Object(changed)
 	for _, r := range state.References(changed) {
-		if s.Get(r.Kind, r.Name) == nil && !slices.ContainsFunc(state.References(vm), func(old state.Reference) bool { return old.Name == r.Name }) {
+		isNew := !slices.ContainsFunc(state.References(vm), func(old state.Reference) bool { return old.Name == r.Name })
+		if isNew && s.Get(r.Kind, r.Name) == nil {
 			return s.NotFound(r.Kind, r.Name)
 		}
 	}

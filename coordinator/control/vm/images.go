@@ -68,7 +68,8 @@ func checkMedia(spec *droverv1.VirtualMachineSpec, find func(droverv1.Kind, stri
 		}
 	}
 	for i, cdrom := range spec.GetCdroms() {
-		if image, _ := find(state.KindImage, cdrom.GetImage()).(*droverv1.Image); image.GetSpec().GetFormat() == droverv1.DiskFormat_DISK_FORMAT_QCOW2 {
+		image, _ := find(state.KindImage, cdrom.GetImage()).(*droverv1.Image)
+		if image.GetSpec().GetFormat() == droverv1.DiskFormat_DISK_FORMAT_QCOW2 {
 			violations = append(violations, validate.Violation{
 				Field: fmt.Sprintf("spec.cdroms[%d].image", i), Message: "is a qcow2 disk, and not an ISO file",
 			})

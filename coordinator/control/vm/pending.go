@@ -37,12 +37,19 @@ func subjectOf(action *droverv1.OperationAction) string {
 		action.GetChangeDisc().GetDrive())
 }
 
-// hotChanges returns what a new spec asks of a running guest's drives: the disks that it adds, and the discs that it changes.
-// It compares with the spec that was stored, so what an earlier apply has left for a restart goes on waiting.
+// hotChanges returns what a new spec asks of a running guest's drives: the disks that it adds or removes, and the discs that it
+// changes. It compares with the spec that was stored, so what an earlier apply has left for a restart goes on waiting.
 func hotChanges(s *state.State, vm *droverv1.VirtualMachine, before *droverv1.VirtualMachineSpec) (changes []*droverv1.OperationAction) {
 	status, spec := vm.GetStatus(), vm.GetSpec()
 	if status.GetHost() == "" || status.GetAdoption() != nil || txn.CheckLevel(s, version.Operations, "", status.GetHost()) != nil {
 		return nil
+	}
+	// The first disk is the one that the guest has booted from, and would not outlive.
+	for _, disk := range before.GetDisks()[min(1, len(before.GetDisks())):] {
+		if name := object.VolumeName(disk); diskNamed(spec, name) == nil {
+			detach := &droverv1.OperationAction_DetachDisk{DetachDisk: &droverv1.DetachDiskAction{Disk: name}}
+			changes = append(changes, &droverv1.OperationAction{Kind: detach})
+		}
 	}
 	for _, disk := range spec.GetDisks() {
 		if diskNamed(before, object.VolumeName(disk)) == nil {
@@ -62,10 +69,15 @@ func hotChanges(s *state.State, vm *droverv1.VirtualMachine, before *droverv1.Vi
 	return changes
 }
 
+// isHot reports whether an action is of a kind that hotChanges returns, whose effect apply has put in the spec at once.
+func isHot(action *droverv1.OperationAction) bool {
+	return action.GetAttachDisk() != nil || action.GetDetachDisk() != nil || action.GetChangeDisc() != nil
+}
+
 // isMoot reports whether a pending change is no longer needed. A boot brings the disks and the discs of the spec by itself.
 func isMoot(vm *droverv1.VirtualMachine, action *droverv1.OperationAction) bool {
 	running := object.RunningSpec(vm)
-	if action.GetAttachDisk() == nil && action.GetChangeDisc() == nil {
+	if !isHot(action) {
 		return changedDisk(running, action) == nil || changedDisk(vm.GetSpec(), action) == nil
 	}
 	wanted, has := proto.Equal(withDrives(vm.GetSpec(), action), vm.GetSpec()), proto.Equal(withDrives(running, action), running)

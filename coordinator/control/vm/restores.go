@@ -142,7 +142,10 @@ func orderRestore(s *state.State, vm *droverv1.VirtualMachine, order *nodev1.Wor
 }
 
 // restoreEnded removes a VM whose volumes could not be filled.
-func restoreEnded(d *txn.Draft, vm *droverv1.VirtualMachine, succeeded bool, _ *nodev1.WorkResult) {
+func restoreEnded(d *txn.Draft, vm *droverv1.VirtualMachine, succeeded bool, found *nodev1.WorkResult) {
+	if backup := d.State().Backup(actionOf(vm).GetRestoreBackup().GetBackup()); backup != nil && found.GetDamage() != "" {
+		MarkDamaged(d, backup, found.GetDamaged(), found.GetDamage())
+	}
 	if status := vm.GetStatus(); !succeeded {
 		vm.Metadata.DeletionTimestamp = d.Timestamp()
 		status.Disposal, status.Volumes = 0, nil

@@ -42,7 +42,7 @@ func snapshotWith(vm *droverv1.VirtualMachine, volume string) *droverv1.DiskSnap
 func findSnapshot(vm *droverv1.VirtualMachine, name string, toDelete bool) (*droverv1.DiskSnapshot, error) {
 	snapshot := snapshotNamed(vm, name)
 	if snapshot.GetDeleting() && !toDelete {
-		return nil, fmt.Errorf("the snapshot %s is partly deleted; delete it again", name)
+		return nil, fmt.Errorf("the snapshot %s is partly deleted, or was merged through libvirt; it can only be deleted", name)
 	} else if snapshot != nil {
 		return snapshot, nil
 	}
@@ -51,6 +51,16 @@ func findSnapshot(vm *droverv1.VirtualMachine, name string, toDelete bool) (*dro
 		names = append(names, other.GetName())
 	}
 	return nil, apierror.New(apierror.NotFound, "it has no snapshot %.100q%s", name, spelling.Suggest(name, names))
+}
+
+// newlyLost returns the snapshots of a VM that count as whole, and that its host has found destroyed.
+func newlyLost(vm *droverv1.VirtualMachine, seen *nodev1.Observation) (lost []*droverv1.DiskSnapshot) {
+	for _, snapshot := range vm.GetStatus().GetStorage().GetSnapshots() {
+		if !snapshot.GetDeleting() && slices.Contains(seen.GetDrives().GetLostSnapshots(), snapshot.GetId()) {
+			lost = append(lost, snapshot)
+		}
+	}
+	return lost
 }
 
 // volumesIn returns the volumes of a VM that are in a snapshot, or all of them if that is nil.
@@ -158,8 +168,8 @@ func mergeBeforeDeletion(d *txn.Draft, vm *droverv1.VirtualMachine) (waits bool)
 		d.Warn(vm, "Deleted", "its disks keep their snapshots, so their newest data is not in their first files")
 		return false
 	}
-	action := &droverv1.OperationAction{Kind: &droverv1.OperationAction_DeleteSnapshot{DeleteSnapshot: &droverv1.DeleteSnapshotAction{All: true}}}
-	beginWork(d, vm, mergeID(vm), action, &droverv1.DiskWork{Tag: d.NewUID()})
+	all := &droverv1.OperationAction_DeleteSnapshot{DeleteSnapshot: &droverv1.DeleteSnapshotAction{All: true}}
+	beginWork(d, vm, mergeID(vm), &droverv1.OperationAction{Kind: all}, &droverv1.DiskWork{Tag: d.NewUID()})
 	return workOf(vm) != nil
 }
 

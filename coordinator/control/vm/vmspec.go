@@ -52,7 +52,7 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (warning
 	}
 	setRunningSpec(d, vm, booted)
 	for _, change := range vm.GetStatus().GetStorage().GetPending() {
-		if change.GetAttachDisk() != nil || change.GetChangeDisc() != nil {
+		if isHot(change) {
 			booted = withDrives(booted, change)
 		}
 	}

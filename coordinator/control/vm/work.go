@@ -155,6 +155,9 @@ func checkWork(d *txn.Draft, vm *droverv1.VirtualMachine, action *droverv1.Opera
 	if err := kind.check(d.State(), vm, action); err != nil {
 		return err
 	}
+	if err := checkLUNs(d, vm.GetMetadata().GetName(), attached(action.GetAttachDisk())); err != nil {
+		return err
+	}
 	work.Pool = cmp.Or(work.GetPool(), action.GetMoveDisk().GetPool(), action.GetAttachDisk().GetPool(), action.GetClone().GetPool())
 	if kind.needsNoHost && vm.GetStatus().GetHost() == "" {
 		return nil

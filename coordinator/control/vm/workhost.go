@@ -53,7 +53,8 @@ func assignWork(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	}
 	first := operation.GetGeneration() == 0
 	work.Host, operation.Generation = host.Name, status.GetHostGeneration()
-	SetCondition(d, vm, Operating, fmt.Sprintf("%s, and %s is doing that; drover cancel vm/%s calls it off", doing, host.Name, vm.GetMetadata().GetName()))
+	SetCondition(d, vm, Operating,
+		fmt.Sprintf("%s, and %s is doing that; drover cancel vm/%s calls it off", doing, host.Name, vm.GetMetadata().GetName()))
 	if !first {
 		return
 	}

@@ -658,7 +658,7 @@ type DiskSnapshot struct {
 	Time *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
 	// The volumes in it, as POOL/VOLUME. A revert leaves any other as it is.
 	Volumes []string `protobuf:"bytes,4,rep,name=volumes,proto3" json:"volumes,omitempty"`
-	// Its deletion has begun and not ended, so it can only be deleted.
+	// Its deletion has begun and not ended, or a merge through libvirt has destroyed it, so it can only be deleted.
 	Deleting      bool `protobuf:"varint,5,opt,name=deleting,proto3" json:"deleting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

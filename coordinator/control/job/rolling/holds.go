@@ -16,15 +16,15 @@ const zoneLabel = "topology.kubernetes.io/zone"
 // hold is a reason for a run to wait.
 type hold struct {
 	reason string
-	// byRun is set if another run will end the wait. Any other wait lasts at most the health timeout.
-	byRun bool
+	// endsByItself is set if the wait is for another run, or for work on disks. Any other lasts at most the health timeout.
+	endsByItself bool
 	// vms are those that must run again first.
 	vms []string
 }
 
 func (d *decision) wait(h hold) {
 	deadline := cmp.Or(d.status.GetWait().GetDeadline(), d.after(d.spec.GetHealthTimeout()))
-	if h.byRun {
+	if h.endsByItself {
 		deadline = nil
 	} else if d.now.After(deadline.AsTime()) {
 		d.fail("timed out after %s: %s", d.spec.GetHealthTimeout().AsDuration(), h.reason)
@@ -69,7 +69,7 @@ func (o others) holdOn(host string) *hold {
 	switch {
 	case o.draining != nil:
 		// Runs drain in turn, because a run can count only the stops of another that have already happened.
-		return &hold{reason: "waiting for the drains of " + object.Describe(o.draining), byRun: true}
+		return &hold{reason: "waiting for the drains of " + object.Describe(o.draining), endsByItself: true}
 	case stageOf(h) == stageServiced || labelledDown(h) && !o.hasHealthyCoordinator(host):
 		return nil
 	case labelledDown(h):
@@ -149,7 +149,7 @@ func (o others) holdForRoom() *hold {
 }
 
 func (o others) holdFor(host, why string) *hold {
-	return &hold{reason: fmt.Sprintf("waiting for %s to finish %s, %s", object.Describe(o.runOf[host]), host, why), byRun: true}
+	return &hold{reason: fmt.Sprintf("waiting for %s to finish %s, %s", object.Describe(o.runOf[host]), host, why), endsByItself: true}
 }
 
 // willRestart reports whether every one of some stopped VMs waits for a host that another run will uncordon.

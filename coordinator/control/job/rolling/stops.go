@@ -35,7 +35,7 @@ func (d *decision) mayStop(stops []*droverv1.Step, overlaps []planner.Overlap, p
 		onOtherRuns = onOtherRuns && len(overlap.Held) > 0
 	}
 	if len(overlaps) > 0 {
-		d.wait(hold{reason: overlaps[0].String(), byRun: onOtherRuns, vms: awaited})
+		d.wait(hold{reason: overlaps[0].String(), endsByItself: onOtherRuns, vms: awaited})
 		return false
 	}
 	return d.hasConsent(stops)

@@ -102,12 +102,22 @@ func (d *decision) planWave() (_ planner.Wave, ok bool) {
 	h := others.holdOnWave(wave.Hosts)
 	if wave.Blocked() {
 		// Hosts that cannot be emptied come last, and another run may be using the room that they need.
-		h = cmp.Or(firstHold, others.holdForRoom())
+		h = cmp.Or(d.holdForWork(wave), firstHold, others.holdForRoom())
 	}
 	if h != nil {
 		d.wait(*h)
 	}
 	return wave, h == nil
+}
+
+// holdForWork waits for a backup, or other work on disks, that keeps a VM of the wave from moving.
+func (d *decision) holdForWork(wave planner.Wave) *hold {
+	for _, step := range wave.GetSteps() {
+		if isBlocked(step) && state.WorkOf(d.state.VM(step.GetVm())) != nil {
+			return &hold{reason: "waiting for the work on the disks of " + step.GetVm(), endsByItself: true}
+		}
+	}
+	return nil
 }
 
 func isBlocked(step *droverv1.Step) bool { return step.GetAction() == droverv1.Action_ACTION_BLOCKED }

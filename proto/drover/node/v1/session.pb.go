@@ -1413,7 +1413,11 @@ type WorkResult struct {
 	// As pools, for the volumes of a clone.
 	ClonePools []*v1.Pool `protobuf:"bytes,5,rep,name=clone_pools,json=clonePools,proto3" json:"clone_pools,omitempty"`
 	// It has failed because the guest has ended.
-	Interrupted   bool `protobuf:"varint,6,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	Interrupted bool `protobuf:"varint,6,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	// A restore has found this backup damaged.
+	Damaged string `protobuf:"bytes,7,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	// What is wrong with that.
+	Damage        string `protobuf:"bytes,8,opt,name=damage,proto3" json:"damage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1488,6 +1492,20 @@ func (x *WorkResult) GetInterrupted() bool {
 		return x.Interrupted
 	}
 	return false
+}
+
+func (x *WorkResult) GetDamaged() string {
+	if x != nil {
+		return x.Damaged
+	}
+	return ""
+}
+
+func (x *WorkResult) GetDamage() string {
+	if x != nil {
+		return x.Damage
+	}
+	return ""
 }
 
 // ImageSource is an image, and where to get it.
@@ -2115,7 +2133,9 @@ type Drives struct {
 	// Those that differ.
 	Changes []*v1.DriveChange `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
 	// See VolumeRecord.
-	Layered       bool `protobuf:"varint,2,opt,name=layered,proto3" json:"layered,omitempty"`
+	Layered bool `protobuf:"varint,2,opt,name=layered,proto3" json:"layered,omitempty"`
+	// The IDs of the snapshots that a merge through libvirt has destroyed in this generation.
+	LostSnapshots []string `protobuf:"bytes,3,rep,name=lost_snapshots,json=lostSnapshots,proto3" json:"lost_snapshots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2162,6 +2182,13 @@ func (x *Drives) GetLayered() bool {
 		return x.Layered
 	}
 	return false
+}
+
+func (x *Drives) GetLostSnapshots() []string {
+	if x != nil {
+		return x.LostSnapshots
+	}
+	return nil
 }
 
 // HandoverStatus is how far one end of a migration has come.
@@ -2391,7 +2418,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\bsnapshot\x18\x05 \x01(\tR\bsnapshot\x12)\n" +
 	"\x06backup\x18\x06 \x01(\v2\x11.drover.v1.BackupR\x06backup\x125\n" +
 	"\bmanifest\x18\a \x01(\v2\x19.drover.v1.VirtualMachineR\bmanifest\x12%\n" +
-	"\x0eold_checkpoint\x18\b \x01(\tR\roldCheckpoint\"\xfd\x01\n" +
+	"\x0eold_checkpoint\x18\b \x01(\tR\roldCheckpoint\"\xaf\x02\n" +
 	"\n" +
 	"WorkResult\x12%\n" +
 	"\x05pools\x18\x01 \x03(\v2\x0f.drover.v1.PoolR\x05pools\x12\x18\n" +
@@ -2400,7 +2427,9 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x06backup\x18\x04 \x01(\v2\x17.drover.v1.BackupStatusR\x06backup\x120\n" +
 	"\vclone_pools\x18\x05 \x03(\v2\x0f.drover.v1.PoolR\n" +
 	"clonePools\x12 \n" +
-	"\vinterrupted\x18\x06 \x01(\bR\vinterruptedB\n" +
+	"\vinterrupted\x18\x06 \x01(\bR\vinterrupted\x12\x18\n" +
+	"\adamaged\x18\a \x01(\tR\adamaged\x12\x16\n" +
+	"\x06damage\x18\b \x01(\tR\x06damageB\n" +
 	"\n" +
 	"\b_layered\"\xb7\x01\n" +
 	"\vImageSource\x12(\n" +
@@ -2476,10 +2505,11 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x0ePoolSizesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01J\x04\b\n" +
-	"\x10\v\"Z\n" +
+	"\x10\v\"\x87\x01\n" +
 	"\x06Drives\x120\n" +
 	"\achanges\x18\x01 \x03(\v2\x16.drover.v1.DriveChangeR\achanges\x12\x1e\n" +
-	"\alayered\x18\x02 \x01(\bB\x04\xe8\x84\x1c\x03R\alayered\"\xca\x02\n" +
+	"\alayered\x18\x02 \x01(\bB\x04\xe8\x84\x1c\x03R\alayered\x12+\n" +
+	"\x0elost_snapshots\x18\x03 \x03(\tB\x04\xe8\x84\x1c\x03R\rlostSnapshots\"\xca\x02\n" +
 	"\x0eHandoverStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05stage\x18\x02 \x01(\x0e2\x15.drover.node.v1.StageR\x05stage\x12\x14\n" +

@@ -29,7 +29,9 @@ type Layers struct {
 	// The file that a guest writes to.
 	Head string `protobuf:"bytes,1,opt,name=head,proto3" json:"head,omitempty"`
 	// By the ID of a snapshot: the file that holds it. No such file changes, nor any that it is based on.
-	Snapshots     map[string]string `protobuf:"bytes,2,rep,name=snapshots,proto3" json:"snapshots,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Snapshots map[string]string `protobuf:"bytes,2,rep,name=snapshots,proto3" json:"snapshots,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The head and each file below it, as Drover has left them. One that has dropped out has been merged by someone else.
+	Chain         []string `protobuf:"bytes,3,rep,name=chain,proto3" json:"chain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -74,6 +76,13 @@ func (x *Layers) GetHead() string {
 func (x *Layers) GetSnapshots() map[string]string {
 	if x != nil {
 		return x.Snapshots
+	}
+	return nil
+}
+
+func (x *Layers) GetChain() []string {
+	if x != nil {
+		return x.Chain
 	}
 	return nil
 }
@@ -146,10 +155,11 @@ var File_drover_store_v1_pool_proto protoreflect.FileDescriptor
 
 const file_drover_store_v1_pool_proto_rawDesc = "" +
 	"\n" +
-	"\x1adrover/store/v1/pool.proto\x12\x0fdrover.store.v1\x1a\x16drover/v1/backup.proto\x1a\x12drover/v1/vm.proto\"\xa0\x01\n" +
+	"\x1adrover/store/v1/pool.proto\x12\x0fdrover.store.v1\x1a\x16drover/v1/backup.proto\x1a\x12drover/v1/vm.proto\"\xb6\x01\n" +
 	"\x06Layers\x12\x12\n" +
 	"\x04head\x18\x01 \x01(\tR\x04head\x12D\n" +
-	"\tsnapshots\x18\x02 \x03(\v2&.drover.store.v1.Layers.SnapshotsEntryR\tsnapshots\x1a<\n" +
+	"\tsnapshots\x18\x02 \x03(\v2&.drover.store.v1.Layers.SnapshotsEntryR\tsnapshots\x12\x14\n" +
+	"\x05chain\x18\x03 \x03(\tR\x05chain\x1a<\n" +
 	"\x0eSnapshotsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x01\n" +
