@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -14,7 +14,7 @@ import (
 
 // Overlap is a set of which a wave would have more VMs down at once than the maintenance allows.
 type Overlap struct {
-	// Set is a phrase from scheduler.Sets.
+	// Set is a phrase from disruption.Sets.
 	Set string
 	// Stopped has the VMs that the wave stops, and Hosts the hosts that they are on.
 	Stopped, Hosts []string
@@ -68,14 +68,14 @@ func cordoned(h *state.Host) bool { return h != nil && h.Object.GetSpec().GetUns
 
 // outages counts what is down of each set, as the waves go by.
 type outages struct {
-	sets scheduler.Sets
+	sets disruption.Sets
 	// limit is how many VMs of a set may be down at once.
 	limit int
 	down  map[string]outage
 }
 
 func outagesOf(s *state.State, limit int) outages {
-	o := outages{scheduler.SetsOf(s), max(limit, 1), map[string]outage{}}
+	o := outages{disruption.SetsOf(s), max(limit, 1), map[string]outage{}}
 	for vm := range s.VMs() {
 		if e := vm.GetStatus().GetEviction(); Returning(vm) && o.sets.Of(vm) != nil {
 			o.down[vm.GetMetadata().GetName()] = outage{e.GetHost(), e.GetStep() == droverv1.EvictionStep_EVICTION_STEP_RESTART}

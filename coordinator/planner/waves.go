@@ -31,7 +31,7 @@ type Maintenance struct {
 	// Apart has hosts of which no two may be down together.
 	Apart []string
 
-	// MaxStops is the most VMs of one of the scheduler.Sets that may be down at once. 0 means 1.
+	// MaxStops is the most VMs of one of the disruption.Sets that may be down at once. 0 means 1.
 	MaxStops int
 	// AcrossZones lets a wave have hosts of several zones.
 	AcrossZones bool

@@ -1,4 +1,4 @@
-package scheduler
+package disruption
 
 import (
 	"slices"
@@ -54,9 +54,10 @@ func (s Sets) Of(vm *droverv1.VirtualMachine) []string {
 
 // separators returns the selectors of a VM's own spreads and anti-affinities, required or preferred.
 func separators(vm *droverv1.VirtualMachine) (selectors []selector.Selector) {
-	for _, s := range spreadsOf(vm, nil) {
-		if s.selector.HasRequirements() { // an empty one spreads nothing
-			selectors = append(selectors, s.selector)
+	for _, c := range vm.GetSpec().GetTopologySpreadConstraints() {
+		spread := selector.New(c.GetLabelSelector(), selector.LabelsOf(vm), c.GetMatchLabelKeys(), nil)
+		if spread.HasRequirements() { // an empty one spreads nothing
+			selectors = append(selectors, spread)
 		}
 	}
 	for _, c := range index.TermsOf(vm) {
