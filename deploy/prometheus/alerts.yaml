@@ -49,6 +49,13 @@ groups:
         annotations:
           summary: "{{ $labels.reason }} holds for {{ $value }}. See drover status."
 
+      - alert: DroverBackupsAtRisk
+        expr: max by (reason) (drover_concerns{reason=~"BackupOverdue|BackupDamaged"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.reason }} holds for {{ $value }}. See drover status and drover backup list."
+
       - alert: DroverLeftUnfinished
         expr: max by (reason) (drover_concerns{reason=~"DriveChanged|UpgradeIncomplete|MaintenanceUnfinished"}) > 0
         for: 12h

@@ -63,3 +63,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "A guest died of its migration, and such moves are barred. See drover get closedpairs -o wide."}
+
+  - name: backups that are overdue, and later one that is damaged
+    interval: 1m
+    input_series:
+      - {series: 'drover_concerns{instance="c1",reason="BackupOverdue"}', values: 2x7 0x10}
+      - {series: 'drover_concerns{instance="c1",reason="BackupDamaged"}', values: 0x7 1x10}
+    alert_rule_test:
+      - {alertname: DroverBackupsAtRisk, eval_time: 4m}
+      - alertname: DroverBackupsAtRisk
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: BackupOverdue}
+            exp_annotations: {summary: BackupOverdue holds for 2. See drover status and drover backup list.}
+      - alertname: DroverBackupsAtRisk
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: BackupDamaged}
+            exp_annotations: {summary: BackupDamaged holds for 1. See drover status and drover backup list.}
