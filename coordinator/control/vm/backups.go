@@ -180,6 +180,10 @@ func backupEnded(d *txn.Draft, vm *droverv1.VirtualMachine, succeeded bool, foun
 	}
 	backup.Status = proto.CloneOf(found.GetBackup())
 	backup.Status.EndTime, backup.Status.Message = d.Timestamp(), txn.ClipTo(backup.GetStatus().GetMessage(), maxCondition)
+	// A check may have found the base damaged while this backup was being written.
+	if base := d.State().Backup(backup.GetStatus().GetBase()).GetStatus(); base.GetPhase() == BackupDamaged {
+		backup.Status.Phase, backup.Status.Message = BackupDamaged, base.GetMessage()
+	}
 	record, pool := recordOf(vm), backup.GetSpec().GetPool()
 	delete(record.Checkpoints, pool)
 	if checkpoint := backup.GetStatus().GetCheckpoint(); checkpoint != "" {

@@ -60,6 +60,9 @@ func EndRollCall(t *txn.Turn, revision uint64) (unfinished bool, err error) {
 			if waitsOnlyForRollCall(status) {
 				status.Message = ""
 			}
+			if workOf(vm) != nil {
+				Reconcile(d, txn.Edit(d, vm))
+			}
 		})
 	}
 	return t.EachStep(steps)

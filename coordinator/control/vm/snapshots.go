@@ -178,6 +178,10 @@ func checkSnapshotsKept(stored *droverv1.VirtualMachine, spec *droverv1.VirtualM
 	for _, old := range object.Written(stored.GetSpec()) {
 		name := object.VolumeName(old)
 		snapshot, disk := snapshotWith(stored, name), diskNamed(spec, name)
+		taking := actionOf(stored).GetCreateSnapshot()
+		if snapshot == nil && taking != nil && workOf(stored) != nil && diskNamed(object.RunningSpec(stored), name) != nil {
+			snapshot = &droverv1.DiskSnapshot{Name: taking.GetName()}
+		}
 		if snapshot != nil && (disk == nil || isQCOW2(disk.GetFormat()) != isQCOW2(old.GetFormat())) {
 			return fmt.Sprintf("the volume %s is in the snapshot %s, so it cannot be removed or change its format; delete that first",
 				name, snapshot.GetName())
