@@ -28,6 +28,15 @@ func ParseSchedule(text string) (Schedule, error) {
 	if err != nil {
 		return nil, err
 	}
+	if spec, ok := schedule.(*cron.SpecSchedule); ok && spec.Location == time.Local {
+		return nil, errors.New("each coordinator could have another local zone")
+	}
+	// The parser takes any interval under a second, even a negative one, for a second.
+	if _, every, found := strings.Cut(text, "@every "); found {
+		if interval, _ := time.ParseDuration(every); interval < time.Second {
+			return nil, errors.New("its interval is less than a second")
+		}
+	}
 	if schedule.Next(time.Unix(0, 0)).IsZero() {
 		return nil, errors.New("that day never comes")
 	}
