@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/drover-kvm/drover/agent/diskwork"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -25,8 +26,8 @@ const (
 func TestEveryKindOfOperationHasAHandler(t *testing.T) {
 	kinds := object.ActionKinds()
 	for i := range kinds.Len() {
-		if name := kinds.Get(i).Name(); handlers[name] == nil {
-			t.Errorf("handlers has no entry for %s", name)
+		if name := kinds.Get(i).Name(); (handlers[name] != nil) == diskwork.Knows(name) {
+			t.Errorf("%s must either have an entry in handlers, or be work on disks", name)
 		}
 	}
 	for name := range handlers {

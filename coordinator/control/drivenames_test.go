@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -46,6 +47,9 @@ func (c *cluster) restartWith(words string) {
 	c.ok(c.apply(vm("web", "1Gi", drives(words))))
 	c.power("web", false)
 	c.sees("web", domainStopped)
+	if state.WorkOf(c.state.VM("web")) != nil { // the stop has come before a new disk was plugged in
+		c.workEnds("web", outcomeFailure, &nodev1.WorkResult{Interrupted: true})
+	}
 	c.power("web", true)
 	c.sees("web", domainRunning)
 }

@@ -114,11 +114,20 @@ func TestADiskIsEditedOnlyToWhatItsVolumeIs(t *testing.T) {
 	}
 	own, shared := c.state.Host("a").Pool("own"), c.state.Host("a").Pool("shared")
 	c.ok(edit("pool: own, size: 4096Mi", vmctl.Volume{}))
-	c.refused(edit("pool: own, size: 8Gi", vmctl.Volume{Pool: own, Size: 4 << 30}), apierror.Invalid, "does not change its size")
-	c.refused(edit("pool: shared, size: 4Gi", vmctl.Volume{}), apierror.Invalid, "would be blank in shared")
+	c.workIs("web", "")
+	for disk, found := range map[string]vmctl.Volume{"pool: own, size: 8Gi": {Pool: own, Size: 4 << 30}, "pool: shared, size: 4096Mi": {}} {
+		c.ok(edit(disk, found))
+		c.workEnds("web", outcomeFailure, nil)
+		c.disksAre("web", "own/v:4096Mi")
+	}
+
+	// Someone has grown it, and then copied it, by hand.
 	c.ok(edit("pool: own, size: 8Gi", vmctl.Volume{Pool: own, Size: 8 << 30}))
+	c.shutDown("web")
 	c.ok(edit("pool: shared, size: 8Gi", vmctl.Volume{Pool: shared, Size: 8 << 30}))
 	c.ok(edit("pool: shared, size: 8Gi", vmctl.Volume{}))
+	c.disksAre("web", "shared/v:8Gi")
+	c.workIs("web", "")
 }
 
 func TestADrainOfAnEmptyHostForgetsAnEarlierOne(t *testing.T) {

@@ -89,7 +89,18 @@ func TestAViewerGetsFromTheLeaderWhatAnExportGives(t *testing.T) {
 	want := &droverv1.VirtualMachineSpec{Vcpus: 1, Memory: "1Gi", CloudInit: new(droverv1.CloudInit), Disks: []*droverv1.Disk{
 		{Pool: "nfs", Volume: "db.raw", Image: "debian"}, {Pool: "nfs", Volume: "db-2.raw", Size: "1Gi"},
 	}}
-	if got := answersAlike(c, s, sketch, api.VMDefaults, query.VMDefaults).GetVm().GetSpec(); !proto.Equal(got, want) {
+	if got := must(query.VMDefaults(s, sketch)).GetVm().GetSpec(); !proto.Equal(got, want) {
 		t.Errorf("the defaults give %v, want %v", got, want)
+	}
+
+	// The leader cannot ask these hosts whether a deleted VM has left such a volume, so it avoids the name, unless that was given.
+	sketch.Vm.Spec.Disks[1].Volume = "db-2.raw"
+	got := must(api.VMDefaults(c.ctx(), sketch)).GetVm().GetSpec()
+	if volume := got.GetDisks()[0].GetVolume(); !strings.HasPrefix(volume, "db-") || !strings.HasSuffix(volume, ".raw") {
+		t.Errorf("the leader names the first volume %s", volume)
+	}
+	want.Disks[0].Volume = got.GetDisks()[0].GetVolume()
+	if !proto.Equal(got, want) {
+		t.Errorf("the leader's defaults give %v, want %v", got, want)
 	}
 }

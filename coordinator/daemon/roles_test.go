@@ -29,12 +29,14 @@ var whoMayCall = map[string]string{
 		MigrationService/Follow ClusterService/GetStatus ClusterService/GetHealth ObjectService/Export MaintenanceService/SurveyMobility
 		EventService/ListEvents MemberService/ListMembers ClusterService/ListHazards
 		PlanningService/Capacity PlanningService/Resilience PlanningService/Baseline PlanningService/CompareCPU
-		PlanningService/WhatIf PlanningService/Waves PlanningService/VMDefaults`,
+		PlanningService/WhatIf PlanningService/Waves PlanningService/VMDefaults VolumeService/ListPools VolumeService/ListVolumes`,
 	"operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
 		VirtualMachineService/Reboot VirtualMachineService/Migrate VirtualMachineService/Console VirtualMachineService/ConsoleLog
 		RehearsalService/Rehearse RehearsalService/RehearseFleet
 		ImageService/Upload MigrationService/Cancel HostService/Cordon HostService/Uncordon HostService/Label HostService/Taint
 		VirtualMachineService/Operate VirtualMachineService/Pause VirtualMachineService/Resume
+		VirtualMachineService/CancelOperation VolumeService/DeleteVolume
+		BackupService/CreateBackup BackupService/VerifyBackup BackupService/RestoreBackup BackupService/ScanBackups
 		MaintenanceService/Maintain MaintenanceService/ReportWork
 		HostService/Fence MaintenanceService/Drain MaintenanceService/Rebalance MaintenanceService/CancelJob`,
 	"admin coordinator": `VirtualMachineService/Adopt VirtualMachineService/Release MigrationService/Resolve RehearsalService/Reopen

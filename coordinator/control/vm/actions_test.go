@@ -4,13 +4,16 @@ import (
 	"testing"
 
 	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 func TestTheLeaderKnowsEveryKindOfOperation(t *testing.T) {
 	kinds := object.ActionKinds()
 	for i := range kinds.Len() {
-		if name := kinds.Get(i).Name(); operationKinds[name].timeout <= 0 {
-			t.Errorf("operationKinds has no entry with a timeout for %s", name)
+		action := new(droverv1.OperationAction)
+		action.ProtoReflect().Mutable(kinds.Get(i))
+		if name := kinds.Get(i).Name(); (operationKinds[name].timeout > 0) == IsWork(action) {
+			t.Errorf("%s must either have an entry with a timeout in operationKinds, or be work on disks", name)
 		}
 	}
 	for name := range operationKinds {
