@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -29,6 +30,9 @@ func (a *app) growCommand() *cobra.Command {
 	}
 	f := newWorkFlags(command)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		if _, err := quantity.ParseBytes(args[2]); err != nil {
+			return env.WrongCallf("%w", err)
+		}
 		grow := &droverv1.OperationAction_GrowDisk{GrowDisk: &droverv1.GrowDiskAction{Disk: args[1], Size: args[2]}}
 		return a.workAndReport(ctx, args[0], &droverv1.OperationAction{Kind: grow}, f, "%s has %s", args[1], args[2])
 	})
