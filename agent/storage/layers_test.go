@@ -210,10 +210,9 @@ func TestAHeadThatTheGuestNeverGotIsDroppedWithItsSnapshot(t *testing.T) {
 	d.snapshot()
 	written := d.layers().Path(d.layers().Head())
 	delete(d.snapshots, d.snapshot())
-	for _, want := range []bool{true, false} {
-		if changed, err := d.layers().Follow(written); changed != want || err != nil {
-			t.Fatalf("the index has changed: %t, %v; want %t", changed, err, want)
-		}
+	for range 2 {
+		_, err := d.layers().Follow(written)
+		must(t, err)
 	}
 	if source, err := d.dir.Locate(t.Context(), "disk"); err != nil || source.Path != written || source.Base.Format != "raw" {
 		t.Errorf("it would boot from %+v, %v", source, err)

@@ -72,8 +72,9 @@ func (c *cluster) verified(name, damaged, damage string) {
 	c.ok(c.turn(func(t *txn.Turn) error { return backups.Verified(t, c.state.Backup(name), damaged, damage) }))
 }
 
-func (c *cluster) restoreBackup(name, as string, manifest *droverv1.VirtualMachine) error {
-	request := &droverv1.RestoreBackupRequest{Backup: name, Name: as}
+// restoreBackup restores the backup b.
+func (c *cluster) restoreBackup(as string, manifest *droverv1.VirtualMachine) error {
+	request := &droverv1.RestoreBackupRequest{Backup: "b", Name: as}
 	return c.turn(func(t *txn.Turn) error { _, err := vmctl.RestoreBackup(t, request, manifest, nil); return err })
 }
 
@@ -90,7 +91,7 @@ func TestABackupIsIncrementalUnlessItSaysWhyNot(t *testing.T) {
 	c.backupIs("moved", "Succeeded on first", "")
 
 	c.does(snapshot)
-	c.shutDown("web")
+	c.shutDown()
 	c.does(revert)
 	c.backUp("reverted")
 	c.backupIs("reverted", "Succeeded", "as after a revert")
@@ -169,8 +170,8 @@ func TestARestoreKeepsTheIdentityOnlyIfTheOriginalIsGone(t *testing.T) {
 		return vm.GetMetadata().GetUid() == manifest.GetMetadata().GetUid(),
 			vm.GetSpec().GetInterfaces()[0].GetMac() == manifest.GetSpec().GetInterfaces()[0].GetMac()
 	}
-	c.refused(c.restoreBackup("b", "", manifest), apierror.InUse, "restore beside it with --as")
-	c.ok(c.restoreBackup("b", "copy", manifest))
+	c.refused(c.restoreBackup("", manifest), apierror.InUse, "restore beside it with --as")
+	c.ok(c.restoreBackup("copy", manifest))
 	c.refused(c.remove(state.KindBackup, "b"), apierror.InUse, "is being restored from it")
 	c.workEnds("copy", outcomeSuccess, nil)
 	c.is("copy", "Stopped")
@@ -181,7 +182,7 @@ func TestARestoreKeepsTheIdentityOnlyIfTheOriginalIsGone(t *testing.T) {
 
 	c.ok(c.remove(state.KindVM, "web"))
 	c.sees("web", domainStopped)
-	c.ok(c.restoreBackup("b", "", manifest))
+	c.ok(c.restoreBackup("", manifest))
 	if uid, mac := hasIdentity("web"); !uid || !mac {
 		t.Errorf("it has its UID back: %t, and its MAC address: %t", uid, mac)
 	}
@@ -189,7 +190,7 @@ func TestARestoreKeepsTheIdentityOnlyIfTheOriginalIsGone(t *testing.T) {
 
 func TestAVMWhoseRestoreFailsIsRemovedWithoutBooting(t *testing.T) {
 	c := withDisks(t, oneDisk)
-	c.ok(c.restoreBackup("b", "copy", c.backUp("b")))
+	c.ok(c.restoreBackup("copy", c.backUp("b")))
 	c.power("copy", true)
 	c.is("copy", "Pending")
 	c.workEnds("copy", outcomeFailure, nil)
@@ -216,7 +217,7 @@ func TestAnotherClusterTakesInTheBackupsThatItFinds(t *testing.T) {
 	if _, err := add(namesake); err == nil {
 		t.Error("another backup of the same name has been taken for it")
 	}
-	c.ok(c.restoreBackup("b", "", manifest))
+	c.ok(c.restoreBackup("", manifest))
 	c.workEnds("web", outcomeSuccess, nil)
 	c.disksAre("web", "shared/v:4Gi")
 }

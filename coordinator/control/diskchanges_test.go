@@ -53,14 +53,14 @@ func TestANewSizeAndPoolEnterTheSpecOnlyOnceTheVolumeHasThem(t *testing.T) {
 	for _, running := range []bool{true, false} {
 		c := withDisks(t, oneDisk)
 		if !running {
-			c.shutDown("web")
+			c.shutDown()
 		}
 		c.warns(webWithDisk("own", "8Gi"), "")
 		c.disksAre("web", "shared/v:4Gi")
-		c.workIs("web", "a: grow the disk shared/v of it to 8Gi")
+		c.workIs("a: grow the disk shared/v of it to 8Gi")
 		c.workEnds("web", outcomeSuccess, nil)
 		c.disksAre("web", "shared/v:8Gi")
-		c.workIs("web", "a: move the disk shared/v of it to the pool own")
+		c.workIs("a: move the disk shared/v of it to the pool own")
 		c.workEnds("web", outcomeSuccess, nil)
 		c.disksAre("web", "own/v:8Gi")
 		c.pendingIs(0)
@@ -86,7 +86,7 @@ func TestApplyingAManifestAgainRepeatsNoChange(t *testing.T) {
 	c.ok(err)
 	c.workEnds("web", outcomeSuccess, nil)
 	c.ok(c.apply(webWithDisk("vault", "4Gi")))
-	c.workIs("web", "")
+	c.workIs("")
 }
 
 func TestASmallerSizeIsRefused(t *testing.T) {
@@ -104,23 +104,23 @@ func TestAMoveNeverOverwritesAVolume(t *testing.T) {
 	_, err := c.applyKnowing(found, webWithDisk("vault", "4Gi"))
 	c.refused(err, apierror.Invalid, "will not overwrite")
 
-	c.shutDown("web")
+	c.shutDown()
 	warnings, err := c.applyKnowing(found, webWithDisk("vault", "4Gi"))
 	c.ok(err)
 	if !strings.Contains(warnings, "it is used as it is") {
 		t.Errorf("the warnings are %q", warnings)
 	}
 	c.disksAre("web", "vault/v:4Gi")
-	c.workIs("web", "")
+	c.workIs("")
 }
 
 func TestDisksAndDiscsChangeWithoutARestart(t *testing.T) {
 	c := withDisks(t, drives("a x.iso"))
 	c.warns(vm("web", "1Gi", drives("a b y.iso")), "")
-	c.workIs("web", "a: attach shared/b to it")
+	c.workIs("a: attach shared/b to it")
 	c.drivesAre("vda sda")
 	c.workEnds("web", outcomeSuccess, nil)
-	c.workIs("web", "a: change a disc of it")
+	c.workIs("a: change a disc of it")
 	c.workEnds("web", outcomeSuccess, nil)
 	c.drivesAre("vda vdb sda")
 	if running := c.state.VM("web").GetStatus().GetRunningSpec(); running != nil {
@@ -137,7 +137,7 @@ func TestDisksAndDiscsChangeWithoutARestart(t *testing.T) {
 
 func TestAStoppedVMLosesADiskWithoutAnyHost(t *testing.T) {
 	c := withDisks(t, drives("a b"))
-	c.shutDown("web")
+	c.shutDown()
 	c.silence("a")
 	c.silence("b")
 	c.ok(c.work(`detach_disk {disk: "b"}`))
@@ -149,19 +149,19 @@ func TestAPendingChangeWaitsForAMigrationAndTheLatestWins(t *testing.T) {
 	c.begin("web", "b")
 	c.ok(c.apply(webWithDisk("shared", "6Gi")))
 	c.ok(c.apply(webWithDisk("shared", "8Gi")))
-	c.workIs("web", "")
+	c.workIs("")
 	c.pendingIs(1)
 	c.ends("web", true)
 	c.pass(time.Second)
-	c.workIs("web", "b: grow the disk shared/v of it to 8Gi")
+	c.workIs("b: grow the disk shared/v of it to 8Gi")
 }
 
 func TestAPendingChangeSurvivesAStop(t *testing.T) {
 	c := withDisks(t, oneDisk)
 	c.ok(c.apply(webWithDisk("vault", "4Gi")))
-	c.shutDown("web")
+	c.shutDown()
 	c.workEnds("web", outcomeFailure, nil)
-	c.workIs("web", "a: move the disk shared/v of it to the pool vault")
+	c.workIs("a: move the disk shared/v of it to the pool vault")
 	c.workEnds("web", outcomeSuccess, nil)
 	c.disksAre("web", "vault/v:4Gi")
 }
@@ -174,7 +174,7 @@ func TestAPendingChangeIsDroppedIfItFailsOrKeepsBeingInterrupted(t *testing.T) {
 			c.workEnds("web", outcomeFailure, &nodev1.WorkResult{Interrupted: interrupted})
 		}
 		c.pendingIs(0)
-		c.workIs("web", "")
+		c.workIs("")
 		c.disksAre("web", "shared/v:4Gi")
 		c.told("cannot move the disk shared/v of it to the pool vault: so says its host")
 	}
@@ -187,7 +187,7 @@ func TestCancellingDropsThePendingChangesToo(t *testing.T) {
 	c.ok(c.cancelWork("web"))
 	c.workEnds("web", outcomeFailure, nil)
 	c.pass(time.Second)
-	c.workIs("web", "")
+	c.workIs("")
 	c.disksAre("web", "shared/v:4Gi")
 }
 
@@ -200,7 +200,7 @@ func TestUEFIVariablesFollowTheirDiskAtTheNextStop(t *testing.T) {
 	c.run("web", "1Gi", fmt.Sprintf(uefi, "shared"), "a")
 	c.warns(vm("web", "1Gi", fmt.Sprintf(uefi, "vault")), "its UEFI variables stay in the pool shared")
 	c.workEnds("web", outcomeSuccess, nil)
-	c.workIs("web", "")
+	c.workIs("")
 	volumesAre := func(want string) {
 		t.Helper()
 		if got := strings.Join(vmctl.VolumesOf(c.state.VM("web").GetSpec()), " "); got != want {
@@ -208,7 +208,7 @@ func TestUEFIVariablesFollowTheirDiskAtTheNextStop(t *testing.T) {
 		}
 	}
 	volumesAre("vault/v shared/v.nvram")
-	c.shutDown("web")
+	c.shutDown()
 	c.workEnds("web", outcomeSuccess, nil)
 	volumesAre("vault/v vault/v.nvram")
 }

@@ -114,7 +114,7 @@ func TestADiskIsEditedOnlyToWhatItsVolumeIs(t *testing.T) {
 	}
 	own, shared := c.state.Host("a").Pool("own"), c.state.Host("a").Pool("shared")
 	c.ok(edit("pool: own, size: 4096Mi", vmctl.Volume{}))
-	c.workIs("web", "")
+	c.workIs("")
 	for disk, found := range map[string]vmctl.Volume{"pool: own, size: 8Gi": {Pool: own, Size: 4 << 30}, "pool: shared, size: 4096Mi": {}} {
 		c.ok(edit(disk, found))
 		c.workEnds("web", outcomeFailure, nil)
@@ -123,11 +123,11 @@ func TestADiskIsEditedOnlyToWhatItsVolumeIs(t *testing.T) {
 
 	// Someone has grown it, and then copied it, by hand.
 	c.ok(edit("pool: own, size: 8Gi", vmctl.Volume{Pool: own, Size: 8 << 30}))
-	c.shutDown("web")
+	c.shutDown()
 	c.ok(edit("pool: shared, size: 8Gi", vmctl.Volume{Pool: shared, Size: 8 << 30}))
 	c.ok(edit("pool: shared, size: 8Gi", vmctl.Volume{}))
 	c.disksAre("web", "shared/v:8Gi")
-	c.workIs("web", "")
+	c.workIs("")
 }
 
 func TestADrainOfAnEmptyHostForgetsAnEarlierOne(t *testing.T) {

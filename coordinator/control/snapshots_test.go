@@ -47,7 +47,7 @@ func TestASnapshotIsOnRecordOnlyIfItWasTakenAndFollowsItsVM(t *testing.T) {
 
 	c.move("web", "b")
 	c.does(`move_disk {disk: "vda" pool: "vault"}`)
-	c.shutDown("web")
+	c.shutDown()
 	c.power("web", true)
 	c.snapshotsAre("before[vault/v]")
 }
@@ -80,7 +80,7 @@ func TestARevertCutsThePowerAndStartsTheVMAgain(t *testing.T) {
 	c.does(snapshot)
 	c.does(`attach_disk {pool: "shared" volume: "later" size: "1Gi"}`)
 	c.ok(c.work(revert))
-	c.workIs("web", "") // not while the guest has the disks open
+	c.workIs("") // not while the guest has the disks open
 	stop := control.Assignments(c.state, "a").GetVms()[0]
 	if grace := stop.GetSpec().TerminationGracePeriodSeconds; stop.GetAction() != nodev1.Action_ACTION_STOP || grace == nil || *grace != 0 {
 		t.Fatalf("its host is told %v", stop)
@@ -90,7 +90,8 @@ func TestARevertCutsThePowerAndStartsTheVMAgain(t *testing.T) {
 	c.is("web", "Pending")
 	_, order := c.workOrder("web")
 	id := c.state.VM("web").GetStatus().GetStorage().GetSnapshots()[0].GetId()
-	if work := order.GetWork(); work.GetSnapshot() != id || len(work.GetDisks()) != 1 || order.GetOperation().GetWork().GetCancelReason() != "" {
+	calledOff := order.GetOperation().GetWork().GetCancelReason() != ""
+	if work := order.GetWork(); work.GetSnapshot() != id || len(work.GetDisks()) != 1 || calledOff {
 		t.Fatalf("the order is %v", order)
 	}
 	c.workEnds("web", outcomeSuccess, nil)
@@ -104,7 +105,7 @@ func TestARevertCutsThePowerAndStartsTheVMAgain(t *testing.T) {
 func TestARevertLeavesAStoppedVMStopped(t *testing.T) {
 	c := withDisks(t, oneDisk)
 	c.does(snapshot)
-	c.shutDown("web")
+	c.shutDown()
 	c.does(revert)
 	c.is("web", "Stopped")
 }
@@ -128,10 +129,10 @@ func TestADeletedVMsSnapshotsAreMergedIntoTheDisksThatItLeaves(t *testing.T) {
 		c := withDisks(t, oneDisk)
 		c.does(snapshot)
 		c.ok(c.remove(state.KindVM, "web"))
-		c.workIs("web", "")
+		c.workIs("")
 		c.sees("web", domainStopped)
 		c.ok(c.remove(state.KindVM, "web"))
-		c.workIs("web", "a: delete all snapshots of it")
+		c.workIs("a: delete all snapshots of it")
 		c.workEnds("web", outcome, nil)
 		c.gone("web")
 		c.told(event)
@@ -141,10 +142,10 @@ func TestADeletedVMsSnapshotsAreMergedIntoTheDisksThatItLeaves(t *testing.T) {
 func TestDisksThatAreDeletedWithTheirVMAreNotMergedFirst(t *testing.T) {
 	c := withDisks(t, oneDisk)
 	c.does(snapshot)
-	c.shutDown("web")
+	c.shutDown()
 	_, err := call(c, control.Delete, &droverv1.DeleteRequest{Kind: state.KindVM, Name: "web", DeleteDisks: true})
 	c.ok(err)
-	c.workIs("web", "")
+	c.workIs("")
 	c.sees("web", domainStopped)
 	c.told("deleted, with its disks")
 }

@@ -51,11 +51,11 @@ func withDisks(t *testing.T, spec string) *cluster {
 	return c
 }
 
-func (c *cluster) shutDown(name string) {
+func (c *cluster) shutDown() {
 	c.Helper()
-	c.power(name, false)
-	c.sees(name, domainStopped)
-	c.is(name, "Stopped")
+	c.power("web", false)
+	c.sees("web", domainStopped)
+	c.is("web", "Stopped")
 }
 
 // work asks for work on the disks of web. The action is in the text format of protobuf.
@@ -90,15 +90,15 @@ func (c *cluster) workOrder(name string) (host string, order *nodev1.Assignment)
 	return host, order
 }
 
-// workIs checks who is told to do what to a VM, as "HOST: ACTION", or "" for nothing.
-func (c *cluster) workIs(name, want string) {
+// workIs checks who is told to do what to web, as "HOST: ACTION", or "" for nothing.
+func (c *cluster) workIs(want string) {
 	c.Helper()
-	got, order := c.workOrder(name)
+	got, order := c.workOrder("web")
 	if order != nil {
 		got += ": " + vmctl.DescribeAction(order.GetOperation().GetAction(), "it")
 	}
 	if got != want {
-		c.Fatalf("the work on %s is %q, want %q; it has %v", name, got, want, c.state.VM(name).GetStatus().GetConditions())
+		c.Fatalf("the work is %q, want %q; web has %v", got, want, c.state.VM("web").GetStatus().GetConditions())
 	}
 }
 
@@ -157,7 +157,7 @@ func (c *cluster) fence(host string) {
 func TestWorkOnAStoppedVMPassesToAnotherHostOnlyAfterAFence(t *testing.T) {
 	c := withDisks(t, oneDisk)
 	c.run("other", "1Gi", ha, "a")
-	c.shutDown("web")
+	c.shutDown()
 	c.ok(c.work(growTo8))
 	_, first := c.workOrder("web")
 
@@ -165,11 +165,11 @@ func TestWorkOnAStoppedVMPassesToAnotherHostOnlyAfterAFence(t *testing.T) {
 	c.pass(20 * time.Second)
 	c.tried("a", errors.New("no answer"))
 	c.pass(time.Hour)
-	c.workIs("web", "a: grow the disk shared/v of it to 8Gi")
+	c.workIs("a: grow the disk shared/v of it to 8Gi")
 
 	c.tried("a", nil)
 	c.pass(time.Second)
-	c.workIs("web", "b: grow the disk shared/v of it to 8Gi")
+	c.workIs("b: grow the disk shared/v of it to 8Gi")
 	c.report("b", answer(first, outcomeSuccess, nil))
 	c.disksAre("web", "shared/v:4Gi") // that was the answer to an earlier generation
 	c.workEnds("web", outcomeSuccess, nil)
@@ -181,7 +181,7 @@ func TestAVMWhoseHostDiesDuringWorkBootsOnlyOnceThatIsSettled(t *testing.T) {
 	c.ok(c.work(`move_disk {disk: "vda" pool: "vault"}`))
 	c.fence("a")
 	c.is("web", "Pending")
-	c.workIs("web", "b: move the disk shared/v of it to the pool vault")
+	c.workIs("b: move the disk shared/v of it to the pool vault")
 	if _, order := c.workOrder("web"); order.GetOperation().GetWork().GetCancelReason() == "" {
 		t.Error("b is to go on with the copy, and keep the VM down for that long")
 	}
@@ -229,7 +229,7 @@ func TestWorkAndMigrationsExcludeEachOther(t *testing.T) {
 
 func TestAStartWaitsForTheWorkOnAStoppedVM(t *testing.T) {
 	c := withDisks(t, oneDisk)
-	c.shutDown("web")
+	c.shutDown()
 	c.ok(c.work(growTo8))
 	_, err := c.migrate("web", "b")
 	c.refused(err, apierror.WrongPhase, "it has been asked to grow")
@@ -280,7 +280,7 @@ func TestWorkThatCannotBeDoneIsRefusedWithItsReason(t *testing.T) {
 		t.Run(test.action, func(t *testing.T) {
 			c := withDisks(t, cmp.Or(test.disks, oneDisk))
 			c.refused(c.work(test.action), test.reason, test.phrase)
-			c.workIs("web", "")
+			c.workIs("")
 		})
 	}
 }
@@ -298,7 +298,7 @@ func TestNoWorkBeginsBeforeTheUpgradeIsComplete(t *testing.T) {
 	c.downgrade("a")
 	c.refused(c.work(snapshot), apierror.WrongPhase, "upgrade of the agent of a")
 	c.refused(c.apply(larger), apierror.Invalid, "upgrade of the agent of a")
-	c.shutDown("web")
+	c.shutDown()
 	c.refused(c.work(snapshot), apierror.WrongPhase, "has yet to be upgraded")
 }
 

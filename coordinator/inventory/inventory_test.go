@@ -128,7 +128,8 @@ func TestAHostWithOtherDomainsHasASayAndItsSilenceLeavesDoubt(t *testing.T) {
 
 func TestAQCOW2FileThatIsAttachedAsRawIsPointedOut(t *testing.T) {
 	s := clusterWith(t, web("disks: [{pool: nfs, volume: misread}, {pool: nfs, volume: right, format: qcow2}]", ""))
-	listed := listing(&droverv1.VolumeInfo{Name: "misread", Format: diskimage.QCOW2}, &droverv1.VolumeInfo{Name: "right", Format: diskimage.QCOW2})
+	listed := listing(&droverv1.VolumeInfo{Name: "misread", Format: diskimage.QCOW2},
+		&droverv1.VolumeInfo{Name: "right", Format: diskimage.QCOW2})
 	got := inventory.NeedsOf(s).Volumes(inventory.Stores(s, "nfs", "")[0], []*nodev1.ListPoolResponse{listed}, "")
 	if !strings.Contains(got[0].GetMessage(), "attached as raw") || got[1].GetMessage() != "" {
 		t.Errorf("got %v", got)
