@@ -17,6 +17,7 @@ import (
 	"github.com/drover-kvm/drover/agent/hook"
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/storage/san"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
@@ -189,9 +190,9 @@ func (c *Config) readPools(file service.File, given *configv1.Agent) error {
 		case again || name == "" || len(places) != 1:
 			return file.Errorf(fmt.Sprintf("pools[%d]", i), "a pool needs a name of its own and a path, or rbd or luns in place of that")
 		case len(pool.GetLuns()) > 0:
-			luns := storage.LUNs{Name: name, Sys: os.DirFS("/sys"), Dev: "/dev"}
+			luns := san.LUNs{Name: name, Sys: os.DirFS("/sys"), Dev: "/dev"}
 			for j, text := range pool.GetLuns() {
-				wwn, ok := storage.NormalWWN(text)
+				wwn, ok := san.NormalWWN(text)
 				if !ok {
 					return file.Errorf(fmt.Sprintf("pools[%d].luns[%d]", i, j),
 						"%q is not a WWN of 16 or 32 hexadecimal digits; see lsblk -o NAME,WWN", text)

@@ -324,32 +324,36 @@ func poolNamed(pools []*droverv1.Pool, name string) *droverv1.Pool {
 	return nil
 }
 
-// DescribeAction returns an action in words, for a message such as "cannot grow the disk lab/web.raw of web".
+// DescribeAction returns an action in words, for a message such as "cannot grow the disk lab/web.raw of web". vm may be "it".
 func DescribeAction(action *droverv1.OperationAction, vm string) string {
+	of := " of " + vm
+	if vm == "it" {
+		of = ""
+	}
 	switch a := action.GetKind().(type) {
 	case *droverv1.OperationAction_GrowDisk:
-		return fmt.Sprintf("grow the disk %s of %s to %s", a.GrowDisk.GetDisk(), vm, a.GrowDisk.GetSize())
+		return fmt.Sprintf("grow the disk %s%s to %s", a.GrowDisk.GetDisk(), of, a.GrowDisk.GetSize())
 	case *droverv1.OperationAction_MoveDisk:
-		return fmt.Sprintf("move the disk %s of %s to the pool %s", a.MoveDisk.GetDisk(), vm, a.MoveDisk.GetPool())
+		return fmt.Sprintf("move the disk %s%s to the pool %s", a.MoveDisk.GetDisk(), of, a.MoveDisk.GetPool())
 	case *droverv1.OperationAction_AttachDisk:
 		return fmt.Sprintf("attach %s to %s", object.VolumeName(attached(a.AttachDisk)), vm)
 	case *droverv1.OperationAction_DetachDisk:
 		return fmt.Sprintf("detach %s from %s", a.DetachDisk.GetDisk(), vm)
 	case *droverv1.OperationAction_ChangeDisc:
-		return "change a disc of " + vm
+		return "change a disc" + of
 	case *droverv1.OperationAction_CreateSnapshot:
-		return fmt.Sprintf("take the snapshot %s of %s", a.CreateSnapshot.GetName(), vm)
+		return "take the snapshot " + a.CreateSnapshot.GetName() + of
 	case *droverv1.OperationAction_RevertSnapshot:
 		return fmt.Sprintf("revert %s to the snapshot %s", vm, a.RevertSnapshot.GetName())
 	case *droverv1.OperationAction_DeleteSnapshot:
 		if a.DeleteSnapshot.GetAll() {
-			return "delete all snapshots of " + vm
+			return "delete all snapshots" + of
 		}
-		return fmt.Sprintf("delete the snapshot %s of %s", a.DeleteSnapshot.GetName(), vm)
+		return "delete the snapshot " + a.DeleteSnapshot.GetName() + of
 	case *droverv1.OperationAction_Clone:
 		return fmt.Sprintf("clone %s as %s", vm, a.Clone.GetName())
 	case *droverv1.OperationAction_BackUp:
-		return fmt.Sprintf("write the backup %s of %s", a.BackUp.GetBackup(), vm)
+		return "write the backup " + a.BackUp.GetBackup() + of
 	case *droverv1.OperationAction_RestoreBackup:
 		return fmt.Sprintf("restore %s from the backup %s", vm, a.RestoreBackup.GetBackup())
 	default:

@@ -1,4 +1,4 @@
-package storage_test
+package san_test
 
 import (
 	"errors"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/storage/san"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 )
 
 // newSAN returns a pool on a host with some devices. Each is "NAME FILE TEXT", for the file in sysfs that identifies it, and has 1 MiB.
-func newSAN(t *testing.T, devices ...string) (storage.LUNs, fstest.MapFS) {
+func newSAN(t *testing.T, devices ...string) (san.LUNs, fstest.MapFS) {
 	sys, dev := fstest.MapFS{}, t.TempDir()
 	for _, device := range devices {
 		fields := strings.SplitN(device, " ", 3)
@@ -29,7 +30,7 @@ func newSAN(t *testing.T, devices ...string) (storage.LUNs, fstest.MapFS) {
 		sys["block/"+fields[0]+"/size"] = &fstest.MapFile{Data: []byte("2048\n")}
 		must(t, os.WriteFile(filepath.Join(dev, fields[0]), nil, 0o600))
 	}
-	return storage.LUNs{Name: "san", Offered: []string{"6001405*", nvmeWWN}, Sys: sys, Dev: dev}, sys
+	return san.LUNs{Name: "san", Offered: []string{"6001405*", nvmeWWN}, Sys: sys, Dev: dev}, sys
 }
 
 func TestEverySpellingOfAWWNNamesTheSameVolume(t *testing.T) {
@@ -51,7 +52,7 @@ func TestEverySpellingOfAWWNNamesTheSameVolume(t *testing.T) {
 		"600[1*":                  "",
 		"t10.ATA QEMU HARDDISK":   "",
 	} {
-		if got, ok := storage.NormalWWN(text); ok != (want != "") || ok && got != want {
+		if got, ok := san.NormalWWN(text); ok != (want != "") || ok && got != want {
 			t.Errorf("%q is taken for %q, %t; want %q", text, got, ok, want)
 		}
 	}
@@ -69,9 +70,9 @@ func TestALUNIsFoundByItsWWNWhateverItsDeviceIsCalled(t *testing.T) {
 		"a partition of it":  {[]string{"dm-3" + multipath, "dm-4 dm/uuid part1-mpath-3" + dataWWN}, "dm-3"},
 		"some other mapping": {[]string{"sdb" + path, "dm-0 dm/uuid " + dataWWN}, "sdb"},
 	} {
-		san, _ := newSAN(t, test.devices...)
-		source, err := san.Locate(t.Context(), dataWWN)
-		if err != nil || source.Path != filepath.Join(san.Dev, test.want) || !source.Block || !source.Direct {
+		pool, _ := newSAN(t, test.devices...)
+		source, err := pool.Locate(t.Context(), dataWWN)
+		if err != nil || source.Path != filepath.Join(pool.Dev, test.want) || !source.Block || !source.Direct {
 			t.Errorf("%s: it is at %+v, %v; want %s", name, source, err, test.want)
 		}
 	}
@@ -79,10 +80,10 @@ func TestALUNIsFoundByItsWWNWhateverItsDeviceIsCalled(t *testing.T) {
 
 func TestOnlyOfferedLUNsThatHaveASizeAreVolumes(t *testing.T) {
 	const unmapped = "6001405ffffffffffffffffffffffff0"
-	san, sys := newSAN(t, "sda device/wwid naa."+bootWWN, "sdb device/wwid naa."+dataWWN, "sdc device/wwid naa."+dataWWN,
+	pool, sys := newSAN(t, "sda device/wwid naa."+bootWWN, "sdb device/wwid naa."+dataWWN, "sdc device/wwid naa."+dataWWN,
 		"sdd device/wwid naa."+unmapped, "nvme0n1 wwid eui."+nvmeWWN, "loop0 ro 0")
 	sys["block/sdd/size"].Data = []byte("0\n")
-	listing, err := san.List(t.Context())
+	listing, err := pool.List(t.Context())
 	must(t, err)
 	var names []string
 	for _, volume := range listing.Volumes {
@@ -95,38 +96,47 @@ func TestOnlyOfferedLUNsThatHaveASizeAreVolumes(t *testing.T) {
 		t.Errorf("the volumes are %v", names)
 	}
 	for _, volume := range []string{bootWWN, unmapped, "sdb", "6001405*", ""} {
-		if source, err := san.Locate(t.Context(), volume); !errors.Is(err, fs.ErrNotExist) {
+		if source, err := pool.Locate(t.Context(), volume); !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("%q is at %+v, %v", volume, source, err)
 		}
 	}
 }
 
 func TestALinkCountsOnlyForTheLUNThatItLeadsToNow(t *testing.T) {
-	san, sys := newSAN(t, "sdb device/wwid naa."+dataWWN)
+	pool, sys := newSAN(t, "sdb device/wwid naa."+dataWWN)
 	link := domain.Source{Path: filepath.Join(t.TempDir(), "wwn-0x"+dataWWN)}
-	must(t, os.Symlink(filepath.Join(san.Dev, "sdb"), link.Path))
-	if !san.IsVolume(link, dataWWN) {
+	must(t, os.Symlink(filepath.Join(pool.Dev, "sdb"), link.Path))
+	if !pool.IsVolume(link, dataWWN) {
 		t.Error("the link is not taken for its LUN")
 	}
 	sys["block/sdb/device/wwid"].Data = []byte("naa." + bootWWN)
-	if volume, ok := san.VolumeAt(link); ok {
+	if volume, ok := pool.VolumeAt(link); ok {
 		t.Errorf("the link is taken for %s, although its device has been reused", volume)
 	}
 }
 
 func TestALUNIsNeverMadeChangedOrDeleted(t *testing.T) {
-	san, _ := newSAN(t, "sdb device/wwid naa."+dataWWN)
-	must(t, san.Provide(t.Context(), dataWWN, blank))
-	if err := san.Provide(t.Context(), nvmeWWN, blank); !errors.Is(err, fs.ErrNotExist) {
+	pool, _ := newSAN(t, "sdb device/wwid naa."+dataWWN)
+	must(t, pool.Provide(t.Context(), dataWWN, blank))
+	if err := pool.Provide(t.Context(), nvmeWWN, blank); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("providing a LUN that is not there gives %v", err)
 	}
-	if err := san.Remove(t.Context(), dataWWN); !errors.Is(err, storage.ErrInUse) {
+	if err := pool.Remove(t.Context(), dataWWN); !errors.Is(err, storage.ErrInUse) {
 		t.Errorf("removing it gives %v", err)
 	}
-	if err := san.Grow(t.Context(), dataWWN, 0, 2<<20); err == nil || !strings.Contains(err.Error(), "pool san") {
+	if err := pool.Grow(t.Context(), dataWWN, 0, 2<<20); err == nil || !strings.Contains(err.Error(), "pool san") {
 		t.Errorf("growing it gives %v", err)
 	}
-	if data, err := os.ReadFile(filepath.Join(san.Dev, "sdb")); err != nil || len(data) > 0 {
+	if data, err := os.ReadFile(filepath.Join(pool.Dev, "sdb")); err != nil || len(data) > 0 {
 		t.Errorf("the device has been given %d bytes, %v", len(data), err)
 	}
 }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func blank() (storage.Content, error) { return storage.Content{Size: 1 << 20}, nil }

@@ -1,4 +1,5 @@
-package storage
+// Package san is the pool of block devices that a SAN already provides.
+package san
 
 import (
 	"context"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -26,7 +28,7 @@ import (
 // lunsID is the ID of every pool of LUNs. A WWN names one device in the whole world, so hosts need share nothing else.
 const lunsID = "luns"
 
-// LUNs is a Pool of block devices that a SAN already provides. A volume's name is its WWN, in lower-case hexadecimal.
+// LUNs is a storage.Pool. A volume's name is its WWN, in lower-case hexadecimal.
 //
 // A device is found by asking the kernel for the WWN of each, and never by a link or a name that could have been reused. So a
 // target that finds a volume has proved that it sees the source's LUN.
@@ -49,7 +51,8 @@ var (
 func NormalWWN(text string) (wwn string, ok bool) {
 	wwn = wwnPrefix.ReplaceAllString(strings.ToLower(strings.TrimSpace(text)), "")
 	wwn = strings.ReplaceAll(wwn, ":", "")
-	if n := len(wwn); (n == 17 || n == 33) && (wwn[0] == '2' || wwn[0] == '3') && !strings.Contains(wwn, "*") {
+	isPattern := strings.Contains(wwn, "*")
+	if n := len(wwn); !isPattern && (n == 17 || n == 33) && (wwn[0] == '2' || wwn[0] == '3') || isPattern && strings.HasPrefix(wwn, "36") {
 		wwn = wwn[1:] // multipath puts the type of the identifier first
 	}
 	return wwn, wwnPattern.MatchString(wwn)
@@ -123,7 +126,9 @@ func (l LUNs) cannot(what string) error {
 }
 
 // Traits implements Pool.
-func (l LUNs) Traits() Traits { return Traits{Type: droverv1.PoolType_POOL_TYPE_LUNS, Place: lunsID} }
+func (l LUNs) Traits() storage.Traits {
+	return storage.Traits{Type: droverv1.PoolType_POOL_TYPE_LUNS, Place: lunsID}
+}
 
 // ID implements Pool.
 func (LUNs) ID(context.Context) (string, error) { return lunsID, nil }
@@ -132,7 +137,7 @@ func (LUNs) ID(context.Context) (string, error) { return lunsID, nil }
 func (LUNs) ReadID(context.Context) (string, error) { return lunsID, nil }
 
 // List implements Pool.
-func (l LUNs) List(context.Context) (listing Listing, err error) {
+func (l LUNs) List(context.Context) (listing storage.Listing, err error) {
 	devices, err := l.devices()
 	for _, wwn := range slices.Sorted(maps.Keys(devices)) {
 		size := l.size(devices[wwn])
@@ -162,16 +167,16 @@ func (l LUNs) Locate(_ context.Context, volume string) (domain.Source, error) {
 }
 
 // Origin implements Pool.
-func (l LUNs) Origin(ctx context.Context, volume string, _ droverv1.DiskFormat, snapshot string) (Origin, error) {
+func (l LUNs) Origin(ctx context.Context, volume string, _ droverv1.DiskFormat, snapshot string) (storage.Origin, error) {
 	if snapshot != "" {
-		return Origin{}, l.cannot("take a snapshot of")
+		return storage.Origin{}, l.cannot("take a snapshot of")
 	}
 	source, err := l.Locate(ctx, volume)
-	return Origin{Address: source.Path}, err
+	return storage.Origin{Address: source.Path}, err
 }
 
 // Provide implements Pool. It never writes to a LUN, which may hold anything.
-func (l LUNs) Provide(_ context.Context, volume string, _ func() (Content, error)) error {
+func (l LUNs) Provide(_ context.Context, volume string, _ func() (storage.Content, error)) error {
 	_, err := l.device(volume)
 	return err
 }
@@ -183,7 +188,7 @@ func (l LUNs) Grow(context.Context, string, droverv1.DiskFormat, uint64) error {
 
 // Remove implements Pool.
 func (l LUNs) Remove(_ context.Context, volume string) error {
-	return fmt.Errorf("pool %s: %s is a LUN of a SAN, so %w", l.Name, volume, ErrInUse)
+	return fmt.Errorf("pool %s: %s is a LUN of a SAN, so %w", l.Name, volume, storage.ErrInUse)
 }
 
 // Retire implements Pool. The LUN stays as it is.
@@ -216,9 +221,9 @@ func (l LUNs) IsVolume(source domain.Source, volume string) bool {
 }
 
 // Diagnose implements Pool.
-func (l LUNs) Diagnose(hypervisor.User, droverv1.SecurityDriver) (diagnosis Diagnosis) {
+func (l LUNs) Diagnose(hypervisor.User, droverv1.SecurityDriver) (diagnosis storage.Diagnosis) {
 	if devices, _ := l.devices(); len(devices) == 0 { // Try reports an error
-		diagnosis.Warnings = []Warning{{"the host sees none of its LUNs", "log in to the SAN, and compare lsblk -o NAME,WWN with its luns"}}
+		diagnosis.Warnings = []storage.Warning{{"the host sees none of its LUNs", "log in to the SAN, and compare lsblk -o NAME,WWN with its luns"}}
 	}
 	return diagnosis
 }
