@@ -24,7 +24,7 @@ type Options struct {
 	Peer string
 	// Duration is how long a suite watches a cluster, if it does.
 	Duration time.Duration
-	// Rounds is how often real guests are moved.
+	// Rounds is how often real guests are moved or backed up.
 	Rounds int
 	// Emulate keeps real guests off KVM.
 	Emulate bool
@@ -74,6 +74,7 @@ func Suites() []Suite {
 			Rounds: 6,
 		}, true, measureFreedMove},
 		{"drain", "Move six real guests with drover drain and with a loop of virsh migrate, in turn", Options{Rounds: 4}, true, measureDrain},
+		{"disks", "Back up and snapshot a guest with drover and with virsh, in turn", Options{Rounds: 7}, true, measureDisks},
 		{
 			"forecast", "Compare dry runs with the real moves that follow, for mixed guests, loads and links", Options{Rounds: 40},
 			true, measureForecast,

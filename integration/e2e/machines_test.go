@@ -45,6 +45,8 @@ func TestMachines(t *testing.T) {
 	m.run("lab", machines.testLab)
 	m.run("cpu", machines.testCPUs)
 	m.run("disks", machines.testDisks)
+	m.run("volumes", machines.testVolumes)
+	m.run("lun", machines.testLUN)
 	m.run("rehearsal", machines.testRehearsal)
 	m.run("post-copy", machines.testPostCopy)
 	m.run("vlan", machines.testVLAN)

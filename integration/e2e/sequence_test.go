@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"maps"
@@ -29,23 +30,19 @@ type sequence struct {
 	mebibytes, step    int
 }
 
-func TestARandomSequenceOfWorkOnDisks(t *testing.T) {
+func TestEveryFaultInARandomSequenceOfWorkOnDisks(t *testing.T) {
 	c := up(t, lab.Options{Hosts: pair().Hosts, Coordinators: 1})
-	c.runSequence(c.newScribe("web", lab.Pool, "qcow2"), lab.Pool, lab.LocalPool)
+	c.runSequence(c.newScribe("web", lab.Pool, "qcow2"), 32, map[bool]int{false: 12, true: 150}[*allFaults], lab.Pool, lab.LocalPool)
 }
 
-func (c cluster) runSequence(web *scribe, pools ...string) {
-	s := &sequence{c, rand.New(rand.NewPCG(*sequenceSeed, 0)), web, pools, map[string]span{}, map[string]span{}, 32, 0}
-	steps := *sequenceSteps
-	if steps == 0 {
-		steps = map[bool]int{false: 12, true: 150}[*allFaults]
-	}
+func (c cluster) runSequence(web *scribe, mebibytes, steps int, pools ...string) {
+	s := &sequence{c, rand.New(rand.NewPCG(*sequenceSeed, 0)), web, pools, map[string]span{}, map[string]span{}, mebibytes, 0}
 	moves := []func(){
 		s.takeSnapshot, s.takeSnapshot, s.deleteSnapshot, s.revertSnapshot, s.takeBackup, s.takeBackup, s.moveDisk, s.migrate, s.migrate,
 		s.grow, s.clone, s.restart,
 	}
 	// Each round has every move once, so even a short sequence has them all.
-	for ; s.step < steps; s.step++ {
+	for ; s.step < cmp.Or(*sequenceSteps, steps); s.step++ {
 		if s.step%len(moves) == 0 {
 			s.Shuffle(len(moves), func(i, j int) { moves[i], moves[j] = moves[j], moves[i] })
 		}
@@ -184,5 +181,3 @@ func (s *sequence) restart() {
 	s.rebooted(s.web)
 	s.findsOnItsDisk(s.web, s.web.now())
 }
-
-const cephPool = "ceph"

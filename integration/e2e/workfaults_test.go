@@ -247,14 +247,18 @@ func TestAFullPoolDuringWorkOnDisks(t *testing.T) {
 		taken := c.snapshot(web, "one")
 		c.scribbling(web, func() {})
 		// The guest does not write meanwhile, as a full pool would pause it whatever Drover does.
-		for _, command := range []string{"snapshot create web two", "snapshot delete web one", "disk attach web local/new.qcow2 --size 1Mi --format qcow2"} {
+		for _, command := range []string{"snapshot create web two", "disk attach web local/new.qcow2 --size 1Mi --format qcow2"} {
 			fill(c)
 			refused(c, c.try("%s", command))
-			c.findsOnItsDisk(web, web.now())
 		}
+		fill(c)
+		c.failed(c.try("snapshot revert web one --yes"), 1, "pool local")
+		c.on("a", "rm", filler)
+		c.rebooted(web)
+		c.findsOnItsDisk(web, web.now())
 		c.copyIsFrom(taken, "clone web copy --snapshot one")
 		fill(c)
-		refused(c, c.try("snapshot revert web one --yes"))
+		refused(c, c.try("snapshot delete web one"))
 		c.drover("snapshot delete web one")
 		c.findsOnItsDisk(web, web.now())
 		c.onlyTheDiskIsLeft()

@@ -38,9 +38,9 @@ const (
 
 // hostPackages are what a host has beside those that Drover's packages ask for. Debian's installer
 // would bring AppArmor, and an operator the rest.
-var hostPackages = []string{"apparmor", "libvirt-clients", "nfs-common", "curl"}
+var hostPackages = []string{"apparmor", "libvirt-clients", "nfs-common", "open-iscsi", "curl"}
 
-var nfsRecipe = debian.Recipe{Name: "nfs", Release: debian.Latest, Packages: []string{"nfs-kernel-server", "curl"}}
+var nfsRecipe = debian.Recipe{Name: "nfs", Release: debian.Latest, Packages: []string{"nfs-kernel-server", "tgt", "curl"}}
 
 func (m machines) prepareHosts(ctx context.Context, _ *pki.Authority, o Options) error {
 	cache := debian.Cache(o.Machines.CacheDir)
