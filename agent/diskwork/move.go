@@ -20,8 +20,15 @@ import (
 func (w *Work) move(ctx context.Context) error {
 	disk, moved := w.order.GetDisks()[0], w.order.GetResults()[0]
 	from, _ := w.store.Pool(disk.GetPool()) // checkDisks has found it
+	if !w.reaches(moved.GetPool()) {
+		return fmt.Errorf("the host that has taken the move over does not have the storage that was meant by pool %s", moved.GetPool())
+	}
 	layers, err := w.store.Layers(disk)
 	if err := cmp.Or(err, w.checkMove(ctx, layers)); err != nil {
+		return err
+	}
+	// The old pool is next written to with the guest paused, when it is too late to give up.
+	if err := cmp.Or(from.LeaveProof(ctx, w.tag), from.RemoveProof(w.alive, w.tag)); err != nil {
 		return err
 	}
 	space := w.spaceOf(ctx, disk)
@@ -184,23 +191,34 @@ func (w *Work) settleMove(ctx context.Context) (bool, error) {
 	case !retired:
 		w.release(ctx, false)
 		return false, nil
-	case !w.mayHaveMoved(ctx):
-		return false, nil // the attempt reports the missing volume
+	default:
+		if hasMoved, err := w.mayHaveMoved(ctx); !hasMoved {
+			return false, err // the attempt reports the missing volume
+		}
 	}
 	if err := cmp.Or(w.resume(), w.commit()); err != nil {
 		return false, err
 	}
 	w.meter.begin("removing " + storage.Name(disk))
 	w.release(ctx, true)
-	return true, from.Purge(ctx, disk.GetVolume())
+	if err := from.Purge(ctx, disk.GetVolume()); err != nil {
+		w.note("the old volume's files are left: %v", err)
+	}
+	return true, nil
 }
 
-// mayHaveMoved is for a disk whose old volume is gone. If this host cannot see the new one, the host that began the move has it.
-func (w *Work) mayHaveMoved(ctx context.Context) bool {
+// mayHaveMoved is for a disk whose old volume is gone. A new one of its name is the move's own only if the move has left its proof
+// there, or if another host may have finished the move. If this host cannot see the new pool, that host has the volume.
+func (w *Work) mayHaveMoved(ctx context.Context) (bool, error) {
 	moved := w.order.GetResults()[0]
 	if !w.reaches(moved.GetPool()) {
-		return true
+		return w.plan.GetTakenOver() || w.record.GetTries() > 0, nil
 	}
-	_, err := w.store.DiskSize(ctx, moved)
-	return !errors.Is(err, fs.ErrNotExist)
+	if _, err := w.store.DiskSize(ctx, moved); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if w.plan.GetTakenOver() || w.writesTo(w.order.GetDisks()[0], moved) {
+		return true, nil
+	}
+	pool, _ := w.store.Pool(moved.GetPool()) // reaches has found it
+	return w.hasProof(ctx, pool)
 }

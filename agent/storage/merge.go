@@ -78,6 +78,9 @@ func (l *Layers) Growth(m Merge) quantity.Bytes {
 
 // Commit carries out a merge of files that no guest has open.
 func (l *Layers) Commit(ctx context.Context, m Merge, pace Pace) error {
+	if err := l.forgetBitmapsOf(ctx, m); err != nil {
+		return l.dir.wrap(err)
+	}
 	args := slices.Concat([]string{"commit", "-d", "-t", "writeback", "-f", "qcow2"}, pace.limit(), []string{l.Path(m.Top)})
 	return l.dir.wrap(l.dir.Use(func(as *hypervisor.User) error {
 		return cmp.Or(QEMUImg(ctx, as, pace.Advanced, args...), Sync(l.Path(m.Base)))

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -21,7 +23,8 @@ const (
 	// snapshotPrefix tells Drover's snapshots of an image from any other.
 	snapshotPrefix = "drover-"
 	// imageSnapshot is the snapshot of an image's copy that volumes are cloned from.
-	imageSnapshot = "@base"
+	imageSnapshot  = "@base"
+	measuredAtOnce = 8
 )
 
 var escapeOption = strings.NewReplacer(":", `\:`, "@", `\@`, "=", `\=`).Replace
@@ -159,21 +162,17 @@ func (r RBD) IsOpen(ctx context.Context, volume string) (bool, error) {
 
 // List implements Pool.
 func (r RBD) List(ctx context.Context) (listing Listing, err error) {
-	var usage struct {
-		Images []struct {
-			Name     string `json:"name"`
-			Snapshot string `json:"snapshot"`
-			Size     uint64 `json:"provisioned_size"`
-			Used     uint64 `json:"used_size"`
-		} `json:"images"`
+	var images []struct {
+		Name     string `json:"image"`
+		Snapshot string `json:"snapshot"`
+		Size     uint64 `json:"size"`
 	}
-	if err := r.query(ctx, &usage, "du", "--pool", r.CephPool); err != nil {
+	if err := r.query(ctx, &images, "ls", "--long", "--pool", r.CephPool); err != nil {
 		return listing, err
 	}
 	found := map[string]*droverv1.VolumeInfo{}
-	for _, image := range usage.Images {
+	for _, image := range images {
 		volume := cmp.Or(found[image.Name], &droverv1.VolumeInfo{Name: image.Name, Format: diskimage.Raw})
-		volume.Used += image.Used
 		switch {
 		case image.Snapshot == "":
 			volume.Size = image.Size
@@ -184,13 +183,32 @@ func (r RBD) List(ctx context.Context) (listing Listing, err error) {
 		}
 		found[image.Name] = volume
 	}
+	var measuring errgroup.Group
+	measuring.SetLimit(measuredAtOnce)
 	for _, name := range slices.Sorted(maps.Keys(found)) {
-		if object.IsPlainName(name) {
-			listing.Volumes = append(listing.Volumes, found[name])
+		if volume := found[name]; object.IsPlainName(name) {
+			listing.Volumes = append(listing.Volumes, volume)
+			measuring.Go(func() error { volume.Used = r.used(ctx, name); return nil })
 		}
 	}
+	_ = measuring.Wait() // none fails
 	listing.Capacity, listing.Free = r.space(ctx)
 	return listing, nil
+}
+
+// used returns the space that an image and its snapshots take, or 0 if it has just gone. It asks about one image at a time, because
+// rbd du of Ceph 16 crashes on an empty one, such as that with the pool's ID.
+func (r RBD) used(ctx context.Context, name string) (total uint64) {
+	var usage struct {
+		Images []struct {
+			Used uint64 `json:"used_size"`
+		} `json:"images"`
+	}
+	_ = r.query(ctx, &usage, "du", r.image(name))
+	for _, image := range usage.Images {
+		total += image.Used
+	}
+	return total
 }
 
 // space returns zeros if the user may not ask Ceph's monitors.

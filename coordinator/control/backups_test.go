@@ -221,3 +221,15 @@ func TestAnotherClusterTakesInTheBackupsThatItFinds(t *testing.T) {
 	c.workEnds("web", outcomeSuccess, nil)
 	c.disksAre("web", "shared/v:4Gi")
 }
+
+func TestADrainWaitsForAStoppedVMsBackupAndNamesOneThatItLeaves(t *testing.T) {
+	c := withDisks(t, oneDisk)
+	c.shutDown()
+	c.ok(c.beginBackup("b", "own"))
+	c.drain(nil, "a")
+	c.pass(time.Minute)
+	c.drainIs("Running", "a is working on the disks of VM web")
+	c.writesBackup("web")
+	c.pass(time.Second)
+	c.drainIs("Succeeded", "the only copy of the backup b")
+}

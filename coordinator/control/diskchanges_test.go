@@ -57,10 +57,10 @@ func TestANewSizeAndPoolEnterTheSpecOnlyOnceTheVolumeHasThem(t *testing.T) {
 		}
 		c.warns(webWithDisk("own", "8Gi"), "")
 		c.disksAre("web", "shared/v:4Gi")
-		c.workIs("a: grow the disk shared/v of it to 8Gi")
+		c.workIs("a: grow the disk shared/v to 8Gi")
 		c.workEnds("web", outcomeSuccess, nil)
 		c.disksAre("web", "shared/v:8Gi")
-		c.workIs("a: move the disk shared/v of it to the pool own")
+		c.workIs("a: move the disk shared/v to the pool own")
 		c.workEnds("web", outcomeSuccess, nil)
 		c.disksAre("web", "own/v:8Gi")
 		c.pendingIs(0)
@@ -120,7 +120,7 @@ func TestDisksAndDiscsChangeWithoutARestart(t *testing.T) {
 	c.workIs("a: attach shared/b to it")
 	c.drivesAre("vda sda")
 	c.workEnds("web", outcomeSuccess, nil)
-	c.workIs("a: change a disc of it")
+	c.workIs("a: change a disc")
 	c.workEnds("web", outcomeSuccess, nil)
 	c.drivesAre("vda vdb sda")
 	if running := c.state.VM("web").GetStatus().GetRunningSpec(); running != nil {
@@ -153,7 +153,7 @@ func TestAPendingChangeWaitsForAMigrationAndTheLatestWins(t *testing.T) {
 	c.pendingIs(1)
 	c.ends("web", true)
 	c.pass(time.Second)
-	c.workIs("b: grow the disk shared/v of it to 8Gi")
+	c.workIs("b: grow the disk shared/v to 8Gi")
 }
 
 func TestAPendingChangeSurvivesAStop(t *testing.T) {
@@ -161,7 +161,7 @@ func TestAPendingChangeSurvivesAStop(t *testing.T) {
 	c.ok(c.apply(webWithDisk("vault", "4Gi")))
 	c.shutDown()
 	c.workEnds("web", outcomeFailure, nil)
-	c.workIs("a: move the disk shared/v of it to the pool vault")
+	c.workIs("a: move the disk shared/v to the pool vault")
 	c.workEnds("web", outcomeSuccess, nil)
 	c.disksAre("web", "vault/v:4Gi")
 }
@@ -176,7 +176,7 @@ func TestAPendingChangeIsDroppedIfItFailsOrKeepsBeingInterrupted(t *testing.T) {
 		c.pendingIs(0)
 		c.workIs("")
 		c.disksAre("web", "shared/v:4Gi")
-		c.told("cannot move the disk shared/v of it to the pool vault: so says its host")
+		c.told("cannot move the disk shared/v to the pool vault: so says its host")
 	}
 }
 
@@ -238,4 +238,29 @@ func TestOvercommittingAPoolIsAllowedWithAWarning(t *testing.T) {
 	c.ok(c.apply(vm("db", "1Gi", "disks: [{pool: own, volume: db, size: 2Gi}]"+onA)))
 	c.is("db", "Starting on a")
 	c.told("db: pool own of a is overcommitted: its disks could grow to 12288 MiB")
+}
+
+func TestAManifestWithdrawsTheChangesThatItNoLongerAsksFor(t *testing.T) {
+	c := withDisks(t, oneDisk)
+	c.ok(c.work(snapshot))
+	c.ok(c.apply(webWithDisk("vault", "800Gi")))
+	c.pendingIs(2)
+	c.ok(c.apply(webWithDisk("vault", "4Gi")))
+	c.pendingIs(1)
+	c.ok(c.apply(webWithDisk("shared", "4Gi")))
+	c.workEnds("web", outcomeSuccess, nil)
+	c.workIs("")
+}
+
+func TestALUNHasOneVMWhateverItsPoolIsCalled(t *testing.T) {
+	c := withDisks(t, oneDisk)
+	c.facts["b"].Pools[2].Name = "san2"
+	c.report("b", new(nodev1.Report))
+	onLUN := func(name, pool string) string {
+		return vm(name, "1Gi", fmt.Sprintf("disks: [{pool: %s, volume: '%s'}]", pool, someWWN))
+	}
+	c.refused(c.apply(onLUN("one", "san"), onLUN("two", "san2")), apierror.InUse, "belongs to VM one")
+	c.ok(c.apply(onLUN("two", "san2")))
+	c.refused(c.apply(onLUN("one", "san")), apierror.InUse, "belongs to VM two")
+	c.refused(c.work(`attach_disk {pool: "san" volume: "`+someWWN+`"}`), apierror.InUse, "belongs to VM two")
 }

@@ -132,7 +132,7 @@ func TestADeletedVMsSnapshotsAreMergedIntoTheDisksThatItLeaves(t *testing.T) {
 		c.workIs("")
 		c.sees("web", domainStopped)
 		c.ok(c.remove(state.KindVM, "web"))
-		c.workIs("a: delete all snapshots of it")
+		c.workIs("a: delete all snapshots")
 		c.workEnds("web", outcome, nil)
 		c.gone("web")
 		c.told(event)

@@ -165,11 +165,11 @@ func TestWorkOnAStoppedVMPassesToAnotherHostOnlyAfterAFence(t *testing.T) {
 	c.pass(20 * time.Second)
 	c.tried("a", errors.New("no answer"))
 	c.pass(time.Hour)
-	c.workIs("a: grow the disk shared/v of it to 8Gi")
+	c.workIs("a: grow the disk shared/v to 8Gi")
 
 	c.tried("a", nil)
 	c.pass(time.Second)
-	c.workIs("b: grow the disk shared/v of it to 8Gi")
+	c.workIs("b: grow the disk shared/v to 8Gi")
 	c.report("b", answer(first, outcomeSuccess, nil))
 	c.disksAre("web", "shared/v:4Gi") // that was the answer to an earlier generation
 	c.workEnds("web", outcomeSuccess, nil)
@@ -181,7 +181,7 @@ func TestAVMWhoseHostDiesDuringWorkBootsOnlyOnceThatIsSettled(t *testing.T) {
 	c.ok(c.work(`move_disk {disk: "vda" pool: "vault"}`))
 	c.fence("a")
 	c.is("web", "Pending")
-	c.workIs("b: move the disk shared/v of it to the pool vault")
+	c.workIs("b: move the disk shared/v to the pool vault")
 	if _, order := c.workOrder("web"); order.GetOperation().GetWork().GetCancelReason() == "" {
 		t.Error("b is to go on with the copy, and keep the VM down for that long")
 	}

@@ -82,6 +82,17 @@ func TestBackups(t *testing.T) {
 		c.scribbling(web, func() { c.drover("migrate web") })
 		last = c.backUp(web, "")
 	})
+	c.part("a merge while it is stopped hides no change from the next", func(c cluster) {
+		c.snapshot(web, "one")
+		c.backUp(web, "")
+		c.snapshot(web, "two")
+		c.drover("stop web --wait")
+		c.drover("snapshot delete web one")
+		c.drover("start web --wait")
+		c.rebooted(web)
+		c.backUp(web, "in doubt")
+		c.drover("snapshot delete web two")
+	})
 	c.part("a drain waits for one, and a cancelled one leaves nothing", func(c cluster) {
 		host := c.vm("web").GetStatus().GetHost()
 		slow, release := c.heldAt(host, "copying", "backup create web --pool lab --name slow")
@@ -121,8 +132,9 @@ func TestBackups(t *testing.T) {
 		c.drover("backup verify %s", last.name())
 	})
 	c.part("a policy keeps as many as it is told", func(c cluster) {
-		c.place(c.firmwareOnlyWith("db", "disks: [{pool: lab, volume: db.raw, size: 4Mi}]"), "a")
-		c.drover("label vm db backup=often")
+		db := c.firmwareOnlyWith("db", "disks: [{pool: lab, volume: db.raw, size: 4Mi}]")
+		db.Metadata.Labels = map[string]string{"backup": "often"}
+		c.place(db, "a")
 		policy := func(pool string) {
 			c.succeeded(c.begin([]byte("apiVersion: drover/v1\nkind: BackupPolicy\nmetadata: {name: often}\n"+
 				"spec: {selector: {matchLabels: {backup: often}}, schedule: '@every 1s', keep: 1, pool: "+pool+"}"), "drover", "apply", "-f", "-")())

@@ -174,9 +174,24 @@ func (s *sequence) clone() {
 	s.drover("delete vm copy --disks --ignore-not-found")
 }
 
+// restart may also work on the disk while the VM is stopped.
 func (s *sequence) restart() {
+	s.scribbling(s.web, func() {})
 	s.Logf("step %d: restart", s.step)
 	s.drover("stop web --wait")
+	name := fmt.Sprint("cold", s.web.last)
+	switch choice := s.IntN(4); {
+	case choice == 0:
+		s.drover("snapshot create web %s", name)
+		s.snapshots[name] = s.web.now()
+	case choice == 1:
+		s.drover("backup create web --pool lab --name %s", name)
+		s.backups[name] = s.web.now()
+	case choice == 2 && len(s.snapshots) > 0:
+		name = s.someSnapshot()
+		s.drover("snapshot delete web %s", name)
+		delete(s.snapshots, name)
+	}
 	s.drover("start web --wait")
 	s.rebooted(s.web)
 	s.findsOnItsDisk(s.web, s.web.now())

@@ -5,7 +5,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -106,7 +105,7 @@ func TestChangingDisks(t *testing.T) {
 	})
 	c.part("a detached volume is an orphan, which can be attached or deleted", func(c cluster) {
 		c.failed(c.try("delete volume lab/data.qcow2"), 1, "web")
-		c.succeeded(c.edit("web", func(spec *droverv1.VirtualMachineSpec) { spec.Disks = slices.Delete(spec.Disks, 1, 2) }))
+		c.drover("disk detach web vdb")
 		c.drover("migrate web")
 		c.livesOn(web.boot, "b")
 		if got := c.volume("lab/data.qcow2"); got.GetState() != droverv1.VolumeState_VOLUME_STATE_ORPHAN || got.GetSize() != 8<<20 {
@@ -136,6 +135,14 @@ func TestChangingDisks(t *testing.T) {
 		c.rebooted(web)
 		c.awaitDiskSize(web.Client, 128)
 		c.findsOnItsDisk(web, web.now())
+	})
+	c.part("a move takes over no volume of the same name", func(c cluster) {
+		stranger := filepath.Join(c.lab.LocalPoolDir("a"), "new.raw")
+		c.check(os.WriteFile(stranger, make([]byte, 1<<20), 0o600))
+		c.succeeded(c.tryApply(c.firmwareOnlyWith("new", "powerState: Stopped, disks: [{pool: lab, volume: new.raw, size: 1Mi}]")))
+		c.failed(c.try("disk move new vda local --host a"), 1, "will not overwrite")
+		c.drover("delete vm new --disks")
+		c.check(os.Remove(stranger))
 	})
 	c.part("a deleted VM's disks are named, and a new VM of its name does not boot them", func(c cluster) {
 		deleted := c.try("delete vm web")

@@ -31,25 +31,29 @@ func queue(vm *droverv1.VirtualMachine, changes []*droverv1.OperationAction) {
 	}
 }
 
+// withdraw drops each new size or pool that a manifest no longer asks for, unless work on it has begun.
+func withdraw(vm *droverv1.VirtualMachine, asked []*droverv1.OperationAction) {
+	if record := vm.GetStatus().GetStorage(); record != nil {
+		record.Pending = slices.DeleteFunc(record.Pending, func(change *droverv1.OperationAction) bool {
+			same := func(other *droverv1.OperationAction) bool { return proto.Equal(other, change) }
+			return !isHot(change) && !slices.ContainsFunc(asked, same) && (!workOf(vm).GetPending() || !same(actionOf(vm)))
+		})
+	}
+}
+
 // subjectOf names what a change is about.
 func subjectOf(action *droverv1.OperationAction) string {
 	return fmt.Sprint(object.ActionKind(action), changedName(action), object.VolumeName(attached(action.GetAttachDisk())),
 		action.GetChangeDisc().GetDrive())
 }
 
-// hotChanges returns what a new spec asks of a running guest's drives: the disks that it adds or removes, and the discs that it
-// changes. It compares with the spec that was stored, so what an earlier apply has left for a restart goes on waiting.
+// hotChanges returns what a new spec asks of a running guest's drives: the disks that it adds, and the discs that it changes.
+// It compares with the spec that was stored, so what an earlier apply has left for a restart goes on waiting. A disk that it removes
+// stays until then too, as an old manifest must not pull a mounted disk from a guest.
 func hotChanges(s *state.State, vm *droverv1.VirtualMachine, before *droverv1.VirtualMachineSpec) (changes []*droverv1.OperationAction) {
 	status, spec := vm.GetStatus(), vm.GetSpec()
 	if status.GetHost() == "" || status.GetAdoption() != nil || txn.CheckLevel(s, version.Operations, "", status.GetHost()) != nil {
 		return nil
-	}
-	// The first disk is the one that the guest has booted from, and would not outlive.
-	for _, disk := range before.GetDisks()[min(1, len(before.GetDisks())):] {
-		if name := object.VolumeName(disk); diskNamed(spec, name) == nil {
-			detach := &droverv1.OperationAction_DetachDisk{DetachDisk: &droverv1.DetachDiskAction{Disk: name}}
-			changes = append(changes, &droverv1.OperationAction{Kind: detach})
-		}
 	}
 	for _, disk := range spec.GetDisks() {
 		if diskNamed(before, object.VolumeName(disk)) == nil {
@@ -71,7 +75,7 @@ func hotChanges(s *state.State, vm *droverv1.VirtualMachine, before *droverv1.Vi
 
 // isHot reports whether an action is of a kind that hotChanges returns, whose effect apply has put in the spec at once.
 func isHot(action *droverv1.OperationAction) bool {
-	return action.GetAttachDisk() != nil || action.GetDetachDisk() != nil || action.GetChangeDisc() != nil
+	return action.GetAttachDisk() != nil || action.GetChangeDisc() != nil
 }
 
 // isMoot reports whether a pending change is no longer needed. A boot brings the disks and the discs of the spec by itself.

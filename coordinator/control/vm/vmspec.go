@@ -46,6 +46,7 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (warning
 		recordDriveNames(vm.GetStatus(), booted)
 	}
 
+	withdraw(vm, edits.changes)
 	if changes := slices.Concat(edits.changes, hotChanges(d.State(), vm, before)); len(changes) > 0 {
 		queue(vm, changes)
 		d.Note(vm, "ChangesPending", "asked for %s to its drives", spelling.Count(len(changes), "change"))

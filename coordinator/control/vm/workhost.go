@@ -56,6 +56,7 @@ func assignWork(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	SetCondition(d, vm, Operating,
 		fmt.Sprintf("%s, and %s is doing that; drover cancel vm/%s calls it off", doing, host.Name, vm.GetMetadata().GetName()))
 	if !first {
+		work.TakenOver = true
 		return
 	}
 	work.PoolId, work.PoolLocal = cmp.Or(work.GetPoolId(), host.Pool(work.GetPool()).GetId()), host.Pool(work.GetPool()).GetLocal()

@@ -216,7 +216,9 @@ type DiskWork struct {
 	// It carries out the first of the VM's pending changes.
 	Pending bool `protobuf:"varint,9,opt,name=pending,proto3" json:"pending,omitempty"`
 	// It has been called off because its guest has ended.
-	Interrupted   bool `protobuf:"varint,10,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	Interrupted bool `protobuf:"varint,10,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	// It has been given out again, so a host may have finished it without saying so.
+	TakenOver     bool `protobuf:"varint,11,opt,name=taken_over,json=takenOver,proto3" json:"taken_over,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -317,6 +319,13 @@ func (x *DiskWork) GetPending() bool {
 func (x *DiskWork) GetInterrupted() bool {
 	if x != nil {
 		return x.Interrupted
+	}
+	return false
+}
+
+func (x *DiskWork) GetTakenOver() bool {
+	if x != nil {
+		return x.TakenOver
 	}
 	return false
 }
@@ -856,7 +865,7 @@ const file_drover_v1_operation_proto_rawDesc = "" +
 	"\x06result\x18\x05 \x01(\v2\x1a.drover.v1.OperationResultR\x06result\x123\n" +
 	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12'\n" +
 	"\x04work\x18\a \x01(\v2\x13.drover.v1.DiskWorkR\x04work\x128\n" +
-	"\bprogress\x18\b \x01(\v2\x1c.drover.v1.OperationProgressR\bprogress\"\x9c\x02\n" +
+	"\bprogress\x18\b \x01(\v2\x1c.drover.v1.OperationProgressR\bprogress\"\xbb\x02\n" +
 	"\bDiskWork\x12\x10\n" +
 	"\x03tag\x18\x01 \x01(\tR\x03tag\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1f\n" +
@@ -870,7 +879,9 @@ const file_drover_v1_operation_proto_rawDesc = "" +
 	"\tbandwidth\x18\b \x01(\x04R\tbandwidth\x12\x18\n" +
 	"\apending\x18\t \x01(\bR\apending\x12 \n" +
 	"\vinterrupted\x18\n" +
-	" \x01(\bR\vinterrupted\"\xab\a\n" +
+	" \x01(\bR\vinterrupted\x12\x1d\n" +
+	"\n" +
+	"taken_over\x18\v \x01(\bR\ttakenOver\"\xab\a\n" +
 	"\x0fOperationAction\x121\n" +
 	"\x06reboot\x18\x01 \x01(\v2\x17.drover.v1.RebootActionH\x00R\x06reboot\x12.\n" +
 	"\x05reset\x18\x02 \x01(\v2\x16.drover.v1.ResetActionH\x00R\x05reset\x12.\n" +
