@@ -4,7 +4,7 @@
 # make test-quick  run the tests that need no lab and no root: unit, in-process and simulation
 # make test       run those and the real-lab tests, which need root or sudo
 # make test-all   run make test and then every slow target below, which takes hours
-# make test-ceph  work on disks in a Ceph cluster of one node, which takes minutes
+# make test-pools  work on disks in a Ceph cluster of one node and on XFS, which takes minutes
 # make test-debian  boot and migrate a full Debian cloud image, which takes minutes
 # make test-faults  every fault in every phase of a migration or a rehearsal, on real hosts, which takes longer
 # make test-package  follow docs/install.md in fresh Debian containers, then upgrade under a guest
@@ -30,7 +30,7 @@ STORMS    ?= 1000
 PEER      ?= $(dir $(shell command -v kube-scheduler))
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
-SLOW_TARGETS  := test sim storms test-faults test-ceph test-debian test-package test-machines
+SLOW_TARGETS  := test sim storms test-faults test-pools test-debian test-package test-machines
 SUDO          := $(if $(filter 0,$(shell id -u)),,sudo)
 COMMA         := ,
 PROTOVALIDATE := github.com/bufbuild/protovalidate@v1.2.2
@@ -43,7 +43,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath -gcflags=all=-dwar
 LINK   := -X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)
 
 .PHONY: build install deb rpm staged older-deb test-package hooks releases demo lab lab-down lab-setup lab-machines machines-setup
-.PHONY: test-quick test test-all test-ceph test-debian test-machines test-faults sim storms bench lint compatible generate clean
+.PHONY: test-quick test test-all test-pools test-debian test-machines test-faults sim storms bench lint compatible generate clean
 
 build:
 	@echo "Building into bin/" >&2
@@ -113,10 +113,10 @@ test-faults: lab-setup hooks
 	$(STATIC) DROVER_BIN='$(CURDIR)/bin' go test -count=1 -v -timeout 60m -parallel 2 -run 'EveryFault|Rehearsals' \
 		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN') ./integration/e2e -all-faults
 
-test-ceph: lab-setup hooks
-	@integration/install-packages ceph-mon ceph-osd ceph-mgr ceph-common qemu-block-extra
-	$(STATIC) DROVER_BIN='$(CURDIR)/bin' go test -count=1 -v -timeout 30m -run Ceph \
-		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN') ./integration/e2e -ceph
+test-pools: lab-setup hooks
+	@integration/install-packages ceph-mon ceph-osd ceph-mgr ceph-common qemu-block-extra xfsprogs
+	$(STATIC) DROVER_BIN='$(CURDIR)/bin' go test -count=1 -v -timeout 30m -run 'Ceph|ShareBlocks' \
+		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN') ./integration/e2e -all-pools
 
 test-debian: lab-setup bin/debian.qcow2
 	$(STATIC) DROVER_BIN='$(CURDIR)/bin' DROVER_DEBIAN='$(CURDIR)/bin/debian.qcow2' go test -count=1 -v -timeout 20m -run Debian \

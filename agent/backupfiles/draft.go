@@ -64,7 +64,7 @@ func (d Draft) WriteChanges(ctx context.Context, file string, from storage.Origi
 		return err
 	}
 	return d.shelf.pool.Use(func(as *hypervisor.User) error {
-		path := d.Path(file)
+		path, as := d.Path(file), cmp.Or(as, from.Reader)
 		if err := storage.QEMUImg(ctx, as, nil, "create", "-q", "-f", "qcow2", "-b", from.Address, "-F", "qcow2", path); err != nil {
 			return err
 		}

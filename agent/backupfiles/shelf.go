@@ -174,5 +174,6 @@ func formatOf(file string) droverv1.DiskFormat {
 
 // Origin returns what to restore a file from. Call Verify first, which also checks what the file refers to.
 func (s Shelf) Origin(backup string, file *droverv1.BackupFile) storage.Origin {
-	return storage.Origin{Address: s.path(backup, file.GetFile()), Format: formatOf(file.GetFile()), Whole: !file.GetIncremental()}
+	path := s.path(backup, file.GetFile())
+	return storage.Origin{Address: path, Reader: s.pool.Reader(path), Format: formatOf(file.GetFile()), Whole: !file.GetIncremental()}
 }

@@ -59,6 +59,16 @@ func (d Directory) Use(work func(as *hypervisor.User) error) error {
 	return err
 }
 
+// Reader returns the account that Use would read a file as.
+func (d Directory) Reader(path string) (reader *hypervisor.User) {
+	_ = d.Use(func(as *hypervisor.User) error { // whoever reads it reports an error
+		reader = as
+		_, err := readHeader(path)
+		return err
+	})
+	return reader
+}
+
 // withAccess is like Use, for work that returns a result and starts no program.
 func withAccess[T any](d Directory, work func() (T, error)) (result T, err error) {
 	err = d.Use(func(*hypervisor.User) (err error) {

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ type Origin struct {
 	// Address is a path, or the rbd: address of an image or of its snapshot.
 	Address string
 	Format  droverv1.DiskFormat
+	// Reader is the account that its pool's server lets read it, or nil for root.
+	Reader *hypervisor.User
 	// Whole is set if it is one file that refers to no other.
 	Whole bool
 	// Image is its checksum if it is an image. A pool that can clone keeps one copy of it for all of its volumes.
@@ -67,7 +70,8 @@ func (c Content) Write(ctx context.Context, as *hypervisor.User, target string) 
 	if info, err := os.Stat(c.From.Address); err == nil && info.Mode()&fs.ModeDevice != 0 {
 		args = append(args, "-T", "none") // another host may have written to the device since this one cached it
 	}
-	if err := QEMUImg(ctx, as, c.Pace.Advanced, slices.Concat(args, c.Pace.limit(), []string{c.From.Address, target})...); err != nil {
+	args = slices.Concat(args, c.Pace.limit(), []string{c.From.Address, target})
+	if err := QEMUImg(ctx, cmp.Or(as, c.From.Reader), c.Pace.Advanced, args...); err != nil {
 		return err
 	}
 	return c.resize(ctx, as, target)

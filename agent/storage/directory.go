@@ -148,7 +148,7 @@ func (d Directory) Origin(_ context.Context, volume string, format droverv1.Disk
 		return Origin{}, fmt.Errorf("the volume %s/%s does not have the snapshot; was it merged through libvirt, or replaced?", d.Name, volume)
 	}
 	chain, err := layers.Chain(file)
-	origin := Origin{Address: layers.Path(file), Format: layers.Format(file, format)}
+	origin := Origin{Address: layers.Path(file), Reader: d.Reader(layers.Path(file)), Format: layers.Format(file, format)}
 	origin.Whole = len(chain) == 1 && (origin.Format != diskimage.QCOW2 || d.CheckSelfContained(origin.Address) == nil)
 	return origin, err
 }

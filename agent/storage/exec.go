@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
@@ -37,6 +39,10 @@ func runInto(ctx context.Context, as *hypervisor.User, output io.Writer, program
 	command := exec.CommandContext(ctx, program, args...)
 	command.Stdout, command.Stderr = output, &stderr
 	command.SysProcAttr = &syscall.SysProcAttr{Credential: credentialOf(as), Pdeathsig: syscall.SIGKILL}
+	if command.SysProcAttr.Credential != nil {
+		// The user is for a server's sake. A copy may have its other end on this host, in a file that is root's.
+		command.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_DAC_OVERRIDE}
+	}
 	if err := command.Run(); err != nil {
 		said := strings.Join(strings.Fields(stderr.String()), " ")
 		return fmt.Errorf("%s: %w", strings.TrimSuffix(program+": "+said, ": "), err)

@@ -134,7 +134,7 @@ func (l *Layers) CopyTo(ctx context.Context, to Directory, skipHead bool, how fu
 			continue
 		}
 		content := how(file)
-		content.From = Origin{Address: l.Path(file), Whole: true}
+		content.From = Origin{Address: l.Path(file), Reader: l.dir.Reader(l.Path(file)), Whole: true}
 		if err := to.create(ctx, filepath.Join(to.Path, file), content); err != nil {
 			return to.wrap(err)
 		}

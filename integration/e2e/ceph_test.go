@@ -16,7 +16,7 @@ import (
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 )
 
-var withCeph = flag.Bool("ceph", false, "run the test that needs Ceph's daemons")
+var allPools = flag.Bool("all-pools", false, "run the tests that need Ceph or XFS")
 
 const (
 	cephPool = "ceph"
@@ -85,8 +85,8 @@ func (c cluster) startCeph() (config string) {
 }
 
 func TestCeph(t *testing.T) {
-	if !*withCeph {
-		t.Skip("it needs Ceph's packages and takes minutes, so only make test-ceph runs it")
+	if !*allPools {
+		t.Skip("it needs Ceph's packages and takes minutes, so only make test-pools runs it")
 	}
 	c := up(t, hooked())
 	config := c.startCeph()

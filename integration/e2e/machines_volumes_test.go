@@ -51,6 +51,11 @@ func (m machines) testVolumes() {
 	do("stop kept --wait")
 	m.contains(do("backup create kept --pool lab"), "full")
 	m.contains(do("backup create kept --pool lab"), "incremental")
+	for _, pool := range []string{lab.LocalPool, lab.Pool} {
+		do("backup create kept --pool local")
+		do("disk move kept vda %s", pool)
+		do("backup create kept --pool lab")
+	}
 	m.same("the layers that are left", m.sh(lab.NFS, "ls -A %s | grep -c @ || true", lab.MachinePoolDir), "0")
 }
 
@@ -64,7 +69,8 @@ func (m machines) testLUN() {
 			tgtadm --mode target --op bind --tid %[1]d --initiator-address ALL`, id+1, name)
 	}
 	logIn := func(host, target string) {
-		m.sh(host, "iscsiadm --mode node %s --targetname iqn.2026-01.test.lab:%s --op new --login; udevadm settle", portal, target)
+		m.sh(host, `node="iscsiadm --mode node %s --targetname iqn.2026-01.test.lab:%s"
+			$node --op new; $node --login; udevadm settle`, portal, target)
 	}
 	logIn(bookworm, "data")
 	logIn(trixie, "other")
