@@ -21,7 +21,7 @@ import (
 )
 
 // structured has the arguments with which each command that takes -o is run, once for each format.
-// $DIR is a directory of the test's.
+// $DIR is a directory of the test's, and $FORMAT is the format. The commands run in the order of their names.
 var structured = map[string][]string{
 	"adopt":            {"h1 one two --dry-run"},
 	"apply":            {"-f $DIR/vms.yaml", "-f $DIR/vms.yaml --dry-run"},
@@ -33,7 +33,7 @@ var structured = map[string][]string{
 	"create vm":        {"dry --image base --dry-run"},
 	"drain":            {"h1 --dry-run", "h2 h3 --yes"},
 	"explain":          {"vm web"},
-	"get":              {"all", "vm web", "hosts", "events", "migrations", "images"},
+	"get":              {"all", "vm web", "hosts", "events", "migrations", "images", "pools", "volumes", "backups"},
 	"hazards":          {"", "mtu --defaults"},
 	"maintain":         {"--all --dry-run"},
 	"member list":      {""},
@@ -47,6 +47,24 @@ var structured = map[string][]string{
 	"token create":     {""},
 	"user add":         {"bob --role viewer"},
 	"user list":        {""},
+
+	"backup create":            {"files --pool lab --name $FORMAT"},
+	"backup list":              {""},
+	"backup restore":           {"$FORMAT --as restored-$FORMAT"},
+	"backup scan":              {""},
+	"backup verify":            {"$FORMAT"},
+	"cdrom eject":              {"files"},
+	"cdrom insert":             {"files lab/initrd"},
+	"clone":                    {"files clone-$FORMAT"},
+	"cluster snapshot inspect": {"$DIR/snapshot"},
+	"disk attach":              {"files lab/$FORMAT --size 1Mi"},
+	"disk detach":              {"files $FORMAT"},
+	"disk grow":                {"files vda 2Mi"},
+	"disk move":                {"restored-$FORMAT vda local"},
+	"snapshot create":          {"files $FORMAT"},
+	"snapshot delete":          {"files $FORMAT"},
+	"snapshot list":            {""},
+	"snapshot revert":          {"files kept --yes"},
 }
 
 // commandsWithOutput returns the commands that take -o, without the program's name.
@@ -106,6 +124,9 @@ func TestEveryCommandWritesJSONAndYAML(t *testing.T) {
 	c.drover("apply -f %s/vms.yaml", dir)
 	c.drover("wait vm web db --for Running")
 	c.drover("image import base %s", c.imageFile("base"))
+	c.succeeded(c.tryApply(c.firmwareOnlyWith("files",
+		"powerState: Stopped, disks: [{pool: lab, volume: files.raw, size: 1Mi}], cdroms: [{empty: true}]")))
+	c.drover("snapshot create files kept")
 	c.createForeign("h1", "one")
 	c.createForeign("h1", "two")
 	c.drover("snapshot save %s/snapshot", dir)
@@ -119,7 +140,7 @@ func TestEveryCommandWritesJSONAndYAML(t *testing.T) {
 				c.Run(command+" "+args+" -o "+format, func(t *testing.T) {
 					c := cluster{t, c.lab}
 					c.drover("uncordon h2 h3")
-					output := c.bash(config + "DIR=" + dir + "; drover " + command + " " + args + " -o " + format +
+					output := c.bash(config + "DIR=" + dir + " FORMAT=" + format + "; drover " + command + " " + args + " -o " + format +
 						" 2>$DIR/stderr || { cat $DIR/stderr; exit 1; }")
 					c.isStructured(output, newDecoder)
 					if format == "yaml" && json.Valid([]byte(output)) && len(output) > len("{}\n") {

@@ -119,18 +119,17 @@ func TestNothingIsLostOrLeftBehind(t *testing.T) {
 	shared := filepath.Join(c.lab.PoolDir(), "crm.raw")
 	local := filepath.Join(c.lab.LocalPoolDir("a"), "crm.raw")
 
-	c.part("a new size is refused until the volume has it", func(c cluster) {
+	c.part("a size that the volume has been given by hand is accepted", func(c cluster) {
 		c.place(c.firmwareOnlyWith("crm", "disks: [{pool: lab, volume: crm.raw, size: 8Mi}]"), "a")
 		c.drover("stop crm --wait")
 		c.check(os.WriteFile(shared, append([]byte("precious"), make([]byte, 8<<20-8)...), 0o600))
-		c.failed(withDisk(c, lab.Pool, "16Mi"), 2, "does not change its size")
-		c.succeeded(withDisk(c, lab.Pool, "8Mi"))
 		c.check(os.Truncate(shared, 16<<20))
+		c.succeeded(withDisk(c, lab.Pool, "8Mi"))
+		c.failed(withDisk(c, lab.Pool, "12Mi"), 2, "cannot shrink")
 		c.succeeded(withDisk(c, lab.Pool, "16Mi"))
 	})
 
-	c.part("a new pool is refused until it holds the volume, and the VM then boots there", func(c cluster) {
-		c.failed(withDisk(c, lab.LocalPool, "16Mi"), 2, "would be blank in local")
+	c.part("so is a pool that it has been copied to, and the VM then boots there", func(c cluster) {
 		c.run("cp", shared, local)
 		c.succeeded(withDisk(c, lab.LocalPool, "16Mi"))
 		c.drover("start crm --wait")

@@ -53,7 +53,7 @@ func TestARestoredClusterBelievesItsHosts(t *testing.T) {
 		c.kill(lab.Agent("b"))
 		c.drover("snapshot restore %s --yes", file)
 		c.failed(c.try("snapshot confirm --yes --timeout 2s"), 1, "it waits for", "b (its agent has not connected")
-		c.failed(c.try("stop moved"), 1, "drover snapshot confirm")
+		c.failed(c.try("stop moved"), 1, "drover cluster snapshot confirm")
 		c.await("moved", "Unknown")
 		untouched(c)
 		c.revive(lab.Agent("b"))

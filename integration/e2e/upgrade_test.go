@@ -41,6 +41,16 @@ func upgradeFrom(t *testing.T, commit string, isFirst bool) {
 	})
 	u.step("new coordinators with an old agent", func() { u.upgrade(lab.Coordinator("c3")) })
 	u.step("all is new", func() { u.upgradeAgent("b") })
+	u.subtest("a guest that the release booted has its disk worked on", func() {
+		u.write(u.web, "before")
+		u.drover("snapshot create web upgraded")
+		u.drover("backup create web --pool lab")
+		u.write(u.web, "after")
+		u.drover("disk grow web vda 65Mi")
+		u.migrate(u.oldCLI())
+		u.drover("snapshot delete web upgraded")
+		u.reads("web", "after")
+	})
 	if u.predatesLevels {
 		u.step("a coordinator that is put back stops until it is upgraded", func() {
 			u.checkDowngradeStops("c1")
