@@ -111,14 +111,14 @@ func (w *Work) merge(ctx context.Context, disk *droverv1.Disk, layers *storage.L
 	if at+1 == len(chain) || filepath.Base(chain[at+1].Path) != m.Base {
 		return fmt.Errorf("the chain of its drive %s has been changed through libvirt", target)
 	}
-	top := chain[at].Path
-	if at == 0 {
-		top = ""
+	above := ""
+	if at > 0 {
+		above = chain[at-1].Path
 	}
 	if err := w.expectJob(); err != nil {
 		return err
 	}
-	if err := w.drives.Commit(w.alive, w.uid, target, top, chain[at+1].Path, bandwidth); err != nil {
+	if err := w.drives.Commit(w.alive, w.uid, target, above, chain[at].Path, chain[at+1].Path, bandwidth); err != nil {
 		return err
 	}
 	switch ready, err := w.awaitJob(ctx, target, step); {

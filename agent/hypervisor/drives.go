@@ -4,6 +4,9 @@ import (
 	"context"
 )
 
+// ProfilePrefix is followed by a UUID. libvirt keeps the AppArmor profile of every domain that has ever run.
+const ProfilePrefix = "/etc/apparmor.d/libvirt/libvirt-"
+
 // Drives works on the drives of running domains, which it names by their targets. A call that gets no answer may still take effect.
 // The next call about that domain waits for it.
 type Drives interface {
@@ -19,8 +22,9 @@ type Drives interface {
 	Snapshot(ctx context.Context, uuid, snapshotXML string) error
 	// Copy begins to mirror a drive into a target that exists. If shallow is set, it copies only the head.
 	Copy(ctx context.Context, uuid, target, targetXML string, shallow bool, bandwidth uint64) error
-	// Commit begins to merge a file of a drive's chain into the one below it. top is "" for the head.
-	Commit(ctx context.Context, uuid, target, top, base string, bandwidth uint64) error
+	// Commit begins to merge a file of a drive's chain into the one below it. above is the file on top of it, or "" if it is
+	// the head.
+	Commit(ctx context.Context, uuid, target, above, top, base string, bandwidth uint64) error
 	// BlockJob says how far a drive's copy, merge or backup has come.
 	BlockJob(ctx context.Context, uuid, target string) (Job, error)
 	// LimitJob sets the bandwidth of a drive's job. Every bandwidth is in bytes a second, and 0 is no limit.

@@ -8,6 +8,7 @@ import (
 	"context"
 	"encoding/xml"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -21,6 +22,8 @@ var (
 	ErrNoDomain = errors.New("there is no such domain")
 	// ErrUnavailable is no answer: the call may or may not have taken effect.
 	ErrUnavailable = errors.New("libvirt is unavailable")
+	// ErrLost is no answer either: the guest still runs, and libvirt does not know it.
+	ErrLost = fmt.Errorf("%w: it has lost track of the guest's QEMU", ErrUnavailable)
 )
 
 // MarkNamespace is the XML namespace of the mark: the metadata which says that a domain is Drover's.

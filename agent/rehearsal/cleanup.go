@@ -18,8 +18,6 @@ const (
 	retryInterval = time.Second
 	// lateDomainTime is how long after a crash libvirt may still be creating a domain that it was asked for.
 	lateDomainTime = 30 * time.Second
-	// profilePrefix is followed by a UUID. libvirt keeps the AppArmor profile of every domain that has ever run.
-	profilePrefix = "/etc/apparmor.d/libvirt/libvirt-"
 )
 
 // Recover keeps workers away from any domain that a rehearsal in the journal may have left. Call it before any VM is assigned.
@@ -100,7 +98,7 @@ func (rs *Rehearsals) cleanUp(ctx context.Context, id uuid.UUID) error {
 	}
 	canary := domain.CanaryUUID(id).String()
 	c.Host.Logs().Remove(domain.CanaryName(id), canary)
-	_ = os.Remove(profilePrefix + canary) // most hosts have none, and libvirt has unloaded it already
+	_ = os.Remove(hypervisor.ProfilePrefix + canary) // most hosts have none, and libvirt has unloaded it already
 	if err := errors.Join(err, c.Store.Scratch(id).Remove()); err != nil {
 		return err
 	}

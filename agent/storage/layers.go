@@ -291,13 +291,14 @@ func (l *Layers) isOverwritten(held, chain []string) bool {
 	return false
 }
 
-// change edits the index, and returns once that is on disk.
-func (l *Layers) change(edit func(*storev1.Layers)) error {
+// change edits the index, and returns once that is on disk. merged has any file that is about to leave the head's chain.
+func (l *Layers) change(edit func(*storev1.Layers), merged ...string) error {
 	next := &Layers{l.dir, l.volume, &storev1.Layers{Head: l.Head(), Snapshots: map[string]string{}}}
 	maps.Copy(next.index.Snapshots, l.index.GetSnapshots())
 	edit(next.index)
 	if next.Layered() {
-		next.index.Chain, _ = next.Chain(next.Head()) // whoever needs a file that cannot be read reports it
+		chain, _ := next.Chain(next.Head()) // whoever needs a file that cannot be read reports it
+		next.index.Chain = slices.DeleteFunc(chain, func(file string) bool { return slices.Contains(merged, file) })
 	}
 	if proto.Equal(next.index, l.index) {
 		return nil

@@ -125,6 +125,9 @@ func (d *modelDisk) shorten(dies bool) {
 func (d *modelDisk) check() {
 	d.t.Helper()
 	layers, flat := d.layers(), filepath.Join(d.t.TempDir(), "flat")
+	if lost, err := layers.Follow(""); len(lost) > 0 || err != nil {
+		d.t.Fatalf("the snapshots %v are taken for destroyed: %v", lost, err)
+	}
 	if want := slices.Sorted(maps.Keys(d.snapshots)); !slices.Equal(layers.Snapshots(), want) {
 		d.t.Fatalf("the snapshots are %v, want %v", layers.Snapshots(), want)
 	}

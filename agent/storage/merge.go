@@ -104,10 +104,10 @@ func (l *Layers) Merged(ctx context.Context, m Merge, first droverv1.DiskFormat)
 			}
 		}
 	}
-	err = l.change(replace)
+	err = l.change(replace, m.Top)
 	if errors.Is(err, syscall.ENOSPC) && l.Head() == m.Top {
 		// The guest is about to write to the base, so the index must not go on naming the old head. Removing that makes room.
-		err = cmp.Or(l.dir.removeFile(m.Top), l.change(replace))
+		err = cmp.Or(l.dir.removeFile(m.Top), l.change(replace, m.Top))
 	}
 	// QEMU has already rewritten the header of a child that a guest has open, so those that are left are closed.
 	for _, child := range children[m.Top] {

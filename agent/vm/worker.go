@@ -187,7 +187,9 @@ func (w *worker) step(ctx context.Context) finding {
 	if err == nil {
 		f, err = w.act(ctx, vm, facts, fresh)
 	}
-	if err != nil {
+	if errors.Is(err, hypervisor.ErrLost) {
+		f = retrying("it cannot be looked after", err)
+	} else if err != nil {
 		if ctx.Err() == nil && facts != nil {
 			w.logger.Warn("will try again", "error", err)
 		}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/drover-kvm/drover/integration/lab"
@@ -14,7 +15,13 @@ func (m machines) testVolumes() {
 	vm := m.portable("kept")
 	vm.Spec.Disks[0].Format = droverv1.DiskFormat_DISK_FORMAT_QCOW2
 	b := m.guestOn(vm, bookworm)
-	do := func(format string, args ...any) string { return m.succeeded(m.patiently(format, args...)) }
+	do := func(format string, args ...any) string {
+		r := m.patiently(format, args...)
+		if strings.Contains(r.stderr, "warning") {
+			m.Errorf("%s says %s", fmt.Sprintf(format, args...), r.stderr)
+		}
+		return m.succeeded(r)
+	}
 	// A copy's volume is read by qemu-img alone, as it would be by someone without a cluster.
 	holds := func(host, path, want string) {
 		m.same(path, m.sh(host, "setpriv --reuid libvirt-qemu --regid libvirt-qemu --clear-groups qemu-io -r -f qcow2 -c 'read -v 0 16' %s |"+
@@ -43,7 +50,6 @@ func (m machines) testVolumes() {
 		m.reads("kept", after)
 	}
 	do("snapshot delete kept %s", bookworm)
-	m.migrate(b, trixie)
 	m.awaitWatches()
 	do("snapshot revert kept %s --yes", trixie)
 	m.reads("kept", trixie+"000000000a")

@@ -86,6 +86,11 @@ func (s *sequence) attempt(format string, args ...any) (during span, succeeded b
 			s.kill(victim)
 			s.revive(victim)
 		}
+		if kills && victim == lab.Libvirtd(host) && s.copies("web") == "" {
+			s.Log("  libvirt has forgotten the guest, whose QEMU is ended as Drover asks")
+			s.signalQEMU(host, "web", "KILL")
+			crashes = true
+		}
 		ended = running()
 		s.idle("web")
 	})

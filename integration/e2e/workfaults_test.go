@@ -101,6 +101,7 @@ func TestEveryFaultDuringWorkOnDisks(t *testing.T) {
 			c.dieDuring(web, work, work.points[1], deaths[i%3])
 		}
 		c.dieDuringRevert(web, deaths[0])
+		c.loseTheDomain(web)
 		return
 	}
 	t.Parallel()
@@ -177,6 +178,25 @@ func (c cluster) dieDuringRevert(web *scribe, how death) {
 		if got, err := web.OnDisk("vdb").ReadDisk(c.ctx(), 0, 5); err != nil || string(got) == "later" {
 			c.Errorf("the second disk holds %q, %v", got, err)
 		}
+	})
+}
+
+// loseTheDomain does on purpose what a libvirtd does by chance if it dies as a block job ends.
+func (c cluster) loseTheDomain(web *scribe) {
+	c.part("a QEMU that libvirt has forgotten is not started a second time", func(c cluster) {
+		c.drover("uncordon b")
+		c.kill(lab.Libvirtd("a"))
+		c.on("a", "sed", "-i", "s/<disk /<mirror /", "/run/libvirt/qemu/web.xml")
+		c.revive(lab.Libvirtd("a"))
+		c.eventually("Drover says so", func() bool { return strings.Contains(c.drover("describe vm web"), "lost track of the guest's QEMU") })
+		c.scribbling(web, func() { c.failed(c.try("wait vm web --for Pending --timeout 3s"), 1) })
+		if copies := c.copies("web"); copies != "" {
+			c.Fatalf("virsh shows %q", copies)
+		}
+		c.signalQEMU("a", "web", "KILL")
+		c.eventually("it runs again", func() bool { return strings.HasSuffix(c.copies("web"), ":running") })
+		c.rebooted(web)
+		c.findsOnItsDisk(web, web.now())
 	})
 }
 

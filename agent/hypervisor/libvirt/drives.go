@@ -62,9 +62,12 @@ func (l *Libvirt) Copy(ctx context.Context, uuid, target, into string, shallow b
 }
 
 // Commit implements hypervisor.Drives. The file above goes on naming its base by a relative path.
-func (l *Libvirt) Commit(ctx context.Context, uuid, target, top, base string, bandwidth uint64) error {
+func (l *Libvirt) Commit(ctx context.Context, uuid, target, above, top, base string, bandwidth uint64) error {
+	if err := liftDenials(rulesFileOf(uuid), above, base); err != nil {
+		return err
+	}
 	flags, from := virt.DomainBlockCommitRelative, virt.OptString{top}
-	if top == "" {
+	if above == "" {
 		flags, from = virt.DomainBlockCommitActive, nil
 	}
 	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error {

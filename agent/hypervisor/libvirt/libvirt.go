@@ -184,13 +184,19 @@ func askDomain[T any](ctx context.Context, l *Libvirt, id string, calls func(*co
 		return none, err
 	}
 	defer release()
-	return ask(ctx, l, func(c *connection) (T, error) {
+	missing := false
+	result, err := ask(ctx, l, func(c *connection) (T, error) {
 		domain, err := c.lookUp(id)
 		if err != nil {
+			missing = true
 			return none, err
 		}
 		return calls(c, domain)
 	})
+	if errors.Is(err, hypervisor.ErrNoDomain) && missing {
+		err = cmp.Or(l.checkNotLost(id), err)
+	}
+	return result, err
 }
 
 // lookUp finds a running domain. One that is only defined counts as missing.
