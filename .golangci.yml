@@ -73,7 +73,7 @@ linters:
             - {pkg: github.com/drover-kvm/drover/integration, desc: the product does not depend on its lab}
         # Each part of the agent imports only those before it: storage, host, vm, migration, rehearsal, session, daemon, setup.
         agent-storage:
-          files: ["**/agent/storage/*.go"]
+          files: ["**/agent/storage/**", "**/agent/backupfiles/*.go"]
           deny:
             - {pkg: github.com/drover-kvm/drover/agent/host, desc: host depends on storage}
             - {pkg: github.com/drover-kvm/drover/agent/vm, desc: vm depends on storage}

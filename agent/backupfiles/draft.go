@@ -14,6 +14,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/storage/tool"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/manifest"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
@@ -65,10 +66,10 @@ func (d Draft) WriteChanges(ctx context.Context, file string, from storage.Origi
 	}
 	return d.shelf.pool.Use(func(as *hypervisor.User) error {
 		path, as := d.Path(file), cmp.Or(as, from.Reader)
-		if err := storage.QEMUImg(ctx, as, nil, "create", "-q", "-f", "qcow2", "-b", from.Address, "-F", "qcow2", path); err != nil {
+		if err := tool.QEMUImg(ctx, as, nil, "create", "-q", "-f", "qcow2", "-b", from.Address, "-F", "qcow2", path); err != nil {
 			return err
 		}
-		return storage.QEMUImg(ctx, as, advanced, "rebase", "-f", "qcow2", "-b", backingName(base, file), "-F", "qcow2", path)
+		return tool.QEMUImg(ctx, as, advanced, "rebase", "-f", "qcow2", "-b", backingName(base, file), "-F", "qcow2", path)
 	})
 }
 
@@ -115,7 +116,7 @@ func (d Draft) link(ctx context.Context, file *droverv1.BackupFile, base string)
 	path := d.Path(file.GetFile())
 	return d.shelf.pool.Use(func(as *hypervisor.User) (err error) {
 		if file.GetIncremental() {
-			err = storage.QEMUImg(ctx, as, nil, "rebase", "-u", "-f", "qcow2", "-b", backingName(base, file.GetFile()), "-F", "qcow2", path)
+			err = tool.QEMUImg(ctx, as, nil, "rebase", "-u", "-f", "qcow2", "-b", backingName(base, file.GetFile()), "-F", "qcow2", path)
 		}
 		if err == nil {
 			file.Bytes, _, err = storage.Measure(path)

@@ -14,6 +14,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/storage/tool"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -51,7 +52,7 @@ func draftOf(t *testing.T, s Shelf, name, letters string, base *droverv1.Backup)
 	raw := filepath.Join(t.TempDir(), "disk")
 	disk, draft := storage.Origin{Address: raw + ".qcow2", Format: diskimage.QCOW2}, s.Draft(uuid.New())
 	must(t, os.WriteFile(raw, diskOf(letters), 0o600))
-	must(t, storage.QEMUImg(t.Context(), nil, nil, "convert", "-f", "raw", "-O", "qcow2", raw, disk.Address))
+	must(t, tool.QEMUImg(t.Context(), nil, nil, "convert", "-f", "raw", "-O", "qcow2", raw, disk.Address))
 	must(t, draft.Begin(name), draft.Put(VariablesName, []byte("variables")))
 	if base == nil {
 		must(t, draft.Write(t.Context(), diskFile, storage.Content{From: disk}))

@@ -5,15 +5,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/user"
 	"runtime"
-	"strconv"
 	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/storage/tool"
 )
 
 // QEMUUser holds the account that guests run as, once libvirt has reported it. All pools of a host share one.
@@ -83,7 +82,7 @@ func As(account *hypervisor.User, work func() error) error {
 	if account == nil || account.UID == os.Geteuid() {
 		return work()
 	}
-	groups, result := groupsOf(account), make(chan error, 1)
+	groups, result := tool.GroupsOf(account), make(chan error, 1)
 	go func() {
 		// The thread is never unlocked, so it ends with the goroutine and no other runs with these rights.
 		runtime.LockOSThread()
@@ -95,31 +94,6 @@ func As(account *hypervisor.User, work func() error) error {
 		result <- work()
 	}()
 	return <-result
-}
-
-// groupsOf returns the groups that libvirt gives QEMU. An account known only to a directory service gets just its primary group.
-func groupsOf(account *hypervisor.User) []int {
-	groups := []int{account.GID}
-	if found, err := user.LookupId(strconv.Itoa(account.UID)); err == nil {
-		ids, _ := found.GroupIds()
-		for _, id := range ids {
-			if gid, err := strconv.Atoi(id); err == nil && gid != account.GID {
-				groups = append(groups, gid)
-			}
-		}
-	}
-	return groups
-}
-
-func credentialOf(account *hypervisor.User) *syscall.Credential {
-	if account == nil || account.UID == os.Geteuid() {
-		return nil
-	}
-	credential := &syscall.Credential{Uid: uint32(account.UID), Gid: uint32(account.GID)}
-	for _, gid := range groupsOf(account) {
-		credential.Groups = append(credential.Groups, uint32(gid))
-	}
-	return credential
 }
 
 // Grant lets QEMU's user open a file with os.O_RDONLY or os.O_RDWR. It changes the file's owner only if it has to.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/storage/tool"
 )
 
 // bitmaps returns the flags of each bitmap in a qcow2 file that no guest writes to.
@@ -22,7 +23,7 @@ func (l *Layers) bitmaps(ctx context.Context, file string) (map[string][]string,
 		} `json:"format-specific"`
 	}
 	err := l.dir.Use(func(as *hypervisor.User) error {
-		output, err := runAs(ctx, as, "qemu-img", "info", "--output=json", "-f", "qcow2", l.Path(file))
+		output, err := tool.RunAs(ctx, as, "qemu-img", "info", "--output=json", "-f", "qcow2", l.Path(file))
 		return cmp.Or(err, json.Unmarshal(output, &info))
 	})
 	flags := map[string][]string{}
@@ -73,6 +74,6 @@ func (l *Layers) RemoveBitmap(ctx context.Context, name string) error {
 
 func (l *Layers) editBitmap(ctx context.Context, how, name string) error {
 	return l.dir.Use(func(as *hypervisor.User) error {
-		return QEMUImg(ctx, as, nil, "bitmap", how, "-f", "qcow2", l.Path(l.Head()), name)
+		return tool.QEMUImg(ctx, as, nil, "bitmap", how, "-f", "qcow2", l.Path(l.Head()), name)
 	})
 }

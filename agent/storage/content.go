@@ -15,6 +15,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/storage/tool"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -64,14 +65,14 @@ func (p Pace) limit() []string {
 func (c Content) Write(ctx context.Context, as *hypervisor.User, target string) error {
 	format := domain.FormatName(c.Format)
 	if c.From.Address == "" {
-		return QEMUImg(ctx, as, nil, "create", "-q", "-f", format, target, fmt.Sprint(int64(c.Size)))
+		return tool.QEMUImg(ctx, as, nil, "create", "-q", "-f", format, target, fmt.Sprint(int64(c.Size)))
 	}
 	args := []string{"convert", "-f", domain.FormatName(c.From.Format), "-O", format}
 	if info, err := os.Stat(c.From.Address); err == nil && info.Mode()&fs.ModeDevice != 0 {
 		args = append(args, "-T", "none") // another host may have written to the device since this one cached it
 	}
 	args = slices.Concat(args, c.Pace.limit(), []string{c.From.Address, target})
-	if err := QEMUImg(ctx, cmp.Or(as, c.From.Reader), c.Pace.Advanced, args...); err != nil {
+	if err := tool.QEMUImg(ctx, cmp.Or(as, c.From.Reader), c.Pace.Advanced, args...); err != nil {
 		return err
 	}
 	return c.resize(ctx, as, target)
@@ -81,7 +82,7 @@ func (c Content) resize(ctx context.Context, as *hypervisor.User, target string)
 	if c.Size == 0 {
 		return nil
 	}
-	return QEMUImg(ctx, as, nil, "resize", "-q", "-f", domain.FormatName(c.Format), target, fmt.Sprint(int64(c.Size)))
+	return tool.QEMUImg(ctx, as, nil, "resize", "-q", "-f", domain.FormatName(c.Format), target, fmt.Sprint(int64(c.Size)))
 }
 
 // create makes a file that no one sees half written, unless it exists.

@@ -56,7 +56,7 @@ func (d Directory) ID(ctx context.Context) (string, error) {
 // ReadID implements Pool.
 func (d Directory) ReadID(context.Context) (string, error) {
 	path := filepath.Join(d.Path, idName)
-	data, err := withAccess(d, func() ([]byte, error) { return os.ReadFile(path) })
+	data, err := d.readFresh(idName)
 	if errors.Is(err, fs.ErrNotExist) {
 		_, err = os.Stat(d.Path)
 		return "", d.wrap(err)
@@ -68,6 +68,17 @@ func (d Directory) ReadID(context.Context) (string, error) {
 		return "", fmt.Errorf("pool %s: %s does not hold a UUID; put back the one that it had", d.Name, path)
 	}
 	return id.String(), nil
+}
+
+// readFresh reads a small file of the pool. It first opens the directory, which makes an NFS client drop the names that it has
+// cached, or has cached as missing, if another host has changed any.
+func (d Directory) readFresh(name string) ([]byte, error) {
+	return withAccess(d, func() ([]byte, error) {
+		if dir, err := os.Open(d.Path); err == nil {
+			_ = dir.Close() // it was not read
+		}
+		return os.ReadFile(filepath.Join(d.Path, name))
+	})
 }
 
 // Size implements Pool.

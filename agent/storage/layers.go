@@ -18,6 +18,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/storage/tool"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -51,13 +52,7 @@ func (d Directory) Layers(volume string) (*Layers, error) {
 		return nil, err
 	}
 	l := &Layers{dir: d, volume: volume, index: &storev1.Layers{Head: volume}}
-	data, err := withAccess(d, func() ([]byte, error) {
-		// Opening the directory makes an NFS client drop the names that it has cached, if another host has changed any.
-		if dir, err := os.Open(d.Path); err == nil {
-			_ = dir.Close() // it was not read
-		}
-		return os.ReadFile(l.Path(volume + indexSuffix))
-	})
+	data, err := d.readFresh(volume + indexSuffix)
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
 	} else if err != nil {
@@ -205,7 +200,8 @@ func (l *Layers) AddLayer(ctx context.Context, file, parent string, first drover
 
 // createOverlay does not open the parent, which a guest may have locked.
 func createOverlay(ctx context.Context, as *hypervisor.User, path, parent string, format droverv1.DiskFormat, size uint64) error {
-	return QEMUImg(ctx, as, nil, "create", "-q", "-f", "qcow2", "-u", "-b", parent, "-F", domain.FormatName(format), path, fmt.Sprint(size))
+	name := domain.FormatName(format)
+	return tool.QEMUImg(ctx, as, nil, "create", "-q", "-f", "qcow2", "-u", "-b", parent, "-F", name, path, fmt.Sprint(size))
 }
 
 // SetHead makes a file the one that a guest writes to.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/storage/tool"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -133,7 +134,7 @@ func (d *modelDisk) check() {
 	}
 	reads := func(what, file string, want []byte) {
 		d.t.Helper()
-		must(d.t, storage.QEMUImg(d.t.Context(), nil, nil, "convert", "-f", d.formatOf(file), "-O", "raw", layers.Path(file), flat))
+		must(d.t, tool.QEMUImg(d.t.Context(), nil, nil, "convert", "-f", d.formatOf(file), "-O", "raw", layers.Path(file), flat))
 		if got, err := os.ReadFile(flat); err != nil || !bytes.Equal(got, want) {
 			d.t.Fatalf("%s, in %s, has changed: %v", what, file, err)
 		}

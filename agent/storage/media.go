@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/drover-kvm/drover/agent/storage/tool"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -98,10 +99,10 @@ func (m Media) PutImage(ctx context.Context, content io.Reader, wanted func() st
 	if format == diskimage.QCOW2 {
 		// The image refers to no other file, so it is safe to run qemu-img on it. Leaked clusters do no harm.
 		const corrupt, unreadable, leaky = 2, 1, 3
-		_, err := run(ctx, "qemu-img", "check", "-q", "-f", "qcow2", draft.Name())
-		if exitedWith(err, corrupt) || exitedWith(err, unreadable) {
+		_, err := tool.Run(ctx, "qemu-img", "check", "-q", "-f", "qcow2", draft.Name())
+		if tool.ExitedWith(err, corrupt) || tool.ExitedWith(err, unreadable) {
 			return nil, fmt.Errorf("%w: qemu-img check finds it damaged or cut short", ErrBadImage)
-		} else if err != nil && !exitedWith(err, leaky) {
+		} else if err != nil && !tool.ExitedWith(err, leaky) {
 			return nil, fmt.Errorf("cannot check the image: %w", err)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/storage/tool"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
@@ -83,7 +84,7 @@ func (l *Layers) Commit(ctx context.Context, m Merge, pace Pace) error {
 	}
 	args := slices.Concat([]string{"commit", "-d", "-t", "writeback", "-f", "qcow2"}, pace.limit(), []string{l.Path(m.Top)})
 	return l.dir.wrap(l.dir.Use(func(as *hypervisor.User) error {
-		return cmp.Or(QEMUImg(ctx, as, pace.Advanced, args...), Sync(l.Path(m.Base)))
+		return cmp.Or(tool.QEMUImg(ctx, as, pace.Advanced, args...), Sync(l.Path(m.Base)))
 	}))
 }
 
@@ -116,7 +117,7 @@ func (l *Layers) Merged(ctx context.Context, m Merge, first droverv1.DiskFormat)
 		}
 		err = l.dir.Use(func(as *hypervisor.User) error {
 			format := domain.FormatName(l.Format(m.Base, first))
-			return QEMUImg(ctx, as, nil, "rebase", "-u", "-f", "qcow2", "-b", m.Base, "-F", format, l.Path(child))
+			return tool.QEMUImg(ctx, as, nil, "rebase", "-u", "-f", "qcow2", "-b", m.Base, "-F", format, l.Path(child))
 		})
 	}
 	return err

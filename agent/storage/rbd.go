@@ -13,6 +13,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/storage/tool"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -26,7 +27,7 @@ type RBD struct {
 }
 
 func (r RBD) rbd(ctx context.Context, args ...string) ([]byte, error) {
-	output, err := run(ctx, "rbd", append([]string{"--conf", r.Config, "--id", r.User}, args...)...)
+	output, err := tool.Run(ctx, "rbd", append([]string{"--conf", r.Config, "--id", r.User}, args...)...)
 	if err != nil {
 		return nil, fmt.Errorf("pool %s: %w", r.Name, err)
 	}
@@ -53,7 +54,7 @@ func (r RBD) IsVolume(source domain.Source, volume string) bool {
 }
 
 // failedWith reports whether rbd failed with an errno, which is its exit status.
-func failedWith(err error, errno syscall.Errno) bool { return exitedWith(err, int(errno)) }
+func failedWith(err error, errno syscall.Errno) bool { return tool.ExitedWith(err, int(errno)) }
 
 func (r RBD) image(name string) string { return r.CephPool + "/" + name }
 
@@ -189,7 +190,7 @@ func (r RBD) Try(ctx context.Context, qemu *hypervisor.User) error {
 	if r.Secret != "" {
 		qemu = nil
 	}
-	if _, err := runAs(ctx, qemu, "rbd", "--conf", r.Config, "--id", r.User, "ls", r.CephPool); err != nil {
+	if _, err := tool.RunAs(ctx, qemu, "rbd", "--conf", r.Config, "--id", r.User, "ls", r.CephPool); err != nil {
 		return fmt.Errorf("pool %s: %w", r.Name, err)
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/drover-kvm/drover/agent/storage/tool"
 	"github.com/drover-kvm/drover/pkg/diskimage"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -222,7 +223,7 @@ func (r RBD) space(ctx context.Context) (capacity, free uint64) {
 			} `json:"stats"`
 		} `json:"pools"`
 	}
-	output, err := run(ctx, "ceph", "--conf", r.Config, "--id", r.User, "df", "--format", "json")
+	output, err := tool.Run(ctx, "ceph", "--conf", r.Config, "--id", r.User, "df", "--format", "json")
 	if err != nil || json.Unmarshal(output, &df) != nil {
 		return 0, 0
 	}

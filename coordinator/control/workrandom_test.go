@@ -32,7 +32,8 @@ func (s *workStory) pick(words string) string {
 func (s *workStory) userActs() (what string, err error) {
 	volume, pool, name := s.pick("v w"), s.pick("shared vault"), s.pick("x y")
 	size := fmt.Sprint(4+len(s.steps)/8, "Gi")
-	switch what = s.pick("work work work apply apply cancel stop start start migrate backup"); what {
+	what = s.pick("work work work apply apply cancel stop start start migrate backup")
+	switch what {
 	case "work":
 		actions := []string{
 			fmt.Sprintf("grow_disk {disk: %q size: %q}", volume, size), fmt.Sprintf("move_disk {disk: %q pool: %q}", volume, pool),

@@ -24,8 +24,9 @@ func (m machines) testVolumes() {
 	}
 	// A copy's volume is read by qemu-img alone, as it would be by someone without a cluster.
 	holds := func(host, path, want string) {
-		m.same(path, m.sh(host, "setpriv --reuid libvirt-qemu --regid libvirt-qemu --clear-groups qemu-io -r -f qcow2 -c 'read -v 0 16' %s |"+
-			" awk 'NR == 1 { print $NF }'", path), want)
+		m.same(path, m.sh(host, `ls "$(dirname %s)" >/dev/null # NFS may have cached that the file is missing
+			setpriv --reuid libvirt-qemu --regid libvirt-qemu --clear-groups qemu-io -r -f qcow2 -c 'read -v 0 16' %[1]s 2>&1 |
+				sed -n '1s/^0*:.*  //;1p'`, path), want)
 	}
 	for i, host := range []string{bookworm, trixie} {
 		before, after := (host + "0000000000")[:15]+"a", (host + "0000000000")[:15]+"b"

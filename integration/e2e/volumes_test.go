@@ -21,10 +21,10 @@ func (c cluster) volume(name string) *droverv1.VolumeInfo {
 	return listed.GetItems()[0]
 }
 
-// edit applies a change to a VM's spec, and waits for any work that follows from it.
-func (c cluster) edit(name string, change func(*droverv1.VirtualMachineSpec)) result {
+// editWeb applies a change to the spec of web, and waits for any work that follows from it.
+func (c cluster) editWeb(change func(*droverv1.VirtualMachineSpec)) result {
 	c.Helper()
-	vm := &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: name}, Spec: c.vm(name).GetSpec()}
+	vm := &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: "web"}, Spec: c.vm("web").GetSpec()}
 	change(vm.GetSpec())
 	text, err := manifest.YAML(vm)
 	c.check(err)
@@ -49,18 +49,18 @@ func TestChangingDisks(t *testing.T) {
 
 	c.part("a larger size grows a disk, and a smaller one is refused", func(c cluster) {
 		c.scribbling(web, func() {
-			c.succeeded(c.edit("web", func(spec *droverv1.VirtualMachineSpec) { spec.Disks[0].Size = "80Mi" }))
+			c.succeeded(c.editWeb(func(spec *droverv1.VirtualMachineSpec) { spec.Disks[0].Size = "80Mi" }))
 			c.awaitDiskSize(web.Client, 80)
 			c.drover("disk grow web vda 96Mi")
 			c.awaitDiskSize(web.Client, 96)
 		})
-		c.failed(c.edit("web", func(spec *droverv1.VirtualMachineSpec) { spec.Disks[0].Size = "64Mi" }), 2, "cannot shrink")
+		c.failed(c.editWeb(func(spec *droverv1.VirtualMachineSpec) { spec.Disks[0].Size = "64Mi" }), 2, "cannot shrink")
 		c.failed(c.try("disk grow web vda 1Mi"), 2, "cannot shrink")
 		c.failed(c.try("disk grow web vdz 1Gi"), 1, "vda (lab/web.raw)")
 	})
 	c.part("another pool moves it while the guest writes, there and back", func(c cluster) {
 		c.scribbling(web, func() {
-			c.succeeded(c.edit("web", func(spec *droverv1.VirtualMachineSpec) { spec.Disks[0].Pool = lab.LocalPool }))
+			c.succeeded(c.editWeb(func(spec *droverv1.VirtualMachineSpec) { spec.Disks[0].Pool = lab.LocalPool }))
 		})
 		c.contains(c.virsh("a", "domblklist", "web"), localPool("a")+"/web.raw")
 		c.holds("a:web.raw")
@@ -85,7 +85,7 @@ func TestChangingDisks(t *testing.T) {
 	})
 	c.part("disks are attached and discs changed with no restart, and follow a migration", func(c cluster) {
 		c.drover("disk attach web lab/data.qcow2 --size 8Mi --format qcow2")
-		c.succeeded(c.edit("web", func(spec *droverv1.VirtualMachineSpec) {
+		c.succeeded(c.editWeb(func(spec *droverv1.VirtualMachineSpec) {
 			spec.Disks = append(spec.Disks, &droverv1.Disk{Pool: lab.LocalPool, Volume: "logs.raw", Size: "4Mi"})
 			spec.Cdroms[0] = &droverv1.CDROM{Image: "disc"}
 		}))

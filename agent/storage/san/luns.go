@@ -223,7 +223,9 @@ func (l LUNs) IsVolume(source domain.Source, volume string) bool {
 // Diagnose implements Pool.
 func (l LUNs) Diagnose(hypervisor.User, droverv1.SecurityDriver) (diagnosis storage.Diagnosis) {
 	if devices, _ := l.devices(); len(devices) == 0 { // Try reports an error
-		diagnosis.Warnings = []storage.Warning{{"the host sees none of its LUNs", "log in to the SAN, and compare lsblk -o NAME,WWN with its luns"}}
+		diagnosis.Warnings = []storage.Warning{{
+			Problem: "the host sees none of its LUNs", Remedy: "log in to the SAN, and compare lsblk -o NAME,WWN with its luns",
+		}}
 	}
 	return diagnosis
 }

@@ -37,7 +37,7 @@ func (a *app) deleteCommand() *cobra.Command {
 	flags.StringVarP(&options.byLabel, "selector", "l", "", "delete the objects of the kind that have these labels, such as app=api")
 	flags.StringVar(&options.host, "host", "", "the `host` whose local pool has the volume")
 	flags.BoolVar(&options.disks, "disks", false, "delete the VMs' disks too")
-	flags.BoolVar(&options.force, "force", false, "delete a host even if it has the only copy of a disk, image or backup, or runs a stray guest")
+	flags.BoolVar(&options.force, "force", false, "delete a host even if it has the only copy of some data, or runs a stray guest")
 	flags.BoolVar(&options.wait, "wait", true, "return only when the objects are gone")
 	flags.BoolVar(&options.ignoreNotFound, "ignore-not-found", false, "succeed if an object is gone already")
 	flags.DurationVar(&options.timeout, "timeout", 2*time.Minute, "how long to wait")

@@ -1,4 +1,5 @@
-package storage
+// Package tool runs qemu-img and Ceph's programs, as root or as another user.
+package tool
 
 import (
 	"bytes"
@@ -6,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
+	"os/user"
 	"regexp"
 	"runtime"
 	"slices"
@@ -19,12 +22,13 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
-func run(ctx context.Context, program string, args ...string) ([]byte, error) {
-	return runAs(ctx, nil, program, args...)
+// Run runs a program as root, and returns its output.
+func Run(ctx context.Context, program string, args ...string) ([]byte, error) {
+	return RunAs(ctx, nil, program, args...)
 }
 
-// runAs runs a program as a user, or as root if that is nil, and returns its output.
-func runAs(ctx context.Context, as *hypervisor.User, program string, args ...string) ([]byte, error) {
+// RunAs runs a program as a user, or as root if that is nil, and returns its output.
+func RunAs(ctx context.Context, as *hypervisor.User, program string, args ...string) ([]byte, error) {
 	var output bytes.Buffer
 	err := runInto(ctx, as, &output, program, args...)
 	return output.Bytes(), err
@@ -32,7 +36,7 @@ func runAs(ctx context.Context, as *hypervisor.User, program string, args ...str
 
 // runInto ends the program if the agent dies, so that it does not go on writing to what the next agent cleans up.
 func runInto(ctx context.Context, as *hypervisor.User, output io.Writer, program string, args ...string) error {
-	// The kernel sends that signal when the thread that started the program ends, and As ends threads.
+	// The kernel sends that signal when the thread that started the program ends, and storage.As ends threads.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var stderr bytes.Buffer
@@ -71,7 +75,33 @@ func (advanced progressBar) Write(output []byte) (int, error) {
 	return len(output), nil
 }
 
-func exitedWith(err error, status int) bool {
+// ExitedWith reports whether a program has failed with a status.
+func ExitedWith(err error, status int) bool {
 	exit, ok := errors.AsType[*exec.ExitError](err)
 	return ok && exit.ExitCode() == status
+}
+
+// GroupsOf returns the groups that libvirt gives QEMU. An account known only to a directory service gets just its primary group.
+func GroupsOf(account *hypervisor.User) []int {
+	groups := []int{account.GID}
+	if found, err := user.LookupId(strconv.Itoa(account.UID)); err == nil {
+		ids, _ := found.GroupIds()
+		for _, id := range ids {
+			if gid, err := strconv.Atoi(id); err == nil && gid != account.GID {
+				groups = append(groups, gid)
+			}
+		}
+	}
+	return groups
+}
+
+func credentialOf(account *hypervisor.User) *syscall.Credential {
+	if account == nil || account.UID == os.Geteuid() {
+		return nil
+	}
+	credential := &syscall.Credential{Uid: uint32(account.UID), Gid: uint32(account.GID)}
+	for _, gid := range GroupsOf(account) {
+		credential.Groups = append(credential.Groups, uint32(gid))
+	}
+	return credential
 }
