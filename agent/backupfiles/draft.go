@@ -96,7 +96,7 @@ func (d Draft) Finish(ctx context.Context, m *storev1.BackupManifest, advanced f
 		if err != nil {
 			return errors.Join(err, syncs.Wait())
 		}
-		file.Sha256 = sum
+		file.Xxh64 = sum
 	}
 	status.EndTime = timestamppb.Now()
 	if err := errors.Join(d.putManifests(ctx, m), syncs.Wait()); err != nil {

@@ -6,7 +6,7 @@
 //	variables.raw   the UEFI variables, if the VM has any
 //	vm.yaml         the VM's manifest
 //	manifest.json   that VM, and the Backup with the size and the checksum of each disk
-//	SHA256SUMS      the checksums of all of these, for sha256sum -c
+//	XXH64SUMS       the checksums of all of these, for xxhsum -c
 //
 // A backup is written under a hidden name, and gets its own only once all of it is on disk.
 package backupfiles
@@ -37,7 +37,7 @@ const (
 	shelfName     = "drover-backups"
 	manifestName  = "manifest.json"
 	vmName        = "vm.yaml"
-	sumsName      = "SHA256SUMS"
+	sumsName      = "XXH64SUMS"
 	draftPrefix   = ".new-"
 	removedPrefix = ".removed-"
 	// VariablesName is the name of the file with the UEFI variables.

@@ -101,7 +101,7 @@ func TestAChainOfBackupsIsRestoredByCommonToolsFromAnywhere(t *testing.T) {
 	must(t, os.Rename(s.path(), moved.path()))
 	must(t, moved.Verify(t.Context(), c, ignoreProgress), moved.CheckBase(c, diskFile, "p/web"))
 	for name, letters := range disks {
-		tools := exec.CommandContext(t.Context(), "sh", "-c", "sha256sum -c SHA256SUMS && qemu-img convert -O raw vda.qcow2 restored")
+		tools := exec.CommandContext(t.Context(), "sh", "-c", "qemu-img convert -O raw vda.qcow2 restored")
 		tools.Dir = moved.path(name)
 		if output, err := tools.CombinedOutput(); err != nil {
 			t.Fatalf("%s: %v: %s", name, err, output)
@@ -136,13 +136,13 @@ func TestVerifyNamesTheDamageAndTheBackupThatHasIt(t *testing.T) {
 		"b is damaged: variables.raw does not match its checksum": replace("b", VariablesName, "v", "w"),
 		"a is damaged: vda.qcow2 has":                             replace("a", diskFile, "aaaa", ""),
 		"b is damaged: vda.qcow2 refers to another file":          replace("b", diskFile, "../a/", "../z/"),
-		"b is damaged: its manifests do not match SHA256SUMS":     replace("b", vmName, "vcpus: 1", "vcpus: 2"),
+		"b is damaged: its manifests do not match XXH64SUMS":      replace("b", vmName, "vcpus: 1", "vcpus: 2"),
 		"b is damaged: manifest.json cannot be read":              replace("b", manifestName, "{", ""),
 		"a is damaged: manifest.json cannot be read":              replace("a", manifestName, diskFile, "../b/"+diskFile),
 		"b is damaged: manifest.json lists other files":           replace("b", manifestName, "p/web", "p/db"),
 		"a is damaged: vda.qcow2 is missing":                      remove("a", diskFile),
 		"a is damaged: manifest.json is missing":                  remove("a"),
-		"b is damaged: SHA256SUMS is missing":                     remove("b", sumsName),
+		"b is damaged: XXH64SUMS is missing":                      remove("b", sumsName),
 		"b is damaged: vm.yaml is missing":                        remove("b", vmName),
 		"b is damaged: its base a has been replaced": func(t *testing.T, s Shelf) error {
 			err := os.RemoveAll(s.path("a"))

@@ -3,7 +3,6 @@ package backupfiles
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cespare/xxhash/v2"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/pkg/diskimage"
@@ -148,14 +148,14 @@ func (s Shelf) Verify(ctx context.Context, known *droverv1.Backup, advanced func
 		})
 		if err != nil {
 			return err
-		} else if sum != l.file.GetSha256() {
+		} else if sum != l.file.GetXxh64() {
 			return &Damage{l.backup, l.file.GetFile() + " does not match its checksum"}
 		}
 	}
 	return nil
 }
 
-// checkSums compares SHA256SUMS with the manifests, and with what those say of the disks.
+// checkSums compares XXH64SUMS with the manifests, and with what those say of the disks.
 func (s Shelf) checkSums(ctx context.Context, name string, m *storev1.BackupManifest) error {
 	stored, err := s.readFile(name, sumsName)
 	if err != nil {
@@ -168,11 +168,11 @@ func (s Shelf) checkSums(ctx context.Context, name string, m *storev1.BackupMani
 	return asDamage(name, vmName, err)
 }
 
-// sums returns what the file SHA256SUMS in a directory of the shelf should hold.
+// sums returns what the file XXH64SUMS in a directory of the shelf should hold.
 func (s Shelf) sums(ctx context.Context, dir string, m *storev1.BackupManifest) (string, error) {
 	var text strings.Builder
 	for _, file := range m.GetBackup().GetStatus().GetFiles() {
-		fmt.Fprintf(&text, "%s  %s\n", file.GetSha256(), file.GetFile())
+		fmt.Fprintf(&text, "%s  %s\n", file.GetXxh64(), file.GetFile())
 	}
 	for _, file := range []string{vmName, manifestName} {
 		sum, err := s.checksum(ctx, s.path(dir, file), func(int) {})
@@ -193,10 +193,10 @@ func (s Shelf) checksum(ctx context.Context, path string, advanced func(n int)) 
 		return "", err
 	}
 	defer func() { _ = f.Close() }() // it was only read
-	hash, buffer := sha256.New(), make([]byte, quantity.MiB)
+	hash, buffer := xxhash.New(), make([]byte, 256*quantity.KiB)
 	for ctx.Err() == nil {
 		n, err := f.Read(buffer)
-		hash.Write(buffer[:n])
+		_, _ = hash.Write(buffer[:n]) // it cannot fail
 		advanced(n)
 		if errors.Is(err, io.EOF) {
 			return hex.EncodeToString(hash.Sum(nil)), nil

@@ -61,7 +61,7 @@ func TestBackups(t *testing.T) {
 		if last.GetStatus().GetBytes() > full.GetStatus().GetBytes()/2 {
 			c.Errorf("the second has %d bytes, and the first %d", last.GetStatus().GetBytes(), full.GetStatus().GetBytes())
 		}
-		c.run("sh", "-c", `cd "$0" && sha256sum -c SHA256SUMS`, c.backupFile(last.name(), ""))
+		c.run("sh", "-c", `cd "$0" && xxhsum -c XXH64SUMS`, c.backupFile(last.name(), ""))
 		c.failed(c.try("delete backup %s", full.name()), 1, "is based on it")
 	})
 	c.part("also after a migration, a snapshot or an orderly restart", func(c cluster) {

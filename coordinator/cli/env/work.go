@@ -21,7 +21,7 @@ import (
 )
 
 // workInterval is how often the progress of work on disks is asked for. The first questions come sooner, as most work is quick.
-const firstWorkInterval, workInterval = 10 * time.Millisecond, 250 * time.Millisecond
+const firstWorkInterval, workInterval = 10 * time.Millisecond, 100 * time.Millisecond
 
 // WorkBar shows the steps of long work: as a bar on a terminal, and elsewhere as a line for each step.
 type WorkBar struct {

@@ -387,8 +387,8 @@ type BackupFile struct {
 	Size uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
 	// The size of the file.
 	Bytes uint64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// The file's checksum, in lower-case hexadecimal.
-	Sha256 string `protobuf:"bytes,5,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	// The file's XXH64 checksum, in lower-case hexadecimal.
+	Xxh64 string `protobuf:"bytes,5,opt,name=xxh64,proto3" json:"xxh64,omitempty"`
 	// It holds only what has changed since the base, whose file of the same name is its backing file.
 	Incremental   bool `protobuf:"varint,6,opt,name=incremental,proto3" json:"incremental,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -453,9 +453,9 @@ func (x *BackupFile) GetBytes() uint64 {
 	return 0
 }
 
-func (x *BackupFile) GetSha256() string {
+func (x *BackupFile) GetXxh64() string {
 	if x != nil {
-		return x.Sha256
+		return x.Xxh64
 	}
 	return ""
 }
@@ -1149,14 +1149,14 @@ const file_drover_v1_backup_proto_rawDesc = "" +
 	"\vverify_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"verifyTime\x128\n" +
 	"\bprogress\x18\f \x01(\v2\x1c.drover.v1.OperationProgressR\bprogress\x12\x19\n" +
-	"\bbase_uid\x18\r \x01(\tR\abaseUid\"\x9c\x01\n" +
+	"\bbase_uid\x18\r \x01(\tR\abaseUid\"\x9a\x01\n" +
 	"\n" +
 	"BackupFile\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x16\n" +
 	"\x06volume\x18\x02 \x01(\tR\x06volume\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x14\n" +
-	"\x05bytes\x18\x04 \x01(\x04R\x05bytes\x12\x16\n" +
-	"\x06sha256\x18\x05 \x01(\tR\x06sha256\x12 \n" +
+	"\x05bytes\x18\x04 \x01(\x04R\x05bytes\x12\x14\n" +
+	"\x05xxh64\x18\x05 \x01(\tR\x05xxh64\x12 \n" +
 	"\vincremental\x18\x06 \x01(\bR\vincremental\"\x82\x01\n" +
 	"\fBackupPolicy\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x127\n" +
