@@ -41,6 +41,13 @@ func upgradeFrom(t *testing.T, commit string, isFirst bool) {
 	})
 	u.step("new coordinators with an old agent", func() { u.upgrade(lab.Coordinator("c3")) })
 	u.step("all is new", func() { u.upgradeAgent("b") })
+	if u.predatesLevels {
+		u.step("a coordinator that is put back stops until it is upgraded", func() {
+			u.checkDowngradeStops("c1")
+			u.upgrade(lab.Coordinator("c1"))
+			u.lead("c1")
+		})
+	}
 	u.subtest("a guest that the release booted has its disk worked on", func() {
 		u.write(u.web, "before")
 		u.drover("snapshot create web upgraded")
@@ -51,13 +58,6 @@ func upgradeFrom(t *testing.T, commit string, isFirst bool) {
 		u.drover("snapshot delete web upgraded")
 		u.reads("web", "after")
 	})
-	if u.predatesLevels {
-		u.step("a coordinator that is put back stops until it is upgraded", func() {
-			u.checkDowngradeStops("c1")
-			u.upgrade(lab.Coordinator("c1"))
-			u.lead("c1")
-		})
-	}
 }
 
 // rollout is a cluster on its way from a release to the programs of this checkout. It has the hosts a
