@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/inventory"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -220,7 +221,7 @@ func soleOrphan(name string, found *droverv1.ListVolumesResponse) (*droverv1.Vol
 }
 
 // takenNames asks the hosts which of the volumes of a new VM exist already. A name counts as taken if some store cannot be asked,
-// or if there are too many to ask.
+// or if there are too many to ask. Until the cluster is upgraded none can be, and names stay those that the release gives.
 func (r *router) takenNames(ctx context.Context, s *state.State, disks []*droverv1.Disk) vmctl.Taken {
 	ctx, cancel := context.WithTimeout(ctx, hintTimeout)
 	defer cancel()
@@ -230,6 +231,9 @@ func (r *router) takenNames(ctx context.Context, s *state.State, disks []*drover
 		found := make([]bool, len(stores))
 		if len(stores) <= storesAtOnce {
 			eachAtOnce(stores, func(i int, store *inventory.Store) {
+				if txn.CheckLevel(s, version.Conditions, "", store.Reader().Name) != nil {
+					return
+				}
 				answer, err := r.askForVolume(ctx, s, store.Reader(), disk)
 				found[i] = answer.GetFound() || err != nil && store.Reader().Reported()
 			})
