@@ -52,7 +52,9 @@ func (m machines) testVolumes() {
 	}
 	do("snapshot delete kept %s", bookworm)
 	m.awaitWatches()
-	do("snapshot revert kept %s --yes", trixie)
+	revert := m.patiently("snapshot revert kept %s --yes", trixie)
+	m.succeeded(revert)
+	m.contains(revert.stderr, "lab/"+trixie+".raw is not in the snapshot")
 	m.reads("kept", trixie+"000000000a")
 	do("snapshot delete kept --all")
 	do("stop kept --wait")
