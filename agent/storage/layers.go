@@ -260,7 +260,7 @@ func (l *Layers) Follow(written string) (lost []string, err error) {
 		head = file
 	}
 	chain, err := l.Chain(head)
-	if err != nil {
+	if err != nil || head == l.Head() && slices.Equal(chain, l.index.GetChain()) {
 		return nil, err
 	}
 	err = l.change(func(index *storev1.Layers) {
