@@ -208,3 +208,19 @@ func TestADraftIsHiddenAndNeverHarmsABackupOfItsName(t *testing.T) {
 	must(t, first.Discard(m.GetBackup()))
 	holds(t, s)
 }
+
+// Never rewrite the fixture: every later release has to read what format 1 stored.
+func TestBackupsOfFormatOneAreVerifiedAndRestored(t *testing.T) {
+	s := newShelf(t)
+	must(t, exec.CommandContext(t.Context(), "tar", "-xzf", "testdata/format-1.tar.gz", "-C", s.pool.Path).Run())
+	for name, letters := range map[string]string{"full": "abc", "changes": "aX d"} {
+		m, err := s.Read(name)
+		must(t, err)
+		must(t, s.Verify(t.Context(), m.GetBackup(), ignoreProgress))
+		from, restored := s.Origin(name, fileNamed(m.GetBackup(), diskFile)), filepath.Join(t.TempDir(), "restored")
+		must(t, tool.QEMUImg(t.Context(), nil, nil, "convert", "-O", "raw", from.Address, restored))
+		if got, err := os.ReadFile(restored); err != nil || !bytes.Equal(got, diskOf(letters)) || m.GetVm().GetSpec().GetVcpus() != 1 {
+			t.Errorf("%s restores to another disk or VM: %v", name, err)
+		}
+	}
+}
