@@ -224,6 +224,8 @@ linters:
             - "**/coordinator/scheduler/**"
             - "**/coordinator/planner/**"
             - "**/coordinator/inventory/*.go"
+            - "**/coordinator/pinning/*.go"
+            - "**/coordinator/hardware/*.go"
             - "**/coordinator/control/**"
             - "**/agent/domain/*.go"
             - "**/agent/handover/*.go"
@@ -262,4 +264,4 @@ linters:
     rules:
       # The clock and global randomness are forbidden in the pure packages only.
       - linters: [forbidigo]
-        path-except: ^(pkg/(cpu|hazard|trait)|coordinator/(state|scheduler|planner|inventory|control|query|forecast)(/.+)?|agent/(domain|handover|converge))/[^/]+\.go$
+        path-except: ^(pkg/(cpu|hazard|trait)|coordinator/(state|scheduler|planner|inventory|pinning|hardware|control|query|forecast)(/.+)?|agent/(domain|handover|converge))/[^/]+\.go$

@@ -4,6 +4,7 @@
 //
 //	vda.qcow2, ...  a file for each disk. An incremental one has ../BASE/vda.qcow2 as its backing file.
 //	variables.raw   the UEFI variables, if the VM has any
+//	tpm.tar         the state of the TPM, if it has one
 //	vm.yaml         the VM's manifest
 //	manifest.json   that VM, and the Backup with the size and the checksum of each disk
 //	XXH64SUMS       the checksums of all of these, for xxhsum -c
@@ -40,9 +41,17 @@ const (
 	sumsName      = "XXH64SUMS"
 	draftPrefix   = ".new-"
 	removedPrefix = ".removed-"
-	// VariablesName is the name of the file with the UEFI variables.
-	VariablesName = "variables.raw"
+	variablesName = "variables.raw"
+	tpmName       = "tpm.tar"
 )
+
+// NameOf returns the name that a state file has in a backup.
+func NameOf(file object.StateFile) string {
+	if file == object.TPMState {
+		return tpmName
+	}
+	return variablesName
+}
 
 // Shelf is the backups of one pool.
 type Shelf struct{ pool storage.Directory }
@@ -166,7 +175,7 @@ func (s Shelf) Remove(backup *droverv1.Backup) error {
 
 // formatOf returns the format of a backup's file.
 func formatOf(file string) droverv1.DiskFormat {
-	if file == VariablesName {
+	if file == variablesName || file == tpmName {
 		return diskimage.Raw
 	}
 	return diskimage.QCOW2

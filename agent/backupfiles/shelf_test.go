@@ -53,7 +53,7 @@ func draftOf(t *testing.T, s Shelf, name, letters string, base *droverv1.Backup)
 	disk, draft := storage.Origin{Address: raw + ".qcow2", Format: diskimage.QCOW2}, s.Draft(uuid.New())
 	must(t, os.WriteFile(raw, diskOf(letters), 0o600))
 	must(t, tool.QEMUImg(t.Context(), nil, nil, "convert", "-f", "raw", "-O", "qcow2", raw, disk.Address))
-	must(t, draft.Begin(name), draft.Put(VariablesName, []byte("variables")))
+	must(t, draft.Begin(name), draft.Put(variablesName, []byte("variables")))
 	if base == nil {
 		must(t, draft.Write(t.Context(), diskFile, storage.Content{From: disk}))
 	} else {
@@ -63,7 +63,7 @@ func draftOf(t *testing.T, s Shelf, name, letters string, base *droverv1.Backup)
 		Vm: &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: "web"}, Spec: &droverv1.VirtualMachineSpec{Vcpus: 1}},
 		Backup: &droverv1.Backup{Metadata: &droverv1.ObjectMeta{Name: name, Uid: uuid.NewString()}, Status: &droverv1.BackupStatus{
 			Base: base.GetMetadata().GetName(), BaseUid: base.GetMetadata().GetUid(),
-			Files: []*droverv1.BackupFile{{File: diskFile, Volume: "p/web", Incremental: base != nil}, {File: VariablesName}},
+			Files: []*droverv1.BackupFile{{File: diskFile, Volume: "p/web", Incremental: base != nil}, {File: variablesName}},
 		}},
 	}
 }
@@ -133,7 +133,7 @@ func TestVerifyNamesTheDamageAndTheBackupThatHasIt(t *testing.T) {
 	for want, damage := range map[string]func(*testing.T, Shelf) error{
 		"b is damaged: vda.qcow2 does not match its checksum":     replace("b", diskFile, "XXXX", "XXYX"),
 		"a is damaged: vda.qcow2 does not match its checksum":     replace("a", diskFile, "aaaa", "aaba"),
-		"b is damaged: variables.raw does not match its checksum": replace("b", VariablesName, "v", "w"),
+		"b is damaged: variables.raw does not match its checksum": replace("b", variablesName, "v", "w"),
 		"a is damaged: vda.qcow2 has":                             replace("a", diskFile, "aaaa", ""),
 		"b is damaged: vda.qcow2 refers to another file":          replace("b", diskFile, "../a/", "../z/"),
 		"b is damaged: its manifests do not match XXH64SUMS":      replace("b", vmName, "vcpus: 1", "vcpus: 2"),

@@ -12,17 +12,21 @@ import (
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
+	"k8s.io/utils/cpuset"
 
 	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/agent/hardware"
 	"github.com/drover-kvm/drover/agent/hook"
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/agent/storage/san"
+	"github.com/drover-kvm/drover/agent/tpm"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/service"
+	"github.com/drover-kvm/drover/pkg/validate"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -65,7 +69,10 @@ type Config struct {
 	QEMUUser                        *storage.QEMUUser
 	Reserved                        quantity.Resources
 	CPUOvercommit, MemoryOvercommit float64
-	Logger                          hclog.Logger
+	CPUs                            hardware.CPUSets
+	// PCIDevices has those that are offered, in lower case.
+	PCIDevices []string
+	Logger     hclog.Logger
 	Machine
 }
 
@@ -74,6 +81,7 @@ type Machine struct {
 	BootID     string
 	Sys        fs.FS
 	ConsoleDir string
+	TPMs       tpm.Dir
 	// SharesDisk is set when thousands of simulated agents use one disk. Their journals are then not synced.
 	SharesDisk bool
 	// Handshakes, if it is set, limits how many TLS handshakes with coordinators are under way at once. Simulated hosts share one.
@@ -109,8 +117,8 @@ func LoadConfig(path string) (*Config, error) {
 	}
 	// Consoles are recorded beside libvirt's own logs, where its security policies let them be written.
 	config.Machine = Machine{BootID: strings.TrimSpace(string(boot)), Sys: os.DirFS("/sys"), ConsoleDir: "/var/log/libvirt/qemu"}
-	config.BeforeStep = hook.Reach
-	if err := config.readAllowance(file, given); err != nil {
+	config.TPMs, config.BeforeStep = tpm.LibvirtDir, hook.Reach
+	if err := cmp.Or(config.readAllowance(file, given), config.readOffer(file, given)); err != nil {
 		return nil, err
 	}
 	config.Credentials, err = file.Credentials(given.GetTls(), pki.Host)
@@ -172,6 +180,44 @@ func (c *Config) readAllowance(file service.File, given *configv1.Agent) (err er
 		return file.Errorf("reservedCPU", "%w", err)
 	}
 	return nil
+}
+
+// readOffer reads which CPUs and devices the host offers to particular guests.
+func (c *Config) readOffer(file service.File, given *configv1.Agent) (err error) {
+	online := hardware.OnlineCPUs(c.Sys)
+	c.CPUs.Dedicated, err = readCPUs(given.GetDedicatedCpus(), online)
+	if err != nil {
+		return file.Errorf("dedicatedCPUs", "%w", err)
+	}
+	c.CPUs.Shared, err = readCPUs(given.GetSharedCpus(), online)
+	if err != nil {
+		return file.Errorf("sharedCPUs", "%w", err)
+	}
+	if both := c.CPUs.Shared.Intersection(c.CPUs.Dedicated); !both.IsEmpty() {
+		return file.Errorf("sharedCPUs", "%s cannot also be in dedicatedCPUs", both)
+	}
+	if shared, _ := c.CPUs.Split(online); shared.IsEmpty() && c.CPUs.IsSplit() {
+		return file.Errorf("dedicatedCPUs", "leave at least one CPU for the host itself and for the guests that share theirs")
+	}
+	for i, device := range given.GetPciDevices() {
+		field := fmt.Sprintf("pciDevices[%d]", i)
+		if violations := validate.PCIDevice(field, device); len(violations) > 0 {
+			return file.Errorf(field, "%s", violations[0].Message)
+		}
+		c.PCIDevices = append(c.PCIDevices, strings.ToLower(device))
+	}
+	return nil
+}
+
+func readCPUs(text string, online cpuset.CPUSet) (cpuset.CPUSet, error) {
+	cpus, err := validate.ParseCPUs(strings.ReplaceAll(text, " ", ""))
+	if err != nil {
+		return cpus, err
+	}
+	if absent := cpus.Difference(online); !absent.IsEmpty() {
+		return cpus, fmt.Errorf("this host has the CPUs %s online, and not %s", online, absent)
+	}
+	return cpus, nil
 }
 
 // ReadSite fills in the pools and the networks from a file's content.

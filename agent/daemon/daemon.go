@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/drover-kvm/drover/agent/guestagent"
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
@@ -46,6 +47,7 @@ type agent struct {
 	store       *storage.Store
 	host        *host.Host
 	certificate *host.QEMUCertificate
+	guests      *guestagent.Agents
 	workers     *vm.Workers
 	watches     *survival.Watches
 	migrations  *migration.Ends
@@ -93,14 +95,19 @@ func assemble(config *Config, h hypervisor.Hypervisor, j *journal.Journal) (_ *a
 		Name: config.Credentials.Identity.Name, Address: config.Peer.Advertise, JournalID: j.ID(), BootID: config.BootID,
 		Accelerator: config.Accelerator, Networks: config.Networks, Sys: config.Sys, Logs: host.Logs(config.ConsoleDir),
 		Reserved: config.Reserved, CPUOvercommit: config.CPUOvercommit, MemoryOvercommit: config.MemoryOvercommit,
+		CPUs: config.CPUs, PCIDevices: config.PCIDevices, TPMs: config.TPMs,
 		Hypervisor: h, Store: a.store, Logger: config.Logger, Changed: changed.Raise,
 	})
 	a.certificate = host.NewQEMUCertificate(a.host, host.TLSDir(config.QEMUTLSDir), host.Signer{
 		CA: config.Credentials.CA, Sign: a.signForQEMU,
 		AwaitReachable: func(ctx context.Context) error { return a.session.AwaitConnected(ctx) },
 	})
+	a.guests, err = guestagent.New(guestagent.Config{Hypervisor: h, Journal: j, Logger: config.Logger, Changed: func() { a.workers.LookAgain() }})
+	if err != nil {
+		return nil, err
+	}
 	a.workers = vm.NewWorkers(vm.Config{
-		Hypervisor: h, Host: a.host, Store: a.store, Journal: j, DataDir: config.DataDir,
+		Hypervisor: h, Host: a.host, Store: a.store, Journal: j, Guests: a.guests, DataDir: config.DataDir,
 		BeforeStep: config.BeforeStep, Logger: config.Logger, Changed: changed.Raise,
 	})
 	a.watches = survival.NewWatches(survival.Config{Hypervisor: h, Logger: config.Logger, Changed: changed.Raise})
@@ -151,6 +158,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	tasks.Go(func() { a.watchLibvirt(ctx) })
 	tasks.Go(func() { a.rehearsals.KeepTidy(ctx) })
+	tasks.Go(func() { a.guests.KeepThawing(ctx) })
 	tasks.Go(func() { a.session.Run(ctx) })
 	tasks.Go(func() { a.workers.AnswerSurveys(ctx, a.migrations.AddToInventory) })
 	tasks.Go(func() { service.KeepRenewed(ctx, a.config.Logger, "host", a.renewOwnCertificate) })

@@ -112,6 +112,24 @@ func (s *agentServer) Attach(stream nodev1.AgentService_AttachServer) error {
 	return refusal(s.workers.Attach(first, stream))
 }
 
+func (s *agentServer) RelayDisplay(stream nodev1.AgentService_RelayDisplayServer) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	if err := s.checkAssigned(first.GetUid()); err != nil {
+		return err
+	}
+	return refusal(s.workers.RelayDisplay(first, stream))
+}
+
+func (s *agentServer) CaptureScreen(request *nodev1.CaptureScreenRequest, stream nodev1.AgentService_CaptureScreenServer) error {
+	if err := s.checkAssigned(request.GetUid()); err != nil {
+		return err
+	}
+	return refusal(s.workers.CaptureScreen(request.GetUid(), stream))
+}
+
 func (s *agentServer) Tail(ctx context.Context, request *nodev1.TailRequest) (*nodev1.TailResponse, error) {
 	output, err := s.workers.Tail(ctx, request)
 	return &nodev1.TailResponse{Output: output}, refusal(err)

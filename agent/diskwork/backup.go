@@ -57,19 +57,24 @@ func (w *Work) backUp(ctx context.Context) error {
 	if w.live != nil {
 		write = w.backUpRunning
 	}
-	variables, err := write(ctx, draft, disks)
+	state, err := write(ctx, draft, disks)
 	if err != nil {
 		return err
 	}
 	status := backup.GetStatus()
-	if variables != nil {
-		if err := draft.Put(backupfiles.VariablesName, variables); err != nil {
+	for _, file := range object.StateFiles() {
+		content, has := state[file]
+		if !has {
+			continue
+		}
+		if err := draft.Put(backupfiles.NameOf(file), content); err != nil {
 			return err
 		}
 		status.Files = append(status.Files, &droverv1.BackupFile{
-			File: backupfiles.VariablesName, Volume: storage.Name(object.Variables(w.vm.GetSpec())), Size: uint64(len(variables)),
+			File: backupfiles.NameOf(file), Volume: storage.Name(file.Of(w.vm.GetSpec())), Size: uint64(len(content)),
 		})
 	}
+	status.Frozen = w.record.GetFrozen()
 	status.Phase = droverv1.BackupPhase_BACKUP_PHASE_SUCCEEDED
 	manifest := &storev1.BackupManifest{Backup: backup, Vm: w.order.GetManifest()}
 	if err := draft.Finish(ctx, manifest, w.meter.counter("computing checksums")); err != nil {
@@ -85,7 +90,7 @@ func (w *Work) planBackup(ctx context.Context, shelf backupfiles.Shelf, backup *
 	status := backup.GetStatus()
 	var reasons []string
 	var space quantity.Bytes
-	for _, disk := range slices.DeleteFunc(slices.Clone(w.order.GetDisks()), w.isVariables) {
+	for _, disk := range slices.DeleteFunc(slices.Clone(w.order.GetDisks()), w.isStateFile) {
 		b := backedUp{disk: disk, target: w.driveOf(disk)}
 		b.file = &droverv1.BackupFile{File: b.target + ".qcow2", Volume: storage.Name(disk)}
 		b.file.Size, err = w.sizeOf(ctx, disk)
@@ -164,8 +169,8 @@ func (w *Work) defineCheckpoint(name string, check bool, targets ...string) erro
 	return w.drives.DefineCheckpoint(w.alive, w.uid, checkpoint, check)
 }
 
-// backUpRunning has QEMU copy the disks as they are at one instant. It returns the UEFI variables of that instant.
-func (w *Work) backUpRunning(ctx context.Context, draft backupfiles.Draft, disks []backedUp) ([]byte, error) {
+// backUpRunning has QEMU copy the disks as they are at one instant. It returns the state files of that instant.
+func (w *Work) backUpRunning(ctx context.Context, draft backupfiles.Draft, disks []backedUp) (machineState, error) {
 	var drives []domain.BackedUp
 	var incremental, recording []string
 	for _, b := range disks {
@@ -195,11 +200,11 @@ func (w *Work) backUpRunning(ctx context.Context, draft backupfiles.Draft, disks
 	if err != nil {
 		return nil, err
 	}
-	variables, err := w.withVariables(func() error { return w.drives.BeginBackup(w.alive, w.uid, backup, checkpoint) })
+	state, err := w.atInstant(func() error { return w.drives.BeginBackup(w.alive, w.uid, backup, checkpoint) })
 	if err != nil {
 		return nil, err
 	}
-	return variables, w.awaitBackup(ctx, disks)
+	return state, w.awaitBackup(ctx, disks)
 }
 
 func (w *Work) awaitBackup(ctx context.Context, disks []backedUp) error {
@@ -222,7 +227,7 @@ func (w *Work) awaitBackup(ctx context.Context, disks []backedUp) error {
 }
 
 // backUpStopped has qemu-img copy the disks. It finds a disk's changes by comparing it with the base, so it reads all of both.
-func (w *Work) backUpStopped(ctx context.Context, draft backupfiles.Draft, disks []backedUp) ([]byte, error) {
+func (w *Work) backUpStopped(ctx context.Context, draft backupfiles.Draft, disks []backedUp) (machineState, error) {
 	for _, b := range disks {
 		pool, _ := w.store.Pool(b.disk.GetPool()) // checkDisks has found it
 		from, err := pool.Origin(ctx, b.disk.GetVolume(), b.disk.GetFormat(), "")
@@ -242,7 +247,7 @@ func (w *Work) backUpStopped(ctx context.Context, draft backupfiles.Draft, disks
 			}
 		}
 	}
-	return w.withVariables(func() error { return nil })
+	return w.atInstant(func() error { return nil })
 }
 
 // settleBackup leaves the disks with one checkpoint for the pool: the new one if the backup is whole, and otherwise the old.

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 
 	"github.com/drover-kvm/drover/agent/backupfiles"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -111,7 +113,7 @@ func (w *Work) settleCopies(ctx context.Context) (bool, error) {
 // clone copies a running guest from a snapshot of its own, which settleClone deletes again.
 func (w *Work) clone(ctx context.Context) error {
 	disks, snapshot := w.order.GetDisks(), w.order.GetSnapshot()
-	if err := w.claim(ctx, func(i int) quantity.Bytes { return w.spaceOf(ctx, disks[i]) }); err != nil {
+	if err := w.claim(ctx, func(i int) quantity.Bytes { return w.spaceOf(ctx, disks[min(i, len(disks)-1)]) }); err != nil {
 		return err
 	}
 	if snapshot == "" && w.live != nil {
@@ -120,15 +122,35 @@ func (w *Work) clone(ctx context.Context) error {
 			return err
 		}
 	}
-	for i, disk := range disks {
-		if w.isVariables(disk) && !w.hasVariables(disk, snapshot) {
-			continue // the clone gets new ones when it boots
+	for i, volume := range w.order.GetResults() {
+		var err error
+		switch disk := w.originalOf(i, snapshot); {
+		case disk != nil:
+			err = w.copyDisk(ctx, disk, volume, snapshot)
+		case strings.HasSuffix(volume.GetVolume(), string(object.TPMState)):
+			err = w.fill(ctx, volume, storage.Content{Size: quantity.KiB}) // which stands for a TPM that has yet to be made
 		}
-		if err := w.copyDisk(ctx, disk, w.order.GetResults()[i], snapshot); err != nil {
+		if err != nil {
 			return err
 		}
 	}
 	return w.commit()
+}
+
+// originalOf returns the volume that one of a clone's is copied from, or nil for a state file that the VM has yet to boot with.
+// The names of a clone's state files end as their kinds do.
+func (w *Work) originalOf(i int, snapshot string) *droverv1.Disk {
+	disks := w.order.GetDisks()
+	if i < len(disks) && !w.isStateFile(disks[i]) {
+		return disks[i]
+	}
+	for _, disk := range disks {
+		file := object.StateFileIn(w.vm.GetSpec(), disk)
+		if file != "" && strings.HasSuffix(w.order.GetResults()[i].GetVolume(), string(file)) && w.hasStateFile(disk, snapshot) {
+			return disk
+		}
+	}
+	return nil
 }
 
 func (w *Work) settleClone(ctx context.Context) (bool, error) {
@@ -142,7 +164,7 @@ func (w *Work) restore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	files := backup.GetStatus().GetFiles()
+	files := w.filesToRestore()
 	if err := w.claim(ctx, func(i int) quantity.Bytes { return quantity.Bytes(min(files[i].GetBytes(), files[i].GetSize())) }); err != nil {
 		return err
 	}
@@ -150,10 +172,27 @@ func (w *Work) restore(ctx context.Context) error {
 		return err
 	}
 	for i, file := range files {
+		if file == nil {
+			continue
+		}
 		from, pace := shelf.Origin(backup.GetMetadata().GetName(), file), w.pace("restoring "+file.GetFile(), file.GetSize())
 		if err := w.fill(ctx, w.order.GetResults()[i], storage.Content{From: from, Pace: pace}); err != nil {
 			return err
 		}
 	}
 	return w.commit()
+}
+
+// filesToRestore returns the backup's file for each of the VM's volumes, or nil for a state file that the backup lacks.
+func (w *Work) filesToRestore() []*droverv1.BackupFile {
+	stored, files := w.order.GetBackup().GetStatus().GetFiles(), make([]*droverv1.BackupFile, len(w.order.GetResults()))
+	for i, volume := range w.order.GetResults() {
+		kind := object.StateFileIn(w.vm.GetSpec(), volume)
+		for j, file := range stored {
+			if kind == "" && j == i || kind != "" && file.GetFile() == backupfiles.NameOf(kind) {
+				files[i] = file
+			}
+		}
+	}
+	return files
 }

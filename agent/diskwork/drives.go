@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -24,8 +23,7 @@ const unplugTimeout = 30 * time.Second
 
 // wantedSize returns the size that a disk's entry gives it, or 0.
 func wantedSize(disk *droverv1.Disk) uint64 {
-	size, _ := quantity.ParseBytes(disk.GetSize()) // it has been validated, or is empty
-	return uint64(size.WholeMiB()) * uint64(quantity.MiB)
+	return uint64(object.BytesOf(disk.GetSize()).WholeMiB()) * uint64(quantity.MiB)
 }
 
 func (w *Work) grow(ctx context.Context) error {
@@ -100,10 +98,7 @@ func (w *Work) plug(ctx context.Context, alone *nodev1.Assignment, made bool) er
 	if err == nil {
 		err = w.drives.Plug(w.alive, w.uid, device)
 	}
-	if err != nil && strings.Contains(err.Error(), "PCI slots") {
-		err = fmt.Errorf("the guest has no free PCIe port, and gets more when it is stopped and started (%w)", err)
-	}
-	return err
+	return domain.ExplainPlugError(err)
 }
 
 func (w *Work) settleAttachment(context.Context) (bool, error) {

@@ -43,7 +43,7 @@ func (w *Work) look() error {
 	return err
 }
 
-// driveOf returns the target name of the drive that has a volume, before the work or after it. The UEFI variables have none.
+// driveOf returns the target name of the drive that has a volume, before the work or after it. A state file has none.
 func (w *Work) driveOf(disk *droverv1.Disk) string {
 	after := &nodev1.Assignment{Spec: w.order.GetSpec(), Adoption: w.vm.GetAdoption(), DriveNames: w.order.GetDriveNames()}
 	for _, drive := range slices.Concat(domain.Drives(w.vm), domain.Drives(after)) {
@@ -54,7 +54,7 @@ func (w *Work) driveOf(disk *droverv1.Disk) string {
 	return ""
 }
 
-func (w *Work) isVariables(disk *droverv1.Disk) bool { return w.driveOf(disk) == "" }
+func (w *Work) isStateFile(disk *droverv1.Disk) bool { return w.driveOf(disk) == "" }
 
 // written returns the source that the guest writes a disk to, and reports false if there is no such guest or drive.
 func (w *Work) written(disk *droverv1.Disk) (domain.Source, bool) {
@@ -117,7 +117,7 @@ func (w *Work) checkDisks(ctx context.Context) error {
 
 func (w *Work) checkStopped(ctx context.Context) error {
 	own := proto.CloneOf(w.vm)
-	own.Spec.Disks = slices.DeleteFunc(slices.Clone(w.order.GetDisks()), w.isVariables)
+	own.Spec.Disks = slices.DeleteFunc(slices.Clone(w.order.GetDisks()), w.isStateFile)
 	if err := w.store.ProvideDisks(ctx, own, func(string) {}); err != nil {
 		return err
 	}
@@ -245,7 +245,8 @@ func (w *Work) remark() error {
 	if w.live == nil || proto.Equal(w.vm.GetSpec(), w.order.GetSpec()) {
 		return nil
 	}
-	mark, err := domain.Remark(w.live.xml, w.order.GetSpec(), w.order.GetDriveNames())
+	after := &nodev1.Assignment{Spec: w.order.GetSpec(), DriveNames: w.order.GetDriveNames(), Pinning: w.vm.GetPinning()}
+	mark, err := domain.Remark(w.live.xml, after)
 	if err != nil {
 		w.note("its domain's mark is out of date: %v", err)
 		return nil

@@ -26,7 +26,7 @@ func (w *Work) revert(ctx context.Context) error {
 		switch {
 		case err != nil:
 			return err
-		case w.isVariables(disk):
+		case w.isStateFile(disk):
 			continue
 		case layers == nil || layers.Snapshot(snapshot) == "":
 			return lost
@@ -97,7 +97,7 @@ func (w *Work) revertDisk(ctx context.Context, disk *droverv1.Disk) error {
 	switch layers, err := w.store.Layers(disk); {
 	case err != nil:
 		return err
-	case !w.isVariables(disk):
+	case !w.isStateFile(disk):
 		return layers.SetHead(layers.LayerName(w.id()))
 	case layers.Snapshot(snapshot) != "":
 		return layers.RevertCopy(snapshot)

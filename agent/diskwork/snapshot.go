@@ -1,12 +1,9 @@
 package diskwork
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,7 +19,7 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// layerSpace is enough for an empty layer, or a copy of the UEFI variables.
+// layerSpace is enough for an empty layer, or a copy of a state file.
 const layerSpace = quantity.MiB
 
 // id names the snapshot or the layers that the work makes.
@@ -51,7 +48,7 @@ func (w *Work) takeSnapshot(ctx context.Context) error {
 	var inCeph []*droverv1.Disk
 	for _, disk := range w.order.GetDisks() {
 		switch traits := w.traits(disk.GetPool()); {
-		case w.isVariables(disk):
+		case w.isStateFile(disk):
 		case traits.Ceph != nil:
 			inCeph = append(inCeph, disk)
 		case traits.Directory == nil:
@@ -65,7 +62,7 @@ func (w *Work) takeSnapshot(ctx context.Context) error {
 		}
 	}
 	w.reach("freeze")
-	variables, err := w.withVariables(func() error { return w.freeze(heads, inCeph) })
+	state, err := w.atInstant(func() error { return w.freeze(heads, inCeph) })
 	if err != nil {
 		return err
 	}
@@ -75,14 +72,16 @@ func (w *Work) takeSnapshot(ctx context.Context) error {
 			return err
 		}
 	}
-	if variables == nil {
-		return nil
+	for file, content := range state {
+		layers, err := w.store.Layers(file.Of(w.vm.GetSpec()))
+		if err == nil {
+			err = layers.PinCopy(w.id(), content)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	layers, err := w.store.Layers(object.Variables(w.vm.GetSpec()))
-	if err != nil {
-		return err
-	}
-	return layers.PinCopy(w.id(), variables)
+	return nil
 }
 
 // addHead puts an empty head on a disk, and returns the old one.
@@ -143,51 +142,6 @@ func (w *Work) freeze(heads map[string]string, inCeph []*droverv1.Disk) error {
 		return err
 	}
 	return w.resume()
-}
-
-// withVariables returns the UEFI variables as they were during an instant, or nil if the VM has none. QEMU cannot freeze them, so
-// they are read before and after it.
-func (w *Work) withVariables(instant func() error) ([]byte, error) {
-	read := func() ([]byte, error) {
-		volume := object.Variables(w.vm.GetSpec())
-		if volume == nil {
-			return nil, nil
-		}
-		layers, err := w.store.Layers(volume)
-		if layers == nil {
-			return nil, err
-		}
-		content, err := layers.Read(volume.GetVolume())
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, nil // it has yet to boot
-		}
-		return content, err
-	}
-	before, err := read()
-	if err == nil {
-		err = instant()
-	}
-	if err != nil {
-		return nil, err
-	}
-	after, err := read()
-	if err == nil && !bytes.Equal(before, after) {
-		err = errAgain{errors.New("the guest was writing to its UEFI variables")}
-	}
-	return after, err
-}
-
-// errAgain marks a failure that another attempt is unlikely to meet.
-type errAgain struct{ error }
-
-// hasVariables reports whether there are UEFI variables in a snapshot or, given "", in the volume itself.
-func (w *Work) hasVariables(volume *droverv1.Disk, snapshot string) bool {
-	if snapshot == "" {
-		_, err := w.store.Stat(volume)
-		return !errors.Is(err, fs.ErrNotExist)
-	}
-	layers, err := w.store.Layers(volume)
-	return err != nil || layers != nil && layers.Snapshot(snapshot) != ""
 }
 
 // undoSnapshot removes the work's own snapshot, however much of it there is.

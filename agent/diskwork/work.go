@@ -26,6 +26,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/drover-kvm/drover/agent/backupfiles"
+	"github.com/drover-kvm/drover/agent/guestagent"
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
@@ -49,6 +50,7 @@ type Config struct {
 	Host       *host.Host
 	Store      *storage.Store
 	Journal    *journal.Journal
+	Guests     *guestagent.Agents
 	Logger     hclog.Logger
 	// BeforeStep, if it is set, is called at each point where a test may want to stop the agent.
 	BeforeStep func(ctx context.Context, step string)
@@ -256,7 +258,7 @@ func (w *Work) findings(failure error) *nodev1.WorkResult {
 	if damage, isDamage := errors.AsType[*backupfiles.Damage](failure); isDamage {
 		result.Damaged, result.Damage = damage.Backup, damage.What
 	} else if failure == nil {
-		spec, result.Backup = w.order.GetSpec(), w.record.GetBackup()
+		spec, result.Backup, result.Frozen = w.order.GetSpec(), w.record.GetBackup(), w.record.GetFrozen()
 		if w.vm.GetOperation().GetAction().GetClone() != nil {
 			result.ClonePools = w.store.DescribeStorage(ctx, w.order.GetResults())
 		}

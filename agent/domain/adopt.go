@@ -194,6 +194,5 @@ func (a *adopter) readMachine(d *libvirtxml.Domain) {
 // because its clock could change speed.
 func hasUnfixedTSC(d *libvirtxml.Domain) bool {
 	isInvariant := func(f libvirtxml.DomainCPUFeature) bool { return f.Name == "invtsc" && f.Policy == "require" }
-	isFixed := func(t libvirtxml.DomainTimer) bool { return t.Name == "tsc" && t.Frequency > 0 }
-	return d.CPU != nil && slices.ContainsFunc(d.CPU.Features, isInvariant) && (d.Clock == nil || !slices.ContainsFunc(d.Clock.Timer, isFixed))
+	return d.CPU != nil && slices.ContainsFunc(d.CPU.Features, isInvariant) && fixedTSC(d) == 0
 }

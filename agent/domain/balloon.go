@@ -32,9 +32,10 @@ var balloon = device{
 	},
 }
 
-// getsBalloon leaves out a VM with a host device, because VFIO pins all of its memory and it never migrates.
+// getsBalloon leaves out a VM with a host device, because VFIO pins all of its memory and it never migrates, and one with
+// huge pages, which must stay its own.
 // VMs from before feature level Operations keep the hardware that they had.
 func getsBalloon(vm *nodev1.Assignment, site *Site) bool {
 	return version.Level(vm.GetHardwareLevel()) >= version.Operations && site.CanReportFreePages &&
-		site.CPU.Architecture == cpu.X86 && len(vm.GetSpec().GetPciDevices()) == 0
+		site.CPU.Architecture == cpu.X86 && len(vm.GetSpec().GetPciDevices()) == 0 && vm.GetSpec().GetHugePages() == ""
 }

@@ -118,7 +118,7 @@ func emulatedDevices(guest *libvirtxml.DomainDeviceList) *libvirtxml.DomainDevic
 		tpm.Backend.Emulator = &libvirtxml.DomainTPMBackendEmulator{Version: own.Version, ActivePCRBanks: own.ActivePCRBanks}
 	}
 	for i := range list.RNGs {
-		list.RNGs[i].Backend = &libvirtxml.DomainRNGBackend{Random: &libvirtxml.DomainRNGBackendRandom{Device: "/dev/urandom"}}
+		list.RNGs[i].Backend = hostsEntropy()
 	}
 	if list.VSock != nil {
 		list.VSock.CID = &libvirtxml.DomainVSockCID{Auto: "yes"}

@@ -46,20 +46,16 @@ var cdrom = device{
 func readOnlyDrives(d *libvirtxml.Domain) []*libvirtxml.DomainDisk { return drivesOf(d, true) }
 
 func defineCDROMs(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error {
-	if len(vm.GetSpec().GetCdroms()) == 0 {
-		return nil
-	}
-	d.OS.BootDevices = []libvirtxml.DomainBootDevice{{Dev: "hd"}, {Dev: "cdrom"}}
-	bus := "sata"
-	if site.CPU.Architecture != cpu.X86 {
-		bus = "scsi"
-		// libvirt before 11.6 would add an LSI controller, for which Arm's firmware has no driver.
-		d.Devices.Controllers = append(d.Devices.Controllers, libvirtxml.DomainController{Type: "scsi", Model: "virtio-scsi"})
-	}
 	for _, drive := range Drives(vm) {
-		if drive.CDROM != nil {
-			d.Devices.Disks = append(d.Devices.Disks, readOnlyDrive("cdrom", drive.Target, bus))
+		if drive.CDROM == nil {
+			continue
 		}
+		element := readOnlyDrive("cdrom", drive.Target, "sata")
+		if site.CPU.Architecture != cpu.X86 {
+			putOnSCSI(&element)
+			addSCSIController(d)
+		}
+		d.Devices.Disks = append(d.Devices.Disks, element)
 	}
 	return nil
 }

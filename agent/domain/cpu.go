@@ -47,8 +47,7 @@ func setCPU(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error {
 		d.CPU.MaxPhysAddr = &libvirtxml.DomainCPUMaxPhysAddr{Mode: "emulate", Bits: uint(planned.AddressBits)}
 	}
 	if planned.TSCKHz != 0 { // libvirt migrates a guest with invtsc only if its frequency is fixed
-		d.Clock.Timer = append(slices.DeleteFunc(d.Clock.Timer, func(t libvirtxml.DomainTimer) bool { return t.Name == "tsc" }),
-			libvirtxml.DomainTimer{Name: "tsc", Frequency: uint64(planned.TSCKHz) * 1000})
+		fixTSC(d, planned.TSCKHz)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 
 	"libvirt.org/go/libvirtxml"
 
+	"github.com/drover-kvm/drover/pkg/cpu"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
@@ -12,7 +13,7 @@ import (
 // adopting a domain all go through this list, so a new kind needs only its file and an entry here.
 var devices = []device{
 	disk, cdrom, seed, nic, hostDevice, filesystem, sharedMemory, memoryModule, input, smartcard, video, tpm, characterDevice, display,
-	balloon,
+	balloon, guestAgent, entropy,
 }
 
 // device describes one kind of device. Any of its functions may be nil.
@@ -52,6 +53,14 @@ const (
 func rootBusSlot(slot uint) *libvirtxml.DomainAddress {
 	var zero uint
 	return &libvirtxml.DomainAddress{PCI: &libvirtxml.DomainAddressPCI{Domain: &zero, Bus: &zero, Slot: &slot, Function: &zero}}
+}
+
+// slot is rootBusSlot on x86. Elsewhere it leaves the address to libvirt.
+func (site *Site) slot(number uint) *libvirtxml.DomainAddress {
+	if site.CPU.Architecture != cpu.X86 {
+		return nil
+	}
+	return rootBusSlot(number)
 }
 
 // obstacleIf returns the one obstacle "it has WHAT" if has is set, for the boundTo of a simple device.

@@ -41,7 +41,8 @@ func TestEveryDeviceFieldOfTheSpecHasADevice(t *testing.T) {
 	for _, field := range trait.Fields(spec, droverv1.Trait_TRAIT_DEVICE) {
 		want = append(want, string(field.Name()))
 	}
-	got := []string{"boot"} // the firmware and the kernel belong to the machine
+	// These belong to the machine, or only say where a device keeps its state.
+	got := []string{"boot", "clock", "hyperv", "max_vcpus", "max_memory", "huge_pages", "numa", "tpm_state"}
 	for _, dev := range devices {
 		if dev.field != "" {
 			got = append(got, dev.field)

@@ -3,14 +3,17 @@ package domain
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"libvirt.org/go/libvirtxml"
 
+	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// disk is a drive that the guest writes to. It can migrate if it is a volume of a pool.
+// disk is a drive that the guest writes to. One on the SATA bus cannot be hot-plugged. It can migrate if it is a volume of a pool.
 var disk = device{
 	name:      "disk",
 	field:     "disks",
@@ -20,6 +23,9 @@ var disk = device{
 		for _, drive := range Drives(vm) {
 			if drive.Disk != nil {
 				d.Devices.Disks = append(d.Devices.Disks, writableDrive(drive))
+			}
+			if drive.Disk.GetBus() == droverv1.DiskBus_DISK_BUS_SCSI {
+				addSCSIController(d)
 			}
 		}
 		return nil
@@ -53,11 +59,48 @@ var disk = device{
 }
 
 func writableDrive(drive Drive) libvirtxml.DomainDisk {
-	return libvirtxml.DomainDisk{
+	element := libvirtxml.DomainDisk{
 		Device: "disk",
 		// Without discards, the copy of a sparse disk would take up its full size.
 		Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: FormatName(drive.Disk.GetFormat()), Cache: "none", Discard: "unmap"},
 		Target: &libvirtxml.DomainDiskTarget{Dev: drive.Target, Bus: "virtio"},
+	}
+	if bus := drive.Disk.GetBus(); bus == droverv1.DiskBus_DISK_BUS_SCSI {
+		putOnSCSI(&element)
+	} else if bus == droverv1.DiskBus_DISK_BUS_SATA {
+		element.Target.Bus = "sata"
+	}
+	if l := LimitsOf(drive.Disk); l != (hypervisor.DiskLimits{}) {
+		element.IOTune = &libvirtxml.DomainDiskIOTune{
+			TotalBytesSec: l.Bytes, ReadBytesSec: l.ReadBytes, WriteBytesSec: l.WriteBytes,
+			TotalIopsSec: l.IOPS, ReadIopsSec: l.ReadIOPS, WriteIopsSec: l.WriteIOPS,
+		}
+	}
+	return element
+}
+
+// LimitsOf returns a disk's limits as numbers.
+func LimitsOf(disk *droverv1.Disk) hypervisor.DiskLimits {
+	l := disk.GetLimits()
+	return hypervisor.DiskLimits{
+		Bytes: uint64(object.BytesOf(l.GetBytes())), ReadBytes: uint64(object.BytesOf(l.GetReadBytes())),
+		WriteBytes: uint64(object.BytesOf(l.GetWriteBytes())),
+		IOPS:       uint64(l.GetIops()), ReadIOPS: uint64(l.GetReadIops()), WriteIOPS: uint64(l.GetWriteIops()),
+	}
+}
+
+// putOnSCSI gives a drive its address, because libvirt would add an LSI controller for each seven names.
+func putOnSCSI(element *libvirtxml.DomainDisk) {
+	var zero uint
+	element.Target.Bus = "scsi"
+	element.Address = &libvirtxml.DomainAddress{Drive: &libvirtxml.DomainAddressDrive{
+		Controller: &zero, Bus: &zero, Target: &zero, Unit: new(uint(object.TargetIndex(element.Target.Dev))),
+	}}
+}
+
+func addSCSIController(d *libvirtxml.Domain) {
+	if !slices.ContainsFunc(d.Devices.Controllers, func(c libvirtxml.DomainController) bool { return c.Type == "scsi" }) {
+		d.Devices.Controllers = append(d.Devices.Controllers, libvirtxml.DomainController{Type: "scsi", Model: "virtio-scsi"})
 	}
 }
 

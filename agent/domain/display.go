@@ -1,16 +1,31 @@
 package domain
 
 import (
+	"errors"
+	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 
 	"libvirt.org/go/libvirtxml"
+
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// display is a VNC or SPICE server. It never holds a guest back, but its address and port may not exist on another host.
+// display is a VNC or SPICE server. Drover's own listens on a socket in the domain's directory, which only root and QEMU can reach.
+// It never holds a guest back, but its address and port may not exist on another host.
 var display = device{
 	name:      "display",
+	field:     "display",
 	migration: always,
+	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, _ *Site) error {
+		if hasDisplay(vm) {
+			socket := []libvirtxml.DomainGraphicListener{{Socket: new(libvirtxml.DomainGraphicListenerSocket)}}
+			d.Devices.Graphics = []libvirtxml.DomainGraphic{{VNC: &libvirtxml.DomainGraphicVNC{Listeners: socket}}}
+		}
+		return nil
+	},
 	localize: func(d *libvirtxml.Domain, site *Site) []string {
 		if site.AdoptedElsewhere {
 			for _, server := range displayServers(d.Devices) {
@@ -29,6 +44,34 @@ var display = device{
 			}
 		}
 	},
+}
+
+func hasDisplay(vm *nodev1.Assignment) bool {
+	return vm.GetSpec().GetDisplay() == droverv1.Display_DISPLAY_VNC
+}
+
+// ErrNoDisplay is the error for a guest whose screen cannot be seen.
+var ErrNoDisplay = errors.New("it has no display; apply it with display: VNC, and restart it")
+
+// VNCAddress returns where the VNC server of a running domain listens, as net.Dial takes it.
+func VNCAddress(live string) (network, address string, err error) {
+	d, err := parse(live)
+	if err != nil {
+		return "", "", err
+	}
+	for _, graphics := range d.Devices.Graphics {
+		switch vnc := graphics.VNC; {
+		case vnc == nil:
+		case vnc.Socket != "":
+			return "unix", vnc.Socket, nil
+		case vnc.Port > 0: // as an adopted domain may have it
+			return "tcp", net.JoinHostPort(vnc.Listen, strconv.Itoa(vnc.Port)), nil
+		}
+	}
+	if len(d.Devices.Graphics) > 0 {
+		return "", "", errors.New("its display is not a VNC server that listens; drover screenshot shows it")
+	}
+	return "", "", ErrNoDisplay
 }
 
 // isHostSpecific reports whether only one host can listen on an address or a name.

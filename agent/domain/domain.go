@@ -17,7 +17,6 @@ import (
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // Define returns the XML of a VM's domain.
@@ -76,6 +75,10 @@ func define(vm *nodev1.Assignment, site *Site) (d *libvirtxml.Domain, err error)
 			d.CPU.Topology, d.CPU.Numa = own.Topology, own.Numa
 		}
 	}
+	if adoption == nil {
+		arrange(d, spec)
+	}
+	pin(d, vm, site.CPUs)
 	dropUnnamed(d, vm, site.CPU)
 	announceMTUs(d, vm)
 	site.localize(d) // an adopted domain keeps the devices that its spec does not list
@@ -92,7 +95,7 @@ func newDomain(vm *nodev1.Assignment, site *Site) (*libvirtxml.Domain, error) {
 			Type:    &libvirtxml.DomainOSType{Type: "hvm", Arch: string(site.CPU.Architecture), Machine: vm.GetMachineType()},
 			Cmdline: boot.GetCmdline(),
 		},
-		Clock:   &libvirtxml.DomainClock{Offset: "utc"},
+		Clock:   clockOf(vm.GetSpec()),
 		OnCrash: "destroy",
 		// libvirt would add these two unless told not to.
 		Devices: &libvirtxml.DomainDeviceList{
@@ -104,9 +107,9 @@ func newDomain(vm *nodev1.Assignment, site *Site) (*libvirtxml.Domain, error) {
 		d.Features = &libvirtxml.DomainFeatureList{ACPI: new(libvirtxml.DomainFeature), APIC: new(libvirtxml.DomainFeatureAPIC)}
 		d.Devices.Panics = []libvirtxml.DomainPanic{{Model: "isa"}}
 	}
-	if boot.GetFirmware() == droverv1.Firmware_FIRMWARE_UEFI {
-		d.OS.Firmware = "efi"
-		d.OS.FirmwareInfo = &libvirtxml.DomainOSFirmwareInfo{Features: []libvirtxml.DomainOSFirmwareFeature{{Name: "secure-boot", Enabled: "no"}}}
+	defineFirmware(d, vm.GetSpec())
+	if err := enlighten(d, vm.GetSpec().GetHyperv(), site.CPU); err != nil {
+		return nil, err
 	}
 	for _, dev := range devices {
 		if dev.define == nil {

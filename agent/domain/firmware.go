@@ -9,6 +9,7 @@ import (
 
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/hazard"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // The option ROMs that QEMU loads, by libvirt's name for the model of an interface or a display.
@@ -49,6 +50,36 @@ func romsOf(d *libvirtxml.Domain) (names, paths []string) {
 		names = append(names, displayROMs[videos[0].Model.Type])
 	}
 	return slices.DeleteFunc(names, func(name string) bool { return name == "" }), paths
+}
+
+// defineFirmware says which firmware a new domain has, and what that tries to boot from.
+func defineFirmware(d *libvirtxml.Domain, spec *droverv1.VirtualMachineSpec) {
+	boot := spec.GetBoot()
+	switch {
+	case boot.GetSecureBoot():
+		d.OS.Firmware = "efi"
+		d.OS.FirmwareInfo = &libvirtxml.DomainOSFirmwareInfo{Features: []libvirtxml.DomainOSFirmwareFeature{
+			{Name: "secure-boot", Enabled: "yes"}, {Name: "enrolled-keys", Enabled: "yes"},
+		}}
+		if d.Features != nil { // on x86, only code in system management mode may write the variables
+			d.OS.Loader, d.Features.SMM = &libvirtxml.DomainLoader{Secure: "yes"}, &libvirtxml.DomainFeatureSMM{State: "on"}
+		}
+	case boot.GetFirmware() == droverv1.Firmware_FIRMWARE_UEFI:
+		d.OS.Firmware = "efi"
+		d.OS.FirmwareInfo = &libvirtxml.DomainOSFirmwareInfo{Features: []libvirtxml.DomainOSFirmwareFeature{{Name: "secure-boot", Enabled: "no"}}}
+	}
+	order := boot.GetOrder()
+	if len(order) == 0 && len(spec.GetCdroms()) > 0 {
+		order = []droverv1.BootDevice{droverv1.BootDevice_BOOT_DEVICE_DISK, droverv1.BootDevice_BOOT_DEVICE_CDROM}
+	}
+	for _, device := range order {
+		d.OS.BootDevices = append(d.OS.BootDevices, libvirtxml.DomainBootDevice{Dev: bootDevices[device]})
+	}
+}
+
+var bootDevices = map[droverv1.BootDevice]string{
+	droverv1.BootDevice_BOOT_DEVICE_DISK: "hd", droverv1.BootDevice_BOOT_DEVICE_CDROM: "cdrom",
+	droverv1.BootDevice_BOOT_DEVICE_NETWORK: "network",
 }
 
 func loaderOf(d *libvirtxml.Domain) string {

@@ -15,7 +15,11 @@ var hostDevice = device{
 	hotPlug:   true,
 	migration: never,
 	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, _ *Site) error {
-		for _, text := range vm.GetSpec().GetPciDevices() {
+		addresses := vm.GetPinning().GetPciDevices()
+		if len(addresses) == 0 {
+			addresses = vm.GetSpec().GetPciDevices()
+		}
+		for _, text := range addresses {
 			var segment, bus, slot, function uint
 			if _, err := fmt.Sscanf(text, "%x:%x:%x.%x", &segment, &bus, &slot, &function); err != nil {
 				return fmt.Errorf("the PCI address %q: %w", text, err)

@@ -8,6 +8,8 @@ import (
 
 	"libvirt.org/go/libvirtxml"
 
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -20,13 +22,12 @@ var nic = device{
 	hotPlug:   true,
 	migration: depends,
 	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, _ *Site) error {
-		for _, listed := range vm.GetSpec().GetInterfaces() {
-			d.Devices.Interfaces = append(d.Devices.Interfaces, libvirtxml.DomainInterface{
-				MAC:   &libvirtxml.DomainInterfaceMAC{Address: listed.GetMac()},
-				Model: &libvirtxml.DomainInterfaceModel{Type: "virtio"},
-				// The size of a boot ROM differs between builds of QEMU, and a migration fails if it does.
-				ROM: &libvirtxml.DomainROM{Enabled: "no"},
-			})
+		for i, listed := range vm.GetSpec().GetInterfaces() {
+			element := newInterface(listed)
+			if i == 0 && slices.Contains(vm.GetSpec().GetBoot().GetOrder(), droverv1.BootDevice_BOOT_DEVICE_NETWORK) {
+				element.ROM = nil // the firmware boots through that
+			}
+			d.Devices.Interfaces = append(d.Devices.Interfaces, element)
 		}
 		return nil
 	},
@@ -34,7 +35,7 @@ var nic = device{
 		for i := range d.Devices.Interfaces {
 			element := &d.Devices.Interfaces[i]
 			if bridge, ok := site.Bridges[macOf(element)]; ok {
-				element.Source = &libvirtxml.DomainInterfaceSource{Bridge: &libvirtxml.DomainInterfaceSourceBridge{Bridge: bridge}}
+				element.Source = onBridge(bridge)
 			} else if !isUserMode(element) {
 				unlisted = append(unlisted, "the interface "+macOf(element))
 			}
@@ -65,6 +66,65 @@ var nic = device{
 			}
 		}
 	},
+}
+
+func newInterface(listed *droverv1.Interface) libvirtxml.DomainInterface {
+	return libvirtxml.DomainInterface{
+		MAC:       &libvirtxml.DomainInterfaceMAC{Address: listed.GetMac()},
+		Model:     &libvirtxml.DomainInterfaceModel{Type: cmp.Or(spelling.Of(listed.GetModel()), "virtio")},
+		Bandwidth: bandwidthOf(listed.GetLimits()),
+		// The size of a boot ROM differs between builds of QEMU, and a migration fails if it does.
+		ROM: &libvirtxml.DomainROM{Enabled: "no"},
+	}
+}
+
+func onBridge(bridge string) *libvirtxml.DomainInterfaceSource {
+	return &libvirtxml.DomainInterfaceSource{Bridge: &libvirtxml.DomainInterfaceSourceBridge{Bridge: bridge}}
+}
+
+// bandwidthOf returns nil for no limits. libvirt hands the rates to tc, which counts in thousands of bytes.
+func bandwidthOf(limits *droverv1.InterfaceLimits) *libvirtxml.DomainInterfaceBandwidth {
+	rate := func(text string) *libvirtxml.DomainInterfaceBandwidthParams {
+		if text == "" {
+			return nil
+		}
+		return &libvirtxml.DomainInterfaceBandwidthParams{Average: new(int(object.BytesOf(text) / 1000))}
+	}
+	if limits.GetInbound()+limits.GetOutbound() == "" {
+		return nil
+	}
+	return &libvirtxml.DomainInterfaceBandwidth{Inbound: rate(limits.GetInbound()), Outbound: rate(limits.GetOutbound())}
+}
+
+// MissingInterface returns the device for an interface, with its link down, unless a running domain has it.
+func MissingInterface(live string, listed *droverv1.Interface, bridge string) ([]string, error) {
+	devices, err := ReadDevices(live)
+	if err != nil || slices.Contains(devices.MACs, listed.GetMac()) {
+		return nil, err
+	}
+	element := newInterface(listed)
+	element.Source, element.Link = onBridge(bridge), &libvirtxml.DomainInterfaceLink{State: "down"}
+	element.Alias = &libvirtxml.DomainAlias{Name: "ua-drover-" + strings.ReplaceAll(listed.GetMac(), ":", "")}
+	device, err := element.Marshal()
+	return []string{device}, err
+}
+
+// InterfaceAs returns an interface of a running domain with the limits that a spec gives it. With raise, its link is up.
+func InterfaceAs(live string, listed *droverv1.Interface, raise bool) (string, error) {
+	d, err := parse(live)
+	if err != nil {
+		return "", err
+	}
+	for _, element := range d.Devices.Interfaces {
+		if macOf(&element) == listed.GetMac() {
+			element.Bandwidth = bandwidthOf(listed.GetLimits())
+			if raise {
+				element.Link = &libvirtxml.DomainInterfaceLink{State: "up"}
+			}
+			return element.Marshal()
+		}
+	}
+	return "", fmt.Errorf("the guest has no interface %s", listed.GetMac())
 }
 
 func macOf(element *libvirtxml.DomainInterface) string {

@@ -1,6 +1,10 @@
 package domain
 
-import "libvirt.org/go/libvirtxml"
+import (
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/drover-kvm/drover/pkg/quantity"
+)
 
 // Devices is what a domain's XML says that it has.
 type Devices struct {
@@ -8,6 +12,8 @@ type Devices struct {
 	// MACs has the address of each interface.
 	MACs     []string
 	Hostdevs int
+	VCPUs    uint32
+	Memory   quantity.Bytes
 }
 
 // LiveDrive is a disk or a CD-ROM drive as libvirt has it.
@@ -47,7 +53,7 @@ func ReadDevices(definition string) (Devices, error) {
 	if err != nil {
 		return Devices{}, err
 	}
-	found := Devices{Hostdevs: len(d.Devices.Hostdevs)}
+	found := Devices{Hostdevs: len(d.Devices.Hostdevs), VCPUs: vcpusOf(d), Memory: memoryOf(d)}
 	for _, element := range d.Devices.Disks {
 		found.Drives = append(found.Drives, LiveDrive{
 			Target: element.Target.Dev, ReadOnly: element.ReadOnly != nil, Layers: layersOf(&element), Job: element.Mirror != nil,

@@ -35,6 +35,7 @@ func Mark(vm *nodev1.Assignment) (string, error) {
 		Status: &droverv1.VirtualMachineStatus{
 			HostGeneration: vm.GetGeneration(), Cpu: vm.GetCpu(), MachineType: vm.GetMachineType(), ArrivalTime: vm.GetArrivalTime(),
 			Adoption: vm.GetAdoption(), Platform: vm.GetPlatform(), HardwareLevel: vm.GetHardwareLevel(), DriveNames: vm.GetDriveNames(),
+			Pinning: vm.GetPinning(),
 		},
 	})
 	described = trait.WithoutSecrets(described, "")
@@ -44,13 +45,13 @@ func Mark(vm *nodev1.Assignment) (string, error) {
 	return markFor(described, vm.GetGeneration())
 }
 
-// Remark returns the mark of a running domain whose drives have changed.
-func Remark(live string, spec *droverv1.VirtualMachineSpec, names []*droverv1.DriveName) (string, error) {
+// Remark returns the mark of a running domain whose hardware or pinning has changed.
+func Remark(live string, vm *nodev1.Assignment) (string, error) {
 	described, err := Recall(live)
 	if err != nil {
 		return "", err
 	}
-	described.Spec, described.Status.DriveNames = spec, names
+	described.Spec, described.Status.DriveNames, described.Status.Pinning = vm.GetSpec(), vm.GetDriveNames(), vm.GetPinning()
 	return markFor(trait.WithoutSecrets(described, ""), markOf(live).Generation)
 }
 

@@ -83,6 +83,9 @@ func Needs(frozen *droverv1.GuestPlatform, details hypervisor.Details) (*droverv
 		Tpm:                 hasEmulatedTPM(d),
 		DeviceModels:        deviceModels(d),
 		HugePages:           hugePages(d),
+		Hyperv:              enlightenmentsOf(d),
+		TscKhz:              fixedTSC(d),
+		LocalTime:           showsLocalTime(d),
 	}
 	if d.CPU != nil && d.CPU.Topology != nil {
 		t := d.CPU.Topology

@@ -1,6 +1,9 @@
 package domain
 
 import (
+	"fmt"
+	"strings"
+
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/pkg/version"
@@ -22,8 +25,21 @@ func addPorts(d *libvirtxml.Domain, vm *nodev1.Assignment) {
 			ports++
 		}
 	}
+	for _, controller := range d.Devices.Controllers {
+		if controller.Model != "none" && controller.Address == nil {
+			ports++
+		}
+	}
 	d.Devices.Controllers = append(d.Devices.Controllers, libvirtxml.DomainController{Type: "pci", Model: "pcie-root"})
 	for range ports {
 		d.Devices.Controllers = append(d.Devices.Controllers, libvirtxml.DomainController{Type: "pci", Model: "pcie-root-port"})
 	}
+}
+
+// ExplainPlugError adds the way out to libvirt's error for a guest whose ports are all taken. It returns any other error as it is.
+func ExplainPlugError(err error) error {
+	if err != nil && strings.Contains(err.Error(), "PCI slots") {
+		return fmt.Errorf("the guest has no free PCIe port, and gets more when it is stopped and started (%w)", err)
+	}
+	return err
 }

@@ -25,8 +25,11 @@ func parse(definition string) (*libvirtxml.Domain, error) {
 	return d, nil
 }
 
-// memoryOf returns a domain's memory. The XML must be libvirt's own output, which is always in KiB.
+// memoryOf returns a domain's memory. libvirt's own XML is always in KiB, and Drover's in MiB.
 func memoryOf(d *libvirtxml.Domain) quantity.Bytes {
+	if d.Memory.Unit == "MiB" {
+		return quantity.Bytes(d.Memory.Value) * quantity.MiB
+	}
 	return quantity.Bytes(d.Memory.Value) * quantity.KiB
 }
 

@@ -41,6 +41,9 @@ func ForRehearsal(definition string, rehearsal uuid.UUID, copies []string, scrat
 	}
 	keepSELinuxLabels(d, copies)
 	d.Devices.TPMs = nil
+	if described, _ := Recall(definition); described.GetSpec().GetHugePages() != "" {
+		d.MemoryBacking = nil // the host's huge pages are reserved for other guests
+	}
 	dropCreatedFiles(d.Devices)
 	if err := markAsRehearsal(d, rehearsal); err != nil {
 		return "", err

@@ -15,6 +15,7 @@ import (
 type Site struct {
 	Accelerator droverv1.Accelerator
 	CPU         *cpu.Host
+	CPUs        HostCPUs
 	// These are paths, or "".
 	Kernel, Initrd, Variables, ConsoleLog string
 	// Sources is keyed by the target name of the drive, and Bridges by the MAC address of the interface.
@@ -61,7 +62,7 @@ func (site *Site) attach(element *libvirtxml.DomainDisk) bool {
 	return true
 }
 
-// Rehome returns the XML of a migrating domain, with the source's paths and bridges replaced by the target's.
+// Rehome returns the XML of a migrating domain, with the source's paths, bridges and pinning replaced by the target's.
 func Rehome(definition string, vm *nodev1.Assignment, site *Site) (string, error) {
 	d, err := parse(definition)
 	if err != nil {
@@ -77,6 +78,14 @@ func Rehome(definition string, vm *nodev1.Assignment, site *Site) (string, error
 	if unlisted := site.localize(d); unlisted != nil {
 		return "", fmt.Errorf("the domain has %s, which the VM does not; detach what was attached through libvirt",
 			strings.Join(unlisted, " and "))
+	}
+	pin(d, vm, site.CPUs)
+	if vm.GetPinning() != nil {
+		element, err := Remark(definition, vm)
+		if err != nil {
+			return "", err
+		}
+		setMark(d, element)
 	}
 	return d.Marshal()
 }

@@ -5,12 +5,28 @@ import (
 	"slices"
 
 	"libvirt.org/go/libvirtxml"
+
+	"github.com/drover-kvm/drover/pkg/cpu"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
-// tpm is a Trusted Platform Module. It can migrate if it is emulated.
+// tpm is a Trusted Platform Module. It can migrate if it is emulated. Package tpm keeps the state of Drover's own in a pool.
 var tpm = device{
 	name:      "TPM",
+	field:     "tpm",
 	migration: depends,
+	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error {
+		if !vm.GetSpec().GetTpm() {
+			return nil
+		}
+		// libvirt would otherwise delete the state with the transient domain, before its last change had been saved.
+		emulator := &libvirtxml.DomainTPMBackendEmulator{Version: "2.0", PersistentState: "yes"}
+		d.Devices.TPMs = []libvirtxml.DomainTPM{{Model: "tpm-crb", Backend: &libvirtxml.DomainTPMBackend{Emulator: emulator}}}
+		if site.CPU.Architecture != cpu.X86 {
+			d.Devices.TPMs[0].Model = "tpm-tis"
+		}
+		return nil
+	},
 	boundTo: func(d *libvirtxml.Domain, _ HostNames) []string {
 		physical := func(t libvirtxml.DomainTPM) bool { return t.Backend != nil && t.Backend.Emulator == nil }
 		return obstacleIf(slices.ContainsFunc(d.Devices.TPMs, physical), "a TPM of the host's")

@@ -16,8 +16,13 @@ var video = device{
 	name:      "graphics card",
 	migration: depends,
 	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error {
-		if site.CPU.Architecture == cpu.X86 && len(Drives(vm)) > 0 && getsVGA(vm) {
-			d.Devices.Videos = []libvirtxml.DomainVideo{vga()}
+		switch isPC := site.CPU.Architecture == cpu.X86; {
+		case hasDisplay(vm) && isPC:
+			d.Devices.Videos = []libvirtxml.DomainVideo{vga(displayMemory)}
+		case hasDisplay(vm):
+			d.Devices.Videos = []libvirtxml.DomainVideo{{Model: libvirtxml.DomainVideoModel{Type: "virtio"}}}
+		case isPC && len(Drives(vm)) > 0 && getsVGA(vm):
+			d.Devices.Videos = []libvirtxml.DomainVideo{vga(textMemory)}
 		}
 		return nil
 	},
@@ -35,6 +40,15 @@ func getsVGA(vm *nodev1.Assignment) bool {
 	return usesBootLoader && version.Level(vm.GetHardwareLevel()) >= version.Platform
 }
 
-func vga() libvirtxml.DomainVideo {
-	return libvirtxml.DomainVideo{Model: libvirtxml.DomainVideoModel{Type: "vga", VRam: 4096}, Address: rootBusSlot(0x10)}
+// The memory of a graphics card, in KiB: for one that nobody looks at, and for screens of up to 2560 by 1600.
+const textMemory, displayMemory = 4096, 16384
+
+func vga(kiB uint) libvirtxml.DomainVideo {
+	return libvirtxml.DomainVideo{Model: libvirtxml.DomainVideoModel{Type: "vga", VRam: kiB}, Address: rootBusSlot(0x10)}
+}
+
+// HasScreen reports whether a domain has a graphics card.
+func HasScreen(definition string) bool {
+	d, err := parse(definition)
+	return err == nil && slices.ContainsFunc(d.Devices.Videos, func(v libvirtxml.DomainVideo) bool { return v.Model.Type != "none" })
 }

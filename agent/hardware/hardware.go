@@ -1,4 +1,4 @@
-// Package hardware describes a host's NUMA nodes, huge pages and PCI devices as labels.
+// Package hardware reads a host's NUMA nodes, CPUs, huge pages and PCI devices from /sys.
 package hardware
 
 import (

@@ -40,11 +40,17 @@ func (h *Host) describe(
 		status.ForeignMemory = foreignMemory.String()
 	}
 	left := capacityOf(facts).Minus(h.config.Reserved).Minus(quantity.Resources{Memory: foreignMemory})
+	if h.SplitsCPUs() {
+		shared, _ := h.config.CPUs.Split(hardware.OnlineCPUs(h.config.Sys))
+		left.CPU = quantity.MilliCPU(shared.Size())*quantity.CPU - h.config.Reserved.CPU
+	}
 	status.Allocatable = quantity.Resources{
 		CPU:    quantity.MilliCPU(math.Round(float64(max(left.CPU, 0)) * h.config.CPUOvercommit)),
 		Memory: quantity.Bytes(float64(max(left.Memory, 0))*h.config.MemoryOvercommit) / quantity.MiB * quantity.MiB,
 	}.Proto()
-	status.Message = strings.Join(h.describeSite(ctx, status, exactSpace), "; ")
+	var problems []string
+	status.Topology, problems = h.describeTopology(ctx)
+	status.Message = strings.Join(append(h.describeSite(ctx, status, exactSpace), problems...), "; ")
 	return status
 }
 

@@ -12,8 +12,11 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/drover-kvm/drover/agent/domain"
+	"github.com/drover-kvm/drover/agent/hardware"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/tpm"
 	"github.com/drover-kvm/drover/agent/wait"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -39,6 +42,10 @@ type Config struct {
 	// Reserved is kept for the host itself. The rest is multiplied by the two ratios, and offered to VMs.
 	Reserved                        quantity.Resources
 	CPUOvercommit, MemoryOvercommit float64
+	CPUs                            hardware.CPUSets
+	// PCIDevices has the addresses and the VENDOR:DEVICE of those that are offered, in lower case.
+	PCIDevices []string
+	TPMs       tpm.Dir
 	// Sys is /sys.
 	Sys  fs.FS
 	Logs Logs
@@ -56,6 +63,8 @@ type Host struct {
 	hypervisor hypervisor.Hypervisor
 	store      *storage.Store
 	mtus       mtuMeter
+	// othersPages is what pagesOfOthers last measured.
+	othersPages map[domain.PageBank]int
 	// stale is raised when the status should be worked out again.
 	stale wait.Signal
 

@@ -53,13 +53,25 @@ func (h *Host) IncomingSite(
 		return nil, err
 	}
 	for _, nic := range vm.GetSpec().GetInterfaces() {
-		network, ok := h.config.Networks[nic.GetNetwork()]
-		if !ok {
-			return nil, fmt.Errorf("the agent's configuration has no network %s", nic.GetNetwork())
+		bridge, err := h.Bridge(nic.GetNetwork())
+		if err != nil {
+			return nil, err
 		}
-		site.Bridges[nic.GetMac()] = network.Bridge
+		site.Bridges[nic.GetMac()] = bridge
+	}
+	if h.SplitsCPUs() || vm.GetPinning() != nil {
+		site.CPUs = h.cpusForGuests()
 	}
 	return site, nil
+}
+
+// Bridge returns the bridge of a network.
+func (h *Host) Bridge(name string) (string, error) {
+	network, ok := h.config.Networks[name]
+	if !ok {
+		return "", fmt.Errorf("the agent's configuration has no network %s", name)
+	}
+	return network.Bridge, nil
 }
 
 func (h *Host) findBootFiles(ctx context.Context, spec *droverv1.VirtualMachineSpec, site *domain.Site, grant storage.Granter) (err error) {
@@ -129,7 +141,7 @@ func (h *Host) ProvideFirmware(ctx context.Context, vm *nodev1.Assignment, facts
 	case variables == nil:
 		return hazard.Firmware(wanted, facts.Platform, false), nil
 	}
-	wanted = cmp.Or(wanted, new(droverv1.FirmwareImage))
+	wanted = cmp.Or(wanted, &droverv1.FirmwareImage{SecureBoot: vm.GetSpec().GetBoot().GetSecureBoot()})
 	existing, err := h.store.Stat(variables)
 	if err == nil {
 		wanted.VariablesSize = uint32(existing.Size())
@@ -138,6 +150,8 @@ func (h *Host) ProvideFirmware(ctx context.Context, vm *nodev1.Assignment, facts
 	}
 	image := hazard.Firmware(wanted, facts.Platform, false)
 	switch {
+	case existing == nil && vm.GetSpec().GetBoot().GetSecureBoot() && !image.GetEnrolledKeys():
+		return nil, errors.New("no UEFI firmware here has Secure Boot with enrolled keys; install such a build of OVMF")
 	case image == nil && existing == nil:
 		return nil, nil
 	case image == nil:

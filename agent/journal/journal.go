@@ -17,6 +17,7 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
@@ -32,6 +33,7 @@ const (
 	boots      bucket = "boots"      // by the VM's UID
 	guests     bucket = "guests"     // likewise
 	work       bucket = "work"       // likewise
+	frozen     bucket = "frozen"     // likewise
 	handovers  bucket = "handovers"  // by the migration's UID
 	rehearsals bucket = "rehearsals" // by the rehearsal's UID
 
@@ -168,6 +170,21 @@ func (j *Journal) Work(uid string) (*storev1.WorkRecord, error) {
 func (j *Journal) RecordWork(uid string, record *storev1.WorkRecord) error {
 	return j.put(work, uid, record)
 }
+
+// Frozen returns the UIDs of the guests whose file systems may be frozen.
+func (j *Journal) Frozen() (uids []string, err error) {
+	err = j.each(frozen, func(uid string, _ []byte) error {
+		uids = append(uids, uid)
+		return nil
+	})
+	return uids, err
+}
+
+// RecordFrozen says that a guest is about to be frozen.
+func (j *Journal) RecordFrozen(uid string) error { return j.put(frozen, uid, timestamppb.Now()) }
+
+// ForgetFrozen says that it has thawed.
+func (j *Journal) ForgetFrozen(uid string) error { return j.remove(frozen, uid) }
 
 // KeepVMs removes the records of every VM for which keep returns false.
 func (j *Journal) KeepVMs(keep func(uid string) bool) error {

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/drover-kvm/drover/agent/guestagent"
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -34,7 +35,11 @@ func withTarget(t *testing.T, test func(t *testing.T, ends *Ends, h *nodev1.Hand
 			t.Fatal(err)
 		}
 		here := host.New(host.Config{Hypervisor: libvirtDown{}})
-		ends := NewEnds(Config{Host: here, Workers: vm.NewWorkers(vm.Config{}), Journal: j, Logger: hclog.NewNullLogger()})
+		guests, err := guestagent.New(guestagent.Config{Journal: j})
+		if err != nil {
+			t.Fatal(err)
+		}
+		ends := NewEnds(Config{Host: here, Workers: vm.NewWorkers(vm.Config{Guests: guests}), Journal: j, Logger: hclog.NewNullLogger()})
 		h := &nodev1.Handover{
 			Id: uuid.NewString(), Role: nodev1.Role_ROLE_TARGET, Vm: &nodev1.Assignment{Uid: "web"},
 			JournalId: j.ID(), Timeout: durationpb.New(time.Minute),

@@ -9,6 +9,7 @@ import (
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/diskimage"
+	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -44,10 +45,14 @@ func (s *source) describeLayers(layers *storage.Layers, volume *nodev1.CopiedVol
 
 // sentFiles returns the files of a volume that the agent itself sends. The name of a volume's only file is "".
 func (e *end) sentFiles(volume *nodev1.CopiedVolume) []*nodev1.CopiedFile {
-	if len(volume.GetFiles()) == 0 && e.given.GetCold() {
+	// QEMU carries a TPM to the target's swtpm, and not to its volume.
+	isTPM := object.StateFileIn(e.given.GetVm().GetSpec(), &droverv1.Disk{Pool: volume.GetPool(), Volume: volume.GetVolume()}) == object.TPMState
+	if len(volume.GetFiles()) == 0 && (e.given.GetCold() || isTPM) {
 		return []*nodev1.CopiedFile{{Size: volume.GetSize()}}
 	}
-	return slices.DeleteFunc(slices.Clone(volume.GetFiles()), func(file *nodev1.CopiedFile) bool { return file.GetName() == volume.GetHead() })
+	return slices.DeleteFunc(slices.Clone(volume.GetFiles()), func(file *nodev1.CopiedFile) bool {
+		return file.GetName() == volume.GetHead() && !isTPM
+	})
 }
 
 // makeLayers creates the blank files of a volume that has snapshots.

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/drover-kvm/drover/agent/converge"
+	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/handover"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
@@ -165,6 +166,9 @@ func (s *source) begin(ctx context.Context) error {
 		return err
 	}
 	err = s.checkOffer(ctx)
+	if err == nil {
+		s.offer.XML, err = domain.Unpinned(s.offer.XML, s.given.GetVm(), s.host.SplitsCPUs())
+	}
 	if err != nil {
 		s.dropOutgoing()
 	}
@@ -417,6 +421,10 @@ func (s *source) release(ctx context.Context) handover.Event {
 func (s *source) removeCopy(ctx context.Context) error {
 	if !s.given.GetCold() {
 		if err := hypervisor.EnsureGone(ctx, s.hypervisor, s.uid); err != nil {
+			return err
+		}
+		// If it stayed, this host's worker could save it over the newer one of the target.
+		if err := s.host.ForgetTPM(s.given.GetVm()); err != nil {
 			return err
 		}
 	}

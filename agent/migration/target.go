@@ -56,7 +56,11 @@ func (t *target) do(ctx context.Context, action handover.Action) handover.Event 
 			if err := t.config.Workers.AwaitUnheld(ctx, t.uid); err != nil {
 				return err
 			}
-			return t.check(ctx)
+			if err := t.check(ctx); err != nil || t.given.GetCold() {
+				return err
+			}
+			// What is left of an earlier stay could be taken for the guest's TPM.
+			return errors.Join(t.host.CheckPinning(t.given.GetVm()), t.host.ForgetTPM(t.given.GetVm()))
 		})
 	case handover.Prepare:
 		return outcome(t.receive(ctx))
@@ -299,6 +303,9 @@ func (t *target) discard(ctx context.Context) error {
 			return err
 		}
 		t.store.RemoveSeed(t.uid)
+		if err := t.host.ForgetTPM(t.given.GetVm()); err != nil {
+			t.logger.Warn("cannot remove this host's copy of the guest's TPM", "error", err)
+		}
 	}
 	return t.discardCopies()
 }

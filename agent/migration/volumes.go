@@ -39,7 +39,7 @@ func (e *end) isCopied(disk *droverv1.Disk) bool {
 	return slices.Contains(e.given.GetCopiedPools(), disk.GetPool())
 }
 
-// driveOf returns the target name of a disk, such as vda. It returns "" for the UEFI variables, which travel with the guest's memory.
+// driveOf returns the target name of a disk, such as vda. It returns "" for a state file, which travels with the guest's memory.
 func (e *end) driveOf(disk *droverv1.Disk) string {
 	for _, drive := range domain.Drives(e.given.GetVm()) {
 		if drive.Disk == disk {

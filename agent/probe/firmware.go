@@ -65,7 +65,7 @@ func firmware(root fs.FS, qemu QEMU) (images []*droverv1.FirmwareImage) {
 		code, variables := d.Mapping.Code.Path, d.Mapping.Variables.Path
 		image := &droverv1.FirmwareImage{
 			Path: code, Size: size(root, code), VariablesTemplate: variables, VariablesSize: size(root, variables),
-			SecureBoot: slices.Contains(d.Features, "secure-boot"),
+			SecureBoot: slices.Contains(d.Features, "secure-boot"), EnrolledKeys: slices.Contains(d.Features, "enrolled-keys"),
 		}
 		if image.GetSize() > 0 && image.GetVariablesSize() > 0 {
 			images = append(images, image)

@@ -51,6 +51,7 @@ func ReadFiles(root fs.FS, qemu QEMU, dataDirs []string) *droverv1.HostPlatform 
 		Firmware:       firmware(root, qemu),
 		Roms:           roms(root, qemu, dataDirs),
 		LibtpmsVersion: libtpmsVersion(root),
+		TimeZone:       timeZone(root),
 		Apicv:          read(root, "sys/module/kvm_intel/parameters/enable_apicv") == "Y",
 	}
 }
@@ -82,6 +83,12 @@ func mayUseUserfaultfd(root fs.FS, qemu QEMU) bool {
 		// Root needs CAP_SYS_PTRACE, which a security driver takes away. A kernel without the sysctl has no userfaultfd.
 		return unprivileged != "" && qemu.RunsAsRoot && qemu.SecurityDriver == droverv1.SecurityDriver_SECURITY_DRIVER_NONE
 	}
+}
+
+func timeZone(root fs.FS) string {
+	file, _ := fs.ReadLink(root, "etc/localtime") // a copy of the file does not tell its zone
+	_, zone, _ := strings.Cut(file, "zoneinfo/")
+	return strings.TrimPrefix(zone, "Etc/")
 }
 
 func libtpmsVersion(root fs.FS) string {

@@ -214,7 +214,7 @@ func (l *Layers) Pin(id, file string) error {
 	return l.change(func(index *storev1.Layers) { index.Snapshots[id] = file })
 }
 
-// PinCopy keeps some content as a snapshot. It is for UEFI variables, which are small and cannot have layers.
+// PinCopy keeps some content as a snapshot. It is for state files, which are small and cannot have layers.
 func (l *Layers) PinCopy(id string, content []byte) error {
 	file := l.volume + layerMark + id + copySuffix
 	if err := l.dir.Use(func(*hypervisor.User) error { return publish(l.Path(file), 0o600, writeString(string(content))) }); err != nil {

@@ -105,7 +105,7 @@ func (s *Store) directoryPool(name string) (Directory, error) {
 	if dir := pool.Traits().Directory; dir != nil {
 		return *dir, nil
 	}
-	return Directory{}, fmt.Errorf("pool %s is not a directory, as kernels and UEFI variables need; name another under boot", name)
+	return Directory{}, fmt.Errorf("pool %s is not a directory, as kernels, UEFI variables and the state of a TPM need; name another", name)
 }
 
 // EachPool calls visit with each disk and its pool, and stops at the first error.

@@ -28,10 +28,11 @@ type guest struct {
 
 // handlers has an entry for each field of OperationAction that is not work on disks. A test fails if one is missing.
 var handlers = map[protoreflect.Name]handler{
-	"reboot": quick(reboot),
-	"reset":  quick(reset),
-	"pause":  quick(pause),
-	"resume": quick(resume),
+	"reboot":   quick(reboot),
+	"reset":    quick(reset),
+	"pause":    quick(pause),
+	"resume":   quick(resume),
+	"hot_plug": hotPlug,
 }
 
 // qemuTimeout is how long QEMU may take over a simple command.

@@ -13,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -51,6 +52,9 @@ func (w *worker) start(ctx context.Context, vm *nodev1.Assignment, mayRun bool) 
 	}
 
 	if !w.current.started {
+		if err := w.remember(func(r *storev1.GuestRecord) { r.HasTpm = vm.GetSpec().GetTpm() }); err != nil {
+			return finding{}, err
+		}
 		if err := w.hypervisor.Resume(ctx, w.uid); errors.Is(err, hypervisor.ErrUnavailable) {
 			return finding{}, err
 		} else if err != nil && !errors.Is(err, hypervisor.ErrNoDomain) {
@@ -89,7 +93,7 @@ func (w *worker) create(ctx context.Context, attempt *bootAttempt) (*droverv1.CP
 	if !bootedAs(live, vm) {
 		return nil, fmt.Errorf("a domain with the VM's UUID is here from before; look at it with virsh dominfo %s", w.uid)
 	}
-	if err := errors.Join(w.host.LimitMemory(ctx, vm), w.host.SetUpPorts(ctx, vm)); err != nil {
+	if err := errors.Join(w.host.LimitMemory(ctx, vm), w.host.SetUpPorts(ctx, vm), w.keepNewTPM(ctx, attempt)); err != nil {
 		return nil, err
 	}
 	frozen := proto.CloneOf(vm)
@@ -110,7 +114,7 @@ func (w *worker) create(ctx context.Context, attempt *bootAttempt) (*droverv1.CP
 
 func (w *worker) define(ctx context.Context, attempt *bootAttempt, facts *hypervisor.Facts) error {
 	vm := attempt.vm
-	if err := w.host.CheckUndefined(ctx, vm); err != nil {
+	if err := errors.Join(w.host.CheckUndefined(ctx, vm), w.host.CheckPinning(vm)); err != nil {
 		return err
 	}
 	if err := w.store.CheckPools(ctx, object.Written(vm.GetSpec())); err != nil {
@@ -125,6 +129,9 @@ func (w *worker) define(ctx context.Context, attempt *bootAttempt, facts *hyperv
 	}
 	firmware, err := w.host.ProvideFirmware(ctx, vm, facts)
 	if err != nil {
+		return err
+	}
+	if err := w.host.ProvideTPM(vm); err != nil {
 		return err
 	}
 	site, err := w.host.Site(ctx, vm, facts)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/drover-kvm/drover/agent/guestagent"
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
@@ -117,7 +118,11 @@ func (f *fixture) start() {
 	h := host.New(host.Config{
 		Name: "h1", Sys: fstest.MapFS{}, Logs: host.Logs(f.TempDir()), Hypervisor: f.guest, Store: store, Logger: logger,
 	})
-	f.workers = NewWorkers(Config{Hypervisor: f.guest, Host: h, Store: store, Journal: j, DataDir: f.dataDir, Logger: logger})
+	guests, err := guestagent.New(guestagent.Config{Hypervisor: f.guest, Journal: j, Logger: logger})
+	if err != nil {
+		t.Fatal(err)
+	}
+	f.workers = NewWorkers(Config{Hypervisor: f.guest, Host: h, Store: store, Journal: j, Guests: guests, DataDir: f.dataDir, Logger: logger})
 	f.workers.LibvirtReady(new(hypervisor.Facts))
 	ctx, cancel := context.WithCancel(f.Context())
 	f.ctx = ctx

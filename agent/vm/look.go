@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
@@ -53,9 +54,22 @@ func (w *worker) look(ctx context.Context, vm *nodev1.Assignment, mayRun bool) (
 	case state.Paused:
 		f.seen.Message = "the guest is paused"
 	}
-	f.seen.Conditions = conditions
+	if state.Paused {
+		err = w.remember(func(r *storev1.GuestRecord) { r.ClockBehind = true })
+	} else {
+		err = w.followAgent(vm, w.current.agentListens)
+	}
+	frozen, errFrozen := w.thawCondition(vm)
+	if err := errors.Join(err, errFrozen); err != nil {
+		return finding{}, err
+	}
+	f.seen.Conditions = slices.Concat(conditions, frozen)
+	errTPM := w.followTPM(ctx, vm)
 	switch {
-	case len(conditions) > 0:
+	case errTPM != nil:
+		w.logger.Warn("cannot save the state of its TPM; will try again", "error", errTPM)
+		f.seen.Message, f.wait = cmp.Or(f.seen.GetMessage(), "the state of its TPM cannot be saved to its pool"), conditionInterval
+	case len(f.seen.GetConditions()) > 0:
 		f.wait = conditionInterval
 	case w.current.needsOutdated:
 		f.wait = host.RefreshInterval
@@ -76,6 +90,7 @@ func (w *worker) review(ctx context.Context, vm *nodev1.Assignment, state hyperv
 		return w.reviewDuringWork(state), nil
 	}
 	e, err := w.Examine(ctx, vm, state)
+	w.current.agentListens = domain.AgentListens(e.Details.XML)
 	lost := w.current.record.GetDrives().GetLostSnapshots()
 	if e.drives.GetLayered() {
 		lost = slices.Concat(lost, w.followMerges(ctx, vm, e.Details.XML))

@@ -3,6 +3,7 @@ package vm
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -57,16 +58,43 @@ func (in Inspector) needsOf(
 	if err != nil {
 		return needs{}, err
 	}
+	details.XML, err = domain.Unpinned(details.XML, vm, in.host.SplitsCPUs())
+	if err != nil {
+		return needs{}, err
+	}
 	platform, err := domain.Needs(frozen, details)
 	if err != nil {
 		return needs{}, err
 	}
+	if vm.GetSpec().GetHugePages() != "" {
+		platform.HugePages = nil // the scheduler finds them in particular nodes
+	}
+	in.addNewNetworks(platform, vm, details.XML)
 	files := in.store.GuestFiles(ctx, in.withoutLogDir(platform.GetFiles()), previous)
 	platform.Files = nil
 	for _, file := range files {
 		platform.Files = append(platform.Files, file.File)
 	}
 	return needs{platform, files}, nil
+}
+
+// addNewNetworks adds what the interfaces that have been plugged into a guest have got from this host.
+func (in Inspector) addNewNetworks(platform *droverv1.GuestPlatform, vm *nodev1.Assignment, live string) {
+	isNew := func(nic *droverv1.Interface) bool {
+		_, known := platform.GetMtus()[nic.GetNetwork()]
+		return !known
+	}
+	status, _ := in.host.Status()
+	if !slices.ContainsFunc(vm.GetSpec().GetInterfaces(), isNew) || status.GetPlatform() == nil {
+		return
+	}
+	now, _ := domain.FrozenPlatform(live, vm.GetSpec(), status) // the XML has been read before
+	if len(platform.GetMtus()) == 0 {
+		platform.UdpSegmentation, platform.UdpTunnels, platform.RingReset = now.GetUdpSegmentation(), now.GetUdpTunnels(), now.GetRingReset()
+		platform.OffloadsGuessed = now.GetOffloadsGuessed()
+	}
+	maps.Copy(now.GetMtus(), platform.GetMtus())
+	platform.Mtus = now.GetMtus()
 }
 
 // withoutLogDir leaves out the directory of the console logs, which every agent creates for itself.

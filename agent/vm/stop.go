@@ -38,6 +38,9 @@ func (w *worker) stop(ctx context.Context, vm *nodev1.Assignment, mayRun bool) (
 	if err != nil {
 		w.logger.Warn("cannot look at the guest before it stops", "error", err)
 	}
+	if err := w.followTPM(reviewing, vm); err != nil {
+		w.logger.Warn("cannot save the state of its TPM before it stops", "error", err)
+	}
 	left := object.GracePeriod(vm.GetSpec()) - time.Since(w.current.stopBegan)
 	if left > 0 && state.Condition != crashed {
 		f := found(domainRunning, "")

@@ -143,16 +143,20 @@ func (in Inspector) describeStray(ctx context.Context, uid string) (*droverv1.Vi
 	return vm, nil
 }
 
-// equip gives a guest that virsh migrated here the VLANs and the memory limit that Drover's own migration would have.
+// equip sets up what a guest that this agent has not started may lack. If virsh has migrated it here, that is its VLANs and its memory
+// limit. Any guest may be on other CPUs than the host's configuration now gives it.
 func (w *worker) equip(ctx context.Context, vm *nodev1.Assignment) {
-	if !vm.GetFollowed() || w.current.equipped {
+	if w.current.equipped {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, qemuTimeout)
 	defer cancel()
-	err := errors.Join(w.host.SetUpPorts(ctx, vm), w.host.LimitMemory(ctx, vm))
+	err := w.host.Pin(ctx, vm)
+	if vm.GetFollowed() {
+		err = errors.Join(err, w.host.SetUpPorts(ctx, vm), w.host.LimitMemory(ctx, vm))
+	}
 	w.current.equipped = err == nil
 	if err != nil && !errors.Is(err, hypervisor.ErrNoDomain) {
-		w.logger.Warn("cannot set up a guest that was followed here; will try again", "error", err)
+		w.logger.Warn("cannot set up the guest's CPUs, ports or memory limit; will try again", "error", err)
 	}
 }

@@ -39,6 +39,8 @@ type worker struct {
 	uid    string
 	logger hclog.Logger
 	wake   chan struct{}
+	// alive ends when retire is called.
+	alive  context.Context
 	retire context.CancelFunc
 
 	// shared is guarded by set.mu.
@@ -64,6 +66,7 @@ type shared struct {
 	rebooted string
 	// files has the files that the guest reads, as they were last found.
 	files []storage.GuestFile
+	book  addressBook
 }
 
 // generation is what only the worker itself knows about one generation of its VM.
@@ -77,8 +80,12 @@ type generation struct {
 	started bool
 	// created has the volumes that the boot has created.
 	created []string
-	// equipped is set once a guest that virsh migrated here has been given its VLANs and its memory limit.
-	equipped bool
+	// equipped is set once equip has succeeded, and tookOverThaw once the assignment has been asked whether the guest is frozen.
+	equipped, tookOverThaw bool
+	// stopWatchingTPM is set while a change of the TPM's state wakes the worker.
+	stopWatchingTPM context.CancelFunc
+	// agentListens is what the domain last showed.
+	agentListens bool
 	// needs is nil until the guest has been looked at. needsOutdated is set if the last look could not work them out.
 	needs         *droverv1.GuestPlatform
 	needsOutdated bool
@@ -99,7 +106,8 @@ func (w *worker) assign(vm *nodev1.Assignment) {
 	}
 	w.shared.vm = vm
 	onlyWatching := vm.GetAction() == nodev1.Action_ACTION_KEEP && previous.GetAction() == vm.GetAction()
-	if w.shared.seen == nil || !onlyWatching || object.UnderWay(vm.GetOperation()) || w.operation != nil || previous.GetWork() != nil {
+	if w.shared.seen == nil || !onlyWatching || object.UnderWay(vm.GetOperation()) || w.operation != nil ||
+		previous.GetWork() != nil || previous.GetPlugged() != nil {
 		w.poke()
 	}
 }
@@ -201,6 +209,9 @@ func (w *worker) step(ctx context.Context) finding {
 	}
 	if hasEnded(f.seen) {
 		w.store.RemoveSeed(w.uid)
+		if err := w.retireTPM(ctx, vm); err != nil {
+			f = retrying("it has ended, and the last state of its TPM cannot be saved", err)
+		}
 	}
 	if f.seen != nil {
 		w.publish(vm, f.seen)
@@ -220,7 +231,10 @@ func (w *worker) publish(vm *nodev1.Assignment, seen *nodev1.Observation) {
 	seen.Platform = w.current.needs
 	w.set.mu.Update(func() {
 		if w.set.facts != nil && w.shared.vm.GetGeneration() == vm.GetGeneration() {
-			seen.Rebooted = w.shared.rebooted
+			seen.Rebooted, seen.Addresses = w.shared.rebooted, vm.GetAddresses()
+			if w.shared.book.known {
+				seen.Addresses = w.shared.book.addresses
+			}
 			w.shared.seen = seen
 		}
 	})
@@ -241,6 +255,7 @@ func (w *worker) enterGeneration(ctx context.Context, number uint64) error {
 	if record.GetGeneration() != number {
 		record = &storev1.GuestRecord{Generation: number}
 	}
+	w.current.endTPMWatch()
 	w.current = generation{record: record}
 	return nil
 }
@@ -296,6 +311,6 @@ func (w *worker) act(ctx context.Context, vm *nodev1.Assignment, facts *hypervis
 		return found(domainStopped, strings.Join(kept, "; ")), nil
 	default:
 		w.equip(ctx, vm)
-		return w.look(ctx, vm, mayRun)
+		return w.look(ctx, asPlugged(vm), mayRun)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/drover-kvm/drover/agent/diskwork"
+	"github.com/drover-kvm/drover/agent/guestagent"
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
@@ -31,6 +32,7 @@ type Config struct {
 	Host       *host.Host
 	Store      *storage.Store
 	Journal    *journal.Journal
+	Guests     *guestagent.Agents
 	// DataDir is where the definitions that are removed from libvirt are saved.
 	DataDir string
 	Logger  hclog.Logger
@@ -44,6 +46,7 @@ type Config struct {
 type Workers struct {
 	Inspector
 	journal *journal.Journal
+	guests  *guestagent.Agents
 	work    diskwork.Config
 	dataDir string
 	logger  hclog.Logger
@@ -70,9 +73,10 @@ func NewWorkers(config Config) *Workers {
 	return &Workers{
 		Inspector: Inspector{hypervisor: config.Hypervisor, host: config.Host, store: config.Store},
 		journal:   config.Journal,
+		guests:    config.Guests,
 		work: diskwork.Config{
 			Hypervisor: config.Hypervisor, Host: config.Host, Store: config.Store, Journal: config.Journal,
-			BeforeStep: config.BeforeStep, Changed: config.Changed,
+			Guests: config.Guests, BeforeStep: config.BeforeStep, Changed: config.Changed,
 		},
 		dataDir:   config.DataDir,
 		logger:    config.Logger,
@@ -143,6 +147,7 @@ func (ws *Workers) startWorker(ctx context.Context, vm *nodev1.Assignment) {
 		uid:       vm.GetUid(),
 		logger:    ws.logger.With("vm", vm.GetName()),
 		wake:      make(chan struct{}, 1),
+		alive:     ctx,
 		retire:    retire,
 		stepping:  wait.NewSlowLock(),
 	}
@@ -270,4 +275,5 @@ func (ws *Workers) EndHandover(uid string) {
 		}
 	})
 	ws.relist.Raise()
+	ws.guests.CatchUp(uid)
 }

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -42,7 +43,7 @@ func (o *objects) Export(request *droverv1.ExportRequest, out droverv1.ObjectSer
 				if object.Over(typed) || unknown {
 					continue
 				}
-				if err := e.add(censor(role, typed), send); err != nil {
+				if err := e.add(roles.Censor(role, typed), send); err != nil {
 					return err
 				}
 			}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/control/access"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
@@ -43,7 +44,7 @@ func callerOf(ctx context.Context) caller {
 }
 
 func (c caller) String() string {
-	if c.Role == anonymous {
+	if c.Role == roles.Anonymous {
 		return "a caller without a certificate"
 	}
 	return c.Identity.String()
@@ -51,7 +52,7 @@ func (c caller) String() string {
 
 // check refuses a caller who has been revoked. It is repeated wherever a newer state is available than the gate had.
 func (c caller) check(s *state.State) error {
-	if c.Role != anonymous && c.Role != pki.Coordinator && s.Revoked(access.RoleOf(c.Role), c.Name, c.Issued) {
+	if c.Role != roles.Anonymous && c.Role != pki.Coordinator && s.Revoked(access.RoleOf(c.Role), c.Name, c.Issued) {
 		return apierror.New(apierror.Forbidden, "the certificate of %s has been revoked; it takes a new token to join again", c)
 	}
 	return nil
@@ -91,7 +92,7 @@ func (g *gate) admit(ctx context.Context, method string) (context.Context, error
 		}
 	}
 	err := c.check(g.replica.State())
-	if !slices.Contains(rolesFor(method), c.Role) {
+	if !slices.Contains(roles.For(method), c.Role) {
 		err = apierror.New(apierror.Forbidden, "%s may not call %s", c, strings.TrimPrefix(method, "/"))
 	}
 	if err != nil {

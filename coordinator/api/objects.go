@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
@@ -80,7 +81,7 @@ func present(ctx context.Context, s *state.State, typed object.Typed) object.Typ
 		}
 		return &droverv1.Image{Metadata: o.GetMetadata(), Spec: o.GetSpec(), Status: status}
 	}
-	return censor(callerOf(ctx).Role, s.Present(typed))
+	return roles.Censor(callerOf(ctx).Role, s.Present(typed))
 }
 
 func (*objects) Get(ctx context.Context, request *droverv1.GetRequest) (*droverv1.GetResponse, error) {

@@ -89,6 +89,7 @@ func (p *planning) VMDefaults(ctx context.Context, request *droverv1.VMDefaultsR
 	if boot := response.GetVm().GetSpec().GetBoot(); boot.GetVariables() == nil {
 		named.Boot = boot
 	}
+	named.Tpm = response.GetVm().GetSpec().GetTpm() && response.GetVm().GetSpec().GetTpmState() == nil
 	vmctl.AvoidTaken(s, named, p.router.takenNames(ctx, s, object.Written(named)), uuid.NewString())
 	return response, nil
 }

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/dynamicpb"
 
+	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -173,7 +174,7 @@ func termOf(ctx context.Context) *leader.Term {
 
 func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
 	message, ok := request.(proto.Message)
-	if !ok || !strings.HasPrefix(info.FullMethod, publicPrefix) {
+	if !ok || !strings.HasPrefix(info.FullMethod, roles.PublicPrefix) {
 		return handle(ctx, request)
 	}
 	message = client.WithRequestID(message) // which makes it safe to send again

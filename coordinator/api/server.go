@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/checkup"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
@@ -57,7 +58,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	files := newImageFiles(routes)
 	forecasts := &forecaster{router: routes, dryRuns: map[string]dryRun{}}
 	callGate := &gate{replica: r, logger: s.Logger, streams: map[*openStream]bool{}, byUser: map[string]int{}}
-	server := service.NewServer(pki.OpenToJoining(s.Credentials.Server(certified...)), grpc.MaxRecvMsgSize(maxMessage),
+	server := service.NewServer(pki.OpenToJoining(s.Credentials.Server(roles.Certified()...)), grpc.MaxRecvMsgSize(maxMessage),
 		grpc.ChainUnaryInterceptor(callGate.unary, validateUnary, routes.unary), grpc.ChainStreamInterceptor(callGate.stream))
 	droverv1.RegisterObjectServiceServer(server, &objects{router: routes, files: files})
 	droverv1.RegisterVirtualMachineServiceServer(server, vms{router: routes, forecasts: forecasts})

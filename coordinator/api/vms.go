@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/drover-kvm/drover/coordinator/control/adoption"
+	"github.com/drover-kvm/drover/coordinator/control/hotplug"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/placement"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
@@ -33,6 +35,10 @@ func (vms) Start(ctx context.Context, request *droverv1.StartRequest) (*droverv1
 
 func (vms) Stop(ctx context.Context, request *droverv1.StopRequest) (*droverv1.StopResponse, error) {
 	return change(ctx, request, vmctl.Stop)
+}
+
+func (vms) Restart(ctx context.Context, request *droverv1.RestartRequest) (*droverv1.RestartResponse, error) {
+	return change(ctx, request, hotplug.Restart)
 }
 
 func (v vms) Migrate(ctx context.Context, request *droverv1.MigrateRequest) (*droverv1.MigrateResponse, error) {
@@ -77,7 +83,7 @@ func (v vms) Adopt(ctx context.Context, request *droverv1.AdoptRequest) (*drover
 		return nil, err
 	}
 	response, err := leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*droverv1.AdoptResponse, error) {
-		return vmctl.Adopt(turn, request, found.GetVm())
+		return adoption.Adopt(turn, request, found.GetVm())
 	})
 	if err == nil {
 		response.Warnings = found.GetWarnings()
@@ -86,7 +92,7 @@ func (v vms) Adopt(ctx context.Context, request *droverv1.AdoptRequest) (*drover
 }
 
 func (vms) Release(ctx context.Context, request *droverv1.ReleaseRequest) (*droverv1.ReleaseResponse, error) {
-	return change(ctx, request, vmctl.Release)
+	return change(ctx, request, adoption.Release)
 }
 
 func (vms) Explain(ctx context.Context, request *droverv1.ExplainRequest) (*droverv1.ExplainResponse, error) {

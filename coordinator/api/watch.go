@@ -3,6 +3,7 @@ package api
 import (
 	"time"
 
+	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -67,7 +68,7 @@ func (o *objects) Watch(request *droverv1.WatchRequest, out droverv1.ObjectServi
 // list sends the current objects. They carry no revision, so a client that loses the stream half way begins again.
 func (w *watch) list(s *state.State) error {
 	for typed := range s.List(w.kind, "") {
-		typed = censor(w.role, s.Present(typed))
+		typed = roles.Censor(w.role, s.Present(typed))
 		if w.selector.Matches(typed) {
 			if err := w.send(&droverv1.WatchResponse{Type: droverv1.ChangeType_CHANGE_TYPE_ADDED, Object: object.Wrap(typed)}); err != nil {
 				return err
@@ -92,8 +93,8 @@ func (w *watch) deliver(s *state.State, changes []state.Change) error {
 		if change.Kind != w.kind {
 			continue
 		}
-		before := censor(w.role, s.Present(change.Before))
-		after := censor(w.role, s.Present(change.After))
+		before := roles.Censor(w.role, s.Present(change.Before))
+		after := roles.Censor(w.role, s.Present(change.After))
 		matched := before != nil && w.selector.Matches(before)
 		matches := after != nil && w.selector.Matches(after)
 		response := &droverv1.WatchResponse{Revision: change.Revision}

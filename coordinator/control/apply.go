@@ -63,8 +63,11 @@ func ApplyKnowing(t *txn.Turn, request *droverv1.ApplyRequest, found vmctl.Volum
 			if request.GetCreateOnly() && d.State().Get(object.KindOf(given), given.GetMetadata().GetName()) != nil {
 				return apierror.New(apierror.InUse, "%s exists already; choose another name, or change it with drover apply", object.Describe(given))
 			}
-			if config, ok := given.(*droverv1.ClusterConfig); ok {
-				given = state.KeepLater(config, d.State().Config(), version.Level(request.GetLevel()))
+			switch sent := given.(type) {
+			case *droverv1.ClusterConfig:
+				given = state.KeepLater(sent, d.State().Config(), version.Level(request.GetLevel()))
+			case *droverv1.VirtualMachine:
+				given = keepUnseen(sent, d.State().VM(sent.GetMetadata().GetName()), version.Level(request.GetLevel()))
 			}
 			results[i].Warnings, err = applyObject(d, given, found)
 			if err != nil {
@@ -118,14 +121,10 @@ func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes) (warning
 	}
 	switch given := given.(type) {
 	case *droverv1.VirtualMachine:
-		empty := slices.ContainsFunc(given.GetSpec().GetCdroms(), (*droverv1.CDROM).GetEmpty)
-		if err := txn.CheckLevel(d.State(), version.Operations, "leave a CD-ROM drive empty"); err != nil && empty {
-			return nil, err
-		}
-		if err := txn.CheckLevel(d.State(), version.Operations, "set maxPause"); err != nil && given.GetSpec().GetMaxPause().AsDuration() > 0 {
-			return nil, err
-		}
-		return vmctl.Apply(d, given, found)
+		return applyVM(d, given, found)
+	case *droverv1.Flavor:
+		applySetting(d, given)
+		return flavorWarnings(d.State(), given), nil
 	case *droverv1.Host:
 		return hostctl.Apply(d, given), nil
 	case *droverv1.ClusterConfig:

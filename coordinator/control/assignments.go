@@ -10,6 +10,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/rehearsal"
 	"github.com/drover-kvm/drover/coordinator/control/restore"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
+	"github.com/drover-kvm/drover/coordinator/hardware"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -42,6 +43,10 @@ func Assignments(s *state.State, host string) *nodev1.Assignments {
 		assignment.PauseOrdered = vm.GetStatus().GetPauseOrdered()
 		assignment.PendingReboot = vm.GetStatus().GetPendingReboot()
 		assignment.Contested = object.Condition(vm, vmctl.Conflict) != nil
+		assignment.Frozen, assignment.Addresses = object.Condition(vm, vmctl.Frozen) != nil, vm.GetStatus().GetAddresses()
+		if change := assignment.GetOperation().GetAction().GetHotPlug(); change != nil && object.UnderWay(assignment.GetOperation()) {
+			assignment.Plugged = hardware.Plugged(assignment.GetSpec(), change)
+		}
 		assignment.Followed = vm.GetStatus().GetFollowed()
 		if vmctl.KnownPhase(vm) == vmctl.Starting || vmctl.Adopting(vm) {
 			assignment.DriveChanges = vm.GetStatus().GetDriveChanges()
@@ -105,6 +110,7 @@ func assignmentOf(vm *droverv1.VirtualMachine) *nodev1.Assignment {
 		Platform:      status.GetPlatform(),
 		HardwareLevel: status.GetHardwareLevel(),
 		DriveNames:    status.GetDriveNames(),
+		Pinning:       status.GetPinning(),
 	}
 }
 
@@ -141,6 +147,9 @@ func handover(s *state.State, m *droverv1.Migration, host string) *nodev1.Handov
 	if status.GetVerdict() == migration.Undecided {
 		vm := s.VM(m.GetSpec().GetVm())
 		describeGuest(s, h, vm, host)
+		if host == status.GetTarget() {
+			h.Vm.Pinning = status.GetPinning()
+		}
 		if !state.Wanted(vm) && host == status.GetSource() {
 			h.StopWithin = durationpb.New(object.GracePeriod(h.GetVm().GetSpec()))
 		}
@@ -158,7 +167,7 @@ func describeGuest(s *state.State, h *nodev1.Handover, vm *droverv1.VirtualMachi
 	h.Vm = assignmentOf(vm)
 	h.Vm.Images = vmctl.ImageSources(s, h.GetVm().GetSpec())
 	if target := s.Host(host); h.GetRole() == nodev1.Role_ROLE_TARGET && target != nil {
-		h.Hazards = s.Hazards()
+		h.Hazards, h.Vm.Pinning = s.Hazards(), nil // its pinning is that of the source
 		if h.GetVm().GetCpu().GetMode() == cpu.Passthrough {
 			h.Vm.Cpu = passthroughOn(s, target, vm)
 		}

@@ -6,8 +6,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/control/adoption"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
+	"github.com/drover-kvm/drover/coordinator/hardware"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/validate"
@@ -25,10 +27,7 @@ func crossCheck(d *txn.Draft, given object.Typed) (violations validate.Violation
 	switch o := given.(type) {
 	case *droverv1.VirtualMachine:
 		violations = slices.Concat(violations, d.State().UnknownCPUNames(o.GetSpec().GetCpu()), vmctl.CheckMedia(d, o.GetSpec()),
-			vmctl.CheckAdopted(d, o))
-		if flavor, ok := d.Find(state.KindFlavor, o.GetSpec().GetFlavor()).(*droverv1.Flavor); ok {
-			violations = append(violations, validate.Limits(state.Sized(o.GetSpec(), flavor))...)
-		}
+			adoption.CheckUnchanged(d, o), checkWhole(d, o))
 	case *droverv1.Image:
 		violations = vmctl.CheckImage(d, o)
 	case *droverv1.Flavor:
@@ -41,14 +40,34 @@ func crossCheck(d *txn.Draft, given object.Typed) (violations validate.Violation
 	return violations
 }
 
+// checkWhole validates what a VM's manifest does not show: what its flavor adds, and the fields that an older client has left as they were.
+func checkWhole(d *txn.Draft, given *droverv1.VirtualMachine) validate.Violations {
+	vm, _ := d.Find(state.KindVM, given.GetMetadata().GetName()).(*droverv1.VirtualMachine)
+	if sized := vmctl.Sized(d, vm); sized != vm.GetSpec() {
+		if violations := slices.Concat(validate.Limits(sized), validate.Arrangement(sized)); len(violations) > 0 {
+			return violations
+		}
+	}
+	stored, _ := state.HardwareLevel(vm.GetSpec())
+	if sent, _ := state.HardwareLevel(given.GetSpec()); sent < stored {
+		return validate.Object(vm)
+	}
+	return nil
+}
+
 func checkUsersOf(d *txn.Draft, flavor *droverv1.Flavor) validate.Violations {
 	for stored := range d.State().VMs() {
 		if stored.GetSpec().GetFlavor() != flavor.GetMetadata().GetName() {
 			continue
 		}
 		vm, _ := d.Find(state.KindVM, stored.GetMetadata().GetName()).(*droverv1.VirtualMachine)
-		if vm.GetSpec().GetFlavor() == stored.GetSpec().GetFlavor() && len(validate.Limits(state.Sized(vm.GetSpec(), flavor))) > 0 {
+		sized := hardware.Sized(vm, vm.GetSpec(), flavor)
+		if vm.GetSpec().GetFlavor() != stored.GetSpec().GetFlavor() {
+			continue
+		} else if len(validate.Limits(sized)) > 0 {
 			return validate.Violations{{Field: "spec.memory", Message: "is more than the memory limit of " + object.Describe(vm)}}
+		} else if violations := validate.Arrangement(sized); len(violations) > 0 {
+			return validate.Violations{{Field: "spec", Message: fmt.Sprintf("does not suit %s: %s", object.Describe(vm), violations[0])}}
 		}
 	}
 	return nil

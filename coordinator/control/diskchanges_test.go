@@ -198,7 +198,7 @@ func TestUEFIVariablesFollowTheirDiskAtTheNextStop(t *testing.T) {
 		c.refresh(host, func(facts *droverv1.HostStatus) { facts.Uefi = true })
 	}
 	c.run("web", "1Gi", fmt.Sprintf(uefi, "shared"), "a")
-	c.warns(vm("web", "1Gi", fmt.Sprintf(uefi, "vault")), "its UEFI variables stay in the pool shared")
+	c.warns(vm("web", "1Gi", fmt.Sprintf(uefi, "vault")), "its UEFI variables will stay in the pool shared")
 	c.workEnds("web", outcomeSuccess, nil)
 	c.workIs("")
 	volumesAre := func(want string) {

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/adoption"
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
@@ -281,7 +282,7 @@ func TestAnOverlayIsNotDroppedByAReleaseOrANewPool(t *testing.T) {
 	c.observes("web", &nodev1.Observation{
 		Drives: &nodev1.Drives{Changes: []*droverv1.DriveChange{{Drive: "vda", Volume: "own/v", Layers: []*droverv1.Layer{{Volume: "top"}}}}},
 	})
-	_, err := call(c, vmctl.Release, &droverv1.ReleaseRequest{Vm: "web"})
+	_, err := call(c, adoption.Release, &droverv1.ReleaseRequest{Vm: "web"})
 	c.refused(err, apierror.WrongPhase, "its drive vda last wrote to top")
 
 	request := c.request(vm("web", "1Gi", "disks: [{pool: shared, volume: v, size: 4Gi}]"))

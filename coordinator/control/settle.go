@@ -4,17 +4,17 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/drover-kvm/drover/coordinator/state"
-	"github.com/drover-kvm/drover/pkg/object"
-	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
-
+	"github.com/drover-kvm/drover/coordinator/control/hotplug"
 	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
 	"github.com/drover-kvm/drover/coordinator/control/placement"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// Settle draws the consequences of the turn so far: it takes evictions and jobs further, and seeks hosts for the pending
-// VMs that a change may have helped. With everything set, as for a new leader, it looks at all of them.
+// Settle draws the consequences of the turn so far: it takes evictions, jobs and hot-plugs further, and seeks hosts for the
+// pending VMs that a change may have helped. With everything set, as for a new leader, it looks at all of them.
 //
 // It reports unfinished if work is left in the turn's backlog. The next turn should then follow at once.
 func Settle(t *txn.Turn, everything bool) (unfinished bool, err error) {
@@ -29,7 +29,7 @@ func Settle(t *txn.Turn, everything bool) (unfinished bool, err error) {
 	// One decision can open the way for another, as the first VM of a set does for the rest.
 	takeChanges(t)
 	for {
-		if err := errors.Join(placement.AdvanceEvictions(t), jobctl.Advance(t), placement.PlacePending(t)); err != nil {
+		if err := errors.Join(placement.AdvanceEvictions(t), jobctl.Advance(t), hotplug.Advance(t), placement.PlacePending(t)); err != nil {
 			return false, err
 		}
 		if !takeChanges(t) || t.Full() {
@@ -41,6 +41,7 @@ func Settle(t *txn.Turn, everything bool) (unfinished bool, err error) {
 func requestPasses(backlog *txn.Backlog) {
 	backlog.Evictions.Request()
 	backlog.Jobs.Request()
+	backlog.HotPlugs.Request()
 	backlog.ReviewDue = true
 }
 

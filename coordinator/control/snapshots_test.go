@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/adoption"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -61,7 +62,7 @@ func TestASnapshotHoldsOnToItsVolumes(t *testing.T) {
 	c.refused(c.apply(vm("web", "1Gi", drives("a"))), apierror.Invalid, "shared/b is in the snapshot before")
 	asQCOW2 := strings.Replace(drives("a b"), "volume: b", "volume: b, format: qcow2", 1)
 	c.refused(c.apply(vm("web", "1Gi", asQCOW2)), apierror.Invalid, "shared/b is in the snapshot before")
-	_, err := call(c, vmctl.Release, &droverv1.ReleaseRequest{Vm: "web"})
+	_, err := call(c, adoption.Release, &droverv1.ReleaseRequest{Vm: "web"})
 	c.refused(err, apierror.WrongPhase, "snapshots")
 
 	c.does(deleteSnapshot)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control"
+	"github.com/drover-kvm/drover/coordinator/control/adoption"
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
@@ -153,7 +154,7 @@ func TestAFullHostsDomainIsAdoptedAndKeepsItsDevices(t *testing.T) {
 		Status:   &droverv1.VirtualMachineStatus{Adoption: &droverv1.Adoption{Domain: "Old Box"}},
 	}
 	c.ok(c.turn(func(t *txn.Turn) error {
-		_, err := vmctl.Adopt(t, &droverv1.AdoptRequest{Host: "a", Domain: "Old Box"}, found)
+		_, err := adoption.Adopt(t, &droverv1.AdoptRequest{Host: "a", Domain: "Old Box"}, found)
 		return err
 	}))
 	_, err := c.migrate("old-box", "b")
@@ -162,7 +163,7 @@ func TestAFullHostsDomainIsAdoptedAndKeepsItsDevices(t *testing.T) {
 	c.refused(c.apply(vm("old-box", "1Gi", "interfaces: [{network: lan}]")), apierror.Invalid, "an adopted VM keeps its boot and its devices")
 	c.move("old-box", "b")
 
-	_, err = call(c, vmctl.Release, &droverv1.ReleaseRequest{Vm: "old-box"})
+	_, err = call(c, adoption.Release, &droverv1.ReleaseRequest{Vm: "old-box"})
 	c.ok(err)
 	_, err = call(c, vmctl.Stop, &droverv1.StopRequest{Vm: "old-box"})
 	c.refused(err, apierror.WrongPhase, "it is being released")

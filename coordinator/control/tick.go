@@ -39,6 +39,7 @@ func Tick(t *txn.Turn) error {
 	}
 	backlog := t.Backlog()
 	backlog.Jobs.Request()
+	backlog.HotPlugs.Request()
 	placement.Retry(t, backlog.Pending.AtTick)
 	backlog.Pending.AtTick = txn.RetryNone
 	return t.Decide(func(d *txn.Draft) error {

@@ -209,7 +209,7 @@ func (e *evacuator) validBeside(staying map[string]*droverv1.Step) bool {
 func (e *evacuator) fixedStep(vm *droverv1.VirtualMachine) *droverv1.Step {
 	status := vm.GetStatus()
 	step := &droverv1.Step{Vm: vm.GetMetadata().GetName(), Source: status.GetHost(), Phase: droverv1.StepPhase_STEP_PHASE_RUNNING}
-	awaited := scheduler.AwaitedCondition(e.state, vm)
+	awaited := disruption.AwaitedCondition(e.state, vm)
 	switch m := e.state.Migration(status.GetMigration()).GetStatus(); {
 	case !e.state.Host(status.GetHost()).Ready() ||
 		status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_UNKNOWN && awaited == nil:
@@ -248,7 +248,7 @@ func (e *evacuator) attemptsSpent(vm *droverv1.VirtualMachine) bool {
 
 func (e *evacuator) addEvacuee(vm *droverv1.VirtualMachine, budgets *disruption.Budgets) {
 	g := &evacuee{Candidate: e.trial.Live(vm), vm: vm, stopPenalty: noPenalty}
-	if !scheduler.MayStop(e.state, vm) || budgets.AgainstStop(vm) != "" {
+	if !disruption.MayStop(e.state, vm) || budgets.AgainstStop(vm) != "" {
 		g.stopPenalty = unstoppable
 	}
 	e.trial.Vacate(g.Name(), vm.GetStatus().GetHost())
@@ -303,7 +303,7 @@ func (e *evacuator) describe(budgets *disruption.Budgets) {
 	})
 	for _, g := range left {
 		why := e.whyNotLive(g)
-		if !scheduler.MayStop(e.state, g.vm) {
+		if !disruption.MayStop(e.state, g.vm) {
 			add(g, blocked, why+"; its eviction strategy is LiveMigrateOnly")
 		} else if against := budgets.Stop(g.vm); against != "" {
 			add(g, blocked, why+"; the disruption budget "+against+" does not let it be stopped")

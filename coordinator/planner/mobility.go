@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/summary"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/hazard"
@@ -113,7 +114,7 @@ func (s *mobilitySurvey) whyStranded(vm *droverv1.VirtualMachine, reach schedule
 		return p
 	}
 	obstacles := s.then.Obstacles(vm)
-	p.cause = scheduler.Summarize(append(removed, obstacles...))
+	p.cause = summary.Of(append(removed, obstacles...))
 	for _, r := range obstacles {
 		if !scheduler.CurrentHost.Rejects(r) && !slices.Contains(s.without, r.GetHost()) &&
 			(p.nearest == nil || len(r.GetReasons()) < len(p.nearest.GetReasons())) {

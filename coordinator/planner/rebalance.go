@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/summary"
 	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -103,7 +104,7 @@ func (r *rebalancer) moveElsewhere(x *runningVM) bool {
 
 func (r *rebalancer) describeBrokenRule(x *runningVM) string {
 	reasons := x.BrokenRules()
-	return fmt.Sprintf("it breaks the rule %s on %s (%s)", reasons[0].GetRule(), r.trial.Name(x.source), scheduler.Clauses(reasons))
+	return fmt.Sprintf("it breaks the rule %s on %s (%s)", reasons[0].GetRule(), r.trial.Name(x.source), summary.Clauses(reasons))
 }
 
 func (r *rebalancer) whyStays(x *runningVM) string {

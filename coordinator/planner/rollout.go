@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/summary"
 	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -214,7 +215,7 @@ func (r *rolloutSurvey) describe(
 	why, known := r.reasons[key]
 	if !known {
 		obstacles := slices.DeleteFunc(supposed.Obstacles(), func(o *droverv1.Rejection) bool { return !matters(o.GetHost()) })
-		why.cause = scheduler.Summarize(obstacles)
+		why.cause = summary.Of(obstacles)
 		if len(obstacles) > 0 {
 			why.nearest = slices.MinFunc(obstacles, func(a, b *droverv1.Rejection) int { return len(a.GetReasons()) - len(b.GetReasons()) })
 		}

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -225,17 +226,26 @@ func (w Wave) asGentleAs(others ...Wave) bool {
 // carryOut takes a fleet to the state after a wave. A VM that was only stopped is back on its host by then.
 func carryOut(fleet *scheduler.Fleet, steps []*droverv1.Step, reopened []string) error {
 	s, command := fleet.State().Clone(), new(storev1.Command)
+	arrived := map[string]state.Amounts{}
 	for _, step := range steps {
 		if step.GetTarget() == "" || step.GetPhase() == droverv1.StepPhase_STEP_PHASE_RUNNING {
 			continue
 		}
 		vm := proto.CloneOf(s.VM(step.GetVm()))
 		vm.Status.Host = step.GetTarget()
+		hardware := s.Hardware(vm)
 		if step.GetAction() == relocate {
-			placement := fleet.PlaceOn(&droverv1.VirtualMachine{Metadata: vm.GetMetadata(), Spec: vm.GetSpec()}, step.GetTarget())
+			stopped := &droverv1.VirtualMachineStatus{HardwareLevel: vm.GetStatus().GetHardwareLevel()}
+			placement := fleet.PlaceOn(&droverv1.VirtualMachine{Metadata: vm.GetMetadata(), Spec: vm.GetSpec(), Status: stopped}, step.GetTarget())
+			hardware = placement.Hardware
 			vm.Status.Cpu = placement.CPU.Proto()
 			vm.Status.MachineType = placement.MachineType
 			vm.Status.Reserved = placement.Requests.Proto()
+		}
+		vm.Status.Pinning = nil
+		if demand, target := pinning.DemandOf(hardware), step.GetTarget(); demand != nil {
+			vm.Status.Pinning = s.Host(target).Layout.Room(s.TakenOn(target).Plus(arrived[target])).Pin(demand)
+			arrived[target] = arrived[target].Plus(pinning.AmountsOf(vm.GetStatus().GetPinning()))
 		}
 		command.Writes = append(command.Writes, &storev1.Write{
 			Kind: state.KindVM, Name: step.GetVm(), Version: vm.GetMetadata().GetResourceVersion(), Object: object.Wrap(vm),

@@ -5,12 +5,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler/summary"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // The rules about whether a host is open to a VM just now.
 const (
-	CurrentHost  Rule = "current-host"
+	CurrentHost  Rule = summary.CurrentHost
 	RestartHost  Rule = "restart-host"
 	Ready        Rule = "ready"
 	Cordon       Rule = "cordon"

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler/summary"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
-
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -30,8 +30,10 @@ func (x *Candidate) Name() string { return x.v.name }
 // Size returns the room that it takes.
 func (x *Candidate) Size() quantity.Resources { return x.v.requests }
 
-// Amounts returns the named amounts that it would take on a host.
-func (x *Candidate) Amounts(h Host) state.Amounts { return x.v.copySpace(x.trial.fleet.index.Hosts[h]) }
+// Amounts returns the named amounts that it would take on a host, with its CPUs, pages and devices as totals.
+func (x *Candidate) Amounts(h Host) state.Amounts {
+	return x.v.copySpace(x.trial.fleet.index.Hosts[h]).Plus(x.v.demand.Totals())
+}
 
 // Target returns the host that it is assigned to, or Nowhere.
 func (x *Candidate) Target() Host {
@@ -214,5 +216,5 @@ func (x *Candidate) WhyNot() string {
 		return "no other host would be in service"
 	}
 	_, noun, _ := strings.Cut(spelling.Count(len(rules), "rule"), " ")
-	return "the " + noun + " " + spelling.Some(rules, len(rules)) + " " + Summarize(rejected)
+	return "the " + noun + " " + spelling.Some(rules, len(rules)) + " " + summary.Of(rejected)
 }

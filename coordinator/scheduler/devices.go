@@ -67,7 +67,21 @@ var firmwareFilter = filter{
 	lasting: true,
 	static:  true,
 	applies: (*subject).needsUEFI,
-	passes:  func(_ *subject, h *host) bool { return h.Status().GetUefi() || !h.Reported() },
-	reasons: because("it has no UEFI firmware for guests; install OVMF"),
-	brief:   briefly("lack UEFI firmware"),
+	passes: func(v *subject, h *host) bool {
+		images := h.Status().GetPlatform().GetFirmware()
+		return !h.Reported() || h.Status().GetUefi() && (!v.hardware.GetBoot().GetSecureBoot() || slices.ContainsFunc(images, v.suits))
+	},
+	reasons: func(_ *subject, h *host) []string {
+		if h.Status().GetUefi() {
+			return one("it has no UEFI firmware with Secure Boot and enrolled keys; install such a build of OVMF")
+		}
+		return one("it has no UEFI firmware for guests; install OVMF")
+	},
+	brief: briefly("lack UEFI firmware"),
+}
+
+// suits reports whether the VM's first boot can use some firmware.
+func (v *subject) suits(image *droverv1.FirmwareImage) bool {
+	secure := v.hardware.GetBoot().GetSecureBoot()
+	return image.GetSecureBoot() == secure && (!secure || image.GetEnrolledKeys())
 }

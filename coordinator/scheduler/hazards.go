@@ -11,6 +11,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/hazard"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -60,7 +61,7 @@ func (v *subject) bootNeeds() *droverv1.GuestPlatform {
 	if v.keepsVariables() {
 		firmware = cmp.Or(v.status.GetPlatform().GetFirmware(), firmware)
 	}
-	if adopted == nil && files == nil && firmware == nil {
+	if adopted == nil && files == nil && firmware == nil && !v.hardware.GetTpm() && len(v.hardware.GetHyperv()) == 0 {
 		return nil
 	}
 	for _, file := range files {
@@ -68,7 +69,7 @@ func (v *subject) bootNeeds() *droverv1.GuestPlatform {
 			return last.GetAbsent() && hazard.SamePlace(last, file)
 		})
 	}
-	needs := &droverv1.GuestPlatform{Files: files}
+	needs := &droverv1.GuestPlatform{Files: files, Tpm: v.hardware.GetTpm(), Hyperv: v.hardware.GetHyperv()}
 	proto.Merge(needs, adopted)
 	needs.Firmware = firmware
 	return needs
@@ -99,7 +100,11 @@ func (v *subject) runningNeeds() *droverv1.GuestPlatform {
 // likelyNeeds returns what a guest with the VM's spec gets from a host. A zero size or MTU stands for one that is unknown.
 func (v *subject) likelyNeeds(host *droverv1.HostStatus) *droverv1.GuestPlatform {
 	given := host.GetPlatform()
-	needs := &droverv1.GuestPlatform{SecurityDriver: given.GetSecurityDriver(), Mtus: map[string]uint32{}}
+	topology := object.CPUTopology(v.hardware)
+	needs := &droverv1.GuestPlatform{
+		SecurityDriver: given.GetSecurityDriver(), Mtus: map[string]uint32{}, Tpm: v.hardware.GetTpm(), Hyperv: v.hardware.GetHyperv(),
+		LocalTime: v.hardware.GetClock() == droverv1.Clock_CLOCK_LOCAL_TIME, MultiCore: topology.GetCores()*topology.GetThreads() > 1,
+	}
 	for _, nic := range v.hardware.GetInterfaces() {
 		needs.Mtus[nic.GetNetwork()] = given.GetMtus()[nic.GetNetwork()]
 		hazard.OffloadsOn(host, v.status.GetMachineType()).AddTo(needs)
@@ -107,7 +112,8 @@ func (v *subject) likelyNeeds(host *droverv1.HostStatus) *droverv1.GuestPlatform
 	switch {
 	case v.status.GetPlatform().GetFirmware() != nil:
 	case v.needsUEFI():
-		needs.Firmware = cmp.Or(hazard.Firmware(nil, given, false), new(droverv1.FirmwareImage))
+		needs.Firmware = &droverv1.FirmwareImage{SecureBoot: v.hardware.GetBoot().GetSecureBoot()}
+		needs.Firmware = cmp.Or(hazard.Firmware(needs.GetFirmware(), given, false), needs.GetFirmware())
 	case v.runningCPU.Architecture.HasModels():
 		needs.Roms = map[string]uint32{hazard.BIOS: given.GetRoms()[hazard.BIOS]}
 	}
@@ -130,7 +136,10 @@ func (v *subject) platformIsCurrent() bool {
 func (v *subject) appendSource(k shapekey.Key) shapekey.Key {
 	source := v.source.Status()
 	k = k.Text(source.GetLibvirtVersion(), source.GetQemuVersion(), source.GetCpuCatalog(), source.GetPlatform().GetKernelVersion(),
-		source.GetPlatform().GetLibtpmsVersion())
+		source.GetPlatform().GetLibtpmsVersion(), source.GetPlatform().GetTimeZone())
+	if hazard.FollowsTSC(v.needs.GetHyperv()) {
+		k = k.Number(v.source.CPU.TSCKHz)
+	}
 	return k.Number(v.source.CPU.AddressBits).Flags(v.source.CPU.Features.Has("pku"))
 }
 

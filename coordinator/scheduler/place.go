@@ -6,6 +6,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -64,7 +65,10 @@ func (v *subject) placementOn(h *host) Placement {
 
 // memoryBits leaves a bit to spare, for the device windows that lie above the memory.
 func (v *subject) memoryBits() uint32 {
-	memory, _ := quantity.ParseBytes(v.hardware.GetMemory())
+	memory := object.MaxMemory(v.hardware)
+	if memory > object.Memory(v.hardware) {
+		memory += object.MemorySlots * 1024 * quantity.MiB // QEMU keeps a GiB of addresses for each
+	}
 	return uint32(bits.Len64(uint64(memory)) + 1)
 }
 

@@ -47,7 +47,7 @@ func (v *subject) commonFirmware(h *host, peers []hostClass) (best *droverv1.Fir
 		lacking := countLacking(peers, func(peer *host) bool {
 			return len(peer.Status().GetPlatform().GetFirmware()) > 0 && hazard.Firmware(image, peer.Status().GetPlatform(), true) == nil
 		})
-		if !image.GetSecureBoot() && (best == nil || lacking < fewest) {
+		if v.suits(image) && (best == nil || lacking < fewest) {
 			best, fewest = image, lacking
 		}
 	}

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"fmt"
 
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -16,22 +17,37 @@ const (
 
 var resourcesFilter = filter{
 	rule:   Resources,
-	passes: func(v *subject, h *host) bool { return v.requests.FitsIn(h.Room) },
+	passes: func(v *subject, h *host) bool { return v.requests.CPU <= max(h.Room.CPU, 0) && v.hasMemory(h) },
 	reasons: func(v *subject, h *host) (reasons []string) {
 		if free := max(h.Room.CPU, 0); v.requests.CPU > free {
 			reasons = append(reasons, fmt.Sprintf("it has %s CPU free and the VM needs %s", free, v.requests.CPU))
 		}
 		if free := max(h.Room.Memory, 0); v.requests.Memory > free {
 			reasons = append(reasons, fmt.Sprintf("it has %s of memory free and the VM needs %s", free, v.requests.Memory))
+		} else if !v.hasMemory(h) {
+			reasons = append(reasons, fmt.Sprintf("it has %s of memory free outside its huge pages and the VM needs %s",
+				max(free-h.IdlePages, 0), v.requests.Memory-v.pages))
 		}
 		return reasons
 	},
 	brief: func(v *subject, h *host) string {
-		if v.requests.Memory > max(h.Room.Memory, 0) {
+		if !v.hasMemory(h) {
 			return "have too little free memory"
 		}
 		return "have too little free CPU"
 	},
+}
+
+func (v *subject) hasMemory(h *host) bool {
+	return v.requests.Memory <= max(h.Room.Memory, 0) && v.requests.Memory-v.pages <= max(h.Room.Memory-h.IdlePages, 0)
+}
+
+// hugePages also counts those that an adopted domain has by its own definition.
+func (v *subject) hugePages() quantity.Bytes {
+	if len(v.needs.GetHugePages()) > 0 {
+		return object.Memory(v.hardware)
+	}
+	return v.demand.Pages()
 }
 
 // Overcommit lets guests share CPUs with each other. One guest with more than its host has would

@@ -19,6 +19,13 @@ func (v *subject) appendShape(k shapekey.Key) shapekey.Key {
 	for _, spec := range v.extraSpecs {
 		k = k.Text(spec.property, spec.text)
 	}
+	k = k.Count(len(v.traits))
+	for _, trait := range v.traits {
+		k = k.Text(trait.Name).Flags(trait.Forbidden)
+	}
+	if v.demand != nil {
+		k = k.Wide(uint64(v.demand.Memory))
+	}
 
 	// What follows from its status.
 	k = k.Text(v.restartHost(), v.pinnedTo(), v.machineType()).Flags(v.migrating(), v.evictedByTaint(), v.copiesDisks(), v.needsUEFI())

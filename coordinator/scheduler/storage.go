@@ -232,6 +232,6 @@ var poolSpaceFilter = filter{
 // arrivalOn returns the resident that the VM would be on the target of a move.
 func (v *subject) arrivalOn(h *host, size quantity.Resources) *resident {
 	r := index.NewResident(v.vm, h, index.Arriving, size)
-	r.Amounts = v.copySpace(h)
+	r.Amounts = v.copySpace(h).Plus(v.partsOn(h))
 	return r
 }

@@ -4,10 +4,13 @@ import (
 	"cmp"
 
 	"github.com/drover-kvm/drover/coordinator/forecast"
+	"github.com/drover-kvm/drover/coordinator/hardware"
+	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/coordinator/scheduler/tolerance"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -24,10 +27,16 @@ type subject struct {
 	// source is nil if the VM has no host.
 	source *host
 
-	requests    quantity.Resources
-	pools       []poolNeed
-	tolerations []*droverv1.Toleration
-	extraSpecs  []extraSpec
+	requests quantity.Resources
+	// demand is nil unless it needs particular parts of a host. pages is the part of its memory that is in huge pages.
+	demand *pinning.Demand
+	pages  quantity.Bytes
+	// hardwareLevel is the feature level of its hardware.
+	hardwareLevel version.Level
+	traits        []hardware.Trait
+	pools         []poolNeed
+	tolerations   []*droverv1.Toleration
+	extraSpecs    []extraSpec
 	// bootCPU is the CPU that it asks for, unless a host's aggregate sets the default. runningCPU is the one that it has.
 	bootCPU    cpu.Request
 	runningCPU cpu.CPU
@@ -83,9 +92,11 @@ func (f *Fleet) subjectOn(vm *droverv1.VirtualMachine, source *host) *subject {
 	} else {
 		v.needs = v.bootNeeds()
 	}
-	v.pools = v.poolNeeds()
+	v.demand, v.pools = pinning.DemandOf(v.hardware), v.poolNeeds()
+	v.pages = v.hugePages()
+	v.hardwareLevel, _ = state.HardwareLevel(v.hardware)
 	v.tolerations = tolerance.Of(s, vm)
-	v.extraSpecs = extraSpecsOf(s, vm)
+	v.extraSpecs, v.traits = extraSpecsOf(s, vm)
 	return v
 }
 

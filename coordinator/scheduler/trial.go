@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
 	"github.com/drover-kvm/drover/coordinator/scheduler/index"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/quantity"
-
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -75,8 +75,13 @@ func (t *Trial) Size() int { return len(t.fleet.index.Hosts) }
 // Free returns the room on a host as things now stand.
 func (t *Trial) Free(h Host) quantity.Resources { return t.fleet.index.Hosts[h].Room }
 
-// Left returns how much of a named amount a host has left as things now stand.
-func (t *Trial) Left(h Host, name state.AmountName) int64 { return t.fleet.index.Hosts[h].Left(name) }
+// Left returns how much of one of Candidate.Amounts a host has left as things now stand.
+func (t *Trial) Left(h Host, name state.AmountName) int64 {
+	if parts := t.fleet.index.Hosts[h].Parts(); parts != nil && pinning.IsPart(name) {
+		return parts.Total(name)
+	}
+	return t.fleet.index.Hosts[h].Left(name)
+}
 
 // BudgetsSoon is that of the trial's fleet.
 func (t *Trial) BudgetsSoon() *disruption.Budgets { return t.fleet.BudgetsSoon() }

@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
 	"github.com/drover-kvm/drover/coordinator/scheduler/index"
-	"github.com/drover-kvm/drover/coordinator/state"
-
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -79,7 +78,7 @@ func (p *preemptor) findTargets(h *host, leaving, victims []*resident, known map
 		case known[r] < stuck:
 			known[r] = stuck
 			return plan, false
-		case !MayStop(p.state, vm) || AwaitedCondition(p.state, vm) != nil || p.budgets.AgainstStop(vm, stopped...) != "":
+		case !disruption.MayStop(p.state, vm) || disruption.AwaitedCondition(p.state, vm) != nil || p.budgets.AgainstStop(vm, stopped...) != "":
 			known[r] = fixed
 			return plan, false
 		default:
@@ -101,7 +100,7 @@ func (p *preemptor) findTarget(r *resident, outOfTheWay func() bool) *resident {
 	// Once its attempts are spent, only a VM that cannot be stopped is still tried, on hosts that are new to it.
 	if failed := v.status.GetFailedTargets(); p.state.AttemptsSpent(vm, p.v.status.GetPreemptionAttempts()[r.Name]) {
 		targets = slices.DeleteFunc(targets, func(h *host) bool {
-			return MayStop(p.state, vm) || len(failed) == 0 || slices.Contains(failed, h.Name)
+			return disruption.MayStop(p.state, vm) || len(failed) == 0 || slices.Contains(failed, h.Name)
 		})
 	}
 	for len(targets) > 0 {
@@ -118,9 +117,4 @@ func (p *preemptor) findTarget(r *resident, outOfTheWay func() bool) *resident {
 		})
 	}
 	return nil
-}
-
-// MayStop reports whether a VM's eviction strategy lets it be stopped.
-func MayStop(s *state.State, vm *droverv1.VirtualMachine) bool {
-	return s.EvictionPolicy(vm).GetEvictionStrategy() != droverv1.EvictionStrategy_EVICTION_STRATEGY_LIVE_MIGRATE_ONLY
 }

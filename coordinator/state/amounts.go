@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -49,30 +50,70 @@ func (h *Host) Offers(name AmountName) int64 {
 			return int64(free)
 		}
 	}
+	if h.Layout != nil && pinning.IsPart(name) {
+		return h.Layout.Offers(name)
+	}
 	return int64(unlimited.Memory)
 }
 
-// ReservedAmounts yields the named amounts that an object holds, and their hosts. A migration holds them until its target
-// has finished with it, a job for each step that waits, and a VM until it has booted.
+// ReservedAmounts yields the named amounts that an object holds, and their hosts. A migration holds pool space until its target
+// has finished with it, and a VM until it has booted. Both hold their pinning where they hold their CPU and memory. A job holds
+// both kinds for each step that waits.
 func ReservedAmounts(typed object.Typed) iter.Seq2[string, Amounts] {
 	return func(yield func(string, Amounts) bool) {
-		if vm, isVM := typed.(*droverv1.VirtualMachine); isVM {
-			if status := vm.GetStatus(); len(status.GetReservedAmounts()) > 0 {
-				yield(status.GetHost(), status.GetReservedAmounts())
+		more := true
+		hold := func(host string, amounts Amounts) {
+			more = more && (host == "" || len(amounts) == 0 || yield(host, amounts))
+		}
+		switch o := typed.(type) {
+		case *droverv1.VirtualMachine:
+			status := o.GetStatus()
+			hold(status.GetHost(), status.GetReservedAmounts())
+			hold(status.GetHost(), pinning.AmountsOf(status.GetPinning()))
+		case *droverv1.Migration:
+			status := o.GetStatus()
+			if status.GetTargetOpen() {
+				hold(status.GetTarget(), status.GetReservedAmounts())
 			}
-			return
-		}
-		m, _ := typed.(*droverv1.Migration)
-		if status := m.GetStatus(); status.GetTargetOpen() && len(status.GetReservedAmounts()) > 0 {
-			yield(status.GetTarget(), status.GetReservedAmounts())
-			return
-		}
-		for _, step := range object.Steps(typed) {
-			if len(step.GetReservedAmounts()) > 0 && !yield(step.GetTarget(), step.GetReservedAmounts()) {
-				return
+			if status.GetPinning() != nil {
+				host, _ := Reservation(o)
+				hold(host, pinning.AmountsOf(status.GetPinning()))
+			}
+		default:
+			for _, step := range object.Steps(typed) {
+				hold(step.GetTarget(), step.GetReservedAmounts())
 			}
 		}
 	}
+}
+
+// AmountsOn returns those of ReservedAmounts that are on one host.
+func AmountsOn(typed object.Typed, host string) (sum Amounts) {
+	for on, amounts := range ReservedAmounts(typed) {
+		if on == host {
+			sum = sum.Plus(amounts)
+		}
+	}
+	return sum
+}
+
+// PartsOf returns the CPUs, pages and devices that a VM has of its host.
+func PartsOf(vm *droverv1.VirtualMachine) Amounts {
+	if pinned := vm.GetStatus().GetPinning(); pinned != nil {
+		return pinning.AmountsOf(pinned)
+	}
+	return pinning.Named(object.RunningSpec(vm))
+}
+
+// TakenOn returns a host's UsedAmounts, with the devices of the guests that have no pinning.
+func (s *State) TakenOn(host string) Amounts {
+	taken := s.Host(host).UsedAmounts
+	for vm := range s.VMsOn(host) {
+		if vm.GetStatus().GetPinning() == nil {
+			taken = taken.Plus(PartsOf(vm))
+		}
+	}
+	return taken
 }
 
 func (s *State) accountAmounts(typed object.Typed, sign int64) {
@@ -89,6 +130,9 @@ func (s *State) accountAmounts(typed object.Typed, sign int64) {
 func (s *State) checkAmounts(changes []Change) error {
 	growth := map[string]Amounts{}
 	for _, change := range changes {
+		if vm, _ := change.After.(*droverv1.VirtualMachine); foundRunning(change.Before, vm) {
+			continue
+		}
 		for host, amounts := range ReservedAmounts(change.Before) {
 			growth[host] = growth[host].Minus(amounts)
 		}

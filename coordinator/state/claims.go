@@ -34,7 +34,9 @@ func claimsOf(spec *droverv1.VirtualMachineSpec) (claims []string) {
 		}
 	}
 	for _, address := range spec.GetPciDevices() {
-		claims = append(claims, "PCI device "+strings.ToLower(address)+" of "+spec.GetNodeSelector()[HostnameLabel])
+		if object.IsPCIAddress(address) {
+			claims = append(claims, "PCI device "+strings.ToLower(address)+" of "+spec.GetNodeSelector()[HostnameLabel])
+		}
 	}
 	return claims
 }

@@ -7,8 +7,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -53,6 +55,8 @@ func (d Description) Consume() (*State, error) {
 	}
 	objects := d.Objects[:0]
 	for _, kind := range Kinds() {
+		// A VM that states its pinning comes before any for which one has to be chosen.
+		slices.SortStableFunc(byKind[kind], func(a, b object.Typed) int { return cmp.Compare(pinnedParts(b), pinnedParts(a)) })
 		objects = append(objects, byKind[kind]...)
 	}
 	for _, typed := range objects {
@@ -75,6 +79,11 @@ func (d Description) Consume() (*State, error) {
 	return s, nil
 }
 
+func pinnedParts(typed object.Typed) int {
+	vm, _ := typed.(*droverv1.VirtualMachine)
+	return len(vm.GetStatus().GetPinning().GetNodes()) + len(vm.GetStatus().GetPinning().GetPciDevices())
+}
+
 func completeHost(host *droverv1.Host) {
 	labels := host.GetMetadata().GetLabels()
 	for key, value := range labels {
@@ -92,6 +101,11 @@ func completeHost(host *droverv1.Host) {
 }
 
 func (s *State) completeVM(vm *droverv1.VirtualMachine) error {
+	// A VM that no cluster has stored is like one that is created now.
+	if vm.GetMetadata().GetUid() == "" && vm.GetSpec().GetFlavor() != "" && vm.GetStatus().GetAdoption() == nil {
+		vm.Status = cmp.Or(vm.GetStatus(), new(droverv1.VirtualMachineStatus))
+		vm.Status.HardwareLevel = cmp.Or(vm.GetStatus().GetHardwareLevel(), uint32(version.CurrentLevel()))
+	}
 	status := vm.GetStatus()
 	switch status.GetPhase() {
 	case droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_STOPPED,
@@ -110,8 +124,11 @@ func (s *State) completeVM(vm *droverv1.VirtualMachine) error {
 	if violations := s.Dangling(vm); len(violations) > 0 {
 		return fmt.Errorf("%s: %s", object.Describe(vm), violations[0])
 	}
-	if hardware := s.Hardware(vm); hardware != vm.GetSpec() {
-		status.RunningSpec = hardware
+	if sized := s.Hardware(vm); sized != vm.GetSpec() {
+		status.RunningSpec = sized
+	}
+	if demand := pinning.DemandOf(object.RunningSpec(vm)); demand != nil && status.GetPinning() == nil {
+		status.Pinning = s.Host(status.GetHost()).Layout.Room(s.TakenOn(status.GetHost())).Pin(demand)
 	}
 	if status.GetReserved() == nil {
 		status.Reserved = Requests(object.RunningSpec(vm)).Proto()

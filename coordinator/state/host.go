@@ -3,6 +3,7 @@ package state
 import (
 	"math"
 
+	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -17,6 +18,8 @@ type Host struct {
 	Name    string
 	CPU     cpu.Host
 	StackID StackID
+	// Layout is nil if it has stated no topology.
+	Layout *pinning.Layout
 
 	Capacity, Allocatable quantity.Resources
 	// Used and UsedAmounts are derived from VMs, migrations and jobs, and never stored.
@@ -35,6 +38,7 @@ func (s *State) NewHost(o *droverv1.Host) *Host {
 		Name:        o.GetMetadata().GetName(),
 		CPU:         cpu.Host{CPU: cpu.FromProto(status.GetCpu()), Catalog: s.Catalog(status.GetCpuCatalog()), Usable: status.GetCpuModels()},
 		StackID:     StackOf(status),
+		Layout:      pinning.Read(status.GetTopology()),
 		Capacity:    quantity.Read(status.GetCapacity(), unlimited),
 		Allocatable: quantity.Read(status.GetAllocatable(), unlimited),
 		models:      s.fallback,

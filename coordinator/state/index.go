@@ -27,6 +27,7 @@ type index struct {
 	hostsByUUID      names // UUID, host
 	pending          names // creation time, VM
 	evicting         names // VM
+	hotPlugging      names // VM
 	restarting       names // host, VM: while it is pending and waits for that host
 	claims           names // a volume, MAC address or PCI device
 	migrationsByHost names // host, migration: while either end is open
@@ -45,7 +46,7 @@ func (x *index) tables() []*names {
 	return []*names{
 		&x.vmsByHost, &x.vmsByUID, &x.watched, &x.sightings, &x.strayHosts, &x.hostsByUUID,
 		&x.pending, &x.evicting, &x.restarting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.files, &x.jobs,
-		&x.rehearsing, &x.watches, &x.working, &x.backupsByVM, &x.openBackups,
+		&x.rehearsing, &x.watches, &x.working, &x.backupsByVM, &x.openBackups, &x.hotPlugging,
 	}
 }
 
@@ -70,6 +71,9 @@ func (x *index) update(typed object.Typed, operation listing) {
 			operation(&x.vmsByHost, host+separator+name, name)
 			if o.GetStatus().GetEviction() != nil {
 				operation(&x.evicting, name, name)
+			}
+			if o.GetStatus().GetHotPlug() != nil {
+				operation(&x.hotPlugging, name, name)
 			}
 		} else if host := WorkOf(o).GetHost(); host != "" {
 			operation(&x.working, host+separator+name, name)
@@ -181,6 +185,11 @@ func (s *State) Pending() iter.Seq[*droverv1.VirtualMachine] {
 // Evicting yields the VMs that are being evicted and still have their host.
 func (s *State) Evicting() iter.Seq[*droverv1.VirtualMachine] {
 	return lookUp(&s.index.evicting, "", s.VM)
+}
+
+// HotPlugging yields the VMs that have a hot-plug.
+func (s *State) HotPlugging() iter.Seq[*droverv1.VirtualMachine] {
+	return lookUp(&s.index.hotPlugging, "", s.VM)
 }
 
 // MigrationsOn yields the migrations to or from a host of which either end is still open.

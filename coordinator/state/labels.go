@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/hardware"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -149,8 +150,15 @@ func (h *Host) Vetoes(model string) bool {
 	return false
 }
 
-// Present returns an object as the API shows it: a host with all of its labels.
+// Present returns an object as the API shows it: a host with all of its labels, and a VM with what waits for its restart.
 func (s *State) Present(typed object.Typed) object.Typed {
+	if vm, ok := typed.(*droverv1.VirtualMachine); ok && vm.GetStatus().GetRunningSpec() != nil {
+		if due := hardware.RestartDue(vm, s.NextHardware(vm)); len(due) > 0 {
+			vm = proto.CloneOf(vm)
+			vm.Status.RestartDue = due
+		}
+		return vm
+	}
 	o, ok := typed.(*droverv1.Host)
 	if !ok {
 		return typed

@@ -3,11 +3,14 @@ package state
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/trait"
 	"github.com/drover-kvm/drover/pkg/version"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -78,6 +81,64 @@ func checkUnderstood(command *storev1.Command) error {
 func levelOf(field protoreflect.FieldDescriptor) version.Level {
 	level, _ := proto.GetExtension(field.Options(), droverv1.E_Level).(uint32)
 	return version.Level(level)
+}
+
+// HardwareLevel returns the feature level that a program needs to understand all of a VM's hardware, and a field that needs it.
+func HardwareLevel(spec *droverv1.VirtualMachineSpec) (level version.Level, field string) {
+	if slices.ContainsFunc(spec.GetPciDevices(), func(device string) bool { return !object.IsPCIAddress(device) }) {
+		return version.Operations, "a PCI device by its vendor"
+	}
+	return highestLevel(spec.ProtoReflect(), laterHardware())
+}
+
+// laterField is a field that came after the first release, or has such fields inside it.
+type laterField struct {
+	protoreflect.FieldDescriptor
+	level version.Level
+	inner []laterField
+}
+
+var laterHardware = sync.OnceValue(func() []laterField {
+	return laterFields(trait.Fields((*droverv1.VirtualMachineSpec)(nil).ProtoReflect().Descriptor(), droverv1.Trait_TRAIT_HARDWARE))
+})
+
+func laterFields(fields []protoreflect.FieldDescriptor) (later []laterField) {
+	for _, field := range fields {
+		f := laterField{FieldDescriptor: field, level: levelOf(field)}
+		if message := field.Message(); message != nil && !field.IsMap() {
+			for i := range message.Fields().Len() {
+				f.inner = append(f.inner, laterFields([]protoreflect.FieldDescriptor{message.Fields().Get(i)})...)
+			}
+		}
+		if f.level > version.FirstRelease || f.inner != nil {
+			later = append(later, f)
+		}
+	}
+	return later
+}
+
+func highestLevel(message protoreflect.Message, fields []laterField) (level version.Level, field string) {
+	raise := func(to version.Level, by string) {
+		if to > level {
+			level, field = to, by
+		}
+	}
+	for _, f := range fields {
+		if !message.Has(f.FieldDescriptor) {
+			continue
+		}
+		raise(f.level, f.JSONName())
+		switch value := message.Get(f.FieldDescriptor); {
+		case f.inner == nil:
+		case f.IsList():
+			for i := range value.List().Len() {
+				raise(highestLevel(value.List().Get(i).Message(), f.inner))
+			}
+		default:
+			raise(highestLevel(value.Message(), f.inner))
+		}
+	}
+	return level, field
 }
 
 // KindLevel returns the feature level that brought a kind.

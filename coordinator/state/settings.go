@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/drover-kvm/drover/coordinator/hardware"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -158,15 +159,10 @@ func (s *State) Class(vm *droverv1.VirtualMachine) *droverv1.PriorityClassSpec {
 // Hardware returns the spec that a VM runs with or would boot with. Unlike its own, it has a size.
 func (s *State) Hardware(vm *droverv1.VirtualMachine) *droverv1.VirtualMachineSpec {
 	spec := object.RunningSpec(vm)
-	return Sized(spec, Setting[*droverv1.Flavor](s, spec.GetFlavor()))
+	return hardware.Sized(vm, spec, Setting[*droverv1.Flavor](s, spec.GetFlavor()))
 }
 
-// Sized returns spec itself if it has a size, and otherwise a copy with the flavor's.
-func Sized(spec *droverv1.VirtualMachineSpec, flavor *droverv1.Flavor) *droverv1.VirtualMachineSpec {
-	if spec.GetVcpus() != 0 || flavor == nil {
-		return spec
-	}
-	spec = proto.CloneOf(spec)
-	spec.Vcpus, spec.Memory = flavor.GetSpec().GetVcpus(), flavor.GetSpec().GetMemory()
-	return spec
+// NextHardware returns the spec that a VM would boot with after a restart.
+func (s *State) NextHardware(vm *droverv1.VirtualMachine) *droverv1.VirtualMachineSpec {
+	return hardware.Sized(vm, vm.GetSpec(), Setting[*droverv1.Flavor](s, vm.GetSpec().GetFlavor()))
 }

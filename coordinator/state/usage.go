@@ -18,6 +18,9 @@ func Requests(spec *droverv1.VirtualMachineSpec) quantity.Resources {
 		CPU: quantity.CPU * quantity.MilliCPU(spec.GetVcpus()), Memory: memory + quantity.Overhead(spec.GetVcpus(), memory),
 	}
 	whole.CPU = min(whole.CPU, quantity.Read(spec.GetResources().GetLimits(), whole).CPU)
+	if spec.GetCpu().GetDedicated() {
+		whole.CPU = 0 // a host's allocatable CPU is that of its shared set
+	}
 	whole.Memory = quantity.Bytes(whole.Memory.WholeMiB()) * quantity.MiB
 	return quantity.Read(spec.GetResources().GetRequests(), whole)
 }

@@ -15,6 +15,6 @@ scripts: {postinstall: postinstall, preremove: preremove}
 overrides:
   deb:
     depends: [systemd, libvirt-daemon-system, qemu-utils, "${QEMU}"]
-    recommends: ["${FIRMWARE}"]
+    recommends: ["${FIRMWARE}", swtpm, swtpm-tools]
   rpm:
     depends: [systemd, libvirt-daemon-kvm, qemu-img]

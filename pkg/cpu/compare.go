@@ -40,10 +40,8 @@ func Compare(guest, host *CPU) Mismatch {
 	if guest.AddressBits > host.AddressBits && host.AddressBits != 0 {
 		m |= NarrowerAddresses
 	}
-	if differ(guest.TSCKHz, host.TSCKHz) && !host.TSCScaling && guest.Features.Overlaps(invariantTSC) {
-		if apart := max(guest.TSCKHz, host.TSCKHz) - min(guest.TSCKHz, host.TSCKHz); uint64(apart)*1e6 > uint64(host.TSCKHz)*tscTolerance {
-			m |= OtherClock
-		}
+	if guest.Features.Overlaps(invariantTSC) && !host.CanRunTSCAt(guest.TSCKHz) {
+		m |= OtherClock
 	}
 	switch {
 	case guest.Mode == Passthrough:
@@ -140,4 +138,10 @@ func differences(guest, host *CPU) []string {
 		found = append(found, fmt.Sprintf("it also has %s", host.Features.Minus(guest.Features).Minus(guest.Masked).Minus(invariantTSC)))
 	}
 	return found
+}
+
+// CanRunTSCAt reports whether a host can give a guest's TSC some frequency. It does if either frequency is unknown.
+func (c *CPU) CanRunTSCAt(kHz uint32) bool {
+	apart := max(kHz, c.TSCKHz) - min(kHz, c.TSCKHz)
+	return !differ(kHz, c.TSCKHz) || c.TSCScaling || uint64(apart)*1e6 <= uint64(c.TSCKHz)*tscTolerance
 }

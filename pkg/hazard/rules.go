@@ -95,6 +95,25 @@ var rules = []rule{
 		source:    "libvirt's cputune and numatune elements",
 	},
 	{
+		name: "hyper-v", effect: Refuse, atBoot: true, check: checkHyperV,
+		condition: "The guest has an enlightenment of Hyper-V that the target's KVM lacks. Its QEMU does not start there.",
+		remedy:    "upgrade the kernel there, or take that out of the VM's hyperv and restart it",
+		source:    "libvirt's domain capabilities",
+	},
+	{
+		name: "hyper-v-tsc", effect: Refuse, check: checkHyperVTSC,
+		condition: "The guest has Hyper-V's frequencies or reenlightenment, and the target's TSC runs at another frequency and cannot be " +
+			"scaled. The move fails, or the guest's clock runs at the wrong speed.",
+		remedy: "take frequencies and reenlightenment out of the VM's hyperv and restart it",
+		source: "QEMU's docs/system/i386/hyperv.rst",
+	},
+	{
+		name: "time-zone", effect: Warn, check: checkTimeZone,
+		condition: "The guest's clock shows local time, and the target is in another time zone. That clock may jump by the difference.",
+		remedy:    "give both hosts the same time zone",
+		source:    "QEMU's -rtc base=localtime",
+	},
+	{
 		name: "older-qemu", effect: Warn, check: checkOlderQEMU,
 		condition: "The target has an older release of QEMU than the source. That is meant to work, and is less tested.",
 		remedy:    "upgrade QEMU there",

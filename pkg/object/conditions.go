@@ -22,7 +22,7 @@ func Condition(vm *droverv1.VirtualMachine, conditionType droverv1.ConditionType
 func BarsMigration(c *droverv1.Condition) bool {
 	switch c.GetType() {
 	case droverv1.ConditionType_CONDITION_TYPE_PAUSED, droverv1.ConditionType_CONDITION_TYPE_CHECKPOINTS,
-		droverv1.ConditionType_CONDITION_TYPE_REBOOTING:
+		droverv1.ConditionType_CONDITION_TYPE_REBOOTING, droverv1.ConditionType_CONDITION_TYPE_FROZEN:
 		return false
 	default:
 		return true

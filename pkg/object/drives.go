@@ -2,6 +2,7 @@ package object
 
 import (
 	"slices"
+	"strings"
 
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -10,7 +11,8 @@ import (
 //
 // A drive keeps the name that stored has for it, wherever it now is in the spec. Any other gets the first free name after that
 // of the drive before it. With nothing stored, that gives the names of the first release: vda, vdb and so on for the disks and
-// then the seed, and sda, sdb and so on for CD-ROM drives. An adopted VM begins with the names in its own XML.
+// then the seed, and sda, sdb and so on for CD-ROM drives. SATA and SCSI disks share those with them.
+// An adopted VM begins with the names in its own XML.
 func DriveNames(spec *droverv1.VirtualMachineSpec, adoption *droverv1.Adoption, stored []*droverv1.DriveName) []*droverv1.DriveName {
 	names := unnamedDrives(spec)
 	if len(stored) == 0 {
@@ -21,8 +23,17 @@ func DriveNames(spec *droverv1.VirtualMachineSpec, adoption *droverv1.Adoption, 
 		}
 	}
 	unclaimed := slices.Clone(stored)
-	for _, name := range names {
-		if i := slices.IndexFunc(unclaimed, func(other *droverv1.DriveName) bool { return sameDrive(name, other) }); i >= 0 {
+	prefixOf := func(i int) string {
+		if _, isCDROM := names[i].GetDrive().(*droverv1.DriveName_Cdrom); isCDROM || i < len(spec.GetDisks()) && !IsVirtio(spec.GetDisks()[i]) {
+			return "sd"
+		}
+		return "vd"
+	}
+	for at, name := range names {
+		fits := func(other *droverv1.DriveName) bool {
+			return sameDrive(name, other) && (adoption != nil || strings.HasPrefix(other.GetTarget(), prefixOf(at)))
+		}
+		if i := slices.IndexFunc(unclaimed, fits); i >= 0 {
 			name.Target = unclaimed[i].GetTarget()
 			unclaimed = slices.Delete(unclaimed, i, i+1) // two CD-ROM drives can hold the same disc
 		}
@@ -31,11 +42,8 @@ func DriveNames(spec *droverv1.VirtualMachineSpec, adoption *droverv1.Adoption, 
 		return slices.ContainsFunc(names, func(name *droverv1.DriveName) bool { return name.GetTarget() == target })
 	}
 	next := map[string]int{} // by prefix
-	for _, name := range names {
-		prefix := "vd"
-		if _, isCDROM := name.GetDrive().(*droverv1.DriveName_Cdrom); isCDROM {
-			prefix = "sd"
-		}
+	for at, name := range names {
+		prefix := prefixOf(at)
 		for ; name.GetTarget() == ""; next[prefix]++ {
 			if target := targetAt(prefix, next[prefix]); !taken(target) {
 				name.Target = target
@@ -45,6 +53,9 @@ func DriveNames(spec *droverv1.VirtualMachineSpec, adoption *droverv1.Adoption, 
 	}
 	return names
 }
+
+// IsVirtio reports whether a disk is on the default bus.
+func IsVirtio(disk *droverv1.Disk) bool { return disk.GetBus() <= droverv1.DiskBus_DISK_BUS_VIRTIO }
 
 // NamedByPosition reports whether a running VM's drives have the names that an agent of the first release would assume.
 func NamedByPosition(vm *droverv1.VirtualMachine) bool {

@@ -1,7 +1,6 @@
 package object
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
 
@@ -9,20 +8,17 @@ import (
 )
 
 // Variables returns the volume of a VM's UEFI variables, or nil if it has none.
-func Variables(spec *droverv1.VirtualMachineSpec) *droverv1.Volume {
-	boot, disks := spec.GetBoot(), spec.GetDisks()
-	if boot.GetFirmware() != droverv1.Firmware_FIRMWARE_UEFI || len(disks) == 0 {
-		return boot.GetVariables()
-	}
-	return cmp.Or(boot.GetVariables(), &droverv1.Volume{Pool: disks[0].GetPool(), Volume: disks[0].GetVolume() + ".nvram"})
-}
+func Variables(spec *droverv1.VirtualMachineSpec) *droverv1.Volume { return UEFIVariables.Of(spec) }
 
-// Written returns the volumes that a VM writes to: its disks, and then its UEFI variables.
+// Written returns the volumes that a VM writes to: its disks, and then its state files.
 func Written(spec *droverv1.VirtualMachineSpec) []*droverv1.Disk {
-	if variables := Variables(spec); variables != nil {
-		return append(slices.Clone(spec.GetDisks()), &droverv1.Disk{Pool: variables.GetPool(), Volume: variables.GetVolume()})
+	written := slices.Clip(spec.GetDisks())
+	for _, file := range StateFiles() {
+		if volume := file.Of(spec); volume != nil {
+			written = append(written, &droverv1.Disk{Pool: volume.GetPool(), Volume: volume.GetVolume()})
+		}
 	}
-	return spec.GetDisks()
+	return written
 }
 
 // Images returns the names of the images that a VM's disks are made from and its drives hold.

@@ -30,9 +30,14 @@ func Fields(message protoreflect.MessageDescriptor, trait droverv1.Trait) (field
 
 // Equal reports whether two specs agree in every field that has a trait.
 func Equal(a, b *droverv1.VirtualMachineSpec, trait droverv1.Trait) bool {
+	return len(Differing(a, b, trait)) == 0
+}
+
+// Differing returns the fields with a trait in which two specs differ.
+func Differing(a, b *droverv1.VirtualMachineSpec, trait droverv1.Trait) []protoreflect.FieldDescriptor {
 	x, y := a.ProtoReflect(), b.ProtoReflect()
-	return !slices.ContainsFunc(Fields(x.Descriptor(), trait), func(field protoreflect.FieldDescriptor) bool {
-		return x.Has(field) != y.Has(field) || x.Has(field) && !x.Get(field).Equal(y.Get(field))
+	return slices.DeleteFunc(Fields(x.Descriptor(), trait), func(field protoreflect.FieldDescriptor) bool {
+		return x.Has(field) == y.Has(field) && (!x.Has(field) || x.Get(field).Equal(y.Get(field)))
 	})
 }
 

@@ -2,7 +2,6 @@ package validate
 
 import (
 	"net"
-	"regexp"
 	"slices"
 
 	"github.com/drover-kvm/drover/pkg/object"
@@ -28,15 +27,19 @@ func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
 	vs.volume("spec.boot.initrd", spec.GetBoot().GetInitrd())
 
 	vs.devices(spec)
+	*vs = append(*vs, Arrangement(spec)...)
 
 	var volumes, macs []string
-	if variables := object.Variables(spec); variables != nil {
-		volumes = append(volumes, variables.GetPool()+"/"+variables.GetVolume())
+	for _, file := range object.Written(spec)[len(spec.GetDisks()):] {
+		volumes = append(volumes, object.VolumeName(file))
 	}
 	for i, disk := range spec.GetDisks() {
 		at, volume := item("spec.disks", i), disk.GetPool()+"/"+disk.GetVolume()
 		vs.volume(at, disk)
 		vs.bytes(at+".size", disk.GetSize(), leastDisk)
+		vs.rate(at+".limits.bytes", disk.GetLimits().GetBytes())
+		vs.rate(at+".limits.readBytes", disk.GetLimits().GetReadBytes())
+		vs.rate(at+".limits.writeBytes", disk.GetLimits().GetWriteBytes())
 		if slices.Contains(volumes, volume) {
 			vs.add(at, "%s is already a disk of this VM", volume)
 		}
@@ -45,6 +48,8 @@ func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
 	for i, nic := range spec.GetInterfaces() {
 		at := item("spec.interfaces", i)
 		vs.name(at+".network", nic.GetNetwork())
+		vs.rate(at+".limits.inbound", nic.GetLimits().GetInbound())
+		vs.rate(at+".limits.outbound", nic.GetLimits().GetOutbound())
 		if nic.GetMac() == "" {
 			continue
 		}
@@ -56,26 +61,6 @@ func (vs *Violations) vmSpec(spec *droverv1.VirtualMachineSpec) {
 			vs.add(at+".mac", "%s is already an address of this VM", mac)
 		}
 		macs = append(macs, mac.String())
-	}
-}
-
-var pciAddress = regexp.MustCompile(`^[[:xdigit:]]{4}:[[:xdigit:]]{2}:[01][[:xdigit:]]\.[0-7]$`)
-
-func (vs *Violations) devices(spec *droverv1.VirtualMachineSpec) {
-	vs.volume("spec.boot.variables", spec.GetBoot().GetVariables())
-	if spec.GetBoot().GetFirmware() == droverv1.Firmware_FIRMWARE_UEFI && object.Variables(spec) == nil {
-		vs.add("spec.boot.variables", "UEFI needs a volume for them, and the VM has no disk to keep it beside")
-	}
-	for i, cdrom := range spec.GetCdroms() {
-		vs.volume(item("spec.cdroms", i), cdrom)
-	}
-	for i, address := range spec.GetPciDevices() {
-		if !pciAddress.MatchString(address) {
-			vs.add(item("spec.pciDevices", i), "%q is not a PCI address such as 0000:3b:00.1", address)
-		}
-	}
-	if len(spec.GetPciDevices()) > 0 && spec.GetNodeSelector()["kubernetes.io/hostname"] == "" {
-		vs.add("spec.pciDevices", "an address means something on one host only; name that in nodeSelector, by kubernetes.io/hostname")
 	}
 }
 

@@ -15,7 +15,7 @@ func (l *Libvirt) Resize(ctx context.Context, uuid, target string, size uint64) 
 	})
 }
 
-// Plug implements hypervisor.Drives.
+// Plug implements hypervisor.Drives and hypervisor.Devices.
 func (l *Libvirt) Plug(ctx context.Context, uuid, device string) error {
 	return l.tellDomain(ctx, uuid, func(c *connection, domain virt.Domain) error {
 		return c.DomainAttachDeviceFlags(domain, device, uint32(virt.DomainDeviceModifyLive))

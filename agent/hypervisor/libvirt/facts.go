@@ -66,6 +66,9 @@ func (l *Libvirt) Facts(ctx context.Context) (*hypervisor.Facts, error) {
 	if devices := offered.Devices; devices != nil && devices.TPM != nil {
 		facts.Platform.Tpm = new(offers(devices.TPM.Enums, "backendModel", "emulator"))
 	}
+	if features := offered.Features; features != nil && features.HyperV != nil && len(features.HyperV.Enums) > 0 {
+		facts.Platform.Hyperv = features.HyperV.Enums[0].Values
+	}
 	facts.CPU, err = l.describeCPU(ctx, c, facts.LibvirtVersion, offeredXML, &physical)
 	if err != nil {
 		return nil, fmt.Errorf("read libvirt's domain capabilities: %w", err)

@@ -13,8 +13,6 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
 
-const agentChannel = "org.qemu.guest_agent.0"
-
 // Vitals implements hypervisor.Hypervisor.
 func (l *Libvirt) Vitals(ctx context.Context, uuid string) (hypervisor.Vitals, error) {
 	return askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) (vitals hypervisor.Vitals, err error) {
@@ -79,6 +77,9 @@ func (l *Libvirt) AskAgent(ctx context.Context, uuid string) (hypervisor.AgentRe
 		if open, err := c.agentChannelOpen(domain); err != nil || !open {
 			return hypervisor.AgentAbsent, err
 		}
+		if _, err := c.DomainAgentSetResponseTimeout(domain, agentPatience, 0); err != nil {
+			return 0, err
+		}
 		_, _, err := c.DomainGetTime(domain, 0)
 		if err == nil {
 			return hypervisor.AgentAnswered, nil
@@ -101,6 +102,6 @@ func (c *connection) agentChannelOpen(domain virt.Domain) (bool, error) {
 	}
 	return slices.ContainsFunc(devices.Channels, func(channel libvirtxml.DomainChannel) bool {
 		target := channel.Target
-		return target != nil && target.VirtIO != nil && target.VirtIO.Name == agentChannel && target.VirtIO.State == "connected"
+		return target != nil && target.VirtIO != nil && target.VirtIO.Name == hypervisor.AgentChannel && target.VirtIO.State == "connected"
 	}), nil
 }

@@ -1,9 +1,14 @@
 package env
 
 import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -36,4 +41,37 @@ func IfGiven[T any](command *cobra.Command, flag string, value *T) *T {
 		return nil
 	}
 	return value
+}
+
+// ParseFields sets the fields of a message, which are text or numbers, from a flag's KEY=VALUE pairs. The keys are as in a manifest.
+func ParseFields(into proto.Message, pairs map[string]string) error {
+	message := into.ProtoReflect()
+	fields := map[string]protoreflect.FieldDescriptor{}
+	var names []string
+	for i := range message.Descriptor().Fields().Len() {
+		field := message.Descriptor().Fields().Get(i)
+		fields[strings.ToLower(field.JSONName())], names = field, append(names, field.JSONName())
+	}
+	for _, key := range slices.Sorted(maps.Keys(pairs)) {
+		field := fields[strings.ToLower(key)]
+		switch n, err := strconv.ParseUint(pairs[key], 10, 32); {
+		case field == nil:
+			return fmt.Errorf("%q is not one of %s", key, spelling.List(names, "or"))
+		case field.Kind() == protoreflect.StringKind:
+			message.Set(field, protoreflect.ValueOfString(pairs[key]))
+		case err != nil:
+			return fmt.Errorf("%s: %q is not a whole number", key, pairs[key])
+		default:
+			message.Set(field, protoreflect.ValueOfUint32(uint32(n)))
+		}
+	}
+	return nil
+}
+
+// UnlessEmpty returns nil for a message in which nothing is set, so that a manifest leaves it out.
+func UnlessEmpty[M proto.Message](message M) (none M) {
+	if proto.Size(message) == 0 {
+		return none
+	}
+	return message
 }

@@ -33,18 +33,23 @@ func (r row) values() (values []string) {
 	return values
 }
 
+// shownAddresses is how many of a guest's addresses a listing has. drover describe has all.
+const shownAddresses = 2
+
 // columns returns an object's line in a listing. A kind that has no case here gets its name, phase and age.
 func columns(typed object.Typed) row {
 	r := row{{"Name", typed.GetMetadata().GetName()}}
 	switch o := typed.(type) {
 	case *droverv1.VirtualMachine:
-		spec := object.RunningSpec(o)
+		spec, addresses := object.RunningSpec(o), o.GetStatus().GetAddresses()
 		r = append(r, row{
 			{"Phase", env.VMPhase(o)},
 			{"Host", o.GetStatus().GetHost()},
 			{"Size", vmSize(spec)},
 			{"CPU-Mode", spelling.Of(cmp.Or(o.GetStatus().GetCpu().GetMode(), spec.GetCpu().GetMode()))},
 			{"CPU-Model", cmp.Or(o.GetStatus().GetCpu().GetModel(), spec.GetCpu().GetModel())},
+			{"IP", strings.Join(addresses[:min(len(addresses), shownAddresses)], ",")},
+			{"Changes", changesOf(o)},
 		}...)
 	case *droverv1.Host:
 		status := o.GetStatus()
@@ -104,6 +109,18 @@ func columns(typed object.Typed) row {
 		r = append(r, settings(o)...)
 	}
 	return append(r, field{"Age", env.Age(typed.GetMetadata().GetCreationTimestamp())})
+}
+
+// changesOf says what a guest has yet to get of its spec.
+func changesOf(vm *droverv1.VirtualMachine) string {
+	var states []string
+	if len(vm.GetStatus().GetHotPlug().GetPending())+len(vm.GetStatus().GetStorage().GetPending()) > 0 {
+		states = append(states, "Pending")
+	}
+	if len(vm.GetStatus().GetRestartDue()) > 0 {
+		states = append(states, "RestartDue")
+	}
+	return strings.Join(states, ",")
 }
 
 // columnsFor is columns with those that -o wide adds.

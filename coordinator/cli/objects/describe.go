@@ -126,6 +126,8 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 	s.Line("Conditions", conditions...)
 	s.storage(vm)
 	s.Line("Host", status.GetHost())
+	s.Line("Addresses", status.GetAddresses()...)
+	s.changes(vm)
 	s.Line("Migration", status.GetMigration())
 	s.Line("Booted", env.Timestamp(status.GetStartTime()))
 	if e := status.GetEviction(); e != nil {
@@ -161,6 +163,7 @@ func (s *sheet) vm(vm *droverv1.VirtualMachine) {
 	for _, nic := range spec.GetInterfaces() {
 		interfaces = append(interfaces, nic.GetMac()+" on "+nic.GetNetwork())
 	}
+	s.hardware(spec, status.GetPinning())
 	s.Line("Disks", disks...)
 	s.Line("Interfaces", interfaces...)
 	s.YAML("Devices", &droverv1.VirtualMachineSpec{Cdroms: spec.GetCdroms(), PciDevices: spec.GetPciDevices()})
@@ -214,6 +217,7 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	s.Line("Other domains", env.Wrap(domains)...)
 	s.Line("Other domains' memory", status.GetForeignMemory())
 	s.hostProblems(status)
+	s.topology(status.GetTopology())
 	s.Line("Reserved by VMs", resources(reserved.Proto()))
 	s.Line("VMs", env.Wrap(names)...)
 	s.cpu(status.GetCpu())

@@ -80,7 +80,11 @@ func (a *app) attachCommand() *cobra.Command {
 	f, formatGiven := newWorkFlags(command).withHost(command), formatFlag(command, "raw or qcow2 (default raw); it is never guessed")
 	command.Flags().StringVar(&attach.Size, "size", "", "make the volume with this `size` if it is not there")
 	command.Flags().StringVar(&attach.Image, "image", "", "make the volume from the image of this `name` if it is not there")
+	bus := command.Flags().String("bus", "", "virtio, scsi or sata (default virtio)")
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		if err := env.ParseEnum(&attach.Bus, *bus); err != nil {
+			return env.WrongCallf("--bus: %w", err)
+		}
 		volume, errVolume := env.ParseVolume(args[1])
 		format, err := formatGiven()
 		if err := cmp.Or(errVolume, err); err != nil {

@@ -132,7 +132,8 @@ func (a *app) workingVM(ctx context.Context, args []string) *droverv1.VirtualMac
 	}
 	vm, _ := client.Get[*droverv1.VirtualMachine](ctx, c, name)
 	record := vm.GetStatus().GetStorage()
-	if state.WorkOf(vm) != nil || record.GetCloningFrom() != "" || len(record.GetPending()) > 0 && vm.GetStatus().GetMigration() == "" {
+	pending := len(record.GetPending()) + len(vm.GetStatus().GetHotPlug().GetPending())
+	if state.WorkOf(vm) != nil || record.GetCloningFrom() != "" || pending > 0 && vm.GetStatus().GetMigration() == "" {
 		return vm
 	}
 	return nil

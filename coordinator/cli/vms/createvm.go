@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/query"
@@ -24,17 +25,19 @@ type vmFlags struct {
 	labels                 map[string]string
 	networks, cdroms, keys []string
 	userData, netConfig    string
-	cpuMode, restartPolicy string
-	uefi, dryRun           bool
+	restartPolicy          string
+	dryRun                 bool
+	hardware               *hardwareFlags
 }
 
 func (a *app) createVMCommand() *cobra.Command {
 	f := &vmFlags{spec: new(droverv1.VirtualMachineSpec), disk: new(droverv1.Disk)}
 	command := &cobra.Command{
-		Use:     "vm NAME",
-		Short:   "Create a VM with one disk, from an image or blank",
-		Example: "  drover create vm web --image debian-12 --disk-size 20Gi --memory 2Gi --ssh-key ~/.ssh/id_ed25519.pub",
-		Args:    cobra.ExactArgs(1),
+		Use:   "vm NAME",
+		Short: "Create a VM with one disk, from an image or blank",
+		Example: "  drover create vm web --image debian-12 --disk-size 20Gi --memory 2Gi --ssh-key ~/.ssh/id_ed25519.pub\n" +
+			"  drover create vm desktop --os windows --cdrom windows-11",
+		Args: cobra.ExactArgs(1),
 	}
 	flags, o := command.Flags(), env.OutputFlag(command)
 	flags.Uint32Var(&f.spec.Vcpus, "vcpus", 0, "virtual CPUs (default 1)")
@@ -49,8 +52,7 @@ func (a *app) createVMCommand() *cobra.Command {
 	flags.StringVar(&f.userData, "user-data", "", "a `file` for cloud-init")
 	flags.StringVar(&f.netConfig, "network-config", "", "a `file` for cloud-init (default: DHCP)")
 	flags.StringArrayVar(&f.keys, "ssh-key", nil, "a `file` of public keys, for the image's default user")
-	flags.BoolVar(&f.uefi, "uefi", false, "boot with UEFI, and not the BIOS")
-	flags.StringVar(&f.cpuMode, "cpu-mode", "", "a `mode`, such as baseline (default: the cluster's)")
+	f.hardware = addHardwareFlags(flags, f.spec, f.disk)
 	flags.StringVar(&f.restartPolicy, "restart-policy", "", "Never (the default), OnFailure or Always")
 	flags.BoolFunc("highly-available", "start it elsewhere if its host dies", func(value string) error {
 		on, err := strconv.ParseBool(value)
@@ -66,12 +68,15 @@ func (a *app) createVMCommand() *cobra.Command {
 		if o.Structured() && !f.dryRun {
 			return env.WrongCallf("-o chooses the format of --dry-run; drover get vm %s prints a VM that has been created", args[0])
 		}
-		if err := errors.Join(f.hardware(), a.readCloudInit(f)); err != nil {
+		if err := errors.Join(f.hardware.apply(), f.parse(), a.readCloudInit(f)); err != nil {
 			return env.WrongCall(err)
 		}
 		vm, err := a.withDefaults(ctx, f, args[0])
 		if err != nil {
 			return err
+		}
+		for _, nic := range vm.GetSpec().GetInterfaces() {
+			proto.Merge(nic, f.hardware.nic)
 		}
 		if violations := validate.Object(vm); len(violations) > 0 {
 			return env.WrongCallf("%s", violations[0])
@@ -90,18 +95,9 @@ func (a *app) createVMCommand() *cobra.Command {
 	return command
 }
 
-func (f *vmFlags) hardware() error {
-	if f.uefi {
-		f.spec.Boot = &droverv1.Boot{Firmware: droverv1.Firmware_FIRMWARE_UEFI}
-	}
+func (f *vmFlags) parse() error {
 	for _, image := range f.cdroms {
 		f.spec.Cdroms = append(f.spec.Cdroms, &droverv1.CDROM{Image: image})
-	}
-	if f.cpuMode != "" {
-		f.spec.Cpu = new(droverv1.CPUSpec)
-		if err := env.ParseEnum(&f.spec.Cpu.Mode, f.cpuMode); err != nil {
-			return env.WrongCallf("--cpu-mode: %w", err)
-		}
 	}
 	if err := env.ParseEnum(&f.disk.Format, f.diskFormat); err != nil {
 		return env.WrongCallf("--disk-format: %w", err)

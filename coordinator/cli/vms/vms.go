@@ -15,8 +15,8 @@ type app struct{ *env.Env }
 // Commands returns the top-level commands of this package.
 func Commands(e *env.Env) []*cobra.Command {
 	a := &app{e}
-	return slices.Concat([]*cobra.Command{a.startCommand(), a.stopCommand()}, a.operationCommands(), []*cobra.Command{
-		a.consoleCommand(),
+	return slices.Concat([]*cobra.Command{a.startCommand(), a.stopCommand(), a.restartCommand()}, a.operationCommands(), []*cobra.Command{
+		a.consoleCommand(), a.vncCommand(), a.screenshotCommand(),
 		a.migrateCommand(), a.rehearseCommand(), a.reopenCommand(), a.cancelCommand(), a.resolveCommand(),
 		a.imageCommand(), a.adoptCommand(), a.releaseCommand(),
 	})

@@ -9,7 +9,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
-	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -65,7 +65,7 @@ func updatePhase(d *txn.Draft, job object.Job) {
 // mayPassSoon reports whether a step is blocked by a new condition of a kind that usually ends within seconds, or by a rehearsal
 // or work on disks, which have deadlines of their own.
 func mayPassSoon(d *txn.Draft, step *droverv1.Step) bool {
-	c := scheduler.AwaitedCondition(d.State(), d.State().VM(step.GetVm()))
+	c := disruption.AwaitedCondition(d.State(), d.State().VM(step.GetVm()))
 	brief := slices.Contains([]droverv1.ConditionType{vmctl.PausedByLibvirt, vmctl.ShuttingDown, vmctl.Left, vmctl.Operating}, c.GetType())
 	isNew := d.Now().Sub(c.GetSince().AsTime()) < vmctl.PauseWait
 	return step.GetAwaitsGuest() && (brief && isNew || c.GetType() == vmctl.Rehearsing || state.WorkOf(d.State().VM(step.GetVm())) != nil)

@@ -7,6 +7,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -158,7 +159,7 @@ func planIsOutdated(d *txn.Draft, drain *droverv1.Drain) bool {
 			continue
 		}
 		exhausted := step.GetPhase() == waiting && step.GetAction() == migrate && attemptsSpent(d, step)
-		hasToWait := scheduler.AwaitedCondition(d.State(), d.State().VM(step.GetVm())) != nil
+		hasToWait := disruption.AwaitedCondition(d.State(), d.State().VM(step.GetVm())) != nil
 		if exhausted || hasToWait != step.GetAwaitsGuest() {
 			return true
 		}

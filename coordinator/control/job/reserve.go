@@ -1,9 +1,11 @@
 package job
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -26,6 +28,10 @@ func reserve(d *txn.Draft, jobs ...object.Job) {
 	for _, job := range jobs {
 		for _, step := range job.GetStatus().GetSteps() {
 			release(step)
+		}
+	}
+	for _, job := range jobs {
+		for _, step := range job.GetStatus().GetSteps() {
 			target := d.State().Host(step.GetTarget())
 			holds := step.GetPhase() == waiting || step.GetPhase() == underWay && step.GetAction() == relocate
 			if !holds || target == nil || awaitsRestart(d, target.Name) {
@@ -38,6 +44,9 @@ func reserve(d *txn.Draft, jobs ...object.Job) {
 				step.ReservedAmounts = state.Amounts{name: max(min(needed, free), 0)}.Plus(step.GetReservedAmounts())
 			}
 			amounts[target.Name] = amounts[target.Name].Minus(step.GetReservedAmounts())
+			// It gets all of its CPUs, pages and devices, or none.
+			parts := pinning.AmountsOf(d.Pin(hardwareOf(d.State(), step), target.Name))
+			step.ReservedAmounts = state.Amounts(step.GetReservedAmounts()).Plus(parts)
 		}
 	}
 }
@@ -51,11 +60,25 @@ func amountsNeeded(d *txn.Draft, step *droverv1.Step) state.Amounts {
 	return d.Fleet().CopySpace(vm, step.GetTarget())
 }
 
+// hardwareOf returns the hardware that a step's VM will have on its target.
+func hardwareOf(s *state.State, step *droverv1.Step) *droverv1.VirtualMachineSpec {
+	if step.GetAction() == relocate {
+		return s.NextHardware(s.VM(step.GetVm()))
+	}
+	return s.Hardware(s.VM(step.GetVm()))
+}
+
+// lacksParts reports whether a step's VM needs particular parts of its target, and the step holds none.
+func lacksParts(s *state.State, step *droverv1.Step) bool {
+	return pinning.DemandOf(hardwareOf(s, step)).NeedsLayout() &&
+		!slices.ContainsFunc(slices.Collect(maps.Keys(step.GetReservedAmounts())), pinning.IsPart)
+}
+
 // roomNeeded returns what a step's VM will take on its target.
 func roomNeeded(s *state.State, step *droverv1.Step) quantity.Resources {
 	vm := s.VM(step.GetVm())
 	if step.GetAction() == relocate {
-		return state.Requests(s.Hardware(&droverv1.VirtualMachine{Spec: vm.GetSpec()}))
+		return state.Requests(s.NextHardware(vm))
 	}
 	_, amount := state.Reservation(vm)
 	return amount

@@ -10,6 +10,7 @@ import (
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
+	"github.com/drover-kvm/drover/coordinator/scheduler/summary"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -74,8 +75,8 @@ func tryMigration(d *txn.Draft, job object.Job, i int, budgets *disruption.Budge
 		return abandonStep(job, step, objection)
 	}
 	vm, formerHosts := txn.Edit(d, vm), slices.Clone(vm.GetStatus().GetRebalancedFrom())
+	release(step) // first, so that the migration can take the CPUs and pages that the step has held
 	m := migration.Begin(d, vm, step.GetTarget(), &droverv1.MigrateRequest{Vm: step.GetVm()})
-	release(step)
 	step.Phase, step.Migration = underWay, m.GetMetadata().GetName()
 	step.Attempts++
 	if object.KindOf(job) == state.KindRebalance && returnHost(job) == "" {
@@ -132,9 +133,9 @@ func findObjection(d *txn.Draft, job object.Job, i int) string {
 		x = trial.Cold(d.State().VM(step.GetVm()))
 	}
 	if reasons := x.Objections(trial.Host(step.GetTarget())); len(reasons) > 0 {
-		return fmt.Sprintf("%s cannot take it: %s", step.GetTarget(), scheduler.Clauses(reasons))
+		return fmt.Sprintf("%s cannot take it: %s", step.GetTarget(), summary.Clauses(reasons))
 	}
-	if !x.Size().FitsIn(quantity.Read(step.GetReserved(), quantity.Resources{})) {
+	if !x.Size().FitsIn(quantity.Read(step.GetReserved(), quantity.Resources{})) || lacksParts(d.State(), step) {
 		return step.GetTarget() + " has no room for it"
 	}
 	return ""
@@ -206,12 +207,13 @@ func isActiveMigration(step *droverv1.Step) bool {
 // VM.
 func startOnTarget(d *txn.Draft, job object.Job, i int) {
 	step := job.GetStatus().GetSteps()[i]
-	if objection := findObjection(d, job, i); objection != "" {
+	objection := findObjection(d, job, i)
+	release(step)
+	if objection != "" {
 		step.Target, step.Message = "", txn.Clip(objection)
 	} else {
 		vm := d.State().VM(step.GetVm())
 		placement.StartAt(d, txn.Edit(d, vm), d.Fleet().PlaceOn(vm, step.GetTarget()))
 	}
-	release(step)
 	step.Phase = done
 }

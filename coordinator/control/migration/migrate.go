@@ -10,6 +10,8 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
+	"github.com/drover-kvm/drover/coordinator/scheduler/summary"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -95,7 +97,7 @@ func CheckMovable(d *txn.Draft, vm *droverv1.VirtualMachine) error {
 
 func chooseTarget(d *txn.Draft, vm *droverv1.VirtualMachine, asked string) (string, error) {
 	name := vm.GetMetadata().GetName()
-	if c := scheduler.BlockingCondition(vm); c != nil {
+	if c := disruption.BlockingCondition(vm); c != nil {
 		rejected := d.Fleet().Explain(vm).GetRejected()
 		return "", apierror.New(apierror.NoFeasibleHost, "cannot migrate %s: %s", name, c.GetMessage()).
 			With(&droverv1.Explanation{Rejected: rejected[:min(len(rejected), maxRejections)]})
@@ -107,14 +109,14 @@ func chooseTarget(d *txn.Draft, vm *droverv1.VirtualMachine, asked string) (stri
 		}
 		rejected := []*droverv1.Rejection{{Host: asked, Reasons: reasons}}
 		return "", apierror.New(apierror.NoFeasibleHost, "cannot migrate %s to %s: %s%s",
-			name, asked, scheduler.Clauses(reasons), remedy(vm, rejected)).
+			name, asked, summary.Clauses(reasons), remedy(vm, rejected)).
 			With(&droverv1.Explanation{Rejected: rejected})
 	}
 	if target := d.Fleet().Target(vm); target != "" {
 		return target, nil
 	}
 	rejected := d.Fleet().Explain(vm).GetRejected()
-	return "", apierror.New(apierror.NoFeasibleHost, "cannot migrate %s: %s%s", name, scheduler.Summarize(rejected), remedy(vm, rejected)).
+	return "", apierror.New(apierror.NoFeasibleHost, "cannot migrate %s: %s%s", name, summary.Of(rejected), remedy(vm, rejected)).
 		With(&droverv1.Explanation{Rejected: rejected[:min(len(rejected), maxRejections)]})
 }
 
@@ -129,6 +131,7 @@ func remedy(vm *droverv1.VirtualMachine, rejected []*droverv1.Rejection) string 
 // Begin starts a live migration to a target that has been judged fit, and reserves room there.
 func Begin(d *txn.Draft, vm *droverv1.VirtualMachine, target string, request *droverv1.MigrateRequest) *droverv1.Migration {
 	m := openMigration(d, vm, vm.GetStatus().GetHost(), target, request)
+	m.Status.Pinning = d.Pin(d.State().Hardware(vm), target)
 	m.Status.MayStayPaused = object.Condition(vm, vmctl.Paused) != nil
 	m.Status.Warning = txn.Join(m.GetStatus().GetWarning(), object.Condition(vm, vmctl.Checkpoints).GetMessage())
 	return m
@@ -163,7 +166,7 @@ func beginColdMove(d *txn.Draft, vm *droverv1.VirtualMachine, request *droverv1.
 		})
 		if len(feasible) == 0 {
 			return apierror.New(apierror.NoFeasibleHost, "cannot move %s: no other host can take it; %s",
-				name, scheduler.Summarize(d.Fleet().Explain(vm).GetRejected()))
+				name, summary.Of(d.Fleet().Explain(vm).GetRejected()))
 		}
 		target = feasible[0]
 	}

@@ -111,8 +111,8 @@ func withRefusal(message, problem string, seen *nodev1.HandoverStatus) string {
 	return txn.Join(message, problem)
 }
 
-// recordVerdict records which host has the guest. If it has moved, the VM gets its new host, and the migration's
-// reservation moves to the source in the same command.
+// recordVerdict records which host has the guest. If it has moved, the VM gets its new host with what was reserved
+// there, and the migration takes over the VM's reservation on the source, in the same command.
 func recordVerdict(d *txn.Draft, m *droverv1.Migration, verdict droverv1.Verdict) {
 	status := m.GetStatus()
 	if status.GetVerdict() != Undecided {
@@ -131,6 +131,8 @@ func recordVerdict(d *txn.Draft, m *droverv1.Migration, verdict droverv1.Verdict
 		vm.Status.Pools = append(vm.Status.Pools, copied)
 	}
 	if !status.GetCold() {
+		vm.Status.Reserved, status.Reserved = status.GetReserved(), vm.GetStatus().GetReserved()
+		vm.Status.Pinning, status.Pinning = status.GetPinning(), vm.GetStatus().GetPinning()
 		vmctl.Arrive(d, vm, status.GetTarget())
 	}
 }

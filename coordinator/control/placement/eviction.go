@@ -6,7 +6,8 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
-	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/scheduler/disruption"
+	"github.com/drover-kvm/drover/coordinator/scheduler/summary"
 	"github.com/drover-kvm/drover/coordinator/scheduler/tolerance"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -77,7 +78,7 @@ func advanceEviction(d *txn.Draft, vm *droverv1.VirtualMachine) {
 		d.Note(vm, "Spared", "it need no longer leave %s", e.GetHost())
 		return
 	}
-	awaited := scheduler.AwaitedCondition(d.State(), vm)
+	awaited := disruption.AwaitedCondition(d.State(), vm)
 	if awaited != nil && e.GetStep() == vmctl.StepMigrate {
 		e.Step = vmctl.StepBlocked
 		d.Warn(vm, "EvictionBlocked", "it stays on %s for now: %s", e.GetHost(), awaited.GetMessage())
@@ -88,7 +89,7 @@ func advanceEviction(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	if (e.GetStep() == vmctl.StepMigrate || e.GetStep() == vmctl.StepBlocked) && migrateAway(d, vm) {
 		return
 	}
-	if scheduler.MayStop(d.State(), vm) {
+	if disruption.MayStop(d.State(), vm) {
 		StopEvicted(d, vm)
 	} else if e.GetStep() != vmctl.StepBlocked {
 		e.Step = vmctl.StepBlocked
@@ -138,7 +139,7 @@ func waitsForVerdict(d *txn.Draft, vm *droverv1.VirtualMachine) bool {
 	e, held := vm.GetStatus().GetEviction(), d.Fleet().HeldByVerdict(vm)
 	if held && e.GetStep() != vmctl.StepBlocked {
 		e.Step = vmctl.StepBlocked
-		d.Warn(vm, "EvictionBlocked", "it stays on %s for now: %s", e.GetHost(), scheduler.Summarize(d.Fleet().Explain(vm).GetRejected()))
+		d.Warn(vm, "EvictionBlocked", "it stays on %s for now: %s", e.GetHost(), summary.Of(d.Fleet().Explain(vm).GetRejected()))
 	}
 	return held
 }

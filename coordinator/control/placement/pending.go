@@ -65,7 +65,7 @@ func mayMakeRoom(before, after *droverv1.VirtualMachine) bool {
 	moved := was.GetHost() != is.GetHost() || was.GetNominatedHost() != is.GetNominatedHost()
 	holdEnded := was.GetHoldTime() != nil && is.GetHoldTime() == nil
 	conditionEnded := len(is.GetConditions()) < len(was.GetConditions())
-	spaceFreed := len(is.GetReservedAmounts()) < len(was.GetReservedAmounts())
+	spaceFreed := len(is.GetReservedAmounts()) < len(was.GetReservedAmounts()) || was.GetHotPlug() != nil && is.GetHotPlug() == nil
 	return moved || spaceFreed || holdEnded || conditionEnded || redefined(before, after)
 }
 

@@ -41,6 +41,7 @@ func place(d *txn.Draft, stored *droverv1.VirtualMachine) {
 func StartAt(d *txn.Draft, vm *droverv1.VirtualMachine, placement scheduler.Placement) {
 	vmctl.SetCondition(d, vm, vmctl.Conflict, "") // a VM is placed only once its conflict is over
 	vm.Status = &droverv1.VirtualMachineStatus{
+		Pinning:         d.Pin(placement.Hardware, placement.Host.Name),
 		Phase:           vmctl.Starting,
 		Host:            placement.Host.Name,
 		HostGeneration:  vm.GetStatus().GetHostGeneration() + 1,

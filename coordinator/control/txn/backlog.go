@@ -8,8 +8,8 @@ const turnWork = 150_000
 // Backlog is the work that a leader carries from one turn to the next. It is never stored, because a new leader looks
 // at everything once.
 type Backlog struct {
-	Evictions, Jobs Pass
-	Pending         PendingQueue
+	Evictions, Jobs, HotPlugs Pass
+	Pending                   PendingQueue
 	// Plans has the drains that wait for a plan, in the order in which they asked.
 	Plans []PlanRequest
 	// ReviewDue is set once the cluster has changed in a way that could help a blocked drain.
@@ -18,7 +18,8 @@ type Backlog struct {
 
 // Unfinished reports whether another turn should follow at once.
 func (b *Backlog) Unfinished() bool {
-	return b.Evictions.unfinished() || b.Jobs.unfinished() || len(b.Pending.VMs) > 0 || b.Pending.Next != RetryNone
+	return b.Evictions.unfinished() || b.Jobs.unfinished() || b.HotPlugs.unfinished() ||
+		len(b.Pending.VMs) > 0 || b.Pending.Next != RetryNone
 }
 
 // PlanRequest asks for a new plan for the drain of a host.

@@ -34,7 +34,7 @@ var (
 	clonesLive     = ability{"be cloned from while the guest runs", []droverv1.PoolType{directoryPool, cephPool}}
 	leavesLive     = ability{"be moved from while the guest runs", []droverv1.PoolType{directoryPool, cephPool}}
 	holdsQCOW2     = ability{"hold a qcow2 disk", []droverv1.PoolType{directoryPool}}
-	holdsVariables = ability{"hold UEFI variables", []droverv1.PoolType{directoryPool}}
+	holdsVariables = ability{"hold UEFI variables or the state of a TPM", []droverv1.PoolType{directoryPool}}
 	holdsBackups   = ability{"hold backups", []droverv1.PoolType{directoryPool}}
 	movesSnapshots = ability{"move a disk that has snapshots; delete those first", []droverv1.PoolType{directoryPool}}
 )
@@ -66,7 +66,7 @@ func checkAbilities(h *state.Host, vm *droverv1.VirtualMachine, action *droverv1
 		to := a.MoveDisk.GetPool()
 		return cmp.Or(makesVolumes.check(h, to), only(running, leavesLive.check(h, disk.GetPool())),
 			only(a.MoveDisk.GetFormat() == diskimage.QCOW2, holdsQCOW2.check(h, to)),
-			only(isVariables(spec, disk), holdsVariables.check(h, to)),
+			only(object.StateFileIn(spec, disk) != "", holdsVariables.check(h, to)),
 			only(snapshotWith(vm, object.VolumeName(disk)) != nil, movesSnapshots.check(h, disk.GetPool(), to)))
 	case *droverv1.OperationAction_AttachDisk:
 		return only(a.AttachDisk.GetFormat() == diskimage.QCOW2, holdsQCOW2.check(h, work.GetPool()))

@@ -26,10 +26,11 @@ type operationKind struct {
 
 // operationKinds has an entry for each field of OperationAction that is not work on disks. A test fails if one is missing.
 var operationKinds = map[protoreflect.Name]operationKind{
-	"reboot": {timeout: time.Minute, begun: expectReboot, ended: rebootAnswered},
-	"reset":  {timeout: time.Minute},
-	"pause":  {timeout: time.Minute, begun: orderPause, ended: pauseAnswered},
-	"resume": {timeout: time.Minute, obstacle: secondCopy, ended: resumeAnswered},
+	"reboot":   {timeout: time.Minute, begun: expectReboot, ended: rebootAnswered},
+	"reset":    {timeout: time.Minute},
+	"pause":    {timeout: time.Minute, begun: orderPause, ended: pauseAnswered},
+	"resume":   {timeout: time.Minute, obstacle: secondCopy, ended: resumeAnswered},
+	"hot_plug": {timeout: 2 * time.Minute, obstacle: onlyByApply, ended: plugEnded},
 }
 
 // rebootWindow is how long after a request to reboot Drover restarts a guest that turns itself off instead.
@@ -87,7 +88,7 @@ func secondCopy(vm *droverv1.VirtualMachine, _ *droverv1.OperationAction) string
 
 // aboutDisks has the conditions that say nothing of whether a guest runs.
 var aboutDisks = []droverv1.ConditionType{
-	Checkpoints, driveChanged, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB,
+	Checkpoints, DriveChanged, Frozen, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB,
 	droverv1.ConditionType_CONDITION_TYPE_SNAPSHOTS, droverv1.ConditionType_CONDITION_TYPE_INTERNAL_SNAPSHOTS,
 }
 

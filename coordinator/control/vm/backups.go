@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/hardware"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -156,6 +157,7 @@ func orderBackup(s *state.State, vm *droverv1.VirtualMachine, order *nodev1.Work
 	// its flavor is unknown.
 	spec, running := proto.CloneOf(vm.GetSpec()), object.RunningSpec(vm)
 	spec.Boot, spec.Disks, spec.Cdroms = running.GetBoot(), running.GetDisks(), running.GetCdroms()
+	spec.Tpm, spec.TpmState = running.GetTpm(), running.GetTpmState()
 	meta := vm.GetMetadata()
 	order.Manifest = &droverv1.VirtualMachine{
 		Metadata: &droverv1.ObjectMeta{Name: meta.GetName(), Uid: meta.GetUid(), Labels: meta.GetLabels(), Annotations: meta.GetAnnotations()},
@@ -164,7 +166,7 @@ func orderBackup(s *state.State, vm *droverv1.VirtualMachine, order *nodev1.Work
 			HardwareLevel: status.GetHardwareLevel(), Platform: state.WithoutHost(status).GetPlatform(), Adoption: status.GetAdoption(),
 		},
 	}
-	if sized := state.Sized(spec, state.Setting[*droverv1.Flavor](s, spec.GetFlavor())); sized != spec {
+	if sized := hardware.Sized(vm, spec, state.Setting[*droverv1.Flavor](s, spec.GetFlavor())); sized != spec {
 		order.Manifest.Status.RunningSpec = &droverv1.VirtualMachineSpec{Vcpus: sized.GetVcpus(), Memory: sized.GetMemory()}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -21,10 +22,10 @@ import (
 // Taken has the volumes that hosts have found, or may have, as POOL/VOLUME. A new VM's volumes avoid those names.
 type Taken map[string]bool
 
-// NameVolumes gives a spec's disks, in some pool or else their own, the names that follow from a VM's. UEFI variables go beside the
+// NameVolumes gives a spec's disks, in some pool or else their own, the names that follow from a VM's. State files go beside the
 // first disk, unless only a directory could hold them there.
 func NameVolumes(s *state.State, spec *droverv1.VirtualMachineSpec, vm, pool string) {
-	variables, inFiles := object.Variables(spec), pool == "" || typeOfPool(s, pool) != cephPool
+	files, inFiles := stateFilesOf(spec), pool == "" || typeOfPool(s, pool) != cephPool
 	for i, disk := range spec.GetDisks() {
 		disk.Pool, disk.Image = cmp.Or(pool, disk.GetPool()), ""
 		if !inFiles {
@@ -32,12 +33,11 @@ func NameVolumes(s *state.State, spec *droverv1.VirtualMachineSpec, vm, pool str
 		}
 		disk.Volume = state.VolumeNameFor(vm, i, disk.GetFormat())
 	}
-	if variables == nil {
-		return
-	}
-	spec.Boot.Variables = nil
-	if disks := spec.GetDisks(); len(disks) == 0 || typeOfPool(s, disks[0].GetPool()) == cephPool {
-		spec.Boot.Variables = &droverv1.Volume{Pool: variables.GetPool(), Volume: vm + ".nvram"}
+	for file, volume := range files {
+		file.Name(spec, nil)
+		if disks := spec.GetDisks(); volume != nil && (len(disks) == 0 || typeOfPool(s, disks[0].GetPool()) == cephPool) {
+			file.Name(spec, &droverv1.Volume{Pool: volume.GetPool(), Volume: vm + string(file)})
+		}
 	}
 }
 
@@ -48,15 +48,18 @@ func AvoidTaken(s *state.State, spec *droverv1.VirtualMachineSpec, taken Taken, 
 		extension := path.Ext(volume)
 		return fmt.Sprintf("%.100s-%.6s%s", strings.TrimSuffix(volume, extension), suffix, extension)
 	}
-	implied := object.Variables(spec)
-	if named := spec.GetBoot().GetVariables(); named != nil {
-		implied = nil
-		if inUse(named.GetPool(), named.GetVolume()) {
-			named.Volume = rename(named.GetVolume())
+	besideFirst := false
+	for _, file := range object.StateFiles() {
+		switch volume := file.Of(spec); {
+		case volume == nil || !inUse(volume.GetPool(), volume.GetVolume()):
+		case file.Named(spec) != nil:
+			volume.Volume = rename(volume.GetVolume())
+		default:
+			besideFirst = true
 		}
 	}
 	for i, disk := range spec.GetDisks() {
-		if inUse(disk.GetPool(), disk.GetVolume()) || i == 0 && implied != nil && inUse(implied.GetPool(), implied.GetVolume()) {
+		if inUse(disk.GetPool(), disk.GetVolume()) || i == 0 && besideFirst {
 			disk.Volume = rename(disk.GetVolume())
 		}
 	}
@@ -66,10 +69,10 @@ func AvoidTaken(s *state.State, spec *droverv1.VirtualMachineSpec, taken Taken, 
 func CloneSpec(s *state.State, vm *droverv1.VirtualMachine, action *droverv1.CloneAction) *droverv1.VirtualMachineSpec {
 	spec, running := proto.CloneOf(vm.GetSpec()), proto.CloneOf(object.RunningSpec(vm))
 	snapshot := snapshotNamed(vm, action.GetSnapshot())
-	spec.Boot, spec.Disks = running.GetBoot(), nil
+	spec.Boot, spec.Disks, spec.Tpm, spec.TpmState = running.GetBoot(), nil, running.GetTpm(), nil
 	for _, disk := range volumesIn(vm, snapshot) {
-		if isVariables(running, disk) {
-			spec.Boot.Variables = &droverv1.Volume{Pool: disk.GetPool(), Volume: disk.GetVolume()}
+		if file := object.StateFileIn(running, disk); file != "" {
+			file.Name(spec, &droverv1.Volume{Pool: disk.GetPool(), Volume: disk.GetVolume()})
 			continue
 		}
 		spec.Disks = append(spec.Disks, proto.CloneOf(disk))
@@ -84,7 +87,7 @@ func CloneSpec(s *state.State, vm *droverv1.VirtualMachine, action *droverv1.Clo
 
 // forgetIdentity takes from a spec what no second VM can have.
 func forgetIdentity(spec *droverv1.VirtualMachineSpec) {
-	spec.PciDevices = nil
+	spec.PciDevices = slices.DeleteFunc(spec.PciDevices, object.IsPCIAddress)
 	for _, nic := range spec.GetInterfaces() {
 		nic.Mac = ""
 	}

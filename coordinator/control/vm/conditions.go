@@ -22,11 +22,12 @@ const (
 	Paused          = droverv1.ConditionType_CONDITION_TYPE_PAUSED
 	PausedByLibvirt = droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT
 	ShuttingDown    = droverv1.ConditionType_CONDITION_TYPE_SHUTTING_DOWN
-	driveChanged    = droverv1.ConditionType_CONDITION_TYPE_DRIVE_CHANGED
+	DriveChanged    = droverv1.ConditionType_CONDITION_TYPE_DRIVE_CHANGED
 	Checkpoints     = droverv1.ConditionType_CONDITION_TYPE_CHECKPOINTS
 	Left            = droverv1.ConditionType_CONDITION_TYPE_LEFT
 	Saved           = droverv1.ConditionType_CONDITION_TYPE_SAVED
 	Conflict        = droverv1.ConditionType_CONDITION_TYPE_CONFLICT
+	Frozen          = droverv1.ConditionType_CONDITION_TYPE_FROZEN
 	Rehearsing      = droverv1.ConditionType_CONDITION_TYPE_REHEARSING
 	rebooting       = droverv1.ConditionType_CONDITION_TYPE_REBOOTING
 )
@@ -88,9 +89,9 @@ func observeGuest(d *txn.Draft, vm *droverv1.VirtualMachine, seen *nodev1.Observ
 		snapshot.Deleting = true
 		d.Warn(vm, "SnapshotLost", "a merge through libvirt has destroyed the snapshot %s; delete what is left of it", snapshot.GetName())
 	}
-	messages := map[droverv1.ConditionType]string{driveChanged: drivesMessage(status.GetDriveChanges())}
+	messages := map[droverv1.ConditionType]string{DriveChanged: drivesMessage(status.GetDriveChanges())}
 	for _, c := range status.GetConditions() {
-		if t := c.GetType(); t != Conflict && t != rebooting && t != Operating && t != Rehearsing && t != driveChanged {
+		if t := c.GetType(); t != Conflict && t != rebooting && t != Operating && t != Rehearsing && t != DriveChanged {
 			messages[t] = ""
 		}
 	}
@@ -129,9 +130,9 @@ func drivesMessage(changes []*droverv1.DriveChange) string {
 func LastingConditions(status *droverv1.VirtualMachineStatus) (conditions []*droverv1.Condition) {
 	for _, c := range status.GetConditions() {
 		switch c.GetType() {
-		case driveChanged:
+		case DriveChanged:
 			conditions = append(conditions, &droverv1.Condition{
-				Type: driveChanged, Since: c.GetSince(), Message: txn.ClipTo(drivesMessage(status.GetDriveChanges()), maxCondition),
+				Type: DriveChanged, Since: c.GetSince(), Message: txn.ClipTo(drivesMessage(status.GetDriveChanges()), maxCondition),
 			})
 		case Conflict:
 			conditions = append(conditions, c)

@@ -69,7 +69,7 @@ func DiskEdits(s *state.State, given *droverv1.VirtualMachine) (edits []DiskEdit
 			}
 		}
 		edit.Given = edit.From == "" && old == nil && disk.GetSize()+disk.GetImage() == "" && !isQCOW2(disk.GetFormat()) &&
-			!isVariables(given.GetSpec(), disk)
+			object.StateFileIn(given.GetSpec(), disk) == ""
 		if edit.From != "" || edit.Given {
 			edits = append(edits, edit)
 		}
@@ -81,10 +81,7 @@ func sameVolume(spec *droverv1.VirtualMachineSpec, disk *droverv1.Disk) *droverv
 	return diskNamed(spec, object.VolumeName(disk))
 }
 
-func sizeOf(disk *droverv1.Disk) quantity.Bytes {
-	size, _ := quantity.ParseBytes(disk.GetSize()) // it has been validated, or is empty
-	return size
-}
+func sizeOf(disk *droverv1.Disk) quantity.Bytes { return object.BytesOf(disk.GetSize()) }
 
 // Hosts returns the hosts to ask about the volume: one for each storage in which the VM could use it.
 func (e DiskEdit) Hosts(s *state.State) (hosts []*state.Host) {
@@ -124,11 +121,11 @@ func planDisks(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (*di
 	if stored.GetStatus().GetStorage().GetCloningFrom() != "" || workOf(stored) != nil && actionOf(stored).GetRestoreBackup() != nil {
 		return nil, apierror.New(apierror.WrongPhase, "cannot change %s: %s", object.Describe(given), Busy(stored).GetMessage())
 	}
-	variables := object.Variables(given.GetSpec())
+	files := stateFilesOf(given.GetSpec())
 	for _, edit := range DiskEdits(d.State(), given) {
 		volume := found[edit.Key()]
 		var err error
-		switch {
+		switch file := object.StateFileIn(given.GetSpec(), edit.Disk); {
 		case edit.Given && volume.LooksQCOW2:
 			plan.warnings = append(plan.warnings, object.MisreadWarning(object.VolumeName(edit.Disk)))
 		case edit.Given:
@@ -136,9 +133,9 @@ func planDisks(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (*di
 			err = plan.resize(d, stored, edit.Disk, diskNamed(plan.spec, object.VolumeName(edit.Disk)), volume)
 		case volume.Pool != nil && !plan.isMoving(stored, edit):
 			err = plan.acceptMoved(d, stored, edit, volume)
-		case isVariables(given.GetSpec(), edit.Disk):
-			variables = &droverv1.Volume{Pool: edit.From, Volume: edit.Disk.GetVolume()}
-			plan.moveVariables(stored, edit)
+		case file != "":
+			files[file] = &droverv1.Volume{Pool: edit.From, Volume: edit.Disk.GetVolume()}
+			plan.moveStateFile(stored, edit, file)
 		default:
 			err = plan.move(d, stored, edit)
 		}
@@ -146,10 +143,7 @@ func planDisks(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (*di
 			return nil, refuse(apierror.Message(err))
 		}
 	}
-	if len(plan.changes) > 0 && given.GetSpec().GetBoot().GetVariables() != nil {
-		plan.spec.Boot.Variables = variables
-	}
-	keepVariables(plan.spec, variables)
+	files.keepIn(plan.spec)
 	if why := checkSnapshotsKept(stored, plan.spec); why != "" {
 		return nil, refuse(why)
 	}
@@ -221,11 +215,11 @@ func (p *diskPlan) move(d *txn.Draft, stored *droverv1.VirtualMachine, edit Disk
 	return p.add(d, stored, edit.moveAction())
 }
 
-// moveVariables plans to move the UEFI variables, which follow the first disk unless the spec names them.
-func (p *diskPlan) moveVariables(stored *droverv1.VirtualMachine, edit DiskEdit) {
+// moveStateFile plans to move a state file, which follows the first disk unless the spec names it.
+func (p *diskPlan) moveStateFile(stored *droverv1.VirtualMachine, edit DiskEdit, file object.StateFile) {
 	p.changes = append(p.changes, edit.moveAction())
 	if stored.GetStatus().GetHost() != "" {
-		p.warnings = append(p.warnings, "its UEFI variables stay in the pool "+edit.From+" until it is next stopped")
+		p.warnings = append(p.warnings, fmt.Sprintf("its %s will stay in the pool %s until it is next stopped", file.Noun(), edit.From))
 	}
 }
 

@@ -68,13 +68,11 @@ func changedDisk(spec *droverv1.VirtualMachineSpec, action *droverv1.OperationAc
 	return diskNamed(spec, changedName(action))
 }
 
-func isVariables(spec *droverv1.VirtualMachineSpec, disk *droverv1.Disk) bool {
-	variables := object.Variables(spec)
-	return variables != nil && variables.GetPool() == disk.GetPool() && variables.GetVolume() == disk.GetVolume()
-}
-
 func attached(a *droverv1.AttachDiskAction) *droverv1.Disk {
-	return &droverv1.Disk{Pool: a.GetPool(), Volume: a.GetVolume(), Size: a.GetSize(), Image: a.GetImage(), Format: a.GetFormat()}
+	return &droverv1.Disk{
+		Pool: a.GetPool(), Volume: a.GetVolume(), Size: a.GetSize(), Image: a.GetImage(), Format: a.GetFormat(),
+		Bus: a.GetBus(), Limits: proto.CloneOf(a.GetLimits()),
+	}
 }
 
 func discOf(a *droverv1.ChangeDiscAction) *droverv1.CDROM {
@@ -86,16 +84,16 @@ func isQCOW2(format droverv1.DiskFormat) bool { return format == diskimage.QCOW2
 // withDrives returns a spec as a checked action leaves it. Applying an action twice changes nothing more.
 func withDrives(before *droverv1.VirtualMachineSpec, action *droverv1.OperationAction) *droverv1.VirtualMachineSpec {
 	spec := proto.CloneOf(before)
-	disk, variables := changedDisk(spec, action), object.Variables(spec)
+	disk, files := changedDisk(spec, action), stateFilesOf(spec)
 	switch a := action.GetKind().(type) {
 	case *droverv1.OperationAction_GrowDisk:
 		if disk != nil {
 			disk.Size = a.GrowDisk.GetSize()
 		}
 	case *droverv1.OperationAction_MoveDisk:
-		if disk != nil && isVariables(spec, disk) {
-			variables = &droverv1.Volume{Pool: a.MoveDisk.GetPool(), Volume: disk.GetVolume()}
-			spec.Boot.Variables = nil
+		if file := object.StateFileIn(spec, disk); file != "" {
+			files[file] = &droverv1.Volume{Pool: a.MoveDisk.GetPool(), Volume: disk.GetVolume()}
+			file.Name(spec, nil)
 		} else if disk != nil {
 			disk.Pool = a.MoveDisk.GetPool()
 			if isQCOW2(disk.GetFormat()) != isQCOW2(a.MoveDisk.GetFormat()) {
@@ -113,14 +111,27 @@ func withDrives(before *droverv1.VirtualMachineSpec, action *droverv1.OperationA
 			spec.Cdroms[i] = discOf(a.ChangeDisc)
 		}
 	}
-	keepVariables(spec, variables)
+	files.keepIn(spec)
 	return spec
 }
 
-// keepVariables names a spec's UEFI variables if they are not where its first disk implies.
-func keepVariables(spec *droverv1.VirtualMachineSpec, variables *droverv1.Volume) {
-	if variables != nil && spec.GetBoot().GetFirmware() == droverv1.Firmware_FIRMWARE_UEFI && !proto.Equal(object.Variables(spec), variables) {
-		spec.Boot.Variables = proto.CloneOf(variables)
+// stateFiles says where each of a VM's state files is.
+type stateFiles map[object.StateFile]*droverv1.Volume
+
+func stateFilesOf(spec *droverv1.VirtualMachineSpec) stateFiles {
+	files := stateFiles{}
+	for _, file := range object.StateFiles() {
+		files[file] = file.Of(spec)
+	}
+	return files
+}
+
+// keepIn names in a spec each file that is not where the spec would otherwise have it.
+func (files stateFiles) keepIn(spec *droverv1.VirtualMachineSpec) {
+	for file, volume := range files {
+		if volume != nil && !proto.Equal(file.Of(spec), volume) {
+			file.Name(spec, proto.CloneOf(volume))
+		}
 	}
 }
 
@@ -145,6 +156,9 @@ func takeNewDrives(d *txn.Draft, vm *droverv1.VirtualMachine, action *droverv1.O
 	if proto.Equal(running, object.RunningSpec(vm)) {
 		return
 	}
+	if a := action.GetAttachDisk(); a != nil {
+		limitAttached(d.State(), vm, action, diskNamed(running, object.VolumeName(attached(a))))
+	}
 	// What apply has asked for is in the spec already, unless a later apply has changed it again.
 	byApply := status.GetOperation().GetWork().GetPending() && isHot(action)
 	if !byApply {
@@ -165,8 +179,17 @@ func orderChange(_ *state.State, vm *droverv1.VirtualMachine, order *nodev1.Work
 	}
 }
 
-func orderAttachment(_ *state.State, vm *droverv1.VirtualMachine, order *nodev1.WorkOrder) {
+func orderAttachment(s *state.State, vm *droverv1.VirtualMachine, order *nodev1.WorkOrder) {
 	order.Results = []*droverv1.Disk{attached(actionOf(vm).GetAttachDisk())}
+	limitAttached(s, vm, actionOf(vm), order.GetResults()[0], diskNamed(order.GetSpec(), object.VolumeName(order.GetResults()[0])))
+}
+
+// limitAttached gives copies of the disk that an action attaches the limits of the VM's flavor, as a boot would.
+func limitAttached(s *state.State, vm *droverv1.VirtualMachine, action *droverv1.OperationAction, copies ...*droverv1.Disk) {
+	sized := s.NextHardware(&droverv1.VirtualMachine{Status: vm.GetStatus(), Spec: withDrives(vm.GetSpec(), action)})
+	for _, disk := range copies {
+		disk.Limits = cmp.Or(disk.GetLimits(), diskNamed(sized, object.VolumeName(disk)).GetLimits())
+	}
 }
 
 // checkSpec returns an error unless the spec that an action leads to is one that could be applied.
@@ -198,8 +221,8 @@ func checkFree(s *state.State, vm *droverv1.VirtualMachine, volume string) error
 
 func findDrive(vm *droverv1.VirtualMachine, name string) (*droverv1.Disk, error) {
 	disk, err := findDisk(vm, name)
-	if err == nil && isVariables(object.RunningSpec(vm), disk) {
-		err = apierror.New(apierror.Invalid, "%s holds its UEFI variables, and is not a disk", object.VolumeName(disk))
+	if file := object.StateFileIn(object.RunningSpec(vm), disk); file != "" {
+		err = apierror.New(apierror.Invalid, "%s holds its %s, and is not a disk", object.VolumeName(disk), file.Noun())
 	}
 	return disk, err
 }
@@ -228,16 +251,16 @@ func checkMove(s *state.State, vm *droverv1.VirtualMachine, action *droverv1.Ope
 		return err
 	}
 	a.Disk = object.VolumeName(disk)
-	variables := isVariables(object.RunningSpec(vm), disk)
-	if variables || a.GetFormat() == 0 && (!isQCOW2(disk.GetFormat()) || typeOfPool(s, a.GetPool()) == cephPool) {
+	file := object.StateFileIn(object.RunningSpec(vm), disk)
+	if file != "" || a.GetFormat() == 0 && (!isQCOW2(disk.GetFormat()) || typeOfPool(s, a.GetPool()) == cephPool) {
 		a.Format = diskimage.Raw
 	}
 	a.Format = cmp.Or(a.GetFormat(), disk.GetFormat())
 	switch snapshot := snapshotWith(vm, a.GetDisk()); {
 	case a.GetPool() == disk.GetPool():
 		return errors.New("it is in that pool already")
-	case variables && vm.GetStatus().GetHost() != "":
-		return errors.New("UEFI variables move only while the VM is stopped")
+	case file != "" && vm.GetStatus().GetHost() != "":
+		return fmt.Errorf("its %s can move only while the VM is stopped", file.Noun())
 	case isQCOW2(a.GetFormat()) == isQCOW2(disk.GetFormat()):
 	case snapshot != nil:
 		return fmt.Errorf("its format cannot change while it is in the snapshot %s", snapshot.GetName())
@@ -283,9 +306,18 @@ func checkAttachment(s *state.State, vm *droverv1.VirtualMachine, action *drover
 		return errAdopted
 	case len(object.RunningSpec(vm).GetDisks()) == maxDisks:
 		return fmt.Errorf("it has %d disks, which is the limit", maxDisks)
-	default:
-		return cmp.Or(checkFree(s, vm, object.VolumeName(attached(action.GetAttachDisk()))), checkSpec(s, vm, action))
 	}
+	a := action.GetAttachDisk()
+	return cmp.Or(checkFree(s, vm, object.VolumeName(attached(a))), checkHotBus(vm, attached(a)), checkSpec(s, vm, action))
+}
+
+// checkHotBus returns an error if a VM runs, and has no bus on which it could take a disk.
+func checkHotBus(vm *droverv1.VirtualMachine, disk *droverv1.Disk) error {
+	isSCSI := func(disk *droverv1.Disk) bool { return disk.GetBus() == droverv1.DiskBus_DISK_BUS_SCSI }
+	if vm.GetStatus().GetHost() == "" || object.IsVirtio(disk) || isSCSI(disk) && slices.ContainsFunc(object.RunningSpec(vm).GetDisks(), isSCSI) {
+		return nil
+	}
+	return errors.New("a running guest can take a virtio disk, or a SCSI disk if it has one already; stop the VM first")
 }
 
 func checkDetachment(_ *state.State, vm *droverv1.VirtualMachine, action *droverv1.OperationAction) error {

@@ -2,6 +2,7 @@ package vm
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -33,16 +34,16 @@ func NameDrives(vm *droverv1.VirtualMachine, host *state.Host) []*droverv1.Drive
 
 // firstMisplaced returns the index in kept of a name that has to be given up, or -1.
 func firstMisplaced(names, kept []*droverv1.DriveName) int {
-	last := map[bool]int{false: -1, true: -1} // the highest index so far, for CD-ROM drives and for the others
+	last := map[bool]int{false: -1, true: -1} // the highest index so far, for the names that begin with sd and for the others
 	for _, name := range names {
-		index, isCDROM := object.TargetIndex(name.GetTarget()), name.GetCdrom() != ""
+		index, isSD := object.TargetIndex(name.GetTarget()), strings.HasPrefix(name.GetTarget(), "sd")
 		switch {
-		case index < last[isCDROM]:
+		case index < last[isSD]:
 			return slices.IndexFunc(kept, func(k *droverv1.DriveName) bool { return k.GetTarget() == name.GetTarget() })
-		case isCDROM && index >= sataPorts:
+		case name.GetCdrom() != "" && index >= sataPorts:
 			return slices.IndexFunc(kept, func(k *droverv1.DriveName) bool { return k.GetCdrom() != "" })
 		}
-		last[isCDROM] = index
+		last[isSD] = index
 	}
 	return -1
 }

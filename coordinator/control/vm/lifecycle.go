@@ -62,7 +62,7 @@ func prepareStart(d *txn.Draft, vm *droverv1.VirtualMachine, request *droverv1.S
 		return refuse("it has its drives open; stop it first")
 	case request.GetRecordedDrives():
 		status.DriveChanges = nil
-		SetCondition(d, vm, driveChanged, "")
+		SetCondition(d, vm, DriveChanged, "")
 	}
 	if status.GetRestartTime() != nil {
 		status.RestartTime, status.Message = nil, ""

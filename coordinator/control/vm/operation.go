@@ -51,7 +51,7 @@ func Operate(t *txn.Turn, call OperationCall, action *droverv1.OperationAction) 
 			return err
 		}
 		status, what := vm.GetStatus(), object.ActionVerb(action)+" "+call.GetVm()
-		obstacle := operationObstacle(vm)
+		obstacle := OperationObstacle(vm)
 		if obstacle == "" && rules.obstacle != nil {
 			obstacle = rules.obstacle(vm, action)
 		}
@@ -61,25 +61,31 @@ func Operate(t *txn.Turn, call OperationCall, action *droverv1.OperationAction) 
 		if err := txn.CheckLevel(d.State(), levelOfAction(action), what, status.GetHost()); err != nil {
 			return err
 		}
-		archiveOperation(status)
-		operation.Generation = status.GetHostGeneration()
-		operation.Deadline, operation.Timeout = timestamppb.New(d.Now().Add(rules.timeout)), durationpb.New(rules.timeout)
-		status.Operation = operation
-		SetCondition(d, vm, Operating, "its host has yet to answer a request to "+object.ActionVerb(action)+" it")
-		d.Note(vm, "OperationBegun", "asked %s to %s it", status.GetHost(), object.ActionVerb(action))
+		BeginOperation(d, vm, operation)
 		if _, generic := call.(*droverv1.OperateRequest); generic { // the name of that method does not say what was done
 			d.AuditLine("Operate", state.KindVM, call.GetVm(), "asked to "+object.ActionVerb(action)+" it")
-		}
-		if rules.begun != nil {
-			rules.begun(d, vm)
 		}
 		return nil
 	})
 	return operation, err
 }
 
-// operationObstacle returns why a VM can take no operation now, or "".
-func operationObstacle(vm *droverv1.VirtualMachine) string {
+// BeginOperation completes an operation that has its ID and its action, and gives it to a VM that has no OperationObstacle.
+func BeginOperation(d *txn.Draft, vm *droverv1.VirtualMachine, operation *droverv1.Operation) {
+	status, rules, verb := vm.GetStatus(), operationKinds[object.ActionKind(operation.GetAction())], object.ActionVerb(operation.GetAction())
+	archiveOperation(status)
+	operation.Generation = status.GetHostGeneration()
+	operation.Deadline, operation.Timeout = timestamppb.New(d.Now().Add(rules.timeout)), durationpb.New(rules.timeout)
+	status.Operation = operation
+	SetCondition(d, vm, Operating, "its host has yet to answer a request to "+verb+" it")
+	d.Note(vm, "OperationBegun", "asked %s to %s it", status.GetHost(), verb)
+	if rules.begun != nil {
+		rules.begun(d, vm)
+	}
+}
+
+// OperationObstacle returns why a VM can take no operation now, or "".
+func OperationObstacle(vm *droverv1.VirtualMachine) string {
 	switch status := vm.GetStatus(); {
 	case status.GetPhase() != Running || status.GetDisposal() == Releasing || Adopting(vm):
 		return "it is " + DescribePhase(status) + ", and not running"

@@ -56,9 +56,10 @@ func hotChanges(s *state.State, vm *droverv1.VirtualMachine, before *droverv1.Vi
 		return nil
 	}
 	for _, disk := range spec.GetDisks() {
-		if diskNamed(before, object.VolumeName(disk)) == nil {
+		if diskNamed(before, object.VolumeName(disk)) == nil && checkHotBus(vm, disk) == nil {
 			changes = append(changes, &droverv1.OperationAction{Kind: &droverv1.OperationAction_AttachDisk{AttachDisk: &droverv1.AttachDiskAction{
 				Pool: disk.GetPool(), Volume: disk.GetVolume(), Size: disk.GetSize(), Image: disk.GetImage(), Format: disk.GetFormat(),
+				Bus: disk.GetBus(), Limits: disk.GetLimits(),
 			}}})
 		}
 	}
@@ -88,11 +89,11 @@ func isMoot(vm *droverv1.VirtualMachine, action *droverv1.OperationAction) bool 
 	return vm.GetStatus().GetHost() == "" || !wanted || has
 }
 
-// DueChanges returns a VM's pending changes, except a move of its UEFI variables that has to wait for its next stop.
+// DueChanges returns a VM's pending changes, except the move of a state file, which has to wait for its next stop.
 func DueChanges(vm *droverv1.VirtualMachine) []*droverv1.OperationAction {
 	status, spec := vm.GetStatus(), object.RunningSpec(vm)
 	return slices.DeleteFunc(slices.Clone(status.GetStorage().GetPending()), func(action *droverv1.OperationAction) bool {
-		return status.GetHost() != "" && action.GetMoveDisk() != nil && isVariables(spec, changedDisk(spec, action))
+		return status.GetHost() != "" && action.GetMoveDisk() != nil && object.StateFileIn(spec, changedDisk(spec, action)) != ""
 	})
 }
 

@@ -94,11 +94,11 @@ func checkNewSnapshot(_ *state.State, vm *droverv1.VirtualMachine, action *drove
 	}
 }
 
-func snapshotEnded(d *txn.Draft, vm *droverv1.VirtualMachine, succeeded bool, _ *nodev1.WorkResult) {
+func snapshotEnded(d *txn.Draft, vm *droverv1.VirtualMachine, succeeded bool, found *nodev1.WorkResult) {
 	if record := recordOf(vm); succeeded {
 		record.Snapshots = append(record.Snapshots, &droverv1.DiskSnapshot{
 			Name: actionOf(vm).GetCreateSnapshot().GetName(), Id: object.SnapshotID(vm.GetStatus().GetOperation().GetWork()), Time: d.Timestamp(),
-			Volumes: VolumesOf(object.RunningSpec(vm)),
+			Volumes: VolumesOf(object.RunningSpec(vm)), Frozen: found.GetFrozen(),
 		})
 	}
 }

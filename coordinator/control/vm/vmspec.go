@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/hardware"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -17,6 +18,7 @@ import (
 
 // Apply creates a VM from a manifest, or changes its spec. found is what hosts have said of the volumes in its DiskEdits.
 // A running guest keeps the hardware that it booted with, except for the changes to its drives that can be made live.
+// Package hotplug plans the other live changes.
 func Apply(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (warnings []string, err error) {
 	edits, err := planDisks(d, given, found)
 	if err != nil {
@@ -52,14 +54,6 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (warning
 		d.Note(vm, "ChangesPending", "asked for %s to its drives", spelling.Count(len(changes), "change"))
 	}
 	setRunningSpec(d, vm, booted)
-	for _, change := range vm.GetStatus().GetStorage().GetPending() {
-		if isHot(change) {
-			booted = withDrives(booted, change)
-		}
-	}
-	if status := vm.GetStatus(); (status.GetHost() != "" || status.GetMigration() != "") && !SameHardware(booted, sized(d, vm.GetSpec())) {
-		warnings = append(warnings, "the guest keeps the hardware that it booted with until it is stopped and started")
-	}
 	if vm.GetStatus().GetPhase() == Failed && !proto.Equal(before, vm.GetSpec()) {
 		vm.Status.Phase = Stopped // the new spec deserves a try
 	}
@@ -67,9 +61,10 @@ func Apply(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (warning
 	return warnings, nil
 }
 
-func sized(d *txn.Draft, spec *droverv1.VirtualMachineSpec) *droverv1.VirtualMachineSpec {
-	flavor, _ := d.Find(state.KindFlavor, spec.GetFlavor()).(*droverv1.Flavor)
-	return state.Sized(spec, flavor)
+// Sized returns a VM's spec with what its flavor adds, as the draft will leave that.
+func Sized(d *txn.Draft, vm *droverv1.VirtualMachine) *droverv1.VirtualMachineSpec {
+	flavor, _ := d.Find(state.KindFlavor, vm.GetSpec().GetFlavor()).(*droverv1.Flavor)
+	return hardware.Sized(vm, vm.GetSpec(), flavor)
 }
 
 // setRunningSpec records the hardware that a VM has, if that is not simply its spec. A cold move and work on disks also go by the
@@ -78,7 +73,7 @@ func setRunningSpec(d *txn.Draft, vm *droverv1.VirtualMachine, running *droverv1
 	status := vm.GetStatus()
 	status.RunningSpec = nil
 	inUse := status.GetHost() != "" || status.GetMigration() != "" || status.GetOperation().GetWork() != nil
-	if inUse && (vm.GetSpec().GetFlavor() != "" || !SameHardware(running, sized(d, vm.GetSpec()))) {
+	if inUse && (vm.GetSpec().GetFlavor() != "" || !SameHardware(running, Sized(d, vm))) {
 		status.RunningSpec = running
 	}
 }

@@ -178,7 +178,7 @@ func WorkObstacle(vm *droverv1.VirtualMachine) string {
 		return "it is " + DescribePhase(status) + "; wait until it is running or stopped"
 	}
 	for _, barring := range []droverv1.ConditionType{
-		driveChanged, Conflict, PausedByLibvirt, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB,
+		DriveChanged, Conflict, PausedByLibvirt, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB,
 		droverv1.ConditionType_CONDITION_TYPE_SNAPSHOTS, droverv1.ConditionType_CONDITION_TYPE_UNRESPONSIVE,
 	} {
 		if c := object.Condition(vm, barring); c != nil {
@@ -237,10 +237,13 @@ func CancelOperation(t *txn.Turn, request *droverv1.CancelOperationRequest) (*dr
 			return apierror.New(apierror.WrongPhase, "%s is being cloned from %s; run drover cancel vm/%[2]s", request.GetVm(), source)
 		case only != "" && (workOf(vm) == nil || only != status.GetOperation().GetId()):
 			return nil // it has ended
-		case workOf(vm) == nil && len(status.GetStorage().GetPending()) == 0:
+		case workOf(vm) == nil && len(status.GetStorage().GetPending())+len(status.GetHotPlug().GetPending()) == 0:
 			return apierror.New(apierror.WrongPhase, "there is no work on the disks of %s to cancel", request.GetVm())
 		case only == "":
 			recordOf(vm).Pending = nil
+			if status.GetHotPlug() != nil {
+				status.HotPlug = new(droverv1.HotPlug)
+			}
 		}
 		cancelWork(d, vm, "it was cancelled")
 		if vm.GetStatus().GetHost() == "" {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/extraspec"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -16,6 +17,10 @@ type Host struct {
 	Index int32
 	// Room is what its residents leave free.
 	Room quantity.Resources
+	// IdlePages is the part of that memory which is in huge pages.
+	IdlePages quantity.Bytes
+	// parts is nil until Parts is called, and again when Reserved changes.
+	parts *pinning.Room
 	// PerCPU and PerByte turn amounts into shares of what it can allocate.
 	PerCPU, PerByte float32
 	*Details
@@ -40,9 +45,22 @@ func newHost(stored *state.Host, position int) Host {
 // Left returns how much of a named amount the host has not reserved.
 func (h *Host) Left(name state.AmountName) int64 { return h.Offers(name) - h.Reserved[name] }
 
+// Parts returns the CPUs, pages and devices that the host has not reserved, or nil if it has stated no topology.
+func (h *Host) Parts() *pinning.Room {
+	if h.parts == nil && h.Layout != nil {
+		h.parts = h.Layout.Room(h.Reserved)
+	}
+	return h.parts
+}
+
+func (h *Host) setReserved(reserved state.Amounts) {
+	h.Reserved, h.IdlePages, h.parts = reserved, h.Layout.IdlePages(reserved), nil
+}
+
 func (h *Host) read(stored *state.Host) {
 	h.Room = h.Room.Plus(stored.Allocatable).Minus(h.Allocatable)
 	h.Host = stored
+	h.setReserved(h.Reserved)
 	h.PerCPU, h.PerByte = 1/float32(max(h.Allocatable.CPU, 1)), 1/float32(max(h.Allocatable.Memory, 1))
 }
 

@@ -3,6 +3,7 @@ package index
 import (
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/coordinator/scheduler/selector"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -72,7 +73,10 @@ func (x *Index) HasOpenMigration(vm string) bool { return len(x.migrations[vm]) 
 func (x *Index) Add(residents ...*Resident) {
 	for _, r := range residents {
 		if h := r.Host; !r.present {
-			h.Room, h.Reserved = h.Room.Minus(r.Size), h.Reserved.Plus(r.Amounts)
+			h.Room = h.Room.Minus(r.Size)
+			if len(r.Amounts) > 0 {
+				h.setReserved(h.Reserved.Plus(r.Amounts))
+			}
 			h.Residents = append(h.Residents, r)
 			x.changed(r, 1)
 		}
@@ -83,7 +87,10 @@ func (x *Index) Add(residents ...*Resident) {
 func (x *Index) Remove(residents ...*Resident) (removed []*Resident) {
 	for _, r := range residents {
 		if h := r.Host; r.present {
-			h.Room, h.Reserved = h.Room.Plus(r.Size), h.Reserved.Minus(r.Amounts)
+			h.Room = h.Room.Plus(r.Size)
+			if len(r.Amounts) > 0 {
+				h.setReserved(h.Reserved.Minus(r.Amounts))
+			}
 			h.Residents = slices.DeleteFunc(h.Residents, func(other *Resident) bool { return other == r })
 			x.changed(r, -1)
 			removed = append(removed, r)
@@ -114,19 +121,18 @@ func (x *Index) recount(name string) {
 		}
 	}
 	host, size := state.Reservation(vm)
-	add(host, Owned, size, vm.GetStatus().GetReservedAmounts())
+	add(host, Owned, size, state.PartsOf(vm).Plus(vm.GetStatus().GetReservedAmounts()))
 	add(vm.GetStatus().GetNominatedHost(), Nominated, quantity.Resources{}, nil)
 	for _, migration := range x.migrations[name] {
 		m := x.state.Migration(migration)
-		if host, size := state.Reservation(m); host == m.GetStatus().GetSource() {
-			add(host, Departed, size, nil)
+		status := m.GetStatus()
+		if host, size := state.Reservation(m); host == status.GetSource() {
+			add(host, Departed, size, pinning.AmountsOf(status.GetPinning()))
 		} else {
-			add(host, Arriving, size, nil)
+			add(host, Arriving, size, pinning.AmountsOf(status.GetPinning()))
 		}
-		for host, amounts := range state.ReservedAmounts(m) {
-			if h := x.byName[host]; h != nil {
-				residents = append(residents, &Resident{Name: name, Host: h, Role: Copying, Amounts: amounts})
-			}
+		if h := x.byName[status.GetTarget()]; h != nil && status.GetTargetOpen() && len(status.GetReservedAmounts()) > 0 {
+			residents = append(residents, &Resident{Name: name, Host: h, Role: Copying, Amounts: status.GetReservedAmounts()})
 		}
 	}
 	for _, b := range x.bookings[name] {

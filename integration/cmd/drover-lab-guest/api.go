@@ -14,9 +14,15 @@ const maxTransfer = 16 << 20
 
 func newAPI(d disk) http.Handler {
 	var memory dirtier
+	agent := &agent{scripted: map[string]string{}}
 	mux := http.NewServeMux()
 	mux.Handle("GET /boot-id", file("/proc/sys/kernel/random/boot_id"))
-	mux.Handle("GET /cpuinfo", file("/proc/cpuinfo"))
+	mux.Handle("GET /cpuinfo", endpoint(func(*http.Request) ([]byte, error) {
+		bringOnline()
+		return os.ReadFile("/proc/cpuinfo")
+	}))
+	mux.Handle("GET /files", endpoint(readFiles))
+	mux.Handle("POST /tpm", endpoint(askTPM))
 	mux.Handle("POST /avx2", endpoint(func(*http.Request) ([]byte, error) {
 		outcome, err := tryAVX2()
 		return []byte(outcome + "\n"), err
@@ -24,7 +30,9 @@ func newAPI(d disk) http.Handler {
 	mux.Handle("GET /neighbour", endpoint(askNeighbour))
 	mux.Handle("POST /churn", endpoint(churn))
 	mux.Handle("POST /doom", endpoint(doom))
-	mux.Handle("POST /agent", endpoint(startAgent))
+	mux.Handle("POST /agent", endpoint(agent.start))
+	mux.Handle("GET /agent", endpoint(agent.history))
+	mux.Handle("PUT /agent", endpoint(agent.script))
 	mux.Handle("POST /pvpanic", endpoint(func(*http.Request) ([]byte, error) { return nil, loadModules(isPanicDriver) }))
 	mux.Handle("GET /dirty", endpoint(func(*http.Request) ([]byte, error) {
 		return fmt.Appendln(nil, memory.dirtied.Load()), nil

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -126,6 +127,28 @@ func (c *Client) ReportPanics(ctx context.Context) error { return c.post(ctx, "/
 
 // StartAgent makes the guest answer libvirt's requests for the time, on a channel that its domain must have.
 func (c *Client) StartAgent(ctx context.Context) error { return c.post(ctx, "/agent") }
+
+// AgentHistory returns the commands that have changed something through that agent, in order and separated by spaces.
+func (c *Client) AgentHistory(ctx context.Context) (string, error) {
+	return c.text(ctx, http.MethodGet, "/agent")
+}
+
+// ScriptAgent has the agent give some JSON as its answer to a command, or the usual answer again if that is "".
+func (c *Client) ScriptAgent(ctx context.Context, command, answer string) error {
+	_, err := c.call(ctx, http.MethodPut, "/agent?command="+url.QueryEscape(command), []byte(answer))
+	return err
+}
+
+// Files returns the content of the guest's files that match a pattern, such as some of /sys. The guest first brings online the CPUs and
+// the memory that it has been given.
+func (c *Client) Files(ctx context.Context, pattern string) (string, error) {
+	return c.text(ctx, http.MethodGet, "/files?pattern="+url.QueryEscape(pattern))
+}
+
+// TPM sends a command to the guest's TPM, and returns the response.
+func (c *Client) TPM(ctx context.Context, command []byte) ([]byte, error) {
+	return c.call(ctx, http.MethodPost, "/tpm", command)
+}
 
 // OnDisk returns a client that uses another of the guest's disks than its first, such as vdb.
 func (c *Client) OnDisk(device string) *Client {

@@ -14,8 +14,12 @@ import (
 	"github.com/ulikunitz/xz"
 )
 
-// drivers are the modules for the guest's bus, network card, disk, power button, balloon, agent's channel and panic device.
-var drivers = []string{"virtio_pci", "virtio_net", "virtio_blk", "evdev", "button", "virtio_balloon", "virtio_console", "pvpanic_mmio"}
+// drivers are the modules for the guest's bus, network card, disks, power button, balloon, agent's channel, entropy source and
+// panic device.
+var drivers = []string{
+	"virtio_pci", "virtio_net", "virtio_blk", "virtio_scsi", "sd_mod", "evdev", "button", "virtio_balloon", "virtio_console", "virtio_rng",
+	"pvpanic_mmio",
+}
 
 // module is a driver, ready to be loaded.
 type module struct {

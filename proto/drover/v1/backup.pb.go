@@ -250,7 +250,9 @@ type BackupStatus struct {
 	// Output only, while it is Running.
 	Progress *OperationProgress `protobuf:"bytes,12,opt,name=progress,proto3" json:"progress,omitempty"`
 	// The UID of the base.
-	BaseUid       string `protobuf:"bytes,13,opt,name=base_uid,json=baseUid,proto3" json:"base_uid,omitempty"`
+	BaseUid string `protobuf:"bytes,13,opt,name=base_uid,json=baseUid,proto3" json:"base_uid,omitempty"`
+	// The guest's agent had frozen its file systems.
+	Frozen        bool `protobuf:"varint,14,opt,name=frozen,proto3" json:"frozen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -374,6 +376,13 @@ func (x *BackupStatus) GetBaseUid() string {
 		return x.BaseUid
 	}
 	return ""
+}
+
+func (x *BackupStatus) GetFrozen() bool {
+	if x != nil {
+		return x.Frozen
+	}
+	return false
 }
 
 // BackupFile is one volume in a backup.
@@ -1131,7 +1140,7 @@ const file_drover_v1_backup_proto_rawDesc = "" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x16\n" +
 	"\x06policy\x18\x03 \x01(\tR\x06policy\x12\x12\n" +
-	"\x04full\x18\x04 \x01(\bR\x04full\"\xec\x03\n" +
+	"\x04full\x18\x04 \x01(\bR\x04full\"\x84\x04\n" +
 	"\fBackupStatus\x12,\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x16.drover.v1.BackupPhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x15\n" +
@@ -1149,7 +1158,8 @@ const file_drover_v1_backup_proto_rawDesc = "" +
 	"\vverify_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"verifyTime\x128\n" +
 	"\bprogress\x18\f \x01(\v2\x1c.drover.v1.OperationProgressR\bprogress\x12\x19\n" +
-	"\bbase_uid\x18\r \x01(\tR\abaseUid\"\x9a\x01\n" +
+	"\bbase_uid\x18\r \x01(\tR\abaseUid\x12\x16\n" +
+	"\x06frozen\x18\x0e \x01(\bR\x06frozen\"\x9a\x01\n" +
 	"\n" +
 	"BackupFile\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x16\n" +

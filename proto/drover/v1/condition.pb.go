@@ -68,6 +68,8 @@ const (
 	ConditionType_CONDITION_TYPE_OPERATING ConditionType = 19
 	// A host is preparing for it in a rehearsal. It takes no move or operation until that has ended.
 	ConditionType_CONDITION_TYPE_REHEARSING ConditionType = 20
+	// Its file systems were frozen for a snapshot or a backup, and its agent has yet to say that it has thawed them.
+	ConditionType_CONDITION_TYPE_FROZEN ConditionType = 21
 )
 
 // Enum value maps for ConditionType.
@@ -94,6 +96,7 @@ var (
 		18: "CONDITION_TYPE_NEEDS_RESUME",
 		19: "CONDITION_TYPE_OPERATING",
 		20: "CONDITION_TYPE_REHEARSING",
+		21: "CONDITION_TYPE_FROZEN",
 	}
 	ConditionType_value = map[string]int32{
 		"CONDITION_TYPE_UNSPECIFIED":        0,
@@ -117,6 +120,7 @@ var (
 		"CONDITION_TYPE_NEEDS_RESUME":       18,
 		"CONDITION_TYPE_OPERATING":          19,
 		"CONDITION_TYPE_REHEARSING":         20,
+		"CONDITION_TYPE_FROZEN":             21,
 	}
 )
 
@@ -367,7 +371,7 @@ const file_drover_v1_condition_proto_rawDesc = "" +
 	"\x05Layer\x12\x16\n" +
 	"\x06volume\x18\x01 \x01(\tR\x06volume\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12-\n" +
-	"\x06format\x18\x03 \x01(\x0e2\x15.drover.v1.DiskFormatR\x06format*\xea\a\n" +
+	"\x06format\x18\x03 \x01(\x0e2\x15.drover.v1.DiskFormatR\x06format*\x91\b\n" +
 	"\rConditionType\x12\x1e\n" +
 	"\x1aCONDITION_TYPE_UNSPECIFIED\x10\x00\x12%\n" +
 	"\x15CONDITION_TYPE_PAUSED\x10\x01\x1a\n" +
@@ -392,7 +396,9 @@ const file_drover_v1_condition_proto_rawDesc = "" +
 	"\x1bCONDITION_TYPE_NEEDS_RESUME\x10\x12\x1a\x0f\xe2\x84\x1c\vNeedsResume\x12+\n" +
 	"\x18CONDITION_TYPE_OPERATING\x10\x13\x1a\r\xe2\x84\x1c\tOperating\x12-\n" +
 	"\x19CONDITION_TYPE_REHEARSING\x10\x14\x1a\x0e\xe2\x84\x1c\n" +
-	"RehearsingB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"Rehearsing\x12%\n" +
+	"\x15CONDITION_TYPE_FROZEN\x10\x15\x1a\n" +
+	"\xe2\x84\x1c\x06FrozenB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_condition_proto_rawDescOnce sync.Once

@@ -96,7 +96,11 @@ type CPUSpec struct {
 	// A model in libvirt's naming, such as Haswell-noTSX.
 	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
 	// Features to add ("pcid" or "+pcid") or take away ("-hle"), in any mode.
-	Features      []string `protobuf:"bytes,3,rep,name=features,proto3" json:"features,omitempty"`
+	Features []string `protobuf:"bytes,3,rep,name=features,proto3" json:"features,omitempty"`
+	// Default: a socket for each vCPU.
+	Topology *CPUTopology `protobuf:"bytes,4,opt,name=topology,proto3" json:"topology,omitempty"`
+	// Each vCPU gets a CPU of its host's dedicated set to itself.
+	Dedicated     bool `protobuf:"varint,5,opt,name=dedicated,proto3" json:"dedicated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -152,6 +156,84 @@ func (x *CPUSpec) GetFeatures() []string {
 	return nil
 }
 
+func (x *CPUSpec) GetTopology() *CPUTopology {
+	if x != nil {
+		return x.Topology
+	}
+	return nil
+}
+
+func (x *CPUSpec) GetDedicated() bool {
+	if x != nil {
+		return x.Dedicated
+	}
+	return false
+}
+
+// CPUTopology arranges a guest's vCPUs. It gets as many sockets as maxVcpus needs.
+type CPUTopology struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Default: as many as its vCPUs need.
+	Sockets uint32 `protobuf:"varint,1,opt,name=sockets,proto3" json:"sockets,omitempty"`
+	// In each socket. Default: as many as its vCPUs need if sockets is given, and otherwise 1.
+	Cores uint32 `protobuf:"varint,2,opt,name=cores,proto3" json:"cores,omitempty"`
+	// In each core. Default: 1.
+	Threads       uint32 `protobuf:"varint,3,opt,name=threads,proto3" json:"threads,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CPUTopology) Reset() {
+	*x = CPUTopology{}
+	mi := &file_drover_v1_cpu_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CPUTopology) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CPUTopology) ProtoMessage() {}
+
+func (x *CPUTopology) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_cpu_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CPUTopology.ProtoReflect.Descriptor instead.
+func (*CPUTopology) Descriptor() ([]byte, []int) {
+	return file_drover_v1_cpu_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CPUTopology) GetSockets() uint32 {
+	if x != nil {
+		return x.Sockets
+	}
+	return 0
+}
+
+func (x *CPUTopology) GetCores() uint32 {
+	if x != nil {
+		return x.Cores
+	}
+	return 0
+}
+
+func (x *CPUTopology) GetThreads() uint32 {
+	if x != nil {
+		return x.Threads
+	}
+	return 0
+}
+
 // CPU is the CPU that a guest has, or the most that a host's hypervisor can give a guest.
 // A field that is left out is unknown, and rules out no move.
 type CPU struct {
@@ -182,7 +264,7 @@ type CPU struct {
 
 func (x *CPU) Reset() {
 	*x = CPU{}
-	mi := &file_drover_v1_cpu_proto_msgTypes[1]
+	mi := &file_drover_v1_cpu_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -194,7 +276,7 @@ func (x *CPU) String() string {
 func (*CPU) ProtoMessage() {}
 
 func (x *CPU) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cpu_proto_msgTypes[1]
+	mi := &file_drover_v1_cpu_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -207,7 +289,7 @@ func (x *CPU) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CPU.ProtoReflect.Descriptor instead.
 func (*CPU) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cpu_proto_rawDescGZIP(), []int{1}
+	return file_drover_v1_cpu_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *CPU) GetMode() CPUMode {
@@ -293,7 +375,7 @@ type CPUCatalog struct {
 
 func (x *CPUCatalog) Reset() {
 	*x = CPUCatalog{}
-	mi := &file_drover_v1_cpu_proto_msgTypes[2]
+	mi := &file_drover_v1_cpu_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -305,7 +387,7 @@ func (x *CPUCatalog) String() string {
 func (*CPUCatalog) ProtoMessage() {}
 
 func (x *CPUCatalog) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cpu_proto_msgTypes[2]
+	mi := &file_drover_v1_cpu_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -318,7 +400,7 @@ func (x *CPUCatalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CPUCatalog.ProtoReflect.Descriptor instead.
 func (*CPUCatalog) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cpu_proto_rawDescGZIP(), []int{2}
+	return file_drover_v1_cpu_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *CPUCatalog) GetModels() []*CPUModel {
@@ -350,7 +432,7 @@ type CPUModel struct {
 
 func (x *CPUModel) Reset() {
 	*x = CPUModel{}
-	mi := &file_drover_v1_cpu_proto_msgTypes[3]
+	mi := &file_drover_v1_cpu_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -362,7 +444,7 @@ func (x *CPUModel) String() string {
 func (*CPUModel) ProtoMessage() {}
 
 func (x *CPUModel) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_cpu_proto_msgTypes[3]
+	mi := &file_drover_v1_cpu_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -375,7 +457,7 @@ func (x *CPUModel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CPUModel.ProtoReflect.Descriptor instead.
 func (*CPUModel) Descriptor() ([]byte, []int) {
-	return file_drover_v1_cpu_proto_rawDescGZIP(), []int{3}
+	return file_drover_v1_cpu_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CPUModel) GetName() string {
@@ -403,13 +485,19 @@ var File_drover_v1_cpu_proto protoreflect.FileDescriptor
 
 const file_drover_v1_cpu_proto_rawDesc = "" +
 	"\n" +
-	"\x13drover/v1/cpu.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/spelling.proto\"\xfc\x02\n" +
+	"\x13drover/v1/cpu.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x15drover/v1/level.proto\x1a\x18drover/v1/spelling.proto\"\xda\x03\n" +
 	"\aCPUSpec\x120\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x12.drover.v1.CPUModeB\b\xbaH\x05\x82\x01\x02\x10\x01R\x04mode\x12\x1d\n" +
 	"\x05model\x18\x02 \x01(\tB\a\xbaH\x04r\x02\x18@R\x05model\x12%\n" +
-	"\bfeatures\x18\x03 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x80\x04R\bfeatures:\xf8\x01\xbaH\xf4\x01\x1a\x86\x01\n" +
+	"\bfeatures\x18\x03 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x80\x04R\bfeatures\x128\n" +
+	"\btopology\x18\x04 \x01(\v2\x16.drover.v1.CPUTopologyB\x04\xe8\x84\x1c\x03R\btopology\x12\"\n" +
+	"\tdedicated\x18\x05 \x01(\bB\x04\xe8\x84\x1c\x03R\tdedicated:\xf8\x01\xbaH\xf4\x01\x1a\x86\x01\n" +
 	"\x16cpu.model_needs_custom\x12Hmodel is valid only with mode custom; set that mode, or remove the model\x1a\"this.model == '' || this.mode == 3\x1ai\n" +
-	"\x16cpu.custom_needs_model\x12+mode custom needs a model, such as Westmere\x1a\"this.mode != 3 || this.model != ''\"\xb4\x02\n" +
+	"\x16cpu.custom_needs_model\x12+mode custom needs a model, such as Westmere\x1a\"this.mode != 3 || this.model != ''\"t\n" +
+	"\vCPUTopology\x12\"\n" +
+	"\asockets\x18\x01 \x01(\rB\b\xbaH\x05*\x03\x18\xff\x01R\asockets\x12\x1e\n" +
+	"\x05cores\x18\x02 \x01(\rB\b\xbaH\x05*\x03\x18\xff\x01R\x05cores\x12!\n" +
+	"\athreads\x18\x03 \x01(\rB\a\xbaH\x04*\x02\x18\bR\athreads\"\xb4\x02\n" +
 	"\x03CPU\x12&\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x12.drover.v1.CPUModeR\x04mode\x12\"\n" +
 	"\farchitecture\x18\x02 \x01(\tR\farchitecture\x12\x16\n" +
@@ -454,23 +542,25 @@ func file_drover_v1_cpu_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_cpu_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_cpu_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_drover_v1_cpu_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_drover_v1_cpu_proto_goTypes = []any{
-	(CPUMode)(0),       // 0: drover.v1.CPUMode
-	(*CPUSpec)(nil),    // 1: drover.v1.CPUSpec
-	(*CPU)(nil),        // 2: drover.v1.CPU
-	(*CPUCatalog)(nil), // 3: drover.v1.CPUCatalog
-	(*CPUModel)(nil),   // 4: drover.v1.CPUModel
+	(CPUMode)(0),        // 0: drover.v1.CPUMode
+	(*CPUSpec)(nil),     // 1: drover.v1.CPUSpec
+	(*CPUTopology)(nil), // 2: drover.v1.CPUTopology
+	(*CPU)(nil),         // 3: drover.v1.CPU
+	(*CPUCatalog)(nil),  // 4: drover.v1.CPUCatalog
+	(*CPUModel)(nil),    // 5: drover.v1.CPUModel
 }
 var file_drover_v1_cpu_proto_depIdxs = []int32{
 	0, // 0: drover.v1.CPUSpec.mode:type_name -> drover.v1.CPUMode
-	0, // 1: drover.v1.CPU.mode:type_name -> drover.v1.CPUMode
-	4, // 2: drover.v1.CPUCatalog.models:type_name -> drover.v1.CPUModel
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	2, // 1: drover.v1.CPUSpec.topology:type_name -> drover.v1.CPUTopology
+	0, // 2: drover.v1.CPU.mode:type_name -> drover.v1.CPUMode
+	5, // 3: drover.v1.CPUCatalog.models:type_name -> drover.v1.CPUModel
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_cpu_proto_init() }
@@ -478,6 +568,7 @@ func file_drover_v1_cpu_proto_init() {
 	if File_drover_v1_cpu_proto != nil {
 		return
 	}
+	file_drover_v1_level_proto_init()
 	file_drover_v1_spelling_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -485,7 +576,7 @@ func file_drover_v1_cpu_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_cpu_proto_rawDesc), len(file_drover_v1_cpu_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

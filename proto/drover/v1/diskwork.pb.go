@@ -154,7 +154,11 @@ type AttachDiskAction struct {
 	// The name of an Image.
 	Image string `protobuf:"bytes,4,opt,name=image,proto3" json:"image,omitempty"`
 	// Default: raw.
-	Format        DiskFormat `protobuf:"varint,5,opt,name=format,proto3,enum=drover.v1.DiskFormat" json:"format,omitempty"`
+	Format DiskFormat `protobuf:"varint,5,opt,name=format,proto3,enum=drover.v1.DiskFormat" json:"format,omitempty"`
+	// Default: virtio.
+	Bus DiskBus `protobuf:"varint,6,opt,name=bus,proto3,enum=drover.v1.DiskBus" json:"bus,omitempty"`
+	// Default: none.
+	Limits        *DiskLimits `protobuf:"bytes,7,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -222,6 +226,20 @@ func (x *AttachDiskAction) GetFormat() DiskFormat {
 		return x.Format
 	}
 	return DiskFormat_DISK_FORMAT_UNSPECIFIED
+}
+
+func (x *AttachDiskAction) GetBus() DiskBus {
+	if x != nil {
+		return x.Bus
+	}
+	return DiskBus_DISK_BUS_UNSPECIFIED
+}
+
+func (x *AttachDiskAction) GetLimits() *DiskLimits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
 }
 
 // DetachDiskAction takes a disk from a VM, once the guest has let go of it. The volume is kept.
@@ -659,7 +677,9 @@ type DiskSnapshot struct {
 	// The volumes in it, as POOL/VOLUME. A revert leaves any other as it is.
 	Volumes []string `protobuf:"bytes,4,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	// Its deletion has begun and not ended, or a merge through libvirt has destroyed it, so it can only be deleted.
-	Deleting      bool `protobuf:"varint,5,opt,name=deleting,proto3" json:"deleting,omitempty"`
+	Deleting bool `protobuf:"varint,5,opt,name=deleting,proto3" json:"deleting,omitempty"`
+	// The guest's agent had frozen its file systems.
+	Frozen        bool `protobuf:"varint,6,opt,name=frozen,proto3" json:"frozen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -725,6 +745,13 @@ func (x *DiskSnapshot) GetVolumes() []string {
 func (x *DiskSnapshot) GetDeleting() bool {
 	if x != nil {
 		return x.Deleting
+	}
+	return false
+}
+
+func (x *DiskSnapshot) GetFrozen() bool {
+	if x != nil {
+		return x.Frozen
 	}
 	return false
 }
@@ -797,20 +824,22 @@ var File_drover_v1_diskwork_proto protoreflect.FileDescriptor
 
 const file_drover_v1_diskwork_proto_rawDesc = "" +
 	"\n" +
-	"\x18drover/v1/diskwork.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x15drover/v1/image.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"H\n" +
+	"\x18drover/v1/diskwork.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/hardware.proto\x1a\x15drover/v1/image.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"H\n" +
 	"\x0eGrowDiskAction\x12\x1a\n" +
 	"\x04disk\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04disk\x12\x1a\n" +
 	"\x04size\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04size\"\x81\x01\n" +
 	"\x0eMoveDiskAction\x12\x1a\n" +
 	"\x04disk\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04disk\x12\x1a\n" +
 	"\x04pool\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04pool\x127\n" +
-	"\x06format\x18\x03 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\"\xb1\x01\n" +
+	"\x06format\x18\x03 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\"\x90\x02\n" +
 	"\x10AttachDiskAction\x12\x1a\n" +
 	"\x04pool\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04pool\x12\x1e\n" +
 	"\x06volume\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x06volume\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\tR\x04size\x12\x14\n" +
 	"\x05image\x18\x04 \x01(\tR\x05image\x127\n" +
-	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\".\n" +
+	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\b\xbaH\x05\x82\x01\x02\x10\x01R\x06format\x12.\n" +
+	"\x03bus\x18\x06 \x01(\x0e2\x12.drover.v1.DiskBusB\b\xbaH\x05\x82\x01\x02\x10\x01R\x03bus\x12-\n" +
+	"\x06limits\x18\a \x01(\v2\x15.drover.v1.DiskLimitsR\x06limits\".\n" +
 	"\x10DetachDiskAction\x12\x1a\n" +
 	"\x04disk\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04disk\"j\n" +
 	"\x10ChangeDiscAction\x12\x14\n" +
@@ -833,13 +862,14 @@ const file_drover_v1_diskwork_proto_rawDesc = "" +
 	"\fBackUpAction\x12\x16\n" +
 	"\x06backup\x18\x01 \x01(\tR\x06backup\"-\n" +
 	"\x13RestoreBackupAction\x12\x16\n" +
-	"\x06backup\x18\x01 \x01(\tR\x06backup\"\x98\x01\n" +
+	"\x06backup\x18\x01 \x01(\tR\x06backup\"\xb0\x01\n" +
 	"\fDiskSnapshot\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12.\n" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
 	"\avolumes\x18\x04 \x03(\tR\avolumes\x12\x1a\n" +
-	"\bdeleting\x18\x05 \x01(\bR\bdeleting\"Q\n" +
+	"\bdeleting\x18\x05 \x01(\bR\bdeleting\x12\x16\n" +
+	"\x06frozen\x18\x06 \x01(\bR\x06frozen\"Q\n" +
 	"\x11OperationProgress\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12\x12\n" +
 	"\x04done\x18\x02 \x01(\x04R\x04done\x12\x14\n" +
@@ -873,17 +903,21 @@ var file_drover_v1_diskwork_proto_goTypes = []any{
 	(*DiskSnapshot)(nil),          // 11: drover.v1.DiskSnapshot
 	(*OperationProgress)(nil),     // 12: drover.v1.OperationProgress
 	(DiskFormat)(0),               // 13: drover.v1.DiskFormat
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(DiskBus)(0),                  // 14: drover.v1.DiskBus
+	(*DiskLimits)(nil),            // 15: drover.v1.DiskLimits
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
 }
 var file_drover_v1_diskwork_proto_depIdxs = []int32{
 	13, // 0: drover.v1.MoveDiskAction.format:type_name -> drover.v1.DiskFormat
 	13, // 1: drover.v1.AttachDiskAction.format:type_name -> drover.v1.DiskFormat
-	14, // 2: drover.v1.DiskSnapshot.time:type_name -> google.protobuf.Timestamp
-	3,  // [3:3] is the sub-list for method output_type
-	3,  // [3:3] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	14, // 2: drover.v1.AttachDiskAction.bus:type_name -> drover.v1.DiskBus
+	15, // 3: drover.v1.AttachDiskAction.limits:type_name -> drover.v1.DiskLimits
+	16, // 4: drover.v1.DiskSnapshot.time:type_name -> google.protobuf.Timestamp
+	5,  // [5:5] is the sub-list for method output_type
+	5,  // [5:5] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_diskwork_proto_init() }
@@ -891,6 +925,7 @@ func file_drover_v1_diskwork_proto_init() {
 	if File_drover_v1_diskwork_proto != nil {
 		return
 	}
+	file_drover_v1_hardware_proto_init()
 	file_drover_v1_image_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

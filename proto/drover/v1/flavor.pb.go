@@ -84,8 +84,8 @@ type FlavorSpec struct {
 	Vcpus uint32 `protobuf:"varint,1,opt,name=vcpus,proto3" json:"vcpus,omitempty"`
 	// See VirtualMachineSpec.memory.
 	Memory string `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
-	// What the properties of a host's aggregates must be, in OpenStack Nova's syntax. A key is bare or
-	// begins "aggregate_instance_extra_specs:". Keys of other scopes are ignored.
+	// In OpenStack Nova's syntax. A key that is bare, or begins "aggregate_instance_extra_specs:", says what the properties of a
+	// host's aggregates must be. Some of "hw:", "quota:" and "trait:" shape the guest. Apply warns of any other.
 	ExtraSpecs    map[string]string `protobuf:"bytes,3,rep,name=extra_specs,json=extraSpecs,proto3" json:"extra_specs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

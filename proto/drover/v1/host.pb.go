@@ -495,7 +495,9 @@ type HostStatus struct {
 	// It has joined or its stack has changed, and the rehearsals that the ClusterConfig asks for have yet to be queued.
 	RehearsalDue bool `protobuf:"varint,35,opt,name=rehearsal_due,json=rehearsalDue,proto3" json:"rehearsal_due,omitempty"`
 	// The last change of its stack.
-	StackChange   *StackChange `protobuf:"bytes,40,opt,name=stack_change,json=stackChange,proto3" json:"stack_change,omitempty"`
+	StackChange *StackChange `protobuf:"bytes,40,opt,name=stack_change,json=stackChange,proto3" json:"stack_change,omitempty"`
+	// Its NUMA nodes, and what of them it offers.
+	Topology      *HostTopology `protobuf:"bytes,41,opt,name=topology,proto3" json:"topology,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -778,6 +780,13 @@ func (x *HostStatus) GetRehearsalDue() bool {
 func (x *HostStatus) GetStackChange() *StackChange {
 	if x != nil {
 		return x.StackChange
+	}
+	return nil
+}
+
+func (x *HostStatus) GetTopology() *HostTopology {
+	if x != nil {
+		return x.Topology
 	}
 	return nil
 }
@@ -1767,7 +1776,7 @@ var File_drover_v1_host_proto protoreflect.FileDescriptor
 
 const file_drover_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/fence.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/platform.proto\x1a\x17drover/v1/restore.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x01\n" +
+	"\x14drover/v1/host.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x13drover/v1/cpu.proto\x1a\x15drover/v1/fence.proto\x1a\x18drover/v1/hardware.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/platform.proto\x1a\x17drover/v1/restore.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x01\n" +
 	"\x04Host\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12'\n" +
 	"\x04spec\x18\x02 \x01(\v2\x13.drover.v1.HostSpecR\x04spec\x125\n" +
@@ -1775,7 +1784,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\xbe\f\n" +
+	"\x0e_unschedulable\"\xf9\f\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -1818,7 +1827,8 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bplatform\x18! \x01(\v2\x17.drover.v1.HostPlatformB\x04\xe8\x84\x1c\x02R\bplatform\x12+\n" +
 	"\x05files\x18\" \x03(\v2\x0f.drover.v1.FileB\x04\xe8\x84\x1c\x02R\x05files\x12)\n" +
 	"\rrehearsal_due\x18# \x01(\bB\x04\xe8\x84\x1c\x03R\frehearsalDue\x12?\n" +
-	"\fstack_change\x18( \x01(\v2\x16.drover.v1.StackChangeB\x04\xe8\x84\x1c\x03R\vstackChange\x1a;\n" +
+	"\fstack_change\x18( \x01(\v2\x16.drover.v1.StackChangeB\x04\xe8\x84\x1c\x03R\vstackChange\x129\n" +
+	"\btopology\x18) \x01(\v2\x17.drover.v1.HostTopologyB\x04\xe8\x84\x1c\x03R\btopology\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb1\x01\n" +
@@ -1976,7 +1986,8 @@ var file_drover_v1_host_proto_goTypes = []any{
 	(*Survey)(nil),                // 33: drover.v1.Survey
 	(*HostPlatform)(nil),          // 34: drover.v1.HostPlatform
 	(*File)(nil),                  // 35: drover.v1.File
-	(*Stack)(nil),                 // 36: drover.v1.Stack
+	(*HostTopology)(nil),          // 36: drover.v1.HostTopology
+	(*Stack)(nil),                 // 37: drover.v1.Stack
 }
 var file_drover_v1_host_proto_depIdxs = []int32{
 	26, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
@@ -2000,34 +2011,35 @@ var file_drover_v1_host_proto_depIdxs = []int32{
 	34, // 18: drover.v1.HostStatus.platform:type_name -> drover.v1.HostPlatform
 	35, // 19: drover.v1.HostStatus.files:type_name -> drover.v1.File
 	8,  // 20: drover.v1.HostStatus.stack_change:type_name -> drover.v1.StackChange
-	31, // 21: drover.v1.StackChange.time:type_name -> google.protobuf.Timestamp
-	36, // 22: drover.v1.StackChange.from:type_name -> drover.v1.Stack
-	0,  // 23: drover.v1.Pool.type:type_name -> drover.v1.PoolType
-	1,  // 24: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
-	2,  // 25: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
-	5,  // 26: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	5,  // 27: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	25, // 28: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
-	27, // 29: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
-	27, // 30: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
-	5,  // 31: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
-	12, // 32: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	14, // 33: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	16, // 34: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
-	18, // 35: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
-	20, // 36: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
-	22, // 37: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
-	13, // 38: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	15, // 39: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	17, // 40: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
-	19, // 41: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
-	21, // 42: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
-	23, // 43: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
-	38, // [38:44] is the sub-list for method output_type
-	32, // [32:38] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	36, // 21: drover.v1.HostStatus.topology:type_name -> drover.v1.HostTopology
+	31, // 22: drover.v1.StackChange.time:type_name -> google.protobuf.Timestamp
+	37, // 23: drover.v1.StackChange.from:type_name -> drover.v1.Stack
+	0,  // 24: drover.v1.Pool.type:type_name -> drover.v1.PoolType
+	1,  // 25: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
+	2,  // 26: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
+	5,  // 27: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	5,  // 28: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	25, // 29: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	27, // 30: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
+	27, // 31: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
+	5,  // 32: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
+	12, // 33: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	14, // 34: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	16, // 35: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	18, // 36: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
+	20, // 37: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
+	22, // 38: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
+	13, // 39: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	15, // 40: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	17, // 41: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	19, // 42: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
+	21, // 43: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
+	23, // 44: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
+	39, // [39:45] is the sub-list for method output_type
+	33, // [33:39] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }
@@ -2038,6 +2050,7 @@ func file_drover_v1_host_proto_init() {
 	file_drover_v1_adoption_proto_init()
 	file_drover_v1_cpu_proto_init()
 	file_drover_v1_fence_proto_init()
+	file_drover_v1_hardware_proto_init()
 	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_platform_proto_init()

@@ -695,7 +695,9 @@ type MigrationStatus struct {
 	// The source's stack when the migration began.
 	SourceStack *Stack `protobuf:"bytes,32,opt,name=source_stack,json=sourceStack,proto3" json:"source_stack,omitempty"`
 	// The target's.
-	TargetStack   *Stack `protobuf:"bytes,33,opt,name=target_stack,json=targetStack,proto3" json:"target_stack,omitempty"`
+	TargetStack *Stack `protobuf:"bytes,33,opt,name=target_stack,json=targetStack,proto3" json:"target_stack,omitempty"`
+	// The parts of a host that it holds with reserved: the guest's new ones on the target, and after the switch-over its old ones.
+	Pinning       *Pinning `protobuf:"bytes,34,opt,name=pinning,proto3" json:"pinning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -957,6 +959,13 @@ func (x *MigrationStatus) GetSourceStack() *Stack {
 func (x *MigrationStatus) GetTargetStack() *Stack {
 	if x != nil {
 		return x.TargetStack
+	}
+	return nil
+}
+
+func (x *MigrationStatus) GetPinning() *Pinning {
+	if x != nil {
+		return x.Pinning
 	}
 	return nil
 }
@@ -1603,7 +1612,7 @@ var File_drover_v1_migration_proto protoreflect.FileDescriptor
 
 const file_drover_v1_migration_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/v1/migration.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/forecast.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/spelling.proto\x1a\x18drover/v1/survival.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n" +
+	"\x19drover/v1/migration.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/forecast.proto\x1a\x18drover/v1/hardware.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/spelling.proto\x1a\x18drover/v1/survival.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\x01\n" +
 	"\tMigration\x121\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaR\bmetadata\x12,\n" +
 	"\x04spec\x18\x02 \x01(\v2\x18.drover.v1.MigrationSpecR\x04spec\x122\n" +
@@ -1627,7 +1636,7 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\vcompression\x18\b \x01(\x0e2\x16.drover.v1.CompressionB\f\xbaH\x05\x82\x01\x02\x10\x01\xe8\x84\x1c\x03R\vcompressionB\x17\n" +
 	"\x15_parallel_connectionsB\x13\n" +
 	"\x11_allow_throttlingB\x12\n" +
-	"\x10_allow_post_copy\"\xc0\f\n" +
+	"\x10_allow_post_copy\"\xf4\f\n" +
 	"\x0fMigrationStatus\x12/\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x19.drover.v1.MigrationPhaseR\x05phase\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x16\n" +
@@ -1667,7 +1676,8 @@ const file_drover_v1_migration_proto_rawDesc = "" +
 	"\x10reserved_amounts\x18\x1e \x03(\v2/.drover.v1.MigrationStatus.ReservedAmountsEntryB\x04\xe8\x84\x1c\x03R\x0freservedAmounts\x125\n" +
 	"\bsurvival\x18\x1f \x01(\v2\x13.drover.v1.SurvivalB\x04\xe8\x84\x1c\x03R\bsurvival\x129\n" +
 	"\fsource_stack\x18  \x01(\v2\x10.drover.v1.StackB\x04\xe8\x84\x1c\x03R\vsourceStack\x129\n" +
-	"\ftarget_stack\x18! \x01(\v2\x10.drover.v1.StackB\x04\xe8\x84\x1c\x03R\vtargetStack\x1aB\n" +
+	"\ftarget_stack\x18! \x01(\v2\x10.drover.v1.StackB\x04\xe8\x84\x1c\x03R\vtargetStack\x122\n" +
+	"\apinning\x18\" \x01(\v2\x12.drover.v1.PinningB\x04\xe8\x84\x1c\x03R\apinning\x1aB\n" +
 	"\x14ReservedAmountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x82\x05\n" +
@@ -1810,8 +1820,9 @@ var file_drover_v1_migration_proto_goTypes = []any{
 	(*Pool)(nil),                  // 23: drover.v1.Pool
 	(*Survival)(nil),              // 24: drover.v1.Survival
 	(*Stack)(nil),                 // 25: drover.v1.Stack
-	(*Range)(nil),                 // 26: drover.v1.Range
-	(*Reading)(nil),               // 27: drover.v1.Reading
+	(*Pinning)(nil),               // 26: drover.v1.Pinning
+	(*Range)(nil),                 // 27: drover.v1.Range
+	(*Reading)(nil),               // 28: drover.v1.Reading
 }
 var file_drover_v1_migration_proto_depIdxs = []int32{
 	19, // 0: drover.v1.Migration.metadata:type_name -> drover.v1.ObjectMeta
@@ -1840,31 +1851,32 @@ var file_drover_v1_migration_proto_depIdxs = []int32{
 	24, // 23: drover.v1.MigrationStatus.survival:type_name -> drover.v1.Survival
 	25, // 24: drover.v1.MigrationStatus.source_stack:type_name -> drover.v1.Stack
 	25, // 25: drover.v1.MigrationStatus.target_stack:type_name -> drover.v1.Stack
-	4,  // 26: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
-	20, // 27: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
-	20, // 28: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
-	20, // 29: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
-	20, // 30: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
-	20, // 31: drover.v1.Estimate.downtime:type_name -> google.protobuf.Duration
-	26, // 32: drover.v1.Estimate.duration_range:type_name -> drover.v1.Range
-	26, // 33: drover.v1.Estimate.downtime_range:type_name -> drover.v1.Range
-	5,  // 34: drover.v1.Estimate.ending:type_name -> drover.v1.Ending
-	27, // 35: drover.v1.Estimate.reading:type_name -> drover.v1.Reading
-	6,  // 36: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
-	10, // 37: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
-	6,  // 38: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
-	6,  // 39: drover.v1.ResolveResponse.migration:type_name -> drover.v1.Migration
-	12, // 40: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
-	14, // 41: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
-	16, // 42: drover.v1.MigrationService.Resolve:input_type -> drover.v1.ResolveRequest
-	13, // 43: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
-	15, // 44: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
-	17, // 45: drover.v1.MigrationService.Resolve:output_type -> drover.v1.ResolveResponse
-	43, // [43:46] is the sub-list for method output_type
-	40, // [40:43] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	26, // 26: drover.v1.MigrationStatus.pinning:type_name -> drover.v1.Pinning
+	4,  // 27: drover.v1.MigrationProgress.activity:type_name -> drover.v1.Activity
+	20, // 28: drover.v1.MigrationProgress.time_left:type_name -> google.protobuf.Duration
+	20, // 29: drover.v1.MigrationProgress.allowed_downtime:type_name -> google.protobuf.Duration
+	20, // 30: drover.v1.MigrationProgress.elapsed:type_name -> google.protobuf.Duration
+	20, // 31: drover.v1.Estimate.duration:type_name -> google.protobuf.Duration
+	20, // 32: drover.v1.Estimate.downtime:type_name -> google.protobuf.Duration
+	27, // 33: drover.v1.Estimate.duration_range:type_name -> drover.v1.Range
+	27, // 34: drover.v1.Estimate.downtime_range:type_name -> drover.v1.Range
+	5,  // 35: drover.v1.Estimate.ending:type_name -> drover.v1.Ending
+	28, // 36: drover.v1.Estimate.reading:type_name -> drover.v1.Reading
+	6,  // 37: drover.v1.FollowResponse.migration:type_name -> drover.v1.Migration
+	10, // 38: drover.v1.FollowResponse.progress:type_name -> drover.v1.MigrationProgress
+	6,  // 39: drover.v1.CancelResponse.migration:type_name -> drover.v1.Migration
+	6,  // 40: drover.v1.ResolveResponse.migration:type_name -> drover.v1.Migration
+	12, // 41: drover.v1.MigrationService.Follow:input_type -> drover.v1.FollowRequest
+	14, // 42: drover.v1.MigrationService.Cancel:input_type -> drover.v1.CancelRequest
+	16, // 43: drover.v1.MigrationService.Resolve:input_type -> drover.v1.ResolveRequest
+	13, // 44: drover.v1.MigrationService.Follow:output_type -> drover.v1.FollowResponse
+	15, // 45: drover.v1.MigrationService.Cancel:output_type -> drover.v1.CancelResponse
+	17, // 46: drover.v1.MigrationService.Resolve:output_type -> drover.v1.ResolveResponse
+	44, // [44:47] is the sub-list for method output_type
+	41, // [41:44] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_migration_proto_init() }
@@ -1873,6 +1885,7 @@ func file_drover_v1_migration_proto_init() {
 		return
 	}
 	file_drover_v1_forecast_proto_init()
+	file_drover_v1_hardware_proto_init()
 	file_drover_v1_host_proto_init()
 	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()

@@ -352,6 +352,7 @@ type OperationAction struct {
 	//	*OperationAction_Clone
 	//	*OperationAction_BackUp
 	//	*OperationAction_RestoreBackup
+	//	*OperationAction_HotPlug
 	Kind          isOperationAction_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -529,6 +530,15 @@ func (x *OperationAction) GetRestoreBackup() *RestoreBackupAction {
 	return nil
 }
 
+func (x *OperationAction) GetHotPlug() *HotPlugAction {
+	if x != nil {
+		if x, ok := x.Kind.(*OperationAction_HotPlug); ok {
+			return x.HotPlug
+		}
+	}
+	return nil
+}
+
 type isOperationAction_Kind interface {
 	isOperationAction_Kind()
 }
@@ -608,6 +618,11 @@ type OperationAction_RestoreBackup struct {
 	RestoreBackup *RestoreBackupAction `protobuf:"bytes,15,opt,name=restore_backup,json=restoreBackup,proto3,oneof"`
 }
 
+type OperationAction_HotPlug struct {
+	// Change a running guest, as Apply has asked.
+	HotPlug *HotPlugAction `protobuf:"bytes,16,opt,name=hot_plug,json=hotPlug,proto3,oneof"`
+}
+
 func (*OperationAction_Reboot) isOperationAction_Kind() {}
 
 func (*OperationAction_Reset_) isOperationAction_Kind() {}
@@ -637,6 +652,8 @@ func (*OperationAction_Clone) isOperationAction_Kind() {}
 func (*OperationAction_BackUp) isOperationAction_Kind() {}
 
 func (*OperationAction_RestoreBackup) isOperationAction_Kind() {}
+
+func (*OperationAction_HotPlug) isOperationAction_Kind() {}
 
 // RebootAction has no parameters.
 type RebootAction struct {
@@ -854,7 +871,7 @@ var File_drover_v1_operation_proto protoreflect.FileDescriptor
 
 const file_drover_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"\x19drover/v1/operation.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/diskwork.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf3\x02\n" +
+	"\x19drover/v1/operation.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/diskwork.proto\x1a\x17drover/v1/hotplug.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf3\x02\n" +
 	"\tOperation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
 	"\n" +
@@ -881,7 +898,7 @@ const file_drover_v1_operation_proto_rawDesc = "" +
 	"\vinterrupted\x18\n" +
 	" \x01(\bR\vinterrupted\x12\x1d\n" +
 	"\n" +
-	"taken_over\x18\v \x01(\bR\ttakenOver\"\xab\a\n" +
+	"taken_over\x18\v \x01(\bR\ttakenOver\"\xe2\a\n" +
 	"\x0fOperationAction\x121\n" +
 	"\x06reboot\x18\x01 \x01(\v2\x17.drover.v1.RebootActionH\x00R\x06reboot\x12.\n" +
 	"\x05reset\x18\x02 \x01(\v2\x16.drover.v1.ResetActionH\x00R\x05reset\x12.\n" +
@@ -901,7 +918,8 @@ const file_drover_v1_operation_proto_rawDesc = "" +
 	"\x0fdelete_snapshot\x18\f \x01(\v2\x1f.drover.v1.DeleteSnapshotActionH\x00R\x0edeleteSnapshot\x12.\n" +
 	"\x05clone\x18\r \x01(\v2\x16.drover.v1.CloneActionH\x00R\x05clone\x122\n" +
 	"\aback_up\x18\x0e \x01(\v2\x17.drover.v1.BackUpActionH\x00R\x06backUp\x12G\n" +
-	"\x0erestore_backup\x18\x0f \x01(\v2\x1e.drover.v1.RestoreBackupActionH\x00R\rrestoreBackupB\r\n" +
+	"\x0erestore_backup\x18\x0f \x01(\v2\x1e.drover.v1.RestoreBackupActionH\x00R\rrestoreBackup\x125\n" +
+	"\bhot_plug\x18\x10 \x01(\v2\x18.drover.v1.HotPlugActionH\x00R\ahotPlugB\r\n" +
 	"\x04kind\x12\x05\xbaH\x02\b\x01\"\x0e\n" +
 	"\fRebootAction\"\r\n" +
 	"\vResetAction\"\r\n" +
@@ -956,6 +974,7 @@ var file_drover_v1_operation_proto_goTypes = []any{
 	(*CloneAction)(nil),           // 20: drover.v1.CloneAction
 	(*BackUpAction)(nil),          // 21: drover.v1.BackUpAction
 	(*RestoreBackupAction)(nil),   // 22: drover.v1.RestoreBackupAction
+	(*HotPlugAction)(nil),         // 23: drover.v1.HotPlugAction
 }
 var file_drover_v1_operation_proto_depIdxs = []int32{
 	9,  // 0: drover.v1.Operation.deadline:type_name -> google.protobuf.Timestamp
@@ -979,12 +998,13 @@ var file_drover_v1_operation_proto_depIdxs = []int32{
 	20, // 18: drover.v1.OperationAction.clone:type_name -> drover.v1.CloneAction
 	21, // 19: drover.v1.OperationAction.back_up:type_name -> drover.v1.BackUpAction
 	22, // 20: drover.v1.OperationAction.restore_backup:type_name -> drover.v1.RestoreBackupAction
-	0,  // 21: drover.v1.OperationResult.outcome:type_name -> drover.v1.OperationOutcome
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	23, // 21: drover.v1.OperationAction.hot_plug:type_name -> drover.v1.HotPlugAction
+	0,  // 22: drover.v1.OperationResult.outcome:type_name -> drover.v1.OperationOutcome
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_operation_proto_init() }
@@ -993,6 +1013,7 @@ func file_drover_v1_operation_proto_init() {
 		return
 	}
 	file_drover_v1_diskwork_proto_init()
+	file_drover_v1_hotplug_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_operation_proto_msgTypes[2].OneofWrappers = []any{
 		(*OperationAction_Reboot)(nil),
@@ -1010,6 +1031,7 @@ func file_drover_v1_operation_proto_init() {
 		(*OperationAction_Clone)(nil),
 		(*OperationAction_BackUp)(nil),
 		(*OperationAction_RestoreBackup)(nil),
+		(*OperationAction_HotPlug)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

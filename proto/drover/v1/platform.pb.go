@@ -222,7 +222,11 @@ type HostPlatform struct {
 	// KVM uses Intel's APIC virtualization.
 	Apicv bool `protobuf:"varint,11,opt,name=apicv,proto3" json:"apicv,omitempty"`
 	// Its guests' interfaces can reset a single queue. The vhost-net of older kernels cannot.
-	RingReset     *bool `protobuf:"varint,12,opt,name=ring_reset,json=ringReset,proto3,oneof" json:"ring_reset,omitempty"`
+	RingReset *bool `protobuf:"varint,12,opt,name=ring_reset,json=ringReset,proto3,oneof" json:"ring_reset,omitempty"`
+	// The enlightenments of Hyper-V that it can give. It is empty if that is unknown.
+	Hyperv []string `protobuf:"bytes,13,rep,name=hyperv,proto3" json:"hyperv,omitempty"`
+	// Such as "Europe/Oslo".
+	TimeZone      string `protobuf:"bytes,14,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -341,6 +345,20 @@ func (x *HostPlatform) GetRingReset() bool {
 	return false
 }
 
+func (x *HostPlatform) GetHyperv() []string {
+	if x != nil {
+		return x.Hyperv
+	}
+	return nil
+}
+
+func (x *HostPlatform) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
 // Stack is what a host runs guests with: its CPU, kernel, QEMU, libvirt, firmware and security driver.
 type Stack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -440,7 +458,13 @@ type GuestPlatform struct {
 	// The CPU features that a host-passthrough guest's definition asks for by name.
 	RequiredCpuFeatures []string `protobuf:"bytes,20,rep,name=required_cpu_features,json=requiredCpuFeatures,proto3" json:"required_cpu_features,omitempty"`
 	// The models of its devices, sorted, such as "disk virtio" and "video vga".
-	DeviceModels  []string `protobuf:"bytes,21,rep,name=device_models,json=deviceModels,proto3" json:"device_models,omitempty"`
+	DeviceModels []string `protobuf:"bytes,21,rep,name=device_models,json=deviceModels,proto3" json:"device_models,omitempty"`
+	// Its enlightenments of Hyper-V.
+	Hyperv []string `protobuf:"bytes,22,rep,name=hyperv,proto3" json:"hyperv,omitempty"`
+	// The frequency that its definition fixes for its TSC, or 0.
+	TscKhz uint32 `protobuf:"varint,23,opt,name=tsc_khz,json=tscKHz,proto3" json:"tsc_khz,omitempty"`
+	// Its hardware clock shows its host's local time.
+	LocalTime     bool `protobuf:"varint,24,opt,name=local_time,json=localTime,proto3" json:"local_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -622,6 +646,27 @@ func (x *GuestPlatform) GetDeviceModels() []string {
 	return nil
 }
 
+func (x *GuestPlatform) GetHyperv() []string {
+	if x != nil {
+		return x.Hyperv
+	}
+	return nil
+}
+
+func (x *GuestPlatform) GetTscKhz() uint32 {
+	if x != nil {
+		return x.TscKhz
+	}
+	return 0
+}
+
+func (x *GuestPlatform) GetLocalTime() bool {
+	if x != nil {
+		return x.LocalTime
+	}
+	return false
+}
+
 // FirmwareImage is one build of UEFI.
 type FirmwareImage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -634,7 +679,9 @@ type FirmwareImage struct {
 	// The size of the variables.
 	VariablesSize uint32 `protobuf:"varint,4,opt,name=variables_size,json=variablesSize,proto3" json:"variables_size,omitempty"`
 	// It is built for Secure Boot.
-	SecureBoot    bool `protobuf:"varint,5,opt,name=secure_boot,json=secureBoot,proto3" json:"secure_boot,omitempty"`
+	SecureBoot bool `protobuf:"varint,5,opt,name=secure_boot,json=secureBoot,proto3" json:"secure_boot,omitempty"`
+	// Its template of variables has Secure Boot's keys, and turns that on.
+	EnrolledKeys  bool `protobuf:"varint,6,opt,name=enrolled_keys,json=enrolledKeys,proto3" json:"enrolled_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -700,6 +747,13 @@ func (x *FirmwareImage) GetVariablesSize() uint32 {
 func (x *FirmwareImage) GetSecureBoot() bool {
 	if x != nil {
 		return x.SecureBoot
+	}
+	return false
+}
+
+func (x *FirmwareImage) GetEnrolledKeys() bool {
+	if x != nil {
+		return x.EnrolledKeys
 	}
 	return false
 }
@@ -926,7 +980,7 @@ var File_drover_v1_platform_proto protoreflect.FileDescriptor
 
 const file_drover_v1_platform_proto_rawDesc = "" +
 	"\n" +
-	"\x18drover/v1/platform.proto\x12\tdrover.v1\x1a\x15drover/v1/level.proto\x1a\x18drover/v1/spelling.proto\"\xd2\x05\n" +
+	"\x18drover/v1/platform.proto\x12\tdrover.v1\x1a\x15drover/v1/level.proto\x1a\x18drover/v1/spelling.proto\"\x93\x06\n" +
 	"\fHostPlatform\x12%\n" +
 	"\x0ekernel_version\x18\x01 \x01(\tR\rkernelVersion\x12B\n" +
 	"\x0fsecurity_driver\x18\x02 \x01(\x0e2\x19.drover.v1.SecurityDriverR\x0esecurityDriver\x125\n" +
@@ -942,7 +996,9 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	" \x01(\tR\x0elibtpmsVersion\x12\x14\n" +
 	"\x05apicv\x18\v \x01(\bR\x05apicv\x12\"\n" +
 	"\n" +
-	"ring_reset\x18\f \x01(\bH\x04R\tringReset\x88\x01\x01\x1a7\n" +
+	"ring_reset\x18\f \x01(\bH\x04R\tringReset\x88\x01\x01\x12\x1c\n" +
+	"\x06hyperv\x18\r \x03(\tB\x04\xe8\x84\x1c\x03R\x06hyperv\x12!\n" +
+	"\ttime_zone\x18\x0e \x01(\tB\x04\xe8\x84\x1c\x03R\btimeZone\x1a7\n" +
 	"\tMtusEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a7\n" +
@@ -956,7 +1012,8 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\v_ring_reset\"9\n" +
 	"\x05Stack\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
-	"\vdescription\x18\x02 \x01(\tR\vdescription\"\xc0\t\n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\"\xa2\n" +
+	"\n" +
 	"\rGuestPlatform\x12'\n" +
 	"\x0flibvirt_version\x18\x01 \x01(\tR\x0elibvirtVersion\x12\x1f\n" +
 	"\vcpu_catalog\x18\x02 \x01(\tR\n" +
@@ -985,7 +1042,11 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"ring_reset\x18\x12 \x01(\bR\tringReset\x12)\n" +
 	"\x10offloads_guessed\x18\x13 \x01(\bR\x0foffloadsGuessed\x122\n" +
 	"\x15required_cpu_features\x18\x14 \x03(\tR\x13requiredCpuFeatures\x12)\n" +
-	"\rdevice_models\x18\x15 \x03(\tB\x04\xe8\x84\x1c\x03R\fdeviceModels\x1a7\n" +
+	"\rdevice_models\x18\x15 \x03(\tB\x04\xe8\x84\x1c\x03R\fdeviceModels\x12\x1c\n" +
+	"\x06hyperv\x18\x16 \x03(\tB\x04\xe8\x84\x1c\x03R\x06hyperv\x12\x1d\n" +
+	"\atsc_khz\x18\x17 \x01(\rB\x04\xe8\x84\x1c\x03R\x06tscKHz\x12#\n" +
+	"\n" +
+	"local_time\x18\x18 \x01(\bB\x04\xe8\x84\x1c\x03R\tlocalTime\x1a7\n" +
 	"\tMtusEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a@\n" +
@@ -997,14 +1058,15 @@ const file_drover_v1_platform_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a<\n" +
 	"\x0eHugePagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xae\x01\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xd9\x01\n" +
 	"\rFirmwareImage\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\rR\x04size\x12-\n" +
 	"\x12variables_template\x18\x03 \x01(\tR\x11variablesTemplate\x12%\n" +
 	"\x0evariables_size\x18\x04 \x01(\rR\rvariablesSize\x12\x1f\n" +
 	"\vsecure_boot\x18\x05 \x01(\bR\n" +
-	"secureBoot\"\xfb\x01\n" +
+	"secureBoot\x12)\n" +
+	"\renrolled_keys\x18\x06 \x01(\bB\x04\xe8\x84\x1c\x03R\fenrolledKeys\"\xfb\x01\n" +
 	"\x04File\x12$\n" +
 	"\x03use\x18\x01 \x01(\x0e2\x12.drover.v1.FileUseR\x03use\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x16\n" +

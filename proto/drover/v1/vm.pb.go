@@ -143,7 +143,7 @@ const (
 	Firmware_FIRMWARE_UNSPECIFIED Firmware = 0
 	// SeaBIOS.
 	Firmware_FIRMWARE_BIOS Firmware = 1
-	// EDK II, without Secure Boot.
+	// EDK II.
 	Firmware_FIRMWARE_UEFI Firmware = 2
 )
 
@@ -383,8 +383,8 @@ func (x *VirtualMachine) GetStatus() *VirtualMachineStatus {
 	return nil
 }
 
-// VirtualMachineSpec describes a guest. A change to its hardware takes effect when it next boots, except for a disk
-// that grows, moves or is added, and a disc that is changed.
+// VirtualMachineSpec describes a guest. A change to its hardware takes effect when it next boots, except for more vCPUs or memory
+// within their maximum, another disk or interface, a disk that grows or moves, another disc, and the limits on a rate.
 type VirtualMachineSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of virtual CPUs. Give this and memory, or a flavor.
@@ -401,9 +401,9 @@ type VirtualMachineSpec struct {
 	PowerState PowerState `protobuf:"varint,6,opt,name=power_state,json=powerState,proto3,enum=drover.v1.PowerState" json:"power_state,omitempty"`
 	// The firmware, or a kernel to boot directly.
 	Boot *Boot `protobuf:"bytes,7,opt,name=boot,proto3" json:"boot,omitempty"`
-	// Virtio disks, in order.
+	// Its disks, in order.
 	Disks []*Disk `protobuf:"bytes,8,rep,name=disks,proto3" json:"disks,omitempty"`
-	// Virtio network interfaces, in order.
+	// Its network interfaces, in order.
 	Interfaces []*Interface `protobuf:"bytes,9,rep,name=interfaces,proto3" json:"interfaces,omitempty"`
 	// How long the guest has to shut down before its power is cut. Default: 30.
 	TerminationGracePeriodSeconds *uint32 `protobuf:"varint,10,opt,name=termination_grace_period_seconds,json=terminationGracePeriodSeconds,proto3,oneof" json:"termination_grace_period_seconds,omitempty"`
@@ -423,14 +423,15 @@ type VirtualMachineSpec struct {
 	Tolerations []*Toleration `protobuf:"bytes,17,rep,name=tolerations,proto3" json:"tolerations,omitempty"`
 	// As in a Kubernetes pod.
 	TopologySpreadConstraints []*TopologySpreadConstraint `protobuf:"bytes,18,rep,name=topology_spread_constraints,json=topologySpreadConstraints,proto3" json:"topology_spread_constraints,omitempty"`
-	// CD-ROM drives. The firmware tries them after the first disk.
+	// CD-ROM drives.
 	Cdroms []*CDROM `protobuf:"bytes,19,rep,name=cdroms,proto3" json:"cdroms,omitempty"`
 	// Given to the guest as a read-only NoCloud disk, after its others.
 	CloudInit *CloudInit `protobuf:"bytes,20,opt,name=cloud_init,json=cloudInit,proto3" json:"cloud_init,omitempty"`
 	// Default: Never, or OnFailure for a VM that is highly available. A VM whose host has rebooted is
 	// started again unless this is set to Never.
 	RestartPolicy RestartPolicy `protobuf:"varint,21,opt,name=restart_policy,json=restartPolicy,proto3,enum=drover.v1.RestartPolicy" json:"restart_policy,omitempty"`
-	// Addresses such as "0000:3b:00.1", on the host that nodeSelector names by kubernetes.io/hostname.
+	// Each is VENDOR:DEVICE, such as "10de:20b5", for any such device that a host offers. Or it is an address such as
+	// "0000:3b:00.1", on the host that nodeSelector names by kubernetes.io/hostname.
 	// A VM that has any cannot migrate.
 	PciDevices []string `protobuf:"bytes,22,rep,name=pci_devices,json=pciDevices,proto3" json:"pci_devices,omitempty"`
 	// If its host goes silent, that is fenced, and the VM is started on another. Default: whether its
@@ -438,7 +439,25 @@ type VirtualMachineSpec struct {
 	HighlyAvailable *bool `protobuf:"varint,23,opt,name=highly_available,json=highlyAvailable,proto3,oneof" json:"highly_available,omitempty"`
 	// The longest pause that the guest bears in a migration. One that cannot keep to it is refused. Left out of an
 	// apply, it stays as it is, and 0s removes it. Default: none.
-	MaxPause      *durationpb.Duration `protobuf:"bytes,24,opt,name=max_pause,json=maxPause,proto3" json:"max_pause,omitempty"`
+	MaxPause *durationpb.Duration `protobuf:"bytes,24,opt,name=max_pause,json=maxPause,proto3" json:"max_pause,omitempty"`
+	// The most vCPUs that it can be given while it runs. Default: no more than it has.
+	MaxVcpus uint32 `protobuf:"varint,25,opt,name=max_vcpus,json=maxVcpus,proto3" json:"max_vcpus,omitempty"`
+	// The most memory that it can be given while it runs. Default: no more than it has.
+	MaxMemory string `protobuf:"bytes,26,opt,name=max_memory,json=maxMemory,proto3" json:"max_memory,omitempty"`
+	// The size of the huge pages that hold its memory, such as "2Mi" or "1Gi". Default: ordinary pages.
+	HugePages string `protobuf:"bytes,27,opt,name=huge_pages,json=hugePages,proto3" json:"huge_pages,omitempty"`
+	// Default: one node if it has dedicated CPUs or huge pages, and otherwise no binding.
+	Numa *NUMA `protobuf:"bytes,28,opt,name=numa,proto3" json:"numa,omitempty"`
+	// Default: none.
+	Display Display `protobuf:"varint,29,opt,name=display,proto3,enum=drover.v1.Display" json:"display,omitempty"`
+	// It has an emulated TPM 2.0.
+	Tpm bool `protobuf:"varint,30,opt,name=tpm,proto3" json:"tpm,omitempty"`
+	// Holds the state of that TPM, and is made if it is not there. Default: the first disk's pool, and its volume's name with ".tpm".
+	TpmState *Volume `protobuf:"bytes,31,opt,name=tpm_state,json=tpmState,proto3" json:"tpm_state,omitempty"`
+	// Hyper-V's enlightenments, in libvirt's names, such as "relaxed" and "stimer". Any of them also gives it Hyper-V's clock.
+	Hyperv []string `protobuf:"bytes,32,rep,name=hyperv,proto3" json:"hyperv,omitempty"`
+	// Default: UTC.
+	Clock         Clock `protobuf:"varint,33,opt,name=clock,proto3,enum=drover.v1.Clock" json:"clock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -641,6 +660,69 @@ func (x *VirtualMachineSpec) GetMaxPause() *durationpb.Duration {
 	return nil
 }
 
+func (x *VirtualMachineSpec) GetMaxVcpus() uint32 {
+	if x != nil {
+		return x.MaxVcpus
+	}
+	return 0
+}
+
+func (x *VirtualMachineSpec) GetMaxMemory() string {
+	if x != nil {
+		return x.MaxMemory
+	}
+	return ""
+}
+
+func (x *VirtualMachineSpec) GetHugePages() string {
+	if x != nil {
+		return x.HugePages
+	}
+	return ""
+}
+
+func (x *VirtualMachineSpec) GetNuma() *NUMA {
+	if x != nil {
+		return x.Numa
+	}
+	return nil
+}
+
+func (x *VirtualMachineSpec) GetDisplay() Display {
+	if x != nil {
+		return x.Display
+	}
+	return Display_DISPLAY_UNSPECIFIED
+}
+
+func (x *VirtualMachineSpec) GetTpm() bool {
+	if x != nil {
+		return x.Tpm
+	}
+	return false
+}
+
+func (x *VirtualMachineSpec) GetTpmState() *Volume {
+	if x != nil {
+		return x.TpmState
+	}
+	return nil
+}
+
+func (x *VirtualMachineSpec) GetHyperv() []string {
+	if x != nil {
+		return x.Hyperv
+	}
+	return nil
+}
+
+func (x *VirtualMachineSpec) GetClock() Clock {
+	if x != nil {
+		return x.Clock
+	}
+	return Clock_CLOCK_UNSPECIFIED
+}
+
 // CloudInit is the files of a NoCloud seed. A viewer sees "(hidden)" in their place.
 type CloudInit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -839,7 +921,11 @@ type Boot struct {
 	Firmware Firmware `protobuf:"varint,4,opt,name=firmware,proto3,enum=drover.v1.Firmware" json:"firmware,omitempty"`
 	// Holds UEFI's variables, and is made if it is not there. Default: the first disk's pool, and its
 	// volume's name with ".nvram".
-	Variables     *Volume `protobuf:"bytes,5,opt,name=variables,proto3" json:"variables,omitempty"`
+	Variables *Volume `protobuf:"bytes,5,opt,name=variables,proto3" json:"variables,omitempty"`
+	// The firmware starts only what is signed with the keys that its host's distribution has enrolled, such as Microsoft's.
+	SecureBoot bool `protobuf:"varint,6,opt,name=secure_boot,json=secureBoot,proto3" json:"secure_boot,omitempty"`
+	// What the firmware tries, in order. Default: Disk, and then CDROM.
+	Order         []BootDevice `protobuf:"varint,7,rep,packed,name=order,proto3,enum=drover.v1.BootDevice" json:"order,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -905,6 +991,20 @@ func (x *Boot) GetFirmware() Firmware {
 func (x *Boot) GetVariables() *Volume {
 	if x != nil {
 		return x.Variables
+	}
+	return nil
+}
+
+func (x *Boot) GetSecureBoot() bool {
+	if x != nil {
+		return x.SecureBoot
+	}
+	return false
+}
+
+func (x *Boot) GetOrder() []BootDevice {
+	if x != nil {
+		return x.Order
 	}
 	return nil
 }
@@ -977,7 +1077,11 @@ type Disk struct {
 	// The name of an Image.
 	Image string `protobuf:"bytes,4,opt,name=image,proto3" json:"image,omitempty"`
 	// Default: raw.
-	Format        DiskFormat `protobuf:"varint,5,opt,name=format,proto3,enum=drover.v1.DiskFormat" json:"format,omitempty"`
+	Format DiskFormat `protobuf:"varint,5,opt,name=format,proto3,enum=drover.v1.DiskFormat" json:"format,omitempty"`
+	// Default: virtio.
+	Bus DiskBus `protobuf:"varint,6,opt,name=bus,proto3,enum=drover.v1.DiskBus" json:"bus,omitempty"`
+	// Default: none.
+	Limits        *DiskLimits `protobuf:"bytes,7,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1047,13 +1151,31 @@ func (x *Disk) GetFormat() DiskFormat {
 	return DiskFormat_DISK_FORMAT_UNSPECIFIED
 }
 
+func (x *Disk) GetBus() DiskBus {
+	if x != nil {
+		return x.Bus
+	}
+	return DiskBus_DISK_BUS_UNSPECIFIED
+}
+
+func (x *Disk) GetLimits() *DiskLimits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
 // Interface joins a guest to a network.
 type Interface struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A network in the agents' configuration.
 	Network string `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
 	// Unique in the cluster. If left out, one is assigned and then kept.
-	Mac           string `protobuf:"bytes,2,opt,name=mac,proto3" json:"mac,omitempty"`
+	Mac string `protobuf:"bytes,2,opt,name=mac,proto3" json:"mac,omitempty"`
+	// Default: virtio.
+	Model InterfaceModel `protobuf:"varint,3,opt,name=model,proto3,enum=drover.v1.InterfaceModel" json:"model,omitempty"`
+	// Default: none.
+	Limits        *InterfaceLimits `protobuf:"bytes,4,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1100,6 +1222,20 @@ func (x *Interface) GetMac() string {
 		return x.Mac
 	}
 	return ""
+}
+
+func (x *Interface) GetModel() InterfaceModel {
+	if x != nil {
+		return x.Model
+	}
+	return InterfaceModel_INTERFACE_MODEL_UNSPECIFIED
+}
+
+func (x *Interface) GetLimits() *InterfaceLimits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
 }
 
 // VirtualMachineStatus is what is known of a VM.
@@ -1197,8 +1333,16 @@ type VirtualMachineStatus struct {
 	Storage *VolumeRecord `protobuf:"bytes,61,opt,name=storage,proto3" json:"storage,omitempty"`
 	// While it is Starting: the pool space that is held for the disks that its host has to make, by "pool/NAME".
 	ReservedAmounts map[string]int64 `protobuf:"bytes,62,rep,name=reserved_amounts,json=reservedAmounts,proto3" json:"reserved_amounts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The CPUs, memory and devices that it has of its host, if it needs particular ones.
+	Pinning *Pinning `protobuf:"bytes,63,opt,name=pinning,proto3" json:"pinning,omitempty"`
+	// Set while the running guest has yet to get something that apply has asked for.
+	HotPlug *HotPlug `protobuf:"bytes,64,opt,name=hot_plug,json=hotPlug,proto3" json:"hot_plug,omitempty"`
+	// The IP addresses that the guest says its interfaces have. They are the guest's word, and prove nothing.
+	Addresses []string `protobuf:"bytes,65,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	// The fields of the spec whose changes wait for a restart. It is worked out when the VM is read.
+	RestartDue    []string `protobuf:"bytes,66,rep,name=restart_due,json=restartDue,proto3" json:"restart_due,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VirtualMachineStatus) Reset() {
@@ -1539,6 +1683,34 @@ func (x *VirtualMachineStatus) GetReservedAmounts() map[string]int64 {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetPinning() *Pinning {
+	if x != nil {
+		return x.Pinning
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetHotPlug() *HotPlug {
+	if x != nil {
+		return x.HotPlug
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
+func (x *VirtualMachineStatus) GetRestartDue() []string {
+	if x != nil {
+		return x.RestartDue
+	}
+	return nil
+}
+
 // VolumeRecord is what is known of a VM's volumes. It outlasts a boot.
 type VolumeRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1747,11 +1919,11 @@ var File_drover_v1_vm_proto protoreflect.FileDescriptor
 
 const file_drover_v1_vm_proto_rawDesc = "" +
 	"\n" +
-	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/diskwork.proto\x1a\x18drover/v1/eviction.proto\x1a\x18drover/v1/forecast.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x15drover/v1/trait.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
+	"\x12drover/v1/vm.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/adoption.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/diskwork.proto\x1a\x18drover/v1/eviction.proto\x1a\x18drover/v1/forecast.proto\x1a\x18drover/v1/hardware.proto\x1a\x14drover/v1/host.proto\x1a\x17drover/v1/hotplug.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x18drover/v1/priority.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\x1a\x15drover/v1/trait.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\x01\n" +
 	"\x0eVirtualMachine\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.drover.v1.VirtualMachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12?\n" +
-	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\x80\x0e\n" +
+	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\xc1\x11\n" +
 	"\x12VirtualMachineSpec\x12$\n" +
 	"\x05vcpus\x18\x01 \x01(\rB\x0e\xbaH\x05*\x03\x18\xff\x01\xb2\x85\x1c\x02\x01\x03R\x05vcpus\x12\x1d\n" +
 	"\x06memory\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x06memory\x12D\n" +
@@ -1783,7 +1955,20 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"pciDevices\x125\n" +
 	"\x10highly_available\x18\x17 \x01(\bB\x05\xb2\x85\x1c\x01\x04H\x01R\x0fhighlyAvailable\x88\x01\x01\x12\xcc\x01\n" +
 	"\tmax_pause\x18\x18 \x01(\v2\x19.google.protobuf.DurationB\x93\x01\xbaH\x86\x01\xba\x01\x82\x01\n" +
-	"\tmax_pause\x12'must be from 10ms to 1m, or 0s for none\x1aLthis == duration('0s') || this >= duration('10ms') && this <= duration('1m')\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x04R\bmaxPause\x1a?\n" +
+	"\tmax_pause\x12'must be from 10ms to 1m, or 0s for none\x1aLthis == duration('0s') || this >= duration('10ms') && this <= duration('1m')\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x04R\bmaxPause\x120\n" +
+	"\tmax_vcpus\x18\x19 \x01(\rB\x13\xbaH\x05*\x03\x18\xff\x01\xe8\x84\x1c\x03\xb2\x85\x1c\x03\x01\x02\x03R\bmaxVcpus\x12)\n" +
+	"\n" +
+	"max_memory\x18\x1a \x01(\tB\n" +
+	"\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02R\tmaxMemory\x12*\n" +
+	"\n" +
+	"huge_pages\x18\x1b \x01(\tB\v\xe8\x84\x1c\x03\xb2\x85\x1c\x03\x01\x02\x03R\thugePages\x120\n" +
+	"\x04numa\x18\x1c \x01(\v2\x0f.drover.v1.NUMAB\v\xe8\x84\x1c\x03\xb2\x85\x1c\x03\x01\x02\x03R\x04numa\x12@\n" +
+	"\adisplay\x18\x1d \x01(\x0e2\x12.drover.v1.DisplayB\x12\xbaH\x05\x82\x01\x02\x10\x01\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02R\adisplay\x12\x1d\n" +
+	"\x03tpm\x18\x1e \x01(\bB\v\xe8\x84\x1c\x03\xb2\x85\x1c\x03\x01\x02\x03R\x03tpm\x12:\n" +
+	"\ttpm_state\x18\x1f \x01(\v2\x11.drover.v1.VolumeB\n" +
+	"\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02R\btpmState\x12+\n" +
+	"\x06hyperv\x18  \x03(\tB\x13\xbaH\x05\x92\x01\x02\x18\x01\xe8\x84\x1c\x03\xb2\x85\x1c\x03\x01\x02\x03R\x06hyperv\x12:\n" +
+	"\x05clock\x18! \x01(\x0e2\x10.drover.v1.ClockB\x12\xbaH\x05\x82\x01\x02\x10\x01\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02R\x05clock\x1a?\n" +
 	"\x11NodeSelectorEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B#\n" +
@@ -1802,28 +1987,37 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\fcdrom.source\x126give either an image, or a pool and a volume, or empty\x1a\x8d\x01this.empty ? this.image + this.pool + this.volume == '' : (this.image == '') != (this.pool == '') && (this.pool == '') == (this.volume == '')\"v\n" +
 	"\x14ResourceRequirements\x120\n" +
 	"\brequests\x18\x01 \x01(\v2\x14.drover.v1.ResourcesR\brequests\x12,\n" +
-	"\x06limits\x18\x02 \x01(\v2\x14.drover.v1.ResourcesR\x06limits\"\xd3\x04\n" +
+	"\x06limits\x18\x02 \x01(\v2\x14.drover.v1.ResourcesR\x06limits\"\xa7\x06\n" +
 	"\x04Boot\x121\n" +
 	"\x06kernel\x18\x01 \x01(\v2\x11.drover.v1.VolumeB\x06\xb2\x85\x1c\x02\x01\x03R\x06kernel\x121\n" +
 	"\x06initrd\x18\x02 \x01(\v2\x11.drover.v1.VolumeB\x06\xb2\x85\x1c\x02\x01\x03R\x06initrd\x12\x94\x01\n" +
 	"\acmdline\x18\x03 \x01(\tBz\xbaHr\xba\x01o\n" +
 	"\fboot.cmdline\x12+must be one line of at most 4096 characters\x1a2size(this) <= 4096 && !this.matches('[[:cntrl:]]')\xb2\x85\x1c\x01\x01R\acmdline\x12?\n" +
 	"\bfirmware\x18\x04 \x01(\x0e2\x13.drover.v1.FirmwareB\x0e\xbaH\x05\x82\x01\x02\x10\x01\xb2\x85\x1c\x02\x01\x03R\bfirmware\x126\n" +
-	"\tvariables\x18\x05 \x01(\v2\x11.drover.v1.VolumeB\x05\xb2\x85\x1c\x01\x01R\tvariables:\xd4\x01\xbaH\xd0\x01\x1aq\n" +
+	"\tvariables\x18\x05 \x01(\v2\x11.drover.v1.VolumeB\x05\xb2\x85\x1c\x01\x01R\tvariables\x12+\n" +
+	"\vsecure_boot\x18\x06 \x01(\bB\n" +
+	"\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x03R\n" +
+	"secureBoot\x12G\n" +
+	"\x05order\x18\a \x03(\x0e2\x15.drover.v1.BootDeviceB\x1a\xbaH\x0e\x92\x01\v\x18\x01\"\a\x82\x01\x04\x10\x01 \x00\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x01R\x05order:\xb2\x02\xbaH\xae\x02\x1aq\n" +
 	"\vboot.kernel\x12%an initrd and a cmdline need a kernel\x1a;has(this.kernel) || !has(this.initrd) && this.cmdline == ''\x1a[\n" +
-	"\x0eboot.variables\x12\x1dvariables need firmware: UEFI\x1a*!has(this.variables) || this.firmware == 2\"D\n" +
+	"\x0eboot.variables\x12\x1dvariables need firmware: UEFI\x1a*!has(this.variables) || this.firmware == 2\x1a\\\n" +
+	"\x10boot.secure_boot\x12\x1fsecureBoot needs firmware: UEFI\x1a'!this.secure_boot || this.firmware == 2\"D\n" +
 	"\x06Volume\x12\x1a\n" +
 	"\x04pool\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04pool\x12\x1e\n" +
-	"\x06volume\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x06volume\"\xc3\x01\n" +
+	"\x06volume\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x06volume\"\xb6\x02\n" +
 	"\x04Disk\x12 \n" +
 	"\x04pool\x18\x01 \x01(\tB\f\xbaH\x03\xc8\x01\x01\xb2\x85\x1c\x02\x01\x03R\x04pool\x12#\n" +
 	"\x06volume\x18\x02 \x01(\tB\v\xbaH\x03\xc8\x01\x01\xb2\x85\x1c\x01\x01R\x06volume\x12\x19\n" +
 	"\x04size\x18\x03 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x04size\x12\x1b\n" +
 	"\x05image\x18\x04 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x05image\x12<\n" +
-	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\r\xbaH\x05\x82\x01\x02\x10\x01\xb2\x85\x1c\x01\x01R\x06format\"L\n" +
+	"\x06format\x18\x05 \x01(\x0e2\x15.drover.v1.DiskFormatB\r\xbaH\x05\x82\x01\x02\x10\x01\xb2\x85\x1c\x01\x01R\x06format\x127\n" +
+	"\x03bus\x18\x06 \x01(\x0e2\x12.drover.v1.DiskBusB\x11\xbaH\x05\x82\x01\x02\x10\x01\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x01R\x03bus\x128\n" +
+	"\x06limits\x18\a \x01(\v2\x15.drover.v1.DiskLimitsB\t\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x01R\x06limits\"\xcf\x01\n" +
 	"\tInterface\x12&\n" +
 	"\anetwork\x18\x01 \x01(\tB\f\xbaH\x03\xc8\x01\x01\xb2\x85\x1c\x02\x01\x03R\anetwork\x12\x17\n" +
-	"\x03mac\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x03mac\"\xd7\x12\n" +
+	"\x03mac\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x03mac\x12B\n" +
+	"\x05model\x18\x03 \x01(\x0e2\x19.drover.v1.InterfaceModelB\x11\xbaH\x05\x82\x01\x02\x10\x01\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x01R\x05model\x12=\n" +
+	"\x06limits\x18\x04 \x01(\v2\x1a.drover.v1.InterfaceLimitsB\t\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x01R\x06limits\"\x8b\x14\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -1876,7 +2070,12 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"driveNames\x122\n" +
 	"\areading\x18< \x01(\v2\x12.drover.v1.ReadingB\x04\xe8\x84\x1c\x03R\areading\x127\n" +
 	"\astorage\x18= \x01(\v2\x17.drover.v1.VolumeRecordB\x04\xe8\x84\x1c\x03R\astorage\x12e\n" +
-	"\x10reserved_amounts\x18> \x03(\v24.drover.v1.VirtualMachineStatus.ReservedAmountsEntryB\x04\xe8\x84\x1c\x03R\x0freservedAmounts\x1aE\n" +
+	"\x10reserved_amounts\x18> \x03(\v24.drover.v1.VirtualMachineStatus.ReservedAmountsEntryB\x04\xe8\x84\x1c\x03R\x0freservedAmounts\x122\n" +
+	"\apinning\x18? \x01(\v2\x12.drover.v1.PinningB\x04\xe8\x84\x1c\x03R\apinning\x123\n" +
+	"\bhot_plug\x18@ \x01(\v2\x12.drover.v1.HotPlugB\x04\xe8\x84\x1c\x03R\ahotPlug\x12\"\n" +
+	"\taddresses\x18A \x03(\tB\x04\xe8\x84\x1c\x03R\taddresses\x12%\n" +
+	"\vrestart_due\x18B \x03(\tB\x04\xe8\x84\x1c\x03R\n" +
+	"restartDue\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1aB\n" +
@@ -1974,22 +2173,32 @@ var file_drover_v1_vm_proto_goTypes = []any{
 	(*Toleration)(nil),               // 26: drover.v1.Toleration
 	(*TopologySpreadConstraint)(nil), // 27: drover.v1.TopologySpreadConstraint
 	(*durationpb.Duration)(nil),      // 28: google.protobuf.Duration
-	(*Resources)(nil),                // 29: drover.v1.Resources
-	(DiskFormat)(0),                  // 30: drover.v1.DiskFormat
-	(*CPU)(nil),                      // 31: drover.v1.CPU
-	(Accelerator)(0),                 // 32: drover.v1.Accelerator
-	(*timestamppb.Timestamp)(nil),    // 33: google.protobuf.Timestamp
-	(*Pool)(nil),                     // 34: drover.v1.Pool
-	(*Eviction)(nil),                 // 35: drover.v1.Eviction
-	(*Adoption)(nil),                 // 36: drover.v1.Adoption
-	(*Condition)(nil),                // 37: drover.v1.Condition
-	(*DriveChange)(nil),              // 38: drover.v1.DriveChange
-	(*GuestPlatform)(nil),            // 39: drover.v1.GuestPlatform
-	(*Operation)(nil),                // 40: drover.v1.Operation
-	(*OperationResult)(nil),          // 41: drover.v1.OperationResult
-	(*Reading)(nil),                  // 42: drover.v1.Reading
-	(*DiskSnapshot)(nil),             // 43: drover.v1.DiskSnapshot
-	(*OperationAction)(nil),          // 44: drover.v1.OperationAction
+	(*NUMA)(nil),                     // 29: drover.v1.NUMA
+	(Display)(0),                     // 30: drover.v1.Display
+	(Clock)(0),                       // 31: drover.v1.Clock
+	(*Resources)(nil),                // 32: drover.v1.Resources
+	(BootDevice)(0),                  // 33: drover.v1.BootDevice
+	(DiskFormat)(0),                  // 34: drover.v1.DiskFormat
+	(DiskBus)(0),                     // 35: drover.v1.DiskBus
+	(*DiskLimits)(nil),               // 36: drover.v1.DiskLimits
+	(InterfaceModel)(0),              // 37: drover.v1.InterfaceModel
+	(*InterfaceLimits)(nil),          // 38: drover.v1.InterfaceLimits
+	(*CPU)(nil),                      // 39: drover.v1.CPU
+	(Accelerator)(0),                 // 40: drover.v1.Accelerator
+	(*timestamppb.Timestamp)(nil),    // 41: google.protobuf.Timestamp
+	(*Pool)(nil),                     // 42: drover.v1.Pool
+	(*Eviction)(nil),                 // 43: drover.v1.Eviction
+	(*Adoption)(nil),                 // 44: drover.v1.Adoption
+	(*Condition)(nil),                // 45: drover.v1.Condition
+	(*DriveChange)(nil),              // 46: drover.v1.DriveChange
+	(*GuestPlatform)(nil),            // 47: drover.v1.GuestPlatform
+	(*Operation)(nil),                // 48: drover.v1.Operation
+	(*OperationResult)(nil),          // 49: drover.v1.OperationResult
+	(*Reading)(nil),                  // 50: drover.v1.Reading
+	(*Pinning)(nil),                  // 51: drover.v1.Pinning
+	(*HotPlug)(nil),                  // 52: drover.v1.HotPlug
+	(*DiskSnapshot)(nil),             // 53: drover.v1.DiskSnapshot
+	(*OperationAction)(nil),          // 54: drover.v1.OperationAction
 }
 var file_drover_v1_vm_proto_depIdxs = []int32{
 	21, // 0: drover.v1.VirtualMachine.metadata:type_name -> drover.v1.ObjectMeta
@@ -2011,46 +2220,57 @@ var file_drover_v1_vm_proto_depIdxs = []int32{
 	7,  // 16: drover.v1.VirtualMachineSpec.cloud_init:type_name -> drover.v1.CloudInit
 	0,  // 17: drover.v1.VirtualMachineSpec.restart_policy:type_name -> drover.v1.RestartPolicy
 	28, // 18: drover.v1.VirtualMachineSpec.max_pause:type_name -> google.protobuf.Duration
-	29, // 19: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
-	29, // 20: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
-	11, // 21: drover.v1.Boot.kernel:type_name -> drover.v1.Volume
-	11, // 22: drover.v1.Boot.initrd:type_name -> drover.v1.Volume
-	2,  // 23: drover.v1.Boot.firmware:type_name -> drover.v1.Firmware
-	11, // 24: drover.v1.Boot.variables:type_name -> drover.v1.Volume
-	30, // 25: drover.v1.Disk.format:type_name -> drover.v1.DiskFormat
-	3,  // 26: drover.v1.VirtualMachineStatus.phase:type_name -> drover.v1.VirtualMachinePhase
-	31, // 27: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
-	32, // 28: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
-	29, // 29: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
-	33, // 30: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
-	6,  // 31: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
-	34, // 32: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
-	3,  // 33: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
-	33, // 34: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
-	35, // 35: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
-	18, // 36: drover.v1.VirtualMachineStatus.preemption_attempts:type_name -> drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
-	36, // 37: drover.v1.VirtualMachineStatus.adoption:type_name -> drover.v1.Adoption
-	33, // 38: drover.v1.VirtualMachineStatus.restart_time:type_name -> google.protobuf.Timestamp
-	4,  // 39: drover.v1.VirtualMachineStatus.disposal:type_name -> drover.v1.Disposal
-	37, // 40: drover.v1.VirtualMachineStatus.conditions:type_name -> drover.v1.Condition
-	38, // 41: drover.v1.VirtualMachineStatus.drive_changes:type_name -> drover.v1.DriveChange
-	33, // 42: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
-	33, // 43: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
-	39, // 44: drover.v1.VirtualMachineStatus.platform:type_name -> drover.v1.GuestPlatform
-	40, // 45: drover.v1.VirtualMachineStatus.operation:type_name -> drover.v1.Operation
-	41, // 46: drover.v1.VirtualMachineStatus.earlier_results:type_name -> drover.v1.OperationResult
-	16, // 47: drover.v1.VirtualMachineStatus.drive_names:type_name -> drover.v1.DriveName
-	42, // 48: drover.v1.VirtualMachineStatus.reading:type_name -> drover.v1.Reading
-	15, // 49: drover.v1.VirtualMachineStatus.storage:type_name -> drover.v1.VolumeRecord
-	19, // 50: drover.v1.VirtualMachineStatus.reserved_amounts:type_name -> drover.v1.VirtualMachineStatus.ReservedAmountsEntry
-	43, // 51: drover.v1.VolumeRecord.snapshots:type_name -> drover.v1.DiskSnapshot
-	44, // 52: drover.v1.VolumeRecord.pending:type_name -> drover.v1.OperationAction
-	20, // 53: drover.v1.VolumeRecord.checkpoints:type_name -> drover.v1.VolumeRecord.CheckpointsEntry
-	54, // [54:54] is the sub-list for method output_type
-	54, // [54:54] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	29, // 19: drover.v1.VirtualMachineSpec.numa:type_name -> drover.v1.NUMA
+	30, // 20: drover.v1.VirtualMachineSpec.display:type_name -> drover.v1.Display
+	11, // 21: drover.v1.VirtualMachineSpec.tpm_state:type_name -> drover.v1.Volume
+	31, // 22: drover.v1.VirtualMachineSpec.clock:type_name -> drover.v1.Clock
+	32, // 23: drover.v1.ResourceRequirements.requests:type_name -> drover.v1.Resources
+	32, // 24: drover.v1.ResourceRequirements.limits:type_name -> drover.v1.Resources
+	11, // 25: drover.v1.Boot.kernel:type_name -> drover.v1.Volume
+	11, // 26: drover.v1.Boot.initrd:type_name -> drover.v1.Volume
+	2,  // 27: drover.v1.Boot.firmware:type_name -> drover.v1.Firmware
+	11, // 28: drover.v1.Boot.variables:type_name -> drover.v1.Volume
+	33, // 29: drover.v1.Boot.order:type_name -> drover.v1.BootDevice
+	34, // 30: drover.v1.Disk.format:type_name -> drover.v1.DiskFormat
+	35, // 31: drover.v1.Disk.bus:type_name -> drover.v1.DiskBus
+	36, // 32: drover.v1.Disk.limits:type_name -> drover.v1.DiskLimits
+	37, // 33: drover.v1.Interface.model:type_name -> drover.v1.InterfaceModel
+	38, // 34: drover.v1.Interface.limits:type_name -> drover.v1.InterfaceLimits
+	3,  // 35: drover.v1.VirtualMachineStatus.phase:type_name -> drover.v1.VirtualMachinePhase
+	39, // 36: drover.v1.VirtualMachineStatus.cpu:type_name -> drover.v1.CPU
+	40, // 37: drover.v1.VirtualMachineStatus.accelerator:type_name -> drover.v1.Accelerator
+	32, // 38: drover.v1.VirtualMachineStatus.reserved:type_name -> drover.v1.Resources
+	41, // 39: drover.v1.VirtualMachineStatus.start_time:type_name -> google.protobuf.Timestamp
+	6,  // 40: drover.v1.VirtualMachineStatus.running_spec:type_name -> drover.v1.VirtualMachineSpec
+	42, // 41: drover.v1.VirtualMachineStatus.pools:type_name -> drover.v1.Pool
+	3,  // 42: drover.v1.VirtualMachineStatus.last_known_phase:type_name -> drover.v1.VirtualMachinePhase
+	41, // 43: drover.v1.VirtualMachineStatus.arrival_time:type_name -> google.protobuf.Timestamp
+	43, // 44: drover.v1.VirtualMachineStatus.eviction:type_name -> drover.v1.Eviction
+	18, // 45: drover.v1.VirtualMachineStatus.preemption_attempts:type_name -> drover.v1.VirtualMachineStatus.PreemptionAttemptsEntry
+	44, // 46: drover.v1.VirtualMachineStatus.adoption:type_name -> drover.v1.Adoption
+	41, // 47: drover.v1.VirtualMachineStatus.restart_time:type_name -> google.protobuf.Timestamp
+	4,  // 48: drover.v1.VirtualMachineStatus.disposal:type_name -> drover.v1.Disposal
+	45, // 49: drover.v1.VirtualMachineStatus.conditions:type_name -> drover.v1.Condition
+	46, // 50: drover.v1.VirtualMachineStatus.drive_changes:type_name -> drover.v1.DriveChange
+	41, // 51: drover.v1.VirtualMachineStatus.hold_time:type_name -> google.protobuf.Timestamp
+	41, // 52: drover.v1.VirtualMachineStatus.placement_time:type_name -> google.protobuf.Timestamp
+	47, // 53: drover.v1.VirtualMachineStatus.platform:type_name -> drover.v1.GuestPlatform
+	48, // 54: drover.v1.VirtualMachineStatus.operation:type_name -> drover.v1.Operation
+	49, // 55: drover.v1.VirtualMachineStatus.earlier_results:type_name -> drover.v1.OperationResult
+	16, // 56: drover.v1.VirtualMachineStatus.drive_names:type_name -> drover.v1.DriveName
+	50, // 57: drover.v1.VirtualMachineStatus.reading:type_name -> drover.v1.Reading
+	15, // 58: drover.v1.VirtualMachineStatus.storage:type_name -> drover.v1.VolumeRecord
+	19, // 59: drover.v1.VirtualMachineStatus.reserved_amounts:type_name -> drover.v1.VirtualMachineStatus.ReservedAmountsEntry
+	51, // 60: drover.v1.VirtualMachineStatus.pinning:type_name -> drover.v1.Pinning
+	52, // 61: drover.v1.VirtualMachineStatus.hot_plug:type_name -> drover.v1.HotPlug
+	53, // 62: drover.v1.VolumeRecord.snapshots:type_name -> drover.v1.DiskSnapshot
+	54, // 63: drover.v1.VolumeRecord.pending:type_name -> drover.v1.OperationAction
+	20, // 64: drover.v1.VolumeRecord.checkpoints:type_name -> drover.v1.VolumeRecord.CheckpointsEntry
+	65, // [65:65] is the sub-list for method output_type
+	65, // [65:65] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }
@@ -2064,7 +2284,9 @@ func file_drover_v1_vm_proto_init() {
 	file_drover_v1_diskwork_proto_init()
 	file_drover_v1_eviction_proto_init()
 	file_drover_v1_forecast_proto_init()
+	file_drover_v1_hardware_proto_init()
 	file_drover_v1_host_proto_init()
+	file_drover_v1_hotplug_proto_init()
 	file_drover_v1_image_proto_init()
 	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()

@@ -242,6 +242,107 @@ func (x *StopResponse) GetVm() *VirtualMachine {
 	return nil
 }
 
+// RestartRequest names the VM to restart.
+type RestartRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM's name.
+	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartRequest) Reset() {
+	*x = RestartRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartRequest) ProtoMessage() {}
+
+func (x *RestartRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartRequest.ProtoReflect.Descriptor instead.
+func (*RestartRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RestartRequest) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+func (x *RestartRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// RestartResponse holds the VM.
+type RestartResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM after the change. Its next boot has a higher host_generation.
+	Vm            *VirtualMachine `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartResponse) Reset() {
+	*x = RestartResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartResponse) ProtoMessage() {}
+
+func (x *RestartResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartResponse.ProtoReflect.Descriptor instead.
+func (*RestartResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RestartResponse) GetVm() *VirtualMachine {
+	if x != nil {
+		return x.Vm
+	}
+	return nil
+}
+
 // MigrateRequest says what to move where.
 type MigrateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -261,7 +362,7 @@ type MigrateRequest struct {
 
 func (x *MigrateRequest) Reset() {
 	*x = MigrateRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[4]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -273,7 +374,7 @@ func (x *MigrateRequest) String() string {
 func (*MigrateRequest) ProtoMessage() {}
 
 func (x *MigrateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[4]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -286,7 +387,7 @@ func (x *MigrateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MigrateRequest.ProtoReflect.Descriptor instead.
 func (*MigrateRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{4}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *MigrateRequest) GetVm() string {
@@ -335,7 +436,7 @@ type MigrateResponse struct {
 
 func (x *MigrateResponse) Reset() {
 	*x = MigrateResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[5]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -347,7 +448,7 @@ func (x *MigrateResponse) String() string {
 func (*MigrateResponse) ProtoMessage() {}
 
 func (x *MigrateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[5]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -360,7 +461,7 @@ func (x *MigrateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MigrateResponse.ProtoReflect.Descriptor instead.
 func (*MigrateResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{5}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *MigrateResponse) GetMigration() *Migration {
@@ -385,7 +486,7 @@ type RebootRequest struct {
 
 func (x *RebootRequest) Reset() {
 	*x = RebootRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[6]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +498,7 @@ func (x *RebootRequest) String() string {
 func (*RebootRequest) ProtoMessage() {}
 
 func (x *RebootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[6]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +511,7 @@ func (x *RebootRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootRequest.ProtoReflect.Descriptor instead.
 func (*RebootRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{6}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RebootRequest) GetVm() string {
@@ -443,7 +544,7 @@ type RebootResponse struct {
 
 func (x *RebootResponse) Reset() {
 	*x = RebootResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[7]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +556,7 @@ func (x *RebootResponse) String() string {
 func (*RebootResponse) ProtoMessage() {}
 
 func (x *RebootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[7]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +569,7 @@ func (x *RebootResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootResponse.ProtoReflect.Descriptor instead.
 func (*RebootResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{7}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
 }
 
 // OperateRequest says what to do to which VM.
@@ -492,7 +593,7 @@ type OperateRequest struct {
 
 func (x *OperateRequest) Reset() {
 	*x = OperateRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +605,7 @@ func (x *OperateRequest) String() string {
 func (*OperateRequest) ProtoMessage() {}
 
 func (x *OperateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[8]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +618,7 @@ func (x *OperateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OperateRequest.ProtoReflect.Descriptor instead.
 func (*OperateRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{8}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *OperateRequest) GetVm() string {
@@ -577,7 +678,7 @@ type CancelOperationRequest struct {
 
 func (x *CancelOperationRequest) Reset() {
 	*x = CancelOperationRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -589,7 +690,7 @@ func (x *CancelOperationRequest) String() string {
 func (*CancelOperationRequest) ProtoMessage() {}
 
 func (x *CancelOperationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[9]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -602,7 +703,7 @@ func (x *CancelOperationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelOperationRequest.ProtoReflect.Descriptor instead.
 func (*CancelOperationRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{9}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CancelOperationRequest) GetVm() string {
@@ -637,7 +738,7 @@ type CancelOperationResponse struct {
 
 func (x *CancelOperationResponse) Reset() {
 	*x = CancelOperationResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +750,7 @@ func (x *CancelOperationResponse) String() string {
 func (*CancelOperationResponse) ProtoMessage() {}
 
 func (x *CancelOperationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[10]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +763,7 @@ func (x *CancelOperationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelOperationResponse.ProtoReflect.Descriptor instead.
 func (*CancelOperationResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{10}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CancelOperationResponse) GetVm() *VirtualMachine {
@@ -685,7 +786,7 @@ type OperateResponse struct {
 
 func (x *OperateResponse) Reset() {
 	*x = OperateResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -697,7 +798,7 @@ func (x *OperateResponse) String() string {
 func (*OperateResponse) ProtoMessage() {}
 
 func (x *OperateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[11]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -710,7 +811,7 @@ func (x *OperateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OperateResponse.ProtoReflect.Descriptor instead.
 func (*OperateResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{11}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *OperateResponse) GetVm() *VirtualMachine {
@@ -740,7 +841,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -752,7 +853,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[12]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -765,7 +866,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{12}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PauseRequest) GetVm() string {
@@ -793,7 +894,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -805,7 +906,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[13]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -818,7 +919,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{13}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PauseResponse) GetVm() *VirtualMachine {
@@ -841,7 +942,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -853,7 +954,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[14]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -866,7 +967,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{14}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ResumeRequest) GetVm() string {
@@ -894,7 +995,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1007,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[15]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1020,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{15}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ResumeResponse) GetVm() *VirtualMachine {
@@ -944,7 +1045,7 @@ type ConsoleRequest struct {
 
 func (x *ConsoleRequest) Reset() {
 	*x = ConsoleRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1057,7 @@ func (x *ConsoleRequest) String() string {
 func (*ConsoleRequest) ProtoMessage() {}
 
 func (x *ConsoleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[16]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1070,7 @@ func (x *ConsoleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleRequest.ProtoReflect.Descriptor instead.
 func (*ConsoleRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{16}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ConsoleRequest) GetVm() string {
@@ -1004,7 +1105,7 @@ type ConsoleResponse struct {
 
 func (x *ConsoleResponse) Reset() {
 	*x = ConsoleResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1117,7 @@ func (x *ConsoleResponse) String() string {
 func (*ConsoleResponse) ProtoMessage() {}
 
 func (x *ConsoleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[17]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1130,7 @@ func (x *ConsoleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleResponse.ProtoReflect.Descriptor instead.
 func (*ConsoleResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{17}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ConsoleResponse) GetOutput() []byte {
@@ -1050,7 +1151,7 @@ type ConsoleLogRequest struct {
 
 func (x *ConsoleLogRequest) Reset() {
 	*x = ConsoleLogRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1062,7 +1163,7 @@ func (x *ConsoleLogRequest) String() string {
 func (*ConsoleLogRequest) ProtoMessage() {}
 
 func (x *ConsoleLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[18]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1075,7 +1176,7 @@ func (x *ConsoleLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleLogRequest.ProtoReflect.Descriptor instead.
 func (*ConsoleLogRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{18}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ConsoleLogRequest) GetVm() string {
@@ -1096,7 +1197,7 @@ type ConsoleLogResponse struct {
 
 func (x *ConsoleLogResponse) Reset() {
 	*x = ConsoleLogResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1209,7 @@ func (x *ConsoleLogResponse) String() string {
 func (*ConsoleLogResponse) ProtoMessage() {}
 
 func (x *ConsoleLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[19]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,12 +1222,205 @@ func (x *ConsoleLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsoleLogResponse.ProtoReflect.Descriptor instead.
 func (*ConsoleLogResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{19}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ConsoleLogResponse) GetOutput() []byte {
 	if x != nil {
 		return x.Output
+	}
+	return nil
+}
+
+// ConnectDisplayRequest is what a viewer says.
+type ConnectDisplayRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first message: the VM's name.
+	Vm string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	// For the VNC server.
+	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConnectDisplayRequest) Reset() {
+	*x = ConnectDisplayRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConnectDisplayRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConnectDisplayRequest) ProtoMessage() {}
+
+func (x *ConnectDisplayRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConnectDisplayRequest.ProtoReflect.Descriptor instead.
+func (*ConnectDisplayRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ConnectDisplayRequest) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+func (x *ConnectDisplayRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// ConnectDisplayResponse is what the VNC server says.
+type ConnectDisplayResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For the viewer.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConnectDisplayResponse) Reset() {
+	*x = ConnectDisplayResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConnectDisplayResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConnectDisplayResponse) ProtoMessage() {}
+
+func (x *ConnectDisplayResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConnectDisplayResponse.ProtoReflect.Descriptor instead.
+func (*ConnectDisplayResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ConnectDisplayResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// ScreenshotRequest names a VM.
+type ScreenshotRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The VM's name.
+	Vm            string `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScreenshotRequest) Reset() {
+	*x = ScreenshotRequest{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScreenshotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScreenshotRequest) ProtoMessage() {}
+
+func (x *ScreenshotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScreenshotRequest.ProtoReflect.Descriptor instead.
+func (*ScreenshotRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ScreenshotRequest) GetVm() string {
+	if x != nil {
+		return x.Vm
+	}
+	return ""
+}
+
+// ScreenshotResponse is a part of the file.
+type ScreenshotResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next bytes.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScreenshotResponse) Reset() {
+	*x = ScreenshotResponse{}
+	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScreenshotResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScreenshotResponse) ProtoMessage() {}
+
+func (x *ScreenshotResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScreenshotResponse.ProtoReflect.Descriptor instead.
+func (*ScreenshotResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ScreenshotResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
 	}
 	return nil
 }
@@ -1150,7 +1444,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1456,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[20]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1469,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{20}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AdoptRequest) GetHost() string {
@@ -1226,7 +1520,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1532,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[21]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1545,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{21}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AdoptResponse) GetVm() *VirtualMachine {
@@ -1281,7 +1575,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1587,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[22]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1600,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{22}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReleaseRequest) GetVm() string {
@@ -1334,7 +1628,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1640,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[23]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1653,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{23}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReleaseResponse) GetVm() *VirtualMachine {
@@ -1382,7 +1676,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1394,7 +1688,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[24]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1407,7 +1701,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{24}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ExplainRequest) GetVm() string {
@@ -1435,7 +1729,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1741,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[25]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1460,7 +1754,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{25}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ExplainResponse) GetExplanation() *Explanation {
@@ -1485,7 +1779,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1497,7 +1791,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[26]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1510,7 +1804,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{26}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Explanation) GetFeasible() []string {
@@ -1555,7 +1849,7 @@ type Rating struct {
 
 func (x *Rating) Reset() {
 	*x = Rating{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[27]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1861,7 @@ func (x *Rating) String() string {
 func (*Rating) ProtoMessage() {}
 
 func (x *Rating) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[27]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1874,7 @@ func (x *Rating) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rating.ProtoReflect.Descriptor instead.
 func (*Rating) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{27}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Rating) GetHost() string {
@@ -1638,7 +1932,7 @@ type Score struct {
 
 func (x *Score) Reset() {
 	*x = Score{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[28]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1650,7 +1944,7 @@ func (x *Score) String() string {
 func (*Score) ProtoMessage() {}
 
 func (x *Score) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[28]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1663,7 +1957,7 @@ func (x *Score) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Score.ProtoReflect.Descriptor instead.
 func (*Score) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{28}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Score) GetRule() string {
@@ -1693,7 +1987,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[29]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1705,7 +1999,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[29]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1718,7 +2012,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{29}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Rejection) GetHost() string {
@@ -1748,7 +2042,7 @@ type Reason struct {
 
 func (x *Reason) Reset() {
 	*x = Reason{}
-	mi := &file_drover_v1_vm_service_proto_msgTypes[30]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1760,7 +2054,7 @@ func (x *Reason) String() string {
 func (*Reason) ProtoMessage() {}
 
 func (x *Reason) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_vm_service_proto_msgTypes[30]
+	mi := &file_drover_v1_vm_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1773,7 +2067,7 @@ func (x *Reason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reason.ProtoReflect.Descriptor instead.
 func (*Reason) Descriptor() ([]byte, []int) {
-	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{30}
+	return file_drover_v1_vm_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Reason) GetRule() string {
@@ -1808,6 +2102,12 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12\x14\n" +
 	"\x05force\x18\x03 \x01(\bR\x05force\"9\n" +
 	"\fStopResponse\x12)\n" +
+	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"Q\n" +
+	"\x0eRestartRequest\x12\x16\n" +
+	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12'\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"<\n" +
+	"\x0fRestartResponse\x12)\n" +
 	"\x02vm\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\xbc\x01\n" +
 	"\x0eMigrateRequest\x12\x16\n" +
 	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\x12\x16\n" +
@@ -1863,7 +2163,16 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\x11ConsoleLogRequest\x12\x16\n" +
 	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\",\n" +
 	"\x12ConsoleLogResponse\x12\x16\n" +
-	"\x06output\x18\x01 \x01(\fR\x06output\"\xa0\x01\n" +
+	"\x06output\x18\x01 \x01(\fR\x06output\";\n" +
+	"\x15ConnectDisplayRequest\x12\x0e\n" +
+	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\",\n" +
+	"\x16ConnectDisplayResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"+\n" +
+	"\x11ScreenshotRequest\x12\x16\n" +
+	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\"(\n" +
+	"\x12ScreenshotResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xa0\x01\n" +
 	"\fAdoptRequest\x12\x1a\n" +
 	"\x04host\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04host\x12\x1e\n" +
 	"\x06domain\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x06domain\x12\x12\n" +
@@ -1905,10 +2214,11 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\areasons\x18\x02 \x03(\v2\x11.drover.v1.ReasonR\areasons\"6\n" +
 	"\x06Reason\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage2\xff\x06\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage2\xee\b\n" +
 	"\x15VirtualMachineService\x12:\n" +
 	"\x05Start\x12\x17.drover.v1.StartRequest\x1a\x18.drover.v1.StartResponse\x127\n" +
 	"\x04Stop\x12\x16.drover.v1.StopRequest\x1a\x17.drover.v1.StopResponse\x12@\n" +
+	"\aRestart\x12\x19.drover.v1.RestartRequest\x1a\x1a.drover.v1.RestartResponse\x12@\n" +
 	"\aMigrate\x12\x19.drover.v1.MigrateRequest\x1a\x1a.drover.v1.MigrateResponse\x12=\n" +
 	"\x06Reboot\x12\x18.drover.v1.RebootRequest\x1a\x19.drover.v1.RebootResponse\x12@\n" +
 	"\aOperate\x12\x19.drover.v1.OperateRequest\x1a\x1a.drover.v1.OperateResponse\x12X\n" +
@@ -1917,7 +2227,10 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\x06Resume\x12\x18.drover.v1.ResumeRequest\x1a\x19.drover.v1.ResumeResponse\x12D\n" +
 	"\aConsole\x12\x19.drover.v1.ConsoleRequest\x1a\x1a.drover.v1.ConsoleResponse(\x010\x01\x12N\n" +
 	"\n" +
-	"ConsoleLog\x12\x1c.drover.v1.ConsoleLogRequest\x1a\x1d.drover.v1.ConsoleLogResponse\"\x03\x90\x02\x01\x12:\n" +
+	"ConsoleLog\x12\x1c.drover.v1.ConsoleLogRequest\x1a\x1d.drover.v1.ConsoleLogResponse\"\x03\x90\x02\x01\x12Y\n" +
+	"\x0eConnectDisplay\x12 .drover.v1.ConnectDisplayRequest\x1a!.drover.v1.ConnectDisplayResponse(\x010\x01\x12P\n" +
+	"\n" +
+	"Screenshot\x12\x1c.drover.v1.ScreenshotRequest\x1a\x1d.drover.v1.ScreenshotResponse\"\x03\x90\x02\x010\x01\x12:\n" +
 	"\x05Adopt\x12\x17.drover.v1.AdoptRequest\x1a\x18.drover.v1.AdoptResponse\x12@\n" +
 	"\aRelease\x12\x19.drover.v1.ReleaseRequest\x1a\x1a.drover.v1.ReleaseResponse\x12E\n" +
 	"\aExplain\x12\x19.drover.v1.ExplainRequest\x1a\x1a.drover.v1.ExplainResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
@@ -1934,97 +2247,110 @@ func file_drover_v1_vm_service_proto_rawDescGZIP() []byte {
 	return file_drover_v1_vm_service_proto_rawDescData
 }
 
-var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_drover_v1_vm_service_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_drover_v1_vm_service_proto_goTypes = []any{
 	(*StartRequest)(nil),            // 0: drover.v1.StartRequest
 	(*StartResponse)(nil),           // 1: drover.v1.StartResponse
 	(*StopRequest)(nil),             // 2: drover.v1.StopRequest
 	(*StopResponse)(nil),            // 3: drover.v1.StopResponse
-	(*MigrateRequest)(nil),          // 4: drover.v1.MigrateRequest
-	(*MigrateResponse)(nil),         // 5: drover.v1.MigrateResponse
-	(*RebootRequest)(nil),           // 6: drover.v1.RebootRequest
-	(*RebootResponse)(nil),          // 7: drover.v1.RebootResponse
-	(*OperateRequest)(nil),          // 8: drover.v1.OperateRequest
-	(*CancelOperationRequest)(nil),  // 9: drover.v1.CancelOperationRequest
-	(*CancelOperationResponse)(nil), // 10: drover.v1.CancelOperationResponse
-	(*OperateResponse)(nil),         // 11: drover.v1.OperateResponse
-	(*PauseRequest)(nil),            // 12: drover.v1.PauseRequest
-	(*PauseResponse)(nil),           // 13: drover.v1.PauseResponse
-	(*ResumeRequest)(nil),           // 14: drover.v1.ResumeRequest
-	(*ResumeResponse)(nil),          // 15: drover.v1.ResumeResponse
-	(*ConsoleRequest)(nil),          // 16: drover.v1.ConsoleRequest
-	(*ConsoleResponse)(nil),         // 17: drover.v1.ConsoleResponse
-	(*ConsoleLogRequest)(nil),       // 18: drover.v1.ConsoleLogRequest
-	(*ConsoleLogResponse)(nil),      // 19: drover.v1.ConsoleLogResponse
-	(*AdoptRequest)(nil),            // 20: drover.v1.AdoptRequest
-	(*AdoptResponse)(nil),           // 21: drover.v1.AdoptResponse
-	(*ReleaseRequest)(nil),          // 22: drover.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),         // 23: drover.v1.ReleaseResponse
-	(*ExplainRequest)(nil),          // 24: drover.v1.ExplainRequest
-	(*ExplainResponse)(nil),         // 25: drover.v1.ExplainResponse
-	(*Explanation)(nil),             // 26: drover.v1.Explanation
-	(*Rating)(nil),                  // 27: drover.v1.Rating
-	(*Score)(nil),                   // 28: drover.v1.Score
-	(*Rejection)(nil),               // 29: drover.v1.Rejection
-	(*Reason)(nil),                  // 30: drover.v1.Reason
-	(*VirtualMachine)(nil),          // 31: drover.v1.VirtualMachine
-	(*MigrationSettings)(nil),       // 32: drover.v1.MigrationSettings
-	(*Migration)(nil),               // 33: drover.v1.Migration
-	(*OperationAction)(nil),         // 34: drover.v1.OperationAction
-	(*OperationResult)(nil),         // 35: drover.v1.OperationResult
-	(*Toleration)(nil),              // 36: drover.v1.Toleration
+	(*RestartRequest)(nil),          // 4: drover.v1.RestartRequest
+	(*RestartResponse)(nil),         // 5: drover.v1.RestartResponse
+	(*MigrateRequest)(nil),          // 6: drover.v1.MigrateRequest
+	(*MigrateResponse)(nil),         // 7: drover.v1.MigrateResponse
+	(*RebootRequest)(nil),           // 8: drover.v1.RebootRequest
+	(*RebootResponse)(nil),          // 9: drover.v1.RebootResponse
+	(*OperateRequest)(nil),          // 10: drover.v1.OperateRequest
+	(*CancelOperationRequest)(nil),  // 11: drover.v1.CancelOperationRequest
+	(*CancelOperationResponse)(nil), // 12: drover.v1.CancelOperationResponse
+	(*OperateResponse)(nil),         // 13: drover.v1.OperateResponse
+	(*PauseRequest)(nil),            // 14: drover.v1.PauseRequest
+	(*PauseResponse)(nil),           // 15: drover.v1.PauseResponse
+	(*ResumeRequest)(nil),           // 16: drover.v1.ResumeRequest
+	(*ResumeResponse)(nil),          // 17: drover.v1.ResumeResponse
+	(*ConsoleRequest)(nil),          // 18: drover.v1.ConsoleRequest
+	(*ConsoleResponse)(nil),         // 19: drover.v1.ConsoleResponse
+	(*ConsoleLogRequest)(nil),       // 20: drover.v1.ConsoleLogRequest
+	(*ConsoleLogResponse)(nil),      // 21: drover.v1.ConsoleLogResponse
+	(*ConnectDisplayRequest)(nil),   // 22: drover.v1.ConnectDisplayRequest
+	(*ConnectDisplayResponse)(nil),  // 23: drover.v1.ConnectDisplayResponse
+	(*ScreenshotRequest)(nil),       // 24: drover.v1.ScreenshotRequest
+	(*ScreenshotResponse)(nil),      // 25: drover.v1.ScreenshotResponse
+	(*AdoptRequest)(nil),            // 26: drover.v1.AdoptRequest
+	(*AdoptResponse)(nil),           // 27: drover.v1.AdoptResponse
+	(*ReleaseRequest)(nil),          // 28: drover.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),         // 29: drover.v1.ReleaseResponse
+	(*ExplainRequest)(nil),          // 30: drover.v1.ExplainRequest
+	(*ExplainResponse)(nil),         // 31: drover.v1.ExplainResponse
+	(*Explanation)(nil),             // 32: drover.v1.Explanation
+	(*Rating)(nil),                  // 33: drover.v1.Rating
+	(*Score)(nil),                   // 34: drover.v1.Score
+	(*Rejection)(nil),               // 35: drover.v1.Rejection
+	(*Reason)(nil),                  // 36: drover.v1.Reason
+	(*VirtualMachine)(nil),          // 37: drover.v1.VirtualMachine
+	(*MigrationSettings)(nil),       // 38: drover.v1.MigrationSettings
+	(*Migration)(nil),               // 39: drover.v1.Migration
+	(*OperationAction)(nil),         // 40: drover.v1.OperationAction
+	(*OperationResult)(nil),         // 41: drover.v1.OperationResult
+	(*Toleration)(nil),              // 42: drover.v1.Toleration
 }
 var file_drover_v1_vm_service_proto_depIdxs = []int32{
-	31, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
-	31, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
-	32, // 2: drover.v1.MigrateRequest.settings:type_name -> drover.v1.MigrationSettings
-	33, // 3: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
-	34, // 4: drover.v1.OperateRequest.action:type_name -> drover.v1.OperationAction
-	31, // 5: drover.v1.CancelOperationResponse.vm:type_name -> drover.v1.VirtualMachine
-	31, // 6: drover.v1.OperateResponse.vm:type_name -> drover.v1.VirtualMachine
-	35, // 7: drover.v1.OperateResponse.result:type_name -> drover.v1.OperationResult
-	31, // 8: drover.v1.PauseResponse.vm:type_name -> drover.v1.VirtualMachine
-	31, // 9: drover.v1.ResumeResponse.vm:type_name -> drover.v1.VirtualMachine
-	31, // 10: drover.v1.AdoptResponse.vm:type_name -> drover.v1.VirtualMachine
-	31, // 11: drover.v1.ReleaseResponse.vm:type_name -> drover.v1.VirtualMachine
-	36, // 12: drover.v1.ExplainRequest.tolerations:type_name -> drover.v1.Toleration
-	26, // 13: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
-	29, // 14: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
-	27, // 15: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
-	28, // 16: drover.v1.Rating.scores:type_name -> drover.v1.Score
-	30, // 17: drover.v1.Rating.warnings:type_name -> drover.v1.Reason
-	30, // 18: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
-	0,  // 19: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
-	2,  // 20: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
-	4,  // 21: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
-	6,  // 22: drover.v1.VirtualMachineService.Reboot:input_type -> drover.v1.RebootRequest
-	8,  // 23: drover.v1.VirtualMachineService.Operate:input_type -> drover.v1.OperateRequest
-	9,  // 24: drover.v1.VirtualMachineService.CancelOperation:input_type -> drover.v1.CancelOperationRequest
-	12, // 25: drover.v1.VirtualMachineService.Pause:input_type -> drover.v1.PauseRequest
-	14, // 26: drover.v1.VirtualMachineService.Resume:input_type -> drover.v1.ResumeRequest
-	16, // 27: drover.v1.VirtualMachineService.Console:input_type -> drover.v1.ConsoleRequest
-	18, // 28: drover.v1.VirtualMachineService.ConsoleLog:input_type -> drover.v1.ConsoleLogRequest
-	20, // 29: drover.v1.VirtualMachineService.Adopt:input_type -> drover.v1.AdoptRequest
-	22, // 30: drover.v1.VirtualMachineService.Release:input_type -> drover.v1.ReleaseRequest
-	24, // 31: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
-	1,  // 32: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
-	3,  // 33: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
-	5,  // 34: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
-	7,  // 35: drover.v1.VirtualMachineService.Reboot:output_type -> drover.v1.RebootResponse
-	11, // 36: drover.v1.VirtualMachineService.Operate:output_type -> drover.v1.OperateResponse
-	10, // 37: drover.v1.VirtualMachineService.CancelOperation:output_type -> drover.v1.CancelOperationResponse
-	13, // 38: drover.v1.VirtualMachineService.Pause:output_type -> drover.v1.PauseResponse
-	15, // 39: drover.v1.VirtualMachineService.Resume:output_type -> drover.v1.ResumeResponse
-	17, // 40: drover.v1.VirtualMachineService.Console:output_type -> drover.v1.ConsoleResponse
-	19, // 41: drover.v1.VirtualMachineService.ConsoleLog:output_type -> drover.v1.ConsoleLogResponse
-	21, // 42: drover.v1.VirtualMachineService.Adopt:output_type -> drover.v1.AdoptResponse
-	23, // 43: drover.v1.VirtualMachineService.Release:output_type -> drover.v1.ReleaseResponse
-	25, // 44: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
-	32, // [32:45] is the sub-list for method output_type
-	19, // [19:32] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	37, // 0: drover.v1.StartResponse.vm:type_name -> drover.v1.VirtualMachine
+	37, // 1: drover.v1.StopResponse.vm:type_name -> drover.v1.VirtualMachine
+	37, // 2: drover.v1.RestartResponse.vm:type_name -> drover.v1.VirtualMachine
+	38, // 3: drover.v1.MigrateRequest.settings:type_name -> drover.v1.MigrationSettings
+	39, // 4: drover.v1.MigrateResponse.migration:type_name -> drover.v1.Migration
+	40, // 5: drover.v1.OperateRequest.action:type_name -> drover.v1.OperationAction
+	37, // 6: drover.v1.CancelOperationResponse.vm:type_name -> drover.v1.VirtualMachine
+	37, // 7: drover.v1.OperateResponse.vm:type_name -> drover.v1.VirtualMachine
+	41, // 8: drover.v1.OperateResponse.result:type_name -> drover.v1.OperationResult
+	37, // 9: drover.v1.PauseResponse.vm:type_name -> drover.v1.VirtualMachine
+	37, // 10: drover.v1.ResumeResponse.vm:type_name -> drover.v1.VirtualMachine
+	37, // 11: drover.v1.AdoptResponse.vm:type_name -> drover.v1.VirtualMachine
+	37, // 12: drover.v1.ReleaseResponse.vm:type_name -> drover.v1.VirtualMachine
+	42, // 13: drover.v1.ExplainRequest.tolerations:type_name -> drover.v1.Toleration
+	32, // 14: drover.v1.ExplainResponse.explanation:type_name -> drover.v1.Explanation
+	35, // 15: drover.v1.Explanation.rejected:type_name -> drover.v1.Rejection
+	33, // 16: drover.v1.Explanation.ratings:type_name -> drover.v1.Rating
+	34, // 17: drover.v1.Rating.scores:type_name -> drover.v1.Score
+	36, // 18: drover.v1.Rating.warnings:type_name -> drover.v1.Reason
+	36, // 19: drover.v1.Rejection.reasons:type_name -> drover.v1.Reason
+	0,  // 20: drover.v1.VirtualMachineService.Start:input_type -> drover.v1.StartRequest
+	2,  // 21: drover.v1.VirtualMachineService.Stop:input_type -> drover.v1.StopRequest
+	4,  // 22: drover.v1.VirtualMachineService.Restart:input_type -> drover.v1.RestartRequest
+	6,  // 23: drover.v1.VirtualMachineService.Migrate:input_type -> drover.v1.MigrateRequest
+	8,  // 24: drover.v1.VirtualMachineService.Reboot:input_type -> drover.v1.RebootRequest
+	10, // 25: drover.v1.VirtualMachineService.Operate:input_type -> drover.v1.OperateRequest
+	11, // 26: drover.v1.VirtualMachineService.CancelOperation:input_type -> drover.v1.CancelOperationRequest
+	14, // 27: drover.v1.VirtualMachineService.Pause:input_type -> drover.v1.PauseRequest
+	16, // 28: drover.v1.VirtualMachineService.Resume:input_type -> drover.v1.ResumeRequest
+	18, // 29: drover.v1.VirtualMachineService.Console:input_type -> drover.v1.ConsoleRequest
+	20, // 30: drover.v1.VirtualMachineService.ConsoleLog:input_type -> drover.v1.ConsoleLogRequest
+	22, // 31: drover.v1.VirtualMachineService.ConnectDisplay:input_type -> drover.v1.ConnectDisplayRequest
+	24, // 32: drover.v1.VirtualMachineService.Screenshot:input_type -> drover.v1.ScreenshotRequest
+	26, // 33: drover.v1.VirtualMachineService.Adopt:input_type -> drover.v1.AdoptRequest
+	28, // 34: drover.v1.VirtualMachineService.Release:input_type -> drover.v1.ReleaseRequest
+	30, // 35: drover.v1.VirtualMachineService.Explain:input_type -> drover.v1.ExplainRequest
+	1,  // 36: drover.v1.VirtualMachineService.Start:output_type -> drover.v1.StartResponse
+	3,  // 37: drover.v1.VirtualMachineService.Stop:output_type -> drover.v1.StopResponse
+	5,  // 38: drover.v1.VirtualMachineService.Restart:output_type -> drover.v1.RestartResponse
+	7,  // 39: drover.v1.VirtualMachineService.Migrate:output_type -> drover.v1.MigrateResponse
+	9,  // 40: drover.v1.VirtualMachineService.Reboot:output_type -> drover.v1.RebootResponse
+	13, // 41: drover.v1.VirtualMachineService.Operate:output_type -> drover.v1.OperateResponse
+	12, // 42: drover.v1.VirtualMachineService.CancelOperation:output_type -> drover.v1.CancelOperationResponse
+	15, // 43: drover.v1.VirtualMachineService.Pause:output_type -> drover.v1.PauseResponse
+	17, // 44: drover.v1.VirtualMachineService.Resume:output_type -> drover.v1.ResumeResponse
+	19, // 45: drover.v1.VirtualMachineService.Console:output_type -> drover.v1.ConsoleResponse
+	21, // 46: drover.v1.VirtualMachineService.ConsoleLog:output_type -> drover.v1.ConsoleLogResponse
+	23, // 47: drover.v1.VirtualMachineService.ConnectDisplay:output_type -> drover.v1.ConnectDisplayResponse
+	25, // 48: drover.v1.VirtualMachineService.Screenshot:output_type -> drover.v1.ScreenshotResponse
+	27, // 49: drover.v1.VirtualMachineService.Adopt:output_type -> drover.v1.AdoptResponse
+	29, // 50: drover.v1.VirtualMachineService.Release:output_type -> drover.v1.ReleaseResponse
+	31, // 51: drover.v1.VirtualMachineService.Explain:output_type -> drover.v1.ExplainResponse
+	36, // [36:52] is the sub-list for method output_type
+	20, // [20:36] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_service_proto_init() }
@@ -2036,14 +2362,14 @@ func file_drover_v1_vm_service_proto_init() {
 	file_drover_v1_operation_proto_init()
 	file_drover_v1_rules_proto_init()
 	file_drover_v1_vm_proto_init()
-	file_drover_v1_vm_service_proto_msgTypes[28].OneofWrappers = []any{}
+	file_drover_v1_vm_service_proto_msgTypes[34].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_vm_service_proto_rawDesc), len(file_drover_v1_vm_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	VirtualMachineService_Start_FullMethodName           = "/drover.v1.VirtualMachineService/Start"
 	VirtualMachineService_Stop_FullMethodName            = "/drover.v1.VirtualMachineService/Stop"
+	VirtualMachineService_Restart_FullMethodName         = "/drover.v1.VirtualMachineService/Restart"
 	VirtualMachineService_Migrate_FullMethodName         = "/drover.v1.VirtualMachineService/Migrate"
 	VirtualMachineService_Reboot_FullMethodName          = "/drover.v1.VirtualMachineService/Reboot"
 	VirtualMachineService_Operate_FullMethodName         = "/drover.v1.VirtualMachineService/Operate"
@@ -29,6 +30,8 @@ const (
 	VirtualMachineService_Resume_FullMethodName          = "/drover.v1.VirtualMachineService/Resume"
 	VirtualMachineService_Console_FullMethodName         = "/drover.v1.VirtualMachineService/Console"
 	VirtualMachineService_ConsoleLog_FullMethodName      = "/drover.v1.VirtualMachineService/ConsoleLog"
+	VirtualMachineService_ConnectDisplay_FullMethodName  = "/drover.v1.VirtualMachineService/ConnectDisplay"
+	VirtualMachineService_Screenshot_FullMethodName      = "/drover.v1.VirtualMachineService/Screenshot"
 	VirtualMachineService_Adopt_FullMethodName           = "/drover.v1.VirtualMachineService/Adopt"
 	VirtualMachineService_Release_FullMethodName         = "/drover.v1.VirtualMachineService/Release"
 	VirtualMachineService_Explain_FullMethodName         = "/drover.v1.VirtualMachineService/Explain"
@@ -44,6 +47,9 @@ type VirtualMachineServiceClient interface {
 	Start(ctx context.Context, in *StartRequest, opts ...grpc.CallOption) (*StartResponse, error)
 	// Stop asks for a VM to be shut down, cancelling its migration if it has one. It does not wait.
 	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopResponse, error)
+	// Restart shuts a running guest down, and places and boots it again with the hardware of its spec. It does not wait.
+	// It fails with FAILED_PRECONDITION if no host could take the VM then.
+	Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*RestartResponse, error)
 	// Migrate reserves a target and begins a live migration, or the move of a stopped VM's local
 	// disks. MigrationService.Follow waits for it.
 	// A move that the guest would not survive fails with FAILED_PRECONDITION and an Explanation.
@@ -65,6 +71,10 @@ type VirtualMachineServiceClient interface {
 	Console(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ConsoleRequest, ConsoleResponse], error)
 	// ConsoleLog returns the recent output of that console, on the host that has or last had the VM.
 	ConsoleLog(ctx context.Context, in *ConsoleLogRequest, opts ...grpc.CallOption) (*ConsoleLogResponse, error)
+	// ConnectDisplay carries the bytes of the protocol RFB to and from a guest's VNC server. It ends when the guest stops or migrates.
+	ConnectDisplay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ConnectDisplayRequest, ConnectDisplayResponse], error)
+	// Screenshot returns what a guest's graphics card shows, as a PNG file in parts.
+	Screenshot(ctx context.Context, in *ScreenshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScreenshotResponse], error)
 	// Adopt makes a VM of a running libvirt domain, without a restart.
 	Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error)
 	// Release makes a persistent libvirt domain of a VM that runs or was adopted, and forgets it.
@@ -95,6 +105,16 @@ func (c *virtualMachineServiceClient) Stop(ctx context.Context, in *StopRequest,
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(StopResponse)
 	err := c.cc.Invoke(ctx, VirtualMachineService_Stop_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *virtualMachineServiceClient) Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*RestartResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RestartResponse)
+	err := c.cc.Invoke(ctx, VirtualMachineService_Restart_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -184,6 +204,38 @@ func (c *virtualMachineServiceClient) ConsoleLog(ctx context.Context, in *Consol
 	return out, nil
 }
 
+func (c *virtualMachineServiceClient) ConnectDisplay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ConnectDisplayRequest, ConnectDisplayResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &VirtualMachineService_ServiceDesc.Streams[1], VirtualMachineService_ConnectDisplay_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ConnectDisplayRequest, ConnectDisplayResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type VirtualMachineService_ConnectDisplayClient = grpc.BidiStreamingClient[ConnectDisplayRequest, ConnectDisplayResponse]
+
+func (c *virtualMachineServiceClient) Screenshot(ctx context.Context, in *ScreenshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScreenshotResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &VirtualMachineService_ServiceDesc.Streams[2], VirtualMachineService_Screenshot_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ScreenshotRequest, ScreenshotResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type VirtualMachineService_ScreenshotClient = grpc.ServerStreamingClient[ScreenshotResponse]
+
 func (c *virtualMachineServiceClient) Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AdoptResponse)
@@ -224,6 +276,9 @@ type VirtualMachineServiceServer interface {
 	Start(context.Context, *StartRequest) (*StartResponse, error)
 	// Stop asks for a VM to be shut down, cancelling its migration if it has one. It does not wait.
 	Stop(context.Context, *StopRequest) (*StopResponse, error)
+	// Restart shuts a running guest down, and places and boots it again with the hardware of its spec. It does not wait.
+	// It fails with FAILED_PRECONDITION if no host could take the VM then.
+	Restart(context.Context, *RestartRequest) (*RestartResponse, error)
 	// Migrate reserves a target and begins a live migration, or the move of a stopped VM's local
 	// disks. MigrationService.Follow waits for it.
 	// A move that the guest would not survive fails with FAILED_PRECONDITION and an Explanation.
@@ -245,6 +300,10 @@ type VirtualMachineServiceServer interface {
 	Console(grpc.BidiStreamingServer[ConsoleRequest, ConsoleResponse]) error
 	// ConsoleLog returns the recent output of that console, on the host that has or last had the VM.
 	ConsoleLog(context.Context, *ConsoleLogRequest) (*ConsoleLogResponse, error)
+	// ConnectDisplay carries the bytes of the protocol RFB to and from a guest's VNC server. It ends when the guest stops or migrates.
+	ConnectDisplay(grpc.BidiStreamingServer[ConnectDisplayRequest, ConnectDisplayResponse]) error
+	// Screenshot returns what a guest's graphics card shows, as a PNG file in parts.
+	Screenshot(*ScreenshotRequest, grpc.ServerStreamingServer[ScreenshotResponse]) error
 	// Adopt makes a VM of a running libvirt domain, without a restart.
 	Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error)
 	// Release makes a persistent libvirt domain of a VM that runs or was adopted, and forgets it.
@@ -266,6 +325,9 @@ func (UnimplementedVirtualMachineServiceServer) Start(context.Context, *StartReq
 }
 func (UnimplementedVirtualMachineServiceServer) Stop(context.Context, *StopRequest) (*StopResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Stop not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) Restart(context.Context, *RestartRequest) (*RestartResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Restart not implemented")
 }
 func (UnimplementedVirtualMachineServiceServer) Migrate(context.Context, *MigrateRequest) (*MigrateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Migrate not implemented")
@@ -290,6 +352,12 @@ func (UnimplementedVirtualMachineServiceServer) Console(grpc.BidiStreamingServer
 }
 func (UnimplementedVirtualMachineServiceServer) ConsoleLog(context.Context, *ConsoleLogRequest) (*ConsoleLogResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ConsoleLog not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) ConnectDisplay(grpc.BidiStreamingServer[ConnectDisplayRequest, ConnectDisplayResponse]) error {
+	return status.Error(codes.Unimplemented, "method ConnectDisplay not implemented")
+}
+func (UnimplementedVirtualMachineServiceServer) Screenshot(*ScreenshotRequest, grpc.ServerStreamingServer[ScreenshotResponse]) error {
+	return status.Error(codes.Unimplemented, "method Screenshot not implemented")
 }
 func (UnimplementedVirtualMachineServiceServer) Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Adopt not implemented")
@@ -353,6 +421,24 @@ func _VirtualMachineService_Stop_Handler(srv interface{}, ctx context.Context, d
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(VirtualMachineServiceServer).Stop(ctx, req.(*StopRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _VirtualMachineService_Restart_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RestartRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VirtualMachineServiceServer).Restart(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VirtualMachineService_Restart_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VirtualMachineServiceServer).Restart(ctx, req.(*RestartRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -490,6 +576,24 @@ func _VirtualMachineService_ConsoleLog_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _VirtualMachineService_ConnectDisplay_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(VirtualMachineServiceServer).ConnectDisplay(&grpc.GenericServerStream[ConnectDisplayRequest, ConnectDisplayResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type VirtualMachineService_ConnectDisplayServer = grpc.BidiStreamingServer[ConnectDisplayRequest, ConnectDisplayResponse]
+
+func _VirtualMachineService_Screenshot_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ScreenshotRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(VirtualMachineServiceServer).Screenshot(m, &grpc.GenericServerStream[ScreenshotRequest, ScreenshotResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type VirtualMachineService_ScreenshotServer = grpc.ServerStreamingServer[ScreenshotResponse]
+
 func _VirtualMachineService_Adopt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AdoptRequest)
 	if err := dec(in); err != nil {
@@ -560,6 +664,10 @@ var VirtualMachineService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _VirtualMachineService_Stop_Handler,
 		},
 		{
+			MethodName: "Restart",
+			Handler:    _VirtualMachineService_Restart_Handler,
+		},
+		{
 			MethodName: "Migrate",
 			Handler:    _VirtualMachineService_Migrate_Handler,
 		},
@@ -606,6 +714,17 @@ var VirtualMachineService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _VirtualMachineService_Console_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "ConnectDisplay",
+			Handler:       _VirtualMachineService_ConnectDisplay_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Screenshot",
+			Handler:       _VirtualMachineService_Screenshot_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "drover/v1/vm_service.proto",

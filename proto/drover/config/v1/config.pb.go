@@ -509,7 +509,14 @@ type Agent struct {
 	// Where Prometheus reads /metrics, over plain HTTP. Default: nowhere. Default port: 7424.
 	MetricsListen string `protobuf:"bytes,17,opt,name=metrics_listen,json=metricsListen,proto3" json:"metrics_listen,omitempty"`
 	// Default: text.
-	LogFormat     LogFormat `protobuf:"varint,18,opt,name=log_format,json=logFormat,proto3,enum=drover.config.v1.LogFormat" json:"log_format,omitempty"`
+	LogFormat LogFormat `protobuf:"varint,18,opt,name=log_format,json=logFormat,proto3,enum=drover.config.v1.LogFormat" json:"log_format,omitempty"`
+	// The CPUs that each go to one vCPU of a guest with cpu.dedicated, such as "4-15,20-31". No other guest runs on them. Default: none.
+	DedicatedCpus string `protobuf:"bytes,19,opt,name=dedicated_cpus,json=dedicatedCPUs,proto3" json:"dedicated_cpus,omitempty"`
+	// The CPUs on which all other guests run. Default: those that are not dedicated.
+	SharedCpus string `protobuf:"bytes,20,opt,name=shared_cpus,json=sharedCPUs,proto3" json:"shared_cpus,omitempty"`
+	// The PCI devices that VMs can ask for by vendor and device. Each is an address such as "0000:3b:00.0", or VENDOR:DEVICE
+	// for all of that kind. Default: none.
+	PciDevices    []string `protobuf:"bytes,21,rep,name=pci_devices,json=pciDevices,proto3" json:"pci_devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -668,6 +675,27 @@ func (x *Agent) GetLogFormat() LogFormat {
 		return x.LogFormat
 	}
 	return LogFormat_LOG_FORMAT_UNSPECIFIED
+}
+
+func (x *Agent) GetDedicatedCpus() string {
+	if x != nil {
+		return x.DedicatedCpus
+	}
+	return ""
+}
+
+func (x *Agent) GetSharedCpus() string {
+	if x != nil {
+		return x.SharedCpus
+	}
+	return ""
+}
+
+func (x *Agent) GetPciDevices() []string {
+	if x != nil {
+		return x.PciDevices
+	}
+	return nil
 }
 
 // TLS names the PEM files of an identity.
@@ -1220,7 +1248,7 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\aoptions\x18\x02 \x03(\v2).drover.config.v1.FencedHost.OptionsEntryR\aoptions\x1a:\n" +
 	"\fOptionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x06\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf6\x06\n" +
 	"\x05Agent\x12\x19\n" +
 	"\bdata_dir\x18\x01 \x01(\tR\adataDir\x12'\n" +
 	"\x03tls\x18\x02 \x01(\v2\x15.drover.config.v1.TLSR\x03tls\x12\"\n" +
@@ -1242,7 +1270,12 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"qemuTLSDir\x12%\n" +
 	"\x0emetrics_listen\x18\x11 \x01(\tR\rmetricsListen\x12:\n" +
 	"\n" +
-	"log_format\x18\x12 \x01(\x0e2\x1b.drover.config.v1.LogFormatR\tlogFormat\";\n" +
+	"log_format\x18\x12 \x01(\x0e2\x1b.drover.config.v1.LogFormatR\tlogFormat\x12%\n" +
+	"\x0ededicated_cpus\x18\x13 \x01(\tR\rdedicatedCPUs\x12\x1f\n" +
+	"\vshared_cpus\x18\x14 \x01(\tR\n" +
+	"sharedCPUs\x12\x1f\n" +
+	"\vpci_devices\x18\x15 \x03(\tR\n" +
+	"pciDevices\";\n" +
 	"\x03TLS\x12\x0e\n" +
 	"\x02ca\x18\x01 \x01(\tR\x02ca\x12\x12\n" +
 	"\x04cert\x18\x02 \x01(\tR\x04cert\x12\x10\n" +

@@ -1834,6 +1834,199 @@ func (*RemoveBackupResponse) Descriptor() ([]byte, []int) {
 	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{36}
 }
 
+// RelayDisplayRequest is what a viewer says.
+type RelayDisplayRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first message: the domain's UUID.
+	Uid string `protobuf:"bytes,1,opt,name=uid,proto3" json:"uid,omitempty"`
+	// For the VNC server.
+	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayDisplayRequest) Reset() {
+	*x = RelayDisplayRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayDisplayRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayDisplayRequest) ProtoMessage() {}
+
+func (x *RelayDisplayRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayDisplayRequest.ProtoReflect.Descriptor instead.
+func (*RelayDisplayRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *RelayDisplayRequest) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *RelayDisplayRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// RelayDisplayResponse is what the VNC server says.
+type RelayDisplayResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For the viewer.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayDisplayResponse) Reset() {
+	*x = RelayDisplayResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayDisplayResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayDisplayResponse) ProtoMessage() {}
+
+func (x *RelayDisplayResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayDisplayResponse.ProtoReflect.Descriptor instead.
+func (*RelayDisplayResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *RelayDisplayResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// CaptureScreenRequest names a guest.
+type CaptureScreenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The domain's UUID.
+	Uid           string `protobuf:"bytes,1,opt,name=uid,proto3" json:"uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CaptureScreenRequest) Reset() {
+	*x = CaptureScreenRequest{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CaptureScreenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CaptureScreenRequest) ProtoMessage() {}
+
+func (x *CaptureScreenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CaptureScreenRequest.ProtoReflect.Descriptor instead.
+func (*CaptureScreenRequest) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *CaptureScreenRequest) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+// CaptureScreenResponse is a part of the file.
+type CaptureScreenResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next bytes.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CaptureScreenResponse) Reset() {
+	*x = CaptureScreenResponse{}
+	mi := &file_drover_node_v1_agent_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CaptureScreenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CaptureScreenResponse) ProtoMessage() {}
+
+func (x *CaptureScreenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_agent_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CaptureScreenResponse.ProtoReflect.Descriptor instead.
+func (*CaptureScreenResponse) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_agent_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *CaptureScreenResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_drover_node_v1_agent_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_agent_proto_rawDesc = "" +
@@ -1928,10 +2121,21 @@ const file_drover_node_v1_agent_proto_rawDesc = "" +
 	"\adamaged\x18\x03 \x01(\tR\adamaged\"@\n" +
 	"\x13RemoveBackupRequest\x12)\n" +
 	"\x06backup\x18\x01 \x01(\v2\x11.drover.v1.BackupR\x06backup\"\x16\n" +
-	"\x14RemoveBackupResponse2\x90\v\n" +
+	"\x14RemoveBackupResponse\";\n" +
+	"\x13RelayDisplayRequest\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"*\n" +
+	"\x14RelayDisplayResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"(\n" +
+	"\x14CaptureScreenRequest\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\tR\x03uid\"+\n" +
+	"\x15CaptureScreenResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xcf\f\n" +
 	"\fAgentService\x12K\n" +
 	"\x06Attach\x12\x1d.drover.node.v1.AttachRequest\x1a\x1e.drover.node.v1.AttachResponse(\x010\x01\x12A\n" +
-	"\x04Tail\x12\x1b.drover.node.v1.TailRequest\x1a\x1c.drover.node.v1.TailResponse\x12J\n" +
+	"\x04Tail\x12\x1b.drover.node.v1.TailRequest\x1a\x1c.drover.node.v1.TailResponse\x12]\n" +
+	"\fRelayDisplay\x12#.drover.node.v1.RelayDisplayRequest\x1a$.drover.node.v1.RelayDisplayResponse(\x010\x01\x12^\n" +
+	"\rCaptureScreen\x12$.drover.node.v1.CaptureScreenRequest\x1a%.drover.node.v1.CaptureScreenResponse0\x01\x12J\n" +
 	"\aRestart\x12\x1e.drover.node.v1.RestartRequest\x1a\x1f.drover.node.v1.RestartResponse\x12J\n" +
 	"\aMeasure\x12\x1e.drover.node.v1.MeasureRequest\x1a\x1f.drover.node.v1.MeasureResponse\x12S\n" +
 	"\n" +
@@ -1965,7 +2169,7 @@ func file_drover_node_v1_agent_proto_rawDescGZIP() []byte {
 	return file_drover_node_v1_agent_proto_rawDescData
 }
 
-var file_drover_node_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_drover_node_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_drover_node_v1_agent_proto_goTypes = []any{
 	(*ReadGuestsRequest)(nil),     // 0: drover.node.v1.ReadGuestsRequest
 	(*GuestToRead)(nil),           // 1: drover.node.v1.GuestToRead
@@ -2004,79 +2208,87 @@ var file_drover_node_v1_agent_proto_goTypes = []any{
 	(*CheckBackupResponse)(nil),   // 34: drover.node.v1.CheckBackupResponse
 	(*RemoveBackupRequest)(nil),   // 35: drover.node.v1.RemoveBackupRequest
 	(*RemoveBackupResponse)(nil),  // 36: drover.node.v1.RemoveBackupResponse
-	nil,                           // 37: drover.node.v1.ReadGuestsResponse.ReadingsEntry
-	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
-	(*v1.Disk)(nil),               // 39: drover.v1.Disk
-	(*v1.ConsoleRequest)(nil),     // 40: drover.v1.ConsoleRequest
-	(*timestamppb.Timestamp)(nil), // 41: google.protobuf.Timestamp
-	(*v1.VirtualMachine)(nil),     // 42: drover.v1.VirtualMachine
-	(*v1.UploadRequest)(nil),      // 43: drover.v1.UploadRequest
-	(*v1.ImageSpec)(nil),          // 44: drover.v1.ImageSpec
-	(*ImageSource)(nil),           // 45: drover.node.v1.ImageSource
-	(*v1.VolumeInfo)(nil),         // 46: drover.v1.VolumeInfo
-	(*v1.Volume)(nil),             // 47: drover.v1.Volume
-	(*v1.Backup)(nil),             // 48: drover.v1.Backup
-	(*v1.OperationProgress)(nil),  // 49: drover.v1.OperationProgress
-	(*v1.Reading)(nil),            // 50: drover.v1.Reading
+	(*RelayDisplayRequest)(nil),   // 37: drover.node.v1.RelayDisplayRequest
+	(*RelayDisplayResponse)(nil),  // 38: drover.node.v1.RelayDisplayResponse
+	(*CaptureScreenRequest)(nil),  // 39: drover.node.v1.CaptureScreenRequest
+	(*CaptureScreenResponse)(nil), // 40: drover.node.v1.CaptureScreenResponse
+	nil,                           // 41: drover.node.v1.ReadGuestsResponse.ReadingsEntry
+	(*durationpb.Duration)(nil),   // 42: google.protobuf.Duration
+	(*v1.Disk)(nil),               // 43: drover.v1.Disk
+	(*v1.ConsoleRequest)(nil),     // 44: drover.v1.ConsoleRequest
+	(*timestamppb.Timestamp)(nil), // 45: google.protobuf.Timestamp
+	(*v1.VirtualMachine)(nil),     // 46: drover.v1.VirtualMachine
+	(*v1.UploadRequest)(nil),      // 47: drover.v1.UploadRequest
+	(*v1.ImageSpec)(nil),          // 48: drover.v1.ImageSpec
+	(*ImageSource)(nil),           // 49: drover.node.v1.ImageSource
+	(*v1.VolumeInfo)(nil),         // 50: drover.v1.VolumeInfo
+	(*v1.Volume)(nil),             // 51: drover.v1.Volume
+	(*v1.Backup)(nil),             // 52: drover.v1.Backup
+	(*v1.OperationProgress)(nil),  // 53: drover.v1.OperationProgress
+	(*v1.Reading)(nil),            // 54: drover.v1.Reading
 }
 var file_drover_node_v1_agent_proto_depIdxs = []int32{
 	1,  // 0: drover.node.v1.ReadGuestsRequest.guests:type_name -> drover.node.v1.GuestToRead
-	38, // 1: drover.node.v1.ReadGuestsRequest.patience:type_name -> google.protobuf.Duration
-	39, // 2: drover.node.v1.GuestToRead.disks:type_name -> drover.v1.Disk
-	37, // 3: drover.node.v1.ReadGuestsResponse.readings:type_name -> drover.node.v1.ReadGuestsResponse.ReadingsEntry
-	40, // 4: drover.node.v1.AttachRequest.request:type_name -> drover.v1.ConsoleRequest
-	41, // 5: drover.node.v1.TailRequest.creation_time:type_name -> google.protobuf.Timestamp
-	42, // 6: drover.node.v1.InspectResponse.vm:type_name -> drover.v1.VirtualMachine
-	43, // 7: drover.node.v1.PutImageRequest.part:type_name -> drover.v1.UploadRequest
-	44, // 8: drover.node.v1.PutImageResponse.spec:type_name -> drover.v1.ImageSpec
-	45, // 9: drover.node.v1.FetchImageRequest.image:type_name -> drover.node.v1.ImageSource
-	39, // 10: drover.node.v1.FindVolumeRequest.disk:type_name -> drover.v1.Disk
-	46, // 11: drover.node.v1.ListPoolResponse.volumes:type_name -> drover.v1.VolumeInfo
-	47, // 12: drover.node.v1.RemoveVolumeRequest.volume:type_name -> drover.v1.Volume
-	48, // 13: drover.node.v1.ReadBackupsResponse.backup:type_name -> drover.v1.Backup
-	42, // 14: drover.node.v1.ReadBackupsResponse.vm:type_name -> drover.v1.VirtualMachine
-	48, // 15: drover.node.v1.CheckBackupRequest.backup:type_name -> drover.v1.Backup
-	49, // 16: drover.node.v1.CheckBackupResponse.progress:type_name -> drover.v1.OperationProgress
-	48, // 17: drover.node.v1.RemoveBackupRequest.backup:type_name -> drover.v1.Backup
-	50, // 18: drover.node.v1.ReadGuestsResponse.ReadingsEntry.value:type_name -> drover.v1.Reading
+	42, // 1: drover.node.v1.ReadGuestsRequest.patience:type_name -> google.protobuf.Duration
+	43, // 2: drover.node.v1.GuestToRead.disks:type_name -> drover.v1.Disk
+	41, // 3: drover.node.v1.ReadGuestsResponse.readings:type_name -> drover.node.v1.ReadGuestsResponse.ReadingsEntry
+	44, // 4: drover.node.v1.AttachRequest.request:type_name -> drover.v1.ConsoleRequest
+	45, // 5: drover.node.v1.TailRequest.creation_time:type_name -> google.protobuf.Timestamp
+	46, // 6: drover.node.v1.InspectResponse.vm:type_name -> drover.v1.VirtualMachine
+	47, // 7: drover.node.v1.PutImageRequest.part:type_name -> drover.v1.UploadRequest
+	48, // 8: drover.node.v1.PutImageResponse.spec:type_name -> drover.v1.ImageSpec
+	49, // 9: drover.node.v1.FetchImageRequest.image:type_name -> drover.node.v1.ImageSource
+	43, // 10: drover.node.v1.FindVolumeRequest.disk:type_name -> drover.v1.Disk
+	50, // 11: drover.node.v1.ListPoolResponse.volumes:type_name -> drover.v1.VolumeInfo
+	51, // 12: drover.node.v1.RemoveVolumeRequest.volume:type_name -> drover.v1.Volume
+	52, // 13: drover.node.v1.ReadBackupsResponse.backup:type_name -> drover.v1.Backup
+	46, // 14: drover.node.v1.ReadBackupsResponse.vm:type_name -> drover.v1.VirtualMachine
+	52, // 15: drover.node.v1.CheckBackupRequest.backup:type_name -> drover.v1.Backup
+	53, // 16: drover.node.v1.CheckBackupResponse.progress:type_name -> drover.v1.OperationProgress
+	52, // 17: drover.node.v1.RemoveBackupRequest.backup:type_name -> drover.v1.Backup
+	54, // 18: drover.node.v1.ReadGuestsResponse.ReadingsEntry.value:type_name -> drover.v1.Reading
 	7,  // 19: drover.node.v1.AgentService.Attach:input_type -> drover.node.v1.AttachRequest
 	9,  // 20: drover.node.v1.AgentService.Tail:input_type -> drover.node.v1.TailRequest
-	11, // 21: drover.node.v1.AgentService.Restart:input_type -> drover.node.v1.RestartRequest
-	13, // 22: drover.node.v1.AgentService.Measure:input_type -> drover.node.v1.MeasureRequest
-	0,  // 23: drover.node.v1.AgentService.ReadGuests:input_type -> drover.node.v1.ReadGuestsRequest
-	3,  // 24: drover.node.v1.AgentService.ProbeLink:input_type -> drover.node.v1.ProbeLinkRequest
-	15, // 25: drover.node.v1.AgentService.Inspect:input_type -> drover.node.v1.InspectRequest
-	17, // 26: drover.node.v1.AgentService.PutImage:input_type -> drover.node.v1.PutImageRequest
-	19, // 27: drover.node.v1.AgentService.FetchImage:input_type -> drover.node.v1.FetchImageRequest
-	21, // 28: drover.node.v1.AgentService.RemoveImage:input_type -> drover.node.v1.RemoveImageRequest
-	23, // 29: drover.node.v1.AgentService.FindVolume:input_type -> drover.node.v1.FindVolumeRequest
-	25, // 30: drover.node.v1.AgentService.RememberPool:input_type -> drover.node.v1.RememberPoolRequest
-	27, // 31: drover.node.v1.AgentService.ListPool:input_type -> drover.node.v1.ListPoolRequest
-	29, // 32: drover.node.v1.AgentService.RemoveVolume:input_type -> drover.node.v1.RemoveVolumeRequest
-	31, // 33: drover.node.v1.AgentService.ReadBackups:input_type -> drover.node.v1.ReadBackupsRequest
-	33, // 34: drover.node.v1.AgentService.CheckBackup:input_type -> drover.node.v1.CheckBackupRequest
-	35, // 35: drover.node.v1.AgentService.RemoveBackup:input_type -> drover.node.v1.RemoveBackupRequest
-	5,  // 36: drover.node.v1.LinkService.Absorb:input_type -> drover.node.v1.AbsorbRequest
-	8,  // 37: drover.node.v1.AgentService.Attach:output_type -> drover.node.v1.AttachResponse
-	10, // 38: drover.node.v1.AgentService.Tail:output_type -> drover.node.v1.TailResponse
-	12, // 39: drover.node.v1.AgentService.Restart:output_type -> drover.node.v1.RestartResponse
-	14, // 40: drover.node.v1.AgentService.Measure:output_type -> drover.node.v1.MeasureResponse
-	2,  // 41: drover.node.v1.AgentService.ReadGuests:output_type -> drover.node.v1.ReadGuestsResponse
-	4,  // 42: drover.node.v1.AgentService.ProbeLink:output_type -> drover.node.v1.ProbeLinkResponse
-	16, // 43: drover.node.v1.AgentService.Inspect:output_type -> drover.node.v1.InspectResponse
-	18, // 44: drover.node.v1.AgentService.PutImage:output_type -> drover.node.v1.PutImageResponse
-	20, // 45: drover.node.v1.AgentService.FetchImage:output_type -> drover.node.v1.FetchImageResponse
-	22, // 46: drover.node.v1.AgentService.RemoveImage:output_type -> drover.node.v1.RemoveImageResponse
-	24, // 47: drover.node.v1.AgentService.FindVolume:output_type -> drover.node.v1.FindVolumeResponse
-	26, // 48: drover.node.v1.AgentService.RememberPool:output_type -> drover.node.v1.RememberPoolResponse
-	28, // 49: drover.node.v1.AgentService.ListPool:output_type -> drover.node.v1.ListPoolResponse
-	30, // 50: drover.node.v1.AgentService.RemoveVolume:output_type -> drover.node.v1.RemoveVolumeResponse
-	32, // 51: drover.node.v1.AgentService.ReadBackups:output_type -> drover.node.v1.ReadBackupsResponse
-	34, // 52: drover.node.v1.AgentService.CheckBackup:output_type -> drover.node.v1.CheckBackupResponse
-	36, // 53: drover.node.v1.AgentService.RemoveBackup:output_type -> drover.node.v1.RemoveBackupResponse
-	6,  // 54: drover.node.v1.LinkService.Absorb:output_type -> drover.node.v1.AbsorbResponse
-	37, // [37:55] is the sub-list for method output_type
-	19, // [19:37] is the sub-list for method input_type
+	37, // 21: drover.node.v1.AgentService.RelayDisplay:input_type -> drover.node.v1.RelayDisplayRequest
+	39, // 22: drover.node.v1.AgentService.CaptureScreen:input_type -> drover.node.v1.CaptureScreenRequest
+	11, // 23: drover.node.v1.AgentService.Restart:input_type -> drover.node.v1.RestartRequest
+	13, // 24: drover.node.v1.AgentService.Measure:input_type -> drover.node.v1.MeasureRequest
+	0,  // 25: drover.node.v1.AgentService.ReadGuests:input_type -> drover.node.v1.ReadGuestsRequest
+	3,  // 26: drover.node.v1.AgentService.ProbeLink:input_type -> drover.node.v1.ProbeLinkRequest
+	15, // 27: drover.node.v1.AgentService.Inspect:input_type -> drover.node.v1.InspectRequest
+	17, // 28: drover.node.v1.AgentService.PutImage:input_type -> drover.node.v1.PutImageRequest
+	19, // 29: drover.node.v1.AgentService.FetchImage:input_type -> drover.node.v1.FetchImageRequest
+	21, // 30: drover.node.v1.AgentService.RemoveImage:input_type -> drover.node.v1.RemoveImageRequest
+	23, // 31: drover.node.v1.AgentService.FindVolume:input_type -> drover.node.v1.FindVolumeRequest
+	25, // 32: drover.node.v1.AgentService.RememberPool:input_type -> drover.node.v1.RememberPoolRequest
+	27, // 33: drover.node.v1.AgentService.ListPool:input_type -> drover.node.v1.ListPoolRequest
+	29, // 34: drover.node.v1.AgentService.RemoveVolume:input_type -> drover.node.v1.RemoveVolumeRequest
+	31, // 35: drover.node.v1.AgentService.ReadBackups:input_type -> drover.node.v1.ReadBackupsRequest
+	33, // 36: drover.node.v1.AgentService.CheckBackup:input_type -> drover.node.v1.CheckBackupRequest
+	35, // 37: drover.node.v1.AgentService.RemoveBackup:input_type -> drover.node.v1.RemoveBackupRequest
+	5,  // 38: drover.node.v1.LinkService.Absorb:input_type -> drover.node.v1.AbsorbRequest
+	8,  // 39: drover.node.v1.AgentService.Attach:output_type -> drover.node.v1.AttachResponse
+	10, // 40: drover.node.v1.AgentService.Tail:output_type -> drover.node.v1.TailResponse
+	38, // 41: drover.node.v1.AgentService.RelayDisplay:output_type -> drover.node.v1.RelayDisplayResponse
+	40, // 42: drover.node.v1.AgentService.CaptureScreen:output_type -> drover.node.v1.CaptureScreenResponse
+	12, // 43: drover.node.v1.AgentService.Restart:output_type -> drover.node.v1.RestartResponse
+	14, // 44: drover.node.v1.AgentService.Measure:output_type -> drover.node.v1.MeasureResponse
+	2,  // 45: drover.node.v1.AgentService.ReadGuests:output_type -> drover.node.v1.ReadGuestsResponse
+	4,  // 46: drover.node.v1.AgentService.ProbeLink:output_type -> drover.node.v1.ProbeLinkResponse
+	16, // 47: drover.node.v1.AgentService.Inspect:output_type -> drover.node.v1.InspectResponse
+	18, // 48: drover.node.v1.AgentService.PutImage:output_type -> drover.node.v1.PutImageResponse
+	20, // 49: drover.node.v1.AgentService.FetchImage:output_type -> drover.node.v1.FetchImageResponse
+	22, // 50: drover.node.v1.AgentService.RemoveImage:output_type -> drover.node.v1.RemoveImageResponse
+	24, // 51: drover.node.v1.AgentService.FindVolume:output_type -> drover.node.v1.FindVolumeResponse
+	26, // 52: drover.node.v1.AgentService.RememberPool:output_type -> drover.node.v1.RememberPoolResponse
+	28, // 53: drover.node.v1.AgentService.ListPool:output_type -> drover.node.v1.ListPoolResponse
+	30, // 54: drover.node.v1.AgentService.RemoveVolume:output_type -> drover.node.v1.RemoveVolumeResponse
+	32, // 55: drover.node.v1.AgentService.ReadBackups:output_type -> drover.node.v1.ReadBackupsResponse
+	34, // 56: drover.node.v1.AgentService.CheckBackup:output_type -> drover.node.v1.CheckBackupResponse
+	36, // 57: drover.node.v1.AgentService.RemoveBackup:output_type -> drover.node.v1.RemoveBackupResponse
+	6,  // 58: drover.node.v1.LinkService.Absorb:output_type -> drover.node.v1.AbsorbResponse
+	39, // [39:59] is the sub-list for method output_type
+	19, // [19:39] is the sub-list for method input_type
 	19, // [19:19] is the sub-list for extension type_name
 	19, // [19:19] is the sub-list for extension extendee
 	0,  // [0:19] is the sub-list for field type_name
@@ -2094,7 +2306,7 @@ func file_drover_node_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_agent_proto_rawDesc), len(file_drover_node_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   38,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -19,23 +19,25 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AgentService_Attach_FullMethodName       = "/drover.node.v1.AgentService/Attach"
-	AgentService_Tail_FullMethodName         = "/drover.node.v1.AgentService/Tail"
-	AgentService_Restart_FullMethodName      = "/drover.node.v1.AgentService/Restart"
-	AgentService_Measure_FullMethodName      = "/drover.node.v1.AgentService/Measure"
-	AgentService_ReadGuests_FullMethodName   = "/drover.node.v1.AgentService/ReadGuests"
-	AgentService_ProbeLink_FullMethodName    = "/drover.node.v1.AgentService/ProbeLink"
-	AgentService_Inspect_FullMethodName      = "/drover.node.v1.AgentService/Inspect"
-	AgentService_PutImage_FullMethodName     = "/drover.node.v1.AgentService/PutImage"
-	AgentService_FetchImage_FullMethodName   = "/drover.node.v1.AgentService/FetchImage"
-	AgentService_RemoveImage_FullMethodName  = "/drover.node.v1.AgentService/RemoveImage"
-	AgentService_FindVolume_FullMethodName   = "/drover.node.v1.AgentService/FindVolume"
-	AgentService_RememberPool_FullMethodName = "/drover.node.v1.AgentService/RememberPool"
-	AgentService_ListPool_FullMethodName     = "/drover.node.v1.AgentService/ListPool"
-	AgentService_RemoveVolume_FullMethodName = "/drover.node.v1.AgentService/RemoveVolume"
-	AgentService_ReadBackups_FullMethodName  = "/drover.node.v1.AgentService/ReadBackups"
-	AgentService_CheckBackup_FullMethodName  = "/drover.node.v1.AgentService/CheckBackup"
-	AgentService_RemoveBackup_FullMethodName = "/drover.node.v1.AgentService/RemoveBackup"
+	AgentService_Attach_FullMethodName        = "/drover.node.v1.AgentService/Attach"
+	AgentService_Tail_FullMethodName          = "/drover.node.v1.AgentService/Tail"
+	AgentService_RelayDisplay_FullMethodName  = "/drover.node.v1.AgentService/RelayDisplay"
+	AgentService_CaptureScreen_FullMethodName = "/drover.node.v1.AgentService/CaptureScreen"
+	AgentService_Restart_FullMethodName       = "/drover.node.v1.AgentService/Restart"
+	AgentService_Measure_FullMethodName       = "/drover.node.v1.AgentService/Measure"
+	AgentService_ReadGuests_FullMethodName    = "/drover.node.v1.AgentService/ReadGuests"
+	AgentService_ProbeLink_FullMethodName     = "/drover.node.v1.AgentService/ProbeLink"
+	AgentService_Inspect_FullMethodName       = "/drover.node.v1.AgentService/Inspect"
+	AgentService_PutImage_FullMethodName      = "/drover.node.v1.AgentService/PutImage"
+	AgentService_FetchImage_FullMethodName    = "/drover.node.v1.AgentService/FetchImage"
+	AgentService_RemoveImage_FullMethodName   = "/drover.node.v1.AgentService/RemoveImage"
+	AgentService_FindVolume_FullMethodName    = "/drover.node.v1.AgentService/FindVolume"
+	AgentService_RememberPool_FullMethodName  = "/drover.node.v1.AgentService/RememberPool"
+	AgentService_ListPool_FullMethodName      = "/drover.node.v1.AgentService/ListPool"
+	AgentService_RemoveVolume_FullMethodName  = "/drover.node.v1.AgentService/RemoveVolume"
+	AgentService_ReadBackups_FullMethodName   = "/drover.node.v1.AgentService/ReadBackups"
+	AgentService_CheckBackup_FullMethodName   = "/drover.node.v1.AgentService/CheckBackup"
+	AgentService_RemoveBackup_FullMethodName  = "/drover.node.v1.AgentService/RemoveBackup"
 )
 
 // AgentServiceClient is the client API for AgentService service.
@@ -49,6 +51,10 @@ type AgentServiceClient interface {
 	Attach(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AttachRequest, AttachResponse], error)
 	// Tail returns the end of what a guest has written to its console on this host.
 	Tail(ctx context.Context, in *TailRequest, opts ...grpc.CallOption) (*TailResponse, error)
+	// RelayDisplay joins a guest's VNC server. It needs feature level 3.
+	RelayDisplay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayDisplayRequest, RelayDisplayResponse], error)
+	// CaptureScreen returns a guest's screen as a PNG file. It needs feature level 3.
+	CaptureScreen(ctx context.Context, in *CaptureScreenRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CaptureScreenResponse], error)
 	// Restart reboots a guest, for a cluster whose feature level has no operations.
 	Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*RestartResponse, error)
 	// Measure watches a guest write to its memory for a second.
@@ -112,6 +118,38 @@ func (c *agentServiceClient) Tail(ctx context.Context, in *TailRequest, opts ...
 	return out, nil
 }
 
+func (c *agentServiceClient) RelayDisplay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayDisplayRequest, RelayDisplayResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[1], AgentService_RelayDisplay_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RelayDisplayRequest, RelayDisplayResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_RelayDisplayClient = grpc.BidiStreamingClient[RelayDisplayRequest, RelayDisplayResponse]
+
+func (c *agentServiceClient) CaptureScreen(ctx context.Context, in *CaptureScreenRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CaptureScreenResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[2], AgentService_CaptureScreen_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[CaptureScreenRequest, CaptureScreenResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_CaptureScreenClient = grpc.ServerStreamingClient[CaptureScreenResponse]
+
 func (c *agentServiceClient) Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*RestartResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RestartResponse)
@@ -164,7 +202,7 @@ func (c *agentServiceClient) Inspect(ctx context.Context, in *InspectRequest, op
 
 func (c *agentServiceClient) PutImage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[PutImageRequest, PutImageResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[1], AgentService_PutImage_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[3], AgentService_PutImage_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -237,7 +275,7 @@ func (c *agentServiceClient) RemoveVolume(ctx context.Context, in *RemoveVolumeR
 
 func (c *agentServiceClient) ReadBackups(ctx context.Context, in *ReadBackupsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadBackupsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[2], AgentService_ReadBackups_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[4], AgentService_ReadBackups_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -256,7 +294,7 @@ type AgentService_ReadBackupsClient = grpc.ServerStreamingClient[ReadBackupsResp
 
 func (c *agentServiceClient) CheckBackup(ctx context.Context, in *CheckBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CheckBackupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[3], AgentService_CheckBackup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[5], AgentService_CheckBackup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -294,6 +332,10 @@ type AgentServiceServer interface {
 	Attach(grpc.BidiStreamingServer[AttachRequest, AttachResponse]) error
 	// Tail returns the end of what a guest has written to its console on this host.
 	Tail(context.Context, *TailRequest) (*TailResponse, error)
+	// RelayDisplay joins a guest's VNC server. It needs feature level 3.
+	RelayDisplay(grpc.BidiStreamingServer[RelayDisplayRequest, RelayDisplayResponse]) error
+	// CaptureScreen returns a guest's screen as a PNG file. It needs feature level 3.
+	CaptureScreen(*CaptureScreenRequest, grpc.ServerStreamingServer[CaptureScreenResponse]) error
 	// Restart reboots a guest, for a cluster whose feature level has no operations.
 	Restart(context.Context, *RestartRequest) (*RestartResponse, error)
 	// Measure watches a guest write to its memory for a second.
@@ -339,6 +381,12 @@ func (UnimplementedAgentServiceServer) Attach(grpc.BidiStreamingServer[AttachReq
 }
 func (UnimplementedAgentServiceServer) Tail(context.Context, *TailRequest) (*TailResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Tail not implemented")
+}
+func (UnimplementedAgentServiceServer) RelayDisplay(grpc.BidiStreamingServer[RelayDisplayRequest, RelayDisplayResponse]) error {
+	return status.Error(codes.Unimplemented, "method RelayDisplay not implemented")
+}
+func (UnimplementedAgentServiceServer) CaptureScreen(*CaptureScreenRequest, grpc.ServerStreamingServer[CaptureScreenResponse]) error {
+	return status.Error(codes.Unimplemented, "method CaptureScreen not implemented")
 }
 func (UnimplementedAgentServiceServer) Restart(context.Context, *RestartRequest) (*RestartResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Restart not implemented")
@@ -430,6 +478,24 @@ func _AgentService_Tail_Handler(srv interface{}, ctx context.Context, dec func(i
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _AgentService_RelayDisplay_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(AgentServiceServer).RelayDisplay(&grpc.GenericServerStream[RelayDisplayRequest, RelayDisplayResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_RelayDisplayServer = grpc.BidiStreamingServer[RelayDisplayRequest, RelayDisplayResponse]
+
+func _AgentService_CaptureScreen_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(CaptureScreenRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AgentServiceServer).CaptureScreen(m, &grpc.GenericServerStream[CaptureScreenRequest, CaptureScreenResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_CaptureScreenServer = grpc.ServerStreamingServer[CaptureScreenResponse]
 
 func _AgentService_Restart_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RestartRequest)
@@ -742,6 +808,17 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _AgentService_Attach_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "RelayDisplay",
+			Handler:       _AgentService_RelayDisplay_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "CaptureScreen",
+			Handler:       _AgentService_CaptureScreen_Handler,
+			ServerStreams: true,
 		},
 		{
 			StreamName:    "PutImage",

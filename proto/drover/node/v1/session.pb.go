@@ -1094,7 +1094,15 @@ type Assignment struct {
 	// As in the VM's status.
 	DriveNames []*v1.DriveName `protobuf:"bytes,23,rep,name=drive_names,json=driveNames,proto3" json:"drive_names,omitempty"`
 	// Set while the operation is work on disks that this host is to do.
-	Work          *WorkOrder `protobuf:"bytes,24,opt,name=work,proto3" json:"work,omitempty"`
+	Work *WorkOrder `protobuf:"bytes,24,opt,name=work,proto3" json:"work,omitempty"`
+	// The parts of this host that the guest has, or is to have.
+	Pinning *v1.Pinning `protobuf:"bytes,25,opt,name=pinning,proto3" json:"pinning,omitempty"`
+	// While the operation is a hot-plug: the guest's hardware once that has succeeded.
+	Plugged *v1.VirtualMachineSpec `protobuf:"bytes,26,opt,name=plugged,proto3" json:"plugged,omitempty"`
+	// It has the condition Frozen, perhaps from another host, so this one has to thaw it.
+	Frozen bool `protobuf:"varint,27,opt,name=frozen,proto3" json:"frozen,omitempty"`
+	// As in the VM's status. The host repeats them until it has asked the guest.
+	Addresses     []string `protobuf:"bytes,28,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1290,6 +1298,34 @@ func (x *Assignment) GetWork() *WorkOrder {
 	return nil
 }
 
+func (x *Assignment) GetPinning() *v1.Pinning {
+	if x != nil {
+		return x.Pinning
+	}
+	return nil
+}
+
+func (x *Assignment) GetPlugged() *v1.VirtualMachineSpec {
+	if x != nil {
+		return x.Plugged
+	}
+	return nil
+}
+
+func (x *Assignment) GetFrozen() bool {
+	if x != nil {
+		return x.Frozen
+	}
+	return false
+}
+
+func (x *Assignment) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
 // WorkOrder is what a host needs for work on disks, beside the operation. It leaves the host no choices.
 type WorkOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1417,7 +1453,9 @@ type WorkResult struct {
 	// A restore has found this backup damaged.
 	Damaged string `protobuf:"bytes,7,opt,name=damaged,proto3" json:"damaged,omitempty"`
 	// What is wrong with that.
-	Damage        string `protobuf:"bytes,8,opt,name=damage,proto3" json:"damage,omitempty"`
+	Damage string `protobuf:"bytes,8,opt,name=damage,proto3" json:"damage,omitempty"`
+	// The guest's file systems were frozen for the snapshot.
+	Frozen        bool `protobuf:"varint,9,opt,name=frozen,proto3" json:"frozen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1506,6 +1544,13 @@ func (x *WorkResult) GetDamage() string {
 		return x.Damage
 	}
 	return ""
+}
+
+func (x *WorkResult) GetFrozen() bool {
+	if x != nil {
+		return x.Frozen
+	}
+	return false
 }
 
 // ImageSource is an image, and where to get it.
@@ -1987,7 +2032,9 @@ type Observation struct {
 	// Goes with the result of work on disks.
 	WorkResult *WorkResult `protobuf:"bytes,15,opt,name=work_result,json=workResult,proto3" json:"work_result,omitempty"`
 	// In answer to a start: the raw disks that look like qcow2 files, as POOL/VOLUME.
-	Misread       []string `protobuf:"bytes,16,rep,name=misread,proto3" json:"misread,omitempty"`
+	Misread []string `protobuf:"bytes,16,rep,name=misread,proto3" json:"misread,omitempty"`
+	// See VirtualMachineStatus.
+	Addresses     []string `protobuf:"bytes,17,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2123,6 +2170,13 @@ func (x *Observation) GetWorkResult() *WorkResult {
 func (x *Observation) GetMisread() []string {
 	if x != nil {
 		return x.Misread
+	}
+	return nil
+}
+
+func (x *Observation) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
 	}
 	return nil
 }
@@ -2313,7 +2367,7 @@ var File_drover_node_v1_session_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x1edrover/node/v1/rehearsal.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x18drover/v1/adoption.proto\x1a\x16drover/v1/backup.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/diskwork.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcf\x03\n" +
+	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x1edrover/node/v1/rehearsal.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x18drover/v1/adoption.proto\x1a\x16drover/v1/backup.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/diskwork.proto\x1a\x18drover/v1/hardware.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcf\x03\n" +
 	"\x0eConnectRequest\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.drover.node.v1.ReportR\x06report\x126\n" +
 	"\vcpu_catalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\n" +
@@ -2373,7 +2427,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x03vms\x18\x02 \x03(\v2\x19.drover.v1.VirtualMachineR\x03vms\x126\n" +
 	"\thandovers\x18\x03 \x03(\v2\x18.drover.node.v1.HandoverR\thandovers\x12-\n" +
 	"\x06stages\x18\x04 \x03(\x0e2\x15.drover.node.v1.StageR\x06stages\x12\x1a\n" +
-	"\bproblems\x18\x05 \x03(\tR\bproblems\"\xe7\b\n" +
+	"\bproblems\x18\x05 \x03(\tR\bproblems\"\x84\n" +
+	"\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
@@ -2402,7 +2457,11 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\rpause_ordered\x18\x16 \x01(\bR\fpauseOrdered\x125\n" +
 	"\vdrive_names\x18\x17 \x03(\v2\x14.drover.v1.DriveNameR\n" +
 	"driveNames\x12-\n" +
-	"\x04work\x18\x18 \x01(\v2\x19.drover.node.v1.WorkOrderR\x04work\x1aV\n" +
+	"\x04work\x18\x18 \x01(\v2\x19.drover.node.v1.WorkOrderR\x04work\x12,\n" +
+	"\apinning\x18\x19 \x01(\v2\x12.drover.v1.PinningR\apinning\x127\n" +
+	"\aplugged\x18\x1a \x01(\v2\x1d.drover.v1.VirtualMachineSpecR\aplugged\x12\x16\n" +
+	"\x06frozen\x18\x1b \x01(\bR\x06frozen\x12\x1c\n" +
+	"\taddresses\x18\x1c \x03(\tR\taddresses\x1aV\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.drover.node.v1.ImageSourceR\x05value:\x028\x01\x1a9\n" +
@@ -2418,7 +2477,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\bsnapshot\x18\x05 \x01(\tR\bsnapshot\x12)\n" +
 	"\x06backup\x18\x06 \x01(\v2\x11.drover.v1.BackupR\x06backup\x125\n" +
 	"\bmanifest\x18\a \x01(\v2\x19.drover.v1.VirtualMachineR\bmanifest\x12%\n" +
-	"\x0eold_checkpoint\x18\b \x01(\tR\roldCheckpoint\"\xaf\x02\n" +
+	"\x0eold_checkpoint\x18\b \x01(\tR\roldCheckpoint\"\xc7\x02\n" +
 	"\n" +
 	"WorkResult\x12%\n" +
 	"\x05pools\x18\x01 \x03(\v2\x0f.drover.v1.PoolR\x05pools\x12\x18\n" +
@@ -2429,7 +2488,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"clonePools\x12 \n" +
 	"\vinterrupted\x18\x06 \x01(\bR\vinterrupted\x12\x18\n" +
 	"\adamaged\x18\a \x01(\tR\adamaged\x12\x16\n" +
-	"\x06damage\x18\b \x01(\tR\x06damageB\n" +
+	"\x06damage\x18\b \x01(\tR\x06damage\x12\x16\n" +
+	"\x06frozen\x18\t \x01(\bR\x06frozenB\n" +
 	"\n" +
 	"\b_layered\"\xb7\x01\n" +
 	"\vImageSource\x12(\n" +
@@ -2479,7 +2539,7 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\awatches\x18\b \x03(\v2\x1b.drover.node.v1.WatchResultB\x04\xe8\x84\x1c\x03R\awatches\"b\n" +
 	"\x05Stray\x12.\n" +
 	"\x06domain\x18\x01 \x01(\v2\x16.drover.v1.StrayDomainR\x06domain\x12)\n" +
-	"\x02vm\x18\x02 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\xf2\x05\n" +
+	"\x02vm\x18\x02 \x01(\v2\x19.drover.v1.VirtualMachineR\x02vm\"\x96\x06\n" +
 	"\vObservation\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1e\n" +
 	"\n" +
@@ -2501,7 +2561,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\x10operation_result\x18\x0e \x01(\v2\x1a.drover.v1.OperationResultB\x04\xe8\x84\x1c\x03R\x0foperationResult\x12A\n" +
 	"\vwork_result\x18\x0f \x01(\v2\x1a.drover.node.v1.WorkResultB\x04\xe8\x84\x1c\x03R\n" +
 	"workResult\x12\x1e\n" +
-	"\amisread\x18\x10 \x03(\tB\x04\xe8\x84\x1c\x03R\amisread\x1a<\n" +
+	"\amisread\x18\x10 \x03(\tB\x04\xe8\x84\x1c\x03R\amisread\x12\"\n" +
+	"\taddresses\x18\x11 \x03(\tB\x04\xe8\x84\x1c\x03R\taddresses\x1a<\n" +
 	"\x0ePoolSizesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01J\x04\b\n" +
@@ -2624,22 +2685,23 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	(*v1.GuestPlatform)(nil),      // 43: drover.v1.GuestPlatform
 	(*v1.Operation)(nil),          // 44: drover.v1.Operation
 	(*v1.DriveName)(nil),          // 45: drover.v1.DriveName
-	(*v1.Disk)(nil),               // 46: drover.v1.Disk
-	(*v1.Backup)(nil),             // 47: drover.v1.Backup
-	(*v1.Pool)(nil),               // 48: drover.v1.Pool
-	(*v1.BackupStatus)(nil),       // 49: drover.v1.BackupStatus
-	(*v1.ImageSpec)(nil),          // 50: drover.v1.ImageSpec
-	(*v1.MigrationSettings)(nil),  // 51: drover.v1.MigrationSettings
-	(v1.Verdict)(0),               // 52: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 53: drover.v1.HostStatus
-	(*RehearsalResult)(nil),       // 54: drover.node.v1.RehearsalResult
-	(*WatchResult)(nil),           // 55: drover.node.v1.WatchResult
-	(*v1.StrayDomain)(nil),        // 56: drover.v1.StrayDomain
-	(*v1.Condition)(nil),          // 57: drover.v1.Condition
-	(*v1.OperationResult)(nil),    // 58: drover.v1.OperationResult
-	(*v1.MigrationProgress)(nil),  // 59: drover.v1.MigrationProgress
-	(*v1.OperationProgress)(nil),  // 60: drover.v1.OperationProgress
-	(v1.HazardEffect)(0),          // 61: drover.v1.HazardEffect
+	(*v1.Pinning)(nil),            // 46: drover.v1.Pinning
+	(*v1.Disk)(nil),               // 47: drover.v1.Disk
+	(*v1.Backup)(nil),             // 48: drover.v1.Backup
+	(*v1.Pool)(nil),               // 49: drover.v1.Pool
+	(*v1.BackupStatus)(nil),       // 50: drover.v1.BackupStatus
+	(*v1.ImageSpec)(nil),          // 51: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 52: drover.v1.MigrationSettings
+	(v1.Verdict)(0),               // 53: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 54: drover.v1.HostStatus
+	(*RehearsalResult)(nil),       // 55: drover.node.v1.RehearsalResult
+	(*WatchResult)(nil),           // 56: drover.node.v1.WatchResult
+	(*v1.StrayDomain)(nil),        // 57: drover.v1.StrayDomain
+	(*v1.Condition)(nil),          // 58: drover.v1.Condition
+	(*v1.OperationResult)(nil),    // 59: drover.v1.OperationResult
+	(*v1.MigrationProgress)(nil),  // 60: drover.v1.MigrationProgress
+	(*v1.OperationProgress)(nil),  // 61: drover.v1.OperationProgress
+	(v1.HazardEffect)(0),          // 62: drover.v1.HazardEffect
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
 	20, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
@@ -2675,60 +2737,62 @@ var file_drover_node_v1_session_proto_depIdxs = []int32{
 	44, // 30: drover.node.v1.Assignment.operation:type_name -> drover.v1.Operation
 	45, // 31: drover.node.v1.Assignment.drive_names:type_name -> drover.v1.DriveName
 	16, // 32: drover.node.v1.Assignment.work:type_name -> drover.node.v1.WorkOrder
-	39, // 33: drover.node.v1.WorkOrder.spec:type_name -> drover.v1.VirtualMachineSpec
-	45, // 34: drover.node.v1.WorkOrder.drive_names:type_name -> drover.v1.DriveName
-	46, // 35: drover.node.v1.WorkOrder.disks:type_name -> drover.v1.Disk
-	46, // 36: drover.node.v1.WorkOrder.results:type_name -> drover.v1.Disk
-	47, // 37: drover.node.v1.WorkOrder.backup:type_name -> drover.v1.Backup
-	38, // 38: drover.node.v1.WorkOrder.manifest:type_name -> drover.v1.VirtualMachine
-	48, // 39: drover.node.v1.WorkResult.pools:type_name -> drover.v1.Pool
-	49, // 40: drover.node.v1.WorkResult.backup:type_name -> drover.v1.BackupStatus
-	48, // 41: drover.node.v1.WorkResult.clone_pools:type_name -> drover.v1.Pool
-	50, // 42: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
-	30, // 43: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
-	1,  // 44: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	15, // 45: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	51, // 46: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
-	34, // 47: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	52, // 48: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	34, // 49: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	34, // 50: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
-	31, // 51: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
-	53, // 52: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	22, // 53: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	24, // 54: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	14, // 55: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
-	21, // 56: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
-	54, // 57: drover.node.v1.Report.rehearsals:type_name -> drover.node.v1.RehearsalResult
-	55, // 58: drover.node.v1.Report.watches:type_name -> drover.node.v1.WatchResult
-	56, // 59: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
-	38, // 60: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
-	2,  // 61: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	40, // 62: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	32, // 63: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
-	57, // 64: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
-	23, // 65: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
-	43, // 66: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
-	58, // 67: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
-	17, // 68: drover.node.v1.Observation.work_result:type_name -> drover.node.v1.WorkResult
-	42, // 69: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
-	3,  // 70: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	34, // 71: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	59, // 72: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	59, // 73: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	60, // 74: drover.node.v1.ConnectRequest.WorkEntry.value:type_name -> drover.v1.OperationProgress
-	36, // 75: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
-	18, // 76: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	61, // 77: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
-	4,  // 78: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	7,  // 79: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
-	5,  // 80: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	8,  // 81: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
-	80, // [80:82] is the sub-list for method output_type
-	78, // [78:80] is the sub-list for method input_type
-	78, // [78:78] is the sub-list for extension type_name
-	78, // [78:78] is the sub-list for extension extendee
-	0,  // [0:78] is the sub-list for field type_name
+	46, // 33: drover.node.v1.Assignment.pinning:type_name -> drover.v1.Pinning
+	39, // 34: drover.node.v1.Assignment.plugged:type_name -> drover.v1.VirtualMachineSpec
+	39, // 35: drover.node.v1.WorkOrder.spec:type_name -> drover.v1.VirtualMachineSpec
+	45, // 36: drover.node.v1.WorkOrder.drive_names:type_name -> drover.v1.DriveName
+	47, // 37: drover.node.v1.WorkOrder.disks:type_name -> drover.v1.Disk
+	47, // 38: drover.node.v1.WorkOrder.results:type_name -> drover.v1.Disk
+	48, // 39: drover.node.v1.WorkOrder.backup:type_name -> drover.v1.Backup
+	38, // 40: drover.node.v1.WorkOrder.manifest:type_name -> drover.v1.VirtualMachine
+	49, // 41: drover.node.v1.WorkResult.pools:type_name -> drover.v1.Pool
+	50, // 42: drover.node.v1.WorkResult.backup:type_name -> drover.v1.BackupStatus
+	49, // 43: drover.node.v1.WorkResult.clone_pools:type_name -> drover.v1.Pool
+	51, // 44: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	30, // 45: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 46: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	15, // 47: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	52, // 48: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	34, // 49: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	53, // 50: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	34, // 51: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	34, // 52: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
+	31, // 53: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
+	54, // 54: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	22, // 55: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	24, // 56: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	14, // 57: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
+	21, // 58: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
+	55, // 59: drover.node.v1.Report.rehearsals:type_name -> drover.node.v1.RehearsalResult
+	56, // 60: drover.node.v1.Report.watches:type_name -> drover.node.v1.WatchResult
+	57, // 61: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
+	38, // 62: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
+	2,  // 63: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	40, // 64: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	32, // 65: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	58, // 66: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
+	23, // 67: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
+	43, // 68: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
+	59, // 69: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
+	17, // 70: drover.node.v1.Observation.work_result:type_name -> drover.node.v1.WorkResult
+	42, // 71: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
+	3,  // 72: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	34, // 73: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	60, // 74: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	60, // 75: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	61, // 76: drover.node.v1.ConnectRequest.WorkEntry.value:type_name -> drover.v1.OperationProgress
+	36, // 77: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
+	18, // 78: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	62, // 79: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
+	4,  // 80: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	7,  // 81: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
+	5,  // 82: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	8,  // 83: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
+	82, // [82:84] is the sub-list for method output_type
+	80, // [80:82] is the sub-list for method input_type
+	80, // [80:80] is the sub-list for extension type_name
+	80, // [80:80] is the sub-list for extension extendee
+	0,  // [0:80] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }

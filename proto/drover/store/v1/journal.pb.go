@@ -254,7 +254,13 @@ type GuestRecord struct {
 	// The result of the latest operation that was begun. It is Unknown from before the operation begins until it has ended.
 	OperationResult *v11.OperationResult `protobuf:"bytes,5,opt,name=operation_result,json=operationResult,proto3" json:"operation_result,omitempty"`
 	// Goes with the result of work on disks.
-	WorkResult    *v1.WorkResult `protobuf:"bytes,6,opt,name=work_result,json=workResult,proto3" json:"work_result,omitempty"`
+	WorkResult *v1.WorkResult `protobuf:"bytes,6,opt,name=work_result,json=workResult,proto3" json:"work_result,omitempty"`
+	// The guest has been seen to run here with its TPM, so this host's copy of that is the newest.
+	HasTpm bool `protobuf:"varint,7,opt,name=has_tpm,json=hasTpm,proto3" json:"has_tpm,omitempty"`
+	// The SHA-256 of the TPM's state as it was last saved.
+	SavedTpm []byte `protobuf:"bytes,8,opt,name=saved_tpm,json=savedTpm,proto3" json:"saved_tpm,omitempty"`
+	// The guest has been paused, and its clock has not been set since.
+	ClockBehind   bool `protobuf:"varint,9,opt,name=clock_behind,json=clockBehind,proto3" json:"clock_behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -324,6 +330,27 @@ func (x *GuestRecord) GetWorkResult() *v1.WorkResult {
 	return nil
 }
 
+func (x *GuestRecord) GetHasTpm() bool {
+	if x != nil {
+		return x.HasTpm
+	}
+	return false
+}
+
+func (x *GuestRecord) GetSavedTpm() []byte {
+	if x != nil {
+		return x.SavedTpm
+	}
+	return nil
+}
+
+func (x *GuestRecord) GetClockBehind() bool {
+	if x != nil {
+		return x.ClockBehind
+	}
+	return false
+}
+
 // WorkRecord is how far a host has come with work on a VM's disks.
 type WorkRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -338,7 +365,9 @@ type WorkRecord struct {
 	// The host may have begun a copy or a merge through libvirt for it.
 	HasJob bool `protobuf:"varint,5,opt,name=has_job,json=hasJob,proto3" json:"has_job,omitempty"`
 	// The backup that it has written.
-	Backup        *v11.BackupStatus `protobuf:"bytes,6,opt,name=backup,proto3" json:"backup,omitempty"`
+	Backup *v11.BackupStatus `protobuf:"bytes,6,opt,name=backup,proto3" json:"backup,omitempty"`
+	// The guest's file systems were frozen at the instant of its snapshot or backup.
+	Frozen        bool `protobuf:"varint,7,opt,name=frozen,proto3" json:"frozen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -415,6 +444,13 @@ func (x *WorkRecord) GetBackup() *v11.BackupStatus {
 	return nil
 }
 
+func (x *WorkRecord) GetFrozen() bool {
+	if x != nil {
+		return x.Frozen
+	}
+	return false
+}
+
 var File_drover_store_v1_journal_proto protoreflect.FileDescriptor
 
 const file_drover_store_v1_journal_proto_rawDesc = "" +
@@ -437,7 +473,7 @@ const file_drover_store_v1_journal_proto_rawDesc = "" +
 	"\x04made\x18\x05 \x03(\tR\x04made\"~\n" +
 	"\x0eHandoverRecord\x124\n" +
 	"\bhandover\x18\x01 \x01(\v2\x18.drover.node.v1.HandoverR\bhandover\x126\n" +
-	"\x06status\x18\x02 \x01(\v2\x1e.drover.node.v1.HandoverStatusR\x06status\"\x9b\x02\n" +
+	"\x06status\x18\x02 \x01(\v2\x1e.drover.node.v1.HandoverStatusR\x06status\"\xf4\x02\n" +
 	"\vGuestRecord\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -446,7 +482,10 @@ const file_drover_store_v1_journal_proto_rawDesc = "" +
 	"\tdeparture\x18\x03 \x01(\v2\x14.drover.v1.ConditionR\tdeparture\x12E\n" +
 	"\x10operation_result\x18\x05 \x01(\v2\x1a.drover.v1.OperationResultR\x0foperationResult\x12;\n" +
 	"\vwork_result\x18\x06 \x01(\v2\x1a.drover.node.v1.WorkResultR\n" +
-	"workResultJ\x04\b\x04\x10\x05\"\xb4\x01\n" +
+	"workResult\x12\x17\n" +
+	"\ahas_tpm\x18\a \x01(\bR\x06hasTpm\x12\x1b\n" +
+	"\tsaved_tpm\x18\b \x01(\fR\bsavedTpm\x12!\n" +
+	"\fclock_behind\x18\t \x01(\bR\vclockBehindJ\x04\b\x04\x10\x05\"\xcc\x01\n" +
 	"\n" +
 	"WorkRecord\x12\x10\n" +
 	"\x03tag\x18\x01 \x01(\tR\x03tag\x12\x14\n" +
@@ -454,7 +493,8 @@ const file_drover_store_v1_journal_proto_rawDesc = "" +
 	"\x06paused\x18\x03 \x01(\bR\x06paused\x12\x1c\n" +
 	"\tcommitted\x18\x04 \x01(\bR\tcommitted\x12\x17\n" +
 	"\ahas_job\x18\x05 \x01(\bR\x06hasJob\x12/\n" +
-	"\x06backup\x18\x06 \x01(\v2\x17.drover.v1.BackupStatusR\x06backupB<Z:github.com/drover-kvm/drover/proto/drover/store/v1;storev1b\x06proto3"
+	"\x06backup\x18\x06 \x01(\v2\x17.drover.v1.BackupStatusR\x06backup\x12\x16\n" +
+	"\x06frozen\x18\a \x01(\bR\x06frozenB<Z:github.com/drover-kvm/drover/proto/drover/store/v1;storev1b\x06proto3"
 
 var (
 	file_drover_store_v1_journal_proto_rawDescOnce sync.Once

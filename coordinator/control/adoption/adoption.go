@@ -1,4 +1,5 @@
-package vm
+// Package adoption makes VMs of libvirt's domains, and hands them back.
+package adoption
 
 import (
 	"cmp"
@@ -8,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -25,14 +27,14 @@ func Adopt(t *txn.Turn, request *droverv1.AdoptRequest, found *droverv1.VirtualM
 	_, err := t.Serve(request, func(d *txn.Draft) error {
 		vm := proto.CloneOf(found)
 		vm.Metadata = d.NewMeta(name)
-		vm.Metadata.Uid, vm.Spec.PowerState = found.GetMetadata().GetUid(), PowerOn
+		vm.Metadata.Uid, vm.Spec.PowerState = found.GetMetadata().GetUid(), vmctl.PowerOn
 		if err := checkAdoptable(d, vm, request); err != nil {
 			return err
 		}
 		status, host := vm.GetStatus(), d.State().Host(request.GetHost())
-		status.Phase, status.Host, status.Adoption.Host = Running, host.Name, host.Name
+		status.Phase, status.Host, status.Adoption.Host = vmctl.Running, host.Name, host.Name
 		status.ArrivalTime, status.PlacementTime = d.Timestamp(), d.Timestamp()
-		status.Reserved, status.Volumes = state.Requests(vm.GetSpec()).Proto(), VolumesOf(vm.GetSpec())
+		status.Reserved, status.Volumes = state.Requests(vm.GetSpec()).Proto(), vmctl.VolumesOf(vm.GetSpec())
 		// The same domain may have been adopted and released before, and a host never boots a generation twice.
 		status.HostGeneration = d.State().Revision()
 		for _, pool := range status.GetPools() {
@@ -80,7 +82,7 @@ func Release(t *txn.Turn, request *droverv1.ReleaseRequest) (*droverv1.ReleaseRe
 	_, err := t.Serve(request, func(d *txn.Draft) error {
 		vm, err := txn.EditNamed[*droverv1.VirtualMachine](d, request.GetVm())
 		switch status := vm.GetStatus(); {
-		case err != nil || status.GetDisposal() == Releasing:
+		case err != nil || status.GetDisposal() == vmctl.Releasing:
 			return err
 		case unsafeToRelease(vm) != nil:
 			return apierror.New(apierror.WrongPhase, "cannot release %s: %s", request.GetVm(), unsafeToRelease(vm).GetMessage())
@@ -88,23 +90,23 @@ func Release(t *txn.Turn, request *droverv1.ReleaseRequest) (*droverv1.ReleaseRe
 			return apierror.New(apierror.WrongPhase, "cannot release %s: libvirt would not know of its snapshots; "+
 				"run drover snapshot delete %[1]s --all first", request.GetVm())
 		case status.GetHost() == "" && status.GetMigration() == "" && status.GetAdoption() != nil:
-			host := cmp.Or(HolderOf(d, status), d.State().Host(status.GetLastHost()))
+			host := cmp.Or(vmctl.HolderOf(d, status), d.State().Host(status.GetLastHost()))
 			if len(status.GetAdoption().GetObstacles()) > 0 {
 				host = d.State().Host(status.GetAdoption().GetHost())
 			}
 			if !host.Ready() {
 				return apierror.New(apierror.WrongPhase, "cannot release %s: the host that has its disks is not ready", request.GetVm())
 			}
-			status.Phase = Stopping
+			status.Phase = vmctl.Stopping
 			status.Host = host.Name
 			status.HostGeneration = status.GetHostGeneration() + 1
 			status.Message = ""
 			status.NominatedHost = ""
-		case status.GetPhase() != Running || status.GetMigration() != "" || d.State().Unsettled(request.GetVm(), status.GetHost()) != nil:
+		case status.GetPhase() != vmctl.Running || status.GetMigration() != "" || d.State().Unsettled(request.GetVm(), status.GetHost()) != nil:
 			return apierror.New(apierror.WrongPhase, "cannot release %s: it has to be running, and not migrating", request.GetVm())
 		}
 		vm.Metadata.DeletionTimestamp = d.Timestamp()
-		vm.Status.Disposal = Releasing
+		vm.Status.Disposal = vmctl.Releasing
 		vm.Status.Eviction = nil
 		vm.Status.Message = ""
 		return nil
@@ -114,19 +116,20 @@ func Release(t *txn.Turn, request *droverv1.ReleaseRequest) (*droverv1.ReleaseRe
 
 // unsafeToRelease returns a condition under which releasing the VM could lose data or start a second copy, or nil.
 func unsafeToRelease(vm *droverv1.VirtualMachine) *droverv1.Condition {
-	return cmp.Or(object.Condition(vm, driveChanged), object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB),
-		object.Condition(vm, Conflict),
-		object.Condition(vm, Operating))
+	return cmp.Or(object.Condition(vm, vmctl.DriveChanged), object.Condition(vm, droverv1.ConditionType_CONDITION_TYPE_BLOCK_JOB),
+		object.Condition(vm, vmctl.Conflict),
+		object.Condition(vm, vmctl.Operating))
 }
 
-// CheckAdopted refuses a change to an adopted VM's devices, because it boots from its own XML and would not get them.
-func CheckAdopted(d *txn.Draft, given *droverv1.VirtualMachine) validate.Violations {
+// CheckUnchanged refuses a change to an adopted VM's devices, because it boots from its own XML and would not get them.
+func CheckUnchanged(d *txn.Draft, given *droverv1.VirtualMachine) validate.Violations {
 	stored := d.State().VM(given.GetMetadata().GetName())
 	if stored.GetStatus().GetAdoption() == nil {
 		return nil
 	}
 	changed, _ := d.Find(state.KindVM, given.GetMetadata().GetName()).(*droverv1.VirtualMachine)
-	if trait.Equal(stored.GetSpec(), changed.GetSpec(), droverv1.Trait_TRAIT_DEVICE) {
+	cpu := changed.GetSpec().GetCpu()
+	if trait.Equal(stored.GetSpec(), changed.GetSpec(), droverv1.Trait_TRAIT_DEVICE) && cpu.GetTopology() == nil && !cpu.GetDedicated() {
 		return nil
 	}
 	const message = "an adopted VM keeps its boot and its devices; to change them, release it, edit the domain, and adopt it again"

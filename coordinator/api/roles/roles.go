@@ -1,4 +1,5 @@
-package api
+// Package roles says which roles may call each method of the API, and what a role may not see.
+package roles
 
 import (
 	"strings"
@@ -9,10 +10,11 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-const publicPrefix = "/drover.v1."
+// PublicPrefix begins the name of every method of the public API.
+const PublicPrefix = "/drover.v1."
 
-// anonymous is the role of a caller without a certificate.
-const anonymous pki.Role = ""
+// Anonymous is the role of a caller without a certificate.
+const Anonymous pki.Role = ""
 
 // A coordinator that calls in its own name holds the authority's key, and so is an admin anyway.
 var (
@@ -36,6 +38,9 @@ var allowed = map[string][]pki.Role{
 	"VirtualMachineService/Explain":         viewers,
 	"VirtualMachineService/Start":           operators,
 	"VirtualMachineService/Stop":            operators,
+	"VirtualMachineService/Restart":         operators,
+	"VirtualMachineService/ConnectDisplay":  operators,
+	"VirtualMachineService/Screenshot":      operators,
 	"VirtualMachineService/Reboot":          operators,
 	"VirtualMachineService/Operate":         operators,
 	"VirtualMachineService/CancelOperation": operators,
@@ -104,7 +109,7 @@ var allowed = map[string][]pki.Role{
 	"SnapshotService/Restore": admins,
 	"SnapshotService/Confirm": admins,
 
-	"AccessService/Join":         append([]pki.Role{anonymous}, certified...),
+	"AccessService/Join":         append([]pki.Role{Anonymous}, certified...),
 	"AccessService/Renew":        {pki.Viewer, pki.Operator, pki.Admin, pki.Host},
 	"AccessService/CreateToken":  admins,
 	"AccessService/RevokeTokens": admins,
@@ -115,18 +120,22 @@ var allowed = map[string][]pki.Role{
 	"/drover.node.v1.SessionService/Check":   hostsOnly,
 }
 
-func rolesFor(method string) []pki.Role {
+// Certified returns the roles that a certificate can have.
+func Certified() []pki.Role { return certified }
+
+// For returns the roles that may call a method.
+func For(method string) []pki.Role {
 	if strings.HasPrefix(method, "/grpc.health.") || strings.HasPrefix(method, "/grpc.reflection.") {
 		return certified
 	}
-	return allowed[strings.TrimPrefix(method, publicPrefix)]
+	return allowed[strings.TrimPrefix(method, PublicPrefix)]
 }
 
 // hidden stands for a secret.
 const hidden = "(hidden)"
 
-// censor returns an object as a role may see it. It comes before any selector, which could otherwise test a secret.
-func censor(role pki.Role, typed object.Typed) object.Typed {
+// Censor returns an object as a role may see it. It comes before any selector, which could otherwise test a secret.
+func Censor(role pki.Role, typed object.Typed) object.Typed {
 	vm, ok := typed.(*droverv1.VirtualMachine)
 	if !ok || role != pki.Viewer {
 		return typed

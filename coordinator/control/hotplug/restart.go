@@ -1,0 +1,45 @@
+package hotplug
+
+import (
+	"cmp"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
+	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// Restart has a running VM shut down. Its user still wants it to run, so it is then placed as any other.
+func Restart(t *txn.Turn, request *droverv1.RestartRequest) (*droverv1.RestartResponse, error) {
+	_, err := t.Serve(request, func(d *txn.Draft) error {
+		vm, err := txn.EditNamed[*droverv1.VirtualMachine](d, request.GetVm())
+		if err != nil {
+			return err
+		}
+		if obstacle := vmctl.OperationObstacle(vm); obstacle != "" {
+			return apierror.New(apierror.WrongPhase, "cannot restart %s: %s", request.GetVm(), obstacle)
+		}
+		if c := cmp.Or(object.Condition(vm, vmctl.Conflict), object.Condition(vm, vmctl.PausedByLibvirt)); c != nil {
+			return apierror.New(apierror.WrongPhase, "cannot restart %s: %s", request.GetVm(), c.GetMessage())
+		}
+		if whyNot := whyNoHost(d, vm); whyNot != "" {
+			return apierror.New(apierror.NoFeasibleHost, "cannot restart %s, as no host could start it again: %s", request.GetVm(), whyNot)
+		}
+		vm.Status.Phase, vm.Status.Eviction = vmctl.Stopping, nil
+		d.Note(vm, "Stopping", "shutting down on %s, to start again", vm.GetStatus().GetHost())
+		return nil
+	})
+	return &droverv1.RestartResponse{Vm: t.State().VM(request.GetVm())}, err
+}
+
+// whyNoHost returns "" if some host could boot a VM once its guest has given up its room.
+func whyNoHost(d *txn.Draft, vm *droverv1.VirtualMachine) string {
+	trial := d.Fleet().Try()
+	defer trial.End()
+	trial.Vacate(vm.GetMetadata().GetName(), vm.GetStatus().GetHost())
+	if x := trial.Cold(vm); len(x.Feasible()) == 0 {
+		return x.WhyNot()
+	}
+	return ""
+}

@@ -1,0 +1,33 @@
+package vm
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/drover-kvm/drover/coordinator/control/txn"
+	"github.com/drover-kvm/drover/coordinator/hardware"
+	"github.com/drover-kvm/drover/pkg/object"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// onlyByApply keeps callers from asking for a hot-plug by itself, which would bypass the spec and the reservation.
+func onlyByApply(*droverv1.VirtualMachine, *droverv1.OperationAction) string {
+	return "apply the VM with the size, the interface or the limits that it should have"
+}
+
+// plugEnded takes in the result of a hot-plug. One with an unknown outcome stays pending, and package hotplug begins it again.
+func plugEnded(d *txn.Draft, vm *droverv1.VirtualMachine, result *droverv1.OperationResult) {
+	change, status := actionOf(vm).GetHotPlug(), vm.GetStatus()
+	switch result.GetOutcome() {
+	case outcomeSucceeded:
+		setRunningSpec(d, vm, hardware.Plugged(object.RunningSpec(vm), change))
+		d.Note(vm, "HotPlugged", "it now has %s", hardware.Describe(change))
+	case outcomeFailed:
+	default:
+		return
+	}
+	// Even an empty record has package hotplug bring the reservation in line.
+	pending := slices.DeleteFunc(status.GetHotPlug().GetPending(), func(other *droverv1.HotPlugAction) bool { return proto.Equal(other, change) })
+	status.HotPlug = &droverv1.HotPlug{Pending: pending, Moves: status.GetHotPlug().GetMoves()}
+}
