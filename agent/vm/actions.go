@@ -24,6 +24,8 @@ type guest struct {
 	Inspector
 	vm    *nodev1.Assignment
 	state hypervisor.State
+	// beforeStep, if it is set, is called at each point where a test may want to stop the agent.
+	beforeStep func(ctx context.Context, step string)
 }
 
 // handlers has an entry for each field of OperationAction that is not work on disks. A test fails if one is missing.

@@ -38,6 +38,9 @@ func hotPlug(ctx context.Context, g guest, action *droverv1.OperationAction) err
 	if err != nil {
 		return err
 	}
+	if g.beforeStep != nil {
+		g.beforeStep(ctx, "plugged")
+	}
 	return p.remark(ctx)
 }
 

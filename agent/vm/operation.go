@@ -152,7 +152,7 @@ func (w *worker) carryOut(ctx context.Context, vm *nodev1.Assignment) error {
 	if state.Hung {
 		return errors.New("its QEMU does not answer")
 	}
-	return handle(ctx, guest{Inspector: w.Inspector, vm: vm, state: state}, operation.GetAction())
+	return handle(ctx, guest{Inspector: w.Inspector, vm: vm, state: state, beforeStep: w.set.work.BeforeStep}, operation.GetAction())
 }
 
 // resultOf turns a handler's error into a result. A call that got no answer may still take effect, so its outcome is unknown.

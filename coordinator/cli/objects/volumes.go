@@ -138,16 +138,20 @@ func (a *app) followChanges(ctx context.Context, vms []*droverv1.VirtualMachine,
 // awaitChanges follows the changes to disks that apply has asked for, and returns an error if one has failed.
 func (a *app) awaitChanges(ctx context.Context, applied *droverv1.VirtualMachine) error {
 	name := applied.GetMetadata().GetName()
-	if len(vmctl.DueChanges(applied)) == 0 {
+	if !hasChanges(applied) {
 		return nil
 	}
 	var failures error
+	waitsFor := ""
 	for vm := applied; ; {
 		if operation := vm.GetStatus().GetOperation(); state.WorkOf(vm).GetPending() {
 			_, err := a.FollowWork(ctx, vm, operation.GetId(), vmctl.DescribeAction(operation.GetAction(), name))
 			failures = errors.Join(failures, err)
-		} else if len(vmctl.DueChanges(vm)) == 0 {
+		} else if !hasChanges(vm) {
 			break
+		} else if message := vm.GetStatus().GetHotPlug().GetMessage(); message != waitsFor && message != "" {
+			waitsFor = message
+			a.Notef("%s: %s", name, message)
 		} else {
 			time.Sleep(100 * time.Millisecond) // its turn has yet to come
 		}
@@ -167,6 +171,11 @@ func (a *app) awaitChanges(ctx context.Context, applied *droverv1.VirtualMachine
 		}
 	}
 	return errors.Join(failures, err)
+}
+
+// hasChanges reports whether a VM has yet to be given something that apply has asked for, and that takes no restart.
+func hasChanges(vm *droverv1.VirtualMachine) bool {
+	return len(vmctl.DueChanges(vm))+len(vm.GetStatus().GetHotPlug().GetPending()) > 0
 }
 
 // storage adds to the description of a VM its snapshots, and the work on its disks.

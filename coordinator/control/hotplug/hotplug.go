@@ -42,7 +42,7 @@ func Plan(d *txn.Draft, vm *droverv1.VirtualMachine, before *droverv1.VirtualMac
 	var obstacles []string
 	if status.GetHost() != "" && status.GetAdoption() == nil && vmctl.KnownPhase(vm) != vmctl.Stopping &&
 		txn.CheckLevel(d.State(), version.Operations, "", status.GetHost()) == nil {
-		obstacles = queue(vm, before, wanted)
+		obstacles = queue(d, vm, before, wanted)
 	}
 	if fields := hardware.RestartDue(vm, wanted); len(fields) > 0 {
 		kept := "the guest keeps the hardware that it booted with until it is stopped and started, as by drover restart (" +
@@ -52,7 +52,7 @@ func Plan(d *txn.Draft, vm *droverv1.VirtualMachine, before *droverv1.VirtualMac
 	return warnings
 }
 
-func queue(vm *droverv1.VirtualMachine, before, wanted *droverv1.VirtualMachineSpec) (obstacles []string) {
+func queue(d *txn.Draft, vm *droverv1.VirtualMachine, before, wanted *droverv1.VirtualMachineSpec) (obstacles []string) {
 	status := vm.GetStatus()
 	running, known := object.RunningSpec(vm), status.GetHotPlug().GetPending()
 	// A change that has begun cannot be taken back.
@@ -64,6 +64,9 @@ func queue(vm *droverv1.VirtualMachine, before, wanted *droverv1.VirtualMachineS
 	changes = append(begun, changes...)
 	if !slices.EqualFunc(changes, known, func(a, b *droverv1.HotPlugAction) bool { return proto.Equal(a, b) }) {
 		status.HotPlug = proto.CloneOf(&droverv1.HotPlug{Pending: changes})
+		if len(changes) > len(begun) {
+			d.Note(vm, "ChangesPending", "asked for %s to the running guest", spelling.Count(len(changes)-len(begun), "change"))
+		}
 	}
 	return obstacles
 }
