@@ -108,7 +108,7 @@ func newDomain(vm *nodev1.Assignment, site *Site) (*libvirtxml.Domain, error) {
 		d.Devices.Panics = []libvirtxml.DomainPanic{{Model: "isa"}}
 	}
 	defineFirmware(d, vm.GetSpec())
-	if err := enlighten(d, vm.GetSpec().GetHyperv(), site.CPU); err != nil {
+	if err := enlighten(d, vm.GetSpec().GetHyperv(), site); err != nil {
 		return nil, err
 	}
 	for _, dev := range devices {

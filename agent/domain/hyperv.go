@@ -9,20 +9,26 @@ import (
 
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/hazard"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // spinlockRetries is how often a guest spins before it tells the hypervisor, as libvirt's manual suggests.
 const spinlockRetries = 8191
 
+// needKVM has the enlightenments with which QEMU's emulator does not start. It takes the others, and gives none of them.
+var needKVM = []string{"vpindex", "synic", "stimer", "tlbflush", "ipi"}
+
 // enlighten gives a domain the enlightenments of Hyper-V that a spec names, and Hyper-V's clock.
-func enlighten(d *libvirtxml.Domain, names []string, host *cpu.Host) error {
+func enlighten(d *libvirtxml.Domain, names []string, site *Site) error {
+	host := site.CPU
 	if len(names) == 0 {
 		return nil
 	} else if host.Architecture != cpu.X86 {
 		return errors.New("only an x86 guest can have Hyper-V's enlightenments")
 	}
+	emulated := site.Accelerator == droverv1.Accelerator_ACCELERATOR_EMULATION
 	state := func(name string) *libvirtxml.DomainFeatureState {
-		if slices.Contains(names, name) {
+		if slices.Contains(names, name) && (!emulated || !slices.Contains(needKVM, name)) {
 			return &libvirtxml.DomainFeatureState{State: "on"}
 		}
 		return nil

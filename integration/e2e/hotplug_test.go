@@ -41,20 +41,28 @@ func TestAGuestIsChangedWhileItRuns(t *testing.T) {
 	vm := c.guestWith("web", "maxVcpus: 4, maxMemory: 1Gi")
 	vm.Spec.Memory, vm.Spec.Cpu.Topology = "256Mi", &droverv1.CPUTopology{Cores: 2}
 	vm.Spec.Disks = append(vm.Spec.Disks, &droverv1.Disk{Pool: lab.Pool, Volume: "data", Size: "8Mi", Bus: droverv1.DiskBus_DISK_BUS_SCSI})
-	c.place(vm, "a")
+	c.place(vm, "b")
 	web := c.awaitGuest("web")
 	c.awaitSize(web, 1, 256)
 	c.awaitFiles(web, "/sys/class/misc/hw_random/rng_current", "virtio_rng.0")
 
-	c.part("it gets a vCPU, memory, an interface, a SCSI disk and limits on its own host", func(c cluster) {
+	c.part("it moves first when its host is full", func(c cluster) {
+		total, _ := quantity.ParseCPU(c.hostStatus("b").GetAllocatable().GetCpu())
+		c.place(c.firmwareOnlyWith("filler", "resources: {requests: {cpu: %s}}", total-quantity.CPU), "b")
+		c.succeeded(c.editWeb(func(spec *droverv1.VirtualMachineSpec) { spec.Vcpus = 2 }))
+		c.livesOn(web, "a")
+		c.awaitSize(web, 2, 256)
+		c.drover("delete vm filler")
+	})
+	c.part("it gets memory, an interface, a SCSI disk and limits on its own host", func(c cluster) {
 		c.succeeded(c.editWeb(func(spec *droverv1.VirtualMachineSpec) {
-			spec.Vcpus, spec.Memory = 2, "384Mi"
+			spec.Memory = "512Mi"
 			spec.Interfaces = append(spec.Interfaces, &droverv1.Interface{Network: lab.Network})
 			spec.Disks[0].Limits = &droverv1.DiskLimits{Iops: 300, WriteBytes: "1Mi"}
 			spec.Disks = append(spec.Disks, &droverv1.Disk{Pool: lab.Pool, Volume: "more", Size: "16Mi", Bus: droverv1.DiskBus_DISK_BUS_SCSI})
 		}))
 		c.livesOn(web, "a")
-		c.awaitSize(web, 2, 384)
+		c.awaitSize(web, 2, 512)
 		c.awaitInterfaces(web, 2)
 		c.awaitFiles(web, "/sys/block/sd*/size", "16384 32768")
 		c.contains(c.virsh("a", "domif-getlink", "web", c.vm("web").GetSpec().GetInterfaces()[1].GetMac()), "up")
@@ -78,18 +86,15 @@ func TestAGuestIsChangedWhileItRuns(t *testing.T) {
 			c.awaitNoConditions("web")
 		})
 	}
-	c.part("it moves first when its host is full, with all that it has been given", func(c cluster) {
-		const room = "resources: {requests: {cpu: %s, memory: 64Mi}}"
-		total, _ := quantity.ParseCPU(c.hostStatus("a").GetAllocatable().GetCpu())
-		c.place(c.firmwareOnlyWith("filler", room, total-2*quantity.CPU), "a")
-		c.succeeded(c.editWeb(func(spec *droverv1.VirtualMachineSpec) {
-			spec.Memory, spec.Resources = "768Mi", &droverv1.ResourceRequirements{Requests: &droverv1.Resources{Cpu: "3"}}
-		}))
+	c.part("it migrates with all that it has been given", func(c cluster) {
+		// It is paused for that, because the emulator can miss writes to a module of memory. On whole machines it runs.
+		c.drover("pause web")
+		c.drover("migrate web --to b")
+		c.drover("resume web")
 		c.livesOn(web, "b")
 		c.awaitSize(web, 2, 768)
 		c.awaitInterfaces(web, 2)
 		c.contains(strings.Join(strings.Fields(c.virsh("b", "blkdeviotune", "web", "vda")), " "), "write_bytes_sec: 1048576", "total_iops_sec : 300")
-		c.drover("delete vm filler")
 	})
 	c.part("what virsh adds keeps it from migrating", func(c cluster) {
 		c.virsh("b", "setvcpus", "web", "3", "--live")

@@ -23,6 +23,7 @@ const (
 //
 // It also takes 8 KiB off a guest's memory. Before version 9.0, QEMU's emulator misses some writes
 // during a migration if that is a multiple of 256 KiB, and a busy guest then crashes on its target.
+// That cannot be done to huge pages, to modules of memory, or to any NUMA node but the first.
 func emulatorScript(qemu string, lacks []string) string {
 	var suffix, globals strings.Builder
 	for _, feature := range lacks {
@@ -31,18 +32,19 @@ func emulatorScript(qemu string, lacks []string) string {
 		globals.WriteString(" -global " + shellQuote("driver=x86_64-cpu,property="+feature+",value=off"))
 	}
 	return fmt.Sprintf(`#!/bin/sh
-previous=
+previous= cut=8
+case "$*" in *'"mem-path"'*) cut=0 ;; esac
 for argument do
 	shift
 	case $previous:$argument in
 	-cpu:*) argument=$argument%s ;;
-	-m:size=*k) size=${argument#size=}; argument=$((${size%%k} - 8))k ;;
+	-m:size=*k) size=${argument#size=}; argument=size=$((${size%%%%k*} - cut))k${size#*k} ;;
 	-m:*[!0-9]*) ;;
-	-m:*) argument=$((argument * 1024 - 8))k ;;
-	-object:*'"id":"pc.ram"'*)
+	-m:*) argument=$((argument * 1024 - cut))k ;;
+	-object:*'"id":"pc.ram"'* | -object:*'"id":"ram-node0"'*)
 		size=${argument#*'"size":'}
 		size=${size%%%%[!0-9]*}
-		argument=${argument%%%%'"size":'*}'"size":'$((size - 8192))${argument#*'"size":'$size} ;;
+		argument=${argument%%%%'"size":'*}'"size":'$((size - 1024 * cut))${argument#*'"size":'$size} ;;
 	esac
 	set -- "$@" "$argument"
 	previous=$argument
