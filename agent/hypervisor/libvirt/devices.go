@@ -2,12 +2,12 @@ package libvirt
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"image"
 	"image/png"
-	"slices"
 
 	virt "github.com/digitalocean/go-libvirt"
 	"k8s.io/utils/cpuset"
@@ -65,17 +65,23 @@ func bitmapOf(cpus cpuset.CPUSet) (bitmap []byte) {
 
 // Screenshot implements hypervisor.Devices.
 func (l *Libvirt) Screenshot(ctx context.Context, uuid string) ([]byte, error) {
-	var format virt.OptString
-	file, err := askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) (_ []byte, err error) {
+	return askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) ([]byte, error) {
+		// The client library loses the reply's type of file, and so fails even after a whole stream. The file itself tells both.
 		var taken bytes.Buffer
-		format, err = c.DomainScreenshot(domain, &taken, 0, 0)
-		return taken.Bytes(), err
+		_, err := c.DomainScreenshot(domain, &taken, 0, 0)
+		if bytes.HasSuffix(taken.Bytes(), []byte(pngEnd)) {
+			return taken.Bytes(), nil
+		}
+		file, errFile := pngOf(taken.Bytes())
+		if errFile != nil {
+			return nil, cmp.Or(err, errFile)
+		}
+		return file, nil
 	})
-	if err != nil || slices.Contains(format, "image/png") {
-		return file, err
-	}
-	return pngOf(file)
 }
+
+// pngEnd is the last chunk of every PNG file, with its checksum.
+const pngEnd = "IEND\xae\x42\x60\x82"
 
 // pngOf converts the PPM file that QEMU writes before 7.1, or when it is built without libpng.
 func pngOf(ppm []byte) ([]byte, error) {
