@@ -120,7 +120,7 @@ func (f *fixture) start() {
 	})
 	guests, err := guestagent.New(guestagent.Config{Hypervisor: f.guest, Journal: j, Logger: logger})
 	if err != nil {
-		t.Fatal(err)
+		f.Fatal(err)
 	}
 	f.workers = NewWorkers(Config{Hypervisor: f.guest, Host: h, Store: store, Journal: j, Guests: guests, DataDir: f.dataDir, Logger: logger})
 	f.workers.LibvirtReady(new(hypervisor.Facts))

@@ -209,7 +209,7 @@ func (c *cluster) request(manifests ...string) *droverv1.ApplyRequest {
 	c.Helper()
 	documents, err := manifest.Read("test", []byte(strings.Join(manifests, "\n---\n")))
 	c.ok(err)
-	request := new(droverv1.ApplyRequest)
+	request := &droverv1.ApplyRequest{Level: uint32(version.CurrentLevel())}
 	for _, document := range documents {
 		request.Objects = append(request.Objects, object.Wrap(document.Object))
 	}
@@ -232,12 +232,17 @@ func vm(name, memory, more string) string {
 // run boots a VM on a host, by cordoning the others meanwhile.
 func (c *cluster) run(name, memory, more, host string) {
 	c.Helper()
+	c.runManifest(name, vm(name, memory, more), host)
+}
+
+func (c *cluster) runManifest(name, manifest, host string) {
+	c.Helper()
 	others := slices.DeleteFunc(slices.Collect(c.state.Hosts()), func(h *state.Host) bool { return h.Name == host })
 	for _, h := range others {
 		_, err := call(c, hostctl.Cordon, &droverv1.CordonRequest{Host: h.Name})
 		c.ok(err)
 	}
-	c.ok(c.apply(vm(name, memory, more)))
+	c.ok(c.apply(manifest))
 	for _, h := range others {
 		_, err := call(c, hostctl.Uncordon, &droverv1.UncordonRequest{Host: h.Name})
 		c.ok(err)

@@ -32,6 +32,7 @@ var whoMayCall = map[string]string{
 		PlanningService/WhatIf PlanningService/Waves PlanningService/VMDefaults VolumeService/ListPools VolumeService/ListVolumes`,
 	"operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
 		VirtualMachineService/Reboot VirtualMachineService/Migrate VirtualMachineService/Console VirtualMachineService/ConsoleLog
+		VirtualMachineService/Restart VirtualMachineService/ConnectDisplay VirtualMachineService/Screenshot
 		RehearsalService/Rehearse RehearsalService/RehearseFleet
 		ImageService/Upload MigrationService/Cancel HostService/Cordon HostService/Uncordon HostService/Label HostService/Taint
 		VirtualMachineService/Operate VirtualMachineService/Pause VirtualMachineService/Resume

@@ -133,8 +133,17 @@ func Plugged(spec *droverv1.VirtualMachineSpec, changes ...*droverv1.HotPlugActi
 	return spec
 }
 
+// takeResources takes only the request for what a change gives. The other may be for a size that the guest does not have.
 func takeResources(spec *droverv1.VirtualMachineSpec, change *droverv1.HotPlugAction) {
-	resources := &droverv1.ResourceRequirements{Requests: proto.CloneOf(change.GetRequests()), Limits: spec.GetResources().GetLimits()}
+	had, given := spec.GetResources().GetRequests(), change.GetRequests()
+	requests := &droverv1.Resources{Cpu: had.GetCpu(), Memory: given.GetMemory()}
+	if change.GetVcpus() > 0 {
+		requests = &droverv1.Resources{Cpu: given.GetCpu(), Memory: had.GetMemory()}
+	}
+	resources := &droverv1.ResourceRequirements{Limits: spec.GetResources().GetLimits()}
+	if proto.Size(requests) > 0 {
+		resources.Requests = requests
+	}
 	if limit := change.GetMemoryLimit(); limit != "" {
 		resources.Limits = &droverv1.Resources{Cpu: resources.GetLimits().GetCpu(), Memory: limit}
 	}

@@ -14,7 +14,8 @@ import (
 )
 
 // largeFleet has 5,000 hosts in 10 zones, and 50,000 VMs in apps of 100, each with the rule.
-func largeFleet(b *testing.B, rule string) (*state.State, func(app int) *droverv1.VirtualMachine) {
+// A host has the topology that offer returns for its number.
+func largeFleet(b *testing.B, rule string, offer func(host int) *droverv1.HostTopology) (*state.State, func(app int) *droverv1.VirtualMachine) {
 	read := func(text string) object.Typed {
 		documents, err := manifest.Read("fleet", []byte(text))
 		if err != nil {
@@ -36,6 +37,7 @@ func largeFleet(b *testing.B, rule string) (*state.State, func(app int) *droverv
 			Status: &droverv1.HostStatus{
 				Allocatable: &droverv1.Resources{Cpu: "64", Memory: "256Gi"},
 				Cpu:         &droverv1.CPU{Vendor: model.Vendor, Model: model.Name, Features: model.Features.Names()},
+				Topology:    offer(i),
 			},
 		})
 	}
@@ -52,18 +54,43 @@ func largeFleet(b *testing.B, rule string) (*state.State, func(app int) *droverv
 	return s, member
 }
 
-// Each decision places one more member of another app. Nearly every host is feasible, and is scored.
+// twoNodes has dedicated CPUs and huge pages for some of those VMs in each node.
+func twoNodes(vms int) *droverv1.HostTopology {
+	topology := new(droverv1.HostTopology)
+	for id := range 2 {
+		topology.Nodes = append(topology.Nodes, &droverv1.NUMANode{
+			Id: uint32(id), Memory: "64Gi", HugePages: map[string]uint32{"1Gi": uint32(4 * vms)},
+			SharedCpus: fmt.Sprintf("%d-%d", 32*id, 32*id+7), DedicatedCpus: fmt.Sprintf("%d-%d", 32*id+8, 32*id+7+2*vms),
+		})
+	}
+	return topology
+}
+
+// Each decision places one more member of another app. Nearly every host is feasible, and is scored, except that in pinned-full
+// only one in a hundred has a node with room.
 func BenchmarkDecision(b *testing.B) {
 	const selector = "labelSelector: {matchLabels: {app: APP}}"
+	const pinned = "cpu: {dedicated: true}, hugePages: 1Gi"
 	for _, shape := range [][2]string{
 		{"plain", ""},
+		{"plain-on-nodes", ""},
+		{"pinned", pinned},
+		{"pinned-full", pinned},
 		{"spread", "topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, " + selector + "}]"},
 		{
 			"apart", "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, " +
 				selector + "}]}}",
 		},
 	} {
-		s, member := largeFleet(b, shape[1])
+		s, member := largeFleet(b, shape[1], func(host int) *droverv1.HostTopology {
+			switch {
+			case shape[0] == "pinned-full" && host%100 != 99:
+				return twoNodes(5)
+			case shape[1] == pinned || shape[0] == "plain-on-nodes":
+				return twoNodes(12)
+			}
+			return nil
+		})
 		vms := make([]*droverv1.VirtualMachine, 500)
 		for app := range vms {
 			vms[app] = member(app)

@@ -6,6 +6,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -18,7 +19,7 @@ type Host struct {
 	Name    string
 	CPU     cpu.Host
 	StackID StackID
-	// Layout is nil if it has stated no topology.
+	// Layout is nil if a file or an older agent has left its topology unknown.
 	Layout *pinning.Layout
 
 	Capacity, Allocatable quantity.Resources
@@ -38,7 +39,7 @@ func (s *State) NewHost(o *droverv1.Host) *Host {
 		Name:        o.GetMetadata().GetName(),
 		CPU:         cpu.Host{CPU: cpu.FromProto(status.GetCpu()), Catalog: s.Catalog(status.GetCpuCatalog()), Usable: status.GetCpuModels()},
 		StackID:     StackOf(status),
-		Layout:      pinning.Read(status.GetTopology()),
+		Layout:      layoutOf(status),
 		Capacity:    quantity.Read(status.GetCapacity(), unlimited),
 		Allocatable: quantity.Read(status.GetAllocatable(), unlimited),
 		models:      s.fallback,
@@ -80,4 +81,14 @@ func (h *Host) Pool(name string) *droverv1.Pool {
 		}
 	}
 	return nil
+}
+
+var noNodes = pinning.Read(new(droverv1.HostTopology))
+
+// layoutOf takes an agent that could state a topology, and has not, to offer nothing. It would refuse a guest without a pinning.
+func layoutOf(status *droverv1.HostStatus) *pinning.Layout {
+	if status.GetTopology() == nil && version.Level(status.GetLevel()) >= version.Operations {
+		return noNodes
+	}
+	return pinning.Read(status.GetTopology())
 }

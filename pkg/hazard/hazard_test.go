@@ -104,7 +104,19 @@ func passesThrough(feature string) func(*hazard.Move) {
 func passthrough(m *hazard.Move) { m.CPU.Mode = cpu.Passthrough }
 func boots(m *hazard.Move)       { m.Live = false }
 
-const postCopy = "allowPostCopy: true"
+// tscs gives the source a TSC of 2.1 GHz, and the target another and all of the guest's enlightenments.
+func tscs(targetKHz uint32) func(*hazard.Move) {
+	return func(m *hazard.Move) {
+		m.Source.CPU.TSCKHz, m.Target.CPU.TSCKHz = 2_100_000, targetKHz
+		m.Target.Status.Platform.Hyperv = m.Guest.GetHyperv()
+	}
+}
+
+const (
+	postCopy = "allowPostCopy: true"
+	inOslo   = "platform: {timeZone: Europe/Oslo}"
+	inUTC    = "platform: {timeZone: UTC}"
+)
 
 // cases has, for each rule, moves that have the hazard with a phrase of the message, and moves at its edge that do not.
 var cases = []struct {
@@ -127,6 +139,15 @@ var cases = []struct {
 		withoutNames("lam")(m)
 	}}},
 	{"cpu-feature-names", 0, "", story{change: func(m *hazard.Move) { passthrough(m); withoutNames("aes")(m) }}},
+	{"hyper-v", hazard.Refuse, "lacks Hyper-V's evmcs", story{guest: "hyperv: [vapic, evmcs]", target: "platform: {hyperv: [vapic]}"}},
+	{"hyper-v", 0, "", story{guest: "hyperv: [vapic]", target: "platform: {hyperv: [relaxed, vapic]}"}},
+	{"hyper-v-tsc", hazard.Refuse, "tie the guest to 2100000 kHz", story{guest: "hyperv: [frequencies]", change: tscs(3_000_000)}},
+	{"hyper-v-tsc", hazard.Refuse, "no fixed frequency", story{guest: "hyperv: [reenlightenment]", change: tscs(2_100_000)}},
+	{"hyper-v-tsc", 0, "", story{guest: "hyperv: [reenlightenment], tscKHz: 3000000", change: tscs(3_000_000)}},
+	{"hyper-v-tsc", 0, "", story{guest: "hyperv: [relaxed]", change: tscs(3_000_000)}},
+	{"time-zone", hazard.Warn, "is UTC and the source's is Europe/Oslo", story{guest: "localTime: true", source: inOslo, target: inUTC}},
+	{"time-zone", 0, "", story{guest: "localTime: true", source: inOslo, target: inOslo}},
+	{"time-zone", 0, "", story{source: inOslo, target: inUTC}},
 	{"passthrough-features", hazard.Refuse, "does not report lam", story{target: "qemuVersion: 7.2.22", change: passesThrough("lam")}},
 	{"passthrough-features", 0, "", story{change: passesThrough("lam")}},
 	{"passthrough-features", 0, "", story{target: "qemuVersion: 7.2.22", change: passesThrough("vmx-ept")}},

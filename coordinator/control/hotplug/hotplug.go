@@ -96,7 +96,11 @@ func advance(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	}
 	grown := hardware.Plugged(object.RunningSpec(vm), plug.GetPending()...)
 	if len(plug.GetPending()) == 0 {
-		reserve(d, vm, grown) // this gives back what is not needed
+		// This gives back what is not needed. The guest may have got a change whose outcome is unknown, so that keeps its room.
+		if last := status.GetOperation(); last.GetResult().GetOutcome() == droverv1.OperationOutcome_OPERATION_OUTCOME_UNKNOWN {
+			grown = hardware.Plugged(grown, last.GetAction().GetHotPlug())
+		}
+		reserve(d, vm, grown)
 		status.HotPlug = nil
 		return
 	}
