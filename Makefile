@@ -137,7 +137,7 @@ test-machines: machines-setup older-deb
 		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN$(COMMA)DROVER_MACHINES$(COMMA)DROVER_MACHINES_LAB') ./integration/lab ./integration/e2e
 
 bin/debian.qcow2: integration/build-debian
-	@integration/install-packages mmdebstrap mtools fdisk e2fsprogs
+	@integration/install-packages mmdebstrap mtools fdisk e2fsprogs syslinux syslinux-common
 	$(SUDO) integration/build-debian $@
 
 lint: compatible bin/tools/golangci-lint bin/tools/promtool $(PROTO_TOOLS)

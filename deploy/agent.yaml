@@ -17,3 +17,6 @@ pools:
 
 networks:
   - {name: lan, bridge: br0}
+
+# dedicatedCPUs: 4-15 # for guests with cpu.dedicated; the others then run on the remaining CPUs
+# pciDevices: ["10de:20b5"] # the devices that VMs may ask for by vendor and device

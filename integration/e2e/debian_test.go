@@ -5,8 +5,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 // userData has the console log root in.
@@ -37,19 +40,24 @@ func (c cluster) shell(line string) (output string) {
 	return output
 }
 
-func TestADebianCloudImage(t *testing.T) {
+// bootDebian starts a lab, and in it the VM deb from the Debian image. It returns once cloud-init has done what config says.
+func bootDebian(t *testing.T, config, flags string) cluster {
 	image := os.Getenv("DROVER_DEBIAN")
 	if image == "" {
 		t.Skip("it takes minutes, so only make test-debian runs it")
 	}
 	c := up(t, pair())
-	config := filepath.Join(c.TempDir(), "user-data")
-	c.check(os.WriteFile(config, []byte(userData), 0o600))
+	path := filepath.Join(c.TempDir(), "user-data")
+	c.check(os.WriteFile(path, []byte(config), 0o600))
 	c.drover("image import debian %s", image)
-	c.drover("create vm deb --image debian --disk-size 2Gi --memory 512Mi --pool local --network none --uefi --user-data %s", config)
+	c.drover("create vm deb --image debian --disk-size 2Gi --memory 512Mi --pool local %s --user-data %s", flags, path)
 	c.await("deb", "Running")
 	c.eventually("cloud-init is done", func() bool { return strings.Contains(c.drover("console deb --log"), "cloud-init is done") })
+	return c
+}
 
+func TestADebianCloudImage(t *testing.T) {
+	c := bootDebian(t, userData, "--network none --uefi")
 	const facts = "hostname; cat /proc/sys/kernel/random/boot_id; sha256sum </data; ls /sys/firmware/efi/efivars | grep -c ^Mine-"
 	c.shell(`head -c 8M /dev/urandom >/data; sync; ` +
 		`printf '\7\0\0\0hello' >/sys/firmware/efi/efivars/Mine-12345678-1234-1234-1234-123456789abc`)
@@ -74,4 +82,37 @@ func TestADebianCloudImage(t *testing.T) {
 	if fmt.Sprint(was) != fmt.Sprint(is) {
 		c.Fatalf("the guest said %q, and after a cold move %q", was, is)
 	}
+}
+
+func TestDebiansGuestAgentUnderTheBIOS(t *testing.T) {
+	const address = "10.77.200.1" // the lab has no DHCP server
+	c := bootDebian(t, userData+"bootcmd:\n  - cd /sys/class/net; ip link set e* up; ip address add "+address+"/16 dev e*\n", "--network lab")
+	if firmware := c.shell("test -d /sys/firmware/efi && echo UEFI || echo BIOS"); firmware != "BIOS" {
+		c.Fatalf("the guest has booted with %s", firmware)
+	}
+
+	c.part("it reports its address", func(c cluster) {
+		c.eventually("the status has it", func() bool { return slices.Equal(c.vm("deb").GetStatus().GetAddresses(), []string{address}) })
+		c.contains(c.drover("get vms"), address)
+	})
+	c.part("a snapshot freezes it, and it writes afterwards", func(c cluster) {
+		c.drover("snapshot create deb one")
+		if !c.vm("deb").GetStatus().GetStorage().GetSnapshots()[0].GetFrozen() {
+			c.Error("the snapshot does not say that the guest was frozen")
+		}
+		c.contains(c.shell("echo thawed >/after && sync /after && cat /after"), "thawed")
+		c.contains(c.shell("journalctl --unit qemu-guest-agent --output cat | xargs -d '\\n'"), "guest-fsfreeze called")
+	})
+	c.part("its clock is right after a pause", func(c cluster) {
+		const pause = 30 * time.Second
+		c.drover("pause deb")
+		time.Sleep(pause)
+		c.drover("resume deb")
+		c.eventually("the guest's clock is right", func() bool {
+			asked := time.Now()
+			seconds, err := strconv.ParseInt(c.shell("date +%s"), 10, 64)
+			c.check(err)
+			return seconds >= asked.Unix()-2 && seconds <= time.Now().Unix()+2
+		})
+	})
 }

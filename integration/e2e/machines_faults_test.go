@@ -74,11 +74,12 @@ func (m machines) testFailover() {
 
 // failsOver cuts the power of a host under a highly available guest, and later has powerOn restore it.
 func (m machines) failsOver(name, host string, delegated bool, powerOn func()) {
-	vm := m.portable(name)
-	vm.Spec.HighlyAvailable = new(true)
+	vm := m.portableWith(name, "highlyAvailable: true, tpm: true")
 	b, survivor := m.guestOn(vm, host), otherMachine(host)
 	m.reviveAfterwards(host)
 	m.write(b, "before the power cut")
+	m.seal(b, "before the power cut")
+	m.awaitTPMOnServer(name, host)
 	m.sh(host, "echo %s >flushed; sync flushed .", b.id)
 
 	locks := m.sh(lab.NFS, `grep ":$(stat -c %%i %s/%s.raw) " /proc/locks`, lab.MachinePoolDir, name)
@@ -102,6 +103,7 @@ func (m machines) failsOver(name, host string, delegated bool, powerOn func()) {
 	m.awaitPhase(host, droverv1.HostPhase_HOST_PHASE_NOT_READY)
 
 	restarted := m.awaitGuest(name)
+	m.unseals(restarted, "before the power cut")
 	powerOn()
 	m.same("the file that the host had flushed", m.on(host, "cat", "flushed"), b.id)
 	m.livesOn(restarted, survivor)

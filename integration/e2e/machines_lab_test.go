@@ -119,7 +119,7 @@ func (m machines) testPower() {
 	m.reviveAfterwards(host)
 	m.contains(m.ipmi(host, "status").stdout, "Status: ON")
 	m.failed(m.ipmi(host, "off", "password=wrong"), 1)
-	m.same("the CPUs with AVX2", hasAVX2(), "1")
+	m.same("the CPUs with AVX2", hasAVX2(), "4")
 
 	m.on(host, "systemd-run", "--on-active=1", "systemctl", "poweroff")
 	m.until("the BMC says that it is off", func() bool { return strings.Contains(m.ipmi(host, "status").stdout, "Status: OFF") })
@@ -136,5 +136,5 @@ func (m machines) testPower() {
 		m.Fatal("the fence has left the machine running")
 	}
 	m.check(m.lab.ReviveAs(m.longCtx(), lab.Host{Name: host}))
-	m.same("the CPUs with AVX2", hasAVX2(), "1")
+	m.same("the CPUs with AVX2", hasAVX2(), "4")
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/drover-kvm/drover/integration/lab"
-	"github.com/drover-kvm/drover/pkg/manifest"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -117,19 +116,13 @@ const (
 
 // addVLAN does on a host what docs/configuration.md asks for a network with a VLAN.
 func (m machines) addVLAN(host string) {
-	const path = "/etc/drover/agent.yaml"
 	m.sh(host, "ip link set br0 type bridge vlan_filtering 1; bridge vlan add dev eth0 vid %d", vlanID)
-	var config configv1.Agent
-	m.check(manifest.Unmarshal(path, []byte(m.on(host, "cat", path)), &config))
-	if slices.ContainsFunc(config.GetNetworks(), func(n *configv1.Network) bool { return n.GetName() == vlanNetwork }) {
-		return
-	}
-	config.Networks = append(config.Networks, &configv1.Network{Name: vlanNetwork, Bridge: "br0", Vlan: vlanID})
-	text, err := manifest.YAML(&config)
-	m.check(err)
-	m.succeeded(m.droverLab(string(text), "exec", host, "--", "sh", "-ec", "cat >"+path+"; sync"))
-	m.kill(lab.Agent(host))
-	m.revive(lab.Agent(host))
+	m.reconfigure(host, func(agent *configv1.Agent) {
+		if !slices.ContainsFunc(agent.GetNetworks(), func(n *configv1.Network) bool { return n.GetName() == vlanNetwork }) {
+			agent.Networks = append(agent.Networks, &configv1.Network{Name: vlanNetwork, Bridge: "br0", Vlan: vlanID})
+		}
+	})
+	m.until(host+" reports the network", func() bool { return strings.Contains(m.drover("get host %s -o yaml", host), vlanNetwork) })
 }
 
 // The test's own clients are on the untagged network, so it asks the guests through the NFS server, which

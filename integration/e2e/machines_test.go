@@ -10,11 +10,14 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-kvm/drover/integration/lab"
 	"github.com/drover-kvm/drover/integration/lab/debian"
 	"github.com/drover-kvm/drover/integration/lab/labtest"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/manifest"
+	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -51,6 +54,10 @@ func TestMachines(t *testing.T) {
 	m.run("post-copy", machines.testPostCopy)
 	m.run("vlan", machines.testVLAN)
 	m.run("limits", machines.testLimits)
+	m.run("numa", machines.testNUMA)
+	m.run("pci", machines.testPCI)
+	m.run("tpm", machines.testTPM)
+	m.run("devices", machines.testDevices)
 	m.run("upgrade", machines.testUpgrade)
 	m.run("reboot", machines.testReboot)
 	m.run("failover", machines.testFailover)
@@ -153,6 +160,43 @@ func (m machines) portable(name string, options ...lab.GuestOption) *droverv1.Vi
 	vm, err := m.lab.Guest(name, append(options, lab.WithCPUMode(cpu.None))...)
 	m.check(err)
 	return vm
+}
+
+// portableWith is portable with more fields of the spec, in YAML.
+func (m machines) portableWith(name, more string) *droverv1.VirtualMachine {
+	m.Helper()
+	vm := m.portable(name)
+	m.check(manifest.Unmarshal(name, []byte("{"+more+"}"), vm.GetSpec()))
+	return vm
+}
+
+// change applies another spec to a running VM, and waits until the guest has it.
+func (m machines) change(name string, edit func(*droverv1.VirtualMachineSpec)) {
+	m.Helper()
+	stored := m.vm(name)
+	edit(stored.GetSpec())
+	text, err := manifest.YAML(&droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: name}, Spec: stored.GetSpec()})
+	m.check(err)
+	m.succeeded(m.begin(text, "drover", "apply", "--wait", "-f", "-")())
+	if due := m.vm(name).GetStatus().GetRestartDue(); len(due) > 0 {
+		m.Fatalf("%s waits for a restart to change %s", name, due)
+	}
+}
+
+// reconfigure restarts a host's agent with another configuration, unless edit leaves that as it is.
+func (m machines) reconfigure(host string, edit func(*configv1.Agent)) {
+	m.Helper()
+	const path = "/etc/drover/agent.yaml"
+	agent := new(configv1.Agent)
+	m.check(manifest.Unmarshal(path, []byte(m.on(host, "cat", path)), agent))
+	before := proto.CloneOf(agent)
+	edit(agent)
+	if proto.Equal(agent, before) {
+		return
+	}
+	text, err := manifest.YAML(agent)
+	m.check(err)
+	m.succeeded(m.droverLab(string(text), "exec", host, "--", "sh", "-ec", "cat >"+path+"; sync "+path+"; systemctl restart drover-agent"))
 }
 
 // launch starts a VM on a host, and deletes it when the subtest ends.

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/drover-kvm/drover/integration/lab"
-	"github.com/drover-kvm/drover/pkg/manifest"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -84,13 +83,9 @@ func (m machines) testLUN() {
 	logIn(bookworm, "data")
 	logIn(trixie, "other")
 	for _, host := range m.lab.Hosts() {
-		const path = "/etc/drover/agent.yaml"
-		agent := new(configv1.Agent)
-		m.check(manifest.Unmarshal(path, []byte(m.on(host, "cat", path)), agent))
-		agent.Pools = append(agent.Pools, &configv1.Pool{Name: "san", Luns: []string{"wwn-0x" + wwn, "naa." + otherWWN}})
-		text, err := manifest.YAML(agent)
-		m.check(err)
-		m.succeeded(m.droverLab(string(text), "exec", host, "--", "sh", "-ec", "cat >"+path+"; systemctl restart drover-agent"))
+		m.reconfigure(host, func(agent *configv1.Agent) {
+			agent.Pools = append(agent.Pools, &configv1.Pool{Name: "san", Luns: []string{"wwn-0x" + wwn, "naa." + otherWWN}})
+		})
 	}
 	m.until("both LUNs are listed", func() bool {
 		listed := m.try("get volumes --pool san").stdout

@@ -107,7 +107,7 @@ func (m machines) assembleHost(ctx context.Context, host Host, root debian.Root)
 	seed.Mkdir(MachineLocalPoolDir, 0)
 	// The server boots at the same time as the hosts, and may be the slower.
 	seed.Write("/etc/fstab", fmt.Sprintf("%s:%s %[2]s nfs4 retry=10,x-systemd.mount-timeout=10min 0 0\n", NFS, MachinePoolDir), 0o644)
-	hardware := machine.Machine{Root: root, MemoryMiB: hostMemoryMiB, Lacks: host.Lacks, Journals: map[string]string{}}
+	hardware := machine.Machine{Root: root, MemoryMiB: hostMemoryMiB, Server: true, Lacks: host.Lacks, Journals: map[string]string{}}
 	for k, unit := range units {
 		seed.ExportJournal(string(k), unit)
 		hardware.Journals[string(k)] = inside.log(Target{k, host.Name}.logName())

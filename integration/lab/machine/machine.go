@@ -25,7 +25,9 @@ type Machine struct {
 	// Lacks are the features that its CPU does not have, in QEMU's names.
 	Lacks     []string
 	MemoryMiB int
-	Root      debian.Root
+	// Server gives it two NUMA nodes of two CPUs each, an IOMMU and spare PCI devices.
+	Server bool
+	Root   debian.Root
 	// Disk is a qcow2 overlay of the root. Without one, what the machine writes is thrown away.
 	Disk string
 	// Seed is a file with the archive of a Seed.
@@ -42,7 +44,7 @@ type Machine struct {
 // Arguments returns the arguments of the QEMU that runs m. Its console is QEMU's standard output. QEMU starts m
 // again if it reboots, and exits if it powers off.
 func (m Machine) Arguments() []string {
-	args := slices.Concat(m.processor(), m.drives(), []string{
+	args := slices.Concat(m.processor(), m.serverArguments(), m.drives(), []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio", "-machine", "q35", "-m", strconv.Itoa(m.MemoryMiB),
 		"-kernel", m.Root.Kernel(), "-initrd", m.Root.Initrd(), "-append", m.kernelParameters(),
 		"-device", "virtio-rng-pci", "-device", "virtio-serial-pci",
@@ -62,12 +64,15 @@ func (m Machine) Arguments() []string {
 }
 
 func (m Machine) processor() []string {
-	// Each CPU of an emulated machine keeps a real core busy.
+	// Each busy CPU of an emulated machine keeps a real core busy.
 	accelerator, cpu, count := "tcg", "max", "1"
 	if m.KVM {
 		accelerator = "kvm"
 		cpu = "host"
 		count = "2"
+	}
+	if m.Server {
+		count = strconv.Itoa(serverNodes * cpusPerNode)
 	}
 	for _, feature := range m.Lacks {
 		cpu += "," + feature + "=off"
@@ -91,6 +96,9 @@ func (m Machine) kernelParameters() string {
 		" systemd.getty_auto=no systemd.ssh_auto=no"
 	if !m.KVM {
 		parameters += " mitigations=off" // An emulated CPU does not speculate.
+	}
+	if m.Server {
+		parameters += " intel_iommu=on iommu=pt"
 	}
 	// The seed is unpacked before systemd starts, so that it can hold units and an fstab. A root has no hostname.
 	return fmt.Sprintf(`%s init=/bin/sh -- -c "test -e /etc/hostname || tar -xmf /dev/vdb -C /; exec %s"`, parameters,
