@@ -70,7 +70,7 @@ func enlightenmentsOf(d *libvirtxml.Domain) (names []string) {
 	element, _ := xml.Marshal(d.Features.HyperV) // it was decoded, so it encodes and decodes again
 	_ = xml.Unmarshal(element, &hyperV)
 	for _, feature := range hyperV.Features {
-		if feature.State == "on" {
+		if feature.State == "on" && feature.XMLName.Local != "vendor_id" { // which needs nothing of a host
 			names = append(names, feature.XMLName.Local)
 		}
 	}

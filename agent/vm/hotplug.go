@@ -41,7 +41,11 @@ func hotPlug(ctx context.Context, g guest, action *droverv1.OperationAction) err
 	if g.beforeStep != nil {
 		g.beforeStep(ctx, "plugged")
 	}
-	return p.remark(ctx)
+	// The change has been made, so a failure now leaves the outcome unknown, and the leader asks again.
+	if err := g.remark(ctx, p.after); err != nil {
+		return fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
+	}
+	return nil
 }
 
 // asPlugged returns an assignment with the hardware that the guest has once its hot-plug is done, if it has one.
@@ -138,19 +142,15 @@ func (p plugger) limitDisk(ctx context.Context, volume string) error {
 	return fmt.Errorf("it no longer has the disk %s", volume)
 }
 
-// remark brings the domain's mark up to date. The change has been made by then, so a failure leaves the outcome unknown, and the leader
-// asks again.
-func (p plugger) remark(ctx context.Context) error {
-	live, err := p.hypervisor.XML(ctx, p.uid)
-	mark := ""
-	if err == nil {
-		mark, err = domain.Remark(live, p.after)
-	}
-	if err == nil {
-		err = p.hypervisor.Mark(ctx, p.uid, mark)
-	}
+// remark brings the hardware and the pinning in a domain's mark up to date.
+func (in Inspector) remark(ctx context.Context, vm *nodev1.Assignment) error {
+	live, err := in.hypervisor.XML(ctx, vm.GetUid())
 	if err != nil {
-		return fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
+		return err
 	}
-	return nil
+	mark, err := domain.Remark(live, vm)
+	if err != nil {
+		return err
+	}
+	return in.hypervisor.Mark(ctx, vm.GetUid(), mark)
 }

@@ -155,6 +155,9 @@ func (w *worker) equip(ctx context.Context, vm *nodev1.Assignment) {
 	if vm.GetFollowed() {
 		err = errors.Join(err, w.host.SetUpPorts(ctx, vm), w.host.LimitMemory(ctx, vm))
 	}
+	if vm.GetFollowed() && vm.GetPinning() != nil {
+		err = errors.Join(err, w.remark(ctx, vm))
+	}
 	w.current.equipped = err == nil
 	if err != nil && !errors.Is(err, hypervisor.ErrNoDomain) {
 		w.logger.Warn("cannot set up the guest's CPUs, ports or memory limit; will try again", "error", err)

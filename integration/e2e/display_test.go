@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // viewer is a VNC viewer that takes only raw pixels of 32 bits, which is QEMU's own format.
@@ -169,4 +171,15 @@ func TestAWindowsMachineIsSeenAndTypedIntoThroughAMigration(t *testing.T) {
 	c.drover("migrate desktop --to b")
 	c.runsOn("desktop", "b")
 	c.movesInMenu(v, "desktop")
+}
+
+func TestAGuestSeesSecureBootAndLocalTime(t *testing.T) {
+	c := up(t, pair())
+	vm := c.guestWith("web", "clock: LocalTime")
+	vm.Spec.Memory, vm.Spec.Boot.Firmware, vm.Spec.Boot.SecureBoot = "256Mi", droverv1.Firmware_FIRMWARE_UEFI, true
+	c.place(vm, "a")
+	web := c.awaitGuest("web")
+	data, err := web.Files(c.ctx(), "/sys/kernel/boot_params/data")
+	c.check(err)
+	c.Log(data[0x1ec], c.files(web, "/sys/firmware/efi/fw_platform_size"), c.files(web, "/sys/class/rtc/rtc0/time"))
 }

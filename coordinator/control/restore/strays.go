@@ -7,6 +7,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
+	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -58,12 +59,29 @@ func followGuest(d *txn.Draft, stored *droverv1.VirtualMachine, host string, fou
 		return c.GetType() == vmctl.Left || c.GetType() == vmctl.Saved || c.GetType() == vmctl.Conflict
 	})
 	vmctl.GiveUpOperation(d, vm, "the guest left "+status.GetHost())
+	repin(d, vm, host)
 	vmctl.Arrive(d, vm, host)
 	vm.Status.Followed = true
 	if state.Wanted(vm) {
 		vm.Status.Phase = vmctl.Running // an eviction may have been stopping it
 	}
 	return true
+}
+
+// repin gives a guest that libvirt has moved the CPUs that are free on its new host. Its memory stays in the nodes that it had by number.
+func repin(d *txn.Draft, vm *droverv1.VirtualMachine, host string) {
+	if len(vm.GetStatus().GetPinning().GetNodes()) == 0 {
+		return
+	}
+	bare := proto.CloneOf(vm.GetStatus().GetPinning())
+	for _, node := range bare.GetNodes() {
+		node.Cpus, node.Memory = nil, 0
+	}
+	if pinned, lack := d.Parts(host).Resize(bare, pinning.DemandOf(object.RunningSpec(vm))); lack == "" {
+		vm.Status.Pinning = pinned
+	} else {
+		d.Warn(vm, "Overbooked", "it keeps its pinning on %s, which other guests may share, as %s; migrate or restart it", host, lack)
+	}
 }
 
 // Revisited returns the hosts whose last report may lead to something new without the host reporting again: those with
