@@ -15,9 +15,10 @@ const agentSlot = 0x12
 // guestAgent is the channel to QEMU's agent inside the guest. libvirt chooses its socket on each host.
 var guestAgent = device{
 	name:      "guest agent's channel",
+	field:     "guest_agent",
 	migration: always,
 	define: func(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) error {
-		if !getsHelpers(vm) {
+		if !getsHelper(vm, vm.GetSpec().GuestAgent) {
 			return nil
 		}
 		d.Devices.Controllers = append(d.Devices.Controllers, libvirtxml.DomainController{Type: "virtio-serial", Address: site.slot(agentSlot)})
@@ -29,9 +30,12 @@ var guestAgent = device{
 	},
 }
 
-// getsHelpers reports whether a VM gets the devices that cost a guest nothing if it does not use them. VMs from before feature level
-// Operations keep the hardware that they had.
-func getsHelpers(vm *nodev1.Assignment) bool {
+// getsHelper reports whether a VM gets a device that costs a guest nothing if it is not used. wanted is nil if the spec does not say.
+// VMs from before feature level Operations then keep the hardware that they had.
+func getsHelper(vm *nodev1.Assignment, wanted *bool) bool {
+	if wanted != nil {
+		return *wanted
+	}
 	return version.Level(vm.GetHardwareLevel()) >= version.Operations
 }
 

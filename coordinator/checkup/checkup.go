@@ -131,6 +131,7 @@ func (a *Assessor) Health(ctx context.Context, s *state.State) *droverv1.GetHeal
 		found.note("CertificateEnding", ending, p.GetName())
 	}
 	found.storage(s)
+	found.flavors(s)
 	health.Concerns = found.concerns(Concerns)
 	health.Notices = found.concerns(Notices)
 	return health

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control/backups"
+	"github.com/drover-kvm/drover/coordinator/hardware"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -21,7 +22,7 @@ const UpgradeIncomplete Reason = "UpgradeIncomplete"
 const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a guest that virsh has moved, " +
 	"rehearsals, the watch after a move, " +
 	"restarts after a host's reboot or a failed boot, rolling maintenance that outlives its command, reserved pool space, " +
-	"changes to disks, snapshots, backups, " +
+	"changes to disks, snapshots, backups, displays, TPMs, dedicated CPUs, huge pages, hot-plug, " +
 	"maxPause, compression, and the rules about firmware, networks and discs wait for every coordinator, and on a host for its agent"
 
 // Kind is a Reason with the advice that goes with it.
@@ -42,6 +43,7 @@ var Concerns = []Kind{
 	{"PoolHung", "the pool does not answer, and is not used; see drover describe host"},
 	{"HostNotReady", "see drover describe host"},
 	{"VMUnresponsive", "its QEMU or its storage hangs; see drover describe vm"},
+	{"VMFrozen", "its agent has not thawed its file systems after a snapshot or a backup; see drover describe vm"},
 	{"VMCrashed", "see drover describe vm"},
 	{"VMLeft", "it was migrated or saved through libvirt, and no host is known to run it; see drover describe vm"},
 	{"VMFailed", "see drover describe vm"},
@@ -64,6 +66,7 @@ var Notices = []Kind{
 	{"MaintenanceUnfinished", "drover maintain has not finished with it; --resume goes on"},
 	{"NoEvictionPolicy", "the ClusterConfig has no eviction policy, so drains and taints cut the power of VMs that set no strategy"},
 	{"PoolOvercommitted", "its disks could grow to more than it holds; see drover get pools"},
+	{"ExtraSpecsIgnored", "its flavor's hw:, quota: and trait: extra specs do not shape it, as it was adopted or predates them"},
 	{"VMPaused", "drover resume lets it run"},
 	{"VMCannotMigrate", "something has been done to it through libvirt, or it has suspended itself; see drover describe vm"},
 }
@@ -73,6 +76,7 @@ var reasonOf = map[droverv1.ConditionType]Reason{
 	droverv1.ConditionType_CONDITION_TYPE_PAUSED:             "VMPaused",
 	droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_LIBVIRT:  "VMCannotMigrate",
 	droverv1.ConditionType_CONDITION_TYPE_PAUSED_BY_IO_ERROR: "VMPausedByIOError",
+	droverv1.ConditionType_CONDITION_TYPE_FROZEN:             "VMFrozen",
 	droverv1.ConditionType_CONDITION_TYPE_CRASHED:            "VMCrashed",
 	droverv1.ConditionType_CONDITION_TYPE_UNRESPONSIVE:       "VMUnresponsive",
 	droverv1.ConditionType_CONDITION_TYPE_DRIVE_CHANGED:      "DriveChanged",
@@ -130,6 +134,17 @@ func (f findings) vm(vm *droverv1.VirtualMachine) {
 	f.note("VMPending", status.GetPhase() == droverv1.VirtualMachinePhase_VIRTUAL_MACHINE_PHASE_PENDING || retrying, name)
 	for _, c := range status.GetConditions() {
 		f.note(reasonOf[c.GetType()], true, name)
+	}
+}
+
+// flavors notes the VMs that do not get what their flavors ask for.
+func (f findings) flavors(s *state.State) {
+	shapes := map[string]bool{}
+	for flavor := range state.All[*droverv1.Flavor](s) {
+		shapes[flavor.GetMetadata().GetName()] = len(hardware.ShapeOf(flavor.GetSpec()).Honoured) > 0
+	}
+	for vm := range s.VMs() {
+		f.note("ExtraSpecsIgnored", shapes[vm.GetSpec().GetFlavor()] && !hardware.TakesShape(vm), vm.GetMetadata().GetName())
 	}
 }
 

@@ -1,11 +1,13 @@
 package control_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/checkup"
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -144,6 +146,10 @@ func TestExtraSpecsShapeOnlyVMsThatWereCreatedWithThem(t *testing.T) {
 	c.refresh("a", func(*droverv1.HostStatus) {})
 	c.warns(flavor, "will not be applied to a VM that was adopted, or created before the upgrade that brought them: old")
 	c.warns(of("old"), "will not be applied")
+	notices := new(checkup.Assessor).Health(t.Context(), c.state).GetNotices()
+	if !slices.ContainsFunc(notices, func(n *droverv1.Concern) bool { return n.GetReason() == "ExtraSpecsIgnored" }) {
+		t.Errorf("drover status has only the notices %v", notices)
+	}
 	c.stop("old")
 	c.sees("old", domainStopped)
 	c.start("old")

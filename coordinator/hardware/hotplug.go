@@ -1,6 +1,7 @@
 package hardware
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/trait"
 	"github.com/drover-kvm/drover/pkg/validate"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -173,7 +175,8 @@ func RestartDue(vm *droverv1.VirtualMachine, wanted *droverv1.VirtualMachineSpec
 	if status.GetRunningSpec() == nil || status.GetHost() == "" && status.GetMigration() == "" {
 		return nil
 	}
-	running, wanted := normalized(Plugged(status.GetRunningSpec(), status.GetHotPlug().GetPending()...)), normalized(proto.CloneOf(wanted))
+	running := normalized(vm, Plugged(status.GetRunningSpec(), status.GetHotPlug().GetPending()...))
+	wanted = normalized(vm, proto.CloneOf(wanted))
 	for _, change := range status.GetStorage().GetPending() {
 		if a := change.GetAttachDisk(); a != nil {
 			added := diskWith(wanted, a.GetPool()+"/"+a.GetVolume())
@@ -190,7 +193,9 @@ func RestartDue(vm *droverv1.VirtualMachine, wanted *droverv1.VirtualMachineSpec
 }
 
 // normalized rewrites in a spec what can be spelled in several ways.
-func normalized(spec *droverv1.VirtualMachineSpec) *droverv1.VirtualMachineSpec {
+func normalized(vm *droverv1.VirtualMachine, spec *droverv1.VirtualMachineSpec) *droverv1.VirtualMachineSpec {
+	byDefault := version.Level(vm.GetStatus().GetHardwareLevel()) >= version.Operations
+	spec.GuestAgent, spec.Entropy = cmp.Or(spec.GuestAgent, &byDefault), cmp.Or(spec.Entropy, &byDefault)
 	spec.Memory = object.Memory(spec).String()
 	if spec.GetCpu().GetTopology() != nil {
 		spec.Cpu.Topology = object.CPUTopology(spec)

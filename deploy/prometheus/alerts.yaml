@@ -43,7 +43,7 @@ groups:
           summary: A guest died of its migration, and such moves are barred. See drover get closedpairs -o wide.
 
       - alert: DroverDegraded
-        expr: max by (reason) (drover_concerns{reason=~"HostNotReady|VMFailed|VMPending|VMUnresponsive|VMCrashed|VMLeft|DrainBlocked|RehearsalFailed|StrayDomain|PoolNearlyFull"}) > 0
+        expr: max by (reason) (drover_concerns{reason=~"HostNotReady|VMFailed|VMPending|VMUnresponsive|VMFrozen|VMCrashed|VMLeft|DrainBlocked|RehearsalFailed|StrayDomain|PoolNearlyFull"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -64,6 +64,7 @@ func (a *app) createVMCommand() *cobra.Command {
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the manifest, and create nothing")
 	command.MarkFlagsOneRequired("image", "disk-size", "cdrom")
 	command.MarkFlagsMutuallyExclusive("user-data", "ssh-key")
+	command.PreRunE = func(*cobra.Command, []string) error { return f.hardware.takeOS() } // before those groups are checked
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
 		if o.Structured() && !f.dryRun {
 			return env.WrongCallf("-o chooses the format of --dry-run; drover get vm %s prints a VM that has been created", args[0])

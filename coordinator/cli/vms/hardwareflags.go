@@ -28,7 +28,7 @@ type hardwareFlags struct {
 	bootOrder                                      []string
 	topology, diskLimits, nicLimits                map[string]string
 	numaNodes                                      uint32
-	uefi                                           bool
+	uefi, guestAgent, entropy                      bool
 }
 
 func addHardwareFlags(flags *pflag.FlagSet, spec *droverv1.VirtualMachineSpec, disk *droverv1.Disk) *hardwareFlags {
@@ -41,6 +41,8 @@ func addHardwareFlags(flags *pflag.FlagSet, spec *droverv1.VirtualMachineSpec, d
 	flags.BoolVar(&spec.Tpm, "tpm", false, "give it an emulated TPM 2.0")
 	flags.StringSliceVar(&spec.Hyperv, "hyperv", nil, "Hyper-V's `enlightenments`, such as relaxed,vapic")
 	flags.StringVar(&f.clock, "clock", "", "UTC or LocalTime (default UTC)")
+	flags.BoolVar(&f.guestAgent, "guest-agent", true, "give it a channel to QEMU's guest agent")
+	flags.BoolVar(&f.entropy, "entropy", true, "give it a source of random numbers")
 	flags.StringVar(&f.diskBus, "disk-bus", "", "virtio, sata or scsi (default virtio)")
 	flags.StringToStringVar(&f.diskLimits, "disk-limits", nil, "the most in a second, as `bytes=100Mi,iops=500`; also readBytes, writeIOPS and so on")
 	flags.StringVar(&f.nicModel, "network-model", "", "virtio or e1000e (default virtio)")
@@ -94,9 +96,6 @@ func (f *hardwareFlags) takeOS() error {
 
 // apply puts the flags into the spec, its disk and the pattern of its interfaces.
 func (f *hardwareFlags) apply() error {
-	if err := f.takeOS(); err != nil {
-		return err
-	}
 	if strings.EqualFold(f.display, "none") {
 		f.display = ""
 	}
@@ -115,6 +114,12 @@ func (f *hardwareFlags) apply() error {
 		if problems[flag] != nil {
 			return env.WrongCallf("--%s: %w", flag, problems[flag])
 		}
+	}
+	if !f.guestAgent {
+		f.spec.GuestAgent = new(false)
+	}
+	if !f.entropy {
+		f.spec.Entropy = new(false)
 	}
 	if f.uefi || f.boot.GetSecureBoot() {
 		f.boot.Firmware = droverv1.Firmware_FIRMWARE_UEFI

@@ -457,7 +457,11 @@ type VirtualMachineSpec struct {
 	// Hyper-V's enlightenments, in libvirt's names, such as "relaxed" and "stimer". Any of them also gives it Hyper-V's clock.
 	Hyperv []string `protobuf:"bytes,32,rep,name=hyperv,proto3" json:"hyperv,omitempty"`
 	// Default: UTC.
-	Clock         Clock `protobuf:"varint,33,opt,name=clock,proto3,enum=drover.v1.Clock" json:"clock,omitempty"`
+	Clock Clock `protobuf:"varint,33,opt,name=clock,proto3,enum=drover.v1.Clock" json:"clock,omitempty"`
+	// It has a channel to QEMU's agent inside the guest. Default: true, unless the VM was created before feature level 3.
+	GuestAgent *bool `protobuf:"varint,34,opt,name=guest_agent,json=guestAgent,proto3,oneof" json:"guest_agent,omitempty"`
+	// It has a virtio source of random numbers. Default: as for guest_agent.
+	Entropy       *bool `protobuf:"varint,35,opt,name=entropy,proto3,oneof" json:"entropy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -721,6 +725,20 @@ func (x *VirtualMachineSpec) GetClock() Clock {
 		return x.Clock
 	}
 	return Clock_CLOCK_UNSPECIFIED
+}
+
+func (x *VirtualMachineSpec) GetGuestAgent() bool {
+	if x != nil && x.GuestAgent != nil {
+		return *x.GuestAgent
+	}
+	return false
+}
+
+func (x *VirtualMachineSpec) GetEntropy() bool {
+	if x != nil && x.Entropy != nil {
+		return *x.Entropy
+	}
+	return false
 }
 
 // CloudInit is the files of a NoCloud seed. A viewer sees "(hidden)" in their place.
@@ -1923,7 +1941,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x0eVirtualMachine\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.drover.v1.VirtualMachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12?\n" +
-	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\xc1\x11\n" +
+	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\xba\x12\n" +
 	"\x12VirtualMachineSpec\x12$\n" +
 	"\x05vcpus\x18\x01 \x01(\rB\x0e\xbaH\x05*\x03\x18\xff\x01\xb2\x85\x1c\x02\x01\x03R\x05vcpus\x12\x1d\n" +
 	"\x06memory\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x06memory\x12D\n" +
@@ -1968,12 +1986,20 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\ttpm_state\x18\x1f \x01(\v2\x11.drover.v1.VolumeB\n" +
 	"\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02R\btpmState\x12+\n" +
 	"\x06hyperv\x18  \x03(\tB\x13\xbaH\x05\x92\x01\x02\x18\x01\xe8\x84\x1c\x03\xb2\x85\x1c\x03\x01\x02\x03R\x06hyperv\x12:\n" +
-	"\x05clock\x18! \x01(\x0e2\x10.drover.v1.ClockB\x12\xbaH\x05\x82\x01\x02\x10\x01\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02R\x05clock\x1a?\n" +
+	"\x05clock\x18! \x01(\x0e2\x10.drover.v1.ClockB\x12\xbaH\x05\x82\x01\x02\x10\x01\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02R\x05clock\x120\n" +
+	"\vguest_agent\x18\" \x01(\bB\n" +
+	"\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02H\x02R\n" +
+	"guestAgent\x88\x01\x01\x12)\n" +
+	"\aentropy\x18# \x01(\bB\n" +
+	"\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02H\x03R\aentropy\x88\x01\x01\x1a?\n" +
 	"\x11NodeSelectorEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B#\n" +
 	"!_termination_grace_period_secondsB\x13\n" +
-	"\x11_highly_available\"\xea\x01\n" +
+	"\x11_highly_availableB\x0e\n" +
+	"\f_guest_agentB\n" +
+	"\n" +
+	"\b_entropy\"\xea\x01\n" +
 	"\tCloudInit\x12g\n" +
 	"\tuser_data\x18\x01 \x01(\tBJ\xbaHB\xba\x01?\n" +
 	"\tuser_data\x12\x16must be at most 32 KiB\x1a\x1asize(bytes(this)) <= 32768\xb2\x85\x1c\x01\x05R\buserData\x12t\n" +
