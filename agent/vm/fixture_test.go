@@ -142,7 +142,7 @@ func (f *fixture) crashAndRestart() {
 func web() *nodev1.Assignment {
 	return &nodev1.Assignment{
 		Name: "web", Uid: webUID, Generation: 7, Action: nodev1.Action_ACTION_KEEP,
-		Spec: new(droverv1.VirtualMachineSpec), Platform: &droverv1.GuestPlatform{LibvirtVersion: "9.0.0"},
+		Spec: &droverv1.VirtualMachineSpec{Vcpus: 1, Memory: "1Mi"}, Platform: &droverv1.GuestPlatform{LibvirtVersion: "9.0.0"},
 	}
 }
 

@@ -1,6 +1,7 @@
 package control_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -33,7 +34,9 @@ func (c *cluster) writesBackup(vm string) *droverv1.VirtualMachine {
 	}
 	written := proto.CloneOf(backup.GetStatus())
 	written.Phase, written.Checkpoint = vmctl.BackupSucceeded, backup.GetMetadata().GetUid()
-	written.Files = []*droverv1.BackupFile{{File: "vda.qcow2", Incremental: written.GetBase() != ""}}
+	for i := range order.GetWork().GetManifest().GetSpec().GetDisks() {
+		written.Files = append(written.Files, &droverv1.BackupFile{File: fmt.Sprintf("vd%c.qcow2", 'a'+i), Incremental: written.GetBase() != ""})
+	}
 	c.workEnds(vm, outcomeSuccess, &nodev1.WorkResult{Backup: written})
 	return order.GetWork().GetManifest()
 }

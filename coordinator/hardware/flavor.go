@@ -158,11 +158,14 @@ func (s *Shape) dropImpossible(flavor *droverv1.FlavorSpec) {
 		}
 		return ""
 	}
-	if why := problem(); why != "" && s.nodes > 1 {
-		s.nodes, s.Warnings = 0, append(s.Warnings, "the extra spec hw:numa_nodes has no effect: "+why)
-	}
+	nodes := s.nodes
+	s.nodes = 0
 	if why := problem(); why != "" {
 		s.hugePages, s.Warnings = "", append(s.Warnings, "the extra spec hw:mem_page_size has no effect: "+why)
+	}
+	s.nodes = nodes
+	if why := problem(); why != "" {
+		s.nodes, s.Warnings = 0, append(s.Warnings, "the extra spec hw:numa_nodes has no effect: "+why)
 	}
 }
 

@@ -13,11 +13,12 @@ import (
 	"github.com/drover-kvm/drover/integration/lab"
 )
 
-// affinities returns the CPUs on which the kernel lets the threads of a guest's QEMU run, each set once.
+// affinities returns the CPUs on which the kernel lets a guest's vCPUs and its QEMU's main thread run, each set once.
+// libvirt moves the other threads of a running QEMU through its cgroup, and only whole machines have those.
 func (c cluster) affinities(host, name string) string {
 	c.Helper()
-	return c.on(host, "sh", "-c", fmt.Sprintf(
-		"grep -h Cpus_allowed_list /proc/$(cat /run/libvirt/qemu/%s.pid)/task/*/status | cut -f2 | sort -u | xargs", name))
+	return c.on(host, "sh", "-c", fmt.Sprintf(`cd /proc/$(cat /run/libvirt/qemu/%s.pid)
+		grep -h Cpus_allowed_list status $(grep -l '^Name:.*TCG' task/*/status) | cut -f2 | sort -u | xargs`, name))
 }
 
 // Huge pages and several nodes would change the machine that runs the lab, so TestMachines has those.
@@ -31,7 +32,9 @@ func TestDedicatedCPUs(t *testing.T) {
 	c := up(t, pair())
 	runsOnCPUs := func(c cluster, host, name string, want cpuset.CPUSet) {
 		c.Helper()
-		c.eventually(fmt.Sprintf("%s runs on the CPUs %s", name, want), func() bool { return strings.TrimSpace(c.affinities(host, name)) == want.String() })
+		c.eventually(fmt.Sprintf("%s runs on the CPUs %s", name, want), func() bool {
+			return strings.TrimSpace(c.affinities(host, name)) == want.String()
+		})
 	}
 	dedicate := func(c cluster, host string, cpus cpuset.CPUSet) {
 		c.rewrite(lab.Agent(host), "agent.yaml", func(text string) string { return text + fmt.Sprintf("dedicatedCPUs: %q\n", cpus) })

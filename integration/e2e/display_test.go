@@ -173,13 +173,26 @@ func TestAWindowsMachineIsSeenAndTypedIntoThroughAMigration(t *testing.T) {
 	c.movesInMenu(v, "desktop")
 }
 
-func TestAGuestSeesSecureBootAndLocalTime(t *testing.T) {
+func TestAGuestSeesSecureBootWhereverItRuns(t *testing.T) {
+	// Where Linux notes the firmware's mode in its boot parameters, and the value for Secure Boot.
+	const modeOffset, enforced = 0x1ec, 3
 	c := up(t, pair())
 	vm := c.guestWith("web", "clock: LocalTime")
 	vm.Spec.Memory, vm.Spec.Boot.Firmware, vm.Spec.Boot.SecureBoot = "256Mi", droverv1.Firmware_FIRMWARE_UEFI, true
 	c.place(vm, "a")
-	web := c.awaitGuest("web")
-	data, err := web.Files(c.ctx(), "/sys/kernel/boot_params/data")
-	c.check(err)
-	c.Log(data[0x1ec], c.files(web, "/sys/firmware/efi/fw_platform_size"), c.files(web, "/sys/class/rtc/rtc0/time"))
+	hasIt := func() {
+		c.Helper()
+		parameters, err := c.awaitGuest("web").Files(c.ctx(), "/sys/kernel/boot_params/data")
+		c.check(err)
+		if len(parameters) <= modeOffset || parameters[modeOffset] != enforced {
+			c.Fatalf("the guest's kernel does not see Secure Boot in %q", parameters)
+		}
+	}
+	hasIt()
+	c.contains(c.virsh("a", "dumpxml", "web"), "<clock offset='localtime'")
+	c.drover("migrate web --to b")
+	hasIt()
+	c.drover("stop web --force --wait")
+	c.startOn("web", "a")
+	hasIt()
 }
