@@ -102,7 +102,9 @@ func assemble(config *Config, h hypervisor.Hypervisor, j *journal.Journal) (_ *a
 		CA: config.Credentials.CA, Sign: a.signForQEMU,
 		AwaitReachable: func(ctx context.Context) error { return a.session.AwaitConnected(ctx) },
 	})
-	a.guests, err = guestagent.New(guestagent.Config{Hypervisor: h, Journal: j, Logger: config.Logger, Changed: func() { a.workers.LookAgain() }})
+	a.guests, err = guestagent.New(guestagent.Config{
+		Hypervisor: h, Journal: j, Logger: config.Logger, Changed: func() { a.workers.LookAgain() },
+	})
 	if err != nil {
 		return nil, err
 	}

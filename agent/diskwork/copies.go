@@ -110,6 +110,9 @@ func (w *Work) settleCopies(ctx context.Context) (bool, error) {
 	return w.record.GetCommitted(), nil
 }
 
+// blankTPM stands for a TPM that has yet to be made. A VM whose volume for it is missing does not boot.
+var blankTPM = storage.Content{Size: quantity.KiB}
+
 // clone copies a running guest from a snapshot of its own, which settleClone deletes again.
 func (w *Work) clone(ctx context.Context) error {
 	disks, snapshot := w.order.GetDisks(), w.order.GetSnapshot()
@@ -124,11 +127,10 @@ func (w *Work) clone(ctx context.Context) error {
 	}
 	for i, volume := range w.order.GetResults() {
 		var err error
-		switch disk := w.originalOf(i, snapshot); {
-		case disk != nil:
+		if disk := w.originalOf(i, snapshot); disk != nil {
 			err = w.copyDisk(ctx, disk, volume, snapshot)
-		case strings.HasSuffix(volume.GetVolume(), string(object.TPMState)):
-			err = w.fill(ctx, volume, storage.Content{Size: quantity.KiB}) // which stands for a TPM that has yet to be made
+		} else if strings.HasSuffix(volume.GetVolume(), string(object.TPMState)) {
+			err = w.fill(ctx, volume, blankTPM)
 		}
 		if err != nil {
 			return err
@@ -172,11 +174,14 @@ func (w *Work) restore(ctx context.Context) error {
 		return err
 	}
 	for i, file := range files {
-		if file == nil {
-			continue
+		var err error
+		if volume := w.order.GetResults()[i]; file != nil {
+			from, pace := shelf.Origin(backup.GetMetadata().GetName(), file), w.pace("restoring "+file.GetFile(), file.GetSize())
+			err = w.fill(ctx, volume, storage.Content{From: from, Pace: pace})
+		} else if object.StateFileIn(w.vm.GetSpec(), volume) == object.TPMState {
+			err = w.fill(ctx, volume, blankTPM)
 		}
-		from, pace := shelf.Origin(backup.GetMetadata().GetName(), file), w.pace("restoring "+file.GetFile(), file.GetSize())
-		if err := w.fill(ctx, w.order.GetResults()[i], storage.Content{From: from, Pace: pace}); err != nil {
+		if err != nil {
 			return err
 		}
 	}

@@ -79,6 +79,7 @@ func define(vm *nodev1.Assignment, site *Site) (d *libvirtxml.Domain, err error)
 		arrange(d, spec)
 	}
 	pin(d, vm, site.CPUs)
+	allocatePagesPlainly(d, vm, site)
 	dropUnnamed(d, vm, site.CPU)
 	announceMTUs(d, vm)
 	site.localize(d) // an adopted domain keeps the devices that its spec does not list

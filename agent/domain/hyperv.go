@@ -35,7 +35,8 @@ func enlighten(d *libvirtxml.Domain, names []string, site *Site) error {
 	}
 	h := &libvirtxml.DomainFeatureHyperV{
 		Relaxed: state("relaxed"), VAPIC: state("vapic"), VPIndex: state("vpindex"), Runtime: state("runtime"), Synic: state("synic"),
-		Reset: state("reset"), Frequencies: state("frequencies"), ReEnlightenment: state("reenlightenment"), IPI: state("ipi"), EVMCS: state("evmcs"),
+		Reset: state("reset"), Frequencies: state("frequencies"), ReEnlightenment: state("reenlightenment"),
+		IPI: state("ipi"), EVMCS: state("evmcs"),
 	}
 	if on := state("spinlocks"); on != nil {
 		h.Spinlocks = &libvirtxml.DomainFeatureHyperVSpinlocks{DomainFeatureState: *on, Retries: spinlockRetries}

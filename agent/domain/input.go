@@ -10,7 +10,8 @@ import (
 )
 
 // input is a keyboard, a mouse or a tablet. It can migrate if it is emulated.
-// A display comes with a tablet, which keeps the guest's pointer where the viewer's is. It is on USB, for which every installer has a driver.
+// A display comes with a tablet, which keeps the guest's pointer where the viewer's is.
+// It is on USB, for which every installer has a driver.
 var input = device{
 	name:      "input device",
 	hotPlug:   true,

@@ -56,5 +56,8 @@ func MissingModules(live string, spec *droverv1.VirtualMachineSpec) (devices []s
 		}
 		devices = append(devices, device)
 	}
+	if slots := int(d.MaximumMemory.Slots); len(d.Devices.Memorydevs)+len(devices) > slots {
+		return nil, fmt.Errorf("the guest has used up its %d slots for memory", slots)
+	}
 	return devices, nil
 }

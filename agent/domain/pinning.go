@@ -119,6 +119,18 @@ func pin(d *libvirtxml.Domain, vm *nodev1.Assignment, host HostCPUs) {
 	d.NUMATune.Memory = &libvirtxml.DomainNUMATuneMemory{Mode: "strict", Nodeset: cpuset.New(all...).String()}
 }
 
+// allocatePagesPlainly keeps libvirt from having QEMU touch a node's huge pages from that node's CPUs, on a host where QEMU would then
+// fail to start. The pages are bound to their node either way.
+func allocatePagesPlainly(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) {
+	if vm.GetSpec().GetHugePages() == "" || vm.GetAdoption() != nil {
+		return
+	}
+	d.QEMUCapabilities = nil
+	if site.HidesNodeCPUs {
+		d.QEMUCapabilities = &libvirtxml.DomainQEMUCapabilities{Del: []libvirtxml.DomainQEMUCapabilitiesEntry{{Name: "thread-context"}}}
+	}
+}
+
 // PinsToChange returns the CPUs for each vCPU of a running domain and for its other threads, or none if it has those already.
 func PinsToChange(live string, vm *nodev1.Assignment, host HostCPUs) (vcpus []cpuset.CPUSet, emulator cpuset.CPUSet, err error) {
 	d, err := parse(live)

@@ -28,7 +28,9 @@ type Site struct {
 	CanKeepVariablesOwner bool
 	// CanReportFreePages is set if a balloon can have free-page reporting, which needs libvirt 6.9 and QEMU 5.1.
 	CanReportFreePages bool
-	SecurityDriver     droverv1.SecurityDriver
+	// HidesNodeCPUs is set if AppArmor keeps QEMU from reading which CPUs a NUMA node has, as older profiles of libvirt's do.
+	HidesNodeCPUs  bool
+	SecurityDriver droverv1.SecurityDriver
 	// AdoptedElsewhere is set for a domain that was adopted on another host.
 	AdoptedElsewhere bool
 }
@@ -80,6 +82,7 @@ func Rehome(definition string, vm *nodev1.Assignment, site *Site) (string, error
 			strings.Join(unlisted, " and "))
 	}
 	pin(d, vm, site.CPUs)
+	allocatePagesPlainly(d, vm, site)
 	if vm.GetPinning() != nil {
 		element, err := Remark(definition, vm)
 		if err != nil {

@@ -36,19 +36,23 @@ func (a *Agents) WhileFrozen(ctx context.Context, uid string, instant func()) (f
 		}
 		return false, complaint(err)
 	}
-	thaw := sync.OnceFunc(func() { a.thaw(ctx, uid) })
-	late := time.AfterFunc(longestFreeze, thaw)
+	thaw := sync.OnceValue(func() error { return a.thaw(ctx, uid) })
+	late := time.AfterFunc(longestFreeze, func() { _ = thaw() }) // the error is read below
 	instant()
-	frozen = late.Stop()
-	thaw()
-	if !frozen {
-		problem = "they were thawed after " + longestFreeze.String()
+	inTime := late.Stop()
+	switch err := thaw(); {
+	case !inTime:
+		return false, "they were thawed after " + longestFreeze.String()
+	case err == nil || errors.Is(err, hypervisor.ErrUnavailable) || errors.Is(err, hypervisor.ErrNoAgent):
+		return true, ""
+	default:
+		// Windows ends a freeze by itself after 10 s, and says so only when it is asked to thaw.
+		return false, complaint(err)
 	}
-	return frozen, problem
 }
 
 func (a *Agents) freeze(ctx context.Context, uid string) error {
-	if a.isOwed(uid) {
+	if a.Owes(uid) {
 		return errors.New("it has yet to thaw from the last time")
 	}
 	if err := a.config.Journal.RecordFrozen(uid); err != nil {
@@ -66,14 +70,14 @@ func (a *Agents) freeze(ctx context.Context, uid string) error {
 }
 
 // thaw makes one attempt, and leaves a failure to KeepThawing.
-func (a *Agents) thaw(ctx context.Context, uid string) {
+func (a *Agents) thaw(ctx context.Context, uid string) error {
 	err := a.guest.Thaw(ctx, uid)
 	if err == nil || errors.Is(err, hypervisor.ErrNoDomain) {
 		err = a.config.Journal.ForgetFrozen(uid)
 	}
 	if err != nil {
 		a.leaveOwed(uid, complaint(err))
-		return
+		return err
 	}
 	a.mu.Lock()
 	failed := a.owed[uid] != ""
@@ -82,6 +86,7 @@ func (a *Agents) thaw(ctx context.Context, uid string) {
 	if failed {
 		a.config.Changed()
 	}
+	return nil
 }
 
 func (a *Agents) leaveOwed(uid, why string) {
@@ -98,7 +103,8 @@ func (a *Agents) leaveOwed(uid, why string) {
 	}
 }
 
-func (a *Agents) isOwed(uid string) bool {
+// Owes reports whether a guest has yet to be thawed.
+func (a *Agents) Owes(uid string) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	_, owed := a.owed[uid]
@@ -107,7 +113,7 @@ func (a *Agents) isOwed(uid string) bool {
 
 // TakeOver has a guest thawed that another host has frozen.
 func (a *Agents) TakeOver(uid string) error {
-	if a.guest == nil || a.isOwed(uid) {
+	if a.guest == nil || a.Owes(uid) {
 		return nil
 	}
 	defer a.leaveOwed(uid, "")
@@ -131,9 +137,9 @@ func (a *Agents) KeepThawing(ctx context.Context) {
 		var attempts errgroup.Group
 		attempts.SetLimit(questionsAtOnce)
 		for _, uid := range owed {
-			attempts.Go(func() error { a.thaw(ctx, uid); return nil })
+			attempts.Go(func() error { return a.thaw(ctx, uid) })
 		}
-		_ = attempts.Wait() // none returns an error
+		_ = attempts.Wait() // a guest whose attempt has failed is still owed one
 
 		var again <-chan time.Time
 		if len(owed) > 0 {

@@ -30,6 +30,7 @@ func (h *Host) Site(ctx context.Context, vm *nodev1.Assignment, facts *hyperviso
 func (h *Host) IncomingSite(
 	ctx context.Context, vm *nodev1.Assignment, facts *hypervisor.Facts, live *domain.Devices, grant storage.Granter,
 ) (*domain.Site, error) {
+	libvirt := hazard.ParseVersion(facts.LibvirtVersion)
 	site := &domain.Site{
 		Accelerator:           h.config.Accelerator,
 		CPU:                   &facts.CPU,
@@ -38,9 +39,11 @@ func (h *Host) IncomingSite(
 		Bridges:               map[string]string{},
 		SecurityDriver:        facts.Platform.GetSecurityDriver(),
 		AdoptedElsewhere:      h.AdoptedElsewhere(vm.GetAdoption()),
-		CanKeepVariablesOwner: hazard.ParseVersion(facts.LibvirtVersion) >= hazard.V(8, 5, 0),
-		CanReportFreePages: hazard.ParseVersion(facts.LibvirtVersion) >= hazard.V(6, 9, 0) &&
-			hazard.ParseVersion(facts.QEMUVersion) >= hazard.V(5, 1, 0),
+		CanKeepVariablesOwner: libvirt >= hazard.V(8, 5, 0),
+		CanReportFreePages:    libvirt >= hazard.V(6, 9, 0) && hazard.ParseVersion(facts.QEMUVersion) >= hazard.V(5, 1, 0),
+		// Before version 9, nothing that libvirt asks of QEMU needs them.
+		HidesNodeCPUs: facts.Platform.GetSecurityDriver() == droverv1.SecurityDriver_SECURITY_DRIVER_APPARMOR &&
+			libvirt >= hazard.V(9, 0, 0) && libvirt < hazard.V(10, 1, 0),
 	}
 	// libvirt opens the console's file before it creates the directory.
 	if err := os.MkdirAll(filepath.Dir(site.ConsoleLog), 0o755); err != nil {

@@ -13,6 +13,9 @@ import (
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
+// largestTPMState is many times what swtpm writes. It keeps a disk that was named by mistake from being read into memory.
+const largestTPMState = 16 << 20
+
 // TPMs returns where this host's libvirt keeps the state of TPMs.
 func (h *Host) TPMs() tpm.Dir { return h.config.TPMs }
 
@@ -21,6 +24,9 @@ func (h *Host) ProvideTPM(vm *nodev1.Assignment) error {
 	volume := object.TPMState.Of(vm.GetSpec())
 	if volume == nil {
 		return nil
+	}
+	if found, err := h.store.Stat(volume); err == nil && found.Size() > largestTPMState {
+		return fmt.Errorf("%s is too large to be the state of a TPM; name another volume under tpmState", storage.Name(volume))
 	}
 	content, err := h.store.ReadSmall(volume)
 	isNew := errors.Is(err, fs.ErrNotExist)

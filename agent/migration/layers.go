@@ -46,7 +46,8 @@ func (s *source) describeLayers(layers *storage.Layers, volume *nodev1.CopiedVol
 // sentFiles returns the files of a volume that the agent itself sends. The name of a volume's only file is "".
 func (e *end) sentFiles(volume *nodev1.CopiedVolume) []*nodev1.CopiedFile {
 	// QEMU carries a TPM to the target's swtpm, and not to its volume.
-	isTPM := object.StateFileIn(e.given.GetVm().GetSpec(), &droverv1.Disk{Pool: volume.GetPool(), Volume: volume.GetVolume()}) == object.TPMState
+	disk := &droverv1.Disk{Pool: volume.GetPool(), Volume: volume.GetVolume()}
+	isTPM := object.StateFileIn(e.given.GetVm().GetSpec(), disk) == object.TPMState
 	if len(volume.GetFiles()) == 0 && (e.given.GetCold() || isTPM) {
 		return []*nodev1.CopiedFile{{Size: volume.GetSize()}}
 	}

@@ -5,7 +5,7 @@
 // and is replaced whenever swtpm has written.
 //
 // The volume is a tar archive of the one file that matters. Unlike the file itself, that survives the padding which qemu-img adds
-// when it copies a volume. An archive without files, as a blank volume is, stands for a TPM that has yet to be made.
+// when it copies a volume. A volume of only zeros stands for a TPM that has yet to be made.
 package tpm
 
 import (
@@ -60,11 +60,12 @@ func (d Dir) Pack(uid string) ([]byte, error) {
 
 // Unpack replaces whatever this host has of a domain's TPM with the content of a volume. libvirt gives the file to swtpm's user.
 func (d Dir) Unpack(uid string, volume []byte) error {
+	if len(bytes.Trim(volume, "\x00")) == 0 {
+		return d.Remove(uid)
+	}
 	archive := tar.NewReader(bytes.NewReader(volume))
 	header, err := archive.Next()
-	if errors.Is(err, io.EOF) {
-		return d.Remove(uid)
-	} else if err != nil || header.Name != stateName {
+	if err != nil || header.Name != stateName {
 		return errors.New("it is not a tar archive of " + stateName)
 	}
 	state, err := io.ReadAll(archive)

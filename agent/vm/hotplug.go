@@ -11,9 +11,13 @@ import (
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
+
+// errHalfDone gives an operation an unknown outcome. The leader then keeps the room that it has reserved, and asks again.
+var errHalfDone = errors.New("the change was begun and not finished")
 
 // hotPlug makes one change to a running guest. It goes by what the domain has, so it can be repeated after any interruption.
 func hotPlug(ctx context.Context, g guest, action *droverv1.OperationAction) error {
@@ -35,15 +39,16 @@ func hotPlug(ctx context.Context, g guest, action *droverv1.OperationAction) err
 	default:
 		err = errors.New("this agent does not know the change; upgrade it")
 	}
-	if err != nil {
+	if err != nil && p.hasChanged(ctx) {
+		return fmt.Errorf("%w: %w", errHalfDone, err)
+	} else if err != nil {
 		return err
 	}
 	if g.beforeStep != nil {
 		g.beforeStep(ctx, "plugged")
 	}
-	// The change has been made, so a failure now leaves the outcome unknown, and the leader asks again.
 	if err := g.remark(ctx, p.after); err != nil {
-		return fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
+		return fmt.Errorf("%w: %w", errHalfDone, err)
 	}
 	return nil
 }
@@ -64,7 +69,19 @@ type plugger struct {
 	after   *nodev1.Assignment
 }
 
-// addVCPUs pins first, so that a new vCPU never runs on another guest's CPU.
+// hasChanged reports whether the guest may have more than it had before the hot-plug.
+func (p plugger) hasChanged(ctx context.Context) bool {
+	live, err := p.hypervisor.XML(ctx, p.uid)
+	if err != nil {
+		return !errors.Is(err, hypervisor.ErrNoDomain)
+	}
+	has, err := domain.ReadDevices(live)
+	had := p.vm.GetSpec()
+	return err != nil || has.VCPUs > had.GetVcpus() || has.Memory > object.Memory(had) || len(has.MACs) > len(had.GetInterfaces())
+}
+
+// addVCPUs pins first, so that a new vCPU never runs on another guest's CPU. If the leader takes CPUs back after a failure, equip pins
+// the guest again.
 func (p plugger) addVCPUs(ctx context.Context) error {
 	if err := errors.Join(p.host.CheckPinning(p.after), p.host.LimitMemory(ctx, p.after)); err != nil {
 		return err

@@ -132,6 +132,8 @@ func (ws *Workers) CheckIdle(uid string) error {
 	defer ws.mu.Unlock()
 	if w := ws.workers[uid]; w != nil && w.operation != nil && !wait.Closed(w.operation.done) {
 		return errStillOperating
+	} else if w != nil && ws.guests.Owes(uid) && !w.shared.vm.GetFrozen() {
+		return errors.New("its file systems may be frozen, and its target would not know to thaw them; try again in a minute")
 	}
 	return nil
 }
@@ -161,7 +163,8 @@ func resultOf(id string, err error) *droverv1.OperationResult {
 	switch {
 	case err == nil:
 		result.Outcome = droverv1.OperationOutcome_OPERATION_OUTCOME_SUCCEEDED
-	case errors.Is(err, hypervisor.ErrUnavailable), errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, hypervisor.ErrUnavailable), errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded),
+		errors.Is(err, errHalfDone):
 		result.Outcome = droverv1.OperationOutcome_OPERATION_OUTCOME_UNKNOWN
 		result.Message = err.Error() + ", so it may or may not have been done"
 	default:

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -144,9 +146,9 @@ func (in Inspector) describeStray(ctx context.Context, uid string) (*droverv1.Vi
 }
 
 // equip sets up what a guest that this agent has not started may lack. If virsh has migrated it here, that is its VLANs and its memory
-// limit. Any guest may be on other CPUs than the host's configuration now gives it.
+// limit. Any guest may be on other CPUs than the host's configuration or its pinning now gives it.
 func (w *worker) equip(ctx context.Context, vm *nodev1.Assignment) {
-	if w.current.equipped {
+	if w.current.equipped && proto.Equal(w.current.pinning, vm.GetPinning()) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, qemuTimeout)
@@ -158,7 +160,7 @@ func (w *worker) equip(ctx context.Context, vm *nodev1.Assignment) {
 	if vm.GetFollowed() && vm.GetPinning() != nil {
 		err = errors.Join(err, w.remark(ctx, vm))
 	}
-	w.current.equipped = err == nil
+	w.current.equipped, w.current.pinning = err == nil, vm.GetPinning()
 	if err != nil && !errors.Is(err, hypervisor.ErrNoDomain) {
 		w.logger.Warn("cannot set up the guest's CPUs, ports or memory limit; will try again", "error", err)
 	}

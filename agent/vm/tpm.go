@@ -81,7 +81,8 @@ func (w *worker) retireTPM(ctx context.Context, vm *nodev1.Assignment) error {
 	if !vm.GetSpec().GetTpm() || record.GetDeparture() != nil || vm.GetContested() {
 		return nil
 	}
-	if record.GetHasTpm() {
+	// A guest that has migrated here may have ended before this worker saw it. The leader has a platform only for one that has run.
+	if record.GetHasTpm() || vm.GetPlatform().GetLibvirtVersion() != "" {
 		if err := w.saveTPM(ctx, vm); err != nil && !errors.Is(err, tpm.ErrNoState) {
 			return err
 		}

@@ -82,6 +82,8 @@ type generation struct {
 	created []string
 	// equipped is set once equip has succeeded, and tookOverThaw once the assignment has been asked whether the guest is frozen.
 	equipped, tookOverThaw bool
+	// pinning is the one that equip has last applied.
+	pinning *droverv1.Pinning
 	// stopWatchingTPM is set while a change of the TPM's state wakes the worker.
 	stopWatchingTPM context.CancelFunc
 	// agentListens is what the domain last showed.
@@ -107,7 +109,7 @@ func (w *worker) assign(vm *nodev1.Assignment) {
 	w.shared.vm = vm
 	onlyWatching := vm.GetAction() == nodev1.Action_ACTION_KEEP && previous.GetAction() == vm.GetAction()
 	if w.shared.seen == nil || !onlyWatching || object.UnderWay(vm.GetOperation()) || w.operation != nil ||
-		previous.GetWork() != nil || previous.GetPlugged() != nil {
+		previous.GetWork() != nil || previous.GetPlugged() != nil || !proto.Equal(previous.GetPinning(), vm.GetPinning()) {
 		w.poke()
 	}
 }

@@ -20,7 +20,8 @@ func (v vms) watchedVM(ctx context.Context, method, name string) (*state.State, 
 	if err != nil {
 		return nil, nil, err
 	}
-	v.router.logger.Info("audit", "user", callerOf(ctx).Name, "method", method, "kind", "VirtualMachine", "name", name, "detail", "saw its screen")
+	v.router.logger.Info("audit", "user", callerOf(ctx).Name, "method", method,
+		"kind", "VirtualMachine", "name", name, "detail", "saw its screen")
 	return s, vm, txn.CheckLevel(s, version.Operations, "see the screen of "+name, vm.GetStatus().GetHost())
 }
 
@@ -58,7 +59,8 @@ func (v vms) Screenshot(request *droverv1.ScreenshotRequest, user droverv1.Virtu
 	if err != nil {
 		return err
 	}
-	return v.router.askAgent(s, vm.GetStatus().GetHost(), "take a screenshot of "+request.GetVm(), func(agent nodev1.AgentServiceClient) error {
+	what := "take a screenshot of " + request.GetVm()
+	return v.router.askAgent(s, vm.GetStatus().GetHost(), what, func(agent nodev1.AgentServiceClient) error {
 		parts, err := agent.CaptureScreen(user.Context(), &nodev1.CaptureScreenRequest{Uid: vm.GetMetadata().GetUid()})
 		if err != nil {
 			return err

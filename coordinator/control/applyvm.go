@@ -92,7 +92,8 @@ func flavorWarnings(s *state.State, flavor *droverv1.Flavor) []string {
 	shape := hardware.ShapeOf(flavor.GetSpec())
 	for _, trait := range shape.Traits {
 		if len(s.UnknownCPUNames(&droverv1.CPUSpec{Features: []string{trait.Feature}})) > 0 {
-			shape.Warnings = append(shape.Warnings, fmt.Sprintf("no host has the trait %s, as there is no CPU feature %s", trait.Name, trait.Feature))
+			shape.Warnings = append(shape.Warnings,
+				fmt.Sprintf("no host has the trait %s, as there is no CPU feature %s", trait.Name, trait.Feature))
 		}
 	}
 	if len(shape.Honoured) == 0 {

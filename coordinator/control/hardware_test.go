@@ -108,12 +108,33 @@ func TestTheStateOfATPMFollowsItsVM(t *testing.T) {
 	c.writes("web", "vault/v shared/w shared/v.tpm")
 	c.does(`detach_disk {disk: "vault/v"}`)
 	c.writes("web", "shared/w shared/v.tpm")
-	if err := c.work(`move_disk {disk: "shared/v.tpm" pool: "vault"}`); err == nil || !strings.Contains(err.Error(), "only while the VM is stopped") {
+	err := c.work(`move_disk {disk: "shared/v.tpm" pool: "vault"}`)
+	if err == nil || !strings.Contains(err.Error(), "only while the VM is stopped") {
 		t.Errorf("moving it under the guest: %v", err)
 	}
 	c.shutDown()
 	c.does(`move_disk {disk: "shared/v.tpm" pool: "vault"}`)
 	c.writes("web", "shared/w vault/v.tpm")
+}
+
+func TestATPMStaysWhenItsVMGetsAnotherFirstDisk(t *testing.T) {
+	c := withWindows(t, "tpm: true, "+drives("v w"))
+	c.shutDown()
+	for range 2 {
+		c.ok(c.apply(vm("web", "1Gi", "tpm: true, "+drives("w v"))))
+		c.writes("web", "shared/w shared/v shared/v.tpm")
+	}
+}
+
+func TestACloneOfASnapshotFromBeforeTheTPMGetsANewOne(t *testing.T) {
+	c := withWindows(t, drives("v"))
+	c.does(`create_snapshot {name: "s"}`)
+	c.shutDown()
+	c.ok(c.apply(vm("web", "1Gi", "tpm: true, "+drives("v"))))
+	c.ok(c.work(`clone {name: "twin" snapshot: "s"}`))
+	if _, order := c.workOrder("web"); len(order.GetWork().GetResults()) != 2 {
+		t.Errorf("its host is told to make only %v", order.GetWork().GetResults())
+	}
 }
 
 func TestSATAAndSCSIDisksShareTheirNamesWithDiscs(t *testing.T) {

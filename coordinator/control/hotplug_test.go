@@ -163,6 +163,29 @@ func TestAHotPlugOfUnknownOutcomeIsTriedAgain(t *testing.T) {
 	c.told("cannot give it 3Gi of memory while it runs, as a has not answered")
 	c.restartDue("memory", "resources")
 	c.reserved("3Gi") // the guest may have it
+	c.ok(c.apply(growing(2, "3Gi")))
+	c.plugs("2 vCPUs")
+	c.reserved("3Gi")
+
+	c.finds("web", droverv1.ConditionType_CONDITION_TYPE_DEVICE_CHANGED)
+	c.ok(c.apply(growing(2, "3Gi")))
+	c.plugs("3Gi of memory")
+	c.restartDue()
+	if left := c.state.VM("web").GetStatus().GetMaybePlugged(); len(left) > 0 {
+		t.Errorf("it may still have %v", left)
+	}
+}
+
+func TestAHotPlugNeverGoesToAnOlderAgent(t *testing.T) {
+	c := ranked(t, "8Gi", "8Gi")
+	c.run("web", "1Gi", "", "a")
+	c.refresh("b", func(h *droverv1.HostStatus) { h.Networks = append(h.Networks, "dmz") })
+	c.downgrade("b")
+	c.ok(c.apply(vm("web", "1Gi", "interfaces: [{network: dmz}]")))
+	c.plugWaits("it waits for the agent of b to be upgraded")
+	c.move("web", "b")
+	c.told("whose agent is too old")
+	c.restartDue("interfaces")
 }
 
 func TestAHotPlugIsCancelledOrWithdrawnExceptForWhatHasBegun(t *testing.T) {
@@ -273,7 +296,8 @@ func TestAPausedGuestIsChangedOnceItRuns(t *testing.T) {
 
 func TestTheLimitsOnRatesAreChangedLive(t *testing.T) {
 	c := withDisks(t, "disks: [{pool: shared, volume: v}], interfaces: [{network: lan}]")
-	c.warns(vm("web", "1Gi", "disks: [{pool: shared, volume: v, limits: {iops: 9}}], interfaces: [{network: lan, limits: {inbound: 1Mi}}]"), "")
+	const limited = "disks: [{pool: shared, volume: v, limits: {iops: 9}}], interfaces: [{network: lan, limits: {inbound: 1Mi}}]"
+	c.warns(vm("web", "1Gi", limited), "")
 	c.plugs("the interface")
 	c.plugs("new limits on shared/v")
 	c.restartDue()

@@ -123,7 +123,9 @@ func TestTheStepsOfADrainHoldParticularCPUs(t *testing.T) {
 
 // The order in which the VMs of a drain arrive must not strand one for which the plan had room.
 func TestADrainKeepsToThePackingOfItsPlan(t *testing.T) {
-	for _, sizes := range [][]int{{1, 1, 3, 3}, {3, 3, 1, 1}, {1, 3, 2, 2}, {2, 1, 1, 4}, {1, 2, 2, 3}, {2, 2, 1, 3}, {2, 3, 1, 2}, {1, 3, 1, 3}} {
+	for _, sizes := range [][]int{
+		{1, 1, 3, 3}, {3, 3, 1, 1}, {1, 3, 2, 2}, {2, 1, 1, 4}, {1, 2, 2, 3}, {2, 2, 1, 3}, {2, 3, 1, 2}, {1, 3, 1, 3},
+	} {
 		c := twoNodes(t, 3)
 		for i, vcpus := range sizes {
 			c.runSized([]string{"a", "c"}[i%2], fmt.Sprint("db", i), vcpus, "1Gi", dedicated)

@@ -32,43 +32,65 @@ func (c *cluster) checkParts() {
 				left[fmt.Sprint("node ", node, " CPU ", 10*node+2+cpu)] = 1
 			}
 		}
-		hold := func(who string, p *droverv1.Pinning) {
-			take := func(part string, amount int64) {
-				left[part] -= amount
-				if left[part] < 0 {
-					c.Fatalf("%s has %s of %s, which is taken or does not exist", who, part, h.Name)
-				}
-			}
+		for _, p := range c.pinningsOn(h.Name) {
 			for _, node := range p.GetNodes() {
-				take(fmt.Sprint("node ", node.GetNode(), " pages ", p.GetPageSize()), int64(node.GetMemory()))
+				left[fmt.Sprint("node ", node.GetNode(), " pages ", p.GetPageSize())] -= int64(node.GetMemory())
 				for _, cpu := range node.GetCpus() {
-					take(fmt.Sprint("node ", node.GetNode(), " CPU ", cpu), 1)
+					left[fmt.Sprint("node ", node.GetNode(), " CPU ", cpu)]--
 				}
 			}
 			for _, address := range p.GetPciDevices() {
-				take(address, 1)
+				left[address]--
 			}
 		}
-		assignments := control.Assignments(c.state, h.Name)
-		for _, a := range assignments.GetVms() {
-			if c.state.VM(a.GetVm()).GetStatus().GetHost() == h.Name {
-				hold(a.GetVm(), a.GetPinning())
-				c.checkEnough(a.GetVm(), a.GetSpec(), a.GetPinning())
-				c.checkEnough(a.GetVm(), a.GetPlugged(), a.GetPinning())
+		for part, amount := range left {
+			if amount < 0 {
+				c.Fatalf("%s of %s is given twice, or does not exist", part, h.Name)
 			}
 		}
-		for _, handover := range assignments.GetHandovers() {
-			if incoming := handover.GetVm(); handover.GetRole() == nodev1.Role_ROLE_TARGET && incoming.GetSpec() != nil {
-				c.checkEnough(incoming.GetVm(), incoming.GetSpec(), incoming.GetPinning())
-			}
+	}
+}
+
+// pinningsOn returns what each guest and each migration has of a host, and checks that it is enough.
+func (c *cluster) pinningsOn(host string) (pinnings []*droverv1.Pinning) {
+	c.Helper()
+	assignments := control.Assignments(c.state, host)
+	for _, a := range assignments.GetVms() {
+		if c.state.VM(a.GetVm()).GetStatus().GetHost() == host {
+			pinnings = append(pinnings, a.GetPinning())
+			c.checkEnough(a.GetVm(), a.GetSpec(), a.GetPinning())
+			c.checkEnough(a.GetVm(), a.GetPlugged(), a.GetPinning())
 		}
-		// A migration's other copy of the guest is on the target until it has moved, and then on the source.
-		for m := range c.state.MigrationsOn(h.Name) {
-			s, moved := m.GetStatus(), m.GetStatus().GetVerdict() == droverv1.Verdict_VERDICT_MOVED
-			if moved && s.GetSourceOpen() && s.GetSource() == h.Name || !moved && s.GetTargetOpen() && s.GetTarget() == h.Name {
-				hold("a migration of "+m.GetSpec().GetVm(), s.GetPinning())
-			}
+	}
+	for _, handover := range assignments.GetHandovers() {
+		if incoming := handover.GetVm(); handover.GetRole() == nodev1.Role_ROLE_TARGET && incoming.GetSpec() != nil {
+			c.checkEnough(incoming.GetVm(), incoming.GetSpec(), incoming.GetPinning())
 		}
+	}
+	// A migration's other copy of the guest is on the target until it has moved, and then on the source.
+	for m := range c.state.MigrationsOn(host) {
+		s, moved := m.GetStatus(), m.GetStatus().GetVerdict() == droverv1.Verdict_VERDICT_MOVED
+		if moved && s.GetSourceOpen() && s.GetSource() == host || !moved && s.GetTargetOpen() && s.GetTarget() == host {
+			pinnings = append(pinnings, s.GetPinning())
+		}
+	}
+	return pinnings
+}
+
+// handOverAtRandom has a host take a step in each of its migrations.
+func (c *cluster) handOverAtRandom(t *rapid.T, host string) {
+	for _, m := range slices.Collect(c.state.MigrationsOn(host)) {
+		stages := []nodev1.Stage{nodev1.Stage_STAGE_ARRIVED, nodev1.Stage_STAGE_ARRIVED, nodev1.Stage_STAGE_REFUSED}
+		switch verdict, isSource := m.GetStatus().GetVerdict(), host == m.GetStatus().GetSource(); {
+		case isSource && verdict == droverv1.Verdict_VERDICT_MOVED:
+			stages = []nodev1.Stage{nodev1.Stage_STAGE_RELEASED}
+		case isSource:
+			stages = []nodev1.Stage{nodev1.Stage_STAGE_KEPT}
+		case verdict != 0 && verdict != droverv1.Verdict_VERDICT_MOVED:
+			stages = stages[2:]
+		}
+		c.reaches(m, host, rapid.SampledFrom(stages).Draw(t, "stage"), "")
+		c.checkParts()
 	}
 }
 
@@ -133,21 +155,7 @@ func TestNoCPUPageOrDeviceIsGivenTwice(t *testing.T) {
 				c.checkParts()
 			}
 		}
-		handOver := func(t *rapid.T) {
-			host := anyHost.Draw(t, "host")
-			for _, m := range slices.Collect(c.state.MigrationsOn(host)) {
-				stages := []nodev1.Stage{nodev1.Stage_STAGE_ARRIVED, nodev1.Stage_STAGE_ARRIVED, nodev1.Stage_STAGE_REFUSED}
-				if verdict := m.GetStatus().GetVerdict(); host == m.GetStatus().GetSource() && verdict == droverv1.Verdict_VERDICT_MOVED {
-					stages = []nodev1.Stage{nodev1.Stage_STAGE_RELEASED}
-				} else if host == m.GetStatus().GetSource() {
-					stages = []nodev1.Stage{nodev1.Stage_STAGE_KEPT}
-				} else if verdict != 0 && verdict != droverv1.Verdict_VERDICT_MOVED {
-					stages = stages[2:]
-				}
-				c.reaches(m, host, rapid.SampledFrom(stages).Draw(t, "stage"), "")
-				c.checkParts()
-			}
-		}
+		handOver := func(t *rapid.T) { c.handOverAtRandom(t, anyHost.Draw(t, "host")) }
 		migrate := func(t *rapid.T) { _, err := c.migrate(anyVM.Draw(t, "vm"), ""); expected(err) }
 		t.Repeat(map[string]func(*rapid.T){
 			"redefine": func(t *rapid.T) { redefine(t, anyVM.Draw(t, "vm")) },

@@ -64,7 +64,8 @@ func TestExtraSpecs(t *testing.T) {
 		flavor, spec := &droverv1.Flavor{Spec: flavorOf(c.extra)}, &droverv1.VirtualMachineSpec{Disks: []*droverv1.Disk{{}}}
 		vm := &droverv1.VirtualMachine{Status: &droverv1.VirtualMachineStatus{HardwareLevel: 3}}
 		got, warnings := hardware.Sized(vm, spec, flavor), hardware.ShapeOf(flavor.GetSpec()).Warnings
-		if !proto.Equal(got, specOf(t, c.gives)) || !strings.Contains(fmt.Sprint(warnings), c.warning) || len(warnings) != min(len(c.warning), 1) {
+		if !proto.Equal(got, specOf(t, c.gives)) || !strings.Contains(fmt.Sprint(warnings), c.warning) ||
+			len(warnings) != min(len(c.warning), 1) {
 			t.Errorf("%s gives %v and %q, want %s and %q", c.extra, got, warnings, c.gives, c.warning)
 		}
 		vm.Status.HardwareLevel = 2

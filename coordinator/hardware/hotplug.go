@@ -135,6 +135,13 @@ func Plugged(spec *droverv1.VirtualMachineSpec, changes ...*droverv1.HotPlugActi
 	return spec
 }
 
+// Enlarging returns those of some changes that would give a guest more vCPUs or memory than it has.
+func Enlarging(spec *droverv1.VirtualMachineSpec, changes ...*droverv1.HotPlugAction) []*droverv1.HotPlugAction {
+	return slices.DeleteFunc(slices.Clone(changes), func(change *droverv1.HotPlugAction) bool {
+		return change.GetVcpus() <= spec.GetVcpus() && object.BytesOf(change.GetMemory()) <= object.Memory(spec)
+	})
+}
+
 // takeResources takes only the request for what a change gives. The other may be for a size that the guest does not have.
 func takeResources(spec *droverv1.VirtualMachineSpec, change *droverv1.HotPlugAction) {
 	had, given := spec.GetResources().GetRequests(), change.GetRequests()
@@ -182,7 +189,8 @@ func RestartDue(vm *droverv1.VirtualMachine, wanted *droverv1.VirtualMachineSpec
 			added := diskWith(wanted, a.GetPool()+"/"+a.GetVolume())
 			wanted.Disks = slices.DeleteFunc(wanted.Disks, func(disk *droverv1.Disk) bool { return disk == added })
 		}
-		if i := int(change.GetChangeDisc().GetDrive()); change.GetChangeDisc() != nil && i < min(len(running.GetCdroms()), len(wanted.GetCdroms())) {
+		i := int(change.GetChangeDisc().GetDrive())
+		if change.GetChangeDisc() != nil && i < min(len(running.GetCdroms()), len(wanted.GetCdroms())) {
 			wanted.Cdroms[i] = running.GetCdroms()[i]
 		}
 	}

@@ -149,7 +149,8 @@ func (n *nodeRoom) lacks(d *Demand) string {
 	case d.PageSize == 0:
 		has = append(has, fmt.Sprintf("%s of memory free (%s needed)", free, d.Memory))
 	default:
-		has = append(has, fmt.Sprintf("%s of %s free (%d needed)", spelling.Count(int(free/d.PageSize), "huge page"), d.PageSize, d.Memory/d.PageSize))
+		pages := spelling.Count(int(free/d.PageSize), "huge page")
+		has = append(has, fmt.Sprintf("%s of %s free (%d needed)", pages, d.PageSize, d.Memory/d.PageSize))
 	}
 	return fmt.Sprintf("node %d has %s", n.whole.id, strings.Join(has, " and "))
 }

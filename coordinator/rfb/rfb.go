@@ -1,8 +1,8 @@
 // Package rfb keeps a VNC viewer connected while its guest moves from one QEMU to another.
 //
 // It is a server to the viewer and a client to each QEMU in turn, in the protocol of RFC 6143. A new QEMU is told what the viewer has
-// asked of the first, and sends the whole screen. That works only if the viewer holds no state of the old connection, so the package passes on
-// only whole messages, and keeps both sides from the encodings that compress across messages.
+// asked of the first, and sends the whole screen. That works only if the viewer holds no state of the old connection, so the package
+// passes on only whole messages, and keeps both sides from the encodings that compress across messages.
 package rfb
 
 import (

@@ -15,7 +15,9 @@ import (
 
 // largeFleet has 5,000 hosts in 10 zones, and 50,000 VMs in apps of 100, each with the rule.
 // A host has the topology that offer returns for its number.
-func largeFleet(b *testing.B, rule string, offer func(host int) *droverv1.HostTopology) (*state.State, func(app int) *droverv1.VirtualMachine) {
+func largeFleet(b *testing.B, rule string, offer func(host int) *droverv1.HostTopology) (
+	*state.State, func(app int) *droverv1.VirtualMachine,
+) {
 	read := func(text string) object.Typed {
 		documents, err := manifest.Read("fleet", []byte(text))
 		if err != nil {

@@ -193,6 +193,6 @@ func TestAGuestSeesSecureBootWhereverItRuns(t *testing.T) {
 	c.drover("migrate web --to b")
 	hasIt()
 	c.drover("stop web --force --wait")
-	c.startOn("web", "a")
+	c.startWebOn("a")
 	hasIt()
 }

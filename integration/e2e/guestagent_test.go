@@ -27,7 +27,8 @@ func (c cluster) lag(b boot) time.Duration {
 	response, err := b.Files(c.ctx(), "/proc/stat")
 	c.check(err)
 	var booted, up float64
-	_, errBoot := fmt.Sscanf(response[strings.Index(response, "btime"):], "btime %f", &booted)
+	_, bootTime, _ := strings.Cut(response, "btime")
+	_, errBoot := fmt.Sscan(bootTime, &booted)
 	_, errUp := fmt.Sscan(c.files(b, "/proc/uptime"), &up)
 	c.check(errors.Join(errBoot, errUp))
 	return time.Since(time.UnixMilli(int64(1000 * (booted + up))))
@@ -44,7 +45,8 @@ func TestAGuestsAgent(t *testing.T) {
 	const refusal = `{"error": {"class": "GenericError", "desc": "no\u001b[2J"}}`
 
 	c.part("without one, a snapshot is taken as before", func(c cluster) {
-		if taken := c.try("snapshot create web plain"); c.succeeded(taken) == "" || strings.Contains(taken.stderr, "frozen") || isFrozen(c, "plain") {
+		taken := c.try("snapshot create web plain")
+		if c.succeeded(taken) == "" || strings.Contains(taken.stderr, "frozen") || isFrozen(c, "plain") {
 			c.Errorf("it says %q", taken.stderr)
 		}
 	})
@@ -58,7 +60,8 @@ func TestAGuestsAgent(t *testing.T) {
 			return `[{"ip-address": "` + strings.Join(addresses, rest+`, {"ip-address": "`) + rest + `]`
 		}
 		c.check(web.ScriptAgent(c.ctx(), "guest-network-get-interfaces", fmt.Sprintf(`{"return": [`+
-			`{"name": "eth0", "hardware-address": %q, "ip-addresses": %s}, {"name": "docker0", "hardware-address": "02:42:00:00:00:01", "ip-addresses": %s}]}`,
+			`{"name": "eth0", "hardware-address": %q, "ip-addresses": %s}, `+
+			`{"name": "docker0", "hardware-address": "02:42:00:00:00:01", "ip-addresses": %s}]}`,
 			c.vm("web").GetSpec().GetInterfaces()[0].GetMac(), list(said...), list("172.17.0.1"))))
 		c.check(web.StartAgent(c.ctx()))
 		c.eventually("get vms shows addresses", func() bool { return strings.Contains(c.drover("get vms"), " 192.168.0.1,192.168.0.2 ") })
@@ -94,7 +97,7 @@ func TestAGuestsAgent(t *testing.T) {
 		c.awaitAgentHistory(web, "freeze thaw freeze thaw freeze thaw")
 		c.revive(lab.Leader())
 		wait()
-		c.idle("web")
+		c.awaitWebIdle()
 		c.awaitAgentHistory(web, "freeze thaw freeze thaw freeze thaw freeze thaw")
 	})
 	c.part("a guest that does not thaw is asked again, also by its next host", func(c cluster) {

@@ -44,6 +44,7 @@ func TestAGuestIsChangedWhileItRuns(t *testing.T) {
 	c.place(vm, "b")
 	web := c.awaitGuest("web")
 	c.awaitSize(web, 1, 256)
+	c.awaitInterfaces(web, 1)
 	c.awaitFiles(web, "/sys/class/misc/hw_random/rng_current", "virtio_rng.0")
 
 	c.part("it moves first when its host is full", func(c cluster) {
@@ -94,7 +95,8 @@ func TestAGuestIsChangedWhileItRuns(t *testing.T) {
 		c.livesOn(web, "b")
 		c.awaitSize(web, 2, 768)
 		c.awaitInterfaces(web, 2)
-		c.contains(strings.Join(strings.Fields(c.virsh("b", "blkdeviotune", "web", "vda")), " "), "write_bytes_sec: 1048576", "total_iops_sec : 300")
+		limits := strings.Join(strings.Fields(c.virsh("b", "blkdeviotune", "web", "vda")), " ")
+		c.contains(limits, "write_bytes_sec: 1048576", "total_iops_sec : 300")
 	})
 	c.part("what virsh adds keeps it from migrating", func(c cluster) {
 		c.virsh("b", "setvcpus", "web", "3", "--live")

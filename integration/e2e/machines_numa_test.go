@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/utils/cpuset"
+
 	"github.com/drover-kvm/drover/integration/lab/machine"
 	configv1 "github.com/drover-kvm/drover/proto/drover/config/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -33,13 +35,22 @@ func (m machines) offerNodes(host string) {
 	})
 }
 
-// threadsOf returns where the host's kernel lets a guest's threads run, as "vcpu0=2 vcpu1=3 others=2-3". Each different set that
-// the other threads have is listed.
+// threadsOf returns where the host's kernel lets a guest's threads run, as "others=2-3 vcpu0=2 vcpu1=3". The first has
+// every CPU that any other thread may use.
 func (m machines) threadsOf(name, host string) string {
 	m.Helper()
-	return m.sh(host, `cd /proc/$(cat /run/libvirt/qemu/%s.pid)/task
-		awk -F '\t' '/^Name:/ { thread = $2 ~ /^CPU .\/KVM$/ ? "vcpu" substr($2, 5, 1) : "others" }
-			/^Cpus_allowed_list:/ { print thread "=" $2 }' */status | sort -u | xargs`, name)
+	listed := m.sh(host, `cd /proc/$(cat /run/libvirt/qemu/%s.pid)/task
+		awk -F '\t' '/^Name:/ { thread = $2 ~ /^CPU .\/KVM$/ ? "vcpu" substr($2, 5, 1) "=" : "" }
+			/^Cpus_allowed_list:/ { print thread $2 }' */status | sort -u`, name)
+	others, vcpus := cpuset.New(), ""
+	for thread := range strings.FieldsSeq(listed) {
+		if cpus, err := cpuset.Parse(thread); err == nil {
+			others = others.Union(cpus)
+		} else {
+			vcpus += " " + thread
+		}
+	}
+	return "others=" + others.String() + vcpus
 }
 
 // pagesOf returns how many huge pages a guest has in each of its host's nodes, as "N0=64 N1=64".

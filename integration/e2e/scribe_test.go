@@ -193,11 +193,11 @@ func (c cluster) takeCopy(during span, what string) {
 	c.drover("delete vm copy --disks")
 }
 
-// idle waits until a VM has no work on its disks.
-func (c cluster) idle(name string) {
+// awaitWebIdle waits until web has no work on its disks.
+func (c cluster) awaitWebIdle() {
 	c.Helper()
-	c.eventually("the work on "+name+" is over", func() bool {
-		status := c.vm(name).GetStatus()
+	c.eventually("the work on web is over", func() bool {
+		status := c.vm("web").GetStatus()
 		working := status.GetOperation() != nil && status.GetOperation().GetResult() == nil
 		return !working && len(status.GetStorage().GetPending()) == 0
 	})

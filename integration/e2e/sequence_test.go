@@ -92,7 +92,7 @@ func (s *sequence) attempt(format string, args ...any) (during span, succeeded b
 			crashes = true
 		}
 		ended = running()
-		s.idle("web")
+		s.awaitWebIdle()
 	})
 	if !kills {
 		s.succeeded(ended)

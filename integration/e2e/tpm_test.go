@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-tpm/tpm2"
 
 	"github.com/drover-kvm/drover/integration/lab"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // guestTPM sends commands through the guest to its TPM.
@@ -66,15 +67,15 @@ func (c cluster) unseals(b boot, secret string) {
 	}
 }
 
-// startOn starts a stopped VM on a host, and waits for its guest.
-func (c cluster) startOn(name, host string) boot {
+// startWebOn starts web on a host, and waits for its guest.
+func (c cluster) startWebOn(host string) boot {
 	c.Helper()
 	others := strings.Join(slices.DeleteFunc(c.lab.Hosts(), func(h string) bool { return h == host }), " ")
 	c.drover("cordon %s", others)
-	c.drover("start %s --wait", name)
+	c.drover("start web --wait")
 	c.drover("uncordon %s", others)
-	c.runsOn(name, host)
-	return c.awaitGuest(name)
+	c.runsOn("web", host)
+	return c.awaitGuest("web")
 }
 
 const tpmDir = "/var/lib/libvirt/swtpm"
@@ -116,7 +117,7 @@ func TestASecretInTheTPMFollowsItsVM(t *testing.T) {
 		c.revive(lab.Agent("b"))
 		c.await("web", "Stopped")
 		keptBy(c, "")
-		web = c.startOn("web", "a")
+		web = c.startWebOn("a")
 		c.unseals(web, "second")
 	})
 	c.part("through a failover", func(c cluster) {
@@ -145,7 +146,7 @@ func TestASecretInTheTPMFollowsItsVM(t *testing.T) {
 		c.unseals(c.awaitGuest("web"), "first") // it has the address of the original
 		c.drover("delete vm copy --disks")
 		c.drover("backup restore second --pool local --host a")
-		web = c.startOn("web", "a")
+		web = c.startWebOn("a")
 		c.unseals(web, "second")
 	})
 	c.part("with its local disk, live and cold", func(c cluster) {
@@ -155,11 +156,20 @@ func TestASecretInTheTPMFollowsItsVM(t *testing.T) {
 		c.holds("b:web.raw b:web.raw.tpm")
 		c.drover("stop web --force --wait")
 		c.drover("migrate web --to a")
-		c.unseals(c.startOn("web", "a"), "fourth")
+		c.unseals(c.startWebOn("a"), "fourth")
 	})
 	c.part("and a VM does not boot without it", func(c cluster) {
 		c.drover("stop web --force --wait")
 		c.on("a", "rm", localPool("a")+"/web.raw.tpm")
 		c.failed(c.try("start web --wait"), 1, "the state of its TPM, local/web.raw.tpm, is missing")
+	})
+	c.part("a backup from before a TPM's first boot restores with a new one", func(c cluster) {
+		c.drover("stop web --wait")
+		c.succeeded(c.editWeb(func(spec *droverv1.VirtualMachineSpec) {
+			spec.TpmState = &droverv1.Volume{Pool: lab.Pool, Volume: "new.tpm"}
+		}))
+		c.drover("backup create web --pool lab --name unmade")
+		c.drover("backup restore unmade --as fresh --pool lab")
+		c.drover("start fresh --wait")
 	})
 }

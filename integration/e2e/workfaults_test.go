@@ -152,7 +152,7 @@ func (c cluster) dieDuring(web *scribe, work diskWork, point string, how death) 
 		command, check := work.prepare(c, web)
 		var ended result
 		during := c.scribbling(web, func() { ended = c.interrupt(command, point, how) })
-		c.idle("web")
+		c.awaitWebIdle()
 		if how.sparesGuest {
 			c.succeeded(ended)
 		} else {
@@ -228,7 +228,7 @@ func TestAFullPoolDuringWorkOnDisks(t *testing.T) {
 	refused := func(c cluster, r result) {
 		c.Helper()
 		c.failed(r, 1, "pool local")
-		c.idle("web")
+		c.awaitWebIdle()
 		c.on("a", "rm", filler)
 		c.livesOn(web.boot, "a")
 	}

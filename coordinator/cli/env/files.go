@@ -119,7 +119,8 @@ func ParseManifest(name string, data []byte) ([]manifest.Document, error) {
 		switch o := document.Object.(type) {
 		case *droverv1.Host:
 			violations = slices.Concat(violations, validate.Resources("status.allocatable", o.GetStatus().GetAllocatable()),
-				validate.Resources("status.capacity", o.GetStatus().GetCapacity()), validate.HostTopology("status.topology", o.GetStatus().GetTopology()))
+				validate.Resources("status.capacity", o.GetStatus().GetCapacity()),
+				validate.HostTopology("status.topology", o.GetStatus().GetTopology()))
 		case *droverv1.VirtualMachine:
 			violations = append(violations, validate.Resources("status.reserved", o.GetStatus().GetReserved())...)
 		}

@@ -50,7 +50,8 @@ func (a *app) applyCommand() *cobra.Command {
 	options := applyFlags(command)
 	o := env.OutputFlag(command, env.FormatName)
 	dryRun := command.Flags().Bool("dry-run", false, "check, show a diff of what exists, and change nothing")
-	wait := command.Flags().Bool("wait", false, "return only when running guests and their disks have been changed; Ctrl-C then cancels the work on disks")
+	wait := command.Flags().Bool("wait", false,
+		"return only when running guests and their disks have been changed; Ctrl-C then cancels the work on disks")
 	command.RunE = a.Runs(func(ctx context.Context, _ []string) error {
 		batches, err := a.prepareApply(ctx, options)
 		if err != nil {

@@ -35,7 +35,7 @@ func (a *app) vncCommand() *cobra.Command {
 		Example: "  drover vnc web --listen 127.0.0.1:5900 &\n  remote-viewer vnc://127.0.0.1:5900",
 		Args:    cobra.RangeArgs(1, 2),
 	}
-	command.Flags().StringVar(&listen, "listen", "127.0.0.1:0", "a loopback `address`, or the path of a Unix socket; the port 0 is any that is free")
+	command.Flags().StringVar(&listen, "listen", "127.0.0.1:0", "a loopback `address`, or the path of a Unix socket; port 0 is any free one")
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
 		name, err := a.namedVM(ctx, args)
 		if err != nil {

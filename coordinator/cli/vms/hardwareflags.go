@@ -32,7 +32,9 @@ type hardwareFlags struct {
 }
 
 func addHardwareFlags(flags *pflag.FlagSet, spec *droverv1.VirtualMachineSpec, disk *droverv1.Disk) *hardwareFlags {
-	f := &hardwareFlags{flags: flags, spec: spec, disk: disk, nic: new(droverv1.Interface), boot: new(droverv1.Boot), cpu: new(droverv1.CPUSpec)}
+	f := &hardwareFlags{
+		flags: flags, spec: spec, disk: disk, nic: new(droverv1.Interface), boot: new(droverv1.Boot), cpu: new(droverv1.CPUSpec),
+	}
 	flags.StringVar(&f.os, "os", "", "linux, or windows for what Windows 11 needs; any other flag overrides its part (default linux)")
 	flags.StringVar(&f.display, "display", "", "VNC, for drover vnc, or none (default none)")
 	flags.BoolVar(&f.uefi, "uefi", false, "boot with UEFI, and not the BIOS")
@@ -44,7 +46,8 @@ func addHardwareFlags(flags *pflag.FlagSet, spec *droverv1.VirtualMachineSpec, d
 	flags.BoolVar(&f.guestAgent, "guest-agent", true, "give it a channel to QEMU's guest agent")
 	flags.BoolVar(&f.entropy, "entropy", true, "give it a source of random numbers")
 	flags.StringVar(&f.diskBus, "disk-bus", "", "virtio, sata or scsi (default virtio)")
-	flags.StringToStringVar(&f.diskLimits, "disk-limits", nil, "the most in a second, as `bytes=100Mi,iops=500`; also readBytes, writeIOPS and so on")
+	flags.StringToStringVar(&f.diskLimits, "disk-limits", nil,
+		"the most in a second, as `bytes=100Mi,iops=500`; also readBytes, writeIOPS and so on")
 	flags.StringVar(&f.nicModel, "network-model", "", "virtio or e1000e (default virtio)")
 	flags.StringToStringVar(&f.nicLimits, "network-limits", nil, "the most bytes in a second, as `inbound=100Mi,outbound=10Mi`")
 	flags.StringVar(&f.cpuMode, "cpu-mode", "", "a `mode`, such as baseline (default: the cluster's)")
@@ -61,7 +64,8 @@ func addHardwareFlags(flags *pflag.FlagSet, spec *droverv1.VirtualMachineSpec, d
 // windowsFlags has what --os windows stands for. The installer has drivers for SATA and e1000e, and none for virtio.
 // The enlightenments leave out the two that would tie the guest to its host's TSC.
 var windowsFlags = map[string]string{
-	"display": "VNC", "uefi": "true", "secure-boot": "true", "tpm": "true", "clock": "LocalTime", "disk-bus": "sata", "network-model": "e1000e",
+	"display": "VNC", "uefi": "true", "secure-boot": "true", "tpm": "true", "clock": "LocalTime",
+	"disk-bus": "sata", "network-model": "e1000e",
 	"hyperv": "relaxed,vapic,spinlocks,vpindex,runtime,synic,stimer,reset,tlbflush,ipi",
 }
 
@@ -124,7 +128,8 @@ func (f *hardwareFlags) apply() error {
 	if f.uefi || f.boot.GetSecureBoot() {
 		f.boot.Firmware = droverv1.Firmware_FIRMWARE_UEFI
 	}
-	f.cpu.Topology, f.disk.Limits, f.nic.Limits = env.UnlessEmpty(f.cpu.Topology), env.UnlessEmpty(f.disk.Limits), env.UnlessEmpty(f.nic.Limits)
+	f.cpu.Topology = env.UnlessEmpty(f.cpu.Topology)
+	f.disk.Limits, f.nic.Limits = env.UnlessEmpty(f.disk.Limits), env.UnlessEmpty(f.nic.Limits)
 	f.spec.Boot, f.spec.Cpu, f.spec.Numa = env.UnlessEmpty(f.boot), env.UnlessEmpty(f.cpu), env.UnlessEmpty(&droverv1.NUMA{Nodes: f.numaNodes})
 	return nil
 }

@@ -177,5 +177,6 @@ func StartAgain(d *txn.Draft, vm *droverv1.VirtualMachine, fencedHost string) {
 func isPinned(vm *droverv1.VirtualMachine) bool {
 	status := vm.GetStatus()
 	localDisks := slices.ContainsFunc(status.GetPools(), (*droverv1.Pool).GetLocal) || object.HostBound(vm)
-	return localDisks || len(object.RunningSpec(vm).GetPciDevices()) > 0 || len(status.GetAdoption().GetObstacles()) > 0
+	namesDevice := slices.ContainsFunc(object.RunningSpec(vm).GetPciDevices(), object.IsPCIAddress)
+	return localDisks || namesDevice || len(status.GetAdoption().GetObstacles()) > 0
 }

@@ -33,6 +33,8 @@ const (
 	maxTries = 3
 	// visitWork is what it costs to copy a VM and compare the copy. See txn.Turn.Spend.
 	visitWork = 2000
+
+	deviceChanged = droverv1.ConditionType_CONDITION_TYPE_DEVICE_CHANGED
 )
 
 // Plan queues the changes that a VM's guest can take from the spec that has just been applied, and warns of the others. before is the
@@ -40,8 +42,7 @@ const (
 func Plan(d *txn.Draft, vm *droverv1.VirtualMachine, before *droverv1.VirtualMachineSpec) (warnings []string) {
 	status, wanted := vm.GetStatus(), vmctl.Sized(d, vm)
 	var obstacles []string
-	if status.GetHost() != "" && status.GetAdoption() == nil && vmctl.KnownPhase(vm) != vmctl.Stopping &&
-		txn.CheckLevel(d.State(), version.Operations, "", status.GetHost()) == nil {
+	if status.GetHost() != "" && status.GetAdoption() == nil && vmctl.KnownPhase(vm) != vmctl.Stopping && canPlug(d, status.GetHost()) {
 		obstacles = queue(d, vm, before, wanted)
 	}
 	if fields := hardware.RestartDue(vm, wanted); len(fields) > 0 {
@@ -52,6 +53,10 @@ func Plan(d *txn.Draft, vm *droverv1.VirtualMachine, before *droverv1.VirtualMac
 	return warnings
 }
 
+func canPlug(d *txn.Draft, host string) bool {
+	return txn.CheckLevel(d.State(), version.Operations, "", host) == nil
+}
+
 func queue(d *txn.Draft, vm *droverv1.VirtualMachine, before, wanted *droverv1.VirtualMachineSpec) (obstacles []string) {
 	status := vm.GetStatus()
 	running, known := object.RunningSpec(vm), status.GetHotPlug().GetPending()
@@ -59,6 +64,10 @@ func queue(d *txn.Draft, vm *droverv1.VirtualMachine, before, wanted *droverv1.V
 	var begun []*droverv1.HotPlugAction
 	if change := status.GetOperation().GetAction().GetHotPlug(); change != nil && object.UnderWay(status.GetOperation()) {
 		begun, running = append(begun, change), hardware.Plugged(running, change)
+	}
+	// The guest may have more than its running spec says, and an unchanged manifest is then the way to record that.
+	if object.Condition(vm, deviceChanged) != nil {
+		before = running
 	}
 	changes, obstacles := hardware.Changes(running, before, wanted, known)
 	changes = append(begun, changes...)
@@ -91,16 +100,17 @@ func Advance(t *txn.Turn) error {
 
 func advance(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	status, plug := vm.GetStatus(), vm.GetStatus().GetHotPlug()
-	if plug.GetTries() >= maxTries && len(plug.GetPending()) > 0 {
-		giveUp(d, vm, status.GetHost()+" has not answered")
+	switch {
+	case len(plug.GetPending()) == 0:
+	case plug.GetTries() >= maxTries:
+		giveUp(d, vm, cmp.Or(status.GetOperation().GetResult().GetMessage(), status.GetHost()+" has not answered"))
+	case !canPlug(d, status.GetHost()):
+		giveUp(d, vm, "it has migrated to "+status.GetHost()+", whose agent is too old for that")
 	}
 	grown := hardware.Plugged(object.RunningSpec(vm), plug.GetPending()...)
+	grown = hardware.Plugged(grown, hardware.Enlarging(grown, status.GetMaybePlugged()...)...)
 	if len(plug.GetPending()) == 0 {
-		// This gives back what is not needed. The guest may have got a change whose outcome is unknown, so that keeps its room.
-		if last := status.GetOperation(); last.GetResult().GetOutcome() == droverv1.OperationOutcome_OPERATION_OUTCOME_UNKNOWN {
-			grown = hardware.Plugged(grown, last.GetAction().GetHotPlug())
-		}
-		reserve(d, vm, grown)
+		reserve(d, vm, grown) // this gives back what is not needed
 		status.HotPlug = nil
 		return
 	}
@@ -120,7 +130,7 @@ func advance(d *txn.Draft, vm *droverv1.VirtualMachine) {
 
 // holdsUp leaves out DeviceChanged, because applying what someone has added through libvirt is a way to end that.
 func holdsUp(c *droverv1.Condition) bool {
-	return c.GetType() == vmctl.Paused || object.BarsMigration(c) && c.GetType() != droverv1.ConditionType_CONDITION_TYPE_DEVICE_CHANGED
+	return c.GetType() == vmctl.Paused || object.BarsMigration(c) && c.GetType() != deviceChanged
 }
 
 func giveUp(d *txn.Draft, vm *droverv1.VirtualMachine, why string) {
@@ -178,6 +188,8 @@ func move(d *txn.Draft, vm *droverv1.VirtualMachine, grown *droverv1.VirtualMach
 	switch {
 	case target == "":
 		return "it waits for room on any host: " + summary.Of(d.Fleet().Explain(supposed).GetRejected())
+	case !canPlug(d, target):
+		return "it waits for the agent of " + target + " to be upgraded"
 	case migration.CheckMovable(d, vm) != nil || vmctl.OnHold(d.Turn, vm) || !d.Fleet().Budgets().MayMigrate(vm) ||
 		!migration.CountTraffic(d).Admits(status.GetHost(), target):
 		return "it waits for its turn to migrate"

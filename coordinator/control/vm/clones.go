@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -85,9 +84,9 @@ func CloneSpec(s *state.State, vm *droverv1.VirtualMachine, action *droverv1.Clo
 	return spec
 }
 
-// forgetIdentity takes from a spec what no second VM can have.
+// forgetIdentity takes from a spec what no second VM can have, and the PCI devices, which only an admin may assign.
 func forgetIdentity(spec *droverv1.VirtualMachineSpec) {
-	spec.PciDevices = slices.DeleteFunc(spec.PciDevices, object.IsPCIAddress)
+	spec.PciDevices = nil
 	for _, nic := range spec.GetInterfaces() {
 		nic.Mac = ""
 	}
@@ -150,7 +149,6 @@ func orderClone(s *state.State, vm *droverv1.VirtualMachine, order *nodev1.WorkO
 	snapshot := snapshotNamed(vm, actionOf(vm).GetClone().GetSnapshot())
 	order.Results, order.Snapshot = object.Written(s.VM(actionOf(vm).GetClone().GetName()).GetSpec()), snapshot.GetId()
 	order.Disks = volumesIn(vm, snapshot)
-	order.Results = order.Results[:min(len(order.GetResults()), len(order.GetDisks()))] // a snapshot may be from before it had UEFI
 }
 
 func cloneEnded(d *txn.Draft, vm *droverv1.VirtualMachine, succeeded bool, found *nodev1.WorkResult) {

@@ -122,6 +122,7 @@ func planDisks(d *txn.Draft, given *droverv1.VirtualMachine, found Volumes) (*di
 		return nil, apierror.New(apierror.WrongPhase, "cannot change %s: %s", object.Describe(given), Busy(stored).GetMessage())
 	}
 	files := stateFilesOf(given.GetSpec())
+	files.keepTPM(stored, given.GetSpec())
 	for _, edit := range DiskEdits(d.State(), given) {
 		volume := found[edit.Key()]
 		var err error

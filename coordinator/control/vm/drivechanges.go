@@ -126,6 +126,16 @@ func stateFilesOf(spec *droverv1.VirtualMachineSpec) stateFiles {
 	return files
 }
 
+// keepTPM leaves a TPM's state in its volume when a manifest that names none has another first disk. The volume beside that disk
+// would be a new TPM, which can unseal nothing.
+func (files stateFiles) keepTPM(stored *droverv1.VirtualMachine, given *droverv1.VirtualMachineSpec) {
+	old := object.TPMState.Of(stored.GetSpec())
+	made := stored.GetStatus().GetHost() != "" || slices.Contains(stored.GetStatus().GetVolumes(), old.GetPool()+"/"+old.GetVolume())
+	if old != nil && made && given.GetTpmState() == nil && files[object.TPMState].GetVolume() != old.GetVolume() {
+		files[object.TPMState] = old
+	}
+}
+
 // keepIn names in a spec each file that is not where the spec would otherwise have it.
 func (files stateFiles) keepIn(spec *droverv1.VirtualMachineSpec) {
 	for file, volume := range files {
@@ -314,7 +324,8 @@ func checkAttachment(s *state.State, vm *droverv1.VirtualMachine, action *drover
 // checkHotBus returns an error if a VM runs, and has no bus on which it could take a disk.
 func checkHotBus(vm *droverv1.VirtualMachine, disk *droverv1.Disk) error {
 	isSCSI := func(disk *droverv1.Disk) bool { return disk.GetBus() == droverv1.DiskBus_DISK_BUS_SCSI }
-	if vm.GetStatus().GetHost() == "" || object.IsVirtio(disk) || isSCSI(disk) && slices.ContainsFunc(object.RunningSpec(vm).GetDisks(), isSCSI) {
+	hasController := slices.ContainsFunc(object.RunningSpec(vm).GetDisks(), isSCSI)
+	if vm.GetStatus().GetHost() == "" || object.IsVirtio(disk) || isSCSI(disk) && hasController {
 		return nil
 	}
 	return errors.New("a running guest can take a virtio disk, or a SCSI disk if it has one already; stop the VM first")

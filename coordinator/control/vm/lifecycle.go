@@ -195,6 +195,7 @@ func Arrive(d *txn.Draft, vm *droverv1.VirtualMachine, host string) {
 	status.FailedMigrations = 0
 	status.HoldTime = nil
 	status.Followed = false
+	status.MaybePlugged = nil // a guest that has more than its spec does not migrate
 	ClearUnknown(vm)
 	if !d.HostReady(host) {
 		MarkUnknown(vm)

@@ -36,7 +36,8 @@ func Observe(d *txn.Draft, stored *droverv1.VirtualMachine, seen *nodev1.Observa
 		if (platform != nil || KnownPhase(stored) == Starting) && !object.Same(platform, stored.GetStatus().GetPlatform()) {
 			txn.Edit(d, stored).Status.Platform = proto.CloneOf(platform)
 		}
-		if addresses := seen.GetAddresses(); !slices.Equal(addresses, stored.GetStatus().GetAddresses()) && len(addresses) <= object.MaxAddresses {
+		addresses := seen.GetAddresses()
+		if !slices.Equal(addresses, stored.GetStatus().GetAddresses()) && len(addresses) <= object.MaxAddresses {
 			txn.Edit(d, stored).Status.Addresses = addresses
 		}
 		if phase == Starting || phase == Unknown || message != stored.GetStatus().GetMessage() || Adopting(stored) {

@@ -25,9 +25,16 @@ func plugEnded(d *txn.Draft, vm *droverv1.VirtualMachine, result *droverv1.Opera
 		d.Note(vm, "HotPlugged", "it now has %s", hardware.Describe(change))
 	case outcomeFailed:
 	default:
+		mayHave := hardware.Plugged(object.RunningSpec(vm), status.GetMaybePlugged()...)
+		if len(hardware.Enlarging(mayHave, change)) > 0 {
+			others := hardware.Enlarging(hardware.Plugged(object.RunningSpec(vm), change), status.GetMaybePlugged()...)
+			status.MaybePlugged = append(others, proto.CloneOf(change))
+		}
 		return
 	}
+	status.MaybePlugged = hardware.Enlarging(object.RunningSpec(vm), status.GetMaybePlugged()...)
 	// Even an empty record has package hotplug bring the reservation in line.
-	pending := slices.DeleteFunc(status.GetHotPlug().GetPending(), func(other *droverv1.HotPlugAction) bool { return proto.Equal(other, change) })
+	ended := func(other *droverv1.HotPlugAction) bool { return proto.Equal(other, change) }
+	pending := slices.DeleteFunc(status.GetHotPlug().GetPending(), ended)
 	status.HotPlug = &droverv1.HotPlug{Pending: pending, Moves: status.GetHotPlug().GetMoves()}
 }
