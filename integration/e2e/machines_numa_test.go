@@ -166,7 +166,7 @@ func (m machines) testPCI() {
 // assignsSpareDisk gives a guest the one device that the cluster offers.
 func (m machines) assignsSpareDisk(host string) {
 	b := m.guestOn(m.portableWith("assigned-"+host, fmt.Sprintf("pciDevices: [%q]", machine.SpareDiskID)), host)
-	m.awaitFiles(b, "/sys/block/vdb/serial", machine.SpareDiskSerial)
+	m.awaitFiles(b, "/sys/block/vd*/serial", machine.SpareDiskSerial) // its own disk has none
 	m.refusesToMigrate(b.name, "it has the PCI device "+machine.SpareDiskID+" assigned to it")
 
 	for name, id := range map[string]string{"second": machine.SpareDiskID, "unoffered": machine.SpareCardID} {
