@@ -29,6 +29,8 @@ const (
 	RefreshInterval = 10 * time.Second
 	// LibvirtTimeout is how long libvirt may take to describe the host or list its domains. Its first probe of QEMU is slow.
 	LibvirtTimeout = 30 * time.Second
+	// listingTries is how many times that a listing of the domains may take while libvirt still describes the host.
+	listingTries = 4
 )
 
 // Config is what a Host is made from.
@@ -149,6 +151,24 @@ func (h *Host) AskFacts(ctx context.Context) (*hypervisor.Facts, error) {
 	return facts, err
 }
 
+// AwaitListing calls a function that lists libvirt's domains, and calls it again if it runs out of time while libvirt is alive.
+// A listing waits for the lock of every domain, and libvirt holds a new one's while it builds the AppArmor profile, file by file.
+// A slow boot must not make the host fail its migrations.
+func (h *Host) AwaitListing(ctx context.Context, list func(context.Context) error) error {
+	for try := 1; ; try++ {
+		asking, cancel := context.WithTimeout(ctx, LibvirtTimeout)
+		err := list(asking)
+		timedOut := err != nil && asking.Err() != nil
+		cancel()
+		if !timedOut || try == listingTries {
+			return err
+		}
+		if _, err := h.AskFacts(ctx); err != nil {
+			return err
+		}
+	}
+}
+
 // KeepStatusCurrent refreshes the status until libvirt fails or ctx ends, and returns why. It calls refreshed after each time.
 func (h *Host) KeepStatusCurrent(ctx context.Context, refreshed func(*hypervisor.Facts)) error {
 	for {
@@ -157,9 +177,11 @@ func (h *Host) KeepStatusCurrent(ctx context.Context, refreshed func(*hypervisor
 		if err != nil {
 			return err
 		}
-		asking, cancel := context.WithTimeout(ctx, LibvirtTimeout)
-		foreign, err := h.hypervisor.Foreign(asking)
-		cancel()
+		var foreign []hypervisor.ForeignDomain
+		err = h.AwaitListing(ctx, func(ctx context.Context) (err error) {
+			foreign, err = h.hypervisor.Foreign(ctx)
+			return err
+		})
 		if err != nil {
 			return err
 		}

@@ -48,7 +48,7 @@ func (ws *Workers) RollCall(number uint64) {
 func (ws *Workers) KeepStraysCurrent(ctx context.Context, listed func()) error {
 	for first := true; ; first = false {
 		relist := ws.relist.Next()
-		if err := ws.listStrays(ctx); err != nil {
+		if err := ws.host.AwaitListing(ctx, ws.listStrays); err != nil {
 			return err
 		}
 		if first {
@@ -71,8 +71,6 @@ func (ws *Workers) accountedFor(uid string) bool {
 }
 
 func (ws *Workers) listStrays(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, host.LibvirtTimeout)
-	defer cancel()
 	ws.mu.Lock()
 	rollCall := ws.strays.rollCall
 	clear(ws.strays.outdated)
