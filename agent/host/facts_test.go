@@ -1,13 +1,17 @@
 package host
 
 import (
+	"context"
 	"testing"
 	"testing/fstest"
+	"testing/synctest"
+	"time"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/wait"
 	"github.com/drover-kvm/drover/pkg/quantity"
 )
 
@@ -39,5 +43,45 @@ func TestAGuestsPortIsNotAnUplink(t *testing.T) {
 	})
 	if bridge != 1400 || uplinks != 8000 {
 		t.Errorf("got %d for the bridge and %d for its uplinks", bridge, uplinks)
+	}
+}
+
+// slowLibvirt describes the host at once, unless it hangs.
+type slowLibvirt struct {
+	hypervisor.Hypervisor
+	hangs bool
+}
+
+func (l slowLibvirt) Facts(ctx context.Context) (*hypervisor.Facts, error) {
+	if l.hangs {
+		<-ctx.Done()
+		return nil, hypervisor.ErrUnavailable
+	}
+	return new(hypervisor.Facts), nil
+}
+
+func TestASlowListingIsAwaitedOnlyWhileLibvirtLives(t *testing.T) {
+	for _, c := range []struct {
+		lockedFor, want time.Duration
+		hangs, fails    bool
+	}{
+		{lockedFor: 100 * time.Second, want: 100 * time.Second},
+		{lockedFor: time.Hour, want: 2 * time.Minute, fails: true},
+		{lockedFor: time.Hour, want: time.Minute, hangs: true, fails: true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store, err := storage.Open(storage.Config{Media: storage.Media(t.TempDir())})
+			if err != nil {
+				t.Fatal(err)
+			}
+			began := time.Now()
+			err = New(Config{Hypervisor: slowLibvirt{hangs: c.hangs}, Store: store}).AwaitListing(t.Context(), func(ctx context.Context) error {
+				wait.Sleep(ctx, c.lockedFor-time.Since(began))
+				return ctx.Err()
+			})
+			if took := time.Since(began); took != c.want || (err != nil) != c.fails {
+				t.Errorf("%+v took %s, with the error %v", c, took, err)
+			}
+		})
 	}
 }
