@@ -179,7 +179,7 @@ func TestAGuestSeesSecureBootWhereverItRuns(t *testing.T) {
 	c := up(t, pair())
 	vm := c.guestWith("web", "clock: LocalTime")
 	vm.Spec.Memory, vm.Spec.Boot.Firmware, vm.Spec.Boot.SecureBoot = "256Mi", droverv1.Firmware_FIRMWARE_UEFI, true
-	c.place(vm, "a")
+	c.place(vm, "b")
 	hasIt := func() {
 		c.Helper()
 		parameters, err := c.awaitGuest("web").Files(c.ctx(), "/sys/kernel/boot_params/data")
@@ -189,10 +189,10 @@ func TestAGuestSeesSecureBootWhereverItRuns(t *testing.T) {
 		}
 	}
 	hasIt()
-	c.contains(c.virsh("a", "dumpxml", "web"), "<clock offset='localtime'")
-	c.drover("migrate web --to b")
+	c.contains(c.virsh("b", "dumpxml", "web"), "<clock offset='localtime'")
+	c.drover("migrate web --to a")
 	hasIt()
 	c.drover("stop web --force --wait")
-	c.startWebOn("a")
+	c.startWebOn("b")
 	hasIt()
 }

@@ -27,8 +27,8 @@ func plugEnded(d *txn.Draft, vm *droverv1.VirtualMachine, result *droverv1.Opera
 	default:
 		mayHave := hardware.Plugged(object.RunningSpec(vm), status.GetMaybePlugged()...)
 		if len(hardware.Enlarging(mayHave, change)) > 0 {
-			others := hardware.Enlarging(hardware.Plugged(object.RunningSpec(vm), change), status.GetMaybePlugged()...)
-			status.MaybePlugged = append(others, proto.CloneOf(change))
+			status.MaybePlugged = hardware.Enlarging(hardware.Plugged(object.RunningSpec(vm), change), status.GetMaybePlugged()...)
+			status.MaybePlugged = append(status.MaybePlugged, proto.CloneOf(change))
 		}
 		return
 	}
