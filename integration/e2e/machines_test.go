@@ -229,6 +229,9 @@ func (m machines) guestOn(vm *droverv1.VirtualMachine, host string) boot {
 // migrate moves a guest that has to live through it, and returns all that the command printed.
 func (m machines) migrate(b boot, target string, flags ...string) string {
 	m.Helper()
+	if len(flags) == 0 {
+		flags = []string{"--completion-timeout", "10m"} // an emulated host can miss the default of a minute
+	}
 	began := time.Now()
 	r := m.patiently("migrate %s --to %s %s", b.name, target, strings.Join(flags, " "))
 	said := m.succeeded(r) + r.stderr

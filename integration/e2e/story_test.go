@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -178,6 +179,8 @@ func (c cluster) slowMigration(b boot, target string) func() result {
 	c.Helper()
 	source := c.vm(b.name).GetStatus().GetHost()
 	migration := c.begin(nil, "drover", "migrate", b.name, "--to", target, "--bandwidth", "1Mi")
-	c.eventually("memory is being sent", func() bool { return strings.Contains(c.virsh(source, "domjobinfo", b.name), "Memory processed") })
+	// Pages flow only once every connection has finished its TLS handshake. QEMU 7.2 can abort if its target dies before that.
+	sending := regexp.MustCompile(`memory_normal: +[1-9]`)
+	c.eventually("memory is being sent", func() bool { return sending.MatchString(c.virsh(source, "domjobinfo", "--rawstats", b.name)) })
 	return migration
 }

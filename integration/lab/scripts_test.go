@@ -19,7 +19,7 @@ func TestEmulatorHidesFeaturesAndPassesTheRestOn(t *testing.T) {
 	}
 	script := emulatorScript(qemu, []string{"avx2", "sse4.2"})
 	output, err := exec.Command("sh", "-c", script, "qemu", "-append", awkward, "", "-cpu", "max,avx2=on", "-S",
-		"-m", "192", "-m", "size=1024k", "-object", `{"id":"pc.ram","size":1048576,"x":1}`).Output()
+		"-m", "192", "-m", "size=1024k,slots=16,maxmem=4096k", "-object", `{"id":"pc.ram","size":1048576,"x":1}`).Output()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -27,7 +27,7 @@ func TestEmulatorHidesFeaturesAndPassesTheRestOn(t *testing.T) {
 		"-global", "driver=x86_64-cpu,property=avx2,value=off",
 		"-global", "driver=x86_64-cpu,property=sse4.2,value=off",
 		"-append", awkward, "", "-cpu", "max,avx2=on,avx2=off,sse4.2=off", "-S",
-		"-m", "196600k", "-m", "1016k", "-object", `{"id":"pc.ram","size":1040384,"x":1}`, "",
+		"-m", "196600k", "-m", "size=1016k,slots=16,maxmem=4096k", "-object", `{"id":"pc.ram","size":1040384,"x":1}`, "",
 	}
 	if diff := cmp.Diff(want, strings.Split(string(output), "\n")); diff != "" {
 		t.Errorf("QEMU's arguments (-want +got):\n%s", diff)

@@ -47,7 +47,9 @@ func listNode(objects []object.Typed) *yaml.Node {
 func rootNode(message proto.Message) *yaml.Node {
 	typed, isObject := message.(object.Typed)
 	// A result such as {"feasible": []} keeps its empty lists, so that scripts need not test for them.
-	node := messageNode(message.ProtoReflect(), !isObject)
+	// A configuration does not, because an older program would refuse a list that it does not know.
+	isConfig := message.ProtoReflect().Descriptor().ParentFile().Package() == "drover.config.v1"
+	node := messageNode(message.ProtoReflect(), !isObject && !isConfig)
 	if isObject {
 		node.Content = append(typeFields(spelling.Of(object.KindOf(typed))), node.Content...)
 	}

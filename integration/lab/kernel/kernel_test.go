@@ -57,7 +57,8 @@ func packages(t *testing.T) fstest.MapFS {
 	t.Helper()
 	const dir = "usr/lib/modules/6.0/"
 	const builtIn = "kernel/virtio.ko\nkernel/virtio_pci.ko\nkernel/evdev.ko\nkernel/button.ko\n" +
-		"kernel/virtio_balloon.ko\nkernel/virtio_console.ko\nkernel/pvpanic-mmio.ko\n"
+		"kernel/virtio_balloon.ko\nkernel/virtio_console.ko\nkernel/pvpanic-mmio.ko\n" +
+		"kernel/virtio_scsi.ko\nkernel/sd_mod.ko\nkernel/virtio-rng.ko\n"
 	newZstd := func(w io.Writer) (*zstd.Encoder, error) { return zstd.NewWriter(w) }
 	return fstest.MapFS{
 		"boot/vmlinuz-6.0":                 {Data: []byte("image")},
