@@ -86,7 +86,12 @@ func TestADebianCloudImage(t *testing.T) {
 
 func TestDebiansGuestAgentUnderTheBIOS(t *testing.T) {
 	const address = "10.77.200.1" // the lab has no DHCP server
-	c := bootDebian(t, userData+"bootcmd:\n  - cd /sys/class/net; ip link set e* up; ip address add "+address+"/16 dev e*\n", "--network lab")
+	const setAddress = "bootcmd:\n  - cd /sys/class/net; ip link set e* up; ip address add " + address + "/16 dev e*\n"
+	noDHCP := filepath.Join(t.TempDir(), "network-config")
+	if err := os.WriteFile(noDHCP, []byte("config: disabled\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	c := bootDebian(t, userData+setAddress, "--network lab --network-config "+noDHCP)
 	if firmware := c.shell("test -d /sys/firmware/efi && echo UEFI || echo BIOS"); firmware != "BIOS" {
 		c.Fatalf("the guest has booted with %s", firmware)
 	}
