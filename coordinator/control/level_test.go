@@ -13,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/version"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 func TestNothingNewIsStoredUntilEveryCoordinatorHasItsLevel(t *testing.T) {
@@ -49,9 +50,10 @@ func TestAnAgentIsGivenOnlyWhatItUnderstands(t *testing.T) {
 	c.facts["b"].Level = 0
 	c.report("b", new(nodev1.Report))
 	c.run("web", "1Gi", "", "a")
-	c.finds("web", isPaused)
-	_, err := c.migrate("web", "b")
-	c.refused(err, apierror.NoFeasibleHost, "its agent is too old")
+	for _, condition := range []droverv1.ConditionType{isPaused, droverv1.ConditionType_CONDITION_TYPE_FROZEN} {
+		c.finds("web", condition)
+		c.cannotMove("web", "b", "its agent is too old")
+	}
 	c.finds("web")
 	c.move("web", "b")
 	c.refused(c.ask(pauseAction, ""), apierror.WrongPhase, "upgrade of the agent of b")

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -139,6 +140,81 @@ func TestADrainKeepsToThePackingOfItsPlan(t *testing.T) {
 	}
 }
 
+// withDedicated gives the nodes of a host that many dedicated CPUs.
+func (c *cluster) withDedicated(host string, counts ...int) {
+	c.refresh(host, func(h *droverv1.HostStatus) {
+		h.Topology = new(droverv1.HostTopology)
+		for i, count := range counts {
+			cpus := fmt.Sprintf("%d-%d", 20*i, 20*i+count-1)
+			h.Topology.Nodes = append(h.Topology.Nodes, &droverv1.NUMANode{Id: uint32(i), Memory: "4Gi", DedicatedCpus: cpus})
+		}
+	})
+}
+
+func (c *cluster) evacuationOfA() droverv1.Evacuation {
+	c.drain(nil, "a")
+	job, _ := c.state.Get(state.KindDrain, "a").(object.Job)
+	return job.GetStatus().GetEvacuation()
+}
+
+func TestADrainGoesByNodesAndNotByTheirSum(t *testing.T) {
+	const full, impossible = droverv1.Evacuation_EVACUATION_FULL, droverv1.Evacuation_EVACUATION_IMPOSSIBLE
+	for _, test := range []struct {
+		guests []int
+		hosts  [][]int
+		want   droverv1.Evacuation
+	}{
+		{[]int{4, 4, 4}, [][]int{{6, 6}}, impossible},
+		{[]int{5, 4, 3}, [][]int{{6, 6}}, droverv1.Evacuation_EVACUATION_UNDECIDED},
+		{[]int{3, 3, 4}, [][]int{{4, 6}}, full},
+		{[]int{4, 4, 3, 3, 2}, [][]int{{6, 6}, {4}}, full},
+		{[]int{2, 2, 3, 3, 4, 4}, [][]int{{3, 3}, {6, 6}}, full},
+	} {
+		t.Run(fmt.Sprint(test.guests, " onto ", test.hosts), func(t *testing.T) {
+			c := twoNodes(t, 1+len(test.hosts))
+			c.withDedicated("a", 20)
+			for i, nodes := range test.hosts {
+				c.withDedicated(string(rune('b'+i)), nodes...)
+			}
+			for i, vcpus := range test.guests {
+				c.runSized("a", fmt.Sprint("db", i), vcpus, "512Mi", dedicated)
+			}
+			if got := c.evacuationOfA(); got != test.want {
+				t.Fatalf("the evacuation is %s, want %s", got, test.want)
+			}
+			if test.want == full {
+				c.cooperate()
+				c.drainIs("Succeeded", "")
+			}
+		})
+	}
+}
+
+func TestADrainDoesNotCountOnIdleHugePages(t *testing.T) {
+	c := twoNodes(t, 2)
+	c.refresh("a", func(h *droverv1.HostStatus) { h.Topology = nil })
+	c.run("x", "5Gi", "", "a")
+	c.run("y", "5Gi", "", "a")
+	if got := c.evacuationOfA(); got != droverv1.Evacuation_EVACUATION_IMPOSSIBLE {
+		t.Errorf("the evacuation of 10Gi onto 8Gi and 4Gi of pages is %s", got)
+	}
+}
+
+func TestAGuestReservesItsHugePagesWhateverItRequests(t *testing.T) {
+	c := twoNodes(t, 1)
+	c.runSized("a", "paged", 1, "2Gi", inPages, "resources: {requests: {memory: 1Gi}}")
+	c.reserved("2Gi")
+}
+
+func TestAGuestHasNoMoreVCPUsThanItsHostShares(t *testing.T) {
+	c := twoNodes(t, 1)
+	c.ok(c.apply(sized("wide", 5, "1Gi")))
+	c.waitsAs("wide", "CPUs")
+	c.runManifest("web", growing(4, "1Gi"), "a")
+	c.ok(c.apply(growing(5, "1Gi")))
+	c.plugWaits("only 4 real CPUs")
+}
+
 func TestIdleHugePagesAreNotGivenToOrdinaryVMs(t *testing.T) {
 	c := twoNodes(t, 1)
 	c.run("plain", "7Gi", "", "a")
@@ -174,4 +250,30 @@ func TestPreemptionMakesRoomInANodeAndHoldsIt(t *testing.T) {
 	c.is("x", "Pending")
 	c.sees("y", domainStopped)
 	c.pinnedTo("boss", "1[12 13 14 15]")
+}
+
+func TestACloneGetsNoDevice(t *testing.T) {
+	c := twoNodes(t, 1)
+	c.refresh("a", func(h *droverv1.HostStatus) { h.Pools = withPools(t).facts["a"].GetPools() })
+	c.runSized("a", "web", 1, "1Gi", withGPU, oneDisk)
+	c.does(`clone {name: "twin"}`)
+	if twin := c.state.VM("twin").GetSpec(); twin == nil || len(twin.GetPciDevices()) > 0 {
+		t.Errorf("the clone is {%v}", twin)
+	}
+}
+
+func TestAGuestFailsOverUnlessItNamesItsDeviceByAddress(t *testing.T) {
+	for device, fence := range map[string]string{withGPU: "Fencing", `pciDevices: ["0000:01:00.0"]` + onA: ""} {
+		c := twoNodes(t, 2)
+		c.pass(time.Minute)
+		c.runSized("a", "web", 1, "1Gi", ha, device)
+		c.silence("a")
+		c.pass(time.Hour)
+		c.fenceIs("a", fence)
+		if fence != "" {
+			c.tried("a", nil)
+			c.is("web", "Starting on b")
+			c.pinnedTo("web", "0000:01:00.0")
+		}
+	}
 }

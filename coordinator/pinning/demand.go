@@ -1,7 +1,9 @@
 package pinning
 
 import (
+	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/drover-kvm/drover/pkg/object"
@@ -45,6 +47,18 @@ func (d *Demand) NeedsLayout() bool {
 	return d != nil && (d.Nodes > 0 || slices.ContainsFunc(d.Devices, func(device string) bool { return !object.IsPCIAddress(device) }))
 }
 
+// LargestFirst orders demands so that a host which meets them one by one is likely to meet them all.
+func LargestFirst(a, b *Demand) int {
+	return cmp.Or(cmp.Compare(b.dedicatedCPUs(), a.dedicatedCPUs()), cmp.Compare(b.Memory, a.Memory), cmp.Compare(b.Nodes, a.Nodes))
+}
+
+func (d *Demand) dedicatedCPUs() int {
+	if d.Dedicated {
+		return d.VCPUs
+	}
+	return 0
+}
+
 // Pages returns the memory that the guest has in huge pages.
 func (d *Demand) Pages() quantity.Bytes {
 	if d == nil || d.PageSize == 0 {
@@ -62,9 +76,11 @@ func (d *Demand) Totals() Amounts {
 	totals := Amounts{}
 	if d.Dedicated {
 		totals[totalCPUs] = int64(d.Nodes * d.VCPUs)
+		totals[inUnits(totalCPUs, int64(d.VCPUs))] = int64(d.Nodes)
 	}
 	if d.Nodes > 0 {
 		totals[totalMemory(d.PageSize)] = int64(d.Nodes) * int64(d.Memory)
+		totals[inUnits(totalMemory(d.PageSize), int64(d.Memory))] = int64(d.Nodes)
 	}
 	for _, device := range d.Devices {
 		if !object.IsPCIAddress(device) {
@@ -80,15 +96,21 @@ func totalMemory(pageSize quantity.Bytes) string { return pagesPrefix + "all/" +
 
 func totalDevices(id string) string { return devicePrefix + "all/" + id }
 
+// inUnits names how many guests' nodes of one size fit a total, given that none can span two of the host's.
+func inUnits(total string, unit int64) string { return total + "*" + strconv.FormatInt(unit, 10) }
+
 // Total returns what the host has left of one of the amounts of Demand.Totals.
 func (r *Room) Total(name string) (left int64) {
+	name, text, _ := strings.Cut(name, "*")
+	unit, _ := strconv.ParseInt(text, 10, 64)
+	unit = max(unit, 1)
 	for _, n := range r.nodes {
 		if name == totalCPUs {
-			left += int64(n.cpus)
+			left += int64(n.cpus) / unit
 		}
 		for _, b := range n.banks {
 			if name == totalMemory(b.pageSize) {
-				left += int64(b.bytes)
+				left += int64(b.bytes) / unit
 			}
 		}
 	}

@@ -149,6 +149,17 @@ func (l *Layout) Offers(name string) int64 {
 	return l.offers[name]
 }
 
+// SharedCPUs returns how many CPUs the guests without dedicated ones run on, or 0 if the host has not said.
+func (l *Layout) SharedCPUs() (count int) {
+	if l == nil {
+		return 0
+	}
+	for i := range l.nodes {
+		count += l.nodes[i].shared
+	}
+	return count
+}
+
 // IdlePages returns the memory in the host's huge pages that no guest has reserved. A guest with ordinary memory cannot use it.
 func (l *Layout) IdlePages(used Amounts) (idle quantity.Bytes) {
 	if l == nil {

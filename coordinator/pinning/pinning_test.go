@@ -103,7 +103,7 @@ func TestAGuestTakesItsTotalsAndItsPages(t *testing.T) {
 			t.Errorf("it takes %d of %s, want %d", taken, name, total)
 		}
 	}
-	if idle := l.IdlePages(used); idle != 3*quantity.GiB || len(d.Totals()) != 3 {
+	if idle := l.IdlePages(used); idle != 3*quantity.GiB || len(d.Totals()) != 5 {
 		t.Errorf("%s of pages are idle, and the totals are %v", idle, d.Totals())
 	}
 }

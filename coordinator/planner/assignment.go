@@ -258,7 +258,9 @@ func (h *assignment) assignGreedily(evacuees []*evacuee, order func(a, b *evacue
 	for breaker := h.ruleBreaker(); breaker != nil; breaker = h.ruleBreaker() {
 		if !slices.Contains(evacuees, breaker) {
 			// A new arrival has made an evacuee that was assigned earlier break a rule.
-			i := slices.IndexFunc(evacuees, func(g *evacuee) bool { return g.assigned() && slices.Contains(breaker.related, g) })
+			i := slices.IndexFunc(evacuees, func(g *evacuee) bool {
+				return g.assigned() && (slices.Contains(breaker.related, g) || g.competesForParts(breaker))
+			})
 			if i < 0 {
 				undo()
 				return
@@ -276,7 +278,7 @@ func (h *assignment) ruleBreaker() *evacuee {
 			return g
 		}
 	}
-	return nil
+	return h.withoutParts()
 }
 
 func (h *assignment) valid() bool { return h.ruleBreaker() == nil }
@@ -293,6 +295,9 @@ func (h *assignment) arrivals() (order []*evacuee) {
 		i := slices.IndexFunc(left, func(g *evacuee) bool { return g.dependsOnOthers && g.Fits(hosts[g]) })
 		if i < 0 {
 			i = max(slices.IndexFunc(left, func(g *evacuee) bool { return !g.dependsOnOthers }), 0)
+		}
+		if next := left[i]; next.Demand() != nil {
+			i = slices.Index(left, inPinningOrder(where(left, func(g *evacuee) bool { return hosts[g] == hosts[next] }))[0])
 		}
 		left[i].Assign(hosts[left[i]])
 		order, left = append(order, left[i]), slices.Delete(left, i, i+1)

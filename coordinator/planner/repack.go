@@ -113,7 +113,12 @@ func (h *assignment) repack(waiting []*evacuee, spare func(tier, unassigned int)
 	problem := h.problemOf(q)
 	problem.Spare, problem.Accept = limits, func(p packing.Packing) bool {
 		q.apply(p)
-		return h.valid()
+		if h.valid() {
+			return true
+		}
+		// Another order of arrival might have had the nodes.
+		q.partial = q.partial || h.withoutParts() != nil
+		return false
 	}
 	allowed := h.budget
 	if q.partial {
@@ -167,7 +172,7 @@ func (h *assignment) problemOf(q *subproblem) (p packing.Problem) {
 		}
 		p.Items = append(p.Items, item)
 	}
-	p.Extras = h.extrasOf(q)
+	p.Extras = append(h.extrasOf(q), h.ordinaryMemory(q)...)
 	return p
 }
 

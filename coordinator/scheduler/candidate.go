@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-kvm/drover/coordinator/pinning"
 	"github.com/drover-kvm/drover/coordinator/scheduler/summary"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/hazard"
@@ -34,6 +35,17 @@ func (x *Candidate) Size() quantity.Resources { return x.v.requests }
 func (x *Candidate) Amounts(h Host) state.Amounts {
 	return x.v.copySpace(x.trial.fleet.index.Hosts[h]).Plus(x.v.demand.Totals())
 }
+
+// Demand returns the particular parts that it needs of a host, or nil.
+func (x *Candidate) Demand() *pinning.Demand { return x.v.demand }
+
+// HasParts reports whether a host has those left. The candidate must not be assigned.
+func (x *Candidate) HasParts(h Host) bool {
+	return partsFilter.passes(x.v, x.trial.fleet.index.Hosts[h])
+}
+
+// Pages returns the part of its Size that is in huge pages.
+func (x *Candidate) Pages() quantity.Bytes { return x.v.pages }
 
 // Target returns the host that it is assigned to, or Nowhere.
 func (x *Candidate) Target() Host {
@@ -170,8 +182,8 @@ func (x *Candidate) Fits(h Host) bool {
 
 // isPlacement is true of the rules that a running VM can come to break, as labels change and others move.
 func isPlacement(f *filter) bool {
-	return f == &selectorFilter || f == &nodeAffinityFilter || f == &aggregateFilter || f == &spreadFilter || f == &affinityFilter ||
-		f == &antiAffinityFilter
+	return f == &selectorFilter || f == &nodeAffinityFilter || f == &aggregateFilter || f == &traitFilter || f == &spreadFilter ||
+		f == &affinityFilter || f == &antiAffinityFilter
 }
 
 // BrokenRules returns the placement rules that it breaks on its target or, if it has none, on its own host.

@@ -3,7 +3,6 @@ package scheduler
 import (
 	"slices"
 
-	"github.com/drover-kvm/drover/coordinator/scheduler/index"
 	"github.com/drover-kvm/drover/pkg/cpu"
 )
 
@@ -16,29 +15,6 @@ type hostClass struct {
 	members []*host
 }
 
-func alike(a, b *index.Details) bool {
-	sameCPU := a.CPU.Identical(&b.CPU.CPU) && a.CPU.Catalog == b.CPU.Catalog && a.DefaultCPU == b.DefaultCPU
-	x, y := a.Status(), b.Status()
-	return sameCPU && x.GetAccelerator() == y.GetAccelerator() && slices.Equal(x.GetMachineTypes(), y.GetMachineTypes()) &&
-		samePlatform(x.GetPlatform(), y.GetPlatform())
-}
-
-// classifier gives hosts that are alike the same number.
-type classifier struct {
-	// examples has, for each number, the facts that some host had when it got that number.
-	examples []*index.Details
-	numbers  index.Memo[int]
-}
-
-func (c *classifier) numberOf(h *host) int {
-	number := slices.IndexFunc(c.examples, func(example *index.Details) bool { return alike(example, h.Details) })
-	if number < 0 {
-		number = len(c.examples)
-		c.examples = append(c.examples, &index.Details{Host: h.Host, DefaultCPU: h.DefaultCPU})
-	}
-	return number
-}
-
 // hostClasses groups the hosts on which the lasting rules would let a VM run that has yet to boot. It does not matter
 // whether they are full, cordoned or silent now.
 func (v *subject) hostClasses() []hostClass {
@@ -48,8 +24,8 @@ func (v *subject) hostClasses() []hostClass {
 	}
 	running := v.onceRunning()
 	p.admittedLater.update(f.index, func(h *host) bool { return running.firstBroken(h, isLasting) == nil })
-	numbers, _ := f.classes.numbers.Values(f.index, f.classes.numberOf)
-	positions := slices.Repeat([]int{-1}, len(f.classes.examples))
+	numbers, count := f.classes.Numbers(f.index)
+	positions := slices.Repeat([]int{-1}, count)
 	for _, h := range p.admittedLater.hosts {
 		at := &positions[numbers[h.Index]]
 		if *at < 0 {

@@ -31,7 +31,7 @@ type Fleet struct {
 	// profiles is by shape. It and the three fields after it last for one epoch of the index.
 	epoch     int
 	profiles  map[string]*profile
-	classes   classifier
+	classes   index.Classifier
 	overrides hazard.Overrides
 	verdicts  *verdict.Book
 
@@ -105,7 +105,7 @@ func (f *Fleet) Prepare() {
 	f.index.Build()
 	if f.epoch != f.index.Epoch() {
 		f.epoch = f.index.Epoch()
-		f.profiles, f.classes = map[string]*profile{}, classifier{}
+		f.profiles, f.classes = map[string]*profile{}, index.Classifier{}
 		f.overrides, f.verdicts = f.state.Hazards(), verdict.Read(f.state)
 	}
 	if f.version != f.index.Version() {

@@ -41,7 +41,8 @@ var guestFilter = filter{
 
 // level returns the feature level that an agent needs to understand all of the VM.
 func (v *subject) level() version.Level {
-	if v.migrating() && !object.NamedByPosition(v.vm) || state.HasSnapshots(v.vm) || v.hardwareLevel == version.Operations {
+	frozen := object.Condition(v.vm, droverv1.ConditionType_CONDITION_TYPE_FROZEN) != nil // an older agent would never thaw it
+	if v.migrating() && !object.NamedByPosition(v.vm) || state.HasSnapshots(v.vm) || v.hardwareLevel == version.Operations || frozen {
 		return version.Operations
 	}
 	if len(v.status.GetDriveChanges()) > 0 || object.Condition(v.vm, droverv1.ConditionType_CONDITION_TYPE_PAUSED) != nil {
@@ -63,9 +64,9 @@ var agentLevelFilter = filter{
 	reasons: func(v *subject, _ *host) []string {
 		if v.sourceTooOld() {
 			return one("the agent of the VM's own host is too old for a guest that has snapshots, an empty drive or newer hardware, " +
-				"or has had a drive removed; upgrade it")
+				"is frozen, or has had a drive removed; upgrade it")
 		}
-		return one("its agent is too old for a guest that is paused, has snapshots, an empty or changed drive or newer hardware, " +
+		return one("its agent is too old for a guest that is paused or frozen, has snapshots, an empty or changed drive or newer hardware, " +
 			"or has had a drive removed; upgrade it")
 	},
 	brief: briefly("need an upgrade of their agent"),

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -103,15 +102,4 @@ func unnamedFeatures(h *host, peers []hostClass, guest *cpu.CPU) []string {
 // guest takes up what its present host offers whenever it reboots.
 func offloadsDiffer(a, b *host, machine string) bool {
 	return !hazard.OffloadsOn(a.Status(), machine).Same(hazard.OffloadsOn(b.Status(), machine))
-}
-
-// samePlatform reports whether two hosts would give a baseline the same choices.
-func samePlatform(a, b *droverv1.HostPlatform) bool {
-	sameImage := func(x, y *droverv1.FirmwareImage) bool { return proto.Equal(x, y) }
-	if a == b || a == nil || b == nil {
-		return a == b
-	}
-	sameOffloads := a.GetUdpSegmentation() == b.GetUdpSegmentation() && a.GetUdpTunnels() == b.GetUdpTunnels() &&
-		a.GetRingReset() == b.GetRingReset()
-	return sameOffloads && maps.Equal(a.GetMtus(), b.GetMtus()) && slices.EqualFunc(a.GetFirmware(), b.GetFirmware(), sameImage)
 }

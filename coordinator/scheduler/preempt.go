@@ -165,6 +165,13 @@ func (p *preemptor) classify(h *host) (leaving, lesser []*resident) {
 	return leaving, lesser
 }
 
+// HeldFor returns the VM for which room is being made on a VM's own host, unless that one outranks it. It returns "" if there is none.
+func (f *Fleet) HeldFor(vm *droverv1.VirtualMachine) string {
+	v := f.subjectAlone(vm)
+	v.countNeighbours()
+	return v.held[v.source]
+}
+
 // findHeld returns the hosts on which room is being made for other VMs. The caller has removed the nominees that this
 // VM outranks.
 func (v *subject) findHeld() (held map[*host]string) {

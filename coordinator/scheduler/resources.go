@@ -57,10 +57,14 @@ var vcpusFilter = filter{
 	lasting: true,
 	static:  true,
 	passes: func(v *subject, h *host) bool {
-		return quantity.MilliCPU(v.hardware.GetVcpus())*quantity.CPU <= h.Capacity.CPU
+		return quantity.MilliCPU(v.hardware.GetVcpus())*quantity.CPU <= h.CPUsFor(v.hardware)
 	},
 	reasons: func(v *subject, h *host) []string {
-		return one(fmt.Sprintf("the VM has %d virtual CPUs and it has only %s real ones", v.hardware.GetVcpus(), h.Capacity.CPU))
+		kind, cpus := "real", h.CPUsFor(v.hardware)
+		if cpus < h.Capacity.CPU {
+			kind = "shared"
+		}
+		return one(fmt.Sprintf("the VM has %d virtual CPUs and it has only %s %s ones", v.hardware.GetVcpus(), cpus, kind))
 	},
 	brief: briefly("have fewer CPUs than the VM"),
 }

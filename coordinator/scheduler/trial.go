@@ -75,6 +75,9 @@ func (t *Trial) Size() int { return len(t.fleet.index.Hosts) }
 // Free returns the room on a host as things now stand.
 func (t *Trial) Free(h Host) quantity.Resources { return t.fleet.index.Hosts[h].Room }
 
+// IdlePages returns the part of that room which only a VM with huge pages can use.
+func (t *Trial) IdlePages(h Host) quantity.Bytes { return t.fleet.index.Hosts[h].IdlePages }
+
 // Left returns how much of one of Candidate.Amounts a host has left as things now stand.
 func (t *Trial) Left(h Host, name state.AmountName) int64 {
 	if parts := t.fleet.index.Hosts[h].Parts(); parts != nil && pinning.IsPart(name) {

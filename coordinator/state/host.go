@@ -92,3 +92,11 @@ func layoutOf(status *droverv1.HostStatus) *pinning.Layout {
 	}
 	return pinning.Read(status.GetTopology())
 }
+
+// CPUsFor returns how many of the host's CPUs the vCPUs of a guest could run on.
+func (h *Host) CPUsFor(spec *droverv1.VirtualMachineSpec) quantity.MilliCPU {
+	if shared := h.Layout.SharedCPUs(); shared > 0 && !spec.GetCpu().GetDedicated() {
+		return min(h.Capacity.CPU, quantity.MilliCPU(shared)*quantity.CPU)
+	}
+	return h.Capacity.CPU
+}

@@ -22,7 +22,11 @@ func Requests(spec *droverv1.VirtualMachineSpec) quantity.Resources {
 		whole.CPU = 0 // a host's allocatable CPU is that of its shared set
 	}
 	whole.Memory = quantity.Bytes(whole.Memory.WholeMiB()) * quantity.MiB
-	return quantity.Read(spec.GetResources().GetRequests(), whole)
+	requests := quantity.Read(spec.GetResources().GetRequests(), whole)
+	if spec.GetHugePages() != "" {
+		requests.Memory = max(requests.Memory, memory) // its pages are its alone
+	}
+	return requests
 }
 
 // Reservation returns where an object holds room, and how much. A VM holds it on its host, and its

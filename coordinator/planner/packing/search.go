@@ -16,6 +16,8 @@ type search struct {
 	// bySize has the items, the largest first. twin has, for each, an earlier one that is just like it.
 	bySize []int
 	twin   []Set
+	// refused is set once Accept has refused a packing.
+	refused bool
 	// takes has the items that each bin could hold on their own.
 	takes []Set
 	// tiesOf has the ties that each item is part of, and tied the items that have any.
@@ -99,11 +101,14 @@ func (s *search) pack(left, open Set) bool {
 	case o.open == 0:
 		s.effort -= acceptCost * Effort(s.tied.len())
 		found = s.Accept(s.where)
+		if !found {
+			s.effort, s.refused = s.effort-acceptCost*Effort(len(s.Items)-s.tied.len()), true
+		}
 	default:
 		found = s.fill(o)
 	}
-	// What becomes of tied items depends on where the others went, which a position does not say.
-	if !found && s.effort > 0 && s.tied == 0 {
+	// What becomes of tied items, and what Accept says, depends on where the others went, which a position does not say.
+	if !found && s.effort > 0 && s.tied == 0 && !s.refused {
 		s.hopeless[position{left, open}] = true
 	}
 	return found
