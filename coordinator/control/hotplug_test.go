@@ -134,6 +134,24 @@ func TestAHotPlugWaitsForRoom(t *testing.T) {
 	c.restartDue()
 }
 
+func TestAHotPlugKeepsToTheClustersEvictionStrategy(t *testing.T) {
+	c := withGrowingWeb(t, "2Gi", "4Gi")
+	c.configure("evictionPolicy: {evictionStrategy: Restart}")
+	c.ok(c.apply(growing(1, "3Gi")))
+	c.plugWaits("its eviction strategy allows no migration")
+}
+
+func TestAHotPlugLeavesTheRoomThatIsBeingMadeForAnother(t *testing.T) {
+	c := withGrowingWeb(t, "4Gi")
+	c.run("victim", "2Gi", low, "a")
+	c.ok(c.apply(vm("boss", "3Gi", high)))
+	c.doing("victim stops")
+	c.ok(c.apply(growing(1, "2Gi")))
+	c.plugWaits("room is being made on it for boss")
+	c.sees("victim", domainStopped)
+	c.is("boss", "Starting on a")
+}
+
 func TestAFailedHotPlugGivesItsRoomBackAndWaitsForARestart(t *testing.T) {
 	c := withGrowingWeb(t, "4Gi")
 	c.ok(c.apply(growing(1, "3Gi"), vm("other", "2Gi", "powerState: Stopped")))

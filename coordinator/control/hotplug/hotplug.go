@@ -158,14 +158,19 @@ func reserve(d *txn.Draft, vm *droverv1.VirtualMachine, spec *droverv1.VirtualMa
 		free.Memory -= h.Layout.IdlePages(h.UsedAmounts)
 	}
 	switch {
-	case quantity.MilliCPU(spec.GetVcpus())*quantity.CPU > h.Capacity.CPU && spec.GetVcpus() > object.RunningSpec(vm).GetVcpus():
-		return fmt.Sprintf("it has only %s real CPUs", h.Capacity.CPU)
+	case quantity.MilliCPU(spec.GetVcpus())*quantity.CPU > h.CPUsFor(spec) && spec.GetVcpus() > object.RunningSpec(vm).GetVcpus():
+		return fmt.Sprintf("it has only %s real CPUs for it", h.CPUsFor(spec))
 	case more.CPU > max(free.CPU, 0):
 		return fmt.Sprintf("it has %s CPU free and the VM needs %s more", max(free.CPU, 0), more.CPU)
 	case more.Memory > max(free.Memory, 0):
 		return fmt.Sprintf("it has %s of memory free and the VM needs %s more", max(free.Memory, 0), more.Memory)
 	case pinned != nil:
 		pinned, lack = d.Parts(h.Name).Resize(pinned, pinning.DemandOf(spec))
+	}
+	if lack == "" && (more.CPU > 0 || more.Memory > 0) {
+		if nominee := d.Fleet().HeldFor(vm); nominee != "" {
+			return "room is being made on it for " + nominee
+		}
 	}
 	if lack == "" {
 		status.Reserved, status.Pinning = requests.Proto(), pinned
@@ -179,7 +184,7 @@ func move(d *txn.Draft, vm *droverv1.VirtualMachine, grown *droverv1.VirtualMach
 	if d.State().AttemptsSpent(vm, plug.GetMoves()) {
 		giveUp(d, vm, "its host has no room and its migrations have failed")
 		return ""
-	} else if vm.GetSpec().GetEvictionStrategy() == droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART {
+	} else if d.State().EvictionPolicy(vm).GetEvictionStrategy() == droverv1.EvictionStrategy_EVICTION_STRATEGY_RESTART {
 		return "it waits for room, as its eviction strategy allows no migration"
 	}
 	supposed := proto.CloneOf(vm)
