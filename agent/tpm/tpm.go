@@ -12,6 +12,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -26,11 +27,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// stateName is the file with a TPM's seeds, keys and NV memory. swtpm replaces it by a rename, so it is always whole.
+// stateName is the file with a TPM's seeds, keys and NV memory. swtpm replaces it by a rename but does not sync it, so a host that has
+// lost power may have only a part.
 const stateName = "tpm2-00.permall"
 
-// ErrNoState is returned for a domain of whose TPM this host has nothing.
-var ErrNoState = errors.New("libvirt has no state of its TPM")
+// ErrNoState is returned for a domain of whose TPM this host has nothing, or only a part.
+var ErrNoState = errors.New("libvirt has no whole state of its TPM")
 
 // Dir is the directory in which libvirt keeps the state of every TPM on a host, by the UUID of its domain.
 type Dir string
@@ -43,7 +45,7 @@ func (d Dir) of(uid string) string { return filepath.Join(string(d), uid, "tpm2"
 // Pack returns the state of a domain's TPM as a volume holds it.
 func (d Dir) Pack(uid string) ([]byte, error) {
 	state, err := os.ReadFile(filepath.Join(d.of(uid), stateName))
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !isWhole(state) {
 		return nil, ErrNoState
 	} else if err != nil {
 		return nil, err
@@ -56,6 +58,12 @@ func (d Dir) Pack(uid string) ([]byte, error) {
 	}
 	err = errors.Join(err, archive.Close())
 	return volume.Bytes(), err
+}
+
+// isWhole checks a state as swtpm does before it reads one: its header ends with the length of the file.
+func isWhole(state []byte) bool {
+	const lengthAt, headerSize = 6, 10
+	return len(state) >= headerSize && int(binary.BigEndian.Uint32(state[lengthAt:])) == len(state)
 }
 
 // Unpack replaces whatever this host has of a domain's TPM with the content of a volume. libvirt gives the file to swtpm's user.

@@ -11,7 +11,7 @@ import (
 )
 
 func TestAStateIsReplacedOnlyByAWholeOne(t *testing.T) {
-	const uid, secret = "0b0e5c1e-0000-4000-8000-000000000001", "the seeds of a TPM"
+	const uid, secret = "0b0e5c1e-0000-4000-8000-000000000001", "\x02\x01\x00\x0a\x00\x00\x00\x00\x00\x1cthe seeds of a TPM"
 	source, target := tpm.Dir(t.TempDir()), tpm.Dir(t.TempDir())
 	fileIn := func(dir tpm.Dir) string { return filepath.Join(string(dir), uid, "tpm2", "tpm2-00.permall") }
 	err := errors.Join(os.MkdirAll(filepath.Dir(fileIn(source)), 0o700), os.WriteFile(fileIn(source), []byte(secret), 0o600))
@@ -32,6 +32,13 @@ func TestAStateIsReplacedOnlyByAWholeOne(t *testing.T) {
 		err := target.Unpack(uid, c.volume)
 		if state, _ := os.ReadFile(fileIn(target)); (err != nil) != c.refused || string(state) != secret {
 			t.Errorf("a volume that is %s gives the error %v and leaves %q", c.name, err, state)
+		}
+	}
+
+	for _, torn := range []string{"", secret[:12], string(make([]byte, len(secret)))} {
+		err := os.WriteFile(fileIn(source), []byte(torn), 0o600)
+		if _, errPack := source.Pack(uid); err != nil || !errors.Is(errPack, tpm.ErrNoState) {
+			t.Errorf("packing %q, as a loss of power may leave it, gives %v and %v", torn, err, errPack)
 		}
 	}
 
