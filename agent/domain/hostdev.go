@@ -2,6 +2,7 @@ package domain
 
 import (
 	"fmt"
+	"slices"
 
 	"libvirt.org/go/libvirtxml"
 
@@ -35,4 +36,27 @@ var hostDevice = device{
 	boundTo: func(d *libvirtxml.Domain, _ HostNames) []string {
 		return obstacleIf(len(d.Devices.Hostdevs) > 0, "a device of the host's assigned to it")
 	},
+}
+
+// UnreservedDevices returns the addresses of the host's PCI devices that a domain has, without those that the leader has reserved for it.
+func UnreservedDevices(live string) (addresses []string) {
+	d, err := parse(live)
+	if err != nil {
+		return nil
+	}
+	described, _ := Recall(live) // a domain without a mark has no reservation
+	for _, device := range d.Devices.Hostdevs {
+		if device.SubsysPCI == nil || device.SubsysPCI.Source == nil {
+			continue
+		}
+		at := device.SubsysPCI.Source.Address
+		if at == nil || slices.Contains([]*uint{at.Domain, at.Bus, at.Slot, at.Function}, nil) {
+			continue
+		}
+		address := fmt.Sprintf("%04x:%02x:%02x.%x", *at.Domain, *at.Bus, *at.Slot, *at.Function)
+		if !slices.Contains(described.GetStatus().GetPinning().GetPciDevices(), address) {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
 }

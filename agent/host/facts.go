@@ -44,12 +44,14 @@ func (h *Host) describe(
 		shared, _ := h.config.CPUs.Split(hardware.OnlineCPUs(h.config.Sys))
 		left.CPU = quantity.MilliCPU(shared.Size())*quantity.CPU - h.config.Reserved.CPU
 	}
+	var problems []string
+	status.Topology, problems = h.describeTopology(ctx, foreign)
+	// A huge page cannot be given twice.
+	pages := min(offeredPages(status.GetTopology()), max(left.Memory, 0))
 	status.Allocatable = quantity.Resources{
 		CPU:    quantity.MilliCPU(math.Round(float64(max(left.CPU, 0)) * h.config.CPUOvercommit)),
-		Memory: quantity.Bytes(float64(max(left.Memory, 0))*h.config.MemoryOvercommit) / quantity.MiB * quantity.MiB,
+		Memory: (pages + quantity.Bytes(float64(max(left.Memory-pages, 0))*h.config.MemoryOvercommit)) / quantity.MiB * quantity.MiB,
 	}.Proto()
-	var problems []string
-	status.Topology, problems = h.describeTopology(ctx)
 	status.Message = strings.Join(append(h.describeSite(ctx, status, exactSpace), problems...), "; ")
 	return status
 }

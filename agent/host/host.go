@@ -29,7 +29,7 @@ const (
 	RefreshInterval = 10 * time.Second
 	// LibvirtTimeout is how long libvirt may take to describe the host or list its domains. Its first probe of QEMU is slow.
 	LibvirtTimeout = 30 * time.Second
-	// listingTries is how many times that a listing of the domains may take while libvirt still describes the host.
+	// listingTries is how often a listing of the domains is tried if it times out while libvirt still describes the host.
 	listingTries = 4
 )
 
@@ -65,8 +65,9 @@ type Host struct {
 	hypervisor hypervisor.Hypervisor
 	store      *storage.Store
 	mtus       mtuMeter
-	// othersPages is what pagesOfOthers last measured.
-	othersPages map[domain.PageBank]int
+	// othersPages and othersDevices are what pagesOfOthers and devicesOfOthers last found.
+	othersPages   map[domain.PageBank]int
+	othersDevices []string
 	// stale is raised when the status should be worked out again.
 	stale wait.Signal
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"k8s.io/utils/cpuset"
 
@@ -20,13 +21,19 @@ import (
 )
 
 // describeTopology returns the host's topology and what is wrong with its offer of devices. Only KeepStatusCurrent's goroutine calls it.
-func (h *Host) describeTopology(ctx context.Context) (topology *droverv1.HostTopology, problems []string) {
+func (h *Host) describeTopology(ctx context.Context, foreign []hypervisor.ForeignDomain) (topology *droverv1.HostTopology, problems []string) {
 	nodes, known := hardware.Nodes(h.config.Sys)
 	if !known {
 		return nil, nil
 	}
 	topology = new(droverv1.HostTopology)
 	topology.PciDevices, problems = hardware.PCIDevices(h.config.Sys, h.config.PCIDevices)
+	if len(topology.GetPciDevices()) > 0 {
+		inUse := h.devicesOfOthers(ctx, foreign)
+		topology.PciDevices = slices.DeleteFunc(topology.GetPciDevices(), func(d *droverv1.PCIDevice) bool {
+			return slices.Contains(inUse, d.GetAddress())
+		})
+	}
 	taken := h.pagesOfOthers(ctx, nodes)
 	for _, node := range nodes {
 		shared, dedicated := h.config.CPUs.Split(node.CPUs)
@@ -50,6 +57,24 @@ func (h *Host) describeTopology(ctx context.Context) (topology *droverv1.HostTop
 	return topology, problems
 }
 
+func offeredPages(topology *droverv1.HostTopology) (bytes quantity.Bytes) {
+	for _, node := range topology.GetNodes() {
+		for size, count := range node.GetHugePages() {
+			bytes += object.BytesOf(size) * quantity.Bytes(count)
+		}
+	}
+	return bytes
+}
+
+// devicesOfOthers returns the addresses of the PCI devices that domains have and that the leader has not reserved.
+func (h *Host) devicesOfOthers(ctx context.Context, foreign []hypervisor.ForeignDomain) []string {
+	var addresses []string
+	if h.readRunning(ctx, foreign, func(live string) { addresses = append(addresses, domain.UnreservedDevices(live)...) }) == nil {
+		h.othersDevices = addresses
+	}
+	return h.othersDevices
+}
+
 // pagesOfOthers counts the huge pages that are in use and that the leader has not reserved: those of other programs, and of foreign and
 // adopted domains. A guest that starts or ends is seen by libvirt and by the kernel at different moments, so a rise counts only
 // once it has been seen twice.
@@ -62,7 +87,12 @@ func (h *Host) pagesOfOthers(ctx context.Context, nodes []hardware.Node) map[dom
 			}
 		}
 	}
-	if len(used) > 0 && h.subtractReservedPages(ctx, used) != nil {
+	subtractReserved := func(live string) {
+		for bank, pages := range domain.ReservedPages(live) {
+			used[bank] -= pages
+		}
+	}
+	if len(used) > 0 && h.readRunning(ctx, nil, subtractReserved) != nil {
 		return h.othersPages
 	}
 	confirmed := maps.Clone(used)
@@ -76,17 +106,27 @@ func (h *Host) pagesOfOthers(ctx context.Context, nodes []hardware.Node) map[dom
 	return confirmed
 }
 
-func (h *Host) subtractReservedPages(ctx context.Context, used map[domain.PageBank]int) error {
+// readRunning passes on the definition of each domain that runs and is either marked or among some foreign ones.
+func (h *Host) readRunning(ctx context.Context, foreign []hypervisor.ForeignDomain, read func(live string)) error {
 	ctx, cancel := context.WithTimeout(ctx, storage.AnswerTimeout)
 	defer cancel()
 	marked, err := h.hypervisor.Marked(ctx)
+	var uids []string
 	for _, d := range marked {
-		live, errXML := h.hypervisor.XML(ctx, d.UUID)
-		if !errors.Is(errXML, hypervisor.ErrNoDomain) {
-			err = cmp.Or(err, errXML)
+		if d.State != droverv1.StrayState_STRAY_STATE_DEFINED {
+			uids = append(uids, d.UUID)
 		}
-		for bank, pages := range domain.ReservedPages(live) {
-			used[bank] -= pages
+	}
+	for _, d := range foreign {
+		if d.Running {
+			uids = append(uids, d.UUID)
+		}
+	}
+	for _, uid := range uids {
+		if live, errXML := h.hypervisor.XML(ctx, uid); errXML == nil {
+			read(live)
+		} else if !errors.Is(errXML, hypervisor.ErrNoDomain) {
+			err = cmp.Or(err, errXML)
 		}
 	}
 	return err
