@@ -8,10 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/drover-kvm/drover/coordinator/hardware"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/cpu/cpuxml"
 	"github.com/drover-kvm/drover/pkg/manifest"
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -68,7 +71,7 @@ func (e *Env) DescribeCluster(ctx context.Context, p *Planning) (cluster state.D
 			cluster.Objects = append(cluster.Objects, document.Object)
 		}
 		if err == nil {
-			err = checkSubject(cluster, documents, p.Subject)
+			err = e.checkSubject(cluster, documents, p.Subject)
 		}
 		return cluster, err
 	}
@@ -82,8 +85,8 @@ func (e *Env) DescribeCluster(ctx context.Context, p *Planning) (cluster state.D
 	return exported, err
 }
 
-// checkSubject checks the references and CPU names of the named VM, if that has no host.
-func checkSubject(cluster state.Description, documents []manifest.Document, name string) error {
+// checkSubject checks the references, the CPU names and the flavor of the named VM, if that has no host.
+func (e *Env) checkSubject(cluster state.Description, documents []manifest.Document, name string) error {
 	i := slices.IndexFunc(documents, func(d manifest.Document) bool {
 		vm, ok := d.Object.(*droverv1.VirtualMachine)
 		return ok && vm.GetMetadata().GetName() == name && vm.GetStatus().GetHost() == ""
@@ -92,10 +95,18 @@ func checkSubject(cluster state.Description, documents []manifest.Document, name
 		return nil
 	}
 	s, err := cluster.State()
-	if err == nil {
-		err = locate(documents[i], append(s.Dangling(s.VM(name)), s.UnknownCPUNames(s.VM(name).GetSpec().GetCpu())...))
-	}
 	if err != nil {
+		return WrongCall(err)
+	}
+	vm := s.VM(name)
+	violations := append(s.Dangling(vm), s.UnknownCPUNames(vm.GetSpec().GetCpu())...)
+	if flavor := state.Setting[*droverv1.Flavor](s, vm.GetSpec().GetFlavor()); flavor != nil {
+		violations = append(violations, validate.Arrangement(s.Hardware(vm))...)
+		for _, warning := range hardware.ShapeOf(flavor.GetSpec()).Warnings {
+			e.Notef("warning: %s: %s", object.Describe(flavor), warning)
+		}
+	}
+	if err := locate(documents[i], violations); err != nil {
 		return WrongCall(err)
 	}
 	return nil

@@ -87,6 +87,9 @@ func (a *app) createVMCommand() *cobra.Command {
 				a.Notef("its disk is %s, as %s may be a deleted VM's; see drover get volumes", object.VolumeName(disk), usual)
 			}
 		}
+		if f.hardware.isWindows() && f.spec.GetFlavor() != "" && len(f.hardware.topology) == 0 {
+			a.Notef("Windows uses only one or two sockets, and each vCPU is one unless the flavor sets hw:cpu_sockets; see --cpu-topology")
+		}
 		if f.dryRun {
 			o.Format = cmp.Or(o.Format, env.FormatYAML)
 			return a.WriteMessage(o, vm)

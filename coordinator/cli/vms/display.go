@@ -29,9 +29,9 @@ func (a *app) vncCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "vnc VM",
 		Short: "Offer a guest's display to a VNC viewer on this machine",
-		Long: "It prints the address for the viewer, and serves until it is interrupted or the guest stops. The viewer stays\n" +
-			"connected through a migration. It needs no password, so every user of this machine can connect to a port.\n" +
-			"Where that matters, give --listen the path of a socket, which only you can open.",
+		Long: "It prints the address for the viewer, and serves until it is interrupted or a viewer finds the guest stopped. The\n" +
+			"viewer stays connected through a migration. It needs no password, so every user of this machine can connect to a\n" +
+			"port. Where that matters, give --listen the path of a socket, which only you can open.",
 		Example: "  drover vnc web --listen 127.0.0.1:5900 &\n  remote-viewer vnc://127.0.0.1:5900",
 		Args:    cobra.RangeArgs(1, 2),
 	}

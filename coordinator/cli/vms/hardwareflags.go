@@ -69,9 +69,11 @@ var windowsFlags = map[string]string{
 	"hyperv": "relaxed,vapic,spinlocks,vpindex,runtime,synic,stimer,reset,tlbflush,ipi",
 }
 
+func (f *hardwareFlags) isWindows() bool { return strings.EqualFold(f.os, "windows") }
+
 // takeOS sets the flags that follow from --os, and that were not given.
 func (f *hardwareFlags) takeOS() error {
-	if !strings.EqualFold(f.os, "windows") {
+	if !f.isWindows() {
 		if f.os != "" && !strings.EqualFold(f.os, "linux") {
 			return env.WrongCallf("--os: %q is neither linux nor windows", f.os)
 		}
