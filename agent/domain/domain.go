@@ -78,8 +78,7 @@ func define(vm *nodev1.Assignment, site *Site) (d *libvirtxml.Domain, err error)
 	if adoption == nil {
 		arrange(d, spec)
 	}
-	pin(d, vm, site.CPUs)
-	allocatePagesPlainly(d, vm, site)
+	pin(d, vm, site)
 	dropUnnamed(d, vm, site.CPU)
 	announceMTUs(d, vm)
 	site.localize(d) // an adopted domain keeps the devices that its spec does not list

@@ -3,7 +3,9 @@ package domain
 import (
 	"libvirt.org/go/libvirtxml"
 
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // Devices is what a domain's XML says that it has.
@@ -32,6 +34,11 @@ type LiveDrive struct {
 type Layer struct {
 	Source
 	IsFile bool
+}
+
+// LargerThan reports whether the domain has more vCPUs or memory than a spec.
+func (d Devices) LargerThan(spec *droverv1.VirtualMachineSpec) bool {
+	return d.VCPUs > spec.GetVcpus() || d.Memory > object.Memory(spec)
 }
 
 // LayersAt returns the layers of the drive with a target name, or nil if the drive is missing or empty.

@@ -94,9 +94,10 @@ func Unpinned(definition string, vm *nodev1.Assignment, split bool) (string, err
 }
 
 // pin gives a domain the CPUs and nodes that the VM has on a host, in place of any from another.
-func pin(d *libvirtxml.Domain, vm *nodev1.Assignment, host HostCPUs) {
-	unpin(d, vm, host.Split)
-	vcpus, emulator := pinsOf(vm, int(d.VCPU.Value), host)
+func pin(d *libvirtxml.Domain, vm *nodev1.Assignment, site *Site) {
+	unpin(d, vm, site.CPUs.Split)
+	allocatePagesPlainly(d, vm, site)
+	vcpus, emulator := pinsOf(vm, int(d.VCPU.Value), site.CPUs)
 	nodes := vm.GetPinning().GetNodes()
 	if len(nodes) == 0 {
 		d.VCPU.CPUSet = cmp.Or(emulator.String(), d.VCPU.CPUSet)

@@ -81,8 +81,7 @@ func Rehome(definition string, vm *nodev1.Assignment, site *Site) (string, error
 		return "", fmt.Errorf("the domain has %s, which the VM does not; detach what was attached through libvirt",
 			strings.Join(unlisted, " and "))
 	}
-	pin(d, vm, site.CPUs)
-	allocatePagesPlainly(d, vm, site)
+	pin(d, vm, site)
 	if vm.GetPinning() != nil {
 		element, err := Remark(definition, vm)
 		if err != nil {

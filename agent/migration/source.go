@@ -178,7 +178,7 @@ func (s *source) begin(ctx context.Context) error {
 // checkGuest examines the domain itself, because the conditions that the leader knew may be out of date.
 func (s *source) checkGuest(ctx context.Context, state hypervisor.State) error {
 	vm, workers := s.given.GetVm(), s.config.Workers
-	if err := workers.CheckIdle(s.uid); err != nil {
+	if err := workers.CheckCanLeave(s.uid); err != nil {
 		return err
 	}
 	found, err := workers.Examine(ctx, vm, state)

@@ -6,7 +6,6 @@ import (
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/pkg/diskimage"
-	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -64,7 +63,7 @@ func compareOtherDevices(e *Examination, spec *droverv1.VirtualMachineSpec, devi
 			e.add(deviceChanged, "it has the interface %s, which the VM does not; detach what was attached through libvirt", mac)
 		}
 	}
-	if devices.VCPUs > spec.GetVcpus() || devices.Memory > object.Memory(spec) {
+	if devices.LargerThan(spec) {
 		e.add(deviceChanged, "it has %s and %s of memory, which is more than the VM has; apply the VM with that size, or restart it",
 			spelling.Count(int(devices.VCPUs), "vCPU"), devices.Memory)
 	}

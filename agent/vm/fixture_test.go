@@ -2,6 +2,8 @@ package vm
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 	"testing"
 	"testing/fstest"
@@ -14,6 +16,7 @@ import (
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/tpm"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -23,12 +26,15 @@ const webUID = "0b8f6a0e-5a0b-4c5e-9d53-0c6f1d0f7a11"
 // oneGuest is a hypervisor with one running domain. A call that it does not implement panics.
 type oneGuest struct {
 	hypervisor.Hypervisor
+	hypervisor.Devices
 
 	mu sync.Mutex
 	// devices is the content of the domain's element of that name.
 	devices        string
 	gone           bool
 	reboots, looks int
+	// addedVCPUs is how many it has beside its first, and spareVCPUs how many it can be given.
+	addedVCPUs, spareVCPUs uint32
 	// onReboot, if it is set, gives the result of Reboot after the reboot has been counted.
 	onReboot func(context.Context) error
 }
@@ -49,12 +55,27 @@ func (g *oneGuest) State(context.Context, string) (state hypervisor.State, err e
 	return state, err
 }
 
-func (g *oneGuest) Details(context.Context, string) (details hypervisor.Details, _ error) {
+func (g *oneGuest) XML(context.Context, string) (live string, _ error) {
+	const form = "<domain><memory>1024</memory><vcpu>%d</vcpu><os><type>hvm</type></os><devices>%s</devices></domain>"
+	g.with(func() { live = fmt.Sprintf(form, 1+g.addedVCPUs, g.devices) })
+	return live, nil
+}
+
+func (g *oneGuest) Details(ctx context.Context, uid string) (hypervisor.Details, error) {
+	g.with(func() { g.looks++ })
+	live, err := g.XML(ctx, uid)
+	return hypervisor.Details{XML: live}, err
+}
+
+// SetVCPUs keeps those that it has added before it fails, as libvirt does.
+func (g *oneGuest) SetVCPUs(_ context.Context, _ string, count uint32) (err error) {
 	g.with(func() {
-		g.looks++
-		details.XML = "<domain><memory>1024</memory><vcpu>1</vcpu><os><type>hvm</type></os><devices>" + g.devices + "</devices></domain>"
+		g.addedVCPUs = min(count-1, g.spareVCPUs)
+		if count-1 > g.spareVCPUs {
+			err = errors.New("QEMU refuses a vCPU")
+		}
 	})
-	return details, nil
+	return err
 }
 
 func (g *oneGuest) Reboot(ctx context.Context, _ string, _ bool) error {
@@ -84,7 +105,9 @@ type fixture struct {
 	guest   *oneGuest
 	dataDir string
 	pool    storage.Directory
+	tpms    tpm.Dir
 
+	journal *journal.Journal
 	workers *Workers
 	ctx     context.Context
 	stop    func()
@@ -93,6 +116,7 @@ type fixture struct {
 func withFixture(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{T: t, guest: new(oneGuest), dataDir: t.TempDir(), pool: storage.Directory{Name: "pool", Path: t.TempDir()}}
+		f.tpms = tpm.Dir(t.TempDir())
 		f.start()
 		defer func() { f.stop() }()
 		test(f)
@@ -110,18 +134,17 @@ func (f *fixture) start() {
 	j, err := journal.Open(f.dataDir, "h1")
 	f.check(err)
 	j.StopSyncing()
+	f.journal = j
 	logger := hclog.NewNullLogger()
 	store, err := storage.Open(storage.Config{
 		Pools: map[string]storage.Pool{"pool": f.pool}, Media: storage.Media(f.TempDir()), Known: storage.KnownIDs(f.TempDir()), Logger: logger,
 	})
 	f.check(err)
 	h := host.New(host.Config{
-		Name: "h1", Sys: fstest.MapFS{}, Logs: host.Logs(f.TempDir()), Hypervisor: f.guest, Store: store, Logger: logger,
+		Name: "h1", Sys: fstest.MapFS{}, Logs: host.Logs(f.TempDir()), TPMs: f.tpms, Hypervisor: f.guest, Store: store, Logger: logger,
 	})
 	guests, err := guestagent.New(guestagent.Config{Hypervisor: f.guest, Journal: j, Logger: logger})
-	if err != nil {
-		f.Fatal(err)
-	}
+	f.check(err)
 	f.workers = NewWorkers(Config{Hypervisor: f.guest, Host: h, Store: store, Journal: j, Guests: guests, DataDir: f.dataDir, Logger: logger})
 	f.workers.LibvirtReady(new(hypervisor.Facts))
 	ctx, cancel := context.WithCancel(f.Context())

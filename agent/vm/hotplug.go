@@ -11,7 +11,6 @@ import (
 	"github.com/drover-kvm/drover/agent/domain"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
-	"github.com/drover-kvm/drover/pkg/object"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -77,7 +76,7 @@ func (p plugger) hasChanged(ctx context.Context) bool {
 	}
 	has, err := domain.ReadDevices(live)
 	had := p.vm.GetSpec()
-	return err != nil || has.VCPUs > had.GetVcpus() || has.Memory > object.Memory(had) || len(has.MACs) > len(had.GetInterfaces())
+	return err != nil || has.LargerThan(had) || len(has.MACs) > len(had.GetInterfaces())
 }
 
 // addVCPUs pins first, so that a new vCPU never runs on another guest's CPU. If the leader takes CPUs back after a failure, equip pins

@@ -125,14 +125,16 @@ func (w *worker) operationResult() *droverv1.OperationResult {
 	return w.current.record.GetOperationResult()
 }
 
-// CheckIdle returns an error if the handler of an operation is still at work on a VM. The leader begins no migration
-// during an operation, but it may have given up on one that is still running here.
-func (ws *Workers) CheckIdle(uid string) error {
+// CheckCanLeave returns an error if this host has unfinished work on a VM that the leader does not know of. That is an operation
+// which the leader has given up on, or a thaw of which it has yet to hear.
+func (ws *Workers) CheckCanLeave(uid string) error {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if w := ws.workers[uid]; w != nil && w.operation != nil && !wait.Closed(w.operation.done) {
+	switch w := ws.workers[uid]; {
+	case w == nil:
+	case w.operation != nil && !wait.Closed(w.operation.done):
 		return errStillOperating
-	} else if w != nil && ws.guests.Owes(uid) && !w.shared.vm.GetFrozen() {
+	case ws.guests.Owes(uid) && !w.shared.vm.GetFrozen():
 		return errors.New("its file systems may be frozen, and its target would not know to thaw them; try again in a minute")
 	}
 	return nil

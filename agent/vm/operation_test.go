@@ -3,6 +3,7 @@ package vm
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -148,7 +149,7 @@ func TestAHandlerThatIsStillAtWorkHoldsBackMovesAndTheEndOfTheGuest(t *testing.T
 			return ctx.Err()
 		}
 		f.assign(webWithReboot("r1"))
-		if f.workers.CheckIdle(webUID) == nil {
+		if f.workers.CheckCanLeave(webUID) == nil {
 			f.Error("a migration could begin")
 		}
 
@@ -161,8 +162,41 @@ func TestAHandlerThatIsStillAtWorkHoldsBackMovesAndTheEndOfTheGuest(t *testing.T
 
 		close(letGo)
 		f.expect(unknown, 1) // the stop has cancelled it
-		if f.seen().GetState() != domainStopped || f.workers.CheckIdle(webUID) != nil {
+		if f.seen().GetState() != domainStopped || f.workers.CheckCanLeave(webUID) != nil {
 			f.Errorf("once the handler has returned, the report is %v", f.seen())
 		}
 	})
+}
+
+func TestAGuestThatIsOwedAThawLeavesOnlyOnceTheLeaderKnows(t *testing.T) {
+	withFixture(t, func(f *fixture) {
+		f.check(f.journal.RecordFrozen(webUID))
+		f.crashAndRestart()
+		f.assign(web())
+		if f.workers.CheckCanLeave(webUID) == nil {
+			f.Error("a migration could begin, whose target would not thaw the guest")
+		}
+		known := web()
+		known.Frozen = true
+		f.assign(known)
+		f.check(f.workers.CheckCanLeave(webUID))
+	})
+}
+
+func TestAHotPlugHasFailedOnlyIfTheGuestGotNoneOfIt(t *testing.T) {
+	for spare, want := range map[uint32]droverv1.OperationOutcome{0: failed, 1: unknown} {
+		withFixture(t, func(f *fixture) {
+			f.guest.spareVCPUs = spare
+			vm := webWithReboot("p1")
+			vm.Plugged = &droverv1.VirtualMachineSpec{Vcpus: 3, Memory: vm.GetSpec().GetMemory()}
+			vm.Operation.Action.Kind = &droverv1.OperationAction_HotPlug{
+				HotPlug: &droverv1.HotPlugAction{Change: &droverv1.HotPlugAction_Vcpus{Vcpus: 3}},
+			}
+			f.assign(vm)
+			f.expect(want, 0)
+			if said := f.seen().GetOperationResult().GetMessage(); !strings.Contains(said, "QEMU refuses a vCPU") {
+				f.Errorf("the result says %q", said)
+			}
+		})
+	}
 }

@@ -54,8 +54,7 @@ func checkLevels(s *state.State, spec *droverv1.VirtualMachineSpec) error {
 // checkSecureBoot refuses to turn Secure Boot on or off over UEFI variables that exist, because those decide whether it is enforced.
 func checkSecureBoot(stored *droverv1.VirtualMachine, spec *droverv1.VirtualMachineSpec) validate.Violations {
 	old, variables := object.Variables(object.RunningSpec(stored)), object.Variables(spec)
-	made := stored.GetStatus().GetHost() != "" || slices.Contains(stored.GetStatus().GetVolumes(), old.GetPool()+"/"+old.GetVolume())
-	if old == nil || !made || !proto.Equal(old, variables) ||
+	if !vmctl.HasMade(stored, old) || !proto.Equal(old, variables) ||
 		object.RunningSpec(stored).GetBoot().GetSecureBoot() == spec.GetBoot().GetSecureBoot() {
 		return nil
 	}

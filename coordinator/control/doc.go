@@ -10,7 +10,11 @@
 //   - txn: turns, drafts and the audit log
 //   - access: users, tokens and revocation
 //   - vm: the life of a VM
+//   - adoption: domains that become VMs, and VMs that are given back
+//   - backups: the records of backups, and their policies
 //   - migration: one move, from its verdict to its outcome
+//   - hotplug: changes to a running guest, and restarts
+//   - rehearsal: canaries, and the verdicts on pairs of hosts
 //   - placement: first hosts, preemption and eviction
 //   - job: drains, rebalances and maintenance
 //   - host: hosts' facts, labels, taints and fences

@@ -202,7 +202,10 @@ func (s *Shape) shape(spec *droverv1.VirtualMachineSpec) {
 
 // TakesShape reports whether the extra specs of a VM's flavor shape it. They do not shape one that was adopted, or created before
 // Drover knew them, because that could leave it without a host.
-func TakesShape(vm *droverv1.VirtualMachine) bool {
+func TakesShape(vm *droverv1.VirtualMachine) bool { return hasNewDefaults(vm) }
+
+// hasNewDefaults reports whether a VM was created at feature level Operations or later.
+func hasNewDefaults(vm *droverv1.VirtualMachine) bool {
 	return version.Level(vm.GetStatus().GetHardwareLevel()) >= version.Operations
 }
 

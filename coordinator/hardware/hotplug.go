@@ -11,7 +11,6 @@ import (
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/trait"
 	"github.com/drover-kvm/drover/pkg/validate"
-	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -202,7 +201,7 @@ func RestartDue(vm *droverv1.VirtualMachine, wanted *droverv1.VirtualMachineSpec
 
 // normalized rewrites in a spec what can be spelled in several ways.
 func normalized(vm *droverv1.VirtualMachine, spec *droverv1.VirtualMachineSpec) *droverv1.VirtualMachineSpec {
-	byDefault := version.Level(vm.GetStatus().GetHardwareLevel()) >= version.Operations
+	byDefault := hasNewDefaults(vm)
 	spec.GuestAgent, spec.Entropy = cmp.Or(spec.GuestAgent, &byDefault), cmp.Or(spec.Entropy, &byDefault)
 	spec.Memory = object.Memory(spec).String()
 	if spec.GetCpu().GetTopology() != nil {

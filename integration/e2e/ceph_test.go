@@ -75,7 +75,7 @@ func (c cluster) startCeph() (config string) {
 		c.check(err)
 		c.check(manifest.Unmarshal(path, text, agent))
 		agent.Pools = append(agent.Pools, &configv1.Pool{Name: cephPool, Rbd: &configv1.RBD{Pool: "vms", Config: "/run/lab/ceph.conf"}})
-		text, err = manifest.YAML(agent)
+		text, err = manifest.ConfigYAML(agent)
 		c.check(err)
 		c.check(os.WriteFile(path, text, 0o644))
 		c.kill(lab.Agent(host))

@@ -194,7 +194,7 @@ func (m machines) reconfigure(host string, edit func(*configv1.Agent)) {
 	if proto.Equal(agent, before) {
 		return
 	}
-	text, err := manifest.YAML(agent)
+	text, err := manifest.ConfigYAML(agent)
 	m.check(err)
 	m.succeeded(m.droverLab(string(text), "exec", host, "--", "sh", "-ec", "cat >"+path+"; sync "+path+"; systemctl restart drover-agent"))
 }

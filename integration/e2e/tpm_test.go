@@ -162,6 +162,9 @@ func TestASecretInTheTPMFollowsItsVM(t *testing.T) {
 		c.drover("stop web --force --wait")
 		c.on("a", "rm", localPool("a")+"/web.raw.tpm")
 		c.failed(c.try("start web --wait"), 1, "the state of its TPM, local/web.raw.tpm, is missing")
+		c.drover("stop web --wait")
+		c.on("a", "truncate", "--size", "1G", localPool("a")+"/web.raw.tpm")
+		c.failed(c.try("start web --wait"), 1, "local/web.raw.tpm is too large to be the state of a TPM")
 	})
 	c.part("a backup from before a TPM's first boot restores with a new one", func(c cluster) {
 		c.drover("stop web --wait")

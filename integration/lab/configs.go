@@ -67,7 +67,7 @@ func (l *Lab) configureAgent(host string) error {
 }
 
 func writeConfig(path string, config proto.Message) error {
-	text, err := manifest.YAML(config)
+	text, err := manifest.ConfigYAML(config)
 	if err != nil {
 		return err
 	}

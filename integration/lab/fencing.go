@@ -29,7 +29,7 @@ const (
 func (l *Lab) FencingFile() string { return l.dir.path(coordinatorsDir, fencingConfig) }
 
 func (l *Lab) writeFencing(devices ...*configv1.FenceDevice) error {
-	text, err := manifest.YAML(&configv1.Fencing{Devices: devices})
+	text, err := manifest.ConfigYAML(&configv1.Fencing{Devices: devices})
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,10 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"maps"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -69,4 +72,27 @@ func TestAHeaderOnlyDeclares(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestEachSubjectOfControlImportsOnlyThoseBeforeIt(t *testing.T) {
+	order := strings.Fields("txn access vm adoption backups migration hotplug rehearsal placement job host restore")
+	subjectOf := regexp.MustCompile(`coordinator/control/(\w+)[/"]`)
+	seen := map[string]bool{}
+	eachFile(t, func(fset *token.FileSet, file *ast.File) {
+		name := fset.File(file.Pos()).Name()
+		own := subjectOf.FindStringSubmatch(name)
+		if own == nil {
+			return
+		}
+		seen[own[1]] = true
+		for _, spec := range file.Imports {
+			other := subjectOf.FindStringSubmatch(spec.Path.Value)
+			if other != nil && slices.Index(order, other[1]) > slices.Index(order, own[1]) {
+				t.Errorf("%s imports %s, which comes after %s", name, other[1], own[1])
+			}
+		}
+	})
+	if found := slices.Sorted(maps.Keys(seen)); !slices.Equal(found, slices.Sorted(slices.Values(order))) {
+		t.Errorf("the subjects are %s, and the order has %s", found, order)
+	}
 }

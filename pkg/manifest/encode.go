@@ -26,6 +26,11 @@ func YAML(message proto.Message) ([]byte, error) { return writeYAML(rootNode(mes
 // JSON is YAML for JSON.
 func JSON(message proto.Message) ([]byte, error) { return writeJSON(rootNode(message)) }
 
+// ConfigYAML is YAML for a program's configuration. It leaves out empty lists, as an older program would refuse one that it does not know.
+func ConfigYAML(config proto.Message) ([]byte, error) {
+	return writeYAML(messageNode(config.ProtoReflect(), false))
+}
+
 // ListYAML writes objects as one List.
 func ListYAML(objects []object.Typed) ([]byte, error) { return writeYAML(listNode(objects)) }
 
@@ -47,9 +52,7 @@ func listNode(objects []object.Typed) *yaml.Node {
 func rootNode(message proto.Message) *yaml.Node {
 	typed, isObject := message.(object.Typed)
 	// A result such as {"feasible": []} keeps its empty lists, so that scripts need not test for them.
-	// A configuration does not, because an older program would refuse a list that it does not know.
-	isConfig := message.ProtoReflect().Descriptor().ParentFile().Package() == "drover.config.v1"
-	node := messageNode(message.ProtoReflect(), !isObject && !isConfig)
+	node := messageNode(message.ProtoReflect(), !isObject)
 	if isObject {
 		node.Content = append(typeFields(spelling.Of(object.KindOf(typed))), node.Content...)
 	}

@@ -118,7 +118,7 @@ func (f File) Exists() bool {
 
 // Write stores a configuration under a comment.
 func (f File) Write(comment string, config proto.Message) error {
-	text, err := manifest.YAML(config)
+	text, err := manifest.ConfigYAML(config)
 	if err != nil {
 		return err
 	}

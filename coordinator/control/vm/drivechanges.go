@@ -126,12 +126,17 @@ func stateFilesOf(spec *droverv1.VirtualMachineSpec) stateFiles {
 	return files
 }
 
+// HasMade reports whether one of a VM's state files may exist. A VM that has a host may be making it.
+func HasMade(vm *droverv1.VirtualMachine, file *droverv1.Volume) bool {
+	status := vm.GetStatus()
+	return file != nil && (status.GetHost() != "" || slices.Contains(status.GetVolumes(), file.GetPool()+"/"+file.GetVolume()))
+}
+
 // keepTPM leaves a TPM's state in its volume when a manifest that names none has another first disk. The volume beside that disk
 // would be a new TPM, which can unseal nothing.
 func (files stateFiles) keepTPM(stored *droverv1.VirtualMachine, given *droverv1.VirtualMachineSpec) {
 	old := object.TPMState.Of(stored.GetSpec())
-	made := stored.GetStatus().GetHost() != "" || slices.Contains(stored.GetStatus().GetVolumes(), old.GetPool()+"/"+old.GetVolume())
-	if old != nil && made && given.GetTpmState() == nil && files[object.TPMState].GetVolume() != old.GetVolume() {
+	if HasMade(stored, old) && given.GetTpmState() == nil && files[object.TPMState].GetVolume() != old.GetVolume() {
 		files[object.TPMState] = old
 	}
 }
