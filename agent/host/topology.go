@@ -21,7 +21,9 @@ import (
 )
 
 // describeTopology returns the host's topology and what is wrong with its offer of devices. Only KeepStatusCurrent's goroutine calls it.
-func (h *Host) describeTopology(ctx context.Context, foreign []hypervisor.ForeignDomain) (topology *droverv1.HostTopology, problems []string) {
+func (h *Host) describeTopology(
+	ctx context.Context, foreign []hypervisor.ForeignDomain,
+) (topology *droverv1.HostTopology, problems []string) {
 	nodes, known := hardware.Nodes(h.config.Sys)
 	if !known {
 		return nil, nil

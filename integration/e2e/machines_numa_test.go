@@ -127,6 +127,8 @@ func (m machines) testDedicatedCPUs() {
 func (m machines) testTwoNodes() {
 	vm := m.portableWith("wide", "vcpus: 2, memory: 256Mi, hugePages: 2Mi, numa: {nodes: 2}")
 	vm.Spec.Cpu.Dedicated = true
+	// On an emulated host, a kernel that starts its second CPU while it boots can hang. The guest starts it when it is first asked for a file.
+	vm.Spec.Boot.Cmdline += " maxcpus=1"
 	// An earlier guest keeps its CPUs until its host has removed it.
 	m.until("only the ordinary guest is left", func() bool { return strings.TrimSpace(m.drover("get vms -o name")) == "vm/ordinary" })
 	wide := m.guestOn(vm, trixie)
