@@ -66,6 +66,8 @@ func TestDedicatedCPUs(t *testing.T) {
 		runsOnCPUs(c, "b", "plain", all.Difference(first))
 	})
 	c.part("and so does a move through libvirt, once it is followed", func(c cluster) {
+		// migrate returns when the source's QEMU has exited, and libvirt refuses the domain until it has removed that copy.
+		c.eventually("a has no copy", func() bool { return c.copies("db", "a") == "" })
 		c.moveByVirsh("db", "b", "a")
 		c.awaitHost("db", "a")
 		runsOnCPUs(c, "a", "db", last)
