@@ -59,7 +59,7 @@ func TestTheMainJob(t *testing.T) {
 
 	c.part("bad input changes nothing", func(c cluster) {
 		c.awaitWatches()
-		before := c.drover("status -o json")
+		before := c.revision()
 		c.failed(c.try("migrate wbe"), 1, `VM "wbe" not found`, "did you mean web?")
 		c.failed(c.try("migrate web --to nowhere"), 1, `host "nowhere" not found`)
 		c.failed(c.try("migrate web --to old"), 1, "already there")
@@ -71,8 +71,8 @@ func TestTheMainJob(t *testing.T) {
 		vm.Spec.Cpu.Mode, vm.Spec.Cpu.Model = cpu.Custom, "Westmare"
 		c.failed(c.tryApply(vm), 2, "standard input:", "did you mean Westmere")
 		c.contains(c.drover("migrate web --dry-run"), "would migrate from old")
-		if after := c.drover("status -o json"); after != before {
-			c.Errorf("the revision has moved from\n%s to\n%s", before, after)
+		if after := c.revision(); after != before {
+			c.Errorf("the revision has moved from %d to %d", before, after)
 		}
 	})
 
@@ -159,6 +159,17 @@ func TestTheMainJob(t *testing.T) {
 			c.Errorf("applying an export changed something:\n%s", applied)
 		}
 	})
+}
+
+// revision returns the number of the cluster's last change. The rest of its status moves by itself, as followers catch up.
+func (c cluster) revision() uint64 {
+	c.Helper()
+	var status struct{ Revision uint64 }
+	c.check(json.Unmarshal([]byte(c.drover("status -o json")), &status))
+	if status.Revision == 0 {
+		c.Fatal("the status has no revision")
+	}
+	return status.Revision
 }
 
 func (c cluster) grpcurl(request, server string, args ...string) result {
