@@ -20,3 +20,6 @@ networks:
 
 # dedicatedCPUs: 4-15 # for guests with cpu.dedicated; the others then run on the remaining CPUs
 # pciDevices: ["10de:20b5"] # the devices that VMs may ask for by vendor and device
+
+# Failover without a BMC. While it runs highly available VMs, the host then resets if it has no quorum of coordinators for 30 s.
+# watchdog: {device: /dev/watchdog0}

@@ -10,8 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"k8s.io/utils/cpuset"
 
 	"github.com/drover-kvm/drover/agent/domain"
@@ -21,6 +23,7 @@ import (
 	"github.com/drover-kvm/drover/agent/storage"
 	"github.com/drover-kvm/drover/agent/storage/san"
 	"github.com/drover-kvm/drover/agent/tpm"
+	"github.com/drover-kvm/drover/agent/watchdog"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
@@ -72,7 +75,9 @@ type Config struct {
 	CPUs                            hardware.CPUSets
 	// PCIDevices has those that are offered, in lower case.
 	PCIDevices []string
-	Logger     hclog.Logger
+	// Watchdog is nil unless the host fences itself.
+	Watchdog *watchdog.Settings
+	Logger   hclog.Logger
 	Machine
 }
 
@@ -118,7 +123,7 @@ func LoadConfig(path string) (*Config, error) {
 	// Consoles are recorded beside libvirt's own logs, where its security policies let them be written.
 	config.Machine = Machine{BootID: strings.TrimSpace(string(boot)), Sys: os.DirFS("/sys"), ConsoleDir: "/var/log/libvirt/qemu"}
 	config.TPMs, config.BeforeStep = tpm.LibvirtDir, hook.Reach
-	if err := cmp.Or(config.readAllowance(file, given), config.readOffer(file, given)); err != nil {
+	if err := cmp.Or(config.readAllowance(file, given), config.readOffer(file, given), config.readWatchdog(file, given)); err != nil {
 		return nil, err
 	}
 	config.Credentials, err = file.Credentials(given.GetTls(), pki.Host)
@@ -207,6 +212,29 @@ func (c *Config) readOffer(file service.File, given *configv1.Agent) (err error)
 		c.PCIDevices = append(c.PCIDevices, strings.ToLower(device))
 	}
 	return nil
+}
+
+func (c *Config) readWatchdog(file service.File, given *configv1.Agent) error {
+	w := given.GetWatchdog()
+	if w == nil {
+		return nil
+	}
+	path := file.Path(cmp.Or(w.GetDevice(), "/dev/watchdog0"))
+	c.Watchdog = &watchdog.Settings{
+		Device: &watchdog.KernelDevice{Path: path, Sys: c.Sys}, Name: path, Timeout: watchdog.DefaultTimeout, Lease: watchdog.DefaultLease,
+	}
+	read := func(field string, given *durationpb.Duration, into *time.Duration, least, most time.Duration) error {
+		if given != nil {
+			*into = given.AsDuration()
+		}
+		if *into < least || *into > most || *into%time.Second != 0 {
+			return file.Errorf("watchdog."+field, "must be a whole number of seconds from %.0fs to %.0fs", least.Seconds(), most.Seconds())
+		}
+		return nil
+	}
+	// A shorter lease would not outlast a leader that vanishes, which an agent takes 15 s to give up.
+	return cmp.Or(read("timeout", w.GetTimeout(), &c.Watchdog.Timeout, 5*time.Second, 5*time.Minute),
+		read("lease", w.GetLease(), &c.Watchdog.Lease, 25*time.Second, time.Hour))
 }
 
 func readCPUs(text string, online cpuset.CPUSet) (cpuset.CPUSet, error) {

@@ -3,6 +3,7 @@
 // The parts depend on each other in one direction only, and each has a lock of its own:
 //
 //	session    the stream to the leader: assignments down, reports up
+//	watchdog   the timer that resets a host which has lost its lease
 //	rehearsal  this host's end of each rehearsal of a move
 //	migration  this host's end of each migration
 //	survival   the watch of each guest that has just arrived
@@ -19,7 +20,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
@@ -35,6 +38,7 @@ import (
 	"github.com/drover-kvm/drover/agent/survival"
 	"github.com/drover-kvm/drover/agent/vm"
 	"github.com/drover-kvm/drover/agent/wait"
+	"github.com/drover-kvm/drover/agent/watchdog"
 	"github.com/drover-kvm/drover/pkg/service"
 	"github.com/drover-kvm/drover/pkg/version"
 )
@@ -52,6 +56,7 @@ type agent struct {
 	watches     *survival.Watches
 	migrations  *migration.Ends
 	rehearsals  *rehearsal.Rehearsals
+	watchdog    *watchdog.Keeper
 	session     *session.Session
 }
 
@@ -122,13 +127,19 @@ func assemble(config *Config, h hypervisor.Hypervisor, j *journal.Journal) (_ *a
 		Hypervisor: h, Host: a.host, Store: a.store, Workers: a.workers, Migrations: a.migrations, Journal: j, Certificate: a.certificate,
 		Address: address, DialHost: dialHost, BeforeStep: config.BeforeStep, Logger: config.Logger, Changed: changed.Raise,
 	})
+	if w := config.Watchdog; w != nil {
+		config.Logger.Warn(w.Warning())
+		a.watchdog = watchdog.New(watchdog.Config{
+			Settings: *w, Now: time.Now, Seed: rand.Uint64(), Logger: config.Logger, Changed: changed.Raise,
+		})
+	}
 	a.session = session.New(session.Config{
 		Coordinators: config.Coordinators, Handshakes: config.Handshakes,
 		Dial: func(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 			return config.Dialer.Connect(address, config.Credentials.ToCoordinator(), options...)
 		},
 		Journal: j, Host: a.host, Workers: a.workers, Migrations: a.migrations, Watches: a.watches, Rehearsals: a.rehearsals,
-		Changed: changed, Logger: config.Logger,
+		Watchdog: a.watchdog, Changed: changed, Logger: config.Logger,
 	})
 	return a, nil
 }
@@ -158,6 +169,7 @@ func (a *agent) run(ctx context.Context) error {
 	if err := errors.Join(a.rehearsals.Recover(), a.migrations.Recover(ctx)); err != nil {
 		return errors.Join(err, listener.Close())
 	}
+	tasks.Go(func() { a.watchdog.Run(ctx) })
 	tasks.Go(func() { a.watchLibvirt(ctx) })
 	tasks.Go(func() { a.rehearsals.KeepTidy(ctx) })
 	tasks.Go(func() { a.guests.KeepThawing(ctx) })

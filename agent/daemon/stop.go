@@ -12,6 +12,8 @@ func (a *agent) shutdownContext(ctx context.Context) (context.Context, context.C
 	context.AfterFunc(ctx, func() {
 		defer cancel()
 		a.migrations.AwaitPostCopies(running)
+		// A watchdog that is left running would reset the machine, with its guests.
+		a.watchdog.Disarm(running)
 		// If the whole machine is going down, its guests stop too, and the leader should be free to fence it.
 		if !service.MachineStopping(running) {
 			a.session.AnnounceStop(running)

@@ -29,7 +29,11 @@ func (s *Session) sendReports(ctx context.Context, stream nodev1.SessionService_
 		s.awaitSwitchOvers(ctx)
 		changed := s.config.Changed.Next()
 		now := s.snapshot()
-		if message := news(last, now); message != nil && stream.Send(message) != nil {
+		message := news(last, now)
+		if message.GetReport() != nil {
+			message.Lease = s.config.Watchdog.Ask() // the answer says whether the report has changed what the watchdog should do
+		}
+		if message != nil && stream.Send(message) != nil {
 			return
 		}
 		last = &nodev1.ConnectRequest{Report: now.GetReport(), Progress: now.GetProgress(), Work: now.GetWork(), RollCall: now.GetRollCall()}
@@ -40,7 +44,7 @@ func (s *Session) sendReports(ctx context.Context, stream nodev1.SessionService_
 			case <-heartbeat.C:
 				heartbeat.Reset(untilHeartbeat())
 				s.CheckAlive()
-				if stream.Send(&nodev1.ConnectRequest{Progress: s.config.Migrations.Progress(), Work: s.config.Workers.Progress()}) != nil {
+				if stream.Send(s.heartbeat()) != nil {
 					return
 				}
 			case <-ctx.Done():
@@ -48,6 +52,10 @@ func (s *Session) sendReports(ctx context.Context, stream nodev1.SessionService_
 			}
 		}
 	}
+}
+
+func (s *Session) heartbeat() *nodev1.ConnectRequest {
+	return &nodev1.ConnectRequest{Progress: s.config.Migrations.Progress(), Work: s.config.Workers.Progress(), Lease: s.config.Watchdog.Ask()}
 }
 
 // news returns the smallest message that takes the leader from last to now, or nil if nothing has changed.
@@ -100,9 +108,9 @@ func (s *Session) snapshot() *nodev1.ConnectRequest {
 		report.Watches = s.config.Watches.Results()
 		report.Rehearsals = s.config.Rehearsals.Results()
 		report.Host, report.Epoch = status, s.epoch
-		if s.stopping {
+		if own := s.config.Watchdog.Status(); s.stopping || own != nil {
 			report.Host = proto.CloneOf(status)
-			report.Host.AgentStopped = true
+			report.Host.AgentStopped, report.Host.Watchdog = s.stopping, own
 		}
 		message := &nodev1.ConnectRequest{
 			Report: report, Progress: s.config.Migrations.Progress(), Work: s.config.Workers.Progress(), RollCall: rollCall,

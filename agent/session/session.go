@@ -22,6 +22,7 @@ import (
 	"github.com/drover-kvm/drover/agent/survival"
 	"github.com/drover-kvm/drover/agent/vm"
 	"github.com/drover-kvm/drover/agent/wait"
+	"github.com/drover-kvm/drover/agent/watchdog"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
 
@@ -43,6 +44,8 @@ type Config struct {
 	Migrations *migration.Ends
 	Watches    *survival.Watches
 	Rehearsals *rehearsal.Rehearsals
+	// Watchdog is nil unless the host fences itself.
+	Watchdog *watchdog.Keeper
 	// Changed is raised by the parts above whenever the report may have changed.
 	Changed *wait.Signal
 	Logger  hclog.Logger
@@ -141,6 +144,9 @@ func (s *Session) receive(ctx context.Context, stream nodev1.SessionService_Conn
 		}
 		if first {
 			answered()
+		}
+		if lease := message.GetLease(); lease != nil {
+			s.config.Watchdog.Take(lease)
 		}
 		if roster := message.GetRoster(); roster != nil {
 			s.mu.Update(func() { s.roster = roster })

@@ -52,6 +52,7 @@ func checkCommand(connect func(*daemon.Config) hypervisor.Hypervisor) service.Co
 			config.QEMUUser.Set(facts.QEMUUser)
 			c.pools(ctx, config, facts)
 			c.site(config, facts)
+			c.watchdog(config.Watchdog)
 			c.port(ctx, config)
 			c.cluster(ctx, config, facts)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/drover-kvm/drover/agent/daemon"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/storage"
+	"github.com/drover-kvm/drover/agent/watchdog"
 	"github.com/drover-kvm/drover/pkg/hazard"
 	"github.com/drover-kvm/drover/pkg/spelling"
 )
@@ -76,4 +77,12 @@ func tryPool(ctx context.Context, pool storage.Pool, facts *hypervisor.Facts) (s
 		return diagnosis, diagnosis.Problem
 	}
 	return diagnosis, pool.Try(ctx, facts.QEMUUser)
+}
+
+// watchdog does not open the device, as that would start it.
+func (c *checklist) watchdog(w *watchdog.Settings) {
+	if w != nil {
+		_, err := w.Device.Running()
+		c.item("watchdog", w.Name+"; "+w.Warning(), err, "do that, or remove watchdog from the configuration")
+	}
 }

@@ -22,7 +22,7 @@ const UpgradeIncomplete Reason = "UpgradeIncomplete"
 const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a guest that virsh has moved, " +
 	"rehearsals, the watch after a move, " +
 	"restarts after a host's reboot or a failed boot, rolling maintenance that outlives its command, reserved pool space, " +
-	"changes to disks, snapshots, backups, displays, TPMs, dedicated CPUs, huge pages, hot-plug, " +
+	"changes to disks, snapshots, backups, displays, TPMs, dedicated CPUs, huge pages, hot-plug, watchdogs, " +
 	"maxPause, compression, and the rules about firmware, networks and discs wait for every coordinator, and on a host for its agent"
 
 // Kind is a Reason with the advice that goes with it.
@@ -48,6 +48,7 @@ var Concerns = []Kind{
 	{"VMLeft", "it was migrated or saved through libvirt, and no host is known to run it; see drover describe vm"},
 	{"VMFailed", "see drover describe vm"},
 	{"VMPending", "no host can take it, or it waits to be started again; see drover describe vm and drover explain vm"},
+	{"WatchdogUnusable", "the host cannot fence itself; see drover describe host"},
 	{"DrainBlocked", "see drover describe drain"},
 	{"BackupDamaged", "it cannot be restored; see drover describe backup"},
 	{"BackupOverdue", "the policy's backup of the VM has not succeeded in time; see drover backup list"},
@@ -65,6 +66,7 @@ var Notices = []Kind{
 	{UpgradeIncomplete, "these are older than the leader, or do not answer; " + AwaitsUpgrade},
 	{"MaintenanceUnfinished", "drover maintain has not finished with it; --resume goes on"},
 	{"NoEvictionPolicy", "the ClusterConfig has no eviction policy, so drains and taints cut the power of VMs that set no strategy"},
+	{"WatchdogArmed", "the host resets itself if the coordinators lose their quorum for longer than its lease"},
 	{"PoolOvercommitted", "its disks could grow to more than it holds; see drover get pools"},
 	{"ExtraSpecsIgnored", "its flavor's hw:, quota: and trait: extra specs do not shape it, as it was adopted or predates them"},
 	{"VMPaused", "drover resume lets it run"},
@@ -120,6 +122,9 @@ func (f findings) host(h *state.Host) {
 	if !h.Ready() {
 		return // its last report may be long out of date
 	}
+	watchdog := h.Status().GetWatchdog().GetPhase()
+	f.note("WatchdogArmed", watchdog == droverv1.WatchdogPhase_WATCHDOG_PHASE_ARMED, h.Name)
+	f.note("WatchdogUnusable", watchdog == droverv1.WatchdogPhase_WATCHDOG_PHASE_UNUSABLE, h.Name)
 	f.note("StrayDomain", len(h.Status().GetStrayDomains()) > 0, h.Name)
 	for _, problem := range h.Status().GetPoolProblems() {
 		f.note(Reason(spelling.Of(problem.GetFault())), true, h.Name+"/"+problem.GetPool())

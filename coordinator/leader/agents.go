@@ -44,6 +44,8 @@ type agents struct {
 	// unread holds the sessions whose latest report has yet to be given to control.
 	unread map[*session]bool
 	absent map[string]absence
+	// leaseRequests has the number of each session's latest request, until that is answered.
+	leaseRequests map[*session]uint64
 	// lastFound is when the latest agent found this leader for the first time.
 	lastFound time.Time
 	// lastTick is when silence was last looked for, and woke when this leader last found that it had been frozen.
@@ -61,7 +63,7 @@ type absence struct {
 func newAgents(s *state.State, now time.Time, greeted prometheus.Gauge) *agents {
 	a := &agents{
 		lastTick: now, greeted: greeted, news: make(chan struct{}, 1), sessions: map[string]*session{}, unread: map[*session]bool{},
-		absent: map[string]absence{},
+		absent: map[string]absence{}, leaseRequests: map[*session]uint64{},
 	}
 	for host := range s.Hosts() {
 		if status := host.Status(); status.GetSilentSince() == nil && (host.Ready() || status.GetBootId() != "") {
@@ -107,6 +109,7 @@ func (a *agents) leave(s *session, gone absence) {
 func (a *agents) drop(s *session, gone absence) {
 	delete(a.sessions, s.host)
 	delete(a.unread, s)
+	delete(a.leaseRequests, s)
 	if s.greeted {
 		a.absent[s.host] = gone
 		a.greeted.Dec()
@@ -167,10 +170,15 @@ func (t *Term) takeReports(turn *txn.Turn) (greet []*session) {
 	return greet
 }
 
-// tick returns the time since the last tick. A suspended machine may stop either its monotonic or its wall clock, so it
-// uses both.
+// elapsed returns the time between two readings of the clock. A suspended machine may stop either its monotonic or its wall
+// clock, so it uses both.
+func elapsed(from, to time.Time) time.Duration {
+	return max(to.Sub(from), to.Round(0).Sub(from.Round(0)))
+}
+
+// tick returns the time since the last tick.
 func (a *agents) tick(now time.Time) time.Duration {
-	gap := max(now.Sub(a.lastTick), now.Round(0).Sub(a.lastTick.Round(0)))
+	gap := elapsed(a.lastTick, now)
 	a.lastTick = now
 	if gap > longestTick {
 		a.woke = now

@@ -3,6 +3,7 @@ package leader
 import (
 	"context"
 	"sync"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -18,8 +19,8 @@ type Fencer interface {
 	Off(ctx context.Context, host string) error
 }
 
-// fences runs a fence agent for each host that is being fenced in the committed state, and stops it when that changes.
-// Only the turns' goroutine calls its methods.
+// fences runs a fence agent for each host that is being fenced in the committed state, waits for its watchdog if that is armed,
+// and stops both when the fence changes. Only the turns' goroutine begins and stops them.
 type fences struct {
 	term    *Term
 	fencer  Fencer
@@ -62,13 +63,36 @@ func (f *fences) match(ctx context.Context, name string, h *state.Host) {
 	ctx, cancel := context.WithCancel(ctx)
 	attempt := h.Status().GetFence()
 	f.tries[name] = &try{attempt, cancel}
+	wait := attempt.GetWatchdogWait()
 	f.running.Go(func() {
-		if failure := f.fencer.Off(ctx, name); ctx.Err() == nil {
-			// If this is lost, so is the term, and the next leader tries again.
-			_, _ = Do(ctx, f.term, func(turn *txn.Turn) (*struct{}, error) {
-				f.term.check("record the fence of "+name, hostctl.FenceTried(turn, name, attempt, failure))
-				return nil, nil
-			})
+		failure := f.fencer.Off(ctx, name)
+		if failure != nil && wait != nil {
+			// To record the failure would end the revocation, and the watchdog needs no help.
+			f.term.logger.Debug("only its watchdog can fence a host", "host", name, "reason", failure)
+			return
 		}
+		f.record(ctx, name, func(turn *txn.Turn) error { return hostctl.FenceTried(turn, name, attempt, failure) })
+	})
+	if wait == nil {
+		return
+	}
+	// The revocation is committed by now. A new leader cannot know for how long, so it waits the whole time again.
+	f.running.Go(func() {
+		select {
+		case <-time.After(wait.AsDuration()):
+			f.record(ctx, name, func(turn *txn.Turn) error { return hostctl.WatchdogFired(turn, name, attempt) })
+		case <-ctx.Done():
+		}
+	})
+}
+
+// record stores the result of an attempt that has not been cancelled. If that is lost, so is the term, and the next leader tries again.
+func (f *fences) record(ctx context.Context, name string, result func(*txn.Turn) error) {
+	if ctx.Err() != nil {
+		return
+	}
+	_, _ = Do(ctx, f.term, func(turn *txn.Turn) (*struct{}, error) {
+		f.term.check("record the fence of "+name, result(turn))
+		return nil, nil
 	})
 }

@@ -77,6 +77,7 @@ func (o *Office) Lead(ctx context.Context) {
 	if err == nil {
 		o.Logger.Info("leading", "revision", o.Replica.State().Revision())
 		o.current.Store(t)
+		go t.renewLeases()
 		go t.keepBalance(ctx)
 		go t.rehearseNewHosts(ctx)
 		go t.raiseLevel(ctx)

@@ -22,6 +22,7 @@ type session struct {
 	// wants has the ID of a CPU catalog to ask the agent for.
 	wants     chan string
 	rollCalls chan uint64
+	leases    chan *nodev1.Lease
 	// greeted is set once a report has been accepted, and instructed once that is committed. asked is
 	// the last roll call that was put to it. They are guarded by agents.mu.
 	greeted, instructed bool
@@ -48,7 +49,7 @@ func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService
 	defer end(nil)
 	s := &session{
 		host: host, issued: issued, end: end, offers: make(chan *state.State, 1), wants: make(chan string, 1), rollCalls: make(chan uint64, 1),
-		heard: time.Now(),
+		leases: make(chan *nodev1.Lease, 1), heard: time.Now(),
 	}
 	if err := t.agents.join(s); err != nil {
 		return err
@@ -73,6 +74,10 @@ func (t *Term) Serve(host string, issued time.Time, stream nodev1.SessionService
 			}
 		case number := <-s.rollCalls:
 			if err := stream.Send(&nodev1.ConnectResponse{RollCall: number}); err != nil {
+				return err
+			}
+		case lease := <-s.leases:
+			if err := stream.Send(&nodev1.ConnectResponse{Lease: lease}); err != nil {
 				return err
 			}
 		case committed := <-s.offers:
@@ -113,6 +118,9 @@ func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) e
 		}
 		if s.takeAnswer(message) {
 			t.agents.wake()
+		}
+		if request := message.GetLease(); request != 0 {
+			t.agents.askLease(s, request)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -248,6 +249,19 @@ func (r *Replica) Replace(s *state.State, now time.Time) error {
 // VerifyLeader asks a quorum whether this member still leads.
 func (r *Replica) VerifyLeader() error {
 	if err := r.raft.VerifyLeader().Error(); err != nil {
+		return r.noLeader(err)
+	}
+	return nil
+}
+
+// VerifyVoters is VerifyLeader for a caller that cannot do with less than a majority of the voters. Raft's own check also counts
+// a member that is being added, so while there is one this commits an empty entry.
+func (r *Replica) VerifyVoters() error {
+	servers := r.raft.GetConfiguration().Configuration().Servers
+	if !slices.ContainsFunc(servers, func(s raft.Server) bool { return s.Suffrage != raft.Voter }) {
+		return r.VerifyLeader()
+	}
+	if err := r.raft.Barrier(ioTimeout).Error(); err != nil {
 		return r.noLeader(err)
 	}
 	return nil

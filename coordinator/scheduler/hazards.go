@@ -45,7 +45,7 @@ func (v *subject) moveTo(h *host) hazard.Move {
 	move := hazard.Move{Live: v.migrating(), Guest: v.needs, Target: h.Facts(), Overrides: v.fleet.overrides}
 	if move.Live {
 		move.Source = v.source.Facts()
-		move.CPU = v.runningCPU
+		move.CPU, move.HighlyAvailable = v.runningCPU, v.state.HighlyAvailable(v.vm)
 		move.MachineType = v.status.GetMachineType()
 		move.CopiesDisks = slices.ContainsFunc(v.pools, func(need poolNeed) bool {
 			return need.local && !compatible(need.id, h.Pool(need.name).GetId())
@@ -140,7 +140,7 @@ func (v *subject) appendSource(k shapekey.Key) shapekey.Key {
 	if hazard.FollowsTSC(v.needs.GetHyperv()) {
 		k = k.Number(v.source.CPU.TSCKHz)
 	}
-	return k.Number(v.source.CPU.AddressBits).Flags(v.source.CPU.Features.Has("pku"))
+	return k.Number(v.source.CPU.AddressBits).Flags(v.source.CPU.Features.Has("pku"), hazard.FencesItself(source) && v.state.HighlyAvailable(v.vm))
 }
 
 // advise returns the hazards that do not rule out a target. It also changes the settings to those that the two hosts

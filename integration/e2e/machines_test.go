@@ -30,6 +30,9 @@ const (
 // machinePatience is the limit of a wait that includes the boot of an emulated machine, or an NFS lease.
 const machinePatience = 12 * time.Minute
 
+// machineSettings is a ClusterConfig's spec that allows for the slowness of emulated machines.
+const machineSettings = "evictionPolicy: {migrationTargetInitializationTimeout: 3m}, failover: {after: 60s}"
+
 // machines is a cluster whose hosts are whole machines.
 type machines struct {
 	cluster
@@ -41,7 +44,7 @@ type machines struct {
 // own guests and leaves both hosts Ready, so -run can pick any of them.
 func TestMachines(t *testing.T) {
 	m := upMachines(t)
-	m.configure("evictionPolicy: {migrationTargetInitializationTimeout: 3m}, failover: {after: 60s}")
+	m.configure(machineSettings)
 
 	m.run("stock", machines.testStock)
 	m.run("check", machines.testCheck)
@@ -61,6 +64,7 @@ func TestMachines(t *testing.T) {
 	m.run("upgrade", machines.testUpgrade)
 	m.run("reboot", machines.testReboot)
 	m.run("failover", machines.testFailover)
+	m.run("watchdog", machines.testWatchdog)
 }
 
 func upMachines(t *testing.T) machines {

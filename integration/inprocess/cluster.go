@@ -43,6 +43,8 @@ var showLog = flag.Bool("log", false, "print the cluster's log even if the test 
 // Options describes a cluster.
 type Options struct {
 	Coordinators, Hosts int
+	// Watchdogs has the hosts fence themselves.
+	Watchdogs bool
 	// Sabotage, if it is set, wraps the hypervisor that each agent is given.
 	Sabotage func(hypervisor.Hypervisor) hypervisor.Hypervisor
 }
@@ -139,6 +141,7 @@ func (c *Cluster) pump() {
 		}
 		for _, h := range c.Hosts {
 			h.libvirt.Pump(func(peer string) bool { return c.network.Reaches(h.Name, peer) })
+			h.resetIfDue()
 		}
 	}
 }

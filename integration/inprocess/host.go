@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"sync"
 	"testing/fstest"
+	"time"
 
 	"github.com/drover-kvm/drover/agent/daemon"
 	"github.com/drover-kvm/drover/agent/hypervisor"
@@ -41,6 +42,8 @@ type Host struct {
 	on, libvirtDown bool
 	boots, journals int
 	device          FenceDevice
+	// watchdog is that of the latest boot.
+	watchdog *model.Watchdog
 	// agent is the latest to have been started.
 	agent *agent
 	traps map[Point]func()
@@ -48,8 +51,9 @@ type Host struct {
 
 // agent is one process of a host's agent.
 type agent struct {
-	process *network.Process
-	libvirt *model.Host
+	process  *network.Process
+	libvirt  *model.Host
+	watchdog *model.WatchdogFile
 	// stop is SIGTERM, and kill is SIGKILL.
 	stop, kill func()
 	killed     bool
@@ -79,6 +83,7 @@ func (h *Host) PowerOn() {
 		h.cluster.Tell("%s boots", h)
 		h.on = true
 		h.boots++
+		h.watchdog = &model.Watchdog{Now: time.Now}
 		h.cluster.network.SetPlugged(h.Name, true)
 	}
 	if h.libvirtDown {
@@ -139,6 +144,7 @@ func (h *Host) killAgentLocked() {
 	h.cluster.Tell("the agent of %s is killed", h)
 	a.killed = true
 	a.process.Kill()
+	a.watchdog.Die()
 	h.cluster.safety.fault(h.Name, a.libvirt.Close)
 	if a.kill != nil {
 		a.kill()
@@ -189,6 +195,7 @@ func (h *Host) StartAgent() {
 	c.Tell("the agent of %s starts", h)
 	ctx, stop := context.WithCancel(context.Background())
 	a := &agent{process: c.network.Start(h.Name), libvirt: h.libvirt.Connect(), stop: stop, exited: make(chan struct{})}
+	a.watchdog = h.watchdog.ForProcess()
 	h.agent = a
 	config := h.agentConfig(a)
 	var libvirt hypervisor.Hypervisor = agentsLibvirt{a.libvirt, h, a}
@@ -235,6 +242,7 @@ func (h *Host) agentConfig(a *agent) *daemon.Config {
 		Media:            storage.Media(c.makeDir(h.Name, "media")),
 		CPUOvercommit:    1,
 		MemoryOvercommit: 1,
+		Watchdog:         h.watchdogSettings(a),
 		Logger:           c.log.logger(h.Name),
 		Machine: daemon.Machine{
 			BootID: h.bootID(), Sys: fstest.MapFS{}, ConsoleDir: h.logDir, SharesDisk: true,

@@ -42,6 +42,7 @@ func TestStorm(t *testing.T) {
 		if seed%4 == 0 {
 			options = threeCoordinators
 		}
+		options.Watchdogs = seed%5 == 0
 		subtest(t, fmt.Sprint(seed), options, func(c *cluster) {
 			s := &storm{cluster: c, random: rand.New(rand.NewPCG(seed, 0)), disturbed: map[*host]bool{}}
 			s.rage()

@@ -43,12 +43,15 @@ type coordinators struct {
 	tries        []*fenceTry
 	// upgraded is set once every coordinator has this build's feature level.
 	upgraded bool
+	// clock is the present leader's.
+	clock clock
 }
 
 // stream joins an agent to one leader. It keeps its order, and its messages may arrive long after that leader is gone.
 type stream struct {
-	up   []*nodev1.Report
-	down []*nodev1.Assignments
+	up     []*nodev1.Report
+	down   []*nodev1.Assignments
+	leases []*nodev1.Lease
 	// reported and sent are the latest that each end has written, and latest what the leader has read.
 	reported, latest *nodev1.Report
 	sent             *nodev1.Assignments
@@ -61,6 +64,8 @@ func (s *stream) live() bool { return s != nil && s.greeted && !s.ended }
 type fenceTry struct {
 	host    *host
 	attempt *droverv1.Fence
+	// began is when this leader first saw the attempt, by its own clock.
+	began time.Time
 	// made is set once the fence agent has run. The host may boot again before the result is committed.
 	made    bool
 	failure error
@@ -72,7 +77,7 @@ func (w *world) seed() (seed [32]byte) {
 }
 
 func (w *world) elect() {
-	w.leading = true
+	w.leading, w.clock = true, w.newClock()
 	w.fleet = scheduler.Of(w.state)
 	w.heard = map[string]time.Time{}
 	for _, h := range w.hosts {
@@ -150,7 +155,7 @@ func (w *world) instruct() {
 			return try.host == h && (stored == nil || !proto.Equal(try.attempt, stored.Status().GetFence()))
 		})
 		if hostctl.Fencing(stored) && !slices.ContainsFunc(w.tries, func(try *fenceTry) bool { return try.host == h }) {
-			w.tries = append(w.tries, &fenceTry{host: h, attempt: stored.Status().GetFence()})
+			w.tries = append(w.tries, &fenceTry{host: h, attempt: stored.Status().GetFence(), began: w.clock.now()})
 		}
 		if s := h.stream(); s.live() {
 			next := control.Assignments(w.state, h.name)
@@ -187,14 +192,17 @@ func (w *world) readReport(h *host, s *stream) {
 }
 
 func (w *world) tick(d time.Duration) {
-	w.now = w.now.Add(d)
+	w.pass(d)
 	if !w.leading {
 		return
 	}
 	for _, h := range w.hosts {
 		stored := w.state.Host(h.name)
-		if s := h.stream(); s.live() && !w.cut[link(h.name, controlPlane)] {
+		if s := h.stream(); s.live() && !w.cut[link(h.name, controlPlane)] && !h.agent.frozen {
 			w.readReport(h, s)
+			if s.live() {
+				h.askLease(s)
+			}
 		} else if w.now.Sub(w.heard[h.name]) > silenceLimit && stored != nil && stored.Status().GetSilentSince() == nil {
 			h.hangUp()
 			w.must(w.turn(func(t *txn.Turn) error { _, err := hostctl.Silent(t, h.name, "silent", w.heard[h.name]); return err }))
@@ -222,6 +230,8 @@ func (w *world) callRoll() {
 func (w *world) advanceFences() {
 	switch try := pick(w, w.tries); {
 	case try == nil:
+	case try.attempt.GetWatchdogWait() != nil: // such a host has no BMC
+		w.awaitWatchdog(try)
 	case try.made:
 		w.must(w.turn(func(t *txn.Turn) error { return hostctl.FenceTried(t, try.host.name, try.attempt, try.failure) }))
 	case w.sabotage == SilenceIsDeath:

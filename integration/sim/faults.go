@@ -80,7 +80,7 @@ func (w *world) freezeLeader() {
 	}
 	w.tell("the leader is frozen")
 	w.Seen["frozen leader"]++
-	w.now = w.now.Add(time.Duration(10+w.random.IntN(50)) * time.Second)
+	w.pass(time.Duration(10+w.random.IntN(50)) * time.Second)
 	for _, h := range w.hosts {
 		h.hangUp()
 		w.heard[h.name] = w.now
@@ -105,7 +105,7 @@ func (w *world) repair() {
 		mended := pick(w, links)
 		w.tell("the link between %s and %s is back", mended[0], mended[1])
 		delete(w.cut, mended)
-	case h.on || w.chance(40):
+	case h.on || w.chance(40) && !w.now.Before(w.lull):
 		h.revive()
 	}
 }
@@ -120,6 +120,9 @@ func (h *host) revive() {
 	case h.agent == nil:
 		h.tell("the agent of %s is back", h.name)
 		h.startAgent()
+	case h.agent.frozen && (h.calm || h.chance(20)):
+		h.tell("the agent of %s wakes", h.name)
+		h.agent.frozen = false
 	}
 }
 

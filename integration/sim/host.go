@@ -32,6 +32,9 @@ type host struct {
 	// disks has the local volumes, by the VM's UID. The value is the migration that is still copying it, or "".
 	disks map[string]string
 	agent *agent
+	// clock is that of the host's kernel, and watchdog the device of its present boot.
+	clock    clock
+	watchdog *model.Watchdog
 }
 
 type journal struct {
@@ -56,6 +59,9 @@ type agent struct {
 	served    []*call
 	survey    *nodev1.SurveyOrder
 	inventory *nodev1.Inventory
+	feeder    feeder
+	// A frozen agent does nothing, and one that is stopping waits to disarm its watchdog.
+	frozen, stopping bool
 }
 
 func newHost(w *world, fleet *model.Fleet, name string) *host {
@@ -71,6 +77,7 @@ func (h *host) newJournal() {
 func (h *host) powerOn() {
 	h.on, h.boots = true, h.boots+1
 	h.tell("%s boots", h.name)
+	h.clock, h.watchdog = h.newClock(), &model.Watchdog{Now: h.newClock().now}
 	h.setDown(false)
 	h.startAgent()
 }
@@ -98,12 +105,16 @@ func (h *host) setDown(down bool) {
 
 func (h *host) startAgent() {
 	h.agent = new(agent)
+	h.startKeeper()
 	for _, r := range h.journal.handovers {
 		h.startEnd(r.given, r.status)
 	}
 }
 
 func (h *host) killAgent() {
+	if h.agent != nil {
+		h.agent.feeder.Die()
+	}
 	h.agent = nil
 	h.libvirt.Disconnect()
 }
@@ -136,14 +147,16 @@ func (h *host) pump() {
 func (h *host) exchange() {
 	a, s, reachable := h.agent, h.stream(), !h.cut[link(h.name, controlPlane)]
 	switch {
-	case a == nil:
+	case a == nil || a.frozen:
 	case s == nil:
 		if h.leading && reachable {
 			a.stream = new(stream)
 		}
-	case s.ended && (len(s.down) == 0 || h.chance(30)):
+	case s.ended && (len(s.down)+len(s.leases) == 0 || h.chance(30)):
 		a.stream, a.connected = nil, false
 	case !reachable:
+	case len(s.leases) > 0 && h.chance(60):
+		h.takeLease(s)
 	case len(s.down) > 0 && h.chance(60):
 		next := s.down[0]
 		if h.calm || h.chance(95) { // otherwise it is delivered again
@@ -176,6 +189,7 @@ func (h *host) report() *nodev1.Report {
 		status.Pools = []*droverv1.Pool{h.pool(localPool), h.pool(sharedPool)}
 		status.Level = uint32(version.CurrentLevel())
 	}
+	status.Watchdog = h.agent.feeder.Status()
 	report := &nodev1.Report{Host: status, Epoch: h.journal.position.GetEpoch(), Inventory: h.agent.inventory}
 	for _, w := range h.agent.workers {
 		if w.seen != nil {
@@ -234,7 +248,7 @@ func (h *host) accept(assignments *nodev1.Assignments) {
 // work has one of the agent's goroutines take a step.
 func (h *host) work() {
 	a := h.agent
-	if a == nil {
+	if a == nil || a.frozen {
 		return
 	}
 	h.serve()

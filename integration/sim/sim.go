@@ -1,8 +1,9 @@
 // Package sim searches for a history in which a hand-over goes wrong. It runs a cluster on one goroutine, so a seed
 // always replays exactly.
 //
-// The state, the scheduler, control, the hand-over machines and the domains' marks are the product's own, and the
-// hypervisor is package model. The code that drives the machines is a copy of the agent's, cut into steps that never
+// The state, the scheduler, control, the hand-over machines, the keeper of the watchdog and the domains' marks are the product's
+// own, and the hypervisor is package model. In a third of the seeds the hosts fence themselves, and every clock drifts.
+// The code that drives the machines is a copy of the agent's, cut into steps that never
 // block. A seeded choice picks which host takes a step, which message arrives, what a user asks for and what breaks.
 // The invariants are checked after each step. Then the faults stop, an operator follows the runbook, and the cluster
 // has to come to rest with every guest where the record says.
@@ -28,6 +29,8 @@ const (
 	calmRounds = 900
 )
 
+var beginning = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
 // Sabotage switches off a safety rule, to show that the simulation notices.
 type Sabotage string
 
@@ -37,6 +40,8 @@ const (
 	ErrorIsRefusal Sabotage = "an error is a refusal"
 	// SilenceIsDeath takes a silent host for fenced.
 	SilenceIsDeath Sabotage = "silence is death"
+	// NoMargin has the leader wait for just a host's lease and the timeout of its watchdog.
+	NoMargin Sabotage = "no margin for a watchdog"
 )
 
 // Result is the outcome of one seed.
@@ -55,6 +60,10 @@ type world struct {
 	sabotage Sabotage
 	now      time.Time
 	calm     bool
+	// watchdogs is set if the hosts fence themselves.
+	watchdogs bool
+	// Until lull no new fault begins. A wait for a watchdog would otherwise seldom come to its end.
+	lull time.Time
 
 	hosts []*host
 	// cut has the links that are down. A link is the names of its two ends, sorted.
@@ -74,7 +83,7 @@ type world struct {
 func Run(seed uint64, sabotage Sabotage) Result {
 	w := &world{
 		Result: Result{Seen: map[string]int{}}, random: rand.New(rand.NewPCG(seed, 0)), sabotage: sabotage,
-		now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), cut: map[[2]string]bool{}, guests: map[string]*guest{},
+		now: beginning, watchdogs: seed%3 == 0, cut: map[[2]string]bool{}, guests: map[string]*guest{},
 	}
 	fleet := &model.Fleet{Observe: w.observe}
 	for i := range 3 + w.random.IntN(2) {
@@ -94,11 +103,14 @@ func Run(seed uint64, sabotage Sabotage) Result {
 func (w *world) storm() {
 	// Each seed has its own few kinds of fault, as all at once would leave little to break.
 	faults := slices.DeleteFunc(w.faults(), func(func()) bool { return w.chance(50) })
+	if w.watchdogs {
+		faults = append(faults, func() { w.victim().freezeAgent() }, func() { w.victim().stopAgent() }, w.fenceTheLiving)
+	}
 	faultRate := 1 + w.random.IntN(3)
 	for step := 0; step < stormSteps && w.Broken == ""; step++ {
 		h := pick(w, w.hosts)
 		switch n := w.random.IntN(200); {
-		case n < faultRate && len(faults) > 0:
+		case n < faultRate && len(faults) > 0 && !w.now.Before(w.lull):
 			pick(w, faults)()
 		case n < 7:
 			w.repair()

@@ -55,7 +55,7 @@ func TestNoHistoryRunsAGuestTwiceLosesItOrFailsToSettle(t *testing.T) {
 		"Migrated", "MigrationFailed", "MigrationUnresolved", "MigrationResolved",
 		"Fenced", "FenceFailed", "FenceHeld", "FailingOver", "Found", "Recovered",
 		"STAGE_FEEDING", "STAGE_LOST", "STAGE_WRITTEN_OFF", "restore", "ambiguous commit", "lost call", "late call", "repeated call",
-		"roll call", "frozen leader",
+		"roll call", "frozen leader", "WatchdogArmed", "WatchdogDisarmed", "reset", "late feed", "orderly stop", "fenced by its watchdog",
 	} {
 		if seen[what] == 0 && !t.Failed() {
 			t.Errorf("no seed led to %q", what)
@@ -77,7 +77,7 @@ func TestASeedReplays(t *testing.T) {
 }
 
 func TestWithASafetyRuleOffAGuestRunsTwice(t *testing.T) {
-	for _, sabotage := range []sim.Sabotage{sim.ErrorIsRefusal, sim.SilenceIsDeath} {
+	for _, sabotage := range []sim.Sabotage{sim.ErrorIsRefusal, sim.SilenceIsDeath, sim.NoMargin} {
 		t.Run(string(sabotage), func(t *testing.T) {
 			for n := range uint64(300) {
 				if result := sim.Run(n, sabotage); strings.HasSuffix(result.Broken, "runs twice") {

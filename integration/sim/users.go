@@ -117,7 +117,7 @@ func (w *world) followRunbook() {
 		if stored == nil && h.boots > 0 && w.state.Restoring() {
 			host := &droverv1.Host{Metadata: &droverv1.ObjectMeta{Name: h.name}}
 			send(w, control.Apply, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(host)}})
-		} else if stored != nil && !h.on && w.chance(50) {
+		} else if stored != nil && !h.on && !w.now.Before(w.lull) && w.chance(50) {
 			send(w, hostctl.Fence, &droverv1.FenceRequest{Host: h.name, ConfirmOff: true})
 		}
 		h.removeLeftovers()

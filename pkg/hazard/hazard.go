@@ -55,14 +55,16 @@ func (h *Host) kernel() Version  { return ParseVersion(h.platform().GetKernelVer
 // Move is a guest on its way to a host.
 type Move struct {
 	// Live is set for a migration. Otherwise the guest boots on the target, and only Guest and Target are read.
-	Live           bool
-	Guest          *droverv1.GuestPlatform
-	CPU            cpu.CPU
-	MachineType    string
-	Memory         quantity.Bytes
-	CopiesDisks    bool
-	Source, Target Host
-	Overrides      Overrides
+	Live        bool
+	Guest       *droverv1.GuestPlatform
+	CPU         cpu.CPU
+	MachineType string
+	Memory      quantity.Bytes
+	CopiesDisks bool
+	// HighlyAvailable is set if the VM is to start elsewhere when its host fails.
+	HighlyAvailable bool
+	Source, Target  Host
+	Overrides       Overrides
 }
 
 // Finding is a hazard that a move has.

@@ -148,6 +148,12 @@ var cases = []struct {
 	{"time-zone", hazard.Warn, "is UTC and the source's is Europe/Oslo", story{guest: "localTime: true", source: inOslo, target: inUTC}},
 	{"time-zone", 0, "", story{guest: "localTime: true", source: inOslo, target: inOslo}},
 	{"time-zone", 0, "", story{source: inOslo, target: inUTC}},
+	{"watchdog", hazard.Warn, "cannot fence itself", story{source: "watchdog: {phase: Armed}", change: highlyAvailable}},
+	{"watchdog", hazard.Warn, "cannot fence itself",
+		story{source: "watchdog: {phase: Armed}", target: "watchdog: {phase: Unusable}", change: highlyAvailable}},
+	{"watchdog", 0, "", story{source: "watchdog: {phase: Armed}", target: "watchdog: {phase: Disarmed}", change: highlyAvailable}},
+	{"watchdog", 0, "", story{source: "watchdog: {phase: Armed}"}},
+	{"watchdog", 0, "", story{change: highlyAvailable}},
 	{"passthrough-features", hazard.Refuse, "does not report lam", story{target: "qemuVersion: 7.2.22", change: passesThrough("lam")}},
 	{"passthrough-features", 0, "", story{change: passesThrough("lam")}},
 	{"passthrough-features", 0, "", story{target: "qemuVersion: 7.2.22", change: passesThrough("vmx-ept")}},
@@ -383,3 +389,5 @@ func TestTheManualHasEveryRule(t *testing.T) {
 		}
 	}
 }
+
+func highlyAvailable(m *hazard.Move) { m.HighlyAvailable = true }

@@ -96,3 +96,15 @@ func checkDiskTLS(m *Move) result {
 	}
 	return safe
 }
+
+// FencesItself reports whether a host has a watchdog that its agent can use.
+func FencesItself(host *droverv1.HostStatus) bool {
+	return host.GetWatchdog() != nil && host.GetWatchdog().GetPhase() != droverv1.WatchdogPhase_WATCHDOG_PHASE_UNUSABLE
+}
+
+func checkWatchdog(m *Move) result {
+	if m.HighlyAvailable && FencesItself(m.Source.Status) && !FencesItself(m.Target.Status) {
+		return found("it cannot fence itself as the source does, and the VM is highly available")
+	}
+	return safe
+}

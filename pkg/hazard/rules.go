@@ -114,6 +114,12 @@ var rules = []rule{
 		source:    "QEMU's -rtc base=localtime",
 	},
 	{
+		name: "watchdog", effect: Warn, check: checkWatchdog,
+		condition: "A highly available VM leaves a host that fences itself for one that does not. Without a fence agent it then cannot fail over.",
+		remedy:    "give the target a watchdog, or list it in the fencing file",
+		source:    "Drover's own rule that a VM starts elsewhere only after a fence",
+	},
+	{
 		name: "older-qemu", effect: Warn, check: checkOlderQEMU,
 		condition: "The target has an older release of QEMU than the source. That is meant to work, and is less tested.",
 		remedy:    "upgrade QEMU there",

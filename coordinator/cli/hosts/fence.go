@@ -18,6 +18,7 @@ func (a *app) fenceCommand() *cobra.Command {
 		Use:   "fence HOST [--confirm-off]",
 		Short: "Cut the power of a host that is not ready, so that its VMs can start elsewhere",
 		Long: "Fence has the leader run the host's fence agent, and waits until the power has been read back as off.\n" +
+			"A host with an armed watchdog also loses its lease, and counts as fenced once it must have reset.\n" +
 			"--confirm-off takes your word for that. If the host is in fact running, its VMs may run twice.",
 		Example: "  drover fence h7\n  drover fence h7 --confirm-off",
 		Args:    cobra.RangeArgs(1, 2),
@@ -38,10 +39,14 @@ func (a *app) fence(ctx context.Context, request *droverv1.FenceRequest) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.Hosts.Fence(ctx, request); err != nil {
+	begun, err := c.Hosts.Fence(ctx, request)
+	if err != nil {
 		return err
 	}
 	name := request.GetHost()
+	if wait := begun.GetHost().GetStatus().GetFence().GetWatchdogWait(); wait != nil {
+		a.Notef("%s has lost its lease; its watchdog takes up to %s", name, wait.AsDuration())
+	}
 	return c.WaitFor(ctx, state.KindHost, name, func(typed object.Typed) (bool, error) {
 		host, _ := typed.(*droverv1.Host)
 		switch fence := host.GetStatus().GetFence(); fence.GetPhase() {

@@ -207,6 +207,7 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	s.Line("Message", status.GetMessage())
 	s.Line("Silent since", env.Timestamp(status.GetSilentSince()))
 	s.Line("Fence", status.GetFence().GetMessage())
+	s.Line("Watchdog", describeWatchdog(status.GetWatchdog()))
 	s.Line("Address", status.GetAddress())
 	s.Line("Capacity", resources(status.GetCapacity()))
 	s.Line("Allocatable", resources(status.GetAllocatable()))
@@ -289,4 +290,16 @@ func resources(r *droverv1.Resources) string {
 		return ""
 	}
 	return fmt.Sprintf("%s CPU, %s of memory", r.GetCpu(), r.GetMemory())
+}
+
+func describeWatchdog(w *droverv1.Watchdog) string {
+	lease := w.GetLease().AsDuration()
+	switch w.GetPhase() {
+	case droverv1.WatchdogPhase_WATCHDOG_PHASE_ARMED:
+		return fmt.Sprintf("%s is armed: after %s without a leader, the host resets within %s", w.GetDevice(), lease, w.GetTimeout().AsDuration())
+	case droverv1.WatchdogPhase_WATCHDOG_PHASE_DISARMED:
+		return w.GetDevice() + " is disarmed"
+	default:
+		return w.GetMessage()
+	}
 }

@@ -48,6 +48,7 @@ func UpdateFromReport(d *txn.Draft, name string, report *nodev1.Report, catalog 
 	if status.GetBootId() != "" && status.GetBootId() != facts.GetBootId() {
 		status.RebootTime = d.Timestamp()
 	}
+	recordWatchdog(d, host, facts)
 	status.SilentSince = nil
 	status.BootId = facts.GetBootId()
 	status.AgentStopped = facts.GetAgentStopped()
@@ -58,6 +59,7 @@ func UpdateFromReport(d *txn.Draft, name string, report *nodev1.Report, catalog 
 	facts = proto.CloneOf(facts)
 	facts.SilentSince = nil
 	facts.Fence = nil
+	facts.Watchdog = status.GetWatchdog()
 	facts.Survey = status.GetSurvey()
 	facts.RebootTime = status.GetRebootTime()
 	if facts.GetSurvey() == nil {

@@ -117,9 +117,11 @@ func worthFencing(t *txn.Turn, host string) bool {
 			vms = append(vms, t.State().VM(m.GetSpec().GetVm()))
 		}
 	}
-	return slices.ContainsFunc(vms, func(vm *droverv1.VirtualMachine) bool {
-		return t.State().HighlyAvailable(vm) && state.Wanted(vm) && !isPinned(vm) && !vmctl.Adopting(vm) && object.Departure(vm) == nil
-	})
+	return slices.ContainsFunc(vms, func(vm *droverv1.VirtualMachine) bool { return wouldFailOver(t.State(), vm) })
+}
+
+func wouldFailOver(s *state.State, vm *droverv1.VirtualMachine) bool {
+	return s.HighlyAvailable(vm) && state.Wanted(vm) && !isPinned(vm) && !vmctl.Adopting(vm) && object.Departure(vm) == nil
 }
 
 // VacateFenced takes the VMs off fenced hosts, the most important first. A migrating VM waits for the outcome of its

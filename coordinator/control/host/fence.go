@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/coordinator/control/access"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
@@ -73,6 +74,13 @@ func beginFence(d *txn.Draft, host *droverv1.Host, why string) {
 	setFence(d, host, fencing, why)
 	host.Status.Fence.Attempts++
 	host.Status.Fence.User = d.User().Name
+	if watchdog := host.GetStatus().GetWatchdog(); watchdog.GetPhase() == armed {
+		wait := resetTime(watchdog)
+		host.Status.Fence.WatchdogWait = durationpb.New(wait)
+		host.Status.Fence.Message = txn.Clip(fmt.Sprintf("%s; its lease is revoked, so its watchdog resets it within %s", why, wait))
+		d.Warn(host, "Fencing", "%s", host.GetStatus().GetFence().GetMessage())
+		return
+	}
 	d.Warn(host, "Fencing", "cutting its power: %s", why)
 }
 
@@ -82,22 +90,24 @@ func markFenced(d *txn.Draft, host *droverv1.Host, proof string) {
 }
 
 // FenceTried records the result of an attempt to cut a host's power. failure is nil if the power was read back as off.
-// The result is ignored if the host's fence has changed since the attempt began.
 func FenceTried(t *txn.Turn, name string, attempt *droverv1.Fence, failure error) error {
-	if h := t.State().Host(name); !Fencing(h) || !proto.Equal(h.Status().GetFence(), attempt) {
-		return nil
-	}
-	if err := t.Decide(func(d *txn.Draft) error {
-		host := EditOrCreate(d, name)
+	return endAttempt(t, name, attempt, func(d *txn.Draft, host *droverv1.Host) {
 		if failure == nil {
 			markFenced(d, host, "its power was read back as off")
-			return nil
+			return
 		}
 		setFence(d, host,
 			fenceFailed, fmt.Sprintf("%v; drover fence %s tries again, and with --confirm-off takes your word that it is off", failure, name))
 		d.Warn(host, "FenceFailed", "not fenced: %s", host.GetStatus().GetFence().GetMessage())
+	})
+}
+
+// endAttempt records a result, unless the host's fence has changed since the attempt began.
+func endAttempt(t *txn.Turn, name string, attempt *droverv1.Fence, record func(*txn.Draft, *droverv1.Host)) error {
+	if h := t.State().Host(name); !Fencing(h) || !proto.Equal(h.Status().GetFence(), attempt) {
 		return nil
-	}); err != nil {
+	}
+	if err := t.Decide(func(d *txn.Draft) error { record(d, EditOrCreate(d, name)); return nil }); err != nil {
 		return err
 	}
 	return VacateFenced(t)

@@ -89,6 +89,8 @@ func Delete(d *txn.Draft, host *droverv1.Host, force bool) error {
 	switch {
 	case len(users) > 0:
 		return apierror.New(apierror.InUse, "cannot delete host %s: it has %s", name, spelling.Some(users, 5))
+	case host.GetStatus().GetWatchdog().GetPhase() == armed && host.GetStatus().GetSilentSince() == nil:
+		return apierror.New(apierror.WrongPhase, "cannot delete host %s: it would reset, as its watchdog is still armed; try again shortly", name)
 	case d.State().Restoring() && !d.State().Host(name).Fenced():
 		return apierror.New(apierror.WrongPhase,
 			"cannot delete host %s: it may run guests that the restored cluster does not know of; fence it first", name)

@@ -101,6 +101,7 @@ func markUnheard(d *txn.Draft, host *droverv1.Host) {
 	status.Phase, status.Message = hostctl.NotReady, "its agent has not connected since the restore"
 	status.SilentSince = d.Timestamp()
 	status.Fence = nil
+	status.Watchdog = nil // it may have been disarmed since
 	status.Survey = new(droverv1.Survey)
 	status.BootId = "" // it may have booted since, so a fence is for whichever boot it is in
 }

@@ -24,6 +24,63 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// WatchdogPhase says whether a watchdog can fence its host.
+type WatchdogPhase int32
+
+const (
+	// Only in a report: the agent has found the device running, and has yet to take it over. The record stays as it is.
+	WatchdogPhase_WATCHDOG_PHASE_UNSPECIFIED WatchdogPhase = 0
+	// The host has no VM that needs it, or its agent was stopped.
+	WatchdogPhase_WATCHDOG_PHASE_DISARMED WatchdogPhase = 1
+	// The host resets if its lease is not renewed.
+	WatchdogPhase_WATCHDOG_PHASE_ARMED WatchdogPhase = 2
+	// The device is missing, is in use or cannot be trusted.
+	WatchdogPhase_WATCHDOG_PHASE_UNUSABLE WatchdogPhase = 3
+)
+
+// Enum value maps for WatchdogPhase.
+var (
+	WatchdogPhase_name = map[int32]string{
+		0: "WATCHDOG_PHASE_UNSPECIFIED",
+		1: "WATCHDOG_PHASE_DISARMED",
+		2: "WATCHDOG_PHASE_ARMED",
+		3: "WATCHDOG_PHASE_UNUSABLE",
+	}
+	WatchdogPhase_value = map[string]int32{
+		"WATCHDOG_PHASE_UNSPECIFIED": 0,
+		"WATCHDOG_PHASE_DISARMED":    1,
+		"WATCHDOG_PHASE_ARMED":       2,
+		"WATCHDOG_PHASE_UNUSABLE":    3,
+	}
+)
+
+func (x WatchdogPhase) Enum() *WatchdogPhase {
+	p := new(WatchdogPhase)
+	*p = x
+	return p
+}
+
+func (x WatchdogPhase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (WatchdogPhase) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_fence_proto_enumTypes[0].Descriptor()
+}
+
+func (WatchdogPhase) Type() protoreflect.EnumType {
+	return &file_drover_v1_fence_proto_enumTypes[0]
+}
+
+func (x WatchdogPhase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use WatchdogPhase.Descriptor instead.
+func (WatchdogPhase) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_fence_proto_rawDescGZIP(), []int{0}
+}
+
 // FenceHold is why a silent host is not fenced yet.
 type FenceHold int32
 
@@ -61,11 +118,11 @@ func (x FenceHold) String() string {
 }
 
 func (FenceHold) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_fence_proto_enumTypes[0].Descriptor()
+	return file_drover_v1_fence_proto_enumTypes[1].Descriptor()
 }
 
 func (FenceHold) Type() protoreflect.EnumType {
-	return &file_drover_v1_fence_proto_enumTypes[0]
+	return &file_drover_v1_fence_proto_enumTypes[1]
 }
 
 func (x FenceHold) Number() protoreflect.EnumNumber {
@@ -74,7 +131,7 @@ func (x FenceHold) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FenceHold.Descriptor instead.
 func (FenceHold) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_fence_proto_rawDescGZIP(), []int{0}
+	return file_drover_v1_fence_proto_rawDescGZIP(), []int{1}
 }
 
 // FencePhase is how far a fence has come.
@@ -91,7 +148,7 @@ const (
 	FencePhase_FENCE_PHASE_FENCING FencePhase = 3
 	// The power is not known to be off. The host keeps its VMs.
 	FencePhase_FENCE_PHASE_FAILED FencePhase = 4
-	// The power was read back as off, or an operator vouched for it. The host loses its VMs.
+	// The power was read back as off, the watchdog has had its time, or an operator vouched for it. The host loses its VMs.
 	FencePhase_FENCE_PHASE_FENCED FencePhase = 5
 )
 
@@ -126,11 +183,11 @@ func (x FencePhase) String() string {
 }
 
 func (FencePhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_drover_v1_fence_proto_enumTypes[1].Descriptor()
+	return file_drover_v1_fence_proto_enumTypes[2].Descriptor()
 }
 
 func (FencePhase) Type() protoreflect.EnumType {
-	return &file_drover_v1_fence_proto_enumTypes[1]
+	return &file_drover_v1_fence_proto_enumTypes[2]
 }
 
 func (x FencePhase) Number() protoreflect.EnumNumber {
@@ -139,7 +196,7 @@ func (x FencePhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FencePhase.Descriptor instead.
 func (FencePhase) EnumDescriptor() ([]byte, []int) {
-	return file_drover_v1_fence_proto_rawDescGZIP(), []int{1}
+	return file_drover_v1_fence_proto_rawDescGZIP(), []int{2}
 }
 
 // FailoverPolicy says when Drover fences a silent host automatically. It does so only if the host runs
@@ -224,7 +281,9 @@ type Fence struct {
 	// Who asked for it. Empty if it is automatic.
 	User string `protobuf:"bytes,6,opt,name=user,proto3" json:"user,omitempty"`
 	// Why it is in the phase Held.
-	Hold          FenceHold `protobuf:"varint,7,opt,name=hold,proto3,enum=drover.v1.FenceHold" json:"hold,omitempty"`
+	Hold FenceHold `protobuf:"varint,7,opt,name=hold,proto3,enum=drover.v1.FenceHold" json:"hold,omitempty"`
+	// Set while a host with an armed watchdog is being fenced. It has reset once a leader has waited for this long.
+	WatchdogWait  *durationpb.Duration `protobuf:"bytes,8,opt,name=watchdog_wait,json=watchdogWait,proto3" json:"watchdog_wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -308,6 +367,105 @@ func (x *Fence) GetHold() FenceHold {
 	return FenceHold_FENCE_HOLD_UNSPECIFIED
 }
 
+func (x *Fence) GetWatchdogWait() *durationpb.Duration {
+	if x != nil {
+		return x.WatchdogWait
+	}
+	return nil
+}
+
+// Watchdog is a timer that resets a host unless its agent keeps feeding it. The agent feeds it only while it holds a
+// lease from the leader, so a host that is cut off fences itself.
+type Watchdog struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether the cluster may rely on it.
+	Phase WatchdogPhase `protobuf:"varint,1,opt,name=phase,proto3,enum=drover.v1.WatchdogPhase" json:"phase,omitempty"`
+	// Such as /dev/watchdog0.
+	Device string `protobuf:"bytes,2,opt,name=device,proto3" json:"device,omitempty"`
+	// While it is armed: how long it runs without being fed, as read back from the device.
+	Timeout *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// How long a lease lasts, from the moment at which the agent asked for it.
+	Lease *durationpb.Duration `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitempty"`
+	// Tells one arming from the next. An agent stops the device only once it has seen its own arming recorded as disarmed.
+	Arming uint64 `protobuf:"fixed64,5,opt,name=arming,proto3" json:"arming,omitempty"`
+	// Why it cannot be used.
+	Message       string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Watchdog) Reset() {
+	*x = Watchdog{}
+	mi := &file_drover_v1_fence_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Watchdog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Watchdog) ProtoMessage() {}
+
+func (x *Watchdog) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_fence_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Watchdog.ProtoReflect.Descriptor instead.
+func (*Watchdog) Descriptor() ([]byte, []int) {
+	return file_drover_v1_fence_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Watchdog) GetPhase() WatchdogPhase {
+	if x != nil {
+		return x.Phase
+	}
+	return WatchdogPhase_WATCHDOG_PHASE_UNSPECIFIED
+}
+
+func (x *Watchdog) GetDevice() string {
+	if x != nil {
+		return x.Device
+	}
+	return ""
+}
+
+func (x *Watchdog) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *Watchdog) GetLease() *durationpb.Duration {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+func (x *Watchdog) GetArming() uint64 {
+	if x != nil {
+		return x.Arming
+	}
+	return 0
+}
+
+func (x *Watchdog) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 var File_drover_v1_fence_proto protoreflect.FileDescriptor
 
 const file_drover_v1_fence_proto_rawDesc = "" +
@@ -321,7 +479,7 @@ const file_drover_v1_fence_proto_rawDesc = "" +
 	"\x12max_silent_percent\x12\x15must be from 0 to 100\x1a\x18this >= 0 && this <= 100H\x01R\x10maxSilentPercent\x88\x01\x01B\f\n" +
 	"\n" +
 	"_automaticB\x15\n" +
-	"\x13_max_silent_percent\"\xf7\x01\n" +
+	"\x13_max_silent_percent\"\xbd\x02\n" +
 	"\x05Fence\x12+\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x15.drover.v1.FencePhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x17\n" +
@@ -329,7 +487,20 @@ const file_drover_v1_fence_proto_rawDesc = "" +
 	"\battempts\x18\x04 \x01(\rR\battempts\x12.\n" +
 	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04user\x18\x06 \x01(\tR\x04user\x12.\n" +
-	"\x04hold\x18\a \x01(\x0e2\x14.drover.v1.FenceHoldB\x04\xe8\x84\x1c\x03R\x04hold*}\n" +
+	"\x04hold\x18\a \x01(\x0e2\x14.drover.v1.FenceHoldB\x04\xe8\x84\x1c\x03R\x04hold\x12D\n" +
+	"\rwatchdog_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\x04\xe8\x84\x1c\x03R\fwatchdogWait\"\xea\x01\n" +
+	"\bWatchdog\x12.\n" +
+	"\x05phase\x18\x01 \x01(\x0e2\x18.drover.v1.WatchdogPhaseR\x05phase\x12\x16\n" +
+	"\x06device\x18\x02 \x01(\tR\x06device\x123\n" +
+	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12/\n" +
+	"\x05lease\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x16\n" +
+	"\x06arming\x18\x05 \x01(\x06R\x06arming\x12\x18\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage*\xaa\x01\n" +
+	"\rWatchdogPhase\x12\x1e\n" +
+	"\x1aWATCHDOG_PHASE_UNSPECIFIED\x10\x00\x12)\n" +
+	"\x17WATCHDOG_PHASE_DISARMED\x10\x01\x1a\f\xe2\x84\x1c\bDisarmed\x12#\n" +
+	"\x14WATCHDOG_PHASE_ARMED\x10\x02\x1a\t\xe2\x84\x1c\x05Armed\x12)\n" +
+	"\x17WATCHDOG_PHASE_UNUSABLE\x10\x03\x1a\f\xe2\x84\x1c\bUnusable*}\n" +
 	"\tFenceHold\x12\x1a\n" +
 	"\x16FENCE_HOLD_UNSPECIFIED\x10\x00\x12*\n" +
 	"\x16FENCE_HOLD_MANY_SILENT\x10\x01\x1a\x0e\xe2\x84\x1c\n" +
@@ -357,26 +528,32 @@ func file_drover_v1_fence_proto_rawDescGZIP() []byte {
 	return file_drover_v1_fence_proto_rawDescData
 }
 
-var file_drover_v1_fence_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_drover_v1_fence_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_drover_v1_fence_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_drover_v1_fence_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_drover_v1_fence_proto_goTypes = []any{
-	(FenceHold)(0),                // 0: drover.v1.FenceHold
-	(FencePhase)(0),               // 1: drover.v1.FencePhase
-	(*FailoverPolicy)(nil),        // 2: drover.v1.FailoverPolicy
-	(*Fence)(nil),                 // 3: drover.v1.Fence
-	(*durationpb.Duration)(nil),   // 4: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(WatchdogPhase)(0),            // 0: drover.v1.WatchdogPhase
+	(FenceHold)(0),                // 1: drover.v1.FenceHold
+	(FencePhase)(0),               // 2: drover.v1.FencePhase
+	(*FailoverPolicy)(nil),        // 3: drover.v1.FailoverPolicy
+	(*Fence)(nil),                 // 4: drover.v1.Fence
+	(*Watchdog)(nil),              // 5: drover.v1.Watchdog
+	(*durationpb.Duration)(nil),   // 6: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
 }
 var file_drover_v1_fence_proto_depIdxs = []int32{
-	4, // 0: drover.v1.FailoverPolicy.after:type_name -> google.protobuf.Duration
-	1, // 1: drover.v1.Fence.phase:type_name -> drover.v1.FencePhase
-	5, // 2: drover.v1.Fence.time:type_name -> google.protobuf.Timestamp
-	0, // 3: drover.v1.Fence.hold:type_name -> drover.v1.FenceHold
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	6, // 0: drover.v1.FailoverPolicy.after:type_name -> google.protobuf.Duration
+	2, // 1: drover.v1.Fence.phase:type_name -> drover.v1.FencePhase
+	7, // 2: drover.v1.Fence.time:type_name -> google.protobuf.Timestamp
+	1, // 3: drover.v1.Fence.hold:type_name -> drover.v1.FenceHold
+	6, // 4: drover.v1.Fence.watchdog_wait:type_name -> google.protobuf.Duration
+	0, // 5: drover.v1.Watchdog.phase:type_name -> drover.v1.WatchdogPhase
+	6, // 6: drover.v1.Watchdog.timeout:type_name -> google.protobuf.Duration
+	6, // 7: drover.v1.Watchdog.lease:type_name -> google.protobuf.Duration
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_fence_proto_init() }
@@ -392,8 +569,8 @@ func file_drover_v1_fence_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_fence_proto_rawDesc), len(file_drover_v1_fence_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   2,
+			NumEnums:      3,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -497,7 +497,9 @@ type HostStatus struct {
 	// The last change of its stack.
 	StackChange *StackChange `protobuf:"bytes,40,opt,name=stack_change,json=stackChange,proto3" json:"stack_change,omitempty"`
 	// Its NUMA nodes, and what of them it offers.
-	Topology      *HostTopology `protobuf:"bytes,41,opt,name=topology,proto3" json:"topology,omitempty"`
+	Topology *HostTopology `protobuf:"bytes,41,opt,name=topology,proto3" json:"topology,omitempty"`
+	// Set if it fences itself. It is that of the boot in boot_id.
+	Watchdog      *Watchdog `protobuf:"bytes,42,opt,name=watchdog,proto3" json:"watchdog,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -787,6 +789,13 @@ func (x *HostStatus) GetStackChange() *StackChange {
 func (x *HostStatus) GetTopology() *HostTopology {
 	if x != nil {
 		return x.Topology
+	}
+	return nil
+}
+
+func (x *HostStatus) GetWatchdog() *Watchdog {
+	if x != nil {
+		return x.Watchdog
 	}
 	return nil
 }
@@ -1784,7 +1793,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\xf9\f\n" +
+	"\x0e_unschedulable\"\xb0\r\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -1828,7 +1837,8 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\x05files\x18\" \x03(\v2\x0f.drover.v1.FileB\x04\xe8\x84\x1c\x02R\x05files\x12)\n" +
 	"\rrehearsal_due\x18# \x01(\bB\x04\xe8\x84\x1c\x03R\frehearsalDue\x12?\n" +
 	"\fstack_change\x18( \x01(\v2\x16.drover.v1.StackChangeB\x04\xe8\x84\x1c\x03R\vstackChange\x129\n" +
-	"\btopology\x18) \x01(\v2\x17.drover.v1.HostTopologyB\x04\xe8\x84\x1c\x03R\btopology\x1a;\n" +
+	"\btopology\x18) \x01(\v2\x17.drover.v1.HostTopologyB\x04\xe8\x84\x1c\x03R\btopology\x125\n" +
+	"\bwatchdog\x18* \x01(\v2\x13.drover.v1.WatchdogB\x04\xe8\x84\x1c\x03R\bwatchdog\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb1\x01\n" +
@@ -1987,7 +1997,8 @@ var file_drover_v1_host_proto_goTypes = []any{
 	(*HostPlatform)(nil),          // 34: drover.v1.HostPlatform
 	(*File)(nil),                  // 35: drover.v1.File
 	(*HostTopology)(nil),          // 36: drover.v1.HostTopology
-	(*Stack)(nil),                 // 37: drover.v1.Stack
+	(*Watchdog)(nil),              // 37: drover.v1.Watchdog
+	(*Stack)(nil),                 // 38: drover.v1.Stack
 }
 var file_drover_v1_host_proto_depIdxs = []int32{
 	26, // 0: drover.v1.Host.metadata:type_name -> drover.v1.ObjectMeta
@@ -2012,34 +2023,35 @@ var file_drover_v1_host_proto_depIdxs = []int32{
 	35, // 19: drover.v1.HostStatus.files:type_name -> drover.v1.File
 	8,  // 20: drover.v1.HostStatus.stack_change:type_name -> drover.v1.StackChange
 	36, // 21: drover.v1.HostStatus.topology:type_name -> drover.v1.HostTopology
-	31, // 22: drover.v1.StackChange.time:type_name -> google.protobuf.Timestamp
-	37, // 23: drover.v1.StackChange.from:type_name -> drover.v1.Stack
-	0,  // 24: drover.v1.Pool.type:type_name -> drover.v1.PoolType
-	1,  // 25: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
-	2,  // 26: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
-	5,  // 27: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	5,  // 28: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	25, // 29: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
-	27, // 30: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
-	27, // 31: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
-	5,  // 32: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
-	12, // 33: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	14, // 34: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	16, // 35: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
-	18, // 36: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
-	20, // 37: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
-	22, // 38: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
-	13, // 39: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	15, // 40: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	17, // 41: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
-	19, // 42: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
-	21, // 43: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
-	23, // 44: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
-	39, // [39:45] is the sub-list for method output_type
-	33, // [33:39] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	37, // 22: drover.v1.HostStatus.watchdog:type_name -> drover.v1.Watchdog
+	31, // 23: drover.v1.StackChange.time:type_name -> google.protobuf.Timestamp
+	38, // 24: drover.v1.StackChange.from:type_name -> drover.v1.Stack
+	0,  // 25: drover.v1.Pool.type:type_name -> drover.v1.PoolType
+	1,  // 26: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
+	2,  // 27: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
+	5,  // 28: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	5,  // 29: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	25, // 30: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	27, // 31: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
+	27, // 32: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
+	5,  // 33: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
+	12, // 34: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	14, // 35: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	16, // 36: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	18, // 37: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
+	20, // 38: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
+	22, // 39: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
+	13, // 40: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	15, // 41: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	17, // 42: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	19, // 43: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
+	21, // 44: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
+	23, // 45: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
+	40, // [40:46] is the sub-list for method output_type
+	34, // [34:40] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }

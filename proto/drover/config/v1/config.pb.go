@@ -516,7 +516,10 @@ type Agent struct {
 	SharedCpus string `protobuf:"bytes,20,opt,name=shared_cpus,json=sharedCPUs,proto3" json:"shared_cpus,omitempty"`
 	// The PCI devices that VMs can ask for by vendor and device. Each is an address such as "0000:3b:00.0", or VENDOR:DEVICE
 	// for all of that kind. Default: none.
-	PciDevices    []string `protobuf:"bytes,21,rep,name=pci_devices,json=pciDevices,proto3" json:"pci_devices,omitempty"`
+	PciDevices []string `protobuf:"bytes,21,rep,name=pci_devices,json=pciDevices,proto3" json:"pci_devices,omitempty"`
+	// Has the host fence itself. While it runs highly available VMs, it then resets whenever it has no leader with a quorum
+	// for longer than the lease. Default: it does not.
+	Watchdog      *Watchdog `protobuf:"bytes,22,opt,name=watchdog,proto3" json:"watchdog,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -698,6 +701,77 @@ func (x *Agent) GetPciDevices() []string {
 	return nil
 }
 
+func (x *Agent) GetWatchdog() *Watchdog {
+	if x != nil {
+		return x.Watchdog
+	}
+	return nil
+}
+
+// Watchdog is the device with which a host resets itself.
+type Watchdog struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Default: /dev/watchdog0.
+	Device string `protobuf:"bytes,1,opt,name=device,proto3" json:"device,omitempty"`
+	// How long the device runs without being fed, from 5s to 5m. The device may round it. Default: 10s.
+	Timeout *durationpb.Duration `protobuf:"bytes,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// How long the agent goes on feeding it without a leader, from 25s to 1h. Default: 30s.
+	Lease         *durationpb.Duration `protobuf:"bytes,3,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Watchdog) Reset() {
+	*x = Watchdog{}
+	mi := &file_drover_config_v1_config_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Watchdog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Watchdog) ProtoMessage() {}
+
+func (x *Watchdog) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_config_v1_config_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Watchdog.ProtoReflect.Descriptor instead.
+func (*Watchdog) Descriptor() ([]byte, []int) {
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Watchdog) GetDevice() string {
+	if x != nil {
+		return x.Device
+	}
+	return ""
+}
+
+func (x *Watchdog) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *Watchdog) GetLease() *durationpb.Duration {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
 // TLS names the PEM files of an identity.
 type TLS struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -713,7 +787,7 @@ type TLS struct {
 
 func (x *TLS) Reset() {
 	*x = TLS{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[5]
+	mi := &file_drover_config_v1_config_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +799,7 @@ func (x *TLS) String() string {
 func (*TLS) ProtoMessage() {}
 
 func (x *TLS) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[5]
+	mi := &file_drover_config_v1_config_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +812,7 @@ func (x *TLS) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TLS.ProtoReflect.Descriptor instead.
 func (*TLS) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{5}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TLS) GetCa() string {
@@ -775,7 +849,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[6]
+	mi := &file_drover_config_v1_config_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -787,7 +861,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[6]
+	mi := &file_drover_config_v1_config_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -800,7 +874,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{6}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Endpoint) GetListen() string {
@@ -830,7 +904,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[7]
+	mi := &file_drover_config_v1_config_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -842,7 +916,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[7]
+	mi := &file_drover_config_v1_config_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -855,7 +929,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{7}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Member) GetName() string {
@@ -892,7 +966,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[8]
+	mi := &file_drover_config_v1_config_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +978,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[8]
+	mi := &file_drover_config_v1_config_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +991,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{8}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Pool) GetName() string {
@@ -972,7 +1046,7 @@ type RBD struct {
 
 func (x *RBD) Reset() {
 	*x = RBD{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[9]
+	mi := &file_drover_config_v1_config_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1058,7 @@ func (x *RBD) String() string {
 func (*RBD) ProtoMessage() {}
 
 func (x *RBD) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[9]
+	mi := &file_drover_config_v1_config_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1071,7 @@ func (x *RBD) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RBD.ProtoReflect.Descriptor instead.
 func (*RBD) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{9}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RBD) GetPool() string {
@@ -1043,7 +1117,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[10]
+	mi := &file_drover_config_v1_config_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1055,7 +1129,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[10]
+	mi := &file_drover_config_v1_config_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1068,7 +1142,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{10}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Network) GetName() string {
@@ -1105,7 +1179,7 @@ type Client struct {
 
 func (x *Client) Reset() {
 	*x = Client{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[11]
+	mi := &file_drover_config_v1_config_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1191,7 @@ func (x *Client) String() string {
 func (*Client) ProtoMessage() {}
 
 func (x *Client) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[11]
+	mi := &file_drover_config_v1_config_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1204,7 @@ func (x *Client) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Client.ProtoReflect.Descriptor instead.
 func (*Client) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{11}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Client) GetCurrentContext() string {
@@ -1162,7 +1236,7 @@ type Context struct {
 
 func (x *Context) Reset() {
 	*x = Context{}
-	mi := &file_drover_config_v1_config_proto_msgTypes[12]
+	mi := &file_drover_config_v1_config_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1248,7 @@ func (x *Context) String() string {
 func (*Context) ProtoMessage() {}
 
 func (x *Context) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_config_v1_config_proto_msgTypes[12]
+	mi := &file_drover_config_v1_config_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1261,7 @@ func (x *Context) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Context.ProtoReflect.Descriptor instead.
 func (*Context) Descriptor() ([]byte, []int) {
-	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{12}
+	return file_drover_config_v1_config_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Context) GetName() string {
@@ -1248,7 +1322,7 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\aoptions\x18\x02 \x03(\v2).drover.config.v1.FencedHost.OptionsEntryR\aoptions\x1a:\n" +
 	"\fOptionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf6\x06\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xae\a\n" +
 	"\x05Agent\x12\x19\n" +
 	"\bdata_dir\x18\x01 \x01(\tR\adataDir\x12'\n" +
 	"\x03tls\x18\x02 \x01(\v2\x15.drover.config.v1.TLSR\x03tls\x12\"\n" +
@@ -1275,7 +1349,12 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\vshared_cpus\x18\x14 \x01(\tR\n" +
 	"sharedCPUs\x12\x1f\n" +
 	"\vpci_devices\x18\x15 \x03(\tR\n" +
-	"pciDevices\";\n" +
+	"pciDevices\x126\n" +
+	"\bwatchdog\x18\x16 \x01(\v2\x1a.drover.config.v1.WatchdogR\bwatchdog\"\x88\x01\n" +
+	"\bWatchdog\x12\x16\n" +
+	"\x06device\x18\x01 \x01(\tR\x06device\x123\n" +
+	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12/\n" +
+	"\x05lease\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05lease\";\n" +
 	"\x03TLS\x12\x0e\n" +
 	"\x02ca\x18\x01 \x01(\tR\x02ca\x12\x12\n" +
 	"\x04cert\x18\x02 \x01(\tR\x04cert\x12\x10\n" +
@@ -1332,7 +1411,7 @@ func file_drover_config_v1_config_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_config_v1_config_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_drover_config_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_drover_config_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_drover_config_v1_config_proto_goTypes = []any{
 	(LogLevel)(0),               // 0: drover.config.v1.LogLevel
 	(LogFormat)(0),              // 1: drover.config.v1.LogFormat
@@ -1341,46 +1420,50 @@ var file_drover_config_v1_config_proto_goTypes = []any{
 	(*FenceDevice)(nil),         // 4: drover.config.v1.FenceDevice
 	(*FencedHost)(nil),          // 5: drover.config.v1.FencedHost
 	(*Agent)(nil),               // 6: drover.config.v1.Agent
-	(*TLS)(nil),                 // 7: drover.config.v1.TLS
-	(*Endpoint)(nil),            // 8: drover.config.v1.Endpoint
-	(*Member)(nil),              // 9: drover.config.v1.Member
-	(*Pool)(nil),                // 10: drover.config.v1.Pool
-	(*RBD)(nil),                 // 11: drover.config.v1.RBD
-	(*Network)(nil),             // 12: drover.config.v1.Network
-	(*Client)(nil),              // 13: drover.config.v1.Client
-	(*Context)(nil),             // 14: drover.config.v1.Context
-	nil,                         // 15: drover.config.v1.FenceDevice.OptionsEntry
-	nil,                         // 16: drover.config.v1.FencedHost.OptionsEntry
-	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
-	(v1.Accelerator)(0),         // 18: drover.v1.Accelerator
+	(*Watchdog)(nil),            // 7: drover.config.v1.Watchdog
+	(*TLS)(nil),                 // 8: drover.config.v1.TLS
+	(*Endpoint)(nil),            // 9: drover.config.v1.Endpoint
+	(*Member)(nil),              // 10: drover.config.v1.Member
+	(*Pool)(nil),                // 11: drover.config.v1.Pool
+	(*RBD)(nil),                 // 12: drover.config.v1.RBD
+	(*Network)(nil),             // 13: drover.config.v1.Network
+	(*Client)(nil),              // 14: drover.config.v1.Client
+	(*Context)(nil),             // 15: drover.config.v1.Context
+	nil,                         // 16: drover.config.v1.FenceDevice.OptionsEntry
+	nil,                         // 17: drover.config.v1.FencedHost.OptionsEntry
+	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
+	(v1.Accelerator)(0),         // 19: drover.v1.Accelerator
 }
 var file_drover_config_v1_config_proto_depIdxs = []int32{
-	7,  // 0: drover.config.v1.Coordinator.tls:type_name -> drover.config.v1.TLS
-	8,  // 1: drover.config.v1.Coordinator.api:type_name -> drover.config.v1.Endpoint
-	8,  // 2: drover.config.v1.Coordinator.raft:type_name -> drover.config.v1.Endpoint
-	9,  // 3: drover.config.v1.Coordinator.initial_members:type_name -> drover.config.v1.Member
+	8,  // 0: drover.config.v1.Coordinator.tls:type_name -> drover.config.v1.TLS
+	9,  // 1: drover.config.v1.Coordinator.api:type_name -> drover.config.v1.Endpoint
+	9,  // 2: drover.config.v1.Coordinator.raft:type_name -> drover.config.v1.Endpoint
+	10, // 3: drover.config.v1.Coordinator.initial_members:type_name -> drover.config.v1.Member
 	0,  // 4: drover.config.v1.Coordinator.log_level:type_name -> drover.config.v1.LogLevel
-	17, // 5: drover.config.v1.Coordinator.certificate_lifetime:type_name -> google.protobuf.Duration
+	18, // 5: drover.config.v1.Coordinator.certificate_lifetime:type_name -> google.protobuf.Duration
 	1,  // 6: drover.config.v1.Coordinator.log_format:type_name -> drover.config.v1.LogFormat
 	4,  // 7: drover.config.v1.Fencing.devices:type_name -> drover.config.v1.FenceDevice
-	15, // 8: drover.config.v1.FenceDevice.options:type_name -> drover.config.v1.FenceDevice.OptionsEntry
+	16, // 8: drover.config.v1.FenceDevice.options:type_name -> drover.config.v1.FenceDevice.OptionsEntry
 	5,  // 9: drover.config.v1.FenceDevice.hosts:type_name -> drover.config.v1.FencedHost
-	16, // 10: drover.config.v1.FencedHost.options:type_name -> drover.config.v1.FencedHost.OptionsEntry
-	7,  // 11: drover.config.v1.Agent.tls:type_name -> drover.config.v1.TLS
-	8,  // 12: drover.config.v1.Agent.peer:type_name -> drover.config.v1.Endpoint
-	18, // 13: drover.config.v1.Agent.accelerator:type_name -> drover.v1.Accelerator
-	10, // 14: drover.config.v1.Agent.pools:type_name -> drover.config.v1.Pool
-	12, // 15: drover.config.v1.Agent.networks:type_name -> drover.config.v1.Network
+	17, // 10: drover.config.v1.FencedHost.options:type_name -> drover.config.v1.FencedHost.OptionsEntry
+	8,  // 11: drover.config.v1.Agent.tls:type_name -> drover.config.v1.TLS
+	9,  // 12: drover.config.v1.Agent.peer:type_name -> drover.config.v1.Endpoint
+	19, // 13: drover.config.v1.Agent.accelerator:type_name -> drover.v1.Accelerator
+	11, // 14: drover.config.v1.Agent.pools:type_name -> drover.config.v1.Pool
+	13, // 15: drover.config.v1.Agent.networks:type_name -> drover.config.v1.Network
 	0,  // 16: drover.config.v1.Agent.log_level:type_name -> drover.config.v1.LogLevel
 	1,  // 17: drover.config.v1.Agent.log_format:type_name -> drover.config.v1.LogFormat
-	11, // 18: drover.config.v1.Pool.rbd:type_name -> drover.config.v1.RBD
-	14, // 19: drover.config.v1.Client.contexts:type_name -> drover.config.v1.Context
-	7,  // 20: drover.config.v1.Context.tls:type_name -> drover.config.v1.TLS
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	7,  // 18: drover.config.v1.Agent.watchdog:type_name -> drover.config.v1.Watchdog
+	18, // 19: drover.config.v1.Watchdog.timeout:type_name -> google.protobuf.Duration
+	18, // 20: drover.config.v1.Watchdog.lease:type_name -> google.protobuf.Duration
+	12, // 21: drover.config.v1.Pool.rbd:type_name -> drover.config.v1.RBD
+	15, // 22: drover.config.v1.Client.contexts:type_name -> drover.config.v1.Context
+	8,  // 23: drover.config.v1.Context.tls:type_name -> drover.config.v1.TLS
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_drover_config_v1_config_proto_init() }
@@ -1394,7 +1477,7 @@ func file_drover_config_v1_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_config_v1_config_proto_rawDesc), len(file_drover_config_v1_config_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

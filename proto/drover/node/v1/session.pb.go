@@ -326,7 +326,9 @@ type ConnectRequest struct {
 	// The latest roll call of this stream that the last report answers.
 	RollCall uint64 `protobuf:"varint,4,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
 	// How far the work on disks has come, by the UID of the VM.
-	Work          map[string]*v1.OperationProgress `protobuf:"bytes,5,rep,name=work,proto3" json:"work,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Work map[string]*v1.OperationProgress `protobuf:"bytes,5,rep,name=work,proto3" json:"work,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Asks for a lease, under a number that the answer repeats.
+	Lease         uint64 `protobuf:"varint,6,opt,name=lease,proto3" json:"lease,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -396,6 +398,13 @@ func (x *ConnectRequest) GetWork() map[string]*v1.OperationProgress {
 	return nil
 }
 
+func (x *ConnectRequest) GetLease() uint64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
 // ConnectResponse is a message from the leader.
 type ConnectResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -406,7 +415,9 @@ type ConnectResponse struct {
 	// The ID of a CPU catalog that the leader lacks. It takes in no report that refers to it until it has it.
 	WantedCatalog string `protobuf:"bytes,3,opt,name=wanted_catalog,json=wantedCatalog,proto3" json:"wanted_catalog,omitempty"`
 	// Asks the agent to list its domains afresh, report them, and then send this number back.
-	RollCall      uint64 `protobuf:"varint,4,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
+	RollCall uint64 `protobuf:"varint,4,opt,name=roll_call,json=rollCall,proto3" json:"roll_call,omitempty"`
+	// The answer to the latest request for a lease.
+	Lease         *Lease `protobuf:"bytes,5,opt,name=lease,proto3" json:"lease,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -469,6 +480,78 @@ func (x *ConnectResponse) GetRollCall() uint64 {
 	return 0
 }
 
+func (x *ConnectResponse) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+// Lease lets an agent feed its watchdog. A quorum has confirmed the leader since the request arrived, and that boot
+// of the host was not being fenced then.
+type Lease struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number of the request.
+	Request uint64 `protobuf:"varint,1,opt,name=request,proto3" json:"request,omitempty"`
+	// The host has a VM for which it would be fenced, or is about to.
+	Needed bool `protobuf:"varint,2,opt,name=needed,proto3" json:"needed,omitempty"`
+	// What the log says of the watchdog.
+	Recorded      *v1.Watchdog `protobuf:"bytes,3,opt,name=recorded,proto3" json:"recorded,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lease) Reset() {
+	*x = Lease{}
+	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lease) ProtoMessage() {}
+
+func (x *Lease) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lease.ProtoReflect.Descriptor instead.
+func (*Lease) Descriptor() ([]byte, []int) {
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Lease) GetRequest() uint64 {
+	if x != nil {
+		return x.Request
+	}
+	return 0
+}
+
+func (x *Lease) GetNeeded() bool {
+	if x != nil {
+		return x.Needed
+	}
+	return false
+}
+
+func (x *Lease) GetRecorded() *v1.Watchdog {
+	if x != nil {
+		return x.Recorded
+	}
+	return nil
+}
+
 // Roster is what every agent has to know of the cluster.
 type Roster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -488,7 +571,7 @@ type Roster struct {
 
 func (x *Roster) Reset() {
 	*x = Roster{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	mi := &file_drover_node_v1_session_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -500,7 +583,7 @@ func (x *Roster) String() string {
 func (*Roster) ProtoMessage() {}
 
 func (x *Roster) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[2]
+	mi := &file_drover_node_v1_session_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -513,7 +596,7 @@ func (x *Roster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roster.ProtoReflect.Descriptor instead.
 func (*Roster) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{2}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Roster) GetCoordinators() []string {
@@ -562,7 +645,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[3]
+	mi := &file_drover_node_v1_session_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -574,7 +657,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[3]
+	mi := &file_drover_node_v1_session_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +670,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{3}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CheckRequest) GetUuid() string {
@@ -610,7 +693,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[4]
+	mi := &file_drover_node_v1_session_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +705,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[4]
+	mi := &file_drover_node_v1_session_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +718,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{4}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CheckResponse) GetTime() *timestamppb.Timestamp {
@@ -663,7 +746,7 @@ type Redirect struct {
 
 func (x *Redirect) Reset() {
 	*x = Redirect{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[5]
+	mi := &file_drover_node_v1_session_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +758,7 @@ func (x *Redirect) String() string {
 func (*Redirect) ProtoMessage() {}
 
 func (x *Redirect) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[5]
+	mi := &file_drover_node_v1_session_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +771,7 @@ func (x *Redirect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redirect.ProtoReflect.Descriptor instead.
 func (*Redirect) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{5}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Redirect) GetAddress() string {
@@ -711,7 +794,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	mi := &file_drover_node_v1_session_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -723,7 +806,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[6]
+	mi := &file_drover_node_v1_session_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -736,7 +819,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{6}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Position) GetEpoch() uint64 {
@@ -776,7 +859,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[7]
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +871,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[7]
+	mi := &file_drover_node_v1_session_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +884,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{7}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Assignments) GetPosition() *Position {
@@ -866,7 +949,7 @@ type RehearsalOrder struct {
 
 func (x *RehearsalOrder) Reset() {
 	*x = RehearsalOrder{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -878,7 +961,7 @@ func (x *RehearsalOrder) String() string {
 func (*RehearsalOrder) ProtoMessage() {}
 
 func (x *RehearsalOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[8]
+	mi := &file_drover_node_v1_session_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -891,7 +974,7 @@ func (x *RehearsalOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RehearsalOrder.ProtoReflect.Descriptor instead.
 func (*RehearsalOrder) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{8}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RehearsalOrder) GetMove() *Handover {
@@ -922,7 +1005,7 @@ type SurveyOrder struct {
 
 func (x *SurveyOrder) Reset() {
 	*x = SurveyOrder{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[9]
+	mi := &file_drover_node_v1_session_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -934,7 +1017,7 @@ func (x *SurveyOrder) String() string {
 func (*SurveyOrder) ProtoMessage() {}
 
 func (x *SurveyOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[9]
+	mi := &file_drover_node_v1_session_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -947,7 +1030,7 @@ func (x *SurveyOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyOrder.ProtoReflect.Descriptor instead.
 func (*SurveyOrder) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{9}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SurveyOrder) GetDestroy() []string {
@@ -983,7 +1066,7 @@ type Inventory struct {
 
 func (x *Inventory) Reset() {
 	*x = Inventory{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[10]
+	mi := &file_drover_node_v1_session_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -995,7 +1078,7 @@ func (x *Inventory) String() string {
 func (*Inventory) ProtoMessage() {}
 
 func (x *Inventory) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[10]
+	mi := &file_drover_node_v1_session_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1008,7 +1091,7 @@ func (x *Inventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inventory.ProtoReflect.Descriptor instead.
 func (*Inventory) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{10}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Inventory) GetEpoch() uint64 {
@@ -1109,7 +1192,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[11]
+	mi := &file_drover_node_v1_session_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1204,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[11]
+	mi := &file_drover_node_v1_session_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1217,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{11}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Assignment) GetName() string {
@@ -1351,7 +1434,7 @@ type WorkOrder struct {
 
 func (x *WorkOrder) Reset() {
 	*x = WorkOrder{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[12]
+	mi := &file_drover_node_v1_session_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1446,7 @@ func (x *WorkOrder) String() string {
 func (*WorkOrder) ProtoMessage() {}
 
 func (x *WorkOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[12]
+	mi := &file_drover_node_v1_session_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1459,7 @@ func (x *WorkOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkOrder.ProtoReflect.Descriptor instead.
 func (*WorkOrder) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{12}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WorkOrder) GetSpec() *v1.VirtualMachineSpec {
@@ -1462,7 +1545,7 @@ type WorkResult struct {
 
 func (x *WorkResult) Reset() {
 	*x = WorkResult{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[13]
+	mi := &file_drover_node_v1_session_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1557,7 @@ func (x *WorkResult) String() string {
 func (*WorkResult) ProtoMessage() {}
 
 func (x *WorkResult) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[13]
+	mi := &file_drover_node_v1_session_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1570,7 @@ func (x *WorkResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResult.ProtoReflect.Descriptor instead.
 func (*WorkResult) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{13}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WorkResult) GetPools() []*v1.Pool {
@@ -1566,7 +1649,7 @@ type ImageSource struct {
 
 func (x *ImageSource) Reset() {
 	*x = ImageSource{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[14]
+	mi := &file_drover_node_v1_session_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1578,7 +1661,7 @@ func (x *ImageSource) String() string {
 func (*ImageSource) ProtoMessage() {}
 
 func (x *ImageSource) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[14]
+	mi := &file_drover_node_v1_session_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1591,7 +1674,7 @@ func (x *ImageSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageSource.ProtoReflect.Descriptor instead.
 func (*ImageSource) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{14}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ImageSource) GetSpec() *v1.ImageSpec {
@@ -1661,7 +1744,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[15]
+	mi := &file_drover_node_v1_session_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +1756,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[15]
+	mi := &file_drover_node_v1_session_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +1769,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{15}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Handover) GetId() string {
@@ -1861,7 +1944,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[16]
+	mi := &file_drover_node_v1_session_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +1956,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[16]
+	mi := &file_drover_node_v1_session_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +1969,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{16}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Report) GetHost() *v1.HostStatus {
@@ -1958,7 +2041,7 @@ type Stray struct {
 
 func (x *Stray) Reset() {
 	*x = Stray{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[17]
+	mi := &file_drover_node_v1_session_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1970,7 +2053,7 @@ func (x *Stray) String() string {
 func (*Stray) ProtoMessage() {}
 
 func (x *Stray) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[17]
+	mi := &file_drover_node_v1_session_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1983,7 +2066,7 @@ func (x *Stray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stray.ProtoReflect.Descriptor instead.
 func (*Stray) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{17}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Stray) GetDomain() *v1.StrayDomain {
@@ -2041,7 +2124,7 @@ type Observation struct {
 
 func (x *Observation) Reset() {
 	*x = Observation{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[18]
+	mi := &file_drover_node_v1_session_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2053,7 +2136,7 @@ func (x *Observation) String() string {
 func (*Observation) ProtoMessage() {}
 
 func (x *Observation) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[18]
+	mi := &file_drover_node_v1_session_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2066,7 +2149,7 @@ func (x *Observation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Observation.ProtoReflect.Descriptor instead.
 func (*Observation) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{18}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Observation) GetUid() string {
@@ -2196,7 +2279,7 @@ type Drives struct {
 
 func (x *Drives) Reset() {
 	*x = Drives{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[19]
+	mi := &file_drover_node_v1_session_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2208,7 +2291,7 @@ func (x *Drives) String() string {
 func (*Drives) ProtoMessage() {}
 
 func (x *Drives) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[19]
+	mi := &file_drover_node_v1_session_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2221,7 +2304,7 @@ func (x *Drives) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drives.ProtoReflect.Descriptor instead.
 func (*Drives) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{19}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Drives) GetChanges() []*v1.DriveChange {
@@ -2272,7 +2355,7 @@ type HandoverStatus struct {
 
 func (x *HandoverStatus) Reset() {
 	*x = HandoverStatus{}
-	mi := &file_drover_node_v1_session_proto_msgTypes[20]
+	mi := &file_drover_node_v1_session_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2284,7 +2367,7 @@ func (x *HandoverStatus) String() string {
 func (*HandoverStatus) ProtoMessage() {}
 
 func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_node_v1_session_proto_msgTypes[20]
+	mi := &file_drover_node_v1_session_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2297,7 +2380,7 @@ func (x *HandoverStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverStatus.ProtoReflect.Descriptor instead.
 func (*HandoverStatus) Descriptor() ([]byte, []int) {
-	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{20}
+	return file_drover_node_v1_session_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *HandoverStatus) GetId() string {
@@ -2367,25 +2450,31 @@ var File_drover_node_v1_session_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x1edrover/node/v1/rehearsal.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x18drover/v1/adoption.proto\x1a\x16drover/v1/backup.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/diskwork.proto\x1a\x18drover/v1/hardware.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcf\x03\n" +
+	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x1edrover/node/v1/rehearsal.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x18drover/v1/adoption.proto\x1a\x16drover/v1/backup.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/diskwork.proto\x1a\x15drover/v1/fence.proto\x1a\x18drover/v1/hardware.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe5\x03\n" +
 	"\x0eConnectRequest\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.drover.node.v1.ReportR\x06report\x126\n" +
 	"\vcpu_catalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\n" +
 	"cpuCatalog\x12H\n" +
 	"\bprogress\x18\x03 \x03(\v2,.drover.node.v1.ConnectRequest.ProgressEntryR\bprogress\x12\x1b\n" +
 	"\troll_call\x18\x04 \x01(\x04R\brollCall\x12<\n" +
-	"\x04work\x18\x05 \x03(\v2(.drover.node.v1.ConnectRequest.WorkEntryR\x04work\x1aY\n" +
+	"\x04work\x18\x05 \x03(\v2(.drover.node.v1.ConnectRequest.WorkEntryR\x04work\x12\x14\n" +
+	"\x05lease\x18\x06 \x01(\x04R\x05lease\x1aY\n" +
 	"\rProgressEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
 	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.MigrationProgressR\x05value:\x028\x01\x1aU\n" +
 	"\tWorkEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
-	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.OperationProgressR\x05value:\x028\x01\"\xc4\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.OperationProgressR\x05value:\x028\x01\"\xf1\x01\n" +
 	"\x0fConnectResponse\x12=\n" +
 	"\vassignments\x18\x01 \x01(\v2\x1b.drover.node.v1.AssignmentsR\vassignments\x12.\n" +
 	"\x06roster\x18\x02 \x01(\v2\x16.drover.node.v1.RosterR\x06roster\x12%\n" +
 	"\x0ewanted_catalog\x18\x03 \x01(\tR\rwantedCatalog\x12\x1b\n" +
-	"\troll_call\x18\x04 \x01(\x04R\brollCall\"\xd5\x02\n" +
+	"\troll_call\x18\x04 \x01(\x04R\brollCall\x12+\n" +
+	"\x05lease\x18\x05 \x01(\v2\x15.drover.node.v1.LeaseR\x05lease\"j\n" +
+	"\x05Lease\x12\x18\n" +
+	"\arequest\x18\x01 \x01(\x04R\arequest\x12\x16\n" +
+	"\x06needed\x18\x02 \x01(\bR\x06needed\x12/\n" +
+	"\brecorded\x18\x03 \x01(\v2\x13.drover.v1.WatchdogR\brecorded\"\xd5\x02\n" +
 	"\x06Roster\x12\"\n" +
 	"\fcoordinators\x18\x01 \x03(\tR\fcoordinators\x12M\n" +
 	"\rrevoked_hosts\x18\x02 \x03(\v2(.drover.node.v1.Roster.RevokedHostsEntryR\frevokedHosts\x12>\n" +
@@ -2637,7 +2726,7 @@ func file_drover_node_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_node_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_drover_node_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_drover_node_v1_session_proto_goTypes = []any{
 	(Action)(0),                   // 0: drover.node.v1.Action
 	(Role)(0),                     // 1: drover.node.v1.Role
@@ -2645,154 +2734,158 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	(Stage)(0),                    // 3: drover.node.v1.Stage
 	(*ConnectRequest)(nil),        // 4: drover.node.v1.ConnectRequest
 	(*ConnectResponse)(nil),       // 5: drover.node.v1.ConnectResponse
-	(*Roster)(nil),                // 6: drover.node.v1.Roster
-	(*CheckRequest)(nil),          // 7: drover.node.v1.CheckRequest
-	(*CheckResponse)(nil),         // 8: drover.node.v1.CheckResponse
-	(*Redirect)(nil),              // 9: drover.node.v1.Redirect
-	(*Position)(nil),              // 10: drover.node.v1.Position
-	(*Assignments)(nil),           // 11: drover.node.v1.Assignments
-	(*RehearsalOrder)(nil),        // 12: drover.node.v1.RehearsalOrder
-	(*SurveyOrder)(nil),           // 13: drover.node.v1.SurveyOrder
-	(*Inventory)(nil),             // 14: drover.node.v1.Inventory
-	(*Assignment)(nil),            // 15: drover.node.v1.Assignment
-	(*WorkOrder)(nil),             // 16: drover.node.v1.WorkOrder
-	(*WorkResult)(nil),            // 17: drover.node.v1.WorkResult
-	(*ImageSource)(nil),           // 18: drover.node.v1.ImageSource
-	(*Handover)(nil),              // 19: drover.node.v1.Handover
-	(*Report)(nil),                // 20: drover.node.v1.Report
-	(*Stray)(nil),                 // 21: drover.node.v1.Stray
-	(*Observation)(nil),           // 22: drover.node.v1.Observation
-	(*Drives)(nil),                // 23: drover.node.v1.Drives
-	(*HandoverStatus)(nil),        // 24: drover.node.v1.HandoverStatus
-	nil,                           // 25: drover.node.v1.ConnectRequest.ProgressEntry
-	nil,                           // 26: drover.node.v1.ConnectRequest.WorkEntry
-	nil,                           // 27: drover.node.v1.Roster.RevokedHostsEntry
-	nil,                           // 28: drover.node.v1.Assignment.ImagesEntry
-	nil,                           // 29: drover.node.v1.Assignment.LabelsEntry
-	nil,                           // 30: drover.node.v1.ImageSource.HoldersEntry
-	nil,                           // 31: drover.node.v1.Handover.HazardsEntry
-	nil,                           // 32: drover.node.v1.Observation.PoolSizesEntry
-	(*v1.CPUCatalog)(nil),         // 33: drover.v1.CPUCatalog
-	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
-	(*v1.File)(nil),               // 35: drover.v1.File
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
-	(*WatchOrder)(nil),            // 37: drover.node.v1.WatchOrder
-	(*v1.VirtualMachine)(nil),     // 38: drover.v1.VirtualMachine
-	(*v1.VirtualMachineSpec)(nil), // 39: drover.v1.VirtualMachineSpec
-	(*v1.CPU)(nil),                // 40: drover.v1.CPU
-	(*v1.Adoption)(nil),           // 41: drover.v1.Adoption
-	(*v1.DriveChange)(nil),        // 42: drover.v1.DriveChange
-	(*v1.GuestPlatform)(nil),      // 43: drover.v1.GuestPlatform
-	(*v1.Operation)(nil),          // 44: drover.v1.Operation
-	(*v1.DriveName)(nil),          // 45: drover.v1.DriveName
-	(*v1.Pinning)(nil),            // 46: drover.v1.Pinning
-	(*v1.Disk)(nil),               // 47: drover.v1.Disk
-	(*v1.Backup)(nil),             // 48: drover.v1.Backup
-	(*v1.Pool)(nil),               // 49: drover.v1.Pool
-	(*v1.BackupStatus)(nil),       // 50: drover.v1.BackupStatus
-	(*v1.ImageSpec)(nil),          // 51: drover.v1.ImageSpec
-	(*v1.MigrationSettings)(nil),  // 52: drover.v1.MigrationSettings
-	(v1.Verdict)(0),               // 53: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 54: drover.v1.HostStatus
-	(*RehearsalResult)(nil),       // 55: drover.node.v1.RehearsalResult
-	(*WatchResult)(nil),           // 56: drover.node.v1.WatchResult
-	(*v1.StrayDomain)(nil),        // 57: drover.v1.StrayDomain
-	(*v1.Condition)(nil),          // 58: drover.v1.Condition
-	(*v1.OperationResult)(nil),    // 59: drover.v1.OperationResult
-	(*v1.MigrationProgress)(nil),  // 60: drover.v1.MigrationProgress
-	(*v1.OperationProgress)(nil),  // 61: drover.v1.OperationProgress
-	(v1.HazardEffect)(0),          // 62: drover.v1.HazardEffect
+	(*Lease)(nil),                 // 6: drover.node.v1.Lease
+	(*Roster)(nil),                // 7: drover.node.v1.Roster
+	(*CheckRequest)(nil),          // 8: drover.node.v1.CheckRequest
+	(*CheckResponse)(nil),         // 9: drover.node.v1.CheckResponse
+	(*Redirect)(nil),              // 10: drover.node.v1.Redirect
+	(*Position)(nil),              // 11: drover.node.v1.Position
+	(*Assignments)(nil),           // 12: drover.node.v1.Assignments
+	(*RehearsalOrder)(nil),        // 13: drover.node.v1.RehearsalOrder
+	(*SurveyOrder)(nil),           // 14: drover.node.v1.SurveyOrder
+	(*Inventory)(nil),             // 15: drover.node.v1.Inventory
+	(*Assignment)(nil),            // 16: drover.node.v1.Assignment
+	(*WorkOrder)(nil),             // 17: drover.node.v1.WorkOrder
+	(*WorkResult)(nil),            // 18: drover.node.v1.WorkResult
+	(*ImageSource)(nil),           // 19: drover.node.v1.ImageSource
+	(*Handover)(nil),              // 20: drover.node.v1.Handover
+	(*Report)(nil),                // 21: drover.node.v1.Report
+	(*Stray)(nil),                 // 22: drover.node.v1.Stray
+	(*Observation)(nil),           // 23: drover.node.v1.Observation
+	(*Drives)(nil),                // 24: drover.node.v1.Drives
+	(*HandoverStatus)(nil),        // 25: drover.node.v1.HandoverStatus
+	nil,                           // 26: drover.node.v1.ConnectRequest.ProgressEntry
+	nil,                           // 27: drover.node.v1.ConnectRequest.WorkEntry
+	nil,                           // 28: drover.node.v1.Roster.RevokedHostsEntry
+	nil,                           // 29: drover.node.v1.Assignment.ImagesEntry
+	nil,                           // 30: drover.node.v1.Assignment.LabelsEntry
+	nil,                           // 31: drover.node.v1.ImageSource.HoldersEntry
+	nil,                           // 32: drover.node.v1.Handover.HazardsEntry
+	nil,                           // 33: drover.node.v1.Observation.PoolSizesEntry
+	(*v1.CPUCatalog)(nil),         // 34: drover.v1.CPUCatalog
+	(*v1.Watchdog)(nil),           // 35: drover.v1.Watchdog
+	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
+	(*v1.File)(nil),               // 37: drover.v1.File
+	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
+	(*WatchOrder)(nil),            // 39: drover.node.v1.WatchOrder
+	(*v1.VirtualMachine)(nil),     // 40: drover.v1.VirtualMachine
+	(*v1.VirtualMachineSpec)(nil), // 41: drover.v1.VirtualMachineSpec
+	(*v1.CPU)(nil),                // 42: drover.v1.CPU
+	(*v1.Adoption)(nil),           // 43: drover.v1.Adoption
+	(*v1.DriveChange)(nil),        // 44: drover.v1.DriveChange
+	(*v1.GuestPlatform)(nil),      // 45: drover.v1.GuestPlatform
+	(*v1.Operation)(nil),          // 46: drover.v1.Operation
+	(*v1.DriveName)(nil),          // 47: drover.v1.DriveName
+	(*v1.Pinning)(nil),            // 48: drover.v1.Pinning
+	(*v1.Disk)(nil),               // 49: drover.v1.Disk
+	(*v1.Backup)(nil),             // 50: drover.v1.Backup
+	(*v1.Pool)(nil),               // 51: drover.v1.Pool
+	(*v1.BackupStatus)(nil),       // 52: drover.v1.BackupStatus
+	(*v1.ImageSpec)(nil),          // 53: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 54: drover.v1.MigrationSettings
+	(v1.Verdict)(0),               // 55: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 56: drover.v1.HostStatus
+	(*RehearsalResult)(nil),       // 57: drover.node.v1.RehearsalResult
+	(*WatchResult)(nil),           // 58: drover.node.v1.WatchResult
+	(*v1.StrayDomain)(nil),        // 59: drover.v1.StrayDomain
+	(*v1.Condition)(nil),          // 60: drover.v1.Condition
+	(*v1.OperationResult)(nil),    // 61: drover.v1.OperationResult
+	(*v1.MigrationProgress)(nil),  // 62: drover.v1.MigrationProgress
+	(*v1.OperationProgress)(nil),  // 63: drover.v1.OperationProgress
+	(v1.HazardEffect)(0),          // 64: drover.v1.HazardEffect
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
-	20, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
-	33, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
-	25, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
-	26, // 3: drover.node.v1.ConnectRequest.work:type_name -> drover.node.v1.ConnectRequest.WorkEntry
-	11, // 4: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
-	6,  // 5: drover.node.v1.ConnectResponse.roster:type_name -> drover.node.v1.Roster
-	27, // 6: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
-	34, // 7: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
-	35, // 8: drover.node.v1.Roster.files:type_name -> drover.v1.File
-	36, // 9: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
-	10, // 10: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
-	15, // 11: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
-	19, // 12: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
-	13, // 13: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
-	12, // 14: drover.node.v1.Assignments.rehearsals:type_name -> drover.node.v1.RehearsalOrder
-	37, // 15: drover.node.v1.Assignments.watches:type_name -> drover.node.v1.WatchOrder
-	19, // 16: drover.node.v1.RehearsalOrder.move:type_name -> drover.node.v1.Handover
-	19, // 17: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
-	38, // 18: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
-	19, // 19: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
-	3,  // 20: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
-	0,  // 21: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
-	39, // 22: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
-	40, // 23: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
-	28, // 24: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
-	41, // 25: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
-	29, // 26: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
-	36, // 27: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
-	42, // 28: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
-	43, // 29: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
-	44, // 30: drover.node.v1.Assignment.operation:type_name -> drover.v1.Operation
-	45, // 31: drover.node.v1.Assignment.drive_names:type_name -> drover.v1.DriveName
-	16, // 32: drover.node.v1.Assignment.work:type_name -> drover.node.v1.WorkOrder
-	46, // 33: drover.node.v1.Assignment.pinning:type_name -> drover.v1.Pinning
-	39, // 34: drover.node.v1.Assignment.plugged:type_name -> drover.v1.VirtualMachineSpec
-	39, // 35: drover.node.v1.WorkOrder.spec:type_name -> drover.v1.VirtualMachineSpec
-	45, // 36: drover.node.v1.WorkOrder.drive_names:type_name -> drover.v1.DriveName
-	47, // 37: drover.node.v1.WorkOrder.disks:type_name -> drover.v1.Disk
-	47, // 38: drover.node.v1.WorkOrder.results:type_name -> drover.v1.Disk
-	48, // 39: drover.node.v1.WorkOrder.backup:type_name -> drover.v1.Backup
-	38, // 40: drover.node.v1.WorkOrder.manifest:type_name -> drover.v1.VirtualMachine
-	49, // 41: drover.node.v1.WorkResult.pools:type_name -> drover.v1.Pool
-	50, // 42: drover.node.v1.WorkResult.backup:type_name -> drover.v1.BackupStatus
-	49, // 43: drover.node.v1.WorkResult.clone_pools:type_name -> drover.v1.Pool
-	51, // 44: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
-	30, // 45: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
-	1,  // 46: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	15, // 47: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	52, // 48: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
-	34, // 49: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	53, // 50: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	34, // 51: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	34, // 52: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
-	31, // 53: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
-	54, // 54: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	22, // 55: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	24, // 56: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	14, // 57: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
-	21, // 58: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
-	55, // 59: drover.node.v1.Report.rehearsals:type_name -> drover.node.v1.RehearsalResult
-	56, // 60: drover.node.v1.Report.watches:type_name -> drover.node.v1.WatchResult
-	57, // 61: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
-	38, // 62: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
-	2,  // 63: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	40, // 64: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	32, // 65: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
-	58, // 66: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
-	23, // 67: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
-	43, // 68: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
-	59, // 69: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
-	17, // 70: drover.node.v1.Observation.work_result:type_name -> drover.node.v1.WorkResult
-	42, // 71: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
-	3,  // 72: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	34, // 73: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	60, // 74: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	60, // 75: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	61, // 76: drover.node.v1.ConnectRequest.WorkEntry.value:type_name -> drover.v1.OperationProgress
-	36, // 77: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
-	18, // 78: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	62, // 79: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
-	4,  // 80: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	7,  // 81: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
-	5,  // 82: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	8,  // 83: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
-	82, // [82:84] is the sub-list for method output_type
-	80, // [80:82] is the sub-list for method input_type
-	80, // [80:80] is the sub-list for extension type_name
-	80, // [80:80] is the sub-list for extension extendee
-	0,  // [0:80] is the sub-list for field type_name
+	21, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
+	34, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
+	26, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
+	27, // 3: drover.node.v1.ConnectRequest.work:type_name -> drover.node.v1.ConnectRequest.WorkEntry
+	12, // 4: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
+	7,  // 5: drover.node.v1.ConnectResponse.roster:type_name -> drover.node.v1.Roster
+	6,  // 6: drover.node.v1.ConnectResponse.lease:type_name -> drover.node.v1.Lease
+	35, // 7: drover.node.v1.Lease.recorded:type_name -> drover.v1.Watchdog
+	28, // 8: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
+	36, // 9: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
+	37, // 10: drover.node.v1.Roster.files:type_name -> drover.v1.File
+	38, // 11: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
+	11, // 12: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
+	16, // 13: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
+	20, // 14: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
+	14, // 15: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
+	13, // 16: drover.node.v1.Assignments.rehearsals:type_name -> drover.node.v1.RehearsalOrder
+	39, // 17: drover.node.v1.Assignments.watches:type_name -> drover.node.v1.WatchOrder
+	20, // 18: drover.node.v1.RehearsalOrder.move:type_name -> drover.node.v1.Handover
+	20, // 19: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
+	40, // 20: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
+	20, // 21: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
+	3,  // 22: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
+	0,  // 23: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
+	41, // 24: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
+	42, // 25: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
+	29, // 26: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
+	43, // 27: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
+	30, // 28: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
+	38, // 29: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
+	44, // 30: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
+	45, // 31: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
+	46, // 32: drover.node.v1.Assignment.operation:type_name -> drover.v1.Operation
+	47, // 33: drover.node.v1.Assignment.drive_names:type_name -> drover.v1.DriveName
+	17, // 34: drover.node.v1.Assignment.work:type_name -> drover.node.v1.WorkOrder
+	48, // 35: drover.node.v1.Assignment.pinning:type_name -> drover.v1.Pinning
+	41, // 36: drover.node.v1.Assignment.plugged:type_name -> drover.v1.VirtualMachineSpec
+	41, // 37: drover.node.v1.WorkOrder.spec:type_name -> drover.v1.VirtualMachineSpec
+	47, // 38: drover.node.v1.WorkOrder.drive_names:type_name -> drover.v1.DriveName
+	49, // 39: drover.node.v1.WorkOrder.disks:type_name -> drover.v1.Disk
+	49, // 40: drover.node.v1.WorkOrder.results:type_name -> drover.v1.Disk
+	50, // 41: drover.node.v1.WorkOrder.backup:type_name -> drover.v1.Backup
+	40, // 42: drover.node.v1.WorkOrder.manifest:type_name -> drover.v1.VirtualMachine
+	51, // 43: drover.node.v1.WorkResult.pools:type_name -> drover.v1.Pool
+	52, // 44: drover.node.v1.WorkResult.backup:type_name -> drover.v1.BackupStatus
+	51, // 45: drover.node.v1.WorkResult.clone_pools:type_name -> drover.v1.Pool
+	53, // 46: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	31, // 47: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 48: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	16, // 49: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	54, // 50: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	36, // 51: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	55, // 52: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	36, // 53: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	36, // 54: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
+	32, // 55: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
+	56, // 56: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	23, // 57: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	25, // 58: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	15, // 59: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
+	22, // 60: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
+	57, // 61: drover.node.v1.Report.rehearsals:type_name -> drover.node.v1.RehearsalResult
+	58, // 62: drover.node.v1.Report.watches:type_name -> drover.node.v1.WatchResult
+	59, // 63: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
+	40, // 64: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
+	2,  // 65: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	42, // 66: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	33, // 67: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	60, // 68: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
+	24, // 69: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
+	45, // 70: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
+	61, // 71: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
+	18, // 72: drover.node.v1.Observation.work_result:type_name -> drover.node.v1.WorkResult
+	44, // 73: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
+	3,  // 74: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	36, // 75: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	62, // 76: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	62, // 77: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	63, // 78: drover.node.v1.ConnectRequest.WorkEntry.value:type_name -> drover.v1.OperationProgress
+	38, // 79: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
+	19, // 80: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	64, // 81: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
+	4,  // 82: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	8,  // 83: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
+	5,  // 84: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	9,  // 85: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
+	84, // [84:86] is the sub-list for method output_type
+	82, // [82:84] is the sub-list for method input_type
+	82, // [82:82] is the sub-list for extension type_name
+	82, // [82:82] is the sub-list for extension extendee
+	0,  // [0:82] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }
@@ -2802,14 +2895,14 @@ func file_drover_node_v1_session_proto_init() {
 	}
 	file_drover_node_v1_rehearsal_proto_init()
 	file_drover_node_v1_watch_proto_init()
-	file_drover_node_v1_session_proto_msgTypes[13].OneofWrappers = []any{}
+	file_drover_node_v1_session_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_node_v1_session_proto_rawDesc), len(file_drover_node_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
