@@ -172,6 +172,7 @@ linters:
             - "**/agent/survival/judge.go"
             - "**/coordinator/query/*.go"
             - "**/coordinator/forecast/*.go"
+            - "**/coordinator/usage/*.go"
             - "!$test"
           deny:
             - {pkg: os, desc: a pure package does no I/O}
@@ -203,4 +204,4 @@ linters:
     rules:
       # The clock and global randomness are forbidden in the pure packages only.
       - linters: [forbidigo]
-        path-except: ^(pkg/(cpu|hazard|trait)|coordinator/(state|scheduler|planner|inventory|pinning|hardware|control|query|forecast)(/.+)?|agent/(domain|handover|converge))/[^/]+\.go$
+        path-except: ^(pkg/(cpu|hazard|trait)|coordinator/(state|scheduler|planner|inventory|pinning|hardware|control|query|forecast|usage)(/.+)?|agent/(domain|handover|converge))/[^/]+\.go$

@@ -60,10 +60,12 @@ type Config struct {
 	// LibvirtSocket is "" to use whichever of libvirt's usual sockets answers.
 	LibvirtSocket             string
 	QEMUTLSDir, MetricsListen string
-	Accelerator               droverv1.Accelerator
-	Pools                     map[string]storage.Pool
-	Media                     storage.Media
-	Networks                  map[string]host.Network
+	// VMMetrics is set if the metrics have the figures of each VM.
+	VMMetrics   bool
+	Accelerator droverv1.Accelerator
+	Pools       map[string]storage.Pool
+	Media       storage.Media
+	Networks    map[string]host.Network
 	// MigrationAddress has no port.
 	MigrationAddress string
 	// OnlyMigrationAddress is set if QEMU listens on no other.
@@ -114,6 +116,7 @@ func LoadConfig(path string) (*Config, error) {
 		LibvirtSocket: file.Path(given.GetLibvirtSocket()),
 		QEMUTLSDir:    file.Path(cmp.Or(given.GetQemuTlsDir(), defaultQEMUTLSDir)),
 		Accelerator:   cmp.Or(given.GetAccelerator(), droverv1.Accelerator_ACCELERATOR_KVM),
+		VMMetrics:     given.VmMetrics == nil || given.GetVmMetrics(),
 		Logger:        service.NewLogger("agent", given.GetLogLevel(), given.GetLogFormat()),
 	}
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")

@@ -3,6 +3,7 @@
 // The parts depend on each other in one direction only, and each has a lock of its own:
 //
 //	session    the stream to the leader: assignments down, reports up
+//	meter      what the host and its guests use
 //	watchdog   the timer that resets a host which has lost its lease
 //	rehearsal  this host's end of each rehearsal of a move
 //	migration  this host's end of each migration
@@ -31,6 +32,7 @@ import (
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/hypervisor"
 	"github.com/drover-kvm/drover/agent/journal"
+	"github.com/drover-kvm/drover/agent/meter"
 	"github.com/drover-kvm/drover/agent/migration"
 	"github.com/drover-kvm/drover/agent/rehearsal"
 	"github.com/drover-kvm/drover/agent/session"
@@ -57,6 +59,7 @@ type agent struct {
 	migrations  *migration.Ends
 	rehearsals  *rehearsal.Rehearsals
 	watchdog    *watchdog.Keeper
+	meter       *meter.Meter
 	session     *session.Session
 }
 
@@ -127,6 +130,7 @@ func assemble(config *Config, h hypervisor.Hypervisor, j *journal.Journal) (_ *a
 		Hypervisor: h, Host: a.host, Store: a.store, Workers: a.workers, Migrations: a.migrations, Journal: j, Certificate: a.certificate,
 		Address: address, DialHost: dialHost, BeforeStep: config.BeforeStep, Logger: config.Logger, Changed: changed.Raise,
 	})
+	a.meter = &meter.Meter{Source: h, Guests: a.workers.Running, Logger: config.Logger}
 	if w := config.Watchdog; w != nil {
 		config.Logger.Warn(w.Warning())
 		a.watchdog = watchdog.New(watchdog.Config{
@@ -139,7 +143,7 @@ func assemble(config *Config, h hypervisor.Hypervisor, j *journal.Journal) (_ *a
 			return config.Dialer.Connect(address, config.Credentials.ToCoordinator(), options...)
 		},
 		Journal: j, Host: a.host, Workers: a.workers, Migrations: a.migrations, Watches: a.watches, Rehearsals: a.rehearsals,
-		Watchdog: a.watchdog, Changed: changed, Logger: config.Logger,
+		Watchdog: a.watchdog, Meter: a.meter, Changed: changed, Logger: config.Logger,
 	})
 	return a, nil
 }
@@ -171,6 +175,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	tasks.Go(func() { a.watchdog.Run(ctx) })
 	tasks.Go(func() { a.watchLibvirt(ctx) })
+	tasks.Go(func() { a.meter.Run(ctx) })
 	tasks.Go(func() { a.rehearsals.KeepTidy(ctx) })
 	tasks.Go(func() { a.guests.KeepThawing(ctx) })
 	tasks.Go(func() { a.session.Run(ctx) })

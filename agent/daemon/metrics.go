@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/drover-kvm/drover/agent/meter"
 	"github.com/drover-kvm/drover/pkg/service"
 )
 
@@ -20,6 +21,7 @@ func (a *agent) newRegistry() *prometheus.Registry {
 	})
 	gauge("drover_agent_vms", "The VMs that the host has been assigned.", a.workers.Count)
 	gauge("drover_agent_migrations_under_way", "The migrations whose end on this host is not over.", a.migrations.UnderWay)
+	registry.MustRegister(meter.Collector{Meter: a.meter, VMs: a.config.VMMetrics})
 	service.ReportExpiry(registry, "qemu", a.certificate.Expiry)
 	return registry
 }

@@ -76,6 +76,9 @@ type Hypervisor interface {
 	MemoryUse(ctx context.Context, uuid string, patience time.Duration) (*droverv1.Reading, error)
 	// Vitals reads what a guest has been doing. It sends nothing to a QEMU that hangs.
 	Vitals(ctx context.Context, uuid string) (Vitals, error)
+	// GuestCounters reads what a guest has used. HostCounters does so for the whole machine, and works while libvirt is down.
+	GuestCounters(ctx context.Context, uuid string) (GuestCounters, error)
+	HostCounters() (HostCounters, error)
 	// AskAgent asks a guest's agent a question that changes nothing. It can take seconds if that is silent.
 	AskAgent(ctx context.Context, uuid string) (AgentReply, error)
 	// DiskSize returns the size of the disk at a target of a domain.

@@ -25,6 +25,7 @@ func (s *Session) sendReports(ctx context.Context, stream nodev1.SessionService_
 	heartbeat := time.NewTimer(untilHeartbeat())
 	defer heartbeat.Stop()
 	last := new(nodev1.ConnectRequest)
+	var lastLoad *nodev1.LoadSample
 	for {
 		s.awaitSwitchOvers(ctx)
 		changed := s.config.Changed.Next()
@@ -44,7 +45,11 @@ func (s *Session) sendReports(ctx context.Context, stream nodev1.SessionService_
 			case <-heartbeat.C:
 				heartbeat.Reset(untilHeartbeat())
 				s.CheckAlive()
-				if stream.Send(s.heartbeat()) != nil {
+				beat := s.heartbeat()
+				if load := s.config.Meter.Sample(); load != lastLoad {
+					beat.Load, lastLoad = load, load
+				}
+				if stream.Send(beat) != nil {
 					return
 				}
 			case <-ctx.Done():

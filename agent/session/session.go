@@ -17,6 +17,7 @@ import (
 
 	"github.com/drover-kvm/drover/agent/host"
 	"github.com/drover-kvm/drover/agent/journal"
+	"github.com/drover-kvm/drover/agent/meter"
 	"github.com/drover-kvm/drover/agent/migration"
 	"github.com/drover-kvm/drover/agent/rehearsal"
 	"github.com/drover-kvm/drover/agent/survival"
@@ -44,6 +45,7 @@ type Config struct {
 	Migrations *migration.Ends
 	Watches    *survival.Watches
 	Rehearsals *rehearsal.Rehearsals
+	Meter      *meter.Meter
 	// Watchdog is nil unless the host fences itself.
 	Watchdog *watchdog.Keeper
 	// Changed is raised by the parts above whenever the report may have changed.

@@ -175,6 +175,19 @@ func (ws *Workers) Count() int {
 	return len(ws.workers)
 }
 
+// Running returns the name of each VM whose domain was last seen to exist, by its UID.
+func (ws *Workers) Running() map[string]string {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	names := map[string]string{}
+	for uid, w := range ws.workers {
+		if w.shared.seen.GetState() == nodev1.DomainState_DOMAIN_STATE_RUNNING {
+			names[uid] = cmp.Or(w.shared.vm.GetVm(), w.shared.vm.GetName())
+		}
+	}
+	return names
+}
+
 // Report returns a report with the VMs, the strays and the inventory, and the latest roll call that it answers.
 func (ws *Workers) Report() (report *nodev1.Report, rollCall uint64) {
 	ws.mu.Lock()

@@ -43,7 +43,7 @@ func (o *objects) Export(request *droverv1.ExportRequest, out droverv1.ObjectSer
 				if object.Over(typed) || unknown {
 					continue
 				}
-				if err := e.add(roles.Censor(role, typed), send); err != nil {
+				if err := e.add(roles.Censor(role, s.WithStatedUsage(typed)), send); err != nil {
 					return err
 				}
 			}

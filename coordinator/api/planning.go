@@ -30,11 +30,17 @@ type planning struct {
 func answer[Request, Response any](
 	ctx context.Context, p *planning, request *Request, ask func(*state.State, *Request) (*Response, error),
 ) (*Response, error) {
+	return answerOn(ctx, p, termOf(ctx).Read, request, ask)
+}
+
+func answerOn[Request, Response any](
+	ctx context.Context, p *planning, read func() (*state.State, error), request *Request, ask func(*state.State, *Request) (*Response, error),
+) (*Response, error) {
 	if err := p.slots.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	defer p.slots.Release(1)
-	s, err := termOf(ctx).Read()
+	s, err := read()
 	if err != nil {
 		return nil, err
 	}

@@ -57,6 +57,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer routes.close()
 	files := newImageFiles(routes)
 	forecasts := &forecaster{router: routes, dryRuns: map[string]dryRun{}}
+	s.Office.ReadGuests.Store(new(leader.GuestReader(forecasts.readPlans)))
 	callGate := &gate{replica: r, logger: s.Logger, streams: map[*openStream]bool{}, byUser: map[string]int{}}
 	server := service.NewServer(pki.OpenToJoining(s.Credentials.Server(roles.Certified()...)), grpc.MaxRecvMsgSize(maxMessage),
 		grpc.ChainUnaryInterceptor(callGate.unary, validateUnary, routes.unary), grpc.ChainStreamInterceptor(callGate.stream))
@@ -69,9 +70,9 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	droverv1.RegisterRehearsalServiceServer(server, rehearsals{})
 	droverv1.RegisterHostServiceServer(server, hosts{router: routes})
 	droverv1.RegisterMaintenanceServiceServer(server, maintenance{router: routes, forecasts: forecasts})
-	droverv1.RegisterPlanningServiceServer(server, &planning{
-		replica: r, router: routes, forecasts: forecasts, slots: semaphore.NewWeighted(queriesAtOnce),
-	})
+	questions := &planning{replica: r, router: routes, forecasts: forecasts, slots: semaphore.NewWeighted(queriesAtOnce)}
+	droverv1.RegisterPlanningServiceServer(server, questions)
+	droverv1.RegisterUsageServiceServer(server, usageService{planning: questions})
 	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r, assessor: s.Assessor})
 	droverv1.RegisterMemberServiceServer(server, &members{replica: r})
 	droverv1.RegisterSnapshotServiceServer(server, &snapshots{router: routes})

@@ -134,6 +134,11 @@ func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes) (warning
 		if err := txn.CheckLevel(d.State(), version.Operations, "rehearse new hosts"); err != nil && given.GetSpec().GetRehearseNewHosts() {
 			return nil, err
 		}
+		if spec := given.GetSpec(); spec.GetRebalance().GetBy() == droverv1.RebalanceBy_REBALANCE_BY_USAGE || spec.GetUsageWindow() != nil {
+			if err := txn.CheckLevel(d.State(), version.Operations, "balance by usage"); err != nil {
+				return nil, err
+			}
+		}
 		if err := migration.CheckSettings(d.State(), given.GetSpec().GetMigration()); err != nil {
 			return nil, err
 		}

@@ -19,7 +19,7 @@ import (
 )
 
 func (c *cluster) rebalance() (plan *droverv1.Plan, err error) {
-	plan = planner.Rebalance(c.state, nil)
+	plan = planner.Rebalance(c.state, nil, nil)
 	return plan, c.turn(func(t *txn.Turn) error {
 		_, err := jobctl.Rebalance(t, new(droverv1.RebalanceRequest), plan)
 		return err

@@ -24,16 +24,11 @@ type Readings map[string]*droverv1.Reading
 func (h *History) TimePlan(s *state.State, plan *droverv1.Plan, job Job, readings Readings) {
 	var moves []Move
 	for _, step := range plan.GetSteps() {
-		vm, target := s.VM(step.GetVm()), s.Host(step.GetTarget())
-		if step.GetAction() != droverv1.Action_ACTION_MIGRATE || vm == nil || target == nil || s.Host(step.GetSource()) == nil {
+		vm := s.VM(step.GetVm())
+		if step.GetAction() != droverv1.Action_ACTION_MIGRATE || vm == nil || s.Host(step.GetTarget()) == nil || s.Host(step.GetSource()) == nil {
 			continue
 		}
-		copied := slices.DeleteFunc(slices.Clone(vm.GetStatus().GetPools()), func(pool *droverv1.Pool) bool {
-			return !pool.GetLocal() || pool.GetId() == target.Pool(pool.GetName()).GetId()
-		})
-		m := NewMove(s, vm, step.GetSource(), step.GetTarget(), copied)
-		m.Settings, m.Reading = Settings(s, vm, nil), readings[vm.GetMetadata().GetUid()]
-		h.Tune(m)
+		m := h.plannedMove(s, vm, step.GetSource(), step.GetTarget(), readings[vm.GetMetadata().GetUid()])
 		if !h.outlookOf(m).play().finishes() {
 			step.Warning = strings.TrimPrefix(step.GetWarning()+"; the migration is forecast to be given up; see drover migrate --dry-run", "; ")
 		}
@@ -42,6 +37,17 @@ func (h *History) TimePlan(s *state.State, plan *droverv1.Plan, job Job, reading
 	if moves != nil {
 		plan.Duration, plan.DurationRange = h.total(s.MigrationLimits(), moves, job)
 	}
+}
+
+// plannedMove returns a migration with the settings that a job would give it.
+func (h *History) plannedMove(s *state.State, vm *droverv1.VirtualMachine, source, target string, reading *droverv1.Reading) Move {
+	copied := slices.DeleteFunc(slices.Clone(vm.GetStatus().GetPools()), func(pool *droverv1.Pool) bool {
+		return !pool.GetLocal() || pool.GetId() == s.Host(target).Pool(pool.GetName()).GetId()
+	})
+	m := NewMove(s, vm, source, target, copied)
+	m.Settings, m.Reading = Settings(s, vm, nil), reading
+	h.Tune(m)
+	return m
 }
 
 // TimeWaves sets the time of each wave, and of all of them with the time for which each settles.

@@ -2,8 +2,8 @@
 //
 // One goroutine takes turns. In each it hands calls, agents' reports and the time to package
 // control, commits the resulting entry, and only then answers callers and instructs agents. Whatever
-// arrives during one commit is decided meanwhile, and shares the next. Liveness and progress stay
-// here, in memory, and never reach the log.
+// arrives during one commit is decided meanwhile, and shares the next. Liveness, progress, leases and
+// measured load stay here, in memory, and never reach the log.
 //
 // Every caller waits for the turn, so nothing slow runs in it. Plans are made by other goroutines, on a committed state.
 package leader
@@ -35,6 +35,8 @@ type Office struct {
 	Fencing    Fencer
 	Metrics    *metrics.Metrics
 	Logger     hclog.Logger
+	// ReadGuests, once it is set, measures the guests that a plan would migrate.
+	ReadGuests atomic.Pointer[GuestReader]
 
 	current atomic.Pointer[Term]
 }
@@ -54,7 +56,7 @@ func (o *Office) Current() *Term { return o.current.Load() }
 func (o *Office) Lead(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	t := &Term{
-		replica: o.Replica, logger: o.Logger, metrics: o.Metrics,
+		office: o, replica: o.Replica, logger: o.Logger, metrics: o.Metrics,
 		calls: make(chan *call), restores: make(chan *restoreCall), over: make(chan struct{}), draining: make(chan struct{}, 1),
 		covering: make(chan struct{}, 1),
 	}
@@ -78,6 +80,7 @@ func (o *Office) Lead(ctx context.Context) {
 		o.Logger.Info("leading", "revision", o.Replica.State().Revision())
 		o.current.Store(t)
 		go t.renewLeases()
+		go t.keepUsage()
 		go t.keepBalance(ctx)
 		go t.rehearseNewHosts(ctx)
 		go t.raiseLevel(ctx)
@@ -91,6 +94,7 @@ func (o *Office) Lead(ctx context.Context) {
 
 // Term is the time from this coordinator's election until it loses the lead.
 type Term struct {
+	office   *Office
 	replica  *replica.Replica
 	logger   hclog.Logger
 	metrics  *metrics.Metrics
@@ -101,6 +105,7 @@ type Term struct {
 	restores chan *restoreCall
 	over     chan struct{}
 	workers  workers
+	load     load
 
 	// roster is replaced whenever it changes.
 	roster atomic.Pointer[nodev1.Roster]
@@ -129,12 +134,20 @@ var ErrOver = apierror.New(apierror.NoLeader, "the leader has changed")
 // Over is closed when the term ends.
 func (t *Term) Over() <-chan struct{} { return t.over }
 
-// Read returns a state that holds every change acknowledged before the call.
+// Read returns a state that holds every change acknowledged before the call, with the load that placements go by.
 func (t *Term) Read() (*state.State, error) {
 	if err := t.replica.VerifyLeader(); err != nil {
 		return nil, err
 	}
-	return t.replica.State(), nil
+	return t.committed(), nil
+}
+
+// committed is Read without asking a quorum.
+func (t *Term) committed() *state.State {
+	if measured := t.load.forPlacement.Load(); measured != nil {
+		return t.replica.State().WithUsage(measured)
+	}
+	return t.replica.State()
 }
 
 type userKey struct{}
@@ -177,6 +190,7 @@ func Do[R any](ctx context.Context, t *Term, decide func(*txn.Turn) (*R, error))
 }
 
 func (t *Term) newTurn(base *state.State) *txn.Turn {
+	t.fleet.Measure(t.load.forPlacement.Load())
 	turn := txn.NewTurn(base, t.fleet, time.Now(), Seed())
 	turn.Resume(&t.backlog)
 	return turn

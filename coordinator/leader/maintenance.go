@@ -47,7 +47,7 @@ func (t *Term) stepMaintenances(ctx context.Context) (progress bool) {
 			coordinators = t.replica.Health(ctx)
 		}
 		// Only this goroutine begins and ends waves, so the coordinators have been read if the newer state needs them.
-		s := t.replica.State()
+		s := t.committed()
 		run := state.Setting[*droverv1.Maintenance](s, listed.GetMetadata().GetName())
 		if object.Over(run) {
 			continue

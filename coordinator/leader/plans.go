@@ -43,6 +43,7 @@ func (t *Term) planNext(ctx context.Context, committed *state.State, changes []s
 	p.unseen, p.busy = nil, true
 	go func() {
 		fleet.Follow(committed, unseen...)
+		fleet.Measure(t.load.forPlacement.Load())
 		plan := jobctl.MakePlan(fleet, request)
 		// This fails only if the term has ended, and the next leader plans for itself.
 		_, _ = Do(ctx, t, func(turn *txn.Turn) (*struct{}, error) {

@@ -119,6 +119,9 @@ func (t *Term) receive(s *session, stream nodev1.SessionService_ConnectServer) e
 		if s.takeAnswer(message) {
 			t.agents.wake()
 		}
+		if sample := message.GetLoad(); sample != nil {
+			t.load.add(t.replica.State(), s.host, sample)
+		}
 		if request := message.GetLease(); request != 0 {
 			t.agents.askLease(s, request)
 		}

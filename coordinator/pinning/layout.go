@@ -160,6 +160,19 @@ func (l *Layout) SharedCPUs() (count int) {
 	return count
 }
 
+// DedicatedCPUs returns how many CPUs the host keeps for guests that have their own.
+func (l *Layout) DedicatedCPUs() (count int) {
+	if l == nil {
+		return 0
+	}
+	for i := range l.nodes {
+		for _, core := range l.nodes[i].cores {
+			count += len(core)
+		}
+	}
+	return count
+}
+
 // IdlePages returns the memory in the host's huge pages that no guest has reserved. A guest with ordinary memory cannot use it.
 func (l *Layout) IdlePages(used Amounts) (idle quantity.Bytes) {
 	if l == nil {

@@ -106,7 +106,7 @@ func (m model) rebalance(t *testing.T, left map[string][]string) (after model, m
 	for vm := range s.VMs() {
 		vm.Status.RebalancedFrom = left[vm.GetMetadata().GetName()]
 	}
-	for _, step := range planner.Rebalance(s, &droverv1.RebalanceSpec{MaxMoves: new(int32(4))}).GetSteps() {
+	for _, step := range planner.Rebalance(s, &droverv1.RebalanceSpec{MaxMoves: new(int32(4))}, nil).GetSteps() {
 		i, broken := number(step.GetVm()), m.broken()
 		if step.GetAction() == blocked {
 			if !slices.Contains(broken, i) {
@@ -180,7 +180,7 @@ func TestEvensOutWithTheFewestAndCheapestMoves(t *testing.T) {
 			}
 		}
 		var got []string
-		for _, step := range planner.Rebalance(m.state(t), nil).GetSteps() {
+		for _, step := range planner.Rebalance(m.state(t), nil, nil).GetSteps() {
 			got = append(got, fmt.Sprint(m.vms[number(step.GetVm())].gib, ">", number(step.GetTarget())))
 		}
 		if fmt.Sprint(got) != c.want {
@@ -196,7 +196,7 @@ func BenchmarkFleet(b *testing.B) {
 		all.Hosts = append(all.Hosts, h.Name)
 	}
 	for name, ask := range map[string]func(){
-		"rebalance":  func() { planner.Rebalance(s, nil) },
+		"rebalance":  func() { planner.Rebalance(s, nil, nil) },
 		"resilience": func() { planner.Resilience(s, "", func(*state.Host) bool { return true }) },
 		"maintain":   func() { _, _ = all.Plan(s) },
 	} {

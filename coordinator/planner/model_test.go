@@ -33,6 +33,8 @@ type vm struct {
 	// zone is the one that it must be in, or -1.
 	zone int
 	rule rule
+	// busy is the percentage of its CPUs that it uses, or 0 if its file does not say.
+	busy int
 }
 
 // rule is about the VMs of an app, on the same host or in the same zone.
@@ -93,10 +95,16 @@ func (m model) state(t testing.TB) *state.State {
 			},
 		})
 	}
+	var capacity *droverv1.Resources
+	if slices.ContainsFunc(m.vms, func(v vm) bool { return v.busy > 0 }) {
+		capacity = amount(realCPUs, 1024)
+	}
 	for h, given := range m.hosts {
 		objects = append(objects, &droverv1.Host{
 			Metadata: &droverv1.ObjectMeta{Name: hostName(h), Labels: map[string]string{"zone": fmt.Sprint(given.zone)}},
-			Status:   &droverv1.HostStatus{Allocatable: amount(given.cpus, given.gib), Cpu: &droverv1.CPU{Features: features[:given.generation+1]}},
+			Status: &droverv1.HostStatus{
+				Allocatable: amount(given.cpus, given.gib), Capacity: capacity, Cpu: &droverv1.CPU{Features: features[:given.generation+1]},
+			},
 		})
 	}
 	for i, given := range m.vms {
@@ -136,10 +144,11 @@ func (v vm) object(name string) *droverv1.VirtualMachine {
 			{MaxSkew: 1, TopologyKey: key, LabelSelector: selecting(v.rule.app)},
 		}
 	}
-	return &droverv1.VirtualMachine{
-		Metadata: &droverv1.ObjectMeta{Name: name, Labels: map[string]string{"app": v.app}}, Spec: spec,
-		Status: &droverv1.VirtualMachineStatus{Host: hostName(v.host), Cpu: &droverv1.CPU{Features: features[:v.generation+1]}},
+	status := &droverv1.VirtualMachineStatus{Host: hostName(v.host), Cpu: &droverv1.CPU{Features: features[:v.generation+1]}}
+	if v.busy > 0 {
+		status.Usage = &droverv1.Resources{Cpu: fmt.Sprint(10*v.busy*v.cpus, "m"), Memory: "1Gi"}
 	}
+	return &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: name, Labels: map[string]string{"app": v.app}}, Spec: spec, Status: status}
 }
 
 func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/scheduler/summary"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -36,12 +37,16 @@ type rebalancer struct {
 	vms   []*runningVM
 	steps []*droverv1.Step
 	moves int
+	// readings may be nil.
+	readings forecast.Readings
 }
 
-// Rebalance plans live migrations that mend broken rules, and then some that even out load. Each is
-// valid once those before it are done, and makes no VM break a rule that it kept.
-func Rebalance(s *state.State, spec *droverv1.RebalanceSpec) *droverv1.Plan {
-	r := &rebalancer{state: s, trial: scheduler.Of(s).Try(), spec: s.RebalanceSpec(spec)}
+// Rebalance plans live migrations that mend broken rules, and then some that even out reservations or cool hot hosts. Each is
+// valid once those before it are done, and makes no VM break a rule that it kept. The readings, if there are any, refine the
+// price of a move.
+func Rebalance(s *state.State, spec *droverv1.RebalanceSpec, readings forecast.Readings) *droverv1.Plan {
+	fleet := scheduler.Of(s)
+	r := &rebalancer{state: s, trial: fleet.Try(), spec: s.RebalanceSpec(spec), readings: readings}
 	defer r.trial.End()
 	for _, vm := range slices.SortedStableFunc(s.VMs(), cheapestFirst) {
 		if host := vm.GetStatus().GetHost(); vm.GetStatus().GetPhase() == running && s.Host(host).Ready() {
@@ -49,14 +54,17 @@ func Rebalance(s *state.State, spec *droverv1.RebalanceSpec) *droverv1.Plan {
 		}
 	}
 	broken := r.fixBrokenRules(r.vms)
-	if s.Config().GetSpec().GetBalance() != droverv1.Balance_BALANCE_PACK {
+	var notes []string
+	if r.spec.GetBy() == droverv1.RebalanceBy_REBALANCE_BY_USAGE {
+		notes = r.coolHotHosts(fleet.History())
+	} else if s.Config().GetSpec().GetBalance() != droverv1.Balance_BALANCE_PACK {
 		r.evenOutLoad()
 	}
 	broken = r.fixBrokenRules(broken)
 	for _, x := range broken[:min(len(broken), namedBreaches)] {
 		r.add(x, blocked, r.describeBrokenRule(x)+"; "+r.whyStays(x))
 	}
-	return &droverv1.Plan{Steps: r.steps}
+	return &droverv1.Plan{Steps: r.steps, Notes: notes}
 }
 
 func (r *rebalancer) full() bool { return r.moves == int(r.spec.GetMaxMoves()) }

@@ -130,7 +130,7 @@ func (x *Candidate) Best() (best Host, choices int) {
 // FirstFeasible returns a host that can take it, or Nowhere. It searches from a given host on, and wraps around.
 func (x *Candidate) FirstFeasible(from Host) Host {
 	x.countNeighbours()
-	candidates, passes := x.v.profile.suitable.hosts, x.v.dynamicTest()
+	candidates, passes := x.v.profile.suitable.Hosts, x.v.dynamicTest()
 	first, _ := slices.BinarySearchFunc(candidates, from, func(h *host, from Host) int { return cmp.Compare(Host(h.Index), from) })
 	for i := range candidates {
 		if h := candidates[(first+i)%len(candidates)]; passes(h) {

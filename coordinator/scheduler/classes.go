@@ -3,6 +3,7 @@ package scheduler
 import (
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/scheduler/index"
 	"github.com/drover-kvm/drover/pkg/cpu"
 )
 
@@ -23,10 +24,10 @@ func (v *subject) hostClasses() []hostClass {
 		return p.classes
 	}
 	running := v.onceRunning()
-	p.admittedLater.update(f.index, func(h *host) bool { return running.firstBroken(h, isLasting) == nil })
+	p.admittedLater.Update(f.index, func(h *host) bool { return running.firstBroken(h, isLasting) == nil })
 	numbers, count := f.classes.Numbers(f.index)
 	positions := slices.Repeat([]int{-1}, count)
-	for _, h := range p.admittedLater.hosts {
+	for _, h := range p.admittedLater.Hosts {
 		at := &positions[numbers[h.Index]]
 		if *at < 0 {
 			*at, p.classes = len(p.classes), append(p.classes, hostClass{host: h})
@@ -66,7 +67,7 @@ func (v *subject) reach() []int64 {
 		}
 	}
 	v.profile.reach = []int64{}
-	if !allZero(targets) {
+	if !index.AllZero(targets) {
 		stretch(targets)
 		v.profile.reach = targets
 	}

@@ -28,9 +28,9 @@ func (v *subject) countRejections() string {
 		}
 		delete(p.rejectionCounts, "")
 	}
-	x.Work += rejectionWork * len(p.suitable.hosts)
+	x.Work += rejectionWork * len(p.suitable.Hosts)
 	counts := maps.Clone(p.rejectionCounts)
-	for _, h := range p.suitable.hosts {
+	for _, h := range p.suitable.Hosts {
 		counts[v.firstBroken(h, isDynamic).brief(v, h)]++
 	}
 	var parts []string

@@ -9,6 +9,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/scheduler/shapekey"
 	"github.com/drover-kvm/drover/coordinator/scheduler/verdict"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/usage"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/hazard"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -48,6 +49,9 @@ type Fleet struct {
 	history *forecast.History
 	asked   *droverv1.MigrationSettings
 
+	// usage is the measured load, or nil.
+	usage *usage.Snapshot
+
 	// closed has the hosts that a trial has taken out of service. It is nil outside a trial.
 	closed map[*host]bool
 	// lenient is set by IgnoreVerdicts.
@@ -62,7 +66,7 @@ type Fleet struct {
 
 // Of returns the fleet of a state.
 func Of(s *state.State) *Fleet {
-	f := &Fleet{state: s, revision: s.Revision(), index: index.New(s), ledger: disruption.NewLedger(s)}
+	f := &Fleet{state: s, revision: s.Revision(), index: index.New(s), ledger: disruption.NewLedger(s), usage: s.Usage()}
 	f.index.OnRoomChange = f.touch
 	return f
 }

@@ -182,7 +182,7 @@ func (x *Candidate) Warning() string {
 
 // warningScores has, for each host, minus the number of its warnings.
 func (v *subject) warningScores() []int64 {
-	return v.profile.warningScores.get(v.fleet.index, func(h *host) int64 {
+	return v.profile.warningScores.Get(v.fleet.index, func(h *host) int64 {
 		move := v.moveTo(h)
 		return -int64(len(move.Judge(hazard.Warn).Findings))
 	})

@@ -58,7 +58,7 @@ func (v *subject) requiredTerms() []*droverv1.NodeSelectorTerm {
 }
 
 func (v *subject) preferences() []int64 {
-	return v.profile.preferences.get(v.fleet.index, func(h *host) int64 {
+	return v.profile.preferences.Get(v.fleet.index, func(h *host) int64 {
 		sum := dedication(h, v.vm.GetSpec().GetGroup())
 		for _, term := range v.vm.GetSpec().GetAffinity().GetNodeAffinity().GetPreferredDuringSchedulingIgnoredDuringExecution() {
 			if selector.HostMatches(h.Host, term.GetPreference()) {

@@ -118,7 +118,7 @@ type preemptor struct {
 func (p *preemptor) promising() []*host {
 	var hosts []*host
 	lowest := map[*host]int64{}
-	for _, h := range p.v.profile.suitable.hosts {
+	for _, h := range p.v.profile.suitable.Hosts {
 		leaving, lesser := p.classify(h)
 		free := h.Room
 		for _, r := range slices.Concat(leaving, lesser) {

@@ -1,8 +1,6 @@
 package scheduler
 
 import (
-	"slices"
-
 	"github.com/drover-kvm/drover/coordinator/scheduler/index"
 )
 
@@ -13,18 +11,18 @@ const maxProfiles = 256
 // judged again. All but suitable is worked out when it is first needed.
 type profile struct {
 	// suitable has the hosts that pass every static filter.
-	suitable hostList
+	suitable index.HostList
 	// admitted has the hosts that pass every static filter that is lasting.
-	admitted hostList
+	admitted index.HostList
 	// admittedLater is admitted for a VM that has yet to boot, as it will be once it runs.
-	admittedLater hostList
+	admittedLater index.HostList
 	// rehearsed has those of admitted that a rehearsal vouches for, and rehearsable what admitted would have without any rehearsal.
-	rehearsed, rehearsable hostList
+	rehearsed, rehearsable index.HostList
 	// briefs has the brief of each host's first broken static filter, and rejectionCounts the number of hosts with each.
 	briefs          index.Memo[string]
 	rejectionCounts map[string]int
 
-	preferences, softTaints, warningScores hostNumbers
+	preferences, softTaints, warningScores index.HostNumbers
 
 	// classes and reach are for one version of the index.
 	version int
@@ -47,52 +45,9 @@ func (f *Fleet) profileOf(v *subject) *profile {
 	if p.version != f.version {
 		p.version = f.version
 		p.classes, p.reach = nil, nil
-		p.suitable.update(f.index, func(h *host) bool { return v.firstBroken(h, isStatic) == nil })
+		p.suitable.Update(f.index, func(h *host) bool { return v.firstBroken(h, isStatic) == nil })
 	}
 	return p
-}
-
-// hostList is the hosts that pass a test.
-type hostList struct {
-	// hosts is in the order of the index, and has is by the index of the host.
-	hosts []*host
-	has   []bool
-	memo  index.Memo[bool]
-}
-
-func (l *hostList) update(x *index.Index, test func(*host) bool) {
-	has, changed := l.memo.Values(x, test)
-	if !changed {
-		return
-	}
-	l.hosts, l.has = nil, has
-	for i, h := range x.Hosts {
-		if has[i] {
-			l.hosts = append(l.hosts, h)
-		}
-	}
-}
-
-// hostNumbers is a number for each host, for a score to go by.
-type hostNumbers struct {
-	memo    index.Memo[int64]
-	allZero bool
-}
-
-// get returns the numbers by the index of the host, or nil if all are zero.
-func (n *hostNumbers) get(x *index.Index, number func(*host) int64) []int64 {
-	numbers, changed := n.memo.Values(x, number)
-	if changed {
-		n.allZero = allZero(numbers)
-	}
-	if n.allZero {
-		return nil
-	}
-	return numbers
-}
-
-func allZero(numbers []int64) bool {
-	return !slices.ContainsFunc(numbers, func(n int64) bool { return n != 0 })
 }
 
 // rateBy rates hosts by their numbers, of which more is better.

@@ -19,17 +19,17 @@ func (f *Fleet) Reach(vm *droverv1.VirtualMachine) Reach { return f.subjectAlone
 
 func (v *subject) targetsInReach() Reach {
 	f, p := v.fleet, v.profile
-	p.admitted.update(f.index, func(h *host) bool {
-		return p.suitable.has[h.Index] || v.firstBroken(h, func(f *filter) bool { return f.lasting && f.static }) == nil
+	p.admitted.Update(f.index, func(h *host) bool {
+		return p.suitable.Has[h.Index] || v.firstBroken(h, func(f *filter) bool { return f.lasting && f.static }) == nil
 	})
-	p.rehearsed.update(f.index, func(h *host) bool { return p.admitted.has[h.Index] && v.rehearsalOn(h) != nil })
+	p.rehearsed.Update(f.index, func(h *host) bool { return p.admitted.Has[h.Index] && v.rehearsalOn(h) != nil })
 	if v.source == nil {
 		return Reach{Shape{p}, nil, f.index}
 	}
 	return Reach{Shape{p}, f.index.Host(v.source.Name), f.index} // a supposed source is not the index's own
 }
 
-func (r Reach) admits(h *host) bool { return h != nil && r.Shape.profile.admitted.has[h.Index] }
+func (r Reach) admits(h *host) bool { return h != nil && r.Shape.profile.admitted.Has[h.Index] }
 
 // AtHome reports whether the VM's own host would be within reach if the VM were elsewhere.
 func (r Reach) AtHome() bool { return r.admits(r.source) }
@@ -43,28 +43,28 @@ func (r Reach) Has(name string) bool {
 // Len returns how many hosts are within reach.
 func (r Reach) Len() int {
 	if r.AtHome() {
-		return len(r.Shape.profile.admitted.hosts) - 1
+		return len(r.Shape.profile.admitted.Hosts) - 1
 	}
-	return len(r.Shape.profile.admitted.hosts)
+	return len(r.Shape.profile.admitted.Hosts)
 }
 
 // Rehearsed reports whether a host is within reach, and a rehearsal vouches for that.
 func (r Reach) Rehearsed(name string) bool {
-	return r.Has(name) && r.Shape.profile.rehearsed.has[r.index.Host(name).Index]
+	return r.Has(name) && r.Shape.profile.rehearsed.Has[r.index.Host(name).Index]
 }
 
 // RehearsedLen returns for how many hosts that is so.
 func (r Reach) RehearsedLen() int {
 	rehearsed := &r.Shape.profile.rehearsed
-	if r.source != nil && rehearsed.has[r.source.Index] {
-		return len(rehearsed.hosts) - 1
+	if r.source != nil && rehearsed.Has[r.source.Index] {
+		return len(rehearsed.Hosts) - 1
 	}
-	return len(rehearsed.hosts)
+	return len(rehearsed.Hosts)
 }
 
 // Names yields the hosts that are within reach, by name.
 func (r Reach) Names(yield func(string) bool) {
-	for _, h := range r.Shape.profile.admitted.hosts {
+	for _, h := range r.Shape.profile.admitted.Hosts {
 		if h != r.source && !yield(h.Name) {
 			return
 		}

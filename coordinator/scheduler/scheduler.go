@@ -121,6 +121,7 @@ var scores = []score{
 	{PodAffinity, 2 * preference, false, hasPreferredAffinity, ratePodAffinity},
 	{TopologySpread, 2 * preference, false, prefersSpread, rateSpread},
 	{Hazards, preference, false, meetsHazards, rateHazards},
+	{Heat, 8 * balance, false, avoidsHeat, rateHeat},
 	{Balance, balance, true, func(*subject) bool { return true }, rateBalance},
 	{Mobility, tieBreak, true, takesHostsCPU, rateMobility},
 }
@@ -130,7 +131,7 @@ func (v *subject) feasible() []*host { return v.passing(anyFilter) }
 
 // passing is feasible with only those of the dynamic filters that are in a class.
 func (v *subject) passing(class func(*filter) bool) []*host {
-	v.fleet.scratch.hosts = append(v.fleet.scratch.hosts[:0], v.profile.suitable.hosts...)
+	v.fleet.scratch.hosts = append(v.fleet.scratch.hosts[:0], v.profile.suitable.Hosts...)
 	hosts := v.fleet.scratch.hosts
 	for _, f := range filters {
 		if f.static || !class(f) || !f.appliesTo(v) {
@@ -252,7 +253,7 @@ func (f *Fleet) Target(vm *droverv1.VirtualMachine) string {
 // TargetSoon reports whether a host is closed to a VM only by a preemption or a migration that is under way.
 func (f *Fleet) TargetSoon(vm *droverv1.VirtualMachine) bool {
 	v := f.subject(vm)
-	return slices.ContainsFunc(v.profile.suitable.hosts, func(h *host) bool {
+	return slices.ContainsFunc(v.profile.suitable.Hosts, func(h *host) bool {
 		return v.firstBroken(h, func(f *filter) bool { return !f.static && f.rule != Held && f.rule != Unsettled }) == nil
 	})
 }

@@ -43,7 +43,7 @@ func (f *Fleet) forgetScores() {
 
 func (v *subject) cachedScores() *scoreCache {
 	f, key := v.fleet, scoreCacheKey{v.profile, v.requests}
-	s, stale := f.scoreCaches[key], v.profile.suitable.hosts
+	s, stale := f.scoreCaches[key], v.profile.suitable.Hosts
 	if s != nil {
 		stale = slices.DeleteFunc(slices.Clone(f.touched[s.seen:]), func(h *host) bool { return s.totals[h.Index] < 0 })
 	} else {

@@ -34,7 +34,7 @@ type spread struct {
 
 // eligibility is the hosts that count for a constraint, and their domains.
 type eligibility struct {
-	counted hostList
+	counted index.HostList
 	// domains is for one version of the index.
 	domains []int32
 	version int
@@ -83,14 +83,14 @@ func (v *subject) eligible(s *spread, keys []string) *eligibility {
 	if e.version == x.Version() {
 		return e
 	}
-	e.counted.update(x, func(h *host) bool {
+	e.counted.Update(x, func(h *host) bool {
 		lacksKey := slices.ContainsFunc(keys, func(key string) bool { _, has := h.Label(key); return !has })
 		selected := !byAffinity || selectorFilter.passes(v, h) && nodeAffinityFilter.passes(v, h)
 		return !lacksKey && selected && (!byTaints || taintFilter.passes(v, h))
 	})
 	e.domains, e.version = nil, x.Version()
 	domainOf := x.Topology(s.GetTopologyKey()).DomainOf
-	for _, h := range e.counted.hosts {
+	for _, h := range e.counted.Hosts {
 		e.domains = append(e.domains, domainOf[h.Index])
 	}
 	slices.Sort(e.domains)
@@ -103,7 +103,7 @@ func (s *spread) count(v *subject, e *eligibility, own selector.Labels) {
 	// In Kubernetes an empty selector counts nothing here, though it matches everything elsewhere.
 	if s.selector.HasRequirements() {
 		for _, c := range v.fleet.index.Matching(s.selector) {
-			if e.counted.has[c.Host.Index] {
+			if e.counted.Has[c.Host.Index] {
 				s.N[s.DomainOf[c.Host.Index]] += c.N
 			}
 		}

@@ -56,7 +56,7 @@ var taintFilter = filter{
 
 // softTaints counts against each host the PreferNoSchedule taints that the VM does not tolerate.
 func (v *subject) softTaints() []int64 {
-	return v.profile.softTaints.get(v.fleet.index, func(h *host) (n int64) {
+	return v.profile.softTaints.Get(v.fleet.index, func(h *host) (n int64) {
 		for _, taint := range h.Object.GetSpec().GetTaints() {
 			if taint.GetEffect() == preferNoSchedule && !v.tolerates(taint) {
 				n--

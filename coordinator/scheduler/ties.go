@@ -82,7 +82,7 @@ func (s spread) tie(others []int, hosts []Host) Tie {
 	rise := s.rise(len(others), hosts)
 	return Tie{
 		Others: others,
-		Near:   func(own, others Host) bool { return s.counted.has[others] && s.Together(int32(own), int32(others)) },
+		Near:   func(own, others Host) bool { return s.counted.Has[others] && s.Together(int32(own), int32(others)) },
 		Bounds: func(h Host) (least, most int) {
 			if domain := s.DomainOf[h]; domain != index.NoDomain {
 				return 0, int(s.most) + rise - int(s.N[domain])
@@ -90,7 +90,7 @@ func (s spread) tie(others []int, hosts []Host) Tie {
 			return 0, -1
 		},
 		Lead: func(own, other Host) int {
-			if s.DomainOf[own] == index.NoDomain || !s.counted.has[other] {
+			if s.DomainOf[own] == index.NoDomain || !s.counted.Has[other] {
 				return math.MaxInt
 			}
 			return int(s.most-s.least) + int(s.N[s.DomainOf[other]]-s.N[s.DomainOf[own]])
@@ -102,7 +102,7 @@ func (s spread) tie(others []int, hosts []Host) Tie {
 func (s spread) rise(coming int, hosts []Host) (rise int) {
 	reached := make([]bool, len(s.N))
 	for _, h := range hosts {
-		if s.counted.has[h] {
+		if s.counted.Has[h] {
 			reached[s.DomainOf[h]] = true
 		}
 	}

@@ -97,8 +97,8 @@ func (f *Fleet) IgnoreVerdicts() (undo func()) {
 // them. VMs of one shape get the same list, which is valid until the fleet follows a change.
 func (f *Fleet) Rehearsable(vm *droverv1.VirtualMachine) (Shape, []*host) {
 	v := f.subjectAlone(vm)
-	v.profile.rehearsable.update(f.index, func(h *host) bool {
+	v.profile.rehearsable.Update(f.index, func(h *host) bool {
 		return v.firstBroken(h, func(f *filter) bool { return f.lasting && f.static && f != &rehearsalFilter }) == nil
 	})
-	return Shape{v.profile}, v.profile.rehearsable.hosts
+	return Shape{v.profile}, v.profile.rehearsable.Hosts
 }

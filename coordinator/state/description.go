@@ -76,6 +76,11 @@ func (d Description) Consume() (*State, error) {
 		meta.ResourceVersion = s.revision
 		s.store(Change{After: typed})
 	}
+	described, err := s.describedUsage()
+	if err != nil {
+		return nil, err
+	}
+	s.usage = described
 	return s, nil
 }
 

@@ -140,7 +140,7 @@ func (s *State) HighlyAvailable(vm *droverv1.VirtualMachine) bool {
 
 // RebalanceSpec fills in what a spec leaves out, from the cluster's settings and the defaults.
 func (s *State) RebalanceSpec(given *droverv1.RebalanceSpec) *droverv1.RebalanceSpec {
-	spec := &droverv1.RebalanceSpec{Tolerance: new(int32(10)), MaxMoves: new(int32(50))}
+	spec := &droverv1.RebalanceSpec{Tolerance: new(int32(10)), MaxMoves: new(int32(50)), Threshold: new(int32(92))}
 	proto.Merge(spec, s.Config().GetSpec().GetRebalance())
 	proto.Merge(spec, given)
 	return spec

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/drover-kvm/drover/coordinator/usage"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -47,6 +48,9 @@ type State struct {
 	principals btree.Map[string, *droverv1.Principal]
 	// lastPrincipal is the one that was written last.
 	lastPrincipal *droverv1.Principal
+
+	// usage is nil in a committed state. See WithUsage.
+	usage *usage.Snapshot
 }
 
 // New returns the state of a new cluster.

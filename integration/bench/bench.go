@@ -26,6 +26,9 @@ type Options struct {
 	Duration time.Duration
 	// Rounds is how often real guests are moved or backed up.
 	Rounds int
+	// Traces is a file of recorded load, which is replayed in clusters of ClusterSize VMs, on hosts of HostCPUs.
+	Traces                string
+	ClusterSize, HostCPUs int
 	// Emulate keeps real guests off KVM.
 	Emulate bool
 	// Profiles is a directory that gets the coordinator's CPU and heap profiles.
@@ -53,7 +56,7 @@ func Suites() []Suite {
 		}, false, measurePlacement},
 		{"memory", "Weigh the coordinator, without agents and with them", Options{Hosts: 5000, VMs: 10_000}, false, measureMemory},
 		{"idle", "Watch the leader of a fleet in which nothing happens", Options{
-			Hosts: 5000, VMs: 10_000, Duration: 30 * time.Second,
+			Hosts: 5000, VMs: 50_000, Duration: 30 * time.Second,
 		}, false, measureIdle},
 		{"takeover", "Kill the leader, and time the agents' return", Options{Hosts: 5000, VMs: 10_000}, false, measureTakeover},
 		{
@@ -66,6 +69,9 @@ func Suites() []Suite {
 		{"soak", "Create, delete, drain and change leaders, and see what grows", Options{
 			Hosts: 500, VMs: 5000, Duration: 10 * time.Minute,
 		}, false, measureSoak},
+		{"balance", "Replay recorded load through the balancer, beside models of Incus's and Proxmox's rules", Options{
+			Traces: "../shared/conformance/traces/GCD_VMs.tar.gz", ClusterSize: 200, HostCPUs: 16,
+		}, false, measureBalance},
 		{
 			"footprint", "Weigh an idle coordinator, and an idle agent on real libvirt", Options{Duration: 30 * time.Second}, true, measureFootprint,
 		},
@@ -98,6 +104,8 @@ func (s Suite) Run(ctx context.Context, o Options) (_ Report, err error) {
 	o.Shape = cmp.Or(o.Shape, Plain)
 	o.Duration = cmp.Or(o.Duration, d.Duration)
 	o.Rounds = cmp.Or(o.Rounds, d.Rounds)
+	o.Traces, o.ClusterSize = cmp.Or(o.Traces, d.Traces), cmp.Or(o.ClusterSize, d.ClusterSize)
+	o.HostCPUs = cmp.Or(o.HostCPUs, d.HostCPUs)
 	o.Log = cmp.Or(o.Log, hclog.NewNullLogger())
 	if o.BinDir == "" {
 		self, err := os.Executable()

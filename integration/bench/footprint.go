@@ -79,7 +79,7 @@ func measureIdle(ctx context.Context, r *run) error {
 		agents, errAgents := g.read(ctx, leader, "/metrics", agentsMetric)
 		r.add("agents", "agents connected", agents, number).atLeast(float64(r.Hosts))
 		r.add("entries", "log entries written", last-first, number).atMost(0)
-		r.add("cores", "the leader's CPU", (after.cpuSeconds-before.cpuSeconds)/watched.Seconds(), cores).under(0.25)
+		r.add("cores", "the leader's CPU", (after.cpuSeconds-before.cpuSeconds)/watched.Seconds(), cores).under(0.35)
 		return errors.Join(errBefore, errSleep, errAfter, errLast, errAgents, finish())
 	})
 }

@@ -15,11 +15,12 @@ import (
 // Report is what a suite has found.
 type Report struct {
 	Suite string `json:"suite"`
-	// Hosts and VMs are set if they were simulated, and Engine if they were not.
+	// Hosts and VMs are set if they were simulated, Engine if they were real, and Replay if they were neither.
 	Hosts   int      `json:"hosts,omitempty"`
 	VMs     int      `json:"vms,omitempty"`
 	Shape   Shape    `json:"shape,omitempty"`
 	Engine  string   `json:"engine,omitempty"`
+	Replay  string   `json:"replay,omitempty"`
 	Figures []Figure `json:"-"`
 }
 
@@ -46,6 +47,7 @@ const (
 	mebibytes    Unit = "MiB"
 	kibibytes    Unit = "KiB"
 	cores        Unit = "cores"
+	cpuHours     Unit = "CPU-hours"
 )
 
 func (u Unit) format(value float64) string {
@@ -109,6 +111,8 @@ func (r Report) WriteText(w io.Writer) error {
 	heading := fmt.Sprintf("%s: real hosts, %s", r.Suite, r.Engine)
 	if r.Hosts > 0 {
 		heading = strings.TrimSuffix(fmt.Sprintf("%s: %d simulated hosts, %d VMs, %s", r.Suite, r.Hosts, r.VMs, r.Shape), ", ")
+	} else if r.Replay != "" {
+		heading = r.Suite + ": " + r.Replay
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, heading)

@@ -61,6 +61,7 @@ func TestMachines(t *testing.T) {
 	m.run("pci", machines.testPCI)
 	m.run("tpm", machines.testTPM)
 	m.run("devices", machines.testDevices)
+	m.run("balance", machines.testBalance)
 	m.run("upgrade", machines.testUpgrade)
 	m.run("reboot", machines.testReboot)
 	m.run("failover", machines.testFailover)

@@ -57,6 +57,9 @@ func (v *VM) Create(ctx context.Context, traits ...Trait) error {
 	return err
 }
 
+// SetLoad has the guest want some CPUs from now on.
+func (v *VM) SetLoad(cpus float64) { v.cluster.fleet.SetLoad(v.Stored().GetMetadata().GetUid(), cpus) }
+
 // The calls below tell the safety rules what the user has asked for, so a test uses them in place of Admin.
 
 // Stop asks for the guest to be shut down.

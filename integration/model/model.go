@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/drover-kvm/drover/agent/hypervisor"
 )
@@ -26,6 +27,8 @@ type Fleet struct {
 	mu    sync.Mutex
 	hosts map[string]*Host
 	boots uint64
+	// loads has the CPUs that each guest wants, by its UUID.
+	loads map[string]float64
 }
 
 // Memory tells which state of a guest a copy holds.
@@ -53,6 +56,9 @@ type machine struct {
 	watcher     *watcher
 	// fate is that of the guests that migrate here.
 	fate Fate
+	// cpuTime is what its guests had used by the time counted.
+	cpuTime time.Duration
+	counted time.Time
 }
 
 type connection interface{ close() }
@@ -80,6 +86,7 @@ type domain struct {
 	hasAgent bool
 	// answers counts those of its balloon driver.
 	answers uint64
+	load    load
 }
 
 // Add returns a new host, which the others reach at an address.

@@ -68,6 +68,7 @@ type Client struct {
 	Hosts       droverv1.HostServiceClient
 	Maintenance droverv1.MaintenanceServiceClient
 	Planning    droverv1.PlanningServiceClient
+	Usage       droverv1.UsageServiceClient
 	Images      droverv1.ImageServiceClient
 	Volumes     droverv1.VolumeServiceClient
 	Backups     droverv1.BackupServiceClient
@@ -125,6 +126,7 @@ func dial(config Config, secure *tls.Config) (*Client, error) {
 	c.Hosts = droverv1.NewHostServiceClient(conn)
 	c.Maintenance = droverv1.NewMaintenanceServiceClient(conn)
 	c.Planning = droverv1.NewPlanningServiceClient(conn)
+	c.Usage = droverv1.NewUsageServiceClient(conn)
 	c.Images = droverv1.NewImageServiceClient(conn)
 	c.Volumes = droverv1.NewVolumeServiceClient(conn)
 	c.Backups = droverv1.NewBackupServiceClient(conn)

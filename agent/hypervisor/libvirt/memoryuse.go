@@ -22,9 +22,9 @@ type qemuProcess struct {
 // MemoryUse implements hypervisor.Hypervisor. If the agent may not read QEMU's memory, it makes do with what the kernel and QEMU say.
 func (l *Libvirt) MemoryUse(ctx context.Context, uuid string, patience time.Duration) (*droverv1.Reading, error) {
 	process, err := askDomain(ctx, l, uuid, func(c *connection, domain virt.Domain) (qemuProcess, error) {
-		pid, err := strconv.Atoi(l.pid(domain))
+		pid, err := l.process(domain)
 		if err != nil {
-			return qemuProcess{}, fmt.Errorf("find the process of %s in %s: %w", domain.Name, l.statusDir(), err)
+			return qemuProcess{}, err
 		}
 		kibibytes, err := c.DomainGetMaxMemory(domain) // this does not wait for QEMU
 		return qemuProcess{pid, kibibytes << 10}, err
@@ -47,4 +47,12 @@ func (l *Libvirt) MemoryUse(ctx context.Context, uuid string, patience time.Dura
 		reading.Written = []*droverv1.Written{{Within: durationpb.New(time.Second), Bytes: rate}}
 	}
 	return reading, nil
+}
+
+func (l *Libvirt) process(domain virt.Domain) (pid int, err error) {
+	pid, err = strconv.Atoi(l.pid(domain))
+	if err != nil {
+		return 0, fmt.Errorf("find the process of %s in %s: %w", domain.Name, l.statusDir(), err)
+	}
+	return pid, nil
 }

@@ -93,6 +93,9 @@ var allowed = map[string][]pki.Role{
 	"PlanningService/Waves":      viewers,
 	"PlanningService/VMDefaults": viewers,
 
+	"UsageService/TopVMs":   viewers,
+	"UsageService/TopHosts": viewers,
+
 	"ClusterService/GetStatus":   viewers,
 	"ClusterService/GetHealth":   viewers,
 	"ClusterService/ListHazards": viewers,

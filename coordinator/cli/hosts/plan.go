@@ -20,6 +20,7 @@ type planResult struct {
 	StoppedVMs  []string     `json:"stoppedVMs,omitempty"`
 	LastImages  []string     `json:"lastImages,omitempty"`
 	StrayGuests []string     `json:"strayGuests,omitempty"`
+	Notes       []string     `json:"notes,omitempty"`
 	timeResult
 }
 
@@ -57,6 +58,7 @@ func resultOf(plan *droverv1.Plan) planResult {
 	result.timeResult = timeResultOf(plan.GetDuration(), plan.GetDurationRange())
 	result.StoppedVMs = plan.GetStoppedVms()
 	result.LastImages = plan.GetLastImages()
+	result.Notes = plan.GetNotes()
 	result.StrayGuests = plan.GetStrayGuests()
 	for _, step := range plan.GetSteps() {
 		result.Steps = append(result.Steps, stepResult{
@@ -88,6 +90,9 @@ func basisOf(step *droverv1.Step) basis {
 func (a *app) writePlan(o *env.Output, plan *droverv1.Plan) error {
 	if o.Structured() {
 		return env.WriteResult(a.Env, o, resultOf(plan))
+	}
+	for _, note := range plan.GetNotes() {
+		a.Notef("note: %s", note)
 	}
 	defer a.writeLeftovers(plan)
 	if len(plan.GetSteps()) == 0 {

@@ -20,7 +20,7 @@ func (a *app) rebalanceCommand() *cobra.Command {
 		Use:     "rebalance",
 		Short:   "Migrate the VMs that break a rule, and then even out the load",
 		Long:    "Rebalance never stops a VM. rebalanceInterval in the ClusterConfig has the cluster do it by itself.",
-		Example: "  drover rebalance --dry-run",
+		Example: "  drover rebalance --dry-run\n  drover rebalance --by Usage --dry-run",
 		Args:    cobra.NoArgs,
 	}
 	flags := command.Flags()
@@ -28,11 +28,17 @@ func (a *app) rebalanceCommand() *cobra.Command {
 	p := env.PlanningFlags(command)
 	tolerance := flags.Int32("tolerance", 0, "how far a host's load may be from the mean, in `percent` (default: the cluster's, else 10)")
 	maxMoves := flags.Int32("max-moves", 0, "the most `VMs` to move (default: the cluster's, else 50)")
+	by := flags.String("by", "", "the `measure` of load, Reservations or Usage (default: the cluster's, else Reservations)")
+	threshold := flags.Int32("threshold", 0, "by Usage: the load above which a host is hot, in `percent` (default: the cluster's, else 92)")
 	wait := flags.Bool("wait", true, "wait for the outcome")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "print the plan, and change nothing")
 	command.RunE = a.Runs(func(ctx context.Context, _ []string) error {
 		request.Spec.Tolerance = env.IfGiven(command, "tolerance", tolerance)
 		request.Spec.MaxMoves = env.IfGiven(command, "max-moves", maxMoves)
+		request.Spec.Threshold = env.IfGiven(command, "threshold", threshold)
+		if err := env.ParseEnum(&request.Spec.By, *by); err != nil {
+			return env.WrongCallf("--by: %w", err)
+		}
 		response, err := a.rebalance(ctx, p, request)
 		job := response.GetRebalance()
 		if err == nil && (job == nil || !o.Structured()) {
@@ -63,13 +69,19 @@ func (a *app) rebalance(ctx context.Context, p *env.Planning, request *droverv1.
 		if err != nil {
 			return nil, err
 		}
-		plan := planner.Rebalance(s, request.GetSpec())
+		plan := planner.Rebalance(s, request.GetSpec(), nil)
 		forecast.Learn(s).TimePlan(s, plan, forecast.Rebalance, nil)
 		return &droverv1.RebalanceResponse{Plan: plan}, nil
 	}
 	c, err := a.Connect()
 	if err != nil {
 		return nil, err
+	}
+	// An older leader would ignore the measure, and move VMs by their reservations.
+	if request.GetSpec().GetBy() == droverv1.RebalanceBy_REBALANCE_BY_USAGE {
+		if _, err := c.Usage.TopHosts(ctx, &droverv1.TopHostsRequest{Limit: 1}); err != nil {
+			return nil, err
+		}
 	}
 	return c.Maintenance.Rebalance(ctx, request)
 }

@@ -15,5 +15,6 @@ func Commands(e *env.Env) []*cobra.Command {
 	a := &app{e}
 	return []*cobra.Command{
 		a.explainCommand(), a.capacityCommand(), a.resilienceCommand(), a.mobilityCommand(), a.cpuCommand(), a.hazardsCommand(),
+		a.topCommand(),
 	}
 }

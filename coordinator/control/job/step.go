@@ -17,6 +17,9 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+// keptFormerHosts bounds a VM's RebalancedFrom, which would otherwise grow for as long as the guest runs.
+const keptFormerHosts = 16
+
 // beginNext begins the first of a job's steps that does not have to wait. Each step is judged again first, by the rules
 // and budgets as they are now.
 func beginNext(d *txn.Draft, job object.Job, justPlanned bool) {
@@ -81,7 +84,7 @@ func tryMigration(d *txn.Draft, job object.Job, i int, budgets *disruption.Budge
 	step.Attempts++
 	if object.KindOf(job) == state.KindRebalance && returnHost(job) == "" {
 		formerHosts = slices.DeleteFunc(formerHosts, func(host string) bool { return host == step.GetSource() })
-		vm.Status.RebalancedFrom = slices.Concat(formerHosts, []string{step.GetSource()})
+		vm.Status.RebalancedFrom = slices.Concat(formerHosts[max(len(formerHosts)-keptFormerHosts+1, 0):], []string{step.GetSource()})
 	}
 	return stepChanged
 }

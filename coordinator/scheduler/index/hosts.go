@@ -36,6 +36,8 @@ type Details struct {
 	// Properties and DefaultCPU come from its aggregates.
 	Properties map[string][]string
 	DefaultCPU *droverv1.HostAggregateSpec
+
+	tallied tallyCache
 }
 
 func newHost(stored *state.Host, position int) Host {
@@ -59,7 +61,7 @@ func (h *Host) setReserved(reserved state.Amounts) {
 
 func (h *Host) read(stored *state.Host) {
 	h.Room = h.Room.Plus(stored.Allocatable).Minus(h.Allocatable)
-	h.Host = stored
+	h.Host, h.tallied = stored, tallyCache{}
 	h.setReserved(h.Reserved)
 	h.PerCPU, h.PerByte = 1/float32(max(h.Allocatable.CPU, 1)), 1/float32(max(h.Allocatable.Memory, 1))
 }

@@ -100,7 +100,7 @@ func (x *Index) Remove(residents ...*Resident) (removed []*Resident) {
 }
 
 func (x *Index) changed(r *Resident, n int32) {
-	r.present = n > 0
+	r.present, r.Host.tallied = n > 0, tallyCache{}
 	x.Work += residentWork
 	if r.Role != Copying {
 		x.count(r, n)

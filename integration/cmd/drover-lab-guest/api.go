@@ -29,6 +29,7 @@ func newAPI(d disk) http.Handler {
 	}))
 	mux.Handle("GET /neighbour", endpoint(askNeighbour))
 	mux.Handle("POST /churn", endpoint(churn))
+	mux.Handle("PUT /spin", endpoint(new(spinner).set))
 	mux.Handle("POST /doom", endpoint(doom))
 	mux.Handle("POST /agent", endpoint(agent.start))
 	mux.Handle("GET /agent", endpoint(agent.history))

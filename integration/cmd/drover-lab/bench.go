@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"runtime/debug"
@@ -63,6 +64,11 @@ func (c *benchCall) suiteCommand(suite bench.Suite) *cobra.Command {
 	if size.Duration > 0 {
 		flags.DurationVar(&size.Duration, "duration", size.Duration, "how long to watch")
 	}
+	if size.Traces != "" {
+		flags.StringVar(&size.Traces, "traces", size.Traces, "a tar.gz `file` with a trace for each VM: CPU and memory in percent, every 5 min")
+		flags.IntVar(&size.ClusterSize, "cluster-size", size.ClusterSize, "the `number` of VMs in each cluster")
+		flags.IntVar(&size.HostCPUs, "host-cpus", size.HostCPUs, "the `number` of CPUs of each host")
+	}
 	if size.Rounds > 0 {
 		flags.IntVar(&size.Rounds, "rounds", size.Rounds, "the `number` of moves each way of moving makes")
 	}
@@ -91,7 +97,9 @@ func (c *benchCall) runAll(cmd *cobra.Command, _ []string) error {
 			continue
 		}
 		for _, shape := range shapes {
-			if err := c.run(cmd, suite, bench.Options{Shape: shape}); err != nil {
+			if err := c.run(cmd, suite, bench.Options{Shape: shape}); errors.Is(err, bench.ErrNoTraces) {
+				cmd.PrintErrf("%s is left out: %v\n", suite.Name, err)
+			} else if err != nil {
 				return fmt.Errorf("%s: %w", suite.Name, err)
 			}
 		}

@@ -117,6 +117,12 @@ func (c *Client) Churn(ctx context.Context, size int64) error {
 	return c.post(ctx, fmt.Sprintf("/churn?size=%d", size))
 }
 
+// Spin has the guest keep a CPU busy, or stop that.
+func (c *Client) Spin(ctx context.Context, on bool) error {
+	_, err := c.call(ctx, http.MethodPut, fmt.Sprintf("/spin?on=%t", on), nil)
+	return err
+}
+
 // Doom makes the guest fail as soon as it has migrated.
 func (c *Client) Doom(ctx context.Context, how Death) error {
 	return c.post(ctx, "/doom?how="+string(how))

@@ -156,8 +156,10 @@ type ClusterConfigSpec struct {
 	Hazards map[string]HazardEffect `protobuf:"bytes,9,rep,name=hazards,proto3" json:"hazards,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=drover.v1.HazardEffect"`
 	// Rehearse the fleet's moves whenever a host joins or its stack changes. Default: false.
 	RehearseNewHosts bool `protobuf:"varint,10,opt,name=rehearse_new_hosts,json=rehearseNewHosts,proto3" json:"rehearse_new_hosts,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The time over which measured load is averaged. Default: 30m.
+	UsageWindow   *durationpb.Duration `protobuf:"bytes,11,opt,name=usage_window,json=usageWindow,proto3" json:"usage_window,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterConfigSpec) Reset() {
@@ -258,6 +260,13 @@ func (x *ClusterConfigSpec) GetRehearseNewHosts() bool {
 		return x.RehearseNewHosts
 	}
 	return false
+}
+
+func (x *ClusterConfigSpec) GetUsageWindow() *durationpb.Duration {
+	if x != nil {
+		return x.UsageWindow
+	}
+	return nil
 }
 
 // MigrationLimits count every migration, but never hold back a user's own or a preemption's.
@@ -753,7 +762,7 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\rClusterConfig\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x120\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1c.drover.v1.ClusterConfigSpecR\x04spec:c\xbaH`\x1a^\n" +
-	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\x9b\a\n" +
+	"\x13cluster_config.name\x12&the one ClusterConfig is named default\x1a\x1fthis.metadata.name == 'default'\"\xc1\b\n" +
 	"\x11ClusterConfigSpec\x12\x8d\x01\n" +
 	"\x10default_cpu_mode\x18\x01 \x01(\x0e2\x12.drover.v1.CPUModeBO\xbaHL\xba\x01D\n" +
 	"\x10default_cpu_mode\x12%cannot be custom, which needs a model\x1a\tthis != 3\x82\x01\x02\x10\x01R\x0edefaultCPUMode\x12B\n" +
@@ -767,7 +776,9 @@ const file_drover_v1_cluster_proto_rawDesc = "" +
 	"\bfailover\x18\b \x01(\v2\x19.drover.v1.FailoverPolicyR\bfailover\x12I\n" +
 	"\ahazards\x18\t \x03(\v2).drover.v1.ClusterConfigSpec.HazardsEntryB\x04\xe8\x84\x1c\x02R\ahazards\x122\n" +
 	"\x12rehearse_new_hosts\x18\n" +
-	" \x01(\bB\x04\xe8\x84\x1c\x03R\x10rehearseNewHosts\x1aS\n" +
+	" \x01(\bB\x04\xe8\x84\x1c\x03R\x10rehearseNewHosts\x12\xa3\x01\n" +
+	"\fusage_window\x18\v \x01(\v2\x19.google.protobuf.DurationBe\xbaH^\xba\x01[\n" +
+	"\fusage_window\x12\x17must be from 20s to 24h\x1a2this >= duration('20s') && this <= duration('24h')\xe8\x84\x1c\x03R\vusageWindow\x1aS\n" +
 	"\fHazardsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +
 	"\x05value\x18\x02 \x01(\x0e2\x17.drover.v1.HazardEffectR\x05value:\x028\x01\"\x83\x03\n" +
@@ -888,27 +899,28 @@ var file_drover_v1_cluster_proto_depIdxs = []int32{
 	20, // 8: drover.v1.ClusterConfigSpec.migration:type_name -> drover.v1.MigrationSettings
 	21, // 9: drover.v1.ClusterConfigSpec.failover:type_name -> drover.v1.FailoverPolicy
 	11, // 10: drover.v1.ClusterConfigSpec.hazards:type_name -> drover.v1.ClusterConfigSpec.HazardsEntry
-	22, // 11: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
-	23, // 12: drover.v1.GetStatusResponse.restoration:type_name -> drover.v1.Restoration
-	12, // 13: drover.v1.GetHealthResponse.hosts:type_name -> drover.v1.GetHealthResponse.HostsEntry
-	13, // 14: drover.v1.GetHealthResponse.vms:type_name -> drover.v1.GetHealthResponse.VmsEntry
-	14, // 15: drover.v1.GetHealthResponse.migrations:type_name -> drover.v1.GetHealthResponse.MigrationsEntry
-	8,  // 16: drover.v1.GetHealthResponse.concerns:type_name -> drover.v1.Concern
-	24, // 17: drover.v1.GetHealthResponse.assessment_time:type_name -> google.protobuf.Timestamp
-	8,  // 18: drover.v1.GetHealthResponse.notices:type_name -> drover.v1.Concern
-	25, // 19: drover.v1.ListHazardsResponse.hazards:type_name -> drover.v1.Hazard
-	26, // 20: drover.v1.ClusterConfigSpec.HazardsEntry.value:type_name -> drover.v1.HazardEffect
-	4,  // 21: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
-	6,  // 22: drover.v1.ClusterService.GetHealth:input_type -> drover.v1.GetHealthRequest
-	9,  // 23: drover.v1.ClusterService.ListHazards:input_type -> drover.v1.ListHazardsRequest
-	5,  // 24: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
-	7,  // 25: drover.v1.ClusterService.GetHealth:output_type -> drover.v1.GetHealthResponse
-	10, // 26: drover.v1.ClusterService.ListHazards:output_type -> drover.v1.ListHazardsResponse
-	24, // [24:27] is the sub-list for method output_type
-	21, // [21:24] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	19, // 11: drover.v1.ClusterConfigSpec.usage_window:type_name -> google.protobuf.Duration
+	22, // 12: drover.v1.GetStatusResponse.members:type_name -> drover.v1.Member
+	23, // 13: drover.v1.GetStatusResponse.restoration:type_name -> drover.v1.Restoration
+	12, // 14: drover.v1.GetHealthResponse.hosts:type_name -> drover.v1.GetHealthResponse.HostsEntry
+	13, // 15: drover.v1.GetHealthResponse.vms:type_name -> drover.v1.GetHealthResponse.VmsEntry
+	14, // 16: drover.v1.GetHealthResponse.migrations:type_name -> drover.v1.GetHealthResponse.MigrationsEntry
+	8,  // 17: drover.v1.GetHealthResponse.concerns:type_name -> drover.v1.Concern
+	24, // 18: drover.v1.GetHealthResponse.assessment_time:type_name -> google.protobuf.Timestamp
+	8,  // 19: drover.v1.GetHealthResponse.notices:type_name -> drover.v1.Concern
+	25, // 20: drover.v1.ListHazardsResponse.hazards:type_name -> drover.v1.Hazard
+	26, // 21: drover.v1.ClusterConfigSpec.HazardsEntry.value:type_name -> drover.v1.HazardEffect
+	4,  // 22: drover.v1.ClusterService.GetStatus:input_type -> drover.v1.GetStatusRequest
+	6,  // 23: drover.v1.ClusterService.GetHealth:input_type -> drover.v1.GetHealthRequest
+	9,  // 24: drover.v1.ClusterService.ListHazards:input_type -> drover.v1.ListHazardsRequest
+	5,  // 25: drover.v1.ClusterService.GetStatus:output_type -> drover.v1.GetStatusResponse
+	7,  // 26: drover.v1.ClusterService.GetHealth:output_type -> drover.v1.GetHealthResponse
+	10, // 27: drover.v1.ClusterService.ListHazards:output_type -> drover.v1.ListHazardsResponse
+	25, // [25:28] is the sub-list for method output_type
+	22, // [22:25] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_cluster_proto_init() }

@@ -499,7 +499,9 @@ type HostStatus struct {
 	// Its NUMA nodes, and what of them it offers.
 	Topology *HostTopology `protobuf:"bytes,41,opt,name=topology,proto3" json:"topology,omitempty"`
 	// Set if it fences itself. It is that of the boot in boot_id.
-	Watchdog      *Watchdog `protobuf:"bytes,42,opt,name=watchdog,proto3" json:"watchdog,omitempty"`
+	Watchdog *Watchdog `protobuf:"bytes,42,opt,name=watchdog,proto3" json:"watchdog,omitempty"`
+	// What it has lately used beside its VMs. Like a VM's usage, this is never stored.
+	OwnUsage      *Resources `protobuf:"bytes,43,opt,name=own_usage,json=ownUsage,proto3" json:"own_usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -796,6 +798,13 @@ func (x *HostStatus) GetTopology() *HostTopology {
 func (x *HostStatus) GetWatchdog() *Watchdog {
 	if x != nil {
 		return x.Watchdog
+	}
+	return nil
+}
+
+func (x *HostStatus) GetOwnUsage() *Resources {
+	if x != nil {
+		return x.OwnUsage
 	}
 	return nil
 }
@@ -1793,7 +1802,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\xb0\r\n" +
+	"\x0e_unschedulable\"\xe9\r\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -1838,7 +1847,8 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\rrehearsal_due\x18# \x01(\bB\x04\xe8\x84\x1c\x03R\frehearsalDue\x12?\n" +
 	"\fstack_change\x18( \x01(\v2\x16.drover.v1.StackChangeB\x04\xe8\x84\x1c\x03R\vstackChange\x129\n" +
 	"\btopology\x18) \x01(\v2\x17.drover.v1.HostTopologyB\x04\xe8\x84\x1c\x03R\btopology\x125\n" +
-	"\bwatchdog\x18* \x01(\v2\x13.drover.v1.WatchdogB\x04\xe8\x84\x1c\x03R\bwatchdog\x1a;\n" +
+	"\bwatchdog\x18* \x01(\v2\x13.drover.v1.WatchdogB\x04\xe8\x84\x1c\x03R\bwatchdog\x127\n" +
+	"\town_usage\x18+ \x01(\v2\x14.drover.v1.ResourcesB\x04\xe8\x84\x1c\x03R\bownUsage\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb1\x01\n" +
@@ -2024,34 +2034,35 @@ var file_drover_v1_host_proto_depIdxs = []int32{
 	8,  // 20: drover.v1.HostStatus.stack_change:type_name -> drover.v1.StackChange
 	36, // 21: drover.v1.HostStatus.topology:type_name -> drover.v1.HostTopology
 	37, // 22: drover.v1.HostStatus.watchdog:type_name -> drover.v1.Watchdog
-	31, // 23: drover.v1.StackChange.time:type_name -> google.protobuf.Timestamp
-	38, // 24: drover.v1.StackChange.from:type_name -> drover.v1.Stack
-	0,  // 25: drover.v1.Pool.type:type_name -> drover.v1.PoolType
-	1,  // 26: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
-	2,  // 27: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
-	5,  // 28: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	5,  // 29: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	25, // 30: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
-	27, // 31: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
-	27, // 32: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
-	5,  // 33: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
-	12, // 34: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	14, // 35: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	16, // 36: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
-	18, // 37: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
-	20, // 38: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
-	22, // 39: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
-	13, // 40: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	15, // 41: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	17, // 42: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
-	19, // 43: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
-	21, // 44: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
-	23, // 45: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
-	40, // [40:46] is the sub-list for method output_type
-	34, // [34:40] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	28, // 23: drover.v1.HostStatus.own_usage:type_name -> drover.v1.Resources
+	31, // 24: drover.v1.StackChange.time:type_name -> google.protobuf.Timestamp
+	38, // 25: drover.v1.StackChange.from:type_name -> drover.v1.Stack
+	0,  // 26: drover.v1.Pool.type:type_name -> drover.v1.PoolType
+	1,  // 27: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
+	2,  // 28: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
+	5,  // 29: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	5,  // 30: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	25, // 31: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	27, // 32: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
+	27, // 33: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
+	5,  // 34: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
+	12, // 35: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	14, // 36: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	16, // 37: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	18, // 38: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
+	20, // 39: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
+	22, // 40: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
+	13, // 41: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	15, // 42: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	17, // 43: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	19, // 44: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
+	21, // 45: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
+	23, // 46: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
+	41, // [41:47] is the sub-list for method output_type
+	35, // [35:41] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }

@@ -292,6 +292,8 @@ type Plan struct {
 	Duration *durationpb.Duration `protobuf:"bytes,6,opt,name=duration,proto3" json:"duration,omitempty"`
 	// Its range.
 	DurationRange *Range `protobuf:"bytes,7,opt,name=duration_range,json=durationRange,proto3" json:"duration_range,omitempty"`
+	// Of a rebalance by usage: which hosts it could not judge, and why a hot host stays hot.
+	Notes         []string `protobuf:"bytes,8,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -371,6 +373,13 @@ func (x *Plan) GetDuration() *durationpb.Duration {
 func (x *Plan) GetDurationRange() *Range {
 	if x != nil {
 		return x.DurationRange
+	}
+	return nil
+}
+
+func (x *Plan) GetNotes() []string {
+	if x != nil {
+		return x.Notes
 	}
 	return nil
 }
@@ -652,7 +661,7 @@ var File_drover_v1_job_proto protoreflect.FileDescriptor
 
 const file_drover_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x13drover/v1/job.proto\x12\tdrover.v1\x1a\x18drover/v1/forecast.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x02\n" +
+	"\x13drover/v1/job.proto\x12\tdrover.v1\x1a\x18drover/v1/forecast.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcf\x02\n" +
 	"\x04Plan\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.drover.v1.StepR\x05steps\x125\n" +
 	"\n" +
@@ -664,7 +673,8 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"lastImages\x12!\n" +
 	"\fstray_guests\x18\x05 \x03(\tR\vstrayGuests\x125\n" +
 	"\bduration\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bduration\x127\n" +
-	"\x0eduration_range\x18\a \x01(\v2\x10.drover.v1.RangeR\rdurationRange\"\xc3\x04\n" +
+	"\x0eduration_range\x18\a \x01(\v2\x10.drover.v1.RangeR\rdurationRange\x12\x14\n" +
+	"\x05notes\x18\b \x03(\tR\x05notes\"\xc3\x04\n" +
 	"\x04Step\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12)\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x11.drover.v1.ActionR\x06action\x12\x16\n" +

@@ -23,6 +23,60 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// RebalanceBy is a measure of load.
+type RebalanceBy int32
+
+const (
+	// The default.
+	RebalanceBy_REBALANCE_BY_UNSPECIFIED RebalanceBy = 0
+	// What VMs have reserved is evened out, within the tolerance.
+	RebalanceBy_REBALANCE_BY_RESERVATIONS RebalanceBy = 1
+	// VMs are moved off hosts whose guests are short of CPU or memory, or soon will be. In the ClusterConfig, this also has
+	// placements and drains avoid such hosts.
+	RebalanceBy_REBALANCE_BY_USAGE RebalanceBy = 2
+)
+
+// Enum value maps for RebalanceBy.
+var (
+	RebalanceBy_name = map[int32]string{
+		0: "REBALANCE_BY_UNSPECIFIED",
+		1: "REBALANCE_BY_RESERVATIONS",
+		2: "REBALANCE_BY_USAGE",
+	}
+	RebalanceBy_value = map[string]int32{
+		"REBALANCE_BY_UNSPECIFIED":  0,
+		"REBALANCE_BY_RESERVATIONS": 1,
+		"REBALANCE_BY_USAGE":        2,
+	}
+)
+
+func (x RebalanceBy) Enum() *RebalanceBy {
+	p := new(RebalanceBy)
+	*p = x
+	return p
+}
+
+func (x RebalanceBy) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RebalanceBy) Descriptor() protoreflect.EnumDescriptor {
+	return file_drover_v1_maintenance_proto_enumTypes[0].Descriptor()
+}
+
+func (RebalanceBy) Type() protoreflect.EnumType {
+	return &file_drover_v1_maintenance_proto_enumTypes[0]
+}
+
+func (x RebalanceBy) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RebalanceBy.Descriptor instead.
+func (RebalanceBy) EnumDescriptor() ([]byte, []int) {
+	return file_drover_v1_maintenance_proto_rawDescGZIP(), []int{0}
+}
+
 // Drain is the emptying of the host that it is named after. It is kept until the next one.
 type Drain struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -223,7 +277,11 @@ type RebalanceSpec struct {
 	// How far a host's load may be from the mean, in percent of what it can allocate. Default: 10.
 	Tolerance *int32 `protobuf:"varint,1,opt,name=tolerance,proto3,oneof" json:"tolerance,omitempty"`
 	// The most VMs to move at one go. Default: 50.
-	MaxMoves      *int32 `protobuf:"varint,2,opt,name=max_moves,json=maxMoves,proto3,oneof" json:"max_moves,omitempty"`
+	MaxMoves *int32 `protobuf:"varint,2,opt,name=max_moves,json=maxMoves,proto3,oneof" json:"max_moves,omitempty"`
+	// What counts as load. Default: Reservations.
+	By RebalanceBy `protobuf:"varint,3,opt,name=by,proto3,enum=drover.v1.RebalanceBy" json:"by,omitempty"`
+	// By Usage: a host is hot if its guests want more than this much of its CPUs or memory, in percent. Default: 92.
+	Threshold     *int32 `protobuf:"varint,4,opt,name=threshold,proto3,oneof" json:"threshold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -268,6 +326,20 @@ func (x *RebalanceSpec) GetTolerance() int32 {
 func (x *RebalanceSpec) GetMaxMoves() int32 {
 	if x != nil && x.MaxMoves != nil {
 		return *x.MaxMoves
+	}
+	return 0
+}
+
+func (x *RebalanceSpec) GetBy() RebalanceBy {
+	if x != nil {
+		return x.By
+	}
+	return RebalanceBy_REBALANCE_BY_UNSPECIFIED
+}
+
+func (x *RebalanceSpec) GetThreshold() int32 {
+	if x != nil && x.Threshold != nil {
+		return *x.Threshold
 	}
 	return 0
 }
@@ -682,7 +754,7 @@ var File_drover_v1_maintenance_proto protoreflect.FileDescriptor
 
 const file_drover_v1_maintenance_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdrover/v1/maintenance.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/job.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/mobility.proto\x1a\x17drover/v1/rolling.proto\x1a\x1egoogle/protobuf/duration.proto\"\x9a\x01\n" +
+	"\x1bdrover/v1/maintenance.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/job.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/mobility.proto\x1a\x17drover/v1/rolling.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\x9a\x01\n" +
 	"\x05Drain\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12(\n" +
 	"\x04spec\x18\x02 \x01(\v2\x14.drover.v1.DrainSpecR\x04spec\x12,\n" +
@@ -696,16 +768,21 @@ const file_drover_v1_maintenance_proto_rawDesc = "" +
 	"\tRebalance\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12,\n" +
 	"\x04spec\x18\x02 \x01(\v2\x18.drover.v1.RebalanceSpecR\x04spec\x12,\n" +
-	"\x06status\x18\x03 \x01(\v2\x14.drover.v1.JobStatusR\x06status\"\xf8\x01\n" +
+	"\x06status\x18\x03 \x01(\v2\x14.drover.v1.JobStatusR\x06status\"\xa9\x03\n" +
 	"\rRebalanceSpec\x12e\n" +
 	"\ttolerance\x18\x01 \x01(\x05BB\xbaH?\xba\x01<\n" +
 	"\ttolerance\x12\x15must be from 1 to 100\x1a\x18this >= 1 && this <= 100H\x00R\ttolerance\x88\x01\x01\x12d\n" +
 	"\tmax_moves\x18\x02 \x01(\x05BB\xbaH?\xba\x01<\n" +
-	"\tmax_moves\x12\x15must be from 1 to 500\x1a\x18this >= 1 && this <= 500H\x01R\bmaxMoves\x88\x01\x01B\f\n" +
+	"\tmax_moves\x12\x15must be from 1 to 500\x1a\x18this >= 1 && this <= 500H\x01R\bmaxMoves\x88\x01\x01\x124\n" +
+	"\x02by\x18\x03 \x01(\x0e2\x16.drover.v1.RebalanceByB\f\xbaH\x05\x82\x01\x02\x10\x01\xe8\x84\x1c\x03R\x02by\x12k\n" +
+	"\tthreshold\x18\x04 \x01(\x05BH\xbaHA\xba\x01>\n" +
+	"\tthreshold\x12\x16must be from 50 to 100\x1a\x19this >= 50 && this <= 100\xe8\x84\x1c\x03H\x02R\tthreshold\x88\x01\x01B\f\n" +
 	"\n" +
 	"_toleranceB\f\n" +
 	"\n" +
-	"_max_moves\"\x9c\x01\n" +
+	"_max_movesB\f\n" +
+	"\n" +
+	"_threshold\"\x9c\x01\n" +
 	"\fDrainRequest\x12 \n" +
 	"\x05hosts\x18\x01 \x03(\tB\n" +
 	"\xbaH\a\x92\x01\x04\b\x01\x18\x01R\x05hosts\x12(\n" +
@@ -732,7 +809,11 @@ const file_drover_v1_maintenance_proto_rawDesc = "" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestIdB\f\n" +
 	"\x03job\x12\x05\xbaH\x02\b\x01\"A\n" +
 	"\x11CancelJobResponse\x12,\n" +
-	"\x06status\x18\x01 \x01(\v2\x14.drover.v1.JobStatusR\x06status2\xce\x03\n" +
+	"\x06status\x18\x01 \x01(\v2\x14.drover.v1.JobStatusR\x06status*\x7f\n" +
+	"\vRebalanceBy\x12\x1c\n" +
+	"\x18REBALANCE_BY_UNSPECIFIED\x10\x00\x12/\n" +
+	"\x19REBALANCE_BY_RESERVATIONS\x10\x01\x1a\x10\xe2\x84\x1c\fReservations\x12!\n" +
+	"\x12REBALANCE_BY_USAGE\x10\x02\x1a\t\xe2\x84\x1c\x05Usage2\xce\x03\n" +
 	"\x12MaintenanceService\x12:\n" +
 	"\x05Drain\x12\x17.drover.v1.DrainRequest\x1a\x18.drover.v1.DrainResponse\x12F\n" +
 	"\tRebalance\x12\x1b.drover.v1.RebalanceRequest\x1a\x1c.drover.v1.RebalanceResponse\x12C\n" +
@@ -754,61 +835,64 @@ func file_drover_v1_maintenance_proto_rawDescGZIP() []byte {
 	return file_drover_v1_maintenance_proto_rawDescData
 }
 
+var file_drover_v1_maintenance_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_drover_v1_maintenance_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_drover_v1_maintenance_proto_goTypes = []any{
-	(*Drain)(nil),                  // 0: drover.v1.Drain
-	(*DrainSpec)(nil),              // 1: drover.v1.DrainSpec
-	(*Rebalance)(nil),              // 2: drover.v1.Rebalance
-	(*RebalanceSpec)(nil),          // 3: drover.v1.RebalanceSpec
-	(*DrainRequest)(nil),           // 4: drover.v1.DrainRequest
-	(*DrainResponse)(nil),          // 5: drover.v1.DrainResponse
-	(*RebalanceRequest)(nil),       // 6: drover.v1.RebalanceRequest
-	(*RebalanceResponse)(nil),      // 7: drover.v1.RebalanceResponse
-	(*CancelJobRequest)(nil),       // 8: drover.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),      // 9: drover.v1.CancelJobResponse
-	(*ObjectMeta)(nil),             // 10: drover.v1.ObjectMeta
-	(*JobStatus)(nil),              // 11: drover.v1.JobStatus
-	(*durationpb.Duration)(nil),    // 12: google.protobuf.Duration
-	(*Plan)(nil),                   // 13: drover.v1.Plan
-	(*MaintainRequest)(nil),        // 14: drover.v1.MaintainRequest
-	(*ReportWorkRequest)(nil),      // 15: drover.v1.ReportWorkRequest
-	(*SurveyMobilityRequest)(nil),  // 16: drover.v1.SurveyMobilityRequest
-	(*MaintainResponse)(nil),       // 17: drover.v1.MaintainResponse
-	(*ReportWorkResponse)(nil),     // 18: drover.v1.ReportWorkResponse
-	(*SurveyMobilityResponse)(nil), // 19: drover.v1.SurveyMobilityResponse
+	(RebalanceBy)(0),               // 0: drover.v1.RebalanceBy
+	(*Drain)(nil),                  // 1: drover.v1.Drain
+	(*DrainSpec)(nil),              // 2: drover.v1.DrainSpec
+	(*Rebalance)(nil),              // 3: drover.v1.Rebalance
+	(*RebalanceSpec)(nil),          // 4: drover.v1.RebalanceSpec
+	(*DrainRequest)(nil),           // 5: drover.v1.DrainRequest
+	(*DrainResponse)(nil),          // 6: drover.v1.DrainResponse
+	(*RebalanceRequest)(nil),       // 7: drover.v1.RebalanceRequest
+	(*RebalanceResponse)(nil),      // 8: drover.v1.RebalanceResponse
+	(*CancelJobRequest)(nil),       // 9: drover.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),      // 10: drover.v1.CancelJobResponse
+	(*ObjectMeta)(nil),             // 11: drover.v1.ObjectMeta
+	(*JobStatus)(nil),              // 12: drover.v1.JobStatus
+	(*durationpb.Duration)(nil),    // 13: google.protobuf.Duration
+	(*Plan)(nil),                   // 14: drover.v1.Plan
+	(*MaintainRequest)(nil),        // 15: drover.v1.MaintainRequest
+	(*ReportWorkRequest)(nil),      // 16: drover.v1.ReportWorkRequest
+	(*SurveyMobilityRequest)(nil),  // 17: drover.v1.SurveyMobilityRequest
+	(*MaintainResponse)(nil),       // 18: drover.v1.MaintainResponse
+	(*ReportWorkResponse)(nil),     // 19: drover.v1.ReportWorkResponse
+	(*SurveyMobilityResponse)(nil), // 20: drover.v1.SurveyMobilityResponse
 }
 var file_drover_v1_maintenance_proto_depIdxs = []int32{
-	10, // 0: drover.v1.Drain.metadata:type_name -> drover.v1.ObjectMeta
-	1,  // 1: drover.v1.Drain.spec:type_name -> drover.v1.DrainSpec
-	11, // 2: drover.v1.Drain.status:type_name -> drover.v1.JobStatus
-	12, // 3: drover.v1.DrainSpec.timeout:type_name -> google.protobuf.Duration
-	10, // 4: drover.v1.Rebalance.metadata:type_name -> drover.v1.ObjectMeta
-	3,  // 5: drover.v1.Rebalance.spec:type_name -> drover.v1.RebalanceSpec
-	11, // 6: drover.v1.Rebalance.status:type_name -> drover.v1.JobStatus
-	1,  // 7: drover.v1.DrainRequest.spec:type_name -> drover.v1.DrainSpec
-	13, // 8: drover.v1.DrainResponse.plan:type_name -> drover.v1.Plan
-	0,  // 9: drover.v1.DrainResponse.drains:type_name -> drover.v1.Drain
-	3,  // 10: drover.v1.RebalanceRequest.spec:type_name -> drover.v1.RebalanceSpec
-	13, // 11: drover.v1.RebalanceResponse.plan:type_name -> drover.v1.Plan
-	2,  // 12: drover.v1.RebalanceResponse.rebalance:type_name -> drover.v1.Rebalance
-	11, // 13: drover.v1.CancelJobResponse.status:type_name -> drover.v1.JobStatus
-	4,  // 14: drover.v1.MaintenanceService.Drain:input_type -> drover.v1.DrainRequest
-	6,  // 15: drover.v1.MaintenanceService.Rebalance:input_type -> drover.v1.RebalanceRequest
-	14, // 16: drover.v1.MaintenanceService.Maintain:input_type -> drover.v1.MaintainRequest
-	15, // 17: drover.v1.MaintenanceService.ReportWork:input_type -> drover.v1.ReportWorkRequest
-	8,  // 18: drover.v1.MaintenanceService.CancelJob:input_type -> drover.v1.CancelJobRequest
-	16, // 19: drover.v1.MaintenanceService.SurveyMobility:input_type -> drover.v1.SurveyMobilityRequest
-	5,  // 20: drover.v1.MaintenanceService.Drain:output_type -> drover.v1.DrainResponse
-	7,  // 21: drover.v1.MaintenanceService.Rebalance:output_type -> drover.v1.RebalanceResponse
-	17, // 22: drover.v1.MaintenanceService.Maintain:output_type -> drover.v1.MaintainResponse
-	18, // 23: drover.v1.MaintenanceService.ReportWork:output_type -> drover.v1.ReportWorkResponse
-	9,  // 24: drover.v1.MaintenanceService.CancelJob:output_type -> drover.v1.CancelJobResponse
-	19, // 25: drover.v1.MaintenanceService.SurveyMobility:output_type -> drover.v1.SurveyMobilityResponse
-	20, // [20:26] is the sub-list for method output_type
-	14, // [14:20] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	11, // 0: drover.v1.Drain.metadata:type_name -> drover.v1.ObjectMeta
+	2,  // 1: drover.v1.Drain.spec:type_name -> drover.v1.DrainSpec
+	12, // 2: drover.v1.Drain.status:type_name -> drover.v1.JobStatus
+	13, // 3: drover.v1.DrainSpec.timeout:type_name -> google.protobuf.Duration
+	11, // 4: drover.v1.Rebalance.metadata:type_name -> drover.v1.ObjectMeta
+	4,  // 5: drover.v1.Rebalance.spec:type_name -> drover.v1.RebalanceSpec
+	12, // 6: drover.v1.Rebalance.status:type_name -> drover.v1.JobStatus
+	0,  // 7: drover.v1.RebalanceSpec.by:type_name -> drover.v1.RebalanceBy
+	2,  // 8: drover.v1.DrainRequest.spec:type_name -> drover.v1.DrainSpec
+	14, // 9: drover.v1.DrainResponse.plan:type_name -> drover.v1.Plan
+	1,  // 10: drover.v1.DrainResponse.drains:type_name -> drover.v1.Drain
+	4,  // 11: drover.v1.RebalanceRequest.spec:type_name -> drover.v1.RebalanceSpec
+	14, // 12: drover.v1.RebalanceResponse.plan:type_name -> drover.v1.Plan
+	3,  // 13: drover.v1.RebalanceResponse.rebalance:type_name -> drover.v1.Rebalance
+	12, // 14: drover.v1.CancelJobResponse.status:type_name -> drover.v1.JobStatus
+	5,  // 15: drover.v1.MaintenanceService.Drain:input_type -> drover.v1.DrainRequest
+	7,  // 16: drover.v1.MaintenanceService.Rebalance:input_type -> drover.v1.RebalanceRequest
+	15, // 17: drover.v1.MaintenanceService.Maintain:input_type -> drover.v1.MaintainRequest
+	16, // 18: drover.v1.MaintenanceService.ReportWork:input_type -> drover.v1.ReportWorkRequest
+	9,  // 19: drover.v1.MaintenanceService.CancelJob:input_type -> drover.v1.CancelJobRequest
+	17, // 20: drover.v1.MaintenanceService.SurveyMobility:input_type -> drover.v1.SurveyMobilityRequest
+	6,  // 21: drover.v1.MaintenanceService.Drain:output_type -> drover.v1.DrainResponse
+	8,  // 22: drover.v1.MaintenanceService.Rebalance:output_type -> drover.v1.RebalanceResponse
+	18, // 23: drover.v1.MaintenanceService.Maintain:output_type -> drover.v1.MaintainResponse
+	19, // 24: drover.v1.MaintenanceService.ReportWork:output_type -> drover.v1.ReportWorkResponse
+	10, // 25: drover.v1.MaintenanceService.CancelJob:output_type -> drover.v1.CancelJobResponse
+	20, // 26: drover.v1.MaintenanceService.SurveyMobility:output_type -> drover.v1.SurveyMobilityResponse
+	21, // [21:27] is the sub-list for method output_type
+	15, // [15:21] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_maintenance_proto_init() }
@@ -817,9 +901,11 @@ func file_drover_v1_maintenance_proto_init() {
 		return
 	}
 	file_drover_v1_job_proto_init()
+	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_mobility_proto_init()
 	file_drover_v1_rolling_proto_init()
+	file_drover_v1_spelling_proto_init()
 	file_drover_v1_maintenance_proto_msgTypes[3].OneofWrappers = []any{}
 	file_drover_v1_maintenance_proto_msgTypes[8].OneofWrappers = []any{
 		(*CancelJobRequest_Drain)(nil),
@@ -831,13 +917,14 @@ func file_drover_v1_maintenance_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_maintenance_proto_rawDesc), len(file_drover_v1_maintenance_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_drover_v1_maintenance_proto_goTypes,
 		DependencyIndexes: file_drover_v1_maintenance_proto_depIdxs,
+		EnumInfos:         file_drover_v1_maintenance_proto_enumTypes,
 		MessageInfos:      file_drover_v1_maintenance_proto_msgTypes,
 	}.Build()
 	File_drover_v1_maintenance_proto = out.File

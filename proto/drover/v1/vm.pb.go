@@ -1360,7 +1360,10 @@ type VirtualMachineStatus struct {
 	// The fields of the spec whose changes wait for a restart. It is worked out when the VM is read.
 	RestartDue []string `protobuf:"bytes,66,rep,name=restart_due,json=restartDue,proto3" json:"restart_due,omitempty"`
 	// The most vCPUs and memory that the guest may have got from hot-plugs whose outcome is unknown. Room for them stays reserved.
-	MaybePlugged  []*HotPlugAction `protobuf:"bytes,67,rep,name=maybe_plugged,json=maybePlugged,proto3" json:"maybe_plugged,omitempty"`
+	MaybePlugged []*HotPlugAction `protobuf:"bytes,67,rep,name=maybe_plugged,json=maybePlugged,proto3" json:"maybe_plugged,omitempty"`
+	// What it has lately wanted. This is never stored. It is for files that describe a cluster, and Export sets it if the cluster
+	// balances by usage.
+	Usage         *Resources `protobuf:"bytes,68,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1738,6 +1741,13 @@ func (x *VirtualMachineStatus) GetMaybePlugged() []*HotPlugAction {
 	return nil
 }
 
+func (x *VirtualMachineStatus) GetUsage() *Resources {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
 // VolumeRecord is what is known of a VM's volumes. It outlasts a boot.
 type VolumeRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2052,7 +2062,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\anetwork\x18\x01 \x01(\tB\f\xbaH\x03\xc8\x01\x01\xb2\x85\x1c\x02\x01\x03R\anetwork\x12\x17\n" +
 	"\x03mac\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x03mac\x12B\n" +
 	"\x05model\x18\x03 \x01(\x0e2\x19.drover.v1.InterfaceModelB\x11\xbaH\x05\x82\x01\x02\x10\x01\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x01R\x05model\x12=\n" +
-	"\x06limits\x18\x04 \x01(\v2\x1a.drover.v1.InterfaceLimitsB\t\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x01R\x06limits\"\xd0\x14\n" +
+	"\x06limits\x18\x04 \x01(\v2\x1a.drover.v1.InterfaceLimitsB\t\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x01R\x06limits\"\x82\x15\n" +
 	"\x14VirtualMachineStatus\x124\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1e.drover.v1.VirtualMachinePhaseR\x05phase\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x18\n" +
@@ -2111,7 +2121,8 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\taddresses\x18A \x03(\tB\x04\xe8\x84\x1c\x03R\taddresses\x12%\n" +
 	"\vrestart_due\x18B \x03(\tB\x04\xe8\x84\x1c\x03R\n" +
 	"restartDue\x12C\n" +
-	"\rmaybe_plugged\x18C \x03(\v2\x18.drover.v1.HotPlugActionB\x04\xe8\x84\x1c\x03R\fmaybePlugged\x1aE\n" +
+	"\rmaybe_plugged\x18C \x03(\v2\x18.drover.v1.HotPlugActionB\x04\xe8\x84\x1c\x03R\fmaybePlugged\x120\n" +
+	"\x05usage\x18D \x01(\v2\x14.drover.v1.ResourcesB\x04\xe8\x84\x1c\x03R\x05usage\x1aE\n" +
 	"\x17PreemptionAttemptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1aB\n" +
@@ -2301,14 +2312,15 @@ var file_drover_v1_vm_proto_depIdxs = []int32{
 	51, // 60: drover.v1.VirtualMachineStatus.pinning:type_name -> drover.v1.Pinning
 	52, // 61: drover.v1.VirtualMachineStatus.hot_plug:type_name -> drover.v1.HotPlug
 	53, // 62: drover.v1.VirtualMachineStatus.maybe_plugged:type_name -> drover.v1.HotPlugAction
-	54, // 63: drover.v1.VolumeRecord.snapshots:type_name -> drover.v1.DiskSnapshot
-	55, // 64: drover.v1.VolumeRecord.pending:type_name -> drover.v1.OperationAction
-	20, // 65: drover.v1.VolumeRecord.checkpoints:type_name -> drover.v1.VolumeRecord.CheckpointsEntry
-	66, // [66:66] is the sub-list for method output_type
-	66, // [66:66] is the sub-list for method input_type
-	66, // [66:66] is the sub-list for extension type_name
-	66, // [66:66] is the sub-list for extension extendee
-	0,  // [0:66] is the sub-list for field type_name
+	32, // 63: drover.v1.VirtualMachineStatus.usage:type_name -> drover.v1.Resources
+	54, // 64: drover.v1.VolumeRecord.snapshots:type_name -> drover.v1.DiskSnapshot
+	55, // 65: drover.v1.VolumeRecord.pending:type_name -> drover.v1.OperationAction
+	20, // 66: drover.v1.VolumeRecord.checkpoints:type_name -> drover.v1.VolumeRecord.CheckpointsEntry
+	67, // [67:67] is the sub-list for method output_type
+	67, // [67:67] is the sub-list for method input_type
+	67, // [67:67] is the sub-list for extension type_name
+	67, // [67:67] is the sub-list for extension extendee
+	0,  // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_vm_proto_init() }

@@ -519,7 +519,9 @@ type Agent struct {
 	PciDevices []string `protobuf:"bytes,21,rep,name=pci_devices,json=pciDevices,proto3" json:"pci_devices,omitempty"`
 	// Has the host fence itself. While it runs highly available VMs, it then resets whenever it has no leader with a quorum
 	// for longer than the lease. Default: it does not.
-	Watchdog      *Watchdog `protobuf:"bytes,22,opt,name=watchdog,proto3" json:"watchdog,omitempty"`
+	Watchdog *Watchdog `protobuf:"bytes,22,opt,name=watchdog,proto3" json:"watchdog,omitempty"`
+	// Whether /metrics has the figures of each VM. Default: true.
+	VmMetrics     *bool `protobuf:"varint,23,opt,name=vm_metrics,json=vmMetrics,proto3,oneof" json:"vm_metrics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -706,6 +708,13 @@ func (x *Agent) GetWatchdog() *Watchdog {
 		return x.Watchdog
 	}
 	return nil
+}
+
+func (x *Agent) GetVmMetrics() bool {
+	if x != nil && x.VmMetrics != nil {
+		return *x.VmMetrics
+	}
+	return false
 }
 
 // Watchdog is the device with which a host resets itself.
@@ -1322,7 +1331,7 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"\aoptions\x18\x02 \x03(\v2).drover.config.v1.FencedHost.OptionsEntryR\aoptions\x1a:\n" +
 	"\fOptionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xae\a\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe1\a\n" +
 	"\x05Agent\x12\x19\n" +
 	"\bdata_dir\x18\x01 \x01(\tR\adataDir\x12'\n" +
 	"\x03tls\x18\x02 \x01(\v2\x15.drover.config.v1.TLSR\x03tls\x12\"\n" +
@@ -1350,7 +1359,10 @@ const file_drover_config_v1_config_proto_rawDesc = "" +
 	"sharedCPUs\x12\x1f\n" +
 	"\vpci_devices\x18\x15 \x03(\tR\n" +
 	"pciDevices\x126\n" +
-	"\bwatchdog\x18\x16 \x01(\v2\x1a.drover.config.v1.WatchdogR\bwatchdog\"\x88\x01\n" +
+	"\bwatchdog\x18\x16 \x01(\v2\x1a.drover.config.v1.WatchdogR\bwatchdog\x12\"\n" +
+	"\n" +
+	"vm_metrics\x18\x17 \x01(\bH\x00R\tvmMetrics\x88\x01\x01B\r\n" +
+	"\v_vm_metrics\"\x88\x01\n" +
 	"\bWatchdog\x12\x16\n" +
 	"\x06device\x18\x01 \x01(\tR\x06device\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12/\n" +
@@ -1471,6 +1483,7 @@ func file_drover_config_v1_config_proto_init() {
 	if File_drover_config_v1_config_proto != nil {
 		return
 	}
+	file_drover_config_v1_config_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -328,7 +328,9 @@ type ConnectRequest struct {
 	// How far the work on disks has come, by the UID of the VM.
 	Work map[string]*v1.OperationProgress `protobuf:"bytes,5,rep,name=work,proto3" json:"work,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Asks for a lease, under a number that the answer repeats.
-	Lease         uint64 `protobuf:"varint,6,opt,name=lease,proto3" json:"lease,omitempty"`
+	Lease uint64 `protobuf:"varint,6,opt,name=lease,proto3" json:"lease,omitempty"`
+	// Each is sent once, with the next heartbeat.
+	Load          *LoadSample `protobuf:"bytes,7,opt,name=load,proto3" json:"load,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -403,6 +405,13 @@ func (x *ConnectRequest) GetLease() uint64 {
 		return x.Lease
 	}
 	return 0
+}
+
+func (x *ConnectRequest) GetLoad() *LoadSample {
+	if x != nil {
+		return x.Load
+	}
+	return nil
 }
 
 // ConnectResponse is a message from the leader.
@@ -2450,7 +2459,7 @@ var File_drover_node_v1_session_proto protoreflect.FileDescriptor
 
 const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x1edrover/node/v1/rehearsal.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x18drover/v1/adoption.proto\x1a\x16drover/v1/backup.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/diskwork.proto\x1a\x15drover/v1/fence.proto\x1a\x18drover/v1/hardware.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe5\x03\n" +
+	"\x1cdrover/node/v1/session.proto\x12\x0edrover.node.v1\x1a\x19drover/node/v1/load.proto\x1a\x1edrover/node/v1/rehearsal.proto\x1a\x1adrover/node/v1/watch.proto\x1a\x18drover/v1/adoption.proto\x1a\x16drover/v1/backup.proto\x1a\x19drover/v1/condition.proto\x1a\x13drover/v1/cpu.proto\x1a\x18drover/v1/diskwork.proto\x1a\x15drover/v1/fence.proto\x1a\x18drover/v1/hardware.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x19drover/v1/migration.proto\x1a\x19drover/v1/operation.proto\x1a\x18drover/v1/platform.proto\x1a\x12drover/v1/vm.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x95\x04\n" +
 	"\x0eConnectRequest\x12.\n" +
 	"\x06report\x18\x01 \x01(\v2\x16.drover.node.v1.ReportR\x06report\x126\n" +
 	"\vcpu_catalog\x18\x02 \x01(\v2\x15.drover.v1.CPUCatalogR\n" +
@@ -2458,7 +2467,8 @@ const file_drover_node_v1_session_proto_rawDesc = "" +
 	"\bprogress\x18\x03 \x03(\v2,.drover.node.v1.ConnectRequest.ProgressEntryR\bprogress\x12\x1b\n" +
 	"\troll_call\x18\x04 \x01(\x04R\brollCall\x12<\n" +
 	"\x04work\x18\x05 \x03(\v2(.drover.node.v1.ConnectRequest.WorkEntryR\x04work\x12\x14\n" +
-	"\x05lease\x18\x06 \x01(\x04R\x05lease\x1aY\n" +
+	"\x05lease\x18\x06 \x01(\x04R\x05lease\x12.\n" +
+	"\x04load\x18\a \x01(\v2\x1a.drover.node.v1.LoadSampleR\x04load\x1aY\n" +
 	"\rProgressEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
 	"\x05value\x18\x02 \x01(\v2\x1c.drover.v1.MigrationProgressR\x05value:\x028\x01\x1aU\n" +
@@ -2763,129 +2773,131 @@ var file_drover_node_v1_session_proto_goTypes = []any{
 	nil,                           // 32: drover.node.v1.Handover.HazardsEntry
 	nil,                           // 33: drover.node.v1.Observation.PoolSizesEntry
 	(*v1.CPUCatalog)(nil),         // 34: drover.v1.CPUCatalog
-	(*v1.Watchdog)(nil),           // 35: drover.v1.Watchdog
-	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
-	(*v1.File)(nil),               // 37: drover.v1.File
-	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
-	(*WatchOrder)(nil),            // 39: drover.node.v1.WatchOrder
-	(*v1.VirtualMachine)(nil),     // 40: drover.v1.VirtualMachine
-	(*v1.VirtualMachineSpec)(nil), // 41: drover.v1.VirtualMachineSpec
-	(*v1.CPU)(nil),                // 42: drover.v1.CPU
-	(*v1.Adoption)(nil),           // 43: drover.v1.Adoption
-	(*v1.DriveChange)(nil),        // 44: drover.v1.DriveChange
-	(*v1.GuestPlatform)(nil),      // 45: drover.v1.GuestPlatform
-	(*v1.Operation)(nil),          // 46: drover.v1.Operation
-	(*v1.DriveName)(nil),          // 47: drover.v1.DriveName
-	(*v1.Pinning)(nil),            // 48: drover.v1.Pinning
-	(*v1.Disk)(nil),               // 49: drover.v1.Disk
-	(*v1.Backup)(nil),             // 50: drover.v1.Backup
-	(*v1.Pool)(nil),               // 51: drover.v1.Pool
-	(*v1.BackupStatus)(nil),       // 52: drover.v1.BackupStatus
-	(*v1.ImageSpec)(nil),          // 53: drover.v1.ImageSpec
-	(*v1.MigrationSettings)(nil),  // 54: drover.v1.MigrationSettings
-	(v1.Verdict)(0),               // 55: drover.v1.Verdict
-	(*v1.HostStatus)(nil),         // 56: drover.v1.HostStatus
-	(*RehearsalResult)(nil),       // 57: drover.node.v1.RehearsalResult
-	(*WatchResult)(nil),           // 58: drover.node.v1.WatchResult
-	(*v1.StrayDomain)(nil),        // 59: drover.v1.StrayDomain
-	(*v1.Condition)(nil),          // 60: drover.v1.Condition
-	(*v1.OperationResult)(nil),    // 61: drover.v1.OperationResult
-	(*v1.MigrationProgress)(nil),  // 62: drover.v1.MigrationProgress
-	(*v1.OperationProgress)(nil),  // 63: drover.v1.OperationProgress
-	(v1.HazardEffect)(0),          // 64: drover.v1.HazardEffect
+	(*LoadSample)(nil),            // 35: drover.node.v1.LoadSample
+	(*v1.Watchdog)(nil),           // 36: drover.v1.Watchdog
+	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
+	(*v1.File)(nil),               // 38: drover.v1.File
+	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
+	(*WatchOrder)(nil),            // 40: drover.node.v1.WatchOrder
+	(*v1.VirtualMachine)(nil),     // 41: drover.v1.VirtualMachine
+	(*v1.VirtualMachineSpec)(nil), // 42: drover.v1.VirtualMachineSpec
+	(*v1.CPU)(nil),                // 43: drover.v1.CPU
+	(*v1.Adoption)(nil),           // 44: drover.v1.Adoption
+	(*v1.DriveChange)(nil),        // 45: drover.v1.DriveChange
+	(*v1.GuestPlatform)(nil),      // 46: drover.v1.GuestPlatform
+	(*v1.Operation)(nil),          // 47: drover.v1.Operation
+	(*v1.DriveName)(nil),          // 48: drover.v1.DriveName
+	(*v1.Pinning)(nil),            // 49: drover.v1.Pinning
+	(*v1.Disk)(nil),               // 50: drover.v1.Disk
+	(*v1.Backup)(nil),             // 51: drover.v1.Backup
+	(*v1.Pool)(nil),               // 52: drover.v1.Pool
+	(*v1.BackupStatus)(nil),       // 53: drover.v1.BackupStatus
+	(*v1.ImageSpec)(nil),          // 54: drover.v1.ImageSpec
+	(*v1.MigrationSettings)(nil),  // 55: drover.v1.MigrationSettings
+	(v1.Verdict)(0),               // 56: drover.v1.Verdict
+	(*v1.HostStatus)(nil),         // 57: drover.v1.HostStatus
+	(*RehearsalResult)(nil),       // 58: drover.node.v1.RehearsalResult
+	(*WatchResult)(nil),           // 59: drover.node.v1.WatchResult
+	(*v1.StrayDomain)(nil),        // 60: drover.v1.StrayDomain
+	(*v1.Condition)(nil),          // 61: drover.v1.Condition
+	(*v1.OperationResult)(nil),    // 62: drover.v1.OperationResult
+	(*v1.MigrationProgress)(nil),  // 63: drover.v1.MigrationProgress
+	(*v1.OperationProgress)(nil),  // 64: drover.v1.OperationProgress
+	(v1.HazardEffect)(0),          // 65: drover.v1.HazardEffect
 }
 var file_drover_node_v1_session_proto_depIdxs = []int32{
 	21, // 0: drover.node.v1.ConnectRequest.report:type_name -> drover.node.v1.Report
 	34, // 1: drover.node.v1.ConnectRequest.cpu_catalog:type_name -> drover.v1.CPUCatalog
 	26, // 2: drover.node.v1.ConnectRequest.progress:type_name -> drover.node.v1.ConnectRequest.ProgressEntry
 	27, // 3: drover.node.v1.ConnectRequest.work:type_name -> drover.node.v1.ConnectRequest.WorkEntry
-	12, // 4: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
-	7,  // 5: drover.node.v1.ConnectResponse.roster:type_name -> drover.node.v1.Roster
-	6,  // 6: drover.node.v1.ConnectResponse.lease:type_name -> drover.node.v1.Lease
-	35, // 7: drover.node.v1.Lease.recorded:type_name -> drover.v1.Watchdog
-	28, // 8: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
-	36, // 9: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
-	37, // 10: drover.node.v1.Roster.files:type_name -> drover.v1.File
-	38, // 11: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
-	11, // 12: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
-	16, // 13: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
-	20, // 14: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
-	14, // 15: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
-	13, // 16: drover.node.v1.Assignments.rehearsals:type_name -> drover.node.v1.RehearsalOrder
-	39, // 17: drover.node.v1.Assignments.watches:type_name -> drover.node.v1.WatchOrder
-	20, // 18: drover.node.v1.RehearsalOrder.move:type_name -> drover.node.v1.Handover
-	20, // 19: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
-	40, // 20: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
-	20, // 21: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
-	3,  // 22: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
-	0,  // 23: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
-	41, // 24: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
-	42, // 25: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
-	29, // 26: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
-	43, // 27: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
-	30, // 28: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
-	38, // 29: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
-	44, // 30: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
-	45, // 31: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
-	46, // 32: drover.node.v1.Assignment.operation:type_name -> drover.v1.Operation
-	47, // 33: drover.node.v1.Assignment.drive_names:type_name -> drover.v1.DriveName
-	17, // 34: drover.node.v1.Assignment.work:type_name -> drover.node.v1.WorkOrder
-	48, // 35: drover.node.v1.Assignment.pinning:type_name -> drover.v1.Pinning
-	41, // 36: drover.node.v1.Assignment.plugged:type_name -> drover.v1.VirtualMachineSpec
-	41, // 37: drover.node.v1.WorkOrder.spec:type_name -> drover.v1.VirtualMachineSpec
-	47, // 38: drover.node.v1.WorkOrder.drive_names:type_name -> drover.v1.DriveName
-	49, // 39: drover.node.v1.WorkOrder.disks:type_name -> drover.v1.Disk
-	49, // 40: drover.node.v1.WorkOrder.results:type_name -> drover.v1.Disk
-	50, // 41: drover.node.v1.WorkOrder.backup:type_name -> drover.v1.Backup
-	40, // 42: drover.node.v1.WorkOrder.manifest:type_name -> drover.v1.VirtualMachine
-	51, // 43: drover.node.v1.WorkResult.pools:type_name -> drover.v1.Pool
-	52, // 44: drover.node.v1.WorkResult.backup:type_name -> drover.v1.BackupStatus
-	51, // 45: drover.node.v1.WorkResult.clone_pools:type_name -> drover.v1.Pool
-	53, // 46: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
-	31, // 47: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
-	1,  // 48: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
-	16, // 49: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
-	54, // 50: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
-	36, // 51: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
-	55, // 52: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
-	36, // 53: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
-	36, // 54: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
-	32, // 55: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
-	56, // 56: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
-	23, // 57: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
-	25, // 58: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
-	15, // 59: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
-	22, // 60: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
-	57, // 61: drover.node.v1.Report.rehearsals:type_name -> drover.node.v1.RehearsalResult
-	58, // 62: drover.node.v1.Report.watches:type_name -> drover.node.v1.WatchResult
-	59, // 63: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
-	40, // 64: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
-	2,  // 65: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
-	42, // 66: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
-	33, // 67: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
-	60, // 68: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
-	24, // 69: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
-	45, // 70: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
-	61, // 71: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
-	18, // 72: drover.node.v1.Observation.work_result:type_name -> drover.node.v1.WorkResult
-	44, // 73: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
-	3,  // 74: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
-	36, // 75: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
-	62, // 76: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
-	62, // 77: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
-	63, // 78: drover.node.v1.ConnectRequest.WorkEntry.value:type_name -> drover.v1.OperationProgress
-	38, // 79: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
-	19, // 80: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
-	64, // 81: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
-	4,  // 82: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
-	8,  // 83: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
-	5,  // 84: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
-	9,  // 85: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
-	84, // [84:86] is the sub-list for method output_type
-	82, // [82:84] is the sub-list for method input_type
-	82, // [82:82] is the sub-list for extension type_name
-	82, // [82:82] is the sub-list for extension extendee
-	0,  // [0:82] is the sub-list for field type_name
+	35, // 4: drover.node.v1.ConnectRequest.load:type_name -> drover.node.v1.LoadSample
+	12, // 5: drover.node.v1.ConnectResponse.assignments:type_name -> drover.node.v1.Assignments
+	7,  // 6: drover.node.v1.ConnectResponse.roster:type_name -> drover.node.v1.Roster
+	6,  // 7: drover.node.v1.ConnectResponse.lease:type_name -> drover.node.v1.Lease
+	36, // 8: drover.node.v1.Lease.recorded:type_name -> drover.v1.Watchdog
+	28, // 9: drover.node.v1.Roster.revoked_hosts:type_name -> drover.node.v1.Roster.RevokedHostsEntry
+	37, // 10: drover.node.v1.Roster.redial_spread:type_name -> google.protobuf.Duration
+	38, // 11: drover.node.v1.Roster.files:type_name -> drover.v1.File
+	39, // 12: drover.node.v1.CheckResponse.time:type_name -> google.protobuf.Timestamp
+	11, // 13: drover.node.v1.Assignments.position:type_name -> drover.node.v1.Position
+	16, // 14: drover.node.v1.Assignments.vms:type_name -> drover.node.v1.Assignment
+	20, // 15: drover.node.v1.Assignments.handovers:type_name -> drover.node.v1.Handover
+	14, // 16: drover.node.v1.Assignments.survey:type_name -> drover.node.v1.SurveyOrder
+	13, // 17: drover.node.v1.Assignments.rehearsals:type_name -> drover.node.v1.RehearsalOrder
+	40, // 18: drover.node.v1.Assignments.watches:type_name -> drover.node.v1.WatchOrder
+	20, // 19: drover.node.v1.RehearsalOrder.move:type_name -> drover.node.v1.Handover
+	20, // 20: drover.node.v1.SurveyOrder.strays:type_name -> drover.node.v1.Handover
+	41, // 21: drover.node.v1.Inventory.vms:type_name -> drover.v1.VirtualMachine
+	20, // 22: drover.node.v1.Inventory.handovers:type_name -> drover.node.v1.Handover
+	3,  // 23: drover.node.v1.Inventory.stages:type_name -> drover.node.v1.Stage
+	0,  // 24: drover.node.v1.Assignment.action:type_name -> drover.node.v1.Action
+	42, // 25: drover.node.v1.Assignment.spec:type_name -> drover.v1.VirtualMachineSpec
+	43, // 26: drover.node.v1.Assignment.cpu:type_name -> drover.v1.CPU
+	29, // 27: drover.node.v1.Assignment.images:type_name -> drover.node.v1.Assignment.ImagesEntry
+	44, // 28: drover.node.v1.Assignment.adoption:type_name -> drover.v1.Adoption
+	30, // 29: drover.node.v1.Assignment.labels:type_name -> drover.node.v1.Assignment.LabelsEntry
+	39, // 30: drover.node.v1.Assignment.arrival_time:type_name -> google.protobuf.Timestamp
+	45, // 31: drover.node.v1.Assignment.drive_changes:type_name -> drover.v1.DriveChange
+	46, // 32: drover.node.v1.Assignment.platform:type_name -> drover.v1.GuestPlatform
+	47, // 33: drover.node.v1.Assignment.operation:type_name -> drover.v1.Operation
+	48, // 34: drover.node.v1.Assignment.drive_names:type_name -> drover.v1.DriveName
+	17, // 35: drover.node.v1.Assignment.work:type_name -> drover.node.v1.WorkOrder
+	49, // 36: drover.node.v1.Assignment.pinning:type_name -> drover.v1.Pinning
+	42, // 37: drover.node.v1.Assignment.plugged:type_name -> drover.v1.VirtualMachineSpec
+	42, // 38: drover.node.v1.WorkOrder.spec:type_name -> drover.v1.VirtualMachineSpec
+	48, // 39: drover.node.v1.WorkOrder.drive_names:type_name -> drover.v1.DriveName
+	50, // 40: drover.node.v1.WorkOrder.disks:type_name -> drover.v1.Disk
+	50, // 41: drover.node.v1.WorkOrder.results:type_name -> drover.v1.Disk
+	51, // 42: drover.node.v1.WorkOrder.backup:type_name -> drover.v1.Backup
+	41, // 43: drover.node.v1.WorkOrder.manifest:type_name -> drover.v1.VirtualMachine
+	52, // 44: drover.node.v1.WorkResult.pools:type_name -> drover.v1.Pool
+	53, // 45: drover.node.v1.WorkResult.backup:type_name -> drover.v1.BackupStatus
+	52, // 46: drover.node.v1.WorkResult.clone_pools:type_name -> drover.v1.Pool
+	54, // 47: drover.node.v1.ImageSource.spec:type_name -> drover.v1.ImageSpec
+	31, // 48: drover.node.v1.ImageSource.holders:type_name -> drover.node.v1.ImageSource.HoldersEntry
+	1,  // 49: drover.node.v1.Handover.role:type_name -> drover.node.v1.Role
+	16, // 50: drover.node.v1.Handover.vm:type_name -> drover.node.v1.Assignment
+	55, // 51: drover.node.v1.Handover.settings:type_name -> drover.v1.MigrationSettings
+	37, // 52: drover.node.v1.Handover.timeout:type_name -> google.protobuf.Duration
+	56, // 53: drover.node.v1.Handover.verdict:type_name -> drover.v1.Verdict
+	37, // 54: drover.node.v1.Handover.prepare_timeout:type_name -> google.protobuf.Duration
+	37, // 55: drover.node.v1.Handover.stop_within:type_name -> google.protobuf.Duration
+	32, // 56: drover.node.v1.Handover.hazards:type_name -> drover.node.v1.Handover.HazardsEntry
+	57, // 57: drover.node.v1.Report.host:type_name -> drover.v1.HostStatus
+	23, // 58: drover.node.v1.Report.vms:type_name -> drover.node.v1.Observation
+	25, // 59: drover.node.v1.Report.handovers:type_name -> drover.node.v1.HandoverStatus
+	15, // 60: drover.node.v1.Report.inventory:type_name -> drover.node.v1.Inventory
+	22, // 61: drover.node.v1.Report.strays:type_name -> drover.node.v1.Stray
+	58, // 62: drover.node.v1.Report.rehearsals:type_name -> drover.node.v1.RehearsalResult
+	59, // 63: drover.node.v1.Report.watches:type_name -> drover.node.v1.WatchResult
+	60, // 64: drover.node.v1.Stray.domain:type_name -> drover.v1.StrayDomain
+	41, // 65: drover.node.v1.Stray.vm:type_name -> drover.v1.VirtualMachine
+	2,  // 66: drover.node.v1.Observation.state:type_name -> drover.node.v1.DomainState
+	43, // 67: drover.node.v1.Observation.cpu:type_name -> drover.v1.CPU
+	33, // 68: drover.node.v1.Observation.pool_sizes:type_name -> drover.node.v1.Observation.PoolSizesEntry
+	61, // 69: drover.node.v1.Observation.conditions:type_name -> drover.v1.Condition
+	24, // 70: drover.node.v1.Observation.drives:type_name -> drover.node.v1.Drives
+	46, // 71: drover.node.v1.Observation.platform:type_name -> drover.v1.GuestPlatform
+	62, // 72: drover.node.v1.Observation.operation_result:type_name -> drover.v1.OperationResult
+	18, // 73: drover.node.v1.Observation.work_result:type_name -> drover.node.v1.WorkResult
+	45, // 74: drover.node.v1.Drives.changes:type_name -> drover.v1.DriveChange
+	3,  // 75: drover.node.v1.HandoverStatus.stage:type_name -> drover.node.v1.Stage
+	37, // 76: drover.node.v1.HandoverStatus.downtime:type_name -> google.protobuf.Duration
+	63, // 77: drover.node.v1.HandoverStatus.progress:type_name -> drover.v1.MigrationProgress
+	63, // 78: drover.node.v1.ConnectRequest.ProgressEntry.value:type_name -> drover.v1.MigrationProgress
+	64, // 79: drover.node.v1.ConnectRequest.WorkEntry.value:type_name -> drover.v1.OperationProgress
+	39, // 80: drover.node.v1.Roster.RevokedHostsEntry.value:type_name -> google.protobuf.Timestamp
+	19, // 81: drover.node.v1.Assignment.ImagesEntry.value:type_name -> drover.node.v1.ImageSource
+	65, // 82: drover.node.v1.Handover.HazardsEntry.value:type_name -> drover.v1.HazardEffect
+	4,  // 83: drover.node.v1.SessionService.Connect:input_type -> drover.node.v1.ConnectRequest
+	8,  // 84: drover.node.v1.SessionService.Check:input_type -> drover.node.v1.CheckRequest
+	5,  // 85: drover.node.v1.SessionService.Connect:output_type -> drover.node.v1.ConnectResponse
+	9,  // 86: drover.node.v1.SessionService.Check:output_type -> drover.node.v1.CheckResponse
+	85, // [85:87] is the sub-list for method output_type
+	83, // [83:85] is the sub-list for method input_type
+	83, // [83:83] is the sub-list for extension type_name
+	83, // [83:83] is the sub-list for extension extendee
+	0,  // [0:83] is the sub-list for field type_name
 }
 
 func init() { file_drover_node_v1_session_proto_init() }
@@ -2893,6 +2905,7 @@ func file_drover_node_v1_session_proto_init() {
 	if File_drover_node_v1_session_proto != nil {
 		return
 	}
+	file_drover_node_v1_load_proto_init()
 	file_drover_node_v1_rehearsal_proto_init()
 	file_drover_node_v1_watch_proto_init()
 	file_drover_node_v1_session_proto_msgTypes[14].OneofWrappers = []any{}

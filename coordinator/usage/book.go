@@ -1,0 +1,149 @@
+package usage
+
+import (
+	"maps"
+	"math"
+	"time"
+
+	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const (
+	// stale is how long a sample stays current beyond the time that it covers. An agent sends one every ten seconds.
+	stale = time.Minute
+	// Guests wait a little on any host, or because of a quota, and a move would not help that. So their waits count as demand only
+	// as the host's CPUs go from busy to full.
+	busy, full = 0.85, 0.97
+)
+
+// Book has a fading mean for each guest and host, in a few words each. The zero value is empty. Only one goroutine may use it at a time.
+type Book struct {
+	// vms is by UID, so a guest keeps its history when it moves.
+	vms   map[string]*vmPage
+	hosts map[string]*hostPage
+}
+
+type vmPage struct {
+	mean
+	vm     *droverv1.VirtualMachine
+	latest *nodev1.GuestLoad
+}
+
+type hostPage struct {
+	mean
+	latest *nodev1.LoadSample
+}
+
+// mean weighs samples less as they age. Their average age is that of a plain mean over the window.
+type mean struct {
+	cpu, memory, weight float64
+	span                time.Duration
+	// time is when the latest sample arrived, and covered how long a time that one is of.
+	time    time.Time
+	covered time.Duration
+}
+
+func (m *mean) add(cpu, memory float64, covered, window time.Duration, now time.Time) {
+	if !m.current(now.Add(-covered)) {
+		*m = mean{}
+	}
+	kept := math.Exp(-2 * covered.Seconds() / window.Seconds())
+	m.cpu, m.memory, m.weight = kept*m.cpu+(1-kept)*cpu, kept*m.memory+(1-kept)*memory, kept*m.weight+(1-kept)
+	m.span, m.time, m.covered = min(m.span+covered, window), now, covered
+}
+
+func (m *mean) current(now time.Time) bool { return now.Sub(m.time) <= m.covered+stale }
+
+func (m *mean) value() quantity.Resources {
+	return quantity.Resources{CPU: quantity.MilliCPU(m.cpu/m.weight + 0.5), Memory: quantity.Bytes(m.memory/m.weight + 0.5)}
+}
+
+func (m *mean) history(window time.Duration) History {
+	return History{Span: m.span, Sustained: m.span >= min(enough, window), Time: m.time}
+}
+
+// Origin is what a Book has to know of the host that has sent a sample.
+type Origin struct {
+	Host string
+	// SharedCPUs is what its guests without dedicated CPUs share.
+	SharedCPUs quantity.MilliCPU
+	// VM returns nil unless the VM with that UID is the host's.
+	VM func(uid string) *droverv1.VirtualMachine
+}
+
+// Add takes in a sample.
+func (b *Book) Add(from Origin, sample *nodev1.LoadSample, window time.Duration, now time.Time) {
+	covered := time.Duration(sample.GetMilliseconds()) * time.Millisecond
+	if covered == 0 {
+		return
+	}
+	if b.vms == nil {
+		b.vms, b.hosts = map[string]*vmPage{}, map[string]*hostPage{}
+	}
+	vms, sharedInUse := make([]*droverv1.VirtualMachine, len(sample.GetGuests())), float64(sample.GetCpu())
+	for i, guest := range sample.GetGuests() {
+		vms[i] = from.VM(guest.GetUid())
+		if object.RunningSpec(vms[i]).GetCpu().GetDedicated() {
+			sharedInUse -= float64(guest.GetCpu())
+		}
+	}
+	contention := min(max((sharedInUse/float64(max(from.SharedCPUs, 1))-busy)/(full-busy), 0), 1)
+
+	ownCPU, ownMemory := float64(sample.GetCpu()), float64(sample.GetMemory())
+	for i, guest := range sample.GetGuests() {
+		// A guest that has just left is no longer the host's, and is not its own use either.
+		used := float64(guest.GetCpu())
+		ownCPU -= used
+		ownMemory -= float64(guest.GetMemory()) - float64(guest.GetSwapped())
+		if vms[i] == nil {
+			continue
+		}
+		page := b.vms[guest.GetUid()]
+		if page == nil {
+			page = new(vmPage)
+			b.vms[guest.GetUid()] = page
+		}
+		vcpus := float64(object.RunningSpec(vms[i]).GetVcpus()) * float64(quantity.CPU)
+		page.add(max(used, min(used+contention*float64(guest.GetCpuWait()), vcpus)), float64(guest.GetMemory()), covered, window, now)
+		page.vm, page.latest = vms[i], guest
+	}
+	page := b.hosts[from.Host]
+	if page == nil {
+		page = new(hostPage)
+		b.hosts[from.Host] = page
+	}
+	page.add(max(ownCPU, 0), max(ownMemory, 0), covered, window, now)
+	page.latest = sample
+}
+
+// Prune forgets the guests and hosts that are no longer measured.
+func (b *Book) Prune(now time.Time) {
+	maps.DeleteFunc(b.vms, func(_ string, page *vmPage) bool { return !page.current(now) })
+	maps.DeleteFunc(b.hosts, func(_ string, page *hostPage) bool { return !page.current(now) })
+}
+
+// Snapshot returns what is known now.
+func (b *Book) Snapshot(window time.Duration, now time.Time) *Snapshot {
+	b.Prune(now)
+	s := &Snapshot{Time: now, Window: window, VMs: make(map[string]VM, len(b.vms)), Hosts: make(map[string]Host, len(b.hosts))}
+	for _, page := range b.vms {
+		name := page.vm.GetMetadata().GetName()
+		if s.VMs[name].Time.After(page.time) {
+			continue // it has been deleted, and another has its name
+		}
+		vm := VM{History: page.history(window), Mean: page.value(), Latest: page.latest}
+		vm.Claim = ClaimOf(object.RunningSpec(page.vm), vm.Mean)
+		// A guest that is booting must not get its neighbours moved, so its CPU counts only as it proves to last.
+		if !vm.Sustained {
+			vm.Claim.CPU = vm.Claim.CPU * quantity.MilliCPU(vm.Span.Milliseconds()) / quantity.MilliCPU(min(enough, window).Milliseconds())
+		}
+		s.VMs[name] = vm
+	}
+	for name, page := range b.hosts {
+		s.Hosts[name] = Host{History: page.history(window), Own: page.value(), Latest: page.latest}
+	}
+	return s
+}

@@ -1,0 +1,76 @@
+package usage_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/drover-kvm/drover/coordinator/usage"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+const window = 30 * time.Minute
+
+// rig is a host with 4 CPUs, and a guest with 2.
+type rig struct {
+	usage.Book
+	now time.Time
+}
+
+// run has the host use some CPU in all, and the guest use and wait for some, for a while.
+func (r *rig) run(d time.Duration, uid string, host, used, waited uint32) *usage.Snapshot {
+	origin := usage.Origin{Host: "h", SharedCPUs: 4 * quantity.CPU, VM: func(uid string) *droverv1.VirtualMachine {
+		if uid != "own" {
+			return nil
+		}
+		return &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: "web"}, Spec: &droverv1.VirtualMachineSpec{Vcpus: 2, Memory: "1Gi"}}
+	}}
+	for range d / (10 * time.Second) {
+		r.now = r.now.Add(10 * time.Second)
+		guest := &nodev1.GuestLoad{Uid: uid, Cpu: used, CpuWait: waited, Memory: 600, Swapped: 100}
+		r.Add(origin, &nodev1.LoadSample{Milliseconds: 10_000, Cpu: host, Memory: 800, Guests: []*nodev1.GuestLoad{guest}}, window, r.now)
+	}
+	return r.Snapshot(window, r.now)
+}
+
+func TestWaitingIsDemandOnlyOnAFullHost(t *testing.T) {
+	for _, test := range []struct {
+		host, waited uint32
+		want         quantity.MilliCPU
+	}{{2000, 500, 1000}, {4000, 500, 1500}, {4000, 5000, 2000}} {
+		s := new(rig).run(time.Hour, "own", test.host, 1000, test.waited)
+		if got := s.VM("web").Mean; got.CPU != test.want || got.Memory != 600 {
+			t.Errorf("%+v: the guest wants %+v", test, got)
+		}
+		if own := s.Host("h").Own; own.CPU != quantity.MilliCPU(test.host-1000) || own.Memory != 300 {
+			t.Errorf("%+v: the host itself uses %+v", test, own)
+		}
+	}
+}
+
+func TestABurstCountsLittleAndALastingLoadInFull(t *testing.T) {
+	r := new(rig)
+	if booting := r.run(30*time.Second, "own", 2000, 2000, 0).VM("web"); booting.Sustained || booting.Claim.CPU != 500 {
+		t.Errorf("a guest that boots is %+v", booting)
+	}
+	r.run(2*time.Hour, "own", 0, 0, 0)
+	if got := r.run(time.Minute, "own", 2000, 2000, 0).VM("web").Mean.CPU; got > 200 {
+		t.Errorf("a minute's burst counts as %s", got)
+	}
+	if got := r.run(time.Hour, "own", 2000, 2000, 0).VM("web").Mean.CPU; got < 1950 {
+		t.Errorf("an hour's load counts as %s", got)
+	}
+}
+
+func TestWhatIsNoLongerMeasuredIsForgotten(t *testing.T) {
+	r := new(rig)
+	r.run(time.Hour, "own", 2000, 2000, 0)
+	r.now = r.now.Add(2 * time.Minute)
+	if again := r.run(10*time.Second, "own", 0, 0, 0); again.Host("h").Sustained || again.VM("web").Mean.CPU != 0 {
+		t.Errorf("after a silence, it has %+v", again)
+	}
+	if s := r.run(2*time.Minute, "another host's", 2000, 2000, 0); len(s.VMs) > 0 {
+		t.Errorf("it has %+v", s.VMs)
+	}
+}
