@@ -110,7 +110,9 @@ type Facts struct {
 	// MachineTypes is newest first.
 	MachineTypes []string
 	// OtherMachineTypes has the families that Drover never chooses, but that an adopted domain may use.
-	OtherMachineTypes                 []string
+	OtherMachineTypes []string
+	// DeprecatedMachineTypes has those of either list that QEMU is going to remove.
+	DeprecatedMachineTypes            []string
 	UEFI                              bool
 	UUID, LibvirtVersion, QEMUVersion string
 	// QEMUUser is the account that guests run as, or nil if that is not known.

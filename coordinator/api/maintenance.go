@@ -31,6 +31,10 @@ func (m maintenance) Rebalance(ctx context.Context, request *droverv1.RebalanceR
 	return response, err
 }
 
+func (maintenance) RestartVMs(ctx context.Context, request *droverv1.RestartVMsRequest) (*droverv1.RestartVMsResponse, error) {
+	return termOf(ctx).RestartVMs(ctx, request)
+}
+
 func (maintenance) CancelJob(ctx context.Context, request *droverv1.CancelJobRequest) (*droverv1.CancelJobResponse, error) {
 	if request.GetMaintenance() != "" {
 		return change(ctx, request, control.CancelMaintenance)

@@ -52,7 +52,7 @@ func (o *objects) Delete(ctx context.Context, request *droverv1.DeleteRequest) (
 // listedHolders bounds the names of hosts in the status of an image.
 const listedHolders = 100
 
-// present returns an object as the caller should see it: with live progress and discovered labels, and without secrets that
+// present returns an object as the caller should see it: with live progress, load and discovered labels, and without secrets that
 // the role may not read.
 func present(ctx context.Context, s *state.State, typed object.Typed) object.Typed {
 	switch o := typed.(type) {
@@ -81,7 +81,7 @@ func present(ctx context.Context, s *state.State, typed object.Typed) object.Typ
 		}
 		return &droverv1.Image{Metadata: o.GetMetadata(), Spec: o.GetSpec(), Status: status}
 	}
-	return roles.Censor(callerOf(ctx).Role, s.Present(typed))
+	return roles.Censor(callerOf(ctx).Role, s.WithStatedUsage(s.Present(typed)))
 }
 
 func (*objects) Get(ctx context.Context, request *droverv1.GetRequest) (*droverv1.GetResponse, error) {

@@ -67,6 +67,10 @@ func (p *planning) WhatIf(ctx context.Context, request *droverv1.WhatIfRequest) 
 	return answer(ctx, p, request, query.WhatIf)
 }
 
+func (p *planning) ListOutdated(ctx context.Context, request *droverv1.ListOutdatedRequest) (*droverv1.ListOutdatedResponse, error) {
+	return answer(ctx, p, request, query.Outdated)
+}
+
 func (p *planning) Waves(ctx context.Context, request *droverv1.WavesRequest) (*droverv1.WavesResponse, error) {
 	return answer(ctx, p, request, func(s *state.State, request *droverv1.WavesRequest) (*droverv1.WavesResponse, error) {
 		return query.Waves(s, request, p.replica.Members(), func(plans ...*droverv1.Plan) forecast.Readings {

@@ -3,6 +3,7 @@ package checkup
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -28,7 +29,7 @@ const (
 	certificateWarning = 30 * 24 * time.Hour
 )
 
-// Assessor finds the stranded VMs and the hosts whose loss would strand some. That is slow, so it does it only when asked, and
+// Assessor finds the stranded and outdated VMs, and the hosts whose loss would strand some. That is slow, so it does it only when asked, and
 // never in the leader's turn.
 type Assessor struct {
 	// Behind, if it is set, returns the coordinators that keep the feature level from rising.
@@ -40,22 +41,26 @@ type Assessor struct {
 }
 
 type assessment struct {
-	state                  *state.State
-	time, next             time.Time
-	stranded, notResilient []string
+	state      *state.State
+	time, next time.Time
+	found      findings
 }
 
 func assess(s *state.State) assessment {
-	a, fleet := assessment{state: s, time: time.Now()}, scheduler.Of(s)
+	a, fleet := assessment{state: s, time: time.Now(), found: findings{}}, scheduler.Of(s)
+	renewals := planner.NewRenewals(fleet)
 	for vm := range s.VMs() {
-		if vm.GetStatus().GetHost() != "" && fleet.Reach(vm).Len() == 0 {
-			a.stranded = append(a.stranded, vm.GetMetadata().GetName())
+		if vm.GetStatus().GetHost() == "" {
+			continue
 		}
+		name, reach := vm.GetMetadata().GetName(), fleet.Reach(vm)
+		outdated := renewals.Of(vm, reach.Shape)
+		a.found.note("Stranded", reach.Len() == 0, name)
+		a.found.note("VMLacksSecurityFix", len(outdated.GetSecurityFeatures()) > 0, name)
+		a.found.note("MachineTypeDeprecated", outdated.GetDeprecatedMachineType() != "", name)
 	}
 	for _, loss := range planner.Resilience(s, "", (*state.Host).Ready) {
-		if len(loss.Stranded) > 0 {
-			a.notResilient = append(a.notResilient, loss.Domain)
-		}
+		a.found.note("NotResilient", len(loss.Stranded) > 0, loss.Domain)
 	}
 	if took := time.Since(a.time); took > 10*time.Millisecond {
 		a.next = time.Now().Add(rest * took)
@@ -97,7 +102,8 @@ func (a *Assessor) Health(ctx context.Context, s *state.State) *droverv1.GetHeal
 	if assessed.state != nil {
 		health.AssessmentTime = timestamppb.New(assessed.time)
 	}
-	found := findings{"Stranded": assessed.stranded, "NotResilient": assessed.notResilient}
+	found := findings{}
+	maps.Copy(found, assessed.found)
 	if a.Behind != nil {
 		found[UpgradeIncomplete] = slices.Clone(a.Behind())
 	}

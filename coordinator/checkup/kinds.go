@@ -23,6 +23,7 @@ const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a gues
 	"rehearsals, the watch after a move, " +
 	"restarts after a host's reboot or a failed boot, rolling maintenance that outlives its command, reserved pool space, " +
 	"changes to disks, snapshots, backups, displays, TPMs, dedicated CPUs, huge pages, hot-plug, watchdogs, " +
+	"balancing by usage, rolling restarts, " +
 	"maxPause, compression, and the rules about firmware, networks and discs wait for every coordinator, and on a host for its agent"
 
 // Kind is a Reason with the advice that goes with it.
@@ -56,8 +57,10 @@ var Concerns = []Kind{
 	{"StrayDomain", "it has a domain with Drover's mark that it was not given; see drover describe host"},
 	{"PoolNearlyFull", "less than a twentieth of the pool is free, and a guest that cannot write is paused"},
 	{"DriveChanged", "its data is not all in its volumes, so it cannot migrate; see drover describe vm"},
+	{"VMLacksSecurityFix", "its hosts have a CPU flag for a security fix, and it gets that only at a restart; see drover mobility"},
 	{"NotResilient", "if this host died, not all of its VMs could start elsewhere; see drover resilience"},
 	{"Stranded", "it could migrate to no host; see drover mobility"},
+	{"MachineTypeDeprecated", "a later QEMU will be unable to run it; see drover mobility"},
 	{"CertificateEnding", "it has not been renewed, and ends within 30 days"},
 }
 

@@ -75,3 +75,18 @@ func (t *Term) Drain(ctx context.Context, request *droverv1.DrainRequest) (*drov
 	}
 	return Do(ctx, t, func(turn *txn.Turn) (*droverv1.DrainResponse, error) { return jobctl.Drain(turn, request, plan) })
 }
+
+// RestartVMs chooses the VMs on the caller's goroutine, and then begins the job.
+func (t *Term) RestartVMs(ctx context.Context, request *droverv1.RestartVMsRequest) (*droverv1.RestartVMsResponse, error) {
+	s, err := t.Read()
+	if err != nil {
+		return nil, err
+	}
+	plan, err := jobctl.PlanRestarts(s, request.GetSpec())
+	if err != nil {
+		return nil, err
+	}
+	return Do(ctx, t, func(turn *txn.Turn) (*droverv1.RestartVMsResponse, error) {
+		return jobctl.RestartVMs(turn, request, plan)
+	})
+}

@@ -26,11 +26,11 @@ type WhatIf struct {
 }
 
 // Survey returns the mobility of every VM that has a host, the least mobile first. It compares two
-// states, which are the same one unless a what-if alters the fleet.
-func Survey(before, after *state.State, request *droverv1.SurveyMobilityRequest) ([]*droverv1.Mobility, error) {
+// states, which are the same one unless a what-if alters the fleet. With a target, it returns only the VMs that cannot reach that.
+func Survey(before, after *state.State, request *droverv1.SurveyMobilityRequest, target string) ([]*droverv1.Mobility, error) {
 	without := slices.Compact(slices.Sorted(slices.Values(request.GetWithout())))
-	for _, name := range without {
-		if after.Host(name) == nil {
+	for _, name := range append(without, target) {
+		if name != "" && after.Host(name) == nil {
 			return nil, after.NotFound(state.KindHost, name)
 		}
 	}
@@ -41,10 +41,19 @@ func Survey(before, after *state.State, request *droverv1.SurveyMobilityRequest)
 	if after != before {
 		s.then = scheduler.Of(after)
 	}
+	s.renewals = NewRenewals(s.then)
 	var survey []*droverv1.Mobility
 	for vm := range after.VMs() {
-		if vm.GetStatus().GetHost() != "" {
-			survey = append(survey, s.mobility(vm))
+		if host := vm.GetStatus().GetHost(); host == "" || host == target {
+			continue
+		}
+		switch reach := s.then.Reach(vm); {
+		case target == "":
+			survey = append(survey, s.mobility(vm, reach))
+		case !reach.Has(target):
+			m, why := s.mobility(vm, reach), s.whyNotTo(vm, reach, target)
+			m.Cause, m.Remedy = why.cause, remedy(vm, why.nearest)
+			survey = append(survey, m)
 		}
 	}
 	slices.SortFunc(survey, func(a, b *droverv1.Mobility) int {
@@ -58,6 +67,7 @@ type mobilitySurvey struct {
 	without   []string
 	named     int
 	reasons   map[strandedKey]strandedReason
+	renewals  *Renewals
 }
 
 // strandedReason is why a VM has no target.
@@ -69,13 +79,14 @@ type strandedReason struct {
 
 type strandedKey struct {
 	shape scheduler.Shape
-	host  string
+	// target is set if the reason is for that host alone.
+	host, target string
 }
 
-func (s *mobilitySurvey) mobility(vm *droverv1.VirtualMachine) *droverv1.Mobility {
-	reach := s.then.Reach(vm)
+func (s *mobilitySurvey) mobility(vm *droverv1.VirtualMachine, reach scheduler.Reach) *droverv1.Mobility {
 	m := &droverv1.Mobility{Vm: vm.GetMetadata().GetName(), Host: vm.GetStatus().GetHost(), Reachable: uint32(reach.Len())}
 	m.Before, m.Rehearsed = m.GetReachable(), uint32(reach.RehearsedLen())
+	m.Outdated = s.renewals.Of(vm, reach.Shape)
 	if s.now != s.then {
 		m.Before = uint32(s.now.Reach(vm).Len())
 	}
@@ -105,7 +116,7 @@ func (s *mobilitySurvey) mobility(vm *droverv1.VirtualMachine) *droverv1.Mobilit
 }
 
 func (s *mobilitySurvey) whyStranded(vm *droverv1.VirtualMachine, reach scheduler.Reach, removed []*droverv1.Rejection) strandedReason {
-	key := strandedKey{reach.Shape, vm.GetStatus().GetHost()}
+	key := strandedKey{shape: reach.Shape, host: vm.GetStatus().GetHost()}
 	if !reach.AtHome() && s.then.Size() > manyHosts {
 		key.host = ""
 	}
@@ -123,6 +134,18 @@ func (s *mobilitySurvey) whyStranded(vm *droverv1.VirtualMachine, reach schedule
 	}
 	s.reasons[key] = p
 	return p
+}
+
+func (s *mobilitySurvey) whyNotTo(vm *droverv1.VirtualMachine, reach scheduler.Reach, target string) strandedReason {
+	key := strandedKey{shape: reach.Shape, target: target}
+	if _, known := s.reasons[key]; !known {
+		for _, r := range s.then.Obstacles(vm) {
+			if r.GetHost() == target {
+				s.reasons[key] = strandedReason{summary.Clauses(r.GetReasons()), r}
+			}
+		}
+	}
+	return s.reasons[key]
 }
 
 // Alters reports whether there is any change.

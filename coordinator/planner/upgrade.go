@@ -61,7 +61,7 @@ func (u upgrade) statusOf(h *state.Host) *droverv1.HostStatus {
 	status.LibvirtVersion = like.GetLibvirtVersion()
 	status.QemuVersion = like.GetQemuVersion()
 	status.MachineTypes = like.GetMachineTypes()
-	status.OtherMachineTypes = like.GetOtherMachineTypes()
+	status.OtherMachineTypes, status.DeprecatedMachineTypes = like.GetOtherMachineTypes(), like.GetDeprecatedMachineTypes()
 	status.CpuCatalog = like.GetCpuCatalog()
 	status.Uefi = like.GetUefi()
 	sameVendor := alikeOrUnknown(status.GetCpu().GetVendor(), like.GetCpu().GetVendor())

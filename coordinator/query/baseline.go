@@ -38,11 +38,26 @@ func Baseline(s *state.State, request *droverv1.BaselineRequest) (*droverv1.Base
 		return nil, apierror.New(apierror.NotFound,
 			"no host with a known CPU is selected; widen --selector, or give files of virsh domcapabilities")
 	}
-	response, err := BaselineOf(machines, s.Fallback())
+	of := BaselineOf
+	if request.GetByVendor() {
+		of = BaselinesByVendor
+	}
+	response, err := of(machines, s.Fallback())
 	if err != nil {
 		return nil, err
 	}
 	response.UnreportedHosts = unreported
+	return response, nil
+}
+
+// BaselinesByVendor leaves out the vendors whose machines have no baseline.
+func BaselinesByVendor(machines []*Machine, fallback *cpu.Catalog) (*droverv1.BaselineResponse, error) {
+	response, groups := new(droverv1.BaselineResponse), byVendor(machines)
+	for _, vendor := range slices.Sorted(maps.Keys(groups)) {
+		if baseline, err := BaselineOf(groups[vendor], fallback); err == nil {
+			response.Vendors = append(response.Vendors, baseline)
+		}
+	}
 	return response, nil
 }
 
@@ -115,16 +130,25 @@ func prefixed(sign string, features cpu.Set) []string {
 	return names
 }
 
-// describeVendors lists the machines of each vendor and architecture.
-func describeVendors(machines []*Machine) string {
-	groups := map[string][]string{}
+// byVendor groups machines by their vendor and architecture.
+func byVendor(machines []*Machine) map[string][]*Machine {
+	groups := map[string][]*Machine{}
 	for _, m := range machines {
 		vendor := strings.TrimSpace(m.Vendor + " " + string(m.Architecture))
-		groups[vendor] = append(groups[vendor], m.Name)
+		groups[vendor] = append(groups[vendor], m)
 	}
+	return groups
+}
+
+func describeVendors(machines []*Machine) string {
+	groups := byVendor(machines)
 	var parts []string
 	for _, vendor := range slices.Sorted(maps.Keys(groups)) {
-		parts = append(parts, fmt.Sprintf("%s (%s)", vendor, spelling.Some(groups[vendor], 20)))
+		var names []string
+		for _, m := range groups[vendor] {
+			names = append(names, m.Name)
+		}
+		parts = append(parts, fmt.Sprintf("%s (%s)", vendor, spelling.Some(names, 20)))
 	}
 	return spelling.List(parts, "and")
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/planner"
+	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/cpu"
@@ -24,7 +25,30 @@ const unknownFeature = "unknown-feature"
 
 // Mobility says where each running VM could migrate, the least mobile first.
 func Mobility(s *state.State, request *droverv1.SurveyMobilityRequest) ([]*droverv1.Mobility, error) {
-	return planner.Survey(s, s, request)
+	return planner.Survey(s, s, request, "")
+}
+
+// Outdated says which running VMs have fallen behind their hosts.
+func Outdated(s *state.State, request *droverv1.ListOutdatedRequest) (*droverv1.ListOutdatedResponse, error) {
+	names, fleet := slices.Sorted(slices.Values(request.GetVms())), scheduler.Of(s)
+	response, renewals := new(droverv1.ListOutdatedResponse), planner.NewRenewals(fleet)
+	groups := map[*droverv1.Outdated]*droverv1.OutdatedVMs{}
+	for vm := range s.VMs() {
+		name := vm.GetMetadata().GetName()
+		if _, chosen := slices.BinarySearch(names, name); !chosen && len(names) > 0 || vm.GetStatus().GetHost() == "" {
+			continue
+		}
+		outdated := renewals.Of(vm, fleet.Reach(vm).Shape)
+		if outdated == nil {
+			continue
+		}
+		if groups[outdated] == nil {
+			groups[outdated] = &droverv1.OutdatedVMs{Outdated: outdated}
+			response.Groups = append(response.Groups, groups[outdated])
+		}
+		groups[outdated].Vms = append(groups[outdated].Vms, name)
+	}
+	return response, nil
 }
 
 // WhatIf is Mobility after a change to the hosts. For an upgrade, the answer has the rollout in its place.
@@ -66,7 +90,7 @@ func alter(before *state.State, request *droverv1.WhatIfRequest) (*state.State, 
 		}
 	}
 	survey := &droverv1.SurveyMobilityRequest{Without: request.GetWithout(), NamedTargets: request.GetNamedTargets()}
-	vms, err := planner.Survey(before, after, survey)
+	vms, err := planner.Survey(before, after, survey, request.GetTarget())
 	return after, vms, err
 }
 

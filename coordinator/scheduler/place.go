@@ -63,6 +63,20 @@ func (v *subject) placementOn(h *host) Placement {
 	}
 }
 
+// NextBoot returns the placement that a running VM would get if it booted again on its own host. Of that placement's CPU features,
+// everywhere has those that it would get on any of its hosts of the same make.
+func (f *Fleet) NextBoot(vm *droverv1.VirtualMachine) (next Placement, everywhere cpu.Set) {
+	v, h := (&Trial{fleet: f}).Cold(vm).v, f.index.Host(vm.GetStatus().GetHost())
+	next = v.placementOn(h)
+	everywhere = next.CPU.Features
+	for _, peer := range v.peers(h) {
+		if peer.CPU.Described() {
+			everywhere = everywhere.Common(peer.CPU.Features)
+		}
+	}
+	return next, everywhere
+}
+
 // memoryBits leaves a bit to spare, for the device windows that lie above the memory.
 func (v *subject) memoryBits() uint32 {
 	memory := object.MaxMemory(v.hardware)

@@ -7,23 +7,24 @@ import (
 
 // The kinds, by shorter names.
 const (
-	KindVM           = droverv1.Kind_KIND_VIRTUAL_MACHINE
-	KindHost         = droverv1.Kind_KIND_HOST
-	KindMigration    = droverv1.Kind_KIND_MIGRATION
-	KindConfig       = droverv1.Kind_KIND_CLUSTER_CONFIG
-	KindAggregate    = droverv1.Kind_KIND_HOST_AGGREGATE
-	KindFlavor       = droverv1.Kind_KIND_FLAVOR
-	KindClass        = droverv1.Kind_KIND_PRIORITY_CLASS
-	KindBudget       = droverv1.Kind_KIND_DISRUPTION_BUDGET
-	KindGroup        = droverv1.Kind_KIND_VM_GROUP
-	KindDrain        = droverv1.Kind_KIND_DRAIN
-	KindRebalance    = droverv1.Kind_KIND_REBALANCE
-	KindMaintenance  = droverv1.Kind_KIND_MAINTENANCE
-	KindRehearsal    = droverv1.Kind_KIND_REHEARSAL
-	KindClosedPair   = droverv1.Kind_KIND_CLOSED_PAIR
-	KindBackup       = droverv1.Kind_KIND_BACKUP
-	KindBackupPolicy = droverv1.Kind_KIND_BACKUP_POLICY
-	KindImage        = droverv1.Kind_KIND_IMAGE
+	KindVM             = droverv1.Kind_KIND_VIRTUAL_MACHINE
+	KindHost           = droverv1.Kind_KIND_HOST
+	KindMigration      = droverv1.Kind_KIND_MIGRATION
+	KindConfig         = droverv1.Kind_KIND_CLUSTER_CONFIG
+	KindAggregate      = droverv1.Kind_KIND_HOST_AGGREGATE
+	KindFlavor         = droverv1.Kind_KIND_FLAVOR
+	KindClass          = droverv1.Kind_KIND_PRIORITY_CLASS
+	KindBudget         = droverv1.Kind_KIND_DISRUPTION_BUDGET
+	KindGroup          = droverv1.Kind_KIND_VM_GROUP
+	KindDrain          = droverv1.Kind_KIND_DRAIN
+	KindRebalance      = droverv1.Kind_KIND_REBALANCE
+	KindMaintenance    = droverv1.Kind_KIND_MAINTENANCE
+	KindRehearsal      = droverv1.Kind_KIND_REHEARSAL
+	KindClosedPair     = droverv1.Kind_KIND_CLOSED_PAIR
+	KindBackup         = droverv1.Kind_KIND_BACKUP
+	KindRollingRestart = droverv1.Kind_KIND_ROLLING_RESTART
+	KindBackupPolicy   = droverv1.Kind_KIND_BACKUP_POLICY
+	KindImage          = droverv1.Kind_KIND_IMAGE
 )
 
 // KindInfo is what the coordinator has to know about a kind, beyond its definition in object.proto.
@@ -63,6 +64,7 @@ var kinds = []KindInfo{
 	{Kind: KindMigration, RecordOf: "migrate"},
 	{Kind: KindDrain, RecordOf: "drain"},
 	{Kind: KindRebalance, RecordOf: "rebalance"},
+	{Kind: KindRollingRestart, RecordOf: "restart"},
 	{Kind: KindMaintenance, RecordOf: "maintain", placement: never},
 	{Kind: KindRehearsal, RecordOf: "rehearse"},
 	{Kind: KindClosedPair, RecordOf: "migrate", AdminDeletes: true},

@@ -96,5 +96,6 @@ func ShareLists(status *droverv1.HostStatus) {
 		share(&status.CpuModels)
 		share(&status.MachineTypes)
 		share(&status.OtherMachineTypes)
+		share(&status.DeprecatedMachineTypes)
 	}
 }

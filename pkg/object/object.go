@@ -120,6 +120,8 @@ func Noun(kind droverv1.Kind) string {
 		return "backup"
 	case droverv1.Kind_KIND_CLOSED_PAIR:
 		return "closed pair"
+	case droverv1.Kind_KIND_ROLLING_RESTART:
+		return "rollingrestart" // one word, as messages put it into commands
 	default:
 		return spelling.Of(kind)
 	}

@@ -55,7 +55,12 @@ func (l *Libvirt) Facts(ctx context.Context) (*hypervisor.Facts, error) {
 	if err := offered.Unmarshal(offeredXML); err != nil {
 		return nil, fmt.Errorf("read libvirt's domain capabilities: %w", err)
 	}
-	facts.OtherMachineTypes = otherMachineTypes(&capabilities, physical.CPU.Architecture, facts.MachineTypes)
+	facts.OtherMachineTypes = versionedTypes(&capabilities, physical.CPU.Architecture, func(m libvirtxml.CapsGuestMachine) bool {
+		return !slices.Contains(facts.MachineTypes, m.Name)
+	})
+	facts.DeprecatedMachineTypes = versionedTypes(&capabilities, physical.CPU.Architecture, func(m libvirtxml.CapsGuestMachine) bool {
+		return m.Deprecated == "yes"
+	})
 	facts.UEFI = offered.OS != nil && offers(offered.OS.Enums, "firmware", "efi")
 	facts.Platform = l.prober.Platform(ctx, probe.QEMU{
 		Program: offered.Path, Version: facts.QEMUVersion, LibvirtVersion: facts.LibvirtVersion, Architecture: physical.CPU.Architecture,

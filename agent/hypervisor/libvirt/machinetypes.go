@@ -47,10 +47,13 @@ func (l *Libvirt) machineTypes(capabilities *libvirtxml.Caps, architecture cpu.A
 	return nil, fmt.Errorf("libvirt has no QEMU for %s; install one, and restart libvirt", architecture)
 }
 
-func otherMachineTypes(capabilities *libvirtxml.Caps, architecture cpu.Architecture, own []string) (types []string) {
+// versionedTypes returns the machine types of any family that pass a test, without their aliases.
+func versionedTypes(
+	capabilities *libvirtxml.Caps, architecture cpu.Architecture, wanted func(libvirtxml.CapsGuestMachine) bool,
+) (types []string) {
 	for _, guest := range capabilities.Guests {
 		for _, machine := range guest.Arch.Machines {
-			if cpu.Architecture(guest.Arch.Name) == architecture && machine.Canonical == "" && !slices.Contains(own, machine.Name) {
+			if cpu.Architecture(guest.Arch.Name) == architecture && machine.Canonical == "" && wanted(machine) {
 				types = append(types, machine.Name)
 			}
 		}

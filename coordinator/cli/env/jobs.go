@@ -45,7 +45,7 @@ func (e *Env) followJob(ctx context.Context, display *Display, kind droverv1.Kin
 			}
 			lastShown[step.GetVm()] = news
 			display.Notef("[%s] %s %s", jobctl.Tally(job), step.GetVm(), news)
-			if display.Bars != nil && step.GetPhase() == droverv1.StepPhase_STEP_PHASE_RUNNING && !object.Stops(step) {
+			if display.Bars != nil && step.GetPhase() == droverv1.StepPhase_STEP_PHASE_RUNNING && step.GetMigration() != "" && !object.Stops(step) {
 				bars.Go(func() { e.showMigration(following, display, step) })
 			}
 		}
@@ -73,6 +73,9 @@ func (e *Env) showMigration(ctx context.Context, display *Display, step *droverv
 
 // describeStep returns the rest of a sentence that begins with a step's VM, or "" if there is nothing to say.
 func describeStep(step *droverv1.Step) string {
+	if step.GetAction() == droverv1.Action_ACTION_RESTART {
+		return describeRestart(step)
+	}
 	switch step.GetPhase() {
 	case droverv1.StepPhase_STEP_PHASE_RUNNING:
 		if object.Stops(step) {
@@ -96,6 +99,22 @@ func describeStep(step *droverv1.Step) string {
 	default:
 	}
 	return ""
+}
+
+func describeRestart(step *droverv1.Step) string {
+	switch step.GetPhase() {
+	case droverv1.StepPhase_STEP_PHASE_RUNNING:
+		return "is restarting"
+	case droverv1.StepPhase_STEP_PHASE_DONE:
+		return cmp.Or(step.GetMessage(), "is healthy on "+step.GetTarget())
+	case droverv1.StepPhase_STEP_PHASE_DROPPED:
+		return cmp.Or(step.GetMessage(), "is not restarted")
+	default:
+		if step.GetMessage() == "" {
+			return ""
+		}
+		return "waits: " + step.GetMessage()
+	}
 }
 
 // ReportJobs says how some jobs have ended. It returns an error unless all of them succeeded.

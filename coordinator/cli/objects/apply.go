@@ -81,7 +81,7 @@ func (a *app) applyCommand() *cobra.Command {
 		if len(stored) == 1 && o.Structured() {
 			return errors.Join(err, a.WriteMessage(o, stored[0]))
 		} else if stored != nil {
-			return errors.Join(err, a.writeObjects(o, stored))
+			return errors.Join(err, a.writeObjects(ctx, o, stored))
 		}
 		return err
 	})

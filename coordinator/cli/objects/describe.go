@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/coordinator/scheduler/tolerance"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -66,6 +67,7 @@ func (a *app) describe(ctx context.Context, typed object.Typed) error {
 	switch o := typed.(type) {
 	case *droverv1.VirtualMachine:
 		s.vm(o)
+		s.Line("Outdated", planner.DescribeOutdated(a.outdated(ctx, o)[meta.GetName()]))
 	case *droverv1.Host:
 		here := fields.OneTermEqualSelector("status.host", meta.GetName()).String()
 		vms, err := a.Client.List(ctx, &droverv1.ListRequest{Kind: state.KindVM, FieldSelector: here})

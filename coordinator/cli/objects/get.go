@@ -90,7 +90,7 @@ func (a *app) get(ctx context.Context, args []string, options *getOptions) error
 	if len(names) == 1 && options.output.Structured() {
 		return a.WriteMessage(options.output, objects[0])
 	}
-	return a.writeObjects(options.output, objects)
+	return a.writeObjects(ctx, options.output, objects)
 }
 
 func (a *app) getMixed(ctx context.Context, word string, names []string, options *getOptions) error {
@@ -105,7 +105,7 @@ func (a *app) getMixed(ctx context.Context, word string, names []string, options
 		if err != nil {
 			return err
 		}
-		return a.writeObjects(options.output, objects)
+		return a.writeObjects(ctx, options.output, objects)
 	}
 	c, err := a.Connect()
 	if err != nil {
@@ -126,7 +126,7 @@ func (a *app) getMixed(ctx context.Context, word string, names []string, options
 }
 
 // writeObjects writes a list of objects. Objects of one kind must be adjacent, as each kind gets its own table.
-func (a *app) writeObjects(o *env.Output, objects []object.Typed) error {
+func (a *app) writeObjects(ctx context.Context, o *env.Output, objects []object.Typed) error {
 	switch o.Format {
 	case env.FormatJSON:
 		return a.Write(manifest.ListJSON(objects))
@@ -147,9 +147,15 @@ func (a *app) writeObjects(o *env.Output, objects []object.Typed) error {
 		if n < 0 {
 			n = len(objects)
 		}
-		t := env.NewTable(columnsFor(o, objects[0]).headings()...)
+		columnsOf := func(typed object.Typed) row { return columnsFor(o, typed) }
+		if behind := a.outdated(ctx, objects[:n]...); len(behind) > 0 {
+			columnsOf = func(typed object.Typed) row {
+				return append(columnsFor(o, typed), field{"Outdated", briefOutdated(behind[typed.GetMetadata().GetName()])})
+			}
+		}
+		t := env.NewTable(columnsOf(objects[0]).headings()...)
 		for _, typed := range objects[:n] {
-			t.Add(columnsFor(o, typed).values()...)
+			t.Add(columnsOf(typed).values()...)
 		}
 		if err := t.Write(a.Stdout); err != nil {
 			return err

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/query"
+	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -57,15 +59,20 @@ func (a *app) baselineCommand() *cobra.Command {
 		Use:   "baseline [FILE...]",
 		Short: "Find the richest CPU that a guest can keep on all of some hosts",
 		Long: "A file holds the output of virsh domcapabilities or capabilities, a <cpu> element, a domain's\n" +
-			"XML, or several of those. With no file, the hosts are the cluster's.",
+			"XML, or several of those. With no file, the hosts are the cluster's.\n" +
+			"Hosts of several vendors have no baseline. The command then fails, and prints that of each vendor.",
 		Example: "  drover cpu baseline h1.xml h2.xml\n  drover cpu baseline -l topology.kubernetes.io/zone=rack1 -o xml",
 	}
 	o := env.OutputFlag(command, env.FormatXML)
 	p := env.PlanningFlags(command)
 	command.Flags().StringVarP(&selector, "selector", "l", "", "only the cluster's hosts with these labels")
 	command.RunE = a.Runs(func(ctx context.Context, files []string) error {
-		response, err := a.baseline(ctx, files, selector, p)
-		if err != nil {
+		response, err := a.baseline(ctx, files, &droverv1.BaselineRequest{Selector: selector}, p)
+		if apierror.Reason(err) == apierror.NoFeasibleHost {
+			// If this fails too, the first error says why.
+			each, _ := a.baseline(ctx, files, &droverv1.BaselineRequest{Selector: selector, ByVendor: true}, p)
+			return errors.Join(err, a.writeVendors(o, each.GetVendors()))
+		} else if err != nil {
 			return err
 		}
 		for _, host := range response.GetUnreportedHosts() {
@@ -83,17 +90,41 @@ func (a *app) baselineCommand() *cobra.Command {
 	return command
 }
 
+// writeVendors writes what hosts that have no common baseline have among those of their own vendor.
+func (a *app) writeVendors(o *env.Output, vendors []*droverv1.BaselineResponse) (err error) {
+	var results []*baselineResult
+	for _, vendor := range vendors {
+		results = append(results, baselineResultOf(vendor))
+	}
+	if o.Structured() && results != nil {
+		return env.WriteResult(a.Env, o, map[string][]*baselineResult{"vendors": results})
+	}
+	for i, result := range results {
+		if i > 0 {
+			fmt.Fprintln(a.Stdout)
+		}
+		if o.Format == env.FormatXML {
+			err = errors.Join(err, a.Write([]byte(result.XML+"\n"), nil))
+		} else {
+			err = errors.Join(err, a.writeBaseline(result))
+		}
+	}
+	return err
+}
+
 var baselineQuery = env.Query[droverv1.BaselineRequest, droverv1.BaselineResponse]{
 	Remote: droverv1.PlanningServiceClient.Baseline,
 	Local:  query.Baseline,
 }
 
 // baseline is of the CPUs in some files or, with no file, of the cluster's hosts.
-func (a *app) baseline(ctx context.Context, files []string, selector string, p *env.Planning) (*droverv1.BaselineResponse, error) {
+func (a *app) baseline(
+	ctx context.Context, files []string, request *droverv1.BaselineRequest, p *env.Planning,
+) (*droverv1.BaselineResponse, error) {
 	if len(files) == 0 {
-		return baselineQuery.Ask(ctx, a.Env, p, &droverv1.BaselineRequest{Selector: selector})
+		return baselineQuery.Ask(ctx, a.Env, p, request)
 	}
-	if selector != "" || p.Offline() {
+	if request.GetSelector() != "" || p.Offline() {
 		return nil, env.WrongCallf("give files, or a cluster's hosts with --selector or --from, and not both")
 	}
 	catalog, err := a.Catalog(p)
@@ -103,6 +134,9 @@ func (a *app) baseline(ctx context.Context, files []string, selector string, p *
 	machines, err := a.readCPUs(files, catalog)
 	if err != nil {
 		return nil, err
+	}
+	if request.GetByVendor() {
+		return query.BaselinesByVendor(machines, catalog)
 	}
 	return query.BaselineOf(machines, catalog)
 }

@@ -1,8 +1,11 @@
 package plan
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -10,7 +13,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -21,7 +26,7 @@ const namedTargets = 32
 type mobilityOptions struct {
 	*env.Planning
 	without, add, drop []string
-	like, selector     string
+	like, selector, to string
 }
 
 type mobilityResult struct {
@@ -39,10 +44,12 @@ type vmMobility struct {
 	Stranded  bool     `json:"stranded"`
 	Cause     string   `json:"cause,omitempty"`
 	Remedy    string   `json:"remedy,omitempty"`
+	// Outdated is the API's message.
+	Outdated json.RawMessage `json:"outdated,omitempty"`
 }
 
-func mobilityResultOf(survey []*droverv1.Mobility) mobilityResult {
-	result := mobilityResult{VMs: make([]vmMobility, len(survey))}
+func mobilityResultOf(survey []*droverv1.Mobility) (result mobilityResult, err error) {
+	result = mobilityResult{VMs: make([]vmMobility, len(survey))}
 	for i, m := range survey {
 		stranded := m.GetReachable() == 0
 		result.VMs[i] = vmMobility{
@@ -52,8 +59,11 @@ func mobilityResultOf(survey []*droverv1.Mobility) mobilityResult {
 		if stranded {
 			result.Stranded++
 		}
+		if m.GetOutdated() != nil && err == nil {
+			result.VMs[i].Outdated, err = manifest.JSON(m.GetOutdated())
+		}
 	}
-	return result
+	return result, err
 }
 
 func (a *app) mobilityCommand() *cobra.Command {
@@ -63,7 +73,7 @@ func (a *app) mobilityCommand() *cobra.Command {
 		Long: "A host is within reach if the VM could migrate there were it ready, uncordoned and empty.\n" +
 			"Files of libvirt's XML stand in for a cluster: domains are the VMs, and the rest the hosts.",
 		Example: "  drover mobility --without h7 --add new-server.xml\n  drover mobility --drop-feature hle --drop-feature rtm\n" +
-			"  drover mobility --upgrade-like h1",
+			"  drover mobility --upgrade-like h1\n  drover mobility --to h9",
 	}
 	o := env.OutputFlag(command)
 	options := mobilityOptions{Planning: env.PlanningFlags(command)}
@@ -71,8 +81,10 @@ func (a *app) mobilityCommand() *cobra.Command {
 	flags.StringSliceVar(&options.without, "without", nil, "what if this `host` were gone")
 	flags.StringArrayVar(&options.add, "add", nil, "what if the hosts in this `file` were added")
 	flags.StringSliceVar(&options.drop, "drop-feature", nil, "what if every present host lost this CPU `feature`")
+	flags.StringVar(&options.to, "to", "", "list only the VMs that cannot use this `host`, and say why")
 	flags.StringVar(&options.like, "upgrade-like", "", "name the guests that giving the other hosts this `host`'s software would hinder")
 	flags.StringVarP(&options.selector, "selector", "l", "", "with --upgrade-like: upgrade only the hosts with these `labels`")
+	command.MarkFlagsMutuallyExclusive("to", "upgrade-like")
 	command.RunE = a.Runs(func(ctx context.Context, files []string) error {
 		if flags.Changed("upgrade-like") || flags.Changed("selector") {
 			return a.upgradeLike(ctx, o, files, &options)
@@ -89,7 +101,11 @@ func (a *app) mobilityCommand() *cobra.Command {
 			return err
 		}
 		if o.Structured() {
-			return env.WriteResult(a.Env, o, mobilityResultOf(survey))
+			result, err := mobilityResultOf(survey)
+			return cmp.Or(err, env.WriteResult(a.Env, o, result))
+		}
+		if options.to != "" {
+			return a.writeShutOut(options.to, survey)
 		}
 		return a.writeMobility(survey)
 	})
@@ -98,7 +114,7 @@ func (a *app) mobilityCommand() *cobra.Command {
 
 // mobility names that many targets of each VM. Without a what-if it uses SurveyMobility, which older leaders have too.
 func (a *app) mobility(ctx context.Context, files []string, options *mobilityOptions, named uint32) ([]*droverv1.Mobility, error) {
-	if len(files)+len(options.add)+len(options.drop) > 0 || options.Local() {
+	if len(files)+len(options.add)+len(options.drop) > 0 || options.Local() || options.to != "" {
 		return a.whatIf(ctx, files, options, named)
 	}
 	c, err := a.Connect()
@@ -147,5 +163,39 @@ func (a *app) writeMobility(survey []*droverv1.Mobility) error {
 		a.Printf("  Cause:  %s", m.GetCause())
 		a.Printf("  Remedy: %s", m.GetRemedy())
 	}
+	a.writeOutdated(survey)
 	return err
+}
+
+// writeOutdated gives a line to each group of VMs that are behind in the same way.
+func (a *app) writeOutdated(survey []*droverv1.Mobility) {
+	alike, helped := map[string][]string{}, false
+	for _, m := range survey {
+		if outdated := m.GetOutdated(); outdated != nil {
+			alike[planner.DescribeOutdated(outdated)] = append(alike[planner.DescribeOutdated(outdated)], m.GetVm())
+			helped = helped || planner.RestartHelps(outdated)
+		}
+	}
+	if len(alike) > 0 {
+		fmt.Fprintln(a.Stdout)
+		a.Printf("Outdated:")
+	}
+	for _, how := range slices.Sorted(maps.Keys(alike)) {
+		a.Printf("  %s: %s", spelling.Some(alike[how], env.ShownHosts), how)
+	}
+	if helped {
+		a.Notef("note: drover restart --all --outdated restarts them, a few at a time")
+	}
+}
+
+func (a *app) writeShutOut(host string, survey []*droverv1.Mobility) error {
+	if len(survey) == 0 {
+		a.Printf("Every running VM can use %s.", host)
+		return nil
+	}
+	t := env.NewTable("VM", "HOST", "CANNOT USE "+host+", AS", "REMEDY")
+	for _, m := range survey {
+		t.Add(m.GetVm(), m.GetHost(), m.GetCause(), m.GetRemedy())
+	}
+	return t.Write(a.Stdout)
 }

@@ -32,7 +32,7 @@ func (a *app) whatIf(ctx context.Context, files []string, options *mobilityOptio
 	if err != nil {
 		return nil, err
 	}
-	request := &droverv1.WhatIfRequest{Without: options.without, DropFeatures: options.drop, NamedTargets: named}
+	request := &droverv1.WhatIfRequest{Without: options.without, DropFeatures: options.drop, NamedTargets: named, Target: options.to}
 	added, err := a.readCPUs(options.add, catalog)
 	if err != nil {
 		return nil, err

@@ -19,8 +19,8 @@ import (
 
 func (a *app) cancelCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "cancel MIGRATION|VM|backup NAME|drain HOST|rebalance NAME|maintenance NAME",
-		Short:   "Give up a migration, the work on a VM's disks, a backup, a drain, a rebalance or a maintenance",
+		Use:     "cancel MIGRATION|VM|backup NAME|drain HOST|rebalance NAME|rollingrestart NAME|maintenance NAME",
+		Short:   "Give up a migration, the work on a VM's disks, a backup, or a job such as a drain",
 		Example: "  drover cancel db\n  drover cancel drain h1",
 		Args:    cobra.RangeArgs(1, 2),
 		RunE:    a.Runs(a.cancel),
@@ -30,7 +30,7 @@ func (a *app) cancelCommand() *cobra.Command {
 func (a *app) cancel(ctx context.Context, args []string) error {
 	if kind, names, err := env.ParseObjects(args); err == nil && len(names) == 1 {
 		switch kind {
-		case state.KindDrain, state.KindRebalance:
+		case state.KindDrain, state.KindRebalance, state.KindRollingRestart:
 			return a.cancelJob(ctx, kind, names[0])
 		case state.KindMaintenance:
 			return a.cancelMaintenance(ctx, names[0])
@@ -95,6 +95,8 @@ func (a *app) cancelJob(ctx context.Context, kind droverv1.Kind, name string) er
 	if kind == state.KindDrain {
 		request.Job = &droverv1.CancelJobRequest_Drain{Drain: name}
 		after = "; drover uncordon " + name + " puts the host back into use"
+	} else if kind == state.KindRollingRestart {
+		request.Job = &droverv1.CancelJobRequest_RollingRestart{RollingRestart: name}
 	}
 	if _, err := c.Maintenance.CancelJob(ctx, request); err != nil {
 		return err

@@ -37,43 +37,6 @@ func (a *app) stopCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) restartCommand() *cobra.Command {
-	var noWait bool
-	var timeout time.Duration
-	command := &cobra.Command{
-		Use:   "restart VM...",
-		Short: "Shut VMs down and boot them again, with the hardware of their specs",
-		Long: "Unlike a reboot, it applies the changes that wait for a restart, and may choose another host. It takes the VMs one at a time,\n" +
-			"and refuses one that no host could start again.",
-		Example: "  drover restart web db",
-		Args:    cobra.MinimumNArgs(1),
-		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			names, err := a.ExistingNames(ctx, state.KindVM, args)
-			for _, name := range names {
-				if err == nil {
-					err = a.restart(ctx, name, !noWait, timeout)
-				}
-			}
-			return err
-		}),
-	}
-	command.Flags().BoolVar(&noWait, "no-wait", false, "return once they have been told to shut down, all at once")
-	command.Flags().DurationVar(&timeout, "timeout", 5*time.Minute, "how long to wait for each")
-	return command
-}
-
-func (a *app) restart(ctx context.Context, name string, wait bool, timeout time.Duration) error {
-	response, err := a.Client.VMs.Restart(ctx, &droverv1.RestartRequest{Vm: name})
-	if err != nil {
-		return err
-	} else if !wait {
-		a.Printf("%s is %s", env.Reference(state.KindVM, name), env.VMPhase(response.GetVm()))
-		return nil
-	}
-	// It is Stopping now, so it is Running again only after its next boot.
-	return a.Wait(ctx, []string{"vm", name}, "Running", timeout)
-}
-
 func (a *app) powerCommand(verb, short, phase string, ask func(context.Context, string) (*droverv1.VirtualMachine, error)) *cobra.Command {
 	var wait bool
 	var timeout time.Duration

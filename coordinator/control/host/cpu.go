@@ -47,3 +47,30 @@ func reportLostFeatures(d *txn.Draft, host *droverv1.Host, before *state.Host) {
 		d.Warn(d.State().VM(name), "Stranded", "its last migration target, %s, has lost the CPU features %s", before.Name, lost)
 	}
 }
+
+// reportWeakNewcomer warns if a host that has just joined lacks CPU features of running guests of its own vendor.
+func reportWeakNewcomer(d *txn.Draft, host *droverv1.Host) {
+	own := cpu.FromProto(host.GetStatus().GetCpu())
+	var shutOut []string
+	var lacking cpu.Set
+	// The state keeps one copy of each CPU, and a fleet's guests have few.
+	tooRich := map[*droverv1.CPU]bool{nil: false}
+	for vm := range d.State().VMs() {
+		frozen := vm.GetStatus().GetCpu()
+		if _, judged := tooRich[frozen]; !judged {
+			guest := cpu.FromProto(frozen)
+			missing := cpu.Lacking(&guest, &own)
+			tooRich[frozen] = own.Described() && guest.SameMake(&own) && !missing.Empty()
+			if tooRich[frozen] {
+				lacking = lacking.Plus(missing)
+			}
+		}
+		if tooRich[frozen] && vm.GetStatus().GetHost() != "" {
+			shutOut = append(shutOut, vm.GetMetadata().GetName())
+		}
+	}
+	if len(shutOut) > 0 {
+		d.Warn(host, "WeakerHost", "%s cannot use it, as it lacks %s; see drover mobility --to %s",
+			spelling.Some(shutOut, 10), spelling.Some(lacking.Names(), 10), host.GetMetadata().GetName())
+	}
+}

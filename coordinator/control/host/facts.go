@@ -93,6 +93,9 @@ func storeFacts(d *txn.Draft, host *droverv1.Host, facts *droverv1.HostStatus, c
 	if before != nil {
 		reportLostFeatures(d, host, before)
 	}
+	if before == nil || !before.CPU.Described() {
+		reportWeakNewcomer(d, host)
+	}
 }
 
 // notePools records an event for each problem of a host's pools that has begun or ended.

@@ -79,6 +79,10 @@ func advance(t *txn.Turn, job object.Job, justPlanned bool) error {
 
 // refresh brings a job's steps, its reservations and its phase up to date.
 func refresh(d *txn.Draft, job object.Job, justPlanned bool) {
+	if restart, ok := job.(*droverv1.RollingRestart); ok {
+		followRestarts(d, restart)
+		return
+	}
 	status := job.GetStatus()
 	if status.GetAbort() == 0 && d.Now().After(status.GetDeadline().AsTime()) {
 		abortJob(job, migration.AbortDeadline)
@@ -129,10 +133,12 @@ func followStep(d *txn.Draft, step *droverv1.Step) bool {
 	return true
 }
 
-// CancelJob gives up a drain or a rebalance.
+// CancelJob gives up a drain, a rebalance or a rolling restart.
 func CancelJob(t *txn.Turn, request *droverv1.CancelJobRequest) (*droverv1.CancelJobResponse, error) {
 	kind, name := state.KindDrain, request.GetDrain()
-	if name == "" {
+	if request.GetRollingRestart() != "" {
+		kind, name = state.KindRollingRestart, request.GetRollingRestart()
+	} else if name == "" {
 		kind, name = state.KindRebalance, request.GetRebalance()
 	}
 	_, err := t.Serve(request, func(d *txn.Draft) error {

@@ -23,6 +23,10 @@ const keptFormerHosts = 16
 // beginNext begins the first of a job's steps that does not have to wait. Each step is judged again first, by the rules
 // and budgets as they are now.
 func beginNext(d *txn.Draft, job object.Job, justPlanned bool) {
+	if restart, ok := job.(*droverv1.RollingRestart); ok {
+		beginNextRestart(d, restart)
+		return
+	}
 	budgets, traffic := d.Fleet().Budgets(), migration.CountTraffic(d)
 	heldBack := awaitsPlan(d, job) || findScout(d, job) != nil
 	for i, step := range job.GetStatus().GetSteps() {

@@ -55,11 +55,16 @@ func (b *Budgets) AgainstStop(vm *droverv1.VirtualMachine, others ...*droverv1.V
 func (b *Budgets) Stop(vm *droverv1.VirtualMachine) (against string) {
 	against = b.AgainstStop(vm)
 	if against == "" {
-		for _, a := range b.ledger.covering(vm) {
-			b.stopped[a]++
-		}
+		b.CountAway(vm)
 	}
 	return against
+}
+
+// CountAway counts a running VM as stopped, whether or not its budgets allow that.
+func (b *Budgets) CountAway(vm *droverv1.VirtualMachine) {
+	for _, a := range b.ledger.covering(vm) {
+		b.stopped[a]++
+	}
 }
 
 // MayMigrate reports false if a running VM's migration has to wait. A budget with nothing to spare still lets its VMs

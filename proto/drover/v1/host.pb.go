@@ -501,9 +501,11 @@ type HostStatus struct {
 	// Set if it fences itself. It is that of the boot in boot_id.
 	Watchdog *Watchdog `protobuf:"bytes,42,opt,name=watchdog,proto3" json:"watchdog,omitempty"`
 	// What it has lately used beside its VMs. Like a VM's usage, this is never stored.
-	OwnUsage      *Resources `protobuf:"bytes,43,opt,name=own_usage,json=ownUsage,proto3" json:"own_usage,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	OwnUsage *Resources `protobuf:"bytes,43,opt,name=own_usage,json=ownUsage,proto3" json:"own_usage,omitempty"`
+	// The machine types that its QEMU has deprecated, and will remove.
+	DeprecatedMachineTypes []string `protobuf:"bytes,44,rep,name=deprecated_machine_types,json=deprecatedMachineTypes,proto3" json:"deprecated_machine_types,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
 }
 
 func (x *HostStatus) Reset() {
@@ -805,6 +807,13 @@ func (x *HostStatus) GetWatchdog() *Watchdog {
 func (x *HostStatus) GetOwnUsage() *Resources {
 	if x != nil {
 		return x.OwnUsage
+	}
+	return nil
+}
+
+func (x *HostStatus) GetDeprecatedMachineTypes() []string {
+	if x != nil {
+		return x.DeprecatedMachineTypes
 	}
 	return nil
 }
@@ -1802,7 +1811,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\xe9\r\n" +
+	"\x0e_unschedulable\"\xa9\x0e\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -1848,7 +1857,8 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\fstack_change\x18( \x01(\v2\x16.drover.v1.StackChangeB\x04\xe8\x84\x1c\x03R\vstackChange\x129\n" +
 	"\btopology\x18) \x01(\v2\x17.drover.v1.HostTopologyB\x04\xe8\x84\x1c\x03R\btopology\x125\n" +
 	"\bwatchdog\x18* \x01(\v2\x13.drover.v1.WatchdogB\x04\xe8\x84\x1c\x03R\bwatchdog\x127\n" +
-	"\town_usage\x18+ \x01(\v2\x14.drover.v1.ResourcesB\x04\xe8\x84\x1c\x03R\bownUsage\x1a;\n" +
+	"\town_usage\x18+ \x01(\v2\x14.drover.v1.ResourcesB\x04\xe8\x84\x1c\x03R\bownUsage\x12>\n" +
+	"\x18deprecated_machine_types\x18, \x03(\tB\x04\xe8\x84\x1c\x03R\x16deprecatedMachineTypes\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb1\x01\n" +

@@ -94,6 +94,8 @@ const (
 	Action_ACTION_RELOCATE Action = 3
 	// Nothing can be done with it.
 	Action_ACTION_BLOCKED Action = 4
+	// Shut it down, and place and boot it again.
+	Action_ACTION_RESTART Action = 5
 )
 
 // Enum value maps for Action.
@@ -104,6 +106,7 @@ var (
 		2: "ACTION_STOP",
 		3: "ACTION_RELOCATE",
 		4: "ACTION_BLOCKED",
+		5: "ACTION_RESTART",
 	}
 	Action_value = map[string]int32{
 		"ACTION_UNSPECIFIED": 0,
@@ -111,6 +114,7 @@ var (
 		"ACTION_STOP":        2,
 		"ACTION_RELOCATE":    3,
 		"ACTION_BLOCKED":     4,
+		"ACTION_RESTART":     5,
 	}
 )
 
@@ -415,7 +419,9 @@ type Step struct {
 	// What it holds on the target beside CPU and memory. See MigrationStatus.reserved_amounts.
 	ReservedAmounts map[string]int64 `protobuf:"bytes,13,rep,name=reserved_amounts,json=reservedAmounts,proto3" json:"reserved_amounts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// A rehearsal has shown that the migration works. Otherwise that is only reasoned from the rules.
-	Rehearsed     bool `protobuf:"varint,14,opt,name=rehearsed,proto3" json:"rehearsed,omitempty"`
+	Rehearsed bool `protobuf:"varint,14,opt,name=rehearsed,proto3" json:"rehearsed,omitempty"`
+	// Set once a restart has begun.
+	Comeback      *Comeback `protobuf:"bytes,15,opt,name=comeback,proto3" json:"comeback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -548,7 +554,78 @@ func (x *Step) GetRehearsed() bool {
 	return false
 }
 
-// JobStatus is the progress of a Drain or a Rebalance.
+func (x *Step) GetComeback() *Comeback {
+	if x != nil {
+		return x.Comeback
+	}
+	return nil
+}
+
+// Comeback is what a VM that is being restarted has to do to count as healthy.
+type Comeback struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It must run with a later host_generation than this.
+	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Its guest agent reported addresses before, and must again.
+	Addresses bool `protobuf:"varint,2,opt,name=addresses,proto3" json:"addresses,omitempty"`
+	// When it is given up.
+	Deadline      *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Comeback) Reset() {
+	*x = Comeback{}
+	mi := &file_drover_v1_job_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Comeback) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Comeback) ProtoMessage() {}
+
+func (x *Comeback) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_job_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Comeback.ProtoReflect.Descriptor instead.
+func (*Comeback) Descriptor() ([]byte, []int) {
+	return file_drover_v1_job_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Comeback) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Comeback) GetAddresses() bool {
+	if x != nil {
+		return x.Addresses
+	}
+	return false
+}
+
+func (x *Comeback) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+// JobStatus is the progress of a Drain, a Rebalance or a RollingRestart.
 type JobStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Where it stands.
@@ -573,7 +650,7 @@ type JobStatus struct {
 
 func (x *JobStatus) Reset() {
 	*x = JobStatus{}
-	mi := &file_drover_v1_job_proto_msgTypes[2]
+	mi := &file_drover_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +662,7 @@ func (x *JobStatus) String() string {
 func (*JobStatus) ProtoMessage() {}
 
 func (x *JobStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_job_proto_msgTypes[2]
+	mi := &file_drover_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +675,7 @@ func (x *JobStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobStatus.ProtoReflect.Descriptor instead.
 func (*JobStatus) Descriptor() ([]byte, []int) {
-	return file_drover_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_drover_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *JobStatus) GetPhase() JobPhase {
@@ -674,7 +751,7 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"\fstray_guests\x18\x05 \x03(\tR\vstrayGuests\x125\n" +
 	"\bduration\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bduration\x127\n" +
 	"\x0eduration_range\x18\a \x01(\v2\x10.drover.v1.RangeR\rdurationRange\x12\x14\n" +
-	"\x05notes\x18\b \x03(\tR\x05notes\"\xc3\x04\n" +
+	"\x05notes\x18\b \x03(\tR\x05notes\"\xfa\x04\n" +
 	"\x04Step\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12)\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x11.drover.v1.ActionR\x06action\x12\x16\n" +
@@ -690,10 +767,17 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"\fawaits_guest\x18\v \x01(\bB\x04\xe8\x84\x1c\x01R\vawaitsGuest\x12\x1e\n" +
 	"\awarning\x18\f \x01(\tB\x04\xe8\x84\x1c\x02R\awarning\x12U\n" +
 	"\x10reserved_amounts\x18\r \x03(\v2$.drover.v1.Step.ReservedAmountsEntryB\x04\xe8\x84\x1c\x03R\x0freservedAmounts\x12\"\n" +
-	"\trehearsed\x18\x0e \x01(\bB\x04\xe8\x84\x1c\x03R\trehearsed\x1aB\n" +
+	"\trehearsed\x18\x0e \x01(\bB\x04\xe8\x84\x1c\x03R\trehearsed\x125\n" +
+	"\bcomeback\x18\x0f \x01(\v2\x13.drover.v1.ComebackB\x04\xe8\x84\x1c\x03R\bcomeback\x1aB\n" +
 	"\x14ReservedAmountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xf1\x02\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x80\x01\n" +
+	"\bComeback\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x12\x1c\n" +
+	"\taddresses\x18\x02 \x01(\bR\taddresses\x126\n" +
+	"\bdeadline\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\xf1\x02\n" +
 	"\tJobStatus\x12)\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x13.drover.v1.JobPhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12%\n" +
@@ -713,13 +797,14 @@ const file_drover_v1_job_proto_rawDesc = "" +
 	"\x0fEVACUATION_FULL\x10\x01\x1a\b\xe2\x84\x1c\x04Full\x12)\n" +
 	"\x15EVACUATION_IMPOSSIBLE\x10\x02\x1a\x0e\xe2\x84\x1c\n" +
 	"Impossible\x12'\n" +
-	"\x14EVACUATION_UNDECIDED\x10\x03\x1a\r\xe2\x84\x1c\tUndecided*\xa0\x01\n" +
+	"\x14EVACUATION_UNDECIDED\x10\x03\x1a\r\xe2\x84\x1c\tUndecided*\xc1\x01\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x0eACTION_MIGRATE\x10\x01\x1a\v\xe2\x84\x1c\amigrate\x12\x19\n" +
 	"\vACTION_STOP\x10\x02\x1a\b\xe2\x84\x1c\x04stop\x12!\n" +
 	"\x0fACTION_RELOCATE\x10\x03\x1a\f\xe2\x84\x1c\brelocate\x12\x1f\n" +
-	"\x0eACTION_BLOCKED\x10\x04\x1a\v\xe2\x84\x1c\ablocked*\x87\x02\n" +
+	"\x0eACTION_BLOCKED\x10\x04\x1a\v\xe2\x84\x1c\ablocked\x12\x1f\n" +
+	"\x0eACTION_RESTART\x10\x05\x1a\v\xe2\x84\x1c\arestart*\x87\x02\n" +
 	"\tStepPhase\x12\x1a\n" +
 	"\x16STEP_PHASE_UNSPECIFIED\x10\x00\x12#\n" +
 	"\x12STEP_PHASE_WAITING\x10\x01\x1a\v\xe2\x84\x1c\aWaiting\x12#\n" +
@@ -750,7 +835,7 @@ func file_drover_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_drover_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_drover_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_drover_v1_job_proto_goTypes = []any{
 	(Evacuation)(0),               // 0: drover.v1.Evacuation
 	(Action)(0),                   // 1: drover.v1.Action
@@ -758,34 +843,37 @@ var file_drover_v1_job_proto_goTypes = []any{
 	(JobPhase)(0),                 // 3: drover.v1.JobPhase
 	(*Plan)(nil),                  // 4: drover.v1.Plan
 	(*Step)(nil),                  // 5: drover.v1.Step
-	(*JobStatus)(nil),             // 6: drover.v1.JobStatus
-	nil,                           // 7: drover.v1.Step.ReservedAmountsEntry
-	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
-	(*Range)(nil),                 // 9: drover.v1.Range
-	(*Resources)(nil),             // 10: drover.v1.Resources
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(AbortReason)(0),              // 12: drover.v1.AbortReason
+	(*Comeback)(nil),              // 6: drover.v1.Comeback
+	(*JobStatus)(nil),             // 7: drover.v1.JobStatus
+	nil,                           // 8: drover.v1.Step.ReservedAmountsEntry
+	(*durationpb.Duration)(nil),   // 9: google.protobuf.Duration
+	(*Range)(nil),                 // 10: drover.v1.Range
+	(*Resources)(nil),             // 11: drover.v1.Resources
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(AbortReason)(0),              // 13: drover.v1.AbortReason
 }
 var file_drover_v1_job_proto_depIdxs = []int32{
 	5,  // 0: drover.v1.Plan.steps:type_name -> drover.v1.Step
 	0,  // 1: drover.v1.Plan.evacuation:type_name -> drover.v1.Evacuation
-	8,  // 2: drover.v1.Plan.duration:type_name -> google.protobuf.Duration
-	9,  // 3: drover.v1.Plan.duration_range:type_name -> drover.v1.Range
+	9,  // 2: drover.v1.Plan.duration:type_name -> google.protobuf.Duration
+	10, // 3: drover.v1.Plan.duration_range:type_name -> drover.v1.Range
 	1,  // 4: drover.v1.Step.action:type_name -> drover.v1.Action
 	2,  // 5: drover.v1.Step.phase:type_name -> drover.v1.StepPhase
-	10, // 6: drover.v1.Step.reserved:type_name -> drover.v1.Resources
-	7,  // 7: drover.v1.Step.reserved_amounts:type_name -> drover.v1.Step.ReservedAmountsEntry
-	3,  // 8: drover.v1.JobStatus.phase:type_name -> drover.v1.JobPhase
-	5,  // 9: drover.v1.JobStatus.steps:type_name -> drover.v1.Step
-	0,  // 10: drover.v1.JobStatus.evacuation:type_name -> drover.v1.Evacuation
-	11, // 11: drover.v1.JobStatus.deadline:type_name -> google.protobuf.Timestamp
-	12, // 12: drover.v1.JobStatus.abort:type_name -> drover.v1.AbortReason
-	11, // 13: drover.v1.JobStatus.end_time:type_name -> google.protobuf.Timestamp
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	11, // 6: drover.v1.Step.reserved:type_name -> drover.v1.Resources
+	8,  // 7: drover.v1.Step.reserved_amounts:type_name -> drover.v1.Step.ReservedAmountsEntry
+	6,  // 8: drover.v1.Step.comeback:type_name -> drover.v1.Comeback
+	12, // 9: drover.v1.Comeback.deadline:type_name -> google.protobuf.Timestamp
+	3,  // 10: drover.v1.JobStatus.phase:type_name -> drover.v1.JobPhase
+	5,  // 11: drover.v1.JobStatus.steps:type_name -> drover.v1.Step
+	0,  // 12: drover.v1.JobStatus.evacuation:type_name -> drover.v1.Evacuation
+	12, // 13: drover.v1.JobStatus.deadline:type_name -> google.protobuf.Timestamp
+	13, // 14: drover.v1.JobStatus.abort:type_name -> drover.v1.AbortReason
+	12, // 15: drover.v1.JobStatus.end_time:type_name -> google.protobuf.Timestamp
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_job_proto_init() }
@@ -804,7 +892,7 @@ func file_drover_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_job_proto_rawDesc), len(file_drover_v1_job_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

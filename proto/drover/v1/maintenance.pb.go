@@ -601,6 +601,7 @@ type CancelJobRequest struct {
 	//	*CancelJobRequest_Drain
 	//	*CancelJobRequest_Rebalance
 	//	*CancelJobRequest_Maintenance
+	//	*CancelJobRequest_RollingRestart
 	Job isCancelJobRequest_Job `protobuf_oneof:"job"`
 	// See ApplyRequest.request_id.
 	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -672,6 +673,15 @@ func (x *CancelJobRequest) GetMaintenance() string {
 	return ""
 }
 
+func (x *CancelJobRequest) GetRollingRestart() string {
+	if x != nil {
+		if x, ok := x.Job.(*CancelJobRequest_RollingRestart); ok {
+			return x.RollingRestart
+		}
+	}
+	return ""
+}
+
 func (x *CancelJobRequest) GetRequestId() string {
 	if x != nil {
 		return x.RequestId
@@ -698,11 +708,18 @@ type CancelJobRequest_Maintenance struct {
 	Maintenance string `protobuf:"bytes,4,opt,name=maintenance,proto3,oneof"`
 }
 
+type CancelJobRequest_RollingRestart struct {
+	// A RollingRestart. The VMs that are being restarted still are.
+	RollingRestart string `protobuf:"bytes,5,opt,name=rolling_restart,json=rollingRestart,proto3,oneof"`
+}
+
 func (*CancelJobRequest_Drain) isCancelJobRequest_Job() {}
 
 func (*CancelJobRequest_Rebalance) isCancelJobRequest_Job() {}
 
 func (*CancelJobRequest_Maintenance) isCancelJobRequest_Job() {}
+
+func (*CancelJobRequest_RollingRestart) isCancelJobRequest_Job() {}
 
 // CancelJobResponse holds the job's status.
 type CancelJobResponse struct {
@@ -754,7 +771,7 @@ var File_drover_v1_maintenance_proto protoreflect.FileDescriptor
 
 const file_drover_v1_maintenance_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdrover/v1/maintenance.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/job.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/mobility.proto\x1a\x17drover/v1/rolling.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\x9a\x01\n" +
+	"\x1bdrover/v1/maintenance.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/job.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/mobility.proto\x1a\x17drover/v1/restart.proto\x1a\x17drover/v1/rolling.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\"\x9a\x01\n" +
 	"\x05Drain\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12(\n" +
 	"\x04spec\x18\x02 \x01(\v2\x14.drover.v1.DrainSpecR\x04spec\x12,\n" +
@@ -800,11 +817,12 @@ const file_drover_v1_maintenance_proto_rawDesc = "" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"l\n" +
 	"\x11RebalanceResponse\x12#\n" +
 	"\x04plan\x18\x01 \x01(\v2\x0f.drover.v1.PlanR\x04plan\x122\n" +
-	"\trebalance\x18\x02 \x01(\v2\x14.drover.v1.RebalanceR\trebalance\"\xa5\x01\n" +
+	"\trebalance\x18\x02 \x01(\v2\x14.drover.v1.RebalanceR\trebalance\"\xd0\x01\n" +
 	"\x10CancelJobRequest\x12\x16\n" +
 	"\x05drain\x18\x01 \x01(\tH\x00R\x05drain\x12\x1e\n" +
 	"\trebalance\x18\x02 \x01(\tH\x00R\trebalance\x12\"\n" +
-	"\vmaintenance\x18\x04 \x01(\tH\x00R\vmaintenance\x12'\n" +
+	"\vmaintenance\x18\x04 \x01(\tH\x00R\vmaintenance\x12)\n" +
+	"\x0frolling_restart\x18\x05 \x01(\tH\x00R\x0erollingRestart\x12'\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestIdB\f\n" +
 	"\x03job\x12\x05\xbaH\x02\b\x01\"A\n" +
@@ -813,10 +831,12 @@ const file_drover_v1_maintenance_proto_rawDesc = "" +
 	"\vRebalanceBy\x12\x1c\n" +
 	"\x18REBALANCE_BY_UNSPECIFIED\x10\x00\x12/\n" +
 	"\x19REBALANCE_BY_RESERVATIONS\x10\x01\x1a\x10\xe2\x84\x1c\fReservations\x12!\n" +
-	"\x12REBALANCE_BY_USAGE\x10\x02\x1a\t\xe2\x84\x1c\x05Usage2\xce\x03\n" +
+	"\x12REBALANCE_BY_USAGE\x10\x02\x1a\t\xe2\x84\x1c\x05Usage2\x99\x04\n" +
 	"\x12MaintenanceService\x12:\n" +
 	"\x05Drain\x12\x17.drover.v1.DrainRequest\x1a\x18.drover.v1.DrainResponse\x12F\n" +
-	"\tRebalance\x12\x1b.drover.v1.RebalanceRequest\x1a\x1c.drover.v1.RebalanceResponse\x12C\n" +
+	"\tRebalance\x12\x1b.drover.v1.RebalanceRequest\x1a\x1c.drover.v1.RebalanceResponse\x12I\n" +
+	"\n" +
+	"RestartVMs\x12\x1c.drover.v1.RestartVMsRequest\x1a\x1d.drover.v1.RestartVMsResponse\x12C\n" +
 	"\bMaintain\x12\x1a.drover.v1.MaintainRequest\x1a\x1b.drover.v1.MaintainResponse\x12I\n" +
 	"\n" +
 	"ReportWork\x12\x1c.drover.v1.ReportWorkRequest\x1a\x1d.drover.v1.ReportWorkResponse\x12F\n" +
@@ -853,12 +873,14 @@ var file_drover_v1_maintenance_proto_goTypes = []any{
 	(*JobStatus)(nil),              // 12: drover.v1.JobStatus
 	(*durationpb.Duration)(nil),    // 13: google.protobuf.Duration
 	(*Plan)(nil),                   // 14: drover.v1.Plan
-	(*MaintainRequest)(nil),        // 15: drover.v1.MaintainRequest
-	(*ReportWorkRequest)(nil),      // 16: drover.v1.ReportWorkRequest
-	(*SurveyMobilityRequest)(nil),  // 17: drover.v1.SurveyMobilityRequest
-	(*MaintainResponse)(nil),       // 18: drover.v1.MaintainResponse
-	(*ReportWorkResponse)(nil),     // 19: drover.v1.ReportWorkResponse
-	(*SurveyMobilityResponse)(nil), // 20: drover.v1.SurveyMobilityResponse
+	(*RestartVMsRequest)(nil),      // 15: drover.v1.RestartVMsRequest
+	(*MaintainRequest)(nil),        // 16: drover.v1.MaintainRequest
+	(*ReportWorkRequest)(nil),      // 17: drover.v1.ReportWorkRequest
+	(*SurveyMobilityRequest)(nil),  // 18: drover.v1.SurveyMobilityRequest
+	(*RestartVMsResponse)(nil),     // 19: drover.v1.RestartVMsResponse
+	(*MaintainResponse)(nil),       // 20: drover.v1.MaintainResponse
+	(*ReportWorkResponse)(nil),     // 21: drover.v1.ReportWorkResponse
+	(*SurveyMobilityResponse)(nil), // 22: drover.v1.SurveyMobilityResponse
 }
 var file_drover_v1_maintenance_proto_depIdxs = []int32{
 	11, // 0: drover.v1.Drain.metadata:type_name -> drover.v1.ObjectMeta
@@ -878,18 +900,20 @@ var file_drover_v1_maintenance_proto_depIdxs = []int32{
 	12, // 14: drover.v1.CancelJobResponse.status:type_name -> drover.v1.JobStatus
 	5,  // 15: drover.v1.MaintenanceService.Drain:input_type -> drover.v1.DrainRequest
 	7,  // 16: drover.v1.MaintenanceService.Rebalance:input_type -> drover.v1.RebalanceRequest
-	15, // 17: drover.v1.MaintenanceService.Maintain:input_type -> drover.v1.MaintainRequest
-	16, // 18: drover.v1.MaintenanceService.ReportWork:input_type -> drover.v1.ReportWorkRequest
-	9,  // 19: drover.v1.MaintenanceService.CancelJob:input_type -> drover.v1.CancelJobRequest
-	17, // 20: drover.v1.MaintenanceService.SurveyMobility:input_type -> drover.v1.SurveyMobilityRequest
-	6,  // 21: drover.v1.MaintenanceService.Drain:output_type -> drover.v1.DrainResponse
-	8,  // 22: drover.v1.MaintenanceService.Rebalance:output_type -> drover.v1.RebalanceResponse
-	18, // 23: drover.v1.MaintenanceService.Maintain:output_type -> drover.v1.MaintainResponse
-	19, // 24: drover.v1.MaintenanceService.ReportWork:output_type -> drover.v1.ReportWorkResponse
-	10, // 25: drover.v1.MaintenanceService.CancelJob:output_type -> drover.v1.CancelJobResponse
-	20, // 26: drover.v1.MaintenanceService.SurveyMobility:output_type -> drover.v1.SurveyMobilityResponse
-	21, // [21:27] is the sub-list for method output_type
-	15, // [15:21] is the sub-list for method input_type
+	15, // 17: drover.v1.MaintenanceService.RestartVMs:input_type -> drover.v1.RestartVMsRequest
+	16, // 18: drover.v1.MaintenanceService.Maintain:input_type -> drover.v1.MaintainRequest
+	17, // 19: drover.v1.MaintenanceService.ReportWork:input_type -> drover.v1.ReportWorkRequest
+	9,  // 20: drover.v1.MaintenanceService.CancelJob:input_type -> drover.v1.CancelJobRequest
+	18, // 21: drover.v1.MaintenanceService.SurveyMobility:input_type -> drover.v1.SurveyMobilityRequest
+	6,  // 22: drover.v1.MaintenanceService.Drain:output_type -> drover.v1.DrainResponse
+	8,  // 23: drover.v1.MaintenanceService.Rebalance:output_type -> drover.v1.RebalanceResponse
+	19, // 24: drover.v1.MaintenanceService.RestartVMs:output_type -> drover.v1.RestartVMsResponse
+	20, // 25: drover.v1.MaintenanceService.Maintain:output_type -> drover.v1.MaintainResponse
+	21, // 26: drover.v1.MaintenanceService.ReportWork:output_type -> drover.v1.ReportWorkResponse
+	10, // 27: drover.v1.MaintenanceService.CancelJob:output_type -> drover.v1.CancelJobResponse
+	22, // 28: drover.v1.MaintenanceService.SurveyMobility:output_type -> drover.v1.SurveyMobilityResponse
+	22, // [22:29] is the sub-list for method output_type
+	15, // [15:22] is the sub-list for method input_type
 	15, // [15:15] is the sub-list for extension type_name
 	15, // [15:15] is the sub-list for extension extendee
 	0,  // [0:15] is the sub-list for field type_name
@@ -904,6 +928,7 @@ func file_drover_v1_maintenance_proto_init() {
 	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_mobility_proto_init()
+	file_drover_v1_restart_proto_init()
 	file_drover_v1_rolling_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_maintenance_proto_msgTypes[3].OneofWrappers = []any{}
@@ -911,6 +936,7 @@ func file_drover_v1_maintenance_proto_init() {
 		(*CancelJobRequest_Drain)(nil),
 		(*CancelJobRequest_Rebalance)(nil),
 		(*CancelJobRequest_Maintenance)(nil),
+		(*CancelJobRequest_RollingRestart)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

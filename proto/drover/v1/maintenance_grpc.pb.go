@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	MaintenanceService_Drain_FullMethodName          = "/drover.v1.MaintenanceService/Drain"
 	MaintenanceService_Rebalance_FullMethodName      = "/drover.v1.MaintenanceService/Rebalance"
+	MaintenanceService_RestartVMs_FullMethodName     = "/drover.v1.MaintenanceService/RestartVMs"
 	MaintenanceService_Maintain_FullMethodName       = "/drover.v1.MaintenanceService/Maintain"
 	MaintenanceService_ReportWork_FullMethodName     = "/drover.v1.MaintenanceService/ReportWork"
 	MaintenanceService_CancelJob_FullMethodName      = "/drover.v1.MaintenanceService/CancelJob"
@@ -39,6 +40,9 @@ type MaintenanceServiceClient interface {
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainResponse, error)
 	// Rebalance begins the Rebalance named "cluster", unless there is nothing to move.
 	Rebalance(ctx context.Context, in *RebalanceRequest, opts ...grpc.CallOption) (*RebalanceResponse, error)
+	// RestartVMs begins a RollingRestart. If one with the same choice of VMs is under way, it returns that. It fails with IN_USE if
+	// a VM is waiting in any other.
+	RestartVMs(ctx context.Context, in *RestartVMsRequest, opts ...grpc.CallOption) (*RestartVMsResponse, error)
 	// Maintain starts a rolling Maintenance. If one with the same selector is under way, it attaches to
 	// that: it replaces the limits and timeouts, adds the confirmed stops, and renews the deadline. It
 	// fails with IN_USE if a selected host is in any other.
@@ -75,6 +79,16 @@ func (c *maintenanceServiceClient) Rebalance(ctx context.Context, in *RebalanceR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RebalanceResponse)
 	err := c.cc.Invoke(ctx, MaintenanceService_Rebalance_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *maintenanceServiceClient) RestartVMs(ctx context.Context, in *RestartVMsRequest, opts ...grpc.CallOption) (*RestartVMsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RestartVMsResponse)
+	err := c.cc.Invoke(ctx, MaintenanceService_RestartVMs_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -142,6 +156,9 @@ type MaintenanceServiceServer interface {
 	Drain(context.Context, *DrainRequest) (*DrainResponse, error)
 	// Rebalance begins the Rebalance named "cluster", unless there is nothing to move.
 	Rebalance(context.Context, *RebalanceRequest) (*RebalanceResponse, error)
+	// RestartVMs begins a RollingRestart. If one with the same choice of VMs is under way, it returns that. It fails with IN_USE if
+	// a VM is waiting in any other.
+	RestartVMs(context.Context, *RestartVMsRequest) (*RestartVMsResponse, error)
 	// Maintain starts a rolling Maintenance. If one with the same selector is under way, it attaches to
 	// that: it replaces the limits and timeouts, adds the confirmed stops, and renews the deadline. It
 	// fails with IN_USE if a selected host is in any other.
@@ -169,6 +186,9 @@ func (UnimplementedMaintenanceServiceServer) Drain(context.Context, *DrainReques
 }
 func (UnimplementedMaintenanceServiceServer) Rebalance(context.Context, *RebalanceRequest) (*RebalanceResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rebalance not implemented")
+}
+func (UnimplementedMaintenanceServiceServer) RestartVMs(context.Context, *RestartVMsRequest) (*RestartVMsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RestartVMs not implemented")
 }
 func (UnimplementedMaintenanceServiceServer) Maintain(context.Context, *MaintainRequest) (*MaintainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Maintain not implemented")
@@ -235,6 +255,24 @@ func _MaintenanceService_Rebalance_Handler(srv interface{}, ctx context.Context,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MaintenanceServiceServer).Rebalance(ctx, req.(*RebalanceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MaintenanceService_RestartVMs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RestartVMsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MaintenanceServiceServer).RestartVMs(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MaintenanceService_RestartVMs_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MaintenanceServiceServer).RestartVMs(ctx, req.(*RestartVMsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -318,6 +356,10 @@ var MaintenanceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Rebalance",
 			Handler:    _MaintenanceService_Rebalance_Handler,
+		},
+		{
+			MethodName: "RestartVMs",
+			Handler:    _MaintenanceService_RestartVMs_Handler,
 		},
 		{
 			MethodName: "Maintain",

@@ -150,7 +150,9 @@ type Mobility struct {
 	// What would free it.
 	Remedy string `protobuf:"bytes,7,opt,name=remedy,proto3" json:"remedy,omitempty"`
 	// How many of its targets a rehearsal vouches for. The others are only reasoned from the rules.
-	Rehearsed     uint32 `protobuf:"varint,8,opt,name=rehearsed,proto3" json:"rehearsed,omitempty"`
+	Rehearsed uint32 `protobuf:"varint,8,opt,name=rehearsed,proto3" json:"rehearsed,omitempty"`
+	// Unset if it is not behind.
+	Outdated      *Outdated `protobuf:"bytes,9,opt,name=outdated,proto3" json:"outdated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -241,6 +243,105 @@ func (x *Mobility) GetRehearsed() uint32 {
 	return 0
 }
 
+func (x *Mobility) GetOutdated() *Outdated {
+	if x != nil {
+		return x.Outdated
+	}
+	return nil
+}
+
+// Outdated is how a running guest has fallen behind the hosts that it could run on. A restart brings all of it, on whichever of
+// those hosts it boots.
+type Outdated struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The CPU features that it would gain.
+	Features []string `protobuf:"bytes,1,rep,name=features,proto3" json:"features,omitempty"`
+	// Those of them that let its kernel mitigate a flaw of the CPU.
+	SecurityFeatures []string `protobuf:"bytes,2,rep,name=security_features,json=securityFeatures,proto3" json:"security_features,omitempty"`
+	// The newer machine type that it would get.
+	MachineType string `protobuf:"bytes,3,opt,name=machine_type,json=machineType,proto3" json:"machine_type,omitempty"`
+	// The other firmware that it would get, in words.
+	Firmware string `protobuf:"bytes,4,opt,name=firmware,proto3" json:"firmware,omitempty"`
+	// Its present machine type, if some host's QEMU has deprecated that. This is set even if a restart would not change it.
+	DeprecatedMachineType string `protobuf:"bytes,5,opt,name=deprecated_machine_type,json=deprecatedMachineType,proto3" json:"deprecated_machine_type,omitempty"`
+	// The CPU features that a restart would also take away, as a weaker host has joined.
+	LostFeatures  []string `protobuf:"bytes,6,rep,name=lost_features,json=lostFeatures,proto3" json:"lost_features,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outdated) Reset() {
+	*x = Outdated{}
+	mi := &file_drover_v1_mobility_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outdated) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outdated) ProtoMessage() {}
+
+func (x *Outdated) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_mobility_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outdated.ProtoReflect.Descriptor instead.
+func (*Outdated) Descriptor() ([]byte, []int) {
+	return file_drover_v1_mobility_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Outdated) GetFeatures() []string {
+	if x != nil {
+		return x.Features
+	}
+	return nil
+}
+
+func (x *Outdated) GetSecurityFeatures() []string {
+	if x != nil {
+		return x.SecurityFeatures
+	}
+	return nil
+}
+
+func (x *Outdated) GetMachineType() string {
+	if x != nil {
+		return x.MachineType
+	}
+	return ""
+}
+
+func (x *Outdated) GetFirmware() string {
+	if x != nil {
+		return x.Firmware
+	}
+	return ""
+}
+
+func (x *Outdated) GetDeprecatedMachineType() string {
+	if x != nil {
+		return x.DeprecatedMachineType
+	}
+	return ""
+}
+
+func (x *Outdated) GetLostFeatures() []string {
+	if x != nil {
+		return x.LostFeatures
+	}
+	return nil
+}
+
 var File_drover_v1_mobility_proto protoreflect.FileDescriptor
 
 const file_drover_v1_mobility_proto_rawDesc = "" +
@@ -251,7 +352,7 @@ const file_drover_v1_mobility_proto_rawDesc = "" +
 	"\rnamed_targets\x18\x02 \x01(\rB\a\xbaH\x04*\x02\x18 R\fnamedTargets\"U\n" +
 	"\x16SurveyMobilityResponse\x12%\n" +
 	"\x03vms\x18\x01 \x03(\v2\x13.drover.v1.MobilityR\x03vms\x12\x14\n" +
-	"\x05first\x18\x02 \x01(\bR\x05first\"\xca\x01\n" +
+	"\x05first\x18\x02 \x01(\bR\x05first\"\xfb\x01\n" +
 	"\bMobility\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1c\n" +
@@ -260,7 +361,15 @@ const file_drover_v1_mobility_proto_rawDesc = "" +
 	"\atargets\x18\x05 \x03(\tR\atargets\x12\x14\n" +
 	"\x05cause\x18\x06 \x01(\tR\x05cause\x12\x16\n" +
 	"\x06remedy\x18\a \x01(\tR\x06remedy\x12\x1c\n" +
-	"\trehearsed\x18\b \x01(\rR\trehearsedB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\trehearsed\x18\b \x01(\rR\trehearsed\x12/\n" +
+	"\boutdated\x18\t \x01(\v2\x13.drover.v1.OutdatedR\boutdated\"\xef\x01\n" +
+	"\bOutdated\x12\x1a\n" +
+	"\bfeatures\x18\x01 \x03(\tR\bfeatures\x12+\n" +
+	"\x11security_features\x18\x02 \x03(\tR\x10securityFeatures\x12!\n" +
+	"\fmachine_type\x18\x03 \x01(\tR\vmachineType\x12\x1a\n" +
+	"\bfirmware\x18\x04 \x01(\tR\bfirmware\x126\n" +
+	"\x17deprecated_machine_type\x18\x05 \x01(\tR\x15deprecatedMachineType\x12#\n" +
+	"\rlost_features\x18\x06 \x03(\tR\flostFeaturesB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_mobility_proto_rawDescOnce sync.Once
@@ -274,19 +383,21 @@ func file_drover_v1_mobility_proto_rawDescGZIP() []byte {
 	return file_drover_v1_mobility_proto_rawDescData
 }
 
-var file_drover_v1_mobility_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_drover_v1_mobility_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_drover_v1_mobility_proto_goTypes = []any{
 	(*SurveyMobilityRequest)(nil),  // 0: drover.v1.SurveyMobilityRequest
 	(*SurveyMobilityResponse)(nil), // 1: drover.v1.SurveyMobilityResponse
 	(*Mobility)(nil),               // 2: drover.v1.Mobility
+	(*Outdated)(nil),               // 3: drover.v1.Outdated
 }
 var file_drover_v1_mobility_proto_depIdxs = []int32{
 	2, // 0: drover.v1.SurveyMobilityResponse.vms:type_name -> drover.v1.Mobility
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	3, // 1: drover.v1.Mobility.outdated:type_name -> drover.v1.Outdated
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_mobility_proto_init() }
@@ -300,7 +411,7 @@ func file_drover_v1_mobility_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_mobility_proto_rawDesc), len(file_drover_v1_mobility_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

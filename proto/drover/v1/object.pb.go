@@ -61,6 +61,8 @@ const (
 	Kind_KIND_BACKUP Kind = 16
 	// See BackupPolicy.
 	Kind_KIND_BACKUP_POLICY Kind = 17
+	// A RollingRestart.
+	Kind_KIND_ROLLING_RESTART Kind = 18
 )
 
 // Enum value maps for Kind.
@@ -84,6 +86,7 @@ var (
 		15: "KIND_CLOSED_PAIR",
 		16: "KIND_BACKUP",
 		17: "KIND_BACKUP_POLICY",
+		18: "KIND_ROLLING_RESTART",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED":       0,
@@ -104,6 +107,7 @@ var (
 		"KIND_CLOSED_PAIR":       15,
 		"KIND_BACKUP":            16,
 		"KIND_BACKUP_POLICY":     17,
+		"KIND_ROLLING_RESTART":   18,
 	}
 )
 
@@ -158,6 +162,7 @@ type Object struct {
 	//	*Object_ClosedPair
 	//	*Object_Backup
 	//	*Object_BackupPolicy
+	//	*Object_RollingRestart
 	Kind          isObject_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -353,6 +358,15 @@ func (x *Object) GetBackupPolicy() *BackupPolicy {
 	return nil
 }
 
+func (x *Object) GetRollingRestart() *RollingRestart {
+	if x != nil {
+		if x, ok := x.Kind.(*Object_RollingRestart); ok {
+			return x.RollingRestart
+		}
+	}
+	return nil
+}
+
 type isObject_Kind interface {
 	isObject_Kind()
 }
@@ -442,6 +456,11 @@ type Object_BackupPolicy struct {
 	BackupPolicy *BackupPolicy `protobuf:"bytes,17,opt,name=backup_policy,json=backupPolicy,proto3,oneof"`
 }
 
+type Object_RollingRestart struct {
+	// A restart of many VMs.
+	RollingRestart *RollingRestart `protobuf:"bytes,18,opt,name=rolling_restart,json=rollingRestart,proto3,oneof"`
+}
+
 func (*Object_VirtualMachine) isObject_Kind() {}
 
 func (*Object_Host) isObject_Kind() {}
@@ -476,11 +495,13 @@ func (*Object_Backup) isObject_Kind() {}
 
 func (*Object_BackupPolicy) isObject_Kind() {}
 
+func (*Object_RollingRestart) isObject_Kind() {}
+
 var File_drover_v1_object_proto protoreflect.FileDescriptor
 
 const file_drover_v1_object_proto_rawDesc = "" +
 	"\n" +
-	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x16drover/v1/backup.proto\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x19drover/v1/rehearsal.proto\x1a\x17drover/v1/rolling.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xe7\a\n" +
+	"\x16drover/v1/object.proto\x12\tdrover.v1\x1a\x16drover/v1/backup.proto\x1a\x17drover/v1/cluster.proto\x1a\x18drover/v1/eviction.proto\x1a\x16drover/v1/flavor.proto\x1a\x15drover/v1/group.proto\x1a\x14drover/v1/host.proto\x1a\x15drover/v1/image.proto\x1a\x15drover/v1/level.proto\x1a\x1bdrover/v1/maintenance.proto\x1a\x19drover/v1/migration.proto\x1a\x18drover/v1/priority.proto\x1a\x19drover/v1/rehearsal.proto\x1a\x17drover/v1/restart.proto\x1a\x17drover/v1/rolling.proto\x1a\x18drover/v1/spelling.proto\x1a\x12drover/v1/vm.proto\"\xb3\b\n" +
 	"\x06Object\x12D\n" +
 	"\x0fvirtual_machine\x18\x01 \x01(\v2\x19.drover.v1.VirtualMachineH\x00R\x0evirtualMachine\x12%\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.drover.v1.HostH\x00R\x04host\x124\n" +
@@ -500,8 +521,9 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	"\vclosed_pair\x18\x0f \x01(\v2\x15.drover.v1.ClosedPairB\x04\xe8\x84\x1c\x03H\x00R\n" +
 	"closedPair\x121\n" +
 	"\x06backup\x18\x10 \x01(\v2\x11.drover.v1.BackupB\x04\xe8\x84\x1c\x03H\x00R\x06backup\x12D\n" +
-	"\rbackup_policy\x18\x11 \x01(\v2\x17.drover.v1.BackupPolicyB\x04\xe8\x84\x1c\x03H\x00R\fbackupPolicyB\x06\n" +
-	"\x04kind*\x89\x05\n" +
+	"\rbackup_policy\x18\x11 \x01(\v2\x17.drover.v1.BackupPolicyB\x04\xe8\x84\x1c\x03H\x00R\fbackupPolicy\x12J\n" +
+	"\x0frolling_restart\x18\x12 \x01(\v2\x19.drover.v1.RollingRestartB\x04\xe8\x84\x1c\x03H\x00R\x0erollingRestartB\x06\n" +
+	"\x04kind*\xb7\x05\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12,\n" +
 	"\x14KIND_VIRTUAL_MACHINE\x10\x01\x1a\x12\xe2\x84\x1c\x0eVirtualMachine\x12\x17\n" +
@@ -526,7 +548,8 @@ const file_drover_v1_object_proto_rawDesc = "" +
 	"ClosedPair\x12\x1b\n" +
 	"\vKIND_BACKUP\x10\x10\x1a\n" +
 	"\xe2\x84\x1c\x06Backup\x12(\n" +
-	"\x12KIND_BACKUP_POLICY\x10\x11\x1a\x10\xe2\x84\x1c\fBackupPolicyB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x12KIND_BACKUP_POLICY\x10\x11\x1a\x10\xe2\x84\x1c\fBackupPolicy\x12,\n" +
+	"\x14KIND_ROLLING_RESTART\x10\x12\x1a\x12\xe2\x84\x1c\x0eRollingRestartB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_object_proto_rawDescOnce sync.Once
@@ -562,6 +585,7 @@ var file_drover_v1_object_proto_goTypes = []any{
 	(*ClosedPair)(nil),       // 16: drover.v1.ClosedPair
 	(*Backup)(nil),           // 17: drover.v1.Backup
 	(*BackupPolicy)(nil),     // 18: drover.v1.BackupPolicy
+	(*RollingRestart)(nil),   // 19: drover.v1.RollingRestart
 }
 var file_drover_v1_object_proto_depIdxs = []int32{
 	2,  // 0: drover.v1.Object.virtual_machine:type_name -> drover.v1.VirtualMachine
@@ -581,11 +605,12 @@ var file_drover_v1_object_proto_depIdxs = []int32{
 	16, // 14: drover.v1.Object.closed_pair:type_name -> drover.v1.ClosedPair
 	17, // 15: drover.v1.Object.backup:type_name -> drover.v1.Backup
 	18, // 16: drover.v1.Object.backup_policy:type_name -> drover.v1.BackupPolicy
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	19, // 17: drover.v1.Object.rolling_restart:type_name -> drover.v1.RollingRestart
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_object_proto_init() }
@@ -605,6 +630,7 @@ func file_drover_v1_object_proto_init() {
 	file_drover_v1_migration_proto_init()
 	file_drover_v1_priority_proto_init()
 	file_drover_v1_rehearsal_proto_init()
+	file_drover_v1_restart_proto_init()
 	file_drover_v1_rolling_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_vm_proto_init()
@@ -626,6 +652,7 @@ func file_drover_v1_object_proto_init() {
 		(*Object_ClosedPair)(nil),
 		(*Object_Backup)(nil),
 		(*Object_BackupPolicy)(nil),
+		(*Object_RollingRestart)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

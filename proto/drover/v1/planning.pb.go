@@ -600,8 +600,10 @@ func (x *StrandedVM) GetReason() string {
 // BaselineRequest chooses the hosts.
 type BaselineRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// They must have one architecture and vendor.
-	Selector      string `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	// They must have one architecture and vendor, unless by_vendor is set.
+	Selector string `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	// Answer only with vendors.
+	ByVendor      bool `protobuf:"varint,2,opt,name=by_vendor,json=byVendor,proto3" json:"by_vendor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -643,6 +645,13 @@ func (x *BaselineRequest) GetSelector() string {
 	return ""
 }
 
+func (x *BaselineRequest) GetByVendor() bool {
+	if x != nil {
+		return x.ByVendor
+	}
+	return false
+}
+
 // BaselineResponse is the CPU that the hosts have in common.
 type BaselineResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -658,8 +667,10 @@ type BaselineResponse struct {
 	Tradeoffs []*BaselineTradeoff `protobuf:"bytes,5,rep,name=tradeoffs,proto3" json:"tradeoffs,omitempty"`
 	// The selected hosts that were left out because they have never reported a CPU.
 	UnreportedHosts []string `protobuf:"bytes,6,rep,name=unreported_hosts,json=unreportedHosts,proto3" json:"unreported_hosts,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// For by_vendor: the baseline of each vendor's hosts, where they have one.
+	Vendors       []*BaselineResponse `protobuf:"bytes,7,rep,name=vendors,proto3" json:"vendors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BaselineResponse) Reset() {
@@ -730,6 +741,13 @@ func (x *BaselineResponse) GetTradeoffs() []*BaselineTradeoff {
 func (x *BaselineResponse) GetUnreportedHosts() []string {
 	if x != nil {
 		return x.UnreportedHosts
+	}
+	return nil
+}
+
+func (x *BaselineResponse) GetVendors() []*BaselineResponse {
+	if x != nil {
+		return x.Vendors
 	}
 	return nil
 }
@@ -1033,8 +1051,10 @@ type WhatIfRequest struct {
 	UpgradeLike string `protobuf:"bytes,5,opt,name=upgrade_like,json=upgradeLike,proto3" json:"upgrade_like,omitempty"`
 	// With upgrade_like: only these hosts do.
 	UpgradeSelector string `protobuf:"bytes,6,opt,name=upgrade_selector,json=upgradeSelector,proto3" json:"upgrade_selector,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Answer only with the VMs that could not migrate to this host, each with that cause and its remedy.
+	Target        string `protobuf:"bytes,7,opt,name=target,proto3" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WhatIfRequest) Reset() {
@@ -1109,6 +1129,160 @@ func (x *WhatIfRequest) GetUpgradeSelector() string {
 	return ""
 }
 
+func (x *WhatIfRequest) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+// ListOutdatedRequest chooses VMs.
+type ListOutdatedRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their names. One that does not exist is ignored. Default: all.
+	Vms           []string `protobuf:"bytes,1,rep,name=vms,proto3" json:"vms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListOutdatedRequest) Reset() {
+	*x = ListOutdatedRequest{}
+	mi := &file_drover_v1_planning_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListOutdatedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListOutdatedRequest) ProtoMessage() {}
+
+func (x *ListOutdatedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_planning_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListOutdatedRequest.ProtoReflect.Descriptor instead.
+func (*ListOutdatedRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListOutdatedRequest) GetVms() []string {
+	if x != nil {
+		return x.Vms
+	}
+	return nil
+}
+
+// ListOutdatedResponse holds those that are behind.
+type ListOutdatedResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of their first VM.
+	Groups        []*OutdatedVMs `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListOutdatedResponse) Reset() {
+	*x = ListOutdatedResponse{}
+	mi := &file_drover_v1_planning_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListOutdatedResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListOutdatedResponse) ProtoMessage() {}
+
+func (x *ListOutdatedResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_planning_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListOutdatedResponse.ProtoReflect.Descriptor instead.
+func (*ListOutdatedResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListOutdatedResponse) GetGroups() []*OutdatedVMs {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+// OutdatedVMs is some VMs that are behind in the same way.
+type OutdatedVMs struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their names.
+	Vms []string `protobuf:"bytes,1,rep,name=vms,proto3" json:"vms,omitempty"`
+	// How.
+	Outdated      *Outdated `protobuf:"bytes,2,opt,name=outdated,proto3" json:"outdated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutdatedVMs) Reset() {
+	*x = OutdatedVMs{}
+	mi := &file_drover_v1_planning_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutdatedVMs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutdatedVMs) ProtoMessage() {}
+
+func (x *OutdatedVMs) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_planning_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutdatedVMs.ProtoReflect.Descriptor instead.
+func (*OutdatedVMs) Descriptor() ([]byte, []int) {
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *OutdatedVMs) GetVms() []string {
+	if x != nil {
+		return x.Vms
+	}
+	return nil
+}
+
+func (x *OutdatedVMs) GetOutdated() *Outdated {
+	if x != nil {
+		return x.Outdated
+	}
+	return nil
+}
+
 // AddedHost is a host that the cluster does not have yet. A fact that is left out rejects no VM.
 type AddedHost struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1130,7 +1304,7 @@ type AddedHost struct {
 
 func (x *AddedHost) Reset() {
 	*x = AddedHost{}
-	mi := &file_drover_v1_planning_proto_msgTypes[16]
+	mi := &file_drover_v1_planning_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1316,7 @@ func (x *AddedHost) String() string {
 func (*AddedHost) ProtoMessage() {}
 
 func (x *AddedHost) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[16]
+	mi := &file_drover_v1_planning_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1329,7 @@ func (x *AddedHost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddedHost.ProtoReflect.Descriptor instead.
 func (*AddedHost) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{16}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AddedHost) GetName() string {
@@ -1217,7 +1391,7 @@ type WhatIfResponse struct {
 
 func (x *WhatIfResponse) Reset() {
 	*x = WhatIfResponse{}
-	mi := &file_drover_v1_planning_proto_msgTypes[17]
+	mi := &file_drover_v1_planning_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1403,7 @@ func (x *WhatIfResponse) String() string {
 func (*WhatIfResponse) ProtoMessage() {}
 
 func (x *WhatIfResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[17]
+	mi := &file_drover_v1_planning_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1416,7 @@ func (x *WhatIfResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhatIfResponse.ProtoReflect.Descriptor instead.
 func (*WhatIfResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{17}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WhatIfResponse) GetVms() []*Mobility {
@@ -1288,7 +1462,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_drover_v1_planning_proto_msgTypes[18]
+	mi := &file_drover_v1_planning_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1300,7 +1474,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[18]
+	mi := &file_drover_v1_planning_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,7 +1487,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{18}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Rollout) GetHosts() []string {
@@ -1356,7 +1530,7 @@ type RolloutRisk struct {
 
 func (x *RolloutRisk) Reset() {
 	*x = RolloutRisk{}
-	mi := &file_drover_v1_planning_proto_msgTypes[19]
+	mi := &file_drover_v1_planning_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1542,7 @@ func (x *RolloutRisk) String() string {
 func (*RolloutRisk) ProtoMessage() {}
 
 func (x *RolloutRisk) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[19]
+	mi := &file_drover_v1_planning_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1555,7 @@ func (x *RolloutRisk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutRisk.ProtoReflect.Descriptor instead.
 func (*RolloutRisk) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{19}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RolloutRisk) GetVm() string {
@@ -1430,7 +1604,7 @@ type WavesRequest struct {
 
 func (x *WavesRequest) Reset() {
 	*x = WavesRequest{}
-	mi := &file_drover_v1_planning_proto_msgTypes[20]
+	mi := &file_drover_v1_planning_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1616,7 @@ func (x *WavesRequest) String() string {
 func (*WavesRequest) ProtoMessage() {}
 
 func (x *WavesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[20]
+	mi := &file_drover_v1_planning_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1629,7 @@ func (x *WavesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WavesRequest.ProtoReflect.Descriptor instead.
 func (*WavesRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{20}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WavesRequest) GetSpec() *MaintenanceSpec {
@@ -1484,7 +1658,7 @@ type WavesResponse struct {
 
 func (x *WavesResponse) Reset() {
 	*x = WavesResponse{}
-	mi := &file_drover_v1_planning_proto_msgTypes[21]
+	mi := &file_drover_v1_planning_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1496,7 +1670,7 @@ func (x *WavesResponse) String() string {
 func (*WavesResponse) ProtoMessage() {}
 
 func (x *WavesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[21]
+	mi := &file_drover_v1_planning_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1509,7 +1683,7 @@ func (x *WavesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WavesResponse.ProtoReflect.Descriptor instead.
 func (*WavesResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{21}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WavesResponse) GetWaves() []*Wave {
@@ -1562,7 +1736,7 @@ type Wave struct {
 
 func (x *Wave) Reset() {
 	*x = Wave{}
-	mi := &file_drover_v1_planning_proto_msgTypes[22]
+	mi := &file_drover_v1_planning_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1748,7 @@ func (x *Wave) String() string {
 func (*Wave) ProtoMessage() {}
 
 func (x *Wave) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[22]
+	mi := &file_drover_v1_planning_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1761,7 @@ func (x *Wave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wave.ProtoReflect.Descriptor instead.
 func (*Wave) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{22}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Wave) GetHosts() []string {
@@ -1628,7 +1802,7 @@ type VMDefaultsRequest struct {
 
 func (x *VMDefaultsRequest) Reset() {
 	*x = VMDefaultsRequest{}
-	mi := &file_drover_v1_planning_proto_msgTypes[23]
+	mi := &file_drover_v1_planning_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1640,7 +1814,7 @@ func (x *VMDefaultsRequest) String() string {
 func (*VMDefaultsRequest) ProtoMessage() {}
 
 func (x *VMDefaultsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[23]
+	mi := &file_drover_v1_planning_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1653,7 +1827,7 @@ func (x *VMDefaultsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VMDefaultsRequest.ProtoReflect.Descriptor instead.
 func (*VMDefaultsRequest) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{23}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *VMDefaultsRequest) GetVm() *VirtualMachine {
@@ -1681,7 +1855,7 @@ type VMDefaultsResponse struct {
 
 func (x *VMDefaultsResponse) Reset() {
 	*x = VMDefaultsResponse{}
-	mi := &file_drover_v1_planning_proto_msgTypes[24]
+	mi := &file_drover_v1_planning_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1693,7 +1867,7 @@ func (x *VMDefaultsResponse) String() string {
 func (*VMDefaultsResponse) ProtoMessage() {}
 
 func (x *VMDefaultsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_planning_proto_msgTypes[24]
+	mi := &file_drover_v1_planning_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1706,7 +1880,7 @@ func (x *VMDefaultsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VMDefaultsResponse.ProtoReflect.Descriptor instead.
 func (*VMDefaultsResponse) Descriptor() ([]byte, []int) {
-	return file_drover_v1_planning_proto_rawDescGZIP(), []int{24}
+	return file_drover_v1_planning_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *VMDefaultsResponse) GetVm() *VirtualMachine {
@@ -1755,16 +1929,18 @@ const file_drover_v1_planning_proto_rawDesc = "" +
 	"\n" +
 	"StrandedVM\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"-\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"J\n" +
 	"\x0fBaselineRequest\x12\x1a\n" +
-	"\bselector\x18\x01 \x01(\tR\bselector\"\x83\x02\n" +
+	"\bselector\x18\x01 \x01(\tR\bselector\x12\x1b\n" +
+	"\tby_vendor\x18\x02 \x01(\bR\bbyVendor\"\xba\x02\n" +
 	"\x10BaselineResponse\x12 \n" +
 	"\x03cpu\x18\x01 \x01(\v2\x0e.drover.v1.CPUR\x03cpu\x12&\n" +
 	"\x04spec\x18\x02 \x01(\v2\x12.drover.v1.CPUSpecR\x04spec\x12\x10\n" +
 	"\x03xml\x18\x03 \x01(\tR\x03xml\x12-\n" +
 	"\x05hosts\x18\x04 \x03(\v2\x17.drover.v1.BaselineHostR\x05hosts\x129\n" +
 	"\ttradeoffs\x18\x05 \x03(\v2\x1b.drover.v1.BaselineTradeoffR\ttradeoffs\x12)\n" +
-	"\x10unreported_hosts\x18\x06 \x03(\tR\x0funreportedHosts\"=\n" +
+	"\x10unreported_hosts\x18\x06 \x03(\tR\x0funreportedHosts\x125\n" +
+	"\avendors\x18\a \x03(\v2\x1b.drover.v1.BaselineResponseR\avendors\"=\n" +
 	"\fBaselineHost\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\bgives_up\x18\x02 \x03(\tR\agivesUp\"@\n" +
@@ -1783,14 +1959,22 @@ const file_drover_v1_planning_proto_rawDesc = "" +
 	"compatible\x18\x01 \x01(\bR\n" +
 	"compatible\x12\x18\n" +
 	"\amissing\x18\x02 \x03(\tR\amissing\x12\x18\n" +
-	"\areasons\x18\x03 \x03(\tR\areasons\"\x88\x02\n" +
+	"\areasons\x18\x03 \x03(\tR\areasons\"\xa0\x02\n" +
 	"\rWhatIfRequest\x12\x18\n" +
 	"\awithout\x18\x01 \x03(\tR\awithout\x121\n" +
 	"\x03add\x18\x02 \x03(\v2\x14.drover.v1.AddedHostB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x03add\x12#\n" +
 	"\rdrop_features\x18\x03 \x03(\tR\fdropFeatures\x12,\n" +
 	"\rnamed_targets\x18\x04 \x01(\rB\a\xbaH\x04*\x02\x18 R\fnamedTargets\x12!\n" +
 	"\fupgrade_like\x18\x05 \x01(\tR\vupgradeLike\x124\n" +
-	"\x10upgrade_selector\x18\x06 \x01(\tB\t\xbaH\x06r\x04\x18\x80\x80\x04R\x0fupgradeSelector\"\xc7\x02\n" +
+	"\x10upgrade_selector\x18\x06 \x01(\tB\t\xbaH\x06r\x04\x18\x80\x80\x04R\x0fupgradeSelector\x12\x16\n" +
+	"\x06target\x18\a \x01(\tR\x06target\"'\n" +
+	"\x13ListOutdatedRequest\x12\x10\n" +
+	"\x03vms\x18\x01 \x03(\tR\x03vms\"F\n" +
+	"\x14ListOutdatedResponse\x12.\n" +
+	"\x06groups\x18\x01 \x03(\v2\x16.drover.v1.OutdatedVMsR\x06groups\"P\n" +
+	"\vOutdatedVMs\x12\x10\n" +
+	"\x03vms\x18\x01 \x03(\tR\x03vms\x12/\n" +
+	"\boutdated\x18\x02 \x01(\v2\x13.drover.v1.OutdatedR\boutdated\"\xc7\x02\n" +
 	"\tAddedHost\x12\x1a\n" +
 	"\x04name\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04name\x128\n" +
 	"\x06labels\x18\x02 \x03(\v2 .drover.v1.AddedHost.LabelsEntryR\x06labels\x12 \n" +
@@ -1840,7 +2024,7 @@ const file_drover_v1_planning_proto_rawDesc = "" +
 	"\x1aROLLOUT_EFFECT_UNSPECIFIED\x10\x00\x12)\n" +
 	"\x17ROLLOUT_EFFECT_STRANDED\x10\x01\x1a\f\xe2\x84\x1c\bStranded\x12&\n" +
 	"\x16ROLLOUT_EFFECT_ONE_WAY\x10\x02\x1a\n" +
-	"\xe2\x84\x1c\x06OneWay2\x9a\x04\n" +
+	"\xe2\x84\x1c\x06OneWay2\xf0\x04\n" +
 	"\x0fPlanningService\x12H\n" +
 	"\bCapacity\x12\x1a.drover.v1.CapacityRequest\x1a\x1b.drover.v1.CapacityResponse\"\x03\x90\x02\x01\x12N\n" +
 	"\n" +
@@ -1848,7 +2032,8 @@ const file_drover_v1_planning_proto_rawDesc = "" +
 	"\bBaseline\x12\x1a.drover.v1.BaselineRequest\x1a\x1b.drover.v1.BaselineResponse\"\x03\x90\x02\x01\x12N\n" +
 	"\n" +
 	"CompareCPU\x12\x1c.drover.v1.CompareCPURequest\x1a\x1d.drover.v1.CompareCPUResponse\"\x03\x90\x02\x01\x12B\n" +
-	"\x06WhatIf\x12\x18.drover.v1.WhatIfRequest\x1a\x19.drover.v1.WhatIfResponse\"\x03\x90\x02\x01\x12?\n" +
+	"\x06WhatIf\x12\x18.drover.v1.WhatIfRequest\x1a\x19.drover.v1.WhatIfResponse\"\x03\x90\x02\x01\x12T\n" +
+	"\fListOutdated\x12\x1e.drover.v1.ListOutdatedRequest\x1a\x1f.drover.v1.ListOutdatedResponse\"\x03\x90\x02\x01\x12?\n" +
 	"\x05Waves\x12\x17.drover.v1.WavesRequest\x1a\x18.drover.v1.WavesResponse\"\x03\x90\x02\x01\x12N\n" +
 	"\n" +
 	"VMDefaults\x12\x1c.drover.v1.VMDefaultsRequest\x1a\x1d.drover.v1.VMDefaultsResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
@@ -1866,97 +2051,106 @@ func file_drover_v1_planning_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_planning_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_planning_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_drover_v1_planning_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_drover_v1_planning_proto_goTypes = []any{
-	(RolloutEffect)(0),          // 0: drover.v1.RolloutEffect
-	(*CapacityRequest)(nil),     // 1: drover.v1.CapacityRequest
-	(*CapacityResponse)(nil),    // 2: drover.v1.CapacityResponse
-	(*CapacityGroup)(nil),       // 3: drover.v1.CapacityGroup
-	(*CapacityUse)(nil),         // 4: drover.v1.CapacityUse
-	(*ResilienceRequest)(nil),   // 5: drover.v1.ResilienceRequest
-	(*ResilienceResponse)(nil),  // 6: drover.v1.ResilienceResponse
-	(*HostLoss)(nil),            // 7: drover.v1.HostLoss
-	(*StrandedVM)(nil),          // 8: drover.v1.StrandedVM
-	(*BaselineRequest)(nil),     // 9: drover.v1.BaselineRequest
-	(*BaselineResponse)(nil),    // 10: drover.v1.BaselineResponse
-	(*BaselineHost)(nil),        // 11: drover.v1.BaselineHost
-	(*BaselineTradeoff)(nil),    // 12: drover.v1.BaselineTradeoff
-	(*CompareCPURequest)(nil),   // 13: drover.v1.CompareCPURequest
-	(*CPUOwner)(nil),            // 14: drover.v1.CPUOwner
-	(*CompareCPUResponse)(nil),  // 15: drover.v1.CompareCPUResponse
-	(*WhatIfRequest)(nil),       // 16: drover.v1.WhatIfRequest
-	(*AddedHost)(nil),           // 17: drover.v1.AddedHost
-	(*WhatIfResponse)(nil),      // 18: drover.v1.WhatIfResponse
-	(*Rollout)(nil),             // 19: drover.v1.Rollout
-	(*RolloutRisk)(nil),         // 20: drover.v1.RolloutRisk
-	(*WavesRequest)(nil),        // 21: drover.v1.WavesRequest
-	(*WavesResponse)(nil),       // 22: drover.v1.WavesResponse
-	(*Wave)(nil),                // 23: drover.v1.Wave
-	(*VMDefaultsRequest)(nil),   // 24: drover.v1.VMDefaultsRequest
-	(*VMDefaultsResponse)(nil),  // 25: drover.v1.VMDefaultsResponse
-	nil,                         // 26: drover.v1.AddedHost.LabelsEntry
-	(Evacuation)(0),             // 27: drover.v1.Evacuation
-	(*CPU)(nil),                 // 28: drover.v1.CPU
-	(*CPUSpec)(nil),             // 29: drover.v1.CPUSpec
-	(Kind)(0),                   // 30: drover.v1.Kind
-	(Accelerator)(0),            // 31: drover.v1.Accelerator
-	(*Mobility)(nil),            // 32: drover.v1.Mobility
-	(*StackChange)(nil),         // 33: drover.v1.StackChange
-	(*MaintenanceSpec)(nil),     // 34: drover.v1.MaintenanceSpec
-	(*durationpb.Duration)(nil), // 35: google.protobuf.Duration
-	(*Range)(nil),               // 36: drover.v1.Range
-	(*Plan)(nil),                // 37: drover.v1.Plan
-	(*VirtualMachine)(nil),      // 38: drover.v1.VirtualMachine
+	(RolloutEffect)(0),           // 0: drover.v1.RolloutEffect
+	(*CapacityRequest)(nil),      // 1: drover.v1.CapacityRequest
+	(*CapacityResponse)(nil),     // 2: drover.v1.CapacityResponse
+	(*CapacityGroup)(nil),        // 3: drover.v1.CapacityGroup
+	(*CapacityUse)(nil),          // 4: drover.v1.CapacityUse
+	(*ResilienceRequest)(nil),    // 5: drover.v1.ResilienceRequest
+	(*ResilienceResponse)(nil),   // 6: drover.v1.ResilienceResponse
+	(*HostLoss)(nil),             // 7: drover.v1.HostLoss
+	(*StrandedVM)(nil),           // 8: drover.v1.StrandedVM
+	(*BaselineRequest)(nil),      // 9: drover.v1.BaselineRequest
+	(*BaselineResponse)(nil),     // 10: drover.v1.BaselineResponse
+	(*BaselineHost)(nil),         // 11: drover.v1.BaselineHost
+	(*BaselineTradeoff)(nil),     // 12: drover.v1.BaselineTradeoff
+	(*CompareCPURequest)(nil),    // 13: drover.v1.CompareCPURequest
+	(*CPUOwner)(nil),             // 14: drover.v1.CPUOwner
+	(*CompareCPUResponse)(nil),   // 15: drover.v1.CompareCPUResponse
+	(*WhatIfRequest)(nil),        // 16: drover.v1.WhatIfRequest
+	(*ListOutdatedRequest)(nil),  // 17: drover.v1.ListOutdatedRequest
+	(*ListOutdatedResponse)(nil), // 18: drover.v1.ListOutdatedResponse
+	(*OutdatedVMs)(nil),          // 19: drover.v1.OutdatedVMs
+	(*AddedHost)(nil),            // 20: drover.v1.AddedHost
+	(*WhatIfResponse)(nil),       // 21: drover.v1.WhatIfResponse
+	(*Rollout)(nil),              // 22: drover.v1.Rollout
+	(*RolloutRisk)(nil),          // 23: drover.v1.RolloutRisk
+	(*WavesRequest)(nil),         // 24: drover.v1.WavesRequest
+	(*WavesResponse)(nil),        // 25: drover.v1.WavesResponse
+	(*Wave)(nil),                 // 26: drover.v1.Wave
+	(*VMDefaultsRequest)(nil),    // 27: drover.v1.VMDefaultsRequest
+	(*VMDefaultsResponse)(nil),   // 28: drover.v1.VMDefaultsResponse
+	nil,                          // 29: drover.v1.AddedHost.LabelsEntry
+	(Evacuation)(0),              // 30: drover.v1.Evacuation
+	(*CPU)(nil),                  // 31: drover.v1.CPU
+	(*CPUSpec)(nil),              // 32: drover.v1.CPUSpec
+	(Kind)(0),                    // 33: drover.v1.Kind
+	(*Outdated)(nil),             // 34: drover.v1.Outdated
+	(Accelerator)(0),             // 35: drover.v1.Accelerator
+	(*Mobility)(nil),             // 36: drover.v1.Mobility
+	(*StackChange)(nil),          // 37: drover.v1.StackChange
+	(*MaintenanceSpec)(nil),      // 38: drover.v1.MaintenanceSpec
+	(*durationpb.Duration)(nil),  // 39: google.protobuf.Duration
+	(*Range)(nil),                // 40: drover.v1.Range
+	(*Plan)(nil),                 // 41: drover.v1.Plan
+	(*VirtualMachine)(nil),       // 42: drover.v1.VirtualMachine
 }
 var file_drover_v1_planning_proto_depIdxs = []int32{
 	3,  // 0: drover.v1.CapacityResponse.groups:type_name -> drover.v1.CapacityGroup
 	4,  // 1: drover.v1.CapacityGroup.cpu:type_name -> drover.v1.CapacityUse
 	4,  // 2: drover.v1.CapacityGroup.memory:type_name -> drover.v1.CapacityUse
 	7,  // 3: drover.v1.ResilienceResponse.losses:type_name -> drover.v1.HostLoss
-	27, // 4: drover.v1.HostLoss.restart:type_name -> drover.v1.Evacuation
+	30, // 4: drover.v1.HostLoss.restart:type_name -> drover.v1.Evacuation
 	8,  // 5: drover.v1.HostLoss.stranded:type_name -> drover.v1.StrandedVM
-	28, // 6: drover.v1.BaselineResponse.cpu:type_name -> drover.v1.CPU
-	29, // 7: drover.v1.BaselineResponse.spec:type_name -> drover.v1.CPUSpec
+	31, // 6: drover.v1.BaselineResponse.cpu:type_name -> drover.v1.CPU
+	32, // 7: drover.v1.BaselineResponse.spec:type_name -> drover.v1.CPUSpec
 	11, // 8: drover.v1.BaselineResponse.hosts:type_name -> drover.v1.BaselineHost
 	12, // 9: drover.v1.BaselineResponse.tradeoffs:type_name -> drover.v1.BaselineTradeoff
-	14, // 10: drover.v1.CompareCPURequest.guest:type_name -> drover.v1.CPUOwner
-	14, // 11: drover.v1.CompareCPURequest.host:type_name -> drover.v1.CPUOwner
-	30, // 12: drover.v1.CPUOwner.kind:type_name -> drover.v1.Kind
-	17, // 13: drover.v1.WhatIfRequest.add:type_name -> drover.v1.AddedHost
-	26, // 14: drover.v1.AddedHost.labels:type_name -> drover.v1.AddedHost.LabelsEntry
-	28, // 15: drover.v1.AddedHost.cpu:type_name -> drover.v1.CPU
-	31, // 16: drover.v1.AddedHost.accelerator:type_name -> drover.v1.Accelerator
-	32, // 17: drover.v1.WhatIfResponse.vms:type_name -> drover.v1.Mobility
-	19, // 18: drover.v1.WhatIfResponse.rollout:type_name -> drover.v1.Rollout
-	33, // 19: drover.v1.Rollout.change:type_name -> drover.v1.StackChange
-	20, // 20: drover.v1.Rollout.risks:type_name -> drover.v1.RolloutRisk
-	0,  // 21: drover.v1.RolloutRisk.effect:type_name -> drover.v1.RolloutEffect
-	34, // 22: drover.v1.WavesRequest.spec:type_name -> drover.v1.MaintenanceSpec
-	23, // 23: drover.v1.WavesResponse.waves:type_name -> drover.v1.Wave
-	35, // 24: drover.v1.WavesResponse.duration:type_name -> google.protobuf.Duration
-	36, // 25: drover.v1.WavesResponse.duration_range:type_name -> drover.v1.Range
-	37, // 26: drover.v1.Wave.plan:type_name -> drover.v1.Plan
-	38, // 27: drover.v1.VMDefaultsRequest.vm:type_name -> drover.v1.VirtualMachine
-	38, // 28: drover.v1.VMDefaultsResponse.vm:type_name -> drover.v1.VirtualMachine
-	1,  // 29: drover.v1.PlanningService.Capacity:input_type -> drover.v1.CapacityRequest
-	5,  // 30: drover.v1.PlanningService.Resilience:input_type -> drover.v1.ResilienceRequest
-	9,  // 31: drover.v1.PlanningService.Baseline:input_type -> drover.v1.BaselineRequest
-	13, // 32: drover.v1.PlanningService.CompareCPU:input_type -> drover.v1.CompareCPURequest
-	16, // 33: drover.v1.PlanningService.WhatIf:input_type -> drover.v1.WhatIfRequest
-	21, // 34: drover.v1.PlanningService.Waves:input_type -> drover.v1.WavesRequest
-	24, // 35: drover.v1.PlanningService.VMDefaults:input_type -> drover.v1.VMDefaultsRequest
-	2,  // 36: drover.v1.PlanningService.Capacity:output_type -> drover.v1.CapacityResponse
-	6,  // 37: drover.v1.PlanningService.Resilience:output_type -> drover.v1.ResilienceResponse
-	10, // 38: drover.v1.PlanningService.Baseline:output_type -> drover.v1.BaselineResponse
-	15, // 39: drover.v1.PlanningService.CompareCPU:output_type -> drover.v1.CompareCPUResponse
-	18, // 40: drover.v1.PlanningService.WhatIf:output_type -> drover.v1.WhatIfResponse
-	22, // 41: drover.v1.PlanningService.Waves:output_type -> drover.v1.WavesResponse
-	25, // 42: drover.v1.PlanningService.VMDefaults:output_type -> drover.v1.VMDefaultsResponse
-	36, // [36:43] is the sub-list for method output_type
-	29, // [29:36] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	10, // 10: drover.v1.BaselineResponse.vendors:type_name -> drover.v1.BaselineResponse
+	14, // 11: drover.v1.CompareCPURequest.guest:type_name -> drover.v1.CPUOwner
+	14, // 12: drover.v1.CompareCPURequest.host:type_name -> drover.v1.CPUOwner
+	33, // 13: drover.v1.CPUOwner.kind:type_name -> drover.v1.Kind
+	20, // 14: drover.v1.WhatIfRequest.add:type_name -> drover.v1.AddedHost
+	19, // 15: drover.v1.ListOutdatedResponse.groups:type_name -> drover.v1.OutdatedVMs
+	34, // 16: drover.v1.OutdatedVMs.outdated:type_name -> drover.v1.Outdated
+	29, // 17: drover.v1.AddedHost.labels:type_name -> drover.v1.AddedHost.LabelsEntry
+	31, // 18: drover.v1.AddedHost.cpu:type_name -> drover.v1.CPU
+	35, // 19: drover.v1.AddedHost.accelerator:type_name -> drover.v1.Accelerator
+	36, // 20: drover.v1.WhatIfResponse.vms:type_name -> drover.v1.Mobility
+	22, // 21: drover.v1.WhatIfResponse.rollout:type_name -> drover.v1.Rollout
+	37, // 22: drover.v1.Rollout.change:type_name -> drover.v1.StackChange
+	23, // 23: drover.v1.Rollout.risks:type_name -> drover.v1.RolloutRisk
+	0,  // 24: drover.v1.RolloutRisk.effect:type_name -> drover.v1.RolloutEffect
+	38, // 25: drover.v1.WavesRequest.spec:type_name -> drover.v1.MaintenanceSpec
+	26, // 26: drover.v1.WavesResponse.waves:type_name -> drover.v1.Wave
+	39, // 27: drover.v1.WavesResponse.duration:type_name -> google.protobuf.Duration
+	40, // 28: drover.v1.WavesResponse.duration_range:type_name -> drover.v1.Range
+	41, // 29: drover.v1.Wave.plan:type_name -> drover.v1.Plan
+	42, // 30: drover.v1.VMDefaultsRequest.vm:type_name -> drover.v1.VirtualMachine
+	42, // 31: drover.v1.VMDefaultsResponse.vm:type_name -> drover.v1.VirtualMachine
+	1,  // 32: drover.v1.PlanningService.Capacity:input_type -> drover.v1.CapacityRequest
+	5,  // 33: drover.v1.PlanningService.Resilience:input_type -> drover.v1.ResilienceRequest
+	9,  // 34: drover.v1.PlanningService.Baseline:input_type -> drover.v1.BaselineRequest
+	13, // 35: drover.v1.PlanningService.CompareCPU:input_type -> drover.v1.CompareCPURequest
+	16, // 36: drover.v1.PlanningService.WhatIf:input_type -> drover.v1.WhatIfRequest
+	17, // 37: drover.v1.PlanningService.ListOutdated:input_type -> drover.v1.ListOutdatedRequest
+	24, // 38: drover.v1.PlanningService.Waves:input_type -> drover.v1.WavesRequest
+	27, // 39: drover.v1.PlanningService.VMDefaults:input_type -> drover.v1.VMDefaultsRequest
+	2,  // 40: drover.v1.PlanningService.Capacity:output_type -> drover.v1.CapacityResponse
+	6,  // 41: drover.v1.PlanningService.Resilience:output_type -> drover.v1.ResilienceResponse
+	10, // 42: drover.v1.PlanningService.Baseline:output_type -> drover.v1.BaselineResponse
+	15, // 43: drover.v1.PlanningService.CompareCPU:output_type -> drover.v1.CompareCPUResponse
+	21, // 44: drover.v1.PlanningService.WhatIf:output_type -> drover.v1.WhatIfResponse
+	18, // 45: drover.v1.PlanningService.ListOutdated:output_type -> drover.v1.ListOutdatedResponse
+	25, // 46: drover.v1.PlanningService.Waves:output_type -> drover.v1.WavesResponse
+	28, // 47: drover.v1.PlanningService.VMDefaults:output_type -> drover.v1.VMDefaultsResponse
+	40, // [40:48] is the sub-list for method output_type
+	32, // [32:40] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_planning_proto_init() }
@@ -1980,7 +2174,7 @@ func file_drover_v1_planning_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_planning_proto_rawDesc), len(file_drover_v1_planning_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,13 +19,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	PlanningService_Capacity_FullMethodName   = "/drover.v1.PlanningService/Capacity"
-	PlanningService_Resilience_FullMethodName = "/drover.v1.PlanningService/Resilience"
-	PlanningService_Baseline_FullMethodName   = "/drover.v1.PlanningService/Baseline"
-	PlanningService_CompareCPU_FullMethodName = "/drover.v1.PlanningService/CompareCPU"
-	PlanningService_WhatIf_FullMethodName     = "/drover.v1.PlanningService/WhatIf"
-	PlanningService_Waves_FullMethodName      = "/drover.v1.PlanningService/Waves"
-	PlanningService_VMDefaults_FullMethodName = "/drover.v1.PlanningService/VMDefaults"
+	PlanningService_Capacity_FullMethodName     = "/drover.v1.PlanningService/Capacity"
+	PlanningService_Resilience_FullMethodName   = "/drover.v1.PlanningService/Resilience"
+	PlanningService_Baseline_FullMethodName     = "/drover.v1.PlanningService/Baseline"
+	PlanningService_CompareCPU_FullMethodName   = "/drover.v1.PlanningService/CompareCPU"
+	PlanningService_WhatIf_FullMethodName       = "/drover.v1.PlanningService/WhatIf"
+	PlanningService_ListOutdated_FullMethodName = "/drover.v1.PlanningService/ListOutdated"
+	PlanningService_Waves_FullMethodName        = "/drover.v1.PlanningService/Waves"
+	PlanningService_VMDefaults_FullMethodName   = "/drover.v1.PlanningService/VMDefaults"
 )
 
 // PlanningServiceClient is the client API for PlanningService service.
@@ -45,6 +46,8 @@ type PlanningServiceClient interface {
 	CompareCPU(ctx context.Context, in *CompareCPURequest, opts ...grpc.CallOption) (*CompareCPUResponse, error)
 	// WhatIf says where each running VM could migrate if hosts were added, removed or upgraded, or lost CPU features.
 	WhatIf(ctx context.Context, in *WhatIfRequest, opts ...grpc.CallOption) (*WhatIfResponse, error)
+	// ListOutdated says which running VMs have fallen behind their hosts, and what a restart would bring them.
+	ListOutdated(ctx context.Context, in *ListOutdatedRequest, opts ...grpc.CallOption) (*ListOutdatedResponse, error)
 	// Waves plans a rolling maintenance. MaintenanceService.Maintain carries one out.
 	Waves(ctx context.Context, in *WavesRequest, opts ...grpc.CallOption) (*WavesResponse, error)
 	// VMDefaults completes a VM as drover create vm does. ObjectService.Apply then creates it.
@@ -109,6 +112,16 @@ func (c *planningServiceClient) WhatIf(ctx context.Context, in *WhatIfRequest, o
 	return out, nil
 }
 
+func (c *planningServiceClient) ListOutdated(ctx context.Context, in *ListOutdatedRequest, opts ...grpc.CallOption) (*ListOutdatedResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListOutdatedResponse)
+	err := c.cc.Invoke(ctx, PlanningService_ListOutdated_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *planningServiceClient) Waves(ctx context.Context, in *WavesRequest, opts ...grpc.CallOption) (*WavesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(WavesResponse)
@@ -146,6 +159,8 @@ type PlanningServiceServer interface {
 	CompareCPU(context.Context, *CompareCPURequest) (*CompareCPUResponse, error)
 	// WhatIf says where each running VM could migrate if hosts were added, removed or upgraded, or lost CPU features.
 	WhatIf(context.Context, *WhatIfRequest) (*WhatIfResponse, error)
+	// ListOutdated says which running VMs have fallen behind their hosts, and what a restart would bring them.
+	ListOutdated(context.Context, *ListOutdatedRequest) (*ListOutdatedResponse, error)
 	// Waves plans a rolling maintenance. MaintenanceService.Maintain carries one out.
 	Waves(context.Context, *WavesRequest) (*WavesResponse, error)
 	// VMDefaults completes a VM as drover create vm does. ObjectService.Apply then creates it.
@@ -174,6 +189,9 @@ func (UnimplementedPlanningServiceServer) CompareCPU(context.Context, *CompareCP
 }
 func (UnimplementedPlanningServiceServer) WhatIf(context.Context, *WhatIfRequest) (*WhatIfResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method WhatIf not implemented")
+}
+func (UnimplementedPlanningServiceServer) ListOutdated(context.Context, *ListOutdatedRequest) (*ListOutdatedResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListOutdated not implemented")
 }
 func (UnimplementedPlanningServiceServer) Waves(context.Context, *WavesRequest) (*WavesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Waves not implemented")
@@ -292,6 +310,24 @@ func _PlanningService_WhatIf_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PlanningService_ListOutdated_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListOutdatedRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlanningServiceServer).ListOutdated(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlanningService_ListOutdated_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlanningServiceServer).ListOutdated(ctx, req.(*ListOutdatedRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PlanningService_Waves_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(WavesRequest)
 	if err := dec(in); err != nil {
@@ -354,6 +390,10 @@ var PlanningService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "WhatIf",
 			Handler:    _PlanningService_WhatIf_Handler,
+		},
+		{
+			MethodName: "ListOutdated",
+			Handler:    _PlanningService_ListOutdated_Handler,
 		},
 		{
 			MethodName: "Waves",

@@ -1361,8 +1361,8 @@ type VirtualMachineStatus struct {
 	RestartDue []string `protobuf:"bytes,66,rep,name=restart_due,json=restartDue,proto3" json:"restart_due,omitempty"`
 	// The most vCPUs and memory that the guest may have got from hot-plugs whose outcome is unknown. Room for them stays reserved.
 	MaybePlugged []*HotPlugAction `protobuf:"bytes,67,rep,name=maybe_plugged,json=maybePlugged,proto3" json:"maybe_plugged,omitempty"`
-	// What it has lately wanted. This is never stored. It is for files that describe a cluster, and Export sets it if the cluster
-	// balances by usage.
+	// What it has lately wanted. This is never stored. It is for files that describe a cluster, and List and Export set it if
+	// the cluster balances by usage.
 	Usage         *Resources `protobuf:"bytes,68,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

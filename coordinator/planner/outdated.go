@@ -1,0 +1,145 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/hazard"
+	"github.com/drover-kvm/drover/pkg/quantity"
+	"github.com/drover-kvm/drover/pkg/spelling"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
+)
+
+// securityFeatures are the CPU flags through which a guest's kernel learns of a mitigation, and uses it. The flags that only say
+// that a CPU is not affected are left out, as a guest without them is slower and no less safe.
+var securityFeatures = cpu.NewSet(
+	"spec-ctrl", "stibp", "ibrs", "ibpb", "amd-stibp", "ibrs-all", "auto-ibrs", "ipred-ctrl", "rrsba-ctrl", "bhi-ctrl", // Spectre v2
+	"ssbd", "amd-ssbd", "virt-ssbd", "amd-psfd", "intel-psfd", // speculative store bypass and forwarding
+	"md-clear", "fb-clear", "rfds-clear", "verw-clear", "tsx-ctrl", // sampling of buffers
+	"flush-l1d", "ibpb-brtype", "sbpb", // L1TF and SRSO
+	"arch-capabilities", // the register that holds several of these
+)
+
+// Renewals says what a restart would bring running VMs. It is valid until its fleet follows a change.
+type Renewals struct {
+	fleet *scheduler.Fleet
+	// deprecated has the machine types that any host has deprecated, as that host will be the first to lose them.
+	deprecated map[string]bool
+	known      map[renewalKey]*droverv1.Outdated
+}
+
+// renewalKey is equal for VMs that a restart would change alike.
+type renewalKey struct {
+	shape   scheduler.Shape
+	stack   state.StackID
+	machine string
+	adopted bool
+}
+
+// NewRenewals returns those of a fleet.
+func NewRenewals(fleet *scheduler.Fleet) *Renewals {
+	r := &Renewals{fleet: fleet, deprecated: map[string]bool{}, known: map[renewalKey]*droverv1.Outdated{}}
+	var last []string
+	for h := range fleet.State().Hosts() {
+		if types := h.Status().GetDeprecatedMachineTypes(); !slices.Equal(types, last) {
+			last = types
+			for _, machine := range types {
+				r.deprecated[machine] = true
+			}
+		}
+	}
+	return r
+}
+
+// Of returns how a VM with a host is behind, or nil. shape is that of its Reach. VMs that are alike share the result.
+func (r *Renewals) Of(vm *droverv1.VirtualMachine, shape scheduler.Shape) *droverv1.Outdated {
+	h := r.fleet.State().Host(vm.GetStatus().GetHost())
+	key := renewalKey{shape: shape, stack: h.StackID, adopted: vm.GetStatus().GetAdoption() != nil}
+	if types := h.Status().GetMachineTypes(); len(types) > 0 {
+		key.machine = types[0]
+	}
+	outdated, known := r.known[key]
+	if !known {
+		outdated = r.compare(vm, h)
+		r.known[key] = outdated
+	}
+	return outdated
+}
+
+func (r *Renewals) compare(vm *droverv1.VirtualMachine, h *state.Host) *droverv1.Outdated {
+	status, outdated := vm.GetStatus(), new(droverv1.Outdated)
+	if r.deprecated[status.GetMachineType()] {
+		outdated.DeprecatedMachineType = status.GetMachineType()
+	}
+	// An adopted VM boots from its own definition, as it did before.
+	if status.GetAdoption() == nil {
+		next, everywhere := r.fleet.NextBoot(vm)
+		// A named model never changes by itself. Only features that every host has count, so a restart never costs a target for them.
+		running := r.fleet.FrozenCPU(vm)
+		if mode := next.CPU.Mode; mode != cpu.Custom && mode != cpu.None && running.Described() && h.CPU.Described() {
+			gained := cpu.Lacking(&cpu.CPU{Features: everywhere}, &running)
+			outdated.Features, outdated.SecurityFeatures = gained.Names(), gained.Common(securityFeatures).Names()
+		}
+		types := h.Status().GetMachineTypes()
+		if would := slices.Index(types, next.MachineType); would >= 0 && would < slices.Index(types, status.GetMachineType()) {
+			outdated.MachineType = next.MachineType
+		}
+		outdated.Firmware = newFirmware(status.GetPlatform(), next.Platform, h.Status().GetPlatform())
+		if RestartHelps(outdated) && next.CPU.Described() {
+			outdated.LostFeatures = cpu.Lacking(&running, &next.CPU).Names()
+		}
+	}
+	if !RestartHelps(outdated) && outdated.GetDeprecatedMachineType() == "" {
+		return nil
+	}
+	return outdated
+}
+
+// newFirmware goes by sizes, as firmware does not tell its version. An update that keeps the size goes unnoticed.
+func newFirmware(running, next *droverv1.GuestPlatform, host *droverv1.HostPlatform) string {
+	name, has, would := "UEFI", running.GetFirmware().GetSize(), next.GetFirmware().GetSize()
+	if running.GetFirmware() == nil {
+		name, has, would = "a BIOS", running.GetRoms()[hazard.BIOS], host.GetRoms()[hazard.BIOS]
+	}
+	if has == 0 || would == 0 || has == would {
+		return ""
+	}
+	return fmt.Sprintf("%s of %s in place of %s", name, quantity.Bytes(would), quantity.Bytes(has))
+}
+
+// RestartHelps reports whether a restart would bring a VM anything.
+func RestartHelps(o *droverv1.Outdated) bool {
+	return len(o.GetFeatures()) > 0 || o.GetMachineType() != "" || o.GetFirmware() != ""
+}
+
+// DescribeOutdated returns clauses about a VM, or "" for nil.
+func DescribeOutdated(o *droverv1.Outdated) string {
+	const named = 12
+	var gains, clauses []string
+	if features := o.GetFeatures(); len(features) > 0 {
+		gains = append(gains, "the CPU features "+spelling.Some(features, named))
+	}
+	if o.GetMachineType() != "" {
+		gains = append(gains, "the machine type "+o.GetMachineType())
+	}
+	if o.GetFirmware() != "" {
+		gains = append(gains, o.GetFirmware())
+	}
+	if gains != nil {
+		clauses = append(clauses, "a restart brings "+strings.Join(gains, ", and "))
+	}
+	if fixes := o.GetSecurityFeatures(); len(fixes) > 0 {
+		clauses = append(clauses, "security fixes need "+spelling.List(fixes, "and"))
+	}
+	if lost := o.GetLostFeatures(); len(lost) > 0 {
+		clauses = append(clauses, "it takes away "+spelling.Some(lost, named))
+	}
+	if o.GetDeprecatedMachineType() != "" {
+		clauses = append(clauses, "the machine type "+o.GetDeprecatedMachineType()+" is deprecated")
+	}
+	return strings.Join(clauses, "; ")
+}
