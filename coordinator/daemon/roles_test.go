@@ -29,7 +29,8 @@ var whoMayCall = map[string]string{
 		MigrationService/Follow ClusterService/GetStatus ClusterService/GetHealth ObjectService/Export MaintenanceService/SurveyMobility
 		EventService/ListEvents MemberService/ListMembers ClusterService/ListHazards
 		PlanningService/Capacity PlanningService/Resilience PlanningService/Baseline PlanningService/CompareCPU
-		PlanningService/WhatIf PlanningService/Waves PlanningService/VMDefaults VolumeService/ListPools VolumeService/ListVolumes`,
+		PlanningService/WhatIf PlanningService/Waves PlanningService/VMDefaults VolumeService/ListPools VolumeService/ListVolumes
+		PlanningService/ListOutdated UsageService/TopVMs UsageService/TopHosts`,
 	"operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
 		VirtualMachineService/Reboot VirtualMachineService/Migrate VirtualMachineService/Console VirtualMachineService/ConsoleLog
 		VirtualMachineService/Restart VirtualMachineService/ConnectDisplay VirtualMachineService/Screenshot
@@ -38,7 +39,7 @@ var whoMayCall = map[string]string{
 		VirtualMachineService/Operate VirtualMachineService/Pause VirtualMachineService/Resume
 		VirtualMachineService/CancelOperation VolumeService/DeleteVolume
 		BackupService/CreateBackup BackupService/VerifyBackup BackupService/RestoreBackup BackupService/ScanBackups
-		MaintenanceService/Maintain MaintenanceService/ReportWork
+		MaintenanceService/Maintain MaintenanceService/ReportWork MaintenanceService/RestartVMs
 		HostService/Fence MaintenanceService/Drain MaintenanceService/Rebalance MaintenanceService/CancelJob`,
 	"admin coordinator": `VirtualMachineService/Adopt VirtualMachineService/Release MigrationService/Resolve RehearsalService/Reopen
 		HostService/AcceptPool EventService/ListAudit

@@ -1,8 +1,11 @@
 package forecast
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/state"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -46,6 +49,11 @@ func (h *History) plannedMove(s *state.State, vm *droverv1.VirtualMachine, sourc
 	})
 	m := NewMove(s, vm, source, target, copied)
 	m.Settings, m.Reading = Settings(s, vm, nil), reading
+	// The measured load says how much memory is in use, unless that is in huge pages.
+	if used := s.Usage().VM(vm.GetMetadata().GetName()).Mean.Memory; reading == nil && used > 0 && s.Hardware(vm).GetHugePages() == "" {
+		m.Reading = cmp.Or(proto.CloneOf(h.guestOf(m).reading), new(droverv1.Reading))
+		m.Reading.UsedBytes = new(uint64(used))
+	}
 	h.Tune(m)
 	return m
 }

@@ -201,7 +201,7 @@ func (c *cooler) offers(x *runningVM, load usage.VM, source *gaugedHost) (offers
 			continue
 		}
 		var finishes bool
-		b.price, finishes = c.history.Price(c.state, x.vm, target.name, c.readings[x.vm.GetMetadata().GetUid()], load.Mean.Memory)
+		b.price, finishes = c.history.Price(c.state, x.vm, target.name, c.readings[x.vm.GetMetadata().GetUid()])
 		if finishes {
 			offers = append(offers, offer{x, b, target, x.Preferences(target.host) < 0})
 		} else {

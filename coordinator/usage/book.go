@@ -17,6 +17,9 @@ const (
 	// Guests wait a little on any host, or because of a quota, and a move would not help that. So their waits count as demand only
 	// as the host's CPUs go from busy to full.
 	busy, full = 0.85, 0.97
+	// Guests that are short of CPU now should not wait for a long mean to rise. On their host, a mean over a window that is this many
+	// times shorter counts too.
+	urgency = 6
 )
 
 // Book has a fading mean for each guest and host, in a few words each. The zero value is empty. Only one goroutine may use it at a time.
@@ -28,13 +31,16 @@ type Book struct {
 
 type vmPage struct {
 	mean
+	recent mean
 	vm     *droverv1.VirtualMachine
 	latest *nodev1.GuestLoad
 }
 
 type hostPage struct {
 	mean
-	latest *nodev1.LoadSample
+	// shortfall is the recent mean of how many more CPUs were wanted than there are. It is negative if some were idle.
+	shortfall mean
+	latest    *nodev1.LoadSample
 }
 
 // mean weighs samples less as they age. Their average age is that of a plain mean over the window.
@@ -93,6 +99,7 @@ func (b *Book) Add(from Origin, sample *nodev1.LoadSample, window time.Duration,
 	contention := min(max((sharedInUse/float64(max(from.SharedCPUs, 1))-busy)/(full-busy), 0), 1)
 
 	ownCPU, ownMemory := float64(sample.GetCpu()), float64(sample.GetMemory())
+	shortfall := sharedInUse - float64(from.SharedCPUs)
 	for i, guest := range sample.GetGuests() {
 		// A guest that has just left is no longer the host's, and is not its own use either.
 		used := float64(guest.GetCpu())
@@ -107,7 +114,10 @@ func (b *Book) Add(from Origin, sample *nodev1.LoadSample, window time.Duration,
 			b.vms[guest.GetUid()] = page
 		}
 		vcpus := float64(object.RunningSpec(vms[i]).GetVcpus()) * float64(quantity.CPU)
-		page.add(max(used, min(used+contention*float64(guest.GetCpuWait()), vcpus)), float64(guest.GetMemory()), covered, window, now)
+		wanted := max(used, min(used+contention*float64(guest.GetCpuWait()), vcpus))
+		shortfall += wanted - used
+		page.add(wanted, float64(guest.GetMemory()), covered, window, now)
+		page.recent.add(wanted, 0, covered, window/urgency, now)
 		page.vm, page.latest = vms[i], guest
 	}
 	page := b.hosts[from.Host]
@@ -116,6 +126,7 @@ func (b *Book) Add(from Origin, sample *nodev1.LoadSample, window time.Duration,
 		b.hosts[from.Host] = page
 	}
 	page.add(max(ownCPU, 0), max(ownMemory, 0), covered, window, now)
+	page.shortfall.add(shortfall, 0, covered, window/urgency, now)
 	page.latest = sample
 }
 
@@ -135,6 +146,9 @@ func (b *Book) Snapshot(window time.Duration, now time.Time) *Snapshot {
 			continue // it has been deleted, and another has its name
 		}
 		vm := VM{History: page.history(window), Mean: page.value(), Latest: page.latest}
+		if host := b.hosts[page.vm.GetStatus().GetHost()]; host != nil && host.shortfall.cpu > 0 {
+			vm.Mean.CPU = max(vm.Mean.CPU, page.recent.value().CPU)
+		}
 		vm.Claim = ClaimOf(object.RunningSpec(page.vm), vm.Mean)
 		// A guest that is booting must not get its neighbours moved, so its CPU counts only as it proves to last.
 		if !vm.Sustained {

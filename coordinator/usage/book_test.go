@@ -24,7 +24,10 @@ func (r *rig) run(d time.Duration, uid string, host, used, waited uint32) *usage
 		if uid != "own" {
 			return nil
 		}
-		return &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: "web"}, Spec: &droverv1.VirtualMachineSpec{Vcpus: 2, Memory: "1Gi"}}
+		return &droverv1.VirtualMachine{
+			Metadata: &droverv1.ObjectMeta{Name: "web"}, Spec: &droverv1.VirtualMachineSpec{Vcpus: 2, Memory: "1Gi"},
+			Status: &droverv1.VirtualMachineStatus{Host: "h"},
+		}
 	}}
 	for range d / (10 * time.Second) {
 		r.now = r.now.Add(10 * time.Second)
@@ -60,6 +63,18 @@ func TestABurstCountsLittleAndALastingLoadInFull(t *testing.T) {
 	}
 	if got := r.run(time.Hour, "own", 2000, 2000, 0).VM("web").Mean.CPU; got < 1950 {
 		t.Errorf("an hour's load counts as %s", got)
+	}
+}
+
+func TestAShortageCountsSoonerThanMereLoad(t *testing.T) {
+	after := func(d time.Duration, host, waited uint32) quantity.MilliCPU {
+		r := new(rig)
+		r.run(time.Hour, "own", 2000, 0, 0)
+		return r.run(d, "own", host, 1000, waited).VM("web").Mean.CPU
+	}
+	if served, burst, short := after(5*time.Minute, 3000, 0), after(time.Minute, 4000, 1000), after(5*time.Minute, 4000, 1000); served > 300 ||
+		burst > 200 || short < 1700 {
+		t.Errorf("the guest wants %s if it is served, %s after a brief shortage, and %s after five minutes of one", served, burst, short)
 	}
 }
 

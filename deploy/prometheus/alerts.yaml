@@ -43,7 +43,7 @@ groups:
           summary: A guest died of its migration, and such moves are barred. See drover get closedpairs -o wide.
 
       - alert: DroverDegraded
-        expr: max by (reason) (drover_concerns{reason=~"HostNotReady|VMFailed|VMPending|VMUnresponsive|VMFrozen|VMCrashed|VMLeft|DrainBlocked|RehearsalFailed|StrayDomain|PoolNearlyFull"}) > 0
+        expr: max by (reason) (drover_concerns{reason=~"HostNotReady|VMFailed|VMPending|VMUnresponsive|VMFrozen|VMCrashed|VMLeft|DrainBlocked|RehearsalFailed|StrayDomain|PoolNearlyFull|WatchdogUnusable"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -57,7 +57,7 @@ groups:
           summary: "{{ $labels.reason }} holds for {{ $value }}. See drover status and drover backup list."
 
       - alert: DroverLeftUnfinished
-        expr: max by (reason) (drover_concerns{reason=~"DriveChanged|UpgradeIncomplete|MaintenanceUnfinished"}) > 0
+        expr: max by (reason) (drover_concerns{reason=~"DriveChanged|UpgradeIncomplete|MaintenanceUnfinished|VMLacksSecurityFix"}) > 0
         for: 12h
         labels: {severity: warning}
         annotations:

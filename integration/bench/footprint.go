@@ -78,10 +78,26 @@ func measureIdle(ctx context.Context, r *run) error {
 		last, errLast := g.read(ctx, leader, "/metrics", applied)
 		agents, errAgents := g.read(ctx, leader, "/metrics", agentsMetric)
 		r.add("agents", "agents connected", agents, number).atLeast(float64(r.Hosts))
+		measured, errLoad := g.countMeasured(ctx)
+		r.add("measured", "hosts whose load the leader knows", float64(measured), number).atLeast(float64(min(r.Hosts, mostListed)))
 		r.add("entries", "log entries written", last-first, number).atMost(0)
 		r.add("cores", "the leader's CPU", (after.cpuSeconds-before.cpuSeconds)/watched.Seconds(), cores).under(0.35)
-		return errors.Join(errBefore, errSleep, errAfter, errLast, errAgents, finish())
+		return errors.Join(errBefore, errSleep, errAfter, errLast, errAgents, errLoad, finish())
 	})
+}
+
+// mostListed is the most hosts that drover top lists.
+const mostListed = 10_000
+
+// countMeasured shows that the leader has been taking in samples, without which its CPU time would say nothing of them.
+func (g *rig) countMeasured(ctx context.Context) (hosts int, _ error) {
+	top, err := g.client.Usage.TopHosts(ctx, new(droverv1.TopHostsRequest))
+	for _, h := range top.GetItems() {
+		if h.GetTime() != nil {
+			hosts++
+		}
+	}
+	return hosts, err
 }
 
 func measureFootprint(ctx context.Context, r *run) error {
