@@ -134,7 +134,7 @@ func assemble(config *Config, h hypervisor.Hypervisor, j *journal.Journal) (_ *a
 	if w := config.Watchdog; w != nil {
 		config.Logger.Warn(w.Warning())
 		a.watchdog = watchdog.New(watchdog.Config{
-			Settings: *w, Now: time.Now, Seed: rand.Uint64(), Logger: config.Logger, Changed: changed.Raise,
+			Settings: *w, Now: time.Now, Seed: rand.Uint32(), Logger: config.Logger, Changed: changed.Raise,
 		})
 	}
 	a.session = session.New(session.Config{

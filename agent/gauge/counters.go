@@ -55,9 +55,9 @@ func Machine() (counters hypervisor.HostCounters, err error) {
 	counters.Memory = *memory.MemTotalBytes - min(*memory.MemAvailableBytes, *memory.MemTotalBytes)
 
 	pressure := new(droverv1.Pressure)
-	for resource, share := range map[string]*float32{"cpu": &pressure.Cpu, "memory": &pressure.Memory, "io": &pressure.Io} {
+	for resource, share := range map[string]*float64{"cpu": &pressure.Cpu, "memory": &pressure.Memory, "io": &pressure.Io} {
 		if stalls, err := proc.PSIStatsForResource(resource); err == nil && stalls.Some != nil {
-			*share, counters.Pressure = float32(stalls.Some.Avg10), pressure
+			*share, counters.Pressure = stalls.Some.Avg10, pressure
 		}
 	}
 	return counters, nil

@@ -6,6 +6,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"time"
@@ -218,13 +219,22 @@ func (h *Host) setReady(facts *hypervisor.Facts, status *droverv1.HostStatus) {
 
 // SetNotReady records that libvirt has stopped answering.
 func (h *Host) SetNotReady(cause error) {
-	status := &droverv1.HostStatus{
-		Phase: droverv1.HostPhase_HOST_PHASE_NOT_READY, Message: cause.Error(), JournalId: h.config.JournalID, BootId: h.config.BootID,
-	}
+	status := h.notReady(cause.Error())
 	h.mu.Update(func() {
 		if !object.Same(h.status, status) {
 			h.config.Logger.Warn("the host is not ready", "error", cause)
 			h.status, h.facts = status, nil
 		}
 	})
+}
+
+// StopAwaitingStatus makes the host not ready if libvirt has yet to answer or fail.
+func (h *Host) StopAwaitingStatus() {
+	h.mu.Update(func() {
+		h.status = cmp.Or(h.status, h.notReady("its agent has just started, and has yet to hear from libvirt"))
+	})
+}
+
+func (h *Host) notReady(why string) *droverv1.HostStatus {
+	return &droverv1.HostStatus{Phase: droverv1.HostPhase_HOST_PHASE_NOT_READY, Message: why, JournalId: h.config.JournalID, BootId: h.config.BootID}
 }

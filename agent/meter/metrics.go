@@ -57,9 +57,9 @@ func (c Collector) Collect(out chan<- prometheus.Metric) {
 	counter(hostCPU, latest.host.CPU.Seconds())
 	gauge(hostMemory, float64(latest.host.Memory))
 	if p := latest.host.Pressure; p != nil {
-		gauge(hostPressure, float64(p.GetCpu())/100, "cpu")
-		gauge(hostPressure, float64(p.GetMemory())/100, "memory")
-		gauge(hostPressure, float64(p.GetIo())/100, "io")
+		gauge(hostPressure, p.GetCpu()/100, "cpu")
+		gauge(hostPressure, p.GetMemory()/100, "memory")
+		gauge(hostPressure, p.GetIo()/100, "io")
 	}
 	if !c.VMs {
 		return

@@ -24,6 +24,8 @@ const (
 	handshakeTimeout = 20 * time.Second
 	// handshakePatience is how long the agent waits for a handshake before it also tries the next coordinator, in case this one is frozen.
 	handshakePatience = 3 * time.Second
+	// statusPatience is how long an agent that needs a lease waits for libvirt.
+	statusPatience = time.Second
 )
 
 var errNoAnswer = errors.New("it has yet to answer")
@@ -40,6 +42,10 @@ type seeker struct {
 func (s *Session) Run(ctx context.Context) {
 	defer s.tasks.Wait()
 	// If the agent connected before it had asked libvirt, every restart would briefly show the host as not ready.
+	// That is the lesser evil if a watchdog is counting down meanwhile.
+	if s.config.Watchdog.Inherited() {
+		defer time.AfterFunc(statusPatience, s.config.Host.StopAwaitingStatus).Stop()
+	}
 	if s.config.Host.AwaitStatus(ctx) != nil {
 		return
 	}

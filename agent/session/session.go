@@ -129,7 +129,7 @@ func (s *Session) runStream(ctx context.Context, conn *grpc.ClientConn, answered
 		return false, err
 	}
 	s.tasks.Go(func() { s.sendReports(streaming, stream) })
-	err = s.receive(ctx, stream, answered)
+	err = s.receive(ctx, s.takeLeases(streaming, stream), answered)
 	s.mu.Update(func() {
 		followed, s.connected = s.connected, false
 		s.config.Workers.LeaderLost()
@@ -138,23 +138,20 @@ func (s *Session) runStream(ctx context.Context, conn *grpc.ClientConn, answered
 }
 
 // receive always returns an error. Workers and migrations that it starts run until ctx ends, and so outlive the stream.
-func (s *Session) receive(ctx context.Context, stream nodev1.SessionService_ConnectClient, answered func()) error {
+func (s *Session) receive(ctx context.Context, next func() (*nodev1.ConnectResponse, error), answered func()) error {
 	for first := true; ; first = false {
-		message, err := stream.Recv()
+		message, err := next()
 		if err != nil {
 			return err
 		}
 		if first {
 			answered()
 		}
-		if lease := message.GetLease(); lease != nil {
-			s.config.Watchdog.Take(lease)
-		}
 		if roster := message.GetRoster(); roster != nil {
 			s.mu.Update(func() { s.roster = roster })
 			s.config.Host.WantFiles(roster.GetFiles())
 			if err := s.config.Journal.SetCoordinators(roster.GetCoordinators()); err != nil {
-				return err
+				return s.journalFailed(ctx, err)
 			}
 		}
 		if id := message.GetWantedCatalog(); id != "" {
@@ -165,7 +162,7 @@ func (s *Session) receive(ctx context.Context, stream nodev1.SessionService_Conn
 		}
 		if message.GetAssignments() != nil {
 			if err := s.accept(ctx, message.GetAssignments()); err != nil {
-				return err
+				return s.journalFailed(ctx, err)
 			}
 		}
 	}

@@ -72,7 +72,7 @@ type Config struct {
 	// Now reads a monotonic clock.
 	Now func() time.Time
 	// Seed is random. It keeps this process's armings from being mistaken for another's.
-	Seed   uint64
+	Seed   uint32
 	Logger hclog.Logger
 	// Changed is called whenever Status may have changed.
 	Changed func()
@@ -87,7 +87,7 @@ type Keeper struct {
 	status *droverv1.Watchdog
 	// open is set while this process has the device, and stopping once the agent has been told to stop.
 	open, stopping bool
-	armings        uint64
+	armings        uint32
 
 	// asked has the time of each request that may yet be answered.
 	asked       map[uint64]time.Time
@@ -115,6 +115,9 @@ func (k *Keeper) Status() *droverv1.Watchdog {
 	return k.status
 }
 
+// Inherited reports whether the device was found running, and has yet to be taken over. It fires unless a lease comes soon.
+func (k *Keeper) Inherited() bool { return k != nil && k.Status().GetPhase() == inherited }
+
 // Ask returns the number under which to ask for a lease now, or 0 if none is wanted.
 func (k *Keeper) Ask() uint64 {
 	if k == nil {
@@ -131,9 +134,6 @@ func (k *Keeper) Ask() uint64 {
 
 // Take accepts the leader's answer to a request, and acts on it.
 func (k *Keeper) Take(lease *nodev1.Lease) {
-	if k == nil {
-		return
-	}
 	k.update(func() {
 		asked, known := k.asked[lease.GetRequest()]
 		if !known || lease.GetRequest() <= k.lease.GetRequest() {

@@ -1,6 +1,7 @@
 package control_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -146,4 +147,19 @@ func TestARollingRestartPassesOverVMsThatNoLongerNeedIt(t *testing.T) {
 	c.pass(time.Minute)
 	c.job(state.KindRollingRestart, job, "Succeeded", "1 VM restarted")
 	c.is("z", "Running on a")
+}
+
+func TestBlockedVMsDoNotKeepTheRestFromRestarting(t *testing.T) {
+	c := newCluster(t)
+	c.join("a", "Nehalem", "64Gi")
+	c.join("b", "Nehalem", "64Gi")
+	for i := range 40 {
+		c.run(fmt.Sprint("stuck", i), "1Gi", "", "a")
+	}
+	c.run("web", "1Gi", "", "b")
+	c.silence("a")
+	_, err := c.restartAll(&droverv1.RollingRestartSpec{All: true})
+	c.ok(err)
+	c.pass(time.Second)
+	c.stopping("web")
 }

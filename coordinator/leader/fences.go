@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -51,7 +49,7 @@ func (f *fences) follow(ctx context.Context, committed *state.State, changes []s
 
 func (f *fences) match(ctx context.Context, name string, h *state.Host) {
 	if t := f.tries[name]; t != nil {
-		if h != nil && proto.Equal(t.attempt, h.Status().GetFence()) {
+		if h != nil && hostctl.SameAttempt(t.attempt, h.Status().GetFence()) {
 			return
 		}
 		t.cancel()
@@ -63,16 +61,17 @@ func (f *fences) match(ctx context.Context, name string, h *state.Host) {
 	ctx, cancel := context.WithCancel(ctx)
 	attempt := h.Status().GetFence()
 	f.tries[name] = &try{attempt, cancel}
+	// Once a failure is on record the host may be let back in, so its power must be left alone.
+	if !attempt.GetPowerFailed() {
+		f.running.Go(func() {
+			failure := f.fencer.Off(ctx, name)
+			if failure != nil {
+				f.term.logger.Debug("cannot cut the power of a host", "host", name, "error", failure)
+			}
+			f.record(ctx, name, func(turn *txn.Turn) error { return hostctl.FenceTried(turn, name, attempt, failure) })
+		})
+	}
 	wait := attempt.GetWatchdogWait()
-	f.running.Go(func() {
-		failure := f.fencer.Off(ctx, name)
-		if failure != nil && wait != nil {
-			// To record the failure would end the revocation, and the watchdog needs no help.
-			f.term.logger.Debug("only its watchdog can fence a host", "host", name, "reason", failure)
-			return
-		}
-		f.record(ctx, name, func(turn *txn.Turn) error { return hostctl.FenceTried(turn, name, attempt, failure) })
-	})
 	if wait == nil {
 		return
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -54,7 +55,9 @@ func (t *Term) planByUsage(ctx context.Context, s *state.State, spec *droverv1.R
 	}
 }
 
-// keepBalance rebalances whenever the cluster's interval has passed without any job under way.
+func movesVMs(job object.Job) bool { return object.KindOf(job) != state.KindRollingRestart }
+
+// keepBalance rebalances whenever the cluster's interval has passed without a drain or a rebalance under way.
 func (t *Term) keepBalance(ctx context.Context) {
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
@@ -66,7 +69,7 @@ func (t *Term) keepBalance(ctx context.Context) {
 		}
 		s := t.replica.State()
 		switch interval := s.Config().GetSpec().GetRebalanceInterval(); {
-		case interval == nil || s.Restoring() || len(slices.Collect(s.ActiveJobs())) > 0:
+		case interval == nil || s.Restoring() || slices.ContainsFunc(slices.Collect(s.ActiveJobs()), movesVMs):
 			quietSince = time.Now()
 		case time.Since(quietSince) >= interval.AsDuration():
 			_, err := t.Rebalance(ctx, new(droverv1.RebalanceRequest))

@@ -33,6 +33,14 @@ func (l *load) add(s *state.State, host string, sample *nodev1.LoadSample) {
 		}
 		return nil
 	}}
+	for range s.VMsOn(host) {
+		origin.Guests++
+	}
+	for m := range s.MigrationsOn(host) {
+		if origin.VM(m.GetStatus().GetVmUid()) == nil {
+			origin.Guests++
+		}
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.book.Add(origin, sample, s.UsageWindow(), time.Now())

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/drover-kvm/drover/coordinator/hardware"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/cpu"
@@ -58,6 +59,10 @@ func NewRenewals(fleet *scheduler.Fleet) *Renewals {
 // Of returns how a VM with a host is behind, or nil. shape is that of its Reach. VMs that are alike share the result.
 func (r *Renewals) Of(vm *droverv1.VirtualMachine, shape scheduler.Shape) *droverv1.Outdated {
 	h := r.fleet.State().Host(vm.GetStatus().GetHost())
+	// A shape has the hardware that the guest runs with, and not the changes that wait for a restart.
+	if vm.GetStatus().GetRunningSpec() != nil && len(hardware.RestartDue(vm, r.fleet.State().NextHardware(vm))) > 0 {
+		return r.compare(vm, h)
+	}
 	key := renewalKey{shape: shape, stack: h.StackID, adopted: vm.GetStatus().GetAdoption() != nil}
 	if types := h.Status().GetMachineTypes(); len(types) > 0 {
 		key.machine = types[0]
@@ -99,13 +104,14 @@ func (r *Renewals) compare(vm *droverv1.VirtualMachine, h *state.Host) *droverv1
 	return outdated
 }
 
-// newFirmware goes by sizes, as firmware does not tell its version. An update that keeps the size goes unnoticed.
+// newFirmware goes by sizes, as firmware does not tell its version. Images have only ever grown, and an update that keeps
+// the size goes unnoticed.
 func newFirmware(running, next *droverv1.GuestPlatform, host *droverv1.HostPlatform) string {
 	name, has, would := "UEFI", running.GetFirmware().GetSize(), next.GetFirmware().GetSize()
 	if running.GetFirmware() == nil {
 		name, has, would = "a BIOS", running.GetRoms()[hazard.BIOS], host.GetRoms()[hazard.BIOS]
 	}
-	if has == 0 || would == 0 || has == would {
+	if has == 0 || would <= has {
 		return ""
 	}
 	return fmt.Sprintf("%s of %s in place of %s", name, quantity.Bytes(would), quantity.Bytes(has))

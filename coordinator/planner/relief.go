@@ -5,6 +5,8 @@ import (
 	"math"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/duration"
+
 	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/usage"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -53,18 +55,20 @@ func (b bargain) targetAfter() usage.Tally { return b.target.Plus(b.load.Claim) 
 func (b bargain) freed() float64 { return shortage(b.source) - shortage(b.sourceAfter()) }
 func (b bargain) taken() float64 { return shortage(b.targetAfter()) - shortage(b.target) }
 
-// hasRoom reports whether the target stays cool. Guests that are short already may also fill a target, provided that the one
-// which moves finds nearly all that it wants there.
+// hasRoom reports whether the target stays cool. Guests that are short already may also fill a target, to a little over the brim,
+// if that takes on less than half of the shortage that the source loses.
+// A guest that wants a whole host may overfill one that is nearly idle by more.
 func (b bargain) hasRoom(limits usage.Limits) bool {
 	after := b.targetAfter()
 	if after.Peak() <= limits.Cool {
 		return true
 	}
-	idle := b.target.Capacity.CPU - b.target.CPU
-	return b.source.Peak() > 1 && after.MemoryShare() <= limits.Hot && cpus(idle) >= 0.8*cpus(b.load.Claim.CPU) && b.taken() < b.freed()/2
+	const brim, nearlyIdle = 1.05, 0.2
+	fits := after.CPUShare() <= brim || b.target.CPUShare() <= nearlyIdle
+	return b.source.Peak() > 1 && fits && after.MemoryShare() <= limits.Hot && b.taken() < b.freed()/2
 }
 
-func (b bargain) horizon() time.Duration { return persistence * b.load.Span }
+func (b bargain) horizon() time.Duration { return persistence * b.load.Lasted }
 
 func (b bargain) relief() float64 { return (b.freed() - b.taken()) * b.horizon().Seconds() }
 
@@ -91,6 +95,6 @@ func (b bargain) describe(source, target string) string {
 }
 
 func (b bargain) describeTerms() string {
-	return fmt.Sprintf("gains %.0f CPU-seconds in %.0f min for a move of %s that costs %.0f",
-		b.relief(), math.Ceil(b.horizon().Minutes()), b.price.Duration.Round(100*time.Millisecond), b.cost())
+	return fmt.Sprintf("gains %.0f CPU-seconds in %s for a move of %s that costs %.0f",
+		b.relief(), duration.HumanDuration(b.horizon()), b.price.Duration.Round(100*time.Millisecond), b.cost())
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -25,7 +26,38 @@ const unknownFeature = "unknown-feature"
 
 // Mobility says where each running VM could migrate, the least mobile first.
 func Mobility(s *state.State, request *droverv1.SurveyMobilityRequest) ([]*droverv1.Mobility, error) {
-	return planner.Survey(s, s, request, "")
+	return survey(s, s, request, "")
+}
+
+// survey is planner.Survey, with each VM as far behind as it would be once the hosts that are left out had been deleted.
+func survey(before, after *state.State, request *droverv1.SurveyMobilityRequest, target string) ([]*droverv1.Mobility, error) {
+	vms, err := planner.Survey(before, after, request, target)
+	if err != nil || len(request.GetWithout()) == 0 {
+		return vms, err
+	}
+	cluster := describe(after)
+	cluster.Objects = slices.DeleteFunc(cluster.Objects, func(typed object.Typed) bool {
+		switch o := typed.(type) {
+		case *droverv1.Host:
+			return slices.Contains(request.GetWithout(), o.GetMetadata().GetName())
+		case *droverv1.VirtualMachine:
+			return slices.Contains(request.GetWithout(), o.GetStatus().GetHost())
+		default:
+			return object.KindOf(typed) == state.KindMigration || object.Steps(typed) != nil
+		}
+	})
+	retired, err := cluster.State()
+	if err != nil {
+		return nil, apierror.New(apierror.Invalid, "%v", err)
+	}
+	fleet := scheduler.Of(retired)
+	renewals := planner.NewRenewals(fleet)
+	for _, m := range vms {
+		if vm := retired.VM(m.GetVm()); vm.GetStatus().GetHost() != "" {
+			m.Outdated = renewals.Of(vm, fleet.Reach(vm).Shape)
+		}
+	}
+	return vms, nil
 }
 
 // Outdated says which running VMs have fallen behind their hosts.
@@ -89,8 +121,8 @@ func alter(before *state.State, request *droverv1.WhatIfRequest) (*state.State, 
 			return nil, nil, apierror.New(apierror.Invalid, "%v", err)
 		}
 	}
-	survey := &droverv1.SurveyMobilityRequest{Without: request.GetWithout(), NamedTargets: request.GetNamedTargets()}
-	vms, err := planner.Survey(before, after, survey, request.GetTarget())
+	asked := &droverv1.SurveyMobilityRequest{Without: request.GetWithout(), NamedTargets: request.GetNamedTargets()}
+	vms, err := survey(before, after, asked, request.GetTarget())
 	return after, vms, err
 }
 

@@ -56,7 +56,9 @@ func (s *State) describedUsage() (*usage.Snapshot, error) {
 			if err != nil {
 				return nil, fmt.Errorf("%s: status.usage.%w", object.Describe(vm), err)
 			}
-			described.VMs[vm.GetMetadata().GetName()] = usage.VM{History: history, Mean: load, Claim: usage.ClaimOf(s.Hardware(vm), load)}
+			described.VMs[vm.GetMetadata().GetName()] = usage.VM{
+				History: history, Mean: load, Lasted: history.Span, Claim: usage.ClaimOf(s.Hardware(vm), load),
+			}
 			stated = true
 		}
 	}

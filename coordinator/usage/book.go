@@ -76,6 +76,8 @@ type Origin struct {
 	Host string
 	// SharedCPUs is what its guests without dedicated CPUs share.
 	SharedCPUs quantity.MilliCPU
+	// Guests is how many QEMUs it should have, those of migrations included.
+	Guests int
 	// VM returns nil unless the VM with that UID is the host's.
 	VM func(uid string) *droverv1.VirtualMachine
 }
@@ -90,44 +92,49 @@ func (b *Book) Add(from Origin, sample *nodev1.LoadSample, window time.Duration,
 		b.vms, b.hosts = map[string]*vmPage{}, map[string]*hostPage{}
 	}
 	vms, sharedInUse := make([]*droverv1.VirtualMachine, len(sample.GetGuests())), float64(sample.GetCpu())
+	var guestsCPU, resident float64
 	for i, guest := range sample.GetGuests() {
 		vms[i] = from.VM(guest.GetUid())
+		guestsCPU += float64(guest.GetCpu())
+		resident += float64(guest.GetMemory()) - float64(guest.GetSwapped())
 		if object.RunningSpec(vms[i]).GetCpu().GetDedicated() {
 			sharedInUse -= float64(guest.GetCpu())
 		}
 	}
 	contention := min(max((sharedInUse/float64(max(from.SharedCPUs, 1))-busy)/(full-busy), 0), 1)
+	// Each guest counts the whole of a page that KSM has merged, so together they can seem to have more than the host uses.
+	unmerged := min(float64(sample.GetMemory())/max(resident, 1), 1)
 
-	ownCPU, ownMemory := float64(sample.GetCpu()), float64(sample.GetMemory())
 	shortfall := sharedInUse - float64(from.SharedCPUs)
 	for i, guest := range sample.GetGuests() {
-		// A guest that has just left is no longer the host's, and is not its own use either.
-		used := float64(guest.GetCpu())
-		ownCPU -= used
-		ownMemory -= float64(guest.GetMemory()) - float64(guest.GetSwapped())
-		if vms[i] == nil {
+		if vms[i] == nil { // it has just left
 			continue
 		}
-		page := b.vms[guest.GetUid()]
-		if page == nil {
-			page = new(vmPage)
-			b.vms[guest.GetUid()] = page
-		}
-		vcpus := float64(object.RunningSpec(vms[i]).GetVcpus()) * float64(quantity.CPU)
+		used, vcpus := float64(guest.GetCpu()), float64(object.RunningSpec(vms[i]).GetVcpus())*float64(quantity.CPU)
 		wanted := max(used, min(used+contention*float64(guest.GetCpuWait()), vcpus))
 		shortfall += wanted - used
-		page.add(wanted, float64(guest.GetMemory()), covered, window, now)
+		page, swapped := pageOf(b.vms, guest.GetUid()), float64(guest.GetSwapped())
+		page.add(wanted, unmerged*(float64(guest.GetMemory())-swapped)+swapped, covered, window, now)
 		page.recent.add(wanted, 0, covered, window/urgency, now)
 		page.vm, page.latest = vms[i], guest
 	}
-	page := b.hosts[from.Host]
-	if page == nil {
-		page = new(hostPage)
-		b.hosts[from.Host] = page
+
+	page := pageOf(b.hosts, from.Host)
+	ownCPU, ownMemory := max(float64(sample.GetCpu())-guestsCPU, 0), max(float64(sample.GetMemory())-resident, 0)
+	// A guest that the sample lacks would pass for the host's own use, and be counted twice once it is measured again.
+	if len(sample.GetGuests()) < from.Guests && page.current(now.Add(-covered)) {
+		ownCPU, ownMemory = float64(page.value().CPU), float64(page.value().Memory)
 	}
-	page.add(max(ownCPU, 0), max(ownMemory, 0), covered, window, now)
+	page.add(ownCPU, ownMemory, covered, window, now)
 	page.shortfall.add(shortfall, 0, covered, window/urgency, now)
 	page.latest = sample
+}
+
+func pageOf[Page vmPage | hostPage](pages map[string]*Page, key string) *Page {
+	if pages[key] == nil {
+		pages[key] = new(Page)
+	}
+	return pages[key]
 }
 
 // Prune forgets the guests and hosts that are no longer measured.
@@ -146,8 +153,11 @@ func (b *Book) Snapshot(window time.Duration, now time.Time) *Snapshot {
 			continue // it has been deleted, and another has its name
 		}
 		vm := VM{History: page.history(window), Mean: page.value(), Latest: page.latest}
-		if host := b.hosts[page.vm.GetStatus().GetHost()]; host != nil && host.shortfall.cpu > 0 {
-			vm.Mean.CPU = max(vm.Mean.CPU, page.recent.value().CPU)
+		vm.Lasted = vm.Span
+		if recent := page.recent.value().CPU; recent > vm.Mean.CPU && b.goesByRecent(page.vm.GetStatus(), window, now) {
+			// Of that load, only the part that the long mean has too has been seen for long.
+			vm.Lasted = max(page.recent.span, time.Duration(float64(vm.Span)*float64(vm.Mean.CPU)/float64(recent)))
+			vm.Mean.CPU = recent
 		}
 		vm.Claim = ClaimOf(object.RunningSpec(page.vm), vm.Mean)
 		// A guest that is booting must not get its neighbours moved, so its CPU counts only as it proves to last.
@@ -160,4 +170,10 @@ func (b *Book) Snapshot(window time.Duration, now time.Time) *Snapshot {
 		s.Hosts[name] = Host{History: page.history(window), Own: page.value(), Latest: page.latest}
 	}
 	return s
+}
+
+// goesByRecent reports whether a guest is short of CPU, or was moved lately and so may have been. Its new host would otherwise look idle.
+func (b *Book) goesByRecent(status *droverv1.VirtualMachineStatus, window time.Duration, now time.Time) bool {
+	host := b.hosts[status.GetHost()]
+	return host != nil && host.shortfall.cpu > 0 || len(status.GetRebalancedFrom()) > 0 && now.Sub(status.GetArrivalTime().AsTime()) < window
 }

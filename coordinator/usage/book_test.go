@@ -1,8 +1,11 @@
 package usage_test
 
 import (
+	"cmp"
 	"testing"
 	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/coordinator/usage"
 	"github.com/drover-kvm/drover/pkg/quantity"
@@ -15,24 +18,30 @@ const window = 30 * time.Minute
 // rig is a host with 4 CPUs, and a guest with 2.
 type rig struct {
 	usage.Book
-	now time.Time
+	now        time.Time
+	hostMemory uint64
+	status     *droverv1.VirtualMachineStatus
 }
 
 // run has the host use some CPU in all, and the guest use and wait for some, for a while.
 func (r *rig) run(d time.Duration, uid string, host, used, waited uint32) *usage.Snapshot {
-	origin := usage.Origin{Host: "h", SharedCPUs: 4 * quantity.CPU, VM: func(uid string) *droverv1.VirtualMachine {
+	origin := usage.Origin{Host: "h", SharedCPUs: 4 * quantity.CPU, Guests: 1, VM: func(uid string) *droverv1.VirtualMachine {
 		if uid != "own" {
 			return nil
 		}
 		return &droverv1.VirtualMachine{
 			Metadata: &droverv1.ObjectMeta{Name: "web"}, Spec: &droverv1.VirtualMachineSpec{Vcpus: 2, Memory: "1Gi"},
-			Status: &droverv1.VirtualMachineStatus{Host: "h"},
+			Status: cmp.Or(r.status, &droverv1.VirtualMachineStatus{Host: "h"}),
 		}
 	}}
 	for range d / (10 * time.Second) {
 		r.now = r.now.Add(10 * time.Second)
 		guest := &nodev1.GuestLoad{Uid: uid, Cpu: used, CpuWait: waited, Memory: 600, Swapped: 100}
-		r.Add(origin, &nodev1.LoadSample{Milliseconds: 10_000, Cpu: host, Memory: 800, Guests: []*nodev1.GuestLoad{guest}}, window, r.now)
+		sample := &nodev1.LoadSample{Milliseconds: 10_000, Cpu: host, Memory: cmp.Or(r.hostMemory, 800)}
+		if uid != "" {
+			sample.Guests = append(sample.Guests, guest)
+		}
+		r.Add(origin, sample, window, r.now)
 	}
 	return r.Snapshot(window, r.now)
 }
@@ -87,5 +96,29 @@ func TestWhatIsNoLongerMeasuredIsForgotten(t *testing.T) {
 	}
 	if s := r.run(2*time.Minute, "another host's", 2000, 2000, 0); len(s.VMs) > 0 {
 		t.Errorf("it has %+v", s.VMs)
+	}
+}
+
+func TestAGuestThatCannotBeReadIsNotTheHostsOwnUse(t *testing.T) {
+	r := new(rig)
+	r.run(time.Hour, "own", 2100, 2000, 0)
+	if own := r.run(10*time.Minute, "", 2100, 0, 0).Host("h").Own; own.CPU != 100 || own.Memory != 300 {
+		t.Errorf("the host itself uses %+v", own)
+	}
+}
+
+func TestMergedPagesCountOnce(t *testing.T) {
+	r := &rig{hostMemory: 250}
+	if s := r.run(time.Hour, "own", 0, 0, 0); s.VM("web").Mean.Memory != 350 || s.Host("h").Own.Memory != 0 {
+		t.Errorf("got %+v", s)
+	}
+}
+
+func TestAGuestThatWasMovedForItsSurgeBringsThatToItsTarget(t *testing.T) {
+	r := new(rig)
+	r.run(time.Hour, "own", 0, 0, 0)
+	r.status = &droverv1.VirtualMachineStatus{Host: "h", RebalancedFrom: []string{"full"}, ArrivalTime: timestamppb.New(r.now)}
+	if web := r.run(5*time.Minute, "own", 2000, 2000, 0).VM("web"); web.Claim.CPU < 1700 || web.Lasted > window/2 {
+		t.Errorf("got %+v", web)
 	}
 }

@@ -39,7 +39,9 @@ type History struct {
 type VM struct {
 	History
 	// Mean is what it has wanted: what it got and, on a full host, what it waited for.
-	Mean   quantity.Resources
+	Mean quantity.Resources
+	// Lasted is for how long that load has been seen.
+	Lasted time.Duration
 	Claim  Claim
 	Latest *nodev1.GuestLoad
 }

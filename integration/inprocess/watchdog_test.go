@@ -1,9 +1,13 @@
 package inprocess_test
 
 import (
+	"context"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/drover-kvm/drover/agent/hypervisor"
+	"github.com/drover-kvm/drover/agent/wait"
 	"github.com/drover-kvm/drover/integration/inprocess"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -15,7 +19,10 @@ const (
 
 // onArmedHost plays a story about a highly available guest, on hosts that have a watchdog and no BMC.
 func onArmedHost(t *testing.T, story func(c *cluster, web *vm, h *host)) {
-	options := threeCoordinators
+	onArmedHostOf(t, threeCoordinators, story)
+}
+
+func onArmedHostOf(t *testing.T, options inprocess.Options, story func(c *cluster, web *vm, h *host)) {
 	options.Watchdogs = true
 	inprocess.Run(t, options, func(c *cluster) {
 		for _, h := range c.Hosts {
@@ -48,6 +55,17 @@ func TestAHostThatIsCutOffResetsBeforeItsVMStartsElsewhere(t *testing.T) {
 		h.PowerOn()
 		c.AwaitRest()
 		awaitWatchdog(c, h, disarmed)
+	})
+}
+
+func TestAHostThatIsBackWithinItsLeaseKeepsItsGuests(t *testing.T) {
+	onArmedHost(t, func(c *cluster, web *vm, h *host) {
+		c.Isolate(h.Name)
+		c.Await("only the watchdog is waited for", func() bool { return h.Status().GetFence().GetPowerFailed() })
+		c.Heal()
+		time.Sleep(5 * time.Minute)
+		expectUndisturbed(c, web, h)
+		awaitWatchdog(c, h, armed)
 	})
 }
 
@@ -100,6 +118,33 @@ func TestAnArmedHostOutlastsOrdinaryFaults(t *testing.T) {
 			c.Repair()
 			c.AwaitRest()
 		}
+		expectUndisturbed(c, web, h)
+	})
+}
+
+// slowLibvirt takes longer to describe its host than a watchdog runs.
+type slowLibvirt struct{ hypervisor.Hypervisor }
+
+func (l slowLibvirt) Facts(ctx context.Context) (*hypervisor.Facts, error) {
+	wait.Sleep(ctx, 15*time.Second)
+	return l.Hypervisor.Facts(ctx)
+}
+
+func TestAnAgentThatHasCrashedDoesNotWaitForLibvirtToFeedItsWatchdog(t *testing.T) {
+	var slow atomic.Bool
+	options := oneCoordinator
+	options.Sabotage = func(libvirt hypervisor.Hypervisor) hypervisor.Hypervisor {
+		if slow.Load() {
+			return slowLibvirt{libvirt}
+		}
+		return libvirt
+	}
+	onArmedHostOf(t, options, func(c *cluster, web *vm, h *host) {
+		slow.Store(true)
+		h.KillAgent()
+		time.Sleep(2 * time.Second)
+		h.StartAgent()
+		time.Sleep(time.Minute)
 		expectUndisturbed(c, web, h)
 	})
 }

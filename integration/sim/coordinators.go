@@ -152,7 +152,7 @@ func (w *world) instruct() {
 	for _, h := range w.hosts {
 		stored := w.state.Host(h.name)
 		w.tries = slices.DeleteFunc(w.tries, func(try *fenceTry) bool {
-			return try.host == h && (stored == nil || !proto.Equal(try.attempt, stored.Status().GetFence()))
+			return try.host == h && (stored == nil || !hostctl.SameAttempt(try.attempt, stored.Status().GetFence()))
 		})
 		if hostctl.Fencing(stored) && !slices.ContainsFunc(w.tries, func(try *fenceTry) bool { return try.host == h }) {
 			w.tries = append(w.tries, &fenceTry{host: h, attempt: stored.Status().GetFence(), began: w.clock.now()})

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"errors"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -9,6 +10,7 @@ import (
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/integration/model"
+	"github.com/drover-kvm/drover/pkg/pki"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -66,7 +68,7 @@ func (h *host) startKeeper() {
 		Timeout: pick(h.world, []time.Duration{5, 10, 15}) * time.Second, Lease: pick(h.world, []time.Duration{25, 30, 60}) * time.Second,
 	}
 	f.Keeper = watchdog.New(watchdog.Config{
-		Settings: settings, Now: h.clock.now, Seed: h.random.Uint64(), Logger: hclog.NewNullLogger(), Changed: func() {},
+		Settings: settings, Now: h.clock.now, Seed: h.random.Uint32(), Logger: hclog.NewNullLogger(), Changed: func() {},
 	})
 }
 
@@ -161,7 +163,12 @@ func (w *world) fenceTheLiving() {
 	w.readReport(h, s)
 	if s.live() {
 		h.askLease(s)
-		send(w, hostctl.Fence, &droverv1.FenceRequest{Host: h.name})
+		w.send(func(t *txn.Turn) error {
+			t.As(pki.Identity{Role: pki.Admin, Name: pick(w, []string{"", "operator", "operator"})}) // one without a name can be called off
+			defer t.As(pki.Identity{})
+			_, err := hostctl.Fence(t, &droverv1.FenceRequest{Host: h.name})
+			return err
+		})
 	}
 	if fence := w.state.Host(h.name).Status().GetFence(); w.chance(70) {
 		w.lull = w.now.Add(fence.GetWatchdogWait().AsDuration())
@@ -170,6 +177,13 @@ func (w *world) fenceTheLiving() {
 
 // awaitWatchdog takes a host for fenced once the leader's clock has come to the end of the wait.
 func (w *world) awaitWatchdog(try *fenceTry) {
+	if !try.made {
+		try.made = true
+		w.must(w.turn(func(t *txn.Turn) error {
+			return hostctl.FenceTried(t, try.host.name, try.attempt, errors.New("it has no BMC"))
+		}))
+		return
+	}
 	wait := try.attempt.GetWatchdogWait().AsDuration()
 	if recorded := w.state.Host(try.host.name).Status().GetWatchdog(); w.sabotage == NoMargin {
 		wait = recorded.GetLease().AsDuration() + recorded.GetTimeout().AsDuration()

@@ -17,7 +17,7 @@ func Admit(s *state.State, name string, report *nodev1.Report) error {
 		return apierror.New(apierror.Forbidden,
 			"host %s has followed a later cluster than this one; if this is the right one, restore it from its own snapshot", name)
 	}
-	if Fencing(host) && appliesToBoot(host.Status().GetFence(), report.GetHost().GetBootId()) {
+	if Fencing(host) && appliesToBoot(host.Status().GetFence(), report.GetHost().GetBootId()) && !mayBeCalledOff(host.Status().GetFence()) {
 		return apierror.New(apierror.WrongPhase, "host %s is being fenced", name)
 	}
 	return checkIdentity(s, name, report)

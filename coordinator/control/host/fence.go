@@ -28,6 +28,18 @@ const (
 // which Admit already refuses that host.
 func Fencing(h *state.Host) bool { return h != nil && h.Status().GetFence().GetPhase() == fencing }
 
+// SameAttempt reports whether two fences are one attempt. Its wait for the watchdog goes on after its fence agent has failed.
+func SameAttempt(a, b *droverv1.Fence) bool {
+	return a.GetPhase() == b.GetPhase() && a.GetAttempts() == b.GetAttempts() && a.GetBootId() == b.GetBootId() &&
+		proto.Equal(a.GetTime(), b.GetTime())
+}
+
+// mayBeCalledOff reports whether a report ends a fence that is under way. That is so if nobody has asked for it, and no power is being cut.
+// The host gets a lease only once its end is committed, and the wait for its watchdog then counts for nothing.
+func mayBeCalledOff(fence *droverv1.Fence) bool {
+	return fence.GetPowerFailed() && fence.GetUser() == ""
+}
+
 // appliesToBoot reports whether the fence targets this boot. A fence with no boot ID targets every boot.
 func appliesToBoot(fence *droverv1.Fence, boot string) bool {
 	return fence.GetBootId() == boot || fence.GetBootId() == ""
@@ -96,6 +108,10 @@ func FenceTried(t *txn.Turn, name string, attempt *droverv1.Fence, failure error
 			markFenced(d, host, "its power was read back as off")
 			return
 		}
+		if attempt.GetWatchdogWait() != nil {
+			host.Status.Fence.PowerFailed = true
+			return
+		}
 		setFence(d, host,
 			fenceFailed, fmt.Sprintf("%v; drover fence %s tries again, and with --confirm-off takes your word that it is off", failure, name))
 		d.Warn(host, "FenceFailed", "not fenced: %s", host.GetStatus().GetFence().GetMessage())
@@ -104,7 +120,7 @@ func FenceTried(t *txn.Turn, name string, attempt *droverv1.Fence, failure error
 
 // endAttempt records a result, unless the host's fence has changed since the attempt began.
 func endAttempt(t *txn.Turn, name string, attempt *droverv1.Fence, record func(*txn.Draft, *droverv1.Host)) error {
-	if h := t.State().Host(name); !Fencing(h) || !proto.Equal(h.Status().GetFence(), attempt) {
+	if h := t.State().Host(name); !Fencing(h) || !SameAttempt(h.Status().GetFence(), attempt) {
 		return nil
 	}
 	if err := t.Decide(func(d *txn.Draft) error { record(d, EditOrCreate(d, name)); return nil }); err != nil {

@@ -139,8 +139,13 @@ func beginNextRestart(d *txn.Draft, job *droverv1.RollingRestart) {
 			budgets.CountAway(vm)
 		}
 	}
-	tried := 0
-	for _, step := range inPhase(steps, waiting, blocked) {
+	// Blocked steps come last, and each second others of them first, so that none keeps the rest from being tried.
+	stuck := inPhase(steps, blocked)
+	first, tried := 0, 0
+	if len(stuck) > restartsToTry {
+		first = int(d.Now().Unix()) * restartsToTry % len(stuck)
+	}
+	for _, step := range slices.Concat(inPhase(steps, waiting), stuck[first:], stuck[:first]) {
 		vm := d.State().VM(step.GetVm())
 		if awaitsBudget(d, budgets, step, vm) {
 			continue

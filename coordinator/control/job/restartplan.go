@@ -69,7 +69,7 @@ func chooseVMs(s *state.State, spec *droverv1.RollingRestartSpec) (vms []*drover
 			continue
 		}
 		matched = true
-		if vmctl.KnownPhase(vm) == vmctl.Running {
+		if vmctl.KnownPhase(vm) == vmctl.Running && vm.GetStatus().GetHost() != "" {
 			vms = append(vms, vm)
 		}
 	}

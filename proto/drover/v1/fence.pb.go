@@ -283,7 +283,10 @@ type Fence struct {
 	// Why it is in the phase Held.
 	Hold FenceHold `protobuf:"varint,7,opt,name=hold,proto3,enum=drover.v1.FenceHold" json:"hold,omitempty"`
 	// Set while a host with an armed watchdog is being fenced. It has reset once a leader has waited for this long.
-	WatchdogWait  *durationpb.Duration `protobuf:"bytes,8,opt,name=watchdog_wait,json=watchdogWait,proto3" json:"watchdog_wait,omitempty"`
+	WatchdogWait *durationpb.Duration `protobuf:"bytes,8,opt,name=watchdog_wait,json=watchdogWait,proto3" json:"watchdog_wait,omitempty"`
+	// No fence agent could cut the power, so only the watchdog is waited for. If the host reports meanwhile, an automatic fence
+	// is called off.
+	PowerFailed   bool `protobuf:"varint,9,opt,name=power_failed,json=powerFailed,proto3" json:"power_failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -374,6 +377,13 @@ func (x *Fence) GetWatchdogWait() *durationpb.Duration {
 	return nil
 }
 
+func (x *Fence) GetPowerFailed() bool {
+	if x != nil {
+		return x.PowerFailed
+	}
+	return false
+}
+
 // Watchdog is a timer that resets a host unless its agent keeps feeding it. The agent feeds it only while it holds a
 // lease from the leader, so a host that is cut off fences itself.
 type Watchdog struct {
@@ -387,7 +397,7 @@ type Watchdog struct {
 	// How long a lease lasts, from the moment at which the agent asked for it.
 	Lease *durationpb.Duration `protobuf:"bytes,4,opt,name=lease,proto3" json:"lease,omitempty"`
 	// Tells one arming from the next. An agent stops the device only once it has seen its own arming recorded as disarmed.
-	Arming uint64 `protobuf:"fixed64,5,opt,name=arming,proto3" json:"arming,omitempty"`
+	Arming uint32 `protobuf:"varint,5,opt,name=arming,proto3" json:"arming,omitempty"`
 	// Why it cannot be used.
 	Message       string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -452,7 +462,7 @@ func (x *Watchdog) GetLease() *durationpb.Duration {
 	return nil
 }
 
-func (x *Watchdog) GetArming() uint64 {
+func (x *Watchdog) GetArming() uint32 {
 	if x != nil {
 		return x.Arming
 	}
@@ -479,7 +489,7 @@ const file_drover_v1_fence_proto_rawDesc = "" +
 	"\x12max_silent_percent\x12\x15must be from 0 to 100\x1a\x18this >= 0 && this <= 100H\x01R\x10maxSilentPercent\x88\x01\x01B\f\n" +
 	"\n" +
 	"_automaticB\x15\n" +
-	"\x13_max_silent_percent\"\xbd\x02\n" +
+	"\x13_max_silent_percent\"\xe6\x02\n" +
 	"\x05Fence\x12+\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x15.drover.v1.FencePhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x17\n" +
@@ -488,13 +498,14 @@ const file_drover_v1_fence_proto_rawDesc = "" +
 	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04user\x18\x06 \x01(\tR\x04user\x12.\n" +
 	"\x04hold\x18\a \x01(\x0e2\x14.drover.v1.FenceHoldB\x04\xe8\x84\x1c\x03R\x04hold\x12D\n" +
-	"\rwatchdog_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\x04\xe8\x84\x1c\x03R\fwatchdogWait\"\xea\x01\n" +
+	"\rwatchdog_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\x04\xe8\x84\x1c\x03R\fwatchdogWait\x12'\n" +
+	"\fpower_failed\x18\t \x01(\bB\x04\xe8\x84\x1c\x03R\vpowerFailed\"\xea\x01\n" +
 	"\bWatchdog\x12.\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x18.drover.v1.WatchdogPhaseR\x05phase\x12\x16\n" +
 	"\x06device\x18\x02 \x01(\tR\x06device\x123\n" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12/\n" +
 	"\x05lease\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x16\n" +
-	"\x06arming\x18\x05 \x01(\x06R\x06arming\x12\x18\n" +
+	"\x06arming\x18\x05 \x01(\rR\x06arming\x12\x18\n" +
 	"\amessage\x18\x06 \x01(\tR\amessage*\xaa\x01\n" +
 	"\rWatchdogPhase\x12\x1e\n" +
 	"\x1aWATCHDOG_PHASE_UNSPECIFIED\x10\x00\x12)\n" +

@@ -707,11 +707,11 @@ func (x *Traffic) GetNetworkOut() uint64 {
 type Pressure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// For a CPU.
-	Cpu float32 `protobuf:"fixed32,1,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	Cpu float64 `protobuf:"fixed64,1,opt,name=cpu,proto3" json:"cpu,omitempty"`
 	// For memory.
-	Memory float32 `protobuf:"fixed32,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	Memory float64 `protobuf:"fixed64,2,opt,name=memory,proto3" json:"memory,omitempty"`
 	// For input or output.
-	Io            float32 `protobuf:"fixed32,3,opt,name=io,proto3" json:"io,omitempty"`
+	Io            float64 `protobuf:"fixed64,3,opt,name=io,proto3" json:"io,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -746,21 +746,21 @@ func (*Pressure) Descriptor() ([]byte, []int) {
 	return file_drover_v1_usage_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Pressure) GetCpu() float32 {
+func (x *Pressure) GetCpu() float64 {
 	if x != nil {
 		return x.Cpu
 	}
 	return 0
 }
 
-func (x *Pressure) GetMemory() float32 {
+func (x *Pressure) GetMemory() float64 {
 	if x != nil {
 		return x.Memory
 	}
 	return 0
 }
 
-func (x *Pressure) GetIo() float32 {
+func (x *Pressure) GetIo() float64 {
 	if x != nil {
 		return x.Io
 	}
@@ -824,9 +824,9 @@ const file_drover_v1_usage_proto_rawDesc = "" +
 	"\vnetwork_out\x18\x04 \x01(\x04R\n" +
 	"networkOut\"D\n" +
 	"\bPressure\x12\x10\n" +
-	"\x03cpu\x18\x01 \x01(\x02R\x03cpu\x12\x16\n" +
-	"\x06memory\x18\x02 \x01(\x02R\x06memory\x12\x0e\n" +
-	"\x02io\x18\x03 \x01(\x02R\x02io*\xf1\x01\n" +
+	"\x03cpu\x18\x01 \x01(\x01R\x03cpu\x12\x16\n" +
+	"\x06memory\x18\x02 \x01(\x01R\x06memory\x12\x0e\n" +
+	"\x02io\x18\x03 \x01(\x01R\x02io*\xf1\x01\n" +
 	"\n" +
 	"UsageOrder\x12\x1b\n" +
 	"\x17USAGE_ORDER_UNSPECIFIED\x10\x00\x12\x1c\n" +
