@@ -25,6 +25,9 @@ var securityFeatures = cpu.NewSet(
 	"arch-capabilities", // the register that holds several of these
 )
 
+// nesting is never counted as a gain, and with it its sub-features. A host can offer it and still give a host-model guest none.
+var nesting = cpu.NewSet("vmx", "svm")
+
 // Renewals says what a restart would bring running VMs. It is valid until its fleet follows a change.
 type Renewals struct {
 	fleet *scheduler.Fleet
@@ -35,10 +38,10 @@ type Renewals struct {
 
 // renewalKey is equal for VMs that a restart would change alike.
 type renewalKey struct {
-	shape   scheduler.Shape
-	stack   state.StackID
-	machine string
-	adopted bool
+	shape                 scheduler.Shape
+	stack                 state.StackID
+	machine               string
+	adopted, bootedAsItIs bool
 }
 
 // NewRenewals returns those of a fleet.
@@ -63,7 +66,7 @@ func (r *Renewals) Of(vm *droverv1.VirtualMachine, shape scheduler.Shape) *drove
 	if vm.GetStatus().GetRunningSpec() != nil && len(hardware.RestartDue(vm, r.fleet.State().NextHardware(vm))) > 0 {
 		return r.compare(vm, h)
 	}
-	key := renewalKey{shape: shape, stack: h.StackID, adopted: vm.GetStatus().GetAdoption() != nil}
+	key := renewalKey{shape: shape, stack: h.StackID, adopted: vm.GetStatus().GetAdoption() != nil, bootedAsItIs: bootedAsItIs(vm, h)}
 	if types := h.Status().GetMachineTypes(); len(types) > 0 {
 		key.machine = types[0]
 	}
@@ -84,9 +87,11 @@ func (r *Renewals) compare(vm *droverv1.VirtualMachine, h *state.Host) *droverv1
 	if status.GetAdoption() == nil {
 		next, everywhere := r.fleet.NextBoot(vm)
 		// A named model never changes by itself. Only features that every host has count, so a restart never costs a target for them.
-		running := r.fleet.FrozenCPU(vm)
-		if mode := next.CPU.Mode; mode != cpu.Custom && mode != cpu.None && running.Described() && h.CPU.Described() {
-			gained := cpu.Lacking(&cpu.CPU{Features: everywhere}, &running)
+		running, mode := r.fleet.FrozenCPU(vm), next.CPU.Mode
+		// A guest that has taken this very host's CPU would get the same again, even if that was less than the host had offered.
+		hasAllItGets := mode != cpu.Baseline && mode == running.Mode && bootedAsItIs(vm, h)
+		if mode != cpu.Custom && mode != cpu.None && !hasAllItGets && running.Described() && h.CPU.Described() {
+			gained := cpu.Lacking(&cpu.CPU{Features: everywhere.Minus(nesting)}, &running)
 			outdated.Features, outdated.SecurityFeatures = gained.Names(), gained.Common(securityFeatures).Names()
 		}
 		types := h.Status().GetMachineTypes()
@@ -102,6 +107,13 @@ func (r *Renewals) compare(vm *droverv1.VirtualMachine, h *state.Host) *droverv1
 		return nil
 	}
 	return outdated
+}
+
+// bootedAsItIs reports whether a guest is known to have booted on its host, since that last changed.
+func bootedAsItIs(vm *droverv1.VirtualMachine, h *state.Host) bool {
+	booted := vm.GetStatus().GetStartTime()
+	return booted != nil && !vm.GetStatus().GetArrivalTime().AsTime().After(booted.AsTime()) &&
+		!h.Status().GetStackChange().GetTime().AsTime().After(booted.AsTime())
 }
 
 // newFirmware goes by sizes, as firmware does not tell its version. Images have only ever grown, and an update that keeps

@@ -74,6 +74,7 @@ func (m machines) testWatchdogAcrossRestarts() {
 	m.until("the next agent has taken the watchdog over", func() bool { return m.hostStatus(host).GetWatchdog().GetArming() != arming })
 	m.awaitWatchdog(host, true)
 
+	m.await(b.name, "Running") // the agent has reported before it had heard from libvirt
 	m.migrate(b, otherMachine(host))
 	m.awaitWatchdog(otherMachine(host), true)
 	m.awaitWatchdog(host, false)
