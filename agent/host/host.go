@@ -236,5 +236,7 @@ func (h *Host) StopAwaitingStatus() {
 }
 
 func (h *Host) notReady(why string) *droverv1.HostStatus {
-	return &droverv1.HostStatus{Phase: droverv1.HostPhase_HOST_PHASE_NOT_READY, Message: why, JournalId: h.config.JournalID, BootId: h.config.BootID}
+	return &droverv1.HostStatus{
+		Phase: droverv1.HostPhase_HOST_PHASE_NOT_READY, Message: why, JournalId: h.config.JournalID, BootId: h.config.BootID,
+	}
 }

@@ -150,7 +150,9 @@ func TestWhatSysfsSaysOfADevice(t *testing.T) {
 		}
 	}
 	sys := fstest.MapFS{}
-	for name, facts := range map[string][2]string{"watchdog0": {"0", "active"}, "watchdog1": {"0", "inactive"}, "watchdog2": {"1", "inactive"}} {
+	for name, facts := range map[string][2]string{
+		"watchdog0": {"0", "active"}, "watchdog1": {"0", "inactive"}, "watchdog2": {"1", "inactive"},
+	} {
 		sys["class/watchdog/"+name+"/nowayout"] = &fstest.MapFile{Data: []byte(facts[0] + "\n")}
 		sys["class/watchdog/"+name+"/state"] = &fstest.MapFile{Data: []byte(facts[1] + "\n")}
 	}

@@ -29,8 +29,8 @@ const (
 	certificateWarning = 30 * 24 * time.Hour
 )
 
-// Assessor finds the stranded and outdated VMs, and the hosts whose loss would strand some. That is slow, so it does it only when asked, and
-// never in the leader's turn.
+// Assessor finds the stranded and outdated VMs, and the hosts whose loss would strand some. That is slow, so it does it only when
+// asked, and never in the leader's turn.
 type Assessor struct {
 	// Behind, if it is set, returns the coordinators that keep the feature level from rising.
 	Behind func() []string

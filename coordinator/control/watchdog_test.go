@@ -64,8 +64,11 @@ func TestOnlyABootWhoseArmingIsOnRecordIsFencedByItsWatchdog(t *testing.T) {
 
 func TestALeaseIsForOneBootAndEndsWithItsFence(t *testing.T) {
 	c := armedHost(t)
-	if lease := hostctl.Lease(c.state, "a", "1", 7); lease.GetRequest() != 7 || lease.GetNeeded() || hostctl.Lease(c.state, "a", "2", 7) != nil {
+	if lease := hostctl.Lease(c.state, "a", "1", 7); lease.GetRequest() != 7 || lease.GetNeeded() {
 		t.Errorf("got %v", lease)
+	}
+	if lease := hostctl.Lease(c.state, "a", "2", 7); lease != nil {
+		t.Errorf("another boot gets %v", lease)
 	}
 	c.refused(c.remove(state.KindHost, "a"), apierror.WrongPhase, "its watchdog is still armed")
 	c.run("web", "1Gi", "highlyAvailable: true", "a")

@@ -53,8 +53,9 @@ func TestBalancingByUsageRelievesOnlyHotHostsKeepsTheRulesAndComesToRest(t *test
 			for _, step := range steps {
 				i, source, target := number(step.GetVm()), number(step.GetSource()), number(step.GetTarget())
 				after, mends := m.after([]*droverv1.Step{step}), slices.Contains(m.broken(), i)
+				keptItsRules := func(v int) bool { return !slices.Contains(m.broken(), v) }
 				switch {
-				case !m.admits(m.layout(), i, target, true) || slices.ContainsFunc(after.broken(), func(v int) bool { return !slices.Contains(m.broken(), v) }):
+				case !m.admits(m.layout(), i, target, true) || slices.ContainsFunc(after.broken(), keptItsRules):
 					t.Fatalf("seed %d: %v breaks a rule", seed, step)
 				case mends:
 				case m.wanted(source) <= 92 || after.unserved() > m.unserved() || left[[2]int{i, target}]:

@@ -148,7 +148,9 @@ func (v vm) object(name string) *droverv1.VirtualMachine {
 	if v.busy > 0 {
 		status.Usage = &droverv1.Resources{Cpu: fmt.Sprint(10*v.busy*v.cpus, "m"), Memory: "1Gi"}
 	}
-	return &droverv1.VirtualMachine{Metadata: &droverv1.ObjectMeta{Name: name, Labels: map[string]string{"app": v.app}}, Spec: spec, Status: status}
+	return &droverv1.VirtualMachine{
+		Metadata: &droverv1.ObjectMeta{Name: name, Labels: map[string]string{"app": v.app}}, Spec: spec, Status: status,
+	}
 }
 
 func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }

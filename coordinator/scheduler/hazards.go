@@ -140,7 +140,8 @@ func (v *subject) appendSource(k shapekey.Key) shapekey.Key {
 	if hazard.FollowsTSC(v.needs.GetHyperv()) {
 		k = k.Number(v.source.CPU.TSCKHz)
 	}
-	return k.Number(v.source.CPU.AddressBits).Flags(v.source.CPU.Features.Has("pku"), hazard.FencesItself(source) && v.state.HighlyAvailable(v.vm))
+	k = k.Flags(hazard.FencesItself(source) && v.state.HighlyAvailable(v.vm))
+	return k.Number(v.source.CPU.AddressBits).Flags(v.source.CPU.Features.Has("pku"))
 }
 
 // advise returns the hazards that do not rule out a target. It also changes the settings to those that the two hosts

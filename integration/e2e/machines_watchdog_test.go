@@ -58,7 +58,8 @@ func (m machines) awaitWatchdog(host string, armed bool) {
 
 func (m machines) testWatchdogAcrossRestarts() {
 	const host = trixie
-	boot := m.bootID(host)
+	boots := func() string { return m.bootID(host) + " " + m.bootID(otherMachine(host)) }
+	before := boots()
 	m.awaitWatchdog(host, false)
 	b := m.guestOn(m.portableWith("guarded", "highlyAvailable: true"), host)
 	m.awaitWatchdog(host, true)
@@ -78,7 +79,7 @@ func (m machines) testWatchdogAcrossRestarts() {
 	m.migrate(b, otherMachine(host))
 	m.awaitWatchdog(otherMachine(host), true)
 	m.awaitWatchdog(host, false)
-	m.same("the host's boot", m.bootID(host), boot)
+	m.same("the hosts' boots", boots(), before)
 }
 
 // resetsFirst checks that a host has booted again before its VM is given to the other.

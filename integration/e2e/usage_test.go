@@ -80,6 +80,9 @@ func TestMeasuredLoad(t *testing.T) {
 		c.eventually("a has let go of it", func() bool { return !strings.Contains(c.scrape("a"), `vm="busy"`) })
 		arrived := c.top("busy").GetTime().AsTime()
 		c.eventually("b has measured it", func() bool { return c.top("busy").GetTime().AsTime().After(arrived) })
+		if c.virshNumber("b", "rss", "dommemstat", "busy") == 0 {
+			c.Error("virsh does not have it on b")
+		}
 		if metrics := c.scrape("b"); strings.Contains(metrics, "drover_vm_") || !strings.Contains(metrics, "drover_host_cpu_seconds_total") {
 			c.Errorf("want the host's metrics and none of VMs, got:\n%s", metrics)
 		}

@@ -20,7 +20,8 @@ func halfAHost(spec *droverv1.VirtualMachineSpec) {
 }
 
 // crowd boots three such VMs on one host, and makes them busy.
-func crowd(c *cluster, h *host) (guests []*vm) {
+func crowd(c *cluster, h *host) {
+	var guests []*vm
 	for i := range 3 {
 		guest := c.Boot(fmt.Sprint("busy", i), halfAHost)
 		if guest.RunsOn() != h {
@@ -31,7 +32,6 @@ func crowd(c *cluster, h *host) (guests []*vm) {
 	for _, guest := range guests {
 		guest.SetLoad(0.4 * fleet.CPUs)
 	}
-	return guests
 }
 
 func balanceByUsage(c *cluster, interval *durationpb.Duration) {

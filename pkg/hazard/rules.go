@@ -115,7 +115,7 @@ var rules = []rule{
 	},
 	{
 		name: "watchdog", effect: Warn, check: checkWatchdog,
-		condition: "A highly available VM leaves a host that fences itself for one that does not. Without a fence agent it then cannot fail over.",
+		condition: "A highly available VM leaves a host that fences itself for one that does not. Only a fence agent can fail it over then.",
 		remedy:    "give the target a watchdog, or list it in the fencing file",
 		source:    "Drover's own rule that a VM starts elsewhere only after a fence",
 	},

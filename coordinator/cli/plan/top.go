@@ -141,7 +141,7 @@ func (a *app) topHosts(ctx context.Context, o *env.Output, request *droverv1.Top
 
 func writeTop[Item proto.Message](a *app, o *env.Output, items []Item, omitted uint32, t env.Table, unmeasured int) error {
 	if unmeasured > 0 {
-		a.Notef("No figures for %d of them. A new guest or leader has some within seconds; an agent that is away or older sends none.", unmeasured)
+		a.Notef("No figures for %d of them. A new guest or leader has some in seconds; an absent or older agent sends none.", unmeasured)
 	}
 	if omitted > 0 {
 		a.Notef("%d more are left out; narrow the list with --selector.", omitted)
@@ -162,7 +162,8 @@ func writeTop[Item proto.Message](a *app, o *env.Output, items []Item, omitted u
 
 func percents(part, whole *droverv1.Resources) (cpu, memory string) {
 	p, w := quantity.Read(part, quantity.Resources{}), quantity.Read(whole, quantity.Resources{})
-	return fmt.Sprintf("%.0f%%", 100*float64(p.CPU)/float64(max(w.CPU, 1))), fmt.Sprintf("%.0f%%", 100*float64(p.Memory)/float64(max(w.Memory, 1)))
+	percent := func(part, whole int64) string { return fmt.Sprintf("%.0f%%", 100*float64(part)/float64(max(whole, 1))) }
+	return percent(int64(p.CPU), int64(w.CPU)), percent(int64(p.Memory), int64(w.Memory))
 }
 
 // describeTraffic is in bytes a second.

@@ -92,11 +92,13 @@ func (a *app) cancelJob(ctx context.Context, kind droverv1.Kind, name string) er
 	}
 	request := &droverv1.CancelJobRequest{Job: &droverv1.CancelJobRequest_Rebalance{Rebalance: name}}
 	after := ""
-	if kind == state.KindDrain {
+	switch kind {
+	case state.KindDrain:
 		request.Job = &droverv1.CancelJobRequest_Drain{Drain: name}
 		after = "; drover uncordon " + name + " puts the host back into use"
-	} else if kind == state.KindRollingRestart {
+	case state.KindRollingRestart:
 		request.Job = &droverv1.CancelJobRequest_RollingRestart{RollingRestart: name}
+	default:
 	}
 	if _, err := c.Maintenance.CancelJob(ctx, request); err != nil {
 		return err

@@ -36,7 +36,9 @@ func (a *app) restartCommand() *cobra.Command {
 		Example: "  drover restart web db\n  drover restart -l app=web --outdated --dry-run",
 	}
 	spec := new(droverv1.RollingRestartSpec)
-	o := restartOptions{Planning: env.PlanningFlags(command), output: env.OutputFlag(command), request: &droverv1.RestartVMsRequest{Spec: spec}}
+	o := restartOptions{
+		Planning: env.PlanningFlags(command), output: env.OutputFlag(command), request: &droverv1.RestartVMsRequest{Spec: spec},
+	}
 	flags := command.Flags()
 	flags.StringVarP(&spec.Selector, "selector", "l", "", "the running VMs with these `labels`")
 	flags.BoolVar(&spec.All, "all", false, "every running VM")

@@ -42,7 +42,8 @@ func Lease(s *state.State, name, boot string, request uint64) *nodev1.Lease {
 	if h == nil || h.Status().GetBootId() != boot || Fencing(h) || h.Fenced() {
 		return nil
 	}
-	return &nodev1.Lease{Request: request, Needed: s.Level() >= version.Operations && needsWatchdog(s, name), Recorded: h.Status().GetWatchdog()}
+	needed := s.Level() >= version.Operations && needsWatchdog(s, name)
+	return &nodev1.Lease{Request: request, Needed: needed, Recorded: h.Status().GetWatchdog()}
 }
 
 // needsWatchdog counts the VMs that are on their way to the host too, so that they arrive on an armed one.
