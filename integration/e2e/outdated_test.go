@@ -33,7 +33,7 @@ func TestARisingBaseline(t *testing.T) {
 	})
 
 	c.part("once the old host is retired, they are", func(c cluster) {
-		c.kill(lab.WholeHost("old"))
+		c.kill(lab.Agent("old"))
 		c.drover("delete host old")
 		c.contains(c.drover("get vms"), "OUTDATED", "-features")
 		c.contains(c.drover("mobility"), "web-1 and web-2: a restart brings the CPU features", "avx2")

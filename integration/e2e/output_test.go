@@ -42,9 +42,12 @@ var structured = map[string][]string{
 	"rebalance":        {"--dry-run", ""},
 	"rehearse":         {"--dry-run", ""},
 	"resilience":       {""},
+	"restart":          {"--all --dry-run", "--all --outdated"},
 	"snapshot inspect": {"$DIR/snapshot", "$DIR/snapshot --objects"},
 	"status":           {""},
 	"token create":     {""},
+	"top hosts":        {""},
+	"top vms":          {"", "-l app=none"},
 	"user add":         {"bob --role viewer"},
 	"user list":        {""},
 
