@@ -29,10 +29,13 @@ type WhatIf struct {
 // states, which are the same one unless a what-if alters the fleet. With a target, it returns only the VMs that cannot reach that.
 func Survey(before, after *state.State, request *droverv1.SurveyMobilityRequest, target string) ([]*droverv1.Mobility, error) {
 	without := slices.Compact(slices.Sorted(slices.Values(request.GetWithout())))
-	for _, name := range append(without, target) {
-		if name != "" && after.Host(name) == nil {
+	for _, name := range without {
+		if after.Host(name) == nil {
 			return nil, after.NotFound(state.KindHost, name)
 		}
+	}
+	if target != "" && after.Host(target) == nil {
+		return nil, after.NotFound(state.KindHost, target)
 	}
 	s := mobilitySurvey{
 		now: scheduler.Of(before), without: without, named: int(request.GetNamedTargets()), reasons: map[strandedKey]strandedReason{},
