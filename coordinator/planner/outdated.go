@@ -86,10 +86,10 @@ func (r *Renewals) compare(vm *droverv1.VirtualMachine, h *state.Host) *droverv1
 	// An adopted VM boots from its own definition, as it did before.
 	if status.GetAdoption() == nil {
 		next, everywhere := r.fleet.NextBoot(vm)
-		// A named model never changes by itself. Only features that every host has count, so a restart never costs a target for them.
 		running, mode := r.fleet.FrozenCPU(vm), next.CPU.Mode
 		// A guest that has taken this very host's CPU would get the same again, even if that was less than the host had offered.
 		hasAllItGets := mode != cpu.Baseline && mode == running.Mode && bootedAsItIs(vm, h)
+		// A named model never changes by itself. Only features that every host has count, so a restart never costs a target for them.
 		if mode != cpu.Custom && mode != cpu.None && !hasAllItGets && running.Described() && h.CPU.Described() {
 			gained := cpu.Lacking(&cpu.CPU{Features: everywhere.Minus(nesting)}, &running)
 			outdated.Features, outdated.SecurityFeatures = gained.Names(), gained.Common(securityFeatures).Names()

@@ -19,7 +19,7 @@ func (a *app) fenceCommand() *cobra.Command {
 		Short: "Cut the power of a host that is not ready, so that its VMs can start elsewhere",
 		Long: "Fence has the leader run the host's fence agent, and waits until the power has been read back as off.\n" +
 			"A host with an armed watchdog also loses its lease, and counts as fenced once it must have reset.\n" +
-			"--confirm-off takes your word for that. If the host is in fact running, its VMs may run twice.",
+			"--confirm-off takes your word that the power is off. If the host is in fact running, its VMs may run twice.",
 		Example: "  drover fence h7\n  drover fence h7 --confirm-off",
 		Args:    cobra.RangeArgs(1, 2),
 		RunE: a.Runs(func(ctx context.Context, args []string) (err error) {

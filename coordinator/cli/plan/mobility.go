@@ -172,7 +172,8 @@ func (a *app) writeOutdated(survey []*droverv1.Mobility) {
 	alike, helped := map[string][]string{}, false
 	for _, m := range survey {
 		if outdated := m.GetOutdated(); outdated != nil {
-			alike[planner.DescribeOutdated(outdated)] = append(alike[planner.DescribeOutdated(outdated)], m.GetVm())
+			what := planner.DescribeOutdated(outdated)
+			alike[what] = append(alike[what], m.GetVm())
 			helped = helped || planner.RestartHelps(outdated)
 		}
 	}
