@@ -131,8 +131,8 @@ func (s *agentServer) CaptureScreen(request *nodev1.CaptureScreenRequest, stream
 }
 
 func (s *agentServer) Tail(ctx context.Context, request *nodev1.TailRequest) (*nodev1.TailResponse, error) {
-	output, err := s.workers.Tail(ctx, request)
-	return &nodev1.TailResponse{Output: output}, refusal(err)
+	response, err := s.workers.Tail(ctx, request)
+	return response, refusal(err)
 }
 
 func (s *agentServer) Inspect(ctx context.Context, request *nodev1.InspectRequest) (*nodev1.InspectResponse, error) {

@@ -47,16 +47,18 @@ func (l Logs) RemoveOldConsoles(name, uid string) {
 	}
 }
 
-// ReadTail returns the end of a log.
-func ReadTail(path string) ([]byte, error) {
+// ReadTail returns the end of a log, and where in the log that begins.
+func ReadTail(path string) (tail []byte, offset int64, _ error) {
 	log, err := os.Open(path)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	defer func() { _ = log.Close() }() // it was only read
 	size, err := log.Seek(0, io.SeekEnd)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	return io.ReadAll(io.NewSectionReader(log, max(size-tailSize, 0), tailSize))
+	offset = max(size-tailSize, 0)
+	tail, err = io.ReadAll(io.NewSectionReader(log, offset, tailSize))
+	return tail, offset, err
 }

@@ -61,7 +61,7 @@ func (c Complaint) String() string {
 
 // QEMUComplaint returns the first error that a domain's QEMU has logged after an offset.
 func (l Logs) QEMUComplaint(name string, offset int64) Complaint {
-	tail, _ := ReadTail(l.qemuLog(name)) // an unreadable log counts as empty
+	tail, _, _ := ReadTail(l.qemuLog(name)) // an unreadable log counts as empty
 	if grown := l.QEMULogSize(name) - offset; 0 <= grown && grown < int64(len(tail)) {
 		tail = tail[int64(len(tail))-grown:]
 	}
@@ -89,7 +89,7 @@ func (l Logs) Remove(name, uid string) {
 // The log is all that libvirt keeps of a transient domain that ended while the agent was away.
 func (l Logs) Departure(name string) *hypervisor.End {
 	const ending = ": shutting down, reason="
-	tail, _ := ReadTail(l.qemuLog(name)) // without the log, the leader's roll call still prevents a second copy
+	tail, _, _ := ReadTail(l.qemuLog(name)) // without the log, the leader's roll call still prevents a second copy
 	log := string(tail)
 	at := strings.LastIndex(log, ending)
 	if at < 0 || at < strings.LastIndex(log, ": starting up libvirt") {

@@ -59,7 +59,7 @@ func (ws *Workers) Attach(first *nodev1.AttachRequest, stream nodev1.AgentServic
 }
 
 // Tail returns the end of what a guest has written to its serial console on this host.
-func (ws *Workers) Tail(ctx context.Context, request *nodev1.TailRequest) ([]byte, error) {
+func (ws *Workers) Tail(ctx context.Context, request *nodev1.TailRequest) (*nodev1.TailResponse, error) {
 	var path string
 	if live, err := ws.hypervisor.XML(ctx, request.GetUid()); err == nil && ws.Has(request.GetUid()) {
 		path = domain.ConsoleLog(live)
@@ -69,9 +69,9 @@ func (ws *Workers) Tail(ctx context.Context, request *nodev1.TailRequest) ([]byt
 	if path == "" {
 		return nil, errors.New("its adopted domain does not record its console")
 	}
-	output, err := host.ReadTail(path)
+	output, offset, err := host.ReadTail(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return new(nodev1.TailResponse), nil
 	}
-	return output, err
+	return &nodev1.TailResponse{Output: output, Offset: uint64(offset)}, err
 }

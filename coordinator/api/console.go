@@ -64,7 +64,7 @@ func (v vms) ConsoleLog(ctx context.Context, request *droverv1.ConsoleLogRequest
 			Uid:          vm.GetMetadata().GetUid(),
 			CreationTime: vm.GetMetadata().GetCreationTimestamp(),
 		})
-		response.Output = answer.GetOutput()
+		response.Output, response.Host, response.Offset = answer.GetOutput(), host, answer.GetOffset()
 		return err
 	})
 }

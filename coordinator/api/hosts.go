@@ -3,6 +3,8 @@ package api
 import (
 	"context"
 
+	"github.com/drover-kvm/drover/coordinator/query"
+
 	hostctl "github.com/drover-kvm/drover/coordinator/control/host"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -20,8 +22,11 @@ func (hosts) Uncordon(ctx context.Context, request *droverv1.UncordonRequest) (*
 	return change(ctx, request, hostctl.Uncordon)
 }
 
-func (hosts) Label(ctx context.Context, request *droverv1.LabelRequest) (*droverv1.LabelResponse, error) {
-	return change(ctx, request, hostctl.Label)
+func (h hosts) Label(ctx context.Context, request *droverv1.LabelRequest) (*droverv1.LabelResponse, error) {
+	if _, err := change(ctx, request, hostctl.Label); err != nil {
+		return nil, err
+	}
+	return &droverv1.LabelResponse{Warnings: query.UnknownVetoes(h.router.replica.State(), request.GetSet(), request.GetRemove())}, nil
 }
 
 func (hosts) Taint(ctx context.Context, request *droverv1.TaintRequest) (*droverv1.TaintResponse, error) {

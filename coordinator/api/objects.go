@@ -3,6 +3,8 @@ package api
 import (
 	"context"
 
+	"github.com/drover-kvm/drover/coordinator/query"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/api/roles"
@@ -36,6 +38,9 @@ func (o *objects) Apply(ctx context.Context, request *droverv1.ApplyRequest) (*d
 	})
 	if err == nil && !request.GetDryRun() {
 		o.files.noteApplied(request.GetObjects())
+	}
+	if err == nil && !request.GetMetadataOnly() {
+		query.WarnOfUnknownNames(o.router.replica.State(), request, response)
 	}
 	return response, err
 }
@@ -81,7 +86,7 @@ func present(ctx context.Context, s *state.State, typed object.Typed) object.Typ
 		}
 		return &droverv1.Image{Metadata: o.GetMetadata(), Spec: o.GetSpec(), Status: status}
 	}
-	return roles.Censor(callerOf(ctx).Role, s.WithStatedUsage(s.Present(typed)))
+	return roles.Censor(callerOf(ctx).Role, query.WithCounts(s, s.WithStatedUsage(s.Present(typed))))
 }
 
 func (*objects) Get(ctx context.Context, request *droverv1.GetRequest) (*droverv1.GetResponse, error) {

@@ -28,7 +28,7 @@ func CheckApply(request *droverv1.ApplyRequest) error {
 			return apierror.New(apierror.Invalid, "objects[%d] is empty", i)
 		}
 		violations := validate.Object(typed)
-		if command := state.Describe(object.KindOf(typed)).RecordOf; command != "" {
+		if command := state.Describe(object.KindOf(typed)).RecordOf; command != "" && !request.GetMetadataOnly() {
 			kind := spelling.Of(object.KindOf(typed))
 			message := fmt.Sprintf("a %s is a record and cannot be applied; begin one with drover %s", kind, command)
 			violations = validate.Violations{{Field: "kind", Message: message}}
@@ -69,7 +69,7 @@ func ApplyKnowing(t *txn.Turn, request *droverv1.ApplyRequest, found vmctl.Volum
 			case *droverv1.VirtualMachine:
 				given = keepUnseen(sent, d.State().VM(sent.GetMetadata().GetName()), version.Level(request.GetLevel()))
 			}
-			results[i].Warnings, err = applyObject(d, given, found)
+			results[i].Warnings, err = applyObject(d, given, found, request.GetMetadataOnly())
 			if err != nil {
 				return err
 			}
@@ -102,7 +102,7 @@ func ApplyKnowing(t *txn.Turn, request *droverv1.ApplyRequest, found vmctl.Volum
 	return &droverv1.ApplyResponse{Results: results}, nil
 }
 
-func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes) (warnings []string, err error) {
+func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes, metadataOnly bool) (warnings []string, err error) {
 	kind, meta := object.KindOf(given), given.GetMetadata()
 	stored := d.State().Get(kind, meta.GetName())
 	if err := access.CheckMayApply(d, given, stored); err != nil {
@@ -118,6 +118,9 @@ func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes) (warning
 		if err := txn.CheckVersion(stored, meta.GetResourceVersion()); err != nil {
 			return nil, err
 		}
+	}
+	if metadataOnly {
+		return applyMetadata(d, given, stored)
 	}
 	switch given := given.(type) {
 	case *droverv1.VirtualMachine:

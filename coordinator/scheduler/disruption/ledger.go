@@ -56,8 +56,7 @@ func (l *Ledger) covering(vm *droverv1.VirtualMachine) (covering []*account) {
 	if l.accounts == nil {
 		l.accounts = []*account{}
 		for budget := range state.All[*droverv1.DisruptionBudget](l.state) {
-			picks := selector.New(budget.GetSpec().GetSelector(), selector.Labels{}, nil, nil)
-			l.accounts = append(l.accounts, &account{DisruptionBudget: budget, selector: picks})
+			l.accounts = append(l.accounts, newAccount(budget))
 		}
 	}
 	for _, a := range l.accounts {
@@ -65,14 +64,35 @@ func (l *Ledger) covering(vm *droverv1.VirtualMachine) (covering []*account) {
 			continue
 		}
 		if !a.counted {
-			a.counted = true
-			for member := range l.state.VMs() {
-				a.add(member, 1)
-			}
+			a.count(l.state)
 		}
 		covering = append(covering, a)
 	}
 	return covering
+}
+
+// StatusOf counts the VMs of one budget.
+func StatusOf(s *state.State, budget *droverv1.DisruptionBudget) *droverv1.DisruptionBudgetStatus {
+	a := newAccount(budget)
+	a.count(s)
+	needed := max(a.needed(), 0)
+	return &droverv1.DisruptionBudgetStatus{
+		DisruptionsAllowed: new(uint32(max(a.running-needed, 0))),
+		CurrentHealthy:     new(uint32(a.running)),
+		DesiredHealthy:     new(uint32(needed)),
+		Expected:           new(uint32(a.expected)),
+	}
+}
+
+func newAccount(budget *droverv1.DisruptionBudget) *account {
+	return &account{DisruptionBudget: budget, selector: selector.New(budget.GetSpec().GetSelector(), selector.Labels{}, nil, nil)}
+}
+
+func (a *account) count(s *state.State) {
+	a.counted = true
+	for vm := range s.VMs() {
+		a.add(vm, 1)
+	}
 }
 
 func (a *account) selects(vm *droverv1.VirtualMachine) bool {

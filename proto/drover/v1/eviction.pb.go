@@ -361,7 +361,9 @@ type DisruptionBudget struct {
 	// Its identity.
 	Metadata *ObjectMeta `protobuf:"bytes,1,opt,name=metadata,proto3" json:"metadata,omitempty"`
 	// The VMs and the limit.
-	Spec          *DisruptionBudgetSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	Spec *DisruptionBudgetSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	// Output only. Get and List work it out, and it is never stored.
+	Status        *DisruptionBudgetStatus `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -410,6 +412,86 @@ func (x *DisruptionBudget) GetSpec() *DisruptionBudgetSpec {
 	return nil
 }
 
+func (x *DisruptionBudget) GetStatus() *DisruptionBudgetStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+// DisruptionBudgetStatus counts a budget's VMs, as the status of a PodDisruptionBudget counts pods.
+type DisruptionBudgetStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many more of its VMs may be stopped now.
+	DisruptionsAllowed *uint32 `protobuf:"varint,1,opt,name=disruptions_allowed,json=disruptionsAllowed,proto3,oneof" json:"disruptions_allowed,omitempty"`
+	// How many are running and not migrating.
+	CurrentHealthy *uint32 `protobuf:"varint,2,opt,name=current_healthy,json=currentHealthy,proto3,oneof" json:"current_healthy,omitempty"`
+	// How many have to be.
+	DesiredHealthy *uint32 `protobuf:"varint,3,opt,name=desired_healthy,json=desiredHealthy,proto3,oneof" json:"desired_healthy,omitempty"`
+	// How many of the selected VMs should be running.
+	Expected      *uint32 `protobuf:"varint,4,opt,name=expected,proto3,oneof" json:"expected,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DisruptionBudgetStatus) Reset() {
+	*x = DisruptionBudgetStatus{}
+	mi := &file_drover_v1_eviction_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DisruptionBudgetStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DisruptionBudgetStatus) ProtoMessage() {}
+
+func (x *DisruptionBudgetStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_eviction_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DisruptionBudgetStatus.ProtoReflect.Descriptor instead.
+func (*DisruptionBudgetStatus) Descriptor() ([]byte, []int) {
+	return file_drover_v1_eviction_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *DisruptionBudgetStatus) GetDisruptionsAllowed() uint32 {
+	if x != nil && x.DisruptionsAllowed != nil {
+		return *x.DisruptionsAllowed
+	}
+	return 0
+}
+
+func (x *DisruptionBudgetStatus) GetCurrentHealthy() uint32 {
+	if x != nil && x.CurrentHealthy != nil {
+		return *x.CurrentHealthy
+	}
+	return 0
+}
+
+func (x *DisruptionBudgetStatus) GetDesiredHealthy() uint32 {
+	if x != nil && x.DesiredHealthy != nil {
+		return *x.DesiredHealthy
+	}
+	return 0
+}
+
+func (x *DisruptionBudgetStatus) GetExpected() uint32 {
+	if x != nil && x.Expected != nil {
+		return *x.Expected
+	}
+	return 0
+}
+
 // DisruptionBudgetSpec describes a budget. A percentage is of the selected VMs that should be
 // running, and is rounded up.
 type DisruptionBudgetSpec struct {
@@ -426,7 +508,7 @@ type DisruptionBudgetSpec struct {
 
 func (x *DisruptionBudgetSpec) Reset() {
 	*x = DisruptionBudgetSpec{}
-	mi := &file_drover_v1_eviction_proto_msgTypes[3]
+	mi := &file_drover_v1_eviction_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +520,7 @@ func (x *DisruptionBudgetSpec) String() string {
 func (*DisruptionBudgetSpec) ProtoMessage() {}
 
 func (x *DisruptionBudgetSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_v1_eviction_proto_msgTypes[3]
+	mi := &file_drover_v1_eviction_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +533,7 @@ func (x *DisruptionBudgetSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DisruptionBudgetSpec.ProtoReflect.Descriptor instead.
 func (*DisruptionBudgetSpec) Descriptor() ([]byte, []int) {
-	return file_drover_v1_eviction_proto_rawDescGZIP(), []int{3}
+	return file_drover_v1_eviction_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DisruptionBudgetSpec) GetSelector() *LabelSelector {
@@ -492,10 +574,20 @@ const file_drover_v1_eviction_proto_rawDesc = "" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x14\n" +
 	"\x05cause\x18\x03 \x01(\tR\x05cause\x12+\n" +
 	"\x04step\x18\x04 \x01(\x0e2\x17.drover.v1.EvictionStepR\x04step\x12\x1a\n" +
-	"\battempts\x18\x05 \x01(\rR\battempts\"\x8a\x01\n" +
+	"\battempts\x18\x05 \x01(\rR\battempts\"\xcd\x01\n" +
 	"\x10DisruptionBudget\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12;\n" +
-	"\x04spec\x18\x02 \x01(\v2\x1f.drover.v1.DisruptionBudgetSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\"\xaf\x02\n" +
+	"\x04spec\x18\x02 \x01(\v2\x1f.drover.v1.DisruptionBudgetSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12A\n" +
+	"\x06status\x18\x03 \x01(\v2!.drover.v1.DisruptionBudgetStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\x98\x02\n" +
+	"\x16DisruptionBudgetStatus\x124\n" +
+	"\x13disruptions_allowed\x18\x01 \x01(\rH\x00R\x12disruptionsAllowed\x88\x01\x01\x12,\n" +
+	"\x0fcurrent_healthy\x18\x02 \x01(\rH\x01R\x0ecurrentHealthy\x88\x01\x01\x12,\n" +
+	"\x0fdesired_healthy\x18\x03 \x01(\rH\x02R\x0edesiredHealthy\x88\x01\x01\x12\x1f\n" +
+	"\bexpected\x18\x04 \x01(\rH\x03R\bexpected\x88\x01\x01B\x16\n" +
+	"\x14_disruptions_allowedB\x12\n" +
+	"\x10_current_healthyB\x12\n" +
+	"\x10_desired_healthyB\v\n" +
+	"\t_expected\"\xaf\x02\n" +
 	"\x14DisruptionBudgetSpec\x12<\n" +
 	"\bselector\x18\x01 \x01(\v2\x18.drover.v1.LabelSelectorB\x06\xbaH\x03\xc8\x01\x01R\bselector\x12)\n" +
 	"\rmin_available\x18\x02 \x01(\tB\x04\xe0\x84\x1c\x01R\fminAvailable\x12-\n" +
@@ -534,32 +626,34 @@ func file_drover_v1_eviction_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_eviction_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_drover_v1_eviction_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_drover_v1_eviction_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_drover_v1_eviction_proto_goTypes = []any{
-	(EvictionStrategy)(0),        // 0: drover.v1.EvictionStrategy
-	(EvictionReason)(0),          // 1: drover.v1.EvictionReason
-	(EvictionStep)(0),            // 2: drover.v1.EvictionStep
-	(*EvictionPolicy)(nil),       // 3: drover.v1.EvictionPolicy
-	(*Eviction)(nil),             // 4: drover.v1.Eviction
-	(*DisruptionBudget)(nil),     // 5: drover.v1.DisruptionBudget
-	(*DisruptionBudgetSpec)(nil), // 6: drover.v1.DisruptionBudgetSpec
-	(*durationpb.Duration)(nil),  // 7: google.protobuf.Duration
-	(*ObjectMeta)(nil),           // 8: drover.v1.ObjectMeta
-	(*LabelSelector)(nil),        // 9: drover.v1.LabelSelector
+	(EvictionStrategy)(0),          // 0: drover.v1.EvictionStrategy
+	(EvictionReason)(0),            // 1: drover.v1.EvictionReason
+	(EvictionStep)(0),              // 2: drover.v1.EvictionStep
+	(*EvictionPolicy)(nil),         // 3: drover.v1.EvictionPolicy
+	(*Eviction)(nil),               // 4: drover.v1.Eviction
+	(*DisruptionBudget)(nil),       // 5: drover.v1.DisruptionBudget
+	(*DisruptionBudgetStatus)(nil), // 6: drover.v1.DisruptionBudgetStatus
+	(*DisruptionBudgetSpec)(nil),   // 7: drover.v1.DisruptionBudgetSpec
+	(*durationpb.Duration)(nil),    // 8: google.protobuf.Duration
+	(*ObjectMeta)(nil),             // 9: drover.v1.ObjectMeta
+	(*LabelSelector)(nil),          // 10: drover.v1.LabelSelector
 }
 var file_drover_v1_eviction_proto_depIdxs = []int32{
-	0, // 0: drover.v1.EvictionPolicy.eviction_strategy:type_name -> drover.v1.EvictionStrategy
-	7, // 1: drover.v1.EvictionPolicy.migration_target_initialization_timeout:type_name -> google.protobuf.Duration
-	1, // 2: drover.v1.Eviction.reason:type_name -> drover.v1.EvictionReason
-	2, // 3: drover.v1.Eviction.step:type_name -> drover.v1.EvictionStep
-	8, // 4: drover.v1.DisruptionBudget.metadata:type_name -> drover.v1.ObjectMeta
-	6, // 5: drover.v1.DisruptionBudget.spec:type_name -> drover.v1.DisruptionBudgetSpec
-	9, // 6: drover.v1.DisruptionBudgetSpec.selector:type_name -> drover.v1.LabelSelector
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	0,  // 0: drover.v1.EvictionPolicy.eviction_strategy:type_name -> drover.v1.EvictionStrategy
+	8,  // 1: drover.v1.EvictionPolicy.migration_target_initialization_timeout:type_name -> google.protobuf.Duration
+	1,  // 2: drover.v1.Eviction.reason:type_name -> drover.v1.EvictionReason
+	2,  // 3: drover.v1.Eviction.step:type_name -> drover.v1.EvictionStep
+	9,  // 4: drover.v1.DisruptionBudget.metadata:type_name -> drover.v1.ObjectMeta
+	7,  // 5: drover.v1.DisruptionBudget.spec:type_name -> drover.v1.DisruptionBudgetSpec
+	6,  // 6: drover.v1.DisruptionBudget.status:type_name -> drover.v1.DisruptionBudgetStatus
+	10, // 7: drover.v1.DisruptionBudgetSpec.selector:type_name -> drover.v1.LabelSelector
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_eviction_proto_init() }
@@ -571,13 +665,14 @@ func file_drover_v1_eviction_proto_init() {
 	file_drover_v1_rules_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_eviction_proto_msgTypes[0].OneofWrappers = []any{}
+	file_drover_v1_eviction_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_eviction_proto_rawDesc), len(file_drover_v1_eviction_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -504,8 +504,12 @@ type HostStatus struct {
 	OwnUsage *Resources `protobuf:"bytes,43,opt,name=own_usage,json=ownUsage,proto3" json:"own_usage,omitempty"`
 	// The machine types that its QEMU has deprecated, and will remove.
 	DeprecatedMachineTypes []string `protobuf:"bytes,44,rep,name=deprecated_machine_types,json=deprecatedMachineTypes,proto3" json:"deprecated_machine_types,omitempty"`
-	unknownFields          protoimpl.UnknownFields
-	sizeCache              protoimpl.SizeCache
+	// How many VMs it has. Get and List work this out, and it is never stored.
+	Vms *uint32 `protobuf:"varint,45,opt,name=vms,proto3,oneof" json:"vms,omitempty"`
+	// What VMs, migrations and jobs have reserved of what is allocatable. Get and List work this out too.
+	Reserved      *Resources `protobuf:"bytes,46,opt,name=reserved,proto3" json:"reserved,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HostStatus) Reset() {
@@ -814,6 +818,20 @@ func (x *HostStatus) GetOwnUsage() *Resources {
 func (x *HostStatus) GetDeprecatedMachineTypes() []string {
 	if x != nil {
 		return x.DeprecatedMachineTypes
+	}
+	return nil
+}
+
+func (x *HostStatus) GetVms() uint32 {
+	if x != nil && x.Vms != nil {
+		return *x.Vms
+	}
+	return 0
+}
+
+func (x *HostStatus) GetReserved() *Resources {
+	if x != nil {
+		return x.Reserved
 	}
 	return nil
 }
@@ -1441,9 +1459,11 @@ func (x *LabelRequest) GetRequestId() string {
 	return ""
 }
 
-// LabelResponse is empty.
+// LabelResponse says what may be a mistake.
 type LabelResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the user may not expect, such as a veto of a CPU model that does not exist.
+	Warnings      []string `protobuf:"bytes,1,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1476,6 +1496,13 @@ func (x *LabelResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use LabelResponse.ProtoReflect.Descriptor instead.
 func (*LabelResponse) Descriptor() ([]byte, []int) {
 	return file_drover_v1_host_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *LabelResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
 }
 
 // TaintRequest changes all of the hosts or none.
@@ -1811,7 +1838,7 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\bHostSpec\x12)\n" +
 	"\runschedulable\x18\x01 \x01(\bH\x00R\runschedulable\x88\x01\x01\x12(\n" +
 	"\x06taints\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x06taintsB\x10\n" +
-	"\x0e_unschedulable\"\xa9\x0e\n" +
+	"\x0e_unschedulable\"\x86\x0f\n" +
 	"\n" +
 	"HostStatus\x12*\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x14.drover.v1.HostPhaseR\x05phase\x12\x18\n" +
@@ -1858,10 +1885,13 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"\btopology\x18) \x01(\v2\x17.drover.v1.HostTopologyB\x04\xe8\x84\x1c\x03R\btopology\x125\n" +
 	"\bwatchdog\x18* \x01(\v2\x13.drover.v1.WatchdogB\x04\xe8\x84\x1c\x03R\bwatchdog\x127\n" +
 	"\town_usage\x18+ \x01(\v2\x14.drover.v1.ResourcesB\x04\xe8\x84\x1c\x03R\bownUsage\x12>\n" +
-	"\x18deprecated_machine_types\x18, \x03(\tB\x04\xe8\x84\x1c\x03R\x16deprecatedMachineTypes\x1a;\n" +
+	"\x18deprecated_machine_types\x18, \x03(\tB\x04\xe8\x84\x1c\x03R\x16deprecatedMachineTypes\x12\x1b\n" +
+	"\x03vms\x18- \x01(\rB\x04\xe8\x84\x1c\x03H\x00R\x03vms\x88\x01\x01\x126\n" +
+	"\breserved\x18. \x01(\v2\x14.drover.v1.ResourcesB\x04\xe8\x84\x1c\x03R\breserved\x1a;\n" +
 	"\rHardwareEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb1\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
+	"\x04_vms\"\xb1\x01\n" +
 	"\vStackChange\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12$\n" +
 	"\x04from\x18\x02 \x01(\v2\x10.drover.v1.StackR\x04from\x12#\n" +
@@ -1909,8 +1939,9 @@ const file_drover_v1_host_proto_rawDesc = "" +
 	"request_id\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\x1a6\n" +
 	"\bSetEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
-	"\rLabelResponse\"\xa5\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"+\n" +
+	"\rLabelResponse\x12\x1a\n" +
+	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"\xa5\x01\n" +
 	"\fTaintRequest\x12\x1e\n" +
 	"\x05hosts\x18\x01 \x03(\tB\b\xbaH\x05\x92\x01\x02\b\x01R\x05hosts\x12\"\n" +
 	"\x03set\x18\x02 \x03(\v2\x10.drover.v1.TaintR\x03set\x12(\n" +
@@ -2045,34 +2076,35 @@ var file_drover_v1_host_proto_depIdxs = []int32{
 	36, // 21: drover.v1.HostStatus.topology:type_name -> drover.v1.HostTopology
 	37, // 22: drover.v1.HostStatus.watchdog:type_name -> drover.v1.Watchdog
 	28, // 23: drover.v1.HostStatus.own_usage:type_name -> drover.v1.Resources
-	31, // 24: drover.v1.StackChange.time:type_name -> google.protobuf.Timestamp
-	38, // 25: drover.v1.StackChange.from:type_name -> drover.v1.Stack
-	0,  // 26: drover.v1.Pool.type:type_name -> drover.v1.PoolType
-	1,  // 27: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
-	2,  // 28: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
-	5,  // 29: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
-	5,  // 30: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
-	25, // 31: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
-	27, // 32: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
-	27, // 33: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
-	5,  // 34: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
-	12, // 35: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
-	14, // 36: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
-	16, // 37: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
-	18, // 38: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
-	20, // 39: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
-	22, // 40: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
-	13, // 41: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
-	15, // 42: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
-	17, // 43: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
-	19, // 44: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
-	21, // 45: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
-	23, // 46: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
-	41, // [41:47] is the sub-list for method output_type
-	35, // [35:41] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	28, // 24: drover.v1.HostStatus.reserved:type_name -> drover.v1.Resources
+	31, // 25: drover.v1.StackChange.time:type_name -> google.protobuf.Timestamp
+	38, // 26: drover.v1.StackChange.from:type_name -> drover.v1.Stack
+	0,  // 27: drover.v1.Pool.type:type_name -> drover.v1.PoolType
+	1,  // 28: drover.v1.StrayDomain.state:type_name -> drover.v1.StrayState
+	2,  // 29: drover.v1.PoolProblem.fault:type_name -> drover.v1.PoolFault
+	5,  // 30: drover.v1.CordonResponse.host:type_name -> drover.v1.Host
+	5,  // 31: drover.v1.UncordonResponse.host:type_name -> drover.v1.Host
+	25, // 32: drover.v1.LabelRequest.set:type_name -> drover.v1.LabelRequest.SetEntry
+	27, // 33: drover.v1.TaintRequest.set:type_name -> drover.v1.Taint
+	27, // 34: drover.v1.TaintRequest.remove:type_name -> drover.v1.Taint
+	5,  // 35: drover.v1.FenceResponse.host:type_name -> drover.v1.Host
+	12, // 36: drover.v1.HostService.Cordon:input_type -> drover.v1.CordonRequest
+	14, // 37: drover.v1.HostService.Uncordon:input_type -> drover.v1.UncordonRequest
+	16, // 38: drover.v1.HostService.Label:input_type -> drover.v1.LabelRequest
+	18, // 39: drover.v1.HostService.Taint:input_type -> drover.v1.TaintRequest
+	20, // 40: drover.v1.HostService.Fence:input_type -> drover.v1.FenceRequest
+	22, // 41: drover.v1.HostService.AcceptPool:input_type -> drover.v1.AcceptPoolRequest
+	13, // 42: drover.v1.HostService.Cordon:output_type -> drover.v1.CordonResponse
+	15, // 43: drover.v1.HostService.Uncordon:output_type -> drover.v1.UncordonResponse
+	17, // 44: drover.v1.HostService.Label:output_type -> drover.v1.LabelResponse
+	19, // 45: drover.v1.HostService.Taint:output_type -> drover.v1.TaintResponse
+	21, // 46: drover.v1.HostService.Fence:output_type -> drover.v1.FenceResponse
+	23, // 47: drover.v1.HostService.AcceptPool:output_type -> drover.v1.AcceptPoolResponse
+	42, // [42:48] is the sub-list for method output_type
+	36, // [36:42] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_host_proto_init() }
@@ -2091,6 +2123,7 @@ func file_drover_v1_host_proto_init() {
 	file_drover_v1_rules_proto_init()
 	file_drover_v1_spelling_proto_init()
 	file_drover_v1_host_proto_msgTypes[1].OneofWrappers = []any{}
+	file_drover_v1_host_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -1190,7 +1190,11 @@ func (x *ConsoleLogRequest) GetVm() string {
 type ConsoleLogResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Up to 256 KiB.
-	Output        []byte `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
+	Output []byte `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
+	// The host whose log this is. Each host has its own.
+	Host string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	// How many bytes of that log come before the output.
+	Offset        uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1230,6 +1234,20 @@ func (x *ConsoleLogResponse) GetOutput() []byte {
 		return x.Output
 	}
 	return nil
+}
+
+func (x *ConsoleLogResponse) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *ConsoleLogResponse) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
 }
 
 // ConnectDisplayRequest is what a viewer says.
@@ -2161,9 +2179,11 @@ const file_drover_v1_vm_service_proto_rawDesc = "" +
 	"\x0fConsoleResponse\x12\x16\n" +
 	"\x06output\x18\x01 \x01(\fR\x06output\"+\n" +
 	"\x11ConsoleLogRequest\x12\x16\n" +
-	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\",\n" +
+	"\x02vm\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x02vm\"X\n" +
 	"\x12ConsoleLogResponse\x12\x16\n" +
-	"\x06output\x18\x01 \x01(\fR\x06output\";\n" +
+	"\x06output\x18\x01 \x01(\fR\x06output\x12\x12\n" +
+	"\x04host\x18\x02 \x01(\tR\x04host\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x04R\x06offset\";\n" +
 	"\x15ConnectDisplayRequest\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\",\n" +

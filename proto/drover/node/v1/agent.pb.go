@@ -542,7 +542,9 @@ func (x *TailRequest) GetCreationTime() *timestamppb.Timestamp {
 type TailResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What the guest wrote.
-	Output        []byte `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
+	Output []byte `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
+	// How many bytes of the log come before that.
+	Offset        uint64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -582,6 +584,13 @@ func (x *TailResponse) GetOutput() []byte {
 		return x.Output
 	}
 	return nil
+}
+
+func (x *TailResponse) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
 }
 
 // RestartRequest names a domain.
@@ -2060,9 +2069,10 @@ const file_drover_node_v1_agent_proto_rawDesc = "" +
 	"\vTailRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12?\n" +
-	"\rcreation_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\fcreationTime\"&\n" +
+	"\rcreation_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\fcreationTime\">\n" +
 	"\fTailResponse\x12\x16\n" +
-	"\x06output\x18\x01 \x01(\fR\x06output\"8\n" +
+	"\x06output\x18\x01 \x01(\fR\x06output\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x04R\x06offset\"8\n" +
 	"\x0eRestartRequest\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"\x11\n" +
