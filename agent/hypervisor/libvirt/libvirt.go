@@ -83,7 +83,7 @@ func (l *Libvirt) connect(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", hypervisor.ErrUnavailable, err)
 	}
-	c := &connection{virt.NewWithDialer(dialers.NewAlreadyConnected(socket)), socket}
+	c := &connection{virt.NewWithDialer(dialers.NewAlreadyConnected(&replyFirst{Conn: socket})), socket}
 	if err := c.do(ctx, c.Connect); err != nil {
 		c.drop()
 		if !errors.Is(err, hypervisor.ErrUnavailable) {
