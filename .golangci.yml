@@ -140,6 +140,7 @@ linters:
             - {pkg: github.com/drover-kvm/drover/coordinator/cli/storage, desc: commands share code only through cli/env}
             - {pkg: github.com/drover-kvm/drover/coordinator/cli/hosts, desc: commands share code only through cli/env}
             - {pkg: github.com/drover-kvm/drover/coordinator/cli/plan, desc: commands share code only through cli/env}
+            - {pkg: github.com/drover-kvm/drover/coordinator/cli/interop, desc: commands share code only through cli/env}
             - {pkg: github.com/drover-kvm/drover/coordinator/cli/admin, desc: commands share code only through cli/env}
         libvirt:
           files: [$all, "!**/agent/hypervisor/libvirt/*.go"]

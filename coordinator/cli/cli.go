@@ -25,6 +25,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/cli/admin"
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/cli/hosts"
+	"github.com/drover-kvm/drover/coordinator/cli/interop"
 	"github.com/drover-kvm/drover/coordinator/cli/objects"
 	"github.com/drover-kvm/drover/coordinator/cli/plan"
 	"github.com/drover-kvm/drover/coordinator/cli/storage"
@@ -92,7 +93,7 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Objects", objects.Commands(a.Env, vms.CreateCommand(a.Env), hosts.CreateAggregateCommand(a.Env))...)
+	group("Objects", objects.Commands(a.Env, vms.CreateCommand(a.Env), hosts.CreateAggregateCommand(a.Env), hosts.CreateFlavorCommand(a.Env))...)
 	group("VMs", vms.Commands(a.Env)...)
 	group("Storage", storage.Commands(a.Env, admin.FormerSnapshotCommands(a.Env))...)
 	group("Hosts", hosts.Commands(a.Env)...)
@@ -100,6 +101,8 @@ func (a *app) root() *cobra.Command {
 	group("Access", admin.AccessCommands(a.Env)...)
 	group("Maintenance", hosts.MaintenanceCommands(a.Env)...)
 	group("Planning, with or without a cluster", plan.Commands(a.Env)...)
+	group("Other tools", interop.Commands(a.Env)...)
+	a.addOpenStackVerbs(root)
 	a.addCompletion(root)
 	return root
 }

@@ -65,7 +65,10 @@ func ApplyKnowing(t *txn.Turn, request *droverv1.ApplyRequest, found vmctl.Volum
 			}
 			switch sent := given.(type) {
 			case *droverv1.ClusterConfig:
-				given = state.KeepLater(sent, d.State().Config(), version.Level(request.GetLevel()))
+				given = configToStore(sent, d.State().Config(), request)
+			case *droverv1.PriorityClass:
+				stored := state.Setting[*droverv1.PriorityClass](d.State(), sent.GetMetadata().GetName())
+				given = state.KeepLater(sent, stored, version.Level(request.GetLevel()))
 			case *droverv1.VirtualMachine:
 				given = keepUnseen(sent, d.State().VM(sent.GetMetadata().GetName()), version.Level(request.GetLevel()))
 			}
@@ -148,6 +151,8 @@ func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes, metadata
 		return applyConfig(d, given), nil
 	case *droverv1.HostAggregate:
 		return applyAggregate(d, given), nil
+	case *droverv1.PriorityClass:
+		return applyClass(d, given)
 	}
 	applySetting(d, given)
 	return nil, nil

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/drover-kvm/drover/coordinator/control/adoption"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
@@ -35,7 +33,7 @@ func crossCheck(d *txn.Draft, given object.Typed) (violations validate.Violation
 	case *droverv1.HostAggregate:
 		violations = checkDefaultCPU(d, o)
 	case *droverv1.PriorityClass:
-		violations = checkClass(o)
+		violations = checkClass(d, o)
 	}
 	return violations
 }
@@ -99,16 +97,4 @@ func checkDefaultCPU(d *txn.Draft, given *droverv1.HostAggregate) (violations va
 		}
 	}
 	return violations
-}
-
-func checkClass(given *droverv1.PriorityClass) validate.Violations {
-	builtIn := state.Setting[*droverv1.PriorityClass](state.New(), given.GetMetadata().GetName())
-	switch {
-	case builtIn != nil && !proto.Equal(builtIn.GetSpec(), given.GetSpec()):
-		return validate.Violations{{Field: "spec", Message: "this class is built in, and cannot be changed"}}
-	case builtIn == nil && given.GetSpec().GetValue() > state.MaxPriority:
-		return validate.Violations{{Field: "spec.value", Message: fmt.Sprint("must be at most ", state.MaxPriority)}}
-	default:
-		return nil
-	}
 }

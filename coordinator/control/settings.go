@@ -11,6 +11,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -29,6 +30,16 @@ func applySetting(d *txn.Draft, given object.Typed) {
 	}
 	txn.CopyMeta(typed, given)
 	message.Set(fields.ByName("spec"), proto.Clone(given).ProtoReflect().Mutable(fields.ByName("spec")))
+}
+
+// configToStore completes a ClusterConfig that was sent with the stored settings that the request does not mean to change.
+func configToStore(sent, stored *droverv1.ClusterConfig, request *droverv1.ApplyRequest) *droverv1.ClusterConfig {
+	if !request.GetEvictionPolicyOnly() {
+		return state.KeepLater(sent, stored, version.Level(request.GetLevel()))
+	}
+	config := proto.CloneOf(stored)
+	config.Spec.EvictionPolicy = sent.GetSpec().GetEvictionPolicy()
+	return config
 }
 
 func applyConfig(d *txn.Draft, given *droverv1.ClusterConfig) (warnings []string) {

@@ -132,6 +132,7 @@ func (s *State) put(typed object.Typed) {
 		s.hosts.Set(name, host)
 	default:
 		s.settings.Set(settingKey(object.KindOf(typed), name), typed)
+		s.updateDefaultClass(object.KindOf(typed))
 	}
 }
 
@@ -145,5 +146,6 @@ func (s *State) remove(kind droverv1.Kind, name string) {
 		s.hosts.Delete(name)
 	default:
 		s.settings.Delete(settingKey(kind, name))
+		s.updateDefaultClass(kind)
 	}
 }

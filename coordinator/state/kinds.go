@@ -100,6 +100,9 @@ func (c Change) AffectsPlacement() bool {
 	case never:
 		return false
 	case whenEdited:
+		if isDefaultClass(c.Before) != isDefaultClass(c.After) { // it counts for the VMs that name none
+			return true
+		}
 		return c.Before != nil && c.After != nil && c.Before.GetMetadata().GetGeneration() != c.After.GetMetadata().GetGeneration()
 	case always:
 	}

@@ -151,11 +151,6 @@ func (s *State) Group(vm *droverv1.VirtualMachine) *droverv1.VMGroupSpec {
 	return Setting[*droverv1.VMGroup](s, vm.GetSpec().GetGroup()).GetSpec()
 }
 
-// Class returns the spec of a VM's priority class, its own or its group's, or nil.
-func (s *State) Class(vm *droverv1.VirtualMachine) *droverv1.PriorityClassSpec {
-	return Setting[*droverv1.PriorityClass](s, cmp.Or(vm.GetSpec().GetPriorityClassName(), s.Group(vm).GetPriorityClassName())).GetSpec()
-}
-
 // Hardware returns the spec that a VM runs with or would boot with. Unlike its own, it has a size.
 func (s *State) Hardware(vm *droverv1.VirtualMachine) *droverv1.VirtualMachineSpec {
 	spec := object.RunningSpec(vm)

@@ -37,6 +37,8 @@ type State struct {
 	fallback *cpu.Catalog
 	// lastCatalog is the one that was stored last.
 	lastCatalog *cpu.Catalog
+	// defaultClass is derived from the settings, as planners ask for it in their inner loops.
+	defaultClass *droverv1.PriorityClass
 
 	index index
 	// promised is derived like the index. See Promised.
@@ -176,6 +178,9 @@ func (s *State) NotFound(kind droverv1.Kind, name string) error {
 		names = append(names, typed.GetMetadata().GetName())
 	}
 	name = name[:min(len(name), 100)]
+	if own := BuiltInClassFor(name); own != "" && kind == KindClass {
+		return apierror.New(apierror.NotFound, "%s %q not found; Drover's name for that class of HyperShift's is %s", object.Noun(kind), name, own)
+	}
 	return apierror.New(apierror.NotFound, "%s %q not found%s", object.Noun(kind), name, spelling.Suggest(name, names))
 }
 

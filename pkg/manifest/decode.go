@@ -33,6 +33,7 @@ type decoder struct {
 	file      string
 	errors    []error
 	positions map[string]Position
+	translate Translator
 	// budget is how much more may be read, in bytes of text, which stops aliases that expand too far.
 	budget int
 	// merges and lists are how deeply each is nested at present.

@@ -50,6 +50,8 @@ func (e *Error) Error() string {
 // Document is an object and where it was written.
 type Document struct {
 	Object object.Typed
+	// TranslatedFrom is the kind that the file gives, if a Translator has made the object.
+	TranslatedFrom string
 
 	positions map[string]Position
 }
@@ -66,8 +68,12 @@ func (d Document) Error(field, message string) *Error {
 }
 
 // Read returns the objects in a file: one, several separated by "---", or a List. The name is for errors.
-func Read(name string, data []byte) ([]Document, error) {
+func Read(name string, data []byte) ([]Document, error) { return ReadTranslating(name, data, nil) }
+
+// ReadTranslating is Read for a file that may also hold objects of other APIs.
+func ReadTranslating(name string, data []byte, translate Translator) ([]Document, error) {
 	d, empty := newDecoder(name, len(data)), true
+	d.translate = translate
 	var documents []Document
 	for root, err := range parse(name, data, objectKeys) {
 		if err != nil {
@@ -150,10 +156,12 @@ func (d *decoder) objects(node *yaml.Node) []Document {
 	switch {
 	case kind == nil && items == nil:
 		d.fail(node, "kind", "is missing")
-	case kind == nil || strings.EqualFold(kind.Value, listKind):
+	case kind == nil || strings.EqualFold(kind.Value, listKind), items != nil && strings.HasSuffix(kind.Value, listKind):
 		return d.list(rest)
 	case version == nil:
 		d.fail(node, "apiVersion", "is missing; it must be %s", APIVersion)
+	case d.translate != nil && !strings.HasPrefix(version.Value, "drover"):
+		return d.translated(node, kind.Value)
 	case version.Value != APIVersion:
 		d.fail(version, "apiVersion", "must be %s, not %s", APIVersion, strconv.Quote(version.Value))
 	default:

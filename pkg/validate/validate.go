@@ -28,7 +28,10 @@ const (
 	maxObject = 192 * quantity.KiB
 )
 
-var objectName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$`)
+var (
+	objectName    = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$`)
+	openStackName = regexp.MustCompile(`^[[:alnum:]]([-\w.]{0,61}[[:alnum:]])?$`)
+)
 
 // Violation is one broken rule.
 type Violation struct {
@@ -84,8 +87,8 @@ func Object(typed object.Typed) Violations {
 		return vs
 	}
 	vs := Message(typed)
-	if meta := typed.GetMetadata(); meta != nil {
-		vs = append(Name("metadata.name", meta.GetName()), vs...)
+	if typed.GetMetadata() != nil {
+		vs = append(nameOf(typed), vs...)
 	}
 	vs = append(vs, Labels("metadata.labels", typed.GetMetadata().GetLabels())...)
 	size, annotations := 0, typed.GetMetadata().GetAnnotations()
@@ -162,6 +165,21 @@ func Name(field, name string) (vs Violations) {
 		vs.add(field, "must be 1 to 63 lower-case letters, digits, '-' or '.', with a letter or digit at each end")
 	}
 	return vs
+}
+
+// nameOf lets flavors and aggregates keep the names that they have in OpenStack. Unlike other names, theirs never become a host
+// name, a file name or a label.
+func nameOf(typed object.Typed) (vs Violations) {
+	const field = "metadata.name"
+	switch name := typed.GetMetadata().GetName(); typed.(type) {
+	case *droverv1.Flavor, *droverv1.HostAggregate:
+		if !openStackName.MatchString(name) {
+			vs.add(field, "must be 1 to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end")
+		}
+		return vs
+	default:
+		return Name(field, name)
+	}
 }
 
 // Resources checks the quantities in a field.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/drover-kvm/drover/coordinator/convert"
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/text"
@@ -84,31 +85,56 @@ func (e *Env) filesAt(path string, recursive bool) (files []string, err error) {
 	return files, err
 }
 
-// ReadManifests returns the objects in the files. It fails if any is invalid.
-func (e *Env) ReadManifests(m Manifests) (documents []manifest.Document, failures error) {
+// EachManifest calls read with the name and the content of each file, and returns the errors of all.
+func (e *Env) EachManifest(m Manifests, read func(name string, data []byte) error) (failures error) {
 	for _, path := range m.Paths {
 		files, err := e.filesAt(path, m.recursive)
 		if err != nil {
-			return nil, WrongCall(err)
+			return WrongCall(err)
 		} else if len(files) == 0 {
-			return nil, WrongCallf("%s holds no .yaml or .json file", path)
+			return WrongCallf("%s holds no .yaml or .json file", path)
 		}
 		for _, file := range files {
-			var more []manifest.Document
 			name, data, err := e.readUpTo(file, m.limit)
 			if err == nil {
-				more, err = ParseManifest(name, data)
+				err = read(name, data)
 			}
-			documents = append(documents, more...)
 			failures = errors.Join(failures, err)
 		}
 	}
-	return documents, failures
+	return failures
+}
+
+// ReadManifests returns the objects in the files, with those of other systems that Drover takes as they stand. It fails if any
+// is invalid.
+func (e *Env) ReadManifests(m Manifests) (documents []manifest.Document, err error) {
+	err = e.EachManifest(m, func(name string, data []byte) error {
+		more, notes, err := convert.Read(name, data)
+		more, err = checkDocuments(name, more, err)
+		if err == nil {
+			e.PrintNotes(notes)
+		}
+		documents = append(documents, more...)
+		return err
+	})
+	return convert.MergeRuntime(documents), err
+}
+
+// PrintNotes says what was left out of other systems' manifests, or changed in them.
+func (e *Env) PrintNotes(notes []convert.Note) {
+	for _, note := range notes {
+		e.Notef("warning: %s", note)
+	}
 }
 
 // ParseManifest returns the objects in the content of one file. It fails if any is invalid.
 func ParseManifest(name string, data []byte) ([]manifest.Document, error) {
 	documents, err := manifest.Read(name, data)
+	return checkDocuments(name, documents, err)
+}
+
+// checkDocuments adds the violations in the objects of a file to the error of reading it.
+func checkDocuments(name string, documents []manifest.Document, err error) ([]manifest.Document, error) {
 	invalid := 0
 	for _, document := range documents {
 		if invalid == maxInvalidObjects {

@@ -99,7 +99,7 @@ func (e *Env) checkSubject(cluster state.Description, documents []manifest.Docum
 		return WrongCall(err)
 	}
 	vm := s.VM(name)
-	violations := append(s.Dangling(vm), s.UnknownCPUNames(vm.GetSpec().GetCpu())...)
+	violations := append(danglingInFile(s, vm), s.UnknownCPUNames(vm.GetSpec().GetCpu())...)
 	if flavor := state.Setting[*droverv1.Flavor](s, vm.GetSpec().GetFlavor()); flavor != nil {
 		violations = append(violations, validate.Arrangement(s.Hardware(vm))...)
 		for _, warning := range hardware.ShapeOf(flavor.GetSpec()).Warnings {
@@ -110,6 +110,17 @@ func (e *Env) checkSubject(cluster state.Description, documents []manifest.Docum
 		return WrongCall(err)
 	}
 	return nil
+}
+
+// danglingInFile returns a VM's references that lead to nothing. Images are a fact that a file may leave out altogether.
+func danglingInFile(s *state.State, vm *droverv1.VirtualMachine) validate.Violations {
+	for range s.List(state.KindImage, "") {
+		return s.Dangling(vm)
+	}
+	spec := vm.GetSpec()
+	return s.Dangling(&droverv1.VirtualMachine{Spec: &droverv1.VirtualMachineSpec{
+		Flavor: spec.GetFlavor(), Group: spec.GetGroup(), PriorityClassName: spec.GetPriorityClassName(),
+	}})
 }
 
 // ClusterState returns the state that DescribeCluster describes.

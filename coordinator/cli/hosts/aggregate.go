@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/cpu"
+	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -20,14 +22,25 @@ const maxEditTries = 10
 
 func (a *app) aggregateCommand() *cobra.Command {
 	return env.Parent("aggregate", "Create and change host aggregates",
-		a.createAggregateCommand("create"), a.addHostCommand(), a.removeHostCommand(), a.setAggregateCommand())
+		a.createAggregateCommand("create"), a.addHostCommand(), a.removeHostCommand(), a.setAggregateCommand(), a.unsetAggregateCommand(),
+		inTwoWords(a.addHostCommand()), inTwoWords(a.removeHostCommand()))
+}
+
+// inTwoWords returns a command such as add-host in OpenStack's spelling, add host.
+func inTwoWords(command *cobra.Command) *cobra.Command {
+	name := command.Name()
+	verb, noun, _ := strings.Cut(name, "-")
+	command.Use = strings.Replace(command.Use, name, noun, 1)
+	command.Example = strings.Replace(command.Example, name, verb+" "+noun, 1)
+	return env.Parent(verb, "OpenStack's spelling of "+name, command)
 }
 
 // aggregateFlags adds the flags that change an aggregate. The function that it returns applies them to a spec, along with any
 // KEY=VALUE or KEY- arguments.
 func aggregateFlags(command *cobra.Command) func(*droverv1.HostAggregateSpec, []string) error {
 	flags := command.Flags()
-	properties := flags.StringArray("property", nil, "a property, as `KEY=VALUE`")
+	setProperties := propertyFlags(command)
+	zone := flags.String("zone", "", "the `name` of its availability zone, which is the property availability_zone")
 	mode := flags.String("cpu-mode", "", "the default CPU `mode` of VMs that boot on its hosts; '' for the cluster's")
 	model := flags.String("cpu-model", "", "their default CPU `model`, which implies mode custom")
 	return func(spec *droverv1.HostAggregateSpec, changes []string) error {
@@ -40,20 +53,10 @@ func aggregateFlags(command *cobra.Command) func(*droverv1.HostAggregateSpec, []
 				spec.DefaultCpuMode = cpu.Custom
 			}
 		}
-		if spec.Properties == nil {
-			spec.Properties = map[string]string{}
+		if *zone != "" {
+			changes = append(slices.Clone(changes), "availability_zone="+*zone)
 		}
-		for _, change := range slices.Concat(*properties, changes) {
-			switch key, value, remove, err := env.ParseChange(change); {
-			case err != nil:
-				return err
-			case remove:
-				delete(spec.GetProperties(), key)
-			default:
-				spec.Properties[key] = value
-			}
-		}
-		return nil
+		return setProperties(&spec.Properties, changes)
 	}
 }
 
@@ -88,6 +91,18 @@ func (a *app) setAggregateCommand() *cobra.Command {
 	set := aggregateFlags(command)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
 		return a.editAggregate(ctx, args[0], func(spec *droverv1.HostAggregateSpec) error { return set(spec, args[1:]) })
+	})
+	return command
+}
+
+func (a *app) unsetAggregateCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "unset AGGREGATE --property KEY", Short: "Remove properties of an aggregate",
+		Example: "  drover aggregate unset --property gpu Broadwell", Args: cobra.ExactArgs(1),
+	}
+	unset := unsetFlag(command)
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		return a.editAggregate(ctx, args[0], func(spec *droverv1.HostAggregateSpec) error { return unset(spec.GetProperties()) })
 	})
 	return command
 }
@@ -140,17 +155,22 @@ func (a *app) removeHostCommand() *cobra.Command {
 }
 
 func (a *app) editAggregate(ctx context.Context, name string, edit func(*droverv1.HostAggregateSpec) error) error {
+	return editStored(ctx, a, name, func(aggregate *droverv1.HostAggregate) error { return edit(aggregate.GetSpec()) })
+}
+
+// editStored changes an object, and begins again if another client's edit comes first.
+func editStored[T object.Typed](ctx context.Context, a *app, name string, edit func(T) error) error {
 	c, err := a.Connect()
 	if err != nil {
 		return err
 	}
 	for try := 1; ; try++ {
-		aggregate, err := client.Get[*droverv1.HostAggregate](ctx, c, name)
+		typed, err := client.Get[T](ctx, c, name)
 		if err == nil {
-			err = edit(aggregate.GetSpec())
+			err = edit(typed)
 		}
 		if err == nil {
-			err = a.Store(ctx, aggregate)
+			err = a.Store(ctx, typed)
 		}
 		if apierror.Reason(err) != apierror.Conflict || try == maxEditTries {
 			return err

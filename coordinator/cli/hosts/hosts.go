@@ -14,7 +14,8 @@ type app struct{ *env.Env }
 func Commands(e *env.Env) []*cobra.Command {
 	a := &app{e}
 	return []*cobra.Command{
-		a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.fenceCommand(), a.poolCommand(),
+		a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.flavorCommand(),
+		a.fenceCommand(), a.poolCommand(),
 	}
 }
 
@@ -23,6 +24,9 @@ func MaintenanceCommands(e *env.Env) []*cobra.Command {
 	a := &app{e}
 	return []*cobra.Command{a.drainCommand(), a.maintainCommand(), a.rebalanceCommand()}
 }
+
+// CreateFlavorCommand returns drover create flavor.
+func CreateFlavorCommand(e *env.Env) *cobra.Command { return (&app{e}).createFlavorCommand("flavor") }
 
 // CreateAggregateCommand returns drover create aggregate.
 func CreateAggregateCommand(e *env.Env) *cobra.Command {

@@ -241,7 +241,9 @@ func split(documents []manifest.Document) (batches [][]manifest.Document) {
 func (a *app) applyBatch(ctx context.Context, batch []manifest.Document, dryRun bool) ([]*droverv1.Applied, error) {
 	request := &droverv1.ApplyRequest{DryRun: dryRun, Level: uint32(version.CurrentLevel())}
 	for _, document := range batch {
-		request.Objects = append(request.Objects, object.Wrap(document.Object))
+		if err := a.addToRequest(ctx, request, document); err != nil {
+			return nil, err
+		}
 	}
 	response, err := a.Client.Objects.Apply(ctx, request)
 

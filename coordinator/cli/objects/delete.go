@@ -59,6 +59,9 @@ func (a *app) deletions(ctx context.Context, args []string, options *deleteOptio
 		return requests, err
 	}
 	documents, err := a.ReadManifests(*options.files)
+	if err == nil {
+		documents, err = a.resetRuntime(ctx, documents)
+	}
 	slices.SortStableFunc(documents, func(x, y manifest.Document) int { return referentsFirst(y.Object, x.Object) })
 	for _, document := range documents {
 		requests = append(requests, &droverv1.DeleteRequest{Kind: object.KindOf(document.Object), Name: document.Object.GetMetadata().GetName()})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
@@ -71,8 +72,11 @@ func stem(path string) string { return strings.TrimSuffix(filepath.Base(path), "
 
 // isXML is also true for anything that is not a manifest, because the XML reader's error best says what was expected.
 func isXML(data []byte) bool {
-	return bytes.HasPrefix(bytes.TrimSpace(data), []byte("<")) || !bytes.Contains(data, []byte("kind"))
+	return lineOfXML.Match(data) || !bytes.Contains(data, []byte("kind"))
 }
+
+// lineOfXML matches XML at the start of a file, or unindented after a prompt. In a manifest it would be indented, as part of a text.
+var lineOfXML = regexp.MustCompile(`\A\s*<|\n<[?\w]`)
 
 func (a *app) cpusInXML(file, name string, data []byte, catalog *cpu.Catalog) ([]*machineInFile, error) {
 	descriptions, err := cpuxml.Read(data)

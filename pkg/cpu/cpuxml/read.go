@@ -79,7 +79,8 @@ func (d *Description) predatesVMXNames() bool {
 
 const expected = "expected the output of virsh domcapabilities, capabilities or dumpxml, or a <cpu> element"
 
-// Read returns the CPUs in data, which may hold several documents one after another.
+// Read returns the CPUs in data, which may hold several documents one after another. It skips the shell prompts and
+// code fences around them, and refuses a document that is cut short or abridged.
 func Read(data []byte) ([]Description, error) {
 	data, err := text.Decode(data)
 	if err != nil {
@@ -89,24 +90,31 @@ func Read(data []byte) ([]Description, error) {
 	// The text is UTF-8 by now, whatever its declaration says.
 	decoder.CharsetReader = func(_ string, r io.Reader) (io.Reader, error) { return r, nil }
 	var found []Description
+	declared := false
 	for {
+		// The decoder reads no further than the last token, so it has yet to see what this blanks out.
+		blankWrapping(data[decoder.InputOffset():])
 		token, err := decoder.Token()
-		if errors.Is(err, io.EOF) {
+		line, _ := decoder.InputPos()
+		if errors.Is(err, io.EOF) && !declared {
 			break
 		} else if err != nil {
-			return nil, err
+			return nil, explainEnd(err)
 		}
-		line, _ := decoder.InputPos()
-		// Text between documents may be the error of a host that is missing from them.
-		if stray, ok := token.(xml.CharData); ok && len(bytes.TrimSpace(stray)) > 0 {
-			return nil, fmt.Errorf("%.60q, before line %d, is not XML; %s", bytes.TrimSpace(stray), line, expected)
-		}
-		if start, ok := token.(xml.StartElement); ok {
-			d, err := readDocument(decoder, &start)
-			if err != nil {
-				return nil, fmt.Errorf("<%s> at line %d: %w", start.Name.Local, line, err)
+		switch token := token.(type) {
+		case xml.CharData:
+			// Text between documents may be the error of a host that is missing from them.
+			if stray := bytes.TrimSpace(token); len(stray) > 0 {
+				return nil, fmt.Errorf("%.60q, before line %d, is not XML; %s", stray, line, expected)
 			}
-			found = append(found, d)
+		case xml.ProcInst:
+			declared = true
+		case xml.StartElement:
+			d, err := readDocument(decoder, &token)
+			if err != nil {
+				return nil, fmt.Errorf("<%s> at line %d: %w", token.Name.Local, line, explainEnd(err))
+			}
+			found, declared = append(found, d), false
 		}
 	}
 	if len(found) == 0 {
@@ -127,6 +135,7 @@ func ReadOne(document string) (Description, error) {
 // element is a <cpu>, or a <mode> of domain capabilities. libvirtxml has a different type for each
 // of the three places where a CPU appears; this one reads them all.
 type element struct {
+	filler
 	Mode      string `xml:"mode,attr"`
 	Name      string `xml:"name,attr"`
 	Supported string `xml:"supported,attr"`
@@ -169,6 +178,7 @@ func (t timer) kilohertz() uint32 {
 
 // document has the parts of each kind of root element.
 type document struct {
+	filler
 	Name       string `xml:"name"`
 	Arch       string `xml:"arch"`
 	ID         string `xml:"id,attr"`
@@ -218,6 +228,9 @@ func readDocument(decoder *xml.Decoder, start *xml.StartElement) (Description, e
 
 func (doc *document) domainCapabilities() (Description, error) {
 	d := Description{Source: DomainCapabilities}
+	if err := doc.CPU.checkWhole(); err != nil {
+		return d, err
+	}
 	var models, usable []string
 	vendors := map[string]string{}
 	for i := range doc.CPU.Modes {
@@ -252,6 +265,9 @@ func (doc *document) domainCapabilities() (Description, error) {
 
 func (doc *document) domain() (Description, error) {
 	d, err := doc.CPU.describe(Domain)
+	if err == nil && doc.CPU.Mode == "" && len(doc.CPU.Models) == 0 { // the <cpu> may be what was left out
+		err = doc.checkWhole()
+	}
 	d.Name, d.CPU.Architecture = doc.Name, cpu.ParseArchitecture(doc.Type.Arch)
 	d.Running = doc.ID != ""
 	d.DomainType = doc.Hypervisor
@@ -303,5 +319,5 @@ func (e *element) describe(source Source) (Description, error) {
 			return d, fmt.Errorf("feature %s has the unknown policy %q", f.Name, f.Policy)
 		}
 	}
-	return d, nil
+	return d, e.checkWhole()
 }

@@ -26,7 +26,7 @@ const (
 type ObjectMeta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique among objects of the kind: 1 to 63 lower-case letters, digits, '-' and '.', with a letter
-	// or digit at each end.
+	// or digit at each end. That of a flavor or an aggregate may also have capitals and '_'.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// For selectors. Keys and values follow Kubernetes' rules.
 	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`

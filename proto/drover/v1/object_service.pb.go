@@ -159,9 +159,11 @@ type ApplyRequest struct {
 	// The caller's feature level. A field of the ClusterConfig that came later stays as it is if it is left out.
 	Level uint32 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
 	// Replace only the labels and annotations of objects that exist. This also works for records, such as a Backup.
-	MetadataOnly  bool `protobuf:"varint,6,opt,name=metadata_only,json=metadataOnly,proto3" json:"metadata_only,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MetadataOnly bool `protobuf:"varint,6,opt,name=metadata_only,json=metadataOnly,proto3" json:"metadata_only,omitempty"`
+	// Take only the evictionPolicy of a ClusterConfig, whatever its resource version, and keep the rest as it is stored.
+	EvictionPolicyOnly bool `protobuf:"varint,7,opt,name=eviction_policy_only,json=evictionPolicyOnly,proto3" json:"eviction_policy_only,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ApplyRequest) Reset() {
@@ -232,6 +234,13 @@ func (x *ApplyRequest) GetLevel() uint32 {
 func (x *ApplyRequest) GetMetadataOnly() bool {
 	if x != nil {
 		return x.MetadataOnly
+	}
+	return false
+}
+
+func (x *ApplyRequest) GetEvictionPolicyOnly() bool {
+	if x != nil {
+		return x.EvictionPolicyOnly
 	}
 	return false
 }
@@ -1058,7 +1067,7 @@ var File_drover_v1_object_service_proto protoreflect.FileDescriptor
 
 const file_drover_v1_object_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1edrover/v1/object_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x16drover/v1/object.proto\x1a\x18drover/v1/spelling.proto\"\xe3\x01\n" +
+	"\x1edrover/v1/object_service.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x13drover/v1/cpu.proto\x1a\x16drover/v1/object.proto\x1a\x18drover/v1/spelling.proto\"\x95\x02\n" +
 	"\fApplyRequest\x125\n" +
 	"\aobjects\x18\x01 \x03(\v2\x11.drover.v1.ObjectB\b\xbaH\x05\x92\x01\x02\b\x01R\aobjects\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12'\n" +
@@ -1067,7 +1076,8 @@ const file_drover_v1_object_service_proto_rawDesc = "" +
 	"\vcreate_only\x18\x04 \x01(\bR\n" +
 	"createOnly\x12\x14\n" +
 	"\x05level\x18\x05 \x01(\rR\x05level\x12#\n" +
-	"\rmetadata_only\x18\x06 \x01(\bR\fmetadataOnly\"=\n" +
+	"\rmetadata_only\x18\x06 \x01(\bR\fmetadataOnly\x120\n" +
+	"\x14eviction_policy_only\x18\a \x01(\bR\x12evictionPolicyOnly\"=\n" +
 	"\rApplyResponse\x12,\n" +
 	"\aresults\x18\x01 \x03(\v2\x12.drover.v1.AppliedR\aresults\"{\n" +
 	"\aApplied\x12)\n" +

@@ -135,12 +135,14 @@ func (x *PriorityClass) GetSpec() *PriorityClassSpec {
 // PriorityClassSpec describes a priority class.
 type PriorityClassSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At most 1000000000. A VM with no class has 0.
+	// At most 1000000000. A VM with no class has the default class's value, or 0.
 	Value int32 `protobuf:"varint,1,opt,name=value,proto3" json:"value,omitempty"`
 	// Default: PreemptLowerPriority.
 	PreemptionPolicy PreemptionPolicy `protobuf:"varint,2,opt,name=preemption_policy,json=preemptionPolicy,proto3,enum=drover.v1.PreemptionPolicy" json:"preemption_policy,omitempty"`
 	// What it is for.
-	Description   string `protobuf:"bytes,3,opt,name=description,proto3" json:"description,omitempty"`
+	Description string `protobuf:"bytes,3,opt,name=description,proto3" json:"description,omitempty"`
+	// It is the class of every VM for which neither the VM nor its group names one. Only one class can be.
+	GlobalDefault bool `protobuf:"varint,4,opt,name=global_default,json=globalDefault,proto3" json:"global_default,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,18 +198,26 @@ func (x *PriorityClassSpec) GetDescription() string {
 	return ""
 }
 
+func (x *PriorityClassSpec) GetGlobalDefault() bool {
+	if x != nil {
+		return x.GlobalDefault
+	}
+	return false
+}
+
 var File_drover_v1_priority_proto protoreflect.FileDescriptor
 
 const file_drover_v1_priority_proto_rawDesc = "" +
 	"\n" +
-	"\x18drover/v1/priority.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\"\x84\x01\n" +
+	"\x18drover/v1/priority.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x18drover/v1/spelling.proto\"\x84\x01\n" +
 	"\rPriorityClass\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x128\n" +
-	"\x04spec\x18\x02 \x01(\v2\x1c.drover.v1.PriorityClassSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\"\xa9\x01\n" +
+	"\x04spec\x18\x02 \x01(\v2\x1c.drover.v1.PriorityClassSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\"\xd6\x01\n" +
 	"\x11PriorityClassSpec\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\x05R\x05value\x12R\n" +
 	"\x11preemption_policy\x18\x02 \x01(\x0e2\x1b.drover.v1.PreemptionPolicyB\b\xbaH\x05\x82\x01\x02\x10\x01R\x10preemptionPolicy\x12*\n" +
-	"\vdescription\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\vdescription*\xa5\x01\n" +
+	"\vdescription\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\vdescription\x12+\n" +
+	"\x0eglobal_default\x18\x04 \x01(\bB\x04\xe8\x84\x1c\x03R\rglobalDefault*\xa5\x01\n" +
 	"\x10PreemptionPolicy\x12!\n" +
 	"\x1dPREEMPTION_POLICY_UNSPECIFIED\x10\x00\x12F\n" +
 	"(PREEMPTION_POLICY_PREEMPT_LOWER_PRIORITY\x10\x01\x1a\x18\xe2\x84\x1c\x14PreemptLowerPriority\x12&\n" +
@@ -249,6 +259,7 @@ func file_drover_v1_priority_proto_init() {
 	if File_drover_v1_priority_proto != nil {
 		return
 	}
+	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_spelling_proto_init()
 	type x struct{}
