@@ -164,6 +164,7 @@ linters:
             - "**/coordinator/scheduler/**"
             - "**/coordinator/planner/**"
             - "**/coordinator/inventory/*.go"
+            - "**/coordinator/tenancy/*.go"
             - "**/coordinator/pinning/*.go"
             - "**/coordinator/hardware/*.go"
             - "**/coordinator/control/**"
@@ -205,4 +206,4 @@ linters:
     rules:
       # The clock and global randomness are forbidden in the pure packages only.
       - linters: [forbidigo]
-        path-except: ^(pkg/(cpu|hazard|trait)|coordinator/(state|scheduler|planner|inventory|pinning|hardware|control|query|forecast|usage)(/.+)?|agent/(domain|handover|converge))/[^/]+\.go$
+        path-except: ^(pkg/(cpu|hazard|trait)|coordinator/(state|scheduler|planner|inventory|tenancy|pinning|hardware|control|query|forecast|usage)(/.+)?|agent/(domain|handover|converge))/[^/]+\.go$

@@ -57,8 +57,11 @@ func (a *accessService) CreateToken(ctx context.Context, request *droverv1.Creat
 		grant.Expires = time.Now().Add(cmp.Or(request.GetTtl().AsDuration(), defaultTTL)).Round(time.Second)
 		token, err := a.authority.Token(grant)
 		if err == nil {
-			err = turn.Audit("CreateToken", 0, grant.Name,
-				"a token for the role "+string(grant.Role)+", until "+grant.Expires.UTC().Format(time.RFC3339))
+			err = turn.Decide(func(d *txn.Draft) error {
+				d.AuditLine("CreateToken", 0, grant.Name,
+					"a token for the role "+string(grant.Role)+", until "+grant.Expires.UTC().Format(time.RFC3339))
+				return access.GrantGroups(d, grant.Identity, request.GetGroups())
+			})
 		}
 		return &droverv1.CreateTokenResponse{Token: token, ExpiryTime: timestamppb.New(grant.Expires), Servers: a.replica.APIAddresses()}, err
 	})
@@ -70,6 +73,19 @@ func (*accessService) RevokeTokens(ctx context.Context, request *droverv1.Revoke
 
 func (*accessService) RevokeUser(ctx context.Context, request *droverv1.RevokeUserRequest) (*droverv1.RevokeUserResponse, error) {
 	return change(ctx, request, access.RevokeUser)
+}
+
+func (*accessService) SetUserGroups(ctx context.Context, request *droverv1.SetUserGroupsRequest) (*droverv1.SetUserGroupsResponse, error) {
+	return change(ctx, request, access.SetUserGroups)
+}
+
+func (*accessService) WhoAmI(ctx context.Context, _ *droverv1.WhoAmIRequest) (*droverv1.WhoAmIResponse, error) {
+	s, err := termOf(ctx).Read()
+	if err != nil {
+		return nil, err
+	}
+	c := callerOf(ctx)
+	return &droverv1.WhoAmIResponse{Name: c.Name, Role: access.RoleOf(c.Role), Groups: scopeOf(ctx, s).Groups()}, nil
 }
 
 func (*accessService) ListUsers(ctx context.Context, _ *droverv1.ListUsersRequest) (*droverv1.ListUsersResponse, error) {

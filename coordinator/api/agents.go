@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -59,8 +60,8 @@ func runningVM(s *state.State, name string) (*droverv1.VirtualMachine, error) {
 }
 
 // catchUp returns this coordinator's state once it has every change that the leader has acknowledged. It is for calls that
-// stream to an agent, which need not pass through the leader.
-func (r *router) catchUp(ctx context.Context) (*state.State, error) {
+// stream to an agent, which need not pass through the leader. It fails if the request is outside the caller's groups.
+func (r *router) catchUp(ctx context.Context, request proto.Message) (*state.State, error) {
 	var revision uint64
 	err := r.route(ctx,
 		func(term *leader.Term) error { _, err := term.Read(); return err },
@@ -72,7 +73,11 @@ func (r *router) catchUp(ctx context.Context) (*state.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.await(ctx, func(s *state.State) bool { return s.Revision() >= revision })
+	s, err := r.await(ctx, func(s *state.State) bool { return s.Revision() >= revision })
+	if err != nil {
+		return nil, err
+	}
+	return s, checkScope(ctx, s, request)
 }
 
 // await waits until a condition holds for the state, or for as long as an election may take. It returns the latest state in

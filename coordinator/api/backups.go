@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-kvm/drover/coordinator/control/backups"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
@@ -48,9 +50,15 @@ func (r *router) askHolder(s *state.State, backup *droverv1.Backup, verb string,
 	return r.askOfStore(s, holder, what, calls)
 }
 
+type backupRequest interface {
+	proto.Message
+	GetBackup() string
+}
+
 // findBackup returns a state that has a backup with files. It looks in the pools for one that the cluster does not know.
-func (b backupService) findBackup(ctx context.Context, term *leader.Term, name string) (*state.State, error) {
-	s, err := term.Read()
+func (b backupService) findBackup(ctx context.Context, term *leader.Term, request backupRequest) (*state.State, error) {
+	name := request.GetBackup()
+	s, err := readFor(ctx, term, request)
 	if err == nil && s.Backup(name) == nil {
 		b.scan(ctx, term, s, inventory.Stores(s, "", ""), name)
 		s, err = term.Read()
@@ -64,7 +72,7 @@ func (b backupService) findBackup(ctx context.Context, term *leader.Term, name s
 func (b backupService) VerifyBackup(request *droverv1.VerifyBackupRequest, out droverv1.BackupService_VerifyBackupServer) error {
 	ctx := out.Context()
 	return routeStream(b.router, request, out, func(term *leader.Term, send func(*droverv1.VerifyBackupResponse) error) error {
-		s, err := b.findBackup(ctx, term, request.GetBackup())
+		s, err := b.findBackup(ctx, term, request)
 		if err != nil {
 			return err
 		}
@@ -112,7 +120,7 @@ func readBackups(
 }
 
 func (b backupService) RestoreBackup(ctx context.Context, request *droverv1.RestoreBackupRequest) (*droverv1.RestoreBackupResponse, error) {
-	s, err := b.findBackup(ctx, termOf(ctx), request.GetBackup())
+	s, err := b.findBackup(ctx, termOf(ctx), request)
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ func (v vms) Console(user droverv1.VirtualMachineService_ConsoleServer) error {
 	if err != nil {
 		return err
 	}
-	s, err := v.router.catchUp(user.Context())
+	s, err := v.router.catchUp(user.Context(), first)
 	if err != nil {
 		return err
 	}
@@ -45,7 +45,7 @@ func (v vms) Console(user droverv1.VirtualMachineService_ConsoleServer) error {
 }
 
 func (v vms) ConsoleLog(ctx context.Context, request *droverv1.ConsoleLogRequest) (*droverv1.ConsoleLogResponse, error) {
-	s, err := termOf(ctx).Read()
+	s, err := readFor(ctx, termOf(ctx), request)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,8 @@ package api
 import (
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/version"
@@ -10,9 +12,15 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
+type vmRequest interface {
+	proto.Message
+	GetVm() string
+}
+
 // watchedVM returns the running VM whose screen a caller wants, and records that in the log.
-func (v vms) watchedVM(ctx context.Context, method, name string) (*state.State, *droverv1.VirtualMachine, error) {
-	s, err := v.router.catchUp(ctx)
+func (v vms) watchedVM(ctx context.Context, method string, request vmRequest) (*state.State, *droverv1.VirtualMachine, error) {
+	name := request.GetVm()
+	s, err := v.router.catchUp(ctx, request)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -30,7 +38,7 @@ func (v vms) ConnectDisplay(user droverv1.VirtualMachineService_ConnectDisplaySe
 	if err != nil {
 		return err
 	}
-	s, vm, err := v.watchedVM(user.Context(), "ConnectDisplay", first.GetVm())
+	s, vm, err := v.watchedVM(user.Context(), "ConnectDisplay", first)
 	if err != nil {
 		return err
 	}
@@ -55,7 +63,7 @@ func (v vms) ConnectDisplay(user droverv1.VirtualMachineService_ConnectDisplaySe
 }
 
 func (v vms) Screenshot(request *droverv1.ScreenshotRequest, user droverv1.VirtualMachineService_ScreenshotServer) error {
-	s, vm, err := v.watchedVM(user.Context(), "Screenshot", request.GetVm())
+	s, vm, err := v.watchedVM(user.Context(), "Screenshot", request)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
@@ -35,11 +36,14 @@ func listEvents(
 		return nil, err
 	}
 	response := new(droverv1.ListEventsResponse)
-	page := newPage(request.GetPageSize())
+	page, scope := newPage(request.GetPageSize()), scopeOf(ctx, s)
 	for event := range after(s, token.number) {
 		if !matchesFilter(request.GetKind(), event.GetKind()) || !matchesFilter(request.GetName(), event.GetName()) ||
-			!matchesFilter(request.GetUid(), event.GetUid()) || !matchesFilter(user, event.GetUser()) {
+			!matchesFilter(request.GetUid(), event.GetUid()) || !matchesFilter(user, event.GetUser()) || !scope.Has(event.GetGroup()) {
 			continue
+		}
+		if scope.Limited() {
+			event = tenancy.CensorEvent(event)
 		}
 		if !page.take(event) {
 			response.NextPageToken = token.String()

@@ -6,11 +6,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/control/access"
@@ -73,7 +75,11 @@ type openStream struct {
 	grpc.ServerStream
 	ctx context.Context
 	end context.CancelCauseFunc
+	// scoped is the request of a tenant, once it has been found to be within their groups.
+	scoped atomic.Pointer[proto.Message]
 }
+
+type streamKey struct{}
 
 func (s *openStream) Context() context.Context { return s.ctx }
 
@@ -124,7 +130,7 @@ func (g *gate) stream(server any, inner grpc.ServerStream, info *grpc.StreamServ
 		return err
 	}
 	s := &openStream{ServerStream: inner}
-	s.ctx, s.end = context.WithCancelCause(ctx)
+	s.ctx, s.end = context.WithCancelCause(context.WithValue(ctx, streamKey{}, s))
 	defer s.end(nil)
 	if err := g.count(s, 1); err != nil {
 		return err
@@ -166,6 +172,20 @@ func (g *gate) endRevokedStreams(s *state.State) {
 	for open := range g.streams {
 		if err := callerOf(open.ctx).check(s); err != nil {
 			open.end(err)
+		}
+	}
+}
+
+// endStrayStreams ends the streams of tenants whose subject has left their groups, as when a VM or a user is given another.
+func (g *gate) endStrayStreams() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for open := range g.streams {
+		// The state is read after the request, so it is no older than the one that admitted that.
+		if request := open.scoped.Load(); request != nil {
+			if s := g.replica.State(); scopeOf(open.ctx, s).CheckRequest(s, *request) != nil {
+				open.end(apierror.New(apierror.Forbidden, "what this call is about is no longer in your groups"))
+			}
 		}
 	}
 }

@@ -31,7 +31,7 @@ func (*migrations) Resolve(ctx context.Context, request *droverv1.ResolveRequest
 
 func (m *migrations) Follow(request *droverv1.FollowRequest, out droverv1.MigrationService_FollowServer) error {
 	return routeStream(m.router, request, out, func(term *leader.Term, send func(*droverv1.FollowResponse) error) error {
-		s, err := term.Read()
+		s, err := readFor(out.Context(), term, request)
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -32,6 +33,9 @@ func change[Request, Response any](
 }
 
 func (o *objects) Apply(ctx context.Context, request *droverv1.ApplyRequest) (*droverv1.ApplyResponse, error) {
+	if err := o.router.checkNewVolumes(ctx, request); err != nil {
+		return nil, err
+	}
 	found := o.router.findVolumes(ctx, request)
 	response, err := leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*droverv1.ApplyResponse, error) {
 		return control.ApplyKnowing(turn, request, found)
@@ -42,6 +46,9 @@ func (o *objects) Apply(ctx context.Context, request *droverv1.ApplyRequest) (*d
 	if err == nil && !request.GetMetadataOnly() {
 		query.WarnOfUnknownNames(o.router.replica.State(), request, response)
 	}
+	for _, result := range response.GetResults() {
+		result.Object = censorObject(ctx, result.GetObject())
+	}
 	return response, err
 }
 
@@ -51,7 +58,14 @@ func (o *objects) Delete(ctx context.Context, request *droverv1.DeleteRequest) (
 	if err == nil && isImage {
 		o.files.remove(termOf(ctx), image.GetSpec().GetSha256())
 	}
-	return response, err
+	return &droverv1.DeleteResponse{Object: censorObject(ctx, response.GetObject())}, err
+}
+
+func censorObject(ctx context.Context, o *droverv1.Object) *droverv1.Object {
+	if o == nil {
+		return nil
+	}
+	return object.Wrap(roles.Censor(callerOf(ctx).Role, object.Unwrap(o)))
 }
 
 // listedHolders bounds the names of hosts in the status of an image.
@@ -78,6 +92,8 @@ func present(ctx context.Context, s *state.State, typed object.Typed) object.Typ
 			o.Status.Progress = termOf(ctx).WorkProgress(s.VMWithUID(o.GetStatus().GetVmUid()))
 		}
 		return o
+	case *droverv1.VMGroup:
+		return tenancy.WithUsage(s, o)
 	case *droverv1.Image:
 		holders := vmctl.Holders(s, o.GetSpec().GetSha256())
 		status := &droverv1.ImageStatus{Copies: uint32(len(holders))}
@@ -90,7 +106,7 @@ func present(ctx context.Context, s *state.State, typed object.Typed) object.Typ
 }
 
 func (*objects) Get(ctx context.Context, request *droverv1.GetRequest) (*droverv1.GetResponse, error) {
-	s, err := termOf(ctx).Read()
+	s, err := readFor(ctx, termOf(ctx), request)
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +126,7 @@ func (*objects) List(ctx context.Context, request *droverv1.ListRequest) (*drove
 	if err != nil {
 		return nil, err
 	}
-	s, err := termOf(ctx).Read()
+	s, err := readFor(ctx, termOf(ctx), request)
 	if err != nil {
 		return nil, err
 	}
@@ -118,8 +134,11 @@ func (*objects) List(ctx context.Context, request *droverv1.ListRequest) (*drove
 		token.number = s.Revision()
 	}
 	response := &droverv1.ListResponse{Revision: token.number}
-	page := newPage(request.GetPageSize())
+	page, scope := newPage(request.GetPageSize()), scopeOf(ctx, s)
 	for typed := range s.List(request.GetKind(), token.name) {
+		if !scope.Sees(s, typed) {
+			continue
+		}
 		// Listing all of a host's labels is slow and looking one up is quick, so the selector is tried first.
 		if host, ok := typed.(*droverv1.Host); ok && !selector.MatchesLabelled(host, s.Host(host.GetMetadata().GetName()).Label) {
 			continue

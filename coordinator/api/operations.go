@@ -20,6 +20,9 @@ func (v vms) Operate(ctx context.Context, request *droverv1.OperateRequest) (*dr
 	if !vmctl.IsWork(action) {
 		return v.operate(ctx, request, action)
 	}
+	if err := v.router.checkNewVolumes(ctx, request); err != nil {
+		return nil, err
+	}
 	var taken vmctl.Taken
 	if s := v.router.replica.State(); action.GetClone() != nil && s.VM(request.GetVm()) != nil {
 		taken = v.router.takenNames(ctx, s, object.Written(vmctl.CloneSpec(s, s.VM(request.GetVm()), action.GetClone())))
@@ -49,7 +52,7 @@ func (v vms) Resume(ctx context.Context, request *droverv1.ResumeRequest) (*drov
 }
 
 func (v vms) Reboot(ctx context.Context, request *droverv1.RebootRequest) (*droverv1.RebootResponse, error) {
-	s, err := termOf(ctx).Read()
+	s, err := readFor(ctx, termOf(ctx), request)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/object"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -47,6 +48,13 @@ func answerOn[Request, Response any](
 	return ask(s, request)
 }
 
+// withScope gives a query the caller's scope.
+func withScope[Request, Response any](
+	ctx context.Context, ask func(*state.State, tenancy.Scope, *Request) (*Response, error),
+) func(*state.State, *Request) (*Response, error) {
+	return func(s *state.State, request *Request) (*Response, error) { return ask(s, scopeOf(ctx, s), request) }
+}
+
 func (p *planning) Capacity(ctx context.Context, request *droverv1.CapacityRequest) (*droverv1.CapacityResponse, error) {
 	return answer(ctx, p, request, query.Capacity)
 }
@@ -68,7 +76,7 @@ func (p *planning) WhatIf(ctx context.Context, request *droverv1.WhatIfRequest) 
 }
 
 func (p *planning) ListOutdated(ctx context.Context, request *droverv1.ListOutdatedRequest) (*droverv1.ListOutdatedResponse, error) {
-	return answer(ctx, p, request, query.Outdated)
+	return answer(ctx, p, request, withScope(ctx, query.Outdated))
 }
 
 func (p *planning) Waves(ctx context.Context, request *droverv1.WavesRequest) (*droverv1.WavesResponse, error) {
@@ -85,7 +93,7 @@ func (p *planning) VMDefaults(ctx context.Context, request *droverv1.VMDefaultsR
 	if err != nil {
 		return nil, err
 	}
-	response, err := query.VMDefaults(s, request)
+	response, err := query.VMDefaults(s, scopeOf(ctx, s), request)
 	if err != nil {
 		return nil, err
 	}

@@ -193,6 +193,9 @@ func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 	err = r.route(ctx,
 		func(term *leader.Term) (err error) {
 			reply, err = handle(context.WithValue(ctx, termKey{}, term), message)
+			if answer, ok := reply.(proto.Message); ok && err == nil {
+				censorReply(ctx, r.replica.State(), answer)
+			}
 			return attempted(err)
 		},
 		func(conn *grpc.ClientConn) error {

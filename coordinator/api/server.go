@@ -115,6 +115,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 			callGate.endRevokedStreams(latest)
 		}
 		checked = [2]*state.State{checked[1], latest}
+		callGate.endStrayStreams()
 	}
 }
 

@@ -13,7 +13,7 @@ type usageService struct {
 }
 
 func (u usageService) TopVMs(ctx context.Context, request *droverv1.TopVMsRequest) (*droverv1.TopVMsResponse, error) {
-	return answerOn(ctx, u.planning, termOf(ctx).ReadUsage, request, query.TopVMs)
+	return answerOn(ctx, u.planning, termOf(ctx).ReadUsage, request, withScope(ctx, query.TopVMs))
 }
 
 func (u usageService) TopHosts(ctx context.Context, request *droverv1.TopHostsRequest) (*droverv1.TopHostsResponse, error) {

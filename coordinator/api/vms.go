@@ -96,7 +96,7 @@ func (vms) Release(ctx context.Context, request *droverv1.ReleaseRequest) (*drov
 }
 
 func (vms) Explain(ctx context.Context, request *droverv1.ExplainRequest) (*droverv1.ExplainResponse, error) {
-	s, err := termOf(ctx).Read()
+	s, err := readFor(ctx, termOf(ctx), request)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/inventory"
+	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -127,16 +128,21 @@ func (v volumes) listVolumes(
 	if err != nil {
 		return nil, err
 	}
-	response, needs := new(droverv1.ListVolumesResponse), inventory.NeedsOf(s)
+	response, needs, scope := new(droverv1.ListVolumesResponse), inventory.NeedsOf(s), scopeOf(ctx, s)
 	for _, f := range found {
 		if f.err != nil {
 			response.Warnings = append(response.Warnings, apierror.Message(f.err))
 			continue
 		}
 		all := needs.Volumes(f.store, f.listings, f.silent)
-		response.Items = append(response.Items, slices.DeleteFunc(all, func(info *droverv1.VolumeInfo) bool {
-			return name != "" && info.GetName() != name
-		})...)
+		for _, info := range all {
+			if scope.Limited() && info.GetState() == droverv1.VolumeState_VOLUME_STATE_IN_USE {
+				info.Message = "something still needs it" // the reason may name another group's VM
+			}
+			if cmp.Or(name, info.GetName()) == info.GetName() && scope.Has(info.GetGroup()) {
+				response.Items = append(response.Items, info)
+			}
+		}
 	}
 	return response, nil
 }
@@ -178,7 +184,12 @@ func (v volumes) DeleteVolume(ctx context.Context, request *droverv1.DeleteVolum
 		return nil, err
 	}
 	volume, err := soleOrphan(name, found)
-	if err != nil {
+	if former := s.FormerOwner(name); apierror.Reason(err) == apierror.NotFound && former != nil && request.GetHost() == "" &&
+		s.OwnerOf(name) == "" && scopeOf(ctx, s).Has(former.GetGroup()) {
+		// Someone has removed it by hand, and it still counts against a quota.
+		gone := &droverv1.VolumeInfo{Pool: request.GetPool(), Name: request.GetVolume(), Group: former.GetGroup()}
+		return &droverv1.DeleteVolumeResponse{Volume: gone}, forgetVolume(ctx, name, former.GetPoolId())
+	} else if err != nil {
 		return nil, err
 	}
 	stores = slices.DeleteFunc(stores, func(store *inventory.Store) bool { return store.Owner() != volume.GetHost() })
@@ -193,7 +204,23 @@ func (v volumes) DeleteVolume(ctx context.Context, request *droverv1.DeleteVolum
 		_, err := agent.RemoveVolume(ctx, &nodev1.RemoveVolumeRequest{Volume: orphan})
 		return err
 	})
-	return &droverv1.DeleteVolumeResponse{Volume: volume}, err
+	if err != nil {
+		return nil, err
+	}
+	return &droverv1.DeleteVolumeResponse{Volume: volume}, forgetVolume(ctx, name, stores[0].GetId())
+}
+
+// forgetVolume records that the storage with an ID no longer has a volume.
+func forgetVolume(ctx context.Context, volume, id string) error {
+	_, err := leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*struct{}, error) {
+		return nil, turn.Decide(func(d *txn.Draft) error {
+			if cmp.Or(d.State().FormerOwner(volume).GetPoolId(), id) == id {
+				d.ForgetVolumes(volume)
+			}
+			return nil
+		})
+	})
+	return err
 }
 
 // soleOrphan returns the only volume in a listing, if that may be deleted.

@@ -6,6 +6,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
@@ -18,7 +19,7 @@ const bookmarkInterval = 5 * time.Second
 type watch struct {
 	kind     droverv1.Kind
 	selector object.Selector
-	role     pki.Role
+	user     pki.Identity
 	send     func(*droverv1.WatchResponse) error
 	// seen is the last revision that has been examined, and sent the last one that the client has been told.
 	seen, sent uint64
@@ -30,11 +31,12 @@ func (o *objects) Watch(request *droverv1.WatchRequest, out droverv1.ObjectServi
 		if err != nil {
 			return apierror.New(apierror.Invalid, "%v", err)
 		}
-		s, err := term.Read()
+		s, err := readFor(out.Context(), term, request)
 		if err != nil {
 			return err
 		}
-		w := &watch{kind: request.GetKind(), selector: selector, role: callerOf(out.Context()).Role, send: send, seen: request.GetAfterRevision()}
+		w := &watch{kind: request.GetKind(), selector: selector, send: send, seen: request.GetAfterRevision()}
+		w.user = callerOf(out.Context()).Identity
 		if w.seen == 0 {
 			if err := w.list(s); err != nil {
 				return err
@@ -68,8 +70,7 @@ func (o *objects) Watch(request *droverv1.WatchRequest, out droverv1.ObjectServi
 // list sends the current objects. They carry no revision, so a client that loses the stream half way begins again.
 func (w *watch) list(s *state.State) error {
 	for typed := range s.List(w.kind, "") {
-		typed = roles.Censor(w.role, s.Present(typed))
-		if w.selector.Matches(typed) {
+		if typed := w.selected(s, typed); typed != nil {
 			if err := w.send(&droverv1.WatchResponse{Type: droverv1.ChangeType_CHANGE_TYPE_ADDED, Object: object.Wrap(typed)}); err != nil {
 				return err
 			}
@@ -77,6 +78,17 @@ func (w *watch) list(s *state.State) error {
 	}
 	w.seen = s.Revision()
 	return w.bookmark()
+}
+
+// selected returns an object as the watcher sees it, or nil if they do not. So a VM that leaves a tenant's groups is deleted to them.
+func (w *watch) selected(s *state.State, typed object.Typed) object.Typed {
+	if !tenancy.ScopeOf(s, w.user).Sees(s, typed) {
+		return nil
+	}
+	if typed := roles.Censor(w.user.Role, s.Present(typed)); w.selector.Matches(typed) {
+		return typed
+	}
+	return nil
 }
 
 func (w *watch) bookmark() error {
@@ -93,10 +105,8 @@ func (w *watch) deliver(s *state.State, changes []state.Change) error {
 		if change.Kind != w.kind {
 			continue
 		}
-		before := roles.Censor(w.role, s.Present(change.Before))
-		after := roles.Censor(w.role, s.Present(change.After))
-		matched := before != nil && w.selector.Matches(before)
-		matches := after != nil && w.selector.Matches(after)
+		before, after := w.selected(s, change.Before), w.selected(s, change.After)
+		matched, matches := before != nil, after != nil
 		response := &droverv1.WatchResponse{Revision: change.Revision}
 		switch {
 		case matched && matches:

@@ -63,16 +63,7 @@ func ApplyKnowing(t *txn.Turn, request *droverv1.ApplyRequest, found vmctl.Volum
 			if request.GetCreateOnly() && d.State().Get(object.KindOf(given), given.GetMetadata().GetName()) != nil {
 				return apierror.New(apierror.InUse, "%s exists already; choose another name, or change it with drover apply", object.Describe(given))
 			}
-			switch sent := given.(type) {
-			case *droverv1.ClusterConfig:
-				given = configToStore(sent, d.State().Config(), request)
-			case *droverv1.PriorityClass:
-				stored := state.Setting[*droverv1.PriorityClass](d.State(), sent.GetMetadata().GetName())
-				given = state.KeepLater(sent, stored, version.Level(request.GetLevel()))
-			case *droverv1.VirtualMachine:
-				given = keepUnseen(sent, d.State().VM(sent.GetMetadata().GetName()), version.Level(request.GetLevel()))
-			}
-			results[i].Warnings, err = applyObject(d, given, found, request.GetMetadataOnly())
+			results[i].Warnings, err = applyObject(d, complete(d, given, request), found, request.GetMetadataOnly())
 			if err != nil {
 				return err
 			}
@@ -103,6 +94,23 @@ func ApplyKnowing(t *txn.Turn, request *droverv1.ApplyRequest, found vmctl.Volum
 		}
 	}
 	return &droverv1.ApplyResponse{Results: results}, nil
+}
+
+// complete returns an object with the fields that its sender cannot see or need not give.
+func complete(d *txn.Draft, given object.Typed, request *droverv1.ApplyRequest) object.Typed {
+	s, name, client := d.State(), given.GetMetadata().GetName(), version.Level(request.GetLevel())
+	switch sent := given.(type) {
+	case *droverv1.ClusterConfig:
+		return configToStore(sent, s.Config(), request)
+	case *droverv1.PriorityClass:
+		return state.KeepLater(sent, state.Setting[*droverv1.PriorityClass](s, name), client)
+	case *droverv1.VMGroup:
+		return state.KeepLater(sent, state.Setting[*droverv1.VMGroup](s, name), client)
+	case *droverv1.VirtualMachine:
+		return d.Scope().Complete(s, keepUnseen(sent, s.VM(name), client))
+	default:
+		return given
+	}
 }
 
 func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes, metadataOnly bool) (warnings []string, err error) {
@@ -149,6 +157,8 @@ func applyObject(d *txn.Draft, given object.Typed, found vmctl.Volumes, metadata
 			return nil, err
 		}
 		return applyConfig(d, given), nil
+	case *droverv1.VMGroup:
+		return applyGroup(d, given)
 	case *droverv1.HostAggregate:
 		return applyAggregate(d, given), nil
 	case *droverv1.PriorityClass:

@@ -37,13 +37,25 @@ func applyVM(d *txn.Draft, given *droverv1.VirtualMachine, found vmctl.Volumes) 
 	if keys := hardware.ShapeOf(flavor.GetSpec()).Honoured; len(keys) > 0 && !hardware.TakesShape(vm) {
 		warnings = append(warnings, fmt.Sprintf("its flavor's %s %s", spelling.Some(keys, 5), hardware.NotForOldVMs))
 	}
-	return append(warnings, hotplug.Plan(d, vm, before)...), nil
+	return slices.Concat(warnings, inheritanceWarnings(d.State(), vm), hotplug.Plan(d, vm, before)), nil
+}
+
+// inheritanceWarnings names the volumes that a VM is given and that another group has left. Only an operator gets this far with one.
+func inheritanceWarnings(s *state.State, vm *droverv1.VirtualMachine) (warnings []string) {
+	for _, volume := range vmctl.VolumesOf(vm.GetSpec()) {
+		if group := s.FormerOwner(volume).GetGroup(); group != "" && group != vm.GetSpec().GetGroup() && s.OwnerOf(volume) == "" {
+			warnings = append(warnings, fmt.Sprintf("the volume %s was left by the group %s, and the guest gets their data", volume, group))
+		}
+	}
+	return warnings
 }
 
 // checkLevels refuses a spec of which the cluster could not store all.
 func checkLevels(s *state.State, spec *droverv1.VirtualMachineSpec) error {
 	if spec.GetMaxPause().AsDuration() > 0 {
 		return txn.CheckLevel(s, version.Operations, "set maxPause")
+	} else if spec.GetRulesWithinGroup() {
+		return txn.CheckLevel(s, version.Operations, "set rulesWithinGroup")
 	} else if slices.ContainsFunc(spec.GetCdroms(), (*droverv1.CDROM).GetEmpty) {
 		return txn.CheckLevel(s, version.Operations, "leave a CD-ROM drive empty")
 	}
@@ -64,7 +76,7 @@ func checkSecureBoot(stored *droverv1.VirtualMachine, spec *droverv1.VirtualMach
 
 // keepUnseen returns a VM that a client of some level has sent, with what is stored in the fields which that client cannot see.
 func keepUnseen(given, stored *droverv1.VirtualMachine, client version.Level) *droverv1.VirtualMachine {
-	if level, _ := state.HardwareLevel(stored.GetSpec()); level <= client {
+	if level, _ := state.HardwareLevel(stored.GetSpec()); level <= client && !stored.GetSpec().GetRulesWithinGroup() {
 		return given
 	}
 	spec := state.KeepLater(given.GetSpec(), stored.GetSpec(), client)

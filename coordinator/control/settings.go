@@ -6,8 +6,10 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/drover-kvm/drover/coordinator/control/access"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -62,6 +64,20 @@ func applyAggregate(d *txn.Draft, given *droverv1.HostAggregate) (warnings []str
 	return warnings
 }
 
+func applyGroup(d *txn.Draft, given *droverv1.VMGroup) (warnings []string, err error) {
+	spec := given.GetSpec()
+	if spec.GetQuota() != nil || spec.GetAllowed() != nil {
+		if err := txn.CheckLevel(d.State(), version.Operations, "limit a group"); err != nil {
+			return nil, err
+		}
+	}
+	applySetting(d, given)
+	if over := tenancy.OverQuota(d.State(), given); len(over) > 0 {
+		warnings = append(warnings, "it has more "+spelling.List(over, "and")+" than its quota; its VMs run on, and cannot be given more")
+	}
+	return warnings, nil
+}
+
 // deleteSetting resets the ClusterConfig to its defaults. It removes any other setting, unless that is built in or in
 // use.
 func deleteSetting(d *txn.Draft, stored object.Typed) error {
@@ -75,6 +91,11 @@ func deleteSetting(d *txn.Draft, stored object.Typed) error {
 	var users []string
 	for user := range d.State().UsersOf(kind, name) {
 		users = append(users, object.Describe(user))
+	}
+	if kind == state.KindGroup {
+		for _, tenant := range access.TenantsOf(d.State(), name) {
+			users = append(users, "user "+tenant)
+		}
 	}
 	if len(users) > 0 {
 		return apierror.New(apierror.InUse, "cannot delete %s: it is in use by %s", object.Describe(stored), spelling.Some(users, 5))

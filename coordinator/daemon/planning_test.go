@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/pki"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -89,7 +90,7 @@ func TestAViewerGetsFromTheLeaderWhatAnExportGives(t *testing.T) {
 	want := &droverv1.VirtualMachineSpec{Vcpus: 1, Memory: "1Gi", CloudInit: new(droverv1.CloudInit), Disks: []*droverv1.Disk{
 		{Pool: "nfs", Volume: "db.raw", Image: "debian"}, {Pool: "nfs", Volume: "db-2.raw", Size: "1Gi"},
 	}}
-	if got := must(query.VMDefaults(s, sketch)).GetVm().GetSpec(); !proto.Equal(got, want) {
+	if got := must(query.VMDefaults(s, tenancy.Scope{}, sketch)).GetVm().GetSpec(); !proto.Equal(got, want) {
 		t.Errorf("the defaults give %v, want %v", got, want)
 	}
 

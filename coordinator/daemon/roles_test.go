@@ -25,28 +25,29 @@ import (
 
 // The table is written apart from the server's own, so that a change of rights has to be made twice.
 var whoMayCall = map[string]string{
-	"viewer operator admin coordinator": `ObjectService/Get ObjectService/List ObjectService/Watch VirtualMachineService/Explain
-		MigrationService/Follow ClusterService/GetStatus ClusterService/GetHealth ObjectService/Export MaintenanceService/SurveyMobility
-		EventService/ListEvents MemberService/ListMembers ClusterService/ListHazards
+	"viewer tenant operator admin coordinator": `ObjectService/Get ObjectService/List ObjectService/Watch VirtualMachineService/Explain
+		MigrationService/Follow ClusterService/GetStatus EventService/ListEvents PlanningService/VMDefaults VolumeService/ListVolumes
+		PlanningService/ListOutdated UsageService/TopVMs AccessService/WhoAmI`,
+	"viewer operator admin coordinator": `ClusterService/GetHealth ObjectService/Export MaintenanceService/SurveyMobility
+		MemberService/ListMembers ClusterService/ListHazards
 		PlanningService/Capacity PlanningService/Resilience PlanningService/Baseline PlanningService/CompareCPU
-		PlanningService/WhatIf PlanningService/Waves PlanningService/VMDefaults VolumeService/ListPools VolumeService/ListVolumes
-		PlanningService/ListOutdated UsageService/TopVMs UsageService/TopHosts`,
-	"operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
+		PlanningService/WhatIf PlanningService/Waves VolumeService/ListPools UsageService/TopHosts`,
+	"tenant operator admin coordinator": `ObjectService/Apply ObjectService/Delete VirtualMachineService/Start VirtualMachineService/Stop
 		VirtualMachineService/Reboot VirtualMachineService/Migrate VirtualMachineService/Console VirtualMachineService/ConsoleLog
-		VirtualMachineService/Restart VirtualMachineService/ConnectDisplay VirtualMachineService/Screenshot
-		RehearsalService/Rehearse RehearsalService/RehearseFleet
-		ImageService/Upload MigrationService/Cancel HostService/Cordon HostService/Uncordon HostService/Label HostService/Taint
+		VirtualMachineService/Restart VirtualMachineService/ConnectDisplay VirtualMachineService/Screenshot MigrationService/Cancel
 		VirtualMachineService/Operate VirtualMachineService/Pause VirtualMachineService/Resume
 		VirtualMachineService/CancelOperation VolumeService/DeleteVolume
-		BackupService/CreateBackup BackupService/VerifyBackup BackupService/RestoreBackup BackupService/ScanBackups
+		BackupService/CreateBackup BackupService/VerifyBackup BackupService/RestoreBackup`,
+	"operator admin coordinator": `RehearsalService/Rehearse RehearsalService/RehearseFleet BackupService/ScanBackups
+		ImageService/Upload HostService/Cordon HostService/Uncordon HostService/Label HostService/Taint
 		MaintenanceService/Maintain MaintenanceService/ReportWork MaintenanceService/RestartVMs
 		HostService/Fence MaintenanceService/Drain MaintenanceService/Rebalance MaintenanceService/CancelJob`,
 	"admin coordinator": `VirtualMachineService/Adopt VirtualMachineService/Release MigrationService/Resolve RehearsalService/Reopen
-		HostService/AcceptPool EventService/ListAudit
+		HostService/AcceptPool EventService/ListAudit AccessService/SetUserGroups
 		MemberService/AddMember MemberService/RemoveMember MemberService/TransferLeadership SnapshotService/Save SnapshotService/Restore
 		SnapshotService/Confirm AccessService/CreateToken AccessService/RevokeTokens AccessService/ListUsers AccessService/RevokeUser`,
-	"viewer operator admin host":                    `AccessService/Renew`,
-	"nobody viewer operator admin coordinator host": `AccessService/Join`,
+	"viewer tenant operator admin host":                    `AccessService/Renew`,
+	"nobody viewer tenant operator admin coordinator host": `AccessService/Join`,
 	"host": `SessionService/Connect SessionService/Check`,
 	// These are served by agents, or on the Raft port.
 	"": `PeerService AgentService LinkService`,
@@ -62,11 +63,15 @@ func everyMethod(yield func(protoreflect.MethodDescriptor) bool) {
 	}
 }
 
+func pathOf(method protoreflect.MethodDescriptor) string {
+	return fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name())
+}
+
 // letsIn sends an empty request, and reports whether the access check let it through to any other answer.
 func (c *cluster) letsIn(conn *grpc.ClientConn, method protoreflect.MethodDescriptor) bool {
 	ctx, cancel := context.WithCancel(c.ctx())
 	defer cancel()
-	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
+	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, pathOf(method))
 	if err == nil {
 		_ = stream.SendMsg(new(emptypb.Empty)) // RecvMsg has the verdict
 		err = stream.RecvMsg(new(emptypb.Empty))
@@ -88,7 +93,7 @@ func TestEveryMethodWithEveryRole(t *testing.T) {
 		t.Fatal(err)
 	}
 	callers := map[string]*tls.Config{"nobody": anonymous}
-	for _, role := range []pki.Role{pki.Viewer, pki.Operator, pki.Admin, pki.Coordinator, pki.Host, pki.QEMU, "root"} {
+	for _, role := range []pki.Role{pki.Viewer, pki.Tenant, pki.Operator, pki.Admin, pki.Coordinator, pki.Host, pki.QEMU, "root"} {
 		callers[string(role)] = c.issue(role, "a-"+string(role)).ToCoordinator()
 	}
 	for role, secure := range callers {

@@ -122,11 +122,19 @@ func (n Needs) Volumes(store *Store, listings []*nodev1.ListPoolResponse, silent
 	}
 	for _, name := range slices.Sorted(maps.Keys(merged)) {
 		volume := merged[name]
-		volume.Pool, volume.Host = store.GetName(), store.Owner()
+		volume.Pool, volume.Host, volume.Group = store.GetName(), store.Owner(), GroupThatLeft(n.state, store, name)
 		n.judge(store, volume, silent)
 		volumes = append(volumes, volume)
 	}
 	return volumes
+}
+
+// GroupThatLeft returns the group whose VM has left a volume in a store, or "".
+func GroupThatLeft(s *state.State, store *Store, volume string) string {
+	if former := s.FormerOwner(store.GetName() + "/" + volume); cmp.Or(former.GetPoolId(), store.GetId()) == store.GetId() {
+		return former.GetGroup()
+	}
+	return ""
 }
 
 func (n Needs) judge(store *Store, volume *droverv1.VolumeInfo, silent string) {
@@ -138,6 +146,7 @@ func (n Needs) judge(store *Store, volume *droverv1.VolumeInfo, silent string) {
 			continue
 		}
 		volume.State, volume.Vm, volume.Message = droverv1.VolumeState_VOLUME_STATE_ATTACHED, needed.vm, ""
+		volume.Group = n.state.VM(needed.vm).GetSpec().GetGroup()
 		if volume.GetFormat() == diskimage.QCOW2 && needed.format != diskimage.QCOW2 {
 			volume.Format, volume.Message = diskimage.Raw, "it looks like a qcow2 file, and is attached as raw"
 		}

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -18,8 +19,9 @@ const (
 	NetworkField = "vm.spec.interfaces"
 )
 
-// VMDefaults fills in what a VM leaves out: its size, its disks' pools and volumes, a cloud-init seed and an interface.
-func VMDefaults(s *state.State, request *droverv1.VMDefaultsRequest) (*droverv1.VMDefaultsResponse, error) {
+// VMDefaults fills in what a VM leaves out: its size, its disks' pools and volumes, a cloud-init seed and an interface. It
+// chooses among the pools and networks that the VM's group may use.
+func VMDefaults(s *state.State, scope tenancy.Scope, request *droverv1.VMDefaultsRequest) (*droverv1.VMDefaultsResponse, error) {
 	vm := proto.CloneOf(request.GetVm())
 	if vm == nil {
 		return nil, invalidField("vm", "is required")
@@ -30,7 +32,12 @@ func VMDefaults(s *state.State, request *droverv1.VMDefaultsRequest) (*droverv1.
 		spec.Vcpus = cmp.Or(spec.GetVcpus(), 1)
 		spec.Memory = cmp.Or(spec.GetMemory(), "1Gi")
 	}
-	pools, networks := poolChoices(s), networkChoices(s)
+	spec.Group = scope.GroupFor(s, vm)
+	if err := scope.CheckGroup(vm); err != nil {
+		return nil, err
+	}
+	allowed := s.Group(vm).GetAllowed()
+	pools, networks := poolChoices(s, allowed.GetPools()), among(networkChoices(s), allowed.GetNetworks())
 	for i, disk := range spec.GetDisks() {
 		if disk.GetPool() == "" {
 			if len(pools) != 1 {
@@ -54,15 +61,20 @@ func VMDefaults(s *state.State, request *droverv1.VMDefaultsRequest) (*droverv1.
 	return &droverv1.VMDefaultsResponse{Vm: vm}, nil
 }
 
+// among returns the names that are allowed. An empty list allows all.
+func among(names, allowed []string) []string {
+	return slices.DeleteFunc(names, func(name string) bool { return len(allowed) > 0 && !slices.Contains(allowed, name) })
+}
+
 // poolChoices returns the shared pool if there is exactly one, and otherwise every pool.
-func poolChoices(s *state.State) []string {
+func poolChoices(s *state.State, allowed []string) []string {
 	isLocal := map[string]bool{}
 	for h := range s.Hosts() {
 		for _, pool := range h.Status().GetPools() {
 			isLocal[pool.GetName()] = isLocal[pool.GetName()] || pool.GetLocal()
 		}
 	}
-	all := slices.Sorted(maps.Keys(isLocal))
+	all := among(slices.Sorted(maps.Keys(isLocal)), allowed)
 	if shared := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return isLocal[name] }); len(shared) == 1 {
 		return shared
 	}

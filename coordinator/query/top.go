@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/coordinator/usage"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -76,9 +77,9 @@ func rounded(r quantity.Resources) *droverv1.Resources {
 }
 
 // TopVMs lists VMs by the load that has been laid over the state.
-func TopVMs(s *state.State, request *droverv1.TopVMsRequest) (*droverv1.TopVMsResponse, error) {
+func TopVMs(s *state.State, scope tenancy.Scope, request *droverv1.TopVMsRequest) (*droverv1.TopVMsResponse, error) {
 	chosen, err := named(s, state.KindVM, request.GetNames()...)
-	if err != nil {
+	if err := cmp.Or(scope.CheckNames(s, state.KindVM, request.GetNames()...), err); err != nil {
 		return nil, err
 	}
 	if host := request.GetHost(); host != "" && s.Host(host) == nil {
@@ -94,7 +95,7 @@ func TopVMs(s *state.State, request *droverv1.TopVMsRequest) (*droverv1.TopVMsRe
 		if host == "" && len(request.GetNames()) > 0 && chosen(name) {
 			return nil, apierror.New(apierror.WrongPhase, "VM %s is not running, so it uses nothing", name)
 		}
-		if host != "" && chosen(name) && selector.Matches(vm) && cmp.Or(request.GetHost(), host) == host {
+		if host != "" && chosen(name) && scope.Sees(s, vm) && selector.Matches(vm) && cmp.Or(request.GetHost(), host) == host {
 			rows = append(rows, ranked[*droverv1.VirtualMachine]{sortKey(request.GetSortBy(), s.Usage().VM(name).Latest, quantity.Resources{}), vm})
 		}
 	}

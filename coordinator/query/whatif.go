@@ -10,6 +10,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/planner"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/cpu"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -61,13 +62,13 @@ func survey(before, after *state.State, request *droverv1.SurveyMobilityRequest,
 }
 
 // Outdated says which running VMs have fallen behind their hosts.
-func Outdated(s *state.State, request *droverv1.ListOutdatedRequest) (*droverv1.ListOutdatedResponse, error) {
+func Outdated(s *state.State, scope tenancy.Scope, request *droverv1.ListOutdatedRequest) (*droverv1.ListOutdatedResponse, error) {
 	names, fleet := slices.Sorted(slices.Values(request.GetVms())), scheduler.Of(s)
 	response, renewals := new(droverv1.ListOutdatedResponse), planner.NewRenewals(fleet)
 	groups := map[*droverv1.Outdated]*droverv1.OutdatedVMs{}
 	for vm := range s.VMs() {
 		name := vm.GetMetadata().GetName()
-		if _, chosen := slices.BinarySearch(names, name); !chosen && len(names) > 0 || vm.GetStatus().GetHost() == "" {
+		if _, chosen := slices.BinarySearch(names, name); !chosen && len(names) > 0 || vm.GetStatus().GetHost() == "" || !scope.Sees(s, vm) {
 			continue
 		}
 		outdated := renewals.Of(vm, fleet.Reach(vm).Shape)

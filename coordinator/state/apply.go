@@ -57,6 +57,12 @@ func (s *State) Apply(command *storev1.Command, now *timestamppb.Timestamp) ([]C
 	for _, p := range command.GetPrincipals() {
 		s.putPrincipal(p)
 	}
+	for _, owner := range command.GetVolumeOwners() {
+		s.putOwner(owner)
+	}
+	for _, volume := range command.GetGoneVolumes() {
+		s.removeOwner(volume)
+	}
 	if command.GetRequest() != nil {
 		s.requests.remember(command.GetRequest())
 	}

@@ -21,6 +21,8 @@ type names = btree.Map[string, string]
 type index struct {
 	vmsByHost        names // host, VM
 	vmsByUID         names // UID
+	vmsByGroup       names // group, VM
+	ownersByGroup    names // group, volume
 	watched          names // VM: while time or a roll call may change it
 	sightings        names // a domain's UUID, host: while the host has it and does not own it
 	strayHosts       names // host
@@ -46,7 +48,7 @@ func (x *index) tables() []*names {
 	return []*names{
 		&x.vmsByHost, &x.vmsByUID, &x.watched, &x.sightings, &x.strayHosts, &x.hostsByUUID,
 		&x.pending, &x.evicting, &x.restarting, &x.claims, &x.migrationsByHost, &x.active, &x.history, &x.files, &x.jobs,
-		&x.rehearsing, &x.watches, &x.working, &x.backupsByVM, &x.openBackups, &x.hotPlugging,
+		&x.rehearsing, &x.watches, &x.working, &x.backupsByVM, &x.openBackups, &x.hotPlugging, &x.vmsByGroup, &x.ownersByGroup,
 	}
 }
 
@@ -135,12 +137,20 @@ func (x *index) listMigration(m *droverv1.Migration, operation listing) {
 	}
 }
 
-// identify keeps the index of UIDs. It is apart from update because a UID never changes, so most writes can skip it.
+// identify keeps the indexes of UIDs and groups. It is apart from update because those seldom change, so most writes can skip it.
 func (x *index) identify(change Change) {
-	if vm, isVM := change.Before.(*droverv1.VirtualMachine); isVM && change.After == nil {
-		x.vmsByUID.Delete(vm.GetMetadata().GetUid())
-	} else if vm, isVM := change.After.(*droverv1.VirtualMachine); isVM && change.Before == nil {
-		x.vmsByUID.Set(vm.GetMetadata().GetUid(), vm.GetMetadata().GetName())
+	before, _ := change.Before.(*droverv1.VirtualMachine)
+	after, _ := change.After.(*droverv1.VirtualMachine)
+	if before != nil && after == nil {
+		x.vmsByUID.Delete(before.GetMetadata().GetUid())
+	} else if after != nil && before == nil {
+		x.vmsByUID.Set(after.GetMetadata().GetUid(), after.GetMetadata().GetName())
+	}
+	if was, is := before.GetSpec().GetGroup(), after.GetSpec().GetGroup(); was != is {
+		x.vmsByGroup.Delete(was + separator + before.GetMetadata().GetName())
+		if is != "" {
+			x.vmsByGroup.Set(is+separator+after.GetMetadata().GetName(), after.GetMetadata().GetName())
+		}
 	}
 }
 
@@ -160,6 +170,11 @@ func lookUp[V any](table *names, prefix string, find func(string) V) iter.Seq[V]
 // VMsOn yields the VMs that a host owns, by name.
 func (s *State) VMsOn(host string) iter.Seq[*droverv1.VirtualMachine] {
 	return lookUp(&s.index.vmsByHost, host+separator, s.VM)
+}
+
+// VMsIn yields the members of a group, by name.
+func (s *State) VMsIn(group string) iter.Seq[*droverv1.VirtualMachine] {
+	return lookUp(&s.index.vmsByGroup, group+separator, s.VM)
 }
 
 // VMWithUID returns the VM whose domain has a UUID, or nil.

@@ -34,11 +34,26 @@ type KindInfo struct {
 	RecordOf string
 	// AdminApplies and AdminDeletes are set if an operator may not.
 	AdminApplies, AdminDeletes bool
+	Tenants                    TenantAccess
 
 	// references returns the objects that one of this kind names, and that must exist.
 	references func(object.Typed) []Reference
 	placement  placementEffect
 }
+
+// TenantAccess is what a user who is limited to some groups may do with a kind.
+type TenantAccess int
+
+const (
+	// TenantsBarred lets them do nothing.
+	TenantsBarred TenantAccess = iota
+	// TenantsReadAll lets them read every object, as their VMs can refer to it.
+	TenantsReadAll
+	// TenantsReadOwn lets them read those of their groups.
+	TenantsReadOwn
+	// TenantsOwn also lets them change and delete those.
+	TenantsOwn
+)
 
 // placementEffect says when an object can alter where VMs may go.
 type placementEffect int
@@ -53,15 +68,15 @@ const (
 // kinds has every kind, each after those that it can refer to. Snapshots and exports are written in this order.
 var kinds = []KindInfo{
 	{Kind: KindConfig, AdminApplies: true, AdminDeletes: true},
-	{Kind: KindClass, placement: whenEdited},
-	{Kind: KindFlavor, placement: whenEdited},
-	{Kind: KindGroup, placement: whenEdited, references: groupReferences},
+	{Kind: KindClass, Tenants: TenantsReadAll, placement: whenEdited},
+	{Kind: KindFlavor, Tenants: TenantsReadAll, placement: whenEdited},
+	{Kind: KindGroup, Tenants: TenantsReadOwn, placement: whenEdited, references: groupReferences},
 	{Kind: KindBudget},
-	{Kind: KindImage, placement: never},
+	{Kind: KindImage, Tenants: TenantsReadAll, placement: never},
 	{Kind: KindHost, AdminDeletes: true},
 	{Kind: KindAggregate},
-	{Kind: KindVM, references: vmReferences},
-	{Kind: KindMigration, RecordOf: "migrate"},
+	{Kind: KindVM, Tenants: TenantsOwn, references: vmReferences},
+	{Kind: KindMigration, Tenants: TenantsReadOwn, RecordOf: "migrate"},
 	{Kind: KindDrain, RecordOf: "drain"},
 	{Kind: KindRebalance, RecordOf: "rebalance"},
 	{Kind: KindRollingRestart, RecordOf: "restart"},
@@ -69,7 +84,7 @@ var kinds = []KindInfo{
 	{Kind: KindRehearsal, RecordOf: "rehearse"},
 	{Kind: KindClosedPair, RecordOf: "migrate", AdminDeletes: true},
 	{Kind: KindBackupPolicy, placement: never},
-	{Kind: KindBackup, RecordOf: "backup create", placement: never},
+	{Kind: KindBackup, Tenants: TenantsOwn, RecordOf: "backup create", placement: never},
 }
 
 // Kinds returns every kind, each after those that it can refer to.

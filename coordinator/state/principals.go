@@ -9,7 +9,7 @@ import (
 
 // principalKey files users of all roles together, so that a name belongs to one user.
 func principalKey(role droverv1.Role, name string) string {
-	if role == droverv1.Role_ROLE_VIEWER || role == droverv1.Role_ROLE_OPERATOR {
+	if role == droverv1.Role_ROLE_VIEWER || role == droverv1.Role_ROLE_TENANT || role == droverv1.Role_ROLE_OPERATOR {
 		role = droverv1.Role_ROLE_ADMIN
 	}
 	return role.String() + separator + name

@@ -25,7 +25,8 @@ func (s *State) WriteSnapshot(w io.Writer) error { return s.WriteAs(w, s.Format(
 func (s *State) WriteAs(w io.Writer, format uint32) error {
 	header := &storev1.SnapshotHeader{FormatVersion: format, Revision: s.revision, Term: s.term}
 	for record := range s.records() {
-		if typed := object.Unwrap(record.GetObject()); typed != nil && laterKinds()[object.KindOf(typed)] {
+		if typed := object.Unwrap(record.GetObject()); typed != nil && laterKinds()[object.KindOf(typed)] ||
+			record.GetVolumeOwner() != nil {
 			header.LaterRecords++
 		} else {
 			header.Records++
@@ -62,7 +63,7 @@ var laterKinds = sync.OnceValue(func() map[droverv1.Kind]bool {
 	return later
 })
 
-// records yields everything that is stored. See SnapshotHeader.later_records for why some objects come last.
+// records yields everything that is stored. See SnapshotHeader.later_records for why some items come last.
 func (s *State) records() iter.Seq[*storev1.SnapshotRecord] {
 	return func(yield func(*storev1.SnapshotRecord) bool) {
 		more := true
@@ -91,6 +92,9 @@ func (s *State) records() iter.Seq[*storev1.SnapshotRecord] {
 			add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_Audit{Audit: event}})
 		}
 		addObjects(true)
+		for _, owner := range s.owners.Scan {
+			add(&storev1.SnapshotRecord{Item: &storev1.SnapshotRecord_VolumeOwner{VolumeOwner: owner}})
+		}
 	}
 }
 
@@ -134,6 +138,8 @@ func (s *State) restore(record *storev1.SnapshotRecord) error {
 		s.putPrincipal(record.GetPrincipal())
 	case record.GetAudit() != nil:
 		s.audit.Set(record.GetAudit().GetSequence(), record.GetAudit())
+	case record.GetVolumeOwner() != nil:
+		s.putOwner(record.GetVolumeOwner())
 	default:
 		return fmt.Errorf("it is of a type that this release does not know: %w", ErrNewerFormat)
 	}

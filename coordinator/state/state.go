@@ -46,6 +46,8 @@ type State struct {
 	events   btree.Map[uint64, *droverv1.Event]
 	audit    btree.Map[uint64, *droverv1.Event]
 	requests requestLog
+	// owners is by POOL/VOLUME.
+	owners btree.Map[string, *storev1.VolumeOwner]
 
 	principals btree.Map[string, *droverv1.Principal]
 	// lastPrincipal is the one that was written last.
@@ -91,7 +93,7 @@ func (s *State) Clone() *State {
 	c.catalogs = *c.catalogs.Copy()
 	c.events = *c.events.Copy()
 	c.audit, c.principals = *c.audit.Copy(), *c.principals.Copy()
-	c.promised = *c.promised.Copy()
+	c.promised, c.owners = *c.promised.Copy(), *c.owners.Copy()
 	c.index.detach()
 	c.requests.detach()
 	return &c
@@ -173,9 +175,16 @@ func (s *State) from(kind droverv1.Kind, name string) iter.Seq[object.Typed] {
 
 // NotFound is the error for an object that s does not have.
 func (s *State) NotFound(kind droverv1.Kind, name string) error {
+	return s.NotFoundAmong(kind, name, func(object.Typed) bool { return true })
+}
+
+// NotFoundAmong is NotFound for a caller who sees only some objects. It suggests no others.
+func (s *State) NotFoundAmong(kind droverv1.Kind, name string, sees func(object.Typed) bool) error {
 	var names []string
 	for typed := range s.List(kind, "") {
-		names = append(names, typed.GetMetadata().GetName())
+		if sees(typed) {
+			names = append(names, typed.GetMetadata().GetName())
+		}
 	}
 	name = name[:min(len(name), 100)]
 	if own := BuiltInClassFor(name); own != "" && kind == KindClass {

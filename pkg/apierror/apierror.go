@@ -30,6 +30,7 @@ const (
 	OutcomeUnknown   = droverv1.ErrorReason_ERROR_REASON_OUTCOME_UNKNOWN
 	Forbidden        = droverv1.ErrorReason_ERROR_REASON_FORBIDDEN
 	Limit            = droverv1.ErrorReason_ERROR_REASON_LIMIT
+	Quota            = droverv1.ErrorReason_ERROR_REASON_QUOTA
 )
 
 const (
@@ -84,7 +85,7 @@ func code(reason droverv1.ErrorReason) codes.Code {
 		return codes.Unavailable
 	case Forbidden:
 		return codes.PermissionDenied
-	case Limit:
+	case Limit, Quota:
 		return codes.ResourceExhausted
 	default:
 		return codes.Unknown

@@ -21,7 +21,9 @@ type Role string
 const (
 	// Viewer may read all but secrets.
 	Viewer Role = "viewer"
-	// Operator may also run VMs and maintain hosts.
+	// Tenant may run the VMs of some groups, and sees no others.
+	Tenant Role = "tenant"
+	// Operator may read everything, run VMs and maintain hosts.
 	Operator Role = "operator"
 	// Admin may use the whole public API.
 	Admin Role = "admin"
@@ -34,7 +36,7 @@ const (
 )
 
 // IsUser reports whether the role is a person's or a program's, and not that of a part of the cluster.
-func (r Role) IsUser() bool { return r == Viewer || r == Operator || r == Admin }
+func (r Role) IsUser() bool { return r == Viewer || r == Tenant || r == Operator || r == Admin }
 
 // Identity is the holder of a certificate.
 type Identity struct {

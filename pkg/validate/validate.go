@@ -113,7 +113,10 @@ func Object(typed object.Typed) Violations {
 		vs.flavor(o.GetSpec())
 	case *droverv1.VMGroup:
 		vs = slices.Concat(vs, Labels("spec.nodeSelector", o.GetSpec().GetNodeSelector()),
-			Tolerations("spec.tolerations", o.GetSpec().GetTolerations()))
+			Tolerations("spec.tolerations", o.GetSpec().GetTolerations()),
+			Tolerations("spec.allowed.tolerations", o.GetSpec().GetAllowed().GetTolerations()))
+		vs.bytes("spec.quota.memory", o.GetSpec().GetQuota().GetMemory(), 0)
+		vs.bytes("spec.quota.storage", o.GetSpec().GetQuota().GetStorage(), 0)
 	case *droverv1.DisruptionBudget:
 		vs.budget(o.GetSpec())
 	case *droverv1.BackupPolicy:

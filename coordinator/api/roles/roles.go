@@ -4,6 +4,7 @@ package roles
 import (
 	"strings"
 
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/trait"
@@ -21,50 +22,53 @@ var (
 	admins    = []pki.Role{pki.Admin, pki.Coordinator}
 	operators = append([]pki.Role{pki.Operator}, admins...)
 	viewers   = append([]pki.Role{pki.Viewer}, operators...)
+	// A tenant may call some methods of each, and package tenancy then holds the call to their groups.
+	owners    = append([]pki.Role{pki.Tenant}, operators...)
+	users     = append([]pki.Role{pki.Tenant}, viewers...)
 	hostsOnly = []pki.Role{pki.Host}
-	certified = append([]pki.Role{pki.Host}, viewers...)
+	certified = append([]pki.Role{pki.Host}, users...)
 )
 
 // allowed has who may call each method. One that is not here is refused. What an operator may not
 // do with a method that they may call is for package control to say.
 var allowed = map[string][]pki.Role{
-	"ObjectService/Get":    viewers,
-	"ObjectService/List":   viewers,
-	"ObjectService/Watch":  viewers,
+	"ObjectService/Get":    users,
+	"ObjectService/List":   users,
+	"ObjectService/Watch":  users,
 	"ObjectService/Export": viewers,
-	"ObjectService/Apply":  operators,
-	"ObjectService/Delete": operators,
+	"ObjectService/Apply":  owners,
+	"ObjectService/Delete": owners,
 
-	"VirtualMachineService/Explain":         viewers,
-	"VirtualMachineService/Start":           operators,
-	"VirtualMachineService/Stop":            operators,
-	"VirtualMachineService/Restart":         operators,
-	"VirtualMachineService/ConnectDisplay":  operators,
-	"VirtualMachineService/Screenshot":      operators,
-	"VirtualMachineService/Reboot":          operators,
-	"VirtualMachineService/Operate":         operators,
-	"VirtualMachineService/CancelOperation": operators,
-	"VirtualMachineService/Pause":           operators,
-	"VirtualMachineService/Resume":          operators,
-	"VirtualMachineService/Migrate":         operators,
-	"VirtualMachineService/Console":         operators,
-	"VirtualMachineService/ConsoleLog":      operators,
+	"VirtualMachineService/Explain":         users,
+	"VirtualMachineService/Start":           owners,
+	"VirtualMachineService/Stop":            owners,
+	"VirtualMachineService/Restart":         owners,
+	"VirtualMachineService/ConnectDisplay":  owners,
+	"VirtualMachineService/Screenshot":      owners,
+	"VirtualMachineService/Reboot":          owners,
+	"VirtualMachineService/Operate":         owners,
+	"VirtualMachineService/CancelOperation": owners,
+	"VirtualMachineService/Pause":           owners,
+	"VirtualMachineService/Resume":          owners,
+	"VirtualMachineService/Migrate":         owners,
+	"VirtualMachineService/Console":         owners,
+	"VirtualMachineService/ConsoleLog":      owners,
 	"VirtualMachineService/Adopt":           admins,
 	"VirtualMachineService/Release":         admins,
 
 	"ImageService/Upload": operators,
 
 	"VolumeService/ListPools":    viewers,
-	"VolumeService/ListVolumes":  viewers,
-	"VolumeService/DeleteVolume": operators,
+	"VolumeService/ListVolumes":  users,
+	"VolumeService/DeleteVolume": owners,
 
-	"BackupService/CreateBackup":  operators,
-	"BackupService/VerifyBackup":  operators,
-	"BackupService/RestoreBackup": operators,
+	"BackupService/CreateBackup":  owners,
+	"BackupService/VerifyBackup":  owners,
+	"BackupService/RestoreBackup": owners,
 	"BackupService/ScanBackups":   operators,
 
-	"MigrationService/Follow":  viewers,
-	"MigrationService/Cancel":  operators,
+	"MigrationService/Follow":  users,
+	"MigrationService/Cancel":  owners,
 	"MigrationService/Resolve": admins,
 
 	"RehearsalService/Rehearse":      operators,
@@ -91,18 +95,18 @@ var allowed = map[string][]pki.Role{
 	"PlanningService/Baseline":     viewers,
 	"PlanningService/CompareCPU":   viewers,
 	"PlanningService/WhatIf":       viewers,
-	"PlanningService/ListOutdated": viewers,
+	"PlanningService/ListOutdated": users,
 	"PlanningService/Waves":        viewers,
-	"PlanningService/VMDefaults":   viewers,
+	"PlanningService/VMDefaults":   users,
 
-	"UsageService/TopVMs":   viewers,
+	"UsageService/TopVMs":   users,
 	"UsageService/TopHosts": viewers,
 
-	"ClusterService/GetStatus":   viewers,
+	"ClusterService/GetStatus":   users,
 	"ClusterService/GetHealth":   viewers,
 	"ClusterService/ListHazards": viewers,
 
-	"EventService/ListEvents": viewers,
+	"EventService/ListEvents": users,
 	"EventService/ListAudit":  admins,
 
 	"MemberService/ListMembers":        viewers,
@@ -114,12 +118,14 @@ var allowed = map[string][]pki.Role{
 	"SnapshotService/Restore": admins,
 	"SnapshotService/Confirm": admins,
 
-	"AccessService/Join":         append([]pki.Role{Anonymous}, certified...),
-	"AccessService/Renew":        {pki.Viewer, pki.Operator, pki.Admin, pki.Host},
-	"AccessService/CreateToken":  admins,
-	"AccessService/RevokeTokens": admins,
-	"AccessService/ListUsers":    admins,
-	"AccessService/RevokeUser":   admins,
+	"AccessService/Join":          append([]pki.Role{Anonymous}, certified...),
+	"AccessService/Renew":         {pki.Viewer, pki.Tenant, pki.Operator, pki.Admin, pki.Host},
+	"AccessService/WhoAmI":        users,
+	"AccessService/SetUserGroups": admins,
+	"AccessService/CreateToken":   admins,
+	"AccessService/RevokeTokens":  admins,
+	"AccessService/ListUsers":     admins,
+	"AccessService/RevokeUser":    admins,
 
 	"/drover.node.v1.SessionService/Connect": hostsOnly,
 	"/drover.node.v1.SessionService/Check":   hostsOnly,
@@ -141,9 +147,12 @@ const hidden = "(hidden)"
 
 // Censor returns an object as a role may see it. It comes before any selector, which could otherwise test a secret.
 func Censor(role pki.Role, typed object.Typed) object.Typed {
-	vm, ok := typed.(*droverv1.VirtualMachine)
-	if !ok || role != pki.Viewer {
+	switch vm, isVM := typed.(*droverv1.VirtualMachine); {
+	case isVM && role == pki.Viewer:
+		return trait.WithoutSecrets(vm, hidden)
+	case isVM && role == pki.Tenant:
+		return tenancy.CensorVM(vm)
+	default:
 		return typed
 	}
-	return trait.WithoutSecrets(vm, hidden)
 }

@@ -43,5 +43,5 @@ func FormerSnapshotCommands(e *env.Env) []*cobra.Command {
 // AccessCommands returns the commands for users, tokens, contexts and the audit log.
 func AccessCommands(e *env.Env) []*cobra.Command {
 	a := &app{e}
-	return []*cobra.Command{a.loginCommand(), a.contextCommand(), a.userCommand(), a.tokenCommand(), a.auditCommand()}
+	return []*cobra.Command{a.loginCommand(), a.whoAmICommand(), a.contextCommand(), a.userCommand(), a.tokenCommand(), a.auditCommand()}
 }

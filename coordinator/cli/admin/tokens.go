@@ -12,6 +12,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/pkg/client"
+	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -30,7 +31,7 @@ func (a *app) tokenCommand() *cobra.Command {
 		Long: "Without a name, any number of new machines can join with the token until it ends. With one, it serves\n" +
 			"once, and can replace the certificate of a host that has that name.",
 		Example: "  drover token create\n  drover token create --role coordinator", Args: cobra.MaximumNArgs(1),
-	}, machineRoles)
+	}, machineRoles, new([]string))
 	return env.Parent("token", "Let hosts and coordinators join", create, &cobra.Command{
 		Use: "revoke", Short: "Void every token that has been made so far", Example: "  drover token revoke", Args: cobra.NoArgs,
 		RunE: a.RunsWith(func(ctx context.Context, c *client.Client, _ []string) error {
@@ -43,8 +44,9 @@ func (a *app) tokenCommand() *cobra.Command {
 	})
 }
 
-// makesToken adds the flags and the work of a command that makes a token. The first of the roles is the default.
-func (a *app) makesToken(command *cobra.Command, roles []droverv1.Role) *cobra.Command {
+// makesToken adds the flags and the work of a command that makes a token. The first of the roles is the default. groups is
+// the value of a flag that makes the user a tenant.
+func (a *app) makesToken(command *cobra.Command, roles []droverv1.Role, groups *[]string) *cobra.Command {
 	var names []string
 	for _, role := range roles {
 		names = append(names, spelling.Of(role))
@@ -54,11 +56,21 @@ func (a *app) makesToken(command *cobra.Command, roles []droverv1.Role) *cobra.C
 	ttl := command.Flags().Duration("ttl", time.Hour, "how long the token lasts, at most 168h")
 	o := env.OutputFlag(command)
 	command.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
-		i := slices.Index(names, strings.ToLower(*given))
+		role := strings.ToLower(*given)
+		if len(*groups) > 0 && (!command.Flags().Changed("role") || role == string(pki.Operator)) {
+			role = string(pki.Tenant)
+		} else if len(*groups) == 0 && role == string(pki.Tenant) {
+			return env.WrongCallf("give --group with the groups that the tenant is limited to")
+		}
+		i := slices.Index(names, role)
 		if i < 0 {
 			return env.WrongCallf("--role: %q is not %s", *given, spelling.List(names, "or"))
 		}
-		response, err := c.Access.CreateToken(ctx, &droverv1.CreateTokenRequest{Role: roles[i], Name: cmp.Or(args...), Ttl: durationpb.New(*ttl)})
+		if len(*groups) > 0 && role != string(pki.Tenant) { // an older coordinator would ignore the groups
+			return env.WrongCallf("--group makes a tenant, and cannot limit the role %s", role)
+		}
+		request := &droverv1.CreateTokenRequest{Role: roles[i], Name: cmp.Or(args...), Ttl: durationpb.New(*ttl), Groups: *groups}
+		response, err := c.Access.CreateToken(ctx, request)
 		if err != nil {
 			return err
 		} else if o.Structured() {

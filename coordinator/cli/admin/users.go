@@ -1,23 +1,28 @@
 package admin
 
 import (
+	"cmp"
 	"context"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/client"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-var userRoles = []droverv1.Role{droverv1.Role_ROLE_VIEWER, droverv1.Role_ROLE_OPERATOR, droverv1.Role_ROLE_ADMIN}
+var userRoles = []droverv1.Role{droverv1.Role_ROLE_VIEWER, droverv1.Role_ROLE_TENANT, droverv1.Role_ROLE_OPERATOR, droverv1.Role_ROLE_ADMIN}
 
 func (a *app) userCommand() *cobra.Command {
+	groups := new([]string)
 	add := a.makesToken(&cobra.Command{
 		Use: "add NAME --role ROLE", Short: "Print the command with which a user logs in, once",
-		Example: "  drover user add deploy-bot --role operator", Args: cobra.ExactArgs(1),
-	}, userRoles)
+		Example: "  drover user add deploy-bot --role operator\n  drover user add ada --group shop", Args: cobra.ExactArgs(1),
+	}, userRoles, groups)
+	add.Flags().StringSliceVar(groups, "group", nil, "make the user a tenant, who sees and changes only the VMs of these `groups`")
 	list := &cobra.Command{Use: "list", Short: "List the users who have logged in", Example: "  drover user list", Args: cobra.NoArgs}
 	o := env.OutputFlag(list, env.FormatName)
 	list.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, _ []string) error { return a.listUsers(ctx, c, o) })
@@ -33,8 +38,32 @@ func (a *app) userCommand() *cobra.Command {
 		}
 		return err
 	})
-	command := env.Parent("user", "Let users in as viewer, operator or admin, and shut them out", add, list, revoke)
+	command := env.Parent("user", "Let users in as viewer, tenant, operator or admin, and shut them out", add, list, a.groupsCommand(), revoke)
 	command.Aliases = []string{"users"}
+	return command
+}
+
+func (a *app) groupsCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "groups USER GROUP...", Short: "Replace the groups that a tenant is limited to",
+		Example: "  drover user groups ada shop billing", Args: cobra.MinimumNArgs(2),
+	}
+	o := env.OutputFlag(command)
+	command.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
+		groups := strings.Split(strings.Join(args[1:], ","), ",")
+		response, err := c.Access.SetUserGroups(ctx, &droverv1.SetUserGroupsRequest{Name: args[0], Groups: groups})
+		if err != nil {
+			return err
+		}
+		if !state.Active(response.GetUser()) {
+			a.Notef("warning: no user %s has logged in", args[0])
+		}
+		if o.Structured() {
+			return a.WriteMessage(o, response.GetUser())
+		}
+		a.Printf("%s is limited to %s", args[0], spelling.List(response.GetUser().GetGroups(), "and"))
+		return nil
+	})
 	return command
 }
 
@@ -45,10 +74,10 @@ func (a *app) listUsers(ctx context.Context, c *client.Client, o *env.Output) er
 	} else if o.Structured() {
 		return a.WriteMessage(o, response)
 	}
-	t := env.NewTable("NAME", "ROLE", "LOGGED-IN", "CERTIFICATE-ENDS", "REVOKED")
+	t := env.NewTable("NAME", "ROLE", "LOGGED-IN", "CERTIFICATE-ENDS", "REVOKED", "GROUPS")
 	for _, user := range response.GetUsers() {
 		t.Add(user.GetName(), spelling.Of(user.GetRole()), env.Timestamp(user.GetJoinTime()), env.Timestamp(user.GetExpiryTime()),
-			env.Timestamp(user.GetRevocationTime()))
+			env.Timestamp(user.GetRevocationTime()), cmp.Or(strings.Join(user.GetGroups(), ","), "-"))
 	}
 	return a.WriteTable(o, t, 0)
 }

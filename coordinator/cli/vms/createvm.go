@@ -12,6 +12,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/query"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/validate"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -114,7 +115,9 @@ func (f *vmFlags) parse() error {
 
 var defaultsQuery = env.Query[droverv1.VMDefaultsRequest, droverv1.VMDefaultsResponse]{
 	Remote: droverv1.PlanningServiceClient.VMDefaults,
-	Local:  query.VMDefaults,
+	Local: func(s *state.State, request *droverv1.VMDefaultsRequest) (*droverv1.VMDefaultsResponse, error) {
+		return query.VMDefaults(s, tenancy.Scope{}, request)
+	},
 }
 
 // withDefaults returns the complete VM. A dry run needs a cluster only if the flags leave the pool or the network open.
@@ -133,7 +136,7 @@ func (a *app) withDefaults(ctx context.Context, f *vmFlags, name string) (*drove
 		NoNetwork: f.networks != nil,
 	}
 	if needsCluster := hasDisk && (f.disk.GetPool() == "" || !f.dryRun) || f.networks == nil; !needsCluster {
-		response, err := query.VMDefaults(state.New(), request)
+		response, err := defaultsQuery.Local(state.New(), request)
 		return response.GetVm(), err
 	}
 	response, err := defaultsQuery.Ask(ctx, a.Env, new(env.Planning), request)

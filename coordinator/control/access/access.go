@@ -27,10 +27,10 @@ func ForAdmins(what string) error {
 	return apierror.New(apierror.Forbidden, "only an admin may %s", what)
 }
 
-// CheckMayApply stops an operator from changing the cluster's settings, and from giving a VM a host's PCI devices,
+// CheckMayApply stops anyone but an admin from changing the cluster's settings, and from giving a VM a host's PCI devices,
 // which may include the host's own disks.
 func CheckMayApply(d *txn.Draft, given, stored object.Typed) error {
-	if d.User().Role != pki.Operator {
+	if role := d.User().Role; role != pki.Operator && role != pki.Tenant {
 		return nil
 	}
 	if kind := object.KindOf(given); state.Describe(kind).AdminApplies {
@@ -62,7 +62,8 @@ func later(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Tim
 func Revoke(d *txn.Draft, role droverv1.Role, name string) {
 	const skew = time.Minute
 	until := later(d.Now().Add(skew), IssueTime(d.Turn, pki.Identity{Role: pki.Role(spelling.Of(role)), Name: name}))
-	d.EditPrincipal(role, name).RevocationTime = timestamppb.New(until)
+	p := d.EditPrincipal(role, name)
+	p.RevocationTime, p.Groups = timestamppb.New(until), nil
 }
 
 // CheckGrant refuses a token that would give a user a second role.
@@ -102,6 +103,9 @@ func Enrol(t *txn.Turn, grant pki.Grant, name string, keyDigest []byte, lifetime
 			p.RevocationTime = timestamppb.New(issued.Add(-time.Microsecond))
 		}
 		p.Role = role
+		if role != tenant {
+			p.Groups = nil
+		}
 		p.KeyDigest = keyDigest
 		p.JoinTime = timestamppb.New(issued)
 		p.ExpiryTime = timestamppb.New(issued.Add(lifetime))

@@ -134,7 +134,8 @@ func Add(t *txn.Turn, found *droverv1.Backup, pool *droverv1.Pool) (added bool, 
 			}}
 			d.Create(backup)
 		}
-		backup.Spec, backup.Status = &droverv1.BackupSpec{Vm: found.GetSpec().GetVm(), Pool: pool.GetName()}, proto.CloneOf(found.GetStatus())
+		backup.Spec = &droverv1.BackupSpec{Vm: found.GetSpec().GetVm(), Group: found.GetSpec().GetGroup(), Pool: pool.GetName()}
+		backup.Status = proto.CloneOf(found.GetStatus())
 		backup.Status.Storage = storageOf(pool)
 		d.AuditLine("ScanBackups", state.KindBackup, meta.GetName(), "found in the pool "+pool.GetName())
 		return nil

@@ -7,6 +7,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/scheduler"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -38,7 +39,7 @@ func preempt(d *txn.Draft, stored *droverv1.VirtualMachine) string {
 		steps = append(steps, "stopping "+plan.Victims[i].VM)
 	}
 	if len(steps) > 0 {
-		d.Note(vm, "Preempting", "making room on %s by %s", plan.Host, spelling.Some(steps, 10))
+		d.Note(vm, tenancy.ReasonPreempting, "making room on %s by %s", plan.Host, spelling.Some(steps, 10))
 	}
 	return plan.Host
 }
@@ -87,6 +88,6 @@ func markVictim(d *txn.Draft, preemptor *droverv1.VirtualMachine, name string, s
 	if status.GetEviction() == nil { // an eviction for a taint continues unchanged
 		status.Eviction = &droverv1.Eviction{Reason: vmctl.ByPreemption, Host: status.GetHost(), Cause: cause, Step: step}
 	}
-	d.Warn(victim, "Preempted", "%s, of higher priority, needs its room on %s", cause, status.GetHost())
+	d.Warn(victim, tenancy.ReasonPreempted, "%s, of higher priority, needs its room on %s", cause, status.GetHost())
 	return victim
 }

@@ -2,6 +2,7 @@ package txn
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -9,10 +10,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
+	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
 // CheckVersion returns a conflict if the caller gave a resource version and the object has another.
@@ -40,12 +43,21 @@ type Call interface {
 
 // Serve is Decide for a call, which takes effect once however often it is sent with the same request ID. It returns the
 // qualified names of the objects that the call created, now or the first time.
+//
+// Every call that changes objects passes through here, so this is where a tenant is held to their groups, and a group to its quota.
 func (t *Turn) Serve(request Call, plan func(*Draft) error) (created []string, err error) {
 	digest, err := digestOf(request)
 	if err != nil {
 		return nil, err
 	}
-	if earlier := t.state.Request(request.GetRequestId()); earlier != nil {
+	earlier := t.state.Request(request.GetRequestId())
+	// The retry of a deletion names what no longer exists.
+	if _, deletes := request.(*droverv1.DeleteRequest); earlier == nil || !deletes {
+		if err := t.Scope().CheckRequest(t.state, request); err != nil {
+			return nil, err
+		}
+	}
+	if earlier != nil {
 		if !bytes.Equal(earlier.GetDigest(), digest) {
 			return nil, apierror.New(apierror.RequestIDReused, "the request ID %q was used for a different request; give each its own",
 				request.GetRequestId())
@@ -58,7 +70,7 @@ func (t *Turn) Serve(request Call, plan func(*Draft) error) (created []string, e
 	}
 	d.auditCall(request)
 	command := d.command()
-	if err := t.checkNotRestoring(command); err != nil {
+	if err := cmp.Or(t.checkNotRestoring(command), tenancy.Admit(t.state, t.Scope(), command)); err != nil {
 		return nil, err
 	}
 	if size := quantity.Bytes(proto.Size(command)); size > maxCall {

@@ -7,8 +7,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
+	"github.com/drover-kvm/drover/pkg/version"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -24,6 +26,8 @@ type Draft struct {
 	term       *storev1.Term
 	principals []*droverv1.Principal
 	audit      []*droverv1.Event
+	owners     []*storev1.VolumeOwner
+	gone       []string
 }
 
 type edit struct {
@@ -134,10 +138,14 @@ func (d *Draft) Warn(about object.Typed, reason, format string, args ...any) {
 
 func (d *Draft) event(about object.Typed, eventType droverv1.EventType, reason, message string) {
 	meta := about.GetMetadata()
-	d.events = append(d.events, &droverv1.Event{
+	event := &droverv1.Event{
 		Kind: object.KindOf(about), Name: meta.GetName(), Uid: meta.GetUid(), Type: eventType, Reason: reason, Message: Clip(message),
 		User: d.user.Name,
-	})
+	}
+	if d.state.Level() >= version.Operations {
+		event.Group = tenancy.GroupOf(d.state, about)
+	}
+	d.events = append(d.events, event)
 }
 
 func (d *Draft) command() *storev1.Command {
@@ -157,6 +165,7 @@ func (d *Draft) command() *storev1.Command {
 		}
 		command.Writes = append(command.Writes, w)
 	}
+	d.addOwners(command)
 	return command
 }
 

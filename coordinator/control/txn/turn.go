@@ -10,6 +10,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/scheduler"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/quantity"
 	storev1 "github.com/drover-kvm/drover/proto/drover/store/v1"
@@ -88,6 +89,9 @@ func (t *Turn) Random() *rand.ChaCha8 { return t.random }
 
 // User returns who made the call that is being served. It is empty for the cluster's own decisions.
 func (t *Turn) User() pki.Identity { return t.user }
+
+// Scope returns what that user has to do with.
+func (t *Turn) Scope() tenancy.Scope { return tenancy.ScopeOf(t.state, t.user) }
 
 // Entry returns the decisions so far.
 func (t *Turn) Entry() *storev1.Entry { return t.entry }

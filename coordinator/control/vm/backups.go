@@ -88,7 +88,7 @@ func DefaultBackupName(d *txn.Draft, vm string) string {
 
 // NewBackup creates the record of a backup that is yet to be written. It has the VM's labels.
 func NewBackup(d *txn.Draft, vm *droverv1.VirtualMachine, name string, spec *droverv1.BackupSpec) *droverv1.Backup {
-	spec.Vm = vm.GetMetadata().GetName()
+	spec.Vm, spec.Group = vm.GetMetadata().GetName(), vm.GetSpec().GetGroup()
 	backup := &droverv1.Backup{
 		Metadata: d.NewMeta(name), Spec: spec, Status: &droverv1.BackupStatus{Phase: BackupRunning, VmUid: vm.GetMetadata().GetUid()},
 	}

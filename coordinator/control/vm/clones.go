@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/validate"
@@ -141,6 +142,10 @@ func createClone(d *txn.Draft, vm *droverv1.VirtualMachine, action *droverv1.Clo
 	spec, source := CloneSpec(d.State(), vm, action), vm.GetMetadata().GetName()
 	AvoidTaken(d.State(), spec, taken, d.NewUID())
 	clone := createStopped(d, action.GetName(), spec, vm)
+	sizes, originals := tenancy.SizesOf(d.State(), vm), volumesIn(vm, snapshotNamed(vm, action.GetSnapshot()))
+	for i, disk := range spec.GetDisks() {
+		d.RememberSize(clone, object.VolumeName(disk), sizes[object.VolumeName(originals[i])])
+	}
 	recordOf(clone).CloningFrom = source
 	SetCondition(d, clone, Operating, fmt.Sprintf("it is being cloned from %s; drover cancel vm/%[1]s calls that off", source))
 }
@@ -158,6 +163,7 @@ func cloneEnded(d *txn.Draft, vm *droverv1.VirtualMachine, succeeded bool, found
 	}
 	if !succeeded {
 		d.Warn(clone, "Deleted", "removed again, as it could not be cloned: %s", vm.GetStatus().GetOperation().GetResult().GetMessage())
+		d.ForgetVolumes(VolumesOf(clone.GetSpec())...)
 		d.Remove(clone)
 		return
 	}

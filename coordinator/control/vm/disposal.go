@@ -74,6 +74,11 @@ func dispose(d *txn.Draft, vm *droverv1.VirtualMachine) {
 	default:
 		d.Note(vm, "Deleted", "deleted")
 	}
+	if status.GetDisposal() == DeletingDisks && status.GetMessage() == "" {
+		for _, disk := range OwnDisks(vm) {
+			d.ForgetVolumes(object.VolumeName(disk))
+		}
+	}
 	d.Remove(vm)
 }
 

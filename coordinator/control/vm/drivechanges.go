@@ -226,7 +226,9 @@ func checkSpec(s *state.State, vm *droverv1.VirtualMachine, action *droverv1.Ope
 
 // checkFree returns an error if a volume belongs to another VM, or is already one of this VM's.
 func checkFree(s *state.State, vm *droverv1.VirtualMachine, volume string) error {
-	if owner := s.OwnerOf(volume); owner != "" && owner != vm.GetMetadata().GetName() {
+	if owner := s.OwnerOf(volume); owner != "" && s.VM(owner).GetSpec().GetGroup() != vm.GetSpec().GetGroup() {
+		return apierror.New(apierror.InUse, "the volume %s belongs to a VM of another group", volume) // a tenant may read this
+	} else if owner != "" && owner != vm.GetMetadata().GetName() {
 		return apierror.New(apierror.InUse, "the volume %s belongs to VM %s", volume, owner)
 	} else if diskNamed(object.RunningSpec(vm), volume) != nil {
 		return apierror.New(apierror.InUse, "it has the volume %s already", volume)
@@ -285,13 +287,15 @@ func checkMove(s *state.State, vm *droverv1.VirtualMachine, action *droverv1.Ope
 	return cmp.Or(checkFree(s, vm, a.GetPool()+"/"+disk.GetVolume()), checkSpec(s, vm, action))
 }
 
-func moveEnded(_ *txn.Draft, vm *droverv1.VirtualMachine, succeeded bool, _ *nodev1.WorkResult) {
+func moveEnded(d *txn.Draft, vm *droverv1.VirtualMachine, succeeded bool, _ *nodev1.WorkResult) {
 	if !succeeded {
 		return
 	}
 	status, work, from := vm.GetStatus(), vm.GetStatus().GetOperation().GetWork(), changedName(actionOf(vm))
 	_, volume, _ := strings.Cut(from, "/")
 	to := work.GetPool() + "/" + volume
+	d.RememberSize(vm, to, quantity.Bytes(d.State().FormerOwner(from).GetSize()))
+	d.ForgetVolumes(from)
 	rename := func(names []string) {
 		if i := slices.Index(names, from); i >= 0 {
 			names[i] = to

@@ -13,6 +13,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/quantity"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
@@ -84,6 +85,9 @@ func RestoreBackup(
 		if len(violations) > 0 {
 			return txn.Invalid("the VM in the backup "+request.GetBackup(), "", violations)
 		}
+		for i, disk := range spec.GetDisks() {
+			d.RememberSize(vm, object.VolumeName(disk), quantity.Bytes(backup.GetStatus().GetFiles()[i].GetSize()))
+		}
 		work, err := newWork(d, request.GetBandwidth(), request.GetHost())
 		if err := cmp.Or(err, access.CheckMayApply(d, vm, nil)); err != nil {
 			return err
@@ -147,6 +151,7 @@ func restoreEnded(d *txn.Draft, vm *droverv1.VirtualMachine, succeeded bool, fou
 		MarkDamaged(d, backup, found.GetDamaged(), found.GetDamage())
 	}
 	if status := vm.GetStatus(); !succeeded {
+		d.ForgetVolumes(status.GetVolumes()...)
 		vm.Metadata.DeletionTimestamp = d.Timestamp()
 		status.Disposal, status.Volumes = 0, nil
 	}

@@ -29,11 +29,13 @@ type Label struct{ key, value string }
 type Labels struct {
 	own   map[string]string
 	group string
+	// withinGroup is set if the VM's own selectors pick only members of its group.
+	withinGroup bool
 }
 
 // LabelsOf returns those of a VM.
 func LabelsOf(vm *droverv1.VirtualMachine) Labels {
-	return Labels{vm.GetMetadata().GetLabels(), vm.GetSpec().GetGroup()}
+	return Labels{vm.GetMetadata().GetLabels(), vm.GetSpec().GetGroup(), vm.GetSpec().GetRulesWithinGroup()}
 }
 
 func (ls Labels) get(key string) (string, bool) {
@@ -132,6 +134,9 @@ func New(given *droverv1.LabelSelector, own Labels, same, other []string) Select
 	add(Labels{own: given.GetMatchLabels()}, slices.Sorted(maps.Keys(given.GetMatchLabels())), in)
 	add(own, same, in)
 	add(own, other, notIn)
+	if own.withinGroup {
+		add(own, []string{GroupKey}, in)
+	}
 	return Of(append(requirements, given.GetMatchExpressions()...))
 }
 

@@ -40,6 +40,8 @@ const (
 	Role_ROLE_HOST Role = 4
 	// A member of the control plane.
 	Role_ROLE_COORDINATOR Role = 5
+	// Run the VMs of some VMGroups, and see no others. It needs feature level 3.
+	Role_ROLE_TENANT Role = 6
 )
 
 // Enum value maps for Role.
@@ -51,6 +53,7 @@ var (
 		3: "ROLE_ADMIN",
 		4: "ROLE_HOST",
 		5: "ROLE_COORDINATOR",
+		6: "ROLE_TENANT",
 	}
 	Role_value = map[string]int32{
 		"ROLE_UNSPECIFIED": 0,
@@ -59,6 +62,7 @@ var (
 		"ROLE_ADMIN":       3,
 		"ROLE_HOST":        4,
 		"ROLE_COORDINATOR": 5,
+		"ROLE_TENANT":      6,
 	}
 )
 
@@ -103,7 +107,9 @@ type Principal struct {
 	// What was issued up to this time is refused.
 	RevocationTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=revocation_time,json=revocationTime,proto3" json:"revocation_time,omitempty"`
 	// The SHA-256 of the public key that it last joined with.
-	KeyDigest     []byte `protobuf:"bytes,6,opt,name=key_digest,json=keyDigest,proto3" json:"key_digest,omitempty"`
+	KeyDigest []byte `protobuf:"bytes,6,opt,name=key_digest,json=keyDigest,proto3" json:"key_digest,omitempty"`
+	// For a tenant: the VMGroups that they are limited to.
+	Groups        []string `protobuf:"bytes,7,rep,name=groups,proto3" json:"groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -180,6 +186,13 @@ func (x *Principal) GetKeyDigest() []byte {
 	return nil
 }
 
+func (x *Principal) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
 // CreateTokenRequest says whom a token is for.
 type CreateTokenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -189,7 +202,9 @@ type CreateTokenRequest struct {
 	// Without it, any number of new hosts or coordinators can join.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// Default: 1h.
-	Ttl           *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Ttl *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// For a tenant: their VMGroups, as SetUserGroups takes them. They are stored at once, and are not in the token.
+	Groups        []string `protobuf:"bytes,4,rep,name=groups,proto3" json:"groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -241,6 +256,13 @@ func (x *CreateTokenRequest) GetName() string {
 func (x *CreateTokenRequest) GetTtl() *durationpb.Duration {
 	if x != nil {
 		return x.Ttl
+	}
+	return nil
+}
+
+func (x *CreateTokenRequest) GetGroups() []string {
+	if x != nil {
+		return x.Groups
 	}
 	return nil
 }
@@ -814,11 +836,222 @@ func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
 	return file_drover_v1_access_proto_rawDescGZIP(), []int{12}
 }
 
+// SetUserGroupsRequest names a tenant and their groups.
+type SetUserGroupsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name in their certificate. They need not have joined.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// One or more VMGroups.
+	Groups []string `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	// See ApplyRequest.request_id.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetUserGroupsRequest) Reset() {
+	*x = SetUserGroupsRequest{}
+	mi := &file_drover_v1_access_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetUserGroupsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetUserGroupsRequest) ProtoMessage() {}
+
+func (x *SetUserGroupsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_access_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetUserGroupsRequest.ProtoReflect.Descriptor instead.
+func (*SetUserGroupsRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_access_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *SetUserGroupsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetUserGroupsRequest) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *SetUserGroupsRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// SetUserGroupsResponse holds the tenant.
+type SetUserGroupsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As they are stored.
+	User          *Principal `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetUserGroupsResponse) Reset() {
+	*x = SetUserGroupsResponse{}
+	mi := &file_drover_v1_access_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetUserGroupsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetUserGroupsResponse) ProtoMessage() {}
+
+func (x *SetUserGroupsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_access_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetUserGroupsResponse.ProtoReflect.Descriptor instead.
+func (*SetUserGroupsResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_access_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SetUserGroupsResponse) GetUser() *Principal {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+// WhoAmIRequest is empty.
+type WhoAmIRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhoAmIRequest) Reset() {
+	*x = WhoAmIRequest{}
+	mi := &file_drover_v1_access_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhoAmIRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhoAmIRequest) ProtoMessage() {}
+
+func (x *WhoAmIRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_access_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhoAmIRequest.ProtoReflect.Descriptor instead.
+func (*WhoAmIRequest) Descriptor() ([]byte, []int) {
+	return file_drover_v1_access_proto_rawDescGZIP(), []int{15}
+}
+
+// WhoAmIResponse describes the caller.
+type WhoAmIResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name in their certificate.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its role.
+	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=drover.v1.Role" json:"role,omitempty"`
+	// For a tenant: their VMGroups.
+	Groups        []string `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhoAmIResponse) Reset() {
+	*x = WhoAmIResponse{}
+	mi := &file_drover_v1_access_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhoAmIResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhoAmIResponse) ProtoMessage() {}
+
+func (x *WhoAmIResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_access_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhoAmIResponse.ProtoReflect.Descriptor instead.
+func (*WhoAmIResponse) Descriptor() ([]byte, []int) {
+	return file_drover_v1_access_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *WhoAmIResponse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *WhoAmIResponse) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *WhoAmIResponse) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
 var File_drover_v1_access_proto protoreflect.FileDescriptor
 
 const file_drover_v1_access_proto_rawDesc = "" +
 	"\n" +
-	"\x16drover/v1/access.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9e\x02\n" +
+	"\x16drover/v1/access.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18drover/v1/spelling.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb6\x02\n" +
 	"\tPrincipal\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0f.drover.v1.RoleR\x04role\x127\n" +
@@ -827,14 +1060,16 @@ const file_drover_v1_access_proto_rawDesc = "" +
 	"expiryTime\x12C\n" +
 	"\x0frevocation_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x0erevocationTime\x12\x1d\n" +
 	"\n" +
-	"key_digest\x18\x06 \x01(\fR\tkeyDigest\"\xaf\x03\n" +
+	"key_digest\x18\x06 \x01(\fR\tkeyDigest\x12\x16\n" +
+	"\x06groups\x18\a \x03(\tR\x06groups\"\xd1\x03\n" +
 	"\x12CreateTokenRequest\x12/\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x0f.drover.v1.RoleB\n" +
 	"\xbaH\a\x82\x01\x04\x10\x01 \x00R\x04role\x12\xdf\x01\n" +
 	"\x04name\x18\x02 \x01(\tB\xca\x01\xbaH\xc6\x01\xba\x01\xc2\x01\n" +
 	"\x04name\x12dmust be 1 to 63 lower-case letters, digits, '-', '_', '.' or '@', with a letter or digit at each end\x1aTthis == '' || size(this) <= 63 && this.matches('^[a-z0-9]([-a-z0-9_.@]*[a-z0-9])?$')R\x04name\x12\x85\x01\n" +
 	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationBX\xbaHU\xba\x01R\n" +
-	"\x03ttl\x12\x17must be from 1s to 168h\x1a2this >= duration('1s') && this <= duration('168h')R\x03ttl\"\x87\x01\n" +
+	"\x03ttl\x12\x17must be from 1s to 168h\x1a2this >= duration('1s') && this <= duration('168h')R\x03ttl\x12 \n" +
+	"\x06groups\x18\x04 \x03(\tB\b\xbaH\x05\x92\x01\x02\x10dR\x06groups\"\x87\x01\n" +
 	"\x13CreateTokenResponse\x12\x19\n" +
 	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\x12;\n" +
 	"\vexpiry_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
@@ -867,7 +1102,20 @@ const file_drover_v1_access_proto_rawDesc = "" +
 	"\x05force\x18\x02 \x01(\bR\x05force\x12'\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"\x14\n" +
-	"\x12RevokeUserResponse*\xb5\x01\n" +
+	"\x12RevokeUserResponse\"\x81\x01\n" +
+	"\x14SetUserGroupsRequest\x12\x1e\n" +
+	"\x04name\x18\x01 \x01(\tB\n" +
+	"\xbaH\ar\x05\x10\x01\x18\x80\x02R\x04name\x12 \n" +
+	"\x06groups\x18\x02 \x03(\tB\b\xbaH\x05\x92\x01\x02\x10dR\x06groups\x12'\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\trequestId\"A\n" +
+	"\x15SetUserGroupsResponse\x12(\n" +
+	"\x04user\x18\x01 \x01(\v2\x14.drover.v1.PrincipalR\x04user\"\x0f\n" +
+	"\rWhoAmIRequest\"a\n" +
+	"\x0eWhoAmIResponse\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x0f.drover.v1.RoleR\x04role\x12\x16\n" +
+	"\x06groups\x18\x03 \x03(\tR\x06groups*\xd2\x01\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\vROLE_VIEWER\x10\x01\x1a\n" +
@@ -876,7 +1124,9 @@ const file_drover_v1_access_proto_rawDesc = "" +
 	"\n" +
 	"ROLE_ADMIN\x10\x03\x1a\t\xe2\x84\x1c\x05admin\x12\x17\n" +
 	"\tROLE_HOST\x10\x04\x1a\b\xe2\x84\x1c\x04host\x12%\n" +
-	"\x10ROLE_COORDINATOR\x10\x05\x1a\x0f\xe2\x84\x1c\vcoordinator2\xbb\x03\n" +
+	"\x10ROLE_COORDINATOR\x10\x05\x1a\x0f\xe2\x84\x1c\vcoordinator\x12\x1b\n" +
+	"\vROLE_TENANT\x10\x06\x1a\n" +
+	"\xe2\x84\x1c\x06tenant2\xd3\x04\n" +
 	"\rAccessService\x12L\n" +
 	"\vCreateToken\x12\x1d.drover.v1.CreateTokenRequest\x1a\x1e.drover.v1.CreateTokenResponse\x12O\n" +
 	"\fRevokeTokens\x12\x1e.drover.v1.RevokeTokensRequest\x1a\x1f.drover.v1.RevokeTokensResponse\x127\n" +
@@ -884,7 +1134,9 @@ const file_drover_v1_access_proto_rawDesc = "" +
 	"\x05Renew\x12\x17.drover.v1.RenewRequest\x1a\x18.drover.v1.RenewResponse\x12K\n" +
 	"\tListUsers\x12\x1b.drover.v1.ListUsersRequest\x1a\x1c.drover.v1.ListUsersResponse\"\x03\x90\x02\x01\x12I\n" +
 	"\n" +
-	"RevokeUser\x12\x1c.drover.v1.RevokeUserRequest\x1a\x1d.drover.v1.RevokeUserResponseB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"RevokeUser\x12\x1c.drover.v1.RevokeUserRequest\x1a\x1d.drover.v1.RevokeUserResponse\x12R\n" +
+	"\rSetUserGroups\x12\x1f.drover.v1.SetUserGroupsRequest\x1a .drover.v1.SetUserGroupsResponse\x12B\n" +
+	"\x06WhoAmI\x12\x18.drover.v1.WhoAmIRequest\x1a\x19.drover.v1.WhoAmIResponse\"\x03\x90\x02\x01B7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_access_proto_rawDescOnce sync.Once
@@ -899,7 +1151,7 @@ func file_drover_v1_access_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_drover_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_drover_v1_access_proto_goTypes = []any{
 	(Role)(0),                     // 0: drover.v1.Role
 	(*Principal)(nil),             // 1: drover.v1.Principal
@@ -915,35 +1167,45 @@ var file_drover_v1_access_proto_goTypes = []any{
 	(*ListUsersResponse)(nil),     // 11: drover.v1.ListUsersResponse
 	(*RevokeUserRequest)(nil),     // 12: drover.v1.RevokeUserRequest
 	(*RevokeUserResponse)(nil),    // 13: drover.v1.RevokeUserResponse
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(*SetUserGroupsRequest)(nil),  // 14: drover.v1.SetUserGroupsRequest
+	(*SetUserGroupsResponse)(nil), // 15: drover.v1.SetUserGroupsResponse
+	(*WhoAmIRequest)(nil),         // 16: drover.v1.WhoAmIRequest
+	(*WhoAmIResponse)(nil),        // 17: drover.v1.WhoAmIResponse
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
 }
 var file_drover_v1_access_proto_depIdxs = []int32{
 	0,  // 0: drover.v1.Principal.role:type_name -> drover.v1.Role
-	14, // 1: drover.v1.Principal.join_time:type_name -> google.protobuf.Timestamp
-	14, // 2: drover.v1.Principal.expiry_time:type_name -> google.protobuf.Timestamp
-	14, // 3: drover.v1.Principal.revocation_time:type_name -> google.protobuf.Timestamp
+	18, // 1: drover.v1.Principal.join_time:type_name -> google.protobuf.Timestamp
+	18, // 2: drover.v1.Principal.expiry_time:type_name -> google.protobuf.Timestamp
+	18, // 3: drover.v1.Principal.revocation_time:type_name -> google.protobuf.Timestamp
 	0,  // 4: drover.v1.CreateTokenRequest.role:type_name -> drover.v1.Role
-	15, // 5: drover.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	14, // 6: drover.v1.CreateTokenResponse.expiry_time:type_name -> google.protobuf.Timestamp
+	19, // 5: drover.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	18, // 6: drover.v1.CreateTokenResponse.expiry_time:type_name -> google.protobuf.Timestamp
 	1,  // 7: drover.v1.ListUsersResponse.users:type_name -> drover.v1.Principal
-	2,  // 8: drover.v1.AccessService.CreateToken:input_type -> drover.v1.CreateTokenRequest
-	4,  // 9: drover.v1.AccessService.RevokeTokens:input_type -> drover.v1.RevokeTokensRequest
-	6,  // 10: drover.v1.AccessService.Join:input_type -> drover.v1.JoinRequest
-	8,  // 11: drover.v1.AccessService.Renew:input_type -> drover.v1.RenewRequest
-	10, // 12: drover.v1.AccessService.ListUsers:input_type -> drover.v1.ListUsersRequest
-	12, // 13: drover.v1.AccessService.RevokeUser:input_type -> drover.v1.RevokeUserRequest
-	3,  // 14: drover.v1.AccessService.CreateToken:output_type -> drover.v1.CreateTokenResponse
-	5,  // 15: drover.v1.AccessService.RevokeTokens:output_type -> drover.v1.RevokeTokensResponse
-	7,  // 16: drover.v1.AccessService.Join:output_type -> drover.v1.JoinResponse
-	9,  // 17: drover.v1.AccessService.Renew:output_type -> drover.v1.RenewResponse
-	11, // 18: drover.v1.AccessService.ListUsers:output_type -> drover.v1.ListUsersResponse
-	13, // 19: drover.v1.AccessService.RevokeUser:output_type -> drover.v1.RevokeUserResponse
-	14, // [14:20] is the sub-list for method output_type
-	8,  // [8:14] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	1,  // 8: drover.v1.SetUserGroupsResponse.user:type_name -> drover.v1.Principal
+	0,  // 9: drover.v1.WhoAmIResponse.role:type_name -> drover.v1.Role
+	2,  // 10: drover.v1.AccessService.CreateToken:input_type -> drover.v1.CreateTokenRequest
+	4,  // 11: drover.v1.AccessService.RevokeTokens:input_type -> drover.v1.RevokeTokensRequest
+	6,  // 12: drover.v1.AccessService.Join:input_type -> drover.v1.JoinRequest
+	8,  // 13: drover.v1.AccessService.Renew:input_type -> drover.v1.RenewRequest
+	10, // 14: drover.v1.AccessService.ListUsers:input_type -> drover.v1.ListUsersRequest
+	12, // 15: drover.v1.AccessService.RevokeUser:input_type -> drover.v1.RevokeUserRequest
+	14, // 16: drover.v1.AccessService.SetUserGroups:input_type -> drover.v1.SetUserGroupsRequest
+	16, // 17: drover.v1.AccessService.WhoAmI:input_type -> drover.v1.WhoAmIRequest
+	3,  // 18: drover.v1.AccessService.CreateToken:output_type -> drover.v1.CreateTokenResponse
+	5,  // 19: drover.v1.AccessService.RevokeTokens:output_type -> drover.v1.RevokeTokensResponse
+	7,  // 20: drover.v1.AccessService.Join:output_type -> drover.v1.JoinResponse
+	9,  // 21: drover.v1.AccessService.Renew:output_type -> drover.v1.RenewResponse
+	11, // 22: drover.v1.AccessService.ListUsers:output_type -> drover.v1.ListUsersResponse
+	13, // 23: drover.v1.AccessService.RevokeUser:output_type -> drover.v1.RevokeUserResponse
+	15, // 24: drover.v1.AccessService.SetUserGroups:output_type -> drover.v1.SetUserGroupsResponse
+	17, // 25: drover.v1.AccessService.WhoAmI:output_type -> drover.v1.WhoAmIResponse
+	18, // [18:26] is the sub-list for method output_type
+	10, // [10:18] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_access_proto_init() }
@@ -958,7 +1220,7 @@ func file_drover_v1_access_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_access_proto_rawDesc), len(file_drover_v1_access_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

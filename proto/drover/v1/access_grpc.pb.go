@@ -19,12 +19,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AccessService_CreateToken_FullMethodName  = "/drover.v1.AccessService/CreateToken"
-	AccessService_RevokeTokens_FullMethodName = "/drover.v1.AccessService/RevokeTokens"
-	AccessService_Join_FullMethodName         = "/drover.v1.AccessService/Join"
-	AccessService_Renew_FullMethodName        = "/drover.v1.AccessService/Renew"
-	AccessService_ListUsers_FullMethodName    = "/drover.v1.AccessService/ListUsers"
-	AccessService_RevokeUser_FullMethodName   = "/drover.v1.AccessService/RevokeUser"
+	AccessService_CreateToken_FullMethodName   = "/drover.v1.AccessService/CreateToken"
+	AccessService_RevokeTokens_FullMethodName  = "/drover.v1.AccessService/RevokeTokens"
+	AccessService_Join_FullMethodName          = "/drover.v1.AccessService/Join"
+	AccessService_Renew_FullMethodName         = "/drover.v1.AccessService/Renew"
+	AccessService_ListUsers_FullMethodName     = "/drover.v1.AccessService/ListUsers"
+	AccessService_RevokeUser_FullMethodName    = "/drover.v1.AccessService/RevokeUser"
+	AccessService_SetUserGroups_FullMethodName = "/drover.v1.AccessService/SetUserGroups"
+	AccessService_WhoAmI_FullMethodName        = "/drover.v1.AccessService/WhoAmI"
 )
 
 // AccessServiceClient is the client API for AccessService service.
@@ -46,6 +48,10 @@ type AccessServiceClient interface {
 	ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error)
 	// RevokeUser refuses at once every certificate and token that a user has been given, and ends their streams.
 	RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*RevokeUserResponse, error)
+	// SetUserGroups replaces the groups of a tenant. It holds for their next call, and ends their consoles of other VMs.
+	SetUserGroups(ctx context.Context, in *SetUserGroupsRequest, opts ...grpc.CallOption) (*SetUserGroupsResponse, error)
+	// WhoAmI says who the cluster takes the caller for.
+	WhoAmI(ctx context.Context, in *WhoAmIRequest, opts ...grpc.CallOption) (*WhoAmIResponse, error)
 }
 
 type accessServiceClient struct {
@@ -116,6 +122,26 @@ func (c *accessServiceClient) RevokeUser(ctx context.Context, in *RevokeUserRequ
 	return out, nil
 }
 
+func (c *accessServiceClient) SetUserGroups(ctx context.Context, in *SetUserGroupsRequest, opts ...grpc.CallOption) (*SetUserGroupsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetUserGroupsResponse)
+	err := c.cc.Invoke(ctx, AccessService_SetUserGroups_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *accessServiceClient) WhoAmI(ctx context.Context, in *WhoAmIRequest, opts ...grpc.CallOption) (*WhoAmIResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(WhoAmIResponse)
+	err := c.cc.Invoke(ctx, AccessService_WhoAmI_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AccessServiceServer is the server API for AccessService service.
 // All implementations must embed UnimplementedAccessServiceServer
 // for forward compatibility.
@@ -135,6 +161,10 @@ type AccessServiceServer interface {
 	ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error)
 	// RevokeUser refuses at once every certificate and token that a user has been given, and ends their streams.
 	RevokeUser(context.Context, *RevokeUserRequest) (*RevokeUserResponse, error)
+	// SetUserGroups replaces the groups of a tenant. It holds for their next call, and ends their consoles of other VMs.
+	SetUserGroups(context.Context, *SetUserGroupsRequest) (*SetUserGroupsResponse, error)
+	// WhoAmI says who the cluster takes the caller for.
+	WhoAmI(context.Context, *WhoAmIRequest) (*WhoAmIResponse, error)
 	mustEmbedUnimplementedAccessServiceServer()
 }
 
@@ -162,6 +192,12 @@ func (UnimplementedAccessServiceServer) ListUsers(context.Context, *ListUsersReq
 }
 func (UnimplementedAccessServiceServer) RevokeUser(context.Context, *RevokeUserRequest) (*RevokeUserResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeUser not implemented")
+}
+func (UnimplementedAccessServiceServer) SetUserGroups(context.Context, *SetUserGroupsRequest) (*SetUserGroupsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetUserGroups not implemented")
+}
+func (UnimplementedAccessServiceServer) WhoAmI(context.Context, *WhoAmIRequest) (*WhoAmIResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method WhoAmI not implemented")
 }
 func (UnimplementedAccessServiceServer) mustEmbedUnimplementedAccessServiceServer() {}
 func (UnimplementedAccessServiceServer) testEmbeddedByValue()                       {}
@@ -292,6 +328,42 @@ func _AccessService_RevokeUser_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AccessService_SetUserGroups_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetUserGroupsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AccessServiceServer).SetUserGroups(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AccessService_SetUserGroups_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AccessServiceServer).SetUserGroups(ctx, req.(*SetUserGroupsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AccessService_WhoAmI_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(WhoAmIRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AccessServiceServer).WhoAmI(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AccessService_WhoAmI_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AccessServiceServer).WhoAmI(ctx, req.(*WhoAmIRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AccessService_ServiceDesc is the grpc.ServiceDesc for AccessService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -322,6 +394,14 @@ var AccessService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeUser",
 			Handler:    _AccessService_RevokeUser_Handler,
+		},
+		{
+			MethodName: "SetUserGroups",
+			Handler:    _AccessService_SetUserGroups_Handler,
+		},
+		{
+			MethodName: "WhoAmI",
+			Handler:    _AccessService_WhoAmI_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -159,7 +159,9 @@ type BackupSpec struct {
 	// The BackupPolicy that asked for it, and that deletes it in time.
 	Policy string `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
 	// It was to be based on no earlier backup.
-	Full          bool `protobuf:"varint,4,opt,name=full,proto3" json:"full,omitempty"`
+	Full bool `protobuf:"varint,4,opt,name=full,proto3" json:"full,omitempty"`
+	// The group that the VM was in, whose tenants see the backup.
+	Group         string `protobuf:"bytes,5,opt,name=group,proto3" json:"group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -220,6 +222,13 @@ func (x *BackupSpec) GetFull() bool {
 		return x.Full
 	}
 	return false
+}
+
+func (x *BackupSpec) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
 }
 
 // BackupStatus is what is known of a backup.
@@ -1134,13 +1143,14 @@ const file_drover_v1_backup_proto_rawDesc = "" +
 	"\x06Backup\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x121\n" +
 	"\x04spec\x18\x02 \x01(\v2\x15.drover.v1.BackupSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x127\n" +
-	"\x06status\x18\x03 \x01(\v2\x17.drover.v1.BackupStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\\\n" +
+	"\x06status\x18\x03 \x01(\v2\x17.drover.v1.BackupStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"r\n" +
 	"\n" +
 	"BackupSpec\x12\x0e\n" +
 	"\x02vm\x18\x01 \x01(\tR\x02vm\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x16\n" +
 	"\x06policy\x18\x03 \x01(\tR\x06policy\x12\x12\n" +
-	"\x04full\x18\x04 \x01(\bR\x04full\"\x84\x04\n" +
+	"\x04full\x18\x04 \x01(\bR\x04full\x12\x14\n" +
+	"\x05group\x18\x05 \x01(\tR\x05group\"\x84\x04\n" +
 	"\fBackupStatus\x12,\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x16.drover.v1.BackupPhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x15\n" +

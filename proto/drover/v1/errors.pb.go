@@ -54,6 +54,8 @@ const (
 	ErrorReason_ERROR_REASON_FORBIDDEN ErrorReason = 12
 	// RESOURCE_EXHAUSTED: the caller, or the coordinator, has as many streams as it may.
 	ErrorReason_ERROR_REASON_LIMIT ErrorReason = 13
+	// RESOURCE_EXHAUSTED: a VMGroup would have more than its quota.
+	ErrorReason_ERROR_REASON_QUOTA ErrorReason = 14
 )
 
 // Enum value maps for ErrorReason.
@@ -73,6 +75,7 @@ var (
 		11: "ERROR_REASON_OUTCOME_UNKNOWN",
 		12: "ERROR_REASON_FORBIDDEN",
 		13: "ERROR_REASON_LIMIT",
+		14: "ERROR_REASON_QUOTA",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":       0,
@@ -89,6 +92,7 @@ var (
 		"ERROR_REASON_OUTCOME_UNKNOWN":   11,
 		"ERROR_REASON_FORBIDDEN":         12,
 		"ERROR_REASON_LIMIT":             13,
+		"ERROR_REASON_QUOTA":             14,
 	}
 )
 
@@ -123,7 +127,7 @@ var File_drover_v1_errors_proto protoreflect.FileDescriptor
 
 const file_drover_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x16drover/v1/errors.proto\x12\tdrover.v1*\xb0\x03\n" +
+	"\x16drover/v1/errors.proto\x12\tdrover.v1*\xc8\x03\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14ERROR_REASON_INVALID\x10\x01\x12\x1a\n" +
@@ -139,7 +143,8 @@ const file_drover_v1_errors_proto_rawDesc = "" +
 	"\x12 \n" +
 	"\x1cERROR_REASON_OUTCOME_UNKNOWN\x10\v\x12\x1a\n" +
 	"\x16ERROR_REASON_FORBIDDEN\x10\f\x12\x16\n" +
-	"\x12ERROR_REASON_LIMIT\x10\rB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
+	"\x12ERROR_REASON_LIMIT\x10\r\x12\x16\n" +
+	"\x12ERROR_REASON_QUOTA\x10\x0eB7Z5github.com/drover-kvm/drover/proto/drover/v1;droverv1b\x06proto3"
 
 var (
 	file_drover_v1_errors_proto_rawDescOnce sync.Once

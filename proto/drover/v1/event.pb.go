@@ -96,7 +96,9 @@ type Event struct {
 	// The same for people.
 	Message string `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
 	// Who asked for it, if anyone did.
-	User          string `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
+	User string `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
+	// The VMGroup whose tenants see it, if any. It is set from feature level 3.
+	Group         string `protobuf:"bytes,10,opt,name=group,proto3" json:"group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,6 +192,13 @@ func (x *Event) GetMessage() string {
 func (x *Event) GetUser() string {
 	if x != nil {
 		return x.User
+	}
+	return ""
+}
+
+func (x *Event) GetGroup() string {
+	if x != nil {
+		return x.Group
 	}
 	return ""
 }
@@ -445,7 +454,7 @@ var File_drover_v1_event_proto protoreflect.FileDescriptor
 
 const file_drover_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x15drover/v1/event.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x16drover/v1/object.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8e\x02\n" +
+	"\x15drover/v1/event.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x16drover/v1/object.proto\x1a\x18drover/v1/spelling.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa4\x02\n" +
 	"\x05Event\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12#\n" +
@@ -455,7 +464,9 @@ const file_drover_v1_event_proto_rawDesc = "" +
 	"\x04type\x18\x06 \x01(\x0e2\x14.drover.v1.EventTypeR\x04type\x12\x16\n" +
 	"\x06reason\x18\a \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\b \x01(\tR\amessage\x12\x12\n" +
-	"\x04user\x18\t \x01(\tR\x04user\"\xa4\x01\n" +
+	"\x04user\x18\t \x01(\tR\x04user\x12\x14\n" +
+	"\x05group\x18\n" +
+	" \x01(\tR\x05group\"\xa4\x01\n" +
 	"\x11ListEventsRequest\x12-\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x0f.drover.v1.KindB\b\xbaH\x05\x82\x01\x02\x10\x01R\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +

@@ -76,15 +76,17 @@ func (AvailabilityPolicy) EnumDescriptor() ([]byte, []int) {
 	return file_drover_v1_group_proto_rawDescGZIP(), []int{0}
 }
 
-// VMGroup holds the placement rules of a tenant or a hosted control plane. Its members also tolerate
+// VMGroup holds the placement rules and the limits of a team or a hosted control plane. Its members also tolerate
 // and prefer hosts with the label and taint drover.io/control-plane=true and, above those, with
-// drover.io/group=NAME. One that has members cannot be deleted.
+// drover.io/group=NAME. One that has members or tenants cannot be deleted.
 type VMGroup struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its identity.
 	Metadata *ObjectMeta `protobuf:"bytes,1,opt,name=metadata,proto3" json:"metadata,omitempty"`
 	// What holds for every VM that names the group.
-	Spec          *VMGroupSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	Spec *VMGroupSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	// Output only, for a group with a quota. It is worked out when the group is read.
+	Status        *VMGroupStatus `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,6 +135,13 @@ func (x *VMGroup) GetSpec() *VMGroupSpec {
 	return nil
 }
 
+func (x *VMGroup) GetStatus() *VMGroupStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
 // VMGroupSpec describes a group.
 type VMGroupSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -144,8 +153,12 @@ type VMGroupSpec struct {
 	PriorityClassName string `protobuf:"bytes,3,opt,name=priority_class_name,json=priorityClassName,proto3" json:"priority_class_name,omitempty"`
 	// Default: SingleReplica.
 	AvailabilityPolicy AvailabilityPolicy `protobuf:"varint,4,opt,name=availability_policy,json=availabilityPolicy,proto3,enum=drover.v1.AvailabilityPolicy" json:"availability_policy,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The most that its members may have together, whether they run or not. Default: no limit.
+	Quota *GroupAmounts `protobuf:"bytes,5,opt,name=quota,proto3" json:"quota,omitempty"`
+	// What its members may be given. What a member has already, it keeps.
+	Allowed       *GroupAllowance `protobuf:"bytes,6,opt,name=allowed,proto3" json:"allowed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VMGroupSpec) Reset() {
@@ -206,22 +219,236 @@ func (x *VMGroupSpec) GetAvailabilityPolicy() AvailabilityPolicy {
 	return AvailabilityPolicy_AVAILABILITY_POLICY_UNSPECIFIED
 }
 
+func (x *VMGroupSpec) GetQuota() *GroupAmounts {
+	if x != nil {
+		return x.Quota
+	}
+	return nil
+}
+
+func (x *VMGroupSpec) GetAllowed() *GroupAllowance {
+	if x != nil {
+		return x.Allowed
+	}
+	return nil
+}
+
+// VMGroupStatus is what is known of a group.
+type VMGroupStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What counts against its quota.
+	Used          *GroupAmounts `protobuf:"bytes,1,opt,name=used,proto3" json:"used,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VMGroupStatus) Reset() {
+	*x = VMGroupStatus{}
+	mi := &file_drover_v1_group_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VMGroupStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VMGroupStatus) ProtoMessage() {}
+
+func (x *VMGroupStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_group_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VMGroupStatus.ProtoReflect.Descriptor instead.
+func (*VMGroupStatus) Descriptor() ([]byte, []int) {
+	return file_drover_v1_group_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *VMGroupStatus) GetUsed() *GroupAmounts {
+	if x != nil {
+		return x.Used
+	}
+	return nil
+}
+
+// GroupAmounts is a quota, or what has been used of one. An amount that a quota leaves out is not limited.
+type GroupAmounts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Virtual CPUs. A VM whose resources.requests are more counts for those.
+	Vcpus *uint32 `protobuf:"varint,1,opt,name=vcpus,proto3,oneof" json:"vcpus,omitempty"`
+	// Guests' memory, such as "64Gi". A VM whose resources.requests are more counts for those.
+	Memory string `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	// The sizes of the members' disks, and of those that they have left in the pools, such as "2Ti". Snapshots and backups do not count.
+	Storage       string `protobuf:"bytes,3,opt,name=storage,proto3" json:"storage,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupAmounts) Reset() {
+	*x = GroupAmounts{}
+	mi := &file_drover_v1_group_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupAmounts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupAmounts) ProtoMessage() {}
+
+func (x *GroupAmounts) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_group_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupAmounts.ProtoReflect.Descriptor instead.
+func (*GroupAmounts) Descriptor() ([]byte, []int) {
+	return file_drover_v1_group_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GroupAmounts) GetVcpus() uint32 {
+	if x != nil && x.Vcpus != nil {
+		return *x.Vcpus
+	}
+	return 0
+}
+
+func (x *GroupAmounts) GetMemory() string {
+	if x != nil {
+		return x.Memory
+	}
+	return ""
+}
+
+func (x *GroupAmounts) GetStorage() string {
+	if x != nil {
+		return x.Storage
+	}
+	return ""
+}
+
+// GroupAllowance lists what the members of a group may be given. A list that is set holds for every user.
+type GroupAllowance struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pools of their disks, discs, kernels and backups. Default: any.
+	Pools []string `protobuf:"bytes,1,rep,name=pools,proto3" json:"pools,omitempty"`
+	// The networks of their interfaces. Default: any.
+	Networks []string `protobuf:"bytes,2,rep,name=networks,proto3" json:"networks,omitempty"`
+	// A member's own toleration must be covered by one of these, or by one of the group's. Default: a tenant can add no others.
+	Tolerations []*Toleration `protobuf:"bytes,3,rep,name=tolerations,proto3" json:"tolerations,omitempty"`
+	// The highest value of their priority class. Default: a tenant can go no higher than the group's class, or than 0 without one.
+	MaxPriority   *int32 `protobuf:"varint,4,opt,name=max_priority,json=maxPriority,proto3,oneof" json:"max_priority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupAllowance) Reset() {
+	*x = GroupAllowance{}
+	mi := &file_drover_v1_group_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupAllowance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupAllowance) ProtoMessage() {}
+
+func (x *GroupAllowance) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_v1_group_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupAllowance.ProtoReflect.Descriptor instead.
+func (*GroupAllowance) Descriptor() ([]byte, []int) {
+	return file_drover_v1_group_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GroupAllowance) GetPools() []string {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+func (x *GroupAllowance) GetNetworks() []string {
+	if x != nil {
+		return x.Networks
+	}
+	return nil
+}
+
+func (x *GroupAllowance) GetTolerations() []*Toleration {
+	if x != nil {
+		return x.Tolerations
+	}
+	return nil
+}
+
+func (x *GroupAllowance) GetMaxPriority() int32 {
+	if x != nil && x.MaxPriority != nil {
+		return *x.MaxPriority
+	}
+	return 0
+}
+
 var File_drover_v1_group_proto protoreflect.FileDescriptor
 
 const file_drover_v1_group_proto_rawDesc = "" +
 	"\n" +
-	"\x15drover/v1/group.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x14drover/v1/meta.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\"p\n" +
+	"\x15drover/v1/group.proto\x12\tdrover.v1\x1a\x1bbuf/validate/validate.proto\x1a\x15drover/v1/level.proto\x1a\x14drover/v1/meta.proto\x1a\x15drover/v1/rules.proto\x1a\x18drover/v1/spelling.proto\"\xae\x01\n" +
 	"\aVMGroup\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x12*\n" +
-	"\x04spec\x18\x02 \x01(\v2\x16.drover.v1.VMGroupSpecR\x04spec\"\xe0\x02\n" +
+	"\x04spec\x18\x02 \x01(\v2\x16.drover.v1.VMGroupSpecR\x04spec\x12<\n" +
+	"\x06status\x18\x03 \x01(\v2\x18.drover.v1.VMGroupStatusB\n" +
+	"\xbaH\x03\xd8\x01\x03\xe8\x84\x1c\x03R\x06status\"\xd0\x03\n" +
 	"\vVMGroupSpec\x12M\n" +
 	"\rnode_selector\x18\x01 \x03(\v2(.drover.v1.VMGroupSpec.NodeSelectorEntryR\fnodeSelector\x127\n" +
 	"\vtolerations\x18\x02 \x03(\v2\x15.drover.v1.TolerationR\vtolerations\x12.\n" +
 	"\x13priority_class_name\x18\x03 \x01(\tR\x11priorityClassName\x12X\n" +
-	"\x13availability_policy\x18\x04 \x01(\x0e2\x1d.drover.v1.AvailabilityPolicyB\b\xbaH\x05\x82\x01\x02\x10\x01R\x12availabilityPolicy\x1a?\n" +
+	"\x13availability_policy\x18\x04 \x01(\x0e2\x1d.drover.v1.AvailabilityPolicyB\b\xbaH\x05\x82\x01\x02\x10\x01R\x12availabilityPolicy\x123\n" +
+	"\x05quota\x18\x05 \x01(\v2\x17.drover.v1.GroupAmountsB\x04\xe8\x84\x1c\x03R\x05quota\x129\n" +
+	"\aallowed\x18\x06 \x01(\v2\x19.drover.v1.GroupAllowanceB\x04\xe8\x84\x1c\x03R\aallowed\x1a?\n" +
 	"\x11NodeSelectorEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\xb3\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"<\n" +
+	"\rVMGroupStatus\x12+\n" +
+	"\x04used\x18\x01 \x01(\v2\x17.drover.v1.GroupAmountsR\x04used\"e\n" +
+	"\fGroupAmounts\x12\x19\n" +
+	"\x05vcpus\x18\x01 \x01(\rH\x00R\x05vcpus\x88\x01\x01\x12\x16\n" +
+	"\x06memory\x18\x02 \x01(\tR\x06memory\x12\x18\n" +
+	"\astorage\x18\x03 \x01(\tR\astorageB\b\n" +
+	"\x06_vcpus\"\xd0\x01\n" +
+	"\x0eGroupAllowance\x12\"\n" +
+	"\x05pools\x18\x01 \x03(\tB\f\xbaH\t\x92\x01\x06\"\x04r\x02\x10\x01R\x05pools\x12(\n" +
+	"\bnetworks\x18\x02 \x03(\tB\f\xbaH\t\x92\x01\x06\"\x04r\x02\x10\x01R\bnetworks\x127\n" +
+	"\vtolerations\x18\x03 \x03(\v2\x15.drover.v1.TolerationR\vtolerations\x12&\n" +
+	"\fmax_priority\x18\x04 \x01(\x05H\x00R\vmaxPriority\x88\x01\x01B\x0f\n" +
+	"\r_max_priority*\xb3\x01\n" +
 	"\x12AvailabilityPolicy\x12#\n" +
 	"\x1fAVAILABILITY_POLICY_UNSPECIFIED\x10\x00\x129\n" +
 	"\"AVAILABILITY_POLICY_SINGLE_REPLICA\x10\x01\x1a\x11\xe2\x84\x1c\rSingleReplica\x12=\n" +
@@ -240,26 +467,34 @@ func file_drover_v1_group_proto_rawDescGZIP() []byte {
 }
 
 var file_drover_v1_group_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_drover_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_drover_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_drover_v1_group_proto_goTypes = []any{
 	(AvailabilityPolicy)(0), // 0: drover.v1.AvailabilityPolicy
 	(*VMGroup)(nil),         // 1: drover.v1.VMGroup
 	(*VMGroupSpec)(nil),     // 2: drover.v1.VMGroupSpec
-	nil,                     // 3: drover.v1.VMGroupSpec.NodeSelectorEntry
-	(*ObjectMeta)(nil),      // 4: drover.v1.ObjectMeta
-	(*Toleration)(nil),      // 5: drover.v1.Toleration
+	(*VMGroupStatus)(nil),   // 3: drover.v1.VMGroupStatus
+	(*GroupAmounts)(nil),    // 4: drover.v1.GroupAmounts
+	(*GroupAllowance)(nil),  // 5: drover.v1.GroupAllowance
+	nil,                     // 6: drover.v1.VMGroupSpec.NodeSelectorEntry
+	(*ObjectMeta)(nil),      // 7: drover.v1.ObjectMeta
+	(*Toleration)(nil),      // 8: drover.v1.Toleration
 }
 var file_drover_v1_group_proto_depIdxs = []int32{
-	4, // 0: drover.v1.VMGroup.metadata:type_name -> drover.v1.ObjectMeta
-	2, // 1: drover.v1.VMGroup.spec:type_name -> drover.v1.VMGroupSpec
-	3, // 2: drover.v1.VMGroupSpec.node_selector:type_name -> drover.v1.VMGroupSpec.NodeSelectorEntry
-	5, // 3: drover.v1.VMGroupSpec.tolerations:type_name -> drover.v1.Toleration
-	0, // 4: drover.v1.VMGroupSpec.availability_policy:type_name -> drover.v1.AvailabilityPolicy
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	7,  // 0: drover.v1.VMGroup.metadata:type_name -> drover.v1.ObjectMeta
+	2,  // 1: drover.v1.VMGroup.spec:type_name -> drover.v1.VMGroupSpec
+	3,  // 2: drover.v1.VMGroup.status:type_name -> drover.v1.VMGroupStatus
+	6,  // 3: drover.v1.VMGroupSpec.node_selector:type_name -> drover.v1.VMGroupSpec.NodeSelectorEntry
+	8,  // 4: drover.v1.VMGroupSpec.tolerations:type_name -> drover.v1.Toleration
+	0,  // 5: drover.v1.VMGroupSpec.availability_policy:type_name -> drover.v1.AvailabilityPolicy
+	4,  // 6: drover.v1.VMGroupSpec.quota:type_name -> drover.v1.GroupAmounts
+	5,  // 7: drover.v1.VMGroupSpec.allowed:type_name -> drover.v1.GroupAllowance
+	4,  // 8: drover.v1.VMGroupStatus.used:type_name -> drover.v1.GroupAmounts
+	8,  // 9: drover.v1.GroupAllowance.tolerations:type_name -> drover.v1.Toleration
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_drover_v1_group_proto_init() }
@@ -267,16 +502,19 @@ func file_drover_v1_group_proto_init() {
 	if File_drover_v1_group_proto != nil {
 		return
 	}
+	file_drover_v1_level_proto_init()
 	file_drover_v1_meta_proto_init()
 	file_drover_v1_rules_proto_init()
 	file_drover_v1_spelling_proto_init()
+	file_drover_v1_group_proto_msgTypes[3].OneofWrappers = []any{}
+	file_drover_v1_group_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_v1_group_proto_rawDesc), len(file_drover_v1_group_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

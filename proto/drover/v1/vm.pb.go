@@ -461,9 +461,12 @@ type VirtualMachineSpec struct {
 	// It has a channel to QEMU's agent inside the guest. Default: true, unless the VM was created before feature level 3.
 	GuestAgent *bool `protobuf:"varint,34,opt,name=guest_agent,json=guestAgent,proto3,oneof" json:"guest_agent,omitempty"`
 	// It has a virtio source of random numbers. Default: as for guest_agent.
-	Entropy       *bool `protobuf:"varint,35,opt,name=entropy,proto3,oneof" json:"entropy,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Entropy *bool `protobuf:"varint,35,opt,name=entropy,proto3,oneof" json:"entropy,omitempty"`
+	// Its pod affinity, anti-affinity and spread constraints look only at the VMs of its group, as a pod's do at its namespace.
+	// It is set whenever a tenant gives a VM such rules.
+	RulesWithinGroup bool `protobuf:"varint,36,opt,name=rules_within_group,json=rulesWithinGroup,proto3" json:"rules_within_group,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *VirtualMachineSpec) Reset() {
@@ -737,6 +740,13 @@ func (x *VirtualMachineSpec) GetGuestAgent() bool {
 func (x *VirtualMachineSpec) GetEntropy() bool {
 	if x != nil && x.Entropy != nil {
 		return *x.Entropy
+	}
+	return false
+}
+
+func (x *VirtualMachineSpec) GetRulesWithinGroup() bool {
+	if x != nil {
+		return x.RulesWithinGroup
 	}
 	return false
 }
@@ -1960,7 +1970,7 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\x0eVirtualMachine\x129\n" +
 	"\bmetadata\x18\x01 \x01(\v2\x15.drover.v1.ObjectMetaB\x06\xbaH\x03\xc8\x01\x01R\bmetadata\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.drover.v1.VirtualMachineSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12?\n" +
-	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\xba\x12\n" +
+	"\x06status\x18\x03 \x01(\v2\x1f.drover.v1.VirtualMachineStatusB\x06\xbaH\x03\xd8\x01\x03R\x06status\"\xf3\x12\n" +
 	"\x12VirtualMachineSpec\x12$\n" +
 	"\x05vcpus\x18\x01 \x01(\rB\x0e\xbaH\x05*\x03\x18\xff\x01\xb2\x85\x1c\x02\x01\x03R\x05vcpus\x12\x1d\n" +
 	"\x06memory\x18\x02 \x01(\tB\x05\xb2\x85\x1c\x01\x01R\x06memory\x12D\n" +
@@ -2010,7 +2020,8 @@ const file_drover_v1_vm_proto_rawDesc = "" +
 	"\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02H\x02R\n" +
 	"guestAgent\x88\x01\x01\x12)\n" +
 	"\aentropy\x18# \x01(\bB\n" +
-	"\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02H\x03R\aentropy\x88\x01\x01\x1a?\n" +
+	"\xe8\x84\x1c\x03\xb2\x85\x1c\x02\x01\x02H\x03R\aentropy\x88\x01\x01\x127\n" +
+	"\x12rules_within_group\x18$ \x01(\bB\t\xe8\x84\x1c\x03\xb2\x85\x1c\x01\x04R\x10rulesWithinGroup\x1a?\n" +
 	"\x11NodeSelectorEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B#\n" +

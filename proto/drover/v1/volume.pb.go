@@ -268,7 +268,9 @@ type VolumeInfo struct {
 	// The VM that writes to it.
 	Vm string `protobuf:"bytes,9,opt,name=vm,proto3" json:"vm,omitempty"`
 	// What else needs it, or what is wrong with it.
-	Message       string `protobuf:"bytes,10,opt,name=message,proto3" json:"message,omitempty"`
+	Message string `protobuf:"bytes,10,opt,name=message,proto3" json:"message,omitempty"`
+	// The group of its VM or, if it has none, of the VM that left it.
+	Group         string `protobuf:"bytes,11,opt,name=group,proto3" json:"group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -369,6 +371,13 @@ func (x *VolumeInfo) GetVm() string {
 func (x *VolumeInfo) GetMessage() string {
 	if x != nil {
 		return x.Message
+	}
+	return ""
+}
+
+func (x *VolumeInfo) GetGroup() string {
+	if x != nil {
+		return x.Group
 	}
 	return ""
 }
@@ -742,7 +751,7 @@ const file_drover_v1_volume_proto_rawDesc = "" +
 	"\breserved\x18\v \x01(\x04R\breserved\x12\x18\n" +
 	"\avolumes\x18\f \x01(\rR\avolumes\x12$\n" +
 	"\rovercommitted\x18\r \x01(\bR\rovercommitted\x12\x18\n" +
-	"\aproblem\x18\x0e \x01(\tR\aproblem\"\x95\x02\n" +
+	"\aproblem\x18\x0e \x01(\tR\aproblem\"\xab\x02\n" +
 	"\n" +
 	"VolumeInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -755,7 +764,8 @@ const file_drover_v1_volume_proto_rawDesc = "" +
 	"\x05state\x18\b \x01(\x0e2\x16.drover.v1.VolumeStateR\x05state\x12\x0e\n" +
 	"\x02vm\x18\t \x01(\tR\x02vm\x12\x18\n" +
 	"\amessage\x18\n" +
-	" \x01(\tR\amessage\":\n" +
+	" \x01(\tR\amessage\x12\x14\n" +
+	"\x05group\x18\v \x01(\tR\x05group\":\n" +
 	"\x10ListPoolsRequest\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\">\n" +

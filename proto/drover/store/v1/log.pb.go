@@ -181,7 +181,11 @@ type Command struct {
 	// without a role or a name stands for all tokens.
 	Principals []*v1.Principal `protobuf:"bytes,6,rep,name=principals,proto3" json:"principals,omitempty"`
 	// Who changed what. Apply gives each its sequence and time.
-	Audit         []*v1.Event `protobuf:"bytes,7,rep,name=audit,proto3" json:"audit,omitempty"`
+	Audit []*v1.Event `protobuf:"bytes,7,rep,name=audit,proto3" json:"audit,omitempty"`
+	// Each replaces the one of its volume. They are written from feature level 3.
+	VolumeOwners []*VolumeOwner `protobuf:"bytes,8,rep,name=volume_owners,json=volumeOwners,proto3" json:"volume_owners,omitempty"`
+	// Volumes that are gone, as POOL/VOLUME, whose VolumeOwner is removed.
+	GoneVolumes   []string `protobuf:"bytes,9,rep,name=gone_volumes,json=goneVolumes,proto3" json:"gone_volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -265,6 +269,93 @@ func (x *Command) GetAudit() []*v1.Event {
 	return nil
 }
 
+func (x *Command) GetVolumeOwners() []*VolumeOwner {
+	if x != nil {
+		return x.VolumeOwners
+	}
+	return nil
+}
+
+func (x *Command) GetGoneVolumes() []string {
+	if x != nil {
+		return x.GoneVolumes
+	}
+	return nil
+}
+
+// VolumeOwner remembers of a volume what no VM's spec says any longer: whose it was, and how large.
+type VolumeOwner struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As POOL/VOLUME.
+	Volume string `protobuf:"bytes,1,opt,name=volume,proto3" json:"volume,omitempty"`
+	// The group of the VM that had it. It is empty if that had none.
+	Group string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// The largest size that it is known to have had, in bytes.
+	Size uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// The storage that holds it, if that is known. Other hosts' local pools can have volumes of the same name.
+	PoolId        string `protobuf:"bytes,4,opt,name=pool_id,json=poolId,proto3" json:"pool_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VolumeOwner) Reset() {
+	*x = VolumeOwner{}
+	mi := &file_drover_store_v1_log_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeOwner) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeOwner) ProtoMessage() {}
+
+func (x *VolumeOwner) ProtoReflect() protoreflect.Message {
+	mi := &file_drover_store_v1_log_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeOwner.ProtoReflect.Descriptor instead.
+func (*VolumeOwner) Descriptor() ([]byte, []int) {
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *VolumeOwner) GetVolume() string {
+	if x != nil {
+		return x.Volume
+	}
+	return ""
+}
+
+func (x *VolumeOwner) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *VolumeOwner) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *VolumeOwner) GetPoolId() string {
+	if x != nil {
+		return x.PoolId
+	}
+	return ""
+}
+
 // Write stores or removes an object.
 type Write struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -282,7 +373,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[3]
+	mi := &file_drover_store_v1_log_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -294,7 +385,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[3]
+	mi := &file_drover_store_v1_log_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -307,7 +398,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{3}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Write) GetKind() v1.Kind {
@@ -353,7 +444,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[4]
+	mi := &file_drover_store_v1_log_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +456,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[4]
+	mi := &file_drover_store_v1_log_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,7 +469,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{4}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Request) GetId() string {
@@ -415,7 +506,7 @@ type Catalog struct {
 
 func (x *Catalog) Reset() {
 	*x = Catalog{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[5]
+	mi := &file_drover_store_v1_log_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -427,7 +518,7 @@ func (x *Catalog) String() string {
 func (*Catalog) ProtoMessage() {}
 
 func (x *Catalog) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[5]
+	mi := &file_drover_store_v1_log_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -440,7 +531,7 @@ func (x *Catalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalog.ProtoReflect.Descriptor instead.
 func (*Catalog) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{5}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Catalog) GetId() string {
@@ -478,7 +569,7 @@ type Term struct {
 
 func (x *Term) Reset() {
 	*x = Term{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[6]
+	mi := &file_drover_store_v1_log_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -490,7 +581,7 @@ func (x *Term) String() string {
 func (*Term) ProtoMessage() {}
 
 func (x *Term) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[6]
+	mi := &file_drover_store_v1_log_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -503,7 +594,7 @@ func (x *Term) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Term.ProtoReflect.Descriptor instead.
 func (*Term) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{6}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Term) GetLeader() string {
@@ -559,8 +650,8 @@ type SnapshotHeader struct {
 	Term *Term `protobuf:"bytes,3,opt,name=term,proto3" json:"term,omitempty"`
 	// How many records follow.
 	Records uint64 `protobuf:"varint,4,opt,name=records,proto3" json:"records,omitempty"`
-	// How many follow those. They are the objects of kinds that came after the first release, whose CLI checks a file that it has
-	// saved, and stops reading before them.
+	// How many follow those. They are the objects and other items that came after the first release, whose CLI checks a file that
+	// it has saved, and stops reading before them.
 	LaterRecords  uint64 `protobuf:"varint,5,opt,name=later_records,json=laterRecords,proto3" json:"later_records,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -568,7 +659,7 @@ type SnapshotHeader struct {
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[7]
+	mi := &file_drover_store_v1_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -580,7 +671,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[7]
+	mi := &file_drover_store_v1_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -593,7 +684,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{7}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SnapshotHeader) GetFormatVersion() uint32 {
@@ -644,6 +735,7 @@ type SnapshotRecord struct {
 	//	*SnapshotRecord_Request
 	//	*SnapshotRecord_Principal
 	//	*SnapshotRecord_Audit
+	//	*SnapshotRecord_VolumeOwner
 	Item          isSnapshotRecord_Item `protobuf_oneof:"item"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -651,7 +743,7 @@ type SnapshotRecord struct {
 
 func (x *SnapshotRecord) Reset() {
 	*x = SnapshotRecord{}
-	mi := &file_drover_store_v1_log_proto_msgTypes[8]
+	mi := &file_drover_store_v1_log_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -663,7 +755,7 @@ func (x *SnapshotRecord) String() string {
 func (*SnapshotRecord) ProtoMessage() {}
 
 func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_drover_store_v1_log_proto_msgTypes[8]
+	mi := &file_drover_store_v1_log_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -676,7 +768,7 @@ func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRecord.ProtoReflect.Descriptor instead.
 func (*SnapshotRecord) Descriptor() ([]byte, []int) {
-	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{8}
+	return file_drover_store_v1_log_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SnapshotRecord) GetItem() isSnapshotRecord_Item {
@@ -740,6 +832,15 @@ func (x *SnapshotRecord) GetAudit() *v1.Event {
 	return nil
 }
 
+func (x *SnapshotRecord) GetVolumeOwner() *VolumeOwner {
+	if x != nil {
+		if x, ok := x.Item.(*SnapshotRecord_VolumeOwner); ok {
+			return x.VolumeOwner
+		}
+	}
+	return nil
+}
+
 type isSnapshotRecord_Item interface {
 	isSnapshotRecord_Item()
 }
@@ -774,6 +875,11 @@ type SnapshotRecord_Audit struct {
 	Audit *v1.Event `protobuf:"bytes,6,opt,name=audit,proto3,oneof"`
 }
 
+type SnapshotRecord_VolumeOwner struct {
+	// Whose a volume was.
+	VolumeOwner *VolumeOwner `protobuf:"bytes,7,opt,name=volume_owner,json=volumeOwner,proto3,oneof"`
+}
+
 func (*SnapshotRecord_Catalog) isSnapshotRecord_Item() {}
 
 func (*SnapshotRecord_Object) isSnapshotRecord_Item() {}
@@ -785,6 +891,8 @@ func (*SnapshotRecord_Request) isSnapshotRecord_Item() {}
 func (*SnapshotRecord_Principal) isSnapshotRecord_Item() {}
 
 func (*SnapshotRecord_Audit) isSnapshotRecord_Item() {}
+
+func (*SnapshotRecord_VolumeOwner) isSnapshotRecord_Item() {}
 
 var File_drover_store_v1_log_proto protoreflect.FileDescriptor
 
@@ -799,7 +907,7 @@ const file_drover_store_v1_log_proto_rawDesc = "" +
 	"\vReplacement\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x12\n" +
-	"\x04last\x18\x03 \x01(\bR\x04last\"\xd6\x02\n" +
+	"\x04last\x18\x03 \x01(\bR\x04last\"\xbc\x03\n" +
 	"\aCommand\x122\n" +
 	"\arequest\x18\x01 \x01(\v2\x18.drover.store.v1.RequestR\arequest\x12.\n" +
 	"\x06writes\x18\x02 \x03(\v2\x16.drover.store.v1.WriteR\x06writes\x12(\n" +
@@ -809,7 +917,14 @@ const file_drover_store_v1_log_proto_rawDesc = "" +
 	"\n" +
 	"principals\x18\x06 \x03(\v2\x14.drover.v1.PrincipalR\n" +
 	"principals\x12&\n" +
-	"\x05audit\x18\a \x03(\v2\x10.drover.v1.EventR\x05audit\"\x85\x01\n" +
+	"\x05audit\x18\a \x03(\v2\x10.drover.v1.EventR\x05audit\x12A\n" +
+	"\rvolume_owners\x18\b \x03(\v2\x1c.drover.store.v1.VolumeOwnerR\fvolumeOwners\x12!\n" +
+	"\fgone_volumes\x18\t \x03(\tR\vgoneVolumes\"h\n" +
+	"\vVolumeOwner\x12\x16\n" +
+	"\x06volume\x18\x01 \x01(\tR\x06volume\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x17\n" +
+	"\apool_id\x18\x04 \x01(\tR\x06poolId\"\x85\x01\n" +
 	"\x05Write\x12#\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x0f.drover.v1.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -836,14 +951,15 @@ const file_drover_store_v1_log_proto_rawDesc = "" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12)\n" +
 	"\x04term\x18\x03 \x01(\v2\x15.drover.store.v1.TermR\x04term\x12\x18\n" +
 	"\arecords\x18\x04 \x01(\x04R\arecords\x12#\n" +
-	"\rlater_records\x18\x05 \x01(\x04R\flaterRecords\"\xbb\x02\n" +
+	"\rlater_records\x18\x05 \x01(\x04R\flaterRecords\"\xfe\x02\n" +
 	"\x0eSnapshotRecord\x124\n" +
 	"\acatalog\x18\x01 \x01(\v2\x18.drover.store.v1.CatalogH\x00R\acatalog\x12+\n" +
 	"\x06object\x18\x02 \x01(\v2\x11.drover.v1.ObjectH\x00R\x06object\x12(\n" +
 	"\x05event\x18\x03 \x01(\v2\x10.drover.v1.EventH\x00R\x05event\x124\n" +
 	"\arequest\x18\x04 \x01(\v2\x18.drover.store.v1.RequestH\x00R\arequest\x124\n" +
 	"\tprincipal\x18\x05 \x01(\v2\x14.drover.v1.PrincipalH\x00R\tprincipal\x12(\n" +
-	"\x05audit\x18\x06 \x01(\v2\x10.drover.v1.EventH\x00R\x05auditB\x06\n" +
+	"\x05audit\x18\x06 \x01(\v2\x10.drover.v1.EventH\x00R\x05audit\x12A\n" +
+	"\fvolume_owner\x18\a \x01(\v2\x1c.drover.store.v1.VolumeOwnerH\x00R\vvolumeOwnerB\x06\n" +
 	"\x04itemB<Z:github.com/drover-kvm/drover/proto/drover/store/v1;storev1b\x06proto3"
 
 var (
@@ -858,53 +974,56 @@ func file_drover_store_v1_log_proto_rawDescGZIP() []byte {
 	return file_drover_store_v1_log_proto_rawDescData
 }
 
-var file_drover_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_drover_store_v1_log_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_drover_store_v1_log_proto_goTypes = []any{
 	(*Entry)(nil),                 // 0: drover.store.v1.Entry
 	(*Replacement)(nil),           // 1: drover.store.v1.Replacement
 	(*Command)(nil),               // 2: drover.store.v1.Command
-	(*Write)(nil),                 // 3: drover.store.v1.Write
-	(*Request)(nil),               // 4: drover.store.v1.Request
-	(*Catalog)(nil),               // 5: drover.store.v1.Catalog
-	(*Term)(nil),                  // 6: drover.store.v1.Term
-	(*SnapshotHeader)(nil),        // 7: drover.store.v1.SnapshotHeader
-	(*SnapshotRecord)(nil),        // 8: drover.store.v1.SnapshotRecord
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*v1.Event)(nil),              // 10: drover.v1.Event
-	(*v1.Principal)(nil),          // 11: drover.v1.Principal
-	(v1.Kind)(0),                  // 12: drover.v1.Kind
-	(*v1.Object)(nil),             // 13: drover.v1.Object
-	(*v1.CPUCatalog)(nil),         // 14: drover.v1.CPUCatalog
-	(*v1.Restoration)(nil),        // 15: drover.v1.Restoration
+	(*VolumeOwner)(nil),           // 3: drover.store.v1.VolumeOwner
+	(*Write)(nil),                 // 4: drover.store.v1.Write
+	(*Request)(nil),               // 5: drover.store.v1.Request
+	(*Catalog)(nil),               // 6: drover.store.v1.Catalog
+	(*Term)(nil),                  // 7: drover.store.v1.Term
+	(*SnapshotHeader)(nil),        // 8: drover.store.v1.SnapshotHeader
+	(*SnapshotRecord)(nil),        // 9: drover.store.v1.SnapshotRecord
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*v1.Event)(nil),              // 11: drover.v1.Event
+	(*v1.Principal)(nil),          // 12: drover.v1.Principal
+	(v1.Kind)(0),                  // 13: drover.v1.Kind
+	(*v1.Object)(nil),             // 14: drover.v1.Object
+	(*v1.CPUCatalog)(nil),         // 15: drover.v1.CPUCatalog
+	(*v1.Restoration)(nil),        // 16: drover.v1.Restoration
 }
 var file_drover_store_v1_log_proto_depIdxs = []int32{
-	9,  // 0: drover.store.v1.Entry.time:type_name -> google.protobuf.Timestamp
+	10, // 0: drover.store.v1.Entry.time:type_name -> google.protobuf.Timestamp
 	2,  // 1: drover.store.v1.Entry.commands:type_name -> drover.store.v1.Command
 	1,  // 2: drover.store.v1.Entry.replacement:type_name -> drover.store.v1.Replacement
-	4,  // 3: drover.store.v1.Command.request:type_name -> drover.store.v1.Request
-	3,  // 4: drover.store.v1.Command.writes:type_name -> drover.store.v1.Write
-	10, // 5: drover.store.v1.Command.events:type_name -> drover.v1.Event
-	5,  // 6: drover.store.v1.Command.catalogs:type_name -> drover.store.v1.Catalog
-	6,  // 7: drover.store.v1.Command.term:type_name -> drover.store.v1.Term
-	11, // 8: drover.store.v1.Command.principals:type_name -> drover.v1.Principal
-	10, // 9: drover.store.v1.Command.audit:type_name -> drover.v1.Event
-	12, // 10: drover.store.v1.Write.kind:type_name -> drover.v1.Kind
-	13, // 11: drover.store.v1.Write.object:type_name -> drover.v1.Object
-	14, // 12: drover.store.v1.Catalog.catalog:type_name -> drover.v1.CPUCatalog
-	9,  // 13: drover.store.v1.Term.start_time:type_name -> google.protobuf.Timestamp
-	15, // 14: drover.store.v1.Term.restoration:type_name -> drover.v1.Restoration
-	6,  // 15: drover.store.v1.SnapshotHeader.term:type_name -> drover.store.v1.Term
-	5,  // 16: drover.store.v1.SnapshotRecord.catalog:type_name -> drover.store.v1.Catalog
-	13, // 17: drover.store.v1.SnapshotRecord.object:type_name -> drover.v1.Object
-	10, // 18: drover.store.v1.SnapshotRecord.event:type_name -> drover.v1.Event
-	4,  // 19: drover.store.v1.SnapshotRecord.request:type_name -> drover.store.v1.Request
-	11, // 20: drover.store.v1.SnapshotRecord.principal:type_name -> drover.v1.Principal
-	10, // 21: drover.store.v1.SnapshotRecord.audit:type_name -> drover.v1.Event
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	5,  // 3: drover.store.v1.Command.request:type_name -> drover.store.v1.Request
+	4,  // 4: drover.store.v1.Command.writes:type_name -> drover.store.v1.Write
+	11, // 5: drover.store.v1.Command.events:type_name -> drover.v1.Event
+	6,  // 6: drover.store.v1.Command.catalogs:type_name -> drover.store.v1.Catalog
+	7,  // 7: drover.store.v1.Command.term:type_name -> drover.store.v1.Term
+	12, // 8: drover.store.v1.Command.principals:type_name -> drover.v1.Principal
+	11, // 9: drover.store.v1.Command.audit:type_name -> drover.v1.Event
+	3,  // 10: drover.store.v1.Command.volume_owners:type_name -> drover.store.v1.VolumeOwner
+	13, // 11: drover.store.v1.Write.kind:type_name -> drover.v1.Kind
+	14, // 12: drover.store.v1.Write.object:type_name -> drover.v1.Object
+	15, // 13: drover.store.v1.Catalog.catalog:type_name -> drover.v1.CPUCatalog
+	10, // 14: drover.store.v1.Term.start_time:type_name -> google.protobuf.Timestamp
+	16, // 15: drover.store.v1.Term.restoration:type_name -> drover.v1.Restoration
+	7,  // 16: drover.store.v1.SnapshotHeader.term:type_name -> drover.store.v1.Term
+	6,  // 17: drover.store.v1.SnapshotRecord.catalog:type_name -> drover.store.v1.Catalog
+	14, // 18: drover.store.v1.SnapshotRecord.object:type_name -> drover.v1.Object
+	11, // 19: drover.store.v1.SnapshotRecord.event:type_name -> drover.v1.Event
+	5,  // 20: drover.store.v1.SnapshotRecord.request:type_name -> drover.store.v1.Request
+	12, // 21: drover.store.v1.SnapshotRecord.principal:type_name -> drover.v1.Principal
+	11, // 22: drover.store.v1.SnapshotRecord.audit:type_name -> drover.v1.Event
+	3,  // 23: drover.store.v1.SnapshotRecord.volume_owner:type_name -> drover.store.v1.VolumeOwner
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_drover_store_v1_log_proto_init() }
@@ -912,13 +1031,14 @@ func file_drover_store_v1_log_proto_init() {
 	if File_drover_store_v1_log_proto != nil {
 		return
 	}
-	file_drover_store_v1_log_proto_msgTypes[8].OneofWrappers = []any{
+	file_drover_store_v1_log_proto_msgTypes[9].OneofWrappers = []any{
 		(*SnapshotRecord_Catalog)(nil),
 		(*SnapshotRecord_Object)(nil),
 		(*SnapshotRecord_Event)(nil),
 		(*SnapshotRecord_Request)(nil),
 		(*SnapshotRecord_Principal)(nil),
 		(*SnapshotRecord_Audit)(nil),
+		(*SnapshotRecord_VolumeOwner)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -926,7 +1046,7 @@ func file_drover_store_v1_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_drover_store_v1_log_proto_rawDesc), len(file_drover_store_v1_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
