@@ -18,7 +18,7 @@
 # make lint       run the linters, and check that generated code is current and the API compatible
 # make compatible  only compare proto/ and pkg/ with each release of .ci/releases
 # make releases   build those releases from git history into bin/releases/
-# make generate   regenerate Go from proto/
+# make generate   regenerate Go and the OpenAPI document from proto/
 
 LAB       ?= $(CURDIR)/.lab
 LABFLAGS  ?=
@@ -39,6 +39,8 @@ PROTO_TOOLS   := bin/tools/buf bin/tools/protoc-gen-go bin/include/buf/validate/
 # The programs, the tools, the linters and the tests are compiled alike, so that they share Go's build cache.
 # Debug information is slow to make, and a stack trace does not need it.
 STATIC := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false"
+
+OPENAPI := bin/tools/buf build proto --as-file-descriptor-set --output - | $(STATIC) go run ./coordinator/gateway/internal/genopenapi
 
 LINK   := -X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)
 
@@ -145,6 +147,7 @@ lint: compatible bin/tools/golangci-lint bin/tools/promtool $(PROTO_TOOLS)
 	bin/tools/buf format --diff --exit-code proto
 	rm -rf bin/.generated && bin/tools/buf generate --template .tools/buf.gen.yaml --output bin/.generated
 	diff -r -x '*.proto' proto bin/.generated/proto
+	$(OPENAPI) | diff - coordinator/gateway/openapi.json
 	bin/tools/promtool check rules --lint-fatal deploy/prometheus/alerts.yaml
 	bin/tools/promtool test rules deploy/prometheus/alerts_test.yaml
 	go mod tidy -diff
@@ -157,6 +160,7 @@ compatible: bin/tools/apidiff bin/tools/buf bin/include/buf/validate/validate.pr
 generate: $(PROTO_TOOLS)
 	bin/tools/buf format --write proto
 	bin/tools/buf generate --template .tools/buf.gen.yaml
+	$(OPENAPI) >bin/openapi.json && mv bin/openapi.json coordinator/gateway/
 
 clean:
 	rm -rf bin dist

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	"github.com/drover-kvm/drover/coordinator/control/access"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/leader"
@@ -84,8 +85,8 @@ func (*accessService) WhoAmI(ctx context.Context, _ *droverv1.WhoAmIRequest) (*d
 	if err != nil {
 		return nil, err
 	}
-	c := callerOf(ctx)
-	return &droverv1.WhoAmIResponse{Name: c.Name, Role: access.RoleOf(c.Role), Groups: scopeOf(ctx, s).Groups()}, nil
+	c := gate.CallerOf(ctx)
+	return &droverv1.WhoAmIResponse{Name: c.Name, Role: access.RoleOf(c.Role), Groups: gate.ScopeOf(ctx, s).Groups()}, nil
 }
 
 func (*accessService) ListUsers(ctx context.Context, _ *droverv1.ListUsersRequest) (*droverv1.ListUsersResponse, error) {
@@ -155,12 +156,12 @@ func (a *accessService) Renew(ctx context.Context, request *droverv1.RenewReques
 	if err != nil {
 		return nil, err
 	}
-	c := callerOf(ctx)
+	c := gate.CallerOf(ctx)
 	if request.GetQemu() && c.Role != pki.Host {
 		return nil, apierror.New(apierror.Forbidden, "only a host has a QEMU")
 	}
 	issued, err := leader.Do(ctx, termOf(ctx), func(turn *txn.Turn) (*time.Time, error) {
-		issued, err := time.Now(), c.check(turn.State())
+		issued, err := time.Now(), c.Check(turn.State())
 		if err == nil && !request.GetQemu() {
 			issued, err = access.Renewed(turn, a.authority.Lifetime)
 		}

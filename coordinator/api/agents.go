@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
@@ -77,7 +78,7 @@ func (r *router) catchUp(ctx context.Context, request proto.Message) (*state.Sta
 	if err != nil {
 		return nil, err
 	}
-	return s, checkScope(ctx, s, request)
+	return s, gate.CheckScope(ctx, s, request)
 }
 
 // await waits until a condition holds for the state, or for as long as an election may take. It returns the latest state in

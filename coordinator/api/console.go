@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	"github.com/drover-kvm/drover/coordinator/state"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -22,7 +23,7 @@ func (v vms) Console(user droverv1.VirtualMachineService_ConsoleServer) error {
 	if err != nil {
 		return err
 	}
-	v.router.logger.Info("audit", "user", callerOf(user.Context()).Name, "method", "Console",
+	v.router.logger.Info("audit", "user", gate.CallerOf(user.Context()).Name, "method", "Console",
 		"kind", "VirtualMachine", "name", first.GetVm(), "detail", "joined its console")
 	return v.router.askAgent(s, vm.GetStatus().GetHost(), "use the console of "+first.GetVm(), func(agent nodev1.AgentServiceClient) error {
 		guest, err := agent.Attach(user.Context())

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/version"
@@ -28,7 +29,7 @@ func (v vms) watchedVM(ctx context.Context, method string, request vmRequest) (*
 	if err != nil {
 		return nil, nil, err
 	}
-	v.router.logger.Info("audit", "user", callerOf(ctx).Name, "method", method,
+	v.router.logger.Info("audit", "user", gate.CallerOf(ctx).Name, "method", method,
 		"kind", "VirtualMachine", "name", name, "detail", "saw its screen")
 	return s, vm, txn.CheckLevel(s, version.Operations, "see the screen of "+name, vm.GetStatus().GetHost())
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"iter"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
+	"github.com/drover-kvm/drover/coordinator/api/paging"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -27,7 +29,7 @@ func (events) ListAudit(ctx context.Context, request *droverv1.ListAuditRequest)
 func listEvents(
 	ctx context.Context, after func(*state.State, uint64) iter.Seq[*droverv1.Event], request *droverv1.ListEventsRequest, user string,
 ) (*droverv1.ListEventsResponse, error) {
-	token, err := parseToken(request.GetPageToken())
+	token, err := paging.ParseToken(request.GetPageToken())
 	if err != nil {
 		return nil, err
 	}
@@ -36,8 +38,8 @@ func listEvents(
 		return nil, err
 	}
 	response := new(droverv1.ListEventsResponse)
-	page, scope := newPage(request.GetPageSize()), scopeOf(ctx, s)
-	for event := range after(s, token.number) {
+	page, scope := paging.New(request.GetPageSize()), gate.ScopeOf(ctx, s)
+	for event := range after(s, token.Number) {
 		if !matchesFilter(request.GetKind(), event.GetKind()) || !matchesFilter(request.GetName(), event.GetName()) ||
 			!matchesFilter(request.GetUid(), event.GetUid()) || !matchesFilter(user, event.GetUser()) || !scope.Has(event.GetGroup()) {
 			continue
@@ -45,12 +47,12 @@ func listEvents(
 		if scope.Limited() {
 			event = tenancy.CensorEvent(event)
 		}
-		if !page.take(event) {
+		if !page.Take(event) {
 			response.NextPageToken = token.String()
 			break
 		}
 		response.Events = append(response.Events, event)
-		token.number = event.GetSequence()
+		token.Number = event.GetSequence()
 	}
 	return response, nil
 }

@@ -5,6 +5,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
+	"github.com/drover-kvm/drover/coordinator/api/paging"
 	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -16,7 +18,7 @@ import (
 // export is the progress of one call of Export.
 type export struct {
 	part *droverv1.ExportResponse
-	room *page
+	room *paging.Page
 	// cpus has the index of each guest CPU that has been sent, by its encoding.
 	cpus map[string]uint32
 	// hosts has the first host that was sent with each set of CPU and machine types, by their encoding.
@@ -32,11 +34,11 @@ func (o *objects) Export(request *droverv1.ExportRequest, out droverv1.ObjectSer
 		}
 		e := &export{
 			part:  &droverv1.ExportResponse{Revision: s.Revision(), Catalogs: catalogsOf(s)},
-			room:  newPage(0),
+			room:  paging.New(0),
 			cpus:  map[string]uint32{},
 			hosts: map[string]string{},
 		}
-		role := callerOf(out.Context()).Role
+		role := gate.CallerOf(out.Context()).Role
 		for _, kind := range state.Kinds() {
 			unknown := state.KindLevel(kind) > version.Level(request.GetLevel())
 			for typed := range s.List(kind, "") {
@@ -72,9 +74,9 @@ func (e *export) add(typed object.Typed, send func(*droverv1.ExportResponse) err
 	}
 	item.Object = object.Wrap(typed)
 	e.part.Objects = append(e.part.Objects, item)
-	if err == nil && !e.room.take(item) {
+	if err == nil && !e.room.Take(item) {
 		err = send(e.part)
-		e.part, e.room = new(droverv1.ExportResponse), newPage(0)
+		e.part, e.room = new(droverv1.ExportResponse), paging.New(0)
 	}
 	return err
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	"github.com/drover-kvm/drover/coordinator/leader"
@@ -248,7 +249,7 @@ func (u *upload) apply(ctx context.Context, spec *droverv1.ImageSpec, dryRun boo
 	if err := control.CheckApply(request); err != nil {
 		return false, err
 	}
-	if err := callerOf(ctx).check(u.router.replica.State()); err != nil {
+	if err := gate.CallerOf(ctx).Check(u.router.replica.State()); err != nil {
 		return false, err
 	}
 	response, err := leader.Do(ctx, u.term, func(turn *txn.Turn) (*droverv1.ApplyResponse, error) { return control.Apply(turn, request) })

@@ -3,6 +3,7 @@ package api
 import (
 	"slices"
 
+	"github.com/drover-kvm/drover/coordinator/api/paging"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/query"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -22,7 +23,7 @@ func (m maintenance) SurveyMobility(request *droverv1.SurveyMobilityRequest, out
 		if err := send(&droverv1.SurveyMobilityResponse{First: true}); err != nil {
 			return err
 		}
-		for part := range slices.Chunk(survey, maxPageSize) {
+		for part := range slices.Chunk(survey, paging.MaxSize) {
 			if err := send(&droverv1.SurveyMobilityResponse{Vms: part}); err != nil {
 				return err
 			}

@@ -7,6 +7,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
+	"github.com/drover-kvm/drover/coordinator/api/paging"
 	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
@@ -65,7 +67,7 @@ func censorObject(ctx context.Context, o *droverv1.Object) *droverv1.Object {
 	if o == nil {
 		return nil
 	}
-	return object.Wrap(roles.Censor(callerOf(ctx).Role, object.Unwrap(o)))
+	return object.Wrap(roles.Censor(gate.CallerOf(ctx).Role, object.Unwrap(o)))
 }
 
 // listedHolders bounds the names of hosts in the status of an image.
@@ -102,7 +104,7 @@ func present(ctx context.Context, s *state.State, typed object.Typed) object.Typ
 		}
 		return &droverv1.Image{Metadata: o.GetMetadata(), Spec: o.GetSpec(), Status: status}
 	}
-	return roles.Censor(callerOf(ctx).Role, query.WithCounts(s, s.WithStatedUsage(s.Present(typed))))
+	return roles.Censor(gate.CallerOf(ctx).Role, query.WithCounts(s, s.WithStatedUsage(s.Present(typed))))
 }
 
 func (*objects) Get(ctx context.Context, request *droverv1.GetRequest) (*droverv1.GetResponse, error) {
@@ -122,7 +124,7 @@ func (*objects) List(ctx context.Context, request *droverv1.ListRequest) (*drove
 	if err != nil {
 		return nil, apierror.New(apierror.Invalid, "%v", err)
 	}
-	token, err := parseToken(request.GetPageToken())
+	token, err := paging.ParseToken(request.GetPageToken())
 	if err != nil {
 		return nil, err
 	}
@@ -130,12 +132,12 @@ func (*objects) List(ctx context.Context, request *droverv1.ListRequest) (*drove
 	if err != nil {
 		return nil, err
 	}
-	if token.number == 0 {
-		token.number = s.Revision()
+	if token.Number == 0 {
+		token.Number = s.Revision()
 	}
-	response := &droverv1.ListResponse{Revision: token.number}
-	page, scope := newPage(request.GetPageSize()), scopeOf(ctx, s)
-	for typed := range s.List(request.GetKind(), token.name) {
+	response := &droverv1.ListResponse{Revision: token.Number}
+	page, scope := paging.New(request.GetPageSize()), gate.ScopeOf(ctx, s)
+	for typed := range s.List(request.GetKind(), token.Name) {
 		if !scope.Sees(s, typed) {
 			continue
 		}
@@ -147,12 +149,12 @@ func (*objects) List(ctx context.Context, request *droverv1.ListRequest) (*drove
 		if !selector.Matches(typed) {
 			continue
 		}
-		if !page.take(typed) {
+		if !page.Take(typed) {
 			response.NextPageToken = token.String()
 			break
 		}
 		response.Objects = append(response.Objects, object.Wrap(typed))
-		token.name = typed.GetMetadata().GetName()
+		token.Name = typed.GetMetadata().GetName()
 	}
 	return response, nil
 }

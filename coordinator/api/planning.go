@@ -6,6 +6,7 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/forecast"
 	"github.com/drover-kvm/drover/coordinator/query"
@@ -52,7 +53,9 @@ func answerOn[Request, Response any](
 func withScope[Request, Response any](
 	ctx context.Context, ask func(*state.State, tenancy.Scope, *Request) (*Response, error),
 ) func(*state.State, *Request) (*Response, error) {
-	return func(s *state.State, request *Request) (*Response, error) { return ask(s, scopeOf(ctx, s), request) }
+	return func(s *state.State, request *Request) (*Response, error) {
+		return ask(s, gate.ScopeOf(ctx, s), request)
+	}
 }
 
 func (p *planning) Capacity(ctx context.Context, request *droverv1.CapacityRequest) (*droverv1.CapacityResponse, error) {
@@ -93,7 +96,7 @@ func (p *planning) VMDefaults(ctx context.Context, request *droverv1.VMDefaultsR
 	if err != nil {
 		return nil, err
 	}
-	response, err := query.VMDefaults(s, scopeOf(ctx, s), request)
+	response, err := query.VMDefaults(s, gate.ScopeOf(ctx, s), request)
 	if err != nil {
 		return nil, err
 	}

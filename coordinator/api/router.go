@@ -13,14 +13,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
-	"google.golang.org/protobuf/types/dynamicpb"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
@@ -93,13 +92,12 @@ func (r *router) leaderless() bool {
 // election.
 func (r *router) route(ctx context.Context, here func(*leader.Term) error, there func(*grpc.ClientConn) error) error {
 	// A call is forwarded only once, so members that disagree about the leader cannot pass it in a circle.
-	peer, _ := pki.Caller(ctx)
-	passedOn := peer.Role == pki.Coordinator && len(metadata.ValueFromIncomingContext(ctx, callerHeader)) > 0
+	passedOn := gate.WasPassedOn(ctx)
 
 	for deadline := time.Now().Add(electionWait); ; {
 		var err error
 		if term := r.office.Current(); term != nil {
-			err = callerOf(ctx).check(r.replica.State())
+			err = gate.CallerOf(ctx).Check(r.replica.State())
 			if err == nil {
 				err = here(term)
 			}
@@ -147,13 +145,13 @@ func (r *router) connect(address string) (*grpc.ClientConn, error) {
 func forwardUnary(
 	ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
 ) error {
-	return invoke(onBehalfOfCaller(ctx), method, request, reply, conn, options...)
+	return invoke(gate.OnBehalfOfCaller(ctx), method, request, reply, conn, options...)
 }
 
 func forwardStream(
 	ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
-	return open(onBehalfOfCaller(ctx), desc, conn, method, options...)
+	return open(gate.OnBehalfOfCaller(ctx), desc, conn, method, options...)
 }
 
 func (r *router) close() {
@@ -199,7 +197,8 @@ func (r *router) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 			return attempted(err)
 		},
 		func(conn *grpc.ClientConn) error {
-			reply = dynamicpb.NewMessage(method.Output())
+			output, _ := protoregistry.GlobalTypes.FindMessageByName(method.Output().FullName()) // it is registered with the method
+			reply = output.New().Interface()
 			return attempted(conn.Invoke(ctx, info.FullMethod, message, reply))
 		})
 	if uncertainty != nil && status.Code(err) == codes.Unavailable {

@@ -1,4 +1,4 @@
-// Package api serves a coordinator's gRPC port: the public API, the agents' streams, reflection
+// Package api serves a coordinator's port: the public API over gRPC and HTTPS, the agents' streams, reflection
 // and health.
 //
 // A call passes three steps before its handler. The gate checks who the caller is, the request is
@@ -20,8 +20,10 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/checkup"
+	"github.com/drover-kvm/drover/coordinator/gateway"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -58,26 +60,30 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	files := newImageFiles(routes)
 	forecasts := &forecaster{router: routes, dryRuns: map[string]dryRun{}}
 	s.Office.ReadGuests.Store(new(leader.GuestReader(forecasts.readPlans)))
-	callGate := &gate{replica: r, logger: s.Logger, streams: map[*openStream]bool{}, byUser: map[string]int{}}
-	server := service.NewServer(pki.OpenToJoining(s.Credentials.Server(roles.Certified()...)), grpc.MaxRecvMsgSize(maxMessage),
-		grpc.ChainUnaryInterceptor(callGate.unary, validateUnary, routes.unary), grpc.ChainStreamInterceptor(callGate.stream))
-	droverv1.RegisterObjectServiceServer(server, &objects{router: routes, files: files})
-	droverv1.RegisterVirtualMachineServiceServer(server, vms{router: routes, forecasts: forecasts})
-	droverv1.RegisterImageServiceServer(server, images{router: routes, files: files})
-	droverv1.RegisterVolumeServiceServer(server, volumes{router: routes})
-	droverv1.RegisterBackupServiceServer(server, backupService{router: routes})
-	droverv1.RegisterMigrationServiceServer(server, &migrations{router: routes})
-	droverv1.RegisterRehearsalServiceServer(server, rehearsals{})
-	droverv1.RegisterHostServiceServer(server, hosts{router: routes})
-	droverv1.RegisterMaintenanceServiceServer(server, maintenance{router: routes, forecasts: forecasts})
+	callGate := gate.New(r, s.Logger)
+	guard := gateway.Guard{Admit: callGate.Check, Unary: inOrder(callGate.Unary, validateUnary, routes.unary), Stream: callGate.Stream}
+	secure := pki.OpenToJoining(s.Credentials.Server(roles.Certified()...))
+	port, web := gateway.NewPort(secure, listener.Addr()), gateway.New(guard)
+	server := service.NewServer(secure, grpc.Creds(port), grpc.MaxRecvMsgSize(maxMessage),
+		grpc.UnaryInterceptor(guard.Unary), grpc.StreamInterceptor(guard.Stream))
+	public := registrars{server, web}
+	droverv1.RegisterObjectServiceServer(public, &objects{router: routes, files: files})
+	droverv1.RegisterVirtualMachineServiceServer(public, vms{router: routes, forecasts: forecasts})
+	droverv1.RegisterImageServiceServer(public, images{router: routes, files: files})
+	droverv1.RegisterVolumeServiceServer(public, volumes{router: routes})
+	droverv1.RegisterBackupServiceServer(public, backupService{router: routes})
+	droverv1.RegisterMigrationServiceServer(public, &migrations{router: routes})
+	droverv1.RegisterRehearsalServiceServer(public, rehearsals{})
+	droverv1.RegisterHostServiceServer(public, hosts{router: routes})
+	droverv1.RegisterMaintenanceServiceServer(public, maintenance{router: routes, forecasts: forecasts})
 	questions := &planning{replica: r, router: routes, forecasts: forecasts, slots: semaphore.NewWeighted(queriesAtOnce)}
-	droverv1.RegisterPlanningServiceServer(server, questions)
-	droverv1.RegisterUsageServiceServer(server, usageService{planning: questions})
-	droverv1.RegisterClusterServiceServer(server, &cluster{replica: r, assessor: s.Assessor})
-	droverv1.RegisterMemberServiceServer(server, &members{replica: r})
-	droverv1.RegisterSnapshotServiceServer(server, &snapshots{router: routes})
-	droverv1.RegisterAccessServiceServer(server, &accessService{replica: r, authority: s.Authority})
-	droverv1.RegisterEventServiceServer(server, events{})
+	droverv1.RegisterPlanningServiceServer(public, questions)
+	droverv1.RegisterUsageServiceServer(public, usageService{planning: questions})
+	droverv1.RegisterClusterServiceServer(public, &cluster{replica: r, assessor: s.Assessor})
+	droverv1.RegisterMemberServiceServer(public, &members{replica: r})
+	droverv1.RegisterSnapshotServiceServer(public, &snapshots{router: routes})
+	droverv1.RegisterAccessServiceServer(public, &accessService{replica: r, authority: s.Authority})
+	droverv1.RegisterEventServiceServer(public, events{})
 	nodev1.RegisterSessionServiceServer(server, &sessions{router: routes})
 	reflection.Register(server)
 
@@ -97,6 +103,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	defer server.Stop()
+	defer port.ServeHTTPS(web, server, s.Logger)()
 	ticker := time.NewTicker(healthInterval)
 	defer ticker.Stop()
 	for checked := [2]*state.State{r.State(), r.State()}; ; {
@@ -112,10 +119,30 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 		// Each change is checked on two ticks, because a stream that an older state admitted may not be registered yet on the first.
 		latest := r.State()
 		if !latest.SamePrincipals(checked[0]) {
-			callGate.endRevokedStreams(latest)
+			callGate.EndRevokedStreams(latest)
 		}
 		checked = [2]*state.State{checked[1], latest}
-		callGate.endStrayStreams()
+		callGate.EndStrayStreams()
+	}
+}
+
+// registrars registers a service with several servers.
+type registrars []grpc.ServiceRegistrar
+
+func (all registrars) RegisterService(described *grpc.ServiceDesc, service any) {
+	for _, server := range all {
+		server.RegisterService(described, service)
+	}
+}
+
+// inOrder makes one interceptor of several. gRPC keeps its own chain to itself, and calls over HTTPS need the same.
+func inOrder(first grpc.UnaryServerInterceptor, rest ...grpc.UnaryServerInterceptor) grpc.UnaryServerInterceptor {
+	if len(rest) == 0 {
+		return first
+	}
+	next := inOrder(rest[0], rest[1:]...)
+	return func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+		return first(ctx, request, info, func(ctx context.Context, request any) (any, error) { return next(ctx, request, info, handle) })
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	nodev1 "github.com/drover-kvm/drover/proto/drover/node/v1"
 )
@@ -17,7 +18,7 @@ type sessions struct {
 
 // Connect is redirected instead of forwarded, so that the leader sees the host's own certificate.
 func (s *sessions) Connect(stream nodev1.SessionService_ConnectServer) error {
-	caller := callerOf(stream.Context())
+	caller := gate.CallerOf(stream.Context())
 	if err := checkName(caller.Identity); err != nil {
 		return err
 	}
@@ -46,7 +47,7 @@ func (s *sessions) Check(ctx context.Context, request *nodev1.CheckRequest) (*no
 	const named = 5
 	response := &nodev1.CheckResponse{Time: timestamppb.Now()}
 	for h := range s.router.replica.State().HostsWithUUID(request.GetUuid()) {
-		if h.Name != callerOf(ctx).Name && len(response.GetTwins()) < named {
+		if h.Name != gate.CallerOf(ctx).Name && len(response.GetTwins()) < named {
 			response.Twins = append(response.Twins, h.Name)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	"github.com/drover-kvm/drover/coordinator/inventory"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -16,33 +17,18 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-func scopeOf(ctx context.Context, s *state.State) tenancy.Scope {
-	return tenancy.ScopeOf(s, callerOf(ctx).Identity)
-}
-
-// checkScope refuses a request that reaches outside the caller's groups. The leader's turn does that for a change, and a handler
-// that only reads does it with the state that it reads. A stream is checked again for as long as it is open.
-func checkScope(ctx context.Context, s *state.State, request proto.Message) error {
-	scope := scopeOf(ctx, s)
-	err := scope.CheckRequest(s, request)
-	if open, isStream := ctx.Value(streamKey{}).(*openStream); isStream && scope.Limited() && err == nil {
-		open.scoped.Store(&request)
-	}
-	return err
-}
-
 // readFor returns the latest state, if a request is within the caller's groups there.
 func readFor(ctx context.Context, term *leader.Term, request proto.Message) (*state.State, error) {
 	s, err := term.Read()
 	if err != nil {
 		return nil, err
 	}
-	return s, checkScope(ctx, s, request)
+	return s, gate.CheckScope(ctx, s, request)
 }
 
 // censorReply is for the VM that the reply to a change holds. Its handler may have looked that up by name after the change.
 func censorReply(ctx context.Context, s *state.State, reply proto.Message) {
-	scope, message := scopeOf(ctx, s), reply.ProtoReflect()
+	scope, message := gate.ScopeOf(ctx, s), reply.ProtoReflect()
 	field := message.Descriptor().Fields().ByName("vm")
 	if !scope.Limited() || field == nil || field.Message() == nil || !message.Has(field) {
 		return
@@ -58,7 +44,7 @@ func censorReply(ctx context.Context, s *state.State, reply proto.Message) {
 // knows nothing. What the state does know is checked again in the turn.
 func (r *router) checkNewVolumes(ctx context.Context, request proto.Message) error {
 	s := r.replica.State()
-	scope := scopeOf(ctx, s)
+	scope := gate.ScopeOf(ctx, s)
 	if !scope.Limited() {
 		return nil
 	}

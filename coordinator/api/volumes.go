@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/inventory"
@@ -128,7 +129,7 @@ func (v volumes) listVolumes(
 	if err != nil {
 		return nil, err
 	}
-	response, needs, scope := new(droverv1.ListVolumesResponse), inventory.NeedsOf(s), scopeOf(ctx, s)
+	response, needs, scope := new(droverv1.ListVolumesResponse), inventory.NeedsOf(s), gate.ScopeOf(ctx, s)
 	for _, f := range found {
 		if f.err != nil {
 			response.Warnings = append(response.Warnings, apierror.Message(f.err))
@@ -185,7 +186,7 @@ func (v volumes) DeleteVolume(ctx context.Context, request *droverv1.DeleteVolum
 	}
 	volume, err := soleOrphan(name, found)
 	if former := s.FormerOwner(name); apierror.Reason(err) == apierror.NotFound && former != nil && request.GetHost() == "" &&
-		s.OwnerOf(name) == "" && scopeOf(ctx, s).Has(former.GetGroup()) {
+		s.OwnerOf(name) == "" && gate.ScopeOf(ctx, s).Has(former.GetGroup()) {
 		// Someone has removed it by hand, and it still counts against a quota.
 		gone := &droverv1.VolumeInfo{Pool: request.GetPool(), Name: request.GetVolume(), Group: former.GetGroup()}
 		return &droverv1.DeleteVolumeResponse{Volume: gone}, forgetVolume(ctx, name, former.GetPoolId())

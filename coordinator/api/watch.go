@@ -3,6 +3,7 @@ package api
 import (
 	"time"
 
+	"github.com/drover-kvm/drover/coordinator/api/gate"
 	"github.com/drover-kvm/drover/coordinator/api/roles"
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -36,7 +37,7 @@ func (o *objects) Watch(request *droverv1.WatchRequest, out droverv1.ObjectServi
 			return err
 		}
 		w := &watch{kind: request.GetKind(), selector: selector, send: send, seen: request.GetAfterRevision()}
-		w.user = callerOf(out.Context()).Identity
+		w.user = gate.CallerOf(out.Context()).Identity
 		if w.seen == 0 {
 			if err := w.list(s); err != nil {
 				return err

@@ -23,7 +23,7 @@ const AwaitsUpgrade = "conditions, pause, resume, stop --force, following a gues
 	"rehearsals, the watch after a move, " +
 	"restarts after a host's reboot or a failed boot, rolling maintenance that outlives its command, reserved pool space, " +
 	"changes to disks, snapshots, backups, displays, TPMs, dedicated CPUs, huge pages, hot-plug, watchdogs, " +
-	"balancing by usage, rolling restarts, " +
+	"balancing by usage, rolling restarts, tenants, quotas, " +
 	"maxPause, compression, and the rules about firmware, networks and discs wait for every coordinator, and on a host for its agent"
 
 // Kind is a Reason with the advice that goes with it.

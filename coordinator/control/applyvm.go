@@ -52,11 +52,12 @@ func inheritanceWarnings(s *state.State, vm *droverv1.VirtualMachine) (warnings 
 
 // checkLevels refuses a spec of which the cluster could not store all.
 func checkLevels(s *state.State, spec *droverv1.VirtualMachineSpec) error {
-	if spec.GetMaxPause().AsDuration() > 0 {
+	switch {
+	case spec.GetMaxPause().AsDuration() > 0:
 		return txn.CheckLevel(s, version.Operations, "set maxPause")
-	} else if spec.GetRulesWithinGroup() {
+	case spec.GetRulesWithinGroup():
 		return txn.CheckLevel(s, version.Operations, "set rulesWithinGroup")
-	} else if slices.ContainsFunc(spec.GetCdroms(), (*droverv1.CDROM).GetEmpty) {
+	case slices.ContainsFunc(spec.GetCdroms(), (*droverv1.CDROM).GetEmpty):
 		return txn.CheckLevel(s, version.Operations, "leave a CD-ROM drive empty")
 	}
 	level, field := state.HardwareLevel(spec)

@@ -74,7 +74,8 @@ func TestAQuotaHoldsWhoeverAsksAndHowever(t *testing.T) {
 		return fmt.Sprintf("{apiVersion: drover/v1, kind: Flavor, metadata: {name: f}, spec: {vcpus: %d, memory: 1Gi}}", vcpus)
 	}
 	c.run("web", "1Gi", "group: shop, "+oneDisk, "a")
-	c.ok(c.apply(flavor(2), stoppedMember("flavoured", "group: shop, flavor: f"), stoppedMember("other", "group: bank, vcpus: 9, memory: 9Gi")))
+	c.ok(c.apply(flavor(2), stoppedMember("flavoured", "group: shop, flavor: f")))
+	c.ok(c.apply(stoppedMember("other", "group: bank, vcpus: 9, memory: 9Gi")))
 	c.uses("3 2Gi 4Gi")
 
 	for phrase, err := range map[string]error{
@@ -98,7 +99,8 @@ func TestAQuotaHoldsWhoeverAsksAndHowever(t *testing.T) {
 
 	// A quota that is lowered stops nothing, and lets the group shrink.
 	response, err := call(c, control.Apply, c.request(team("shop", "quota: {vcpus: 0}")))
-	if c.ok(err); !strings.Contains(fmt.Sprint(response.GetResults()[0].GetWarnings()), "more vCPUs than its quota") {
+	c.ok(err)
+	if !strings.Contains(fmt.Sprint(response.GetResults()[0].GetWarnings()), "more vCPUs than its quota") {
 		t.Errorf("the warnings are %v", response.GetResults()[0].GetWarnings())
 	}
 	c.ok(c.adaApplies(stoppedMember("flavoured", "vcpus: 1, memory: 20Gi")))
@@ -170,7 +172,8 @@ func TestATenantCannotHaveAVolumeThatAnotherTeamHasOrHasLeft(t *testing.T) {
 
 			response, err := call(c, control.Apply, c.request(stoppedMember("heir", smallest+"group: shop, "+oneDisk)))
 			c.ok(err)
-			if warnings := fmt.Sprint(response.GetResults()[0].GetWarnings()); strings.Contains(warnings, "left by the group bank") != (group != "") {
+			warnings := fmt.Sprint(response.GetResults()[0].GetWarnings())
+			if strings.Contains(warnings, "left by the group bank") != (group != "") {
 				t.Errorf("an operator who gives it to another group is told %s", warnings)
 			}
 		})
@@ -234,13 +237,15 @@ func TestATenantsRulesBetweenVMsReachOnlyTheirGroup(t *testing.T) {
 	for member := range c.state.VMsIn("shop") {
 		hosts = append(hosts, member.GetStatus().GetHost())
 	}
-	if slices.Sort(hosts); !slices.Equal(hosts, []string{"", "a", "b"}) {
+	slices.Sort(hosts)
+	if !slices.Equal(hosts, []string{"", "a", "b"}) {
 		t.Errorf("the VMs of shop are on %q", hosts)
 	}
 	c.run("teller", "1Gi", "group: bank", "a")
 
 	before := c.state.Revision()
-	if c.ok(c.adaApplies(vm("one", "1Gi", alone))); c.state.Revision() != before {
+	c.ok(c.adaApplies(vm("one", "1Gi", alone)))
+	if c.state.Revision() != before {
 		t.Error("the same manifest has changed the VM")
 	}
 }

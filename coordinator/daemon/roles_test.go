@@ -99,6 +99,7 @@ func TestEveryMethodWithEveryRole(t *testing.T) {
 	for role, secure := range callers {
 		conn := must(client.Connect(c.members[0].config.API.Advertise, secure))
 		t.Cleanup(func() { _ = conn.Close() })
+		web := c.web(c.members[0], secure, false)
 		for method := range everyMethod {
 			name := fmt.Sprintf("%s/%s", method.Parent().Name(), method.Name())
 			roles, ruled := rules[name]
@@ -106,6 +107,8 @@ func TestEveryMethodWithEveryRole(t *testing.T) {
 				t.Errorf("%s has no rule", name)
 			} else if want := slices.Contains(strings.Fields(roles), role); c.letsIn(conn, method) != want {
 				t.Errorf("%s lets in %s: %t", name, role, !want)
+			} else if public := method.ParentFile().Package() == "drover.v1"; web.letsIn(name) != (want && public) {
+				t.Errorf("over HTTPS, %s lets in %s: %t", name, role, !want || !public)
 			}
 		}
 	}

@@ -120,7 +120,8 @@ func TestATenantListsWatchesAndAppliesOnlyTheirOwn(t *testing.T) {
 	if _, err := ada.List(c.ctx(), &droverv1.ListRequest{Kind: state.KindHost}); apierror.Reason(err) != apierror.Forbidden {
 		t.Errorf("listing hosts gives %v", err)
 	}
-	ownGroup := &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(&droverv1.VMGroup{Metadata: &droverv1.ObjectMeta{Name: "shop"}})}}
+	shop := &droverv1.VMGroup{Metadata: &droverv1.ObjectMeta{Name: "shop"}}
+	ownGroup := &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(shop)}}
 	for phrase, request := range map[string]*droverv1.ApplyRequest{
 		"taken by a VM outside your groups": memberOf("shop", "ledger"), "VM web must be shop": memberOf("bank", "web"),
 		"VM new must be shop": memberOf("banks", "new"), "may apply only VMs": ownGroup,

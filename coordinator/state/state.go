@@ -188,7 +188,8 @@ func (s *State) NotFoundAmong(kind droverv1.Kind, name string, sees func(object.
 	}
 	name = name[:min(len(name), 100)]
 	if own := BuiltInClassFor(name); own != "" && kind == KindClass {
-		return apierror.New(apierror.NotFound, "%s %q not found; Drover's name for that class of HyperShift's is %s", object.Noun(kind), name, own)
+		return apierror.New(apierror.NotFound, "%s %q not found; Drover's name for that class of HyperShift's is %s",
+			object.Noun(kind), name, own)
 	}
 	return apierror.New(apierror.NotFound, "%s %q not found%s", object.Noun(kind), name, spelling.Suggest(name, names))
 }

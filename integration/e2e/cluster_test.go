@@ -88,9 +88,14 @@ func (c cluster) program(name string) string {
 // begin starts one of the built programs with the lab's environment, and returns a way to wait for it.
 func (c cluster) begin(stdin []byte, program string, args ...string) func() result {
 	c.Helper()
-	var stdout, stderr bytes.Buffer
 	command := exec.CommandContext(c.ctx(), c.program(program), args...)
 	command.Env = append(command.Environ(), c.lab.Env()...)
+	return c.start(command, stdin)
+}
+
+func (c cluster) start(command *exec.Cmd, stdin []byte) func() result {
+	c.Helper()
+	var stdout, stderr bytes.Buffer
 	command.Stdin = bytes.NewReader(stdin)
 	command.Stdout = &stdout
 	command.Stderr = &stderr

@@ -106,6 +106,20 @@ func TestOperatingACluster(t *testing.T) {
 		}
 	})
 
+	c.part("the manual's curl and Python examples", func(c cluster) {
+		page, err := os.ReadFile("../../docs/https.md")
+		c.check(err)
+		example := func(language string) []byte {
+			return regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindSubmatch(page)[1]
+		}
+		sameAsCLI := `diff <(api /v1/flavors/medium) <(drover get flavor medium -o json); diff <(api /v1/vms/web) <(drover get vm web -o json)`
+		c.contains(c.bash(fmt.Sprintf("export no_proxy='*'\n%s%s", example("sh"), sameAsCLI)),
+			`"kind": "List"`, `"phase": "Running"`, `"name": "medium"`, `"feasible"`, `"openapi"`)
+		c.contains(c.bash(fmt.Sprintf("python3 - <<'END'\n%sEND", example("python"))), "web runs on b", "Succeeded", "cannot migrate web to a")
+		c.livesOn(web, "a")
+		c.drover("migrate web --to b")
+	})
+
 	c.part("a user logs in, works like one of kubectl, and is revoked", func(c cluster) {
 		c.contains(c.bash(`
 			export DROVER_CONFIG=$PWD/config.yaml

@@ -185,7 +185,9 @@ func (d *decoder) value(node *yaml.Node, field protoreflect.FieldDescriptor, bla
 		return blank
 	}
 	if m := field.Message(); m != nil && m.FullName() != timestampName && m.FullName() != durationName {
-		d.fields(d.pairs(node, path), blank.Message(), path)
+		if !d.embedded(node, blank.Message().Interface(), path) {
+			d.fields(d.pairs(node, path), blank.Message(), path)
+		}
 		return blank
 	}
 	if node.Kind != yaml.ScalarNode {

@@ -185,17 +185,25 @@ func (d *decoder) list(fields []pair) []Document {
 }
 
 func (d *decoder) object(node, kind *yaml.Node, fields []pair) []Document {
-	number, err := spelling.Parse(droverv1.Kind(0).Descriptor(), kind.Value)
-	if err != nil {
-		d.fail(kind, "kind", "%v", err)
-		return nil
-	}
-	typed := object.New(droverv1.Kind(number))
+	typed := d.newObject(kind, "kind")
 	if typed == nil {
-		d.fail(kind, "kind", "is empty")
 		return nil
 	}
 	d.positions = map[string]Position{"": d.position(node)}
 	d.fields(fields, typed.ProtoReflect(), "")
 	return []Document{{Object: typed, positions: d.positions}}
+}
+
+// newObject returns an empty object of the kind that a node names, or nil after a mistake.
+func (d *decoder) newObject(kind *yaml.Node, path string) object.Typed {
+	number, err := spelling.Parse(droverv1.Kind(0).Descriptor(), kind.Value)
+	if err != nil {
+		d.fail(kind, path, "%v", err)
+		return nil
+	}
+	typed := object.New(droverv1.Kind(number))
+	if typed == nil {
+		d.fail(kind, path, "is empty")
+	}
+	return typed
 }

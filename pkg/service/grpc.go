@@ -13,15 +13,15 @@ import (
 // window is how many bytes a peer may send before they are read. It fills 10 Gbit/s at a round trip of 3 ms.
 const window = 4 << 20
 
-// NewServer returns a gRPC server that has the TLS of pki.Credentials.Server.
+// NewServer returns a gRPC server that has the TLS of pki.Credentials.Server. The options override its own.
 func NewServer(config *tls.Config, options ...grpc.ServerOption) *grpc.Server {
-	return grpc.NewServer(append(options,
+	return grpc.NewServer(append([]grpc.ServerOption{
 		grpc.Creds(credentials.NewTLS(config)),
 		// TLS has a buffer of its own, and to size the windows gRPC would answer every heartbeat with a ping.
 		grpc.ReadBufferSize(0), grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-	)...)
+	}, options...)...)
 }
 
 // Guard returns options that make a server call authorize for every call, before any interceptor that is added later.

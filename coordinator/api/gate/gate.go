@@ -1,4 +1,6 @@
-package api
+// Package gate knows who is calling. It admits the calls that their role allows, bounds their streams, and ends those when they
+// lose the right to them.
+package gate
 
 import (
 	"context"
@@ -19,6 +21,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/leader"
 	"github.com/drover-kvm/drover/coordinator/replica"
 	"github.com/drover-kvm/drover/coordinator/state"
+	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/pki"
 )
@@ -32,36 +35,37 @@ const (
 	streamsInAll   = 4096
 )
 
-// caller is the identity on whose behalf a call is made.
-type caller struct {
+// Caller is the identity on whose behalf a call is made.
+type Caller struct {
 	pki.Identity
 	Issued time.Time
 }
 
 type callerKey struct{}
 
-func callerOf(ctx context.Context) caller {
-	c, _ := ctx.Value(callerKey{}).(caller)
+// CallerOf returns the caller of a call that has been admitted.
+func CallerOf(ctx context.Context) Caller {
+	c, _ := ctx.Value(callerKey{}).(Caller)
 	return c
 }
 
-func (c caller) String() string {
+func (c Caller) String() string {
 	if c.Role == roles.Anonymous {
 		return "a caller without a certificate"
 	}
 	return c.Identity.String()
 }
 
-// check refuses a caller who has been revoked. It is repeated wherever a newer state is available than the gate had.
-func (c caller) check(s *state.State) error {
+// Check refuses a caller who has been revoked. It is repeated wherever a newer state is available than the gate had.
+func (c Caller) Check(s *state.State) error {
 	if c.Role != roles.Anonymous && c.Role != pki.Coordinator && s.Revoked(access.RoleOf(c.Role), c.Name, c.Issued) {
 		return apierror.New(apierror.Forbidden, "the certificate of %s has been revoked; it takes a new token to join again", c)
 	}
 	return nil
 }
 
-// gate admits the calls that a caller's role allows, and ends the streams of revoked callers.
-type gate struct {
+// Gate admits the calls that a caller's role allows, and ends the streams of revoked callers.
+type Gate struct {
 	replica *replica.Replica
 	logger  hclog.Logger
 
@@ -69,6 +73,11 @@ type gate struct {
 	streams map[*openStream]bool
 	byUser  map[string]int
 	users   int
+}
+
+// New returns a gate that goes by a coordinator's own state.
+func New(r *replica.Replica, logger hclog.Logger) *Gate {
+	return &Gate{replica: r, logger: logger, streams: map[*openStream]bool{}, byUser: map[string]int{}}
 }
 
 type openStream struct {
@@ -83,8 +92,8 @@ type streamKey struct{}
 
 func (s *openStream) Context() context.Context { return s.ctx }
 
-func (g *gate) admit(ctx context.Context, method string) (context.Context, error) {
-	var c caller
+func (g *Gate) admit(ctx context.Context, method string) (context.Context, error) {
+	var c Caller
 	if cert := pki.CallersCertificate(ctx); cert != nil {
 		c.Identity, _ = pki.IdentityOf(cert) // the handshake has checked it
 		c.Issued = pki.IssueTime(cert)
@@ -97,7 +106,7 @@ func (g *gate) admit(ctx context.Context, method string) (context.Context, error
 			return nil, apierror.New(apierror.Invalid, "the header %s: %v", callerHeader, err)
 		}
 	}
-	err := c.check(g.replica.State())
+	err := c.Check(g.replica.State())
 	if !slices.Contains(roles.For(method), c.Role) {
 		err = apierror.New(apierror.Forbidden, "%s may not call %s", c, strings.TrimPrefix(method, "/"))
 	}
@@ -110,13 +119,26 @@ func (g *gate) admit(ctx context.Context, method string) (context.Context, error
 	return leader.WithUser(context.WithValue(ctx, callerKey{}, c), c.Identity), nil
 }
 
-// onBehalfOfCaller returns the context for forwarding a call, which names the original caller.
-func onBehalfOfCaller(ctx context.Context) context.Context {
-	header, _ := json.Marshal(callerOf(ctx)) // this cannot fail, because the time comes from a certificate
+// Check is admit for a call that has yet to be read.
+func (g *Gate) Check(ctx context.Context, method string) error {
+	_, err := g.admit(ctx, method)
+	return err
+}
+
+// OnBehalfOfCaller returns the context for forwarding a call, which names the original caller.
+func OnBehalfOfCaller(ctx context.Context) context.Context {
+	header, _ := json.Marshal(CallerOf(ctx)) // this cannot fail, because the time comes from a certificate
 	return metadata.AppendToOutgoingContext(ctx, callerHeader, string(header))
 }
 
-func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+// WasPassedOn reports whether another coordinator has forwarded a call.
+func WasPassedOn(ctx context.Context) bool {
+	peer, _ := pki.Caller(ctx)
+	return peer.Role == pki.Coordinator && len(metadata.ValueFromIncomingContext(ctx, callerHeader)) > 0
+}
+
+// Unary is a grpc.UnaryServerInterceptor.
+func (g *Gate) Unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 	ctx, err := g.admit(ctx, info.FullMethod)
 	if err != nil {
 		return nil, err
@@ -124,7 +146,8 @@ func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInf
 	return next(ctx, request)
 }
 
-func (g *gate) stream(server any, inner grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+// Stream is a grpc.StreamServerInterceptor.
+func (g *Gate) Stream(server any, inner grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
 	ctx, err := g.admit(inner.Context(), info.FullMethod)
 	if err != nil {
 		return err
@@ -143,10 +166,10 @@ func (g *gate) stream(server any, inner grpc.ServerStream, info *grpc.StreamServ
 	return err
 }
 
-func (g *gate) count(s *openStream, change int) error {
+func (g *Gate) count(s *openStream, change int) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if c := callerOf(s.ctx); c.Role.IsUser() {
+	if c := CallerOf(s.ctx); c.Role.IsUser() {
 		if change > 0 && (g.byUser[c.Name] >= streamsPerUser || g.users >= streamsInAll) {
 			return apierror.New(apierror.Limit, "a user may have %d watches and other streams open, and all together %d; close some",
 				streamsPerUser, streamsInAll)
@@ -165,27 +188,43 @@ func (g *gate) count(s *openStream, change int) error {
 	return nil
 }
 
-// endRevokedStreams ends the streams of callers who have been revoked.
-func (g *gate) endRevokedStreams(s *state.State) {
+// EndRevokedStreams ends the streams of callers who have been revoked.
+func (g *Gate) EndRevokedStreams(s *state.State) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for open := range g.streams {
-		if err := callerOf(open.ctx).check(s); err != nil {
+		if err := CallerOf(open.ctx).Check(s); err != nil {
 			open.end(err)
 		}
 	}
 }
 
-// endStrayStreams ends the streams of tenants whose subject has left their groups, as when a VM or a user is given another.
-func (g *gate) endStrayStreams() {
+// EndStrayStreams ends the streams of tenants whose subject has left their groups, as when a VM or a user is given another.
+func (g *Gate) EndStrayStreams() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for open := range g.streams {
 		// The state is read after the request, so it is no older than the one that admitted that.
 		if request := open.scoped.Load(); request != nil {
-			if s := g.replica.State(); scopeOf(open.ctx, s).CheckRequest(s, *request) != nil {
+			if s := g.replica.State(); ScopeOf(open.ctx, s).CheckRequest(s, *request) != nil {
 				open.end(apierror.New(apierror.Forbidden, "what this call is about is no longer in your groups"))
 			}
 		}
 	}
+}
+
+// ScopeOf returns what the caller has to do with.
+func ScopeOf(ctx context.Context, s *state.State) tenancy.Scope {
+	return tenancy.ScopeOf(s, CallerOf(ctx).Identity)
+}
+
+// CheckScope refuses a request that reaches outside the caller's groups. The leader's turn does that for a change, and a handler
+// that only reads does it with the state that it reads. A stream is checked again for as long as it is open.
+func CheckScope(ctx context.Context, s *state.State, request proto.Message) error {
+	scope := ScopeOf(ctx, s)
+	err := scope.CheckRequest(s, request)
+	if open, isStream := ctx.Value(streamKey{}).(*openStream); isStream && scope.Limited() && err == nil {
+		open.scoped.Store(&request)
+	}
+	return err
 }
