@@ -10,6 +10,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/control/access"
+	"github.com/drover-kvm/drover/coordinator/control/migration"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
@@ -264,4 +265,45 @@ func TestAnOldClientLeavesAGroupsLimitsAndAnOldClusterRefusesThem(t *testing.T) 
 	old.refused(old.apply(team("shop", "quota: {vcpus: 1}")), apierror.WrongPhase, "cannot limit a group until the upgrade")
 	_, err = call(old, access.SetUserGroups, &droverv1.SetUserGroupsRequest{Name: "ada", Groups: []string{"shop"}})
 	old.refused(err, apierror.WrongPhase, "until the upgrade")
+}
+
+func TestWhatIsSaidOfATeamsVMNamesNoOtherTeams(t *testing.T) {
+	c := withTeams(t, "")
+	c.run("web", "1Gi", "group: shop", "a")
+	c.run("ledger", "1Gi", "group: bank", "a")
+	c.tries("ledger", "b", stacksFault)
+	c.ok(c.apply(stoppedMember("idle", smallest+"group: bank, interfaces: [{network: lan, mac: '52:54:00:00:00:01'}]")))
+	_, errRehearsed := c.migrate("web", "b")
+	c.refused(errRehearsed, apierror.NoFeasibleHost, "the rehearsal a-b-")
+	errMAC := c.adaApplies(stoppedMember("new", smallest+"interfaces: [{network: lan, mac: '52:54:00:00:00:01'}]"))
+	c.refused(errMAC, apierror.InUse, "outside your groups")
+
+	c.tries("ledger", "b", noFault)
+	c.begin("ledger", "b")
+	c.watched(c.endsUnwatched("ledger", true), migration.Died)
+	_, errClosed := c.migrate("web", "b")
+	c.refused(errClosed, apierror.NoFeasibleHost, "a guest did not survive one")
+	if said := fmt.Sprint(errRehearsed, errMAC, errClosed); strings.Contains(said, "ledger") || strings.Contains(said, "idle") {
+		t.Errorf("shop is told %s", said)
+	}
+}
+
+func TestATenantIsNotToldWhoPreemptsWhom(t *testing.T) {
+	c := ranked(t, "4Gi")
+	c.ok(c.apply(team("shop", ""), team("bank", "priorityClassName: api-critical")))
+	c.run("web", "3Gi", "group: shop", "a")
+	c.ok(c.apply(vm("ledger", "3Gi", "group: bank")))
+	c.told("web: ledger, of higher priority")
+	c.told("stopping web")
+	for own, other := range map[string]string{"web": "ledger", "ledger": "web"} {
+		seen := fmt.Sprint(tenancy.CensorVM(c.state.VM(own)))
+		for event := range c.state.Events(0) {
+			if event.GetGroup() == c.state.VM(own).GetSpec().GetGroup() {
+				seen += fmt.Sprint(tenancy.CensorEvent(event))
+			}
+		}
+		if !strings.Contains(seen, "Preempt") || strings.Contains(seen, other) {
+			t.Errorf("the tenants of %s see %s", own, seen)
+		}
+	}
 }

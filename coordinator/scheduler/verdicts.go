@@ -22,7 +22,7 @@ var closedPairFilter = filter{
 	applies: (*subject).hasVerdicts,
 	passes:  func(v *subject, h *host) bool { return v.fleet.verdicts.Closed(v.source.Host, h.Host) == nil },
 	reasons: func(v *subject, h *host) []string {
-		return one(verdict.WhyClosed(v.fleet.verdicts.Closed(v.source.Host, h.Host)))
+		return one(verdict.WhyClosed(v.fleet.verdicts.Closed(v.source.Host, h.Host), v.inGroup()))
 	},
 	brief: briefly("have a stack that a guest did not survive"),
 }
@@ -33,9 +33,13 @@ var rehearsalFilter = filter{
 	static:  true,
 	applies: (*subject).hasVerdicts,
 	passes:  func(v *subject, h *host) bool { return v.rehearsalOn(h) == nil || verdict.Passed(v.rehearsalOn(h)) },
-	reasons: func(v *subject, h *host) []string { return one(verdict.Objection(v.rehearsalOn(h), v.asMove(h))) },
-	brief:   briefly("have failed a rehearsal"),
+	reasons: func(v *subject, h *host) []string {
+		return one(verdict.Objection(v.rehearsalOn(h), v.asMove(h), v.inGroup()))
+	},
+	brief: briefly("have failed a rehearsal"),
 }
+
+func (v *subject) inGroup() bool { return v.vm.GetSpec().GetGroup() != "" }
 
 func (v *subject) hasVerdicts() bool {
 	return v.migrating() && !v.fleet.lenient && !v.fleet.verdicts.Empty()

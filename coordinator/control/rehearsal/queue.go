@@ -97,7 +97,8 @@ func Rehearse(
 func create(d *txn.Draft, r *droverv1.Rehearsal) {
 	r.Metadata = d.NewMeta("")
 	for r.GetMetadata().GetName() == "" || d.Find(state.KindRehearsal, r.GetMetadata().GetName()) != nil {
-		r.Metadata.Name = fmt.Sprintf("%.56s-%.6s", r.GetSpec().GetVm(), d.NewUID())
+		// It is not named after its VM, because it also speaks for those of other teams.
+		r.Metadata.Name = fmt.Sprintf("%.26s-%.26s-%.6s", r.GetSpec().GetSource(), r.GetSpec().GetTarget(), d.NewUID())
 	}
 	d.Create(r)
 }

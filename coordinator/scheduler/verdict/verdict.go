@@ -136,18 +136,26 @@ func failureCovers(r *droverv1.Rehearsal, m Move) bool {
 // OnKind returns the rehearsal that speaks for all moves of a kind, or nil.
 func (b *Book) OnKind(kind Kind) *droverv1.Rehearsal { return b.byKind[kind] }
 
-// Objection says why a failed rehearsal rules out a move, as a clause about the move's target.
-func Objection(r *droverv1.Rehearsal, m Move) string {
-	spec, where := r.GetSpec(), ""
+// Objection says why a failed rehearsal rules out a move, as a clause about the move's target. A tenant may read what is said of a
+// VM in a group, so for such a VM it leaves out the error of another's rehearsal.
+func Objection(r *droverv1.Rehearsal, m Move, inGroup bool) string {
+	spec, where, cause := r.GetSpec(), "", ": "+r.GetStatus().GetMessage()
+	if inGroup && spec.GetVm() != "" && r.GetStatus().GetVmUid() != m.VMUID {
+		cause = ""
+	}
 	if spec.GetSource() != m.Source.Name || spec.GetTarget() != m.Target.Name {
 		where = fmt.Sprintf(" from %s to %s, which have the same stacks,", spec.GetSource(), spec.GetTarget())
 	}
-	return fmt.Sprintf("the rehearsal %s%s failed: %s; once that is mended, try again with drover migrate --rehearse",
-		r.GetMetadata().GetName(), where, r.GetStatus().GetMessage())
+	return fmt.Sprintf("the rehearsal %s%s failed%s; once that is mended, try again with drover migrate --rehearse",
+		r.GetMetadata().GetName(), where, cause)
 }
 
-// WhyClosed says why a pair is closed, as a clause about a host with the target's stack.
-func WhyClosed(pair *droverv1.ClosedPair) string {
+// WhyClosed says why a pair is closed, as a clause about a host with the target's stack. For a VM in a group it names no guest.
+func WhyClosed(pair *droverv1.ClosedPair, inGroup bool) string {
+	cause := pair.GetSpec().GetMessage()
+	if inGroup {
+		cause = "a guest did not survive one"
+	}
 	return fmt.Sprintf("migrations to its stack from that of the VM's host are closed, as %s; an admin can run drover reopen %s",
-		pair.GetSpec().GetMessage(), pair.GetMetadata().GetName())
+		cause, pair.GetMetadata().GetName())
 }
