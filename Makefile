@@ -9,10 +9,12 @@
 # make test-faults  every fault in every phase of a migration or a rehearsal, on real hosts, which takes longer
 # make test-package  follow docs/install.md in fresh Debian containers, then upgrade under a guest
 # make test-machines  test the packages on whole machines of Debian 12 and 13, which takes over an hour
+# make test-terraform  test the Terraform provider on a lab with OpenTofu, from the PATH or else from conda-forge
 # make sim        play 10,000 seeds of the simulation, or SEEDS=n
 # make storms     play 1,000 storms of random faults on real agents and coordinators, or STORMS=n
 # make bench      measure every figure of docs/performance.md, with Kubernetes from PEER=dir or the PATH
 # make build      put the programs in bin/
+# make terraform  put the Terraform provider in bin/terraform/, a directory for tofu init -plugin-dir
 # make install    put them, their units and manuals under PREFIX, by default /usr/local
 # make deb, rpm   put packages in dist/, for this machine or for ARCH=amd64 or arm64
 # make lint       run the linters, and check that generated code is current and the API compatible
@@ -30,11 +32,14 @@ STORMS    ?= 1000
 PEER      ?= $(dir $(shell command -v kube-scheduler))
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 
-SLOW_TARGETS  := test sim storms test-faults test-pools test-debian test-package test-machines
+SLOW_TARGETS  := test sim storms test-faults test-pools test-debian test-terraform test-package test-machines
 SUDO          := $(if $(filter 0,$(shell id -u)),,sudo)
 COMMA         := ,
 PROTOVALIDATE := github.com/bufbuild/protovalidate@v1.2.2
 PROTO_TOOLS   := bin/tools/buf bin/tools/protoc-gen-go bin/include/buf/validate/validate.proto
+TOFU          ?= $(or $(shell command -v tofu),$(CURDIR)/bin/opentofu/bin/tofu)
+# Terraform's layout for a directory of providers: the source address, the version and the platform.
+PROVIDER       = bin/terraform/terraform.local/drover-kvm/drover/0.1.0/$(shell go env GOOS)_$(ARCH)/terraform-provider-drover
 
 # The programs, the tools, the linters and the tests are compiled alike, so that they share Go's build cache.
 # Debug information is slow to make, and a stack trace does not need it.
@@ -45,6 +50,7 @@ OPENAPI := bin/tools/buf build proto --as-file-descriptor-set --output - | $(STA
 LINK   := -X github.com/drover-kvm/drover/pkg/version.version=$(VERSION)
 
 .PHONY: build install deb rpm staged older-deb test-package hooks releases demo lab lab-down lab-setup lab-machines machines-setup
+.PHONY: terraform test-terraform
 .PHONY: test-quick test test-all test-pools test-debian test-machines test-faults sim storms bench lint compatible generate clean
 
 build:
@@ -54,6 +60,9 @@ build:
 install: build
 	@$(STATIC) deploy/package/stage bin bin/install '$(PREFIX)'
 	@deploy/package/install bin/install '$(DESTDIR)' '$(PREFIX)'
+
+terraform:
+	@$(STATIC) GOARCH=$(ARCH) go -C deploy/terraform build -ldflags '$(LINK)' -o '$(CURDIR)/$(PROVIDER)' .
 
 staged: build bin/tools/nfpm
 	@$(STATIC) GOARCH=$(ARCH) go build -ldflags '-s $(LINK)' -o bin/$(ARCH)/ ./agent/cmd/... ./coordinator/cmd/...
@@ -124,6 +133,15 @@ test-debian: lab-setup bin/debian.qcow2
 	$(STATIC) DROVER_BIN='$(CURDIR)/bin' DROVER_DEBIAN='$(CURDIR)/bin/debian.qcow2' go test -count=1 -v -timeout 20m -run Debian \
 		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN$(COMMA)DROVER_DEBIAN') ./integration/e2e
 
+test-terraform: lab-setup terraform $(TOFU)
+	$(STATIC) go -C deploy/terraform test ./...
+	$(STATIC) DROVER_BIN='$(CURDIR)/bin' DROVER_TOFU='$(TOFU)' go test -count=1 -v -timeout 20m -run Terraform \
+		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN$(COMMA)DROVER_TOFU') ./integration/e2e
+
+$(CURDIR)/bin/opentofu/bin/tofu:
+	@command -v micromamba >/dev/null || { echo 'Put tofu on the PATH, or micromamba to install it with.' >&2; exit 1; }
+	micromamba create --yes --quiet --prefix '$(CURDIR)/bin/opentofu' --override-channels --channel conda-forge opentofu
+
 # Tests install these packages first, and then upgrade to those in dist/.
 older-deb:
 	@$(MAKE) --no-print-directory deb VERSION=0.0.0-test && rm -rf bin/older && mkdir bin/older && mv dist/*.deb bin/older
@@ -153,6 +171,9 @@ lint: compatible bin/tools/golangci-lint bin/tools/promtool $(PROTO_TOOLS)
 	go mod tidy -diff
 	$(STATIC) go vet ./...
 	$(STATIC) bin/tools/golangci-lint run
+	go -C deploy/terraform mod tidy -diff
+	$(STATIC) go -C deploy/terraform vet ./...
+	cd deploy/terraform && $(STATIC) ../../bin/tools/golangci-lint run
 
 compatible: bin/tools/apidiff bin/tools/buf bin/include/buf/validate/validate.proto
 	$(STATIC) .tools/each-release .tools/check-compatibility

@@ -3,8 +3,8 @@
 // Results go to standard output, and progress and errors to standard error. The exit status is 0
 // for success, 1 for a refusal or a failure, and 2 for a wrong call or input that cannot be read.
 //
-// This package has the root command and shell completion. The other commands are in objects, vms, storage, hosts, plan
-// and admin, which do not import each other. What they share is in env.
+// This package has the root command and shell completion. The other commands are in objects, vms, storage, hosts, plan,
+// interop and admin, which do not import each other. What they share is in env.
 package cli
 
 import (
@@ -93,7 +93,8 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Objects", objects.Commands(a.Env, vms.CreateCommand(a.Env), hosts.CreateAggregateCommand(a.Env), hosts.CreateFlavorCommand(a.Env))...)
+	group("Objects", objects.Commands(a.Env,
+		vms.CreateCommand(a.Env), hosts.CreateAggregateCommand(a.Env), hosts.CreateFlavorCommand(a.Env))...)
 	group("VMs", vms.Commands(a.Env)...)
 	group("Storage", storage.Commands(a.Env, admin.FormerSnapshotCommands(a.Env))...)
 	group("Hosts", hosts.Commands(a.Env)...)

@@ -43,6 +43,17 @@ func TestTheDefaultClassRanksTheVMsThatNameNone(t *testing.T) {
 	ranks(0)
 }
 
+func TestTheDefaultClassDoesNotLiftAGroupAboveItsLimit(t *testing.T) {
+	c := newCluster(t)
+	for limit, want := range map[int]int32{99: 0, 100: 100} {
+		c.ok(c.apply(priorityClass("usual", 100, true), vm("web", "1Gi", "group: shop"),
+			fmt.Sprintf("{apiVersion: drover/v1, kind: VMGroup, metadata: {name: shop}, spec: {allowed: {maxPriority: %d}}}", limit)))
+		if got := c.state.Class(c.state.VM("web")).GetValue(); got != want {
+			t.Errorf("with a limit of %d, the priority is %d, want %d", limit, got, want)
+		}
+	}
+}
+
 func TestADefaultClassWaitsForTheUpgrade(t *testing.T) {
 	if firstRelease(t).apply(priorityClass("usual", 100, true)) == nil {
 		t.Error("the class was accepted, and the cluster cannot store that it is the default")

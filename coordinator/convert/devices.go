@@ -100,7 +100,8 @@ func (m *machine) pciDevice(device value) {
 var enlightenments = map[string][]string{
 	"relaxed": {"relaxed"}, "vapic": {"vapic"}, "spinlocks": {"spinlocks"}, "vpindex": {"vpindex"}, "runtime": {"runtime"},
 	"reset": {"reset"}, "frequencies": {"frequencies"}, "reenlightenment": {"reenlightenment"}, "evmcs": {"vapic", "evmcs"},
-	"synic": {"vpindex", "synic"}, "synictimer": {"vpindex", "synic", "stimer"}, "tlbflush": {"vpindex", "tlbflush"}, "ipi": {"vpindex", "ipi"},
+	"synic": {"vpindex", "synic"}, "synictimer": {"vpindex", "synic", "stimer"}, "tlbflush": {"vpindex", "tlbflush"},
+	"ipi": {"vpindex", "ipi"},
 }
 
 // spinlockRetries is the number that Drover always gives.

@@ -66,7 +66,9 @@ func (m *machine) cpuFeatures(features value) {
 // vcpus follows KubeVirt: the topology counts, and without one the limit or the request, rounded up.
 func (m *machine) vcpus(maxSockets value) {
 	given := m.domain.get("cpu")
-	topology := &droverv1.CPUTopology{Sockets: given.get("sockets").count(), Cores: given.get("cores").count(), Threads: given.get("threads").count()}
+	topology := &droverv1.CPUTopology{
+		Sockets: given.get("sockets").count(), Cores: given.get("cores").count(), Threads: given.get("threads").count(),
+	}
 	if guest := m.instancetype.get("cpu", "guest").count(); guest > 0 {
 		topology = m.preferredTopology(guest)
 	}

@@ -68,7 +68,8 @@ func (v value) leaveOut(format string, args ...any) {
 func (v value) fail(format string, args ...any) {
 	v.use()
 	mistake := &manifest.Error{Position: v.position(), Field: v.path, Message: fmt.Sprintf(format, args...)}
-	if !slices.ContainsFunc(v.of.mistakes, func(err error) bool { return err.Error() == mistake.Error() }) && len(v.of.mistakes) < maxMistakes {
+	known := slices.ContainsFunc(v.of.mistakes, func(err error) bool { return err.Error() == mistake.Error() })
+	if !known && len(v.of.mistakes) < maxMistakes {
 		v.of.mistakes = append(v.of.mistakes, mistake)
 	}
 }

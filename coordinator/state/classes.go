@@ -9,11 +9,16 @@ import (
 
 // Class returns the spec of a VM's priority class: its own, its group's or the cluster's default. It returns nil if there is none.
 func (s *State) Class(vm *droverv1.VirtualMachine) *droverv1.PriorityClassSpec {
-	name := cmp.Or(vm.GetSpec().GetPriorityClassName(), s.Group(vm).GetPriorityClassName())
-	if name == "" {
-		return s.defaultClass.GetSpec()
+	group := s.Group(vm)
+	if name := cmp.Or(vm.GetSpec().GetPriorityClassName(), group.GetPriorityClassName()); name != "" {
+		return Setting[*droverv1.PriorityClass](s, name).GetSpec()
 	}
-	return Setting[*droverv1.PriorityClass](s, name).GetSpec()
+	// Otherwise a tenant could pass its group's limit by naming no class.
+	class, allowed := s.defaultClass.GetSpec(), group.GetAllowed()
+	if allowed != nil && allowed.MaxPriority != nil && class.GetValue() > allowed.GetMaxPriority() {
+		return nil
+	}
+	return class
 }
 
 // updateDefaultClass follows a change to an object of some kind. Apply admits only one default, but a file may describe several.

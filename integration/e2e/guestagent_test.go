@@ -68,6 +68,7 @@ func TestAGuestsAgent(t *testing.T) {
 		if kept := c.vm("web").GetStatus().GetAddresses(); len(kept) != object.MaxAddresses {
 			c.Errorf("it has the addresses %q", kept)
 		}
+		c.checkAnsibleSees("web", "192.168.0.1", "phase_running")
 		c.check(web.ScriptAgent(c.ctx(), "guest-network-get-interfaces", ""))
 	})
 	c.part("a snapshot and a backup freeze and thaw", func(c cluster) {
