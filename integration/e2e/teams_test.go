@@ -61,14 +61,16 @@ func TestTwoTeamsShareACluster(t *testing.T) {
 	ada, bo := c.tenant("ada", "shop"), c.tenant("bo", "bank")
 	c.contains(ada.runs("whoami"), "ada", "tenant", "shop")
 
-	const disk = "disks: [{pool: lab, volume: %s, size: 8Mi}]"
-	c.succeeded(ada.applies(c.guestWith("web", fmt.Sprintf(disk, "web.raw"))))
+	vm := c.guestWith("web", "")
+	vm.Spec.Disks[0].Size = "8Mi"
+	c.succeeded(ada.applies(vm))
 	ada.runs("wait vm web --for Running")
 	web := c.awaitGuest("web")
 	bo.runs("create vm ledger --memory 32Mi --disk-size 8Mi")
 	bo.runs("wait vm ledger --for Running")
 
 	c.part("a tenant does a day's work, and is shown nothing of the other team", func(c cluster) {
+		ada, bo := tenant{c, ada.config}, tenant{c, bo.config}
 		for _, line := range []string{
 			"migrate web", "snapshot create web one", "backup create web --pool lab --name nightly", "backup verify nightly",
 			"backup restore nightly --as restored", "clone web copy", "disk grow web vda 16Mi", "label vm web tier=front",
@@ -76,8 +78,9 @@ func TestTwoTeamsShareACluster(t *testing.T) {
 			ada.runs(line)
 		}
 		c.livesOn(web, c.vm("web").GetStatus().GetHost())
+		adas := regexp.MustCompile(`\b(web|nightly|shop)\b`)
 		for line, own := range map[string]string{
-			"get vms": "web", "get all -o yaml": "nightly", "get volumes": "web.raw", "get events": "web", "get migrations": "web",
+			"get vms": "web", "get all -o yaml": "restored", "get volumes": "web.raw", "get events": "web", "get migrations": "web",
 			"backup list": "nightly", "snapshot list": "one", "top vms": "web", "describe vm web": "Migrat", "explain vm web": "HOST",
 			"get groups": "32Mi/64Mi", "logs web": "", "get images": "",
 		} {
@@ -86,7 +89,7 @@ func TestTwoTeamsShareACluster(t *testing.T) {
 			if strings.Contains(r.stdout, "ledger") || strings.Contains(r.stderr, "warning") {
 				c.Errorf("%s shows ada:\n%s%s", line, r.stdout, r.stderr)
 			}
-			if r := bo.tries(line); !strings.Contains(line, "web") && regexp.MustCompile(`web|nightly|shop`).MatchString(r.stdout+r.stderr) {
+			if r := bo.tries(line); !strings.Contains(line, "web") && adas.MatchString(r.stdout+r.stderr) {
 				c.Errorf("%s shows bo:\n%s%s", line, r.stdout, r.stderr)
 			}
 		}
@@ -103,9 +106,10 @@ func TestTwoTeamsShareACluster(t *testing.T) {
 	})
 
 	c.part("a deleted VM's disk stays its team's", func(c cluster) {
+		ada, bo := tenant{c, ada.config}, tenant{c, bo.config}
 		ada.runs("delete vm copy")
 		c.contains(ada.runs("get volumes --orphans"), "copy.raw", "shop")
-		c.failed(bo.applies(c.guestWith("copy", fmt.Sprintf(disk, "copy.raw"))), 1, "lab/copy.raw does not belong to your groups")
+		c.failed(bo.applies(c.guestWith("copy", "")), 1, "lab/copy.raw does not belong to your groups")
 		c.failed(bo.tries("disk attach ledger lab/copy.raw"), 1, "does not belong")
 		c.failed(bo.tries("delete volume lab/copy.raw"), 1, "not found")
 		// The lab's kernel is a file in the pool that no VM has had.
@@ -121,6 +125,7 @@ func TestTwoTeamsShareACluster(t *testing.T) {
 	})
 
 	c.part("a console ends when its VM leaves the tenant's groups", func(c cluster) {
+		ada := tenant{c, ada.config}
 		console := ada.command("console web")
 		keyboard, errIn := console.StdinPipe()
 		screen, errOut := console.StdoutPipe()

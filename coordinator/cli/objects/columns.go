@@ -208,11 +208,11 @@ func settings(typed object.Typed) row {
 		return row{{"Min-Available", o.GetSpec().GetMinAvailable()}, {"Max-Unavailable", o.GetSpec().GetMaxUnavailable()}}
 	case *droverv1.VMGroup:
 		spec := o.GetSpec()
-		return row{
+		return append(row{
 			{"Availability", cmp.Or(spelling.Of(spec.GetAvailabilityPolicy()), "SingleReplica")},
 			{"Priority-Class", spec.GetPriorityClassName()},
 			{"Node-Selector", strings.Join(env.PairsOf(spec.GetNodeSelector()), ",")},
-		}
+		}, quotaColumns(o)...)
 	default:
 		return nil
 	}

@@ -28,7 +28,11 @@ func (a *app) createGroupCommand() *cobra.Command {
 	flags.StringToStringVar(&spec.NodeSelector, "node-selector", nil, "labels that its members' hosts must have, as `KEY=VALUE,...`")
 	flags.StringVar(&spec.PriorityClassName, "priority-class", "", "the priority `class` of its members")
 	flags.StringVar(&policy, "availability-policy", "", "SingleReplica (the default) or HighlyAvailable")
+	addLimits := limitFlags(command)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		if err := addLimits(spec); err != nil {
+			return err
+		}
 		if err := env.ParseEnum(&spec.AvailabilityPolicy, policy); err != nil {
 			return env.WrongCallf("--availability-policy: %w", err)
 		}

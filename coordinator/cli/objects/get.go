@@ -11,8 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
+	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
+	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -199,6 +201,9 @@ func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, err
 	}
 	var all []object.Typed
 	for _, kind := range kinds {
+		if a.Credentials.Identity.Role == pki.Tenant && state.Describe(kind).Tenants == state.TenantsBarred {
+			continue
+		}
 		objects, err := a.Client.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: selector})
 		if err != nil {
 			return nil, err

@@ -80,10 +80,10 @@ func (a *app) getVolumes(ctx context.Context, names []string, options *getOption
 	if options.output.Structured() {
 		return a.WriteMessage(options.output, response)
 	}
-	t := env.NewTable("VOLUME", "HOST", "FORMAT", "SIZE", "USED", "SNAPSHOTS", "STATE", "VM", "NOTE")
+	t := env.NewTable("VOLUME", "HOST", "FORMAT", "SIZE", "USED", "SNAPSHOTS", "STATE", "VM", "GROUP", "NOTE")
 	for _, v := range response.GetItems() {
 		t.Add(v.GetPool()+"/"+v.GetName(), cmp.Or(v.GetHost(), "-"), spelling.Of(v.GetFormat()), env.Size(v.GetSize()), env.Size(v.GetUsed()),
-			fmt.Sprint(v.GetSnapshots()), spelling.Of(v.GetState()), cmp.Or(v.GetVm(), "-"), v.GetMessage())
+			fmt.Sprint(v.GetSnapshots()), spelling.Of(v.GetState()), cmp.Or(v.GetVm(), "-"), cmp.Or(v.GetGroup(), "-"), v.GetMessage())
 	}
 	return a.WriteTable(options.output, t, 0)
 }

@@ -44,6 +44,7 @@ func (a *app) createVMCommand() *cobra.Command {
 	flags.Uint32Var(&f.spec.Vcpus, "vcpus", 0, "virtual CPUs (default 1)")
 	flags.StringVar(&f.spec.Memory, "memory", "", "the guest's memory, as a `size` (default 1Gi)")
 	flags.StringVar(&f.spec.Flavor, "flavor", "", "a flavor's `name`, in place of those two")
+	flags.StringVar(&f.spec.Group, "group", "", "the `name` of its group (default: none, or a tenant's only one)")
 	flags.StringVar(&f.disk.Image, "image", "", "the `name` of the image to make the disk from")
 	flags.StringVar(&f.disk.Size, "disk-size", "", "the disk's `size` (default: the image's)")
 	flags.StringVar(&f.diskFormat, "disk-format", "", "raw or qcow2, which has incremental backups (default raw)")
