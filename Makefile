@@ -164,7 +164,7 @@ lint: compatible bin/tools/golangci-lint bin/tools/promtool $(PROTO_TOOLS)
 	bin/tools/buf lint proto
 	bin/tools/buf format --diff --exit-code proto
 	rm -rf bin/.generated && bin/tools/buf generate --template .tools/buf.gen.yaml --output bin/.generated
-	diff -r -x '*.proto' proto bin/.generated/proto
+	diff -r -x '*.proto' -x embed.go proto bin/.generated/proto
 	$(OPENAPI) | diff - coordinator/gateway/openapi.json
 	bin/tools/promtool check rules --lint-fatal deploy/prometheus/alerts.yaml
 	bin/tools/promtool test rules deploy/prometheus/alerts_test.yaml

@@ -49,7 +49,13 @@ require (
 	sigs.k8s.io/yaml v1.6.0
 )
 
-require github.com/google/go-tpm v0.9.8
+require (
+	github.com/bufbuild/protocompile v0.14.1
+	github.com/fvbommel/sortorder v1.2.1
+	github.com/google/go-tpm v0.9.8
+	gopkg.in/evanphx/json-patch.v4 v4.13.0
+	k8s.io/client-go v0.37.2
+)
 
 require (
 	github.com/getkin/kin-openapi v0.153.0
@@ -62,7 +68,7 @@ require (
 	cel.dev/cel-go v0.33.2 // indirect
 	cel.dev/expr v0.25.3 // indirect
 	github.com/VividCortex/ewma v1.2.0 // indirect
-	github.com/acarl005/stripansi v0.0.0-20180116102854-5a71ef0e047d // indirect
+	github.com/acarl005/stripansi v0.0.0-20180116102854-5a71ef0e047d
 	github.com/antlr4-go/antlr/v4 v4.13.1 // indirect
 	github.com/armon/go-metrics v0.4.1 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect

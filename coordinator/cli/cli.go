@@ -3,7 +3,7 @@
 // Results go to standard output, and progress and errors to standard error. The exit status is 0
 // for success, 1 for a refusal or a failure, and 2 for a wrong call or input that cannot be read.
 //
-// This package has the root command and shell completion. The other commands are in objects, vms, storage, hosts, plan,
+// This package has the root command, shell completion and -l. The other commands are in objects, vms, storage, hosts, plan,
 // interop and admin, which do not import each other. What they share is in env.
 package cli
 
@@ -52,6 +52,8 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		return 0
 	case errors.Is(err, env.ErrAnswerIsNo):
 		return 1
+	case !a.Ran:
+		err = suggestCommand(command, err)
 	}
 	for line := range strings.Lines(a.ExplainError(err)) {
 		line = strings.TrimSpace(line)
@@ -80,6 +82,8 @@ func (a *app) root() *cobra.Command {
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		// Cobra suggests any command that is two letters away, such as ui for ls.
+		DisableSuggestions: true,
 	}
 	root.SetIn(a.Stdin)
 	root.SetOut(a.Stdout)
@@ -104,6 +108,8 @@ func (a *app) root() *cobra.Command {
 	group("Planning, with or without a cluster", plan.Commands(a.Env)...)
 	group("Other tools", interop.Commands(a.Env)...)
 	a.addOpenStackVerbs(root)
+	a.addSelectors(root)
+	acceptKubectlDryRuns(root)
 	a.addCompletion(root)
 	return root
 }

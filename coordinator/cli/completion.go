@@ -44,12 +44,10 @@ func (a *app) addCompletion(command *cobra.Command) {
 	}
 }
 
-// placeholderAfter returns the word of a usage line that stands for the next operand. For NAME, it returns the kind that was
-// typed before.
-func placeholderAfter(use string, args []string) string {
-	var words []string
+// placeholders returns the words for the operands in the first form of a usage line.
+func placeholders(use string) (words []string) {
 	for _, word := range strings.Fields(use)[1:] {
-		word = strings.Trim(word, "[]")
+		word = strings.Trim(strings.Replace(word, "[,KIND...]", "", 1), "[]")
 		if word == "|" || strings.HasPrefix(word, "-") {
 			break
 		}
@@ -58,7 +56,13 @@ func placeholderAfter(use string, args []string) string {
 			break
 		}
 	}
-	i := len(args)
+	return words
+}
+
+// placeholderAfter returns the word of a usage line that stands for the next operand. For NAME, it returns the kind that was
+// typed before.
+func placeholderAfter(use string, args []string) string {
+	words, i := placeholders(use), len(args)
 	if last := len(words) - 1; i > last && (last < 0 || !strings.HasSuffix(words[last], "...")) {
 		return ""
 	}

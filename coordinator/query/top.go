@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fvbommel/sortorder"
+
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -23,13 +25,19 @@ const mostRows = 10_000
 
 // ranked is a row of a list, which is sorted by its key.
 type ranked[T any] struct {
-	key float64
-	row T
+	key  float64
+	name string
+	row  T
 }
 
-// busiest returns the rows with the greatest keys. Equal ones keep their order.
+// busiest returns the rows with the greatest keys. Equal ones go by name.
 func busiest[T any](rows []ranked[T], limit uint32) (kept []T, omitted uint32) {
-	slices.SortStableFunc(rows, func(a, b ranked[T]) int { return cmp.Compare(b.key, a.key) })
+	slices.SortFunc(rows, func(a, b ranked[T]) int {
+		if a.key == b.key {
+			return sortorder.NaturalCompare(a.name, b.name)
+		}
+		return cmp.Compare(b.key, a.key)
+	})
 	for _, r := range rows[:min(len(rows), int(cmp.Or(limit, mostRows)))] {
 		kept = append(kept, r.row)
 	}
@@ -96,7 +104,8 @@ func TopVMs(s *state.State, scope tenancy.Scope, request *droverv1.TopVMsRequest
 			return nil, apierror.New(apierror.WrongPhase, "VM %s is not running, so it uses nothing", name)
 		}
 		if host != "" && chosen(name) && scope.Sees(s, vm) && selector.Matches(vm) && cmp.Or(request.GetHost(), host) == host {
-			rows = append(rows, ranked[*droverv1.VirtualMachine]{sortKey(request.GetSortBy(), s.Usage().VM(name).Latest, quantity.Resources{}), vm})
+			key := sortKey(request.GetSortBy(), s.Usage().VM(name).Latest, quantity.Resources{})
+			rows = append(rows, ranked[*droverv1.VirtualMachine]{key, name, vm})
 		}
 	}
 	vms, omitted := busiest(rows, request.GetLimit())
@@ -136,7 +145,8 @@ func TopHosts(s *state.State, request *droverv1.TopHostsRequest) (*droverv1.TopH
 	for h := range s.Hosts() {
 		if chosen(h.Name) && matches(h) {
 			total := totalOf(s.Usage().Host(h.Name).Latest)
-			rows = append(rows, ranked[*droverv1.HostUsage]{sortKey(request.GetSortBy(), total, h.Capacity), usageOfHost(s, h, total, limits)})
+			key := sortKey(request.GetSortBy(), total, h.Capacity)
+			rows = append(rows, ranked[*droverv1.HostUsage]{key, h.Name, usageOfHost(s, h, total, limits)})
 		}
 	}
 	response := new(droverv1.TopHostsResponse)

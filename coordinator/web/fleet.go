@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fvbommel/sortorder"
+
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -93,7 +95,7 @@ type card struct {
 }
 
 func (p *view) cardOf(h *state.Host) card {
-	vms := slices.Collect(p.VMsOn(h.Name))
+	vms := slices.SortedFunc(p.VMsOn(h.Name), byName)
 	c := card{Host: h, Generation: p.generations().byHost[h.Name], Shown: vms[:min(len(vms), vmsPerCard)], More: max(len(vms)-vmsPerCard, 0)}
 	c.add(h, len(vms))
 	c.Badges = []badge{badgeOf(spelling.Of(h.Status().GetPhase()))}
@@ -141,7 +143,8 @@ func (d *Dashboard) fleetPage(r *http.Request, p *view) (page fleetPage, err err
 		}
 	}
 	var hosts []*state.Host
-	for _, name := range slices.Sorted(maps.Keys(zones)) {
+	for _, name := range slices.SortedFunc(maps.Keys(zones), sortorder.NaturalCompare) {
+		slices.SortFunc(chosen[name], func(a, b *state.Host) int { return sortorder.NaturalCompare(a.Name, b.Name) })
 		hosts = append(hosts, chosen[name]...)
 		page.Zones = append(page.Zones, zones[name].withMix(page.Generations))
 	}
@@ -212,6 +215,6 @@ func (d *Dashboard) hostPage(r *http.Request, p *view) (page hostPage, _ error) 
 		return page, p.NotFound(state.KindHost, r.PathValue("name"))
 	}
 	page = hostPage{Card: p.cardOf(h), Zone: zoneOf(h), Events: d.eventsOf(r, h.Object)}
-	page.VMs, page.Pager = paged(r, slices.Collect(p.VMsOn(h.Name)), rowsPerPage)
+	page.VMs, page.Pager = paged(r, slices.SortedFunc(p.VMsOn(h.Name), byName), rowsPerPage)
 	return page, nil
 }

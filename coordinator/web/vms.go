@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fvbommel/sortorder"
+
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
@@ -44,8 +46,14 @@ func (*Dashboard) vmsPage(r *http.Request, p *view) (vmsPage, error) {
 			page.VMs = append(page.VMs, vm)
 		}
 	}
+	slices.SortFunc(page.VMs, byName)
 	page.VMs, page.Pager = paged(r, page.VMs, rowsPerPage)
 	return page, nil
+}
+
+// byName orders VMs as people count: db-1, db-2, db-10.
+func byName(a, b *droverv1.VirtualMachine) int {
+	return sortorder.NaturalCompare(a.GetMetadata().GetName(), b.GetMetadata().GetName())
 }
 
 type vmPage struct {

@@ -146,7 +146,7 @@ func TestAdoption(t *testing.T) {
 
 		c.virsh("a", "destroy", "odd")
 		c.await("odd", "Failed")
-		c.drover("release odd")
+		c.contains(c.drover("release odd -o json"), `"outcome": "released"`)
 		c.contains(c.dominfo("a", "odd"), "shut off", "Persistent: yes")
 	})
 }

@@ -124,12 +124,12 @@ func TestATargetThatDiesWithoutAVerdict(t *testing.T) {
 			c.failed(c.try("resolve %s --on a", pool), 1, "needs no operator's word", "drover fence b")
 			c.shows(pool, "a:paused", "a")
 
-			c.contains(c.drover("fence b"), "read back as off")
+			c.contains(c.drover("fence b -o json"), `"kind": "Host"`, "read back as off")
 			if pool == lab.LocalPool {
 				c.eventually("it asks for a person", func() bool { return strings.Contains(c.drover("describe migration %s", migration), "--on a") })
 				c.shows(pool, "a:paused", "a")
 				c.failed(c.try("resolve %s --on b", pool), 1, "power it on")
-				c.contains(c.drover("resolve %s --on a", pool), "the guest was lost")
+				c.contains(c.drover("resolve %s --on a -o json", pool), `"kind": "Migration"`, "the guest was lost")
 			}
 			c.eventually("it has started cold", func() bool { return c.copies(pool, "a") == "a:running" && c.virsh("a", "domid", pool) != booted })
 			c.revive(lab.WholeHost("b"))

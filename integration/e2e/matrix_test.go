@@ -170,7 +170,7 @@ func (c cluster) forgivesDeath(p phase, migration string) {
 		c.contains(seen, "Died")
 	}
 	for pair := range strings.FieldsSeq(c.drover("get closedpairs -o name")) {
-		c.drover("reopen %s", pair)
+		c.contains(c.drover("reopen %s -o json", pair), `"outcome": "reopened"`)
 	}
 }
 

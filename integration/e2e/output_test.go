@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"unicode"
@@ -70,6 +72,9 @@ var structured = map[string][]string{
 	"snapshot revert":          {"files kept --yes"},
 }
 
+// triedElsewhere has the commands that need a dead host, a display or the like. The tests that set those up run them with -o json.
+var triedElsewhere = []string{"fence", "pool accept", "release", "reopen", "resolve", "screenshot"}
+
 // commandsWithOutput returns the commands that take -o, without the program's name.
 func commandsWithOutput(command *cobra.Command) (paths []string) {
 	if command.Flags().Lookup("output") != nil {
@@ -84,13 +89,19 @@ func commandsWithOutput(command *cobra.Command) (paths []string) {
 // This needs no lab, so it fails on any machine.
 func TestEveryCommandWithOutputIsListed(t *testing.T) {
 	commands := commandsWithOutput(cli.Command())
+	listed := slices.AppendSeq(slices.Clone(triedElsewhere), maps.Keys(structured))
+	for _, step := range inOrder {
+		listed = append(listed, step[0])
+	}
 	for _, command := range commands {
-		if len(structured[command]) == 0 {
-			t.Errorf("drover %s takes -o; add it to structured", command)
+		if !slices.Contains(listed, command) {
+			t.Errorf("drover %s takes -o; add it to structured or inOrder", command)
 		}
 	}
-	if len(commands) != len(structured) {
-		t.Errorf("%d commands are listed, and these %d take -o: %q", len(structured), len(commands), commands)
+	for _, command := range listed {
+		if !slices.Contains(commands, command) {
+			t.Errorf("drover %s is listed, and does not take -o", command)
+		}
 	}
 }
 

@@ -72,6 +72,7 @@ func TestAPoolThatIsNotMounted(t *testing.T) {
 		unused(c, "late")
 		c.drover("start early")
 		c.contains(c.drover("pool accept a lab"), "has the ID")
+		c.contains(c.drover("pool accept a lab -o json"), `"id": "`)
 		c.await("late", "Running")
 		c.awaitStatus("VMPending early")
 		c.isOff("early")

@@ -141,6 +141,10 @@ func TestStorage(t *testing.T) {
 	c.part("the console", func(c cluster) {
 		c.contains(c.drover("console web --log"), guest.ReadyMessage)
 		c.contains(c.succeeded(c.begin([]byte("hello\n"), "drover", "console", "web")()), "hello")
+		c.contains(c.drover("logs web"), guest.ReadyMessage, "hello")
+		if last := c.drover("logs web --tail 1"); strings.Contains(last, guest.ReadyMessage) || strings.Count(last, "\n") > 1 {
+			c.Errorf("the last line of the log is %q", last)
+		}
 	})
 
 	c.part("a target without the space refuses, and one that runs out of it keeps nothing", func(c cluster) {

@@ -18,7 +18,7 @@ func ControlPlaneCommands(e *env.Env) []*cobra.Command {
 	snapshot := env.Parent("snapshot", "Back up and restore all that the control plane stores", a.snapshotCommands()...)
 	snapshot.Long = "These hold the cluster's objects, and no VM's disks. For those, see drover snapshot and drover backup."
 	cluster := env.Parent("cluster", "Save and restore the control plane", snapshot)
-	return []*cobra.Command{a.statusCommand(), a.uiCommand(), a.memberCommand(), cluster}
+	return []*cobra.Command{a.statusCommand(), a.versionCommand(), a.uiCommand(), a.memberCommand(), cluster}
 }
 
 // FormerSnapshotCommands returns the commands of drover cluster snapshot, hidden, for their first spelling under drover snapshot.

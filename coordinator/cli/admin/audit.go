@@ -16,7 +16,7 @@ func (a *app) auditCommand() *cobra.Command {
 		Example: "  drover audit vm db\n  drover audit --user deploy-bot -o json", Args: cobra.MaximumNArgs(2),
 	}
 	user := command.Flags().String("user", "", "only the changes of the user with this `name`")
-	o := env.OutputFlag(command)
+	o := env.ListFlags(command)
 	command.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
 		request := &droverv1.ListAuditRequest{User: *user, Filter: new(droverv1.ListEventsRequest)}
 		if len(args) > 0 {

@@ -17,35 +17,43 @@ import (
 )
 
 func (a *app) contextCommand() *cobra.Command {
-	edit := func(change func(*env.Contexts, *configv1.Context) string) func(*cobra.Command, []string) error {
-		return a.Runs(func(_ context.Context, args []string) error { return a.editContext(args[0], change) })
-	}
 	list := &cobra.Command{Use: "list", Short: "List the contexts", Example: "  drover context list", Args: cobra.NoArgs}
-	o := env.OutputFlag(list, env.FormatName)
-	list.RunE = a.Runs(func(context.Context, []string) error { return a.listContexts(o) })
-	return env.Parent("context", "Choose among the clusters that you have logged in to", list, &cobra.Command{
+	listed := env.ListFlags(list, env.FormatName)
+	list.RunE = a.Runs(func(context.Context, []string) error { return a.listContexts(listed) })
+
+	editing := func(command *cobra.Command, change func(*env.Contexts, *configv1.Context) string) *cobra.Command {
+		o := env.OutputFlag(command)
+		command.RunE = a.Runs(func(_ context.Context, args []string) error { return a.editContext(o, args[0], change) })
+		return command
+	}
+	use := editing(&cobra.Command{
 		Use: "use CONTEXT", Short: "Make a context the current one", Example: "  drover context use staging", Args: cobra.ExactArgs(1),
-		RunE: edit(func(all *env.Contexts, one *configv1.Context) string {
-			all.CurrentContext = one.GetName()
-			return "is the current context"
-		}),
-	}, &cobra.Command{
+	}, func(all *env.Contexts, one *configv1.Context) string {
+		all.CurrentContext = one.GetName()
+		return "is the current context"
+	})
+	forget := editing(&cobra.Command{
 		Use: "delete CONTEXT", Short: "Forget a context", Example: "  drover context delete staging", Args: cobra.ExactArgs(1),
-		RunE: edit(func(all *env.Contexts, one *configv1.Context) string {
-			all.Contexts = slices.DeleteFunc(all.Contexts, func(c *configv1.Context) bool { return c == one })
-			if all.GetCurrentContext() == one.GetName() {
-				all.CurrentContext = ""
-			}
-			return "is forgotten; its key is still in " + all.File.Path(one.GetTls().GetKey())
-		}),
-	}, &cobra.Command{
+	}, func(all *env.Contexts, one *configv1.Context) string {
+		all.Contexts = slices.DeleteFunc(all.Contexts, func(c *configv1.Context) bool { return c == one })
+		if all.GetCurrentContext() == one.GetName() {
+			all.CurrentContext = ""
+		}
+		return "is forgotten; its key is still in " + all.File.Path(one.GetTls().GetKey())
+	})
+
+	refresh := &cobra.Command{
 		Use: "refresh", Short: "Store the addresses of the coordinators that the cluster has now",
 		Example: "  drover context refresh", Args: cobra.NoArgs,
-		RunE: a.RunsWith(a.refreshContext),
+	}
+	refreshed := env.OutputFlag(refresh)
+	refresh.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, _ []string) error {
+		return a.refreshContext(ctx, c, refreshed)
 	})
+	return env.Parent("context", "Choose among the clusters that you have logged in to", list, use, forget, refresh)
 }
 
-func (a *app) editContext(name string, change func(*env.Contexts, *configv1.Context) string) error {
+func (a *app) editContext(o *env.Output, name string, change func(*env.Contexts, *configv1.Context) string) error {
 	all, err := env.ContextsInUse()
 	if err != nil {
 		return err
@@ -55,14 +63,13 @@ func (a *app) editContext(name string, change func(*env.Contexts, *configv1.Cont
 		return err
 	}
 	outcome := change(all, one)
-	err = all.Save()
-	if err == nil {
-		a.Printf("%s %s", one.GetName(), outcome)
+	if err := all.Save(); err != nil {
+		return err
 	}
-	return err
+	return a.Reportf(o, one, "%s %s", one.GetName(), outcome)
 }
 
-func (a *app) refreshContext(ctx context.Context, c *client.Client, _ []string) error {
+func (a *app) refreshContext(ctx context.Context, c *client.Client, o *env.Output) error {
 	if a.ContextName == "" {
 		return env.WrongCallf("the environment or the flags name this cluster, and no context; give --context")
 	}
@@ -76,7 +83,7 @@ func (a *app) refreshContext(ctx context.Context, c *client.Client, _ []string) 
 	if len(servers) == 0 {
 		return cmp.Or(err, errors.New("no coordinator has given its address yet"))
 	}
-	return a.editContext(a.ContextName, func(_ *env.Contexts, one *configv1.Context) string {
+	return a.editContext(o, a.ContextName, func(_ *env.Contexts, one *configv1.Context) string {
 		one.Servers = servers
 		return "has the coordinators " + spelling.List(servers, "and")
 	})
@@ -97,5 +104,6 @@ func (a *app) listContexts(o *env.Output) error {
 			t.Rows[len(t.Rows)-1][0] = "*"
 		}
 	}
+	t.SortBy(1)
 	return a.WriteTable(o, t, 1)
 }

@@ -17,6 +17,7 @@ import (
 
 func (a *app) loginCommand() *cobra.Command {
 	var token string
+	var o *env.Output
 	command := &cobra.Command{
 		Use:   "login SERVER --token TOKEN",
 		Short: "Have a key of your own certified, and store the cluster as the current context",
@@ -24,14 +25,15 @@ func (a *app) loginCommand() *cobra.Command {
 			"The certificate is renewed whenever you use it in the last third of its life.",
 		Example: "  drover login 192.0.2.11 --token drover1.… --context production",
 		Args:    cobra.ExactArgs(1),
-		RunE:    a.Runs(func(ctx context.Context, args []string) error { return a.login(ctx, args[0], token) }),
+		RunE:    a.Runs(func(ctx context.Context, args []string) error { return a.login(ctx, o, args[0], token) }),
 	}
+	o = env.OutputFlag(command)
 	command.Flags().StringVar(&token, "token", "", "the `token`, or - to read it from standard input")
 	cobra.CheckErr(command.MarkFlagRequired("token"))
 	return command
 }
 
-func (a *app) login(ctx context.Context, servers, token string) error {
+func (a *app) login(ctx context.Context, o *env.Output, servers, token string) error {
 	if token == "-" {
 		_, data, err := a.ReadFile("-")
 		if err != nil {
@@ -72,9 +74,9 @@ func (a *app) login(ctx context.Context, servers, token string) error {
 		all.Contexts = append(all.Contexts, &configv1.Context{Name: name})
 	}
 	all.Contexts[all.Index(name)] = &configv1.Context{Name: name, Servers: joined.GetServers(), Tls: tls}
-	err = all.Save()
-	if err == nil {
-		a.Printf("You are the %s in the context %s, which is stored in %s.", grant.Identity, name, all.File)
+	if err := all.Save(); err != nil {
+		return err
 	}
-	return err
+	return a.Reportf(o, all.Contexts[all.Index(name)],
+		"You are the %s in the context %s, which is stored in %s.", grant.Identity, name, all.File)
 }

@@ -32,49 +32,69 @@ func (a *app) memberCommand() *cobra.Command {
 		}
 		return err
 	})
-	command := env.Parent("member", "List, add and remove coordinators, and choose the leader", list, &cobra.Command{
-		Use:     "add NAME RAFT-ADDRESS",
-		Short:   "Take in a coordinator that runs with join: true, and give it a vote once it has caught up",
-		Example: "  drover member add c4 192.0.2.14",
-		Args:    cobra.ExactArgs(2),
-		RunE: a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
-			response, err := c.Members.AddMember(ctx, &droverv1.AddMemberRequest{Name: args[0], RaftAddress: args[1]})
-			if err == nil {
-				a.changedMembers(args[0]+" is a member, with a vote", response.GetMembers())
-			}
-			return err
-		}),
-	}, &cobra.Command{
-		Use:     "remove COORDINATOR",
-		Short:   "Take a coordinator out, unless that would cost the quorum",
-		Example: "  drover member remove c2",
-		Args:    cobra.ExactArgs(1),
-		RunE: a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
-			response, err := c.Members.RemoveMember(ctx, &droverv1.RemoveMemberRequest{Name: args[0]})
-			if err == nil {
-				a.changedMembers(args[0]+" is no longer a member; stop it, and delete its data directory", response.GetMembers())
-			}
-			return err
-		}),
-	}, &cobra.Command{
-		Use:     "transfer [COORDINATOR]",
-		Short:   "Hand the leadership to a coordinator, or to any other",
-		Example: "  drover member transfer c3",
-		Args:    cobra.MaximumNArgs(1),
-		RunE: a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
-			response, err := c.Members.TransferLeadership(ctx, &droverv1.TransferLeadershipRequest{Name: cmp.Or(args...)})
-			if err == nil {
-				a.Printf("%s leads", response.GetLeader())
-			}
-			return err
-		}),
-	})
+	command := env.Parent("member", "List, add and remove coordinators, and choose the leader",
+		list, a.addMemberCommand(), a.removeMemberCommand(), a.transferCommand())
 	command.Aliases = []string{"members", "coordinator", "coordinators"}
 	return command
 }
 
-func (a *app) changedMembers(what string, members []*droverv1.Member) {
-	a.Printf("%s", what)
+func (a *app) addMemberCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "add NAME RAFT-ADDRESS",
+		Short:   "Take in a coordinator that runs with join: true, and give it a vote once it has caught up",
+		Example: "  drover member add c4 192.0.2.14",
+		Args:    cobra.ExactArgs(2),
+	}
+	o := env.OutputFlag(command)
+	command.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
+		response, err := c.Members.AddMember(ctx, &droverv1.AddMemberRequest{Name: args[0], RaftAddress: args[1]})
+		if err != nil {
+			return err
+		}
+		defer a.warnIfEven(response.GetMembers())
+		return a.Reportf(o, response, "%s is a member, with a vote", args[0])
+	})
+	return command
+}
+
+func (a *app) removeMemberCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "remove COORDINATOR",
+		Short:   "Take a coordinator out, unless that would cost the quorum",
+		Example: "  drover member remove c2",
+		Args:    cobra.ExactArgs(1),
+	}
+	o := env.OutputFlag(command)
+	command.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
+		response, err := c.Members.RemoveMember(ctx, &droverv1.RemoveMemberRequest{Name: args[0]})
+		if err != nil {
+			return err
+		}
+		defer a.warnIfEven(response.GetMembers())
+		return a.Reportf(o, response, "%s is no longer a member; stop it, and delete its data directory", args[0])
+	})
+	return command
+}
+
+func (a *app) transferCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "transfer [COORDINATOR]",
+		Short:   "Hand the leadership to a coordinator, or to any other",
+		Example: "  drover member transfer c3",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	o := env.OutputFlag(command)
+	command.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
+		response, err := c.Members.TransferLeadership(ctx, &droverv1.TransferLeadershipRequest{Name: cmp.Or(args...)})
+		if err != nil {
+			return err
+		}
+		return a.Reportf(o, response, "%s leads", response.GetLeader())
+	})
+	return command
+}
+
+func (a *app) warnIfEven(members []*droverv1.Member) {
 	if len(members)%2 == 0 {
 		a.Notef("warning: %d coordinators survive no more failures than %d do", len(members), len(members)-1)
 	}
@@ -99,6 +119,7 @@ func (a *app) writeMembers(response *droverv1.ListMembersResponse) error {
 		}
 		t.Add(m.GetName(), m.GetRaftAddress(), role, health, lag, cmp.Or(m.GetHealth().GetVersion(), "-"))
 	}
+	t.SortBy(0)
 	err := t.Write(a.Stdout)
 	a.Printf("The quorum survives the loss of %s.", spelling.Count(int(response.GetFailureTolerance()), "more coordinator"))
 	return err

@@ -28,26 +28,27 @@ func (a *app) restoreCommand() *cobra.Command {
 			"starts, moves and destroys nothing until drover cluster snapshot confirm.",
 		Example: "  drover cluster snapshot restore drover.snap && drover cluster snapshot confirm",
 		Args:    cobra.ExactArgs(1),
-		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			data, file, err := a.readSnapshot(args[0])
-			if err != nil {
-				return err
-			}
-			c, err := a.Connect()
-			if err != nil {
-				return err
-			}
-			what := fmt.Sprintf("the snapshot of %s, with %s", file.Time.Format(time.RFC3339), describeSize(file.State))
-			if !yes && !a.Ask(ctx, "This replaces all that the cluster stores with "+what+". Go ahead?") {
-				return errors.New("nothing was restored; answer yes, or give --yes")
-			}
-			if _, err := c.Restore(ctx, data); err != nil {
-				return err
-			}
-			a.Printf("restored %s; drover cluster snapshot confirm puts the cluster back to work", what)
-			return nil
-		}),
 	}
+	o := env.OutputFlag(command)
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		data, file, err := a.readSnapshot(args[0])
+		if err != nil {
+			return err
+		}
+		c, err := a.Connect()
+		if err != nil {
+			return err
+		}
+		what := fmt.Sprintf("the snapshot of %s, with %s", file.Time.Format(time.RFC3339), describeSize(file.State))
+		if !yes && !a.Ask(ctx, "This replaces all that the cluster stores with "+what+". Go ahead?") {
+			return errors.New("nothing was restored; answer yes, or give --yes")
+		}
+		if _, err := c.Restore(ctx, data); err != nil {
+			return err
+		}
+		a.Sayf(o, "restored %s; drover cluster snapshot confirm puts the cluster back to work", what)
+		return a.writeSummary(o, file)
+	})
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return command
 }
@@ -62,31 +63,35 @@ func (a *app) confirmCommand() *cobra.Command {
 			"A host that joined after the snapshot and is silent now is not known to the cluster, which could\n" +
 			"start its guests a second time. Name every host to have your list checked, or look at the one shown.",
 		Example: "  drover cluster snapshot confirm h1 h2 h3",
-		RunE: a.RunsWith(func(ctx context.Context, c *client.Client, given []string) error {
-			status, err := c.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
-			if err != nil {
-				return err
-			}
-			if status.GetRestoration() == nil {
-				return errors.New("there is nothing to confirm: the cluster is at work")
-			}
-			names, ready, err := a.showFindings(ctx, given, timeout)
-			if err != nil {
-				return err
-			}
-			if len(given) == 0 && ready && !yes && !a.Ask(ctx, "Are these all the hosts that may run this cluster's guests?") {
-				return errors.New("nothing was confirmed; answer yes, name the hosts, or give --yes")
-			}
-			if len(given) > 0 {
-				names = given
-			}
-			if _, err := c.Snapshots.Confirm(ctx, &droverv1.ConfirmRequest{Hosts: names}); err != nil {
-				return err
-			}
-			a.Printf("the cluster is back at work")
-			return nil
-		}),
 	}
+	o := env.OutputFlag(command)
+	command.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, given []string) error {
+		status, err := c.Cluster.GetStatus(ctx, new(droverv1.GetStatusRequest))
+		if err != nil {
+			return err
+		}
+		if status.GetRestoration() == nil {
+			return errors.New("there is nothing to confirm: the cluster is at work")
+		}
+		names, ready, err := a.showFindings(ctx, o, given, timeout)
+		if err != nil {
+			return err
+		}
+		if len(given) == 0 && ready && !yes && !a.Ask(ctx, "Are these all the hosts that may run this cluster's guests?") {
+			return errors.New("nothing was confirmed; answer yes, name the hosts, or give --yes")
+		}
+		if len(given) > 0 {
+			names = given
+		}
+		if _, err := c.Snapshots.Confirm(ctx, &droverv1.ConfirmRequest{Hosts: names}); err != nil {
+			return err
+		}
+		a.Sayf(o, "the cluster is back at work")
+		if o.Structured() {
+			return env.WriteResult(a.Env, o, map[string][]string{"hosts": append([]string{}, names...)})
+		}
+		return nil
+	})
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "take the hosts that the cluster knows to be all")
 	command.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "how long to wait for hosts to answer")
 	return command
@@ -114,7 +119,9 @@ func (a *app) awaitHosts(ctx context.Context, expected []string, timeout time.Du
 	}
 }
 
-func (a *app) showFindings(ctx context.Context, expected []string, timeout time.Duration) (names []string, ready bool, err error) {
+func (a *app) showFindings(
+	ctx context.Context, o *env.Output, expected []string, timeout time.Duration,
+) (names []string, ready bool, err error) {
 	hosts, ready, err := a.awaitHosts(ctx, expected, timeout)
 	if err != nil {
 		return nil, false, err
@@ -137,9 +144,14 @@ func (a *app) showFindings(ctx context.Context, expected []string, timeout time.
 		names = append(names, name)
 		t.Add(name, env.HostPhase(host), fmt.Sprint(running[name]), cmp.Or(restore.WhyUnknown(host), "-"))
 	}
-	err = t.Write(a.Stdout)
+	t.SortBy(0)
+	if o.Structured() {
+		err = t.Write(a.Stderr)
+	} else {
+		err = t.Write(a.Stdout)
+	}
 	if len(unseen) > 0 {
-		a.Printf("Found on no host: %s. Each is left stopped, unless it is highly available and its last host is fenced.",
+		a.Sayf(o, "Found on no host: %s. Each is left stopped, unless it is highly available and its last host is fenced.",
 			spelling.Some(unseen, 20))
 	}
 	return names, ready, err

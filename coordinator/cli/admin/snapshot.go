@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -17,22 +18,28 @@ import (
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/client"
-	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 )
 
 func (a *app) snapshotCommands() []*cobra.Command {
-	return []*cobra.Command{{
+	save := &cobra.Command{
 		Use:     "save FILE",
 		Short:   "Write a snapshot, which holds cloud-init data too, to a file that only you can read",
 		Example: "  drover cluster snapshot save drover.snap",
 		Args:    cobra.ExactArgs(1),
-		RunE:    a.RunsWith(a.saveSnapshot),
-	}, a.inspectCommand(), a.restoreCommand(), a.confirmCommand()}
+	}
+	o := env.OutputFlag(save)
+	save.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
+		return a.saveSnapshot(ctx, c, o, args)
+	})
+	return []*cobra.Command{save, a.inspectCommand(), a.restoreCommand(), a.confirmCommand()}
 }
 
-func (a *app) saveSnapshot(ctx context.Context, c *client.Client, args []string) error {
+func (a *app) saveSnapshot(ctx context.Context, c *client.Client, o *env.Output, args []string) error {
+	if args[0] == "-" && o.Structured() {
+		return env.WrongCallf("the snapshot and -o both need standard output")
+	}
 	data, err := c.Save(ctx)
 	if err != nil {
 		return err
@@ -51,8 +58,8 @@ func (a *app) saveSnapshot(ctx context.Context, c *client.Client, args []string)
 	if err := renameio.WriteFile(args[0], data, 0o600, options...); err != nil {
 		return fmt.Errorf("the snapshot was not saved: %w", err)
 	}
-	a.Printf("saved revision %d to %s, with %s", file.State.Revision(), args[0], describeSize(file.State))
-	return nil
+	a.Sayf(o, "saved revision %d to %s, with %s", file.State.Revision(), args[0], describeSize(file.State))
+	return a.writeSummary(o, file)
 }
 
 func describeSize(s *state.State) string {
@@ -75,12 +82,27 @@ func (a *app) readSnapshot(path string) (data []byte, file backup.File, err erro
 	return data, file, nil
 }
 
-// snapshotSummary is the output of inspect.
+// snapshotSummary is what -o prints of a snapshot.
 type snapshotSummary struct {
 	Time     time.Time      `json:"time"`
 	Revision uint64         `json:"revision,string"`
 	Epoch    uint64         `json:"epoch,string"`
 	Objects  map[string]int `json:"objects"`
+}
+
+// writeSummary writes nothing unless -o asks for it.
+func (a *app) writeSummary(o *env.Output, file backup.File) error {
+	if !o.Structured() {
+		return nil
+	}
+	s := file.State
+	summary := snapshotSummary{file.Time, s.Revision(), s.Term().GetEpoch(), map[string]int{}}
+	for _, kind := range state.Kinds() {
+		for range s.List(kind, "") {
+			summary.Objects[spelling.Of(kind)]++
+		}
+	}
+	return env.WriteResult(a.Env, o, summary)
 }
 
 func (a *app) inspectCommand() *cobra.Command {
@@ -99,7 +121,6 @@ func (a *app) inspectCommand() *cobra.Command {
 			return err
 		}
 		s := file.State
-		summary := snapshotSummary{file.Time, s.Revision(), s.Term().GetEpoch(), map[string]int{}}
 		sheet := new(env.Sheet)
 		sheet.Line("Taken", file.Time.Format(time.RFC3339))
 		sheet.Line("Revision", fmt.Sprint(s.Revision()))
@@ -107,17 +128,15 @@ func (a *app) inspectCommand() *cobra.Command {
 		for _, kind := range state.Kinds() {
 			if those := slices.Collect(s.List(kind, "")); len(those) > 0 {
 				all = append(all, those...)
-				summary.Objects[spelling.Of(kind)] = len(those)
 				sheet.Line(spelling.Of(kind), fmt.Sprint(len(those)))
 			}
 		}
 		switch {
-		case objects && o.Format == env.FormatJSON:
-			return a.Write(manifest.ListJSON(all))
 		case objects:
-			return a.Write(manifest.ListYAML(all))
+			o.Format = cmp.Or(o.Format, env.FormatYAML)
+			return a.WriteList(o, all)
 		case o.Structured():
-			return env.WriteResult(a.Env, o, summary)
+			return a.writeSummary(o, file)
 		}
 		return sheet.Write(a.Stdout)
 	})

@@ -89,7 +89,7 @@ func (a *app) writeHealth(members *droverv1.ListMembersResponse, health *droverv
 
 func (a *app) writeConcerns(concerns []*droverv1.Concern) {
 	for _, concern := range concerns {
-		names := strings.Join(concern.GetNames()[:min(len(concern.GetNames()), shownNames)], ", ")
+		names := strings.Join(env.InOrder(concern.GetNames())[:min(len(concern.GetNames()), shownNames)], ", ")
 		if more := int(concern.GetCount()) - shownNames; more > 0 {
 			names += fmt.Sprintf(" and %d more", more)
 		}

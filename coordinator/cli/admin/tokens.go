@@ -32,16 +32,18 @@ func (a *app) tokenCommand() *cobra.Command {
 			"once, and can replace the certificate of a host that has that name.",
 		Example: "  drover token create\n  drover token create --role coordinator", Args: cobra.MaximumNArgs(1),
 	}, machineRoles, new([]string))
-	return env.Parent("token", "Let hosts and coordinators join", create, &cobra.Command{
+	revoke := &cobra.Command{
 		Use: "revoke", Short: "Void every token that has been made so far", Example: "  drover token revoke", Args: cobra.NoArgs,
-		RunE: a.RunsWith(func(ctx context.Context, c *client.Client, _ []string) error {
-			_, err := c.Access.RevokeTokens(ctx, new(droverv1.RevokeTokensRequest))
-			if err == nil {
-				a.Printf("Every token is void. Those who have joined are not affected.")
-			}
+	}
+	o := env.OutputFlag(revoke)
+	revoke.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, _ []string) error {
+		response, err := c.Access.RevokeTokens(ctx, new(droverv1.RevokeTokensRequest))
+		if err != nil {
 			return err
-		}),
+		}
+		return a.Reportf(o, response, "Every token is void. Those who have joined are not affected.")
 	})
+	return env.Parent("token", "Let hosts and coordinators join", create, revoke)
 }
 
 // makesToken adds the flags and the work of a command that makes a token. The first of the roles is the default. groups is

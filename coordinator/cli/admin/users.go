@@ -24,19 +24,21 @@ func (a *app) userCommand() *cobra.Command {
 	}, userRoles, groups)
 	add.Flags().StringSliceVar(groups, "group", nil, "make the user a tenant, who sees and changes only the VMs of these `groups`")
 	list := &cobra.Command{Use: "list", Short: "List the users who have logged in", Example: "  drover user list", Args: cobra.NoArgs}
-	o := env.OutputFlag(list, env.FormatName)
+	o := env.ListFlags(list, env.FormatName)
 	list.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, _ []string) error { return a.listUsers(ctx, c, o) })
 	revoke := &cobra.Command{
 		Use: "revoke USER", Short: "Refuse at once every certificate and token that a user has",
 		Example: "  drover user revoke deploy-bot", Args: cobra.ExactArgs(1),
 	}
 	force := revoke.Flags().Bool("force", false, "revoke a name that has never logged in, such as that of a certificate made by hand")
+	revoked := env.OutputFlag(revoke)
 	revoke.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
 		_, err := c.Access.RevokeUser(ctx, &droverv1.RevokeUserRequest{Name: args[0], Force: *force})
-		if err == nil {
-			a.Printf("%s is revoked", args[0])
+		if err != nil {
+			return err
 		}
-		return err
+		a.Sayf(revoked, "%s is revoked", args[0])
+		return a.WriteOutcomes(revoked, env.NewOutcome("User", args[0], args[0], "revoked"))
 	})
 	command := env.Parent("user", "Let users in as viewer, tenant, operator or admin, and shut them out", add, list, a.groupsCommand(), revoke)
 	command.Aliases = []string{"users"}
@@ -79,5 +81,6 @@ func (a *app) listUsers(ctx context.Context, c *client.Client, o *env.Output) er
 		t.Add(user.GetName(), spelling.Of(user.GetRole()), env.Timestamp(user.GetJoinTime()), env.Timestamp(user.GetExpiryTime()),
 			env.Timestamp(user.GetRevocationTime()), cmp.Or(strings.Join(user.GetGroups(), ","), "-"))
 	}
+	t.SortBy(0)
 	return a.WriteTable(o, t, 0)
 }

@@ -25,6 +25,19 @@ func ParseChange(change string) (key, value string, remove bool, err error) {
 	return "", "", false, WrongCallf("%q is neither KEY=VALUE nor KEY-", change)
 }
 
+// SplitChanges separates the operands that name objects from the changes to them. A change has a '=', a ':' or a final '-', which
+// no name has.
+func SplitChanges(args []string) (objects, changes []string) {
+	for _, arg := range args {
+		if strings.ContainsAny(arg, "=:") || strings.HasSuffix(arg, "-") {
+			changes = append(changes, arg)
+		} else {
+			objects = append(objects, arg)
+		}
+	}
+	return objects, changes
+}
+
 // ParseEnum stores the value of an enum that a word spells. The empty word gives the unspecified value.
 func ParseEnum[E interface {
 	~int32

@@ -33,6 +33,8 @@ type Env struct {
 	Client      *client.Client
 	// Ran is set once the arguments have been accepted. An error before that is a wrong call.
 	Ran bool
+	// Selected is set if the command's objects were not named one by one, so that their number could have been any.
+	Selected bool
 }
 
 // WrongCallError is an error in what the user gave.

@@ -12,10 +12,15 @@ import (
 )
 
 // Escape spells out control characters, so that text from a user or a host cannot control the terminal.
-func Escape(words string) string {
+func Escape(words string) string { return escapeExcept(words, "") }
+
+// EscapeLines is Escape for text whose line ends and tabs are to be kept.
+func EscapeLines(lines string) string { return escapeExcept(lines, "\n\t") }
+
+func escapeExcept(words, kept string) string {
 	var out strings.Builder
 	for _, r := range words {
-		if text.Steers(r) {
+		if text.Steers(r) && !strings.ContainsRune(kept, r) {
 			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		} else {
 			out.WriteRune(r)

@@ -52,7 +52,7 @@ func ParseKind(word string) (droverv1.Kind, error) {
 	for _, kind := range object.Kinds() {
 		known = append(known, KindName(kind))
 	}
-	return 0, WrongCallf("%q is not a kind of object; the kinds are %s", word, spelling.List(known, "and"))
+	return 0, WrongCallf("%q is not a kind of object; the kinds are %s%s", word, spelling.List(known, "and"), spelling.Suggest(word, known))
 }
 
 // ParseObjects reads "KIND NAME..." or "KIND/NAME...".

@@ -1,6 +1,7 @@
 package env
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/drover-kvm/drover/pkg/object"
@@ -18,10 +19,11 @@ func (e *Env) PrintWarnings(typed object.Typed, result *droverv1.Applied) {
 // ReportApplied prints what applying an object did, with any warnings.
 func (e *Env) ReportApplied(typed object.Typed, result *droverv1.Applied, dryRun bool) {
 	e.PrintWarnings(typed, result)
-	e.Printf("%s %s%s", ReferenceTo(typed), spelling.Of(result.GetEffect()), dryRunNote(dryRun))
+	e.Printf("%s %s%s", ReferenceTo(typed), spelling.Of(result.GetEffect()), DryRunNote(dryRun))
 }
 
-func dryRunNote(dryRun bool) string {
+// DryRunNote returns what to put after the outcome of a change.
+func DryRunNote(dryRun bool) string {
 	if dryRun {
 		return " (dry run)"
 	}
@@ -29,24 +31,27 @@ func dryRunNote(dryRun bool) string {
 }
 
 // Create creates an object, and fails if it exists.
-func (e *Env) Create(ctx context.Context, typed object.Typed) error {
-	return e.applyOne(ctx, typed, &droverv1.ApplyRequest{CreateOnly: true})
+func (e *Env) Create(ctx context.Context, o *Output, typed object.Typed) error {
+	return e.applyOne(ctx, o, typed, &droverv1.ApplyRequest{CreateOnly: true})
 }
 
 // Store creates or changes an object.
-func (e *Env) Store(ctx context.Context, typed object.Typed) error {
-	return e.applyOne(ctx, typed, new(droverv1.ApplyRequest))
+func (e *Env) Store(ctx context.Context, o *Output, typed object.Typed) error {
+	return e.applyOne(ctx, o, typed, new(droverv1.ApplyRequest))
 }
 
-func (e *Env) applyOne(ctx context.Context, typed object.Typed, request *droverv1.ApplyRequest) error {
+func (e *Env) applyOne(ctx context.Context, o *Output, typed object.Typed, request *droverv1.ApplyRequest) error {
 	c, err := e.Connect()
 	if err != nil {
 		return err
 	}
 	request.Objects = []*droverv1.Object{object.Wrap(typed)}
 	response, err := c.Objects.Apply(ctx, request)
-	if err == nil {
-		e.ReportApplied(typed, response.GetResults()[0], false)
+	if err != nil {
+		return err
 	}
-	return err
+	result := response.GetResults()[0]
+	e.PrintWarnings(typed, result)
+	e.Sayf(o, "%s %s", ReferenceTo(typed), spelling.Of(result.GetEffect()))
+	return e.WriteChosen(o, []object.Typed{cmp.Or(object.Unwrap(result.GetObject()), typed)})
 }

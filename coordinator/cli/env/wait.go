@@ -31,7 +31,8 @@ func (g Goal) String() string {
 	return g.Phase
 }
 
-func parseGoal(kind droverv1.Kind, condition string) (Goal, error) {
+// ParseGoal reads the --for of drover wait.
+func ParseGoal(kind droverv1.Kind, condition string) (Goal, error) {
 	word := strings.TrimPrefix(strings.TrimPrefix(condition, "condition="), "phase=")
 	if strings.EqualFold(word, "delete") || strings.EqualFold(word, "deleted") {
 		return Goal{Deleted: true}, nil
@@ -100,23 +101,15 @@ func WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 	return ctx, func() { timer.Stop(); cancel(nil) }
 }
 
-// Wait waits until the objects that args name meet a condition, as drover wait does.
-func (e *Env) Wait(ctx context.Context, args []string, condition string, timeout time.Duration) error {
-	kind, names, err := ParseNamed(args)
-	if err != nil {
-		return err
-	}
-	g, err := parseGoal(kind, condition)
-	if err != nil {
-		return err
-	}
+// Wait waits until some objects reach a goal, and says so of each.
+func (e *Env) Wait(ctx context.Context, o *Output, kind droverv1.Kind, names []string, g Goal, timeout time.Duration) error {
 	ctx, cancel := WithTimeout(ctx, timeout)
 	defer cancel()
 	for _, name := range names {
 		if err := e.WaitFor(ctx, kind, name, g); err != nil {
 			return err
 		}
-		e.Printf("%s is %s", Reference(kind, name), g)
+		e.Sayf(o, "%s is %s", Reference(kind, name), g)
 	}
 	return nil
 }

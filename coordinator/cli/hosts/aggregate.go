@@ -70,6 +70,7 @@ func (a *app) createAggregateCommand(verb string) *cobra.Command {
 	}
 	command.Flags().StringSliceVar(&spec.Hosts, "host", nil, "its `hosts`")
 	set := aggregateFlags(command)
+	o := env.OutputFlag(command, env.FormatName)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) (err error) {
 		if err := set(spec, args[1:]); err != nil {
 			return err
@@ -78,7 +79,7 @@ func (a *app) createAggregateCommand(verb string) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.Create(ctx, &droverv1.HostAggregate{Metadata: &droverv1.ObjectMeta{Name: args[0]}, Spec: spec})
+		return a.Create(ctx, o, &droverv1.HostAggregate{Metadata: &droverv1.ObjectMeta{Name: args[0]}, Spec: spec})
 	})
 	return command
 }
@@ -89,8 +90,9 @@ func (a *app) setAggregateCommand() *cobra.Command {
 		Example: "  drover aggregate set broadwell ssd=true gpu-", Args: cobra.MinimumNArgs(1),
 	}
 	set := aggregateFlags(command)
+	o := env.OutputFlag(command, env.FormatName)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
-		return a.editAggregate(ctx, args[0], func(spec *droverv1.HostAggregateSpec) error { return set(spec, args[1:]) })
+		return a.editAggregate(ctx, o, args[0], func(spec *droverv1.HostAggregateSpec) error { return set(spec, args[1:]) })
 	})
 	return command
 }
@@ -101,65 +103,70 @@ func (a *app) unsetAggregateCommand() *cobra.Command {
 		Example: "  drover aggregate unset --property gpu Broadwell", Args: cobra.ExactArgs(1),
 	}
 	unset := unsetFlag(command)
+	o := env.OutputFlag(command, env.FormatName)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
-		return a.editAggregate(ctx, args[0], func(spec *droverv1.HostAggregateSpec) error { return unset(spec.GetProperties()) })
+		return a.editAggregate(ctx, o, args[0], func(spec *droverv1.HostAggregateSpec) error { return unset(spec.GetProperties()) })
 	})
 	return command
 }
 
 func (a *app) addHostCommand() *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:     "add-host AGGREGATE HOST...",
 		Short:   "Add hosts to an aggregate",
 		Example: "  drover aggregate add-host broadwell h3 h4",
 		Args:    cobra.MinimumNArgs(2),
-		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			hosts, err := a.ExistingNames(ctx, state.KindHost, args[1:])
-			if err != nil {
-				return err
-			}
-			return a.editAggregate(ctx, args[0], func(spec *droverv1.HostAggregateSpec) error {
-				for _, host := range hosts {
-					if !slices.Contains(spec.GetHosts(), host) {
-						spec.Hosts = append(spec.Hosts, host)
-					}
-				}
-				return nil
-			})
-		}),
 	}
+	o := env.OutputFlag(command, env.FormatName)
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		hosts, err := a.ExistingNames(ctx, state.KindHost, args[1:])
+		if err != nil {
+			return err
+		}
+		return a.editAggregate(ctx, o, args[0], func(spec *droverv1.HostAggregateSpec) error {
+			for _, host := range hosts {
+				if !slices.Contains(spec.GetHosts(), host) {
+					spec.Hosts = append(spec.Hosts, host)
+				}
+			}
+			return nil
+		})
+	})
+	return command
 }
 
 func (a *app) removeHostCommand() *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:     "remove-host AGGREGATE HOST...",
 		Short:   "Take hosts out of an aggregate; their VMs stay",
 		Example: "  drover aggregate remove-host broadwell h1",
 		Args:    cobra.MinimumNArgs(2),
-		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			hosts, err := env.ParseNames(state.KindHost, args[1:])
-			if err != nil {
-				return err
-			}
-			return a.editAggregate(ctx, args[0], func(spec *droverv1.HostAggregateSpec) error {
-				for _, host := range hosts {
-					if !slices.Contains(spec.GetHosts(), host) {
-						return fmt.Errorf("host %s is not in the aggregate %s", host, args[0])
-					}
-				}
-				spec.Hosts = slices.DeleteFunc(spec.GetHosts(), func(host string) bool { return slices.Contains(hosts, host) })
-				return nil
-			})
-		}),
 	}
+	o := env.OutputFlag(command, env.FormatName)
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		hosts, err := env.ParseNames(state.KindHost, args[1:])
+		if err != nil {
+			return err
+		}
+		return a.editAggregate(ctx, o, args[0], func(spec *droverv1.HostAggregateSpec) error {
+			for _, host := range hosts {
+				if !slices.Contains(spec.GetHosts(), host) {
+					return fmt.Errorf("host %s is not in the aggregate %s", host, args[0])
+				}
+			}
+			spec.Hosts = slices.DeleteFunc(spec.GetHosts(), func(host string) bool { return slices.Contains(hosts, host) })
+			return nil
+		})
+	})
+	return command
 }
 
-func (a *app) editAggregate(ctx context.Context, name string, edit func(*droverv1.HostAggregateSpec) error) error {
-	return editStored(ctx, a, name, func(aggregate *droverv1.HostAggregate) error { return edit(aggregate.GetSpec()) })
+func (a *app) editAggregate(ctx context.Context, o *env.Output, name string, edit func(*droverv1.HostAggregateSpec) error) error {
+	return editStored(ctx, a, o, name, func(aggregate *droverv1.HostAggregate) error { return edit(aggregate.GetSpec()) })
 }
 
 // editStored changes an object, and begins again if another client's edit comes first.
-func editStored[T object.Typed](ctx context.Context, a *app, name string, edit func(T) error) error {
+func editStored[T object.Typed](ctx context.Context, a *app, o *env.Output, name string, edit func(T) error) error {
 	c, err := a.Connect()
 	if err != nil {
 		return err
@@ -170,7 +177,7 @@ func editStored[T object.Typed](ctx context.Context, a *app, name string, edit f
 			err = edit(typed)
 		}
 		if err == nil {
-			err = a.Store(ctx, typed)
+			err = a.Store(ctx, o, typed)
 		}
 		if apierror.Reason(err) != apierror.Conflict || try == maxEditTries {
 			return err

@@ -182,7 +182,7 @@ func (at *attendant) show(ctx context.Context, run *droverv1.Maintenance) {
 		for _, host := range status.GetHosts() {
 			names = append(names, host.GetName())
 		}
-		at.display.Notef("wave %d: draining %s", status.GetWave(), spelling.List(names, "and"))
+		at.display.Notef("wave %d: draining %s", status.GetWave(), spelling.List(env.InOrder(names), "and"))
 	}
 	if status.GetWait() != nil && status.GetMessage() != at.shown.wait {
 		at.shown.wait = status.GetMessage()

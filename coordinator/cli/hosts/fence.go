@@ -14,6 +14,7 @@ import (
 
 func (a *app) fenceCommand() *cobra.Command {
 	request := new(droverv1.FenceRequest)
+	var o *env.Output
 	command := &cobra.Command{
 		Use:   "fence HOST [--confirm-off]",
 		Short: "Cut the power of a host that is not ready, so that its VMs can start elsewhere",
@@ -27,14 +28,15 @@ func (a *app) fenceCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.fence(ctx, request)
+			return a.fence(ctx, o, request)
 		}),
 	}
+	o = env.OutputFlag(command)
 	command.Flags().BoolVar(&request.ConfirmOff, "confirm-off", false, "you have seen to it that its power is off")
 	return command
 }
 
-func (a *app) fence(ctx context.Context, request *droverv1.FenceRequest) error {
+func (a *app) fence(ctx context.Context, o *env.Output, request *droverv1.FenceRequest) error {
 	c, err := a.Connect()
 	if err != nil {
 		return err
@@ -53,8 +55,7 @@ func (a *app) fence(ctx context.Context, request *droverv1.FenceRequest) error {
 		case droverv1.FencePhase_FENCE_PHASE_FENCING:
 			return false, nil
 		case droverv1.FencePhase_FENCE_PHASE_FENCED:
-			a.Printf("%s is fenced: %s", env.Reference(state.KindHost, name), fence.GetMessage())
-			return true, nil
+			return true, a.Reportf(o, host, "%s is fenced: %s", env.Reference(state.KindHost, name), fence.GetMessage())
 		case droverv1.FencePhase_FENCE_PHASE_FAILED:
 			return false, fmt.Errorf("%s is not fenced: %s", name, fence.GetMessage())
 		default:

@@ -35,6 +35,7 @@ func (a *app) createFlavorCommand(verb string) *cobra.Command {
 		flags.String(name, "", "ignored, as a flavor has no disks and no ID")
 	}
 	flags.Bool("public", true, "ignored, as every flavor is public")
+	o := env.OutputFlag(command, env.FormatName)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
 		spec.Memory = cmp.Or(spec.GetMemory(), (quantity.Bytes(*ram) * quantity.MiB).String())
 		if err := set(&spec.ExtraSpecs, args[1:]); err != nil {
@@ -49,7 +50,7 @@ func (a *app) createFlavorCommand(verb string) *cobra.Command {
 				a.Notef("warning: --%s is %s", name, flags.Lookup(name).Usage)
 			}
 		}
-		return a.Create(ctx, flavor)
+		return a.Create(ctx, o, flavor)
 	})
 	return command
 }
@@ -60,8 +61,9 @@ func (a *app) setFlavorCommand() *cobra.Command {
 		Example: "  drover flavor set --property aggregate_instance_extra_specs:cpu=broadwell m1.medium", Args: cobra.MinimumNArgs(1),
 	}
 	set := propertyFlags(command)
+	o := env.OutputFlag(command, env.FormatName)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
-		return editStored(ctx, a, args[0], func(flavor *droverv1.Flavor) error { return set(&flavor.Spec.ExtraSpecs, args[1:]) })
+		return editStored(ctx, a, o, args[0], func(flavor *droverv1.Flavor) error { return set(&flavor.Spec.ExtraSpecs, args[1:]) })
 	})
 	return command
 }
@@ -72,8 +74,9 @@ func (a *app) unsetFlavorCommand() *cobra.Command {
 		Example: "  drover flavor unset --property hw:cpu_policy m1.medium", Args: cobra.ExactArgs(1),
 	}
 	unset := unsetFlag(command)
+	o := env.OutputFlag(command, env.FormatName)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
-		return editStored(ctx, a, args[0], func(flavor *droverv1.Flavor) error { return unset(flavor.GetSpec().GetExtraSpecs()) })
+		return editStored(ctx, a, o, args[0], func(flavor *droverv1.Flavor) error { return unset(flavor.GetSpec().GetExtraSpecs()) })
 	})
 	return command
 }

@@ -10,11 +10,18 @@ import (
 // app is the receiver of this package's commands.
 type app struct{ *env.Env }
 
+// withResultsAsNotes returns an app that writes only to standard error, for a part of a command whose result is something else.
+func (a *app) withResultsAsNotes() *app {
+	e := *a.Env
+	e.Stdout = e.Stderr
+	return &app{&e}
+}
+
 // Commands returns the commands that change hosts.
 func Commands(e *env.Env) []*cobra.Command {
 	a := &app{e}
 	return []*cobra.Command{
-		a.cordonCommand(), a.uncordonCommand(), a.labelCommand(), a.taintCommand(), a.aggregateCommand(), a.flavorCommand(),
+		a.cordonCommand(), a.uncordonCommand(), a.taintCommand(), a.aggregateCommand(), a.flavorCommand(),
 		a.fenceCommand(), a.poolCommand(),
 	}
 }

@@ -100,8 +100,6 @@ func (f *maintainFlags) check(given func(flag string) bool) error {
 		return env.WrongCallf("--max-stops must be 1 or more")
 	case f.settle < 0 || f.healthTimeout <= f.settle:
 		return env.WrongCallf("--settle must be from 0s to less than --health-timeout")
-	case f.output.Structured() && !f.dryRun:
-		return env.WrongCallf("--output needs --dry-run")
 	}
 	return f.planning.CheckDryRun(f.dryRun)
 }
@@ -133,7 +131,14 @@ func (a *app) maintain(ctx context.Context, f *maintainFlags) error {
 	if plan.GetRefusal() != "" && !f.dryRun {
 		return errors.New(plan.GetRefusal())
 	}
-	if err := a.writeWaves(f.output, plan); err != nil || f.dryRun {
+	if f.dryRun {
+		return a.writeWaves(f.output, plan)
+	}
+	narrator := a
+	if f.output.Structured() {
+		narrator = a.withResultsAsNotes()
+	}
+	if err := narrator.writeWaves(new(env.Output), plan); err != nil {
 		return err
 	}
 	var steps []*droverv1.Step
@@ -156,7 +161,12 @@ func (a *app) maintain(ctx context.Context, f *maintainFlags) error {
 		a.Notef("note: this command runs the waves itself until every coordinator is upgraded, so they stop if it does")
 		waves = &localRunner{env: a.Env, planning: f.planning}
 	}
-	return newAttendant(a, f, waves).attend(ctx)
+	at := newAttendant(narrator, f, waves)
+	err = at.attend(ctx)
+	if f.output.Structured() && at.latest != nil {
+		return errors.Join(err, a.WriteMessage(f.output, at.latest))
+	}
+	return err
 }
 
 func (a *app) planWaves(ctx context.Context, f *maintainFlags) (*droverv1.WavesResponse, error) {
@@ -195,7 +205,7 @@ func (a *app) writeWaves(o *env.Output, plan *droverv1.WavesResponse) error {
 		return env.WriteResult(a.Env, o, result)
 	}
 	for i, wave := range waves {
-		a.Printf("Wave %d of %d: %s", i+1, len(waves), spelling.List(wave.GetHosts(), "and"))
+		a.Printf("Wave %d of %d: %s", i+1, len(waves), spelling.List(env.InOrder(wave.GetHosts()), "and"))
 		if err := a.writePlan(o, wave.GetPlan()); err != nil {
 			return err
 		}

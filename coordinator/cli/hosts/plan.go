@@ -102,10 +102,11 @@ func (a *app) writePlan(o *env.Output, plan *droverv1.Plan) error {
 		return nil
 	}
 	t := env.NewTable("VM", "ACTION", "SOURCE", "TARGET", "REASON")
-	for _, step := range resultOf(plan).Steps {
-		t.Add(step.VM, step.Action, step.Source, cmp.Or(step.Target, "-"), step.Reason)
+	for _, step := range plan.GetSteps() {
+		t.Add(step.GetVm(), spelling.Of(step.GetAction()), step.GetSource(), cmp.Or(step.GetTarget(), "-"), briefReason(step))
 	}
 	err := t.Write(a.Stdout)
+	a.writeLongReasons(plan.GetSteps())
 	a.warnOfSteps(plan.GetSteps())
 	a.sayWhatIsRehearsed(plan.GetSteps())
 	if verdict := planner.Verdict(plan.GetEvacuation()); verdict != "" {
@@ -125,7 +126,7 @@ func (a *app) sayWhatIsRehearsed(steps []*droverv1.Step) {
 	}
 	switch {
 	case len(vms[rehearsed]) > 0 && len(vms[reasoned]) > 0:
-		a.Notef("note: the migrations are rehearsed, but for these, which are only reasoned: %s", spelling.Some(vms[reasoned], env.ShownHosts))
+		a.Notef("note: the migrations are rehearsed, but for these, which are only reasoned: %s", spelling.Some(env.InOrder(vms[reasoned]), env.ShownHosts))
 	case len(vms[rehearsed]) > 0:
 		a.Notef("note: every migration is rehearsed")
 	case len(vms[reasoned]) > 0:
@@ -142,13 +143,14 @@ func (a *app) warnOfSteps(steps []*droverv1.Step) {
 		}
 	}
 	for _, warning := range slices.Sorted(maps.Keys(vms)) {
-		a.Notef("warning: %s: %s", spelling.Some(vms[warning], env.ShownHosts), warning)
+		a.Notef("warning: %s: %s", spelling.Some(env.InOrder(vms[warning]), env.ShownHosts), warning)
 	}
 }
 
 func (a *app) writeLeftovers(plan *droverv1.Plan) {
 	if vms := plan.GetStoppedVms(); len(vms) > 0 {
-		a.Printf("The only copy of the disks of these stopped VMs stays behind, unless you give --move-stopped: %s", strings.Join(vms, ", "))
+		a.Printf("The only copy of the disks of these stopped VMs stays behind, unless you give --move-stopped: %s",
+			strings.Join(env.InOrder(vms), ", "))
 	}
 	if strays := plan.GetStrayGuests(); len(strays) > 0 {
 		a.Printf("These guests run there without being the host's VMs, and block the drain: %s", strings.Join(strays, ", "))

@@ -12,7 +12,8 @@ import (
 )
 
 func (a *app) poolCommand() *cobra.Command {
-	return env.Parent("pool", "Look after hosts' storage pools", &cobra.Command{
+	var o *env.Output
+	accept := &cobra.Command{
 		Use:   "accept HOST POOL",
 		Short: "Have a host use the storage that is now in a pool's place",
 		Long: "An agent remembers each pool's ID, and does not use a pool that has lost it, as when a mount is missing.\n" +
@@ -25,10 +26,12 @@ func (a *app) poolCommand() *cobra.Command {
 				return err
 			}
 			response, err := c.Hosts.AcceptPool(ctx, &droverv1.AcceptPoolRequest{Host: host, Pool: args[1]})
-			if err == nil {
-				a.Printf("the pool %s of %s has the ID %s", args[1], host, response.GetId())
+			if err != nil {
+				return err
 			}
-			return err
+			return a.Reportf(o, response, "the pool %s of %s has the ID %s", args[1], host, response.GetId())
 		}),
-	})
+	}
+	o = env.OutputFlag(accept)
+	return env.Parent("pool", "Look after hosts' storage pools", accept)
 }

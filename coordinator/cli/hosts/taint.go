@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 
+	"github.com/drover-kvm/drover/coordinator/state"
+
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
@@ -19,16 +21,45 @@ func (a *app) taintCommand() *cobra.Command {
 		Example: "  drover taint host h1 h2 dedicated=db:NoSchedule\n" +
 			"  drover taint host/h1 dedicated:NoSchedule-",
 		Args: cobra.MinimumNArgs(2),
-		RunE: a.Runs(a.taint),
 	}
-	acceptOverwrite(command)
+	o, selector := env.OutputFlag(command, env.FormatName), env.SelectorFlag(command, "hosts")
+	command.Flags().Bool("overwrite", true, "accepted for kubectl's sake; a value is always overwritten")
+	cobra.CheckErr(command.Flags().MarkHidden("overwrite"))
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		request, err := parseTaints(args)
+		if err != nil {
+			return err
+		}
+		hosts, err := a.ChooseSome(ctx, state.KindHost, request.GetHosts(), *selector)
+		if err != nil {
+			return err
+		}
+		request.Hosts = env.NamesOf(hosts)
+		if _, err := a.Client.Hosts.Taint(ctx, request); err != nil {
+			return err
+		}
+		done := "tainted"
+		if len(request.GetSet()) == 0 {
+			done = "untainted"
+		}
+		for _, host := range hosts {
+			a.Sayf(o, "%s %s", env.ReferenceTo(host), done)
+		}
+		return a.WriteLatest(ctx, o, state.KindHost, request.GetHosts()...)
+	})
 	return command
 }
 
-func (a *app) taint(ctx context.Context, args []string) error {
-	hosts, changes, err := hostsAndChanges(args, "drover taint host NAME KEY=VALUE:EFFECT")
+func parseTaints(args []string) (*droverv1.TaintRequest, error) {
+	objects, changes := env.SplitChanges(args)
+	if len(objects) == 0 || len(changes) == 0 {
+		return nil, env.WrongCallf("give hosts and changes, as in: drover taint host NAME KEY=VALUE:EFFECT")
+	}
+	kind, hosts, err := env.ParseObjects(objects)
 	if err != nil {
-		return err
+		return nil, err
+	} else if kind != state.KindHost {
+		return nil, env.WrongCallf("only hosts have taints")
 	}
 	request := &droverv1.TaintRequest{Hosts: hosts}
 	for _, change := range changes {
@@ -37,7 +68,7 @@ func (a *app) taint(ctx context.Context, args []string) error {
 		taint := new(droverv1.Taint)
 		taint.Key, taint.Value, _ = strings.Cut(pair, "=")
 		if err := env.ParseEnum(&taint.Effect, effect); err != nil {
-			return env.WrongCallf("%s: the effect %w", change, err)
+			return nil, env.WrongCallf("%s: the effect %w", change, err)
 		}
 		if remove {
 			request.Remove = append(request.Remove, taint)
@@ -46,10 +77,7 @@ func (a *app) taint(ctx context.Context, args []string) error {
 		}
 	}
 	if violations := validate.Taints("taints", request.GetSet()); len(violations) > 0 {
-		return env.WrongCallf("%s", violations[0])
+		return nil, env.WrongCallf("%s", violations[0])
 	}
-	return a.changeHosts(hosts, "tainted", len(request.GetSet()) == 0, func() error {
-		_, err := a.Client.Hosts.Taint(ctx, request)
-		return err
-	})
+	return request, nil
 }

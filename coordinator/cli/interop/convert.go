@@ -11,7 +11,6 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/convert"
-	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/validate"
 )
@@ -94,8 +93,8 @@ func (a *app) writeManifests(o *env.Output, objects []object.Typed) error {
 		return env.WrongCallf("nothing was converted, as no file has a VirtualMachine or a VirtualMachineInstance of KubeVirt's")
 	}
 	o.Format = cmp.Or(o.Format, env.FormatYAML)
-	if o.Format == env.FormatJSON && len(objects) > 1 {
-		return a.Write(manifest.ListJSON(objects))
+	if o.Format != env.FormatYAML && len(objects) > 1 {
+		return a.WriteList(o, objects)
 	}
 	for _, typed := range objects {
 		if err := a.WriteMessage(o, typed); err != nil {

@@ -61,6 +61,7 @@ func columns(typed object.Typed) row {
 			{"CPUs", status.GetCapacity().GetCpu()},
 			{"Memory", status.GetCapacity().GetMemory()},
 		}...)
+		r = append(r, hostUse(o)...)
 	case *droverv1.Migration:
 		status := o.GetStatus()
 		r = append(r, row{
@@ -123,12 +124,8 @@ func changesOf(vm *droverv1.VirtualMachine) string {
 	return strings.Join(states, ",")
 }
 
-// columnsFor is columns with those that -o wide adds.
-func columnsFor(o *env.Output, typed object.Typed) row {
-	r := columns(typed)
-	if o.Format != env.FormatWide {
-		return r
-	}
+// wideColumns returns those that -o wide adds, apart from the labels.
+func wideColumns(typed object.Typed) (r row) {
 	switch o := typed.(type) {
 	case *droverv1.VirtualMachine:
 		spec, status := object.RunningSpec(o), o.GetStatus()
@@ -151,7 +148,7 @@ func columnsFor(o *env.Output, typed object.Typed) row {
 	case *droverv1.ClosedPair:
 		r = append(r, field{"Message", o.GetSpec().GetMessage()})
 	}
-	return append(r, field{"Labels", strings.Join(env.PairsOf(typed.GetMetadata().GetLabels()), ",")})
+	return r
 }
 
 // settings returns the columns of a kind that has only a spec.
@@ -178,7 +175,7 @@ func settings(typed object.Typed) row {
 			{"Size", o.GetSpec().GetSize()},
 			{"SHA-256", fmt.Sprintf("%.12s", o.GetSpec().GetSha256())},
 			{"Copies", fmt.Sprint(o.GetStatus().GetCopies())},
-			{"Hosts", spelling.SomeOf(o.GetStatus().GetHosts(), env.ShownHosts, int(o.GetStatus().GetCopies()))},
+			{"Hosts", spelling.SomeOf(env.InOrder(o.GetStatus().GetHosts()), env.ShownHosts, int(o.GetStatus().GetCopies()))},
 		}
 	case *droverv1.BackupPolicy:
 		spec := o.GetSpec()
@@ -195,7 +192,7 @@ func settings(typed object.Typed) row {
 	case *droverv1.HostAggregate:
 		spec := o.GetSpec()
 		return row{
-			{"Hosts", spelling.Some(spec.GetHosts(), env.ShownHosts)},
+			{"Hosts", spelling.Some(env.InOrder(spec.GetHosts()), env.ShownHosts)},
 			{"Properties", strings.Join(env.PairsOf(spec.GetProperties()), " ")},
 			{"Default-CPU", cmp.Or(spec.GetDefaultCpuModel(), spelling.Of(spec.GetDefaultCpuMode()))},
 		}
@@ -205,7 +202,10 @@ func settings(typed object.Typed) row {
 			{"Preemption", cmp.Or(spelling.Of(o.GetSpec().GetPreemptionPolicy()), "PreemptLowerPriority")},
 		}
 	case *droverv1.DisruptionBudget:
-		return row{{"Min-Available", o.GetSpec().GetMinAvailable()}, {"Max-Unavailable", o.GetSpec().GetMaxUnavailable()}}
+		return row{
+			{"Min-Available", o.GetSpec().GetMinAvailable()}, {"Max-Unavailable", o.GetSpec().GetMaxUnavailable()},
+			{"Allowed-Disruptions", count(cmp.Or(o.GetStatus(), new(droverv1.DisruptionBudgetStatus)).DisruptionsAllowed)},
+		}
 	case *droverv1.VMGroup:
 		spec := o.GetSpec()
 		return append(row{

@@ -23,7 +23,7 @@ func (a *app) createGroupCommand() *cobra.Command {
 			`--toleration "key=infra,operator=Exists,effect=NoSchedule"`,
 		Args: cobra.ExactArgs(1),
 	}
-	flags := command.Flags()
+	flags, o := command.Flags(), env.OutputFlag(command, env.FormatName)
 	tolerated := env.TolerationFlag(command, "a taint that its members tolerate")
 	flags.StringToStringVar(&spec.NodeSelector, "node-selector", nil, "labels that its members' hosts must have, as `KEY=VALUE,...`")
 	flags.StringVar(&spec.PriorityClassName, "priority-class", "", "the priority `class` of its members")
@@ -37,7 +37,7 @@ func (a *app) createGroupCommand() *cobra.Command {
 			return env.WrongCallf("--availability-policy: %w", err)
 		}
 		tolerated.AddTo(&spec.Tolerations)
-		return a.Create(ctx, &droverv1.VMGroup{Metadata: &droverv1.ObjectMeta{Name: args[0]}, Spec: spec})
+		return a.Create(ctx, o, &droverv1.VMGroup{Metadata: &droverv1.ObjectMeta{Name: args[0]}, Spec: spec})
 	})
 	return command
 }

@@ -22,6 +22,9 @@ type deleteOptions struct {
 	byLabel, host                      string
 	wait, ignoreNotFound, disks, force bool
 	timeout                            time.Duration
+	output                             *env.Output
+	// outcomes has what has been done so far.
+	outcomes []env.Outcome
 }
 
 func (a *app) deleteCommand() *cobra.Command {
@@ -30,8 +33,15 @@ func (a *app) deleteCommand() *cobra.Command {
 		Use:     "delete KIND NAME... | KIND -l LABELS | -f FILE | volume POOL/VOLUME...",
 		Short:   "Delete objects; a VM is shut down first, and its disks are kept unless --disks",
 		Example: "  drover delete vm web --disks\n  drover delete vms -l app=demo",
-		RunE:    a.Runs(func(ctx context.Context, args []string) error { return a.delete(ctx, args, &options) }),
+		RunE: a.Runs(func(ctx context.Context, args []string) error {
+			err := a.delete(ctx, args, &options)
+			if err != nil && options.outcomes == nil {
+				return err
+			}
+			return errors.Join(err, a.WriteOutcomes(options.output, options.outcomes...))
+		}),
 	}
+	options.output = env.OutputFlag(command, env.FormatName)
 	flags := command.Flags()
 	options.files = env.ManifestFlags(command)
 	flags.StringVarP(&options.byLabel, "selector", "l", "", "delete the objects of the kind that have these labels, such as app=api")
@@ -81,6 +91,7 @@ func (a *app) deletionsByLabel(ctx context.Context, word, selector string) (requ
 		return nil, err
 	}
 	objects, err := c.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: selector})
+	env.SortByName(objects)
 	for _, typed := range objects {
 		requests = append(requests, &droverv1.DeleteRequest{Kind: kind, Name: typed.GetMetadata().GetName()})
 	}
@@ -126,12 +137,12 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 		case err != nil:
 			return errors.Join(failures, err)
 		case response.GetObject() == nil:
-			a.Printf("%s deleted", env.Reference(request.GetKind(), request.GetName()))
+			a.reportDeletion(options, request.GetKind(), request.GetName(), "deleted")
 			a.nameKeptDisks(ctx, &droverv1.ListEventsRequest{Kind: request.GetKind(), Name: request.GetName()})
 		case options.wait:
 			awaited = append(awaited, object.Unwrap(response.GetObject()))
 		default:
-			a.Printf("%s is being deleted", env.Reference(request.GetKind(), request.GetName()))
+			a.reportDeletion(options, request.GetKind(), request.GetName(), "is being deleted")
 		}
 	}
 	ctx, cancel := env.WithTimeout(ctx, options.timeout)
@@ -141,10 +152,15 @@ func (a *app) deleteAll(ctx context.Context, requests []*droverv1.DeleteRequest,
 		if err := a.WaitFor(ctx, object.KindOf(typed), typed.GetMetadata().GetName(), gone); err != nil {
 			return errors.Join(failures, err)
 		}
-		a.Printf("%s deleted", env.ReferenceTo(typed))
+		a.reportDeletion(options, object.KindOf(typed), typed.GetMetadata().GetName(), "deleted")
 		a.nameKeptDisks(ctx, &droverv1.ListEventsRequest{Kind: object.KindOf(typed), Uid: typed.GetMetadata().GetUid()})
 	}
 	return failures
+}
+
+func (a *app) reportDeletion(options *deleteOptions, kind droverv1.Kind, name, outcome string) {
+	a.Sayf(options.output, "%s %s", env.Reference(kind, name), outcome)
+	options.outcomes = append(options.outcomes, env.OutcomeOf(kind, name, strings.TrimPrefix(outcome, "is ")))
 }
 
 // nameKeptDisks says which disks a VM that has just been deleted leaves behind.

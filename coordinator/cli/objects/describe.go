@@ -3,8 +3,8 @@ package objects
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -22,28 +22,67 @@ import (
 )
 
 func (a *app) describeCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "describe KIND NAME...",
+	command := &cobra.Command{
+		Use:     "describe KIND [NAME...]",
 		Short:   "Show objects in full, with their events",
-		Example: "  drover describe vm web\n  drover describe host h1",
+		Example: "  drover describe vm web\n  drover describe hosts -l topology.kubernetes.io/zone=rack1",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			kind, names, err := env.ParseNamed(args)
-			if err != nil {
+	}
+	o, selector := env.OutputFlag(command), env.SelectorFlag(command, "objects")
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		kind, names, err := env.ParseObjects(args)
+		if err != nil {
+			return err
+		}
+		objects, err := a.Choose(ctx, kind, names, *selector)
+		switch {
+		case err != nil:
+			return err
+		case o.Structured():
+			return a.writeWithEvents(ctx, o, objects)
+		case len(objects) == 0:
+			a.Notef("Nothing found.")
+		}
+		for i, typed := range objects {
+			if i > 0 {
+				fmt.Fprintln(a.Stdout)
+			}
+			if err := a.describe(ctx, typed); err != nil {
 				return err
 			}
-			objects, err := a.GetNamed(ctx, kind, names)
-			for i, typed := range objects {
-				if i > 0 {
-					fmt.Fprintln(a.Stdout)
-				}
-				if err := a.describe(ctx, typed); err != nil {
-					return err
-				}
-			}
+		}
+		return nil
+	})
+	return command
+}
+
+// writeWithEvents writes objects as get does, each with one more field for its events.
+func (a *app) writeWithEvents(ctx context.Context, o *env.Output, objects []object.Typed) error {
+	items := []map[string]json.RawMessage{}
+	for _, typed := range objects {
+		events, err := a.eventsOf(ctx, typed)
+		if err != nil {
 			return err
-		}),
+		}
+		item, err := env.Merge(typed, &droverv1.ListEventsResponse{Events: events})
+		if err != nil {
+			return err
+		}
+		items = append(items, item)
 	}
+	if len(items) == 1 && !a.Selected {
+		return env.WriteResult(a.Env, o, items[0])
+	}
+	return env.WriteResult(a.Env, o, map[string][]map[string]json.RawMessage{"items": items})
+}
+
+// eventsOf returns an object's events. A migration has those of its VM.
+func (a *app) eventsOf(ctx context.Context, typed object.Typed) ([]*droverv1.Event, error) {
+	if m, ok := typed.(*droverv1.Migration); ok {
+		return a.Client.ListEvents(ctx, &droverv1.ListEventsRequest{Kind: state.KindVM, Uid: m.GetStatus().GetVmUid()})
+	}
+	meta := typed.GetMetadata()
+	return a.Client.ListEvents(ctx, &droverv1.ListEventsRequest{Kind: object.KindOf(typed), Name: meta.GetName(), Uid: meta.GetUid()})
 }
 
 // sheet adds to env.Sheet the descriptions of particular kinds.
@@ -55,15 +94,9 @@ func (a *app) describe(ctx context.Context, typed object.Typed) error {
 	s.Line("Name", meta.GetName())
 	s.Line("UID", meta.GetUid())
 	s.Line("Created", env.Timestamp(meta.GetCreationTimestamp()))
-	// A host's hundreds of CPU labels are left out, as they repeat what the CPU lines say.
-	labels := maps.Clone(meta.GetLabels())
-	maps.DeleteFunc(labels, func(key, value string) bool {
-		return object.KindOf(typed) == state.KindHost && state.Discovered(key) && value == "true"
-	})
-	s.Pairs("Labels", labels)
+	s.Pairs("Labels", shownLabels(typed))
 	s.Pairs("Annotations", meta.GetAnnotations())
 
-	about := &droverv1.ListEventsRequest{Kind: object.KindOf(typed), Name: meta.GetName(), Uid: meta.GetUid()}
 	switch o := typed.(type) {
 	case *droverv1.VirtualMachine:
 		s.vm(o)
@@ -77,14 +110,13 @@ func (a *app) describe(ctx context.Context, typed object.Typed) error {
 		s.host(o, vms)
 	case *droverv1.Migration:
 		s.migration(o)
-		about = &droverv1.ListEventsRequest{Kind: state.KindVM, Uid: o.GetStatus().GetVmUid()}
 	case object.Job:
 		s.job(o)
 	default:
 		s.YAML("Spec", env.Part(typed, "spec"))
 		s.YAML("Status", env.Part(typed, "status"))
 	}
-	events, err := a.Client.ListEvents(ctx, about)
+	events, err := a.eventsOf(ctx, typed)
 	if err != nil {
 		return err
 	}
@@ -217,12 +249,12 @@ func (s *sheet) host(host *droverv1.Host, vms []object.Typed) {
 	for _, domain := range status.GetForeignDomains() {
 		domains = append(domains, domain.GetName())
 	}
-	s.Line("Other domains", env.Wrap(domains)...)
+	s.Line("Other domains", env.Wrap(env.InOrder(domains))...)
 	s.Line("Other domains' memory", status.GetForeignMemory())
 	s.hostProblems(status)
 	s.topology(status.GetTopology())
 	s.Line("Reserved by VMs", resources(reserved.Proto()))
-	s.Line("VMs", env.Wrap(names)...)
+	s.Line("VMs", env.Wrap(env.InOrder(names))...)
 	s.cpu(status.GetCpu())
 	s.Line("Usable models", env.Wrap(status.GetCpuModels())...)
 	s.Line("Machine types", env.Wrap(status.GetMachineTypes())...)

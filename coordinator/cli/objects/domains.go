@@ -19,8 +19,8 @@ type domainResult struct {
 
 // getDomains lists the libvirt domains that Drover does not own, on some hosts or on all.
 func (a *app) getDomains(ctx context.Context, only []string, options *getOptions) error {
-	if options.watch || options.byField != "" {
-		return env.WrongCallf("get domains takes hosts' names or labels, and no field selector or --watch")
+	if options.watch || options.byField+options.sortBy != "" {
+		return env.WrongCallf("get domains takes hosts' names or labels, and no field selector, --sort-by or --watch")
 	}
 	if _, err := a.GetNamed(ctx, state.KindHost, only); err != nil {
 		return err
@@ -45,5 +45,6 @@ func (a *app) getDomains(ctx context.Context, only []string, options *getOptions
 	if options.output.Structured() {
 		return env.WriteResult(a.Env, options.output, result)
 	}
+	t.SortBy(0, 1)
 	return a.WriteTable(options.output, t, 1)
 }

@@ -3,7 +3,6 @@ package objects
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -12,7 +11,6 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/state"
-	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/spelling"
@@ -20,9 +18,9 @@ import (
 )
 
 type getOptions struct {
-	output           *env.Output
-	byLabel, byField string
-	watch            bool
+	layout
+	byLabel, byField, sortBy string
+	watch                    bool
 	// These select pools and volumes.
 	pool, host string
 	orphans    bool
@@ -31,14 +29,20 @@ type getOptions struct {
 func (a *app) getCommand() *cobra.Command {
 	var options getOptions
 	command := &cobra.Command{
-		Use:   "get KIND [NAME...]",
+		Use:   "get KIND[,KIND...] [NAME...]",
 		Short: "List vms, hosts, migrations, pools, volumes, events, objects of any other kind, or all",
 		Example: "  drover get vms -l app=api --field-selector status.host=h1\n" +
+			"  drover get vms,hosts --show-labels\n" +
+			"  drover get vms --sort-by .spec.memory -o custom-columns=NAME:.metadata.name,MEMORY:.spec.memory\n" +
+			"  drover get vm web -o jsonpath={.status.host}\n" +
 			"  drover get all -o yaml > cluster.yaml    # a file for --from",
 		Args: cobra.MinimumNArgs(1),
 		RunE: a.Runs(func(ctx context.Context, args []string) error { return a.get(ctx, args, &options) }),
 	}
-	options.output = env.OutputFlag(command, env.FormatWide, env.FormatName)
+	options.output = env.ListFlags(command, env.FormatWide, env.FormatName)
+	command.Flags().BoolVar(&options.showLabels, "show-labels", false, "add a column with the labels, apart from those for a host's CPU")
+	command.Flags().StringSliceVarP(&options.labelColumns, "label-columns", "L", nil, "add a column for each of these label `keys`")
+	command.Flags().StringVar(&options.sortBy, "sort-by", "", "sort by the field at this `path`, such as .metadata.creationTimestamp")
 	command.Flags().StringVarP(&options.byLabel, "selector", "l", "", "only objects with these labels, such as app=api")
 	command.Flags().StringVar(&options.byField, "field-selector", "", "only objects with these fields, such as status.phase=Running")
 	command.Flags().BoolVarP(&options.watch, "watch", "w", false, "go on printing objects as they change")
@@ -63,36 +67,86 @@ func (a *app) get(ctx context.Context, args []string, options *getOptions) error
 	case word == "all" || isWord(word, "event"):
 		return a.getMixed(ctx, word, args[1:], options)
 	}
-	kind, names, err := env.ParseObjects(args)
+	wanted, err := parseWanted(args)
 	if err != nil {
 		return err
 	}
-	if len(names) > 0 && options.byLabel+options.byField != "" || len(names) > 1 && options.watch {
+	names := wanted[0].names
+	switch {
+	case len(names) > 0 && options.byLabel+options.byField != "" || len(names) > 1 && options.watch:
 		return env.WrongCallf("give names or selectors, not both, and to --watch at most one name")
+	case options.watch && (len(wanted) > 1 || options.sortBy != ""):
+		return env.WrongCallf("--watch takes one kind, and no --sort-by")
+	case options.watch:
+		return a.watch(ctx, wanted[0], options)
 	}
-	c, err := a.ConnectFor(ctx, kind)
-	if err != nil {
-		return err
-	}
-	if options.watch {
-		if len(names) == 1 {
-			options.byField = fields.OneTermEqualSelector("metadata.name", names[0]).String()
+	var all []object.Typed
+	for _, w := range wanted {
+		objects, err := a.find(ctx, w, options)
+		if err != nil {
+			return err
 		}
-		return a.watch(ctx, &droverv1.WatchRequest{Kind: kind, LabelSelector: options.byLabel, FieldSelector: options.byField}, options.output)
+		all = append(all, objects...)
 	}
-	var objects []object.Typed
-	if len(names) == 0 {
-		objects, err = c.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: options.byLabel, FieldSelector: options.byField})
+	if len(wanted) == 1 && len(names) == 1 && options.output.Structured() {
+		return a.WriteMessage(options.output, all[0])
+	}
+	options.showKind = len(wanted) > 1
+	return a.writeListing(ctx, options.layout, all)
+}
+
+// wanted is some objects of one kind, or all if it has no names.
+type wanted struct {
+	kind  droverv1.Kind
+	names []string
+}
+
+// parseWanted reads "KIND[,KIND...] [NAME...]", or "KIND/NAME..." with any kinds.
+func parseWanted(args []string) (all []wanted, _ error) {
+	var calls [][]string
+	if !slices.ContainsFunc(args, func(arg string) bool { return !strings.Contains(arg, "/") }) {
+		calls = slices.Collect(slices.Chunk(args, 1))
 	} else {
-		objects, err = a.GetNamed(ctx, kind, names)
+		for word := range strings.SplitSeq(args[0], ",") {
+			calls = append(calls, append([]string{word}, args[1:]...))
+		}
+	}
+	for _, call := range calls {
+		if slices.ContainsFunc([]string{"pool", "volume", "event", "domain"}, func(word string) bool { return isWord(call[0], word) }) {
+			return nil, env.WrongCallf("%s are not stored objects, and cannot be listed with other kinds; run drover get %[1]s", call[0])
+		}
+		kind, names, err := env.ParseObjects(call)
+		if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(all, func(w wanted) bool { return w.kind == kind }); i >= 0 {
+			all[i].names = append(all[i].names, names...)
+		} else {
+			all = append(all, wanted{kind, names})
+		}
+	}
+	return all, nil
+}
+
+// find returns objects in the order in which they are to be listed.
+func (a *app) find(ctx context.Context, w wanted, options *getOptions) (objects []object.Typed, err error) {
+	c, err := a.ConnectFor(ctx, w.kind)
+	if err != nil {
+		return nil, err
+	}
+	if len(w.names) > 0 {
+		objects, err = a.GetNamed(ctx, w.kind, w.names)
+	} else {
+		objects, err = c.List(ctx, &droverv1.ListRequest{Kind: w.kind, LabelSelector: options.byLabel, FieldSelector: options.byField})
+		// A document keeps the order of the API, so that it reads the same by either way.
+		if format := options.output.Format; format != env.FormatJSON && format != env.FormatYAML {
+			env.SortByName(objects)
+		}
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if len(names) == 1 && options.output.Structured() {
-		return a.WriteMessage(options.output, objects[0])
-	}
-	return a.writeObjects(ctx, options.output, objects)
+	return objects, sortBy(objects, options.sortBy)
 }
 
 func (a *app) getMixed(ctx context.Context, word string, names []string, options *getOptions) error {
@@ -103,17 +157,22 @@ func (a *app) getMixed(ctx context.Context, word string, names []string, options
 		return env.WrongCallf("events have no names; use -o json or -o yaml")
 	}
 	if word == "all" {
-		objects, err := a.listAll(ctx, options.byLabel)
+		objects, err := a.listAll(ctx, options)
 		if err != nil {
 			return err
 		}
-		return a.writeObjects(ctx, options.output, objects)
+		return a.writeListing(ctx, options.layout, objects)
 	}
 	c, err := a.Connect()
 	if err != nil {
 		return err
 	}
 	events, err := c.ListEvents(ctx, new(droverv1.ListEventsRequest))
+	if err == nil {
+		// An event has no metadata, and these are the paths by which kubectl's users sort theirs.
+		path := strings.NewReplacer("metadata.creationTimestamp", "time", "lastTimestamp", "time").Replace(options.sortBy)
+		err = sortBy(events, path)
+	}
 	if err != nil {
 		return err
 	}
@@ -124,54 +183,20 @@ func (a *app) getMixed(ctx context.Context, word string, names []string, options
 	for _, e := range events {
 		t.Add(env.Age(e.GetTime()), spelling.Of(e.GetType()), env.SubjectOf(e), e.GetReason(), cmp.Or(e.GetUser(), "-"), e.GetMessage())
 	}
+	t.NoHeadings = options.output.NoHeaders
 	return t.Write(a.Stdout)
 }
 
-// writeObjects writes a list of objects. Objects of one kind must be adjacent, as each kind gets its own table.
-func (a *app) writeObjects(ctx context.Context, o *env.Output, objects []object.Typed) error {
-	switch o.Format {
-	case env.FormatJSON:
-		return a.Write(manifest.ListJSON(objects))
-	case env.FormatYAML:
-		return a.Write(manifest.ListYAML(objects))
-	case env.FormatName:
-		for _, typed := range objects {
-			a.Printf("%s", env.ReferenceTo(typed))
-		}
-		return nil
-	default:
+func (a *app) watch(ctx context.Context, w wanted, options *getOptions) error {
+	c, err := a.ConnectFor(ctx, w.kind)
+	if err != nil {
+		return err
 	}
-	if len(objects) == 0 {
-		a.Notef("Nothing found.")
+	o, request := options.output, &droverv1.WatchRequest{Kind: w.kind, LabelSelector: options.byLabel, FieldSelector: options.byField}
+	if len(w.names) == 1 {
+		request.FieldSelector = fields.OneTermEqualSelector("metadata.name", w.names[0]).String()
 	}
-	for len(objects) > 0 {
-		n := slices.IndexFunc(objects, func(typed object.Typed) bool { return object.KindOf(typed) != object.KindOf(objects[0]) })
-		if n < 0 {
-			n = len(objects)
-		}
-		columnsOf := func(typed object.Typed) row { return columnsFor(o, typed) }
-		if behind := a.outdated(ctx, objects[:n]...); len(behind) > 0 {
-			columnsOf = func(typed object.Typed) row {
-				return append(columnsFor(o, typed), field{"Outdated", briefOutdated(behind[typed.GetMetadata().GetName()])})
-			}
-		}
-		t := env.NewTable(columnsOf(objects[0]).headings()...)
-		for _, typed := range objects[:n] {
-			t.Add(columnsOf(typed).values()...)
-		}
-		if err := t.Write(a.Stdout); err != nil {
-			return err
-		}
-		objects = objects[n:]
-		if len(objects) > 0 {
-			fmt.Fprintln(a.Stdout)
-		}
-	}
-	return nil
-}
-
-func (a *app) watch(ctx context.Context, request *droverv1.WatchRequest, o *env.Output) error {
-	for change, err := range a.Client.Watch(ctx, request) {
+	for change, err := range c.Watch(ctx, request) {
 		typed := object.Unwrap(change.GetObject())
 		switch {
 		case ctx.Err() != nil:
@@ -187,14 +212,14 @@ func (a *app) watch(ctx context.Context, request *droverv1.WatchRequest, o *env.
 		case o.Format == env.FormatName:
 			a.Printf("%s", env.ReferenceTo(typed))
 		default:
-			a.Printf("%-8s  %s", spelling.Of(change.GetType()), strings.TrimSpace(strings.Join(columnsFor(o, typed).values(), "  ")))
+			a.Printf("%-8s  %s", spelling.Of(change.GetType()), strings.TrimSpace(strings.Join(options.rowOf(typed).values(), "  ")))
 		}
 	}
 	return nil
 }
 
 // listAll returns the objects of every kind, except for the migrations and jobs that have ended.
-func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, error) {
+func (a *app) listAll(ctx context.Context, options *getOptions) ([]object.Typed, error) {
 	kinds, err := a.StoredKinds(ctx)
 	if err != nil {
 		return nil, err
@@ -204,7 +229,7 @@ func (a *app) listAll(ctx context.Context, selector string) ([]object.Typed, err
 		if a.Credentials.Identity.Role == pki.Tenant && state.Describe(kind).Tenants == state.TenantsBarred {
 			continue
 		}
-		objects, err := a.Client.List(ctx, &droverv1.ListRequest{Kind: kind, LabelSelector: selector})
+		objects, err := a.find(ctx, wanted{kind: kind}, options)
 		if err != nil {
 			return nil, err
 		}

@@ -1,4 +1,4 @@
-// Package objects has the commands that work on objects of any kind: apply, diff, create, get, describe, delete and wait.
+// Package objects has the commands that work on objects of any kind, such as apply, get, edit and delete.
 //
 // A new kind works with all of them without any code here. It may be given columns of its own in columns.go.
 package objects
@@ -17,5 +17,6 @@ func Commands(e *env.Env, creators ...*cobra.Command) []*cobra.Command {
 	a := &app{e}
 	return []*cobra.Command{
 		a.applyCommand(), a.diffCommand(), a.createCommand(creators), a.getCommand(), a.describeCommand(), a.deleteCommand(), a.waitCommand(),
+		a.editCommand(), a.patchCommand(), a.labelCommand(), a.annotateCommand(),
 	}
 }

@@ -14,8 +14,8 @@ import (
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
 
-// outdatedPatience keeps a listing from waiting behind slow questions to the leader.
-const outdatedPatience = 5 * time.Second
+// extrasPatience keeps a listing from waiting behind slow questions to the leader.
+const extrasPatience = 5 * time.Second
 
 // outdated returns, by name, the running VMs among some objects that have fallen behind. A listing can do without, so there is no error.
 func (a *app) outdated(ctx context.Context, objects ...object.Typed) map[string]*droverv1.Outdated {
@@ -28,7 +28,7 @@ func (a *app) outdated(ctx context.Context, objects ...object.Typed) map[string]
 	if len(request.GetVms()) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, outdatedPatience)
+	ctx, cancel := context.WithTimeout(ctx, extrasPatience)
 	defer cancel()
 	response, err := a.Client.Planning.ListOutdated(ctx, request)
 	if err != nil && status.Code(err) != codes.Unimplemented {

@@ -33,6 +33,9 @@ func (a *app) getPools(ctx context.Context, names []string, options *getOptions)
 		return err
 	}
 	response, err := c.Volumes.ListPools(ctx, &droverv1.ListPoolsRequest{Pool: strings.Join(names, ""), Host: options.host})
+	if err == nil {
+		err = sortBy(response.GetItems(), options.sortBy)
+	}
 	if err != nil {
 		return err
 	} else if options.output.Structured() {
@@ -54,8 +57,11 @@ func (a *app) getPools(ctx context.Context, names []string, options *getOptions)
 		if pool.GetType() == droverv1.PoolType_POOL_TYPE_DIRECTORY {
 			kind = map[bool]string{true: "local", false: "shared"}[pool.GetLocal()]
 		}
-		hosts := spelling.SomeOf(pool.GetHosts(), env.ShownHosts, int(pool.GetHostCount()))
+		hosts := spelling.SomeOf(env.InOrder(pool.GetHosts()), env.ShownHosts, int(pool.GetHostCount()))
 		t.Add(slices.Concat([]string{pool.GetName(), cmp.Or(kind, "-"), hosts}, sizes, []string{count, note})...)
+	}
+	if options.sortBy == "" {
+		t.SortBy(0, 2)
 	}
 	return a.WriteTable(options.output, t, 0)
 }
@@ -77,13 +83,18 @@ func (a *app) getVolumes(ctx context.Context, names []string, options *getOption
 	response.Items = slices.DeleteFunc(response.Items, func(volume *droverv1.VolumeInfo) bool {
 		return options.orphans && volume.GetState() != droverv1.VolumeState_VOLUME_STATE_ORPHAN
 	})
-	if options.output.Structured() {
+	if err := sortBy(response.GetItems(), options.sortBy); err != nil {
+		return err
+	} else if options.output.Structured() {
 		return a.WriteMessage(options.output, response)
 	}
 	t := env.NewTable("VOLUME", "HOST", "FORMAT", "SIZE", "USED", "SNAPSHOTS", "STATE", "VM", "GROUP", "NOTE")
 	for _, v := range response.GetItems() {
 		t.Add(v.GetPool()+"/"+v.GetName(), cmp.Or(v.GetHost(), "-"), spelling.Of(v.GetFormat()), env.Size(v.GetSize()), env.Size(v.GetUsed()),
 			fmt.Sprint(v.GetSnapshots()), spelling.Of(v.GetState()), cmp.Or(v.GetVm(), "-"), cmp.Or(v.GetGroup(), "-"), v.GetMessage())
+	}
+	if options.sortBy == "" {
+		t.SortBy(0, 1)
 	}
 	return a.WriteTable(options.output, t, 0)
 }
@@ -107,7 +118,8 @@ func (a *app) deleteVolumes(ctx context.Context, names []string, options *delete
 	for i, request := range requests {
 		switch _, err := c.Volumes.DeleteVolume(ctx, request); {
 		case err == nil:
-			a.Printf("volume %s deleted", names[i])
+			a.Sayf(options.output, "volume %s deleted", names[i])
+			options.outcomes = append(options.outcomes, env.NewOutcome("Volume", names[i], names[i], "deleted"))
 		case apierror.Reason(err) == apierror.Invalid && options.host == "":
 			failures = errors.Join(failures, errors.New(apierror.Message(err)+", with --host"))
 		case apierror.Reason(err) == 0:

@@ -193,7 +193,7 @@ func (a *app) writeBaseline(r *baselineResult) error {
 		alike[loss] = append(alike[loss], h.Name)
 	}
 	for _, loss := range losses {
-		lines = append(lines, spelling.Some(alike[loss], env.ShownHosts)+": "+loss)
+		lines = append(lines, spelling.Some(env.InOrder(alike[loss]), env.ShownHosts)+": "+loss)
 	}
 	section("What each host gives up:", lines...)
 
@@ -203,7 +203,8 @@ func (a *app) writeBaseline(r *baselineResult) error {
 		if len(t.Without) > 1 {
 			which = fmt.Sprintf("these %d hosts", len(t.Without))
 		}
-		lines = append(lines, fmt.Sprintf("without %s (%s): + %s", which, spelling.Some(t.Without, env.ShownHosts), strings.Join(t.Gain, ", ")))
+		hosts := spelling.Some(env.InOrder(t.Without), env.ShownHosts)
+		lines = append(lines, fmt.Sprintf("without %s (%s): + %s", which, hosts, strings.Join(t.Gain, ", ")))
 	}
 	if len(lines) > 0 {
 		section("What holds the fleet back:", lines...)

@@ -94,6 +94,7 @@ func (a *app) writeCapacity(result capacityResult) error {
 		t.Add(value, role, fmt.Sprint(sum.Hosts), fmt.Sprint(sum.Open), fmt.Sprint(sum.VMs), sum.CPU.String(), sum.CPU.Free,
 			sum.Memory.String(), sum.Memory.Free)
 	}
+	t.SortBy(0)
 	if result.Label == "" {
 		for i := range t.Rows {
 			t.Rows[i] = t.Rows[i][1:]

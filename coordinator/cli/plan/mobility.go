@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/fvbommel/sortorder"
+
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -104,6 +106,9 @@ func (a *app) mobilityCommand() *cobra.Command {
 			result, err := mobilityResultOf(survey)
 			return cmp.Or(err, env.WriteResult(a.Env, o, result))
 		}
+		slices.SortStableFunc(survey, func(x, y *droverv1.Mobility) int {
+			return cmp.Or(cmp.Compare(x.GetReachable(), y.GetReachable()), sortorder.NaturalCompare(x.GetVm(), y.GetVm()))
+		})
 		if options.to != "" {
 			return a.writeShutOut(options.to, survey)
 		}
@@ -140,7 +145,7 @@ func (a *app) writeMobility(survey []*droverv1.Mobility) error {
 	}
 	for _, m := range survey {
 		reachable := fmt.Sprint(m.GetReachable())
-		targets := spelling.SomeOf(m.GetTargets(), env.ShownHosts, int(m.GetReachable()))
+		targets := spelling.SomeOf(env.InOrder(m.GetTargets()), env.ShownHosts, int(m.GetReachable()))
 		if m.GetBefore() != m.GetReachable() {
 			reachable += fmt.Sprintf(" (now %d)", m.GetBefore())
 		}

@@ -90,6 +90,7 @@ func (a *app) writeResilience(result resilienceResult) error {
 	for _, loss := range result.Losses {
 		t.Add(loss.Domain, fmt.Sprint(len(loss.Hosts)), fmt.Sprint(loss.VMs), loss.Restart, fmt.Sprint(len(loss.Stranded)))
 	}
+	t.SortBy(0)
 	err := t.Write(a.Stdout)
 	for _, loss := range result.Losses {
 		for _, stranded := range loss.Stranded {

@@ -87,7 +87,7 @@ func (a *app) writeRollout(result rolloutResult) {
 		a.Printf("No other host would change, as they have the software of %s already.", result.Like)
 		return
 	}
-	changes := []string{fmt.Sprintf("%s would get the software of %s", spelling.Some(result.Hosts, env.ShownHosts), result.Like)}
+	changes := []string{fmt.Sprintf("%s would get the software of %s", spelling.Some(env.InOrder(result.Hosts), env.ShownHosts), result.Like)}
 	if result.LostFeatures != nil {
 		changes = append(changes, "lose "+spelling.List(result.LostFeatures, "and"))
 	}

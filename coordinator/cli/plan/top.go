@@ -25,7 +25,7 @@ type topFlags struct {
 }
 
 func addTopFlags(command *cobra.Command) *topFlags {
-	f := &topFlags{output: env.OutputFlag(command, env.FormatName)}
+	f := &topFlags{output: env.ListFlags(command, env.FormatName)}
 	command.Flags().StringVarP(&f.selector, "selector", "l", "", "only those whose labels match, such as `app=web`")
 	command.Flags().StringVar(&f.sortBy, "sort-by", "cpu", "the `order`: cpu, wait, memory, disk, network or name")
 	return f

@@ -12,7 +12,6 @@ import (
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/client"
-	"github.com/drover-kvm/drover/pkg/manifest"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
@@ -94,7 +93,7 @@ func (a *app) listBackupsCommand() *cobra.Command {
 		Example: "  drover backup list web",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	o := env.OutputFlag(command, env.FormatName)
+	o := env.ListFlags(command, env.FormatName)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
 		c, err := a.ConnectFor(ctx, state.KindBackup)
 		if err != nil {
@@ -111,12 +110,8 @@ func (a *app) listBackupsCommand() *cobra.Command {
 		slices.SortStableFunc(all, func(x, y object.Typed) int {
 			return x.GetMetadata().GetCreationTimestamp().AsTime().Compare(y.GetMetadata().GetCreationTimestamp().AsTime())
 		})
-		switch o.Format {
-		case env.FormatJSON:
-			return a.Write(manifest.ListJSON(all))
-		case env.FormatYAML:
-			return a.Write(manifest.ListYAML(all))
-		default:
+		if o.Structured() {
+			return a.WriteList(o, all)
 		}
 		t := env.NewTable("NAME", "VM", "PHASE", "POOL", "KIND", "STORED", "AGE", "NOTE")
 		for _, typed := range all {

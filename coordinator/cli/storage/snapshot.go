@@ -149,7 +149,7 @@ func (a *app) listSnapshotsCommand() *cobra.Command {
 		Short:   "List the snapshots of some VMs, or of all",
 		Example: "  drover snapshot list web",
 	}
-	o := env.OutputFlag(command, env.FormatName)
+	o := env.ListFlags(command, env.FormatName)
 	command.RunE = a.RunsWith(func(ctx context.Context, c *client.Client, args []string) error {
 		names, err := env.ParseNames(state.KindVM, args)
 		var vms []object.Typed
@@ -177,6 +177,7 @@ func (a *app) listSnapshotsCommand() *cobra.Command {
 		if o.Structured() {
 			return env.WriteResult(a.Env, o, result)
 		}
+		t.SortBy(0)
 		return a.WriteTable(o, t, 1)
 	})
 	return command

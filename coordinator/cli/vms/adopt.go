@@ -119,32 +119,36 @@ func (a *app) awaitHost(ctx context.Context, name string, done func(*droverv1.Vi
 }
 
 func (a *app) releaseCommand() *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:     "release VM...",
 		Short:   "Hand VMs back to libvirt as persistent domains, and forget them",
 		Example: "  drover release db",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			names, err := a.ExistingNames(ctx, state.KindVM, args)
+	}
+	o := env.OutputFlag(command, env.FormatName)
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		names, err := a.ExistingNames(ctx, state.KindVM, args)
+		if err != nil {
+			return err
+		}
+		var released []env.Outcome
+		for _, name := range names {
+			response, err := a.Client.VMs.Release(ctx, &droverv1.ReleaseRequest{Vm: name})
+			if err == nil {
+				err = a.awaitHost(ctx, name, func(vm *droverv1.VirtualMachine) bool { return vm == nil })
+			}
 			if err != nil {
 				return err
 			}
-			for _, name := range names {
-				response, err := a.Client.VMs.Release(ctx, &droverv1.ReleaseRequest{Vm: name})
-				if err == nil {
-					err = a.awaitHost(ctx, name, func(vm *droverv1.VirtualMachine) bool { return vm == nil })
+			for _, cdrom := range response.GetVm().GetSpec().GetCdroms() {
+				if cdrom.GetImage() != "" {
+					a.Notef("warning: %s still has the image %s in a drive; eject it before you delete that", name, cdrom.GetImage())
 				}
-				if err != nil {
-					return err
-				}
-				for _, cdrom := range response.GetVm().GetSpec().GetCdroms() {
-					if cdrom.GetImage() != "" {
-						a.Notef("warning: %s still has the image %s in a drive; eject it before you delete that", name, cdrom.GetImage())
-					}
-				}
-				a.Printf("%s released to libvirt on %s", env.Reference(state.KindVM, name), response.GetVm().GetStatus().GetHost())
 			}
-			return nil
-		}),
-	}
+			a.Sayf(o, "%s released to libvirt on %s", env.Reference(state.KindVM, name), response.GetVm().GetStatus().GetHost())
+			released = append(released, env.OutcomeOf(state.KindVM, name, "released"))
+		}
+		return a.WriteOutcomes(o, released...)
+	})
+	return command
 }

@@ -18,29 +18,31 @@ import (
 )
 
 func (a *app) cancelCommand() *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:     "cancel MIGRATION|VM|backup NAME|drain HOST|rebalance NAME|rollingrestart NAME|maintenance NAME",
 		Short:   "Give up a migration, the work on a VM's disks, a backup, or a job such as a drain",
 		Example: "  drover cancel db\n  drover cancel drain h1",
 		Args:    cobra.RangeArgs(1, 2),
-		RunE:    a.Runs(a.cancel),
 	}
+	o := env.OutputFlag(command)
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error { return a.cancel(ctx, o, args) })
+	return command
 }
 
-func (a *app) cancel(ctx context.Context, args []string) error {
+func (a *app) cancel(ctx context.Context, o *env.Output, args []string) error {
 	if kind, names, err := env.ParseObjects(args); err == nil && len(names) == 1 {
 		switch kind {
 		case state.KindDrain, state.KindRebalance, state.KindRollingRestart:
-			return a.cancelJob(ctx, kind, names[0])
+			return a.cancelJob(ctx, o, kind, names[0])
 		case state.KindMaintenance:
-			return a.cancelMaintenance(ctx, names[0])
+			return a.cancelMaintenance(ctx, o, names[0])
 		case state.KindBackup:
-			return a.cancelBackup(ctx, names[0])
+			return a.cancelBackup(ctx, o, names[0])
 		default:
 		}
 	}
 	if vm := a.workingVM(ctx, args); vm != nil {
-		return a.cancelWork(ctx, vm, "")
+		return a.cancelWork(ctx, o, vm, "")
 	}
 	name, err := a.migrationNamed(ctx, args)
 	if err != nil {
@@ -58,8 +60,7 @@ func (a *app) cancel(ctx context.Context, args []string) error {
 		return fmt.Errorf("too late: the guest had switched over to %s, and the migration is %s",
 			status.GetTarget(), spelling.Of(status.GetPhase()))
 	}
-	a.Printf("%s cancelled; %s stays on %s", env.ReferenceTo(m), m.GetSpec().GetVm(), m.GetStatus().GetSource())
-	return nil
+	return a.Reportf(o, m, "%s cancelled; %s stays on %s", env.ReferenceTo(m), m.GetSpec().GetVm(), m.GetStatus().GetSource())
 }
 
 // migrationNamed returns the name of the migration that args name. If they name a VM, that is its current migration.
@@ -85,7 +86,7 @@ func (a *app) migrationNamed(ctx context.Context, args []string) (string, error)
 }
 
 // cancelJob cancels a drain or a rebalance, and waits until it has ended or is blocked.
-func (a *app) cancelJob(ctx context.Context, kind droverv1.Kind, name string) error {
+func (a *app) cancelJob(ctx context.Context, o *env.Output, kind droverv1.Kind, name string) error {
 	c, err := a.Connect()
 	if err != nil {
 		return err
@@ -107,13 +108,13 @@ func (a *app) cancelJob(ctx context.Context, kind droverv1.Kind, name string) er
 	if err == nil && !object.JobEnded(jobs[0]) {
 		return fmt.Errorf("%s begins nothing more, but has not ended: %s", object.Describe(jobs[0]), jobs[0].GetStatus().GetMessage())
 	}
-	if err == nil {
-		a.Printf("%s cancelled with %s done%s", env.Reference(kind, name), jobctl.Tally(jobs[0]), after)
+	if err != nil {
+		return err
 	}
-	return err
+	return a.Reportf(o, jobs[0], "%s cancelled with %s done%s", env.Reference(kind, name), jobctl.Tally(jobs[0]), after)
 }
 
-func (a *app) cancelMaintenance(ctx context.Context, name string) error {
+func (a *app) cancelMaintenance(ctx context.Context, o *env.Output, name string) error {
 	c, err := a.ConnectFor(ctx, state.KindMaintenance)
 	if err != nil {
 		return err
@@ -122,9 +123,9 @@ func (a *app) cancelMaintenance(ctx context.Context, name string) error {
 	if _, err := c.Maintenance.CancelJob(ctx, request); err != nil {
 		return err
 	}
-	a.Printf("%s cancelled; the hosts of its last wave stay cordoned, and drover maintain --resume goes on with them",
+	a.Sayf(o, "%s cancelled; the hosts of its last wave stay cordoned, and drover maintain --resume goes on with them",
 		env.Reference(state.KindMaintenance, name))
-	return nil
+	return a.WriteLatest(ctx, o, state.KindMaintenance, name)
 }
 
 // workingVM returns the VM that args name if it has work on its disks to cancel, and otherwise nil.
@@ -143,7 +144,7 @@ func (a *app) workingVM(ctx context.Context, args []string) *droverv1.VirtualMac
 	return nil
 }
 
-func (a *app) cancelBackup(ctx context.Context, name string) error {
+func (a *app) cancelBackup(ctx context.Context, o *env.Output, name string) error {
 	c, err := a.ConnectFor(ctx, state.KindBackup)
 	if err != nil {
 		return err
@@ -158,18 +159,17 @@ func (a *app) cancelBackup(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	return a.cancelWork(ctx, vm, backup.GetMetadata().GetUid())
+	return a.cancelWork(ctx, o, vm, backup.GetMetadata().GetUid())
 }
 
 // cancelWork calls off the work on a VM's disks, or only the operation with an ID, and waits until that has been undone.
-func (a *app) cancelWork(ctx context.Context, vm *droverv1.VirtualMachine, only string) error {
+func (a *app) cancelWork(ctx context.Context, o *env.Output, vm *droverv1.VirtualMachine, only string) error {
 	name, operation := vm.GetMetadata().GetName(), vm.GetStatus().GetOperation()
 	response, err := a.Client.VMs.CancelOperation(ctx, &droverv1.CancelOperationRequest{Vm: name, Operation: only})
 	if err != nil {
 		return err
 	} else if state.WorkOf(vm) == nil {
-		a.Printf("%s: its pending changes are cancelled", env.ReferenceTo(vm))
-		return nil
+		return a.Reportf(o, cmp.Or(response.GetVm(), vm), "%s: its pending changes are cancelled", env.ReferenceTo(vm))
 	}
 	what := vmctl.DescribeAction(operation.GetAction(), name)
 	switch result, err := a.FollowWork(ctx, cmp.Or(response.GetVm(), vm), operation.GetId(), what); {
@@ -178,6 +178,9 @@ func (a *app) cancelWork(ctx context.Context, vm *droverv1.VirtualMachine, only 
 	case result == nil && operation.GetAction().GetRestoreBackup() == nil: // a restore that is cancelled removes its VM
 		return err
 	}
-	a.Printf("%s: the request to %s is cancelled", env.ReferenceTo(vm), what)
-	return nil
+	a.Sayf(o, "%s: the request to %s is cancelled", env.ReferenceTo(vm), what)
+	if operation.GetAction().GetRestoreBackup() != nil {
+		return a.WriteOutcomes(o, env.OutcomeOf(state.KindVM, name, "deleted"))
+	}
+	return a.WriteLatest(ctx, o, state.KindVM, name)
 }

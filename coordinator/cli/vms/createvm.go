@@ -68,9 +68,6 @@ func (a *app) createVMCommand() *cobra.Command {
 	command.MarkFlagsMutuallyExclusive("user-data", "ssh-key")
 	command.PreRunE = func(*cobra.Command, []string) error { return f.hardware.takeOS() } // before those groups are checked
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
-		if o.Structured() && !f.dryRun {
-			return env.WrongCallf("-o chooses the format of --dry-run; drover get vm %s prints a VM that has been created", args[0])
-		}
 		if err := errors.Join(f.hardware.apply(), f.parse(), a.readCloudInit(f)); err != nil {
 			return env.WrongCall(err)
 		}
@@ -96,7 +93,7 @@ func (a *app) createVMCommand() *cobra.Command {
 			o.Format = cmp.Or(o.Format, env.FormatYAML)
 			return a.WriteMessage(o, vm)
 		}
-		return a.Create(ctx, vm)
+		return a.Create(ctx, o, vm)
 	})
 	return command
 }

@@ -173,11 +173,15 @@ func (a *app) screenshotCommand() *cobra.Command {
 		Example: "  drover screenshot web --file web.png",
 		Args:    cobra.RangeArgs(1, 2),
 	}
+	o := env.OutputFlag(command)
 	command.Flags().StringVarP(&file, "file", "f", "", "where to save it, or - for standard output (default: VM-DATE-TIME.png)")
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
 		name, err := a.namedVM(ctx, args)
 		if err != nil {
 			return err
+		}
+		if file == "-" && o.Structured() {
+			return env.WrongCallf("--file - and -o both need standard output")
 		}
 		picture, err := a.screenshot(ctx, name)
 		if err != nil || file == "-" {
@@ -186,6 +190,9 @@ func (a *app) screenshotCommand() *cobra.Command {
 		file = cmp.Or(file, name+time.Now().Format("-20060102-150405.png"))
 		if err := os.WriteFile(file, picture, 0o600); err != nil {
 			return err
+		}
+		if o.Structured() {
+			return env.WriteResult(a.Env, o, map[string]string{"vm": name, "file": file})
 		}
 		a.Printf("%s", file)
 		return nil

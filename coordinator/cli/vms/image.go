@@ -11,6 +11,8 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/drover-kvm/drover/coordinator/state"
+
 	"github.com/spf13/cobra"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
@@ -36,6 +38,7 @@ func (a *app) imageCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(2),
 	}
 	command.Flags().StringVar(&wanted, "sha256", "", "refuse the file unless it has this `checksum`")
+	o := env.OutputFlag(command, env.FormatName)
 	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
 		meta := &droverv1.ObjectMeta{Name: args[0]}
 		if violations := validate.Name("name", meta.GetName()); len(violations) > 0 {
@@ -54,11 +57,11 @@ func (a *app) imageCommand() *cobra.Command {
 			spelling.Of(spec.GetFormat()), spec.GetSize(), spec.GetSha256(), spelling.List(stored.GetHosts(), "and"))
 		image := &droverv1.Image{Metadata: meta, Spec: spec}
 		if stored.GetCreated() {
-			a.ReportApplied(image, &droverv1.Applied{Effect: droverv1.Effect_EFFECT_CREATED}, false)
-			return nil
+			a.Sayf(o, "%s created", env.ReferenceTo(image))
+			return a.WriteLatest(ctx, o, state.KindImage, meta.GetName())
 		}
 		// The hosts have the file by now, so Ctrl-C must not leave it without an Image. A second Ctrl-C still ends the program.
-		return a.Store(context.WithoutCancel(ctx), image)
+		return a.Store(context.WithoutCancel(ctx), o, image)
 	})
 	return env.Parent("image", "Import images; get, describe and delete do the rest", command)
 }

@@ -43,20 +43,25 @@ func (a *app) rebootCommand() *cobra.Command {
 
 // guestCommand returns a command that makes a request of running guests, and prints the outcome for each.
 func (a *app) guestCommand(verb, short, outcome string, ask func(context.Context, string) error) *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:     verb + " VM...",
 		Short:   short,
 		Example: "  drover " + verb + " web",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			names, err := a.ExistingNames(ctx, state.KindVM, args)
-			for i := 0; err == nil && i < len(names); i++ {
-				err = ask(ctx, names[i])
-				if err == nil {
-					a.Printf("%s is %s", env.Reference(state.KindVM, names[i]), outcome)
-				}
-			}
-			return err
-		}),
 	}
+	o := env.OutputFlag(command, env.FormatName)
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		names, err := a.ExistingNames(ctx, state.KindVM, args)
+		for i := 0; err == nil && i < len(names); i++ {
+			err = ask(ctx, names[i])
+			if err == nil {
+				a.Sayf(o, "%s is %s", env.Reference(state.KindVM, names[i]), outcome)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return a.WriteLatest(ctx, o, state.KindVM, names...)
+	})
+	return command
 }

@@ -45,26 +45,29 @@ func (a *app) powerCommand(verb, short, phase string, ask func(context.Context, 
 		Short:   short,
 		Example: "  drover " + verb + " web db",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			names, err := a.ExistingNames(ctx, state.KindVM, args)
+	}
+	o := env.OutputFlag(command, env.FormatName)
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		names, err := a.ExistingNames(ctx, state.KindVM, args)
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			vm, err := ask(ctx, name)
 			if err != nil {
 				return err
 			}
-			for _, name := range names {
-				vm, err := ask(ctx, name)
-				if err != nil {
-					return err
-				}
-				if !wait {
-					a.Printf("%s is %s", env.Reference(state.KindVM, name), env.VMPhase(vm))
-				}
-			}
 			if !wait {
-				return nil
+				a.Sayf(o, "%s is %s", env.Reference(state.KindVM, name), env.VMPhase(vm))
 			}
-			return a.Wait(ctx, append([]string{"vm"}, names...), phase, timeout)
-		}),
-	}
+		}
+		if wait {
+			if err := a.Wait(ctx, o, state.KindVM, names, env.Goal{Phase: phase}, timeout); err != nil {
+				return err
+			}
+		}
+		return a.WriteLatest(ctx, o, state.KindVM, names...)
+	})
 	command.Flags().BoolVar(&wait, "wait", false, "return only when the VMs are "+phase)
 	command.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait")
 	return command

@@ -213,29 +213,33 @@ func (a *app) reportCanaries(o *env.Output, result *droverv1.RehearseFleetRespon
 }
 
 func (a *app) reopenCommand() *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:   "reopen CLOSEDPAIR...",
 		Short: "Let guests migrate between two stacks again, after one did not survive that",
 		Long: "drover get closedpairs lists the pairs, and drover describe closedpair says what happened.\n" +
 			"Find the cause first: the next guest may die of it too. Only an admin can reopen a pair.",
 		Example: "  drover reopen 3fa85f6457-0b1c9d22e4",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: a.Runs(func(ctx context.Context, args []string) error {
-			names, err := env.ParseNames(state.KindClosedPair, args)
-			if err != nil {
-				return err
-			}
-			c, err := a.ConnectFor(ctx, state.KindClosedPair)
-			if err != nil {
-				return err
-			}
-			for _, name := range names {
-				if _, err := c.Rehearsals.Reopen(ctx, &droverv1.ReopenRequest{Pair: name}); err != nil {
-					return err
-				}
-				a.Printf("%s reopened", env.Reference(state.KindClosedPair, name))
-			}
-			return nil
-		}),
 	}
+	o := env.OutputFlag(command, env.FormatName)
+	command.RunE = a.Runs(func(ctx context.Context, args []string) error {
+		names, err := env.ParseNames(state.KindClosedPair, args)
+		if err != nil {
+			return err
+		}
+		c, err := a.ConnectFor(ctx, state.KindClosedPair)
+		if err != nil {
+			return err
+		}
+		var reopened []env.Outcome
+		for _, name := range names {
+			if _, err := c.Rehearsals.Reopen(ctx, &droverv1.ReopenRequest{Pair: name}); err != nil {
+				return err
+			}
+			a.Sayf(o, "%s reopened", env.Reference(state.KindClosedPair, name))
+			reopened = append(reopened, env.OutcomeOf(state.KindClosedPair, name, "reopened"))
+		}
+		return a.WriteOutcomes(o, reopened...)
+	})
+	return command
 }

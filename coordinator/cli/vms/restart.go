@@ -84,7 +84,7 @@ func (a *app) restart(ctx context.Context, name string, wait bool, timeout time.
 		return nil
 	}
 	// It is Stopping now, so it is Running again only after its next boot.
-	return a.Wait(ctx, []string{"vm", name}, "Running", timeout)
+	return a.Wait(ctx, new(env.Output), state.KindVM, []string{name}, env.Goal{Phase: "Running"}, timeout)
 }
 
 func (a *app) restartAsJob(ctx context.Context, o *restartOptions) error {

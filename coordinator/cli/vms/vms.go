@@ -16,7 +16,7 @@ type app struct{ *env.Env }
 func Commands(e *env.Env) []*cobra.Command {
 	a := &app{e}
 	return slices.Concat([]*cobra.Command{a.startCommand(), a.stopCommand(), a.restartCommand()}, a.operationCommands(), []*cobra.Command{
-		a.consoleCommand(), a.vncCommand(), a.screenshotCommand(),
+		a.logsCommand(), a.consoleCommand(), a.vncCommand(), a.screenshotCommand(),
 		a.migrateCommand(), a.rehearseCommand(), a.reopenCommand(), a.cancelCommand(), a.resolveCommand(),
 		a.imageCommand(), a.adoptCommand(), a.releaseCommand(),
 	})

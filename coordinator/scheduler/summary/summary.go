@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fvbommel/sortorder"
+
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -53,6 +55,7 @@ func Of(rejected []*droverv1.Rejection) string {
 	others := 0
 	for i, sentence := range sentences {
 		if i < summaryGroups {
+			slices.SortFunc(hosts[sentence], sortorder.NaturalCompare)
 			parts = append(parts, spelling.Some(hosts[sentence], summaryHosts)+" ("+sentence+")")
 		} else {
 			others += len(hosts[sentence])
