@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
+
 	"github.com/spf13/cobra"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
@@ -36,12 +38,19 @@ func suggestCommand(parent *cobra.Command, err error) error {
 	}
 	var names []string
 	for _, child := range parent.Commands() {
-		if !child.Hidden {
+		if !child.Hidden && couldBeSlip(word, child.Name()) {
 			names = append(names, child.Name())
 		}
 	}
-	// A short word with another first letter is another word, and no slip: whoever types "drop" does not want "stop".
-	const shortWord = 5
-	names = slices.DeleteFunc(names, func(name string) bool { return len(word) <= shortWord && name[0] != word[0] })
 	return fmt.Errorf("%w%s", err, spelling.Suggest(word, names))
+}
+
+// couldBeSlip is strict about short words, as any two are only a few letters apart: whoever types "drop" does not want "stop".
+func couldBeSlip(word, name string) bool {
+	const shortWord = 5
+	if len(word) > shortWord || strings.HasPrefix(name, word) {
+		return true
+	}
+	swapped := slices.Equal(slices.Sorted(slices.Values([]byte(word))), slices.Sorted(slices.Values([]byte(name))))
+	return word[0] == name[0] && (swapped || levenshtein.ComputeDistance(word, name) == 1)
 }

@@ -155,6 +155,7 @@ func TestAWindowsMachineIsSeenAndTypedIntoThroughAMigration(t *testing.T) {
 	c.drover("create vm desktop --os windows --vcpus 1 --memory 256Mi --disk-size 8Mi --cpu-mode baseline")
 	c.await("desktop", "Running")
 	c.drover("uncordon b")
+	c.contains(c.drover("screenshot desktop --file %s/screen.png -o json", c.TempDir()), `/screen.png"`)
 	c.contains(c.virsh("a", "dumpxml", "desktop"), "secure='yes'", "<smm state='on'", "<tpm model='tpm-crb'", "<relaxed state='on'",
 		"offset='localtime'", "bus='sata'", "type='e1000e'", "<input type='tablet' bus='usb'", "<listen type='socket'")
 	c.failed(c.try("vnc desktop --listen 0.0.0.0:0"), 2, "is not a loopback address")

@@ -30,7 +30,8 @@ func (c cluster) prints(want string, args ...string) {
 func (c cluster) edit(dir, object, script string) string {
 	c.Helper()
 	c.check(os.WriteFile(filepath.Join(dir, "editor"), []byte(script), 0o600))
-	return c.bash("TMPDIR=" + dir + " DROVER_EDITOR='sh " + dir + "/editor' EDITOR=false drover edit " + object + " 2>&1; echo status $?")
+	variables := "TMPDIR=" + dir + " DROVER_EDITOR='sh " + dir + "/editor' EDITOR=false"
+	return c.bash(variables + " drover edit " + object + " 2>&1 && echo status 0 || echo status $?")
 }
 
 func TestKubectlsReflexes(t *testing.T) {
@@ -48,7 +49,8 @@ func TestKubectlsReflexes(t *testing.T) {
 		host := c.vm("web-2").GetStatus().GetHost()
 		c.drover("taint host -l kubernetes.io/hostname=%s soft=yes:PreferNoSchedule", host)
 		c.contains(c.drover("get hosts"), "ZONE", "LOAD", "soft=yes:PreferNoSchedule  1 ")
-		c.prints("1 2Gi", "get", "host", host, "-o", "jsonpath={.status.vms} {.status.reserved.memory}")
+		c.prints("1 "+c.vm("web-2").GetStatus().GetReserved().GetMemory(),
+			"get", "host", host, "-o", "jsonpath={.status.vms} {.status.reserved.memory}")
 		for line := range strings.Lines(c.drover("get hosts -o wide")) {
 			if len(line) > 300 {
 				c.Errorf("a line has %d characters: %s", len(line), line)
@@ -149,13 +151,13 @@ var inOrder = [][2]string{
 	{"cordon", "h1"}, {"uncordon", "h1"}, {"taint", "host h1 a:PreferNoSchedule"},
 	{"patch", "vm web-1 -p \"spec: {evictionStrategy: LiveMigrateOnly, nodeSelector: {kubernetes.io/hostname: $HOST}}\""},
 	{"drain", "$HOST --wait=false"}, {"cancel", "drain $HOST"},
-	{"login", "$SERVER --token $(drover user add ann --role viewer | grep -o 'drover1.*') --context lab"},
+	{"login", "$SERVER --token $(drover user add ann --role viewer -o jsonpath={.token}) --context lab"},
 	{"context use", "lab"}, {"context refresh", "--context lab --servers $SERVER"}, {"context delete", "lab"},
 	{"user revoke", "ann"}, {"token revoke", ""},
 	{"snapshot save", "$DIR/snapshot"}, {"cluster snapshot save", "$DIR/snapshot"},
 	{"snapshot restore", "$DIR/snapshot --yes"}, {"snapshot confirm", "--yes"},
 	{"cluster snapshot restore", "$DIR/snapshot --yes"}, {"cluster snapshot confirm", "--yes"},
-	{"member transfer", ""}, {"member remove", "c3"},
+	{"member transfer", "c2"}, {"member add", "c3 $(drover member list -o jsonpath={.members[2].raftAddress})"}, {"member remove", "c3"},
 }
 
 func TestCommandsThatChangeThingsWriteJSON(t *testing.T) {
@@ -167,7 +169,7 @@ func TestCommandsThatChangeThingsWriteJSON(t *testing.T) {
 	variables := "export DROVER_EDITOR=true DROVER_CONFIG=" + dir + "/config.yaml; DIR=" + dir + " SERVER=" + c.lab.Servers()[0] +
 		" HOST=" + c.vm("web-1").GetStatus().GetHost() + "; "
 	for _, step := range inOrder {
-		t.Log(step)
-		c.isStructured(c.bash(variables+"drover "+step[0]+" "+step[1]+" -o json 2>$DIR/stderr || { cat $DIR/stderr; exit 1; }"), decoders["json"])
+		call := "drover " + step[0] + " " + step[1] + " -o json"
+		c.isStructured(c.bash(variables+call+" 2>$DIR/stderr || { echo "+step[0]+"; cat $DIR/stderr; exit 1; }"), decoders["json"])
 	}
 }
