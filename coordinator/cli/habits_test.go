@@ -57,6 +57,7 @@ func TestEveryCommandThatTakesNamesTakesASelector(t *testing.T) {
 		"aggregate create": isNew, "flavor create": isNew, "image import": isNew,
 		"member add": noLabels, "user add": noLabels, "token create": noLabels, "hazards": noLabels,
 		"cluster snapshot confirm": "the names are the operator's own list, against which the cluster's is checked",
+		"user groups":              "it grants rights, which must not depend on labels that an operator can set",
 		"snapshot confirm":         "it is the former spelling of that",
 	})
 }

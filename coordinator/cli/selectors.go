@@ -18,6 +18,10 @@ import (
 // needOneMatch has the commands that make no sense for several objects. Their selector must match exactly one.
 var needOneMatch = []string{"console", "vnc", "screenshot", "clone", "restore", "resolve", "attach"}
 
+// needNames has the commands that get no selector. The names given to confirm are the operator's own list, against which the cluster's
+// is checked. Those given to groups grant rights, which must not depend on labels that an operator can set.
+var needNames = []string{"confirm", "groups"}
+
 // operand is the place in a usage line where objects are named.
 type operand struct {
 	position int
@@ -56,8 +60,7 @@ func (a *app) addSelectors(command *cobra.Command) {
 		a.addSelectors(child)
 	}
 	at, takesNames := operandOf(command.Use)
-	// The names given to confirm are the operator's own list, against which that of the cluster is checked.
-	if !takesNames || command.HasSubCommands() || command.Flags().ShorthandLookup("l") != nil || command.Name() == "confirm" {
+	if !takesNames || command.HasSubCommands() || command.Flags().ShorthandLookup("l") != nil || slices.Contains(needNames, command.Name()) {
 		return
 	}
 	what := "objects"

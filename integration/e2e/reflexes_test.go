@@ -153,6 +153,8 @@ var inOrder = [][2]string{
 	{"drain", "$HOST --wait=false"}, {"cancel", "drain $HOST"},
 	{"login", "$SERVER --token $(drover user add ann --role viewer -o jsonpath={.token}) --context lab"},
 	{"context use", "lab"}, {"context refresh", "--context lab --servers $SERVER"}, {"context delete", "lab"},
+	{"whoami", ""}, {"inventory", ""}, {"convert", "-f $DIR/kubevirt.yaml"},
+	{"login", "$SERVER --token $(drover user add ada --role tenant --group g -o jsonpath={.token}) --context team"}, {"user groups", "ada g"},
 	{"user revoke", "ann"}, {"token revoke", ""},
 	{"snapshot save", "$DIR/snapshot"}, {"cluster snapshot save", "$DIR/snapshot"},
 	{"snapshot restore", "$DIR/snapshot --yes"}, {"snapshot confirm", "--yes"},
@@ -166,6 +168,8 @@ func TestCommandsThatChangeThingsWriteJSON(t *testing.T) {
 	c.await("web-1", "Running")
 	c.check(os.WriteFile(filepath.Join(dir, "blank.raw"), make([]byte, 1<<20), 0o600))
 	c.check(os.WriteFile(filepath.Join(dir, "group.yaml"), []byte("{apiVersion: drover/v1, kind: VMGroup, metadata: {name: g}}"), 0o600))
+	c.check(os.WriteFile(filepath.Join(dir, "kubevirt.yaml"), []byte("{apiVersion: kubevirt.io/v1, kind: VirtualMachineInstance, "+
+		"metadata: {name: small}, spec: {domain: {memory: {guest: 1Gi}, devices: {}}}}"), 0o600))
 	variables := "export DROVER_EDITOR=true DROVER_CONFIG=" + dir + "/config.yaml; DIR=" + dir + " SERVER=" + c.lab.Servers()[0] +
 		" HOST=" + c.vm("web-1").GetStatus().GetHost() + "; "
 	for _, step := range inOrder {

@@ -555,7 +555,7 @@ type BackupPolicySpec struct {
 	Grace *durationpb.Duration `protobuf:"bytes,5,opt,name=grace,proto3" json:"grace,omitempty"`
 	// How many of its backups run at once. No host runs two. Default: 4.
 	MaxConcurrent uint32 `protobuf:"varint,6,opt,name=max_concurrent,json=maxConcurrent,proto3" json:"max_concurrent,omitempty"`
-	// See OperateRequest.bandwidth.
+	// The most bytes to copy in a second, such as "100Mi".
 	Bandwidth string `protobuf:"bytes,7,opt,name=bandwidth,proto3" json:"bandwidth,omitempty"`
 	// Make no backups and delete none. They still become overdue.
 	Suspend       bool `protobuf:"varint,8,opt,name=suspend,proto3" json:"suspend,omitempty"`

@@ -137,7 +137,7 @@ type ClusterConfigSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The mode of VMs that name none, from their next boot. Default: host-model.
 	DefaultCpuMode CPUMode `protobuf:"varint,1,opt,name=default_cpu_mode,json=defaultCPUMode,proto3,enum=drover.v1.CPUMode" json:"default_cpu_mode,omitempty"`
-	// Left out, there is no special handling: evicted VMs are stopped by force and placed again. A new
+	// How VMs leave a host. Left out, there is no special handling: evicted VMs are stopped by force and placed again. A new
 	// cluster has an empty one.
 	EvictionPolicy *EvictionPolicy `protobuf:"bytes,2,opt,name=eviction_policy,json=evictionPolicy,proto3" json:"eviction_policy,omitempty"`
 	// Which of the hosts that are preferred equally is chosen. Default: Spread.

@@ -91,13 +91,13 @@ func (CPUMode) EnumDescriptor() ([]byte, []int) {
 // CPUSpec is the CPU that a VM asks for.
 type CPUSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default: the cluster's defaultCPUMode.
+	// How the CPU is chosen. Default: the cluster's defaultCPUMode.
 	Mode CPUMode `protobuf:"varint,1,opt,name=mode,proto3,enum=drover.v1.CPUMode" json:"mode,omitempty"`
 	// A model in libvirt's naming, such as Haswell-noTSX.
 	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
 	// Features to add ("pcid" or "+pcid") or take away ("-hle"), in any mode.
 	Features []string `protobuf:"bytes,3,rep,name=features,proto3" json:"features,omitempty"`
-	// Default: a socket for each vCPU.
+	// How the vCPUs are arranged in sockets, cores and threads. Default: a socket for each vCPU.
 	Topology *CPUTopology `protobuf:"bytes,4,opt,name=topology,proto3" json:"topology,omitempty"`
 	// Each vCPU gets a CPU of its host's dedicated set to itself.
 	Dedicated     bool `protobuf:"varint,5,opt,name=dedicated,proto3" json:"dedicated,omitempty"`
@@ -173,7 +173,7 @@ func (x *CPUSpec) GetDedicated() bool {
 // CPUTopology arranges a guest's vCPUs. It gets as many sockets as maxVcpus needs.
 type CPUTopology struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default: as many as its vCPUs need.
+	// The number of sockets. Default: as many as its vCPUs need.
 	Sockets uint32 `protobuf:"varint,1,opt,name=sockets,proto3" json:"sockets,omitempty"`
 	// In each socket. Default: as many as its vCPUs need if sockets is given, and otherwise 1.
 	Cores uint32 `protobuf:"varint,2,opt,name=cores,proto3" json:"cores,omitempty"`

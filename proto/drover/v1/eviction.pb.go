@@ -211,7 +211,7 @@ type EvictionPolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// For VMs that name none. Default: LiveMigrate.
 	EvictionStrategy EvictionStrategy `protobuf:"varint,1,opt,name=eviction_strategy,json=evictionStrategy,proto3,enum=drover.v1.EvictionStrategy" json:"eviction_strategy,omitempty"`
-	// Default: 3.
+	// How often the migration of an evicted VM is tried. Default: 3.
 	MaxMigrationAttemptsPerVm *int32 `protobuf:"varint,2,opt,name=max_migration_attempts_per_vm,json=maxMigrationAttemptsPerVM,proto3,oneof" json:"max_migration_attempts_per_vm,omitempty"`
 	// A target that is not ready by then costs one attempt. Default: 30s.
 	MigrationTargetInitializationTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=migration_target_initialization_timeout,json=migrationTargetInitializationTimeout,proto3" json:"migration_target_initialization_timeout,omitempty"`

@@ -80,9 +80,9 @@ func (x *Flavor) GetSpec() *FlavorSpec {
 // FlavorSpec describes a flavor.
 type FlavorSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// See VirtualMachineSpec.vcpus.
+	// The number of virtual CPUs.
 	Vcpus uint32 `protobuf:"varint,1,opt,name=vcpus,proto3" json:"vcpus,omitempty"`
-	// See VirtualMachineSpec.memory.
+	// The guest's memory, such as "4Gi".
 	Memory string `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
 	// In OpenStack Nova's syntax. A key that is bare, or begins "aggregate_instance_extra_specs:", says what the properties of a
 	// host's aggregates must be. Some of "hw:", "quota:" and "trait:" shape the guest. Apply warns of any other.

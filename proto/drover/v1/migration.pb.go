@@ -523,7 +523,7 @@ type MigrationSettings struct {
 	Bandwidth string `protobuf:"bytes,1,opt,name=bandwidth,proto3" json:"bandwidth,omitempty"`
 	// The longest that the last copy of memory may pause the guest. Default: 500ms.
 	MaxDowntime *durationpb.Duration `protobuf:"bytes,2,opt,name=max_downtime,json=maxDowntime,proto3" json:"max_downtime,omitempty"`
-	// Default: 150s for each GiB of memory and of disks to copy, and at least 1m.
+	// When a migration is given up. Default: 150s for each GiB of memory and of disks to copy, and at least 1m.
 	CompletionTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=completion_timeout,json=completionTimeout,proto3" json:"completion_timeout,omitempty"`
 	// How long it may go without sending anything. Default: 150s.
 	StallTimeout *durationpb.Duration `protobuf:"bytes,4,opt,name=stall_timeout,json=stallTimeout,proto3" json:"stall_timeout,omitempty"`

@@ -135,9 +135,10 @@ func (x *PriorityClass) GetSpec() *PriorityClassSpec {
 // PriorityClassSpec describes a priority class.
 type PriorityClassSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At most 1000000000. A VM with no class has the default class's value, or 0.
+	// The priority of its VMs; the higher comes first. At most 1000000000. A VM with no class has the default class's value,
+	// or 0.
 	Value int32 `protobuf:"varint,1,opt,name=value,proto3" json:"value,omitempty"`
-	// Default: PreemptLowerPriority.
+	// Whether VMs of lower priority make room for its VMs. Default: PreemptLowerPriority.
 	PreemptionPolicy PreemptionPolicy `protobuf:"varint,2,opt,name=preemption_policy,json=preemptionPolicy,proto3,enum=drover.v1.PreemptionPolicy" json:"preemption_policy,omitempty"`
 	// What it is for.
 	Description string `protobuf:"bytes,3,opt,name=description,proto3" json:"description,omitempty"`

@@ -1091,7 +1091,7 @@ type Toleration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The taint's key. With Exists, leave it out for all.
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// Default: Equal.
+	// How the value is compared. Default: Equal.
 	Operator TolerationOperator `protobuf:"varint,2,opt,name=operator,proto3,enum=drover.v1.TolerationOperator" json:"operator,omitempty"`
 	// The taint's value, for Equal.
 	Value string `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`

@@ -397,7 +397,7 @@ type VirtualMachineSpec struct {
 	Cpu *CPUSpec `protobuf:"bytes,4,opt,name=cpu,proto3" json:"cpu,omitempty"`
 	// Labels that a host must have. A later change of labels evicts nothing.
 	NodeSelector map[string]string `protobuf:"bytes,5,rep,name=node_selector,json=nodeSelector,proto3" json:"node_selector,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Left out of an apply, it stays as it is, and a new VM runs.
+	// Whether the VM should run. Left out of an apply, it stays as it is, and a new VM runs.
 	PowerState PowerState `protobuf:"varint,6,opt,name=power_state,json=powerState,proto3,enum=drover.v1.PowerState" json:"power_state,omitempty"`
 	// The firmware, or a kernel to boot directly.
 	Boot *Boot `protobuf:"bytes,7,opt,name=boot,proto3" json:"boot,omitempty"`
@@ -413,9 +413,9 @@ type VirtualMachineSpec struct {
 	Group string `protobuf:"bytes,12,opt,name=group,proto3" json:"group,omitempty"`
 	// The name of its PriorityClass. Default: its group's.
 	PriorityClassName string `protobuf:"bytes,13,opt,name=priority_class_name,json=priorityClassName,proto3" json:"priority_class_name,omitempty"`
-	// Default: its class's.
+	// Whether VMs of lower priority make room for it. Default: its class's.
 	PreemptionPolicy PreemptionPolicy `protobuf:"varint,14,opt,name=preemption_policy,json=preemptionPolicy,proto3,enum=drover.v1.PreemptionPolicy" json:"preemption_policy,omitempty"`
-	// Default: the cluster's.
+	// What is done with it when it has to leave its host. Default: the cluster's.
 	EvictionStrategy EvictionStrategy `protobuf:"varint,15,opt,name=eviction_strategy,json=evictionStrategy,proto3,enum=drover.v1.EvictionStrategy" json:"eviction_strategy,omitempty"`
 	// As in a Kubernetes pod.
 	Affinity *Affinity `protobuf:"bytes,16,opt,name=affinity,proto3" json:"affinity,omitempty"`
@@ -427,8 +427,8 @@ type VirtualMachineSpec struct {
 	Cdroms []*CDROM `protobuf:"bytes,19,rep,name=cdroms,proto3" json:"cdroms,omitempty"`
 	// Given to the guest as a read-only NoCloud disk, after its others.
 	CloudInit *CloudInit `protobuf:"bytes,20,opt,name=cloud_init,json=cloudInit,proto3" json:"cloud_init,omitempty"`
-	// Default: Never, or OnFailure for a VM that is highly available. A VM whose host has rebooted is
-	// started again unless this is set to Never.
+	// Whether a guest that has ended is started again. Default: Never, or OnFailure for a VM that is highly available. A VM
+	// whose host has rebooted is started again unless this is set to Never.
 	RestartPolicy RestartPolicy `protobuf:"varint,21,opt,name=restart_policy,json=restartPolicy,proto3,enum=drover.v1.RestartPolicy" json:"restart_policy,omitempty"`
 	// Each is VENDOR:DEVICE, such as "10de:20b5", for any such device that a host offers. Or it is an address such as
 	// "0000:3b:00.1", on the host that nodeSelector names by kubernetes.io/hostname.
@@ -446,9 +446,9 @@ type VirtualMachineSpec struct {
 	MaxMemory string `protobuf:"bytes,26,opt,name=max_memory,json=maxMemory,proto3" json:"max_memory,omitempty"`
 	// The size of the huge pages that hold its memory, such as "2Mi" or "1Gi". Default: ordinary pages.
 	HugePages string `protobuf:"bytes,27,opt,name=huge_pages,json=hugePages,proto3" json:"huge_pages,omitempty"`
-	// Default: one node if it has dedicated CPUs or huge pages, and otherwise no binding.
+	// Its NUMA nodes. Default: one node if it has dedicated CPUs or huge pages, and otherwise no binding.
 	Numa *NUMA `protobuf:"bytes,28,opt,name=numa,proto3" json:"numa,omitempty"`
-	// Default: none.
+	// Whether it has a screen. Default: none.
 	Display Display `protobuf:"varint,29,opt,name=display,proto3,enum=drover.v1.Display" json:"display,omitempty"`
 	// It has an emulated TPM 2.0.
 	Tpm bool `protobuf:"varint,30,opt,name=tpm,proto3" json:"tpm,omitempty"`
@@ -456,7 +456,7 @@ type VirtualMachineSpec struct {
 	TpmState *Volume `protobuf:"bytes,31,opt,name=tpm_state,json=tpmState,proto3" json:"tpm_state,omitempty"`
 	// Hyper-V's enlightenments, in libvirt's names, such as "relaxed" and "stimer". Any of them also gives it Hyper-V's clock.
 	Hyperv []string `protobuf:"bytes,32,rep,name=hyperv,proto3" json:"hyperv,omitempty"`
-	// Default: UTC.
+	// What its hardware clock is set to. Default: UTC.
 	Clock Clock `protobuf:"varint,33,opt,name=clock,proto3,enum=drover.v1.Clock" json:"clock,omitempty"`
 	// It has a channel to QEMU's agent inside the guest. Default: true, unless the VM was created before feature level 3.
 	GuestAgent *bool `protobuf:"varint,34,opt,name=guest_agent,json=guestAgent,proto3,oneof" json:"guest_agent,omitempty"`
@@ -811,9 +811,9 @@ type CDROM struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The name of an Image.
 	Image string `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
-	// See Volume.pool.
+	// The pool that has the disc, if that is not an image.
 	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
-	// See Volume.volume.
+	// The name of the disc in that pool.
 	Volume string `protobuf:"bytes,3,opt,name=volume,proto3" json:"volume,omitempty"`
 	// The drive has no disc.
 	Empty         bool `protobuf:"varint,4,opt,name=empty,proto3" json:"empty,omitempty"`
@@ -945,7 +945,7 @@ type Boot struct {
 	Initrd *Volume `protobuf:"bytes,2,opt,name=initrd,proto3" json:"initrd,omitempty"`
 	// The kernel's command line.
 	Cmdline string `protobuf:"bytes,3,opt,name=cmdline,proto3" json:"cmdline,omitempty"`
-	// Default: BIOS.
+	// What the guest boots with. Default: BIOS.
 	Firmware Firmware `protobuf:"varint,4,opt,name=firmware,proto3,enum=drover.v1.Firmware" json:"firmware,omitempty"`
 	// Holds UEFI's variables, and is made if it is not there. Default: the first disk's pool, and its
 	// volume's name with ".nvram".
@@ -1098,17 +1098,17 @@ type Disk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A pool in the agents' configuration.
 	Pool string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
-	// See Volume.volume.
+	// The name of the volume in that pool.
 	Volume string `protobuf:"bytes,2,opt,name=volume,proto3" json:"volume,omitempty"`
-	// Default: the image's.
+	// The size of the volume, such as "20Gi". Default: the image's.
 	Size string `protobuf:"bytes,3,opt,name=size,proto3" json:"size,omitempty"`
 	// The name of an Image.
 	Image string `protobuf:"bytes,4,opt,name=image,proto3" json:"image,omitempty"`
-	// Default: raw.
+	// The format of the volume. Default: raw.
 	Format DiskFormat `protobuf:"varint,5,opt,name=format,proto3,enum=drover.v1.DiskFormat" json:"format,omitempty"`
-	// Default: virtio.
+	// What the guest sees it attached to. Default: virtio.
 	Bus DiskBus `protobuf:"varint,6,opt,name=bus,proto3,enum=drover.v1.DiskBus" json:"bus,omitempty"`
-	// Default: none.
+	// The most that the guest may read and write in a second. Default: none.
 	Limits        *DiskLimits `protobuf:"bytes,7,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1200,9 +1200,9 @@ type Interface struct {
 	Network string `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
 	// Unique in the cluster. If left out, one is assigned and then kept.
 	Mac string `protobuf:"bytes,2,opt,name=mac,proto3" json:"mac,omitempty"`
-	// Default: virtio.
+	// The kind of card that the guest sees. Default: virtio.
 	Model InterfaceModel `protobuf:"varint,3,opt,name=model,proto3,enum=drover.v1.InterfaceModel" json:"model,omitempty"`
-	// Default: none.
+	// The most that the guest may send and receive in a second. Default: none.
 	Limits        *InterfaceLimits `protobuf:"bytes,4,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
