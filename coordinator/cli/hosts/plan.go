@@ -126,7 +126,8 @@ func (a *app) sayWhatIsRehearsed(steps []*droverv1.Step) {
 	}
 	switch {
 	case len(vms[rehearsed]) > 0 && len(vms[reasoned]) > 0:
-		a.Notef("note: the migrations are rehearsed, but for these, which are only reasoned: %s", spelling.Some(env.InOrder(vms[reasoned]), env.ShownHosts))
+		a.Notef("note: the migrations are rehearsed, but for these, which are only reasoned: %s",
+			spelling.Some(env.InOrder(vms[reasoned]), env.ShownHosts))
 	case len(vms[rehearsed]) > 0:
 		a.Notef("note: every migration is rehearsed")
 	case len(vms[reasoned]) > 0:

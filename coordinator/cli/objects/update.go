@@ -89,7 +89,9 @@ func (a *app) updateAll(ctx context.Context, objects []object.Typed, revise revi
 	return errors.Join(failure, a.WriteChosen(options.output, updated))
 }
 
-func (a *app) reportUpdate(ctx context.Context, stored object.Typed, result *droverv1.Applied, done string, options *updateOptions) object.Typed {
+func (a *app) reportUpdate(
+	ctx context.Context, stored object.Typed, result *droverv1.Applied, done string, options *updateOptions,
+) object.Typed {
 	if result.GetEffect() == droverv1.Effect_EFFECT_UNCHANGED {
 		done = "unchanged"
 	}
