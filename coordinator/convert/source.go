@@ -71,10 +71,11 @@ func (s *source) unused(v value) (fields []unusedField) {
 			fields = append(fields, s.unused(item)...)
 		}
 	default:
+		absent := v.absent(asked)
 		for key, field := range v.entries() {
 			inner := s.unused(field)
 			if len(inner) == 1 && inner[0].node == field.node && !slices.Contains(asked, key) {
-				inner[0].suggestion = spelling.Suggest(key, v.absent(asked))
+				inner[0].suggestion = spelling.Suggest(key, absent)
 			}
 			fields = append(fields, inner...)
 		}

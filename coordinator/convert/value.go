@@ -149,11 +149,18 @@ func (v value) absent(keys []string) []string {
 	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return v.get(key).given() })
 }
 
+// maxItems is more than any list of a VM can have. Lists are matched with each other by name, which takes quadratic time.
+const maxItems = 1024
+
 func (v value) items() (items []value) {
-	if v.enter(yaml.SequenceNode) {
-		for i, node := range v.node.Content {
-			items = append(items, value{v.of, node, node, fmt.Sprintf("%s[%d]", v.path, i)})
-		}
+	if !v.enter(yaml.SequenceNode) {
+		return nil
+	} else if len(v.node.Content) > maxItems {
+		v.fail("has %d entries, and the limit is %d", len(v.node.Content), maxItems)
+		return nil
+	}
+	for i, node := range v.node.Content {
+		items = append(items, value{v.of, node, node, fmt.Sprintf("%s[%d]", v.path, i)})
 	}
 	return items
 }
