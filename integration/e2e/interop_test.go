@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/drover-kvm/drover/integration/lab"
+	"github.com/drover-kvm/drover/integration/lab/labtest"
 )
 
 // withFile runs a command such as "apply -f -" on a text.
@@ -18,6 +19,8 @@ func (c cluster) withFile(command, text string) result {
 	c.Helper()
 	return c.begin([]byte(text), "drover", strings.Fields(command)...)()
 }
+
+const packingConfig = "{apiVersion: drover/v1, kind: ClusterConfig, metadata: {name: default}, spec: {balance: Pack, evictionPolicy: {}}}"
 
 const pastedRuntime = `
 apiVersion: vm.cluster.gke.io/v1
@@ -35,8 +38,7 @@ func TestOtherSystemsManifestsAndSpellings(t *testing.T) {
 	host := c.lab.Hosts()[1]
 
 	c.part("a VMRuntime is applied, compared and deleted, and the other settings stay", func(c cluster) {
-		c.succeeded(c.withFile("apply -f -",
-			"{apiVersion: drover/v1, kind: ClusterConfig, metadata: {name: default}, spec: {balance: Pack, evictionPolicy: {}}}"))
+		c.succeeded(c.withFile("apply -f -", packingConfig))
 		diff := c.withFile("diff -f -", pastedRuntime)
 		c.failed(diff, 1, "spec.enabled is left out")
 		c.contains(diff.stdout, "+    evictionStrategy: Restart", "+  globalDefault: true", "+  minAvailable: 1")
@@ -66,6 +68,15 @@ func TestOtherSystemsManifestsAndSpellings(t *testing.T) {
 		c.failed(c.try("flavor delete m1.Small"), 1, "in use by VM web")
 		c.drover("aggregate delete Broadwell")
 	})
+}
+
+func TestPastedManifestsOnAClusterOfTheFirstRelease(t *testing.T) {
+	labtest.Require(t)
+	c := up(t, lab.Options{Simulated: 1, Coordinators: 1, Programs: labtest.ReleaseDir(t, labtest.Releases(t)[0])})
+	c.succeeded(c.withFile("apply -f -", packingConfig))
+	c.failed(c.withFile("apply -f -", pastedRuntime), 1, "cannot have globalDefault until the upgrade")
+	c.succeeded(c.withFile("apply -f -", strings.Replace(pastedRuntime, "globalDefault: true", "globalDefault: false", 1)))
+	c.contains(c.drover("get config default -o yaml"), "balance: Pack", "evictionStrategy: Restart")
 }
 
 // checkAnsibleSees has Ansible read drover inventory, and compares the groups and the address that it finds for a VM.

@@ -168,8 +168,7 @@ func TestTerraform(t *testing.T) {
 		vm := w.vm("web")
 		vm.Metadata.Labels["app"], vm.Metadata.ResourceVersion, vm.Spec.NodeSelector = "changed", 0, map[string]string{"a": "b"}
 		w.succeeded(w.tryApply(vm))
-		w.succeeded(w.withFile("apply -f -",
-			"{apiVersion: drover/v1, kind: ClusterConfig, metadata: {name: default}, spec: {balance: Pack, evictionPolicy: {}}}"))
+		w.succeeded(w.withFile("apply -f -", packingConfig))
 		plan := w.succeeded(w.tofu("plan"))
 		w.contains(plan, "0 to add, 2 to change, 0 to destroy", `"changed" -> "web"`, "node_selector", "balance: Pack")
 		if strings.Contains(plan, "restart_policy") || strings.Contains(plan, "max_pause") {
