@@ -200,6 +200,7 @@ func settings(typed object.Typed) row {
 		return row{
 			{"Value", fmt.Sprint(o.GetSpec().GetValue())},
 			{"Preemption", cmp.Or(spelling.Of(o.GetSpec().GetPreemptionPolicy()), "PreemptLowerPriority")},
+			{"Global-Default", fmt.Sprint(o.GetSpec().GetGlobalDefault())},
 		}
 	case *droverv1.DisruptionBudget:
 		return row{
