@@ -7,7 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+
+	"github.com/drover-kvm/drover/pkg/spelling"
 
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
@@ -77,10 +80,24 @@ func parsePatch(patchType string, data []byte) (patcher, error) {
 		if err != nil || data[0] != '[' {
 			return nil, errors.New(`a JSON patch is a list of operations, such as [{"op": "replace", "path": "/spec/vcpus", "value": 2}]`)
 		}
-		return operations.Apply, nil
+		return operations.Apply, checkOperations(operations)
 	default:
 		return nil, fmt.Errorf("--type is merge or json, and not %q", patchType)
 	}
+}
+
+// checkOperations finds the mistakes that the library would report only later, as if the object were at fault.
+func checkOperations(operations jsonpatch.Patch) error {
+	known := []string{"add", "remove", "replace", "move", "copy", "test"}
+	for i, operation := range operations {
+		if !slices.Contains(known, operation.Kind()) {
+			return fmt.Errorf("operation %d: op must be %s", i+1, spelling.List(known, "or"))
+		}
+		if path, err := operation.Path(); err != nil || path != "" && path[0] != '/' {
+			return fmt.Errorf("operation %d: path must be one such as /spec/vcpus", i+1)
+		}
+	}
+	return nil
 }
 
 // patchJSON converts a patch to JSON, which is never empty.
