@@ -90,14 +90,14 @@ func (t *tagging) parse(args []string) (kind droverv1.Kind, names []string, err 
 			t.set[key] = value
 		}
 	}
+	kind, names, err = env.ParseObjects(objects)
 	for _, key := range t.remove {
 		if violations := validate.LabelKey("", key); len(violations) > 0 {
 			return 0, nil, env.WrongCallf("%s", violations[0].Message)
-		} else if _, both := t.set[key]; both {
+		} else if _, both := t.set[key]; both && kind != state.KindHost { // the first release allows this for hosts
 			return 0, nil, env.WrongCallf("%s is both set and removed", key)
 		}
 	}
-	kind, names, err = env.ParseObjects(objects)
 	if err == nil && t.all && len(names) > 0 {
 		err = env.WrongCallf("give names or --all, not both")
 	}

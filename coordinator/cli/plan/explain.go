@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/fvbommel/sortorder"
 
@@ -34,13 +35,20 @@ func (a *app) explainCommand() *cobra.Command {
 		if !isPath || len(args) > 1 || p.Offline() || len(*tolerated) > 0 {
 			return a.explainVM(ctx, o, p, args, *tolerated)
 		}
-		err := a.explainFields(ctx, o, kind, path, *recursive)
-		if err != nil && a.explainVM(ctx, o, p, args, nil) == nil { // a VM can have a name such as node.example.com
-			return nil
+		if !*recursive && a.hasVM(ctx, args[0]) { // a VM can have a name such as backup or node.example.com
+			return a.explainVM(ctx, o, p, args, nil)
 		}
-		return err
+		return a.explainFields(ctx, o, kind, path, *recursive)
 	})
 	return command
+}
+
+// hasVM waits only briefly for the cluster, as the reference of fields has to work without one.
+func (a *app) hasVM(ctx context.Context, name string) bool {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_, err := a.GetNamed(ctx, state.KindVM, []string{name})
+	return err == nil
 }
 
 func (a *app) explainVM(ctx context.Context, o *env.Output, p *env.Planning, args []string, tolerated env.Tolerations) error {
