@@ -40,7 +40,7 @@ func censorReply(ctx context.Context, s *state.State, reply proto.Message) {
 	}
 }
 
-// checkNewVolumes asks the hosts about each volume that a tenant gives to a VM, because a pool can hold volumes of which the state
+// checkNewVolumes asks the hosts about each disk that a tenant gives to a VM, because a pool can hold volumes of which the state
 // knows nothing. What the state does know is checked again in the turn.
 func (r *router) checkNewVolumes(ctx context.Context, request proto.Message) error {
 	s := r.replica.State()
@@ -53,6 +53,9 @@ func (r *router) checkNewVolumes(ctx context.Context, request proto.Message) err
 		return err
 	}
 	for _, use := range scope.NewVolumes(s, request) {
+		if use.ReadOnly {
+			continue
+		}
 		found, err := r.storesWith(ctx, s, use)
 		if err := cmp.Or(err, scope.CheckFound(s, use, found)); err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/drover-kvm/drover/coordinator/control/access"
 	"github.com/drover-kvm/drover/coordinator/control/hotplug"
 	"github.com/drover-kvm/drover/coordinator/control/txn"
 	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
@@ -36,6 +37,9 @@ func applyVM(d *txn.Draft, given *droverv1.VirtualMachine, found vmctl.Volumes) 
 	flavor, _ := d.Find(state.KindFlavor, vm.GetSpec().GetFlavor()).(*droverv1.Flavor)
 	if keys := hardware.ShapeOf(flavor.GetSpec()).Honoured; len(keys) > 0 && !hardware.TakesShape(vm) {
 		warnings = append(warnings, fmt.Sprintf("its flavor's %s %s", spelling.Some(keys, 5), hardware.NotForOldVMs))
+	}
+	if left := stored.GetSpec().GetGroup(); left != "" && vm.GetSpec().GetGroup() == "" && len(access.TenantsOf(d.State(), left)) > 0 {
+		warnings = append(warnings, fmt.Sprintf("it names no group, so it leaves the group %s, whose tenants no longer see it", left))
 	}
 	return slices.Concat(warnings, inheritanceWarnings(d.State(), vm), hotplug.Plan(d, vm, before)), nil
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/control/access"
@@ -16,6 +17,7 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/apierror"
+	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -142,7 +144,7 @@ func TestADiskCountsUntilItIsGoneWhateverItsManifestSays(t *testing.T) {
 func TestATenantCannotHaveAVolumeThatAnotherTeamHasOrHasLeft(t *testing.T) {
 	for name, group := range map[string]string{"another group": "group: bank, ", "no group": ""} {
 		t.Run(name, func(t *testing.T) {
-			c := withTeams(t, "")
+			c := withTeams(t, "allowed: {files: [shared/k, shared/v]}")
 			c.run("web", "1Gi", "group: shop, disks: [{pool: shared, volume: own, size: 1Gi}], cdroms: [{empty: true}]", "a")
 			c.run("ledger", "1Gi", group+oneDisk, "a")
 			refused := func() {
@@ -183,16 +185,16 @@ func TestATenantCannotHaveAVolumeThatAnotherTeamHasOrHasLeft(t *testing.T) {
 
 func TestAGroupsMembersGetOnlyWhatItAllows(t *testing.T) {
 	c := withTeams(t, "")
-	class := func(name string, value int) string {
-		return fmt.Sprintf("{apiVersion: drover/v1, kind: PriorityClass, metadata: {name: %s}, spec: {value: %d}}", name, value)
-	}
-	c.ok(c.apply(class("silver", 10), class("gold", 100)))
+	c.ok(c.apply(priorityClass("silver", 10, false), priorityClass("gold", 100, false)))
 	adaTries := func(spec string) error { return c.adaApplies(stoppedMember("new", smallest+spec)) }
 
-	// With no lists a tenant gets no toleration and no priority, and an operator keeps every right.
+	// With no lists a tenant gets no toleration, priority or file, and an operator keeps every right.
 	c.refused(adaTries("tolerations: [{operator: Exists}]"), apierror.Forbidden, "may not tolerate every taint")
 	c.refused(adaTries("priorityClassName: silver"), apierror.Forbidden, "at most 0")
+	c.refused(adaTries("cdroms: [{pool: shared, volume: v}]"), apierror.Forbidden, "may not read the volume shared/v")
 	c.refused(adaTries("pciDevices: ['10de:20b5']"), apierror.Forbidden, "only an admin")
+	c.ok(c.apply(priorityClass("usual", 5, true)))
+	c.refused(adaTries("priorityClassName: silver"), apierror.Forbidden, "at most 5")
 	given := "priorityClassName: gold, tolerations: [{operator: Exists}], interfaces: [{network: wan}]"
 	c.ok(c.apply(stoppedMember("old", smallest+"group: shop, "+given)))
 
@@ -200,7 +202,6 @@ func TestAGroupsMembersGetOnlyWhatItAllows(t *testing.T) {
 		"tolerations: [{key: gpu, operator: Exists, effect: NoSchedule}, {key: rack, value: a}]}")))
 	for spec, phrase := range map[string]string{
 		"disks: [{pool: vault, volume: v, size: 1Gi}]": "may not use the pool vault; it may use shared",
-		"cdroms: [{pool: vault, volume: v}]":           "may not use the pool vault",
 		"interfaces: [{network: wan}]":                 "may not use the network wan; it may use lan",
 		"priorityClassName: gold":                      "at most 10, and the class gold of VM new has 100",
 		"priorityClassName: api-critical":              "at most 10",
@@ -306,4 +307,32 @@ func TestATenantIsNotToldWhoPreemptsWhom(t *testing.T) {
 			t.Errorf("the tenants of %s see %s", own, seen)
 		}
 	}
+}
+
+func TestAnOperatorWhoTakesAVMFromItsTenantsIsTold(t *testing.T) {
+	c := withTeams(t, "")
+	c.ok(c.adaApplies(stoppedMember("web", smallest)))
+	response, err := call(c, control.Apply, c.request(stoppedMember("web", smallest)))
+	c.ok(err)
+	if warnings := fmt.Sprint(response.GetResults()[0].GetWarnings()); !strings.Contains(warnings, "leaves the group shop") {
+		t.Errorf("the warnings are %s", warnings)
+	}
+}
+
+func TestARevisedSpecKeepsTheChangesToDisksThatArePending(t *testing.T) {
+	disks := func(a, b, c string) string {
+		return fmt.Sprintf("disks: [{pool: shared, volume: a, size: %s}, {volume: b, %s}, {pool: shared, volume: c, size: %s}]", a, b, c)
+	}
+	c := withDisks(t, disks("1Gi", "pool: shared, size: 1Gi", "1Gi"))
+	c.ok(c.apply(vm("web", "1Gi", disks("2Gi", "pool: vault, size: 2Gi", "2Gi"))))
+	stored := c.state.VM("web")
+	revised := proto.CloneOf(stored)
+	revised.Spec.Disks[2].Size = "3Gi"
+	revised.Spec = vmctl.KeepPending(stored, revised.GetSpec())
+	_, err := call(c, control.Apply, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(revised)}})
+	c.ok(err)
+	for range 4 {
+		c.workEnds("web", outcomeSuccess, nil)
+	}
+	c.disksAre("web", "shared/a:2Gi vault/b:2Gi shared/c:3Gi")
 }

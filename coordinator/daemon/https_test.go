@@ -112,6 +112,8 @@ func TestObjectsOverHTTPSReadAsTheCommandWritesThem(t *testing.T) {
 	viewer := c.web(followers[0], c.issue(pki.Viewer, "eye").ToCoordinator(), false)
 	viewer.gets("GET /v1/ObjectService/Get?kind=VirtualMachine&name=web", "", http.StatusOK, `"userData": "(hidden)"`)
 	viewer.gets("DELETE /v1/vms/web", "", http.StatusForbidden, "may not call")
+	w.gets("DELETE /v1/vms/web", `{"resourceVersion": 1}`, http.StatusConflict)
+	w.gets("DELETE /v1/vms/web", `{"dryRun": ["All"]}`, http.StatusBadRequest, "unknown field")
 	w.gets("DELETE /v1/vms/web", "", http.StatusOK)
 	audit := fmt.Sprint(must(c.admin().Events.ListAudit(c.ctx(), &droverv1.ListAuditRequest{User: "bot"})))
 	if !strings.Contains(audit, "changed spec.memory") || !strings.Contains(audit, "deleted") {

@@ -51,7 +51,11 @@ func (g *Gateway) handleKind(collection string, kind droverv1.Kind) {
 		case http.MethodPut:
 			return g.put(w, r, kind, name)
 		case http.MethodDelete:
-			response, err := g.call(r.Context(), g.methods["ObjectService/Delete"], withQuery(r, &droverv1.DeleteRequest{Kind: kind, Name: name}))
+			response, err := g.call(r.Context(), g.methods["ObjectService/Delete"], func(request proto.Message) error {
+				err := readRequest(r, request) // a body may hold a condition, which must not be passed over
+				proto.Merge(request, &droverv1.DeleteRequest{Kind: kind, Name: name})
+				return err
+			})
 			if err != nil {
 				return err
 			}

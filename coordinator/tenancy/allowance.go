@@ -42,13 +42,13 @@ func checkListed(group *droverv1.VMGroup, noun string, allowed, wanted, had []st
 	return nil
 }
 
-// poolsOf returns the pools that a VM uses or is about to. Some may be "".
+// poolsOf returns the pools that a VM writes to or is about to. Some may be "".
 func poolsOf(vm *droverv1.VirtualMachine) (pools []string) {
-	for _, disk := range slices.Concat(object.Written(vm.GetSpec()), filesRead(vm.GetSpec())) {
+	for _, disk := range object.Written(vm.GetSpec()) {
 		pools = append(pools, disk.GetPool())
 	}
 	for _, action := range unfinished(vm) {
-		pools = append(pools, action.GetAttachDisk().GetPool(), action.GetMoveDisk().GetPool(), action.GetChangeDisc().GetPool())
+		pools = append(pools, action.GetAttachDisk().GetPool(), action.GetMoveDisk().GetPool())
 	}
 	return pools
 }
@@ -94,7 +94,8 @@ func describeTolerated(t *droverv1.Toleration) string {
 
 func (sc Scope) checkPriority(v view, group *droverv1.VMGroup, was, vm *droverv1.VirtualMachine) error {
 	valueOf := func(class string) int32 { return find[*droverv1.PriorityClass](v, class).GetSpec().GetValue() }
-	class, highest := vm.GetSpec().GetPriorityClassName(), valueOf(group.GetSpec().GetPriorityClassName())
+	plain := &droverv1.VirtualMachine{Spec: &droverv1.VirtualMachineSpec{Group: vm.GetSpec().GetGroup()}}
+	class, highest := vm.GetSpec().GetPriorityClassName(), v.s.Class(plain).GetValue()
 	if allowed := group.GetSpec().GetAllowed(); allowed != nil && allowed.MaxPriority != nil {
 		highest = allowed.GetMaxPriority()
 	} else if !sc.limited {

@@ -70,38 +70,33 @@ func notYours(use VolumeUse) error {
 		"or have an operator give it to the VM", object.VolumeName(use.Disk))
 }
 
-// checkVolume refuses a volume that the state knows to be outside the scope. It also refuses one in a pool that is not allowed,
-// before any host is asked about it.
+// checkVolume refuses a volume that the state knows to be outside the scope, or that the group is not allowed. A file to read has to
+// be listed, because nothing else tells an installer's disc from the disk of a domain that is not Drover's.
 func (sc Scope) checkVolume(s *state.State, use VolumeUse) error {
-	group := state.Setting[*droverv1.VMGroup](s, use.Group)
-	if err := checkListed(group, "pool", group.GetSpec().GetAllowed().GetPools(), []string{use.GetPool()}, nil); err != nil {
-		return err
+	name, group := object.VolumeName(use.Disk), state.Setting[*droverv1.VMGroup](s, use.Group)
+	allowed := group.GetSpec().GetAllowed()
+	if !use.ReadOnly {
+		if err := checkListed(group, "pool", allowed.GetPools(), []string{use.GetPool()}, nil); err != nil {
+			return err
+		}
+	} else if !slices.Contains(allowed.GetFiles(), name) {
+		return apierror.New(apierror.Forbidden, "the group %s may not read the volume %s; use an image, "+
+			"or have an operator add it to the group's allowed.files", use.Group, name)
 	}
 	return sc.checkOwner(s, use, use.GetPool())
 }
 
 // checkOwner judges a volume under one of the names of its pool.
 func (sc Scope) checkOwner(s *state.State, use VolumeUse, pool string) error {
-	switch group, owned := s.GroupOfVolume(pool + "/" + use.GetVolume()); {
-	case owned && !sc.Has(group):
+	if group, owned := s.GroupOfVolume(pool + "/" + use.GetVolume()); owned && !sc.Has(group) {
 		return notYours(use)
-	case owned && use.ReadOnly: // once it is deleted, its name could become that of another team's disk
-		return apierror.New(apierror.Forbidden, "the volume %s is or was a VM's disk, so a tenant can attach it only as a disk",
-			object.VolumeName(use.Disk))
-	default:
-		return nil
 	}
+	return nil
 }
 
-// CheckFound judges a volume by the stores in which hosts have found it.
-//
-// A tenant may write to one that does not exist yet, or that their own VMs have left. They may read one that no VM is known to
-// have had, such as an installer's disc. That has to exist already, as its name could otherwise become that of another team's disk.
+// CheckFound judges a disk by the stores in which hosts have found its volume. A tenant may have one that does not exist yet, or that
+// their own VMs have left.
 func (sc Scope) CheckFound(s *state.State, use VolumeUse, found []*inventory.Store) error {
-	name := object.VolumeName(use.Disk)
-	if use.ReadOnly && len(found) == 0 {
-		return apierror.New(apierror.NotFound, "volume %s not found", name)
-	}
 	for _, store := range found {
 		// A volume has a name for each that its pool has.
 		for _, pool := range store.Reader().Status().GetPools() {
@@ -109,7 +104,7 @@ func (sc Scope) CheckFound(s *state.State, use VolumeUse, found []*inventory.Sto
 				return err
 			}
 		}
-		if !use.ReadOnly && s.OwnerOf(name) == "" && !sc.Has(inventory.GroupThatLeft(s, store, use.GetVolume())) {
+		if s.OwnerOf(object.VolumeName(use.Disk)) == "" && !sc.Has(inventory.GroupThatLeft(s, store, use.GetVolume())) {
 			return notYours(use)
 		}
 	}

@@ -78,6 +78,16 @@ func TestKubectlsReflexes(t *testing.T) {
 		c.failed(c.tryArgs("patch", "vm", "web-1", "-p", "metadata: {resourceVersion: 1}"), 1, "the patch is for 1")
 	})
 
+	c.part("a patch removes a field that an apply would keep", func(c cluster) {
+		c.prints("500ms", "patch", "vm", "web-1", "-p", "spec: {maxPause: 500ms}", "-o", "jsonpath={.spec.maxPause}")
+		c.prints("", "patch", "vm", "web-1", "-p", "spec: {maxPause: null}", "-o", "jsonpath={.spec.maxPause}")
+		c.drover("cordon h1")
+		c.prints("host/h1 patched", "patch", "host", "h1", "-p", "spec: {unschedulable: null}")
+		if described := c.drover("get host h1 -o yaml"); strings.Contains(described, "unschedulable: true") {
+			c.Errorf("it is still cordoned:\n%s", described)
+		}
+	})
+
 	c.part("labels that are set at once are all kept", func(c cluster) {
 		var running []func() result
 		for _, key := range []string{"a", "b", "c", "d"} {

@@ -55,7 +55,7 @@ func TestTwoTeamsShareACluster(t *testing.T) {
 	page, err := os.ReadFile("../../docs/teams.md")
 	c.check(err)
 	example := string(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1])
-	shop := strings.NewReplacer("shared", "lab", "shop-lan", "lab", "2Ti", "64Mi").Replace(example)
+	shop := strings.NewReplacer("shared/installer.iso", "lab/vmlinuz, lab/initrd", "shared", "lab", "shop-lan", "lab", "2Ti", "64Mi").Replace(example)
 	c.succeeded(c.begin([]byte(shop), "drover", "apply", "-f", "-")())
 	c.drover("create group bank --quota vcpus=2")
 	ada, bo := c.tenant("ada", "shop"), c.tenant("bo", "bank")
@@ -74,6 +74,7 @@ func TestTwoTeamsShareACluster(t *testing.T) {
 		for _, line := range []string{
 			"migrate web", "snapshot create web one", "backup create web --pool lab --name nightly", "backup verify nightly",
 			"backup restore nightly --as restored", "clone web copy", "disk grow web vda 16Mi", "label vm web tier=front",
+			"status",
 		} {
 			ada.runs(line)
 		}
@@ -100,6 +101,8 @@ func TestTwoTeamsShareACluster(t *testing.T) {
 		} {
 			c.failed(bo.tries(line), 1, "not found")
 		}
+		c.contains(ada.runs("restart -l tier=front --dry-run"), "web")
+		c.contains(bo.runs("patch vm ledger -p {\"spec\":{\"terminationGracePeriodSeconds\":0}}")+bo.runs("restart --all -o json"), `"Running"`)
 		c.failed(ada.tries("cordon a"), 1, "tenant")
 		c.failed(ada.tries("disk grow web vda 64Mi"), 1, "storage would go from 32Mi to 80Mi, and it may have 64Mi")
 		c.failed(ada.tries("disk move web vda local"), 1, "may not use the pool local")
@@ -113,8 +116,8 @@ func TestTwoTeamsShareACluster(t *testing.T) {
 		c.failed(bo.tries("disk attach ledger lab/copy.raw"), 1, "does not belong")
 		c.failed(bo.tries("delete volume lab/copy.raw"), 1, "not found")
 		// The lab's kernel is a file in the pool that no VM has had.
-		kernel := c.vm("web").GetSpec().GetBoot().GetKernel()
-		c.failed(bo.tries(fmt.Sprintf("disk attach ledger %s/%s", kernel.GetPool(), kernel.GetVolume())), 1, "does not belong")
+		c.failed(bo.tries("disk attach ledger lab/vmlinuz"), 1, "does not belong")
+		c.failed(bo.applies(c.guestWith("teller", "")), 1, "may not read the volume lab/vmlinuz")
 
 		ada.runs("disk attach restored lab/copy.raw")
 		ada.runs("disk detach restored vdb")

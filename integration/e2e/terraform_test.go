@@ -128,6 +128,7 @@ resource "drover_vm" "web" {
   name   = "web"
   vcpus  = var.vcpus
   memory = "1Gi"
+  topology_spread_constraints = [{ max_skew = 1, topology_key = "kubernetes.io/hostname", label_selector = {} }]
 }`)
 	w.apply()
 	if group := c.vm("web").GetSpec().GetGroup(); group != "shop" {

@@ -31,6 +31,10 @@ func (a *app) statusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if a.IsTenant() && !*check { // the health of the cluster names other teams' VMs
+			return a.Reportf(o, status, "The cluster answers, and %s leads it. A tenant sees only drover get vms and get groups.",
+				status.GetLeader())
+		}
 		members, err := c.Members.ListMembers(ctx, new(droverv1.ListMembersRequest))
 		if err != nil {
 			return err

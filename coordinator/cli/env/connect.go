@@ -91,3 +91,9 @@ func (e *Env) Disconnect(ctx context.Context, succeeded bool) {
 	}
 	_ = e.Client.Close() // every call has had its answer
 }
+
+// IsTenant reports whether the user is limited to some groups. If there is no connection it reports false, and the next call says why.
+func (e *Env) IsTenant() bool {
+	_, err := e.Connect()
+	return err == nil && e.Credentials.Identity.Role == pki.Tenant
+}

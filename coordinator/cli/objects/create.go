@@ -37,7 +37,11 @@ func (a *app) createGroupCommand() *cobra.Command {
 			return env.WrongCallf("--availability-policy: %w", err)
 		}
 		tolerated.AddTo(&spec.Tolerations)
-		return a.Create(ctx, o, &droverv1.VMGroup{Metadata: &droverv1.ObjectMeta{Name: args[0]}, Spec: spec})
+		group := &droverv1.VMGroup{Metadata: &droverv1.ObjectMeta{Name: args[0]}, Spec: spec}
+		if err := a.checkLevel(ctx, group); err != nil {
+			return err
+		}
+		return a.Create(ctx, o, group)
 	})
 	return command
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/object"
-	"github.com/drover-kvm/drover/pkg/pki"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -226,7 +225,7 @@ func (a *app) listAll(ctx context.Context, options *getOptions) ([]object.Typed,
 	}
 	var all []object.Typed
 	for _, kind := range kinds {
-		if a.Credentials.Identity.Role == pki.Tenant && state.Describe(kind).Tenants == state.TenantsBarred {
+		if a.IsTenant() && state.Describe(kind).Tenants == state.TenantsBarred {
 			continue
 		}
 		objects, err := a.find(ctx, wanted{kind: kind}, options)

@@ -15,6 +15,7 @@ func limitFlags(command *cobra.Command) func(*droverv1.VMGroupSpec) error {
 	amounts := flags.StringToString("quota", nil, "the most that its members may have together, as `vcpus=N,memory=SIZE,storage=SIZE`")
 	flags.StringSliceVar(&allowed.Pools, "pools", nil, "the only `pools` that its members may use")
 	flags.StringSliceVar(&allowed.Networks, "networks", nil, "the only `networks` that its members may use")
+	flags.StringSliceVar(&allowed.Files, "files", nil, "what its tenants may use as a disc or a kernel, as `POOL/VOLUME,...`")
 	highest := flags.Int32("max-priority", 0, "the highest `value` that a member's priority class may have")
 	return func(spec *droverv1.VMGroupSpec) error {
 		quota := new(droverv1.GroupAmounts)

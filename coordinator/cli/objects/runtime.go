@@ -25,7 +25,7 @@ func (a *app) addToRequest(ctx context.Context, request *droverv1.ApplyRequest, 
 		typed, request.EvictionPolicyOnly = config, true
 	}
 	request.Objects = append(request.Objects, object.Wrap(typed))
-	return a.checkDefaultClass(ctx, typed)
+	return a.checkLevel(ctx, typed)
 }
 
 // resetRuntime deletes a VMRuntime, by giving the cluster the eviction policy of a new one. It returns the other documents.

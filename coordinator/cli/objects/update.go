@@ -9,8 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/pkg/apierror"
 	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/version"
@@ -46,9 +48,14 @@ func (a *app) update(ctx context.Context, stored object.Typed, revise revision, 
 		}
 		revised = withoutStatus(revised)
 		revised.GetMetadata().ResourceVersion = stored.GetMetadata().GetResourceVersion()
+		sameSpec := proto.Equal(env.Part(stored, "spec"), env.Part(revised, "spec"))
+		spellOut(stored, revised)
+		if err := a.checkLevel(ctx, revised); err != nil {
+			return nil, err
+		}
 		response, err := a.Client.Objects.Apply(ctx, &droverv1.ApplyRequest{
 			Objects: []*droverv1.Object{object.Wrap(revised)}, DryRun: dryRun, Level: uint32(version.CurrentLevel()),
-			MetadataOnly: proto.Equal(env.Part(stored, "spec"), env.Part(revised, "spec")),
+			MetadataOnly: sameSpec,
 		})
 		if err == nil {
 			return response.GetResults()[0], nil
@@ -63,6 +70,25 @@ func (a *app) update(ctx context.Context, stored object.Typed, revise revision, 
 			return nil, fmt.Errorf("%s has been deleted and made again meanwhile", object.Describe(stored))
 		}
 		stored = latest[0]
+	}
+}
+
+// spellOut makes a revision mean to Apply what it means to the user. Apply keeps some fields that are left out, and withdraws a change
+// to a disk that is no longer asked for.
+func spellOut(stored, revised object.Typed) {
+	switch o := revised.(type) {
+	case *droverv1.VirtualMachine:
+		if was, _ := stored.(*droverv1.VirtualMachine); o.GetSpec() != nil {
+			o.Spec = vmctl.KeepPending(was, o.GetSpec())
+			if was.GetSpec().GetMaxPause() != nil {
+				o.Spec.MaxPause = cmp.Or(o.GetSpec().GetMaxPause(), durationpb.New(0))
+			}
+		}
+	case *droverv1.Host:
+		if was, _ := stored.(*droverv1.Host); was.GetSpec().GetUnschedulable() {
+			o.Spec = cmp.Or(o.GetSpec(), new(droverv1.HostSpec))
+			o.Spec.Unschedulable = new(o.GetSpec().GetUnschedulable())
+		}
 	}
 }
 

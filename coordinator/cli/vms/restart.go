@@ -11,6 +11,7 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/cli/env"
 	jobctl "github.com/drover-kvm/drover/coordinator/control/job"
+	vmctl "github.com/drover-kvm/drover/coordinator/control/vm"
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	"github.com/drover-kvm/drover/pkg/validate"
@@ -59,6 +60,12 @@ func (a *app) restartCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if !o.Offline() && a.IsTenant() {
+			if slices.ContainsFunc([]string{"outdated", "max-parallel", "settle"}, flags.Changed) {
+				return errors.New("--outdated, --max-parallel and --settle need a job, which a tenant cannot begin; name the VMs, or give -l")
+			}
+			return a.restartAsTenant(ctx, &o)
+		}
 		spec.MaxParallel, spec.Settle, spec.Timeout = parallel, durationpb.New(*settle), durationpb.New(o.timeout)
 		return a.restartAsJob(ctx, &o)
 	})
@@ -69,22 +76,49 @@ func (a *app) restartEach(ctx context.Context, args []string, o *restartOptions)
 	names, err := a.ExistingNames(ctx, state.KindVM, args)
 	for _, name := range names {
 		if err == nil {
-			err = a.restart(ctx, name, !o.noWait, o.timeout)
+			err = a.restart(ctx, name, o)
 		}
 	}
 	return err
 }
 
-func (a *app) restart(ctx context.Context, name string, wait bool, timeout time.Duration) error {
+// restartAsTenant does the work of a job here, one VM at a time.
+func (a *app) restartAsTenant(ctx context.Context, o *restartOptions) error {
+	spec, choose := o.request.GetSpec(), a.ChooseSome
+	if spec.GetAll() {
+		choose = a.Choose
+	}
+	vms, err := choose(ctx, state.KindVM, spec.GetVms(), env.Selector(spec.GetSelector()))
+	if err != nil {
+		return err
+	}
+	var names []string
+	plan := new(droverv1.Plan)
+	for _, typed := range vms {
+		if vm, _ := typed.(*droverv1.VirtualMachine); vm.GetStatus().GetPhase() == vmctl.Running || len(spec.GetVms()) > 0 {
+			names = append(names, vm.GetMetadata().GetName())
+			plan.Steps = append(plan.Steps, &droverv1.Step{Vm: vm.GetMetadata().GetName(), Source: vm.GetStatus().GetHost()})
+		}
+	}
+	if o.request.GetDryRun() || len(names) == 0 {
+		return a.writeRestarts(o.output, plan)
+	}
+	if err := a.restartEach(ctx, names, o); err != nil {
+		return err
+	}
+	return a.WriteLatest(ctx, o.output, state.KindVM, names...)
+}
+
+func (a *app) restart(ctx context.Context, name string, o *restartOptions) error {
 	response, err := a.Client.VMs.Restart(ctx, &droverv1.RestartRequest{Vm: name})
 	if err != nil {
 		return err
-	} else if !wait {
-		a.Printf("%s is %s", env.Reference(state.KindVM, name), env.VMPhase(response.GetVm()))
+	} else if o.noWait {
+		a.Sayf(o.output, "%s is %s", env.Reference(state.KindVM, name), env.VMPhase(response.GetVm()))
 		return nil
 	}
 	// It is Stopping now, so it is Running again only after its next boot.
-	return a.Wait(ctx, new(env.Output), state.KindVM, []string{name}, env.Goal{Phase: "Running"}, timeout)
+	return a.Wait(ctx, o.output, state.KindVM, []string{name}, env.Goal{Phase: "Running"}, o.timeout)
 }
 
 func (a *app) restartAsJob(ctx context.Context, o *restartOptions) error {

@@ -41,6 +41,19 @@ func withdraw(vm *droverv1.VirtualMachine, asked []*droverv1.OperationAction) {
 	}
 }
 
+// KeepPending returns a revision of a VM's stored spec with the sizes and pools that are pending, where the revision gives no others.
+// The stored spec shows those only once they are done, so applying the revision as it is would withdraw them.
+func KeepPending(stored *droverv1.VirtualMachine, revised *droverv1.VirtualMachineSpec) *droverv1.VirtualMachineSpec {
+	spec := revised
+	for _, action := range stored.GetStatus().GetStorage().GetPending() {
+		resized := changedDisk(revised, action).GetSize() != changedDisk(stored.GetSpec(), action).GetSize()
+		if action.GetMoveDisk() != nil || action.GetGrowDisk() != nil && !resized {
+			spec = withDrives(spec, action)
+		}
+	}
+	return spec
+}
+
 // subjectOf names what a change is about.
 func subjectOf(action *droverv1.OperationAction) string {
 	return fmt.Sprint(object.ActionKind(action), changedName(action), object.VolumeName(attached(action.GetAttachDisk())),

@@ -346,14 +346,16 @@ func (x *GroupAmounts) GetStorage() string {
 // GroupAllowance lists what the members of a group may be given. A list that is set holds for every user.
 type GroupAllowance struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The pools of their disks, discs, kernels and backups. Default: any.
+	// The pools of their disks, and of the backups that a tenant makes. Default: any.
 	Pools []string `protobuf:"bytes,1,rep,name=pools,proto3" json:"pools,omitempty"`
 	// The networks of their interfaces. Default: any.
 	Networks []string `protobuf:"bytes,2,rep,name=networks,proto3" json:"networks,omitempty"`
 	// A member's own toleration must be covered by one of these, or by one of the group's. Default: a tenant can add no others.
 	Tolerations []*Toleration `protobuf:"bytes,3,rep,name=tolerations,proto3" json:"tolerations,omitempty"`
-	// The highest value of their priority class. Default: a tenant can go no higher than the group's class, or than 0 without one.
-	MaxPriority   *int32 `protobuf:"varint,4,opt,name=max_priority,json=maxPriority,proto3,oneof" json:"max_priority,omitempty"`
+	// The highest value of their priority class. Default: a tenant can go no higher than a member that names none.
+	MaxPriority *int32 `protobuf:"varint,4,opt,name=max_priority,json=maxPriority,proto3,oneof" json:"max_priority,omitempty"`
+	// The volumes that a tenant may give them as a disc, a kernel or an initrd, each as POOL/VOLUME. Default: none. Images are always allowed.
+	Files         []string `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -416,6 +418,13 @@ func (x *GroupAllowance) GetMaxPriority() int32 {
 	return 0
 }
 
+func (x *GroupAllowance) GetFiles() []string {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
 var File_drover_v1_group_proto protoreflect.FileDescriptor
 
 const file_drover_v1_group_proto_rawDesc = "" +
@@ -442,12 +451,14 @@ const file_drover_v1_group_proto_rawDesc = "" +
 	"\x05vcpus\x18\x01 \x01(\rH\x00R\x05vcpus\x88\x01\x01\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memory\x12\x18\n" +
 	"\astorage\x18\x03 \x01(\tR\astorageB\b\n" +
-	"\x06_vcpus\"\xd0\x01\n" +
+	"\x06_vcpus\"\xb8\x02\n" +
 	"\x0eGroupAllowance\x12\"\n" +
 	"\x05pools\x18\x01 \x03(\tB\f\xbaH\t\x92\x01\x06\"\x04r\x02\x10\x01R\x05pools\x12(\n" +
 	"\bnetworks\x18\x02 \x03(\tB\f\xbaH\t\x92\x01\x06\"\x04r\x02\x10\x01R\bnetworks\x127\n" +
 	"\vtolerations\x18\x03 \x03(\v2\x15.drover.v1.TolerationR\vtolerations\x12&\n" +
-	"\fmax_priority\x18\x04 \x01(\x05H\x00R\vmaxPriority\x88\x01\x01B\x0f\n" +
+	"\fmax_priority\x18\x04 \x01(\x05H\x00R\vmaxPriority\x88\x01\x01\x12f\n" +
+	"\x05files\x18\x05 \x03(\tBP\xbaHM\x92\x01J\"H\xba\x01E\n" +
+	"\x0fallowance.files\x12\x13must be POOL/VOLUME\x1a\x1dthis.matches('^[^/]+/[^/]+$')R\x05filesB\x0f\n" +
 	"\r_max_priority*\xb3\x01\n" +
 	"\x12AvailabilityPolicy\x12#\n" +
 	"\x1fAVAILABILITY_POLICY_UNSPECIFIED\x10\x00\x129\n" +

@@ -25,7 +25,7 @@ const (
 // filledIn has the fields that the cluster may choose if they are left out.
 var filledIn = []protoreflect.FullName{
 	"drover.v1.VirtualMachineSpec.power_state", "drover.v1.VirtualMachineSpec.tpm_state", groupField,
-	"drover.v1.Interface.mac", "drover.v1.Boot.variables",
+	"drover.v1.Interface.mac", "drover.v1.Boot.variables", "drover.v1.VirtualMachineSpec.rules_within_group",
 }
 
 // attributesOf returns an attribute for each field of a message, under its name in the .proto file. So a new field of a VM needs no
@@ -53,7 +53,7 @@ func attributeOf(field protoreflect.FieldDescriptor) schema.Attribute {
 		inner := attributesOf(field.Message())
 		return schema.SingleNestedAttribute{Optional: true, Computed: computed, Attributes: inner, Description: description}
 	case kind == protoreflect.BoolKind:
-		return schema.BoolAttribute{Optional: true, Description: description}
+		return schema.BoolAttribute{Optional: true, Computed: computed, Description: description}
 	case kind == protoreflect.StringKind || kind == protoreflect.EnumKind || kind == protoreflect.MessageKind:
 		attribute := schema.StringAttribute{
 			Optional: true, Computed: computed, Description: description,
