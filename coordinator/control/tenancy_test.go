@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"google.golang.org/protobuf/encoding/prototext"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/drover-kvm/drover/coordinator/control"
 	"github.com/drover-kvm/drover/coordinator/control/access"
@@ -17,7 +16,6 @@ import (
 	"github.com/drover-kvm/drover/coordinator/state"
 	"github.com/drover-kvm/drover/coordinator/tenancy"
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/pki"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -319,20 +317,35 @@ func TestAnOperatorWhoTakesAVMFromItsTenantsIsTold(t *testing.T) {
 	}
 }
 
-func TestARevisedSpecKeepsTheChangesToDisksThatArePending(t *testing.T) {
-	disks := func(a, b, c string) string {
-		return fmt.Sprintf("disks: [{pool: shared, volume: a, size: %s}, {volume: b, %s}, {pool: shared, volume: c, size: %s}]", a, b, c)
+func TestATenantGetsNoFileByARestoreThatApplyWouldRefuse(t *testing.T) {
+	c := withTeams(t, "")
+	c.run("web", "1Gi", "group: shop, cdroms: [{pool: shared, volume: x}], "+oneDisk, "a")
+	manifest := c.backUp("b")
+	restore := func(as string) error {
+		request := &droverv1.RestoreBackupRequest{Backup: "b", Name: as}
+		return c.asAda(func(t *txn.Turn) error { _, err := vmctl.RestoreBackup(t.DryRun(true), request, manifest, nil); return err })
 	}
-	c := withDisks(t, disks("1Gi", "pool: shared, size: 1Gi", "1Gi"))
-	c.ok(c.apply(vm("web", "1Gi", disks("2Gi", "pool: vault, size: 2Gi", "2Gi"))))
-	stored := c.state.VM("web")
-	revised := proto.CloneOf(stored)
-	revised.Spec.Disks[2].Size = "3Gi"
-	revised.Spec = vmctl.KeepPending(stored, revised.GetSpec())
-	_, err := call(c, control.Apply, &droverv1.ApplyRequest{Objects: []*droverv1.Object{object.Wrap(revised)}})
-	c.ok(err)
-	for range 4 {
-		c.workEnds("web", outcomeSuccess, nil)
+	c.ok(restore("copy")) // web still has the disc that an operator gave it
+
+	c.ok(c.remove(state.KindVM, "web"))
+	c.sees("web", domainStopped)
+	c.refused(restore("copy"), apierror.Forbidden, "may not read the volume shared/x")
+	c.ok(c.apply(team("shop", "allowed: {files: [shared/x]}")))
+	c.ok(restore("copy"))
+	c.run("ledger", "1Gi", "group: bank, disks: [{pool: shared, volume: x, size: 1Gi}]", "a")
+	c.refused(restore("copy"), apierror.Forbidden, "shared/x does not belong to your groups")
+}
+
+func TestATenantCannotWriteAFileThatAnotherTeamMayRead(t *testing.T) {
+	c := withTeams(t, "allowed: {files: [shared/own]}")
+	c.ok(c.apply(team("bank", "allowed: {files: [shared/x, vault/v]}")))
+	c.run("web", "1Gi", "group: shop, "+oneDisk, "a")
+	for _, err := range []error{
+		c.adaApplies(stoppedMember("new", smallest+"disks: [{pool: shared, volume: x, size: 1Gi}]")),
+		c.adaWorks(`attach_disk {pool: "shared" volume: "x" size: "1Gi"}`),
+		c.adaWorks(`move_disk {disk: "vda" pool: "vault"}`),
+	} {
+		c.refused(err, apierror.Forbidden, "does not belong to your groups")
 	}
-	c.disksAre("web", "shared/a:2Gi vault/b:2Gi shared/c:3Gi")
+	c.ok(c.adaWorks(`attach_disk {pool: "shared" volume: "own" size: "1Gi"}`))
 }

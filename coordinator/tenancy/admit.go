@@ -48,7 +48,7 @@ func Admit(s *state.State, sc Scope, command *storev1.Command) error {
 		switch o := object.Unwrap(w.GetObject()).(type) {
 		case *droverv1.VirtualMachine:
 			was, group := s.VM(w.GetName()), o.GetSpec().GetGroup()
-			err = cmp.Or(sc.checkOwn(s, o), sc.checkAllowed(after, was, o))
+			err = cmp.Or(sc.checkOwn(s, o), sc.checkAllowed(after, was, o), sc.checkFiles(s, was, o))
 			if hasQuota(after, group) && (was.GetSpec().GetGroup() != group || after.demand(o).exceeds(before.demand(was))) {
 				growing = append(growing, group)
 			}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/drover-kvm/drover/coordinator/scheduler/tolerance"
 	"github.com/drover-kvm/drover/pkg/apierror"
-	"github.com/drover-kvm/drover/pkg/object"
 	"github.com/drover-kvm/drover/pkg/spelling"
 	droverv1 "github.com/drover-kvm/drover/proto/drover/v1"
 )
@@ -42,13 +41,11 @@ func checkListed(group *droverv1.VMGroup, noun string, allowed, wanted, had []st
 	return nil
 }
 
-// poolsOf returns the pools that a VM writes to or is about to. Some may be "".
+// poolsOf returns the pools that a VM writes to or is about to.
 func poolsOf(vm *droverv1.VirtualMachine) (pools []string) {
-	for _, disk := range object.Written(vm.GetSpec()) {
-		pools = append(pools, disk.GetPool())
-	}
-	for _, action := range unfinished(vm) {
-		pools = append(pools, action.GetAttachDisk().GetPool(), action.GetMoveDisk().GetPool())
+	for _, name := range volumesWritten(vm) {
+		pool, _, _ := strings.Cut(name, "/")
+		pools = append(pools, pool)
 	}
 	return pools
 }

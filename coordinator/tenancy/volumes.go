@@ -1,7 +1,9 @@
 package tenancy
 
 import (
+	"iter"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -42,7 +44,7 @@ func (sc Scope) NewVolumes(s *state.State, request proto.Message) (uses []Volume
 			}
 		}
 		for _, file := range read {
-			if !slices.ContainsFunc(filesRead(s.VM(vm).GetSpec()), func(had *droverv1.Disk) bool { return proto.Equal(had, file) }) {
+			if !reads(s.VM(vm), file) {
 				uses = append(uses, VolumeUse{Disk: file, Group: group, ReadOnly: true})
 			}
 		}
@@ -65,9 +67,9 @@ func (sc Scope) NewVolumes(s *state.State, request proto.Message) (uses []Volume
 	return uses
 }
 
-func notYours(use VolumeUse) error {
+func notYours(volume string) error {
 	return apierror.New(apierror.Forbidden, "the volume %s does not belong to your groups; choose another name, "+
-		"or have an operator give it to the VM", object.VolumeName(use.Disk))
+		"or have an operator give it to the VM", volume)
 }
 
 // checkVolume refuses a volume that the state knows to be outside the scope, or that the group is not allowed. A file to read has to
@@ -86,10 +88,71 @@ func (sc Scope) checkVolume(s *state.State, use VolumeUse) error {
 	return sc.checkOwner(s, use, use.GetPool())
 }
 
+// checkFiles judges the volumes that a tenant's call has given a VM without naming them, as a restore, a clone or a move does.
+// It also keeps a tenant from writing a file that another group may read. Reading makes no claim on a name, so the file may be missing.
+func (sc Scope) checkFiles(s *state.State, was, vm *droverv1.VirtualMachine) error {
+	if !sc.limited {
+		return nil
+	}
+	group := vm.GetSpec().GetGroup()
+	for _, file := range filesRead(vm.GetSpec()) {
+		if !reads(was, file) && !anyReads(s.VMsIn(group), file) {
+			if err := sc.checkVolume(s, VolumeUse{Disk: file, Group: group, ReadOnly: true}); err != nil {
+				return err
+			}
+		}
+	}
+	had := volumesWritten(was)
+	for _, name := range volumesWritten(vm) {
+		if !slices.Contains(had, name) && sc.othersMayRead(s, name) {
+			return notYours(name)
+		}
+	}
+	return nil
+}
+
+func reads(vm *droverv1.VirtualMachine, file *droverv1.Disk) bool {
+	return slices.ContainsFunc(filesRead(vm.GetSpec()), func(had *droverv1.Disk) bool { return proto.Equal(had, file) })
+}
+
+func anyReads(vms iter.Seq[*droverv1.VirtualMachine], file *droverv1.Disk) bool {
+	for vm := range vms {
+		if reads(vm, file) {
+			return true
+		}
+	}
+	return false
+}
+
+func (sc Scope) othersMayRead(s *state.State, volume string) bool {
+	for group := range state.All[*droverv1.VMGroup](s) {
+		if !sc.Sees(s, group) && slices.Contains(group.GetSpec().GetAllowed().GetFiles(), volume) {
+			return true
+		}
+	}
+	return false
+}
+
+// volumesWritten returns POOL/VOLUME for each volume that a VM writes to or is about to.
+func volumesWritten(vm *droverv1.VirtualMachine) (names []string) {
+	for _, disk := range object.Written(vm.GetSpec()) {
+		names = append(names, object.VolumeName(disk))
+	}
+	for _, action := range unfinished(vm) {
+		if attach := action.GetAttachDisk(); attach != nil {
+			names = append(names, attach.GetPool()+"/"+attach.GetVolume())
+		} else if move := action.GetMoveDisk(); move != nil {
+			_, volume, _ := strings.Cut(move.GetDisk(), "/")
+			names = append(names, move.GetPool()+"/"+volume)
+		}
+	}
+	return names
+}
+
 // checkOwner judges a volume under one of the names of its pool.
 func (sc Scope) checkOwner(s *state.State, use VolumeUse, pool string) error {
 	if group, owned := s.GroupOfVolume(pool + "/" + use.GetVolume()); owned && !sc.Has(group) {
-		return notYours(use)
+		return notYours(object.VolumeName(use.Disk))
 	}
 	return nil
 }
@@ -105,7 +168,7 @@ func (sc Scope) CheckFound(s *state.State, use VolumeUse, found []*inventory.Sto
 			}
 		}
 		if s.OwnerOf(object.VolumeName(use.Disk)) == "" && !sc.Has(inventory.GroupThatLeft(s, store, use.GetVolume())) {
-			return notYours(use)
+			return notYours(object.VolumeName(use.Disk))
 		}
 	}
 	return nil

@@ -102,7 +102,13 @@ func TestTwoTeamsShareACluster(t *testing.T) {
 			c.failed(bo.tries(line), 1, "not found")
 		}
 		c.contains(ada.runs("restart -l tier=front --dry-run"), "web")
-		c.contains(bo.runs("patch vm ledger -p {\"spec\":{\"terminationGracePeriodSeconds\":0}}")+bo.runs("restart --all -o json"), `"Running"`)
+		c.failed(bo.tries("restart --all --no-wait"), 1, "down together")
+		booted := c.vm("ledger").GetStatus().GetStartTime().AsTime()
+		bo.runs(`patch vm ledger -p {"spec":{"terminationGracePeriodSeconds":0}}`)
+		c.contains(bo.runs("restart --all -o json"), `"Running"`)
+		if !c.vm("ledger").GetStatus().GetStartTime().AsTime().After(booted) {
+			c.Error("ledger has not booted again")
+		}
 		c.failed(ada.tries("cordon a"), 1, "tenant")
 		c.failed(ada.tries("disk grow web vda 64Mi"), 1, "storage would go from 32Mi to 80Mi, and it may have 64Mi")
 		c.failed(ada.tries("disk move web vda local"), 1, "may not use the pool local")

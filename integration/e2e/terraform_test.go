@@ -122,13 +122,18 @@ func TestTerraformAsATenant(t *testing.T) {
 	c.drover("%s --context ada", login)
 	header, _, _ := strings.Cut(terraformConfig, "variable")
 	w := c.workspace(header + `
-provider "drover" { context = "ada" }
+variable "admin" {
+  type    = bool
+  default = false
+}
+provider "drover" { context = var.admin ? null : "ada" }
 variable "vcpus" { default = 2 }
 resource "drover_vm" "web" {
   name   = "web"
   vcpus  = var.vcpus
   memory = "1Gi"
   topology_spread_constraints = [{ max_skew = 1, topology_key = "kubernetes.io/hostname", label_selector = {} }]
+  priority_class_name         = var.admin ? "api-critical" : null
 }`)
 	w.apply()
 	if group := c.vm("web").GetSpec().GetGroup(); group != "shop" {
@@ -137,6 +142,10 @@ resource "drover_vm" "web" {
 	w.plansNothing()
 	c.failed(w.tofu("apply", "-auto-approve", "-var=vcpus=3"), 1, "quota")
 	w.plansNothing()
+	w.apply("-var=admin=true")
+	if spec := c.vm("web").GetSpec(); spec.GetPriorityClassName() != "api-critical" || !spec.GetRulesWithinGroup() {
+		t.Errorf("after an admin's update, the spec is %v", spec)
+	}
 	c.contains(w.apply("-destroy"), "1 destroyed")
 }
 

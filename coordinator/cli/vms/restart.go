@@ -33,7 +33,8 @@ func (a *app) restartCommand() *cobra.Command {
 		Long: "Unlike a reboot, it applies the changes that wait for a restart, and may choose another host. It refuses a VM that no host\n" +
 			"could start again. VMs that are only named are restarted one at a time, by this command.\n\n" +
 			"With --selector, --all, --outdated, --max-parallel or --settle, the cluster does it as a job that outlives the command. That\n" +
-			"keeps to disruption budgets, waits until each guest is healthy, and stops at the first that is not.",
+			"keeps to disruption budgets, waits until each guest is healthy, and stops at the first that is not.\n" +
+			"A tenant gets no job: this command restarts their VMs one at a time.",
 		Example: "  drover restart web db\n  drover restart -l app=web --outdated --dry-run",
 	}
 	spec := new(droverv1.RollingRestartSpec)
@@ -63,6 +64,8 @@ func (a *app) restartCommand() *cobra.Command {
 		if !o.Offline() && a.IsTenant() {
 			if slices.ContainsFunc([]string{"outdated", "max-parallel", "settle"}, flags.Changed) {
 				return errors.New("--outdated, --max-parallel and --settle need a job, which a tenant cannot begin; name the VMs, or give -l")
+			} else if o.noWait && len(args) == 0 {
+				return errors.New("a tenant cannot begin a job, so --no-wait would shut all these VMs down together; leave it out, or name them")
 			}
 			return a.restartAsTenant(ctx, &o)
 		}

@@ -44,14 +44,32 @@ func withdraw(vm *droverv1.VirtualMachine, asked []*droverv1.OperationAction) {
 // KeepPending returns a revision of a VM's stored spec with the sizes and pools that are pending, where the revision gives no others.
 // The stored spec shows those only once they are done, so applying the revision as it is would withdraw them.
 func KeepPending(stored *droverv1.VirtualMachine, revised *droverv1.VirtualMachineSpec) *droverv1.VirtualMachineSpec {
-	spec := revised
-	for _, action := range stored.GetStatus().GetStorage().GetPending() {
-		resized := changedDisk(revised, action).GetSize() != changedDisk(stored.GetSpec(), action).GetSize()
-		if action.GetMoveDisk() != nil || action.GetGrowDisk() != nil && !resized {
+	spec, pending := proto.CloneOf(revised), stored.GetStatus().GetStorage().GetPending()
+	for _, action := range pending {
+		was := changedDisk(stored.GetSpec(), action)
+		if disk := successorOf(was, stored.GetSpec(), spec); disk != nil && action.GetGrowDisk() != nil && disk.GetSize() == was.GetSize() {
+			disk.Size = action.GetGrowDisk().GetSize()
+		}
+	}
+	for _, action := range pending {
+		if action.GetMoveDisk() != nil {
 			spec = withDrives(spec, action)
 		}
 	}
 	return spec
+}
+
+// successorOf finds a disk of the stored spec in a revision, which may have given it another pool. It returns nil if the disk is gone.
+func successorOf(was *droverv1.Disk, stored, revised *droverv1.VirtualMachineSpec) *droverv1.Disk {
+	if disk := sameVolume(revised, was); disk != nil {
+		return disk
+	}
+	for _, disk := range revised.GetDisks() {
+		if disk.GetVolume() == was.GetVolume() && sameVolume(stored, disk) == nil {
+			return disk
+		}
+	}
+	return nil
 }
 
 // subjectOf names what a change is about.

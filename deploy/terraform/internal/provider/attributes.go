@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema/boolplanmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/planmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/stringplanmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/types"
@@ -53,7 +54,11 @@ func attributeOf(field protoreflect.FieldDescriptor) schema.Attribute {
 		inner := attributesOf(field.Message())
 		return schema.SingleNestedAttribute{Optional: true, Computed: computed, Attributes: inner, Description: description}
 	case kind == protoreflect.BoolKind:
-		return schema.BoolAttribute{Optional: true, Computed: computed, Description: description}
+		attribute := schema.BoolAttribute{Optional: true, Computed: computed, Description: description}
+		if computed { // an operator's update that left rules_within_group out would turn it off
+			attribute.PlanModifiers = []planmodifier.Bool{boolplanmodifier.UseNonNullStateForUnknown()}
+		}
+		return attribute
 	case kind == protoreflect.StringKind || kind == protoreflect.EnumKind || kind == protoreflect.MessageKind:
 		attribute := schema.StringAttribute{
 			Optional: true, Computed: computed, Description: description,
