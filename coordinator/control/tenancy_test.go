@@ -323,7 +323,10 @@ func TestATenantGetsNoFileByARestoreThatApplyWouldRefuse(t *testing.T) {
 	manifest := c.backUp("b")
 	restore := func(as string) error {
 		request := &droverv1.RestoreBackupRequest{Backup: "b", Name: as}
-		return c.asAda(func(t *txn.Turn) error { _, err := vmctl.RestoreBackup(t.DryRun(true), request, manifest, nil); return err })
+		return c.asAda(func(t *txn.Turn) error {
+			_, err := vmctl.RestoreBackup(t.DryRun(true), request, manifest, nil)
+			return err
+		})
 	}
 	c.ok(restore("copy")) // web still has the disc that an operator gave it
 

@@ -26,6 +26,7 @@ func TestAnExportHasWhatListingsHave(t *testing.T) {
 	for _, typed := range export.Objects {
 		exported[object.Describe(typed)] = typed
 	}
+	var counted uint32
 	for _, kind := range []droverv1.Kind{droverv1.Kind_KIND_HOST, droverv1.Kind_KIND_VIRTUAL_MACHINE} {
 		listed, err := client.List(c.ctx(), &droverv1.ListRequest{Kind: kind})
 		c.check(err)
@@ -33,13 +34,19 @@ func TestAnExportHasWhatListingsHave(t *testing.T) {
 			c.Fatalf("only %d are listed", len(listed))
 		}
 		for _, want := range listed {
-			if labels := want.GetMetadata().GetLabels(); kind == droverv1.Kind_KIND_HOST {
-				want.GetMetadata().Labels = map[string]string{lab.ZoneLabel: labels[lab.ZoneLabel]}
+			// A listing adds what can be worked out: a host's discovered labels, and the sums of its VMs.
+			if host, ok := want.(*droverv1.Host); ok {
+				counted += host.GetStatus().GetVms()
+				host.Metadata.Labels = map[string]string{lab.ZoneLabel: host.GetMetadata().GetLabels()[lab.ZoneLabel]}
+				host.Status.Vms, host.Status.Reserved = nil, nil
 			}
 			if got := exported[object.Describe(want)]; !proto.Equal(got, want) {
 				c.Fatalf("the export has\n%v\nand the listing\n%v", got, want)
 			}
 		}
+	}
+	if counted != 600 {
+		c.Errorf("the hosts are listed with %d VMs in all", counted)
 	}
 	if len(export.Catalogs) != 1 {
 		c.Errorf("the hosts have one CPU catalog, and the export has %d", len(export.Catalogs))

@@ -55,7 +55,9 @@ func TestTwoTeamsShareACluster(t *testing.T) {
 	page, err := os.ReadFile("../../docs/teams.md")
 	c.check(err)
 	example := string(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1])
-	shop := strings.NewReplacer("shared/installer.iso", "lab/vmlinuz, lab/initrd", "shared", "lab", "shop-lan", "lab", "2Ti", "64Mi").Replace(example)
+	shop := strings.NewReplacer(
+		"shared/installer.iso", "lab/vmlinuz, lab/initrd", "shared", "lab", "shop-lan", "lab", "2Ti", "64Mi",
+	).Replace(example)
 	c.succeeded(c.begin([]byte(shop), "drover", "apply", "-f", "-")())
 	c.drover("create group bank --quota vcpus=2")
 	ada, bo := c.tenant("ada", "shop"), c.tenant("bo", "bank")
