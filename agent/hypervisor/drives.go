@@ -20,6 +20,10 @@ type Drives interface {
 	// Snapshot switches drives to new heads that exist, all at one instant or not at all. libvirt keeps no record of it,
 	// as it would then refuse to migrate the domain.
 	Snapshot(ctx context.Context, uuid, snapshotXML string) error
+	// DropUnknownHead takes back what QEMU has done of a Snapshot that libvirt, which died in it, has not recorded. QEMU closes
+	// the head, if it has it open. If the guest writes to it, it is first merged into base, which libvirt takes for the head,
+	// and beforeSwitch is called once that has caught up. It can be repeated.
+	DropUnknownHead(ctx context.Context, uuid, head, base string, beforeSwitch func() error) error
 	// Copy begins to mirror a drive into a target that exists. If shallow is set, it copies only the head.
 	Copy(ctx context.Context, uuid, target, targetXML string, shallow bool, bandwidth uint64) error
 	// Commit begins to merge a file of a drive's chain into the one below it. above is the file on top of it, or "" if it is

@@ -186,7 +186,7 @@ func (c cluster) loseTheDomain(web *scribe) {
 	c.part("a QEMU that libvirt has forgotten is not started a second time", func(c cluster) {
 		c.drover("uncordon b")
 		c.kill(lab.Libvirtd("a"))
-		c.on("a", "sed", "-i", "s/<disk /<mirror /", "/run/libvirt/qemu/web.xml")
+		c.on("a", "sed", "-i", "s/<disk /<mirror /", webStatus)
 		c.revive(lab.Libvirtd("a"))
 		c.eventually("Drover says so", func() bool { return strings.Contains(c.drover("describe vm web"), "lost track of the guest's QEMU") })
 		c.scribbling(web, func() { c.failed(c.try("wait vm web --for Pending --timeout 3s"), 1) })
