@@ -151,7 +151,7 @@ test-package: bin/debian.qcow2 older-deb
 	@$(MAKE) --no-print-directory deb
 	$(SUDO) integration/test-package bin/older dist bin/debian.qcow2
 
-test-machines: machines-setup older-deb
+test-machines: machines-setup hooks older-deb
 	@$(MAKE) --no-print-directory deb
 	$(STATIC) DROVER_BIN='$(CURDIR)/bin' DROVER_MACHINES='$(CURDIR)/bin/older' go test -count=1 -v -p 1 -timeout 3h -run '^TestMachines' $(TESTFLAGS) \
 		$(if $(SUDO),-exec 'sudo --preserve-env=DROVER_BIN$(COMMA)DROVER_MACHINES$(COMMA)DROVER_MACHINES_LAB') ./integration/lab ./integration/e2e

@@ -231,6 +231,11 @@ func (w *Work) abortJobs() error {
 			return err
 		}
 	}
+	if w.record.GetHasJob() {
+		if err := w.checkPivotRecorded(); err != nil {
+			return err
+		}
+	}
 	if err := w.remember(func(r *storev1.WorkRecord) { r.HasJob = false }); err != nil {
 		return err
 	}

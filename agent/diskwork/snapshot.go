@@ -183,24 +183,13 @@ func (w *Work) followGuest(ctx context.Context) error {
 		source, running := w.written(disk)
 		layers, _ := w.store.Layers(disk) // the attempt reports an index that cannot be read
 		if running && layers != nil && filepath.Base(source.Path) != layers.Head() {
-			if err := w.followDrive(disk, layers, source.Path); err != nil {
+			if err := w.dropUnknownHead(disk, layers, source.Path); err != nil {
+				return err
+			}
+			if _, err := layers.Follow(source.Path); err != nil {
 				return err
 			}
 		}
 	}
 	return w.resume()
-}
-
-// followDrive makes the file that libvirt names a volume's head. libvirt records a snapshot only after QEMU has switched, so if it
-// lacks the work's own head, the guest may be writing to that all the same.
-func (w *Work) followDrive(disk *droverv1.Disk, layers *storage.Layers, named string) error {
-	if head := layers.Head(); head == layers.LayerName(w.id()) && !w.guestHas(disk, head) && w.drives != nil {
-		if err := w.drives.DropUnknownHead(w.alive, w.uid, layers.Path(head), named, w.pause); err != nil {
-			return err
-		}
-	}
-	if _, err := layers.Follow(named); err != nil {
-		return err
-	}
-	return w.resume() // before the next disk, whose merge may be long
 }

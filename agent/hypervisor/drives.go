@@ -36,6 +36,8 @@ type Drives interface {
 	// Pivot ends a copy or a merge of the head that has caught up, and switches the drive over. AbortJob ends it without that.
 	Pivot(ctx context.Context, uuid, target string) error
 	AbortJob(ctx context.Context, uuid, target string) error
+	// AgreesWithQEMU reports false if QEMU has a drive on another source than libvirt says. It taints the domain.
+	AgreesWithQEMU(ctx context.Context, uuid string) (bool, error)
 
 	// BeginBackup begins to copy drives as they are at this instant. checkpointXML may be "".
 	BeginBackup(ctx context.Context, uuid, backupXML, checkpointXML string) error

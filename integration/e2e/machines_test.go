@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -52,6 +51,7 @@ func TestMachines(t *testing.T) {
 	m.run("cpu", machines.testCPUs)
 	m.run("disks", machines.testDisks)
 	m.run("volumes", machines.testVolumes)
+	m.run("unknown-head", machines.testUnknownHead)
 	m.run("lun", machines.testLUN)
 	m.run("rehearsal", machines.testRehearsal)
 	m.run("post-copy", machines.testPostCopy)
@@ -113,15 +113,14 @@ func (m machines) longCtx() context.Context {
 // patiently runs a command as try does, with enough time to wait for a machine.
 func (m machines) patiently(format string, args ...any) result {
 	m.Helper()
-	var stdout, stderr strings.Builder
+	return m.beginPatiently(format, args...)()
+}
+
+func (m machines) beginPatiently(format string, args ...any) (wait func() result) {
+	m.Helper()
 	command := exec.CommandContext(m.longCtx(), m.program("drover"), strings.Fields(fmt.Sprintf(format, args...))...)
 	command.Env = append(command.Environ(), m.lab.Env()...)
-	command.Stdout = &stdout
-	command.Stderr = &stderr
-	if err := command.Run(); !errors.As(err, new(*exec.ExitError)) {
-		m.check(err)
-	}
-	return result{stdout.String(), stderr.String(), command.ProcessState.ExitCode()}
+	return m.start(command, nil)
 }
 
 // until waits for a slow condition. It asks seldom, as each check takes CPU time from a machine.

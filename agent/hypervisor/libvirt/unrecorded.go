@@ -2,22 +2,21 @@ package libvirt
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	virt "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
 
 	"github.com/drover-kvm/drover/agent/wait"
 )
 
 const mergePoll = 20 * time.Millisecond
 
-// DropUnknownHead implements hypervisor.Drives. libvirt has no call about a file that it does not know, so this speaks to QEMU.
-// libvirt marks the domain as tainted for that, and ignores the job.
+// DropUnknownHead implements hypervisor.Drives. libvirt ignores a job that it has not begun.
 func (l *Libvirt) DropUnknownHead(ctx context.Context, uuid, head, base string, beforeSwitch func() error) error {
 	q := qemu{l, uuid}
 	unknown, err := q.nodesOf(ctx, head)
@@ -28,65 +27,39 @@ func (l *Libvirt) DropUnknownHead(ctx context.Context, uuid, head, base string, 
 	if err := q.closeNodes(ctx, unknown); !errors.As(err, new(*qemuRefusal)) {
 		return err
 	}
-	if err := q.mergeHead(ctx, unknown[0], base, beforeSwitch); err != nil {
-		return fmt.Errorf("the guest writes to %s, which libvirt has lost track of: %w", head, err)
+	if err = q.mergeHead(ctx, unknown[0], base, beforeSwitch); err == nil {
+		err = q.closeNodes(ctx, unknown)
 	}
-	return q.closeNodes(ctx, unknown)
-}
-
-// qemu is the monitor of one domain.
-type qemu struct {
-	libvirt *Libvirt
-	uuid    string
-}
-
-// node names a part of QEMU's graph of drives.
-type node string
-
-type qemuCommand struct {
-	Execute   string        `json:"execute"`
-	Arguments qemuArguments `json:"arguments"`
-}
-
-type qemuArguments struct {
-	Node     node `json:"node-name,omitempty"`
-	Device   node `json:"device,omitempty"`
-	BaseNode node `json:"base-node,omitempty"`
-	JobID    node `json:"job-id,omitempty"`
-	ID       node `json:"id,omitempty"`
-	Flat     bool `json:"flat,omitempty"`
-}
-
-type qemuRefusal struct {
-	Reason string `json:"desc"`
-}
-
-func (r *qemuRefusal) Error() string { return "QEMU says: " + r.Reason }
-
-func askQEMU[T any](ctx context.Context, q qemu, command string, arguments qemuArguments) (T, error) {
-	var reply struct {
-		Return T            `json:"return"`
-		Error  *qemuRefusal `json:"error"`
-	}
-	request, err := json.Marshal(qemuCommand{command, arguments})
 	if err != nil {
-		return reply.Return, err
+		return fmt.Errorf("libvirt has lost track of %s, which has to be merged; stop the VM if this lasts: %w", head, err)
 	}
-	text, err := askDomain(ctx, q.libvirt, q.uuid, func(c *connection, domain virt.Domain) (string, error) {
-		return c.QEMUDomainMonitorCommand(domain, string(request), 0)
-	})
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &reply)
-	}
-	if err == nil && reply.Error != nil {
-		err = reply.Error
-	}
-	return reply.Return, err
+	return nil
 }
 
-func (q qemu) tell(ctx context.Context, command string, arguments qemuArguments) error {
-	_, err := askQEMU[struct{}](ctx, q, command, arguments)
-	return err
+// topNode matches the node of a drive's head, whose number is the index of the drive's source in the domain's XML.
+var topNode = regexp.MustCompile(`^libvirt-(\d+)-(format|storage)$`)
+
+// AgreesWithQEMU implements hypervisor.Drives. It cannot judge a drive that has a filter on top, as with copy_on_read.
+func (l *Libvirt) AgreesWithQEMU(ctx context.Context, uuid string) (bool, error) {
+	type drive struct {
+		Inserted struct {
+			Name node `json:"node-name"`
+		} `json:"inserted"`
+	}
+	drives, err := askQEMU[[]drive](ctx, qemu{l, uuid}, "query-block", qemuArguments{})
+	if err != nil {
+		return false, err
+	}
+	devices, err := askDomain(ctx, l, uuid, (*connection).devices)
+	if err != nil {
+		return false, err
+	}
+	return !slices.ContainsFunc(drives, func(d drive) bool {
+		match := topNode.FindStringSubmatch(string(d.Inserted.Name))
+		return match != nil && !slices.ContainsFunc(devices.Disks, func(disk libvirtxml.DomainDisk) bool {
+			return disk.Source != nil && fmt.Sprint(disk.Source.Index) == match[1]
+		})
+	}), nil
 }
 
 // nodesOf returns the nodes that libvirt has made for a file, the upper one first. The node that reads a format may be missing, and
@@ -135,7 +108,7 @@ func (q qemu) mergeHead(ctx context.Context, head node, base string, beforeSwitc
 	if err != nil {
 		return err
 	} else if job == jobGone {
-		return errors.New("its merge has failed; check that its pool has room, or stop the VM")
+		return errors.New("the merge has failed; check that the pool has room")
 	}
 	if err := beforeSwitch(); err != nil {
 		return err
