@@ -193,7 +193,10 @@ func (c cluster) survives(web boot, p phase, f fault, pool string) boot {
 			c.contains(c.drover("describe migration %s", migration), "the guest was lost")
 			// The guest is not known to have run on the copy, so the original is kept until someone has looked.
 			if pool == lab.LocalPool {
-				c.contains(c.drover("describe migration %s", migration), "its disks are kept here")
+				// The words depend on whether the source hears of the loss from the target first, or from the leader.
+				if said := c.drover("describe migration %s", migration); !strings.Contains(said, "its disks may be left on "+m.source) {
+					c.contains(said, "its disks are kept here")
+				}
 				originals, _ := filepath.Glob(filepath.Join(c.lab.LocalPoolDir(m.source), "web*"))
 				c.check(os.Remove(originals[0]))
 			}
