@@ -27,7 +27,8 @@ func (l *Libvirt) DropUnknownHead(ctx context.Context, uuid, head, base string, 
 	if err := q.closeNodes(ctx, unknown); !errors.As(err, new(*qemuRefusal)) {
 		return err
 	}
-	if err = q.mergeHead(ctx, unknown[0], base, beforeSwitch); err == nil {
+	err = q.mergeHead(ctx, unknown[0], base, beforeSwitch)
+	if err == nil {
 		err = q.closeNodes(ctx, unknown)
 	}
 	if err != nil {
@@ -101,9 +102,10 @@ func (q qemu) mergeHead(ctx context.Context, head node, base string, beforeSwitc
 	}
 	job, err := q.awaitJob(ctx, head, jobReady)
 	if err == nil && job == jobGone {
-		if err = q.tell(ctx, "block-commit", qemuArguments{JobID: head, Device: head, BaseNode: below[0]}); err == nil {
-			job, err = q.awaitJob(ctx, head, jobReady)
+		if err := q.tell(ctx, "block-commit", qemuArguments{JobID: head, Device: head, BaseNode: below[0]}); err != nil {
+			return err
 		}
+		job, err = q.awaitJob(ctx, head, jobReady)
 	}
 	if err != nil {
 		return err
